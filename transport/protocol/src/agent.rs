@@ -1,0 +1,149 @@
+//! What an agent is, and what the cluster knows about it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, NodeId, Timestamp, conversation::Usage};
+
+/// Everything needed to create an agent on any node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentSpec {
+    pub id: AgentId,
+    pub name: String,
+    pub node: NodeId,
+    pub parent: Option<Address>,
+    pub root: AgentId,
+    pub depth: u32,
+    /// `provider/id`.
+    pub model: String,
+    pub workspace: Workspace,
+    pub prompt: PromptParts,
+    /// Names the stored environment of the client that created the root. A node that does not hold it
+    /// uses its own.
+    pub environment: Option<String>,
+    pub context: Option<ContextFile>,
+    /// How long it may work at a stretch before it fails.
+    pub timeout_millis: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub id: AgentId,
+    pub name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Workspace {
+    /// A folder that exists on the agent's node and is not Troupe's to delete.
+    Folder(String),
+    /// A new folder inside the agent's session folder.
+    Empty,
+}
+
+/// The parts of the system prompt that a family shares.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PromptParts {
+    /// Replaces the built-in prompt.
+    pub base: Option<String>,
+    pub appended: Option<String>,
+    /// The text of the project's `AGENTS.md` or `CLAUDE.md` files.
+    pub instructions: String,
+}
+
+/// The value of an agent's `context` variable, held in a file beside the journal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContextFile {
+    pub format: ContextFormat,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ContextFormat {
+    Text,
+    Pickle,
+}
+
+/// How an agent's latest stretch of work ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Outcome {
+    Answered {
+        answer: String,
+    },
+    Failed {
+        reason: String,
+    },
+    /// A limit ended it, which is never a success.
+    Limited {
+        reason: String,
+    },
+    Interrupted,
+    Stopped,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    Idle,
+    Failed,
+    Stopped,
+    Unreachable,
+    /// A tombstone, which clients never see.
+    Deleted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KernelState {
+    None,
+    Live,
+    Asleep,
+}
+
+/// An agent's row in the directory that every node keeps.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub id: AgentId,
+    pub name: String,
+    pub parent: Option<AgentId>,
+    pub root: AgentId,
+    pub depth: u32,
+    pub node: NodeId,
+    pub model: String,
+    pub status: Status,
+    pub kernel: KernelState,
+    pub usage: Usage,
+    pub settled: bool,
+    /// Its parent has yet to confirm the latest news of it.
+    pub reporting: bool,
+    /// Messages in its inbox.
+    pub waiting: usize,
+    /// One line on what it is doing, or why it failed.
+    pub activity: String,
+    /// Why it cannot go on for now, if so: a retry, a missing key, a full disk.
+    pub hindrance: Option<String>,
+    pub cwd: String,
+    pub session_dir: String,
+    pub created: Timestamp,
+    pub updated: Timestamp,
+    /// The number of its journal records. 0 is a parent's word for a child not yet heard from.
+    pub version: u64,
+}
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Idle => "idle",
+            Self::Failed => "failed",
+            Self::Stopped => "stopped",
+            Self::Unreachable => "unreachable",
+            Self::Deleted => "deleted",
+        }
+    }
+}

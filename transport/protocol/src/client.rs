@@ -1,0 +1,233 @@
+//! The protocol between a node and its clients: JSON frames on an owner-only socket.
+//!
+//! A client sends [`Hello`] and reads [`Welcome`]. Then it sends one [`Request`] at a time and reads
+//! [`Reply`] frames until one [`Reply::is_last`]. Closing the connection abandons the request.
+//! `Hello`, `Welcome`, `Status`, `Shutdown` and `Restart` keep their shape in every version, so any
+//! client can inspect and replace any node.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AgentId, CommandId, Refusal, Timestamp,
+    agent::{KernelState, Outcome, Status},
+    conversation::{CellStatus, Delta, Usage},
+    environment::Environment,
+    mail::{Control, Mode, Receipt},
+    transcript::Entry,
+};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    /// Brings keys to the node, and becomes the environment of the roots that this client starts.
+    #[serde(default)]
+    pub environment: Environment,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub version: u32,
+    /// The node's release, which differs from the client's after an upgrade.
+    pub release: String,
+    pub pid: u32,
+}
+
+/// An `agent` is an id, a unique id prefix, a name, a path or `name@node`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    /// Ends with `Status`.
+    Status,
+    /// Stops the families rooted here, then the node. With `force` it does not wait for them to save
+    /// their variables. Ends with `Done`, just before the node exits.
+    Shutdown { force: bool },
+    /// The node exits with its work left to go on, for its keeper or a client to start it again. Ends
+    /// with `Done`.
+    Restart,
+    /// Ends with `Agent`.
+    Start { command: CommandId, root: NewRoot },
+    /// Ends with `Receipts`: one, or with `all` one for the agent and each descendant.
+    Send { command: CommandId, agent: String, text: String, mode: Mode, all: bool },
+    /// Ends with `Controlled`.
+    Control { command: CommandId, agent: String, control: Control },
+    /// Ends with `Settled`.
+    Wait { agent: String },
+    /// Streams `Output` and ends with `Executed`. It is never safe to send twice. Abandoning it
+    /// interrupts the cell.
+    Exec { agent: String, code: String },
+    /// Ends with `Agent`.
+    Find { agent: String },
+    /// Ends with `Agents`, oldest first. Without `all`, families that are wholly stopped are left out.
+    List { all: bool },
+    /// Streams `Tree`, the agent and its descendants, at once and on every change. It never ends.
+    Watch { agent: String },
+    /// Streams each `Entry` after `after` and ends with `Done`. With `follow` it streams `Delta` too, and
+    /// ends only when the agent is deleted.
+    Log { agent: String, after: u64, follow: bool },
+    /// Ends with `Invite`.
+    Invite,
+    /// Ends with `Nodes`.
+    Nodes,
+    /// Ends with `Actors`.
+    Actors,
+    /// Crashes the agent's session worker, as a drill. Ends with `Done`.
+    KillWorker { agent: String },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NewRoot {
+    pub prompt: String,
+    /// An absolute path.
+    pub cwd: String,
+    pub name: Option<String>,
+    /// `provider/id`, or an id of the default provider.
+    pub model: Option<String>,
+    /// The absolute path of a file whose text becomes the variable `context`.
+    pub context_file: Option<String>,
+    pub system_prompt: Option<String>,
+    pub append_system_prompt: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Reply {
+    /// For a person to read, on any request: a warning, or progress of slow set-up.
+    Remark {
+        text: String,
+    },
+    Output {
+        text: String,
+    },
+    Entry {
+        entry: Entry,
+    },
+    Delta {
+        delta: Delta,
+    },
+    Tree {
+        agents: Vec<AgentInfo>,
+    },
+
+    Done,
+    Refused {
+        refusal: Refusal,
+    },
+    Status {
+        status: NodeStatus,
+    },
+    Agent {
+        agent: Box<AgentInfo>,
+    },
+    Agents {
+        agents: Vec<AgentInfo>,
+    },
+    Receipts {
+        receipts: Vec<Receipt>,
+    },
+    /// `pending` names the agents that it has yet to reach; it will when their nodes return.
+    Controlled {
+        agent: Box<AgentInfo>,
+        pending: Vec<String>,
+    },
+    Settled {
+        outcome: Outcome,
+    },
+    Executed {
+        status: CellStatus,
+    },
+    Invite {
+        token: String,
+    },
+    Nodes {
+        nodes: Vec<NodeInfo>,
+    },
+    Actors {
+        tree: ActorInfo,
+    },
+}
+
+impl Reply {
+    pub fn is_last(&self) -> bool {
+        !matches!(
+            self,
+            Self::Remark { .. }
+                | Self::Output { .. }
+                | Self::Entry { .. }
+                | Self::Delta { .. }
+                | Self::Tree { .. }
+        )
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub pid: u32,
+    pub version: String,
+    pub home: String,
+    pub listen: Option<String>,
+    pub started: Timestamp,
+    /// A keeper restarts this node when it exits.
+    pub kept: bool,
+    pub agents: usize,
+    pub running: usize,
+    pub kernels: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AgentInfo {
+    pub id: AgentId,
+    pub name: String,
+    pub parent: Option<AgentId>,
+    pub depth: u32,
+    pub node: String,
+    pub model: String,
+    pub status: Status,
+    pub kernel: KernelState,
+    pub usage: Usage,
+    pub settled: bool,
+    /// Messages in its inbox.
+    pub waiting: usize,
+    /// One line on what it is doing, or why it failed.
+    pub activity: String,
+    /// Why it cannot go on for now, if so: a retry, a missing key, a full disk.
+    pub hindrance: Option<String>,
+    pub cwd: String,
+    pub session_dir: String,
+    pub created: Timestamp,
+    pub updated: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeInfo {
+    pub name: String,
+    pub status: NodeHealth,
+    pub labels: BTreeMap<String, String>,
+    pub address: Option<String>,
+    /// It has a say in who is a member.
+    pub voter: bool,
+    /// It is the node that answered.
+    pub current: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeHealth {
+    Up,
+    Down,
+}
+
+/// One actor and those it supervises.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ActorInfo {
+    pub name: String,
+    /// For a supervisor, how it restarts its children.
+    pub strategy: Option<String>,
+    pub restarts: u32,
+    pub children: Vec<ActorInfo>,
+}

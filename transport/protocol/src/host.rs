@@ -1,0 +1,121 @@
+//! What Python code asks of its node. The caller is the agent whose kernel the call came from.
+//!
+//! Each call's doc names its answer. A refusal raises `RuntimeError` in Python.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AgentId,
+    agent::{Outcome, Status},
+    mail::{Mode, Relation},
+};
+
+/// A `child` or `name` is a name or an id.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "method", rename_all = "snake_case")]
+pub enum HostCall {
+    /// [`ChildHandle`], at admission.
+    Spawn(SpawnChild),
+    /// Null, once all of them have settled. It changes nothing, so it is safe to cancel.
+    AwaitChildren { children: Vec<String> },
+    /// A list of [`ChildOutcome`] in the same order, or null if one of them is at work again. It
+    /// withdraws the notices of their answers, unless one of them has no answer.
+    TakeOutcomes { children: Vec<String> },
+    /// A list of [`ChildInfo`], oldest first.
+    ListChildren,
+    /// The [`ChildInfo`] as it last stood.
+    DeleteChild { child: String },
+    /// The model's text.
+    Query { prompt: String, model: Option<String> },
+    /// A [`crate::mail::Receipt`].
+    Send { text: String, role: Option<Relation>, name: Option<String>, mode: Mode },
+    /// A list of [`crate::mail::Receipt`].
+    Broadcast { text: String, mode: Mode },
+    /// A [`crate::mail::Receipt`].
+    MessageStatus { id: String },
+    /// [`Roster`].
+    Roster,
+    /// The [`crate::client::AgentInfo`] of the caller or one of its roster.
+    Observe { name: String },
+    /// A list of [`RecentMessage`], oldest first.
+    RecentMessages { name: String, limit: usize, max_chars: usize },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SpawnChild {
+    pub prompt: String,
+    pub name: Option<String>,
+    pub model: Option<String>,
+    pub node: Option<String>,
+    pub workspace: Option<String>,
+    /// The name of a pickle that the kernel wrote into `outgoing/` in its session folder. The node takes
+    /// the file away.
+    pub context_file: Option<String>,
+    /// Seconds.
+    pub timeout: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ChildHandle {
+    pub rlm_child_id: AgentId,
+    pub name: String,
+    pub session_dir: String,
+    pub model: String,
+    pub node: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ChildOutcome {
+    pub name: String,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ChildInfo {
+    pub id: AgentId,
+    pub rlm_child_id: AgentId,
+    pub active_session_id: AgentId,
+    pub session_name: String,
+    pub session_dir: String,
+    pub node: String,
+    pub model: String,
+    pub status: ChildStatus,
+    /// The file with its answer, on the parent's node.
+    pub result_path: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChildStatus {
+    Queued,
+    Running,
+    Completed,
+    Error,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    pub current: RosterEntry,
+    pub entries: Vec<RosterEntry>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RosterEntry {
+    pub name: String,
+    pub id: AgentId,
+    pub depth: u32,
+    pub node: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relationship: Option<Relation>,
+    pub status: Status,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RecentMessage {
+    pub seq: u64,
+    /// `user`, `assistant` or `tool`.
+    pub role: String,
+    pub text: String,
+    pub truncated: bool,
+}

@@ -1,0 +1,144 @@
+//! Identifiers and time. Ids serialize as text, because JSON readers round large integers.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not {expected}")]
+pub struct IdError {
+    text: String,
+    expected: &'static str,
+}
+
+macro_rules! serde_as_text {
+    ($name:ident) => {
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+    };
+}
+
+macro_rules! random_id {
+    ($(#[$doc:meta])* $name:ident, $expected:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u64);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:016x}", self.0)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = IdError;
+
+            fn from_str(text: &str) -> Result<Self, IdError> {
+                let well_formed = text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
+                match u64::from_str_radix(text, 16) {
+                    Ok(number) if well_formed => Ok(Self(number)),
+                    _ => Err(IdError { text: text.to_owned(), expected: $expected }),
+                }
+            }
+        }
+
+        serde_as_text!($name);
+    };
+}
+
+random_id!(
+    /// Names an agent for life, whatever its name or node.
+    AgentId,
+    "an agent id"
+);
+random_id!(
+    /// Names a home for life, whatever its name or address.
+    NodeId,
+    "a node id"
+);
+random_id!(
+    /// Chosen by a client, so that a command sent again after a reconnection acts once.
+    CommandId,
+    "a command id"
+);
+
+impl NodeId {
+    /// The sender of everything that users do on this node.
+    pub fn desk(self) -> AgentId {
+        AgentId(self.0)
+    }
+}
+
+/// A message's place in the ordered lane from one agent to another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MessageId {
+    pub from: AgentId,
+    pub to: AgentId,
+    pub seq: u64,
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.from, self.to, self.seq)
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = IdError;
+
+    fn from_str(text: &str) -> Result<Self, IdError> {
+        let parse = || {
+            let (from, rest) = text.split_once('-')?;
+            let (to, seq) = rest.split_once('-')?;
+            Some(Self { from: from.parse().ok()?, to: to.parse().ok()?, seq: seq.parse().ok()? })
+        };
+        parse().ok_or_else(|| IdError { text: text.to_owned(), expected: "a message id" })
+    }
+}
+
+serde_as_text!(MessageId);
+
+/// Milliseconds since the Unix epoch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    pub fn plus_millis(self, millis: u64) -> Self {
+        Self(self.0.saturating_add(millis))
+    }
+
+    pub fn millis_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_survive_json_and_reject_other_text() {
+        let id = MessageId { from: AgentId(1), to: AgentId(u64::MAX), seq: 7 };
+        let json = serde_json::to_string(&id).unwrap();
+        assert_eq!(json, r#""0000000000000001-ffffffffffffffff-7""#);
+        assert_eq!(serde_json::from_str::<MessageId>(&json).unwrap(), id);
+        for text in ["", "1", "+000000000000001", "000000000000000g"] {
+            assert!(text.parse::<AgentId>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! The types that Troupe's processes exchange and store. No I/O and no decisions live here.
+//!
+//! Every type but the frames in [`peer`] travels as JSON, so a field may be added as long as it has a
+//! default. Names are never changed or reused.
+
+pub mod agent;
+pub mod client;
+pub mod conversation;
+pub mod environment;
+pub mod host;
+mod ids;
+pub mod limits;
+pub mod mail;
+pub mod peer;
+mod refusal;
+pub mod transcript;
+
+pub use ids::{AgentId, CommandId, IdError, MessageId, NodeId, Timestamp};
+pub use refusal::{Refusal, RefusalKind};
+
+/// The release that this build belongs to.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

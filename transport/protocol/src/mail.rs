@@ -1,0 +1,179 @@
+//! Everything that travels from one agent to another. Each pair has one ordered lane.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AgentId, MessageId,
+    agent::{AgentSpec, Outcome},
+};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Auto,
+    Steer,
+    FollowUp,
+}
+
+/// How another agent stands to this one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relation {
+    Parent,
+    Sibling,
+    Child,
+}
+
+/// Who speaks, as the receiver sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Sender {
+    User,
+    Agent {
+        id: AgentId,
+        name: String,
+        relation: Relation,
+    },
+    /// The node itself.
+    Troupe,
+}
+
+/// Text for a model to read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Letter {
+    pub from: Sender,
+    pub kind: LetterKind,
+    pub mode: Mode,
+    pub text: String,
+    /// How many messages lie between this one and the user input or task that caused it.
+    pub hops: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LetterKind {
+    Task,
+    Mail,
+    /// News that is worth a turn, such as a child's end.
+    Notice,
+    /// News that waits for the next turn, such as what a restore lost.
+    Note,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Envelope {
+    /// Counts from 1 in its lane.
+    pub seq: u64,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Body {
+    /// Creates the receiver. A queued one waits for `Start`.
+    Spawn {
+        spec: Box<AgentSpec>,
+        task: Letter,
+        queued: bool,
+    },
+    Start,
+    Letter {
+        letter: Letter,
+    },
+    /// These letters of the receiver's, which had been left waiting, are now in the sender's context.
+    Read {
+        seqs: Vec<u64>,
+    },
+    /// These letters of the receiver's were still waiting when the sender was deleted.
+    Returned {
+        seqs: Vec<u64>,
+    },
+    /// This letter of the receiver's waits, because the sender is stopped.
+    Held {
+        seq: u64,
+    },
+    /// A child has begun its `run`th stretch of work.
+    Woke {
+        run: u64,
+    },
+    Settled {
+        report: Report,
+    },
+    /// A child has a new name.
+    Renamed {
+        name: String,
+    },
+    /// A child is no more.
+    Deleted,
+    Control {
+        control: Control,
+    },
+}
+
+/// A child's word that a stretch of work is over.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub run: u64,
+    pub outcome: Outcome,
+    /// The parent needs no notice of an answer: the child's last cell wrote to it.
+    pub told: bool,
+    pub hops: u32,
+    /// The runs of its siblings that its mail started or joined. The parent is not settled before those
+    /// are, even if their own `Woke` is still on its way.
+    pub woke: BTreeMap<AgentId, u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Control {
+    Interrupt,
+    Stop,
+    Delete,
+    Rename { name: String },
+}
+
+/// The head of one lane, sent again until it is acknowledged.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Parcel {
+    pub from: AgentId,
+    pub to: AgentId,
+    pub envelopes: Vec<Envelope>,
+}
+
+/// The receiver's answer to a parcel, given after its commit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ack {
+    /// Everything up to this envelope is on the receiver's disk.
+    pub through: u64,
+    /// The parcel's letters that wait in the inbox.
+    pub waiting: Vec<u64>,
+    /// The parcel's letters that no one will ever read.
+    pub failed: Vec<u64>,
+    /// The receiver's latest stretch of work.
+    pub run: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeliveryStatus {
+    /// It is in the receiver's context.
+    Delivered,
+    /// It is on disk and will be.
+    Queued,
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    /// Absent for a broadcast's receiver that was refused.
+    pub id: Option<MessageId>,
+    pub delivery_status: DeliveryStatus,
+    /// The receiver's name.
+    pub receiver: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}

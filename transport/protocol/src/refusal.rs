@@ -1,0 +1,39 @@
+//! The error that crosses process boundaries.
+
+use serde::{Deserialize, Serialize};
+
+/// Why a request was not carried out. The message names the cause and the remedy.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalKind {
+    /// The request itself is wrong or ambiguous.
+    Usage,
+    /// The configuration is wrong or incomplete.
+    Config,
+    /// No such agent, node or message.
+    NotFound,
+    /// A size, depth or count is past its limit.
+    Limit,
+    /// The node that would serve it is down; the same request may work later.
+    Unreachable,
+    /// The node is stopping or restarting a part of itself; the same request may work at once.
+    Restarting,
+    /// The other side speaks another version.
+    Version,
+    /// Anything else, including kinds from a newer release.
+    #[serde(other)]
+    Failed,
+}
+
+impl RefusalKind {
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { kind: self, message: message.into() }
+    }
+}

@@ -1,0 +1,54 @@
+//! An agent's history as people and programs read it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Timestamp,
+    agent::Outcome,
+    conversation::{CellResult, Usage},
+    mail::Letter,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Rises through the transcript, with gaps. A reader resumes after the last one it saw.
+    pub seq: u64,
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub item: Item,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Item {
+    /// A task, mail or notice entered the model's context.
+    Heard(Letter),
+    Reply {
+        text: String,
+        reasoning: String,
+        cells: Vec<Cell>,
+        usage: Usage,
+    },
+    Result {
+        call_id: String,
+        #[serde(flatten)]
+        result: CellResult,
+    },
+    /// A user ran a cell, which the model does not see.
+    Exec {
+        code: String,
+    },
+    TurnEnded {
+        outcome: Outcome,
+    },
+    /// An entry from a newer release.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cell {
+    pub call_id: String,
+    /// The call's raw arguments, if they held no code.
+    pub code: String,
+}
