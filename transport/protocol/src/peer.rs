@@ -38,6 +38,32 @@ pub struct Member {
     pub revision: u64,
 }
 
+/// The first frame of a connection. It keeps its shape in every version, so that any two releases can
+/// tell whether they understand each other.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub oldest: u32,
+    pub newest: u32,
+    pub release: String,
+}
+
+/// Follows the [`Offer`], and says what the caller wants.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Hello {
+    /// Answered with `Linked`.
+    Link { member: Json<Member> },
+    /// Answered with `Joined`.
+    Join { newcomer: Json<Member>, secret: String },
+}
+
+/// The answer to a [`Hello`]. `Refused` keeps its place and shape in every version.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Welcome {
+    Refused(Json<Refusal>),
+    Linked { version: u32, member: Json<Member> },
+    Joined { members: Json<Vec<Member>> },
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum PeerRequest {
     /// Answered with `Done`.

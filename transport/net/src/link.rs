@@ -1,0 +1,162 @@
+//! An authenticated connection between two members, and the requests on it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use quinn::Connection;
+use tokio::time::timeout;
+use troupe_protocol::{
+    limits::FRAME_BYTES,
+    peer::{Json, Member, PeerReply, PeerRequest},
+};
+
+use crate::{
+    FrameError, NetError,
+    quic::{self, Receiver, Sender},
+};
+
+/// How long a request waits for a stream while the link has none to spare.
+const STREAM_DEADLINE: Duration = Duration::from_secs(10);
+/// Streams start at 0, and higher ones are sent first.
+const BULK_PRIORITY: i32 = -1;
+
+/// Either side may open requests. It closes when its last clone and its last request have been dropped.
+#[derive(Debug, Clone)]
+pub struct Link {
+    connection: Connection,
+    peer: Arc<Member>,
+    version: u32,
+    id: usize,
+}
+
+impl Link {
+    pub(crate) fn new(connection: Connection, peer: Member, version: u32) -> Self {
+        static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
+        quic::widen(&connection);
+        Self { connection, peer: Arc::new(peer), version, id: NEXT_ID.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    /// The other node's record, as it gave it when the link opened.
+    pub fn peer(&self) -> &Member {
+        &self.peer
+    }
+
+    /// Whether this side opened the link.
+    pub fn dialled(&self) -> bool {
+        self.connection.side().is_client()
+    }
+
+    /// Never reused in this process, and higher for a newer link.
+    pub fn id(&self) -> usize {
+        self.id
+    }
+
+    /// The newest protocol version that both sides speak.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// Sends a request on a stream of its own. Requests may overtake each other.
+    pub async fn request(&self, request: &PeerRequest) -> Result<Replies, NetError> {
+        let opened = timeout(STREAM_DEADLINE, self.connection.open_bi()).await.map_err(|_| NetError::Busy)?;
+        let (send, receive) = opened.map_err(NetError::lost)?;
+        match Sender::new(send, FRAME_BYTES).write(request).await.map_err(NetError::from) {
+            // A peer that stops reading says why in its reply.
+            Ok(()) | Err(NetError::Abandoned) => Ok(Replies(Receiver::new(receive, FRAME_BYTES))),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A request and its only reply, which may be [`PeerReply::Refused`].
+    pub async fn call(&self, request: &PeerRequest) -> Result<PeerReply, NetError> {
+        self.request(request).await?.next().await?.ok_or(NetError::NoReply)
+    }
+
+    /// The next request, before its bytes have arrived. Cancel-safe. Fails once the link is closed.
+    pub async fn incoming(&self) -> Result<Incoming, NetError> {
+        let (send, receive) = self.connection.accept_bi().await.map_err(NetError::lost)?;
+        Ok(Incoming {
+            receiver: Receiver::new(receive, FRAME_BYTES),
+            responder: Responder(Sender::new(send, FRAME_BYTES)),
+        })
+    }
+
+    /// Waits for the link to end, and says why it did.
+    pub async fn closed(&self) -> NetError {
+        NetError::lost(self.connection.closed().await)
+    }
+
+    /// Ends the link and every request on it. Replies that are still on their way may be lost.
+    pub fn close(&self) {
+        self.connection.close(quic::CLOSED, b"");
+    }
+}
+
+/// The replies to one request. Dropping it tells the other side.
+#[derive(Debug)]
+pub struct Replies(Receiver);
+
+impl Replies {
+    /// `None` once the other side has dropped its [`Responder`]. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<PeerReply>, NetError> {
+        Ok(self.0.read().await?)
+    }
+}
+
+/// A request that has yet to be read.
+#[derive(Debug)]
+pub struct Incoming {
+    receiver: Receiver,
+    responder: Responder,
+}
+
+impl Incoming {
+    /// An oversized or corrupt request is refused here, and costs only its own stream.
+    pub async fn read(self) -> Result<(PeerRequest, Responder), NetError> {
+        let Self { mut receiver, mut responder } = self;
+        match receiver.read().await.and_then(|request| request.ok_or(FrameError::Truncated)) {
+            Ok(request) => Ok((request, responder)),
+            Err(error) => Err(responder.explain(error).await),
+        }
+    }
+}
+
+/// Sends the replies to one request. Dropping it ends them, after those already sent.
+#[derive(Debug)]
+pub struct Responder(Sender);
+
+impl Responder {
+    /// Waits while the requester is behind. In the place of an oversized reply it sends a refusal, and fails.
+    pub async fn send(&mut self, reply: &PeerReply) -> Result<(), NetError> {
+        match self.0.write(reply).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.explain(error).await),
+        }
+    }
+
+    /// Completes when no one waits for replies any more, or the link ends.
+    pub fn abandoned(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        let stopped = self.0.stream().stopped();
+        async move { drop(stopped.await) }
+    }
+
+    /// Lets every other request and reply on the link go before these.
+    pub fn set_bulk(&mut self) {
+        // It fails only on a stream that has ended, which the next send reports.
+        let _ = self.0.stream().set_priority(BULK_PRIORITY);
+    }
+
+    /// Tells the requester of a bad frame, if the stream still works.
+    async fn explain(&mut self, error: FrameError) -> NetError {
+        if let Some(refusal) = error.refusal() {
+            // The bad frame is the error to report, whether or not the requester hears of it.
+            let _ = self.0.write(&PeerReply::Refused(Json(refusal))).await;
+        }
+        error.into()
+    }
+}

@@ -1,0 +1,120 @@
+//! All of this crate that depends on the operating system.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::{
+            fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink},
+            net::SocketAddr,
+        },
+    },
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempDir;
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
+
+const PRIVATE_FILE: u32 = 0o600;
+const PRIVATE_FOLDER: u32 = 0o700;
+/// Clients that wait to be accepted. The system may allow fewer.
+const BACKLOG: u32 = 4_096;
+
+pub(super) fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(PRIVATE_FOLDER).create(path)
+}
+
+pub(super) fn open_private_file(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).mode(PRIVATE_FILE).open(path)
+}
+
+pub(super) fn inode(path: &Path) -> io::Result<u64> {
+    Ok(fs::symlink_metadata(path)?.ino())
+}
+
+/// No one can connect before `listen`, and by then the socket is its owner's alone.
+pub(super) fn listen(path: &Path) -> io::Result<UnixListener> {
+    let socket = UnixSocket::new_stream()?;
+    socket.bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(PRIVATE_FILE))?;
+    socket.listen(BACKLOG)
+}
+
+pub(super) fn check_same_user(stream: &UnixStream) -> io::Result<()> {
+    let (theirs, ours) = (stream.peer_cred()?.uid(), rustix::process::geteuid().as_raw());
+    if theirs == ours {
+        return Ok(());
+    }
+    let cause =
+        format!("the other end runs as user {theirs}, not {ours}; each user needs a home of their own");
+    Err(io::Error::new(io::ErrorKind::PermissionDenied, cause))
+}
+
+/// A path to a socket that fits in a socket address, about 100 bytes, however long its folder's path is.
+/// It is good until it is dropped; the socket itself is always in the folder.
+pub(super) enum SocketPath {
+    Direct(PathBuf),
+    /// Through `/proc`, where the system has it.
+    Descriptor {
+        path: PathBuf,
+        _folder: File,
+    },
+    /// Through a link that lasts for one bind or connect.
+    Link {
+        path: PathBuf,
+        _holder: TempDir,
+    },
+}
+
+impl SocketPath {
+    pub(super) fn new(folder: &Path, name: &str) -> io::Result<Self> {
+        let direct = folder.join(name);
+        if SocketAddr::from_pathname(&direct).is_ok() {
+            return Ok(Self::Direct(direct));
+        }
+        let opened = File::open(folder)?;
+        let alias = PathBuf::from(format!("/proc/self/fd/{}", opened.as_raw_fd()));
+        if alias.is_dir() {
+            return Ok(Self::Descriptor { path: alias.join(name), _folder: opened });
+        }
+        Self::linked(folder, name)
+    }
+
+    fn linked(folder: &Path, name: &str) -> io::Result<Self> {
+        // `TMPDIR` may itself be too long.
+        let holder = tempfile::Builder::new()
+            .prefix("troupe-")
+            .permissions(Permissions::from_mode(PRIVATE_FOLDER))
+            .tempdir_in("/tmp")?;
+        let alias = holder.path().join("home");
+        symlink(std::path::absolute(folder)?, &alias)?;
+        Ok(Self::Link { path: alias.join(name), _holder: holder })
+    }
+
+    pub(super) fn as_path(&self) -> &Path {
+        match self {
+            Self::Direct(path) | Self::Descriptor { path, .. } | Self::Link { path, .. } => path,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_link_reaches_a_deep_socket_and_leaves_nothing_behind() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("deep".repeat(50));
+        create_private_folder(&folder).unwrap();
+        let _listener = listen(SocketPath::linked(&folder, "s").unwrap().as_path()).unwrap();
+
+        let path = SocketPath::linked(&folder, "s").unwrap();
+        UnixStream::connect(path.as_path()).await.unwrap();
+        let holder = path.as_path().ancestors().nth(2).unwrap().to_owned();
+        drop(path);
+        assert!(!holder.exists());
+        assert!(folder.join("s").exists());
+    }
+}

@@ -1,0 +1,85 @@
+//! The timers and limits of a QUIC connection.
+
+use std::{sync::Arc, time::Duration};
+
+use quinn::{
+    ClientConfig, Connection, EndpointConfig, RecvStream, SendStream, ServerConfig, TransportConfig, VarInt,
+    crypto::rustls::{QuicClientConfig, QuicServerConfig},
+};
+use quinn_proto::RandomConnectionIdGenerator;
+use ring::hmac;
+
+use crate::{
+    Identity, NetError,
+    codec::Binary,
+    frame::{FrameReader, FrameWriter},
+};
+
+pub(crate) type Sender = FrameWriter<SendStream, Binary>;
+pub(crate) type Receiver = FrameReader<RecvStream, Binary>;
+
+/// The close code of one connection; quinn sends the same when its last handle drops.
+pub(crate) const CLOSED: VarInt = VarInt::from_u32(0);
+/// The close code of a whole endpoint.
+pub(crate) const STOPPING: VarInt = VarInt::from_u32(1);
+
+/// All that a node may send before it is known to be a member.
+pub(crate) const HELLO_BYTES: u32 = 64 * 1024;
+
+/// A silent peer is noticed within the sum of this and the idle timeout, because the first unanswered
+/// keep-alive restarts the idle timer.
+const KEEP_ALIVE: Duration = Duration::from_millis(500);
+const IDLE_TIMEOUT_MILLIS: u32 = 3_300;
+/// Low enough that a dial sends its first packet four times before it gives up.
+const INITIAL_RTT: Duration = Duration::from_millis(100);
+/// Requests that one side of a link may have open.
+const STREAMS: u32 = 4_096;
+/// What one stream may have sent and not yet had read.
+const STREAM_WINDOW_BYTES: u32 = 1024 * 1024;
+
+/// The reset key outlives a restart. The new process can then end the old one's connections, and its peers
+/// need not wait for the idle timeout.
+pub(crate) fn endpoint(identity: &Identity) -> EndpointConfig {
+    let reset_key = hmac::Key::new(hmac::HMAC_SHA256, identity.derive("stateless reset").as_ref());
+    let mut config = EndpointConfig::new(Arc::new(reset_key));
+    // The default generator ignores the ids of an earlier process, which are the ones to reset.
+    config.cid_generator(|| Box::<RandomConnectionIdGenerator>::default());
+    config
+}
+
+pub(crate) fn client(tls: rustls::ClientConfig) -> Result<ClientConfig, NetError> {
+    let crypto = QuicClientConfig::try_from(tls).map_err(NetError::identity)?;
+    let mut config = ClientConfig::new(Arc::new(crypto));
+    config.transport_config(transport());
+    Ok(config)
+}
+
+pub(crate) fn server(tls: rustls::ServerConfig) -> Result<ServerConfig, NetError> {
+    let crypto = QuicServerConfig::try_from(tls).map_err(NetError::identity)?;
+    let mut config = ServerConfig::with_crypto(Arc::new(crypto));
+    config.transport_config(transport());
+    Ok(config)
+}
+
+/// A connection starts with room for a hello and no more.
+fn transport() -> Arc<TransportConfig> {
+    let mut config = TransportConfig::default();
+    config
+        .keep_alive_interval(Some(KEEP_ALIVE))
+        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MILLIS).into()))
+        .initial_rtt(INITIAL_RTT)
+        .max_concurrent_bidi_streams(VarInt::from_u32(1))
+        .max_concurrent_uni_streams(VarInt::from_u32(0))
+        .datagram_receive_buffer_size(None)
+        .receive_window(HELLO_BYTES.into())
+        .stream_receive_window(STREAM_WINDOW_BYTES.into());
+    Arc::new(config)
+}
+
+/// Gives a member its full limits. Each stream's own window is then the only bound on it: with a shared
+/// one, bulk or unread streams could use it up and hold back mail.
+pub(crate) fn widen(connection: &Connection) {
+    connection.set_max_concurrent_bi_streams(STREAMS.into());
+    connection.set_receive_window(VarInt::MAX);
+    connection.set_send_window(VarInt::MAX.into_inner());
+}
