@@ -1,0 +1,23 @@
+//! The decisions of an agent, with no I/O: no tokio, no actors, no files, no clock, no randomness.
+//!
+//! An [`Agent`] is the fold of its [`Event`]s. To change one, open a [`Step`], tell it what happened and
+//! [`finish`](Step::finish) it. The [`Decision`] holds events that are already folded in, and effects. The
+//! caller commits the events before it runs an effect or shows the state to anyone; if the commit fails,
+//! it throws the agent away and replays it.
+
+mod context;
+mod effect;
+mod event;
+pub mod names;
+pub mod prompt;
+pub mod restart;
+mod state;
+mod step;
+mod text;
+pub mod transcript;
+
+pub use context::{Context, Limits, ResultMode};
+pub use effect::{Attempt, Decision, Effect, Input};
+pub use event::Event;
+pub use state::{Agent, Child, Profile, ack_of_the_deleted, placeholder};
+pub use step::{ChildPlan, Recipient, Step};

@@ -48,8 +48,6 @@ pub struct Letter {
     pub kind: LetterKind,
     pub mode: Mode,
     pub text: String,
-    /// How many messages lie between this one and the user input or task that caused it.
-    pub hops: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,10 +89,6 @@ pub enum Body {
     Returned {
         seqs: Vec<u64>,
     },
-    /// This letter of the receiver's waits, because the sender is stopped.
-    Held {
-        seq: u64,
-    },
     /// A child has begun its `run`th stretch of work.
     Woke {
         run: u64,
@@ -108,6 +102,11 @@ pub enum Body {
     },
     /// A child is no more.
     Deleted,
+    /// A node's word for a child that cannot speak for itself.
+    Lost {
+        child: AgentId,
+        reason: String,
+    },
     Control {
         control: Control,
     },
@@ -118,9 +117,8 @@ pub enum Body {
 pub struct Report {
     pub run: u64,
     pub outcome: Outcome,
-    /// The parent needs no notice of an answer: the child's last cell wrote to it.
-    pub told: bool,
-    pub hops: u32,
+    /// The parent needs no notice: the child's last cell wrote to it, or the child took no turn.
+    pub quiet: bool,
     /// The runs of its siblings that its mail started or joined. The parent is not settled before those
     /// are, even if their own `Woke` is still on its way.
     pub woke: BTreeMap<AgentId, u64>,
@@ -154,6 +152,8 @@ pub struct Ack {
     pub failed: Vec<u64>,
     /// The receiver's latest stretch of work.
     pub run: u64,
+    /// The receiver reads nothing until it is resumed.
+    pub halted: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,34 @@
+//! Everything a decision needs from the world outside the agent.
+
+use troupe_protocol::Timestamp;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Context<'a> {
+    pub now: Timestamp,
+    pub node_name: &'a str,
+    /// The folder that holds the session folders of new agents.
+    pub session_root: &'a str,
+    /// The agent has a kernel process right now.
+    pub kernel_live: bool,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// Agents at this depth cannot spawn. A root is at 0.
+    pub max_depth: u32,
+    pub max_running_children: usize,
+    /// Model replies in one turn.
+    pub max_steps: u32,
+    /// Tokens.
+    pub context_window: u64,
+    pub result_mode: ResultMode,
+}
+
+/// How a child's answer reaches its parent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ResultMode {
+    FileAndMessage,
+    File,
+    Message,
+}

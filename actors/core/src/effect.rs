@@ -1,0 +1,90 @@
+//! What a decision asks of the runtime, and what the runtime reports back.
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{
+    AgentId,
+    conversation::{CellResult, ModelReply, Restored},
+    mail::Ack,
+};
+
+use crate::Event;
+
+/// Ties a reply to its request, so that a late one is dropped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt(pub(crate) u64);
+
+#[derive(Debug, Default)]
+pub struct Decision {
+    pub events: Vec<Event>,
+    pub effects: Vec<Effect>,
+}
+
+impl Decision {
+    /// Its events can wait for the next commit: lose them, and sending the mail again brings them back.
+    pub fn can_wait(&self) -> bool {
+        self.effects.is_empty() && self.events.iter().all(|event| matches!(event, Event::Acked { .. }))
+    }
+}
+
+/// Sending mail and waking at the deadline are not effects. They follow from the state alone: see
+/// [`Agent::parcel`](crate::Agent::parcel) and [`Agent::deadline`](crate::Agent::deadline).
+#[derive(Debug, Clone, PartialEq)]
+pub enum Effect {
+    /// Send the conversation to the model.
+    Ask(Attempt),
+    CancelRequest,
+    RunCell {
+        cell: u64,
+        code: String,
+    },
+    /// Interrupt the running cell, and drop those that wait behind it.
+    InterruptCells,
+    /// Start the kernel from its snapshot.
+    RestoreKernel,
+    CloseKernel,
+    /// Write this child's answer to its result file.
+    WriteResult(AgentId),
+}
+
+/// Something that happened and needs no answer. Giving one twice is harmless.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Input {
+    /// The first input of each worker. The kernel may have outlived the last worker, with these cells.
+    Recovered {
+        running: Vec<u64>,
+        finished: Vec<(u64, CellResult)>,
+    },
+    Replied {
+        attempt: Attempt,
+        reply: ModelReply,
+    },
+    /// The provider's policy has given up.
+    RequestFailed {
+        attempt: Attempt,
+        reason: String,
+    },
+    CellFinished {
+        cell: u64,
+        result: CellResult,
+    },
+    KernelStarted(Restored),
+    /// The answer to [`Effect::RestoreKernel`], after `KernelStarted` if there was no kernel.
+    KernelReady,
+    /// No kernel could be started, so these cells did not run.
+    KernelFailed {
+        cells: Vec<u64>,
+        reason: String,
+    },
+    /// The kernel saved everything and left.
+    KernelSlept,
+    Acked {
+        to: AgentId,
+        ack: Ack,
+    },
+    /// The deadline may have passed.
+    Tick,
+    /// Its supervisor has given up on it.
+    GaveUp {
+        reason: String,
+    },
+}

@@ -1,0 +1,137 @@
+//! The journal's records. They are stored as JSON, so a name never changes and a new field needs a default.
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{
+    AgentId, CommandId, MessageId,
+    agent::Outcome,
+    conversation::{CellResult, ModelReply, Usage},
+    mail::{Ack, Envelope, Letter},
+};
+
+use crate::Profile;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    Born {
+        profile: Box<Profile>,
+        queued: bool,
+    },
+    /// It leaves its parent's queue, or is resumed after a halt.
+    Activated,
+    Renamed {
+        name: String,
+    },
+    /// It does nothing more until it is resumed.
+    Halted {
+        outcome: Outcome,
+    },
+    Deleted,
+    /// A stretch of work begins.
+    Woke,
+    Settled,
+
+    Posted {
+        to: AgentId,
+        envelope: Envelope,
+    },
+    Acked {
+        to: AgentId,
+        ack: Ack,
+    },
+    /// The receiver has read these letters, or with `failed` never will.
+    Resolved {
+        to: AgentId,
+        seqs: Vec<u64>,
+        failed: bool,
+    },
+    /// The lane from this sender has been taken in up to here.
+    Accepted {
+        from: AgentId,
+        through: u64,
+    },
+    /// A letter enters the inbox. `id` is that of mail with a receipt; `answer_of` marks a child's answer.
+    Filed {
+        slot: u64,
+        letter: Letter,
+        id: Option<MessageId>,
+        answer_of: Option<AgentId>,
+    },
+    /// A letter leaves the inbox for the model's context.
+    Heard {
+        slot: u64,
+        letter: Letter,
+    },
+    Withdrawn {
+        slot: u64,
+    },
+    /// What a client's command posted, kept so that it is not posted twice.
+    Commanded {
+        command: CommandId,
+        messages: Vec<MessageId>,
+    },
+
+    TurnBegan,
+    Restoring,
+    /// What the turn waited for is over, or no longer wanted.
+    Unblocked,
+    Asked,
+    Replied {
+        reply: ModelReply,
+    },
+    CellStarted {
+        cell: u64,
+        headline: String,
+    },
+    /// Closes a call, whether or not it became a cell.
+    CallClosed {
+        call_id: String,
+        result: CellResult,
+    },
+    Interrupting,
+    TurnEnded {
+        outcome: Outcome,
+    },
+    /// Tokens of a request outside the conversation.
+    Charged {
+        usage: Usage,
+    },
+
+    ExecStarted {
+        cell: u64,
+        code: String,
+    },
+    ExecEnded {
+        cell: u64,
+        result: CellResult,
+    },
+    KernelSlept,
+
+    ChildAdmitted {
+        child: AgentId,
+        name: String,
+        queued: bool,
+    },
+    ChildDequeued {
+        child: AgentId,
+    },
+    ChildWoke {
+        child: AgentId,
+        run: u64,
+    },
+    ChildSettled {
+        child: AgentId,
+        run: u64,
+        outcome: Outcome,
+    },
+    ChildRenamed {
+        child: AgentId,
+        name: String,
+    },
+    ChildRemoved {
+        child: AgentId,
+    },
+
+    /// Stands in for a record that was damaged beyond repair.
+    Lost,
+}

@@ -1,0 +1,79 @@
+//! What the model is shown: the system prompt, the tool and the heading of each letter.
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+use troupe_protocol::{
+    agent::AgentSpec,
+    conversation::ToolCall,
+    mail::{Letter, LetterKind, Relation, Sender},
+};
+
+use crate::Context;
+
+pub const TOOL_NAME: &str = "ipython";
+pub const TOOL_DESCRIPTION: &str = include_str!("../prompts/tool.md").trim_ascii();
+const BASE: &str = include_str!("../prompts/system.md").trim_ascii();
+
+pub fn tool_parameters() -> Value {
+    json!({"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]})
+}
+
+/// Made once, at birth, so that every later request only appends. What differs between agents comes
+/// last, so that a family shares a cached prefix.
+pub(crate) fn system(spec: &AgentSpec, cwd: &str, context: &Context<'_>) -> String {
+    let parts = &spec.prompt;
+    let situation = parts.base.is_none().then(|| situation(spec, cwd, context));
+    let sections = [
+        Some(parts.base.as_deref().unwrap_or(BASE)),
+        Some(parts.instructions.as_str()),
+        parts.appended.as_deref(),
+        situation.as_deref(),
+    ];
+    sections.into_iter().flatten().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn situation(spec: &AgentSpec, cwd: &str, context: &Context<'_>) -> String {
+    let mut text =
+        format!("## You\nYou are `{}`, on node `{}`, working in `{cwd}`.", spec.name, context.node_name);
+    if let Some(parent) = &spec.parent {
+        let _ = write!(
+            text,
+            " Your parent is `{}`; your answer goes to it, with no need to mail it.",
+            parent.name
+        );
+    }
+    if spec.depth >= context.limits.max_depth {
+        text.push_str(" You are at the depth limit and cannot spawn children.");
+    }
+    text
+}
+
+pub(crate) fn letter(letter: &Letter) -> String {
+    let kind = match letter.kind {
+        LetterKind::Task => "task",
+        LetterKind::Mail => "mail",
+        LetterKind::Notice | LetterKind::Note => "notice",
+    };
+    let sender = match &letter.from {
+        Sender::User => "user".to_owned(),
+        Sender::Troupe => "Troupe".to_owned(),
+        Sender::Agent { name, relation: Relation::Parent, .. } => format!("parent {name}"),
+        Sender::Agent { name, relation: Relation::Sibling, .. } => format!("sibling {name}"),
+        Sender::Agent { name, relation: Relation::Child, .. } => format!("child {name}"),
+    };
+    format!("[{kind} from {sender}]\n{}", letter.text)
+}
+
+/// The code of a call, or what to tell the model about it.
+pub(crate) fn code_of(call: &ToolCall) -> Result<String, String> {
+    if call.name != TOOL_NAME {
+        return Err(format!("There is no tool {:?}. The only tool is `{TOOL_NAME}`.", call.name));
+    }
+    let arguments: Value = serde_json::from_str(&call.arguments)
+        .map_err(|error| format!("The arguments are not JSON ({error}). Send {{\"code\": \"...\"}}."))?;
+    match arguments.get("code") {
+        Some(Value::String(code)) => Ok(code.clone()),
+        _ => Err("The arguments need one string, `code`. Send {\"code\": \"...\"}.".to_owned()),
+    }
+}

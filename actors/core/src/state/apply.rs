@@ -1,0 +1,138 @@
+//! Folding events into state. Any event fits any state, so a journal with a lost record still loads.
+
+use troupe_protocol::{Timestamp, agent::Outcome, mail::Body};
+
+use super::{Agent, Life, Phase, Run, Turn};
+use crate::{Attempt, Event, prompt, text};
+
+/// A client sends a command again within seconds, so only the latest need remembering.
+const REMEMBERED_COMMANDS: usize = 1024;
+
+impl Agent {
+    pub fn apply(&mut self, event: &Event, at: Timestamp) {
+        self.version += 1;
+        self.updated = at;
+        match event {
+            Event::Born { profile, queued } => {
+                self.profile = Some((**profile).clone());
+                self.life = if *queued { Life::Queued } else { Life::Active };
+                self.run = Run { number: 1, open: true, ..Run::default() };
+                self.created = at;
+            }
+            Event::Activated => self.life = Life::Active,
+            Event::Renamed { name } => {
+                if let Some(profile) = &mut self.profile {
+                    profile.spec.name.clone_from(name);
+                }
+            }
+            Event::Halted { outcome } => {
+                self.life = Life::Halted;
+                self.conclude(outcome);
+            }
+            Event::Deleted => {
+                self.life = Life::Deleted;
+                self.turn = None;
+                self.run = Run { number: self.run.number, ..Run::default() };
+            }
+            Event::Woke => self.run = Run { number: self.run.number + 1, open: true, ..Run::default() },
+            Event::Settled => self.run = Run { number: self.run.number, ..Run::default() },
+
+            Event::Posted { to, envelope } => {
+                if matches!(envelope.body, Body::Letter { .. }) && self.parent() == Some(*to) {
+                    self.run.last_cell_wrote_to_parent = true;
+                }
+                self.post.push(*to, envelope.clone());
+            }
+            Event::Acked { to, ack } => {
+                if self.post.acknowledge(*to, ack) {
+                    self.children.expect_run(*to, ack.run);
+                    if self.is_sibling(*to) {
+                        self.run.woke_siblings.insert(*to, ack.run);
+                    }
+                }
+            }
+            Event::Resolved { to, seqs, failed } => self.post.resolve(*to, seqs, *failed),
+            Event::Accepted { from, through } => self.post.accept(*from, *through),
+            Event::Filed { slot, letter, id, answer_of } => {
+                self.inbox.file(*slot, letter.clone(), *id, *answer_of)
+            }
+            Event::Heard { slot, letter } => {
+                self.inbox.remove(*slot);
+                self.conversation.push_user(prompt::letter(letter));
+            }
+            Event::Withdrawn { slot } => self.inbox.remove(*slot),
+            Event::Commanded { command, messages } => {
+                if self.commands.len() == REMEMBERED_COMMANDS {
+                    self.commands.pop_front();
+                }
+                self.commands.push_back((*command, messages.clone()));
+            }
+
+            Event::TurnBegan => {
+                self.turn = Some(Turn::default());
+                self.run.last_cell_wrote_to_parent = false;
+                let timeout = self.profile.as_ref().and_then(|profile| profile.spec.timeout_millis);
+                self.run.deadline = self.run.deadline.or(timeout.map(|millis| at.plus_millis(millis)));
+            }
+            Event::Restoring => self.enter(Phase::Restoring),
+            Event::Unblocked => self.enter(Phase::Unblocked),
+            Event::Asked => self.enter(Phase::Asking(Attempt(self.version))),
+            Event::Replied { reply } => {
+                self.usage += reply.usage;
+                self.conversation.push_reply(reply.clone());
+                self.enter(Phase::Ready);
+                if let Some(turn) = &mut self.turn {
+                    turn.steps += 1;
+                }
+            }
+            Event::CellStarted { cell, headline } => {
+                self.cells.start(*cell, headline.clone(), false);
+                self.run.last_cell_wrote_to_parent = false;
+                self.enter(Phase::Running(*cell));
+            }
+            Event::CallClosed { call_id, result } => {
+                if let Some(Phase::Running(cell)) = self.phase() {
+                    self.cells.finish(cell);
+                }
+                self.conversation.push_result(call_id, &result.output);
+                self.enter(Phase::Ready);
+            }
+            Event::Interrupting => {
+                if let Some(turn) = &mut self.turn {
+                    turn.interrupted = true;
+                }
+            }
+            Event::TurnEnded { outcome } => self.conclude(outcome),
+            Event::Charged { usage } => self.usage += *usage,
+
+            Event::ExecStarted { cell, code } => self.cells.start(*cell, text::headline(code), true),
+            Event::ExecEnded { cell, .. } => self.cells.finish(*cell),
+            Event::KernelSlept => self.cells.slept = true,
+
+            Event::ChildAdmitted { child, name, queued } => {
+                self.children.admit(*child, name.clone(), *queued, self.version);
+            }
+            Event::ChildDequeued { child } => self.children.dequeue(*child),
+            Event::ChildWoke { child, run } => self.children.expect_run(*child, *run),
+            Event::ChildSettled { child, run, outcome } => {
+                self.children.settle(*child, *run, outcome.clone())
+            }
+            Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
+            Event::ChildRemoved { child } => self.children.remove(*child),
+
+            Event::Lost => {}
+        }
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        if let Some(turn) = &mut self.turn {
+            turn.phase = phase;
+        }
+    }
+
+    fn conclude(&mut self, outcome: &Outcome) {
+        self.turn = None;
+        self.outcome = Some(outcome.clone());
+        self.run.concluded = true;
+    }
+}

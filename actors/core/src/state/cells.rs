@@ -1,0 +1,51 @@
+//! The cells that the kernel was given, kept to tell the model what a restore lacks.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+const REMEMBERED: usize = 20;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cells {
+    pub(crate) last_started: u64,
+    pub(crate) last_finished: u64,
+    /// The kernel went to sleep with everything saved, and has run nothing since.
+    pub(crate) slept: bool,
+    pub(crate) recent: VecDeque<RecentCell>,
+    unfinished_execs: BTreeSet<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RecentCell {
+    pub(crate) number: u64,
+    pub(crate) headline: String,
+    pub(crate) by_user: bool,
+}
+
+impl Cells {
+    pub(crate) fn start(&mut self, number: u64, headline: String, by_user: bool) {
+        self.last_started = self.last_started.max(number);
+        if by_user {
+            self.unfinished_execs.insert(number);
+        }
+        if self.recent.len() == REMEMBERED {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(RecentCell { number, headline, by_user });
+    }
+
+    pub(crate) fn finish(&mut self, number: u64) {
+        self.last_finished = self.last_finished.max(number);
+        self.unfinished_execs.remove(&number);
+        self.slept = false;
+    }
+
+    pub(crate) fn unfinished_execs(&self) -> impl Iterator<Item = u64> {
+        self.unfinished_execs.iter().copied()
+    }
+
+    pub(crate) fn headline(&self, number: u64) -> &str {
+        self.recent.iter().rev().find(|cell| cell.number == number).map_or("", |cell| &cell.headline)
+    }
+}

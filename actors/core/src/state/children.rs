@@ -1,0 +1,127 @@
+//! A parent's view of its children, built from their reports alone, so it holds across nodes.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{AgentId, agent::Outcome};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Children {
+    all: BTreeMap<AgentId, Child>,
+    queue: VecDeque<AgentId>,
+    /// The queued ones included.
+    unsettled: BTreeSet<AgentId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Child {
+    pub id: AgentId,
+    pub name: String,
+    pub queued: bool,
+    /// The latest run that we know it began. Its reports and others' may arrive in any order, so this
+    /// and `settled_run` only rise.
+    pub(crate) run: u64,
+    settled_run: u64,
+    outcome: Option<Outcome>,
+    admitted: u64,
+}
+
+impl Child {
+    /// Its latest answer, even if it is at work again.
+    pub fn answer(&self) -> Option<&str> {
+        match &self.outcome {
+            Some(Outcome::Answered { answer }) => Some(answer),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn outcome(&self) -> Option<&Outcome> {
+        self.outcome.as_ref().filter(|_| self.settled_run >= self.run)
+    }
+}
+
+impl Children {
+    pub(crate) fn get(&self, id: AgentId) -> Option<&Child> {
+        self.all.get(&id)
+    }
+
+    pub(crate) fn find(&self, name_or_id: &str) -> Option<&Child> {
+        name_or_id.parse().ok().and_then(|id| self.get(id)).or_else(|| self.named(name_or_id))
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Option<&Child> {
+        self.all.values().find(|child| child.name == name)
+    }
+
+    pub(crate) fn in_order(&self) -> Vec<&Child> {
+        let mut children: Vec<_> = self.all.values().collect();
+        children.sort_by_key(|child| child.admitted);
+        children
+    }
+
+    pub(crate) fn ids(&self) -> Vec<AgentId> {
+        self.all.keys().copied().collect()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(crate) fn unsettled(&self) -> usize {
+        self.unsettled.len()
+    }
+
+    pub(crate) fn running(&self) -> usize {
+        self.unsettled.len().saturating_sub(self.queue.len())
+    }
+
+    pub(crate) fn next_queued(&self) -> Option<AgentId> {
+        self.queue.front().copied()
+    }
+
+    pub(super) fn admit(&mut self, id: AgentId, name: String, queued: bool, admitted: u64) {
+        self.all.insert(id, Child { id, name, queued, run: 1, settled_run: 0, outcome: None, admitted });
+        self.unsettled.insert(id);
+        if queued {
+            self.queue.push_back(id);
+        }
+    }
+
+    pub(super) fn dequeue(&mut self, id: AgentId) {
+        if let Some(child) = self.all.get_mut(&id).filter(|child| child.queued) {
+            child.queued = false;
+            self.queue.retain(|&queued| queued != id);
+        }
+    }
+
+    pub(super) fn expect_run(&mut self, id: AgentId, run: u64) {
+        if let Some(child) = self.all.get_mut(&id).filter(|child| run > child.run) {
+            child.run = run;
+            self.unsettled.insert(id);
+        }
+    }
+
+    pub(super) fn settle(&mut self, id: AgentId, run: u64, outcome: Outcome) {
+        self.dequeue(id);
+        if let Some(child) = self.all.get_mut(&id) {
+            child.settled_run = child.settled_run.max(run);
+            child.run = child.run.max(run);
+            child.outcome = Some(outcome);
+            if child.settled_run >= child.run {
+                self.unsettled.remove(&id);
+            }
+        }
+    }
+
+    pub(super) fn rename(&mut self, id: AgentId, name: String) {
+        if let Some(child) = self.all.get_mut(&id) {
+            child.name = name;
+        }
+    }
+
+    pub(super) fn remove(&mut self, id: AgentId) {
+        self.dequeue(id);
+        self.all.remove(&id);
+        self.unsettled.remove(&id);
+    }
+}

@@ -1,0 +1,75 @@
+//! The model's context. It only grows, and every call in it is followed by its result.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::conversation::{Message, ModelReply, ToolCall};
+
+/// Errs towards too many tokens, as code and other scripts do.
+const BYTES_PER_TOKEN: u64 = 3;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Conversation {
+    messages: Vec<Arc<Message>>,
+    /// The last reply's calls that have no result yet.
+    open_calls: VecDeque<ToolCall>,
+    /// The last reply ran into the output limit.
+    truncated: bool,
+    /// The provider's count as of the last reply, plus an estimate for what came since.
+    tokens: u64,
+}
+
+impl Conversation {
+    pub(crate) fn messages(&self) -> &[Arc<Message>] {
+        &self.messages
+    }
+
+    pub(crate) fn next_call(&self) -> Option<&ToolCall> {
+        self.open_calls.front()
+    }
+
+    /// The output limit may have cut the next call short.
+    pub(crate) fn next_call_is_cut(&self) -> bool {
+        self.truncated && self.open_calls.len() == 1
+    }
+
+    /// About how many more bytes fit, with a fifth of the window left for the reply.
+    pub(crate) fn room(&self, window: u64) -> usize {
+        let tokens = (window - window / 5).saturating_sub(self.tokens);
+        usize::try_from(tokens.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX)
+    }
+
+    pub(super) fn push_user(&mut self, text: String) {
+        self.close_calls_with_lost_results();
+        self.count(&text);
+        self.messages.push(Arc::new(Message::User { text }));
+    }
+
+    pub(super) fn push_reply(&mut self, reply: ModelReply) {
+        self.close_calls_with_lost_results();
+        self.tokens = reply.usage.input.saturating_add(reply.usage.output);
+        self.truncated = reply.truncated;
+        self.open_calls = reply.calls.iter().cloned().collect();
+        self.messages.push(Arc::new(Message::Assistant(reply)));
+    }
+
+    pub(super) fn push_result(&mut self, call_id: &str, output: &str) {
+        let Some(position) = self.open_calls.iter().position(|call| call.id == call_id) else { return };
+        self.open_calls.remove(position);
+        // Some servers reject an empty message.
+        let text = if output.is_empty() { "(no output)" } else { output };
+        self.count(text);
+        self.messages.push(Arc::new(Message::Tool { call_id: call_id.to_owned(), text: text.to_owned() }));
+    }
+
+    /// Only a repaired journal goes on with calls still open.
+    fn close_calls_with_lost_results(&mut self) {
+        while let Some(call_id) = self.next_call().map(|call| call.id.clone()) {
+            self.push_result(&call_id, "The result of this call was lost to damage in the journal.");
+        }
+    }
+
+    fn count(&mut self, text: &str) {
+        self.tokens = self.tokens.saturating_add(text.len() as u64 / BYTES_PER_TOKEN);
+    }
+}

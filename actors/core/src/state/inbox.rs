@@ -1,0 +1,57 @@
+//! Letters that are on disk and not yet in the model's context, oldest first.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{
+    AgentId, MessageId,
+    mail::{Letter, LetterKind},
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Inbox {
+    slots: BTreeMap<u64, Waiting>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Waiting {
+    pub(crate) letter: Letter,
+    pub(crate) id: Option<MessageId>,
+    pub(crate) answer_of: Option<AgentId>,
+}
+
+impl Inbox {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &Waiting)> {
+        self.slots.iter().map(|(&slot, waiting)| (slot, waiting))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(crate) fn is_worth_a_turn(&self) -> bool {
+        self.slots.values().any(|waiting| waiting.letter.kind != LetterKind::Note)
+    }
+
+    pub(crate) fn seqs_from(&self, sender: AgentId) -> impl Iterator<Item = u64> {
+        self.slots
+            .values()
+            .filter_map(|waiting| waiting.id)
+            .filter(move |id| id.from == sender)
+            .map(|id| id.seq)
+    }
+
+    pub(super) fn file(
+        &mut self,
+        slot: u64,
+        letter: Letter,
+        id: Option<MessageId>,
+        answer_of: Option<AgentId>,
+    ) {
+        self.slots.insert(slot, Waiting { letter, id, answer_of });
+    }
+
+    pub(super) fn remove(&mut self, slot: u64) {
+        self.slots.remove(&slot);
+    }
+}

@@ -1,0 +1,260 @@
+//! An agent's state, and the questions the runtime asks of it. Only [`Agent::apply`] changes it.
+
+mod apply;
+mod cells;
+mod children;
+mod conversation;
+mod inbox;
+mod post;
+mod summary;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{
+    AgentId, CommandId, MessageId, Refusal, RefusalKind, Timestamp,
+    agent::{AgentSpec, Outcome},
+    conversation::{Message, Usage},
+    mail::{Ack, Body, DeliveryStatus, Parcel},
+};
+
+use self::{cells::Cells, children::Children, conversation::Conversation, inbox::Inbox, post::Post};
+pub use self::{children::Child, summary::placeholder};
+use crate::Attempt;
+
+/// An agent, or a node's desk: the sender of what users do, which has an outbox and no profile.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Agent {
+    pub(crate) id: AgentId,
+    pub(crate) version: u64,
+    pub(crate) profile: Option<Profile>,
+    pub(crate) life: Life,
+    pub(crate) run: Run,
+    pub(crate) turn: Option<Turn>,
+    pub(crate) outcome: Option<Outcome>,
+    pub(crate) conversation: Conversation,
+    pub(crate) inbox: Inbox,
+    pub(crate) post: Post,
+    pub(crate) children: Children,
+    pub(crate) cells: Cells,
+    pub(crate) commands: VecDeque<(CommandId, Vec<MessageId>)>,
+    pub(crate) usage: Usage,
+    pub(crate) created: Timestamp,
+    pub(crate) updated: Timestamp,
+}
+
+/// What is fixed at birth, the name aside.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub spec: AgentSpec,
+    pub system: Arc<str>,
+    pub cwd: String,
+    pub session_dir: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Life {
+    Unborn,
+    Queued,
+    Active,
+    Halted,
+    Deleted,
+}
+
+/// A stretch of work, from waking until settled.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub(crate) number: u64,
+    pub(crate) open: bool,
+    /// It came to an outcome of its own, and did not only wait for others.
+    pub(crate) concluded: bool,
+    pub(crate) last_cell_wrote_to_parent: bool,
+    pub(crate) deadline: Option<Timestamp>,
+    pub(crate) woke_siblings: BTreeMap<AgentId, u64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub(crate) phase: Phase,
+    pub(crate) steps: u32,
+    /// It ends as soon as the running cell does.
+    pub(crate) interrupted: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Phase {
+    /// Nothing is under way. No step finishes in this phase or in `Unblocked`.
+    #[default]
+    Ready,
+    Restoring,
+    /// As `Ready`, but it asks for no further restore, so a kernel that keeps dying cannot trap it.
+    Unblocked,
+    Asking(Attempt),
+    Running(u64),
+}
+
+impl Agent {
+    /// The state before any event.
+    pub fn new(id: AgentId) -> Self {
+        Self {
+            id,
+            version: 0,
+            profile: None,
+            life: Life::Unborn,
+            run: Run::default(),
+            turn: None,
+            outcome: None,
+            conversation: Conversation::default(),
+            inbox: Inbox::default(),
+            post: Post::default(),
+            children: Children::default(),
+            cells: Cells::default(),
+            commands: VecDeque::new(),
+            usage: Usage::default(),
+            created: Timestamp::default(),
+            updated: Timestamp::default(),
+        }
+    }
+
+    pub fn id(&self) -> AgentId {
+        self.id
+    }
+
+    /// The number of events folded in.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn profile(&self) -> Option<&Profile> {
+        self.profile.as_ref()
+    }
+
+    pub fn messages(&self) -> &[Arc<Message>] {
+        self.conversation.messages()
+    }
+
+    /// How its work ended, once it has settled.
+    pub fn settled_outcome(&self) -> Option<&Outcome> {
+        self.outcome.as_ref().filter(|_| !self.run.open)
+    }
+
+    /// It has work that goes on without any further input, so a node that starts must wake it.
+    pub fn is_busy(&self) -> bool {
+        self.turn.is_some()
+            || self.run.deadline.is_some()
+            || self.cells.unfinished_execs().next().is_some()
+            || self.post.pending().next().is_some()
+            || self.life == Life::Deleted
+    }
+
+    pub fn in_turn(&self) -> bool {
+        self.turn.is_some()
+    }
+
+    /// It is deleted and has sent its last mail, so its records can go.
+    pub fn is_gone(&self) -> bool {
+        self.life == Life::Deleted && self.post.pending().next().is_none()
+    }
+
+    /// When to give it [`Input::Tick`](crate::Input::Tick).
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.run.deadline
+    }
+
+    /// The receivers that have yet to acknowledge something.
+    pub fn pending_receivers(&self) -> impl Iterator<Item = AgentId> {
+        self.post.pending()
+    }
+
+    /// What to send to a receiver, again and again until it is acknowledged.
+    pub fn parcel(&self, to: AgentId) -> Parcel {
+        Parcel { from: self.id, to, envelopes: self.post.head(to) }
+    }
+
+    /// The answer to a parcel that has been delivered and committed.
+    pub fn ack(&self, parcel: &Parcel) -> Ack {
+        let unread = self
+            .inbox
+            .seqs_from(parcel.from)
+            .filter(|seq| parcel.envelopes.binary_search_by_key(seq, |envelope| envelope.seq).is_ok());
+        let through = parcel.envelopes.last().map_or(0, |envelope| envelope.seq);
+        let mut ack = Ack { through, waiting: vec![], failed: vec![], run: self.run.number, halted: false };
+        if self.life == Life::Deleted {
+            let accepted = self.post.accepted(parcel.from);
+            ack.failed = unread.chain(letter_seqs(parcel).filter(|&seq| seq > accepted)).collect();
+        } else {
+            ack.waiting = unread.collect();
+            ack.halted = self.life == Life::Halted;
+        }
+        ack
+    }
+
+    /// The receiver has this message of ours on its disk.
+    pub fn is_acknowledged(&self, id: MessageId) -> bool {
+        self.post.is_acknowledged(id.to, id.seq)
+    }
+
+    /// How a letter of ours stands, if it is one of ours.
+    pub fn delivery(&self, id: MessageId) -> Option<DeliveryStatus> {
+        self.post.delivery(id.to, id.seq).filter(|_| id.from == self.id)
+    }
+
+    /// What this command posted, if it is among the recent ones.
+    pub fn command(&self, command: CommandId) -> Option<&[MessageId]> {
+        self.commands.iter().rev().find(|(id, _)| *id == command).map(|(_, messages)| messages.as_slice())
+    }
+
+    /// Oldest first.
+    pub fn children(&self) -> Vec<&Child> {
+        self.children.in_order()
+    }
+
+    pub fn child(&self, name_or_id: &str) -> Result<&Child, Refusal> {
+        self.children.find(name_or_id).ok_or_else(|| {
+            RefusalKind::NotFound.because(format!(
+                "you have no child {name_or_id:?}; it may have been deleted. `rlm.list_subagents()` lists your children."
+            ))
+        })
+    }
+
+    /// How a child's work ended, if it has settled and has taken in all that we sent it.
+    pub fn child_outcome<'a>(&self, child: &'a Child) -> Option<&'a Outcome> {
+        child.outcome().filter(|_| !self.post.has_unacked_letter(child.id))
+    }
+
+    /// Where a child's answer is written.
+    pub fn result_path(&self, child: AgentId) -> String {
+        let session_dir = self.profile.as_ref().map_or("", |profile| &profile.session_dir);
+        format!("{session_dir}/results/{child}.md")
+    }
+
+    pub(crate) fn parent(&self) -> Option<AgentId> {
+        Some(self.profile.as_ref()?.spec.parent.as_ref()?.id)
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.profile.as_ref().map_or("", |profile| &profile.spec.name)
+    }
+
+    pub(crate) fn phase(&self) -> Option<Phase> {
+        self.turn.as_ref().map(|turn| turn.phase)
+    }
+
+    /// Roots write to each other too, but they are no family.
+    pub(crate) fn is_sibling(&self, receiver: AgentId) -> bool {
+        self.parent().is_some_and(|parent| parent != receiver) && self.children.get(receiver).is_none()
+    }
+}
+
+/// The answer to a parcel for an agent of which only a tombstone is left.
+pub fn ack_of_the_deleted(parcel: &Parcel) -> Ack {
+    Agent { life: Life::Deleted, ..Agent::new(parcel.to) }.ack(parcel)
+}
+
+fn letter_seqs(parcel: &Parcel) -> impl Iterator<Item = u64> {
+    let letters = parcel.envelopes.iter().filter(|envelope| matches!(envelope.body, Body::Letter { .. }));
+    letters.map(|envelope| envelope.seq)
+}

@@ -1,0 +1,86 @@
+//! An agent's row in the directory.
+
+use troupe_protocol::{
+    Timestamp,
+    agent::{AgentSpec, KernelState, Outcome, Status, Summary},
+    conversation::Usage,
+    mail::Body,
+};
+
+use super::{Agent, Life, Phase};
+use crate::text::headline;
+
+impl Agent {
+    /// None for a desk. Whether the kernel is live and what hinders the agent are for the runtime to add.
+    pub fn summary(&self) -> Option<Summary> {
+        let profile = self.profile.as_ref()?;
+        let is_news = |body: &Body| matches!(body, Body::Woke { .. } | Body::Settled { .. });
+        Some(Summary {
+            status: self.status(),
+            kernel: if self.cells.last_started == 0 { KernelState::None } else { KernelState::Asleep },
+            usage: self.usage,
+            settled: !self.run.open,
+            reporting: self
+                .parent()
+                .is_some_and(|parent| self.post.unacked(parent).any(|e| is_news(&e.body))),
+            waiting: self.inbox.len(),
+            activity: self.activity(),
+            cwd: profile.cwd.clone(),
+            session_dir: profile.session_dir.clone(),
+            updated: self.updated,
+            version: self.version,
+            ..placeholder(&profile.spec, self.created)
+        })
+    }
+
+    fn status(&self) -> Status {
+        match (self.life, &self.outcome) {
+            (Life::Deleted, _) => Status::Deleted,
+            (Life::Unborn | Life::Queued, _) => Status::Queued,
+            (Life::Halted, Some(Outcome::Stopped)) => Status::Stopped,
+            _ if self.turn.is_some() => Status::Running,
+            (_, Some(Outcome::Failed { .. } | Outcome::Limited { .. })) => Status::Failed,
+            _ => Status::Idle,
+        }
+    }
+
+    fn activity(&self) -> String {
+        match (self.phase(), self.children.unsettled(), &self.outcome) {
+            (Some(Phase::Running(cell)), ..) => self.cells.headline(cell).to_owned(),
+            (Some(Phase::Restoring), ..) => "restoring its variables".to_owned(),
+            (Some(_), ..) => "thinking".to_owned(),
+            (None, _, Some(Outcome::Failed { reason } | Outcome::Limited { reason })) => headline(reason),
+            (None, _, None | Some(Outcome::Stopped)) => String::new(),
+            (None, 0, Some(Outcome::Answered { answer })) => headline(answer),
+            (None, 0, Some(Outcome::Interrupted)) => "interrupted".to_owned(),
+            (None, 1, _) => "waiting for 1 child".to_owned(),
+            (None, children, _) => format!("waiting for {children} children"),
+        }
+    }
+}
+
+/// The row of an agent that has been admitted, until its own node speaks for it.
+pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
+    Summary {
+        id: spec.id,
+        name: spec.name.clone(),
+        parent: spec.parent.as_ref().map(|parent| parent.id),
+        root: spec.root,
+        depth: spec.depth,
+        node: spec.node,
+        model: spec.model.clone(),
+        status: Status::Queued,
+        kernel: KernelState::None,
+        usage: Usage::default(),
+        settled: false,
+        reporting: false,
+        waiting: 0,
+        activity: String::new(),
+        hindrance: None,
+        cwd: String::new(),
+        session_dir: String::new(),
+        created: at,
+        updated: at,
+        version: 0,
+    }
+}

@@ -1,0 +1,100 @@
+//! Ending work from outside: interrupts, stops, timeouts and deletion.
+
+use std::collections::BTreeMap;
+
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::Outcome,
+    mail::{Body, Control, LetterKind},
+};
+
+use super::Step;
+use crate::{
+    Effect, Event, Profile,
+    state::{Life, Phase},
+};
+
+impl Step<'_> {
+    pub(super) fn obey(&mut self, control: Control) {
+        match control {
+            Control::Interrupt => self.interrupt(),
+            Control::Stop => self.halt(Outcome::Stopped),
+            Control::Delete => self.delete(),
+            Control::Rename { name } => {
+                self.emit(Event::Renamed { name: name.clone() });
+                self.tell_model(LetterKind::Note, format!("The user renamed you. You are now `{name}`."));
+                self.tell_parent(Body::Renamed { name });
+            }
+        }
+    }
+
+    fn interrupt(&mut self) {
+        self.effect(Effect::InterruptCells);
+        let Some(phase) = self.agent.phase() else { return };
+        self.emit(Event::Interrupting);
+        // A running cell is waited for, so that the model sees how far it got.
+        if matches!(phase, Phase::Asking(_) | Phase::Restoring) {
+            self.effect(Effect::CancelRequest);
+            self.emit(Event::Unblocked);
+        }
+    }
+
+    pub(super) fn check_deadline(&mut self) {
+        let timeout = self.agent.profile.as_ref().and_then(|profile| profile.spec.timeout_millis);
+        if let (Some(deadline), Some(millis)) = (self.agent.run.deadline, timeout)
+            && self.context.now >= deadline
+        {
+            let reason = format!("it timed out: its timeout is {} s", millis as f64 / 1000.0);
+            self.halt(Outcome::Limited { reason });
+        }
+    }
+
+    /// Ends the turn, the kernel and the descendants' work. Waiting mail stays.
+    pub(super) fn halt(&mut self, outcome: Outcome) {
+        if self.require_alive().is_err() {
+            return;
+        }
+        let cause = match &outcome {
+            Outcome::Failed { reason } | Outcome::Limited { reason } => format!("you were halted ({reason})"),
+            _ => "the user stopped you".to_owned(),
+        };
+        self.end_everything(&cause, Control::Stop);
+        if self.agent.life == Life::Halted && self.agent.outcome.as_ref() == Some(&outcome) {
+            return;
+        }
+        if self.agent.run.open {
+            self.tell_model(LetterKind::Note, format!("Your work was cut short: {cause}."));
+        }
+        self.emit(Event::Halted { outcome });
+        // At once, so that the parent hears of the halt even if this step goes on to resume the agent.
+        self.settle_if_done();
+    }
+
+    fn delete(&mut self) {
+        self.end_everything("you were deleted", Control::Delete);
+        let mut unread: BTreeMap<AgentId, Vec<u64>> = BTreeMap::new();
+        for id in self.agent.inbox.iter().filter_map(|(_, waiting)| waiting.id) {
+            unread.entry(id.from).or_default().push(id.seq);
+        }
+        for (sender, seqs) in unread {
+            self.post(sender, Body::Returned { seqs });
+        }
+        self.tell_parent(Body::Deleted);
+        self.emit(Event::Deleted);
+    }
+
+    fn end_everything(&mut self, cause: &str, for_children: Control) {
+        self.close_all_calls(cause);
+        self.effect(Effect::CancelRequest);
+        self.effect(Effect::CloseKernel);
+        for child in self.agent.children.ids() {
+            self.post(child, Body::Control { control: for_children.clone() });
+        }
+    }
+
+    pub(super) fn require_alive(&self) -> Result<&Profile, Refusal> {
+        let profile = self.agent.profile.as_ref().filter(|_| self.agent.life != Life::Deleted);
+        profile
+            .ok_or_else(|| RefusalKind::NotFound.because(format!("agent {} has been deleted", self.agent.id)))
+    }
+}

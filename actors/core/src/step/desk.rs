@@ -1,0 +1,50 @@
+//! What a node's desk posts on behalf of its users and itself.
+
+use troupe_protocol::{
+    AgentId, CommandId, MessageId, Refusal,
+    agent::AgentSpec,
+    mail::{Body, Control, Sender},
+};
+
+use super::{
+    Step,
+    family::{check_task, task},
+};
+use crate::{Event, names};
+
+impl Step<'_> {
+    /// Runs `post` unless this command has run before. Either way, returns what it posted.
+    pub fn once(
+        &mut self,
+        command: CommandId,
+        post: impl FnOnce(&mut Self) -> Result<Vec<MessageId>, Refusal>,
+    ) -> Result<Vec<MessageId>, Refusal> {
+        if let Some(messages) = self.agent.command(command) {
+            return Ok(messages.to_vec());
+        }
+        let messages = post(self)?;
+        self.emit(Event::Commanded { command, messages: messages.clone() });
+        Ok(messages)
+    }
+
+    pub fn start_root(&mut self, spec: AgentSpec, prompt: String) -> Result<MessageId, Refusal> {
+        names::check(&spec.name)?;
+        check_task(&prompt)?;
+        Ok(self.post(
+            spec.id,
+            Body::Spawn { spec: Box::new(spec), task: task(Sender::User, prompt), queued: false },
+        ))
+    }
+
+    pub fn control(&mut self, agent: AgentId, control: Control) -> Result<MessageId, Refusal> {
+        if let Control::Rename { name } = &control {
+            names::check(name)?;
+        }
+        Ok(self.post(agent, Body::Control { control }))
+    }
+
+    /// Tells a parent of a child that cannot report for itself.
+    pub fn report_lost(&mut self, parent: AgentId, child: AgentId, reason: String) {
+        self.post(parent, Body::Lost { child, reason });
+    }
+}

@@ -1,0 +1,210 @@
+//! A parent's side of its children: admission, the queue, their reports and their answers.
+
+use troupe_protocol::{
+    AgentId, NodeId, Refusal, RefusalKind,
+    agent::{Address, AgentSpec, ContextFile, Outcome, PromptParts, Workspace},
+    host::ChildOutcome,
+    limits::{CHILDREN, MESSAGE_BYTES, PROMPT_BYTES},
+    mail::{Body, Control, Letter, LetterKind, Mode, Relation, Report, Sender},
+};
+
+use super::Step;
+use crate::{Effect, Event, ResultMode, names, state::Life, text};
+
+/// How much of an answer a notice carries when a file holds all of it.
+const NOTICE_BYTES: usize = 16 * 1024;
+
+/// A child to spawn, with its node and model already chosen.
+#[derive(Debug, Clone)]
+pub struct ChildPlan {
+    pub id: AgentId,
+    pub task: String,
+    pub name: Option<String>,
+    pub node: NodeId,
+    pub model: String,
+    pub workspace: Workspace,
+    pub context: Option<ContextFile>,
+    pub timeout_millis: Option<u64>,
+}
+
+impl Step<'_> {
+    /// Admits a child and returns its name.
+    pub fn spawn(&mut self, plan: ChildPlan) -> Result<String, Refusal> {
+        let me = &self.require_alive()?.spec;
+        let children = &self.agent.children;
+        let max_depth = self.context.limits.max_depth;
+        if me.depth >= max_depth {
+            return Err(RefusalKind::Limit.because(format!(
+                "you are at depth {}, and the depth limit (`max_rlm_depth`) is {max_depth}, so you cannot spawn. Do the work yourself.",
+                me.depth
+            )));
+        }
+        if self.agent.life != Life::Active {
+            let message =
+                format!("{} is stopped or queued, so it cannot spawn. Send it a message first.", me.name);
+            return Err(RefusalKind::Failed.because(message));
+        }
+        if children.len() >= CHILDREN {
+            return Err(RefusalKind::Limit.because(format!(
+                "you have reached the limit of {CHILDREN} children. Delete finished ones with `rlm.delete_subagent`."
+            )));
+        }
+        check_task(&plan.task)?;
+        let name =
+            plan.name.unwrap_or_else(|| names::default_name(plan.id, |name| children.named(name).is_some()));
+        names::check(&name)?;
+        if children.named(&name).is_some() {
+            return Err(RefusalKind::Usage.because(format!(
+                "you already have a child named {name:?}. Choose another name, or mail that child."
+            )));
+        }
+
+        let spec = AgentSpec {
+            id: plan.id,
+            name: name.clone(),
+            node: plan.node,
+            parent: Some(Address { id: me.id, name: me.name.clone() }),
+            root: me.root,
+            depth: me.depth + 1,
+            model: plan.model,
+            workspace: plan.workspace,
+            // A replaced base prompt gives the root its role, which is not the child's.
+            prompt: PromptParts { base: None, ..me.prompt.clone() },
+            environment: me.environment.clone(),
+            context: plan.context,
+            timeout_millis: plan.timeout_millis,
+        };
+        let queued = children.next_queued().is_some() || !self.has_room_for_a_child();
+        let task = task(self.as_sender(Relation::Parent), plan.task);
+        self.emit(Event::ChildAdmitted { child: plan.id, name: name.clone(), queued });
+        self.post(plan.id, Body::Spawn { spec: Box::new(spec), task, queued });
+        Ok(name)
+    }
+
+    /// The outcomes of these children, or None while one is at work. If all have answers, the caller
+    /// now has those, so their notices are withdrawn.
+    pub fn take_outcomes(&mut self, children: &[String]) -> Result<Option<Vec<ChildOutcome>>, Refusal> {
+        let (mut ids, mut outcomes) = (Vec::new(), Vec::new());
+        for name in children {
+            let child = self.agent.child(name)?;
+            let Some(outcome) = self.agent.child_outcome(child) else { return Ok(None) };
+            ids.push(child.id);
+            outcomes.push(ChildOutcome { name: child.name.clone(), outcome: outcome.clone() });
+        }
+        if outcomes.iter().all(|child| matches!(child.outcome, Outcome::Answered { .. })) {
+            self.withdraw_answers(&ids);
+        }
+        Ok(Some(outcomes))
+    }
+
+    pub fn delete_child(&mut self, child: AgentId) {
+        self.post(child, Body::Control { control: Control::Delete });
+        self.withdraw_answers(&[child]);
+        self.emit(Event::ChildRemoved { child });
+    }
+
+    fn withdraw_answers(&mut self, children: &[AgentId]) {
+        let answers =
+            self.agent.inbox.iter().filter(|(_, w)| w.answer_of.is_some_and(|id| children.contains(&id)));
+        for slot in answers.map(|(slot, _)| slot).collect::<Vec<_>>() {
+            self.emit(Event::Withdrawn { slot });
+        }
+    }
+
+    fn has_room_for_a_child(&self) -> bool {
+        self.agent.children.running() < self.context.limits.max_running_children
+    }
+
+    pub(super) fn start_queued_children(&mut self) {
+        while self.agent.life == Life::Active && self.has_room_for_a_child() {
+            let Some(child) = self.agent.children.next_queued() else { return };
+            self.emit(Event::ChildDequeued { child });
+            self.post(child, Body::Start);
+        }
+    }
+
+    pub(super) fn expect_child_run(&mut self, child: AgentId, run: u64) {
+        if self.agent.children.get(child).is_some_and(|known| known.run < run) {
+            self.emit(Event::ChildWoke { child, run });
+        }
+    }
+
+    pub(super) fn take_report(&mut self, child: AgentId, report: Report) {
+        for (sibling, run) in report.woke {
+            self.expect_child_run(sibling, run);
+        }
+        let Some(name) = self.agent.children.get(child).map(|child| child.name.clone()) else { return };
+        let answered = matches!(report.outcome, Outcome::Answered { .. });
+        let notice = (!report.quiet).then(|| self.notice_text(child, &report.outcome));
+        self.emit(Event::ChildSettled { child, run: report.run, outcome: report.outcome });
+        if answered && self.context.limits.result_mode != ResultMode::Message {
+            self.effect(Effect::WriteResult(child));
+        }
+        if let Some(text) = notice {
+            let from = Sender::Agent { id: child, name, relation: Relation::Child };
+            let letter = Letter { from, kind: LetterKind::Notice, mode: Mode::Auto, text };
+            self.file(letter, None, answered.then_some(child));
+        }
+    }
+
+    fn notice_text(&self, child: AgentId, outcome: &Outcome) -> String {
+        let path = self.agent.result_path(child);
+        let answer = match outcome {
+            Outcome::Answered { answer } => answer,
+            Outcome::Failed { reason } => return format!("It failed: {}", text::head(reason, NOTICE_BYTES)),
+            Outcome::Limited { reason } => {
+                return format!("It failed at a limit: {}", text::head(reason, NOTICE_BYTES));
+            }
+            Outcome::Interrupted => return "The user interrupted it before it answered.".to_owned(),
+            Outcome::Stopped => return "It was stopped before it answered.".to_owned(),
+        };
+        let (limit, whole) = match self.context.limits.result_mode {
+            ResultMode::File => return format!("It finished. Its answer is in {path}"),
+            ResultMode::FileAndMessage => (NOTICE_BYTES, path),
+            ResultMode::Message => (MESSAGE_BYTES, "its `result()`".to_owned()),
+        };
+        match text::head(answer, limit) {
+            head if head.len() < answer.len() => {
+                format!("It finished:\n{head}\n[cut; the whole answer is in {whole}]")
+            }
+            _ => format!("It finished:\n{answer}"),
+        }
+    }
+
+    pub(super) fn forget_deleted_child(&mut self, child: AgentId) {
+        let Some(known) = self.agent.children.get(child) else { return };
+        if known.outcome().is_none() {
+            let text = format!("Your child {} was deleted by the user before it answered.", known.name);
+            self.tell_model(LetterKind::Notice, text);
+        }
+        self.emit(Event::ChildRemoved { child });
+    }
+
+    pub(super) fn fail_lost_child(&mut self, child: AgentId, reason: String) {
+        if let Some(known) = self.agent.children.get(child).filter(|known| known.outcome().is_none()) {
+            let outcome = Outcome::Failed { reason };
+            self.take_report(
+                child,
+                Report { run: known.run, outcome, quiet: false, woke: Default::default() },
+            );
+        }
+    }
+}
+
+pub(super) fn check_task(text: &str) -> Result<(), Refusal> {
+    if text.trim().is_empty() {
+        Err(RefusalKind::Usage.because("the prompt is empty. Say what the agent should do."))
+    } else if text.len() > PROMPT_BYTES {
+        Err(RefusalKind::Limit.because(format!(
+            "the prompt is {} bytes, past the limit of {} MiB. Pass large input as the context instead.",
+            text.len(),
+            PROMPT_BYTES >> 20
+        )))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn task(from: Sender, text: String) -> Letter {
+    Letter { from, kind: LetterKind::Task, mode: Mode::Auto, text }
+}

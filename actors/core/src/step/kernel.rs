@@ -1,0 +1,139 @@
+//! What becomes of cells: their ends, the user's own, and the loss and return of the kernel.
+
+use std::fmt::Write;
+
+use troupe_protocol::{
+    Refusal,
+    agent::Outcome,
+    conversation::{CellResult, CellStatus, Restored},
+    mail::LetterKind,
+};
+
+use super::{
+    Step,
+    turn::{interrupted, unrun},
+};
+use crate::{Effect, Event, ResultMode, state::Phase};
+
+/// More names than this would be noise; the model can look for itself.
+const LISTED_NAMES: usize = 50;
+
+impl Step<'_> {
+    /// Runs a user's cell after any that came before it. Returns its number.
+    pub fn exec(&mut self, code: String) -> Result<u64, Refusal> {
+        self.require_alive()?;
+        let cell = self.agent.cells.last_started + 1;
+        self.emit(Event::ExecStarted { cell, code: code.clone() });
+        self.effect(Effect::RunCell { cell, code });
+        Ok(cell)
+    }
+
+    pub(super) fn finish_cell(&mut self, cell: u64, result: CellResult) {
+        if self.agent.phase() == Some(Phase::Running(cell)) {
+            self.close_next_call(result);
+            // A repaired journal may have lost the call itself.
+            if self.agent.phase() == Some(Phase::Running(cell)) {
+                self.emit(Event::Unblocked);
+            }
+        } else if self.agent.cells.unfinished_execs().any(|exec| exec == cell) {
+            self.emit(Event::ExecEnded { cell, result });
+        }
+    }
+
+    pub(super) fn recover(&mut self, running: &[u64], finished: Vec<(u64, CellResult)>) {
+        for (cell, result) in finished {
+            self.finish_cell(cell, result);
+        }
+        let mut unfinished: Vec<u64> = self.agent.cells.unfinished_execs().collect();
+        match self.agent.phase() {
+            Some(Phase::Running(cell)) => unfinished.push(cell),
+            Some(Phase::Asking(_)) if !self.context.kernel_live && self.agent.cells.last_finished > 0 => {
+                self.emit(Event::Restoring);
+                self.effect(Effect::RestoreKernel);
+            }
+            Some(Phase::Asking(attempt)) => self.effect(Effect::Ask(attempt)),
+            Some(Phase::Restoring) => self.effect(Effect::RestoreKernel),
+            Some(Phase::Ready | Phase::Unblocked) | None => {}
+        }
+        for cell in unfinished.into_iter().filter(|cell| !running.contains(cell)) {
+            let output = interrupted("its node or kernel restarted while it ran");
+            self.finish_cell(cell, unrun(CellStatus::Interrupted, output));
+        }
+        // The last worker may have died between a commit and its effects.
+        if !running.is_empty() && self.agent.turn.as_ref().is_some_and(|turn| turn.interrupted) {
+            self.effect(Effect::InterruptCells);
+        }
+        if self.agent.run.open && self.context.limits.result_mode != ResultMode::Message {
+            let children = self.agent.children();
+            let answered = children.iter().filter(|child| child.answer().is_some());
+            self.decision.effects.extend(answered.map(|child| Effect::WriteResult(child.id)));
+        }
+    }
+
+    pub(super) fn finish_restore(&mut self) {
+        if self.agent.phase() == Some(Phase::Restoring) {
+            self.emit(Event::Unblocked);
+        }
+    }
+
+    pub(super) fn fail_kernel(&mut self, cells: &[u64], reason: String) {
+        let fails_the_turn = match self.agent.phase() {
+            Some(Phase::Restoring) => true,
+            Some(Phase::Running(cell)) => cells.contains(&cell),
+            _ => false,
+        };
+        for &cell in cells {
+            self.finish_cell(cell, unrun(CellStatus::Error, format!("This cell was not run: {reason}")));
+        }
+        if fails_the_turn {
+            self.close_all_calls("there is no kernel");
+            self.end_turn(Outcome::Failed { reason });
+        }
+    }
+
+    /// Tells the model what a new kernel lacks. A first start, or waking with nothing lost, goes unsaid.
+    pub(super) fn note_restore(&mut self, restored: &Restored) {
+        let cells = &self.agent.cells;
+        let nothing_lost = restored.missing.is_empty() && restored.remarks.is_empty();
+        if nothing_lost && (cells.last_finished == 0 || cells.slept) {
+            return;
+        }
+        let restored_nothing = restored.through_cell == 0 && !restored.mid_cell;
+        let mut note = match (cells.last_finished, restored_nothing) {
+            (0, _) => "Your kernel has started.",
+            (_, true) => "Your kernel was replaced, and has none of your variables. Its tasks and subprocesses are gone.",
+            (_, false) => "Your kernel was replaced, and its variables restored. Its tasks and subprocesses are gone.",
+        }
+        .to_owned();
+        for remark in &restored.remarks {
+            let _ = write!(note, "\n{remark}");
+        }
+        if !restored.missing.is_empty() {
+            note.push_str("\nThese names are missing:");
+            for missing in restored.missing.iter().take(LISTED_NAMES) {
+                let _ = write!(note, "\n- {}: {}", missing.name, missing.reason);
+            }
+            if restored.missing.len() > LISTED_NAMES {
+                let _ = write!(note, "\n- and {} more", restored.missing.len() - LISTED_NAMES);
+            }
+        }
+        let unsaved = restored.through_cell + 1..=cells.last_finished;
+        if !unsaved.is_empty() {
+            note.push_str("\nThese cells came after the last save. What they did to files stands; what they did to variables is lost:");
+            let earlier = cells.recent.front().map_or(0, |cell| cell.number.saturating_sub(*unsaved.start()));
+            if earlier > 0 {
+                let _ = write!(note, "\n- {earlier} earlier cells");
+            }
+            for cell in cells.recent.iter().filter(|cell| unsaved.contains(&cell.number)) {
+                let _ = write!(note, "\n- `{}`", cell.headline);
+                if cell.by_user {
+                    note.push_str(" (run by the user)");
+                }
+                if restored.mid_cell && cell.number == *unsaved.start() {
+                    note.push_str(" (saved while it ran, so the variables show a part of its work)");
+                }
+            }
+        }
+        self.tell_model(LetterKind::Note, note);
+    }
+}

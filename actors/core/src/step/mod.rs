@@ -1,0 +1,95 @@
+//! One decision. Each file here adds the methods for one kind of happening to [`Step`].
+
+mod control;
+mod desk;
+mod family;
+mod kernel;
+mod receive;
+mod send;
+mod settle;
+mod turn;
+
+use troupe_protocol::{
+    AgentId, MessageId,
+    agent::Outcome,
+    mail::{Body, Envelope, Letter, LetterKind, Mode, Sender},
+};
+
+pub use self::{family::ChildPlan, send::Recipient};
+use crate::{Agent, Context, Decision, Effect, Event, Input};
+
+/// Takes any number of happenings, which then share one commit. A method that refuses changes nothing.
+pub struct Step<'a> {
+    agent: &'a mut Agent,
+    context: Context<'a>,
+    decision: Decision,
+    /// The agent's version before this step. Later inbox slots were filed in it.
+    began: u64,
+}
+
+impl Agent {
+    pub fn step<'a>(&'a mut self, context: Context<'a>) -> Step<'a> {
+        Step { began: self.version, agent: self, context, decision: Decision::default() }
+    }
+}
+
+impl Step<'_> {
+    pub fn agent(&self) -> &Agent {
+        self.agent
+    }
+
+    pub fn input(&mut self, input: Input) {
+        match input {
+            Input::Recovered { running, finished } => self.recover(&running, finished),
+            Input::Replied { attempt, reply } => self.take_reply(attempt, reply),
+            Input::RequestFailed { attempt, reason } => self.fail_request(attempt, reason),
+            Input::CellFinished { cell, result } => self.finish_cell(cell, result),
+            Input::KernelStarted(restored) => self.note_restore(&restored),
+            Input::KernelReady => self.finish_restore(),
+            Input::KernelFailed { cells, reason } => self.fail_kernel(&cells, reason),
+            Input::KernelSlept => self.emit(Event::KernelSlept),
+            Input::Acked { to, ack } => self.take_ack(to, ack),
+            Input::Tick => self.check_deadline(),
+            Input::GaveUp { reason } => self.halt(Outcome::Failed { reason }),
+        }
+    }
+
+    /// Moves the agent on as far as it can go. Looking at the inbox and going idle both happen here, so
+    /// no mail can fall between them.
+    pub fn finish(mut self) -> Decision {
+        self.wake_if_needed();
+        self.start_queued_children();
+        self.advance_turn();
+        self.settle_if_done();
+        self.decision
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.agent.apply(&event, self.context.now);
+        self.decision.events.push(event);
+    }
+
+    fn effect(&mut self, effect: Effect) {
+        self.decision.effects.push(effect);
+    }
+
+    fn post(&mut self, to: AgentId, body: Body) -> MessageId {
+        let seq = self.agent.post.next_seq(to);
+        self.emit(Event::Posted { to, envelope: Envelope { seq, body } });
+        MessageId { from: self.agent.id, to, seq }
+    }
+
+    fn tell_parent(&mut self, body: Body) {
+        if let Some(parent) = self.agent.parent() {
+            self.post(parent, body);
+        }
+    }
+
+    fn file(&mut self, letter: Letter, id: Option<MessageId>, answer_of: Option<AgentId>) {
+        self.emit(Event::Filed { slot: self.agent.version + 1, letter, id, answer_of });
+    }
+
+    fn tell_model(&mut self, kind: LetterKind, text: String) {
+        self.file(Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text }, None, None);
+    }
+}

@@ -1,0 +1,81 @@
+//! Taking in a parcel: each envelope once, in the order of its lane.
+
+use troupe_protocol::{
+    AgentId, MessageId, Refusal, RefusalKind,
+    agent::{AgentSpec, Outcome, Workspace},
+    mail::{Body, Envelope, Letter, Parcel, Sender},
+};
+
+use super::Step;
+use crate::{Event, Profile, prompt, state::Life};
+
+impl Step<'_> {
+    /// Once the step is committed, [`Agent::ack`](crate::Agent::ack) gives the answer.
+    pub fn deliver(&mut self, parcel: &Parcel) -> Result<(), Refusal> {
+        let spawns = parcel.envelopes.first().is_some_and(|first| matches!(first.body, Body::Spawn { .. }));
+        if self.agent.profile.is_none() && !spawns && !is_for_a_desk(parcel) {
+            // Its parent's lane has been slower than this one.
+            return Err(RefusalKind::NotFound.because(format!("agent {} does not exist here yet", parcel.to)));
+        }
+        let accepted = self.agent.post.accepted(parcel.from);
+        let mut through = accepted;
+        for envelope in parcel.envelopes.iter().filter(|envelope| envelope.seq > accepted) {
+            if self.agent.life == Life::Deleted {
+                break;
+            }
+            self.open(parcel.from, envelope);
+            through = envelope.seq;
+        }
+        if through > accepted {
+            self.emit(Event::Accepted { from: parcel.from, through });
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, from: AgentId, envelope: &Envelope) {
+        match envelope.body.clone() {
+            Body::Spawn { spec, task, queued } => self.be_born(*spec, task, queued),
+            Body::Start if self.agent.life == Life::Queued => self.emit(Event::Activated),
+            Body::Start => {}
+            Body::Letter { letter } => {
+                if self.is_resumed_by(from, &letter) {
+                    self.emit(Event::Activated);
+                }
+                self.file(letter, Some(MessageId { from, to: self.agent.id, seq: envelope.seq }), None);
+            }
+            Body::Read { seqs } => self.emit(Event::Resolved { to: from, seqs, failed: false }),
+            Body::Returned { seqs } => self.take_returned(from, seqs),
+            Body::Woke { run } => self.expect_child_run(from, run),
+            Body::Settled { report } => self.take_report(from, report),
+            Body::Renamed { name } => self.emit(Event::ChildRenamed { child: from, name }),
+            Body::Deleted => self.forget_deleted_child(from),
+            Body::Lost { child, reason } => self.fail_lost_child(child, reason),
+            Body::Control { control } => self.obey(control),
+        }
+    }
+
+    fn be_born(&mut self, spec: AgentSpec, task: Letter, queued: bool) {
+        if self.agent.life != Life::Unborn {
+            return;
+        }
+        let session_dir = format!("{}/{}", self.context.session_root, self.agent.id);
+        let cwd = match &spec.workspace {
+            Workspace::Folder(path) => path.clone(),
+            Workspace::Empty => format!("{session_dir}/workspace"),
+        };
+        let system = prompt::system(&spec, &cwd, &self.context).into();
+        self.emit(Event::Born { profile: Box::new(Profile { spec, system, cwd, session_dir }), queued });
+        self.file(task, None, None);
+    }
+
+    /// What the user stopped, only the user resumes. After a timeout or crashes, the parent may too.
+    fn is_resumed_by(&self, from: AgentId, letter: &Letter) -> bool {
+        let by_parent = self.agent.parent() == Some(from) && self.agent.outcome != Some(Outcome::Stopped);
+        self.agent.life == Life::Halted && (letter.from == Sender::User || by_parent)
+    }
+}
+
+/// A desk is never born, and hears only what became of its letters.
+fn is_for_a_desk(parcel: &Parcel) -> bool {
+    parcel.envelopes.iter().all(|envelope| matches!(envelope.body, Body::Read { .. } | Body::Returned { .. }))
+}

@@ -1,0 +1,118 @@
+//! Sending letters, and learning what became of them.
+
+use troupe_protocol::{
+    AgentId, MessageId, Refusal, RefusalKind,
+    agent::{Status, Summary},
+    limits::{MESSAGE_BYTES, WAITING_MESSAGES},
+    mail::{Ack, Body, Letter, LetterKind, Mode, Relation, Sender},
+};
+
+use super::Step;
+use crate::Event;
+
+/// A receiver, as the sender's node last knew it.
+#[derive(Debug, Clone)]
+pub struct Recipient {
+    pub id: AgentId,
+    pub name: String,
+    pub status: Status,
+    pub waiting: usize,
+    /// How it stands to the sender. None when the sender is a user.
+    pub relation: Option<Relation>,
+}
+
+impl Recipient {
+    pub fn new(row: &Summary, relation: Option<Relation>) -> Self {
+        Self { id: row.id, name: row.name.clone(), status: row.status, waiting: row.waiting, relation }
+    }
+}
+
+impl Step<'_> {
+    /// Limits are checked here and never by the receiver, because a letter with a receipt must arrive.
+    pub fn send(&mut self, to: &Recipient, text: &str, mode: Mode) -> Result<MessageId, Refusal> {
+        self.check_letter(to, text)?;
+        let from = match to.relation {
+            None => Sender::User,
+            Some(relation) => {
+                self.require_alive()?;
+                self.as_sender(match relation {
+                    Relation::Parent => Relation::Child,
+                    Relation::Sibling => Relation::Sibling,
+                    Relation::Child => Relation::Parent,
+                })
+            }
+        };
+        let letter = Letter { from, kind: LetterKind::Mail, mode, text: text.to_owned() };
+        Ok(self.post(to.id, Body::Letter { letter }))
+    }
+
+    pub(super) fn as_sender(&self, relation: Relation) -> Sender {
+        Sender::Agent { id: self.agent.id, name: self.agent.name().to_owned(), relation }
+    }
+
+    fn check_letter(&self, to: &Recipient, text: &str) -> Result<(), Refusal> {
+        let name = &to.name;
+        let post = &self.agent.post;
+        let waiting = post.unread(to.id).max(to.waiting + post.unacked(to.id).len());
+        if text.trim().is_empty() {
+            Err(RefusalKind::Usage.because("the message is empty. Give it some text."))
+        } else if text.len() > MESSAGE_BYTES {
+            Err(RefusalKind::Limit.because(format!(
+                "the message is {} bytes, past the size limit of {} KiB. Write it to a file and send the path.",
+                text.len(),
+                MESSAGE_BYTES / 1024
+            )))
+        } else if to.status == Status::Deleted {
+            Err(RefusalKind::NotFound.because(format!("{name} has been deleted, so nothing was sent.")))
+        } else if to.status == Status::Stopped && to.relation.is_some() {
+            Err(RefusalKind::Failed.because(format!(
+                "{name} is stopped, so nothing was sent. Only the user can resume it, with `troupe send`."
+            )))
+        } else if waiting >= WAITING_MESSAGES && !(to.status == Status::Stopped && to.relation.is_none()) {
+            // The exception: the user's message is the only way to resume a stopped agent.
+            Err(RefusalKind::Limit.because(format!(
+                "{name} has reached the limit of {WAITING_MESSAGES} waiting messages. Send again once it has read them."
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn take_ack(&mut self, to: AgentId, mut ack: Ack) {
+        if self.agent.post.is_acknowledged(to, ack.through) {
+            return;
+        }
+        ack.failed.retain(|&seq| self.agent.post.is_unread(to, seq));
+        let (failed, held) = (ack.failed.clone(), if ack.halted { ack.waiting.clone() } else { vec![] });
+        self.emit(Event::Acked { to, ack });
+        self.tell_of_undelivered(to, &failed, "failed: the receiver was deleted before it read them");
+        self.tell_of_undelivered(
+            to,
+            &held,
+            "wait unread: the receiver is stopped, and only the user can resume it",
+        );
+    }
+
+    pub(super) fn take_returned(&mut self, to: AgentId, mut seqs: Vec<u64>) {
+        seqs.retain(|&seq| self.agent.post.is_unread(to, seq));
+        self.tell_of_undelivered(to, &seqs, "failed: the receiver was deleted before it read them");
+        self.emit(Event::Resolved { to, seqs, failed: true });
+    }
+
+    fn tell_of_undelivered(&mut self, to: AgentId, seqs: &[u64], fate: &str) {
+        const LISTED: usize = 10;
+        if seqs.is_empty() || self.require_alive().is_err() {
+            return;
+        }
+        let receiver =
+            self.agent.children.get(to).map_or_else(|| format!("agent {to}"), |child| child.name.clone());
+        let ids = seqs.iter().take(LISTED).map(|&seq| MessageId { from: self.agent.id, to, seq }.to_string());
+        let more =
+            if seqs.len() > LISTED { format!(" and {} more", seqs.len() - LISTED) } else { String::new() };
+        let text = format!(
+            "Your messages to {receiver} {fate}. Their ids: {}{more}.",
+            ids.collect::<Vec<_>>().join(", ")
+        );
+        self.tell_model(LetterKind::Notice, text);
+    }
+}

@@ -1,0 +1,184 @@
+//! The turn loop: hear, ask, run the calls, and again until the model answers.
+
+use std::collections::BTreeMap;
+
+use troupe_protocol::{
+    AgentId,
+    agent::Outcome,
+    conversation::{CellResult, CellStatus, ModelReply, Usage},
+    mail::{Body, LetterKind, Mode},
+};
+
+use super::Step;
+use crate::{
+    Attempt, Effect, Event, prompt,
+    state::{Life, Phase},
+    text,
+};
+
+/// However full the context seems, a request may carry this much mail, and always one letter.
+const LEAST_ROOM: usize = 16 * 1024;
+
+impl Step<'_> {
+    /// Counts the tokens of a request outside the conversation.
+    pub fn charge(&mut self, usage: Usage) {
+        self.emit(Event::Charged { usage });
+    }
+
+    pub(super) fn advance_turn(&mut self) {
+        while self.agent.life == Life::Active {
+            let Some(turn) = &self.agent.turn else {
+                if !self.agent.inbox.is_worth_a_turn() {
+                    return;
+                }
+                self.emit(Event::TurnBegan);
+                self.hear(true);
+                continue;
+            };
+            let max_steps = self.context.limits.max_steps;
+            let lacks_kernel = !self.context.kernel_live && self.agent.cells.last_finished > 0;
+            match turn.phase {
+                Phase::Restoring | Phase::Asking(_) | Phase::Running(_) => return,
+                _ if turn.interrupted => self.end_interrupted_turn(),
+                _ if self.agent.conversation.next_call().is_some() => self.start_next_call(),
+                _ if turn.steps >= max_steps => {
+                    let reason = format!(
+                        "the turn reached its limit of {max_steps} steps. Send a message to go on, or raise `max_steps` under [harness] in config.toml."
+                    );
+                    self.end_turn(Outcome::Limited { reason });
+                }
+                // The model must learn what a restore lost before it writes its next cell.
+                Phase::Ready if lacks_kernel => {
+                    self.emit(Event::Restoring);
+                    self.effect(Effect::RestoreKernel);
+                }
+                Phase::Ready | Phase::Unblocked => self.ask(),
+            }
+        }
+    }
+
+    fn ask(&mut self) {
+        self.hear(false);
+        self.emit(Event::Asked);
+        if let Some(Phase::Asking(attempt)) = self.agent.phase() {
+            self.effect(Effect::Ask(attempt));
+        }
+    }
+
+    /// Moves waiting letters into the context, oldest first, as far as there is room.
+    fn hear(&mut self, follow_ups_too: bool) {
+        let room = self.agent.conversation.room(self.context.limits.context_window);
+        let already_heard = self.decision.events.iter().any(|event| matches!(event, Event::Heard { .. }));
+        let owed_a_letter = follow_ups_too || !already_heard;
+        let room = if owed_a_letter { room.max(LEAST_ROOM) } else { room };
+        let mut taken = 0;
+        let mut due = Vec::new();
+        for (slot, waiting) in self.agent.inbox.iter() {
+            let letter = &waiting.letter;
+            if letter.kind == LetterKind::Note {
+                due.push((slot, waiting.clone()));
+            } else if follow_ups_too || letter.mode != Mode::FollowUp {
+                let is_first = taken == 0;
+                taken += letter.text.len().max(1);
+                if taken <= room || (is_first && owed_a_letter) {
+                    due.push((slot, waiting.clone()));
+                }
+            }
+        }
+
+        let mut read: BTreeMap<AgentId, Vec<u64>> = BTreeMap::new();
+        for (slot, waiting) in due {
+            // A letter filed in this very step is reported by its parcel's ack.
+            if let Some(id) = waiting.id.filter(|_| slot <= self.began) {
+                read.entry(id.from).or_default().push(id.seq);
+            }
+            self.emit(Event::Heard { slot, letter: waiting.letter });
+        }
+        for (sender, seqs) in read {
+            self.post(sender, Body::Read { seqs });
+        }
+    }
+
+    pub(super) fn take_reply(&mut self, attempt: Attempt, reply: ModelReply) {
+        if self.agent.phase() != Some(Phase::Asking(attempt)) {
+            return;
+        }
+        let answer = reply.calls.is_empty().then(|| reply.text.clone());
+        let truncated = reply.truncated;
+        self.emit(Event::Replied { reply });
+        match answer {
+            Some(answer) if truncated => {
+                let reason = format!(
+                    "the answer ran into the model's output limit. Raise `max_output_tokens` under [provider] in config.toml, or send a message to go on. It read:\n{answer}"
+                );
+                self.end_turn(Outcome::Limited { reason });
+            }
+            Some(answer) => self.end_turn(Outcome::Answered { answer }),
+            None => {}
+        }
+    }
+
+    pub(super) fn fail_request(&mut self, attempt: Attempt, reason: String) {
+        if self.agent.phase() == Some(Phase::Asking(attempt)) {
+            self.end_turn(Outcome::Failed { reason });
+        }
+    }
+
+    fn start_next_call(&mut self) {
+        let Some(call) = self.agent.conversation.next_call() else { return };
+        let code = if self.agent.conversation.next_call_is_cut() {
+            Err("Your reply ran into the output limit inside this call. Do the work in smaller cells."
+                .to_owned())
+        } else {
+            prompt::code_of(call)
+        };
+        match code {
+            Ok(code) => {
+                let cell = self.agent.cells.last_started + 1;
+                self.emit(Event::CellStarted { cell, headline: text::headline(&code) });
+                self.effect(Effect::RunCell { cell, code });
+            }
+            Err(fault) => {
+                self.close_next_call(unrun(CellStatus::Error, format!("Error: nothing was run. {fault}")))
+            }
+        }
+    }
+
+    pub(super) fn close_next_call(&mut self, result: CellResult) {
+        if let Some(call_id) = self.agent.conversation.next_call().map(|call| call.id.clone()) {
+            self.emit(Event::CallClosed { call_id, result });
+        }
+    }
+
+    /// Gives every open call a result, so that the next request pairs up.
+    pub(super) fn close_all_calls(&mut self, cause: &str) {
+        while self.agent.conversation.next_call().is_some() {
+            let output = match self.agent.phase() {
+                Some(Phase::Running(_)) => interrupted(cause),
+                _ => format!("This cell was not run: {cause}."),
+            };
+            self.close_next_call(unrun(CellStatus::Interrupted, output));
+        }
+    }
+
+    fn end_interrupted_turn(&mut self) {
+        self.close_all_calls("the user interrupted the turn");
+        self.end_turn(Outcome::Interrupted);
+        self.tell_model(LetterKind::Note, "The user interrupted your last turn.".to_owned());
+    }
+
+    pub(super) fn end_turn(&mut self, outcome: Outcome) {
+        self.emit(Event::TurnEnded { outcome });
+    }
+}
+
+pub(super) fn interrupted(cause: &str) -> String {
+    format!(
+        "This cell was interrupted: {cause}. It may have had some or all of its effects, and is not run again."
+    )
+}
+
+/// A result that no kernel gave.
+pub(super) fn unrun(status: CellStatus, output: String) -> CellResult {
+    CellResult { status, output, millis: 0 }
+}

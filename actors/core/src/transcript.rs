@@ -1,0 +1,38 @@
+//! The transcript, derived from the journal one record at a time.
+
+use troupe_protocol::{
+    Timestamp,
+    conversation::ToolCall,
+    transcript::{Cell, Entry, Item},
+};
+
+use crate::{Event, prompt};
+
+/// What a reader sees of the record at `seq`, if anything.
+pub fn entry(seq: u64, at: Timestamp, event: &Event) -> Option<Entry> {
+    let item = match event {
+        Event::Heard { letter, .. } => Item::Heard(letter.clone()),
+        Event::Replied { reply } => Item::Reply {
+            text: reply.text.clone(),
+            reasoning: reply.reasoning.clone(),
+            cells: reply.calls.iter().map(cell).collect(),
+            usage: reply.usage,
+        },
+        Event::CallClosed { call_id, result } => {
+            Item::Result { call_id: call_id.clone(), result: result.clone() }
+        }
+        Event::ExecStarted { code, .. } => Item::Exec { code: code.clone() },
+        Event::ExecEnded { cell, result } => {
+            Item::Result { call_id: format!("exec-{cell}"), result: result.clone() }
+        }
+        Event::TurnEnded { outcome } | Event::Halted { outcome } => {
+            Item::TurnEnded { outcome: outcome.clone() }
+        }
+        _ => return None,
+    };
+    Some(Entry { seq, at, item })
+}
+
+fn cell(call: &ToolCall) -> Cell {
+    Cell { call_id: call.id.clone(), code: prompt::code_of(call).unwrap_or_else(|_| call.arguments.clone()) }
+}
