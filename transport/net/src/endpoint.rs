@@ -18,7 +18,7 @@ const CLOSE_DEADLINE: Duration = Duration::from_millis(250);
 /// Addresses of one host name that a dial tries, all at once.
 const ADDRESSES: usize = 8;
 /// Callers that have yet to finish their hello.
-const HANDSHAKES: usize = 256;
+pub(crate) const HANDSHAKES: usize = 256;
 
 /// A cheap handle. The port is free again once every clone and every [`Link`] has been dropped.
 #[derive(Debug, Clone)]
@@ -151,7 +151,7 @@ impl Endpoint {
 }
 
 /// Under load, a caller must first show that its address is its own, so that forged ones take no places.
-fn screen(incoming: quinn::Incoming, handshakes: usize) -> Option<quinn::Incoming> {
+pub(crate) fn screen(incoming: quinn::Incoming, handshakes: usize) -> Option<quinn::Incoming> {
     if handshakes >= HANDSHAKES {
         incoming.refuse();
         None

@@ -29,3 +29,6 @@ pub use identity::Identity;
 pub use invite::{Invite, InviteError};
 pub use link::{Incoming, Link, Replies, Responder};
 pub use membership::{BoxFuture, Membership};
+
+#[cfg(test)]
+mod tests;

@@ -30,7 +30,8 @@ const ALPN: &[u8] = b"troupe";
 /// What rustls makes of the error that [`Pinned`] returns.
 pub(crate) const WRONG_PIN: AlertDescription = AlertDescription::AccessDenied;
 
-fn provider() -> Arc<CryptoProvider> {
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the project's one provider")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -1,0 +1,97 @@
+//! How a link ends, and what each side learns.
+
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+use troupe_protocol::{AgentId, peer::PeerRequest};
+
+use super::support::{Node, eventually};
+use crate::{Link, Loss, NetError};
+
+async fn loss(link: &Link) -> Loss {
+    match eventually(link.closed()).await {
+        NetError::Closed(loss) => loss,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// A runtime for one node. Dropping it ends the node without a word to its peers, as a kill does.
+fn process() -> Runtime {
+    Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
+}
+
+#[tokio::test]
+async fn closing_a_link_ends_its_requests_on_both_sides() {
+    let (dialled, accepted) = Node::dialling(2).link_to(&mut Node::listening(1)).await;
+    let mut replies = dialled.request(&PeerRequest::Context(AgentId(1))).await.unwrap();
+    let (_, responder) = accepted.incoming().await.unwrap().read().await.unwrap();
+    accepted.close();
+    assert_eq!((loss(&accepted).await, loss(&dialled).await), (Loss::ClosedHere, Loss::ClosedThere));
+    assert!(matches!(replies.next().await, Err(NetError::Closed(Loss::ClosedThere))));
+    assert!(dialled.incoming().await.is_err());
+    eventually(responder.abandoned()).await;
+}
+
+#[test]
+fn a_node_that_closes_and_exits_has_told_its_peers() {
+    let (here, there) = (process(), process());
+    let mut a = here.block_on(async { Node::listening(1) });
+    let mut b = there.block_on(async { Node::dialling(2) });
+    let (_dialled, accepted) = there.block_on(b.link_to(&mut a));
+    there.block_on(async {
+        b.endpoint.close().await;
+        assert!(b.accepted().await.is_none());
+        assert!(matches!(b.endpoint.dial(&b.me, &a.me).await, Err(NetError::Closed(Loss::ClosedHere))));
+    });
+    drop(there);
+    here.block_on(async {
+        assert_eq!(loss(&accepted).await, Loss::Stopped);
+        a.endpoint.close().await;
+        assert!(a.accepted().await.is_none());
+    });
+}
+
+#[test]
+fn a_killed_peer_is_noticed_and_an_older_idle_link_is_kept() {
+    let (here, there) = (process(), process());
+    let mut a = here.block_on(async { Node::listening(1) });
+    let idle = here.block_on(async { Node::dialling(2).link_to(&mut a).await });
+    let (_dialled, accepted) = there.block_on(async { Node::dialling(3).link_to(&mut a).await });
+    drop(there);
+    here.block_on(async {
+        assert_eq!(loss(&accepted).await, Loss::Silent);
+        idle.0.request(&PeerRequest::Context(AgentId(1))).await.unwrap();
+        idle.1.incoming().await.unwrap();
+    });
+}
+
+#[test]
+fn a_restarted_node_resets_its_old_links_whichever_side_dialled() {
+    for it_dialled in [false, true] {
+        let (here, there) = (process(), process());
+        let mut a = here.block_on(async { Node::listening(1) });
+        let mut b = there.block_on(async { Node::listening(2) });
+        let (ours, theirs) = if it_dialled {
+            let (dialled, accepted) = there.block_on(b.link_to(&mut a));
+            (accepted, dialled)
+        } else {
+            here.block_on(a.link_to(&mut b))
+        };
+        let (identity, address) = (b.identity.clone(), b.endpoint.local_address());
+        drop(there);
+        drop((b, theirs));
+        here.block_on(async {
+            let _restarted = eventually(async {
+                loop {
+                    // A child process of another test may hold the port between its fork and its exec.
+                    match Node::start(2, identity.clone(), address) {
+                        Ok(node) => break node,
+                        Err(_) => tokio::time::sleep(Duration::from_millis(5)).await,
+                    }
+                }
+            })
+            .await;
+            assert_eq!(loss(&ours).await, Loss::Restarted, "it dialled: {it_dialled}");
+        });
+    }
+}
