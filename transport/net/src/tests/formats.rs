@@ -98,7 +98,8 @@ fn replies_keep_their_bytes() {
     check(PeerReply::Done, &[&[0]]);
     let refusal = Json(RefusalKind::Limit.because("no"));
     check(PeerReply::Refused(refusal), &[&[1], &text(r#"{"kind":"limit","message":"no"}"#)]);
-    let ack: Ack = serde_json::from_str(r#"{"through":1,"waiting":[],"failed":[],"run":2}"#).unwrap();
+    let ack: Ack =
+        serde_json::from_str(r#"{"through":1,"waiting":[],"failed":[],"run":2,"halted":false}"#).unwrap();
     let written = text(&serde_json::to_string(&ack).unwrap());
     check(PeerReply::Delivered { ack: Json(ack), receiver: Json(None) }, &[&[2], &written, &text("null")]);
     check(PeerReply::Chunk(vec![0, 255]), &[&[3, 2, 0, 255]]);
