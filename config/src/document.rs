@@ -1,0 +1,219 @@
+//! A parsed file. Reading a key takes it out, so whatever is left at the end is unknown.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::{ConfigError, text, values::Parsed};
+
+/// Unknown keys of one file that get a warning of their own.
+const MAX_UNKNOWN_KEYS: usize = 20;
+const MAX_SHOWN_CHARS: usize = 120;
+
+type Table = Map<String, Value>;
+/// The tables that lead to a key, then the key.
+type KeyPath = Vec<String>;
+
+pub(crate) struct Document {
+    file: PathBuf,
+    root: Table,
+    /// Every key that was asked for, present or not.
+    known: Vec<KeyPath>,
+    /// The keys that are present and have no effect.
+    ignored: Vec<String>,
+    warnings: Vec<String>,
+}
+
+impl Document {
+    pub(crate) fn toml(file: PathBuf) -> Result<Self, ConfigError> {
+        Self::open(file, |text| {
+            text.parse().map(from_toml_table).map_err(|error: toml::de::Error| {
+                let offset = error.span().map_or(0, |span| span.start);
+                let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+                (line, format!("not valid TOML: {}", error.message()))
+            })
+        })
+    }
+
+    pub(crate) fn json(file: PathBuf) -> Result<Self, ConfigError> {
+        Self::open(file, |text| match serde_json::from_str(text) {
+            Ok(Value::Object(root)) => Ok(root),
+            Ok(_) => Err((1, "the settings must be one JSON object, in { }".to_owned())),
+            Err(error) => {
+                let message = error.to_string();
+                let cause = message.split(" at line ").next().unwrap_or_default();
+                Err((error.line(), format!("not valid JSON at column {}: {cause}", error.column())))
+            }
+        })
+    }
+
+    /// `parse` fails with a line number and a problem.
+    fn open(
+        file: PathBuf,
+        parse: impl FnOnce(&str) -> Result<Table, (usize, String)>,
+    ) -> Result<Self, ConfigError> {
+        let text =
+            text::read(&file).map_err(|cause| ConfigError::Unreadable { file: file.clone(), cause })?;
+        let root = if text.trim().is_empty() { Ok(Table::new()) } else { parse(&text) };
+        match root {
+            Ok(root) => Ok(Self { file, root, known: Vec::new(), ignored: Vec::new(), warnings: Vec::new() }),
+            Err((line, problem)) => {
+                let culprit = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+                Err(ConfigError::Syntax { file, line, problem: problem + hint(culprit) })
+            }
+        }
+    }
+
+    pub(crate) fn file(&self) -> &Path {
+        &self.file
+    }
+
+    pub(crate) fn section<'a>(&'a mut self, path: &'a [&'a str]) -> Section<'a> {
+        Section { document: self, path }
+    }
+
+    pub(crate) fn warn(&mut self, warning: &str) {
+        self.warnings.push(format!("{}: {warning}", self.file.display()));
+    }
+
+    /// The file's warnings. `unused` lists the dotted keys that are accepted and have no effect.
+    pub(crate) fn finish(mut self, unused: &[&str]) -> Result<Vec<String>, ConfigError> {
+        for dotted in unused {
+            let path: Vec<_> = dotted.split('.').collect();
+            if let Some((key, tables)) = path.split_last() {
+                self.section(tables).ignore(key)?;
+            }
+        }
+        if !self.ignored.is_empty() {
+            self.warn(&format!("this release does not use {}", self.ignored.join(", ")));
+        }
+
+        let mut unknown = Vec::new();
+        collect_leaves(&self.root, &[], &mut unknown);
+        for path in unknown.iter().take(MAX_UNKNOWN_KEYS) {
+            let advice = self.nearest(path).map(|key| format!("; the nearest known key is `{key}`"));
+            self.warn(&format!("unknown key `{}`{}", shown(path), advice.unwrap_or_default()));
+        }
+        if unknown.len() > MAX_UNKNOWN_KEYS {
+            self.warn(&format!("{} more unknown keys", unknown.len() - MAX_UNKNOWN_KEYS));
+        }
+        Ok(self.warnings)
+    }
+
+    /// The last part is compared on its own too, so that a right key in a wrong table is found.
+    fn nearest(&self, unknown: &[String]) -> Option<String> {
+        let whole = shown(unknown).to_lowercase();
+        let last = |dotted: &str| dotted.rsplit('.').next().unwrap_or_default().to_owned();
+        let likeness = |known: &str| {
+            strsim::normalized_damerau_levenshtein(&whole, known)
+                + strsim::normalized_damerau_levenshtein(&last(&whole), &last(known))
+        };
+        let scored = self.known.iter().map(|path| shown(path)).map(|known| (likeness(&known), known));
+        scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+    }
+}
+
+/// One table of a document, which the file need not have.
+pub(crate) struct Section<'a> {
+    document: &'a mut Document,
+    path: &'a [&'a str],
+}
+
+impl Section<'_> {
+    /// Takes the key's value. JSON's `null` counts as no value.
+    pub(crate) fn get<T>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&Value) -> Parsed<T>,
+    ) -> Result<Option<T>, ConfigError> {
+        self.document.known.push(self.path_to(key));
+        let value = self.table()?.and_then(|table| table.remove(key)).filter(|value| !value.is_null());
+        value.map(|value| parse(&value).map_err(|expected| self.wrong(key, expected))).transpose()
+    }
+
+    /// Accepts a key that has no effect in this release.
+    pub(crate) fn ignore(&mut self, key: &str) -> Result<(), ConfigError> {
+        if self.get(key, |_| Ok(()))?.is_some() {
+            self.document.ignored.push(shown(&self.path_to(key)));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn keys(&mut self) -> Result<Vec<String>, ConfigError> {
+        Ok(self.table()?.map(|table| table.keys().cloned().collect()).unwrap_or_default())
+    }
+
+    pub(crate) fn wrong(&self, key: &str, expected: String) -> ConfigError {
+        ConfigError::Value { file: self.document.file.clone(), key: shown(&self.path_to(key)), expected }
+    }
+
+    fn path_to(&self, key: &str) -> KeyPath {
+        self.path.iter().copied().chain([key]).map(str::to_owned).collect()
+    }
+
+    fn table(&mut self) -> Result<Option<&mut Table>, ConfigError> {
+        let mut table = &mut self.document.root;
+        for (depth, name) in self.path.iter().enumerate() {
+            match table.get_mut(*name) {
+                None | Some(Value::Null) => return Ok(None),
+                Some(Value::Object(inner)) => table = inner,
+                Some(_) => {
+                    return Err(ConfigError::Value {
+                        file: self.document.file.clone(),
+                        key: shown(&self.path[..=depth]),
+                        expected: "a section with keys of its own, not a single value or a list".to_owned(),
+                    });
+                }
+            }
+        }
+        Ok(Some(table))
+    }
+}
+
+/// Names what is wrong with a line that looks right on the screen, or is right in another format.
+fn hint(line: &str) -> &'static str {
+    if line.contains(['“', '”', '‘', '’']) {
+        "; use straight quotes in place of the curly ones"
+    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        "; the line holds a special space, such as a no-break space: type it again"
+    } else if line.trim_start().starts_with("//") || line.trim_start().starts_with("/*") {
+        "; remove the comment"
+    } else {
+        ""
+    }
+}
+
+fn collect_leaves(table: &Table, prefix: &[String], leaves: &mut Vec<KeyPath>) {
+    for (key, value) in table {
+        let path = [prefix, std::slice::from_ref(key)].concat();
+        match value {
+            Value::Object(inner) => collect_leaves(inner, &path, leaves),
+            Value::Null => {}
+            _ => leaves.push(path),
+        }
+    }
+}
+
+/// The dotted form of a key, safe to print on a terminal.
+fn shown(path: &[impl AsRef<str>]) -> String {
+    let dotted = path.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(".");
+    dotted.escape_debug().take(MAX_SHOWN_CHARS).collect()
+}
+
+fn from_toml_table(table: toml::Table) -> Table {
+    table.into_iter().map(|(key, value)| (key, from_toml(value))).collect()
+}
+
+fn from_toml(value: toml::Value) -> Value {
+    match value {
+        toml::Value::String(text) => text.into(),
+        toml::Value::Integer(number) => number.into(),
+        toml::Value::Float(number) if number.is_finite() => number.into(),
+        // JSON would turn `inf` and `nan` into `null`, and they would pass for an absent key.
+        toml::Value::Float(number) => number.to_string().into(),
+        toml::Value::Boolean(flag) => flag.into(),
+        toml::Value::Datetime(moment) => moment.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
+        toml::Value::Table(table) => from_toml_table(table).into(),
+    }
+}

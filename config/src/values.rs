@@ -1,0 +1,146 @@
+//! The kinds of value that keys take.
+
+use std::{
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::Value;
+use troupe_protocol::{environment::Environment, limits::NAME_CHARS};
+use url::Url;
+
+/// A failure holds what was expected, worded to follow "must be".
+pub(crate) type Parsed<T> = Result<T, String>;
+
+const DAY_SECONDS: f64 = 86_400.0;
+/// Longer than anyone waits, and safe to add to any clock.
+const MAX_DAYS: f64 = 36_500.0;
+const MAX_MODEL_CHARS: usize = 512;
+
+/// Says what was found too, but never repeats text, which may be a secret.
+fn mismatch(expected: &str, found: &Value) -> String {
+    match found {
+        Value::String(_) => format!("{expected}, not text"),
+        Value::Array(_) => format!("{expected}, not a list"),
+        Value::Object(_) => format!("{expected}, not a section"),
+        Value::Null | Value::Bool(_) | Value::Number(_) => format!("{expected}, not {found}"),
+    }
+}
+
+pub(crate) fn flag(value: &Value) -> Parsed<bool> {
+    value.as_bool().ok_or_else(|| mismatch("true or false", value))
+}
+
+pub(crate) fn count(range: RangeInclusive<u32>) -> impl Fn(&Value) -> Parsed<u32> {
+    let (least, most) = (f64::from(*range.start()), f64::from(*range.end()));
+    move |value| match value.as_f64() {
+        Some(number) if number.fract() == 0.0 && (least..=most).contains(&number) => Ok(number as u32),
+        _ => Err(mismatch(&format!("a whole number from {least} to {most}"), value)),
+    }
+}
+
+pub(crate) fn milliseconds(value: &Value) -> Parsed<Duration> {
+    amount(value, "milliseconds", 0.0..=DAY_SECONDS * 1e3).map(|ms| Duration::from_secs_f64(ms / 1e3))
+}
+
+pub(crate) fn seconds(value: &Value) -> Parsed<Duration> {
+    amount(value, "seconds", 0.001..=MAX_DAYS * DAY_SECONDS).map(Duration::from_secs_f64)
+}
+
+pub(crate) fn days(value: &Value) -> Parsed<Duration> {
+    amount(value, "days", 0.000_001..=MAX_DAYS).map(|days| Duration::from_secs_f64(days * DAY_SECONDS))
+}
+
+fn amount(value: &Value, unit: &str, range: RangeInclusive<f64>) -> Parsed<f64> {
+    let expected = || format!("a number of {unit} from {} to {}", range.start(), range.end());
+    value.as_f64().filter(|number| range.contains(number)).ok_or_else(|| mismatch(&expected(), value))
+}
+
+pub(crate) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Parsed<T> {
+    move |value| {
+        let given = value.as_str().unwrap_or_default().trim();
+        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(given));
+        chosen.map(|&(_, choice)| choice).ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+            format!("one of {}", names.join(", "))
+        })
+    }
+}
+
+/// Applies `parse` to one trimmed line of text.
+pub(crate) fn text<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<T> {
+    move |value| match value.as_str().map(str::trim) {
+        None => Err(mismatch("text in quotes", value)),
+        Some("") => Err("filled in, or left out".to_owned()),
+        Some(text) if text.contains(char::is_control) => Err("one line of plain text".to_owned()),
+        Some(text) if text.contains('\u{fffd}') => Err("Unicode text: save the file as UTF-8".to_owned()),
+        Some(text) => parse(text),
+    }
+}
+
+/// `~` is the user's home folder, and a relative path starts at `base`.
+pub(crate) fn folder(text: &str, base: &Path, environment: &Environment) -> Parsed<PathBuf> {
+    match text.strip_prefix('~') {
+        None => Ok(base.join(text)),
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+            let user = environment.get("HOME").ok_or("a path without `~` while HOME is not set")?;
+            Ok(base.join(user).join(rest.trim_start_matches('/')))
+        }
+        Some(_) => Err("a full path or one that starts with `~/`; `~user` is not expanded".to_owned()),
+    }
+}
+
+pub(crate) fn model_id(text: &str) -> Parsed<String> {
+    if text.contains(char::is_control) || text.chars().count() > MAX_MODEL_CHARS {
+        return Err(format!("one line of at most {MAX_MODEL_CHARS} characters"));
+    }
+    Ok(text.to_owned())
+}
+
+pub(crate) fn provider_name(text: &str) -> Parsed<String> {
+    let plain = text == text.trim() && !text.contains(|c: char| c == '/' || c.is_control());
+    if !plain || !(1..=NAME_CHARS).contains(&text.chars().count()) {
+        return Err(format!("a name of 1 to {NAME_CHARS} characters with no `/` and no space at either end"));
+    }
+    Ok(text.to_owned())
+}
+
+pub(crate) fn variable_name(text: &str) -> Parsed<String> {
+    let well_formed = !text.starts_with(|c: char| c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !well_formed || looks_like_a_key(text) {
+        return Err("the name of an environment variable, such as MY_API_KEY, with no `$`. \
+                    The key itself goes in that variable, never in this file"
+            .to_owned());
+    }
+    Ok(text.to_owned())
+}
+
+/// Some keys are valid variable names. Long runs of mixed characters tell them from words.
+fn looks_like_a_key(text: &str) -> bool {
+    let kinds = [char::is_ascii_digit, char::is_ascii_lowercase, char::is_ascii_uppercase];
+    let mixed = |part: &str| kinds.iter().filter(|kind| part.chars().any(|c| kind(&c))).count() > 1;
+    text.starts_with("AIza") || text.split('_').any(|part| part.len() >= 20 && mixed(part))
+}
+
+/// The API's root with no trailing slash, and with `/v1` if its path names no version.
+pub(crate) fn base_url(text: &str) -> Parsed<String> {
+    let mut url = Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && url.fragment().is_none())
+        .filter(|_| !text.contains(char::is_whitespace))
+        .ok_or("a URL that starts with http:// or https://, such as http://localhost:8080/v1")?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("a URL with no user name or password; a key goes in an environment variable".to_owned());
+    }
+    let path = url.path().trim_end_matches('/');
+    let root = path.strip_suffix("/chat/completions").unwrap_or(path);
+    let version = if root.split('/').any(is_version) { "" } else { "/v1" };
+    url.set_path(&format!("{root}{version}"));
+    Ok(url.into())
+}
+
+fn is_version(segment: &str) -> bool {
+    matches!(segment.as_bytes(), [b'v' | b'V', b'0'..=b'9', ..])
+}
