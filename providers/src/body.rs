@@ -1,0 +1,152 @@
+//! Reads a response's body under limits of silence and size, whole or as server-sent events.
+
+use std::{convert::Infallible, mem, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+use reqwest::Response;
+use sse_stream::{Sse, SseStream};
+use tokio::time::timeout;
+
+use crate::{
+    FaultKind, classify,
+    connections::{root_cause, silence},
+    fault::Failure,
+};
+
+/// A stream spends some hundred bytes on each token.
+const MAX_BODY_MIB: usize = 128;
+/// One event, or a reply that is not streamed.
+const MAX_PIECE_MIB: usize = 16;
+const MAX_ERROR_BYTES: usize = 64 * 1024;
+/// How long to wait for the end of a body whose meaning is already clear.
+pub(crate) const LINGER: Duration = Duration::from_secs(2);
+
+const LINE_STARTS: [&[u8]; 6] = [b"data:", b":", b"event:", b"id:", b"retry:", b"error:"];
+
+pub(crate) struct Body {
+    response: Response,
+    idle_timeout: Duration,
+    /// Received and not yet handed out.
+    buffer: Vec<u8>,
+    received: usize,
+    ended: bool,
+}
+
+impl Body {
+    pub(crate) fn new(response: Response, idle_timeout: Duration) -> Self {
+        Self { response, idle_timeout, buffer: Vec::new(), received: 0, ended: false }
+    }
+
+    /// Adds the next bytes to the buffer, or finds that the body has ended.
+    async fn fill(&mut self) -> Result<(), Failure> {
+        let next = timeout(self.idle_timeout, self.response.chunk()).await;
+        let next = next.map_err(|_| silence(self.idle_timeout))?.map_err(|error| {
+            Failure::new(FaultKind::BrokenStream, format!("the reply broke off: {}", root_cause(&error)))
+        })?;
+        self.ended = next.is_none();
+        let bytes = next.unwrap_or_default();
+        self.received += bytes.len();
+        self.buffer.extend_from_slice(&bytes);
+        for (what, size, limit) in [
+            ("the stream", self.received, MAX_BODY_MIB),
+            ("one piece of the reply", self.buffer.len(), MAX_PIECE_MIB),
+        ] {
+            if size > limit << 20 {
+                return Err(Failure::new(
+                    FaultKind::TooLarge,
+                    format!("{what} passed the limit of {limit} MiB"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Judges by the first bytes, since servers send errors and whole replies under any content type.
+    pub(crate) async fn is_event_stream(&mut self) -> Result<bool, Failure> {
+        loop {
+            let start =
+                self.buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.buffer).trim_ascii_start();
+            let found = LINE_STARTS.iter().any(|field| start.starts_with(field));
+            let decided = found || self.ended || start.len() >= "event:".len();
+            self.buffer = start.to_vec();
+            if decided {
+                return Ok(found);
+            }
+            self.fill().await?;
+        }
+    }
+
+    pub(crate) async fn whole(&mut self) -> Result<&[u8], Failure> {
+        while !self.ended {
+            self.fill().await?;
+        }
+        Ok(&self.buffer)
+    }
+
+    /// The failure that this response stands for. Its status says enough if its body never arrives.
+    pub(crate) async fn into_failure(mut self) -> Failure {
+        let read = async {
+            while !self.ended && self.buffer.len() < MAX_ERROR_BYTES && self.fill().await.is_ok() {}
+        };
+        timeout(LINGER, read).await.ok();
+        classify::response(self.response.status().as_u16(), self.response.headers(), &self.buffer)
+    }
+
+    /// The events that are complete after the next read; `None` once the body has ended.
+    pub(crate) async fn events(&mut self) -> Result<Option<Vec<Sse>>, Failure> {
+        let mut searched = 0;
+        loop {
+            // The last event may lack its blank line.
+            let end =
+                if self.ended { Some(self.buffer.len()) } else { last_event_end(&self.buffer, searched) };
+            match end {
+                Some(0) => return Ok(None),
+                Some(end) => {
+                    let rest = self.buffer.split_off(end);
+                    let events = parse(&mem::replace(&mut self.buffer, rest))?;
+                    if !events.is_empty() {
+                        return Ok(Some(events));
+                    }
+                    searched = 0;
+                }
+                None => {
+                    searched = self.buffer.len();
+                    self.fill().await?;
+                }
+            }
+        }
+    }
+
+    /// Only a body that was read to its end gives its connection back. The caller does not wait for that.
+    pub(crate) fn release(self) {
+        let Self { mut response, ended, .. } = self;
+        if !ended {
+            tokio::spawn(timeout(LINGER, async move { while let Ok(Some(_)) = response.chunk().await {} }));
+        }
+    }
+}
+
+/// Just past the last blank line, given that there is none in the first `searched` bytes.
+fn last_event_end(bytes: &[u8], searched: usize) -> Option<usize> {
+    let start = searched.saturating_sub(1);
+    let is_blank_line = |pair: &[u8]| matches!(pair, b"\n\n" | b"\r\r" | b"\n\r");
+    bytes[start..].windows(2).rposition(is_blank_line).map(|index| start + index + 2)
+}
+
+/// The parser fails on lines that real servers send, so it is given only those that carry meaning.
+fn parse(bytes: &[u8]) -> Result<Vec<Sse>, Failure> {
+    let mut mended = String::with_capacity(bytes.len() + 1);
+    for line in String::from_utf8_lossy(bytes).replace("\r\n", "\n").split(['\n', '\r']) {
+        if let Some(error) = line.strip_prefix("error:") {
+            // Older llama.cpp servers.
+            mended.extend(["\nevent:error\ndata:", error, "\n"]);
+        } else if line.is_empty() || line.starts_with("data:") || line.starts_with("event:") {
+            mended.extend([line, "\n"]);
+        }
+    }
+    mended.push('\n');
+    let mut events = SseStream::from_bytes_stream(stream::iter([Ok::<_, Infallible>(Bytes::from(mended))]));
+    let parsed: Result<_, _> = std::iter::from_fn(|| events.next().now_or_never()?).collect();
+    parsed.map_err(|error| Failure::new(FaultKind::BrokenStream, format!("the stream is garbled: {error}")))
+}
