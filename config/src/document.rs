@@ -178,6 +178,8 @@ fn hint(line: &str) -> &'static str {
         "; the line holds a special space, such as a no-break space: type it again"
     } else if line.trim_start().starts_with("//") || line.trim_start().starts_with("/*") {
         "; remove the comment"
+    } else if line.starts_with("```") {
+        "; remove the Markdown fence around the text"
     } else {
         ""
     }

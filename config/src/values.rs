@@ -21,7 +21,7 @@ const MAX_MODEL_CHARS: usize = 512;
 /// Says what was found too, but never repeats text, which may be a secret.
 fn mismatch(expected: &str, found: &Value) -> String {
     match found {
-        Value::String(_) => format!("{expected}, not text"),
+        Value::String(_) => format!("{expected}, not text in quotes"),
         Value::Array(_) => format!("{expected}, not a list"),
         Value::Object(_) => format!("{expected}, not a section"),
         Value::Null | Value::Bool(_) | Value::Number(_) => format!("{expected}, not {found}"),

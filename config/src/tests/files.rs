@@ -140,6 +140,7 @@ fn a_syntax_error_gives_its_line() {
     assert_mentions(load("[repl]\n\nidle_seconds 3", "", &[]).unwrap_err(), &["config.toml, line 3"]);
     assert_mentions(load("\nprovider.model = “x”", "", &[]).unwrap_err(), &["line 2", "straight quotes"]);
     assert_mentions(load("", "{\n// why\n}", &[]).unwrap_err(), &["settings.json, line 2", "comment"]);
+    assert_mentions(load("```toml\n```", "", &[]).unwrap_err(), &["line 1", "Markdown fence"]);
     assert_mentions(load("", "[]", &[]).unwrap_err(), &["one JSON object"]);
     assert_mentions(load(format!("a = {}", "[".repeat(100_000)), "", &[]).unwrap_err(), &["line 1"]);
 }

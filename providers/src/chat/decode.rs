@@ -15,6 +15,7 @@ use crate::{FaultKind, classify, fault::Failure};
 const MAX_REPLY_MIB: usize = 4;
 /// For a server that reports no usage.
 const BYTES_PER_TOKEN: usize = 4;
+const END_MARKER: &str = "[DONE]";
 
 #[derive(Default)]
 pub(super) struct Decoder {
@@ -42,11 +43,13 @@ impl Decoder {
     }
 
     pub(super) fn event(&mut self, event: &Sse, on_delta: OnDelta) -> Result<(), Failure> {
-        let data = event.data.as_deref().unwrap_or_default().trim();
-        self.done |= data == "[DONE]";
-        if self.done || data.is_empty() {
+        if self.done {
             return Ok(());
         }
+        // With no blank line before it, the end marker shares an event with the last chunk.
+        let data = event.data.as_deref().unwrap_or_default().trim();
+        self.done = data.ends_with(END_MARKER);
+        let data = data.trim_end_matches(END_MARKER);
         let json = serde_json::from_str::<Value>(data);
         if event.event.as_deref().map(str::trim) == Some("error") {
             let json = json.unwrap_or_else(|_| data.into());

@@ -1,0 +1,182 @@
+//! What is sent.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use troupe_protocol::conversation::{Message, ModelReply, ToolCall};
+use troupe_providers::{Endpoint, Models, Prompt, Tool};
+
+use crate::{
+    KEY, THREE_TRIES, answer, ask, assert_mentions, delta, endpoint, finish, fragment, prompt, reply,
+    server::{Request, Response, Server},
+    user,
+};
+
+async fn sent(prompt: &Prompt, change: impl FnOnce(&mut Endpoint)) -> Request {
+    let server = Server::start([answer("ok")]).await;
+    let mut endpoint = endpoint(&server.url);
+    change(&mut endpoint);
+    Models::default().complete(&endpoint, prompt, &THREE_TRIES, drop).await.unwrap();
+    server.requests().remove(0)
+}
+
+/// The reply, then a result for each of its calls.
+fn exchange(reply: &ModelReply) -> Vec<Message> {
+    let results = reply.calls.iter().map(|call| Message::Tool { call_id: call.id.clone(), text: "2".into() });
+    [Message::Assistant(reply.clone())].into_iter().chain(results).collect()
+}
+
+async fn sent_back(reply: &ModelReply, provider: &str) -> Value {
+    sent(&prompt(exchange(reply)), |endpoint| endpoint.provider = provider.into()).await.json()["messages"]
+        .take()
+}
+
+fn calling(id: &str, arguments: &str) -> ModelReply {
+    let call = ToolCall { id: id.into(), name: "run".into(), arguments: arguments.into(), echo: None };
+    ModelReply { calls: vec![call], ..ModelReply::default() }
+}
+
+#[tokio::test]
+async fn a_request_holds_only_what_every_server_accepts() {
+    let empty = Message::Assistant(ModelReply::default());
+    let messages = [vec![user("a"), user("b")], exchange(&calling("c1", "{}")), vec![empty]].concat();
+    let tool = Tool { name: "run", description: "Runs.", parameters: json!({"type": "object"}) };
+    let request =
+        sent(&Prompt { system: "rules".into(), tool: Some(Arc::new(tool)), ..prompt(messages) }, |_| ())
+            .await;
+    let declaration = json!({"name": "run", "description": "Runs.", "parameters": {"type": "object"}});
+    let call = json!({"id": "c1", "type": "function", "function": {"name": "run", "arguments": "{}"}});
+    let expected = json!({
+        "model": "m",
+        "stream": true,
+        "stream_options": {"include_usage": true},
+        "tools": [{"type": "function", "function": declaration}],
+        "messages": [
+            {"role": "system", "content": "rules"},
+            {"role": "user", "content": "a"},
+            {"role": "user", "content": "b"},
+            {"role": "assistant", "content": null, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "c1", "content": "2"},
+            {"role": "assistant", "content": "(no reply)"},
+        ],
+    });
+    assert_eq!(request.json(), expected);
+    assert_mentions(request.head, &["POST /v1/chat/completions ", "content-type: application/json"]);
+}
+
+#[tokio::test]
+async fn a_bare_request_has_no_tools_system_prompt_or_key() {
+    let request = sent(&prompt([user("a")]), |endpoint| endpoint.api_key = None).await;
+    assert_eq!(request.json().get("tools"), None);
+    assert_eq!(request.json()["messages"], json!([{"role": "user", "content": "a"}]));
+    assert!(!request.head.contains("authorization"));
+}
+
+#[tokio::test]
+async fn a_pasted_key_is_trimmed_and_a_query_is_kept() {
+    let request = sent(&prompt([user("a")]), |endpoint| {
+        endpoint.api_key = Some(format!(" {KEY}\r\n"));
+        endpoint.base_url.push_str("?version=2");
+    })
+    .await;
+    let expected = [&format!("authorization: Bearer {KEY}\r\n"), "POST /v1/chat/completions?version=2 "];
+    assert_mentions(request.head, &expected);
+}
+
+#[tokio::test]
+async fn a_longer_history_only_appends_bytes() {
+    let thoughtful =
+        reply([delta(json!({"reasoning_content": "hm"})), fragment(None, "a", "f", "{}"), finish("stop")]);
+    let start = exchange(&calling("odd:id", "{"));
+    let longer = [start.clone(), exchange(&thoughtful.await)].concat();
+    let (before, after) = (sent(&prompt(start), |_| ()).await.body, sent(&prompt(longer), |_| ()).await.body);
+    assert!(after.starts_with(before.strip_suffix("]}").unwrap()));
+}
+
+#[tokio::test]
+async fn arguments_always_go_back_as_an_object() {
+    for (written, sent) in
+        [("", "{}"), ("{\"a", r#"{"invalid_arguments":"{\"a"}"#), ("1", r#"{"invalid_arguments":"1"}"#)]
+    {
+        let messages = sent_back(&calling("a", written), "local").await;
+        assert_eq!(messages[0]["tool_calls"][0]["function"]["arguments"], sent);
+    }
+}
+
+#[tokio::test]
+async fn ids_are_made_to_fit_another_provider() {
+    for id in ["functions.run:0", &"x".repeat(41)] {
+        let reply = reply([fragment(Some(0), id, "f", "{}"), finish("tool_calls")]).await;
+        let own = sent_back(&reply, "local").await;
+        assert_eq!([&own[0]["tool_calls"][0]["id"], &own[1]["tool_call_id"]], [id, id]);
+
+        let other = sent_back(&reply, "other").await;
+        let fitted = other[1]["tool_call_id"].as_str().unwrap();
+        assert_eq!(other[0]["tool_calls"][0]["id"], fitted);
+        assert!(fitted.len() <= 40 && fitted.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
+    }
+}
+
+#[tokio::test]
+async fn extra_content_goes_back_to_its_provider_alone() {
+    let extra = json!({"google": {"thought_signature": "sig"}});
+    let call = json!({"id": "a", "function": {"name": "f", "arguments": "{}"}, "extra_content": extra});
+    let reply = reply([delta(json!({"tool_calls": [call]})), finish("stop")]).await;
+    assert_eq!(sent_back(&reply, "local").await[0]["tool_calls"][0]["extra_content"], extra);
+    assert_eq!(sent_back(&reply, "other").await[0]["tool_calls"][0].get("extra_content"), None);
+}
+
+#[tokio::test]
+async fn reasoning_content_goes_back_with_calls_even_if_empty() {
+    let both = delta(json!({"reasoning_content": "hm", "reasoning": "hm"}));
+    let reply = reply([both, fragment(None, "a", "f", "{}"), finish("stop")]).await;
+    let plain = calling("b", "{}");
+    let messages =
+        &sent(&prompt([exchange(&reply), exchange(&plain)].concat()), |_| ()).await.json()["messages"];
+    assert_eq!([&messages[0]["reasoning_content"], &messages[2]["reasoning_content"]], ["hm", ""]);
+    assert_eq!(sent_back(&plain, "deepseek").await[0]["reasoning_content"], "");
+    assert_eq!(sent_back(&reply, "other").await[0].get("reasoning_content"), None);
+}
+
+#[tokio::test]
+async fn reasoning_details_go_back_whole() {
+    let pieces = [
+        json!({"type": "reasoning.text", "index": 0, "text": "a", "signature": ""}),
+        json!({"type": "reasoning.text", "index": 0, "text": "b"}),
+        json!({"type": "reasoning.text", "index": 0, "signature": "sig"}),
+        json!({"type": "reasoning.encrypted", "index": 0, "data": "x"}),
+        json!({"type": "reasoning.encrypted", "index": 0, "data": "y"}),
+    ];
+    let whole = json!([{"type": "reasoning.text", "index": 0, "text": "ab", "signature": "sig"}, pieces[3], pieces[4]]);
+    let chunks = pieces.map(|detail| delta(json!({"reasoning_details": [detail]})));
+    let reply = reply(chunks.into_iter().chain([finish("stop")])).await;
+    assert_eq!(sent_back(&reply, "local").await[0]["reasoning_details"], whole);
+    assert_eq!(sent_back(&reply, "other").await[0].get("reasoning_details"), None);
+}
+
+#[tokio::test]
+async fn the_output_limit_goes_in_the_field_that_the_model_reads() {
+    let (old, new) = ("max_tokens", "max_completion_tokens");
+    for (model, used, unused) in
+        [("olmo2", old, new), ("gpt-oss:20b", old, new), ("o3", new, old), ("gpt-5.5", new, old)]
+    {
+        let change =
+            |endpoint: &mut Endpoint| (endpoint.model, endpoint.max_output_tokens) = (model.into(), Some(9));
+        let body = sent(&prompt([user("a")]), change).await.json();
+        assert_eq!((body.get(used), body.get(unused)), (Some(&json!(9)), None), "{model}");
+    }
+}
+
+#[tokio::test]
+async fn a_refused_field_is_changed_once_and_for_all() {
+    let refusal = |message| Response::new(400, json!({"error": {"message": message}}));
+    let refusals = ["Use 'max_completion_tokens' instead.", "stream_options: extra inputs are not permitted"];
+    let server = Server::start(refusals.map(refusal).into_iter().chain([answer("ok")])).await;
+    let (models, endpoint) =
+        (Models::default(), Endpoint { max_output_tokens: Some(9), ..endpoint(&server.url) });
+    for _ in 0..2 {
+        ask(&models, &endpoint).await.unwrap();
+    }
+    let [.., last] = <[_; 4]>::try_from(server.requests()).ok().unwrap().map(|request| request.json());
+    assert_eq!((&last["max_completion_tokens"], last.get("stream_options")), (&json!(9), None));
+}
