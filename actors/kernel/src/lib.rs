@@ -1,0 +1,24 @@
+//! IPython kernels as processes.
+//!
+//! [`Python`] finds or builds the interpreter, a [`Template`] imports everything once, and each
+//! [`Kernel`] is forked from it. This crate owns those processes, their channels, their output and their
+//! snapshots. It knows nothing of agents or actors, answers no host call, and never unpickles.
+
+mod error;
+mod frames;
+mod kernel;
+mod memory;
+mod output;
+mod process;
+mod pump;
+mod python;
+mod snapshots;
+mod system;
+mod template;
+mod template_link;
+
+pub use error::{KernelError, PythonError};
+pub use kernel::{Cell, Kernel, KernelEvent, KernelOptions, SnapshotOptions};
+pub use python::Python;
+pub use snapshots::expire_snapshots;
+pub use template::Template;

@@ -9,6 +9,7 @@ pub mod conversation;
 pub mod environment;
 pub mod host;
 mod ids;
+pub mod kernel;
 pub mod limits;
 pub mod mail;
 pub mod peer;

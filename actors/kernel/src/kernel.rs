@@ -1,0 +1,183 @@
+//! The handle to one kernel.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use serde_json::Value;
+use tokio::sync::{Mutex, Notify, mpsc};
+use troupe_protocol::{
+    Refusal,
+    agent::ContextFormat,
+    conversation::{CellResult, CellStatus},
+    environment::Environment,
+    host::HostCall,
+};
+
+use crate::{
+    process::Process,
+    pump::{Command, Connection, Pump},
+};
+
+const WAITING_EVENTS: usize = 256;
+
+#[derive(Debug, Clone)]
+pub struct KernelOptions {
+    pub cwd: PathBuf,
+    pub environment: Environment,
+    pub session_dir: PathBuf,
+    /// Becomes the variable `context`, unless a snapshot is restored.
+    pub context: Option<(PathBuf, ContextFormat)>,
+    /// `None`: never save or restore.
+    pub snapshots: Option<SnapshotOptions>,
+    /// Append each cell's source to `history.py` in the session folder.
+    pub save_history: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SnapshotOptions {
+    /// The time between saves during a long cell.
+    pub interval: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cell {
+    /// Rises through the agent's life, from 1.
+    pub number: u64,
+    pub code: String,
+    pub timeout: Duration,
+    /// Output longer than these two together is cut in the middle.
+    pub head_bytes: usize,
+    pub tail_bytes: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum KernelEvent {
+    /// What the cell prints, up to its `head_bytes`. Its result starts with exactly these.
+    Output(String),
+    /// If the kernel died or was killed, the status is `Interrupted` and `Gone` follows.
+    Finished(CellResult),
+    /// To be met with [`Kernel::answer`].
+    Call {
+        id: u64,
+        call: HostCall,
+    },
+    /// Python has stopped waiting for that call.
+    Cancelled {
+        id: u64,
+    },
+    StaysAwake {
+        reason: String,
+    },
+    Gone {
+        asleep: bool,
+    },
+}
+
+/// Owns the process group, and kills it when dropped. No method waits for Python.
+#[derive(Debug)]
+pub struct Kernel {
+    process: Arc<Process>,
+    commands: mpsc::UnboundedSender<Command>,
+    inbox: Mutex<Inbox>,
+    /// Cells that are still owed their `Finished`.
+    unfinished: AtomicUsize,
+    cell_arrived: Notify,
+}
+
+#[derive(Debug)]
+struct Inbox {
+    events: mpsc::Receiver<KernelEvent>,
+    /// Held back until every cell has had its result.
+    gone: Option<KernelEvent>,
+}
+
+impl Kernel {
+    pub(crate) fn new(connection: Connection, options: &KernelOptions) -> Self {
+        let process = Arc::clone(&connection.process);
+        // Unbounded, yet small: one cell, and an answer for each call that Python has in flight.
+        let (commands, command_inbox) = mpsc::unbounded_channel();
+        let (event_outbox, events) = mpsc::channel(WAITING_EVENTS);
+        tokio::spawn(Pump::new(connection, options).run(command_inbox, event_outbox));
+        let inbox = Mutex::new(Inbox { events, gone: None });
+        Self { process, commands, inbox, unfinished: AtomicUsize::new(0), cell_arrived: Notify::new() }
+    }
+
+    /// One at a time. Exactly one `Finished` follows, whatever happens.
+    pub fn run(&self, cell: Cell) {
+        self.unfinished.fetch_add(1, Ordering::SeqCst);
+        self.tell(Command::Run(cell));
+        self.cell_arrived.notify_one();
+    }
+
+    /// Sends SIGINT to the group, and kills the kernel if the cell has not ended 3 s later. Does nothing
+    /// when no cell runs.
+    pub fn interrupt(&self) {
+        self.tell(Command::Interrupt);
+    }
+
+    pub fn answer(&self, call: u64, result: Result<Value, Refusal>) {
+        self.tell(Command::Answer { id: call, result });
+    }
+
+    /// Saves and ends the kernel with `Gone { asleep: true }` if nothing would be lost. Otherwise, or if a
+    /// cell arrives first, `StaysAwake` follows.
+    pub fn sleep(&self) {
+        self.tell(Command::Sleep);
+    }
+
+    /// Saves if no cell runs, waiting up to 5 s for that, then ends the kernel and its processes.
+    pub fn close(&self) {
+        self.tell(Command::Close);
+    }
+
+    /// For one consumer, and safe to cancel. After `Gone` it pends, unless `run` is called again.
+    pub async fn next(&self) -> KernelEvent {
+        let mut inbox = self.inbox.lock().await;
+        while let Some(event) = inbox.events.recv().await {
+            match event {
+                KernelEvent::Gone { .. } => inbox.gone = Some(event),
+                KernelEvent::Finished(_) => {
+                    self.unfinished.fetch_sub(1, Ordering::SeqCst);
+                    return event;
+                }
+                _ => return event,
+            }
+        }
+        loop {
+            if self.unfinished.load(Ordering::SeqCst) > 0 {
+                self.unfinished.fetch_sub(1, Ordering::SeqCst);
+                let output = "The cell was interrupted before it began, because its kernel had ended.".into();
+                return KernelEvent::Finished(CellResult {
+                    status: CellStatus::Interrupted,
+                    output,
+                    millis: 0,
+                });
+            }
+            if let Some(gone) = inbox.gone.take() {
+                return gone;
+            }
+            self.cell_arrived.notified().await;
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
+    /// Once the kernel is gone there is no one to tell, and `next` makes up for a lost cell.
+    fn tell(&self, command: Command) {
+        let _ = self.commands.send(command);
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        self.process.kill();
+    }
+}

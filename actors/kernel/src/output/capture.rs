@@ -1,0 +1,100 @@
+//! One cell's output: the head and the tail in memory, and all of it in a file once it is cut.
+
+use std::{io, path::PathBuf};
+
+use tokio::{
+    fs::{self, File},
+    io::{AsyncWriteExt, BufWriter},
+};
+
+use super::tail::{Tail, first_bytes, last_bytes};
+
+const FILE_BYTES: usize = 1024 * 1024 * 1024;
+const FILE_BUFFER_BYTES: usize = 256 * 1024;
+
+pub(super) struct Capture {
+    path: PathBuf,
+    head_bytes: usize,
+    tail_bytes: usize,
+    total: usize,
+    head: String,
+    /// What follows the head. It has room for the few bytes that a split character leaves the head short.
+    rest: Tail,
+    mid_line: bool,
+    /// `None` until the output is cut.
+    file: Option<io::Result<BufWriter<File>>>,
+}
+
+impl Capture {
+    pub(super) fn new(path: PathBuf, head_bytes: usize, tail_bytes: usize) -> Self {
+        let rest = Tail::new(tail_bytes.saturating_add(size_of::<char>()));
+        Self {
+            path,
+            head_bytes,
+            tail_bytes,
+            total: 0,
+            head: String::new(),
+            rest,
+            mid_line: false,
+            file: None,
+        }
+    }
+
+    /// Returns the part that went into the head.
+    pub(super) async fn push<'a>(&mut self, text: &'a str) -> &'a str {
+        if text.is_empty() {
+            return text;
+        }
+        if self.file.is_none() && self.total + text.len() > self.head_bytes.saturating_add(self.tail_bytes) {
+            self.file = Some(self.create_file().await);
+        }
+        if let Some(Ok(file)) = &mut self.file
+            && let room = FILE_BYTES.saturating_sub(self.total)
+            && let Err(error) = file.write_all(first_bytes(text, room).as_bytes()).await
+        {
+            self.file = Some(Err(error));
+        }
+        let head_is_open = self.total == self.head.len();
+        let head = first_bytes(text, if head_is_open { self.head_bytes - self.total } else { 0 });
+        self.head.push_str(head);
+        self.rest.push(&text[head.len()..]);
+        self.total += text.len();
+        self.mid_line = !text.ends_with('\n');
+        head
+    }
+
+    pub(super) fn is_mid_line(&self) -> bool {
+        self.mid_line
+    }
+
+    pub(super) async fn finish(self) -> String {
+        let written = match self.file {
+            None => return self.head + self.rest.text(),
+            Some(Ok(mut file)) => file.flush().await,
+            Some(Err(error)) => Err(error),
+        };
+        let path = self.path.display();
+        let whereabouts = match written {
+            Ok(()) if self.total > FILE_BYTES => format!("the first GiB of the output is in {path}"),
+            Ok(()) => format!("the whole output is in {path}"),
+            Err(error) => {
+                // The part that was written would only keep a full disk full.
+                let _ = fs::remove_file(&self.path).await;
+                format!("the whole output could not be written to {path}: {error}")
+            }
+        };
+        let tail = last_bytes(self.rest.text(), self.tail_bytes);
+        let cut = self.total - self.head.len() - tail.len();
+        format!("{}\n[... {cut} bytes cut; {whereabouts} ...]\n{tail}", self.head)
+    }
+
+    async fn create_file(&self) -> io::Result<BufWriter<File>> {
+        if let Some(folder) = self.path.parent() {
+            fs::create_dir_all(folder).await?;
+        }
+        let mut file = BufWriter::with_capacity(FILE_BUFFER_BYTES, File::create(&self.path).await?);
+        file.write_all(self.head.as_bytes()).await?;
+        file.write_all(self.rest.text().as_bytes()).await?;
+        Ok(file)
+    }
+}

@@ -1,0 +1,161 @@
+//! The pipe on a kernel's descriptors 1 and 2, turned into the text of each cell.
+
+mod capture;
+mod sanitize;
+mod tail;
+
+use std::{
+    future, io, mem,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use tokio::{fs, net::unix::pipe, time::Instant};
+
+use self::{capture::Capture, sanitize::Sanitizer, tail::Tail};
+use crate::system;
+
+const READ_BYTES: usize = 64 * 1024;
+/// How much of what is printed between cells is kept for the next one.
+const UNSEEN_BYTES: usize = 8 * 1024;
+/// Carries that text over to the next kernel.
+const UNSEEN_FILE: &str = "between-cells.txt";
+/// The pause after each read between cells, so that a chatty background job cannot keep the node busy.
+const IDLE_PAUSE: Duration = Duration::from_millis(5);
+
+pub(crate) struct Output {
+    /// `None` once every writer has closed it.
+    pipe: Option<pipe::Receiver>,
+    folder: PathBuf,
+    sanitizer: Sanitizer,
+    cell: Option<Capture>,
+    unseen: Tail,
+    streamed: String,
+    paused_until: Option<Instant>,
+}
+
+impl Output {
+    pub(crate) fn new(pipe: pipe::Receiver, session_dir: &Path) -> Self {
+        Self {
+            pipe: Some(pipe),
+            folder: session_dir.join("output"),
+            sanitizer: Sanitizer::default(),
+            cell: None,
+            unseen: Tail::new(UNSEEN_BYTES),
+            streamed: String::new(),
+            paused_until: None,
+        }
+    }
+
+    /// Safe to cancel.
+    pub(crate) async fn readable(&self) {
+        if let Some(moment) = self.paused_until {
+            tokio::time::sleep_until(moment).await;
+        }
+        match &self.pipe {
+            // An error shows again in `read`.
+            Some(pipe) => drop(pipe.readable().await),
+            None => future::pending().await,
+        }
+    }
+
+    pub(crate) async fn read(&mut self) {
+        let Some(pipe) = &self.pipe else { return };
+        let mut bytes = Vec::with_capacity(READ_BYTES);
+        match pipe.try_read_buf(&mut bytes) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+            Ok(0) | Err(_) => self.pipe = None,
+            Ok(_) => self.accept(&bytes).await,
+        }
+        self.paused_until = self.cell.is_none().then(|| Instant::now() + IDLE_PAUSE);
+        tokio::task::coop::consume_budget().await;
+        if bytes.len() == READ_BYTES {
+            tokio::task::yield_now().await;
+        }
+    }
+
+    pub(crate) async fn begin(&mut self, number: u64, head_bytes: usize, tail_bytes: usize) {
+        let unseen = self.take_unseen().await;
+        let file = self.folder.join(format!("cell-{number}.txt"));
+        self.cell = Some(Capture::new(file, head_bytes, tail_bytes));
+        self.paused_until = None;
+        if !unseen.is_empty() {
+            let unseen = unseen.trim_end_matches('\n');
+            self.record(&format!("[printed between cells]\n{unseen}\n[printed by this cell]\n")).await;
+        }
+    }
+
+    /// The cell's whole result, with `epilogue` on a line of its own.
+    pub(crate) async fn finish(&mut self, epilogue: &str) -> String {
+        self.drain().await;
+        if !epilogue.is_empty() {
+            if self.cell.as_ref().is_some_and(Capture::is_mid_line) {
+                self.record("\n").await;
+            }
+            self.accept(epilogue.as_bytes()).await;
+            self.flush().await;
+        }
+        match self.cell.take() {
+            Some(cell) => cell.finish().await,
+            None => String::new(),
+        }
+    }
+
+    /// What has joined the head of the cell's output since the last call.
+    pub(crate) fn take_streamed(&mut self) -> Option<String> {
+        (!self.streamed.is_empty()).then(|| mem::take(&mut self.streamed))
+    }
+
+    pub(crate) async fn keep_unseen(&mut self) {
+        let unseen = self.take_unseen().await;
+        if !unseen.is_empty() {
+            // Not `create_dir_all`: a session folder that has been deleted stays deleted.
+            let _ = fs::create_dir(&self.folder).await;
+            if let Err(error) = fs::write(self.folder.join(UNSEEN_FILE), unseen).await {
+                tracing::warn!("output from between cells is lost: {error}");
+            }
+        }
+    }
+
+    pub(crate) async fn recall_unseen(&mut self) {
+        let file = self.folder.join(UNSEEN_FILE);
+        if let Ok(bytes) = fs::read(&file).await {
+            self.accept(&bytes).await;
+            let _ = fs::remove_file(file).await;
+        }
+    }
+
+    async fn take_unseen(&mut self) -> String {
+        self.drain().await;
+        let unseen = mem::replace(&mut self.unseen, Tail::new(UNSEEN_BYTES));
+        match unseen.dropped() {
+            0 => unseen.text().to_owned(),
+            dropped => format!("[... {dropped} earlier bytes dropped ...]\n{}", unseen.text()),
+        }
+    }
+
+    /// Never waits for the pipe's end, which a grandchild may hold off for ever.
+    async fn drain(&mut self) {
+        if let Some(Ok(bytes)) = self.pipe.as_ref().map(system::take_buffered) {
+            self.accept(&bytes).await;
+        }
+        self.flush().await;
+    }
+
+    async fn accept(&mut self, bytes: &[u8]) {
+        let text = self.sanitizer.feed(bytes);
+        self.record(&text).await;
+    }
+
+    async fn flush(&mut self) {
+        let text = mem::take(&mut self.sanitizer).finish();
+        self.record(&text).await;
+    }
+
+    async fn record(&mut self, text: &str) {
+        match &mut self.cell {
+            Some(cell) => self.streamed += cell.push(text).await,
+            None => self.unseen.push(text),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! A kernel's process group.
+
+use tokio::sync::watch;
+
+use crate::system;
+
+/// Kills the group when dropped.
+#[derive(Debug)]
+pub(crate) struct Process {
+    pid: u32,
+    /// How it ended, once the template has said so. From then on the pid may be someone else's.
+    exit: watch::Receiver<Option<String>>,
+}
+
+impl Process {
+    /// Also returns where to report its end.
+    pub(crate) fn new(pid: u32) -> (Self, watch::Sender<Option<String>>) {
+        let (report, exit) = watch::channel(None);
+        (Self { pid, exit }, report)
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub(crate) fn interrupt(&self) {
+        if self.exit.borrow().is_none() {
+            system::interrupt_group(self.pid);
+        }
+    }
+
+    pub(crate) fn kill(&self) {
+        if self.exit.borrow().is_none() {
+            system::kill_group(self.pid);
+        }
+    }
+
+    /// Words that continue "the kernel ...".
+    pub(crate) async fn exited(&self) -> String {
+        let mut exit = self.exit.clone();
+        let how = exit.wait_for(Option::is_some).await.ok().and_then(|how| how.clone());
+        how.unwrap_or_else(|| "ended with its node".to_owned())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

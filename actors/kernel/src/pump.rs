@@ -1,0 +1,356 @@
+//! The task behind a [`crate::Kernel`]: it moves frames and output, and keeps the cell's clocks.
+
+use std::{collections::VecDeque, future, sync::Arc, time::Duration};
+
+use serde_json::Value;
+use tokio::{
+    io::AsyncWriteExt,
+    net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe},
+    sync::mpsc,
+    time::{Instant, sleep_until, timeout},
+};
+use troupe_protocol::{
+    Refusal,
+    conversation::{CellResult, CellStatus},
+    kernel::{FromKernel, ToKernel},
+};
+
+use crate::{
+    Cell, KernelEvent, KernelOptions,
+    frames::{self, FrameError, FrameReader},
+    output::Output,
+    process::Process,
+};
+
+const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
+const CLOSE_LIMIT: Duration = Duration::from_secs(5);
+const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
+const SAVE_AFTER_BURST: Duration = Duration::from_millis(500);
+const SHORTEST_SAVE_INTERVAL: Duration = Duration::from_millis(100);
+/// With this many events not yet taken, Python's frames stay in the socket.
+const BACKLOG: usize = 1024;
+
+pub(crate) struct Connection {
+    pub(crate) process: Arc<Process>,
+    pub(crate) reader: FrameReader<OwnedReadHalf>,
+    pub(crate) writer: OwnedWriteHalf,
+    pub(crate) output: pipe::Receiver,
+}
+
+#[derive(Debug)]
+pub(crate) enum Command {
+    Run(Cell),
+    Interrupt,
+    Answer { id: u64, result: Result<Value, Refusal> },
+    Sleep,
+    Close,
+}
+
+struct Running {
+    began: Instant,
+    timeout: Duration,
+    /// Python has the cell. A SIGINT before that would be lost.
+    accepted: bool,
+    /// The start of the sentence that says why it was interrupted.
+    interruption: Option<String>,
+}
+
+enum End {
+    Asleep,
+    Closed,
+    Died,
+    Unresponsive,
+    Garbled(FrameError),
+}
+
+pub(crate) struct Pump {
+    process: Arc<Process>,
+    reader: FrameReader<OwnedReadHalf>,
+    writer: OwnedWriteHalf,
+    output: Output,
+    unsent: VecDeque<u8>,
+    events: VecDeque<KernelEvent>,
+    running: Option<Running>,
+    /// Requests to sleep that Python has yet to answer, and how many of those a cell has overtaken.
+    sleeps: usize,
+    overtaken_sleeps: usize,
+    closing: bool,
+    save_interval: Option<Duration>,
+    save_owed: bool,
+    save_at: Option<Instant>,
+    interrupt_at: Option<Instant>,
+    kill_at: Option<Instant>,
+}
+
+impl Pump {
+    pub(crate) fn new(connection: Connection, options: &KernelOptions) -> Self {
+        let Connection { process, reader, writer, output } = connection;
+        Self {
+            process,
+            reader,
+            writer,
+            output: Output::new(output, &options.session_dir),
+            unsent: VecDeque::new(),
+            events: VecDeque::new(),
+            running: None,
+            sleeps: 0,
+            overtaken_sleeps: 0,
+            closing: false,
+            save_interval: options.snapshots.map(|snapshots| snapshots.interval.max(SHORTEST_SAVE_INTERVAL)),
+            save_owed: false,
+            save_at: None,
+            interrupt_at: None,
+            kill_at: None,
+        }
+    }
+
+    pub(crate) async fn run(
+        mut self,
+        mut commands: mpsc::UnboundedReceiver<Command>,
+        events: mpsc::Sender<KernelEvent>,
+    ) {
+        self.output.recall_unseen().await;
+        let process = Arc::clone(&self.process);
+        let mut exited = std::pin::pin!(process.exited());
+        let end = loop {
+            let alarm = [self.save_at, self.interrupt_at, self.kill_at].into_iter().flatten().min();
+            // In this order, answers gather into one write, and a flood of output starves nothing.
+            let end = tokio::select! {
+                biased;
+                command = commands.recv() => match command {
+                    Some(command) => self.obey(command).await,
+                    None => return,
+                },
+                Ok(permit) = events.reserve(), if !self.events.is_empty() => {
+                    if let Some(event) = self.events.pop_front() {
+                        permit.send(event);
+                    }
+                    None
+                }
+                written = self.writer.write(self.unsent.as_slices().0), if !self.unsent.is_empty() => {
+                    // A kernel that cannot be written to is dead, which the read reports.
+                    self.unsent.drain(..written.unwrap_or(self.unsent.len()));
+                    None
+                }
+                () = ring(alarm) => self.on_alarm(),
+                frame = self.reader.next(), if self.events.len() < BACKLOG => match frame {
+                    Ok(frame) => self.hear(frame).await,
+                    Err(FrameError::Closed) => Some(End::Died),
+                    Err(error) => Some(End::Garbled(error)),
+                },
+                _ = &mut exited => Some(End::Died),
+                () = self.output.readable(), if self.events.is_empty() => {
+                    self.output.read().await;
+                    None
+                }
+            };
+            self.queue_output();
+            if let Some(end) = end {
+                break end;
+            }
+        };
+        drop(commands);
+        self.bury(end).await;
+        for event in self.events {
+            let _ = events.send(event).await;
+        }
+    }
+
+    async fn obey(&mut self, command: Command) -> Option<End> {
+        match command {
+            // `Kernel::next` gives that cell its result.
+            Command::Run(_) | Command::Sleep | Command::Close if self.closing => {}
+            Command::Run(cell) => self.begin(cell).await,
+            Command::Interrupt => self.interrupt("The cell was interrupted".to_owned()),
+            Command::Answer { id, result: Ok(value) } => {
+                if let Err(error) = self.send(&ToKernel::Answer { id, value }) {
+                    self.refuse(id, format!("the answer cannot be delivered: {error}; ask for less at once"));
+                }
+            }
+            Command::Answer { id, result: Err(refusal) } => self.refuse(id, refusal.message),
+            Command::Sleep if self.running.is_some() => self.stay_awake("a cell is running".to_owned()),
+            Command::Sleep => {
+                self.sleeps += 1;
+                self.send_small(&ToKernel::Sleep);
+            }
+            Command::Close if self.running.is_some() => return Some(End::Closed),
+            Command::Close => {
+                self.closing = true;
+                self.kill_at = Some(Instant::now() + CLOSE_LIMIT);
+                self.send_small(&ToKernel::Close);
+            }
+        }
+        None
+    }
+
+    async fn begin(&mut self, cell: Cell) {
+        if self.running.is_some() {
+            return self.reject("The cell did not run, because another one is running.".to_owned());
+        }
+        let Cell { number, code, timeout, head_bytes, tail_bytes } = cell;
+        if let Err(error) = self.send(&ToKernel::Run { number, code }) {
+            return self.reject(format!("The cell did not run: {error}. Read large data from a file."));
+        }
+        self.output.begin(number, head_bytes, tail_bytes).await;
+        let began = Instant::now();
+        self.overtaken_sleeps = self.sleeps;
+        self.interrupt_at = began.checked_add(timeout);
+        if !self.save_owed {
+            self.schedule_save();
+        }
+        self.running = Some(Running { began, timeout, accepted: false, interruption: None });
+    }
+
+    fn interrupt(&mut self, sentence: String) {
+        let Some(running) = &mut self.running else { return };
+        running.interruption.get_or_insert(sentence);
+        self.interrupt_at = None;
+        self.kill_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
+        if running.accepted {
+            self.process.interrupt();
+        }
+    }
+
+    fn on_alarm(&mut self) -> Option<End> {
+        let now = Instant::now();
+        let due = |moment: Option<Instant>| moment.is_some_and(|moment| moment <= now);
+        if due(self.kill_at) {
+            return Some(if self.closing { End::Closed } else { End::Unresponsive });
+        }
+        if let Some(running) = self.running.as_ref().filter(|_| due(self.interrupt_at)) {
+            let seconds = running.timeout.as_secs_f64();
+            self.interrupt(format!("The cell was interrupted at its timeout of {seconds} s"));
+        }
+        if due(self.save_at) {
+            self.send_small(&ToKernel::Save);
+            self.save_owed = false;
+            self.save_at = None;
+            if self.running.is_some() {
+                self.schedule_save();
+            }
+        }
+        None
+    }
+
+    fn schedule_save(&mut self) {
+        self.save_at = self.save_interval.and_then(|interval| Instant::now().checked_add(interval));
+    }
+
+    async fn hear(&mut self, frame: FromKernel) -> Option<End> {
+        match frame {
+            FromKernel::Accepted => {
+                let running = self.running.as_mut()?;
+                running.accepted = true;
+                if running.interruption.is_some() {
+                    self.process.interrupt();
+                }
+            }
+            FromKernel::Finished { status, mut epilogue, save_owed } => {
+                let running = self.running.take()?;
+                if status == CellStatus::Interrupted {
+                    epilogue +=
+                        running.interruption.as_deref().unwrap_or("The cell was interrupted by a signal");
+                    epilogue += ". Its variables are kept.";
+                }
+                if !(save_owed && self.save_owed) {
+                    self.save_at = save_owed.then(|| Instant::now() + SAVE_AFTER_BURST);
+                }
+                self.save_owed = save_owed;
+                self.finish(running, status, &epilogue).await;
+            }
+            FromKernel::Call { id, call } => match serde_json::from_value(call) {
+                Ok(call) => self.events.push_back(KernelEvent::Call { id, call }),
+                Err(error) => self.refuse(id, format!("the node cannot read this call: {error}")),
+            },
+            FromKernel::Cancel { id } => self.events.push_back(KernelEvent::Cancelled { id }),
+            FromKernel::MayEnd if self.sleeps == 0 => return self.closing.then_some(End::Closed),
+            FromKernel::MayEnd => return self.on_sleep_verdict(None),
+            FromKernel::StaysAwake { reason } => return self.on_sleep_verdict(Some(reason)),
+            FromKernel::Ready { .. } | FromKernel::NotReady { .. } => {}
+        }
+        None
+    }
+
+    fn on_sleep_verdict(&mut self, mut objection: Option<String>) -> Option<End> {
+        self.sleeps = self.sleeps.checked_sub(1)?;
+        if self.overtaken_sleeps > 0 {
+            self.overtaken_sleeps -= 1;
+            objection = Some("a cell arrived".to_owned());
+        }
+        match objection {
+            _ if self.closing => {}
+            Some(reason) => self.stay_awake(reason),
+            None => return Some(End::Asleep),
+        }
+        None
+    }
+
+    async fn finish(&mut self, running: Running, status: CellStatus, epilogue: &str) {
+        (self.interrupt_at, self.kill_at) = (None, None);
+        let output = self.output.finish(epilogue).await;
+        self.queue_output();
+        let millis = running.began.elapsed().as_millis() as u64;
+        self.events.push_back(KernelEvent::Finished(CellResult { status, output, millis }));
+    }
+
+    async fn bury(&mut self, end: End) {
+        self.process.kill();
+        let how =
+            timeout(EXIT_REPORT_LIMIT, self.process.exited()).await.unwrap_or_else(|_| "died".to_owned());
+        if let Some(running) = self.running.take() {
+            let interrupted = running.interruption.as_deref().unwrap_or("The cell was interrupted");
+            let sentence = match &end {
+                End::Asleep | End::Closed => format!("{interrupted}: its kernel was closed."),
+                End::Died => format!("{interrupted}: its kernel {how}."),
+                End::Unresponsive => format!(
+                    "{interrupted}. It did not stop within {} s, so its kernel was killed.",
+                    INTERRUPT_GRACE.as_secs()
+                ),
+                End::Garbled(error) => {
+                    format!(
+                        "{interrupted}: its kernel was killed for writing nonsense to its channel ({error})."
+                    )
+                }
+            };
+            self.finish(running, CellStatus::Interrupted, &sentence).await;
+        }
+        self.output.keep_unseen().await;
+        self.events.push_back(KernelEvent::Gone { asleep: matches!(end, End::Asleep) });
+    }
+
+    fn queue_output(&mut self) {
+        self.events.extend(self.output.take_streamed().map(KernelEvent::Output));
+    }
+
+    fn reject(&mut self, output: String) {
+        let result = CellResult { status: CellStatus::Error, output, millis: 0 };
+        self.events.push_back(KernelEvent::Finished(result));
+    }
+
+    fn stay_awake(&mut self, reason: String) {
+        self.events.push_back(KernelEvent::StaysAwake { reason });
+    }
+
+    fn refuse(&mut self, id: u64, message: String) {
+        if let Err(error) = self.send(&ToKernel::Refuse { id, message }) {
+            self.send_small(&ToKernel::Refuse { id, message: error.to_string() });
+        }
+    }
+
+    fn send(&mut self, frame: &ToKernel) -> Result<(), FrameError> {
+        self.unsent.extend(&frames::encode(frame)?);
+        Ok(())
+    }
+
+    /// For frames that cannot be past the limit.
+    fn send_small(&mut self, frame: &ToKernel) {
+        let _ = self.send(frame);
+    }
+}
+
+async fn ring(alarm: Option<Instant>) {
+    match alarm {
+        Some(moment) => sleep_until(moment).await,
+        None => future::pending().await,
+    }
+}

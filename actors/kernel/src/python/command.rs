@@ -1,0 +1,92 @@
+//! Finds and runs the programs that an environment is checked or built with.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use serde::Deserialize;
+use tokio::{process::Command, time::timeout};
+use troupe_protocol::environment::Environment;
+
+const PROBE_LIMIT: Duration = Duration::from_secs(60);
+const COMPLAINT_LINES: usize = 8;
+
+/// Valid in Python 2 as well, so that an old one can say how old it is.
+const PROBE: &str = r#"
+import sys
+del sys.path[0]
+lacks = []
+if sys.version_info >= (3, 10):
+    from importlib.util import find_spec
+    lacks = ['"%s"' % name for name in ("IPython", "cloudpickle") if not find_spec(name)]
+print('{"version": %s, "lacks": [%s]}' % (list(sys.version_info[:3]), ",".join(lacks)))
+"#;
+
+/// What an interpreter says about itself.
+#[derive(Deserialize)]
+pub(super) struct Facts {
+    version: [u32; 3],
+    pub(super) lacks: Vec<String>,
+}
+
+impl Facts {
+    pub(super) async fn of(python: &Path, environment: &Environment) -> Result<Self, String> {
+        let printed = run(new(python, environment).args(["-E", "-c", PROBE]), PROBE_LIMIT).await?;
+        let answer = printed.lines().next_back().unwrap_or_default();
+        serde_json::from_str(answer).map_err(|_| "it did not state its version".to_owned())
+    }
+
+    pub(super) fn is_new_enough(&self) -> bool {
+        self.version >= [3, 10, 0]
+    }
+
+    pub(super) fn version(&self) -> String {
+        self.version.map(|part| part.to_string()).join(".")
+    }
+}
+
+/// A command that depends on nothing of the node's own: not its variables, its folder or its input.
+pub(super) fn new(program: &Path, environment: &Environment) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(&environment.0).current_dir("/").stdin(Stdio::null());
+    command
+}
+
+/// Returns what it printed, or the end of its complaint.
+pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String, String> {
+    let output = timeout(limit, command.kill_on_drop(true).output())
+        .await
+        .map_err(|_| format!("it did not end within {} s", limit.as_secs()))?
+        .map_err(|error| error.to_string())?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    if output.status.success() {
+        return Ok(printed.into_owned());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let lines: Vec<_> =
+        printed.lines().chain(complaint.lines()).filter(|line| !line.trim().is_empty()).collect();
+    if lines.is_empty() {
+        return Err(output.status.to_string());
+    }
+    Err(lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("\n"))
+}
+
+/// Resolves a name as a shell would. Links are not followed, since that would leave a virtual environment.
+pub(super) fn find(name: &str, environment: &Environment) -> Option<PathBuf> {
+    let candidates: Vec<PathBuf> = match name.strip_prefix("~/") {
+        Some(rest) => vec![Path::new(environment.get("HOME")?).join(rest)],
+        None if name.contains('/') => vec![Path::new(environment.get("PWD").unwrap_or(".")).join(name)],
+        None => std::env::split_paths(environment.get("PATH")?)
+            .filter(|folder| folder.is_absolute())
+            .map(|folder| folder.join(name))
+            .collect(),
+    };
+    let is_program = |path: &PathBuf| {
+        fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    std::path::absolute(candidates.into_iter().find(is_program)?).ok()
+}

@@ -1,0 +1,109 @@
+//! The interpreter that kernels run on: the user's own, or an environment that all homes share.
+
+mod command;
+mod driver;
+mod shared;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use tokio::process::Command;
+use troupe_protocol::environment::Environment;
+
+use self::{command::Facts, shared::SharedEnvironment};
+use crate::PythonError;
+
+const CHOICE_VARIABLE: &str = "TROUPE_KERNEL_PYTHON";
+
+/// Replaces the working folder on `sys.path` with the driver's, and runs one of its modules.
+const BOOTSTRAP: &str = "import sys; sys.path[0] = sys.argv[1]; \
+                         __import__('troupe_kernel.' + sys.argv[2], fromlist=['main']).main(*sys.argv[3:])";
+
+/// An interpreter with IPython and cloudpickle, and the unpacked driver.
+#[derive(Debug, Clone)]
+pub struct Python {
+    executable: PathBuf,
+    driver: PathBuf,
+    /// The variables that it was found with, to find it again if it breaks.
+    origin: Arc<Environment>,
+}
+
+impl Python {
+    /// Takes `TROUPE_KERNEL_PYTHON` if that is set. Otherwise finds or builds the shared environment,
+    /// reporting each step to `progress`; when that is ready, no process is spawned.
+    pub async fn ensure(
+        environment: &Environment,
+        progress: impl Fn(String) + Send + Sync,
+    ) -> Result<Python, PythonError> {
+        let cache = cache_folder(environment)?;
+        let driver =
+            driver::unpack(&cache).map_err(|source| PythonError::Cache { path: cache.clone(), source })?;
+        let origin = Arc::new(environment.clone());
+        if let Some(choice) = environment.get(CHOICE_VARIABLE) {
+            return Ok(Python { executable: check_choice(choice, environment).await?.0, driver, origin });
+        }
+        let shared = SharedEnvironment::within(&cache);
+        let python = Python { executable: shared.executable(), driver, origin };
+        shared.ensure(&python, &progress).await?;
+        Ok(python)
+    }
+
+    /// One line on the Python in use, or on how it will be built. Builds nothing.
+    pub async fn check(environment: &Environment) -> Result<String, PythonError> {
+        if let Some(choice) = environment.get(CHOICE_VARIABLE) {
+            let (executable, facts) = check_choice(choice, environment).await?;
+            return Ok(format!("Python {} at {} ({CHOICE_VARIABLE})", facts.version(), executable.display()));
+        }
+        SharedEnvironment::within(&cache_folder(environment)?).describe(environment).await
+    }
+
+    pub fn executable(&self) -> &Path {
+        &self.executable
+    }
+
+    /// Looks again, more closely, after the template has failed to start.
+    pub(crate) async fn mend(&self) -> Result<Python, PythonError> {
+        if self.origin.get(CHOICE_VARIABLE).is_none() {
+            SharedEnvironment::within(&cache_folder(&self.origin)?).doubt();
+        }
+        Self::ensure(&self.origin, |step| tracing::info!("{step}")).await
+    }
+
+    /// Runs `main` of a module of the driver. `-E` keeps a project's `PYTHON*` variables from breaking it.
+    pub(crate) fn driver_command(&self, module: &str, environment: &Environment) -> Command {
+        let mut command = command::new(&self.executable, environment);
+        command.args(["-E", "-u", "-X", "utf8", "-c", BOOTSTRAP]).arg(&self.driver).arg(module);
+        command
+    }
+}
+
+fn cache_folder(environment: &Environment) -> Result<PathBuf, PythonError> {
+    let folder = |name| environment.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache =
+        folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME").or_else(std::env::home_dir)?.join(".cache")));
+    Ok(cache.ok_or(PythonError::NoCache)?.join("troupe"))
+}
+
+async fn check_choice(choice: &str, environment: &Environment) -> Result<(PathBuf, Facts), PythonError> {
+    let unusable = |problem: String, remedy: &str| PythonError::Unusable {
+        python: choice.to_owned(),
+        problem,
+        remedy: remedy.to_owned(),
+    };
+    let another = "Point it at a Python 3.10 or newer";
+    let executable = command::find(choice.trim(), environment)
+        .ok_or_else(|| unusable("is not a program that exists".to_owned(), another))?;
+    let facts = Facts::of(&executable, environment)
+        .await
+        .map_err(|output| unusable(format!("does not run as Python ({output})"), another))?;
+    if !facts.is_new_enough() {
+        return Err(unusable(format!("is Python {}", facts.version()), another));
+    }
+    if !facts.lacks.is_empty() {
+        let remedy = format!("Run `{} -m pip install ipython cloudpickle`", executable.display());
+        return Err(unusable(format!("lacks {}", facts.lacks.join(" and ")), &remedy));
+    }
+    Ok((executable, facts))
+}

@@ -1,0 +1,216 @@
+//! The virtual environment in the cache, built once for all homes.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use tokio::process::Command;
+use troupe_protocol::environment::Environment;
+
+use super::{
+    Python,
+    command::{self, Facts},
+};
+use crate::PythonError;
+
+/// A change here needs a new `NAME`.
+const REQUIREMENTS: [&str; 2] = ["ipython>=8.12,<10", "cloudpickle>=3,<4"];
+const NAME: &str = "python-1";
+
+const INTERPRETERS: [&str; 7] =
+    ["python3", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10", "python"];
+/// These would send packages somewhere else, or make pip think that it has them already.
+const MISLEADING_VARIABLES: [&str; 7] =
+    ["PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"];
+const STEP_LIMIT: Duration = Duration::from_secs(15 * 60);
+const LOCK_POLL: Duration = Duration::from_millis(100);
+
+const MEND_NETWORK: &str = "Check the network and any proxy or package index settings";
+const MEND_VENV: &str = "Install Python's venv module (python3-venv on Debian and Ubuntu) or uv";
+
+type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+
+pub(super) struct SharedEnvironment {
+    folder: PathBuf,
+    lock: PathBuf,
+    /// Written last. It lists the files without which the environment is broken.
+    manifest: PathBuf,
+}
+
+impl SharedEnvironment {
+    pub(super) fn within(cache: &Path) -> Self {
+        let folder = cache.join(NAME);
+        Self { lock: folder.with_extension("lock"), manifest: folder.join("troupe-manifest"), folder }
+    }
+
+    pub(super) fn executable(&self) -> PathBuf {
+        self.folder.join("bin/python")
+    }
+
+    /// Makes the next `ensure` try the environment out.
+    pub(super) fn doubt(&self) {
+        let _ = fs::remove_file(&self.manifest);
+    }
+
+    pub(super) async fn ensure(&self, python: &Python, progress: Progress<'_>) -> Result<(), PythonError> {
+        if self.is_ready() {
+            return Ok(());
+        }
+        let lock = self.lock(progress).await.map_err(|source| self.unwritable(source))?;
+        if self.is_ready() || self.certify(python).await.is_ok() {
+            return Ok(());
+        }
+        progress(format!("Building the Python environment in {} (first use only)", self.folder.display()));
+        let built = Build { target: self, python, lock, progress }.run().await;
+        if built.is_ok() {
+            progress("The Python environment is ready".to_owned());
+        }
+        built
+    }
+
+    pub(super) async fn describe(&self, environment: &Environment) -> Result<String, PythonError> {
+        let folder = self.folder.display();
+        if self.is_ready()
+            && let Ok(facts) = Facts::of(&self.executable(), environment).await
+        {
+            return Ok(format!("Python {} in {folder}", facts.version()));
+        }
+        let builder = match command::find("uv", environment) {
+            Some(uv) => uv,
+            None => find_interpreter(environment).await.ok_or(PythonError::NotFound)?,
+        };
+        Ok(format!("{folder} will be built on first use from {}", builder.display()))
+    }
+
+    fn is_ready(&self) -> bool {
+        let is_whole =
+            |files: String| !files.is_empty() && files.lines().all(|file| Path::new(file).exists());
+        self.executable().exists() && fs::read_to_string(&self.manifest).is_ok_and(is_whole)
+    }
+
+    async fn lock(&self, progress: Progress<'_>) -> io::Result<File> {
+        let file = File::options().read(true).append(true).create(true).open(&self.lock)?;
+        let mut announced = false;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if announced => tokio::time::sleep(LOCK_POLL).await,
+                Err(TryLockError::WouldBlock) => {
+                    announced = true;
+                    progress("Waiting for another Troupe process to build the Python environment".to_owned());
+                }
+            }
+        }
+    }
+
+    /// Imports all that a kernel needs, which also compiles the driver, and writes the manifest.
+    async fn certify(&self, python: &Python) -> Result<(), PythonError> {
+        let files = command::run(&mut python.driver_command("manifest", &python.origin), STEP_LIMIT).await;
+        let files = files.map_err(failed("importing IPython", "Check the Python installation"))?;
+        let draft = self.manifest.with_extension("tmp");
+        let written = fs::write(&draft, files).and_then(|()| fs::rename(&draft, &self.manifest));
+        written.map_err(|source| self.unwritable(source))
+    }
+
+    fn remove(&self) -> Result<(), PythonError> {
+        match fs::remove_dir_all(&self.folder) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.unwritable(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn unwritable(&self, source: io::Error) -> PythonError {
+        PythonError::Cache { path: self.folder.clone(), source }
+    }
+}
+
+struct Build<'a> {
+    target: &'a SharedEnvironment,
+    python: &'a Python,
+    lock: File,
+    progress: Progress<'a>,
+}
+
+impl Build<'_> {
+    async fn run(self) -> Result<(), PythonError> {
+        let built = match self.install().await {
+            Ok(()) => self.target.certify(self.python).await,
+            Err(error) => Err(error),
+        };
+        built.inspect_err(|_| drop(self.target.remove()))
+    }
+
+    /// uv does not read pip's settings, so where it fails pip may still succeed.
+    async fn install(&self) -> Result<(), PythonError> {
+        let mut failure = PythonError::NotFound;
+        if let Some(uv) = command::find("uv", &self.python.origin) {
+            match self.with_uv(&uv).await {
+                Ok(()) => return Ok(()),
+                Err(error) => failure = error,
+            }
+        }
+        match find_interpreter(&self.python.origin).await {
+            Some(interpreter) => self.with_pip(&interpreter).await,
+            None => Err(failure),
+        }
+    }
+
+    async fn with_uv(&self, uv: &Path) -> Result<(), PythonError> {
+        self.target.remove()?;
+        (self.progress)("Installing IPython and cloudpickle with uv".to_owned());
+        let mut create = self.command(uv)?;
+        create.args(["venv", "--no-project", "--python", ">=3.10"]).arg(&self.target.folder);
+        command::run(&mut create, STEP_LIMIT).await.map_err(failed("`uv venv`", MEND_NETWORK))?;
+        let mut install = self.command(uv)?;
+        install
+            .args(["pip", "install", "--python"])
+            .arg(self.target.executable())
+            .arg("pip")
+            .args(REQUIREMENTS);
+        command::run(&mut install, STEP_LIMIT)
+            .await
+            .map(drop)
+            .map_err(failed("`uv pip install`", MEND_NETWORK))
+    }
+
+    async fn with_pip(&self, interpreter: &Path) -> Result<(), PythonError> {
+        self.target.remove()?;
+        (self.progress)(format!("Creating a virtual environment with {}", interpreter.display()));
+        let mut create = self.command(interpreter)?;
+        create.args(["-m", "venv"]).arg(&self.target.folder);
+        command::run(&mut create, STEP_LIMIT).await.map_err(failed("`python -m venv`", MEND_VENV))?;
+        (self.progress)("Installing IPython and cloudpickle with pip".to_owned());
+        let mut install = self.command(&self.target.executable())?;
+        // Only the modules that are imported need compiling, and `certify` sees to those.
+        install.args(["-m", "pip", "install", "--quiet", "--no-input", "--no-compile", "--retries=2"]);
+        install.arg("--disable-pip-version-check").args(REQUIREMENTS);
+        command::run(&mut install, STEP_LIMIT).await.map(drop).map_err(failed("`pip install`", MEND_NETWORK))
+    }
+
+    /// The installer holds the lock as its input, so one that outlives a killed node still keeps others out.
+    fn command(&self, program: &Path) -> Result<Command, PythonError> {
+        let mut command = command::new(program, &self.python.origin);
+        command.stdin(self.lock.try_clone().map_err(|source| self.target.unwritable(source))?);
+        for name in MISLEADING_VARIABLES {
+            command.env_remove(name);
+        }
+        Ok(command)
+    }
+}
+
+async fn find_interpreter(environment: &Environment) -> Option<PathBuf> {
+    for interpreter in INTERPRETERS.into_iter().filter_map(|name| command::find(name, environment)) {
+        if Facts::of(&interpreter, environment).await.is_ok_and(|facts| facts.is_new_enough()) {
+            return Some(interpreter);
+        }
+    }
+    None
+}
+
+fn failed(step: &'static str, remedy: &'static str) -> impl FnOnce(String) -> PythonError {
+    move |output| PythonError::Build { step, output, remedy }
+}

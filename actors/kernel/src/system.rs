@@ -1,0 +1,69 @@
+//! What depends on the operating system.
+
+use std::{
+    fs,
+    io::{self, IoSlice},
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use rustix::{
+    net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags},
+    process::{Pid, Signal},
+};
+
+pub(crate) fn interrupt_group(leader: u32) {
+    if let Some(pid) = to_pid(leader) {
+        // A group that is already gone needs nothing.
+        let _ = rustix::process::kill_process_group(pid, Signal::INT);
+    }
+}
+
+pub(crate) fn kill_group(leader: u32) {
+    if let Some(pid) = to_pid(leader) {
+        // A process that was only just forked does not lead its group yet.
+        let _ = rustix::process::kill_process(pid, Signal::KILL);
+        let _ = rustix::process::kill_process_group(pid, Signal::KILL);
+    }
+}
+
+/// Group 1 would mean every process.
+fn to_pid(pid: u32) -> Option<Pid> {
+    i32::try_from(pid).ok().filter(|pid| *pid > 1).and_then(Pid::from_raw)
+}
+
+/// Sends the start of `bytes` together with the descriptors, and returns how many bytes went.
+pub(crate) fn send_descriptors(
+    socket: impl AsFd,
+    bytes: &[u8],
+    descriptors: [BorrowedFd<'_>; 2],
+) -> io::Result<usize> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    Ok(rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::empty())?)
+}
+
+/// Takes what is in the pipe at this moment, and nothing that a busy writer adds meanwhile.
+pub(crate) fn take_buffered(pipe: impl AsFd) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; rustix::io::ioctl_fionread(&pipe)? as usize];
+    if !bytes.is_empty() {
+        let count = rustix::io::read(&pipe, &mut bytes)?;
+        bytes.truncate(count);
+    }
+    Ok(bytes)
+}
+
+/// Bytes that can be had without swapping, within the container's limit if there is one. Only Linux
+/// tells.
+pub(crate) fn available_memory() -> Option<u64> {
+    let machine = number_after("/proc/meminfo", "MemAvailable:")? * 1024;
+    let container = number_after("/sys/fs/cgroup/memory.max", "")
+        .and_then(|limit| Some(limit.saturating_sub(number_after("/sys/fs/cgroup/memory.stat", "anon ")?)));
+    Some(container.map_or(machine, |container| container.min(machine)))
+}
+
+fn number_after(path: &str, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(path).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
+}

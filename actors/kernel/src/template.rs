@@ -1,0 +1,163 @@
+//! The process that kernels are forked from.
+
+use std::{io, path::Path, sync::Arc, time::Duration};
+
+use tokio::{
+    io::AsyncWriteExt,
+    net::{UnixStream, unix::pipe},
+    sync::{Semaphore, mpsc, oneshot, watch},
+};
+use troupe_protocol::{
+    conversation::Restored,
+    environment::Environment,
+    kernel::{FromKernel, Loading, Start, ToKernel},
+};
+
+use crate::{
+    Kernel, KernelError, KernelOptions, Python,
+    frames::{self, FrameReader},
+    memory::MemoryQueue,
+    pump::Connection,
+    system,
+    template_link::{Request, TemplateLink},
+};
+
+/// Starts that hold descriptors but have no process yet.
+const WAITING_FORKS: usize = 32;
+const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
+
+/// A cheap handle. The process ends, and takes all kernels, when the last one is dropped.
+#[derive(Debug, Clone)]
+pub struct Template {
+    requests: mpsc::Sender<Request>,
+    live_kernels: watch::Receiver<usize>,
+    memory: Arc<MemoryQueue>,
+    forks: Arc<Semaphore>,
+    pid: u32,
+}
+
+enum Started {
+    Ready(Box<Connection>, Restored),
+    Died(String),
+}
+
+impl Template {
+    /// Resolves once the imports are done. The template's own environment is exactly `environment`.
+    /// `state_dir` holds the locks that limit how many kernels save at once.
+    ///
+    /// A shared environment that turns out to be broken is rebuilt first.
+    pub async fn start(
+        python: &Python,
+        environment: &Environment,
+        state_dir: &Path,
+    ) -> Result<Template, KernelError> {
+        let link = match TemplateLink::spawn(python, environment, state_dir).await {
+            Ok(link) => link,
+            Err(reason) => {
+                tracing::warn!("the kernel template did not start: {reason}");
+                let python = python.mend().await?;
+                TemplateLink::spawn(&python, environment, state_dir).await.map_err(|reason| {
+                    KernelError::TemplateStart { python: python.executable().to_owned(), reason }
+                })?
+            }
+        };
+        let (requests, inbox) = mpsc::channel(WAITING_FORKS);
+        let (live, live_kernels) = watch::channel(0);
+        let pid = link.pid();
+        tokio::spawn(link.serve(inbox, live));
+        let forks = Arc::new(Semaphore::new(WAITING_FORKS));
+        Ok(Template { requests, live_kernels, memory: Arc::default(), forks, pid })
+    }
+
+    /// Starts a kernel and restores its variables. While less than 256 MiB of memory is available and
+    /// another kernel is live, starts queue, for up to 30 s each.
+    pub async fn fork(&self, options: KernelOptions) -> Result<(Kernel, Restored), KernelError> {
+        self.memory.wait(system::available_memory, || *self.live_kernels.borrow()).await;
+        let mut fate = String::new();
+        for loading in [Loading::Direct, Loading::Careful, Loading::Skip] {
+            match self.start_kernel(&options, loading).await? {
+                Started::Ready(connection, restored) => {
+                    return Ok((Kernel::new(*connection, &options), restored));
+                }
+                Started::Died(how) => fate = how,
+            }
+        }
+        Err(KernelError::Start(format!("it {fate}")))
+    }
+
+    /// Resolves when the template process has died.
+    pub async fn exited(&self) {
+        let mut live = self.live_kernels.clone();
+        while live.changed().await.is_ok() {}
+    }
+
+    /// Ends the template and every kernel, and waits for that.
+    pub async fn stop(&self) {
+        let _ = self.requests.send(Request::Stop).await;
+        self.exited().await;
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    async fn start_kernel(&self, options: &KernelOptions, loading: Loading) -> Result<Started, KernelError> {
+        let start = frames::encode(&ToKernel::Start(start_frame(options, loading)?))
+            .map_err(|error| KernelError::Start(format!("its options cannot be sent: {error}")))?;
+        let mut connection = self.connect().await?;
+        // A kernel that is already dead shows in the read below.
+        let _ = connection.writer.write_all(&start).await;
+        let greeting = tokio::select! {
+            biased;
+            frame = connection.reader.next() => frame.ok(),
+            _ = connection.process.exited() => None,
+        };
+        match greeting {
+            Some(FromKernel::Ready { restored }) => Ok(Started::Ready(Box::new(connection), restored)),
+            Some(FromKernel::NotReady { reason }) => Err(KernelError::Start(reason)),
+            _ => {
+                connection.process.kill();
+                let how = tokio::time::timeout(EXIT_REPORT_LIMIT, connection.process.exited()).await;
+                let printed = system::take_buffered(&connection.output).unwrap_or_default();
+                let printed = String::from_utf8_lossy(&printed);
+                let last_line = printed.lines().next_back().unwrap_or_default();
+                let how = how.unwrap_or_else(|_| "died".to_owned());
+                Ok(Started::Died(format!("{how}. {}", last_line.escape_debug())))
+            }
+        }
+    }
+
+    async fn connect(&self) -> Result<Connection, KernelError> {
+        let _turn = self.forks.acquire().await;
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let (reader, writer) = UnixStream::from_std(ours)?.into_split();
+        let (output, their_output) = io::pipe()?;
+        let output = pipe::Receiver::from_owned_fd(output.into())?;
+        let (reply, forked) = oneshot::channel();
+        let request = Request::Fork { channel: theirs.into(), output: their_output.into(), reply };
+        self.requests.send(request).await.map_err(|_| KernelError::TemplateGone)?;
+        let process = Arc::new(forked.await.map_err(|_| KernelError::TemplateGone)??);
+        Ok(Connection { process, reader: FrameReader::new(reader), writer, output })
+    }
+}
+
+/// Paths are made absolute, because the template's folder is not the node's.
+fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start, KernelError> {
+    let absolute = |path: &Path| {
+        std::path::absolute(path).map_err(|error| KernelError::Start(format!("{path:?}: {error}")))
+    };
+    let context = match &options.context {
+        Some((path, format)) => Some((absolute(path)?, *format)),
+        None => None,
+    };
+    Ok(Start {
+        cwd: absolute(&options.cwd)?,
+        environment: options.environment.clone(),
+        session_dir: absolute(&options.session_dir)?,
+        context,
+        snapshots: options.snapshots.is_some(),
+        save_history: options.save_history,
+        loading,
+    })
+}

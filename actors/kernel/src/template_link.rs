@@ -1,0 +1,188 @@
+//! The task that owns the template process and its socket.
+
+use std::{
+    collections::HashMap,
+    io,
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+    process::Stdio,
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest},
+    net::{
+        UnixStream,
+        unix::{OwnedReadHalf, OwnedWriteHalf},
+    },
+    process::{Child, ChildStderr},
+    sync::{mpsc, oneshot, watch},
+    time::timeout,
+};
+use troupe_protocol::{
+    environment::Environment,
+    kernel::{FromTemplate, ToTemplate, VERSION},
+};
+
+use crate::{
+    KernelError, Python,
+    frames::{self, FrameReader},
+    process::Process,
+    system,
+};
+
+const START_LIMIT: Duration = Duration::from_secs(120);
+const STOP_LIMIT: Duration = Duration::from_secs(5);
+/// Requests in flight. Few enough that neither side can fill the socket and wait for the other.
+const FORKS_AT_ONCE: usize = 16;
+
+type ForkReply = oneshot::Sender<Result<Process, KernelError>>;
+
+#[derive(Debug)]
+pub(crate) enum Request {
+    Fork { channel: OwnedFd, output: OwnedFd, reply: ForkReply },
+    Stop,
+}
+
+pub(crate) struct TemplateLink {
+    child: Child,
+    reader: FrameReader<OwnedReadHalf>,
+    writer: OwnedWriteHalf,
+    next_id: u64,
+    forking: HashMap<u64, ForkReply>,
+    kernels: HashMap<u32, watch::Sender<Option<String>>>,
+}
+
+impl TemplateLink {
+    /// Returns once the template has greeted, or with the reason why it did not.
+    pub(crate) async fn spawn(
+        python: &Python,
+        environment: &Environment,
+        state_dir: &Path,
+    ) -> Result<Self, String> {
+        let (mut child, socket) =
+            launch(python, environment, state_dir).map_err(|error| error.to_string())?;
+        let complaints = child.stderr.take().map(|stderr| tokio::spawn(log_complaints(stderr)));
+        let (reader, writer) = socket.into_split();
+        let mut reader = FrameReader::new(reader);
+        let problem = match timeout(START_LIMIT, reader.next()).await {
+            Ok(Ok(FromTemplate::Hello { version: VERSION })) => {
+                let (forking, kernels) = Default::default();
+                return Ok(Self { child, reader, writer, next_id: 0, forking, kernels });
+            }
+            Ok(Ok(other)) => format!("its driver does not speak version {VERSION}: {other:?}"),
+            Ok(Err(_)) => match timeout(STOP_LIMIT, child.wait()).await {
+                Ok(Ok(status)) => format!("it ended ({status})"),
+                _ => "it closed its channel".to_owned(),
+            },
+            Err(_) => format!("it was silent for {} s", START_LIMIT.as_secs()),
+        };
+        let _ = child.kill().await;
+        let last_words = match complaints {
+            Some(task) => timeout(STOP_LIMIT, task).await.ok().and_then(Result::ok).unwrap_or_default(),
+            None => String::new(),
+        };
+        Err(format!("{problem}. {last_words}"))
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id().unwrap_or_default()
+    }
+
+    /// Keeps the number of kernels in `live`, and drops it once every process has ended.
+    pub(crate) async fn serve(mut self, mut requests: mpsc::Receiver<Request>, live: watch::Sender<usize>) {
+        loop {
+            tokio::select! {
+                request = requests.recv(), if self.forking.len() < FORKS_AT_ONCE => match request {
+                    Some(Request::Fork { channel, output, reply }) => self.fork(channel, output, reply).await,
+                    Some(Request::Stop) | None => break,
+                },
+                frame = self.reader.next() => match frame {
+                    Ok(frame) => self.hear(frame),
+                    Err(_) => break,
+                },
+            }
+            live.send_replace(self.kernels.len() + self.forking.len());
+        }
+        requests.close();
+        self.end().await;
+    }
+
+    async fn fork(&mut self, channel: OwnedFd, output: OwnedFd, reply: ForkReply) {
+        self.next_id += 1;
+        match self.send(&ToTemplate::Fork { id: self.next_id }, [channel, output]).await {
+            Ok(()) => drop(self.forking.insert(self.next_id, reply)),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => drop(reply),
+            Err(error) => drop(reply.send(Err(error.into()))),
+        }
+    }
+
+    async fn send(&mut self, request: &ToTemplate, descriptors: [OwnedFd; 2]) -> io::Result<()> {
+        let frame = frames::encode(request).map_err(io::Error::other)?;
+        let socket: &UnixStream = self.writer.as_ref();
+        let send = || system::send_descriptors(socket, &frame, descriptors.each_ref().map(AsFd::as_fd));
+        let sent = socket.async_io(Interest::WRITABLE, send).await?;
+        self.writer.write_all(&frame[sent..]).await
+    }
+
+    fn hear(&mut self, frame: FromTemplate) {
+        match frame {
+            FromTemplate::Forked { id, pid } => {
+                let (process, report) = Process::new(pid);
+                self.kernels.insert(pid, report);
+                self.reply(id, Ok(process));
+            }
+            FromTemplate::NotForked { id, reason } => self.reply(id, Err(io::Error::other(reason).into())),
+            FromTemplate::Exited { pid, how } => {
+                if let Some(report) = self.kernels.remove(&pid) {
+                    report.send_replace(Some(how));
+                }
+            }
+            FromTemplate::Hello { .. } => {}
+        }
+    }
+
+    /// If the caller has given up, the process is dropped, which kills it.
+    fn reply(&mut self, id: u64, result: Result<Process, KernelError>) {
+        if let Some(reply) = self.forking.remove(&id) {
+            let _ = reply.send(result);
+        }
+    }
+
+    async fn end(mut self) {
+        // The template does this too, unless it was killed.
+        for (pid, report) in self.kernels.drain() {
+            system::kill_group(pid);
+            report.send_replace(Some("ended with the process that it was forked from".to_owned()));
+        }
+        drop((self.reader, self.writer));
+        if timeout(STOP_LIMIT, self.child.wait()).await.is_err() {
+            let _ = self.child.kill().await;
+        }
+    }
+}
+
+/// The socket goes in as standard input, the one way to pass a descriptor without unsafe code.
+fn launch(python: &Python, environment: &Environment, state_dir: &Path) -> io::Result<(Child, UnixStream)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    let child = python
+        .driver_command("template", environment)
+        .arg(std::path::absolute(state_dir)?)
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    Ok((child, UnixStream::from_std(ours)?))
+}
+
+/// Returns the last line, which in a traceback is the error.
+async fn log_complaints(stderr: ChildStderr) -> String {
+    let mut lines = BufReader::new(stderr).split(b'\n');
+    let mut last = String::new();
+    while let Ok(Some(line)) = lines.next_segment().await {
+        last = String::from_utf8_lossy(&line).into_owned();
+        tracing::warn!("kernel template: {last}");
+    }
+    last
+}

@@ -1,0 +1,1 @@
+"""The kernel driver, and in `api` the modules that the model sees."""

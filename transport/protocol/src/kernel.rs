@@ -1,0 +1,126 @@
+//! What a node says to its template and kernel processes, and what they say back.
+//!
+//! A frame is a big-endian `u32` length and that many bytes of JSON, at most
+//! [`crate::limits::FRAME_BYTES`]. The other side is `python/troupe_kernel`.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    agent::ContextFormat,
+    conversation::{CellStatus, Restored},
+    environment::Environment,
+};
+
+/// The template states its version first, and the node refuses any other.
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToTemplate {
+    /// Carries two descriptors: the kernel's end of its channel, and of its output pipe.
+    Fork { id: u64 },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum FromTemplate {
+    Hello {
+        version: u32,
+    },
+    Forked {
+        id: u64,
+        pid: u32,
+    },
+    NotForked {
+        id: u64,
+        reason: String,
+    },
+    /// The kernel is dead and its processes have been killed. `how` continues "the kernel ...".
+    Exited {
+        pid: u32,
+        how: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToKernel {
+    /// The first frame. Answered by `Ready` or `NotReady`.
+    Start(Start),
+    /// Answered by `Accepted`, then `Finished`.
+    Run {
+        number: u64,
+        code: String,
+    },
+    Answer {
+        id: u64,
+        value: Value,
+    },
+    Refuse {
+        id: u64,
+        message: String,
+    },
+    /// Save now, in the middle of a cell if need be.
+    Save,
+    /// Answered by `MayEnd` or `StaysAwake`.
+    Sleep,
+    /// Answered by `MayEnd`.
+    Close,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub cwd: PathBuf,
+    pub environment: Environment,
+    pub session_dir: PathBuf,
+    pub context: Option<(PathBuf, ContextFormat)>,
+    pub snapshots: bool,
+    pub save_history: bool,
+    pub loading: Loading,
+}
+
+/// How to load stored values. A kernel that dies of them is started again with the next way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loading {
+    Direct,
+    /// Try them in a throwaway process first, and leave out those that kill it.
+    Careful,
+    Skip,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum FromKernel {
+    Ready {
+        restored: Restored,
+    },
+    NotReady {
+        reason: String,
+    },
+    /// From here on a SIGINT counts against the cell.
+    Accepted,
+    Finished {
+        status: CellStatus,
+        /// A traceback and notices, which follow what the cell printed.
+        epilogue: String,
+        /// No save follows this cell, because it was one of a burst.
+        save_owed: bool,
+    },
+    /// `call` should be a [`crate::host::HostCall`]. One that is not is refused, and the kernel lives.
+    Call {
+        id: u64,
+        call: Value,
+    },
+    Cancel {
+        id: u64,
+    },
+    /// All that can be saved is on disk. The node ends the process.
+    MayEnd,
+    StaysAwake {
+        reason: String,
+    },
+}
