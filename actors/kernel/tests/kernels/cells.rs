@@ -1,0 +1,222 @@
+//! What a cell can do.
+
+use std::{fs, time::Duration};
+
+use troupe_kernel::{Cell, KernelEvent};
+use troupe_protocol::{agent::ContextFormat, conversation::CellStatus, limits::FRAME_BYTES};
+
+use crate::stage::*;
+
+#[tokio::test]
+async fn python_runs_as_in_a_notebook() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    for (code, expected) in [
+        ("x = 20", ""),
+        ("x + 1\nx * 2", "40"),
+        ("_ + 2", "42"),
+        ("x;", ""),
+        ("", ""),
+        ("\u{feff}  y = 1\r\n  y", "1"),
+        ("text = '''\n>>> 1\n%x\n'''\ntext", r"'\n>>> 1\n%x\n'"),
+        ("import asyncio\nawait asyncio.sleep(0, 'awaited')", "'awaited'"),
+        ("asyncio.run(asyncio.sleep(0, 'ran'))", "'ran'"),
+        ("task = asyncio.create_task(asyncio.sleep(0, 'later'))", ""),
+        ("await task", "'later'"),
+        ("asyncio.get_event_loop().close()", ""),
+        ("await asyncio.sleep(0, 'new loop')", "'new loop'"),
+        ("from __future__ import annotations", ""),
+        ("def f(a: Unknown): return a", ""),
+        (
+            "import multiprocessing\nwith multiprocessing.get_context('fork').Pool(1) as p: print(p.map(f, [3]))",
+            "[3]",
+        ),
+        ("import os\nif pid := os.fork(): os.waitpid(pid, 0)", ""),
+        ("exit()", ""),
+        ("display(x)", "20"),
+        ("%%capture caught\nprint(x)", ""),
+        ("caught.stdout", r"'20\n'"),
+    ] {
+        assert_eq!(stage.ok(&kernel, code).await, expected, "{code}");
+    }
+    assert_has(&stage.ok(&kernel, "%time x").await, "Wall time");
+    assert_has(&stage.ok(&kernel, "len?").await, "Return the number of items");
+    assert_has(&read(stage.options.session_dir.join("history.py")), "# %% cell 2\nx + 1\nx * 2\n");
+    assert_eq!(fs::read_dir(stage.root.path().join("user")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn errors_are_short_and_leave_the_kernel_alive() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    stage.ok(&kernel, "def divide():\n    return 1 / 0").await;
+    let traceback = stage.error(&kernel, "print('so far', end=''); divide()").await;
+    assert!(traceback.starts_with("so far\nTraceback"), "{traceback}");
+    assert_has(&traceback, "\"<cell 1>\", line 2, in divide\n    return 1 / 0");
+    for (code, expected) in [
+        ("def (", "SyntaxError"),
+        ("x = '\0'", "null bytes"),
+        ("%nonsense", "UsageError"),
+        ("raise SystemExit(3)", "SystemExit: 3"),
+        ("raise KeyboardInterrupt", "KeyboardInterrupt"),
+        ("import asyncio; await asyncio.sleep(0); divide()", "ZeroDivisionError"),
+        ("await asyncio.sleep(0); exit(2)", "SystemExit: 2"),
+        ("def a(): b()\ndef b(): a()\na()", "more frames"),
+        ("input()", "EOFError"),
+        ("import getpass; getpass.getpass()", "EOFError"),
+        ("open('/dev/tty')", "OSError"),
+        ("import os; os.close(1); os.close(2); divide()", "ZeroDivisionError"),
+    ] {
+        let output = stage.error(&kernel, code).await;
+        assert_has(&output, expected);
+        assert!(!output.contains("troupe_kernel") && output.len() < 2000, "{output}");
+    }
+    assert_has(&stage.error(&kernel, &"#".repeat(FRAME_BYTES)).await, "past the limit");
+    stage.ok(&kernel, "divide;").await;
+}
+
+#[tokio::test]
+async fn shell_commands_see_the_project_and_never_wait_for_a_person() {
+    let mut stage = Stage::new().await;
+    stage.set("ONLY_HERE", "yes");
+    stage.set("EDITOR", "vi");
+    stage.options.environment.0.remove("HOME");
+    fs::create_dir(stage.work("sub")).unwrap();
+    let kernel = stage.kernel().await;
+    let path = stage.options.environment.get("PATH").unwrap();
+    assert_eq!(stage.ok(&kernel, "%%bash\necho $ONLY_HERE $HOME $PATH").await, format!("yes {path}"));
+    for (code, expected) in [
+        ("word = 'two'\n!echo one {word}", "one two"),
+        ("lines = !printf 'a\\nb\\n'; sleep 600 &\nlines", "['a', 'b']"),
+        ("!exit 3", "[exit status 3]"),
+        ("%%bash --out caught --no-raise-error -s first\necho $1; false", ""),
+        ("caught", r"'first\n'"),
+        ("%%bash\nsleep 600 &\necho returned", "returned"),
+        (
+            "%%bash\nread line || echo no input\n$EDITOR f || echo no editor\necho p | $PAGER",
+            "no input\nno editor\np",
+        ),
+        (&format!("%%bash\n# {}\necho long", "x".repeat(200_000)), "long"),
+    ] {
+        assert_eq!(stage.ok(&kernel, code).await, expected);
+    }
+    let failed = stage.error(&kernel, "%%bash\necho out; echo err >&2; exit 7").await;
+    assert_eq!(failed, "out\nerr\nCommandError: bash exited with status 7\n");
+    stage.ok(&kernel, "%cd sub").await;
+    assert!(stage.ok(&kernel, "!pwd").await.ends_with("/work/sub"));
+    assert!(stage.ok(&kernel, "pwd").await.ends_with("/work/sub'"));
+    assert_has(&stage.ok(&kernel, "%pip --version").await, "pip ");
+}
+
+#[tokio::test]
+async fn the_projects_modules_import_and_shadow_nothing() {
+    let stage = Stage::new().await;
+    for name in ["json", "rlm", "fractions", "cloudpickle"] {
+        fs::write(stage.work(&format!("{name}.py")), "raise SystemExit('shadowed')").unwrap();
+    }
+    fs::write(stage.work("mine.py"), "value = 7").unwrap();
+    let kernel = stage.kernel().await;
+    let code = "import json, rlm, fractions, mine\njson.dumps([mine.value, callable(rlm)])";
+    assert_eq!(stage.ok(&kernel, code).await, "'[7, true]'");
+}
+
+#[tokio::test]
+async fn kernels_share_no_state() {
+    let mut stage = Stage::new().await;
+    stage.options.snapshots = None;
+    let (first, second) = tokio::join!(stage.kernel(), stage.kernel());
+    let draw = "import random; random.random()";
+    assert_ne!(stage.ok(&first, draw).await, stage.ok(&second, draw).await);
+    stage.ok(&first, "mine = 1").await;
+    assert_has(&stage.error(&second, "mine").await, "NameError");
+}
+
+#[tokio::test]
+async fn a_vanished_folder_is_a_clear_error() {
+    let stage = Stage::new().await;
+    fs::remove_dir(&stage.options.cwd).unwrap();
+    let error = stage.template.fork(stage.options.clone()).await.unwrap_err().to_string();
+    assert_has(&error, "/work cannot be entered");
+}
+
+#[tokio::test]
+async fn a_text_context_is_read_as_people_save_it() {
+    let mut stage = Stage::new().await;
+    stage.options.snapshots = None;
+    stage.options.context = Some((stage.work("context"), ContextFormat::Text));
+    assert_has(&stage.fork().await.1.remarks[0], "`context` could not be loaded");
+    for (bytes, expected) in [
+        (&b"\xef\xbb\xbfh\xc3\xa9\r\n"[..], r"'hé\r\n'"),
+        (b"\xff\xfeh\0\xe9\0", "'hé'"),
+        (b"\xfe\xff\0h\0\xe9", "'hé'"),
+        (b"h\xe9", "'h\u{fffd}'"),
+    ] {
+        fs::write(stage.work("context"), bytes).unwrap();
+        assert_eq!(stage.ok(&stage.kernel().await, "context").await, expected);
+    }
+}
+
+#[tokio::test]
+async fn an_interrupt_ends_the_cell_and_keeps_the_variables() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    stage.ok(&kernel, "import asyncio, time\nkept = 1\nasync def hog(): print('in'); time.sleep(600)").await;
+    for code in [
+        "print('in'); time.sleep(600)",
+        "print('in')\nwhile True: pass",
+        "print('in'); await asyncio.sleep(600)",
+        "await hog()",
+        "await asyncio.wait([asyncio.create_task(hog()), asyncio.Future()])",
+        "asyncio.run(hog())",
+    ] {
+        stage.start(&kernel, code).await;
+        kernel.interrupt();
+        let result = finished(&kernel).await;
+        assert_eq!(result.status, CellStatus::Interrupted);
+        assert_has(&result.output, "interrupted. Its variables are kept");
+    }
+    kernel.run(Cell { timeout: Duration::from_millis(50), ..stage.cell("time.sleep(600)") });
+    assert_has(&finished(&kernel).await.output, "interrupted at its timeout of 0.05 s");
+    assert_eq!(stage.ok(&kernel, "kept").await, "1");
+}
+
+#[tokio::test]
+async fn an_interrupt_that_races_a_cell_hits_that_cell_or_none() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    stage.ok(&kernel, "import asyncio, time").await;
+    for code in ["time.sleep(600)", "await asyncio.sleep(600)", "1", "await asyncio.sleep(0)"].repeat(25) {
+        kernel.run(stage.cell(code));
+        kernel.interrupt();
+        assert_ne!(finished(&kernel).await.status, CellStatus::Error);
+        kernel.interrupt();
+        assert_eq!(stage.ok(&kernel, "await asyncio.sleep(0, 2)").await, "2");
+    }
+}
+
+#[tokio::test]
+async fn an_interrupted_shell_cell_ends_its_own_processes_only() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    let server = stage.ok(&kernel, "%%bash\ntrap '' INT; sleep 600 & echo $!").await;
+    let pids = stage.start(&kernel, "%%bash\ntrap '' INT; sleep 600 & echo $$ $!; wait").await;
+    kernel.interrupt();
+    assert_has(&finished(&kernel).await.output, "variables are kept");
+    until_dead(&pids).await;
+    assert!(is_alive(&server));
+}
+
+#[tokio::test]
+async fn a_cell_that_ignores_the_interrupt_costs_its_kernel_but_no_variable() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    stage.ok(&kernel, "kept = 41").await;
+    let code = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); print('in'); sum(range(10**13))";
+    stage.start(&kernel, code).await;
+    kernel.interrupt();
+    let result = finished(&kernel).await;
+    assert_eq!(result.status, CellStatus::Interrupted);
+    assert_has(&result.output, "in\nThe cell was interrupted. It did not stop within 3 s");
+    assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
+    assert_eq!(stage.ok(&stage.kernel().await, "kept + 1").await, "42");
+}

@@ -1,0 +1,101 @@
+//! Kernels end, and take their processes with them.
+
+use troupe_kernel::{Kernel, KernelError, KernelEvent};
+use troupe_protocol::conversation::CellStatus;
+
+use crate::stage::*;
+
+/// Leaves the kernel in a C call that never lets go of the interpreter. Returns its pid and its child's.
+async fn make_busy(stage: &Stage, kernel: &Kernel) -> String {
+    let code = "import os, subprocess\nprint(os.getpid(), subprocess.Popen(['sleep', '600']).pid)\nsum(range(10**13))";
+    stage.start(kernel, code).await
+}
+
+#[tokio::test]
+async fn a_death_is_explained_though_a_fork_still_holds_the_channel() {
+    let stage = Stage::new().await;
+    for (death, cause) in [("os._exit(9)", "exited with status 9"), ("os.kill(os.getpid(), 11)", "signal 11")]
+    {
+        let kernel = stage.kernel().await;
+        let code =
+            format!("import os, time\nif not (pid := os.fork()): time.sleep(600)\nprint(pid)\n{death}");
+        let result = stage.run(&kernel, &code).await;
+        assert_eq!(result.status, CellStatus::Interrupted);
+        assert_has(&result.output, "interrupted");
+        assert_has(&result.output, cause);
+        until_dead(result.output.lines().next().unwrap()).await;
+        assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
+        assert_has(&stage.run(&kernel, "1").await.output, "before it began");
+    }
+}
+
+#[tokio::test]
+async fn closing_or_dropping_a_kernel_ends_its_processes() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    let code = "import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True).pid";
+    let detached = stage.ok(&kernel, code).await;
+    let pids = make_busy(&stage, &kernel).await;
+    kernel.close();
+    assert_has(&finished(&kernel).await.output, "its kernel was closed");
+    assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
+    until_dead(&format!("{pids} {detached}")).await;
+
+    let kernel = stage.kernel().await;
+    let pids = make_busy(&stage, &kernel).await;
+    drop(kernel);
+    until_dead(&pids).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_last_handle_takes_even_a_daemon_that_hides() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    let daemon = stage.ok(&kernel, "%%bash\nenv -i setsid sleep 600 & echo $!").await;
+    let pids = format!("{} {daemon} {}", make_busy(&stage, &kernel).await, stage.template.pid());
+    drop(stage.template);
+    until_dead(&pids).await;
+    assert_eq!(finished(&kernel).await.status, CellStatus::Interrupted);
+}
+
+#[tokio::test]
+async fn a_killed_template_takes_its_kernels() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    let pids = make_busy(&stage, &kernel).await;
+    kill(stage.template.pid());
+    if cfg!(target_os = "linux") {
+        // This blocks the runtime, so it shows that they end even if the node has died too.
+        let deadline = std::time::Instant::now() + PATIENCE;
+        while pids.split(' ').any(is_alive) {
+            assert!(std::time::Instant::now() < deadline);
+        }
+    }
+    stage.template.exited().await;
+    until_dead(&pids).await;
+    assert_has(&finished(&kernel).await.output, "interrupted");
+    assert!(matches!(stage.template.fork(stage.options.clone()).await, Err(KernelError::TemplateGone)));
+}
+
+#[tokio::test]
+async fn many_kernels_start_at_once_and_stop_together() {
+    let stage = Stage::new().await;
+    let mut forks = tokio::task::JoinSet::new();
+    for number in 0..50 {
+        let (template, mut options, cell) =
+            (stage.template.clone(), stage.options.clone(), stage.cell("x = 6 * 7; x"));
+        options.session_dir.push(number.to_string());
+        forks.spawn(async move {
+            let (kernel, _) = template.fork(options).await.unwrap();
+            kernel.run(cell);
+            assert_eq!(finished(&kernel).await.output, "42\n");
+            kernel
+        });
+    }
+    let kernels = forks.join_all().await;
+    stage.template.stop().await;
+    for kernel in kernels {
+        assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
+    }
+}

@@ -1,0 +1,37 @@
+"""What is still going on in a kernel between cells."""
+
+import asyncio
+import os
+import sys
+import threading
+
+from . import system
+
+_POOL_FILE = os.path.join("concurrent", "futures", "thread.py")
+
+
+def work_in_python(loop: asyncio.AbstractEventLoop) -> str | None:
+    """Anything that may change variables while no cell runs."""
+    if asyncio.all_tasks(loop):
+        return "a background task is running"
+    if any(not timer.cancelled() for timer in getattr(loop, "_scheduled", ())):
+        return "a callback is scheduled"
+    frames = sys._current_frames()
+    for thread in threading.enumerate():
+        if thread is threading.main_thread() or isinstance(thread, threading._DummyThread):
+            continue
+        code = frames[thread.ident].f_code if thread.ident in frames else None
+        # The pool behind `asyncio.to_thread` keeps its idle workers for ever.
+        if code and not (code.co_name == "_worker" and code.co_filename.endswith(_POOL_FILE)):
+            return f"the thread {thread.name} is running"
+    return None
+
+
+def work_in_processes(savers: set[int]) -> str | None:
+    processes, kernel = system.Processes(), os.getpid()
+    children = [pid for pid in processes.children(kernel) if pid not in savers]
+    orphans = [
+        pid for pid in processes.orphans(os.getppid()) if pid != kernel and system.belongs_to(kernel, pid)
+    ]
+    live = processes.with_descendants(children + orphans)
+    return f"the process {live[0]} is running" if live else None

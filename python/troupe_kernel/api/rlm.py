@@ -1,0 +1,229 @@
+"""Child agents and plain model calls.
+
+    child = await rlm("Review src/db for races", name="db")   # returns at once, not with the answer
+    answer = await child.result()                             # or end your turn: it comes as a message
+    answers = await rlm.collect([await rlm(task, context=part) for part in parts])
+    text = await rlm.query("Summarize: " + chunk)             # one model call, no tools
+
+`rlm(...)` is `rlm.spawn(...)`; see there for the options.
+"""
+
+import asyncio
+import sys
+from collections.abc import Coroutine, Generator, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from troupe_kernel import checks, host
+from troupe_kernel import context as contexts
+from troupe_kernel.records import Record, wrap
+
+__all__ = ["Child", "collect", "delete_subagent", "list_subagents", "query", "run", "spawn"]
+
+_NO_CONTEXT: Any = ...
+
+
+@dataclass(frozen=True)
+class Child:
+    """A handle to a child agent. It survives a restore of your variables."""
+
+    rlm_child_id: str
+    name: str
+    session_dir: str
+    model: str
+    node: str
+
+    async def result(self, timeout: float | None = None) -> str:
+        """The child's last answer, once it has settled. You then get no message with that answer.
+
+        Raises RuntimeError if it failed, was stopped or hit a limit. Raises TimeoutError after `timeout`
+        seconds; the child works on, and you can wait again.
+        """
+        return (await collect([self], timeout=timeout))[0]
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+
+class _Admission(Coroutine[Any, Any, Child]):
+    """A spawn that is already on its way. Await it for the `Child`, or just use it as one."""
+
+    def __init__(self, call: host.Call) -> None:
+        self._call = call
+        self._waiting: Coroutine[Any, Any, Child] | None = None
+        host.HOST.unclaimed[call] = None
+        host.HOST.channel.flush()
+
+    def __await__(self) -> Generator[Any, None, Child]:
+        return self._wait().__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._as_task().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._as_task().throw(*error)
+
+    def close(self) -> None:
+        self._as_task().close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not (name in Child.__dataclass_fields__ or hasattr(Child, name)):
+            raise AttributeError(f"a child has no {name!r}")
+        return getattr(self._block(), name)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._block()[key]
+
+    def __repr__(self) -> str:
+        return repr(self._block())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Child, tuple(vars(self._block()).values())
+
+    def _as_task(self) -> Coroutine[Any, Any, Child]:
+        self._waiting = self._waiting or self._wait()
+        return self._waiting
+
+    async def _wait(self) -> Child:
+        await self._call.wait()
+        return self._block()
+
+    def _block(self) -> Child:
+        if self._call.reply is None:
+            self._call.block()
+        host.HOST.unclaimed.pop(self._call, None)
+        handle = self._call.value()
+        return Child(**{field: handle[field] for field in Child.__dataclass_fields__})
+
+
+def spawn(
+    prompt: str,
+    *,
+    name: str | None = None,
+    model: str | None = None,
+    node: str | None = None,
+    workspace: str | None = None,
+    context: object = _NO_CONTEXT,
+    timeout: float | None = None,
+) -> Coroutine[Any, Any, Child]:
+    """Starts a child agent on `prompt`. Awaited, it gives the `Child` as soon as that is admitted.
+
+    The child has its own kernel and sees nothing of your conversation, so say all that it needs. It starts
+    even if you do not await. Its answer reaches you as a message, unless you take it with `result` or
+    `collect`. Children past the concurrency limit wait in a queue.
+
+    name       unique among your children; made up if not given
+    model      "provider/id"; by default the configured child model, or yours
+    node       the name of the node to run on; by default yours
+    workspace  "shared" (your folder; the default on your node) or "empty"
+    context    any picklable value up to 1 GiB; the child finds it in its variable `context`
+    timeout    seconds of work after which the child fails
+
+    Raises RuntimeError if it is refused, say at the depth limit.
+    """
+    arguments = {
+        "prompt": checks.text("prompt", prompt),
+        "name": checks.optional_text("name", name),
+        "model": checks.optional_text("model", model),
+        "node": checks.optional_text("node", node),
+        "workspace": checks.optional_text("workspace", workspace),
+        "timeout": checks.optional_seconds("timeout", timeout),
+    }
+    if context is _NO_CONTEXT:
+        return _Admission(host.HOST.begin("spawn", arguments))
+    file = contexts.write(context, host.HOST.session_dir)
+    try:
+        call = host.HOST.begin("spawn", {**arguments, "context_file": file.name})
+    except Exception:
+        file.unlink()
+        raise
+    return _Admission(call)
+
+
+run = spawn
+
+
+async def collect(children: Iterable[object] | None = None, *, timeout: float | None = None) -> list[str]:
+    """Waits until the children have settled, and returns their answers in the same order.
+
+    `children` holds handles, listed children, names or ids; by default all of yours, oldest first. Raises
+    RuntimeError if any of them has no answer, and TimeoutError after `timeout` seconds. In both cases no
+    answer is taken, so each still reaches you as a message or through another call.
+    """
+    seconds = checks.optional_seconds("timeout", timeout)
+    if children is None:
+        children = await list_subagents()
+    elif isinstance(children, str | Child | _Admission | Mapping):
+        children = [children]
+    ids = [_identify(child) for child in children]
+    if not ids:
+        return []
+    loop = asyncio.get_running_loop()
+    began = loop.time()
+    outcomes = None
+    while outcomes is None:
+        left = None if seconds is None else began + seconds - loop.time()
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(host.call("await_children", children=ids), left)
+        # Not under the timeout: answers that the node has handed over must reach the caller.
+        outcomes = await host.call("take_outcomes", children=ids)
+        if outcomes is None and seconds is not None and loop.time() >= began + seconds:
+            raise TimeoutError(f"still at work after {seconds:g} s; wait again, or end your turn to be told")
+    if failures := [_failure(**entry) for entry in outcomes if entry["outcome"]["kind"] != "answered"]:
+        raise RuntimeError("; ".join(failures))
+    return [entry["outcome"]["answer"] for entry in outcomes]
+
+
+async def query(prompt: str, model: str | None = None) -> str:
+    """One plain model call, with no tools and none of your conversation. Returns the reply's text.
+
+    Use `asyncio.gather` to make many at once.
+    """
+    prompt, model = checks.text("prompt", prompt), checks.optional_text("model", model)
+    text: str = await host.call("query", prompt=prompt, model=model)
+    return text
+
+
+async def list_subagents() -> list[Record]:
+    """Your children, oldest first, as dicts whose keys are also attributes.
+
+    Keys: id, rlm_child_id, active_session_id, session_name, session_dir, node, model, status (queued,
+    running, completed or error) and result_path (the file with its answer, or None).
+    """
+    children: list[Record] = wrap(await host.call("list_children"))
+    return children
+
+
+async def delete_subagent(child: object) -> Record:
+    """Stops a child and its descendants and removes them for good. Returns the child as it was last listed.
+
+    `child` is a handle, a listed child, a name or an id.
+    """
+    last: Record = wrap(await host.call("delete_child", child=_identify(child)))
+    return last
+
+
+def _identify(child: object) -> str:
+    if isinstance(child, str):
+        return child
+    if isinstance(child, Child | _Admission):
+        return str(child.rlm_child_id)
+    if isinstance(child, Mapping) and (id := child.get("rlm_child_id") or child.get("id")):
+        return str(id)
+    raise TypeError(f"a child is a handle, a listed child, a name or an id, not {type(child).__name__}")
+
+
+def _failure(name: str, outcome: dict[str, str], **_: object) -> str:
+    ending = {"failed": "failed", "limited": "hit a limit"}.get(outcome["kind"], f"was {outcome['kind']}")
+    return f"child {name} {ending}" + (f": {outcome['reason']}" if "reason" in outcome else "")
+
+
+class _CallableModule(ModuleType):
+    __call__ = staticmethod(spawn)
+
+
+# For `from rlm import rlm`.
+rlm = sys.modules[__name__]
+rlm.__class__ = _CallableModule

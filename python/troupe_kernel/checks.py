@@ -1,0 +1,38 @@
+"""Checks of the arguments that the model passes to the API."""
+
+import math
+from collections.abc import Collection
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    return value
+
+
+def optional_text(name: str, value: object) -> str | None:
+    return None if value is None else text(name, value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if (chosen := text(name, value)) not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {chosen!r}")
+    return chosen
+
+
+def count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+    if value < 0:
+        raise ValueError(f"{name} must not be negative")
+    return value
+
+
+def optional_seconds(name: str, value: object) -> float | None:
+    if value is None or value == math.inf:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
+    if not value >= 0:
+        raise ValueError(f"{name} must be zero or more seconds")
+    return float(value)

@@ -1,0 +1,103 @@
+"""`%%bash` and `!cmd`. Commands write straight to the kernel's output, and only the shell is waited for."""
+
+import importlib
+import itertools
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from typing import IO, Any
+
+from . import system
+
+# Tells the processes of one command from those that earlier ones have left running.
+COMMAND_MARK = "TROUPE_COMMAND"
+
+# The system refuses an argument of 128 KiB.
+_LONGEST_ARGUMENT_CHARS = 30_000
+_numbers = itertools.count(1)
+
+
+class CommandError(subprocess.CalledProcessError):
+    def __str__(self) -> str:
+        ending = f"exited with status {self.returncode}" if self.returncode > 0 else "was killed by a signal"
+        return f"{self.cmd} {ending}"
+
+
+def run_line(command: str) -> int:
+    status = _run([*_shell(), command])
+    if status:
+        print(f"[exit status {status}]", file=sys.stderr)
+    return status
+
+
+def capture_line(command: str) -> str:
+    with tempfile.TemporaryFile() as output:
+        _run([*_shell(), command], output, output)
+        return _text(output)
+
+
+def run_script(program: str, line: str, script: str, namespace: dict[str, Any]) -> None:
+    """Takes `--out NAME`, `--err NAME`, `--bg` and `--no-raise-error`; the rest goes to the shell."""
+    words = shlex.split(line)
+    names = {option: _take_value(words, option) for option in ("--out", "--err")}
+    background, tolerant = "--bg" in words, "--no-raise-error" in words
+    words = [word for word in words if word not in ("--bg", "--no-raise-error")]
+    split = words.index("-s") if "-s" in words else len(words)
+    with ExitStack() as stack:
+        files = {option: stack.enter_context(tempfile.TemporaryFile()) for option in names if names[option]}
+        if len(script) > _LONGEST_ARGUMENT_CHARS and not background:
+            file = stack.enter_context(tempfile.NamedTemporaryFile("w", suffix=".sh"))
+            file.write(script)
+            file.flush()
+            script = f". {shlex.quote(file.name)}"
+        elif background:
+            script = f"{{\n{script}\n}} &"
+        arguments = [program, *words[:split], "-c", script, program, *words[split + 1 :]]
+        status = _run(arguments, files.get("--out"), files.get("--err"))
+        namespace.update({names[option]: _text(file) for option, file in files.items()})
+    if status and not tolerant:
+        raise CommandError(status, program)
+
+
+def _run(arguments: list[str], stdout: IO[bytes] | None = None, stderr: IO[bytes] | None = None) -> int:
+    mark = f"{os.getpid()}-{next(_numbers)}"
+    try:
+        return subprocess.Popen(
+            arguments, stdout=stdout, stderr=stderr, env={**os.environ, COMMAND_MARK: mark}
+        ).wait()
+    except KeyboardInterrupt:
+        # Background jobs ignore SIGINT, and so may the command.
+        system.kill_all(lambda: _marked(mark))
+        raise
+    finally:
+        # The command may have installed or written modules.
+        importlib.invalidate_caches()
+
+
+def _marked(mark: str) -> list[int]:
+    processes = system.Processes()
+    candidates = processes.children(os.getpid()) + processes.orphans(os.getppid())
+    return processes.with_descendants(
+        pid for pid in candidates if system.has_variable(pid, COMMAND_MARK, mark)
+    )
+
+
+def _shell() -> list[str]:
+    return ["bash" if shutil.which("bash") else "/bin/sh", "-c"]
+
+
+def _take_value(words: list[str], option: str) -> str:
+    if option not in words[:-1]:
+        return ""
+    index = words.index(option)
+    del words[index]
+    return words.pop(index)
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")

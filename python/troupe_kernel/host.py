@@ -1,0 +1,130 @@
+"""Calls from Python to the node, from any task or thread. The API modules are written on top of this."""
+
+import asyncio
+import itertools
+import os
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .channel import Channel
+from .frames import Frame
+
+CALLS_IN_FLIGHT = 10_000
+
+
+class Host:
+    """The node, as this kernel reaches it."""
+
+    channel: Channel
+    session_dir: Path
+
+    def __init__(self) -> None:
+        self._pid = 0
+        self._ids = itertools.count(1)
+        self._calls: dict[int, Call] = {}
+        # Spawns whose refusal nobody has been told of, because nobody has awaited them yet.
+        self.unclaimed: dict[Call, None] = {}
+
+    def connect(self, channel: Channel, session_dir: Path) -> None:
+        self.channel, self.session_dir, self._pid = channel, session_dir, os.getpid()
+
+    def begin(self, method: str, arguments: dict[str, Any]) -> "Call":
+        """Queues the call. It leaves with the next flush."""
+        if os.getpid() != self._pid:
+            raise RuntimeError("only the kernel's own process can call the node; use a thread or a task")
+        if len(self._calls) >= CALLS_IN_FLIGHT:
+            raise RuntimeError(
+                f"{CALLS_IN_FLIGHT} calls are already waiting for the node; send fewer at once"
+            )
+        call = Call(next(self._ids))
+        self._calls[call.id] = call
+        try:
+            self.channel.queue({"type": "call", "id": call.id, "call": {"method": method, **arguments}})
+        except BaseException:
+            del self._calls[call.id]
+            raise
+        return call
+
+    def abandon(self, call: "Call") -> None:
+        if self._calls.pop(call.id, None):
+            self.channel.send({"type": "cancel", "id": call.id})
+
+    def deliver(self, replies: list[Frame]) -> None:
+        """Wakes each event loop once for all of its replies."""
+        woken = defaultdict(list)
+        for reply in replies:
+            if call := self._calls.pop(reply["id"], None):
+                for waiter in call.settle(reply):
+                    woken[waiter.get_loop()].append(waiter)
+        for loop, waiters in woken.items():
+            # A loop that `asyncio.run` has closed has no one left to wake.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(_wake, waiters)
+
+
+class Call:
+    def __init__(self, id: int) -> None:
+        self.id = id
+        self.reply: Frame | None = None
+        self._waiters: list[asyncio.Future[None]] = []
+        self._pending = threading.Lock()
+        self._pending.acquire()
+
+    def settle(self, reply: Frame) -> "list[asyncio.Future[None]]":
+        self.reply = reply
+        self._pending.release()
+        return self._waiters[:]
+
+    def block(self, timeout: float = -1) -> bool:
+        """Whether the reply has come."""
+        HOST.channel.flush()
+        if self.reply is None and self._pending.acquire(timeout=timeout):
+            self._pending.release()
+        return self.reply is not None
+
+    async def wait(self) -> None:
+        loop = asyncio.get_running_loop()
+        # The calls that tasks make in one round of the loop leave in one write.
+        loop.call_soon(HOST.channel.flush)
+        waiter = loop.create_future()
+        # Listed before the look at the reply, so that the reading thread cannot slip in between.
+        self._waiters.append(waiter)
+        if self.reply is None:
+            await waiter
+
+    def value(self) -> Any:
+        assert self.reply is not None
+        if self.reply["type"] == "refuse":
+            raise RuntimeError(self.reply["message"])
+        return self.reply["value"]
+
+
+HOST = Host()
+
+
+async def call(method: str, /, **arguments: Any) -> Any:
+    """Makes a `HostCall` and returns its answer. A refusal raises `RuntimeError`."""
+    made = HOST.begin(method, arguments)
+    try:
+        await made.wait()
+    finally:
+        HOST.abandon(made)
+    return made.value()
+
+
+def call_blocking(method: str, /, **arguments: Any) -> Any:
+    made = HOST.begin(method, arguments)
+    try:
+        made.block()
+    finally:
+        HOST.abandon(made)
+    return made.value()
+
+
+def _wake(waiters: "list[asyncio.Future[None]]") -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)

@@ -1,0 +1,244 @@
+"""The life of a kernel: start, run cells one at a time, and keep an event loop turning between them."""
+
+import asyncio
+import inspect
+import os
+import socket
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from . import activity, api, context, surroundings, tracebacks
+from .channel import Channel
+from .frames import Frame
+from .host import HOST
+from .shell import Shell
+from .signals import Cell, Signals
+from .snapshot import Snapshots
+from .snapshot.variables import Variables
+
+# Run once in the template, so that kernels share the modules and caches that cells commonly need.
+_WARM_UP = ("x = [1]\nx", "await x", "%%bash\ntrue", "!true", "%cd .", "ls -l")
+
+
+class Kernel:
+    """Built in the template; `main` runs in each fork."""
+
+    _channel: Channel
+    _loop: asyncio.AbstractEventLoop
+    _signals: Signals
+    _pid: int
+
+    def __init__(self, state_dir: str) -> None:
+        self._state_dir = Path(state_dir)
+        self._shell = Shell.create(state_dir)
+        self._namespace: dict[str, Any] = self._shell.user_ns
+        self._namespace.update(api.install())
+        self._variables = Variables(self._namespace)
+        self._snapshots: Snapshots | None = None
+        self._history: Path | None = None
+        self._requests: deque[Frame] = deque()
+        self._idle = False
+        self._notices: list[str] = []
+        self._allow_tasks_in_plain_cells()
+        # The driver's own thread would make every fork warn.
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
+        for stream in (sys.stdout, sys.stderr):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        for source in _WARM_UP:
+            self._shell.compile_cell(0, source)
+        asyncio.new_event_loop().close()
+
+    def main(self, node: socket.socket) -> NoReturn:
+        self._pid = os.getpid()
+        self._channel = Channel(node)
+        self._signals = Signals(self._save_on_timer)
+        self._signals.install()
+        self._new_loop()
+        self._channel.send(self._start(self._channel.first_frame()))
+        self._channel.listen(self._hear)
+        while True:
+            self._turn_loop_until_asked()
+            request = self._requests.popleft()
+            if request["type"] == "run":
+                self._run(request["cell"])
+            elif request["type"] == "sleep" and (reason := self._reason_to_stay_awake()):
+                self._channel.send({"type": "stays_awake", "reason": reason})
+            else:
+                if request["type"] == "close" and self._snapshots:
+                    self._snapshots.save_and_wait()
+                self._channel.send({"type": "may_end"})
+
+    def _start(self, start: Frame) -> Frame:
+        cwd, session_dir = start["cwd"], Path(start["session_dir"])
+        try:
+            surroundings.enter(cwd, start["environment"])
+        except OSError as error:
+            reason = f"its working folder {cwd} cannot be entered ({error.strerror}). Create it again"
+            return {"type": "not_ready", "reason": reason}
+        # If this fails, so does whatever is written there later, and that is reported.
+        with suppress(OSError):
+            session_dir.mkdir(parents=True, exist_ok=True)
+        self._namespace["_dh"][:] = [cwd]
+        HOST.connect(self._channel, session_dir)
+        self._history = session_dir / "history.py" if start["save_history"] else None
+        restored: Frame = {"remarks": []}
+        if start["snapshots"]:
+            self._snapshots = Snapshots(self._variables, session_dir, self._state_dir)
+            restored = self._snapshots.restore(start["loading"])
+        if start["context"] and not (self._snapshots and self._snapshots.restored):
+            path, format = start["context"]
+            if start["loading"] == "skip":
+                restored["remarks"].append("The variable `context` is missing: loading it killed the kernel.")
+            else:
+                restored["remarks"] += context.load(
+                    Path(path), format, self._namespace, start["loading"] == "careful"
+                )
+        return {"type": "ready", "restored": restored}
+
+    def _hear(self, batch: list[Frame]) -> None:
+        """On the reading thread."""
+        HOST.deliver([frame for frame in batch if frame["type"] in ("answer", "refuse")])
+        for frame in batch:
+            if frame["type"] == "save":
+                self._signals.request_save()
+            elif frame["type"] in ("run", "sleep", "close"):
+                if frame["type"] == "run":
+                    frame["cell"] = self._signals.cell = Cell(frame["number"], frame["code"])
+                    self._channel.send({"type": "accepted"})
+                self._requests.append(frame)
+                # A cell may have closed the loop; the main thread then makes a new one and finds the request.
+                with suppress(RuntimeError):
+                    self._loop.call_soon_threadsafe(self._stop_if_asked)
+
+    def _stop_if_asked(self) -> None:
+        if self._idle and self._requests:
+            self._loop.stop()
+
+    def _turn_loop_until_asked(self) -> None:
+        self._idle = True
+        while not self._requests:
+            self._turn_loop()
+        self._idle = False
+
+    def _turn_loop(self) -> None:
+        # These two pass from a background task through the loop. The task has ended with them all the same.
+        with suppress(KeyboardInterrupt, SystemExit):
+            self._loop.run_forever()
+        self._exit_if_forked()
+
+    def _new_loop(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+
+    def _run(self, cell: Cell) -> None:
+        self._signals.install()
+        self._write_history(cell)
+        if self._snapshots:
+            self._snapshots.cell_began(cell.code)
+        error = None if cell.interrupted else self._execute(cell)
+        self._exit_if_forked()
+        if self._loop.is_closed():
+            self._new_loop()
+        # `asyncio.run` leaves the thread without a loop.
+        asyncio.set_event_loop(self._loop)
+        self._claim_spawns(cell)
+        self._signals.cell = None
+        status, epilogue = "ok", ""
+        if error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
+            status, epilogue = "error", tracebacks.render(error)
+        del error
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        save_now = True
+        if self._snapshots:
+            save_now = self._snapshots.cell_ended(cell.number)
+            self._notices += self._snapshots.take_notices()
+        epilogue += "".join(f"[{notice}]\n" for notice in self._notices)
+        self._notices.clear()
+        status = "interrupted" if cell.interrupted else status
+        self._channel.send(
+            {"type": "finished", "status": status, "epilogue": epilogue, "save_owed": not save_now}
+        )
+        if self._snapshots and save_now:
+            self._snapshots.save(still_changing=activity.work_in_python(self._loop) is not None)
+
+    def _execute(self, cell: Cell) -> BaseException | None:
+        """A cell that does not await runs outside the loop, so that it can call `asyncio.run`."""
+        try:
+            code = self._shell.compile_cell(cell.number, cell.code)
+        except Exception as error:
+            return error.with_traceback(None)
+        try:
+            self._shell.announce(cell.code)
+            result = eval(code, self._namespace)
+        except BaseException as error:
+            return error
+        if not code.co_flags & inspect.CO_COROUTINE:
+            return None
+        task = cell.task = self._loop.create_task(_outcome(result))
+        task.add_done_callback(lambda _: self._loop.stop())
+        while not task.done():
+            self._turn_loop()
+        result.close()
+        return None if task.cancelled() else task.result()
+
+    def _claim_spawns(self, cell: Cell) -> None:
+        """A spawn that nobody has awaited is admitted or refused before its cell counts as finished."""
+        for call in list(HOST.unclaimed):
+            while not cell.interrupted and not call.block(timeout=0.05):
+                pass
+            if call.reply and HOST.unclaimed.pop(call, False) is None and call.reply["type"] == "refuse":
+                self._notices.append(f"rlm(...) started no child: {call.reply['message']}")
+
+    def _write_history(self, cell: Cell) -> None:
+        if self._history:
+            try:
+                with open(self._history, "a", encoding="utf-8") as file:
+                    file.write(f"# %% cell {cell.number}\n{cell.code.rstrip()}\n\n")
+            except OSError as error:
+                self._notices.append(f"This cell could not be added to history.py: {error}")
+
+    def _save_on_timer(self) -> None:
+        if self._snapshots:
+            self._snapshots.save(still_changing=True)
+
+    def _reason_to_stay_awake(self) -> str | None:
+        savers = self._snapshots.saver_pids() if self._snapshots else set()
+        if reason := activity.work_in_python(self._loop) or activity.work_in_processes(savers):
+            return reason
+        if self._snapshots:
+            return self._snapshots.reason_to_stay_awake(give_up=lambda: bool(self._requests))
+        return "snapshots are off, so its variables would be lost" if self._variables.current() else None
+
+    def _exit_if_forked(self) -> None:
+        """A process that a cell has forked must not go on to act as the kernel."""
+        if os.getpid() != self._pid:
+            os._exit(0)
+
+    def _allow_tasks_in_plain_cells(self) -> None:
+        """As in a notebook, `asyncio.create_task` works in a cell that has no `await`."""
+        standard = asyncio.create_task
+
+        def create_task(coro: Coroutine[Any, Any, Any], **options: Any) -> "asyncio.Task[Any]":
+            if asyncio._get_running_loop() is None and threading.current_thread() is threading.main_thread():
+                return self._loop.create_task(coro, **options)
+            return standard(coro, **options)
+
+        create_task.__doc__ = standard.__doc__
+        create_task.__module__, create_task.__qualname__ = "asyncio", "create_task"
+        asyncio.create_task = create_task  # type: ignore[assignment]
+
+
+async def _outcome(cell: Coroutine[Any, Any, None]) -> BaseException | None:
+    try:
+        await cell
+    except BaseException as error:
+        return error
+    return None

@@ -1,0 +1,12 @@
+"""Proves that an environment can run a kernel, and lists the installed files that it rests on."""
+
+import importlib
+import sys
+
+
+def main() -> None:
+    importlib.import_module("troupe_kernel.kernel")
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__file__", None) or ""
+        if "." not in name and file.startswith(sys.prefix):
+            print(file)

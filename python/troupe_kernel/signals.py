@@ -1,0 +1,117 @@
+"""Interrupts and timed saves: both break into the main thread, and neither may do so just anywhere."""
+
+import asyncio
+import inspect
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+
+from .channel import start_thread
+
+CELL_FILE_PREFIX = "<cell "
+DRIVER_FOLDER = os.path.dirname(__file__) + os.sep
+
+# Programs ignore it by default and almost none uses it.
+ATTENTION = signal.SIGURG
+
+_RETRY_SECONDS = 0.005
+_SHIELDED = (DRIVER_FOLDER + "channel.py", DRIVER_FOLDER + "snapshot" + os.sep, __file__)
+_EXECUTOR_FILE = os.path.join("concurrent", "futures", "thread.py")
+
+
+@dataclass
+class Cell:
+    number: int
+    code: str
+    task: "asyncio.Task[BaseException | None] | None" = None
+    interrupted: bool = False
+    interrupt_owed: bool = False
+
+
+class Signals:
+    def __init__(self, save: Callable[[], None]) -> None:
+        self.cell: Cell | None = None
+        self._save = save
+        self._save_owed = False
+        self._forking = False
+        self._main_thread = threading.get_ident()
+        os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork, after_in_child=_reset)
+
+    def install(self) -> None:
+        """Called before each cell, since the last one may have put its own handlers in."""
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        signal.signal(ATTENTION, self._attend)
+
+    def request_save(self) -> None:
+        """From any thread."""
+        self._save_owed = True
+        signal.pthread_kill(self._main_thread, ATTENTION)
+
+    def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
+        if self.cell:
+            self.cell.interrupted = self.cell.interrupt_owed = True
+            self._attend(number, frame)
+
+    def _attend(self, _: int, frame: FrameType | None) -> None:
+        stack = list(_stack(frame))
+        cell = self.cell
+        if not self._forking and not any(frame.f_code.co_filename.startswith(_SHIELDED) for frame in stack):
+            if self._save_owed and not any(map(_holds_fork_lock, stack)):
+                self._save_owed = False
+                self._save()
+            if cell and cell.interrupt_owed:
+                self._interrupt(cell, stack)
+        if self._save_owed or (cell and cell.interrupt_owed):
+            start_thread(self._retry)
+
+    def _interrupt(self, cell: Cell, stack: list[FrameType]) -> None:
+        in_user_code = any(map(_is_user_code, stack))
+        if cell.task and not cell.task.done():
+            loop = cell.task.get_loop()
+            if not (in_user_code and asyncio.current_task(loop) is cell.task):
+                loop.call_soon_threadsafe(cell.task.cancel)
+            cell.interrupt_owed = False
+        if in_user_code:
+            cell.interrupt_owed = False
+            if self._save_owed:
+                start_thread(self._retry)
+            raise KeyboardInterrupt
+
+    def _retry(self) -> None:
+        time.sleep(_RETRY_SECONDS)
+        signal.pthread_kill(self._main_thread, ATTENTION)
+
+    def _before_fork(self) -> None:
+        self._forking = True
+
+    def _after_fork(self) -> None:
+        self._forking = False
+
+
+def _reset() -> None:
+    """A process that a cell forks is an ordinary Python process."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(ATTENTION, signal.SIG_DFL)
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_user_code(frame: FrameType) -> bool:
+    """A cell, a function from one, or a task that a library runs for one."""
+    code = frame.f_code
+    if code.co_filename.startswith(CELL_FILE_PREFIX):
+        return True
+    return bool(code.co_flags & inspect.CO_COROUTINE) and not code.co_filename.startswith(DRIVER_FOLDER)
+
+
+def _holds_fork_lock(frame: FrameType) -> bool:
+    """`ThreadPoolExecutor.submit` holds a lock that `os.fork` takes, so a fork from there would deadlock."""
+    return frame.f_code.co_name == "submit" and frame.f_code.co_filename.endswith(_EXECUTOR_FILE)

@@ -1,0 +1,231 @@
+"""Saves the namespace by forking, and restores it. This file decides when; `saver` does the writing."""
+
+import fcntl
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..channel import start_thread
+from . import restore, saver, store
+from .variables import Variables
+
+# So many cells in quick succession are each saved at once. Past that, the node asks for a save shortly after.
+BURST = 10
+SAVES_PER_SECOND = 2
+
+
+@dataclass
+class _Saver:
+    pid: int
+    generation: int
+    superseded: bool = False
+    done: threading.Event = field(default_factory=threading.Event)
+
+
+class Snapshots:
+    """Used from the main thread, but for `_collect`."""
+
+    def __init__(self, variables: Variables, session_dir: Path, state_dir: Path) -> None:
+        self.restored = False
+        self._variables = variables
+        self._folder = store.Folder(session_dir / "snapshots")
+        self._state_dir = state_dir
+        self._first_cwd = os.getcwd()
+        self._first_path = list(sys.path)
+        self._first_environment = dict(os.environ)
+        self._secrets = store.secrets_in_environment()
+        self._cells_on_environment: list[str] = []
+        self._generation = 0
+        self._through_cell = 0
+        self._mid_cell = False
+        self._changed = False
+        self._tokens, self._tokens_at = float(BURST), time.monotonic()
+        self._savers: list[_Saver] = []
+        self._report: saver.Report = {"verified": True}
+        self._reported_generation = 0
+        self._fatal: dict[str, tuple[int, str]] = {}
+        self._failure_told = False
+
+    def restore(self, way: str) -> dict[str, Any]:
+        """Returns the `Restored` for the node."""
+        try:
+            found = restore.restore(self._folder, self._variables.namespace, way)
+            self._generation = max(self._folder.generations(None), default=0)
+        except FileNotFoundError:
+            found = restore.Restored()
+        except OSError as error:
+            found = restore.Restored(remarks=[f"The snapshots cannot be read: {error}."])
+        self.restored, self._through_cell = found.found, found.through_cell
+        # Once the model has been told what is missing, a sleep must not have it told again.
+        self._changed = found.found and bool(found.missing or found.remarks or found.mid_cell)
+        missing = [{"name": name, "reason": reason} for name, reason in found.missing.items()]
+        return {
+            "through_cell": found.through_cell,
+            "mid_cell": found.mid_cell,
+            "missing": missing,
+            "remarks": found.remarks,
+        }
+
+    def cell_began(self, source: str) -> None:
+        self._mid_cell = self._changed = True
+        if "env" in source:
+            self._cells_on_environment = [*self._cells_on_environment[-99:], source]
+
+    def cell_ended(self, number: int) -> bool:
+        """Whether to save at once."""
+        self._through_cell, self._mid_cell, self._changed = number, False, True
+        now = time.monotonic()
+        self._tokens = min(BURST, self._tokens + (now - self._tokens_at) * SAVES_PER_SECOND)
+        self._tokens_at = now
+        if self._tokens < 1:
+            return False
+        self._tokens -= 1
+        return True
+
+    def take_notices(self) -> list[str]:
+        """A failure is told once, until a save succeeds again."""
+        error, told = self._report.get("error"), self._failure_told
+        self._failure_told = error is not None
+        return (
+            [f"Variables could not be saved, so a crash would lose them: {error}"]
+            if error and not told
+            else []
+        )
+
+    def saver_pids(self) -> set[int]:
+        return {started.pid for started in self._savers}
+
+    def save(self, still_changing: bool, verify: bool = False) -> None:
+        """Returns once the state is captured, which is long before it is written."""
+        self._changed = still_changing
+        self._generation += 1
+        values = self._variables.current()
+        job = self._job(values, verify)
+        try:
+            self._folder.create()
+            if values:
+                self._fork(job)
+            else:
+                self._record(job.generation, job.write({}, {}, durable=False))
+        except (OSError, RuntimeError) as error:
+            self._record(job.generation, {"error": str(error)})
+
+    def save_and_wait(self) -> None:
+        if self._changed or "error" in self._report:
+            self.save(still_changing=False)
+        self._wait(give_up=lambda: False)
+
+    def reason_to_stay_awake(self, give_up: Callable[[], bool]) -> str | None:
+        """Sees to it that the latest state is on disk. Returns what a sleep would lose, if anything."""
+        # Libraries set variables as they are imported, and will again. One that a cell names is the model's.
+        for name in self._changed_environment():
+            if any(name in source for source in self._cells_on_environment):
+                return f"the environment variable {name} was set, and those are never saved"
+        if not self._wait(give_up):
+            return "it has work again"
+        if self._changed or not (self._report.get("verified") or self._report.get("unsaved")):
+            self._fatal.clear()
+            self.save(still_changing=False, verify=True)
+            if not self._wait(give_up):
+                return "it has work again"
+        if error := self._report.get("error"):
+            return f"its variables could not be saved: {error}"
+        names = [*self._report.get("unsaved", ()), *self._report.get("unloadable", ())]
+        return f"these cannot be saved: {', '.join(names[:10])}" if names else None
+
+    def _job(self, values: dict[str, Any], verify: bool) -> saver.Job:
+        path = [entry for entry in sys.path if isinstance(entry, str)]
+        first = next((place for place, entry in enumerate(path) if entry == self._first_path[0]), 0)
+        cwd = self._first_cwd
+        with suppress(OSError):
+            cwd = os.getcwd()
+        details = {
+            "through_cell": self._through_cell,
+            "mid_cell": self._mid_cell,
+            # `None` lets the kernel start wherever the node now says.
+            "cwd": None if cwd == self._first_cwd else cwd,
+            "path_before": path[:first],
+            "path_after": [entry for entry in path[first:] if entry not in self._first_path],
+            "environment_names": self._changed_environment(),
+        }
+        fatal = {
+            name: reason for name, (which, reason) in self._fatal.items() if id(values.get(name)) == which
+        }
+        suspects = self._report.get("suspects", [])
+        return saver.Job(
+            self._variables,
+            self._folder,
+            self._state_dir,
+            self._secrets,
+            self._generation,
+            details,
+            suspects,
+            verify,
+            fatal,
+        )
+
+    def _changed_environment(self) -> list[str]:
+        now = dict(os.environ)
+        return [name for name in now if now[name] != self._first_environment.get(name) and name != "PWD"]
+
+    def _fork(self, job: saver.Job) -> None:
+        descriptors = [saver.open_lock(self._folder.path / "savers.lock")]
+        try:
+            # Taken here and inherited, so that a replacement kernel waits even if this one dies at once.
+            fcntl.flock(descriptors[0], fcntl.LOCK_SH)
+            descriptors += os.pipe()
+            pid = os.fork()
+            if not pid:
+                saver.run(job, report_to=descriptors[2], keep_open=descriptors[0])
+            # Both sides do this, so that it has happened before the next cell can end the group.
+            with suppress(OSError):
+                os.setpgid(pid, pid)
+            report_pipe = descriptors.pop(1)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self._savers = [other for other in self._savers if not other.done.is_set()]
+        # The oldest is writing. One that only waits behind it has nothing that the new one lacks.
+        for waiting in [other for other in self._savers if not other.superseded][1:]:
+            waiting.superseded = True
+            with suppress(OSError):
+                os.killpg(waiting.pid, signal.SIGKILL)
+        self._savers.append(started := _Saver(pid, job.generation))
+        identities = {name: id(value) for name, value in self._variables.current().items()}
+        start_thread(lambda: self._collect(started, report_pipe, identities))
+
+    def _collect(self, started: _Saver, report_pipe: int, identities: dict[str, int]) -> None:
+        """On a thread of its own."""
+        try:
+            with open(report_pipe, "rb") as pipe:
+                report = json.loads(pipe.read())
+        except (OSError, ValueError):
+            report = {} if started.superseded else {"error": "the process that was saving them was killed"}
+        if report:
+            fatal = report.get("fatal", {})
+            self._fatal = {name: (identities.get(name, 0), reason) for name, reason in fatal.items()}
+            self._record(started.generation, report)
+        # Its pid must not be signalled once it is free for another process.
+        started.superseded = True
+        with suppress(OSError):
+            os.waitpid(started.pid, 0)
+        started.done.set()
+
+    def _record(self, generation: int, report: saver.Report) -> None:
+        if generation > self._reported_generation:
+            self._reported_generation, self._report = generation, report
+
+    def _wait(self, give_up: Callable[[], bool]) -> bool:
+        for started in self._savers:
+            while not started.done.wait(0.01):
+                if give_up():
+                    return False
+        return True

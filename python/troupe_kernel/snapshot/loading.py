@@ -1,0 +1,179 @@
+"""How values are read back, such that one that will not load costs only the names that hold it."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import IO, Any
+
+from . import store, watchdog
+
+# Each costs another pass over the whole file.
+_MOST_CRASHES = 12
+_ATOMS = (str, bytes, int, float, bool, type(None))
+
+Loaded = tuple[dict[str, Any], dict[str, str]]
+
+
+def load(stored: store.Stored, careful: bool) -> Loaded:
+    """Returns the values, and why each other name was lost.
+
+    Unless `careful`, a value that crashes or hangs takes this process with it.
+    """
+    if not careful and stored.details["python"] == store.PYTHON:
+        try:
+            with watchdog.deadly_stalls(), stored.open_pickle() as file:
+                return pickle.load(file), {}
+        except BaseException:
+            return _salvage(stored, {}, lambda _: None)
+    fatal: dict[int, str] = {}
+    while careful and isinstance(
+        crash := watchdog.in_throwaway_process(partial(_rehearse, stored, fatal)), watchdog.Crash
+    ):
+        if crash.place is None or crash.place in fatal or len(fatal) == _MOST_CRASHES:
+            raise store.Unreadable(f"loading it failed again and again ({crash.cause})")
+        fatal[crash.place] = f"loading it failed: {crash.cause}"
+    return _salvage(stored, fatal, lambda _: None)
+
+
+def _rehearse(stored: store.Stored, fatal: dict[int, str], mark: Callable[[int], None]) -> None:
+    _rehearsed.append(_salvage(stored, fatal, mark))
+
+
+# Holds what a rehearsal has loaded until its process ends, so that no finalizer runs.
+_rehearsed: list[Loaded] = []
+
+
+def _salvage(stored: store.Stored, fatal: dict[int, str], mark: Callable[[int], None]) -> Loaded:
+    with watchdog.deadly_stalls(), stored.open_pickle() as file:
+        unpickler = _Salvager(file, stored.details["python"], fatal, mark)
+        try:
+            values = unpickler.load()
+        except Exception as error:
+            raise store.Unreadable(watchdog.describe(error)) from error
+    lost = {
+        name: unpickler.spoiled[id(value)] for name, value in values.items() if id(value) in unpickler.spoiled
+    }
+    return {name: value for name, value in values.items() if name not in lost}, lost
+
+
+class _Salvager(pickle._Unpickler):
+    """Goes on past a step that fails, and marks as spoiled all that is built from its result.
+
+    It is Python's own slow unpickler, so it is only used once the quick one has failed.
+    """
+
+    stack: list[Any]
+    metastack: list[list[Any]]
+    dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012
+
+    def __init__(
+        self, file: IO[bytes], python: str, fatal: dict[int, str], mark: Callable[[int], None]
+    ) -> None:
+        super().__init__(file)
+        self.spoiled: dict[int, str] = {}
+        self._python = python
+        self._fatal = fatal
+        self._mark = mark
+        self._steps = 0
+        self._deadly: dict[int, list[str]] = defaultdict(list)
+        # The keys stay unique because `_met` keeps every object alive.
+        self._holders: dict[int, list[object]] = defaultdict(list)
+        self._met: list[object] = []
+
+    def find_class(self, module: str, name: str) -> Any:
+        # Bytecode from another version can crash the interpreter, and these two rebuild what holds some.
+        is_code = name in ("_builtin_type", "CodeType", "_make_skeleton_class", "_make_skeleton_enum")
+        if is_code and module.startswith(("cloudpickle", "types")) and self._python != store.PYTHON:
+            raise _OtherPython(f"it holds code from Python {self._python}")
+        return super().find_class(module, name)
+
+    def step(self, run: Callable[[Any], None], taken: int | None, in_place: bool) -> None:
+        """Runs an operation that takes so many values from the stack, or all since the last mark.
+
+        It pushes what it makes of them, or is `in_place` and puts them into the value below.
+        """
+        self._steps += 1
+        below = self.metastack[-1] if taken is None else self.stack
+        floor = len(below) - (taken or 0)
+        inputs = self.stack[:] if taken is None else self.stack[floor:]
+        target = below[floor - 1] if in_place else None
+        if _sets_state(run, inputs):
+            target = inputs[1][0]
+        # A plain container may hold spoiled values, since the names around them must still be told apart.
+        is_plain = type(target) in (dict, list) or run.__name__.startswith("load_tuple")
+        reason = None if is_plain else self._objection(inputs, target)
+        if reason is None:
+            try:
+                self._mark(self._steps)
+                run(self)
+            except BaseException as error:
+                reason = str(error) if isinstance(error, _OtherPython) else watchdog.describe(error)
+        if reason is not None:
+            if taken is None and self.stack is not below:
+                self.pop_mark()  # type: ignore[attr-defined]
+            below[floor:] = [] if in_place else [_Lost()]
+        holder = self.stack[-1] if target is None else target
+        self._met += (holder, self.stack[-1])
+        if reason is not None:
+            self._spoil(holder, reason)
+        for value in inputs:
+            if type(value) not in _ATOMS:
+                self._met.append(value)
+                self._holders[id(value)].append(holder)
+                if id(value) in self.spoiled:
+                    self._spoil(holder, self.spoiled[id(value)])
+
+    def _objection(self, inputs: list[Any], target: object) -> str | None:
+        # Once two objects of a class have been fatal, no third is tried.
+        maker = self._deadly[id(inputs[0] if target is None and inputs else type(target))]
+        if self._steps in self._fatal:
+            maker.append(self._fatal[self._steps])
+            return maker[-1]
+        if len(maker) > 1:
+            return maker[-1]
+        return next(
+            (self.spoiled[id(value)] for value in (*inputs, target) if id(value) in self.spoiled), None
+        )
+
+    def _spoil(self, value: object, reason: str) -> None:
+        values = [value]
+        for value in values:
+            if id(value) not in self.spoiled and type(value) not in _ATOMS:
+                self.spoiled[id(value)] = reason
+                values += self._holders.pop(id(value), ())
+
+
+class _Lost:
+    """Stands where a value would have been."""
+
+
+class _OtherPython(Exception):
+    pass
+
+
+def _sets_state(run: Callable[[Any], None], inputs: list[Any]) -> bool:
+    """Functions and classes are filled in by a call to `..._setstate(it, state)`, whose result is dropped."""
+    return run.__name__ == "load_reduce" and str(getattr(inputs[0], "__name__", "")).endswith("_setstate")
+
+
+for _opcode, _taken, _in_place in (
+    (pickle.STACK_GLOBAL, 2, False),
+    (pickle.REDUCE, 2, False),
+    (pickle.NEWOBJ, 2, False),
+    (pickle.NEWOBJ_EX, 3, False),
+    (pickle.TUPLE1, 1, False),
+    (pickle.TUPLE2, 2, False),
+    (pickle.TUPLE3, 3, False),
+    (pickle.TUPLE, None, False),
+    (pickle.FROZENSET, None, False),
+    (pickle.BUILD, 1, True),
+    (pickle.APPEND, 1, True),
+    (pickle.SETITEM, 2, True),
+    (pickle.APPENDS, None, True),
+    (pickle.SETITEMS, None, True),
+    (pickle.ADDITEMS, None, True),
+):
+    _Salvager.dispatch[_opcode[0]] = partial(
+        _Salvager.step, run=pickle._Unpickler.dispatch[_opcode[0]], taken=_taken, in_place=_in_place
+    )

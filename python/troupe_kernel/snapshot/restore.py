@@ -1,0 +1,94 @@
+"""Brings the newest usable snapshot back into a new kernel, and says what did not come back."""
+
+import fcntl
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import loading, store
+from .saver import open_lock
+
+
+@dataclass
+class Restored:
+    found: bool = False
+    through_cell: int = 0
+    mid_cell: bool = False
+    missing: dict[str, str] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+
+
+def restore(folder: store.Folder, namespace: dict[str, Any], way: str) -> Restored:
+    restored = Restored()
+    _wait_for_savers(folder)
+    for generation in folder.generations():
+        path = folder.file(generation, "snapshot")
+        try:
+            stored = store.Stored(path)
+        except store.Damaged as error:
+            aside = folder.file(generation, "damaged")
+            with suppress(OSError):
+                path.rename(aside)
+            restored.remarks.append(f"A snapshot is damaged ({error}) and was set aside as {aside}.")
+        except (store.Unreadable, OSError) as error:
+            restored.remarks.append(
+                f"A snapshot cannot be read ({error}). It is kept as {folder.keep(generation)}."
+            )
+        else:
+            if restored.remarks:
+                restored.remarks.append("The variables come from the snapshot before it.")
+            if not _apply(stored, namespace, way, restored):
+                restored.remarks.append(f"The snapshot is kept as {folder.keep(generation)}.")
+            break
+    return restored
+
+
+def _wait_for_savers(folder: store.Folder) -> None:
+    """Each saver of an earlier kernel holds this lock, shared, until it ends."""
+    lock = open_lock(folder.path / "savers.lock")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    finally:
+        os.close(lock)
+
+
+def _apply(stored: store.Stored, namespace: dict[str, Any], way: str, restored: Restored) -> bool:
+    """Whether all that the snapshot holds has come back."""
+    details = stored.details
+    # First, because the modules of the values may only be found from there.
+    try:
+        if details["cwd"]:
+            os.chdir(details["cwd"])
+            os.environ["PWD"] = details["cwd"]
+    except OSError:
+        restored.remarks.append(f"The working folder {details['cwd']} is gone; it is now {os.getcwd()}.")
+    sys.path[:0] = details["path_before"]
+    sys.path += [entry for entry in details["path_after"] if entry not in sys.path]
+    try:
+        if way == "skip":
+            raise store.Unreadable("loading the snapshot killed the kernel")
+        values, lost = loading.load(stored, careful=way == "careful")
+    except (store.Unreadable, OSError) as error:
+        values, lost = {}, dict.fromkeys(details["names"], str(error))
+    namespace.update(values)
+    restored.found = bool(values) or not lost
+    if restored.found:
+        restored.through_cell, restored.mid_cell = details["through_cell"], details["mid_cell"]
+    restored.missing = {**details["unsaved"], **lost}
+    if details["python"] != store.PYTHON and details["names"]:
+        restored.remarks.append(
+            f"The snapshot is from Python {details['python']} and this is {store.PYTHON}, so only data was "
+            "restored: no function or class from a cell."
+        )
+    if unset := [name for name in details["environment_names"] if name not in os.environ]:
+        restored.remarks.append(
+            f"Environment variables are never saved; set these again: {', '.join(unset)}."
+        )
+    if stored.unfilled:
+        restored.remarks.append(
+            f"Secrets are never saved, and {', '.join(sorted(stored.unfilled))} has changed or is unset, so "
+            "variables that held it now hold asterisks in its place."
+        )
+    return not lost

@@ -1,0 +1,173 @@
+"""The process that writes one snapshot. It is a fork of the kernel, and goes on if the kernel dies."""
+
+import fcntl
+import gc
+import json
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import system
+from . import loading, store, watchdog
+from .pickling import Discard, NamespacePickler
+from .variables import Variables, is_spent
+
+# Kernels of one node that write at the same time.
+SLOTS = max(4, os.cpu_count() or 1)
+DEADLINE_SECONDS = 15 * 60
+
+_SLOT_POLL_SECONDS = 0.02
+_NICENESS = 5
+
+Report = dict[str, Any]
+
+
+@dataclass
+class Job:
+    variables: Variables
+    folder: store.Folder
+    state_dir: Path
+    secrets: dict[str, bytes]
+    generation: int
+    details: dict[str, Any]
+    # Names that would not save last time. Trying them first spares a pass over all the others.
+    suspects: list[str]
+    # Also load the snapshot, to find the values that save but would not come back.
+    verify: bool
+    # Names that are not tried at all, because they crash or hang the attempt, and why.
+    fatal: dict[str, str] = field(default_factory=dict)
+
+    def write(self, values: dict[str, Any], unsaved: dict[str, str], durable: bool) -> Report:
+        """Raises if a value will not pickle. A failure of the disk goes into the report."""
+        left_out = {name: reason for name, reason in unsaved.items() if not is_spent(values[name])}
+        report = {"unsaved": left_out, "suspects": list(unsaved), "fatal": self.fatal}
+        try:
+            with store.Writer(self.folder.file(self.generation, "tmp"), self.secrets) as writer:
+                pickler = NamespacePickler(writer, self.variables.namespace)
+                try:
+                    pickler.dump({name: value for name, value in values.items() if name not in unsaved})
+                except BaseException as error:
+                    raise writer.failure or _Unpicklable(watchdog.describe(error)) from error
+                names = [name for name in values if name not in unsaved]
+                writer.finish({**self.details, "names": names, "unsaved": left_out}, durable)
+            self.folder.publish(self.generation, durable)
+        except OSError as error:
+            with suppress(OSError):
+                self.folder.remove_drafts(self.generation)
+            return {"error": str(error)}
+        return {**report, "verified": pickler.plain}
+
+
+class _Unpicklable(Exception):
+    pass
+
+
+def run(job: Job, report_to: int, keep_open: int) -> NoReturn:
+    try:
+        gc.disable()
+        _detach({report_to, keep_open})
+        try:
+            report = _save(job)
+        except OSError as error:
+            report = {"error": str(error)}
+        with open(report_to, "w") as pipe:
+            json.dump(report, pipe)
+    finally:
+        os._exit(0)
+
+
+def _detach(keep_open: set[int]) -> None:
+    """Lets go of the kernel's group, pipes, sockets and files, so that none of them notices this process."""
+    os.setpgid(0, 0)
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.alarm(DEADLINE_SECONDS)
+    os.nice(_NICENESS)
+    # Replaced, not closed: an object that still writes to its number must not hit the snapshot.
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in set(system.open_descriptors()) - keep_open:
+        os.dup2(nothing, descriptor)
+
+
+def _save(job: Job) -> Report:
+    fcntl.flock(open_lock(job.folder.path / "writing.lock"), fcntl.LOCK_EX)
+    if any(generation > job.generation for generation in job.folder.generations()):
+        return {}
+    _take_slot(job.state_dir)
+    job.folder.remove_drafts(job.generation)
+    values = job.variables.current()
+    names = list(values)
+    while isinstance(
+        report := watchdog.in_throwaway_process(lambda mark: _attempt(job, values, mark)), watchdog.Crash
+    ):
+        if report.place is not None and report.place < len(names):
+            job.fatal[names[report.place]] = f"saving it failed: {report.cause}"
+        elif job.suspects != names:
+            job.suspects = names
+        else:
+            job.folder.remove_drafts(job.generation)
+            return {"error": report.cause}
+    result: Report = report
+    if job.verify and result.get("verified") is False:
+        result["unloadable"] = _unloadable(job)
+        result["verified"] = True
+    return result
+
+
+def _attempt(job: Job, values: dict[str, Any], mark: Callable[[int], None]) -> Report:
+    unsaved = {name: reason for name, reason in job.fatal.items() if name in values}
+    problem = ""
+    for suspects in (set(job.suspects), set(values)):
+        pickler = None
+        for place, (name, value) in enumerate(values.items()):
+            if name in suspects and name not in unsaved:
+                mark(place)
+                watchdog.progress()
+                # Shared values are walked once, but a failure spoils the pickler's memory of them.
+                pickler = pickler or NamespacePickler(Discard(watchdog.progress), job.variables.namespace)
+                try:
+                    pickler.dump({name: value})
+                except BaseException as error:
+                    unsaved[name], pickler = watchdog.describe(error), None
+        mark(len(values))
+        try:
+            return job.write(values, unsaved, durable=True)
+        except _Unpicklable as error:
+            problem = str(error)
+    job.folder.remove_drafts(job.generation)
+    return {"error": problem}
+
+
+def _unloadable(job: Job) -> list[str]:
+    kept: list[object] = []
+
+    def try_loading(_: Callable[[int], None]) -> list[str]:
+        # A new kernel would not find these in `__main__` either. Nothing is let go, so no finalizer runs.
+        kept.extend(job.variables.namespace.pop(name) for name in job.variables.current())
+        kept.append(loaded := loading.load(store.Stored(job.folder.file(job.generation, "snapshot")), False))
+        return list(loaded[1])
+
+    names = watchdog.in_throwaway_process(try_loading)
+    return [f"a value ({names.cause})"] if isinstance(names, watchdog.Crash) else list(names)
+
+
+def open_lock(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def _take_slot(state_dir: Path) -> None:
+    os.makedirs(state_dir, exist_ok=True)
+    while True:
+        for number in range(SLOTS):
+            slot = open_lock(state_dir / f"save-slot-{number}.lock")
+            with suppress(BlockingIOError):
+                return fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.close(slot)
+        time.sleep(_SLOT_POLL_SECONDS)

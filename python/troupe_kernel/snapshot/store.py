@@ -1,0 +1,207 @@
+"""The file format of snapshots and contexts, and the generations in a `snapshots/` folder.
+
+    "TROUPE-VARS" | format version (u32) | pickle | JSON details | their length (u64) | SHA-256 of all that
+
+Secrets from the environment are blanked in the pickle. The details say where, and reading fills them in.
+"""
+
+import hashlib
+import io
+import json
+import os
+import re
+import struct
+import sys
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from . import watchdog
+
+FORMAT = 1
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+_MAGIC = b"TROUPE-VARS"
+_HEAD = struct.Struct(f">{len(_MAGIC)}sI")
+_LENGTH = struct.Struct(">Q")
+_DIGEST_BYTES = 32
+_CHUNK_BYTES = 1024 * 1024
+_SECRET_NAME = re.compile(
+    r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?)(_|$)", re.IGNORECASE
+)
+_SHORTEST_SECRET = 8
+
+
+class Unreadable(Exception):
+    pass
+
+
+class Damaged(Unreadable):
+    pass
+
+
+def secrets_in_environment() -> dict[str, bytes]:
+    return {
+        name: os.fsencode(value)
+        for name, value in os.environ.items()
+        if len(value) >= _SHORTEST_SECRET and not value.startswith("/") and _SECRET_NAME.search(name)
+    }
+
+
+class Writer:
+    def __init__(self, path: Path, secrets: dict[str, bytes]) -> None:
+        self._file = open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb")  # noqa: SIM115
+        self._secrets = secrets
+        self._blanks: list[tuple[int, int, str, int]] = []
+        self._digest = hashlib.sha256()
+        self._offset = -_HEAD.size
+        self.failure: OSError | None = None
+        self._append(_HEAD.pack(_MAGIC, FORMAT))
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+    def write(self, data: Any) -> None:
+        """The pickler never splits a string between two writes."""
+        if isinstance(data, bytes):
+            for name, secret in self._secrets.items():
+                if secret in data:
+                    places = [self._offset + found.start() for found in re.finditer(re.escape(secret), data)]
+                    self._blanks += [(place, len(secret), name, _hint(secret)) for place in places]
+                    data = data.replace(secret, b"*" * len(secret))
+        self._append(data.raw() if hasattr(data, "raw") else data)
+
+    def finish(self, details: dict[str, Any], durable: bool = False) -> None:
+        encoded = json.dumps({**details, "python": PYTHON, "blanks": sorted(self._blanks)}).encode()
+        self._append(encoded + _LENGTH.pack(len(encoded)))
+        self._file.write(self._digest.digest())
+        self._file.flush()
+        if durable:
+            os.fsync(self._file.fileno())
+
+    def _append(self, data: bytes | memoryview) -> None:
+        view = memoryview(data)
+        for start in range(0, len(view), _CHUNK_BYTES):
+            chunk = view[start : start + _CHUNK_BYTES]
+            self._digest.update(chunk)
+            try:
+                self._file.write(chunk)
+            except OSError as error:
+                self.failure = error
+                raise
+            watchdog.progress()
+        self._offset += len(view)
+
+
+class Stored:
+    """A file whose checksum has been verified."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size - _DIGEST_BYTES
+            if size < _HEAD.size + _LENGTH.size:
+                raise Damaged("it is cut short")
+            magic, version = _HEAD.unpack(file.read(_HEAD.size))
+            if magic == _MAGIC and version > FORMAT:
+                raise Unreadable(f"it has format {version}, from a newer Troupe; upgrade to read it")
+            file.seek(0)
+            digest = hashlib.sha256()
+            while chunk := file.read(min(_CHUNK_BYTES, size - file.tell())):
+                digest.update(chunk)
+                watchdog.progress()
+            if magic != _MAGIC or file.read() != digest.digest():
+                raise Damaged("its checksum is wrong")
+            file.seek(size - _LENGTH.size)
+            (length,) = _LENGTH.unpack(file.read(_LENGTH.size))
+            file.seek(size - _LENGTH.size - length)
+            self.details: dict[str, Any] = json.loads(file.read(length))
+        self._fillings = []
+        self.unfilled: set[str] = set()
+        for place, length, name, hint in self.details["blanks"]:
+            secret = os.fsencode(os.environ.get(name, ""))
+            if (len(secret), _hint(secret)) == (length, hint):
+                self._fillings.append((place + _HEAD.size, secret))
+            else:
+                self.unfilled.add(name)
+
+    def open_pickle(self) -> io.BufferedReader:
+        file = _Filling(self.path)
+        file.fillings = self._fillings
+        file.seek(_HEAD.size)
+        return io.BufferedReader(file, 64 * 1024)
+
+
+class _Filling(io.FileIO):
+    """Puts the secrets back as it reads."""
+
+    fillings: list[tuple[int, bytes]]
+
+    def readinto(self, buffer: Any) -> int:
+        watchdog.progress()
+        view, start = memoryview(buffer)[:_CHUNK_BYTES], self.tell()
+        count = super().readinto(view) or 0
+        for place, secret in self.fillings:
+            first, last = max(place, start), min(place + len(secret), start + count)
+            if first < last:
+                view[first - start : last - start] = secret[first - place : last - place]
+        return count
+
+
+def _hint(secret: bytes) -> int:
+    """Enough to notice that a secret has changed, and too little to guess it from."""
+    return zlib.crc32(secret) & 0xFFFF
+
+
+class Folder:
+    """Files are named GENERATION.snapshot, or .tmp while written, .damaged, or .kept after a poor restore."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def create(self) -> None:
+        # Not its parents: a session folder that has been deleted stays deleted.
+        with suppress(FileExistsError):
+            os.mkdir(self.path, 0o700)
+
+    def file(self, generation: int, kind: str) -> Path:
+        return self.path / f"{generation:012}.{kind}"
+
+    def generations(self, kind: str | None = "snapshot") -> list[int]:
+        """Newest first."""
+        names = (name.partition(".") for name in os.listdir(self.path))
+        return sorted(
+            (int(stem) for stem, _, end in names if stem.isdigit() and kind in (None, end)), reverse=True
+        )
+
+    def publish(self, generation: int, durable: bool) -> None:
+        """Makes the draft the newest snapshot, and keeps one before it."""
+        os.rename(self.file(generation, "tmp"), self.file(generation, "snapshot"))
+        if durable:
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        for old in self.generations()[2:]:
+            self.file(old, "snapshot").unlink(missing_ok=True)
+
+    def remove_drafts(self, up_to: int) -> None:
+        for generation in self.generations("tmp"):
+            if generation <= up_to:
+                self.file(generation, "tmp").unlink(missing_ok=True)
+
+    def keep(self, generation: int) -> Path:
+        """Puts a snapshot out of the reach of later saves."""
+        original, kept = self.file(generation, "snapshot"), self.file(generation, "kept")
+        if not kept.exists():
+            try:
+                os.link(original, kept)
+            except OSError:
+                original.rename(kept)
+        return kept

@@ -1,0 +1,53 @@
+"""Which names in the namespace are the model's own, and which of their values are worth a mention."""
+
+import asyncio
+import concurrent.futures
+import inspect
+import socket
+import subprocess
+import threading
+from contextlib import suppress
+from typing import Any
+
+_BOOKKEEPING = {"_", "__", "___", "_exit_code", "__annotations__", "__doc__", "__warningregistry__"}
+_ABSENT = object()
+
+
+class Variables:
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self.namespace = namespace
+        self._preloaded = dict(namespace)
+
+    def current(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.namespace.copy().items()
+            if isinstance(name, str)
+            and value is not self._preloaded.get(name, _ABSENT)
+            and name not in _BOOKKEEPING
+        }
+
+
+def is_spent(value: object) -> bool:
+    """Whether a value that cannot be saved has no use left anyway, like the `f` of a finished `with`."""
+    with suppress(Exception):
+        if inspect.isgenerator(value):
+            return value.gi_frame is None
+        if inspect.iscoroutine(value):
+            return value.cr_frame is None
+        if isinstance(value, asyncio.Future | concurrent.futures.Future):
+            return value.done() and (value.cancelled() or value.result() is None)
+        if isinstance(value, concurrent.futures.Executor):
+            return bool(getattr(value, "_shutdown", False) or getattr(value, "_shutdown_thread", False))
+        if isinstance(value, threading.Thread):
+            return value.ident is not None and not value.is_alive()
+        if isinstance(value, subprocess.Popen):
+            return value.returncode is not None
+        if isinstance(value, socket.socket):
+            return value.fileno() == -1
+        if type(value).__module__ in ("csv", "_csv"):
+            return True
+        if type(value).__module__ == "zipfile":
+            return getattr(value, "fp", True) is None
+        return getattr(value, "closed", False) is True
+    return False

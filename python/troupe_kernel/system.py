@@ -1,0 +1,128 @@
+"""What depends on the operating system: finding processes, and making sure that they end."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+LINUX = sys.platform == "linux"
+
+# Every program that a kernel starts inherits this variable, which still tells whose it is after it has left
+# the process group and lost its parent.
+KERNEL_MARK = "TROUPE_KERNEL_PID"
+
+_PR_SET_CHILD_SUBREAPER = 36
+_F_SETSIG = 10
+_KILL_ROUNDS = 20
+_HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+def adopt_orphans() -> None:
+    """Makes this process the parent of any descendant that loses its own."""
+    if LINUX:
+        with suppress(ImportError, OSError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with(lifeline: int) -> None:
+    """Has the system kill this process group when the pipe's other end closes, even during a long C call."""
+    if LINUX:
+        with suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(lifeline, _F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def open_descriptors() -> list[int]:
+    return [int(name) for name in os.listdir("/proc/self/fd" if LINUX else "/dev/fd")]
+
+
+def describe_exit(status: int) -> str:
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return f"exited with status {code}"
+    if code == -signal.SIGKILL:
+        return "was killed (SIGKILL, which is also how the system ends a process when memory runs out)"
+    return f"died of signal {-code} ({signal.strsignal(-code)})"
+
+
+class Processes:
+    """A look at the process tree. Zombies do not count."""
+
+    def __init__(self) -> None:
+        self._parents = None if _HAS_CHILDREN_FILES else _all_parents()
+
+    def children(self, parent: int) -> list[int]:
+        if self._parents is not None:
+            return [pid for pid, its_parent in self._parents.items() if its_parent == parent]
+        with suppress(OSError):
+            tasks = os.listdir(f"/proc/{parent}/task")
+            return [
+                int(pid) for task in tasks for pid in _read(f"/proc/{parent}/task/{task}/children").split()
+            ]
+        return []
+
+    def with_descendants(self, roots: Iterable[int]) -> list[int]:
+        found = list(roots)
+        for pid in found:
+            found += self.children(pid)
+        return [pid for pid in found if self._parents is not None or _stat(pid)[0] != b"Z"]
+
+    def orphans(self, template: int) -> list[int]:
+        """Where the processes that have lost their parent end up."""
+        return self.children(template if LINUX else 1)
+
+
+def belongs_to(kernel: int, pid: int) -> bool:
+    with suppress(OSError):
+        return os.getpgid(pid) == kernel or has_variable(pid, KERNEL_MARK, str(kernel))
+    return False
+
+
+def has_variable(pid: int, name: str, value: str) -> bool:
+    """Whether the process was started with that in its environment."""
+    entries = (
+        _read(f"/proc/{pid}/environ").split(b"\0") if LINUX else _ps("-Eww", "-ocommand=", f"-p{pid}").split()
+    )
+    return f"{name}={value}".encode() in entries
+
+
+def kill_all(find: Callable[[], list[int]]) -> None:
+    """Looks again after each round, since the dying may have forked."""
+    killed: set[int] = set()
+    for _ in range(_KILL_ROUNDS):
+        found = set(find()) - killed
+        if not found:
+            return
+        for pid in found:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        killed |= found
+
+
+def _all_parents() -> dict[int, int]:
+    if LINUX:
+        rows = [(name.encode(), *_stat(int(name))) for name in os.listdir("/proc") if name.isdigit()]
+    else:
+        rows = [(*line.split(),) for line in _ps("-A", "-opid=,stat=,ppid=,ucomm=").splitlines()]
+    return {int(row[0]): int(row[2]) for row in rows if not row[1].startswith(b"Z") and row[-1] != b"ps"}
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The state and the parent. A process that is gone looks like a zombie."""
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[:2] or [b"Z", b"0"]
+
+
+def _read(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read()
+    return b""
+
+
+def _ps(*options: str) -> bytes:
+    return subprocess.run(["/bin/ps", *options], capture_output=True, check=False).stdout

@@ -1,0 +1,157 @@
+"""The process that has imported everything, forks kernels from itself, and cleans up after them."""
+
+import gc
+import os
+import resource
+import select
+import signal
+import socket
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from . import frames, system
+
+# How long a save that is under way may go on after the node has gone.
+SAVE_GRACE_SECONDS = 1.0
+
+
+def main(state_dir: str) -> NoReturn:
+    # Before the slow imports, so that Ctrl-C at the node's terminal never reaches this process.
+    os.setsid()
+    system.adopt_orphans()
+    gc.disable()
+    node = socket.socket(fileno=os.dup(0))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    from .kernel import Kernel
+
+    template = Template(node, Kernel(state_dir).main)
+    # The collector would otherwise write to every object, and each kernel would need its own copy of them.
+    gc.freeze()
+    try:
+        template.serve()
+    except ConnectionError:
+        pass
+    finally:
+        template.kill_everything()
+    os._exit(0)
+
+
+class Template:
+    def __init__(self, node: socket.socket, run_kernel: Callable[[socket.socket], NoReturn]) -> None:
+        self._node = node
+        self._run_kernel = run_kernel
+        self._pid = os.getpid()
+        self._lifelines: dict[int, int] = {}
+        self._signals, self._signalled = os.pipe()
+        os.set_blocking(self._signalled, False)
+        signal.set_wakeup_fd(self._signalled, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1], self._file_limits[1]))
+
+    def serve(self) -> None:
+        self._send({"type": "hello", "version": frames.VERSION})
+        while True:
+            ready, _, _ = select.select([self._node, self._signals], [], [])
+            if self._signals in ready:
+                if signal.SIGTERM in os.read(self._signals, 4096):
+                    return
+                self._reap()
+            if self._node in ready:
+                header, descriptors, _, _ = socket.recv_fds(self._node, frames.HEADER.size, 2)
+                if not header:
+                    return
+                request = frames.decode(self._node.recv(*frames.HEADER.unpack(header), socket.MSG_WAITALL))
+                self._send({"id": request["id"], **self._fork(descriptors)})
+
+    def kill_everything(self) -> None:
+        for pid in self._lifelines:
+            _kill_group(pid)
+        deadline = time.monotonic() + SAVE_GRACE_SECONDS
+        with suppress(ChildProcessError):
+            while time.monotonic() < deadline:
+                pid, _ = os.waitpid(-1, os.WNOHANG)
+                if pid in self._lifelines:
+                    self._bury(pid)
+                elif not pid:
+                    time.sleep(0.005)
+
+        def descendants() -> list[int]:
+            processes = system.Processes()
+            return processes.with_descendants(processes.children(self._pid))
+
+        system.kill_all(descendants)
+
+    def _fork(self, descriptors: list[int]) -> frames.Frame:
+        try:
+            descriptors += os.pipe()
+            channel, output, lifeline, holder = descriptors
+            pid = os.fork()
+            if not pid:
+                self._become_kernel(channel, output, lifeline, holder)
+            self._lifelines[pid] = descriptors.pop()
+            return {"type": "forked", "pid": pid}
+        except (OSError, ValueError) as error:
+            return {"type": "not_forked", "reason": str(error)}
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def _become_kernel(self, channel: int, output: int, lifeline: int, holder: int) -> NoReturn:
+        try:
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGALRM):
+                signal.signal(number, signal.SIG_DFL)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            system.die_with(lifeline)
+            self._node.close()
+            for descriptor in (output, holder, self._signals, self._signalled, *self._lifelines.values()):
+                os.close(descriptor)
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
+            os.set_inheritable(channel, False)
+            gc.enable()
+            self._run_kernel(socket.socket(fileno=channel))
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                if pid in self._lifelines:
+                    self._bury(pid)
+                    self._send({"type": "exited", "pid": pid, "how": system.describe_exit(status)})
+
+    def _bury(self, kernel: int) -> None:
+        """Kills what a dead kernel has left behind. Its savers are outside its group and carry no mark."""
+
+        def strays() -> list[int]:
+            processes = system.Processes()
+            orphans = (pid for pid in processes.orphans(self._pid) if pid not in self._lifelines)
+            return processes.with_descendants(pid for pid in orphans if system.belongs_to(kernel, pid))
+
+        system.kill_all(strays)
+        with suppress(OSError):
+            os.killpg(kernel, signal.SIGKILL)
+        os.close(self._lifelines.pop(kernel))
+
+    def _send(self, frame: frames.Frame) -> None:
+        self._node.sendall(frames.encode(frame))
+
+
+def _kill_group(leader: int) -> None:
+    # One that was only just forked does not lead its group yet.
+    for kill in (os.kill, os.killpg):
+        with suppress(OSError):
+            kill(leader, signal.SIGKILL)

@@ -1,0 +1,40 @@
+"""Short, colourless tracebacks that show the model's code and none of the driver's."""
+
+import asyncio
+import os
+from traceback import TracebackException
+
+from .commands import CommandError
+from .shell import IPYTHON_FOLDER, UsageError
+from .signals import DRIVER_FOLDER
+
+FIRST_FRAMES, LAST_FRAMES = 6, 6
+LONGEST_CHARS = 1_000_000
+
+_HIDDEN = (DRIVER_FOLDER, IPYTHON_FOLDER, os.path.dirname(asyncio.__file__) + os.sep, "<frozen importlib")
+
+
+def render(error: BaseException) -> str:
+    if isinstance(error, CommandError | UsageError):
+        return f"{type(error).__name__}: {error}\n"
+    if isinstance(error, SystemExit):
+        return f"SystemExit: {error.code}. The cell ended; the kernel goes on.\n"
+    try:
+        report = TracebackException.from_exception(error, lookup_lines=False)
+        _trim(report)
+        text = "".join(report.format())
+    except Exception:
+        return f"{type(error).__name__}, which cannot be printed\n"
+    return text if len(text) <= LONGEST_CHARS else text[:LONGEST_CHARS] + " [...]\n"
+
+
+def _trim(report: TracebackException) -> None:
+    reports = [report]
+    for report in reports:
+        frames = [frame for frame in report.stack if not frame.filename.startswith(_HIDDEN)]
+        if (skipped := len(frames) - FIRST_FRAMES - LAST_FRAMES) > 1:
+            gap = type(frames[0])("...", 0, f"{skipped} more frames", line="")
+            frames[FIRST_FRAMES:-LAST_FRAMES] = [gap]
+        report.stack[:] = frames
+        linked = [report.__cause__, report.__context__, *(getattr(report, "exceptions", None) or [])]
+        reports += [other for other in linked if other is not None]
