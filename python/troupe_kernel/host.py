@@ -31,10 +31,13 @@ class Host:
     def connect(self, channel: Channel, session_dir: Path) -> None:
         self.channel, self.session_dir, self._pid = channel, session_dir, os.getpid()
 
-    def begin(self, method: str, arguments: dict[str, Any]) -> "Call":
-        """Queues the call. It leaves with the next flush."""
+    def require_own_process(self) -> None:
         if os.getpid() != self._pid:
             raise RuntimeError("only the kernel's own process can call the node; use a thread or a task")
+
+    def begin(self, method: str, arguments: dict[str, Any]) -> "Call":
+        """Queues the call. It leaves with the next flush."""
+        self.require_own_process()
         if len(self._calls) >= CALLS_IN_FLIGHT:
             raise RuntimeError(
                 f"{CALLS_IN_FLIGHT} calls are already waiting for the node; send fewer at once"
@@ -80,6 +83,7 @@ class Call:
 
     def block(self, timeout: float = -1) -> bool:
         """Whether the reply has come."""
+        HOST.require_own_process()
         HOST.channel.flush()
         if self.reply is None and self._pending.acquire(timeout=timeout):
             self._pending.release()

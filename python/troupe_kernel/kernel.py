@@ -57,8 +57,7 @@ class Kernel:
     def main(self, node: socket.socket) -> NoReturn:
         self._pid = os.getpid()
         self._channel = Channel(node)
-        self._signals = Signals(self._save_on_timer)
-        self._signals.install()
+        self._signals = Signals(self._save_on_timer, is_asked=lambda: bool(self._requests))
         self._new_loop()
         self._channel.send(self._start(self._channel.first_frame()))
         self._channel.listen(self._hear)
@@ -66,7 +65,7 @@ class Kernel:
             self._turn_loop_until_asked()
             request = self._requests.popleft()
             if request["type"] == "run":
-                self._run(request["cell"])
+                self._run(Cell(request["number"], request["code"]))
             elif request["type"] == "sleep" and (reason := self._reason_to_stay_awake()):
                 self._channel.send({"type": "stays_awake", "reason": reason})
             else:
@@ -108,9 +107,6 @@ class Kernel:
             if frame["type"] == "save":
                 self._signals.request_save()
             elif frame["type"] in ("run", "sleep", "close"):
-                if frame["type"] == "run":
-                    frame["cell"] = self._signals.cell = Cell(frame["number"], frame["code"])
-                    self._channel.send({"type": "accepted"})
                 self._requests.append(frame)
                 # A cell may have closed the loop; the main thread then makes a new one and finds the request.
                 with suppress(RuntimeError):
@@ -137,7 +133,8 @@ class Kernel:
         asyncio.set_event_loop(self._loop)
 
     def _run(self, cell: Cell) -> None:
-        self._signals.install()
+        self._signals.begin(cell)
+        self._channel.send({"type": "accepted"})
         self._write_history(cell)
         if self._snapshots:
             self._snapshots.cell_began(cell.code)
@@ -207,7 +204,9 @@ class Kernel:
 
     def _save_on_timer(self) -> None:
         if self._snapshots:
-            self._snapshots.save(still_changing=True)
+            self._snapshots.save(
+                still_changing=bool(self._signals.cell or activity.work_in_python(self._loop))
+            )
 
     def _reason_to_stay_awake(self) -> str | None:
         savers = self._snapshots.saver_pids() if self._snapshots else set()

@@ -48,13 +48,13 @@ _SHOW = "__show_result__"
 _FIRST_WORD = re.compile(r"\s*([A-Za-z_]\w*)(?:\s+[^\s=(].*)?\s*")
 
 
-class Shell(InteractiveShell):
+class Shell(InteractiveShell):  # type: ignore[misc]
     @classmethod
     def create(cls, state_dir: str) -> "Shell":
         config = Config({"HistoryManager": {"enabled": False, "hist_file": ":memory:"}})
         folder = os.path.join(state_dir, "ipython")
         os.makedirs(folder, exist_ok=True)
-        shell = cls.instance(
+        shell: Shell = cls.instance(
             config=config, ipython_dir=folder, user_module=ModuleType("__main__"), cache_size=0
         )
         shell.colors = "nocolor"

@@ -33,16 +33,22 @@ class Cell:
 
 
 class Signals:
-    def __init__(self, save: Callable[[], None]) -> None:
+    def __init__(self, save: Callable[[], None], is_asked: Callable[[], bool]) -> None:
         self.cell: Cell | None = None
         self._save = save
+        self._is_asked = is_asked
         self._save_owed = False
         self._forking = False
         self._main_thread = threading.get_ident()
         os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork, after_in_child=_reset)
+        self._install()
 
-    def install(self) -> None:
-        """Called before each cell, since the last one may have put its own handlers in."""
+    def begin(self, cell: Cell) -> None:
+        # The last cell may have put its own handlers in. This also uses up a SIGINT that was meant for it.
+        self._install()
+        self.cell = cell
+
+    def _install(self) -> None:
         signal.signal(signal.SIGINT, self._on_interrupt)
         signal.signal(ATTENTION, self._attend)
 
@@ -55,11 +61,14 @@ class Signals:
         if self.cell:
             self.cell.interrupted = self.cell.interrupt_owed = True
             self._attend(number, frame)
+        elif self._is_asked() and not _is_shielded(frame) and any(map(_is_user_code, _stack(frame))):
+            # A background task hogs the loop, and keeps the cell from even starting.
+            raise KeyboardInterrupt
 
     def _attend(self, _: int, frame: FrameType | None) -> None:
         stack = list(_stack(frame))
         cell = self.cell
-        if not self._forking and not any(frame.f_code.co_filename.startswith(_SHIELDED) for frame in stack):
+        if not self._forking and not _is_shielded(frame):
             if self._save_owed and not any(map(_holds_fork_lock, stack)):
                 self._save_owed = False
                 self._save()
@@ -102,6 +111,10 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def _is_shielded(frame: FrameType | None) -> bool:
+    return any(caller.f_code.co_filename.startswith(_SHIELDED) for caller in _stack(frame))
 
 
 def _is_user_code(frame: FrameType) -> bool:

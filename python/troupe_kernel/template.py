@@ -59,16 +59,17 @@ class Template:
     def serve(self) -> None:
         self._send({"type": "hello", "version": frames.VERSION})
         while True:
-            ready, _, _ = select.select([self._node, self._signals], [], [])
+            ready, _, _ = select.select([self._node.fileno(), self._signals], [], [])
             if self._signals in ready:
                 if signal.SIGTERM in os.read(self._signals, 4096):
                     return
                 self._reap()
-            if self._node in ready:
+            if self._node.fileno() in ready:
                 header, descriptors, _, _ = socket.recv_fds(self._node, frames.HEADER.size, 2)
                 if not header:
                     return
-                request = frames.decode(self._node.recv(*frames.HEADER.unpack(header), socket.MSG_WAITALL))
+                (length,) = frames.HEADER.unpack(header)
+                request = frames.decode(self._node.recv(length, socket.MSG_WAITALL))
                 self._send({"id": request["id"], **self._fork(descriptors)})
 
     def kill_everything(self) -> None:

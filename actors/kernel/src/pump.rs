@@ -49,8 +49,6 @@ pub(crate) enum Command {
 struct Running {
     began: Instant,
     timeout: Duration,
-    /// Python has the cell. A SIGINT before that would be lost.
-    accepted: bool,
     /// The start of the sentence that says why it was interrupted.
     interruption: Option<String>,
 }
@@ -198,7 +196,7 @@ impl Pump {
         if !self.save_owed {
             self.schedule_save();
         }
-        self.running = Some(Running { began, timeout, accepted: false, interruption: None });
+        self.running = Some(Running { began, timeout, interruption: None });
     }
 
     fn interrupt(&mut self, sentence: String) {
@@ -206,9 +204,7 @@ impl Pump {
         running.interruption.get_or_insert(sentence);
         self.interrupt_at = None;
         self.kill_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
-        if running.accepted {
-            self.process.interrupt();
-        }
+        self.process.interrupt();
     }
 
     fn on_alarm(&mut self) -> Option<End> {
@@ -239,9 +235,8 @@ impl Pump {
     async fn hear(&mut self, frame: FromKernel) -> Option<End> {
         match frame {
             FromKernel::Accepted => {
-                let running = self.running.as_mut()?;
-                running.accepted = true;
-                if running.interruption.is_some() {
+                // A SIGINT from before this moment did not count against the cell.
+                if self.running.as_ref()?.interruption.is_some() {
                     self.process.interrupt();
                 }
             }

@@ -87,6 +87,7 @@ class _Admission(Coroutine[Any, Any, Child]):
         return self._waiting
 
     async def _wait(self) -> Child:
+        host.HOST.unclaimed.pop(self._call, None)
         await self._call.wait()
         return self._block()
 

@@ -20,6 +20,8 @@ from .variables import Variables
 # So many cells in quick succession are each saved at once. Past that, the node asks for a save shortly after.
 BURST = 10
 SAVES_PER_SECOND = 2
+# A value that crashed or hung a save is left out of others for so long. It may only have been locked.
+QUARANTINE_SECONDS = 60
 
 
 @dataclass
@@ -52,6 +54,7 @@ class Snapshots:
         self._report: saver.Report = {"verified": True}
         self._reported_generation = 0
         self._fatal: dict[str, tuple[int, str]] = {}
+        self._fatal_until = 0.0
         self._failure_told = False
 
     def restore(self, way: str) -> dict[str, Any]:
@@ -156,6 +159,8 @@ class Snapshots:
             "path_after": [entry for entry in path[first:] if entry not in self._first_path],
             "environment_names": self._changed_environment(),
         }
+        if time.monotonic() > self._fatal_until:
+            self._fatal = {}
         fatal = {
             name: reason for name, (which, reason) in self._fatal.items() if id(values.get(name)) == which
         }
@@ -178,6 +183,8 @@ class Snapshots:
 
     def _fork(self, job: saver.Job) -> None:
         descriptors = [saver.open_lock(self._folder.path / "savers.lock")]
+        # Until it has left the group, the saver would take an interrupt that is meant for the cell.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             # Taken here and inherited, so that a replacement kernel waits even if this one dies at once.
             fcntl.flock(descriptors[0], fcntl.LOCK_SH)
@@ -190,6 +197,7 @@ class Snapshots:
                 os.setpgid(pid, pid)
             report_pipe = descriptors.pop(1)
         finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             for descriptor in descriptors:
                 os.close(descriptor)
         self._savers = [other for other in self._savers if not other.done.is_set()]
@@ -211,6 +219,8 @@ class Snapshots:
             report = {} if started.superseded else {"error": "the process that was saving them was killed"}
         if report:
             fatal = report.get("fatal", {})
+            if not self._fatal:
+                self._fatal_until = time.monotonic() + QUARANTINE_SECONDS
             self._fatal = {name: (identities.get(name, 0), reason) for name, reason in fatal.items()}
             self._record(started.generation, report)
         # Its pid must not be signalled once it is free for another process.

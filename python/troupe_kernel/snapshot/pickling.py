@@ -42,7 +42,7 @@ class ValuePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
                 if value is getattr(sys, f"__{name}__"):
                     return getattr, (sys, name)
             raise TypeError("a file object cannot be saved or passed on; keep its path instead")
-        if issubclass(kind, ModuleType) and sys.modules.get(value.__name__) is value:
+        if issubclass(kind, ModuleType) and id(sys.modules.get(value.__name__)) == id(value):
             return _import, (value.__name__, _submodules(value))
         if kind is _CACHED_FUNCTION and value.__module__ == "__main__":
             return _cache_function, (value.__wrapped__, value.cache_parameters())

@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +24,8 @@ DEADLINE_SECONDS = 15 * 60
 
 _SLOT_POLL_SECONDS = 0.02
 _NICENESS = 5
+# Long chains of objects need it, and an overflowing stack costs only this attempt.
+_RECURSION_LIMIT = 50_000
 
 Report = dict[str, Any]
 
@@ -85,6 +88,7 @@ def _detach(keep_open: set[int]) -> None:
     """Lets go of the kernel's group, pipes, sockets and files, so that none of them notices this process."""
     os.setpgid(0, 0)
     signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -124,6 +128,7 @@ def _save(job: Job) -> Report:
 def _attempt(job: Job, values: dict[str, Any], mark: Callable[[int], None]) -> Report:
     unsaved = {name: reason for name, reason in job.fatal.items() if name in values}
     problem = ""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     for suspects in (set(job.suspects), set(values)):
         pickler = None
         for place, (name, value) in enumerate(values.items()):

@@ -30,7 +30,8 @@ _CHUNK_BYTES = 1024 * 1024
 _SECRET_NAME = re.compile(
     r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?)(_|$)", re.IGNORECASE
 )
-_SHORTEST_SECRET = 8
+# Shorter ones are too often plain words, such as "postgres".
+_SHORTEST_SECRET = 12
 
 
 class Unreadable(Exception):
@@ -82,6 +83,7 @@ class Writer:
         self._file.write(self._digest.digest())
         self._file.flush()
         if durable:
+            watchdog.pause()
             os.fsync(self._file.fileno())
 
     def _append(self, data: bytes | memoryview) -> None:

@@ -32,6 +32,12 @@ def progress() -> None:
         signal.setitimer(signal.ITIMER_REAL, _stall_seconds)
 
 
+def pause() -> None:
+    """Until the next `progress`, for a step that only the disk can slow."""
+    if _stall_seconds:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 class _ImportWatcher:
     """Each import counts as progress, so that a large library may take its time."""
 

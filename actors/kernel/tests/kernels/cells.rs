@@ -175,6 +175,18 @@ async fn an_interrupt_ends_the_cell_and_keeps_the_variables() {
         assert_eq!(result.status, CellStatus::Interrupted);
         assert_has(&result.output, "interrupted. Its variables are kept");
     }
+    stage.ok(&kernel, "async def mute(): open('hogging', 'w').close(); time.sleep(600)").await;
+    stage.ok(&kernel, "task = asyncio.create_task(mute())").await;
+    until("a task to hog the loop", || stage.work("hogging").exists()).await;
+    kernel.run(stage.cell("time.sleep(600)"));
+    // The first interrupt may come before the kernel knows that a cell waits.
+    let result = loop {
+        kernel.interrupt();
+        if let Ok(result) = tokio::time::timeout(Duration::from_millis(100), finished(&kernel)).await {
+            break result;
+        }
+    };
+    assert_has(&result.output, "Its variables are kept");
     kernel.run(Cell { timeout: Duration::from_millis(50), ..stage.cell("time.sleep(600)") });
     assert_has(&finished(&kernel).await.output, "interrupted at its timeout of 0.05 s");
     assert_eq!(stage.ok(&kernel, "kept").await, "1");
