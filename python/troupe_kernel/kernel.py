@@ -36,10 +36,9 @@ class Kernel:
 
     def __init__(self, state_dir: str) -> None:
         self._state_dir = Path(state_dir)
-        self._shell = Shell.create(state_dir)
+        self._shell = Shell.create(state_dir, api.install())
         self._namespace: dict[str, Any] = self._shell.user_ns
-        self._namespace.update(api.install())
-        self._variables = Variables(self._namespace)
+        self._variables = Variables(self._namespace, preloaded=self._shell.user_ns_hidden)
         self._snapshots: Snapshots | None = None
         self._history: Path | None = None
         self._requests: deque[Frame] = deque()

@@ -7,7 +7,7 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
@@ -45,12 +45,15 @@ __all__ = ["IPYTHON_FOLDER", "Shell", "UsageError"]
 IPYTHON_FOLDER = os.path.dirname(IPython.__file__) + os.sep
 
 _SHOW = "__show_result__"
+_COMMENTS_BEFORE_MAGIC = re.compile(r"\A(?:[ \t]*(?:#.*)?\n)+(?=%%)")
 _FIRST_WORD = re.compile(r"\s*([A-Za-z_]\w*)(?:\s+[^\s=(].*)?\s*")
 
 
 class Shell(InteractiveShell):  # type: ignore[misc]
+    _preloaded: Mapping[str, object] = {}
+
     @classmethod
-    def create(cls, state_dir: str) -> "Shell":
+    def create(cls, state_dir: str, preloaded: Mapping[str, object]) -> "Shell":
         config = Config({"HistoryManager": {"enabled": False, "hist_file": ":memory:"}})
         folder = os.path.join(state_dir, "ipython")
         os.makedirs(folder, exist_ok=True)
@@ -61,9 +64,8 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         shell.db = {}
         shell.set_hook("show_in_pager", as_hook(_print_page))
         shell.builtin_trap.__enter__()
-        shell.user_ns.update(exit=sys.exit, quit=sys.exit)
-        # `_` is kept among the builtins, as in plain Python, where no snapshot sees it.
-        shell.user_ns.pop("_", None)
+        shell._preloaded = {"exit": sys.exit, "quit": sys.exit, **preloaded}
+        shell.init_user_ns()
         setattr(builtins, _SHOW, _show)
         return shell
 
@@ -74,7 +76,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         # IPython's transformations are slow, and would also rewrite the insides of long strings.
         tree = None if self._is_bare_magic(source) else _parse_plain(source, name)
         if tree is None:
-            source = self.transform_cell(source)
+            source = self.transform_cell(_COMMENTS_BEFORE_MAGIC.sub("", source))
             tree = ast.parse(source, name)
         linecache.cache[name] = (len(source), None, [line + "\n" for line in source.split("\n")], name)
         if self.ast_transformers:
@@ -114,6 +116,13 @@ class Shell(InteractiveShell):  # type: ignore[misc]
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> Any:
         output = commands.capture_line(self.var_expand(cmd, depth=depth + 1))
         return SList(output.splitlines()) if split else LSString(output)
+
+    def init_user_ns(self) -> None:
+        """Also runs on `%reset`."""
+        super().init_user_ns()
+        self.push(dict(self._preloaded), interactive=False)
+        # `_` is kept among the builtins, as in plain Python, where no snapshot sees it.
+        self.user_ns.pop("_", None)
 
     def init_virtualenv(self) -> None:
         """The template serves many projects, so it takes on the packages of none."""

@@ -7,16 +7,29 @@ import socket
 import subprocess
 import threading
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
-_BOOKKEEPING = {"_", "__", "___", "_exit_code", "__annotations__", "__doc__", "__warningregistry__"}
+_BOOKKEEPING = {
+    *(
+        "_",
+        "__",
+        "___",
+        "_exit_code",
+        "__annotations__",
+        "__builtin__",
+        "__builtins__",
+        "__warningregistry__",
+    ),
+    *vars(ModuleType("__main__")),
+}
 _ABSENT = object()
 
 
 class Variables:
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: dict[str, Any], preloaded: dict[str, Any]) -> None:
         self.namespace = namespace
-        self._preloaded = dict(namespace)
+        self._preloaded = preloaded
 
     def current(self) -> dict[str, Any]:
         return {
@@ -30,7 +43,8 @@ class Variables:
 
 def is_spent(value: object) -> bool:
     """Whether a value that cannot be saved has no use left anyway, like the `f` of a finished `with`."""
-    with suppress(Exception):
+    # A failed task raises its own error here, which may be a KeyboardInterrupt.
+    with suppress(BaseException):
         if inspect.isgenerator(value):
             return value.gi_frame is None
         if inspect.iscoroutine(value):

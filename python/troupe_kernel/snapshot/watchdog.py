@@ -78,22 +78,33 @@ def in_throwaway_process(work: Callable[[Callable[[int], None]], Any]) -> Any:
                 try:
                     # A finalizer would act on files and connections that are still the kernel's.
                     gc.disable()
-                    with deadly_stalls():
-                        answer.write(json.dumps(work(mark)).encode())
+                    answer.write(json.dumps(_outcome(lambda: work(mark))).encode())
                     answer.close()
                 finally:
                     os._exit(0)
             answer.close()
             text = answers.read()
         _, status = os.waitpid(pid, 0)
-        with suppress(ValueError):
-            return json.loads(text)
         place = int.from_bytes(shared[:], "big") - 1
-    stalled = os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGALRM
-    cause = (
-        f"it hung for {_configured_stall():g} s" if stalled else f"the process {system.describe_exit(status)}"
-    )
-    return Crash(place if place >= 0 else None, cause)
+    try:
+        outcome = json.loads(text)
+    except ValueError:
+        outcome = {"cause": _describe_death(status)}
+    return outcome["value"] if "value" in outcome else Crash(place if place >= 0 else None, outcome["cause"])
+
+
+def _outcome(work: Callable[[], Any]) -> dict[str, Any]:
+    try:
+        with deadly_stalls():
+            return {"value": work()}
+    except BaseException as error:
+        return {"cause": describe(error)}
+
+
+def _describe_death(status: int) -> str:
+    if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGALRM:
+        return f"it hung for {_configured_stall():g} s"
+    return f"the process {system.describe_exit(status)}"
 
 
 def describe(error: BaseException) -> str:

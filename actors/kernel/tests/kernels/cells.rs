@@ -88,6 +88,7 @@ async fn shell_commands_see_the_project_and_never_wait_for_a_person() {
     for (code, expected) in [
         ("word = 'two'\n!echo one {word}", "one two"),
         ("lines = !printf 'a\\nb\\n'; sleep 600 &\nlines", "['a', 'b']"),
+        ("# why\n\n%%bash\necho after a comment", "after a comment"),
         ("!exit 3", "[exit status 3]"),
         ("%%bash --out caught --no-raise-error -s first\necho $1; false", ""),
         ("caught", r"'first\n'"),

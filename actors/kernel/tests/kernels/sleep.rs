@@ -25,7 +25,7 @@ async fn reason_to_stay_awake(kernel: &Kernel) -> String {
 async fn a_sleep_goes_unnoticed() {
     let stage = Stage::new().await;
     let kernel = stage.kernel().await;
-    stage.ok(&kernel, "print('no variables')").await;
+    stage.ok(&kernel, "x = 1\n%reset -f\nrlm.query").await;
     sleep(kernel).await;
     let (kernel, restored) = stage.fork().await;
     assert_eq!(restored, Restored { through_cell: 1, ..Restored::default() });

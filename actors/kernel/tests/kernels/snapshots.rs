@@ -136,16 +136,17 @@ async fn a_value_that_will_not_save_costs_only_its_own_names() {
     stage.set("TROUPE_SNAPSHOT_STALL_SECONDS", "2");
     let kernel = stage.kernel().await;
     let code = "
-import os, time
+import concurrent.futures, os, time
 class Bad:
     def __init__(self, act): self.act = act
     def __reduce__(self): self.act()
 shared = [1]
 raises, crashes, hangs = [shared, Bad(lambda: 1 / 0)], Bad(lambda: os._exit(3)), Bad(lambda: time.sleep(600))
+failed = concurrent.futures.Future(); failed.set_exception(KeyboardInterrupt())
 alias = shared";
     stage.ok(&kernel, code).await;
     let (kernel, restored) = stage.crash(kernel).await;
-    assert_eq!(missing(&restored), ["crashes", "hangs", "raises"]);
+    assert_eq!(missing(&restored), ["crashes", "failed", "hangs", "raises"]);
     assert_eq!(stage.ok(&kernel, "alias is shared, Bad.__name__").await, "(True, 'Bad')");
 }
 
