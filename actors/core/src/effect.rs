@@ -36,6 +36,7 @@ pub enum Effect {
     RunCell {
         cell: u64,
         code: String,
+        by_user: bool,
     },
     /// Interrupt the running cell, and drop those that wait behind it.
     InterruptCells,

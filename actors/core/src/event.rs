@@ -1,5 +1,7 @@
 //! The journal's records. They are stored as JSON, so a name never changes and a new field needs a default.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, CommandId, MessageId,
@@ -14,7 +16,7 @@ use crate::Profile;
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
     Born {
-        profile: Box<Profile>,
+        profile: Arc<Profile>,
         queued: bool,
     },
     /// It leaves its parent's queue, or is resumed after a halt.
@@ -132,6 +134,6 @@ pub enum Event {
         child: AgentId,
     },
 
-    /// Stands in for a record that was damaged beyond repair.
+    /// Stands in for a record that was damaged beyond repair. Its time is that of the repair.
     Lost,
 }

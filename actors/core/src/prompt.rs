@@ -49,7 +49,8 @@ fn situation(spec: &AgentSpec, cwd: &str, context: &Context<'_>) -> String {
     text
 }
 
-pub(crate) fn letter(letter: &Letter) -> String {
+/// A letter as the model reads it.
+pub fn letter(letter: &Letter) -> String {
     let kind = match letter.kind {
         LetterKind::Task => "task",
         LetterKind::Mail => "mail",

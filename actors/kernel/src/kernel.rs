@@ -166,6 +166,11 @@ impl Kernel {
         }
     }
 
+    /// True from before the `Finished` of a cell that lost its kernel.
+    pub fn has_ended(&self) -> bool {
+        self.commands.is_closed()
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.pid()
     }

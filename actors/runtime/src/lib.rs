@@ -1,0 +1,40 @@
+//! A Troupe node as a library: the actors, their I/O, and a client for them.
+//!
+//! Start a [`Node`] in a [`Home`], then drive it with a [`Client`]. An embedding program uses the same
+//! [`protocol::client`] requests as the `troupe` command; there is no other way in.
+//!
+//! This crate does not decide what an agent does next (`troupe-core` does), and it neither installs signal
+//! handlers nor restarts its own process.
+
+mod agents;
+mod client;
+mod clients;
+mod clock;
+mod cluster;
+mod contexts;
+mod courier;
+mod directory;
+pub mod doctor;
+mod families;
+mod files;
+mod gateway;
+mod home;
+mod host;
+mod instructions;
+mod janitor;
+mod journal;
+mod node;
+mod receipts;
+mod requests;
+mod secrets;
+mod settings;
+mod supervision;
+mod templates;
+
+pub use troupe_protocol as protocol;
+
+pub use crate::{
+    client::{Client, ClientError, new_command},
+    home::{Home, process_environment},
+    node::{Ending, Node, NodeOptions, StartError},
+};

@@ -17,9 +17,6 @@ pub struct AgentSpec {
     pub model: String,
     pub workspace: Workspace,
     pub prompt: PromptParts,
-    /// Names the stored environment of the client that created the root. A node that does not hold it
-    /// uses its own.
-    pub environment: Option<String>,
     pub context: Option<ContextFile>,
     /// How long it may work at a stretch before it fails.
     pub timeout_millis: Option<u64>,

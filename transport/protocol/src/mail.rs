@@ -63,7 +63,7 @@ pub enum LetterKind {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Envelope {
-    /// Counts from 1 in its lane.
+    /// Rises through its lane.
     pub seq: u64,
     pub body: Body,
 }

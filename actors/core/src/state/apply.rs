@@ -1,5 +1,7 @@
 //! Folding events into state. Any event fits any state, so a journal with a lost record still loads.
 
+use std::sync::Arc;
+
 use troupe_protocol::{Timestamp, agent::Outcome, mail::Body};
 
 use super::{Agent, Life, Phase, Run, Turn};
@@ -14,7 +16,7 @@ impl Agent {
         self.updated = at;
         match event {
             Event::Born { profile, queued } => {
-                self.profile = Some((**profile).clone());
+                self.profile = Some(profile.clone());
                 self.life = if *queued { Life::Queued } else { Life::Active };
                 self.run = Run { number: 1, open: true, ..Run::default() };
                 self.created = at;
@@ -22,7 +24,7 @@ impl Agent {
             Event::Activated => self.life = Life::Active,
             Event::Renamed { name } => {
                 if let Some(profile) = &mut self.profile {
-                    profile.spec.name.clone_from(name);
+                    Arc::make_mut(profile).spec.name.clone_from(name);
                 }
             }
             Event::Halted { outcome } => {
@@ -120,7 +122,7 @@ impl Agent {
             Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
             Event::ChildRemoved { child } => self.children.remove(*child),
 
-            Event::Lost => {}
+            Event::Lost => self.post.skip_ahead(at),
         }
     }
 

@@ -30,7 +30,7 @@ use crate::Attempt;
 pub struct Agent {
     pub(crate) id: AgentId,
     pub(crate) version: u64,
-    pub(crate) profile: Option<Profile>,
+    pub(crate) profile: Option<Arc<Profile>>,
     pub(crate) life: Life,
     pub(crate) run: Run,
     pub(crate) turn: Option<Turn>,
@@ -128,7 +128,7 @@ impl Agent {
         self.version
     }
 
-    pub fn profile(&self) -> Option<&Profile> {
+    pub fn profile(&self) -> Option<&Arc<Profile>> {
         self.profile.as_ref()
     }
 
@@ -143,15 +143,19 @@ impl Agent {
 
     /// It has work that goes on without any further input, so a node that starts must wake it.
     pub fn is_busy(&self) -> bool {
-        self.turn.is_some()
+        self.needs_kernel()
             || self.run.deadline.is_some()
-            || self.cells.unfinished_execs().next().is_some()
             || self.post.pending().next().is_some()
             || self.life == Life::Deleted
     }
 
-    pub fn in_turn(&self) -> bool {
-        self.turn.is_some()
+    /// It is in a turn, or runs a user's cell.
+    pub fn needs_kernel(&self) -> bool {
+        self.turn.is_some() || self.cells.unfinished_execs().next().is_some()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.life == Life::Deleted
     }
 
     /// It is deleted and has sent its last mail, so its records can go.
@@ -197,6 +201,10 @@ impl Agent {
         self.post.is_acknowledged(id.to, id.seq)
     }
 
+    pub fn has_unacked_letter(&self, to: AgentId) -> bool {
+        self.post.has_unacked_letter(to)
+    }
+
     /// How a letter of ours stands, if it is one of ours.
     pub fn delivery(&self, id: MessageId) -> Option<DeliveryStatus> {
         self.post.delivery(id.to, id.seq).filter(|_| id.from == self.id)
@@ -231,7 +239,7 @@ impl Agent {
         format!("{session_dir}/results/{child}.md")
     }
 
-    pub(crate) fn parent(&self) -> Option<AgentId> {
+    pub fn parent(&self) -> Option<AgentId> {
         Some(self.profile.as_ref()?.spec.parent.as_ref()?.id)
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId,
+    AgentId, Timestamp,
     mail::{Ack, Body, DeliveryStatus, Envelope},
 };
 
@@ -18,6 +18,8 @@ pub(crate) struct Post {
     /// The lanes with unacknowledged envelopes.
     pending: BTreeSet<AgentId>,
     accepted: BTreeMap<AgentId, u64>,
+    /// Every lane goes on above this.
+    floor: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -31,7 +33,7 @@ struct Lane {
 
 impl Post {
     pub(crate) fn next_seq(&self, to: AgentId) -> u64 {
-        self.lanes.get(&to).map_or(0, |lane| lane.last) + 1
+        self.lanes.get(&to).map_or(0, |lane| lane.last).max(self.floor) + 1
     }
 
     pub(crate) fn accepted(&self, from: AgentId) -> u64 {
@@ -124,6 +126,12 @@ impl Post {
                 lane.failed.insert(*seq);
             }
         }
+    }
+
+    /// A lost record may have used a number, and a receiver drops a number it has seen. Milliseconds
+    /// since 1970 are past any that a lane has reached.
+    pub(super) fn skip_ahead(&mut self, repaired: Timestamp) {
+        self.floor = self.floor.max(repaired.0);
     }
 
     pub(super) fn accept(&mut self, from: AgentId, through: u64) {

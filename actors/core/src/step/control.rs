@@ -93,7 +93,7 @@ impl Step<'_> {
     }
 
     pub(super) fn require_alive(&self) -> Result<&Profile, Refusal> {
-        let profile = self.agent.profile.as_ref().filter(|_| self.agent.life != Life::Deleted);
+        let profile = self.agent.profile.as_deref().filter(|_| self.agent.life != Life::Deleted);
         profile
             .ok_or_else(|| RefusalKind::NotFound.because(format!("agent {} has been deleted", self.agent.id)))
     }

@@ -70,7 +70,6 @@ impl Step<'_> {
             workspace: plan.workspace,
             // A replaced base prompt gives the root its role, which is not the child's.
             prompt: PromptParts { base: None, ..me.prompt.clone() },
-            environment: me.environment.clone(),
             context: plan.context,
             timeout_millis: plan.timeout_millis,
         };
@@ -191,7 +190,8 @@ impl Step<'_> {
     }
 }
 
-pub(super) fn check_task(text: &str) -> Result<(), Refusal> {
+/// Whether this text can be a new agent's task.
+pub fn check_task(text: &str) -> Result<(), Refusal> {
     if text.trim().is_empty() {
         Err(RefusalKind::Usage.because("the prompt is empty. Say what the agent should do."))
     } else if text.len() > PROMPT_BYTES {

@@ -24,7 +24,7 @@ impl Step<'_> {
         self.require_alive()?;
         let cell = self.agent.cells.last_started + 1;
         self.emit(Event::ExecStarted { cell, code: code.clone() });
-        self.effect(Effect::RunCell { cell, code });
+        self.effect(Effect::RunCell { cell, code, by_user: true });
         Ok(cell)
     }
 

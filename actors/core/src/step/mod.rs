@@ -15,7 +15,10 @@ use troupe_protocol::{
     mail::{Body, Envelope, Letter, LetterKind, Mode, Sender},
 };
 
-pub use self::{family::ChildPlan, send::Recipient};
+pub use self::{
+    family::{ChildPlan, check_task},
+    send::{Recipient, check_message},
+};
 use crate::{Agent, Context, Decision, Effect, Event, Input};
 
 /// Takes any number of happenings, which then share one commit. A method that refuses changes nothing.

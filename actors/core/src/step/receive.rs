@@ -1,5 +1,7 @@
 //! Taking in a parcel: each envelope once, in the order of its lane.
 
+use std::sync::Arc;
+
 use troupe_protocol::{
     AgentId, MessageId, Refusal, RefusalKind,
     agent::{AgentSpec, Outcome, Workspace},
@@ -64,7 +66,7 @@ impl Step<'_> {
             Workspace::Empty => format!("{session_dir}/workspace"),
         };
         let system = prompt::system(&spec, &cwd, &self.context).into();
-        self.emit(Event::Born { profile: Box::new(Profile { spec, system, cwd, session_dir }), queued });
+        self.emit(Event::Born { profile: Arc::new(Profile { spec, system, cwd, session_dir }), queued });
         self.file(task, None, None);
     }
 

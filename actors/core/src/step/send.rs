@@ -27,6 +27,21 @@ impl Recipient {
     }
 }
 
+/// Whether this text can be sent to anyone at all.
+pub fn check_message(text: &str) -> Result<(), Refusal> {
+    if text.trim().is_empty() {
+        Err(RefusalKind::Usage.because("the message is empty. Give it some text."))
+    } else if text.len() > MESSAGE_BYTES {
+        Err(RefusalKind::Limit.because(format!(
+            "the message is {} bytes, past the size limit of {} KiB. Write it to a file and send the path.",
+            text.len(),
+            MESSAGE_BYTES / 1024
+        )))
+    } else {
+        Ok(())
+    }
+}
+
 impl Step<'_> {
     /// Limits are checked here and never by the receiver, because a letter with a receipt must arrive.
     pub fn send(&mut self, to: &Recipient, text: &str, mode: Mode) -> Result<MessageId, Refusal> {
@@ -54,15 +69,8 @@ impl Step<'_> {
         let name = &to.name;
         let post = &self.agent.post;
         let waiting = post.unread(to.id).max(to.waiting + post.unacked(to.id).len());
-        if text.trim().is_empty() {
-            Err(RefusalKind::Usage.because("the message is empty. Give it some text."))
-        } else if text.len() > MESSAGE_BYTES {
-            Err(RefusalKind::Limit.because(format!(
-                "the message is {} bytes, past the size limit of {} KiB. Write it to a file and send the path.",
-                text.len(),
-                MESSAGE_BYTES / 1024
-            )))
-        } else if to.status == Status::Deleted {
+        check_message(text)?;
+        if to.status == Status::Deleted {
             Err(RefusalKind::NotFound.because(format!("{name} has been deleted, so nothing was sent.")))
         } else if to.status == Status::Stopped && to.relation.is_some() {
             Err(RefusalKind::Failed.because(format!(

@@ -136,7 +136,7 @@ impl Step<'_> {
             Ok(code) => {
                 let cell = self.agent.cells.last_started + 1;
                 self.emit(Event::CellStarted { cell, headline: text::headline(&code) });
-                self.effect(Effect::RunCell { cell, code });
+                self.effect(Effect::RunCell { cell, code, by_user: false });
             }
             Err(fault) => {
                 self.close_next_call(unrun(CellStatus::Error, format!("Error: nothing was run. {fault}")))

@@ -1,0 +1,289 @@
+//! The kernel actor: it owns an agent's Python process, starts one when needed, and runs cells in order.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use tokio::{sync::oneshot, task::AbortHandle};
+use troupe_core::{Input, Profile};
+use troupe_kernel::{Cell, Kernel};
+use troupe_protocol::{
+    Refusal,
+    conversation::{CellResult, CellStatus, Delta, Restored},
+};
+
+use super::{Live, kernel_link, slot::Slot};
+use crate::{node::Shared, supervision::Tasks};
+
+/// How much of a cell's output is kept, from its start and from its end.
+const MODEL_OUTPUT: (usize, usize) = (12 * 1024, 8 * 1024);
+const USER_OUTPUT: (usize, usize) = (2 * 1024 * 1024, 64 * 1024);
+
+const KEPT_RESULTS: usize = 4;
+
+pub(super) enum KernelMessage {
+    Run(Arc<Profile>, QueuedCell),
+    Restore(Arc<Profile>),
+    /// One cell, or all.
+    Interrupt(Option<u64>),
+    Sleep,
+    /// The sender is dropped once the process has ended.
+    Close(Option<oneshot::Sender<()>>),
+    /// Answered with what a new worker must hear first.
+    Report(oneshot::Sender<Input>),
+
+    Started(Result<(Arc<Kernel>, Restored), Refusal>),
+    /// The kernel's task waits for the sender to drop, so output cannot pile up in the mailbox.
+    Output(String, oneshot::Sender<()>),
+    Finished {
+        result: CellResult,
+        kernel_ended: bool,
+    },
+    Gone {
+        asleep: bool,
+    },
+}
+
+pub(super) struct QueuedCell {
+    pub(super) number: u64,
+    pub(super) code: String,
+    pub(super) by_user: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct KernelActor;
+
+enum Process {
+    Absent,
+    Starting(AbortHandle),
+    Live(Arc<Kernel>),
+    /// It takes no more cells, and `Gone` is on its way.
+    Ending,
+}
+
+pub(super) struct State {
+    node: Arc<Shared>,
+    slot: Arc<Slot>,
+    myself: ActorRef<KernelMessage>,
+    tasks: Tasks,
+    process: Process,
+    profile: Option<Arc<Profile>>,
+    running: Option<u64>,
+    waiting: VecDeque<QueuedCell>,
+    restore_wanted: bool,
+    /// The latest results, for a worker that crashed with them in its hands.
+    finished: VecDeque<(u64, CellResult)>,
+    closers: Vec<oneshot::Sender<()>>,
+}
+
+impl Actor for KernelActor {
+    type Msg = KernelMessage;
+    type State = State;
+    type Arguments = (Arc<Shared>, Arc<Slot>);
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<KernelMessage>,
+        (node, slot): Self::Arguments,
+    ) -> Result<State, ActorProcessingErr> {
+        slot.set_kernel_live(false);
+        slot.kernel.open(myself.clone());
+        Ok(State {
+            node,
+            slot,
+            tasks: Tasks::new(myself.get_cell()),
+            myself,
+            process: Process::Absent,
+            profile: None,
+            running: None,
+            waiting: VecDeque::new(),
+            restore_wanted: false,
+            finished: VecDeque::new(),
+            closers: Vec::new(),
+        })
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<KernelMessage>,
+        message: KernelMessage,
+        state: &mut State,
+    ) -> Result<(), ActorProcessingErr> {
+        state.take(message);
+        state.advance();
+        Ok(())
+    }
+}
+
+impl State {
+    fn take(&mut self, message: KernelMessage) {
+        match message {
+            KernelMessage::Run(profile, cell) => {
+                self.profile = Some(profile);
+                self.waiting.push_back(cell);
+            }
+            KernelMessage::Restore(profile) => {
+                self.profile = Some(profile);
+                self.restore_wanted = true;
+            }
+            KernelMessage::Interrupt(cell) => self.interrupt(cell),
+            KernelMessage::Sleep => {
+                if let (Process::Live(kernel), None) = (&self.process, self.running) {
+                    // With nothing to be kept, nothing is a reason to stay.
+                    if self.node.settings.current().config.repl.persistent {
+                        kernel.sleep()
+                    } else {
+                        self.close()
+                    }
+                }
+            }
+            KernelMessage::Close(closer) => {
+                self.closers.extend(closer);
+                self.drop_waiting(None);
+                self.close();
+            }
+            KernelMessage::Report(reply) => {
+                let unfinished = self.running.into_iter().chain(self.waiting.iter().map(|cell| cell.number));
+                let _ = reply.send(Input::Recovered {
+                    running: unfinished.collect(),
+                    finished: self.finished.iter().cloned().collect(),
+                });
+            }
+
+            KernelMessage::Started(started) if matches!(self.process, Process::Starting(_)) => {
+                self.adopt(started)
+            }
+            KernelMessage::Started(_) => {}
+            KernelMessage::Output(text, _taken) => {
+                self.running.inspect(|&cell| self.slot.execs.output(cell, &text));
+                let delta = Delta::Output(text);
+                self.node.agents.feeds.publish(self.slot.id, Live::Delta(delta));
+            }
+            KernelMessage::Finished { result, kernel_ended } => {
+                // Before the worker hears of the result, so that it restores before it asks the model.
+                if kernel_ended {
+                    self.process = Process::Ending;
+                    self.slot.set_kernel_live(false);
+                }
+                if let Some(cell) = self.running.take() {
+                    if self.finished.len() == KEPT_RESULTS {
+                        self.finished.pop_front();
+                    }
+                    self.finished.push_back((cell, result.clone()));
+                    self.slot.input(Input::CellFinished { cell, result });
+                }
+            }
+            KernelMessage::Gone { asleep } => {
+                self.process = Process::Absent;
+                // A cell that was handed over as the kernel left never began.
+                if let Some(cell) = self.running.take() {
+                    self.finish_unrun(cell, "its kernel had just ended");
+                }
+                if asleep {
+                    self.slot.input(Input::KernelSlept);
+                }
+                self.slot.set_kernel_live(false);
+            }
+        }
+    }
+
+    fn advance(&mut self) {
+        let is_needed = self.restore_wanted || !self.waiting.is_empty();
+        match (&self.process, &self.profile) {
+            (Process::Absent, profile) => {
+                self.closers.clear();
+                if let Some(profile) =
+                    profile.clone().filter(|_| is_needed && self.node.require_running().is_ok())
+                {
+                    let (node, slot, myself) = (self.node.clone(), self.slot.clone(), self.myself.clone());
+                    self.process = Process::Starting(self.tasks.spawn(async move {
+                        let started = kernel_link::start(&node, &slot, &profile).await;
+                        slot.hinder(None);
+                        let _ = myself.cast(KernelMessage::Started(
+                            started.map(|(kernel, restored)| (Arc::new(kernel), restored)),
+                        ));
+                    }));
+                }
+            }
+            (Process::Starting(_), _) if !is_needed => {
+                self.close();
+                self.closers.clear();
+            }
+            (Process::Live(kernel), _) => {
+                if std::mem::take(&mut self.restore_wanted) {
+                    self.slot.input(Input::KernelReady);
+                }
+                if self.running.is_none()
+                    && let Some(QueuedCell { number, code, by_user }) = self.waiting.pop_front()
+                {
+                    let (head_bytes, tail_bytes) = if by_user { USER_OUTPUT } else { MODEL_OUTPUT };
+                    let timeout = self.node.settings.current().config.repl.cell_timeout;
+                    kernel.run(Cell { number, code, timeout, head_bytes, tail_bytes });
+                    self.running = Some(number);
+                }
+            }
+            (Process::Starting(_) | Process::Ending, _) => {}
+        }
+    }
+
+    fn adopt(&mut self, started: Result<(Arc<Kernel>, Restored), Refusal>) {
+        match (started, self.profile.clone()) {
+            (Ok((kernel, restored)), Some(profile)) => {
+                self.tasks.spawn(kernel_link::serve(
+                    self.node.clone(),
+                    profile,
+                    kernel.clone(),
+                    self.myself.clone(),
+                ));
+                self.process = Process::Live(kernel);
+                self.slot.input(Input::KernelStarted(restored));
+                self.slot.set_kernel_live(true);
+            }
+            (Ok(_), None) => self.process = Process::Absent,
+            (Err(refusal), _) => {
+                (self.process, self.restore_wanted) = (Process::Absent, false);
+                let cells = self.waiting.drain(..).map(|cell| cell.number).collect();
+                self.slot.input(Input::KernelFailed { cells, reason: refusal.message });
+            }
+        }
+    }
+
+    fn interrupt(&mut self, only: Option<u64>) {
+        self.drop_waiting(only);
+        if let (Process::Live(kernel), Some(running)) = (&self.process, self.running)
+            && only.is_none_or(|cell| cell == running)
+        {
+            kernel.interrupt();
+        }
+    }
+
+    fn drop_waiting(&mut self, only: Option<u64>) {
+        self.restore_wanted &= only.is_some();
+        let (dropped, kept) =
+            self.waiting.drain(..).partition(|cell| only.is_none_or(|only| only == cell.number));
+        self.waiting = kept;
+        for QueuedCell { number, .. } in VecDeque::into_iter(dropped) {
+            self.finish_unrun(number, "it was interrupted before it began");
+        }
+    }
+
+    fn finish_unrun(&self, cell: u64, cause: &str) {
+        let output = format!("This cell was not run: {cause}.");
+        let result = CellResult { status: CellStatus::Interrupted, output, millis: 0 };
+        self.slot.input(Input::CellFinished { cell, result });
+    }
+
+    fn close(&mut self) {
+        self.process = match std::mem::replace(&mut self.process, Process::Absent) {
+            Process::Starting(start) => {
+                start.abort();
+                self.slot.hinder(None);
+                Process::Absent
+            }
+            Process::Live(kernel) => {
+                kernel.close();
+                Process::Ending
+            }
+            other => other,
+        };
+    }
+}

@@ -1,0 +1,189 @@
+//! Waking an agent's actors, putting them away, and what follows when they cannot run.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+};
+
+use dashmap::Entry;
+use troupe_core::Input;
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::{KernelState, Status, Summary},
+};
+
+use super::{
+    Live,
+    kernel::{KernelActor, KernelMessage},
+    slot::{Job, Slot},
+    worker::SessionWorker,
+};
+use crate::{
+    contexts, files,
+    node::Shared,
+    supervision::{self, ChildSpec, FINISHED, Plan, Port, Supervisor, SupervisorMessage},
+};
+
+/// Requests that wait for one agent's worker. Results of its own effects are never refused.
+const WAITING_JOBS: usize = 50_000;
+
+pub(super) fn submit(node: &Arc<Shared>, id: AgentId, job: Job) -> Result<Arc<Slot>, Refusal> {
+    node.require_running()?;
+    // The entry's lock keeps the agent from going to sleep between the look and the push.
+    let entry = node.agents.awake.entry(id);
+    if matches!(entry, Entry::Vacant(_)) {
+        if let Some(damage) = node.agents.damage(id) {
+            return Err(damage);
+        }
+        if let Some(row) = node.directory.get(id).filter(|row| row.status == Status::Deleted) {
+            return Err(RefusalKind::NotFound.because(format!("agent {} was deleted", row.name)));
+        }
+    }
+    let slot = entry.or_insert_with(|| start(node, id));
+    if slot.waiting_jobs() >= WAITING_JOBS {
+        let message =
+            format!("{WAITING_JOBS} requests already wait for this agent. Try again when it has caught up.");
+        return Err(RefusalKind::Limit.because(message));
+    }
+    slot.push(job);
+    Ok(slot.clone())
+}
+
+/// The supervisor of all awake agents. Each time it starts, it wakes those that have work to go on with.
+pub(crate) fn plan(node: &Arc<Shared>) -> Plan {
+    // Slots left by an earlier supervisor have lost their actors.
+    node.agents.awake.clear();
+    let recovering = node.clone();
+    let recovery = ChildSpec::routine("recovery", move || recover(recovering.clone()));
+    Plan { policy: supervision::NODE, children: vec![recovery], port: node.agents.supervisor.clone() }
+}
+
+/// Nothing else is replayed, so start-up follows the work in flight and not the size of history.
+async fn recover(node: Arc<Shared>) {
+    let residents = match node.journal.residents().await {
+        Ok(residents) => residents,
+        Err(error) => return tracing::error!("cannot find the work in flight: {error}"),
+    };
+    node.agents.supervisor.actor().await;
+    for (id, busy) in residents {
+        let lost_its_row = node.directory.get(id).is_none() && id != node.id.desk();
+        if (busy || lost_its_row) && node.agents.damage(id).is_none() {
+            node.agents.awake.entry(id).or_insert_with(|| start(&node, id));
+        }
+    }
+    std::future::pending().await
+}
+
+fn start(node: &Arc<Shared>, id: AgentId) -> Arc<Slot> {
+    let slot = Arc::new(Slot::new(id));
+    supervise(node, &slot);
+    slot
+}
+
+fn supervise(node: &Arc<Shared>, slot: &Arc<Slot>) {
+    let shared = (node.clone(), slot.clone());
+    let plan = move || {
+        let (for_kernel, for_worker) = (shared.clone(), shared.clone());
+        let children = vec![
+            ChildSpec::actor("kernel", KernelActor, move || for_kernel.clone()),
+            ChildSpec::actor("session worker", SessionWorker, move || for_worker.clone()),
+        ];
+        Plan { policy: supervision::AGENT, children, port: Port::default() }
+    };
+    let (owner, crashed) = (node.clone(), slot.clone());
+    let subtree = ChildSpec::actor(slot.id.to_string(), Supervisor, plan)
+        .temporary(move |reason| give_up(&owner, &crashed, reason));
+    node.agents.supervisor.cast(SupervisorMessage::Add(subtree));
+}
+
+/// The agent's supervisor has escalated. A fresh subtree records the failure and tells the parent, which
+/// leaves the agent fit to be resumed. If that crashes too, the agent is set aside.
+fn give_up(node: &Arc<Shared>, slot: &Arc<Slot>, reason: String) {
+    if slot.on_last_chance.swap(true, Ordering::SeqCst) {
+        let message = format!("{reason}. See node.log in the home; `troupe restart` gives it another try.");
+        return set_aside(node, slot, RefusalKind::Failed.because(message));
+    }
+    slot.put_first(vec![Input::GaveUp { reason }]);
+    supervise(node, slot);
+}
+
+/// Fails an agent that cannot be replayed, without touching its records.
+pub(super) fn set_aside(node: &Arc<Shared>, slot: &Slot, refusal: Refusal) {
+    tracing::error!("agent {} cannot run: {refusal}", slot.id);
+    node.agents.damaged.insert(slot.id, refusal.clone());
+    node.agents.awake.remove(&slot.id);
+    slot.take(usize::MAX).into_iter().for_each(|job| job.refuse(&refusal));
+    slot.execs.abandon_all();
+    if let Some(row) = node.directory.get(slot.id).filter(|row| row.status != Status::Deleted) {
+        node.directory.publish(Summary {
+            status: Status::Failed,
+            kernel: KernelState::None,
+            settled: true,
+            reporting: false,
+            activity: refusal.message.clone(),
+            ..Summary::clone(&row)
+        });
+        if let Some(parent) = row.parent {
+            // The desk needs no one to wait for it. If it fails, the next start of the node tries again.
+            drop(node.desk().act(move |desk| {
+                desk.report_lost(parent, row.id, refusal.message);
+                Ok(())
+            }));
+        }
+    }
+    stop_actors(slot);
+}
+
+/// Takes the slot off the map unless a job has arrived. From then on, a job starts a new one.
+pub(super) fn try_vacate(node: &Shared, slot: &Slot) -> bool {
+    node.agents.awake.remove_if(&slot.id, |_, slot| slot.waiting_jobs() == 0).is_some()
+}
+
+pub(super) fn stop_actors(slot: &Slot) {
+    if let Some(supervisor) = slot.worker.latest().and_then(|worker| worker.try_get_supervisor()) {
+        supervisor.stop(Some(FINISHED.to_owned()));
+    }
+}
+
+/// Crashes the agent's session worker, as a drill, and returns when it is dead.
+pub(crate) async fn kill_worker(node: &Arc<Shared>, id: AgentId) -> Result<(), Refusal> {
+    let slot = node.agent(id).submit(Job::Until(Box::new(|_| true)))?;
+    node.agent(id).read(|_| ()).await?;
+    if let Some(worker) = slot.worker.latest() {
+        let _ = worker.kill_and_wait(None).await;
+    }
+    Ok(())
+}
+
+/// Has every idle kernel save its variables, and waits until all kernels have ended.
+pub(crate) async fn close_kernels(node: &Shared) {
+    let slots: Vec<Arc<Slot>> = node.agents.awake.iter().map(|slot| slot.clone()).collect();
+    let closings = slots.iter().map(|slot| {
+        let (done, closed) = tokio::sync::oneshot::channel();
+        slot.kernel.cast(KernelMessage::Close(Some(done)));
+        closed
+    });
+    futures_util::future::join_all(closings).await;
+}
+
+/// Deletes an agent that cannot be replayed, and so cannot delete itself.
+pub(crate) async fn delete_damaged(node: &Shared, row: &Summary) -> Result<(), Refusal> {
+    let tombstone =
+        Summary { status: Status::Deleted, activity: String::new(), version: row.version + 1, ..row.clone() };
+    node.journal.remember_rows([&tombstone].into_iter());
+    purge(node, row.id, Some(&row.session_dir)).await?;
+    node.directory.publish(tombstone);
+    node.agents.damaged.remove(&row.id);
+    Ok(())
+}
+
+/// Removes a deleted agent's files, then its records. Until those have gone, each start of the node comes
+/// back to finish this.
+pub(super) async fn purge(node: &Shared, id: AgentId, session_dir: Option<&str>) -> Result<(), Refusal> {
+    node.agents.feeds.publish(id, Live::Deleted);
+    let paths: Vec<PathBuf> =
+        session_dir.map(PathBuf::from).into_iter().chain([contexts::path(&node.home, id)]).collect();
+    files::blocking(move || paths.iter().for_each(|path| files::discard(path))).await;
+    node.families.forget(id);
+    Ok(node.journal.purge(id).await?)
+}

@@ -1,0 +1,124 @@
+//! What an awake agent's actors share, and what outlives a crash of any of them: above all its queue.
+//!
+//! Jobs wait here and not in the worker's mailbox, so that a crash loses none, many share one commit, and
+//! "nothing waits" and "go to sleep" are one step.
+
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use parking_lot::Mutex;
+use troupe_core::{Agent, Input, Step};
+use troupe_protocol::{AgentId, Refusal};
+
+use super::{cells::Execs, kernel::KernelMessage, worker::Poke};
+use crate::supervision::Port;
+
+pub(super) enum Job {
+    /// Is given again if its commit fails.
+    Input(Input),
+    /// Has a caller, who hears of a failure instead.
+    Act(Act),
+    Until(Waiter),
+}
+
+pub(super) type Act = Box<dyn FnOnce(Result<&mut Step<'_>, Refusal>) -> Answer + Send>;
+pub(super) type Answer = Box<dyn FnOnce(Result<&Agent, Refusal>) + Send>;
+/// Returns true once it needs no further look.
+pub(super) type Waiter = Box<dyn FnMut(&Agent) -> bool + Send>;
+
+pub(super) struct Slot {
+    pub(super) id: AgentId,
+    pub(super) worker: Port<Poke>,
+    pub(super) kernel: Port<KernelMessage>,
+    pub(super) execs: Execs,
+    /// Its supervisor has given up once already.
+    pub(super) on_last_chance: AtomicBool,
+    /// A worker has started in this slot, so any other is a restart.
+    pub(super) has_had_worker: AtomicBool,
+    jobs: Mutex<VecDeque<Job>>,
+    kernel_live: AtomicBool,
+    hindrance: Mutex<Option<String>>,
+}
+
+impl Slot {
+    pub(super) fn new(id: AgentId) -> Self {
+        Self {
+            id,
+            worker: Port::default(),
+            kernel: Port::default(),
+            execs: Execs::default(),
+            on_last_chance: AtomicBool::new(false),
+            has_had_worker: AtomicBool::new(false),
+            jobs: Mutex::default(),
+            kernel_live: AtomicBool::new(false),
+            hindrance: Mutex::default(),
+        }
+    }
+
+    pub(super) fn push(&self, job: Job) {
+        let mut jobs = self.jobs.lock();
+        jobs.push_back(job);
+        // The worker comes back by itself for whatever it left behind.
+        if jobs.len() == 1 {
+            self.worker.cast(Poke);
+        }
+    }
+
+    pub(super) fn input(&self, input: Input) {
+        self.push(Job::Input(input));
+    }
+
+    pub(super) fn take(&self, limit: usize) -> Vec<Job> {
+        let mut jobs = self.jobs.lock();
+        let taken = limit.min(jobs.len());
+        let batch = jobs.drain(..taken).collect();
+        if !jobs.is_empty() {
+            self.worker.cast(Poke);
+        }
+        batch
+    }
+
+    /// Puts inputs ahead of all that waits, in their order.
+    pub(super) fn put_first(&self, inputs: Vec<Input>) {
+        let mut jobs = self.jobs.lock();
+        inputs.into_iter().rev().for_each(|input| jobs.push_front(Job::Input(input)));
+        self.worker.cast(Poke);
+    }
+
+    pub(super) fn waiting_jobs(&self) -> usize {
+        self.jobs.lock().len()
+    }
+
+    pub(super) fn kernel_live(&self) -> bool {
+        self.kernel_live.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn set_kernel_live(&self, live: bool) {
+        if self.kernel_live.swap(live, Ordering::SeqCst) != live {
+            self.worker.cast(Poke);
+        }
+    }
+
+    pub(super) fn hindrance(&self) -> Option<String> {
+        self.hindrance.lock().clone()
+    }
+
+    /// Says why the agent cannot go on, or that it can.
+    pub(super) fn hinder(&self, hindrance: Option<String>) {
+        let mut current = self.hindrance.lock();
+        if *current != hindrance {
+            *current = hindrance;
+            self.worker.cast(Poke);
+        }
+    }
+}
+
+impl Job {
+    pub(super) fn refuse(self, refusal: &Refusal) {
+        if let Self::Act(act) = self {
+            act(Err(refusal.clone()))(Err(refusal.clone()));
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! The session worker: the one writer of an agent. It takes jobs, decides, commits, and only then acts.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use tokio::task::AbortHandle;
+use troupe_core::{Agent, Context, Decision, Event, Input};
+use troupe_protocol::{
+    AgentId, Timestamp,
+    agent::{KernelState, Summary},
+};
+
+use super::{
+    Live,
+    kernel::KernelMessage,
+    lifecycle,
+    rest::Rest,
+    slot::{Answer, Job, Slot, Waiter},
+};
+use crate::{
+    clock,
+    journal::{JournalError, Record},
+    node::Shared,
+    supervision::Tasks,
+};
+
+const JOBS_PER_COMMIT: usize = 1024;
+const RETRY_COMMIT_AFTER: Duration = Duration::from_secs(1);
+
+/// There may be something to do.
+pub(super) struct Poke;
+
+#[derive(Clone, Copy)]
+pub(super) struct SessionWorker;
+
+pub(super) struct Worker {
+    pub(super) node: Arc<Shared>,
+    pub(super) slot: Arc<Slot>,
+    pub(super) agent: Agent,
+    pub(super) tasks: Tasks,
+    /// The model request in flight.
+    pub(super) request: Option<AbortHandle>,
+    /// The receivers that a parcel is on its way to.
+    pub(super) sending: HashSet<AgentId>,
+    pub(super) rest: Rest,
+    /// Folded in, and waiting for the next commit.
+    unsaved: Vec<Record>,
+    /// The last commit failed, with these inputs in it.
+    stuck: Option<(JournalError, Vec<Input>)>,
+    waiters: Vec<Waiter>,
+    /// Its slot is gone, and its supervisor is about to stop it.
+    pub(super) retired: bool,
+}
+
+impl Actor for SessionWorker {
+    type Msg = Poke;
+    type State = Worker;
+    type Arguments = (Arc<Shared>, Arc<Slot>);
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<Poke>,
+        (node, slot): Self::Arguments,
+    ) -> Result<Worker, ActorProcessingErr> {
+        Ok(Worker {
+            agent: Agent::new(slot.id),
+            tasks: Tasks::new(myself.get_cell()),
+            request: None,
+            sending: HashSet::new(),
+            rest: Rest::new(slot.has_had_worker.swap(true, Ordering::SeqCst)),
+            unsaved: Vec::new(),
+            stuck: None,
+            waiters: Vec::new(),
+            retired: false,
+            node,
+            slot,
+        })
+    }
+
+    /// Replay happens here, because the supervisors wait for `pre_start`.
+    async fn post_start(
+        &self,
+        myself: ActorRef<Poke>,
+        worker: &mut Worker,
+    ) -> Result<(), ActorProcessingErr> {
+        worker.slot.worker.open(myself);
+        worker.slot.hinder(None);
+        if worker.replay().await? {
+            let recovered = worker.slot.kernel.ask(KernelMessage::Report).await;
+            worker.slot.put_first(vec![recovered]);
+        }
+        Ok(())
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<Poke>,
+        Poke: Poke,
+        worker: &mut Worker,
+    ) -> Result<(), ActorProcessingErr> {
+        if worker.retired {
+            return Ok(());
+        }
+        if let Err(stopping) = worker.node.require_running() {
+            worker.slot.take(usize::MAX).into_iter().for_each(|job| job.refuse(&stopping));
+            return Ok(());
+        }
+        worker.work().await?;
+        if !worker.retired {
+            worker
+                .rest(worker.stuck.is_none() && worker.unsaved.is_empty() && worker.waiters.is_empty())
+                .await;
+        }
+        Ok(())
+    }
+}
+
+impl Worker {
+    /// Returns false if the records are damaged and the agent has been set aside.
+    async fn replay(&mut self) -> Result<bool, JournalError> {
+        self.unsaved.clear();
+        match self.node.journal.load(self.slot.id).await {
+            Ok(agent) => self.agent = agent,
+            Err(damage @ JournalError::Damaged(_)) => {
+                self.retired = true;
+                lifecycle::set_aside(&self.node, &self.slot, damage.into());
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(!self.retired)
+    }
+
+    async fn work(&mut self) -> Result<(), JournalError> {
+        let now = clock::now();
+        let mut jobs: Vec<Job> =
+            self.stuck.take().into_iter().flat_map(|(_, inputs)| inputs).map(Job::Input).collect();
+        jobs.extend(self.slot.take(JOBS_PER_COMMIT));
+        if self.agent.deadline().is_some_and(|deadline| deadline <= now) {
+            jobs.push(Job::Input(Input::Tick));
+        }
+
+        let (decision, inputs, answers) = self.decide(jobs, now);
+        let first_seq = self.agent.version() + 1 - decision.events.len() as u64;
+        self.unsaved
+            .extend((first_seq..).zip(&decision.events).map(|(seq, event)| Record::new(seq, now, event)));
+        let flushing = self.rest.is_flush_due();
+        if (flushing || !decision.can_wait())
+            && let Err(error) = self.commit().await
+        {
+            answers.into_iter().for_each(|answer| answer(Err(error.clone().into())));
+            return self.get_stuck(error, inputs).await;
+        }
+
+        if inputs.iter().any(|input| matches!(input, Input::GaveUp { .. })) {
+            self.slot.on_last_chance.store(false, Ordering::SeqCst);
+        }
+        self.rest.note(&decision.events);
+        self.run_effects(decision.effects).await;
+        self.write_transcript(&decision.events, flushing).await;
+        // Rows first, so that whoever gets mail or an answer finds the directory up to date.
+        self.publish();
+        self.send_mail();
+        for event in &decision.events {
+            if let Event::ExecEnded { cell, result } = event {
+                self.slot.execs.finish(*cell, result);
+            }
+        }
+        answers.into_iter().for_each(|answer| answer(Ok(&self.agent)));
+        self.waiters.retain_mut(|waiter| !waiter(&self.agent));
+        Ok(())
+    }
+
+    /// Returns the inputs too, to give them again if the commit fails.
+    fn decide(&mut self, jobs: Vec<Job>, now: Timestamp) -> (Decision, Vec<Input>, Vec<Answer>) {
+        let current = self.node.settings.current();
+        let model = self.agent.profile().map(|profile| profile.spec.model.as_str());
+        let session_root = current.config.runtime.session_dir.to_string_lossy();
+        let context = Context {
+            now,
+            node_name: &self.node.name,
+            session_root: &session_root,
+            kernel_live: self.slot.kernel_live(),
+            limits: current.limits(model),
+        };
+        let mut step = self.agent.step(context);
+        let (mut inputs, mut answers) = (Vec::new(), Vec::new());
+        for job in jobs {
+            match job {
+                Job::Input(input) => {
+                    if let Input::Acked { to, .. } = &input {
+                        self.sending.remove(to);
+                    }
+                    inputs.push(input.clone());
+                    step.input(input);
+                }
+                Job::Act(act) => answers.push(act(Ok(&mut step))),
+                Job::Until(waiter) => self.waiters.push(waiter),
+            }
+        }
+        (step.finish(), inputs, answers)
+    }
+
+    async fn commit(&mut self) -> Result<(), JournalError> {
+        if !self.unsaved.is_empty() {
+            self.node.journal.append(&self.agent, std::mem::take(&mut self.unsaved)).await?;
+            self.node.agents.feeds.publish(self.slot.id, Live::Committed(self.agent.version()));
+        }
+        Ok(())
+    }
+
+    /// Goes back to what the journal holds, says why, and tries the same inputs again in a while.
+    async fn get_stuck(&mut self, error: JournalError, inputs: Vec<Input>) -> Result<(), JournalError> {
+        match error {
+            JournalError::Damaged(_) => {
+                self.retired = true;
+                lifecycle::set_aside(&self.node, &self.slot, error.into());
+            }
+            // The commit may have landed without its effects, which only recovery mends.
+            JournalError::Interrupted => return Err(error),
+            _ if self.replay().await? => {
+                self.stuck = Some((error, inputs));
+                self.rest.come_back_in(RETRY_COMMIT_AFTER);
+                self.publish();
+                self.waiters.retain_mut(|waiter| !waiter(&self.agent));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self) {
+        let Some(summary) = self.agent.summary() else { return };
+        self.node.directory.publish(Summary {
+            kernel: if self.slot.kernel_live() { KernelState::Live } else { summary.kernel },
+            hindrance: self
+                .stuck
+                .as_ref()
+                .map(|(error, _)| error.to_string())
+                .or_else(|| self.slot.hindrance()),
+            // Peers keep the highest version they have seen, so it must never be one that a crash undoes.
+            version: summary.version - self.unsaved.len() as u64,
+            ..summary
+        });
+    }
+}

@@ -1,0 +1,130 @@
+//! The node's end of the local socket: one actor for each connection.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::{Semaphore, mpsc};
+use troupe_net::{
+    FrameError,
+    local::{Listener, Reader, Writer},
+};
+use troupe_protocol::{
+    RELEASE, Refusal, RefusalKind,
+    client::{Hello, Reply, Request, VERSION, Welcome},
+};
+
+use crate::{
+    node::Shared,
+    requests::{self, Replies, Session},
+    supervision::{self, ChildSpec, Plan, Port, Supervisor, SupervisorMessage},
+};
+
+/// More wait in the socket's backlog.
+const CONNECTIONS: usize = 4096;
+const HELLO_LIMIT: Duration = Duration::from_secs(30);
+/// Accepting fails while the process is out of descriptors.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub(crate) fn spec(node: &Arc<Shared>, listener: Listener) -> ChildSpec {
+    let (node, listener) = (node.clone(), Arc::new(listener));
+    ChildSpec::actor("clients", Supervisor, move || {
+        let port = Port::default();
+        let (node, listener, supervisor) = (node.clone(), listener.clone(), port.clone());
+        let accepting = move || accept(node.clone(), listener.clone(), supervisor.clone());
+        Plan { policy: supervision::NODE, children: vec![ChildSpec::routine("listener", accepting)], port }
+    })
+}
+
+async fn accept(node: Arc<Shared>, listener: Arc<Listener>, supervisor: Port<SupervisorMessage>) {
+    let room = Arc::new(Semaphore::new(CONNECTIONS));
+    while let Ok(place) = room.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((reader, writer)) => {
+                let node = node.clone();
+                let connection = ChildSpec::errand("connection", async move {
+                    Connection { reader, writer }.serve(&node).await;
+                    drop(place);
+                });
+                let _ = supervisor.actor().await.cast(SupervisorMessage::Add(connection));
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a client: {error}");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
+
+struct Connection {
+    reader: Reader,
+    writer: Writer,
+}
+
+impl Connection {
+    async fn serve(mut self, node: &Arc<Shared>) {
+        if let Some(refusal) = self.converse(node).await.err().and_then(|error| error.refusal()) {
+            let _ = self.writer.write(&Reply::Refused { refusal }).await;
+        }
+    }
+
+    async fn converse(&mut self, node: &Arc<Shared>) -> Result<(), FrameError> {
+        let Ok(hello) = tokio::time::timeout(HELLO_LIMIT, self.reader.read::<Hello>()).await else {
+            return Ok(());
+        };
+        let Some(Hello { version, environment }) = hello? else { return Ok(()) };
+        let session = Session { config: node.settings.refresh(&environment), environment };
+        self.writer
+            .write(&Welcome { version: VERSION, release: RELEASE.to_owned(), pid: std::process::id() })
+            .await?;
+        loop {
+            let last = match self.reader.read::<Request>().await {
+                Ok(None) => return Ok(()),
+                Ok(Some(request)) if version != VERSION && !is_timeless(&request) => {
+                    Err(version_refusal(version))
+                }
+                Ok(Some(request)) => match self.answer(node, &session, request).await? {
+                    Some(last) => last,
+                    None => return Ok(()),
+                },
+                Err(FrameError::Corrupt(_)) if version != VERSION => Err(version_refusal(version)),
+                Err(corrupt @ FrameError::Corrupt(_)) => Err(RefusalKind::Usage.because(corrupt.to_string())),
+                Err(error) => return Err(error),
+            };
+            let written = self.writer.write(&last.unwrap_or_else(|refusal| Reply::Refused { refusal })).await;
+            node.end_if_asked();
+            written?;
+        }
+    }
+
+    /// None if the client left, or spoke out of turn, before the last reply.
+    async fn answer(
+        &mut self,
+        node: &Arc<Shared>,
+        session: &Session,
+        request: Request,
+    ) -> Result<Option<Result<Reply, Refusal>>, FrameError> {
+        let (replies, mut stream) = mpsc::channel(requests::WAITING_REPLIES);
+        let answer =
+            async move { Ok(requests::answer(node, session, request, &Replies::new(replies)).await) };
+        let relay = async {
+            while let Some(reply) = stream.recv().await {
+                self.writer.write(&reply).await?;
+            }
+            Ok::<(), FrameError>(())
+        };
+        tokio::select! {
+            biased;
+            done = async { tokio::try_join!(answer, relay) } => Ok(Some(done?.0)),
+            _ = self.reader.read::<Request>() => Ok(None),
+        }
+    }
+}
+
+fn is_timeless(request: &Request) -> bool {
+    matches!(request, Request::Status | Request::Shutdown { .. } | Request::Restart)
+}
+
+fn version_refusal(client: u32) -> Refusal {
+    RefusalKind::Version.because(format!(
+        "this client speaks protocol {client}, and the running node (Troupe {RELEASE}) speaks {VERSION}. Run `troupe restart` to replace the node; all work goes on."
+    ))
+}

@@ -1,0 +1,137 @@
+//! The files behind agents' `context` variables. They are too large for the journal, so each is made
+//! durable before its agent is admitted, and another node fetches it before it takes the agent.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use troupe_net::{Link, Responder};
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::{ContextFile, ContextFormat},
+    limits::CONTEXT_BYTES,
+    peer::{PeerReply, PeerRequest},
+};
+
+use crate::{
+    Home,
+    files::{self, blocking},
+};
+
+const CHUNK_BYTES: usize = 256 * 1024;
+
+pub(crate) fn path(home: &Home, agent: AgentId) -> PathBuf {
+    home.contexts_dir().join(agent.to_string())
+}
+
+/// Copies `source`, so that later edits to it change nothing.
+pub(crate) async fn stage(
+    home: &Home,
+    agent: AgentId,
+    source: PathBuf,
+    format: ContextFormat,
+) -> Result<ContextFile, Refusal> {
+    let (folder, target) = (home.contexts_dir(), path(home, agent));
+    blocking(move || {
+        let unreadable = |error: String| {
+            RefusalKind::Usage.because(format!("cannot read the context {}: {error}", source.display()))
+        };
+        let size = fs::metadata(&source).map_err(|error| unreadable(error.to_string()))?;
+        if !size.is_file() {
+            return Err(unreadable("it is not a regular file. Name a file that holds the text.".to_owned()));
+        }
+        if size.len() > CONTEXT_BYTES {
+            return Err(RefusalKind::Limit.because(format!(
+                "the context is {} bytes, past the limit of {} GiB. Leave it in a file and pass the path.",
+                size.len(),
+                CONTEXT_BYTES >> 30
+            )));
+        }
+        let reader = File::open(&source).map_err(|error| unreadable(error.to_string()))?;
+        let partial = target.with_extension("partial");
+        let copy = || {
+            files::create_private_dir(&folder)?;
+            let bytes = io::copy(
+                &mut reader.take(CONTEXT_BYTES),
+                &mut files::private().truncate(true).open(&partial)?,
+            )?;
+            files::move_durably(&partial, &target).map(|()| ContextFile { format, bytes })
+        };
+        copy().map_err(|error| unstorable(&partial, &error))
+    })
+    .await
+}
+
+pub(crate) async fn discard(home: &Home, agent: AgentId) {
+    let path = path(home, agent);
+    blocking(move || files::discard(&path)).await;
+}
+
+/// Fetches the context from the node that staged it, unless an earlier attempt has.
+pub(crate) async fn fetch(
+    home: &Home,
+    link: &Link,
+    agent: AgentId,
+    context: ContextFile,
+) -> Result<(), Refusal> {
+    let target = path(home, agent);
+    if tokio::fs::try_exists(&target).await.unwrap_or(false) {
+        return Ok(());
+    }
+    // Two attempts may overlap when a link is replaced.
+    let partial = target.with_extension(format!("{}.partial", link.id()));
+    let failed = |error: io::Error| unstorable(&partial, &error);
+    files::create_private_dir(&home.contexts_dir()).map_err(failed)?;
+    let mut file =
+        tokio::fs::OpenOptions::from(files::private()).truncate(true).open(&partial).await.map_err(failed)?;
+    let mut replies = link.request(&PeerRequest::Context(agent)).await?;
+    let mut received = 0;
+    loop {
+        match replies.next().await? {
+            Some(PeerReply::Chunk(bytes))
+                if received + bytes.len() as u64 <= context.bytes.min(CONTEXT_BYTES) =>
+            {
+                received += bytes.len() as u64;
+                file.write_all(&bytes).await.map_err(failed)?;
+            }
+            Some(PeerReply::Done) if received == context.bytes => break,
+            Some(PeerReply::Refused(refusal)) => return Err(refusal.0),
+            _ => {
+                return Err(
+                    RefusalKind::Failed.because(format!("the context of {agent} did not arrive whole"))
+                );
+            }
+        }
+    }
+    file.flush().await.map_err(failed)?;
+    let from = partial.clone();
+    blocking(move || files::move_durably(&from, &target)).await.map_err(failed)
+}
+
+pub(crate) async fn serve(
+    home: &Home,
+    agent: AgentId,
+    responder: &mut Responder,
+) -> Result<PeerReply, Refusal> {
+    let lost = |error: io::Error| {
+        RefusalKind::NotFound.because(format!("the context of {agent} cannot be read: {error}"))
+    };
+    let mut file = tokio::fs::File::open(path(home, agent)).await.map_err(lost)?;
+    responder.set_bulk();
+    loop {
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        if file.read_buf(&mut chunk).await.map_err(lost)? == 0 {
+            return Ok(PeerReply::Done);
+        }
+        responder.send(&PeerReply::Chunk(chunk)).await?;
+    }
+}
+
+fn unstorable(partial: &Path, error: &io::Error) -> Refusal {
+    files::discard(partial);
+    RefusalKind::Failed
+        .because(format!("cannot store the context in the home: {error}. Check that the disk has room."))
+}

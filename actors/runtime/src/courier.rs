@@ -1,0 +1,102 @@
+//! The one path of mail. A parcel is carried to its receiver's node, here or elsewhere, until it is
+//! acknowledged; the receiver drops what it has seen.
+
+use std::{sync::Arc, time::Duration};
+
+use troupe_core::ack_of_the_deleted;
+use troupe_net::Link;
+use troupe_protocol::{
+    AgentId, NodeId, Refusal, RefusalKind,
+    agent::{AgentSpec, Status, Summary},
+    mail::{Ack, Body, Parcel},
+    peer::{Json, PeerReply, PeerRequest},
+};
+
+use crate::{cluster, contexts, node::Shared};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+/// Never gives up: unreachable does not mean dead.
+pub(crate) async fn carry(node: &Arc<Shared>, parcel: Parcel) -> Ack {
+    let parcel = Arc::new(parcel);
+    let mut delay = FIRST_RETRY;
+    loop {
+        let destination = node.directory.until(|| destination(node, parcel.to)).await;
+        let delivered = if destination == node.id {
+            deliver(node, parcel.clone()).await
+        } else {
+            deliver_remotely(node, &node.cluster.wait_for_link(destination).await, &parcel).await
+        };
+        match delivered {
+            Ok(ack) => return ack,
+            Err(refusal) => tracing::debug!("mail from {} to {} waits: {refusal}", parcel.from, parcel.to),
+        }
+        tokio::time::sleep(delay).await;
+        delay = (delay * 2).min(LONGEST_RETRY);
+    }
+}
+
+fn destination(node: &Shared, receiver: AgentId) -> Option<NodeId> {
+    let as_desk = || node.cluster.members.get(NodeId(receiver.0)).map(|member| member.id);
+    node.directory.get(receiver).map(|row| row.node).or_else(as_desk)
+}
+
+async fn deliver(node: &Arc<Shared>, parcel: Arc<Parcel>) -> Result<Ack, Refusal> {
+    let delivered = parcel.clone();
+    let delivery = node.agent(parcel.to).act_then(
+        move |step| step.deliver(&delivered).map(|()| delivered),
+        |agent, parcel| agent.ack(&parcel),
+    );
+    match delivery.await {
+        Err(_) if is_purged(node, parcel.to) => Ok(ack_of_the_deleted(&parcel)),
+        answer => answer,
+    }
+}
+
+fn is_purged(node: &Shared, agent: AgentId) -> bool {
+    !node.agents.is_awake(agent) && node.directory.get(agent).is_some_and(|row| row.status == Status::Deleted)
+}
+
+async fn deliver_remotely(node: &Shared, link: &Link, parcel: &Parcel) -> Result<Ack, Refusal> {
+    let rows = node.directory.get(parcel.from).map(Arc::unwrap_or_clone).into_iter().collect();
+    let request = PeerRequest::Deliver { parcel: Json(parcel.clone()), rows: Json(rows) };
+    let PeerReply::Delivered { ack, receiver } = cluster::call(link, &request).await? else {
+        return Err(cluster::unexpected_reply());
+    };
+    cluster::absorb(node, receiver.0, None);
+    if spawned(parcel).is_some_and(|spec| spec.context.is_some()) {
+        contexts::discard(&node.home, parcel.to).await;
+    }
+    Ok(ack.0)
+}
+
+/// A peer's side of [`carry`].
+pub(crate) async fn receive(
+    node: &Arc<Shared>,
+    link: &Link,
+    parcel: Parcel,
+    rows: Vec<Summary>,
+) -> Result<PeerReply, Refusal> {
+    cluster::absorb(node, rows, None);
+    let (to, spawned) = (parcel.to, spawned(&parcel));
+    if spawned.map(|spec| spec.node).or_else(|| destination(node, to)) != Some(node.id) {
+        return Err(RefusalKind::NotFound.because(format!("agent {to} is not on node {}", node.name)));
+    }
+    let is_born = node.directory.get(to).is_some_and(|row| row.version > 0);
+    if let Some(context) = spawned.and_then(|spec| spec.context).filter(|_| !is_born) {
+        contexts::fetch(&node.home, link, to, context).await?;
+    }
+    let ack = deliver(node, Arc::new(parcel)).await?;
+    Ok(PeerReply::Delivered {
+        ack: Json(ack),
+        receiver: Json(node.directory.get(to).map(Arc::unwrap_or_clone)),
+    })
+}
+
+fn spawned(parcel: &Parcel) -> Option<&AgentSpec> {
+    match &parcel.envelopes.first()?.body {
+        Body::Spawn { spec, .. } => Some(spec),
+        _ => None,
+    }
+}

@@ -1,0 +1,172 @@
+//! Every agent in the cluster, one row each. A node writes its own agents' rows and copies the others'.
+//!
+//! Rows may lag, so they serve for names, listings and routes. Nothing that must be exact rests on them.
+
+mod lookup;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, watch};
+use troupe_protocol::{
+    AgentId,
+    agent::{Status, Summary},
+};
+
+pub(crate) use self::lookup::resolve;
+
+pub(crate) type Row = Arc<Summary>;
+
+#[derive(Default)]
+pub(crate) struct Directory {
+    tables: RwLock<Tables>,
+    changed: watch::Sender<()>,
+    feeds: Mutex<Vec<Weak<Feed>>>,
+}
+
+#[derive(Default)]
+struct Tables {
+    rows: HashMap<AgentId, Row>,
+    /// Roots are under None.
+    children: HashMap<Option<AgentId>, Vec<AgentId>>,
+}
+
+/// The rows that one peer has yet to be sent. Changes to a row merge, so a slow peer costs nothing.
+#[derive(Default)]
+pub(crate) struct Feed {
+    stale: Mutex<HashSet<AgentId>>,
+    filled: Notify,
+}
+
+impl Directory {
+    /// Tombstones included.
+    pub(crate) fn get(&self, id: AgentId) -> Option<Row> {
+        self.tables.read().rows.get(&id).cloned()
+    }
+
+    /// Oldest first.
+    pub(crate) fn all(&self) -> Vec<Row> {
+        oldest_first(self.tables.read().rows.values().cloned())
+    }
+
+    /// The children of an agent, or with None the roots. Oldest first.
+    pub(crate) fn children(&self, parent: Option<AgentId>) -> Vec<Row> {
+        oldest_first(self.tables.read().children_of(parent).cloned())
+    }
+
+    pub(crate) fn children_named(&self, parent: Option<AgentId>, name: &str) -> Vec<Row> {
+        oldest_first(self.tables.read().children_of(parent).filter(|row| row.name == name).cloned())
+    }
+
+    /// An agent and its descendants, each parent before its children.
+    pub(crate) fn subtree(&self, top: AgentId) -> Vec<Row> {
+        let tables = self.tables.read();
+        let mut rows: Vec<Row> = tables.rows.get(&top).cloned().into_iter().collect();
+        let mut next = 0;
+        while let Some(parent) = rows.get(next).map(|row| row.id) {
+            rows.extend(tables.children_of(Some(parent)).cloned());
+            next += 1;
+        }
+        rows.retain(|row| row.status != Status::Deleted);
+        rows
+    }
+
+    /// Waits until `probe` finds something.
+    pub(crate) async fn until<T>(&self, mut probe: impl FnMut() -> Option<T>) -> T {
+        let mut changes = self.changes();
+        loop {
+            if let Some(found) = probe() {
+                return found;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// Tells watchers that rows look different, as when a node goes down.
+    pub(crate) fn touch(&self) {
+        self.changed.send_replace(());
+    }
+
+    /// Writes the row of one of this node's agents.
+    pub(crate) fn publish(&self, row: Summary) {
+        if let Some(row) = self.put(row, |_| true) {
+            self.pass_on(row.id);
+        }
+    }
+
+    /// Adds the placeholder of an agent that this node admitted, unless the agent has spoken for itself.
+    pub(crate) fn announce(&self, placeholder: Summary) {
+        if let Some(row) = self.put(placeholder, |_| false) {
+            self.pass_on(row.id);
+        }
+    }
+
+    /// Takes a stored or received row if it is news. A kernel or a hindrance changes with no new record,
+    /// so the owner's ordered feed is `authoritative` at an equal version too.
+    pub(crate) fn merge(&self, row: Summary, authoritative: bool) -> Option<Row> {
+        let version = row.version;
+        self.put(row, |known| version > known.version || (authoritative && version == known.version))
+    }
+
+    /// A feed that starts with every row, and then gets those that change on this node.
+    pub(crate) fn feed(&self) -> Arc<Feed> {
+        let feed = Arc::new(Feed::default());
+        let mut feeds = self.feeds.lock();
+        feeds.retain(|feed| feed.strong_count() > 0);
+        feeds.push(Arc::downgrade(&feed));
+        feed.stale.lock().extend(self.tables.read().rows.keys());
+        feed
+    }
+
+    /// Waits for the next rows to send.
+    pub(crate) async fn next_rows(&self, feed: &Feed, limit: usize) -> Vec<Summary> {
+        loop {
+            let ids: Vec<AgentId> = feed.stale.lock().extract_if(|_| true).take(limit).collect();
+            if !ids.is_empty() {
+                return ids.into_iter().filter_map(|id| self.get(id)).map(Arc::unwrap_or_clone).collect();
+            }
+            feed.filled.notified().await;
+        }
+    }
+
+    fn put(&self, row: Summary, replaces: impl FnOnce(&Summary) -> bool) -> Option<Row> {
+        let mut tables = self.tables.write();
+        match tables.rows.get(&row.id) {
+            // A parent never changes, and the index of children relies on that.
+            Some(known) if **known == row || known.parent != row.parent || !replaces(known) => return None,
+            Some(_) => {}
+            None => tables.children.entry(row.parent).or_default().push(row.id),
+        }
+        let row = Arc::new(row);
+        tables.rows.insert(row.id, row.clone());
+        drop(tables);
+        self.touch();
+        Some(row)
+    }
+
+    fn pass_on(&self, id: AgentId) {
+        for feed in self.feeds.lock().iter().filter_map(Weak::upgrade) {
+            feed.stale.lock().insert(id);
+            feed.filled.notify_one();
+        }
+    }
+}
+
+impl Tables {
+    fn children_of(&self, parent: Option<AgentId>) -> impl Iterator<Item = &Row> {
+        self.children.get(&parent).into_iter().flatten().filter_map(|id| self.rows.get(id))
+    }
+}
+
+fn oldest_first(rows: impl Iterator<Item = Row>) -> Vec<Row> {
+    let mut rows: Vec<Row> = rows.filter(|row| row.status != Status::Deleted).collect();
+    rows.sort_by(|a, b| (a.created, a.depth, &a.name).cmp(&(b.created, b.depth, &b.name)));
+    rows
+}

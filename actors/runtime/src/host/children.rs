@@ -1,0 +1,207 @@
+//! `rlm`: spawning children, waiting for them, listing and deleting them, and plain queries.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use troupe_config::ChildResultMode;
+use troupe_core::{Agent, Child, ChildPlan};
+use troupe_protocol::{
+    AgentId, NodeId, Refusal, RefusalKind,
+    agent::{ContextFile, ContextFormat, Outcome, Workspace},
+    conversation::Message,
+    host::{ChildHandle, ChildInfo, ChildStatus, SpawnChild},
+    limits::PROMPT_BYTES,
+};
+use troupe_providers::Prompt;
+
+use super::Caller;
+use crate::{clock, contexts, files, gateway, node::Shared, settings::misconfigured};
+
+impl Caller<'_> {
+    pub(super) async fn spawn(self, request: SpawnChild) -> Result<ChildHandle, Refusal> {
+        let id = AgentId(clock::random_id());
+        let context = self.take_context(id, request.context_file.as_deref()).await?;
+        let admitted = self.admit(id, request, context).await;
+        // If the worker restarted, the child may exist and need its context.
+        if context.is_some()
+            && admitted.as_ref().is_err_and(|refusal| refusal.kind != RefusalKind::Restarting)
+        {
+            contexts::discard(&self.node.home, id).await;
+        }
+        admitted
+    }
+
+    async fn admit(
+        self,
+        id: AgentId,
+        request: SpawnChild,
+        context: Option<ContextFile>,
+    ) -> Result<ChildHandle, Refusal> {
+        let node = match &request.node {
+            Some(name) => self.node.cluster.members.named(name)?.id,
+            None => self.node.id,
+        };
+        let current = self.node.settings.current();
+        let runtime = &current.config.runtime;
+        let model = self.choose_model(request.model.as_deref().or(runtime.child_model.as_deref()))?;
+        let timeout = match request.timeout {
+            Some(seconds) => Duration::try_from_secs_f64(seconds)
+                .ok()
+                .filter(|timeout| !timeout.is_zero())
+                .map(Some)
+                .ok_or_else(|| {
+                    RefusalKind::Usage
+                        .because(format!("timeout={seconds} is not a positive number of seconds"))
+                })?,
+            None => runtime.child_timeout,
+        };
+        let plan = ChildPlan {
+            id,
+            task: request.prompt,
+            name: request.name,
+            node,
+            model: model.clone(),
+            workspace: self.choose_workspace(request.workspace.as_deref(), node)?,
+            context,
+            timeout_millis: timeout.map(clock::millis),
+        };
+        let name = self.agent().act(move |step| step.spawn(plan)).await?;
+        let session_dir = session_dir(self.node, id, node);
+        Ok(ChildHandle { rlm_child_id: id, name, session_dir, model, node: self.node.node_name(node) })
+    }
+
+    /// A bare id belongs to the caller's own provider.
+    fn choose_model(self, name: Option<&str>) -> Result<String, Refusal> {
+        let own = &self.profile.spec.model;
+        let Some(name) = name else { return Ok(own.clone()) };
+        let current = self.node.settings.current();
+        let beside_own = own.split_once('/').map(|(provider, _)| format!("{provider}/{name}"));
+        let known = current
+            .pinned_model(name)
+            .or_else(|| current.pinned_model(&beside_own.filter(|_| !name.contains('/'))?));
+        let choice = known.map_or_else(|| current.config.model(Some(name)).map_err(misconfigured), Ok)?;
+        Ok(choice.to_string())
+    }
+
+    fn choose_workspace(self, name: Option<&str>, node: NodeId) -> Result<Workspace, Refusal> {
+        let message = match (name, node == self.node.id) {
+            (Some("empty"), _) => return Ok(Workspace::Empty),
+            (Some("shared") | None, true) => return Ok(Workspace::Folder(self.profile.cwd.clone())),
+            (Some("shared"), false) => "a child on another node cannot share your folder.".to_owned(),
+            (Some("worktree") | None, _) => "this release cannot give a child a worktree.".to_owned(),
+            (Some(other), _) => {
+                format!("there is no workspace {other:?}; there are \"shared\" and \"empty\".")
+            }
+        };
+        Err(RefusalKind::Usage
+            .because(format!("{message} Pass workspace=\"empty\", and hand over data with context=.")))
+    }
+
+    async fn take_context(
+        self,
+        child: AgentId,
+        file_name: Option<&str>,
+    ) -> Result<Option<ContextFile>, Refusal> {
+        let Some(file_name) = file_name else { return Ok(None) };
+        if Path::new(file_name).file_name() != Some(file_name.as_ref()) {
+            return Err(RefusalKind::Usage.because(format!("{file_name:?} is not the name of a file")));
+        }
+        let source = Path::new(&self.profile.session_dir).join("outgoing").join(file_name);
+        let staged = contexts::stage(&self.node.home, child, source.clone(), ContextFormat::Pickle).await;
+        files::blocking(move || files::discard(&source)).await;
+        staged.map(Some)
+    }
+
+    pub(super) async fn await_children(self, children: Vec<String>) -> Result<(), Refusal> {
+        let all_settled = move |agent: &Agent| {
+            // The last to be spawned is likely the last to finish, so most looks end at once.
+            for name in children.iter().rev() {
+                match agent.child(name) {
+                    Ok(child) => drop(agent.child_outcome(child)?),
+                    Err(unknown) => return Some(Err(unknown)),
+                }
+            }
+            Some(Ok(()))
+        };
+        self.agent().until(all_settled).await?
+    }
+
+    pub(super) async fn list_children(self) -> Result<Vec<ChildInfo>, Refusal> {
+        let node = self.node.clone();
+        self.agent()
+            .read(move |agent| agent.children().into_iter().map(|child| info(&node, agent, child)).collect())
+            .await
+    }
+
+    pub(super) async fn delete_child(self, name: String) -> Result<ChildInfo, Refusal> {
+        let node = self.node.clone();
+        let delete = self.agent().act(move |step| {
+            let last = info(&node, step.agent(), step.agent().child(&name)?);
+            step.delete_child(last.id);
+            Ok(last)
+        });
+        let last = delete.await?;
+        // So that it is gone from the roster by the caller's next line.
+        self.node
+            .until_reached(&[last.id], |row| row.status == troupe_protocol::agent::Status::Deleted)
+            .await;
+        Ok(last)
+    }
+
+    pub(super) async fn query(self, text: String, model: Option<String>) -> Result<String, Refusal> {
+        if text.trim().is_empty() || text.len() > PROMPT_BYTES {
+            let message = format!(
+                "a query needs a prompt of up to {} MiB, and this has {} bytes",
+                PROMPT_BYTES >> 20,
+                text.len()
+            );
+            return Err(RefusalKind::Usage.because(message));
+        }
+        let model = self.choose_model(model.as_deref())?;
+        gateway::usable_model(&self.node.settings.current(), &model)?;
+        let prompt =
+            Prompt { system: "".into(), messages: vec![Arc::new(Message::User { text })], tool: None };
+        let reply = self.node.gateway.complete(&self.node.settings, &model, &prompt, drop).await?;
+        let usage = reply.usage;
+        let charge = self.agent().act(move |step| {
+            step.charge(usage);
+            Ok(())
+        });
+        charge.await.map(|()| reply.text)
+    }
+}
+
+fn info(node: &Shared, parent: &Agent, child: &Child) -> ChildInfo {
+    let row = node.directory.get(child.id);
+    let home = row.as_ref().map_or(node.id, |row| row.node);
+    let has_file = child.answer().is_some()
+        && node.settings.current().config.children.result_mode != ChildResultMode::Message;
+    ChildInfo {
+        id: child.id,
+        rlm_child_id: child.id,
+        active_session_id: child.id,
+        session_name: child.name.clone(),
+        session_dir: session_dir(node, child.id, home),
+        node: node.node_name(home),
+        model: row.map(|row| row.model.clone()).unwrap_or_default(),
+        status: match parent.child_outcome(child) {
+            Some(Outcome::Answered { .. }) => ChildStatus::Completed,
+            Some(_) => ChildStatus::Error,
+            None if child.queued => ChildStatus::Queued,
+            None => ChildStatus::Running,
+        },
+        result_path: has_file.then(|| parent.result_path(child.id)),
+    }
+}
+
+/// Where the child's session folder is, or will be once it is born.
+fn session_dir(node: &Shared, child: AgentId, home: NodeId) -> String {
+    let known =
+        node.directory.get(child).map(|row| row.session_dir.clone()).filter(|folder| !folder.is_empty());
+    known.unwrap_or_else(|| {
+        let root = match node.cluster.members.get(home).filter(|_| home != node.id) {
+            Some(member) => member.session_dir,
+            None => node.settings.current().config.runtime.session_dir.to_string_lossy().into_owned(),
+        };
+        format!("{root}/{child}")
+    })
+}

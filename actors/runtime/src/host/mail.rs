@@ -1,0 +1,62 @@
+//! `agent_message`: letters, broadcasts and receipts.
+
+use troupe_core::Recipient;
+use troupe_protocol::{
+    MessageId, Refusal, RefusalKind,
+    mail::{Mode, Receipt, Relation},
+};
+
+use super::Caller;
+use crate::receipts;
+
+impl Caller<'_> {
+    pub(super) async fn send(
+        self,
+        text: String,
+        role: Option<Relation>,
+        name: Option<&str>,
+        mode: Mode,
+    ) -> Result<Receipt, Refusal> {
+        let (row, relation) = self.relative(role, name)?;
+        if let Some(damage) = self.node.agents.damage(row.id) {
+            return Err(damage.kind.because(format!("{} cannot take mail: {damage}", row.name)));
+        }
+        let node = self.node.clone();
+        // The row is read in the step, so that a burst of sends sees the receiver's inbox as it grows.
+        let send = self.agent().act(move |step| {
+            let row = node.directory.get(row.id).unwrap_or(row);
+            step.send(&Recipient::new(&row, Some(relation)), &text, mode)
+        });
+        Ok(receipts::after_ack(self.node, send.await?).await)
+    }
+
+    pub(super) async fn broadcast(self, text: String, mode: Mode) -> Result<Vec<Receipt>, Refusal> {
+        troupe_core::check_message(&text)?;
+        let is_root = self.profile.spec.parent.is_none();
+        let relations = if is_root {
+            &[Relation::Child][..]
+        } else {
+            &[Relation::Parent, Relation::Sibling, Relation::Child]
+        };
+        let recipients: Vec<Recipient> = relations
+            .iter()
+            .flat_map(|&relation| {
+                self.relatives(relation).into_iter().map(move |row| Recipient::new(&row, Some(relation)))
+            })
+            .collect();
+        let send = self
+            .agent()
+            .act(move |step| Ok(recipients.iter().map(|to| (to.id, step.send(to, &text, mode))).collect()));
+        Ok(receipts::of_each(self.node, send.await?).await)
+    }
+
+    pub(super) async fn message_status(self, text: &str) -> Result<Receipt, Refusal> {
+        let unknown = || {
+            RefusalKind::NotFound
+                .because(format!("you sent no message {text:?}. Pass the \"id\" of a receipt."))
+        };
+        let id: MessageId = text.parse().map_err(|_| unknown())?;
+        let status = self.agent().read(move |agent| agent.delivery(id)).await?.ok_or_else(unknown)?;
+        Ok(receipts::receipt(self.node, id, status))
+    }
+}

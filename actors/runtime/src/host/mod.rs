@@ -1,0 +1,56 @@
+//! Answers to what Python code asks of its node. The caller is the agent whose kernel asked.
+
+mod children;
+mod mail;
+mod observe;
+mod roster;
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+use troupe_core::Profile;
+use troupe_protocol::{Refusal, RefusalKind, host::HostCall};
+
+use crate::{agents::AgentHandle, node::Shared};
+
+#[derive(Clone, Copy)]
+struct Caller<'a> {
+    node: &'a Arc<Shared>,
+    profile: &'a Profile,
+}
+
+impl<'a> Caller<'a> {
+    fn agent(self) -> AgentHandle<'a> {
+        self.node.agent(self.profile.spec.id)
+    }
+}
+
+pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall) -> Result<Value, Refusal> {
+    let caller = Caller { node, profile };
+    match call {
+        // Boxed, or every waiting call would be as large as these two.
+        HostCall::Spawn(request) => json(Box::pin(caller.spawn(request)).await),
+        HostCall::Query { prompt, model } => json(Box::pin(caller.query(prompt, model)).await),
+        HostCall::AwaitChildren { children } => json(caller.await_children(children).await),
+        HostCall::TakeOutcomes { children } => {
+            json(caller.agent().act(move |step| step.take_outcomes(&children)).await)
+        }
+        HostCall::ListChildren => json(caller.list_children().await),
+        HostCall::DeleteChild { child } => json(caller.delete_child(child).await),
+        HostCall::Send { text, role, name, mode } => {
+            json(caller.send(text, role, name.as_deref(), mode).await)
+        }
+        HostCall::Broadcast { text, mode } => json(caller.broadcast(text, mode).await),
+        HostCall::MessageStatus { id } => json(caller.message_status(&id).await),
+        HostCall::Roster => json(caller.roster()),
+        HostCall::Observe { name } => json(caller.observed(&name).map(|row| node.describe(&row))),
+        HostCall::RecentMessages { name, limit, max_chars } => {
+            json(caller.recent_messages(&name, limit, max_chars).await)
+        }
+    }
+}
+
+fn json(answer: Result<impl Serialize, Refusal>) -> Result<Value, Refusal> {
+    serde_json::to_value(answer?).map_err(|error| RefusalKind::Failed.because(error.to_string()))
+}

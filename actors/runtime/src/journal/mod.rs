@@ -1,0 +1,190 @@
+//! The journal: one SQLite file with every agent's records, the directory, and the node's own facts.
+//!
+//! One thread writes. Whatever queued up during a commit goes into the next, so many agents share an fsync.
+
+mod error;
+mod read;
+mod schema;
+mod write;
+
+use std::{path::PathBuf, sync::Arc};
+
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::oneshot;
+use troupe_core::{Agent, Event};
+use troupe_protocol::{AgentId, Timestamp, agent::Summary, transcript::Entry};
+
+use self::write::{Change, Queue};
+pub(crate) use self::{error::JournalError, read::Page, write::Writer};
+use crate::files::blocking;
+
+const IDLE_READERS: usize = 4;
+
+/// One event, ready to store.
+#[derive(Debug, Clone)]
+pub(crate) struct Record {
+    seq: u64,
+    at: Timestamp,
+    body: String,
+}
+
+impl Record {
+    pub(crate) fn new(seq: u64, at: Timestamp, event: &Event) -> Self {
+        Self { seq, at, body: to_json(event) }
+    }
+}
+
+/// What the node knows besides its agents' records.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Fact {
+    /// By node id.
+    Member,
+    /// By secret.
+    Invite,
+    /// By the id of the family's root.
+    Environment,
+}
+
+impl Fact {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Member => "member",
+            Self::Invite => "invite",
+            Self::Environment => "environment",
+        }
+    }
+}
+
+/// A cheap handle. Changes wait in its queue while the [`Writer`] restarts.
+#[derive(Clone)]
+pub(crate) struct Journal(Arc<Inner>);
+
+struct Inner {
+    path: PathBuf,
+    queue: Queue,
+    readers: Mutex<Vec<Connection>>,
+}
+
+impl Journal {
+    /// Checks the file and its version. Unless `may_create`, a missing or empty file is damage, because
+    /// this home has had a journal.
+    pub(crate) fn open(path: PathBuf, may_create: bool) -> Result<Self, JournalError> {
+        let connection = schema::open_or_create(&path, may_create)?;
+        Ok(Self(Arc::new(Inner { path, queue: Queue::default(), readers: Mutex::new(vec![connection]) })))
+    }
+
+    /// Stores the records that brought `agent` to its present state, and its row in the directory.
+    pub(crate) async fn append(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
+        let summary = agent.summary().as_ref().map(to_json);
+        let checkpoint = read::is_checkpoint_due(agent.version(), records.len()).then(|| to_json(agent));
+        let (id, version, busy) = (agent.id(), agent.version(), agent.is_busy());
+        self.commit(Change::Append { agent: id, version, records, summary, busy, checkpoint }).await
+    }
+
+    /// Drops all of an agent but the tombstone in the directory.
+    pub(crate) async fn purge(&self, agent: AgentId) -> Result<(), JournalError> {
+        self.commit(Change::Purge(agent)).await
+    }
+
+    /// Keeps other nodes' rows, to show them after a restart. Their owners send them again, so no one waits.
+    pub(crate) fn remember_rows<'a>(&self, rows: impl Iterator<Item = &'a Summary>) {
+        let rows: Vec<_> = rows.map(|row| (row.id, to_json(row))).collect();
+        if !rows.is_empty() {
+            self.0.queue.push(Change::Rows(rows), None);
+        }
+    }
+
+    /// The change is queued at the call, so changes commit in the order of the calls. None removes the fact.
+    pub(crate) fn set<T: Serialize>(
+        &self,
+        fact: Fact,
+        key: String,
+        value: Option<&T>,
+    ) -> impl Future<Output = Result<(), JournalError>> + use<T> {
+        self.commit(Change::Fact { fact, key, value: value.map(to_json) })
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned + Send + 'static>(
+        &self,
+        fact: Fact,
+        key: String,
+    ) -> Result<Option<T>, JournalError> {
+        self.read(move |connection| read::fact(connection, fact, &key)).await
+    }
+
+    pub(crate) async fn all<T: DeserializeOwned + Send + 'static>(
+        &self,
+        fact: Fact,
+    ) -> Result<Vec<T>, JournalError> {
+        self.read(move |connection| read::facts(connection, fact)).await
+    }
+
+    pub(crate) async fn directory(&self) -> Result<Vec<Summary>, JournalError> {
+        self.read(read::directory).await
+    }
+
+    /// The agents whose records are here, and whether each has work that goes on without further input.
+    pub(crate) async fn residents(&self) -> Result<Vec<(AgentId, bool)>, JournalError> {
+        self.read(read::residents).await
+    }
+
+    /// Replays an agent. One with no records is unborn.
+    pub(crate) async fn load(&self, agent: AgentId) -> Result<Agent, JournalError> {
+        // A worker that was killed may have left a commit in the queue. Its fate does not matter here.
+        let _ = self.commit(Change::Nothing).await;
+        self.read(move |connection| read::agent(connection, agent)).await
+    }
+
+    /// The next part of the transcript, from the records in `after + 1..=through`.
+    pub(crate) async fn page(&self, agent: AgentId, after: u64, through: u64) -> Result<Page, JournalError> {
+        self.read(move |connection| read::page(connection, agent, after, through)).await
+    }
+
+    pub(crate) fn page_blocking(
+        &self,
+        agent: AgentId,
+        after: u64,
+        through: u64,
+    ) -> Result<Page, JournalError> {
+        self.read_blocking(|connection| read::page(connection, agent, after, through))
+    }
+
+    /// The transcript's last messages, oldest first.
+    pub(crate) async fn recent(&self, agent: AgentId, limit: usize) -> Result<Vec<Entry>, JournalError> {
+        self.read(move |connection| read::recent(connection, agent, limit)).await
+    }
+
+    fn commit(&self, change: Change) -> impl Future<Output = Result<(), JournalError>> + use<> {
+        let (reply, committed) = oneshot::channel();
+        self.0.queue.push(change, Some(reply));
+        async { committed.await.unwrap_or(Err(JournalError::Interrupted)) }
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T, JournalError> + Send + 'static,
+    ) -> Result<T, JournalError> {
+        let journal = self.clone();
+        blocking(move || journal.read_blocking(query)).await
+    }
+
+    fn read_blocking<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T, JournalError>,
+    ) -> Result<T, JournalError> {
+        let idle = self.0.readers.lock().pop();
+        let connection = idle.map_or_else(|| schema::connect(&self.0.path), Ok)?;
+        let answer = query(&connection);
+        let mut readers = self.0.readers.lock();
+        if readers.len() < IDLE_READERS {
+            readers.push(connection);
+        }
+        answer
+    }
+}
+
+fn to_json<T: Serialize>(value: &T) -> String {
+    serde_json::to_string(value).expect("stored types have only text keys and cannot fail to serialize")
+}

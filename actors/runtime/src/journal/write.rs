@@ -1,0 +1,182 @@
+//! The one writer, and its group commit.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::{self, JoinHandle},
+};
+
+use parking_lot::{Condvar, Mutex};
+use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef};
+use rusqlite::{Connection, TransactionBehavior, params};
+use tokio::sync::oneshot;
+use troupe_protocol::{AgentId, RELEASE};
+
+use super::{
+    Fact, Journal, JournalError, Record,
+    schema::{self, checksum, key},
+};
+
+pub(super) enum Change {
+    Append {
+        agent: AgentId,
+        version: u64,
+        records: Vec<Record>,
+        summary: Option<String>,
+        busy: bool,
+        checkpoint: Option<String>,
+    },
+    Purge(AgentId),
+    Rows(Vec<(AgentId, String)>),
+    Fact {
+        fact: Fact,
+        key: String,
+        value: Option<String>,
+    },
+    /// Completes after everything queued before it.
+    Nothing,
+}
+
+type Reply = oneshot::Sender<Result<(), JournalError>>;
+
+/// Each worker waits for its commit before it makes another, which bounds the queue.
+#[derive(Default)]
+pub(super) struct Queue {
+    waiting: Mutex<Vec<(Change, Option<Reply>)>>,
+    filled: Condvar,
+}
+
+impl Queue {
+    pub(super) fn push(&self, change: Change, reply: Option<Reply>) {
+        self.waiting.lock().push((change, reply));
+        self.filled.notify_one();
+    }
+
+    /// Everything that waits. Empty only once the writer is closing.
+    fn take(&self, closing: &AtomicBool) -> Vec<(Change, Option<Reply>)> {
+        let mut waiting = self.waiting.lock();
+        self.filled
+            .wait_while(&mut waiting, |waiting| waiting.is_empty() && !closing.load(Ordering::Relaxed));
+        std::mem::take(&mut *waiting)
+    }
+}
+
+/// The actor that owns the writing thread. Changes go straight to the thread, which saves each commit a hop.
+#[derive(Clone, Copy)]
+pub(crate) struct Writer;
+
+pub(crate) struct WriterThread {
+    journal: Journal,
+    closing: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Actor for Writer {
+    type Msg = ();
+    type State = WriterThread;
+    type Arguments = Journal;
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<()>,
+        journal: Journal,
+    ) -> Result<WriterThread, ActorProcessingErr> {
+        let mut connection = schema::connect(&journal.0.path)?;
+        let closing = Arc::new(AtomicBool::new(false));
+        let (source, is_closing) = (journal.clone(), closing.clone());
+        let thread = thread::Builder::new().name("journal".into()).spawn(move || {
+            let _tie = KillOnDrop(myself.get_cell());
+            while let group @ [_, ..] = source.0.queue.take(&is_closing).as_mut_slice() {
+                commit_group(&mut connection, group);
+            }
+        })?;
+        Ok(WriterThread { journal, closing, thread: Some(thread) })
+    }
+}
+
+impl Drop for WriterThread {
+    fn drop(&mut self) {
+        let queue = &self.journal.0.queue;
+        // Under the lock, so that the thread cannot miss it between its check and its wait.
+        let waiting = queue.waiting.lock();
+        self.closing.store(true, Ordering::Relaxed);
+        drop(waiting);
+        queue.filled.notify_all();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Turns the thread's panic into the actor's crash.
+struct KillOnDrop(ActorCell);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        self.0.kill();
+    }
+}
+
+fn commit_group(connection: &mut Connection, group: &mut [(Change, Option<Reply>)]) {
+    let result = commit(connection, group.iter().map(|(change, _)| change));
+    if result.is_err() && group.len() > 1 {
+        // One change that meets a damaged page must not fail the others.
+        return group.chunks_mut(1).for_each(|alone| commit_group(connection, alone));
+    }
+    for reply in group.iter_mut().filter_map(|(_, reply)| reply.take()) {
+        let _ = reply.send(result.clone());
+    }
+}
+
+fn commit<'a>(
+    connection: &mut Connection,
+    changes: impl Iterator<Item = &'a Change>,
+) -> Result<(), JournalError> {
+    let mut changes = changes.filter(|change| !matches!(change, Change::Nothing)).peekable();
+    if changes.peek().is_none() {
+        return Ok(());
+    }
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    changes.try_for_each(|change| write(&transaction, change))?;
+    Ok(transaction.commit()?)
+}
+
+pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
+    let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| {
+        connection.prepare_cached(sql)?.execute(values).map(drop)
+    };
+    match change {
+        Change::Append { agent, version, records, summary, busy, checkpoint } => {
+            let agent = key(*agent);
+            // The primary key refuses a second writer's record.
+            for Record { seq, at, body } in records {
+                let values = params![agent, seq, at.0, checksum(body.as_bytes()), body];
+                run("INSERT INTO records VALUES (?, ?, ?, ?, ?)", values)?;
+            }
+            if let Some(state) = checkpoint {
+                let values = params![agent, RELEASE, checksum(state.as_bytes()), state];
+                run("REPLACE INTO checkpoints VALUES (?, ?, ?, ?)", values)?;
+            }
+            run("REPLACE INTO agents VALUES (?, ?, ?, ?)", params![agent, version, busy, summary])
+        }
+        Change::Purge(agent) => {
+            run("DELETE FROM records WHERE agent = ?", params![key(*agent)])?;
+            run("DELETE FROM checkpoints WHERE agent = ?", params![key(*agent)])?;
+            let environment = params![Fact::Environment.as_str(), agent.to_string()];
+            run("DELETE FROM facts WHERE kind = ? AND key = ?", environment)?;
+            run("UPDATE agents SET version = 0, busy = 0 WHERE id = ?", params![key(*agent)])
+        }
+        Change::Rows(rows) => rows.iter().try_for_each(|(agent, row)| {
+            run("REPLACE INTO agents VALUES (?, 0, 0, ?)", params![key(*agent), row])
+        }),
+        Change::Fact { fact, key, value: Some(value) } => {
+            run("REPLACE INTO facts VALUES (?, ?, ?)", params![fact.as_str(), key, value])
+        }
+        Change::Fact { fact, key, value: None } => {
+            run("DELETE FROM facts WHERE kind = ? AND key = ?", params![fact.as_str(), key])
+        }
+        Change::Nothing => Ok(()),
+    }
+}

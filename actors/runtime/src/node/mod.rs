@@ -1,0 +1,153 @@
+//! Starting and stopping a node, and its supervision tree.
+
+mod identity;
+mod shared;
+mod startup;
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use ractor::Actor;
+use tokio::task::JoinHandle;
+use troupe_net::local::{HomeLock, Listener};
+use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
+
+pub(crate) use self::shared::Shared;
+use crate::{
+    Home, agents, clients, cluster, families, janitor, journal,
+    supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},
+};
+
+/// How long a stopping node waits for its kernels to save.
+const SAVE_LIMIT: Duration = Duration::from_secs(8);
+
+/// The home remembers `name`, `listen`, `labels` and the cluster that `join` led to.
+#[derive(Debug, Clone, Default)]
+pub struct NodeOptions {
+    /// The default is the host's name.
+    pub name: Option<String>,
+    /// `HOST:PORT`, for UDP. A node that has never been given one accepts no peers.
+    pub listen: Option<String>,
+    pub labels: Vec<(String, String)>,
+    /// An invite from a member of the cluster to join.
+    pub join: Option<String>,
+    /// Something starts this node again when it exits, so clients can wait for it.
+    pub kept: bool,
+    /// For keys, and for the kernels of families that are rooted on other nodes.
+    pub environment: Environment,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Shutdown,
+    Restart,
+    /// Its root supervisor gave up.
+    Crashed,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "a node is already running in this home. `troupe status` shows it, and `troupe shutdown` ends it."
+    )]
+    AlreadyRunning,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// A running node. Call [`Node::stop`] to end it; dropping it ends it abruptly, as a crash would.
+pub struct Node {
+    shared: Arc<Shared>,
+    root: SupervisorRef,
+    /// Holds the home's lock until the tree has ended.
+    tree: Option<JoinHandle<()>>,
+}
+
+impl Node {
+    /// Returns once clients can connect. Work that an earlier node left in this home goes on.
+    pub async fn start(home: Home, options: NodeOptions) -> Result<Self, StartError> {
+        let unusable = |error: std::io::Error| {
+            let message = format!(
+                "cannot use the home {}: {error}. Check TROUPE_HOME and the disk.",
+                home.path().display()
+            );
+            RefusalKind::Config.because(message)
+        };
+        let lock = HomeLock::try_acquire(home.path()).map_err(unusable)?.ok_or(StartError::AlreadyRunning)?;
+        let environment = options.environment.clone();
+        let shared = startup::open(home.clone(), options).await?;
+        let listener = Listener::bind(home.path(), &lock).map_err(unusable)?;
+
+        let plan =
+            Plan { policy: supervision::NODE, children: tree(&shared, listener), port: shared.root.clone() };
+        let (root, task) = Actor::spawn(None, Supervisor, plan)
+            .await
+            .map_err(|error| RefusalKind::Failed.because(format!("the node cannot start: {error}")))?;
+        let watched = shared.clone();
+        let tree = tokio::spawn(async move {
+            let _ = task.await;
+            drop(lock);
+            watched.exit.ending.send_modify(|ending| *ending = ending.or(Some(Ending::Crashed)));
+        });
+        let node = Self { shared, root, tree: Some(tree) };
+        node.warm_up(environment);
+        Ok(node)
+    }
+
+    /// A node that may be sent children gets its Python ready before the first one comes.
+    fn warm_up(&self, environment: Environment) {
+        if self.shared.cluster.endpoint.is_some() {
+            let node = self.shared.clone();
+            let warm_up = ChildSpec::errand("warm-up", async move {
+                let shared = families::without_secrets(&environment, &node.settings.current());
+                let _ = node.templates.prepare(&shared, drop).await;
+            });
+            let _ = self.root.cast(SupervisorMessage::Add(warm_up));
+        }
+    }
+
+    /// Waits until a client asks the node to end, or it fails. Either way, call [`Node::stop`] next.
+    pub async fn ended(&self) -> Ending {
+        let mut endings = self.shared.exit.ending.subscribe();
+        endings.wait_for(Option::is_some).await.ok().and_then(|ending| *ending).unwrap_or(Ending::Crashed)
+    }
+
+    /// Saves idle kernels, closes the links and frees the home. All work goes on at the next start.
+    pub async fn stop(mut self) {
+        let shared = &self.shared;
+        shared.exit.stopping.store(true, Ordering::SeqCst);
+        if !shared.exit.skip_saves.load(Ordering::SeqCst) {
+            let _ = tokio::time::timeout(SAVE_LIMIT, agents::close_kernels(shared)).await;
+        }
+        if let Some(endpoint) = &shared.cluster.endpoint {
+            endpoint.close().await;
+        }
+        self.root.stop(None);
+        if let Some(tree) = self.tree.take() {
+            let _ = tree.await;
+        }
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.shared.exit.stopping.store(true, Ordering::SeqCst);
+        self.root.stop(None);
+    }
+}
+
+/// The node's children, in the order in which they start.
+fn tree(node: &Arc<Shared>, listener: Listener) -> Vec<ChildSpec> {
+    let (journal, for_agents, for_janitor) = (node.journal.clone(), node.clone(), node.clone());
+    vec![
+        ChildSpec::actor("journal", journal::Writer, move || journal.clone()),
+        node.gateway.spec(),
+        node.templates.spec(node.home.kernels_dir()),
+        ChildSpec::actor("agents", Supervisor, move || agents::plan(&for_agents)),
+        cluster::spec(node),
+        ChildSpec::routine("janitor", move || janitor::run(for_janitor.clone())),
+        clients::spec(node, listener),
+    ]
+}

@@ -1,0 +1,175 @@
+//! The handles that every part of a running node holds, and the questions that span several of them.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use troupe_net::Link;
+use troupe_protocol::{
+    AgentId, MessageId, NodeId, Refusal, RefusalKind, Timestamp,
+    agent::{Status, Summary},
+    client::AgentInfo,
+};
+
+use super::Ending;
+use crate::{
+    Home,
+    agents::{AgentHandle, Agents},
+    cluster::Cluster,
+    directory::{self, Directory, Row},
+    families::Families,
+    gateway::Gateway,
+    journal::Journal,
+    settings::Settings,
+    supervision::{Port, SupervisorMessage},
+    templates::Templates,
+};
+
+/// How long a command waits to see its effect. It covers a kernel that takes all its time to close.
+const EFFECT_WAIT: Duration = Duration::from_secs(8);
+
+pub(crate) struct Shared {
+    pub(crate) id: NodeId,
+    pub(crate) name: String,
+    pub(crate) home: Home,
+    pub(crate) started: Timestamp,
+    pub(crate) kept: bool,
+    pub(crate) settings: Settings,
+    pub(crate) journal: Journal,
+    pub(crate) directory: Directory,
+    pub(crate) families: Families,
+    pub(crate) gateway: Gateway,
+    pub(crate) templates: Templates,
+    pub(crate) agents: Agents,
+    pub(crate) cluster: Cluster,
+    pub(crate) root: Port<SupervisorMessage>,
+    pub(super) exit: Exit,
+}
+
+/// How far the node is on its way out.
+#[derive(Default)]
+pub(super) struct Exit {
+    /// Set until the client that asked has had its reply.
+    asked: Mutex<Option<Ending>>,
+    pub(super) ending: watch::Sender<Option<Ending>>,
+    pub(super) stopping: AtomicBool,
+    pub(super) skip_saves: AtomicBool,
+}
+
+impl Shared {
+    /// An agent of this node.
+    pub(crate) fn agent(self: &Arc<Self>, id: AgentId) -> AgentHandle<'_> {
+        AgentHandle::new(self, id)
+    }
+
+    pub(crate) fn desk(self: &Arc<Self>) -> AgentHandle<'_> {
+        self.agent(self.id.desk())
+    }
+
+    pub(crate) fn resolve(&self, agent: &str) -> Result<Row, Refusal> {
+        directory::resolve(&self.directory, agent, |node| self.node_name(node))
+    }
+
+    /// Finds an agent of this node, and waits out the moment between its admission and its birth.
+    pub(crate) async fn born_here(&self, agent: &str) -> Result<AgentId, Refusal> {
+        let not_here = || {
+            RefusalKind::Unreachable.because(format!("agent {agent} has not reached node {} yet", self.name))
+        };
+        let id: AgentId = agent.parse().map_err(|_| not_here())?;
+        let born = self.directory.until(|| self.directory.get(id).filter(|row| row.version > 0));
+        tokio::time::timeout(EFFECT_WAIT, born).await.map_err(|_| not_here())?;
+        Some(self.resolve(agent)?).filter(|row| row.node == self.id).map(|row| row.id).ok_or_else(not_here)
+    }
+
+    pub(crate) fn node_name(&self, node: NodeId) -> String {
+        self.cluster.members.name_of(node).unwrap_or_else(|| node.to_string())
+    }
+
+    pub(crate) fn link_to(&self, agent: &Summary) -> Result<Link, Refusal> {
+        self.cluster.link(agent.node).ok_or_else(|| {
+            RefusalKind::Unreachable.because(format!(
+                "{} is on node {}, which is down. Try again when `troupe node list` shows it up.",
+                agent.name,
+                self.node_name(agent.node)
+            ))
+        })
+    }
+
+    pub(crate) fn status_of(&self, row: &Summary) -> Status {
+        if self.cluster.is_up(row.node) { row.status } else { Status::Unreachable }
+    }
+
+    pub(crate) fn describe(&self, row: &Summary) -> AgentInfo {
+        AgentInfo {
+            id: row.id,
+            name: row.name.clone(),
+            parent: row.parent,
+            depth: row.depth,
+            node: self.node_name(row.node),
+            model: row.model.clone(),
+            status: self.status_of(row),
+            kernel: row.kernel,
+            usage: row.usage,
+            settled: row.settled,
+            waiting: row.waiting,
+            activity: row.activity.clone(),
+            hindrance: row.hindrance.clone(),
+            cwd: row.cwd.clone(),
+            session_dir: row.session_dir.clone(),
+            created: row.created,
+            updated: row.updated,
+        }
+    }
+
+    /// Waits a while for these agents' rows to pass the test, but not for a node that is down or an agent
+    /// that is damaged. Returns the names of those that do not.
+    pub(crate) async fn until_reached(
+        &self,
+        agents: &[AgentId],
+        test: impl Fn(&Summary) -> bool,
+    ) -> Vec<String> {
+        let lagging = || {
+            let sound = agents.iter().filter(|&&id| self.agents.damage(id).is_none());
+            sound.filter_map(|&id| self.directory.get(id)).filter(|row| !test(row))
+        };
+        let reached =
+            self.directory.until(|| lagging().all(|row| !self.cluster.is_up(row.node)).then_some(()));
+        let _ = tokio::time::timeout(EFFECT_WAIT, reached).await;
+        lagging().map(|row| row.name.clone()).collect()
+    }
+
+    /// Waits a while for the receiver to have the message, but not for a node that is down.
+    pub(crate) async fn until_acknowledged(self: &Arc<Self>, id: MessageId) -> bool {
+        let acked = self.agent(id.from).until(move |sender| sender.is_acknowledged(id).then_some(()));
+        self.directory.get(id.to).is_some_and(|row| self.cluster.is_up(row.node))
+            && matches!(tokio::time::timeout(EFFECT_WAIT, acked).await, Ok(Ok(())))
+    }
+
+    pub(crate) fn require_running(&self) -> Result<(), Refusal> {
+        if self.exit.stopping.load(Ordering::SeqCst) {
+            return Err(RefusalKind::Restarting.because("the node is stopping"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn ask_to_end(&self, ending: Ending) {
+        self.exit.asked.lock().get_or_insert(ending);
+    }
+
+    /// Called after each reply, so that the one who asked is answered before the node goes.
+    pub(crate) fn end_if_asked(&self) {
+        if let Some(ending) = *self.exit.asked.lock() {
+            self.exit.ending.send_modify(|current| *current = current.or(Some(ending)));
+        }
+    }
+
+    pub(crate) fn skip_saves(&self) {
+        self.exit.skip_saves.store(true, Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,116 @@
+//! What happens before any actor runs: opening the home, listening, joining, and loading the directory.
+
+use std::sync::Arc;
+
+use ractor::Actor;
+use troupe_net::{Endpoint, Invite};
+use troupe_protocol::{Refusal, RefusalKind};
+
+use super::{NodeOptions, Shared, identity::NodeFile, shared::Exit};
+use crate::{
+    Home,
+    agents::Agents,
+    clock,
+    cluster::{self, Cluster, Members},
+    directory::Directory,
+    families::Families,
+    gateway::Gateway,
+    journal::{self, Journal},
+    settings::{self, Settings},
+    supervision::Port,
+    templates::Templates,
+};
+
+pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>, Refusal> {
+    let NodeOptions { name, listen, labels, join, kept, environment } = options;
+    let invite = join.map(|token| token.parse::<Invite>()).transpose();
+    let invite = invite.map_err(|error| RefusalKind::Usage.because(error.to_string()))?;
+    let config = settings::load(&home, &environment)?;
+
+    let found = NodeFile::read(&home)?;
+    let journal = Journal::open(home.journal_path(), found.is_none())?;
+    let rows = journal.directory().await?;
+    let stored = match found {
+        Some(file) => file,
+        None if rows.is_empty() => first_identity(&home)?,
+        None => {
+            let path = home.node_file();
+            let message = format!(
+                "{} is missing, but the journal holds agents. Restore it from a backup.",
+                path.display()
+            );
+            return Err(RefusalKind::Failed.because(message));
+        }
+    };
+
+    let mut file = stored.clone();
+    file.relabel(name, labels)?;
+    file.member.session_dir = config.runtime.session_dir.to_string_lossy().into_owned();
+    let mut endpoint = None;
+    if let Some(address) = listen.or_else(|| stored.listen.clone()) {
+        let listening = cluster::listen(&file.identity, &address).await?;
+        (file.listen, file.member.address) = (Some(listening.remembered), Some(listening.advertised));
+        endpoint = Some(listening.endpoint);
+    }
+    file.revise(&stored);
+
+    let members = Arc::new(Members::load(journal.clone(), file.member.clone()).await?);
+    if members.all().iter().any(|other| other.name == file.member.name && other.id != file.member.id)
+        && file.member.name != stored.member.name
+    {
+        let message = format!(
+            "the cluster already has a node named {:?}. Choose another with --name.",
+            file.member.name
+        );
+        return Err(RefusalKind::Usage.because(message));
+    }
+    if endpoint.is_none() && (invite.is_some() || members.all().len() > 1) {
+        endpoint = Some(Endpoint::bind(&file.identity, None)?);
+    }
+    if file.member != stored.member || file.listen != stored.listen {
+        file.write(&home)?;
+    }
+    if let Some((invite, endpoint)) = invite.as_ref().zip(endpoint.as_ref()) {
+        with_writer(&journal, cluster::join(&members, endpoint, invite)).await?;
+    }
+
+    let directory = Directory::default();
+    rows.into_iter().for_each(|row| drop(directory.merge(row, false)));
+    Ok(Arc::new(Shared {
+        id: file.member.id,
+        name: file.member.name,
+        started: clock::now(),
+        kept,
+        families: Families::new(journal.clone(), environment.clone()),
+        gateway: Gateway::new(&environment),
+        settings: Settings::new(home.clone(), config, environment),
+        templates: Templates::default(),
+        agents: Agents::default(),
+        cluster: Cluster::new(members, endpoint),
+        root: Port::default(),
+        exit: Exit::default(),
+        home,
+        journal,
+        directory,
+    }))
+}
+
+/// Written at once, since an inviter that has seen this certificate accepts no other for the same invite.
+fn first_identity(home: &Home) -> Result<NodeFile, Refusal> {
+    let file = NodeFile::generate()?;
+    file.write(home).map(|()| file)
+}
+
+/// Runs work that commits, before the supervision tree and its writer exist.
+async fn with_writer(
+    journal: &Journal,
+    work: impl Future<Output = Result<(), Refusal>>,
+) -> Result<(), Refusal> {
+    let (writer, task) = Actor::spawn(None, journal::Writer, journal.clone())
+        .await
+        .map_err(|error| RefusalKind::Failed.because(error.to_string()))?;
+    let result = work.await;
+    writer.kill();
+    let _ = task.await;
+    result
+}

@@ -1,0 +1,56 @@
+//! Running a user's cell in an agent's kernel.
+
+use std::sync::Arc;
+
+use troupe_protocol::{AgentId, Refusal, RefusalKind, client::Reply, limits::PROMPT_BYTES};
+
+use super::Replies;
+use crate::{agents::ExecEvent, node::Shared};
+
+pub(super) async fn exec(
+    node: &Arc<Shared>,
+    agent: AgentId,
+    code: String,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    if code.len() > PROMPT_BYTES {
+        let message =
+            format!("the cell is past the limit of {} MiB. Read large data from a file.", PROMPT_BYTES >> 20);
+        return Err(RefusalKind::Limit.because(message));
+    }
+    let mut exec = node.agent(agent).exec(code).await?;
+    let mut streamed = String::new();
+    let mut hindrance = None;
+    loop {
+        let changed = || {
+            let current = node.directory.get(agent)?.hindrance.clone();
+            (current != hindrance).then_some(current)
+        };
+        let event = tokio::select! {
+            event = exec.next() => event,
+            current = node.directory.until(changed) => {
+                current.iter().for_each(|reason| replies.remark(reason.clone()));
+                hindrance = current;
+                continue;
+            }
+        };
+        match event {
+            Some(ExecEvent::Output(text)) => {
+                streamed += &text;
+                replies.send(Reply::Output { text }).await;
+            }
+            Some(ExecEvent::Finished(result)) => {
+                // A result that recovery made up does not start with what was streamed.
+                let text = result.output.strip_prefix(&streamed).unwrap_or(&result.output).to_owned();
+                if !text.is_empty() {
+                    replies.send(Reply::Output { text }).await;
+                }
+                return Ok(Reply::Executed { status: result.status });
+            }
+            None => {
+                return Err(RefusalKind::Failed
+                    .because("the agent failed while the cell ran. `troupe list` says why."));
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What the node does for each request of the client protocol.
+
+mod control;
+mod exec;
+mod inspect;
+mod log;
+mod send;
+mod start;
+mod wait;
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    client::{Reply, Request},
+    environment::Environment,
+};
+
+use crate::{Ending, agents, cluster, directory::Row, node::Shared};
+
+/// A client that reads slowly holds up only its own request, with this many replies waiting.
+pub(crate) const WAITING_REPLIES: usize = 16;
+
+/// What a client brought in its hello.
+pub(crate) struct Session {
+    pub(crate) environment: Environment,
+    /// Whether the configuration could be read just then.
+    pub(crate) config: Result<(), Refusal>,
+}
+
+/// The replies that stream before a request's last.
+pub(crate) struct Replies(mpsc::Sender<Reply>);
+
+impl Replies {
+    pub(crate) fn new(sender: mpsc::Sender<Reply>) -> Self {
+        Self(sender)
+    }
+
+    /// If the client has left, the whole request is about to be dropped.
+    pub(crate) async fn send(&self, reply: Reply) {
+        let _ = self.0.send(reply).await;
+    }
+
+    /// Skipped if the client is behind.
+    fn remark(&self, text: String) {
+        let _ = self.0.try_send(Reply::Remark { text });
+    }
+}
+
+pub(crate) async fn answer(
+    node: &Arc<Shared>,
+    session: &Session,
+    request: Request,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    match request {
+        Request::Status => Ok(inspect::status(node)),
+        Request::Shutdown { force } => {
+            control::stop_families(node, force, replies).await;
+            node.ask_to_end(Ending::Shutdown);
+            Ok(Reply::Done)
+        }
+        Request::Restart => {
+            node.ask_to_end(Ending::Restart);
+            Ok(Reply::Done)
+        }
+        Request::Start { command, root } => start::start(node, session, command, root, replies).await,
+        Request::Send { command, agent, text, mode, all } => {
+            send::send(node, command, &agent, text, mode, all).await
+        }
+        Request::Control { command, agent, control } => {
+            control::control(node, command, &agent, control).await
+        }
+        Request::Find { agent } => {
+            Ok(Reply::Agent { agent: Box::new(node.describe(&*node.resolve(&agent)?)) })
+        }
+        Request::List { all } => Ok(inspect::list(node, all)),
+        Request::Watch { agent } => inspect::watch(node, node.resolve(&agent)?.id, replies).await,
+        Request::Invite => Ok(Reply::Invite { token: node.cluster.members.invite().await?.to_string() }),
+        Request::Nodes => Ok(Reply::Nodes { nodes: node.cluster.nodes() }),
+        Request::Actors => Ok(inspect::actors(node).await),
+
+        Request::Wait { agent } => wait::wait(node, &node.resolve(&agent)?, replies).await,
+        Request::Log { agent, after, follow } => {
+            log::log(node, &node.resolve(&agent)?, after, follow, replies).await
+        }
+        Request::Exec { agent, code } => {
+            let row = node.resolve(&agent)?;
+            to_owner(node, &row, Request::Exec { agent: row.id.to_string(), code }, replies).await
+        }
+        Request::KillWorker { agent } => {
+            let row = node.resolve(&agent)?;
+            to_owner(node, &row, Request::KillWorker { agent: row.id.to_string() }, replies).await
+        }
+    }
+}
+
+/// Serves the request here, or has the agent's node serve it.
+async fn to_owner(
+    node: &Arc<Shared>,
+    row: &Row,
+    request: Request,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    if row.node == node.id {
+        at_owner(node, request, replies).await
+    } else {
+        cluster::forward(&node.link_to(row)?, request, replies).await
+    }
+}
+
+/// The requests that only the agent's own node can serve.
+pub(crate) async fn at_owner(
+    node: &Arc<Shared>,
+    request: Request,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    match request {
+        Request::Wait { agent } => wait::outcome(node, node.born_here(&agent).await?).await,
+        Request::Log { agent, after, follow } => {
+            log::read(node, node.born_here(&agent).await?, after, follow, replies).await
+        }
+        Request::KillWorker { agent } => {
+            agents::kill_worker(node, node.born_here(&agent).await?).await.map(|()| Reply::Done)
+        }
+        Request::Exec { agent, code } => exec::exec(node, node.born_here(&agent).await?, code, replies).await,
+        _ => Err(RefusalKind::Usage.because("that request is not for an agent's node")),
+    }
+}

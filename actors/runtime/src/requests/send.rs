@@ -1,0 +1,42 @@
+//! A user's mail. It leaves from this node's desk, on the same path as any other.
+
+use std::sync::Arc;
+
+use troupe_core::Recipient;
+use troupe_protocol::{CommandId, MessageId, Refusal, client::Reply, mail::Mode};
+
+use crate::{node::Shared, receipts};
+
+pub(super) async fn send(
+    node: &Arc<Shared>,
+    command: CommandId,
+    agent: &str,
+    text: String,
+    mode: Mode,
+    all: bool,
+) -> Result<Reply, Refusal> {
+    troupe_core::check_message(&text)?;
+    let top = node.resolve(agent)?;
+    if top.node == node.id && top.version > 0 {
+        // Waking it first turns damage into a refusal, where it would otherwise be a receipt.
+        node.agent(top.id).read(|_| ()).await?;
+    }
+    let rows = if all { node.directory.subtree(top.id) } else { vec![top] };
+    let recipients: Vec<Recipient> = rows.iter().map(|row| Recipient::new(row, None)).collect();
+    let post = node.desk().act(move |desk| {
+        let mut refused = Vec::new();
+        let posted = desk.once(command, |desk| {
+            let mut posted: Vec<MessageId> = Vec::new();
+            for to in &recipients {
+                match desk.send(to, &text, mode) {
+                    Ok(id) => posted.push(id),
+                    Err(refusal) if all => refused.push((to.id, Err(refusal))),
+                    Err(refusal) => return Err(refusal),
+                }
+            }
+            Ok(posted)
+        })?;
+        Ok(posted.into_iter().map(|id| (id.to, Ok(id))).chain(refused).collect())
+    });
+    Ok(Reply::Receipts { receipts: receipts::of_each(node, post.await?).await })
+}

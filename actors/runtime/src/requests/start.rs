@@ -1,0 +1,134 @@
+//! Starting a root.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use troupe_core::names;
+use troupe_protocol::{
+    AgentId, CommandId, Refusal, RefusalKind,
+    agent::{AgentSpec, ContextFormat, PromptParts, Workspace},
+    client::{NewRoot, Reply},
+    limits::PROMPT_BYTES,
+};
+
+use super::{Replies, Session};
+use crate::{
+    clock, contexts, families, files, gateway, instructions,
+    node::Shared,
+    settings::{self, misconfigured},
+};
+
+pub(super) async fn start(
+    node: &Arc<Shared>,
+    session: &Session,
+    command: CommandId,
+    root: NewRoot,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    let earlier = node.desk().read(move |desk| desk.command(command).map(<[_]>::to_vec)).await?;
+    let messages = match earlier {
+        Some(messages) => messages,
+        None => {
+            let prompt = root.prompt.clone();
+            let spec = plan(node, session, root, replies).await?;
+            node.desk()
+                .act(move |desk| desk.once(command, |desk| Ok(vec![desk.start_root(spec, prompt)?])))
+                .await?
+        }
+    };
+    let id = messages
+        .first()
+        .ok_or_else(|| RefusalKind::Usage.because("that command id was used for another request"))?
+        .to;
+    // Admitted is enough: if the disk fills just now, the root is born when there is room.
+    node.until_reached(&[id], |row| row.version > 0).await;
+    let row = node.directory.until(|| node.directory.get(id)).await;
+    Ok(Reply::Agent { agent: Box::new(node.describe(&row)) })
+}
+
+/// Checks all that could keep the root from working, and stores what it will need.
+async fn plan(
+    node: &Arc<Shared>,
+    session: &Session,
+    root: NewRoot,
+    replies: &Replies,
+) -> Result<AgentSpec, Refusal> {
+    session.config.clone()?;
+    troupe_core::check_task(&root.prompt)?;
+    if [&root.system_prompt, &root.append_system_prompt]
+        .into_iter()
+        .flatten()
+        .any(|text| text.len() > PROMPT_BYTES)
+    {
+        return Err(RefusalKind::Limit
+            .because(format!("the system prompt is past the limit of {} MiB", PROMPT_BYTES >> 20)));
+    }
+    let id = AgentId(clock::random_id());
+    let name = choose_name(node, id, root.name, replies)?;
+    let model = choose_model(node, session, root.model.as_deref())?;
+
+    let cwd = PathBuf::from(&root.cwd);
+    let (instructions, warnings) = files::blocking(move || read_folder(&cwd)).await?;
+    warnings.into_iter().for_each(|warning| replies.remark(warning));
+
+    let current = node.settings.current();
+    let shared = families::without_secrets(&session.environment, &current);
+    node.templates.prepare(&shared, |progress| replies.remark(progress)).await?;
+
+    let context = match root.context_file {
+        Some(file) => Some(contexts::stage(&node.home, id, file.into(), ContextFormat::Text).await?),
+        None => None,
+    };
+    node.families.remember(id, &session.environment, &current).await?;
+    Ok(AgentSpec {
+        id,
+        name,
+        node: node.id,
+        parent: None,
+        root: id,
+        depth: 0,
+        model,
+        workspace: Workspace::Folder(root.cwd),
+        prompt: PromptParts { base: root.system_prompt, appended: root.append_system_prompt, instructions },
+        context,
+        timeout_millis: None,
+    })
+}
+
+fn choose_name(
+    node: &Shared,
+    id: AgentId,
+    wanted: Option<String>,
+    replies: &Replies,
+) -> Result<String, Refusal> {
+    let is_taken = |name: &str| !node.directory.children_named(None, name).is_empty();
+    let name = wanted.unwrap_or_else(|| names::default_name(id, is_taken));
+    names::check(&name)?;
+    if is_taken(&name) {
+        replies.remark(format!("another root is named {name:?} too, so address this one by its id, {id}"));
+    }
+    Ok(name)
+}
+
+/// The client's own environment decides the default provider; keys that others brought come second.
+fn choose_model(node: &Shared, session: &Session, name: Option<&str>) -> Result<String, Refusal> {
+    let current = node.settings.current();
+    let own = settings::load(&node.home, &session.environment)?.model(name);
+    let model =
+        own.or_else(|error| current.config.model(name).map_err(|_| misconfigured(error)))?.to_string();
+    gateway::usable_model(&current, &model)?;
+    Ok(model)
+}
+
+fn read_folder(cwd: &Path) -> Result<(String, Vec<String>), Refusal> {
+    if !cwd.is_absolute() || !cwd.is_dir() {
+        let message = format!(
+            "the working folder {} is not a folder that exists. Give --cwd one that does.",
+            cwd.display()
+        );
+        return Err(RefusalKind::Usage.because(message));
+    }
+    Ok(instructions::gather(cwd))
+}

@@ -1,0 +1,94 @@
+//! Waiting until an agent has settled.
+
+use std::{sync::Arc, time::Duration};
+
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::Status,
+    client::{Reply, Request},
+};
+
+use super::Replies;
+use crate::{cluster, directory::Row, node::Shared};
+
+pub(super) const RETRY_OWNER_AFTER: Duration = Duration::from_millis(100);
+
+pub(super) async fn wait(node: &Arc<Shared>, row: &Row, replies: &Replies) -> Result<Reply, Refusal> {
+    until_user_mail_has_landed(node, row.id).await?;
+    if row.node == node.id {
+        return outcome(node, node.born_here(&row.id.to_string()).await?).await;
+    }
+    loop {
+        until_quiet(node, row.id).await;
+        let link = owner_link(node, row, replies).await;
+        match cluster::forward(&link, Request::Wait { agent: row.id.to_string() }, replies).await {
+            Err(refusal) if is_passing(&refusal) => tokio::time::sleep(RETRY_OWNER_AFTER).await,
+            answer => return answer,
+        }
+    }
+}
+
+/// The link to the agent's node, however long that is down.
+pub(super) async fn owner_link(node: &Shared, row: &Row, replies: &Replies) -> troupe_net::Link {
+    if !node.cluster.is_up(row.node) {
+        replies.remark(format!(
+            "{} is on node {}, which is down; waiting for it",
+            row.name,
+            node.node_name(row.node)
+        ));
+    }
+    node.cluster.wait_for_link(row.node).await
+}
+
+pub(super) fn is_passing(refusal: &Refusal) -> bool {
+    matches!(refusal.kind, RefusalKind::Unreachable | RefusalKind::Restarting)
+}
+
+/// A `send` may have returned `queued` with its letter still at the desk, and that letter is waiting mail.
+async fn until_user_mail_has_landed(node: &Arc<Shared>, top: AgentId) -> Result<(), Refusal> {
+    let mut family: Vec<AgentId> = node.directory.subtree(top).iter().map(|row| row.id).collect();
+    family.retain(|&id| node.agents.damage(id).is_none());
+    node.desk().until(move |desk| family.iter().all(|&id| !desk.has_unacked_letter(id)).then_some(())).await
+}
+
+/// On the agent's own node.
+pub(super) async fn outcome(node: &Arc<Shared>, agent: AgentId) -> Result<Reply, Refusal> {
+    loop {
+        until_quiet(node, agent).await;
+        let settled = node.agent(agent).until(|agent| match agent.settled_outcome() {
+            _ if agent.is_deleted() => Some(Err(RefusalKind::NotFound.because("the agent was deleted"))),
+            outcome => outcome.cloned().map(Ok),
+        });
+        let outcome = settled.await??;
+        if is_quiet(node, agent) {
+            return Ok(Reply::Settled { outcome });
+        }
+    }
+}
+
+async fn until_quiet(node: &Shared, top: AgentId) {
+    node.directory.until(|| is_quiet(node, top).then_some(())).await;
+}
+
+/// The agent's own word is exact for the work that it caused. A descendant that a user woke may not have
+/// told it yet, so the directory gets a say too, about those whose rows are current.
+fn is_quiet(node: &Shared, top: AgentId) -> bool {
+    let is_current = |row: &Row| node.cluster.is_up(row.node) && row.status != Status::Deleted;
+    if node.directory.get(top).is_some_and(|row| is_current(&row) && !row.settled) {
+        return false;
+    }
+    let has_news = |row: &Row| {
+        let parent_can_hear = || {
+            row.parent
+                .and_then(|id| node.directory.get(id))
+                .is_some_and(|parent| is_current(&parent) && node.agents.damage(parent.id).is_none())
+        };
+        row.reporting && parent_can_hear()
+    };
+    node.directory
+        .subtree(top)
+        .iter()
+        .skip(1)
+        .filter(|row| is_current(row))
+        .all(|row| row.settled && !has_news(row))
+}

@@ -1,0 +1,68 @@
+//! Telling which environment variables must never reach a disk.
+
+/// Anywhere in the name.
+const SECRET_PARTS: [&str; 8] =
+    ["SECRET", "TOKEN", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "APIKEY", "WEBHOOK"];
+/// Between underscores, since these are also parts of harmless words such as `KEYBOARD` and `PATH`.
+const SECRET_WORDS: [&str; 10] =
+    ["KEY", "KEYS", "PASS", "PW", "PAT", "AUTH", "AUTHORIZATION", "COOKIE", "DSN", "JWT"];
+/// These name a place or a switch, whatever the rest of the name says.
+const HARMLESS_ENDINGS: [&str; 6] = ["_SOCK", "_FILE", "_PATH", "_DIR", "_HELPER", "_PARALLELISM"];
+const SECRET_PREFIXES: [&str; 11] = [
+    "sk-",
+    "sk_live_",
+    "ghp_",
+    "gho_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "xoxp-",
+    "AKIA",
+    "AIza",
+    "-----BEGIN",
+];
+
+/// A guess from the name and the value's shape. It is wrong for a secret that looks like neither.
+pub(crate) fn is_secret(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let by_name = SECRET_PARTS.iter().any(|part| name.contains(part))
+        || name.split('_').any(|word| SECRET_WORDS.contains(&word))
+        || (name.ends_with("_PWD") && !value.starts_with('/'));
+    let by_value =
+        SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix)) || has_password_in_url(value);
+    by_value || (by_name && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)))
+}
+
+fn has_password_in_url(value: &str) -> bool {
+    value
+        .split("://")
+        .skip(1)
+        .any(|rest| rest.split('/').next().is_some_and(|authority| authority.contains('@')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_known_by_name_or_by_shape() {
+        let secret = [
+            ("GITHUB_TOKEN", "x"),
+            ("aws_secret_access_key", "x"),
+            ("PGPASSWORD", "x"),
+            ("MYSQL_PWD", "x"),
+            ("DATABASE_URL", "postgres://me:pw@db/app"),
+            ("ANYTHING", "sk-123"),
+        ];
+        let harmless = [
+            ("PATH", "/bin"),
+            ("PWD", "/work"),
+            ("SSH_AUTH_SOCK", "/run/agent"),
+            ("GIT_AUTHOR_NAME", "x"),
+            ("KEYBOARD", "us"),
+            ("INDEX_URL", "https://example.com/@scope"),
+        ];
+        assert_eq!(secret.map(|(name, value)| is_secret(name, value)), [true; 6]);
+        assert_eq!(harmless.map(|(name, value)| is_secret(name, value)), [false; 6]);
+    }
+}

@@ -1,0 +1,156 @@
+//! The Python processes that kernels fork from: one for the shared environment, and one for each
+//! `TROUPE_KERNEL_PYTHON` in use. Each starts when it is first needed.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use futures_util::FutureExt;
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use tokio::sync::{oneshot, watch};
+use troupe_kernel::{Python, Template};
+use troupe_protocol::{Refusal, environment::Environment};
+
+use crate::{
+    settings::misconfigured,
+    supervision::{ChildSpec, Port, Tasks},
+};
+
+#[derive(Default)]
+pub(crate) struct Templates {
+    port: Port<Watch>,
+}
+
+#[derive(Clone)]
+enum Stage {
+    /// With the latest word of progress, once there is any.
+    FindingPython(Option<String>),
+    Importing,
+    Ready(Template),
+    /// The next request starts afresh.
+    Ended(Refusal),
+}
+
+impl Templates {
+    pub(crate) fn spec(&self, state_dir: PathBuf) -> ChildSpec {
+        let port = self.port.clone();
+        ChildSpec::actor("kernel templates", TemplatesActor, move || (port.clone(), state_dir.clone()))
+    }
+
+    /// Starts the template and returns once its Python is known to be good, which may mean building it.
+    pub(crate) async fn prepare(
+        &self,
+        environment: &Environment,
+        progress: impl Fn(String),
+    ) -> Result<(), Refusal> {
+        let has_python = |stage: &Stage| matches!(stage, Stage::Importing | Stage::Ready(_)).then_some(());
+        self.until(environment, progress, has_python).await
+    }
+
+    /// `environment` holds no secrets, since the template serves every family.
+    pub(crate) async fn get(
+        &self,
+        environment: &Environment,
+        progress: impl Fn(String),
+    ) -> Result<Template, Refusal> {
+        let ready =
+            |stage: &Stage| if let Stage::Ready(template) = stage { Some(template.clone()) } else { None };
+        self.until(environment, progress, ready).await
+    }
+
+    async fn until<T>(
+        &self,
+        environment: &Environment,
+        progress: impl Fn(String),
+        reached: impl Fn(&Stage) -> Option<T>,
+    ) -> Result<T, Refusal> {
+        loop {
+            let mut stages = self.port.ask(|reply| Watch { environment: environment.clone(), reply }).await;
+            loop {
+                let stage = stages.borrow_and_update().clone();
+                match (reached(&stage), stage) {
+                    (Some(found), _) => return Ok(found),
+                    (_, Stage::Ended(refusal)) => return Err(refusal),
+                    (_, Stage::FindingPython(Some(news))) => progress(news),
+                    _ => {}
+                }
+                if stages.changed().await.is_err() {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+struct Watch {
+    environment: Environment,
+    reply: oneshot::Sender<watch::Receiver<Stage>>,
+}
+
+#[derive(Clone, Copy)]
+struct TemplatesActor;
+
+struct State {
+    state_dir: PathBuf,
+    by_python: HashMap<Option<String>, watch::Receiver<Stage>>,
+    tasks: Tasks,
+}
+
+impl Actor for TemplatesActor {
+    type Msg = Watch;
+    type State = State;
+    type Arguments = (Port<Watch>, PathBuf);
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<Watch>,
+        (port, state_dir): Self::Arguments,
+    ) -> Result<State, ActorProcessingErr> {
+        let tasks = Tasks::new(myself.get_cell());
+        port.open(myself);
+        Ok(State { state_dir, by_python: HashMap::new(), tasks })
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<Watch>,
+        request: Watch,
+        state: &mut State,
+    ) -> Result<(), ActorProcessingErr> {
+        state.by_python.retain(|_, stage| match &*stage.borrow() {
+            Stage::Ended(_) => false,
+            Stage::Ready(template) => template.exited().now_or_never().is_none(),
+            Stage::FindingPython(_) | Stage::Importing => true,
+        });
+        let python = request.environment.get("TROUPE_KERNEL_PYTHON").map(str::to_owned);
+        let stages = state.by_python.entry(python).or_insert_with(|| {
+            let (stage, stages) = watch::channel(Stage::FindingPython(None));
+            let state_dir = state.state_dir.clone();
+            state.tasks.spawn(async move {
+                let refusal =
+                    run(&request.environment, state_dir, &stage).await.unwrap_or_else(|refusal| refusal);
+                tracing::warn!("{refusal}");
+                stage.send_replace(Stage::Ended(refusal));
+            });
+            stages
+        });
+        let _ = request.reply.send(stages.clone());
+        Ok(())
+    }
+}
+
+/// Lasts as long as the template does. Either way it ends with what to tell those who still wanted it.
+async fn run(
+    environment: &Environment,
+    state_dir: PathBuf,
+    stage: &watch::Sender<Stage>,
+) -> Result<Refusal, Refusal> {
+    let report = |news: String| {
+        tracing::info!("{news}");
+        stage.send_replace(Stage::FindingPython(Some(news)));
+    };
+    let python = Python::ensure(environment, report).await.map_err(misconfigured)?;
+    stage.send_replace(Stage::Importing);
+    let template = Template::start(&python, environment, &state_dir).await.map_err(misconfigured)?;
+    stage.send_replace(Stage::Ready(template.clone()));
+    template.exited().await;
+    Ok(troupe_protocol::RefusalKind::Restarting.because("the process that kernels fork from has died"))
+}
