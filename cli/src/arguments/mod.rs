@@ -1,0 +1,253 @@
+//! The command line's grammar. The doc comments here are the text of `--help`.
+
+mod parsing;
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+pub(crate) use parsing::parse;
+use parsing::{label, seconds, text};
+use troupe_protocol::mail::Mode;
+
+const FOOTER: &str = "\
+AGENT is an id, a unique id prefix, a name, a path (root/child) or name@node.
+Exit codes: 0 done, 1 failed, 2 bad usage or configuration, 3 ended by a limit, 130 interrupted.";
+
+/// Long-lived coding agents as supervised actors, on one machine or many
+#[derive(Debug, Parser)]
+#[command(name = "troupe", version, after_help = FOOTER, args_conflicts_with_subcommands = true)]
+#[command(override_usage = "troupe -p [OPTIONS] [PROMPT]...\n       troupe <COMMAND>")]
+pub(crate) struct Arguments {
+    /// Run a root agent until its family has settled, and print its last answer
+    #[arg(short, long)]
+    pub print: bool,
+    #[command(flatten)]
+    pub root: Root,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Start a root agent in the background and print its id
+    Spawn(Root),
+    #[command(flatten)]
+    Ask(Ask),
+    /// Run the node in the foreground, with no keeper
+    Serve(Serve),
+    /// Watch three nodes survey the current folder and survive a kill; needs no key
+    Demo {
+        /// Use your configured model in place of the scripted stand-in
+        #[arg(long)]
+        live: bool,
+    },
+    /// Run the node and start it again after a crash
+    #[command(name = "__keep", hide = true)]
+    Keep,
+    /// Make a temporary folder, print its path, and remove it when stdin closes
+    #[command(name = "__scratch", hide = true)]
+    Scratch,
+}
+
+/// The commands that Ctrl-C simply abandons.
+#[derive(Debug, Subcommand)]
+pub(crate) enum Ask {
+    /// Wait until an agent has settled, and print its last answer
+    Wait {
+        agent: String,
+        /// Give up after this many seconds, with exit code 3; the agent goes on
+        #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+        timeout: Option<Duration>,
+    },
+    /// Send a message to an agent and print the receipt
+    Send(Send),
+    /// Run a cell in an agent's kernel, with no model request, and print its output
+    Exec {
+        agent: String,
+        /// Python or IPython; - reads it from stdin
+        #[arg(allow_hyphen_values = true, value_parser = text)]
+        code: String,
+    },
+    /// Show the family trees of the cluster
+    List {
+        /// Include the families that are wholly stopped
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show an agent's transcript
+    Log {
+        agent: String,
+        /// Go on printing as the transcript grows
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// End an agent's turn; mail still wakes it
+    Interrupt(Target),
+    /// End an agent's work, descendants and kernels; your next `send` resumes it
+    Stop(Target),
+    /// Remove an agent and its descendants for good
+    Delete(Target),
+    /// Give an agent a new name
+    Rename {
+        #[command(flatten)]
+        target: Target,
+        name: String,
+    },
+    /// Show this home's node; exits 1 when none runs
+    Status(Format),
+    /// Stop the families rooted on this node, then the node
+    Shutdown {
+        /// Do not wait for kernels to save their variables, and kill a node that does not answer
+        #[arg(long)]
+        force: bool,
+    },
+    /// Replace the node, say after an upgrade; all work goes on
+    Restart,
+    /// Show the supervision tree with restart counts
+    #[command(args_conflicts_with_subcommands = true)]
+    Actors {
+        #[command(flatten)]
+        format: Format,
+        #[command(subcommand)]
+        drill: Option<Drill>,
+    },
+    /// Check Python, the provider, the node and its stored data
+    Doctor {
+        /// Mend what can be mended, deleting no original
+        #[arg(long)]
+        fix: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Invite and list the nodes of the cluster
+    #[command(subcommand)]
+    Node(Cluster),
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Drill {
+    /// Crash an agent's session worker, to see its supervisor restart it
+    Kill { agent: String },
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Cluster {
+    /// Print a token for `troupe serve --join`: single use, good for an hour
+    Invite,
+    /// Show the nodes of the cluster
+    List(Format),
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Root {
+    /// The task. Piped stdin joins it, and so does each @FILE
+    #[arg(value_parser = text)]
+    pub prompt: Vec<String>,
+    /// The agent's name
+    #[arg(long)]
+    pub name: Option<String>,
+    /// The model, as PROVIDER/ID or as an id of the default provider
+    #[arg(long)]
+    pub model: Option<String>,
+    /// The provider of the model
+    #[arg(long, value_name = "NAME")]
+    pub provider: Option<String>,
+    /// The working folder [default: the current one]
+    #[arg(long, value_name = "FOLDER")]
+    pub cwd: Option<PathBuf>,
+    /// Put this file's text in the Python variable `context`, and not in the prompt
+    #[arg(long, value_name = "FILE")]
+    pub context: Option<PathBuf>,
+    /// Replace the built-in system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = text)]
+    pub system_prompt: Option<String>,
+    /// Add to the system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = text)]
+    pub append_system_prompt: Option<String>,
+    /// Continue the latest root of the working folder
+    #[arg(short = 'c', long = "continue", conflicts_with = "resume")]
+    pub latest: bool,
+    /// Continue this agent, or one of the working folder's roots
+    #[arg(short, long, value_name = "AGENT", value_parser = text)]
+    pub resume: Option<Option<String>>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Send {
+    pub agent: String,
+    /// The message; - reads it from stdin
+    #[arg(allow_hyphen_values = true, value_parser = text)]
+    pub text: String,
+    /// When a busy agent hears it; an idle one starts a turn
+    #[arg(long, value_enum, default_value_t = Delivery::Auto)]
+    pub mode: Delivery,
+    /// Send it to all the agent's descendants too
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(crate) enum Delivery {
+    /// As steer
+    Auto,
+    /// In its very next model request
+    Steer,
+    /// After the answer of its current turn
+    #[value(name = "follow_up", alias = "follow-up")]
+    FollowUp,
+}
+
+impl From<Delivery> for Mode {
+    fn from(delivery: Delivery) -> Self {
+        match delivery {
+            Delivery::Auto => Self::Auto,
+            Delivery::Steer => Self::Steer,
+            Delivery::FollowUp => Self::FollowUp,
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Target {
+    pub agent: String,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub(crate) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(
+    after_help = "The home remembers these options. Every member of a cluster can run code on every other."
+)]
+pub(crate) struct Serve {
+    /// The node's name in the cluster
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Accept peers on this UDP address, such as 192.0.2.1:7400
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// Label the node (repeatable)
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub labels: Vec<(String, String)>,
+    /// Join a cluster with a token from `troupe node invite`
+    #[arg(long, value_name = "TOKEN", allow_hyphen_values = true, value_parser = text)]
+    pub join: Option<String>,
+    /// A keeper runs this node and reads its exit code
+    #[arg(long, hide = true)]
+    pub kept: bool,
+    /// Exit when stdin closes
+    #[arg(long, hide = true)]
+    pub tethered: bool,
+}

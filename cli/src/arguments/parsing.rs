@@ -1,0 +1,145 @@
+//! What clap does not do alone: prompts that look like options or commands, and mistyped commands.
+
+use std::{convert::Infallible, env, ffi::OsString, time::Duration};
+
+use clap::{CommandFactory, Parser, error::ErrorKind};
+
+use super::Arguments;
+
+/// Hides the leading hyphen of a text from clap. No real argument can hold this character.
+const TEXT_MARK: &str = "\0";
+
+const GUIDANCE: &str = "\
+give a prompt with -p, or a command
+
+  troupe -p \"Fix the failing test\"   run an agent and print its answer
+  troupe spawn \"Update the docs\"     run one in the background
+  troupe list                        see every agent
+  troupe demo                        see it work, with no key
+  troupe --help                      all commands and options
+";
+
+/// The process's arguments. On bad usage or `--help` it prints and exits.
+pub(crate) fn parse() -> Arguments {
+    parse_from(env::args_os().collect()).unwrap_or_else(|error| error.exit())
+}
+
+fn parse_from(words: Vec<OsString>) -> Result<Arguments, clap::Error> {
+    let mut words: Vec<OsString> = words.into_iter().map(mark_text).collect();
+    let first = words.get(1).and_then(|word| word.to_str()).unwrap_or_default().to_owned();
+    let print_flag = words.iter().take_while(|word| *word != "--").position(|w| w == "-p" || w == "--print");
+
+    match (Arguments::try_parse_from(&words), print_flag) {
+        (Ok(arguments), _) if arguments.print || arguments.command.is_some() => Ok(arguments),
+        (Ok(_), _) => Err(mistyped(&first).unwrap_or_else(|| usage_error(GUIDANCE))),
+        // In `troupe list the tests -p` the first word only looks like a command.
+        (Err(error), Some(position)) if error.use_stderr() && position > 1 && first != "spawn" => {
+            words[1..=position].rotate_right(1);
+            Arguments::try_parse_from(&words)
+        }
+        (Err(error), None) if error.use_stderr() => Err(mistyped(&first).unwrap_or(error)),
+        (Err(error), _) => Err(error),
+    }
+}
+
+/// No option's name holds a space, so `- first item` is text.
+fn mark_text(word: OsString) -> OsString {
+    let name = word.to_str().and_then(|word| word.split('=').next()).unwrap_or_default();
+    if !(name.starts_with('-') && name.contains(char::is_whitespace)) {
+        return word;
+    }
+    let mut marked = OsString::from(TEXT_MARK);
+    marked.push(word);
+    marked
+}
+
+fn mistyped(word: &str) -> Option<clap::Error> {
+    let grammar = Arguments::command();
+    let (distance, nearest) = grammar
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .map(|command| (strsim::damerau_levenshtein(word, command.get_name()), command.get_name()))
+        .min()?;
+    let is_close = (1..=2).contains(&distance) && distance <= nearest.len() / 2 && !word.starts_with('-');
+    is_close.then(|| {
+        usage_error(&format!(
+            "there is no command {word:?}; did you mean `troupe {nearest}`?\nTo use it as a prompt, add -p.\n"
+        ))
+    })
+}
+
+fn usage_error(message: &str) -> clap::Error {
+    clap::Error::raw(ErrorKind::MissingSubcommand, message)
+}
+
+pub(super) fn text(word: &str) -> Result<String, Infallible> {
+    Ok(word.strip_prefix(TEXT_MARK).unwrap_or(word).to_owned())
+}
+
+pub(super) fn seconds(word: &str) -> Result<Duration, &'static str> {
+    let seconds = word.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("expected a number of seconds, such as 30 or 0.5")
+}
+
+pub(super) fn label(word: &str) -> Result<(String, String), &'static str> {
+    match word.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.trim().into())),
+        _ => Err("expected KEY=VALUE, such as gpu=a100"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arguments::{Ask, Command};
+
+    fn parse(words: &[&str]) -> Result<Arguments, clap::Error> {
+        parse_from(["troupe"].iter().chain(words).map(OsString::from).collect())
+    }
+
+    fn prompt(words: &[&str]) -> String {
+        let arguments = parse(words).unwrap();
+        assert!(arguments.print && arguments.command.is_none(), "{words:?}");
+        arguments.root.prompt.join("|")
+    }
+
+    fn refusal(words: &[&str]) -> String {
+        let error = parse(words).unwrap_err();
+        assert_eq!(error.exit_code(), 2);
+        error.to_string()
+    }
+
+    #[test]
+    fn print_is_a_flag_anywhere() {
+        assert_eq!(prompt(&["-p", "fix", "--name", "a", "it"]), "fix|it");
+        assert_eq!(prompt(&["fix it", "-p"]), "fix it");
+        assert_eq!(prompt(&["-p", "status"]), "status");
+        assert_eq!(prompt(&["list", "the", "tests", "-p"]), "list|the|tests");
+    }
+
+    #[test]
+    fn text_may_start_with_a_hyphen() {
+        assert_eq!(prompt(&["-p", "- one\n- two", "--name", "a"]), "- one\n- two");
+        assert_eq!(prompt(&["-p", "--", "--force"]), "--force");
+        for text in ["-5", "-p", "--verbose is broken"] {
+            let Some(Command::Ask(Ask::Send(send))) = parse(&["send", "a", text, "--all"]).unwrap().command
+            else {
+                panic!("{text} was not sent");
+            };
+            assert_eq!((send.text.as_str(), send.all), (text, true));
+        }
+        let root = parse(&["-p", "hi", "--system-prompt=be brief"]).unwrap().root;
+        assert_eq!(root.system_prompt.as_deref(), Some("be brief"));
+    }
+
+    #[test]
+    fn anything_else_gets_guidance() {
+        assert!(refusal(&[]).contains("troupe demo"));
+        assert!(refusal(&["fix the build"]).contains("troupe -p"));
+        assert!(refusal(&["lsit", "--json"]).contains("`troupe list`"));
+        assert!(refusal(&["stauts"]).contains("`troupe status`"));
+        assert!(refusal(&["-p", "hi", "--colour"]).contains("--colour"));
+        assert!(refusal(&["wait", "a", "--timeout", "NaN"]).contains("seconds"));
+        assert!(refusal(&["serve", "--label", "gpu"]).contains("KEY=VALUE"));
+    }
+}

@@ -1,0 +1,54 @@
+//! `interrupt`, `stop`, `delete`, `rename` and `actors kill`.
+
+use serde_json::json;
+use troupe_protocol::{
+    client::{AgentInfo, Request},
+    mail::Control,
+};
+use troupe_runtime::new_command;
+
+use crate::{
+    arguments::Target,
+    failure::{Exit, Result},
+    session::{Attempt, Flow, Place, Session, unpack},
+    terminal,
+};
+
+pub(super) async fn run(place: &Place, Target { agent, format }: Target, control: Control) -> Result {
+    let mut session = match control {
+        Control::Interrupt | Control::Stop => Session::open_unchecked(place).await?,
+        Control::Delete | Control::Rename { .. } => Session::open(place).await?,
+    };
+    let (found, pending) = apply(&mut session, agent.clone(), control.clone()).await?;
+    if format.json {
+        return terminal::print_json(&json!({ "agent": found, "pending": pending }));
+    }
+    terminal::print_line(&match control {
+        Control::Interrupt => format!("interrupted {}", found.name),
+        Control::Stop => format!("stopped {}", found.name),
+        Control::Delete => format!("deleted {}", found.name),
+        Control::Rename { name } => format!("renamed {agent} to {name}"),
+    })
+}
+
+/// The agent, and the names of those that the control has yet to reach.
+pub(super) async fn apply(
+    session: &mut Session<'_>,
+    agent: String,
+    control: Control,
+) -> Result<(Box<AgentInfo>, Vec<String>)> {
+    let reply = session.call(&Request::Control { command: new_command(), agent, control }).await?;
+    let (agent, pending) = unpack!(reply, Controlled { agent, pending });
+    if !pending.is_empty() {
+        terminal::warn(&format!("it will reach these when their nodes answer: {}", pending.join(", ")));
+    }
+    Ok((agent, pending))
+}
+
+pub(super) async fn kill_worker(place: &Place, agent: String) -> Result {
+    let request = Request::KillWorker { agent: agent.clone() };
+    match Session::open(place).await?.attempt(&request, |_| Ok(Flow::More)).await? {
+        Attempt::Ended(_) => terminal::print_line(&format!("crashed the session worker of {agent}")),
+        Attempt::Lost => Err(Exit::Failed.because("the node or the agent is restarting already; try again")),
+    }
+}

@@ -1,0 +1,35 @@
+//! `exec`: a cell from the user. It is the one request that is never sent twice.
+
+use troupe_protocol::{
+    client::{Reply, Request},
+    conversation::CellStatus,
+};
+
+use crate::{
+    failure::{Exit, Result},
+    prompt,
+    session::{Attempt, Flow, Place, Session, unpack},
+    terminal,
+};
+
+pub(super) async fn run(place: &Place, agent: String, code: String) -> Result {
+    let code = prompt::text_or_stdin(code).await?;
+    let mut session = Session::open(place).await?;
+    // Output goes on being read when stdout has no reader, because leaving would interrupt the cell.
+    let request = Request::Exec { agent, code };
+    let attempt = session.attempt(&request, |reply| match reply {
+        Reply::Output { text } => terminal::print(&text).map(|_| Flow::More),
+        _ => Ok(Flow::More),
+    });
+    let Attempt::Ended(reply) = attempt.await? else {
+        return Err(Exit::Failed.because(
+            "the node or the agent restarted, so the cell may have run wholly, in part or not at all; it is not \
+             sent again",
+        ));
+    };
+    match unpack!(*reply, Executed { status }) {
+        CellStatus::Ok => Ok(()),
+        CellStatus::Error => Err(Exit::Failed.silently()),
+        CellStatus::Interrupted => Err(Exit::Failed.because("the cell was interrupted")),
+    }
+}

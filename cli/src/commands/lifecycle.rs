@@ -1,0 +1,160 @@
+//! `status`, `shutdown` and `restart`, which work on a node of any release.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+use troupe_protocol::{
+    RELEASE,
+    client::{NodeStatus, Reply, Request},
+};
+use troupe_runtime::Client;
+
+use crate::{
+    arguments::Format,
+    failure::{Context, Exit, Failure, Result},
+    node, os,
+    session::{Pause, Place, Start, call_once, is_passing, remark_on_release, unpack},
+    terminal::{
+        self, table,
+        text::{self, one_line},
+    },
+};
+
+/// How long `status` and `shutdown --force` give a node that holds the home to answer.
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+/// How long a process may take from freeing its lock to being gone, or to taking the lock again.
+const HANDOVER: Duration = Duration::from_secs(3);
+
+pub(super) async fn status(place: &Place, format: Format) -> Result {
+    let home = place.home.path().display();
+    let found = timeout(ANSWER_TIME, running_node(place)).await.map_err(|_| {
+        let log = place.home.log_path();
+        Exit::Failed.because(format!(
+            "a node holds {home} but does not answer; see {}, or end it with `troupe shutdown --force`",
+            log.display()
+        ))
+    })?;
+    let (client, status) =
+        found?.ok_or_else(|| Exit::Failed.because(format!("no node is running in {home}")))?;
+    remark_on_release(&client);
+    if format.json {
+        return terminal::print_json(&status);
+    }
+    let NodeStatus { name, pid, version, home, listen, started, kept, agents, running, kernels } = status;
+    let rows = [
+        ("node", name),
+        ("pid", format!("{pid} ({})", if kept { "under a keeper" } else { "in the foreground" })),
+        ("version", version),
+        ("home", home),
+        ("peers", listen.map_or("not accepted".to_owned(), |address| format!("accepted on {address}"))),
+        ("up", text::time_since(started)),
+        ("agents", format!("{agents} ({running} running, {})", text::count(kernels, "live kernel"))),
+    ];
+    terminal::print_lines(&table::align(&rows.map(|(label, value)| [label.to_owned(), one_line(&value)])))
+}
+
+pub(super) async fn shutdown(place: &Place, force: bool) -> Result {
+    if force {
+        if let Ok(done) = timeout(ANSWER_TIME, ask_to_shut_down(place, force)).await {
+            return done;
+        }
+        let pid = node::recorded_pid(&place.home)
+            .ok_or_else(|| Exit::Failed.because("the node does not answer, and its pid is unknown"))?;
+        terminal::warn(&format!("the node does not answer; killing its process, {pid}"));
+        // If a keeper starts another, that one is asked in its turn.
+        os::kill(pid);
+    }
+    ask_to_shut_down(place, force).await
+}
+
+async fn ask_to_shut_down(place: &Place, force: bool) -> Result {
+    let mut pause = Pause::default();
+    while let Some(mut client) = place.connect_if_running().await? {
+        match call_once(&mut client, &Request::Shutdown { force }).await {
+            Ok(_) => {
+                until_gone(place, client.welcome().pid).await;
+                return Ok(());
+            }
+            Err(error) if is_passing(&error) => pause.take().await,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    // A client may be waiting to start again a node that died just now.
+    if place.home.path().is_dir() {
+        node::mark_shut_down(&place.home).context("cannot mark the shutdown")?;
+    }
+    Ok(())
+}
+
+pub(super) async fn restart(place: &Place) -> Result {
+    place.check_config()?;
+    let mut status = match running_node(place).await? {
+        Some((client, old)) => replace(place, client, &old).await?,
+        None => start(place).await?,
+    };
+    // A keeper starts the binary at its own path, and an upgrade may have put this one elsewhere.
+    if status.kept && status.version != RELEASE {
+        os::terminate(status.pid);
+        until_gone(place, status.pid).await;
+        status = start(place).await?;
+    }
+    terminal::print_line(&format!(
+        "node {} runs troupe {} as pid {}",
+        status.name, status.version, status.pid
+    ))
+}
+
+async fn replace(place: &Place, mut client: Client, old: &NodeStatus) -> Result<NodeStatus> {
+    match call_once(&mut client, &Request::Restart).await {
+        Err(error) if !is_passing(&error) => return Err(error.into()),
+        _ => drop(client),
+    }
+    let mut pause = Pause::default();
+    loop {
+        let mut client = place.connect(Start::After(HANDOVER)).await?;
+        match ask_status(&mut client).await? {
+            Some(new) if (new.pid, new.started) != (old.pid, old.started) => return Ok(new),
+            _ => pause.take().await,
+        }
+    }
+}
+
+async fn start(place: &Place) -> Result<NodeStatus> {
+    let status = ask_status(&mut place.connect(Start::AtOnce).await?).await?;
+    status.ok_or_else(|| Exit::Failed.because("the node ended as it started; run `troupe doctor`"))
+}
+
+async fn running_node(place: &Place) -> Result<Option<(Client, NodeStatus)>> {
+    let mut pause = Pause::default();
+    while let Some(mut client) = place.connect_if_running().await? {
+        match ask_status(&mut client).await? {
+            Some(status) => return Ok(Some((client, status))),
+            None => pause.take().await,
+        }
+    }
+    Ok(None)
+}
+
+/// Nothing if the node is on its way out.
+async fn ask_status(client: &mut Client) -> Result<Option<NodeStatus>> {
+    let reply: Reply = match call_once(client, &Request::Status).await {
+        Err(error) if is_passing(&error) => return Ok(None),
+        reply => reply.map_err(Failure::from)?,
+    };
+    Ok(Some(unpack!(reply, Status { status })))
+}
+
+/// Returns when the node's process and its keeper have exited.
+async fn until_gone(place: &Place, pid: u32) {
+    let mut pause = Pause::default();
+    while os::is_running(pid) && place.home.has_node() {
+        pause.take().await;
+    }
+    // Bounded, since a program that embeds a node lives on, and another client may start a new keeper.
+    let exits = async {
+        while os::is_running(pid) || node::has_keeper(&place.home) {
+            pause.take().await;
+        }
+    };
+    let _ = timeout(HANDOVER, exits).await;
+}

@@ -1,0 +1,43 @@
+//! `list` and `actors`: the families, and the actors that run them.
+
+use troupe_protocol::client::Request;
+
+use crate::{
+    arguments::Format,
+    failure::Result,
+    session::{Place, Session, unpack},
+    terminal::{self, family, table, text::one_line},
+};
+
+pub(super) async fn agents(place: &Place, all: bool, format: Format) -> Result {
+    let agents = unpack!(Session::open(place).await?.call(&Request::List { all }).await?, Agents { agents });
+    if format.json {
+        return terminal::print_json(&agents);
+    }
+    if agents.is_empty() {
+        terminal::note(if all {
+            "no agents; `troupe spawn PROMPT` starts one"
+        } else {
+            "no agents; `troupe list --all` includes stopped ones, and `troupe spawn PROMPT` starts one"
+        });
+        return Ok(());
+    }
+    let mut lines = family::listing(&agents);
+    if let Some(width) = terminal::width() {
+        lines.iter_mut().for_each(|line| *line = console::truncate_str(line, width, "…").into_owned());
+    }
+    terminal::print_lines(&lines)
+}
+
+pub(super) async fn actors(place: &Place, format: Format) -> Result {
+    let tree = unpack!(Session::open(place).await?.call(&Request::Actors).await?, Actors { tree });
+    if format.json {
+        return terminal::print_json(&tree);
+    }
+    let rows = table::branches(&[&tree], |actor| actor.children.iter().collect()).into_iter();
+    let rows = rows.map(|(branch, actor)| {
+        let strategy = one_line(actor.strategy.as_deref().unwrap_or_default());
+        [branch + &one_line(&actor.name), actor.restarts.to_string(), strategy]
+    });
+    terminal::print_lines(&table::with_headings(["ACTOR", "RESTARTS", "STRATEGY"], rows))
+}

@@ -1,0 +1,71 @@
+//! `log`: the transcript, resumed by cursor after a restart.
+
+use std::io::{self, IsTerminal};
+
+use console::style;
+use jiff::tz::TimeZone;
+use troupe_protocol::{
+    client::{Reply, Request},
+    conversation::Delta,
+    transcript::Entry,
+};
+
+use crate::{
+    arguments::Format,
+    failure::{Context, Result},
+    session::{Attempt, Flow, Pause, Place, Session},
+    terminal::{self, Reader, text, transcript},
+};
+
+/// How much of an unfinished reply or cell output a terminal shows.
+const DRAFT_LINES: usize = 10;
+const DRAFT_BYTES: usize = 8 * 1024;
+
+pub(super) async fn run(place: &Place, agent: &str, follow: bool, format: Format) -> Result {
+    let mut session = Session::open(place).await?;
+    // By id, so that a rename does not lose it.
+    let agent = session.find(agent).await?.id.to_string();
+    let shows_drafts = !format.json && io::stdout().is_terminal();
+    let zone = TimeZone::system();
+    let (mut after, mut pause) = (0, Pause::default());
+    loop {
+        let mut draft = String::new();
+        let request = Request::Log { agent: agent.clone(), after, follow };
+        let attempt = session.attempt(&request, |reply| match reply {
+            Reply::Entry { entry } => {
+                after = entry.seq;
+                draft.clear();
+                print(&entry, format, &zone)
+            }
+            Reply::Delta { delta } if shows_drafts => {
+                draw_draft(&mut draft, delta);
+                Ok(Flow::More)
+            }
+            _ => Ok(Flow::More),
+        });
+        match attempt.await? {
+            Attempt::Ended(_) => return Ok(()),
+            Attempt::Lost => pause.take().await,
+        }
+    }
+}
+
+fn print(entry: &Entry, format: Format, zone: &TimeZone) -> Result<Flow> {
+    let reader = if format.json {
+        terminal::print(&(serde_json::to_string(entry).context("cannot write JSON")? + "\n"))?
+    } else {
+        terminal::print_rendered(&(transcript::render(entry, zone).join("\n") + "\n"))?
+    };
+    Ok(if reader == Reader::Present { Flow::More } else { Flow::Enough })
+}
+
+/// Text that streams in is only drawn live, so stdout gets each entry once and whole.
+fn draw_draft(draft: &mut String, delta: Delta) {
+    let (Delta::Text(piece) | Delta::Reasoning(piece) | Delta::Output(piece)) = delta;
+    draft.push_str(&piece);
+    let excess = draft.len().saturating_sub(DRAFT_BYTES);
+    draft.drain(..(excess..).find(|&at| draft.is_char_boundary(at)).unwrap_or(0));
+    let shown = text::escape(draft).replace('\t', "    ");
+    let lines: Vec<_> = shown.lines().map(|line| format!("    {}", style(line).dim().for_stderr())).collect();
+    terminal::draw_live(&lines[lines.len().saturating_sub(DRAFT_LINES)..]);
+}

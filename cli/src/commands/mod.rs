@@ -1,0 +1,47 @@
+//! The commands that talk to a node.
+
+mod cluster;
+mod control;
+mod doctor;
+mod exec;
+mod lifecycle;
+mod listings;
+mod log;
+mod new_root;
+mod progress;
+mod resume;
+mod root;
+mod send;
+mod wait;
+
+pub(crate) use new_root::absolute;
+pub(crate) use root::{print, spawn};
+use troupe_protocol::mail::Control;
+
+use crate::{
+    arguments::{Ask, Cluster, Drill},
+    failure::Result,
+    session::Place,
+};
+
+pub(crate) async fn ask(place: &Place, command: Ask) -> Result {
+    match command {
+        Ask::Wait { agent, timeout } => wait::run(place, &agent, timeout).await,
+        Ask::Send(arguments) => send::run(place, arguments).await,
+        Ask::Exec { agent, code } => exec::run(place, agent, code).await,
+        Ask::List { all, format } => listings::agents(place, all, format).await,
+        Ask::Log { agent, follow, format } => log::run(place, &agent, follow, format).await,
+        Ask::Interrupt(target) => control::run(place, target, Control::Interrupt).await,
+        Ask::Stop(target) => control::run(place, target, Control::Stop).await,
+        Ask::Delete(target) => control::run(place, target, Control::Delete).await,
+        Ask::Rename { target, name } => control::run(place, target, Control::Rename { name }).await,
+        Ask::Status(format) => lifecycle::status(place, format).await,
+        Ask::Shutdown { force } => lifecycle::shutdown(place, force).await,
+        Ask::Restart => lifecycle::restart(place).await,
+        Ask::Actors { drill: None, format } => listings::actors(place, format).await,
+        Ask::Actors { drill: Some(Drill::Kill { agent }), .. } => control::kill_worker(place, agent).await,
+        Ask::Doctor { fix, format } => doctor::run(place, fix, format).await,
+        Ask::Node(Cluster::Invite) => cluster::invite(place).await,
+        Ask::Node(Cluster::List(format)) => cluster::list(place, format).await,
+    }
+}

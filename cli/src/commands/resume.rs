@@ -1,0 +1,101 @@
+//! Which agent `-c` and `--resume` continue.
+
+use std::{
+    cmp::Reverse,
+    io::{self, IsTerminal},
+};
+
+use troupe_config::ResumeStrategy;
+use troupe_protocol::client::{AgentInfo, Request};
+
+use crate::{
+    arguments::Root,
+    failure::{Context, Exit, Result},
+    session::{Session, unpack},
+    terminal::{
+        self, family, table,
+        text::{self, one_line},
+    },
+};
+
+/// The most roots that are offered to choose from.
+const CHOICES: usize = 20;
+
+pub(super) fn refuse_new_root_options(options: &Root) -> Result {
+    let given = [
+        ("--name", options.name.is_some()),
+        ("--model", options.model.is_some()),
+        ("--provider", options.provider.is_some()),
+        ("--context", options.context.is_some()),
+        ("--system-prompt", options.system_prompt.is_some()),
+        ("--append-system-prompt", options.append_system_prompt.is_some()),
+        // With no agent named, it says whose roots are meant.
+        ("--cwd", options.cwd.is_some() && matches!(options.resume, Some(Some(_)))),
+    ];
+    match given.iter().find(|(_, is_given)| *is_given) {
+        Some((option, _)) => Err(Exit::Usage.because(format!(
+            "{option} applies only to a new root; leave out either it, or -c and --resume"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// In `--resume "and the tests?"` the sentence is the prompt, unless an agent has it for a name.
+pub(super) async fn reclaim_prompt(session: &mut Session<'_>, options: &mut Root) {
+    if let Some(named) = &mut options.resume
+        && options.prompt.is_empty()
+        && let Some(sentence) = named.as_deref().filter(|named| named.contains(char::is_whitespace))
+        && session.find(sentence).await.is_err()
+    {
+        options.prompt.extend(named.take());
+    }
+}
+
+pub(super) async fn choose(session: &mut Session<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
+    if let Some(Some(agent)) = &options.resume {
+        return session.find(agent).await;
+    }
+    let mut roots = unpack!(session.call(&Request::List { all: true }).await?, Agents { agents });
+    roots.retain(|agent| agent.parent.is_none() && agent.cwd == folder);
+    roots.sort_by_key(|root| Reverse((root.updated, root.created)));
+    roots.truncate(CHOICES);
+    if roots.is_empty() {
+        return Err(Exit::Failed.because(format!(
+            "no root has worked in {folder}; start one, or name one from `troupe list --all` after --resume"
+        )));
+    }
+    let wants_latest =
+        options.latest || session.place().config()?.session.resume_strategy == ResumeStrategy::Latest;
+    let chosen = if wants_latest { 0 } else { pick(&roots).await? };
+    Ok(roots.swap_remove(chosen))
+}
+
+async fn pick(roots: &[AgentInfo]) -> Result<usize> {
+    let rows = roots.iter().zip(1..).map(|(root, number)| {
+        [
+            format!("{number:>3}"),
+            one_line(&root.name),
+            family::short_id(root.id),
+            root.status.as_str().to_owned(),
+            format!("{} ago", text::time_since(root.updated)),
+            one_line(&root.activity),
+        ]
+    });
+    let choices = table::align(&rows.collect::<Vec<_>>()).join("\n");
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return Err(Exit::Usage.because(format!(
+            "--resume needs a terminal to ask which root; give it a name or id, or use -c for the latest:\n{choices}"
+        )));
+    }
+    terminal::note(&choices);
+    loop {
+        terminal::question(&format!("Continue which root? [1-{}, Enter for 1] ", roots.len()));
+        let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await.context("cannot ask")?;
+        let Some(Ok(line)) = line else { return Err(Exit::Interrupted.because("no root was chosen")) };
+        match line.trim().parse() {
+            Ok(number) if (1..=roots.len()).contains(&number) => return Ok(number - 1),
+            _ if line.trim().is_empty() => return Ok(0),
+            _ => {}
+        }
+    }
+}

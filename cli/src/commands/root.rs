@@ -1,0 +1,110 @@
+//! `-p` and `spawn`: give a prompt to a new root, or to one that exists.
+
+use std::{mem, pin::pin};
+
+use troupe_protocol::{
+    client::{AgentInfo, NewRoot, Request},
+    mail::{Control, Mode},
+};
+use troupe_runtime::new_command;
+
+use super::{
+    control,
+    new_root::{self, ContextFile},
+    resume, send, wait,
+};
+use crate::{
+    arguments::Root,
+    failure::{Exit, Result},
+    os::{self, Interrupts},
+    prompt,
+    session::{Place, Session, unpack},
+    terminal,
+};
+
+pub(crate) async fn spawn(place: &Place, options: Root) -> Result {
+    os::until_interrupted(async {
+        let (mut session, task) = prepare(place, options).await?;
+        terminal::print_line(&task.submit(&mut session).await?.id.to_string())
+    })
+    .await
+}
+
+pub(crate) async fn print(place: &Place, options: Root) -> Result {
+    let mut interrupts = Interrupts::catch()?;
+    let (mut session, task) = interrupts.guard(prepare(place, options)).await?;
+
+    // Ctrl-C must not abandon the submission: the root may exist, and then has to be stopped.
+    let (root, is_wanted) = {
+        let mut submission = pin!(task.submit(&mut session));
+        match interrupts.race(&mut submission).await {
+            Some(root) => (root?, true),
+            None => (interrupts.guard(submission).await?, false),
+        }
+    };
+    if is_wanted && let Some(answered) = interrupts.race(wait::print_answer(&mut session, &root)).await {
+        return answered;
+    }
+
+    let name = &root.name;
+    terminal::note(&format!("stopping {name}; press Ctrl-C again to leave without waiting"));
+    interrupts.guard(control::apply(&mut session, root.id.to_string(), Control::Stop)).await?;
+    Err(Exit::Interrupted.because(format!("stopped {name}; `troupe -p -c PROMPT` continues it")))
+}
+
+enum Task {
+    /// The context file is held because it may be a temporary copy.
+    New {
+        root: NewRoot,
+        _context: Option<ContextFile>,
+    },
+    Continue {
+        root: AgentInfo,
+        prompt: String,
+    },
+}
+
+/// Everything that can be refused or abandoned with nothing done.
+async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)> {
+    let folder = new_root::working_folder(options.cwd.as_deref())?;
+    if options.latest || options.resume.is_some() {
+        resume::refuse_new_root_options(&options)?;
+        let mut session = Session::open(place).await?;
+        resume::reclaim_prompt(&mut session, &mut options).await;
+        let prompt = prompt::assemble(mem::take(&mut options.prompt)).await?;
+        let root = resume::choose(&mut session, &options, &folder).await?;
+        return Ok((session, Task::Continue { root, prompt }));
+    }
+
+    place.check_config()?;
+    let model = new_root::model(&place.config()?, options.provider, options.model)?;
+    let context = match options.context {
+        Some(path) => Some(ContextFile::open(path).await?),
+        None => None,
+    };
+    let root = NewRoot {
+        prompt: prompt::assemble(options.prompt).await?,
+        cwd: folder,
+        name: options.name,
+        model,
+        context_file: context.as_ref().map(|context| context.path.clone()),
+        system_prompt: options.system_prompt,
+        append_system_prompt: options.append_system_prompt,
+    };
+    Ok((Session::open_unchecked(place).await?, Task::New { root, _context: context }))
+}
+
+impl Task {
+    async fn submit(self, session: &mut Session<'_>) -> Result<AgentInfo> {
+        match self {
+            Self::New { root, _context } => {
+                let reply = session.call(&Request::Start { command: new_command(), root }).await?;
+                Ok(*unpack!(reply, Agent { agent }))
+            }
+            Self::Continue { root, prompt } => {
+                send::check(&send::deliver(session, root.id.to_string(), prompt, Mode::Auto, false).await?)?;
+                Ok(root)
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! `wait`, and the waiting half of `-p`.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+use troupe_protocol::client::{AgentInfo, Request};
+
+use super::progress;
+use crate::{
+    failure::{Exit, Result, answer_of},
+    session::{Place, Session, unpack},
+    terminal,
+};
+
+/// The least time that a node gets to answer a question, so that `--timeout 0` means "if it has settled".
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+
+pub(super) async fn run(place: &Place, agent: &str, limit: Option<Duration>) -> Result {
+    let (began, limit) = (Instant::now(), limit.unwrap_or(Duration::MAX));
+    let timed_out = |_| Exit::Limited.because(format!("{agent} has not settled after {limit:?}; it goes on"));
+    let lookup = async {
+        let mut session = Session::open(place).await?;
+        session.find(agent).await.map(|found| (session, found))
+    };
+    let (mut session, found) = timeout(limit.max(ANSWER_TIME), lookup).await.map_err(timed_out)??;
+    let left = limit.saturating_sub(began.elapsed());
+    let left = if found.settled { left.max(ANSWER_TIME) } else { left };
+    timeout(left, print_answer(&mut session, &found)).await.map_err(timed_out)?
+}
+
+/// Shows progress until the agent has settled, then prints its answer or fails as it did.
+pub(super) async fn print_answer(session: &mut Session<'_>, agent: &AgentInfo) -> Result {
+    let (place, request) = (session.place(), Request::Wait { agent: agent.id.to_string() });
+    let reply = tokio::select! {
+        biased;
+        reply = session.call(&request) => reply?,
+        never = progress::show(place, agent.id) => match never {},
+    };
+    terminal::print_line(&answer_of(&agent.name, unpack!(reply, Settled { outcome }))?)
+}

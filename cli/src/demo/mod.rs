@@ -1,0 +1,125 @@
+//! `troupe demo`: three real nodes survey the current folder, and one of them is killed halfway.
+//!
+//! The demo is an ordinary client of its nodes. Only the model is played by a script.
+
+mod cluster;
+mod director;
+mod scratch;
+mod script;
+mod stand_in;
+mod view;
+
+use std::path::Path;
+
+pub(crate) use scratch::hold_scratch_folder;
+use serde_json::json;
+use toml::{Table, Value, toml};
+use troupe_protocol::client::{NewRoot, Request};
+use troupe_runtime::new_command;
+
+use self::{
+    cluster::{Cluster, NODES, VICTIM},
+    director::{Director, Gates},
+    scratch::Scratch,
+    view::View,
+};
+use crate::{
+    commands,
+    failure::{Context, Result, answer_of},
+    os::Interrupts,
+    session::{Place, call_once, unpack},
+    terminal,
+};
+
+const TASK: &str = include_str!("task.md");
+const ROOT: &str = "survey";
+
+pub(crate) async fn run(place: &Place, live: bool) -> Result {
+    let mut interrupts = Interrupts::catch()?;
+    let folder = commands::absolute(Path::new(".")).context("cannot survey the current folder")?;
+    let (config, model) = if live { own_model(place)? } else { scripted_model().await? };
+
+    let scratch = Scratch::create()?;
+    let mut cluster = Cluster::prepare(place, &scratch, &config)?;
+    let view = View::new();
+    view.title(&folder, &model);
+    let answer = interrupts.guard(survey(&mut cluster, &scratch, &view, folder, live)).await;
+    terminal::clear_live();
+    drop(cluster);
+    drop(scratch);
+    terminal::print_line(&answer?)
+}
+
+async fn survey(
+    cluster: &mut Cluster,
+    scratch: &Scratch,
+    view: &View,
+    folder: String,
+    live: bool,
+) -> Result<String> {
+    cluster.start().await?;
+    view.event(&format!("started {} and joined them over QUIC with mutual TLS", NODES.join(", ")));
+
+    let gates = Gates::create(scratch.path())?;
+    let context = scratch.path().join("context.json");
+    // The first child goes to the victim, so that even an empty folder has one there.
+    let mut nodes = NODES;
+    nodes.rotate_left(VICTIM);
+    let facts = json!({ "folder": folder, "nodes": nodes, "gates": (!live).then(|| gates.path()) });
+    std::fs::write(&context, facts.to_string()).context("cannot write the survey's context")?;
+    // The root works elsewhere, so that nothing its kernel does can touch the surveyed folder.
+    let workspace = scratch.path().join("workspace");
+    std::fs::create_dir(&workspace).context("cannot make the root's workspace")?;
+    let root = NewRoot {
+        prompt: TASK.to_owned(),
+        cwd: workspace.display().to_string(),
+        name: Some(ROOT.to_owned()),
+        context_file: Some(context.display().to_string()),
+        ..NewRoot::default()
+    };
+
+    let (mut waiter, watcher) = (cluster.client().await?, cluster.client().await?);
+    call_once(&mut waiter, &Request::Start { command: new_command(), root }).await?;
+    let mut director = Director::new(cluster, view, (!live).then_some(gates));
+    let wait = Request::Wait { agent: ROOT.to_owned() };
+    let settled = tokio::select! {
+        settled = call_once(&mut waiter, &wait) => settled?,
+        failure = view.follow(watcher) => return Err(failure),
+        failure = director.run() => return Err(failure),
+    };
+    let answer = answer_of(ROOT, unpack!(settled, Settled { outcome }))?;
+    view.finish(&mut waiter, director.verdict()).await?;
+    Ok(answer)
+}
+
+/// The nodes' configuration, and a sentence on the model.
+async fn scripted_model() -> Result<(Table, String)> {
+    let base_url = format!("http://{}/v1", stand_in::start().await.context("cannot start the stand-in")?);
+    let config = toml! {
+        [provider]
+        name = "demo"
+        base_url = base_url
+        model = "scripted"
+    };
+    Ok((config, "The model is a scripted stand-in; all else is real. --live uses your own model.".to_owned()))
+}
+
+/// Only the provider is taken from the user's home: its other settings may name folders there.
+fn own_model(place: &Place) -> Result<(Table, String)> {
+    place.check_config()?;
+    let choice = place.config()?.model(None)?;
+    let sentence = format!("The model is {choice}. Its code runs with your permissions.");
+    let (provider, id) = (choice.provider, choice.id);
+    let number = |number: u64| Value::Integer(number.try_into().unwrap_or(i64::MAX));
+    let keys = [
+        ("name", Some(provider.name.into())),
+        ("base_url", Some(provider.base_url.into())),
+        ("model", Some(id.into())),
+        ("api_key_env", provider.api_key_env.map(Value::from)),
+        ("context_window", provider.context_window.map(number)),
+        ("max_output_tokens", provider.max_output_tokens.map(number)),
+        ("max_concurrent_requests", Some(number(provider.max_concurrent_requests as u64))),
+    ];
+    let keys: Table = keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+    Ok((toml! { provider = keys }, sentence))
+}

@@ -1,0 +1,82 @@
+//! The demo's temporary folder, which a process of its own removes however the demo ends.
+//!
+//! That process reads a pipe which the demo and each node hold open, so it acts after the last of them.
+
+use std::{
+    io::{self, BufRead, BufReader, PipeWriter},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use crate::{
+    commands,
+    failure::{Context, Exit, Result},
+    os, terminal,
+};
+
+/// A kernel that is dying with its node may still be writing, so removal is tried for a while.
+const REMOVAL_TRIES: u32 = 50;
+const REMOVAL_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Scratch {
+    path: PathBuf,
+    // Dropped in this order: the pipe closes, and then its reader is waited for.
+    lease: PipeWriter,
+    _holder: Awaited,
+}
+
+impl Scratch {
+    pub(super) fn create() -> Result<Self> {
+        let binary = os::binary_path()?;
+        let start = || -> io::Result<_> {
+            let (reader, lease) = io::pipe()?;
+            let mut holder = os::shield(&mut Command::new(binary))
+                .arg("__scratch")
+                .stdin(reader)
+                .stdout(Stdio::piped())
+                .spawn()?;
+            let path = holder.stdout.take().and_then(|stdout| BufReader::new(stdout).lines().next());
+            Ok((path.transpose()?, lease, holder))
+        };
+        match start().context("cannot make a temporary folder")? {
+            (Some(path), lease, holder) => Ok(Self { path: path.into(), lease, _holder: Awaited(holder) }),
+            // It has said why.
+            (None, ..) => Err(Exit::Failed.silently()),
+        }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The folder stays for as long as this is open in any process.
+    pub(super) fn lease(&self) -> io::Result<PipeWriter> {
+        self.lease.try_clone()
+    }
+}
+
+struct Awaited(Child);
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        // It reports its own failures.
+        let _ = self.0.wait();
+    }
+}
+
+/// The hidden command behind [`Scratch`].
+pub(crate) fn hold_scratch_folder() -> Result {
+    // Hidden, so that a survey of the temporary folder itself leaves it out.
+    let folder = os::private_temporary_folder(".troupe-demo-").context("cannot make a temporary folder")?;
+    terminal::print_line(&commands::absolute(folder.path()).context("cannot use the temporary folder")?)?;
+    io::copy(&mut io::stdin(), &mut io::sink()).context("cannot wait for the demo")?;
+    for _ in 1..REMOVAL_TRIES {
+        if std::fs::remove_dir_all(folder.path()).is_ok() {
+            return Ok(());
+        }
+        thread::sleep(REMOVAL_PAUSE);
+    }
+    folder.close().context("cannot remove the demo's temporary folder")
+}

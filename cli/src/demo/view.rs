@@ -1,0 +1,156 @@
+//! What the demo shows on stderr: its events, and below them the cluster as a live tree.
+
+use std::{convert::Infallible, time::Duration};
+
+use console::{Style, style};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+use troupe_protocol::client::{AgentInfo, NodeHealth, NodeInfo, Request};
+use troupe_runtime::Client;
+
+use crate::{
+    failure::{Failure, Result},
+    session::{call_once, unpack},
+    terminal::{self, family, text::one_line},
+};
+
+/// How long a person gets to take in each event.
+const READING_TIME: Duration = Duration::from_millis(900);
+/// The lines of the live view that are not the family's.
+const HEADER_LINES: usize = 3;
+
+/// The cluster as the first node sees it.
+#[derive(Clone, Default)]
+pub(super) struct Scene {
+    pub nodes: Vec<NodeInfo>,
+    pub agents: Vec<AgentInfo>,
+}
+
+impl Scene {
+    pub(super) fn children(&self) -> impl Iterator<Item = &AgentInfo> {
+        self.agents.iter().filter(|agent| agent.parent.is_some())
+    }
+
+    pub(super) fn on(&self, node: &str) -> impl Iterator<Item = &AgentInfo> {
+        self.children().filter(move |child| child.node == node)
+    }
+}
+
+pub(super) struct View {
+    began: Instant,
+    scene: watch::Sender<Scene>,
+}
+
+impl View {
+    pub(super) fn new() -> Self {
+        Self { began: Instant::now(), scene: watch::Sender::default() }
+    }
+
+    pub(super) fn title(&self, folder: &str, model: &str) {
+        let title = style("Troupe demo:").bold().for_stderr();
+        terminal::note_rendered(&format!("{title} three nodes survey {}", one_line(folder)));
+        terminal::note_rendered(&format!("{}\n", style(one_line(model)).dim().for_stderr()));
+    }
+
+    pub(super) fn event(&self, text: &str) {
+        self.line(Style::new(), text);
+    }
+
+    pub(super) fn alarm(&self, text: &str) {
+        self.line(Style::new().red().bold(), text);
+    }
+
+    pub(super) async fn linger(&self) {
+        if terminal::live_size().is_some() {
+            sleep(READING_TIME).await;
+        }
+    }
+
+    pub(super) fn scene(&self) -> Scene {
+        self.scene.borrow().clone()
+    }
+
+    /// A scene that was asked for after this call.
+    pub(super) async fn refreshed(&self) -> Scene {
+        let mut scenes = self.scene.subscribe();
+        // The first may have been on its way already. The sender is `self`, so neither wait can fail.
+        let _ = scenes.changed().await;
+        let _ = scenes.changed().await;
+        self.scene()
+    }
+
+    /// Keeps the scene and the screen up to date, and returns only if the node is lost.
+    pub(super) async fn follow(&self, mut client: Client) -> Failure {
+        let following = async {
+            loop {
+                self.update(&mut client).await?;
+                if let Some(size) = terminal::live_size() {
+                    terminal::draw_live(&self.picture(size.rows));
+                }
+                sleep(family::FRAME / 2).await;
+            }
+        };
+        let Err::<Infallible, _>(failure) = following.await;
+        failure
+    }
+
+    /// Leaves the last scene on the screen for good.
+    pub(super) async fn finish(&self, client: &mut Client, verdict: &str) -> Result {
+        self.update(client).await?;
+        self.line(Style::new().green().bold(), verdict);
+        if let Some(size) = terminal::live_size() {
+            for line in self.picture(usize::MAX) {
+                terminal::note_rendered(&console::truncate_str(&line, size.columns, "…"));
+            }
+        }
+        terminal::note("");
+        Ok(())
+    }
+
+    async fn update(&self, client: &mut Client) -> Result {
+        let nodes = unpack!(call_once(client, &Request::Nodes).await?, Nodes { nodes });
+        let agents = unpack!(call_once(client, &Request::List { all: true }).await?, Agents { agents });
+        let before = self.scene.send_replace(Scene { nodes, agents });
+        if terminal::live_size().is_none() {
+            self.tell_changes(&before);
+        }
+        Ok(())
+    }
+
+    fn tell_changes(&self, before: &Scene) {
+        for agent in &self.scene.borrow().agents {
+            let old = before.agents.iter().find(|old| old.id == agent.id);
+            if old.is_none_or(|old| old.status != agent.status) {
+                self.event(&format!("  {}@{} is {}", agent.name, agent.node, agent.status.as_str()));
+            }
+            if let Some(hindrance) = &agent.hindrance {
+                terminal::remark(&format!("{}: {hindrance}", agent.name));
+            }
+        }
+    }
+
+    fn picture(&self, height: usize) -> Vec<String> {
+        let scene = self.scene.borrow();
+        let nodes = scene.nodes.iter().map(|node| {
+            let light = match node.status {
+                NodeHealth::Up => style("● up  ").green(),
+                NodeHealth::Down => style("○ down").red(),
+            };
+            format!("{} {}", style(one_line(&node.name)).bold().for_stderr(), light.for_stderr())
+        });
+        let header: [String; HEADER_LINES] =
+            [String::new(), nodes.collect::<Vec<_>>().join("   "), String::new()];
+        let family = family::live(&scene.agents, self.began.elapsed(), height.saturating_sub(HEADER_LINES));
+        header.into_iter().chain(family).collect()
+    }
+
+    fn line(&self, colour: Style, text: &str) {
+        let time = style(format!("{:5.1}s", self.began.elapsed().as_secs_f32())).dim().for_stderr();
+        terminal::note_rendered(&format!(
+            "{time}  {}",
+            colour.for_stderr().apply_to(terminal::text::escape(text))
+        ));
+    }
+}

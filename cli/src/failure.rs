@@ -1,0 +1,131 @@
+//! Why a command did not succeed, and the exit code that says so.
+
+use std::fmt::Display;
+
+use troupe_config::ConfigError;
+use troupe_protocol::{Refusal, RefusalKind, agent::Outcome};
+use troupe_runtime::ClientError;
+
+use crate::terminal;
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
+
+/// Starts the report of every failure, which is how a client finds a node's last words in its log.
+pub(crate) const PREFIX: &str = "error: ";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Failed = 1,
+    Usage = 2,
+    Limited = 3,
+    /// From a kept node to its keeper: the root supervisor gave up.
+    Crashed = 70,
+    /// From a kept node to its keeper, and on to the client: another node holds the home.
+    Taken = 73,
+    /// From a kept node to its keeper: start me again.
+    Restart = 75,
+    Interrupted = 130,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Failure {
+    pub exit: Exit,
+    /// Empty when there is nothing left to say.
+    pub message: String,
+}
+
+impl Exit {
+    pub(crate) fn because(self, message: impl Into<String>) -> Failure {
+        Failure { exit: self, message: message.into() }
+    }
+
+    pub(crate) fn silently(self) -> Failure {
+        self.because("")
+    }
+}
+
+impl Failure {
+    pub(crate) fn report(&self) {
+        match self.exit {
+            _ if self.message.is_empty() => {}
+            Exit::Interrupted => terminal::note(&self.message),
+            _ => terminal::labelled_note(console::style(PREFIX).red().bold(), &self.message),
+        }
+    }
+
+    /// The node ended a request with a reply that belongs to another.
+    pub(crate) fn unexpected_reply() -> Self {
+        Exit::Failed.because("the node's reply does not fit the request; run `troupe restart` and try again")
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        match refusal.kind {
+            RefusalKind::Usage | RefusalKind::Config => Exit::Usage.because(refusal.message),
+            _ => Exit::Failed.because(refusal.message),
+        }
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Exit::Usage.because(error.to_string())
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Refused(refusal) => refusal.into(),
+            other => Exit::Failed.because(other.to_string()),
+        }
+    }
+}
+
+/// The answer of the agent called `name`, or why it has none.
+pub(crate) fn answer_of(name: &str, outcome: Outcome) -> Result<String> {
+    match outcome {
+        Outcome::Answered { answer } => Ok(answer),
+        Outcome::Failed { reason } => Err(Exit::Failed.because(format!("{name} failed: {reason}"))),
+        Outcome::Stopped => {
+            Err(Exit::Failed.because(format!("{name} was stopped; `troupe send` resumes it")))
+        }
+        Outcome::Limited { reason } => Err(Exit::Limited.because(format!("{name} hit a limit: {reason}"))),
+        Outcome::Interrupted => Err(Exit::Interrupted.because(format!("{name} was interrupted"))),
+    }
+}
+
+pub(crate) trait Context<T> {
+    /// Turns an error into a plain failure that starts with `what`.
+    fn context(self, what: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for std::result::Result<T, E> {
+    fn context(self, what: impl Display) -> Result<T> {
+        self.map_err(|error| Exit::Failed.because(format!("{what}: {error}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_is_a_success() {
+        let code = |outcome| answer_of("root", outcome).map_or_else(|failure| failure.exit as u8, |_| 0);
+        assert_eq!(code(Outcome::Answered { answer: String::new() }), 0);
+        assert_eq!(code(Outcome::Failed { reason: "no key".into() }), 1);
+        assert_eq!(code(Outcome::Stopped), 1);
+        assert_eq!(code(Outcome::Limited { reason: "500 steps".into() }), 3);
+        assert_eq!(code(Outcome::Interrupted), 130);
+    }
+
+    #[test]
+    fn only_a_wrong_request_or_configuration_is_bad_usage() {
+        let code = |kind: RefusalKind| Failure::from(kind.because("no")).exit as u8;
+        assert_eq!([RefusalKind::Usage, RefusalKind::Config].map(code), [2, 2]);
+        assert_eq!([RefusalKind::NotFound, RefusalKind::Limit, RefusalKind::Version].map(code), [1, 1, 1]);
+    }
+}

@@ -1,0 +1,127 @@
+//! The files in a home through which clients, the keeper and the node's process agree.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::Path,
+};
+
+use troupe_runtime::Home;
+
+use crate::{failure, os};
+
+/// Locked for as long as a keeper lives.
+const KEEPER_LOCK: &str = "keeper.lock";
+/// Holds the node's pid, and is locked by that process for as long as the number is true.
+const PID: &str = "node.pid";
+/// Exists from a `shutdown` until the next start, so that waiting clients do not undo it.
+const SHUT_DOWN: &str = "shut-down";
+/// A longer log is set aside when a keeper starts.
+const LOG_BYTES: u64 = 16 * 1024 * 1024;
+/// How much of a log's end is searched for the cause of a failure.
+const TAIL_BYTES: u64 = 8 * 1024;
+
+/// The right to be the home's one keeper, unless another process has it.
+pub(super) fn claim_keeper(home: &Home) -> io::Result<Option<File>> {
+    let file = os::open_private(&home.path().join(KEEPER_LOCK))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+pub(crate) fn has_keeper(home: &Home) -> bool {
+    is_locked(&home.path().join(KEEPER_LOCK))
+}
+
+/// The pid stays on record until the file is dropped.
+pub(super) fn record_pid(home: &Home) -> io::Result<File> {
+    let mut file = os::open_private(&home.path().join(PID))?;
+    file.set_len(0)?;
+    writeln!(file, "{}", std::process::id())?;
+    file.try_lock()?;
+    Ok(file)
+}
+
+/// For when the node cannot be asked.
+pub(crate) fn recorded_pid(home: &Home) -> Option<u32> {
+    let path = home.path().join(PID);
+    is_locked(&path).then(|| fs::read_to_string(&path).ok()?.trim().parse().ok())?
+}
+
+fn is_locked(path: &Path) -> bool {
+    // A shared lock, so that two clients that look at once do not take each other for the owner.
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+pub(crate) fn was_shut_down(home: &Home) -> bool {
+    home.path().join(SHUT_DOWN).exists()
+}
+
+pub(crate) fn mark_shut_down(home: &Home) -> io::Result<()> {
+    os::open_private(&home.path().join(SHUT_DOWN)).map(drop)
+}
+
+pub(super) fn unmark_shut_down(home: &Home) -> io::Result<()> {
+    match fs::remove_file(home.path().join(SHUT_DOWN)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}
+
+pub(super) fn open_log(home: &Home) -> io::Result<File> {
+    let path = home.log_path();
+    if path.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
+        fs::rename(&path, path.with_extension("log.old"))?;
+    }
+    os::open_private(&path)
+}
+
+/// The failure that a process reported last in its log, past the byte `start`.
+pub(crate) fn last_words(log: &Path, start: u64) -> Option<String> {
+    let mut file = File::open(log).ok()?;
+    let length = file.metadata().ok()?.len();
+    file.seek(SeekFrom::Start(start.max(length.saturating_sub(TAIL_BYTES)))).ok()?;
+    let mut tail = vec![b'\n'];
+    file.read_to_end(&mut tail).ok()?;
+    let tail = String::from_utf8_lossy(&tail);
+    let tail = console::strip_ansi_codes(&tail);
+    let (_, words) = tail.rsplit_once(&format!("\n{}", failure::PREFIX))?;
+    Some(words.trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_home_has_one_keeper_until_its_claim_is_dropped() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::new(folder.path());
+        let claim = claim_keeper(&home).unwrap();
+        assert!(claim.is_some() && has_keeper(&home));
+        assert!(claim_keeper(&home).unwrap().is_none());
+        drop(claim);
+        assert!(!has_keeper(&home));
+    }
+
+    #[test]
+    fn a_pid_that_was_left_behind_is_not_believed() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::new(folder.path());
+        let record = record_pid(&home).unwrap();
+        assert_eq!(recorded_pid(&home), Some(std::process::id()));
+        drop(record);
+        assert_eq!(recorded_pid(&home), None);
+    }
+
+    #[test]
+    fn last_words_are_those_of_this_start_alone() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let (old, new) = ("error: old\n", "INFO starting\nerror: the port\nis taken\n");
+        fs::write(&log, [old, new].concat()).unwrap();
+        assert_eq!(last_words(log.path(), old.len() as u64).as_deref(), Some("the port\nis taken"));
+        assert_eq!(last_words(log.path(), (old.len() + new.len()) as u64), None);
+    }
+}

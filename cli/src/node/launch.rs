@@ -1,0 +1,62 @@
+//! How a client starts a keeper in the background, and learns why its node did not start.
+
+use std::{
+    io,
+    path::PathBuf,
+    process::{Child, Command},
+};
+
+use troupe_runtime::Home;
+
+use super::files;
+use crate::{
+    failure::{Context, Exit, Result},
+    os,
+};
+
+pub(crate) struct Launch {
+    keeper: Child,
+    log: PathBuf,
+    log_start: u64,
+}
+
+impl Launch {
+    /// Starts a keeper, unless the home has one.
+    pub(crate) fn begin(home: &Home) -> Result<Option<Self>> {
+        let binary = os::binary_path()?;
+        let start = || -> io::Result<_> {
+            home.create()?;
+            let Some(claim) = files::claim_keeper(home)? else { return Ok(None) };
+            let log = files::open_log(home)?;
+            let log_start = log.metadata()?.len();
+            os::withhold_descriptors();
+            // The lock travels as the keeper's stdin, so there is no moment for a second one to start.
+            let keeper = Command::new(binary)
+                .arg("__keep")
+                .env("TROUPE_HOME", home.path())
+                .current_dir(home.path())
+                .stdin(claim)
+                .stdout(log.try_clone()?)
+                .stderr(log)
+                .spawn()?;
+            Ok(Some(Self { keeper, log: home.log_path(), log_start }))
+        };
+        start().context(format!("cannot start a node in {}", home.path().display()))
+    }
+
+    /// Whether the keeper still lives. It is an error if it left because its node could not start.
+    pub(crate) fn is_under_way(&mut self) -> Result<bool> {
+        let Some(status) = self.keeper.try_wait().context("cannot watch the keeper")? else {
+            return Ok(true);
+        };
+        let exit = match status.code() {
+            Some(code) if code == Exit::Taken as i32 => return Ok(false),
+            Some(0) => return Err(Exit::Failed.because("the node was shut down as it started")),
+            Some(code) if code == Exit::Usage as i32 => Exit::Usage,
+            _ => Exit::Failed,
+        };
+        let cause = files::last_words(&self.log, self.log_start)
+            .unwrap_or_else(|| format!("{status}; see {}", self.log.display()));
+        Err(exit.because(format!("the node cannot start: {cause}")))
+    }
+}

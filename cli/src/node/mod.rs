@@ -1,0 +1,11 @@
+//! The processes around a node: the one that holds it, its keeper, and how a client starts both.
+
+mod files;
+mod keeper;
+mod launch;
+mod serve;
+
+pub(crate) use files::{has_keeper, last_words, mark_shut_down, recorded_pid, was_shut_down};
+pub(crate) use keeper::keep;
+pub(crate) use launch::Launch;
+pub(crate) use serve::serve;

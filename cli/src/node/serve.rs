@@ -1,0 +1,98 @@
+//! The process that holds a node, in the foreground or under a keeper.
+
+use std::{future, io, process::Command};
+
+use troupe_runtime::{Ending, Node, NodeOptions, StartError};
+
+use super::files;
+use crate::{
+    arguments::Serve,
+    failure::{Context, Exit, Result},
+    os,
+    session::Place,
+};
+
+pub(crate) fn serve(place: Place, options: Serve) -> Result {
+    let (kept, tethered) = (options.kept, options.tethered);
+    // A keeper's client has checked it, or needs a node to stop an agent whatever it says.
+    if !kept {
+        place.check_config()?;
+    }
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    if let Err(error) = os::raise_open_file_limit() {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    let binary = os::binary_path()?;
+
+    let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
+    let ending = runtime.block_on(hold(place, options));
+    runtime.shutdown_background();
+
+    match ending? {
+        None | Some(Ending::Shutdown) => Ok(()),
+        Some(Ending::Crashed) => {
+            let exit = if kept { Exit::Crashed } else { Exit::Failed };
+            Err(exit.because("the node's supervisor gave up; its work goes on at the next start"))
+        }
+        Some(Ending::Restart) if kept => Err(Exit::Restart.silently()),
+        Some(Ending::Restart) => {
+            // The home remembers the other options, and an invite is good only once.
+            let mut again = Command::new(&binary);
+            again.arg("serve").args(tethered.then_some("--tethered"));
+            Err(os::replace_process(&mut again)).context(format!("cannot run {}", binary.display()))
+        }
+    }
+}
+
+/// Runs the node until it ends, or until this process is told to, which gives no ending.
+async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
+    let Serve { name, listen, labels, join, kept, tethered } = options;
+    let Place { home, environment } = place;
+    let signal = os::termination().context("cannot catch signals")?;
+    let mut dismissal = std::pin::pin!(async {
+        tokio::select! {
+            () = signal => {}
+            () = stdin_closed(tethered) => {}
+        }
+    });
+
+    let starting = Node::start(home.clone(), NodeOptions { name, listen, labels, join, kept, environment });
+    let node = tokio::select! {
+        started = starting => started,
+        () = &mut dismissal => return Ok(None),
+    };
+    let node = node.map_err(|error| match error {
+        StartError::AlreadyRunning if kept => Exit::Taken.silently(),
+        StartError::AlreadyRunning => Exit::Failed.because(format!(
+            "a node is already running in {}; end it with `troupe shutdown`, or set TROUPE_HOME to another folder",
+            home.path().display()
+        )),
+        StartError::Refused(refusal) => refusal.into(),
+    })?;
+    let record =
+        files::record_pid(&home).inspect_err(|error| tracing::warn!(%error, "cannot record the pid"));
+    if let Err(error) = files::unmark_shut_down(&home) {
+        tracing::warn!(%error, "cannot clear the mark of the last shutdown");
+    }
+
+    let ending = tokio::select! {
+        ending = node.ended() => Some(ending),
+        () = dismissal => None,
+    };
+    if matches!(ending, Some(Ending::Shutdown))
+        && let Err(error) = files::mark_shut_down(&home)
+    {
+        tracing::warn!(%error, "cannot mark the shutdown, so a waiting client may start the node again");
+    }
+    node.stop().await;
+    drop(record);
+    Ok(ending)
+}
+
+async fn stdin_closed(watched: bool) {
+    if !watched {
+        return future::pending().await;
+    }
+    // An error means the same as the end: whoever held the other side is gone.
+    let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
+}

@@ -1,0 +1,160 @@
+//! Everything that depends on the operating system: signals, descriptors and processes.
+
+use std::{
+    env, fs,
+    fs::{File, OpenOptions},
+    io,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{OpenOptionsExt, PermissionsExt},
+        process::{CommandExt, ExitStatusExt},
+    },
+    path::{Path, PathBuf},
+    process::{Command, ExitStatus},
+    sync::mpsc,
+    thread,
+};
+
+use rustix::process::{self, Pid, Resource, Rlimit};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::failure::{Context, Exit, Result};
+
+/// Ctrl-C, which from now on no longer ends the process by itself.
+pub(crate) struct Interrupts(Signal);
+
+impl Interrupts {
+    pub(crate) fn catch() -> Result<Self> {
+        signal(SignalKind::interrupt()).map(Self).context("cannot catch Ctrl-C")
+    }
+
+    /// Runs `work` until it ends or Ctrl-C is pressed.
+    pub(crate) async fn race<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            done = work => Some(done),
+            _ = self.0.recv() => None,
+        }
+    }
+
+    /// As [`Self::race`], with Ctrl-C as a failure.
+    pub(crate) async fn guard<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.race(work).await.unwrap_or_else(|| Err(Exit::Interrupted.silently()))
+    }
+}
+
+pub(crate) async fn until_interrupted(work: impl Future<Output = Result>) -> Result {
+    Interrupts::catch()?.guard(work).await
+}
+
+/// Catches SIGTERM and SIGINT at once, and resolves at the first of them.
+pub(crate) fn termination() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KeeperSignal {
+    ChildChanged,
+    Terminate,
+}
+
+/// Catching a signal also undoes an inherited "ignore", which would otherwise reach every kernel.
+pub(crate) fn keeper_signals() -> io::Result<mpsc::Receiver<KeeperSignal>> {
+    let mut signals = signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGQUIT, SIGHUP])?;
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().spawn(move || {
+        signals.forever().try_for_each(|number| match number {
+            SIGCHLD => sender.send(KeeperSignal::ChildChanged),
+            SIGHUP => Ok(()),
+            _ => sender.send(KeeperSignal::Terminate),
+        })
+    })?;
+    Ok(receiver)
+}
+
+/// Leaves the terminal's session, so that neither its keys nor its closing reach this process.
+pub(crate) fn leave_session() -> io::Result<()> {
+    process::setsid().map(drop).map_err(Into::into)
+}
+
+/// Keeps the terminal's Ctrl-C from the command, so that this process decides how it ends.
+pub(crate) fn shield(command: &mut Command) -> &mut Command {
+    command.process_group(0)
+}
+
+/// Keeps inherited descriptors from every later child. A background process that held one would keep a
+/// caller's pipe open for as long as it lives.
+pub(crate) fn withhold_descriptors() {
+    close_fds::set_fds_cloexec_threadsafe(3, &[]);
+}
+
+/// Each kernel and connection takes descriptors, and the usual soft limit is 1,024 or less.
+pub(crate) fn raise_open_file_limit() -> io::Result<()> {
+    /// The most that macOS accepts when its hard limit reads "unlimited".
+    const OPEN_MAX: u64 = 10_240;
+    let Rlimit { current, maximum } = process::getrlimit(Resource::Nofile);
+    let wanted = maximum.or(current.map(|current| current.max(OPEN_MAX)));
+    Ok(process::setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum })?)
+}
+
+/// The path of this binary, or of the one that has replaced it.
+pub(crate) fn binary_path() -> Result<PathBuf> {
+    let path = env::current_exe().context("cannot find the troupe binary")?;
+    // Linux adds this to the name of a file that was replaced.
+    Ok(match path.as_os_str().as_bytes().strip_suffix(b" (deleted)") {
+        Some(original) if !path.exists() => std::ffi::OsStr::from_bytes(original).into(),
+        _ => path,
+    })
+}
+
+/// Replaces this process with the command, and returns only if that failed.
+pub(crate) fn replace_process(command: &mut Command) -> io::Error {
+    command.exec()
+}
+
+/// Opens a file for appending, creating it for its owner alone.
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().create(true).read(true).append(true).mode(0o600).open(path)
+}
+
+pub(crate) fn private_temporary_folder(prefix: &str) -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix(prefix).permissions(fs::Permissions::from_mode(0o700)).tempdir()
+}
+
+/// Sends SIGTERM. A process that is already gone needs none.
+pub(crate) fn terminate(pid: u32) {
+    send(pid, process::Signal::TERM);
+}
+
+/// As [`terminate`], with SIGKILL.
+pub(crate) fn kill(pid: u32) {
+    send(pid, process::Signal::KILL);
+}
+
+fn send(pid: u32, signal: process::Signal) {
+    if let Some(pid) = as_pid(pid) {
+        let _ = process::kill_process(pid, signal);
+    }
+}
+
+/// A process that has exited but has not been waited for does not count, where the system tells.
+pub(crate) fn is_running(pid: u32) -> bool {
+    let is_zombie = fs::read_to_string(format!("/proc/{pid}/stat"))
+        .is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('Z')));
+    !is_zombie && as_pid(pid).is_some_and(|pid| process::test_kill_process(pid).is_ok())
+}
+
+/// Whether SIGTERM ended the process, which it does to a node that has yet to catch it.
+pub(crate) fn was_terminated(status: ExitStatus) -> bool {
+    status.signal() == Some(SIGTERM)
+}
+
+fn as_pid(pid: u32) -> Option<Pid> {
+    Pid::from_raw(pid.try_into().ok()?)
+}

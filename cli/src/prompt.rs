@@ -1,0 +1,181 @@
+//! Puts a prompt together from words, `@file` arguments and piped stdin.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, IsTerminal, Read},
+    path::Path,
+    time::Duration,
+};
+
+use tokio::{sync::oneshot, task::spawn_blocking, time::timeout};
+use troupe_protocol::limits::PROMPT_BYTES;
+
+use crate::{
+    failure::{Context, Exit, Result},
+    terminal,
+};
+
+/// The argument that stands for stdin.
+const STDIN: &str = "-";
+/// How long stdin may be silent before the user is told what the command waits for.
+const QUIET: Duration = Duration::from_secs(1);
+/// How much longer it may be silent when nobody is watching and the arguments hold a prompt.
+const PATIENCE: Duration = Duration::from_secs(9);
+/// UTF-16 takes up to twice the bytes of the same text in UTF-8, and a mark.
+const READ_BYTES: usize = 2 * PROMPT_BYTES + 2;
+
+pub(crate) async fn assemble(arguments: Vec<String>) -> Result<String> {
+    let asks_for_stdin = arguments.iter().any(|argument| argument == STDIN);
+    // A file may be a pipe, and Ctrl-C must work while it is read.
+    let mut parts = spawn_blocking(move || parts(&arguments)).await.context("cannot read the prompt")??;
+    if asks_for_stdin || !io::stdin().is_terminal() {
+        let is_optional = !asks_for_stdin && !parts.is_empty() && !io::stderr().is_terminal();
+        parts.push(read_stdin(is_optional).await?);
+    }
+    join(parts)
+}
+
+/// The argument itself, or all of stdin if it is `-`.
+pub(crate) async fn text_or_stdin(argument: String) -> Result<String> {
+    if argument == STDIN { read_stdin(false).await } else { Ok(argument) }
+}
+
+/// The words as one sentence, then each file.
+fn parts(arguments: &[String]) -> Result<Vec<String>> {
+    let (mut words, mut parts) = (Vec::new(), Vec::new());
+    for argument in arguments.iter().filter(|argument| *argument != STDIN) {
+        match file_named_by(argument) {
+            Some(path) => parts.push(quote_file(path)?),
+            None => words.push(argument.as_str()),
+        }
+    }
+    parts.insert(0, words.join(" "));
+    parts.retain(|part| !part.trim().is_empty());
+    Ok(parts)
+}
+
+/// A sentence such as `@override is missing` names no file.
+fn file_named_by(argument: &str) -> Option<&str> {
+    let path = argument.strip_prefix('@').filter(|path| !path.is_empty())?;
+    (!path.contains(char::is_whitespace) || Path::new(path).exists()).then_some(path)
+}
+
+fn quote_file(path: &str) -> Result<String> {
+    let bytes = File::open(path).and_then(read_bounded).map_err(|error| {
+        Exit::Usage.because(format!(
+            "cannot read {path} for the prompt: {error}; an argument that starts with @ names a file"
+        ))
+    })?;
+    Ok(format!("<file name={path:?}>\n{}\n</file>", decode(&bytes, path)?.trim_end_matches(['\r', '\n'])))
+}
+
+fn join(mut parts: Vec<String>) -> Result<String> {
+    parts.retain(|part| !part.trim().is_empty());
+    let prompt = parts.join("\n\n");
+    match prompt.len() {
+        0 => Err(Exit::Usage.because("the prompt is empty; give it as arguments, as @FILE or on stdin")),
+        1..=PROMPT_BYTES => Ok(prompt),
+        _ => Err(too_large("the prompt")),
+    }
+}
+
+/// A slow producer and a pipe that was only inherited look the same, so silence is reported.
+async fn read_stdin(is_optional: bool) -> Result<String> {
+    let (began, mut beginning) = oneshot::channel();
+    let reader = spawn_blocking(move || {
+        let mut stdin = io::stdin().lock();
+        if stdin.fill_buf()?.is_empty() || began.send(()).is_err() {
+            return Ok(Vec::new());
+        }
+        read_bounded(stdin)
+    });
+    if timeout(QUIET, &mut beginning).await.is_err() {
+        terminal::note("waiting for text on stdin; if there is none, run the command with </dev/null");
+        if is_optional && timeout(PATIENCE, &mut beginning).await.is_err() {
+            terminal::warn("going on without stdin, which stayed silent; the argument - waits for it");
+            return Ok(String::new());
+        }
+    }
+    match reader.await.context("cannot read stdin")? {
+        Ok(bytes) => decode(&bytes, "stdin"),
+        Err(error) => Err(error).context("cannot read stdin"),
+    }
+}
+
+fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(READ_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn decode(bytes: &[u8], source: &str) -> Result<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        _ if bytes.len() > READ_BYTES => return Err(too_large(source)),
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            if !rest.contains(&0) && str::from_utf8(rest).is_err() {
+                terminal::warn(&format!("{source} is not UTF-8; its invalid bytes become \u{fffd}"));
+            }
+            String::from_utf8_lossy(rest).into_owned()
+        }
+    };
+    if text.contains('\0') {
+        return Err(
+            Exit::Usage.because(format!("{source} is not text; give the agent a path to read instead"))
+        );
+    }
+    Ok(text)
+}
+
+fn too_large(what: &str) -> crate::failure::Failure {
+    let limit = PROMPT_BYTES >> 20;
+    Exit::Usage.because(format!("{what} is larger than {limit} MiB; pass large text with --context FILE"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assembled(arguments: &[&str], stdin: &str) -> Result<String> {
+        let mut parts = parts(&arguments.iter().map(ToString::to_string).collect::<Vec<_>>())?;
+        parts.push(stdin.to_owned());
+        join(parts)
+    }
+
+    #[test]
+    fn words_come_first_then_files_then_stdin() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("my notes.txt").display().to_string();
+        std::fs::write(&path, "\u{feff}one\r\n").unwrap();
+        assert_eq!(
+            assembled(&["sum", &format!("@{path}"), "up", "-"], "two\n").unwrap(),
+            format!("sum up\n\n<file name=\"{path}\">\none\n</file>\n\ntwo\n")
+        );
+    }
+
+    #[test]
+    fn a_sentence_may_start_with_an_at_sign() {
+        assert_eq!(assembled(&["@override is missing", "@"], "").unwrap(), "@override is missing @");
+    }
+
+    #[test]
+    fn an_empty_missing_or_huge_prompt_is_bad_usage() {
+        let huge = "x".repeat(PROMPT_BYTES + 1);
+        for (argument, cause) in [(" ", "empty"), ("@no-such-file", "no-such-file"), (&huge, "--context")] {
+            let failure = assembled(&[argument], "\n").unwrap_err();
+            assert!(failure.exit == Exit::Usage && failure.message.contains(cause), "{failure}");
+        }
+    }
+
+    #[test]
+    fn utf16_is_text_and_binary_is_not() {
+        let units = || "\u{feff}né 界".encode_utf16();
+        assert_eq!(decode(&units().flat_map(u16::to_le_bytes).collect::<Vec<_>>(), "f").unwrap(), "né 界");
+        assert_eq!(decode(&units().flat_map(u16::to_be_bytes).collect::<Vec<_>>(), "f").unwrap(), "né 界");
+        assert!(decode(b"\x89PNG\0", "logo.png").unwrap_err().message.contains("logo.png"));
+    }
+}

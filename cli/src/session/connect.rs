@@ -1,0 +1,117 @@
+//! Reaching a node that may be starting, restarting, slow or absent.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+use troupe_runtime::Client;
+
+use super::{Place, is_passing};
+use crate::{
+    failure::{Exit, Result},
+    node::{self, Launch},
+    terminal,
+};
+
+/// How long a command waits for its node before it says so.
+const QUIET: Duration = Duration::from_secs(3);
+
+/// When a client that finds no node starts one. All but `AtOnce` respect a `shutdown`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Start {
+    AtOnce,
+    After(Duration),
+    Never,
+}
+
+impl Place {
+    /// Waits for as long as a node or keeper holds the home: slow is not dead.
+    pub(crate) async fn connect(&self, start: Start) -> Result<Client> {
+        self.saying_if_slow(self.keep_trying(start), start == Start::Never).await
+    }
+
+    /// The node, if one runs or is on its way. It starts none.
+    pub(crate) async fn connect_if_running(&self) -> Result<Option<Client>> {
+        let connecting = async {
+            let mut pause = Pause::default();
+            loop {
+                match self.try_connect().await? {
+                    None if self.is_held() => pause.take().await,
+                    found => return Ok(found),
+                }
+            }
+        };
+        self.saying_if_slow(connecting, false).await
+    }
+
+    async fn saying_if_slow<T>(&self, connecting: impl Future<Output = T>, awaits_serve: bool) -> T {
+        let mut connecting = std::pin::pin!(connecting);
+        if let Ok(connected) = timeout(QUIET, &mut connecting).await {
+            return connected;
+        }
+        terminal::note(&if awaits_serve && !self.is_held() {
+            "the node is gone; waiting for `troupe serve` to run again".to_owned()
+        } else {
+            format!("waiting for the node in {} to answer", self.home.path().display())
+        });
+        connecting.await
+    }
+
+    fn is_held(&self) -> bool {
+        node::has_keeper(&self.home) || self.home.has_node()
+    }
+
+    pub(crate) async fn try_connect(&self) -> Result<Option<Client>> {
+        match Client::connect(&self.home, &self.environment).await {
+            Ok(client) => Ok(Some(client)),
+            Err(error) if is_passing(&error) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn keep_trying(&self, start: Start) -> Result<Client> {
+        let mut pause = Pause::default();
+        let mut launch: Option<Launch> = None;
+        let mut last_held = Instant::now();
+        loop {
+            if let Some(client) = self.try_connect().await? {
+                return Ok(client);
+            }
+            if let Some(keeper) = &mut launch {
+                if !keeper.is_under_way()? {
+                    launch = None;
+                }
+            } else if self.is_held() {
+                last_held = Instant::now();
+            } else {
+                let is_due = match start {
+                    Start::AtOnce => true,
+                    _ if node::was_shut_down(&self.home) => {
+                        return Err(Exit::Failed.because("the node was shut down"));
+                    }
+                    Start::After(delay) => last_held.elapsed() >= delay,
+                    Start::Never => false,
+                };
+                if is_due {
+                    launch = Launch::begin(&self.home)?;
+                }
+            }
+            pause.take().await;
+        }
+    }
+}
+
+/// The rest between two looks at something: a tenth of the wait so far, so a quick change is seen quickly
+/// and a long wait is cheap.
+pub(crate) struct Pause(Instant);
+
+impl Default for Pause {
+    fn default() -> Self {
+        Self(Instant::now())
+    }
+}
+
+impl Pause {
+    pub(crate) async fn take(&mut self) {
+        sleep((self.0.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(200))).await;
+    }
+}

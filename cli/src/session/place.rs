@@ -1,0 +1,30 @@
+//! The home and environment that a command works with.
+
+use troupe_config::Config;
+use troupe_protocol::environment::Environment;
+use troupe_runtime::Home;
+
+use crate::{failure::Result, terminal};
+
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub home: Home,
+    pub environment: Environment,
+}
+
+impl Place {
+    pub(crate) fn from_process() -> Result<Self> {
+        let environment = troupe_runtime::process_environment();
+        Ok(Self { home: Home::from_environment(&environment)?, environment })
+    }
+
+    pub(crate) fn config(&self) -> Result<Config> {
+        Ok(Config::load(self.home.path(), &self.environment)?)
+    }
+
+    /// Shows the configuration's warnings, and fails on a wrong value.
+    pub(crate) fn check_config(&self) -> Result {
+        self.home.check_config(&self.environment)?.iter().for_each(|warning| terminal::warn(warning));
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! All writing to stdout and stderr. Results go to stdout and everything else to stderr.
+//!
+//! Text that a model, a cell or a name brought is escaped before it reaches a terminal. A reader that has
+//! gone away never causes a panic.
+
+pub(crate) mod family;
+mod live;
+pub(crate) mod table;
+pub(crate) mod text;
+pub(crate) mod transcript;
+
+use std::{
+    borrow::Cow,
+    collections::BTreeSet,
+    io::{self, IsTerminal, Write},
+    sync::Mutex,
+};
+
+use console::{StyledObject, Term, style};
+pub(crate) use live::{clear_live, draw_live, live_size};
+use serde::Serialize;
+
+use crate::failure::{Context, Result};
+
+/// Whether anything still reads stdout.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reader {
+    Present,
+    Gone,
+}
+
+/// Writes text to stdout as it is, or escaped if that is a terminal.
+pub(crate) fn print(text: &str) -> Result<Reader> {
+    print_rendered(&guarded(&io::stdout(), text))
+}
+
+/// As [`print`], ending in one line end.
+pub(crate) fn print_line(text: &str) -> Result {
+    print(&format!("{}\n", text.strip_suffix('\n').unwrap_or(text))).map(drop)
+}
+
+pub(crate) fn print_json(value: &impl Serialize) -> Result {
+    print_line(&serde_json::to_string_pretty(value).context("cannot write JSON")?)
+}
+
+/// Writes lines whose foreign text is already escaped, keeping their colours.
+pub(crate) fn print_lines(lines: &[String]) -> Result {
+    print_rendered(&lines.iter().flat_map(|line| [line, "\n"]).collect::<String>()).map(drop)
+}
+
+/// As [`print`], for text that is already escaped.
+pub(crate) fn print_rendered(text: &str) -> Result<Reader> {
+    clear_live();
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => Ok(Reader::Present),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Reader::Gone),
+        Err(error) => Err(error).context("cannot write to stdout"),
+    }
+}
+
+/// The columns of the terminal that stdout is, if it is one.
+pub(crate) fn width() -> Option<usize> {
+    Term::stdout().size_checked().map(|(_, columns)| columns.into())
+}
+
+pub(crate) fn note(text: &str) {
+    labelled_note(style(""), text);
+}
+
+/// A note that is shown once, however many connections and retries bring it.
+pub(crate) fn remark(text: &str) {
+    static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SHOWN.lock().is_ok_and(|mut shown| shown.insert(text.to_owned())) {
+        note(text);
+    }
+}
+
+/// Leaves the cursor after the text, for the user's answer.
+pub(crate) fn question(text: &str) {
+    write_stderr(text);
+}
+
+pub(crate) fn warn(text: &str) {
+    labelled_note(style("warning: ").yellow().bold(), text);
+}
+
+pub(crate) fn labelled_note(label: StyledObject<&str>, text: &str) {
+    note_rendered(&format!("{}{}", label.for_stderr(), guarded(&io::stderr(), text.trim_end())));
+}
+
+/// Writes a line to stderr whose foreign text is already escaped, keeping its colours.
+pub(crate) fn note_rendered(line: &str) {
+    clear_live();
+    write_stderr(&format!("{line}\n"));
+}
+
+fn write_stderr(text: &str) {
+    // With stderr gone there is nowhere left to complain.
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+fn guarded<'a>(stream: &impl IsTerminal, text: &'a str) -> Cow<'a, str> {
+    if stream.is_terminal() { text::escape(text).into() } else { text.into() }
+}

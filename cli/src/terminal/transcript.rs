@@ -1,0 +1,99 @@
+//! A transcript as people read it: a heading for each entry, and its text indented below.
+
+use console::{Style, style};
+use jiff::tz::TimeZone;
+use troupe_protocol::{
+    agent::Outcome,
+    conversation::CellStatus,
+    mail::{Letter, LetterKind, Relation, Sender},
+    transcript::{Entry, Item},
+};
+
+use super::text::{escape, one_line};
+
+/// For stdout. The indent keeps any text from passing for a heading.
+pub(crate) fn render(entry: &Entry, zone: &TimeZone) -> Vec<String> {
+    let moment = i64::try_from(entry.at.0).ok().and_then(|at| jiff::Timestamp::from_millisecond(at).ok());
+    let time = moment.unwrap_or_default().to_zoned(zone.clone()).strftime("%F %T").to_string();
+    let mut lines = Vec::new();
+    let mut section = |colour: Style, heading: &str, body: &str| {
+        lines.push(format!("{} {}", style(&time).dim(), colour.bold().apply_to(heading)));
+        lines.extend(escape(body.trim_end()).lines().map(|line| format!("    {line}")));
+    };
+    let plain = Style::new;
+    match &entry.item {
+        Item::Heard(letter) => section(plain().cyan(), &origin(letter), &letter.text),
+        Item::Reply { text, reasoning, cells, .. } => {
+            for (heading, body) in [("reasoning", reasoning), ("reply", text)] {
+                if !body.trim().is_empty() {
+                    section(plain().green(), heading, body);
+                }
+            }
+            for cell in cells {
+                section(plain().magenta(), "cell", &cell.code);
+            }
+        }
+        Item::Result { result, .. } => {
+            let (colour, word) = match result.status {
+                CellStatus::Ok => (plain(), "result"),
+                CellStatus::Error => (plain().red(), "error"),
+                CellStatus::Interrupted => (plain().yellow(), "interrupted"),
+            };
+            section(colour, &format!("{word} ({} ms)", result.millis), &result.output);
+        }
+        Item::Exec { code } => section(plain().magenta(), "cell from user", code),
+        Item::TurnEnded { outcome } => match outcome {
+            Outcome::Answered { .. } => section(plain().dim(), "turn ended", ""),
+            Outcome::Failed { reason } => section(plain().red(), "turn failed", reason),
+            Outcome::Limited { reason } => section(plain().yellow(), "turn hit a limit", reason),
+            Outcome::Interrupted => section(plain().yellow(), "turn interrupted", ""),
+            Outcome::Stopped => section(plain().yellow(), "stopped", ""),
+        },
+        Item::Unknown => section(plain().dim(), "an entry from a newer release", ""),
+    }
+    lines
+}
+
+fn origin(letter: &Letter) -> String {
+    let kind = match letter.kind {
+        LetterKind::Task => "task",
+        LetterKind::Mail => "mail",
+        LetterKind::Notice => "notice",
+        LetterKind::Note => "note",
+    };
+    match &letter.from {
+        Sender::User => format!("{kind} from user"),
+        Sender::Troupe => format!("{kind} from troupe"),
+        Sender::Agent { name, relation, .. } => {
+            let relation = match relation {
+                Relation::Parent => "parent",
+                Relation::Sibling => "sibling",
+                Relation::Child => "child",
+            };
+            format!("{kind} from {relation} {}", one_line(name))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troupe_protocol::{Timestamp, conversation::Usage, transcript::Cell};
+
+    use super::*;
+
+    #[test]
+    fn a_reply_shows_its_text_and_cells_indented() {
+        let cells = vec![Cell { call_id: "1".into(), code: "x = 1\nprint('\x07')".into() }];
+        let item = Item::Reply {
+            text: "Looking.\n".into(),
+            reasoning: String::new(),
+            cells,
+            usage: Usage::default(),
+        };
+        let lines = render(&Entry { seq: 1, at: Timestamp(61_000), item }, &TimeZone::UTC);
+        assert_eq!(
+            console::strip_ansi_codes(&lines.join("\n")),
+            "1970-01-01 00:01:01 reply\n    Looking.\n1970-01-01 00:01:01 cell\n    x = 1\n    print('\\u0007')"
+        );
+    }
+}
