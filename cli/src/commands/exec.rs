@@ -23,8 +23,8 @@ pub(super) async fn run(place: &Place, agent: String, code: String) -> Result {
     });
     let Attempt::Ended(reply) = attempt.await? else {
         return Err(Exit::Failed.because(
-            "the node or the agent restarted, so the cell may have run wholly, in part or not at all; it is not \
-             sent again",
+            "the node or the agent restarted, so the cell may have run wholly, in part or not at all; \
+             it is not sent again",
         ));
     };
     match unpack!(*reply, Executed { status }) {

@@ -30,20 +30,19 @@ pub(crate) fn absolute(path: &Path) -> io::Result<String> {
 
 /// The model's name for the node; none for the default.
 pub(super) fn model(config: &Config, provider: Option<String>, id: Option<String>) -> Result<Option<String>> {
-    let Some(provider) = provider else {
-        config.model(id.as_deref())?;
-        return Ok(id);
-    };
+    let Some(provider) = provider else { return Ok(id) };
     let (prefix, id) = (format!("{provider}/"), id.unwrap_or_default());
-    let choice = config.model(Some(&format!("{prefix}{}", id.strip_prefix(&prefix).unwrap_or(&id))))?;
-    // An unknown prefix passes for part of an id of the default provider.
-    if choice.provider.name != provider {
-        return Err(Exit::Usage.because(format!(
-            "there is no provider {provider:?}; the default is {:?}, and [providers.NAME] in config.toml adds others",
+    let name = format!("{prefix}{}", id.strip_prefix(&prefix).unwrap_or(&id));
+    match config.model(Some(&name)) {
+        // An unknown prefix passes for part of an id of the default provider.
+        Ok(choice) if choice.provider.name != provider => Err(Exit::Usage.because(format!(
+            "there is no provider {provider:?}; the default is {:?}, and [providers.NAME] in config.toml \
+             adds others",
             choice.provider.name
-        )));
+        ))),
+        // The rest is for the node to judge, since it may hold keys that this client lacks.
+        _ => Ok(Some(name)),
     }
-    Ok(Some(choice.to_string()))
 }
 
 /// A regular file that the node can open.
@@ -89,7 +88,7 @@ mod tests {
         let config = Config::load(home.path(), &Default::default()).unwrap();
         let name =
             |provider: &str, id: Option<&str>| model(&config, Some(provider.into()), id.map(Into::into));
-        assert_eq!(name("b", None).unwrap().unwrap(), "b/small");
+        assert_eq!(name("b", None).unwrap().unwrap(), "b/");
         assert_eq!(name("b", Some("x/y")).unwrap().unwrap(), "b/x/y");
         assert_eq!(name("b", Some("b/y")).unwrap().unwrap(), "b/y");
         assert_eq!(name("c", Some("y")).unwrap_err().exit, Exit::Usage);

@@ -84,7 +84,8 @@ async fn pick(roots: &[AgentInfo]) -> Result<usize> {
     let choices = table::align(&rows.collect::<Vec<_>>()).join("\n");
     if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
         return Err(Exit::Usage.because(format!(
-            "--resume needs a terminal to ask which root; give it a name or id, or use -c for the latest:\n{choices}"
+            "--resume needs a terminal to ask which root; give it a name or id, or use -c for the \
+             latest:\n{choices}"
         )));
     }
     terminal::note(&choices);

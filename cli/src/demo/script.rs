@@ -65,7 +65,7 @@ fn steps(conversation: &Conversation) -> Vec<Step> {
             step("children = await delegate(rlm, context)", "spawned"),
             step(&format!("await broadcast(agent_message, {BROADCAST:?})"), "told"),
             step("rows = await gather(rlm, children, context)", "gathered"),
-            step(&format!("tabulate(rows, by_lines={})", python_bool(STEER)), "FOLDER"),
+            step(&format!("tabulate(rows, by_lines={})", python_bool(STEER)), "Surveyed "),
         ]
     }
 }

@@ -195,8 +195,11 @@ def tabulate(rows: list[Row], by_lines: bool) -> None:
     for label, node, tally in rows:
         mark = "*" if tally.cut_short else ""
         table.append([label + mark, node, *map(str, tally[:3]), tally.longest])
-    totals = [sum(row.tally.files for row in rows), sum(row.tally.lines for row in rows)]
-    table.append(["total", "", *map(str, [*totals, sum(row.tally.todos for row in rows)]), ""])
+    files = sum(row.tally.files for row in rows)
+    lines = sum(row.tally.lines for row in rows)
+    todos = sum(row.tally.todos for row in rows)
+    table.append(["total", "", str(files), str(lines), str(todos), ""])
+    print(f"Surveyed {files} text file{'' if files == 1 else 's'}.\n")
 
     widths = [max(width(line[column]) for line in table) for column in range(len(table[0]))]
     for line in table:

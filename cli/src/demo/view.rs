@@ -7,7 +7,10 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use troupe_protocol::client::{AgentInfo, NodeHealth, NodeInfo, Request};
+use troupe_protocol::{
+    agent::Status,
+    client::{AgentInfo, NodeHealth, NodeInfo, Request},
+};
 use troupe_runtime::Client;
 
 use crate::{
@@ -122,7 +125,7 @@ impl View {
     fn tell_changes(&self, before: &Scene) {
         for agent in &self.scene.borrow().agents {
             let old = before.agents.iter().find(|old| old.id == agent.id);
-            if old.is_none_or(|old| old.status != agent.status) {
+            if agent.status != Status::Queued && old.is_none_or(|old| old.status != agent.status) {
                 self.event(&format!("  {}@{} is {}", agent.name, agent.node, agent.status.as_str()));
             }
             if let Some(hindrance) = &agent.hindrance {

@@ -47,9 +47,9 @@ pub(crate) fn keep() -> Result {
                 )));
             }
             Next::Start(delay) => {
-                let now = jiff::Timestamp::now();
+                let (now, millis) = (jiff::Timestamp::now(), delay.as_millis());
                 terminal::note(&format!(
-                    "{now:.6} keeper: the node ended ({status}); next start in {delay:?}"
+                    "{now:.6} keeper: the node ended ({status}); starting it again in {millis} ms"
                 ));
                 if is_terminated_within(delay, &signals) {
                     return Ok(());
@@ -109,7 +109,7 @@ impl Policy {
             _ if is(Exit::Restart) => Next::Start(Duration::ZERO),
             _ if is(Exit::Taken) => Next::Relay(Exit::Taken),
             _ if is(Exit::Usage) => Next::Relay(Exit::Usage),
-            // After a crash the cause may pass: a port still held, a disk still full.
+            // After a crash the cause may pass: memory still short, a disk still full.
             _ if is(Exit::Failed) && self.crashes == 0 => Next::Relay(Exit::Failed),
             _ if self.crashes + 1 == CRASH_BUDGET => Next::GiveUp,
             _ => {

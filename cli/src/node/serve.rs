@@ -2,6 +2,7 @@
 
 use std::{future, io, process::Command};
 
+use troupe_protocol::RELEASE;
 use troupe_runtime::{Ending, Node, NodeOptions, StartError};
 
 use super::files;
@@ -64,7 +65,8 @@ async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
     let node = node.map_err(|error| match error {
         StartError::AlreadyRunning if kept => Exit::Taken.silently(),
         StartError::AlreadyRunning => Exit::Failed.because(format!(
-            "a node is already running in {}; end it with `troupe shutdown`, or set TROUPE_HOME to another folder",
+            "a node is already running in {}; end it with `troupe shutdown`, or set TROUPE_HOME to \
+             another folder",
             home.path().display()
         )),
         StartError::Refused(refusal) => refusal.into(),
@@ -74,6 +76,7 @@ async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
     if let Err(error) = files::unmark_shut_down(&home) {
         tracing::warn!(%error, "cannot clear the mark of the last shutdown");
     }
+    tracing::info!(pid = std::process::id(), "troupe {RELEASE} is serving {}", home.path().display());
 
     let ending = tokio::select! {
         ending = node.ended() => Some(ending),
@@ -85,6 +88,7 @@ async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
         tracing::warn!(%error, "cannot mark the shutdown, so a waiting client may start the node again");
     }
     node.stop().await;
+    tracing::info!("the node has stopped");
     drop(record);
     Ok(ending)
 }
