@@ -137,6 +137,13 @@ pub(crate) fn kill(pid: u32) {
     send(pid, process::Signal::KILL);
 }
 
+/// Kills what a command under [`shield`] has left running.
+pub(crate) fn kill_group(leader: u32) {
+    if let Some(leader) = as_pid(leader) {
+        let _ = process::kill_process_group(leader, process::Signal::KILL);
+    }
+}
+
 fn send(pid: u32, signal: process::Signal) {
     if let Some(pid) = as_pid(pid) {
         let _ = process::kill_process(pid, signal);

@@ -42,6 +42,7 @@ impl Cluster {
             fs::write(home.path().join("config.toml"), config.to_string())?;
             let mut environment = user.environment.clone();
             environment.0.insert("TROUPE_HOME".to_owned(), home.path().display().to_string());
+            environment.0.insert("TMPDIR".to_owned(), scratch.path().display().to_string());
             environment.0.insert("PYTHONDONTWRITEBYTECODE".to_owned(), "1".to_owned());
             Ok(Member { name, place: Place { home, environment }, lease: scratch.lease()?, process: None })
         };
@@ -138,6 +139,8 @@ impl Drop for Cluster {
         for mut process in processes {
             // An error means that it has been waited for.
             let _ = process.wait();
+            // It may have been building the Python environment.
+            os::kill_group(process.id());
         }
     }
 }
