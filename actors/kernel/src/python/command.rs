@@ -1,7 +1,7 @@
 //! Finds and runs the programs that an environment is checked or built with.
 
 use std::{
-    fs,
+    fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -9,7 +9,10 @@ use std::{
 };
 
 use serde::Deserialize;
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    process::{Child, Command},
+    time::timeout,
+};
 use troupe_protocol::environment::Environment;
 
 const PROBE_LIMIT: Duration = Duration::from_secs(60);
@@ -58,7 +61,9 @@ pub(super) fn new(program: &Path, environment: &Environment) -> Command {
 
 /// Returns what it printed, or the end of its complaint.
 pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String, String> {
-    let output = timeout(limit, command.kill_on_drop(true).output())
+    let watchdog = watchdog().map_err(|error| format!("cannot start /bin/sh: {error}"))?;
+    let group = watchdog.id().and_then(|pid| i32::try_from(pid).ok()).unwrap_or(0);
+    let output = timeout(limit, command.process_group(group).kill_on_drop(true).output())
         .await
         .map_err(|_| format!("it did not end within {} s", limit.as_secs()))?
         .map_err(|error| error.to_string())?;
@@ -75,6 +80,14 @@ pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String
     Err(lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("\n"))
 }
 
+/// Leads a process group, and kills it when its stdin closes: on a drop, or when this process dies. So an
+/// abandoned build takes along all that it started, as `venv` starts `pip`.
+fn watchdog() -> io::Result<Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", "read _; kill -s KILL 0"]).env_clear().process_group(0);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+}
+
 /// Resolves a name as a shell would. Links are not followed, since that would leave a virtual environment.
 pub(super) fn find(name: &str, environment: &Environment) -> Option<PathBuf> {
     let candidates: Vec<PathBuf> = match name.strip_prefix("~/") {
@@ -89,4 +102,30 @@ pub(super) fn find(name: &str, environment: &Environment) -> Option<PathBuf> {
         fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
     std::path::absolute(candidates.into_iter().find(is_program)?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{io::AsyncReadExt, net::unix::pipe};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_abandoned_command_takes_its_children_along() {
+        let folder = tempfile::tempdir().unwrap();
+        let fifo = folder.path().join("fifo");
+        assert!(Command::new("mkfifo").arg(&fifo).status().await.unwrap().success());
+        let mut held = pipe::OpenOptions::new().open_receiver(&fifo).unwrap();
+        let own_end = pipe::OpenOptions::new().open_sender(&fifo).unwrap();
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "(echo; exec sleep 600) > \"$0\" & wait"]).arg(&fifo);
+        tokio::select! {
+            ended = run(&mut shell, Duration::from_secs(600)) => panic!("{ended:?}"),
+            started = held.read_u8() => assert_eq!(started.unwrap(), b'\n'),
+        }
+        drop(own_end);
+        // The pipe ends only when the grandchild has.
+        let ended = timeout(Duration::from_secs(60), held.read_to_end(&mut Vec::new())).await;
+        assert_eq!(ended.unwrap().unwrap(), 0);
+    }
 }
