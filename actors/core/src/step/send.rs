@@ -68,7 +68,11 @@ impl Step<'_> {
     fn check_letter(&self, to: &Recipient, text: &str) -> Result<(), Refusal> {
         let name = &to.name;
         let post = &self.agent.post;
-        let waiting = post.unread(to.id).max(to.waiting + post.unacked(to.id).len());
+        // Letters of earlier steps may be counted in `to.waiting` already, acknowledged or not.
+        let is_for_it =
+            |event: &&Event| matches!(event, Event::Posted { to: receiver, .. } if *receiver == to.id);
+        let waiting =
+            post.unread(to.id).max(to.waiting + self.decision.events.iter().filter(is_for_it).count());
         check_message(text)?;
         if to.status == Status::Deleted {
             Err(RefusalKind::NotFound.because(format!("{name} has been deleted, so nothing was sent.")))
