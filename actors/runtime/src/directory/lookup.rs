@@ -5,6 +5,8 @@ use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Status};
 use super::{Directory, Row};
 
 const LISTED_CANDIDATES: usize = 10;
+/// Or the name of a deleted agent, such as `b`, would find whichever id starts with it.
+const SHORTEST_PREFIX: usize = 4;
 
 pub(crate) fn resolve(
     directory: &Directory,
@@ -26,7 +28,7 @@ pub(crate) fn resolve(
 
     // A name such as `c1` is also the start of many ids, so names come first.
     let mut found: Vec<&Row> = rows.iter().filter(|row| ends_with_path(directory, row, path)).collect();
-    if found.is_empty() && !path.is_empty() {
+    if found.is_empty() && path.len() >= SHORTEST_PREFIX {
         found = rows.iter().filter(|row| row.id.to_string().starts_with(path)).collect();
     }
     match found.as_slice() {
