@@ -21,6 +21,7 @@ use troupe_protocol::{AgentId, Refusal, RefusalKind};
 
 pub(crate) use self::{
     cells::ExecEvent,
+    kernel_link::HOME_MARK,
     lifecycle::{close_kernels, delete_damaged, kill_worker, plan},
     live::Live,
 };

@@ -1,6 +1,8 @@
 //! What can go wrong with the journal, in words that name the remedy.
 
-use rusqlite::ErrorCode;
+use std::io;
+
+use rusqlite::{ErrorCode, ffi};
 use troupe_protocol::{Refusal, RefusalKind};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -21,13 +23,33 @@ pub(crate) enum JournalError {
 
 impl From<rusqlite::Error> for JournalError {
     fn from(error: rusqlite::Error) -> Self {
-        match (error.sqlite_error_code(), &error) {
-            (Some(ErrorCode::DiskFull), _) => Self::Full,
-            (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _)
-            | (
-                None,
-                rusqlite::Error::InvalidColumnType(..) | rusqlite::Error::FromSqlConversionFailure(..),
-            ) => Self::Damaged(error.to_string()),
+        use rusqlite::Error::{
+            FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType, SqlInputError,
+            SqliteFailure,
+        };
+        match &error {
+            SqliteFailure(failure, _) | SqlInputError { error: failure, .. } => match failure.code {
+                ErrorCode::DiskFull => Self::Full,
+                // The index of the write-ahead log could not grow.
+                _ if failure.extended_code == ffi::SQLITE_IOERR_SHMSIZE => Self::Full,
+                // The statements are fixed, so one that SQLite cannot make sense of has met a damaged schema.
+                ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown => {
+                    Self::Damaged(error.to_string())
+                }
+                _ => Self::Unusable(error.to_string()),
+            },
+            InvalidColumnType(..) | FromSqlConversionFailure(..) | IntegralValueOutOfRange(..) => {
+                Self::Damaged(error.to_string())
+            }
+            _ => Self::Unusable(error.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for JournalError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
             _ => Self::Unusable(error.to_string()),
         }
     }

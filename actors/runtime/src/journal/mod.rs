@@ -3,8 +3,13 @@
 //! One thread writes. Whatever queued up during a commit goes into the next, so many agents share an fsync.
 
 mod error;
+mod inspect;
 mod read;
+mod repair;
+mod scan;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::{path::PathBuf, sync::Arc};
@@ -17,7 +22,13 @@ use troupe_core::{Agent, Event};
 use troupe_protocol::{AgentId, Timestamp, agent::Summary, transcript::Entry};
 
 use self::write::{Change, Queue};
-pub(crate) use self::{error::JournalError, read::Page, write::Writer};
+pub(crate) use self::{
+    error::JournalError,
+    inspect::{Inspection, inspect},
+    read::Page,
+    repair::{Repair, repair},
+    write::Writer,
+};
 use crate::files::blocking;
 
 const IDLE_READERS: usize = 4;
@@ -48,6 +59,8 @@ pub(crate) enum Fact {
 }
 
 impl Fact {
+    const ALL: [Self; 3] = [Self::Member, Self::Invite, Self::Environment];
+
     fn as_str(self) -> &'static str {
         match self {
             Self::Member => "member",
@@ -69,18 +82,17 @@ struct Inner {
 
 impl Journal {
     /// Checks the file and its version. Unless `may_create`, a missing or empty file is damage, because
-    /// this home has had a journal.
+    /// this home has had a journal. The caller holds the home's lock.
     pub(crate) fn open(path: PathBuf, may_create: bool) -> Result<Self, JournalError> {
+        repair::finish_swap(&path)?;
         let connection = schema::open_or_create(&path, may_create)?;
         Ok(Self(Arc::new(Inner { path, queue: Queue::default(), readers: Mutex::new(vec![connection]) })))
     }
 
     /// Stores the records that brought `agent` to its present state, and its row in the directory.
     pub(crate) async fn append(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
-        let summary = agent.summary().as_ref().map(to_json);
-        let checkpoint = read::is_checkpoint_due(agent.version(), records.len()).then(|| to_json(agent));
-        let (id, version, busy) = (agent.id(), agent.version(), agent.is_busy());
-        self.commit(Change::Append { agent: id, version, records, summary, busy, checkpoint }).await
+        let checkpoint = read::is_checkpoint_due(agent.version(), records.len());
+        self.commit(Change::append(agent, records, agent.is_busy(), checkpoint)).await
     }
 
     /// Drops all of an agent but the tombstone in the directory.
@@ -114,6 +126,7 @@ impl Journal {
         self.read(move |connection| read::fact(connection, fact, &key)).await
     }
 
+    /// Those that are damaged are left out, so that the node can start.
     pub(crate) async fn all<T: DeserializeOwned + Send + 'static>(
         &self,
         fact: Fact,
@@ -121,6 +134,7 @@ impl Journal {
         self.read(move |connection| read::facts(connection, fact)).await
     }
 
+    /// Rows that are damaged are left out. Their agents' records, or their own nodes, give them again.
     pub(crate) async fn directory(&self) -> Result<Vec<Summary>, JournalError> {
         self.read(read::directory).await
     }
@@ -183,6 +197,11 @@ impl Journal {
         }
         answer
     }
+}
+
+/// How a report names an agent.
+fn label(id: AgentId, row: Option<&Summary>) -> String {
+    row.map_or_else(|| id.to_string(), |row| format!("{} ({id})", row.name))
 }
 
 fn to_json<T: Serialize>(value: &T) -> String {

@@ -1,4 +1,6 @@
-//! Reading the journal. Whatever fails its check is reported as damage, never skipped.
+//! Reading the journal. A record that fails its check is reported as damage, never skipped.
+
+use std::collections::BTreeMap;
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
@@ -10,12 +12,12 @@ use troupe_protocol::{
 };
 
 use super::{
-    Fact, JournalError,
-    schema::{agent_of, checksum, key},
+    Fact, JournalError, scan,
+    schema::{checksum, key},
 };
 
 /// Waking an agent replays at most this many records.
-const RECORDS_PER_CHECKPOINT: u64 = 4096;
+pub(super) const RECORDS_PER_CHECKPOINT: u64 = 4096;
 /// A page of transcript ends with the record that takes it past this.
 const PAGE_BYTES: usize = 1024 * 1024;
 
@@ -25,52 +27,25 @@ pub(crate) struct Page {
     pub(crate) through: u64,
 }
 
+/// A record that has passed its check.
+pub(super) struct Stored {
+    pub(super) seq: u64,
+    pub(super) at: Timestamp,
+    pub(super) event: Event,
+    bytes: usize,
+}
+
 pub(super) fn is_checkpoint_due(version: u64, appended: usize) -> bool {
     version % RECORDS_PER_CHECKPOINT < appended as u64
 }
 
 pub(super) fn agent(connection: &Connection, id: AgentId) -> Result<Agent, JournalError> {
     let mut agent = checkpoint(connection, id).unwrap_or_else(|| Agent::new(id));
-    let sql = "SELECT seq, at, checksum, body FROM records WHERE agent = ? AND seq > ? ORDER BY seq";
-    let mut statement = connection.prepare_cached(sql)?;
-    let mut rows = statement.query(params![key(id), agent.version()])?;
-    while let Some(row) = rows.next()? {
-        let (seq, at, event) = record(id, row)?;
-        if seq != agent.version() + 1 {
-            break;
-        }
-        agent.apply(&event, at);
-    }
-    let mut statement = connection.prepare_cached("SELECT version FROM agents WHERE id = ?")?;
-    let expected: u64 = statement.query_row([key(id)], |row| row.get(0)).optional()?.unwrap_or(0);
-    if agent.version() < expected {
-        return Err(JournalError::Damaged(format!(
-            "record {} of agent {id} is missing",
-            agent.version() + 1
-        )));
-    }
+    walk(connection, id, agent.version(), |record| {
+        agent.apply(&record.event, record.at);
+        true
+    })?;
     Ok(agent)
-}
-
-/// A checkpoint is only a cache, so one that cannot be read is as good as none.
-fn checkpoint(connection: &Connection, id: AgentId) -> Option<Agent> {
-    let sql = "SELECT checksum, state FROM checkpoints WHERE agent = ? AND release = ?";
-    let mut statement = connection.prepare_cached(sql).ok()?;
-    statement.query_row(params![key(id), RELEASE], |row| Ok(checked(row, 0))).ok()?
-}
-
-/// Takes the columns `seq, at, checksum, body`.
-pub(super) fn record(agent: AgentId, row: &Row<'_>) -> Result<(u64, Timestamp, Event), JournalError> {
-    let seq = row.get(0)?;
-    let event = checked(row, 2)
-        .ok_or_else(|| JournalError::Damaged(format!("record {seq} of agent {agent} is unreadable")))?;
-    Ok((seq, Timestamp(row.get(1)?), event))
-}
-
-/// The JSON in the column after the checksum at `column`.
-fn checked<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Option<T> {
-    let json = row.get_ref(column + 1).ok()?.as_bytes().ok()?;
-    (row.get::<_, u32>(column).ok()? == checksum(json)).then(|| serde_json::from_slice(json).ok())?
 }
 
 pub(super) fn page(
@@ -79,21 +54,84 @@ pub(super) fn page(
     after: u64,
     through: u64,
 ) -> Result<Page, JournalError> {
-    let sql =
-        "SELECT seq, at, checksum, body FROM records WHERE agent = ? AND seq > ? AND seq <= ? ORDER BY seq";
-    let mut statement = connection.prepare_cached(sql)?;
-    let bound = |seq: u64| i64::try_from(seq).unwrap_or(i64::MAX);
-    let mut rows = statement.query(params![key(agent), bound(after), bound(through)])?;
     let (mut page, mut bytes) = (Page { entries: Vec::new(), through: after }, 0);
-    while bytes < PAGE_BYTES
-        && let Some(row) = rows.next()?
-    {
-        let (seq, at, event) = record(agent, row)?;
-        bytes += row.get_ref(3)?.as_bytes().map_or(0, <[u8]>::len);
-        page.entries.extend(transcript::entry(seq, at, &event));
-        page.through = seq;
+    if after < through {
+        walk(connection, agent, after, |record| {
+            page.entries.extend(transcript::entry(record.seq, record.at, &record.event));
+            page.through = record.seq;
+            bytes += record.bytes;
+            record.seq < through && bytes < PAGE_BYTES
+        })?;
     }
     Ok(page)
+}
+
+/// Shows `visit` each record past `after`, for as long as it returns true. A gap is damage, and so is an
+/// end before the version in the agent's row.
+pub(super) fn walk(
+    connection: &Connection,
+    id: AgentId,
+    after: u64,
+    mut visit: impl FnMut(Stored) -> bool,
+) -> Result<(), JournalError> {
+    let Ok(bound) = i64::try_from(after) else { return Ok(()) };
+    let expected = version(connection, id)?;
+    let sql = "SELECT seq, at, checksum, body FROM records WHERE agent = ? AND seq > ? ORDER BY seq";
+    let mut statement = connection.prepare_cached(sql)?;
+    let mut rows = statement.query([key(id), bound])?;
+    for seq in after + 1.. {
+        let missing = || JournalError::Damaged(format!("record {seq} of agent {id} is missing"));
+        let stored = match rows.next().map_err(JournalError::from) {
+            Ok(Some(row)) => record(id, row)?,
+            Ok(None) if seq > expected => break,
+            Ok(None) => return Err(missing()),
+            // Looking for one more record has led into the next agent's pages.
+            Err(JournalError::Damaged(_)) if expected > 0 && seq > expected => break,
+            Err(JournalError::Damaged(_)) => return Err(unreadable(id, seq)),
+            Err(error) => return Err(error),
+        };
+        if stored.seq != seq {
+            return Err(missing());
+        }
+        if !visit(stored) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// 0 if the agent's row is absent or damaged. Its records can be read without it.
+fn version(connection: &Connection, id: AgentId) -> Result<u64, JournalError> {
+    let mut statement = connection.prepare_cached("SELECT version FROM agents WHERE id = ?")?;
+    match statement.query_row([key(id)], |row| row.get(0)).optional().map_err(JournalError::from) {
+        Err(JournalError::Damaged(_)) => Ok(0),
+        found => found.map(Option::unwrap_or_default),
+    }
+}
+
+/// A checkpoint is only a cache, so one that cannot be read is as good as none.
+pub(super) fn checkpoint(connection: &Connection, id: AgentId) -> Option<Agent> {
+    let sql = "SELECT checksum, state FROM checkpoints WHERE agent = ? AND release = ?";
+    let mut statement = connection.prepare_cached(sql).ok()?;
+    statement.query_row(params![key(id), RELEASE], |row| Ok(checked(row, 0, &[key(id)]))).ok()?
+}
+
+/// Takes the columns `seq, at, checksum, body`.
+pub(super) fn record(agent: AgentId, row: &Row<'_>) -> Result<Stored, JournalError> {
+    let (seq, at): (u64, u64) = (row.get(0)?, row.get(1)?);
+    let event = checked(row, 2, &[key(agent), seq.cast_signed(), at.cast_signed()]);
+    let bytes = row.get_ref(3)?.as_bytes().map_or(0, <[u8]>::len);
+    Ok(Stored { seq, at: Timestamp(at), event: event.ok_or_else(|| unreadable(agent, seq))?, bytes })
+}
+
+fn unreadable(agent: AgentId, seq: u64) -> JournalError {
+    JournalError::Damaged(format!("record {seq} of agent {agent} is unreadable"))
+}
+
+/// The JSON in the column after the checksum at `column`.
+fn checked<T: DeserializeOwned>(row: &Row<'_>, column: usize, numbers: &[i64]) -> Option<T> {
+    let json = row.get_ref(column + 1).ok()?.as_bytes().ok()?;
+    (row.get::<_, u32>(column).ok()? == checksum(numbers, json)).then(|| serde_json::from_slice(json).ok())?
 }
 
 pub(super) fn recent(
@@ -108,7 +146,7 @@ pub(super) fn recent(
     while entries.len() < limit
         && let Some(row) = rows.next()?
     {
-        let (seq, at, event) = record(agent, row)?;
+        let Stored { seq, at, event, .. } = record(agent, row)?;
         let is_message = |entry: &Entry| !matches!(entry.item, Item::TurnEnded { .. });
         let in_the_conversation = !matches!(event, Event::ExecStarted { .. } | Event::ExecEnded { .. });
         entries.extend(
@@ -119,19 +157,20 @@ pub(super) fn recent(
     Ok(entries)
 }
 
-/// An unreadable row is left out. Its agent's records, or its own node, give it again.
 pub(super) fn directory(connection: &Connection) -> Result<Vec<Summary>, JournalError> {
-    let mut statement = connection.prepare("SELECT summary FROM agents WHERE summary IS NOT NULL")?;
-    let rows = statement.query_map([], |row| {
-        Ok(serde_json::from_slice(row.get_ref(0)?.as_bytes().unwrap_or_default()).ok())
-    })?;
-    Ok(rows.filter_map(Result::transpose).collect::<Result<_, _>>()?)
+    let rows = scan::rows(connection)?.noting_damage("the directory");
+    Ok(rows.into_iter().filter_map(|row| row.summary).collect())
 }
 
 pub(super) fn residents(connection: &Connection) -> Result<Vec<(AgentId, bool)>, JournalError> {
-    let mut statement = connection.prepare("SELECT id, busy FROM agents WHERE version > 0")?;
-    let rows = statement.query_map([], |row| Ok((agent_of(row.get(0)?), row.get(1)?)))?;
-    Ok(rows.collect::<Result<_, _>>()?)
+    let rows = scan::rows(connection)?;
+    let mut residents: BTreeMap<AgentId, bool> = BTreeMap::new();
+    if !rows.is_whole {
+        // Only a replay can tell whether an agent without its row has work.
+        residents.extend(scan::authors(connection)?.found.into_iter().map(|id| (id, true)));
+    }
+    residents.extend(rows.found.into_iter().filter(|row| row.version > 0).map(|row| (row.id, row.busy)));
+    Ok(residents.into_iter().collect())
 }
 
 pub(super) fn fact<T: DeserializeOwned>(
@@ -148,9 +187,7 @@ pub(super) fn facts<T: DeserializeOwned>(
     connection: &Connection,
     fact: Fact,
 ) -> Result<Vec<T>, JournalError> {
-    let mut statement = connection.prepare("SELECT value FROM facts WHERE kind = ?")?;
-    let values = statement.query_map([fact.as_str()], |row| row.get::<_, String>(0))?;
-    values.map(|value| parse_fact(fact, &value?)).collect()
+    Ok(scan::facts(connection, fact)?.noting_damage(&format!("the stored {}s", fact.as_str())))
 }
 
 fn parse_fact<T: DeserializeOwned>(fact: Fact, value: &str) -> Result<T, JournalError> {

@@ -1,6 +1,9 @@
 //! Opening the file: its settings, its tables and its format version.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rusqlite::{Connection, OpenFlags};
 use troupe_protocol::AgentId;
@@ -9,41 +12,95 @@ use super::JournalError;
 use crate::files;
 
 /// Covers the tables and the JSON in them. It is SQLite's `user_version`.
-const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 1;
+/// Fixed, so that a repair needs no header to find the pages.
+pub(super) const PAGE_BYTES: usize = 4096;
+const BUSY_LIMIT: Duration = Duration::from_secs(10);
+/// How long the writer waits for readers to leave a log that it would like to empty.
+const READER_GRACE: Duration = Duration::from_millis(100);
 
 pub(super) fn open_or_create(path: &Path, may_create: bool) -> Result<Connection, JournalError> {
-    let emptied = || {
-        JournalError::Damaged(format!("{} is missing or empty, though this home has had one", path.display()))
-    };
     if may_create {
-        files::private().open(path).map_err(|error| JournalError::Unusable(error.to_string()))?;
-    } else if path.metadata().map_or(true, |file| file.len() == 0) {
-        // Opening an empty file would delete the write-ahead log beside it, which may hold everything.
-        return Err(emptied());
+        // SQLite gives the files beside it the same mode.
+        files::private().open(path)?;
+    } else {
+        require_content(path)?;
     }
     let connection = connect(path)?;
-    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        FORMAT => {}
-        0 if may_create => {
-            connection.pragma_update(None, "journal_mode", "WAL")?;
-            let tables = include_str!("schema.sql");
-            connection.execute_batch(&format!("BEGIN; {tables} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
-        }
-        0 => return Err(emptied()),
-        found => return Err(JournalError::Newer { found, known: FORMAT }),
+    if may_create && format(&connection)? == 0 {
+        connection.pragma_update(None, "page_size", PAGE_BYTES)?;
+        connection.pragma_update(None, "journal_mode", "WAL")?;
+        let tables = include_str!("schema.sql");
+        connection.execute_batch(&format!("BEGIN; {tables} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
     }
+    require_known_format(&connection, path)?;
+    Ok(connection)
+}
+
+/// It never changes the journal, not even to fold the log into it.
+pub(super) fn open_read_only(path: &Path) -> Result<Connection, JournalError> {
+    require_content(path)?;
+    let connection = open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    require_known_format(&connection, path)?;
     Ok(connection)
 }
 
 pub(super) fn connect(path: &Path) -> Result<Connection, JournalError> {
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = Connection::open_with_flags(path, flags)?;
-    connection.busy_timeout(Duration::from_secs(10))?;
-    // `fullfsync` is for macOS, where a plain fsync stops at the drive's cache.
+    let connection = open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // Before the settings, which read tables that a newer release may spell in a way this one cannot.
+    refuse_newer(format(&connection)?)?;
+    // `fullfsync` is for macOS, where a plain fsync stops at the drive's cache. `secure_delete` takes a
+    // deleted agent's text out of the file, and leaves no stale page for a repair to mistake.
     connection.execute_batch(
-        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216;",
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
+         PRAGMA journal_size_limit = 16777216;",
     )?;
     Ok(connection)
+}
+
+fn open(path: &Path, access: OpenFlags) -> Result<Connection, JournalError> {
+    let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(BUSY_LIMIT)?;
+    Ok(connection)
+}
+
+/// Opening an empty file would delete the write-ahead log beside it, which may hold everything.
+fn require_content(path: &Path) -> Result<(), JournalError> {
+    // SQLite counts a file of one byte as empty too.
+    if path.metadata().is_ok_and(|file| file.len() > 1) { Ok(()) } else { Err(emptied(path)) }
+}
+
+fn require_known_format(connection: &Connection, path: &Path) -> Result<(), JournalError> {
+    match format(connection)? {
+        0 => Err(emptied(path)),
+        found => refuse_newer(found),
+    }
+}
+
+pub(super) fn refuse_newer(found: u32) -> Result<(), JournalError> {
+    if found > FORMAT { Err(JournalError::Newer { found, known: FORMAT }) } else { Ok(()) }
+}
+
+fn format(connection: &Connection) -> rusqlite::Result<u32> {
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+fn emptied(path: &Path) -> JournalError {
+    JournalError::Damaged(format!("{} is missing or empty, though this home has had one", path.display()))
+}
+
+/// Folds the write-ahead log into the file and empties it, since it holds earlier states of pages.
+pub(super) fn empty_log(connection: &Connection) -> rusqlite::Result<()> {
+    connection.busy_timeout(READER_GRACE)?;
+    let emptied = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+    connection.busy_timeout(BUSY_LIMIT).and(emptied)
+}
+
+/// The file whose name is the journal's with this added.
+pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }
 
 /// SQLite's integers are signed.
@@ -55,6 +112,10 @@ pub(super) fn agent_of(key: i64) -> AgentId {
     AgentId(key.cast_unsigned())
 }
 
-pub(super) fn checksum(bytes: &[u8]) -> u32 {
-    crc32fast::hash(bytes)
+/// Covers the row's numbers too, so that a row which is sound is also in its right place.
+pub(super) fn checksum(numbers: &[i64], json: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    numbers.iter().for_each(|number| hasher.update(&number.to_le_bytes()));
+    hasher.update(json);
+    hasher.finalize()
 }

@@ -1,4 +1,5 @@
 -- Each agent's events as JSON, numbered from 1 with no gaps. SQLite has no checksums of its own.
+-- A repair tells these tables apart by the number and types of their columns.
 CREATE TABLE records (
     agent INTEGER NOT NULL,
     seq INTEGER NOT NULL,

@@ -12,11 +12,13 @@ use parking_lot::{Condvar, Mutex};
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef};
 use rusqlite::{Connection, TransactionBehavior, params};
 use tokio::sync::oneshot;
+use troupe_core::Agent;
 use troupe_protocol::{AgentId, RELEASE};
 
 use super::{
     Fact, Journal, JournalError, Record,
     schema::{self, checksum, key},
+    to_json,
 };
 
 pub(super) enum Change {
@@ -37,6 +39,19 @@ pub(super) enum Change {
     },
     /// Completes after everything queued before it.
     Nothing,
+}
+
+impl Change {
+    pub(super) fn append(agent: &Agent, records: Vec<Record>, busy: bool, with_checkpoint: bool) -> Self {
+        Self::Append {
+            agent: agent.id(),
+            version: agent.version(),
+            records,
+            summary: agent.summary().as_ref().map(to_json),
+            busy,
+            checkpoint: with_checkpoint.then(|| to_json(agent)),
+        }
+    }
 }
 
 type Reply = oneshot::Sender<Result<(), JournalError>>;
@@ -125,6 +140,10 @@ fn commit_group(connection: &mut Connection, group: &mut [(Change, Option<Reply>
         // One change that meets a damaged page must not fail the others.
         return group.chunks_mut(1).for_each(|alone| commit_group(connection, alone));
     }
+    if result.is_ok() && group.iter().any(|(change, _)| matches!(change, Change::Purge(_))) {
+        // Failing only leaves the text there until the log is next written over.
+        let _ = schema::empty_log(connection);
+    }
     for reply in group.iter_mut().filter_map(|(_, reply)| reply.take()) {
         let _ = reply.send(result.clone());
     }
@@ -149,14 +168,10 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
     };
     match change {
         Change::Append { agent, version, records, summary, busy, checkpoint } => {
+            records.iter().try_for_each(|record| insert(connection, *agent, record))?;
             let agent = key(*agent);
-            // The primary key refuses a second writer's record.
-            for Record { seq, at, body } in records {
-                let values = params![agent, seq, at.0, checksum(body.as_bytes()), body];
-                run("INSERT INTO records VALUES (?, ?, ?, ?, ?)", values)?;
-            }
             if let Some(state) = checkpoint {
-                let values = params![agent, RELEASE, checksum(state.as_bytes()), state];
+                let values = params![agent, RELEASE, checksum(&[agent], state.as_bytes()), state];
                 run("REPLACE INTO checkpoints VALUES (?, ?, ?, ?)", values)?;
             }
             run("REPLACE INTO agents VALUES (?, ?, ?, ?)", params![agent, version, busy, summary])
@@ -179,4 +194,11 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
         }
         Change::Nothing => Ok(()),
     }
+}
+
+/// The primary key refuses a second writer's record.
+pub(super) fn insert(connection: &Connection, agent: AgentId, record: &Record) -> rusqlite::Result<()> {
+    let (agent, seq, at) = (key(agent), record.seq.cast_signed(), record.at.0.cast_signed());
+    let values = params![agent, seq, at, checksum(&[agent, seq, at], record.body.as_bytes()), record.body];
+    connection.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?)")?.execute(values).map(drop)
 }

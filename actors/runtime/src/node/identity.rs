@@ -15,12 +15,12 @@ const MOST_LABELS: usize = 64;
 const LABEL_BYTES: usize = 256;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct NodeFile {
+pub(crate) struct NodeFile {
     format: u32,
     pub(super) identity: Identity,
     /// The address to bind, which `member.address` may not be.
     pub(super) listen: Option<String>,
-    pub(super) member: Member,
+    pub(crate) member: Member,
 }
 
 #[derive(Deserialize)]
@@ -29,7 +29,7 @@ struct Versioned {
 }
 
 impl NodeFile {
-    pub(super) fn read(home: &Home) -> Result<Option<Self>, Refusal> {
+    pub(crate) fn read(home: &Home) -> Result<Option<Self>, Refusal> {
         let path = home.node_file();
         let unreadable = |cause: String| {
             RefusalKind::Failed.because(format!(

@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use troupe_net::local::{HomeLock, Listener};
 use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
 
-pub(crate) use self::shared::Shared;
+pub(crate) use self::{identity::NodeFile, shared::Shared};
 use crate::{
     Home, agents, clients, cluster, families, janitor, journal,
     supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},

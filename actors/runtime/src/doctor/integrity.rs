@@ -1,0 +1,111 @@
+//! The journal's check and its repair, in words for the user.
+
+use troupe_protocol::{NodeId, environment::Environment};
+
+use super::{
+    Check, Finding,
+    Health::{Bad, Fixed, Good, Warning},
+    count, list,
+    node::{self, Presence},
+};
+use crate::{
+    Home,
+    files::blocking,
+    journal::{self, Inspection, JournalError, Repair},
+    node::NodeFile,
+};
+
+const JOURNAL: Check = Check("journal");
+const NODE: Check = Check("node");
+
+pub(super) async fn check(
+    home: &Home,
+    environment: &Environment,
+    presence: &Presence,
+    fix: bool,
+) -> Vec<Finding> {
+    let id = match NodeFile::read(home) {
+        Ok(Some(file)) => file.member.id,
+        Ok(None) => return vec![without_identity(home).await],
+        Err(refusal) => return vec![JOURNAL.finds(Bad, refusal.to_string())],
+    };
+    let damage = match inspect(home, id).await {
+        Ok(Inspection { agents, records, damage }) if damage.is_empty() => {
+            let (records, agents) = (count(records, "record"), count(agents as u64, "agent"));
+            return vec![JOURNAL.finds(Good, format!("sound: {records}, {agents}"))];
+        }
+        Ok(inspection) => format!("{} is damaged:{}", home.journal_path().display(), list(inspection.damage)),
+        Err(error) => return vec![JOURNAL.finds(Bad, error.to_string())],
+    };
+    let unmended = |remedy: &str| JOURNAL.finds(Bad, format!("{damage}\n{remedy}"));
+    if !fix {
+        return vec![unmended("Run `troupe doctor --fix`, which saves what it can and keeps the original.")];
+    }
+    if matches!(presence, Presence::Silent(_) | Presence::Unknown(_)) {
+        return vec![unmended("A repair needs the home's lock. Free it as told above, and try again.")];
+    }
+    let lock = match node::take_over(home, environment).await {
+        Ok(lock) => lock,
+        Err(cause) => return vec![unmended(&format!("It cannot be repaired now: {cause}"))],
+    };
+    let path = home.journal_path();
+    let outcome = match blocking(move || journal::repair(&path, id, &lock)).await {
+        Ok(Some(repair)) => JOURNAL.finds(Fixed, format!("{damage}\n{}", describe(repair))),
+        Ok(None) => JOURNAL.finds(Fixed, "an interrupted repair is now finished"),
+        Err(JournalError::Full) => unmended(
+            "The disk is too full for a repair, which needs room for three copies. Free some and try again.",
+        ),
+        Err(error) => unmended(&format!("The repair failed and lost nothing: {error}")),
+    };
+    [outcome].into_iter().chain(way_back(presence)).collect()
+}
+
+async fn inspect(home: &Home, node: NodeId) -> Result<Inspection, JournalError> {
+    let path = home.journal_path();
+    blocking(move || journal::inspect(&path, node.desk())).await
+}
+
+/// A first start that failed early leaves a journal with nothing in it.
+async fn without_identity(home: &Home) -> Finding {
+    let has_content = home.journal_path().metadata().is_ok_and(|file| file.len() > 0);
+    let is_unused = |found: Inspection| found.records == 0 && found.damage.is_empty();
+    if !has_content || inspect(home, NodeId(0)).await.is_ok_and(is_unused) {
+        return JOURNAL.finds(Good, "none yet; the first node creates it");
+    }
+    let (identity, journal) = (home.node_file(), home.journal_path());
+    JOURNAL.finds(
+        Bad,
+        format!(
+            "{} is missing, and the journal is of no use without it. Restore it from a backup, or move {} away to start afresh.",
+            identity.display(),
+            journal.display()
+        ),
+    )
+}
+
+fn describe(Repair { original, losses }: Repair) -> String {
+    let mut text = format!("It is repaired, with {} saved.", count(losses.saved as u64, "agent"));
+    if !losses.records.is_empty() {
+        let lines =
+            losses.records.into_iter().map(|(agent, lost)| format!("{agent}: {}", count(lost, "record")));
+        text += &format!("\nThese go on without some of their records:{}", list(lines));
+    }
+    if !losses.gone.is_empty() {
+        text += "\nThese lost their first record and cannot be saved. They count as deleted, their parents are \
+                 told, and their session folders stay:";
+        text += &list(losses.gone);
+    }
+    if let Some(folder) = original {
+        text += &format!("\nThe original is in {}", folder.display());
+    }
+    text
+}
+
+fn way_back(presence: &Presence) -> Option<Finding> {
+    let Presence::Running(status) = presence else { return None };
+    let command =
+        if status.kept { "`troupe restart`, or any command that needs it," } else { "`troupe serve`" };
+    let detail =
+        format!("{} was ended for the repair. {command} starts it again, and its work goes on.", status.name);
+    Some(NODE.finds(Warning, detail))
+}

@@ -1,0 +1,88 @@
+//! What a run needs before it starts: configuration, Python and a provider.
+
+use std::time::Duration;
+
+use tokio::{net::TcpStream, time::timeout};
+use troupe_config::Config;
+use troupe_kernel::Python;
+use troupe_protocol::{Refusal, environment::Environment};
+use url::{Host, Url};
+
+use super::{
+    Check, Finding,
+    Health::{Bad, Good, Warning},
+};
+
+const CONFIGURATION: Check = Check("configuration");
+const PYTHON: Check = Check("python");
+const PROVIDER: Check = Check("provider");
+const CONNECT_LIMIT: Duration = Duration::from_secs(4);
+
+pub(super) fn configuration(loaded: &Result<Config, Refusal>) -> Vec<Finding> {
+    match loaded {
+        Err(refusal) => vec![CONFIGURATION.finds(Bad, refusal.to_string())],
+        Ok(config) if config.warnings.is_empty() => vec![CONFIGURATION.finds(Good, "no errors or warnings")],
+        Ok(config) => config.warnings.iter().map(|warning| CONFIGURATION.finds(Warning, warning)).collect(),
+    }
+}
+
+pub(super) async fn python(environment: &Environment) -> Finding {
+    match Python::check(environment).await {
+        Ok(detail) => PYTHON.finds(Good, detail),
+        Err(error) => PYTHON.finds(Bad, error.to_string()),
+    }
+}
+
+pub(super) async fn provider(config: Option<&Config>, environment: &Environment) -> Finding {
+    let Some(config) = config else {
+        return PROVIDER.finds(Warning, "not checked, because the configuration does not load");
+    };
+    match reach(config, environment).await {
+        Ok(detail) => PROVIDER.finds(Good, detail),
+        Err(cause) => PROVIDER.finds(Bad, cause),
+    }
+}
+
+/// Of the address only host and port are shown, since the rest may hold a key.
+async fn reach(config: &Config, environment: &Environment) -> Result<String, String> {
+    let model = config.model(None).map_err(|error| error.to_string())?;
+    let key = match &model.provider.api_key_env {
+        Some(variable) if environment.get(variable).is_none() => {
+            return Err(format!("{model} has no key: {variable} is unset or empty. Export it."));
+        }
+        Some(variable) => format!("its key is in {variable}"),
+        None => "it takes no key".to_owned(),
+    };
+    let no_address = || format!("{model} has no usable address. Check `base_url` in config.toml.");
+    let url = Url::parse(&model.provider.base_url).map_err(|_| no_address())?;
+    let (host, port) = url.host().zip(url.port_or_known_default()).ok_or_else(no_address)?;
+    let address = format!("{host}:{port}");
+    if let Some(variable) = proxy_variable(url.scheme(), environment).filter(|_| !is_this_machine(&host)) {
+        return Ok(format!("{model}: {key}; {address} was not tried, because {variable} is set"));
+    }
+    let cause = match timeout(CONNECT_LIMIT, TcpStream::connect(&address)).await {
+        Ok(Ok(_)) => return Ok(format!("{model}: {key}, and {address} accepts connections")),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no answer in {} s", CONNECT_LIMIT.as_secs()),
+    };
+    Err(format!(
+        "{model}: cannot connect to {address}: {cause}. Check the network, that the server runs, and `base_url` in config.toml."
+    ))
+}
+
+fn proxy_variable(scheme: &str, environment: &Environment) -> Option<String> {
+    let names = [format!("{scheme}_proxy"), "all_proxy".to_owned()];
+    names
+        .into_iter()
+        .flat_map(|name| [name.to_uppercase(), name])
+        .find(|name| environment.get(name).is_some())
+}
+
+/// Requests to this machine never go through a proxy.
+fn is_this_machine(host: &Host<&str>) -> bool {
+    match host {
+        Host::Domain(name) => name.rsplit('.').next() == Some("localhost"),
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    }
+}

@@ -1,0 +1,111 @@
+//! Making one agent whole from the records that were saved of it.
+
+use rusqlite::Connection;
+use troupe_core::{Agent, Event};
+use troupe_protocol::{
+    AgentId, Timestamp,
+    agent::{Outcome, Status, Summary},
+    mail::{Letter, LetterKind, Mode, Sender},
+};
+
+use crate::journal::{
+    JournalError, Record, read,
+    schema::key,
+    write::{self, Change},
+};
+
+const NOTE: &str = "The journal that holds this conversation was damaged and has been repaired. Some messages \
+and cell results may be missing above, and a message may reach you a second time. Check what is already done \
+before you repeat anything.";
+
+pub(super) struct Mended {
+    pub(super) agent: Agent,
+    /// Records that could not be read.
+    pub(super) lost: u64,
+    /// Those of them that no checkpoint covers, so that the agent's state lacks them too.
+    pub(super) forgotten: u64,
+    /// Added after its last old record, and not yet written.
+    added: Vec<Record>,
+    now: Timestamp,
+}
+
+impl Mended {
+    /// Puts a stand-in in each gap up to `version`, and replays the agent.
+    pub(super) fn replay(
+        connection: &Connection,
+        id: AgentId,
+        version: u64,
+        now: Timestamp,
+    ) -> Result<Self, JournalError> {
+        let checkpoint = read::checkpoint(connection, id);
+        let covered = checkpoint.as_ref().map_or(0, Agent::version);
+        let gaps = gaps(connection, id, version.max(covered))?;
+        // The next release will not read the checkpoint, so the birth that it knows of goes on record again.
+        let birth = checkpoint.as_ref().and_then(|agent| agent.profile().cloned().zip(agent.summary()));
+        for &seq in &gaps {
+            let record = match &birth {
+                Some((profile, row)) if seq == 1 => {
+                    Record::new(seq, row.created, &Event::Born { profile: profile.clone(), queued: false })
+                }
+                _ => Record::new(seq, now, &Event::Lost),
+            };
+            write::insert(connection, id, &record)?;
+        }
+        Ok(Self {
+            agent: read::agent(connection, id)?,
+            lost: gaps.len() as u64,
+            forgotten: gaps.iter().filter(|&&seq| seq > covered).count() as u64,
+            added: Vec::new(),
+            now,
+        })
+    }
+
+    pub(super) fn add(&mut self, event: &Event) {
+        self.agent.apply(event, self.now);
+        self.record(event);
+    }
+
+    /// For an event that a step has already folded in.
+    pub(super) fn record(&mut self, event: &Event) {
+        self.added.push(Record::new(0, self.now, event));
+    }
+
+    /// Makes up for lost records where the agent's old row knows better, and tells the model.
+    pub(super) fn make_amends(&mut self, old: Option<&Summary>) {
+        let Some(replayed) = self.agent.summary().filter(|_| self.forgotten > 0) else { return };
+        match (old.map(|row| row.status), replayed.status) {
+            (Some(Status::Stopped), status) if status != Status::Stopped => {
+                self.add(&Event::Halted { outcome: Outcome::Stopped });
+            }
+            (Some(status), Status::Queued) if status != Status::Queued => self.add(&Event::Activated),
+            _ => {}
+        }
+        // Hearing it also closes any open call, whose cell may have run and must not run again.
+        let letter =
+            Letter { from: Sender::Troupe, kind: LetterKind::Note, mode: Mode::Auto, text: NOTE.to_owned() };
+        self.add(&Event::Heard { slot: 0, letter });
+    }
+
+    /// Writes the added records and the agent's row.
+    pub(super) fn store(mut self, connection: &Connection) -> Result<(), JournalError> {
+        let first = self.agent.version() + 1 - self.added.len() as u64;
+        (first..).zip(&mut self.added).for_each(|(seq, record)| record.seq = seq);
+        // Records may have gone from the middle of a step, which only waking the agent completes.
+        let busy = self.agent.is_busy() || self.forgotten > 0 || !self.added.is_empty();
+        let with_checkpoint = self.agent.version() >= read::RECORDS_PER_CHECKPOINT;
+        Ok(write::write(connection, &Change::append(&self.agent, self.added, busy, with_checkpoint))?)
+    }
+}
+
+/// The numbers that no record has, up to the last record or `version`, whichever is greater.
+fn gaps(connection: &Connection, id: AgentId, version: u64) -> rusqlite::Result<Vec<u64>> {
+    let mut statement = connection.prepare_cached("SELECT seq FROM records WHERE agent = ? ORDER BY seq")?;
+    let (mut gaps, mut next) = (Vec::new(), 1);
+    for seq in statement.query_map([key(id)], |row| row.get::<_, u64>(0))? {
+        let seq = seq?;
+        gaps.extend(next..seq);
+        next = seq + 1;
+    }
+    gaps.extend(next..=version);
+    Ok(gaps)
+}

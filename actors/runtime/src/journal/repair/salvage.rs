@@ -1,0 +1,58 @@
+//! Copying every row that passes its check from damaged pages into a new journal.
+
+use std::collections::BTreeMap;
+
+use rusqlite::{Connection, params};
+use troupe_core::Event;
+use troupe_protocol::{AgentId, peer::Member};
+
+use super::pages::{
+    Pages, RawRow,
+    Value::{self, Integer, Null, Text},
+};
+use crate::journal::{Fact, scan::AgentRow, schema::checksum};
+
+/// Returns the directory's rows, which are not copied: most are made again from the records.
+pub(super) fn salvage(pages: &Pages, into: &Connection) -> rusqlite::Result<BTreeMap<AgentId, AgentRow>> {
+    let mut rows = BTreeMap::new();
+    for RawRow { rowid, values } in pages.rows() {
+        let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| into.prepare_cached(sql)?.execute(values);
+        match (rowid, &values[..]) {
+            (None, &[Integer(agent), Integer(seq), Integer(at), Integer(sum), Text(ref body)])
+                if is_sound(sum, &[agent, seq, at], body) && serde_json::from_str::<Event>(body).is_ok() =>
+            {
+                run("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", params![agent, seq, at, sum, body])?;
+            }
+            (Some(agent), &[Null, Text(ref release), Integer(sum), Text(ref state)])
+                if is_sound(sum, &[agent], state) =>
+            {
+                run("REPLACE INTO checkpoints VALUES (?, ?, ?, ?)", params![agent, release, sum, state])?;
+            }
+            (None, [Text(kind), Text(key), Text(value)]) if is_a_fact(kind, value) => {
+                run("REPLACE INTO facts VALUES (?, ?, ?)", params![kind, key, value])?;
+            }
+            (Some(agent), &[Null, Integer(version), Integer(busy), ref summary]) => {
+                rows.extend(
+                    AgentRow::parse(agent, version, busy != 0, text(summary)).map(|row| (row.id, row)),
+                );
+            }
+            _ => {}
+        }
+    }
+    Ok(rows)
+}
+
+fn is_sound(sum: i64, numbers: &[i64], json: &str) -> bool {
+    sum == i64::from(checksum(numbers, json.as_bytes()))
+}
+
+fn is_a_fact(kind: &str, value: &str) -> bool {
+    Fact::ALL.into_iter().find(|fact| fact.as_str() == kind).is_some_and(|fact| match fact {
+        Fact::Member => serde_json::from_str::<Member>(value).is_ok(),
+        Fact::Invite | Fact::Environment => serde_json::from_str::<serde_json::Value>(value).is_ok(),
+    })
+}
+
+fn text(value: &Value) -> Option<&[u8]> {
+    if let Text(text) = value { Some(text.as_bytes()) } else { None }
+}

@@ -1,0 +1,84 @@
+use std::os::unix::fs::PermissionsExt;
+
+use futures_util::{FutureExt, future::join_all};
+
+use super::*;
+use crate::journal::{read::RECORDS_PER_CHECKPOINT, schema::beside, write::Change};
+
+#[tokio::test]
+async fn changes_that_wait_together_share_a_commit() {
+    let disk = Disk::new();
+    let journal = Journal::open(disk.path.clone(), false).unwrap();
+    let waiting: Vec<_> = (0..100).map(|n| journal.set(Fact::Invite, n.to_string(), Some(&n))).collect();
+    let open = Open::start(journal).await;
+    assert!(join_all(waiting).await.iter().all(Result::is_ok));
+    assert_eq!(open.journal.all::<u32>(Fact::Invite).await.unwrap().len(), 100);
+    // Each commit adds at least a page to the log.
+    assert!(beside(&disk.path, "-wal").metadata().unwrap().len() < 5 * PAGE_BYTES as u64);
+}
+
+#[tokio::test]
+async fn a_second_writers_record_is_refused_and_spoils_no_other_change() {
+    let disk = Disk::new();
+    let journal = Journal::open(disk.path.clone(), false).unwrap();
+    let append = |id, text: &str| {
+        let mut agent = Agent::new(AgentId(id));
+        let records = fold(&mut agent, &[born(id, None), heard(text.to_owned())]);
+        journal.commit(Change::append(&agent, records, false, false)).map(|stored| stored.map(|()| agent))
+    };
+    let (first, rival, bystander) = (append(1, "first"), append(1, "rival"), append(2, "bystander"));
+    let open = Open::start(journal.clone()).await;
+    assert!(rival.await.is_err());
+    assert_eq!(open.journal.load(AgentId(1)).await, first.await);
+    assert_eq!(open.journal.load(AgentId(2)).await, Ok(bystander.await.unwrap()));
+}
+
+#[tokio::test]
+async fn a_checkpoint_equals_a_replay_and_a_damaged_one_is_ignored() {
+    let disk = Disk::new();
+    let open = disk.open().await;
+    open.store(1, &life(1, 3)).await;
+    let at_checkpoint = open.store(1, &vec![Event::KernelSlept; RECORDS_PER_CHECKPOINT as usize]).await;
+    let agent = open.store(1, &[heard("later".to_owned())]).await;
+    let checkpoint = || read::checkpoint(&Connection::open(&disk.path).unwrap(), AgentId(1));
+    assert_eq!(checkpoint(), Some(at_checkpoint));
+    assert_eq!(open.journal.load(AgentId(1)).await.unwrap(), agent);
+
+    disk.sql("UPDATE checkpoints SET state = replace(state, 'letter', 'litter')");
+    assert_eq!(checkpoint(), None);
+    assert_eq!(open.journal.load(AgentId(1)).await.unwrap(), agent);
+}
+
+#[tokio::test]
+async fn the_files_are_private_and_keep_nothing_of_a_purged_agent() {
+    let disk = Disk::new();
+    let open = disk.open().await;
+    open.store(1, &life(1, 20)).await;
+    open.store(2, &life(2, 20)).await;
+    open.journal.purge(AgentId(1)).await.unwrap();
+    let files = ["", "-wal", "-shm"].map(|part| beside(&disk.path, part));
+    assert!(files.iter().all(|file| file.metadata().unwrap().permissions().mode() & 0o777 == 0o600));
+    let bytes = files.map(|file| fs::read(file).unwrap()).concat();
+    assert!(contains(&bytes, " of 2. ") && !contains(&bytes, " of 1. "));
+}
+
+#[test]
+fn no_room_is_reported_as_a_full_disk() {
+    let disk = Disk::new();
+    let connection = schema::connect(&disk.path).unwrap();
+    connection.pragma_update(None, "max_page_count", 1).unwrap();
+    let written = write::insert(&connection, AgentId(1), &Record::new(1, AT, &heard("x".repeat(100_000))));
+    assert_eq!(written.map_err(JournalError::from), Err(JournalError::Full));
+}
+
+#[test]
+fn a_newer_format_is_refused_and_never_touched() {
+    let disk = Disk::new();
+    disk.sql("PRAGMA user_version = 2");
+    let before = fs::read(&disk.path).unwrap();
+    let newer = Some(JournalError::Newer { found: 2, known: 1 });
+    assert_eq!(Journal::open(disk.path.clone(), true).err(), newer);
+    assert_eq!(inspect(&disk.path, NODE.desk()).err(), newer);
+    assert_eq!(disk.try_repair().err(), newer);
+    assert!(fs::read(&disk.path).unwrap() == before);
+}
