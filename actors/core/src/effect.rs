@@ -17,12 +17,16 @@ pub struct Attempt(pub(crate) u64);
 pub struct Decision {
     pub events: Vec<Event>,
     pub effects: Vec<Effect>,
+    /// An ack has cleared the way for a lane's next parcel. The ack of that one covers all that came
+    /// before it, so this one, which says which letters still wait, must be on disk by then.
+    pub(crate) frees_a_parcel: bool,
 }
 
 impl Decision {
     /// Its events can wait for the next commit: lose them, and sending the mail again brings them back.
     pub fn can_wait(&self) -> bool {
-        self.effects.is_empty() && self.events.iter().all(|event| matches!(event, Event::Acked { .. }))
+        let only_acks = self.events.iter().all(|event| matches!(event, Event::Acked { .. }));
+        only_acks && self.effects.is_empty() && !self.frees_a_parcel
     }
 }
 

@@ -126,6 +126,10 @@ pub enum Event {
         run: u64,
         outcome: Outcome,
     },
+    /// It is damaged or its node is gone, so no letter to it is waited for.
+    ChildLost {
+        child: AgentId,
+    },
     ChildRenamed {
         child: AgentId,
         name: String,

@@ -14,6 +14,9 @@ impl Agent {
     pub fn apply(&mut self, event: &Event, at: Timestamp) {
         self.version += 1;
         self.updated = at;
+        if self.repaired {
+            self.make_way_for(event);
+        }
         match event {
             Event::Born { profile, queued } => {
                 self.profile = Some(profile.clone());
@@ -29,10 +32,12 @@ impl Agent {
             }
             Event::Halted { outcome } => {
                 self.life = Life::Halted;
+                self.cells.last_before_close = self.cells.last_started;
                 self.conclude(outcome);
             }
             Event::Deleted => {
                 self.life = Life::Deleted;
+                self.cells.last_before_close = self.cells.last_started;
                 self.turn = None;
                 self.run = Run { number: self.run.number, ..Run::default() };
             }
@@ -119,14 +124,15 @@ impl Agent {
             Event::ChildSettled { child, run, outcome } => {
                 self.children.settle(*child, *run, outcome.clone())
             }
+            Event::ChildLost { child } => self.children.lose(*child),
             Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
             Event::ChildRemoved { child } => self.children.remove(*child),
 
-            Event::Lost => self.post.skip_ahead(at),
+            Event::Lost => self.lose_record(at),
         }
     }
 
-    fn enter(&mut self, phase: Phase) {
+    pub(super) fn enter(&mut self, phase: Phase) {
         if let Some(turn) = &mut self.turn {
             turn.phase = phase;
         }

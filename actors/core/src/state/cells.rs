@@ -12,6 +12,8 @@ pub(crate) struct Cells {
     pub(crate) last_finished: u64,
     /// The kernel went to sleep with everything saved, and has run nothing since.
     pub(crate) slept: bool,
+    /// The last cell that was started before the agent was halted or deleted.
+    pub(crate) last_before_close: u64,
     pub(crate) recent: VecDeque<RecentCell>,
     unfinished_execs: BTreeSet<u64>,
 }

@@ -22,6 +22,8 @@ pub struct Child {
     /// and `settled_run` only rise.
     pub(crate) run: u64,
     settled_run: u64,
+    /// It cannot take mail, until it shows otherwise by working again.
+    pub(crate) lost: bool,
     outcome: Option<Outcome>,
     admitted: u64,
 }
@@ -80,7 +82,8 @@ impl Children {
     }
 
     pub(super) fn admit(&mut self, id: AgentId, name: String, queued: bool, admitted: u64) {
-        self.all.insert(id, Child { id, name, queued, run: 1, settled_run: 0, outcome: None, admitted });
+        let child = Child { id, name, queued, run: 1, settled_run: 0, lost: false, outcome: None, admitted };
+        self.all.insert(id, child);
         self.unsettled.insert(id);
         if queued {
             self.queue.push_back(id);
@@ -96,7 +99,7 @@ impl Children {
 
     pub(super) fn expect_run(&mut self, id: AgentId, run: u64) {
         if let Some(child) = self.all.get_mut(&id).filter(|child| run > child.run) {
-            child.run = run;
+            (child.run, child.lost) = (run, false);
             self.unsettled.insert(id);
         }
     }
@@ -106,10 +109,16 @@ impl Children {
         if let Some(child) = self.all.get_mut(&id) {
             child.settled_run = child.settled_run.max(run);
             child.run = child.run.max(run);
-            child.outcome = Some(outcome);
+            (child.outcome, child.lost) = (Some(outcome), false);
             if child.settled_run >= child.run {
                 self.unsettled.remove(&id);
             }
+        }
+    }
+
+    pub(super) fn lose(&mut self, id: AgentId) {
+        if let Some(child) = self.all.get_mut(&id) {
+            child.lost = true;
         }
     }
 

@@ -40,14 +40,18 @@ impl Conversation {
     }
 
     pub(super) fn push_user(&mut self, text: String) {
-        self.close_calls_with_lost_results();
         self.count(&text);
         self.messages.push(Arc::new(Message::User { text }));
     }
 
     pub(super) fn push_reply(&mut self, reply: ModelReply) {
-        self.close_calls_with_lost_results();
-        self.tokens = reply.usage.input.saturating_add(reply.usage.output);
+        if reply.usage.input > 0 {
+            self.tokens = reply.usage.input.saturating_add(reply.usage.output);
+        } else {
+            // Some servers report no usage.
+            self.count(&reply.text);
+            reply.calls.iter().for_each(|call| self.count(&call.arguments));
+        }
         self.truncated = reply.truncated;
         self.open_calls = reply.calls.iter().cloned().collect();
         self.messages.push(Arc::new(Message::Assistant(reply)));
@@ -62,9 +66,8 @@ impl Conversation {
         self.messages.push(Arc::new(Message::Tool { call_id: call_id.to_owned(), text: text.to_owned() }));
     }
 
-    /// Only a repaired journal goes on with calls still open.
-    fn close_calls_with_lost_results(&mut self) {
-        while let Some(call_id) = self.next_call().map(|call| call.id.clone()) {
+    pub(super) fn close_call_with_lost_result(&mut self) {
+        if let Some(call_id) = self.next_call().map(|call| call.id.clone()) {
             self.push_result(&call_id, "The result of this call was lost to damage in the journal.");
         }
     }

@@ -6,6 +6,7 @@ mod children;
 mod conversation;
 mod inbox;
 mod post;
+mod repair;
 mod summary;
 
 use std::{
@@ -40,6 +41,8 @@ pub struct Agent {
     pub(crate) post: Post,
     pub(crate) children: Children,
     pub(crate) cells: Cells,
+    /// A record of its journal was lost.
+    pub(crate) repaired: bool,
     pub(crate) commands: VecDeque<(CommandId, Vec<MessageId>)>,
     pub(crate) usage: Usage,
     pub(crate) created: Timestamp,
@@ -112,6 +115,7 @@ impl Agent {
             post: Post::default(),
             children: Children::default(),
             cells: Cells::default(),
+            repaired: false,
             commands: VecDeque::new(),
             usage: Usage::default(),
             created: Timestamp::default(),
@@ -230,7 +234,7 @@ impl Agent {
 
     /// How a child's work ended, if it has settled and has taken in all that we sent it.
     pub fn child_outcome<'a>(&self, child: &'a Child) -> Option<&'a Outcome> {
-        child.outcome().filter(|_| !self.post.has_unacked_letter(child.id))
+        child.outcome().filter(|_| !self.awaits_ack_from(child.id))
     }
 
     /// Where a child's answer is written.
@@ -253,7 +257,15 @@ impl Agent {
 
     /// Roots write to each other too, but they are no family.
     pub(crate) fn is_sibling(&self, receiver: AgentId) -> bool {
-        self.parent().is_some_and(|parent| parent != receiver) && self.children.get(receiver).is_none()
+        let is_or_was_a_child = self.children.get(receiver).is_some() || self.post.is_dismissed(receiver);
+        self.parent().is_some_and(|parent| parent != receiver) && !is_or_was_a_child
+    }
+
+    /// A letter of ours is on its way to this relative, and will give it work.
+    pub(crate) fn awaits_ack_from(&self, receiver: AgentId) -> bool {
+        let can_work =
+            self.children.get(receiver).map_or_else(|| self.is_sibling(receiver), |child| !child.lost);
+        can_work && self.post.has_unacked_letter(receiver)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, Timestamp,
-    mail::{Ack, Body, DeliveryStatus, Envelope},
+    mail::{Ack, Body, Control, DeliveryStatus, Envelope},
 };
 
 /// A parcel stays far inside a frame even if every byte of its text needs escaping.
@@ -29,6 +29,8 @@ struct Lane {
     /// Letters not known to be in the receiver's context.
     unread: BTreeSet<u64>,
     failed: BTreeSet<u64>,
+    /// We have ordered the receiver's deletion.
+    dismissed: bool,
 }
 
 impl Post {
@@ -58,6 +60,10 @@ impl Post {
 
     pub(crate) fn is_unread(&self, to: AgentId, seq: u64) -> bool {
         self.lanes.get(&to).is_some_and(|lane| lane.unread.contains(&seq))
+    }
+
+    pub(crate) fn is_dismissed(&self, to: AgentId) -> bool {
+        self.lanes.get(&to).is_some_and(|lane| lane.dismissed)
     }
 
     pub(crate) fn is_acknowledged(&self, to: AgentId, seq: u64) -> bool {
@@ -96,6 +102,7 @@ impl Post {
         if matches!(envelope.body, Body::Letter { .. }) {
             lane.unread.insert(envelope.seq);
         }
+        lane.dismissed |= matches!(envelope.body, Body::Control { control: Control::Delete });
         lane.unacked.push_back(envelope);
         self.pending.insert(to);
     }

@@ -65,6 +65,10 @@ impl Step<'_> {
         if self.agent.run.open {
             self.tell_model(LetterKind::Note, format!("Your work was cut short: {cause}."));
         }
+        // A parent is told of every failure, and hears only of runs.
+        if !self.agent.run.open && self.agent.life == Life::Active && outcome != Outcome::Stopped {
+            self.wake();
+        }
         self.emit(Event::Halted { outcome });
         // At once, so that the parent hears of the halt even if this step goes on to resume the agent.
         self.settle_if_done();
@@ -86,7 +90,7 @@ impl Step<'_> {
     fn end_everything(&mut self, cause: &str, for_children: Control) {
         self.close_all_calls(cause);
         self.effect(Effect::CancelRequest);
-        self.effect(Effect::CloseKernel);
+        self.close_kernel();
         for child in self.agent.children.ids() {
             self.post(child, Body::Control { control: for_children.clone() });
         }

@@ -122,6 +122,15 @@ impl Step<'_> {
         }
     }
 
+    /// A lost record may have been a child's report. One that has settled answers `Start` with another.
+    pub(super) fn ask_children_to_report(&mut self) {
+        let silent =
+            self.agent.children().into_iter().filter(|child| !child.queued && child.outcome().is_none());
+        for child in silent.map(|child| child.id).collect::<Vec<_>>() {
+            self.post(child, Body::Start);
+        }
+    }
+
     pub(super) fn expect_child_run(&mut self, child: AgentId, run: u64) {
         if self.agent.children.get(child).is_some_and(|known| known.run < run) {
             self.emit(Event::ChildWoke { child, run });
@@ -180,12 +189,14 @@ impl Step<'_> {
     }
 
     pub(super) fn fail_lost_child(&mut self, child: AgentId, reason: String) {
-        if let Some(known) = self.agent.children.get(child).filter(|known| known.outcome().is_none()) {
+        let Some(known) = self.agent.children.get(child) else { return };
+        if self.agent.child_outcome(known).is_none() {
             let outcome = Outcome::Failed { reason };
             self.take_report(
                 child,
                 Report { run: known.run, outcome, quiet: false, woke: Default::default() },
             );
+            self.emit(Event::ChildLost { child });
         }
     }
 }

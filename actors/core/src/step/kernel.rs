@@ -13,7 +13,10 @@ use super::{
     Step,
     turn::{interrupted, unrun},
 };
-use crate::{Effect, Event, ResultMode, state::Phase};
+use crate::{
+    Effect, Event, ResultMode,
+    state::{Life, Phase},
+};
 
 /// More names than this would be noise; the model can look for itself.
 const LISTED_NAMES: usize = 50;
@@ -44,6 +47,12 @@ impl Step<'_> {
         for (cell, result) in finished {
             self.finish_cell(cell, result);
         }
+        if self.has_missed_a_close(running) {
+            self.close_kernel();
+        }
+        if self.agent.repaired {
+            self.ask_children_to_report();
+        }
         let mut unfinished: Vec<u64> = self.agent.cells.unfinished_execs().collect();
         match self.agent.phase() {
             Some(Phase::Running(cell)) => unfinished.push(cell),
@@ -51,6 +60,8 @@ impl Step<'_> {
                 self.emit(Event::Restoring);
                 self.effect(Effect::RestoreKernel);
             }
+            // What the request was to answer may be the lost record, so it is made anew.
+            Some(Phase::Asking(_)) if self.agent.repaired => self.emit(Event::Unblocked),
             Some(Phase::Asking(attempt)) => self.effect(Effect::Ask(attempt)),
             Some(Phase::Restoring) => self.effect(Effect::RestoreKernel),
             Some(Phase::Ready | Phase::Unblocked) | None => {}
@@ -68,6 +79,20 @@ impl Step<'_> {
             let answered = children.iter().filter(|child| child.answer().is_some());
             self.decision.effects.extend(answered.map(|child| Effect::WriteResult(child.id)));
         }
+    }
+
+    /// The last worker may have died between the commit of a halt and its effects.
+    fn has_missed_a_close(&self, running: &[u64]) -> bool {
+        let cells = &self.agent.cells;
+        let is_over = matches!(self.agent.life, Life::Halted | Life::Deleted);
+        let is_unused = is_over && cells.last_started == cells.last_before_close;
+        (is_unused && self.context.kernel_live) || running.iter().any(|&cell| cell <= cells.last_before_close)
+    }
+
+    pub(super) fn close_kernel(&mut self) {
+        self.effect(Effect::CloseKernel);
+        // If this step goes on to resume the agent, it must restore before it asks the model.
+        self.context.kernel_live = false;
     }
 
     pub(super) fn finish_restore(&mut self) {

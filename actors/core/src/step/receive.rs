@@ -38,7 +38,7 @@ impl Step<'_> {
         match envelope.body.clone() {
             Body::Spawn { spec, task, queued } => self.be_born(*spec, task, queued),
             Body::Start if self.agent.life == Life::Queued => self.emit(Event::Activated),
-            Body::Start => {}
+            Body::Start => self.report_again(),
             Body::Letter { letter } => {
                 if self.is_resumed_by(from, &letter) {
                     self.emit(Event::Activated);

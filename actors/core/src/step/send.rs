@@ -95,8 +95,10 @@ impl Step<'_> {
             return;
         }
         ack.failed.retain(|&seq| self.agent.post.is_unread(to, seq));
+        ack.waiting.retain(|&seq| self.agent.post.is_unread(to, seq));
         let (failed, held) = (ack.failed.clone(), if ack.halted { ack.waiting.clone() } else { vec![] });
         self.emit(Event::Acked { to, ack });
+        self.decision.frees_a_parcel |= self.agent.post.unacked(to).next().is_some();
         self.tell_of_undelivered(to, &failed, "failed: the receiver was deleted before it read them");
         self.tell_of_undelivered(
             to,
@@ -125,6 +127,8 @@ impl Step<'_> {
             "Your messages to {receiver} {fate}. Their ids: {}{more}.",
             ids.collect::<Vec<_>>().join(", ")
         );
-        self.tell_model(LetterKind::Notice, text);
+        // It deleted the receiver itself and may have settled since, so this is no reason for a turn.
+        let kind = if self.agent.post.is_dismissed(to) { LetterKind::Note } else { LetterKind::Notice };
+        self.tell_model(kind, text);
     }
 }

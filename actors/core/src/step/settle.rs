@@ -15,17 +15,34 @@ use crate::{Event, state::Life};
 impl Step<'_> {
     pub(super) fn wake_if_needed(&mut self) {
         if !self.agent.run.open && self.has_work() {
-            self.emit(Event::Woke);
-            self.tell_parent(Body::Woke { run: self.agent.run.number });
+            self.wake();
+        }
+    }
+
+    pub(super) fn wake(&mut self) {
+        self.emit(Event::Woke);
+        self.tell_parent(Body::Woke { run: self.agent.run.number });
+    }
+
+    /// For a parent that may have lost the last report.
+    pub(super) fn report_again(&mut self) {
+        if let Some(outcome) = self.agent.settled_outcome().cloned() {
+            let report =
+                Report { run: self.agent.run.number, outcome, quiet: true, woke: Default::default() };
+            self.tell_parent(Body::Settled { report });
         }
     }
 
     pub(super) fn settle_if_done(&mut self) {
-        let agent = &*self.agent;
-        if !agent.run.open || self.has_work() {
+        if !self.agent.run.open || self.has_work() {
             return;
         }
-        let outcome = agent.outcome.clone().unwrap_or(Outcome::Interrupted);
+        let outcome = self.agent.outcome.clone().unwrap_or_else(|| {
+            let reason = "its task was lost to damage in the journal. Send it the task again.".to_owned();
+            self.end_turn(Outcome::Failed { reason: reason.clone() });
+            Outcome::Failed { reason }
+        });
+        let agent = &*self.agent;
         let told = agent.run.last_cell_wrote_to_parent && matches!(outcome, Outcome::Answered { .. });
         let quiet = told || !agent.run.concluded;
         let report = Report { run: agent.run.number, outcome, quiet, woke: agent.run.woke_siblings.clone() };
@@ -35,7 +52,6 @@ impl Step<'_> {
 
     fn has_work(&self) -> bool {
         let agent = &*self.agent;
-        let in_the_family = |to| agent.is_sibling(to) || agent.children.get(to).is_some();
         match agent.life {
             Life::Queued => true,
             Life::Unborn | Life::Halted | Life::Deleted => false,
@@ -43,7 +59,7 @@ impl Step<'_> {
                 agent.turn.is_some()
                     || agent.inbox.is_worth_a_turn()
                     || agent.children.unsettled() > 0
-                    || agent.post.pending().any(|to| in_the_family(to) && agent.post.has_unacked_letter(to))
+                    || agent.post.pending().any(|to| agent.awaits_ack_from(to))
             }
         }
     }

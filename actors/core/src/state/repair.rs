@@ -1,0 +1,60 @@
+//! Reading on past a lost record. What it said is unknown, so the records around it must stand in.
+
+use troupe_protocol::{
+    Timestamp,
+    mail::{Body, Letter, LetterKind, Mode, Sender},
+};
+
+use super::{Agent, Life, Phase};
+use crate::{Event, prompt, text};
+
+const NOTE: &str = "A record of your history was lost to damage in the journal.";
+
+impl Agent {
+    pub(super) fn lose_record(&mut self, repaired: Timestamp) {
+        self.repaired = true;
+        self.post.skip_ahead(repaired);
+        // It also keeps a request from ending with the model's own answer, if the turn's end was lost.
+        let note =
+            Letter { from: Sender::Troupe, kind: LetterKind::Note, mode: Mode::Auto, text: NOTE.into() };
+        self.inbox.file(self.version, note, None, None);
+        // The record may have started the next call's cell, which must then never run again.
+        if let (Some(Phase::Ready), Some(call)) = (self.phase(), self.conversation.next_call()) {
+            let (cell, code) = (self.cells.last_started + 1, prompt::code_of(call).unwrap_or_default());
+            self.cells.start(cell, text::headline(&code), false);
+            self.enter(Phase::Running(cell));
+        }
+    }
+
+    /// Does what must have happened before this event could. In a whole journal that is nothing.
+    pub(super) fn make_way_for(&mut self, event: &Event) {
+        match event {
+            Event::TurnBegan if self.life != Life::Unborn => self.life = Life::Active,
+            Event::Posted { to, envelope } => match &envelope.body {
+                Body::Woke { run } => (self.run.number, self.run.open) = (*run, true),
+                Body::Spawn { spec, queued, .. }
+                    if spec.parent.is_some() && self.children.get(*to).is_none() =>
+                {
+                    self.children.admit(*to, spec.name.clone(), *queued, self.version - 1);
+                }
+                _ => {}
+            },
+            Event::CellStarted { .. } if matches!(self.phase(), Some(Phase::Running(_))) => {
+                self.conversation.close_call_with_lost_result();
+            }
+            Event::CallClosed { call_id, .. } => self.close_calls_before(Some(call_id)),
+            Event::Heard { .. } | Event::Restoring | Event::Asked | Event::Replied { .. } => {
+                self.turn.get_or_insert_default();
+                self.close_calls_before(None);
+            }
+            Event::TurnEnded { .. } | Event::Halted { .. } => self.close_calls_before(None),
+            _ => {}
+        }
+    }
+
+    fn close_calls_before(&mut self, call_id: Option<&String>) {
+        while self.conversation.next_call().is_some_and(|call| Some(&call.id) != call_id) {
+            self.conversation.close_call_with_lost_result();
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Admission, the queue, timeouts, and orders that pass down a family.
+
+use troupe_core::{ChildPlan, Input};
+use troupe_protocol::{
+    RefusalKind,
+    agent::Status::{Deleted, Failed, Idle, Queued, Running, Stopped},
+    mail::Control,
+};
+
+use super::scene::{DESK, ROOT, Scene};
+
+#[test]
+fn children_past_the_limit_start_in_order_as_others_finish() {
+    let mut scene = Scene::new();
+    scene.limits.max_running_children = 1;
+    let children = ["a", "b", "c"].map(|name| scene.spawn(ROOT, name));
+    let statuses = |scene: &Scene| children.map(|child| scene.status(child));
+    assert_eq!(statuses(&scene), [Running, Queued, Queued]);
+
+    let grandchild = scene.spawn(children[0], "own");
+    scene.answer(grandchild, "the limit is for each parent");
+    scene.answer(children[0], "waiting");
+    scene.answer(children[0], "done");
+    assert_eq!(statuses(&scene), [Idle, Running, Queued]);
+    scene.act(ROOT, |step| step.delete_child(children[1]));
+    assert_eq!(statuses(&scene), [Idle, Deleted, Running]);
+}
+
+#[test]
+fn a_spawn_is_refused_at_the_depth_limit_or_for_its_name_or_task() {
+    let (mut scene, child) = Scene::with_child("a");
+    let grandchild = scene.spawn(child, "b");
+    assert!(scene.agent(grandchild).profile().unwrap().system.ends_with("cannot spawn children."));
+    let refused = [
+        (grandchild, scene.plan("c"), RefusalKind::Limit),
+        (ROOT, scene.plan("a"), RefusalKind::Usage),
+        (ROOT, scene.plan("a/b"), RefusalKind::Usage),
+        (ROOT, ChildPlan { task: " ".into(), ..scene.plan("c") }, RefusalKind::Usage),
+    ];
+    for (parent, plan, kind) in refused {
+        let version = scene.agent(parent).version();
+        assert_eq!(scene.admit(parent, plan).unwrap_err().kind, kind);
+        assert_eq!(scene.agent(parent).version(), version);
+    }
+}
+
+#[test]
+fn a_timeout_counts_from_the_start_and_the_parent_may_try_again() {
+    let mut scene = Scene::new();
+    scene.limits.max_running_children = 1;
+    let first = scene.spawn(ROOT, "a");
+    let timed = scene.admit(ROOT, ChildPlan { timeout_millis: Some(1_500), ..scene.plan("b") }).unwrap();
+    scene.now = scene.now.plus_millis(60_000);
+    scene.act(ROOT, |step| step.delete_child(first));
+    scene.answer(ROOT, "waiting");
+    let grandchild = scene.spawn(timed, "c");
+    for (millis, status) in [(1_499, Running), (1, Failed)] {
+        scene.now = scene.now.plus_millis(millis);
+        scene.input(timed, Input::Tick);
+        assert_eq!(scene.status(timed), status);
+    }
+    assert_eq!(scene.status(grandchild), Stopped);
+    scene.check(
+        ROOT,
+        &["> waiting", "[notice from child b] It failed at a limit: it timed out: its timeout is 1.5 s"],
+    );
+
+    scene.send(ROOT, timed, "again");
+    assert_eq!(scene.agent(timed).deadline(), Some(scene.now.plus_millis(1_500)));
+}
+
+#[test]
+fn a_stop_reaches_descendants_once_they_return_and_a_resume_does_not() {
+    let (mut scene, child) = Scene::with_child("a");
+    let family = [ROOT, child, scene.spawn(child, "b")];
+    scene.unreachable.insert(child);
+    scene.control(ROOT, Control::Stop);
+    assert_eq!(family.map(|id| scene.status(id)), [Stopped, Running, Running]);
+    scene.reconnect();
+    assert_eq!(family.map(|id| scene.status(id)), [Stopped; 3]);
+    scene.send(DESK, ROOT, "go on");
+    assert_eq!(family.map(|id| scene.status(id)), [Running, Stopped, Stopped]);
+}
+
+#[test]
+fn a_parent_waits_for_a_run_that_one_child_started_in_another() {
+    let mut scene = Scene::new();
+    let [writer, reader] = ["a", "b"].map(|name| scene.spawn(ROOT, name));
+    scene.answer(reader, "idle");
+    scene.unreachable.insert(ROOT);
+    scene.send(writer, reader, "wake up");
+    scene.answer(writer, "sent");
+    scene.unreachable = [reader].into();
+    scene.carry_mail();
+    scene.answer(ROOT, "waiting");
+    scene.answer(ROOT, "done");
+    assert_eq!((scene.status(ROOT), scene.is_settled(ROOT)), (Idle, false));
+}

@@ -1,0 +1,11 @@
+//! One rule at a time, in a family whose mail arrives at once unless a test holds it back.
+
+mod children;
+mod damaged_journal;
+mod mail_limits;
+mod mail_modes;
+mod notices;
+mod restores;
+mod scene;
+mod stored_format;
+mod turns;

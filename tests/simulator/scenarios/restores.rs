@@ -1,0 +1,101 @@
+//! Going on after a worker or a kernel was lost.
+
+use troupe_core::{Effect, Input};
+use troupe_protocol::{
+    conversation::{CellStatus, MissingName, Restored},
+    mail::Control,
+};
+
+use super::scene::{DESK, ROOT, Scene};
+use crate::fixtures::result;
+
+fn after_cells(codes: &[&str]) -> Scene {
+    let mut scene = Scene::new();
+    scene.call(ROOT, codes);
+    codes.iter().for_each(|_| scene.finish_cell(ROOT, ""));
+    scene.news(ROOT);
+    scene.effects(ROOT);
+    scene
+}
+
+fn restore(scene: &mut Scene, restored: Restored) {
+    assert_eq!(scene.effects(ROOT).last(), Some(&Effect::RestoreKernel));
+    scene.kernel_live = true;
+    scene.input(ROOT, Input::KernelStarted(restored));
+    scene.input(ROOT, Input::KernelReady);
+    assert!(matches!(scene.effects(ROOT)[..], [Effect::Ask(_)]));
+}
+
+#[test]
+fn before_its_next_cell_the_model_learns_what_a_restore_lacks() {
+    let mut scene = after_cells(&["saved = 1", "train()"]);
+    scene.act(ROOT, |step| step.exec("peek()".into())).unwrap();
+    scene.finish_cell(ROOT, "");
+    scene.call(ROOT, &["deploy()"]);
+    scene.kernel_live = false;
+    scene.input(ROOT, Input::Recovered { running: vec![], finished: vec![] });
+    let missing = vec![MissingName { name: "log".into(), reason: "it is an open file".into() }];
+    restore(
+        &mut scene,
+        Restored { through_cell: 1, mid_cell: true, missing, remarks: vec!["The folder is gone.".into()] },
+    );
+
+    let closed = "= This cell was interrupted: its node or kernel restarted while it ran. It may have had some or all of its effects, and is not run again.";
+    let note = "[notice from Troupe] Your kernel was replaced, and its variables restored. Its tasks and subprocesses are gone.
+The folder is gone.
+These names are missing:
+- log: it is an open file
+These cells came after the last save. What they did to files stands; what they did to variables is lost:
+- `train()` (saved while it ran, so the variables show a part of its work)
+- `peek()` (run by the user)
+- `deploy()`";
+    scene.check(ROOT, &["> deploy()", closed, note]);
+}
+
+#[test]
+fn a_kernel_that_slept_wakes_unnoticed() {
+    let mut scene = after_cells(&["x = 1"]);
+    scene.answer(ROOT, "done");
+    scene.kernel_live = false;
+    scene.input(ROOT, Input::KernelSlept);
+    scene.send(DESK, ROOT, "more");
+    restore(&mut scene, Restored { through_cell: 1, ..Restored::default() });
+    scene.check(ROOT, &["> done", "[mail from user] more"]);
+}
+
+#[test]
+fn a_new_worker_takes_over_a_cell_that_runs_or_has_finished() {
+    let mut scene = Scene::new();
+    scene.call(ROOT, &["slow"]);
+    scene.effects(ROOT);
+    scene.input(ROOT, Input::Recovered { running: vec![1], finished: vec![] });
+    assert_eq!(scene.effects(ROOT), []);
+    scene
+        .input(ROOT, Input::Recovered { running: vec![], finished: vec![(1, result(CellStatus::Ok, "ok"))] });
+    scene.check(ROOT, &["> slow", "= ok"]);
+}
+
+#[test]
+fn a_new_worker_closes_a_kernel_that_outlived_a_stop() {
+    let mut scene = Scene::new();
+    scene.call(ROOT, &["endless"]);
+    scene.control(ROOT, Control::Stop);
+    let closes = |scene: &mut Scene, running: &[u64]| {
+        scene.effects(ROOT);
+        scene.input(ROOT, Input::Recovered { running: running.to_vec(), finished: vec![] });
+        scene.effects(ROOT).contains(&Effect::CloseKernel)
+    };
+    assert!(closes(&mut scene, &[1]) && closes(&mut scene, &[]));
+    let exec = scene.act(ROOT, |step| step.exec("look()".into())).unwrap();
+    assert!(!closes(&mut scene, &[exec]));
+}
+
+#[test]
+fn a_stop_and_a_resume_in_one_step_restore_the_kernel_first() {
+    let mut scene = after_cells(&["x = 1"]);
+    scene.unreachable.insert(ROOT);
+    scene.control(ROOT, Control::Stop);
+    scene.send(DESK, ROOT, "go on");
+    scene.reconnect();
+    assert_eq!(scene.effects(ROOT), [Effect::CancelRequest, Effect::CloseKernel, Effect::RestoreKernel]);
+}

@@ -1,0 +1,173 @@
+//! Those who make things happen: the model, the code in cells, and the user.
+
+use troupe_core::{Attempt, ChildPlan, Input, Recipient, Step, placeholder};
+use troupe_protocol::{
+    AgentId, CommandId,
+    agent::AgentSpec,
+    conversation::{ModelReply, ToolCall},
+    mail::{Control, Mode, Relation},
+};
+
+use super::{Happening, NODES, World, worker::Job};
+use crate::fixtures::{answer, call, child_plan, root_spec};
+
+const MOST_AGENTS: usize = 7;
+
+/// What is asked of an agent directly. A refusal is a fair answer to any of these.
+pub(super) enum Call {
+    Spawn(ChildPlan),
+    Send(Vec<(Recipient, String)>, Mode),
+    Collect,
+    Delete(AgentId),
+    Exec(String),
+}
+
+#[derive(Clone)]
+pub(super) struct Command(CommandId, Order);
+
+#[derive(Clone)]
+enum Order {
+    Start(Box<AgentSpec>),
+    Send(Recipient, String, Mode),
+    Control(AgentId, Control),
+}
+
+impl Call {
+    pub(super) fn make(self, step: &mut Step<'_>) {
+        match self {
+            Self::Spawn(plan) => drop(step.spawn(plan)),
+            Self::Send(letters, mode) => {
+                letters.iter().for_each(|(to, text)| drop(step.send(to, text, mode)))
+            }
+            Self::Collect => {
+                let names: Vec<_> =
+                    step.agent().children().iter().map(|child| child.id.to_string()).collect();
+                step.take_outcomes(&names).unwrap();
+            }
+            Self::Delete(child) if step.agent().child(&child.to_string()).is_ok() => step.delete_child(child),
+            Self::Delete(_) => {}
+            Self::Exec(code) => drop(step.exec(code)),
+        }
+    }
+}
+
+impl Command {
+    pub(super) fn give(self, desk: &mut Step<'_>) {
+        let _ = desk.once(self.0, |desk| {
+            let posted = match self.1 {
+                Order::Start(spec) => desk.start_root(*spec, "work".into()),
+                Order::Send(to, text, mode) => desk.send(&to, &text, mode),
+                Order::Control(agent, control) => desk.control(agent, control),
+            };
+            Ok(vec![posted?])
+        });
+    }
+}
+
+impl World {
+    pub(super) fn reply(&mut self, id: AgentId, request: u64, attempt: Attempt) {
+        if self.resident(id).worker.request != Some(request) {
+            return;
+        }
+        let is_first = self.resident(id).agent.messages().len() == 1;
+        let input = match self.rng.u8(..100) {
+            0..5 => Input::RequestFailed { attempt, reason: "the model is gone".into() },
+            roll => {
+                let works = self.plan.cells > 0 && (is_first || roll < 55);
+                let reply = if works { self.reply_with_calls() } else { answer(&self.unique("answer")) };
+                Input::Replied { attempt, reply: ModelReply { truncated: self.chance(30), ..reply } }
+            }
+        };
+        self.submit(id, Job::Input(input));
+    }
+
+    fn reply_with_calls(&mut self) -> ModelReply {
+        self.plan.cells -= 1;
+        let count = if self.chance(250) { 3 } else { 1 };
+        let calls = (0..count).map(|_| {
+            let call = call(&self.unique("cell"));
+            match self.rng.u8(..20) {
+                0 => ToolCall { arguments: "{".into(), ..call },
+                1 => ToolCall { name: "bash".into(), ..call },
+                _ => call,
+            }
+        });
+        ModelReply { calls: calls.collect(), ..ModelReply::default() }
+    }
+
+    pub(super) fn call_the_host(&mut self, id: AgentId) {
+        let roster = self.ledger.roster(id);
+        let children = roster.iter().filter(|(_, relation)| *relation == Relation::Child);
+        let child = self.rng.choice(children.map(|(child, _)| *child).collect::<Vec<_>>());
+        let spawns = if roster.len() < 2 { 75 } else { 30 };
+        let call = match (self.rng.u8(..100), child) {
+            (roll, _) if roll < spawns && self.residents.len() < NODES.len() + MOST_AGENTS => {
+                let plan = child_plan(AgentId(self.next_serial()), self.rng.choice(NODES).unwrap());
+                Call::Spawn(ChildPlan {
+                    timeout_millis: self.chance(150).then(|| self.rng.u64(1..500)),
+                    ..plan
+                })
+            }
+            (90.., Some(child)) => Call::Delete(child),
+            _ => {
+                let receivers =
+                    if self.chance(200) { roster } else { Vec::from_iter(self.rng.choice(roster)) };
+                let letters = receivers
+                    .into_iter()
+                    .map(|(to, relation)| (self.recipient(to, Some(relation)), self.unique("letter")));
+                Call::Send(letters.collect(), self.mode())
+            }
+        };
+        self.submit(id, Job::Call(call));
+    }
+
+    pub(super) fn start_root(&mut self) {
+        let spec = root_spec(AgentId(self.next_serial()), self.rng.choice(NODES).unwrap());
+        self.command(Order::Start(Box::new(spec)));
+    }
+
+    pub(super) fn act_as_user(&mut self) {
+        let known =
+            self.ledger.agents.iter().filter(|(_, life)| self.plan.meddling || life.spec.parent.is_none());
+        let Some(id) = self.rng.choice(known.map(|(&id, _)| id).collect::<Vec<_>>()) else {
+            return self.start_root();
+        };
+        let order = match self.rng.u8(..100) {
+            0..4 => return self.start_root(),
+            4..16 => {
+                let code = self.unique("exec");
+                return self.submit(id, Job::Call(Call::Exec(code)));
+            }
+            16..26 => Order::Control(id, Control::Interrupt),
+            26..36 => Order::Control(id, Control::Stop),
+            36..41 => Order::Control(id, Control::Rename { name: self.unique("name") }),
+            41..47 => Order::Control(id, Control::Delete),
+            _ => Order::Send(self.recipient(id, None), self.unique("letter"), self.mode()),
+        };
+        self.command(order);
+    }
+
+    /// A client that has lost its connection gives the same command again.
+    fn command(&mut self, order: Order) {
+        let (node, command) =
+            (self.rng.choice(NODES).unwrap(), Command(CommandId(self.next_serial()), order));
+        if self.chance(300) {
+            self.within(300, Happening::Command(node, command.clone()));
+        }
+        self.submit(node.desk(), Job::Command(command));
+    }
+
+    /// The directory may be up to date, or know no more than that the agent was admitted.
+    fn recipient(&mut self, id: AgentId, relation: Option<Relation>) -> Recipient {
+        let row = self.residents[&id].agent.summary().filter(|_| self.rng.bool());
+        Recipient::new(&row.unwrap_or_else(|| placeholder(&self.ledger.agents[&id].spec, self.now)), relation)
+    }
+
+    fn mode(&mut self) -> Mode {
+        self.rng.choice([Mode::Auto, Mode::Steer, Mode::FollowUp]).unwrap()
+    }
+
+    fn unique(&mut self, stem: &str) -> String {
+        format!("{stem}-{}", self.next_serial())
+    }
+}

@@ -1,0 +1,156 @@
+//! A cluster on a virtual clock. It drives `core` as the runtime does, and one seed decides everything.
+
+mod cast;
+mod kernel;
+mod ledger;
+mod network;
+mod plan;
+mod verdict;
+mod worker;
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use troupe_core::Attempt;
+use troupe_protocol::{
+    AgentId, NodeId, Timestamp,
+    mail::{Ack, Parcel},
+};
+
+pub(crate) use self::plan::{Crash, Faults, Plan, Victim};
+use self::{
+    cast::Command,
+    ledger::Ledger,
+    worker::{Job, Resident},
+};
+use crate::fixtures::START;
+
+const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
+/// Users give their commands in this time, and faults go on for twice as long.
+const BUSY_MILLIS: u64 = 1_500;
+/// No sound run comes near this.
+const MOST_HAPPENINGS: u64 = 200_000;
+
+pub(crate) struct World {
+    plan: Plan,
+    rng: Rng,
+    now: Timestamp,
+    agenda: BTreeMap<(Timestamp, u64), Happening>,
+    residents: BTreeMap<AgentId, Resident>,
+    down_until: BTreeMap<NodeId, Timestamp>,
+    ledger: Ledger,
+    serial: u64,
+    boundaries: u64,
+}
+
+enum Happening {
+    Work(AgentId),
+    /// Wakes a worker for its deadline or a flush, unless it has crashed since.
+    Alarm {
+        agent: AgentId,
+        worker: u64,
+    },
+    Reply {
+        agent: AgentId,
+        request: u64,
+        attempt: Attempt,
+    },
+    Kernel {
+        agent: AgentId,
+        timer: u64,
+    },
+    Carry {
+        parcel: Parcel,
+        errand: u64,
+    },
+    Parcel(Parcel),
+    Ack {
+        from: AgentId,
+        to: AgentId,
+        ack: Ack,
+    },
+    User,
+    Command(NodeId, Command),
+}
+
+impl World {
+    /// Runs until nothing more happens, and panics at a broken promise. Returns the number of boundaries.
+    pub(crate) fn run(plan: Plan) -> u64 {
+        let mut world = Self {
+            plan,
+            rng: Rng::with_seed(plan.seed),
+            now: START,
+            agenda: BTreeMap::new(),
+            residents: NODES.map(|node| (node.desk(), Resident::new(node.desk(), node))).into(),
+            down_until: NODES.map(|node| (node, START)).into(),
+            ledger: Ledger::new(plan.limits),
+            serial: 0x10,
+            boundaries: 0,
+        };
+        world.start_root();
+        for _ in 0..plan.commands {
+            world.within(BUSY_MILLIS, Happening::User);
+        }
+        while let Some(((at, _), happening)) = world.agenda.pop_first() {
+            assert!(world.serial < MOST_HAPPENINGS, "the cluster never comes to rest");
+            world.now = at;
+            world.happen(happening);
+        }
+        world.judge();
+        world.boundaries
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        match happening {
+            Happening::Work(agent) => self.work(agent),
+            Happening::Alarm { agent, worker } => self.ring(agent, worker),
+            Happening::Reply { agent, request, attempt } => self.reply(agent, request, attempt),
+            Happening::Kernel { agent, timer } => self.run_kernel(agent, timer),
+            Happening::Carry { parcel, errand } => self.carry(parcel, errand),
+            Happening::Parcel(parcel) => self.arrive(parcel),
+            Happening::Ack { from, to, ack } => self.return_ack(from, to, ack),
+            Happening::User => self.act_as_user(),
+            Happening::Command(node, command) => self.submit(node.desk(), Job::Command(command)),
+        }
+    }
+
+    fn at(&mut self, at: Timestamp, happening: Happening) {
+        let serial = self.next_serial();
+        self.agenda.insert((at.max(self.now), serial), happening);
+    }
+
+    fn within(&mut self, millis: u64, happening: Happening) {
+        let at = self.now.plus_millis(self.rng.u64(1..=millis));
+        self.at(at, happening);
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn resident(&mut self, id: AgentId) -> &mut Resident {
+        self.residents.get_mut(&id).unwrap()
+    }
+
+    fn is_down(&self, node: NodeId) -> bool {
+        self.now < self.down_until[&node]
+    }
+
+    fn chance(&mut self, per_mille: u32) -> bool {
+        self.rng.u32(..1000) < per_mille
+    }
+
+    fn fault(&mut self, per_mille: u32) -> bool {
+        self.now.millis_since(START) < 2 * BUSY_MILLIS && self.chance(per_mille)
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let (plan, millis) = (self.plan, self.now.millis_since(START));
+            eprintln!("TROUPE_SEED={} failed at {millis} ms, with {plan:?}", plan.seed);
+        }
+    }
+}

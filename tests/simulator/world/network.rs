@@ -1,0 +1,73 @@
+//! The courier, over links that drop, repeat, delay and so reorder whatever they carry.
+
+use troupe_core::{Input, ack_of_the_deleted};
+use troupe_protocol::{
+    AgentId,
+    mail::{Ack, Parcel},
+};
+
+use super::{Happening, World, worker::Job};
+
+const RESEND_MILLIS: u64 = 150;
+
+impl World {
+    /// Gives each lane with something to send one parcel in flight.
+    pub(super) fn send_mail(&mut self, id: AgentId) {
+        let resident = &self.residents[&id];
+        let idle = resident.agent.pending_receivers().filter(|to| !resident.worker.errands.contains_key(to));
+        for parcel in idle.map(|to| resident.agent.parcel(to)).collect::<Vec<_>>() {
+            let errand = self.next_serial();
+            self.resident(id).worker.errands.insert(parcel.to, errand);
+            self.carry(parcel, errand);
+        }
+    }
+
+    pub(super) fn carry(&mut self, parcel: Parcel, errand: u64) {
+        if self.resident(parcel.from).worker.errands.get(&parcel.to) == Some(&errand) {
+            self.transmit(|| Happening::Parcel(parcel.clone()));
+            self.at(self.now.plus_millis(RESEND_MILLIS), Happening::Carry { parcel, errand });
+        }
+    }
+
+    pub(super) fn arrive(&mut self, parcel: Parcel) {
+        let receiver = &self.residents[&parcel.to];
+        if self.is_down(receiver.node) {
+            return;
+        }
+        if receiver.purged {
+            return self.send_ack(&parcel, ack_of_the_deleted(&parcel));
+        }
+        if self.plan.faults.amnesia {
+            self.erase_lane_marks(parcel.to);
+        }
+        self.submit(parcel.to, Job::Deliver(parcel));
+    }
+
+    pub(super) fn send_ack(&mut self, parcel: &Parcel, ack: Ack) {
+        self.transmit(|| Happening::Ack { from: parcel.from, to: parcel.to, ack: ack.clone() });
+    }
+
+    pub(super) fn return_ack(&mut self, from: AgentId, to: AgentId, ack: Ack) {
+        if !self.is_down(self.residents[&from].node) {
+            self.submit(from, Job::Input(Input::Acked { to, ack }));
+        }
+    }
+
+    fn transmit(&mut self, copy: impl Fn() -> Happening) {
+        let faults = self.plan.faults;
+        for _ in 0..=u8::from(self.fault(faults.repeats)) {
+            if !self.fault(faults.drops) {
+                let millis = if self.fault(faults.delays) { 600 } else { 10 };
+                self.within(millis, copy());
+            }
+        }
+    }
+
+    /// The saboteur edits the agent as a checkpoint, so that `core` needs no back door.
+    fn erase_lane_marks(&mut self, id: AgentId) {
+        let agent = &mut self.resident(id).agent;
+        let mut checkpoint = serde_json::to_value(&*agent).unwrap();
+        checkpoint["post"]["accepted"].as_object_mut().unwrap().clear();
+        *agent = serde_json::from_value(checkpoint).unwrap();
+    }
+}

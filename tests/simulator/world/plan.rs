@@ -1,0 +1,70 @@
+//! What a seed stands for. Seeds differ in kind, since a fault that is always on hides the rarer ones.
+
+use fastrand::Rng;
+use troupe_core::{Limits, ResultMode};
+
+use crate::fixtures::LIMITS;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Plan {
+    pub(crate) seed: u64,
+    pub(crate) limits: Limits,
+    /// After this many replies with calls the model only answers, so that every family can end.
+    pub(crate) cells: u32,
+    pub(crate) commands: u32,
+    /// Users address descendants too, and not only roots.
+    pub(crate) meddling: bool,
+    pub(crate) faults: Faults,
+    pub(crate) trace: bool,
+}
+
+/// Rates are per mille.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Faults {
+    pub(crate) drops: u32,
+    pub(crate) repeats: u32,
+    pub(crate) delays: u32,
+    pub(crate) worker_crashes: u32,
+    pub(crate) node_crashes: u32,
+    pub(crate) crash: Option<Crash>,
+    /// The saboteur: a receiver forgets how far it has taken in each lane.
+    pub(crate) amnesia: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Crash {
+    pub(crate) boundary: u64,
+    pub(crate) victim: Victim,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Victim {
+    /// Its kernel and its waiting jobs outlive it.
+    Worker,
+    Node,
+}
+
+impl Plan {
+    pub(crate) fn from_seed(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(!seed);
+        let mut rate = |most: u32| if rng.u8(..3) == 0 { 0 } else { rng.u32(..=most) };
+        let faults = Faults {
+            drops: rate(250),
+            repeats: rate(250),
+            delays: rate(300),
+            worker_crashes: rate(60),
+            node_crashes: rate(15),
+            ..Faults::default()
+        };
+        let modes = [ResultMode::FileAndMessage, ResultMode::File, ResultMode::Message];
+        let limits = Limits {
+            max_depth: rng.u32(1..=3),
+            max_running_children: rng.usize(1..=3),
+            max_steps: rng.u32(2..=8),
+            result_mode: rng.choice(modes).unwrap(),
+            ..LIMITS
+        };
+        let (cells, commands, meddling) = (rng.u32(3..=10), rng.u32(..=10), rng.bool());
+        Self { seed, limits, cells, commands, meddling, faults, trace: false }
+    }
+}

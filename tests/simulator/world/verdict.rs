@@ -1,0 +1,80 @@
+//! What must hold once the faults have stopped and nothing more happens.
+
+use troupe_protocol::{AgentId, agent::Outcome, conversation::Message, mail::DeliveryStatus};
+
+use super::{
+    World,
+    ledger::{Life, Mail},
+    worker::Resident,
+};
+use crate::fixtures::{replay, through_json};
+
+impl World {
+    pub(super) fn judge(&self) {
+        for (&id, Resident { agent, journal, purged, .. }) in &self.residents {
+            // The last ack of a deleted agent is never saved.
+            assert!(
+                *purged || replay(id, journal) == *agent,
+                "the replay of {id} differs from its live state"
+            );
+            assert_eq!(through_json(agent), *agent, "a checkpoint differs from the live state");
+            assert_eq!(agent.pending_receivers().next(), None, "the outbox of {id} never drained");
+        }
+        for (&id, life) in &self.ledger.agents {
+            self.judge_rest(id, life);
+            self.judge_notices(id, life);
+        }
+        for (text, mail) in &self.ledger.letters {
+            self.judge_letter(text, mail);
+        }
+    }
+
+    fn judge_rest(&self, id: AgentId, life: &Life) {
+        let Resident { agent, purged, .. } = &self.residents[&id];
+        if life.deleted {
+            return assert!(purged, "{id} was deleted and never left");
+        }
+        assert!(agent.settled_outcome().is_some() && !agent.is_busy(), "{id} never settled");
+        let orphaned =
+            life.disowned || life.parent().is_some_and(|parent| self.ledger.agents[&parent].deleted);
+        assert!(!orphaned, "{id} outlived its deletion");
+        for child in agent.children() {
+            assert!(agent.child_outcome(child).is_some(), "{id} never learned how {} ended", child.id);
+        }
+    }
+
+    fn judge_notices(&self, id: AgentId, life: &Life) {
+        for (run, outcome) in (1..).zip(&life.runs) {
+            let notices = life.notices.get(&run).copied().unwrap_or(0);
+            let due = match outcome {
+                None => 0..=0,
+                Some(Outcome::Answered { .. }) => 0..=1,
+                Some(_) if life.deleted || life.parent().is_none() => 0..=1,
+                Some(_) => 1..=1,
+            };
+            assert!(due.contains(&notices), "run {run} of {id} gave {notices} notices of {outcome:?}");
+        }
+    }
+
+    fn judge_letter(&self, text: &str, &Mail { id, heard, .. }: &Mail) {
+        let (sender, receiver) = (&self.residents[&id.from], &self.ledger.agents[&id.to]);
+        let is_this =
+            |message: &Message| matches!(message, Message::User { text: said } if said.ends_with(text));
+        let copies =
+            self.residents[&id.to].agent.messages().iter().filter(|message| is_this(message)).count();
+        assert_eq!(copies, usize::from(heard), "the context holds {id} {copies} times");
+        assert!(heard || receiver.deleted || receiver.halted, "{id} was lost");
+        if sender.agent.is_deleted() {
+            return;
+        }
+        match sender.agent.delivery(id).unwrap() {
+            DeliveryStatus::Delivered => assert!(heard, "{id} is called delivered, and is not"),
+            DeliveryStatus::Queued => assert!(!heard && !receiver.deleted, "{id} is called queued for good"),
+            // A tombstone cannot tell what its agent had read, so it fails every letter that is sent again.
+            DeliveryStatus::Failed => {
+                let told = self.ledger.agents.get(&id.from).map(|life| life.told.contains(&id.to_string()));
+                assert_ne!(told, Some(false), "{id} failed, and its sender was not told");
+            }
+        }
+    }
+}

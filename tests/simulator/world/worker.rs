@@ -1,0 +1,268 @@
+//! The session worker: take a batch of jobs, decide, commit, act. It may die between any two of those.
+
+use std::{collections::BTreeMap, mem};
+
+use troupe_core::{Agent, Effect, Input};
+use troupe_protocol::{AgentId, NodeId, Timestamp, mail::Parcel};
+
+use super::{
+    Happening, Victim, World,
+    cast::{Call, Command},
+    kernel::Kernel,
+};
+use crate::fixtures::{Record, context, replay, through_json};
+
+const FLUSH_MILLIS: u64 = 200;
+
+/// An agent or a desk, with all that its node keeps for it.
+pub(super) struct Resident {
+    pub(super) node: NodeId,
+    pub(super) agent: Agent,
+    pub(super) journal: Vec<Record>,
+    /// Only a tombstone is left.
+    pub(super) purged: bool,
+    pub(super) kernel: Kernel,
+    pub(super) worker: Worker,
+    jobs: Vec<Job>,
+    poked: bool,
+}
+
+/// What a worker's crash loses.
+#[derive(Default)]
+pub(super) struct Worker {
+    /// None until it has heard [`Input::Recovered`].
+    serial: Option<u64>,
+    unsaved: Vec<Record>,
+    flush_at: Option<Timestamp>,
+    alarm: Option<Timestamp>,
+    pub(super) request: Option<u64>,
+    pub(super) errands: BTreeMap<AgentId, u64>,
+}
+
+pub(super) enum Job {
+    Input(Input),
+    Deliver(Parcel),
+    Call(Call),
+    Command(Command),
+}
+
+impl Resident {
+    pub(super) fn new(id: AgentId, node: NodeId) -> Self {
+        Self {
+            node,
+            agent: Agent::new(id),
+            journal: Vec::new(),
+            purged: false,
+            kernel: Kernel::default(),
+            worker: Worker::default(),
+            jobs: Vec::new(),
+            poked: false,
+        }
+    }
+}
+
+impl World {
+    pub(super) fn submit(&mut self, id: AgentId, job: Job) {
+        self.resident(id).jobs.push(job);
+        self.poke(id);
+    }
+
+    /// The delay lets jobs gather into one step.
+    pub(super) fn poke(&mut self, id: AgentId) {
+        if !mem::replace(&mut self.resident(id).poked, true) {
+            let delay = if self.chance(150) { 60 } else { 4 };
+            self.within(delay, Happening::Work(id));
+        }
+    }
+
+    pub(super) fn ring(&mut self, id: AgentId, serial: u64) {
+        let worker = &mut self.resident(id).worker;
+        if worker.serial == Some(serial) {
+            worker.alarm = None;
+            self.poke(id);
+        }
+    }
+
+    pub(super) fn work(&mut self, id: AgentId) {
+        let node = self.resident(id).node;
+        if self.is_down(node) {
+            return self.at(self.down_until[&node], Happening::Work(id));
+        }
+        self.resident(id).poked = false;
+        if self.resident(id).purged {
+            return;
+        }
+        if let Err(victim) = self.step(id) {
+            self.crash(id, victim);
+        }
+    }
+
+    fn step(&mut self, id: AgentId) -> Result<(), Victim> {
+        let (effects, delivered, can_wait) = self.decide(id);
+        let now = self.now;
+        let worker = &mut self.resident(id).worker;
+        if can_wait && worker.flush_at.is_none_or(|at| now < at) {
+            if !worker.unsaved.is_empty() {
+                worker.flush_at.get_or_insert(now.plus_millis(FLUSH_MILLIS));
+            }
+        } else {
+            self.boundary()?;
+            self.commit(id);
+        }
+        for effect in effects {
+            self.boundary()?;
+            self.carry_out(id, effect);
+        }
+        self.boundary()?;
+        self.ledger.check_receipts(&self.residents[&id].agent);
+        self.send_mail(id);
+        for parcel in delivered {
+            self.boundary()?;
+            let ack = self.resident(id).agent.ack(&parcel);
+            self.send_ack(&parcel, ack);
+        }
+        self.rest(id);
+        Ok(())
+    }
+
+    fn decide(&mut self, id: AgentId) -> (Vec<Effect>, Vec<Parcel>, bool) {
+        let (now, limits, serial) = (self.now, self.plan.limits, self.next_serial());
+        let resident = self.resident(id);
+        let mut jobs = mem::take(&mut resident.jobs);
+        if resident.worker.serial.is_none() {
+            resident.worker.serial = Some(serial);
+            jobs.insert(0, Job::Input(resident.kernel.report()));
+        }
+        if resident.agent.deadline().is_some_and(|deadline| deadline <= now) {
+            jobs.push(Job::Input(Input::Tick));
+        }
+
+        let mut step = resident.agent.step(context(now, resident.kernel.is_live(), limits));
+        let mut delivered = Vec::new();
+        for job in jobs {
+            match job {
+                Job::Input(input) => {
+                    if let Input::Acked { to, .. } = &input {
+                        resident.worker.errands.remove(to);
+                    }
+                    step.input(input);
+                }
+                Job::Deliver(parcel) => delivered.extend(step.deliver(&parcel).ok().map(|()| parcel)),
+                Job::Call(call) => call.make(&mut step),
+                Job::Command(command) => command.give(&mut step),
+            }
+        }
+        let decision = step.finish();
+        let can_wait = decision.can_wait();
+        resident.worker.unsaved.extend(decision.events.into_iter().map(|event| (now, event)));
+        (decision.effects, delivered, can_wait)
+    }
+
+    fn commit(&mut self, id: AgentId) {
+        let worker = &mut self.resident(id).worker;
+        worker.flush_at = None;
+        for (at, event) in mem::take(&mut worker.unsaved) {
+            self.trace(id, &event);
+            let stored = through_json(&event);
+            assert_eq!(stored, event, "a record changed on its way to the disk");
+            self.ledger.record(id, &stored);
+            if let Some(spec) = super::ledger::spawned(&stored) {
+                self.residents.entry(spec.id).or_insert_with(|| Resident::new(spec.id, spec.node));
+            }
+            self.resident(id).journal.push((at, stored));
+        }
+    }
+
+    fn carry_out(&mut self, id: AgentId, effect: Effect) {
+        self.trace(id, &effect);
+        match effect {
+            Effect::Ask(attempt) => {
+                self.ledger.check_request(&self.residents[&id].agent);
+                let request = self.next_serial();
+                self.resident(id).worker.request = Some(request);
+                self.within(80, Happening::Reply { agent: id, request, attempt });
+            }
+            Effect::CancelRequest => {
+                // Its reply may be on the way already.
+                if self.rng.bool() {
+                    self.resident(id).worker.request = None;
+                }
+            }
+            Effect::RunCell { cell, code, .. } => {
+                self.ledger.start_cell(id, cell, code);
+                self.queue_cell(id, cell);
+            }
+            Effect::InterruptCells => self.interrupt_cells(id),
+            Effect::RestoreKernel => self.restore_kernel(id),
+            Effect::CloseKernel => self.close_kernel(id),
+            Effect::WriteResult(_) => {}
+        }
+    }
+
+    fn rest(&mut self, id: AgentId) {
+        let Resident { agent, worker, kernel, purged, .. } = self.resident(id);
+        *purged = agent.is_gone() && !kernel.is_live() && !agent.needs_kernel();
+        let due = [worker.flush_at, agent.deadline()].into_iter().flatten().min();
+        if let (Some(due), Some(serial)) = (due, worker.serial)
+            && worker.alarm.is_none_or(|alarm| due < alarm)
+        {
+            worker.alarm = Some(due);
+            self.at(due, Happening::Alarm { agent: id, worker: serial });
+        }
+        if self.chance(100) {
+            self.let_kernel_sleep(id);
+        }
+    }
+
+    fn boundary(&mut self) -> Result<(), Victim> {
+        let faults = self.plan.faults;
+        self.boundaries += 1;
+        match faults.crash {
+            Some(crash) if crash.boundary + 1 == self.boundaries => Err(crash.victim),
+            _ if self.fault(faults.worker_crashes) => Err(Victim::Worker),
+            _ if self.fault(faults.node_crashes) => Err(Victim::Node),
+            _ => Ok(()),
+        }
+    }
+
+    fn crash(&mut self, id: AgentId, victim: Victim) {
+        self.trace(id, &format_args!("{victim:?} crashes"));
+        if victim == Victim::Worker {
+            self.restart_worker(id);
+            if self.fault(30) {
+                let reason = "it crashed too often".to_owned();
+                self.resident(id).jobs.insert(0, Job::Input(Input::GaveUp { reason }));
+            }
+            return self.poke(id);
+        }
+        let node = self.resident(id).node;
+        self.down_until.insert(node, self.now.plus_millis(self.rng.u64(1..400)));
+        let here = self.residents.iter().filter(|(_, resident)| resident.node == node && !resident.purged);
+        for id in here.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.restart_worker(id);
+            let resident = self.resident(id);
+            resident.jobs.clear();
+            resident.kernel.lose_with_its_node();
+            // The rest sleep until a job wakes them.
+            if resident.agent.is_busy() {
+                self.poke(id);
+            }
+        }
+    }
+
+    fn restart_worker(&mut self, id: AgentId) {
+        let resident = self.resident(id);
+        let replayed = replay(id, &resident.journal);
+        if mem::take(&mut resident.worker).unsaved.is_empty() {
+            assert_eq!(replayed, resident.agent, "replay differs from the live state");
+        }
+        resident.agent = replayed;
+    }
+
+    fn trace(&self, id: AgentId, what: &dyn std::fmt::Debug) {
+        if self.plan.trace {
+            let millis = self.now.millis_since(crate::fixtures::START);
+            println!("{millis:>5} {id} {:.400}", format!("{what:?}"));
+        }
+    }
+}
