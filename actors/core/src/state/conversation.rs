@@ -28,6 +28,11 @@ impl Conversation {
         self.open_calls.front()
     }
 
+    /// It ends with something for the model to answer, as every API demands of a request.
+    pub(crate) fn awaits_reply(&self) -> bool {
+        self.messages.last().is_some_and(|last| !matches!(**last, Message::Assistant(_)))
+    }
+
     /// The output limit may have cut the next call short.
     pub(crate) fn next_call_is_cut(&self) -> bool {
         self.truncated && self.open_calls.len() == 1

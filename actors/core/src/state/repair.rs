@@ -1,23 +1,14 @@
 //! Reading on past a lost record. What it said is unknown, so the records around it must stand in.
 
-use troupe_protocol::{
-    Timestamp,
-    mail::{Body, Letter, LetterKind, Mode, Sender},
-};
+use troupe_protocol::{Timestamp, mail::Body};
 
 use super::{Agent, Life, Phase};
 use crate::{Event, prompt, text};
-
-const NOTE: &str = "A record of your history was lost to damage in the journal.";
 
 impl Agent {
     pub(super) fn lose_record(&mut self, repaired: Timestamp) {
         self.repaired = true;
         self.post.skip_ahead(repaired);
-        // It also keeps a request from ending with the model's own answer, if the turn's end was lost.
-        let note =
-            Letter { from: Sender::Troupe, kind: LetterKind::Note, mode: Mode::Auto, text: NOTE.into() };
-        self.inbox.file(self.version, note, None, None);
         // The record may have started the next call's cell, which must then never run again.
         if let (Some(Phase::Ready), Some(call)) = (self.phase(), self.conversation.next_call()) {
             let (cell, code) = (self.cells.last_started + 1, prompt::code_of(call).unwrap_or_default());
@@ -43,11 +34,13 @@ impl Agent {
                 self.conversation.close_call_with_lost_result();
             }
             Event::CallClosed { call_id, .. } => self.close_calls_before(Some(call_id)),
-            Event::Heard { .. } | Event::Restoring | Event::Asked | Event::Replied { .. } => {
+            Event::Restoring | Event::Asked | Event::Replied { .. } => {
                 self.turn.get_or_insert_default();
                 self.close_calls_before(None);
             }
-            Event::TurnEnded { .. } | Event::Halted { .. } => self.close_calls_before(None),
+            Event::Heard { .. } | Event::TurnEnded { .. } | Event::Halted { .. } => {
+                self.close_calls_before(None)
+            }
             _ => {}
         }
     }

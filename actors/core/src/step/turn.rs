@@ -59,6 +59,10 @@ impl Step<'_> {
 
     fn ask(&mut self) {
         self.hear(false);
+        if !self.agent.conversation.awaits_reply() {
+            self.tell_model(LetterKind::Note, "A record was lost here, to damage in the journal.".to_owned());
+            self.hear(false);
+        }
         self.emit(Event::Asked);
         if let Some(Phase::Asking(attempt)) = self.agent.phase() {
             self.effect(Effect::Ask(attempt));
