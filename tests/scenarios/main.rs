@@ -1,0 +1,25 @@
+//! Troupe from the outside: the real binary, real kernels, QUIC on loopback and SIGKILL.
+//!
+//! Only the model is scripted, behind a real HTTP server. Each test has its own homes and waits for
+//! conditions, never for a length of time. `support` says how scripts and gates work.
+
+#![allow(clippy::unwrap_used, reason = "the support code is test code too")]
+
+mod bad_input;
+mod children;
+mod control;
+mod damage;
+mod demo;
+mod embedding;
+mod kernel_loss;
+mod mail;
+mod node_lifetime;
+mod node_loss;
+mod one_agent;
+mod secrets;
+mod session_files;
+mod settling;
+mod supervision;
+mod support;
+mod terminal;
+mod two_nodes;

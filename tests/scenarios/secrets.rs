@@ -1,0 +1,85 @@
+//! Keys and other secrets: who sees them, where they never go, and what follows when a restart loses them.
+
+use crate::support::*;
+
+const KEY: (&str, &str) = ("HOUSE_KEY", "key-3f9a1c77e2b04d58");
+const SECRET: (&str, &str) = ("DEPLOY_TOKEN", "token-81be6d0c95aa4f23");
+
+fn keyed_stage() -> Stage {
+    let stage = Stage::new();
+    stage.configure("api_key_env = 'HOUSE_KEY'");
+    stage
+}
+
+#[test]
+fn a_kernel_has_its_clients_environment_less_the_provider_keys() {
+    let stage = keyed_stage();
+    stage.run_with(&[("FLAVOUR", "of the node")], &["list"]).ok();
+    let look =
+        "import os; [os.environ.get(name) for name in ('FLAVOUR', 'HOUSE_KEY', 'OPENAI_API_KEY', 'COPY')]";
+    stage.model.script("look", [cell(look)]);
+    let variables = [KEY, ("FLAVOUR", "of the client"), ("OPENAI_API_KEY", "unused"), ("COPY", KEY.1)];
+
+    assert_eq!(stage.run_with(&variables, &["-p", "look"]).ok(), "['of the client', None, None, None]");
+    assert_eq!(stage.model.last("look").authorization, Some(format!("Bearer {}", KEY.1)));
+}
+
+#[test]
+fn no_secret_reaches_any_file() {
+    let stage = keyed_stage();
+    let keep =
+        "import os; token = os.environ['DEPLOY_TOKEN']; await (await rlm('helper')).result(); len(token)";
+    stage.model.script("keep", [cell(keep)]);
+
+    assert_eq!(
+        stage.run_with(&[KEY, SECRET], &["-p", "--name", "keep", "keep"]).ok(),
+        SECRET.1.len().to_string()
+    );
+    until("the variables are saved", || !stage.snapshots("keep").is_empty());
+
+    for file in files_under(&stage.root) {
+        let content = read(&file);
+        assert!(!content.contains(KEY.1) && !content.contains(SECRET.1), "{} holds a secret", file.display());
+    }
+}
+
+#[test]
+fn a_refused_key_fails_at_once_and_is_never_shown() {
+    let stage = keyed_stage();
+    stage.model.script("denied", [Step::Refuse(401, "bad key: key-3f9a1c77e2b04d58")]);
+
+    stage.run_with(&[KEY], &["-p", "--name", "denied", "denied"]).fails(1).has("401").has(KEY.0).lacks(KEY.1);
+    stage.ok(&["log", "denied"]).lacks(KEY.1);
+    assert_eq!(stage.model.all_requests().len(), 1);
+}
+
+#[test]
+fn a_key_that_a_restart_lost_is_waited_for() {
+    let stage = keyed_stage();
+    stage.ok(&["list"]);
+    stage.model.script("patient", [held("g", say("answered"))]);
+    stage.run_with(&[KEY], &["spawn", "--name", "patient", "patient"]).ok();
+    stage.gates.reached("g");
+
+    stage.end_node(Signal::KILL);
+    stage.gates.open("g");
+    stage.until_hindered("patient", KEY.0);
+    stage.ok(&["list"]).has(KEY.0);
+    assert_eq!(stage.model.all_requests().len(), 1);
+
+    assert_eq!(stage.run_with(&[KEY], &["wait", "patient"]).ok(), "answered");
+}
+
+#[test]
+fn a_secret_that_a_restart_lost_is_waited_for() {
+    let stage = Stage::new();
+    stage.ok(&["list"]);
+    stage.model.script("deploy", [gated("g"), cell("import os; os.environ['DEPLOY_TOKEN'][:5]")]);
+    stage.run_with(&[SECRET], &["spawn", "--name", "deploy", "deploy"]).ok();
+    stage.gates.reached("g");
+
+    stage.end_node(Signal::KILL);
+    stage.until_hindered("deploy", SECRET.0);
+
+    assert_eq!(stage.run_with(&[SECRET], &["wait", "deploy"]).ok(), "'token'");
+}

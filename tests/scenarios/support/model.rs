@@ -1,0 +1,268 @@
+//! A Chat Completions server on loopback that plays scripts and records what it is asked.
+//!
+//! An agent's script is the one named by the first line of its task, and its place in the script is the
+//! number of replies in its history, so a request that is sent again gets the same reply. Past the end of
+//! its script, or with none, the model answers with whatever it has been told since its last reply.
+
+use std::{
+    collections::HashMap,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+};
+
+use serde_json::{Value, json};
+
+use super::gate::Gates;
+
+#[derive(Clone)]
+pub(crate) enum Step {
+    Say(String),
+    /// One reply with a tool call for each of these argument texts.
+    Calls(Vec<String>),
+    /// Waits at the gate, then goes on.
+    Held(&'static str, Box<Step>),
+    /// An HTTP status and its message.
+    Refuse(u16, &'static str),
+}
+
+pub(crate) fn say(text: &str) -> Step {
+    Step::Say(text.to_owned())
+}
+
+/// The code may be indented as a whole, and may `await gate(NAME)`.
+pub(crate) fn cell(code: &str) -> Step {
+    let code = code.trim_start_matches('\n').replace("await gate(", "await __import__('gate').wait(");
+    let margin = &code[..code.len() - code.trim_start().len()];
+    let lines: Vec<&str> = code.lines().map(|line| line.strip_prefix(margin).unwrap_or(line)).collect();
+    Step::Calls(vec![json!({ "code": lines.join("\n").trim_end() }).to_string()])
+}
+
+/// A cell that only waits at a gate.
+pub(crate) fn gated(gate: &str) -> Step {
+    cell(&format!("await gate({gate:?})"))
+}
+
+pub(crate) fn held(gate: &'static str, step: Step) -> Step {
+    Step::Held(gate, Box::new(step))
+}
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub(crate) body: Value,
+    pub(crate) authorization: Option<String>,
+}
+
+impl Request {
+    pub(crate) fn messages(&self) -> &[Value] {
+        self.body["messages"].as_array().unwrap()
+    }
+
+    pub(crate) fn system(&self) -> String {
+        self.said_by("system")
+    }
+
+    /// Tasks, mail and notices, with their headings.
+    pub(crate) fn heard(&self) -> String {
+        self.said_by("user")
+    }
+
+    pub(crate) fn results(&self) -> String {
+        self.said_by("tool")
+    }
+
+    /// The results and letters that came after the model's last reply.
+    pub(crate) fn news(&self) -> String {
+        let after_reply = self.messages().rsplit(|message| message["role"] == "assistant").next().unwrap();
+        joined(after_reply.iter().filter(|message| message["role"] != "system"))
+    }
+
+    fn said_by(&self, role: &str) -> String {
+        joined(self.messages().iter().filter(|message| message["role"] == role))
+    }
+
+    fn task(&self) -> String {
+        self.heard().lines().find(|line| !is_heading(line)).unwrap_or_default().to_owned()
+    }
+
+    fn replies(&self) -> usize {
+        self.messages().iter().filter(|message| message["role"] == "assistant").count()
+    }
+
+    /// As real servers demand, each call's result follows it before anything else does.
+    fn pairs_up(&self) -> bool {
+        let mut open: Vec<&Value> = Vec::new();
+        for message in self.messages() {
+            if message["role"] == "tool" {
+                let Some(call) = open.iter().position(|id| **id == message["tool_call_id"]) else {
+                    return false;
+                };
+                open.remove(call);
+            } else if open.is_empty() {
+                open.extend(message["tool_calls"].as_array().into_iter().flatten().map(|call| &call["id"]));
+            } else {
+                return false;
+            }
+        }
+        open.is_empty()
+    }
+}
+
+fn joined<'a>(messages: impl Iterator<Item = &'a Value>) -> String {
+    messages
+        .filter_map(|message| message["content"].as_str())
+        .map(str::trim_end)
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+fn is_heading(line: &str) -> bool {
+    ["[task from ", "[mail from ", "[notice from "].iter().any(|start| line.starts_with(start))
+}
+
+pub(crate) struct Model {
+    address: SocketAddr,
+    server: Arc<Server>,
+}
+
+struct Server {
+    gates: Gates,
+    scripts: Mutex<HashMap<String, Vec<Step>>>,
+    requests: Mutex<Vec<Request>>,
+    closed: AtomicBool,
+}
+
+impl Model {
+    pub(super) fn start(gates: Gates) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (scripts, requests, closed) = Default::default();
+        let server = Arc::new(Server { gates, scripts, requests, closed });
+        let model = Self { address: listener.local_addr().unwrap(), server: server.clone() };
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten().take_while(|_| !server.closed.load(Ordering::SeqCst))
+            {
+                let server = server.clone();
+                // An error means that the node was killed or has given up the request.
+                thread::spawn(move || server.serve(stream));
+            }
+        });
+        model
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}/v1", self.address)
+    }
+
+    pub(crate) fn script(&self, task: &str, steps: impl IntoIterator<Item = Step>) {
+        self.server.scripts.lock().unwrap().insert(task.to_owned(), steps.into_iter().collect());
+    }
+
+    pub(crate) fn all_requests(&self) -> Vec<Request> {
+        self.server.requests.lock().unwrap().clone()
+    }
+
+    pub(crate) fn requests(&self, task: &str) -> Vec<Request> {
+        self.all_requests().into_iter().filter(|request| request.task() == task).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn last(&self, task: &str) -> Request {
+        self.requests(task).pop().expect("a request")
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_only_appended(&self, task: &str) {
+        let requests = self.requests(task);
+        assert!(requests.len() > 1);
+        for (earlier, later) in requests.iter().zip(&requests[1..]) {
+            assert_eq!(later.messages().get(..earlier.messages().len()), Some(earlier.messages()));
+            assert_eq!(later.body["tools"], earlier.body["tools"]);
+        }
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        self.server.closed.store(true, Ordering::SeqCst);
+        let _ = TcpStream::connect(self.address);
+        if !thread::panicking() {
+            for request in self.all_requests() {
+                assert!(request.pairs_up(), "calls and results do not pair up: {}", request.body);
+            }
+        }
+    }
+}
+
+impl Server {
+    fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
+        let request = receive(&stream)?;
+        let place = request.replies();
+        let scripted =
+            self.scripts.lock().unwrap().get(&request.task()).and_then(|steps| steps.get(place).cloned());
+        let step = match scripted {
+            _ if !request.pairs_up() => Step::Refuse(400, "each tool call needs its result"),
+            Some(step) => step,
+            None => {
+                say(&request.news().lines().filter(|line| !is_heading(line)).collect::<Vec<_>>().join("\n"))
+            }
+        };
+        self.requests.lock().unwrap().push(request);
+        stream.write_all(self.play(step, place).as_bytes())
+    }
+
+    fn play(&self, step: Step, place: usize) -> String {
+        match step {
+            Step::Say(text) => events(json!({ "content": text }), "stop"),
+            Step::Calls(calls) => {
+                let calls = calls.iter().enumerate().map(|(index, arguments)| {
+                    let function = json!({ "name": "ipython", "arguments": arguments });
+                    json!({ "index": index, "id": format!("call_{place}_{index}"), "function": function })
+                });
+                events(json!({ "tool_calls": calls.collect::<Value>() }), "tool_calls")
+            }
+            Step::Held(gate, step) => {
+                self.gates.wait(gate);
+                self.play(*step, place)
+            }
+            Step::Refuse(status, message) => {
+                response(status, "application/json", &json!({ "error": { "message": message } }).to_string())
+            }
+        }
+    }
+}
+
+fn receive(stream: &TcpStream) -> io::Result<Request> {
+    let mut reader = BufReader::new(stream);
+    let mut headers = HashMap::new();
+    for line in reader.by_ref().lines().skip(1) {
+        match line?.split_once(": ") {
+            Some((name, value)) => headers.insert(name.to_ascii_lowercase(), value.to_owned()),
+            None => break,
+        };
+    }
+    let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+    reader.read_exact(&mut body)?;
+    Ok(Request { body: serde_json::from_slice(&body)?, authorization: headers.remove("authorization") })
+}
+
+/// Every reply costs 10 tokens in and 2 out.
+fn events(delta: Value, finish: &str) -> String {
+    let chunks = [
+        json!({ "choices": [{ "index": 0, "delta": delta }] }),
+        json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": finish }] }),
+        json!({ "choices": [], "usage": { "prompt_tokens": 10, "completion_tokens": 2 } }),
+    ];
+    let body = chunks.map(|chunk| format!("data: {chunk}\n\n")).concat() + "data: [DONE]\n\n";
+    response(200, "text/event-stream", &body)
+}
+
+fn response(status: u16, kind: &str, body: &str) -> String {
+    let length = body.len();
+    format!(
+        "HTTP/1.1 {status} Scripted\r\ncontent-type: {kind}\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{body}"
+    )
+}
