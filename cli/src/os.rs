@@ -16,7 +16,7 @@ use std::{
 };
 
 use rustix::process::{self, Pid, Resource, Rlimit};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::{Context, Exit, Result};
@@ -45,6 +45,11 @@ impl Interrupts {
 
 pub(crate) async fn until_interrupted(work: impl Future<Output = Result>) -> Result {
     Interrupts::catch()?.guard(work).await
+}
+
+/// Makes a write past the limit on file size an error, as a full disk is, in the place of a death.
+pub(crate) fn survive_file_size_limit() -> io::Result<()> {
+    signal(SignalKind::from_raw(SIGXFSZ)).map(drop)
 }
 
 /// Catches SIGTERM and SIGINT at once, and resolves at the first of them.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use crate::{ConfigError, text, values::Parsed};
+use crate::{ConfigError, values::Parsed};
 
 /// Unknown keys of one file that get a warning of their own.
 const MAX_UNKNOWN_KEYS: usize = 20;
@@ -25,8 +25,8 @@ pub(crate) struct Document {
 }
 
 impl Document {
-    pub(crate) fn toml(file: PathBuf) -> Result<Self, ConfigError> {
-        Self::open(file, |text| {
+    pub(crate) fn toml(file: PathBuf, text: &str) -> Result<Self, ConfigError> {
+        Self::open(file, text, |text| {
             text.parse().map(from_toml_table).map_err(|error: toml::de::Error| {
                 let offset = error.span().map_or(0, |span| span.start);
                 let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
@@ -35,8 +35,8 @@ impl Document {
         })
     }
 
-    pub(crate) fn json(file: PathBuf) -> Result<Self, ConfigError> {
-        Self::open(file, |text| match serde_json::from_str(text) {
+    pub(crate) fn json(file: PathBuf, text: &str) -> Result<Self, ConfigError> {
+        Self::open(file, text, |text| match serde_json::from_str(text) {
             Ok(Value::Object(root)) => Ok(root),
             Ok(_) => Err((1, "the settings must be one JSON object, in { }".to_owned())),
             Err(error) => {
@@ -50,11 +50,10 @@ impl Document {
     /// `parse` fails with a line number and a problem.
     fn open(
         file: PathBuf,
+        text: &str,
         parse: impl FnOnce(&str) -> Result<Table, (usize, String)>,
     ) -> Result<Self, ConfigError> {
-        let text =
-            text::read(&file).map_err(|cause| ConfigError::Unreadable { file: file.clone(), cause })?;
-        let root = if text.trim().is_empty() { Ok(Table::new()) } else { parse(&text) };
+        let root = if text.trim().is_empty() { Ok(Table::new()) } else { parse(text) };
         match root {
             Ok(root) => Ok(Self { file, root, known: Vec::new(), ignored: Vec::new(), warnings: Vec::new() }),
             Err((line, problem)) => {

@@ -26,6 +26,31 @@ pub use crate::{
     sections::{ChildResultMode, Children, Harness, Repl, ResumeStrategy, Retry, Runtime, Session},
 };
 
+const CONFIG_FILE: &str = "config.toml";
+const SETTINGS_FILE: &str = "settings.json";
+
+/// The text of both files at one moment.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Sources {
+    pub config: String,
+    pub settings: String,
+}
+
+impl Sources {
+    pub fn read(home: &Path) -> Result<Self, ConfigError> {
+        let read = |name| {
+            let file = home.join(name);
+            text::read(&file).map_err(|cause| ConfigError::Unreadable { file, cause })
+        };
+        Ok(Self { config: read(CONFIG_FILE)?, settings: read(SETTINGS_FILE)? })
+    }
+
+    /// Each file's name and text.
+    pub fn files(&self) -> [(&'static str, &str); 2] {
+        [(CONFIG_FILE, &self.config), (SETTINGS_FILE, &self.settings)]
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Config {
     /// One line each, for the user to read. None of them stops a command.
@@ -42,8 +67,12 @@ pub struct Config {
 impl Config {
     /// A missing file counts as an empty one. Having no provider is an error only in [`Config::model`].
     pub fn load(home: &Path, environment: &Environment) -> Result<Self, ConfigError> {
-        let mut config = Document::toml(home.join("config.toml"))?;
-        let mut settings = Document::json(home.join("settings.json"))?;
+        Self::parse(home, &Sources::read(home)?, environment)
+    }
+
+    pub fn parse(home: &Path, sources: &Sources, environment: &Environment) -> Result<Self, ConfigError> {
+        let mut config = Document::toml(home.join(CONFIG_FILE), &sources.config)?;
+        let mut settings = Document::json(home.join(SETTINGS_FILE), &sources.settings)?;
         Ok(Self {
             catalog: Catalog::read(&mut config, environment)?,
             runtime: Runtime::read(&mut config, home, environment)?,

@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Mutex, Semaphore, mpsc};
 use troupe_net::{
     FrameError,
-    local::{Listener, Reader, Writer},
+    local::{HomeLock, Listener, Reader, Writer},
 };
 use troupe_protocol::{
     RELEASE, Refusal, RefusalKind,
@@ -13,6 +13,7 @@ use troupe_protocol::{
 };
 
 use crate::{
+    Ending,
     node::Shared,
     requests::{self, Replies, Session},
     supervision::{self, ChildSpec, Plan, Port, Supervisor, SupervisorMessage},
@@ -23,21 +24,49 @@ const CONNECTIONS: usize = 4096;
 const HELLO_LIMIT: Duration = Duration::from_secs(30);
 /// Accepting fails while the process is out of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How often the node checks that its socket and lock are still in the home.
+const DOOR_CHECK: Duration = Duration::from_secs(2);
 
-pub(crate) fn spec(node: &Arc<Shared>, listener: Listener) -> ChildSpec {
-    let (node, listener) = (node.clone(), Arc::new(listener));
+/// The socket, and the lock that entitles the node to it.
+pub(crate) struct Door {
+    pub(crate) lock: Arc<HomeLock>,
+    pub(crate) listener: Mutex<Listener>,
+}
+
+pub(crate) fn spec(node: &Arc<Shared>, door: Door) -> ChildSpec {
+    let (node, door) = (node.clone(), Arc::new(door));
     ChildSpec::actor("clients", Supervisor, move || {
         let port = Port::default();
-        let (node, listener, supervisor) = (node.clone(), listener.clone(), port.clone());
-        let accepting = move || accept(node.clone(), listener.clone(), supervisor.clone());
+        let (node, door, supervisor) = (node.clone(), door.clone(), port.clone());
+        let accepting = move || accept(node.clone(), door.clone(), supervisor.clone());
         Plan { policy: supervision::NODE, children: vec![ChildSpec::routine("listener", accepting)], port }
     })
 }
 
-async fn accept(node: Arc<Shared>, listener: Arc<Listener>, supervisor: Port<SupervisorMessage>) {
+/// A node that no command can reach would run for ever, and one without its lock might get a twin.
+fn mend(node: &Shared, lock: &HomeLock, listener: &mut Listener) {
+    let home = node.home.path();
+    if !lock.is_intact(home) {
+        tracing::error!("the lock in {} has been removed", home.display());
+        node.ask_to_end(if node.home.node_file().exists() { Ending::Restart } else { Ending::Shutdown });
+        node.end_if_asked();
+    } else if !listener.is_reachable() {
+        match Listener::bind(home, lock) {
+            Ok(fresh) => *listener = fresh,
+            Err(error) => tracing::warn!("the socket has been removed: {error}"),
+        }
+    }
+}
+
+async fn accept(node: Arc<Shared>, door: Arc<Door>, supervisor: Port<SupervisorMessage>) {
     let room = Arc::new(Semaphore::new(CONNECTIONS));
+    let mut listener = door.listener.lock().await;
     while let Ok(place) = room.clone().acquire_owned().await {
-        match listener.accept().await {
+        let Ok(accepted) = tokio::time::timeout(DOOR_CHECK, listener.accept()).await else {
+            mend(&node, &door.lock, &mut listener);
+            continue;
+        };
+        match accepted {
             Ok((reader, writer)) => {
                 let node = node.clone();
                 let connection = ChildSpec::errand("connection", async move {

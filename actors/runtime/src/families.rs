@@ -1,32 +1,42 @@
 //! The environment that each family's kernels start in. Its secrets stay in memory; the rest is journaled.
 
+use std::collections::BTreeMap;
+
 use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use troupe_protocol::{AgentId, environment::Environment};
 
 use crate::{
     journal::{Fact, Journal, JournalError},
     secrets::is_secret,
     settings::{Current, Settings},
+    vault::Server,
 };
 
 pub(crate) struct Families {
     journal: Journal,
-    /// For the families whose root is on another node.
-    node_environment: Environment,
-    /// By root. A restart empties it.
-    secrets: DashMap<AgentId, Environment>,
+    /// By root: the secrets that it started with or, after a restart, those of the latest command for it.
+    secrets: DashMap<AgentId, Secrets>,
+    offered: watch::Sender<()>,
+    servers: DashMap<AgentId, Server>,
+}
+
+#[derive(Clone)]
+enum Secrets {
+    Own(Environment),
+    Offered(Environment),
 }
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     plain: Environment,
-    secret_names: Vec<String>,
+    secrets: BTreeMap<String, u16>,
 }
 
 impl Families {
-    pub(crate) fn new(journal: Journal, node_environment: Environment) -> Self {
-        Self { journal, node_environment, secrets: DashMap::new() }
+    pub(crate) fn new(journal: Journal) -> Self {
+        Self { journal, secrets: DashMap::new(), offered: watch::Sender::default(), servers: DashMap::new() }
     }
 
     pub(crate) async fn remember(
@@ -36,48 +46,92 @@ impl Families {
         current: &Current,
     ) -> Result<(), JournalError> {
         let (secrets, plain) = split(without_provider_keys(client, current));
-        let stored = Stored { plain, secret_names: secrets.0.keys().cloned().collect() };
-        self.journal.set(Fact::Environment, root.to_string(), Some(&stored)).await?;
-        self.secrets.insert(root, secrets);
+        let hints = secrets.0.iter().map(|(name, value)| (name.clone(), hint(root, value)));
+        self.journal
+            .set(Fact::Environment, root.to_string(), Some(&Stored { plain, secrets: hints.collect() }))
+            .await?;
+        self.secrets.insert(root, Secrets::Own(secrets));
         Ok(())
+    }
+
+    /// A command addressed to a family may replace a secret that it lost with another value.
+    pub(crate) fn offer(&self, root: AgentId, client: &Environment) {
+        if !self.secrets.get(&root).is_some_and(|secrets| matches!(*secrets, Secrets::Own(_))) {
+            self.secrets.insert(root, Secrets::Offered(split(client.clone()).0));
+            self.offered.send_replace(());
+        }
     }
 
     /// The journaled part goes with the root's records.
     pub(crate) fn forget(&self, root: AgentId) {
         self.secrets.remove(&root);
+        self.servers.remove(&root);
+    }
+
+    pub(crate) async fn server(&self, root: AgentId, settings: &Settings) -> Result<Server, JournalError> {
+        if let Some(server) = self.servers.get(&root) {
+            return Ok(server.clone());
+        }
+        let stored = self.stored(root).await?.map(|stored| Server::of(&stored.plain));
+        let server = stored.unwrap_or_else(|| Server::of(settings.current().vault.own()));
+        Ok(self.servers.entry(root).or_insert(server).clone())
     }
 
     /// If a restart lost one of the family's secrets, this waits until a client brings it, and says so.
+    /// A family that started on another node gets this node's environment.
     pub(crate) async fn environment(
         &self,
         root: AgentId,
         settings: &Settings,
         hinder: impl Fn(Option<String>),
     ) -> Result<Environment, JournalError> {
-        let Some(Stored { mut plain, secret_names }) = self.stored(root).await? else {
-            return Ok(without_provider_keys(&self.node_environment, &settings.current()));
+        let Some(mut stored) = self.stored(root).await? else {
+            let current = settings.current();
+            return Ok(without_provider_keys(current.vault.own(), &current));
         };
-        let mut changes = settings.changes();
+        let (mut changes, mut offers) = (settings.changes(), self.offered.subscribe());
         loop {
             let current = changes.borrow_and_update().clone();
-            let own = self.secrets.get(&root).map(|secrets| secrets.clone());
-            let source = own.as_ref().unwrap_or(&current.vault);
-            let Some(missing) = secret_names.iter().find(|name| !source.0.contains_key(*name)) else {
-                hinder(None);
-                let secrets = source.0.iter().filter(|(name, _)| secret_names.contains(name));
-                plain.0.extend(secrets.map(|(name, value)| (name.clone(), value.clone())));
-                return Ok(without_provider_keys(&plain, &current));
-            };
-            hinder(Some(format!(
-                "waiting for the secret {missing}, which a restart lost. Export it and run any troupe command, or run `{missing}= troupe list` to go on without it."
-            )));
-            let _ = changes.changed().await;
+            let found = stored.secrets.iter().map(|(name, &hint)| {
+                self.find_secret(root, name, hint, &current).map(|value| (name.clone(), value)).ok_or(name)
+            });
+            match found.collect::<Result<Vec<_>, _>>() {
+                Ok(secrets) => {
+                    hinder(None);
+                    stored.plain.0.extend(secrets);
+                    return Ok(without_provider_keys(&stored.plain, &current));
+                }
+                Err(name) => hinder(Some(format!(
+                    "waiting for the secret {name}, which a restart lost. Export it and run any troupe command (for a new value: `troupe wait` or `send` on this agent), or run `{name}= troupe list` to go on without it."
+                ))),
+            }
+            tokio::select! {
+                _ = changes.changed() => {}
+                _ = offers.changed() => {}
+            }
         }
+    }
+
+    fn find_secret(&self, root: AgentId, name: &str, wanted: u16, current: &Current) -> Option<String> {
+        let offered = match self.secrets.get(&root).as_deref() {
+            Some(Secrets::Own(own)) => return own.0.get(name).cloned(),
+            Some(Secrets::Offered(offered)) => offered.0.get(name).cloned(),
+            None => None,
+        };
+        let brought = |fits: &dyn Fn(&str) -> bool| {
+            current.vault.values(name).find(|value| fits(value)).map(str::to_owned)
+        };
+        brought(&|value| hint(root, value) == wanted).or(offered).or_else(|| brought(&str::is_empty))
     }
 
     async fn stored(&self, root: AgentId) -> Result<Option<Stored>, JournalError> {
         self.journal.get(Fact::Environment, root.to_string()).await
     }
+}
+
+/// Tells a family's value from another shell's, and is too short to give the value away.
+fn hint(root: AgentId, value: &str) -> u16 {
+    crc32fast::hash(format!("{root}{value}").as_bytes()) as u16
 }
 
 /// For a process that serves every family.
@@ -90,7 +144,7 @@ fn without_provider_keys(environment: &Environment, current: &Current) -> Enviro
     /// Local servers take keys such as `x` or `none`, which other variables hold by chance.
     const SHORTEST_REAL_KEY: usize = 12;
     let variables = current.config.key_variables();
-    let keys = variables.iter().filter_map(|name| current.vault.get(name)).map(str::trim);
+    let keys = variables.iter().flat_map(|name| current.vault.values(name)).map(str::trim);
     let keys: Vec<&str> = keys.filter(|key| key.len() >= SHORTEST_REAL_KEY).collect();
     let is_key =
         |name: &String, value: &str| variables.contains(name) || keys.iter().any(|key| value.contains(key));

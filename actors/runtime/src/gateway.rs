@@ -17,8 +17,9 @@ use troupe_protocol::{
 use troupe_providers::{Endpoint, Models, Progress, Prompt, RetryPolicy, Tool};
 
 use crate::{
-    settings::{Current, Settings},
+    settings::Settings,
     supervision::{ChildSpec, Port},
+    vault::Server,
 };
 
 pub(crate) static TOOL: LazyLock<Arc<Tool>> = LazyLock::new(|| {
@@ -56,6 +57,7 @@ impl Gateway {
     pub(crate) async fn complete(
         &self,
         settings: &Settings,
+        server: &Server,
         model: &str,
         prompt: &Prompt,
         mut update: impl FnMut(Update) + Send,
@@ -63,7 +65,7 @@ impl Gateway {
         let mut changes = settings.changes();
         let (current, choice, key) = loop {
             let current = changes.borrow_and_update().clone();
-            match usable_model(&current, model) {
+            match current.providers(server).and_then(|providers| providers.usable(model)) {
                 Ok((choice, key)) => break (current, choice, key),
                 Err(lack) => update(Update::Hindrance(Some(format!("waiting: {lack}")))),
             }
@@ -101,17 +103,6 @@ impl Gateway {
         let reply = self.models.complete(&endpoint, prompt, &policy, progress).await;
         reply.map_err(|fault| RefusalKind::Failed.because(fault.to_string()))
     }
-}
-
-/// The model and its key, or what this node lacks to use it.
-pub(crate) fn usable_model(current: &Current, model: &str) -> Result<(ModelChoice, Option<String>), Refusal> {
-    let choice = current.pinned_model(model).ok_or_else(|| {
-        RefusalKind::Config.because(format!(
-            "this node has no provider for the model {model}. Add it to the node's config.toml, or export its key there, and run any troupe command."
-        ))
-    })?;
-    let key = current.key(&choice)?;
-    Ok((choice, key))
 }
 
 fn endpoint(config: &Config, ModelChoice { provider, id }: ModelChoice, api_key: Option<String>) -> Endpoint {

@@ -74,6 +74,10 @@ impl Home {
         self.0.join("contexts")
     }
 
+    pub(crate) fn last_good_dir(&self) -> PathBuf {
+        self.0.join("last-good")
+    }
+
     pub(crate) fn kernels_dir(&self) -> PathBuf {
         self.0.join("kernels")
     }

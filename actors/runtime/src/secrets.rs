@@ -27,10 +27,18 @@ pub(crate) fn is_secret(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let by_name = SECRET_PARTS.iter().any(|part| name.contains(part))
         || name.split('_').any(|word| SECRET_WORDS.contains(&word))
+        || (name.ends_with("KEY") && !name.ends_with("HOTKEY"))
         || (name.ends_with("_PWD") && !value.starts_with('/'));
-    let by_value =
-        SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix)) || has_password_in_url(value);
+    let by_value = SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
+        || has_password_in_url(value)
+        || has_password_field(value);
     by_value || (by_name && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)))
+}
+
+/// As in a connection string or a URL's query.
+fn has_password_field(value: &str) -> bool {
+    let value = value.to_ascii_lowercase();
+    ["password=", "passwd=", "pwd=", "token=", "secret=", "key="].iter().any(|field| value.contains(field))
 }
 
 fn has_password_in_url(value: &str) -> bool {
@@ -52,6 +60,8 @@ mod tests {
             ("PGPASSWORD", "x"),
             ("MYSQL_PWD", "x"),
             ("DATABASE_URL", "postgres://me:pw@db/app"),
+            ("DB_CONN", "host=db Password=pw"),
+            ("OPENAI_PRIVATEKEY", "x"),
             ("ANYTHING", "sk-123"),
         ];
         let harmless = [
@@ -62,7 +72,7 @@ mod tests {
             ("KEYBOARD", "us"),
             ("INDEX_URL", "https://example.com/@scope"),
         ];
-        assert_eq!(secret.map(|(name, value)| is_secret(name, value)), [true; 6]);
+        assert_eq!(secret.map(|(name, value)| is_secret(name, value)), [true; 8]);
         assert_eq!(harmless.map(|(name, value)| is_secret(name, value)), [false; 6]);
     }
 }

@@ -1,29 +1,37 @@
 //! The configuration and keys in force. Each client's hello refreshes them, so edits need no restart.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
-use troupe_config::{ChildResultMode, Config, ModelChoice};
+use troupe_config::{ChildResultMode, Config, ModelChoice, Sources};
 use troupe_core::{Limits, ResultMode};
 use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
 
-use crate::{Home, secrets::is_secret};
+use crate::{
+    Home, files,
+    vault::{Server, Vault},
+};
 
 /// For a provider that states none.
 const DEFAULT_CONTEXT_WINDOW: u64 = 128_000;
-/// They choose a provider as the keys do.
-const PROVIDER_VARIABLES: [&str; 2] = ["OPENAI_BASE_URL", "OPENAI_MODEL"];
 
 pub(crate) struct Settings {
-    home: Home,
     current: watch::Sender<Arc<Current>>,
 }
 
-#[derive(PartialEq)]
 pub(crate) struct Current {
     pub(crate) config: Config,
-    /// The node's own environment, with the latest value of each secret that a client has brought.
-    pub(crate) vault: Environment,
+    pub(crate) vault: Vault,
+    home: Home,
+    sources: Sources,
+    providers: Mutex<BTreeMap<Server, Arc<Providers>>>,
+}
+
+/// The providers as one family sees them.
+pub(crate) struct Providers {
+    config: Config,
+    keys: Environment,
 }
 
 pub(crate) fn load(home: &Home, environment: &Environment) -> Result<Config, Refusal> {
@@ -35,8 +43,23 @@ pub(crate) fn misconfigured(error: impl ToString) -> Refusal {
 }
 
 impl Settings {
-    pub(crate) fn new(home: Home, config: Config, environment: Environment) -> Self {
-        Self { home, current: watch::Sender::new(Arc::new(Current { config, vault: environment })) }
+    /// With `unattended`, files that are wrong give way to the last that were right, so that a typo and a
+    /// crash together do not stop all work.
+    pub(crate) fn open(home: &Home, environment: Environment, unattended: bool) -> Result<Self, Refusal> {
+        let from = |folder: &std::path::Path| {
+            let sources = Sources::read(folder)?;
+            Config::parse(home.path(), &sources, &environment).map(|config| (sources, config))
+        };
+        let last_good = home.last_good_dir();
+        let (sources, config) = from(home.path()).or_else(|error| {
+            tracing::warn!("{error}");
+            let fallback = (unattended && last_good.is_dir()).then(|| from(&last_good).ok());
+            fallback.flatten().ok_or_else(|| misconfigured(error))
+        })?;
+        keep_as_last_good(home, &sources);
+        let vault = Vault::new(environment, &config.key_variables());
+        let current = Current { config, vault, home: home.clone(), sources, providers: Mutex::default() };
+        Ok(Self { current: watch::Sender::new(Arc::new(current)) })
     }
 
     pub(crate) fn current(&self) -> Arc<Current> {
@@ -52,65 +75,104 @@ impl Settings {
     pub(crate) fn refresh(&self, client: &Environment) -> Result<(), Refusal> {
         let mut result = Ok(());
         self.current.send_if_modified(|current| {
-            // The files name the key variables, and the keys decide which providers there are.
-            let key_variables = load(&self.home, client).as_ref().unwrap_or(&current.config).key_variables();
-            let mut vault = current.vault.clone();
-            for (name, value) in &client.0 {
-                // A blank value is how a user says to go on without a secret that was lost.
-                let is_wanted = value.is_empty()
-                    || is_secret(name, value)
-                    || key_variables.contains(name)
-                    || PROVIDER_VARIABLES.contains(&name.as_str());
-                let would_blank_it = value.trim().is_empty() && vault.0.contains_key(name);
-                if is_wanted && !would_blank_it {
-                    vault.0.insert(name.clone(), value.clone());
+            let home = current.home.clone();
+            let read = Sources::read(home.path()).and_then(|sources| {
+                if sources == current.sources {
+                    return Ok(None);
                 }
-            }
-            let config = load(&self.home, &vault).unwrap_or_else(|error| {
-                result = Err(error);
-                current.config.clone()
+                Config::parse(home.path(), &sources, current.vault.own())
+                    .map(|config| Some((sources, config)))
             });
-            let next = Current { config, vault };
-            let changed = **current != next;
-            if changed {
-                *current = Arc::new(next);
+            let edited = read.unwrap_or_else(|error| {
+                result = Err(misconfigured(error));
+                None
+            });
+            let mut vault = current.vault.clone();
+            vault
+                .take(client, &edited.as_ref().map_or(&current.config, |(_, config)| config).key_variables());
+            if edited.is_none() && vault == current.vault {
+                return false;
             }
-            changed
+            let (sources, config) =
+                edited.unwrap_or_else(|| (current.sources.clone(), current.config.clone()));
+            keep_as_last_good(&home, &sources);
+            *current = Arc::new(Current { config, vault, home, sources, providers: Mutex::default() });
+            true
         });
         result
     }
 }
 
+fn keep_as_last_good(home: &Home, sources: &Sources) {
+    let folder = home.last_good_dir();
+    if folder.is_dir() && Sources::read(&folder).is_ok_and(|kept| kept == *sources) {
+        return;
+    }
+    let write = |(name, text): (&str, &str)| files::write_durably(&folder.join(name), text.as_bytes());
+    let kept =
+        files::create_private_dir(&folder).and_then(|()| sources.files().into_iter().try_for_each(write));
+    if let Err(error) = kept {
+        tracing::warn!("cannot keep a copy of the configuration in {}: {error}", folder.display());
+    }
+}
+
 impl Current {
-    /// Resolves a model that some node has already spelled out as `provider/id`.
-    pub(crate) fn pinned_model(&self, model: &str) -> Option<ModelChoice> {
-        self.config.model(Some(model)).ok().filter(|choice| choice.to_string() == model)
+    pub(crate) fn providers(&self, server: &Server) -> Result<Arc<Providers>, Refusal> {
+        let mut known = self.providers.lock();
+        if let Some(providers) = known.get(server) {
+            return Ok(providers.clone());
+        }
+        let keys = self.vault.environment_for(server);
+        let config = Config::parse(self.home.path(), &self.sources, &keys).map_err(misconfigured)?;
+        Ok(known.entry(server.clone()).or_insert(Arc::new(Providers { config, keys })).clone())
     }
+}
 
-    /// The model's key, or None if it takes none.
-    pub(crate) fn key(&self, model: &ModelChoice) -> Result<Option<String>, Refusal> {
-        let Some(variable) = &model.provider.api_key_env else { return Ok(None) };
-        self.vault.get(variable).map(|key| Some(key.to_owned())).ok_or_else(|| {
-            misconfigured(format!(
-                "the key of provider {} is missing: {variable} is unset or empty. Export it and run any troupe command.",
-                model.provider.name
-            ))
-        })
+pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
+    let window = model.and_then(|model| pinned(config, model)?.provider.context_window);
+    Limits {
+        max_depth: config.runtime.max_rlm_depth,
+        max_running_children: config.children.max_concurrent,
+        max_steps: config.harness.max_steps,
+        context_window: window.unwrap_or(DEFAULT_CONTEXT_WINDOW),
+        result_mode: match config.children.result_mode {
+            ChildResultMode::FileAndMessage => ResultMode::FileAndMessage,
+            ChildResultMode::File => ResultMode::File,
+            ChildResultMode::Message => ResultMode::Message,
+        },
     }
+}
 
-    pub(crate) fn limits(&self, model: Option<&str>) -> Limits {
-        let config = &self.config;
-        let window = model.and_then(|model| self.pinned_model(model)?.provider.context_window);
-        Limits {
-            max_depth: config.runtime.max_rlm_depth,
-            max_running_children: config.children.max_concurrent,
-            max_steps: config.harness.max_steps,
-            context_window: window.unwrap_or(DEFAULT_CONTEXT_WINDOW),
-            result_mode: match config.children.result_mode {
-                ChildResultMode::FileAndMessage => ResultMode::FileAndMessage,
-                ChildResultMode::File => ResultMode::File,
-                ChildResultMode::Message => ResultMode::Message,
-            },
+impl Providers {
+    /// Spells out a name as `provider/id`. A bare id belongs to the provider of the model `beside`, if any.
+    pub(crate) fn spell_out(&self, name: Option<&str>, beside: Option<&str>) -> Result<String, Refusal> {
+        let bare = name.filter(|name| !name.contains('/'));
+        let neighbour = beside.and_then(|model| model.split_once('/')).zip(bare);
+        match neighbour {
+            Some(((provider, _), id)) if !id.trim().is_empty() => Ok(format!("{provider}/{}", id.trim())),
+            _ => self.config.model(name).map(|choice| choice.to_string()).map_err(misconfigured),
         }
     }
+
+    /// A model that has been spelled out and its key, or what this node lacks to use it.
+    pub(crate) fn usable(&self, model: &str) -> Result<(ModelChoice, Option<String>), Refusal> {
+        let choice = pinned(&self.config, model).ok_or_else(|| {
+            misconfigured(format!(
+                "this node has no provider for the model {model}. Add it to the node's config.toml, or export its key there, and run any troupe command."
+            ))
+        })?;
+        let Some(variable) = &choice.provider.api_key_env else { return Ok((choice, None)) };
+        let key = self.keys.get(variable).ok_or_else(|| {
+            misconfigured(format!(
+                "the key of provider {} is missing: {variable} is unset or empty. Export it and run any troupe command.",
+                choice.provider.name
+            ))
+        })?;
+        Ok((choice, Some(key.to_owned())))
+    }
+}
+
+/// An unknown provider's name would otherwise pass for the start of an id.
+fn pinned(config: &Config, model: &str) -> Option<ModelChoice> {
+    config.model(Some(model)).ok().filter(|choice| choice.to_string() == model)
 }

@@ -17,11 +17,20 @@ pub(super) async fn run(place: &Place, agent: String, code: String) -> Result {
     let mut session = Session::open(place).await?;
     // Output goes on being read when stdout has no reader, because leaving would interrupt the cell.
     let request = Request::Exec { agent, code };
+    let mut mid_line = false;
     let attempt = session.attempt(&request, |reply| match reply {
-        Reply::Output { text } => terminal::print(&text).map(|_| Flow::More),
+        Reply::Output { text } => {
+            mid_line = !text.ends_with('\n');
+            terminal::print(&text).map(|_| Flow::More)
+        }
         _ => Ok(Flow::More),
     });
-    let Attempt::Ended(reply) = attempt.await? else {
+    let attempt = attempt.await;
+    let is_whole = matches!(&attempt, Ok(Attempt::Ended(reply)) if **reply == Reply::Executed { status: CellStatus::Ok });
+    if mid_line && !is_whole {
+        terminal::print("\n")?;
+    }
+    let Attempt::Ended(reply) = attempt? else {
         return Err(Exit::Failed.because(
             "the node or the agent restarted, so the cell may have run wholly, in part or not at all; \
              it is not sent again",

@@ -49,6 +49,7 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
 async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
     let Serve { name, listen, labels, join, kept, tethered } = options;
     let Place { home, environment } = place;
+    os::survive_file_size_limit().context("cannot catch signals")?;
     let signal = os::termination().context("cannot catch signals")?;
     let mut dismissal = std::pin::pin!(async {
         tokio::select! {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use troupe_core::{Attempt, Effect, Input, placeholder};
+use troupe_core::{Attempt, Effect, Input, Profile, placeholder};
 use troupe_protocol::{AgentId, mail::Body};
 use troupe_providers::Prompt;
 
@@ -29,7 +29,7 @@ impl Worker {
         for effect in effects {
             let order = match effect {
                 Effect::Ask(attempt) => {
-                    self.ask(attempt, &profile.spec.model, profile.system.clone());
+                    self.ask(attempt, profile.clone());
                     continue;
                 }
                 Effect::CancelRequest => {
@@ -61,17 +61,18 @@ impl Worker {
         }
     }
 
-    fn ask(&mut self, attempt: Attempt, model: &str, system: Arc<str>) {
+    fn ask(&mut self, attempt: Attempt, profile: Arc<Profile>) {
         self.cancel_request();
+        let system = profile.system.clone();
         let prompt =
             Prompt { system, messages: self.agent.messages().to_vec(), tool: Some(gateway::TOOL.clone()) };
-        let (node, slot, model) = (self.node.clone(), self.slot.clone(), model.to_owned());
+        let (node, slot) = (self.node.clone(), self.slot.clone());
         self.request = Some(self.tasks.spawn(async move {
             let update = |update| match update {
                 Update::Delta(delta) => node.agents.feeds.publish(slot.id, Live::Delta(delta)),
                 Update::Hindrance(hindrance) => slot.hinder(hindrance),
             };
-            let reply = node.gateway.complete(&node.settings, &model, &prompt, update).await;
+            let reply = node.complete(&profile.spec, &profile.spec.model, &prompt, update).await;
             slot.hinder(None);
             slot.input(match reply {
                 Ok(reply) => Input::Replied { attempt, reply },

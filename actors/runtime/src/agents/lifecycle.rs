@@ -16,7 +16,7 @@ use super::{
     Live,
     kernel::{KernelActor, KernelMessage},
     slot::{Job, Slot},
-    worker::SessionWorker,
+    worker::{Poke, SessionWorker},
 };
 use crate::{
     contexts, files,
@@ -71,7 +71,20 @@ async fn recover(node: Arc<Shared>) {
             node.agents.awake.entry(id).or_insert_with(|| start(&node, id));
         }
     }
-    std::future::pending().await
+    follow_settings(&node).await;
+}
+
+/// Has the agents that an edit may concern look again: those awake, and the parents of queued children.
+async fn follow_settings(node: &Arc<Shared>) {
+    let mut changes = node.settings.changes();
+    while changes.changed().await.is_ok() {
+        node.agents.awake.iter().for_each(|slot| slot.worker.cast(Poke));
+        let queued = node.directory.all().into_iter().filter(|row| row.status == Status::Queued);
+        let parents = queued.filter_map(|row| node.directory.get(row.parent?));
+        for parent in parents.filter(|parent| parent.node == node.id) {
+            let _ = submit(node, parent.id, Job::Until(Box::new(|_| true)));
+        }
+    }
 }
 
 fn start(node: &Arc<Shared>, id: AgentId) -> Arc<Slot> {

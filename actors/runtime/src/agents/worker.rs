@@ -25,6 +25,7 @@ use crate::{
     clock,
     journal::{JournalError, Record},
     node::Shared,
+    settings,
     supervision::Tasks,
 };
 
@@ -184,7 +185,7 @@ impl Worker {
             node_name: &self.node.name,
             session_root: &session_root,
             kernel_live: self.slot.kernel_live(),
-            limits: current.limits(model),
+            limits: settings::limits(&current.config, model),
         };
         let mut step = self.agent.step(context);
         let (mut inputs, mut answers) = (Vec::new(), Vec::new());

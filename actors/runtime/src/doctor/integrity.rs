@@ -1,6 +1,8 @@
 //! The journal's check and its repair, in words for the user.
 
-use troupe_protocol::{NodeId, environment::Environment};
+use troupe_core::Context;
+use troupe_net::local::HomeLock;
+use troupe_protocol::{NodeId, environment::Environment, peer::Member};
 
 use super::{
     Check, Finding,
@@ -9,10 +11,11 @@ use super::{
     node::{self, Presence},
 };
 use crate::{
-    Home,
+    Home, clock,
     files::blocking,
     journal::{self, Inspection, JournalError, Repair},
     node::NodeFile,
+    settings,
 };
 
 const JOURNAL: Check = Check("journal");
@@ -24,12 +27,12 @@ pub(super) async fn check(
     presence: &Presence,
     fix: bool,
 ) -> Vec<Finding> {
-    let id = match NodeFile::read(home) {
-        Ok(Some(file)) => file.member.id,
+    let member = match NodeFile::read(home) {
+        Ok(Some(file)) => file.member,
         Ok(None) => return vec![without_identity(home).await],
         Err(refusal) => return vec![JOURNAL.finds(Bad, refusal.to_string())],
     };
-    let damage = match inspect(home, id).await {
+    let damage = match inspect(home, member.id).await {
         Ok(Inspection { agents, records, damage }) if damage.is_empty() => {
             let (records, agents) = (count(records, "record"), count(agents as u64, "agent"));
             return vec![JOURNAL.finds(Good, format!("sound: {records}, {agents}"))];
@@ -48,8 +51,7 @@ pub(super) async fn check(
         Ok(lock) => lock,
         Err(cause) => return vec![unmended(&format!("It cannot be repaired now: {cause}"))],
     };
-    let path = home.journal_path();
-    let outcome = match blocking(move || journal::repair(&path, id, &lock)).await {
+    let outcome = match repair(home, environment, member, lock).await {
         Ok(Some(repair)) => JOURNAL.finds(Fixed, format!("{damage}\n{}", describe(repair))),
         Ok(None) => JOURNAL.finds(Fixed, "an interrupted repair is now finished"),
         Err(JournalError::Full) => unmended(
@@ -63,6 +65,24 @@ pub(super) async fn check(
 async fn inspect(home: &Home, node: NodeId) -> Result<Inspection, JournalError> {
     let path = home.journal_path();
     blocking(move || journal::inspect(&path, node.desk())).await
+}
+
+async fn repair(
+    home: &Home,
+    environment: &Environment,
+    member: Member,
+    lock: HomeLock,
+) -> Result<Option<Repair>, JournalError> {
+    // Only the wording of a system prompt that is made again rests on these, so the defaults will do.
+    let config = settings::load(home, environment).unwrap_or_default();
+    let limits = settings::limits(&config, None);
+    let path = home.journal_path();
+    blocking(move || {
+        let (node_name, session_root) = (&member.name, &member.session_dir);
+        let context = Context { now: clock::now(), node_name, session_root, kernel_live: false, limits };
+        journal::repair(&path, member.id, context, &lock)
+    })
+    .await
 }
 
 /// A first start that failed early leaves a journal with nothing in it.
@@ -91,9 +111,18 @@ fn describe(Repair { original, losses }: Repair) -> String {
         text += &format!("\nThese go on without some of their records:{}", list(lines));
     }
     if !losses.gone.is_empty() {
-        text += "\nThese lost their first record and cannot be saved. They count as deleted, their parents are \
+        text += "\nThese lost every record of their birth and cannot be saved. They count as deleted, their parents are \
                  told, and their session folders stay:";
         text += &list(losses.gone);
+    }
+    if !losses.environments.is_empty() {
+        text += "\nThese families have no stored environment, so their kernels start in the node's:";
+        text += &list(losses.environments);
+    }
+    if !losses.members.is_empty() {
+        text += "\nThese nodes are no longer known here. If `troupe node list` goes on lacking them, join again with \
+                 a new invite:";
+        text += &list(losses.members.iter().map(NodeId::to_string));
     }
     if let Some(folder) = original {
         text += &format!("\nThe original is in {}", folder.display());

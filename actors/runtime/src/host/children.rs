@@ -14,7 +14,7 @@ use troupe_protocol::{
 use troupe_providers::Prompt;
 
 use super::Caller;
-use crate::{clock, contexts, files, gateway, node::Shared, settings::misconfigured};
+use crate::{clock, contexts, files, node::Shared};
 
 impl Caller<'_> {
     pub(super) async fn spawn(self, request: SpawnChild) -> Result<ChildHandle, Refusal> {
@@ -42,7 +42,7 @@ impl Caller<'_> {
         };
         let current = self.node.settings.current();
         let runtime = &current.config.runtime;
-        let model = self.choose_model(request.model.as_deref().or(runtime.child_model.as_deref()))?;
+        let model = self.choose_model(request.model.as_deref().or(runtime.child_model.as_deref())).await?;
         let timeout = match request.timeout {
             Some(seconds) => Duration::try_from_secs_f64(seconds)
                 .ok()
@@ -70,16 +70,12 @@ impl Caller<'_> {
     }
 
     /// A bare id belongs to the caller's own provider.
-    fn choose_model(self, name: Option<&str>) -> Result<String, Refusal> {
-        let own = &self.profile.spec.model;
-        let Some(name) = name else { return Ok(own.clone()) };
-        let current = self.node.settings.current();
-        let beside_own = own.split_once('/').map(|(provider, _)| format!("{provider}/{name}"));
-        let known = current
-            .pinned_model(name)
-            .or_else(|| current.pinned_model(&beside_own.filter(|_| !name.contains('/'))?));
-        let choice = known.map_or_else(|| current.config.model(Some(name)).map_err(misconfigured), Ok)?;
-        Ok(choice.to_string())
+    async fn choose_model(self, name: Option<&str>) -> Result<String, Refusal> {
+        let spec = &self.profile.spec;
+        match name {
+            Some(_) => self.node.providers(spec.root).await?.spell_out(name, Some(&spec.model)),
+            None => Ok(spec.model.clone()),
+        }
     }
 
     fn choose_workspace(self, name: Option<&str>, node: NodeId) -> Result<Workspace, Refusal> {
@@ -156,11 +152,11 @@ impl Caller<'_> {
             );
             return Err(RefusalKind::Usage.because(message));
         }
-        let model = self.choose_model(model.as_deref())?;
-        gateway::usable_model(&self.node.settings.current(), &model)?;
+        let model = self.choose_model(model.as_deref()).await?;
+        self.node.providers(self.profile.spec.root).await?.usable(&model)?;
         let prompt =
             Prompt { system: "".into(), messages: vec![Arc::new(Message::User { text })], tool: None };
-        let reply = self.node.gateway.complete(&self.node.settings, &model, &prompt, drop).await?;
+        let reply = self.node.complete(&self.profile.spec, &model, &prompt, drop).await?;
         let usage = reply.usage;
         let charge = self.agent().act(move |step| {
             step.charge(usage);

@@ -16,7 +16,9 @@ use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
 
 pub(crate) use self::{identity::NodeFile, shared::Shared};
 use crate::{
-    Home, agents, clients, cluster, families, janitor, journal,
+    Home, agents,
+    clients::{self, Door},
+    cluster, families, janitor, journal,
     supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},
 };
 
@@ -78,10 +80,12 @@ impl Node {
         let lock = HomeLock::try_acquire(home.path()).map_err(unusable)?.ok_or(StartError::AlreadyRunning)?;
         let environment = options.environment.clone();
         let shared = startup::open(home.clone(), options).await?;
-        let listener = Listener::bind(home.path(), &lock).map_err(unusable)?;
+        let listener = Listener::bind(home.path(), &lock).map_err(unusable)?.into();
+        let lock = Arc::new(lock);
+        let door = Door { lock: lock.clone(), listener };
 
         let plan =
-            Plan { policy: supervision::NODE, children: tree(&shared, listener), port: shared.root.clone() };
+            Plan { policy: supervision::NODE, children: tree(&shared, door), port: shared.root.clone() };
         let (root, task) = Actor::spawn(None, Supervisor, plan)
             .await
             .map_err(|error| RefusalKind::Failed.because(format!("the node cannot start: {error}")))?;
@@ -139,7 +143,7 @@ impl Drop for Node {
 }
 
 /// The node's children, in the order in which they start.
-fn tree(node: &Arc<Shared>, listener: Listener) -> Vec<ChildSpec> {
+fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
     let (journal, for_agents, for_janitor) = (node.journal.clone(), node.clone(), node.clone());
     vec![
         ChildSpec::actor("journal", journal::Writer, move || journal.clone()),
@@ -148,6 +152,6 @@ fn tree(node: &Arc<Shared>, listener: Listener) -> Vec<ChildSpec> {
         ChildSpec::actor("agents", Supervisor, move || agents::plan(&for_agents)),
         cluster::spec(node),
         ChildSpec::routine("janitor", move || janitor::run(for_janitor.clone())),
-        clients::spec(node, listener),
+        clients::spec(node, door),
     ]
 }

@@ -13,9 +13,11 @@ use tokio::sync::watch;
 use troupe_net::Link;
 use troupe_protocol::{
     AgentId, MessageId, NodeId, Refusal, RefusalKind, Timestamp,
-    agent::{Status, Summary},
+    agent::{AgentSpec, Status, Summary},
     client::AgentInfo,
+    conversation::ModelReply,
 };
+use troupe_providers::Prompt;
 
 use super::Ending;
 use crate::{
@@ -24,9 +26,9 @@ use crate::{
     cluster::Cluster,
     directory::{self, Directory, Row},
     families::Families,
-    gateway::Gateway,
+    gateway::{Gateway, Update},
     journal::Journal,
-    settings::Settings,
+    settings::{Providers, Settings},
     supervision::{Port, SupervisorMessage},
     templates::Templates,
 };
@@ -119,7 +121,13 @@ impl Shared {
             settled: row.settled,
             waiting: row.waiting,
             activity: row.activity.clone(),
-            hindrance: row.hindrance.clone(),
+            hindrance: match self.cluster.is_up(row.node) {
+                false if !row.settled => {
+                    Some(format!("waiting for node {}, which is down", self.node_name(row.node)))
+                }
+                false => None,
+                true => row.hindrance.clone(),
+            },
             cwd: row.cwd.clone(),
             session_dir: row.session_dir.clone(),
             created: row.created,
@@ -149,6 +157,24 @@ impl Shared {
         let acked = self.agent(id.from).until(move |sender| sender.is_acknowledged(id).then_some(()));
         self.directory.get(id.to).is_some_and(|row| self.cluster.is_up(row.node))
             && matches!(tokio::time::timeout(EFFECT_WAIT, acked).await, Ok(Ok(())))
+    }
+
+    /// The providers that this family can use here.
+    pub(crate) async fn providers(&self, root: AgentId) -> Result<Arc<Providers>, Refusal> {
+        let server = self.families.server(root, &self.settings).await?;
+        self.settings.current().providers(&server)
+    }
+
+    /// One model request on behalf of an agent.
+    pub(crate) async fn complete(
+        &self,
+        agent: &AgentSpec,
+        model: &str,
+        prompt: &Prompt,
+        update: impl FnMut(Update) + Send,
+    ) -> Result<ModelReply, Refusal> {
+        let server = self.families.server(agent.root, &self.settings).await?;
+        self.gateway.complete(&self.settings, &server, model, prompt, update).await
     }
 
     pub(crate) fn require_running(&self) -> Result<(), Refusal> {

@@ -16,7 +16,7 @@ use crate::{
     families::Families,
     gateway::Gateway,
     journal::{self, Journal},
-    settings::{self, Settings},
+    settings::Settings,
     supervision::Port,
     templates::Templates,
 };
@@ -25,7 +25,7 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
     let NodeOptions { name, listen, labels, join, kept, environment } = options;
     let invite = join.map(|token| token.parse::<Invite>()).transpose();
     let invite = invite.map_err(|error| RefusalKind::Usage.because(error.to_string()))?;
-    let config = settings::load(&home, &environment)?;
+    let settings = Settings::open(&home, environment.clone(), kept)?;
 
     let found = NodeFile::read(&home)?;
     let journal = Journal::open(home.journal_path(), found.is_none())?;
@@ -45,7 +45,7 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
 
     let mut file = stored.clone();
     file.relabel(name, labels)?;
-    file.member.session_dir = config.runtime.session_dir.to_string_lossy().into_owned();
+    file.member.session_dir = settings.current().config.runtime.session_dir.to_string_lossy().into_owned();
     let mut endpoint = None;
     if let Some(address) = listen.or_else(|| stored.listen.clone()) {
         let listening = cluster::listen(&file.identity, &address).await?;
@@ -81,9 +81,9 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
         name: file.member.name,
         started: clock::now(),
         kept,
-        families: Families::new(journal.clone(), environment.clone()),
+        families: Families::new(journal.clone()),
         gateway: Gateway::new(&environment),
-        settings: Settings::new(home.clone(), config, environment),
+        settings,
         templates: Templates::default(),
         agents: Agents::default(),
         cluster: Cluster::new(members, endpoint),

@@ -5,7 +5,17 @@ use std::sync::Arc;
 use troupe_protocol::{AgentId, Refusal, RefusalKind, client::Reply, limits::PROMPT_BYTES};
 
 use super::Replies;
-use crate::{agents::ExecEvent, node::Shared};
+use crate::{agents::ExecEvent, directory::Row, node::Shared};
+
+pub(super) fn explain_loss(node: &Shared, agent: &Row, refusal: Refusal) -> Refusal {
+    if refusal.kind != RefusalKind::Unreachable {
+        return refusal;
+    }
+    refusal.kind.because(format!(
+        "node {} was lost ({refusal}). The cell may have run, wholly or in part, and is not sent again.",
+        node.node_name(agent.node)
+    ))
+}
 
 pub(super) async fn exec(
     node: &Arc<Shared>,

@@ -54,6 +54,11 @@ pub(crate) async fn answer(
     request: Request,
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
+    if let Request::Send { agent, .. } | Request::Wait { agent } | Request::Exec { agent, .. } = &request
+        && let Ok(row) = node.resolve(agent)
+    {
+        node.families.offer(row.root, &session.environment);
+    }
     match request {
         Request::Status => Ok(inspect::status(node)),
         Request::Shutdown { force } => {
@@ -87,7 +92,11 @@ pub(crate) async fn answer(
         }
         Request::Exec { agent, code } => {
             let row = node.resolve(&agent)?;
-            to_owner(node, &row, Request::Exec { agent: row.id.to_string(), code }, replies).await
+            if row.node != node.id {
+                node.link_to(&row)?;
+            }
+            let ran = to_owner(node, &row, Request::Exec { agent: row.id.to_string(), code }, replies).await;
+            ran.map_err(|refusal| exec::explain_loss(node, &row, refusal))
         }
         Request::KillWorker { agent } => {
             let row = node.resolve(&agent)?;

@@ -15,9 +15,10 @@ use troupe_protocol::{
 
 use super::{Replies, Session};
 use crate::{
-    clock, contexts, families, files, gateway, instructions,
+    clock, contexts, families, files, instructions,
     node::Shared,
     settings::{self, misconfigured},
+    vault::Server,
 };
 
 pub(super) async fn start(
@@ -114,11 +115,12 @@ fn choose_name(
 
 /// The client's own environment decides the default provider; keys that others brought come second.
 fn choose_model(node: &Shared, session: &Session, name: Option<&str>) -> Result<String, Refusal> {
-    let current = node.settings.current();
-    let own = settings::load(&node.home, &session.environment)?.model(name);
-    let model =
-        own.or_else(|error| current.config.model(name).map_err(|_| misconfigured(error)))?.to_string();
-    gateway::usable_model(&current, &model)?;
+    let providers = node.settings.current().providers(&Server::of(&session.environment))?;
+    let model = match settings::load(&node.home, &session.environment)?.model(name) {
+        Ok(choice) => choice.to_string(),
+        Err(error) => providers.spell_out(name, None).map_err(|_| misconfigured(error))?,
+    };
+    providers.usable(&model)?;
     Ok(model)
 }
 

@@ -3,6 +3,7 @@
 use std::{
     fs::{File, TryLockError},
     io,
+    os::unix::fs::MetadataExt,
     path::Path,
     thread,
     time::{Duration, Instant},
@@ -28,6 +29,15 @@ impl HomeLock {
             .and_then(|()| os::open_private_file(&path))
             .and_then(acquire)
             .map_err(|error| failed("lock", &path, &error))
+    }
+
+    /// False once the file has been removed or replaced, after which another node could take the home.
+    pub fn is_intact(&self, home: &Path) -> bool {
+        let locked = self.0.metadata().map(|file| file.ino());
+        match os::inode(&home.join(LOCK_NAME)) {
+            Ok(inode) => locked.map_or(true, |locked| locked == inode),
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        }
     }
 
     /// Creates nothing, and never makes a concurrent [`try_acquire`](Self::try_acquire) report `None`.

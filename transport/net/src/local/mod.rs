@@ -51,6 +51,11 @@ impl Listener {
         bind().map_err(|error| failed("listen on", &path, &error))
     }
 
+    /// False once the socket's file has been removed or replaced, so that no client can reach this.
+    pub fn is_reachable(&self) -> bool {
+        os::inode(&self.path).is_ok_and(|inode| inode == self.inode)
+    }
+
     /// The next client of this user; others are dropped. Cancel-safe.
     pub async fn accept(&self) -> io::Result<(Reader, Writer)> {
         loop {
@@ -69,7 +74,7 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         // If the lock went first, the socket there may be the next node's.
-        if os::inode(&self.path).is_ok_and(|inode| inode == self.inode) {
+        if self.is_reachable() {
             // One that stays behind is replaced by the next node.
             let _ = fs::remove_file(&self.path);
         }
