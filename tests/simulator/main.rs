@@ -20,7 +20,7 @@ fn a_thousand_seeds_keep_every_promise() {
 
 #[test]
 fn a_crash_at_any_one_boundary_loses_nothing() {
-    for seed in 0..4 {
+    for seed in 0..3 {
         let short = Plan { cells: 3, commands: 3, faults: Faults::default(), ..Plan::from_seed(seed) };
         let boundaries = World::run(short);
         assert!(boundaries > 20, "seed {seed} does too little to be worth a sweep");

@@ -26,7 +26,7 @@ use self::{
 use crate::fixtures::START;
 
 const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
-/// Users give their commands in this time, and faults go on for twice as long.
+/// Users give their commands in this time, and faults go on for four times as long.
 const BUSY_MILLIS: u64 = 1_500;
 /// No sound run comes near this.
 const MOST_HAPPENINGS: u64 = 200_000;
@@ -38,6 +38,7 @@ pub(crate) struct World {
     agenda: BTreeMap<(Timestamp, u64), Happening>,
     residents: BTreeMap<AgentId, Resident>,
     down_until: BTreeMap<NodeId, Timestamp>,
+    stalled_until: BTreeMap<(AgentId, AgentId), Timestamp>,
     ledger: Ledger,
     serial: u64,
     boundaries: u64,
@@ -83,6 +84,7 @@ impl World {
             agenda: BTreeMap::new(),
             residents: NODES.map(|node| (node.desk(), Resident::new(node.desk(), node))).into(),
             down_until: NODES.map(|node| (node, START)).into(),
+            stalled_until: BTreeMap::new(),
             ledger: Ledger::new(plan.limits),
             serial: 0x10,
             boundaries: 0,
@@ -142,7 +144,7 @@ impl World {
     }
 
     fn fault(&mut self, per_mille: u32) -> bool {
-        self.now.millis_since(START) < 2 * BUSY_MILLIS && self.chance(per_mille)
+        self.now.millis_since(START) < 4 * BUSY_MILLIS && self.chance(per_mille)
     }
 }
 

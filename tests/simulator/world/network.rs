@@ -3,7 +3,7 @@
 use troupe_core::{Input, ack_of_the_deleted};
 use troupe_protocol::{
     AgentId,
-    mail::{Ack, Parcel},
+    mail::{Ack, Body, Envelope, Parcel},
 };
 
 use super::{Happening, World, worker::Job};
@@ -24,7 +24,13 @@ impl World {
 
     pub(super) fn carry(&mut self, parcel: Parcel, errand: u64) {
         if self.resident(parcel.from).worker.errands.get(&parcel.to) == Some(&errand) {
-            self.transmit(|| Happening::Parcel(parcel.clone()));
+            let lane = (parcel.from, parcel.to);
+            if self.stalled_until.get(&lane).is_none_or(|&until| until <= self.now) {
+                self.transmit(|| Happening::Parcel(parcel.clone()));
+                if self.fault(self.plan.faults.stalls) {
+                    self.stalled_until.insert(lane, self.now.plus_millis(self.rng.u64(..3_000)));
+                }
+            }
             self.at(self.now.plus_millis(RESEND_MILLIS), Happening::Carry { parcel, errand });
         }
     }
@@ -37,8 +43,9 @@ impl World {
         if receiver.purged {
             return self.send_ack(&parcel, ack_of_the_deleted(&parcel));
         }
-        if self.plan.faults.amnesia {
-            self.erase_lane_marks(parcel.to);
+        let is_letter = |envelope: &Envelope| matches!(envelope.body, Body::Letter { .. });
+        if self.plan.faults.amnesia && parcel.envelopes.iter().all(is_letter) {
+            self.erase_lane_mark(&parcel);
         }
         self.submit(parcel.to, Job::Deliver(parcel));
     }
@@ -64,10 +71,10 @@ impl World {
     }
 
     /// The saboteur edits the agent as a checkpoint, so that `core` needs no back door.
-    fn erase_lane_marks(&mut self, id: AgentId) {
-        let agent = &mut self.resident(id).agent;
+    fn erase_lane_mark(&mut self, parcel: &Parcel) {
+        let agent = &mut self.resident(parcel.to).agent;
         let mut checkpoint = serde_json::to_value(&*agent).unwrap();
-        checkpoint["post"]["accepted"].as_object_mut().unwrap().clear();
+        checkpoint["post"]["accepted"].as_object_mut().unwrap().remove(&parcel.from.to_string());
         *agent = serde_json::from_value(checkpoint).unwrap();
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Faults {
     pub(crate) drops: u32,
     pub(crate) repeats: u32,
     pub(crate) delays: u32,
+    /// One lane carries nothing for a long while, and the others go on.
+    pub(crate) stalls: u32,
     pub(crate) worker_crashes: u32,
     pub(crate) node_crashes: u32,
     pub(crate) crash: Option<Crash>,
@@ -52,6 +54,7 @@ impl Plan {
             drops: rate(250),
             repeats: rate(250),
             delays: rate(300),
+            stalls: rate(200),
             worker_crashes: rate(60),
             node_crashes: rate(15),
             ..Faults::default()
@@ -64,7 +67,7 @@ impl Plan {
             result_mode: rng.choice(modes).unwrap(),
             ..LIMITS
         };
-        let (cells, commands, meddling) = (rng.u32(3..=10), rng.u32(..=10), rng.bool());
+        let (cells, commands, meddling) = (rng.u32(3..=14), rng.u32(..=10), rng.bool());
         Self { seed, limits, cells, commands, meddling, faults, trace: false }
     }
 }
