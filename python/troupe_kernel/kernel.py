@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import os
 import socket
-import sys
 import threading
 import warnings
 from collections import deque
@@ -21,6 +20,7 @@ from .shell import Shell
 from .signals import Cell, Signals
 from .snapshot import Snapshots
 from .snapshot.variables import Variables
+from .streams import Streams
 
 # Run once in the template, so that kernels share the modules and caches that cells commonly need.
 _WARM_UP = ("x = [1]\nx", "await x", "%%bash\ntrue", "!true", "%cd .", "ls -l")
@@ -32,6 +32,7 @@ class Kernel:
     _channel: Channel
     _loop: asyncio.AbstractEventLoop
     _signals: Signals
+    _streams: Streams
     _pid: int
 
     def __init__(self, state_dir: str) -> None:
@@ -47,14 +48,13 @@ class Kernel:
         self._allow_tasks_in_plain_cells()
         # The driver's own thread would make every fork warn.
         warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
-        for stream in (sys.stdout, sys.stderr):
-            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         for source in _WARM_UP:
             self._shell.compile_cell(0, source)
         asyncio.new_event_loop().close()
 
     def main(self, node: socket.socket) -> NoReturn:
         self._pid = os.getpid()
+        self._streams = Streams()
         self._channel = Channel(node)
         self._signals = Signals(self._save_on_timer, is_asked=lambda: bool(self._requests))
         self._new_loop()
@@ -87,7 +87,7 @@ class Kernel:
         self._history = session_dir / "history.py" if start["save_history"] else None
         restored: Frame = {"remarks": []}
         if start["snapshots"]:
-            self._snapshots = Snapshots(self._variables, session_dir, self._state_dir)
+            self._snapshots = Snapshots(self._variables, session_dir, self._state_dir, start["secret_names"])
             restored = self._snapshots.restore(start["loading"])
         if start["context"] and not (self._snapshots and self._snapshots.restored):
             path, format = start["context"]
@@ -134,6 +134,7 @@ class Kernel:
     def _run(self, cell: Cell) -> None:
         self._signals.begin(cell)
         self._channel.send({"type": "accepted"})
+        self._streams.put_back()
         self._write_history(cell)
         if self._snapshots:
             self._snapshots.cell_began(cell.code)
@@ -149,9 +150,7 @@ class Kernel:
         if error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
             status, epilogue = "error", tracebacks.render(error)
         del error
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
+        self._streams.flush()
         save_now = True
         if self._snapshots:
             save_now = self._snapshots.cell_ended(cell.number)

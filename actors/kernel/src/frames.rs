@@ -62,6 +62,12 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         }
     }
 
+    /// The whole frames that are left, given the `rest` of the stream.
+    pub(crate) fn remaining<T: DeserializeOwned>(&mut self, rest: &[u8]) -> Result<Vec<T>, FrameError> {
+        self.buffer.extend(rest);
+        std::iter::from_fn(|| self.buffered().transpose()).collect()
+    }
+
     fn buffered<T: DeserializeOwned>(&mut self) -> Result<Option<T>, FrameError> {
         let Some((header, rest)) = self.buffer[self.consumed..].split_first_chunk() else {
             return Ok(None);

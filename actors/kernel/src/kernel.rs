@@ -1,22 +1,11 @@
 //! The handle to one kernel.
 
-use std::{
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::{future, path::PathBuf, sync::Arc, time::Duration};
 
 use serde_json::Value;
-use tokio::sync::{Mutex, Notify, mpsc};
+use tokio::sync::{Mutex, mpsc};
 use troupe_protocol::{
-    Refusal,
-    agent::ContextFormat,
-    conversation::{CellResult, CellStatus},
-    environment::Environment,
-    host::HostCall,
+    Refusal, agent::ContextFormat, conversation::CellResult, environment::Environment, host::HostCall,
 };
 
 use crate::{
@@ -30,6 +19,8 @@ const WAITING_EVENTS: usize = 256;
 pub struct KernelOptions {
     pub cwd: PathBuf,
     pub environment: Environment,
+    /// The variables of `environment` whose values are blanked in snapshots.
+    pub secret_names: Vec<String>,
     pub session_dir: PathBuf,
     /// Becomes the variable `context`, unless a snapshot is restored.
     pub context: Option<(PathBuf, ContextFormat)>,
@@ -74,6 +65,7 @@ pub enum KernelEvent {
     StaysAwake {
         reason: String,
     },
+    /// The last event. A cell that has had no `Finished` by now never began, so it is safe to run elsewhere.
     Gone {
         asleep: bool,
     },
@@ -84,17 +76,7 @@ pub enum KernelEvent {
 pub struct Kernel {
     process: Arc<Process>,
     commands: mpsc::UnboundedSender<Command>,
-    inbox: Mutex<Inbox>,
-    /// Cells that are still owed their `Finished`.
-    unfinished: AtomicUsize,
-    cell_arrived: Notify,
-}
-
-#[derive(Debug)]
-struct Inbox {
-    events: mpsc::Receiver<KernelEvent>,
-    /// Held back until every cell has had its result.
-    gone: Option<KernelEvent>,
+    events: Mutex<mpsc::Receiver<KernelEvent>>,
 }
 
 impl Kernel {
@@ -104,15 +86,12 @@ impl Kernel {
         let (commands, command_inbox) = mpsc::unbounded_channel();
         let (event_outbox, events) = mpsc::channel(WAITING_EVENTS);
         tokio::spawn(Pump::new(connection, options).run(command_inbox, event_outbox));
-        let inbox = Mutex::new(Inbox { events, gone: None });
-        Self { process, commands, inbox, unfinished: AtomicUsize::new(0), cell_arrived: Notify::new() }
+        Self { process, commands, events: Mutex::new(events) }
     }
 
-    /// One at a time. Exactly one `Finished` follows, whatever happens.
+    /// One at a time. Exactly one `Finished` follows, unless the kernel is `Gone` before the cell begins.
     pub fn run(&self, cell: Cell) {
-        self.unfinished.fetch_add(1, Ordering::SeqCst);
         self.tell(Command::Run(cell));
-        self.cell_arrived.notify_one();
     }
 
     /// Sends SIGINT to the group, and kills the kernel if the cell has not ended 3 s later. Does nothing
@@ -131,38 +110,17 @@ impl Kernel {
         self.tell(Command::Sleep);
     }
 
-    /// Saves if no cell runs, waiting up to 5 s for that, then ends the kernel and its processes.
+    /// Saves if no cell runs, waiting up to 5 s for that, then ends the kernel and its processes. `Gone`
+    /// follows within 10 s, even if both the kernel and its template hang.
     pub fn close(&self) {
         self.tell(Command::Close);
     }
 
-    /// For one consumer, and safe to cancel. After `Gone` it pends, unless `run` is called again.
+    /// For one consumer, and safe to cancel. After `Gone` it pends.
     pub async fn next(&self) -> KernelEvent {
-        let mut inbox = self.inbox.lock().await;
-        while let Some(event) = inbox.events.recv().await {
-            match event {
-                KernelEvent::Gone { .. } => inbox.gone = Some(event),
-                KernelEvent::Finished(_) => {
-                    self.unfinished.fetch_sub(1, Ordering::SeqCst);
-                    return event;
-                }
-                _ => return event,
-            }
-        }
-        loop {
-            if self.unfinished.load(Ordering::SeqCst) > 0 {
-                self.unfinished.fetch_sub(1, Ordering::SeqCst);
-                let output = "The cell was interrupted before it began, because its kernel had ended.".into();
-                return KernelEvent::Finished(CellResult {
-                    status: CellStatus::Interrupted,
-                    output,
-                    millis: 0,
-                });
-            }
-            if let Some(gone) = inbox.gone.take() {
-                return gone;
-            }
-            self.cell_arrived.notified().await;
+        match self.events.lock().await.recv().await {
+            Some(event) => event,
+            None => future::pending().await,
         }
     }
 
@@ -175,7 +133,7 @@ impl Kernel {
         self.process.pid()
     }
 
-    /// Once the kernel is gone there is no one to tell, and `next` makes up for a lost cell.
+    /// Once the kernel is gone there is no one to tell.
     fn tell(&self, command: Command) {
         let _ = self.commands.send(command);
     }

@@ -5,6 +5,7 @@
 //! snapshots. It knows nothing of agents or actors, answers no host call, and never unpickles.
 
 mod error;
+mod failure;
 mod frames;
 mod kernel;
 mod memory;
@@ -13,6 +14,7 @@ mod process;
 mod pump;
 mod python;
 mod snapshots;
+mod stall;
 mod system;
 mod template;
 mod template_link;

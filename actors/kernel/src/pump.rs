@@ -20,6 +20,7 @@ use crate::{
     frames::{self, FrameError, FrameReader},
     output::Output,
     process::Process,
+    system,
 };
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
@@ -49,6 +50,7 @@ pub(crate) enum Command {
 struct Running {
     began: Instant,
     timeout: Duration,
+    accepted: bool,
     /// The start of the sentence that says why it was interrupted.
     interruption: Option<String>,
 }
@@ -156,7 +158,6 @@ impl Pump {
 
     async fn obey(&mut self, command: Command) -> Option<End> {
         match command {
-            // `Kernel::next` gives that cell its result.
             Command::Run(_) | Command::Sleep | Command::Close if self.closing => {}
             Command::Run(cell) => self.begin(cell).await,
             Command::Interrupt => self.interrupt("The cell was interrupted".to_owned()),
@@ -196,7 +197,7 @@ impl Pump {
         if !self.save_owed {
             self.schedule_save();
         }
-        self.running = Some(Running { began, timeout, interruption: None });
+        self.running = Some(Running { began, timeout, accepted: false, interruption: None });
     }
 
     fn interrupt(&mut self, sentence: String) {
@@ -235,8 +236,10 @@ impl Pump {
     async fn hear(&mut self, frame: FromKernel) -> Option<End> {
         match frame {
             FromKernel::Accepted => {
+                let running = self.running.as_mut()?;
+                running.accepted = true;
                 // A SIGINT from before this moment did not count against the cell.
-                if self.running.as_ref()?.interruption.is_some() {
+                if running.interruption.is_some() {
                     self.process.interrupt();
                 }
             }
@@ -292,6 +295,10 @@ impl Pump {
         self.process.kill();
         let how =
             timeout(EXIT_REPORT_LIMIT, self.process.exited()).await.unwrap_or_else(|_| "died".to_owned());
+        if matches!(end, End::Died) && self.cell_never_began() {
+            self.running = None;
+            self.output.take_back();
+        }
         if let Some(running) = self.running.take() {
             let interrupted = running.interruption.as_deref().unwrap_or("The cell was interrupted");
             let sentence = match &end {
@@ -313,8 +320,21 @@ impl Pump {
         self.events.push_back(KernelEvent::Gone { asleep: matches!(end, End::Asleep) });
     }
 
+    /// Python writes `Accepted` before it runs anything, and a process that has been sent SIGKILL comes back
+    /// from no write. So once the kernel is killed, a channel without that frame is proof.
+    fn cell_never_began(&mut self) -> bool {
+        self.running.as_ref().is_some_and(|running| !running.accepted && running.interruption.is_none())
+            && system::take_buffered(self.writer.as_ref())
+                .ok()
+                .and_then(|rest| self.reader.remaining(&rest).ok())
+                .is_some_and(|frames| !frames.contains(&FromKernel::Accepted))
+    }
+
+    /// A cell that may yet be taken back streams nothing.
     fn queue_output(&mut self) {
-        self.events.extend(self.output.take_streamed().map(KernelEvent::Output));
+        if self.running.as_ref().is_none_or(|running| running.accepted) {
+            self.events.extend(self.output.take_streamed().map(KernelEvent::Output));
+        }
     }
 
     fn reject(&mut self, output: String) {

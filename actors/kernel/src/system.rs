@@ -1,6 +1,7 @@
 //! What depends on the operating system.
 
 use std::{
+    collections::HashSet,
     fs,
     io::{self, IoSlice},
     mem::MaybeUninit,
@@ -11,6 +12,10 @@ use rustix::{
     net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags},
     process::{Pid, Signal},
 };
+
+/// Every program that a kernel starts inherits this, followed by the kernel's pid.
+const KERNEL_MARK: &[u8] = b"TROUPE_KERNEL_PID=";
+const KILL_ROUNDS: usize = 20;
 
 pub(crate) fn interrupt_group(leader: u32) {
     if let Some(pid) = to_pid(leader) {
@@ -25,6 +30,39 @@ pub(crate) fn kill_group(leader: u32) {
         let _ = rustix::process::kill_process(pid, Signal::KILL);
         let _ = rustix::process::kill_process_group(pid, Signal::KILL);
     }
+}
+
+/// Kills the programs that these kernels started, wherever they have gone. It looks again after each round,
+/// since the dying may have forked. It blocks, and finds them on Linux only.
+pub(crate) fn kill_marked(kernels: &[u32]) {
+    let marks: HashSet<_> =
+        kernels.iter().map(|pid| [KERNEL_MARK, pid.to_string().as_bytes()].concat()).collect();
+    // In a container the same number is another kernel's.
+    let numbering = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
+    let is_marked = |pid: &u32| {
+        fs::read(format!("/proc/{pid}/environ"))
+            .is_ok_and(|variables| variables.split(|&byte| byte == 0).any(|entry| marks.contains(entry)))
+            && numbering(&pid.to_string()) == numbering("self")
+    };
+    let mut killed = HashSet::new();
+    for _ in 0..KILL_ROUNDS {
+        let known = killed.len();
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        for pid in pids.filter(is_marked).filter_map(to_pid) {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+            killed.insert(pid);
+        }
+        if killed.len() == known {
+            return;
+        }
+    }
+}
+
+/// Whether it is running, ready to run, or waiting for the disk. Only Linux tells.
+pub(crate) fn is_working(pid: u32) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with(['R', 'D']))
 }
 
 /// Group 1 would mean every process.

@@ -15,6 +15,7 @@ use troupe_protocol::{
 
 use crate::{
     Kernel, KernelError, KernelOptions, Python,
+    failure::{Failure, persist},
     frames::{self, FrameReader},
     memory::MemoryQueue,
     pump::Connection,
@@ -45,22 +46,23 @@ impl Template {
     /// Resolves once the imports are done. The template's own environment is exactly `environment`.
     /// `state_dir` holds the locks that limit how many kernels save at once.
     ///
-    /// A shared environment that turns out to be broken is rebuilt first.
+    /// A start that is killed or hangs is tried again. A shared environment that turns out to be broken is
+    /// rebuilt first.
     pub async fn start(
         python: &Python,
         environment: &Environment,
         state_dir: &Path,
     ) -> Result<Template, KernelError> {
-        let link = match TemplateLink::spawn(python, environment, state_dir).await {
-            Ok(link) => link,
-            Err(reason) => {
-                tracing::warn!("the kernel template did not start: {reason}");
-                let python = python.mend().await?;
-                TemplateLink::spawn(&python, environment, state_dir).await.map_err(|reason| {
-                    KernelError::TemplateStart { python: python.executable().to_owned(), reason }
-                })?
-            }
-        };
+        let mut link = persist(|| TemplateLink::spawn(python, environment, state_dir)).await;
+        if let Err(Failure::Broken(reason)) = &link {
+            tracing::warn!("the kernel template did not start: {reason}");
+            let python = python.mend().await?;
+            link = persist(|| TemplateLink::spawn(&python, environment, state_dir)).await;
+        }
+        let link = link.map_err(|failure| KernelError::TemplateStart {
+            python: python.executable().to_owned(),
+            reason: failure.to_string(),
+        })?;
         let (requests, inbox) = mpsc::channel(WAITING_FORKS);
         let (live, live_kernels) = watch::channel(0);
         let pid = link.pid();
@@ -70,7 +72,8 @@ impl Template {
     }
 
     /// Starts a kernel and restores its variables. While less than 256 MiB of memory is available and
-    /// another kernel is live, starts queue, for up to 30 s each.
+    /// another kernel is live, starts queue, for up to 30 s each. A template that hangs is killed, and the
+    /// error is `TemplateGone`.
     pub async fn fork(&self, options: KernelOptions) -> Result<(Kernel, Restored), KernelError> {
         self.memory.wait(system::available_memory, || *self.live_kernels.borrow()).await;
         let mut fate = String::new();
@@ -136,8 +139,14 @@ impl Template {
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         let (reply, forked) = oneshot::channel();
         let request = Request::Fork { channel: theirs.into(), output: their_output.into(), reply };
-        self.requests.send(request).await.map_err(|_| KernelError::TemplateGone)?;
-        let process = Arc::new(forked.await.map_err(|_| KernelError::TemplateGone)??);
+        // A request that cannot be sent is dropped, with its `reply`.
+        drop(self.requests.send(request).await);
+        let Ok(process) = forked.await else {
+            // So that a caller who asks for a template again is not handed this one.
+            self.exited().await;
+            return Err(KernelError::TemplateGone);
+        };
+        let process = Arc::new(process?);
         Ok(Connection { process, reader: FrameReader::new(reader), writer, output })
     }
 }
@@ -154,6 +163,7 @@ fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start, Kerne
     Ok(Start {
         cwd: absolute(&options.cwd)?,
         environment: options.environment.clone(),
+        secret_names: options.secret_names.clone(),
         session_dir: absolute(&options.session_dir)?,
         context,
         snapshots: options.snapshots.is_some(),

@@ -26,12 +26,15 @@ use troupe_protocol::{
 
 use crate::{
     KernelError, Python,
+    failure::Failure,
     frames::{self, FrameReader},
     process::Process,
+    stall::Stall,
     system,
 };
 
-const START_LIMIT: Duration = Duration::from_secs(120);
+/// The imports get so many times as long as a fork.
+const START_ALLOWANCE: u32 = 2;
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 /// Requests in flight. Few enough that neither side can fill the socket and wait for the other.
 const FORKS_AT_ONCE: usize = 16;
@@ -48,6 +51,7 @@ pub(crate) struct TemplateLink {
     child: Child,
     reader: FrameReader<OwnedReadHalf>,
     writer: OwnedWriteHalf,
+    stall: Stall,
     next_id: u64,
     forking: HashMap<u64, ForkReply>,
     kernels: HashMap<u32, watch::Sender<Option<String>>>,
@@ -59,30 +63,40 @@ impl TemplateLink {
         python: &Python,
         environment: &Environment,
         state_dir: &Path,
-    ) -> Result<Self, String> {
-        let (mut child, socket) =
-            launch(python, environment, state_dir).map_err(|error| error.to_string())?;
+    ) -> Result<Self, Failure> {
+        let (mut child, socket) = launch(python, environment, state_dir)?;
         let complaints = child.stderr.take().map(|stderr| tokio::spawn(log_complaints(stderr)));
         let (reader, writer) = socket.into_split();
         let mut reader = FrameReader::new(reader);
-        let problem = match timeout(START_LIMIT, reader.next()).await {
-            Ok(Ok(FromTemplate::Hello { version: VERSION })) => {
-                let (forking, kernels) = Default::default();
-                return Ok(Self { child, reader, writer, next_id: 0, forking, kernels });
+        let (pid, limit) = (child.id().unwrap_or_default(), Stall::limit(environment));
+        let mut start = Stall::new(pid, limit * START_ALLOWANCE);
+        let greeting = tokio::select! {
+            biased;
+            frame = reader.next() => Some(frame),
+            () = start.reached() => None,
+        };
+        let (problem, status) = match greeting {
+            Some(Ok(FromTemplate::Hello { version: VERSION })) => {
+                let (stall, (forking, kernels)) = (Stall::new(pid, limit), Default::default());
+                return Ok(Self { child, reader, writer, stall, next_id: 0, forking, kernels });
             }
-            Ok(Ok(other)) => format!("its driver does not speak version {VERSION}: {other:?}"),
-            Ok(Err(_)) => match timeout(STOP_LIMIT, child.wait()).await {
-                Ok(Ok(status)) => format!("it ended ({status})"),
-                _ => "it closed its channel".to_owned(),
+            Some(Ok(other)) => (format!("its driver does not speak version {VERSION}: {other:?}"), None),
+            Some(Err(_)) => match timeout(STOP_LIMIT, child.wait()).await {
+                Ok(Ok(status)) => (format!("it ended ({status})"), Some(status)),
+                _ => ("it closed its channel".to_owned(), None),
             },
-            Err(_) => format!("it was silent for {} s", START_LIMIT.as_secs()),
+            None => ("it hung".to_owned(), None),
         };
         let _ = child.kill().await;
         let last_words = match complaints {
             Some(task) => timeout(STOP_LIMIT, task).await.ok().and_then(Result::ok).unwrap_or_default(),
             None => String::new(),
         };
-        Err(format!("{problem}. {last_words}"))
+        let reason = format!("{problem}. {last_words}");
+        Err(match status {
+            Some(status) => Failure::of_exit(status, reason),
+            None => Failure::CutShort(reason),
+        })
     }
 
     pub(crate) fn pid(&self) -> u32 {
@@ -93,6 +107,7 @@ impl TemplateLink {
     pub(crate) async fn serve(mut self, mut requests: mpsc::Receiver<Request>, live: watch::Sender<usize>) {
         loop {
             tokio::select! {
+                biased;
                 request = requests.recv(), if self.forking.len() < FORKS_AT_ONCE => match request {
                     Some(Request::Fork { channel, output, reply }) => self.fork(channel, output, reply).await,
                     Some(Request::Stop) | None => break,
@@ -101,14 +116,22 @@ impl TemplateLink {
                     Ok(frame) => self.hear(frame),
                     Err(_) => break,
                 },
+                () = self.stall.reached(), if !self.forking.is_empty() => {
+                    tracing::warn!("the kernel template has stopped answering, so it is killed");
+                    let _ = self.child.start_kill();
+                    break;
+                }
             }
             live.send_replace(self.kernels.len() + self.forking.len());
         }
-        requests.close();
+        drop(requests);
         self.end().await;
     }
 
     async fn fork(&mut self, channel: OwnedFd, output: OwnedFd, reply: ForkReply) {
+        if self.forking.is_empty() {
+            self.stall.reset();
+        }
         self.next_id += 1;
         match self.send(&ToTemplate::Fork { id: self.next_id }, [channel, output]).await {
             Ok(()) => drop(self.forking.insert(self.next_id, reply)),
@@ -126,6 +149,7 @@ impl TemplateLink {
     }
 
     fn hear(&mut self, frame: FromTemplate) {
+        self.stall.reset();
         match frame {
             FromTemplate::Forked { id, pid } => {
                 let (process, report) = Process::new(pid);
@@ -150,14 +174,18 @@ impl TemplateLink {
     }
 
     async fn end(mut self) {
+        let kernels: Vec<u32> = self.kernels.keys().copied().collect();
         // The template does this too, unless it was killed.
         for (pid, report) in self.kernels.drain() {
             system::kill_group(pid);
             report.send_replace(Some("ended with the process that it was forked from".to_owned()));
         }
         drop((self.reader, self.writer));
-        if timeout(STOP_LIMIT, self.child.wait()).await.is_err() {
-            let _ = self.child.kill().await;
+        let has_cleaned_up =
+            matches!(timeout(STOP_LIMIT, self.child.wait()).await, Ok(Ok(status)) if status.success());
+        if !has_cleaned_up {
+            let _ = self.child.start_kill();
+            let _ = tokio::task::spawn_blocking(move || system::kill_marked(&kernels)).await;
         }
     }
 }

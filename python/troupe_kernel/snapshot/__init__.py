@@ -35,7 +35,9 @@ class _Saver:
 class Snapshots:
     """Used from the main thread, but for `_collect`."""
 
-    def __init__(self, variables: Variables, session_dir: Path, state_dir: Path) -> None:
+    def __init__(
+        self, variables: Variables, session_dir: Path, state_dir: Path, secret_names: list[str]
+    ) -> None:
         self.restored = False
         self._variables = variables
         self._folder = store.Folder(session_dir / "snapshots")
@@ -43,7 +45,7 @@ class Snapshots:
         self._first_cwd = os.getcwd()
         self._first_path = list(sys.path)
         self._first_environment = dict(os.environ)
-        self._secrets = store.secrets_in_environment()
+        self._secrets = store.secrets_named(secret_names)
         self._cells_on_environment: list[str] = []
         self._generation = 0
         self._through_cell = 0
@@ -153,6 +155,7 @@ class Snapshots:
         details = {
             "through_cell": self._through_cell,
             "mid_cell": self._mid_cell,
+            "first_cwd": self._first_cwd,
             # `None` lets the kernel start wherever the node now says.
             "cwd": None if cwd == self._first_cwd else cwd,
             "path_before": path[:first],

@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from . import loading, store
@@ -58,14 +59,7 @@ def _apply(stored: store.Stored, namespace: dict[str, Any], way: str, restored: 
     """Whether all that the snapshot holds has come back."""
     details = stored.details
     # First, because the modules of the values may only be found from there.
-    try:
-        if details["cwd"]:
-            os.chdir(details["cwd"])
-            os.environ["PWD"] = details["cwd"]
-    except OSError:
-        restored.remarks.append(f"The working folder {details['cwd']} is gone; it is now {os.getcwd()}.")
-    sys.path[:0] = details["path_before"]
-    sys.path += [entry for entry in details["path_after"] if entry not in sys.path]
+    restored.remarks += _apply_folders(details)
     try:
         if way == "skip":
             raise store.Unreadable("loading the snapshot killed the kernel")
@@ -92,3 +86,26 @@ def _apply(stored: store.Stored, namespace: dict[str, Any], way: str, restored: 
             "variables that held it now hold asterisks in its place."
         )
     return not lost
+
+
+def _apply_folders(details: dict[str, Any]) -> list[str]:
+    """What lay under the folder that the old kernel started in now lies under this kernel's."""
+    start = os.getcwd()
+    old_start = details.get("first_cwd", start)
+
+    def rebased(path: str) -> str:
+        plain = Path(os.path.normpath(path))
+        if old_start == start or not plain.is_relative_to(old_start):
+            return path
+        return str(start / plain.relative_to(old_start))
+
+    sys.path[:0] = map(rebased, details["path_before"])
+    sys.path += [entry for entry in map(rebased, details["path_after"]) if entry not in sys.path]
+    if details["cwd"]:
+        cwd = rebased(details["cwd"])
+        try:
+            os.chdir(cwd)
+        except OSError:
+            return [f"The working folder {cwd} is gone; it is now {start}."]
+        os.environ["PWD"] = cwd
+    return []

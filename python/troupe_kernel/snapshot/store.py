@@ -27,9 +27,6 @@ _HEAD = struct.Struct(f">{len(_MAGIC)}sI")
 _LENGTH = struct.Struct(">Q")
 _DIGEST_BYTES = 32
 _CHUNK_BYTES = 1024 * 1024
-_SECRET_NAME = re.compile(
-    r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|CREDENTIALS?)(_|$)", re.IGNORECASE
-)
 # Shorter ones are too often plain words, such as "postgres".
 _SHORTEST_SECRET = 12
 
@@ -42,12 +39,11 @@ class Damaged(Unreadable):
     pass
 
 
-def secrets_in_environment() -> dict[str, bytes]:
-    return {
-        name: os.fsencode(value)
-        for name, value in os.environ.items()
-        if len(value) >= _SHORTEST_SECRET and not value.startswith("/") and _SECRET_NAME.search(name)
-    }
+def secrets_named(names: list[str]) -> dict[str, bytes]:
+    """Longest first, so that one which contains another is still found whole."""
+    values = [(name, os.fsencode(os.environ.get(name, ""))) for name in names]
+    values.sort(key=lambda pair: -len(pair[1]))
+    return {name: value for name, value in values if len(value) >= _SHORTEST_SECRET}
 
 
 class Writer:

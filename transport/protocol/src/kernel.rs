@@ -75,6 +75,8 @@ pub enum ToKernel {
 pub struct Start {
     pub cwd: PathBuf,
     pub environment: Environment,
+    /// The variables whose values are blanked in snapshots.
+    pub secret_names: Vec<String>,
     pub session_dir: PathBuf,
     pub context: Option<(PathBuf, ContextFormat)>,
     pub snapshots: bool,
@@ -101,7 +103,7 @@ pub enum FromKernel {
     NotReady {
         reason: String,
     },
-    /// From here on a SIGINT counts against the cell.
+    /// Written before any of the cell runs. From here on a SIGINT counts against the cell.
     Accepted,
     Finished {
         status: CellStatus,

@@ -30,6 +30,8 @@ pub(crate) struct Output {
     sanitizer: Sanitizer,
     cell: Option<Capture>,
     unseen: Tail,
+    /// What `unseen` held when the cell was handed over.
+    before_cell: String,
     streamed: String,
     paused_until: Option<Instant>,
 }
@@ -42,6 +44,7 @@ impl Output {
             sanitizer: Sanitizer::default(),
             cell: None,
             unseen: Tail::new(UNSEEN_BYTES),
+            before_cell: String::new(),
             streamed: String::new(),
             paused_until: None,
         }
@@ -83,6 +86,14 @@ impl Output {
             let unseen = unseen.trim_end_matches('\n');
             self.record(&format!("[printed between cells]\n{unseen}\n[printed by this cell]\n")).await;
         }
+        self.before_cell = unseen;
+    }
+
+    /// Undoes `begin`, for a cell that never ran.
+    pub(crate) fn take_back(&mut self) {
+        self.cell = None;
+        self.streamed.clear();
+        self.unseen.push(&mem::take(&mut self.before_cell));
     }
 
     /// The cell's whole result, with `epilogue` on a line of its own.

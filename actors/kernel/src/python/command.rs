@@ -15,6 +15,8 @@ use tokio::{
 };
 use troupe_protocol::environment::Environment;
 
+use crate::failure::{Failure, persist};
+
 const PROBE_LIMIT: Duration = Duration::from_secs(60);
 const COMPLAINT_LINES: usize = 8;
 
@@ -38,7 +40,8 @@ pub(super) struct Facts {
 
 impl Facts {
     pub(super) async fn of(python: &Path, environment: &Environment) -> Result<Self, String> {
-        let printed = run(new(python, environment).args(["-E", "-c", PROBE]), PROBE_LIMIT).await?;
+        let probe = || async { run(new(python, environment).args(["-E", "-c", PROBE]), PROBE_LIMIT).await };
+        let printed = persist(probe).await.map_err(|failure| failure.to_string())?;
         let answer = printed.lines().next_back().unwrap_or_default();
         serde_json::from_str(answer).map_err(|_| "it did not state its version".to_owned())
     }
@@ -60,13 +63,12 @@ pub(super) fn new(program: &Path, environment: &Environment) -> Command {
 }
 
 /// Returns what it printed, or the end of its complaint.
-pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String, String> {
-    let watchdog = watchdog().map_err(|error| format!("cannot start /bin/sh: {error}"))?;
+pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String, Failure> {
+    let watchdog = watchdog().map_err(|error| Failure::CutShort(format!("cannot start /bin/sh: {error}")))?;
     let group = watchdog.id().and_then(|pid| i32::try_from(pid).ok()).unwrap_or(0);
     let output = timeout(limit, command.process_group(group).kill_on_drop(true).output())
         .await
-        .map_err(|_| format!("it did not end within {} s", limit.as_secs()))?
-        .map_err(|error| error.to_string())?;
+        .map_err(|_| Failure::CutShort(format!("it did not end within {} s", limit.as_secs())))??;
     let printed = String::from_utf8_lossy(&output.stdout);
     if output.status.success() {
         return Ok(printed.into_owned());
@@ -74,10 +76,9 @@ pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String
     let complaint = String::from_utf8_lossy(&output.stderr);
     let lines: Vec<_> =
         printed.lines().chain(complaint.lines()).filter(|line| !line.trim().is_empty()).collect();
-    if lines.is_empty() {
-        return Err(output.status.to_string());
-    }
-    Err(lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("\n"))
+    let last_lines = lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("\n");
+    let reason = if lines.is_empty() { output.status.to_string() } else { last_lines };
+    Err(Failure::of_exit(output.status, reason))
 }
 
 /// Leads a process group, and kills it when its stdin closes: on a drop, or when this process dies. So an

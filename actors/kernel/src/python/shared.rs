@@ -14,7 +14,10 @@ use super::{
     Python,
     command::{self, Facts},
 };
-use crate::PythonError;
+use crate::{
+    PythonError,
+    failure::{Failure, persist},
+};
 
 /// A change here needs a new `NAME`.
 const REQUIREMENTS: [&str; 2] = ["ipython>=8.12,<10", "cloudpickle>=3,<4"];
@@ -30,11 +33,14 @@ const LOCK_POLL: Duration = Duration::from_millis(100);
 
 const MEND_NETWORK: &str = "Check the network and any proxy or package index settings";
 const MEND_VENV: &str = "Install Python's venv module (python3-venv on Debian and Ubuntu) or uv";
+const MEND_PYTHON: &str = "Check the Python installation and the free memory";
 
 type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
 
 pub(super) struct SharedEnvironment {
     folder: PathBuf,
+    /// Where the folder waits during a rebuild, since a virtual environment works only where it was made.
+    former: PathBuf,
     lock: PathBuf,
     /// Written last. It lists the files without which the environment is broken.
     manifest: PathBuf,
@@ -43,7 +49,12 @@ pub(super) struct SharedEnvironment {
 impl SharedEnvironment {
     pub(super) fn within(cache: &Path) -> Self {
         let folder = cache.join(NAME);
-        Self { lock: folder.with_extension("lock"), manifest: folder.join("troupe-manifest"), folder }
+        Self {
+            former: folder.with_extension("former"),
+            lock: folder.with_extension("lock"),
+            manifest: folder.join("troupe-manifest"),
+            folder,
+        }
     }
 
     pub(super) fn executable(&self) -> PathBuf {
@@ -60,8 +71,12 @@ impl SharedEnvironment {
             return Ok(());
         }
         let lock = self.lock(progress).await.map_err(|source| self.unwritable(source))?;
-        if self.is_ready() || self.certify(python).await.is_ok() {
+        if self.is_ready() {
             return Ok(());
+        }
+        match try_imports(python).await {
+            Err(Failure::Broken(_)) => {}
+            imported => return self.certify(imported),
         }
         progress(format!("Building the Python environment in {} (first use only)", self.folder.display()));
         let built = Build { target: self, python, lock, progress }.run().await;
@@ -107,13 +122,29 @@ impl SharedEnvironment {
         }
     }
 
-    /// Imports all that a kernel needs, which also compiles the driver, and writes the manifest.
-    async fn certify(&self, python: &Python) -> Result<(), PythonError> {
-        let files = command::run(&mut python.driver_command("manifest", &python.origin), STEP_LIMIT).await;
-        let files = files.map_err(failed("importing IPython", "Check the Python installation"))?;
+    /// Writes the manifest if the imports went well. Only then is the former folder given up.
+    fn certify(&self, imported: Result<String, Failure>) -> Result<(), PythonError> {
+        let files = imported.map_err(failed("importing IPython", MEND_PYTHON))?;
         let draft = self.manifest.with_extension("tmp");
         let written = fs::write(&draft, files).and_then(|()| fs::rename(&draft, &self.manifest));
-        written.map_err(|source| self.unwritable(source))
+        written.map_err(|source| self.unwritable(source))?;
+        let _ = fs::remove_dir_all(&self.former);
+        Ok(())
+    }
+
+    /// A former folder that is already there was left by an abandoned rebuild, and is the one to keep.
+    fn set_aside(&self) -> Result<(), PythonError> {
+        if self.former.exists() || !self.folder.exists() {
+            return Ok(());
+        }
+        fs::rename(&self.folder, &self.former).map_err(|source| self.unwritable(source))
+    }
+
+    fn put_back(&self) {
+        if self.remove().is_ok() {
+            // After a first build there is none.
+            let _ = fs::rename(&self.former, &self.folder);
+        }
     }
 
     fn remove(&self) -> Result<(), PythonError> {
@@ -137,11 +168,12 @@ struct Build<'a> {
 
 impl Build<'_> {
     async fn run(self) -> Result<(), PythonError> {
+        self.target.set_aside()?;
         let built = match self.install().await {
-            Ok(()) => self.target.certify(self.python).await,
+            Ok(()) => self.target.certify(try_imports(self.python).await),
             Err(error) => Err(error),
         };
-        built.inspect_err(|_| drop(self.target.remove()))
+        built.inspect_err(|_| self.target.put_back())
     }
 
     /// uv does not read pip's settings, so where it fails pip may still succeed.
@@ -185,7 +217,7 @@ impl Build<'_> {
         command::run(&mut create, STEP_LIMIT).await.map_err(failed("`python -m venv`", MEND_VENV))?;
         (self.progress)("Installing IPython and cloudpickle with pip".to_owned());
         let mut install = self.command(&self.target.executable())?;
-        // Only the modules that are imported need compiling, and `certify` sees to those.
+        // Only the modules that are imported need compiling, and `try_imports` sees to those.
         install.args(["-m", "pip", "install", "--quiet", "--no-input", "--no-compile", "--retries=2"]);
         install.arg("--disable-pip-version-check").args(REQUIREMENTS);
         command::run(&mut install, STEP_LIMIT).await.map(drop).map_err(failed("`pip install`", MEND_NETWORK))
@@ -202,6 +234,14 @@ impl Build<'_> {
     }
 }
 
+/// Imports all that a kernel needs, which also compiles the driver. Returns the text of the manifest.
+async fn try_imports(python: &Python) -> Result<String, Failure> {
+    persist(|| async {
+        command::run(&mut python.driver_command("manifest", &python.origin), STEP_LIMIT).await
+    })
+    .await
+}
+
 async fn find_interpreter(environment: &Environment) -> Option<PathBuf> {
     for interpreter in INTERPRETERS.into_iter().filter_map(|name| command::find(name, environment)) {
         if Facts::of(&interpreter, environment).await.is_ok_and(|facts| facts.is_new_enough()) {
@@ -211,6 +251,6 @@ async fn find_interpreter(environment: &Environment) -> Option<PathBuf> {
     None
 }
 
-fn failed(step: &'static str, remedy: &'static str) -> impl FnOnce(String) -> PythonError {
-    move |output| PythonError::Build { step, output, remedy }
+fn failed(step: &'static str, remedy: &'static str) -> impl FnOnce(Failure) -> PythonError {
+    move |failure| PythonError::Build { step, output: failure.to_string(), remedy }
 }

@@ -35,10 +35,11 @@ impl Machine {
         assert!(write.arg(text).status().unwrap().success());
     }
 
-    /// Its environments are a script that runs a real Python. `install` stands for the download.
+    /// Its environments are a script that runs the hook and a real Python. `install` stands for the download.
     async fn install_uv(&self, install: &str) {
         let real = Python::ensure(&std::env::vars().collect(), drop).await.unwrap();
-        self.install("wrapper", &format!("exec '{}' \"$@\"", real.executable().display()));
+        let hook = "[ -e hook ] && . ./hook";
+        self.install("wrapper", &format!("{hook}\nexec '{}' \"$@\"", real.executable().display()));
         let create = r#"for last; do :; done; mkdir -p "$last/bin"; cp bin/wrapper "$last/bin/python""#;
         self.install(
             "uv",
@@ -48,6 +49,16 @@ impl Machine {
 
     async fn ensure(&self) -> Result<Python, PythonError> {
         Python::ensure(&self.environment, drop).await
+    }
+
+    fn hook(&self, script: &str) {
+        fs::write(self.root.path().join("hook"), script).unwrap();
+    }
+
+    async fn start(&self, python: &Python) -> Result<(), String> {
+        let started = Template::start(python, &self.environment, &self.root.path().join("state")).await;
+        started.map_err(|error| error.to_string())?.stop().await;
+        Ok(())
     }
 
     fn builds(&self) -> usize {
@@ -95,12 +106,40 @@ async fn a_deleted_or_broken_environment_is_rebuilt() {
     fs::write(python.executable(), "broken").unwrap();
     machine.ensure().await.unwrap();
     assert_eq!(machine.builds(), 2, "a ready environment is not run");
-    Template::start(&python, &machine.environment, &machine.root.path().join("state"))
-        .await
-        .unwrap()
-        .stop()
-        .await;
+    machine.start(&python).await.unwrap();
     assert_eq!(machine.builds(), 3);
+}
+
+#[tokio::test]
+async fn a_killed_or_hung_start_is_tried_again_and_rebuilds_nothing() {
+    let mut machine = Machine::new();
+    machine.install_uv("true").await;
+    let python = machine.ensure().await.unwrap();
+    machine.hook("kill -9 $$");
+    assert_has(&machine.start(&python).await.unwrap_err(), "SIGKILL");
+    machine.hook("echo 'kill -9 $$' > hook; exit 1");
+    assert_has(&machine.start(&python).await.unwrap_err(), "importing IPython");
+    machine.hook("rm hook; kill -9 $$");
+    machine.start(&python).await.unwrap();
+    machine.environment.0.insert("TROUPE_TEMPLATE_STALL_SECONDS".into(), "3".into());
+    machine.hook("rm hook; kill -STOP $$");
+    machine.start(&python).await.unwrap();
+    assert_eq!(machine.builds(), 1);
+}
+
+#[tokio::test]
+async fn a_failed_rebuild_puts_the_former_environment_back() {
+    let machine = Machine::new();
+    machine.install_uv("[ ! -e offline ]").await;
+    let python = machine.ensure().await.unwrap();
+    let package = python.executable().with_file_name("added-by-a-user");
+    fs::write(&package, "").unwrap();
+    fs::write(machine.root.path().join("offline"), "").unwrap();
+    machine.hook("exit 1");
+    assert_has(&machine.start(&python).await.unwrap_err(), "`uv pip install` failed");
+    machine.hook("");
+    machine.ensure().await.unwrap();
+    assert!(package.exists());
 }
 
 #[tokio::test]

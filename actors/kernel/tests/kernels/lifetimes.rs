@@ -25,7 +25,6 @@ async fn a_death_is_explained_though_a_fork_still_holds_the_channel() {
         assert_has(&result.output, cause);
         until_dead(result.output.lines().next().unwrap()).await;
         assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
-        assert_has(&stage.run(&kernel, "1").await.output, "before it began");
     }
 }
 
@@ -61,7 +60,7 @@ async fn the_last_handle_takes_even_a_daemon_that_hides() {
 
 #[tokio::test]
 async fn a_killed_template_takes_its_kernels() {
-    let stage = Stage::new().await;
+    let stage = Stage::apart(&[]).await;
     let kernel = stage.kernel().await;
     let pids = make_busy(&stage, &kernel).await;
     kill(stage.template.pid());
@@ -76,6 +75,48 @@ async fn a_killed_template_takes_its_kernels() {
     until_dead(&pids).await;
     assert_has(&finished(&kernel).await.output, "interrupted");
     assert!(matches!(stage.template.fork(stage.options.clone()).await, Err(KernelError::TemplateGone)));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_killed_template_takes_its_daemons_and_no_others() {
+    let (stage, other) = tokio::join!(Stage::apart(&[]), Stage::new());
+    let (kernel, other_kernel) = tokio::join!(stage.kernel(), other.kernel());
+    let code = "import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True).pid";
+    let (daemon, other_daemon) = tokio::join!(stage.ok(&kernel, code), other.ok(&other_kernel, code));
+    kill(stage.template.pid());
+    stage.template.exited().await;
+    until_dead(&daemon).await;
+    assert!(is_alive(&other_daemon));
+}
+
+#[tokio::test]
+async fn a_hung_template_holds_up_no_close_and_is_killed_at_the_next_fork() {
+    let stage = Stage::apart(&[("TROUPE_TEMPLATE_STALL_SECONDS", "3")]).await;
+    let kernel = stage.kernel().await;
+    let template = stage.template.pid();
+    freeze(template).await;
+    close(kernel).await;
+    let forked = tokio::time::timeout(PATIENCE, stage.template.fork(stage.options.clone())).await.unwrap();
+    assert!(matches!(forked, Err(KernelError::TemplateGone)));
+    until_dead(&template.to_string()).await;
+}
+
+#[tokio::test]
+async fn a_cell_that_never_began_has_no_result_and_costs_no_output() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    stage.ok(&kernel, "!(until [ -e go ]; do sleep 0.02; done; echo late; touch done) &").await;
+    std::fs::write(stage.work("go"), "").unwrap();
+    until("the job to print", || stage.work("done").exists()).await;
+    freeze(kernel.pid()).await;
+    kernel.run(stage.cell("1"));
+    // This answer shows that the cell has been handed over.
+    kernel.sleep();
+    assert!(matches!(next(&kernel).await, KernelEvent::StaysAwake { .. }));
+    kill(kernel.pid());
+    assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
+    assert_has(&stage.ok(&stage.kernel().await, "1").await, "late");
 }
 
 #[tokio::test]

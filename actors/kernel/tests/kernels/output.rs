@@ -85,3 +85,19 @@ task = asyncio.create_task(later())";
     assert!(output.ends_with("x last words\n[printed by this cell]\nnow"), "{output}");
     assert_eq!(stage.ok(&kernel, "1").await, "1");
 }
+
+#[tokio::test]
+async fn each_cell_starts_with_the_real_streams() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    for code in [
+        "import io, os, sys; sys.stdout = sys.stderr = io.StringIO()",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer)",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.detach())",
+        "sys.stdout = os.fdopen(1, 'w')",
+        "sys.stdout.close(); del sys.stderr",
+    ] {
+        stage.ok(&kernel, code).await;
+        assert_eq!(stage.ok(&kernel, "print('é'); print(2, file=sys.stderr)").await, "é\n2", "{code}");
+    }
+}

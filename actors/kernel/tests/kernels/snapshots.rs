@@ -117,6 +117,7 @@ async fn the_environment_stays_off_the_disk() {
     let mut stage = Stage::new().await;
     stage.set("FORGE_TOKEN", "first-secret-value");
     stage.set("PLAIN", "plain-value-here");
+    stage.options.secret_names = vec!["FORGE_TOKEN".into()];
     let kernel = stage.kernel().await;
     let code = "from os import environ\nheaders = [{'auth': 'Bearer ' + environ['FORGE_TOKEN']}]\nenviron['MINE'] = 'x'";
     stage.ok(&kernel, code).await;
@@ -128,6 +129,42 @@ async fn the_environment_stays_off_the_disk() {
     assert_eq!(stage.ok(&kernel, code).await, "('Bearer first-secret-value', True)");
     stage.set("FORGE_TOKEN", "other-secret-value");
     assert_has(&stage.crash(kernel).await.1.remarks[0], "FORGE_TOKEN has changed");
+}
+
+#[tokio::test]
+async fn a_secret_is_blanked_whole_whatever_its_name() {
+    let mut stage = Stage::new().await;
+    let url = "postgres://owner:long-password@host/db";
+    stage.set("A", "long-password");
+    stage.set("DB_URL", url);
+    stage.options.secret_names = vec!["A".into(), "DB_URL".into()];
+    let kernel = stage.kernel().await;
+    stage.ok(&kernel, "import os; copy = dict(os.environ)").await;
+    let (kernel, _) = stage.crash(kernel).await;
+    let bytes = fs::read(&stage.snapshots("snapshot")[0]).unwrap();
+    assert_eq!((find(&bytes, b"long-password"), find(&bytes, b"//owner")), (None, None));
+    assert_eq!(stage.ok(&kernel, "print(copy['DB_URL'])").await, url);
+}
+
+#[tokio::test]
+async fn folders_follow_a_project_that_has_moved() {
+    let mut stage = Stage::new().await;
+    let (old, new) = (stage.options.cwd.clone(), stage.options.cwd.with_file_name("moved"));
+    fs::create_dir_all(old.join("lib")).unwrap();
+    fs::write(old.join("lib/shapes.py"), "class Square: pass").unwrap();
+    let kernel = stage.kernel().await;
+    let code = "
+import os, sys
+sys.path.insert(0, os.path.abspath('lib')); sys.path.append(os.getcwd() + '-beside')
+import shapes; square = shapes.Square(); os.chdir('lib')";
+    stage.ok(&kernel, code).await;
+    close(kernel).await;
+    fs::rename(&old, &new).unwrap();
+    stage.options.cwd = new.clone();
+    let (kernel, restored) = stage.fork().await;
+    assert_eq!((restored.missing.len(), restored.remarks.len()), (0, 0), "{restored:?}");
+    let places = stage.ok(&kernel, "print(os.getcwd(), sys.path[0], sys.path[-1])").await;
+    assert_eq!(places, format!("{0}/lib {0}/lib {1}-beside", new.display(), old.display()));
 }
 
 #[tokio::test]

@@ -28,9 +28,11 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) async fn new() -> Self {
-        let mut environment: Environment = std::env::vars().collect();
+        Self::within(tempfile::tempdir().unwrap(), std::env::vars().collect()).await
+    }
+
+    async fn within(root: TempDir, mut environment: Environment) -> Self {
         let python = Python::ensure(&environment, drop).await.unwrap();
-        let root = tempfile::tempdir().unwrap();
         let path = root.path().canonicalize().unwrap();
         for folder in ["work", "user"] {
             fs::create_dir(path.join(folder)).unwrap();
@@ -40,12 +42,24 @@ impl Stage {
         let options = KernelOptions {
             cwd: path.join("work"),
             environment,
+            secret_names: Vec::new(),
             session_dir: path.join("session"),
             context: None,
             snapshots: Some(SnapshotOptions { interval: Duration::from_secs(3600) }),
             save_history: true,
         };
         Self { template, options, cells: AtomicU64::new(0), root }
+    }
+
+    /// For tests that kill or stop the template: nothing that it does can touch the machine's environment.
+    pub(crate) async fn apart(variables: &[(&str, &str)]) -> Self {
+        let real = Python::ensure(&std::env::vars().collect(), drop).await.unwrap();
+        let root = tempfile::tempdir().unwrap();
+        let mut environment: Environment = std::env::vars().collect();
+        environment.0.insert("XDG_CACHE_HOME".into(), root.path().join("cache").display().to_string());
+        environment.0.insert("TROUPE_KERNEL_PYTHON".into(), real.executable().display().to_string());
+        environment.0.extend(variables.iter().map(|&(name, value)| (name.into(), value.into())));
+        Self::within(root, environment).await
     }
 
     pub(crate) fn set(&mut self, name: &str, value: &str) {
@@ -145,15 +159,24 @@ pub(crate) async fn until(what: &str, condition: impl Fn() -> bool) {
     timeout(PATIENCE, poll).await.expect(what);
 }
 
-pub(crate) fn is_alive(pid: &str) -> bool {
+fn state(pid: &str) -> Option<u8> {
     let listed = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid]).output().unwrap().stdout;
-    !matches!(listed.trim_ascii().first(), None | Some(b'Z'))
+    listed.trim_ascii().first().copied()
+}
+
+pub(crate) fn is_alive(pid: &str) -> bool {
+    !matches!(state(pid), None | Some(b'Z'))
 }
 
 /// `pids` are separated by white space.
 pub(crate) async fn until_dead(pids: &str) {
     assert!(pids.split_whitespace().all(|pid| pid.parse::<u32>().is_ok()), "{pids}");
     until("the processes to end", || !pids.split_whitespace().any(is_alive)).await;
+}
+
+pub(crate) async fn freeze(pid: u32) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::STOP).unwrap();
+    until("the process to stop", || state(&pid.to_string()) == Some(b'T')).await;
 }
 
 pub(crate) fn kill(pid: u32) {

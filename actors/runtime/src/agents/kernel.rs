@@ -19,6 +19,8 @@ const MODEL_OUTPUT: (usize, usize) = (12 * 1024, 8 * 1024);
 const USER_OUTPUT: (usize, usize) = (2 * 1024 * 1024, 64 * 1024);
 
 const KEPT_RESULTS: usize = 4;
+/// A cell is given up when so many kernels have ended before it began.
+const HANDOVERS: usize = 3;
 
 pub(super) enum KernelMessage {
     Run(Arc<Profile>, QueuedCell),
@@ -49,6 +51,13 @@ pub(super) struct QueuedCell {
     pub(super) by_user: bool,
 }
 
+/// The cell that the kernel has been given.
+struct Running {
+    cell: QueuedCell,
+    /// Interrupted, or its kernel closed: no other kernel is to run it.
+    cancelled: bool,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct KernelActor;
 
@@ -56,7 +65,7 @@ enum Process {
     Absent,
     Starting(AbortHandle),
     Live(Arc<Kernel>),
-    /// It takes no more cells, and `Gone` is on its way.
+    /// It takes no more cells, and `Gone` comes within 10 s.
     Ending,
 }
 
@@ -67,7 +76,9 @@ pub(super) struct State {
     tasks: Tasks,
     process: Process,
     profile: Option<Arc<Profile>>,
-    running: Option<u64>,
+    running: Option<Running>,
+    /// The latest cell to be put back, and how many kernels have ended before it began.
+    put_back: Option<(u64, usize)>,
     waiting: VecDeque<QueuedCell>,
     restore_wanted: bool,
     /// The latest results, for a worker that crashed with them in its hands.
@@ -95,6 +106,7 @@ impl Actor for KernelActor {
             process: Process::Absent,
             profile: None,
             running: None,
+            put_back: None,
             waiting: VecDeque::new(),
             restore_wanted: false,
             finished: VecDeque::new(),
@@ -127,7 +139,7 @@ impl State {
             }
             KernelMessage::Interrupt(cell) => self.interrupt(cell),
             KernelMessage::Sleep => {
-                if let (Process::Live(kernel), None) = (&self.process, self.running) {
+                if let (Process::Live(kernel), None) = (&self.process, &self.running) {
                     // With nothing to be kept, nothing is a reason to stay.
                     if self.node.settings.current().config.repl.persistent {
                         kernel.sleep()
@@ -138,13 +150,13 @@ impl State {
             }
             KernelMessage::Close(closer) => {
                 self.closers.extend(closer);
-                self.drop_waiting(None);
+                self.cancel(None);
                 self.close();
             }
             KernelMessage::Report(reply) => {
-                let unfinished = self.running.into_iter().chain(self.waiting.iter().map(|cell| cell.number));
+                let unfinished = self.running.iter().map(|running| &running.cell).chain(&self.waiting);
                 let _ = reply.send(Input::Recovered {
-                    running: unfinished.collect(),
+                    running: unfinished.map(|cell| cell.number).collect(),
                     finished: self.finished.iter().cloned().collect(),
                 });
             }
@@ -154,7 +166,7 @@ impl State {
             }
             KernelMessage::Started(_) => {}
             KernelMessage::Output(text, _taken) => {
-                self.running.inspect(|&cell| self.slot.execs.output(cell, &text));
+                self.running.as_ref().inspect(|running| self.slot.execs.output(running.cell.number, &text));
                 let delta = Delta::Output(text);
                 self.node.agents.feeds.publish(self.slot.id, Live::Delta(delta));
             }
@@ -164,7 +176,7 @@ impl State {
                     self.process = Process::Ending;
                     self.slot.set_kernel_live(false);
                 }
-                if let Some(cell) = self.running.take() {
+                if let Some(cell) = self.running.take().map(|running| running.cell.number) {
                     if self.finished.len() == KEPT_RESULTS {
                         self.finished.pop_front();
                     }
@@ -174,9 +186,8 @@ impl State {
             }
             KernelMessage::Gone { asleep } => {
                 self.process = Process::Absent;
-                // A cell that was handed over as the kernel left never began.
-                if let Some(cell) = self.running.take() {
-                    self.finish_unrun(cell, "its kernel had just ended");
+                if let Some(unbegun) = self.running.take() {
+                    self.put_back(unbegun);
                 }
                 if asleep {
                     self.slot.input(Input::KernelSlept);
@@ -213,12 +224,18 @@ impl State {
                     self.slot.input(Input::KernelReady);
                 }
                 if self.running.is_none()
-                    && let Some(QueuedCell { number, code, by_user }) = self.waiting.pop_front()
+                    && let Some(cell) = self.waiting.pop_front()
                 {
-                    let (head_bytes, tail_bytes) = if by_user { USER_OUTPUT } else { MODEL_OUTPUT };
+                    let (head_bytes, tail_bytes) = if cell.by_user { USER_OUTPUT } else { MODEL_OUTPUT };
                     let timeout = self.node.settings.current().config.repl.cell_timeout;
-                    kernel.run(Cell { number, code, timeout, head_bytes, tail_bytes });
-                    self.running = Some(number);
+                    kernel.run(Cell {
+                        number: cell.number,
+                        code: cell.code.clone(),
+                        timeout,
+                        head_bytes,
+                        tail_bytes,
+                    });
+                    self.running = Some(Running { cell, cancelled: false });
                 }
             }
             (Process::Starting(_) | Process::Ending, _) => {}
@@ -247,13 +264,34 @@ impl State {
         }
     }
 
+    /// A cell that has no result when its kernel is gone never began, so the next kernel may run it.
+    fn put_back(&mut self, Running { cell, cancelled }: Running) {
+        let earlier = self.put_back.filter(|&(number, _)| number == cell.number);
+        let handovers = earlier.map_or(0, |(_, count)| count) + 1;
+        if cancelled {
+            self.finish_unrun(cell.number, "it was interrupted before it began");
+        } else if handovers == HANDOVERS {
+            self.finish_unrun(cell.number, &format!("{HANDOVERS} kernels in a row ended before it began"));
+        } else {
+            self.put_back = Some((cell.number, handovers));
+            self.waiting.push_front(cell);
+        }
+    }
+
     fn interrupt(&mut self, only: Option<u64>) {
-        self.drop_waiting(only);
-        if let (Process::Live(kernel), Some(running)) = (&self.process, self.running)
-            && only.is_none_or(|cell| cell == running)
+        if self.cancel(only)
+            && let Process::Live(kernel) = &self.process
         {
             kernel.interrupt();
         }
+    }
+
+    /// Returns whether the running cell is among those meant.
+    fn cancel(&mut self, only: Option<u64>) -> bool {
+        self.drop_waiting(only);
+        let meant =
+            self.running.as_mut().filter(|running| only.is_none_or(|cell| cell == running.cell.number));
+        meant.map(|running| running.cancelled = true).is_some()
     }
 
     fn drop_waiting(&mut self, only: Option<u64>) {

@@ -18,7 +18,7 @@ use troupe_protocol::{
 };
 
 use super::{kernel::KernelMessage, slot::Slot};
-use crate::{contexts, families, files, host, node::Shared};
+use crate::{contexts, families, files, host, node::Shared, secrets::is_secret};
 
 /// Names the home in every kernel's environment, so that `doctor` can tell whose a stray process is.
 pub(crate) const HOME_MARK: &str = "TROUPE_KERNEL_OF";
@@ -48,12 +48,14 @@ pub(super) async fn start(
     })?;
 
     let saves = config.repl.persistent && config.session.enable_snapshot;
+    let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));
     let options = KernelOptions {
         cwd: PathBuf::from(&profile.cwd),
         session_dir,
         context: spec.context.map(|context| (contexts::path(&node.home, spec.id), context.format)),
         snapshots: saves.then_some(SnapshotOptions { interval: config.session.auto_save_interval }),
         save_history: config.repl.save_history,
+        secret_names: secrets.map(|(name, _)| name.clone()).collect(),
         environment,
     };
     let shared = families::without_secrets(&options.environment, &current);
