@@ -5,7 +5,6 @@ use troupe_core::{Agent, Event};
 use troupe_protocol::{
     AgentId, Timestamp,
     agent::{Outcome, Status, Summary},
-    mail::{Letter, LetterKind, Mode, Sender},
 };
 
 use crate::journal::{
@@ -14,45 +13,45 @@ use crate::journal::{
     write::{self, Change},
 };
 
-const NOTE: &str = "The journal that holds this conversation was damaged and has been repaired. Some messages \
-and cell results may be missing above, and a message may reach you a second time. Check what is already done \
-before you repeat anything.";
-
 pub(super) struct Mended {
     pub(super) agent: Agent,
     /// Records that could not be read.
     pub(super) lost: u64,
     /// Those of them that no checkpoint covers, so that the agent's state lacks them too.
-    pub(super) forgotten: u64,
+    forgotten: u64,
+    /// Its last record is one of those.
+    pub(super) lost_its_end: bool,
     /// Added after its last old record, and not yet written.
     added: Vec<Record>,
     now: Timestamp,
 }
 
 impl Mended {
-    /// Puts a stand-in in each gap up to `version`, and replays the agent.
+    /// Puts a stand-in in each gap up to `version`, and replays the agent. `rebirth` is asked for its
+    /// first record if that is lost.
     pub(super) fn replay(
         connection: &Connection,
         id: AgentId,
         version: u64,
         now: Timestamp,
+        rebirth: impl Fn() -> Option<Record>,
     ) -> Result<Self, JournalError> {
         let checkpoint = read::checkpoint(connection, id);
         let covered = checkpoint.as_ref().map_or(0, Agent::version);
         let gaps = gaps(connection, id, version.max(covered))?;
         // The next release will not read the checkpoint, so the birth that it knows of goes on record again.
-        let birth = checkpoint.as_ref().and_then(|agent| agent.profile().cloned().zip(agent.summary()));
+        let birth = checkpoint.as_ref().and_then(|agent| {
+            let born = Event::Born { profile: agent.profile()?.clone(), queued: false };
+            Some(Record::new(1, agent.summary()?.created, &born))
+        });
         for &seq in &gaps {
-            let record = match &birth {
-                Some((profile, row)) if seq == 1 => {
-                    Record::new(seq, row.created, &Event::Born { profile: profile.clone(), queued: false })
-                }
-                _ => Record::new(seq, now, &Event::Lost),
-            };
-            write::insert(connection, id, &record)?;
+            let known = if seq == 1 { birth.clone().or_else(&rebirth) } else { None };
+            write::insert(connection, id, &known.unwrap_or_else(|| Record::new(seq, now, &Event::Lost)))?;
         }
+        let agent = read::agent(connection, id)?;
         Ok(Self {
-            agent: read::agent(connection, id)?,
+            lost_its_end: agent.version() > covered && gaps.last() == Some(&agent.version()),
+            agent,
             lost: gaps.len() as u64,
             forgotten: gaps.iter().filter(|&&seq| seq > covered).count() as u64,
             added: Vec::new(),
@@ -70,7 +69,7 @@ impl Mended {
         self.added.push(Record::new(0, self.now, event));
     }
 
-    /// Makes up for lost records where the agent's old row knows better, and tells the model.
+    /// Makes up for lost records where the agent's old row knows better.
     pub(super) fn make_amends(&mut self, old: Option<&Summary>) {
         let Some(replayed) = self.agent.summary().filter(|_| self.forgotten > 0) else { return };
         match (old.map(|row| row.status), replayed.status) {
@@ -80,10 +79,6 @@ impl Mended {
             (Some(status), Status::Queued) if status != Status::Queued => self.add(&Event::Activated),
             _ => {}
         }
-        // Hearing it also closes any open call, whose cell may have run and must not run again.
-        let letter =
-            Letter { from: Sender::Troupe, kind: LetterKind::Note, mode: Mode::Auto, text: NOTE.to_owned() };
-        self.add(&Event::Heard { slot: 0, letter });
     }
 
     /// Writes the added records and the agent's row.

@@ -14,6 +14,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use troupe_core::Context;
 use troupe_net::local::HomeLock;
 use troupe_protocol::NodeId;
 
@@ -22,7 +23,7 @@ use super::{
     JournalError,
     schema::{self, beside},
 };
-use crate::{clock, files};
+use crate::files;
 
 /// The log is first. A node that is just exiting may still fold it into the file and delete it, and in
 /// this order the copy misses nothing either way.
@@ -44,12 +45,21 @@ pub(crate) struct Losses {
     pub(crate) saved: usize,
     /// Those of them that lost records, and how many.
     pub(crate) records: Vec<(String, u64)>,
-    /// The agents whose first record is lost. They count as deleted; their session folders stay.
+    /// The agents whose birth is on no record any more. They count as deleted; their session folders stay.
     pub(crate) gone: Vec<String>,
+    /// The roots whose families have no stored environment.
+    pub(crate) environments: Vec<String>,
+    /// The nodes that have agents in the directory, but are not known as members.
+    pub(crate) members: Vec<NodeId>,
 }
 
-/// None if an earlier repair only had to be finished.
-pub(crate) fn repair(path: &Path, node: NodeId, _lock: &HomeLock) -> Result<Option<Repair>, JournalError> {
+/// `context` is for births that are made again. None if an earlier repair only had to be finished.
+pub(crate) fn repair(
+    path: &Path,
+    node: NodeId,
+    context: Context<'_>,
+    _lock: &HomeLock,
+) -> Result<Option<Repair>, JournalError> {
     if awaits_swap(path) {
         finish_swap(path)?;
         return Ok(None);
@@ -57,7 +67,7 @@ pub(crate) fn repair(path: &Path, node: NodeId, _lock: &HomeLock) -> Result<Opti
     schema::refuse_newer(Pages::open(path)?.user_version().unwrap_or(0))?;
     let workshop = beside(path, WORKSHOP);
     files::discard(&workshop);
-    let prepared = prepare(path, &workshop, node);
+    let prepared = prepare(path, &workshop, node, context);
     files::discard(&workshop);
     let repair = prepared?;
     finish_swap(path)?;
@@ -80,7 +90,7 @@ pub(super) fn finish_swap(path: &Path) -> io::Result<()> {
     files::move_durably(&beside(path, READY), path)
 }
 
-fn prepare(path: &Path, workshop: &Path, node: NodeId) -> Result<Repair, JournalError> {
+fn prepare(path: &Path, workshop: &Path, node: NodeId, context: Context<'_>) -> Result<Repair, JournalError> {
     let (copies, built) = (workshop.join("original"), workshop.join("new.db"));
     let copy = copies.join(path.file_name().unwrap_or_default());
     files::create_private_dir(&copies)?;
@@ -91,8 +101,8 @@ fn prepare(path: &Path, workshop: &Path, node: NodeId) -> Result<Repair, Journal
 
     let mut connection = schema::open_or_create(&built, true)?;
     let transaction = connection.transaction()?;
-    let rows = salvage::salvage(&Pages::open(&copy)?, &transaction)?;
-    let losses = rebuild::rebuild(&transaction, rows, node, clock::now())?;
+    let salvaged = salvage::salvage(&Pages::open(&copy)?, &transaction)?;
+    let losses = rebuild::rebuild(&transaction, salvaged, node, context)?;
     transaction.commit()?;
     // Closing would do this too, but would not say if it failed.
     schema::empty_log(&connection)?;

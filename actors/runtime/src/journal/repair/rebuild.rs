@@ -1,44 +1,40 @@
 //! Making a consistent journal of salvaged rows: every agent replays, and none waits for what is gone.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rusqlite::Connection;
-use troupe_core::{Agent, Context, Event, Limits, ResultMode};
-use troupe_protocol::{
-    AgentId, NodeId, Timestamp,
-    agent::{KernelState, Status, Summary},
-    conversation::Usage,
-    mail::Body,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
 };
 
-use super::{Losses, mend::Mended};
+use rusqlite::Connection;
+use serde::de::IgnoredAny;
+use troupe_core::{Agent, Context, Event};
+use troupe_protocol::{
+    AgentId, NodeId,
+    agent::{KernelState, Status, Summary},
+    conversation::Usage,
+    mail::{Body, Parcel},
+};
+
+use super::{Losses, mend::Mended, salvage::Salvage};
 use crate::journal::{
-    JournalError, label,
+    Fact, JournalError, Record, label, read,
     scan::{self, AgentRow},
     to_json,
     write::{Change, write},
 };
 
 const GONE: &str = "its records were lost to damage in the journal";
-const INCOMPLETE: &str = "some of its records were lost to damage in the journal. It can still be sent mail";
-const UNHEARD: &str = "it finished, but its report was lost to damage in the journal. Ask it again";
-/// A desk has no turns and no children, so no limit bears on it.
-const NO_LIMITS: Limits = Limits {
-    max_depth: 0,
-    max_running_children: 0,
-    max_steps: 0,
-    context_window: 0,
-    result_mode: ResultMode::Message,
-};
+const INCOMPLETE: &str = "its latest records were lost to damage in the journal. It can still be sent mail";
 
 struct Rebuild<'a> {
     connection: &'a Connection,
     node: NodeId,
-    now: Timestamp,
+    context: Context<'a>,
+    spawns: BTreeMap<AgentId, (AgentId, u64)>,
     /// Every agent's row as the new journal has it.
     directory: BTreeMap<AgentId, Summary>,
-    /// Those whose state lacks some of their records.
-    forgetful: BTreeSet<AgentId>,
+    /// Those that may never give the report that their parents expect, and why.
+    silenced: BTreeMap<AgentId, &'static str>,
     waits: Vec<Wait>,
     losses: Losses,
 }
@@ -52,16 +48,17 @@ struct Wait {
 
 pub(super) fn rebuild(
     connection: &Connection,
-    mut rows: BTreeMap<AgentId, AgentRow>,
+    Salvage { mut rows, spawns }: Salvage,
     node: NodeId,
-    now: Timestamp,
+    context: Context<'_>,
 ) -> Result<Losses, JournalError> {
     let mut rebuild = Rebuild {
         connection,
         node,
-        now,
+        context,
+        spawns,
         directory: BTreeMap::new(),
-        forgetful: BTreeSet::new(),
+        silenced: BTreeMap::new(),
         waits: Vec::new(),
         losses: Losses::default(),
     };
@@ -73,6 +70,7 @@ pub(super) fn rebuild(
     }
     rebuild.bury_the_traceless()?;
     rebuild.restore_desk()?;
+    rebuild.note_missing_facts()?;
     Ok(rebuild.losses)
 }
 
@@ -83,7 +81,8 @@ impl Rebuild<'_> {
             row => row.and_then(|row| row.summary),
         };
         let version = old.as_ref().map_or(0, |row| row.version);
-        let mut mended = Mended::replay(self.connection, id, version, self.now)?;
+        let rebirth = || self.rebirth(id, old.as_ref());
+        let mut mended = Mended::replay(self.connection, id, version, self.context.now, rebirth)?;
         let was_deleted = old.as_ref().is_some_and(|row| row.status == Status::Deleted);
         if mended.agent.profile().is_none() || (was_deleted && !mended.agent.is_deleted()) {
             if !was_deleted {
@@ -104,13 +103,33 @@ impl Rebuild<'_> {
         if mended.lost > 0 {
             self.losses.records.push((label(id, summary.as_ref()), mended.lost));
         }
-        if mended.forgotten > 0 {
-            self.forgetful.insert(id);
+        if mended.lost_its_end {
+            self.silenced.insert(id, INCOMPLETE);
         }
         self.losses.saved += 1;
         self.directory.extend(summary.map(|row| (id, row)));
         self.waits.extend(waits_of(&mended.agent));
         mended.store(self.connection)
+    }
+
+    /// Delivers an agent's spawn once more, if its sender's record of it is here, to get its first record.
+    fn rebirth(&self, id: AgentId, row: Option<&Summary>) -> Option<Record> {
+        let &(from, seq) = self.spawns.get(&id)?;
+        let mut posted = None;
+        let take = |record| {
+            posted = Some(record);
+            false
+        };
+        read::walk(self.connection, from, seq - 1, take).ok()?;
+        let read::Stored { at, event: Event::Posted { envelope, .. }, .. } = posted? else { return None };
+
+        // The setting may have changed since.
+        let folder = row.and_then(|row| Path::new(&row.session_dir).parent()?.to_str());
+        let mut agent = Agent::new(id);
+        let mut step =
+            agent.step(Context { session_root: folder.unwrap_or(self.context.session_root), ..self.context });
+        step.deliver(&Parcel { from, to: id, envelopes: vec![envelope] }).ok()?;
+        step.finish().events.first().map(|born| Record::new(1, row.map_or(at, |row| row.created), born))
     }
 
     /// For a tombstone, or another node's agent.
@@ -123,7 +142,7 @@ impl Rebuild<'_> {
 
     /// Mail to a tombstone fails, where mail to an unknown agent would wait for ever.
     fn bury(&mut self, row: Summary) -> Result<(), JournalError> {
-        self.forgetful.insert(row.id);
+        self.silenced.insert(row.id, GONE);
         self.keep_only_row(Summary {
             status: Status::Deleted,
             kernel: KernelState::None,
@@ -159,30 +178,34 @@ impl Rebuild<'_> {
         Ok(())
     }
 
+    fn note_missing_facts(&mut self) -> Result<(), JournalError> {
+        let lacks = |fact, key: String| {
+            read::fact::<IgnoredAny>(self.connection, fact, &key).map(|found| found.is_none())
+        };
+        for row in self.directory.values().filter(|row| row.status != Status::Deleted) {
+            if row.node != self.node {
+                if !self.losses.members.contains(&row.node) && lacks(Fact::Member, row.node.to_string())? {
+                    self.losses.members.push(row.node);
+                }
+            } else if row.parent.is_none() && lacks(Fact::Environment, row.id.to_string())? {
+                self.losses.environments.push(label(row.id, Some(row)));
+            }
+        }
+        Ok(())
+    }
+
     /// Whether the desk's last records are there cannot be known, so its lanes always skip ahead. It then
     /// tells each parent of a child that may never report. A parent that is not waiting ignores that.
     fn restore_desk(&self) -> Result<(), JournalError> {
-        let mut desk = Mended::replay(self.connection, self.node.desk(), 0, self.now)?;
+        let mut desk = Mended::replay(self.connection, self.node.desk(), 0, self.context.now, || None)?;
         desk.add(&Event::Lost);
 
-        let context =
-            Context { now: self.now, node_name: "", session_root: "", kernel_live: false, limits: NO_LIMITS };
-        let mut step = desk.agent.step(context);
-        let awaited: BTreeSet<AgentId> = self.waits.iter().map(|wait| wait.child).collect();
-        for child in self.directory.values() {
-            let Some(parent) = child.parent.filter(|parent| self.directory.contains_key(parent)) else {
-                continue;
-            };
-            let has_reported = child.settled && !child.reporting;
-            let reason = match (self.forgetful.contains(&child.id), child.status) {
-                (true, Status::Deleted) => GONE,
-                (true, _) => INCOMPLETE,
-                _ if has_reported && awaited.contains(&child.id) && self.forgetful.contains(&parent) => {
-                    UNHEARD
-                }
-                _ => continue,
-            };
-            step.report_lost(parent, child.id, reason.to_owned());
+        let mut step = desk.agent.step(self.context);
+        for (&child, reason) in &self.silenced {
+            let parent = self.directory.get(&child).and_then(|row| row.parent);
+            if let Some(parent) = parent.filter(|parent| self.directory.contains_key(parent)) {
+                step.report_lost(parent, child, (*reason).to_owned());
+            }
         }
         step.finish().events.iter().for_each(|event| desk.record(event));
         desk.store(self.connection)

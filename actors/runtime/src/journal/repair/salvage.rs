@@ -4,23 +4,42 @@ use std::collections::BTreeMap;
 
 use rusqlite::{Connection, params};
 use troupe_core::Event;
-use troupe_protocol::{AgentId, peer::Member};
+use troupe_protocol::{
+    AgentId,
+    mail::{Body, Envelope},
+    peer::Member,
+};
 
 use super::pages::{
     Pages, RawRow,
     Value::{self, Integer, Null, Text},
 };
-use crate::journal::{Fact, scan::AgentRow, schema::checksum};
+use crate::journal::{
+    Fact,
+    scan::AgentRow,
+    schema::{agent_of, checksum},
+};
 
-/// Returns the directory's rows, which are not copied: most are made again from the records.
-pub(super) fn salvage(pages: &Pages, into: &Connection) -> rusqlite::Result<BTreeMap<AgentId, AgentRow>> {
-    let mut rows = BTreeMap::new();
+#[derive(Default)]
+pub(super) struct Salvage {
+    /// The directory's rows. They are not copied, since most are made again from the records.
+    pub(super) rows: BTreeMap<AgentId, AgentRow>,
+    /// For each agent, the sender and number of the record that spawned it.
+    pub(super) spawns: BTreeMap<AgentId, (AgentId, u64)>,
+}
+
+pub(super) fn salvage(pages: &Pages, into: &Connection) -> rusqlite::Result<Salvage> {
+    let mut salvage = Salvage::default();
     for RawRow { rowid, values } in pages.rows() {
         let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| into.prepare_cached(sql)?.execute(values);
         match (rowid, &values[..]) {
             (None, &[Integer(agent), Integer(seq), Integer(at), Integer(sum), Text(ref body)])
-                if is_sound(sum, &[agent, seq, at], body) && serde_json::from_str::<Event>(body).is_ok() =>
+                if is_sound(sum, &[agent, seq, at], body) =>
             {
+                let Ok(event) = serde_json::from_str(body) else { continue };
+                if let Event::Posted { to, envelope: Envelope { body: Body::Spawn { .. }, .. } } = event {
+                    salvage.spawns.insert(to, (agent_of(agent), seq.cast_unsigned()));
+                }
                 run("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", params![agent, seq, at, sum, body])?;
             }
             (Some(agent), &[Null, Text(ref release), Integer(sum), Text(ref state)])
@@ -32,14 +51,14 @@ pub(super) fn salvage(pages: &Pages, into: &Connection) -> rusqlite::Result<BTre
                 run("REPLACE INTO facts VALUES (?, ?, ?)", params![kind, key, value])?;
             }
             (Some(agent), &[Null, Integer(version), Integer(busy), ref summary]) => {
-                rows.extend(
+                salvage.rows.extend(
                     AgentRow::parse(agent, version, busy != 0, text(summary)).map(|row| (row.id, row)),
                 );
             }
             _ => {}
         }
     }
-    Ok(rows)
+    Ok(salvage)
 }
 
 fn is_sound(sum: i64, numbers: &[i64], json: &str) -> bool {

@@ -1,7 +1,6 @@
 use troupe_protocol::{
     agent::{Outcome, Status, Summary},
-    conversation::{Message, ModelReply, ToolCall},
-    mail::Body,
+    mail::{Body, Envelope},
 };
 
 use super::*;
@@ -68,10 +67,8 @@ async fn a_bad_record_fails_its_agent_alone_and_is_replaced() {
         assert_eq!(disk.repair().losses.records, [(format!("agent-2 ({})", AgentId(2)), 1)]);
         let open = disk.open().await;
         let mended = open.journal.load(AgentId(2)).await.unwrap();
-        assert!(mended.version() >= agents[1].version());
-        assert!(
-            matches!(&**mended.messages().last().unwrap(), Message::User { text } if text.contains("repaired"))
-        );
+        assert_eq!(mended.version(), agents[1].version());
+        assert_eq!(mended.messages().len(), agents[1].messages().len() - 1);
         assert_eq!(open.journal.load(AgentId(1)).await.unwrap(), agents[0]);
         assert!(open.journal.residents().await.unwrap().contains(&(AgentId(2), true)));
         assert_eq!(open.journal.get(Fact::Invite, "secret".to_owned()).await, Ok(Some(42)));
@@ -117,7 +114,8 @@ async fn any_one_page_costs_only_what_was_on_it() {
 
 #[tokio::test]
 async fn a_ruined_file_never_loads_as_empty_and_the_desk_skips_ahead() {
-    let ruins: [fn(Vec<u8>) -> Option<Vec<u8>>; 6] = [
+    type Ruin = fn(Vec<u8>) -> Option<Vec<u8>>;
+    let ruins: [Ruin; 6] = [
         |_| None,
         |_| Some(Vec::new()),
         |bytes| Some(bytes[..1].to_vec()),
@@ -187,31 +185,28 @@ async fn a_child_without_its_birth_is_buried_and_its_parent_told() {
 }
 
 #[tokio::test]
-async fn a_parent_that_lost_a_childs_report_does_not_wait_for_it() {
-    let settled = Event::ChildSettled { child: AgentId(2), run: 1, outcome: Outcome::Interrupted };
-    let disk = family(&[Event::Settled], &[settled]).await;
-    disk.sql("DELETE FROM records WHERE agent = 1 AND seq = 3");
-    disk.repair();
-    assert!(news_for_parent(&disk.open().await).await.contains("its report was lost"));
+async fn a_lost_birth_is_made_again_from_the_spawn() {
+    let (Event::Born { profile, .. }, Event::Heard { letter, .. }) =
+        (born(2, Some(1)), heard("task".to_owned()))
+    else {
+        unreachable!()
+    };
+    let body = Body::Spawn { spec: Box::new(profile.spec.clone()), task: letter, queued: false };
+    let posted = Event::Posted { to: AgentId(2), envelope: Envelope { seq: 1, body } };
+    let disk = family(&[heard("task".to_owned())], &[posted]).await;
+    disk.sql("DELETE FROM records WHERE agent = 2 AND seq = 1");
+    assert_eq!(disk.repair().losses.saved, 2);
+    let child = disk.open().await.journal.load(AgentId(2)).await.unwrap();
+    assert_eq!((&child.profile().unwrap().spec, child.messages().len()), (&profile.spec, 1));
 }
 
 #[tokio::test]
-async fn a_call_whose_cell_may_have_run_is_closed_and_a_stop_stays() {
-    let call = ToolCall {
-        id: "call".to_owned(),
-        name: "ipython".to_owned(),
-        arguments: "{}".to_owned(),
-        ..ToolCall::default()
-    };
-    let reply = ModelReply { calls: vec![call], ..ModelReply::default() };
-    let started = Event::CellStarted { cell: 1, headline: String::new() };
-    let halted = Event::Halted { outcome: Outcome::Stopped };
-    let disk = family(&[Event::TurnBegan, Event::Replied { reply }, started, halted], &[]).await;
-    disk.sql("DELETE FROM records WHERE agent = 2 AND seq > 3");
+async fn a_child_that_lost_its_end_stays_stopped_and_its_parent_is_told() {
+    let disk = family(&[Event::TurnBegan, Event::Halted { outcome: Outcome::Stopped }], &[]).await;
+    disk.sql("DELETE FROM records WHERE agent = 2 AND seq = 3");
     disk.repair();
     let open = disk.open().await;
-    let child = open.journal.load(AgentId(2)).await.unwrap();
-    assert!(matches!(&*child.messages()[1], Message::Tool { text, .. } if text.contains("lost")));
+    assert!(news_for_parent(&open).await.starts_with("its latest records"));
     assert_eq!(row(&open, 2).await.status, Status::Stopped);
 }
 
@@ -238,7 +233,8 @@ async fn a_bad_page_of_the_directory_spares_the_other_rows() {
     let before = readable().await;
     assert!(before.contains(&foreign(100)) && before.contains(&tombstone) && !before.contains(&foreign(130)));
     assert!(disk.damage().contains("directory"));
-    disk.repair();
+    let losses = disk.repair().losses;
+    assert_eq!((losses.members, losses.environments.len()), (vec![NodeId(9)], IDS.len()));
     assert_eq!(readable().await, before);
 }
 

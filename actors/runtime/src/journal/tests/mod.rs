@@ -14,7 +14,7 @@ use ractor::{Actor, ActorRef};
 use rusqlite::Connection;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
-use troupe_core::{Agent, Event, Profile};
+use troupe_core::{Agent, Context, Event, Limits, Profile, ResultMode};
 use troupe_net::local::HomeLock;
 use troupe_protocol::{
     AgentId, NodeId, Timestamp,
@@ -23,6 +23,7 @@ use troupe_protocol::{
 };
 
 use super::{schema::PAGE_BYTES, *};
+use crate::clock;
 
 const NODE: NodeId = NodeId(7);
 const AT: Timestamp = Timestamp(1_000);
@@ -72,7 +73,21 @@ impl Disk {
     }
 
     fn try_repair(&self) -> Result<Option<Repair>, JournalError> {
-        repair(&self.path, NODE, &HomeLock::try_acquire(self.folder.path()).unwrap().unwrap())
+        let limits = Limits {
+            max_depth: 1,
+            max_running_children: 1,
+            max_steps: 1,
+            context_window: 1_000,
+            result_mode: ResultMode::Message,
+        };
+        let context = Context {
+            now: clock::now(),
+            node_name: "here",
+            session_root: "/sessions",
+            kernel_live: false,
+            limits,
+        };
+        repair(&self.path, NODE, context, &HomeLock::try_acquire(self.folder.path()).unwrap().unwrap())
     }
 
     /// Checks what every repair promises: the original is kept as it was, and the result is sound.
