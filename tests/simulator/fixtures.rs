@@ -13,6 +13,7 @@ pub(crate) const LIMITS: Limits = Limits {
     max_depth: 2,
     max_running_children: 16,
     max_steps: 500,
+    max_hops: 200,
     context_window: 200_000,
     result_mode: ResultMode::FileAndMessage,
 };

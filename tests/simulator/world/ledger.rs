@@ -137,6 +137,10 @@ impl Ledger {
             Event::Halted { outcome } => {
                 self.life(id).conclude(outcome);
                 self.life(id).halted = true;
+                // A supervisor may give up on an agent that had long been idle.
+                if matches!(outcome, Outcome::Failed { .. }) {
+                    self.disturb(id);
+                }
                 self.cut_short(id);
             }
             Event::Deleted => {
@@ -168,9 +172,11 @@ impl Ledger {
             Body::Letter { letter } => {
                 let mail = Mail { id, mode: letter.mode, filed: false, heard: false };
                 assert!(self.letters.insert(letter.text.clone(), mail).is_none(), "{id} was posted twice");
-                let is_gone = |id| self.agents.get(&id).is_none_or(|life| life.halted || life.disowned);
-                if is_gone(id.from) {
-                    self.disturb(id.to);
+                match self.agents.get(&id.from) {
+                    None => self.disturb(id.to),
+                    // Its cell has outlasted its report.
+                    Some(sender) if sender.halted || sender.disowned => self.disturb(id.from),
+                    Some(_) => {}
                 }
             }
             Body::Control { control: Control::Delete } if !self.agents.contains_key(&id.from) => {
