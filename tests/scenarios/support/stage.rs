@@ -8,12 +8,13 @@ use std::{
     ops::Deref,
     path::{Path, PathBuf},
     sync::LazyLock,
+    thread,
 };
 
 use tempfile::TempDir;
 use troupe_kernel::Python;
 
-use super::{Home, Process, gate::Gates, model::Model};
+use super::{Home, Process, gate::Gates, model::Model, processes_naming, until};
 
 /// It stands for its first home. The fields are dropped in this order.
 pub(crate) struct Stage {
@@ -21,7 +22,19 @@ pub(crate) struct Stage {
     pub(crate) model: Model,
     pub(crate) gates: Gates,
     pub(crate) root: PathBuf,
-    _folder: TempDir,
+    _folder: Folder,
+}
+
+/// Every process of a stage names its folder in its environment, and none may outlive the test.
+struct Folder(TempDir);
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            let name = self.0.path().file_name().unwrap().to_str().unwrap();
+            until("no process is left", || processes_naming(name).is_empty());
+        }
+    }
 }
 
 impl Stage {
@@ -41,7 +54,7 @@ impl Stage {
             environment: environment(&root, &gates),
         };
         home.configure("");
-        Self { home, model, gates, root, _folder: folder }
+        Self { home, model, gates, root, _folder: Folder(folder) }
     }
 
     /// Another home, with the same model and working folder.
