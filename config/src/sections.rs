@@ -18,6 +18,7 @@ pub struct Runtime {
     pub session_dir: PathBuf,
     /// Agents at this depth cannot spawn. A root's depth is 0.
     pub max_rlm_depth: u32,
+    pub max_message_hops: u32,
     pub child_timeout: Option<Duration>,
     /// A name for [`Config::model`](crate::Config::model).
     pub child_model: Option<String>,
@@ -25,7 +26,13 @@ pub struct Runtime {
 
 impl Default for Runtime {
     fn default() -> Self {
-        Self { session_dir: "sessions".into(), max_rlm_depth: 1, child_timeout: None, child_model: None }
+        Self {
+            session_dir: "sessions".into(),
+            max_rlm_depth: 1,
+            max_message_hops: 200,
+            child_timeout: None,
+            child_model: None,
+        }
     }
 }
 
@@ -42,6 +49,9 @@ impl Runtime {
                 .get("session_dir", text(|path| folder(path, home, environment)))?
                 .unwrap_or_else(|| home.join(default.session_dir)),
             max_rlm_depth: keys.get("max_rlm_depth", count(0..=100))?.unwrap_or(default.max_rlm_depth),
+            max_message_hops: keys
+                .get("max_message_hops", count(1..=1_000_000_000))?
+                .unwrap_or(default.max_message_hops),
             child_timeout: keys.get("child_timeout", seconds)?,
             child_model: keys.get("child_model", text(model_id))?,
         })

@@ -14,7 +14,6 @@ pub(crate) const CONFIG: &[&str] = &[
     "harness.retry.retry_on",
     "harness.supplemental_state_dir",
     "runtime.auto_attach",
-    "runtime.max_message_hops",
 ];
 
 /// In `[provider]` and each `[providers.NAME]`.

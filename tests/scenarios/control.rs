@@ -161,3 +161,18 @@ fn resume_takes_a_name_or_follows_the_strategy() {
     stage.model.last("older").heard().has_in_order(&["by name", "most recently active"]).lacks("which one");
     assert_eq!(stage.model.requests("newer").len(), 1);
 }
+
+#[test]
+fn dash_c_still_finds_the_latest_root_after_a_shutdown() {
+    let stage = Stage::new();
+    for name in ["first", "second", "third", "fourth"] {
+        stage.ask(name);
+    }
+    stage.ok(&["-p", "the latest work", "--resume", "second"]);
+    stage.ok(&["stop", "first"]);
+    stage.ok(&["shutdown"]);
+
+    stage.ok(&["-p", "-c", "where were we"]);
+
+    stage.model.last("second").heard().has("where were we");
+}

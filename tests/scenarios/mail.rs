@@ -184,3 +184,21 @@ fn send_all_reaches_an_agent_and_all_its_descendants() {
         stage.model.last(task).heard().has_once("[mail from user]\nwrap up");
     }
 }
+
+#[test]
+fn agents_that_keep_each_other_going_are_held_until_the_user_writes() {
+    let stage = Stage::new();
+    stage.configure("[runtime]\nmax_message_hops = 6");
+    let bounce = |role: &str| cell(&format!("await agent_message.send('again', receiver_role='{role}')"));
+    let volleys = |role| (0..20).flat_map(move |_| [bounce(role), say("sent")]);
+    stage.model.script("pong", volleys("parent"));
+    stage
+        .model
+        .script("ping", [cell("await rlm('pong')"), say("served")].into_iter().chain(volleys("child")));
+
+    stage.run(&["-p", "--name", "ping", "ping"]).fails(3).has("max_message_hops");
+    let before = stage.model.all_requests().len();
+    stage.send("ping", "carry on");
+    stage.run(&["wait", "ping"]).fails(3);
+    assert!(before < 20 && stage.model.all_requests().len() > before + 6);
+}

@@ -95,3 +95,26 @@ fn a_shutdown_stops_the_families_and_leaves_no_process() {
     until("no process is left", || processes_naming(mark).is_empty());
     assert_eq!(stage.agent("busy")["status"], "stopped");
 }
+
+#[test]
+fn a_removed_socket_comes_back_and_a_removed_home_ends_the_node() {
+    let stage = Stage::new();
+    stage.ok(&["list"]);
+    let pid = stage.node_pid();
+    std::fs::remove_file(stage.path.join("node.sock")).unwrap();
+    assert_eq!(stage.node_pid(), pid);
+
+    std::fs::remove_dir_all(&stage.path).unwrap();
+    until_dead(pid);
+}
+
+#[test]
+fn a_typo_in_the_configuration_and_a_crash_stop_no_work() {
+    let stage = Stage::new();
+    stage.model.script("steady", [gated("g"), say("finished")]);
+    let client = stage.start(&["-p", "steady"]);
+    stage.gates.reached("g");
+    stage.configure("[runtime\n");
+    stage.end_node(Signal::KILL);
+    assert_eq!(client.end().ok(), "finished");
+}

@@ -83,3 +83,29 @@ fn a_secret_that_a_restart_lost_is_waited_for() {
 
     assert_eq!(stage.run_with(&[SECRET], &["wait", "deploy"]).ok(), "'token'");
 }
+
+#[test]
+fn after_a_restart_each_family_gets_its_own_value_back_or_the_one_offered_to_it() {
+    let stage = Stage::new();
+    stage.ok(&["list"]);
+    for name in ["red", "blue"] {
+        stage.run_with(&[(SECRET.0, name)], &["-p", "--name", name, name]).ok();
+    }
+    stage.ok(&["restart"]);
+    stage.run_with(&[(SECRET.0, "red")], &["list"]).ok();
+    stage.run_with(&[(SECRET.0, "green")], &["list"]).ok();
+
+    let look = "import os; print(os.environ['DEPLOY_TOKEN'])";
+    assert_eq!(stage.exec("red", look), "red");
+    assert_eq!(stage.run_with(&[(SECRET.0, "navy")], &["exec", "blue", look]).ok(), "navy");
+}
+
+#[test]
+fn a_deleted_roots_words_leave_the_journal() {
+    let stage = Stage::new();
+    stage.ok(&["-p", "--name", "brief", "words-to-forget"]);
+    stage.ok(&["delete", "brief"]);
+    until("the desk sleeps", || !stage.ok(&["actors"]).contains("desk"));
+    stage.ok(&["shutdown"]);
+    assert!(files_under(&stage.path).iter().all(|file| !read(file).contains("words-to-forget")));
+}

@@ -20,6 +20,8 @@ pub struct Limits {
     pub max_running_children: usize,
     /// Model replies in one turn.
     pub max_steps: u32,
+    /// Mail past this many hops is held.
+    pub max_hops: u32,
     /// Tokens.
     pub context_window: u64,
     pub result_mode: ResultMode,

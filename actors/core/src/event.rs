@@ -28,6 +28,10 @@ pub enum Event {
     Halted {
         outcome: Outcome,
     },
+    /// It has taken this stop of the user's, and ignores further copies.
+    Obeyed {
+        order: MessageId,
+    },
     Deleted,
     /// A stretch of work begins.
     Woke,
@@ -66,6 +70,13 @@ pub enum Event {
     },
     Withdrawn {
         slot: u64,
+    },
+    /// The user has written, so all that waits starts from zero hops.
+    Released,
+    /// The first record of a desk whose history has been dropped. Its lanes go on above `floor`.
+    Digested {
+        floor: u64,
+        commands: Vec<(CommandId, Vec<MessageId>)>,
     },
     /// What a client's command posted, kept so that it is not posted twice.
     Commanded {
@@ -108,6 +119,8 @@ pub enum Event {
         result: CellResult,
     },
     KernelSlept,
+    /// A new kernel lacks something that the model still counts on.
+    VariablesLost,
 
     ChildAdmitted {
         child: AgentId,

@@ -134,6 +134,7 @@ pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
         max_depth: config.runtime.max_rlm_depth,
         max_running_children: config.children.max_concurrent,
         max_steps: config.harness.max_steps,
+        max_hops: config.runtime.max_message_hops,
         context_window: window.unwrap_or(DEFAULT_CONTEXT_WINDOW),
         result_mode: match config.children.result_mode {
             ChildResultMode::FileAndMessage => ResultMode::FileAndMessage,

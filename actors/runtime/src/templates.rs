@@ -1,7 +1,7 @@
 //! The Python processes that kernels fork from: one for the shared environment, and one for each
 //! `TROUPE_KERNEL_PYTHON` in use. Each starts when it is first needed.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::collections::HashMap;
 
 use futures_util::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
@@ -10,6 +10,8 @@ use troupe_kernel::{Python, Template};
 use troupe_protocol::{Refusal, environment::Environment};
 
 use crate::{
+    Home,
+    agents::HOME_MARK,
     settings::misconfigured,
     supervision::{ChildSpec, Port, Tasks},
 };
@@ -30,9 +32,9 @@ enum Stage {
 }
 
 impl Templates {
-    pub(crate) fn spec(&self, state_dir: PathBuf) -> ChildSpec {
+    pub(crate) fn spec(&self, home: Home) -> ChildSpec {
         let port = self.port.clone();
-        ChildSpec::actor("kernel templates", TemplatesActor, move || (port.clone(), state_dir.clone()))
+        ChildSpec::actor("kernel templates", TemplatesActor, move || (port.clone(), home.clone()))
     }
 
     /// Starts the template and returns once its Python is known to be good, which may mean building it.
@@ -89,7 +91,7 @@ struct Watch {
 struct TemplatesActor;
 
 struct State {
-    state_dir: PathBuf,
+    home: Home,
     by_python: HashMap<Option<String>, watch::Receiver<Stage>>,
     tasks: Tasks,
 }
@@ -97,16 +99,16 @@ struct State {
 impl Actor for TemplatesActor {
     type Msg = Watch;
     type State = State;
-    type Arguments = (Port<Watch>, PathBuf);
+    type Arguments = (Port<Watch>, Home);
 
     async fn pre_start(
         &self,
         myself: ActorRef<Watch>,
-        (port, state_dir): Self::Arguments,
+        (port, home): Self::Arguments,
     ) -> Result<State, ActorProcessingErr> {
         let tasks = Tasks::new(myself.get_cell());
         port.open(myself);
-        Ok(State { state_dir, by_python: HashMap::new(), tasks })
+        Ok(State { home, by_python: HashMap::new(), tasks })
     }
 
     async fn handle(
@@ -123,10 +125,9 @@ impl Actor for TemplatesActor {
         let python = request.environment.get("TROUPE_KERNEL_PYTHON").map(str::to_owned);
         let stages = state.by_python.entry(python).or_insert_with(|| {
             let (stage, stages) = watch::channel(Stage::FindingPython(None));
-            let state_dir = state.state_dir.clone();
+            let home = state.home.clone();
             state.tasks.spawn(async move {
-                let refusal =
-                    run(&request.environment, state_dir, &stage).await.unwrap_or_else(|refusal| refusal);
+                let refusal = run(&request.environment, home, &stage).await.unwrap_or_else(|refusal| refusal);
                 tracing::warn!("{refusal}");
                 stage.send_replace(Stage::Ended(refusal));
             });
@@ -140,7 +141,7 @@ impl Actor for TemplatesActor {
 /// Lasts as long as the template does. Either way it ends with what to tell those who still wanted it.
 async fn run(
     environment: &Environment,
-    state_dir: PathBuf,
+    home: Home,
     stage: &watch::Sender<Stage>,
 ) -> Result<Refusal, Refusal> {
     let report = |news: String| {
@@ -149,7 +150,10 @@ async fn run(
     };
     let python = Python::ensure(environment, report).await.map_err(misconfigured)?;
     stage.send_replace(Stage::Importing);
-    let template = Template::start(&python, environment, &state_dir).await.map_err(misconfigured)?;
+    // From outside, a forked kernel shows its template's environment.
+    let mut marked = environment.clone();
+    marked.0.insert(HOME_MARK.to_owned(), home.path().to_string_lossy().into_owned());
+    let template = Template::start(&python, &marked, &home.kernels_dir()).await.map_err(misconfigured)?;
     stage.send_replace(Stage::Ready(template.clone()));
     template.exited().await;
     Ok(troupe_protocol::RefusalKind::Restarting.because("the process that kernels fork from has died"))

@@ -1,9 +1,11 @@
 //! The process that holds a node, in the foreground or under a keeper.
 
-use std::{future, io, process::Command};
+use std::{future, io, process::Command, time::Duration};
+
+use tokio::time::timeout;
 
 use troupe_protocol::RELEASE;
-use troupe_runtime::{Ending, Node, NodeOptions, StartError};
+use troupe_runtime::{Client, ClientError, Ending, Home, Node, NodeOptions, StartError};
 
 use super::files;
 use crate::{
@@ -12,6 +14,8 @@ use crate::{
     os,
     session::Place,
 };
+
+const LOCK_RETRY: Duration = Duration::from_millis(200);
 
 pub(crate) fn serve(place: Place, options: Serve) -> Result {
     let (kept, tethered) = (options.kept, options.tethered);
@@ -58,7 +62,7 @@ async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
         }
     });
 
-    let starting = Node::start(home.clone(), NodeOptions { name, listen, labels, join, kept, environment });
+    let starting = start(&home, NodeOptions { name, listen, labels, join, kept, environment });
     let node = tokio::select! {
         started = starting => started,
         () = &mut dismissal => return Ok(None),
@@ -92,6 +96,23 @@ async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
     tracing::info!("the node has stopped");
     drop(record);
     Ok(ending)
+}
+
+/// Waits while the lock is held by something that does not listen: a repair, or a node on its way in or out.
+async fn start(home: &Home, options: NodeOptions) -> std::result::Result<Node, StartError> {
+    loop {
+        let started = Node::start(home.clone(), options.clone()).await;
+        let nobody_listens = async || {
+            matches!(
+                timeout(LOCK_RETRY, Client::connect(home, &Default::default())).await,
+                Ok(Err(ClientError::NoNode))
+            )
+        };
+        if !matches!(started, Err(StartError::AlreadyRunning)) || !nobody_listens().await {
+            return started;
+        }
+        tokio::time::sleep(LOCK_RETRY).await;
+    }
 }
 
 async fn stdin_closed(watched: bool) {

@@ -36,6 +36,7 @@ fn every_key_is_read() {
         warnings: Vec::new(),
         runtime: Runtime {
             session_dir: "/users/ada/work".into(),
+            max_message_hops: 200,
             max_rlm_depth: 4,
             child_timeout: Some(ms(1500)),
             child_model: Some("mini".into()),

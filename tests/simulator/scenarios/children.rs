@@ -59,7 +59,7 @@ fn a_timeout_counts_from_the_start_and_the_parent_may_try_again() {
         scene.input(timed, Input::Tick);
         assert_eq!(scene.status(timed), status);
     }
-    assert_eq!(scene.status(grandchild), Stopped);
+    assert_eq!(scene.status(grandchild), Failed);
     scene.check(
         ROOT,
         &["> waiting", "[notice from child b] It failed at a limit: it timed out: its timeout is 1.5 s"],
@@ -67,6 +67,29 @@ fn a_timeout_counts_from_the_start_and_the_parent_may_try_again() {
 
     scene.send(ROOT, timed, "again");
     assert_eq!(scene.agent(timed).deadline(), Some(scene.now.plus_millis(1_500)));
+    scene.send(timed, grandchild, "you too");
+    assert_eq!(scene.status(grandchild), Running);
+}
+
+#[test]
+fn a_late_copy_of_a_stop_does_not_undo_a_resume() {
+    let (mut scene, child) = Scene::with_child("a");
+    scene.unreachable.insert(ROOT);
+    scene.act(DESK, |desk| desk.stop_family(&[ROOT, child]));
+    assert_eq!(scene.status(child), Stopped);
+    scene.send(DESK, child, "go on");
+    scene.reconnect();
+    assert_eq!([ROOT, child].map(|id| scene.status(id)), [Stopped, Running]);
+}
+
+#[test]
+fn a_stop_leaves_a_finished_agent_its_answer() {
+    let mut scene = Scene::new();
+    scene.answer(ROOT, "done");
+    scene.control(ROOT, Control::Stop);
+    assert_eq!(scene.status(ROOT), Stopped);
+    let answer = troupe_protocol::agent::Outcome::Answered { answer: "done".into() };
+    assert_eq!(scene.agent(ROOT).settled_outcome(), Some(&answer));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod children;
 mod damaged_journal;
+mod hops;
 mod mail_limits;
 mod mail_modes;
 mod notices;

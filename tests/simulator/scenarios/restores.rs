@@ -99,3 +99,18 @@ fn a_stop_and_a_resume_in_one_step_restore_the_kernel_first() {
     scene.reconnect();
     assert_eq!(scene.effects(ROOT), [Effect::CancelRequest, Effect::CloseKernel, Effect::RestoreKernel]);
 }
+
+#[test]
+fn a_cell_written_before_a_loss_is_not_run() {
+    for (through_cell, runs) in [(1, true), (0, false)] {
+        let mut scene = after_cells(&["x = 1"]);
+        scene.kernel_live = false;
+        scene.call(ROOT, &["print(x)"]);
+        assert_eq!(scene.effects(ROOT), [Effect::RestoreKernel]);
+        scene.kernel_live = true;
+        scene.input(ROOT, Input::KernelStarted(Restored { through_cell, ..Restored::default() }));
+        scene.input(ROOT, Input::KernelReady);
+        assert_eq!(matches!(scene.effects(ROOT)[..], [Effect::RunCell { .. }]), runs);
+        assert_eq!(scene.news(ROOT).concat().contains("not run"), !runs);
+    }
+}

@@ -48,6 +48,13 @@ pub struct Letter {
     pub kind: LetterKind,
     pub mode: Mode,
     pub text: String,
+    /// How many messages lie between this one and the user input or task that caused it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hops: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +117,22 @@ pub enum Body {
     Control {
         control: Control,
     },
+    /// A copy of a user's stop, for a descendant. It may come both from the user's node and down the
+    /// family, and counts once, so that a late copy cannot undo a resumption.
+    Stop {
+        order: MessageId,
+    },
+    /// The receiver's parent has timed out or crashed for good.
+    Halt,
+    /// The user has written to an ancestor, so mail held at the hop limit may go on.
+    Release,
+}
+
+impl Body {
+    /// It may give its receiver work.
+    pub fn wakes(&self) -> bool {
+        matches!(self, Self::Letter { .. } | Self::Release)
+    }
 }
 
 /// A child's word that a stretch of work is over.
@@ -119,6 +142,9 @@ pub struct Report {
     pub outcome: Outcome,
     /// The parent needs no notice: the child's last cell wrote to it, or the child took no turn.
     pub quiet: bool,
+    /// Those of its notice.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hops: u32,
     /// The runs of its siblings that its mail started or joined. The parent is not settled before those
     /// are, even if their own `Woke` is still on its way.
     pub woke: BTreeMap<AgentId, u64>,

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use troupe_protocol::{Timestamp, agent::Outcome, mail::Body};
+use troupe_protocol::{
+    Timestamp,
+    agent::Outcome,
+    mail::{Body, Sender},
+};
 
 use super::{Agent, Life, Phase, Run, Turn};
 use crate::{Attempt, Event, prompt, text};
@@ -10,10 +14,22 @@ use crate::{Attempt, Event, prompt, text};
 /// A client sends a command again within seconds, so only the latest need remembering.
 const REMEMBERED_COMMANDS: usize = 1024;
 
+const REMEMBERED_STOPS: usize = 16;
+
 impl Agent {
     pub fn apply(&mut self, event: &Event, at: Timestamp) {
         self.version += 1;
-        self.updated = at;
+        // Being stopped or going to sleep is no activity of its own.
+        if matches!(
+            event,
+            Event::Born { .. }
+                | Event::Heard { .. }
+                | Event::TurnEnded { .. }
+                | Event::Replied { .. }
+                | Event::ExecStarted { .. }
+        ) {
+            self.updated = at;
+        }
         if self.repaired {
             self.make_way_for(event);
         }
@@ -31,9 +47,17 @@ impl Agent {
                 }
             }
             Event::Halted { outcome } => {
-                self.life = Life::Halted;
+                self.life = if *outcome == Outcome::Stopped { Life::Stopped } else { Life::Halted };
                 self.cells.last_before_close = self.cells.last_started;
-                self.conclude(outcome);
+                // Stopping an agent that has finished does not take back its answer.
+                if self.run.open || self.life == Life::Halted {
+                    self.conclude(outcome);
+                }
+                self.turn = None;
+            }
+            Event::Obeyed { order } => {
+                self.stops.push_front(*order);
+                self.stops.truncate(REMEMBERED_STOPS);
             }
             Event::Deleted => {
                 self.life = Life::Deleted;
@@ -66,6 +90,18 @@ impl Agent {
             Event::Heard { slot, letter } => {
                 self.inbox.remove(*slot);
                 self.conversation.push_user(prompt::letter(letter));
+                if letter.from != Sender::Troupe {
+                    self.hops = letter.hops;
+                }
+            }
+            Event::Released => {
+                self.inbox.reset_hops();
+
+                self.hops = 0;
+            }
+            Event::Digested { floor, commands } => {
+                self.post.raise_floor(*floor);
+                self.commands = commands.iter().cloned().collect();
             }
             Event::Withdrawn { slot } => self.inbox.remove(*slot),
             Event::Commanded { command, messages } => {
@@ -83,7 +119,10 @@ impl Agent {
             }
             Event::Restoring => self.enter(Phase::Restoring),
             Event::Unblocked => self.enter(Phase::Unblocked),
-            Event::Asked => self.enter(Phase::Asking(Attempt(self.version))),
+            Event::Asked => {
+                self.cells.loss_unheard = false;
+                self.enter(Phase::Asking(Attempt(self.version)));
+            }
             Event::Replied { reply } => {
                 self.usage += reply.usage;
                 self.conversation.push_reply(reply.clone());
@@ -115,6 +154,7 @@ impl Agent {
             Event::ExecStarted { cell, code } => self.cells.start(*cell, text::headline(code), true),
             Event::ExecEnded { cell, .. } => self.cells.finish(*cell),
             Event::KernelSlept => self.cells.slept = true,
+            Event::VariablesLost => self.cells.loss_unheard = true,
 
             Event::ChildAdmitted { child, name, queued } => {
                 self.children.admit(*child, name.clone(), *queued, self.version);

@@ -14,6 +14,8 @@ pub(crate) struct Cells {
     pub(crate) slept: bool,
     /// The last cell that was started before the agent was halted or deleted.
     pub(crate) last_before_close: u64,
+    /// A restore lost something after the model's last request.
+    pub(crate) loss_unheard: bool,
     pub(crate) recent: VecDeque<RecentCell>,
     unfinished_execs: BTreeSet<u64>,
 }

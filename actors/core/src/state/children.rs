@@ -37,6 +37,11 @@ impl Child {
         }
     }
 
+    /// It may be holding mail at the hop limit.
+    pub(crate) fn is_at_a_limit(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::Limited { .. }))
+    }
+
     pub(crate) fn outcome(&self) -> Option<&Outcome> {
         self.outcome.as_ref().filter(|_| self.settled_run >= self.run)
     }

@@ -33,6 +33,11 @@ impl Inbox {
         self.slots.values().any(|waiting| waiting.letter.kind != LetterKind::Note)
     }
 
+    /// The most hops of any letter that waits.
+    pub(crate) fn hops(&self) -> u32 {
+        self.slots.values().map(|waiting| waiting.letter.hops).max().unwrap_or(0)
+    }
+
     pub(crate) fn seqs_from(&self, sender: AgentId) -> impl Iterator<Item = u64> {
         self.slots
             .values()
@@ -49,6 +54,10 @@ impl Inbox {
         answer_of: Option<AgentId>,
     ) {
         self.slots.insert(slot, Waiting { letter, id, answer_of });
+    }
+
+    pub(super) fn reset_hops(&mut self) {
+        self.slots.values_mut().for_each(|waiting| waiting.letter.hops = 0);
     }
 
     pub(super) fn remove(&mut self, slot: u64) {

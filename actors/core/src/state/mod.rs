@@ -24,7 +24,7 @@ use troupe_protocol::{
 
 use self::{cells::Cells, children::Children, conversation::Conversation, inbox::Inbox, post::Post};
 pub use self::{children::Child, summary::placeholder};
-use crate::Attempt;
+use crate::{Attempt, Event};
 
 /// An agent, or a node's desk: the sender of what users do, which has an outbox and no profile.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -43,6 +43,10 @@ pub struct Agent {
     pub(crate) cells: Cells,
     /// A record of its journal was lost.
     pub(crate) repaired: bool,
+    /// Of the mail that it last heard.
+    pub(crate) hops: u32,
+    /// The user's latest stops.
+    pub(crate) stops: VecDeque<MessageId>,
     pub(crate) commands: VecDeque<(CommandId, Vec<MessageId>)>,
     pub(crate) usage: Usage,
     pub(crate) created: Timestamp,
@@ -63,8 +67,17 @@ pub(crate) enum Life {
     Unborn,
     Queued,
     Active,
+    /// By a timeout or by crashes.
     Halted,
+    /// By the user.
+    Stopped,
     Deleted,
+}
+
+impl Life {
+    pub(crate) fn is_halted(self) -> bool {
+        matches!(self, Self::Halted | Self::Stopped)
+    }
 }
 
 /// A stretch of work, from waking until settled.
@@ -116,6 +129,8 @@ impl Agent {
             children: Children::default(),
             cells: Cells::default(),
             repaired: false,
+            hops: 0,
+            stops: VecDeque::new(),
             commands: VecDeque::new(),
             usage: Usage::default(),
             created: Timestamp::default(),
@@ -195,7 +210,7 @@ impl Agent {
             ack.failed = unread.chain(letter_seqs(parcel).filter(|&seq| seq > accepted)).collect();
         } else {
             ack.waiting = unread.collect();
-            ack.halted = self.life == Life::Halted;
+            ack.halted = self.life.is_halted();
         }
         ack
     }
@@ -217,6 +232,17 @@ impl Agent {
     /// What this command posted, if it is among the recent ones.
     pub fn command(&self, command: CommandId) -> Option<&[MessageId]> {
         self.commands.iter().rev().find(|(id, _)| *id == command).map(|(_, messages)| messages.as_slice())
+    }
+
+    /// One record that can replace all of an idle desk's, so that users' words do not pile up there.
+    pub fn digest(&self) -> Option<Event> {
+        const KEPT_COMMANDS: usize = 256;
+        let older = self.commands.len().saturating_sub(KEPT_COMMANDS);
+        let digest = || Event::Digested {
+            floor: self.post.highest_seq(),
+            commands: self.commands.iter().skip(older).cloned().collect(),
+        };
+        (self.profile.is_none() && self.version > 1 && !self.is_busy()).then(digest)
     }
 
     /// Oldest first.

@@ -38,6 +38,10 @@ impl Post {
         self.lanes.get(&to).map_or(0, |lane| lane.last).max(self.floor) + 1
     }
 
+    pub(crate) fn highest_seq(&self) -> u64 {
+        self.lanes.values().map(|lane| lane.last).fold(self.floor, u64::max)
+    }
+
     pub(crate) fn accepted(&self, from: AgentId) -> u64 {
         self.accepted.get(&from).copied().unwrap_or(0)
     }
@@ -51,7 +55,7 @@ impl Post {
     }
 
     pub(crate) fn has_unacked_letter(&self, to: AgentId) -> bool {
-        self.unacked(to).any(|envelope| matches!(envelope.body, Body::Letter { .. }))
+        self.unacked(to).any(|envelope| envelope.body.wakes())
     }
 
     pub(crate) fn unread(&self, to: AgentId) -> usize {
@@ -114,7 +118,7 @@ impl Post {
         let covered = lane.unacked.partition_point(|envelope| envelope.seq <= ack.through);
         let mut any_letter = false;
         for envelope in lane.unacked.drain(..covered) {
-            any_letter |= matches!(envelope.body, Body::Letter { .. });
+            any_letter |= envelope.body.wakes();
             if !ack.waiting.contains(&envelope.seq) {
                 lane.unread.remove(&envelope.seq);
             }
@@ -138,7 +142,11 @@ impl Post {
     /// A lost record may have used a number, and a receiver drops a number it has seen. Milliseconds
     /// since 1970 are past any that a lane has reached.
     pub(super) fn skip_ahead(&mut self, repaired: Timestamp) {
-        self.floor = self.floor.max(repaired.0);
+        self.raise_floor(repaired.0);
+    }
+
+    pub(super) fn raise_floor(&mut self, floor: u64) {
+        self.floor = self.floor.max(floor);
     }
 
     pub(super) fn accept(&mut self, from: AgentId, through: u64) {

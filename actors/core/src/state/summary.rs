@@ -24,7 +24,7 @@ impl Agent {
                 .parent()
                 .is_some_and(|parent| self.post.unacked(parent).any(|e| is_news(&e.body))),
             waiting: self.inbox.len(),
-            activity: self.activity(),
+            activity: if self.is_deleted() { String::new() } else { self.activity() },
             cwd: profile.cwd.clone(),
             session_dir: profile.session_dir.clone(),
             updated: self.updated,
@@ -37,7 +37,7 @@ impl Agent {
         match (self.life, &self.outcome) {
             (Life::Deleted, _) => Status::Deleted,
             (Life::Unborn | Life::Queued, _) => Status::Queued,
-            (Life::Halted, Some(Outcome::Stopped)) => Status::Stopped,
+            (Life::Stopped, _) => Status::Stopped,
             _ if self.turn.is_some() => Status::Running,
             (_, Some(Outcome::Failed { .. } | Outcome::Limited { .. })) => Status::Failed,
             _ => Status::Idle,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use troupe_protocol::{
-    AgentId, Refusal, RefusalKind,
+    AgentId, MessageId, Refusal, RefusalKind,
     agent::Outcome,
     mail::{Body, Control, LetterKind},
 };
@@ -15,10 +15,10 @@ use crate::{
 };
 
 impl Step<'_> {
-    pub(super) fn obey(&mut self, control: Control) {
+    pub(super) fn obey(&mut self, control: Control, id: MessageId) {
         match control {
             Control::Interrupt => self.interrupt(),
-            Control::Stop => self.halt(Outcome::Stopped),
+            Control::Stop => self.stop(id),
             Control::Delete => self.delete(),
             Control::Rename { name } => {
                 self.emit(Event::Renamed { name: name.clone() });
@@ -49,8 +49,26 @@ impl Step<'_> {
         }
     }
 
-    /// Ends the turn, the kernel and the descendants' work. Waiting mail stays.
+    pub(super) fn stop(&mut self, order: MessageId) {
+        if !self.agent.stops.contains(&order) {
+            self.emit(Event::Obeyed { order });
+            self.halt_with(Outcome::Stopped, &Body::Stop { order });
+        }
+    }
+
+    /// One that has finished keeps its answer, and one that the user stopped stays the user's to resume.
+    pub(super) fn halt_with_parent(&mut self) {
+        if self.agent.run.open {
+            self.halt(Outcome::Failed { reason: "its parent timed out or failed".to_owned() });
+        }
+    }
+
     pub(super) fn halt(&mut self, outcome: Outcome) {
+        self.halt_with(outcome, &Body::Halt);
+    }
+
+    /// Ends the turn, the kernel and the descendants' work. Waiting mail stays.
+    fn halt_with(&mut self, outcome: Outcome, for_children: &Body) {
         if self.require_alive().is_err() {
             return;
         }
@@ -58,8 +76,9 @@ impl Step<'_> {
             Outcome::Failed { reason } | Outcome::Limited { reason } => format!("you were halted ({reason})"),
             _ => "the user stopped you".to_owned(),
         };
-        self.end_everything(&cause, Control::Stop);
-        if self.agent.life == Life::Halted && self.agent.outcome.as_ref() == Some(&outcome) {
+        self.end_everything(&cause, for_children);
+        let is_so_already = self.agent.life == Life::Halted && self.agent.outcome.as_ref() == Some(&outcome);
+        if self.agent.life == Life::Stopped || is_so_already {
             return;
         }
         if self.agent.run.open {
@@ -75,7 +94,7 @@ impl Step<'_> {
     }
 
     fn delete(&mut self) {
-        self.end_everything("you were deleted", Control::Delete);
+        self.end_everything("you were deleted", &Body::Control { control: Control::Delete });
         let mut unread: BTreeMap<AgentId, Vec<u64>> = BTreeMap::new();
         for id in self.agent.inbox.iter().filter_map(|(_, waiting)| waiting.id) {
             unread.entry(id.from).or_default().push(id.seq);
@@ -87,12 +106,12 @@ impl Step<'_> {
         self.emit(Event::Deleted);
     }
 
-    fn end_everything(&mut self, cause: &str, for_children: Control) {
+    fn end_everything(&mut self, cause: &str, for_children: &Body) {
         self.close_all_calls(cause);
         self.effect(Effect::CancelRequest);
         self.close_kernel();
         for child in self.agent.children.ids() {
-            self.post(child, Body::Control { control: for_children.clone() });
+            self.post(child, for_children.clone());
         }
     }
 

@@ -43,6 +43,17 @@ impl Step<'_> {
         Ok(self.post(agent, Body::Control { control }))
     }
 
+    /// Stops the first of these agents, and sends the rest, its descendants, their copies. That keeps the
+    /// stop ahead of the user's later mail to them.
+    pub fn stop_family(&mut self, family: &[AgentId]) -> Vec<MessageId> {
+        let Some((&top, descendants)) = family.split_first() else { return Vec::new() };
+        let order = self.post(top, Body::Control { control: Control::Stop });
+        for &descendant in descendants {
+            self.post(descendant, Body::Stop { order });
+        }
+        vec![order]
+    }
+
     /// Tells a parent of a child that cannot report for itself.
     pub fn report_lost(&mut self, parent: AgentId, child: AgentId, reason: String) {
         self.post(parent, Body::Lost { child, reason });

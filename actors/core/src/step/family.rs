@@ -150,7 +150,7 @@ impl Step<'_> {
         }
         if let Some(text) = notice {
             let from = Sender::Agent { id: child, name, relation: Relation::Child };
-            let letter = Letter { from, kind: LetterKind::Notice, mode: Mode::Auto, text };
+            let letter = Letter { from, kind: LetterKind::Notice, mode: Mode::Auto, text, hops: report.hops };
             self.file(letter, None, answered.then_some(child));
         }
     }
@@ -194,7 +194,7 @@ impl Step<'_> {
             let outcome = Outcome::Failed { reason };
             self.take_report(
                 child,
-                Report { run: known.run, outcome, quiet: false, woke: Default::default() },
+                Report { run: known.run, outcome, quiet: false, hops: 0, woke: Default::default() },
             );
             self.emit(Event::ChildLost { child });
         }
@@ -217,5 +217,5 @@ pub fn check_task(text: &str) -> Result<(), Refusal> {
 }
 
 pub(super) fn task(from: Sender, text: String) -> Letter {
-    Letter { from, kind: LetterKind::Task, mode: Mode::Auto, text }
+    Letter { from, kind: LetterKind::Task, mode: Mode::Auto, text, hops: 0 }
 }

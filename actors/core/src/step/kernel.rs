@@ -84,9 +84,10 @@ impl Step<'_> {
     /// The last worker may have died between the commit of a halt and its effects.
     fn has_missed_a_close(&self, running: &[u64]) -> bool {
         let cells = &self.agent.cells;
-        let is_over = matches!(self.agent.life, Life::Halted | Life::Deleted);
+        let is_over = self.agent.life.is_halted() || self.agent.life == Life::Deleted;
         let is_unused = is_over && cells.last_started == cells.last_before_close;
-        (is_unused && self.context.kernel_live) || running.iter().any(|&cell| cell <= cells.last_before_close)
+        // Whether or not a kernel is live: one may be starting.
+        is_unused || running.iter().any(|&cell| cell <= cells.last_before_close)
     }
 
     pub(super) fn close_kernel(&mut self) {
@@ -158,6 +159,9 @@ impl Step<'_> {
                     note.push_str(" (saved while it ran, so the variables show a part of its work)");
                 }
             }
+        }
+        if cells.last_finished > 0 && !(nothing_lost && unsaved.is_empty()) {
+            self.emit(Event::VariablesLost);
         }
         self.tell_model(LetterKind::Note, note);
     }

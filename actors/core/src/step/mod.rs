@@ -3,6 +3,7 @@
 mod control;
 mod desk;
 mod family;
+mod hops;
 mod kernel;
 mod receive;
 mod send;
@@ -63,6 +64,7 @@ impl Step<'_> {
         self.wake_if_needed();
         self.start_queued_children();
         self.advance_turn();
+        self.conclude_if_holding();
         self.settle_if_done();
         self.decision
     }
@@ -93,6 +95,6 @@ impl Step<'_> {
     }
 
     fn tell_model(&mut self, kind: LetterKind, text: String) {
-        self.file(Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text }, None, None);
+        self.file(Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text, hops: 0 }, None, None);
     }
 }

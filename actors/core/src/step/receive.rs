@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troupe_protocol::{
     AgentId, MessageId, Refusal, RefusalKind,
-    agent::{AgentSpec, Outcome, Workspace},
+    agent::{AgentSpec, Workspace},
     mail::{Body, Envelope, Letter, Parcel, Sender},
 };
 
@@ -35,6 +35,7 @@ impl Step<'_> {
     }
 
     fn open(&mut self, from: AgentId, envelope: &Envelope) {
+        let id = MessageId { from, to: self.agent.id, seq: envelope.seq };
         match envelope.body.clone() {
             Body::Spawn { spec, task, queued } => self.be_born(*spec, task, queued),
             Body::Start if self.agent.life == Life::Queued => self.emit(Event::Activated),
@@ -43,7 +44,10 @@ impl Step<'_> {
                 if self.is_resumed_by(from, &letter) {
                     self.emit(Event::Activated);
                 }
-                self.file(letter, Some(MessageId { from, to: self.agent.id, seq: envelope.seq }), None);
+                if letter.from == Sender::User {
+                    self.release();
+                }
+                self.file(letter, Some(id), None);
             }
             Body::Read { seqs } => self.emit(Event::Resolved { to: from, seqs, failed: false }),
             Body::Returned { seqs } => self.take_returned(from, seqs),
@@ -52,7 +56,10 @@ impl Step<'_> {
             Body::Renamed { name } => self.emit(Event::ChildRenamed { child: from, name }),
             Body::Deleted => self.forget_deleted_child(from),
             Body::Lost { child, reason } => self.fail_lost_child(child, reason),
-            Body::Control { control } => self.obey(control),
+            Body::Control { control } => self.obey(control, id),
+            Body::Stop { order } => self.stop(order),
+            Body::Halt => self.halt_with_parent(),
+            Body::Release => self.release(),
         }
     }
 
@@ -72,8 +79,8 @@ impl Step<'_> {
 
     /// What the user stopped, only the user resumes. After a timeout or crashes, the parent may too.
     fn is_resumed_by(&self, from: AgentId, letter: &Letter) -> bool {
-        let by_parent = self.agent.parent() == Some(from) && self.agent.outcome != Some(Outcome::Stopped);
-        self.agent.life == Life::Halted && (letter.from == Sender::User || by_parent)
+        let by_parent = self.agent.parent() == Some(from) && self.agent.life == Life::Halted;
+        by_parent || (self.agent.life.is_halted() && letter.from == Sender::User)
     }
 }
 

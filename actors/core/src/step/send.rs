@@ -57,7 +57,8 @@ impl Step<'_> {
                 })
             }
         };
-        let letter = Letter { from, kind: LetterKind::Mail, mode, text: text.to_owned() };
+        let hops = if from == Sender::User { 0 } else { self.next_hops() };
+        let letter = Letter { from, kind: LetterKind::Mail, mode, text: text.to_owned(), hops };
         Ok(self.post(to.id, Body::Letter { letter }))
     }
 

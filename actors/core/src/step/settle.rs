@@ -27,8 +27,13 @@ impl Step<'_> {
     /// For a parent that may have lost the last report.
     pub(super) fn report_again(&mut self) {
         if let Some(outcome) = self.agent.settled_outcome().cloned() {
-            let report =
-                Report { run: self.agent.run.number, outcome, quiet: true, woke: Default::default() };
+            let report = Report {
+                run: self.agent.run.number,
+                outcome,
+                quiet: true,
+                hops: 0,
+                woke: Default::default(),
+            };
             self.tell_parent(Body::Settled { report });
         }
     }
@@ -45,7 +50,9 @@ impl Step<'_> {
         let agent = &*self.agent;
         let told = agent.run.last_cell_wrote_to_parent && matches!(outcome, Outcome::Answered { .. });
         let quiet = told || !agent.run.concluded;
-        let report = Report { run: agent.run.number, outcome, quiet, woke: agent.run.woke_siblings.clone() };
+        let hops = if self.is_holding() { agent.inbox.hops() } else { self.next_hops() };
+        let report =
+            Report { run: agent.run.number, outcome, quiet, hops, woke: agent.run.woke_siblings.clone() };
         self.emit(Event::Settled);
         self.tell_parent(Body::Settled { report });
     }
@@ -54,10 +61,10 @@ impl Step<'_> {
         let agent = &*self.agent;
         match agent.life {
             Life::Queued => true,
-            Life::Unborn | Life::Halted | Life::Deleted => false,
+            Life::Unborn | Life::Halted | Life::Stopped | Life::Deleted => false,
             Life::Active => {
                 agent.turn.is_some()
-                    || agent.inbox.is_worth_a_turn()
+                    || (agent.inbox.is_worth_a_turn() && !self.is_holding())
                     || agent.children.unsettled() > 0
                     || agent.post.pending().any(|to| agent.awaits_ack_from(to))
             }

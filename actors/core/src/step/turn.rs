@@ -28,7 +28,7 @@ impl Step<'_> {
     pub(super) fn advance_turn(&mut self) {
         while self.agent.life == Life::Active {
             let Some(turn) = &self.agent.turn else {
-                if !self.agent.inbox.is_worth_a_turn() {
+                if !self.agent.inbox.is_worth_a_turn() || self.is_holding() {
                     return;
                 }
                 self.emit(Event::TurnBegan);
@@ -37,11 +37,11 @@ impl Step<'_> {
             };
             let max_steps = self.context.limits.max_steps;
             let lacks_kernel = !self.context.kernel_live && self.agent.cells.last_finished > 0;
+            let has_a_call = self.agent.conversation.next_call().is_some();
             match turn.phase {
                 Phase::Restoring | Phase::Asking(_) | Phase::Running(_) => return,
                 _ if turn.interrupted => self.end_interrupted_turn(),
-                _ if self.agent.conversation.next_call().is_some() => self.start_next_call(),
-                _ if turn.steps >= max_steps => {
+                _ if turn.steps >= max_steps && !has_a_call => {
                     let reason = format!(
                         "the turn reached its limit of {max_steps} steps. Send a message to go on, or raise `max_steps` under [harness] in config.toml."
                     );
@@ -52,6 +52,12 @@ impl Step<'_> {
                     self.emit(Event::Restoring);
                     self.effect(Effect::RestoreKernel);
                 }
+                _ if has_a_call && self.agent.cells.loss_unheard => {
+                    self.close_all_calls(
+                        "your kernel was replaced before it began, as the next message tells",
+                    );
+                }
+                _ if has_a_call => self.start_next_call(),
                 Phase::Ready | Phase::Unblocked => self.ask(),
             }
         }
@@ -75,13 +81,14 @@ impl Step<'_> {
         let already_heard = self.decision.events.iter().any(|event| matches!(event, Event::Heard { .. }));
         let owed_a_letter = follow_ups_too || !already_heard;
         let room = if owed_a_letter { room.max(LEAST_ROOM) } else { room };
+        let is_holding = self.is_holding();
         let mut taken = 0;
         let mut due = Vec::new();
         for (slot, waiting) in self.agent.inbox.iter() {
             let letter = &waiting.letter;
             if letter.kind == LetterKind::Note {
                 due.push((slot, waiting.clone()));
-            } else if follow_ups_too || letter.mode != Mode::FollowUp {
+            } else if !is_holding && (follow_ups_too || letter.mode != Mode::FollowUp) {
                 let is_first = taken == 0;
                 taken += letter.text.len().max(1);
                 if taken <= room || (is_first && owed_a_letter) {

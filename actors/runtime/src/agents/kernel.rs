@@ -318,6 +318,7 @@ impl State {
                 Process::Absent
             }
             Process::Live(kernel) => {
+                self.slot.set_kernel_closing();
                 kernel.close();
                 Process::Ending
             }

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use tokio::{task::AbortHandle, time::Instant};
-use troupe_core::Event;
+use troupe_core::{Agent, Event};
 
 use super::{
     derived,
@@ -11,7 +11,7 @@ use super::{
     lifecycle,
     worker::{Poke, Worker},
 };
-use crate::{clock, supervision};
+use crate::{clock, journal::Record, supervision};
 
 /// How long acks and the transcript file may lag.
 const FLUSH_AFTER: Duration = Duration::from_millis(200);
@@ -103,9 +103,11 @@ impl Worker {
         let has_left = self.agent.is_gone() && !self.slot.kernel_live() && !self.agent.needs_kernel();
         let sleep_at = (self.rest.last_active + LINGER).max(self.rest.awake_until);
         let could_sleep = !self.agent.is_busy() && !self.slot.kernel_live() && self.rest.flush_at.is_none();
-        if (has_left || (all_done && could_sleep && sleep_at <= now))
-            && lifecycle::try_vacate(&self.node, &self.slot)
-        {
+        let is_sleepy = all_done && could_sleep && sleep_at <= now;
+        if is_sleepy {
+            self.drop_history_if_a_desk().await;
+        }
+        if (has_left || is_sleepy) && lifecycle::try_vacate(&self.node, &self.slot) {
             self.retired = true;
             let session_dir = self.agent.profile().map(|profile| profile.session_dir.clone());
             if has_left
@@ -124,6 +126,16 @@ impl Worker {
         let due = [self.rest.flush_at, self.rest.retry_at, kernel_due, deadline, sleep_at];
         if let Some(at) = due.into_iter().flatten().min() {
             self.set_alarm(at, now);
+        }
+    }
+
+    async fn drop_history_if_a_desk(&mut self) {
+        let Some(digest) = self.agent.digest() else { return };
+        let (mut desk, now) = (Agent::new(self.slot.id), clock::now());
+        desk.apply(&digest, now);
+        match self.node.journal.replace(&desk, vec![Record::new(1, now, &digest)]).await {
+            Ok(()) => self.agent = desk,
+            Err(error) => tracing::warn!("cannot drop the desk's history: {error}"),
         }
     }
 

@@ -39,6 +39,7 @@ pub(super) struct Slot {
     pub(super) has_had_worker: AtomicBool,
     jobs: Mutex<VecDeque<Job>>,
     kernel_live: AtomicBool,
+    kernel_closing: AtomicBool,
     hindrance: Mutex<Option<String>>,
 }
 
@@ -53,6 +54,7 @@ impl Slot {
             has_had_worker: AtomicBool::new(false),
             jobs: Mutex::default(),
             kernel_live: AtomicBool::new(false),
+            kernel_closing: AtomicBool::new(false),
             hindrance: Mutex::default(),
         }
     }
@@ -95,7 +97,19 @@ impl Slot {
         self.kernel_live.load(Ordering::SeqCst)
     }
 
+    /// It is live and will take the next cell.
+    pub(super) fn kernel_usable(&self) -> bool {
+        !self.kernel_closing.load(Ordering::SeqCst) && self.kernel_live()
+    }
+
+    pub(super) fn set_kernel_closing(&self) {
+        self.kernel_closing.store(true, Ordering::SeqCst);
+    }
+
     pub(super) fn set_kernel_live(&self, live: bool) {
+        if live {
+            self.kernel_closing.store(false, Ordering::SeqCst);
+        }
         if self.kernel_live.swap(live, Ordering::SeqCst) != live {
             self.worker.cast(Poke);
         }

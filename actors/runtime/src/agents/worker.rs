@@ -124,7 +124,13 @@ impl Worker {
     /// Returns false if the records are damaged and the agent has been set aside.
     async fn replay(&mut self) -> Result<bool, JournalError> {
         self.unsaved.clear();
-        match self.node.journal.load(self.slot.id).await {
+        let (journal, id) = (&self.node.journal, self.slot.id);
+        let mut loaded = journal.load(id).await;
+        if let (Err(JournalError::Damaged(damage)), true) = (&loaded, id == self.node.id.desk()) {
+            tracing::error!("{damage}; a user's command that was still on its way may be lost");
+            loaded = journal.load_past_damage(id, clock::now()).await;
+        }
+        match loaded {
             Ok(agent) => self.agent = agent,
             Err(damage @ JournalError::Damaged(_)) => {
                 self.retired = true;
@@ -184,7 +190,7 @@ impl Worker {
             now,
             node_name: &self.node.name,
             session_root: &session_root,
-            kernel_live: self.slot.kernel_live(),
+            kernel_live: self.slot.kernel_usable(),
             limits: settings::limits(&current.config, model),
         };
         let mut step = self.agent.step(context);

@@ -6,7 +6,7 @@ use troupe_protocol::{NodeId, environment::Environment, peer::Member};
 
 use super::{
     Check, Finding,
-    Health::{Bad, Fixed, Good, Warning},
+    Health::{Bad, Fixed, Good},
     count, list,
     node::{self, Presence},
 };
@@ -19,7 +19,6 @@ use crate::{
 };
 
 const JOURNAL: Check = Check("journal");
-const NODE: Check = Check("node");
 
 pub(super) async fn check(
     home: &Home,
@@ -59,7 +58,7 @@ pub(super) async fn check(
         ),
         Err(error) => unmended(&format!("The repair failed and lost nothing: {error}")),
     };
-    [outcome].into_iter().chain(way_back(presence)).collect()
+    vec![outcome]
 }
 
 async fn inspect(home: &Home, node: NodeId) -> Result<Inspection, JournalError> {
@@ -128,13 +127,4 @@ fn describe(Repair { original, losses }: Repair) -> String {
         text += &format!("\nThe original is in {}", folder.display());
     }
     text
-}
-
-fn way_back(presence: &Presence) -> Option<Finding> {
-    let Presence::Running(status) = presence else { return None };
-    let command =
-        if status.kept { "`troupe restart`, or any command that needs it," } else { "`troupe serve`" };
-    let detail =
-        format!("{} was ended for the repair. {command} starts it again, and its work goes on.", status.name);
-    Some(NODE.finds(Warning, detail))
 }

@@ -95,6 +95,12 @@ impl Journal {
         self.commit(Change::append(agent, records, agent.is_busy(), checkpoint)).await
     }
 
+    /// Replaces all the records of `agent` with those that give its present state.
+    pub(crate) async fn replace(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
+        let append = Change::append(agent, records, agent.is_busy(), false);
+        self.commit(Change::Together(vec![Change::Purge(agent.id()), append])).await
+    }
+
     /// Drops all of an agent but the tombstone in the directory.
     pub(crate) async fn purge(&self, agent: AgentId) -> Result<(), JournalError> {
         self.commit(Change::Purge(agent)).await
@@ -149,6 +155,16 @@ impl Journal {
         // A worker that was killed may have left a commit in the queue. Its fate does not matter here.
         let _ = self.commit(Change::Nothing).await;
         self.read(move |connection| read::agent(connection, agent)).await
+    }
+
+    /// Replays a desk past its damaged records. Every command needs the desk, and it holds nothing but mail
+    /// on its way.
+    pub(crate) async fn load_past_damage(
+        &self,
+        desk: AgentId,
+        now: Timestamp,
+    ) -> Result<Agent, JournalError> {
+        self.read(move |connection| read::past_damage(connection, desk, now)).await
     }
 
     /// The next part of the transcript, from the records in `after + 1..=through`.

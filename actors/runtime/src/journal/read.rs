@@ -48,6 +48,25 @@ pub(super) fn agent(connection: &Connection, id: AgentId) -> Result<Agent, Journ
     Ok(agent)
 }
 
+pub(super) fn past_damage(
+    connection: &Connection,
+    id: AgentId,
+    now: Timestamp,
+) -> Result<Agent, JournalError> {
+    let mut agent = checkpoint(connection, id).unwrap_or_else(|| Agent::new(id));
+    let last = version(connection, id)?;
+    loop {
+        let walked = walk(connection, id, agent.version(), |record| {
+            agent.apply(&record.event, record.at);
+            true
+        });
+        match walked {
+            Err(JournalError::Damaged(_)) if agent.version() < last => agent.apply(&Event::Lost, now),
+            walked => return walked.map(|()| agent),
+        }
+    }
+}
+
 pub(super) fn page(
     connection: &Connection,
     agent: AgentId,

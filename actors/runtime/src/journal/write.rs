@@ -31,6 +31,8 @@ pub(super) enum Change {
         checkpoint: Option<String>,
     },
     Purge(AgentId),
+    /// All or none.
+    Together(Vec<Change>),
     Rows(Vec<(AgentId, String)>),
     Fact {
         fact: Fact,
@@ -192,6 +194,7 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
         Change::Fact { fact, key, value: None } => {
             run("DELETE FROM facts WHERE kind = ? AND key = ?", params![fact.as_str(), key])
         }
+        Change::Together(changes) => changes.iter().try_for_each(|change| write(connection, change)),
         Change::Nothing => Ok(()),
     }
 }

@@ -148,7 +148,7 @@ fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
     vec![
         ChildSpec::actor("journal", journal::Writer, move || journal.clone()),
         node.gateway.spec(),
-        node.templates.spec(node.home.kernels_dir()),
+        node.templates.spec(node.home.clone()),
         ChildSpec::actor("agents", Supervisor, move || agents::plan(&for_agents)),
         cluster::spec(node),
         ChildSpec::routine("janitor", move || janitor::run(for_janitor.clone())),

@@ -46,7 +46,10 @@ pub(super) async fn control(
     let targets = targets(node, &top, &affected, &control).await?;
     let order = control.clone();
     let post = node.desk().act(move |desk| {
-        desk.once(command, |desk| targets.iter().map(|&target| desk.control(target, order.clone())).collect())
+        desk.once(command, |desk| match order {
+            Control::Stop => Ok(desk.stop_family(&targets)),
+            _ => targets.iter().map(|&target| desk.control(target, order.clone())).collect(),
+        })
     });
     let posted = post.await?;
 
@@ -66,7 +69,7 @@ pub(super) async fn control(
     Ok(Reply::Controlled { agent: Box::new(node.describe(&row)), pending })
 }
 
-/// An agent passes a stop or a deletion down to its children. One that is damaged or out of reach cannot,
+/// An agent passes a deletion down to its children. One that is damaged or out of reach cannot,
 /// so they get theirs from here.
 async fn targets(
     node: &Arc<Shared>,
@@ -86,7 +89,7 @@ async fn targets(
     }
     let mut targets: Vec<AgentId> = affected
         .iter()
-        .filter(|row| row.id == top.id || row.parent.is_some_and(is_silent))
+        .filter(|row| row.id == top.id || *control == Control::Stop || row.parent.is_some_and(is_silent))
         .map(|row| row.id)
         .collect();
     if *control == Control::Delete {
@@ -107,12 +110,14 @@ pub(super) async fn stop_families(node: &Arc<Shared>, force: bool, replies: &Rep
     let roots = node.directory.children(None).into_iter().filter(|root| root.node == node.id);
     let families = roots.map(|root| node.directory.subtree(root.id));
     let active: Vec<Vec<Row>> = families.filter(|family| !family.iter().all(|row| is_stopped(row))).collect();
-    let roots: Vec<AgentId> = active.iter().filter_map(|family| Some(family.first()?.id)).collect();
-    let everyone: Vec<AgentId> = active.iter().flatten().map(|row| row.id).collect();
+    let active: Vec<Vec<AgentId>> =
+        active.iter().map(|family| family.iter().map(|row| row.id).collect()).collect();
+    let everyone = active.concat();
 
-    let post = node
-        .desk()
-        .act(move |desk| roots.iter().try_for_each(|&root| desk.control(root, Control::Stop).map(drop)));
+    let post = node.desk().act(move |desk| {
+        active.iter().for_each(|family| drop(desk.stop_family(family)));
+        Ok(())
+    });
     if let Err(refusal) = post.await {
         return replies.remark(format!(
             "the families were not stopped, and go on when the node next starts: {refusal}"

@@ -76,6 +76,7 @@ impl Disk {
         let limits = Limits {
             max_depth: 1,
             max_running_children: 1,
+            max_hops: 200,
             max_steps: 1,
             context_window: 1_000,
             result_mode: ResultMode::Message,
@@ -149,7 +150,7 @@ fn born(id: u64, parent: Option<u64>) -> Event {
 fn heard(text: String) -> Event {
     Event::Heard {
         slot: 0,
-        letter: Letter { from: Sender::User, kind: LetterKind::Mail, mode: Mode::Auto, text },
+        letter: Letter { from: Sender::User, kind: LetterKind::Mail, mode: Mode::Auto, text, hops: 0 },
     }
 }
 

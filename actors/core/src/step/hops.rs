@@ -1,0 +1,48 @@
+//! Ending chains of mail that no person is part of. The chain is counted, whoever is in it.
+//!
+//! An agent with a letter past the limit hears no mail at all, which keeps every sender's order. It settles
+//! at a limit, and its notice is past the limit too, so the news climbs to the root and to the user.
+
+use troupe_protocol::{agent::Outcome, mail::Body};
+
+use super::Step;
+use crate::{Event, state::Life};
+
+impl Step<'_> {
+    pub(super) fn is_holding(&self) -> bool {
+        self.agent.inbox.hops() > self.context.limits.max_hops
+    }
+
+    /// Those of whatever it sends next.
+    pub(super) fn next_hops(&self) -> u32 {
+        self.agent.hops.saturating_add(1)
+    }
+
+    pub(super) fn conclude_if_holding(&mut self) {
+        let agent = &*self.agent;
+        if agent.life != Life::Active || agent.turn.is_some() || !self.is_holding() {
+            return;
+        }
+        let reason = format!(
+            "mail has passed between agents {} times with no word from you, which is the limit (`max_message_hops`), and is now held. Your next message to this agent releases it.",
+            self.context.limits.max_hops
+        );
+        let outcome = Outcome::Limited { reason };
+        if agent.outcome.as_ref() != Some(&outcome) {
+            if !agent.run.open {
+                self.wake();
+            }
+            self.end_turn(outcome);
+        }
+    }
+
+    pub(super) fn release(&mut self) {
+        if self.agent.inbox.hops() > 0 {
+            self.emit(Event::Released);
+        }
+        let limited = self.agent.children().into_iter().filter(|child| child.is_at_a_limit());
+        for child in limited.map(|child| child.id).collect::<Vec<_>>() {
+            self.post(child, Body::Release);
+        }
+    }
+}
