@@ -23,4 +23,5 @@ pub use error::{KernelError, PythonError};
 pub use kernel::{Cell, Kernel, KernelEvent, KernelOptions, SnapshotOptions};
 pub use python::Python;
 pub use snapshots::expire_snapshots;
+pub use system::available_memory;
 pub use template::Template;

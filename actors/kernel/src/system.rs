@@ -94,7 +94,7 @@ pub(crate) fn take_buffered(pipe: impl AsFd) -> io::Result<Vec<u8>> {
 
 /// Bytes that can be had without swapping, within the container's limit if there is one. Only Linux
 /// tells.
-pub(crate) fn available_memory() -> Option<u64> {
+pub fn available_memory() -> Option<u64> {
     let machine = number_after("/proc/meminfo", "MemAvailable:")? * 1024;
     let container = number_after("/sys/fs/cgroup/memory.max", "")
         .and_then(|limit| Some(limit.saturating_sub(number_after("/sys/fs/cgroup/memory.stat", "anon ")?)));

@@ -7,21 +7,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use troupe_net::{Link, Responder};
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{ContextFile, ContextFormat},
     limits::CONTEXT_BYTES,
-    peer::{PeerReply, PeerRequest},
+    peer::PeerRequest,
 };
 
 use crate::{
     Home,
+    cluster::Route,
     files::{self, blocking},
+    transfer,
 };
-
-const CHUNK_BYTES: usize = 256 * 1024;
 
 pub(crate) fn path(home: &Home, agent: AgentId) -> PathBuf {
     home.contexts_dir().join(agent.to_string())
@@ -73,7 +71,7 @@ pub(crate) async fn discard(home: &Home, agent: AgentId) {
 /// Fetches the context from the node that staged it, unless an earlier attempt has.
 pub(crate) async fn fetch(
     home: &Home,
-    link: &Link,
+    route: &Route,
     agent: AgentId,
     context: ContextFile,
 ) -> Result<(), Refusal> {
@@ -81,53 +79,7 @@ pub(crate) async fn fetch(
     if tokio::fs::try_exists(&target).await.unwrap_or(false) {
         return Ok(());
     }
-    // Two attempts may overlap when a link is replaced.
-    let partial = target.with_extension(format!("{}.partial", link.id()));
-    let failed = |error: io::Error| unstorable(&partial, &error);
-    files::create_private_dir(&home.contexts_dir()).map_err(failed)?;
-    let mut file =
-        tokio::fs::OpenOptions::from(files::private()).truncate(true).open(&partial).await.map_err(failed)?;
-    let mut replies = link.request(&PeerRequest::Context(agent)).await?;
-    let mut received = 0;
-    loop {
-        match replies.next().await? {
-            Some(PeerReply::Chunk(bytes))
-                if received + bytes.len() as u64 <= context.bytes.min(CONTEXT_BYTES) =>
-            {
-                received += bytes.len() as u64;
-                file.write_all(&bytes).await.map_err(failed)?;
-            }
-            Some(PeerReply::Done) if received == context.bytes => break,
-            Some(PeerReply::Refused(refusal)) => return Err(refusal.0),
-            _ => {
-                return Err(
-                    RefusalKind::Failed.because(format!("the context of {agent} did not arrive whole"))
-                );
-            }
-        }
-    }
-    file.flush().await.map_err(failed)?;
-    let from = partial.clone();
-    blocking(move || files::move_durably(&from, &target)).await.map_err(failed)
-}
-
-pub(crate) async fn serve(
-    home: &Home,
-    agent: AgentId,
-    responder: &mut Responder,
-) -> Result<PeerReply, Refusal> {
-    let lost = |error: io::Error| {
-        RefusalKind::NotFound.because(format!("the context of {agent} cannot be read: {error}"))
-    };
-    let mut file = tokio::fs::File::open(path(home, agent)).await.map_err(lost)?;
-    responder.set_bulk();
-    loop {
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-        if file.read_buf(&mut chunk).await.map_err(lost)? == 0 {
-            return Ok(PeerReply::Done);
-        }
-        responder.send(&PeerReply::Chunk(chunk)).await?;
-    }
+    transfer::download(route, &PeerRequest::Context(agent), &target, context.bytes.min(CONTEXT_BYTES)).await
 }
 
 fn unstorable(partial: &Path, error: &io::Error) -> Refusal {

@@ -4,7 +4,6 @@
 use std::{sync::Arc, time::Duration};
 
 use troupe_core::ack_of_the_deleted;
-use troupe_net::Link;
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{AgentSpec, Status, Summary},
@@ -12,7 +11,11 @@ use troupe_protocol::{
     peer::{Json, PeerReply, PeerRequest},
 };
 
-use crate::{cluster, contexts, node::Shared};
+use crate::{
+    cluster::{self, Route},
+    contexts,
+    node::Shared,
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
@@ -26,7 +29,7 @@ pub(crate) async fn carry(node: &Arc<Shared>, parcel: Parcel) -> Ack {
         let delivered = if destination == node.id {
             deliver(node, parcel.clone()).await
         } else {
-            deliver_remotely(node, &node.cluster.wait_for_link(destination).await, &parcel).await
+            deliver_remotely(node, &node.cluster.wait_for_route(destination).await, &parcel).await
         };
         match delivered {
             Ok(ack) => return ack,
@@ -58,10 +61,10 @@ fn is_purged(node: &Shared, agent: AgentId) -> bool {
     !node.agents.is_awake(agent) && node.directory.get(agent).is_some_and(|row| row.status == Status::Deleted)
 }
 
-async fn deliver_remotely(node: &Shared, link: &Link, parcel: &Parcel) -> Result<Ack, Refusal> {
+async fn deliver_remotely(node: &Shared, route: &Route, parcel: &Parcel) -> Result<Ack, Refusal> {
     let rows = node.directory.get(parcel.from).map(Arc::unwrap_or_clone).into_iter().collect();
     let request = PeerRequest::Deliver { parcel: Json(parcel.clone()), rows: Json(rows) };
-    let PeerReply::Delivered { ack, receiver } = cluster::call(link, &request).await? else {
+    let PeerReply::Delivered { ack, receiver } = route.call(&request).await? else {
         return Err(cluster::unexpected_reply());
     };
     cluster::absorb(node, receiver.0, None);
@@ -74,7 +77,7 @@ async fn deliver_remotely(node: &Shared, link: &Link, parcel: &Parcel) -> Result
 /// A peer's side of [`carry`].
 pub(crate) async fn receive(
     node: &Arc<Shared>,
-    link: &Link,
+    route: &Route,
     parcel: Parcel,
     rows: Vec<Summary>,
 ) -> Result<PeerReply, Refusal> {
@@ -85,7 +88,7 @@ pub(crate) async fn receive(
     }
     let is_born = node.directory.get(to).is_some_and(|row| row.version > 0);
     if let Some(context) = spawned.and_then(|spec| spec.context).filter(|_| !is_born) {
-        contexts::fetch(&node.home, link, to, context).await?;
+        contexts::fetch(&node.home, route, to, context).await?;
     }
     let ack = deliver(node, Arc::new(parcel)).await?;
     Ok(PeerReply::Delivered {

@@ -30,6 +30,7 @@ mod secrets;
 mod settings;
 mod supervision;
 mod templates;
+mod transfer;
 mod vault;
 
 pub use troupe_protocol as protocol;

@@ -35,6 +35,33 @@ pub enum Workspace {
     Folder(String),
     /// A new folder inside the agent's session folder.
     Empty,
+    /// A copy of another folder's files, inside the agent's session folder.
+    Worktree(WorktreeSpec),
+}
+
+/// A folder's files at one moment, as a commit that can be fetched from the node that captured it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorktreeSpec {
+    /// Names the project's object store, the same on every node.
+    pub store: String,
+    pub commit: String,
+    /// The user's `HEAD`.
+    pub head: Option<String>,
+    /// Where the agent works, relative to the top. Empty at the top.
+    pub folder: String,
+}
+
+impl Workspace {
+    /// The working folder of an agent with this session folder.
+    pub fn cwd(&self, session_dir: &str) -> String {
+        match self {
+            Self::Folder(path) => path.clone(),
+            Self::Worktree(spec) if !spec.folder.is_empty() => {
+                format!("{session_dir}/workspace/{}", spec.folder)
+            }
+            Self::Empty | Self::Worktree(_) => format!("{session_dir}/workspace"),
+        }
+    }
 }
 
 /// The parts of the system prompt that a family shares.

@@ -3,7 +3,7 @@
 //! Bincode silently misreads an inserted field or variant. So the enums here only ever gain variants at
 //! their end, and whatever is likely to grow travels inside them as [`Json`].
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
@@ -12,9 +12,10 @@ use serde::{
 };
 
 use crate::{
-    AgentId, NodeId, Refusal,
-    agent::Summary,
+    AgentId, NodeId, Refusal, Timestamp,
+    agent::{Summary, WorktreeSpec},
     client,
+    conversation::{Delta, Message, ModelReply},
     mail::{Ack, Parcel},
     transcript::Entry,
 };
@@ -78,6 +79,18 @@ pub enum PeerRequest {
     Client(Json<client::Request>),
     /// An agent's last entries. Answered with `Entries`.
     Recent { agent: AgentId, limit: u32 },
+    /// Answered with `Done`.
+    Vitals(Json<Vitals>),
+    /// A request between two nodes that have no link, for a node that has one to both.
+    Via { from: NodeId, to: NodeId, request: Json<Box<PeerRequest>> },
+    /// A message of the consensus protocol. Answered with `Raft`.
+    Raft(Vec<u8>),
+    /// A model request for a node that lacks the provider or its key. Answered with `Progress`, then `Completed`.
+    Complete(Json<Completion>),
+    /// Asks the receiver to fetch and keep an agent that is about to be its own. Answered with `Done`.
+    Take(Json<Handover>),
+    /// The archive of an agent that is leaving. Answered with `Chunk`s, then `Done`.
+    Luggage { agent: AgentId, epoch: u64 },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -88,6 +101,51 @@ pub enum PeerReply {
     Chunk(Vec<u8>),
     Client(Json<client::Reply>),
     Entries(Json<Vec<Entry>>),
+    Raft(Vec<u8>),
+    Progress(Json<Progress>),
+    Completed(Json<ModelReply>),
+}
+
+/// How a node is doing, for routing and placement.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vitals {
+    pub started: Timestamp,
+    /// The nodes that it has a link to.
+    pub neighbours: Vec<NodeId>,
+    pub cores: usize,
+    /// Bytes, where the system tells.
+    pub free_memory: Option<u64>,
+}
+
+/// A model request. No key travels with it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Completion {
+    pub root: AgentId,
+    /// The node on which the family was started.
+    pub origin: NodeId,
+    /// `provider/id`.
+    pub model: String,
+    pub system: Arc<str>,
+    pub messages: Vec<Arc<Message>>,
+    pub with_tool: bool,
+}
+
+/// What a caller hears while its model request is under way.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Delta(Delta),
+    /// Why the request is held up, or None once it no longer is.
+    Hindrance(Option<String>),
+}
+
+/// One attempt to move an agent.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handover {
+    pub agent: AgentId,
+    pub epoch: u64,
+    /// Its files, if it worked in a folder that is not in its luggage.
+    pub worktree: Option<WorktreeSpec>,
 }
 
 /// Carries a value as JSON text inside a binary frame.

@@ -27,6 +27,8 @@ pub enum RefusalKind {
     Restarting,
     /// The other side speaks another version.
     Version,
+    /// The node that asks has been removed from its cluster.
+    Removed,
     /// Anything else, including kinds from a newer release.
     #[serde(other)]
     Failed,

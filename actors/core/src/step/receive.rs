@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troupe_protocol::{
     AgentId, MessageId, Refusal, RefusalKind,
-    agent::{AgentSpec, Workspace},
+    agent::AgentSpec,
     mail::{Body, Envelope, Letter, Parcel, Sender},
 };
 
@@ -68,10 +68,7 @@ impl Step<'_> {
             return;
         }
         let session_dir = format!("{}/{}", self.context.session_root, self.agent.id);
-        let cwd = match &spec.workspace {
-            Workspace::Folder(path) => path.clone(),
-            Workspace::Empty => format!("{session_dir}/workspace"),
-        };
+        let cwd = spec.workspace.cwd(&session_dir);
         let system = prompt::system(&spec, &cwd, &self.context).into();
         self.emit(Event::Born { profile: Arc::new(Profile { spec, system, cwd, session_dir }), queued });
         self.file(task, None, None);

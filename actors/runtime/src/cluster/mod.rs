@@ -1,25 +1,28 @@
 //! This node among others: who the members are, and the links to them.
 
+mod feed;
 mod join;
 mod members;
 mod peer;
+mod routes;
 mod serve;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use dashmap::DashMap;
-use tokio::sync::watch;
+
 use troupe_net::{Endpoint, Link};
 use troupe_protocol::{
     NodeId, Refusal, RefusalKind,
     agent::Summary,
     client::{NodeHealth, NodeInfo},
-    peer::{PeerReply, PeerRequest},
+    peer::Vitals,
 };
 
 pub(crate) use self::{
     join::{join, listen},
     members::Members,
+    routes::{Route, next_reply},
     serve::forward,
 };
 use crate::{
@@ -31,32 +34,47 @@ pub(crate) struct Cluster {
     pub(crate) members: Arc<Members>,
     /// None for a node that is alone and does not listen.
     pub(crate) endpoint: Option<Endpoint>,
-    /// The link that requests take, for each peer that is up.
-    links: watch::Sender<HashMap<NodeId, Link>>,
+    routes: routes::Routes,
     peers: DashMap<NodeId, Port<peer::PeerMessage>>,
 }
 
 impl Cluster {
     pub(crate) fn new(members: Arc<Members>, endpoint: Option<Endpoint>) -> Self {
-        Self { members, endpoint, links: watch::Sender::default(), peers: DashMap::new() }
+        Self { members, endpoint, routes: routes::Routes::default(), peers: DashMap::new() }
     }
 
-    pub(crate) fn link(&self, node: NodeId) -> Option<Link> {
-        self.links.borrow().get(&node).cloned()
+    /// None while the node is down.
+    pub(crate) fn route(&self, node: NodeId) -> Option<Route> {
+        let own = self.members.own_id();
+        let link = self.routes.0.borrow().link_towards(node).filter(|_| node != own).cloned();
+        link.map(|link| Route::new(own, node, link))
     }
 
     pub(crate) fn is_up(&self, node: NodeId) -> bool {
-        node == self.members.own_id() || self.links.borrow().contains_key(&node)
+        node == self.members.own_id() || self.routes.0.borrow().link_towards(node).is_some()
     }
 
-    pub(crate) async fn wait_for_link(&self, node: NodeId) -> Link {
-        let mut changes = self.links.subscribe();
+    pub(crate) async fn wait_for_route(&self, node: NodeId) -> Route {
+        self.until(|| self.route(node)).await
+    }
+
+    /// Looks again whenever a link or a peer's vitals change.
+    async fn until<T>(&self, mut probe: impl FnMut() -> Option<T>) -> T {
+        let mut changes = self.routes.0.subscribe();
         loop {
-            if let Some(link) = self.link(node) {
-                return link;
+            if let Some(found) = probe() {
+                return found;
             }
             let _ = changes.changed().await;
         }
+    }
+
+    fn neighbours(&self) -> Vec<NodeId> {
+        self.routes.0.borrow().neighbours()
+    }
+
+    fn vitals_of(&self, node: NodeId) -> Option<Vitals> {
+        self.routes.0.borrow().vitals.get(&node).cloned()
     }
 
     pub(crate) fn nodes(&self) -> Vec<NodeInfo> {
@@ -119,14 +137,6 @@ async fn link_members(node: Arc<Shared>, supervisor: Port<SupervisorMessage>) {
         // Mail for a desk waits for its node to become known.
         node.directory.touch();
         let _ = changes.changed().await;
-    }
-}
-
-/// One request and its reply, with the peer's refusal as an error.
-pub(crate) async fn call(link: &Link, request: &PeerRequest) -> Result<PeerReply, Refusal> {
-    match link.call(request).await? {
-        PeerReply::Refused(refusal) => Err(refusal.0),
-        reply => Ok(reply),
     }
 }
 

@@ -1,5 +1,5 @@
 //! The link actor: one for each other member. It dials while there is no connection, serves the peer's
-//! requests, and keeps the peer's members and directory up to date.
+//! requests, and runs its feed.
 //!
 //! Both sides dial, so there may be two connections. Both are served, and requests take the newest.
 
@@ -8,23 +8,19 @@ use std::{sync::Arc, time::Duration};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::task::AbortHandle;
 use troupe_net::Link;
-use troupe_protocol::{
-    NodeId, Refusal,
-    peer::{Json, PeerRequest},
-};
+use troupe_protocol::NodeId;
 
-use super::serve;
+use super::{feed, serve};
 use crate::{node::Shared, supervision::Tasks};
 
 const FIRST_REDIAL: Duration = Duration::from_millis(100);
 const LONGEST_REDIAL: Duration = Duration::from_secs(2);
-const ROWS_PER_REQUEST: usize = 1000;
-/// Lets the changes of a busy agent merge.
-const FEED_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) enum PeerMessage {
     Linked(Link),
     Lost(usize),
+    /// It is no longer a member.
+    Removed,
 }
 
 #[derive(Clone, Copy)]
@@ -37,8 +33,7 @@ pub(super) struct Peer {
     tasks: Tasks,
     /// Oldest first.
     links: Vec<Link>,
-    /// Dials while there is no link, and feeds the newest while there is one.
-    duty: Option<AbortHandle>,
+    dialling: Option<AbortHandle>,
 }
 
 impl Actor for PeerActor {
@@ -52,9 +47,28 @@ impl Actor for PeerActor {
         (node, id): Self::Arguments,
     ) -> Result<Peer, ActorProcessingErr> {
         node.cluster.peer(id).open(myself.clone());
-        let mut peer =
-            Peer { node, id, tasks: Tasks::new(myself.get_cell()), myself, links: Vec::new(), duty: None };
-        peer.take_up_duty();
+        let mut peer = Peer {
+            node,
+            id,
+            tasks: Tasks::new(myself.get_cell()),
+            myself,
+            links: Vec::new(),
+            dialling: None,
+        };
+        peer.follow_links();
+        let (node, myself) = (peer.node.clone(), peer.myself.clone());
+        peer.tasks.spawn(async move {
+            let mut members = node.cluster.members.changes();
+            let removed = async {
+                while node.cluster.members.get(id).is_some() {
+                    let _ = members.changed().await;
+                }
+            };
+            tokio::select! {
+                () = feed::run(&node, id) => {}
+                () = removed => drop(myself.cast(PeerMessage::Removed)),
+            }
+        });
         Ok(peer)
     }
 
@@ -64,8 +78,8 @@ impl Actor for PeerActor {
         message: PeerMessage,
         peer: &mut Peer,
     ) -> Result<(), ActorProcessingErr> {
-        let newest = peer.links.last().map(Link::id);
         match message {
+            PeerMessage::Linked(link) if peer.node.cluster.members.get(peer.id).is_none() => link.close(),
             PeerMessage::Linked(link) => {
                 peer.links.push(link.clone());
                 let node = peer.node.clone();
@@ -76,36 +90,32 @@ impl Actor for PeerActor {
                 });
             }
             PeerMessage::Lost(id) => peer.links.retain(|link| link.id() != id),
+            PeerMessage::Removed => peer.links.drain(..).for_each(|link| link.close()),
         }
-        if peer.links.last().map(Link::id) != newest {
-            peer.take_up_duty();
-        }
+        peer.follow_links();
         Ok(())
     }
 }
 
 impl Peer {
-    fn take_up_duty(&mut self) {
-        let (node, id, myself) = (self.node.clone(), self.id, self.myself.clone());
-        let duty = match self.links.last().cloned() {
-            Some(link) => self.tasks.spawn(async move {
-                if let Err(refusal) = inform(&node, &link).await {
-                    tracing::info!("cannot keep {} informed: {refusal}", link.peer().name);
-                    link.close();
-                }
-            }),
-            None => {
-                self.tasks.spawn(async move { drop(myself.cast(PeerMessage::Linked(dial(&node, id).await))) })
-            }
-        };
-        self.duty.replace(duty).iter().for_each(AbortHandle::abort);
+    /// Dials while there is no link, even if a relay serves meanwhile.
+    fn follow_links(&mut self) {
+        self.dialling.take().iter().for_each(AbortHandle::abort);
+        if self.links.is_empty() && self.node.cluster.members.get(self.id).is_some() {
+            let (node, id, myself) = (self.node.clone(), self.id, self.myself.clone());
+            let dialling = async move { drop(myself.cast(PeerMessage::Linked(dial(&node, id).await))) };
+            self.dialling = Some(self.tasks.spawn(dialling));
+        }
         self.publish();
     }
 
     fn publish(&self) {
-        self.node.cluster.links.send_modify(|links| match self.links.last() {
-            Some(link) => drop(links.insert(self.id, link.clone())),
-            None => drop(links.remove(&self.id)),
+        self.node.cluster.routes.0.send_modify(|table| match self.links.last() {
+            Some(link) => drop(table.links.insert(self.id, link.clone())),
+            None => {
+                table.links.remove(&self.id);
+                table.vitals.entry(self.id).and_modify(|vitals| vitals.neighbours.clear());
+            }
         });
         self.node.directory.touch();
     }
@@ -137,21 +147,5 @@ async fn dial(node: &Shared, peer: NodeId) -> Link {
         }
         tokio::time::sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         delay = (delay * 2).min(LONGEST_REDIAL);
-    }
-}
-
-/// Sends all that this node knows, then each change, one request at a time so that they arrive in order.
-async fn inform(node: &Shared, link: &Link) -> Result<(), Refusal> {
-    let feed = node.directory.feed();
-    let mut members = node.cluster.members.changes();
-    members.mark_changed();
-    loop {
-        let request = tokio::select! {
-            biased;
-            _ = members.changed() => PeerRequest::Members(Json(node.cluster.members.all())),
-            rows = node.directory.next_rows(&feed, ROWS_PER_REQUEST) => PeerRequest::Directory(Json(rows)),
-        };
-        super::call(link, &request).await?;
-        tokio::time::sleep(FEED_PAUSE).await;
     }
 }

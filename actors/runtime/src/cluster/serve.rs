@@ -5,15 +5,17 @@ use std::sync::Arc;
 use tokio::{sync::mpsc, task::JoinSet};
 use troupe_net::{Incoming, Link, NetError, Responder};
 use troupe_protocol::{
-    Refusal, RefusalKind,
+    NodeId, Refusal, RefusalKind,
     client::{Reply, Request},
     peer::{Json, PeerReply, PeerRequest},
 };
 
+use super::{Route, next_reply};
 use crate::{
     contexts, courier,
     node::Shared,
     requests::{self, Replies},
+    transfer,
 };
 
 /// Runs until the link closes, and says why it did. QUIC's stream limit bounds the requests in progress.
@@ -33,13 +35,56 @@ async fn serve(node: Arc<Shared>, link: Link, incoming: Incoming) {
         Ok(read) => read,
         Err(error) => return tracing::warn!("cannot read a request from {}: {error}", link.peer().name),
     };
-    let reply = answer(&node, &link, request, &mut responder).await;
+    let abandoned = responder.abandoned();
+    let answering = async {
+        match request {
+            PeerRequest::Via { to, .. } if to != node.id => relay(&node, to, &request, &mut responder).await,
+            PeerRequest::Via { from, request, .. } if node.cluster.members.get(from).is_some() => {
+                answer(&node, &Route::new(node.id, from, link), *request.0, &mut responder).await
+            }
+            request => {
+                answer(&node, &Route::new(node.id, link.peer().id, link), request, &mut responder).await
+            }
+        }
+    };
+    let reply = tokio::select! {
+        reply = answering => reply,
+        () = abandoned => return,
+    };
     let _ = responder.send(&reply.unwrap_or_else(|refusal| PeerReply::Refused(Json(refusal)))).await;
+}
+
+/// Passes a request on over a link of our own, and all its replies back. Returns the last.
+async fn relay(
+    node: &Shared,
+    to: NodeId,
+    request: &PeerRequest,
+    responder: &mut Responder,
+) -> Result<PeerReply, Refusal> {
+    let link = node.cluster.routes.0.borrow().links.get(&to).cloned();
+    let down = || {
+        RefusalKind::Unreachable.because(format!(
+            "node {} has lost its link to {}",
+            node.name,
+            node.node_name(to)
+        ))
+    };
+    let mut replies = link.ok_or_else(down)?.request(request).await?;
+    loop {
+        let reply = next_reply(&mut replies).await?;
+        match &reply {
+            PeerReply::Chunk(_) => responder.set_bulk(),
+            PeerReply::Client(Json(reply)) if !reply.is_last() => {}
+            PeerReply::Progress(_) => {}
+            _ => return Ok(reply),
+        }
+        responder.send(&reply).await?;
+    }
 }
 
 async fn answer(
     node: &Arc<Shared>,
-    link: &Link,
+    route: &Route,
     request: PeerRequest,
     responder: &mut Responder,
 ) -> Result<PeerReply, Refusal> {
@@ -50,17 +95,36 @@ async fn answer(
             Ok(PeerReply::Done)
         }
         PeerRequest::Directory(rows) => {
-            super::absorb(node, rows.0, Some(link.peer().id));
+            super::absorb(node, rows.0, Some(route.peer()));
             Ok(PeerReply::Done)
         }
-        PeerRequest::Deliver { parcel, rows } => courier::receive(node, link, parcel.0, rows.0).await,
-        PeerRequest::Context(agent) => contexts::serve(&node.home, agent, responder).await,
+        PeerRequest::Deliver { parcel, rows } => courier::receive(node, route, parcel.0, rows.0).await,
+        PeerRequest::Context(agent) => transfer::upload(&contexts::path(&node.home, agent), responder).await,
+        PeerRequest::Vitals(Json(vitals)) => {
+            let mut links_changed = false;
+            node.cluster.routes.0.send_if_modified(|table| {
+                let old = table.vitals.insert(route.peer(), vitals.clone());
+                links_changed = old
+                    .is_none_or(|old| (old.started, old.neighbours) != (vitals.started, vitals.neighbours));
+                links_changed
+            });
+            if links_changed {
+                node.directory.touch();
+            }
+            Ok(PeerReply::Done)
+        }
+        PeerRequest::Via { .. } => {
+            Err(RefusalKind::NotFound.because("that request comes from no member of this cluster"))
+        }
+        PeerRequest::Raft(_) => Err(super::unexpected_reply()),
+        PeerRequest::Complete(_) | PeerRequest::Take(_) | PeerRequest::Luggage { .. } => {
+            Err(super::unexpected_reply())
+        }
         PeerRequest::Recent { agent, limit } => {
             Ok(PeerReply::Entries(Json(node.journal.recent(agent, limit as usize).await?)))
         }
         PeerRequest::Client(request) => {
             let (replies, mut stream) = mpsc::channel(requests::WAITING_REPLIES);
-            let abandoned = responder.abandoned();
             let relay = async {
                 while let Some(reply) = stream.recv().await {
                     responder.send(&PeerReply::Client(Json(reply))).await?;
@@ -68,22 +132,19 @@ async fn answer(
                 Ok(())
             };
             let answer = async move { requests::at_owner(node, request.0, &Replies::new(replies)).await };
-            tokio::select! {
-                done = async { tokio::try_join!(answer, relay) } => Ok(PeerReply::Client(Json(done?.0))),
-                () = abandoned => Err(RefusalKind::Unreachable.because("the request was abandoned")),
-            }
+            Ok(PeerReply::Client(Json(tokio::try_join!(answer, relay)?.0)))
         }
     }
 }
 
 /// Streams the owner's replies into `replies`, and returns its last.
-pub(crate) async fn forward(link: &Link, request: Request, replies: &Replies) -> Result<Reply, Refusal> {
-    let mut stream = link.request(&PeerRequest::Client(Json(request))).await?;
+pub(crate) async fn forward(route: &Route, request: Request, replies: &Replies) -> Result<Reply, Refusal> {
+    let mut stream = route.request(&PeerRequest::Client(Json(request))).await?;
     loop {
-        match stream.next().await?.ok_or(NetError::NoReply)? {
+        match next_reply(&mut stream).await? {
             PeerReply::Client(Json(reply)) if reply.is_last() => return Ok(reply),
             PeerReply::Client(Json(reply)) => replies.send(reply).await,
-            PeerReply::Refused(refusal) => return Err(refusal.0),
+
             _ => return Err(super::unexpected_reply()),
         }
     }

@@ -36,7 +36,7 @@ impl Caller<'_> {
             self.node.journal.recent(row.id, limit).await?
         } else {
             let request = PeerRequest::Recent { agent: row.id, limit: limit as u32 };
-            match cluster::call(&self.node.link_to(&row)?, &request).await? {
+            match self.node.route_to(&row)?.call(&request).await? {
                 PeerReply::Entries(entries) => entries.0,
                 _ => return Err(cluster::unexpected_reply()),
             }

@@ -10,7 +10,6 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use troupe_net::Link;
 use troupe_protocol::{
     AgentId, MessageId, NodeId, Refusal, RefusalKind, Timestamp,
     agent::{AgentSpec, Status, Summary},
@@ -23,7 +22,7 @@ use super::Ending;
 use crate::{
     Home,
     agents::{AgentHandle, Agents},
-    cluster::Cluster,
+    cluster::{Cluster, Route},
     directory::{self, Directory, Row},
     families::Families,
     gateway::{Gateway, Update},
@@ -93,8 +92,8 @@ impl Shared {
         self.cluster.members.name_of(node).unwrap_or_else(|| node.to_string())
     }
 
-    pub(crate) fn link_to(&self, agent: &Summary) -> Result<Link, Refusal> {
-        self.cluster.link(agent.node).ok_or_else(|| {
+    pub(crate) fn route_to(&self, agent: &Summary) -> Result<Route, Refusal> {
+        self.cluster.route(agent.node).ok_or_else(|| {
             RefusalKind::Unreachable.because(format!(
                 "{} is on node {}, which is down. Try again when `troupe node list` shows it up.",
                 agent.name,

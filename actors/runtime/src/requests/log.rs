@@ -24,7 +24,7 @@ pub(super) async fn log(
     }
     // A follower rides out the loss of the owner, so the cursor is kept here.
     loop {
-        let link = wait::owner_link(node, row, replies).await;
+        let link = wait::owner_route(node, row, replies).await;
         let (relayed, mut stream) = mpsc::channel(WAITING_REPLIES);
         let request = request(after);
         let forward = async move { cluster::forward(&link, request, &Replies::new(relayed)).await };

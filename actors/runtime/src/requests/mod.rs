@@ -93,7 +93,7 @@ pub(crate) async fn answer(
         Request::Exec { agent, code } => {
             let row = node.resolve(&agent)?;
             if row.node != node.id {
-                node.link_to(&row)?;
+                node.route_to(&row)?;
             }
             let ran = to_owner(node, &row, Request::Exec { agent: row.id.to_string(), code }, replies).await;
             ran.map_err(|refusal| exec::explain_loss(node, &row, refusal))
@@ -115,7 +115,7 @@ async fn to_owner(
     if row.node == node.id {
         at_owner(node, request, replies).await
     } else {
-        cluster::forward(&node.link_to(row)?, request, replies).await
+        cluster::forward(&node.route_to(row)?, request, replies).await
     }
 }
 

@@ -20,7 +20,7 @@ pub(super) async fn wait(node: &Arc<Shared>, row: &Row, replies: &Replies) -> Re
     }
     loop {
         until_quiet(node, row.id).await;
-        let link = owner_link(node, row, replies).await;
+        let link = owner_route(node, row, replies).await;
         match cluster::forward(&link, Request::Wait { agent: row.id.to_string() }, replies).await {
             Err(refusal) if is_passing(&refusal) => tokio::time::sleep(RETRY_OWNER_AFTER).await,
             answer => return answer,
@@ -29,7 +29,7 @@ pub(super) async fn wait(node: &Arc<Shared>, row: &Row, replies: &Replies) -> Re
 }
 
 /// The link to the agent's node, however long that is down.
-pub(super) async fn owner_link(node: &Shared, row: &Row, replies: &Replies) -> troupe_net::Link {
+pub(super) async fn owner_route(node: &Shared, row: &Row, replies: &Replies) -> cluster::Route {
     if !node.cluster.is_up(row.node) {
         replies.remark(format!(
             "{} is on node {}, which is down; waiting for it",
@@ -37,7 +37,7 @@ pub(super) async fn owner_link(node: &Shared, row: &Row, replies: &Replies) -> t
             node.node_name(row.node)
         ));
     }
-    node.cluster.wait_for_link(row.node).await
+    node.cluster.wait_for_route(row.node).await
 }
 
 pub(super) fn is_passing(refusal: &Refusal) -> bool {

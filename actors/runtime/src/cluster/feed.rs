@@ -1,0 +1,78 @@
+//! Keeping one peer informed of the members, the directory, and this node's links and room.
+
+use std::time::Duration;
+
+use troupe_protocol::{
+    NodeId, Refusal,
+    peer::{Json, PeerRequest, Vitals},
+};
+
+use super::Route;
+use crate::node::Shared;
+
+const ROWS_PER_REQUEST: usize = 1000;
+/// Lets the changes of a busy agent merge.
+const PAUSE: Duration = Duration::from_millis(10);
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+/// Free memory changes with no event.
+const VITALS_EVERY: Duration = Duration::from_secs(5);
+
+/// Starts over on each new route, since the peer may have restarted or missed something.
+pub(super) async fn run(node: &Shared, peer: NodeId) {
+    let cluster = &node.cluster;
+    loop {
+        let route = cluster.wait_for_route(peer).await;
+        let replaced =
+            cluster.until(|| (!cluster.route(peer).is_some_and(|now| now.is_same_as(&route))).then_some(()));
+        tokio::select! {
+            () = replaced => {}
+            Err(refusal) = inform(node, &route) => {
+                tracing::debug!("cannot keep {} informed: {refusal}", node.node_name(peer));
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+}
+
+/// One request at a time, so that they arrive in order. A relay hides a quick restart of the peer, which
+/// only its vitals give away.
+async fn inform(node: &Shared, route: &Route) -> Result<(), Refusal> {
+    let cluster = &node.cluster;
+    let mut feed = node.directory.feed();
+    let mut members = cluster.members.changes();
+    members.mark_changed();
+    let boot = || cluster.vitals_of(route.peer()).map(|vitals| vitals.started);
+    let (mut told, mut known_boot) = (None, boot());
+    let mut clock = tokio::time::interval(VITALS_EVERY);
+    clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        let links_changed = cluster.until(|| (told.as_ref() != Some(&cluster.neighbours())).then_some(()));
+        let request = tokio::select! {
+            biased;
+            _ = members.changed() => PeerRequest::Members(Json(cluster.members.all())),
+            () = links_changed => PeerRequest::Vitals(Json(vitals(node))),
+            _ = clock.tick() => PeerRequest::Vitals(Json(vitals(node))),
+            () = cluster.until(|| (boot() != known_boot).then_some(())) => {
+                if std::mem::replace(&mut known_boot, boot()).is_some() && route.relay().is_some() {
+                    feed = node.directory.feed();
+                }
+                continue;
+            }
+            rows = node.directory.next_rows(&feed, ROWS_PER_REQUEST) => PeerRequest::Directory(Json(rows)),
+        };
+        route.call(&request).await?;
+        if let PeerRequest::Vitals(Json(vitals)) = request {
+            told = Some(vitals.neighbours);
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+pub(crate) fn vitals(node: &Shared) -> Vitals {
+    Vitals {
+        started: node.started,
+        neighbours: node.cluster.neighbours(),
+        cores: std::thread::available_parallelism().map_or(1, usize::from),
+        free_memory: troupe_kernel::available_memory(),
+    }
+}

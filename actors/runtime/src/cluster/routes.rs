@@ -1,0 +1,92 @@
+//! The way to each other node: a link of our own, or else through one node that has a link to both.
+
+use std::collections::HashMap;
+
+use tokio::sync::watch;
+use troupe_net::{Link, Replies};
+use troupe_protocol::{
+    NodeId, Refusal,
+    peer::{Json, PeerReply, PeerRequest, Vitals},
+};
+
+/// Good until its link closes. Ask for a new one for each attempt.
+#[derive(Clone)]
+pub(crate) struct Route {
+    own: NodeId,
+    peer: NodeId,
+    /// To the peer, or to the node that relays.
+    link: Link,
+}
+
+#[derive(Default)]
+pub(super) struct Routes(pub(super) watch::Sender<Table>);
+
+#[derive(Default)]
+pub(super) struct Table {
+    /// The newest link to each neighbour.
+    pub(super) links: HashMap<NodeId, Link>,
+    /// The latest word from each peer, neighbour or not.
+    pub(super) vitals: HashMap<NodeId, Vitals>,
+}
+
+impl Route {
+    pub(super) fn new(own: NodeId, peer: NodeId, link: Link) -> Self {
+        Self { own, peer, link }
+    }
+
+    pub(crate) fn peer(&self) -> NodeId {
+        self.peer
+    }
+
+    /// The node that relays, if one does.
+    pub(super) fn relay(&self) -> Option<NodeId> {
+        Some(self.link.peer().id).filter(|&next| next != self.peer)
+    }
+
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        self.link.id() == other.link.id()
+    }
+
+    pub(crate) async fn request(&self, request: &PeerRequest) -> Result<Replies, Refusal> {
+        if self.relay().is_none() {
+            return Ok(self.link.request(request).await?);
+        }
+        let request = Json(Box::new(request.clone()));
+        Ok(self.link.request(&PeerRequest::Via { from: self.own, to: self.peer, request }).await?)
+    }
+
+    /// One request and its reply, with the peer's refusal as an error.
+    pub(crate) async fn call(&self, request: &PeerRequest) -> Result<PeerReply, Refusal> {
+        next_reply(&mut self.request(request).await?).await
+    }
+}
+
+/// The peer's refusal, and an end with no reply, are errors.
+pub(crate) async fn next_reply(replies: &mut Replies) -> Result<PeerReply, Refusal> {
+    match replies.next().await?.ok_or(troupe_net::NetError::NoReply)? {
+        PeerReply::Refused(refusal) => Err(refusal.0),
+        reply => Ok(reply),
+    }
+}
+
+impl Table {
+    /// The choice of relay is stable, so that requests in order take one way.
+    pub(super) fn link_towards(&self, peer: NodeId) -> Option<&Link> {
+        self.links.get(&peer).or_else(|| {
+            let reaches_it = |relay: &NodeId| {
+                self.vitals.get(relay).is_some_and(|vitals| vitals.neighbours.contains(&peer))
+            };
+            self.links
+                .iter()
+                .filter(|(relay, _)| reaches_it(relay))
+                .min_by_key(|(relay, _)| **relay)
+                .map(|(_, link)| link)
+        })
+    }
+
+    pub(super) fn neighbours(&self) -> Vec<NodeId> {
+        let mut neighbours: Vec<NodeId> = self.links.keys().copied().collect();
+        neighbours.sort();
+        neighbours
+    }
+}
