@@ -66,6 +66,10 @@ impl Home {
         self.0.join("journal.db")
     }
 
+    pub(crate) fn cluster_path(&self) -> PathBuf {
+        self.0.join("cluster.db")
+    }
+
     pub(crate) fn node_file(&self) -> PathBuf {
         self.0.join("node.json")
     }

@@ -4,6 +4,10 @@ use std::{future, io, process::Command, time::Duration};
 
 use tokio::time::timeout;
 
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 use troupe_protocol::RELEASE;
 use troupe_runtime::{Client, ClientError, Ending, Home, Node, NodeOptions, StartError};
 
@@ -23,7 +27,10 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
     if !kept {
         place.check_config()?;
     }
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    // Raft reports every missed heartbeat as an error. The node logs what matters of it.
+    let quiet = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::OFF);
+    log.finish().with(quiet).init();
     if let Err(error) = os::raise_open_file_limit() {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }

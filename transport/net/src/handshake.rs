@@ -146,6 +146,9 @@ fn negotiate(offer: &Offer, membership: &dyn Membership) -> Result<u32, Refusal>
 }
 
 fn check_member(claimed: &Member, fingerprint: &str, membership: &dyn Membership) -> Result<(), Refusal> {
+    if let Some(refusal) = membership.revoked(fingerprint) {
+        return Err(refusal);
+    }
     match membership.by_fingerprint(fingerprint) {
         Some(known) if is_same_node(claimed, &known) => Ok(()),
         Some(_) => Err(false_record()),

@@ -13,6 +13,11 @@ pub trait Membership: Send + Sync + 'static {
 
     fn by_fingerprint(&self, fingerprint: &str) -> Option<Member>;
 
+    /// What to tell the holder of a certificate that was a member's until that member was removed.
+    fn revoked(&self, _fingerprint: &str) -> Option<Refusal> {
+        None
+    }
+
     /// A node presents an invite's secret. Returns all members, the newcomer included.
     ///
     /// Only the newcomer's fingerprint has been checked, against its certificate. A newcomer whose answer

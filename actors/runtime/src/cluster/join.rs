@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use troupe_net::{Endpoint, Identity, Invite, Membership};
-use troupe_protocol::{Refusal, RefusalKind};
+use troupe_protocol::{Refusal, RefusalKind, peer::Member};
 
 use super::Members;
 
@@ -47,20 +47,48 @@ fn outward_address(wildcard: IpAddr) -> IpAddr {
         .unwrap_or(IpAddr::from([127, 0, 0, 1]))
 }
 
-/// Does nothing if this node has joined the inviter's cluster before, so a service file can keep the flag.
+/// Does nothing if this node has used the invite before, so a service file can keep the flag.
 pub(crate) async fn join(members: &Members, endpoint: &Endpoint, invite: &Invite) -> Result<(), Refusal> {
-    if members.by_fingerprint(&invite.fingerprint).is_some() {
-        return Ok(());
-    }
     if invite.fingerprint == members.own().fingerprint {
         return Err(RefusalKind::Usage
             .because("this invite comes from this very node. Use it on the node that is to join."));
     }
-    if members.all().len() > 1 {
+    let has_company = members.all().len() > 1 || members.agreed(|state| !state.removed.is_empty());
+    if (has_company || members.is_out()) && members.has_used(invite).await? {
+        return Ok(());
+    }
+    members.check_not_out()?;
+    if let Some(inviter) = members.by_fingerprint(&invite.fingerprint) {
+        return confirm(members, endpoint, invite, inviter).await;
+    }
+    if has_company {
         let message =
             "this invite is from another cluster than the one this home belongs to. Join from a new home.";
         return Err(RefusalKind::Usage.because(message));
     }
+    // Before asking, so that no crash leaves this home in two groups.
+    members.group()?.dissolve().await?;
     let everyone = endpoint.join(invite, members.own()).await?;
-    Ok(members.learn(everyone).await?)
+    members.learn(everyone).await?;
+    members.note_use(invite).await
+}
+
+/// A member needs no invite, unless it was removed while it was down. Then the user must hear of it now.
+async fn confirm(
+    members: &Members,
+    endpoint: &Endpoint,
+    invite: &Invite,
+    inviter: Member,
+) -> Result<(), Refusal> {
+    let inviter = Member { address: Some(invite.address.clone()), ..inviter };
+    match endpoint.dial(members.own(), &inviter).await {
+        Ok(link) => {
+            link.close();
+            members.note_use(invite).await
+        }
+        Err(fault) => {
+            super::agreement::heed(members, &fault).await;
+            members.check_not_out()
+        }
+    }
 }

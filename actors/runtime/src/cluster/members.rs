@@ -1,44 +1,50 @@
-//! Who belongs to the cluster, and the invites that let a node in.
+//! Who belongs to the cluster.
 //!
-//! Each node is the one author of its own record, and the set only grows, so nodes agree by passing on
-//! what they know. Removal needs real agreement; all that would change for it is behind this type.
+//! Raft decides joins, removals and who owns a moved agent. But each node is the one author of its own
+//! record, and nodes pass on the records that they know. So a changed address takes effect with no quorum,
+//! and a node that slept through a join can still be reached by the newcomer. A removal outranks any record.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use parking_lot::RwLock;
 use tokio::sync::{Mutex, watch};
-use troupe_core::names;
-use troupe_net::{BoxFuture, Invite, Membership};
-use troupe_protocol::{NodeId, Refusal, RefusalKind, Timestamp, peer::Member};
+use troupe_consensus::{Change, Consensus, MOST_MEMBERS, Ownership, State};
+use troupe_net::{BoxFuture, Membership};
+use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, peer::Member};
 
 use crate::{
-    clock,
+    Home,
     journal::{Fact, Journal, JournalError},
 };
 
-const INVITE_LIFE: Duration = Duration::from_secs(3600);
-const MOST_MEMBERS: usize = 256;
-
 pub(crate) struct Members {
     me: Member,
-    known: watch::Sender<BTreeMap<NodeId, Member>>,
-    journal: Journal,
+    /// The other nodes' records as peers gave them, those of removed nodes included.
+    heard: RwLock<BTreeMap<NodeId, Member>>,
+    /// None for a node that has always been alone, and does not listen.
+    pub(super) consensus: Option<Consensus>,
+    changes: watch::Sender<()>,
+    pub(super) journal: Journal,
     /// Held from checking an invite until it is marked used.
-    admitting: Mutex<()>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Issued {
-    expires: Timestamp,
-    /// The fingerprint of the node that used it, which may come again if it missed the answer.
-    used_by: Option<String>,
+    pub(super) admitting: Mutex<()>,
 }
 
 impl Members {
-    pub(crate) async fn load(journal: Journal, me: Member) -> Result<Self, JournalError> {
-        let others = journal.all::<Member>(Fact::Member).await?;
-        let known = others.into_iter().chain([me.clone()]).map(|member| (member.id, member)).collect();
-        Ok(Self { me, known: watch::Sender::new(known), journal, admitting: Mutex::new(()) })
+    pub(crate) async fn load(
+        home: &Home,
+        journal: Journal,
+        me: Member,
+        joining: bool,
+    ) -> Result<Self, Refusal> {
+        let heard = journal.all::<Member>(Fact::Member).await?;
+        let (path, changes) = (home.cluster_path(), watch::Sender::default());
+        let is_sociable = joining || me.address.is_some() || !heard.is_empty();
+        let open = || Consensus::open(&path, me.clone(), changes.clone());
+        // A failed join leaves an empty file. A repaired journal may have lost members that the file has.
+        let consensus = (is_sociable || path.exists()).then(open).transpose()?;
+        let consensus = consensus.filter(|found| is_sociable || found.view().state().members.len() > 1);
+        let heard = RwLock::new(heard.into_iter().map(|member| (member.id, member)).collect());
+        Ok(Self { me, heard, consensus, changes, journal, admitting: Mutex::new(()) })
     }
 
     pub(crate) fn own_id(&self) -> NodeId {
@@ -49,17 +55,23 @@ impl Members {
         &self.me
     }
 
+    /// A node always finds itself, even once it has been removed.
     pub(crate) fn get(&self, id: NodeId) -> Option<Member> {
-        self.known.borrow().get(&id).cloned()
+        self.record(id).filter(|_| id == self.me.id || !self.is_removed(id))
     }
 
+    /// Names removed nodes too.
     pub(crate) fn name_of(&self, id: NodeId) -> Option<String> {
-        self.known.borrow().get(&id).map(|member| member.name.clone())
+        self.record(id).map(|member| member.name)
     }
 
     /// This node included.
     pub(crate) fn all(&self) -> Vec<Member> {
-        self.known.borrow().values().cloned().collect()
+        let mut ids = self.agreed(|state| state.members.keys().copied().collect::<Vec<_>>());
+        ids.extend(self.heard.read().keys().chain([&self.me.id]));
+        ids.sort();
+        ids.dedup();
+        ids.into_iter().filter_map(|id| self.get(id)).collect()
     }
 
     pub(crate) fn named(&self, name: &str) -> Result<Member, Refusal> {
@@ -71,8 +83,58 @@ impl Members {
         })
     }
 
-    pub(crate) fn changes(&self) -> watch::Receiver<BTreeMap<NodeId, Member>> {
-        self.known.subscribe()
+    /// To a node that has itself been removed, every node is: none will answer it again.
+    pub(crate) fn is_removed(&self, id: NodeId) -> bool {
+        self.is_out() || self.agreed(|state| state.removed.contains_key(&id))
+    }
+
+    pub(crate) fn is_draining(&self, id: NodeId) -> bool {
+        !self.is_out() && self.agreed(|state| state.draining.contains(&id))
+    }
+
+    pub(crate) fn is_voter(&self, id: NodeId) -> bool {
+        match &self.consensus {
+            Some(consensus) => !self.is_removed(id) && consensus.view().is_voter(id),
+            None => id == self.me.id,
+        }
+    }
+
+    /// As applied here. None for an agent that has never moved.
+    pub(crate) fn owner(&self, agent: AgentId) -> Option<Ownership> {
+        self.agreed(|state| state.owners.get(&agent).copied())
+    }
+
+    /// Any change of members, voters, draining or ownership.
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Does nothing for a node that is removed already, and refuses the last.
+    pub(crate) async fn remove(&self, id: NodeId) -> Result<(), Refusal> {
+        let consensus = self.group()?;
+        let outcome = consensus.propose(Change::Remove(id)).await;
+        let has_no_quorum = outcome.as_ref().is_err_and(|refusal| refusal.kind == RefusalKind::Unreachable);
+        // Of two nodes only one votes. If that one is lost, no quorum could ever remove it.
+        if has_no_quorum
+            && id != self.me.id
+            && self.all().len() == 2
+            && let Some(lost) = self.get(id)
+        {
+            tracing::warn!("{} does not answer, so this node goes on as the only voter", lost.name);
+            return Ok(consensus.outlive(lost).await?);
+        }
+        outcome
+    }
+
+    pub(crate) async fn set_draining(&self, id: NodeId, draining: bool) -> Result<(), Refusal> {
+        self.group()?.propose(Change::Drain { node: id, draining }).await
+    }
+
+    /// Succeeds if the agent's recorded epoch (0 if none) is lower and `claim.node` is a member. Either way,
+    /// returns the ownership as it then stands. After an error the claim may or may not have been recorded.
+    pub(crate) async fn claim(&self, agent: AgentId, claim: Ownership) -> Result<Option<Ownership>, Refusal> {
+        self.group()?.propose(Change::Claim { agent, claim }).await?;
+        Ok(self.owner(agent))
     }
 
     /// Takes the records that are news, at once. The future says whether they reached the disk.
@@ -80,74 +142,52 @@ impl Members {
         &self,
         records: Vec<Member>,
     ) -> impl Future<Output = Result<(), JournalError>> + use<> {
+        let mut room = MOST_MEMBERS.saturating_sub(self.all().len());
         let mut writes = Vec::new();
-        self.known.send_if_modified(|known| {
-            for record in records.into_iter().filter(|record| record.id != self.me.id) {
-                let is_news = match known.get(&record.id) {
-                    Some(old) => record.revision > old.revision && record.fingerprint == old.fingerprint,
-                    None => known.len() < MOST_MEMBERS,
-                };
-                if is_news {
-                    writes.push(self.journal.set(Fact::Member, record.id.to_string(), Some(&record)));
-                    known.insert(record.id, record);
-                }
+        let mut heard = self.heard.write();
+        for record in
+            records.into_iter().filter(|record| record.id != self.me.id && !self.is_removed(record.id))
+        {
+            let agreed = self.agreed(|state| state.members.get(&record.id).cloned());
+            let is_news = match (heard.get(&record.id), agreed) {
+                (Some(old), _) => record.revision > old.revision && record.fingerprint == old.fingerprint,
+                (None, Some(agreed)) => record.fingerprint == agreed.fingerprint,
+                (None, None) => room.checked_sub(1).map(|left| room = left).is_some(),
+            };
+            if is_news {
+                writes.push(self.journal.set(Fact::Member, record.id.to_string(), Some(&record)));
+                heard.insert(record.id, record);
             }
-            !writes.is_empty()
-        });
+        }
+        drop(heard);
+        if !writes.is_empty() {
+            self.changes.send_replace(());
+        }
         async { futures_util::future::try_join_all(writes).await.map(drop) }
     }
 
-    pub(crate) async fn invite(&self) -> Result<Invite, Refusal> {
-        let address = self.me.address.clone().ok_or_else(|| {
-            RefusalKind::Usage.because(
-                "this node accepts no peers, because it does not listen. Stop it, start it with `troupe serve --listen HOST:PORT`, and invite again.",
-            )
-        })?;
-        let invite = Invite::new(
-            address,
-            self.me.fingerprint.clone(),
-            clock::now().plus_millis(clock::millis(INVITE_LIFE)),
-        );
-        let issued = Issued { expires: invite.expires, used_by: None };
-        self.journal.set(Fact::Invite, invite.secret.clone(), Some(&issued)).await?;
-        Ok(invite)
+    /// Whether this node knows that it has been removed.
+    pub(super) fn is_out(&self) -> bool {
+        self.consensus.as_ref().is_some_and(Consensus::is_out)
     }
 
-    async fn redeem(&self, secret: String, newcomer: Member) -> Result<Vec<Member>, Refusal> {
-        let _one_at_a_time = self.admitting.lock().await;
-        let refuse = |fault: &str| {
-            let remedy = format!("Run `troupe node invite` on {} for a new one.", self.me.name);
-            Err(RefusalKind::Usage.because(format!("this invite {fault}. {remedy}")))
-        };
-        let Some(issued) = self.journal.get::<Issued>(Fact::Invite, secret.clone()).await? else {
-            return refuse("was not issued by the node that it names");
-        };
-        match &issued.used_by {
-            Some(user) if *user != newcomer.fingerprint => return refuse("has been used"),
-            None if issued.expires < clock::now() => return refuse("has expired"),
-            _ => self.check_newcomer(&newcomer)?,
+    pub(super) fn group(&self) -> Result<&Consensus, Refusal> {
+        self.consensus.as_ref().ok_or_else(|| {
+            RefusalKind::Usage.because("this is the only node. `troupe node invite` says how to add another.")
+        })
+    }
+
+    pub(super) fn agreed<T: Default>(&self, read: impl FnOnce(&State) -> T) -> T {
+        self.consensus.as_ref().map(|consensus| read(consensus.view().state())).unwrap_or_default()
+    }
+
+    /// The newest record of a node, removed or not.
+    fn record(&self, id: NodeId) -> Option<Member> {
+        if id == self.me.id {
+            return Some(self.me.clone());
         }
-        let used = Issued { used_by: Some(newcomer.fingerprint.clone()), ..issued };
-        self.journal.set(Fact::Invite, secret, Some(&used)).await?;
-        self.learn(vec![newcomer]).await?;
-        Ok(self.all())
-    }
-
-    fn check_newcomer(&self, newcomer: &Member) -> Result<(), Refusal> {
-        names::check(&newcomer.name)?;
-        let known = self.known.borrow();
-        let is_a_copy = newcomer.id == self.me.id
-            || known.get(&newcomer.id).is_some_and(|old| old.fingerprint != newcomer.fingerprint);
-        let fault = if is_a_copy {
-            "this home is, or was copied from, that of a member. Join from a new home.".to_owned()
-        } else if known.values().any(|member| member.name == newcomer.name && member.id != newcomer.id) {
-            format!("the cluster already has a node named {:?}. Choose another with --name.", newcomer.name)
-        } else if known.len() >= MOST_MEMBERS {
-            format!("the cluster has reached its limit of {MOST_MEMBERS} nodes.")
-        } else {
-            return Ok(());
-        };
-        Err(RefusalKind::Usage.because(format!("the invite is still good, but {fault}")))
+        let agreed = self.agreed(|state| state.members.get(&id).or(state.removed.get(&id)).cloned());
+        self.heard.read().get(&id).cloned().into_iter().chain(agreed).max_by_key(|record| record.revision)
     }
 }
 
@@ -157,8 +197,11 @@ impl Membership for Members {
     }
 
     fn by_fingerprint(&self, fingerprint: &str) -> Option<Member> {
-        let known = self.known.borrow();
-        known.values().find(|member| member.fingerprint == fingerprint && member.id != self.me.id).cloned()
+        self.all().into_iter().find(|member| member.fingerprint == fingerprint && member.id != self.me.id)
+    }
+
+    fn revoked(&self, fingerprint: &str) -> Option<Refusal> {
+        self.agreed(|state| state.revoked(fingerprint).map(|gone| troupe_consensus::was_removed(&gone.name)))
     }
 
     fn admit(&self, secret: String, newcomer: Member) -> BoxFuture<'_, Result<Vec<Member>, Refusal>> {

@@ -1,6 +1,8 @@
 //! This node among others: who the members are, and the links to them.
 
+mod agreement;
 mod feed;
+mod invites;
 mod join;
 mod members;
 mod peer;
@@ -11,6 +13,7 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 
+pub(crate) use troupe_consensus::Ownership;
 use troupe_net::{Endpoint, Link};
 use troupe_protocol::{
     NodeId, Refusal, RefusalKind,
@@ -80,7 +83,7 @@ impl Cluster {
     pub(crate) fn nodes(&self) -> Vec<NodeInfo> {
         let info = |member: troupe_protocol::peer::Member| NodeInfo {
             status: if self.is_up(member.id) { NodeHealth::Up } else { NodeHealth::Down },
-            voter: false,
+            voter: self.members.is_voter(member.id),
             current: member.id == self.members.own_id(),
             name: member.name,
             labels: member.labels,
@@ -102,7 +105,9 @@ pub(crate) fn spec(node: &Arc<Shared>) -> ChildSpec {
     ChildSpec::actor("cluster", Supervisor, move || {
         let port = Port::default();
         let (for_listener, for_members, supervisor) = (node.clone(), node.clone(), port.clone());
+        let for_raft = node.clone();
         let children = vec![
+            ChildSpec::routine("raft", move || agreement::run(for_raft.clone())),
             ChildSpec::routine("listener", move || accept(for_listener.clone())),
             ChildSpec::routine("members", move || link_members(for_members.clone(), supervisor.clone())),
         ];

@@ -133,7 +133,11 @@ async fn dial(node: &Shared, peer: NodeId) -> Link {
     let (mut delay, mut last_fault) = (FIRST_REDIAL, String::new());
     loop {
         if let Some((endpoint, member)) = node.cluster.endpoint.as_ref().zip(members.get(peer)) {
-            match endpoint.dial(members.own(), &member).await.map_err(|error| error.to_string()) {
+            let dialled = endpoint.dial(members.own(), &member).await;
+            if let Err(fault) = &dialled {
+                super::agreement::heed(members, fault).await;
+            }
+            match dialled.map_err(|error| error.to_string()) {
                 Ok(link) => {
                     drop(members.learn(vec![link.peer().clone()]));
                     return link;

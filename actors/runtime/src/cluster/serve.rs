@@ -116,7 +116,7 @@ async fn answer(
         PeerRequest::Via { .. } => {
             Err(RefusalKind::NotFound.because("that request comes from no member of this cluster"))
         }
-        PeerRequest::Raft(_) => Err(super::unexpected_reply()),
+        PeerRequest::Raft(request) => super::agreement::answer(&node.cluster.members, route.peer(), &request).await,
         PeerRequest::Complete(_) | PeerRequest::Take(_) | PeerRequest::Luggage { .. } => {
             Err(super::unexpected_reply())
         }

@@ -54,7 +54,8 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
     }
     file.revise(&stored);
 
-    let members = Arc::new(Members::load(journal.clone(), file.member.clone()).await?);
+    let members =
+        Arc::new(Members::load(&home, journal.clone(), file.member.clone(), invite.is_some()).await?);
     if members.all().iter().any(|other| other.name == file.member.name && other.id != file.member.id)
         && file.member.name != stored.member.name
     {

@@ -1,0 +1,88 @@
+//! The invites that let a node in. Each is known only to the node that issued it, and to the one that used it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use troupe_consensus::{Change, was_removed};
+use troupe_core::names;
+use troupe_net::Invite;
+use troupe_protocol::{Refusal, RefusalKind, Timestamp, peer::Member};
+
+use super::Members;
+use crate::{clock, journal::Fact};
+
+const INVITE_LIFE: Duration = Duration::from_secs(3600);
+
+#[derive(Serialize, Deserialize)]
+struct Issued {
+    expires: Timestamp,
+    /// The fingerprint of the node that used it, which may come again if it missed the answer.
+    used_by: Option<String>,
+}
+
+impl Members {
+    pub(crate) async fn invite(&self) -> Result<Invite, Refusal> {
+        self.check_not_out()?;
+        let address = self.own().address.clone().ok_or_else(|| {
+            RefusalKind::Usage.because(
+                "this node accepts no peers, because it does not listen. Stop it, start it with `troupe serve --listen HOST:PORT`, and invite again.",
+            )
+        })?;
+        let expires = clock::now().plus_millis(clock::millis(INVITE_LIFE));
+        let invite = Invite::new(address, self.own().fingerprint.clone(), expires);
+        self.journal
+            .set(Fact::Invite, invite.secret.clone(), Some(&Issued { expires, used_by: None }))
+            .await?;
+        Ok(invite)
+    }
+
+    pub(super) async fn redeem(&self, secret: String, newcomer: Member) -> Result<Vec<Member>, Refusal> {
+        let _one_at_a_time = self.admitting.lock().await;
+        let inviter = &self.own().name;
+        if self.is_out() {
+            return Err(RefusalKind::Usage.because(format!(
+                "this invite is from {inviter}, which has been removed from its cluster. Run `troupe node invite` on a member."
+            )));
+        }
+        let refuse = |fault: &str| {
+            let remedy = format!("Run `troupe node invite` on {inviter} for a new one.");
+            Err(RefusalKind::Usage.because(format!("this invite {fault}. {remedy}")))
+        };
+        let Some(issued) = self.journal.get::<Issued>(Fact::Invite, secret.clone()).await? else {
+            return refuse("was not issued by the node that it names");
+        };
+        match &issued.used_by {
+            Some(user) if *user != newcomer.fingerprint => return refuse("has been used"),
+            None if issued.expires < clock::now() => return refuse("has expired"),
+            _ => names::check(&newcomer.name)?,
+        }
+        // A member that comes again needs no quorum.
+        if newcomer.id == self.own_id() || self.get(newcomer.id).as_ref() != Some(&newcomer) {
+            self.enrol(newcomer.clone()).await.map_err(|refusal| {
+                refusal.kind.because(format!("the invite is still good, but {refusal}"))
+            })?;
+        }
+        let used = Issued { used_by: Some(newcomer.fingerprint.clone()), ..issued };
+        self.journal.set(Fact::Invite, secret, Some(&used)).await?;
+        self.learn(vec![newcomer]).await?;
+        Ok(self.all())
+    }
+
+    async fn enrol(&self, newcomer: Member) -> Result<(), Refusal> {
+        self.group()?.propose(Change::Join(newcomer)).await
+    }
+
+    pub(super) async fn has_used(&self, invite: &Invite) -> Result<bool, Refusal> {
+        let known = self.journal.get::<Issued>(Fact::Invite, invite.secret.clone()).await?;
+        Ok(known.is_some_and(|known| known.used_by.as_ref() == Some(&self.own().fingerprint)))
+    }
+
+    pub(super) async fn note_use(&self, invite: &Invite) -> Result<(), Refusal> {
+        let used = Issued { expires: invite.expires, used_by: Some(self.own().fingerprint.clone()) };
+        Ok(self.journal.set(Fact::Invite, invite.secret.clone(), Some(&used)).await?)
+    }
+
+    pub(super) fn check_not_out(&self) -> Result<(), Refusal> {
+        if self.is_out() { Err(was_removed(&self.own().name)) } else { Ok(()) }
+    }
+}

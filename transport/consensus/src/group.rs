@@ -1,0 +1,201 @@
+//! This node's part in the group: founding it, running raft, and answering peers.
+
+use std::{collections::BTreeMap, fmt::Display, path::Path, sync::Arc};
+
+use openraft::{Config, SnapshotPolicy};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use troupe_protocol::{NodeId, Refusal, RefusalKind, peer::Member};
+
+use crate::{
+    Peers, Raft, State, StoreError, View,
+    network::{Envelope, Message, Network, encode},
+    store::Store,
+    was_removed,
+};
+
+/// In milliseconds. Raft ticks at one and a half heartbeats, and gives a peer one heartbeat to answer. A
+/// follower stands after the longest election timeout plus its own, which is 2.2 to 2.6 s of silence.
+fn config() -> Config {
+    Config {
+        heartbeat_interval: 500,
+        election_timeout_min: 900,
+        election_timeout_max: 1300,
+        install_snapshot_timeout: 10_000,
+        max_payload_entries: 64,
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(512),
+        max_in_snapshot_log_to_keep: 128,
+        snapshot_max_chunk_size: 128 << 10,
+        ..Config::default()
+    }
+}
+
+/// Reads work at any time. Proposals and answers need [`Consensus::run`] to be running.
+pub struct Consensus {
+    pub(crate) me: Member,
+    pub(crate) store: Store,
+    session: Mutex<Option<Arc<Session>>>,
+    /// Held by each run of raft, and to put another group in the file between two runs.
+    file: tokio::sync::Mutex<()>,
+    /// Asks `run` to let go of `file`. The lock is fair, so whoever waits for it gets it first.
+    wanted: Notify,
+}
+
+/// One run of raft.
+pub(crate) struct Session {
+    pub(crate) id: u64,
+    pub(crate) raft: Raft,
+    pub(crate) network: Network,
+    /// Held while the voters change, and from unseating a node until it is removed.
+    pub(crate) seating: tokio::sync::Mutex<()>,
+}
+
+/// Stops raft however `run` ends.
+struct Running<'a>(&'a Consensus);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if let Some((session, runtime)) =
+            self.0.session.lock().take().zip(tokio::runtime::Handle::try_current().ok())
+        {
+            runtime.spawn(async move { drop(session.raft.shutdown().await) });
+        }
+    }
+}
+
+impl Consensus {
+    /// Creates the file if there is none. `changes` is told whenever the view changes.
+    pub fn open(path: &Path, me: Member, changes: watch::Sender<()>) -> Result<Self, StoreError> {
+        let store = Store::open(path, changes)?;
+        Ok(Self {
+            me,
+            store,
+            session: Mutex::default(),
+            file: tokio::sync::Mutex::default(),
+            wanted: Notify::new(),
+        })
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.store.view()
+    }
+
+    /// Whether this node knows that it has been removed.
+    pub fn is_out(&self) -> bool {
+        let view = self.view();
+        view.dismissed || view.state().removed.contains_key(&self.me.id)
+    }
+
+    /// Takes a member's word that this node has been removed.
+    pub async fn dismiss(&self) -> Result<(), StoreError> {
+        self.store
+            .revise(|_, view| {
+                view.dismissed = true;
+                Ok(())
+            })
+            .await
+    }
+
+    /// Starts a group of this node alone, unless it is in one already.
+    pub async fn found(&self) -> Result<(), StoreError> {
+        if self.view().generation.is_some() || self.is_out() {
+            return Ok(());
+        }
+        self.found_from(State::default()).await
+    }
+
+    /// Gives up a group of this node alone, so that it can become part of another.
+    pub async fn dissolve(&self) -> Result<(), StoreError> {
+        self.replace(View::default()).await
+    }
+
+    /// Removes the only other member without its vote, by founding the next generation from what this node
+    /// has applied. Whatever `lost` decided and never passed on is dropped.
+    pub async fn outlive(&self, lost: Member) -> Result<(), StoreError> {
+        let mut state = self.view().state().clone();
+        state.draining.remove(&lost.id);
+        state.removed.insert(lost.id, lost);
+        self.found_from(state).await
+    }
+
+    async fn found_from(&self, mut state: State) -> Result<(), StoreError> {
+        state.members = BTreeMap::from([(self.me.id, self.me.clone())]);
+        // A node that never heard from its group may have been in the first generation.
+        let generation = self.view().generation.unwrap_or(u64::from(!state.removed.is_empty())) + 1;
+        self.replace(View::founded(generation, self.me.id, state)).await
+    }
+
+    async fn replace(&self, view: View) -> Result<(), StoreError> {
+        let _file = match self.file.try_lock() {
+            Ok(file) => file,
+            Err(_) => tokio::join!(self.file.lock(), async { self.wanted.notify_one() }).0,
+        };
+        self.store.replace(view).await
+    }
+
+    /// Takes part in the group until this node is removed. Dropping the future stops raft.
+    pub async fn run(&self, peers: Arc<dyn Peers>) -> Result<(), Refusal> {
+        let mut changes = self.store.changes();
+        while !self.is_out() {
+            let _file = self.file.lock().await;
+            let session = Session::start(self.me.id.0, self.store.lease().await?, peers.clone()).await?;
+            let session = self.session.lock().insert(Arc::new(session)).clone();
+            let _running = Running(self);
+            tokio::select! {
+                failure = session.steer() => return Err(failure),
+                () = self.wanted.notified() => {}
+                _ = changes.wait_for(|()| self.is_out()) => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn session(&self) -> Result<Arc<Session>, Refusal> {
+        self.session.lock().clone().ok_or_else(|| RefusalKind::Restarting.because("raft is not running here"))
+    }
+
+    /// Answers what `from` gave to its [`Peers::call`].
+    pub async fn answer(&self, from: NodeId, request: &[u8]) -> Result<Vec<u8>, Refusal> {
+        if let Some(gone) = self.view().state().removed.get(&from) {
+            return Err(was_removed(&gone.name));
+        }
+        let Envelope { generation, message, .. } = Envelope::read(request)?;
+        let session = self.session()?;
+        session.check_generation(generation).await?;
+        match message {
+            Message::Append(request) => encode(&session.raft.append_entries(request).await),
+            Message::Vote(request) => encode(&session.raft.vote(request).await),
+            Message::Snapshot(request) => encode(&session.raft.install_snapshot(request).await),
+            Message::Propose(change) => encode(&session.decide(change).await?),
+        }
+    }
+}
+
+impl Session {
+    async fn start(id: u64, store: Store, peers: Arc<dyn Peers>) -> Result<Self, Refusal> {
+        let network = Network { peers, store: store.clone() };
+        let config = Arc::new(config().validate().map_err(failed)?);
+        let raft = Raft::new(id, config, network.clone(), store.clone(), store).await.map_err(failed)?;
+        Ok(Self { id, raft, network, seating: tokio::sync::Mutex::default() })
+    }
+
+    /// A newcomer takes the generation of the first message that it gets.
+    async fn check_generation(&self, theirs: Option<u64>) -> Result<(), Refusal> {
+        let store = &self.network.store;
+        if store.view().generation.is_none() {
+            let adopt = store.revise(move |_, view| {
+                view.generation = view.generation.or(theirs);
+                Ok(())
+            });
+            adopt.await?;
+        }
+        if store.view().generation == theirs {
+            return Ok(());
+        }
+        Err(RefusalKind::Unreachable.because("the message is for another generation of the cluster"))
+    }
+}
+
+pub(crate) fn failed(error: impl Display) -> Refusal {
+    RefusalKind::Failed.because(format!("raft failed: {error}"))
+}

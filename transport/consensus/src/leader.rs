@@ -1,0 +1,152 @@
+//! What the leader does: it decides proposals, and keeps raft's voters and learners in step with the members.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use openraft::{ChangeMembers, EmptyNode, Membership};
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+use troupe_protocol::{NodeId, Refusal, RefusalKind, peer::Member};
+
+use crate::{
+    Change,
+    group::{Session, failed},
+    propose::PATIENCE,
+    voters::{self, Candidate},
+};
+
+/// Links come and go without a word to raft, so it looks this often.
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+
+/// A proposal's place in the log, and what the state made of it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    pub(crate) index: u64,
+    pub(crate) outcome: Result<(), Refusal>,
+}
+
+type Step = ChangeMembers<u64, EmptyNode>;
+
+impl Session {
+    /// An error means that nothing is known to be decided, and the proposal may be made again.
+    pub(crate) async fn decide(&self, change: Change) -> Result<Verdict, Refusal> {
+        let decide = async {
+            // Without this, a refused proposal would wait in the log and take effect when the quorum returns.
+            self.raft.ensure_linearizable().await.map_err(failed)?;
+            let _seating = match change {
+                Change::Remove(node) => Some(self.unseat(node).await?),
+                _ => None,
+            };
+            let written = self.raft.client_write(change).await.map_err(failed)?;
+            Ok(Verdict { index: written.log_id.index, outcome: written.data })
+        };
+        timeout(PATIENCE, decide).await.map_err(failed)?
+    }
+
+    /// A removed node is cut off at once, so it must give up its vote while it can still take part.
+    async fn unseat(&self, node: NodeId) -> Result<tokio::sync::MutexGuard<'_, ()>, Refusal> {
+        let seating = self.seating.lock().await;
+        let has_others = self.network.store.view().state().members.len() > 1;
+        if has_others && self.membership().voter_ids().any(|voter| voter == node.0) {
+            if let Some(step) = self.missing_learners() {
+                self.take(step).await?;
+            }
+            let voters = self.fit_voters(Some(node));
+            let voters = voters.ok_or_else(|| RefusalKind::Unreachable.because("too few would be left"))?;
+            self.take(Step::ReplaceAllVoters(voters)).await?;
+        }
+        Ok(seating)
+    }
+
+    /// Runs until raft fails.
+    pub(crate) async fn steer(&self) -> Refusal {
+        let (mut roles, mut changes) = (self.raft.server_metrics(), self.network.store.changes());
+        loop {
+            if let Err(fatal) = self.raft.metrics().borrow().running_state.clone() {
+                return failed(fatal);
+            }
+            self.allow_elections().await;
+            if self.leads()
+                && self.next_step().is_some()
+                && let Ok(Err(refusal)) = timeout(PATIENCE, self.reseat()).await
+            {
+                tracing::debug!("the voters stay as they are for now: {refusal}");
+            }
+            tokio::select! {
+                role = roles.changed() => if role.is_err() && self.raft.metrics().borrow().running_state.is_ok() {
+                    return failed("it has stopped");
+                },
+                _ = changes.changed() => {}
+                () = sleep(LOOK_AGAIN) => {}
+            }
+        }
+    }
+
+    /// A voter that is cut off would raise its term for nothing, and depose the leader on its return.
+    async fn allow_elections(&self) {
+        let voters: Vec<u64> = self.membership().voter_ids().collect();
+        let up = voters.iter().filter(|voter| self.network.peers.is_up(NodeId(**voter))).count();
+        // Half is enough to try: while the voters change, this counts the old and the new together.
+        self.raft.runtime_config().elect(2 * up >= voters.len());
+        let is_waiting = self.raft.metrics().borrow().state.is_follower();
+        if voters == [self.id] && is_waiting {
+            // If raft has stopped, the caller is about to see it.
+            let _ = self.raft.trigger().elect().await;
+        }
+    }
+
+    async fn reseat(&self) -> Result<(), Refusal> {
+        // A new leader may not have applied the latest members yet.
+        self.raft.ensure_linearizable().await.map_err(failed)?;
+        let _seating = self.seating.lock().await;
+        match self.next_step() {
+            Some(step) => self.take(step).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn take(&self, step: Step) -> Result<(), Refusal> {
+        self.raft.change_membership(step, true).await.map(drop).map_err(failed)
+    }
+
+    fn next_step(&self) -> Option<Step> {
+        let (view, membership) = (self.network.store.view(), self.membership());
+        let other_voters = || {
+            let voters = self.fit_voters(None)?;
+            (*membership.get_joint_config() != [voters.clone()]).then_some(Step::ReplaceAllVoters(voters))
+        };
+        let gone: BTreeSet<u64> =
+            membership.learner_ids().filter(|id| view.state().removed.contains_key(&NodeId(*id))).collect();
+        self.missing_learners()
+            .or_else(other_voters)
+            .or((!gone.is_empty()).then_some(Step::RemoveNodes(gone)))
+    }
+
+    fn missing_learners(&self) -> Option<Step> {
+        let (view, membership) = (self.network.store.view(), self.membership());
+        let missing = view.state().members.keys().filter(|id| membership.get_node(&id.0).is_none());
+        let mut missing = missing.map(|id| (id.0, EmptyNode {})).peekable();
+        missing.peek().is_some().then(|| Step::AddNodes(missing.collect()))
+    }
+
+    fn fit_voters(&self, leaving: Option<NodeId>) -> Option<BTreeSet<u64>> {
+        let (view, membership) = (self.network.store.view(), self.membership());
+        let seated = membership.get_joint_config().last()?;
+        let candidate = |member: &Member| Candidate {
+            id: member.id.0,
+            votes: seated.contains(&member.id.0),
+            leads: member.id.0 == self.id,
+            listens: member.address.is_some(),
+            is_up: self.network.peers.is_up(member.id),
+        };
+        let staying = view.state().members.values().filter(|member| Some(member.id) != leaving);
+        voters::choose(staying.map(candidate).collect())
+    }
+
+    fn leads(&self) -> bool {
+        self.raft.metrics().borrow().state.is_leader()
+    }
+
+    fn membership(&self) -> Membership<u64, EmptyNode> {
+        self.raft.metrics().borrow().membership_config.membership().clone()
+    }
+}

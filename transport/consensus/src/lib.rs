@@ -1,0 +1,33 @@
+//! What the nodes of a cluster agree on: who is a member, who was removed, and who owns a moved agent.
+//!
+//! This is the only crate that knows openraft. It keeps raft's log in a file of its own, and reaches other
+//! nodes through [`Peers`]. It does not dial, check certificates or issue invites, and nothing that must
+//! work without a quorum belongs here.
+
+mod group;
+mod leader;
+mod network;
+mod propose;
+mod state;
+mod store;
+mod voters;
+
+use std::io::Cursor;
+
+use troupe_protocol::Refusal;
+
+pub use self::{
+    group::Consensus,
+    network::{Call, Peers},
+    state::{Change, MOST_MEMBERS, Ownership, State, was_removed},
+    store::{StoreError, View},
+};
+
+openraft::declare_raft_types!(
+    pub(crate) Types:
+        D = Change,
+        R = Result<(), Refusal>,
+        Node = openraft::EmptyNode,
+);
+
+type Raft = openraft::Raft<Types>;

@@ -1,0 +1,137 @@
+//! Raft's messages, as JSON inside whatever carries bytes between nodes.
+
+use std::{error::Error, pin::Pin, sync::Arc, time::Duration};
+
+use openraft::{
+    EmptyNode, RaftNetwork, RaftNetworkFactory,
+    error::{InstallSnapshotError, RPCError, RaftError, RemoteError, Unreachable},
+    network::{Backoff, RPCOption},
+    raft::{
+        AppendEntriesRequest, AppendEntriesResponse, InstallSnapshotRequest, InstallSnapshotResponse,
+        VoteRequest, VoteResponse,
+    },
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use troupe_protocol::{NodeId, Refusal, RefusalKind};
+
+use crate::{Change, Types, store::Store};
+
+const VERSION: u32 = 1;
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+pub type Call<'a> = Pin<Box<dyn Future<Output = Result<Vec<u8>, Refusal>> + Send + 'a>>;
+
+/// The way to the other members.
+pub trait Peers: Send + Sync + 'static {
+    /// Has `node` pass the request to [`Consensus::answer`](crate::Consensus::answer). Fails at once if that
+    /// node is down.
+    fn call(&self, node: NodeId, request: Vec<u8>) -> Call<'_>;
+
+    /// True for this node itself.
+    fn is_up(&self, node: NodeId) -> bool;
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Message {
+    Append(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<u64>),
+    Snapshot(InstallSnapshotRequest<Types>),
+    Propose(Change),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    version: u32,
+    pub(crate) generation: Option<u64>,
+    pub(crate) message: Message,
+}
+
+impl Envelope {
+    pub(crate) fn read(bytes: &[u8]) -> Result<Self, Refusal> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        match decode(bytes)? {
+            Versioned { version: VERSION } => decode(bytes),
+            Versioned { version } => Err(other_release(format!("it has version {version}, not {VERSION}"))),
+        }
+    }
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, Refusal> {
+    serde_json::to_vec(value).map_err(|error| RefusalKind::Failed.because(error.to_string()))
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(bytes).map_err(|error| other_release(error.to_string()))
+}
+
+fn other_release(cause: String) -> Refusal {
+    RefusalKind::Version
+        .because(format!("cannot read a raft message: {cause}. Run the same release on every node."))
+}
+
+#[derive(Clone)]
+pub(crate) struct Network {
+    pub(crate) peers: Arc<dyn Peers>,
+    pub(crate) store: Store,
+}
+
+impl Network {
+    pub(crate) async fn ask<T: DeserializeOwned>(&self, node: u64, message: Message) -> Result<T, Refusal> {
+        let request =
+            encode(&Envelope { version: VERSION, generation: self.store.view().generation, message })?;
+        decode(&self.peers.call(NodeId(node), request).await?)
+    }
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Client;
+
+    async fn new_client(&mut self, target: u64, _: &EmptyNode) -> Client {
+        Client { network: self.clone(), target }
+    }
+}
+
+pub(crate) struct Client {
+    network: Network,
+    target: u64,
+}
+
+type Answer<T, E = RaftError<u64>> = Result<T, RPCError<u64, EmptyNode, E>>;
+
+impl Client {
+    async fn ask<T: DeserializeOwned, E: DeserializeOwned + Error>(&self, message: Message) -> Answer<T, E> {
+        let answer: Result<T, E> =
+            self.network.ask(self.target, message).await.map_err(|refusal| Unreachable::new(&refusal))?;
+        answer.map_err(|error| RPCError::RemoteError(RemoteError::new(self.target, error)))
+    }
+}
+
+impl RaftNetwork<Types> for Client {
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Answer<AppendEntriesResponse<u64>> {
+        self.ask(Message::Append(request)).await
+    }
+
+    async fn vote(&mut self, request: VoteRequest<u64>, _: RPCOption) -> Answer<VoteResponse<u64>> {
+        self.ask(Message::Vote(request)).await
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        request: InstallSnapshotRequest<Types>,
+        _: RPCOption,
+    ) -> Answer<InstallSnapshotResponse<u64>, RaftError<u64, InstallSnapshotError>> {
+        self.ask(Message::Snapshot(request)).await
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(std::iter::repeat(RETRY_PAUSE))
+    }
+}

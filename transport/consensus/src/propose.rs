@@ -1,0 +1,75 @@
+//! Getting a change to the leader, from any node.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use troupe_protocol::{Refusal, RefusalKind};
+
+use crate::{Change, Consensus, group::failed, leader::Verdict, network::Message, was_removed};
+
+/// Long enough for an election.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+impl Consensus {
+    /// Returns once the change is applied on this node.
+    ///
+    /// A refusal of the kind `Unreachable` means that there is no quorum. If that was lost while the change
+    /// was on its way, the change may still take effect.
+    pub async fn propose(&self, change: Change) -> Result<(), Refusal> {
+        let mut changes = self.store.changes();
+        // A removal cuts the links that its own verdict would take, so it is known by its effect.
+        let is_done = || match change {
+            Change::Remove(node) if node == self.me.id => self.is_out(),
+            Change::Remove(node) => self.view().state().removed.contains_key(&node),
+            _ => false,
+        };
+        tokio::select! {
+            biased;
+            () = async { drop(changes.wait_for(|()| is_done() || self.is_out()).await) } => {
+                if is_done() { Ok(()) } else { Err(was_removed(&self.me.name)) }
+            }
+            outcome = timeout(PATIENCE, self.carry(&change)) => outcome.unwrap_or_else(|_| Err(self.no_quorum())),
+        }
+    }
+
+    async fn carry(&self, change: &Change) -> Result<(), Refusal> {
+        loop {
+            match self.ask_leader(change.clone()).await {
+                Ok(Verdict { index, outcome }) => {
+                    // The store holds the sender, so the wait cannot fail.
+                    let _ = self.store.changes().wait_for(|()| self.view().has_applied(index)).await;
+                    return outcome;
+                }
+                Err(refusal) => tracing::debug!("a proposal is not decided yet: {refusal}"),
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn ask_leader(&self, change: Change) -> Result<Verdict, Refusal> {
+        let session = self.session()?;
+        let mut metrics = session.raft.metrics();
+        let leader = metrics.borrow().current_leader.ok_or_else(|| failed("there is no leader"))?;
+        if leader == session.id {
+            return session.decide(change).await;
+        }
+        tokio::select! {
+            verdict = session.network.ask(leader, Message::Propose(change)) => verdict,
+            _ = metrics.wait_for(|now| now.current_leader != Some(leader)) => Err(failed("the leader changed")),
+        }
+    }
+
+    fn no_quorum(&self) -> Refusal {
+        let (view, session) = (self.view(), self.session().ok());
+        let is_down = |node| session.as_ref().is_some_and(|session| !session.network.peers.is_up(node));
+        let down =
+            view.state().members.values().filter(|member| view.is_voter(member.id) && is_down(member.id));
+        let down: Vec<&str> = down.map(|member| member.name.as_str()).collect();
+        let down = if down.is_empty() { String::new() } else { format!(" (down: {})", down.join(", ")) };
+        RefusalKind::Unreachable.because(format!(
+            "the cluster has no quorum: most of its voters must answer{down}. Agents, spawning and mail still \
+             work, but joining, draining, removing and moving do not. Bring the voters back, and try again."
+        ))
+    }
+}

@@ -1,0 +1,124 @@
+//! The replicated state, and the rules by which it changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, peer::Member};
+
+pub const MOST_MEMBERS: usize = 256;
+
+/// Where a moved agent lives. Each move raises the epoch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ownership {
+    pub node: NodeId,
+    pub epoch: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub members: BTreeMap<NodeId, Member>,
+    pub draining: BTreeSet<NodeId>,
+    /// Kept for good, so that their certificates stay refused and their agents can still be named.
+    pub removed: BTreeMap<NodeId, Member>,
+    pub owners: BTreeMap<AgentId, Ownership>,
+}
+
+/// Each may be applied twice, because a proposal whose answer was lost is made again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Join(Member),
+    /// A member's newer record of itself.
+    Revise(Member),
+    Remove(NodeId),
+    Drain {
+        node: NodeId,
+        draining: bool,
+    },
+    /// Does nothing unless the epoch is higher than the recorded one and the node is a member.
+    Claim {
+        agent: AgentId,
+        claim: Ownership,
+    },
+}
+
+/// What a removed node is told, by others and by itself.
+pub fn was_removed(name: &str) -> Refusal {
+    RefusalKind::Removed.because(format!(
+        "node {name} was removed from its cluster, and its home cannot be a member again. Join from a new home."
+    ))
+}
+
+impl State {
+    pub(crate) fn apply(&mut self, change: Change) -> Result<(), Refusal> {
+        match change {
+            Change::Join(newcomer) => {
+                self.check_newcomer(&newcomer)?;
+                self.members.entry(newcomer.id).or_insert_with(|| newcomer.clone());
+                self.revise(newcomer);
+            }
+            Change::Revise(record) => self.revise(record),
+            Change::Remove(node) if self.removed.contains_key(&node) => {}
+            Change::Remove(node) => {
+                self.check_member(node)?;
+                if self.members.len() == 1 {
+                    return Err(RefusalKind::Usage.because("the last node of a cluster cannot be removed."));
+                }
+                self.removed.extend(self.members.remove_entry(&node));
+                self.draining.remove(&node);
+            }
+            Change::Drain { node, draining: true } => {
+                self.check_member(node)?;
+                self.draining.insert(node);
+            }
+            Change::Drain { node, draining: false } => drop(self.draining.remove(&node)),
+            Change::Claim { agent, claim } => {
+                let recorded = self.owners.get(&agent).map_or(0, |owner| owner.epoch);
+                if recorded < claim.epoch && self.members.contains_key(&claim.node) {
+                    self.owners.insert(agent, claim);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The removed node that had this certificate.
+    pub fn revoked(&self, fingerprint: &str) -> Option<&Member> {
+        self.removed.values().find(|gone| gone.fingerprint == fingerprint)
+    }
+
+    fn revise(&mut self, record: Member) {
+        if let Some(old) = self.members.get_mut(&record.id)
+            && old.fingerprint == record.fingerprint
+            && old.revision < record.revision
+        {
+            *old = record;
+        }
+    }
+
+    fn check_member(&self, node: NodeId) -> Result<(), Refusal> {
+        if self.members.contains_key(&node) {
+            return Ok(());
+        }
+        Err(RefusalKind::NotFound.because(format!("node {node} is not a member. See `troupe node list`.")))
+    }
+
+    fn check_newcomer(&self, newcomer: &Member) -> Result<(), Refusal> {
+        if let Some(gone) = self.removed.get(&newcomer.id).or_else(|| self.revoked(&newcomer.fingerprint)) {
+            return Err(was_removed(&gone.name));
+        }
+        let others = || self.members.values().filter(|member| member.id != newcomer.id);
+        let shares_half_an_identity =
+            |member: &Member| (member.id == newcomer.id) != (member.fingerprint == newcomer.fingerprint);
+        let fault = if self.members.values().any(shares_half_an_identity) {
+            "this home was copied from that of a member. Join from a new home.".to_owned()
+        } else if others().any(|member| member.name == newcomer.name) {
+            format!("the cluster already has a node named {:?}. Choose another with --name.", newcomer.name)
+        } else if others().count() >= MOST_MEMBERS {
+            format!("the cluster has reached its limit of {MOST_MEMBERS} nodes.")
+        } else {
+            return Ok(());
+        };
+        Err(RefusalKind::Usage.because(fault))
+    }
+}
