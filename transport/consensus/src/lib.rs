@@ -10,6 +10,8 @@ mod network;
 mod propose;
 mod state;
 mod store;
+#[cfg(test)]
+mod tests;
 mod voters;
 
 use std::io::Cursor;
