@@ -15,6 +15,7 @@ use crate::{
     cluster::{self, Route},
     contexts,
     node::Shared,
+    worktrees,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -22,14 +23,20 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 /// Never gives up: unreachable does not mean dead.
 pub(crate) async fn carry(node: &Arc<Shared>, parcel: Parcel) -> Ack {
+    if let Some(spec) = spawned(&parcel) {
+        worktrees::claim(node, spec).await;
+    }
     let parcel = Arc::new(parcel);
     let mut delay = FIRST_RETRY;
     loop {
-        let destination = node.directory.until(|| destination(node, parcel.to)).await;
-        let delivered = if destination == node.id {
-            deliver(node, parcel.clone()).await
-        } else {
-            deliver_remotely(node, &node.cluster.wait_for_route(destination).await, &parcel).await
+        // Both may change while this waits: the receiver's node, and the way there.
+        let way = || match destination(node, parcel.to)? {
+            home if home == node.id => Some(None),
+            home => node.cluster.route(home).map(Some),
+        };
+        let delivered = match node.directory.until(way).await {
+            None => deliver(node, parcel.clone()).await,
+            Some(route) => deliver_remotely(node, &route, &parcel).await,
         };
         match delivered {
             Ok(ack) => return ack,
@@ -83,12 +90,15 @@ pub(crate) async fn receive(
 ) -> Result<PeerReply, Refusal> {
     cluster::absorb(node, rows, None);
     let (to, spawned) = (parcel.to, spawned(&parcel));
-    if spawned.map(|spec| spec.node).or_else(|| destination(node, to)) != Some(node.id) {
+    if destination(node, to).or(spawned.map(|spec| spec.node)) != Some(node.id) {
         return Err(RefusalKind::NotFound.because(format!("agent {to} is not on node {}", node.name)));
     }
     let is_born = node.directory.get(to).is_some_and(|row| row.version > 0);
     if let Some(context) = spawned.and_then(|spec| spec.context).filter(|_| !is_born) {
         contexts::fetch(&node.home, route, to, context).await?;
+    }
+    if let Some(spec) = spawned.filter(|_| !is_born) {
+        worktrees::fetch_for_birth(node, route, spec).await?;
     }
     let ack = deliver(node, Arc::new(parcel)).await?;
     Ok(PeerReply::Delivered {

@@ -11,7 +11,7 @@ use std::{
 
 use troupe_protocol::{AgentId, agent::KernelState};
 
-use crate::{clock, files, node::Shared};
+use crate::{clock, files, node::Shared, worktrees};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -72,5 +72,6 @@ fn sweep(node: &Shared, retention: Option<Duration>, snapshot_ttl: Option<Durati
         let contexts =
             fs::read_dir(node.home.contexts_dir()).into_iter().flatten().flatten().map(|entry| entry.path());
         contexts.filter(|path| owner(path).is_none() && is_old(path)).for_each(|path| files::discard(&path));
+        worktrees::sweep(node);
     }
 }

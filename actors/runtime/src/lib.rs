@@ -23,8 +23,12 @@ mod host;
 mod instructions;
 mod janitor;
 mod journal;
+mod models;
+mod moves;
 mod node;
+mod placement;
 mod receipts;
+mod removals;
 mod requests;
 mod secrets;
 mod settings;
@@ -32,6 +36,7 @@ mod supervision;
 mod templates;
 mod transfer;
 mod vault;
+mod worktrees;
 
 pub use troupe_protocol as protocol;
 

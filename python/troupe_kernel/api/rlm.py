@@ -20,7 +20,7 @@ from troupe_kernel import checks, host
 from troupe_kernel import context as contexts
 from troupe_kernel.records import Record, wrap
 
-__all__ = ["Child", "collect", "delete_subagent", "list_subagents", "query", "run", "spawn"]
+__all__ = ["Child", "collect", "delete_subagent", "list_subagents", "nodes", "query", "run", "spawn"]
 
 _NO_CONTEXT: Any = ...
 
@@ -42,6 +42,23 @@ class Child:
         seconds; the child works on, and you can wait again.
         """
         return (await collect([self], timeout=timeout))[0]
+
+    async def diff(self) -> str:
+        """What the child has changed in its worktree and you have not merged, as a patch of up to 4 MiB.
+
+        Its paths start at the top of the repository. A binary file is named, not shown.
+        """
+        patch: str = await host.call("diff", child=self.rlm_child_id)
+        return patch
+
+    async def merge(self) -> list[str]:
+        """Merges the child's changes into your files, and returns the paths that changed.
+
+        It takes the worktree as it is now, committed or not, and stages and commits nothing. A conflict
+        raises RuntimeError, names the paths and changes nothing. A later merge takes only what is new.
+        """
+        paths: list[str] = await host.call("merge", child=self.rlm_child_id)
+        return paths
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
@@ -104,7 +121,7 @@ def spawn(
     *,
     name: str | None = None,
     model: str | None = None,
-    node: str | None = None,
+    node: str | Mapping[str, object] | None = None,
     workspace: str | None = None,
     context: object = _NO_CONTEXT,
     timeout: float | None = None,
@@ -117,8 +134,12 @@ def spawn(
 
     name       unique among your children; made up if not given
     model      "provider/id"; by default the configured child model, or yours
-    node       the name of the node to run on; by default yours
-    workspace  "shared" (your folder; the default on your node) or "empty"
+    node       a node's name, a dict of labels, or "any" for the least loaded (see `rlm.nodes`); by
+               default yours
+    workspace  "shared": your folder, the default on your node
+               "worktree": its own copy of your files, less ignored ones, the default on another node; take
+               its changes with `child.diff()` and `child.merge()`
+               "empty": a new folder
     context    any picklable value up to 1 GiB; the child finds it in its variable `context`
     timeout    seconds of work after which the child fails
 
@@ -128,7 +149,7 @@ def spawn(
         "prompt": checks.text("prompt", prompt),
         "name": checks.optional_text("name", name),
         "model": checks.optional_text("model", model),
-        "node": checks.optional_text("node", node),
+        "node": _placement(node),
         "workspace": checks.optional_text("workspace", workspace),
         "timeout": checks.optional_seconds("timeout", timeout),
     }
@@ -204,6 +225,28 @@ async def delete_subagent(child: object) -> Record:
     """
     last: Record = wrap(await host.call("delete_child", child=_identify(child)))
     return last
+
+
+async def nodes() -> list[Record]:
+    """The nodes of the cluster, as dicts whose keys are also attributes.
+
+    Keys: name, status (up, down or draining), labels, current (it is yours), agents, running, cores and
+    free_memory (bytes).
+    """
+    found: list[Record] = wrap(await host.call("nodes"))
+    return found
+
+
+def _placement(node: object) -> str | dict[str, str] | None:
+    if node is None or isinstance(node, str):
+        return checks.optional_text("node", node)
+    if not isinstance(node, Mapping):
+        raise TypeError(f"node must be a name or a dict of labels, not {type(node).__name__}")
+    # Labels are text, as they were typed after --label.
+    return {
+        checks.text("a label's name", key): str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in node.items()
+    }
 
 
 def _identify(child: object) -> str:

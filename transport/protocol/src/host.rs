@@ -2,6 +2,8 @@
 //!
 //! Each call's doc names its answer. A refusal raises `RuntimeError` in Python.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -25,6 +27,10 @@ pub enum HostCall {
     ListChildren,
     /// The [`ChildInfo`] as it last stood.
     DeleteChild { child: String },
+    /// The text of a patch.
+    Diff { child: String },
+    /// A list of the paths that changed.
+    Merge { child: String },
     /// The model's text.
     Query { prompt: String, model: Option<String> },
     /// A [`crate::mail::Receipt`].
@@ -33,6 +39,8 @@ pub enum HostCall {
     Broadcast { text: String, mode: Mode },
     /// A [`crate::mail::Receipt`].
     MessageStatus { id: String },
+    /// A list of [`crate::client::NodeInfo`].
+    Nodes,
     /// [`Roster`].
     Roster,
     /// The [`crate::client::AgentInfo`] of the caller or one of its roster.
@@ -47,13 +55,23 @@ pub struct SpawnChild {
     pub prompt: String,
     pub name: Option<String>,
     pub model: Option<String>,
-    pub node: Option<String>,
+    pub node: Option<Placement>,
     pub workspace: Option<String>,
     /// The name of a pickle that the kernel wrote into `outgoing/` in its session folder. The node takes
     /// the file away.
     pub context_file: Option<String>,
     /// Seconds.
     pub timeout: Option<f64>,
+}
+
+/// Where to put an agent.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Placement {
+    /// A node's name, or `any` for the least loaded.
+    Name(String),
+    /// The least loaded node that has all of these.
+    Labels(BTreeMap<String, String>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

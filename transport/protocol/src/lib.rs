@@ -15,6 +15,7 @@ pub mod mail;
 pub mod peer;
 mod refusal;
 pub mod transcript;
+pub mod workspace;
 
 pub use ids::{AgentId, CommandId, IdError, MessageId, NodeId, Timestamp};
 pub use refusal::{Refusal, RefusalKind};

@@ -18,6 +18,7 @@ use crate::{
     conversation::{Delta, Message, ModelReply},
     mail::{Ack, Parcel},
     transcript::Entry,
+    workspace::{Changes, WorkspaceRequest},
 };
 
 /// The versions that this build speaks. Two nodes use the newest that both do.
@@ -72,17 +73,27 @@ pub enum PeerRequest {
     /// Changed rows of the directory. Answered with `Done`.
     Directory(Json<Vec<Summary>>),
     /// Answered with `Delivered`. The rows ride along so that the receiver knows whom the mail speaks of.
-    Deliver { parcel: Json<Parcel>, rows: Json<Vec<Summary>> },
+    Deliver {
+        parcel: Json<Parcel>,
+        rows: Json<Vec<Summary>>,
+    },
     /// The context of an agent that is about to be spawned. Answered with `Chunk`s, then `Done`.
     Context(AgentId),
     /// A client's request for an agent of the receiving node. Answered with `Client`s.
     Client(Json<client::Request>),
     /// An agent's last entries. Answered with `Entries`.
-    Recent { agent: AgentId, limit: u32 },
+    Recent {
+        agent: AgentId,
+        limit: u32,
+    },
     /// Answered with `Done`.
     Vitals(Json<Vitals>),
     /// A request between two nodes that have no link, for a node that has one to both.
-    Via { from: NodeId, to: NodeId, request: Json<Box<PeerRequest>> },
+    Via {
+        from: NodeId,
+        to: NodeId,
+        request: Json<Box<PeerRequest>>,
+    },
     /// A message of the consensus protocol. Answered with `Raft`.
     Raft(Vec<u8>),
     /// A model request for a node that lacks the provider or its key. Answered with `Progress`, then `Completed`.
@@ -90,7 +101,11 @@ pub enum PeerRequest {
     /// Asks the receiver to fetch and keep an agent that is about to be its own. Answered with `Done`.
     Take(Json<Handover>),
     /// The archive of an agent that is leaving. Answered with `Chunk`s, then `Done`.
-    Luggage { agent: AgentId, epoch: u64 },
+    Luggage {
+        agent: AgentId,
+        epoch: u64,
+    },
+    Workspace(Json<WorkspaceRequest>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -104,6 +119,8 @@ pub enum PeerReply {
     Raft(Vec<u8>),
     Progress(Json<Progress>),
     Completed(Json<ModelReply>),
+    Patch(String),
+    Changes(Json<Changes>),
 }
 
 /// How a node is doing, for routing and placement.

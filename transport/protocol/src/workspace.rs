@@ -58,13 +58,26 @@ pub struct Changes {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum WorkspaceRequest {
     /// Answered with the `Chunk`s of a pack, then `Done`.
-    Objects { from: Source, wanted: Wanted },
+    Objects {
+        from: Source,
+        wanted: Wanted,
+    },
+    Ask {
+        agent: AgentId,
+        question: Question,
+    },
+}
+
+/// About an agent's worktree. One that is not checked out yet answers each with `Done`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Question {
     /// Answered with `Patch`.
-    Diff { agent: AgentId },
+    Diff,
     /// Answered with `Changes`.
-    Changes { agent: AgentId },
-    /// These changes have reached the parent. Answered with `Done`.
-    Merged { agent: AgentId, changes: Changes },
+    Changes,
+    /// These have reached the parent. Answered with `Done`.
+    Merged(Changes),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

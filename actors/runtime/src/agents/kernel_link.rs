@@ -18,7 +18,7 @@ use troupe_protocol::{
 };
 
 use super::{kernel::KernelMessage, slot::Slot};
-use crate::{contexts, families, files, host, node::Shared, secrets::is_secret};
+use crate::{contexts, families, files, host, node::Shared, secrets::is_secret, worktrees};
 
 /// Names the home in every kernel's environment, so that `doctor` can tell whose a stray process is.
 pub(crate) const HOME_MARK: &str = "TROUPE_KERNEL_OF";
@@ -46,6 +46,9 @@ pub(super) async fn start(
             profile.session_dir
         ))
     })?;
+    if let Workspace::Worktree(worktree) = &spec.workspace {
+        worktrees::ensure_checkout(node, worktree, &session_dir).await?;
+    }
 
     let saves = config.repl.persistent && config.session.enable_snapshot;
     let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));

@@ -12,10 +12,11 @@ use troupe_protocol::{
 
 use super::{Route, next_reply};
 use crate::{
-    contexts, courier,
+    contexts, courier, models,
+    moves::{arrival, departure},
     node::Shared,
     requests::{self, Replies},
-    transfer,
+    transfer, worktrees,
 };
 
 /// Runs until the link closes, and says why it did. QUIC's stream limit bounds the requests in progress.
@@ -116,10 +117,15 @@ async fn answer(
         PeerRequest::Via { .. } => {
             Err(RefusalKind::NotFound.because("that request comes from no member of this cluster"))
         }
-        PeerRequest::Raft(request) => super::agreement::answer(&node.cluster.members, route.peer(), &request).await,
-        PeerRequest::Complete(_) | PeerRequest::Take(_) | PeerRequest::Luggage { .. } => {
-            Err(super::unexpected_reply())
+        PeerRequest::Raft(request) => {
+            super::agreement::answer(&node.cluster.members, route.peer(), &request).await
         }
+        PeerRequest::Complete(request) => models::serve(node, request.0, responder).await,
+        PeerRequest::Take(handover) => arrival::take(node, route, handover.0).await,
+        PeerRequest::Luggage { agent, epoch } => {
+            transfer::upload(&departure::archive(&node.home, agent, epoch), responder).await
+        }
+        PeerRequest::Workspace(request) => worktrees::serve(node, request.0, responder).await,
         PeerRequest::Recent { agent, limit } => {
             Ok(PeerReply::Entries(Json(node.journal.recent(agent, limit as usize).await?)))
         }

@@ -6,15 +6,14 @@ use troupe_config::ChildResultMode;
 use troupe_core::{Agent, Child, ChildPlan};
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
-    agent::{ContextFile, ContextFormat, Outcome, Workspace},
+    agent::{ContextFile, ContextFormat, Outcome},
     conversation::Message,
     host::{ChildHandle, ChildInfo, ChildStatus, SpawnChild},
     limits::PROMPT_BYTES,
 };
-use troupe_providers::Prompt;
 
 use super::Caller;
-use crate::{clock, contexts, files, node::Shared};
+use crate::{clock, contexts, files, models, node::Shared, placement, removals};
 
 impl Caller<'_> {
     pub(super) async fn spawn(self, request: SpawnChild) -> Result<ChildHandle, Refusal> {
@@ -36,10 +35,8 @@ impl Caller<'_> {
         request: SpawnChild,
         context: Option<ContextFile>,
     ) -> Result<ChildHandle, Refusal> {
-        let node = match &request.node {
-            Some(name) => self.node.cluster.members.named(name)?.id,
-            None => self.node.id,
-        };
+        let seat = placement::choose(self.node, request.node.as_ref())?;
+        let node = seat.node;
         let current = self.node.settings.current();
         let runtime = &current.config.runtime;
         let model = self.choose_model(request.model.as_deref().or(runtime.child_model.as_deref())).await?;
@@ -60,7 +57,7 @@ impl Caller<'_> {
             name: request.name,
             node,
             model: model.clone(),
-            workspace: self.choose_workspace(request.workspace.as_deref(), node)?,
+            workspace: self.choose_workspace(request.workspace.as_deref(), node).await?,
             context,
             timeout_millis: timeout.map(clock::millis),
         };
@@ -69,27 +66,31 @@ impl Caller<'_> {
         Ok(ChildHandle { rlm_child_id: id, name, session_dir, model, node: self.node.node_name(node) })
     }
 
+    fn is_abroad(self) -> bool {
+        self.profile.spec.origin.is_some_and(|origin| origin != self.node.id)
+    }
+
     /// A bare id belongs to the caller's own provider.
     async fn choose_model(self, name: Option<&str>) -> Result<String, Refusal> {
         let spec = &self.profile.spec;
         match name {
-            Some(_) => self.node.providers(spec.root).await?.spell_out(name, Some(&spec.model)),
+            Some(name)
+                if name
+                    .split_once('/')
+                    .zip(spec.model.split_once('/'))
+                    .is_some_and(|(a, b)| a.0 == b.0 && !a.1.is_empty()) =>
+            {
+                Ok(name.to_owned())
+            }
+            Some(name) => {
+                match self.node.providers(spec.root).await?.spell_out(Some(name), Some(&spec.model)) {
+                    // The node that serves this family's requests may know it.
+                    Err(_) if self.is_abroad() && name.contains('/') => Ok(name.to_owned()),
+                    spelled => spelled,
+                }
+            }
             None => Ok(spec.model.clone()),
         }
-    }
-
-    fn choose_workspace(self, name: Option<&str>, node: NodeId) -> Result<Workspace, Refusal> {
-        let message = match (name, node == self.node.id) {
-            (Some("empty"), _) => return Ok(Workspace::Empty),
-            (Some("shared") | None, true) => return Ok(Workspace::Folder(self.profile.cwd.clone())),
-            (Some("shared"), false) => "a child on another node cannot share your folder.".to_owned(),
-            (Some("worktree") | None, _) => "this release cannot give a child a worktree.".to_owned(),
-            (Some(other), _) => {
-                format!("there is no workspace {other:?}; there are \"shared\" and \"empty\".")
-            }
-        };
-        Err(RefusalKind::Usage
-            .because(format!("{message} Pass workspace=\"empty\", and hand over data with context=.")))
     }
 
     async fn take_context(
@@ -136,6 +137,7 @@ impl Caller<'_> {
             Ok(last)
         });
         let last = delete.await?;
+        self.node.directory.get(last.id).iter().for_each(|row| removals::bury(self.node, row));
         // So that it is gone from the roster by the caller's next line.
         self.node
             .until_reached(&[last.id], |row| row.status == troupe_protocol::agent::Status::Deleted)
@@ -153,10 +155,12 @@ impl Caller<'_> {
             return Err(RefusalKind::Usage.because(message));
         }
         let model = self.choose_model(model.as_deref()).await?;
-        self.node.providers(self.profile.spec.root).await?.usable(&model)?;
-        let prompt =
-            Prompt { system: "".into(), messages: vec![Arc::new(Message::User { text })], tool: None };
-        let reply = self.node.complete(&self.profile.spec, &model, &prompt, drop).await?;
+        if !self.is_abroad() {
+            self.node.providers(self.profile.spec.root).await?.usable(&model)?;
+        }
+        let request =
+            models::completion(&self.profile.spec, model, None, vec![Arc::new(Message::User { text })]);
+        let reply = models::complete(self.node, &request, drop).await?;
         let usage = reply.usage;
         let charge = self.agent().act(move |step| {
             step.charge(usage);

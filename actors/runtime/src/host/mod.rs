@@ -4,6 +4,7 @@ mod children;
 mod mail;
 mod observe;
 mod roster;
+mod workspace;
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use serde_json::Value;
 use troupe_core::Profile;
 use troupe_protocol::{Refusal, RefusalKind, host::HostCall};
 
-use crate::{agents::AgentHandle, node::Shared};
+use crate::{agents::AgentHandle, node::Shared, placement};
 
 #[derive(Clone, Copy)]
 struct Caller<'a> {
@@ -29,7 +30,7 @@ impl<'a> Caller<'a> {
 pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall) -> Result<Value, Refusal> {
     let caller = Caller { node, profile };
     match call {
-        // Boxed, or every waiting call would be as large as these two.
+        // Boxed, or every waiting call would be as large as these.
         HostCall::Spawn(request) => json(Box::pin(caller.spawn(request)).await),
         HostCall::Query { prompt, model } => json(Box::pin(caller.query(prompt, model)).await),
         HostCall::AwaitChildren { children } => json(caller.await_children(children).await),
@@ -38,11 +39,14 @@ pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall
         }
         HostCall::ListChildren => json(caller.list_children().await),
         HostCall::DeleteChild { child } => json(caller.delete_child(child).await),
+        HostCall::Diff { child } => json(Box::pin(caller.diff(child)).await),
+        HostCall::Merge { child } => json(Box::pin(caller.merge(child)).await),
         HostCall::Send { text, role, name, mode } => {
             json(caller.send(text, role, name.as_deref(), mode).await)
         }
         HostCall::Broadcast { text, mode } => json(caller.broadcast(text, mode).await),
         HostCall::MessageStatus { id } => json(caller.message_status(&id).await),
+        HostCall::Nodes => json(Ok(placement::nodes(node))),
         HostCall::Roster => json(caller.roster()),
         HostCall::Observe { name } => json(caller.observed(&name).map(|row| node.describe(&row))),
         HostCall::RecentMessages { name, limit, max_chars } => {

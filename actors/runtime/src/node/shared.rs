@@ -12,11 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use troupe_protocol::{
     AgentId, MessageId, NodeId, Refusal, RefusalKind, Timestamp,
-    agent::{AgentSpec, Status, Summary},
+    agent::{Status, Summary},
     client::AgentInfo,
-    conversation::ModelReply,
 };
-use troupe_providers::Prompt;
 
 use super::Ending;
 use crate::{
@@ -25,11 +23,15 @@ use crate::{
     cluster::{Cluster, Route},
     directory::{self, Directory, Row},
     families::Families,
-    gateway::{Gateway, Update},
+    gateway::Gateway,
     journal::Journal,
+    moves::arrival::Arrivals,
+    placement::Reservations,
+    removals,
     settings::{Providers, Settings},
     supervision::{Port, SupervisorMessage},
     templates::Templates,
+    worktrees::Worktrees,
 };
 
 /// How long a command waits to see its effect. It covers a kernel that takes all its time to close.
@@ -47,8 +49,11 @@ pub(crate) struct Shared {
     pub(crate) families: Families,
     pub(crate) gateway: Gateway,
     pub(crate) templates: Templates,
+    pub(crate) worktrees: Worktrees,
     pub(crate) agents: Agents,
     pub(crate) cluster: Cluster,
+    pub(crate) arrivals: Arrivals,
+    pub(crate) reservations: Reservations,
     pub(crate) root: Port<SupervisorMessage>,
     pub(super) exit: Exit,
 }
@@ -93,6 +98,9 @@ impl Shared {
     }
 
     pub(crate) fn route_to(&self, agent: &Summary) -> Result<Route, Refusal> {
+        if let Some(fate) = removals::fate(self, agent.id) {
+            return Err(RefusalKind::Failed.because(format!("{} is lost: {fate}", agent.name)));
+        }
         self.cluster.route(agent.node).ok_or_else(|| {
             RefusalKind::Unreachable.because(format!(
                 "{} is on node {}, which is down. Try again when `troupe node list` shows it up.",
@@ -103,10 +111,16 @@ impl Shared {
     }
 
     pub(crate) fn status_of(&self, row: &Summary) -> Status {
-        if self.cluster.is_up(row.node) { row.status } else { Status::Unreachable }
+        match self.cluster.is_up(row.node) {
+            true => row.status,
+            false if removals::fate(self, row.id).is_some() => Status::Failed,
+            false => Status::Unreachable,
+        }
     }
 
     pub(crate) fn describe(&self, row: &Summary) -> AgentInfo {
+        let fate = removals::fate(self, row.id);
+        let settled = row.settled || fate.is_some();
         AgentInfo {
             id: row.id,
             name: row.name.clone(),
@@ -117,11 +131,11 @@ impl Shared {
             status: self.status_of(row),
             kernel: row.kernel,
             usage: row.usage,
-            settled: row.settled,
+            settled,
             waiting: row.waiting,
-            activity: row.activity.clone(),
+            activity: fate.unwrap_or_else(|| row.activity.clone()),
             hindrance: match self.cluster.is_up(row.node) {
-                false if !row.settled => {
+                false if !settled => {
                     Some(format!("waiting for node {}, which is down", self.node_name(row.node)))
                 }
                 false => None,
@@ -142,7 +156,9 @@ impl Shared {
         test: impl Fn(&Summary) -> bool,
     ) -> Vec<String> {
         let lagging = || {
-            let sound = agents.iter().filter(|&&id| self.agents.damage(id).is_none());
+            let sound = agents
+                .iter()
+                .filter(|&&id| self.agents.damage(id).is_none() && removals::fate(self, id).is_none());
             sound.filter_map(|&id| self.directory.get(id)).filter(|row| !test(row))
         };
         let reached =
@@ -162,18 +178,6 @@ impl Shared {
     pub(crate) async fn providers(&self, root: AgentId) -> Result<Arc<Providers>, Refusal> {
         let server = self.families.server(root, &self.settings).await?;
         self.settings.current().providers(&server)
-    }
-
-    /// One model request on behalf of an agent.
-    pub(crate) async fn complete(
-        &self,
-        agent: &AgentSpec,
-        model: &str,
-        prompt: &Prompt,
-        update: impl FnMut(Update) + Send,
-    ) -> Result<ModelReply, Refusal> {
-        let server = self.families.server(agent.root, &self.settings).await?;
-        self.gateway.complete(&self.settings, &server, model, prompt, update).await
     }
 
     pub(crate) fn require_running(&self) -> Result<(), Refusal> {

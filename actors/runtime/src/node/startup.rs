@@ -19,6 +19,7 @@ use crate::{
     settings::Settings,
     supervision::Port,
     templates::Templates,
+    worktrees::Worktrees,
 };
 
 pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>, Refusal> {
@@ -86,8 +87,11 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
         gateway: Gateway::new(&environment),
         settings,
         templates: Templates::default(),
+        worktrees: Worktrees::new(&home, &environment),
         agents: Agents::default(),
         cluster: Cluster::new(members, endpoint),
+        arrivals: Default::default(),
+        reservations: Default::default(),
         root: Port::default(),
         exit: Exit::default(),
         home,

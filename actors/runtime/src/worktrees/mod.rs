@@ -1,0 +1,157 @@
+//! Agents' worktrees: captured where the parent works, fetched by the child's node, and checked out when
+//! its kernel first starts. `troupe-workspace` does the work, off the async threads.
+
+mod peers;
+mod returns;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::{AgentSpec, Status, Workspace, WorktreeSpec},
+    environment::Environment,
+};
+use troupe_workspace::{Depot, Error, Git, Project, Worktree};
+
+pub(crate) use self::{
+    peers::{fetch, fetch_for_birth, serve},
+    returns::{diff, merge},
+};
+use crate::{Home, files, node::Shared};
+
+/// Pieces of git work that run at once.
+const WORKERS: usize = 8;
+/// How long a store outlives its last agent, so that the next family need not be sent everything again.
+const STORE_IDLE: Duration = Duration::from_secs(24 * 3600);
+
+/// A folder's latest capture, and when that began.
+type Latest = tokio::sync::Mutex<Option<(Instant, WorktreeSpec)>>;
+
+pub(crate) struct Worktrees {
+    depot: Depot,
+    environment: Environment,
+    workers: Semaphore,
+    capturing: Queues<PathBuf, Latest>,
+    /// By store, so that children who arrive together are sent their files once.
+    fetching: Queues<String, tokio::sync::Mutex<()>>,
+    /// By commit, why an agent was born without its files.
+    unfetched: Mutex<HashMap<String, Refusal>>,
+}
+
+/// One value for each key, for as long as somebody holds it.
+#[derive(Default)]
+struct Queues<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K: Eq + std::hash::Hash, V: Default> Queues<K, V> {
+    fn join(&self, key: K) -> Arc<V> {
+        let mut queues = self.0.lock();
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let known = queues.entry(key).or_default();
+        let queue = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&queue);
+        queue
+    }
+}
+
+impl Worktrees {
+    pub(crate) fn new(home: &Home, environment: &Environment) -> Self {
+        Self {
+            depot: Depot::new(home.path()),
+            environment: environment.clone(),
+            workers: Semaphore::new(WORKERS),
+            capturing: Queues::default(),
+            fetching: Queues::default(),
+            unfetched: Mutex::default(),
+        }
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Depot, &Git) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let _worker = self.workers.acquire().await;
+        let (depot, environment) = (self.depot.clone(), self.environment.clone());
+        Ok(files::blocking(move || work(&depot, &Git::find(&environment)?)).await?)
+    }
+}
+
+/// Puts the files around `cwd` into this node's store. Callers are answered in order, and those who waited
+/// together share one capture.
+pub(crate) async fn capture(node: &Shared, cwd: &Path) -> Result<WorktreeSpec, Refusal> {
+    let (asked, queue) = (Instant::now(), node.worktrees.capturing.join(cwd.to_owned()));
+    let mut latest = queue.lock().await;
+    if let Some((_, spec)) = latest.as_ref().filter(|(began, _)| *began > asked) {
+        return Ok(spec.clone());
+    }
+    let (began, cwd) = (Instant::now(), cwd.to_owned());
+    let spec = node.worktrees.run(move |depot, git| Project::around(depot, git, &cwd)?.capture()).await?;
+    *latest = Some((began, spec.clone()));
+    Ok(spec)
+}
+
+/// Makes `workspace/` in the session folder, whole or not at all, unless it exists.
+pub(crate) async fn ensure_checkout(
+    node: &Shared,
+    spec: &WorktreeSpec,
+    session_dir: &Path,
+) -> Result<(), Refusal> {
+    let top = top(session_dir);
+    if tokio::fs::try_exists(&top).await.unwrap_or(false) {
+        return Ok(());
+    }
+    let (given, session_dir) = (spec.clone(), session_dir.to_owned());
+    let checkout = node.worktrees.run(move |depot, git| {
+        files::create_private_dir(&session_dir)
+            .map_err(|source| Error::Io { path: session_dir.clone(), source })?;
+        Worktree::check_out(depot, git, &given, &top)?;
+        // It borrows from the store, however the agent came to be here.
+        let agent = session_dir.file_name().and_then(|name| name.to_str()?.parse().ok());
+        agent.map_or(Ok(()), |agent| depot.claim(&given.store, agent))
+    });
+    checkout.await.map_err(|refusal| match node.worktrees.unfetched.lock().get(&spec.commit) {
+        Some(cause) if refusal.kind == RefusalKind::NotFound => {
+            cause.kind.because(format!("{cause}\n{refusal}"))
+        }
+        _ => refusal,
+    })
+}
+
+/// Makes a session's worktree, if it has one, work in a plain copy of the folder on any machine.
+pub(crate) async fn detach(session_dir: &Path) -> Result<(), Refusal> {
+    let top = top(session_dir);
+    files::blocking(move || {
+        if Worktree::exists(&top) {
+            Worktree::open(&Git::find(&crate::process_environment())?, &top).detach()?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Keeps the store of an agent's worktree on this node for as long as the agent exists.
+pub(crate) async fn claim(node: &Shared, agent: &AgentSpec) {
+    let Workspace::Worktree(spec) = &agent.workspace else { return };
+    let (depot, store, agent) = (node.worktrees.depot.clone(), spec.store.clone(), agent.id);
+    if let Err(error) = files::blocking(move || depot.claim(&store, agent)).await {
+        tracing::warn!("cannot keep a store for agent {agent}: {error}");
+    }
+}
+
+/// Removes the stores that no agent needs. It blocks.
+pub(crate) fn sweep(node: &Shared) {
+    let exists = |agent: AgentId| node.directory.get(agent).is_some_and(|row| row.status != Status::Deleted);
+    if let Err(error) = node.worktrees.depot.sweep(STORE_IDLE, exists) {
+        tracing::warn!("cannot remove old stores: {error}");
+    }
+}
+
+fn top(session_dir: &Path) -> PathBuf {
+    session_dir.join("workspace")
+}

@@ -1,0 +1,122 @@
+//! A node's stores: where they are, who uses them, and when they go.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use data_encoding::HEXLOWER;
+use tempfile::TempPath;
+use troupe_protocol::{AgentId, workspace::ObjectId};
+
+use crate::{
+    Error, Git, Store,
+    error::At,
+    git::{Repository, object_format},
+    snapshot,
+};
+
+/// The folder's name carries the version of its layout.
+const FOLDER: &str = "stores/v1";
+const NAME_BYTES: usize = 12;
+/// In a store, an empty file for each agent that needs it.
+const USERS: &str = "users";
+/// In a store, dated by its last use.
+const USED: &str = "used";
+
+/// The stores in one node's home.
+#[derive(Debug, Clone)]
+pub struct Depot {
+    pub(crate) home: PathBuf,
+    folder: PathBuf,
+}
+
+impl Depot {
+    pub fn new(home: &Path) -> Self {
+        Self { home: home.to_owned(), folder: home.join(FOLDER) }
+    }
+
+    /// Opens a store that holds, or is to hold, such commits.
+    pub fn store(&self, git: &Git, name: &str, for_commit: &ObjectId) -> Result<Store, Error> {
+        self.open(git, name, object_format(for_commit))
+    }
+
+    pub(crate) fn open(&self, git: &Git, name: &str, format: &str) -> Result<Store, Error> {
+        let path = self.path(name)?;
+        let _lock = self.lock()?;
+        if !path.exists() {
+            let partial = tempfile::tempdir_in(&self.folder).at(&self.folder)?;
+            snapshot::init_verbatim(git, partial.path(), format)?;
+            for file in ["HEAD", "config", "info/attributes"] {
+                File::open(partial.path().join(file)).and_then(|file| file.sync_all()).at(partial.path())?;
+            }
+            fs::rename(partial.path(), &path).at(&path)?;
+            File::open(&self.folder).and_then(|folder| folder.sync_all()).at(&self.folder)?;
+        }
+        File::create(path.join(USED)).and_then(|file| file.set_modified(SystemTime::now())).at(&path)?;
+        Ok(Store { name: name.to_owned(), repository: Repository::new(git, path) })
+    }
+
+    /// Keeps a store for as long as this agent exists.
+    pub fn claim(&self, store: &str, agent: AgentId) -> Result<(), Error> {
+        let users = self.path(store)?.join(USERS);
+        let _ = fs::create_dir(&users);
+        File::create(users.join(agent.to_string())).map(drop).at(&users)
+    }
+
+    /// A file for a pack on its way in or out, which goes when it is dropped.
+    pub fn scratch(&self) -> Result<TempPath, Error> {
+        self.create()?;
+        Ok(tempfile::NamedTempFile::new_in(&self.folder).at(&self.folder)?.into_temp_path())
+    }
+
+    /// Removes the stores that no agent has claimed and that were last used `idle` ago, and whatever a
+    /// crash left that long ago.
+    pub fn sweep(&self, idle: Duration, exists: impl Fn(AgentId) -> bool) -> Result<(), Error> {
+        if !self.folder.exists() {
+            return Ok(());
+        }
+        let is_idle = |path: &Path| {
+            let used =
+                path.join(USED).metadata().or_else(|_| path.metadata()).and_then(|file| file.modified());
+            used.is_ok_and(|used| used.elapsed().is_ok_and(|age| age >= idle))
+        };
+        let is_claimed = |path: &Path| {
+            let users = fs::read_dir(path.join(USERS)).into_iter().flatten().flatten();
+            users.filter_map(|user| user.file_name().to_str()?.parse().ok()).any(&exists)
+        };
+        // Each goes whole or not at all, and the slow part waits until the lock is free.
+        let bin = tempfile::tempdir_in(&self.folder).at(&self.folder)?;
+        let _lock = self.lock()?;
+        for entry in fs::read_dir(&self.folder).at(&self.folder)?.flatten() {
+            let path = entry.path();
+            if path != bin.path() && is_idle(&path) && !is_claimed(&path) {
+                fs::rename(&path, bin.path().join(entry.file_name())).at(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&self, name: &str) -> Result<PathBuf, Error> {
+        match HEXLOWER.decode(name.as_bytes()) {
+            Ok(bytes) if bytes.len() == NAME_BYTES => Ok(self.folder.join(name)),
+            _ => Err(Error::invalid("name of a store", name)),
+        }
+    }
+
+    fn create(&self) -> Result<(), Error> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).at(&self.folder)
+    }
+
+    fn lock(&self) -> Result<File, Error> {
+        self.create()?;
+        snapshot::lock(&self.folder.with_extension("lock"))
+    }
+}
+
+/// A file name that stands for these bytes.
+pub(crate) fn name_for(bytes: &[u8]) -> String {
+    HEXLOWER.encode(&ring::digest::digest(&ring::digest::SHA256, bytes).as_ref()[..NAME_BYTES])
+}

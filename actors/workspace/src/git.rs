@@ -1,0 +1,286 @@
+//! Running git so that neither the user's configuration nor their environment changes what it does.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{self, Read, Write},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::Arc,
+    thread,
+};
+
+use troupe_protocol::{environment::Environment, workspace::ObjectId};
+
+use crate::Error;
+
+/// The first with `merge-tree --write-tree`.
+pub(crate) const OLDEST: (u32, u32) = (2, 38);
+const OUTPUT_BYTES: u64 = 256 << 20;
+const MESSAGE_CHARS: usize = 2000;
+
+/// All that git gets of the node's environment.
+const INHERITED: [&str; 6] =
+    ["PATH", "HOME", "XDG_CONFIG_HOME", "TMPDIR", "LD_LIBRARY_PATH", "DEVELOPER_DIR"];
+const VARIABLES: [(&str, &str); 15] = [
+    ("LC_ALL", "C"),
+    ("GIT_CONFIG_GLOBAL", "/dev/null"),
+    ("GIT_CONFIG_NOSYSTEM", "1"),
+    ("GIT_ATTR_NOSYSTEM", "1"),
+    ("GIT_OPTIONAL_LOCKS", "0"),
+    ("GIT_NO_REPLACE_OBJECTS", "1"),
+    ("GIT_DEFAULT_REF_FORMAT", "files"),
+    // A partial clone would fetch what it lacks.
+    ("GIT_NO_LAZY_FETCH", "1"),
+    ("GIT_ALLOW_PROTOCOL", "none"),
+    // The same files always make the same commit.
+    ("GIT_AUTHOR_NAME", "Troupe"),
+    ("GIT_AUTHOR_EMAIL", "troupe@localhost"),
+    ("GIT_AUTHOR_DATE", "946684800 +0000"),
+    ("GIT_COMMITTER_NAME", "Troupe"),
+    ("GIT_COMMITTER_EMAIL", "troupe@localhost"),
+    ("GIT_COMMITTER_DATE", "946684800 +0000"),
+];
+const SETTINGS: [&str; 11] = [
+    "core.hooksPath=/dev/null",
+    "core.attributesFile=/dev/null",
+    "core.fsmonitor=false",
+    "core.quotePath=false",
+    "core.protectHFS=true",
+    "core.fsync=committed,reference",
+    "core.fsyncMethod=batch",
+    "merge.directoryRenames=false",
+    // These two save time by sending objects that the other side has.
+    "pack.useSparse=false",
+    "pack.useBitmaps=false",
+    "gc.auto=0",
+];
+
+/// The git program, known to be new enough.
+#[derive(Debug, Clone)]
+pub struct Git {
+    environment: Arc<Environment>,
+    /// The few of the user's settings that count, as `key=value`.
+    preferences: Vec<String>,
+}
+
+impl Git {
+    /// Looks on the `PATH` of this environment.
+    pub fn find(environment: &Environment) -> Result<Self, Error> {
+        let git = Self { environment: Arc::new(environment.clone()), preferences: Vec::new() };
+        let found = git.run(Path::new("/"), &["version"]).text()?;
+        let mut numbers = found.split([' ', '.']).skip(2).map(|number| number.parse::<u32>().ok());
+        match numbers.next().flatten().zip(numbers.next().flatten()) {
+            Some(version) if version >= OLDEST => Ok(git),
+            _ => Err(Error::OldGit { found }),
+        }
+    }
+
+    /// With the user's ignore file and trusted folders, as they are set for `folder`.
+    pub(crate) fn for_folder(&self, folder: &Path) -> Self {
+        Self {
+            preferences: self.user_settings(folder, r"^(core\.excludesfile|safe\.directory)$"),
+            ..self.clone()
+        }
+    }
+
+    /// A configuration that git cannot read sets nothing.
+    pub(crate) fn user_settings(&self, folder: &Path, keys: &str) -> Vec<String> {
+        let mut command = self.bare_command(folder);
+        let global = self.environment.get("GIT_CONFIG_GLOBAL");
+        command.envs(global.map(|file| ("GIT_CONFIG_GLOBAL", file)));
+        let output = command.args(["config", "--includes", "-z", "--get-regexp", keys]).output();
+        let output = output.map(|output| output.stdout).unwrap_or_default();
+        fields(&output).map(|pair| String::from_utf8_lossy(pair).replacen('\n', "=", 1)).collect()
+    }
+
+    pub(crate) fn run(&self, folder: &Path, arguments: &[&str]) -> Run {
+        let mut command = self.bare_command(folder);
+        command.envs(VARIABLES);
+        for setting in SETTINGS.into_iter().chain(self.preferences.iter().map(String::as_str)) {
+            command.args(["-c", setting]);
+        }
+        command.args(arguments).stdin(Stdio::piped());
+        Run { command, name: arguments.first().copied().unwrap_or_default().to_owned(), input: Vec::new() }
+    }
+
+    fn bare_command(&self, folder: &Path) -> Command {
+        let mut command = Command::new("git");
+        let inherited = INHERITED.into_iter().filter_map(|name| Some((name, self.environment.get(name)?)));
+        command.env_clear().envs(inherited).current_dir(folder);
+        command
+    }
+}
+
+/// A git folder, named outright so that git never goes looking for another.
+#[derive(Debug, Clone)]
+pub(crate) struct Repository {
+    pub(crate) git: Git,
+    pub(crate) path: PathBuf,
+    /// Where its objects are, if not in itself.
+    pub(crate) objects: Option<PathBuf>,
+}
+
+impl Repository {
+    pub(crate) fn new(git: &Git, path: PathBuf) -> Self {
+        Self { git: git.clone(), path, objects: None }
+    }
+
+    pub(crate) fn run(&self, arguments: &[&str]) -> Run {
+        let mut run = self.git.run(&self.path, arguments).env("GIT_DIR", &self.path);
+        run.command.envs(self.objects.iter().map(|objects| ("GIT_OBJECT_DIRECTORY", objects)));
+        run
+    }
+
+    /// The commits whose parents it lacks.
+    pub(crate) fn shallow(&self) -> Vec<ObjectId> {
+        let listed = std::fs::read_to_string(self.path.join("shallow")).unwrap_or_default();
+        listed.lines().filter_map(ObjectId::parse).collect()
+    }
+
+    /// Those of `commits` that it holds.
+    pub(crate) fn holding(&self, commits: &[ObjectId]) -> Result<Vec<ObjectId>, Error> {
+        let found =
+            self.run(&["cat-file", "--batch-check=%(objecttype) %(objectname)"]).input(lines(commits));
+        Ok(found.text()?.lines().filter_map(|line| ObjectId::parse(line.strip_prefix("commit ")?)).collect())
+    }
+
+    pub(crate) fn commit(&self, tree: &str, parent: Option<&ObjectId>) -> Result<ObjectId, Error> {
+        let mut arguments = vec!["commit-tree", "-m", "The files of a workspace", tree];
+        arguments.extend(parent.into_iter().flat_map(|parent| ["-p", parent.as_str()]));
+        self.run(&arguments).id()
+    }
+}
+
+/// One command, not yet started.
+pub(crate) struct Run {
+    command: Command,
+    name: String,
+    input: Vec<u8>,
+}
+
+pub(crate) struct Ended {
+    pub(crate) code: Option<i32>,
+    /// It had more output than was allowed, and was killed.
+    pub(crate) cut: bool,
+    /// The error to report if this ending is one.
+    pub(crate) failure: Error,
+}
+
+impl Ended {
+    pub(crate) fn success(self) -> Result<(), Error> {
+        if self.code == Some(0) && !self.cut { Ok(()) } else { Err(self.failure) }
+    }
+}
+
+impl Run {
+    pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub(crate) fn within(mut self, folder: &Path) -> Self {
+        self.command.current_dir(folder);
+        self
+    }
+
+    pub(crate) fn input(self, input: impl Into<Vec<u8>>) -> Self {
+        Self { input: input.into(), ..self }
+    }
+
+    pub(crate) fn input_file(mut self, file: File) -> Self {
+        self.command.stdin(file);
+        self
+    }
+
+    pub(crate) fn bytes(self) -> Result<Vec<u8>, Error> {
+        let mut output = Vec::new();
+        self.write_to(&mut output, OUTPUT_BYTES)?.success().map(|()| output)
+    }
+
+    pub(crate) fn done(self) -> Result<(), Error> {
+        self.bytes().map(drop)
+    }
+
+    pub(crate) fn text(self) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.bytes()?).trim_end_matches('\n').to_owned())
+    }
+
+    pub(crate) fn path(self) -> Result<PathBuf, Error> {
+        let output = self.bytes()?;
+        Ok(as_path(output.strip_suffix(b"\n").unwrap_or(&output)).to_owned())
+    }
+
+    pub(crate) fn id(self) -> Result<ObjectId, Error> {
+        id(&self.text()?)
+    }
+
+    pub(crate) fn write_to(self, output: &mut impl Write, limit: u64) -> Result<Ended, Error> {
+        let Self { mut command, name, input } = self;
+        let failure = |message: String| Error::Git { command: name.clone(), message };
+        let mut child =
+            command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(|source| match command
+                .get_current_dir()
+                .filter(|folder| !folder.is_dir())
+            {
+                Some(folder) => Error::Io { path: folder.to_owned(), source },
+                None => Error::NoGit(source),
+            })?;
+        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let ended = thread::scope(|scope| {
+            // A git that stops reading says why on stderr.
+            scope.spawn(move || stdin.map(|mut stdin| stdin.write_all(&input)));
+            let complaint = scope.spawn(move || stderr.map(last_words).unwrap_or_default());
+            let cut = stdout.map_or(Ok(false), |mut stdout| {
+                io::copy(&mut stdout.by_ref().take(limit), output)?;
+                Ok::<_, io::Error>(stdout.read(&mut [0])? > 0)
+            });
+            if !matches!(cut, Ok(false)) {
+                let _ = child.kill();
+            }
+            let (status, cut) = (child.wait()?, cut?);
+            let message = match complaint.join().unwrap_or_default() {
+                _ if cut => format!("its output is past the limit of {} MiB", limit >> 20),
+                silence if silence.is_empty() => status.to_string(),
+                complaint => complaint,
+            };
+            Ok(Ended { code: status.code(), cut, failure: failure(message) })
+        });
+        ended.map_err(|error: io::Error| failure(error.to_string()))
+    }
+}
+
+fn last_words(mut stderr: impl Read) -> String {
+    let mut bytes = Vec::new();
+    let _ = stderr.read_to_end(&mut bytes);
+    let tail = &bytes[bytes.len().saturating_sub(MESSAGE_CHARS)..];
+    String::from_utf8_lossy(tail).trim().to_owned()
+}
+
+pub(crate) fn id(text: &str) -> Result<ObjectId, Error> {
+    ObjectId::parse(text).ok_or_else(|| Error::invalid("git id", text))
+}
+
+/// The hash that a repository with such ids uses.
+pub(crate) fn object_format(id: &ObjectId) -> &'static str {
+    if id.as_str().len() == 64 { "sha256" } else { "sha1" }
+}
+
+/// The items of a `-z` listing.
+pub(crate) fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|&byte| byte == 0).filter(|field| !field.is_empty())
+}
+
+/// Input for a `-z --stdin` command.
+pub(crate) fn joined<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| path.as_os_str().as_bytes().iter().chain(&[0])).copied().collect()
+}
+
+pub(crate) fn lines<'a>(ids: impl IntoIterator<Item = &'a ObjectId>) -> String {
+    ids.into_iter().map(|id| format!("{id}\n")).collect()
+}
+
+pub(crate) fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}

@@ -1,0 +1,34 @@
+//! Worktrees for agents, made by running the `git` program.
+//!
+//! A [`Depot`] holds one bare object [`Store`] for each [`Project`]. A capture turns a project's files into
+//! a commit there, packs carry commits between stores, a [`Worktree`] is checked out from one, and its
+//! changes are merged back into the project's files.
+//!
+//! A project's own repository is only ever read: its index, refs and objects stay as they are, and none of
+//! its hooks or filters run. Every call blocks. This crate knows nothing of actors or the network.
+
+mod apply;
+mod depot;
+mod error;
+mod git;
+mod listing;
+mod pack;
+mod project;
+mod snapshot;
+mod store;
+#[cfg(test)]
+mod tests;
+mod worktree;
+
+pub use crate::{depot::Depot, error::Error, git::Git, project::Project, store::Store, worktree::Worktree};
+
+/// The files of one worktree together.
+pub const TREE_BYTES: u64 = 1 << 30;
+/// The files of one worktree.
+pub const TREE_FILES: usize = 200_000;
+/// A repository with more than this gives a worktree its last commit alone.
+pub const HISTORY_BYTES: u64 = 256 << 20;
+/// One pack. It has room for two whole trees, which a first merge may need.
+pub const PACK_BYTES: u64 = 2 * TREE_BYTES + HISTORY_BYTES;
+/// The text of one diff.
+pub const PATCH_BYTES: u64 = 4 << 20;

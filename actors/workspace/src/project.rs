@@ -1,0 +1,193 @@
+//! The folder that an agent works in: capturing its files, and merging a worktree's changes into them.
+
+use std::{
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use troupe_protocol::{
+    agent::WorktreeSpec,
+    workspace::{Changes, ObjectId},
+};
+
+use crate::{
+    Depot, Error, Git, HISTORY_BYTES, Store, apply,
+    depot::name_for,
+    error::At,
+    git::{self, Repository, fields},
+    listing, pack,
+    snapshot::View,
+    worktree,
+};
+
+const MERGE_OUTPUT_BYTES: u64 = 64 << 20;
+
+/// The repository around a folder, or the folder alone if git does not look after it.
+pub struct Project {
+    depot: Depot,
+    store: Store,
+    view: View,
+    folder: String,
+    /// Its own repository, which is only read.
+    origin: Option<Repository>,
+}
+
+impl Project {
+    pub fn around(depot: &Depot, git: &Git, cwd: &Path) -> Result<Self, Error> {
+        let cwd = cwd.canonicalize().at(cwd)?;
+        let home = depot.home.canonicalize().at(&depot.home)?;
+        let git = git.for_folder(&cwd);
+        let (top, origin) = match discover(&git, &cwd, &home)? {
+            Some((top, origin)) => (top, Some(origin)),
+            None => (cwd.clone(), None),
+        };
+        let format = match &origin {
+            Some(origin) => origin.run(&["rev-parse", "--show-object-format"]).text()?,
+            None => "sha1".to_owned(),
+        };
+        // A worktree's own children share the store that it came from.
+        let name = worktree::store_of(&top).unwrap_or_else(|| {
+            let identity = origin.as_ref().map_or(&top, |origin| &origin.path);
+            name_for(&[identity.as_os_str().as_bytes(), format.as_bytes()].concat())
+        });
+        let store = depot.open(&git, &name, &format)?;
+        let folder = cwd.strip_prefix(&top).ok().and_then(Path::to_str);
+        let folder =
+            folder.ok_or_else(|| Error::invalid("working folder", cwd.to_string_lossy()))?.to_owned();
+        let view = View {
+            repository: store.repository.clone(),
+            index: store.repository.path.join(format!("index-{}", name_for(top.as_os_str().as_bytes()))),
+            // The home holds keys, and the stores themselves.
+            hidden: home.strip_prefix(&top).ok().map(Path::to_owned),
+            top,
+        };
+        Ok(Self { depot: depot.clone(), store, view, folder, origin })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Puts the tracked, modified and untracked files into the store, with the history behind them.
+    pub fn capture(&self) -> Result<WorktreeSpec, Error> {
+        self.capture_with_history(HISTORY_BYTES)
+    }
+
+    pub(crate) fn capture_with_history(&self, history_bytes: u64) -> Result<WorktreeSpec, Error> {
+        let _lock = self.store.lock()?;
+        // What a worktree was given is still its own, though this node's rules may ignore it.
+        let given = worktree::given_paths(&self.view.repository.git, &self.view.top);
+        let files = self.view.files(given)?;
+        let head = self.origin.as_ref().and_then(|origin| self.take_head(origin, history_bytes));
+        let commit = self.view.commit(&files)?;
+        self.store.keep(&commit)?;
+        Ok(WorktreeSpec {
+            store: self.store.name.clone(),
+            commit: commit.to_string(),
+            head: head.map(|head| head.to_string()),
+            folder: self.folder.clone(),
+        })
+    }
+
+    /// Copies the whole history, or else the last commit, or else nothing.
+    fn take_head(&self, origin: &Repository, history_bytes: u64) -> Option<ObjectId> {
+        let git = &origin.git;
+        let head = git.run(&self.view.top, &["rev-parse", "--verify", "HEAD^{commit}"]).id().ok()?;
+        let Some(wanted) = self.store.lacks(std::slice::from_ref(&head)) else { return Some(head) };
+        let copy = |boundary: &[ObjectId]| {
+            let file = self.depot.scratch()?;
+            pack::write(origin, &wanted, boundary, &file)?;
+            self.store.import_locked(&wanted, &file)
+        };
+        if size_of_objects(origin).is_some_and(|bytes| bytes <= history_bytes)
+            && copy(&origin.shallow()).is_ok()
+        {
+            return Some(head);
+        }
+        copy(std::slice::from_ref(&head))
+            .inspect_err(|error| {
+                tracing::warn!("worktrees of {} get no history: {error}", self.view.top.display())
+            })
+            .map(|()| head)
+            .ok()
+    }
+
+    /// Merges changes whose two commits are in the store. Returns the paths that it changed, relative to
+    /// the working folder.
+    pub fn merge(&self, changes: &Changes) -> Result<Vec<String>, Error> {
+        if changes.folder != self.folder {
+            return Err(Error::Misaligned { then: changes.folder.clone(), now: self.folder.clone() });
+        }
+        let _lock = self.store.lock()?;
+        let repository = &self.store.repository;
+        let ours = self.view.commit(&self.view.files(listing::of_commit(repository, &changes.base)?)?)?;
+        // Before 2.40, git takes the base only from ancestry.
+        let on_base = |side: &ObjectId| repository.commit(&format!("{side}^{{tree}}"), Some(&changes.base));
+        let (left, right) = (on_base(&ours)?, on_base(&changes.now)?);
+        let options = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
+        let mut output = Vec::new();
+        let ended = repository
+            .run(&[&options[..], &[left.as_str(), right.as_str()]].concat())
+            .write_to(&mut output, MERGE_OUTPUT_BYTES)?;
+        let mut items = fields(&output).map(String::from_utf8_lossy);
+        let tree = items.next();
+        if ended.code == Some(1) && tree.is_some() {
+            // Git moves a file out of a folder's way, to a name that ends in its side's id.
+            let sides = [format!("~{left}"), format!("~{right}")];
+            let real = |path: &str| sides.iter().fold(path.to_owned(), |path, side| path.replace(side, ""));
+            let mut paths: Vec<String> = items.map(|path| self.shown(Path::new(&real(&path)))).collect();
+            paths.dedup();
+            return Err(Error::Conflict(paths));
+        }
+        ended.success()?;
+        let merged = git::id(&tree.unwrap_or_default())?;
+
+        let plan = apply::Plan::between(&self.view, &ours, &merged)?;
+        let obstacles = plan.obstacles();
+        if !obstacles.is_empty() {
+            return Err(Error::Conflict(obstacles.iter().map(|path| self.shown(path)).collect()));
+        }
+        plan.carry_out(&self.view.top.join(&self.folder))?;
+        Ok(plan.paths().map(|path| self.shown(path)).collect())
+    }
+
+    /// A path from the top, as one from the working folder.
+    fn shown(&self, path: &Path) -> String {
+        let mut way_up = PathBuf::new();
+        for folder in Path::new(&self.folder).ancestors() {
+            if let Ok(below) = path.strip_prefix(folder) {
+                way_up.extend(below);
+                break;
+            }
+            way_up.push("..");
+        }
+        way_up.to_string_lossy().into_owned()
+    }
+}
+
+/// The top and the git folder of the repository that looks after `cwd`. One that ignores it does not, and
+/// neither does one around the node's home.
+fn discover(git: &Git, cwd: &Path, home: &Path) -> Result<Option<(PathBuf, Repository)>, Error> {
+    let run = |arguments| git.run(cwd, arguments).env("GIT_CEILING_DIRECTORIES", home);
+    let top = match run(&["rev-parse", "--show-toplevel"]).path() {
+        Ok(top) => top,
+        Err(Error::Git { message, .. }) if message.contains("not a git repository") => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    if top != cwd
+        && worktree::store_of(&top).is_none()
+        && run(&["check-ignore", "--quiet", "."]).done().is_ok()
+    {
+        return Ok(None);
+    }
+    let common = run(&["rev-parse", "--path-format=absolute", "--git-common-dir"]).path()?;
+    Ok(Some((top, Repository::new(git, common))))
+}
+
+/// Counted from the files, because walking a long history takes minutes.
+fn size_of_objects(repository: &Repository) -> Option<u64> {
+    let counts = repository.run(&["count-objects", "-v"]).text().ok()?;
+    let sizes =
+        counts.lines().filter_map(|line| line.strip_prefix("size: ").or(line.strip_prefix("size-pack: ")));
+    sizes.map(|kibibytes| kibibytes.parse::<u64>().ok().map(|size| size << 10)).sum()
+}

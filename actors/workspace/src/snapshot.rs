@@ -1,0 +1,85 @@
+//! A folder's files as a commit, byte for byte, through an index that is not the folder's own.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use troupe_protocol::workspace::ObjectId;
+
+use crate::{
+    Error, Git,
+    error::At,
+    git::{Repository, Run, as_path, fields, joined},
+    listing,
+};
+
+/// `info/attributes` outranks every `.gitattributes`.
+const VERBATIM: &str = "* -text -eol -crlf -filter -ident -working-tree-encoding !merge !diff\n";
+
+/// Makes a bare repository that converts no file on its way in or out.
+pub(crate) fn init_verbatim(git: &Git, path: &Path, format: &str) -> Result<(), Error> {
+    let info = path.join("info");
+    fs::create_dir_all(&info).at(&info)?;
+    git.run(path, &["init", "--quiet", "--bare", "--template=", "--object-format", format]).done()?;
+    fs::write(info.join("attributes"), VERBATIM).at(&info)
+}
+
+/// Excludes other threads and processes until the file is dropped.
+pub(crate) fn lock(path: &Path) -> Result<File, Error> {
+    let file = File::create(path).at(path)?;
+    file.lock().at(path).map(|()| file)
+}
+
+/// A folder as a verbatim repository sees it. The index is kept between snapshots, so that an unchanged
+/// file is not read again. Its user holds a lock.
+pub(crate) struct View {
+    pub(crate) repository: Repository,
+    pub(crate) top: PathBuf,
+    pub(crate) index: PathBuf,
+    /// A folder below the top that is never taken.
+    pub(crate) hidden: Option<PathBuf>,
+}
+
+impl View {
+    pub(crate) fn run(&self, arguments: &[&str]) -> Run {
+        let run = self.repository.run(arguments).within(&self.top);
+        run.env("GIT_WORK_TREE", &self.top).env("GIT_INDEX_FILE", &self.index)
+    }
+
+    /// The files to take. The `known` paths count as tracked, whatever ignores them now.
+    pub(crate) fn files(&self, known: Vec<PathBuf>) -> Result<BTreeSet<PathBuf>, Error> {
+        let mut paths = listing::candidates(&self.repository, &self.top)?;
+        paths.extend(known);
+        if let Some(hidden) = &self.hidden {
+            paths.retain(|path| !path.starts_with(hidden));
+        }
+        listing::present(&self.top, paths)
+    }
+
+    pub(crate) fn commit(&self, files: &BTreeSet<PathBuf>) -> Result<ObjectId, Error> {
+        let write_tree = || {
+            let indexed = self.run(&["ls-files", "-z"]).bytes()?;
+            let gone = joined(fields(&indexed).map(as_path).filter(|path| !files.contains(*path)));
+            if !gone.is_empty() {
+                self.run(&["update-index", "--force-remove", "-z", "--stdin"]).input(gone).done()?;
+            }
+            let update = self.run(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
+            update.input(joined(files.iter().map(PathBuf::as_path))).done()?;
+            self.run(&["write-tree"]).id()
+        };
+        // A crash may have left the index locked or torn, and a file may have changed as it was read.
+        let tree = write_tree().or_else(|_| {
+            self.forget();
+            write_tree()
+        })?;
+        self.repository.commit(tree.as_str(), None)
+    }
+
+    pub(crate) fn forget(&self) {
+        for file in [self.index.clone(), self.index.with_extension("lock")] {
+            let _ = fs::remove_file(file);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! An agent's own copy of a project: a git repository that borrows its objects from a store.
+
+use std::{
+    fs::{self, File},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use troupe_protocol::{
+    agent::WorktreeSpec,
+    workspace::{Changes, ObjectId, Wanted},
+};
+
+use crate::{
+    Depot, Error, Git, PATCH_BYTES,
+    error::At,
+    git::{self, Repository, lines, object_format},
+    listing, pack,
+    snapshot::{self, View},
+};
+
+/// The files as they were given or last merged.
+const BASE: &str = "refs/troupe/base";
+/// A verbatim repository over the same objects, so that the agent's own index and settings play no part. It
+/// also holds the files `store` and `folder`.
+const SIDE: &str = ".git/troupe";
+const ALTERNATES: &str = "objects/info/alternates";
+
+pub struct Worktree {
+    own: Repository,
+    view: View,
+}
+
+impl Worktree {
+    /// Makes `top` whole or not at all, and does nothing if it exists.
+    pub fn check_out(depot: &Depot, git: &Git, spec: &WorktreeSpec, top: &Path) -> Result<(), Error> {
+        if !listing::stays_inside(Path::new(&spec.folder)) {
+            return Err(Error::invalid("folder of a worktree", &spec.folder));
+        }
+        let commit = git::id(&spec.commit)?;
+        let head = spec.head.as_deref().map(git::id).transpose()?;
+        let lock = top.with_extension("lock");
+        let _lock = snapshot::lock(&lock)?;
+        if !top.exists() {
+            let store = depot.store(git, &spec.store, &commit)?;
+            if !store.has(&commit) {
+                return Err(Error::Missing(spec.commit.clone()));
+            }
+            let partial = top.with_extension("partial");
+            let _ = fs::remove_dir_all(&partial);
+            let head = head.filter(|head| store.has(head));
+            Self::at(git, &partial)
+                .fill(&store.repository, spec, &commit, head.as_ref().unwrap_or(&commit))
+                .and_then(|()| fs::rename(&partial, top).at(top))
+                .inspect_err(|_| drop(fs::remove_dir_all(&partial)))?;
+        }
+        // Whoever comes for the lock from now on finds nothing to do.
+        let _ = fs::remove_file(&lock);
+        Ok(())
+    }
+
+    /// Whether `top` was made by [`Self::check_out`], here or on another node.
+    pub fn exists(top: &Path) -> bool {
+        store_of(top).is_some()
+    }
+
+    pub fn open(git: &Git, top: &Path) -> Self {
+        Self::at(&git.for_folder(top), top)
+    }
+
+    fn at(git: &Git, top: &Path) -> Self {
+        let own = Repository::new(git, top.join(".git"));
+        let side =
+            Repository { objects: Some(own.path.join("objects")), ..Repository::new(git, top.join(SIDE)) };
+        let view =
+            View { index: side.path.join("index"), repository: side, top: top.to_owned(), hidden: None };
+        Self { own, view }
+    }
+
+    fn fill(
+        &self,
+        store: &Repository,
+        spec: &WorktreeSpec,
+        commit: &ObjectId,
+        head: &ObjectId,
+    ) -> Result<(), Error> {
+        let (git, top, side) = (&self.own.git, &self.view.top, &self.view.repository.path);
+        let write = |path: PathBuf, bytes: &[u8]| fs::write(&path, bytes).at(&path);
+        let format = object_format(commit);
+        fs::create_dir(top).at(top)?;
+        git.run(top, &["init", "--quiet", "--template=", "--initial-branch=work", "--object-format", format])
+            .done()?;
+        write(self.own.path.join(ALTERNATES), store.path.join("objects").as_os_str().as_bytes())?;
+        let shallow = store.shallow();
+        if !shallow.is_empty() {
+            write(self.own.path.join("shallow"), lines(&shallow).as_bytes())?;
+        }
+        let refs = format!("update refs/heads/work {head}\nupdate {BASE} {commit}\n");
+        self.own.run(&["update-ref", "--stdin"]).input(refs).done()?;
+        self.own.run(&["read-tree", "HEAD"]).done()?;
+        // So that the agent can commit on a machine where nobody has.
+        if git.user_settings(top, r"^user\.email$").is_empty() {
+            self.own.run(&["config", "user.name", "Troupe"]).done()?;
+            self.own.run(&["config", "user.email", "troupe@localhost"]).done()?;
+        }
+
+        snapshot::init_verbatim(git, side, format)?;
+        write(side.join("store"), spec.store.as_bytes())?;
+        write(side.join("folder"), spec.folder.as_bytes())?;
+        self.view.run(&["read-tree", "--reset", "-u", commit.as_str()]).done()?;
+
+        // It may hold no file, and so not be in the tree.
+        let mut folder = top.clone();
+        for name in Path::new(&spec.folder) {
+            folder.push(name);
+            if !listing::is_folder(&folder) {
+                fs::create_dir(&folder).map_err(|_| Error::invalid("folder of a worktree", &spec.folder))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the files as they are now, whatever the agent has committed or staged.
+    pub fn changes(&self) -> Result<Changes, Error> {
+        let _lock = self.lock()?;
+        let base = self.base()?;
+        let now = self.view.commit(&self.view.files(listing::of_commit(&self.own, &base)?)?)?;
+        let folder = self.view.repository.path.join("folder");
+        Ok(Changes { base, now, folder: fs::read_to_string(&folder).at(&folder)? })
+    }
+
+    /// The changes as a patch, with paths from the top. One past the limit ends with a line that says so.
+    pub fn diff(&self) -> Result<String, Error> {
+        let Changes { base, now, .. } = self.changes()?;
+        let mut patch = Vec::new();
+        let diff =
+            self.view.repository.run(&["diff-tree", "-p", "--find-renames", base.as_str(), now.as_str()]);
+        let ended = diff.write_to(&mut patch, PATCH_BYTES)?;
+        if ended.cut {
+            let note =
+                format!("\n[The patch is cut at {} MiB. merge() takes all of it.]\n", PATCH_BYTES >> 20);
+            patch.extend(note.bytes());
+        } else {
+            ended.success()?;
+        }
+        Ok(String::from_utf8_lossy(&patch).into_owned())
+    }
+
+    /// Writes the pack that a store has asked for, to get the commits of [`Self::changes`].
+    pub fn export(&self, wanted: &Wanted, target: &Path) -> Result<(), Error> {
+        pack::write(&self.own, wanted, &[], target)
+    }
+
+    /// Has later changes count from these, unless another merge has got there first.
+    pub fn mark_merged(&self, changes: &Changes) -> Result<(), Error> {
+        let _lock = self.lock()?;
+        if self.base()? != changes.base {
+            return Ok(());
+        }
+        // No other git writes this ref, so such a file is from a crash.
+        let _ = fs::remove_file(self.own.path.join(BASE).with_extension("lock"));
+        self.own.run(&["update-ref", BASE, changes.now.as_str()]).done()
+    }
+
+    /// Copies in what it borrows from the store, so that the folder works wherever it is taken.
+    pub fn detach(&self) -> Result<(), Error> {
+        let _lock = self.lock()?;
+        let alternates = self.own.path.join(ALTERNATES);
+        if alternates.exists() {
+            self.own.run(&["repack", "-a", "-d", "-q"]).done()?;
+            self.view.forget();
+            fs::remove_file(&alternates).at(&alternates)?;
+        }
+        Ok(())
+    }
+
+    fn base(&self) -> Result<ObjectId, Error> {
+        self.own.run(&["rev-parse", "--verify", BASE]).id()
+    }
+
+    fn lock(&self) -> Result<File, Error> {
+        snapshot::lock(&self.view.repository.path.join("lock"))
+    }
+}
+
+/// The store that `top` was checked out from, if it is a worktree.
+pub(crate) fn store_of(top: &Path) -> Option<String> {
+    fs::read_to_string(top.join(SIDE).join("store")).ok()
+}
+
+/// The files that `top` was given, if it is a worktree.
+pub(crate) fn given_paths(git: &Git, top: &Path) -> Vec<PathBuf> {
+    let worktree = Worktree::exists(top).then(|| Worktree::at(git, top));
+    let given = worktree.and_then(|worktree| listing::of_commit(&worktree.own, &worktree.base().ok()?).ok());
+    given.unwrap_or_default()
+}
