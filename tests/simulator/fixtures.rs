@@ -29,6 +29,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         id,
         name: "root".into(),
         node,
+        origin: None,
         parent: None,
         root: id,
         depth: 0,

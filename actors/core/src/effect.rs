@@ -86,6 +86,11 @@ pub enum Input {
         to: AgentId,
         ack: Ack,
     },
+    /// This agent will never answer: its node has been removed.
+    Vanished {
+        agent: AgentId,
+        reason: String,
+    },
     /// The deadline may have passed.
     Tick,
     /// Its supervisor has given up on it.

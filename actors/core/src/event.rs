@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId, CommandId, MessageId,
-    agent::Outcome,
+    AgentId, CommandId, MessageId, NodeId,
+    agent::{Outcome, Workspace},
     conversation::{CellResult, ModelReply, Usage},
     mail::{Ack, Envelope, Letter},
 };
@@ -149,6 +149,22 @@ pub enum Event {
     },
     ChildRemoved {
         child: AgentId,
+    },
+
+    /// It starts nothing new until it has arrived or stayed.
+    Leaving {
+        to: NodeId,
+        epoch: u64,
+    },
+    /// It makes no record until it has arrived or stayed.
+    Sealed,
+    Stayed {
+        reason: String,
+    },
+    Arrived {
+        node: NodeId,
+        workspace: Workspace,
+        session_dir: String,
     },
 
     /// Stands in for a record that was damaged beyond repair. Its time is that of the repair.

@@ -19,5 +19,5 @@ pub mod transcript;
 pub use context::{Context, Limits, ResultMode};
 pub use effect::{Attempt, Decision, Effect, Input};
 pub use event::Event;
-pub use state::{Agent, Child, Profile, ack_of_the_deleted, placeholder};
+pub use state::{Agent, Child, Departure, Profile, ack_of_the_deleted, placeholder};
 pub use step::{ChildPlan, Recipient, Step, check_message, check_task};

@@ -10,11 +10,9 @@ use tokio::sync::{Semaphore, oneshot};
 use troupe_config::{Config, ModelChoice};
 use troupe_core::prompt;
 use troupe_protocol::{
-    Refusal, RefusalKind,
-    conversation::{Delta, ModelReply},
-    environment::Environment,
+    Refusal, RefusalKind, conversation::ModelReply, environment::Environment, peer::Progress,
 };
-use troupe_providers::{Endpoint, Models, Progress, Prompt, RetryPolicy, Tool};
+use troupe_providers::{Endpoint, Models, Progress as Attempt, Prompt, RetryPolicy, Tool};
 
 use crate::{
     settings::Settings,
@@ -35,13 +33,6 @@ pub(crate) struct Gateway {
     models: Models,
 }
 
-/// What a caller hears while its request is under way.
-pub(crate) enum Update {
-    Delta(Delta),
-    /// Why the request is held up, or None once it no longer is.
-    Hindrance(Option<String>),
-}
-
 impl Gateway {
     pub(crate) fn new(environment: &Environment) -> Self {
         Self { port: Port::default(), models: Models::new(environment) }
@@ -60,18 +51,18 @@ impl Gateway {
         server: &Server,
         model: &str,
         prompt: &Prompt,
-        mut update: impl FnMut(Update) + Send,
+        mut update: impl FnMut(Progress) + Send,
     ) -> Result<ModelReply, Refusal> {
         let mut changes = settings.changes();
         let (current, choice, key) = loop {
             let current = changes.borrow_and_update().clone();
             match current.providers(server).and_then(|providers| providers.usable(model)) {
                 Ok((choice, key)) => break (current, choice, key),
-                Err(lack) => update(Update::Hindrance(Some(format!("waiting: {lack}")))),
+                Err(lack) => update(Progress::Hindrance(Some(format!("waiting: {lack}")))),
             }
             let _ = changes.changed().await;
         };
-        update(Update::Hindrance(None));
+        update(Progress::Hindrance(None));
 
         let provider = &choice.provider;
         let (name, limit) = (&provider.name, provider.max_concurrent_requests);
@@ -89,15 +80,18 @@ impl Gateway {
         };
         let mut retrying = false;
         let progress = |progress| match progress {
-            Progress::Delta(delta) => {
+            Attempt::Delta(delta) => {
                 if std::mem::take(&mut retrying) {
-                    update(Update::Hindrance(None));
+                    update(Progress::Hindrance(None));
                 }
-                update(Update::Delta(delta));
+                update(Progress::Delta(delta));
             }
-            Progress::Retrying { delay, fault, .. } => {
+            Attempt::Retrying { delay, fault, .. } => {
                 retrying = true;
-                update(Update::Hindrance(Some(format!("retrying in {:.1} s: {fault}", delay.as_secs_f64()))));
+                update(Progress::Hindrance(Some(format!(
+                    "retrying in {:.1} s: {fault}",
+                    delay.as_secs_f64()
+                ))));
             }
         };
         let reply = self.models.complete(&endpoint, prompt, &policy, progress).await;

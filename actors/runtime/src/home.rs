@@ -82,6 +82,10 @@ impl Home {
         self.0.join("last-good")
     }
 
+    pub(crate) fn moves_dir(&self) -> PathBuf {
+        self.0.join("moves")
+    }
+
     pub(crate) fn kernels_dir(&self) -> PathBuf {
         self.0.join("kernels")
     }

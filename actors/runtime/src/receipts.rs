@@ -7,7 +7,7 @@ use troupe_protocol::{
     mail::{DeliveryStatus, Receipt},
 };
 
-use crate::node::Shared;
+use crate::{node::Shared, removals};
 
 /// How long a sender waits to learn whether another node's agent has read its letter.
 const REMOTE_WAIT: Duration = Duration::from_millis(200);
@@ -17,7 +17,7 @@ const LOCAL_WAIT: Duration = Duration::from_secs(2);
 /// The receipt of a letter that has just been committed.
 pub(crate) async fn after_ack(node: &Arc<Shared>, id: MessageId) -> Receipt {
     let wait = match node.directory.get(id.to).map(|row| row.node) {
-        Some(home) if home == node.id => LOCAL_WAIT,
+        Some(home) if home == node.id || removals::fate(node, id.to).is_some() => LOCAL_WAIT,
         Some(home) if node.cluster.is_up(home) => REMOTE_WAIT,
         _ => return receipt(node, id, DeliveryStatus::Queued),
     };
@@ -28,8 +28,10 @@ pub(crate) async fn after_ack(node: &Arc<Shared>, id: MessageId) -> Receipt {
 }
 
 pub(crate) fn receipt(node: &Shared, id: MessageId, delivery_status: DeliveryStatus) -> Receipt {
-    let error = (delivery_status == DeliveryStatus::Failed)
-        .then(|| "the receiver was deleted before it read this".to_owned());
+    let error = (delivery_status == DeliveryStatus::Failed).then(|| {
+        removals::fate(node, id.to)
+            .unwrap_or_else(|| "the receiver was deleted before it read this".to_owned())
+    });
     Receipt { id: Some(id), delivery_status, receiver: name_of(node, id.to), error }
 }
 

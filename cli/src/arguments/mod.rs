@@ -6,8 +6,8 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub(crate) use parsing::parse;
-use parsing::{label, seconds, text};
-use troupe_protocol::mail::Mode;
+use parsing::{label, placement, seconds, text};
+use troupe_protocol::{host::Placement, mail::Mode};
 
 const FOOTER: &str = "\
 AGENT is an id, a unique id prefix, a name, a path (root/child) or name@node.
@@ -97,6 +97,14 @@ pub(crate) enum Ask {
         target: Target,
         name: String,
     },
+    /// Move an agent to another node, with its transcript, mail, variables and workspace
+    Move {
+        #[command(flatten)]
+        target: Target,
+        /// A node's name, or `any`
+        #[arg(long, value_name = "NODE")]
+        to: String,
+    },
     /// Show this home's node; exits 1 when none runs
     Status(Format),
     /// Stop the families rooted on this node, then the node
@@ -123,7 +131,7 @@ pub(crate) enum Ask {
         #[command(flatten)]
         format: Format,
     },
-    /// Invite and list the nodes of the cluster
+    /// Invite, list, drain and remove the nodes of the cluster
     #[command(subcommand)]
     Node(Cluster),
 }
@@ -140,6 +148,15 @@ pub(crate) enum Cluster {
     Invite,
     /// Show the nodes of the cluster
     List(Format),
+    /// Move all of a node's agents to other nodes, and place no more on it
+    Drain {
+        node: String,
+        /// Let the node take agents again
+        #[arg(long)]
+        cancel: bool,
+    },
+    /// Take a node out of the cluster for good; the agents still on it fail
+    Remove { node: String },
 }
 
 #[derive(Debug, Args)]
@@ -159,6 +176,9 @@ pub(crate) struct Root {
     /// The working folder [default: the current one]
     #[arg(long, value_name = "FOLDER")]
     pub cwd: Option<PathBuf>,
+    /// Run it on this node, in a copy of the working folder: a name, `any`, or KEY=VALUE labels with commas between
+    #[arg(long, value_name = "NODE", value_parser = placement)]
+    pub node: Option<Placement>,
     /// Put this file's text in the Python variable `context`, and not in the prompt
     #[arg(long, value_name = "FILE")]
     pub context: Option<PathBuf>,

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, env, ffi::OsString, time::Duration};
 
 use clap::{CommandFactory, Parser, error::ErrorKind};
+use troupe_protocol::host::Placement;
 
 use super::Arguments;
 
@@ -85,6 +86,14 @@ pub(super) fn label(word: &str) -> Result<(String, String), &'static str> {
     match word.split_once('=') {
         Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.trim().into())),
         _ => Err("expected KEY=VALUE, such as gpu=a100"),
+    }
+}
+
+pub(super) fn placement(word: &str) -> Result<Placement, &'static str> {
+    if word.contains('=') {
+        word.split(',').map(label).collect::<Result<_, _>>().map(Placement::Labels)
+    } else {
+        Ok(Placement::Name(word.to_owned()))
     }
 }
 

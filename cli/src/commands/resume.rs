@@ -24,6 +24,7 @@ const CHOICES: usize = 20;
 pub(super) fn refuse_new_root_options(options: &Root) -> Result {
     let given = [
         ("--name", options.name.is_some()),
+        ("--node", options.node.is_some()),
         ("--model", options.model.is_some()),
         ("--provider", options.provider.is_some()),
         ("--context", options.context.is_some()),

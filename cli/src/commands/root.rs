@@ -86,6 +86,7 @@ async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)
         prompt: prompt::assemble(options.prompt).await?,
         cwd: folder,
         name: options.name,
+        node: options.node,
         model,
         context_file: context.as_ref().map(|context| context.path.clone()),
         system_prompt: options.system_prompt,

@@ -138,7 +138,7 @@ impl View {
         let scene = self.scene.borrow();
         let nodes = scene.nodes.iter().map(|node| {
             let light = match node.status {
-                NodeHealth::Up => style("● up  ").green(),
+                NodeHealth::Up | NodeHealth::Draining => style("● up  ").green(),
                 NodeHealth::Down => style("○ down").red(),
             };
             format!("{} {}", style(one_line(&node.name)).bold().for_stderr(), light.for_stderr())

@@ -10,6 +10,9 @@ pub struct AgentSpec {
     pub id: AgentId,
     pub name: String,
     pub node: NodeId,
+    /// The node on which its family was started, if that is not `node`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<NodeId>,
     pub parent: Option<Address>,
     pub root: AgentId,
     pub depth: u32,
@@ -144,6 +147,9 @@ pub struct Summary {
     pub settled: bool,
     /// Its parent has yet to confirm the latest news of it.
     pub reporting: bool,
+    /// It is on its way to another node.
+    #[serde(default)]
+    pub moving: bool,
     /// Messages in its inbox.
     pub waiting: usize,
     /// One line on what it is doing, or why it failed.

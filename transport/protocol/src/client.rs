@@ -14,6 +14,7 @@ use crate::{
     agent::{KernelState, Outcome, Status},
     conversation::{CellStatus, Delta, Usage},
     environment::Environment,
+    host::Placement,
     mail::{Control, Mode, Receipt},
     transcript::Entry,
 };
@@ -72,6 +73,13 @@ pub enum Request {
     Invite,
     /// Ends with `Nodes`.
     Nodes,
+    /// `to` is a node's name, or `any`. Ends with `Agent`, once that is on its new node.
+    Move { agent: String, to: String },
+    /// The node takes no new agents, and its own move to others. `cancel` lets it take them again. Ends
+    /// with `Done`.
+    Drain { node: String, cancel: bool },
+    /// Ends with `Done`.
+    RemoveNode { node: String },
     /// Ends with `Actors`.
     Actors,
     /// Crashes the agent's session worker, as a drill. Ends with `Done`.
@@ -85,6 +93,8 @@ pub struct NewRoot {
     /// An absolute path.
     pub cwd: String,
     pub name: Option<String>,
+    /// A name, `any` or labels. On another node the root gets a worktree of `cwd`.
+    pub node: Option<Placement>,
     /// `provider/id`, or an id of the default provider.
     pub model: Option<String>,
     /// The absolute path of a file whose text becomes the variable `context`.
@@ -213,6 +223,14 @@ pub struct NodeInfo {
     pub voter: bool,
     /// It is the node that answered.
     pub current: bool,
+    /// The node that relays to it, if the one that answered has no link to it.
+    pub via: Option<String>,
+    pub agents: usize,
+    /// Those of its agents that have not settled.
+    pub running: usize,
+    pub cores: Option<usize>,
+    /// Bytes.
+    pub free_memory: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -220,6 +238,7 @@ pub struct NodeInfo {
 pub enum NodeHealth {
     Up,
     Down,
+    Draining,
 }
 
 /// One actor and those it supervises.

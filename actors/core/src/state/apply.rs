@@ -8,7 +8,7 @@ use troupe_protocol::{
     mail::{Body, Sender},
 };
 
-use super::{Agent, Life, Phase, Run, Turn};
+use super::{Agent, Departure, Life, Phase, Run, Turn};
 use crate::{Attempt, Event, prompt, text};
 
 /// A client sends a command again within seconds, so only the latest need remembering.
@@ -168,6 +168,24 @@ impl Agent {
             Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
             Event::ChildRemoved { child } => self.children.remove(*child),
 
+            Event::Leaving { to, epoch } => {
+                self.epoch = *epoch;
+                self.departure = Some(Departure { to: *to, epoch: *epoch, sealed: false });
+            }
+            Event::Sealed => self.departure.iter_mut().for_each(|departure| departure.sealed = true),
+            Event::Stayed { reason } => {
+                self.why_it_stayed.clone_from(reason);
+                self.end_departure();
+            }
+            Event::Arrived { node, workspace, session_dir } => {
+                if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
+                    profile.spec.origin.get_or_insert(profile.spec.node);
+                    (profile.spec.node, profile.spec.workspace) = (*node, workspace.clone());
+                    (profile.cwd, profile.session_dir) = (workspace.cwd(session_dir), session_dir.clone());
+                }
+                self.end_departure();
+            }
+
             Event::Lost => self.lose_record(at),
         }
     }
@@ -175,6 +193,14 @@ impl Agent {
     pub(super) fn enter(&mut self, phase: Phase) {
         if let Some(turn) = &mut self.turn {
             turn.phase = phase;
+        }
+    }
+
+    fn end_departure(&mut self) {
+        self.departure = None;
+        // Its kernel has been closed since, so it must restore again.
+        if self.phase() == Some(Phase::Unblocked) {
+            self.enter(Phase::Ready);
         }
     }
 

@@ -16,7 +16,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId, CommandId, MessageId, Refusal, RefusalKind, Timestamp,
+    AgentId, CommandId, MessageId, NodeId, Refusal, RefusalKind, Timestamp,
     agent::{AgentSpec, Outcome},
     conversation::{Message, Usage},
     mail::{Ack, Body, DeliveryStatus, Parcel},
@@ -43,6 +43,10 @@ pub struct Agent {
     pub(crate) cells: Cells,
     /// A record of its journal was lost.
     pub(crate) repaired: bool,
+    /// Counts its attempts to move.
+    pub(crate) epoch: u64,
+    pub(crate) departure: Option<Departure>,
+    pub(crate) why_it_stayed: String,
     /// Of the mail that it last heard.
     pub(crate) hops: u32,
     /// The user's latest stops.
@@ -60,6 +64,14 @@ pub struct Profile {
     pub system: Arc<str>,
     pub cwd: String,
     pub session_dir: String,
+}
+
+/// A move that is under way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Departure {
+    pub to: NodeId,
+    pub epoch: u64,
+    pub sealed: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,7 +114,7 @@ pub(crate) struct Turn {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Phase {
-    /// Nothing is under way. No step finishes in this phase or in `Unblocked`.
+    /// Nothing is under way. Only a leaving agent rests in this phase or in `Unblocked`.
     #[default]
     Ready,
     Restoring,
@@ -129,6 +141,9 @@ impl Agent {
             children: Children::default(),
             cells: Cells::default(),
             repaired: false,
+            epoch: 0,
+            departure: None,
+            why_it_stayed: String::new(),
             hops: 0,
             stops: VecDeque::new(),
             commands: VecDeque::new(),
@@ -163,6 +178,7 @@ impl Agent {
     /// It has work that goes on without any further input, so a node that starts must wake it.
     pub fn is_busy(&self) -> bool {
         self.needs_kernel()
+            || self.departure.is_some()
             || self.run.deadline.is_some()
             || self.post.pending().next().is_some()
             || self.life == Life::Deleted
@@ -171,6 +187,31 @@ impl Agent {
     /// It is in a turn, or runs a user's cell.
     pub fn needs_kernel(&self) -> bool {
         self.turn.is_some() || self.cells.unfinished_execs().next().is_some()
+    }
+
+    pub fn departure(&self) -> Option<Departure> {
+        self.departure
+    }
+
+    /// Why its last move was called off.
+    pub fn why_it_stayed(&self) -> &str {
+        &self.why_it_stayed
+    }
+
+    /// No request or cell is under way.
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.phase(), None | Some(Phase::Ready | Phase::Unblocked))
+            && self.cells.unfinished_execs().next().is_none()
+    }
+
+    pub fn has_unborn_child(&self) -> bool {
+        self.post
+            .pending()
+            .any(|to| self.post.unacked(to).any(|envelope| matches!(envelope.body, Body::Spawn { .. })))
+    }
+
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.departure.is_some_and(|departure| departure.sealed)
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -184,12 +225,12 @@ impl Agent {
 
     /// When to give it [`Input::Tick`](crate::Input::Tick).
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.run.deadline
+        self.run.deadline.filter(|_| !self.is_sealed())
     }
 
     /// The receivers that have yet to acknowledge something.
     pub fn pending_receivers(&self) -> impl Iterator<Item = AgentId> {
-        self.post.pending()
+        self.post.pending().filter(|_| !self.is_sealed())
     }
 
     /// What to send to a receiver, again and again until it is acknowledged.

@@ -62,6 +62,10 @@ impl Post {
         self.lanes.get(&to).map_or(0, |lane| lane.unread.len())
     }
 
+    pub(crate) fn unread_seqs(&self, to: AgentId) -> Vec<u64> {
+        self.lanes.get(&to).map(|lane| lane.unread.iter().copied().collect()).unwrap_or_default()
+    }
+
     pub(crate) fn is_unread(&self, to: AgentId, seq: u64) -> bool {
         self.lanes.get(&to).is_some_and(|lane| lane.unread.contains(&seq))
     }

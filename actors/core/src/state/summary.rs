@@ -23,6 +23,7 @@ impl Agent {
             reporting: self
                 .parent()
                 .is_some_and(|parent| self.post.unacked(parent).any(|e| is_news(&e.body))),
+            moving: self.departure.is_some(),
             waiting: self.inbox.len(),
             activity: if self.is_deleted() { String::new() } else { self.activity() },
             cwd: profile.cwd.clone(),
@@ -45,6 +46,9 @@ impl Agent {
     }
 
     fn activity(&self) -> String {
+        if self.departure.is_some() && self.is_at_rest() {
+            return "moving".to_owned();
+        }
         match (self.phase(), self.children.unsettled(), &self.outcome) {
             (Some(Phase::Running(cell)), ..) => self.cells.headline(cell).to_owned(),
             (Some(Phase::Restoring), ..) => "restoring its variables".to_owned(),
@@ -74,6 +78,7 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         usage: Usage::default(),
         settled: false,
         reporting: false,
+        moving: false,
         waiting: 0,
         activity: String::new(),
         hindrance: None,

@@ -116,6 +116,7 @@ impl Step<'_> {
     }
 
     pub(super) fn require_alive(&self) -> Result<&Profile, Refusal> {
+        self.require_unsealed()?;
         let profile = self.agent.profile.as_deref().filter(|_| self.agent.life != Life::Deleted);
         profile
             .ok_or_else(|| RefusalKind::NotFound.because(format!("agent {} has been deleted", self.agent.id)))

@@ -63,6 +63,7 @@ impl Step<'_> {
             id: plan.id,
             name: name.clone(),
             node: plan.node,
+            origin: Some(me.origin.unwrap_or(me.node)).filter(|&origin| origin != plan.node),
             parent: Some(Address { id: me.id, name: me.name.clone() }),
             root: me.root,
             depth: me.depth + 1,

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use troupe_protocol::{
-    Refusal,
+    Refusal, RefusalKind,
     agent::Outcome,
     conversation::{CellResult, CellStatus, Restored},
     mail::LetterKind,
@@ -25,6 +25,11 @@ impl Step<'_> {
     /// Runs a user's cell after any that came before it. Returns its number.
     pub fn exec(&mut self, code: String) -> Result<u64, Refusal> {
         self.require_alive()?;
+        if self.agent.departure.is_some() {
+            return Err(RefusalKind::Failed.because(
+                "the agent is moving to another node, so the cell was not run. Try again in a moment.",
+            ));
+        }
         let cell = self.agent.cells.last_started + 1;
         self.emit(Event::ExecStarted { cell, code: code.clone() });
         self.effect(Effect::RunCell { cell, code, by_user: true });

@@ -5,6 +5,7 @@ mod desk;
 mod family;
 mod hops;
 mod kernel;
+mod moving;
 mod receive;
 mod send;
 mod settle;
@@ -43,6 +44,10 @@ impl Step<'_> {
     }
 
     pub fn input(&mut self, input: Input) {
+        // Whatever it misses comes again, here or on its new node.
+        if self.agent.is_sealed() {
+            return;
+        }
         match input {
             Input::Recovered { running, finished } => self.recover(&running, finished),
             Input::Replied { attempt, reply } => self.take_reply(attempt, reply),
@@ -53,6 +58,7 @@ impl Step<'_> {
             Input::KernelFailed { cells, reason } => self.fail_kernel(&cells, reason),
             Input::KernelSlept => self.emit(Event::KernelSlept),
             Input::Acked { to, ack } => self.take_ack(to, ack),
+            Input::Vanished { agent, reason } => self.give_up_on(agent, reason),
             Input::Tick => self.check_deadline(),
             Input::GaveUp { reason } => self.halt(Outcome::Failed { reason }),
         }
@@ -61,6 +67,9 @@ impl Step<'_> {
     /// Moves the agent on as far as it can go. Looking at the inbox and going idle both happen here, so
     /// no mail can fall between them.
     pub fn finish(mut self) -> Decision {
+        if self.agent.is_sealed() {
+            return self.decision;
+        }
         self.wake_if_needed();
         self.start_queued_children();
         self.advance_turn();

@@ -14,6 +14,7 @@ use crate::{Event, Profile, prompt, state::Life};
 impl Step<'_> {
     /// Once the step is committed, [`Agent::ack`](crate::Agent::ack) gives the answer.
     pub fn deliver(&mut self, parcel: &Parcel) -> Result<(), Refusal> {
+        self.require_unsealed()?;
         let spawns = parcel.envelopes.first().is_some_and(|first| matches!(first.body, Body::Spawn { .. }));
         if self.agent.profile.is_none() && !spawns && !is_for_a_desk(parcel) {
             // Its parent's lane has been slower than this one.

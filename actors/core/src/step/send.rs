@@ -114,6 +114,21 @@ impl Step<'_> {
         self.emit(Event::Resolved { to, seqs, failed: true });
     }
 
+    pub(super) fn give_up_on(&mut self, to: AgentId, reason: String) {
+        let seqs = self.agent.post.unread_seqs(to);
+        self.tell_of_undelivered(to, &seqs, &format!("failed: {reason}"));
+        self.fail_lost_child(to, reason);
+        if !seqs.is_empty() {
+            self.emit(Event::Resolved { to, seqs, failed: true });
+        }
+        if let Some(through) = self.agent.post.unacked(to).last().map(|envelope| envelope.seq) {
+            self.emit(Event::Acked {
+                to,
+                ack: Ack { through, waiting: vec![], failed: vec![], run: 0, halted: false },
+            });
+        }
+    }
+
     fn tell_of_undelivered(&mut self, to: AgentId, seqs: &[u64], fate: &str) {
         const LISTED: usize = 10;
         if seqs.is_empty() || self.require_alive().is_err() {

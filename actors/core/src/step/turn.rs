@@ -26,7 +26,7 @@ impl Step<'_> {
     }
 
     pub(super) fn advance_turn(&mut self) {
-        while self.agent.life == Life::Active {
+        while self.agent.life == Life::Active && self.agent.departure.is_none() {
             let Some(turn) = &self.agent.turn else {
                 if !self.agent.inbox.is_worth_a_turn() || self.is_holding() {
                     return;

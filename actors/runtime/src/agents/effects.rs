@@ -3,19 +3,14 @@
 use std::sync::Arc;
 
 use troupe_core::{Attempt, Effect, Input, Profile, placeholder};
-use troupe_protocol::{AgentId, mail::Body};
-use troupe_providers::Prompt;
+use troupe_protocol::{AgentId, mail::Body, peer::Progress};
 
 use super::{
     Live, derived,
     kernel::{KernelMessage, QueuedCell},
     worker::Worker,
 };
-use crate::{
-    clock, courier,
-    files::blocking,
-    gateway::{self, Update},
-};
+use crate::{clock, courier, files::blocking, models, moves::departure, removals};
 
 impl Worker {
     pub(super) async fn run_effects(&mut self, effects: Vec<Effect>) {
@@ -63,16 +58,15 @@ impl Worker {
 
     fn ask(&mut self, attempt: Attempt, profile: Arc<Profile>) {
         self.cancel_request();
-        let system = profile.system.clone();
-        let prompt =
-            Prompt { system, messages: self.agent.messages().to_vec(), tool: Some(gateway::TOOL.clone()) };
+        let (spec, messages) = (&profile.spec, self.agent.messages().to_vec());
+        let request = models::completion(spec, spec.model.clone(), Some(profile.system.clone()), messages);
         let (node, slot) = (self.node.clone(), self.slot.clone());
         self.request = Some(self.tasks.spawn(async move {
             let update = |update| match update {
-                Update::Delta(delta) => node.agents.feeds.publish(slot.id, Live::Delta(delta)),
-                Update::Hindrance(hindrance) => slot.hinder(hindrance),
+                Progress::Delta(delta) => node.agents.feeds.publish(slot.id, Live::Delta(delta)),
+                Progress::Hindrance(hindrance) => slot.hinder(hindrance),
             };
-            let reply = node.complete(&profile.spec, &profile.spec.model, &prompt, update).await;
+            let reply = models::complete(&node, &request, update).await;
             slot.hinder(None);
             slot.input(match reply {
                 Ok(reply) => Input::Replied { attempt, reply },
@@ -81,11 +75,33 @@ impl Worker {
         }));
     }
 
+    /// Runs a move that has begun, whichever worker began it.
+    pub(super) fn carry_on_moving(&mut self) {
+        let Some((departure, profile)) = self.agent.departure().zip(self.agent.profile().cloned()) else {
+            return;
+        };
+        if self.moving.replace(departure.epoch) != Some(departure.epoch) {
+            let (node, slot) = (self.node.clone(), self.slot.clone());
+            self.tasks.spawn(async move {
+                if let Some(owner) =
+                    departure::run(&node, profile, departure, |reason| slot.hinder(reason)).await
+                {
+                    slot.depart(owner);
+                }
+            });
+        }
+    }
+
     /// Gives each lane with something to send one parcel in flight.
     pub(super) fn send_mail(&mut self) {
-        let idle_lanes: Vec<AgentId> =
-            self.agent.pending_receivers().filter(|to| !self.sending.contains(to)).collect();
-        for to in idle_lanes {
+        for to in self.agent.pending_receivers().collect::<Vec<AgentId>>() {
+            if let Some(reason) = removals::fate(&self.node, to) {
+                self.slot.input(Input::Vanished { agent: to, reason });
+                continue;
+            }
+            if self.sending.contains(&to) {
+                continue;
+            }
             let parcel = self.agent.parcel(to);
             if let Some(Body::Spawn { spec, .. }) = parcel.envelopes.first().map(|envelope| &envelope.body) {
                 self.node.directory.announce(placeholder(spec, clock::now()));

@@ -8,7 +8,7 @@ use std::{
 use dashmap::Entry;
 use troupe_core::Input;
 use troupe_protocol::{
-    AgentId, Refusal, RefusalKind,
+    AgentId, NodeId, Refusal, RefusalKind,
     agent::{KernelState, Status, Summary},
 };
 
@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     contexts, files,
+    moves::departure,
     node::Shared,
     supervision::{self, ChildSpec, FINISHED, Plan, Port, Supervisor, SupervisorMessage},
 };
@@ -35,8 +36,12 @@ pub(super) fn submit(node: &Arc<Shared>, id: AgentId, job: Job) -> Result<Arc<Sl
         if let Some(damage) = node.agents.damage(id) {
             return Err(damage);
         }
-        if let Some(row) = node.directory.get(id).filter(|row| row.status == Status::Deleted) {
-            return Err(RefusalKind::NotFound.because(format!("agent {} was deleted", row.name)));
+        match node.directory.get(id) {
+            Some(row) if row.status == Status::Deleted => {
+                return Err(RefusalKind::NotFound.because(format!("agent {} was deleted", row.name)));
+            }
+            Some(row) if row.node != node.id => return Err(moved_away()),
+            _ => {}
         }
     }
     let slot = entry.or_insert_with(|| start(node, id));
@@ -68,7 +73,7 @@ async fn recover(node: Arc<Shared>) {
     for (id, busy) in residents {
         let lost_its_row = node.directory.get(id).is_none() && id != node.id.desk();
         if (busy || lost_its_row) && node.agents.damage(id).is_none() {
-            node.agents.awake.entry(id).or_insert_with(|| start(&node, id));
+            wake(&node, id);
         }
     }
     follow_settings(&node).await;
@@ -85,6 +90,26 @@ async fn follow_settings(node: &Arc<Shared>) {
             let _ = submit(node, parent.id, Job::Until(Box::new(|_| true)));
         }
     }
+}
+
+/// For an agent whose records are here, whatever the directory says.
+pub(crate) fn wake(node: &Arc<Shared>, id: AgentId) {
+    node.agents.awake.entry(id).or_insert_with(|| start(node, id));
+}
+
+pub(crate) fn moved_away() -> Refusal {
+    RefusalKind::Unreachable.because("the agent has moved to another node. Try again.")
+}
+
+/// The agent belongs to another node now.
+pub(super) async fn see_off(node: &Shared, slot: &Slot, row: Summary, owner: NodeId) {
+    if let Err(error) = departure::clear_out(node, row, owner).await {
+        tracing::warn!("cannot remove the records of agent {}, which has moved: {error}", slot.id);
+    }
+    node.agents.awake.remove(&slot.id);
+    slot.take(usize::MAX).into_iter().for_each(|job| job.refuse(&moved_away()));
+    node.agents.feeds.publish(slot.id, Live::Moved);
+    stop_actors(slot);
 }
 
 fn start(node: &Arc<Shared>, id: AgentId) -> Arc<Slot> {

@@ -13,6 +13,7 @@ pub(crate) enum Live {
     /// The journal holds this many of its records.
     Committed(u64),
     Deleted,
+    Moved,
 }
 
 /// Only an agent that someone follows has an entry.

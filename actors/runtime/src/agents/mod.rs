@@ -22,7 +22,7 @@ use troupe_protocol::{AgentId, Refusal, RefusalKind};
 pub(crate) use self::{
     cells::ExecEvent,
     kernel_link::HOME_MARK,
-    lifecycle::{close_kernels, delete_damaged, kill_worker, plan},
+    lifecycle::{close_kernels, delete_damaged, kill_worker, moved_away, plan, wake},
     live::Live,
 };
 use self::{
@@ -131,6 +131,15 @@ impl<'a> AgentHandle<'a> {
         read: impl Fn(&Agent) -> R + Send + Sync + 'static,
     ) -> Result<R, Refusal> {
         self.until(move |agent| Some(read(agent))).await
+    }
+
+    /// Has its kernel save and end, and waits for that.
+    pub(crate) async fn close_kernel(self) -> Result<(), Refusal> {
+        let slot = self.submit(Job::Until(Box::new(|_| true)))?;
+        let (done, closed) = oneshot::channel();
+        let _ = slot.kernel.actor().await.cast(kernel::KernelMessage::Close(Some(done)));
+        let _ = closed.await;
+        Ok(())
     }
 
     fn submit(self, job: Job) -> Result<Arc<Slot>, Refusal> {

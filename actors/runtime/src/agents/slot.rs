@@ -5,12 +5,15 @@
 
 use std::{
     collections::VecDeque,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use parking_lot::Mutex;
 use troupe_core::{Agent, Input, Step};
-use troupe_protocol::{AgentId, Refusal};
+use troupe_protocol::{AgentId, NodeId, Refusal};
 
 use super::{cells::Execs, kernel::KernelMessage, worker::Poke};
 use crate::supervision::Port;
@@ -41,6 +44,8 @@ pub(super) struct Slot {
     kernel_live: AtomicBool,
     kernel_closing: AtomicBool,
     hindrance: Mutex<Option<String>>,
+    /// The node that owns the agent now.
+    departed: OnceLock<NodeId>,
 }
 
 impl Slot {
@@ -56,6 +61,7 @@ impl Slot {
             kernel_live: AtomicBool::new(false),
             kernel_closing: AtomicBool::new(false),
             hindrance: Mutex::default(),
+            departed: OnceLock::new(),
         }
     }
 
@@ -113,6 +119,15 @@ impl Slot {
         if self.kernel_live.swap(live, Ordering::SeqCst) != live {
             self.worker.cast(Poke);
         }
+    }
+
+    pub(super) fn departed(&self) -> Option<NodeId> {
+        self.departed.get().copied()
+    }
+
+    pub(super) fn depart(&self, owner: NodeId) {
+        self.departed.get_or_init(|| owner);
+        self.worker.cast(Poke);
     }
 
     pub(super) fn hindrance(&self) -> Option<String> {

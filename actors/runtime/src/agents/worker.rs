@@ -47,6 +47,8 @@ pub(super) struct Worker {
     pub(super) request: Option<AbortHandle>,
     /// The receivers that a parcel is on its way to.
     pub(super) sending: HashSet<AgentId>,
+    /// The epoch of the last move that this worker has run.
+    pub(super) moving: Option<u64>,
     pub(super) rest: Rest,
     /// Folded in, and waiting for the next commit.
     unsaved: Vec<Record>,
@@ -72,6 +74,7 @@ impl Actor for SessionWorker {
             tasks: Tasks::new(myself.get_cell()),
             request: None,
             sending: HashSet::new(),
+            moving: None,
             rest: Rest::new(slot.has_had_worker.swap(true, Ordering::SeqCst)),
             unsaved: Vec::new(),
             stuck: None,
@@ -108,6 +111,11 @@ impl Actor for SessionWorker {
         }
         if let Err(stopping) = worker.node.require_running() {
             worker.slot.take(usize::MAX).into_iter().for_each(|job| job.refuse(&stopping));
+            return Ok(());
+        }
+        if let Some((owner, row)) = worker.slot.departed().zip(worker.agent.summary()) {
+            worker.retired = true;
+            lifecycle::see_off(&worker.node, &worker.slot, row, owner).await;
             return Ok(());
         }
         worker.work().await?;
@@ -171,6 +179,7 @@ impl Worker {
         // Rows first, so that whoever gets mail or an answer finds the directory up to date.
         self.publish();
         self.send_mail();
+        self.carry_on_moving();
         for event in &decision.events {
             if let Event::ExecEnded { cell, result } = event {
                 self.slot.execs.finish(*cell, result);

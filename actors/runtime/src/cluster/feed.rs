@@ -68,7 +68,7 @@ async fn inform(node: &Shared, route: &Route) -> Result<(), Refusal> {
     }
 }
 
-pub(crate) fn vitals(node: &Shared) -> Vitals {
+pub(super) fn vitals(node: &Shared) -> Vitals {
     Vitals {
         started: node.started,
         neighbours: node.cluster.neighbours(),

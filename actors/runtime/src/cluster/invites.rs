@@ -86,3 +86,47 @@ impl Members {
         if self.is_out() { Err(was_removed(&self.own().name)) } else { Ok(()) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use ractor::Actor;
+    use troupe_protocol::NodeId;
+
+    use super::*;
+    use crate::{
+        Home,
+        journal::{Journal, Writer},
+    };
+
+    fn member(id: u64) -> Member {
+        Member {
+            id: NodeId(id),
+            name: format!("n{id}"),
+            address: None,
+            labels: BTreeMap::new(),
+            fingerprint: format!("f{id}"),
+            session_dir: String::new(),
+            revision: 0,
+        }
+    }
+
+    #[tokio::test]
+    async fn an_expired_or_unknown_invite_admits_no_one() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let home = Home::new(folder.path());
+        let journal = Journal::open(home.journal_path(), true).unwrap();
+        let (writer, _) = Actor::spawn(None, Writer, journal.clone()).await.unwrap();
+        let lapsed = Issued { expires: Timestamp(1), used_by: None };
+        journal.set(Fact::Invite, "lapsed".to_owned(), Some(&lapsed)).await.unwrap();
+        let members = Members::load(&home, journal, member(1), false).await.unwrap();
+
+        for (secret, fault) in [("lapsed", "has expired"), ("unknown", "was not issued")] {
+            let refusal = members.redeem(secret.to_owned(), member(2)).await.unwrap_err();
+            assert!(refusal.message.contains(fault) && refusal.message.contains("troupe node invite"));
+        }
+        assert_eq!(members.all(), [member(1)]);
+        writer.kill();
+    }
+}

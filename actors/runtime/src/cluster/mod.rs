@@ -15,12 +15,7 @@ use dashmap::DashMap;
 
 pub(crate) use troupe_consensus::Ownership;
 use troupe_net::{Endpoint, Link};
-use troupe_protocol::{
-    NodeId, Refusal, RefusalKind,
-    agent::Summary,
-    client::{NodeHealth, NodeInfo},
-    peer::Vitals,
-};
+use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Summary, peer::Vitals};
 
 pub(crate) use self::{
     join::{join, listen},
@@ -80,20 +75,6 @@ impl Cluster {
         self.routes.0.borrow().vitals.get(&node).cloned()
     }
 
-    pub(crate) fn nodes(&self) -> Vec<NodeInfo> {
-        let info = |member: troupe_protocol::peer::Member| NodeInfo {
-            status: if self.is_up(member.id) { NodeHealth::Up } else { NodeHealth::Down },
-            voter: self.members.is_voter(member.id),
-            current: member.id == self.members.own_id(),
-            name: member.name,
-            labels: member.labels,
-            address: member.address,
-        };
-        let mut nodes: Vec<NodeInfo> = self.members.all().into_iter().map(info).collect();
-        nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        nodes
-    }
-
     fn peer(&self, node: NodeId) -> Port<peer::PeerMessage> {
         self.peers.entry(node).or_default().clone()
     }
@@ -143,6 +124,11 @@ async fn link_members(node: Arc<Shared>, supervisor: Port<SupervisorMessage>) {
         node.directory.touch();
         let _ = changes.changed().await;
     }
+}
+
+/// A node's latest word on itself.
+pub(crate) fn vitals(node: &Shared, of: NodeId) -> Option<Vitals> {
+    if of == node.id { Some(feed::vitals(node)) } else { node.cluster.vitals_of(of) }
 }
 
 pub(crate) fn unexpected_reply() -> Refusal {

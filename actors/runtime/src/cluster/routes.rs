@@ -39,7 +39,7 @@ impl Route {
     }
 
     /// The node that relays, if one does.
-    pub(super) fn relay(&self) -> Option<NodeId> {
+    pub(crate) fn relay(&self) -> Option<NodeId> {
         Some(self.link.peer().id).filter(|&next| next != self.peer)
     }
 

@@ -94,9 +94,10 @@ impl Directory {
         self.changed.send_replace(());
     }
 
-    /// Writes the row of one of this node's agents.
+    /// Writes the row of one of this node's agents, unless it has moved away and its new node has spoken.
     pub(crate) fn publish(&self, row: Summary) {
-        if let Some(row) = self.put(row, |_| true) {
+        let (node, version) = (row.node, row.version);
+        if let Some(row) = self.put(row, |known| known.node == node || known.version < version) {
             self.pass_on(row.id);
         }
     }

@@ -56,16 +56,22 @@ pub(crate) enum Fact {
     Invite,
     /// By the id of the family's root.
     Environment,
+    /// By the id of an agent whose copy waits for its move to be decided.
+    Arrival,
+    /// By the id of a removed node, once this node's agents have been told.
+    Removal,
 }
 
 impl Fact {
-    const ALL: [Self; 3] = [Self::Member, Self::Invite, Self::Environment];
+    const ALL: [Self; 5] = [Self::Member, Self::Invite, Self::Environment, Self::Arrival, Self::Removal];
 
     fn as_str(self) -> &'static str {
         match self {
             Self::Member => "member",
             Self::Invite => "invite",
             Self::Environment => "environment",
+            Self::Arrival => "arrival",
+            Self::Removal => "removal",
         }
     }
 }
@@ -98,7 +104,32 @@ impl Journal {
     /// Replaces all the records of `agent` with those that give its present state.
     pub(crate) async fn replace(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
         let append = Change::append(agent, records, agent.is_busy(), false);
-        self.commit(Change::Together(vec![Change::Purge(agent.id()), append])).await
+        self.commit(Change::Together(vec![Change::Evict(agent.id()), append])).await
+    }
+
+    /// Takes the whole history of an agent that has moved here, in the place of its [`Fact::Arrival`].
+    pub(crate) async fn import(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
+        let checkpoint = read::is_checkpoint_due(agent.version(), records.len());
+        let arrived = Change::Fact { fact: Fact::Arrival, key: agent.id().to_string(), value: None };
+        let append = Change::append(agent, records, true, checkpoint);
+        self.commit(Change::Together(vec![Change::Evict(agent.id()), append, arrived])).await
+    }
+
+    /// Drops the records of an agent that has moved away.
+    pub(crate) async fn evict(&self, agent: AgentId) -> Result<(), JournalError> {
+        self.commit(Change::Evict(agent)).await
+    }
+
+    pub(crate) async fn records(&self, agent: AgentId) -> Result<Vec<(Timestamp, Event)>, JournalError> {
+        self.read(move |connection| {
+            let mut records = Vec::new();
+            read::walk(connection, agent, 0, |record| {
+                records.push((record.at, record.event));
+                true
+            })?;
+            Ok(records)
+        })
+        .await
     }
 
     /// Drops all of an agent but the tombstone in the directory.

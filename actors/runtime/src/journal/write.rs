@@ -30,6 +30,9 @@ pub(super) enum Change {
         busy: bool,
         checkpoint: Option<String>,
     },
+    /// Drops an agent's records.
+    Evict(AgentId),
+    /// And, for a root, its family's environment.
     Purge(AgentId),
     /// All or none.
     Together(Vec<Change>),
@@ -178,15 +181,20 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
             }
             run("REPLACE INTO agents VALUES (?, ?, ?, ?)", params![agent, version, busy, summary])
         }
-        Change::Purge(agent) => {
+        Change::Evict(agent) => {
             run("DELETE FROM records WHERE agent = ?", params![key(*agent)])?;
             run("DELETE FROM checkpoints WHERE agent = ?", params![key(*agent)])?;
-            let environment = params![Fact::Environment.as_str(), agent.to_string()];
-            run("DELETE FROM facts WHERE kind = ? AND key = ?", environment)?;
             run("UPDATE agents SET version = 0, busy = 0 WHERE id = ?", params![key(*agent)])
         }
+        Change::Purge(agent) => {
+            write(connection, &Change::Evict(*agent))?;
+            write(connection, &Change::Fact { fact: Fact::Environment, key: agent.to_string(), value: None })
+        }
         Change::Rows(rows) => rows.iter().try_for_each(|(agent, row)| {
-            run("REPLACE INTO agents VALUES (?, 0, 0, ?)", params![key(*agent), row])
+            // An agent that is leaving still has its records here.
+            let sql =
+                "INSERT INTO agents VALUES (?, 0, 0, ?) ON CONFLICT DO UPDATE SET summary = excluded.summary";
+            run(sql, params![key(*agent), row])
         }),
         Change::Fact { fact, key, value: Some(value) } => {
             run("REPLACE INTO facts VALUES (?, ?, ?)", params![fact.as_str(), key, value])

@@ -18,7 +18,7 @@ pub(crate) use self::{identity::NodeFile, shared::Shared};
 use crate::{
     Home, agents,
     clients::{self, Door},
-    cluster, families, janitor, journal,
+    cluster, families, janitor, journal, moves, removals,
     supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},
 };
 
@@ -144,14 +144,21 @@ impl Drop for Node {
 
 /// The node's children, in the order in which they start.
 fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
-    let (journal, for_agents, for_janitor) = (node.journal.clone(), node.clone(), node.clone());
+    let (journal, for_agents) = (node.journal.clone(), node.clone());
     vec![
         ChildSpec::actor("journal", journal::Writer, move || journal.clone()),
         node.gateway.spec(),
         node.templates.spec(node.home.clone()),
         ChildSpec::actor("agents", Supervisor, move || agents::plan(&for_agents)),
         cluster::spec(node),
-        ChildSpec::routine("janitor", move || janitor::run(for_janitor.clone())),
+        ChildSpec::routine("arrivals", with(node, moves::arrival::run)),
+        ChildSpec::routine("removals", with(node, removals::run)),
+        ChildSpec::routine("janitor", with(node, janitor::run)),
         clients::spec(node, door),
     ]
+}
+
+fn with<F>(node: &Arc<Shared>, routine: fn(Arc<Shared>) -> F) -> impl Fn() -> F + use<F> {
+    let node = node.clone();
+    move || routine(node.clone())
 }

@@ -11,7 +11,7 @@ use troupe_protocol::{
 };
 
 use super::Replies;
-use crate::{agents, directory::Row, node::Shared};
+use crate::{agents, directory::Row, node::Shared, removals};
 
 /// How long a forced shutdown waits for its stops to land. Any that have not, land at the next start.
 const FORCED_WAIT: Duration = Duration::from_secs(1);
@@ -93,6 +93,7 @@ async fn targets(
         .map(|row| row.id)
         .collect();
     if *control == Control::Delete {
+        affected.iter().for_each(|row| removals::bury(node, row));
         for row in affected.iter().filter(|row| node.agents.damage(row.id).is_some()) {
             agents::delete_damaged(node, row).await?;
         }

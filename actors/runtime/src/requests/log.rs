@@ -9,7 +9,11 @@ use troupe_protocol::{
 };
 
 use super::{Replies, WAITING_REPLIES, to_owner, wait};
-use crate::{agents::Live, cluster, directory::Row, node::Shared};
+use crate::{
+    agents::{self, Live},
+    directory::Row,
+    node::Shared,
+};
 
 pub(super) async fn log(
     node: &Arc<Shared>,
@@ -19,15 +23,15 @@ pub(super) async fn log(
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
     let request = |after| Request::Log { agent: row.id.to_string(), after, follow };
-    if !follow || row.node == node.id {
+    if !follow {
         return to_owner(node, row, request(after), replies).await;
     }
-    // A follower rides out the loss of the owner, so the cursor is kept here.
+    // A follower rides out a move and the loss of the owner, so the cursor is kept here.
     loop {
-        let link = wait::owner_route(node, row, replies).await;
         let (relayed, mut stream) = mpsc::channel(WAITING_REPLIES);
-        let request = request(after);
-        let forward = async move { cluster::forward(&link, request, &Replies::new(relayed)).await };
+        let (row, request) = (node.resolve(&row.id.to_string())?, request(after));
+        let id = row.id;
+        let forward = async move { to_owner(node, &row, request, &Replies::new(relayed)).await };
         let relay = async {
             while let Some(reply) = stream.recv().await {
                 if let Reply::Entry { entry } = &reply {
@@ -37,7 +41,7 @@ pub(super) async fn log(
             }
         };
         match tokio::join!(forward, relay).0 {
-            Err(refusal) if wait::is_passing(&refusal) => tokio::time::sleep(wait::RETRY_OWNER_AFTER).await,
+            Err(refusal) if wait::is_passing(&refusal) => wait::for_owner(node, id, replies).await?,
             answer => return answer,
         }
     }
@@ -62,8 +66,11 @@ pub(super) async fn read(
             Err(RecvError::Lagged(_)) => {
                 live = live.resubscribe();
                 catch_up(node, agent, &mut after, u64::MAX, replies).await?;
-                node.resolve(&agent.to_string())?;
+                if node.resolve(&agent.to_string())?.node != node.id {
+                    return Err(agents::moved_away());
+                }
             }
+            Ok(Live::Moved) => return Err(agents::moved_away()),
             Ok(Live::Deleted) | Err(RecvError::Closed) => return Ok(Reply::Done),
         }
     }

@@ -4,6 +4,7 @@ mod control;
 mod exec;
 mod inspect;
 mod log;
+mod relocate;
 mod send;
 mod start;
 mod wait;
@@ -15,9 +16,10 @@ use troupe_protocol::{
     Refusal, RefusalKind,
     client::{Reply, Request},
     environment::Environment,
+    host::Placement,
 };
 
-use crate::{Ending, agents, cluster, directory::Row, node::Shared};
+use crate::{Ending, agents, cluster, directory::Row, node::Shared, placement};
 
 /// A client that reads slowly holds up only its own request, with this many replies waiting.
 pub(crate) const WAITING_REPLIES: usize = 16;
@@ -83,7 +85,12 @@ pub(crate) async fn answer(
         Request::List { all } => Ok(inspect::list(node, all)),
         Request::Watch { agent } => inspect::watch(node, node.resolve(&agent)?.id, replies).await,
         Request::Invite => Ok(Reply::Invite { token: node.cluster.members.invite().await?.to_string() }),
-        Request::Nodes => Ok(Reply::Nodes { nodes: node.cluster.nodes() }),
+        Request::Nodes => Ok(Reply::Nodes { nodes: placement::nodes(node) }),
+        Request::Move { agent, to } => {
+            relocate::move_agent(node, &node.resolve(&agent)?, Placement::Name(to), replies).await
+        }
+        Request::Drain { node: name, cancel } => relocate::drain(node, &name, cancel, replies).await,
+        Request::RemoveNode { node: name } => relocate::remove(node, &name, replies).await,
         Request::Actors => Ok(inspect::actors(node).await),
 
         Request::Wait { agent } => wait::wait(node, &node.resolve(&agent)?, replies).await,
@@ -134,6 +141,7 @@ pub(crate) async fn at_owner(
             agents::kill_worker(node, node.born_here(&agent).await?).await.map(|()| Reply::Done)
         }
         Request::Exec { agent, code } => exec::exec(node, node.born_here(&agent).await?, code, replies).await,
+        Request::Move { agent, to } => relocate::send_off(node, node.born_here(&agent).await?, &to).await,
         _ => Err(RefusalKind::Usage.because("that request is not for an agent's node")),
     }
 }

@@ -17,8 +17,10 @@ use super::{Replies, Session};
 use crate::{
     clock, contexts, families, files, instructions,
     node::Shared,
+    placement,
     settings::{self, misconfigured},
     vault::Server,
+    worktrees,
 };
 
 pub(super) async fn start(
@@ -75,8 +77,14 @@ async fn plan(
     warnings.into_iter().for_each(|warning| replies.remark(warning));
 
     let current = node.settings.current();
-    let shared = families::without_secrets(&session.environment, &current);
-    node.templates.prepare(&shared, |progress| replies.remark(progress)).await?;
+    let home = placement::choose(node, root.node.as_ref())?.node;
+    let workspace = if home == node.id {
+        let shared = families::without_secrets(&session.environment, &current);
+        node.templates.prepare(&shared, |progress| replies.remark(progress)).await?;
+        Workspace::Folder(root.cwd)
+    } else {
+        Workspace::Worktree(worktrees::capture(node, Path::new(&root.cwd)).await?)
+    };
 
     let context = match root.context_file {
         Some(file) => Some(contexts::stage(&node.home, id, file.into(), ContextFormat::Text).await?),
@@ -86,12 +94,13 @@ async fn plan(
     Ok(AgentSpec {
         id,
         name,
-        node: node.id,
+        node: home,
+        origin: (home != node.id).then_some(node.id),
         parent: None,
         root: id,
         depth: 0,
         model,
-        workspace: Workspace::Folder(root.cwd),
+        workspace,
         prompt: PromptParts { base: root.system_prompt, appended: root.append_system_prompt, instructions },
         context,
         timeout_millis: None,

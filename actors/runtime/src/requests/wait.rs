@@ -8,36 +8,41 @@ use troupe_protocol::{
     client::{Reply, Request},
 };
 
-use super::Replies;
-use crate::{cluster, directory::Row, node::Shared};
+use super::{Replies, to_owner};
+use crate::{directory::Row, node::Shared, removals};
 
-pub(super) const RETRY_OWNER_AFTER: Duration = Duration::from_millis(100);
+const RETRY_OWNER_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) async fn wait(node: &Arc<Shared>, row: &Row, replies: &Replies) -> Result<Reply, Refusal> {
-    until_user_mail_has_landed(node, row.id).await?;
-    if row.node == node.id {
-        return outcome(node, node.born_here(&row.id.to_string()).await?).await;
-    }
+    let (id, request) = (row.id, Request::Wait { agent: row.id.to_string() });
+    until_user_mail_has_landed(node, id).await?;
     loop {
-        until_quiet(node, row.id).await;
-        let link = owner_route(node, row, replies).await;
-        match cluster::forward(&link, Request::Wait { agent: row.id.to_string() }, replies).await {
-            Err(refusal) if is_passing(&refusal) => tokio::time::sleep(RETRY_OWNER_AFTER).await,
+        until_quiet(node, id).await;
+        match to_owner(node, &node.resolve(&id.to_string())?, request.clone(), replies).await {
+            Err(refusal) if is_passing(&refusal) => for_owner(node, id, replies).await?,
             answer => return answer,
         }
     }
 }
 
-/// The link to the agent's node, however long that is down.
-pub(super) async fn owner_route(node: &Shared, row: &Row, replies: &Replies) -> cluster::Route {
-    if !node.cluster.is_up(row.node) {
+/// Waits until the agent's node is up or removed, however long that takes. The agent may move meanwhile.
+pub(super) async fn for_owner(node: &Shared, agent: AgentId, replies: &Replies) -> Result<(), Refusal> {
+    node.require_running()?;
+    tokio::time::sleep(RETRY_OWNER_AFTER).await;
+    let row = node.resolve(&agent.to_string())?;
+    let is_worth_asking = || {
+        node.directory.get(agent).is_some_and(|row| node.cluster.is_up(row.node))
+            || removals::fate(node, agent).is_some()
+    };
+    if !is_worth_asking() {
         replies.remark(format!(
             "{} is on node {}, which is down; waiting for it",
             row.name,
             node.node_name(row.node)
         ));
     }
-    node.cluster.wait_for_route(row.node).await
+    node.directory.until(|| is_worth_asking().then_some(())).await;
+    Ok(())
 }
 
 pub(super) fn is_passing(refusal: &Refusal) -> bool {

@@ -131,6 +131,7 @@ fn fold(agent: &mut Agent, events: &[Event]) -> Vec<Record> {
 
 fn born(id: u64, parent: Option<u64>) -> Event {
     let spec = AgentSpec {
+        origin: None,
         id: AgentId(id),
         name: format!("agent-{id}"),
         node: NODE,

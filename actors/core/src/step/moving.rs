@@ -1,0 +1,73 @@
+//! An agent's side of a move. It comes to rest, is sealed, and then either arrives elsewhere or stays.
+//!
+//! A sealed agent makes no record, so the copy that the other node takes is whole. Which of the two goes
+//! on is not decided here: the cluster agrees on one owner for each epoch.
+
+use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Workspace, mail::LetterKind};
+
+use super::Step;
+use crate::{Effect, Event, state::Phase};
+
+impl Step<'_> {
+    /// From now on it starts no request or cell. Returns the epoch of this attempt.
+    pub fn begin_leaving(&mut self, to: NodeId) -> Result<u64, Refusal> {
+        if let Some(departure) = self.agent.departure {
+            let busy = || {
+                RefusalKind::Failed.because("the agent is moving to another node already. Wait until it has.")
+            };
+            return if departure.to == to { Ok(departure.epoch) } else { Err(busy()) };
+        }
+        self.require_alive()?;
+        let epoch = self.agent.epoch + 1;
+        self.emit(Event::Leaving { to, epoch });
+        Ok(epoch)
+    }
+
+    /// Ends what it has not finished in time. A request is sent again later; a cell is not.
+    pub fn cut_short(&mut self) {
+        self.effect(Effect::InterruptCells);
+        if matches!(self.agent.phase(), Some(Phase::Asking(_) | Phase::Restoring)) {
+            self.effect(Effect::CancelRequest);
+            self.emit(Event::Unblocked);
+        }
+    }
+
+    /// For an agent that is at rest and whose kernel has ended.
+    pub fn seal(&mut self) -> Result<(), Refusal> {
+        self.require_alive()?;
+        if self.agent.has_unborn_child() {
+            let message = "one of its children has not reached its node yet, and needs files from this one";
+            return Err(RefusalKind::Failed.because(message));
+        }
+        self.emit(Event::Sealed);
+        Ok(())
+    }
+
+    pub fn stay(&mut self, reason: String) {
+        self.emit(Event::Stayed { reason });
+    }
+
+    /// The first step on the new node, which starts nothing. `workspace` replaces a folder that stayed behind.
+    pub fn arrive(mut self, node: NodeId, workspace: Option<Workspace>) -> Vec<Event> {
+        let Some(profile) = &self.agent.profile else { return Vec::new() };
+        let workspace = workspace.unwrap_or_else(|| profile.spec.workspace.clone());
+        let session_dir = format!("{}/{}", self.context.session_root, self.agent.id);
+        let note = format!(
+            "The user moved you to node `{}`. Your working folder is now `{}`, a copy of `{}`; paths that you stored may be out of date.",
+            self.context.node_name,
+            workspace.cwd(&session_dir),
+            profile.cwd
+        );
+        self.emit(Event::Arrived { node, workspace, session_dir });
+        self.tell_model(LetterKind::Note, note);
+        self.decision.events
+    }
+
+    pub(super) fn require_unsealed(&self) -> Result<(), Refusal> {
+        if self.agent.is_sealed() {
+            return Err(RefusalKind::Unreachable
+                .because("the agent is moving to another node. Try again in a moment."));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Where an agent's model request runs: here if this node has the provider and its key, or else on the
+//! root's node. Keys never travel; the conversation does.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::mpsc;
+use troupe_net::Responder;
+use troupe_protocol::{
+    NodeId, Refusal, RefusalKind,
+    agent::AgentSpec,
+    conversation::{Message, ModelReply},
+    peer::{Completion, Json, PeerReply, PeerRequest, Progress},
+};
+use troupe_providers::Prompt;
+
+use crate::{
+    cluster::{self, Route},
+    gateway,
+    node::Shared,
+};
+
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+/// A requester that falls this far behind misses deltas, never the reply.
+const WAITING_PROGRESS: usize = 1024;
+
+/// A request of an agent's own conversation if there is a system prompt, and else a plain query.
+pub(crate) fn completion(
+    agent: &AgentSpec,
+    model: String,
+    system: Option<Arc<str>>,
+    messages: Vec<Arc<Message>>,
+) -> Completion {
+    Completion {
+        root: agent.root,
+        origin: agent.origin.unwrap_or(agent.node),
+        model,
+        with_tool: system.is_some(),
+        system: system.unwrap_or_default(),
+        messages,
+    }
+}
+
+pub(crate) async fn complete(
+    node: &Shared,
+    request: &Completion,
+    progress: impl FnMut(Progress) + Send,
+) -> Result<ModelReply, Refusal> {
+    let candidates = || [node.directory.get(request.root).map(|root| root.node), Some(request.origin)];
+    complete_or_relay(node, request, candidates, progress).await
+}
+
+/// The root's node may lack the key too, if the root was started or moved there. The request then goes on
+/// to where the family began, and nowhere else, so it cannot circle.
+pub(crate) async fn serve(
+    node: &Shared,
+    request: Completion,
+    responder: &mut Responder,
+) -> Result<PeerReply, Refusal> {
+    let (sender, mut waiting) = mpsc::channel(WAITING_PROGRESS);
+    let reply = complete_or_relay(
+        node,
+        &request,
+        || [Some(request.origin), None],
+        move |news| drop(sender.try_send(news)),
+    );
+    let forward = async {
+        while let Some(news) = waiting.recv().await {
+            responder.send(&PeerReply::Progress(Json(news))).await?;
+        }
+        Ok(())
+    };
+    Ok(PeerReply::Completed(Json(tokio::try_join!(reply, forward)?.0)))
+}
+
+async fn complete_or_relay(
+    node: &Shared,
+    request: &Completion,
+    candidates: impl Fn() -> [Option<NodeId>; 2],
+    mut progress: impl FnMut(Progress) + Send,
+) -> Result<ModelReply, Refusal> {
+    let server = node.families.server(request.root, &node.settings).await?;
+    loop {
+        let is_usable_here =
+            node.settings.current().providers(&server).and_then(|here| here.usable(&request.model)).is_ok();
+        let is_a_peer = |id: &NodeId| *id != node.id && !node.cluster.members.is_removed(*id);
+        let relay = candidates()
+            .into_iter()
+            .flatten()
+            .find(is_a_peer)
+            .filter(|_| !is_usable_here && node.id != request.origin);
+        let Some(relay) = relay else {
+            let tool = request.with_tool.then(|| gateway::TOOL.clone());
+            let prompt = Prompt { system: request.system.clone(), messages: request.messages.clone(), tool };
+            return node.gateway.complete(&node.settings, &server, &request.model, &prompt, progress).await;
+        };
+        if let Some(route) = node.cluster.route(relay) {
+            progress(Progress::Hindrance(None));
+            match ask(&route, request, &mut progress).await {
+                Err(refusal)
+                    if matches!(refusal.kind, RefusalKind::Unreachable | RefusalKind::Restarting) => {}
+                answer => return answer,
+            }
+        }
+        let name = node.node_name(relay);
+        progress(Progress::Hindrance(Some(format!(
+            "waiting for node {name}, which serves its model requests"
+        ))));
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+}
+
+async fn ask(
+    route: &Route,
+    request: &Completion,
+    progress: &mut (impl FnMut(Progress) + Send),
+) -> Result<ModelReply, Refusal> {
+    let mut replies = route.request(&PeerRequest::Complete(Json(request.clone()))).await?;
+    loop {
+        match cluster::next_reply(&mut replies).await? {
+            PeerReply::Progress(Json(news)) => progress(news),
+            PeerReply::Completed(Json(reply)) => return Ok(reply),
+            _ => return Err(cluster::unexpected_reply()),
+        }
+    }
+}

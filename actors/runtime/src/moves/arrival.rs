@@ -1,0 +1,189 @@
+//! The new node's part of a move: it stores a copy, and wakes it only once the cluster says that it may.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, Notify};
+use troupe_core::{Agent, Context};
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    agent::{ContextFormat, Workspace},
+    peer::{Handover, PeerReply, PeerRequest},
+};
+
+use super::{has_lodgers, luggage};
+use crate::{
+    agents, clock,
+    cluster::Route,
+    contexts,
+    files::{self, blocking},
+    journal::{Fact, Record},
+    node::Shared,
+    settings,
+    transfer::{self, Scratch},
+    worktrees,
+};
+
+const CLEAR_OUT_WAIT: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Arrivals {
+    /// Held while a copy is promised, woken or dropped.
+    turn: Mutex<()>,
+    stored: Notify,
+}
+
+/// A copy that this node has promised to keep.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    handover: Handover,
+    /// Beside the session folders, so that moving in is a rename.
+    folder: PathBuf,
+}
+
+pub(crate) async fn take(
+    node: &Arc<Shared>,
+    route: &Route,
+    handover: Handover,
+) -> Result<PeerReply, Refusal> {
+    let Handover { agent, epoch, .. } = handover;
+    let session_root = node.settings.current().config.runtime.session_dir.clone();
+    // It may have left a moment ago.
+    let deadline = tokio::time::Instant::now() + CLEAR_OUT_WAIT;
+    while node.journal.residents().await?.iter().any(|&(resident, _)| resident == agent) {
+        if tokio::time::Instant::now() > deadline {
+            return Err(RefusalKind::Failed
+                .because(format!("node {} still holds an earlier copy of it. Try again.", node.name)));
+        }
+        tokio::time::sleep(RETRY_AFTER / 10).await;
+    }
+    if has_lodgers(node, agent, &session_root.join(agent.to_string())) {
+        let message = format!(
+            "agents on node {} still work in its old workspace. Move or delete them first.",
+            node.name
+        );
+        return Err(RefusalKind::Failed.because(message));
+    }
+
+    let attempt = format!("{agent}-{epoch}-{:x}", clock::random_id());
+    let archive = Scratch(node.home.moves_dir().join(format!("{attempt}.in")));
+    transfer::download(route, &PeerRequest::Luggage { agent, epoch }, &archive.0, 2 * luggage::BYTES).await?;
+    let mut folder = Scratch(session_root.join(format!(".arriving-{attempt}")));
+    let into = folder.0.clone();
+    blocking(move || luggage::unpack(&archive.0, &into).and_then(|()| luggage::records(&into)))
+        .await
+        .map_err(unstorable)?;
+    if let Some(spec) = &handover.worktree {
+        worktrees::fetch(node, route, spec).await?;
+        worktrees::ensure_checkout(node, spec, &folder.0.join(luggage::SESSION)).await?;
+    }
+    let whole = folder.0.clone();
+    blocking(move || luggage::make_durable(&whole)).await.map_err(unstorable)?;
+
+    let _turn = node.arrivals.turn.lock().await;
+    if node.cluster.members.owner(agent).is_some_and(|owner| owner.epoch >= epoch) {
+        return Ok(PeerReply::Done);
+    }
+    let earlier: Option<Stored> = node.journal.get(Fact::Arrival, agent.to_string()).await?;
+    if earlier.as_ref().is_some_and(|earlier| earlier.handover.epoch > epoch) {
+        return Err(RefusalKind::Failed.because("a later move has overtaken this one"));
+    }
+    // From here on the copy may be promised, even if this request is abandoned.
+    let stored = Stored { handover, folder: std::mem::take(&mut folder.0) };
+    node.journal.set(Fact::Arrival, agent.to_string(), Some(&stored)).await?;
+    node.arrivals.stored.notify_one();
+    drop(earlier.map(|earlier| Scratch(earlier.folder)));
+    Ok(PeerReply::Done)
+}
+
+/// Wakes or drops each stored copy as soon as the cluster has decided its move.
+pub(crate) async fn run(node: Arc<Shared>) {
+    let mut changes = node.cluster.members.changes();
+    loop {
+        let settled =
+            settle_all(&node).await.inspect_err(|refusal| tracing::warn!("cannot finish a move: {refusal}"));
+        tokio::select! {
+            _ = changes.changed() => {}
+            () = node.arrivals.stored.notified() => {}
+            () = tokio::time::sleep(RETRY_AFTER), if settled.is_err() => {}
+        }
+    }
+}
+
+async fn settle_all(node: &Arc<Shared>) -> Result<(), Refusal> {
+    let _turn = node.arrivals.turn.lock().await;
+    let mut result = Ok(());
+    for stored in node.journal.all::<Stored>(Fact::Arrival).await? {
+        let Handover { agent, epoch, .. } = stored.handover;
+        let Some(owner) = node.cluster.members.owner(agent).filter(|owner| owner.epoch >= epoch) else {
+            continue;
+        };
+        let settled = if (owner.node, owner.epoch) == (node.id, epoch) {
+            move_in(node, &stored).await
+        } else {
+            node.journal.set::<Stored>(Fact::Arrival, agent.to_string(), None).await.map_err(Refusal::from)
+        };
+        match settled {
+            Ok(()) => blocking(move || files::discard(&stored.folder)).await,
+            Err(refusal) => result = Err(refusal),
+        }
+    }
+    result
+}
+
+/// Safe to run again at any point: the last commit both takes the records and forgets the copy.
+async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Result<(), Refusal> {
+    let id = handover.agent;
+    let context_file = folder.join(luggage::CONTEXT);
+    if context_file.is_file() {
+        // The bytes are copied as they are, and the records say what they hold.
+        contexts::stage(&node.home, id, context_file, ContextFormat::Pickle).await?;
+    }
+    let session_root = folder.parent().unwrap_or(folder).to_owned();
+    let (source, session) = (folder.clone(), session_root.join(id.to_string()));
+    let history = blocking(move || place_session(&source, &session).and_then(|()| luggage::records(&source)));
+    let history = history.await.map_err(unstorable)?;
+
+    let (mut agent, now) = (Agent::new(id), clock::now());
+    history.iter().for_each(|(at, event)| agent.apply(event, *at));
+    let limits = settings::limits(&node.settings.current().config, None);
+    let session_root = session_root.to_string_lossy();
+    let step = agent.step(Context {
+        now,
+        node_name: &node.name,
+        session_root: &session_root,
+        kernel_live: false,
+        limits,
+    });
+    let arrival = step.arrive(node.id, handover.worktree.clone().map(Workspace::Worktree));
+    let arrival = arrival.into_iter().map(|event| (now, event));
+    let records =
+        (1..).zip(history.into_iter().chain(arrival)).map(|(seq, (at, event))| Record::new(seq, at, &event));
+    let records = records.collect();
+    if let Some(profile) = agent.profile() {
+        worktrees::claim(node, &profile.spec).await;
+    }
+    node.journal.import(&agent, records).await?;
+    agents::wake(node, id);
+    Ok(())
+}
+
+fn place_session(folder: &Path, session: &Path) -> io::Result<()> {
+    let arrived = folder.join(luggage::SESSION);
+    if fs::symlink_metadata(&arrived).is_ok() {
+        files::discard(session);
+        files::move_durably(&arrived, session)?;
+    }
+    Ok(())
+}
+
+fn unstorable(error: io::Error) -> Refusal {
+    RefusalKind::Failed
+        .because(format!("the other node cannot store it: {error}. Check that its disk has room."))
+}

@@ -1,0 +1,145 @@
+//! Choosing the node for a new or moving agent.
+
+use std::collections::{BTreeMap, HashMap};
+
+use parking_lot::Mutex;
+use troupe_protocol::{
+    NodeId, Refusal, RefusalKind,
+    client::{NodeHealth, NodeInfo},
+    host::Placement,
+    peer::Member,
+};
+
+use crate::{cluster, node::Shared};
+
+const ANY: &str = "any";
+/// A node with less is chosen only if all have less.
+const ENOUGH_MEMORY: u64 = 512 * 1024 * 1024;
+
+/// Agents that have been given a node and are not in the directory yet, so that a burst spreads.
+#[derive(Default)]
+pub(crate) struct Reservations(Mutex<HashMap<NodeId, usize>>);
+
+/// Counts towards its node's load until it is dropped.
+pub(crate) struct Seat<'a> {
+    pub(crate) node: NodeId,
+    reservations: &'a Reservations,
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.reservations.0.lock().entry(self.node).and_modify(|count| *count -= 1);
+    }
+}
+
+#[derive(Default, Clone, Copy)]
+struct Load {
+    at_work: usize,
+    agents: usize,
+}
+
+/// With no wish, this node. A node that is named may be down: the agent then waits for it.
+pub(crate) fn choose<'a>(node: &'a Shared, wish: Option<&Placement>) -> Result<Seat<'a>, Refusal> {
+    let members = &node.cluster.members;
+    let mut reserved = node.reservations.0.lock();
+    let chosen = match wish {
+        None => node.id,
+        Some(Placement::Name(name)) if name != ANY => {
+            let id = members.named(name)?.id;
+            if members.is_draining(id) {
+                return Err(RefusalKind::Usage.because(format!(
+                    "node {name} is draining and takes no agents. Choose another, or run `troupe node drain {name} --cancel`."
+                )));
+            }
+            id
+        }
+        Some(Placement::Name(_)) => least_loaded(node, &BTreeMap::new(), &reserved)?,
+        Some(Placement::Labels(labels)) => least_loaded(node, labels, &reserved)?,
+    };
+    *reserved.entry(chosen).or_default() += 1;
+    Ok(Seat { node: chosen, reservations: &node.reservations })
+}
+
+pub(crate) fn anywhere() -> Placement {
+    Placement::Name(ANY.to_owned())
+}
+
+fn least_loaded(
+    node: &Shared,
+    labels: &BTreeMap<String, String>,
+    reserved: &HashMap<NodeId, usize>,
+) -> Result<NodeId, Refusal> {
+    let mut fitting = node.cluster.members.all();
+    fitting.retain(|member| labels.iter().all(|(key, value)| member.labels.get(key) == Some(value)));
+    if fitting.is_empty() {
+        let message = format!(
+            "no node has the labels {labels:?}. `await rlm.nodes()` lists the nodes and their labels."
+        );
+        return Err(RefusalKind::NotFound.because(message));
+    }
+    let loads = loads(node);
+    let rank = |member: &&Member| {
+        let vitals = cluster::vitals(node, member.id);
+        let (load, waiting) = (
+            loads.get(&member.id).copied().unwrap_or_default(),
+            reserved.get(&member.id).copied().unwrap_or(0),
+        );
+        let is_short =
+            vitals.as_ref().and_then(|vitals| vitals.free_memory).is_some_and(|free| free < ENOUGH_MEMORY);
+        let per_core = (load.at_work + waiting) * 1000 / vitals.map_or(1, |vitals| vitals.cores.max(1));
+        (is_short, per_core, load.agents + waiting, member.id != node.id)
+    };
+    let open = fitting.iter().filter(|member| health(node, member.id) == NodeHealth::Up);
+    open.min_by_key(rank).map(|member| member.id).ok_or_else(|| {
+        let names: Vec<&str> = fitting.iter().map(|member| member.name.as_str()).collect();
+        RefusalKind::Unreachable
+            .because(format!("every node that fits is down or draining: {}.", names.join(", ")))
+    })
+}
+
+fn loads(node: &Shared) -> HashMap<NodeId, Load> {
+    let mut loads: HashMap<NodeId, Load> = HashMap::new();
+    for row in node.directory.all() {
+        let load = loads.entry(row.node).or_default();
+        load.at_work += usize::from(!row.settled);
+        load.agents += 1;
+    }
+    loads
+}
+
+fn health(node: &Shared, id: NodeId) -> NodeHealth {
+    match (node.cluster.is_up(id), node.cluster.members.is_draining(id)) {
+        (false, _) => NodeHealth::Down,
+        (true, true) => NodeHealth::Draining,
+        (true, false) => NodeHealth::Up,
+    }
+}
+
+/// By name.
+pub(crate) fn nodes(node: &Shared) -> Vec<NodeInfo> {
+    let loads = loads(node);
+    let info = |member: Member| {
+        let load = loads.get(&member.id).copied().unwrap_or_default();
+        let vitals = cluster::vitals(node, member.id).filter(|_| node.cluster.is_up(member.id));
+        NodeInfo {
+            status: health(node, member.id),
+            voter: node.cluster.members.is_voter(member.id),
+            current: member.id == node.id,
+            via: node
+                .cluster
+                .route(member.id)
+                .and_then(|route| route.relay())
+                .map(|relay| node.node_name(relay)),
+            agents: load.agents,
+            running: load.at_work,
+            cores: vitals.as_ref().map(|vitals| vitals.cores),
+            free_memory: vitals.and_then(|vitals| vitals.free_memory),
+            name: member.name,
+            labels: member.labels,
+            address: member.address,
+        }
+    };
+    let mut nodes: Vec<NodeInfo> = node.cluster.members.all().into_iter().map(info).collect();
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    nodes
+}
