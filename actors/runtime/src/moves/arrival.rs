@@ -74,7 +74,7 @@ pub(crate) async fn take(
     let attempt = format!("{agent}-{epoch}-{:x}", clock::random_id());
     let archive = Scratch(node.home.moves_dir().join(format!("{attempt}.in")));
     transfer::download(route, &PeerRequest::Luggage { agent, epoch }, &archive.0, 2 * luggage::BYTES).await?;
-    let mut folder = Scratch(session_root.join(format!(".arriving-{attempt}")));
+    let mut folder = Scratch(session_root.join(format!("{}-{attempt}", staging_prefix(node))));
     let into = folder.0.clone();
     blocking(move || luggage::unpack(&archive.0, &into).and_then(|()| luggage::records(&into)))
         .await
@@ -100,6 +100,27 @@ pub(crate) async fn take(
     node.arrivals.stored.notify_one();
     drop(earlier.map(|earlier| Scratch(earlier.folder)));
     Ok(PeerReply::Done)
+}
+
+/// Removes what a crash left of moves. It runs before any actor, so none of it is in use.
+pub(crate) async fn sweep(node: &Shared) {
+    let Ok(promised) = node.journal.all::<Stored>(Fact::Arrival).await else { return };
+    let (archives, session_root) =
+        (node.home.moves_dir(), node.settings.current().config.runtime.session_dir.clone());
+    let prefix = staging_prefix(node);
+    blocking(move || {
+        files::discard(&archives);
+        let entries = fs::read_dir(session_root).into_iter().flatten().flatten();
+        let copies = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
+        let unpromised =
+            copies.map(|entry| entry.path()).filter(|path| promised.iter().all(|kept| kept.folder != *path));
+        unpromised.for_each(|path| files::discard(&path));
+    })
+    .await;
+}
+
+fn staging_prefix(node: &Shared) -> String {
+    format!(".arriving-at-{}", node.id)
 }
 
 /// Wakes or drops each stored copy as soon as the cluster has decided its move.

@@ -47,6 +47,7 @@ pub(crate) async fn run(
     let mut owner = node.cluster.members.owner(id).filter(|owner| owner.epoch >= epoch);
     let mut failure = None;
     if owner.is_none() {
+        hinder(Some(format!("moving to node {}", node.node_name(to))));
         failure = hand_over(node, &profile, departure).await.err();
     }
     // An earlier run may have proposed the other node. If not, there is nothing to agree on.

@@ -80,6 +80,9 @@ impl Node {
         let lock = HomeLock::try_acquire(home.path()).map_err(unusable)?.ok_or(StartError::AlreadyRunning)?;
         let environment = options.environment.clone();
         let shared = startup::open(home.clone(), options).await?;
+        if shared.cluster.endpoint.is_some() {
+            moves::arrival::sweep(&shared).await;
+        }
         let listener = Listener::bind(home.path(), &lock).map_err(unusable)?.into();
         let lock = Arc::new(lock);
         let door = Door { lock: lock.clone(), listener };

@@ -7,6 +7,7 @@ use troupe_protocol::{
     AgentId, NodeId, RefusalKind, Timestamp, client,
     mail::{Ack, Parcel},
     peer::{Hello, Json, Member, Offer, PeerReply, PeerRequest, Welcome},
+    workspace::{Question, WorkspaceRequest},
 };
 
 use crate::{
@@ -105,6 +106,40 @@ fn replies_keep_their_bytes() {
     check(PeerReply::Chunk(vec![0, 255]), &[&[3, 2, 0, 255]]);
     check(PeerReply::Client(Json(client::Reply::Done)), &[&[4], &text(r#"{"type":"done"}"#)]);
     check(PeerReply::Entries(Json(vec![])), &[&[5], &text("[]")]);
+}
+
+#[test]
+fn cluster_messages_keep_their_bytes() {
+    fn json<T: DeserializeOwned>(written: &str) -> Json<T> {
+        Json(serde_json::from_str(written).unwrap())
+    }
+    let (node, id) = (NodeId(10), text("000000000000000a"));
+    let vitals = r#"{"started":1,"neighbours":["000000000000000a"],"cores":2,"free_memory":null}"#;
+    check(PeerRequest::Vitals(json(vitals)), &[&[6], &text(vitals)]);
+    let inner = r#"{"Raft":[1]}"#;
+    check(PeerRequest::Via { from: node, to: node, request: json(inner) }, &[&[7], &id, &id, &text(inner)]);
+    check(PeerRequest::Raft(vec![1]), &[&[8, 1, 1]]);
+    let completion = r#"{"root":"000000000000000a","origin":"000000000000000a","model":"p/m","system":"","messages":[],"with_tool":true}"#;
+    check(PeerRequest::Complete(json(completion)), &[&[9], &text(completion)]);
+    let handover = r#"{"agent":"000000000000000a","epoch":1,"worktree":null}"#;
+    check(PeerRequest::Take(json(handover)), &[&[10], &text(handover)]);
+    check(PeerRequest::Luggage { agent: AgentId(10), epoch: 1 }, &[&[11], &id, &[1]]);
+
+    check(PeerReply::Raft(vec![1]), &[&[6, 1, 1]]);
+    let progress = r#"{"hindrance":null}"#;
+    check(PeerReply::Progress(json(progress)), &[&[7], &text(progress)]);
+    let reply = r#"{"text":"hi","reasoning":"","calls":[],"truncated":false,"usage":{"input":1,"output":2}}"#;
+    check(PeerReply::Completed(json(reply)), &[&[8], &text(reply)]);
+}
+
+#[test]
+fn workspace_messages_keep_their_bytes() {
+    let ask = WorkspaceRequest::Ask { agent: AgentId(10), question: Question::Diff };
+    let written = text(r#"{"type":"ask","agent":"000000000000000a","question":"diff"}"#);
+    check(PeerRequest::Workspace(Json(ask)), &[&[12], &written]);
+    check(PeerReply::Patch("+x".to_owned()), &[&[9], &text("+x")]);
+    let changes = format!(r#"{{"base":"{0}","now":"{0}","folder":"src"}}"#, "a".repeat(40));
+    check(PeerReply::Changes(Json(serde_json::from_str(&changes).unwrap())), &[&[10], &text(&changes)]);
 }
 
 #[test]
