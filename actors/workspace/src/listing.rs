@@ -9,7 +9,7 @@ use std::{
 use troupe_protocol::workspace::ObjectId;
 
 use crate::{
-    Error, TREE_BYTES, TREE_FILES,
+    Error, TREE_BYTES, TREE_FILES, Worktree,
     git::{Repository, as_path, fields},
 };
 
@@ -32,7 +32,8 @@ pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<P
             };
             let path = folder.join(as_path(path));
             if is_repository && is_folder(&top.join(&path)) {
-                folders.push(path);
+                // Sessions may be kept inside the project, and each worktree would then hold all before it.
+                folders.extend(Some(path).filter(|path| !Worktree::exists(&top.join(path))));
             } else {
                 found.insert(path);
             }

@@ -177,10 +177,11 @@ fn a_history_past_the_limit_is_left_behind() {
 }
 
 #[test]
-fn the_nodes_home_is_never_taken() {
+fn the_nodes_home_and_other_worktrees_are_never_taken() {
     let scene = Scene::plain();
     write(scene.root.join("near/node.json"), "key");
     write(scene.work.join("a"), "1");
+    scene.child();
     assert_eq!(names(&scene.child_of(&scene.root)), ["work/a"]);
 }
 
