@@ -182,12 +182,16 @@ impl Home {
         node
     }
 
+    /// Its row in `troupe node list`, or null.
+    #[track_caller]
+    pub(crate) fn node(&self, name: &str) -> Value {
+        let nodes = self.run(&["node", "list", "--json"]).json();
+        nodes.as_array().unwrap().iter().find(|node| node["name"] == name).cloned().unwrap_or_default()
+    }
+
     #[track_caller]
     pub(crate) fn until_node(&self, name: &str, status: &str) {
-        until(&format!("node {name} is {status}"), || {
-            let nodes = self.run(&["node", "list", "--json"]).json();
-            nodes.as_array().unwrap().iter().any(|node| node["name"] == name && node["status"] == status)
-        });
+        until(&format!("node {name} is {status}"), || self.node(name)["status"] == status);
     }
 }
 

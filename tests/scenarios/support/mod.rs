@@ -4,6 +4,7 @@ mod disk;
 mod gate;
 mod home;
 mod model;
+mod namespaces;
 mod process;
 mod socket;
 mod stage;
@@ -22,6 +23,7 @@ pub(crate) use self::{
     disk::Disk,
     home::{BINARY, Home},
     model::{Step, cell, gated, held, say},
+    namespaces::Network,
     process::{Process, is_alive, parent_of, processes_naming, signal, until_dead},
     socket::Socket,
     stage::{Stage, python},
