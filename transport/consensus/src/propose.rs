@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
-use troupe_protocol::{Refusal, RefusalKind};
+use tokio::time::{Instant, sleep};
+use troupe_protocol::{Refusal, RefusalKind, peer::Member};
 
 use crate::{Change, Consensus, group::failed, leader::Verdict, network::Message, was_removed};
 
 /// Long enough for an election.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+/// While most voters are up, there is a quorum, however slow a loaded machine makes it.
+const LONGEST_PATIENCE: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 impl Consensus {
@@ -29,7 +31,8 @@ impl Consensus {
             () = async { drop(changes.wait_for(|()| is_done() || self.is_out()).await) } => {
                 if is_done() { Ok(()) } else { Err(was_removed(&self.me.name)) }
             }
-            outcome = timeout(PATIENCE, self.carry(&change)) => outcome.unwrap_or_else(|_| Err(self.no_quorum())),
+            outcome = self.carry(&change) => outcome,
+            refusal = self.give_up() => Err(refusal),
         }
     }
 
@@ -60,16 +63,27 @@ impl Consensus {
         }
     }
 
-    fn no_quorum(&self) -> Refusal {
-        let (view, session) = (self.view(), self.session().ok());
-        let is_down = |node| session.as_ref().is_some_and(|session| !session.network.peers.is_up(node));
-        let down =
-            view.state().members.values().filter(|member| view.is_voter(member.id) && is_down(member.id));
-        let down: Vec<&str> = down.map(|member| member.name.as_str()).collect();
-        let down = if down.is_empty() { String::new() } else { format!(" (down: {})", down.join(", ")) };
-        RefusalKind::Unreachable.because(format!(
-            "the cluster has no quorum: most of its voters must answer{down}. Agents, spawning and mail still \
-             work, but joining, draining, removing and moving do not. Bring the voters back, and try again."
-        ))
+    async fn give_up(&self) -> Refusal {
+        let latest = Instant::now() + LONGEST_PATIENCE;
+        sleep(PATIENCE).await;
+        loop {
+            let (view, session) = (self.view(), self.session().ok());
+            let is_up = |node| session.as_ref().is_none_or(|session| session.network.peers.is_up(node));
+            let voters = view.state().members.values().filter(|member| view.is_voter(member.id));
+            let (up, down): (Vec<_>, Vec<_>) = voters.partition(|voter| is_up(voter.id));
+            if up.len() <= down.len() || Instant::now() >= latest {
+                return no_quorum(&down);
+            }
+            sleep(RETRY_PAUSE).await;
+        }
     }
+}
+
+fn no_quorum(down: &[&Member]) -> Refusal {
+    let down: Vec<&str> = down.iter().map(|voter| voter.name.as_str()).collect();
+    let down = if down.is_empty() { String::new() } else { format!(" (down: {})", down.join(", ")) };
+    RefusalKind::Unreachable.because(format!(
+        "the cluster has no quorum: most of its voters must answer{down}. Agents, spawning and mail still \
+         work, but joining, draining, removing and moving do not. Bring the voters back, and try again."
+    ))
 }

@@ -41,6 +41,7 @@ async fn inform(node: &Shared, route: &Route) -> Result<(), Refusal> {
     let mut feed = node.directory.feed();
     let mut members = cluster.members.changes();
     members.mark_changed();
+    let mut members_told = Vec::new();
     let boot = || cluster.vitals_of(route.peer()).map(|vitals| vitals.started);
     let (mut told, mut known_boot) = (None, boot());
     let mut clock = tokio::time::interval(VITALS_EVERY);
@@ -49,7 +50,14 @@ async fn inform(node: &Shared, route: &Route) -> Result<(), Refusal> {
         let links_changed = cluster.until(|| (told.as_ref() != Some(&cluster.neighbours())).then_some(()));
         let request = tokio::select! {
             biased;
-            _ = members.changed() => PeerRequest::Members(Json(cluster.members.all())),
+            _ = members.changed() => {
+                // Most changes are of voters and owners, which travel by raft.
+                let all = cluster.members.all();
+                if std::mem::replace(&mut members_told, all.clone()) == all {
+                    continue;
+                }
+                PeerRequest::Members(Json(all))
+            }
             () = links_changed => PeerRequest::Vitals(Json(vitals(node))),
             _ = clock.tick() => PeerRequest::Vitals(Json(vitals(node))),
             () = cluster.until(|| (boot() != known_boot).then_some(())) => {
