@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use tokio::task::AbortHandle;
+
 use troupe_net::Link;
 use troupe_protocol::NodeId;
 
@@ -19,6 +19,8 @@ const LONGEST_REDIAL: Duration = Duration::from_secs(2);
 pub(super) enum PeerMessage {
     Linked(Link),
     Lost(usize),
+    /// The dialling has ended, after `Linked` if it got through.
+    Dialled,
     /// It is no longer a member.
     Removed,
 }
@@ -33,7 +35,7 @@ pub(super) struct Peer {
     tasks: Tasks,
     /// Oldest first.
     links: Vec<Link>,
-    dialling: Option<AbortHandle>,
+    dialling: bool,
 }
 
 impl Actor for PeerActor {
@@ -53,7 +55,7 @@ impl Actor for PeerActor {
             tasks: Tasks::new(myself.get_cell()),
             myself,
             links: Vec::new(),
-            dialling: None,
+            dialling: false,
         };
         peer.follow_links();
         let (node, myself) = (peer.node.clone(), peer.myself.clone());
@@ -90,6 +92,7 @@ impl Actor for PeerActor {
                 });
             }
             PeerMessage::Lost(id) => peer.links.retain(|link| link.id() != id),
+            PeerMessage::Dialled => peer.dialling = false,
             PeerMessage::Removed => peer.links.drain(..).for_each(|link| link.close()),
         }
         peer.follow_links();
@@ -100,13 +103,17 @@ impl Actor for PeerActor {
 impl Peer {
     /// Dials while there is no link, even if a relay serves meanwhile.
     fn follow_links(&mut self) {
-        self.dialling.take().iter().for_each(AbortHandle::abort);
-        if self.links.is_empty() && self.node.cluster.members.get(self.id).is_some() {
-            let (node, id, myself) = (self.node.clone(), self.id, self.myself.clone());
-            let dialling = async move { drop(myself.cast(PeerMessage::Linked(dial(&node, id).await))) };
-            self.dialling = Some(self.tasks.spawn(dialling));
-        }
         self.publish();
+        if !self.dialling && self.links.is_empty() && self.node.cluster.members.get(self.id).is_some() {
+            self.dialling = true;
+            let (node, id, myself) = (self.node.clone(), self.id, self.myself.clone());
+            self.tasks.spawn(async move {
+                if let Some(link) = dial(&node, id).await {
+                    let _ = myself.cast(PeerMessage::Linked(link));
+                }
+                let _ = myself.cast(PeerMessage::Dialled);
+            });
+        }
     }
 
     fn publish(&self) {
@@ -128,11 +135,14 @@ impl Drop for Peer {
     }
 }
 
-async fn dial(node: &Shared, peer: NodeId) -> Link {
+/// Gives up once there is a link, but never in the middle of an attempt: the peer may have taken that one
+/// and given up its own.
+async fn dial(node: &Shared, peer: NodeId) -> Option<Link> {
     let members = &node.cluster.members;
     let (mut delay, mut last_fault) = (FIRST_REDIAL, String::new());
-    loop {
-        if let Some((endpoint, member)) = node.cluster.endpoint.as_ref().zip(members.get(peer)) {
+    while !node.cluster.neighbours().contains(&peer) {
+        let member = members.get(peer)?;
+        if let Some(endpoint) = &node.cluster.endpoint {
             let dialled = endpoint.dial(members.own(), &member).await;
             if let Err(fault) = &dialled {
                 super::agreement::heed(members, fault).await;
@@ -140,7 +150,7 @@ async fn dial(node: &Shared, peer: NodeId) -> Link {
             match dialled.map_err(|error| error.to_string()) {
                 Ok(link) => {
                     drop(members.learn(vec![link.peer().clone()]));
-                    return link;
+                    return Some(link);
                 }
                 Err(fault) if fault != last_fault => {
                     tracing::info!("no link to {}: {fault}", member.name);
@@ -152,4 +162,5 @@ async fn dial(node: &Shared, peer: NodeId) -> Link {
         tokio::time::sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         delay = (delay * 2).min(LONGEST_REDIAL);
     }
+    None
 }
