@@ -29,6 +29,9 @@ def main(state_dir: str) -> NoReturn:
 
     from .kernel import Kernel
 
+    # The node says nothing before the hello, so it has left, and its home may be gone too.
+    if select.select([node], [], [], 0)[0]:
+        os._exit(0)
     template = Template(node, Kernel(state_dir).main)
     # The collector would otherwise write to every object, and each kernel would need its own copy of them.
     gc.freeze()
