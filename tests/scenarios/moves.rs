@@ -3,7 +3,10 @@
 use crate::support::*;
 
 fn holds_files_of(home: &Home, agent: &Value) -> bool {
-    home.path.join("sessions").join(text(&agent["id"])).exists()
+    let folders = home.path.join("sessions").read_dir().into_iter().flatten().flatten();
+    folders
+        .map(|folder| folder.file_name())
+        .any(|name| name.to_string_lossy().starts_with(&text(&agent["id"])))
 }
 
 #[test]
@@ -24,8 +27,7 @@ fn a_root_moves_there_and_back_with_its_variables_context_files_and_transcript()
 
     far.ok(&["move", "rover", "--to", "near"]);
     assert_eq!(far.exec("rover", look), "[43] given draft!!");
-    stage.send("rover", "where now");
-    far.wait("rover").has("moved you to node `far`").has("moved you to node `near`");
+    stage.ok(&["-p", "-c", "where now"]).has("moved you to node `far`").has("moved you to node `near`");
     stage.model.assert_only_appended("rover");
     until("the follower has come along", || follower.stdout().contains("where now"));
     assert_eq!(follower.stdout().matches("kept = [41]").count(), 1);
@@ -99,10 +101,8 @@ fn a_move_that_cannot_be_made_is_refused_and_the_agent_goes_on() {
     let stage = Stage::new();
     let _near = stage.listen();
     let (_far, node) = stage.join("far");
-    let gone = stage.root.join("gone");
-    std::fs::create_dir(&gone).unwrap();
-    stage.ok(&["-p", "--name", "homebody", "--cwd", gone.to_str().unwrap(), "hello"]);
-    std::fs::remove_dir(&gone).unwrap();
+    stage.ask("homebody");
+    std::fs::File::create(stage.work.join("huge")).unwrap().set_len(2 << 30).unwrap();
 
     stage.run(&["move", "homebody", "--to", "atlantis"]).fails(1).has("no node");
     stage.run(&["move", "homebody", "--to", "far"]).fails(1).has("stays on node near");
@@ -165,4 +165,37 @@ fn removing_a_lost_node_fails_its_agents_and_their_mail_and_tells_their_parents(
     stage.run(&["send", "doomed", "again"]).fails(1).has("was removed");
     stage.ok(&["delete", "doomed"]);
     assert_eq!(stage.names(), ["boss"]);
+}
+
+#[test]
+fn an_agent_moves_even_if_its_folder_is_gone_and_both_nodes_share_a_session_folder() {
+    let stage = Stage::new();
+    let shared = format!("[runtime]\nsession_dir = '{}'", stage.root.join("sessions").display());
+    stage.configure(&shared);
+    let _near = stage.listen();
+    let (far, _node) = stage.join("far");
+    far.configure(&shared);
+    far.ok(&["list"]);
+    let gone = stage.root.join("gone");
+    std::fs::create_dir(&gone).unwrap();
+    stage.model.script("rover", [cell("kept = 41")]);
+    stage.ok(&["-p", "--name", "rover", "--cwd", gone.to_str().unwrap(), "rover"]);
+    let old = stage.session_dir("rover");
+    std::fs::remove_dir(&gone).unwrap();
+
+    stage.ok(&["move", "rover", "--to", "far"]);
+
+    until("the old copy is gone", || !old.exists());
+    assert_eq!(stage.exec("rover", "import os; print(kept, os.listdir())"), "41 []");
+}
+
+#[test]
+fn a_removed_node_still_runs_agents_of_its_own() {
+    let stage = Stage::new();
+    let _near = stage.listen();
+    let (far, _node) = stage.join("far");
+    stage.ok(&["node", "remove", "far"]);
+    until("it knows", || far.run(&["node", "invite"]).code != Some(0));
+    stage.model.script("alone", [cell("await (await rlm('help')).result()")]);
+    assert_eq!(far.ask("alone"), "'help'");
 }

@@ -30,6 +30,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         name: "root".into(),
         node,
         origin: None,
+        began_in: None,
         parent: None,
         root: id,
         depth: 0,

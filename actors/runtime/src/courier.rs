@@ -7,6 +7,7 @@ use troupe_core::ack_of_the_deleted;
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{AgentSpec, Status, Summary},
+    environment::Environment,
     mail::{Ack, Body, Parcel},
     peer::{Json, PeerReply, PeerRequest},
 };
@@ -92,6 +93,10 @@ pub(crate) async fn receive(
     let (to, spawned) = (parcel.to, spawned(&parcel));
     if destination(node, to).or(spawned.map(|spec| spec.node)) != Some(node.id) {
         return Err(RefusalKind::NotFound.because(format!("agent {to} is not on node {}", node.name)));
+    }
+    if spawned.is_some() {
+        // A server sees few commands of its own, and edits to its files should count all the same.
+        let _ = node.settings.refresh(&Environment::default());
     }
     let is_born = node.directory.get(to).is_some_and(|row| row.version > 0);
     if let Some(context) = spawned.and_then(|spec| spec.context).filter(|_| !is_born) {

@@ -11,7 +11,7 @@ use std::{
 
 use troupe_protocol::{AgentId, agent::KernelState};
 
-use crate::{clock, files, node::Shared, worktrees};
+use crate::{clock, files, moves, node::Shared, worktrees};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -60,6 +60,10 @@ fn sweep(node: &Shared, retention: Option<Duration>, snapshot_ttl: Option<Durati
         if !families_in_use.contains(&row.root) {
             ARTIFACTS.iter().for_each(|folder| files::discard(&session.join(folder)));
         }
+    }
+
+    if node.cluster.endpoint.is_some() {
+        moves::sweep_left_behind(node);
     }
 
     let owner = |path: &PathBuf| node.directory.get(path.file_name()?.to_str()?.parse().ok()?);

@@ -21,7 +21,8 @@ pub(crate) fn fate(node: &Shared, agent: AgentId) -> Option<String> {
 
 fn removed_home(node: &Shared, agent: AgentId) -> Option<NodeId> {
     let members = &node.cluster.members;
-    let listed = node.directory.get(agent).map_or(NodeId(agent.0), |row| row.node);
+    let as_desk = || Some(NodeId(agent.0)).filter(|&id| members.name_of(id).is_some());
+    let listed = node.directory.get(agent).map(|row| row.node).or_else(as_desk)?;
     let home = members.owner(agent).map_or(listed, |owner| owner.node);
     (home != node.id && listed != node.id && members.is_removed(home)).then_some(home)
 }

@@ -101,9 +101,9 @@ pub(crate) enum Ask {
     Move {
         #[command(flatten)]
         target: Target,
-        /// A node's name, or `any`
-        #[arg(long, value_name = "NODE")]
-        to: String,
+        /// A node's name, `any`, or KEY=VALUE labels with commas between
+        #[arg(long, value_name = "NODE", value_parser = placement)]
+        to: Placement,
     },
     /// Show this home's node; exits 1 when none runs
     Status(Format),

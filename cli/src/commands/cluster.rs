@@ -1,7 +1,10 @@
 //! `node` and `move`.
 
 use console::style;
-use troupe_protocol::client::{NodeHealth, NodeInfo, Request};
+use troupe_protocol::{
+    client::{NodeHealth, NodeInfo, Request},
+    host::Placement,
+};
 
 use crate::{
     arguments::{Format, Target},
@@ -28,7 +31,7 @@ pub(super) async fn list(place: &Place, format: Format) -> Result {
     ))
 }
 
-pub(super) async fn move_agent(place: &Place, Target { agent, format }: Target, to: String) -> Result {
+pub(super) async fn move_agent(place: &Place, Target { agent, format }: Target, to: Placement) -> Result {
     let moved =
         unpack!(Session::open(place).await?.call(&Request::Move { agent, to }).await?, Agent { agent });
     if format.json {

@@ -57,7 +57,7 @@ pub(super) async fn choose(session: &mut Session<'_>, options: &Root, folder: &s
         return session.find(agent).await;
     }
     let mut roots = unpack!(session.call(&Request::List { all: true }).await?, Agents { agents });
-    roots.retain(|agent| agent.parent.is_none() && agent.cwd == folder);
+    roots.retain(|agent| agent.parent.is_none() && agent.began_in.as_ref().unwrap_or(&agent.cwd) == folder);
     roots.sort_by_key(|root| Reverse((root.updated, root.created)));
     roots.truncate(CHOICES);
     if roots.is_empty() {

@@ -15,6 +15,9 @@ use crate::{
 /// The least time that a node gets to answer a question, so that `--timeout 0` means "if it has settled".
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 
+/// The same for the answer of an agent that looks settled.
+const SETTLED_ANSWER_TIME: Duration = Duration::from_secs(2);
+
 pub(super) async fn run(place: &Place, agent: &str, limit: Option<Duration>) -> Result {
     let (began, limit) = (Instant::now(), limit.unwrap_or(Duration::MAX));
     let timed_out = |_| Exit::Limited.because(format!("{agent} has not settled after {limit:?}; it goes on"));
@@ -24,7 +27,7 @@ pub(super) async fn run(place: &Place, agent: &str, limit: Option<Duration>) -> 
     };
     let (mut session, found) = timeout(limit.max(ANSWER_TIME), lookup).await.map_err(timed_out)??;
     let left = limit.saturating_sub(began.elapsed());
-    let left = if found.settled { left.max(ANSWER_TIME) } else { left };
+    let left = if found.settled { left.max(SETTLED_ANSWER_TIME) } else { left };
     timeout(left, print_answer(&mut session, &found)).await.map_err(timed_out)?
 }
 

@@ -159,6 +159,7 @@ mod tests {
             activity: String::new(),
             hindrance: None,
             cwd: String::new(),
+            began_in: None,
             session_dir: String::new(),
             created: Timestamp(0),
             updated: Timestamp(0),

@@ -19,6 +19,9 @@ pub struct AgentSpec {
     /// `provider/id`.
     pub model: String,
     pub workspace: Workspace,
+    /// The user's folder that the workspace was first copied from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began_in: Option<String>,
     pub prompt: PromptParts,
     pub context: Option<ContextFile>,
     /// How long it may work at a stretch before it fails.
@@ -157,6 +160,9 @@ pub struct Summary {
     /// Why it cannot go on for now, if so: a retry, a missing key, a full disk.
     pub hindrance: Option<String>,
     pub cwd: String,
+    /// The user's folder that `cwd` is a copy of.
+    #[serde(default)]
+    pub began_in: Option<String>,
     pub session_dir: String,
     pub created: Timestamp,
     pub updated: Timestamp,

@@ -73,8 +73,8 @@ pub enum Request {
     Invite,
     /// Ends with `Nodes`.
     Nodes,
-    /// `to` is a node's name, or `any`. Ends with `Agent`, once that is on its new node.
-    Move { agent: String, to: String },
+    /// Ends with `Agent`, once that is on its new node.
+    Move { agent: String, to: Placement },
     /// The node takes no new agents, and its own move to others. `cancel` lets it take them again. Ends
     /// with `Done`.
     Drain { node: String, cancel: bool },
@@ -208,6 +208,8 @@ pub struct AgentInfo {
     /// Why it cannot go on for now, if so: a retry, a missing key, a full disk.
     pub hindrance: Option<String>,
     pub cwd: String,
+    /// The user's folder that `cwd` is a copy of.
+    pub began_in: Option<String>,
     pub session_dir: String,
     pub created: Timestamp,
     pub updated: Timestamp,

@@ -113,7 +113,7 @@ pub enum PeerReply {
     Done,
     Refused(Json<Refusal>),
     Delivered { ack: Json<Ack>, receiver: Json<Option<Summary>> },
-    Chunk(Vec<u8>),
+    Chunk(#[serde(with = "serde_bytes")] Vec<u8>),
     Client(Json<client::Reply>),
     Entries(Json<Vec<Entry>>),
     Raft(Vec<u8>),

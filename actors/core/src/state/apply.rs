@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troupe_protocol::{
     Timestamp,
-    agent::Outcome,
+    agent::{Outcome, Workspace},
     mail::{Body, Sender},
 };
 
@@ -180,6 +180,9 @@ impl Agent {
             Event::Arrived { node, workspace, session_dir } => {
                 if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
                     profile.spec.origin.get_or_insert(profile.spec.node);
+                    if let Workspace::Folder(folder) = &profile.spec.workspace {
+                        profile.spec.began_in = Some(folder.clone());
+                    }
                     (profile.spec.node, profile.spec.workspace) = (*node, workspace.clone());
                     (profile.cwd, profile.session_dir) = (workspace.cwd(session_dir), session_dir.clone());
                 }

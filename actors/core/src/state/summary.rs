@@ -83,6 +83,7 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         activity: String::new(),
         hindrance: None,
         cwd: String::new(),
+        began_in: spec.began_in.clone(),
         session_dir: String::new(),
         created: at,
         updated: at,

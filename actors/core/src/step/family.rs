@@ -69,6 +69,7 @@ impl Step<'_> {
             depth: me.depth + 1,
             model: plan.model,
             workspace: plan.workspace,
+            began_in: None,
             // A replaced base prompt gives the root its role, which is not the child's.
             prompt: PromptParts { base: None, ..me.prompt.clone() },
             context: plan.context,

@@ -19,6 +19,7 @@ use troupe_protocol::{
 
 pub use self::{
     family::{ChildPlan, check_task},
+    moving::moved_folder,
     send::{Recipient, check_message},
 };
 use crate::{Agent, Context, Decision, Effect, Event, Input};

@@ -3,10 +3,16 @@
 //! A sealed agent makes no record, so the copy that the other node takes is whole. Which of the two goes
 //! on is not decided here: the cluster agrees on one owner for each epoch.
 
-use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Workspace, mail::LetterKind};
+use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, agent::Workspace, mail::LetterKind};
 
 use super::Step;
 use crate::{Effect, Event, state::Phase};
+
+/// The name of a moved agent's session folder. It is new for each move, so two nodes that share a
+/// `session_dir` never both claim one folder.
+pub fn moved_folder(agent: AgentId, epoch: u64) -> String {
+    format!("{agent}.{epoch}")
+}
 
 impl Step<'_> {
     /// From now on it starts no request or cell. Returns the epoch of this attempt.
@@ -50,14 +56,29 @@ impl Step<'_> {
     /// The first step on the new node, which starts nothing. `workspace` replaces a folder that stayed behind.
     pub fn arrive(mut self, node: NodeId, workspace: Option<Workspace>) -> Vec<Event> {
         let Some(profile) = &self.agent.profile else { return Vec::new() };
-        let workspace = workspace.unwrap_or_else(|| profile.spec.workspace.clone());
-        let session_dir = format!("{}/{}", self.context.session_root, self.agent.id);
-        let note = format!(
-            "The user moved you to node `{}`. Your working folder is now `{}`, a copy of `{}`; paths that you stored may be out of date.",
-            self.context.node_name,
+        let session_dir =
+            format!("{}/{}", self.context.session_root, moved_folder(self.agent.id, self.agent.epoch));
+        let (old, name) = (&profile.cwd, self.context.node_name);
+        let (workspace, origin) = match (workspace, &profile.spec.workspace) {
+            (Some(copy), _) if profile.spec.parent.is_some() => (
+                copy,
+                format!(
+                    "a copy of `{old}`. Your parent gets your further edits only by `merge()`, so tell it"
+                ),
+            ),
+            (Some(copy), _) => (copy, format!("a copy of `{old}`")),
+            (None, Workspace::Folder(_)) => {
+                (Workspace::Empty, format!("which is empty, because `{old}` no longer exists"))
+            }
+            (None, own) => (own.clone(), format!("a copy of `{old}`")),
+        };
+        let mut note = format!(
+            "The user moved you to node `{name}`. Your working folder is now `{}`, {origin}. Paths that you stored may be out of date.",
             workspace.cwd(&session_dir),
-            profile.cwd
         );
+        if self.agent.children.len() > 0 {
+            note.push_str(" Children that shared your folder still use the old one, so you do not see their further edits.");
+        }
         self.emit(Event::Arrived { node, workspace, session_dir });
         self.tell_model(LetterKind::Note, note);
         self.decision.events

@@ -9,14 +9,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify};
-use troupe_core::{Agent, Context};
+use troupe_core::{Agent, Context, moved_folder};
 use troupe_protocol::{
     Refusal, RefusalKind,
     agent::{ContextFormat, Workspace},
     peer::{Handover, PeerReply, PeerRequest},
 };
 
-use super::{has_lodgers, luggage};
+use super::luggage;
 use crate::{
     agents, clock,
     cluster::Route,
@@ -62,13 +62,6 @@ pub(crate) async fn take(
                 .because(format!("node {} still holds an earlier copy of it. Try again.", node.name)));
         }
         tokio::time::sleep(RETRY_AFTER / 10).await;
-    }
-    if has_lodgers(node, agent, &session_root.join(agent.to_string())) {
-        let message = format!(
-            "agents on node {} still work in its old workspace. Move or delete them first.",
-            node.name
-        );
-        return Err(RefusalKind::Failed.because(message));
     }
 
     let attempt = format!("{agent}-{epoch}-{:x}", clock::random_id());
@@ -167,7 +160,7 @@ async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Re
         contexts::stage(&node.home, id, context_file, ContextFormat::Pickle).await?;
     }
     let session_root = folder.parent().unwrap_or(folder).to_owned();
-    let (source, session) = (folder.clone(), session_root.join(id.to_string()));
+    let (source, session) = (folder.clone(), session_root.join(moved_folder(id, handover.epoch)));
     let history = blocking(move || place_session(&source, &session).and_then(|()| luggage::records(&source)));
     let history = history.await.map_err(unstorable)?;
 
@@ -198,7 +191,6 @@ async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Re
 fn place_session(folder: &Path, session: &Path) -> io::Result<()> {
     let arrived = folder.join(luggage::SESSION);
     if fs::symlink_metadata(&arrived).is_ok() {
-        files::discard(session);
         files::move_durably(&arrived, session)?;
     }
     Ok(())

@@ -15,10 +15,10 @@ use troupe_protocol::{
     peer::{Handover, Json, PeerRequest},
 };
 
-use super::{has_lodgers, luggage};
+use super::{LEFT_BEHIND, has_lodgers, luggage};
 use crate::{
     Home,
-    cluster::Ownership,
+    cluster::{Ownership, Route},
     contexts,
     files::{self, blocking},
     node::Shared,
@@ -97,14 +97,14 @@ async fn hand_over(
     Departure { to, epoch, sealed }: Departure,
 ) -> Result<(), Refusal> {
     let id = profile.spec.id;
-    let down = |_| RefusalKind::Unreachable.because(format!("node {} is down", node.node_name(to)));
-    timeout(TARGET_WAIT, node.cluster.wait_for_route(to)).await.map_err(down)?;
+    reach(node, to).await?;
     if !sealed {
         bring_to_rest(node, id).await?;
     }
 
     let session = PathBuf::from(&profile.session_dir);
     let worktree = match &profile.spec.workspace {
+        Workspace::Folder(folder) if Path::new(folder).try_exists().is_ok_and(|exists| !exists) => None,
         Workspace::Folder(folder) => Some(worktrees::capture(node, Path::new(folder)).await?),
         Workspace::Worktree(spec) => worktrees::ensure_checkout(node, spec, &session).await.map(|()| None)?,
         Workspace::Empty => None,
@@ -117,8 +117,18 @@ async fn hand_over(
     let _archive =
         packed.map_err(|error| RefusalKind::Failed.because(format!("it cannot be packed: {error}")))?;
 
-    let route = timeout(TARGET_WAIT, node.cluster.wait_for_route(to)).await.map_err(down)?;
+    let route = reach(node, to).await?;
     route.call(&PeerRequest::Take(Json(Handover { agent: id, epoch, worktree }))).await.map(drop)
+}
+
+/// The route to the other node, which may be a moment from coming up.
+async fn reach(node: &Shared, to: NodeId) -> Result<Route, Refusal> {
+    let fault = |what: &str| RefusalKind::Unreachable.because(format!("node {} {what}", node.node_name(to)));
+    let route = node.directory.until(|| match node.cluster.members.is_removed(to) {
+        true => Some(Err(fault("was removed"))),
+        false => node.cluster.route(to).map(Ok),
+    });
+    timeout(TARGET_WAIT, route).await.map_err(|_| fault("is down"))?
 }
 
 async fn bring_to_rest(node: &Arc<Shared>, id: AgentId) -> Result<(), Refusal> {
@@ -148,7 +158,9 @@ pub(crate) async fn clear_out(node: &Shared, row: Summary, owner: NodeId) -> Res
         let entries = fs::read_dir(&session).into_iter().flatten().flatten();
         let doomed = entries.filter(|entry| !(keeps_workspace && entry.file_name() == "workspace"));
         doomed.for_each(|entry| files::discard(&entry.path()));
-        let _ = fs::remove_dir(&session);
+        if fs::remove_dir(&session).is_err() {
+            let _ = fs::write(session.join(LEFT_BEHIND), "");
+        }
     })
     .await;
     node.journal.remember_rows(node.directory.get(id).iter().map(Arc::as_ref));

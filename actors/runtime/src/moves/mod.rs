@@ -8,15 +8,26 @@ pub(crate) mod arrival;
 pub(crate) mod departure;
 mod luggage;
 
-use std::path::Path;
+use std::{fs, path::Path};
 
 use troupe_protocol::AgentId;
 
-use crate::node::Shared;
+use crate::{files, node::Shared};
 
-/// Other agents of this node work inside this agent's session folder, as its children may.
+/// Marks the session folder of an agent that has left, whose workspace others still use.
+const LEFT_BEHIND: &str = ".left-behind";
+
+/// Other agents work inside this session folder, as its agent's children may.
 fn has_lodgers(node: &Shared, agent: AgentId, session_dir: &Path) -> bool {
-    let rows = node.directory.all();
-    rows.iter()
-        .any(|row| row.node == node.id && row.id != agent && Path::new(&row.cwd).starts_with(session_dir))
+    node.directory.all().iter().any(|row| row.id != agent && Path::new(&row.cwd).starts_with(session_dir))
+}
+
+/// Removes the folders that were left behind, once no agent works in them. It blocks.
+pub(crate) fn sweep_left_behind(node: &Shared) {
+    let session_root = node.settings.current().config.runtime.session_dir.clone();
+    for folder in fs::read_dir(session_root).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if folder.join(LEFT_BEHIND).exists() && !has_lodgers(node, node.id.desk(), &folder) {
+            files::discard(&folder);
+        }
+    }
 }

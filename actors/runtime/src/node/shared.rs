@@ -142,6 +142,7 @@ impl Shared {
                 true => row.hindrance.clone(),
             },
             cwd: row.cwd.clone(),
+            began_in: row.began_in.clone(),
             session_dir: row.session_dir.clone(),
             created: row.created,
             updated: row.updated,

@@ -31,6 +31,11 @@ pub(super) async fn control(
         Some(row) => row,
         None => node.resolve(agent)?,
     };
+    if let Some(fate) = removals::fate(node, top.id)
+        && matches!(control, Control::Interrupt | Control::Rename { .. })
+    {
+        return Err(RefusalKind::Failed.because(format!("{} is lost: {fate}", top.name)));
+    }
     if let Control::Rename { name } = &control
         && top.parent.is_some()
         && node.directory.children_named(top.parent, name).iter().any(|sibling| sibling.id != top.id)

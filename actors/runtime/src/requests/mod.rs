@@ -86,9 +86,7 @@ pub(crate) async fn answer(
         Request::Watch { agent } => inspect::watch(node, node.resolve(&agent)?.id, replies).await,
         Request::Invite => Ok(Reply::Invite { token: node.cluster.members.invite().await?.to_string() }),
         Request::Nodes => Ok(Reply::Nodes { nodes: placement::nodes(node) }),
-        Request::Move { agent, to } => {
-            relocate::move_agent(node, &node.resolve(&agent)?, Placement::Name(to), replies).await
-        }
+        Request::Move { agent, to } => relocate::move_agent(node, &node.resolve(&agent)?, to, replies).await,
         Request::Drain { node: name, cancel } => relocate::drain(node, &name, cancel, replies).await,
         Request::RemoveNode { node: name } => relocate::remove(node, &name, replies).await,
         Request::Actors => Ok(inspect::actors(node).await),
@@ -141,7 +139,9 @@ pub(crate) async fn at_owner(
             agents::kill_worker(node, node.born_here(&agent).await?).await.map(|()| Reply::Done)
         }
         Request::Exec { agent, code } => exec::exec(node, node.born_here(&agent).await?, code, replies).await,
-        Request::Move { agent, to } => relocate::send_off(node, node.born_here(&agent).await?, &to).await,
+        Request::Move { agent, to: Placement::Name(to) } => {
+            relocate::send_off(node, node.born_here(&agent).await?, &to).await
+        }
         _ => Err(RefusalKind::Usage.because("that request is not for an agent's node")),
     }
 }

@@ -10,9 +10,10 @@ use troupe_protocol::{
 };
 
 use super::{Replies, to_owner, wait};
-use crate::{cluster::Ownership, directory::Row, node::Shared, placement};
+use crate::{clock, cluster::Ownership, directory::Row, node::Shared, placement};
 
 const MOVES_AT_ONCE: usize = 4;
+const LINKS_AFTER_START: Duration = Duration::from_secs(4);
 /// After the cluster's decision the move can only finish, but the new node may be down for now.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(60);
 
@@ -26,6 +27,17 @@ pub(super) async fn move_agent(
     if !is_there {
         let seat = placement::choose(node, Some(&to))?;
         move_to(node, row.id, seat.node, replies).await?;
+        let mut sharing = node.directory.subtree(row.id);
+        sharing.retain(|other| {
+            other.id != row.id && !other.settled && (other.node, &other.cwd) == (row.node, &row.cwd)
+        });
+        if seat.node != row.node && !sharing.is_empty() {
+            let names: Vec<&str> = sharing.iter().map(|other| other.name.as_str()).collect();
+            replies.remark(format!(
+                "these go on editing {} on node {}, which {} no longer sees: {}. Move children before their parent, so that it can merge their work.",
+                row.cwd, node.node_name(row.node), row.name, names.join(", ")
+            ));
+        }
     }
     Ok(Reply::Agent { agent: Box::new(node.describe(&*node.resolve(&row.id.to_string())?)) })
 }
@@ -35,7 +47,8 @@ async fn move_to(node: &Arc<Shared>, agent: AgentId, to: NodeId, replies: &Repli
     if row.node != node.id {
         node.route_to(&row)?;
     }
-    let (before, request) = (row.version, Request::Move { agent: agent.to_string(), to: node.node_name(to) });
+    let (before, request) =
+        (row.version, Request::Move { agent: agent.to_string(), to: Placement::Name(node.node_name(to)) });
     while row.node != to {
         match to_owner(node, &row, request.clone(), replies).await {
             Ok(_) => break,
@@ -68,12 +81,18 @@ pub(super) async fn send_off(node: &Arc<Shared>, agent: AgentId, to: &str) -> Re
     if target == node.id {
         return Ok(Reply::Done);
     }
-    if !node.cluster.is_up(target) {
-        return Err(cannot(format!("node {to} is down")));
+    // After a restart the move may be under way already, and the links are a moment behind.
+    if node.agent(agent).read(|agent| agent.departure().is_none()).await? {
+        let patience =
+            LINKS_AFTER_START.saturating_sub(Duration::from_millis(clock::now().millis_since(node.started)));
+        let _ = tokio::time::timeout(patience, node.cluster.wait_for_route(target)).await;
+        if !node.cluster.is_up(target) {
+            return Err(cannot(format!("node {to} is down")));
+        }
+        // A claim that changes nothing shows that there is a quorum, before the agent is made to wait for one.
+        let probe = node.cluster.members.claim(agent, Ownership { node: node.id, epoch: 0 });
+        probe.await.map_err(|refusal| cannot(refusal.message))?;
     }
-    // A claim that changes nothing shows that there is a quorum, before the agent is made to wait for one.
-    let probe = node.cluster.members.claim(agent, Ownership { node: node.id, epoch: 0 });
-    probe.await.map_err(|refusal| cannot(refusal.message))?;
 
     node.agent(agent).act(move |step| step.begin_leaving(target)).await?;
     let stayed = node
@@ -117,10 +136,10 @@ pub(super) async fn drain(
     loop {
         let mut rows = node.directory.all();
         rows.retain(|row| row.node == id && !stuck.contains(&row.id));
-        if rows.is_empty() {
-            break;
-        }
-        let moves = rows.into_iter().rev().map(|row| move_anywhere(node, row, replies));
+        // Children first, so that a parent's copy holds all that they wrote in its folder.
+        let Some(deepest) = rows.iter().map(|row| row.depth).max() else { break };
+        let moves =
+            rows.into_iter().filter(|row| row.depth == deepest).map(|row| move_anywhere(node, row, replies));
         let failures: Vec<_> =
             futures_util::stream::iter(moves).buffer_unordered(MOVES_AT_ONCE).collect().await;
         for (row, refusal) in failures.into_iter().flatten() {

@@ -81,7 +81,7 @@ async fn plan(
     let workspace = if home == node.id {
         let shared = families::without_secrets(&session.environment, &current);
         node.templates.prepare(&shared, |progress| replies.remark(progress)).await?;
-        Workspace::Folder(root.cwd)
+        Workspace::Folder(root.cwd.clone())
     } else {
         Workspace::Worktree(worktrees::capture(node, Path::new(&root.cwd)).await?)
     };
@@ -95,6 +95,7 @@ async fn plan(
         id,
         name,
         node: home,
+        began_in: (home != node.id).then_some(root.cwd),
         origin: (home != node.id).then_some(node.id),
         parent: None,
         root: id,

@@ -15,9 +15,13 @@ const RETRY_OWNER_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) async fn wait(node: &Arc<Shared>, row: &Row, replies: &Replies) -> Result<Reply, Refusal> {
     let (id, request) = (row.id, Request::Wait { agent: row.id.to_string() });
-    until_user_mail_has_landed(node, id).await?;
+    if removals::fate(node, id).is_none() {
+        until_user_mail_has_landed(node, id).await?;
+    }
     loop {
-        until_quiet(node, id).await;
+        node.directory
+            .until(|| (is_quiet(node, id) || removals::fate(node, id).is_some()).then_some(()))
+            .await;
         match to_owner(node, &node.resolve(&id.to_string())?, request.clone(), replies).await {
             Err(refusal) if is_passing(&refusal) => for_owner(node, id, replies).await?,
             answer => return answer,

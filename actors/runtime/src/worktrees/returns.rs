@@ -99,7 +99,9 @@ async fn without_worktree(
         Workspace::Worktree(_) => {
             "the .git folder of its worktree is gone. Ask it for the files that you need"
         }
-        Workspace::Folder(_) => "it works in a shared folder, where its edits already are",
+        Workspace::Folder(_) => {
+            "it works in a shared folder and not in a copy, so its edits are there already, unless you have moved since"
+        }
         Workspace::Empty => "its workspace began empty",
     };
     Err(RefusalKind::Usage.because(format!(

@@ -132,6 +132,7 @@ fn fold(agent: &mut Agent, events: &[Event]) -> Vec<Record> {
 fn born(id: u64, parent: Option<u64>) -> Event {
     let spec = AgentSpec {
         origin: None,
+        began_in: None,
         id: AgentId(id),
         name: format!("agent-{id}"),
         node: NODE,
