@@ -194,3 +194,55 @@ fn the_survivor_of_two_removes_the_lost_voter_and_grows_again() {
     until("near to be turned away", || near.stderr().contains("was removed"));
     until_sized(&far, 2, 1);
 }
+
+fn lose_cluster_records(home: &Home) {
+    let is_record = |file: &std::path::PathBuf| file.to_string_lossy().contains("cluster.db");
+    let records: Vec<_> = files_under(&home.path).into_iter().filter(is_record).collect();
+    assert!(!records.is_empty());
+    records.into_iter().for_each(|file| std::fs::remove_file(file).unwrap());
+}
+
+#[test]
+fn a_follower_and_the_founder_each_fetch_the_records_that_they_lost() {
+    let stage = Stage::new();
+    let near = stage.listen();
+    let [(second, second_node), (_third, third_node)] = three_voters(&stage);
+
+    second_node.kill();
+    lose_cluster_records(&second);
+    let _second = second.serve(&[]);
+    until_sized(&second, 3, 3);
+
+    near.kill();
+    lose_cluster_records(&stage);
+    let _near = stage.serve(&[]);
+    until_sized(&stage, 3, 3);
+    until("doctor to find them whole", || stage.run(&["doctor"]).stdout.contains("its records are sound"));
+
+    third_node.kill();
+    stage.ok(&["node", "remove", "third"]);
+    until_sized(&second, 2, 1);
+}
+
+#[test]
+fn the_only_node_that_listens_is_not_removed_from_between_others() {
+    let stage = Stage::new();
+    let _near = stage.listen();
+    let _others = ["second", "third"].map(|name| {
+        let home = stage.home(name);
+        (home.serve(&["--name", name, "--join", &stage.ok(&["node", "invite"])]), home)
+    });
+    until_sized(&stage, 3, 3);
+
+    stage.run(&["node", "remove", "near"]).fails(2).has("--listen");
+    stage.ok(&["node", "remove", "third"]);
+    until_sized(&stage, 2, 1);
+}
+
+#[test]
+fn a_name_that_reads_as_a_placement_is_refused() {
+    let stage = Stage::new();
+    for name in ["any", "gpu=yes", "east,west"] {
+        stage.run(&["serve", "--name", name]).fails(2).has("cannot be a node's name");
+    }
+}

@@ -2,13 +2,17 @@
 
 use std::{collections::BTreeMap, fmt::Display, path::Path, sync::Arc};
 
-use openraft::{Config, SnapshotPolicy};
+use openraft::{
+    Config, SnapshotPolicy,
+    error::RaftError,
+    raft::{AppendEntriesRequest, AppendEntriesResponse},
+};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use troupe_protocol::{NodeId, Refusal, RefusalKind, peer::Member};
 
 use crate::{
-    Peers, Raft, State, StoreError, View,
+    Peers, Raft, State, StoreError, Types, View,
     network::{Envelope, Message, Network, encode},
     store::Store,
     was_removed,
@@ -163,7 +167,10 @@ impl Consensus {
         let session = self.session()?;
         session.check_generation(generation).await?;
         match message {
-            Message::Append(request) => encode(&session.raft.append_entries(request).await),
+            Message::Append(request) => encode(&session.append(request).await?),
+            Message::Vote(_) if self.view().catching_up => {
+                Err(RefusalKind::Restarting.because("this node does not vote until it has caught up"))
+            }
             Message::Vote(request) => encode(&session.raft.vote(request).await),
             Message::Snapshot(request) => encode(&session.raft.install_snapshot(request).await),
             Message::Propose(change) => encode(&session.decide(change).await?),
@@ -174,9 +181,31 @@ impl Consensus {
 impl Session {
     async fn start(id: u64, store: Store, peers: Arc<dyn Peers>) -> Result<Self, Refusal> {
         let network = Network { peers, store: store.clone() };
-        let config = Arc::new(config().validate().map_err(failed)?);
+        let enable_elect = !store.view().catching_up;
+        let config = Arc::new(Config { enable_elect, ..config() }.validate().map_err(failed)?);
         let raft = Raft::new(id, config, network.clone(), store.clone(), store).await.map_err(failed)?;
         Ok(Self { id, raft, network, seating: tokio::sync::Mutex::default() })
+    }
+
+    /// Also notes when this node has caught up.
+    async fn append(
+        &self,
+        request: AppendEntriesRequest<Types>,
+    ) -> Result<Result<AppendEntriesResponse<u64>, RaftError<u64>>, StoreError> {
+        let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
+        // A leader knows all that is committed only once it has committed in its own term.
+        let is_complete = request.leader_commit.is_some_and(|committed| {
+            committed.leader_id.term == request.vote.leader_id.term && last >= Some(committed)
+        });
+        let (store, answer) = (&self.network.store, self.raft.append_entries(request).await);
+        if store.view().catching_up && is_complete && matches!(answer, Ok(AppendEntriesResponse::Success)) {
+            let caught_up = store.revise(|_, view| {
+                view.catching_up = false;
+                Ok(())
+            });
+            caught_up.await?;
+        }
+        Ok(answer)
     }
 
     /// A newcomer takes the generation of the first message that it gets.

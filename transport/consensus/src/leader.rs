@@ -83,6 +83,9 @@ impl Session {
 
     /// A voter that is cut off would raise its term for nothing, and depose the leader on its return.
     async fn allow_elections(&self) {
+        if self.network.store.view().catching_up {
+            return;
+        }
         let voters: Vec<u64> = self.membership().voter_ids().collect();
         let up = voters.iter().filter(|voter| self.network.peers.is_up(NodeId(**voter))).count();
         // Half is enough to try: while the voters change, this counts the old and the new together.

@@ -22,7 +22,7 @@ pub use self::{
     group::Consensus,
     network::{Call, Peers},
     state::{Change, MOST_MEMBERS, Ownership, State, was_removed},
-    store::{StoreError, View},
+    store::{StoreError, View, inspect},
 };
 
 openraft::declare_raft_types!(

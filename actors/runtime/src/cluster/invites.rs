@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use troupe_consensus::{Change, was_removed};
-use troupe_core::names;
 use troupe_net::Invite;
 use troupe_protocol::{Refusal, RefusalKind, Timestamp, peer::Member};
 
 use super::Members;
-use crate::{clock, journal::Fact};
+use crate::{clock, journal::Fact, node::NodeFile};
 
 const INVITE_LIFE: Duration = Duration::from_secs(3600);
 
@@ -24,9 +23,10 @@ impl Members {
     pub(crate) async fn invite(&self) -> Result<Invite, Refusal> {
         self.check_not_out()?;
         let address = self.own().address.clone().ok_or_else(|| {
-            RefusalKind::Usage.because(
-                "this node accepts no peers, because it does not listen. Stop it, start it with `troupe serve --listen HOST:PORT`, and invite again.",
-            )
+            RefusalKind::Usage.because(format!(
+                "this node accepts no peers, because it does not listen. End it with `kill {}`, which keeps all work, start it with `troupe serve --listen HOST:PORT`, and invite again.",
+                std::process::id()
+            ))
         })?;
         let expires = clock::now().plus_millis(clock::millis(INVITE_LIFE));
         let invite = Invite::new(address, self.own().fingerprint.clone(), expires);
@@ -54,7 +54,7 @@ impl Members {
         match &issued.used_by {
             Some(user) if *user != newcomer.fingerprint => return refuse("has been used"),
             None if issued.expires < clock::now() => return refuse("has expired"),
-            _ => names::check(&newcomer.name)?,
+            _ => NodeFile::check_name(&newcomer.name)?,
         }
         // A member that comes again needs no quorum.
         if newcomer.id == self.own_id() || self.get(newcomer.id).as_ref() != Some(&newcomer) {

@@ -112,6 +112,7 @@ impl Members {
     /// Does nothing for a node that is removed already, and refuses the last.
     pub(crate) async fn remove(&self, id: NodeId) -> Result<(), Refusal> {
         let consensus = self.group()?;
+        self.check_none_stranded(id)?;
         let outcome = consensus.propose(Change::Remove(id)).await;
         let has_no_quorum = outcome.as_ref().is_err_and(|refusal| refusal.kind == RefusalKind::Unreachable);
         // Of two nodes only one votes. If that one is lost, no quorum could ever remove it.
@@ -124,6 +125,21 @@ impl Members {
             return Ok(consensus.outlive(lost).await?);
         }
         outcome
+    }
+
+    /// Nodes that do not listen reach each other only through one that does.
+    fn check_none_stranded(&self, leaving: NodeId) -> Result<(), Refusal> {
+        let (gone, staying): (Vec<_>, Vec<_>) =
+            self.all().into_iter().partition(|member| member.id == leaving);
+        match gone.first() {
+            Some(gone) if staying.len() > 1 && staying.iter().all(|member| member.address.is_none()) => {
+                Err(RefusalKind::Usage.because(format!(
+                    "without {} no node would listen, so the rest could not reach each other. First start one of them with `troupe serve --listen HOST:PORT`.",
+                    gone.name
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn set_draining(&self, id: NodeId, draining: bool) -> Result<(), Refusal> {

@@ -2,6 +2,7 @@
 //!
 //! They need no node and start none, ask no model, and create nothing in a home that does not exist.
 
+mod cluster;
 mod disk;
 mod integrity;
 mod node;
@@ -51,6 +52,7 @@ pub async fn examine(home: &Home, environment: &Environment, fix: bool) -> Vec<F
     findings.extend(disk::room(home, config));
     findings.push(strays::check(home, &presence, fix).await);
     findings.extend(integrity::check(home, environment, &presence, fix).await);
+    findings.extend(cluster::check(home).await);
     findings
 }
 

@@ -150,3 +150,20 @@ async fn a_running_node_makes_way_for_a_repair() {
     patient.expect(false, "journal", Good, "sound").await;
     node.stop().await;
 }
+
+#[tokio::test]
+async fn a_blank_newer_or_damaged_cluster_file_is_reported_and_left_alone() {
+    let patient = Patient::new();
+    patient.home.create().unwrap();
+    let path = patient.home.cluster_path();
+    assert_eq!(cluster::check(&patient.home).await, None);
+    assert!(!path.exists());
+
+    fs::write(&path, []).unwrap();
+    patient.expect(true, "cluster", Warning, "yet to fetch").await;
+    rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
+    patient.expect(true, "cluster", Bad, "Upgrade").await;
+    fs::write(&path, [7; 4096]).unwrap();
+    patient.expect(true, "cluster", Bad, "move it away").await;
+    assert_eq!(fs::read(&path).unwrap(), [7; 4096]);
+}

@@ -64,6 +64,17 @@ impl NodeFile {
         Ok(Self { format: FORMAT, identity, listen: None, member })
     }
 
+    /// Beyond the rules for any name, a node's must not read as another kind of placement.
+    pub(crate) fn check_name(name: &str) -> Result<(), Refusal> {
+        names::check(name)?;
+        if name == "any" || name.contains(['=', ',']) {
+            return Err(RefusalKind::Usage.because(format!(
+                "{name:?} cannot be a node's name: in a placement, `any` means any node, and '=' and ',' spell labels. Choose another with --name."
+            )));
+        }
+        Ok(())
+    }
+
     /// Labels that are given replace all the old ones.
     pub(super) fn relabel(
         &mut self,
@@ -71,7 +82,7 @@ impl NodeFile {
         labels: Vec<(String, String)>,
     ) -> Result<(), Refusal> {
         if let Some(name) = name {
-            names::check(&name)?;
+            Self::check_name(&name)?;
             self.member.name = name;
         }
         let is_bad = |text: &str| text.len() > LABEL_BYTES || text.chars().any(char::is_control);
@@ -107,5 +118,5 @@ fn host_name() -> String {
     let uname = rustix::system::uname();
     let full = uname.nodename().to_string_lossy();
     let short: String = full.split('.').next().unwrap_or_default().chars().take(NAME_CHARS).collect();
-    if names::check(&short).is_ok() { short } else { "node".to_owned() }
+    if NodeFile::check_name(&short).is_ok() { short } else { "node".to_owned() }
 }

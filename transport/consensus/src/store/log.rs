@@ -16,7 +16,7 @@ use crate::Types;
 
 type Stored<T> = Result<T, StorageError<u64>>;
 
-fn entries(db: &Connection, query: &str, params: impl Params) -> Result<Vec<Entry<Types>>, Fault> {
+pub(super) fn entries(db: &Connection, query: &str, params: impl Params) -> Result<Vec<Entry<Types>>, Fault> {
     let mut statement = db.prepare_cached(query)?;
     let rows = statement.query_map(params, |row| row.get::<_, String>(0))?;
     rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()

@@ -15,7 +15,7 @@ use crate::Types;
 type Stored<T> = Result<T, StorageError<u64>>;
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+pub(super) struct Saved {
     meta: SnapshotMeta<u64, EmptyNode>,
     machine: Machine,
 }

@@ -1,5 +1,6 @@
 //! Raft's log, vote, state and snapshot, in one SQLite file.
 
+mod inspect;
 mod log;
 mod machine;
 
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 use troupe_protocol::{NodeId, Refusal, RefusalKind};
 
+pub use self::inspect::inspect;
 use crate::State;
 
 const FORMAT: u32 = 1;
@@ -32,8 +34,9 @@ pub enum StoreError {
     #[error("{} has format {format}, and this release reads up to {FORMAT}. Upgrade Troupe.", path.display())]
     Newer { path: PathBuf, format: u32 },
     #[error(
-        "cannot use {}: {cause}. Check the disk. If the file is damaged, move it away, and the node fetches \
-         it again from the other voters.",
+        "cannot use {}: {cause}. Check the disk. If the file is damaged, move it away with its -wal and \
+         -shm files, and the node fetches the records from the other voters. If no other node votes, restore \
+         it from a backup.",
         path.display()
     )]
     Unusable { path: PathBuf, cause: String },
@@ -72,20 +75,34 @@ pub struct View {
     pub(crate) generation: Option<u64>,
     /// A member has refused this node as removed. A removed node may never be sent the entry itself.
     pub(crate) dismissed: bool,
+    /// The file is new, and may stand in for a lost one. Until the node founds, joins or reaches the leader's
+    /// log, it neither votes nor stands: it may have forgotten entries that it vouched for, and the start of
+    /// the log names a founder as the only voter.
+    #[serde(default)]
+    pub(crate) catching_up: bool,
     machine: Machine,
 }
 
 impl View {
+    fn blank() -> Self {
+        Self { catching_up: true, ..Self::default() }
+    }
+
     /// A group of one voter, whose history starts at `state`. Later members get that as a snapshot.
     pub(crate) fn founded(generation: u64, founder: NodeId, state: State) -> Self {
         let applied = Some(LogId::new(CommittedLeaderId::new(0, 0), 0));
         let membership = Membership::new(vec![BTreeSet::from([founder.0])], None);
         let machine = Machine { applied, membership: StoredMembership::new(applied, membership), state };
-        Self { generation: Some(generation), dismissed: false, machine }
+        Self { generation: Some(generation), dismissed: false, catching_up: false, machine }
     }
 
     pub fn state(&self) -> &State {
         &self.machine.state
+    }
+
+    /// Whether the node has yet to fetch the records that a new file lacks.
+    pub fn is_catching_up(&self) -> bool {
+        self.catching_up
     }
 
     pub fn is_voter(&self, node: NodeId) -> bool {
@@ -157,7 +174,8 @@ impl Store {
         if format > FORMAT {
             return Err(StoreError::Newer { path: path.to_owned(), format });
         }
-        let view = RwLock::new(Arc::new(Slot::View.get(&db).map_err(unusable)?.unwrap_or_default()));
+        let view = Slot::View.get(&db).map_err(unusable)?;
+        let view = RwLock::new(Arc::new(view.unwrap_or_else(View::blank)));
         let shared = Shared { path: path.to_owned(), disk: Mutex::new(Disk { db, lease: 0 }), view, changes };
         Ok(Self { shared: Arc::new(shared), lease: None })
     }

@@ -1,0 +1,35 @@
+//! Checks the file without changing it.
+
+use std::path::Path;
+
+use openraft::{LogId, Vote};
+use rusqlite::{Connection, OpenFlags};
+
+use super::{FORMAT, Fault, Slot, StoreError, View, log, machine::Saved};
+
+/// Reads all of a file that exists, and may run beside the node that writes it.
+pub fn inspect(path: &Path) -> Result<View, StoreError> {
+    match read_through(path) {
+        Ok((format, _)) if format > FORMAT => Err(StoreError::Newer { path: path.to_owned(), format }),
+        Ok((_, view)) => Ok(view.unwrap_or_else(View::blank)),
+        Err(cause) => Err(StoreError::Unusable { path: path.to_owned(), cause: cause.to_string() }),
+    }
+}
+
+/// Also returns the file's format. One that is blank or newer is read no further.
+fn read_through(path: &Path) -> Result<(u32, Option<View>), Fault> {
+    let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let format = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if format != FORMAT {
+        return Ok((format, None));
+    }
+    let verdict: String = db.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    if verdict != "ok" {
+        return Err(verdict.replace('\n', " ").into());
+    }
+    Slot::Vote.get::<Vote<u64>>(&db)?;
+    Slot::Purged.get::<LogId<u64>>(&db)?;
+    Slot::Snapshot.get::<Saved>(&db)?;
+    log::entries(&db, "SELECT entry FROM log", [])?;
+    Ok((format, Slot::View.get(&db)?))
+}
