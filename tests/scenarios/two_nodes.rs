@@ -234,3 +234,18 @@ fn keys_and_secrets_never_travel_to_another_node() {
     assert_eq!(stage.wait("lead"), "None");
     assert_eq!(stage.model.last("remote").authorization.unwrap(), "Bearer the key of far");
 }
+
+#[test]
+fn an_advertised_address_is_remembered_until_the_node_listens_elsewhere() {
+    let stage = Stage::new();
+    let address = |options: &[&str]| {
+        let _node = stage.serve(options);
+        text(&stage.run(&["node", "list", "--json"]).json()[0]["address"])
+    };
+    stage.run(&["serve", "--advertise", "localhost:7400"]).fails(2).has("--listen");
+    stage.run(&["serve", "--listen", "127.0.0.1:0", "--advertise", "localhost"]).fails(2).has("HOST:PORT");
+
+    assert_eq!(address(&["--listen", "127.0.0.1:0", "--advertise", "localhost:7400"]), "localhost:7400");
+    assert_eq!(address(&[]), "localhost:7400");
+    address(&["--listen", "127.0.0.1:0"]).has("127.0.0.1:");
+}

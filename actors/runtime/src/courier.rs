@@ -75,7 +75,7 @@ async fn deliver_remotely(node: &Shared, route: &Route, parcel: &Parcel) -> Resu
     let PeerReply::Delivered { ack, receiver } = route.call(&request).await? else {
         return Err(cluster::unexpected_reply());
     };
-    cluster::absorb(node, receiver.0, None);
+    cluster::absorb(node, receiver.0.map(|row| *row), None);
     if spawned(parcel).is_some_and(|spec| spec.context.is_some()) {
         contexts::discard(&node.home, parcel.to).await;
     }
@@ -108,7 +108,7 @@ pub(crate) async fn receive(
     let ack = deliver(node, Arc::new(parcel)).await?;
     Ok(PeerReply::Delivered {
         ack: Json(ack),
-        receiver: Json(node.directory.get(to).map(Arc::unwrap_or_clone)),
+        receiver: Json(node.directory.get(to).map(Arc::unwrap_or_clone).map(Box::new)),
     })
 }
 

@@ -258,6 +258,9 @@ pub(crate) struct Serve {
     /// Accept peers on this UDP address, such as 192.0.2.1:7400
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
+    /// The address that peers dial, if it is not the one listened on, as behind a port forward
+    #[arg(long, value_name = "ADDR")]
+    pub advertise: Option<String>,
     /// Label the node (repeatable)
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     pub labels: Vec<(String, String)>,

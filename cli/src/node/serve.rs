@@ -58,7 +58,7 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
 
 /// Runs the node until it ends, or until this process is told to, which gives no ending.
 async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
-    let Serve { name, listen, labels, join, kept, tethered } = options;
+    let Serve { name, listen, advertise, labels, join, kept, tethered } = options;
     let Place { home, environment } = place;
     os::survive_file_size_limit().context("cannot catch signals")?;
     let signal = os::termination().context("cannot catch signals")?;
@@ -69,7 +69,7 @@ async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
         }
     });
 
-    let starting = start(&home, NodeOptions { name, listen, labels, join, kept, environment });
+    let starting = start(&home, NodeOptions { name, listen, advertise, labels, join, kept, environment });
     let node = tokio::select! {
         started = starting => started,
         () = &mut dismissal => return Ok(None),

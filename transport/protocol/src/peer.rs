@@ -112,7 +112,7 @@ pub enum PeerRequest {
 pub enum PeerReply {
     Done,
     Refused(Json<Refusal>),
-    Delivered { ack: Json<Ack>, receiver: Json<Option<Summary>> },
+    Delivered { ack: Json<Ack>, receiver: Json<Option<Box<Summary>>> },
     Chunk(#[serde(with = "serde_bytes")] Vec<u8>),
     Client(Json<client::Reply>),
     Entries(Json<Vec<Entry>>),

@@ -20,6 +20,9 @@ pub(crate) struct NodeFile {
     pub(super) identity: Identity,
     /// The address to bind, which `member.address` may not be.
     pub(super) listen: Option<String>,
+    /// What the user said that peers should dial.
+    #[serde(default)]
+    pub(super) advertise: Option<String>,
     pub(crate) member: Member,
 }
 
@@ -61,7 +64,7 @@ impl NodeFile {
             session_dir: String::new(),
             revision: 0,
         };
-        Ok(Self { format: FORMAT, identity, listen: None, member })
+        Ok(Self { format: FORMAT, identity, listen: None, advertise: None, member })
     }
 
     /// Beyond the rules for any name, a node's must not read as another kind of placement.

@@ -25,13 +25,15 @@ use crate::{
 /// How long a stopping node waits for its kernels to save.
 const SAVE_LIMIT: Duration = Duration::from_secs(8);
 
-/// The home remembers `name`, `listen`, `labels` and the cluster that `join` led to.
+/// The home remembers `name`, `listen`, `advertise`, `labels` and the cluster that `join` led to.
 #[derive(Debug, Clone, Default)]
 pub struct NodeOptions {
     /// The default is the host's name.
     pub name: Option<String>,
     /// `HOST:PORT`, for UDP. A node that has never been given one accepts no peers.
     pub listen: Option<String>,
+    /// The `HOST:PORT` that peers dial, if that is not `listen`, as behind a port forward.
+    pub advertise: Option<String>,
     pub labels: Vec<(String, String)>,
     /// An invite from a member of the cluster to join.
     pub join: Option<String>,

@@ -1,6 +1,6 @@
 //! What happens before any actor runs: opening the home, listening, joining, and loading the directory.
 
-use std::sync::Arc;
+use std::{num::NonZeroU16, sync::Arc};
 
 use ractor::Actor;
 use troupe_net::{Endpoint, Invite};
@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>, Refusal> {
-    let NodeOptions { name, listen, labels, join, kept, environment } = options;
+    let NodeOptions { name, listen, advertise, labels, join, kept, environment } = options;
     let invite = join.map(|token| token.parse::<Invite>()).transpose();
     let invite = invite.map_err(|error| RefusalKind::Usage.because(error.to_string()))?;
     let settings = Settings::open(&home, environment.clone(), kept)?;
@@ -47,10 +47,17 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
     let mut file = stored.clone();
     file.relabel(name, labels)?;
     file.member.session_dir = settings.current().config.runtime.session_dir.to_string_lossy().into_owned();
+    // A new address to listen on outdates the one that was advertised for the old.
+    let listens_as_before = listen.is_none() || listen == stored.listen;
+    file.advertise = advertise.or(stored.advertise.clone().filter(|_| listens_as_before));
+    if let Some(address) = &file.advertise {
+        check_advertised(address, listen.is_some() || stored.listen.is_some())?;
+    }
     let mut endpoint = None;
     if let Some(address) = listen.or_else(|| stored.listen.clone()) {
         let listening = cluster::listen(&file.identity, &address).await?;
-        (file.listen, file.member.address) = (Some(listening.remembered), Some(listening.advertised));
+        file.listen = Some(listening.remembered);
+        file.member.address = file.advertise.clone().or(Some(listening.advertised));
         endpoint = Some(listening.endpoint);
     }
     file.revise(&stored);
@@ -69,7 +76,8 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
     if endpoint.is_none() && (invite.is_some() || members.all().len() > 1) {
         endpoint = Some(Endpoint::bind(&file.identity, None)?);
     }
-    if file.member != stored.member || file.listen != stored.listen {
+    if file.member != stored.member || (&file.listen, &file.advertise) != (&stored.listen, &stored.advertise)
+    {
         file.write(&home)?;
     }
     if let Some((invite, endpoint)) = invite.as_ref().zip(endpoint.as_ref()) {
@@ -98,6 +106,20 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
         journal,
         directory,
     }))
+}
+
+fn check_advertised(address: &str, listens: bool) -> Result<(), Refusal> {
+    let is_host =
+        |host: &str| (1..=255).contains(&host.len()) && host.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_well_formed = address
+        .rsplit_once(':')
+        .is_some_and(|(host, port)| is_host(host) && port.parse::<NonZeroU16>().is_ok());
+    if is_well_formed && listens {
+        return Ok(());
+    }
+    Err(RefusalKind::Usage.because(format!(
+        "cannot advertise {address:?}. Give --advertise HOST:PORT, together with the --listen address that it leads to."
+    )))
 }
 
 /// Written at once, since an inviter that has seen this certificate accepts no other for the same invite.
