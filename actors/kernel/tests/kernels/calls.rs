@@ -38,6 +38,8 @@ fn answer(call: &HostCall) -> Result<Value, Refusal> {
         HostCall::Roster => json!({"current": {"name": "me"}, "entries": []}),
         HostCall::Observe { name } => json!({"name": name}),
         HostCall::RecentMessages { .. } => json!([{"text": "hello"}]),
+        HostCall::Diff { .. } => json!(""),
+        HostCall::Merge { .. } | HostCall::Nodes => json!([]),
     })
 }
 
@@ -126,7 +128,7 @@ await agent_message.send('t', receiver_role='child', receiver_name='n', mode='fo
         prompt: "p".into(),
         name: some("n"),
         model: some("m"),
-        node: some("b"),
+        node: Some(troupe_protocol::host::Placement::Name("b".into())),
         workspace: some("empty"),
         timeout: Some(5.0),
         ..SpawnChild::default()
