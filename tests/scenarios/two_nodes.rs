@@ -228,10 +228,13 @@ fn keys_and_secrets_never_travel_to_another_node() {
     let secrets = [("NEAR_KEY", "the key of near"), ("DEPLOY_TOKEN", "a token of near")];
     stage.run_with(&secrets, &["spawn", "--name", "lead", "lead"]).ok();
 
-    stage.until_hindered("remote", "FAR_KEY");
-    far.run_with(&[("FAR_KEY", "the key of far")], &["list"]).ok();
-
     assert_eq!(stage.wait("lead"), "None");
+    assert_eq!(stage.model.last("remote").authorization.unwrap(), "Bearer the key of near");
+    assert!(files_under(&far.path).iter().all(|file| !read(file).contains("of near")));
+
+    // With a key of its own, the other node stops relaying.
+    far.run_with(&[("FAR_KEY", "the key of far")], &["send", "remote", "again"]).ok();
+    far.wait("remote");
     assert_eq!(stage.model.last("remote").authorization.unwrap(), "Bearer the key of far");
 }
 
