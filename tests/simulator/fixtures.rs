@@ -14,7 +14,7 @@ pub(crate) const LIMITS: Limits = Limits {
     max_running_children: 16,
     max_steps: 500,
     max_hops: 200,
-    context_window: 200_000,
+    context_window: Some(200_000),
     result_mode: ResultMode::FileAndMessage,
 };
 
@@ -35,6 +35,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         root: id,
         depth: 0,
         model: "fake/model".into(),
+        thinking: None,
         workspace: Workspace::Folder("/project".into()),
         prompt: PromptParts::default(),
         context: None,
@@ -49,6 +50,7 @@ pub(crate) fn child_plan(id: AgentId, node: NodeId) -> ChildPlan {
         name: None,
         node,
         model: "fake/model".into(),
+        thinking: None,
         workspace: Workspace::Empty,
         context: None,
         timeout_millis: None,

@@ -22,8 +22,8 @@ pub struct Limits {
     pub max_steps: u32,
     /// Mail past this many hops is held.
     pub max_hops: u32,
-    /// Tokens.
-    pub context_window: u64,
+    /// Tokens, if the configuration states them.
+    pub context_window: Option<u64>,
     pub result_mode: ResultMode,
 }
 

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId,
-    conversation::{CellResult, ModelReply, Restored},
+    AgentId, Refusal,
+    conversation::{CellResult, ModelReply, Restored, Usage},
     mail::Ack,
 };
 
@@ -63,10 +63,16 @@ pub enum Input {
         attempt: Attempt,
         reply: ModelReply,
     },
-    /// The provider's policy has given up.
-    RequestFailed {
+    Parked {
         attempt: Attempt,
         reason: String,
+    },
+    /// An attempt failed, and consumed this all the same.
+    Wasted(Usage),
+    /// The gateway's policy has given up.
+    RequestFailed {
+        attempt: Attempt,
+        refusal: Refusal,
     },
     CellFinished {
         cell: u64,

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, CommandId, MessageId, NodeId,
     agent::{Outcome, Workspace},
-    conversation::{CellResult, ModelReply, Usage},
+    conversation::{CellResult, Image, ModelReply, Thinking, Usage},
     mail::{Ack, Envelope, Letter},
+    tools::{FailedCall, StepResult},
 };
 
 use crate::Profile;
@@ -23,6 +24,10 @@ pub enum Event {
     Activated,
     Renamed {
         name: String,
+    },
+    Retuned {
+        model: String,
+        thinking: Option<Thinking>,
     },
     /// It does nothing more until it is resumed.
     Halted {
@@ -89,12 +94,20 @@ pub enum Event {
     /// What the turn waited for is over, or no longer wanted.
     Unblocked,
     Asked,
+    /// The request waits out an outage. Its time in the queue counts from here, through any restart.
+    Parked {
+        reason: String,
+    },
     Replied {
         reply: ModelReply,
     },
     CellStarted {
         cell: u64,
         headline: String,
+    },
+    /// Goes to the model with the running cell's result.
+    Attached {
+        image: Image,
     },
     /// Closes a call, whether or not it became a cell.
     CallClosed {
@@ -121,6 +134,23 @@ pub enum Event {
     KernelSlept,
     /// A new kernel lacks something that the model still counts on.
     VariablesLost,
+
+    StepBegan {
+        key: String,
+    },
+    StepFinished {
+        key: String,
+        result: StepResult,
+    },
+    ReviewOpened {
+        number: u64,
+        call: FailedCall,
+    },
+    ReviewResolved {
+        number: u64,
+        command: CommandId,
+        note: String,
+    },
 
     ChildAdmitted {
         child: AgentId,

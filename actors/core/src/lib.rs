@@ -5,6 +5,7 @@
 //! caller commits the events before it runs an effect or shows the state to anyone; if the commit fails,
 //! it throws the agent away and replays it.
 
+pub mod breaker;
 mod context;
 mod effect;
 mod event;

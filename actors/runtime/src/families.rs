@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use troupe_protocol::{AgentId, environment::Environment};
+use troupe_protocol::{AgentId, Refusal, environment::Environment};
+use troupe_providers::Proxies;
 
 use crate::{
     journal::{Fact, Journal, JournalError},
     secrets::is_secret,
-    settings::{Current, Settings},
+    settings::{Current, Settings, misconfigured},
     vault::Server,
 };
 
@@ -20,6 +21,7 @@ pub(crate) struct Families {
     secrets: DashMap<AgentId, Secrets>,
     offered: watch::Sender<()>,
     servers: DashMap<AgentId, Server>,
+    proxies: DashMap<AgentId, Proxies>,
 }
 
 #[derive(Clone)]
@@ -36,7 +38,13 @@ struct Stored {
 
 impl Families {
     pub(crate) fn new(journal: Journal) -> Self {
-        Self { journal, secrets: DashMap::new(), offered: watch::Sender::default(), servers: DashMap::new() }
+        Self {
+            journal,
+            secrets: DashMap::new(),
+            offered: watch::Sender::default(),
+            servers: DashMap::new(),
+            proxies: DashMap::new(),
+        }
     }
 
     pub(crate) async fn remember(
@@ -66,6 +74,7 @@ impl Families {
     pub(crate) fn forget(&self, root: AgentId) {
         self.secrets.remove(&root);
         self.servers.remove(&root);
+        self.proxies.remove(&root);
     }
 
     pub(crate) async fn server(&self, root: AgentId, settings: &Settings) -> Result<Server, JournalError> {
@@ -75,6 +84,35 @@ impl Families {
         let stored = self.stored(root).await?.map(|stored| Server::of(&stored.plain));
         let server = stored.unwrap_or_else(|| Server::of(settings.current().vault.own()));
         Ok(self.servers.entry(root).or_insert(server).clone())
+    }
+
+    /// Those of the shell that started the family, or of this node if that was elsewhere.
+    pub(crate) async fn proxies(&self, root: AgentId, settings: &Settings) -> Result<Proxies, Refusal> {
+        if let Some(proxies) = self.proxies.get(&root) {
+            return Ok(proxies.clone());
+        }
+        let current = settings.current();
+        let Some(Stored { mut plain, secrets }) = self.stored(root).await? else {
+            return Ok(self
+                .proxies
+                .entry(root)
+                .or_insert(Proxies::from_environment(current.vault.own()))
+                .clone());
+        };
+        for (name, &hint) in secrets.iter().filter(|(name, _)| Proxies::VARIABLES.contains(&name.as_str())) {
+            let value = self.find_secret(root, name, hint, &current).ok_or_else(|| {
+                misconfigured(format!(
+                    "a restart lost the password in {name}. Export it and run any troupe command."
+                ))
+            })?;
+            plain.0.insert(name.clone(), value);
+        }
+        Ok(self.proxies.entry(root).or_insert(Proxies::from_environment(&plain)).clone())
+    }
+
+    /// Until the node restarts, the family's model requests use this client's proxies.
+    pub(crate) fn reroute(&self, root: AgentId, client: &Environment) {
+        self.proxies.insert(root, Proxies::from_environment(client));
     }
 
     /// If a restart lost one of the family's secrets, this waits until a client brings it, and says so.
@@ -141,11 +179,7 @@ pub(crate) fn without_secrets(environment: &Environment, current: &Current) -> E
 
 /// A copy of a key under another name goes too.
 fn without_provider_keys(environment: &Environment, current: &Current) -> Environment {
-    /// Local servers take keys such as `x` or `none`, which other variables hold by chance.
-    const SHORTEST_REAL_KEY: usize = 12;
-    let variables = current.config.key_variables();
-    let keys = variables.iter().flat_map(|name| current.vault.values(name)).map(str::trim);
-    let keys: Vec<&str> = keys.filter(|key| key.len() >= SHORTEST_REAL_KEY).collect();
+    let (variables, keys) = (current.config.key_variables(), current.keys());
     let is_key =
         |name: &String, value: &str| variables.contains(name) || keys.iter().any(|key| value.contains(key));
     environment.0.iter().filter(|(name, value)| !is_key(name, value)).collect()

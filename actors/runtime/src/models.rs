@@ -11,7 +11,6 @@ use troupe_protocol::{
     conversation::{Message, ModelReply},
     peer::{Completion, Json, PeerReply, PeerRequest, Progress},
 };
-use troupe_providers::Prompt;
 
 use crate::{
     cluster::{self, Route},
@@ -31,12 +30,15 @@ pub(crate) fn completion(
     messages: Vec<Arc<Message>>,
 ) -> Completion {
     Completion {
+        agent: agent.id,
         root: agent.root,
         origin: agent.origin.unwrap_or(agent.node),
         model,
         with_tool: system.is_some(),
         system: system.unwrap_or_default(),
         messages,
+        thinking: agent.thinking,
+        parked_millis: None,
     }
 }
 
@@ -89,9 +91,7 @@ async fn complete_or_relay(
             .find(is_a_peer)
             .filter(|_| !is_usable_here && node.id != request.origin);
         let Some(relay) = relay else {
-            let tool = request.with_tool.then(|| gateway::TOOL.clone());
-            let prompt = Prompt { system: request.system.clone(), messages: request.messages.clone(), tool };
-            return node.gateway.complete(&node.settings, &server, &request.model, &prompt, progress).await;
+            return gateway::complete(node, request, progress).await;
         };
         if let Some(route) = node.cluster.route(relay) {
             progress(Progress::Hindrance(None));

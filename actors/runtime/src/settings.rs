@@ -1,20 +1,21 @@
 //! The configuration and keys in force. Each client's hello refreshes them, so edits need no restart.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use troupe_config::{ChildResultMode, Config, ModelChoice, Sources};
-use troupe_core::{Limits, ResultMode};
+use troupe_config::{ChildResultMode, Config, ModelChoice, Provider, Sources};
+use troupe_core::{Limits, ResultMode, breaker};
 use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
+use troupe_providers::RetryPolicy;
 
 use crate::{
     Home, files,
     vault::{Server, Vault},
 };
 
-/// For a provider that states none.
-const DEFAULT_CONTEXT_WINDOW: u64 = 128_000;
+/// Local servers take keys such as `x` or `none`, which other text holds by chance.
+const SHORTEST_REAL_KEY: usize = 12;
 
 pub(crate) struct Settings {
     current: watch::Sender<Arc<Current>>,
@@ -48,6 +49,10 @@ impl Settings {
     pub(crate) fn open(home: &Home, environment: Environment, unattended: bool) -> Result<Self, Refusal> {
         let from = |folder: &std::path::Path| {
             let sources = Sources::read(folder)?;
+            let sources = match Sources::read(home.path()) {
+                Ok(own) => sources.with_logins_of(&own),
+                Err(_) => sources,
+            };
             Config::parse(home.path(), &sources, &environment).map(|config| (sources, config))
         };
         let last_good = home.last_good_dir();
@@ -105,7 +110,7 @@ impl Settings {
 
 fn keep_as_last_good(home: &Home, sources: &Sources) {
     let folder = home.last_good_dir();
-    if folder.is_dir() && Sources::read(&folder).is_ok_and(|kept| kept == *sources) {
+    if folder.is_dir() && Sources::read(&folder).is_ok_and(|kept| kept.files() == sources.files()) {
         return;
     }
     let write = |(name, text): (&str, &str)| files::write_durably(&folder.join(name), text.as_bytes());
@@ -117,6 +122,39 @@ fn keep_as_last_good(home: &Home, sources: &Sources) {
 }
 
 impl Current {
+    pub(crate) fn retry_policy(&self) -> RetryPolicy {
+        let retry = &self.config.retry;
+        RetryPolicy {
+            max_attempts: retry.max_attempts,
+            initial_delay: retry.initial_delay,
+            max_delay: retry.max_delay,
+            jitter: retry.jitter,
+        }
+    }
+
+    pub(crate) fn breaker_policy(&self) -> breaker::Policy {
+        let breaker = &self.config.breaker;
+        breaker::Policy {
+            fail_threshold: breaker.fail_threshold,
+            reset_timeout: breaker.reset_timeout,
+            half_open_probes: breaker.half_open_probes,
+        }
+    }
+
+    /// Every provider's key that this node knows.
+    pub(crate) fn keys(&self) -> Vec<&str> {
+        let variables = self.config.key_variables();
+        let exported = variables.iter().flat_map(|name| self.vault.values(name));
+        let all = exported.chain(self.config.stored_keys()).map(str::trim);
+        all.filter(|key| key.len() >= SHORTEST_REAL_KEY).collect()
+    }
+
+    pub(crate) fn blank_keys<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.keys().into_iter().fold(Cow::Borrowed(text), |text, key| {
+            if text.contains(key) { Cow::Owned(text.replace(key, "[key]")) } else { text }
+        })
+    }
+
     pub(crate) fn providers(&self, server: &Server) -> Result<Arc<Providers>, Refusal> {
         let mut known = self.providers.lock();
         if let Some(providers) = known.get(server) {
@@ -129,13 +167,13 @@ impl Current {
 }
 
 pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
-    let window = model.and_then(|model| pinned(config, model)?.provider.context_window);
+    let window = model.and_then(|model| pinned(config, model)?.context_window());
     Limits {
         max_depth: config.runtime.max_rlm_depth,
         max_running_children: config.children.max_concurrent,
         max_steps: config.harness.max_steps,
         max_hops: config.runtime.max_message_hops,
-        context_window: window.unwrap_or(DEFAULT_CONTEXT_WINDOW),
+        context_window: window,
         result_mode: match config.children.result_mode {
             ChildResultMode::FileAndMessage => ResultMode::FileAndMessage,
             ChildResultMode::File => ResultMode::File,
@@ -145,6 +183,10 @@ pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
 }
 
 impl Providers {
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
     /// Spells out a name as `provider/id`. A bare id belongs to the provider of the model `beside`, if any.
     pub(crate) fn spell_out(&self, name: Option<&str>, beside: Option<&str>) -> Result<String, Refusal> {
         let bare = name.filter(|name| !name.contains('/'));
@@ -162,14 +204,22 @@ impl Providers {
                 "this node has no provider for the model {model}. Add it to the node's config.toml, or export its key there, and run any troupe command."
             ))
         })?;
-        let Some(variable) = &choice.provider.api_key_env else { return Ok((choice, None)) };
+        let key = self.key_of(&choice.provider)?;
+        Ok((choice, key))
+    }
+
+    /// None if it needs none.
+    pub(crate) fn key_of(&self, provider: &Provider) -> Result<Option<String>, Refusal> {
+        let (None, Some(variable)) = (&provider.stored_key, &provider.api_key_env) else {
+            return Ok(provider.stored_key.clone());
+        };
         let key = self.keys.get(variable).ok_or_else(|| {
             misconfigured(format!(
-                "the key of provider {} is missing: {variable} is unset or empty. Export it and run any troupe command.",
-                choice.provider.name
+                "the key of provider {0} is missing: {variable} is unset or empty. Export it and run any troupe command, or run `troupe login {0}`.",
+                provider.name
             ))
         })?;
-        Ok((choice, Some(key.to_owned())))
+        Ok(Some(key.to_owned()))
     }
 }
 

@@ -57,7 +57,7 @@ impl Vault {
     }
 
     /// Newest first.
-    pub(crate) fn values(&self, name: &str) -> impl Iterator<Item = &str> {
+    pub(crate) fn values<'v>(&'v self, name: &str) -> impl Iterator<Item = &'v str> + use<'v> {
         self.values.get(name).into_iter().flatten().map(String::as_str)
     }
 

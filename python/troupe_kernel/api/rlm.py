@@ -13,16 +13,27 @@ import sys
 from collections.abc import Coroutine, Generator, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 from troupe_kernel import checks, host
 from troupe_kernel import context as contexts
+from troupe_kernel.modules import make_callable
 from troupe_kernel.records import Record, wrap
 
-__all__ = ["Child", "collect", "delete_subagent", "list_subagents", "nodes", "query", "run", "spawn"]
+__all__ = [
+    "Child",
+    "collect",
+    "delete_subagent",
+    "find_models",
+    "list_subagents",
+    "nodes",
+    "query",
+    "run",
+    "spawn",
+]
 
 _NO_CONTEXT: Any = ...
+_THINKING = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @dataclass(frozen=True)
@@ -121,6 +132,7 @@ def spawn(
     *,
     name: str | None = None,
     model: str | None = None,
+    thinking: str | None = None,
     node: str | Mapping[str, object] | None = None,
     workspace: str | None = None,
     context: object = _NO_CONTEXT,
@@ -133,7 +145,8 @@ def spawn(
     `collect`. Children past the concurrency limit wait in a queue.
 
     name       unique among your children; made up if not given
-    model      "provider/id"; by default the configured child model, or yours
+    model      "provider/id"; by default the configured child model, or yours (see `rlm.find_models`)
+    thinking   "off", "minimal", "low", "medium", "high", "xhigh" or "max"; by default yours
     node       a node's name, a dict of labels, or "any" for the least loaded (see `rlm.nodes`); by
                default yours
     workspace  "shared": your folder, the default on your node
@@ -149,6 +162,7 @@ def spawn(
         "prompt": checks.text("prompt", prompt),
         "name": checks.optional_text("name", name),
         "model": checks.optional_text("model", model),
+        "thinking": None if thinking is None else checks.one_of("thinking", thinking, _THINKING),
         "node": _placement(node),
         "workspace": checks.optional_text("workspace", workspace),
         "timeout": checks.optional_seconds("timeout", timeout),
@@ -208,6 +222,16 @@ async def query(prompt: str, model: str | None = None) -> str:
     return text
 
 
+async def find_models(query: str = "", limit: int = 20) -> list[Record]:
+    """Up to `limit` models whose names hold every word of `query`, as dicts whose keys are also attributes.
+
+    Keys: selector (what `model=` takes), provider, id, context_window, max_output_tokens and price.
+    """
+    most = checks.count("limit", limit)
+    found: list[Record] = wrap(await host.call("find_models", query=checks.text("query", query)))
+    return found[:most]
+
+
 async def list_subagents() -> list[Record]:
     """Your children, oldest first, as dicts whose keys are also attributes.
 
@@ -264,10 +288,6 @@ def _failure(name: str, outcome: dict[str, str], **_: object) -> str:
     return f"child {name} {ending}" + (f": {outcome['reason']}" if "reason" in outcome else "")
 
 
-class _CallableModule(ModuleType):
-    __call__ = staticmethod(spawn)
-
-
 # For `from rlm import rlm`.
 rlm = sys.modules[__name__]
-rlm.__class__ = _CallableModule
+make_callable(rlm, spawn)

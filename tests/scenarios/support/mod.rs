@@ -22,7 +22,7 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use self::{
     disk::Disk,
     home::{BINARY, Home},
-    model::{Step, cell, gated, held, say},
+    model::{Step, attempts, cell, chosen, gated, held, say},
     namespaces::Network,
     process::{Process, is_alive, parent_of, processes_naming, signal, until_dead},
     socket::Socket,

@@ -10,7 +10,7 @@ use std::{
     net::{SocketAddr, TcpListener, TcpStream},
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     thread,
 };
@@ -18,6 +18,8 @@ use std::{
 use serde_json::{Value, json};
 
 use super::gate::Gates;
+
+const STALL: &str = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\ndata: {\"choices\":[{\"delta\":{\"content\":\"half\"}}]}\n\n";
 
 #[derive(Clone)]
 pub(crate) enum Step {
@@ -28,6 +30,14 @@ pub(crate) enum Step {
     Held(&'static str, Box<Step>),
     /// An HTTP status and its message.
     Refuse(u16, &'static str),
+    /// A 429 that asks for a wait of so many milliseconds.
+    Throttle(u64),
+    /// Begins a reply, and stays silent until the node gives up.
+    Stall,
+    /// Ends the stream before the reply's finish.
+    Cut(Box<Step>),
+    /// Whatever this gives, for each request.
+    Chosen(Arc<dyn Fn(&Request) -> Step + Send + Sync>),
 }
 
 pub(crate) fn say(text: &str) -> Step {
@@ -49,6 +59,16 @@ pub(crate) fn gated(gate: &str) -> Step {
 
 pub(crate) fn held(gate: &'static str, step: Step) -> Step {
     Step::Held(gate, Box::new(step))
+}
+
+pub(crate) fn chosen(choose: impl Fn(&Request) -> Step + Send + Sync + 'static) -> Step {
+    Step::Chosen(Arc::new(choose))
+}
+
+/// One step for each time that the request comes. The last is repeated.
+pub(crate) fn attempts(steps: impl IntoIterator<Item = Step>) -> Step {
+    let (steps, next): (Vec<Step>, _) = (steps.into_iter().collect(), AtomicUsize::new(0));
+    chosen(move |_| steps[next.fetch_add(1, Ordering::SeqCst).min(steps.len() - 1)].clone())
 }
 
 #[derive(Clone)]
@@ -133,14 +153,16 @@ struct Server {
     gates: Gates,
     scripts: Mutex<HashMap<String, Vec<Step>>>,
     requests: Mutex<Vec<Request>>,
+    /// The answer to `GET /models`.
+    listing: Mutex<Value>,
     closed: AtomicBool,
 }
 
 impl Model {
     pub(super) fn start(gates: Gates) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (scripts, requests, closed) = Default::default();
-        let server = Arc::new(Server { gates, scripts, requests, closed });
+        let (scripts, requests, listing, closed) = Default::default();
+        let server = Arc::new(Server { gates, scripts, requests, listing, closed });
         let model = Self { address: listener.local_addr().unwrap(), server: server.clone() };
         thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !server.closed.load(Ordering::SeqCst))
@@ -163,6 +185,10 @@ impl Model {
 
     pub(crate) fn script(&self, task: &str, steps: impl IntoIterator<Item = Step>) {
         self.server.scripts.lock().unwrap().insert(task.to_owned(), steps.into_iter().collect());
+    }
+
+    pub(crate) fn list(&self, models: Value) {
+        *self.server.listing.lock().unwrap() = models;
     }
 
     pub(crate) fn all_requests(&self) -> Vec<Request> {
@@ -203,7 +229,10 @@ impl Drop for Model {
 
 impl Server {
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
-        let request = receive(&stream)?;
+        let Some(request) = receive(&stream)? else {
+            let listing = json!({ "data": *self.listing.lock().unwrap() }).to_string();
+            return stream.write_all(response(200, "application/json", &listing).as_bytes());
+        };
         let place = request.replies();
         let scripted =
             self.scripts.lock().unwrap().get(&request.task()).and_then(|steps| steps.get(place).cloned());
@@ -214,11 +243,17 @@ impl Server {
                 say(&request.news().lines().filter(|line| !is_heading(line)).collect::<Vec<_>>().join("\n"))
             }
         };
-        self.requests.lock().unwrap().push(request);
-        stream.write_all(self.play(step, place).as_bytes())
+        self.requests.lock().unwrap().push(request.clone());
+        let answer = self.play(step, &request);
+        stream.write_all(answer.as_bytes())?;
+        if answer == STALL {
+            io::copy(&mut stream, &mut io::sink())?;
+        }
+        Ok(())
     }
 
-    fn play(&self, step: Step, place: usize) -> String {
+    fn play(&self, step: Step, request: &Request) -> String {
+        let place = request.replies();
         match step {
             Step::Say(text) => events(json!({ "content": text }), "stop"),
             Step::Calls(calls) => {
@@ -230,7 +265,18 @@ impl Server {
             }
             Step::Held(gate, step) => {
                 self.gates.wait(gate);
-                self.play(*step, place)
+                self.play(*step, request)
+            }
+            Step::Chosen(choose) => self.play(choose(request), request),
+            Step::Throttle(millis) => self.play(Step::Refuse(429, "slow down"), request).replacen(
+                "\r\n",
+                &format!("\r\nretry-after-ms: {millis}\r\n"),
+                1,
+            ),
+            Step::Stall => STALL.to_owned(),
+            Step::Cut(step) => {
+                let whole = self.play(*step, request);
+                whole[..whole.find("\n\ndata: ").unwrap() + 2].to_owned()
             }
             Step::Refuse(status, message) => {
                 response(status, "application/json", &json!({ "error": { "message": message } }).to_string())
@@ -239,7 +285,8 @@ impl Server {
     }
 }
 
-fn receive(stream: &TcpStream) -> io::Result<Request> {
+/// None for a request with no body.
+fn receive(stream: &TcpStream) -> io::Result<Option<Request>> {
     let mut reader = BufReader::new(stream);
     let mut headers = HashMap::new();
     for line in reader.by_ref().lines().skip(1) {
@@ -248,9 +295,10 @@ fn receive(stream: &TcpStream) -> io::Result<Request> {
             None => break,
         };
     }
-    let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
+    let Some(length) = headers.get("content-length") else { return Ok(None) };
+    let mut body = vec![0; length.parse().unwrap()];
     reader.read_exact(&mut body)?;
-    Ok(Request { body: serde_json::from_slice(&body)?, authorization: headers.remove("authorization") })
+    Ok(Some(Request { body: serde_json::from_slice(&body)?, authorization: headers.remove("authorization") }))
 }
 
 /// Every reply costs 10 tokens in and 2 out.

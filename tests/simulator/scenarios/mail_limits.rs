@@ -35,11 +35,11 @@ fn a_request_takes_the_mail_that_fits_and_always_one_letter() {
     let cases = [(20_000, [3, 2, 0].as_slice()), (79_000, &[1, 1, 1, 1, 1, 0]), (0, &[4, 1, 0])];
     for (input, expected) in cases {
         let mut scene = Scene::new();
-        scene.limits.context_window = 100_000;
+        scene.limits.context_window = Some(100_000);
         for _ in 0..5 {
             scene.send(DESK, ROOT, &"x".repeat(50_000));
         }
-        let reply = ModelReply { usage: Usage { input, output: 0 }, ..answer("seen") };
+        let reply = ModelReply { usage: Usage::new(input, 0), ..answer("seen") };
         assert_eq!(batches(&mut scene, &reply), expected, "with {input} tokens in use");
     }
 }
@@ -47,7 +47,7 @@ fn a_request_takes_the_mail_that_fits_and_always_one_letter() {
 #[test]
 fn a_server_that_reports_no_usage_does_not_make_the_context_look_empty() {
     let mut scene = Scene::new();
-    scene.limits.context_window = 100_000;
+    scene.limits.context_window = Some(100_000);
     for _ in 0..6 {
         scene.send(DESK, ROOT, &"x".repeat(50_000));
     }

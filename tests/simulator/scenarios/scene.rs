@@ -158,7 +158,10 @@ impl Scene {
 
     pub(super) fn fail_request(&mut self, id: AgentId, reason: &str) {
         let attempt = self.member(id).request.take().expect("a request");
-        self.input(id, Input::RequestFailed { attempt, reason: reason.into() });
+        self.input(
+            id,
+            Input::RequestFailed { attempt, refusal: troupe_protocol::RefusalKind::Failed.because(reason) },
+        );
     }
 
     pub(super) fn finish_cell(&mut self, id: AgentId, output: &str) {

@@ -71,7 +71,10 @@ impl World {
         }
         let is_first = self.resident(id).agent.messages().len() == 1;
         let input = match self.rng.u8(..100) {
-            0..5 => Input::RequestFailed { attempt, reason: "the model is gone".into() },
+            0..5 => Input::RequestFailed {
+                attempt,
+                refusal: troupe_protocol::RefusalKind::Failed.because("the model is gone"),
+            },
             roll => {
                 let works = self.plan.cells > 0 && (is_first || roll < 55);
                 let reply = if works { self.reply_with_calls() } else { answer(&self.unique("answer")) };

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, NodeId, Timestamp, conversation::Usage};
+use crate::{
+    AgentId, NodeId, Timestamp,
+    conversation::{Thinking, Usage},
+};
 
 /// Everything needed to create an agent on any node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +21,9 @@ pub struct AgentSpec {
     pub depth: u32,
     /// `provider/id`.
     pub model: String,
+    /// None leaves it to the provider.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thinking: Option<Thinking>,
     pub workspace: Workspace,
     /// The user's folder that the workspace was first copied from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -144,6 +150,8 @@ pub struct Summary {
     pub depth: u32,
     pub node: NodeId,
     pub model: String,
+    #[serde(default)]
+    pub thinking: Option<Thinking>,
     pub status: Status,
     pub kernel: KernelState,
     pub usage: Usage,
@@ -166,6 +174,10 @@ pub struct Summary {
     pub session_dir: String,
     pub created: Timestamp,
     pub updated: Timestamp,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub open_reviews: usize,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub resolved_reviews: usize,
     /// The number of its journal records. 0 is a parent's word for a child not yet heard from.
     pub version: u64,
 }

@@ -12,10 +12,12 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AgentId, CommandId, Refusal, Timestamp,
     agent::{KernelState, Outcome, Status},
-    conversation::{CellStatus, Delta, Usage},
+    conversation::{CellStatus, Delta, Thinking, Usage},
     environment::Environment,
     host::Placement,
     mail::{Control, Mode, Receipt},
+    models::ModelInfo,
+    tools::Review,
     transcript::Entry,
 };
 
@@ -69,6 +71,15 @@ pub enum Request {
     /// Streams each `Entry` after `after` and ends with `Done`. With `follow` it streams `Delta` too, and
     /// ends only when the agent is deleted.
     Log { agent: String, after: u64, follow: bool },
+    /// The models that this node's providers offer, and whose names hold every word of `query`. Ends with
+    /// `Models`.
+    Models { query: String },
+    /// The open reviews of one agent or of the whole cluster, and with `all` the resolved ones too. Ends
+    /// with `Reviews`, oldest first.
+    Reviews { agent: Option<String>, all: bool },
+    /// Closes a review, and mails the note, which may be empty, to its agent. Ends with `Reviews`, holding
+    /// that one.
+    ResolveReview { command: CommandId, id: String, note: String },
     /// Ends with `Invite`.
     Invite,
     /// Ends with `Nodes`.
@@ -97,6 +108,7 @@ pub struct NewRoot {
     pub node: Option<Placement>,
     /// `provider/id`, or an id of the default provider.
     pub model: Option<String>,
+    pub thinking: Option<Thinking>,
     /// The absolute path of a file whose text becomes the variable `context`.
     pub context_file: Option<String>,
     pub system_prompt: Option<String>,
@@ -150,6 +162,12 @@ pub enum Reply {
     Executed {
         status: CellStatus,
     },
+    Models {
+        models: Vec<ModelInfo>,
+    },
+    Reviews {
+        reviews: Vec<Review>,
+    },
     Invite {
         token: String,
     },
@@ -197,6 +215,7 @@ pub struct AgentInfo {
     pub depth: u32,
     pub node: String,
     pub model: String,
+    pub thinking: Option<Thinking>,
     pub status: Status,
     pub kernel: KernelState,
     pub usage: Usage,

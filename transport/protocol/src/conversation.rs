@@ -1,15 +1,83 @@
 //! A conversation with a model, in no provider's format.
 
-use std::ops::AddAssign;
+use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+
+pub use crate::usage::{Cost, Usage};
+use crate::{Refusal, RefusalKind};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    User { text: String },
+    User {
+        text: String,
+    },
     Assistant(ModelReply),
-    Tool { call_id: String, text: String },
+    Tool {
+        call_id: String,
+        text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
+    },
+}
+
+/// A picture that a cell showed to the model.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    /// `image/png`, `image/jpeg`, `image/gif` or `image/webp`.
+    pub media_type: String,
+    /// Base64.
+    pub data: Arc<str>,
+}
+
+/// How hard a model reasons. A provider that lacks a level gets the nearest that it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Thinking {
+    Off,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
+}
+
+impl Thinking {
+    pub const ALL: [Self; 7] =
+        [Self::Off, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Minimal => "minimal",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::XHigh => "xhigh",
+            Self::Max => "max",
+        }
+    }
+}
+
+impl fmt::Display for Thinking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl FromStr for Thinking {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        Self::ALL.into_iter().find(|level| level.as_str().eq_ignore_ascii_case(text.trim())).ok_or_else(
+            || {
+                let levels = Self::ALL.map(Self::as_str).join(", ");
+                RefusalKind::Usage.because(format!("{text:?} is not a thinking level. Use one of {levels}."))
+            },
+        )
+    }
 }
 
 /// One whole reply. A stream that was cut short never becomes one.
@@ -22,6 +90,12 @@ pub struct ModelReply {
     /// The reply ran into the output limit, so its last call may be incomplete.
     pub truncated: bool,
     pub usage: Usage,
+    /// The `provider/id` that wrote it, which may be the fallback.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub model: String,
+    /// The context window of the model that was asked for, where the node that served it knew that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<u64>,
     /// What the provider needs sent back with this message. Only its own module reads it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub echo: Option<serde_json::Value>,
@@ -39,21 +113,6 @@ pub struct ToolCall {
     pub echo: Option<serde_json::Value>,
 }
 
-/// Tokens. `input` includes those read from a cache.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    pub input: u64,
-    pub output: u64,
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.input = self.input.saturating_add(other.input);
-        self.output = self.output.saturating_add(other.output);
-    }
-}
-
 /// Text as it streams in, before it is whole and journaled.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", content = "text", rename_all = "snake_case")]
@@ -62,6 +121,8 @@ pub enum Delta {
     Reasoning(String),
     /// What the running cell prints.
     Output(String),
+    /// The request failed for this reason and is sent again, so its text and reasoning so far are void.
+    Retry(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

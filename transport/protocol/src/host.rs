@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AgentId,
     agent::{Outcome, Status},
+    conversation::{Image, Thinking},
     mail::{Mode, Relation},
+    tools::{FailedCall, Fallback, StepResult, ToolFault, ToolFaultKind},
 };
 
 /// A `child` or `name` is a name or an id.
@@ -33,6 +35,10 @@ pub enum HostCall {
     Merge { child: String },
     /// The model's text.
     Query { prompt: String, model: Option<String> },
+    /// A list of [`crate::models::ModelInfo`].
+    FindModels { query: String },
+    /// Null. The picture goes to the model with the running cell's result.
+    AttachImage { image: Image },
     /// A [`crate::mail::Receipt`].
     Send { text: String, role: Option<Relation>, name: Option<String>, mode: Mode },
     /// A list of [`crate::mail::Receipt`].
@@ -47,6 +53,23 @@ pub enum HostCall {
     Observe { name: String },
     /// A list of [`RecentMessage`], oldest first.
     RecentMessages { name: String, limit: usize, max_chars: usize },
+    /// Never answered. It spans the tool call that the kernel has named `call`, so that its cancellation or
+    /// the kernel's end gives back what the call holds of a breaker.
+    HoldTool { call: String, tool: String },
+    /// An [`crate::tools::Admission`], for the held call's next attempt.
+    AdmitTool { call: String },
+    /// A [`crate::tools::Sequel`], once any wait before a retry is over. No fault means success.
+    SettleTool { call: String, attempt: u32, fault: Option<ToolFault> },
+    /// Null. Logs which fallback served the held call, or that none could.
+    DegradeTool { call: String, source: Option<Fallback>, fault: ToolFaultKind, error: String },
+    /// The review's id.
+    OpenReview(FailedCall),
+    /// A [`crate::tools::StepStart`].
+    BeginStep { key: String, retry: bool },
+    /// Null, or why the result was not kept.
+    FinishStep { key: String, result: StepResult },
+    /// A list of the variables in the kernel's environment whose values must not reach a disk.
+    SecretNames,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +78,7 @@ pub struct SpawnChild {
     pub prompt: String,
     pub name: Option<String>,
     pub model: Option<String>,
+    pub thinking: Option<Thinking>,
     pub node: Option<Placement>,
     pub workspace: Option<String>,
     /// The name of a pickle that the kernel wrote into `outgoing/` in its session folder. The node takes

@@ -12,9 +12,12 @@ mod ids;
 pub mod kernel;
 pub mod limits;
 pub mod mail;
+pub mod models;
 pub mod peer;
 mod refusal;
+pub mod tools;
 pub mod transcript;
+mod usage;
 pub mod workspace;
 
 pub use ids::{AgentId, CommandId, IdError, MessageId, NodeId, Timestamp};
@@ -22,3 +25,8 @@ pub use refusal::{Refusal, RefusalKind};
 
 /// The release that this build belongs to.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+/// Keeps a field that most values leave unset out of their JSON.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

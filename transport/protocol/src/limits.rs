@@ -14,3 +14,7 @@ pub const FRAME_BYTES: usize = 32 * 1024 * 1024;
 pub const CHILDREN: usize = 10_000;
 /// The name of an agent or a node.
 pub const NAME_CHARS: usize = 64;
+/// One picture, as base64, which is what the strictest API allows.
+pub const IMAGE_BYTES: usize = 5 * 1024 * 1024;
+/// The pictures that one cell attaches.
+pub const CELL_IMAGES: usize = 4;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AgentId, MessageId,
     agent::{AgentSpec, Outcome},
+    conversation::Thinking,
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,12 +50,8 @@ pub struct Letter {
     pub mode: Mode,
     pub text: String,
     /// How many messages lie between this one and the user input or task that caused it.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "crate::is_default")]
     pub hops: u32,
-}
-
-fn is_zero(count: &u32) -> bool {
-    *count == 0
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,7 +140,7 @@ pub struct Report {
     /// The parent needs no notice: the child's last cell wrote to it, or the child took no turn.
     pub quiet: bool,
     /// Those of its notice.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "crate::is_default")]
     pub hops: u32,
     /// The runs of its siblings that its mail started or joined. The parent is not settled before those
     /// are, even if their own `Woke` is still on its way.
@@ -156,7 +153,14 @@ pub enum Control {
     Interrupt,
     Stop,
     Delete,
-    Rename { name: String },
+    Rename {
+        name: String,
+    },
+    /// Its next request uses whichever of these is given.
+    Retune {
+        model: Option<String>,
+        thinking: Option<Thinking>,
+    },
 }
 
 /// The head of one lane, sent again until it is acknowledged.

@@ -15,7 +15,7 @@ use crate::{
     AgentId, NodeId, Refusal, Timestamp,
     agent::{Summary, WorktreeSpec},
     client,
-    conversation::{Delta, Message, ModelReply},
+    conversation::{Delta, Message, ModelReply, Thinking, Usage},
     mail::{Ack, Parcel},
     transcript::Entry,
     workspace::{Changes, WorkspaceRequest},
@@ -123,6 +123,23 @@ pub enum PeerReply {
     Changes(Json<Changes>),
 }
 
+impl PeerReply {
+    pub fn is_last(&self) -> bool {
+        match self {
+            Self::Chunk(_) | Self::Progress(_) => false,
+            Self::Client(Json(reply)) => reply.is_last(),
+            Self::Done
+            | Self::Refused(_)
+            | Self::Delivered { .. }
+            | Self::Entries(_)
+            | Self::Raft(_)
+            | Self::Completed(_)
+            | Self::Patch(_)
+            | Self::Changes(_) => true,
+        }
+    }
+}
+
 /// How a node is doing, for routing and placement.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vitals {
@@ -137,6 +154,7 @@ pub struct Vitals {
 /// A model request. No key travels with it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Completion {
+    pub agent: AgentId,
     pub root: AgentId,
     /// The node on which the family was started.
     pub origin: NodeId,
@@ -145,6 +163,11 @@ pub struct Completion {
     pub system: Arc<str>,
     pub messages: Vec<Arc<Message>>,
     pub with_tool: bool,
+    #[serde(default)]
+    pub thinking: Option<Thinking>,
+    /// How long it has been parked already, if it has.
+    #[serde(default)]
+    pub parked_millis: Option<u64>,
 }
 
 /// What a caller hears while its model request is under way.
@@ -154,6 +177,10 @@ pub enum Progress {
     Delta(Delta),
     /// Why the request is held up, or None once it no longer is.
     Hindrance(Option<String>),
+    /// No model can serve it for now, for this reason, and it waits for one.
+    Parked(String),
+    /// What a failed attempt consumed.
+    Wasted(Usage),
 }
 
 /// One attempt to move an agent.

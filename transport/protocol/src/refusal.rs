@@ -25,6 +25,10 @@ pub enum RefusalKind {
     Unreachable,
     /// The node is stopping or restarting a part of itself; the same request may work at once.
     Restarting,
+    /// A request does not fit the model's context.
+    Overflow,
+    /// No model answered for as long as the request could wait; the same request may work later.
+    Outage,
     /// The other side speaks another version.
     Version,
     /// The node that asks has been removed from its cluster.

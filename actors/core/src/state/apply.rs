@@ -6,6 +6,7 @@ use troupe_protocol::{
     Timestamp,
     agent::{Outcome, Workspace},
     mail::{Body, Sender},
+    tools::Resolution,
 };
 
 use super::{Agent, Departure, Life, Phase, Run, Turn};
@@ -45,6 +46,15 @@ impl Agent {
                 if let Some(profile) = &mut self.profile {
                     Arc::make_mut(profile).spec.name.clone_from(name);
                 }
+            }
+            Event::Retuned { model, thinking } => {
+                if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
+                    if profile.spec.model != *model {
+                        self.conversation.forget_window();
+                    }
+                    (profile.spec.model, profile.spec.thinking) = (model.clone(), *thinking);
+                }
+                self.turn.iter_mut().for_each(|turn| turn.parked = None);
             }
             Event::Halted { outcome } => {
                 self.life = if *outcome == Outcome::Stopped { Life::Stopped } else { Life::Halted };
@@ -123,12 +133,13 @@ impl Agent {
                 self.cells.loss_unheard = false;
                 self.enter(Phase::Asking(Attempt(self.version)));
             }
+            Event::Parked { .. } => self.turn.iter_mut().for_each(|turn| turn.parked = Some(at)),
             Event::Replied { reply } => {
                 self.usage += reply.usage;
                 self.conversation.push_reply(reply.clone());
                 self.enter(Phase::Ready);
                 if let Some(turn) = &mut self.turn {
-                    turn.steps += 1;
+                    (turn.steps, turn.parked) = (turn.steps + 1, None);
                 }
             }
             Event::CellStarted { cell, headline } => {
@@ -136,6 +147,7 @@ impl Agent {
                 self.run.last_cell_wrote_to_parent = false;
                 self.enter(Phase::Running(*cell));
             }
+            Event::Attached { image } => self.conversation.attach(image.clone()),
             Event::CallClosed { call_id, result } => {
                 if let Some(Phase::Running(cell)) = self.phase() {
                     self.cells.finish(cell);
@@ -155,6 +167,13 @@ impl Agent {
             Event::ExecEnded { cell, .. } => self.cells.finish(*cell),
             Event::KernelSlept => self.cells.slept = true,
             Event::VariablesLost => self.cells.loss_unheard = true,
+
+            Event::StepBegan { key } => self.tools.begin_step(key),
+            Event::StepFinished { key, result } => self.tools.finish_step(key, result),
+            Event::ReviewOpened { number, call } => self.tools.open_review(*number, call, at),
+            Event::ReviewResolved { number, command, note } => {
+                self.tools.resolve_review(*number, *command, Resolution { note: note.clone(), at });
+            }
 
             Event::ChildAdmitted { child, name, queued } => {
                 self.children.admit(*child, name.clone(), *queued, self.version);

@@ -3,10 +3,14 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use troupe_protocol::conversation::{Message, ModelReply, ToolCall};
+use troupe_protocol::conversation::{Image, Message, ModelReply, ToolCall};
 
 /// Errs towards too many tokens, as code and other scripts do.
 const BYTES_PER_TOKEN: u64 = 3;
+/// Providers scale a picture down to about this many.
+const IMAGE_TOKENS: u64 = 1_600;
+/// For a model whose window no one has told. If it is smaller, the first overflow shows that.
+const DEFAULT_WINDOW: u64 = 128_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
@@ -17,6 +21,10 @@ pub(crate) struct Conversation {
     truncated: bool,
     /// The provider's count as of the last reply, plus an estimate for what came since.
     tokens: u64,
+    /// As the provider told it.
+    window: Option<u64>,
+    /// They wait for the next result.
+    attached: Vec<Image>,
 }
 
 impl Conversation {
@@ -38,8 +46,17 @@ impl Conversation {
         self.truncated && self.open_calls.len() == 1
     }
 
+    pub(crate) fn attached(&self) -> usize {
+        self.attached.len()
+    }
+
+    pub(crate) fn window(&self, configured: Option<u64>) -> u64 {
+        configured.or(self.window).unwrap_or(DEFAULT_WINDOW)
+    }
+
     /// About how many more bytes fit, with a fifth of the window left for the reply.
-    pub(crate) fn room(&self, window: u64) -> usize {
+    pub(crate) fn room(&self, configured: Option<u64>) -> usize {
+        let window = self.window(configured);
         let tokens = (window - window / 5).saturating_sub(self.tokens);
         usize::try_from(tokens.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX)
     }
@@ -57,6 +74,7 @@ impl Conversation {
             self.count(&reply.text);
             reply.calls.iter().for_each(|call| self.count(&call.arguments));
         }
+        self.window = reply.window.or(self.window);
         self.truncated = reply.truncated;
         self.open_calls = reply.calls.iter().cloned().collect();
         self.messages.push(Arc::new(Message::Assistant(reply)));
@@ -68,7 +86,17 @@ impl Conversation {
         // Some servers reject an empty message.
         let text = if output.is_empty() { "(no output)" } else { output };
         self.count(text);
-        self.messages.push(Arc::new(Message::Tool { call_id: call_id.to_owned(), text: text.to_owned() }));
+        let (call_id, images) = (call_id.to_owned(), std::mem::take(&mut self.attached));
+        self.tokens = self.tokens.saturating_add(images.len() as u64 * IMAGE_TOKENS);
+        self.messages.push(Arc::new(Message::Tool { call_id, text: text.to_owned(), images }));
+    }
+
+    pub(super) fn attach(&mut self, image: Image) {
+        self.attached.push(image);
+    }
+
+    pub(super) fn forget_window(&mut self) {
+        self.window = None;
     }
 
     pub(super) fn close_call_with_lost_result(&mut self) {

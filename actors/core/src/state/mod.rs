@@ -8,6 +8,7 @@ mod inbox;
 mod post;
 mod repair;
 mod summary;
+mod tools;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -41,6 +42,8 @@ pub struct Agent {
     pub(crate) post: Post,
     pub(crate) children: Children,
     pub(crate) cells: Cells,
+    #[serde(default)]
+    pub(crate) tools: tools::Tools,
     /// A record of its journal was lost.
     pub(crate) repaired: bool,
     /// Counts its attempts to move.
@@ -110,6 +113,8 @@ pub(crate) struct Turn {
     pub(crate) steps: u32,
     /// It ends as soon as the running cell does.
     pub(crate) interrupted: bool,
+    /// Since when its request has been parked.
+    pub(crate) parked: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -140,6 +145,7 @@ impl Agent {
             post: Post::default(),
             children: Children::default(),
             cells: Cells::default(),
+            tools: tools::Tools::default(),
             repaired: false,
             epoch: 0,
             departure: None,
@@ -168,6 +174,10 @@ impl Agent {
 
     pub fn messages(&self) -> &[Arc<Message>] {
         self.conversation.messages()
+    }
+
+    pub fn parked_since(&self) -> Option<Timestamp> {
+        self.turn.as_ref()?.parked
     }
 
     /// How its work ended, once it has settled.

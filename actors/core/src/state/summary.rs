@@ -29,6 +29,8 @@ impl Agent {
             cwd: profile.cwd.clone(),
             session_dir: profile.session_dir.clone(),
             updated: self.updated,
+            open_reviews: self.tools.open_reviews(),
+            resolved_reviews: self.tools.reviews.len() - self.tools.open_reviews(),
             version: self.version,
             ..placeholder(&profile.spec, self.created)
         })
@@ -73,6 +75,7 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         depth: spec.depth,
         node: spec.node,
         model: spec.model.clone(),
+        thinking: spec.thinking,
         status: Status::Queued,
         kernel: KernelState::None,
         usage: Usage::default(),
@@ -87,6 +90,8 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         session_dir: String::new(),
         created: at,
         updated: at,
+        open_reviews: 0,
+        resolved_reviews: 0,
         version: 0,
     }
 }

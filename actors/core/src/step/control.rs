@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use troupe_protocol::{
     AgentId, MessageId, Refusal, RefusalKind,
     agent::Outcome,
+    conversation::Thinking,
     mail::{Body, Control, LetterKind},
 };
 
@@ -20,12 +21,24 @@ impl Step<'_> {
             Control::Interrupt => self.interrupt(),
             Control::Stop => self.stop(id),
             Control::Delete => self.delete(),
+            Control::Retune { model, thinking } => self.retune(model, thinking),
             Control::Rename { name } => {
                 self.emit(Event::Renamed { name: name.clone() });
                 self.tell_model(LetterKind::Note, format!("The user renamed you. You are now `{name}`."));
                 self.tell_parent(Body::Renamed { name });
             }
         }
+    }
+
+    pub(super) fn retune(&mut self, model: Option<String>, thinking: Option<Thinking>) {
+        let Some(spec) = self.agent.profile.as_ref().map(|profile| &profile.spec) else { return };
+        let (model, thinking) = (model.unwrap_or_else(|| spec.model.clone()), thinking.or(spec.thinking));
+        // The request under way may be waiting for the very model that the user has given up on.
+        if model != spec.model && matches!(self.agent.phase(), Some(Phase::Asking(_))) {
+            self.effect(Effect::CancelRequest);
+            self.emit(Event::Unblocked);
+        }
+        self.emit(Event::Retuned { model, thinking });
     }
 
     fn interrupt(&mut self) {

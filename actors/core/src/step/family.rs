@@ -3,6 +3,7 @@
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{Address, AgentSpec, ContextFile, Outcome, PromptParts, Workspace},
+    conversation::Thinking,
     host::ChildOutcome,
     limits::{CHILDREN, MESSAGE_BYTES, PROMPT_BYTES},
     mail::{Body, Control, Letter, LetterKind, Mode, Relation, Report, Sender},
@@ -22,6 +23,8 @@ pub struct ChildPlan {
     pub name: Option<String>,
     pub node: NodeId,
     pub model: String,
+    /// None takes the parent's.
+    pub thinking: Option<Thinking>,
     pub workspace: Workspace,
     pub context: Option<ContextFile>,
     pub timeout_millis: Option<u64>,
@@ -68,6 +71,7 @@ impl Step<'_> {
             root: me.root,
             depth: me.depth + 1,
             model: plan.model,
+            thinking: plan.thinking.or(me.thinking),
             workspace: plan.workspace,
             began_in: None,
             // A replaced base prompt gives the root its role, which is not the child's.

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use troupe_protocol::{
     Refusal, RefusalKind,
     agent::Outcome,
-    conversation::{CellResult, CellStatus, Restored},
+    conversation::{CellResult, CellStatus, Image, Restored},
+    limits::{CELL_IMAGES, IMAGE_BYTES},
     mail::LetterKind,
 };
 
@@ -34,6 +35,21 @@ impl Step<'_> {
         self.emit(Event::ExecStarted { cell, code: code.clone() });
         self.effect(Effect::RunCell { cell, code, by_user: true });
         Ok(cell)
+    }
+
+    pub fn attach(&mut self, image: Image) -> Result<(), Refusal> {
+        self.require_alive()?;
+        let fault = if !matches!(self.agent.phase(), Some(Phase::Running(_))) {
+            "only a cell of the model's own can attach a picture, while it runs".to_owned()
+        } else if image.data.len() > IMAGE_BYTES {
+            format!("the picture is past the limit of {} MiB. Scale it down", IMAGE_BYTES >> 20)
+        } else if self.agent.conversation.attached() >= CELL_IMAGES {
+            format!("a cell can attach {CELL_IMAGES} pictures. Attach the rest in another")
+        } else {
+            self.emit(Event::Attached { image });
+            return Ok(());
+        };
+        Err(RefusalKind::Limit.because(fault))
     }
 
     pub(super) fn finish_cell(&mut self, cell: u64, result: CellResult) {

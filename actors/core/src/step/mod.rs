@@ -9,6 +9,7 @@ mod moving;
 mod receive;
 mod send;
 mod settle;
+mod tools;
 mod turn;
 
 use troupe_protocol::{
@@ -52,7 +53,9 @@ impl Step<'_> {
         match input {
             Input::Recovered { running, finished } => self.recover(&running, finished),
             Input::Replied { attempt, reply } => self.take_reply(attempt, reply),
-            Input::RequestFailed { attempt, reason } => self.fail_request(attempt, reason),
+            Input::Parked { attempt, reason } => self.park(attempt, reason),
+            Input::Wasted(usage) => self.charge(usage),
+            Input::RequestFailed { attempt, refusal } => self.fail_request(attempt, refusal),
             Input::CellFinished { cell, result } => self.finish_cell(cell, result),
             Input::KernelStarted(restored) => self.note_restore(&restored),
             Input::KernelReady => self.finish_restore(),

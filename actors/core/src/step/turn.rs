@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use troupe_protocol::{
-    AgentId,
+    AgentId, Refusal,
     agent::Outcome,
     conversation::{CellResult, CellStatus, ModelReply, Usage},
     mail::{Body, LetterKind, Mode},
@@ -129,9 +129,15 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn fail_request(&mut self, attempt: Attempt, reason: String) {
+    pub(super) fn park(&mut self, attempt: Attempt, reason: String) {
+        if self.agent.phase() == Some(Phase::Asking(attempt)) && self.agent.parked_since().is_none() {
+            self.emit(Event::Parked { reason });
+        }
+    }
+
+    pub(super) fn fail_request(&mut self, attempt: Attempt, refusal: Refusal) {
         if self.agent.phase() == Some(Phase::Asking(attempt)) {
-            self.end_turn(Outcome::Failed { reason });
+            self.end_turn(Outcome::Failed { reason: refusal.message });
         }
     }
 

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use troupe_core::{Attempt, Effect, Input, Profile, placeholder};
-use troupe_protocol::{AgentId, mail::Body, peer::Progress};
+use troupe_protocol::{
+    AgentId,
+    mail::Body,
+    peer::{Completion, Progress},
+};
 
 use super::{
     Live, derived,
@@ -59,18 +63,23 @@ impl Worker {
     fn ask(&mut self, attempt: Attempt, profile: Arc<Profile>) {
         self.cancel_request();
         let (spec, messages) = (&profile.spec, self.agent.messages().to_vec());
-        let request = models::completion(spec, spec.model.clone(), Some(profile.system.clone()), messages);
+        let request = Completion {
+            parked_millis: self.agent.parked_since().map(|since| clock::now().millis_since(since)),
+            ..models::completion(spec, spec.model.clone(), Some(profile.system.clone()), messages)
+        };
         let (node, slot) = (self.node.clone(), self.slot.clone());
         self.request = Some(self.tasks.spawn(async move {
             let update = |update| match update {
                 Progress::Delta(delta) => node.agents.feeds.publish(slot.id, Live::Delta(delta)),
                 Progress::Hindrance(hindrance) => slot.hinder(hindrance),
+                Progress::Parked(reason) => slot.input(Input::Parked { attempt, reason }),
+                Progress::Wasted(usage) => slot.input(Input::Wasted(usage)),
             };
             let reply = models::complete(&node, &request, update).await;
             slot.hinder(None);
             slot.input(match reply {
                 Ok(reply) => Input::Replied { attempt, reply },
-                Err(refusal) => Input::RequestFailed { attempt, reason: refusal.message },
+                Err(refusal) => Input::RequestFailed { attempt, refusal },
             });
         }));
     }

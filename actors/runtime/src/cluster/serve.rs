@@ -73,11 +73,11 @@ async fn relay(
     let mut replies = link.ok_or_else(down)?.request(request).await?;
     loop {
         let reply = next_reply(&mut replies).await?;
-        match &reply {
-            PeerReply::Chunk(_) => responder.set_bulk(),
-            PeerReply::Client(Json(reply)) if !reply.is_last() => {}
-            PeerReply::Progress(_) => {}
-            _ => return Ok(reply),
+        if reply.is_last() {
+            return Ok(reply);
+        }
+        if matches!(reply, PeerReply::Chunk(_)) {
+            responder.set_bulk();
         }
         responder.send(&reply).await?;
     }

@@ -1,19 +1,17 @@
-//! `rlm`: spawning children, waiting for them, listing and deleting them, and plain queries.
+//! `rlm`: spawning children, waiting for them, listing and deleting them.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::Path, time::Duration};
 
 use troupe_config::ChildResultMode;
 use troupe_core::{Agent, Child, ChildPlan};
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{ContextFile, ContextFormat, Outcome},
-    conversation::Message,
     host::{ChildHandle, ChildInfo, ChildStatus, SpawnChild},
-    limits::PROMPT_BYTES,
 };
 
 use super::Caller;
-use crate::{clock, contexts, files, models, node::Shared, placement, removals};
+use crate::{clock, contexts, files, node::Shared, placement, removals};
 
 impl Caller<'_> {
     pub(super) async fn spawn(self, request: SpawnChild) -> Result<ChildHandle, Refusal> {
@@ -57,6 +55,7 @@ impl Caller<'_> {
             name: request.name,
             node,
             model: model.clone(),
+            thinking: request.thinking,
             workspace: self.choose_workspace(request.workspace.as_deref(), node).await?,
             context,
             timeout_millis: timeout.map(clock::millis),
@@ -64,33 +63,6 @@ impl Caller<'_> {
         let name = self.agent().act(move |step| step.spawn(plan)).await?;
         let session_dir = session_dir(self.node, id, node);
         Ok(ChildHandle { rlm_child_id: id, name, session_dir, model, node: self.node.node_name(node) })
-    }
-
-    fn is_abroad(self) -> bool {
-        self.profile.spec.origin.is_some_and(|origin| origin != self.node.id)
-    }
-
-    /// A bare id belongs to the caller's own provider.
-    async fn choose_model(self, name: Option<&str>) -> Result<String, Refusal> {
-        let spec = &self.profile.spec;
-        match name {
-            Some(name)
-                if name
-                    .split_once('/')
-                    .zip(spec.model.split_once('/'))
-                    .is_some_and(|(a, b)| a.0 == b.0 && !a.1.is_empty()) =>
-            {
-                Ok(name.to_owned())
-            }
-            Some(name) => {
-                match self.node.providers(spec.root).await?.spell_out(Some(name), Some(&spec.model)) {
-                    // The node that serves this family's requests may know it.
-                    Err(_) if self.is_abroad() && name.contains('/') => Ok(name.to_owned()),
-                    spelled => spelled,
-                }
-            }
-            None => Ok(spec.model.clone()),
-        }
     }
 
     async fn take_context(
@@ -143,30 +115,6 @@ impl Caller<'_> {
             .until_reached(&[last.id], |row| row.status == troupe_protocol::agent::Status::Deleted)
             .await;
         Ok(last)
-    }
-
-    pub(super) async fn query(self, text: String, model: Option<String>) -> Result<String, Refusal> {
-        if text.trim().is_empty() || text.len() > PROMPT_BYTES {
-            let message = format!(
-                "a query needs a prompt of up to {} MiB, and this has {} bytes",
-                PROMPT_BYTES >> 20,
-                text.len()
-            );
-            return Err(RefusalKind::Usage.because(message));
-        }
-        let model = self.choose_model(model.as_deref()).await?;
-        if !self.is_abroad() {
-            self.node.providers(self.profile.spec.root).await?.usable(&model)?;
-        }
-        let request =
-            models::completion(&self.profile.spec, model, None, vec![Arc::new(Message::User { text })]);
-        let reply = models::complete(self.node, &request, drop).await?;
-        let usage = reply.usage;
-        let charge = self.agent().act(move |step| {
-            step.charge(usage);
-            Ok(())
-        });
-        charge.await.map(|()| reply.text)
     }
 }
 

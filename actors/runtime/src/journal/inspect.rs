@@ -82,7 +82,7 @@ impl Inspection {
         for fact in Fact::ALL {
             let is_whole = match fact {
                 Fact::Member => scan::facts::<Member>(connection, fact)?.is_whole,
-                Fact::Invite | Fact::Environment | Fact::Arrival | Fact::Removal => {
+                Fact::Invite | Fact::Environment | Fact::Arrival | Fact::Removal | Fact::Answered => {
                     scan::facts::<serde_json::Value>(connection, fact)?.is_whole
                 }
             };

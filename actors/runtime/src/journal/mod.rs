@@ -60,10 +60,13 @@ pub(crate) enum Fact {
     Arrival,
     /// By the id of a removed node, once this node's agents have been told.
     Removal,
+    /// By a digest of the address and proxies of a model server that has answered.
+    Answered,
 }
 
 impl Fact {
-    const ALL: [Self; 5] = [Self::Member, Self::Invite, Self::Environment, Self::Arrival, Self::Removal];
+    const ALL: [Self; 6] =
+        [Self::Member, Self::Invite, Self::Environment, Self::Arrival, Self::Removal, Self::Answered];
 
     fn as_str(self) -> &'static str {
         match self {
@@ -72,6 +75,7 @@ impl Fact {
             Self::Environment => "environment",
             Self::Arrival => "arrival",
             Self::Removal => "removal",
+            Self::Answered => "answered",
         }
     }
 }

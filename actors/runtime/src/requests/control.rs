@@ -1,4 +1,4 @@
-//! Interrupting, stopping, deleting and renaming. Each travels as mail, so it reaches a node that is down
+//! Interrupting, stopping, deleting, renaming and changing the model. Each travels as mail, so it reaches a node that is down
 //! once that returns.
 
 use std::{sync::Arc, time::Duration};
@@ -32,7 +32,7 @@ pub(super) async fn control(
         None => node.resolve(agent)?,
     };
     if let Some(fate) = removals::fate(node, top.id)
-        && matches!(control, Control::Interrupt | Control::Rename { .. })
+        && !matches!(control, Control::Stop | Control::Delete)
     {
         return Err(RefusalKind::Failed.because(format!("{} is lost: {fate}", top.name)));
     }
@@ -44,9 +44,15 @@ pub(super) async fn control(
             .because(format!("{} has a sibling named {name:?}. Choose another name.", top.name)));
     }
 
+    let control = match control {
+        Control::Retune { model: Some(name), thinking } => {
+            Control::Retune { model: Some(check_model(node, &top, &name).await?), thinking }
+        }
+        other => other,
+    };
     let affected = match control {
         Control::Stop | Control::Delete => node.directory.subtree(top.id),
-        Control::Interrupt | Control::Rename { .. } => vec![top.clone()],
+        Control::Interrupt | Control::Rename { .. } | Control::Retune { .. } => vec![top.clone()],
     };
     let targets = targets(node, &top, &affected, &control).await?;
     let order = control.clone();
@@ -63,15 +69,27 @@ pub(super) async fn control(
         Control::Stop => node.until_reached(&ids, is_stopped).await,
         Control::Delete => node.until_reached(&ids, |row| row.status == Status::Deleted).await,
         Control::Rename { name } => node.until_reached(&ids, |row| row.name == *name).await,
-        Control::Interrupt => Vec::new(),
+        Control::Interrupt | Control::Retune { .. } => Vec::new(),
     };
-    if let (Control::Interrupt, Some(&id)) = (&control, posted.first())
+    if let (Control::Interrupt | Control::Retune { .. }, Some(&id)) = (&control, posted.first())
         && !node.until_acknowledged(id).await
     {
         pending.push(top.name.clone());
     }
     let row = node.directory.get(top.id).unwrap_or(top);
     Ok(Reply::Controlled { agent: Box::new(node.describe(&row)), pending })
+}
+
+/// Spells the name out. An agent of another node may have providers that this one lacks.
+async fn check_model(node: &Shared, agent: &Row, name: &str) -> Result<String, Refusal> {
+    let providers = node.providers(agent.root).await?;
+    let checked = providers
+        .spell_out(Some(name), Some(&agent.model))
+        .and_then(|model| providers.usable(&model).map(|_| model));
+    match checked {
+        Err(_) if agent.node != node.id && name.contains('/') => Ok(name.to_owned()),
+        checked => checked,
+    }
 }
 
 /// An agent passes a deletion down to its children. One that is damaged or out of reach cannot,

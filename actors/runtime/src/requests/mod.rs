@@ -4,7 +4,9 @@ mod control;
 mod exec;
 mod inspect;
 mod log;
+mod models;
 mod relocate;
+mod reviews;
 mod send;
 mod start;
 mod wait;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use troupe_protocol::{
     Refusal, RefusalKind,
+    agent::Status,
     client::{Reply, Request},
     environment::Environment,
     host::Placement,
@@ -60,6 +63,10 @@ pub(crate) async fn answer(
         && let Ok(row) = node.resolve(agent)
     {
         node.families.offer(row.root, &session.environment);
+        // The proxy may be why it failed.
+        if matches!(request, Request::Send { .. }) && row.status == Status::Failed {
+            node.families.reroute(row.root, &session.environment);
+        }
     }
     match request {
         Request::Status => Ok(inspect::status(node)),
@@ -84,6 +91,11 @@ pub(crate) async fn answer(
         }
         Request::List { all } => Ok(inspect::list(node, all)),
         Request::Watch { agent } => inspect::watch(node, node.resolve(&agent)?.id, replies).await,
+        Request::Models { query } => models::list(node, session, &query, replies).await,
+        Request::Reviews { agent, all } => reviews::list(node, agent, all, replies).await,
+        Request::ResolveReview { command, id, note } => {
+            reviews::resolve(node, command, id, note, replies).await
+        }
         Request::Invite => Ok(Reply::Invite { token: node.cluster.members.invite().await?.to_string() }),
         Request::Nodes => Ok(Reply::Nodes { nodes: placement::nodes(node) }),
         Request::Move { agent, to } => relocate::move_agent(node, &node.resolve(&agent)?, to, replies).await,
@@ -141,6 +153,10 @@ pub(crate) async fn at_owner(
         Request::Exec { agent, code } => exec::exec(node, node.born_here(&agent).await?, code, replies).await,
         Request::Move { agent, to: Placement::Name(to) } => {
             relocate::send_off(node, node.born_here(&agent).await?, &to).await
+        }
+        Request::Reviews { agent, all } => reviews::list_here(node, agent, all, replies).await,
+        Request::ResolveReview { command, id, note } => {
+            reviews::resolve_here(node, command, &id, note, replies).await
         }
         _ => Err(RefusalKind::Usage.because("that request is not for an agent's node")),
     }

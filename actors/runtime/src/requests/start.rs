@@ -101,6 +101,7 @@ async fn plan(
         root: id,
         depth: 0,
         model,
+        thinking: root.thinking,
         workspace,
         prompt: PromptParts { base: root.system_prompt, appended: root.append_system_prompt, instructions },
         context,

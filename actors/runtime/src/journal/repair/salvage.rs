@@ -68,7 +68,7 @@ fn is_sound(sum: i64, numbers: &[i64], json: &str) -> bool {
 fn is_a_fact(kind: &str, value: &str) -> bool {
     Fact::ALL.into_iter().find(|fact| fact.as_str() == kind).is_some_and(|fact| match fact {
         Fact::Member => serde_json::from_str::<Member>(value).is_ok(),
-        Fact::Invite | Fact::Environment | Fact::Arrival | Fact::Removal => {
+        Fact::Invite | Fact::Environment | Fact::Arrival | Fact::Removal | Fact::Answered => {
             serde_json::from_str::<serde_json::Value>(value).is_ok()
         }
     })

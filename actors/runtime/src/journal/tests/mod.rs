@@ -78,7 +78,7 @@ impl Disk {
             max_running_children: 1,
             max_hops: 200,
             max_steps: 1,
-            context_window: 1_000,
+            context_window: Some(1_000),
             result_mode: ResultMode::Message,
         };
         let context = Context {
@@ -140,6 +140,7 @@ fn born(id: u64, parent: Option<u64>) -> Event {
         root: AgentId(parent.unwrap_or(id)),
         depth: parent.is_some().into(),
         model: "test/model".to_owned(),
+        thinking: None,
         workspace: Workspace::Empty,
         prompt: PromptParts::default(),
         context: None,

@@ -1,0 +1,90 @@
+//! The steps that an agent has begun or finished, and its tool calls that were left for a person.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{
+    CommandId, Timestamp,
+    tools::{FailedCall, Resolution, Review, StepResult},
+};
+
+use super::Agent;
+
+const REMEMBERED_RESOLUTIONS: usize = 1_000;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tools {
+    /// None until it has finished.
+    pub(crate) steps: BTreeMap<String, Option<StepResult>>,
+    pub(crate) stored_bytes: usize,
+    pub(crate) reviews: BTreeMap<u64, Case>,
+    pub(crate) last_review: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Case {
+    pub(crate) call: FailedCall,
+    opened: Timestamp,
+    pub(crate) closed: Option<(CommandId, Resolution)>,
+}
+
+impl Tools {
+    pub(crate) fn open_reviews(&self) -> usize {
+        self.reviews.values().filter(|case| case.closed.is_none()).count()
+    }
+
+    pub(super) fn begin_step(&mut self, key: &str) {
+        self.steps.entry(key.to_owned()).or_default();
+    }
+
+    pub(super) fn finish_step(&mut self, key: &str, result: &StepResult) {
+        if let StepResult::Stored(value) = result {
+            self.stored_bytes += value.len();
+        }
+        self.steps.insert(key.to_owned(), Some(result.clone()));
+    }
+
+    pub(super) fn open_review(&mut self, number: u64, call: &FailedCall, opened: Timestamp) {
+        self.last_review = number;
+        self.reviews.insert(number, Case { call: call.clone(), opened, closed: None });
+    }
+
+    pub(super) fn resolve_review(&mut self, number: u64, command: CommandId, resolution: Resolution) {
+        let resolved =
+            || self.reviews.iter().filter_map(|(&number, case)| Some((case.closed.as_ref()?.1.at, number)));
+        if resolved().count() >= REMEMBERED_RESOLUTIONS
+            && let Some((_, oldest)) = resolved().min()
+        {
+            self.reviews.remove(&oldest);
+        }
+        if let Some(case) = self.reviews.get_mut(&number) {
+            case.closed = Some((command, resolution));
+        }
+    }
+}
+
+impl Agent {
+    /// Oldest first, the resolved ones included.
+    pub fn reviews(&self) -> impl Iterator<Item = Review> {
+        self.tools.reviews.iter().map(|(&number, case)| self.describe_review(number, case))
+    }
+
+    pub(crate) fn review(&self, number: u64) -> Option<Review> {
+        Some(self.describe_review(number, self.tools.reviews.get(&number)?))
+    }
+
+    fn describe_review(&self, number: u64, case: &Case) -> Review {
+        let FailedCall { tool, arguments, error, idempotency_key } = case.call.clone();
+        Review {
+            id: Review::id_for(self.id, number),
+            agent: self.id,
+            agent_name: self.name().to_owned(),
+            tool,
+            arguments,
+            error,
+            idempotency_key,
+            opened: case.opened,
+            resolution: case.closed.as_ref().map(|(_, resolution)| resolution.clone()),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! One attempt at one model: waiting for room, asking, and telling the lane how it went.
+
+use std::{pin::pin, time::Duration};
+
+use tokio::{
+    sync::SemaphorePermit,
+    time::{Instant, timeout_at},
+};
+use troupe_core::breaker::{Policy, State, Verdict};
+use troupe_protocol::{
+    AgentId,
+    conversation::{ModelReply, Usage},
+    peer::Progress,
+};
+use troupe_providers::{Fault, FaultKind, Prompt};
+
+use super::{
+    lane::{Pass, Refused, Traffic},
+    listing,
+    target::Target,
+};
+use crate::{
+    node::Shared,
+    telemetry::{self, Recovery},
+};
+
+/// A request on its way, and the caller's view of it.
+pub(super) struct Request<'a> {
+    pub(super) node: &'a Shared,
+    pub(super) agent: AgentId,
+    pub(super) prompt: Prompt,
+    pub(super) progress: &'a mut (dyn FnMut(Progress) + Send),
+    pub(super) hindrance: Option<String>,
+}
+
+pub(super) enum Miss {
+    /// The lane takes no request until then, or with no time until its probes have ended.
+    Closed(Option<Instant>),
+    Failed(Fault),
+}
+
+/// Holds a place in the lane, and gives it back even if the request is cancelled.
+struct Place<'a> {
+    node: &'a Shared,
+    agent: AgentId,
+    target: &'a Target,
+    policy: Policy,
+    pass: Pass,
+    verdict: Verdict,
+    _slot: Option<SemaphorePermit<'a>>,
+}
+
+impl<'a> Request<'a> {
+    pub(super) fn hinder(&mut self, hindrance: Option<String>) {
+        if self.hindrance != hindrance {
+            self.hindrance.clone_from(&hindrance);
+            (self.progress)(Progress::Hindrance(hindrance));
+        }
+    }
+
+    pub(super) fn record(&self, event: Recovery) {
+        self.node.telemetry.record(Some(self.agent), event);
+    }
+
+    /// After a rate limit that names no time, the whole lane waits for `back_off`.
+    pub(super) async fn attempt(&mut self, target: &Target, back_off: Duration) -> Result<ModelReply, Miss> {
+        let mut place = self.take_place(target).await?;
+        let (node, began) = (self.node, Instant::now());
+        let Self { prompt, progress, hindrance, .. } = self;
+        let on_delta = |delta| {
+            if hindrance.take().is_some() {
+                progress(Progress::Hindrance(None));
+            }
+            progress(Progress::Delta(delta));
+        };
+        let priced = |usage: Usage| Usage {
+            cost: usage.cost.or(target
+                .choice
+                .price()
+                .filter(|_| usage.tokens() > 0)
+                .map(|price| price.of(usage))),
+            ..usage
+        };
+        match node.gateway.models.attempt(&target.endpoint, prompt, on_delta).await {
+            Ok(reply) => {
+                place.verdict = Verdict::Success;
+                drop(place);
+                let usage = priced(reply.usage);
+                node.telemetry.count_request(&target.name, Ok(()), usage, began.elapsed());
+                target.note_answer(node).await;
+                listing::learn_window(node, target, !reply.calls.is_empty()).await;
+                Ok(ModelReply { usage, model: target.name.clone(), ..reply })
+            }
+            Err(fault) => {
+                place.fail(&fault, back_off);
+                let usage = priced(fault.usage);
+                node.telemetry.count_request(&target.name, Err(fault.kind), usage, began.elapsed());
+                if usage.tokens() > 0 {
+                    progress(Progress::Wasted(usage));
+                }
+                if fault.kind.is_retryable() && fault.status.is_some() {
+                    target.note_answer(node).await;
+                }
+                Err(Miss::Failed(fault))
+            }
+        }
+    }
+
+    async fn take_place<'t>(&mut self, target: &'t Target) -> Result<Place<'t>, Miss>
+    where
+        'a: 't,
+    {
+        let (node, agent, lane) = (self.node, self.agent, &target.lane);
+        let policy = node.settings.current().breaker_policy();
+        if let Some(until) = lane.traffic.lock().closed_until(&policy, Instant::now()) {
+            return Err(Miss::Closed(Some(until)));
+        }
+        let _first_in_line = lane.line.lock().await;
+        loop {
+            let slot = target.slots.acquire().await.ok();
+            let mut left = pin!(lane.left.notified());
+            left.as_mut().enable();
+            let until = match watching(node, agent, target, |traffic| traffic.enter(&policy, Instant::now()))
+            {
+                Ok(pass) => {
+                    return Ok(Place {
+                        node,
+                        agent,
+                        target,
+                        policy,
+                        pass,
+                        verdict: Verdict::Void,
+                        _slot: slot,
+                    });
+                }
+                Err(Refused::Closed(until)) => return Err(Miss::Closed(until)),
+                Err(Refused::Crowded(until)) => until,
+            };
+            // The provider's other models may use it meanwhile.
+            drop(slot);
+            if self.hindrance.is_none() {
+                self.hinder(Some(format!("slowed by a rate limit of {}", target.name)));
+            }
+            let _ = timeout_at(until, left).await;
+        }
+    }
+}
+
+impl Place<'_> {
+    fn fail(mut self, fault: &Fault, back_off: Duration) {
+        // A wrong key must fail every request promptly, and not open the breaker and park them.
+        if !fault.kind.is_retryable() {
+            return;
+        }
+        let is_throttled = fault.kind == FaultKind::RateLimit;
+        self.verdict = if is_throttled { Verdict::Throttled(fault.retry_after) } else { Verdict::Failure };
+        let mut traffic = self.target.lane.traffic.lock();
+        traffic.last_fault = fault.to_string();
+        if let Some(pause) = fault.retry_after.or(is_throttled.then_some(back_off)) {
+            traffic.pause_until(Instant::now() + pause.min(super::chain::LONGEST_WAIT));
+        }
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let may_have_mended = watching(self.node, self.agent, self.target, |traffic| {
+            let before = traffic.state();
+            traffic.leave(self.pass, self.verdict, &self.policy, Instant::now());
+            before == State::HalfOpen || (before == State::Open && traffic.state() == State::Closed)
+        });
+        self.target.lane.left.notify_waiters();
+        if may_have_mended {
+            self.node.gateway.mended.send_replace(());
+        }
+    }
+}
+
+/// Changes the lane's traffic, and logs what that did to its breaker.
+fn watching<T>(node: &Shared, agent: AgentId, target: &Target, change: impl FnOnce(&mut Traffic) -> T) -> T {
+    let mut traffic = target.lane.traffic.lock();
+    let before = traffic.state();
+    let result = change(&mut traffic);
+    let state = traffic.state();
+    if state != before {
+        let target = telemetry::Target::Model(target.name.clone());
+        node.telemetry.record(Some(agent), Recovery::Breaker { target, state });
+    }
+    result
+}

@@ -1,0 +1,75 @@
+//! `rlm.query` and `rlm.find_models`, and the choice of a child's model.
+
+use std::sync::Arc;
+
+use troupe_protocol::{
+    Refusal, RefusalKind, conversation::Message, limits::PROMPT_BYTES, models::ModelInfo, peer::Progress,
+};
+
+use super::Caller;
+use crate::{gateway, models};
+
+impl Caller<'_> {
+    pub(super) async fn find_models(self, query: String) -> Result<Vec<ModelInfo>, Refusal> {
+        let (node, root) = (self.node, self.profile.spec.root);
+        let proxies = node.families.proxies(root, &node.settings).await?;
+        Ok(gateway::find_models(node, &*node.providers(root).await?, &proxies, &query).await.0)
+    }
+
+    fn is_abroad(self) -> bool {
+        self.profile.spec.origin.is_some_and(|origin| origin != self.node.id)
+    }
+
+    /// A bare id belongs to the caller's own provider.
+    pub(super) async fn choose_model(self, name: Option<&str>) -> Result<String, Refusal> {
+        let spec = &self.profile.spec;
+        match name {
+            Some(name)
+                if name
+                    .split_once('/')
+                    .zip(spec.model.split_once('/'))
+                    .is_some_and(|(a, b)| a.0 == b.0 && !a.1.is_empty()) =>
+            {
+                Ok(name.to_owned())
+            }
+            Some(name) => {
+                match self.node.providers(spec.root).await?.spell_out(Some(name), Some(&spec.model)) {
+                    // The node that serves this family's requests may know it.
+                    Err(_) if self.is_abroad() && name.contains('/') => Ok(name.to_owned()),
+                    spelled => spelled,
+                }
+            }
+            None => Ok(spec.model.clone()),
+        }
+    }
+
+    pub(super) async fn query(self, text: String, model: Option<String>) -> Result<String, Refusal> {
+        if text.trim().is_empty() || text.len() > PROMPT_BYTES {
+            let message = format!(
+                "a query needs a prompt of up to {} MiB, and this has {} bytes",
+                PROMPT_BYTES >> 20,
+                text.len()
+            );
+            return Err(RefusalKind::Usage.because(message));
+        }
+        let model = self.choose_model(model.as_deref()).await?;
+        if !self.is_abroad() {
+            self.node.providers(self.profile.spec.root).await?.usable(&model)?;
+        }
+        let request =
+            models::completion(&self.profile.spec, model, None, vec![Arc::new(Message::User { text })]);
+        let charge = |usage| {
+            self.agent().act(move |step| {
+                step.charge(usage);
+                Ok(())
+            })
+        };
+        let progress = |progress| {
+            if let Progress::Wasted(usage) = progress {
+                drop(charge(usage));
+            }
+        };
+        let reply = models::complete(self.node, &request, progress).await?;
+        charge(reply.usage).await.map(|()| reply.text)
+    }
+}

@@ -1,0 +1,27 @@
+//! Listing the models that a client could start a root with.
+
+use troupe_protocol::{Refusal, client::Reply};
+use troupe_providers::Proxies;
+
+use super::{Replies, Session};
+use crate::{gateway, node::Shared, vault::Server};
+
+pub(super) async fn list(
+    node: &Shared,
+    session: &Session,
+    query: &str,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    session.config.clone()?;
+    let providers = node.settings.current().providers(&Server::of(&session.environment))?;
+    if providers.config().providers().next().is_none() {
+        // Its refusal says how to get one.
+        providers.spell_out(None, None)?;
+    }
+    let proxies = Proxies::from_environment(&session.environment);
+    let (models, warnings) = gateway::find_models(node, &providers, &proxies, query).await;
+    for text in warnings {
+        replies.send(Reply::Remark { text }).await;
+    }
+    Ok(Reply::Models { models })
+}

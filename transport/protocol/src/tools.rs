@@ -1,0 +1,125 @@
+//! Tools under rules, steps that run once, and the calls that are left for a person to review.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, Timestamp};
+
+const ID_PREFIX_CHARS: usize = 8;
+
+/// A tool call that ended in `manual_review`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Review {
+    pub id: String,
+    pub agent: AgentId,
+    pub agent_name: String,
+    pub tool: String,
+    /// As Python shows them, shortened.
+    pub arguments: String,
+    pub error: String,
+    /// What the tool was given on each attempt, if it takes one.
+    pub idempotency_key: Option<String>,
+    pub opened: Timestamp,
+    pub resolution: Option<Resolution>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resolution {
+    pub note: String,
+    pub at: Timestamp,
+}
+
+impl Review {
+    /// The start of its agent's id leads any node to it.
+    pub fn id_for(agent: AgentId, number: u64) -> String {
+        format!("{}-{number}", &agent.to_string()[..ID_PREFIX_CHARS])
+    }
+
+    /// The start of the agent's id, and the review's number among that agent's.
+    pub fn split_id(id: &str) -> Option<(&str, u64)> {
+        let (prefix, number) = id.split_once('-')?;
+        Some((prefix, number.parse().ok()?)).filter(|_| prefix.len() == ID_PREFIX_CHARS)
+    }
+}
+
+/// What a person needs to know of a call that failed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedCall {
+    pub tool: String,
+    pub arguments: String,
+    pub error: String,
+    pub idempotency_key: Option<String>,
+}
+
+/// Leave for one attempt, and the tool's rule as it stands now.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Admission {
+    /// Why the breaker forbids the attempt, if it does.
+    pub denied: Option<String>,
+    /// Seconds.
+    pub timeout: Option<f64>,
+    pub idempotent: bool,
+    /// In the order to try them.
+    pub fallbacks: Vec<Fallback>,
+    /// Seconds.
+    pub cache_life: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fallback {
+    Cache,
+    ReadonlyApi,
+    ManualReview,
+}
+
+/// How an attempt failed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolFault {
+    pub kind: ToolFaultKind,
+    pub error: String,
+    /// The seconds that a server asked for.
+    pub retry_after: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolFaultKind {
+    Timeout,
+    RateLimit,
+    ServiceUnavailable,
+    ToolError,
+    FormatError,
+    BusinessError,
+}
+
+/// What follows an attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sequel {
+    /// Its value or its exception is the call's.
+    Stands,
+    Retry,
+    Degrade,
+}
+
+/// Where a step stood when it was asked for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum StepStart {
+    /// It is now on record as begun, and the kernel runs it.
+    Begun,
+    Finished {
+        result: StepResult,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepResult {
+    /// Base64 of a file in the snapshot format, which only a kernel reads.
+    Stored(Arc<str>),
+    /// Why the value could not be kept.
+    Dropped(String),
+}
