@@ -44,6 +44,80 @@ fn no_secret_reaches_any_file() {
 }
 
 #[test]
+fn a_key_that_a_cell_finds_is_blanked_in_its_output_its_mail_and_its_snapshot() {
+    let stage = keyed_stage();
+    let dotenv = stage.work.join(".env");
+    write(&dotenv, format!("KEY={}\n", KEY.1));
+    let leak = "
+        import os, sys
+        found = open('.env').read()
+        for character in found: print(character, end='', flush=True)
+        os.system('cat .env')
+        print(found * 5000)
+        await (await rlm('helper ' + found)).result()
+        raise ValueError(found)";
+    stage.model.script("leak", [cell(leak)]);
+
+    let answer = stage.run_with(&[KEY], &["-p", "--name", "leak", "leak"]).ok();
+    answer.has("KEY=[key]\nKEY=[key]\n").has("bytes cut").has("ValueError: KEY=[key]");
+    assert_eq!(stage.exec("leak", "print(found, 'TROUPE_KEY_MARKS' in os.environ)"), "KEY=[key]\n False");
+    stage.run_with(&[KEY], &["restart"]).ok();
+
+    assert_eq!(
+        stage.run_with(&[KEY], &["exec", "leak", "found"]).ok(),
+        format!("'KEY={}\\n'", "*".repeat(20))
+    );
+    stage.send("leak", "go on");
+    stage.wait("leak");
+    stage.model.last("leak").heard().has("A provider's key is never saved");
+    for file in files_under(&stage.root).into_iter().filter(|file| *file != dotenv) {
+        assert!(!read(&file).contains(KEY.1), "{} holds the key", file.display());
+    }
+    assert!(
+        stage
+            .model
+            .all_requests()
+            .iter()
+            .all(|request| !json!(request.messages()).to_string().contains(KEY.1))
+    );
+}
+
+#[test]
+fn a_key_that_comes_after_the_kernel_is_blanked_in_its_output() {
+    let stage = Stage::new();
+    write(stage.work.join(".env"), KEY.1);
+    stage.ask("early");
+    let look = "print(open('.env').read())";
+    assert_eq!(stage.exec("early", look), KEY.1);
+
+    assert_eq!(stage.run_with(&[("ANTHROPIC_API_KEY", KEY.1)], &["exec", "early", look]).ok(), "[key]");
+}
+
+#[test]
+fn a_kernel_does_not_sleep_on_a_key_that_it_would_lose() {
+    let stage = Stage::new();
+    stage.configure("api_key_env = 'HOUSE_KEY'\n[repl]\nidle_seconds = 0.1");
+    stage.settings(json!({ "runtime": { "log_level": "debug" } }));
+    write(stage.work.join(".env"), KEY.1);
+    stage.model.script("holder", [cell("found = open('.env').read()")]);
+    stage.run_with(&[KEY], &["-p", "--name", "holder", "holder"]).ok();
+
+    until("it stays awake", || read(stage.path.join("node.log")).contains("holds a provider's key"));
+    assert_eq!(stage.exec("holder", "'*' in found"), "False");
+}
+
+#[test]
+fn a_key_is_blanked_in_the_nodes_own_log() {
+    let stage = keyed_stage();
+    stage.run_with(&[KEY], &["list"]).ok();
+    write(stage.work.join("file"), "");
+    stage.settings(json!({ "runtime": { "recovery_log_path": stage.work.join("file").join(KEY.1) } }));
+    stage.ok(&["list"]);
+
+    until("it warns", || read(stage.path.join("node.log")).contains("file/[key]"));
+}
+
+#[test]
 fn a_refused_key_fails_at_once_and_is_never_shown() {
     let stage = keyed_stage();
     stage.model.script("denied", [Step::Refuse(401, "bad key: key-3f9a1c77e2b04d58")]);

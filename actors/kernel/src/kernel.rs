@@ -9,6 +9,7 @@ use troupe_protocol::{
 };
 
 use crate::{
+    Keys,
     process::Process,
     pump::{Command, Connection, Pump},
 };
@@ -21,6 +22,8 @@ pub struct KernelOptions {
     pub environment: Environment,
     /// The variables of `environment` whose values are blanked in snapshots.
     pub secret_names: Vec<String>,
+    /// Blanked in its output, its calls and its snapshots.
+    pub keys: Keys,
     pub session_dir: PathBuf,
     /// Becomes the variable `context`, unless a snapshot is restored.
     pub context: Option<(PathBuf, ContextFormat)>,

@@ -8,6 +8,7 @@ mod error;
 mod failure;
 mod frames;
 mod kernel;
+mod keys;
 mod memory;
 mod output;
 mod process;
@@ -21,6 +22,7 @@ mod template_link;
 
 pub use error::{KernelError, PythonError};
 pub use kernel::{Cell, Kernel, KernelEvent, KernelOptions, SnapshotOptions};
+pub use keys::Keys;
 pub use python::Python;
 pub use snapshots::expire_snapshots;
 pub use system::available_memory;

@@ -16,7 +16,7 @@ use troupe_protocol::{
 };
 
 use crate::{
-    Cell, KernelEvent, KernelOptions,
+    Cell, KernelEvent, KernelOptions, Keys,
     frames::{self, FrameError, FrameReader},
     output::Output,
     process::Process,
@@ -68,6 +68,7 @@ pub(crate) struct Pump {
     reader: FrameReader<OwnedReadHalf>,
     writer: OwnedWriteHalf,
     output: Output,
+    keys: Keys,
     unsent: VecDeque<u8>,
     events: VecDeque<KernelEvent>,
     running: Option<Running>,
@@ -89,7 +90,8 @@ impl Pump {
             process,
             reader,
             writer,
-            output: Output::new(output, &options.session_dir),
+            output: Output::new(output, &options.session_dir, options.keys.clone()),
+            keys: options.keys.clone(),
             unsent: VecDeque::new(),
             events: VecDeque::new(),
             running: None,
@@ -256,10 +258,13 @@ impl Pump {
                 self.save_owed = save_owed;
                 self.finish(running, status, &epilogue).await;
             }
-            FromKernel::Call { id, call } => match serde_json::from_value(call) {
-                Ok(call) => self.events.push_back(KernelEvent::Call { id, call }),
-                Err(error) => self.refuse(id, format!("the node cannot read this call: {error}")),
-            },
+            FromKernel::Call { id, mut call } => {
+                self.keys.blank_json(&mut call);
+                match serde_json::from_value(call) {
+                    Ok(call) => self.events.push_back(KernelEvent::Call { id, call }),
+                    Err(error) => self.refuse(id, format!("the node cannot read this call: {error}")),
+                }
+            }
             FromKernel::Cancel { id } => self.events.push_back(KernelEvent::Cancelled { id }),
             FromKernel::MayEnd if self.sleeps == 0 => return self.closing.then_some(End::Closed),
             FromKernel::MayEnd => return self.on_sleep_verdict(None),

@@ -26,6 +26,8 @@ use crate::{
 /// Starts that hold descriptors but have no process yet.
 const WAITING_FORKS: usize = 32;
 const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
+/// The kernel takes this variable out of its environment before any cell runs.
+const KEY_MARKS: &str = "TROUPE_KEY_MARKS";
 
 /// A cheap handle. The process ends, and takes all kernels, when the last one is dropped.
 #[derive(Debug, Clone)]
@@ -79,12 +81,15 @@ impl Template {
         let mut fate = String::new();
         for loading in [Loading::Direct, Loading::Careful, Loading::Skip] {
             match self.start_kernel(&options, loading).await? {
-                Started::Ready(connection, restored) => {
+                Started::Ready(connection, mut restored) => {
+                    let reasons = restored.missing.iter_mut().map(|missing| &mut missing.reason);
+                    reasons.chain(&mut restored.remarks).for_each(|text| options.keys.blank(text));
                     return Ok((Kernel::new(*connection, &options), restored));
                 }
                 Started::Died(how) => fate = how,
             }
         }
+        options.keys.blank(&mut fate);
         Err(KernelError::Start(format!("it {fate}")))
     }
 
@@ -160,9 +165,12 @@ fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start, Kerne
         Some((path, format)) => Some((absolute(path)?, *format)),
         None => None,
     };
+    let mut environment = options.environment.clone();
+    let marks = options.snapshots.and_then(|_| options.keys.marks());
+    environment.0.extend(marks.map(|marks| (KEY_MARKS.to_owned(), marks)));
     Ok(Start {
         cwd: absolute(&options.cwd)?,
-        environment: options.environment.clone(),
+        environment,
         secret_names: options.secret_names.clone(),
         session_dir: absolute(&options.session_dir)?,
         context,

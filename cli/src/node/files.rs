@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Read, Seek, SeekFrom, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use troupe_runtime::Home;
@@ -16,8 +16,8 @@ const KEEPER_LOCK: &str = "keeper.lock";
 const PID: &str = "node.pid";
 /// Exists from a `shutdown` until the next start, so that waiting clients do not undo it.
 const SHUT_DOWN: &str = "shut-down";
-/// A longer log is set aside when a keeper starts.
-const LOG_BYTES: u64 = 16 * 1024 * 1024;
+/// A longer log is set aside.
+pub(super) const LOG_BYTES: u64 = 16 * 1024 * 1024;
 /// How much of a log's end is searched for the cause of a failure.
 const TAIL_BYTES: u64 = 8 * 1024;
 
@@ -73,9 +73,13 @@ pub(super) fn unmark_shut_down(home: &Home) -> io::Result<()> {
 pub(super) fn open_log(home: &Home) -> io::Result<File> {
     let path = home.log_path();
     if path.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
-        fs::rename(&path, path.with_extension("log.old"))?;
+        fs::rename(&path, older_log(&path))?;
     }
     os::open_private(&path)
+}
+
+pub(super) fn older_log(log: &Path) -> PathBuf {
+    log.with_extension("log.old")
 }
 
 /// The failure that a process reported last in its log, past the byte `start`.

@@ -3,6 +3,7 @@
 mod files;
 mod keeper;
 mod launch;
+mod log;
 mod serve;
 
 pub(crate) use files::{has_keeper, last_words, mark_shut_down, recorded_pid, was_shut_down};

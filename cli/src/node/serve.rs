@@ -1,17 +1,12 @@
 //! The process that holds a node, in the foreground or under a keeper.
 
-use std::{future, io, process::Command, time::Duration};
+use std::{future, process::Command, time::Duration};
 
 use tokio::time::timeout;
-
-use tracing_subscriber::{
-    filter::{LevelFilter, Targets},
-    prelude::*,
-};
 use troupe_protocol::RELEASE;
 use troupe_runtime::{Client, ClientError, Ending, Home, Node, NodeOptions, StartError};
 
-use super::files;
+use super::{files, log::Log};
 use crate::{
     arguments::Serve,
     failure::{Context, Exit, Result},
@@ -27,17 +22,14 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
     if !kept {
         place.check_config()?;
     }
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    // Raft reports every missed heartbeat as an error. The node logs what matters of it.
-    let quiet = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::OFF);
-    log.finish().with(quiet).init();
+    let log = Log::start(place.home.log_path());
     if let Err(error) = os::raise_open_file_limit() {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
     let binary = os::binary_path()?;
 
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
-    let ending = runtime.block_on(hold(place, options));
+    let ending = runtime.block_on(hold(place, options, log));
     runtime.shutdown_background();
 
     match ending? {
@@ -57,7 +49,7 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
 }
 
 /// Runs the node until it ends, or until this process is told to, which gives no ending.
-async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
+async fn hold(place: Place, options: Serve, log: Log) -> Result<Option<Ending>> {
     let Serve { name, listen, advertise, labels, join, kept, tethered } = options;
     let Place { home, environment } = place;
     os::survive_file_size_limit().context("cannot catch signals")?;
@@ -83,6 +75,7 @@ async fn hold(place: Place, options: Serve) -> Result<Option<Ending>> {
         )),
         StartError::Refused(refusal) => refusal.into(),
     })?;
+    log.obey(node.log_rules());
     let record =
         files::record_pid(&home).inspect_err(|error| tracing::warn!(%error, "cannot record the pid"));
     if let Err(error) = files::unmark_shut_down(&home) {

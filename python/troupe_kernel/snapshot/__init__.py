@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..channel import start_thread
-from . import restore, saver, store
+from . import keys, restore, saver, store
 from .variables import Variables
 
 # So many cells in quick succession are each saved at once. Past that, the node asks for a save shortly after.
@@ -44,6 +44,7 @@ class Snapshots:
         self._state_dir = state_dir
         self._first_cwd = os.getcwd()
         self._first_path = list(sys.path)
+        self._key_marks = keys.take_marks()
         self._first_environment = dict(os.environ)
         self._secrets = store.secrets_named(secret_names)
         self._cells_on_environment: list[str] = []
@@ -143,6 +144,8 @@ class Snapshots:
                 return "it has work again"
         if error := self._report.get("error"):
             return f"its variables could not be saved: {error}"
+        if self._report.get("held_key"):
+            return "a variable holds a provider's key, and those are never saved"
         names = [*self._report.get("unsaved", ()), *self._report.get("unloadable", ())]
         return f"these cannot be saved: {', '.join(names[:10])}" if names else None
 
@@ -173,6 +176,7 @@ class Snapshots:
             self._folder,
             self._state_dir,
             self._secrets,
+            self._key_marks,
             self._generation,
             details,
             suspects,

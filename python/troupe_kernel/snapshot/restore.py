@@ -85,6 +85,11 @@ def _apply(stored: store.Stored, namespace: dict[str, Any], way: str, restored: 
             f"Secrets are never saved, and {', '.join(sorted(stored.unfilled))} has changed or is unset, so "
             "variables that held it now hold asterisks in its place."
         )
+    if details.get("held_key"):
+        restored.remarks.append(
+            "A provider's key is never saved, so variables that held one now hold asterisks in its place. "
+            "Read it again before you use them or write them to a file."
+        )
     return not lost
 
 

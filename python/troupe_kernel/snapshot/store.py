@@ -3,6 +3,7 @@
     "TROUPE-VARS" | format version (u32) | pickle | JSON details | their length (u64) | SHA-256 of all that
 
 Secrets from the environment are blanked in the pickle. The details say where, and reading fills them in.
+Providers' keys are blanked for good, since no kernel is given them.
 """
 
 import hashlib
@@ -13,11 +14,13 @@ import re
 import struct
 import sys
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from . import watchdog
+from .keys import Mark
 
 FORMAT = 1
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -47,9 +50,11 @@ def secrets_named(names: list[str]) -> dict[str, bytes]:
 
 
 class Writer:
-    def __init__(self, path: Path, secrets: dict[str, bytes]) -> None:
+    def __init__(self, path: Path, secrets: dict[str, bytes], key_marks: Sequence[Mark] = ()) -> None:
         self._file = open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb")  # noqa: SIM115
         self._secrets = secrets
+        self._key_marks = key_marks
+        self.held_key = False
         self._blanks: list[tuple[int, int, str, int]] = []
         self._digest = hashlib.sha256()
         self._offset = -_HEAD.size
@@ -65,16 +70,20 @@ class Writer:
 
     def write(self, data: Any) -> None:
         """The pickler never splits a string between two writes."""
-        if isinstance(data, bytes):
+        if isinstance(data, bytes | bytearray):
             for name, secret in self._secrets.items():
                 if secret in data:
                     places = [self._offset + found.start() for found in re.finditer(re.escape(secret), data)]
                     self._blanks += [(place, len(secret), name, _hint(secret)) for place in places]
                     data = data.replace(secret, b"*" * len(secret))
+            for mark in self._key_marks:
+                if key := mark.key_in(data):
+                    data, self.held_key = data.replace(key, b"*" * len(key)), True
         self._append(data.raw() if hasattr(data, "raw") else data)
 
     def finish(self, details: dict[str, Any], durable: bool = False) -> None:
-        encoded = json.dumps({**details, "python": PYTHON, "blanks": sorted(self._blanks)}).encode()
+        own = {"python": PYTHON, "blanks": sorted(self._blanks), "held_key": self.held_key}
+        encoded = json.dumps({**details, **own}).encode()
         self._append(encoded + _LENGTH.pack(len(encoded)))
         self._file.write(self._digest.digest())
         self._file.flush()

@@ -13,7 +13,7 @@ use std::{
 use tokio::{fs, net::unix::pipe, time::Instant};
 
 use self::{capture::Capture, sanitize::Sanitizer, tail::Tail};
-use crate::system;
+use crate::{Keys, keys::Blanker, system};
 
 const READ_BYTES: usize = 64 * 1024;
 /// How much of what is printed between cells is kept for the next one.
@@ -28,6 +28,8 @@ pub(crate) struct Output {
     pipe: Option<pipe::Receiver>,
     folder: PathBuf,
     sanitizer: Sanitizer,
+    /// After the sanitizer, so that a colour code in the middle of a key does not hide it.
+    blanker: Blanker,
     cell: Option<Capture>,
     unseen: Tail,
     /// What `unseen` held when the cell was handed over.
@@ -37,11 +39,12 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(pipe: pipe::Receiver, session_dir: &Path) -> Self {
+    pub(crate) fn new(pipe: pipe::Receiver, session_dir: &Path, keys: Keys) -> Self {
         Self {
             pipe: Some(pipe),
             folder: session_dir.join("output"),
             sanitizer: Sanitizer::default(),
+            blanker: Blanker::new(keys),
             cell: None,
             unseen: Tail::new(UNSEEN_BYTES),
             before_cell: String::new(),
@@ -154,12 +157,12 @@ impl Output {
     }
 
     async fn accept(&mut self, bytes: &[u8]) {
-        let text = self.sanitizer.feed(bytes);
+        let text = self.blanker.feed(self.sanitizer.feed(bytes));
         self.record(&text).await;
     }
 
     async fn flush(&mut self) {
-        let text = mem::take(&mut self.sanitizer).finish();
+        let text = self.blanker.feed(mem::take(&mut self.sanitizer).finish()) + &self.blanker.finish();
         self.record(&text).await;
     }
 

@@ -43,6 +43,7 @@ impl Stage {
             cwd: path.join("work"),
             environment,
             secret_names: Vec::new(),
+            keys: Default::default(),
             session_dir: path.join("session"),
             context: None,
             snapshots: Some(SnapshotOptions { interval: Duration::from_secs(3600) }),

@@ -12,7 +12,7 @@ use troupe_protocol::{
 };
 
 use super::{Live, kernel_link, slot::Slot};
-use crate::{node::Shared, supervision::Tasks};
+use crate::{node::Shared, supervision::Tasks, telemetry::Recovery};
 
 /// How much of a cell's output is kept, from its start and from its end.
 const MODEL_OUTPUT: (usize, usize) = (12 * 1024, 8 * 1024);
@@ -75,6 +75,10 @@ pub(super) struct State {
     myself: ActorRef<KernelMessage>,
     tasks: Tasks,
     process: Process,
+    /// The process has been told to end, so its end is no loss.
+    dismissed: bool,
+    /// What the cell that lost its kernel was told of the cause.
+    last_words: Option<String>,
     profile: Option<Arc<Profile>>,
     running: Option<Running>,
     /// The latest cell to be put back, and how many kernels have ended before it began.
@@ -104,6 +108,8 @@ impl Actor for KernelActor {
             tasks: Tasks::new(myself.get_cell()),
             myself,
             process: Process::Absent,
+            dismissed: false,
+            last_words: None,
             profile: None,
             running: None,
             put_back: None,
@@ -173,6 +179,7 @@ impl State {
             KernelMessage::Finished { result, kernel_ended } => {
                 // Before the worker hears of the result, so that it restores before it asks the model.
                 if kernel_ended {
+                    self.last_words = result.output.lines().next_back().map(str::to_owned);
                     self.process = Process::Ending;
                     self.slot.set_kernel_live(false);
                 }
@@ -186,6 +193,7 @@ impl State {
             }
             KernelMessage::Gone { asleep } => {
                 self.process = Process::Absent;
+                self.note_end(asleep);
                 if let Some(unbegun) = self.running.take() {
                     self.put_back(unbegun);
                 }
@@ -252,6 +260,7 @@ impl State {
                     self.myself.clone(),
                 ));
                 self.process = Process::Live(kernel);
+                self.node.telemetry.note_kernel_start(self.slot.id, &restored);
                 self.slot.input(Input::KernelStarted(restored));
                 self.slot.set_kernel_live(true);
             }
@@ -261,6 +270,16 @@ impl State {
                 let cells = self.waiting.drain(..).map(|cell| cell.number).collect();
                 self.slot.input(Input::KernelFailed { cells, reason: refusal.message });
             }
+        }
+    }
+
+    fn note_end(&mut self, asleep: bool) {
+        let (dismissed, last_words) = (std::mem::take(&mut self.dismissed), self.last_words.take());
+        tracing::debug!(agent = %self.slot.id, asleep, "a kernel has ended");
+        if !asleep && !dismissed {
+            let detail = last_words.unwrap_or_else(|| "The kernel died between cells.".to_owned());
+            let restart = Recovery::Restart { part: "kernel".to_owned(), delay: None, detail };
+            self.node.telemetry.record(Some(self.slot.id), restart);
         }
     }
 
@@ -319,6 +338,7 @@ impl State {
             }
             Process::Live(kernel) => {
                 self.slot.set_kernel_closing();
+                self.dismissed = true;
                 kernel.close();
                 Process::Ending
             }

@@ -10,7 +10,7 @@ use futures_util::{
 use ractor::ActorRef;
 use tokio::sync::oneshot;
 use troupe_core::Profile;
-use troupe_kernel::{Kernel, KernelError, KernelEvent, KernelOptions, SnapshotOptions};
+use troupe_kernel::{Kernel, KernelError, KernelEvent, KernelOptions, Keys, SnapshotOptions};
 use troupe_protocol::{
     Refusal, RefusalKind,
     agent::Workspace,
@@ -52,6 +52,7 @@ pub(super) async fn start(
 
     let saves = config.repl.persistent && config.session.enable_snapshot;
     let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));
+    let settings = node.settings.changes();
     let options = KernelOptions {
         cwd: PathBuf::from(&profile.cwd),
         session_dir,
@@ -59,6 +60,7 @@ pub(super) async fn start(
         snapshots: saves.then_some(SnapshotOptions { interval: config.session.auto_save_interval }),
         save_history: config.repl.save_history,
         secret_names: secrets.map(|(name, _)| name.clone()).collect(),
+        keys: Keys::new(move || settings.borrow().keys().into_iter().map(str::to_owned).collect()),
         environment,
     };
     let shared = families::without_secrets(&options.environment, &current);

@@ -23,6 +23,7 @@ use crate::{
     moves::departure,
     node::Shared,
     supervision::{self, ChildSpec, FINISHED, Plan, Port, Supervisor, SupervisorMessage},
+    telemetry::Recovery,
 };
 
 /// Requests that wait for one agent's worker. Results of its own effects are never refused.
@@ -72,6 +73,12 @@ async fn recover(node: Arc<Shared>) {
     node.agents.supervisor.actor().await;
     for (id, busy) in residents {
         let lost_its_row = node.directory.get(id).is_none() && id != node.id.desk();
+        if busy && id != node.id.desk() {
+            let detail =
+                "It had work in flight when its node stopped, and goes on from the journal.".to_owned();
+            node.telemetry
+                .record(Some(id), Recovery::Restart { part: "agent".to_owned(), delay: None, detail });
+        }
         if (busy || lost_its_row) && node.agents.damage(id).is_none() {
             wake(&node, id);
         }
@@ -122,9 +129,11 @@ fn supervise(node: &Arc<Shared>, slot: &Arc<Slot>) {
     let shared = (node.clone(), slot.clone());
     let plan = move || {
         let (for_kernel, for_worker) = (shared.clone(), shared.clone());
+        let witness = || shared.0.telemetry.witness(Some(shared.1.id));
         let children = vec![
-            ChildSpec::actor("kernel", KernelActor, move || for_kernel.clone()),
-            ChildSpec::actor("session worker", SessionWorker, move || for_worker.clone()),
+            ChildSpec::actor("kernel", KernelActor, move || for_kernel.clone()).witnessed(witness()),
+            ChildSpec::actor("session worker", SessionWorker, move || for_worker.clone())
+                .witnessed(witness()),
         ];
         Plan { policy: supervision::AGENT, children, port: Port::default() }
     };
@@ -141,6 +150,8 @@ fn give_up(node: &Arc<Shared>, slot: &Arc<Slot>, reason: String) {
         let message = format!("{reason}. See node.log in the home; `troupe restart` gives it another try.");
         return set_aside(node, slot, RefusalKind::Failed.because(message));
     }
+    let restart = Recovery::Restart { part: "agent".to_owned(), delay: None, detail: reason.clone() };
+    node.telemetry.record(Some(slot.id), restart);
     slot.put_first(vec![Input::GaveUp { reason }]);
     supervise(node, slot);
 }

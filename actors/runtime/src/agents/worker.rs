@@ -173,6 +173,7 @@ impl Worker {
         if inputs.iter().any(|input| matches!(input, Input::GaveUp { .. })) {
             self.slot.on_last_chance.store(false, Ordering::SeqCst);
         }
+        self.node.telemetry.count_step(self.slot.id, &decision.events);
         self.rest.note(&decision.events);
         self.run_effects(decision.effects).await;
         self.write_transcript(&decision.events, flushing).await;

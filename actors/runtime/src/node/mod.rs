@@ -18,8 +18,9 @@ pub(crate) use self::{identity::NodeFile, shared::Shared};
 use crate::{
     Home, agents,
     clients::{self, Door},
-    cluster, families, janitor, journal, moves, removals,
+    cluster, families, files, janitor, journal, moves, removals,
     supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},
+    telemetry::{self, LogRules},
 };
 
 /// How long a stopping node waits for its kernels to save.
@@ -89,6 +90,7 @@ impl Node {
         let lock = Arc::new(lock);
         let door = Door { lock: lock.clone(), listener };
 
+        startup::mark_running(&shared);
         let plan =
             Plan { policy: supervision::NODE, children: tree(&shared, door), port: shared.root.clone() };
         let (root, task) = Actor::spawn(None, Supervisor, plan)
@@ -117,6 +119,11 @@ impl Node {
         }
     }
 
+    /// For the program that holds the node and writes its `tracing` events.
+    pub fn log_rules(&self) -> LogRules {
+        LogRules::new(self.shared.settings.changes())
+    }
+
     /// Waits until a client asks the node to end, or it fails. Either way, call [`Node::stop`] next.
     pub async fn ended(&self) -> Ending {
         let mut endings = self.shared.exit.ending.subscribe();
@@ -133,10 +140,15 @@ impl Node {
         if let Some(endpoint) = &shared.cluster.endpoint {
             endpoint.close().await;
         }
+        // While the tree still holds the home's lock, so that it cannot be the next node's mark.
+        if *shared.exit.ending.borrow() != Some(Ending::Crashed) {
+            files::discard(&startup::running_mark(&shared.home));
+        }
         self.root.stop(None);
         if let Some(tree) = self.tree.take() {
             let _ = tree.await;
         }
+        shared.telemetry.flush().await;
     }
 }
 
@@ -150,7 +162,7 @@ impl Drop for Node {
 /// The node's children, in the order in which they start.
 fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
     let (journal, for_agents) = (node.journal.clone(), node.clone());
-    vec![
+    let children = [
         ChildSpec::actor("journal", journal::Writer, move || journal.clone()),
         node.gateway.spec(),
         node.templates.spec(node.home.clone()),
@@ -159,8 +171,10 @@ fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
         ChildSpec::routine("arrivals", with(node, moves::arrival::run)),
         ChildSpec::routine("removals", with(node, removals::run)),
         ChildSpec::routine("janitor", with(node, janitor::run)),
+        ChildSpec::routine("telemetry", with(node, telemetry::run)),
         clients::spec(node, door),
-    ]
+    ];
+    children.into_iter().map(|child| child.witnessed(node.telemetry.witness(None))).collect()
 }
 
 fn with<F>(node: &Arc<Shared>, routine: fn(Arc<Shared>) -> F) -> impl Fn() -> F + use<F> {

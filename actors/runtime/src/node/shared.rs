@@ -30,7 +30,9 @@ use crate::{
     removals,
     settings::{Providers, Settings},
     supervision::{Port, SupervisorMessage},
+    telemetry::Telemetry,
     templates::Templates,
+    tools::Tools,
     worktrees::Worktrees,
 };
 
@@ -48,7 +50,9 @@ pub(crate) struct Shared {
     pub(crate) directory: Directory,
     pub(crate) families: Families,
     pub(crate) gateway: Gateway,
+    pub(crate) telemetry: Telemetry,
     pub(crate) templates: Templates,
+    pub(crate) tools: Tools,
     pub(crate) worktrees: Worktrees,
     pub(crate) agents: Agents,
     pub(crate) cluster: Cluster,
@@ -128,6 +132,7 @@ impl Shared {
             depth: row.depth,
             node: self.node_name(row.node),
             model: row.model.clone(),
+            thinking: row.thinking,
             status: self.status_of(row),
             kernel: row.kernel,
             usage: row.usage,

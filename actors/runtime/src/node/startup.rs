@@ -1,6 +1,6 @@
 //! What happens before any actor runs: opening the home, listening, joining, and loading the directory.
 
-use std::{num::NonZeroU16, sync::Arc};
+use std::{num::NonZeroU16, path::PathBuf, sync::Arc};
 
 use ractor::Actor;
 use troupe_net::{Endpoint, Invite};
@@ -14,10 +14,12 @@ use crate::{
     cluster::{self, Cluster, Members},
     directory::Directory,
     families::Families,
+    files,
     gateway::Gateway,
     journal::{self, Journal},
     settings::Settings,
     supervision::Port,
+    telemetry::{Recovery, Telemetry},
     templates::Templates,
     worktrees::Worktrees,
 };
@@ -86,15 +88,18 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
 
     let directory = Directory::default();
     rows.into_iter().for_each(|row| drop(directory.merge(row, false)));
+    let telemetry = Telemetry::new(file.member.name.clone(), settings.changes());
     Ok(Arc::new(Shared {
         id: file.member.id,
         name: file.member.name,
         started: clock::now(),
         kept,
         families: Families::new(journal.clone()),
-        gateway: Gateway::new(&environment),
+        gateway: Gateway::default(),
         settings,
+        telemetry,
         templates: Templates::default(),
+        tools: Default::default(),
         worktrees: Worktrees::new(&home, &environment),
         agents: Agents::default(),
         cluster: Cluster::new(members, endpoint),
@@ -106,6 +111,21 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
         journal,
         directory,
     }))
+}
+
+/// Exists from a node's start until it stops in good order.
+pub(super) fn running_mark(home: &Home) -> PathBuf {
+    home.path().join("node.running")
+}
+
+pub(super) fn mark_running(node: &Shared) {
+    let mark = running_mark(&node.home);
+    if mark.exists() {
+        let detail = "The last node in this home crashed or was killed.".to_owned();
+        node.telemetry.record(None, Recovery::Restart { part: "node".to_owned(), delay: None, detail });
+    } else if let Err(error) = files::private().open(&mark) {
+        tracing::warn!("cannot create {}: {error}", mark.display());
+    }
 }
 
 fn check_advertised(address: &str, listens: bool) -> Result<(), Refusal> {

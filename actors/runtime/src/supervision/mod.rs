@@ -48,6 +48,14 @@ pub(crate) struct ChildSpec {
     name: String,
     start: Box<dyn Fn(ActorCell) -> BoxFuture<'static, Started> + Send + Sync>,
     lifetime: Lifetime,
+    witness: Option<Box<dyn Fn(Restart) + Send + Sync>>,
+}
+
+/// A child has crashed, and starts again after `delay`.
+pub(crate) struct Restart {
+    pub(crate) name: String,
+    pub(crate) reason: String,
+    pub(crate) delay: Duration,
 }
 
 enum Lifetime {
@@ -69,7 +77,7 @@ impl ChildSpec {
             let spawning = A::spawn_linked(None, actor, arguments(), supervisor);
             spawning.map(|spawned| spawned.map(|(actor, task)| (actor.get_cell(), task))).boxed()
         };
-        Self { name: name.into(), start: Box::new(start), lifetime: Lifetime::Permanent }
+        Self { name: name.into(), start: Box::new(start), lifetime: Lifetime::Permanent, witness: None }
     }
 
     /// An actor that takes no messages and lives as long as its future.
@@ -85,6 +93,12 @@ impl ChildSpec {
         let errand = Arc::new(Mutex::new(Some(errand.boxed())));
         Self::actor(name, Routine, move || errand.lock().take().unwrap_or_else(|| async {}.boxed()))
             .temporary(drop)
+    }
+
+    /// The witness hears of this child's restarts, and of those below it that have no nearer one.
+    pub(crate) fn witnessed(mut self, witness: impl Fn(Restart) + Send + Sync + 'static) -> Self {
+        self.witness = Some(Box::new(witness));
+        self
     }
 
     pub(crate) fn temporary(mut self, on_crash: impl FnOnce(String) + Send + Sync + 'static) -> Self {

@@ -6,7 +6,7 @@ use tokio::{sync::oneshot, task::JoinHandle};
 use troupe_core::restart::{Crashes, Policy, Verdict};
 use troupe_protocol::client::ActorInfo;
 
-use super::{ChildSpec, FINISHED, Lifetime, Plan, SupervisorRef};
+use super::{ChildSpec, FINISHED, Lifetime, Plan, Restart, SupervisorRef};
 use crate::clock;
 
 #[derive(Clone, Copy)]
@@ -17,6 +17,8 @@ pub(crate) enum SupervisorMessage {
     Add(ChildSpec),
     /// The back-off is over.
     StartMissing,
+    /// From the supervisor with this id, which has no witness for it.
+    Restarted(ActorId, Restart),
     Describe(oneshot::Sender<Description>),
 }
 
@@ -66,6 +68,9 @@ impl Actor for Supervisor {
                 }
             }
             SupervisorMessage::StartMissing => state.start_missing(&myself).await?,
+            SupervisorMessage::Restarted(child, restart) => {
+                state.report(state.position(child), restart, &myself);
+            }
             SupervisorMessage::Describe(reply) => {
                 let children = state.children.iter().map(|child| {
                     (
@@ -114,6 +119,14 @@ impl State {
             .position(|child| child.running.as_ref().is_some_and(|(cell, _)| cell.get_id() == actor))
     }
 
+    fn report(&self, position: Option<usize>, restart: Restart, myself: &SupervisorRef) {
+        if let Some(witness) = position.and_then(|position| self.children[position].spec.witness.as_ref()) {
+            witness(restart);
+        } else if let Some(above) = myself.try_get_supervisor() {
+            let _ = above.send_message(SupervisorMessage::Restarted(myself.get_id(), restart));
+        }
+    }
+
     async fn start_missing(&mut self, myself: &SupervisorRef) -> Result<(), ActorProcessingErr> {
         while let Some(position) = self.children.iter().position(|child| child.running.is_none()) {
             if !self.start(position, myself).await? {
@@ -152,6 +165,7 @@ impl State {
         match self.policy.judge(&mut self.crashes, position, self.children.len(), clock::now()) {
             Verdict::Restart { children, after } => {
                 tracing::warn!("{name} crashed ({reason}); restarting it in {after:?}");
+                self.report(Some(position), Restart { name, reason, delay: after }, myself);
                 stop_in_reverse(&mut self.children[children.clone()]).await;
                 self.children[children].iter_mut().for_each(|child| child.restarts += 1);
                 myself.send_after(after, || SupervisorMessage::StartMissing);
@@ -247,6 +261,21 @@ mod tests {
     async fn the_strategy_decides_who_restarts() {
         assert_eq!(restarts_after_the_second_panics(Strategy::OneForOne).await, [0, 1, 0]);
         assert_eq!(restarts_after_the_second_panics(Strategy::RestForOne).await, [0, 1, 1]);
+    }
+
+    #[tokio::test]
+    async fn a_restart_is_told_to_the_nearest_witness_above() {
+        let policy = crate::supervision::NODE;
+        let inner = ChildSpec::actor("inner", Supervisor, move || {
+            let children = vec![ChildSpec::routine("brief", || async {})];
+            Plan { policy, children, port: Port::default() }
+        });
+        let (tell, mut told) = mpsc::unbounded_channel();
+        let children = vec![inner.witnessed(move |restart| drop(tell.send(restart)))];
+        let plan = Plan { policy, children, port: Port::default() };
+        let (top, _task) = Actor::spawn(None, Supervisor, plan).await.unwrap();
+        assert_eq!(told.recv().await.unwrap().name, "brief");
+        top.stop(None);
     }
 
     #[tokio::test]

@@ -1,0 +1,157 @@
+//! Provider keys that a cell has come by, say from a `.env` file. They are blanked in all that leaves its
+//! kernel, and the kernel is never told them.
+
+use std::{fmt, mem, sync::Arc};
+
+use data_encoding::HEXLOWER;
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+
+/// Stands where a key was.
+const BLANK: &str = "[key]";
+/// Local servers take keys such as `x` or `none`, which any text holds by chance.
+const SHORTEST_KEY: usize = 12;
+/// How much of a key's start a mark gives away. In most keys that is the vendor's prefix.
+const MARK_BYTES: usize = 4;
+
+/// Asked each time, so a key that the node learns of later counts at once.
+#[derive(Clone)]
+pub struct Keys(Arc<dyn Fn() -> Vec<String> + Send + Sync>);
+
+impl Keys {
+    pub fn new(known: impl Fn() -> Vec<String> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(known))
+    }
+
+    /// Longest first, so that one which contains another is still found whole.
+    fn known(&self) -> Vec<String> {
+        let mut keys = (self.0)();
+        keys.retain(|key| key.len() >= SHORTEST_KEY);
+        keys.sort_by_key(|key| usize::MAX - key.len());
+        keys
+    }
+
+    pub(crate) fn blank(&self, text: &mut String) {
+        blank(text, &self.known());
+    }
+
+    pub(crate) fn blank_json(&self, value: &mut Value) {
+        blank_json(value, &self.known());
+    }
+
+    /// Enough for a kernel to know each key when it sees it, as `snapshot/keys.py` reads them.
+    pub(crate) fn marks(&self) -> Option<String> {
+        let mark = |key: &String| {
+            let (start, whole) = (&key.as_bytes()[..MARK_BYTES], digest(&SHA256, key.as_bytes()));
+            json!([HEXLOWER.encode(start), key.len(), HEXLOWER.encode(whole.as_ref())])
+        };
+        let marks: Vec<Value> = self.known().iter().map(mark).collect();
+        (!marks.is_empty()).then(|| Value::from(marks).to_string())
+    }
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self::new(Vec::new)
+    }
+}
+
+impl fmt::Debug for Keys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Keys")
+    }
+}
+
+fn blank(text: &mut String, keys: &[String]) {
+    for key in keys {
+        if text.contains(key) {
+            *text = text.replace(key, BLANK);
+        }
+    }
+}
+
+fn blank_json(value: &mut Value, keys: &[String]) {
+    match value {
+        Value::String(text) => blank(text, keys),
+        Value::Array(items) => items.iter_mut().for_each(|item| blank_json(item, keys)),
+        Value::Object(fields) => {
+            let blanked = mem::take(fields).into_iter().map(|(mut name, mut field)| {
+                blank(&mut name, keys);
+                blank_json(&mut field, keys);
+                (name, field)
+            });
+            *fields = blanked.collect();
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
+/// Blanks text that comes in pieces. An end that may be the start of a key waits for the next piece.
+pub(crate) struct Blanker {
+    keys: Keys,
+    held: String,
+}
+
+impl Blanker {
+    pub(crate) fn new(keys: Keys) -> Self {
+        Self { keys, held: String::new() }
+    }
+
+    pub(crate) fn feed(&mut self, piece: String) -> String {
+        if piece.is_empty() {
+            return piece;
+        }
+        let keys = self.keys.known();
+        let mut text = if self.held.is_empty() { piece } else { mem::take(&mut self.held) + &piece };
+        blank(&mut text, &keys);
+        let earliest = text.len().saturating_sub(keys.first().map_or(0, String::len));
+        let may_begin_a_key = |end: &str| keys.iter().any(|key| key.starts_with(end));
+        let cut = (earliest..text.len()).find(|&start| text.get(start..).is_some_and(may_begin_a_key));
+        self.held = text.split_off(cut.unwrap_or(text.len()));
+        text
+    }
+
+    /// Whatever was held back.
+    pub(crate) fn finish(&mut self) -> String {
+        mem::take(&mut self.held)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys() -> Keys {
+        Keys::new(|| ["sk-one-0123456s", "clé-0123456789", "none"].map(Into::into).into())
+    }
+
+    /// The result must not depend on where reads split the text.
+    #[track_caller]
+    fn check(text: &str, expected: &str) {
+        let characters: Vec<char> = text.chars().collect();
+        for size in 1..=characters.len() {
+            let mut blanker = Blanker::new(keys());
+            let fed: String =
+                characters.chunks(size).map(|piece| blanker.feed(piece.iter().collect())).collect();
+            assert_eq!(fed + &blanker.finish(), expected, "in pieces of {size}");
+        }
+    }
+
+    #[test]
+    fn a_key_is_blanked_wherever_the_text_is_split() {
+        check("A=sk-one-0123456s\nB=clé-0123456789", "A=[key]\nB=[key]");
+        check("ssk-one-0123456ssk-one-0123456s漢sk-one-0123456s", "s[key][key]漢[key]");
+    }
+
+    #[test]
+    fn other_text_and_short_keys_stay() {
+        check("none of sk-one-0123 is one, nor is sk", "none of sk-one-0123 is one, nor is sk");
+    }
+
+    #[test]
+    fn a_call_is_blanked_at_any_depth() {
+        let mut call = json!({ "to": [{ "clé-0123456789": "use sk-one-0123456s" }], "n": 1 });
+        keys().blank_json(&mut call);
+        assert_eq!(call, json!({ "to": [{ "[key]": "use [key]" }], "n": 1 }));
+    }
+}

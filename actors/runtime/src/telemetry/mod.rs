@@ -1,0 +1,104 @@
+//! What a node tells its operator: the recovery log and the metrics. Neither ever holds up work.
+
+mod endpoint;
+mod log_file;
+mod log_rules;
+mod metrics;
+mod recovery;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::watch;
+use troupe_core::Event;
+use troupe_protocol::{
+    AgentId,
+    conversation::{Restored, Usage},
+};
+use troupe_providers::FaultKind;
+
+pub use self::log_rules::LogRules;
+pub(crate) use self::recovery::{Recovery, Target};
+use self::{log_file::LogFile, metrics::Metrics};
+use crate::{node::Shared, settings::Current, supervision::Restart};
+
+/// Cheap to clone. Each node has its own, since several may share a process.
+#[derive(Clone)]
+pub(crate) struct Telemetry(Arc<Parts>);
+
+struct Parts {
+    node_name: String,
+    settings: watch::Receiver<Arc<Current>>,
+    log: LogFile,
+    metrics: Metrics,
+}
+
+/// Follows the settings: serves the metrics, and finds out early if the recovery log cannot be written.
+pub(crate) async fn run(node: Arc<Shared>) {
+    let mut changes = node.settings.changes();
+    let try_each_path = async {
+        loop {
+            node.telemetry.0.log.try_path(&changes.borrow_and_update().config.telemetry.recovery_log);
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    };
+    tokio::join!(endpoint::run(&node), try_each_path);
+}
+
+impl Telemetry {
+    pub(crate) fn new(node_name: String, settings: watch::Receiver<Arc<Current>>) -> Self {
+        let (log, metrics) = (LogFile::start(), Metrics::new());
+        Self(Arc::new(Parts { node_name, settings, log, metrics }))
+    }
+
+    /// Never blocks. `agent` is absent for what concerns the whole node.
+    pub(crate) fn record(&self, agent: Option<AgentId>, event: Recovery) {
+        let current = self.0.settings.borrow().clone();
+        self.0.metrics.count_recovery(&event);
+        let line = event.into_line(agent, &self.0.node_name, &current);
+        line.trace();
+        if !self.0.log.append(&current.config.telemetry.recovery_log, &line) {
+            self.0.metrics.count_dropped_line();
+        }
+    }
+
+    /// One attempt at a request. `model` is spelled `provider/id`.
+    pub(crate) fn count_request(
+        &self,
+        model: &str,
+        outcome: Result<(), FaultKind>,
+        usage: Usage,
+        took: Duration,
+    ) {
+        let (input, output) = (usage.input, usage.output);
+        tracing::debug!(model, ?outcome, input, output, ?took, "a model request has ended");
+        self.0.metrics.count_request(model, outcome, usage, took);
+    }
+
+    /// Records the restarts that a supervisor tells it of.
+    pub(crate) fn witness(&self, agent: Option<AgentId>) -> impl Fn(Restart) + use<> {
+        let telemetry = self.clone();
+        move |Restart { name, reason, delay }| {
+            telemetry.record(agent, Recovery::Restart { part: name, delay: Some(delay), detail: reason });
+        }
+    }
+
+    pub(crate) fn note_kernel_start(&self, agent: AgentId, restored: &Restored) {
+        tracing::debug!(%agent, "a kernel has started");
+        self.0.metrics.count_kernel_start();
+        if *restored != Restored::default() {
+            self.record(Some(agent), Recovery::Restore(restored.clone()));
+        }
+    }
+
+    pub(crate) fn count_step(&self, agent: AgentId, events: &[Event]) {
+        tracing::trace!(%agent, events = events.len(), "a step is taken");
+        self.0.metrics.count_step(events);
+    }
+
+    /// Waits a short while for the recovery log to hold all that has been recorded.
+    pub(crate) async fn flush(&self) {
+        self.0.log.flush().await;
+    }
+}

@@ -1,0 +1,33 @@
+"""Knowing a provider's key by sight. The node never sends a key: only its first bytes, length and hash."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+
+from . import watchdog
+
+_MARKS_VARIABLE = "TROUPE_KEY_MARKS"
+
+
+@dataclass(frozen=True)
+class Mark:
+    start: bytes
+    length: int
+    digest: bytes
+
+    def key_in(self, data: bytes | bytearray) -> bytes | None:
+        place = data.find(self.start)
+        while place >= 0:
+            candidate = data[place : place + self.length]
+            if hashlib.sha256(candidate).digest() == self.digest:
+                return bytes(candidate)
+            watchdog.progress()
+            place = data.find(self.start, place + 1)
+        return None
+
+
+def take_marks() -> list[Mark]:
+    """They leave the environment, so that no subprocess gets them."""
+    marks = json.loads(os.environ.pop(_MARKS_VARIABLE, "[]"))
+    return [Mark(bytes.fromhex(start), length, bytes.fromhex(digest)) for start, length, digest in marks]
