@@ -10,7 +10,7 @@ use std::{
         process::{CommandExt, ExitStatusExt},
     },
     path::{Path, PathBuf},
-    process::{Command, ExitStatus},
+    process::{Command, ExitStatus, Stdio},
     sync::mpsc,
     thread,
 };
@@ -45,6 +45,33 @@ impl Interrupts {
 
 pub(crate) async fn until_interrupted(work: impl Future<Output = Result>) -> Result {
     Interrupts::catch()?.guard(work).await
+}
+
+/// While it lives, the terminal on stdin does not show what is typed. Ctrl-C must be caught meanwhile.
+pub(crate) struct HiddenInput {
+    settings: String,
+}
+
+impl HiddenInput {
+    pub(crate) fn begin() -> io::Result<Self> {
+        let hidden = Self { settings: stty("-g")? };
+        stty("-echo").map(|_| hidden)
+    }
+}
+
+impl Drop for HiddenInput {
+    fn drop(&mut self) {
+        // This fails only if the terminal is gone.
+        let _ = stty(&self.settings);
+    }
+}
+
+fn stty(argument: &str) -> io::Result<String> {
+    let output = Command::new("stty").arg(argument).stdin(Stdio::inherit()).output()?;
+    if !output.status.success() {
+        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 /// Makes a write past the limit on file size an error, as a full disk is, in the place of a death.

@@ -11,10 +11,12 @@ use tokio::{sync::oneshot, task::spawn_blocking, time::timeout};
 use troupe_protocol::limits::PROMPT_BYTES;
 
 use crate::{
+    commands,
     failure::{Context, Exit, Result},
     terminal,
 };
 
+const PICTURE: &str = include_str!("picture.md");
 /// The argument that stands for stdin.
 const STDIN: &str = "-";
 /// How long stdin may be silent before the user is told what the command waits for.
@@ -66,7 +68,28 @@ fn quote_file(path: &str) -> Result<String> {
             "cannot read {path} for the prompt: {error}; an argument that starts with @ names a file"
         ))
     })?;
+    if is_picture(&bytes) {
+        return point_to_picture(path);
+    }
     Ok(format!("<file name={path:?}>\n{}\n</file>", decode(&bytes, path)?.trim_end_matches(['\r', '\n'])))
+}
+
+/// PNG, JPEG, GIF or WebP, whatever the file is called.
+fn is_picture(bytes: &[u8]) -> bool {
+    let marks: [&[u8]; 4] = [b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"];
+    marks.iter().any(|mark| bytes.starts_with(mark))
+        || (bytes.starts_with(b"RIFF") && bytes.get(8..12) == Some(b"WEBP"))
+}
+
+/// The kernel opens the file later, from a working folder of its own.
+fn point_to_picture(path: &str) -> Result<String> {
+    let file = commands::absolute(Path::new(path)).ok().filter(|file| Path::new(file).is_file());
+    let file = file.ok_or_else(|| {
+        Exit::Usage
+            .because(format!("the picture {path} must be a regular file with a UTF-8 path; save it first"))
+    })?;
+    // A JSON string is a Python string too.
+    Ok(PICTURE.trim_end().replace("{path}", &serde_json::Value::from(file).to_string()))
 }
 
 fn join(mut parts: Vec<String>) -> Result<String> {
@@ -108,7 +131,7 @@ fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn decode(bytes: &[u8], source: &str) -> Result<String> {
+pub(crate) fn decode(bytes: &[u8], source: &str) -> Result<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };
@@ -155,6 +178,18 @@ mod tests {
             assembled(&["sum", &format!("@{path}"), "up", "-"], "two\n").unwrap(),
             format!("sum up\n\n<file name=\"{path}\">\none\n</file>\n\ntwo\n")
         );
+    }
+
+    #[test]
+    fn a_picture_is_known_by_its_content_and_named_by_its_full_path() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path().canonicalize().unwrap().display().to_string();
+        let path = format!("{folder}/my \"图\"");
+        for start in [&b"\x89PNG\r\n\x1a\n"[..], b"\xff\xd8\xff\xe0", b"GIF89a", b"RIFF\0\0\0\0WEBP"] {
+            std::fs::write(&path, [start, &vec![0; READ_BYTES]].concat()).unwrap();
+            let prompt = assembled(&["look", &format!("@{path}")], "").unwrap();
+            assert!(prompt.contains(&format!(r#"await attach_image("{folder}/my \"图\"")"#)), "{prompt}");
+        }
     }
 
     #[test]

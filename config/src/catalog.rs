@@ -1,11 +1,14 @@
 //! Which providers exist, which is the default, and what a model's name stands for.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use troupe_protocol::environment::Environment;
 
 use crate::{
-    ConfigError, ModelChoice, Provider,
+    ConfigError, Login, ModelChoice, Provider,
     document::Document,
     presets::{self, PRESETS},
     provider::Draft,
@@ -17,19 +20,46 @@ const UNNAMED: &str = "default";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Catalog {
-    providers: Vec<Provider>,
+    /// The default one first.
+    pub(crate) providers: Vec<Provider>,
+    /// The local servers that nothing has set up. They are reached only when a model's name asks for one.
+    on_request: Vec<Provider>,
+    pub(crate) logins: Vec<Login>,
     default: Option<String>,
     /// Where the user can add what is missing.
     file: PathBuf,
 }
 
 impl Catalog {
-    pub(crate) fn read(config: &mut Document, environment: &Environment) -> Result<Self, ConfigError> {
-        let mut catalog = Self { file: config.file().to_owned(), ..Self::default() };
+    /// A provider's keys come from `[provider]`, its own table, its login and its preset, in that order.
+    pub(crate) fn read(
+        config: &mut Document,
+        logins: Vec<Login>,
+        environment: &Environment,
+    ) -> Result<Self, ConfigError> {
+        let mut drafts = BTreeMap::new();
         for name in config.section(&["providers"]).keys()? {
-            catalog.providers.push(read_named(config, &name, environment)?);
+            drafts.insert(name.clone(), read_named(config, &name)?);
         }
-        catalog.read_default(config, environment)?;
+        let draft = Draft::read_default(config)?;
+        let default = default_name(&draft, &drafts, &logins, environment);
+        if let Some(name) = &default {
+            let draft = draft.over(drafts.remove(name).unwrap_or_default());
+            drafts.insert(name.clone(), draft);
+        }
+        for login in &logins {
+            join_login(config, &mut drafts, login);
+        }
+
+        let mut catalog = Self { file: config.file().to_owned(), default, logins, ..Self::default() };
+        for (name, draft) in drafts {
+            let is_default = catalog.default.as_ref() == Some(&name);
+            let provider = draft.complete(&name, environment)?.ok_or_else(|| {
+                let table: &[&str] = if is_default { &["provider"] } else { &["providers", &name] };
+                config.section(table).wrong("base_url", needed())
+            })?;
+            catalog.providers.insert(if is_default { 0 } else { catalog.providers.len() }, provider);
+        }
         for preset in presets::available(environment) {
             if catalog.find(preset.name).is_none() {
                 // The default is settled, so a bad variable here must not stop the commands that use it.
@@ -39,40 +69,17 @@ impl Catalog {
                 }
             }
         }
+        let local = PRESETS.iter().filter(|preset| preset.is_local() && catalog.find(preset.name).is_none());
+        catalog.on_request = local.filter_map(|preset| preset.provider(None, environment).ok()).collect();
         Ok(catalog)
     }
 
-    fn read_default(&mut self, config: &mut Document, environment: &Environment) -> Result<(), ConfigError> {
-        let draft = Draft::read_default(config)?;
-        let Some(name) = self.default_name(&draft, environment) else { return Ok(()) };
-        let base = self.providers.iter().position(|provider| provider.name == name);
-        let base = base.map(|index| self.providers.remove(index));
-        let provider = draft.complete(&name, base, environment)?;
-        self.providers
-            .push(provider.ok_or_else(|| config.section(&["provider"]).wrong("base_url", needed()))?);
-        self.default = Some(name);
-        Ok(())
-    }
-
-    fn default_name(&self, draft: &Draft, environment: &Environment) -> Option<String> {
-        let name = match (&draft.name, &draft.base_url, &draft.api_key_env) {
-            (Some(name), ..) => name,
-            (None, Some(_), _) => UNNAMED,
-            // A key is never sent to a vendor that it was not meant for.
-            (None, None, Some(variable)) => {
-                PRESETS.iter().find(|preset| preset.key_variable == variable).map_or(UNNAMED, |p| p.name)
-            }
-            (None, None, None) => match (presets::available(environment).first(), &self.providers[..]) {
-                (Some(preset), _) => preset.name,
-                (None, [only]) => &only.name,
-                (None, _) => return None,
-            },
-        };
-        Some(name.to_owned())
-    }
-
-    fn find(&self, name: &str) -> Option<&Provider> {
+    pub(crate) fn find(&self, name: &str) -> Option<&Provider> {
         self.providers.iter().find(|provider| provider.name == name)
+    }
+
+    pub(crate) fn default_provider(&self) -> Option<&Provider> {
+        self.default.as_deref().and_then(|name| self.find(name))
     }
 
     pub(crate) fn model(&self, name: Option<&str>) -> Result<ModelChoice, ConfigError> {
@@ -85,16 +92,18 @@ impl Catalog {
     }
 
     fn split<'a>(&self, name: &'a str) -> Result<(&Provider, &'a str), ConfigError> {
-        let default = self.default.as_deref().and_then(|name| self.find(name));
+        let default = self.default_provider();
         if let Some((prefix, id)) = name.split_once('/') {
             if let Some(provider) = self.find(prefix) {
                 return Ok((provider, id));
             }
             // A gateway or a local server may well have an id that starts with a vendor's name.
             if let Some(preset) = PRESETS.iter().find(|preset| preset.name == prefix)
-                && default.is_none_or(presets::is_single_vendor)
+                && default.is_none_or(|default| !presets::may_serve(default, preset))
             {
-                return Err(ConfigError::NoKey { provider: preset.name, variable: preset.key_variable });
+                let local = self.on_request.iter().find(|provider| provider.name == prefix);
+                let no_key = ConfigError::NoKey { provider: preset.name, variable: preset.key_variable };
+                return local.map(|provider| (provider, id)).ok_or(no_key);
             }
         }
         default.map(|provider| (provider, name)).ok_or_else(|| self.no_default())
@@ -115,28 +124,73 @@ impl Catalog {
         let is_default = self.default.as_ref() == Some(name);
         ConfigError::NoModel {
             provider: name.clone(),
-            variable: (name == presets::OPENAI).then_some(presets::MODEL_VARIABLE),
+            variable: presets::named(name).and_then(|preset| preset.model_variable),
             table: if is_default { "provider".to_owned() } else { format!("providers.{name:?}") },
             file: self.file.clone(),
         }
     }
 
     pub(crate) fn key_variables(&self) -> Vec<String> {
-        let mut names: BTreeSet<&str> = presets::key_variables().collect();
-        names.extend(self.providers.iter().filter_map(|provider| provider.api_key_env.as_deref()));
+        let mut names: BTreeSet<&str> = presets::vendors().map(|preset| preset.key_variable).collect();
+        let providers = self.providers.iter().chain(&self.on_request);
+        names.extend(providers.filter_map(|provider| provider.api_key_env.as_deref()));
         names.into_iter().map(str::to_owned).collect()
     }
 }
 
-fn read_named(config: &mut Document, name: &str, environment: &Environment) -> Result<Provider, ConfigError> {
+fn default_name(
+    draft: &Draft,
+    tables: &BTreeMap<String, Draft>,
+    logins: &[Login],
+    environment: &Environment,
+) -> Option<String> {
+    let name = match (&draft.name, &draft.base_url, &draft.api_key_env) {
+        (Some(name), ..) => name,
+        (None, Some(_), _) => UNNAMED,
+        // A key is never sent to a vendor that it was not meant for.
+        (None, None, Some(variable)) => {
+            PRESETS.iter().find(|preset| preset.key_variable == variable).map_or(UNNAMED, |p| p.name)
+        }
+        (None, None, None) => {
+            let usable = |login: &&Login| stands_alone(login) || tables.contains_key(&login.provider);
+            let latest = logins.iter().rfind(usable).map(|login| login.provider.as_str());
+            let found = presets::available(environment)
+                .into_iter()
+                .find(|preset| !preset.is_local() || tables.is_empty());
+            let only = tables.keys().next().filter(|_| tables.len() == 1).map(String::as_str);
+            latest.or(found.map(|preset| preset.name)).or(only)?
+        }
+    };
+    Some(name.to_owned())
+}
+
+/// Whether the login has an address without the help of `config.toml`.
+fn stands_alone(login: &Login) -> bool {
+    login.base_url.is_some() || presets::named(&login.provider).is_some()
+}
+
+fn join_login(config: &mut Document, drafts: &mut BTreeMap<String, Draft>, login: &Login) {
+    let name = &login.provider;
+    let address = drafts.get(name).and_then(|draft| draft.base_url.as_ref());
+    if address.zip(login.base_url.as_ref()).is_some_and(|(configured, stored)| configured != stored) {
+        config.warn(&format!(
+            "the login of `{name}` is not used, since it was made for another `base_url`; \
+             run `troupe logout {name}` and log in again"
+        ));
+    } else if drafts.contains_key(name) || stands_alone(login) {
+        let draft = drafts.remove(name).unwrap_or_default();
+        drafts.insert(name.clone(), draft.over(login.clone().into()));
+    }
+}
+
+fn read_named(config: &mut Document, name: &str) -> Result<Draft, ConfigError> {
     values::provider_name(name).map_err(|expected| config.section(&["providers"]).wrong(name, expected))?;
-    let path = ["providers", name];
-    let mut keys = config.section(&path);
+    let mut keys = config.section(&["providers", name]);
     let draft = Draft::read(&mut keys)?;
     if draft.name.as_ref().is_some_and(|given| given != name) {
         return Err(keys.wrong("name", "left out or equal to the name in the table's heading".to_owned()));
     }
-    draft.complete(name, None, environment)?.ok_or_else(|| keys.wrong("base_url", needed()))
+    Ok(draft)
 }
 
 /// What is expected of a missing `base_url`.

@@ -19,8 +19,8 @@ pub(crate) struct Document {
     root: Table,
     /// Every key that was asked for, present or not.
     known: Vec<KeyPath>,
-    /// The keys that are present and have no effect.
-    ignored: Vec<String>,
+    /// Those of them that had a value.
+    given: Vec<KeyPath>,
     warnings: Vec<String>,
 }
 
@@ -55,7 +55,7 @@ impl Document {
     ) -> Result<Self, ConfigError> {
         let root = if text.trim().is_empty() { Ok(Table::new()) } else { parse(text) };
         match root {
-            Ok(root) => Ok(Self { file, root, known: Vec::new(), ignored: Vec::new(), warnings: Vec::new() }),
+            Ok(root) => Ok(Self { file, root, known: Vec::new(), given: Vec::new(), warnings: Vec::new() }),
             Err((line, problem)) => {
                 let culprit = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
                 Err(ConfigError::Syntax { file, line, problem: problem + hint(culprit) })
@@ -67,8 +67,8 @@ impl Document {
         &self.file
     }
 
-    pub(crate) fn section<'a>(&'a mut self, path: &'a [&'a str]) -> Section<'a> {
-        Section { document: self, path }
+    pub(crate) fn section(&mut self, path: &[&str]) -> Section<'_> {
+        Section { document: self, path: path.iter().map(|&name| name.to_owned()).collect() }
     }
 
     pub(crate) fn warn(&mut self, warning: &str) {
@@ -76,15 +76,15 @@ impl Document {
     }
 
     /// The file's warnings. `unused` lists the dotted keys that are accepted and have no effect.
-    pub(crate) fn finish(mut self, unused: &[&str]) -> Result<Vec<String>, ConfigError> {
-        for dotted in unused {
-            let path: Vec<_> = dotted.split('.').collect();
-            if let Some((key, tables)) = path.split_last() {
-                self.section(tables).ignore(key)?;
-            }
-        }
-        if !self.ignored.is_empty() {
-            self.warn(&format!("this release does not use {}", self.ignored.join(", ")));
+    pub(crate) fn finish(mut self, unused: &[&str]) -> Vec<String> {
+        let is_given = |dotted: &&str| {
+            self.given
+                .iter()
+                .any(|path| path.iter().zip(dotted.split('.')).all(|(given, part)| given == part))
+        };
+        let ignored: Vec<_> = unused.iter().copied().filter(is_given).collect();
+        if !ignored.is_empty() {
+            self.warn(&format!("this release does not use {}", ignored.join(", ")));
         }
 
         let mut unknown = Vec::new();
@@ -96,7 +96,7 @@ impl Document {
         if unknown.len() > MAX_UNKNOWN_KEYS {
             self.warn(&format!("{} more unknown keys", unknown.len() - MAX_UNKNOWN_KEYS));
         }
-        Ok(self.warnings)
+        self.warnings
     }
 
     /// The last part is compared on its own too, so that a right key in a wrong table is found.
@@ -104,6 +104,7 @@ impl Document {
         let whole = shown(unknown).to_lowercase();
         let last = |dotted: &str| dotted.rsplit('.').next().unwrap_or_default().to_owned();
         let likeness = |known: &str| {
+            let known = &known.to_lowercase();
             strsim::normalized_damerau_levenshtein(&whole, known)
                 + strsim::normalized_damerau_levenshtein(&last(&whole), &last(known))
         };
@@ -115,7 +116,7 @@ impl Document {
 /// One table of a document, which the file need not have.
 pub(crate) struct Section<'a> {
     document: &'a mut Document,
-    path: &'a [&'a str],
+    path: KeyPath,
 }
 
 impl Section<'_> {
@@ -127,15 +128,14 @@ impl Section<'_> {
     ) -> Result<Option<T>, ConfigError> {
         self.document.known.push(self.path_to(key));
         let value = self.table()?.and_then(|table| table.remove(key)).filter(|value| !value.is_null());
+        if value.is_some() {
+            self.document.given.push(self.path_to(key));
+        }
         value.map(|value| parse(&value).map_err(|expected| self.wrong(key, expected))).transpose()
     }
 
-    /// Accepts a key that has no effect in this release.
-    pub(crate) fn ignore(&mut self, key: &str) -> Result<(), ConfigError> {
-        if self.get(key, |_| Ok(()))?.is_some() {
-            self.document.ignored.push(shown(&self.path_to(key)));
-        }
-        Ok(())
+    pub(crate) fn within(&mut self, key: &str) -> Section<'_> {
+        Section { path: self.path_to(key), document: self.document }
     }
 
     pub(crate) fn keys(&mut self) -> Result<Vec<String>, ConfigError> {
@@ -147,13 +147,13 @@ impl Section<'_> {
     }
 
     fn path_to(&self, key: &str) -> KeyPath {
-        self.path.iter().copied().chain([key]).map(str::to_owned).collect()
+        self.path.iter().cloned().chain([key.to_owned()]).collect()
     }
 
     fn table(&mut self) -> Result<Option<&mut Table>, ConfigError> {
         let mut table = &mut self.document.root;
         for (depth, name) in self.path.iter().enumerate() {
-            match table.get_mut(*name) {
+            match table.get_mut(name) {
                 None | Some(Value::Null) => return Ok(None),
                 Some(Value::Object(inner)) => table = inner,
                 Some(_) => {

@@ -8,6 +8,12 @@ pub enum ConfigError {
     #[error("cannot read {}: {cause}", file.display())]
     Unreadable { file: PathBuf, cause: io::Error },
 
+    #[error("cannot write {}: {cause}", file.display())]
+    Unwritable { file: PathBuf, cause: io::Error },
+
+    #[error("{problem}")]
+    Login { problem: String },
+
     #[error("{}, line {line}: {problem}", file.display())]
     Syntax { file: PathBuf, line: usize, problem: String },
 
@@ -18,20 +24,20 @@ pub enum ConfigError {
     Variable { name: &'static str, expected: String },
 
     #[error(
-        "no model provider is set up. Export one of {}, or {} for a server that needs no key. \
+        "no model provider is set up. Run `troupe login`, or export one of {}, or {} for a server that needs no key. \
          Or write this to {}:\n\n\
          [provider]\n\
          name = \"local\"\n\
          base_url = \"http://localhost:8080/v1\"\n\
          model = \"MODEL_ID\"\n\
          api_key_env = \"MY_API_KEY\"  # only if the server needs a key",
-        presets::key_variables().collect::<Vec<_>>().join(", "),
+        presets::vendors().map(|preset| preset.key_variable).collect::<Vec<_>>().join(", "),
         presets::BASE_URL_VARIABLE,
         file.display()
     )]
     NoProvider { file: PathBuf },
 
-    #[error("the provider `{provider}` needs a key: export {variable}")]
+    #[error("the provider `{provider}` needs a key: export {variable}, or run `troupe login {provider}`")]
     NoKey { provider: &'static str, variable: &'static str },
 
     #[error(

@@ -1,51 +1,83 @@
-//! Reads `config.toml` and `settings.json` in a home, and finds the model that a name stands for.
+//! Reads `config.toml`, `settings.json` and the logins of a home, and finds the model that a name stands for.
 //!
-//! It writes nothing, keeps no secret and never looks at this process's own environment: the caller passes
-//! the one that counts. Whether a provider answers, or its key is good, is not checked here.
+//! It writes nothing but logins, and never looks at this process's own environment: the caller passes the one
+//! that counts. Whether a provider answers, or its key is good, is not checked here.
 
 mod catalog;
 mod document;
 mod error;
+mod extensions;
+mod logins;
 mod presets;
 mod provider;
+mod recovery;
 mod sections;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod text;
+mod traits;
 mod unused;
 mod values;
 
-use std::path::Path;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use troupe_protocol::environment::Environment;
 
 use crate::{catalog::Catalog, document::Document};
 pub use crate::{
     error::ConfigError,
-    provider::{ModelChoice, Provider},
-    sections::{ChildResultMode, Children, Harness, Repl, ResumeStrategy, Retry, Runtime, Session},
+    extensions::{McpServer, Refine, RefineTarget},
+    logins::Login,
+    provider::{APIS, ModelChoice, Provider},
+    recovery::{Breaker, Degrade, FaultClass, Faults, LlmFallback, ToolFallback, ToolRule},
+    sections::{ChildResultMode, Children, Cluster, Harness, Repl, ResumeStrategy, Retry, Runtime, Session},
+    telemetry::{LogLevel, Telemetry},
 };
 
 const CONFIG_FILE: &str = "config.toml";
 const SETTINGS_FILE: &str = "settings.json";
 
-/// The text of both files at one moment.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// The text of both files, and the logins, at one moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sources {
     pub config: String,
     pub settings: String,
+    /// Or why they cannot be read, which is only a warning: no good copy of them is kept to fall back on.
+    logins: Result<Vec<Login>, String>,
+}
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self::new("", "")
+    }
 }
 
 impl Sources {
+    /// With no logins.
+    pub fn new(config: impl Into<String>, settings: impl Into<String>) -> Self {
+        Self { config: config.into(), settings: settings.into(), logins: Ok(Vec::new()) }
+    }
+
     pub fn read(home: &Path) -> Result<Self, ConfigError> {
         let read = |name| {
             let file = home.join(name);
             text::read(&file).map_err(|cause| ConfigError::Unreadable { file, cause })
         };
-        Ok(Self { config: read(CONFIG_FILE)?, settings: read(SETTINGS_FILE)? })
+        let logins = logins::read(home).map_err(|error| error.to_string());
+        Ok(Self { config: read(CONFIG_FILE)?, settings: read(SETTINGS_FILE)?, logins })
     }
 
-    /// Each file's name and text.
+    /// These two files, with the logins of `other`.
+    #[must_use]
+    pub fn with_logins_of(self, other: &Self) -> Self {
+        Self { logins: other.logins.clone(), ..self }
+    }
+
+    /// The name and text of each file but that of the logins, which must not be copied.
     pub fn files(&self) -> [(&'static str, &str); 2] {
         [(CONFIG_FILE, &self.config), (SETTINGS_FILE, &self.settings)]
     }
@@ -59,8 +91,18 @@ pub struct Config {
     pub repl: Repl,
     pub harness: Harness,
     pub retry: Retry,
+    pub breaker: Breaker,
+    pub degrade: Degrade,
+    pub faults: Faults,
+    pub tools: BTreeMap<String, ToolRule>,
+    pub telemetry: Telemetry,
     pub session: Session,
     pub children: Children,
+    pub cluster: Cluster,
+    pub refine: Refine,
+    /// Folders of skills, beside the usual ones.
+    pub skills: Vec<PathBuf>,
+    pub mcp_servers: BTreeMap<String, McpServer>,
     catalog: Catalog,
 }
 
@@ -73,16 +115,49 @@ impl Config {
     pub fn parse(home: &Path, sources: &Sources, environment: &Environment) -> Result<Self, ConfigError> {
         let mut config = Document::toml(home.join(CONFIG_FILE), &sources.config)?;
         let mut settings = Document::json(home.join(SETTINGS_FILE), &sources.settings)?;
+        let unread = sources.logins.as_ref().err().map(|problem| format!("no login is used: {problem}"));
         Ok(Self {
-            catalog: Catalog::read(&mut config, environment)?,
+            catalog: Catalog::read(&mut config, sources.logins.clone().unwrap_or_default(), environment)?,
             runtime: Runtime::read(&mut config, home, environment)?,
             repl: Repl::read(&mut config)?,
             harness: Harness::read(&mut config)?,
             retry: Retry::read(&mut config)?,
+            breaker: Breaker::read(&mut config)?,
+            degrade: Degrade::read(&mut config)?,
+            faults: Faults::read(&mut config, &mut settings)?,
+            tools: ToolRule::read_all(&mut settings)?,
+            telemetry: Telemetry::read(&mut settings, home, environment)?,
             session: Session::read(&mut settings)?,
             children: Children::read(&mut settings)?,
-            warnings: [config.finish(unused::CONFIG)?, settings.finish(unused::SETTINGS)?].concat(),
+            cluster: Cluster::read(&mut config)?,
+            refine: Refine::read(&mut config, &mut settings, home, environment)?,
+            skills: extensions::skill_folders(&mut settings, home, environment)?,
+            mcp_servers: McpServer::read_all(&mut settings)?,
+            warnings: [
+                config.finish(unused::CONFIG),
+                settings.finish(unused::SETTINGS),
+                Vec::from_iter(unread),
+            ]
+            .concat(),
         })
+    }
+
+    /// Those that are configured, logged in to or found in the environment, the default one first.
+    pub fn providers(&self) -> impl Iterator<Item = &Provider> {
+        self.catalog.providers.iter()
+    }
+
+    pub fn provider(&self, name: &str) -> Option<&Provider> {
+        self.catalog.find(name)
+    }
+
+    pub fn default_provider(&self) -> Option<&Provider> {
+        self.catalog.default_provider()
+    }
+
+    /// Every key from `troupe login`, in use or not.
+    pub fn stored_keys(&self) -> impl Iterator<Item = &str> {
+        self.catalog.logins.iter().filter_map(|login| login.key.as_deref())
     }
 
     /// Resolves `provider/id`, a bare id of the default provider, `provider/` for that provider's own

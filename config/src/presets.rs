@@ -1,102 +1,170 @@
-//! The vendors that need nothing but a key in the environment.
+//! The providers that are known by name: vendors, which need only a key, and local servers, which need none.
 
-use troupe_protocol::environment::Environment;
+use troupe_protocol::{environment::Environment, models::Api};
 
-use crate::{ConfigError, Provider, values};
+use crate::{
+    ConfigError, Provider,
+    values::{self, Parsed},
+};
 
 pub(crate) const BASE_URL_VARIABLE: &str = "OPENAI_BASE_URL";
-pub(crate) const MODEL_VARIABLE: &str = "OPENAI_MODEL";
-/// The preset that the two variables above change.
-pub(crate) const OPENAI: &str = "openai";
+const OPENAI: &str = "openai";
 
 pub(crate) struct Preset {
     pub(crate) name: &'static str,
     pub(crate) key_variable: &'static str,
-    /// The vendor's Chat Completions API.
+    /// What it speaks at its usual address.
+    api: Api,
     base_url: &'static str,
-    model: &'static str,
+    /// A local server has whichever models its user gave it.
+    model: Option<&'static str>,
+    address_variable: Option<AddressVariable>,
+    pub(crate) model_variable: Option<&'static str>,
+}
+
+/// The variable with which a provider's own tools reach another address.
+struct AddressVariable {
+    name: &'static str,
+    parse: fn(&str) -> Parsed<String>,
+    /// What servers at such an address speak.
+    api: Api,
 }
 
 /// In order of preference.
 pub(crate) const PRESETS: &[Preset] = &[
     Preset {
-        name: "anthropic",
-        key_variable: "ANTHROPIC_API_KEY",
-        base_url: "https://api.anthropic.com/v1",
-        model: "claude-sonnet-5",
+        api: Api::Anthropic,
+        address_variable: Some(AddressVariable {
+            name: "ANTHROPIC_BASE_URL",
+            parse: values::base_url,
+            api: Api::Anthropic,
+        }),
+        model_variable: Some("ANTHROPIC_MODEL"),
+        ..vendor("anthropic", "ANTHROPIC_API_KEY", "https://api.anthropic.com/v1", "claude-sonnet-5")
     },
     Preset {
-        name: OPENAI,
-        key_variable: "OPENAI_API_KEY",
-        base_url: "https://api.openai.com/v1",
-        model: "gpt-5.5",
+        api: Api::OpenaiResponses,
+        address_variable: Some(AddressVariable {
+            name: BASE_URL_VARIABLE,
+            parse: values::base_url,
+            api: Api::OpenaiChat,
+        }),
+        model_variable: Some("OPENAI_MODEL"),
+        ..vendor(OPENAI, "OPENAI_API_KEY", "https://api.openai.com/v1", "gpt-5.5")
     },
+    vendor(
+        "gemini",
+        "GEMINI_API_KEY",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "gemini-3.5-flash",
+    ),
+    vendor("openrouter", "OPENROUTER_API_KEY", "https://openrouter.ai/api/v1", "anthropic/claude-sonnet-5"),
+    vendor("deepseek", "DEEPSEEK_API_KEY", "https://api.deepseek.com/v1", "deepseek-v4-pro"),
     Preset {
-        name: "gemini",
-        key_variable: "GEMINI_API_KEY",
-        base_url: "https://generativelanguage.googleapis.com/v1beta/openai",
-        model: "gemini-3.5-flash",
+        address_variable: Some(AddressVariable {
+            name: "OLLAMA_HOST",
+            parse: ollama_host,
+            api: Api::OpenaiChat,
+        }),
+        ..local("ollama", "OLLAMA_API_KEY", "http://localhost:11434/v1")
     },
-    Preset {
-        name: "openrouter",
-        key_variable: "OPENROUTER_API_KEY",
-        base_url: "https://openrouter.ai/api/v1",
-        model: "anthropic/claude-sonnet-5",
-    },
-    Preset {
-        name: "deepseek",
-        key_variable: "DEEPSEEK_API_KEY",
-        base_url: "https://api.deepseek.com/v1",
-        model: "deepseek-v4-pro",
-    },
+    local("llama.cpp", "LLAMA_API_KEY", "http://localhost:8080/v1"),
+    local("vllm", "VLLM_API_KEY", "http://localhost:8000/v1"),
 ];
 
-pub(crate) fn named(name: &str) -> Option<&'static Preset> {
-    PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(name))
+const fn local(name: &'static str, key_variable: &'static str, base_url: &'static str) -> Preset {
+    Preset {
+        name,
+        key_variable,
+        api: Api::OpenaiChat,
+        base_url,
+        model: None,
+        address_variable: None,
+        model_variable: None,
+    }
 }
 
-pub(crate) fn key_variables() -> impl Iterator<Item = &'static str> {
-    PRESETS.iter().map(|preset| preset.key_variable)
+const fn vendor(name: &'static str, key: &'static str, url: &'static str, model: &'static str) -> Preset {
+    Preset { model: Some(model), ..local(name, key, url) }
+}
+
+/// Ollama takes a bare host, with or without a port, as well as a URL.
+fn ollama_host(text: &str) -> Parsed<String> {
+    if text.contains("://") {
+        return values::base_url(text);
+    }
+    let (address, path) = text.split_once('/').unwrap_or((text, ""));
+    let host = if address.starts_with(':') { "localhost" } else { "" };
+    let has_port = address.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
+    values::base_url(&format!("http://{host}{address}{}/{path}", if has_port { "" } else { ":11434" }))
+}
+
+/// Case and punctuation do not count, so `llamacpp` is `llama.cpp`.
+pub(crate) fn named(name: &str) -> Option<&'static Preset> {
+    let plain = |name: &str| name.replace(['.', '-', '_'], "").to_ascii_lowercase();
+    PRESETS.iter().find(|preset| plain(preset.name) == plain(name))
+}
+
+pub(crate) fn at(base_url: &str) -> Option<&'static Preset> {
+    PRESETS.iter().find(|preset| preset.base_url == base_url)
+}
+
+pub(crate) fn vendors() -> impl Iterator<Item = &'static Preset> {
+    PRESETS.iter().filter(|preset| !preset.is_local())
 }
 
 /// The presets that the environment sets up, the preferred one first.
 pub(crate) fn available(environment: &Environment) -> Vec<&'static Preset> {
-    let has_key = |preset: &&Preset| environment.get(preset.key_variable).is_some();
-    let keyless =
-        named(OPENAI).filter(|openai| !has_key(openai) && environment.get(BASE_URL_VARIABLE).is_some());
-    PRESETS.iter().filter(has_key).chain(keyless).collect()
+    let has_key = |preset: &Preset| !preset.is_local() && environment.get(preset.key_variable).is_some();
+    let has_address = |preset: &Preset| {
+        preset.address_variable.as_ref().is_some_and(|variable| environment.get(variable.name).is_some())
+    };
+    let keyless = PRESETS.iter().filter(|preset| {
+        (preset.is_local() || preset.name == OPENAI) && !has_key(preset) && has_address(preset)
+    });
+    PRESETS.iter().filter(|preset| has_key(preset)).chain(keyless).collect()
 }
 
-/// Whether this is a vendor that serves only its own models, so that none of its ids names another vendor.
-pub(crate) fn is_single_vendor(provider: &Provider) -> bool {
-    PRESETS.iter().any(|preset| preset.base_url == provider.base_url && !preset.model.contains('/'))
+/// Whether an id of this provider may start with the name of `preset`, as the ids of gateways do.
+pub(crate) fn may_serve(provider: &Provider, preset: &Preset) -> bool {
+    match at(&provider.base_url).and_then(|known| known.model) {
+        Some(typical_id) => typical_id.contains('/') && !preset.is_local(),
+        None => true,
+    }
 }
 
 impl Preset {
+    pub(crate) fn is_local(&self) -> bool {
+        self.model.is_none()
+    }
+
     /// The preset's defaults for a provider at `base_url`, or at its usual address.
     pub(crate) fn provider(
         &self,
         base_url: Option<String>,
         environment: &Environment,
     ) -> Result<Provider, ConfigError> {
-        let variable = |name, parse: fn(&str) -> values::Parsed<String>| {
-            let value = environment.get(name).filter(|_| self.name == OPENAI);
-            let parsed = value.map(|value| parse(value.trim())).transpose();
+        let read = |name, parse: fn(&str) -> Parsed<String>| {
+            let parsed = environment.get(name).map(|value| parse(value.trim())).transpose();
             parsed.map_err(|expected| ConfigError::Variable { name, expected })
         };
-        let base_url = match base_url {
-            Some(given) => given,
-            None => {
-                variable(BASE_URL_VARIABLE, values::base_url)?.unwrap_or_else(|| self.base_url.to_owned())
-            }
+        let elsewhere = match (base_url, &self.address_variable) {
+            (Some(given), _) => Some((given, Api::default())),
+            (None, Some(variable)) => read(variable.name, variable.parse)?.map(|url| (url, variable.api)),
+            (None, None) => None,
         };
-        // Another server may need no key, and nothing says which models it has.
-        let at_vendor = base_url == self.base_url;
-        let uses_key = at_vendor || environment.get(self.key_variable).is_some();
-        Ok(Provider {
-            api_key_env: uses_key.then(|| self.key_variable.to_owned()),
-            model: variable(MODEL_VARIABLE, values::model_id)?.or(at_vendor.then(|| self.model.to_owned())),
-            ..Provider::new(self.name.to_owned(), base_url)
-        })
+        let (base_url, api) = elsewhere
+            .filter(|(url, _)| url != self.base_url)
+            .unwrap_or_else(|| (self.base_url.to_owned(), self.api));
+        // Another server may need no key, and nothing says which models it has, unless it relays the vendor's API.
+        let is_vendor =
+            !self.is_local() && (base_url == self.base_url || (api == self.api && api != Api::default()));
+        let uses_key = is_vendor || environment.get(self.key_variable).is_some();
+        let chosen = self.model_variable.map(|name| read(name, values::model_id)).transpose()?.flatten();
+        let mut provider = Provider::new(self.name.to_owned(), base_url);
+        provider.api = api;
+        provider.api_key_env = uses_key.then(|| self.key_variable.to_owned());
+        provider.model = chosen.or(self.model.filter(|_| is_vendor).map(str::to_owned));
+        Ok(provider)
     }
 }

@@ -1,43 +1,100 @@
 //! One provider, and the keys that describe it.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use troupe_protocol::environment::Environment;
-
-use crate::{
-    ConfigError,
-    document::{Document, Section},
-    presets, unused,
-    values::{Parsed, base_url, count, model_id, provider_name, text, variable_name},
+use troupe_protocol::{
+    environment::Environment,
+    models::{Api, ModelInfo, Price},
 };
 
-const MAX_TOKENS: u32 = 1_000_000_000;
+use crate::{
+    ConfigError, Login,
+    document::{Document, Section},
+    presets,
+    traits::Traits,
+    values::{Parsed, base_url, count, model_id, one_of, provider_name, proxy, text, variable_name},
+};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// Each API by its name in `config.toml`.
+pub const APIS: [(&str, Api); 3] = [
+    ("openai-chat", Api::OpenaiChat),
+    ("openai-responses", Api::OpenaiResponses),
+    ("anthropic", Api::Anthropic),
+];
+
+#[derive(Clone, PartialEq, Eq)]
 pub struct Provider {
     pub name: String,
+    pub api: Api,
     /// Its path holds a version segment and has no trailing slash.
     pub base_url: String,
-    /// `None` for a server that needs no key.
+    /// `None` for a server that needs no key, or has only a stored one.
     pub api_key_env: Option<String>,
+    /// From `troupe login`. It wins over the variable.
+    pub stored_key: Option<String>,
+    /// An HTTP or HTTPS URL, which may hold a password. Empty for a direct connection, whatever the environment says.
+    pub proxy: Option<String>,
     /// The id that is used when none is asked for.
     pub model: Option<String>,
-    pub context_window: Option<u64>,
-    pub max_output_tokens: Option<u64>,
     pub max_concurrent_requests: usize,
+    /// What holds for each of its models, unless `models` says otherwise.
+    traits: Traits,
+    models: BTreeMap<String, Traits>,
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Provider")
+            .field("name", &self.name)
+            .field("api", &self.api)
+            .field("base_url", &self.base_url)
+            .field("api_key_env", &self.api_key_env)
+            .field("model", &self.model)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Provider {
     pub(crate) fn new(name: String, base_url: String) -> Self {
         Self {
             name,
+            api: Api::default(),
             base_url,
             api_key_env: None,
+            stored_key: None,
+            proxy: None,
             model: None,
-            context_window: None,
-            max_output_tokens: None,
             max_concurrent_requests: 64,
+            traits: Traits::default(),
+            models: BTreeMap::new(),
         }
+    }
+
+    /// Whether it is a vendor at its usual address, which always takes a key.
+    pub fn is_vendor(&self) -> bool {
+        presets::at(&self.base_url).is_some_and(|preset| !preset.is_local())
+    }
+
+    /// Whether it is named for one of the local servers, which seldom take a key.
+    pub fn is_local(&self) -> bool {
+        presets::named(&self.name).is_some_and(|preset| preset.is_local())
+    }
+
+    /// Its own model, then each other one that has a table.
+    pub fn configured_models(&self) -> Vec<ModelInfo> {
+        let others = self.models.keys().filter(|&id| Some(id) != self.model.as_ref());
+        self.model.iter().chain(others).map(|id| self.model_info(id)).collect()
+    }
+
+    /// What the configuration says about any model of this provider.
+    pub fn model_info(&self, id: &str) -> ModelInfo {
+        let Traits { context_window, max_output_tokens, price } = self.traits_of(id);
+        let (selector, provider) = (format!("{}/{id}", self.name), self.name.clone());
+        ModelInfo { selector, provider, id: id.to_owned(), context_window, max_output_tokens, price }
+    }
+
+    fn traits_of(&self, id: &str) -> Traits {
+        self.models.get(id).copied().unwrap_or_default().or(self.traits)
     }
 }
 
@@ -48,6 +105,21 @@ pub struct ModelChoice {
     pub id: String,
 }
 
+/// Each is `None` unless it is configured, for the model or for its provider.
+impl ModelChoice {
+    pub fn context_window(&self) -> Option<u64> {
+        self.provider.traits_of(&self.id).context_window
+    }
+
+    pub fn max_output_tokens(&self) -> Option<u64> {
+        self.provider.traits_of(&self.id).max_output_tokens
+    }
+
+    pub fn price(&self) -> Option<Price> {
+        self.provider.traits_of(&self.id).price
+    }
+}
+
 impl fmt::Display for ModelChoice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.provider.name, self.id)
@@ -55,30 +127,48 @@ impl fmt::Display for ModelChoice {
 }
 
 /// A provider's table as the file has it, before any default.
+#[derive(Default)]
 pub(crate) struct Draft {
     pub(crate) name: Option<String>,
     pub(crate) base_url: Option<String>,
     pub(crate) api_key_env: Option<String>,
+    api: Option<Api>,
+    stored_key: Option<String>,
+    proxy: Option<String>,
     model: Option<String>,
-    context_window: Option<u32>,
-    max_output_tokens: Option<u32>,
     max_concurrent_requests: Option<u32>,
+    traits: Traits,
+    models: BTreeMap<String, Traits>,
 }
 
 impl Draft {
     pub(crate) fn read(keys: &mut Section) -> Result<Self, ConfigError> {
-        keys.get("api", text(supported_api))?;
-        for key in unused::PROVIDER {
-            keys.ignore(key)?;
+        let mut models = BTreeMap::new();
+        let mut tables = keys.within("models");
+        for id in tables.keys()? {
+            let checked =
+                text(model_id)(&id.as_str().into()).map_err(|expected| tables.wrong(&id, expected))?;
+            let mut table = tables.within(&id);
+            let traits = Traits::read(&mut table)?;
+            // Without quotes, TOML reads `gpt-5.5` as a table `5` in a table `gpt-5`.
+            if table.keys()?.iter().any(|key| key.starts_with(|c: char| c.is_ascii_digit())) {
+                return Err(
+                    tables.wrong(&id, "the whole id in quotes, as in `models.\"gpt-5.5\"`".to_owned())
+                );
+            }
+            models.insert(checked, traits);
         }
         Ok(Self {
             name: keys.get("name", text(provider_name))?,
             base_url: keys.get("base_url", text(base_url))?,
             api_key_env: keys.get("api_key_env", text(variable_name))?,
+            api: keys.get("api", one_of(&APIS))?,
+            stored_key: None,
+            proxy: keys.get("proxy", proxy)?,
             model: keys.get("model", text(model_id))?,
-            context_window: keys.get("context_window", count(1..=MAX_TOKENS))?,
-            max_output_tokens: keys.get("max_output_tokens", count(1..=MAX_TOKENS))?,
             max_concurrent_requests: keys.get("max_concurrent_requests", count(1..=100_000))?,
+            traits: Traits::read(keys)?,
+            models,
         })
     }
 
@@ -102,40 +192,56 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Fills the gaps from `base`, or else from the preset of that name. `None` if that leaves no address.
+    /// Fills the gaps from another table of the same provider.
+    pub(crate) fn over(self, mut base: Self) -> Self {
+        for (id, traits) in self.models {
+            let below = base.models.entry(id).or_default();
+            *below = traits.or(*below);
+        }
+        Self {
+            name: self.name.or(base.name),
+            base_url: self.base_url.or(base.base_url),
+            api_key_env: self.api_key_env.or(base.api_key_env),
+            api: self.api.or(base.api),
+            stored_key: self.stored_key.or(base.stored_key),
+            proxy: self.proxy.or(base.proxy),
+            model: self.model.or(base.model),
+            max_concurrent_requests: self.max_concurrent_requests.or(base.max_concurrent_requests),
+            traits: self.traits.or(base.traits),
+            models: base.models,
+        }
+    }
+
+    /// Fills the gaps from the preset of that name. `None` if that leaves no address.
     pub(crate) fn complete(
         self,
         name: &str,
-        base: Option<Provider>,
         environment: &Environment,
     ) -> Result<Option<Provider>, ConfigError> {
-        let base = match (base, presets::named(name), &self.base_url) {
-            (Some(base), ..) => base,
-            (None, Some(preset), url) => preset.provider(url.clone(), environment)?,
-            (None, None, Some(url)) => Provider::new(name.to_owned(), url.clone()),
-            (None, None, None) => return Ok(None),
+        let base = match (presets::named(name), self.base_url) {
+            (Some(preset), url) => preset.provider(url, environment)?,
+            (None, Some(url)) => Provider::new(name.to_owned(), url),
+            (None, None) => return Ok(None),
         };
         Ok(Some(Provider {
             name: name.to_owned(),
-            base_url: self.base_url.unwrap_or(base.base_url),
+            api: self.api.unwrap_or(base.api),
+            base_url: base.base_url,
             api_key_env: self.api_key_env.or(base.api_key_env),
+            stored_key: self.stored_key,
+            proxy: self.proxy,
             model: self.model.or(base.model),
-            context_window: self.context_window.map(u64::from).or(base.context_window),
-            max_output_tokens: self.max_output_tokens.map(u64::from).or(base.max_output_tokens),
             max_concurrent_requests: self
                 .max_concurrent_requests
                 .map_or(base.max_concurrent_requests, |most| most as usize),
+            traits: self.traits,
+            models: self.models,
         }))
     }
 }
 
-fn supported_api(api: &str) -> Parsed<()> {
-    match api.to_lowercase().as_str() {
-        "openai-chat" => Ok(()),
-        known @ ("openai-responses" | "anthropic") => Err(format!(
-            "\"openai-chat\": this release does not support \"{known}\". \
-             Leave `api` out to use the vendor's Chat Completions endpoint"
-        )),
-        _ => Err("\"openai-chat\"".to_owned()),
+impl From<Login> for Draft {
+    fn from(Login { key, base_url, api, model, .. }: Login) -> Self {
+        Self { stored_key: key, base_url, api, model, ..Self::default() }
     }
 }

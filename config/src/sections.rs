@@ -1,4 +1,4 @@
-//! Every setting but the providers: its type, default, key and range.
+//! The settings of agents, kernels and sessions: the type, default, key and range of each.
 
 use std::{
     path::{Path, PathBuf},
@@ -10,7 +10,7 @@ use troupe_protocol::{environment::Environment, limits};
 use crate::{
     ConfigError,
     document::Document,
-    values::{count, days, flag, folder, milliseconds, model_id, one_of, seconds, text},
+    values::{count, days, flag, folder, harness_name, milliseconds, model_id, one_of, seconds, text},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub struct Runtime {
     pub child_timeout: Option<Duration>,
     /// A name for [`Config::model`](crate::Config::model).
     pub child_model: Option<String>,
+    /// A bare `troupe` attaches to the folder's interrupted or running root.
+    pub auto_attach: bool,
 }
 
 impl Default for Runtime {
@@ -32,6 +34,7 @@ impl Default for Runtime {
             max_message_hops: 200,
             child_timeout: None,
             child_model: None,
+            auto_attach: false,
         }
     }
 }
@@ -54,6 +57,7 @@ impl Runtime {
                 .unwrap_or(default.max_message_hops),
             child_timeout: keys.get("child_timeout", seconds)?,
             child_model: keys.get("child_model", text(model_id))?,
+            auto_attach: keys.get("auto_attach", flag)?.unwrap_or(default.auto_attach),
         })
     }
 }
@@ -91,8 +95,12 @@ impl Repl {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Harness {
+    /// A label for logs and metrics.
+    pub name: Option<String>,
+    /// A name for [`Config::model`](crate::Config::model).
+    pub fallback_model: Option<String>,
     /// Model requests in one turn.
     pub max_steps: u32,
     pub snapshot_ttl: Option<Duration>,
@@ -102,16 +110,26 @@ pub struct Harness {
 
 impl Default for Harness {
     fn default() -> Self {
-        Self { max_steps: 500, snapshot_ttl: None, request_timeout: Duration::from_secs(300) }
+        Self {
+            name: None,
+            fallback_model: None,
+            max_steps: 500,
+            snapshot_ttl: None,
+            request_timeout: Duration::from_secs(300),
+        }
     }
 }
 
 impl Harness {
     pub(crate) fn read(config: &mut Document) -> Result<Self, ConfigError> {
         let default = Self::default();
-        let request_timeout = config.section(&["harness", "llm"]).get("request_timeout", seconds)?;
+        let mut llm = config.section(&["harness", "llm"]);
+        let request_timeout = llm.get("request_timeout", seconds)?;
+        let fallback_model = llm.get("fallback_model", text(model_id))?;
         let mut keys = config.section(&["harness"]);
         Ok(Self {
+            name: keys.get("name", text(harness_name))?,
+            fallback_model,
             max_steps: keys.get("max_steps", count(1..=1_000_000_000))?.unwrap_or(default.max_steps),
             snapshot_ttl: keys.get("snapshot_ttl_seconds", seconds)?,
             request_timeout: request_timeout.unwrap_or(default.request_timeout),
@@ -149,6 +167,25 @@ impl Retry {
             max_delay: keys.get("max_delay_ms", milliseconds)?.unwrap_or(default.max_delay),
             jitter: keys.get("jitter_ms", milliseconds)?.unwrap_or(default.jitter),
         })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Cluster {
+    /// How long a node is down before its replicated families go on elsewhere.
+    pub failover_after: Duration,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self { failover_after: Duration::from_secs(15) }
+    }
+}
+
+impl Cluster {
+    pub(crate) fn read(config: &mut Document) -> Result<Self, ConfigError> {
+        let failover_after = config.section(&["cluster"]).get("failover_after_seconds", seconds)?;
+        Ok(Self { failover_after: failover_after.unwrap_or(Self::default().failover_after) })
     }
 }
 

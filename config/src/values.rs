@@ -48,6 +48,18 @@ pub(crate) fn seconds(value: &Value) -> Parsed<Duration> {
     amount(value, "seconds", 0.001..=MAX_DAYS * DAY_SECONDS).map(Duration::from_secs_f64)
 }
 
+pub(crate) fn seconds_or_zero(value: &Value) -> Parsed<Duration> {
+    amount(value, "seconds", 0.0..=MAX_DAYS * DAY_SECONDS).map(Duration::from_secs_f64)
+}
+
+pub(crate) fn timeout_ms(value: &Value) -> Parsed<Duration> {
+    amount(value, "milliseconds", 1.0..=DAY_SECONDS * 1e3).map(|ms| Duration::from_secs_f64(ms / 1e3))
+}
+
+pub(crate) fn dollars(value: &Value) -> Parsed<f64> {
+    amount(value, "US dollars for a million tokens,", 0.0..=1e6)
+}
+
 pub(crate) fn days(value: &Value) -> Parsed<Duration> {
     amount(value, "days", 0.000_001..=MAX_DAYS).map(|days| Duration::from_secs_f64(days * DAY_SECONDS))
 }
@@ -66,6 +78,21 @@ pub(crate) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Parse
             format!("one of {}", names.join(", "))
         })
     }
+}
+
+pub(crate) fn list<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<Vec<T>> {
+    move |value| {
+        let items = value.as_array().ok_or_else(|| mismatch("a list in [ ]", value))?;
+        let parse = |(item, place)| {
+            parse(item).map_err(|expected| format!("a list whose item {place} is {expected}"))
+        };
+        items.iter().zip(1_usize..).map(parse).collect()
+    }
+}
+
+/// Text exactly as it is given.
+pub(crate) fn any_text(value: &Value) -> Parsed<String> {
+    value.as_str().map(str::to_owned).ok_or_else(|| mismatch("text in quotes", value))
 }
 
 /// Applies `parse` to one trimmed line of text.
@@ -106,6 +133,13 @@ pub(crate) fn provider_name(text: &str) -> Parsed<String> {
     Ok(text.to_owned())
 }
 
+pub(crate) fn harness_name(text: &str) -> Parsed<String> {
+    if text.chars().count() > NAME_CHARS {
+        return Err(format!("a name of at most {NAME_CHARS} characters"));
+    }
+    Ok(text.to_owned())
+}
+
 pub(crate) fn variable_name(text: &str) -> Parsed<String> {
     let well_formed = !text.starts_with(|c: char| c.is_ascii_digit())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -124,18 +158,38 @@ fn looks_like_a_key(text: &str) -> bool {
     text.starts_with("AIza") || text.split('_').any(|part| part.len() >= 20 && mixed(part))
 }
 
-/// The API's root with no trailing slash, and with `/v1` if its path names no version.
-pub(crate) fn base_url(text: &str) -> Parsed<String> {
-    let mut url = Url::parse(text)
+pub(crate) fn web_url(text: &str) -> Parsed<Url> {
+    let url = Url::parse(text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https") && url.fragment().is_none())
-        .filter(|_| !text.contains(char::is_whitespace))
-        .ok_or("a URL that starts with http:// or https://, such as http://localhost:8080/v1")?;
+        .filter(|_| !text.contains(char::is_whitespace));
+    Ok(url.ok_or("a URL that starts with http:// or https://, such as http://localhost:8080/v1")?)
+}
+
+/// As in `HTTPS_PROXY`, `http://` may be left out. Empty text asks for no proxy at all.
+pub(crate) fn proxy(value: &Value) -> Parsed<String> {
+    let url = match any_text(value)?.trim() {
+        "" => return Ok(String::new()),
+        url if url.contains("://") => url.to_owned(),
+        address => format!("http://{address}"),
+    };
+    match web_url(&url) {
+        Ok(_) => Ok(url),
+        Err(_) => Err("the URL of an HTTP or HTTPS proxy, such as http://localhost:3128".to_owned()),
+    }
+}
+
+/// The API's root with no trailing slash, and with `/v1` if its path names no version.
+pub(crate) fn base_url(text: &str) -> Parsed<String> {
+    let mut url = web_url(text)?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err("a URL with no user name or password; a key goes in an environment variable".to_owned());
     }
     let path = url.path().trim_end_matches('/');
-    let root = path.strip_suffix("/chat/completions").unwrap_or(path);
+    let root = match path.rsplit_once('/') {
+        Some((root, "messages" | "responses")) if root.split('/').any(is_version) => root,
+        _ => path.strip_suffix("/chat/completions").unwrap_or(path),
+    };
     let version = if root.split('/').any(is_version) { "" } else { "/v1" };
     url.set_path(&format!("{root}{version}"));
     Ok(url.into())

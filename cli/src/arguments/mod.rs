@@ -6,8 +6,8 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub(crate) use parsing::parse;
-use parsing::{label, placement, seconds, text};
-use troupe_protocol::{host::Placement, mail::Mode};
+use parsing::{api, label, placement, seconds, text, thinking};
+use troupe_protocol::{conversation::Thinking, host::Placement, mail::Mode, models::Api};
 
 const FOOTER: &str = "\
 AGENT is an id, a unique id prefix, a name, a path (root/child) or name@node.
@@ -105,6 +105,22 @@ pub(crate) enum Ask {
         #[arg(long, value_name = "NODE", value_parser = placement)]
         to: Placement,
     },
+    /// List and resolve the tool calls that ended in manual review
+    #[command(subcommand)]
+    Review(Reviews),
+    /// Store a provider's key, typed at a hidden prompt or piped in
+    Login(LogIn),
+    /// Remove a provider's stored key
+    Logout {
+        /// It may be left out if there is only one login
+        provider: Option<String>,
+        /// Remove every login
+        #[arg(long, conflicts_with = "provider")]
+        all: bool,
+    },
+    /// List the models that the providers offer
+    #[command(subcommand)]
+    Model(Models),
     /// Show this home's node; exits 1 when none runs
     Status(Format),
     /// Stop the families rooted on this node, then the node
@@ -137,6 +153,60 @@ pub(crate) enum Ask {
 }
 
 #[derive(Debug, Subcommand)]
+pub(crate) enum Reviews {
+    /// Show the open reviews of the cluster, oldest first
+    List {
+        /// Only those of this agent
+        #[arg(long)]
+        agent: Option<String>,
+        /// Include the resolved ones
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Close a review, and tell its agent
+    Resolve {
+        id: String,
+        /// What the agent should know, such as how the call turned out; - reads it from stdin
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = text)]
+        note: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Models {
+    /// Show each model's name, limits and price, as far as they are known
+    List {
+        /// Only the models whose names hold all these words
+        query: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "The key is never an argument, since other users can see those.")]
+pub(crate) struct LogIn {
+    /// A vendor such as anthropic, a provider in config.toml, or a new name for --base-url
+    pub provider: Option<String>,
+    /// The address of a gateway or a server of your own
+    #[arg(long, value_name = "URL")]
+    pub base_url: Option<String>,
+    /// What the server speaks [default at --base-url: openai-chat]
+    #[arg(long, value_parser = api())]
+    pub api: Option<Api>,
+    /// The provider's default model
+    #[arg(long, value_name = "ID")]
+    pub model: Option<String>,
+    /// The server needs no key
+    #[arg(long)]
+    pub no_key: bool,
+}
+
+#[derive(Debug, Subcommand)]
 pub(crate) enum Drill {
     /// Crash an agent's session worker, to see its supervisor restart it
     Kill { agent: String },
@@ -161,7 +231,7 @@ pub(crate) enum Cluster {
 
 #[derive(Debug, Args)]
 pub(crate) struct Root {
-    /// The task. Piped stdin joins it, and so does each @FILE
+    /// The task. Piped stdin joins it, and so does each @FILE, be it text or a picture
     #[arg(value_parser = text)]
     pub prompt: Vec<String>,
     /// The agent's name
@@ -173,6 +243,9 @@ pub(crate) struct Root {
     /// The provider of the model
     #[arg(long, value_name = "NAME")]
     pub provider: Option<String>,
+    /// How hard the model reasons [default: as the provider decides]
+    #[arg(long, value_name = "LEVEL", ignore_case = true, value_parser = thinking())]
+    pub thinking: Option<Thinking>,
     /// The working folder [default: the current one]
     #[arg(long, value_name = "FOLDER")]
     pub cwd: Option<PathBuf>,

@@ -2,8 +2,13 @@
 
 use std::{convert::Infallible, env, ffi::OsString, time::Duration};
 
-use clap::{CommandFactory, Parser, error::ErrorKind};
-use troupe_protocol::host::Placement;
+use clap::{
+    CommandFactory, Parser,
+    builder::{PossibleValuesParser, TypedValueParser},
+    error::ErrorKind,
+};
+use troupe_config::APIS;
+use troupe_protocol::{conversation::Thinking, host::Placement, models::Api};
 
 use super::Arguments;
 
@@ -16,6 +21,7 @@ give a prompt with -p, or a command
   troupe -p \"Fix the failing test\"   run an agent and print its answer
   troupe spawn \"Update the docs\"     run one in the background
   troupe list                        see every agent
+  troupe login                       store a provider's key
   troupe demo                        see it work, with no key
   troupe --help                      all commands and options
 ";
@@ -80,6 +86,15 @@ pub(super) fn text(word: &str) -> Result<String, Infallible> {
 pub(super) fn seconds(word: &str) -> Result<Duration, &'static str> {
     let seconds = word.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("expected a number of seconds, such as 30 or 0.5")
+}
+
+pub(super) fn thinking() -> impl TypedValueParser<Value = Thinking> {
+    PossibleValuesParser::new(Thinking::ALL.map(Thinking::as_str)).try_map(|level| level.parse::<Thinking>())
+}
+
+pub(super) fn api() -> impl TypedValueParser<Value = Api> {
+    let named = |word: String| APIS.into_iter().find(|(name, _)| *name == word).unwrap_or_default().1;
+    PossibleValuesParser::new(APIS.map(|(name, _)| name)).map(named)
 }
 
 pub(super) fn label(word: &str) -> Result<(String, String), &'static str> {

@@ -61,8 +61,10 @@ fn print(entry: &Entry, format: Format, zone: &TimeZone) -> Result<Flow> {
 
 /// Text that streams in is only drawn live, so stdout gets each entry once and whole.
 fn draw_draft(draft: &mut String, delta: Delta) {
-    let (Delta::Text(piece) | Delta::Reasoning(piece) | Delta::Output(piece)) = delta;
-    draft.push_str(&piece);
+    match delta {
+        Delta::Text(piece) | Delta::Reasoning(piece) | Delta::Output(piece) => draft.push_str(&piece),
+        Delta::Retry(reason) => *draft = format!("[the request failed: {}]\n", text::one_line(&reason)),
+    }
     let excess = draft.len().saturating_sub(DRAFT_BYTES);
     draft.drain(..(excess..).find(|&at| draft.is_char_boundary(at)).unwrap_or(0));
     let shown = text::escape(draft).replace('\t', "    ");

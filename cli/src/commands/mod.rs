@@ -4,12 +4,16 @@ mod cluster;
 mod control;
 mod doctor;
 mod exec;
+mod hindrances;
 mod lifecycle;
 mod listings;
 mod log;
+mod login;
+mod models;
 mod new_root;
 mod progress;
 mod resume;
+mod reviews;
 mod root;
 mod send;
 mod wait;
@@ -19,7 +23,7 @@ pub(crate) use root::{print, spawn};
 use troupe_protocol::mail::Control;
 
 use crate::{
-    arguments::{Ask, Cluster, Drill},
+    arguments::{Ask, Cluster, Drill, Models, Reviews},
     failure::Result,
     session::Place,
 };
@@ -35,6 +39,11 @@ pub(crate) async fn ask(place: &Place, command: Ask) -> Result {
         Ask::Stop(target) => control::run(place, target, Control::Stop).await,
         Ask::Delete(target) => control::run(place, target, Control::Delete).await,
         Ask::Rename { target, name } => control::run(place, target, Control::Rename { name }).await,
+        Ask::Review(Reviews::List { agent, all, format }) => reviews::list(place, agent, all, format).await,
+        Ask::Review(Reviews::Resolve { id, note, format }) => reviews::resolve(place, id, note, format).await,
+        Ask::Login(options) => login::log_in(place, options).await,
+        Ask::Logout { provider, all } => login::log_out(place, provider, all).await,
+        Ask::Model(Models::List { query, format }) => models::list(place, query.join(" "), format).await,
         Ask::Status(format) => lifecycle::status(place, format).await,
         Ask::Shutdown { force } => lifecycle::shutdown(place, force).await,
         Ask::Restart => lifecycle::restart(place).await,

@@ -36,8 +36,8 @@ pub(super) fn model(config: &Config, provider: Option<String>, id: Option<String
     match config.model(Some(&name)) {
         // An unknown prefix passes for part of an id of the default provider.
         Ok(choice) if choice.provider.name != provider => Err(Exit::Usage.because(format!(
-            "there is no provider {provider:?}; the default is {:?}, and [providers.NAME] in config.toml \
-             adds others",
+            "there is no provider {provider:?}; the default is {:?}, and `troupe login` or [providers.NAME] \
+             in config.toml adds others",
             choice.provider.name
         ))),
         // The rest is for the node to judge, since it may hold keys that this client lacks.

@@ -12,6 +12,7 @@ use troupe_protocol::{
 };
 use troupe_runtime::{Client, ClientError};
 
+use super::hindrances::Hindrances;
 use crate::{
     session::Place,
     terminal::{self, family},
@@ -25,13 +26,14 @@ pub(super) async fn show(place: &Place, agent: AgentId) -> Infallible {
     let (trees, latest) = watch::channel(Vec::new());
     let is_live = terminal::live_size().is_some();
     let follow = async {
+        let mut hindrances = Hindrances::default();
         loop {
             sleep(DELAY).await;
             let Err(_) = follow(place, agent, |agents| {
                 if is_live {
                     trees.send_replace(agents);
                 } else {
-                    remark_on_hindrances(&agents);
+                    remark_on(&mut hindrances, &agents);
                 }
             })
             .await;
@@ -47,7 +49,7 @@ pub(super) async fn show(place: &Place, agent: AgentId) -> Infallible {
 async fn follow(
     place: &Place,
     agent: AgentId,
-    changed: impl Fn(Vec<AgentInfo>),
+    mut changed: impl FnMut(Vec<AgentInfo>),
 ) -> Result<Infallible, ClientError> {
     let mut client = Client::connect(&place.home, &place.environment).await?;
     client.send(&Request::Watch { agent: agent.to_string() }).await?;
@@ -74,10 +76,9 @@ async fn draw(latest: watch::Receiver<Vec<AgentInfo>>) -> Infallible {
     }
 }
 
-fn remark_on_hindrances(agents: &[AgentInfo]) {
-    for agent in agents {
-        if let Some(hindrance) = &agent.hindrance {
-            terminal::remark(&format!("{}: {hindrance}", agent.name));
-        }
+fn remark_on(hindrances: &mut Hindrances, agents: &[AgentInfo]) {
+    let hindered = agents.iter().filter_map(|agent| Some((agent.name.as_str(), agent.hindrance.as_deref()?)));
+    for line in hindrances.news(&hindered.collect::<Vec<_>>(), Instant::now().into_std()) {
+        terminal::note(&line);
     }
 }

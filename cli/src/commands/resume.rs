@@ -10,7 +10,7 @@ use troupe_protocol::client::{AgentInfo, Request};
 
 use crate::{
     arguments::Root,
-    failure::{Context, Exit, Result},
+    failure::{Exit, Result},
     session::{Session, unpack},
     terminal::{
         self, family, table,
@@ -25,8 +25,6 @@ pub(super) fn refuse_new_root_options(options: &Root) -> Result {
     let given = [
         ("--name", options.name.is_some()),
         ("--node", options.node.is_some()),
-        ("--model", options.model.is_some()),
-        ("--provider", options.provider.is_some()),
         ("--context", options.context.is_some()),
         ("--system-prompt", options.system_prompt.is_some()),
         ("--append-system-prompt", options.append_system_prompt.is_some()),
@@ -91,9 +89,8 @@ async fn pick(roots: &[AgentInfo]) -> Result<usize> {
     }
     terminal::note(&choices);
     loop {
-        terminal::question(&format!("Continue which root? [1-{}, Enter for 1] ", roots.len()));
-        let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await.context("cannot ask")?;
-        let Some(Ok(line)) = line else { return Err(Exit::Interrupted.because("no root was chosen")) };
+        let line = terminal::ask(&format!("Continue which root? [1-{}, Enter for 1] ", roots.len())).await?;
+        let Some(line) = line else { return Err(Exit::Interrupted.because("no root was chosen")) };
         match line.trim().parse() {
             Ok(number) if (1..=roots.len()).contains(&number) => return Ok(number - 1),
             _ if line.trim().is_empty() => return Ok(0),

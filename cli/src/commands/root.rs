@@ -61,6 +61,7 @@ enum Task {
     Continue {
         root: AgentInfo,
         prompt: String,
+        retune: Option<Control>,
     },
 }
 
@@ -73,7 +74,10 @@ async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)
         resume::reclaim_prompt(&mut session, &mut options).await;
         let prompt = prompt::assemble(mem::take(&mut options.prompt)).await?;
         let root = resume::choose(&mut session, &options, &folder).await?;
-        return Ok((session, Task::Continue { root, prompt }));
+        let (model, thinking) =
+            (new_root::model(&place.config()?, options.provider, options.model)?, options.thinking);
+        let retune = (model.is_some() || thinking.is_some()).then_some(Control::Retune { model, thinking });
+        return Ok((session, Task::Continue { root, prompt, retune }));
     }
 
     place.check_config()?;
@@ -88,6 +92,7 @@ async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)
         name: options.name,
         node: options.node,
         model,
+        thinking: options.thinking,
         context_file: context.as_ref().map(|context| context.path.clone()),
         system_prompt: options.system_prompt,
         append_system_prompt: options.append_system_prompt,
@@ -102,7 +107,10 @@ impl Task {
                 let reply = session.call(&Request::Start { command: new_command(), root }).await?;
                 Ok(*unpack!(reply, Agent { agent }))
             }
-            Self::Continue { root, prompt } => {
+            Self::Continue { root, prompt, retune } => {
+                if let Some(retune) = retune {
+                    control::apply(session, root.id.to_string(), retune).await?;
+                }
                 send::check(&send::deliver(session, root.id.to_string(), prompt, Mode::Auto, false).await?)?;
                 Ok(root)
             }

@@ -14,6 +14,7 @@ use std::path::Path;
 pub(crate) use scratch::hold_scratch_folder;
 use serde_json::json;
 use toml::{Table, Value, toml};
+use troupe_config::APIS;
 use troupe_protocol::client::{NewRoot, Request};
 use troupe_runtime::new_command;
 
@@ -33,14 +34,17 @@ use crate::{
 
 const TASK: &str = include_str!("task.md");
 const ROOT: &str = "survey";
+/// Carries a stored key to the nodes, so that it is not written to their homes.
+const KEY_VARIABLE: &str = "TROUPE_DEMO_API_KEY";
 
 pub(crate) async fn run(place: &Place, live: bool) -> Result {
     let mut interrupts = Interrupts::catch()?;
     let folder = commands::absolute(Path::new(".")).context("cannot survey the current folder")?;
-    let (config, model) = if live { own_model(place)? } else { scripted_model().await? };
+    let mut place = place.clone();
+    let (config, model) = if live { own_model(&mut place)? } else { scripted_model().await? };
 
     let scratch = Scratch::create()?;
-    let mut cluster = Cluster::prepare(place, &scratch, &config)?;
+    let mut cluster = Cluster::prepare(&place, &scratch, &config)?;
     let view = View::new();
     view.title(&folder, &model);
     let answer = interrupts.guard(survey(&mut cluster, &scratch, &view, folder, live)).await;
@@ -105,19 +109,26 @@ async fn scripted_model() -> Result<(Table, String)> {
 }
 
 /// Only the provider is taken from the user's home: its other settings may name folders there.
-fn own_model(place: &Place) -> Result<(Table, String)> {
+fn own_model(place: &mut Place) -> Result<(Table, String)> {
     place.check_config()?;
     let choice = place.config()?.model(None)?;
     let sentence = format!("The model is {choice}. Its code runs with your permissions.");
-    let (provider, id) = (choice.provider, choice.id);
+    let (context_window, max_output_tokens) = (choice.context_window(), choice.max_output_tokens());
+    let (mut provider, id) = (choice.provider, choice.id);
+    if let Some(key) = provider.stored_key {
+        place.environment.0.insert(KEY_VARIABLE.to_owned(), key);
+        provider.api_key_env = Some(KEY_VARIABLE.to_owned());
+    }
     let number = |number: u64| Value::Integer(number.try_into().unwrap_or(i64::MAX));
     let keys = [
         ("name", Some(provider.name.into())),
         ("base_url", Some(provider.base_url.into())),
+        ("api", APIS.into_iter().find(|&(_, api)| api == provider.api).map(|(name, _)| name.into())),
+        ("proxy", provider.proxy.map(Value::from)),
         ("model", Some(id.into())),
         ("api_key_env", provider.api_key_env.map(Value::from)),
-        ("context_window", provider.context_window.map(number)),
-        ("max_output_tokens", provider.max_output_tokens.map(number)),
+        ("context_window", context_window.map(number)),
+        ("max_output_tokens", max_output_tokens.map(number)),
         ("max_concurrent_requests", Some(number(provider.max_concurrent_requests as u64))),
     ];
     let keys: Table = keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();

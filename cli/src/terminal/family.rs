@@ -6,7 +6,7 @@ use std::{
 };
 
 use console::{Style, style};
-use troupe_protocol::{AgentId, agent::Status, client::AgentInfo};
+use troupe_protocol::{AgentId, agent::Status, client::AgentInfo, conversation::Usage};
 
 use super::{
     table,
@@ -23,7 +23,7 @@ pub(crate) fn short_id(id: AgentId) -> String {
     id.to_string()[..ID_DIGITS].to_owned()
 }
 
-/// For stdout.
+/// For stdout. Costs get a column once any is known.
 pub(crate) fn listing(agents: &[AgentInfo]) -> Vec<String> {
     let rows = trees(agents.iter()).into_iter().map(|(branch, agent)| {
         [
@@ -32,11 +32,21 @@ pub(crate) fn listing(agents: &[AgentInfo]) -> Vec<String> {
             colour(agent.status).apply_to(agent.status.as_str()).to_string(),
             one_line(&agent.node),
             one_line(&agent.model),
-            text::tokens(spent(agent)),
+            text::tokens(agent.usage.tokens()),
+            agent.usage.cost.map_or_else(|| "-".to_owned(), |cost| cost.to_string()),
             doing(agent),
         ]
     });
-    table::with_headings(["NAME", "ID", "STATUS", "NODE", "MODEL", "TOKENS", "ACTIVITY"], rows)
+    let headings = ["NAME", "ID", "STATUS", "NODE", "MODEL", "TOKENS", "COST", "ACTIVITY"];
+    if agents.iter().any(|agent| agent.usage.cost.is_some()) {
+        table::with_headings(headings, rows)
+    } else {
+        table::with_headings(without_cost(headings), rows.map(without_cost))
+    }
+}
+
+fn without_cost<T>([name, id, status, node, model, tokens, _, activity]: [T; 8]) -> [T; 7] {
+    [name, id, status, node, model, tokens, activity]
 }
 
 /// For stderr, in at most `height` lines. The last line counts all the agents, shown or not.
@@ -58,12 +68,14 @@ pub(crate) fn live(agents: &[AgentInfo], elapsed: Duration, height: usize) -> Ve
         });
     let mut lines = table::align(&rows.collect::<Vec<_>>());
 
+    let usage: Usage = agents.iter().map(|agent| agent.usage).sum();
     let mut totals = vec![
         text::count(agents.len(), "agent"),
         format!("{} running", agents.iter().filter(|agent| agent.status == Status::Running).count()),
-        format!("{} tokens", text::tokens(agents.iter().map(spent).fold(0, u64::saturating_add))),
-        text::duration(elapsed),
+        format!("{} tokens", text::tokens(usage.tokens())),
     ];
+    totals.extend(usage.cost.map(|cost| cost.to_string()));
+    totals.push(text::duration(elapsed));
     if shown.len() < agents.len() {
         totals.push(format!("{} not shown", agents.len() - shown.len()));
     }
@@ -133,13 +145,9 @@ fn doing(agent: &AgentInfo) -> String {
     }
 }
 
-fn spent(agent: &AgentInfo) -> u64 {
-    agent.usage.input.saturating_add(agent.usage.output)
-}
-
 #[cfg(test)]
 mod tests {
-    use troupe_protocol::{Timestamp, agent::KernelState, conversation::Usage};
+    use troupe_protocol::{Timestamp, agent::KernelState};
 
     use super::*;
 
@@ -151,9 +159,10 @@ mod tests {
             depth: 0,
             node: "a".into(),
             model: "p/m".into(),
+            thinking: None,
             status,
             kernel: KernelState::None,
-            usage: Usage { input: 1_000, output: 200 },
+            usage: Usage::new(1_000, 200),
             settled: status == Status::Idle,
             waiting: 0,
             activity: String::new(),
@@ -190,6 +199,16 @@ mod tests {
                 "orphan    00000005  idle     a     p/m    1.2k",
             ]
         );
+    }
+
+    #[test]
+    fn costs_show_where_they_are_known() {
+        let mut agents = [agent(1, "root", None, Status::Idle), agent(2, "free", Some(1), Status::Idle)];
+        agents[0].usage.cost = Some(0.25.into());
+        let lines = plain(&listing(&agents));
+        assert!(lines[0].ends_with("TOKENS  COST     ACTIVITY"), "{lines:?}");
+        assert!(lines[1].ends_with("$0.2500") && lines[2].ends_with('-'), "{lines:?}");
+        assert!(plain(&live(&agents, Duration::ZERO, 5))[2].ends_with("2.4k tokens · $0.2500 · 0s"));
     }
 
     #[test]

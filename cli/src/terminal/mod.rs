@@ -76,9 +76,11 @@ pub(crate) fn remark(text: &str) {
     }
 }
 
-/// Leaves the cursor after the text, for the user's answer.
-pub(crate) fn question(text: &str) {
-    write_stderr(text);
+/// The line that the user types after the question, or none at the end of input.
+pub(crate) async fn ask(question: &str) -> Result<Option<String>> {
+    write_stderr(&text::escape(question));
+    let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await.context("cannot ask")?;
+    line.transpose().context("cannot read the answer")
 }
 
 pub(crate) fn warn(text: &str) {

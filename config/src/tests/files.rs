@@ -20,6 +20,8 @@ fn every_key_is_read() {
         runtime = { session_dir = "~/work", max_rlm_depth = 4, child_timeout = 1.5, child_model = "mini" }
         repl = { persistent = false, save_history = false, cell_timeout = 7, idle_seconds = 0.25 }
         [harness]
+        name = "shop"
+        llm.fallback_model = "small"
         max_steps = 9
         snapshot_ttl_seconds = 60
         llm.request_timeout = 11
@@ -40,9 +42,16 @@ fn every_key_is_read() {
             max_rlm_depth: 4,
             child_timeout: Some(ms(1500)),
             child_model: Some("mini".into()),
+            auto_attach: false,
         },
         repl: Repl { persistent: false, save_history: false, cell_timeout: s(7), idle: ms(250) },
-        harness: Harness { max_steps: 9, snapshot_ttl: Some(s(60)), request_timeout: s(11) },
+        harness: Harness {
+            name: Some("shop".into()),
+            fallback_model: Some("small".into()),
+            max_steps: 9,
+            snapshot_ttl: Some(s(60)),
+            request_timeout: s(11),
+        },
         retry: Retry { max_attempts: 5, initial_delay: ms(0), max_delay: ms(70), jitter: ms(2) },
         session: Session {
             resume_strategy: ResumeStrategy::Latest,
@@ -51,7 +60,7 @@ fn every_key_is_read() {
             enable_snapshot: false,
         },
         children: Children { result_mode: ChildResultMode::File, max_concurrent: 2 },
-        catalog: config.catalog.clone(),
+        ..config.clone()
     };
     assert_eq!(config, expected);
 }
@@ -111,7 +120,13 @@ fn a_wrong_value_names_file_key_and_what_is_expected() {
         ("harness.retry", "3", "a section"),
         ("provider.base_url", "'localhost:8080'", "http://"),
         ("provider.name", "'a/b'", "no `/`"),
-        ("provider.api", "'anthropic'", "does not support"),
+        ("provider.proxy", "'socks5://localhost:1'", "HTTP or HTTPS proxy"),
+        ("provider.price.input", "-1", "US dollars"),
+        ("provider.models.big.max_output_tokens", "0", "from 1"),
+        ("harness.circuit_breaker.half_open_probes", "0", "from 1"),
+        ("harness.degrade.llm_fallback_order", "'fallback_model'", "a list"),
+        ("harness.retry.retry_on", "['timeout', 'weather']", "item 2 is one of"),
+        ("cluster.failover_after_seconds", "0", "seconds"),
         ("provider.api", "'grpc'", "openai-chat"),
         ("providers.two.context_window", "0", "from 1"),
     ] {
@@ -130,6 +145,7 @@ fn a_pasted_key_is_never_repeated() {
         "api_key_env = sk-SECRET",
         "base_url = 'https://me:SECRET@example.org'",
         "context_window = 'SECRET'",
+        "proxy = 'ftp://me:SECRET@example.org'",
     ] {
         let error = load(format!("[provider]\n{line}"), "", &[]).unwrap_err();
         assert!(!format!("{error} {error:?}").contains("SECRET"), "{error}");
@@ -181,12 +197,12 @@ fn warnings_are_few_and_safe_to_print() {
 
 #[test]
 fn keys_with_no_effect_get_one_warning_for_each_file() {
-    let config = "provider.proxy = 'x'\nharness.allow_refine = true";
-    let settings = r#"{"tools": {"pay": {"retryable": true}}, "session": null}"#;
+    let config = "runtime.auto_attach = true\nharness.allow_refine = true";
+    let settings = r#"{"mcpServers": {"files": {"command": "x"}}, "session": null}"#;
     let warnings = load(config, settings, &[]).unwrap().warnings;
     assert_eq!(warnings.len(), 2);
-    assert_mentions(&warnings[0], &["config.toml", "does not use provider.proxy, harness.allow_refine"]);
-    assert_mentions(&warnings[1], &["settings.json", "does not use tools"]);
+    assert_mentions(&warnings[0], &["config.toml", "does not use harness.allow_refine, runtime.auto_attach"]);
+    assert_mentions(&warnings[1], &["settings.json", "does not use mcpServers"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 mod files;
+mod logins;
 mod models;
+mod recovery;
 
 use std::fs;
 

@@ -1,3 +1,5 @@
+use troupe_protocol::models::{Api, Price};
+
 use super::{assert_mentions, load};
 use crate::{ConfigError, ModelChoice};
 
@@ -39,6 +41,8 @@ fn a_version_is_added_to_a_path_that_has_none() {
         (" HTTPS://a.test/v1/ ", "https://a.test/v1"),
         ("https://a.test/v1beta/openai/", "https://a.test/v1beta/openai"),
         ("https://a.test/v4/chat/completions", "https://a.test/v4"),
+        ("https://a.test/v1/messages", "https://a.test/v1"),
+        ("https://a.test/responses", "https://a.test/responses/v1"),
         ("http://[::1]:9/x?version=2", "http://[::1]:9/x/v1?version=2"),
     ] {
         let choice = choose(&format!("provider.base_url = '{given}'"), &[], Some("m")).unwrap();
@@ -127,4 +131,88 @@ fn key_variables_are_the_configured_and_the_well_known() {
     let names = load(TWO_PROVIDERS, "", &[]).unwrap().key_variables();
     assert_eq!(names.len(), 7);
     assert_mentions(names.join(" "), &["NEAR_KEY", "FAR_KEY", "GEMINI_API_KEY"]);
+}
+
+#[test]
+fn a_vendor_speaks_its_own_api_and_another_address_chat_completions() {
+    let api = |config, variables: &[(&str, &str)]| choose(config, variables, Some("m")).unwrap().provider.api;
+    let (anthropic, openai) = (("ANTHROPIC_API_KEY", "k"), ("OPENAI_API_KEY", "k"));
+    assert_eq!(api("", &[anthropic]), Api::Anthropic);
+    assert_eq!(api("", &[anthropic, ("ANTHROPIC_BASE_URL", "http://a.test")]), Api::Anthropic);
+    assert_eq!(api("", &[openai]), Api::OpenaiResponses);
+    assert_eq!(api("", &[openai, ("OPENAI_BASE_URL", "http://a.test")]), Api::OpenaiChat);
+    assert_eq!(api("provider.api = 'openai-chat'", &[openai]), Api::OpenaiChat);
+    assert_eq!(api("provider = { name = 'anthropic', base_url = 'http://a.test' }", &[]), Api::OpenaiChat);
+    assert_eq!(api("provider = { api = 'Anthropic', base_url = 'http://a.test' }", &[]), Api::Anthropic);
+}
+
+#[test]
+fn a_local_server_needs_only_its_name() {
+    for (name, port) in [("ollama", 11434), ("llama.cpp", 8080), ("vllm", 8000)] {
+        for variables in [&[][..], &[("OPENROUTER_API_KEY", "k")]] {
+            let provider = choose("", variables, Some(&format!("{name}/m"))).unwrap().provider;
+            assert_eq!(
+                (provider.base_url, provider.api_key_env),
+                (format!("http://localhost:{port}/v1"), None)
+            );
+        }
+    }
+    assert_eq!(load("", "", &[]).unwrap().providers().count(), 0);
+    assert_eq!(choose(TWO_PROVIDERS, &[], Some("ollama/m")).unwrap().to_string(), "near/ollama/m");
+    let tabled = format!("{TWO_PROVIDERS}\n[providers.ollama]");
+    assert_eq!(choose(&tabled, &[], Some("ollama/m")).unwrap().to_string(), "ollama/m");
+}
+
+#[test]
+fn ollama_is_found_as_its_own_tools_find_it() {
+    for (host, url) in [
+        ("box.test", "http://box.test:11434/v1"),
+        (":9", "http://localhost:9/v1"),
+        ("[::1]", "http://[::1]:11434/v1"),
+        ("https://box.test/", "https://box.test/v1"),
+    ] {
+        assert_eq!(choose("", &[("OLLAMA_HOST", host)], Some("m")).unwrap().provider.base_url, url);
+    }
+}
+
+#[test]
+fn a_models_table_wins_over_its_provider() {
+    let config = r#"
+        [provider]
+        base_url = "http://a.test"
+        model = "big"
+        context_window = 1000
+        price = { input = 3, output = 15, cache_read = 0.3 }
+        [provider.models."org/mini-1.5"]
+        max_output_tokens = 50
+        price = { input = 0, output = 0.5 }
+    "#;
+    let traits = |name| {
+        let choice = choose(config, &[], name).unwrap();
+        (choice.context_window(), choice.max_output_tokens(), choice.price())
+    };
+    let price = |input, output, cache_read| Some(Price { input, output, cache_read, cache_write: None });
+    assert_eq!(traits(None), (Some(1000), None, price(3.0, 15.0, Some(0.3))));
+    assert_eq!(traits(Some("org/mini-1.5")), (Some(1000), Some(50), price(0.0, 0.5, None)));
+    let models = choose(config, &[], None).unwrap().provider.configured_models();
+    assert_eq!(
+        models.iter().map(|m| &m.selector).collect::<Vec<_>>(),
+        ["default/big", "default/org/mini-1.5"]
+    );
+
+    assert_mentions(load("provider.price.input = 1", "", &[]).unwrap_err(), &["provider.price.output"]);
+    assert_mentions(
+        load("[provider.models.gpt-5.5]\ncontext_window = 9", "", &[]).unwrap_err(),
+        &["in quotes"],
+    );
+}
+
+#[test]
+fn a_proxy_may_lack_its_scheme_or_be_turned_off() {
+    for (given, used) in
+        [("p.test:3128", "http://p.test:3128"), ("https://p.test", "https://p.test"), (" ", "")]
+    {
+        let config = format!("provider = {{ name = 'openai', proxy = '{given}' }}");
+        assert_eq!(choose(&config, &[], None).unwrap().provider.proxy.unwrap(), used);
+    }
 }

@@ -1,0 +1,150 @@
+//! `login` and `logout`. They need no node, and no key that they handle goes over its socket.
+
+use std::{
+    io::{self, IsTerminal, Read},
+    time::Duration,
+};
+
+use tokio::{task::spawn_blocking, time::timeout};
+use troupe_config::{Config, Login, Provider};
+use troupe_runtime::Client;
+
+use crate::{
+    arguments::LogIn,
+    failure::{Context, Exit, Result},
+    os, prompt,
+    session::Place,
+    terminal,
+};
+
+/// The name of a login that gives an address and no name.
+const GATEWAY: &str = "gateway";
+/// How long a node that is running gets to take note of a change.
+const NOTICE_TIME: Duration = Duration::from_secs(2);
+
+pub(super) async fn log_in(place: &Place, LogIn { provider, base_url, api, model, no_key }: LogIn) -> Result {
+    let (home, environment) = (place.home.path(), &place.environment);
+    let config = place.config()?;
+    let provider = match provider {
+        Some(name) => name,
+        None if base_url.is_some() => GATEWAY.to_owned(),
+        None => choose_provider(&config).await?,
+    };
+    let mut login = Login { provider, key: None, base_url, api, model };
+    // All that can be refused is, before the user fetches a key.
+    let provider = login.preview(home, environment)?;
+    if !no_key {
+        login.key = read_key(&provider).await?;
+    }
+    if login.key.is_none() && provider.is_vendor() {
+        return Err(Exit::Usage.because(format!("{} needs a key; leave out --no-key", provider.name)));
+    }
+    let Provider { name, base_url, api_key_env, model, .. } = login.store(home, environment)?;
+    tell_node(place).await;
+
+    terminal::print_line(&format!("logged in to {name} at {base_url}"))?;
+    if let Some(variable) = api_key_env.filter(|name| login.key.is_some() && environment.get(name).is_some())
+    {
+        terminal::note(&format!(
+            "the stored key is used in place of {variable}, until `troupe logout {name}`"
+        ));
+    }
+    let is_default = place.config()?.default_provider().is_some_and(|default| default.name == name);
+    terminal::note(&match model {
+        Some(id) if is_default => format!("the default model is {name}/{id}"),
+        Some(id) => format!("config.toml names another default; use this one with --model {name}/{id}"),
+        None => {
+            format!("pick a model from `troupe model list {name}`, and pass it to --model here or in a run")
+        }
+    });
+    Ok(())
+}
+
+async fn choose_provider(config: &Config) -> Result<String> {
+    let mut names: Vec<&str> = config.providers().map(|provider| provider.name.as_str()).collect();
+    let is_asked = io::stdin().is_terminal();
+    if let ([only], false) = (&names[..], is_asked) {
+        return Ok((*only).to_owned());
+    }
+    for preset in Login::presets().filter(|preset| config.provider(preset).is_none()) {
+        names.push(preset);
+    }
+    if !is_asked {
+        return Err(Exit::Usage.because(format!(
+            "name the provider: one of {}, or any name with --base-url",
+            names.join(", ")
+        )));
+    }
+    for (name, number) in names.iter().zip(1..) {
+        terminal::note(&format!("{number:>3}  {name}"));
+    }
+    terminal::note("For any other gateway: troupe login NAME --base-url URL --model ID");
+    loop {
+        let answer = terminal::ask(&format!("Log in to which provider? [1-{}] ", names.len())).await?;
+        let answer = answer.ok_or_else(|| Exit::Interrupted.because("no provider was chosen"))?;
+        let is_meant = |(name, number): &(&&str, usize)| {
+            name.eq_ignore_ascii_case(answer.trim()) || answer.trim().parse() == Ok(*number)
+        };
+        if let Some((name, _)) = names.iter().zip(1..).find(is_meant) {
+            return Ok((*name).to_owned());
+        }
+    }
+}
+
+/// Only for a local server does an empty answer mean no key. Elsewhere it is likely an unset variable.
+async fn read_key(provider: &Provider) -> Result<Option<String>> {
+    let key = if io::stdin().is_terminal() {
+        let hidden = os::HiddenInput::begin().context("cannot hide what you type; pipe the key in")?;
+        let or_none = if provider.is_local() { ", or Enter for none" } else { "" };
+        let answer = terminal::ask(&format!("API key for {} (not shown){or_none}: ", provider.name)).await;
+        drop(hidden);
+        terminal::note("");
+        answer?.ok_or_else(|| Exit::Interrupted.because("no key was given"))?
+    } else {
+        let read = || {
+            let mut bytes = Vec::new();
+            // Room for UTF-16, and still enough for a key past the limit to be refused.
+            io::stdin().take(4 * Login::MAX_KEY_BYTES as u64).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        let bytes = spawn_blocking(read).await.context("cannot read stdin")?.context("cannot read stdin")?;
+        prompt::decode(&bytes, "stdin")
+            .map_err(|_| Exit::Usage.because("stdin is not a key: it is not text"))?
+    };
+    match key.trim() {
+        "" if provider.is_local() => Ok(None),
+        "" => Err(Exit::Usage.because(
+            "the key is empty; type it at the prompt or pipe it in, or pass --no-key for a server that needs none",
+        )),
+        _ => Ok(Some(key)),
+    }
+}
+
+pub(super) async fn log_out(place: &Place, provider: Option<String>, all: bool) -> Result {
+    let home = place.home.path();
+    let stored = Login::stored(home)?;
+    let choices = stored.join(", ");
+    if stored.is_empty() {
+        terminal::note("there is no login to remove");
+        return Ok(());
+    }
+    if provider.is_none() && !all && stored.len() > 1 {
+        return Err(Exit::Usage.because(format!("name one of {choices}, or pass --all")));
+    }
+    for name in provider.map_or(stored, |name| vec![name]) {
+        if !Login::remove(home, &name)? {
+            return Err(Exit::Failed.because(format!("{name} has no login; these have: {choices}")));
+        }
+        terminal::print_line(&format!("logged out of {name}"))?;
+        let variable = place.config().ok().and_then(|config| config.provider(&name)?.api_key_env.clone());
+        if let Some(variable) = variable.filter(|variable| place.environment.get(variable).is_some()) {
+            terminal::note(&format!("{variable} is still set, so its key is used from now on"));
+        }
+    }
+    tell_node(place).await;
+    Ok(())
+}
+
+/// A node reads its files whenever a client connects, so agents at work follow the change at once.
+async fn tell_node(place: &Place) {
+    let _ = timeout(NOTICE_TIME, Client::connect(&place.home, &place.environment)).await;
+}

@@ -1,0 +1,72 @@
+//! `review`: the tool calls that were left for a person.
+
+use console::style;
+use troupe_protocol::{client::Request, tools::Review};
+use troupe_runtime::new_command;
+
+use crate::{
+    arguments::Format,
+    failure::{Failure, Result},
+    prompt,
+    session::{Place, Session, unpack},
+    terminal::{
+        self, table,
+        text::{self, one_line},
+    },
+};
+
+pub(super) async fn list(place: &Place, agent: Option<String>, all: bool, format: Format) -> Result {
+    let reply = Session::open(place).await?.call(&Request::Reviews { agent, all }).await?;
+    let reviews = unpack!(reply, Reviews { reviews });
+    if format.json {
+        return terminal::print_json(&reviews);
+    }
+    if reviews.is_empty() {
+        terminal::note(if all { "no reviews" } else { "no open reviews; --all includes resolved ones" });
+        return Ok(());
+    }
+    let mut table =
+        table::with_headings(["ID", "AGENT", "TOOL", "STATUS", "OPENED"], reviews.iter().map(row));
+    let mut lines = vec![table.remove(0)];
+    for (line, review) in table.into_iter().zip(&reviews) {
+        lines.push(line);
+        lines.extend(details(review));
+    }
+    terminal::print_lines(&lines)
+}
+
+pub(super) async fn resolve(place: &Place, id: String, note: Option<String>, format: Format) -> Result {
+    let note = prompt::text_or_stdin(note.unwrap_or_default()).await?;
+    let request = Request::ResolveReview { command: new_command(), id, note };
+    let reviews = unpack!(Session::open(place).await?.call(&request).await?, Reviews { reviews });
+    let review = reviews.first().ok_or_else(Failure::unexpected_reply)?;
+    if format.json {
+        return terminal::print_json(review);
+    }
+    terminal::print_line(&format!("resolved {}; {} is told", review.id, review.agent_name))
+}
+
+fn row(review: &Review) -> [String; 5] {
+    let status = if review.resolution.is_some() { style("resolved").green() } else { style("open").yellow() };
+    [
+        one_line(&review.id),
+        one_line(&review.agent_name),
+        one_line(&review.tool),
+        status.to_string(),
+        format!("{} ago", text::time_since(review.opened)),
+    ]
+}
+
+/// What a person needs to decide, which is too long for a column.
+fn details(review: &Review) -> impl Iterator<Item = String> {
+    let details = [
+        ("arguments", Some(&review.arguments)),
+        ("error", Some(&review.error)),
+        ("idempotency key", review.idempotency_key.as_ref()),
+        ("note", review.resolution.as_ref().map(|resolution| &resolution.note)),
+    ];
+    details.into_iter().filter_map(|(label, text)| {
+        let text = text.filter(|text| !text.trim().is_empty())?;
+        Some(format!("    {} {}", style(format!("{label}:")).dim(), one_line(text)))
+    })
+}

@@ -1,0 +1,223 @@
+//! `credentials.json`: the one file that holds keys, and the only one that this crate writes.
+
+use std::{
+    fmt,
+    fs::{self, DirBuilder, File, OpenOptions},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{environment::Environment, models::Api};
+
+use crate::{Config, ConfigError, Provider, Sources, presets, text, values};
+
+const FILE: &str = "credentials.json";
+const VERSION: u64 = 1;
+const MAX_LOGINS: usize = 50;
+
+/// A provider's key, and what else it takes to use a provider that `config.toml` does not describe.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Login {
+    pub provider: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api: Option<Api>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Login").field("provider", &self.provider).finish_non_exhaustive()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u64,
+    /// Oldest first.
+    logins: Vec<Login>,
+}
+
+impl Login {
+    pub const MAX_KEY_BYTES: usize = 8192;
+
+    /// The providers that need no address.
+    pub fn presets() -> impl Iterator<Item = &'static str> {
+        presets::PRESETS.iter().map(|preset| preset.name)
+    }
+
+    /// The providers that have a login in this home, oldest first.
+    pub fn stored(home: &Path) -> Result<Vec<String>, ConfigError> {
+        Ok(read(home)?.into_iter().map(|login| login.provider).collect())
+    }
+
+    /// The provider as it would be after [`Login::store`], which fails where this does.
+    pub fn preview(&self, home: &Path, environment: &Environment) -> Result<Provider, ConfigError> {
+        self.joined(home, environment).map(|(_, provider)| provider)
+    }
+
+    /// Replaces the provider's key. Its stored address, API and model stay unless an address is given.
+    pub fn store(&self, home: &Path, environment: &Environment) -> Result<Provider, ConfigError> {
+        let _lock = lock(home)?;
+        let (logins, provider) = self.joined(home, environment)?;
+        write(home, logins)?;
+        Ok(provider)
+    }
+
+    /// Whether the provider had a login.
+    pub fn remove(home: &Path, provider: &str) -> Result<bool, ConfigError> {
+        let _lock = lock(home)?;
+        let mut logins = read(home)?;
+        let position = |name: &str| logins.iter().position(|login| login.provider == name);
+        let Some(index) = position(provider).or_else(|| position(presets::named(provider)?.name)) else {
+            return Ok(false);
+        };
+        logins.remove(index);
+        write(home, logins).map(|()| true)
+    }
+
+    /// All the logins once this one has joined them, and its provider.
+    fn joined(&self, home: &Path, environment: &Environment) -> Result<(Vec<Self>, Provider), ConfigError> {
+        let refuse = |problem: String| Err(ConfigError::Login { problem });
+        let mut login = self.checked().map_err(|problem| ConfigError::Login { problem })?;
+        let (mut logins, mut sources) = (read(home)?, Sources::read(home)?);
+        if Config::parse(home, &sources, environment)?.provider(&login.provider).is_none()
+            && let Some(preset) = presets::named(&login.provider)
+        {
+            preset.name.clone_into(&mut login.provider);
+        }
+        if let Some(index) = logins.iter().position(|old| old.provider == login.provider) {
+            let old = logins.remove(index);
+            if login.base_url.is_none() || login.base_url == old.base_url {
+                login.base_url = old.base_url;
+                login.api = login.api.or(old.api);
+                login.model = login.model.or(old.model);
+            }
+        }
+        if logins.len() >= MAX_LOGINS {
+            return refuse(format!(
+                "a home holds at most {MAX_LOGINS} logins; remove one with `troupe logout`"
+            ));
+        }
+        logins.push(login.clone());
+        sources.logins = Ok(logins.clone());
+        let config = Config::parse(home, &sources, environment)?;
+        let name = &login.provider;
+        let Some(provider) = config.provider(name) else {
+            // The name is not repeated, since it may be the key.
+            let known = Self::presets().collect::<Vec<_>>().join(", ");
+            return refuse(format!(
+                "there is no provider of that name. Name one of {known} or one in config.toml, \
+                 or give a gateway's address with --base-url"
+            ));
+        };
+        let overruled = [
+            ("base_url", login.base_url.as_ref().is_some_and(|url| *url != provider.base_url)),
+            ("api", self.api.is_some_and(|api| api != provider.api)),
+            ("model", self.model.is_some() && login.model != provider.model),
+        ];
+        match overruled.iter().find(|(_, differs)| *differs) {
+            Some((key, _)) => refuse(format!(
+                "config.toml sets another `{key}` for `{name}`, and it wins over a login's. \
+                 Change it there, log in under another name, or first run `troupe logout {name}`"
+            )),
+            None => Ok((logins, provider.clone())),
+        }
+    }
+
+    /// The same in its usual form, or what is wrong with it.
+    fn checked(&self) -> Result<Self, String> {
+        let check = |what: &str, text: &str, parse: fn(&str) -> values::Parsed<String>| {
+            values::text(parse)(&text.into()).map_err(|expected| format!("{what} must be {expected}"))
+        };
+        Ok(Self {
+            provider: check("the provider", &self.provider, values::provider_name)?,
+            key: self.key.as_deref().map(key).transpose()?,
+            base_url: self
+                .base_url
+                .as_ref()
+                .map(|url| check("the base URL", url, values::base_url))
+                .transpose()?,
+            api: self.api,
+            model: self.model.as_ref().map(|id| check("the model", id, values::model_id)).transpose()?,
+        })
+    }
+}
+
+/// A key without what pasting adds around it.
+fn key(pasted: &str) -> Result<String, String> {
+    let key = pasted.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{200b}\"'“”‘’".contains(c));
+    let variable = key.split_once('=').map(|(name, _)| name).filter(|name| name.ends_with("_KEY"));
+    if key.is_empty() {
+        Err("the key is empty".to_owned())
+    } else if key.len() > Login::MAX_KEY_BYTES {
+        Err(format!("the key is longer than the limit of {} bytes", Login::MAX_KEY_BYTES))
+    } else if variable.is_some() || !key.chars().all(|c| c.is_ascii_graphic()) {
+        Err("the key must stand alone: one word of ASCII, with no variable's name or `Bearer`".to_owned())
+    } else {
+        Ok(key.to_owned())
+    }
+}
+
+pub(crate) fn read(home: &Path) -> Result<Vec<Login>, ConfigError> {
+    let file = home.join(FILE);
+    let text = text::read(&file).map_err(|cause| ConfigError::Unreadable { file: file.clone(), cause })?;
+    parse(&text).map_err(|problem| ConfigError::Login { problem: format!("{} {problem}", file.display()) })
+}
+
+/// The parser's own messages quote values, so none is passed on.
+fn parse(text: &str) -> Result<Vec<Login>, String> {
+    if text.trim().is_empty() {
+        return Ok(Vec::new());
+    }
+    let damaged = |how: String| format!("is damaged: {how}. Mend it, or delete it and log in again");
+    let whole: serde_json::Value =
+        serde_json::from_str(text).map_err(|error| damaged(format!("line {} is not JSON", error.line())))?;
+    if let Some(version) = whole["version"].as_u64().filter(|&version| version > VERSION) {
+        return Err(format!("has version {version}, and this release reads up to {VERSION}. Upgrade Troupe"));
+    }
+    let stored = Stored::deserialize(whole).map_err(|_| damaged("a field is missing or wrong".to_owned()))?;
+    stored.logins.iter().map(|login| login.checked().map_err(damaged)).collect()
+}
+
+fn unwritable(file: PathBuf) -> impl FnOnce(io::Error) -> ConfigError {
+    move |cause| ConfigError::Unwritable { file, cause }
+}
+
+/// Keeps two logins at once from losing one.
+fn lock(home: &Path) -> Result<File, ConfigError> {
+    let take = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(home)?;
+        let lock =
+            OpenOptions::new().create(true).append(true).mode(0o600).open(home.join("credentials.lock"))?;
+        lock.lock().map(|()| lock)
+    };
+    take().map_err(unwritable(home.join(FILE)))
+}
+
+/// The draft has a fixed name, so that the next change clears away the keys that a crash left in one.
+fn write(home: &Path, logins: Vec<Login>) -> Result<(), ConfigError> {
+    let (file, draft) = (home.join(FILE), home.join("credentials.new"));
+    let replace = || {
+        if draft.symlink_metadata().is_ok() {
+            fs::remove_file(&draft)?;
+        }
+        if logins.is_empty() {
+            fs::remove_file(&file)?;
+        } else {
+            let text = serde_json::to_string_pretty(&Stored { version: VERSION, logins })? + "\n";
+            let mut output = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+            output.write_all(text.as_bytes())?;
+            output.sync_all()?;
+            fs::rename(&draft, &file)?;
+        }
+        File::open(home)?.sync_all()
+    };
+    replace().map_err(unwritable(home.join(FILE)))
+}
