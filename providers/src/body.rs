@@ -5,6 +5,7 @@ use std::{convert::Infallible, mem, time::Duration};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use reqwest::Response;
+use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 use tokio::time::timeout;
 
@@ -22,6 +23,7 @@ const MAX_ERROR_BYTES: usize = 64 * 1024;
 /// How long to wait for the end of a body whose meaning is already clear.
 pub(crate) const LINGER: Duration = Duration::from_secs(2);
 
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const LINE_STARTS: [&[u8]; 6] = [b"data:", b":", b"event:", b"id:", b"retry:", b"error:"];
 
 pub(crate) struct Body {
@@ -65,8 +67,7 @@ impl Body {
     /// Judges by the first bytes, since servers send errors and whole replies under any content type.
     pub(crate) async fn is_event_stream(&mut self) -> Result<bool, Failure> {
         loop {
-            let start =
-                self.buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.buffer).trim_ascii_start();
+            let start = self.buffer.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.buffer).trim_ascii_start();
             let found = LINE_STARTS.iter().any(|field| start.starts_with(field));
             let decided = found || self.ended || start.len() >= "event:".len();
             self.buffer = start.to_vec();
@@ -77,11 +78,18 @@ impl Body {
         }
     }
 
-    pub(crate) async fn whole(&mut self) -> Result<&[u8], Failure> {
+    /// The whole body, or null if it is not JSON.
+    pub(crate) async fn json(&mut self) -> Result<Value, Failure> {
         while !self.ended {
             self.fill().await?;
         }
-        Ok(&self.buffer)
+        let bytes = self.buffer.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.buffer).trim_ascii_start();
+        match serde_json::from_slice(bytes) {
+            Err(error) if error.is_eof() && bytes.starts_with(b"{") => {
+                Err(Failure::new(FaultKind::BrokenStream, "the reply was cut off"))
+            }
+            parsed => Ok(parsed.unwrap_or_default()),
+        }
     }
 
     /// The failure that this response stands for. Its status says enough if its body never arrives.

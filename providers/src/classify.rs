@@ -12,7 +12,10 @@ use crate::{FaultKind, fault::Failure};
 const QUOTA: &[&str] = &[
     "insufficient_quota",
     "billing_hard_limit",
+    "billing_error",
     "credit balance",
+    "insufficient balance",
+    "insufficient credits",
     "spend limit",
     "spend_limit",
     "api usage limits",
@@ -30,6 +33,7 @@ const OVERFLOW: &[&str] = &[
     "exceeds the context window",
     "exceeds the available context size",
     "input token count",
+    "exceed context limit",
 ];
 const NO_SUCH: &[&str] = &["not found", "not exist", "not a valid model", "invalid model", "unknown model"];
 
@@ -98,7 +102,8 @@ fn described(status: Option<u16>, error: &Value) -> Failure {
     if let Some(raw) = error["metadata"]["raw"].as_str() {
         cause = format!("{cause}: {raw}");
     }
-    Failure { kind: kind_of(status, &whole.to_lowercase()), status, cause, retry_after: wait_in_body(error) }
+    let kind = kind_of(status, &whole.to_lowercase());
+    Failure { status, retry_after: wait_in_body(error), ..Failure::new(kind, cause) }
 }
 
 /// The order matters: quota errors come as 429, and throttling is often worded like an overflow.
@@ -124,7 +129,10 @@ fn kind_of(status: Option<u16>, text: &str) -> FaultKind {
         Some(408 | 504) => FaultKind::Timeout,
         Some(409 | 500..) => FaultKind::Unavailable,
         Some(_) => FaultKind::Rejected,
-        None if says(&["invalid_request"]) => FaultKind::Rejected,
+        None if says(&["permission_error"]) => FaultKind::Key,
+        None if says(&["invalid_request", "invalid_prompt", "invalid_image", "_policy"]) => {
+            FaultKind::Rejected
+        }
         None => FaultKind::Unavailable,
     }
 }

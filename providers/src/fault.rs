@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use reqwest::StatusCode;
+use troupe_protocol::conversation::Usage;
 
 use crate::Endpoint;
 
@@ -59,6 +60,10 @@ pub struct Fault {
     pub kind: FaultKind,
     /// The HTTP status, or the code of an error inside a stream.
     pub status: Option<u16>,
+    /// The wait that the server asked for.
+    pub retry_after: Option<Duration>,
+    /// What the attempt is known to have consumed before it failed.
+    pub usage: Usage,
     message: String,
 }
 
@@ -67,31 +72,51 @@ pub(crate) struct Failure {
     pub(crate) kind: FaultKind,
     pub(crate) status: Option<u16>,
     pub(crate) cause: String,
-    /// The wait that the server asked for.
+    /// In place of the usual one for its kind.
+    pub(crate) remedy: Option<String>,
     pub(crate) retry_after: Option<Duration>,
+    /// Boxed to keep results small.
+    pub(crate) usage: Option<Box<Usage>>,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FaultKind, cause: impl Into<String>) -> Self {
-        Self { kind, status: None, cause: cause.into(), retry_after: None }
+        Self { kind, status: None, cause: cause.into(), remedy: None, retry_after: None, usage: None }
     }
 
-    pub(crate) fn explain(&self, endpoint: &Endpoint) -> Fault {
-        let model = printable(&format!("{}/{}", endpoint.provider, endpoint.model), MAX_NAME_CHARS);
+    pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    pub(crate) fn with_usage(self, usage: Usage) -> Self {
+        Self { usage: Some(Box::new(usage)), ..self }
+    }
+
+    pub(crate) fn explain(self, endpoint: &Endpoint) -> Fault {
+        let model = format!("{}/{}", endpoint.provider, endpoint.model);
+        let model = printable(model.trim_end_matches('/'), MAX_NAME_CHARS);
         let status = self.status.map(|code| {
             let reason = StatusCode::from_u16(code).ok().and_then(|status| status.canonical_reason());
             reason.map_or_else(|| format!("HTTP {code}: "), |reason| format!("HTTP {code} {reason}: "))
         });
-        // The key goes before the text is cut, or its first half might stay.
-        let safe = |text: &str| match endpoint.key().filter(|key| key.len() >= MIN_SECRET_BYTES) {
-            Some(key) => printable(&text.replace(key, "[key]"), MAX_CAUSE_CHARS),
-            None => printable(text, MAX_CAUSE_CHARS),
-        };
-        let (cause, remedy) = (safe(&self.cause), safe(&remedy(self.kind, endpoint)));
+        let remedy = self.remedy.unwrap_or_else(|| remedy(self.kind, endpoint));
+        let (cause, remedy) = (safe(self.cause, endpoint), safe(remedy, endpoint));
         let message =
             format!("{model}: {}{}. {remedy}", status.unwrap_or_default(), cause.trim_end_matches('.'));
-        Fault { kind: self.kind, status: self.status, message }
+        let usage = self.usage.map(|usage| *usage).unwrap_or_default();
+        Fault { kind: self.kind, status: self.status, retry_after: self.retry_after, usage, message }
     }
+}
+
+/// Secrets go before the text is cut, or the first half of one might stay.
+fn safe(mut text: String, endpoint: &Endpoint) -> String {
+    let passwords = endpoint.proxies.passwords().map(|password| (password, "[password]"));
+    for (secret, stand_in) in endpoint.key().map(|key| (key, "[key]")).into_iter().chain(passwords) {
+        if secret.len() >= MIN_SECRET_BYTES {
+            text = text.replace(secret, stand_in);
+        }
+    }
+    printable(&text, MAX_CAUSE_CHARS)
 }
 
 fn remedy(kind: FaultKind, endpoint: &Endpoint) -> String {
@@ -100,18 +125,18 @@ fn remedy(kind: FaultKind, endpoint: &Endpoint) -> String {
         FaultKind::Timeout => "Try again, or raise `request_timeout` under [harness.llm].".into(),
         FaultKind::RateLimit => "Wait, or lower the provider's `max_concurrent_requests`.".into(),
         FaultKind::Unavailable | FaultKind::BrokenStream => "Try again later, or use another model.".into(),
-        FaultKind::Key => match (&endpoint.api_key_env, endpoint.key()) {
-            (Some(variable), Some(_)) => {
-                format!("Check the key in {variable}, and that it may use this model.")
-            }
-            (Some(variable), None) => format!("No key was sent: export {variable}."),
-            (None, Some(_)) => "Check the key, and that it may use this model.".into(),
-            (None, None) => "No key was sent: export one and name its variable in `api_key_env`.".into(),
-        },
+        FaultKind::Key => key_remedy(endpoint),
         FaultKind::Quota => "Add credit or raise the spending limit with the provider.".into(),
-        FaultKind::UnknownModel => "Check the model's id, or pick another with --model.".into(),
+        FaultKind::UnknownModel => {
+            "Check the model's id with `troupe model list`, or pick another with --model.".into()
+        }
         FaultKind::Overflow => "Shorten the conversation, or use a model with a larger context.".into(),
-        FaultKind::NotTheApi => format!("Check the provider's `base_url` ({address}) and the model's id."),
+        FaultKind::NotTheApi if endpoint.model.is_empty() => {
+            format!("Check the provider's `base_url` ({address}). Some servers list no models.")
+        }
+        FaultKind::NotTheApi => {
+            format!("Check the provider's `base_url` ({address}), its `api` and the model's id.")
+        }
         FaultKind::Unreachable => {
             format!("Check that it is running, and the provider's `base_url` ({address}).")
         }
@@ -120,13 +145,33 @@ fn remedy(kind: FaultKind, endpoint: &Endpoint) -> String {
     }
 }
 
-/// One line that cannot drive a terminal or reorder the text around it.
+fn key_remedy(endpoint: &Endpoint) -> String {
+    match (&endpoint.api_key_env, endpoint.key()) {
+        (_, Some(_)) if endpoint.key_from_login => {
+            "Check that the saved key may use this model, or replace it with `troupe login`.".into()
+        }
+        (Some(variable), Some(_)) => format!("Check the key in {variable}, and that it may use this model."),
+        (None, Some(_)) => "Check the key, and that it may use this model.".into(),
+        (Some(variable), None) => {
+            format!(
+                "No key was sent, as {variable} is unset or empty: export {variable}, or run `troupe login`."
+            )
+        }
+        (None, None) => {
+            "No key was sent: run `troupe login`, or export one and name its variable in `api_key_env`."
+                .into()
+        }
+    }
+}
+
+/// Whether it could drive a terminal, or reorder the text around it.
+pub(crate) fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 fn printable(text: &str, max_chars: usize) -> String {
-    let is_gap = |c: char| {
-        c.is_whitespace() || c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     let mut chars = text
-        .split(is_gap)
+        .split(|c: char| c.is_whitespace() || is_unprintable(c))
         .filter(|word| !word.is_empty())
         .flat_map(|word| [" ", word])
         .skip(1)

@@ -1,21 +1,33 @@
-//! Streaming clients for model APIs, and the one place where a failed request is tried again.
+//! Streaming clients for model APIs.
 //!
-//! Each API is a module that encodes a [`Prompt`] and decodes a reply; `chat` is OpenAI's Chat Completions.
-//! Connections, event streams, faults and retries are common to all. This crate reads no configuration,
-//! does not limit how many requests run at once, and never runs a tool call.
+//! Each API is a module that encodes a [`Prompt`] and decodes a reply: `chat` is OpenAI's Chat Completions,
+//! `responses` is OpenAI's Responses, and `anthropic` is Anthropic's Messages. Connections, event streams
+//! and faults are common to all. This crate reads no configuration, does not retry or limit how many
+//! requests run at once, and never runs a tool call.
 
+mod anthropic;
 mod body;
+mod call_ids;
 mod chat;
 mod classify;
 mod connections;
+mod decoding;
+mod dialect;
+mod echo;
+mod encoding;
 mod fault;
+mod listing;
 mod models;
+mod proxies;
 mod request;
+mod responses;
 mod retry;
+mod vendor;
 
 pub use crate::{
     fault::{Fault, FaultKind},
-    models::{Models, Progress},
+    models::Models,
+    proxies::Proxies,
     request::{Endpoint, Prompt, Tool},
     retry::RetryPolicy,
 };

@@ -2,20 +2,33 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use troupe_protocol::conversation::Message;
+use reqwest::Url;
+use troupe_protocol::{
+    conversation::{Message, Thinking},
+    models::Api,
+};
+
+use crate::{FaultKind, Proxies, fault::Failure};
 
 #[derive(Clone)]
 pub struct Endpoint {
     pub provider: String,
+    pub api: Api,
     /// The API's root, version included.
     pub base_url: String,
     pub api_key: Option<String>,
     /// Where the key comes from. It is only named in errors.
     pub api_key_env: Option<String>,
+    /// Errors then point to `troupe login`, not to the variable.
+    pub key_from_login: bool,
     pub model: String,
     pub max_output_tokens: Option<u64>,
     /// How long the server may stay silent, before the reply or within it.
     pub idle_timeout: Duration,
+    pub proxies: Proxies,
+    /// The caller knows that this address has answered through these proxies, so a failure to connect is
+    /// an outage and not a mistake.
+    pub has_answered: bool,
 }
 
 impl Endpoint {
@@ -24,9 +37,22 @@ impl Endpoint {
         self.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty())
     }
 
-    /// The base URL without its query, which may hold a token.
-    pub(crate) fn address(&self) -> &str {
-        self.base_url.split('?').next().unwrap_or_default()
+    /// The base URL without its query and its credentials, which may be secret.
+    pub(crate) fn address(&self) -> String {
+        let address = self.base_url.split('?').next().unwrap_or_default();
+        match Url::parse(address) {
+            Ok(url) if url.has_host() => format!("{}{}", url.origin().ascii_serialization(), url.path()),
+            _ => address.rsplit('@').next().unwrap_or_default().to_owned(),
+        }
+    }
+
+    /// `path` under the base URL, whose query is kept.
+    pub(crate) fn url(&self, path: &str) -> Result<Url, Failure> {
+        let mut url = Url::parse(&self.base_url).map_err(|error| {
+            Failure::new(FaultKind::NotTheApi, format!("the address is not a URL: {error}"))
+        })?;
+        url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
+        Ok(url)
     }
 }
 
@@ -34,6 +60,7 @@ impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Endpoint")
             .field("provider", &self.provider)
+            .field("api", &self.api)
             .field("base_url", &self.address())
             .field("model", &self.model)
             .finish_non_exhaustive()
@@ -54,4 +81,6 @@ pub struct Prompt {
     pub system: Arc<str>,
     pub messages: Vec<Arc<Message>>,
     pub tool: Option<Arc<Tool>>,
+    /// `None` leaves it to the provider.
+    pub thinking: Option<Thinking>,
 }

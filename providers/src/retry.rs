@@ -1,7 +1,9 @@
+//! How long to wait before the next attempt.
+
 use std::time::Duration;
 
 /// The longest wait that a server can ask for.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RetryPolicy {
@@ -16,9 +18,11 @@ pub struct RetryPolicy {
 
 impl RetryPolicy {
     /// The wait after `attempt` has failed, counted from 1.
-    pub(crate) fn delay(&self, attempt: u32, retry_after: Option<Duration>) -> Duration {
-        let back_off =
-            self.initial_delay.saturating_mul(2u32.saturating_pow(attempt - 1)).min(self.max_delay);
+    pub fn delay(&self, attempt: u32, retry_after: Option<Duration>) -> Duration {
+        let back_off = self
+            .initial_delay
+            .saturating_mul(2u32.saturating_pow(attempt.saturating_sub(1)))
+            .min(self.max_delay);
         let asked = retry_after.unwrap_or_default().min(MAX_RETRY_AFTER);
         back_off.max(asked).saturating_add(self.jitter.mul_f64(fastrand::f64()))
     }
@@ -41,6 +45,12 @@ mod tests {
             [1, 2, 3, 4, 10_000].map(|attempt| POLICY.delay(attempt, None).as_secs()),
             [1, 2, 4, 5, 5]
         );
+    }
+
+    #[test]
+    fn a_server_may_ask_for_up_to_an_hour() {
+        let asked = [0, 90, u64::MAX].map(|seconds| POLICY.delay(1, Some(Duration::from_secs(seconds))));
+        assert_eq!(asked.map(|wait| wait.as_secs()), [1, 90, 3600]);
     }
 
     #[test]

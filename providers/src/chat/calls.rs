@@ -1,16 +1,15 @@
-//! Puts tool calls together from their fragments, and gives them usable ids.
+//! Puts tool calls together from their fragments.
 
-use std::{borrow::Cow, collections::HashSet, iter};
+use std::borrow::Cow;
 
 use serde_json::Value;
 use troupe_protocol::conversation::ToolCall;
 
-use super::encode::is_object;
-use crate::{FaultKind, fault::Failure};
-
-const MAX_CALLS: usize = 256;
-/// OpenAI's limit, which is the strictest.
-const MAX_PORTABLE_ID_BYTES: usize = 40;
+use crate::{
+    decoding::{MAX_CALLS, too_large},
+    encoding::is_object,
+    fault::Failure,
+};
 
 #[derive(Default)]
 pub(super) struct Calls {
@@ -33,10 +32,7 @@ impl Calls {
         let position = match self.continued(index, id, name, &arguments) {
             Some(position) => position,
             None if id.is_empty() && name.is_empty() && arguments.is_empty() => return Ok(0),
-            None if self.calls.len() == MAX_CALLS => {
-                let cause = format!("the reply passed the limit of {MAX_CALLS} tool calls");
-                return Err(Failure::new(FaultKind::TooLarge, cause));
-            }
+            None if self.calls.len() == MAX_CALLS => return Err(too_large(MAX_CALLS, "tool calls")),
             None => {
                 self.calls.push((index, ToolCall::default()));
                 self.calls.len() - 1
@@ -76,29 +72,7 @@ impl Calls {
         (!new_id && !new_arguments()).then_some(position)
     }
 
-    /// The calls, each with an id that no other in the reply has.
     pub(super) fn finish(self) -> Vec<ToolCall> {
-        let mut ids = HashSet::new();
-        let identified = |(_, mut call): (_, ToolCall)| {
-            while call.id.trim().is_empty() || !ids.insert(call.id.clone()) {
-                call.id = "call_".chars().chain(iter::repeat_with(fastrand::alphanumeric).take(24)).collect();
-            }
-            call
-        };
-        self.calls.into_iter().map(identified).collect()
+        self.calls.into_iter().map(|(_, call)| call).collect()
     }
-}
-
-pub(super) fn is_portable(id: &str) -> bool {
-    (1..=MAX_PORTABLE_ID_BYTES).contains(&id.len())
-        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
-}
-
-/// An id that every provider accepts. It is an FNV-1a hash, which stays the same from build to build.
-pub(super) fn portable_id(id: &str) -> Cow<'_, str> {
-    if is_portable(id) {
-        return id.into();
-    }
-    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-    format!("call_{:016x}", id.bytes().fold(0xcbf2_9ce4_8422_2325, step)).into()
 }

@@ -1,51 +1,114 @@
-//! Writes a request straight from the history, copying no text but into the output.
-//!
-//! A message's bytes depend only on itself and those before it, so a longer history keeps the prefix that
-//! the provider has cached.
+//! Writes a Chat Completions request.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, mem};
 
-use serde::{Serialize, Serializer, de::IgnoredAny};
+use serde::Serialize;
 use serde_json::{Value, json};
-use troupe_protocol::conversation::{Message, ModelReply, ToolCall};
+use troupe_protocol::conversation::{Message, ModelReply};
 
-use super::{calls::portable_id, dialect::Dialect, echo};
-use crate::{Endpoint, FaultKind, Prompt, fault::Failure};
+use super::{REASONING_CONTENT, REASONING_DETAILS, thinking};
+use crate::{
+    Endpoint, Prompt,
+    call_ids::fitted,
+    dialect::Dialect,
+    echo,
+    encoding::{self, DataUrl, NO_REPLY},
+    fault::Failure,
+    vendor::Vendor,
+};
 
-/// Stands in for an empty assistant message, which some servers refuse.
-const NO_TEXT: &str = "(no reply)";
-const NO_NAME: &str = "unnamed";
+/// Gemini's documented stand-in for the signature of a call that it did not make.
+const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
-pub(super) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
+pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
     let limit = endpoint.max_output_tokens;
+    // Anthropic caches only on request. A request with no tool is never continued.
+    let cached = dialect.vendor == Vendor::OpenRouter
+        && endpoint.model.contains("anthropic/")
+        && prompt.tool.is_some();
     let request = Request {
         model: &endpoint.model,
         stream: true,
-        stream_options: dialect.stream_options.then_some(StreamOptions { include_usage: true }),
+        stream_options: dialect.stream_options.then(|| json!({"include_usage": true})),
         max_tokens: limit.filter(|_| !dialect.completion_tokens),
         max_completion_tokens: limit.filter(|_| dialect.completion_tokens),
+        thinking: dialect.level(prompt.thinking).map(|level| thinking::fields(level, dialect.vendor)),
+        cache_control: cached.then(|| json!({"type": "ephemeral"})),
         tools: prompt.tool.as_deref().map(|tool| {
             let function =
                 Declaration { name: tool.name, description: tool.description, parameters: &tool.parameters };
             [WireTool { r#type: "function", function }]
         }),
-        messages: History { endpoint, prompt },
+        messages: messages(endpoint, prompt, dialect),
     };
-    let mut bytes = Vec::with_capacity(size_hint(prompt));
-    serde_json::to_writer(&mut bytes, &request)
-        .map_err(|error| Failure::new(FaultKind::Rejected, format!("cannot encode the request: {error}")))?;
-    Ok(bytes)
+    encoding::to_bytes(&request, prompt)
 }
 
-/// A little more than the request is likely to take, so that a large buffer is not moved as it grows.
-fn size_hint(prompt: &Prompt) -> usize {
-    let sizes = prompt.messages.iter().map(|message| match &**message {
-        Message::User { text } | Message::Tool { text, .. } => 96 + text.len(),
-        Message::Assistant(reply) => {
-            64 + reply.text.len() + reply.calls.iter().map(|call| 128 + call.arguments.len()).sum::<usize>()
+fn messages<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<WireMessage<'a>> {
+    let deepseek = dialect.vendor == Vendor::DeepSeek || endpoint.model.to_lowercase().contains("deepseek");
+    // A server that has sent `reasoning_content` once may insist on it with every later call.
+    let mut wants_reasoning = deepseek;
+    // Whether the latest reply, whose calls the results refer to, is known to be this model's.
+    let mut own = false;
+    // A result holds only text, and nothing may come between results, so images follow the last of them.
+    let mut shown = Vec::new();
+
+    let mut messages = Vec::with_capacity(prompt.messages.len() + 1);
+    messages.extend((!prompt.system.is_empty()).then(|| WireMessage::System { content: &prompt.system }));
+    let mut history = echo::history(endpoint, prompt, dialect).into_iter().peekable();
+    while let Some((message, echo)) = history.next() {
+        messages.push(match message {
+            Message::User { text } => WireMessage::User { content: text },
+            Message::Tool { call_id, text, images } => {
+                let (tool_call_id, (content, images)) =
+                    (fitted(call_id, own), encoding::result(text, images, dialect));
+                if !images.is_empty() {
+                    shown.push(Part::Text { text: format!("Images from tool call {tool_call_id}:") });
+                    shown.extend(
+                        images.iter().map(|image| Part::ImageUrl { image_url: Link { url: DataUrl(image) } }),
+                    );
+                }
+                WireMessage::Tool { tool_call_id, content }
+            }
+            Message::Assistant(reply) => {
+                own = echo.is_some();
+                wants_reasoning |= echo.is_some_and(|echo| echo[REASONING_CONTENT] == true);
+                assistant(reply, echo, deepseek || wants_reasoning && !reply.calls.is_empty(), dialect)
+            }
+        });
+        if !shown.is_empty() && !matches!(history.peek(), Some((Message::Tool { .. }, _))) {
+            messages.push(WireMessage::Images { content: mem::take(&mut shown) });
         }
+    }
+    messages
+}
+
+fn assistant<'a>(
+    reply: &'a ModelReply,
+    echo: Option<&'a Value>,
+    with_reasoning: bool,
+    dialect: Dialect,
+) -> WireMessage<'a> {
+    let own = echo.is_some();
+    let calls = reply.calls.iter().map(|call| WireCall {
+        id: fitted(&call.id, own),
+        r#type: "function",
+        function: Invocation { name: encoding::name(call), arguments: encoding::arguments(call) },
+        extra_content: call.echo.as_ref().filter(|_| own).map(Cow::Borrowed),
     });
-    (2048 + prompt.system.len() + sizes.sum::<usize>()) * 9 / 8
+    let mut tool_calls: Vec<_> = calls.collect();
+    if let Some(first) = tool_calls.first_mut().filter(|_| dialect.signed_calls) {
+        first
+            .extra_content
+            .get_or_insert_with(|| Cow::Owned(json!({"google": {"thought_signature": NO_SIGNATURE}})));
+    }
+    let text = Some(reply.text.as_str()).filter(|text| !text.trim_start().is_empty());
+    WireMessage::Assistant {
+        content: text.or(tool_calls.is_empty().then_some(NO_REPLY)),
+        reasoning_content: with_reasoning.then_some(if own { reply.reasoning.as_str() } else { "" }),
+        reasoning_details: echo.and_then(|echo| echo.get(REASONING_DETAILS)),
+        tool_calls,
+    }
 }
 
 #[derive(Serialize)]
@@ -53,19 +116,18 @@ struct Request<'a> {
     model: &'a str,
     stream: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    stream_options: Option<StreamOptions>,
+    stream_options: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_completion_tokens: Option<u64>,
+    #[serde(flatten)]
+    thinking: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_control: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tools: Option<[WireTool<'a>; 1]>,
-    messages: History<'a>,
-}
-
-#[derive(Serialize)]
-struct StreamOptions {
-    include_usage: bool,
+    messages: Vec<WireMessage<'a>>,
 }
 
 #[derive(Serialize)]
@@ -90,19 +152,35 @@ enum WireMessage<'a> {
     User {
         content: &'a str,
     },
+    #[serde(rename = "user")]
+    Images {
+        content: Vec<Part<'a>>,
+    },
     Assistant {
         content: Option<&'a str>,
         #[serde(skip_serializing_if = "Option::is_none")]
         reasoning_content: Option<&'a str>,
         #[serde(skip_serializing_if = "Option::is_none")]
         reasoning_details: Option<&'a Value>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        tool_calls: Option<Calls<'a>>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        tool_calls: Vec<WireCall<'a>>,
     },
     Tool {
         tool_call_id: Cow<'a, str>,
-        content: &'a str,
+        content: Cow<'a, str>,
     },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Part<'a> {
+    Text { text: String },
+    ImageUrl { image_url: Link<'a> },
+}
+
+#[derive(Serialize)]
+struct Link<'a> {
+    url: DataUrl<'a>,
 }
 
 #[derive(Serialize)]
@@ -111,93 +189,11 @@ struct WireCall<'a> {
     r#type: &'static str,
     function: Invocation<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    extra_content: Option<&'a Value>,
+    extra_content: Option<Cow<'a, Value>>,
 }
 
 #[derive(Serialize)]
 struct Invocation<'a> {
     name: &'a str,
     arguments: Cow<'a, str>,
-}
-
-struct History<'a> {
-    endpoint: &'a Endpoint,
-    prompt: &'a Prompt,
-}
-
-impl Serialize for History<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { endpoint, prompt } = self;
-        let names = [&endpoint.provider, &endpoint.base_url, &endpoint.model];
-        let deepseek = names.iter().any(|name| name.to_lowercase().contains("deepseek"));
-        // A server that has sent `reasoning_content` once may insist on it with every later call.
-        let mut wants_reasoning = deepseek;
-        // Whether the latest reply, whose calls the results refer to, is known to be this provider's.
-        let mut own = false;
-
-        let system = (!prompt.system.is_empty()).then(|| WireMessage::System { content: &prompt.system });
-        let messages = prompt.messages.iter().map(|message| match &**message {
-            Message::User { text } => WireMessage::User { content: text },
-            Message::Tool { call_id, text } => {
-                WireMessage::Tool { tool_call_id: wire_id(call_id, own), content: text }
-            }
-            Message::Assistant(reply) => {
-                let echo = reply.echo.as_ref().filter(|echo| echo[echo::PROVIDER] == endpoint.provider);
-                own = echo.is_some();
-                wants_reasoning |= echo.is_some_and(|echo| echo[echo::REASONING_CONTENT] == true);
-                assistant(reply, echo, deepseek || wants_reasoning && !reply.calls.is_empty())
-            }
-        });
-        serializer.collect_seq(system.into_iter().chain(messages))
-    }
-}
-
-fn assistant<'a>(reply: &'a ModelReply, echo: Option<&'a Value>, with_reasoning: bool) -> WireMessage<'a> {
-    let (own, has_calls) = (echo.is_some(), !reply.calls.is_empty());
-    let text = Some(reply.text.as_str()).filter(|text| !text.trim_start().is_empty());
-    WireMessage::Assistant {
-        content: text.or((!has_calls).then_some(NO_TEXT)),
-        reasoning_content: with_reasoning.then_some(if own { reply.reasoning.as_str() } else { "" }),
-        reasoning_details: echo.and_then(|echo| echo.get(echo::REASONING_DETAILS)),
-        tool_calls: has_calls.then_some(Calls { calls: &reply.calls, own }),
-    }
-}
-
-struct Calls<'a> {
-    calls: &'a [ToolCall],
-    own: bool,
-}
-
-impl Serialize for Calls<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.calls.iter().map(|call| WireCall {
-            id: wire_id(&call.id, self.own),
-            r#type: "function",
-            function: Invocation {
-                name: if call.name.is_empty() { NO_NAME } else { &call.name },
-                arguments: as_object(&call.arguments),
-            },
-            extra_content: call.echo.as_ref().filter(|_| self.own),
-        }))
-    }
-}
-
-/// A provider gets its own ids back unchanged, since some carry meaning.
-fn wire_id(id: &str, own: bool) -> Cow<'_, str> {
-    if own { id.into() } else { portable_id(id) }
-}
-
-/// Servers parse the arguments of earlier calls, and refuse the whole request if one is not an object.
-fn as_object(arguments: &str) -> Cow<'_, str> {
-    if is_object(arguments) {
-        arguments.into()
-    } else if arguments.trim().is_empty() {
-        "{}".into()
-    } else {
-        json!({ "invalid_arguments": arguments }).to_string().into()
-    }
-}
-
-pub(super) fn is_object(text: &str) -> bool {
-    text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }

@@ -1,39 +1,48 @@
-//! Which failures are tried again, after how long, and what the user is told.
+//! Which failures are worth another attempt, after how long, and what the user is told.
 
 use std::time::Duration;
 
 use jiff::{Timestamp, fmt::rfc2822::DateTimePrinter};
 use serde_json::json;
-use tokio::sync::mpsc;
-use troupe_providers::{Endpoint, FaultKind, FaultKind::*, Models, Progress};
+use troupe_providers::{Endpoint, FaultKind, FaultKind::*, Models};
 
 use crate::{
-    KEY, THREE_TRIES, answer, ask, assert_mentions, endpoint, event, finish, fragment, prompt, run,
+    APIS, KEY, answer_in, ask, assert_mentions, endpoint, event, finish, fragment, run, run_in,
     server::{End, Response, Server},
-    text, user,
+    text,
 };
 
 fn error(status: u16, code: &str, message: &str) -> Response {
     Response::new(status, json!({"error": {"code": code, "message": message}}))
 }
 
-async fn check(response: Response, kind: FaultKind, attempts: usize) -> String {
-    let outcome = run([response]).await;
-    let fault = outcome.result.unwrap_err();
-    assert_eq!((fault.kind, outcome.server.requests().len()), (kind, attempts), "{fault}");
-    fault.to_string()
+/// The response means the same under every API, and is not asked for twice.
+async fn check(response: Response, kind: FaultKind) -> String {
+    let mut message = String::new();
+    for api in APIS {
+        let outcome = run_in(api, [response.clone()]).await;
+        let fault = outcome.result.unwrap_err();
+        assert_eq!((fault.kind, outcome.server.requests().len()), (kind, 1), "{api:?}: {fault}");
+        message = fault.to_string();
+    }
+    message
+}
+
+async fn kind_in_chat(response: Response) -> FaultKind {
+    run([response]).await.result.unwrap_err().kind
 }
 
 #[tokio::test]
-async fn passing_failures_use_every_attempt() {
+async fn passing_failures_are_worth_another_attempt() {
     for (status, kind) in
         [(408, Timeout), (409, Unavailable), (429, RateLimit), (500, Unavailable), (529, Unavailable)]
     {
-        assert_mentions(check(error(status, "", "busy"), kind, 3).await, &[&status.to_string(), "busy"]);
+        assert_mentions(check(error(status, "", "busy"), kind).await, &[&status.to_string(), "busy"]);
+        assert!(kind.is_retryable());
     }
-    check(Response::new(502, "<html>Bad Gateway</html>"), Unavailable, 3).await;
-    check(Response::new(503, "").end(End::Cut), Unavailable, 3).await;
-    check(error(429, "", "You exceeded your current quota for this minute"), RateLimit, 3).await;
+    check(Response::new(502, "<html>Bad Gateway</html>"), Unavailable).await;
+    check(Response::new(503, "").end(End::Cut), Unavailable).await;
+    check(error(429, "", "You exceeded your current quota for this minute"), RateLimit).await;
 }
 
 #[tokio::test]
@@ -43,16 +52,19 @@ async fn what_no_retry_mends_fails_at_once() {
         (error(400, "", "API key not valid"), Key, "LOCAL_KEY"),
         (error(429, "insufficient_quota", "no"), Quota, "credit"),
         (error(402, "", "no"), Quota, "credit"),
+        (error(400, "", "Your credit balance is too low"), Quota, "credit"),
+        (error(404, "not_found_error", "model: m"), UnknownModel, "troupe model list"),
         (error(429, "rate_limit_error", "You have reached your monthly spend limit"), Quota, "limit"),
         (error(503, "model_not_found", "no"), UnknownModel, "--model"),
         (Response::new(404, json!({"error": "model 'm' not found"})), UnknownModel, "--model"),
         (error(400, "", "m is not a valid model ID"), UnknownModel, "--model"),
         (error(400, "", "odd request"), Rejected, "change it"),
     ] {
-        assert_mentions(check(response, kind, 1).await, &["local/m", "HTTP ", remedy]);
+        assert_mentions(check(response, kind).await, &["local/m", "HTTP ", remedy]);
+        assert!(!kind.is_retryable());
     }
-    check(error(400, "", "max_completion_tokens is refused too"), Rejected, 2).await;
-    check(Response::stream([text("a"), finish("content_filter")]), Rejected, 1).await;
+    assert_eq!(kind_in_chat(error(400, "", "max_completion_tokens is refused too")).await, Rejected);
+    assert_eq!(kind_in_chat(Response::stream([text("a"), finish("content_filter")])).await, Rejected);
 }
 
 #[tokio::test]
@@ -66,10 +78,10 @@ async fn an_overflow_is_known_by_its_words_unless_it_is_throttling() {
         (400, "", "Your input exceeds the context window"),
         (400, "", "The input token count (9) is over the maximum"),
     ] {
-        check(error(status, code, message), Overflow, 1).await;
+        check(error(status, code, message), Overflow).await;
     }
-    check(error(429, "", "input token count per minute is used up"), RateLimit, 3).await;
-    check(error(400, "ThrottlingException", "input token count is too high"), RateLimit, 3).await;
+    check(error(429, "", "input token count per minute is used up"), RateLimit).await;
+    check(error(400, "ThrottlingException", "input token count is too high"), RateLimit).await;
 }
 
 #[tokio::test]
@@ -83,29 +95,25 @@ async fn an_error_may_come_under_status_200() {
         |code| format!("{:#}", json!([{"error": {"code": code, "message": "boom"}}])),
     ];
     for shape in shapes {
-        assert_mentions(check(Response::new(200, shape(502)), Unavailable, 3).await, &["502", "boom"]);
-        check(Response::new(200, shape(400)), Rejected, 1).await;
+        assert_mentions(check(Response::new(200, shape(502)), Unavailable).await, &["502", "boom"]);
+        check(Response::new(200, shape(400)), Rejected).await;
     }
-    check(Response::new(200, event(json!({"error": "boom"}))), Unavailable, 3).await;
-    check(Response::stream([text("half"), finish("error")]), Unavailable, 3).await;
+    check(Response::new(200, event(json!({"error": "boom"}))), Unavailable).await;
+    assert_eq!(kind_in_chat(Response::stream([text("half"), finish("error")])).await, Unavailable);
 }
 
 #[tokio::test]
 async fn a_reply_that_is_not_the_apis_points_at_the_base_url() {
-    let anthropic = event(json!({"type": "message_start"}));
     for status in [200, 404] {
-        for body in ["<!DOCTYPE html><p>Hello", "", "OK", r#"{"status": "fine"}"#, &anthropic] {
-            assert_mentions(
-                check(Response::new(status, body), NotTheApi, 1).await,
-                &["base_url", "127.0.0.1"],
-            );
+        for body in ["<!DOCTYPE html><p>Hello", "", "OK", r#"{"status": "fine"}"#] {
+            assert_mentions(check(Response::new(status, body), NotTheApi).await, &["base_url", "127.0.0.1"]);
         }
     }
-    check(Response::new(501, "<html>Unsupported method</html>"), NotTheApi, 1).await;
+    check(Response::new(501, "<html>Unsupported method</html>"), NotTheApi).await;
 }
 
 #[tokio::test]
-async fn an_unfinished_stream_is_asked_again_with_the_same_bytes() {
+async fn an_unfinished_stream_never_becomes_a_reply() {
     let call = fragment(Some(0), "a", "f", "{\"co");
     for broken in [
         Response::stream([call.clone()]),
@@ -115,32 +123,30 @@ async fn an_unfinished_stream_is_asked_again_with_the_same_bytes() {
         Response::stream([text("half"), "data: {\"choi\n\n".into(), finish("stop")]),
         Response::stream([": waiting\n\n"]),
     ] {
-        let outcome = run([broken, answer("whole")]).await;
-        let reply = outcome.result.unwrap();
-        assert_eq!((reply.text.as_str(), reply.calls.len()), ("whole", 0));
-        let retried = |step: &Progress| matches!(step, Progress::Retrying { attempt: 1, fault, .. } if fault.kind == BrokenStream);
-        assert!(outcome.progress.iter().any(retried));
-        let requests = outcome.server.requests();
-        assert_eq!(requests[0].body, requests[1].body);
+        assert_eq!(kind_in_chat(broken).await, BrokenStream);
     }
-}
-
-/// The delay that is announced after `response`, which the test does not wait out.
-async fn delay_after(response: Response) -> Duration {
-    let server = Server::start([response]).await;
-    let (models, endpoint, prompt) = (Models::default(), endpoint(&server.url), prompt([user("hi")]));
-    let (sender, mut steps) = mpsc::unbounded_channel();
-    tokio::spawn(async move {
-        models.complete(&endpoint, &prompt, &THREE_TRIES, move |step| drop(sender.send(step))).await
-    });
-    match steps.recv().await {
-        Some(Progress::Retrying { delay, .. }) => delay,
-        other => panic!("{other:?}"),
-    }
+    assert_mentions(check(Response::new(200, r#"{"id": "a", "cont"#), BrokenStream).await, &["cut off"]);
 }
 
 #[tokio::test]
-async fn the_server_says_how_long_to_wait_up_to_a_cap() {
+async fn a_stream_of_another_api_points_at_the_setting() {
+    for (asked, spoken) in APIS.into_iter().flat_map(|asked| APIS.map(|spoken| (asked, spoken))) {
+        match run_in(asked, [answer_in(spoken)]).await.result {
+            Ok(_) => assert_eq!(asked, spoken),
+            Err(fault) => {
+                assert!(asked != spoken && fault.kind == NotTheApi, "{fault}");
+                assert_mentions(fault, &["`api`"]);
+            }
+        }
+    }
+}
+
+async fn delay_after(response: Response) -> Duration {
+    run([response]).await.result.unwrap_err().retry_after.unwrap_or_default()
+}
+
+#[tokio::test]
+async fn the_server_says_how_long_to_wait() {
     let after = |value: &str| error(429, "", "slow down").header("Retry-After", value);
     let date = |seconds| {
         DateTimePrinter::new()
@@ -152,8 +158,7 @@ async fn the_server_says_how_long_to_wait_up_to_a_cap() {
         (after("2"), 2_000),
         (after("2").header("retry-after-ms", "250"), 250),
         (Response::new(429, gemini), 7_500),
-        (after("1e99"), 300_000),
-        (after(&date(86_400)), 300_000),
+        (after("1e99"), Duration::MAX.as_millis()),
         (after("Sun, 06 Nov 1994 08:49:37 GMT"), 0),
         (after("-1"), 0),
         (after("NaN"), 0),
@@ -176,11 +181,22 @@ async fn a_fault_is_one_short_line_without_the_key() {
 #[tokio::test]
 async fn a_missing_or_mangled_key_is_named() {
     let server = Server::start([error(401, "", "no")]).await;
-    for (key, expected) in
-        [(None, "export LOCAL_KEY"), (Some("sk-a\nsk-b"), "line break"), (Some("“sk-a”"), "ASCII")]
-    {
+    for (key, expected) in [
+        (None, "export LOCAL_KEY"),
+        (Some(" \n"), "LOCAL_KEY is unset or empty"),
+        (Some("sk-a\nsk-b"), "line break"),
+        (Some("“sk-a”"), "ASCII"),
+    ] {
         let endpoint = Endpoint { api_key: key.map(Into::into), ..endpoint(&server.url) };
         assert_mentions(ask(&Models::default(), &endpoint).await.unwrap_err(), &[expected]);
     }
-    assert_eq!(server.requests().len(), 1);
+    assert_eq!(server.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn a_refused_key_from_a_login_points_to_login() {
+    let server = Server::start([error(401, "", "no")]).await;
+    let endpoint = Endpoint { key_from_login: true, ..endpoint(&server.url) };
+    let message = ask(&Models::default(), &endpoint).await.unwrap_err().to_string();
+    assert!(message.contains("`troupe login`") && !message.contains("LOCAL_KEY"), "{message}");
 }

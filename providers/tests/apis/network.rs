@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use troupe_providers::{Endpoint, FaultKind, Models};
+use troupe_providers::{Endpoint, FaultKind, Models, Proxies};
 
 use crate::{
     answer, ask, assert_mentions, endpoint, run,
@@ -10,8 +10,9 @@ use crate::{
     text,
 };
 
-fn behind_proxy(variable: &str, url: &str) -> Models {
-    Models::new(&[(variable, url.trim_end_matches("/v1"))].into_iter().collect())
+fn behind(variables: &[(&str, &str)], base_url: &str) -> Endpoint {
+    let environment = variables.iter().map(|(name, url)| (*name, url.trim_end_matches("/v1"))).collect();
+    Endpoint { proxies: Proxies::from_environment(&environment), ..endpoint(base_url) }
 }
 
 /// An address that nothing listens on. The port stays taken, by the client end of the returned connection.
@@ -71,7 +72,8 @@ async fn a_redirect_is_not_followed() {
 #[tokio::test]
 async fn a_proxy_carries_all_but_loopback() {
     let (proxy, server) = (Server::start([answer("proxied")]).await, Server::start([answer("direct")]).await);
-    let models = behind_proxy("http_proxy", &proxy.url.replace("//", "//me:pw@"));
+    let (models, address) = (Models::default(), proxy.url.replace("//", "//me:pw@"));
+    let endpoint = |url: &str| behind(&[("http_proxy", &address)], url);
     assert_eq!(ask(&models, &endpoint("http://model.invalid/v1")).await.unwrap().text, "proxied");
     assert_mentions(
         &proxy.requests()[0].head,
@@ -86,10 +88,42 @@ async fn a_proxy_carries_all_but_loopback() {
 async fn a_proxy_that_refuses_is_named_without_its_password() {
     let ((closed, _taken), strict) = (closed_port().await, Server::start([Response::new(407, "")]).await);
     for url in [&closed, &strict.url] {
-        let models = behind_proxy("HTTPS_PROXY", &url.replace("//", "//me:hunter2@"));
-        let fault = ask(&models, &endpoint("https://model.invalid/v1")).await.unwrap_err();
+        let endpoint =
+            behind(&[("HTTPS_PROXY", &url.replace("//", "//me:hunter2@"))], "https://model.invalid/v1");
+        let fault = ask(&Models::default(), &endpoint).await.unwrap_err();
         assert_eq!(fault.kind, FaultKind::Unreachable);
         assert_mentions(&fault, &["HTTPS_PROXY", url.trim_end_matches("/v1")]);
+        assert!(!format!("{fault} {endpoint:?} {:?}", endpoint.proxies).contains("hunter2"));
+    }
+}
+
+#[tokio::test]
+async fn the_caller_may_know_that_an_address_has_answered() {
+    let (url, _taken) = closed_port().await;
+    let endpoint = Endpoint { has_answered: true, ..endpoint(&url) };
+    assert_eq!(ask(&Models::default(), &endpoint).await.unwrap_err().kind, FaultKind::Unavailable);
+}
+
+#[tokio::test]
+async fn a_providers_own_proxy_carries_loopback_too_and_its_password_is_never_shown() {
+    let proxy = Server::start([Response::new(403, "me:hunter2 may not pass")]).await;
+    let server = Server::start([answer("direct")]).await;
+    let through = |url: &str| Endpoint { proxies: Proxies::fixed(url), ..endpoint(&server.url) };
+    let fault =
+        ask(&Models::default(), &through(&proxy.url.replace("//", "//me:hunter2@"))).await.unwrap_err();
+    assert_mentions(fault, &["me:[password] may not pass"]);
+    assert_eq!(ask(&Models::default(), &through("")).await.unwrap().text, "direct");
+}
+
+#[tokio::test]
+async fn an_unusable_proxy_is_an_error_and_never_a_direct_connection() {
+    let server = Server::start([answer("direct")]).await;
+    for (from, to) in [("http://", "socks5://me:hunter2@"), ("//", "//me:hunter2/x@"), ("//", "// hunter2")] {
+        let endpoint =
+            Endpoint { proxies: Proxies::fixed(&server.url.replace(from, to)), ..endpoint(&server.url) };
+        let fault = ask(&Models::default(), &endpoint).await.unwrap_err();
+        assert_mentions(&fault, &["`proxy`", "http://HOST:PORT"]);
         assert!(!fault.to_string().contains("hunter2"));
     }
+    assert_eq!(server.requests().len(), 0);
 }

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 use troupe_protocol::conversation::{Delta, ModelReply, Usage};
-use troupe_providers::{FaultKind, Progress};
+use troupe_providers::FaultKind;
 
 use crate::{
-    delta, event, finish, fragment, reply, run,
+    calls, delta, event, finish, fragment, reply, run,
     server::{End, Response},
     text,
 };
@@ -14,19 +14,15 @@ fn usage(input: u64, output: u64) -> String {
     event(json!({"choices": [], "usage": {"prompt_tokens": input, "completion_tokens": output}}))
 }
 
-fn calls(reply: &ModelReply) -> Vec<[&str; 3]> {
-    reply.calls.iter().map(|call| [&*call.id, &*call.name, &*call.arguments]).collect()
-}
-
 #[tokio::test]
 async fn text_streams_and_usage_follows_the_finish() {
     let pieces = [delta(json!({"reasoning": "hm"})), text("a"), text("b"), finish("stop"), usage(70, 3)];
     let outcome = run([Response::stream(pieces)]).await;
-    let usage = Usage { input: 70, output: 3 };
+    let usage = Usage::new(70, 3);
     let expected = ModelReply { text: "ab".into(), reasoning: "hm".into(), usage, ..ModelReply::default() };
     assert_eq!(outcome.result, Ok(expected));
     let deltas = [Delta::Reasoning("hm".into()), Delta::Text("a".into()), Delta::Text("b".into())];
-    assert_eq!(outcome.progress, deltas.map(Progress::Delta));
+    assert_eq!(outcome.deltas, deltas);
     assert_eq!(outcome.server.requests()[0].json()["stream_options"], json!({"include_usage": true}));
 }
 
@@ -34,7 +30,7 @@ async fn text_streams_and_usage_follows_the_finish() {
 async fn missing_usage_is_estimated() {
     let outcome = run([Response::stream([text("twelve bytes"), finish("stop")])]).await;
     let input = outcome.server.requests()[0].body.len().div_ceil(4) as u64;
-    assert_eq!(outcome.result.unwrap().usage, Usage { input, output: 3 });
+    assert_eq!(outcome.result.unwrap().usage, Usage::new(input, 3));
 }
 
 #[tokio::test]
@@ -135,5 +131,36 @@ async fn a_reply_has_limits() {
             (outcome.result.unwrap_err().kind, outcome.server.requests().len()),
             (FaultKind::TooLarge, 1)
         );
+    }
+}
+
+#[tokio::test]
+async fn usage_holds_cached_tokens_hidden_reasoning_and_a_reported_cost() {
+    let cached = |cache_read, cache_write| Usage { cache_read, cache_write, ..Usage::new(100, 5) };
+    let priced = |dollars: f64| Usage { cost: Some(dollars.into()), ..Usage::new(100, 5) };
+    let upstream = json!({"upstream_inference_cost": 2});
+    for (mut report, expected) in [
+        (json!({"prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 30}}), cached(60, 30)),
+        (json!({"prompt_cache_hit_tokens": 64, "prompt_tokens_details": null}), cached(64, 0)),
+        (json!({"total_tokens": 140}), Usage::new(100, 40)),
+        (json!({"cost": 0.25, "cost_details": upstream}), priced(0.25)),
+        (json!({"cost": 0.25, "cost_details": upstream, "is_byok": true}), priced(2.25)),
+    ] {
+        (report["prompt_tokens"], report["completion_tokens"]) = (100.into(), 5.into());
+        assert_eq!(reply([text("a"), finish("stop"), event(json!({"usage": report}))]).await.usage, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_failed_attempt_tells_what_it_consumed() {
+    let reported = run([Response::stream([text("a"), usage(70, 30)])]).await;
+    assert_eq!(reported.result.unwrap_err().usage, Usage::new(70, 30));
+
+    let cut = run([Response::stream([text("twelve bytes")]).end(End::Cut)]).await;
+    let input = cut.server.requests()[0].body.len().div_ceil(4) as u64;
+    assert_eq!(cut.result.unwrap_err().usage, Usage::new(input, 3));
+
+    for nothing in [Response::new(500, ""), Response::stream([": waiting\n\n"])] {
+        assert_eq!(run([nothing]).await.result.unwrap_err().usage, Usage::default());
     }
 }

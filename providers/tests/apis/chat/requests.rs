@@ -1,29 +1,21 @@
 //! What is sent.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
-use troupe_protocol::conversation::{Message, ModelReply, ToolCall};
-use troupe_providers::{Endpoint, Models, Prompt, Tool};
+use troupe_protocol::{
+    conversation::{Message, ModelReply},
+    models::Api,
+};
+use troupe_providers::{Endpoint, Models, Prompt};
 
 use crate::{
-    KEY, THREE_TRIES, answer, ask, assert_mentions, delta, endpoint, finish, fragment, prompt, reply,
-    server::{Request, Response, Server},
+    KEY, agent_prompt, answer, ask, assert_mentions, calling, delta, endpoint, exchange, finish, fragment,
+    prompt, refusal, reply, result, sent_to,
+    server::{Request, Server},
     user,
 };
 
 async fn sent(prompt: &Prompt, change: impl FnOnce(&mut Endpoint)) -> Request {
-    let server = Server::start([answer("ok")]).await;
-    let mut endpoint = endpoint(&server.url);
-    change(&mut endpoint);
-    Models::default().complete(&endpoint, prompt, &THREE_TRIES, drop).await.unwrap();
-    server.requests().remove(0)
-}
-
-/// The reply, then a result for each of its calls.
-fn exchange(reply: &ModelReply) -> Vec<Message> {
-    let results = reply.calls.iter().map(|call| Message::Tool { call_id: call.id.clone(), text: "2".into() });
-    [Message::Assistant(reply.clone())].into_iter().chain(results).collect()
+    sent_to(Api::OpenaiChat, prompt, change).await
 }
 
 async fn sent_back(reply: &ModelReply, provider: &str) -> Value {
@@ -31,19 +23,11 @@ async fn sent_back(reply: &ModelReply, provider: &str) -> Value {
         .take()
 }
 
-fn calling(id: &str, arguments: &str) -> ModelReply {
-    let call = ToolCall { id: id.into(), name: "run".into(), arguments: arguments.into(), echo: None };
-    ModelReply { calls: vec![call], ..ModelReply::default() }
-}
-
 #[tokio::test]
 async fn a_request_holds_only_what_every_server_accepts() {
     let empty = Message::Assistant(ModelReply::default());
     let messages = [vec![user("a"), user("b")], exchange(&calling("c1", "{}")), vec![empty]].concat();
-    let tool = Tool { name: "run", description: "Runs.", parameters: json!({"type": "object"}) };
-    let request =
-        sent(&Prompt { system: "rules".into(), tool: Some(Arc::new(tool)), ..prompt(messages) }, |_| ())
-            .await;
+    let request = sent(&agent_prompt(messages), |_| ()).await;
     let declaration = json!({"name": "run", "description": "Runs.", "parameters": {"type": "object"}});
     let call = json!({"id": "c1", "type": "function", "function": {"name": "run", "arguments": "{}"}});
     let expected = json!({
@@ -169,7 +153,6 @@ async fn the_output_limit_goes_in_the_field_that_the_model_reads() {
 
 #[tokio::test]
 async fn a_refused_field_is_changed_once_and_for_all() {
-    let refusal = |message| Response::new(400, json!({"error": {"message": message}}));
     let refusals = ["Use 'max_completion_tokens' instead.", "stream_options: extra inputs are not permitted"];
     let server = Server::start(refusals.map(refusal).into_iter().chain([answer("ok")])).await;
     let (models, endpoint) =
@@ -179,4 +162,43 @@ async fn a_refused_field_is_changed_once_and_for_all() {
     }
     let [.., last] = <[_; 4]>::try_from(server.requests()).ok().unwrap().map(|request| request.json());
     assert_eq!((&last["max_completion_tokens"], last.get("stream_options")), (&json!(9), None));
+}
+
+#[tokio::test]
+async fn images_follow_the_last_result_in_a_user_message() {
+    let mut reply = calling("a", "{}");
+    reply.calls.extend(calling("b", "{}").calls);
+    let history = [Message::Assistant(reply), result("a", 1), result("b", 0), user("go on")];
+    let body = sent(&prompt(history), |_| ()).await.json();
+    let image = json!({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}});
+    let expected = [
+        json!({"role": "tool", "tool_call_id": "a", "content": "2"}),
+        json!({"role": "tool", "tool_call_id": "b", "content": "2"}),
+        json!({"role": "user", "content": [{"type": "text", "text": "Images from tool call a:"}, image]}),
+        json!({"role": "user", "content": "go on"}),
+    ];
+    assert_eq!(body["messages"].as_array().unwrap()[1..], expected);
+}
+
+#[tokio::test]
+async fn gemini_gets_a_stand_in_signature_for_a_call_that_it_did_not_make() {
+    let messages = sent_back(&calling("a", "{}"), "gemini").await;
+    let expected = json!({"google": {"thought_signature": "skip_thought_signature_validator"}});
+    assert_eq!(messages[0]["tool_calls"][0]["extra_content"], expected);
+}
+
+#[tokio::test]
+async fn openrouter_is_asked_to_cache_for_anthropics_models() {
+    for (model, expected) in [("anthropic/claude-opus-5", json!({"type": "ephemeral"})), ("a/b", Value::Null)]
+    {
+        let change = |to: &mut Endpoint| (to.provider, to.model) = ("openrouter".into(), model.into());
+        assert_eq!(sent(&agent_prompt([user("a")]), change).await.json()["cache_control"], expected);
+    }
+}
+
+#[tokio::test]
+async fn an_echo_that_names_only_its_provider_still_goes_back() {
+    let echo = Some(json!({"provider": "local", "reasoning_content": true}));
+    let reply = ModelReply { reasoning: "hm".into(), echo, ..calling("a", "{}") };
+    assert_eq!(sent_back(&reply, "local").await[0]["reasoning_content"], "hm");
 }

@@ -1,0 +1,185 @@
+//! Writes a Messages request.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use troupe_protocol::conversation::{Image, Message};
+
+use super::thinking;
+use crate::{
+    Endpoint, Prompt,
+    call_ids::UniqueIds,
+    dialect::Dialect,
+    echo::{self, Part},
+    encoding,
+    fault::Failure,
+};
+
+/// Stands in for blank text, which the API refuses.
+const NO_TEXT: &str = "(empty)";
+
+pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
+    let history = echo::history(endpoint, prompt, dialect);
+    let mut messages = turns(&history, dialect);
+    let mut system = (!prompt.system.trim_start().is_empty()).then(|| [Block::from(text(&*prompt.system))]);
+
+    // A request with no tool is never continued, and a write to the cache costs extra.
+    if dialect.cache_marks && prompt.tool.is_some() {
+        // The cache is searched only 20 blocks back from a mark, so the previous request's end has one too.
+        let inputs = messages.iter_mut().rev().filter(|turn| turn.role == Role::User).take(2);
+        let ends = inputs.filter_map(|turn| turn.content.last_mut());
+        for block in system.iter_mut().flatten().chain(ends) {
+            block.cache_control = Some(json!({"type": "ephemeral"}));
+        }
+    }
+    let request = Request {
+        model: &endpoint.model,
+        stream: true,
+        limits: thinking::fields(endpoint, prompt.thinking, dialect, &history),
+        tools: prompt.tool.as_deref().map(|tool| {
+            [WireTool { name: tool.name, description: tool.description, input_schema: &tool.parameters }]
+        }),
+        system,
+        messages,
+    };
+    encoding::to_bytes(&request, prompt)
+}
+
+/// Messages of one role in a row become one, with its tool results first.
+fn turns<'a>(history: &[(&'a Message, Option<&'a Value>)], dialect: Dialect) -> Vec<Turn<'a>> {
+    let (mut turns, mut ids) = (Vec::<Turn>::new(), UniqueIds::default());
+    for &(message, echo) in history {
+        let role = if matches!(message, Message::Assistant(_)) { Role::Assistant } else { Role::User };
+        let mut turn = turns.pop_if(|turn| turn.role == role).unwrap_or(Turn { role, content: Vec::new() });
+        match message {
+            Message::User { text: said } => turn.content.push(text(said.as_str()).into()),
+            Message::Tool { call_id, text, images } => {
+                let (text, images) = encoding::result(text, images, dialect);
+                let result =
+                    Kind::ToolResult { tool_use_id: ids.of_result(call_id), content: output(text, images) };
+                let place =
+                    turn.content.partition_point(|block| matches!(block.kind, Kind::ToolResult { .. }));
+                turn.content.insert(place, result.into());
+            }
+            Message::Assistant(reply) => {
+                turn.content.extend(echo::parts(reply, echo).into_iter().map(|part| {
+                    Block::from(match part {
+                        Part::Reasoning(block) => Kind::Unchanged(block),
+                        Part::Text(said, _) => text(said),
+                        Part::Call(call, _) => Kind::ToolUse {
+                            id: ids.of_call(&call.id, echo.is_some()),
+                            name: encoding::name(call),
+                            input: serde_json::from_str(&encoding::arguments(call))
+                                .unwrap_or_else(|_| encoding::invalid_arguments(call)),
+                        },
+                    })
+                }))
+            }
+        }
+        turns.push(turn);
+    }
+    turns
+}
+
+fn text<'a>(text: impl Into<Cow<'a, str>>) -> Kind<'a> {
+    Kind::Text { text: not_blank(text.into()) }
+}
+
+fn not_blank(text: Cow<'_, str>) -> Cow<'_, str> {
+    if text.trim_start().is_empty() { NO_TEXT.into() } else { text }
+}
+
+fn output<'a>(said: Cow<'a, str>, images: &'a [Image]) -> Output<'a> {
+    if images.is_empty() {
+        return Output::Text(not_blank(said));
+    }
+    let said = (!said.trim_start().is_empty()).then(|| text(said));
+    let images = images.iter().map(|image| Kind::Image {
+        source: Source { r#type: "base64", media_type: &image.media_type, data: &image.data },
+    });
+    Output::Blocks(said.into_iter().chain(images).collect())
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    model: &'a str,
+    stream: bool,
+    #[serde(flatten)]
+    limits: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tools: Option<[WireTool<'a>; 1]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system: Option<[Block<'a>; 1]>,
+    messages: Vec<Turn<'a>>,
+}
+
+#[derive(Serialize)]
+struct WireTool<'a> {
+    name: &'a str,
+    description: &'a str,
+    input_schema: &'a Value,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Role {
+    User,
+    Assistant,
+}
+
+#[derive(Serialize)]
+struct Turn<'a> {
+    role: Role,
+    content: Vec<Block<'a>>,
+}
+
+#[derive(Serialize)]
+struct Block<'a> {
+    #[serde(flatten)]
+    kind: Kind<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_control: Option<Value>,
+}
+
+impl<'a> From<Kind<'a>> for Block<'a> {
+    fn from(kind: Kind<'a>) -> Self {
+        Self { kind, cache_control: None }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Kind<'a> {
+    Text {
+        text: Cow<'a, str>,
+    },
+    Image {
+        source: Source<'a>,
+    },
+    ToolUse {
+        id: Cow<'a, str>,
+        name: &'a str,
+        input: Value,
+    },
+    ToolResult {
+        tool_use_id: Cow<'a, str>,
+        content: Output<'a>,
+    },
+    #[serde(untagged)]
+    Unchanged(&'a Value),
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Output<'a> {
+    Text(Cow<'a, str>),
+    Blocks(Vec<Kind<'a>>),
+}
+
+#[derive(Serialize)]
+struct Source<'a> {
+    r#type: &'static str,
+    media_type: &'a str,
+    data: &'a str,
+}

@@ -1,0 +1,58 @@
+//! Ids of tool calls: made up where a server gives none, and made to fit another provider.
+
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+    iter,
+};
+
+use troupe_protocol::conversation::ToolCall;
+
+/// OpenAI's limit, which is the strictest.
+const MAX_PORTABLE_BYTES: usize = 40;
+
+/// Gives each call an id that no other in the reply has.
+pub(crate) fn fill_in(calls: &mut [ToolCall]) {
+    let mut ids = HashSet::new();
+    for call in calls {
+        while call.id.trim().is_empty() || !ids.insert(call.id.clone()) {
+            call.id = "call_".chars().chain(iter::repeat_with(fastrand::alphanumeric).take(24)).collect();
+        }
+    }
+}
+
+pub(crate) fn is_portable(id: &str) -> bool {
+    (1..=MAX_PORTABLE_BYTES).contains(&id.len())
+        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+}
+
+/// A provider gets its `own` ids back unchanged, since some carry meaning.
+pub(crate) fn fitted(id: &str, own: bool) -> Cow<'_, str> {
+    if own || is_portable(id) { id.into() } else { hashed(id).into() }
+}
+
+/// FNV-1a, which stays the same from build to build.
+fn hashed(id: &str) -> String {
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    format!("call_{:016x}", id.bytes().fold(0xcbf2_9ce4_8422_2325, step))
+}
+
+/// For an API that refuses an id twice in a conversation, as servers that number each reply's calls leave it.
+#[derive(Default)]
+pub(crate) struct UniqueIds<'a> {
+    /// How often each has been used, and what stands for its latest use.
+    seen: HashMap<&'a str, (usize, Cow<'a, str>)>,
+}
+
+impl<'a> UniqueIds<'a> {
+    pub(crate) fn of_call(&mut self, id: &'a str, own: bool) -> Cow<'a, str> {
+        let (uses, sent) = self.seen.entry(id).or_default();
+        *sent = if *uses == 0 { fitted(id, own) } else { hashed(&format!("{id} {uses}")).into() };
+        *uses += 1;
+        sent.clone()
+    }
+
+    pub(crate) fn of_result(&self, id: &'a str) -> Cow<'a, str> {
+        self.seen.get(id).map_or_else(|| fitted(id, false), |(_, sent)| sent.clone())
+    }
+}

@@ -1,0 +1,213 @@
+//! What the APIs' decoders share. Any field may be missing, null or of another type, so all are read untyped.
+
+use serde_json::Value;
+use sse_stream::Sse;
+use tokio::time::timeout;
+use troupe_protocol::conversation::{Cost, Delta, ToolCall, Usage};
+
+use crate::{
+    FaultKind, Prompt,
+    body::{Body, LINGER},
+    classify, echo, encoding,
+    fault::Failure,
+};
+
+/// Text, reasoning and calls together. Even fully escaped, a reply fits one frame of the client protocol.
+const MAX_REPLY_MIB: usize = 4;
+pub(crate) const MAX_CALLS: usize = 256;
+/// Blocks or items of any kind.
+const MAX_PARTS: usize = 4096;
+/// For a server that reports no usage.
+const BYTES_PER_TOKEN: usize = 4;
+const TOKENS_PER_IMAGE: usize = 1500;
+const END_MARKER: &str = "[DONE]";
+
+pub(crate) trait Decoder: Default {
+    /// Whether a body that is not a stream is a reply, since some servers ignore the request to stream.
+    fn is_whole_reply(json: &Value) -> bool;
+
+    /// Takes one event of a stream, or a whole reply.
+    fn take(&mut self, json: &Value, sink: &mut Sink) -> Result<(), Failure>;
+
+    fn stage(&self) -> Stage;
+
+    fn finish(self) -> Result<Content, Failure>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Writing,
+    /// The reply is whole, and its usage may follow.
+    Finished,
+    Ended,
+}
+
+#[derive(Default)]
+pub(crate) struct Content {
+    pub(crate) text: String,
+    pub(crate) reasoning: String,
+    pub(crate) calls: Vec<ToolCall>,
+    pub(crate) truncated: bool,
+    pub(crate) echo: echo::Fields,
+}
+
+/// Passes deltas on, and keeps the counts that outlive a failure.
+pub(crate) struct Sink<'a> {
+    on_delta: &'a mut (dyn FnMut(Delta) + Send),
+    pub(crate) usage: Usage,
+    /// The size of all that the decoder keeps.
+    pub(crate) bytes: usize,
+}
+
+impl<'a> Sink<'a> {
+    pub(crate) fn new(on_delta: &'a mut (dyn FnMut(Delta) + Send)) -> Self {
+        Self { on_delta, usage: Usage::default(), bytes: 0 }
+    }
+
+    /// Adds a piece to `kept`, and shows it as `kind`.
+    pub(crate) fn show(&mut self, kind: fn(String) -> Delta, kept: &mut String, piece: &str) {
+        if !piece.is_empty() {
+            self.keep(kept, piece);
+            (self.on_delta)(kind(piece.to_owned()));
+        }
+    }
+
+    pub(crate) fn keep(&mut self, kept: &mut String, piece: &str) {
+        self.bytes += piece.len();
+        kept.push_str(piece);
+    }
+
+    /// Counts are running totals, and a later report may leave some out.
+    pub(crate) fn count(&mut self, report: Usage) {
+        let usage = &mut self.usage;
+        usage.input = usage.input.max(report.input);
+        usage.output = usage.output.max(report.output);
+        usage.cache_read = usage.cache_read.max(report.cache_read);
+        usage.cache_write = usage.cache_write.max(report.cache_write);
+        usage.cost = report.cost.or(usage.cost);
+    }
+
+    /// What was reported, with an estimate for what was not. A failure before any output is taken as free.
+    pub(crate) fn consumed(&self, succeeded: bool, prompt: &Prompt, request_bytes: usize) -> Usage {
+        let mut usage = self.usage;
+        if usage.input == 0 && (succeeded || self.bytes > 0) {
+            let (images, bytes) =
+                encoding::image_sizes(prompt).fold((0, 0), |(n, sum), size| (n + 1, sum + size));
+            let text = request_bytes.checked_sub(bytes).unwrap_or(request_bytes);
+            usage.input = (text.div_ceil(BYTES_PER_TOKEN) + images * TOKENS_PER_IMAGE) as u64;
+        }
+        // Anthropic opens a stream with a token or two as its count of output.
+        if usage.output == 0 || !succeeded && usage.output < 8 {
+            usage.output = usage.output.max(self.bytes.div_ceil(BYTES_PER_TOKEN) as u64);
+        }
+        usage
+    }
+}
+
+pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Result<Content, Failure> {
+    let mut decoder = D::default();
+    if !body.is_event_stream().await? {
+        let json = body.json().await?;
+        if !D::is_whole_reply(&json) {
+            return Err(body.into_failure().await);
+        }
+        take(&mut decoder, &json, sink)?;
+        return decoder.finish();
+    }
+    'stream: loop {
+        let events = if decoder.stage() == Stage::Finished {
+            // A whole reply is not thrown away for want of its usage.
+            timeout(LINGER, body.events()).await.ok().and_then(Result::ok).flatten()
+        } else {
+            body.events().await?
+        };
+        let Some(events) = events else { break };
+        for event in &events {
+            // With no blank line before it, the end marker shares an event with the last chunk.
+            let data = event.data.as_deref().unwrap_or_default().trim();
+            if let Some(json) = parse(event, data.trim_end_matches(END_MARKER), decoder.stage())? {
+                take(&mut decoder, &json, sink)?;
+            }
+            if data.ends_with(END_MARKER) || decoder.stage() == Stage::Ended {
+                break 'stream;
+            }
+        }
+    }
+    body.release();
+    decoder.finish()
+}
+
+fn parse(event: &Sse, data: &str, stage: Stage) -> Result<Option<Value>, Failure> {
+    let json = serde_json::from_str::<Value>(data);
+    let name = event.event.as_deref().map(str::trim);
+    if name == Some("error") || json.as_ref().is_ok_and(|json| json["type"] == "error") {
+        let json = json.unwrap_or_else(|_| data.into());
+        return Err(classify::reported(classify::error_in(&json).unwrap_or(&json)));
+    }
+    match json {
+        Ok(json) => Ok(Some(json)),
+        Err(error) if data.starts_with('{') && stage == Stage::Writing => {
+            Err(Failure::new(FaultKind::BrokenStream, format!("a chunk is not JSON: {error}")))
+        }
+        // A keep-alive, or the stump of the usage.
+        Err(_) => Ok(None),
+    }
+}
+
+fn take(decoder: &mut impl Decoder, json: &Value, sink: &mut Sink) -> Result<(), Failure> {
+    decoder.take(json, sink)?;
+    if let Some(error) = classify::error_in(json) {
+        return Err(classify::reported(error));
+    }
+    if sink.bytes > MAX_REPLY_MIB << 20 {
+        return Err(too_large(MAX_REPLY_MIB, "MiB"));
+    }
+    Ok(())
+}
+
+pub(crate) fn too_large(limit: usize, unit: &str) -> Failure {
+    Failure::new(FaultKind::TooLarge, format!("the reply passed the limit of {limit} {unit}"))
+}
+
+pub(crate) fn check_room(parts: usize) -> Result<(), Failure> {
+    if parts < MAX_PARTS { Ok(()) } else { Err(too_large(MAX_PARTS, "parts")) }
+}
+
+/// The failure of a stream that never finished. It is `foreign` if it held only another API's events.
+pub(crate) fn unfinished(foreign: bool, api: &str) -> Failure {
+    if foreign {
+        Failure::new(FaultKind::NotTheApi, format!("the stream is not in the {api} format"))
+    } else {
+        Failure::new(FaultKind::BrokenStream, "the stream ended before the reply was finished")
+    }
+}
+
+pub(crate) fn filtered() -> Failure {
+    Failure::new(FaultKind::Rejected, "the provider's content filter stopped the reply")
+}
+
+pub(crate) fn tokens(value: &Value) -> u64 {
+    value.as_f64().unwrap_or_default() as u64
+}
+
+/// OpenRouter's figure. With the user's own key at the vendor, that is only its fee.
+pub(crate) fn reported_cost(usage: &Value) -> Option<Cost> {
+    let upstream =
+        usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);
+    usage["cost"]
+        .as_f64()
+        .filter(|cost| *cost >= 0.0)
+        .map(|cost| (cost + upstream.unwrap_or_default()).into())
+}
+
+pub(crate) fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn filled(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}
+
+pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}

@@ -1,0 +1,179 @@
+//! The parts of a request that servers and models disagree on: a first guess, and what refusals teach.
+
+use troupe_protocol::{
+    conversation::{Message, Thinking},
+    models::Api,
+};
+
+use crate::{Endpoint, FaultKind, Prompt, fault::Failure, vendor::Vendor};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Dialect {
+    pub(crate) vendor: Vendor,
+    /// OpenAI's reasoning models refuse `max_tokens`, and Ollama ignores `max_completion_tokens`.
+    pub(crate) completion_tokens: bool,
+    pub(crate) stream_options: bool,
+    /// Gemini refuses a call with no signature, such as one that another model made.
+    pub(crate) signed_calls: bool,
+    /// Anthropic's newer models take an effort, and the older ones a budget of tokens.
+    pub(crate) adaptive: bool,
+    /// Anthropic needs an output limit, and refuses one above the model's.
+    pub(crate) output_ceiling: Option<u64>,
+    pub(crate) cache_marks: bool,
+    /// Whether to ask for a readable summary of the reasoning.
+    pub(crate) summary: bool,
+    pub(crate) encrypted_reasoning: bool,
+    pub(crate) images: Images,
+    /// Whether earlier reasoning is sent back.
+    pub(crate) echoes: bool,
+    /// A bit for each level that the model may have.
+    levels: u8,
+    thinking_form_changed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Images {
+    Sent,
+    /// One in this conversation was refused.
+    Refused,
+    /// The model takes none.
+    Unsupported,
+}
+
+const UNSUPPORTED: &[&str] = &["support", "unknown variant", "multimodal", "'input text'"];
+const NO_SUCH_FIELD: &[&str] =
+    &["unsupported parameter", "unrecognized", "unknown field", "unknown name", "not support thinking"];
+const STALE_ECHO: &[&str] =
+    &["signature", "encrypted", "`thinking` block", "redacted_thinking", "of type 'reasoning'", "'rs_"];
+
+impl Dialect {
+    pub(crate) fn guess(endpoint: &Endpoint) -> Self {
+        use Thinking::{High, Low, Max, Medium, Minimal, Off, XHigh};
+
+        let vendor = Vendor::of(endpoint);
+        let model = endpoint.model.as_bytes();
+        let reasons = matches!(model, [b'o', b'1'..=b'9', ..] | [b'g', b'p', b't', b'-', b'5'..=b'9', ..]);
+        let claude = claude_version(&endpoint.model);
+        let levels: &[Thinking] = match (endpoint.api, vendor) {
+            (Api::Anthropic, _) => &Thinking::ALL,
+            (_, Vendor::Gemini) => &[Off, Minimal, Low, Medium, High],
+            (_, Vendor::OpenRouter) => &[Off, Minimal, Low, Medium, High, XHigh],
+            (_, Vendor::DeepSeek) => &[Off, Low, High, Max],
+            (_, Vendor::Ollama | Vendor::LlamaCpp | Vendor::Vllm) => &[Off, Low, Medium, High],
+            (_, Vendor::OpenAi | Vendor::Other) => &Thinking::ALL,
+        };
+        Self {
+            vendor,
+            completion_tokens: reasons || vendor == Vendor::OpenAi,
+            stream_options: true,
+            signed_calls: vendor == Vendor::Gemini,
+            adaptive: claude.is_some_and(|version| version >= (4, 6)),
+            output_ceiling: None,
+            cache_marks: true,
+            summary: true,
+            encrypted_reasoning: true,
+            images: Images::Sent,
+            echoes: true,
+            levels: levels.iter().map(|&level| bit(level)).sum(),
+            thinking_form_changed: false,
+        }
+    }
+
+    /// The model's nearest level, with a tie going towards `High`. `None` if it has none.
+    pub(crate) fn level(self, asked: Option<Thinking>) -> Option<Thinking> {
+        let asked = asked?;
+        let distance = |a: Thinking, b: Thinking| (a as u8).abs_diff(b as u8);
+        let lacks = |level| self.adaptive && level == Thinking::Minimal || self.levels & bit(level) == 0;
+        Thinking::ALL.into_iter().filter(|&level| !lacks(level)).min_by_key(|&level| {
+            let silenced = level == Thinking::Off && asked != Thinking::Off;
+            (silenced, distance(level, asked), distance(level, Thinking::High))
+        })
+    }
+
+    /// The dialect that a refusal asks for, if it is another. Each field changes one way only, so this ends.
+    pub(crate) fn adapted_to(self, failure: &Failure, api: Api, prompt: &Prompt) -> Option<Self> {
+        let cause = failure.cause.to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| cause.contains(phrase));
+        let holds = |test: fn(&Message) -> bool| prompt.messages.iter().any(|message| test(message));
+        let rejected = failure.kind == FaultKind::Rejected;
+
+        // llama.cpp says this with a 500, and OpenRouter with a 404.
+        let no_images = says(&["image input", "multimodal"]) && says(UNSUPPORTED);
+        if (no_images || rejected && says(&["image", "'input text'"]))
+            && self.images == Images::Sent
+            && holds(|message| matches!(message, Message::Tool { images, .. } if !images.is_empty()))
+        {
+            let for_good = says(UNSUPPORTED) && !says(&["format", "unsupported image", "valid image"]);
+            return Some(Self {
+                images: if for_good { Images::Unsupported } else { Images::Refused },
+                ..self
+            });
+        }
+        if !rejected {
+            return None;
+        }
+
+        let mut next = self;
+        match api {
+            Api::OpenaiChat => {
+                next.completion_tokens |= says(&["max_completion_tokens"]);
+                next.stream_options &= !says(&["stream_options"]);
+                next.signed_calls |= says(&["missing a thought_signature"]);
+            }
+            Api::OpenaiResponses => {
+                next.summary &= !says(&["reasoning.summary", "reasoning summaries"]);
+                next.encrypted_reasoning &= !says(&["encrypted content is not supported", "'include'"]);
+            }
+            Api::Anthropic => {
+                next.summary &= !says(&["display"]);
+                next.cache_marks &= !says(&["cache_control"]);
+                next.output_ceiling = self.output_ceiling.or_else(|| output_ceiling(&cause));
+                let other_form = says(&["adaptive", "budget_tokens"]) && !says(&["disabled"]);
+                if next == self && other_form && !self.thinking_form_changed {
+                    (next.adaptive, next.thinking_form_changed) = (!self.adaptive, true);
+                }
+            }
+        }
+        if next != self {
+            return Some(next);
+        }
+        if says(STALE_ECHO) {
+            next.echoes &=
+                !holds(|message| matches!(message, Message::Assistant(reply) if reply.echo.is_some()));
+        } else if let Some(level) = self.level(prompt.thinking)
+            && says(&["reasoning", "effort", "think", &format!("'{}'", effort(level))])
+            && !says(&["reasoning_content"])
+        {
+            next.levels &= if says(NO_SUCH_FIELD) { 0 } else { !bit(level) };
+        }
+        (next != self).then_some(next)
+    }
+
+    /// Without what was true of one conversation only.
+    pub(crate) fn lasting(self) -> Self {
+        let images = if self.images == Images::Refused { Images::Sent } else { self.images };
+        Self { images, echoes: true, ..self }
+    }
+}
+
+fn bit(level: Thinking) -> u8 {
+    1 << level as u8
+}
+
+/// A level as the APIs spell it.
+pub(crate) fn effort(level: Thinking) -> &'static str {
+    if level == Thinking::Off { "none" } else { level.as_str() }
+}
+
+/// From `claude-sonnet-4-5-20250929` or `anthropic/claude-3.7-sonnet`. An id with no version is a new one.
+pub(crate) fn claude_version(model: &str) -> Option<(u8, u8)> {
+    let (_, rest) = model.split_once("claude")?;
+    let mut numbers = rest.split(['-', '.', '@', ':', '[']).filter_map(|part| part.parse().ok());
+    Some((numbers.next().unwrap_or(u8::MAX), numbers.next().unwrap_or(0)))
+}
+
+/// From "max_tokens: 32000 > 8192, which is the maximum".
+fn output_ceiling(cause: &str) -> Option<u64> {
+    let (_, rest) = cause.split_once("max_tokens: ")?.1.split_once("> ")?;
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}

@@ -1,0 +1,98 @@
+//! What the APIs' encoders share.
+//!
+//! A request borrows from the history, copying no text but into the output. A message's bytes depend only
+//! on itself and those before it, so a longer history keeps the prefix that the provider has cached.
+
+use std::borrow::Cow;
+
+use serde::{Serialize, Serializer, de::IgnoredAny};
+use serde_json::json;
+use troupe_protocol::conversation::{Image, Message, ToolCall};
+
+use crate::{
+    FaultKind, Prompt,
+    dialect::{Dialect, Images},
+    fault::Failure,
+};
+
+/// Stands in for an empty assistant message, which some servers refuse.
+pub(crate) const NO_REPLY: &str = "(no reply)";
+const NO_NAME: &str = "unnamed";
+
+pub(crate) fn to_bytes(request: &impl Serialize, prompt: &Prompt) -> Result<Vec<u8>, Failure> {
+    // With a little to spare, so that a large buffer is not moved as it grows.
+    let mut bytes =
+        Vec::with_capacity((2048 + text_bytes(prompt) + image_sizes(prompt).sum::<usize>()) * 9 / 8);
+    serde_json::to_writer(&mut bytes, request)
+        .map_err(|error| Failure::new(FaultKind::Rejected, format!("cannot encode the request: {error}")))?;
+    Ok(bytes)
+}
+
+fn text_bytes(prompt: &Prompt) -> usize {
+    let sizes = prompt.messages.iter().map(|message| match &**message {
+        Message::User { text } | Message::Tool { text, .. } => 96 + text.len(),
+        Message::Assistant(reply) => {
+            64 + reply.text.len() + reply.calls.iter().map(|call| 128 + call.arguments.len()).sum::<usize>()
+        }
+    });
+    prompt.system.len() + sizes.sum::<usize>()
+}
+
+pub(crate) fn image_sizes(prompt: &Prompt) -> impl Iterator<Item = usize> {
+    let images = prompt.messages.iter().flat_map(|message| match &**message {
+        Message::Tool { images, .. } => images.as_slice(),
+        Message::User { .. } | Message::Assistant(_) => &[],
+    });
+    images.map(|image| image.data.len())
+}
+
+/// A tool's result as this model can take it. The model is told of images that it does not get.
+pub(crate) fn result<'a>(
+    text: &'a str,
+    images: &'a [Image],
+    dialect: Dialect,
+) -> (Cow<'a, str>, &'a [Image]) {
+    let why = match dialect.images {
+        Images::Unsupported if !images.is_empty() => "this model takes no images",
+        Images::Refused if !images.is_empty() => "the provider refused an image in this conversation",
+        _ => return (text.into(), images),
+    };
+    (format!("{text}\n[{} image(s) left out: {why}]", images.len()).into(), &[])
+}
+
+pub(crate) struct DataUrl<'a>(pub(crate) &'a Image);
+
+impl Serialize for DataUrl<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("data:{};base64,{}", self.0.media_type, self.0.data))
+    }
+}
+
+/// Servers refuse the whole request for an earlier call whose name no tool could have.
+pub(crate) fn name(call: &ToolCall) -> &str {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    if (1..=64).contains(&call.name.len()) && call.name.bytes().all(is_allowed) {
+        &call.name
+    } else {
+        NO_NAME
+    }
+}
+
+/// Servers parse the arguments of earlier calls, and refuse the whole request if one is not an object.
+pub(crate) fn arguments(call: &ToolCall) -> Cow<'_, str> {
+    if is_object(&call.arguments) {
+        call.arguments.as_str().into()
+    } else if call.arguments.trim().is_empty() {
+        "{}".into()
+    } else {
+        invalid_arguments(call).to_string().into()
+    }
+}
+
+pub(crate) fn invalid_arguments(call: &ToolCall) -> serde_json::Value {
+    json!({ "invalid_arguments": call.arguments })
+}
+
+pub(crate) fn is_object(text: &str) -> bool {
+    text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
