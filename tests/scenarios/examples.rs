@@ -49,3 +49,16 @@ fn broadcast_reaches_every_child_from_the_parent_and_from_the_user() {
         heard.has_once("five words").has_once("French");
     }
 }
+
+#[test]
+fn flaky_tools_retries_one_tool_and_degrades_the_dead_ones() {
+    run_example(&Stage::new(), "flaky-tools.sh", &[])
+        .has_in_order(&[
+            "\n{'status': 'shipped'}\n",
+            "'source': 'cache', 'tool': 'order_query', 'value': {'status': 'shipped'}",
+            "I heard: [notice from Troupe]",
+            "Paid by bank transfer.",
+        ])
+        .has_times(r#""event":"retry""#, 4)
+        .has_times(r#""event":"degrade""#, 2);
+}

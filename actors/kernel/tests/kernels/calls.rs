@@ -40,6 +40,18 @@ fn answer(call: &HostCall) -> Result<Value, Refusal> {
         HostCall::RecentMessages { .. } => json!([{"text": "hello"}]),
         HostCall::Diff { .. } => json!(""),
         HostCall::Merge { .. } | HostCall::Nodes => json!([]),
+        HostCall::FindModels { query } => {
+            json!([{"selector": format!("p/{query}"), "provider": "p", "id": query}])
+        }
+        HostCall::AttachImage { .. } => Value::Null,
+        HostCall::HoldTool { .. }
+        | HostCall::AdmitTool { .. }
+        | HostCall::SettleTool { .. }
+        | HostCall::DegradeTool { .. }
+        | HostCall::OpenReview(_)
+        | HostCall::BeginStep { .. }
+        | HostCall::FinishStep { .. }
+        | HostCall::SecretNames => panic!("the scenarios try `tools` against a real node"),
     })
 }
 

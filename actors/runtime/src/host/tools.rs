@@ -1,0 +1,145 @@
+//! `tools`: the kernel runs the function, and the node says whether it may and what follows.
+
+use std::time::Duration;
+
+use troupe_config::{FaultClass, ToolFallback};
+use troupe_core::breaker::{Denial, Verdict};
+use troupe_protocol::{
+    Refusal,
+    tools::{Admission, Fallback, Sequel, ToolFault, ToolFaultKind},
+};
+
+use super::Caller;
+use crate::{clock, secrets::is_secret, telemetry::Recovery, tools::ToolCall};
+
+/// For a rule with no `cache_ttl_seconds`.
+const CACHE_LIFE: Duration = Duration::from_secs(300);
+/// The `source` of a call that nothing could serve.
+const NO_SOURCE: &str = "none";
+
+impl<'a> Caller<'a> {
+    pub(super) async fn hold_tool(self, call: String, tool: String) -> Result<(), Refusal> {
+        let _hold = ToolCall::hold(self.node, (self.profile.spec.id, call), tool);
+        std::future::pending().await
+    }
+
+    pub(super) fn admit_tool(self, call: String) -> Result<Admission, Refusal> {
+        let call = self.tool_call(call)?;
+        let current = self.node.settings.current();
+        let rule = current.config.tools.get(&call.tool);
+        let order = current.config.degrade.tool_order.iter().copied();
+        let mut fallbacks = Vec::new();
+        for fallback in rule.and_then(|rule| rule.fallback).into_iter().chain(order).map(fallback) {
+            if !fallbacks.contains(&fallback) {
+                fallbacks.push(fallback);
+            }
+        }
+        Ok(Admission {
+            denied: call.admit().err().map(|denial| explain(&call.tool, denial)),
+            timeout: rule.and_then(|rule| rule.timeout).map(|timeout| timeout.as_secs_f64()),
+            idempotent: rule.is_some_and(|rule| rule.idempotent),
+            fallbacks,
+            cache_life: rule.and_then(|rule| rule.cache_ttl).unwrap_or(CACHE_LIFE).as_secs_f64(),
+        })
+    }
+
+    pub(super) async fn settle_tool(
+        self,
+        call: String,
+        attempt: u32,
+        fault: Option<ToolFault>,
+    ) -> Result<Sequel, Refusal> {
+        let call = self.tool_call(call)?;
+        // A tool that refuses on its merits is in good health.
+        let Some(fault) = fault.filter(|fault| fault.kind != ToolFaultKind::BusinessError) else {
+            call.settle(Verdict::Success);
+            return Ok(Sequel::Stands);
+        };
+        let asked = fault.retry_after.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let throttled = fault.kind == ToolFaultKind::RateLimit;
+        call.settle(if throttled { Verdict::Throttled(asked) } else { Verdict::Failure });
+
+        let current = self.node.settings.current();
+        let (fault, detail) = (class(fault.kind), fault.error);
+        if !current.config.faults.is_recoverable(fault) {
+            call.record(|target| Recovery::Degrade { target, source: NO_SOURCE, fault: Some(fault), detail });
+            return Ok(Sequel::Stands);
+        }
+        let policy = current.retry_policy();
+        let delay = policy.delay(attempt, asked);
+        let retries = current.config.tools.get(&call.tool).is_some_and(|rule| rule.retryable)
+            && current.config.faults.is_retried(fault)
+            && attempt < policy.max_attempts
+            && !call.is_barred_for(clock::millis(delay));
+        if !retries {
+            return Ok(Sequel::Degrade);
+        }
+        call.record(|target| Recovery::Retry { target, fault, attempt, delay, detail });
+        tokio::time::sleep(delay).await;
+        Ok(Sequel::Retry)
+    }
+
+    pub(super) fn degrade_tool(
+        self,
+        call: String,
+        source: Option<Fallback>,
+        fault: ToolFaultKind,
+        detail: String,
+    ) -> Result<(), Refusal> {
+        let source = match source {
+            Some(Fallback::Cache) => "cache",
+            Some(Fallback::ReadonlyApi) => "readonly_api",
+            Some(Fallback::ManualReview) => "manual_review",
+            None => NO_SOURCE,
+        };
+        let fault = Some(class(fault));
+        self.tool_call(call)?.record(|target| Recovery::Degrade { target, source, fault, detail });
+        Ok(())
+    }
+
+    pub(super) async fn secret_names(self) -> Result<Vec<String>, Refusal> {
+        let environment =
+            self.node.families.environment(self.profile.spec.root, &self.node.settings, drop).await?;
+        Ok(environment
+            .0
+            .into_iter()
+            .filter(|(name, value)| is_secret(name, value))
+            .map(|(name, _)| name)
+            .collect())
+    }
+
+    fn tool_call(self, call: String) -> Result<ToolCall<'a>, Refusal> {
+        ToolCall::find(self.node, (self.profile.spec.id, call))
+    }
+}
+
+fn explain(tool: &str, denial: Denial) -> String {
+    let remedy = match denial {
+        Denial::OpenUntil(until) => {
+            format!("Try again in {} s", until.millis_since(clock::now()).div_ceil(1000))
+        }
+        Denial::Probing => "Other calls are testing it now, so try again shortly".to_owned(),
+    };
+    format!(
+        "{tool} was not called: it has failed repeatedly on this node, and its circuit breaker is open. {remedy}."
+    )
+}
+
+fn fallback(configured: ToolFallback) -> Fallback {
+    match configured {
+        ToolFallback::Cache => Fallback::Cache,
+        ToolFallback::ReadonlyApi => Fallback::ReadonlyApi,
+        ToolFallback::ManualReview => Fallback::ManualReview,
+    }
+}
+
+fn class(kind: ToolFaultKind) -> FaultClass {
+    match kind {
+        ToolFaultKind::Timeout => FaultClass::Timeout,
+        ToolFaultKind::RateLimit => FaultClass::RateLimit,
+        ToolFaultKind::ServiceUnavailable => FaultClass::ServiceUnavailable,
+        ToolFaultKind::ToolError => FaultClass::ToolError,
+        ToolFaultKind::FormatError => FaultClass::FormatError,
+        ToolFaultKind::BusinessError => FaultClass::BusinessError,
+    }
+}
