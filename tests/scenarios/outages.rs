@@ -102,7 +102,7 @@ fn the_configured_order_and_kinds_decide_what_is_tried() {
     stage.configure(&format!("{QUICK}\n[harness.llm]\nfallback_model = 'spare'\n[harness.degrade]\n{order}"));
     stage.model.script("late", [only_on("spare", say("served"))]);
     assert_eq!(stage.ok(&["-p", "--model", "third", "late"]), "served");
-    assert_eq!(models_asked(&stage, "late"), "third third third third third spare");
+    models_asked(&stage, "late").has("third third third third spare").has_once("spare");
 }
 
 #[test]

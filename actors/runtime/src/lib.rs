@@ -33,7 +33,9 @@ mod requests;
 mod secrets;
 mod settings;
 mod supervision;
+mod telemetry;
 mod templates;
+mod tools;
 mod transfer;
 mod vault;
 mod worktrees;
@@ -44,4 +46,5 @@ pub use crate::{
     client::{Client, ClientError, new_command},
     home::{Home, process_environment},
     node::{Ending, Node, NodeOptions, StartError},
+    telemetry::LogRules,
 };

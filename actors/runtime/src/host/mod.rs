@@ -2,8 +2,10 @@
 
 mod children;
 mod mail;
+mod models;
 mod observe;
 mod roster;
+mod tools;
 mod workspace;
 
 use std::sync::Arc;
@@ -33,6 +35,8 @@ pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall
         // Boxed, or every waiting call would be as large as these.
         HostCall::Spawn(request) => json(Box::pin(caller.spawn(request)).await),
         HostCall::Query { prompt, model } => json(Box::pin(caller.query(prompt, model)).await),
+        HostCall::FindModels { query } => json(Box::pin(caller.find_models(query)).await),
+        HostCall::AttachImage { image } => json(caller.agent().act(move |step| step.attach(image)).await),
         HostCall::AwaitChildren { children } => json(caller.await_children(children).await),
         HostCall::TakeOutcomes { children } => {
             json(caller.agent().act(move |step| step.take_outcomes(&children)).await)
@@ -46,6 +50,20 @@ pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall
         }
         HostCall::Broadcast { text, mode } => json(caller.broadcast(text, mode).await),
         HostCall::MessageStatus { id } => json(caller.message_status(&id).await),
+        HostCall::HoldTool { call, tool } => json(caller.hold_tool(call, tool).await),
+        HostCall::AdmitTool { call } => json(caller.admit_tool(call)),
+        HostCall::SettleTool { call, attempt, fault } => json(caller.settle_tool(call, attempt, fault).await),
+        HostCall::DegradeTool { call, source, fault, error } => {
+            json(caller.degrade_tool(call, source, fault, error))
+        }
+        HostCall::OpenReview(call) => json(caller.agent().act(move |step| step.open_review(&call)).await),
+        HostCall::BeginStep { key, retry } => {
+            json(caller.agent().act(move |step| step.begin_step(key, retry)).await)
+        }
+        HostCall::FinishStep { key, result } => {
+            json(caller.agent().act(move |step| step.finish_step(key, result)).await)
+        }
+        HostCall::SecretNames => json(Box::pin(caller.secret_names()).await),
         HostCall::Nodes => json(Ok(placement::nodes(node))),
         HostCall::Roster => json(caller.roster()),
         HostCall::Observe { name } => json(caller.observed(&name).map(|row| node.describe(&row))),
