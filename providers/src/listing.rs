@@ -21,9 +21,9 @@ const MAX_PAGES: usize = 10;
 const PAGE_SIZE: &str = "1000";
 const MAX_MODELS: usize = 10_000;
 const MAX_ID_BYTES: usize = 256;
-const TIME_LIMIT: Duration = Duration::from_secs(20);
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// For the request that only adds details to a list.
-const DETAILS_TIME_LIMIT: Duration = Duration::from_secs(5);
+const DETAILS_TIME_LIMIT: Duration = Duration::from_secs(3);
 
 /// What is served comes before what the model was trained for. llama.cpp's `n_ctx_train` is never used.
 const WINDOW_FIELDS: &[&str] = &[

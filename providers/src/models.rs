@@ -66,7 +66,14 @@ impl Models {
         let mut sink = Sink::new(on_delta);
         let content = match endpoint.api {
             Api::OpenaiChat => decoding::read::<chat::Decoder>(body, &mut sink).await,
-            Api::OpenaiResponses => decoding::read::<responses::Decoder>(body, &mut sink).await,
+            Api::OpenaiResponses => {
+                decoding::read::<responses::Decoder>(body, &mut sink).await.map(|content| {
+                    // llama.cpp calls a response completed even when the limit has cut it off.
+                    let at_limit =
+                        responses::output_limit(endpoint).is_some_and(|limit| sink.usage.output == limit);
+                    Content { truncated: content.truncated || at_limit, ..content }
+                })
+            }
             Api::Anthropic => decoding::read::<anthropic::Decoder>(body, &mut sink).await,
         };
         let usage = sink.consumed(content.is_ok(), prompt, request_bytes);

@@ -24,7 +24,7 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
         stream: true,
         store: false,
         include: dialect.encrypted_reasoning.then_some(["reasoning.encrypted_content"]),
-        max_output_tokens: endpoint.max_output_tokens.map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
+        max_output_tokens: output_limit(endpoint),
         reasoning: dialect.level(prompt.thinking).map(|level| {
             let mut reasoning = json!({"effort": effort(level)});
             if dialect.summary && level != Thinking::Off {
@@ -40,6 +40,10 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
         input: input(endpoint, prompt, dialect),
     };
     encoding::to_bytes(&request, prompt)
+}
+
+pub(crate) fn output_limit(endpoint: &Endpoint) -> Option<u64> {
+    endpoint.max_output_tokens.map(|limit| limit.max(MIN_OUTPUT_TOKENS))
 }
 
 fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<Item<'a>> {

@@ -3,4 +3,7 @@
 mod decode;
 mod encode;
 
-pub(crate) use self::{decode::Decoder, encode::request};
+pub(crate) use self::{
+    decode::Decoder,
+    encode::{output_limit, request},
+};

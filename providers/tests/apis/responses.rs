@@ -5,11 +5,13 @@ use troupe_protocol::{
     conversation::{Delta, Message, ModelReply, Usage},
     models::Api::OpenaiResponses,
 };
-use troupe_providers::{Fault, FaultKind, Prompt};
+use troupe_providers::{Endpoint, Fault, FaultKind, Models, Prompt};
 
 use crate::{
-    KEY, agent_prompt, assert_mentions, calling, calls, exchange, prompt, result, run_in, sent_to,
-    server::Response, typed, user,
+    KEY, agent_prompt, ask, assert_mentions, calling, calls, endpoint, exchange, prompt, result, run_in,
+    sent_to,
+    server::{Response, Server},
+    typed, user,
 };
 
 fn item(stage: &str, index: Option<u32>, item: Value) -> Value {
@@ -183,4 +185,14 @@ async fn images_go_inside_the_output() {
     let sent = input(&prompt([Message::Assistant(calling("a", "{}")), result("a", 1)])).await;
     let image = json!({"type": "input_image", "image_url": "data:image/png;base64,AAAA"});
     assert_eq!(sent[1]["output"], json!([{"type": "input_text", "text": "2"}, image]));
+}
+
+#[tokio::test]
+async fn a_response_that_fills_its_limit_is_truncated_whatever_it_says() {
+    let ending = json!({"type": "response.completed", "response": {"usage": {"output_tokens": 16}}});
+    let server = Server::start([typed([item("done", None, call("a", "{")), ending])]).await;
+    for (limit, truncated) in [(Some(16), true), (Some(17), false), (None, false)] {
+        let endpoint = Endpoint { api: OpenaiResponses, max_output_tokens: limit, ..endpoint(&server.url) };
+        assert_eq!(ask(&Models::default(), &endpoint).await.unwrap().truncated, truncated);
+    }
 }
