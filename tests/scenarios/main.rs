@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "the support code is test code too")]
 
 mod bad_input;
+mod budgets;
 mod children;
 mod control;
 mod damage;
@@ -16,9 +17,9 @@ mod kernel_loss;
 mod logins;
 mod mail;
 mod membership;
+mod models;
 mod moves;
 mod network;
-mod models;
 mod node_lifetime;
 mod node_loss;
 mod one_agent;

@@ -114,7 +114,7 @@ fn a_limit_is_never_a_success() {
 #[test]
 fn a_failed_request_is_retried_and_then_fails_the_run_until_the_next_message() {
     let stage = Stage::new();
-    stage.configure("[harness.retry]\nmax_attempts = 3\ninitial_delay_ms = 1\njitter_ms = 0");
+    stage.configure("[harness.retry]\nmax_attempts = 3\ninitial_delay_ms = 1\njitter_ms = 0\n[harness.degrade]\nllm_fallback_order = []");
     stage.model.script("unlucky", [Step::Refuse(503, "come back later")]);
 
     stage.run(&["-p", "--name", "unlucky", "unlucky"]).fails(1).has("503").has("come back later");

@@ -40,6 +40,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         prompt: PromptParts::default(),
         context: None,
         timeout_millis: None,
+        budget: Default::default(),
     }
 }
 
@@ -54,6 +55,7 @@ pub(crate) fn child_plan(id: AgentId, node: NodeId) -> ChildPlan {
         workspace: Workspace::Empty,
         context: None,
         timeout_millis: None,
+        budget: Default::default(),
     }
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, CommandId, MessageId, NodeId,
     agent::{Outcome, Workspace},
+    budget::Lease,
     conversation::{CellResult, Image, ModelReply, Thinking, Usage},
     mail::{Ack, Envelope, Letter},
     tools::{FailedCall, StepResult},
@@ -122,6 +123,29 @@ pub enum Event {
     Charged {
         usage: Usage,
     },
+    BudgetSet {
+        limit: Option<u64>,
+    },
+    /// It refuses every request from now on, its descendants' too, until its budget is set again.
+    Exhausted {
+        reason: String,
+    },
+    LeaseHeard {
+        from: AgentId,
+        lease: Lease,
+    },
+    /// A request outside the conversation waits for this many tokens. Its ticket is the record's number.
+    Claimed {
+        tokens: u64,
+    },
+    Funded {
+        ticket: u64,
+    },
+    /// The request has ended or was refused. With `forfeit`, what it cost is unknown.
+    Unclaimed {
+        ticket: u64,
+        forfeit: bool,
+    },
 
     ExecStarted {
         cell: u64,
@@ -168,6 +192,8 @@ pub enum Event {
         child: AgentId,
         run: u64,
         outcome: Outcome,
+        #[serde(default, skip_serializing_if = "is_zero")]
+        spent: u64,
     },
     /// It is damaged or its node is gone, so no letter to it is waited for.
     ChildLost {
@@ -199,4 +225,8 @@ pub enum Event {
 
     /// Stands in for a record that was damaged beyond repair. Its time is that of the repair.
     Lost,
+}
+
+fn is_zero(tokens: &u64) -> bool {
+    *tokens == 0
 }

@@ -20,5 +20,5 @@ pub mod transcript;
 pub use context::{Context, Limits, ResultMode};
 pub use effect::{Attempt, Decision, Effect, Input};
 pub use event::Event;
-pub use state::{Agent, Child, Departure, Profile, ack_of_the_deleted, placeholder};
-pub use step::{ChildPlan, Recipient, Step, check_message, check_task, moved_folder};
+pub use state::{Agent, Child, Claim, Departure, Profile, ack_of_the_deleted, placeholder};
+pub use step::{ChildPlan, Recipient, Step, check_budget, check_message, check_task, moved_folder};

@@ -7,6 +7,7 @@
 //! handlers nor restarts its own process.
 
 mod agents;
+mod asides;
 mod client;
 mod clients;
 mod clock;

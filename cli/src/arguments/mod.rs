@@ -255,6 +255,9 @@ pub(crate) struct Root {
     /// Put this file's text in the Python variable `context`, and not in the prompt
     #[arg(long, value_name = "FILE")]
     pub context: Option<PathBuf>,
+    /// The tokens, input and output, that the whole family may spend
+    #[arg(long, value_name = "TOKENS", allow_hyphen_values = true, value_parser = clap::value_parser!(u64).range(1..))]
+    pub budget: Option<u64>,
     /// Replace the built-in system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = text)]
     pub system_prompt: Option<String>,

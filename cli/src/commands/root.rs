@@ -96,6 +96,7 @@ async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)
         context_file: context.as_ref().map(|context| context.path.clone()),
         system_prompt: options.system_prompt,
         append_system_prompt: options.append_system_prompt,
+        budget: options.budget,
     };
     Ok((Session::open_unchecked(place).await?, Task::New { root, _context: context }))
 }

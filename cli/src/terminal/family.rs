@@ -160,6 +160,7 @@ mod tests {
             node: "a".into(),
             model: "p/m".into(),
             thinking: None,
+            budget: None,
             status,
             kernel: KernelState::None,
             usage: Usage::new(1_000, 200),

@@ -136,6 +136,7 @@ def spawn(
     node: str | Mapping[str, object] | None = None,
     workspace: str | None = None,
     context: object = _NO_CONTEXT,
+    budget: int | None = None,
     timeout: float | None = None,
 ) -> Coroutine[Any, Any, Child]:
     """Starts a child agent on `prompt`. Awaited, it gives the `Child` as soon as that is admitted.
@@ -154,6 +155,7 @@ def spawn(
                its changes with `child.diff()` and `child.merge()`
                "empty": a new folder
     context    any picklable value up to 1 GiB; the child finds it in its variable `context`
+    budget     the tokens, input and output, that it and its descendants may spend
     timeout    seconds of work after which the child fails
 
     Raises RuntimeError if it is refused, say at the depth limit.
@@ -165,6 +167,7 @@ def spawn(
         "thinking": None if thinking is None else checks.one_of("thinking", thinking, _THINKING),
         "node": _placement(node),
         "workspace": checks.optional_text("workspace", workspace),
+        "budget": None if budget is None else checks.count("budget", budget),
         "timeout": checks.optional_seconds("timeout", timeout),
     }
     if context is _NO_CONTEXT:

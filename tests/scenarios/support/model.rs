@@ -10,7 +10,7 @@ use std::{
     net::{SocketAddr, TcpListener, TcpStream},
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     },
     thread,
 };
@@ -155,6 +155,8 @@ struct Server {
     requests: Mutex<Vec<Request>>,
     /// The answer to `GET /models`.
     listing: Mutex<Value>,
+    /// The input tokens of every reply.
+    input: AtomicU64,
     closed: AtomicBool,
 }
 
@@ -162,7 +164,7 @@ impl Model {
     pub(super) fn start(gates: Gates) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (scripts, requests, listing, closed) = Default::default();
-        let server = Arc::new(Server { gates, scripts, requests, listing, closed });
+        let server = Arc::new(Server { gates, scripts, requests, listing, input: 10.into(), closed });
         let model = Self { address: listener.local_addr().unwrap(), server: server.clone() };
         thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !server.closed.load(Ordering::SeqCst))
@@ -185,6 +187,10 @@ impl Model {
 
     pub(crate) fn script(&self, task: &str, steps: impl IntoIterator<Item = Step>) {
         self.server.scripts.lock().unwrap().insert(task.to_owned(), steps.into_iter().collect());
+    }
+
+    pub(crate) fn charge(&self, input_tokens: u64) {
+        self.server.input.store(input_tokens, Ordering::SeqCst);
     }
 
     pub(crate) fn list(&self, models: Value) {
@@ -253,6 +259,7 @@ impl Server {
     }
 
     fn play(&self, step: Step, request: &Request) -> String {
+        let events = |delta, finish| events(delta, finish, self.input.load(Ordering::SeqCst));
         let place = request.replies();
         match step {
             Step::Say(text) => events(json!({ "content": text }), "stop"),
@@ -301,12 +308,12 @@ fn receive(stream: &TcpStream) -> io::Result<Option<Request>> {
     Ok(Some(Request { body: serde_json::from_slice(&body)?, authorization: headers.remove("authorization") }))
 }
 
-/// Every reply costs 10 tokens in and 2 out.
-fn events(delta: Value, finish: &str) -> String {
+/// Every reply costs 2 tokens out.
+fn events(delta: Value, finish: &str, input: u64) -> String {
     let chunks = [
         json!({ "choices": [{ "index": 0, "delta": delta }] }),
         json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": finish }] }),
-        json!({ "choices": [], "usage": { "prompt_tokens": 10, "completion_tokens": 2 } }),
+        json!({ "choices": [], "usage": { "prompt_tokens": input, "completion_tokens": 2 } }),
     ];
     let body = chunks.map(|chunk| format!("data: {chunk}\n\n")).concat() + "data: [DONE]\n\n";
     response(200, "text/event-stream", &body)

@@ -4,7 +4,7 @@ use troupe_core::{Attempt, ChildPlan, Input, Recipient, Step, placeholder};
 use troupe_protocol::{
     AgentId, CommandId,
     agent::AgentSpec,
-    conversation::{ModelReply, ToolCall},
+    conversation::{ModelReply, ToolCall, Usage},
     mail::{Control, Mode, Relation},
 };
 
@@ -12,6 +12,8 @@ use super::{Happening, NODES, World, worker::Job};
 use crate::fixtures::{answer, call, child_plan, root_spec};
 
 const MOST_AGENTS: usize = 7;
+/// The input is about what an agent expects of its first request.
+const REPLY_USAGE: Usage = Usage { input: 1_500, output: 10, cache_read: 0, cache_write: 0, cost: None };
 
 /// What is asked of an agent directly. A refusal is a fair answer to any of these.
 pub(super) enum Call {
@@ -78,7 +80,10 @@ impl World {
             roll => {
                 let works = self.plan.cells > 0 && (is_first || roll < 55);
                 let reply = if works { self.reply_with_calls() } else { answer(&self.unique("answer")) };
-                Input::Replied { attempt, reply: ModelReply { truncated: self.chance(30), ..reply } }
+                Input::Replied {
+                    attempt,
+                    reply: ModelReply { truncated: self.chance(30), usage: REPLY_USAGE, ..reply },
+                }
             }
         };
         self.submit(id, Job::Input(input));
@@ -108,6 +113,7 @@ impl World {
                 let plan = child_plan(AgentId(self.next_serial()), self.rng.choice(NODES).unwrap());
                 Call::Spawn(ChildPlan {
                     timeout_millis: self.chance(150).then(|| self.rng.u64(1..500)),
+                    budget: self.plan.budget.map(|tokens| tokens / 2).filter(|_| self.chance(200)),
                     ..plan
                 })
             }
@@ -125,7 +131,8 @@ impl World {
     }
 
     pub(super) fn start_root(&mut self) {
-        let spec = root_spec(AgentId(self.next_serial()), self.rng.choice(NODES).unwrap());
+        let mut spec = root_spec(AgentId(self.next_serial()), self.rng.choice(NODES).unwrap());
+        spec.budget.limit = self.plan.budget;
         self.command(Order::Start(Box::new(spec)));
     }
 

@@ -14,6 +14,8 @@ pub(crate) struct Plan {
     pub(crate) commands: u32,
     /// Users address descendants too, and not only roots.
     pub(crate) meddling: bool,
+    /// Of each family, and half of it for some children.
+    pub(crate) budget: Option<u64>,
     pub(crate) faults: Faults,
     pub(crate) trace: bool,
 }
@@ -68,6 +70,7 @@ impl Plan {
             ..LIMITS
         };
         let (cells, commands, meddling) = (rng.u32(3..=14), rng.u32(..=10), rng.bool());
-        Self { seed, limits, cells, commands, meddling, faults, trace: false }
+        let budget = (rng.u8(..3) == 0).then(|| rng.u64(1_000..40_000));
+        Self { seed, limits, cells, commands, meddling, budget, faults, trace: false }
     }
 }

@@ -22,6 +22,7 @@ impl World {
         }
         for (&id, life) in &self.ledger.agents {
             self.judge_rest(id, life);
+            self.judge_budget(id, life);
             self.judge_notices(id, life);
         }
         for (text, mail) in &self.ledger.letters {
@@ -41,6 +42,22 @@ impl World {
         for child in agent.children() {
             assert!(agent.child_outcome(child).is_some(), "{id} never learned how {} ended", child.id);
         }
+    }
+
+    /// Only an estimate that was too low gets past a limit, and each agent can have one such request under way.
+    fn judge_budget(&self, id: AgentId, life: &Life) {
+        const LARGEST_MISS: u64 = 400;
+        let Some(limit) = life.spec.budget.limit else { return };
+        let is_below = |&other: &AgentId| {
+            std::iter::successors(Some(other), |id| self.ledger.agents[id].parent()).any(|above| above == id)
+        };
+        let subtree = self.ledger.agents.keys().copied().filter(is_below);
+        let spent: Vec<u64> =
+            subtree.filter_map(|id| Some(self.residents[&id].agent.summary()?.usage.tokens())).collect();
+        assert!(
+            spent.iter().sum::<u64>() <= limit + LARGEST_MISS * spent.len() as u64,
+            "{id} spent {spent:?} of {limit}"
+        );
     }
 
     fn judge_notices(&self, id: AgentId, life: &Life) {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AgentId, NodeId, Timestamp,
+    budget::{Budget, BudgetUse},
     conversation::{Thinking, Usage},
 };
 
@@ -32,6 +33,8 @@ pub struct AgentSpec {
     pub context: Option<ContextFile>,
     /// How long it may work at a stretch before it fails.
     pub timeout_millis: Option<u64>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub budget: Budget,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,6 +158,8 @@ pub struct Summary {
     pub status: Status,
     pub kernel: KernelState,
     pub usage: Usage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<BudgetUse>,
     pub settled: bool,
     /// Its parent has yet to confirm the latest news of it.
     pub reporting: bool,

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AgentId, CommandId, Refusal, Timestamp,
     agent::{KernelState, Outcome, Status},
+    budget::BudgetUse,
     conversation::{CellStatus, Delta, Thinking, Usage},
     environment::Environment,
     host::Placement,
@@ -113,6 +114,8 @@ pub struct NewRoot {
     pub context_file: Option<String>,
     pub system_prompt: Option<String>,
     pub append_system_prompt: Option<String>,
+    /// Tokens, for the whole family.
+    pub budget: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -219,6 +222,8 @@ pub struct AgentInfo {
     pub status: Status,
     pub kernel: KernelState,
     pub usage: Usage,
+    /// Its own limit, which covers its descendants too.
+    pub budget: Option<BudgetUse>,
     pub settled: bool,
     /// Messages in its inbox.
     pub waiting: usize,

@@ -86,6 +86,8 @@ pub struct SpawnChild {
     pub context_file: Option<String>,
     /// Seconds.
     pub timeout: Option<f64>,
+    /// Tokens, for it and its descendants.
+    pub budget: Option<u64>,
 }
 
 /// Where to put an agent.

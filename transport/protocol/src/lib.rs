@@ -4,6 +4,7 @@
 //! default. Names are never changed or reused.
 
 pub mod agent;
+pub mod budget;
 pub mod client;
 pub mod conversation;
 pub mod environment;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AgentId, MessageId,
     agent::{AgentSpec, Outcome},
+    budget::Lease,
     conversation::Thinking,
 };
 
@@ -123,6 +124,9 @@ pub enum Body {
     Halt,
     /// The user has written to an ancestor, so mail held at the hop limit may go on.
     Release,
+    Lease {
+        lease: Lease,
+    },
 }
 
 impl Body {
@@ -145,6 +149,9 @@ pub struct Report {
     /// The runs of its siblings that its mail started or joined. The parent is not settled before those
     /// are, even if their own `Woke` is still on its way.
     pub woke: BTreeMap<AgentId, u64>,
+    /// The tokens that it and its descendants have spent in all.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub spent: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

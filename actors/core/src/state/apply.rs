@@ -34,9 +34,15 @@ impl Agent {
         if self.repaired {
             self.make_way_for(event);
         }
+        if matches!(self.phase(), Some(Phase::Asking(_)))
+            && matches!(event, Event::Unblocked | Event::Restoring | Event::Halted { .. })
+        {
+            self.purse.forfeit(self.request_tokens());
+        }
         match event {
             Event::Born { profile, queued } => {
                 self.profile = Some(profile.clone());
+                self.purse.budget = profile.spec.budget;
                 self.life = if *queued { Life::Queued } else { Life::Active };
                 self.run = Run { number: 1, open: true, ..Run::default() };
                 self.created = at;
@@ -81,6 +87,9 @@ impl Agent {
             Event::Posted { to, envelope } => {
                 if matches!(envelope.body, Body::Letter { .. }) && self.parent() == Some(*to) {
                     self.run.last_cell_wrote_to_parent = true;
+                }
+                if let Body::Lease { lease } = &envelope.body {
+                    self.purse.say(*to, lease);
                 }
                 self.post.push(*to, envelope.clone());
             }
@@ -162,6 +171,16 @@ impl Agent {
             }
             Event::TurnEnded { outcome } => self.conclude(outcome),
             Event::Charged { usage } => self.usage += *usage,
+            Event::BudgetSet { limit } => (self.purse.budget.limit, self.purse.exhausted) = (*limit, false),
+            Event::Exhausted { reason } => {
+                (self.purse.exhausted, self.purse.refusal) = (true, reason.clone())
+            }
+            Event::LeaseHeard { from, lease } => {
+                self.purse.hear(*from, lease, self.children.get(*from).is_some())
+            }
+            Event::Claimed { tokens } => drop(self.purse.waiting.insert(self.version, *tokens)),
+            Event::Funded { ticket } => self.purse.funded.extend(self.purse.waiting.remove_entry(ticket)),
+            Event::Unclaimed { ticket, forfeit } => self.purse.unclaim(*ticket, *forfeit),
 
             Event::ExecStarted { cell, code } => self.cells.start(*cell, text::headline(code), true),
             Event::ExecEnded { cell, .. } => self.cells.finish(*cell),
@@ -180,12 +199,19 @@ impl Agent {
             }
             Event::ChildDequeued { child } => self.children.dequeue(*child),
             Event::ChildWoke { child, run } => self.children.expect_run(*child, *run),
-            Event::ChildSettled { child, run, outcome } => {
+            Event::ChildSettled { child, run, outcome, spent } => {
+                self.purse.note_spent(*child, *spent);
                 self.children.settle(*child, *run, outcome.clone())
             }
-            Event::ChildLost { child } => self.children.lose(*child),
+            Event::ChildLost { child } => {
+                self.purse.stop_waiting_for(*child);
+                self.children.lose(*child);
+            }
             Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
-            Event::ChildRemoved { child } => self.children.remove(*child),
+            Event::ChildRemoved { child } => {
+                self.purse.write_off(*child);
+                self.children.remove(*child);
+            }
 
             Event::Leaving { to, epoch } => {
                 self.epoch = *epoch;

@@ -21,6 +21,8 @@ pub(crate) struct Conversation {
     truncated: bool,
     /// The provider's count as of the last reply, plus an estimate for what came since.
     tokens: u64,
+    /// A reply has come with such a count.
+    is_counted: bool,
     /// As the provider told it.
     window: Option<u64>,
     /// They wait for the next result.
@@ -54,6 +56,11 @@ impl Conversation {
         configured.or(self.window).unwrap_or(DEFAULT_WINDOW)
     }
 
+    /// About the input of the next request. The provider's count covers the system prompt, and ours does not.
+    pub(crate) fn request_tokens(&self, system_bytes: usize) -> u64 {
+        self.tokens.saturating_add(if self.is_counted { 0 } else { system_bytes as u64 / BYTES_PER_TOKEN })
+    }
+
     /// About how many more bytes fit, with a fifth of the window left for the reply.
     pub(crate) fn room(&self, configured: Option<u64>) -> usize {
         let window = self.window(configured);
@@ -69,6 +76,7 @@ impl Conversation {
     pub(super) fn push_reply(&mut self, reply: ModelReply) {
         if reply.usage.input > 0 {
             self.tokens = reply.usage.input.saturating_add(reply.usage.output);
+            self.is_counted = true;
         } else {
             // Some servers report no usage.
             self.count(&reply.text);

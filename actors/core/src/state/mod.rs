@@ -6,6 +6,7 @@ mod children;
 mod conversation;
 mod inbox;
 mod post;
+mod purse;
 mod repair;
 mod summary;
 mod tools;
@@ -23,8 +24,10 @@ use troupe_protocol::{
     mail::{Ack, Body, DeliveryStatus, Parcel},
 };
 
+use self::purse::Purse;
+pub(crate) use self::purse::signed;
 use self::{cells::Cells, children::Children, conversation::Conversation, inbox::Inbox, post::Post};
-pub use self::{children::Child, summary::placeholder};
+pub use self::{children::Child, purse::Claim, summary::placeholder};
 use crate::{Attempt, Event};
 
 /// An agent, or a node's desk: the sender of what users do, which has an outbox and no profile.
@@ -56,6 +59,7 @@ pub struct Agent {
     pub(crate) stops: VecDeque<MessageId>,
     pub(crate) commands: VecDeque<(CommandId, Vec<MessageId>)>,
     pub(crate) usage: Usage,
+    pub(crate) purse: Purse,
     pub(crate) created: Timestamp,
     pub(crate) updated: Timestamp,
 }
@@ -119,7 +123,8 @@ pub(crate) struct Turn {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Phase {
-    /// Nothing is under way. Only a leaving agent rests in this phase or in `Unblocked`.
+    /// Nothing is under way. An agent rests in this phase or in `Unblocked` only to leave, or to wait for
+    /// its share of a budget.
     #[default]
     Ready,
     Restoring,
@@ -154,6 +159,7 @@ impl Agent {
             stops: VecDeque::new(),
             commands: VecDeque::new(),
             usage: Usage::default(),
+            purse: Purse::default(),
             created: Timestamp::default(),
             updated: Timestamp::default(),
         }

@@ -19,6 +19,7 @@ impl Agent {
             status: self.status(),
             kernel: if self.cells.last_started == 0 { KernelState::None } else { KernelState::Asleep },
             usage: self.usage,
+            budget: self.budget_use(),
             settled: !self.run.open,
             reporting: self
                 .parent()
@@ -54,6 +55,7 @@ impl Agent {
         match (self.phase(), self.children.unsettled(), &self.outcome) {
             (Some(Phase::Running(cell)), ..) => self.cells.headline(cell).to_owned(),
             (Some(Phase::Restoring), ..) => "restoring its variables".to_owned(),
+            (Some(Phase::Ready | Phase::Unblocked), ..) => "waiting for its share of the budget".to_owned(),
             (Some(_), ..) => "thinking".to_owned(),
             (None, _, Some(Outcome::Failed { reason } | Outcome::Limited { reason })) => headline(reason),
             (None, _, None | Some(Outcome::Stopped)) => String::new(),
@@ -79,6 +81,7 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         status: Status::Queued,
         kernel: KernelState::None,
         usage: Usage::default(),
+        budget: None,
         settled: false,
         reporting: false,
         moving: false,

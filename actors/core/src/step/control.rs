@@ -115,6 +115,7 @@ impl Step<'_> {
         for (sender, seqs) in unread {
             self.post(sender, Body::Returned { seqs });
         }
+        self.close_account();
         self.tell_parent(Body::Deleted);
         self.emit(Event::Deleted);
     }

@@ -3,6 +3,7 @@
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{Address, AgentSpec, ContextFile, Outcome, PromptParts, Workspace},
+    budget::Budget,
     conversation::Thinking,
     host::ChildOutcome,
     limits::{CHILDREN, MESSAGE_BYTES, PROMPT_BYTES},
@@ -28,6 +29,8 @@ pub struct ChildPlan {
     pub workspace: Workspace,
     pub context: Option<ContextFile>,
     pub timeout_millis: Option<u64>,
+    /// Tokens, for it and its descendants.
+    pub budget: Option<u64>,
 }
 
 impl Step<'_> {
@@ -53,6 +56,7 @@ impl Step<'_> {
             )));
         }
         check_task(&plan.task)?;
+        super::check_budget(plan.budget)?;
         let name =
             plan.name.unwrap_or_else(|| names::default_name(plan.id, |name| children.named(name).is_some()));
         names::check(&name)?;
@@ -78,6 +82,7 @@ impl Step<'_> {
             prompt: PromptParts { base: None, ..me.prompt.clone() },
             context: plan.context,
             timeout_millis: plan.timeout_millis,
+            budget: Budget { limit: plan.budget, leased: self.agent.purse.is_bound() },
         };
         let queued = children.next_queued().is_some() || !self.has_room_for_a_child();
         let task = task(self.as_sender(Relation::Parent), plan.task);
@@ -150,7 +155,12 @@ impl Step<'_> {
         let Some(name) = self.agent.children.get(child).map(|child| child.name.clone()) else { return };
         let answered = matches!(report.outcome, Outcome::Answered { .. });
         let notice = (!report.quiet).then(|| self.notice_text(child, &report.outcome));
-        self.emit(Event::ChildSettled { child, run: report.run, outcome: report.outcome });
+        self.emit(Event::ChildSettled {
+            child,
+            run: report.run,
+            outcome: report.outcome,
+            spent: report.spent,
+        });
         if answered && self.context.limits.result_mode != ResultMode::Message {
             self.effect(Effect::WriteResult(child));
         }
@@ -200,7 +210,7 @@ impl Step<'_> {
             let outcome = Outcome::Failed { reason };
             self.take_report(
                 child,
-                Report { run: known.run, outcome, quiet: false, hops: 0, woke: Default::default() },
+                Report { run: known.run, outcome, quiet: false, hops: 0, woke: Default::default(), spent: 0 },
             );
             self.emit(Event::ChildLost { child });
         }

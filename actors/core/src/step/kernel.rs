@@ -71,6 +71,9 @@ impl Step<'_> {
         if self.has_missed_a_close(running) {
             self.close_kernel();
         }
+        if !self.context.kernel_live {
+            self.forfeit_claims();
+        }
         if self.agent.repaired {
             self.ask_children_to_report();
         }
@@ -81,8 +84,11 @@ impl Step<'_> {
                 self.emit(Event::Restoring);
                 self.effect(Effect::RestoreKernel);
             }
-            // What the request was to answer may be the lost record, so it is made anew.
-            Some(Phase::Asking(_)) if self.agent.repaired => self.emit(Event::Unblocked),
+            // What the request was to answer may be the lost record, so it is made anew. So is one under
+            // a budget, since the first may have been paid for.
+            Some(Phase::Asking(_)) if self.agent.repaired || self.agent.purse.is_bound() => {
+                self.emit(Event::Unblocked)
+            }
             Some(Phase::Asking(attempt)) => self.effect(Effect::Ask(attempt)),
             Some(Phase::Restoring) => self.effect(Effect::RestoreKernel),
             Some(Phase::Ready | Phase::Unblocked) | None => {}

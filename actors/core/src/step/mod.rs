@@ -1,5 +1,6 @@
 //! One decision. Each file here adds the methods for one kind of happening to [`Step`].
 
+mod budget;
 mod control;
 mod desk;
 mod family;
@@ -19,6 +20,7 @@ use troupe_protocol::{
 };
 
 pub use self::{
+    budget::check_budget,
     family::{ChildPlan, check_task},
     moving::moved_folder,
     send::{Recipient, check_message},
@@ -54,7 +56,7 @@ impl Step<'_> {
             Input::Recovered { running, finished } => self.recover(&running, finished),
             Input::Replied { attempt, reply } => self.take_reply(attempt, reply),
             Input::Parked { attempt, reason } => self.park(attempt, reason),
-            Input::Wasted(usage) => self.charge(usage),
+            Input::Wasted(usage) => self.charge_waste(usage),
             Input::RequestFailed { attempt, refusal } => self.fail_request(attempt, refusal),
             Input::CellFinished { cell, result } => self.finish_cell(cell, result),
             Input::KernelStarted(restored) => self.note_restore(&restored),
@@ -77,8 +79,12 @@ impl Step<'_> {
         self.wake_if_needed();
         self.start_queued_children();
         self.advance_turn();
+        while self.tend_budget() {
+            self.advance_turn();
+        }
         self.conclude_if_holding();
         self.settle_if_done();
+        self.return_the_rest();
         self.decision
     }
 

@@ -61,6 +61,7 @@ impl Step<'_> {
             Body::Stop { order } => self.stop(order),
             Body::Halt => self.halt_with_parent(),
             Body::Release => self.release(),
+            Body::Lease { lease } => self.take_lease(from, lease),
         }
     }
 

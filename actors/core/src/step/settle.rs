@@ -33,6 +33,7 @@ impl Step<'_> {
                 quiet: true,
                 hops: 0,
                 woke: Default::default(),
+                spent: self.agent.family_tokens(),
             };
             self.tell_parent(Body::Settled { report });
         }
@@ -51,8 +52,14 @@ impl Step<'_> {
         let told = agent.run.last_cell_wrote_to_parent && matches!(outcome, Outcome::Answered { .. });
         let quiet = told || !agent.run.concluded;
         let hops = if self.is_holding() { agent.inbox.hops() } else { self.next_hops() };
-        let report =
-            Report { run: agent.run.number, outcome, quiet, hops, woke: agent.run.woke_siblings.clone() };
+        let report = Report {
+            run: agent.run.number,
+            outcome,
+            quiet,
+            hops,
+            woke: agent.run.woke_siblings.clone(),
+            spent: agent.family_tokens(),
+        };
         self.emit(Event::Settled);
         self.tell_parent(Body::Settled { report });
     }

@@ -58,7 +58,7 @@ impl Step<'_> {
                     );
                 }
                 _ if has_a_call => self.start_next_call(),
-                Phase::Ready | Phase::Unblocked => self.ask(),
+                Phase::Ready | Phase::Unblocked => return self.ask(),
             }
         }
     }
@@ -68,6 +68,9 @@ impl Step<'_> {
         if !self.agent.conversation.awaits_reply() {
             self.tell_model(LetterKind::Note, "A record was lost here, to damage in the journal.".to_owned());
             self.hear(false);
+        }
+        if !self.can_afford(self.agent.request_tokens()) {
+            return;
         }
         self.emit(Event::Asked);
         if let Some(Phase::Asking(attempt)) = self.agent.phase() {

@@ -59,6 +59,7 @@ impl Caller<'_> {
             workspace: self.choose_workspace(request.workspace.as_deref(), node).await?,
             context,
             timeout_millis: timeout.map(clock::millis),
+            budget: request.budget,
         };
         let name = self.agent().act(move |step| step.spawn(plan)).await?;
         let session_dir = session_dir(self.node, id, node);

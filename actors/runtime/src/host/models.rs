@@ -1,13 +1,9 @@
 //! `rlm.query` and `rlm.find_models`, and the choice of a child's model.
 
-use std::sync::Arc;
-
-use troupe_protocol::{
-    Refusal, RefusalKind, conversation::Message, limits::PROMPT_BYTES, models::ModelInfo, peer::Progress,
-};
+use troupe_protocol::{Refusal, RefusalKind, limits::PROMPT_BYTES, models::ModelInfo};
 
 use super::Caller;
-use crate::{gateway, models};
+use crate::{asides, gateway};
 
 impl Caller<'_> {
     pub(super) async fn find_models(self, query: String) -> Result<Vec<ModelInfo>, Refusal> {
@@ -56,20 +52,6 @@ impl Caller<'_> {
         if !self.is_abroad() {
             self.node.providers(self.profile.spec.root).await?.usable(&model)?;
         }
-        let request =
-            models::completion(&self.profile.spec, model, None, vec![Arc::new(Message::User { text })]);
-        let charge = |usage| {
-            self.agent().act(move |step| {
-                step.charge(usage);
-                Ok(())
-            })
-        };
-        let progress = |progress| {
-            if let Progress::Wasted(usage) = progress {
-                drop(charge(usage));
-            }
-        };
-        let reply = models::complete(self.node, &request, progress).await?;
-        charge(reply.usage).await.map(|()| reply.text)
+        Ok(asides::ask(self.node, &self.profile.spec, model, text, drop).await?.text)
     }
 }

@@ -136,6 +136,7 @@ impl Shared {
             status: self.status_of(row),
             kernel: row.kernel,
             usage: row.usage,
+            budget: row.budget,
             settled,
             waiting: row.waiting,
             activity: fate.unwrap_or_else(|| row.activity.clone()),

@@ -9,6 +9,7 @@ use troupe_core::names;
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
     agent::{AgentSpec, ContextFormat, PromptParts, Workspace},
+    budget::Budget,
     client::{NewRoot, Reply},
     limits::PROMPT_BYTES,
 };
@@ -60,6 +61,7 @@ async fn plan(
 ) -> Result<AgentSpec, Refusal> {
     session.config.clone()?;
     troupe_core::check_task(&root.prompt)?;
+    troupe_core::check_budget(root.budget)?;
     if [&root.system_prompt, &root.append_system_prompt]
         .into_iter()
         .flatten()
@@ -106,6 +108,7 @@ async fn plan(
         prompt: PromptParts { base: root.system_prompt, appended: root.append_system_prompt, instructions },
         context,
         timeout_millis: None,
+        budget: Budget { limit: root.budget, leased: false },
     })
 }
 

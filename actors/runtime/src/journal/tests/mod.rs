@@ -145,6 +145,7 @@ fn born(id: u64, parent: Option<u64>) -> Event {
         prompt: PromptParts::default(),
         context: None,
         timeout_millis: None,
+        budget: Default::default(),
     };
     let profile = Profile { spec, system: "Work.".into(), cwd: String::new(), session_dir: String::new() };
     Event::Born { profile: Arc::new(profile), queued: false }

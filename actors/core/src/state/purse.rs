@@ -1,0 +1,201 @@
+//! What an agent may spend, what it has lent to its children, and who waits for more.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{
+    AgentId,
+    budget::{Budget, BudgetUse, Lease},
+};
+
+use super::{Agent, Phase};
+
+/// Stands for no limit, and leaves room for any sum.
+const UNLIMITED: i64 = 1 << 56;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Purse {
+    pub(crate) budget: Budget,
+    /// What its parent has granted, less what it has returned.
+    pub(crate) lease: i64,
+    /// The same for each child.
+    shares: BTreeMap<AgentId, Share>,
+    /// The sums of all shares, those of removed children included.
+    lent: i64,
+    spent_by_children: u64,
+    /// The estimates of requests that were cut short, whose cost no one reported.
+    forfeited: u64,
+    /// Children that may hold tokens which they have not promised.
+    pub(crate) holders: BTreeSet<AgentId>,
+    pub(crate) recalling: BTreeSet<AgentId>,
+    pub(crate) needs: VecDeque<(AgentId, u64)>,
+    /// Requests outside the conversation, by ticket.
+    pub(crate) waiting: BTreeMap<u64, u64>,
+    pub(crate) funded: BTreeMap<u64, u64>,
+    /// Its parent owes it a grant or a denial.
+    pub(crate) asking: bool,
+    /// It owes its parent an account.
+    pub(crate) recalled: bool,
+    pub(crate) exhausted: bool,
+    /// Why a request was last refused.
+    pub(crate) refusal: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Share {
+    lent: i64,
+    spent: u64,
+}
+
+/// How a request outside the conversation stands.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Claim {
+    Waiting,
+    Funded,
+    Refused(String),
+}
+
+pub(crate) fn signed(tokens: u64) -> i64 {
+    i64::try_from(tokens).map_or(UNLIMITED, |tokens| tokens.min(UNLIMITED))
+}
+
+impl Purse {
+    pub(crate) fn is_bound(&self) -> bool {
+        self.budget.limit.is_some() || self.budget.leased
+    }
+
+    pub(super) fn say(&mut self, to: AgentId, lease: &Lease) {
+        match lease {
+            Lease::Account(account) => {
+                self.lease -= account.returned;
+                self.asking |= account.need > 0;
+                self.recalled &= !account.answers_recall;
+            }
+            Lease::Grant { tokens } => {
+                self.lend(to, signed(*tokens));
+                self.holders.insert(to);
+                self.needs.retain(|&(child, _)| child != to);
+            }
+            Lease::Recall => drop(self.recalling.insert(to)),
+            Lease::Deny { .. } => self.needs.retain(|&(child, _)| child != to),
+        }
+    }
+
+    pub(super) fn hear(&mut self, from: AgentId, lease: &Lease, is_a_child: bool) {
+        match lease {
+            Lease::Account(account) => {
+                self.lend(from, -account.returned);
+                self.note_spent(from, account.spent);
+                if account.answers_recall {
+                    self.recalling.remove(&from);
+                }
+                match account.has_more && is_a_child {
+                    true => self.holders.insert(from),
+                    false => self.holders.remove(&from),
+                };
+                if account.need > 0 && is_a_child {
+                    self.needs.push_back((from, account.need));
+                }
+                if account.last {
+                    self.shares.remove(&from);
+                }
+            }
+            Lease::Grant { tokens } => (self.lease, self.asking) = (self.lease + signed(*tokens), false),
+            Lease::Recall => (self.budget.leased, self.recalled) = (true, true),
+            Lease::Deny { reason } => (self.refusal, self.asking) = (reason.clone(), false),
+        }
+    }
+
+    pub(super) fn note_spent(&mut self, child: AgentId, spent: u64) {
+        if spent > 0 {
+            let known = &mut self.shares.entry(child).or_default().spent;
+            self.spent_by_children = self.spent_by_children.saturating_add(spent.saturating_sub(*known));
+            *known = spent.max(*known);
+        }
+    }
+
+    /// Its share counts as spent, unless it does give an account.
+    pub(super) fn stop_waiting_for(&mut self, child: AgentId) {
+        self.holders.remove(&child);
+        self.recalling.remove(&child);
+        self.needs.retain(|&(needy, _)| needy != child);
+    }
+
+    /// With no budget in force no last account comes, and a later budget must count what it spent.
+    pub(super) fn write_off(&mut self, child: AgentId) {
+        self.stop_waiting_for(child);
+        if !self.is_bound()
+            && let Some(share) = self.shares.remove(&child)
+        {
+            self.lent += (signed(share.spent) - share.lent).max(0);
+        }
+    }
+
+    pub(super) fn unclaim(&mut self, ticket: u64, forfeit: bool) {
+        self.waiting.remove(&ticket);
+        if let Some(tokens) = self.funded.remove(&ticket).filter(|_| forfeit) {
+            self.forfeit(tokens);
+        }
+    }
+
+    pub(super) fn forfeit(&mut self, tokens: u64) {
+        if self.is_bound() {
+            self.forfeited = self.forfeited.saturating_add(tokens);
+        }
+    }
+
+    fn lend(&mut self, child: AgentId, tokens: i64) {
+        self.shares.entry(child).or_default().lent += tokens;
+        self.lent += tokens;
+    }
+}
+
+impl Agent {
+    /// The tokens of its own requests, and of its descendants' as they last reported them.
+    pub fn family_tokens(&self) -> u64 {
+        self.own_tokens().saturating_add(self.purse.spent_by_children)
+    }
+
+    pub fn claim(&self, ticket: u64) -> Claim {
+        if self.purse.funded.contains_key(&ticket) {
+            Claim::Funded
+        } else if self.purse.waiting.contains_key(&ticket) {
+            Claim::Waiting
+        } else {
+            Claim::Refused(self.purse.refusal.clone())
+        }
+    }
+
+    pub(crate) fn budget_use(&self) -> Option<BudgetUse> {
+        Some(BudgetUse { limit: self.purse.budget.limit?, spent: self.family_tokens() })
+    }
+
+    /// All that is spent, lent, or set aside for requests under way.
+    pub(crate) fn committed(&self) -> i64 {
+        let asking = matches!(self.phase(), Some(Phase::Asking(_))).then(|| self.request_tokens());
+        let set_aside = self.purse.funded.values().copied().chain(asking).fold(0, u64::saturating_add);
+        signed(self.own_tokens().saturating_add(set_aside)) + self.purse.lent
+    }
+
+    /// What its own limit leaves.
+    pub(crate) fn headroom(&self) -> i64 {
+        self.purse.budget.limit.map_or(UNLIMITED, signed) - self.committed()
+    }
+
+    /// What it can spend or lend with no one's leave.
+    pub(crate) fn free_tokens(&self) -> i64 {
+        match self.purse.budget.leased {
+            true => self.headroom().min(self.purse.lease - self.committed()),
+            false => self.headroom(),
+        }
+    }
+
+    /// About the input of its next request.
+    pub(crate) fn request_tokens(&self) -> u64 {
+        self.conversation.request_tokens(self.profile.as_ref().map_or(0, |profile| profile.system.len()))
+    }
+
+    fn own_tokens(&self) -> u64 {
+        self.usage.tokens().saturating_add(self.purse.forfeited)
+    }
+}

@@ -1,0 +1,82 @@
+//! Model requests outside the conversation, such as queries and summaries. Each waits for its tokens if the
+//! agent is under a budget, and is charged to the agent however it ends.
+
+use std::sync::Arc;
+
+use troupe_core::{Claim, Step};
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::AgentSpec,
+    conversation::{Message, ModelReply, Usage},
+    peer::Progress,
+};
+
+use crate::{models, node::Shared};
+
+const BYTES_PER_TOKEN: u64 = 3;
+/// Set aside for the reply, or a thousand short queries at once would all fit any budget.
+const REPLY_TOKENS: u64 = 1_000;
+
+/// Gives its tokens back when it is dropped, which covers a request that is cancelled.
+struct Ticket {
+    node: Arc<Shared>,
+    agent: AgentId,
+    number: u64,
+    is_cost_known: bool,
+}
+
+/// One request with no tools. `hinder` hears why it is held up, or that it no longer is.
+pub(crate) async fn ask(
+    node: &Arc<Shared>,
+    agent: &AgentSpec,
+    model: String,
+    text: String,
+    mut hinder: impl FnMut(Option<String>) + Send,
+) -> Result<ModelReply, Refusal> {
+    let mut ticket = claim(node, agent.id, text.len() as u64 / BYTES_PER_TOKEN + REPLY_TOKENS).await?;
+    let charge = |usage: Usage| {
+        node.agent(agent.id).act(move |step| {
+            step.charge(usage);
+            Ok(())
+        })
+    };
+    let progress = |progress| match progress {
+        Progress::Wasted(usage) => drop(charge(usage)),
+        Progress::Hindrance(hindrance) => hinder(hindrance),
+        Progress::Delta(_) | Progress::Parked(_) => {}
+    };
+    let request = models::completion(agent, model, None, vec![Arc::new(Message::User { text })]);
+    let reply = models::complete(node, &request, progress).await;
+    ticket.iter_mut().for_each(|ticket| ticket.is_cost_known = true);
+    let reply = reply?;
+    charge(reply.usage).await.map(|()| reply)
+}
+
+async fn claim(node: &Arc<Shared>, agent: AgentId, tokens: u64) -> Result<Option<Ticket>, Refusal> {
+    let owner = node.clone();
+    // Made in the step, so that a caller who leaves just then still gives it back.
+    let claim = move |step: &mut Step<'_>| {
+        Ok(step.claim(tokens)?.map(|number| Ticket { node: owner, agent, number, is_cost_known: true }))
+    };
+    let Some(mut ticket) = node.agent(agent).act(claim).await? else { return Ok(None) };
+    let number = ticket.number;
+    let decided =
+        move |agent: &troupe_core::Agent| Some(agent.claim(number)).filter(|claim| *claim != Claim::Waiting);
+    match node.agent(agent).until(decided).await? {
+        Claim::Refused(reason) => Err(RefusalKind::Limit.because(reason)),
+        Claim::Funded | Claim::Waiting => {
+            ticket.is_cost_known = false;
+            Ok(Some(ticket))
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let (number, forfeit) = (self.number, !self.is_cost_known);
+        drop(self.node.agent(self.agent).act(move |step| {
+            step.unclaim(number, forfeit);
+            Ok(())
+        }));
+    }
+}

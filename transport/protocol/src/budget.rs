@@ -1,0 +1,52 @@
+//! Token budgets. An agent under one spends only from a share that its parent has leased to it.
+
+use serde::{Deserialize, Serialize};
+
+/// What an agent and its descendants may spend.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Budget {
+    /// Tokens, input and output.
+    pub limit: Option<u64>,
+    /// An ancestor has a limit.
+    pub leased: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BudgetUse {
+    pub limit: u64,
+    /// Its descendants' part is as they last reported it.
+    pub spent: u64,
+}
+
+/// What a parent and its child tell each other about the child's share.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "news", rename_all = "snake_case")]
+pub enum Lease {
+    Account(Account),
+    Grant {
+        tokens: u64,
+    },
+    /// The parent has run short, and wants an account.
+    Recall,
+    Deny {
+        reason: String,
+    },
+}
+
+/// A child gives back all that it has not spent or promised.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Account {
+    /// Negative if a reply was larger than its share. It is a difference, so that it may cross a grant.
+    pub returned: i64,
+    /// By it and its descendants, in all.
+    pub spent: u64,
+    /// What its next request needs, if one waits.
+    pub need: u64,
+    pub answers_recall: bool,
+    /// Some of what it has promised may yet come back.
+    pub has_more: bool,
+    /// It is being deleted.
+    pub last: bool,
+}
