@@ -6,6 +6,7 @@
 //! it throws the agent away and replays it.
 
 pub mod breaker;
+pub mod command;
 mod context;
 mod effect;
 mod event;

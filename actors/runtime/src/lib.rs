@@ -12,6 +12,7 @@ mod client;
 mod clients;
 mod clock;
 mod cluster;
+mod commands;
 mod contexts;
 mod courier;
 mod directory;

@@ -13,6 +13,7 @@ use crate::{
     AgentId, CommandId, Refusal, Timestamp,
     agent::{KernelState, Outcome, Status},
     budget::BudgetUse,
+    command::ClientAction,
     conversation::{CellStatus, Delta, Thinking, Usage},
     environment::Environment,
     host::Placement,
@@ -58,6 +59,8 @@ pub enum Request {
     Send { command: CommandId, agent: String, text: String, mode: Mode, all: bool },
     /// Ends with `Controlled`.
     Control { command: CommandId, agent: String, control: Control },
+    /// Runs a slash command. Ends with `Commanded`.
+    Command { command: CommandId, agent: String, line: String },
     /// Ends with `Settled`.
     Wait { agent: String },
     /// Streams `Output` and ends with `Executed`. It is never safe to send twice. Abandoning it
@@ -158,6 +161,11 @@ pub enum Reply {
     Controlled {
         agent: Box<AgentInfo>,
         pending: Vec<String>,
+    },
+    /// `text` is for a person to read, and may be empty if there is an action.
+    Commanded {
+        text: String,
+        action: Option<ClientAction>,
     },
     Settled {
         outcome: Outcome,

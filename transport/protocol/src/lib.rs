@@ -6,6 +6,7 @@
 pub mod agent;
 pub mod budget;
 pub mod client;
+pub mod command;
 pub mod conversation;
 pub mod environment;
 pub mod host;

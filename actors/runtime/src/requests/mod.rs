@@ -22,7 +22,7 @@ use troupe_protocol::{
     host::Placement,
 };
 
-use crate::{Ending, agents, cluster, directory::Row, node::Shared, placement};
+use crate::{Ending, agents, cluster, commands, directory::Row, node::Shared, placement};
 
 /// A client that reads slowly holds up only its own request, with this many replies waiting.
 pub(crate) const WAITING_REPLIES: usize = 16;
@@ -115,6 +115,10 @@ pub(crate) async fn answer(
             let ran = to_owner(node, &row, Request::Exec { agent: row.id.to_string(), code }, replies).await;
             ran.map_err(|refusal| exec::explain_loss(node, &row, refusal))
         }
+        Request::Command { command, agent, line } => {
+            let row = node.resolve(&agent)?;
+            to_owner(node, &row, Request::Command { command, agent: row.id.to_string(), line }, replies).await
+        }
         Request::KillWorker { agent } => {
             let row = node.resolve(&agent)?;
             to_owner(node, &row, Request::KillWorker { agent: row.id.to_string() }, replies).await
@@ -151,6 +155,9 @@ pub(crate) async fn at_owner(
             agents::kill_worker(node, node.born_here(&agent).await?).await.map(|()| Reply::Done)
         }
         Request::Exec { agent, code } => exec::exec(node, node.born_here(&agent).await?, code, replies).await,
+        Request::Command { command, agent, line } => {
+            commands::run(&commands::Call { node, id: node.born_here(&agent).await?, command }, &line).await
+        }
         Request::Move { agent, to: Placement::Name(to) } => {
             relocate::send_off(node, node.born_here(&agent).await?, &to).await
         }

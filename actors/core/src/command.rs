@@ -1,0 +1,285 @@
+//! The one parser of slash commands. Free text keeps its lines and quotes.
+
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    command::{COMMANDS, CommandInfo},
+    conversation::Thinking,
+    limits::MESSAGE_BYTES,
+    mail::Mode,
+};
+
+use crate::text::headline;
+
+/// The words that finish an interval, as in `every 10 minutes`.
+const UNITS: [&str; 24] = [
+    "s",
+    "sec",
+    "secs",
+    "second",
+    "seconds",
+    "m",
+    "min",
+    "mins",
+    "minute",
+    "minutes",
+    "h",
+    "hr",
+    "hrs",
+    "hour",
+    "hours",
+    "d",
+    "day",
+    "days",
+    "w",
+    "week",
+    "weeks",
+    "ms",
+    "millisecond",
+    "milliseconds",
+];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Command {
+    Goal(GoalCommand),
+    Heartbeat(HeartbeatCommand),
+    Heartbeats,
+    Autonomous(AutonomousCommand),
+    Budget(BudgetCommand),
+    Usage,
+    Compact(Option<String>),
+    Refine(RefineCommand),
+    Skill { name: String, text: Option<String> },
+    Model(Option<String>),
+    Effort(Option<Thinking>),
+    Name(Option<String>),
+    New(Option<String>),
+    Fork(Option<String>),
+    Resume(Option<String>),
+    Export(Option<String>),
+    Login(Option<String>),
+    Help(Option<&'static CommandInfo>),
+    Quit,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum GoalCommand {
+    Set { objective: String, budget: Option<u64> },
+    Status,
+    Pause,
+    Resume,
+    Clear,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum HeartbeatCommand {
+    /// `interval` is as typed, such as `10m` or `10 minutes`, and unchecked.
+    Set {
+        interval: String,
+        mode: Mode,
+        text: String,
+    },
+    Status,
+    Pause,
+    Resume,
+    Clear,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AutonomousCommand {
+    On,
+    Off,
+    Status,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BudgetCommand {
+    Set(u64),
+    Off,
+    Status,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RefineCommand {
+    Run(Option<String>),
+    Rollback,
+}
+
+/// What is wrong with a command's arguments.
+type Fault = String;
+
+pub fn parse(line: &str) -> Result<Command, Refusal> {
+    if line.len() > MESSAGE_BYTES {
+        return Err(RefusalKind::Usage.because(format!(
+            "the command is past the limit of {} KiB. Put the text in a file and name that.",
+            MESSAGE_BYTES >> 10
+        )));
+    }
+    let line = line.trim_start_matches('\u{feff}').trim();
+    let Some(body) = line.strip_prefix('/') else {
+        return Err(RefusalKind::Usage.because(format!(
+            "{:?} is not a command: those start with a slash. /help lists them.",
+            headline(line)
+        )));
+    };
+    let word = split_word(body).0;
+    let (name, rest) = body.split_at(word.find(':').map_or(word.len(), |colon| colon + 1));
+    let info = look_up(name)?;
+    parse_arguments(info.name, rest.trim())
+        .map_err(|fault| RefusalKind::Usage.because(format!("{fault}\nUsage: {}", info.usage())))
+}
+
+fn look_up(typed: &str) -> Result<&'static CommandInfo, Refusal> {
+    let bare = |name: &str| name.trim_matches(['/', ':']).to_lowercase();
+    let name = bare(&headline(typed));
+    let likeness = |info: &CommandInfo| strsim::jaro_winkler(&name, &bare(info.name));
+    COMMANDS.iter().find(|info| bare(info.name) == name).ok_or_else(|| {
+        let nearest = COMMANDS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        let hint =
+            nearest.filter(|info| likeness(info) > 0.7).map(|info| format!(" Did you mean /{}?", info.name));
+        RefusalKind::Usage.because(format!(
+            "there is no command /{}.{} /help lists them all.",
+            headline(typed).escape_debug(),
+            hint.unwrap_or_default()
+        ))
+    })
+}
+
+fn parse_arguments(name: &str, rest: &str) -> Result<Command, Fault> {
+    let value = || optional(unquoted(rest));
+    Ok(match (name, rest.to_lowercase().as_str()) {
+        ("goal", "" | "status") => Command::Goal(GoalCommand::Status),
+        ("goal", "pause") => Command::Goal(GoalCommand::Pause),
+        ("goal", "resume") => Command::Goal(GoalCommand::Resume),
+        ("goal", "clear" | "stop") => Command::Goal(GoalCommand::Clear),
+        ("goal", _) => Command::Goal(new_goal(rest)?),
+        ("heartbeat", "" | "status") => Command::Heartbeat(HeartbeatCommand::Status),
+        ("heartbeat", "pause") => Command::Heartbeat(HeartbeatCommand::Pause),
+        ("heartbeat", "resume") => Command::Heartbeat(HeartbeatCommand::Resume),
+        ("heartbeat", "clear" | "stop") => Command::Heartbeat(HeartbeatCommand::Clear),
+        ("heartbeat", _) => Command::Heartbeat(new_heartbeat(rest)?),
+        ("heartbeats", "") => Command::Heartbeats,
+        ("autonomous", "" | "status") => Command::Autonomous(AutonomousCommand::Status),
+        ("autonomous", "on") => Command::Autonomous(AutonomousCommand::On),
+        ("autonomous", "off") => Command::Autonomous(AutonomousCommand::Off),
+        ("budget", "" | "status") => Command::Budget(BudgetCommand::Status),
+        ("budget", "off") => Command::Budget(BudgetCommand::Off),
+        ("budget", _) => Command::Budget(BudgetCommand::Set(tokens(rest)?)),
+        ("usage", "") => Command::Usage,
+        ("compact", _) => Command::Compact(optional(rest)),
+        ("refine", "rollback") => Command::Refine(RefineCommand::Rollback),
+        ("refine", _) => Command::Refine(RefineCommand::Run(optional(rest))),
+        ("skill:", "") => return Err("the skill's name is missing.".to_owned()),
+        ("skill:", _) => {
+            let (name, text) = split_word(rest);
+            Command::Skill { name: name.to_owned(), text: optional(text) }
+        }
+        ("model", _) => Command::Model(value()),
+        ("effort", _) => Command::Effort(
+            value().map(|level| level.parse()).transpose().map_err(|bad: Refusal| bad.message)?,
+        ),
+        ("name", _) => Command::Name(value()),
+        ("new", _) => Command::New(value()),
+        ("fork", _) => Command::Fork(value()),
+        ("resume", _) => Command::Resume(value()),
+        ("export", _) => Command::Export(value()),
+        ("login", _) => Command::Login(value()),
+        ("help", _) => {
+            Command::Help(value().map(|name| look_up(&name)).transpose().map_err(|bad| bad.message)?)
+        }
+        ("quit", "") => Command::Quit,
+        _ => return Err(format!("/{name} does not take {:?}.", headline(rest))),
+    })
+}
+
+fn new_goal(mut rest: &str) -> Result<GoalCommand, Fault> {
+    let mut budget = None;
+    while let Some(option) = next_option(&mut rest) {
+        match option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value))) {
+            ("--budget" | "--token-budget", value) => {
+                budget = Some(tokens(value.unwrap_or_else(|| next_word(&mut rest)))?);
+            }
+            ("--", None) => break,
+            _ => return Err(unknown_option(option)),
+        }
+    }
+    let objective = optional(rest).ok_or("the goal's text is missing.")?;
+    Ok(GoalCommand::Set { objective, budget })
+}
+
+fn new_heartbeat(mut rest: &str) -> Result<HeartbeatCommand, Fault> {
+    let (mut interval, mut mode) = (None, Mode::Steer);
+    loop {
+        let (word, after) = split_word(rest);
+        let is_every = interval.is_none() && word.trim_start_matches('-').eq_ignore_ascii_case("every");
+        if !is_every && !word.starts_with("--") {
+            break;
+        }
+        rest = after;
+        match word {
+            _ if is_every => interval = Some(next_interval(&mut rest)),
+            "--follow-up" | "--follow_up" => mode = Mode::FollowUp,
+            "--steer" => mode = Mode::Steer,
+            "--" => break,
+            _ => return Err(unknown_option(word)),
+        }
+    }
+    let interval = interval.and_then(|interval| optional(&interval));
+    let interval = interval.ok_or("the interval is missing. Start with one such as `every 10m`.")?;
+    let text = optional(rest).ok_or("the heartbeat's text is missing.")?;
+    Ok(HeartbeatCommand::Set { interval, mode, text })
+}
+
+/// One word, or a number and its unit.
+fn next_interval(rest: &mut &str) -> String {
+    let first = next_word(rest);
+    if first.parse::<f64>().is_ok() && UNITS.contains(&split_word(rest).0.to_lowercase().as_str()) {
+        return format!("{first} {}", next_word(rest));
+    }
+    first.to_owned()
+}
+
+fn tokens(text: &str) -> Result<u64, Fault> {
+    let digits = text.replace(['_', ','], "").to_lowercase();
+    let (digits, scale) = match (digits.strip_suffix('k'), digits.strip_suffix('m')) {
+        (Some(thousands), _) => (thousands, 1_000),
+        (_, Some(millions)) => (millions, 1_000_000),
+        _ => (digits.as_str(), 1),
+    };
+    // `1,5m` is one and a half million to many people.
+    let is_grouped =
+        text.split(',').skip(1).all(|group| group.trim_end_matches(char::is_alphabetic).len() == 3);
+    let count = digits.parse::<u64>().ok().and_then(|count| count.checked_mul(scale));
+    count.filter(|&count| count > 0 && is_grouped).ok_or_else(|| {
+        format!(
+            "{:?} is not a budget. Give a positive whole number of tokens, such as 200000 or 200k.",
+            headline(text)
+        )
+    })
+}
+
+fn unknown_option(option: &str) -> Fault {
+    format!("there is no option {:?}. Put `--` before a text that starts with dashes.", headline(option))
+}
+
+fn split_word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+}
+
+fn next_word<'a>(rest: &mut &'a str) -> &'a str {
+    let (word, after) = split_word(rest);
+    *rest = after;
+    word
+}
+
+fn next_option<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    rest.starts_with("--").then(|| next_word(rest))
+}
+
+fn optional(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}
+
+/// People quote a name or a path with spaces, as they would in a shell.
+fn unquoted(text: &str) -> &str {
+    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
+}
