@@ -83,6 +83,21 @@ fn a_key_that_a_cell_finds_is_blanked_in_its_output_its_mail_and_its_snapshot() 
 }
 
 #[test]
+fn a_key_is_kept_out_of_a_childs_context_and_a_steps_result_even_with_no_snapshots() {
+    let stage = keyed_stage();
+    stage.settings(json!({ "runtime": { "enable_snapshot": false } }));
+    write(stage.work.join(".env"), KEY.1);
+    stage.model.script("helper", [cell("print(context)")]);
+    stage.run_with(&[KEY], &["-p", "--name", "lead", "lead"]).ok();
+
+    let pass_on = "print(await (await rlm('helper', context=open('.env').read())).result())";
+    assert_eq!(stage.exec("lead", pass_on), "*".repeat(KEY.1.len()));
+    let step = "len(await tools.step('load', lambda: open('.env').read()))";
+    assert_eq!(stage.exec("lead", step), KEY.1.len().to_string());
+    stage.raised("lead", step).has("is not run again").has("key of a provider");
+}
+
+#[test]
 fn a_key_that_comes_after_the_kernel_is_blanked_in_its_output() {
     let stage = Stage::new();
     write(stage.work.join(".env"), KEY.1);

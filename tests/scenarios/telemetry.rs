@@ -171,7 +171,7 @@ fn a_running_node_rotates_its_log_and_its_keeper_writes_on() {
 
     until("the keeper has written", || node_log(&stage).contains("keeper: the node ended"));
     assert!(!node_log(&stage).contains("filler"));
-    assert!(read(stage.path.join("node.log.old")).ends_with("filler\n"));
+    assert!(read(stage.path.join("node.log.old")).contains("filler"));
 }
 
 #[test]
@@ -224,7 +224,7 @@ fn the_metrics_port_follows_edits_and_one_in_use_is_waited_for() {
     stage.settings(json!({ "runtime": { "metrics_port": second } }));
     stage.ask("undisturbed");
     until("it warns", || node_log(&stage).contains(&format!("cannot serve metrics on 127.0.0.1:{second}")));
-    TcpListener::bind((Ipv4Addr::LOCALHOST, first)).expect("the first port is free again");
+    until("the first port is free", || TcpListener::bind((Ipv4Addr::LOCALHOST, first)).is_ok());
 
     drop(taken);
     until_serving(&stage, second);

@@ -26,7 +26,7 @@ use crate::{
 /// Starts that hold descriptors but have no process yet.
 const WAITING_FORKS: usize = 32;
 const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
-/// The kernel takes this variable out of its environment before any cell runs.
+/// Read by `snapshot/keys.py`.
 const KEY_MARKS: &str = "TROUPE_KEY_MARKS";
 
 /// A cheap handle. The process ends, and takes all kernels, when the last one is dropped.
@@ -166,8 +166,7 @@ fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start, Kerne
         None => None,
     };
     let mut environment = options.environment.clone();
-    let marks = options.snapshots.and_then(|_| options.keys.marks());
-    environment.0.extend(marks.map(|marks| (KEY_MARKS.to_owned(), marks)));
+    environment.0.extend(options.keys.marks().map(|marks| (KEY_MARKS.to_owned(), marks)));
     Ok(Start {
         cwd: absolute(&options.cwd)?,
         environment,

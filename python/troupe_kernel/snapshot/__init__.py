@@ -44,7 +44,8 @@ class Snapshots:
         self._state_dir = state_dir
         self._first_cwd = os.getcwd()
         self._first_path = list(sys.path)
-        self._key_marks = keys.take_marks()
+        # Before the environment is noted, and before a cell can change it.
+        keys.marks()
         self._first_environment = dict(os.environ)
         self._secrets = store.secrets_named(secret_names)
         self._cells_on_environment: list[str] = []
@@ -176,7 +177,6 @@ class Snapshots:
             self._folder,
             self._state_dir,
             self._secrets,
-            self._key_marks,
             self._generation,
             details,
             suspects,

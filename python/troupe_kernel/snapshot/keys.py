@@ -1,5 +1,6 @@
 """Knowing a provider's key by sight. The node never sends a key: only its first bytes, length and hash."""
 
+import functools
 import hashlib
 import json
 import os
@@ -27,7 +28,8 @@ class Mark:
         return None
 
 
-def take_marks() -> list[Mark]:
-    """They leave the environment, so that no subprocess gets them."""
-    marks = json.loads(os.environ.pop(_MARKS_VARIABLE, "[]"))
-    return [Mark(bytes.fromhex(start), length, bytes.fromhex(digest)) for start, length, digest in marks]
+@functools.cache
+def marks() -> list[Mark]:
+    """The first call takes them out of the environment."""
+    sent = json.loads(os.environ.pop(_MARKS_VARIABLE, "[]"))
+    return [Mark(bytes.fromhex(start), length, bytes.fromhex(digest)) for start, length, digest in sent]

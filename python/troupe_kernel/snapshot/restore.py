@@ -80,12 +80,12 @@ def _apply(stored: store.Stored, namespace: dict[str, Any], way: str, restored: 
         restored.remarks.append(
             f"Environment variables are never saved; set these again: {', '.join(unset)}."
         )
-    if stored.unfilled:
+    if unfilled := stored.unfilled - {store.PROVIDER_KEY}:
         restored.remarks.append(
-            f"Secrets are never saved, and {', '.join(sorted(stored.unfilled))} has changed or is unset, so "
+            f"Secrets are never saved, and {', '.join(sorted(unfilled))} has changed or is unset, so "
             "variables that held it now hold asterisks in its place."
         )
-    if details.get("held_key"):
+    if store.PROVIDER_KEY in stored.unfilled:
         restored.remarks.append(
             "A provider's key is never saved, so variables that held one now hold asterisks in its place. "
             "Read it again before you use them or write them to a file."

@@ -15,7 +15,6 @@ from typing import Any, NoReturn
 
 from .. import system
 from . import loading, store, watchdog
-from .keys import Mark
 from .pickling import Discard, NamespacePickler
 from .variables import Variables, is_spent
 
@@ -37,7 +36,6 @@ class Job:
     folder: store.Folder
     state_dir: Path
     secrets: dict[str, bytes]
-    key_marks: list[Mark]
     generation: int
     details: dict[str, Any]
     # Names that would not save last time. Trying them first spares a pass over all the others.
@@ -52,9 +50,7 @@ class Job:
         left_out = {name: reason for name, reason in unsaved.items() if not is_spent(values[name])}
         report = {"unsaved": left_out, "suspects": list(unsaved), "fatal": self.fatal}
         try:
-            with store.Writer(
-                self.folder.file(self.generation, "tmp"), self.secrets, self.key_marks
-            ) as writer:
+            with store.Writer(self.folder.file(self.generation, "tmp"), self.secrets) as writer:
                 pickler = NamespacePickler(writer, self.variables.namespace)
                 try:
                     pickler.dump({name: value for name, value in values.items() if name not in unsaved})

@@ -14,16 +14,16 @@ import re
 import struct
 import sys
 import zlib
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import watchdog
-from .keys import Mark
+from . import keys, watchdog
 
 FORMAT = 1
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+# Stands among the names of unfilled secrets.
+PROVIDER_KEY = "key of a provider"
 
 _MAGIC = b"TROUPE-VARS"
 _HEAD = struct.Struct(f">{len(_MAGIC)}sI")
@@ -50,10 +50,9 @@ def secrets_named(names: list[str]) -> dict[str, bytes]:
 
 
 class Writer:
-    def __init__(self, path: Path, secrets: dict[str, bytes], key_marks: Sequence[Mark] = ()) -> None:
+    def __init__(self, path: Path, secrets: dict[str, bytes]) -> None:
         self._file = open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb")  # noqa: SIM115
         self._secrets = secrets
-        self._key_marks = key_marks
         self.held_key = False
         self._blanks: list[tuple[int, int, str, int]] = []
         self._digest = hashlib.sha256()
@@ -76,7 +75,7 @@ class Writer:
                     places = [self._offset + found.start() for found in re.finditer(re.escape(secret), data)]
                     self._blanks += [(place, len(secret), name, _hint(secret)) for place in places]
                     data = data.replace(secret, b"*" * len(secret))
-            for mark in self._key_marks:
+            for mark in keys.marks():
                 if key := mark.key_in(data):
                     data, self.held_key = data.replace(key, b"*" * len(key)), True
         self._append(data.raw() if hasattr(data, "raw") else data)
@@ -129,7 +128,7 @@ class Stored:
             file.seek(size - _LENGTH.size - length)
             self.details: dict[str, Any] = json.loads(file.read(length))
         self._fillings = []
-        self.unfilled: set[str] = set()
+        self.unfilled = {PROVIDER_KEY} if self.details.get("held_key") else set()
         for place, length, name, hint in self.details["blanks"]:
             secret = os.fsencode(os.environ.get(name, ""))
             if (len(secret), _hint(secret)) == (length, hint):
