@@ -5,14 +5,18 @@
 
 #![allow(clippy::unwrap_used, reason = "the support code is test code too")]
 
+mod autonomy;
 mod bad_input;
 mod budgets;
 mod children;
+mod compaction;
 mod control;
 mod damage;
 mod demo;
 mod embedding;
 mod examples;
+mod goals;
+mod exports;
 mod kernel_loss;
 mod logins;
 mod mail;
@@ -28,10 +32,12 @@ mod placement;
 mod secrets;
 mod session_files;
 mod settling;
+mod slash_commands;
 mod supervision;
 mod support;
 mod telemetry;
 mod terminal;
+mod timers;
 mod tools;
 mod two_nodes;
 mod workspaces;

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId, CommandId, MessageId, NodeId,
+    AgentId, CommandId, MessageId, NodeId, Timestamp,
     agent::{Outcome, Workspace},
     budget::Lease,
     conversation::{CellResult, Image, ModelReply, Thinking, Usage},
+    goals::{Autonomy, GoalStatus, NewGoal, Verdict},
     mail::{Ack, Envelope, Letter},
+    timers::TimerStatus,
     tools::{FailedCall, StepResult},
 };
 
-use crate::Profile;
+use crate::{Profile, state::timers::TimerPlan};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -147,6 +149,26 @@ pub enum Event {
         forfeit: bool,
     },
 
+    CompactionWanted {
+        instructions: Option<String>,
+    },
+    /// The provider refused a request of about so many tokens, with the window believed to be this.
+    Overflowed {
+        tokens: u64,
+        window: u64,
+    },
+    CompactionBegan {
+        scope: crate::Scope,
+    },
+    /// With `again`, one that was asked for is still owed.
+    CompactionAbandoned {
+        again: bool,
+    },
+    Compacted {
+        fold: crate::Fold,
+        compacted: troupe_protocol::compaction::Compacted,
+    },
+
     ExecStarted {
         cell: u64,
         code: String,
@@ -175,6 +197,52 @@ pub enum Event {
         command: CommandId,
         note: String,
     },
+
+    /// A new timer, or a change to what one does.
+    TimerPlanned {
+        number: u64,
+        plan: Box<TimerPlan>,
+    },
+    TimerSet {
+        number: u64,
+        status: TimerStatus,
+        due: Option<Timestamp>,
+    },
+    /// Claims every tick before `next`. Their one letter is filed in the same step.
+    TimerFired {
+        number: u64,
+        next: Option<Timestamp>,
+    },
+
+    GoalSet {
+        goal: NewGoal,
+    },
+    GoalChanged {
+        status: GoalStatus,
+        reason: Option<String>,
+    },
+    /// A spent goal's budget no longer refuses requests.
+    GoalBudgetLifted,
+    GoalCleared,
+    /// The turn failed in an outage, and the goal will start another.
+    GoalParked {
+        reason: String,
+    },
+    /// None turns the mode off.
+    AutonomySet {
+        autonomy: Option<Autonomy>,
+    },
+    /// Their ticket is the record's number.
+    GatesBegan,
+    GatesEnded {
+        verdict: Verdict,
+    },
+    /// A letter that tells it to go on follows.
+    Pressed {
+        by: crate::Pressure,
+    },
+    /// It is told that it keeps making one call.
+    RepeatNoted,
 
     ChildAdmitted {
         child: AgentId,
@@ -223,6 +291,8 @@ pub enum Event {
         session_dir: String,
     },
 
+    /// Stands in for a record that a fork did not take from its source.
+    Omitted,
     /// Stands in for a record that was damaged beyond repair. Its time is that of the repair.
     Lost,
 }

@@ -6,20 +6,27 @@
 //! it throws the agent away and replays it.
 
 pub mod breaker;
+mod calendar;
 pub mod command;
+mod compaction;
 mod context;
 mod effect;
 mod event;
+pub mod heritage;
 pub mod names;
 pub mod prompt;
 pub mod restart;
+pub mod session_file;
 mod state;
 mod step;
 mod text;
 pub mod transcript;
 
+pub use compaction::{Fold, Scope, Section};
 pub use context::{Context, Limits, ResultMode};
 pub use effect::{Attempt, Decision, Effect, Input};
 pub use event::Event;
-pub use state::{Agent, Child, Claim, Departure, Profile, ack_of_the_deleted, placeholder};
+pub use state::{
+    Agent, Child, Claim, Departure, GateRun, Pressure, Profile, ack_of_the_deleted, placeholder,
+};
 pub use step::{ChildPlan, Recipient, Step, check_budget, check_message, check_task, moved_folder};

@@ -54,11 +54,13 @@ pub fn letter(letter: &Letter) -> String {
     let kind = match letter.kind {
         LetterKind::Task => "task",
         LetterKind::Mail => "mail",
+        LetterKind::Tick => "tick",
         LetterKind::Notice | LetterKind::Note => "notice",
     };
     let sender = match &letter.from {
         Sender::User => "user".to_owned(),
         Sender::Troupe => "Troupe".to_owned(),
+        Sender::Timer(tick) => tick.sender(),
         Sender::Agent { name, relation: Relation::Parent, .. } => format!("parent {name}"),
         Sender::Agent { name, relation: Relation::Sibling, .. } => format!("sibling {name}"),
         Sender::Agent { name, relation: Relation::Child, .. } => format!("child {name}"),

@@ -1,12 +1,15 @@
 //! The command line's grammar. The doc comments here are the text of `--help`.
 
+mod mission;
 mod parsing;
+mod schedule;
 
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub(crate) use parsing::parse;
 use parsing::{api, label, placement, seconds, text, thinking};
+pub(crate) use schedule::Schedules;
 use troupe_protocol::{conversation::Thinking, host::Placement, mail::Mode, models::Api};
 
 const FOOTER: &str = "\
@@ -68,6 +71,15 @@ pub(crate) enum Ask {
         #[arg(allow_hyphen_values = true, value_parser = text)]
         code: String,
     },
+    /// Run a slash command, such as "/usage"; "/help" lists them
+    Command {
+        agent: String,
+        /// The command and its arguments, in one pair of quotes; - reads it from stdin
+        #[arg(value_name = "/COMMAND", allow_hyphen_values = true, value_parser = text)]
+        line: String,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Show the family trees of the cluster
     List {
         /// Include the families that are wholly stopped
@@ -105,6 +117,9 @@ pub(crate) enum Ask {
         #[arg(long, value_name = "NODE", value_parser = placement)]
         to: Placement,
     },
+    /// Send an agent a prompt later, once or again and again
+    #[command(subcommand)]
+    Schedule(Schedules),
     /// List and resolve the tool calls that ended in manual review
     #[command(subcommand)]
     Review(Reviews),
@@ -267,9 +282,11 @@ pub(crate) struct Root {
     /// Continue the latest root of the working folder
     #[arg(short = 'c', long = "continue", conflicts_with = "resume")]
     pub latest: bool,
-    /// Continue this agent, or one of the working folder's roots
-    #[arg(short, long, value_name = "AGENT", value_parser = text)]
+    /// Continue this agent, a session file, or one of the working folder's roots
+    #[arg(short, long, value_name = "AGENT|FILE.jsonl", value_parser = text)]
     pub resume: Option<Option<String>>,
+    #[command(flatten)]
+    pub mission: mission::MissionOptions,
 }
 
 #[derive(Debug, Args)]

@@ -1,6 +1,7 @@
 //! The commands that talk to a node.
 
 mod cluster;
+mod command;
 mod control;
 mod doctor;
 mod exec;
@@ -15,6 +16,7 @@ mod progress;
 mod resume;
 mod reviews;
 mod root;
+mod schedule;
 mod send;
 mod wait;
 
@@ -33,6 +35,7 @@ pub(crate) async fn ask(place: &Place, command: Ask) -> Result {
         Ask::Wait { agent, timeout } => wait::run(place, &agent, timeout).await,
         Ask::Send(arguments) => send::run(place, arguments).await,
         Ask::Exec { agent, code } => exec::run(place, agent, code).await,
+        Ask::Command { agent, line, format } => command::run(place, agent, line, format).await,
         Ask::List { all, format } => listings::agents(place, all, format).await,
         Ask::Log { agent, follow, format } => log::run(place, &agent, follow, format).await,
         Ask::Interrupt(target) => control::run(place, target, Control::Interrupt).await,
@@ -41,6 +44,7 @@ pub(crate) async fn ask(place: &Place, command: Ask) -> Result {
         Ask::Rename { target, name } => control::run(place, target, Control::Rename { name }).await,
         Ask::Review(Reviews::List { agent, all, format }) => reviews::list(place, agent, all, format).await,
         Ask::Review(Reviews::Resolve { id, note, format }) => reviews::resolve(place, id, note, format).await,
+        Ask::Schedule(command) => schedule::run(place, command).await,
         Ask::Login(options) => login::log_in(place, options).await,
         Ask::Logout { provider, all } => login::log_out(place, provider, all).await,
         Ask::Model(Models::List { query, format }) => models::list(place, query.join(" "), format).await,

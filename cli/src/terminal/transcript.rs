@@ -13,13 +13,21 @@ use super::text::{escape, one_line};
 
 /// For stdout. The indent keeps any text from passing for a heading.
 pub(crate) fn render(entry: &Entry, zone: &TimeZone) -> Vec<String> {
-    let moment = i64::try_from(entry.at.0).ok().and_then(|at| jiff::Timestamp::from_millisecond(at).ok());
-    let time = moment.unwrap_or_default().to_zoned(zone.clone()).strftime("%F %T").to_string();
-    let mut lines = Vec::new();
-    let mut section = |colour: Style, heading: &str, body: &str| {
+    let (time, mut lines) = (time(entry, zone), Vec::new());
+    sections(entry, |colour, heading, body| {
         lines.push(format!("{} {}", style(&time).dim(), colour.bold().apply_to(heading)));
         lines.extend(escape(body.trim_end()).lines().map(|line| format!("    {line}")));
-    };
+    });
+    lines
+}
+
+pub(crate) fn time(entry: &Entry, zone: &TimeZone) -> String {
+    let moment = i64::try_from(entry.at.0).ok().and_then(|at| jiff::Timestamp::from_millisecond(at).ok());
+    moment.unwrap_or_default().to_zoned(zone.clone()).strftime("%F %T").to_string()
+}
+
+/// Shows `section` each part of the entry: its colour, its heading and its raw text.
+pub(crate) fn sections(entry: &Entry, mut section: impl FnMut(Style, &str, &str)) {
     let plain = Style::new;
     match &entry.item {
         Item::Heard(letter) => section(plain().cyan(), &origin(letter), &letter.text),
@@ -49,9 +57,16 @@ pub(crate) fn render(entry: &Entry, zone: &TimeZone) -> Vec<String> {
             Outcome::Interrupted => section(plain().yellow(), "turn interrupted", ""),
             Outcome::Stopped => section(plain().yellow(), "stopped", ""),
         },
+        Item::Compacted(compacted) => {
+            let heading =
+                format!("compacted (about {} to {} tokens)", compacted.tokens_before, compacted.tokens_after);
+            section(plain().yellow(), &heading, &compacted.summary);
+            if let Some(reason) = &compacted.fallback {
+                section(plain().yellow(), "that is an outline, made with no model", reason);
+            }
+        }
         Item::Unknown => section(plain().dim(), "an entry from a newer release", ""),
     }
-    lines
 }
 
 fn origin(letter: &Letter) -> String {
@@ -60,10 +75,12 @@ fn origin(letter: &Letter) -> String {
         LetterKind::Mail => "mail",
         LetterKind::Notice => "notice",
         LetterKind::Note => "note",
+        LetterKind::Tick => "tick",
     };
     match &letter.from {
         Sender::User => format!("{kind} from user"),
         Sender::Troupe => format!("{kind} from troupe"),
+        Sender::Timer(tick) => format!("{kind} from {}", one_line(&tick.sender())),
         Sender::Agent { name, relation, .. } => {
             let relation = match relation {
                 Relation::Parent => "parent",

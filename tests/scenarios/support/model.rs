@@ -141,7 +141,7 @@ fn joined<'a>(messages: impl Iterator<Item = &'a Value>) -> String {
 }
 
 fn is_heading(line: &str) -> bool {
-    ["[task from ", "[mail from ", "[notice from "].iter().any(|start| line.starts_with(start))
+    ["[task from ", "[mail from ", "[notice from ", "[tick from "].iter().any(|start| line.starts_with(start))
 }
 
 pub(crate) struct Model {

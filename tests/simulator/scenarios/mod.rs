@@ -1,7 +1,9 @@
 //! One rule at a time, in a family whose mail arrives at once unless a test holds it back.
 
 mod children;
+mod compaction;
 mod damaged_journal;
+mod goals;
 mod hops;
 mod mail_limits;
 mod mail_modes;
@@ -9,4 +11,5 @@ mod notices;
 mod restores;
 mod scene;
 mod stored_format;
+mod timers;
 mod turns;

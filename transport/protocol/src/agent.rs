@@ -6,6 +6,8 @@ use crate::{
     AgentId, NodeId, Timestamp,
     budget::{Budget, BudgetUse},
     conversation::{Thinking, Usage},
+    goals::{AutonomyInfo, GoalInfo, Mission},
+    timers::TimerSummary,
 };
 
 /// Everything needed to create an agent on any node.
@@ -35,6 +37,9 @@ pub struct AgentSpec {
     pub timeout_millis: Option<u64>,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub budget: Budget,
+    /// Taken up at birth, and not kept here afterwards.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub mission: Mission,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,6 +165,12 @@ pub struct Summary {
     pub usage: Usage,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<BudgetUse>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Box<GoalInfo>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autonomous: Option<Box<AutonomyInfo>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<crate::compaction::ContextUse>,
     pub settled: bool,
     /// Its parent has yet to confirm the latest news of it.
     pub reporting: bool,
@@ -183,6 +194,8 @@ pub struct Summary {
     pub open_reviews: usize,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub resolved_reviews: usize,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub timers: TimerSummary,
     /// The number of its journal records. 0 is a parent's word for a child not yet heard from.
     pub version: u64,
 }

@@ -16,9 +16,11 @@ use crate::{
     command::ClientAction,
     conversation::{CellStatus, Delta, Thinking, Usage},
     environment::Environment,
+    goals::{AutonomyInfo, GoalInfo, Mission},
     host::Placement,
     mail::{Control, Mode, Receipt},
     models::ModelInfo,
+    timers::{NewSchedule, TimerInfo},
     tools::Review,
     transcript::Entry,
 };
@@ -84,6 +86,13 @@ pub enum Request {
     /// Closes a review, and mails the note, which may be empty, to its agent. Ends with `Reviews`, holding
     /// that one.
     ResolveReview { command: CommandId, id: String, note: String },
+    /// Ends with `Timers`, holding that one.
+    AddSchedule { command: CommandId, agent: String, schedule: NewSchedule },
+    /// The schedules of one agent or of the whole cluster, and with `all` heartbeats and ended timers too.
+    /// Ends with `Timers`.
+    Schedules { agent: Option<String>, all: bool },
+    /// Ends a timer of any kind. Ends with `Timers`, holding that one.
+    CancelSchedule { command: CommandId, id: String },
     /// Ends with `Invite`.
     Invite,
     /// Ends with `Nodes`.
@@ -104,6 +113,7 @@ pub enum Request {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NewRoot {
+    /// With none, the root is idle, and its first message from a user is its task.
     pub prompt: String,
     /// An absolute path.
     pub cwd: String,
@@ -115,10 +125,13 @@ pub struct NewRoot {
     pub thinking: Option<Thinking>,
     /// The absolute path of a file whose text becomes the variable `context`.
     pub context_file: Option<String>,
+    /// The absolute path of a session file, whose conversation the root goes on with.
+    pub session_file: Option<String>,
     pub system_prompt: Option<String>,
     pub append_system_prompt: Option<String>,
     /// Tokens, for the whole family.
     pub budget: Option<u64>,
+    pub mission: Mission,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -179,6 +192,9 @@ pub enum Reply {
     Reviews {
         reviews: Vec<Review>,
     },
+    Timers {
+        timers: Vec<TimerInfo>,
+    },
     Invite {
         token: String,
     },
@@ -232,6 +248,12 @@ pub struct AgentInfo {
     pub usage: Usage,
     /// Its own limit, which covers its descendants too.
     pub budget: Option<BudgetUse>,
+    pub goal: Option<Box<GoalInfo>>,
+    /// None while the mode is off.
+    pub autonomous: Option<Box<AutonomyInfo>>,
+    /// How full its context is.
+    #[serde(default)]
+    pub context: Option<crate::compaction::ContextUse>,
     pub settled: bool,
     /// Messages in its inbox.
     pub waiting: usize,

@@ -10,7 +10,9 @@ use crate::{
     AgentId,
     agent::{Outcome, Status},
     conversation::{Image, Thinking},
+    goals::NewGoal,
     mail::{Mode, Relation},
+    timers::TimerChange,
     tools::{FailedCall, Fallback, StepResult, ToolFault, ToolFaultKind},
 };
 
@@ -45,6 +47,14 @@ pub enum HostCall {
     Broadcast { text: String, mode: Mode },
     /// A [`crate::mail::Receipt`].
     MessageStatus { id: String },
+    /// A [`crate::compaction::CompactionStatus`].
+    CompactionStatus,
+    /// The same, after the compaction if the agent is idle.
+    Compact { instructions: Option<String> },
+    /// [`crate::compaction::HistoryMatches`].
+    SearchHistory { text: String, after: u64, limit: usize },
+    /// A [`crate::compaction::HistoryEntry`].
+    HistoryEntry { seq: u64 },
     /// A list of [`crate::client::NodeInfo`].
     Nodes,
     /// [`Roster`].
@@ -68,8 +78,22 @@ pub enum HostCall {
     BeginStep { key: String, retry: bool },
     /// Null, or why the result was not kept.
     FinishStep { key: String, result: StepResult },
+    /// A [`crate::timers::TimerInfo`].
+    CreateHeartbeat { text: String, interval: String, label: Option<String>, mode: Mode },
+    /// A list of [`crate::timers::TimerInfo`]: the caller's own, ended ones included.
+    ListHeartbeats,
+    /// A [`crate::timers::TimerInfo`].
+    UpdateHeartbeat { id: String, change: TimerChange },
+    /// A [`crate::timers::TimerInfo`].
+    DeleteHeartbeat { id: String },
     /// A list of the variables in the kernel's environment whose values must not reach a disk.
     SecretNames,
+    /// A [`crate::goals::GoalReport`], as for the next two.
+    GetGoal,
+    /// Refused while there is one that is not complete.
+    CreateGoal(NewGoal),
+    /// Refused if there is none.
+    CompleteGoal,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,8 @@ use crate::{
     agent::{AgentSpec, Outcome},
     budget::Lease,
     conversation::Thinking,
+    goals::Mission,
+    timers::Tick,
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,7 @@ pub enum Sender {
     },
     /// The node itself.
     Troupe,
+    Timer(Tick),
 }
 
 /// Text for a model to read.
@@ -64,6 +67,8 @@ pub enum LetterKind {
     Notice,
     /// News that waits for the next turn, such as what a restore lost.
     Note,
+    /// From a heartbeat or a schedule.
+    Tick,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -167,6 +172,10 @@ pub enum Control {
     Retune {
         model: Option<String>,
         thinking: Option<Thinking>,
+    },
+    /// It holds from the next turn on, and starts none.
+    Pursue {
+        mission: Mission,
     },
 }
 

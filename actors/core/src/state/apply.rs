@@ -10,7 +10,7 @@ use troupe_protocol::{
 };
 
 use super::{Agent, Departure, Life, Phase, Run, Turn};
-use crate::{Attempt, Event, prompt, text};
+use crate::{Attempt, Event, text};
 
 /// A client sends a command again within seconds, so only the latest need remembering.
 const REMEMBERED_COMMANDS: usize = 1024;
@@ -31,6 +31,7 @@ impl Agent {
         ) {
             self.updated = at;
         }
+        self.conversation.stamp(self.version);
         if self.repaired {
             self.make_way_for(event);
         }
@@ -39,6 +40,7 @@ impl Agent {
         {
             self.purse.forfeit(self.request_tokens());
         }
+        self.apply_to_drive(event, at);
         match event {
             Event::Born { profile, queued } => {
                 self.profile = Some(profile.clone());
@@ -57,6 +59,7 @@ impl Agent {
                 if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
                     if profile.spec.model != *model {
                         self.conversation.forget_window();
+                        self.compaction.forget_window();
                     }
                     (profile.spec.model, profile.spec.thinking) = (model.clone(), *thinking);
                 }
@@ -108,7 +111,7 @@ impl Agent {
             }
             Event::Heard { slot, letter } => {
                 self.inbox.remove(*slot);
-                self.conversation.push_user(prompt::letter(letter));
+                self.conversation.push_letter(letter);
                 if letter.from != Sender::Troupe {
                     self.hops = letter.hops;
                 }
@@ -132,6 +135,7 @@ impl Agent {
 
             Event::TurnBegan => {
                 self.turn = Some(Turn::default());
+                self.compaction.begin_turn();
                 self.run.last_cell_wrote_to_parent = false;
                 let timeout = self.profile.as_ref().and_then(|profile| profile.spec.timeout_millis);
                 self.run.deadline = self.run.deadline.or(timeout.map(|millis| at.plus_millis(millis)));
@@ -145,6 +149,7 @@ impl Agent {
             Event::Parked { .. } => self.turn.iter_mut().for_each(|turn| turn.parked = Some(at)),
             Event::Replied { reply } => {
                 self.usage += reply.usage;
+                self.compaction.fit(reply.usage.input);
                 self.conversation.push_reply(reply.clone());
                 self.enter(Phase::Ready);
                 if let Some(turn) = &mut self.turn {
@@ -182,6 +187,18 @@ impl Agent {
             Event::Funded { ticket } => self.purse.funded.extend(self.purse.waiting.remove_entry(ticket)),
             Event::Unclaimed { ticket, forfeit } => self.purse.unclaim(*ticket, *forfeit),
 
+            Event::CompactionWanted { instructions } => self.compaction.want(instructions.clone()),
+            Event::Overflowed { tokens, window } => {
+                self.compaction.overflow(*tokens, *window, self.conversation.weight());
+                self.enter(Phase::Unblocked);
+            }
+            Event::CompactionBegan { scope } => self.compaction.begin(Attempt(self.version), *scope),
+            Event::CompactionAbandoned { again } => self.compaction.abandon(*again),
+            Event::Compacted { fold, compacted } => {
+                self.conversation.fold(fold);
+                self.compaction.finish(compacted);
+            }
+
             Event::ExecStarted { cell, code } => self.cells.start(*cell, text::headline(code), true),
             Event::ExecEnded { cell, .. } => self.cells.finish(*cell),
             Event::KernelSlept => self.cells.slept = true,
@@ -193,6 +210,21 @@ impl Agent {
             Event::ReviewResolved { number, command, note } => {
                 self.tools.resolve_review(*number, *command, Resolution { note: note.clone(), at });
             }
+
+            Event::TimerPlanned { number, plan } => self.timers.plan(*number, plan, at),
+            Event::TimerSet { number, status, due } => self.timers.set(*number, *status, *due, at),
+            Event::TimerFired { number, next } => self.timers.fire(*number, *next, at),
+
+            Event::GoalSet { .. }
+            | Event::GoalChanged { .. }
+            | Event::GoalBudgetLifted
+            | Event::GoalCleared
+            | Event::GoalParked { .. }
+            | Event::AutonomySet { .. }
+            | Event::GatesBegan
+            | Event::GatesEnded { .. }
+            | Event::Pressed { .. }
+            | Event::RepeatNoted => {}
 
             Event::ChildAdmitted { child, name, queued } => {
                 self.children.admit(*child, name.clone(), *queued, self.version);
@@ -234,6 +266,7 @@ impl Agent {
                 self.end_departure();
             }
 
+            Event::Omitted => {}
             Event::Lost => self.lose_record(at),
         }
     }

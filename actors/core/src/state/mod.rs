@@ -1,14 +1,20 @@
 //! An agent's state, and the questions the runtime asks of it. Only [`Agent::apply`] changes it.
 
 mod apply;
+mod autonomy;
 mod cells;
 mod children;
+mod compaction;
 mod conversation;
+mod drive;
+mod goal;
 mod inbox;
 mod post;
 mod purse;
 mod repair;
+mod repeats;
 mod summary;
+pub(crate) mod timers;
 mod tools;
 
 use std::{
@@ -24,9 +30,12 @@ use troupe_protocol::{
     mail::{Ack, Body, DeliveryStatus, Parcel},
 };
 
+pub(crate) use self::conversation::{Conversation, Role};
+pub(crate) use self::drive::{Due, STALLS, is_from_above};
 use self::purse::Purse;
 pub(crate) use self::purse::signed;
-use self::{cells::Cells, children::Children, conversation::Conversation, inbox::Inbox, post::Post};
+pub use self::{autonomy::GateRun, drive::Pressure};
+use self::{cells::Cells, children::Children, inbox::Inbox, post::Post};
 pub use self::{children::Child, purse::Claim, summary::placeholder};
 use crate::{Attempt, Event};
 
@@ -41,12 +50,17 @@ pub struct Agent {
     pub(crate) turn: Option<Turn>,
     pub(crate) outcome: Option<Outcome>,
     pub(crate) conversation: Conversation,
+    pub(crate) compaction: compaction::Compaction,
     pub(crate) inbox: Inbox,
     pub(crate) post: Post,
     pub(crate) children: Children,
     pub(crate) cells: Cells,
     #[serde(default)]
     pub(crate) tools: tools::Tools,
+    #[serde(default)]
+    pub(crate) drive: drive::Drive,
+    #[serde(default)]
+    pub(crate) timers: timers::Timers,
     /// A record of its journal was lost.
     pub(crate) repaired: bool,
     /// Counts its attempts to move.
@@ -123,8 +137,8 @@ pub(crate) struct Turn {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Phase {
-    /// Nothing is under way. An agent rests in this phase or in `Unblocked` only to leave, or to wait for
-    /// its share of a budget.
+    /// Nothing is under way. An agent rests in this phase or in `Unblocked` only to leave, to compact, or
+    /// to wait for its share of a budget.
     #[default]
     Ready,
     Restoring,
@@ -146,11 +160,14 @@ impl Agent {
             turn: None,
             outcome: None,
             conversation: Conversation::default(),
+            compaction: compaction::Compaction::default(),
             inbox: Inbox::default(),
             post: Post::default(),
             children: Children::default(),
             cells: Cells::default(),
             tools: tools::Tools::default(),
+            drive: drive::Drive::default(),
+            timers: timers::Timers::default(),
             repaired: false,
             epoch: 0,
             departure: None,
@@ -191,11 +208,27 @@ impl Agent {
         self.outcome.as_ref().filter(|_| !self.run.open)
     }
 
+    /// It is a root that has yet to be given anything to do.
+    pub fn is_blank(&self) -> bool {
+        self.profile.is_some()
+            && self.parent().is_none()
+            && self.turn.is_none()
+            && self.messages().is_empty()
+            && !self.inbox.is_worth_a_turn()
+    }
+
+    pub fn last_finished_cell(&self) -> u64 {
+        self.cells.last_finished
+    }
+
     /// It has work that goes on without any further input, so a node that starts must wake it.
     pub fn is_busy(&self) -> bool {
         self.needs_kernel()
+            || self.has_compaction_due()
             || self.departure.is_some()
             || self.run.deadline.is_some()
+            || self.drive_deadline().is_some()
+            || self.gate_ticket().is_some()
             || self.post.pending().next().is_some()
             || self.life == Life::Deleted
     }
@@ -217,6 +250,7 @@ impl Agent {
     /// No request or cell is under way.
     pub fn is_at_rest(&self) -> bool {
         matches!(self.phase(), None | Some(Phase::Ready | Phase::Unblocked))
+            && !self.is_compacting()
             && self.cells.unfinished_execs().next().is_none()
     }
 
@@ -241,7 +275,7 @@ impl Agent {
 
     /// When to give it [`Input::Tick`](crate::Input::Tick).
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.run.deadline.filter(|_| !self.is_sealed())
+        self.run.deadline.into_iter().chain(self.drive_deadline()).min().filter(|_| !self.is_sealed())
     }
 
     /// The receivers that have yet to acknowledge something.

@@ -4,10 +4,11 @@ use troupe_protocol::{
     Timestamp,
     agent::{AgentSpec, KernelState, Outcome, Status, Summary},
     conversation::Usage,
+    goals::GoalInfo,
     mail::Body,
 };
 
-use super::{Agent, Life, Phase};
+use super::{Agent, Due, Life, Phase};
 use crate::text::headline;
 
 impl Agent {
@@ -20,6 +21,13 @@ impl Agent {
             kernel: if self.cells.last_started == 0 { KernelState::None } else { KernelState::Asleep },
             usage: self.usage,
             budget: self.budget_use(),
+            goal: self.goal().map(|goal| Box::new(GoalInfo { objective: headline(&goal.objective), ..goal })),
+            autonomous: self.autonomy().map(|mut mode| {
+                mode.settings.gates.iter_mut().for_each(|gate| *gate = headline(gate));
+                Box::new(mode)
+            }),
+            hindrance: self.drive_hindrance(),
+            context: Some(self.context_use(None)),
             settled: !self.run.open,
             reporting: self
                 .parent()
@@ -32,6 +40,7 @@ impl Agent {
             updated: self.updated,
             open_reviews: self.tools.open_reviews(),
             resolved_reviews: self.tools.reviews.len() - self.tools.open_reviews(),
+            timers: self.timer_summary(),
             version: self.version,
             ..placeholder(&profile.spec, self.created)
         })
@@ -43,14 +52,22 @@ impl Agent {
             (Life::Unborn | Life::Queued, _) => Status::Queued,
             (Life::Stopped, _) => Status::Stopped,
             _ if self.turn.is_some() => Status::Running,
+            _ if self.due() == Some(Due::Heartbeat) => Status::Idle,
+            _ if self.due_next().is_some() || self.drive_hindrance().is_some() => Status::Running,
             (_, Some(Outcome::Failed { .. } | Outcome::Limited { .. })) => Status::Failed,
             _ => Status::Idle,
         }
     }
 
     fn activity(&self) -> String {
+        if self.is_compacting() {
+            return "compacting its context".to_owned();
+        }
         if self.departure.is_some() && self.is_at_rest() {
             return "moving".to_owned();
+        }
+        if let Some(activity) = self.drive_activity() {
+            return activity.to_owned();
         }
         match (self.phase(), self.children.unsettled(), &self.outcome) {
             (Some(Phase::Running(cell)), ..) => self.cells.headline(cell).to_owned(),
@@ -82,6 +99,7 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         kernel: KernelState::None,
         usage: Usage::default(),
         budget: None,
+        context: None,
         settled: false,
         reporting: false,
         moving: false,
@@ -93,8 +111,11 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         session_dir: String::new(),
         created: at,
         updated: at,
+        goal: None,
+        autonomous: None,
         open_reviews: 0,
         resolved_reviews: 0,
+        timers: Default::default(),
         version: 0,
     }
 }

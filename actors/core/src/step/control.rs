@@ -22,6 +22,7 @@ impl Step<'_> {
             Control::Stop => self.stop(id),
             Control::Delete => self.delete(),
             Control::Retune { model, thinking } => self.retune(model, thinking),
+            Control::Pursue { mission } => self.take_mission(mission),
             Control::Rename { name } => {
                 self.emit(Event::Renamed { name: name.clone() });
                 self.tell_model(LetterKind::Note, format!("The user renamed you. You are now `{name}`."));
@@ -34,16 +35,21 @@ impl Step<'_> {
         let Some(spec) = self.agent.profile.as_ref().map(|profile| &profile.spec) else { return };
         let (model, thinking) = (model.unwrap_or_else(|| spec.model.clone()), thinking.or(spec.thinking));
         // The request under way may be waiting for the very model that the user has given up on.
-        if model != spec.model && matches!(self.agent.phase(), Some(Phase::Asking(_))) {
+        let is_another_model = model != spec.model;
+        if is_another_model && matches!(self.agent.phase(), Some(Phase::Asking(_))) {
             self.effect(Effect::CancelRequest);
             self.emit(Event::Unblocked);
+        }
+        if is_another_model {
+            self.abandon_compaction(true);
         }
         self.emit(Event::Retuned { model, thinking });
     }
 
     fn interrupt(&mut self) {
         self.effect(Effect::InterruptCells);
-        let Some(phase) = self.agent.phase() else { return };
+        self.abandon_compaction(false);
+        let Some(phase) = self.agent.phase() else { return self.interrupt_drive() };
         self.emit(Event::Interrupting);
         // A running cell is waited for, so that the model sees how far it got.
         if matches!(phase, Phase::Asking(_) | Phase::Restoring) {
@@ -65,6 +71,7 @@ impl Step<'_> {
     pub(super) fn stop(&mut self, order: MessageId) {
         if !self.agent.stops.contains(&order) {
             self.emit(Event::Obeyed { order });
+            self.end_timers();
             self.halt_with(Outcome::Stopped, &Body::Stop { order });
         }
     }
@@ -122,6 +129,7 @@ impl Step<'_> {
 
     fn end_everything(&mut self, cause: &str, for_children: &Body) {
         self.close_all_calls(cause);
+        self.abandon_compaction(false);
         self.effect(Effect::CancelRequest);
         self.close_kernel();
         for child in self.agent.children.ids() {

@@ -1,15 +1,20 @@
 //! One decision. Each file here adds the methods for one kind of happening to [`Step`].
 
 mod budget;
+mod compaction;
 mod control;
 mod desk;
+mod drive;
 mod family;
+mod goal;
 mod hops;
 mod kernel;
 mod moving;
 mod receive;
+mod repeats;
 mod send;
 mod settle;
+mod timers;
 mod tools;
 mod turn;
 
@@ -58,6 +63,9 @@ impl Step<'_> {
             Input::Parked { attempt, reason } => self.park(attempt, reason),
             Input::Wasted(usage) => self.charge_waste(usage),
             Input::RequestFailed { attempt, refusal } => self.fail_request(attempt, refusal),
+            Input::Summarized { attempt, reply, sections } => {
+                self.finish_compaction(attempt, reply, sections)
+            }
             Input::CellFinished { cell, result } => self.finish_cell(cell, result),
             Input::KernelStarted(restored) => self.note_restore(&restored),
             Input::KernelReady => self.finish_restore(),
@@ -65,6 +73,7 @@ impl Step<'_> {
             Input::KernelSlept => self.emit(Event::KernelSlept),
             Input::Acked { to, ack } => self.take_ack(to, ack),
             Input::Vanished { agent, reason } => self.give_up_on(agent, reason),
+            Input::Judged { ticket, verdict } => self.take_verdict(ticket, verdict),
             Input::Tick => self.check_deadline(),
             Input::GaveUp { reason } => self.halt(Outcome::Failed { reason }),
         }
@@ -76,12 +85,15 @@ impl Step<'_> {
         if self.agent.is_sealed() {
             return self.decision;
         }
+        self.fire_timers();
+        self.check_autonomy_clock();
         self.wake_if_needed();
         self.start_queued_children();
         self.advance_turn();
         while self.tend_budget() {
             self.advance_turn();
         }
+        self.compact_if_idle();
         self.conclude_if_holding();
         self.settle_if_done();
         self.return_the_rest();

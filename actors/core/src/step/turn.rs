@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use troupe_protocol::{
-    AgentId, Refusal,
+    AgentId, Refusal, RefusalKind,
     agent::Outcome,
     conversation::{CellResult, CellStatus, ModelReply, Usage},
     mail::{Body, LetterKind, Mode},
@@ -18,6 +18,7 @@ use crate::{
 
 /// However full the context seems, a request may carry this much mail, and always one letter.
 const LEAST_ROOM: usize = 16 * 1024;
+const HEADING_BYTES: usize = 48;
 
 impl Step<'_> {
     /// Counts the tokens of a request outside the conversation.
@@ -26,9 +27,10 @@ impl Step<'_> {
     }
 
     pub(super) fn advance_turn(&mut self) {
-        while self.agent.life == Life::Active && self.agent.departure.is_none() {
+        while self.agent.life == Life::Active && self.agent.departure.is_none() && !self.agent.is_compacting()
+        {
             let Some(turn) = &self.agent.turn else {
-                if !self.agent.inbox.is_worth_a_turn() || self.is_holding() {
+                if self.is_holding() || !self.has_cause_for_a_turn() {
                     return;
                 }
                 self.emit(Event::TurnBegan);
@@ -38,15 +40,17 @@ impl Step<'_> {
             let max_steps = self.context.limits.max_steps;
             let lacks_kernel = !self.context.kernel_live && self.agent.cells.last_finished > 0;
             let has_a_call = self.agent.conversation.next_call().is_some();
-            match turn.phase {
+            let (phase, interrupted, steps) = (turn.phase, turn.interrupted, turn.steps);
+            match phase {
                 Phase::Restoring | Phase::Asking(_) | Phase::Running(_) => return,
-                _ if turn.interrupted => self.end_interrupted_turn(),
-                _ if turn.steps >= max_steps && !has_a_call => {
+                _ if interrupted => self.end_interrupted_turn(),
+                _ if steps >= max_steps && !has_a_call => {
                     let reason = format!(
                         "the turn reached its limit of {max_steps} steps. Send a message to go on, or raise `max_steps` under [harness] in config.toml."
                     );
                     self.end_turn(Outcome::Limited { reason });
                 }
+                _ if !has_a_call && (self.check_autonomy_tokens() || self.check_repeats()) => {}
                 // The model must learn what a restore lost before it writes its next cell.
                 Phase::Ready if lacks_kernel => {
                     self.emit(Event::Restoring);
@@ -69,7 +73,7 @@ impl Step<'_> {
             self.tell_model(LetterKind::Note, "A record was lost here, to damage in the journal.".to_owned());
             self.hear(false);
         }
-        if !self.can_afford(self.agent.request_tokens()) {
+        if self.compact_if_due() || !self.can_afford(self.agent.request_tokens()) {
             return;
         }
         self.emit(Event::Asked);
@@ -80,10 +84,12 @@ impl Step<'_> {
 
     /// Moves waiting letters into the context, oldest first, as far as there is room.
     fn hear(&mut self, follow_ups_too: bool) {
-        let room = self.agent.conversation.room(self.context.limits.context_window);
+        let (limits, conversation) = (self.context.limits, &self.agent.conversation);
+        let room = self.agent.free_bytes(limits);
         let already_heard = self.decision.events.iter().any(|event| matches!(event, Event::Heard { .. }));
-        let owed_a_letter = follow_ups_too || !already_heard;
-        let room = if owed_a_letter { room.max(LEAST_ROOM) } else { room };
+        // A request that waited for a compaction has had its letter.
+        let owed_a_letter = follow_ups_too || !(already_heard || conversation.is_just_folded());
+        let room = if owed_a_letter { room.max(LEAST_ROOM.min(self.agent.room(limits) / 2)) } else { room };
         let is_holding = self.is_holding();
         let mut taken = 0;
         let mut due = Vec::new();
@@ -93,7 +99,7 @@ impl Step<'_> {
                 due.push((slot, waiting.clone()));
             } else if !is_holding && (follow_ups_too || letter.mode != Mode::FollowUp) {
                 let is_first = taken == 0;
-                taken += letter.text.len().max(1);
+                taken += letter.text.len() + HEADING_BYTES;
                 if taken <= room || (is_first && owed_a_letter) {
                     due.push((slot, waiting.clone()));
                 }
@@ -106,7 +112,8 @@ impl Step<'_> {
             if let Some(id) = waiting.id.filter(|_| slot <= self.began) {
                 read.entry(id.from).or_default().push(id.seq);
             }
-            self.emit(Event::Heard { slot, letter: waiting.letter });
+            let letter = self.merge_ticks(waiting.letter);
+            self.emit(Event::Heard { slot, letter });
         }
         for (sender, seqs) in read {
             self.post(sender, Body::Read { seqs });
@@ -140,7 +147,10 @@ impl Step<'_> {
 
     pub(super) fn fail_request(&mut self, attempt: Attempt, refusal: Refusal) {
         if self.agent.phase() == Some(Phase::Asking(attempt)) {
-            self.end_turn(Outcome::Failed { reason: refusal.message });
+            match refusal.kind {
+                RefusalKind::Overflow => self.take_overflow(&refusal),
+                _ => self.fail_turn(refusal),
+            }
         }
     }
 

@@ -44,6 +44,11 @@ fn answer(call: &HostCall) -> Result<Value, Refusal> {
             json!([{"selector": format!("p/{query}"), "provider": "p", "id": query}])
         }
         HostCall::AttachImage { .. } => Value::Null,
+        HostCall::CompactionStatus
+        | HostCall::Compact { .. }
+        | HostCall::SearchHistory { .. }
+        | HostCall::HistoryEntry { .. } => panic!("the scenarios try compaction against a real node"),
+        HostCall::GetGoal | HostCall::CreateGoal(_) | HostCall::CompleteGoal => json!({"goal": null}),
         HostCall::HoldTool { .. }
         | HostCall::AdmitTool { .. }
         | HostCall::SettleTool { .. }
@@ -51,6 +56,10 @@ fn answer(call: &HostCall) -> Result<Value, Refusal> {
         | HostCall::OpenReview(_)
         | HostCall::BeginStep { .. }
         | HostCall::FinishStep { .. }
+        | HostCall::CreateHeartbeat { .. }
+        | HostCall::ListHeartbeats
+        | HostCall::UpdateHeartbeat { .. }
+        | HostCall::DeleteHeartbeat { .. }
         | HostCall::SecretNames => panic!("the scenarios try `tools` against a real node"),
     })
 }

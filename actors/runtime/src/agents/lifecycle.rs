@@ -104,6 +104,11 @@ pub(crate) fn wake(node: &Arc<Shared>, id: AgentId) {
     node.agents.awake.entry(id).or_insert_with(|| start(node, id));
 }
 
+/// Has the agent look at the clock. If it cannot for now, its alarm stays in its row and rings again.
+pub(crate) fn ring(node: &Arc<Shared>, id: AgentId) {
+    let _ = submit(node, id, Job::Input(Input::Tick));
+}
+
 pub(crate) fn moved_away() -> Refusal {
     RefusalKind::Unreachable.because("the agent has moved to another node. Try again.")
 }

@@ -2,8 +2,10 @@
 //! nothing to do has only its records, and any job wakes it.
 
 mod cells;
+mod compaction;
 mod derived;
 mod effects;
+mod gates;
 mod kernel;
 mod kernel_link;
 mod lifecycle;
@@ -22,7 +24,7 @@ use troupe_protocol::{AgentId, Refusal, RefusalKind};
 pub(crate) use self::{
     cells::ExecEvent,
     kernel_link::HOME_MARK,
-    lifecycle::{close_kernels, delete_damaged, kill_worker, moved_away, plan, wake},
+    lifecycle::{close_kernels, delete_damaged, kill_worker, moved_away, plan, ring, wake},
     live::Live,
 };
 use self::{

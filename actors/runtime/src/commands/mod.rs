@@ -1,6 +1,14 @@
 //! Slash commands. Each has a handler in a file here, and an arm in [`run`].
 
+mod autonomous;
 mod budget;
+mod compact;
+mod goal;
+mod heartbeat;
+mod offshoots;
+mod sessions;
+mod tuning;
+mod usage;
 
 use std::sync::Arc;
 
@@ -8,9 +16,9 @@ use troupe_core::{
     Step,
     command::{self, Command},
 };
-use troupe_protocol::{AgentId, CommandId, Refusal, RefusalKind, client::Reply};
+use troupe_protocol::{AgentId, CommandId, Refusal, RefusalKind, client::Reply, command::ClientAction};
 
-use crate::{agents::AgentHandle, node::Shared};
+use crate::{agents::AgentHandle, directory::Row, node::Shared};
 
 /// One command, for one agent.
 pub(crate) struct Call<'a> {
@@ -25,6 +33,10 @@ impl<'a> Call<'a> {
         self.node.agent(self.id)
     }
 
+    fn row(&self) -> Result<Row, Refusal> {
+        self.node.resolve(&self.id.to_string())
+    }
+
     /// Commits `act`, unless this command has done so before.
     async fn once(
         &self,
@@ -37,12 +49,43 @@ impl<'a> Call<'a> {
     }
 }
 
-/// On the agent's own node.
+/// Such a command is served where it was given, so it works while the agent's node is down.
+pub(crate) fn is_for_any_node(line: &str) -> Result<bool, Refusal> {
+    use Command::{Effort, Export, Help, Login, Model, Name, Quit, Resume, Usage};
+    Ok(matches!(
+        command::parse(line)?,
+        Usage | Model(_) | Effort(_) | Name(_) | Resume(_) | Export(_) | Login(_) | Help(_) | Quit
+    ))
+}
+
+/// On the agent's own node, unless the command [`is_for_any_node`].
 pub(crate) async fn run(call: &Call<'_>, line: &str) -> Result<Reply, Refusal> {
     match command::parse(line)? {
+        Command::Heartbeat(command) => heartbeat::run(call, command).await.map(say),
+        Command::Heartbeats => heartbeat::list(call).await.map(say),
+        Command::Usage => usage::run(call).map(say),
+        Command::Model(model) => tuning::model(call, model).await.map(say),
+        Command::Effort(level) => tuning::effort(call, level).await.map(say),
+        Command::Name(name) => tuning::name(call, name).await.map(say),
+        Command::New(name) => offshoots::run(call, offshoots::Kind::New, name).await,
+        Command::Fork(name) => offshoots::run(call, offshoots::Kind::Fork, name).await,
+        Command::Resume(agent) => sessions::resume(call, agent.as_deref()),
+        Command::Export(file) => Ok(act(ClientAction::Export { agent: call.id, file })),
+        Command::Login(provider) => Ok(act(ClientAction::Login { provider })),
+        Command::Help(command) => Ok(say(sessions::help(command))),
+        Command::Quit => Ok(act(ClientAction::Quit)),
+        Command::Goal(command) => goal::run(call, command).await.map(say),
+        Command::Autonomous(command) => autonomous::run(call, command).await.map(say),
+        Command::Compact(instructions) => compact::run(call, instructions).await.map(say),
         Command::Budget(command) => budget::run(call, command).await.map(say),
-        _ => Err(RefusalKind::Usage.because("that command is not available in this release")),
+        Command::Refine(_) | Command::Skill { .. } => {
+            Err(RefusalKind::Usage.because("that command is not available in this release"))
+        }
     }
+}
+
+fn act(action: ClientAction) -> Reply {
+    Reply::Commanded { text: String::new(), action: Some(action) }
 }
 
 fn say(text: String) -> Reply {

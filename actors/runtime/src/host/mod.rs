@@ -1,10 +1,14 @@
 //! Answers to what Python code asks of its node. The caller is the agent whose kernel asked.
 
 mod children;
+mod compact;
+mod goal;
+mod history;
 mod mail;
 mod models;
 mod observe;
 mod roster;
+mod timers;
 mod tools;
 mod workspace;
 
@@ -63,7 +67,22 @@ pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall
         HostCall::FinishStep { key, result } => {
             json(caller.agent().act(move |step| step.finish_step(key, result)).await)
         }
+        HostCall::CreateHeartbeat { text, interval, label, mode } => {
+            json(caller.create_heartbeat(text, interval, label, mode).await)
+        }
+        HostCall::ListHeartbeats => json(caller.list_heartbeats().await),
+        HostCall::UpdateHeartbeat { id, change } => json(caller.update_heartbeat(id, change).await),
+        HostCall::DeleteHeartbeat { id } => json(caller.delete_heartbeat(id).await),
+        HostCall::GetGoal => json(caller.goal(|_| Ok(())).await),
+        HostCall::CreateGoal(goal) => json(caller.goal(|step| step.create_goal(goal)).await),
+        HostCall::CompleteGoal => json(caller.goal(|step| step.complete_goal()).await),
         HostCall::SecretNames => json(Box::pin(caller.secret_names()).await),
+        HostCall::CompactionStatus => json(caller.compaction_status().await),
+        HostCall::Compact { instructions } => json(Box::pin(caller.compact(instructions)).await),
+        HostCall::SearchHistory { text, after, limit } => {
+            json(caller.search_history(text, after, limit).await)
+        }
+        HostCall::HistoryEntry { seq } => json(caller.history_entry(seq).await),
         HostCall::Nodes => json(Ok(placement::nodes(node))),
         HostCall::Roster => json(caller.roster()),
         HostCall::Observe { name } => json(caller.observed(&name).map(|row| node.describe(&row))),

@@ -18,7 +18,7 @@ pub(crate) use self::{identity::NodeFile, shared::Shared};
 use crate::{
     Home, agents,
     clients::{self, Door},
-    cluster, families, files, janitor, journal, moves, removals,
+    cluster, families, files, heartbeats, janitor, journal, moves, removals,
     supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},
     telemetry::{self, LogRules},
 };
@@ -167,6 +167,7 @@ fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
         node.gateway.spec(),
         node.templates.spec(node.home.clone()),
         ChildSpec::actor("agents", Supervisor, move || agents::plan(&for_agents)),
+        ChildSpec::routine("heartbeats", with(node, heartbeats::run)),
         cluster::spec(node),
         ChildSpec::routine("arrivals", with(node, moves::arrival::run)),
         ChildSpec::routine("removals", with(node, removals::run)),

@@ -7,6 +7,7 @@ mod log;
 mod models;
 mod relocate;
 mod reviews;
+mod schedules;
 mod send;
 mod start;
 mod wait;
@@ -22,6 +23,7 @@ use troupe_protocol::{
     host::Placement,
 };
 
+pub(crate) use self::control::control;
 use crate::{Ending, agents, cluster, commands, directory::Row, node::Shared, placement};
 
 /// A client that reads slowly holds up only its own request, with this many replies waiting.
@@ -96,6 +98,16 @@ pub(crate) async fn answer(
         Request::ResolveReview { command, id, note } => {
             reviews::resolve(node, command, id, note, replies).await
         }
+        Request::AddSchedule { command, agent, schedule } => {
+            let row = node.resolve(&agent)?;
+            let request = Request::AddSchedule { command, agent: row.id.to_string(), schedule };
+            to_owner(node, &row, request, replies).await
+        }
+        Request::Schedules { agent, all } => schedules::list(node, agent, all, replies).await,
+        Request::CancelSchedule { command, id } => {
+            let row = schedules::locate(node, &id)?;
+            to_owner(node, &row, Request::CancelSchedule { command, id }, replies).await
+        }
         Request::Invite => Ok(Reply::Invite { token: node.cluster.members.invite().await?.to_string() }),
         Request::Nodes => Ok(Reply::Nodes { nodes: placement::nodes(node) }),
         Request::Move { agent, to } => relocate::move_agent(node, &node.resolve(&agent)?, to, replies).await,
@@ -117,6 +129,10 @@ pub(crate) async fn answer(
         }
         Request::Command { command, agent, line } => {
             let row = node.resolve(&agent)?;
+            node.families.offer(row.root, &session.environment);
+            if commands::is_for_any_node(&line)? {
+                return commands::run(&commands::Call { node, id: row.id, command }, &line).await;
+            }
             to_owner(node, &row, Request::Command { command, agent: row.id.to_string(), line }, replies).await
         }
         Request::KillWorker { agent } => {
@@ -165,6 +181,11 @@ pub(crate) async fn at_owner(
         Request::ResolveReview { command, id, note } => {
             reviews::resolve_here(node, command, &id, note, replies).await
         }
+        Request::AddSchedule { command, agent, schedule } => {
+            schedules::add_here(node, command, &agent, schedule).await
+        }
+        Request::Schedules { agent, all } => schedules::list_here(node, agent, all, replies).await,
+        Request::CancelSchedule { command, id } => schedules::cancel_here(node, command, &id).await,
         _ => Err(RefusalKind::Usage.because("that request is not for an agent's node")),
     }
 }

@@ -1,0 +1,126 @@
+//! `schedule`: prompts that an agent gets later.
+
+use jiff::{SignedDuration, tz::TimeZone};
+use troupe_protocol::{
+    Refusal, RefusalKind, Timestamp,
+    client::Request,
+    mail::Mode,
+    timers::{NewSchedule, TimerInfo, TimerKind, Zone},
+};
+use troupe_runtime::new_command;
+
+use crate::{
+    arguments::Schedules,
+    failure::{Failure, Result},
+    prompt,
+    session::{Place, Session, unpack},
+    terminal::{self, table, text::one_line},
+};
+
+/// Thirty years of summers and winters.
+const ZONE_CHANGES: usize = 60;
+const PROMPT_COLUMNS: usize = 60;
+
+pub(super) async fn run(place: &Place, command: Schedules) -> Result {
+    match command {
+        Schedules::Add { agent, when, prompt, steer, format } => {
+            let schedule = NewSchedule {
+                when: when.join(" "),
+                zone: local_zone()?,
+                prompt: prompt::text_or_stdin(prompt.join(" ")).await?,
+                mode: if steer { Mode::Steer } else { Mode::FollowUp },
+            };
+            let timers =
+                call(place, Request::AddSchedule { command: new_command(), agent, schedule }).await?;
+            let added = timers.first().ok_or_else(Failure::unexpected_reply)?;
+            if format.json {
+                return terminal::print_json(added);
+            }
+            terminal::note(&format!(
+                "{} first gets it at {}",
+                one_line(&added.agent_name),
+                local(added.next_run)
+            ));
+            terminal::print_line(&added.id)
+        }
+        Schedules::List { agent, all, format } => {
+            let timers = call(place, Request::Schedules { agent, all }).await?;
+            if format.json {
+                return terminal::print_json(&timers);
+            }
+            if timers.is_empty() {
+                terminal::note(if all {
+                    "no timers"
+                } else {
+                    "no schedules; --all includes heartbeats and ended ones"
+                });
+                return Ok(());
+            }
+            let headings = ["ID", "AGENT", "KIND", "STATUS", "WHEN", "NEXT", "RUNS", "PROMPT"];
+            terminal::print_lines(&table::with_headings(headings, timers.iter().map(row)))
+        }
+        Schedules::Cancel { id, format } => {
+            let timers = call(place, Request::CancelSchedule { command: new_command(), id }).await?;
+            let cancelled = timers.first().ok_or_else(Failure::unexpected_reply)?;
+            if format.json {
+                return terminal::print_json(cancelled);
+            }
+            terminal::print_line(&format!("cancelled {}", cancelled.id))
+        }
+    }
+}
+
+async fn call(place: &Place, request: Request) -> Result<Vec<TimerInfo>> {
+    Ok(unpack!(Session::open(place).await?.call(&request).await?, Timers { timers }))
+}
+
+/// The node that runs the schedule may be in another zone, or have no rules for this one.
+fn local_zone() -> std::result::Result<Zone, Refusal> {
+    let rules = match (TimeZone::try_system(), std::env::var_os("TZ")) {
+        (Ok(rules), _) => rules,
+        (Err(_), Some(name)) if !name.is_empty() => {
+            let message = format!(
+                "TZ is {name:?}, which is no time zone on this machine. Set one such as Europe/Paris, or unset it."
+            );
+            return Err(RefusalKind::Usage.because(message));
+        }
+        (Err(_), _) => TimeZone::UTC,
+    };
+    // From a little earlier, in case the clocks have just changed.
+    let from = jiff::Timestamp::now() - SignedDuration::from_hours(48);
+    let changes = rules.following(from).take(ZONE_CHANGES);
+    Ok(Zone {
+        name: rules
+            .iana_name()
+            .map_or_else(|| rules.to_offset_info(from).abbreviation().to_owned(), str::to_owned),
+        offset: rules.to_offset(from).seconds(),
+        changes: changes.map(|change| (change.timestamp().as_second(), change.offset().seconds())).collect(),
+    })
+}
+
+fn row(timer: &TimerInfo) -> [String; 8] {
+    let kind = match timer.kind {
+        TimerKind::Schedule => "schedule",
+        TimerKind::UserHeartbeat => "heartbeat",
+        TimerKind::AgentHeartbeat => "rlm_heartbeat",
+    };
+    let zone = timer.zone.as_ref().map(|zone| format!(" ({zone})")).unwrap_or_default();
+    [
+        one_line(&timer.id),
+        one_line(&timer.agent_name),
+        kind.to_owned(),
+        timer.status.as_str().to_owned(),
+        one_line(&format!("{}{zone}", timer.when)),
+        local(timer.next_run),
+        timer.run_count.to_string(),
+        console::truncate_str(&one_line(&timer.prompt), PROMPT_COLUMNS, "…").into_owned(),
+    ]
+}
+
+fn local(time: Option<Timestamp>) -> String {
+    let moment = time.and_then(|time| jiff::Timestamp::from_millisecond(i64::try_from(time.0).ok()?).ok());
+    moment.map_or_else(
+        || "-".to_owned(),
+        |moment| moment.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string(),
+    )
+}
