@@ -6,6 +6,7 @@
 mod arguments;
 mod commands;
 mod demo;
+mod export;
 mod failure;
 mod node;
 mod os;

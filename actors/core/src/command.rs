@@ -283,3 +283,72 @@ fn optional(text: &str) -> Option<String> {
 fn unquoted(text: &str) -> &str {
     ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn goal(objective: &str, budget: Option<u64>) -> Command {
+        Command::Goal(GoalCommand::Set { objective: objective.into(), budget })
+    }
+
+    fn heartbeat(interval: &str, mode: Mode, text: &str) -> Command {
+        Command::Heartbeat(HeartbeatCommand::Set { interval: interval.into(), mode, text: text.into() })
+    }
+
+    #[test]
+    fn free_text_keeps_its_lines_and_quotes() {
+        for (line, expected) in [
+            ("/goal  \"Ship\" it\n  today ", goal("\"Ship\" it\n  today", None)),
+            ("/goal --budget 200k pause the music", goal("pause the music", Some(200_000))),
+            ("/goal --budget=1,000 -- --help works", goal("--help works", Some(1_000))),
+            ("\u{feff} /GOAL\tPause\r\n", Command::Goal(GoalCommand::Pause)),
+            ("/heartbeat every 10m --follow-up check 'it'", heartbeat("10m", Mode::FollowUp, "check 'it'")),
+            (
+                "/heartbeat --follow-up every 2 hours every test",
+                heartbeat("2 hours", Mode::FollowUp, "every test"),
+            ),
+            ("/heartbeat every 1s 检查", heartbeat("1s", Mode::Steer, "检查")),
+            ("/compact keep\nthe paths", Command::Compact(Some("keep\nthe paths".into()))),
+            ("/skill:pdf read a:b", Command::Skill { name: "pdf".into(), text: Some("read a:b".into()) }),
+            ("/export \"my notes.html\"", Command::Export(Some("my notes.html".into()))),
+            ("/effort HIGH", Command::Effort(Some(Thinking::High))),
+        ] {
+            assert_eq!(parse(line), Ok(expected), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_line_gets_its_cause_and_remedy() {
+        for (line, hint) in [
+            ("", "start with a slash"),
+            ("/", "/help lists"),
+            ("/gaol x", "Did you mean /goal?"),
+            ("/goal --budget 0 x", "positive"),
+            ("/goal --budget -5 x", "positive"),
+            ("/goal --budget 5", "text is missing"),
+            ("/goal --budgt 5 x", "Usage: /goal"),
+            ("/budget 1,5m", "whole number"),
+            ("/budget 99999999999999999m", "whole number"),
+            ("/heartbeat check it", "interval is missing"),
+            ("/heartbeat every 10m", "text is missing"),
+            ("/autonomous maybe", "on|off|status"),
+            ("/effort extreme", "xhigh"),
+            ("/usage all", "Usage: /usage"),
+            ("/skill:", "name is missing"),
+            (&format!("/goal {}", "x".repeat(MESSAGE_BYTES)), "256 KiB"),
+        ] {
+            let refusal = parse(line).unwrap_err();
+            assert_eq!(refusal.kind, RefusalKind::Usage);
+            assert!(refusal.message.contains(hint), "{}", refusal.message);
+        }
+    }
+
+    #[test]
+    fn every_command_of_the_table_parses() {
+        for info in COMMANDS {
+            let line = format!("/{}", info.name.replace(':', ":name"));
+            assert!(parse(&line).is_ok(), "{line}");
+        }
+    }
+}

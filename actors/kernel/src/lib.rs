@@ -24,6 +24,6 @@ pub use error::{KernelError, PythonError};
 pub use kernel::{Cell, Kernel, KernelEvent, KernelOptions, SnapshotOptions};
 pub use keys::Keys;
 pub use python::Python;
-pub use snapshots::expire_snapshots;
+pub use snapshots::{copy_snapshots, expire_snapshots, last_saved_cell};
 pub use system::available_memory;
 pub use template::Template;

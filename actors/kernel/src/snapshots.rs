@@ -1,8 +1,9 @@
-//! Clears out old snapshots. Kernels write and read them; see `python/troupe_kernel/snapshot/store.py`.
+//! Clears out and copies snapshots. Kernels write and read them; see `python/troupe_kernel/snapshot/store.py`.
 
 use std::{
     fs::{self, File},
     io::{self, Read},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -52,4 +53,44 @@ fn is_intact(path: &Path) -> io::Result<bool> {
     let mut stored = [0; SHA256_OUTPUT_LEN];
     (&file).read_exact(&mut stored)?;
     Ok(digest.finish().as_ref() == stored)
+}
+
+/// The last cell that the newest snapshot shows in full; 0 if there is none to read. It blocks on the disk.
+pub fn last_saved_cell(session_dir: &Path) -> u64 {
+    const LONGEST_DETAILS: u64 = 64 * 1024 * 1024;
+    let read = || {
+        let file = File::open(newest_first(session_dir).first()?).ok()?;
+        let mut length = [0; 8];
+        let end = file.metadata().ok()?.len().checked_sub((length.len() + SHA256_OUTPUT_LEN) as u64)?;
+        file.read_exact_at(&mut length, end).ok()?;
+        let length = Some(u64::from_be_bytes(length)).filter(|&length| length <= end.min(LONGEST_DETAILS))?;
+        let mut details = vec![0; length as usize];
+        file.read_exact_at(&mut details, end - length).ok()?;
+        serde_json::from_slice::<serde_json::Value>(&details).ok()?["through_cell"].as_u64()
+    };
+    read().unwrap_or(0)
+}
+
+/// Gives another session this one's snapshots, while its kernel may go on saving. It blocks on the disk.
+pub fn copy_snapshots(from_session: &Path, to_session: &Path) -> io::Result<()> {
+    let folder = to_session.join("snapshots");
+    // An open file outlasts the save that replaces it.
+    let opened =
+        newest_first(from_session).into_iter().filter_map(|path| Some((File::open(&path).ok()?, path)));
+    for (mut source, path) in opened.collect::<Vec<_>>() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let target = folder.join(path.file_name().unwrap_or_default());
+        let mut copy = File::options().create(true).write(true).truncate(true).mode(0o600).open(target)?;
+        io::copy(&mut source, &mut copy)?;
+        copy.sync_all()?;
+    }
+    Ok(())
+}
+
+fn newest_first(session_dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(session_dir.join("snapshots")).into_iter().flatten().flatten();
+    let mut files: Vec<_> =
+        entries.map(|entry| entry.path()).filter(|file| has_extension(file, "snapshot")).collect();
+    files.sort_by(|a, b| b.cmp(a));
+    files
 }

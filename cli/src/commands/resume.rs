@@ -3,11 +3,13 @@
 use std::{
     cmp::Reverse,
     io::{self, IsTerminal},
+    path::Path,
 };
 
 use troupe_config::ResumeStrategy;
 use troupe_protocol::client::{AgentInfo, Request};
 
+use super::absolute;
 use crate::{
     arguments::Root,
     failure::{Exit, Result},
@@ -20,6 +22,22 @@ use crate::{
 
 /// The most roots that are offered to choose from.
 const CHOICES: usize = 20;
+
+/// If `--resume` names a session file, this takes it out of the options, which are then a new root's.
+pub(super) fn take_session_file(options: &mut Root) -> Result<Option<String>> {
+    let is_file = |named: &str| {
+        let path = Path::new(named);
+        let is_jsonl = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"));
+        // A sentence that ends in a file's name is a prompt.
+        is_jsonl && (path.exists() || !options.prompt.is_empty() || !named.contains(char::is_whitespace))
+    };
+    let Some(Some(file)) = options.resume.take_if(|named| named.as_deref().is_some_and(is_file)) else {
+        return Ok(None);
+    };
+    absolute(Path::new(&file)).map(Some).map_err(|error| {
+        Exit::Usage.because(format!("cannot resume {file}: {error}; name a session file that exists"))
+    })
+}
 
 pub(super) fn refuse_new_root_options(options: &Root) -> Result {
     let given = [
@@ -69,7 +87,8 @@ pub(super) async fn choose(session: &mut Session<'_>, options: &Root, folder: &s
     Ok(roots.swap_remove(chosen))
 }
 
-async fn pick(roots: &[AgentInfo]) -> Result<usize> {
+/// Numbered from one.
+pub(super) fn listing(roots: &[AgentInfo]) -> String {
     let rows = roots.iter().zip(1..).map(|(root, number)| {
         [
             format!("{number:>3}"),
@@ -80,7 +99,11 @@ async fn pick(roots: &[AgentInfo]) -> Result<usize> {
             one_line(&root.activity),
         ]
     });
-    let choices = table::align(&rows.collect::<Vec<_>>()).join("\n");
+    table::align(&rows.collect::<Vec<_>>()).join("\n")
+}
+
+async fn pick(roots: &[AgentInfo]) -> Result<usize> {
+    let choices = listing(roots);
     if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
         return Err(Exit::Usage.because(format!(
             "--resume needs a terminal to ask which root; give it a name or id, or use -c for the \

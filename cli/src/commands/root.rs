@@ -4,12 +4,13 @@ use std::{mem, pin::pin};
 
 use troupe_protocol::{
     client::{AgentInfo, NewRoot, Request},
+    goals::Mission,
     mail::{Control, Mode},
 };
 use troupe_runtime::new_command;
 
 use super::{
-    control,
+    command, control,
     new_root::{self, ContextFile},
     resume, send, wait,
 };
@@ -54,30 +55,32 @@ pub(crate) async fn print(place: &Place, options: Root) -> Result {
 
 enum Task {
     /// The context file is held because it may be a temporary copy.
-    New {
-        root: NewRoot,
-        _context: Option<ContextFile>,
-    },
+    New { root: NewRoot, _context: Option<ContextFile> },
     Continue {
         root: AgentInfo,
         prompt: String,
         retune: Option<Control>,
+        mission: Mission,
+        budget: Option<u64>,
     },
 }
 
 /// Everything that can be refused or abandoned with nothing done.
 async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)> {
     let folder = new_root::working_folder(options.cwd.as_deref())?;
+    let mission = options.mission.checked()?;
+    let goal = mission.goal.as_ref().map(|goal| goal.objective.as_str());
+    let session_file = resume::take_session_file(&mut options)?;
     if options.latest || options.resume.is_some() {
         resume::refuse_new_root_options(&options)?;
         let mut session = Session::open(place).await?;
         resume::reclaim_prompt(&mut session, &mut options).await;
-        let prompt = prompt::assemble(mem::take(&mut options.prompt)).await?;
+        let prompt = prompt::assemble(mem::take(&mut options.prompt), goal).await?;
         let root = resume::choose(&mut session, &options, &folder).await?;
         let (model, thinking) =
             (new_root::model(&place.config()?, options.provider, options.model)?, options.thinking);
         let retune = (model.is_some() || thinking.is_some()).then_some(Control::Retune { model, thinking });
-        return Ok((session, Task::Continue { root, prompt, retune }));
+        return Ok((session, Task::Continue { root, prompt, retune, mission, budget: options.budget }));
     }
 
     place.check_config()?;
@@ -87,16 +90,18 @@ async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)
         None => None,
     };
     let root = NewRoot {
-        prompt: prompt::assemble(options.prompt).await?,
+        prompt: prompt::assemble(options.prompt, goal).await?,
         cwd: folder,
         name: options.name,
         node: options.node,
         model,
         thinking: options.thinking,
         context_file: context.as_ref().map(|context| context.path.clone()),
+        session_file,
         system_prompt: options.system_prompt,
         append_system_prompt: options.append_system_prompt,
         budget: options.budget,
+        mission,
     };
     Ok((Session::open_unchecked(place).await?, Task::New { root, _context: context }))
 }
@@ -108,9 +113,15 @@ impl Task {
                 let reply = session.call(&Request::Start { command: new_command(), root }).await?;
                 Ok(*unpack!(reply, Agent { agent }))
             }
-            Self::Continue { root, prompt, retune } => {
+            Self::Continue { root, prompt, retune, mission, budget } => {
+                if let Some(tokens) = budget {
+                    command::call(session, &root.id.to_string(), format!("/budget {tokens}")).await?;
+                }
                 if let Some(retune) = retune {
                     control::apply(session, root.id.to_string(), retune).await?;
+                }
+                if mission != Mission::default() {
+                    control::apply(session, root.id.to_string(), Control::Pursue { mission }).await?;
                 }
                 send::check(&send::deliver(session, root.id.to_string(), prompt, Mode::Auto, false).await?)?;
                 Ok(root)

@@ -8,6 +8,8 @@ pub const WAITING_MESSAGES: usize = 1_000;
 pub const PROMPT_BYTES: usize = 4 * 1024 * 1024;
 /// The value that a new agent finds in its `context` variable.
 pub const CONTEXT_BYTES: u64 = 1024 * 1024 * 1024;
+/// The history that a fork copies, and a session file that is loaded.
+pub const HISTORY_BYTES: u64 = 256 * 1024 * 1024;
 /// One frame of the client, peer or kernel protocol.
 pub const FRAME_BYTES: usize = 32 * 1024 * 1024;
 /// Children of one parent that have not been deleted.

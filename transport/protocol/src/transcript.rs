@@ -9,6 +9,10 @@ use crate::{
     mail::Letter,
 };
 
+/// The `type` and `version` in the first line of a JSONL export. Each further line is an [`Entry`].
+pub const EXPORT_TYPE: &str = "troupe_session";
+pub const EXPORT_VERSION: u64 = 1;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     /// Rises through the transcript, with gaps. A reader resumes after the last one it saw.
@@ -41,6 +45,8 @@ pub enum Item {
     TurnEnded {
         outcome: Outcome,
     },
+    /// Older messages left the model's context. Their entries stay.
+    Compacted(crate::compaction::Compacted),
     /// An entry from a newer release.
     #[serde(other)]
     Unknown,

@@ -27,9 +27,12 @@ impl Step<'_> {
         Ok(messages)
     }
 
+    /// With no prompt, the root is born settled.
     pub fn start_root(&mut self, spec: AgentSpec, prompt: String) -> Result<MessageId, Refusal> {
         names::check(&spec.name)?;
-        check_task(&prompt)?;
+        if !prompt.is_empty() {
+            check_task(&prompt)?;
+        }
         Ok(self.post(
             spec.id,
             Body::Spawn { spec: Box::new(spec), task: task(Sender::User, prompt), queued: false },
@@ -39,6 +42,9 @@ impl Step<'_> {
     pub fn control(&mut self, agent: AgentId, control: Control) -> Result<MessageId, Refusal> {
         if let Control::Rename { name } = &control {
             names::check(name)?;
+        }
+        if let Control::Pursue { mission } = &control {
+            mission.check()?;
         }
         Ok(self.post(agent, Body::Control { control }))
     }

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use troupe_protocol::{
     AgentId, MessageId, Refusal, RefusalKind,
     agent::AgentSpec,
-    mail::{Body, Envelope, Letter, Parcel, Sender},
+    mail::{Body, Envelope, Letter, LetterKind, Parcel, Sender},
 };
 
 use super::Step;
-use crate::{Event, Profile, prompt, state::Life};
+use crate::{
+    Event, Profile, prompt,
+    state::{Life, is_from_above},
+};
 
 impl Step<'_> {
     /// Once the step is committed, [`Agent::ack`](crate::Agent::ack) gives the answer.
@@ -41,9 +44,15 @@ impl Step<'_> {
             Body::Spawn { spec, task, queued } => self.be_born(*spec, task, queued),
             Body::Start if self.agent.life == Life::Queued => self.emit(Event::Activated),
             Body::Start => self.report_again(),
-            Body::Letter { letter } => {
+            Body::Letter { mut letter } => {
+                if letter.from == Sender::User && letter.kind == LetterKind::Mail && self.agent.is_blank() {
+                    letter.kind = LetterKind::Task;
+                }
                 if self.is_resumed_by(from, &letter) {
                     self.emit(Event::Activated);
+                }
+                if is_from_above(&letter) {
+                    self.lift_goal_budget();
                 }
                 if letter.from == Sender::User {
                     self.release();
@@ -65,15 +74,27 @@ impl Step<'_> {
         }
     }
 
-    fn be_born(&mut self, spec: AgentSpec, task: Letter, queued: bool) {
+    fn be_born(&mut self, mut spec: AgentSpec, task: Letter, queued: bool) {
         if self.agent.life != Life::Unborn {
             return;
         }
-        let session_dir = format!("{}/{}", self.context.session_root, self.agent.id);
+        let mission = std::mem::take(&mut spec.mission);
+        let is_blank = task.text.is_empty();
+        self.emit(Event::Born { profile: Arc::new(self.profile_for(spec)), queued });
+        if is_blank {
+            self.emit(Event::Settled);
+        } else {
+            self.file(task, None, None);
+        }
+        self.take_mission(mission);
+    }
+
+    /// What an agent that is born on this node starts with.
+    pub fn profile_for(&self, spec: AgentSpec) -> Profile {
+        let session_dir = format!("{}/{}", self.context.session_root, spec.id);
         let cwd = spec.workspace.cwd(&session_dir);
         let system = prompt::system(&spec, &cwd, &self.context).into();
-        self.emit(Event::Born { profile: Arc::new(Profile { spec, system, cwd, session_dir }), queued });
-        self.file(task, None, None);
+        Profile { spec, system, cwd, session_dir }
     }
 
     /// What the user stopped, only the user resumes. After a timeout or crashes, the parent may too.

@@ -3,6 +3,7 @@
 //! One thread writes. Whatever queued up during a commit goes into the next, so many agents share an fsync.
 
 mod error;
+mod history;
 mod inspect;
 mod read;
 mod repair;
@@ -24,6 +25,7 @@ use troupe_protocol::{AgentId, Timestamp, agent::Summary, transcript::Entry};
 use self::write::{Change, Queue};
 pub(crate) use self::{
     error::JournalError,
+    history::Search,
     inspect::{Inspection, inspect},
     read::Page,
     repair::{Repair, repair},
@@ -44,6 +46,10 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn new(seq: u64, at: Timestamp, event: &Event) -> Self {
         Self { seq, at, body: to_json(event) }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.body.len()
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{agents, directory::Row, node::Shared, removals};
 /// How long a forced shutdown waits for its stops to land. Any that have not, land at the next start.
 const FORCED_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) async fn control(
+pub(crate) async fn control(
     node: &Arc<Shared>,
     command: CommandId,
     agent: &str,
@@ -52,7 +52,9 @@ pub(super) async fn control(
     };
     let affected = match control {
         Control::Stop | Control::Delete => node.directory.subtree(top.id),
-        Control::Interrupt | Control::Rename { .. } | Control::Retune { .. } => vec![top.clone()],
+        Control::Interrupt | Control::Rename { .. } | Control::Retune { .. } | Control::Pursue { .. } => {
+            vec![top.clone()]
+        }
     };
     let targets = targets(node, &top, &affected, &control).await?;
     let order = control.clone();
@@ -69,9 +71,10 @@ pub(super) async fn control(
         Control::Stop => node.until_reached(&ids, is_stopped).await,
         Control::Delete => node.until_reached(&ids, |row| row.status == Status::Deleted).await,
         Control::Rename { name } => node.until_reached(&ids, |row| row.name == *name).await,
-        Control::Interrupt | Control::Retune { .. } => Vec::new(),
+        Control::Interrupt | Control::Retune { .. } | Control::Pursue { .. } => Vec::new(),
     };
-    if let (Control::Interrupt | Control::Retune { .. }, Some(&id)) = (&control, posted.first())
+    if let (Control::Interrupt | Control::Retune { .. } | Control::Pursue { .. }, Some(&id)) =
+        (&control, posted.first())
         && !node.until_acknowledged(id).await
     {
         pending.push(top.name.clone());

@@ -1,22 +1,25 @@
 //! Starting a root.
 
 use std::{
+    mem,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use troupe_core::names;
+use troupe_core::{heritage::Past, names};
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
     agent::{AgentSpec, ContextFormat, PromptParts, Workspace},
     budget::Budget,
     client::{NewRoot, Reply},
+    goals::Mission,
     limits::PROMPT_BYTES,
+    mail::{Control, Mode},
 };
 
-use super::{Replies, Session};
+use super::{Replies, Session, control, send};
 use crate::{
-    clock, contexts, families, files, instructions,
+    clock, contexts, families, files, founding, instructions,
     node::Shared,
     placement,
     settings::{self, misconfigured},
@@ -34,9 +37,10 @@ pub(super) async fn start(
     let earlier = node.desk().read(move |desk| desk.command(command).map(<[_]>::to_vec)).await?;
     let messages = match earlier {
         Some(messages) => messages,
+        None if root.session_file.is_some() => return load(node, session, command, root, replies).await,
         None => {
             let prompt = root.prompt.clone();
-            let spec = plan(node, session, root, replies).await?;
+            let spec = plan(node, session, AgentId(clock::random_id()), root, replies).await?;
             node.desk()
                 .act(move |desk| desk.once(command, |desk| Ok(vec![desk.start_root(spec, prompt)?])))
                 .await?
@@ -52,16 +56,62 @@ pub(super) async fn start(
     Ok(Reply::Agent { agent: Box::new(node.describe(&row)) })
 }
 
+/// A root that goes on with a session file's conversation. The prompt reaches it as a message.
+async fn load(
+    node: &Arc<Shared>,
+    session: &Session,
+    command: CommandId,
+    mut root: NewRoot,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    let (id, prompt) = (founding::id_for(command), root.prompt.clone());
+    if root.node.is_some() {
+        return Err(RefusalKind::Usage.because(
+            "a session file is loaded on this node. Leave out --node, and use `troupe move` afterwards.",
+        ));
+    }
+    if !prompt.is_empty() {
+        troupe_core::check_message(&prompt)?;
+    }
+    let mission = mem::take(&mut root.mission);
+    mission.check()?;
+    let row = match founding::earlier(node, id).await? {
+        Some(row) => row,
+        None => {
+            let file = root.session_file.take().unwrap_or_default();
+            let path = PathBuf::from(&file);
+            let loaded = files::blocking(move || founding::read_session_file(&path)).await?;
+            if let Some(warning) = loaded.warning {
+                replies.send(Reply::Remark { text: format!("{file}: {warning}; the rest is loaded") }).await;
+            }
+            let profile = founding::profile(node, plan(node, session, id, root, replies).await?).await?;
+            founding::found(node, profile, Past::File(loaded.records)).await?
+        }
+    };
+    if mission != Mission::default() {
+        // A command id covers one posting, and the prompt takes the client's.
+        control(node, CommandId(command.0 ^ 1), &id.to_string(), Control::Pursue { mission }).await?;
+    }
+    if !prompt.is_empty() {
+        send::send(node, command, &id.to_string(), prompt, Mode::Auto, false).await?;
+    }
+    Ok(Reply::Agent { agent: Box::new(node.describe(&node.directory.get(id).unwrap_or(row))) })
+}
+
 /// Checks all that could keep the root from working, and stores what it will need.
 async fn plan(
     node: &Arc<Shared>,
     session: &Session,
+    id: AgentId,
     root: NewRoot,
     replies: &Replies,
 ) -> Result<AgentSpec, Refusal> {
     session.config.clone()?;
-    troupe_core::check_task(&root.prompt)?;
+    if !root.prompt.is_empty() {
+        troupe_core::check_task(&root.prompt)?;
+    }
     troupe_core::check_budget(root.budget)?;
+    root.mission.check()?;
     if [&root.system_prompt, &root.append_system_prompt]
         .into_iter()
         .flatten()
@@ -70,7 +120,6 @@ async fn plan(
         return Err(RefusalKind::Limit
             .because(format!("the system prompt is past the limit of {} MiB", PROMPT_BYTES >> 20)));
     }
-    let id = AgentId(clock::random_id());
     let name = choose_name(node, id, root.name, replies)?;
     let model = choose_model(node, session, root.model.as_deref())?;
 
@@ -109,6 +158,7 @@ async fn plan(
         context,
         timeout_millis: None,
         budget: Budget { limit: root.budget, leased: false },
+        mission: root.mission,
     })
 }
 

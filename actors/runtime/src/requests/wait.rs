@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
-    agent::Status,
+    agent::{Outcome, Status},
     client::{Reply, Request},
 };
 
@@ -66,6 +66,10 @@ pub(super) async fn outcome(node: &Arc<Shared>, agent: AgentId) -> Result<Reply,
         until_quiet(node, agent).await;
         let settled = node.agent(agent).until(|agent| match agent.settled_outcome() {
             _ if agent.is_deleted() => Some(Err(RefusalKind::NotFound.because("the agent was deleted"))),
+            // A root that has had no task yet.
+            None if agent.summary().is_some_and(|row| row.settled) => {
+                Some(Ok(Outcome::Answered { answer: String::new() }))
+            }
             outcome => outcome.cloned().map(Ok),
         });
         let outcome = settled.await??;

@@ -1,0 +1,118 @@
+//! The first records of a root that is born with a past: a fork, or a loaded session file.
+
+use std::sync::Arc;
+
+use troupe_protocol::{
+    Timestamp,
+    agent::Outcome,
+    conversation::{CellResult, CellStatus, ModelReply, Usage},
+    mail::{Letter, LetterKind, Mode, Sender},
+};
+
+use crate::{Agent, Event, Profile};
+
+const FORKED: &str = include_str!("../prompts/forked.md").trim_ascii();
+const IMPORTED: &str = include_str!("../prompts/imported.md").trim_ascii();
+
+pub type Records = Vec<(Timestamp, Event)>;
+
+pub enum Past {
+    Blank,
+    /// All of another agent's records. The copied variables show its cells up to `saved_cell`.
+    Fork {
+        source: String,
+        records: Records,
+        saved_cell: u64,
+    },
+    /// As [`session_file`](crate::session_file) read them.
+    File(Records),
+}
+
+/// A settled root, and the records that make it so. In a fork each record keeps its number, so what the
+/// model has noted of its history still holds.
+pub fn found(profile: Profile, past: Past, now: Timestamp) -> (Agent, Records) {
+    let name = profile.spec.name.clone();
+    let mut heir = Heir { agent: Agent::new(profile.spec.id), records: Vec::new() };
+    heir.push(now, Event::Born { profile: Arc::new(profile), queued: false });
+    let (records, note, saved_cell) = match past {
+        Past::Blank => (Vec::new(), String::new(), 0),
+        Past::Fork { source, mut records, saved_cell } => {
+            records.drain(..records.len().min(1));
+            (records, FORKED.replace("{source}", &source), saved_cell)
+        }
+        Past::File(records) => (records, IMPORTED.to_owned(), u64::MAX),
+    };
+    for (at, event) in records {
+        heir.inherit(at, event);
+    }
+    heir.close_everything(now);
+    if !heir.agent.messages().is_empty() {
+        let text = note.replace("{name}", &name);
+        let letter = Letter { from: Sender::Troupe, kind: LetterKind::Note, mode: Mode::Auto, text, hops: 0 };
+        heir.push(now, Event::Heard { slot: 0, letter });
+    }
+    // The note has said all there is to say of the kernel.
+    if (1..=saved_cell).contains(&heir.agent.last_finished_cell()) {
+        heir.push(now, Event::KernelSlept);
+    }
+    heir.push(now, Event::Settled);
+    (heir.agent, heir.records)
+}
+
+struct Heir {
+    agent: Agent,
+    records: Records,
+}
+
+impl Heir {
+    fn push(&mut self, at: Timestamp, event: Event) {
+        self.agent.apply(&event, at);
+        self.records.push((at, event));
+    }
+
+    /// Keeps what was said and run, and nothing that ties an agent to others or gives it work.
+    fn inherit(&mut self, at: Timestamp, event: Event) {
+        if matches!(event, Event::Heard { .. } | Event::Replied { .. }) {
+            self.close_calls(at);
+        }
+        let event = match event {
+            Event::Heard { slot, letter } => Event::Heard { slot, letter: Letter { hops: 0, ..letter } },
+            // Another agent paid for it.
+            Event::Replied { reply } => {
+                Event::Replied { reply: ModelReply { usage: Usage::default(), window: None, ..reply } }
+            }
+            Event::Halted { outcome } if self.agent.turn.is_some() => Event::TurnEnded { outcome },
+            Event::TurnBegan
+            | Event::CellStarted { .. }
+            | Event::Attached { .. }
+            | Event::CallClosed { .. }
+            | Event::Compacted { .. }
+            | Event::TurnEnded { .. }
+            | Event::ExecStarted { .. }
+            | Event::ExecEnded { .. } => event,
+            _ => Event::Omitted,
+        };
+        self.push(at, event);
+    }
+
+    fn close_calls(&mut self, at: Timestamp) {
+        while let Some(call_id) = self.agent.conversation.next_call().map(|call| call.id.clone()) {
+            self.push(at, Event::CallClosed { call_id, result: cut_off() });
+        }
+    }
+
+    fn close_everything(&mut self, at: Timestamp) {
+        self.close_calls(at);
+        for cell in self.agent.cells.unfinished_execs().collect::<Vec<_>>() {
+            self.push(at, Event::ExecEnded { cell, result: cut_off() });
+        }
+        if self.agent.turn.is_some() {
+            self.push(at, Event::TurnEnded { outcome: Outcome::Interrupted });
+        }
+    }
+}
+
+fn cut_off() -> CellResult {
+    let output = "This cell had no result when the conversation was copied. It may have had some or all of its effects.";
+    CellResult { status: CellStatus::Interrupted, output: output.to_owned(), millis: 0 }
+}

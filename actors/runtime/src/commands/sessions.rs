@@ -1,0 +1,41 @@
+//! `/resume` and `/help`, which need nothing of the agent's own node.
+
+use std::cmp::Reverse;
+
+use troupe_protocol::{
+    Refusal,
+    agent::Status,
+    client::Reply,
+    command::{COMMANDS, ClientAction, CommandInfo},
+};
+
+use super::{Call, act};
+use crate::{directory::Row, node::Shared};
+
+/// The most roots that are offered to choose from.
+const CHOICES: usize = 100;
+
+pub(super) fn resume(call: &Call<'_>, agent: Option<&str>) -> Result<Reply, Refusal> {
+    let node = call.node;
+    if let Some(agent) = agent {
+        return Ok(switch(node, &node.resolve(agent)?, String::new()));
+    }
+    let folder_of = |row: &Row| row.began_in.clone().unwrap_or_else(|| row.cwd.clone());
+    let own = call.row()?;
+    let folder = folder_of(&node.directory.get(own.root).unwrap_or(own));
+    let mut roots = node.directory.children(None);
+    roots.retain(|root| root.status != Status::Deleted && folder_of(root) == folder);
+    roots.sort_by_key(|root| Reverse((root.updated, root.created)));
+    Ok(act(ClientAction::Pick {
+        agents: roots.iter().take(CHOICES).map(|root| node.describe(root)).collect(),
+    }))
+}
+
+pub(super) fn switch(node: &Shared, row: &Row, text: String) -> Reply {
+    Reply::Commanded { text, action: Some(ClientAction::Switch { agent: Box::new(node.describe(row)) }) }
+}
+
+pub(super) fn help(command: Option<&CommandInfo>) -> String {
+    let shown = command.map_or(COMMANDS, std::slice::from_ref);
+    shown.iter().map(|info| format!("{}\n    {}.", info.usage(), info.summary)).collect::<Vec<_>>().join("\n")
+}

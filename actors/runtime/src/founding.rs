@@ -1,0 +1,80 @@
+//! Roots that are born with a past, which is too large for mail: their records go straight to the journal.
+
+use std::{fs::File, io::Read, path::Path, sync::Arc};
+
+use troupe_core::{
+    Profile,
+    heritage::{self, Past},
+    session_file::{self, Loaded},
+};
+use troupe_protocol::{AgentId, CommandId, Refusal, RefusalKind, agent::AgentSpec, limits::HISTORY_BYTES};
+
+use crate::{agents, clock, directory::Row, files::blocking, journal::Record, node::Shared, worktrees};
+
+/// It follows from the command, so that one which is sent again finds the root that it made.
+pub(crate) fn id_for(command: CommandId) -> AgentId {
+    AgentId(command.0)
+}
+
+/// The root, if an earlier attempt has made it.
+pub(crate) async fn earlier(node: &Arc<Shared>, id: AgentId) -> Result<Option<Row>, Refusal> {
+    if node.directory.get(id).is_none() && node.journal.load(id).await?.version() == 0 {
+        return Ok(None);
+    }
+    listed(node, id).await.map(Some)
+}
+
+pub(crate) async fn profile(node: &Arc<Shared>, spec: AgentSpec) -> Result<Profile, Refusal> {
+    node.desk().act(move |desk| Ok(desk.profile_for(spec))).await
+}
+
+/// All of the records are committed, or none.
+pub(crate) async fn found(node: &Arc<Shared>, profile: Profile, past: Past) -> Result<Row, Refusal> {
+    let id = profile.spec.id;
+    worktrees::claim(node, &profile.spec).await;
+    let (agent, records) = blocking(move || {
+        let (agent, records) = heritage::found(profile, past, clock::now());
+        let records = (1..).zip(records).map(|(seq, (at, event))| Record::new(seq, at, &event));
+        (agent, records.collect::<Vec<_>>())
+    })
+    .await;
+    if records.iter().map(|record| record.bytes() as u64).sum::<u64>() > HISTORY_BYTES {
+        return Err(RefusalKind::Limit.because(format!(
+            "the history is past the limit of {} MiB for a copy. Start a new root, and point it to the transcript.",
+            HISTORY_BYTES >> 20
+        )));
+    }
+    // A client that leaves now must not leave a root that is stored and not listed.
+    let owner = node.clone();
+    let stored = tokio::spawn(async move {
+        owner.journal.import(&agent, records).await.inspect(|()| agents::wake(&owner, id))
+    });
+    stored.await.map_err(|_| RefusalKind::Restarting.because("the node is stopping"))??;
+    listed(node, id).await
+}
+
+async fn listed(node: &Arc<Shared>, id: AgentId) -> Result<Row, Refusal> {
+    if node.directory.get(id).is_none() {
+        node.agent(id).read(|_| ()).await?;
+    }
+    Ok(node.directory.until(|| node.directory.get(id)).await)
+}
+
+/// It blocks on the disk.
+pub(crate) fn read_session_file(path: &Path) -> Result<Loaded, Refusal> {
+    let read = || {
+        let found = path.metadata().map_err(|error| error.to_string())?;
+        if !found.is_file() {
+            return Err("it is not a regular file".to_owned());
+        }
+        if found.len() > HISTORY_BYTES {
+            return Err(format!("it is past the limit of {} MiB", HISTORY_BYTES >> 20));
+        }
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(HISTORY_BYTES).read_to_end(&mut bytes))
+            .map_err(|error| error.to_string())?;
+        session_file::read(&bytes)
+    };
+    read().map_err(|fault| RefusalKind::Usage.because(format!("cannot resume {}: {fault}.", path.display())))
+}

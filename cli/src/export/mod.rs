@@ -1,0 +1,109 @@
+//! Writing an agent's transcript to a file, as JSONL that `--resume` loads or as a page.
+
+mod page;
+
+use std::{
+    env,
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use jiff::tz::TimeZone;
+use serde_json::json;
+use tempfile::NamedTempFile;
+use troupe_protocol::{
+    AgentId, RELEASE,
+    client::{AgentInfo, Reply, Request},
+    transcript::{EXPORT_TYPE, EXPORT_VERSION, Entry},
+};
+
+use crate::{
+    failure::{Exit, Failure, Result},
+    session::{Attempt, Flow, Pause, Session},
+};
+
+/// Returns the path. The file appears whole or not at all, for its owner alone, and never in another's place.
+pub(crate) async fn write(session: &mut Session<'_>, agent: AgentId, file: Option<&str>) -> Result<PathBuf> {
+    let agent = session.find(&agent.to_string()).await?;
+    let path = target(&agent, file);
+    let failed = |error: io::Error| unwritable(&path, &error);
+    if path.symlink_metadata().is_ok() {
+        return Err(failed(io::ErrorKind::AlreadyExists.into()));
+    }
+    let is_page = path
+        .extension()
+        .is_some_and(|end| end.eq_ignore_ascii_case("html") || end.eq_ignore_ascii_case("htm"));
+    let zone = TimeZone::system();
+    let render = |entry: &Entry| match is_page {
+        true => Ok(page::entry(entry, &zone)),
+        false => serde_json::to_string(entry).map(|line| line + "\n"),
+    };
+
+    let folder = path.parent().unwrap_or(Path::new("."));
+    folder.metadata().map_err(failed)?;
+    let mut draft = BufWriter::new(NamedTempFile::new_in(folder).map_err(failed)?);
+    draft.write_all(if is_page { page::top(&agent) } else { header(&agent) }.as_bytes()).map_err(failed)?;
+    let (mut after, mut pause) = (0, Pause::default());
+    loop {
+        let request = Request::Log { agent: agent.id.to_string(), after, follow: false };
+        let attempt = session.attempt(&request, |reply| {
+            if let Reply::Entry { entry } = reply {
+                after = entry.seq;
+                let text = render(&entry).map_err(|error| failed(error.into()))?;
+                draft.write_all(text.as_bytes()).map_err(failed)?;
+            }
+            Ok(Flow::More)
+        });
+        match attempt.await? {
+            Attempt::Ended(_) => break,
+            Attempt::Lost => pause.take().await,
+        }
+    }
+    draft.write_all(if is_page { page::BOTTOM } else { "" }.as_bytes()).map_err(failed)?;
+    let draft = draft.into_inner().map_err(|error| failed(error.into_error()))?;
+    draft.as_file().sync_all().map_err(failed)?;
+    draft.persist_noclobber(&path).map_err(|error| failed(error.error))?;
+    Ok(path)
+}
+
+/// No shell has seen the text, so `~` is still to be expanded. A folder gets a file with a name that is free.
+fn target(agent: &AgentInfo, file: Option<&str>) -> PathBuf {
+    let given = Path::new(file.unwrap_or("."));
+    let in_home = given.strip_prefix("~").ok().zip(env::home_dir()).map(|(rest, home)| home.join(rest));
+    let given = in_home.unwrap_or_else(|| given.to_owned());
+    let given = std::path::absolute(&given).unwrap_or(given);
+    if !given.is_dir() {
+        return given;
+    }
+    let stem = agent.name.replace(|character: char| !character.is_alphanumeric(), "-");
+    let (mut path, mut number) = (given.join(format!("troupe-{stem}.jsonl")), 1);
+    while path.symlink_metadata().is_ok() {
+        number += 1;
+        path = given.join(format!("troupe-{stem}-{number}.jsonl"));
+    }
+    path
+}
+
+fn header(agent: &AgentInfo) -> String {
+    let header = json!({
+        "type": EXPORT_TYPE,
+        "version": EXPORT_VERSION,
+        "release": RELEASE,
+        "id": agent.id,
+        "name": agent.name,
+        "model": agent.model,
+        "cwd": agent.cwd,
+        "created": agent.created,
+    });
+    format!("{header}\n")
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> Failure {
+    let path = path.display();
+    Exit::Failed.because(match error.kind() {
+        io::ErrorKind::AlreadyExists => {
+            format!("{path} exists already; name another file, or remove that one")
+        }
+        _ => format!("cannot write {path}: {error}; name a file in a folder that you can write to"),
+    })
+}
