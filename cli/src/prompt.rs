@@ -26,13 +26,18 @@ const PATIENCE: Duration = Duration::from_secs(9);
 /// UTF-16 takes up to twice the bytes of the same text in UTF-8, and a mark.
 const READ_BYTES: usize = 2 * PROMPT_BYTES + 2;
 
-pub(crate) async fn assemble(arguments: Vec<String>) -> Result<String> {
+/// A goal stands in for a prompt that is not given.
+pub(crate) async fn assemble(arguments: Vec<String>, goal: Option<&str>) -> Result<String> {
     let asks_for_stdin = arguments.iter().any(|argument| argument == STDIN);
     // A file may be a pipe, and Ctrl-C must work while it is read.
     let mut parts = spawn_blocking(move || parts(&arguments)).await.context("cannot read the prompt")??;
     if asks_for_stdin || !io::stdin().is_terminal() {
-        let is_optional = !asks_for_stdin && !parts.is_empty() && !io::stderr().is_terminal();
+        let is_optional =
+            !asks_for_stdin && (!parts.is_empty() || goal.is_some()) && !io::stderr().is_terminal();
         parts.push(read_stdin(is_optional).await?);
+    }
+    if parts.iter().all(|part| part.trim().is_empty()) {
+        parts.extend(goal.map(str::to_owned));
     }
     join(parts)
 }

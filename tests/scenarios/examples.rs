@@ -62,3 +62,14 @@ fn flaky_tools_retries_one_tool_and_degrades_the_dead_ones() {
         .has_times(r#""event":"retry""#, 4)
         .has_times(r#""event":"degrade""#, 2);
 }
+
+#[test]
+fn overnight_mends_what_its_gate_finds_and_completes_its_goal() {
+    run_example(&Stage::new(), "overnight.sh", &[]).has_in_order(&[
+        "AssertionError: wrong for an even length",
+        "median() is written",
+        "Goal (complete)",
+        "They last passed",
+        "2000000 tokens",
+    ]);
+}

@@ -15,6 +15,7 @@ pub(crate) const LIMITS: Limits = Limits {
     max_steps: 500,
     max_hops: 200,
     context_window: Some(200_000),
+    max_output_tokens: None,
     result_mode: ResultMode::FileAndMessage,
 };
 
@@ -40,6 +41,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         prompt: PromptParts::default(),
         context: None,
         timeout_millis: None,
+        mission: Default::default(),
         budget: Default::default(),
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, Refusal,
     conversation::{CellResult, ModelReply, Restored, Usage},
+    goals::Verdict,
     mail::Ack,
 };
 
@@ -36,6 +37,9 @@ impl Decision {
 pub enum Effect {
     /// Send the conversation to the model.
     Ask(Attempt),
+    /// Send [`Agent::summary_request`](crate::Agent::summary_request), if there is one, and report either way.
+    Summarize(Attempt),
+    /// Of either kind.
     CancelRequest,
     RunCell {
         cell: u64,
@@ -74,6 +78,12 @@ pub enum Input {
         attempt: Attempt,
         refusal: Refusal,
     },
+    /// The answer to [`Effect::Summarize`], with what else the compacted prompt is to state.
+    Summarized {
+        attempt: Attempt,
+        reply: Option<Result<ModelReply, Refusal>>,
+        sections: Vec<crate::Section>,
+    },
     CellFinished {
         cell: u64,
         result: CellResult,
@@ -96,6 +106,11 @@ pub enum Input {
     Vanished {
         agent: AgentId,
         reason: String,
+    },
+    /// The answer to [`Agent::gate_run`](crate::Agent::gate_run).
+    Judged {
+        ticket: u64,
+        verdict: Verdict,
     },
     /// The deadline may have passed.
     Tick,

@@ -10,6 +10,7 @@
 mod apply;
 mod depot;
 mod error;
+mod fingerprint;
 mod git;
 mod listing;
 mod pack;
@@ -20,7 +21,10 @@ mod store;
 mod tests;
 mod worktree;
 
-pub use crate::{depot::Depot, error::Error, git::Git, project::Project, store::Store, worktree::Worktree};
+pub use crate::{
+    depot::Depot, error::Error, fingerprint::fingerprint, git::Git, project::Project, store::Store,
+    worktree::Worktree,
+};
 
 /// The files of one worktree together.
 pub const TREE_BYTES: u64 = 1 << 30;

@@ -167,7 +167,7 @@ impl Project {
 
 /// The top and the git folder of the repository that looks after `cwd`. One that ignores it does not, and
 /// neither does one around the node's home.
-fn discover(git: &Git, cwd: &Path, home: &Path) -> Result<Option<(PathBuf, Repository)>, Error> {
+pub(crate) fn discover(git: &Git, cwd: &Path, home: &Path) -> Result<Option<(PathBuf, Repository)>, Error> {
     let run = |arguments| git.run(cwd, arguments).env("GIT_CEILING_DIRECTORIES", home);
     let top = match run(&["rev-parse", "--show-toplevel"]).path() {
         Ok(top) => top,

@@ -17,7 +17,9 @@ use crate::{
 pub(super) async fn run(place: &Place, Target { agent, format }: Target, control: Control) -> Result {
     let mut session = match control {
         Control::Interrupt | Control::Stop => Session::open_unchecked(place).await?,
-        Control::Delete | Control::Rename { .. } | Control::Retune { .. } => Session::open(place).await?,
+        Control::Delete | Control::Rename { .. } | Control::Retune { .. } | Control::Pursue { .. } => {
+            Session::open(place).await?
+        }
     };
     let (found, pending) = apply(&mut session, agent.clone(), control.clone()).await?;
     if format.json {
@@ -28,6 +30,7 @@ pub(super) async fn run(place: &Place, Target { agent, format }: Target, control
         Control::Stop => format!("stopped {}", found.name),
         Control::Delete => format!("deleted {}", found.name),
         Control::Rename { name } => format!("renamed {agent} to {name}"),
+        Control::Pursue { .. } => format!("{} has its mission", found.name),
         Control::Retune { .. } => format!("{} uses {}", found.name, found.model),
     })
 }

@@ -16,6 +16,9 @@ const UNLIMITED: i64 = 1 << 56;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Purse {
     pub(crate) budget: Budget,
+    /// A second limit, from its goal.
+    #[serde(default)]
+    pub(crate) goal_cap: Option<u64>,
     /// What its parent has granted, less what it has returned.
     pub(crate) lease: i64,
     /// The same for each child.
@@ -61,7 +64,7 @@ pub(crate) fn signed(tokens: u64) -> i64 {
 
 impl Purse {
     pub(crate) fn is_bound(&self) -> bool {
-        self.budget.limit.is_some() || self.budget.leased
+        self.budget.limit.is_some() || self.goal_cap.is_some() || self.budget.leased
     }
 
     pub(super) fn say(&mut self, to: AgentId, lease: &Lease) {
@@ -179,7 +182,8 @@ impl Agent {
 
     /// What its own limit leaves.
     pub(crate) fn headroom(&self) -> i64 {
-        self.purse.budget.limit.map_or(UNLIMITED, signed) - self.committed()
+        let limit = self.purse.budget.limit.into_iter().chain(self.purse.goal_cap).min();
+        limit.map_or(UNLIMITED, signed) - self.committed()
     }
 
     /// What it can spend or lend with no one's leave.

@@ -154,7 +154,10 @@ impl Step<'_> {
 
     fn turn_waits(&self) -> bool {
         let is_between_requests = matches!(self.agent.phase(), Some(Phase::Ready | Phase::Unblocked));
-        is_between_requests && self.agent.life == Life::Active && self.agent.departure.is_none()
+        is_between_requests
+            && !self.agent.is_compacting()
+            && self.agent.life == Life::Active
+            && self.agent.departure.is_none()
     }
 
     fn next_need(&self) -> Option<u64> {
@@ -165,7 +168,7 @@ impl Step<'_> {
         need.map(|need| need.max(1))
     }
 
-    fn recall(&mut self, children: Vec<AgentId>) {
+    pub(super) fn recall(&mut self, children: Vec<AgentId>) {
         for child in children {
             let can_answer = self.agent.children.get(child).is_some_and(|child| !child.lost);
             if can_answer && !self.agent.purse.recalling.contains(&child) {
@@ -187,6 +190,10 @@ impl Step<'_> {
 
     /// For good, or a small request might still slip through and pass the run off as a success.
     fn exhaust(&mut self, need: u64) -> bool {
+        if let Some(reason) = self.limit_goal(need) {
+            self.emit(Event::Exhausted { reason });
+            return self.refuse_all();
+        }
         let (name, limit) = (self.agent.name(), self.agent.purse.budget.limit.unwrap_or_default());
         let reason = format!(
             "the budget of {name} is used up: {} of its {limit} tokens are left, and a request needs about {need}. To go on, raise it with `troupe command {name} \"/budget TOKENS\"` and send a message.",

@@ -71,7 +71,7 @@ impl Step<'_> {
             Life::Unborn | Life::Halted | Life::Stopped | Life::Deleted => false,
             Life::Active => {
                 agent.turn.is_some()
-                    || (agent.inbox.is_worth_a_turn() && !self.is_holding())
+                    || ((agent.inbox.is_worth_a_turn() || agent.due().is_some()) && !self.is_holding())
                     || agent.children.unsettled() > 0
                     || agent.post.pending().any(|to| agent.awaits_ack_from(to))
             }

@@ -30,6 +30,11 @@ pub(super) async fn start(
     slot: &Slot,
     profile: &Profile,
 ) -> Result<(Kernel, Restored), Refusal> {
+    fork(node, slot, &options(node, slot, profile).await?).await
+}
+
+/// Readies the agent's folders too.
+pub(super) async fn options(node: &Shared, slot: &Slot, profile: &Profile) -> Result<KernelOptions, Refusal> {
     let spec = &profile.spec;
     let mut environment =
         node.families.environment(spec.root, &node.settings, |reason| slot.hinder(reason)).await?;
@@ -53,7 +58,7 @@ pub(super) async fn start(
     let saves = config.repl.persistent && config.session.enable_snapshot;
     let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));
     let settings = node.settings.changes();
-    let options = KernelOptions {
+    Ok(KernelOptions {
         cwd: PathBuf::from(&profile.cwd),
         session_dir,
         context: spec.context.map(|context| (contexts::path(&node.home, spec.id), context.format)),
@@ -62,8 +67,15 @@ pub(super) async fn start(
         secret_names: secrets.map(|(name, _)| name.clone()).collect(),
         keys: Keys::new(move || settings.borrow().keys().into_iter().map(str::to_owned).collect()),
         environment,
-    };
-    let shared = families::without_secrets(&options.environment, &current);
+    })
+}
+
+pub(super) async fn fork(
+    node: &Shared,
+    slot: &Slot,
+    options: &KernelOptions,
+) -> Result<(Kernel, Restored), Refusal> {
+    let shared = families::without_secrets(&options.environment, &node.settings.current());
     let fork = async || {
         let template = node.templates.get(&shared, |progress| slot.hinder(Some(progress))).await?;
         Ok::<_, Refusal>(template.fork(options.clone()).await)

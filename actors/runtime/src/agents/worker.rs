@@ -45,6 +45,8 @@ pub(super) struct Worker {
     pub(super) tasks: Tasks,
     /// The model request in flight.
     pub(super) request: Option<AbortHandle>,
+    /// The latest gates that it has started, by their ticket.
+    pub(super) gates: Option<(u64, AbortHandle)>,
     /// The receivers that a parcel is on its way to.
     pub(super) sending: HashSet<AgentId>,
     /// The epoch of the last move that this worker has run.
@@ -73,6 +75,7 @@ impl Actor for SessionWorker {
             agent: Agent::new(slot.id),
             tasks: Tasks::new(myself.get_cell()),
             request: None,
+            gates: None,
             sending: HashSet::new(),
             moving: None,
             rest: Rest::new(slot.has_had_worker.swap(true, Ordering::SeqCst)),
@@ -176,6 +179,7 @@ impl Worker {
         self.node.telemetry.count_step(self.slot.id, &decision.events);
         self.rest.note(&decision.events);
         self.run_effects(decision.effects).await;
+        self.tend_gates();
         self.write_transcript(&decision.events, flushing).await;
         // Rows first, so that whoever gets mail or an answer finds the directory up to date.
         self.publish();
@@ -251,13 +255,16 @@ impl Worker {
 
     fn publish(&mut self) {
         let Some(summary) = self.agent.summary() else { return };
+        let limits = settings::limits(&self.node.settings.current().config, Some(&summary.model));
         self.node.directory.publish(Summary {
+            context: Some(self.agent.context_use(limits.context_window)),
             kernel: if self.slot.kernel_live() { KernelState::Live } else { summary.kernel },
             hindrance: self
                 .stuck
                 .as_ref()
                 .map(|(error, _)| error.to_string())
-                .or_else(|| self.slot.hindrance()),
+                .or_else(|| self.slot.hindrance())
+                .or(summary.hindrance),
             // Peers keep the highest version they have seen, so it must never be one that a crash undoes.
             version: summary.version - self.unsaved.len() as u64,
             ..summary

@@ -96,6 +96,17 @@ pub(crate) async fn capture(node: &Shared, cwd: &Path) -> Result<WorktreeSpec, R
     Ok(spec)
 }
 
+/// A digest that changes when the files around `cwd` do. None if that cannot be told.
+pub(crate) async fn fingerprint(node: &Shared, cwd: &Path) -> Option<String> {
+    let _worker = node.worktrees.workers.acquire().await;
+    let (depot, environment) = (node.worktrees.depot.clone(), node.worktrees.environment.clone());
+    let (cwd, sessions) = (cwd.to_owned(), node.settings.current().config.runtime.session_dir.clone());
+    let digest = files::blocking(move || {
+        troupe_workspace::fingerprint(&depot, Git::find(&environment).ok().as_ref(), &cwd, &sessions)
+    });
+    digest.await.inspect_err(|error| tracing::warn!("cannot tell whether a workspace changed: {error}")).ok()
+}
+
 /// Makes `workspace/` in the session folder, whole or not at all, unless it exists.
 pub(crate) async fn ensure_checkout(
     node: &Shared,

@@ -209,3 +209,30 @@ fn a_missing_or_old_git_is_named() {
     let refusal = Git::find(&environment).unwrap_err().to_string();
     assert!(refusal.contains("2.38") && refusal.contains("2.34.1"), "{refusal}");
 }
+
+#[test]
+fn a_fingerprint_changes_with_all_that_a_command_can_see_but_ignored_files() {
+    let scene = Scene::with(&[("app.py", "one\n"), (".gitignore", "*.log\n")]);
+    let (work, program) = (&scene.work, Git::find(&Default::default()).unwrap());
+    let depot = Depot::new(&scene.root.join("user"));
+    fs::create_dir_all(scene.root.join("user")).unwrap();
+    let take = || crate::fingerprint(&depot, Some(&program), work, Path::new("none")).unwrap();
+    let mut seen = vec![take()];
+    write(work.join("app.py"), "one\n");
+    write(work.join("run.log"), "ignored");
+    assert_eq!(take(), seen[0]);
+
+    let changes: [&dyn Fn(); 6] = [
+        &|| write(work.join("app.py"), "two\n"),
+        &|| drop(git(work, "add app.py")),
+        &|| commit(work, &[]),
+        &|| set_mode(work.join("app.py"), 0o755),
+        &|| fs::create_dir(work.join("empty")).unwrap(),
+        &|| fs::remove_file(work.join("app.py")).unwrap(),
+    ];
+    for change in changes {
+        change();
+        assert!(!seen.contains(&take()), "change {}", seen.len());
+        seen.push(take());
+    }
+}

@@ -74,6 +74,7 @@ impl Disk {
 
     fn try_repair(&self) -> Result<Option<Repair>, JournalError> {
         let limits = Limits {
+            max_output_tokens: Default::default(),
             max_depth: 1,
             max_running_children: 1,
             max_hops: 200,
@@ -145,6 +146,7 @@ fn born(id: u64, parent: Option<u64>) -> Event {
         prompt: PromptParts::default(),
         context: None,
         timeout_millis: None,
+        mission: Default::default(),
         budget: Default::default(),
     };
     let profile = Profile { spec, system: "Work.".into(), cwd: String::new(), session_dir: String::new() };

@@ -1,0 +1,121 @@
+//! Autonomous mode: its settings, and its latest run. A run lasts from a request until the agent settles.
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{
+    Timestamp,
+    goals::{Autonomy, AutonomyInfo, GateFailure, Verdict},
+};
+
+use super::Agent;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AutonomousRun {
+    pub(crate) began: Timestamp,
+    tokens_before: u64,
+    /// Set when it ends.
+    tokens_in_all: Option<u64>,
+    pub(crate) continuations: u64,
+    pub(crate) turns: u64,
+    /// With no gate, the end of that goal is the end of the run.
+    pub(crate) had_goal: bool,
+    /// The gates are running. Their verdict carries this number.
+    pub(crate) ticket: Option<u64>,
+    /// They have spoken since the last turn.
+    pub(crate) judged: bool,
+    has_verdict: bool,
+    pub(crate) failure: Option<GateFailure>,
+    /// How often in a row that gate has failed.
+    pub(crate) failures: u64,
+    pub(crate) unchanged: bool,
+    workspace: Option<String>,
+}
+
+/// Gates that are to be running.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GateRun {
+    pub ticket: u64,
+    pub gates: Vec<String>,
+    pub timeout_millis: u64,
+    /// The digest of the workspace as they last left it.
+    pub workspace: Option<String>,
+}
+
+impl AutonomousRun {
+    pub(super) fn new(tokens_before: u64, began: Timestamp) -> Self {
+        Self { began, tokens_before, ..Self::default() }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.tokens_in_all.is_none()
+    }
+
+    pub(super) fn close(&mut self, tokens: u64) {
+        (self.tokens_in_all, self.ticket) = (Some(self.tokens_used(tokens)), None);
+    }
+
+    pub(super) fn hear(&mut self, verdict: &Verdict) {
+        self.ticket = None;
+        match verdict {
+            Verdict::Unrunnable { .. } => return,
+            Verdict::Unchanged => {}
+            Verdict::Ran { failure, workspace } => {
+                if failure.as_ref().map(|new| &new.command) != self.failure.as_ref().map(|old| &old.command) {
+                    self.failures = 0;
+                }
+                (self.failure, self.workspace) = (failure.clone(), workspace.clone());
+            }
+        }
+        self.failures += u64::from(self.failure.is_some());
+        (self.judged, self.has_verdict, self.unchanged) = (true, true, *verdict == Verdict::Unchanged);
+    }
+
+    pub(crate) fn tokens_used(&self, tokens: u64) -> u64 {
+        self.tokens_in_all.unwrap_or(tokens.saturating_sub(self.tokens_before))
+    }
+}
+
+impl Agent {
+    /// None while the mode is off.
+    pub fn autonomy(&self) -> Option<AutonomyInfo> {
+        let settings = self.drive.settings.clone().filter(|_| self.drive.is_autonomous)?;
+        let run = self.drive.run.as_ref();
+        Some(AutonomyInfo {
+            settings,
+            running: self.autonomous_run().is_some(),
+            continuations_used: run.map_or(0, |run| run.continuations),
+            turns_used: run.map_or(0, |run| run.turns),
+            tokens_used: run.map_or(0, |run| run.tokens_used(self.fresh_tokens())),
+            gates_passed: run.filter(|run| run.has_verdict).map(|run| run.failure.is_none()),
+        })
+    }
+
+    /// As with mail, the runtime follows the state: it starts gates for a new ticket, and ends those of any
+    /// other. So they run again after a crash or a move.
+    pub fn gate_ticket(&self) -> Option<u64> {
+        self.autonomous_run()?.1.ticket.filter(|_| self.departure.is_none())
+    }
+
+    pub fn gate_run(&self) -> Option<GateRun> {
+        let (settings, run) = self.autonomous_run()?;
+        Some(GateRun {
+            ticket: self.gate_ticket()?,
+            gates: settings.gates.clone(),
+            timeout_millis: settings.gate_timeout_ms,
+            workspace: run.workspace.clone(),
+        })
+    }
+
+    pub(crate) fn autonomous_run(&self) -> Option<(&Autonomy, &AutonomousRun)> {
+        self.drive.settings.as_ref().zip(self.drive.run.as_ref().filter(|run| run.is_open()))
+    }
+
+    pub(crate) fn autonomy_deadline(&self) -> Option<Timestamp> {
+        let (settings, run) = self.autonomous_run().filter(|_| self.run.open)?;
+        Some(run.began.plus_millis(settings.timeout_ms))
+    }
+
+    /// Every request repeats the context, which would use up the default limit in a few steps.
+    pub(crate) fn fresh_tokens(&self) -> u64 {
+        self.family_tokens().saturating_sub(self.usage.cache_read)
+    }
+}

@@ -1,0 +1,62 @@
+//! Noticing calls that bring nothing new.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::conversation::{CellResult, CellStatus};
+
+/// A call is new if it is not among so many of the latest different ones.
+const REMEMBERED: usize = 32;
+/// A cell that takes this long is waiting for something.
+const LONG_MILLIS: u64 = 10_000;
+/// So is one that takes this long and names `sleep`.
+const NAP_MILLIS: u64 = 100;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Repeats {
+    /// Digests of calls with their results, the latest first.
+    recent: VecDeque<u64>,
+    /// How often in a row the latest has come, in this turn and with no mail between.
+    pub(crate) count: u32,
+    pub(crate) is_error: bool,
+    pub(crate) noted: bool,
+}
+
+impl Repeats {
+    /// Returns whether the call was worth making: it or its result is new, or it waited.
+    pub(super) fn see(&mut self, arguments: &str, result: &CellResult) -> bool {
+        let digest = digest(arguments, &result.output);
+        let place = self.recent.iter().position(|&known| known == digest);
+        self.recent.retain(|&known| known != digest);
+        self.recent.push_front(digest);
+        self.recent.truncate(REMEMBERED);
+
+        let waited =
+            result.millis >= LONG_MILLIS || (result.millis >= NAP_MILLIS && arguments.contains("sleep"));
+        self.is_error = result.status != CellStatus::Ok;
+        // `x += 1` gives no result to compare.
+        let is_silent = !self.is_error && result.output.is_empty();
+        if place != Some(0) {
+            self.reset();
+        }
+        if !waited && !is_silent {
+            self.count += 1;
+        }
+        place.is_none() || result.millis >= LONG_MILLIS
+    }
+
+    pub(super) fn reset(&mut self) {
+        (self.count, self.noted) = (0, false);
+    }
+}
+
+/// FNV-1a, which no release changes. It leaves out the cell's number, which tracebacks and cut output name.
+fn digest(arguments: &str, output: &str) -> u64 {
+    let pieces =
+        output.split("cell").enumerate().map(|(place, piece)| match piece.strip_prefix([' ', '-']) {
+            Some(numbered) if place > 0 => numbered.trim_start_matches(|c: char| c.is_ascii_digit()),
+            _ => piece,
+        });
+    let bytes = arguments.bytes().chain(pieces.flat_map(|piece| piece.bytes().chain([0])));
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}

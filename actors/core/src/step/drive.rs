@@ -1,0 +1,169 @@
+//! Pressing an agent on after it has answered, and the limits of that.
+
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    agent::Outcome,
+    goals::{GoalStatus, Verdict},
+    mail::LetterKind,
+};
+
+use super::Step;
+use crate::{
+    Event, Pressure,
+    state::{Due, STALLS},
+    text::headline,
+};
+
+const GO_ON: &str = include_str!("../../prompts/autonomous.md").trim_ascii();
+const GATE_FAILED: &str = include_str!("../../prompts/gate-failed.md").trim_ascii();
+const GATE_UNCHANGED: &str = include_str!("../../prompts/gate-unchanged.md").trim_ascii();
+
+impl Step<'_> {
+    /// It comes on with the gates and limits that it last had.
+    pub fn switch_autonomy(&mut self, on: bool) -> Result<(), Refusal> {
+        self.require_alive()?;
+        if on != self.agent.drive.is_autonomous {
+            let autonomy = on.then(|| self.agent.drive.settings.clone().unwrap_or_default());
+            self.emit(Event::AutonomySet { autonomy });
+        }
+        Ok(())
+    }
+
+    /// Between turns. Returns whether there is a letter to start the next one with.
+    pub(super) fn has_cause_for_a_turn(&mut self) -> bool {
+        // Mail waits, or the agent would change the files under its gates.
+        if self.agent.due() == Some(Due::Verdict) {
+            return false;
+        }
+        if !self.agent.inbox.is_worth_a_turn() {
+            match self.agent.due_next() {
+                None | Some(Due::Verdict | Due::Heartbeat) => {}
+                Some(Due::Gates) => self.emit(Event::GatesBegan),
+                Some(Due::GateFailure) => self.press(Pressure::Autonomy),
+                Some(Due::Stalled) => self.give_up_pressing(),
+                Some(Due::Press(_)) if self.agent.press_at().is_some_and(|at| at > self.context.now) => {}
+                Some(Due::Press(by)) => self.press(by),
+            }
+        }
+        self.agent.inbox.is_worth_a_turn()
+    }
+
+    pub(super) fn take_verdict(&mut self, ticket: u64, verdict: Verdict) {
+        if self.agent.gate_ticket() != Some(ticket) {
+            return;
+        }
+        self.emit(Event::GatesEnded { verdict: verdict.clone() });
+        if let Verdict::Unrunnable { reason } = verdict {
+            self.end_turn(Outcome::Failed { reason: format!("its gates could not be run: {reason}") });
+        }
+    }
+
+    /// Ends the turn. An outage does not end a goal, which is tried again later.
+    pub(super) fn fail_turn(&mut self, refusal: Refusal) {
+        self.end_turn(Outcome::Failed { reason: refusal.message.clone() });
+        if refusal.kind == RefusalKind::Outage && self.agent.has_active_goal() {
+            self.emit(Event::GoalParked { reason: refusal.message });
+        }
+    }
+
+    /// An interrupt between turns ends the gates, and whatever else was due.
+    pub(super) fn interrupt_drive(&mut self) {
+        if self.agent.due().is_some() {
+            self.end_turn(Outcome::Interrupted);
+        }
+    }
+
+    pub(super) fn check_autonomy_clock(&mut self) {
+        if self.agent.autonomy_deadline().is_some_and(|deadline| deadline <= self.context.now)
+            && let Some((settings, _)) = self.agent.autonomous_run()
+        {
+            let outcome = self.reach_limit(&format!("{} ms", settings.timeout_ms), "timeout-ms");
+            self.halt(outcome);
+        }
+    }
+
+    /// Before each request. Returns whether it has halted the agent.
+    pub(super) fn check_autonomy_tokens(&mut self) -> bool {
+        let Some((settings, run)) = self.agent.autonomous_run() else { return false };
+        let is_spent = run.tokens_used(self.agent.fresh_tokens()) >= settings.max_tokens;
+        if is_spent {
+            let outcome = self.reach_limit(&format!("{} tokens", settings.max_tokens), "max-tokens");
+            self.halt(outcome);
+        }
+        is_spent
+    }
+
+    fn press(&mut self, by: Pressure) {
+        if let Some((limit, flag)) = self.limit_on_pressing(by) {
+            let outcome = self.reach_limit(&limit, flag);
+            return self.end_turn(outcome);
+        }
+        self.emit(Event::Pressed { by });
+        if by == Pressure::Retry {
+            let text = "The model's provider was down, which cut your last turn short. Go on with your goal.";
+            return self.tell_model(LetterKind::Notice, text.to_owned());
+        }
+        if self.agent.has_active_goal() {
+            self.present_goal(LetterKind::Notice);
+        }
+        if by == Pressure::Autonomy {
+            self.tell_model(LetterKind::Notice, self.gate_news().unwrap_or_else(|| GO_ON.to_owned()));
+        }
+    }
+
+    fn gate_news(&self) -> Option<String> {
+        let (_, run) = self.agent.autonomous_run()?;
+        let failure = run.failure.as_ref()?;
+        let advice = if run.unchanged { GATE_UNCHANGED } else { GATE_FAILED };
+        let mut text = format!("{advice}\n<gate>\n{}\n</gate>\nIt {}.", failure.command, failure.how);
+        if !run.unchanged && !failure.output.is_empty() {
+            text += &format!("\n<output>\n{}\n</output>", failure.output);
+        }
+        Some(text)
+    }
+
+    /// The limit that forbids another continuation, and its flag.
+    fn limit_on_pressing(&self, by: Pressure) -> Option<(String, &'static str)> {
+        let (settings, run) = self.agent.autonomous_run()?;
+        if run.failures > settings.gate_retries {
+            Some((format!("{} retries of a gate", settings.gate_retries), "gate-retries"))
+        } else if by == Pressure::Autonomy && run.continuations >= settings.max_continuations {
+            Some((format!("{} continuations", settings.max_continuations), "max-continuations"))
+        } else {
+            (run.turns >= settings.max_turns).then(|| (format!("{} turns", settings.max_turns), "max-turns"))
+        }
+    }
+
+    /// Pauses the goal, which would otherwise start the next run by itself.
+    fn reach_limit(&mut self, limit: &str, flag: &str) -> Outcome {
+        let mut reason = format!("autonomous mode reached its limit of {limit} (--autonomous-{flag}).");
+        match self.agent.autonomous_run().map(|(settings, run)| (settings, &run.failure)) {
+            Some((_, Some(failure))) => {
+                reason += &format!(" The gate `{}` {}.", headline(&failure.command), failure.how);
+            }
+            Some((settings, None)) if settings.gates.is_empty() && !self.agent.has_active_goal() => {
+                reason += " With no --autonomous-gate and no goal, only a limit ends it.";
+            }
+            _ => {}
+        }
+        if self.agent.has_active_goal() {
+            return self.pause_at_limit(&reason);
+        }
+        Outcome::Limited { reason: reason + " A message starts another run." }
+    }
+
+    fn give_up_pressing(&mut self) {
+        let outcome = self.pause_at_limit(&format!("{STALLS} continuations in a row made no progress."));
+        self.end_turn(outcome);
+    }
+
+    fn pause_at_limit(&mut self, cause: &str) -> Outcome {
+        self.emit(Event::GoalChanged { status: GoalStatus::Paused, reason: Some(cause.to_owned()) });
+        let name = self.agent.name();
+        Outcome::Limited {
+            reason: format!(
+                "{cause} The goal is paused, and not complete; `troupe command {name} \"/goal resume\"` goes on."
+            ),
+        }
+    }
+}

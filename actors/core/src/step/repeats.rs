@@ -1,0 +1,33 @@
+//! The guard against an agent that makes one call over and over.
+
+use troupe_protocol::{agent::Outcome, mail::LetterKind};
+
+use super::Step;
+use crate::Event;
+
+const NOTE: &str = include_str!("../../prompts/repeats.md").trim_ascii();
+
+/// How many times in a row earn a note, and how many end the turn. A call that works may be doing
+/// something that its result does not show, so it gets longer.
+const FAILING: (u32, u32) = (5, 20);
+const WORKING: (u32, u32) = (32, 64);
+
+impl Step<'_> {
+    /// Before each request. Returns whether it has ended the turn.
+    pub(super) fn check_repeats(&mut self) -> bool {
+        let repeats = &self.agent.drive.repeats;
+        let (count, (note_at, limit)) = (repeats.count, if repeats.is_error { FAILING } else { WORKING });
+        if count >= note_at && !repeats.noted {
+            self.emit(Event::RepeatNoted);
+            let note = NOTE.replace("{count}", &count.to_string()).replace("{limit}", &limit.to_string());
+            self.tell_model(LetterKind::Note, note);
+        } else if count >= limit {
+            let reason = format!(
+                "it repeated one call {count} times with the same result. Send a message that tells it what to do instead."
+            );
+            self.end_turn(Outcome::Limited { reason });
+            return true;
+        }
+        false
+    }
+}
