@@ -16,6 +16,7 @@ from . import activity, api, context, surroundings, tracebacks
 from .channel import Channel
 from .frames import Frame
 from .host import HOST
+from .names import Names
 from .shell import Shell
 from .signals import Cell, Signals
 from .snapshot import Snapshots
@@ -31,6 +32,7 @@ class Kernel:
 
     _channel: Channel
     _loop: asyncio.AbstractEventLoop
+    _names: Names
     _signals: Signals
     _streams: Streams
     _pid: int
@@ -97,6 +99,8 @@ class Kernel:
                 restored["remarks"] += context.load(
                     Path(path), format, self._namespace, start["loading"] == "careful"
                 )
+        self._names = Names(session_dir)
+        self._names.note(self._variables.current())
         return {"type": "ready", "restored": restored}
 
     def _hear(self, batch: list[Frame]) -> None:
@@ -151,6 +155,7 @@ class Kernel:
             status, epilogue = "error", tracebacks.render(error)
         del error
         self._streams.flush()
+        self._names.note(self._variables.current())
         save_now = True
         if self._snapshots:
             save_now = self._snapshots.cell_ended(cell.number)

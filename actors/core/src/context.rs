@@ -24,6 +24,7 @@ pub struct Limits {
     pub max_hops: u32,
     /// Tokens, if the configuration states them.
     pub context_window: Option<u64>,
+    pub max_output_tokens: Option<u64>,
     pub result_mode: ResultMode,
 }
 

@@ -28,6 +28,7 @@ pub fn entry(seq: u64, at: Timestamp, event: &Event) -> Option<Entry> {
         Event::TurnEnded { outcome } | Event::Halted { outcome } => {
             Item::TurnEnded { outcome: outcome.clone() }
         }
+        Event::Compacted { compacted, .. } => Item::Compacted(compacted.clone()),
         _ => return None,
     };
     Some(Entry { seq, at, item })

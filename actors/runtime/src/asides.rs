@@ -31,6 +31,29 @@ pub(crate) async fn ask(
     agent: &AgentSpec,
     model: String,
     text: String,
+    hinder: impl FnMut(Option<String>) + Send,
+) -> Result<ModelReply, Refusal> {
+    send(node, agent, model, text, None, hinder).await
+}
+
+/// As [`ask`], for a caller that would sooner do without than wait out an outage.
+pub(crate) async fn ask_unparked(
+    node: &Arc<Shared>,
+    agent: &AgentSpec,
+    model: String,
+    text: String,
+    hinder: impl FnMut(Option<String>) + Send,
+) -> Result<ModelReply, Refusal> {
+    // It counts as having used up its time in the queue.
+    send(node, agent, model, text, Some(u64::MAX), hinder).await
+}
+
+async fn send(
+    node: &Arc<Shared>,
+    agent: &AgentSpec,
+    model: String,
+    text: String,
+    parked_millis: Option<u64>,
     mut hinder: impl FnMut(Option<String>) + Send,
 ) -> Result<ModelReply, Refusal> {
     let mut ticket = claim(node, agent.id, text.len() as u64 / BYTES_PER_TOKEN + REPLY_TOKENS).await?;
@@ -45,7 +68,8 @@ pub(crate) async fn ask(
         Progress::Hindrance(hindrance) => hinder(hindrance),
         Progress::Delta(_) | Progress::Parked(_) => {}
     };
-    let request = models::completion(agent, model, None, vec![Arc::new(Message::User { text })]);
+    let mut request = models::completion(agent, model, None, vec![Arc::new(Message::User { text })]);
+    request.parked_millis = parked_millis;
     let reply = models::complete(node, &request, progress).await;
     ticket.iter_mut().for_each(|ticket| ticket.is_cost_known = true);
     let reply = reply?;

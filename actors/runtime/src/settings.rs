@@ -48,11 +48,7 @@ impl Settings {
     /// crash together do not stop all work.
     pub(crate) fn open(home: &Home, environment: Environment, unattended: bool) -> Result<Self, Refusal> {
         let from = |folder: &std::path::Path| {
-            let sources = Sources::read(folder)?;
-            let sources = match Sources::read(home.path()) {
-                Ok(own) => sources.with_logins_of(&own),
-                Err(_) => sources,
-            };
+            let sources = Sources::read(folder)?.with_logins_in(home.path());
             Config::parse(home.path(), &sources, &environment).map(|config| (sources, config))
         };
         let last_good = home.last_good_dir();
@@ -76,21 +72,21 @@ impl Settings {
     }
 
     /// Takes the client's secrets and reads the files again. If they are wrong, the last good
-    /// configuration stays in force for the agents at work.
+    /// configuration stays in force for the agents at work, with the logins as they are now.
     pub(crate) fn refresh(&self, client: &Environment) -> Result<(), Refusal> {
         let mut result = Ok(());
         self.current.send_if_modified(|current| {
             let home = current.home.clone();
-            let read = Sources::read(home.path()).and_then(|sources| {
+            let parse_if_edited = |sources: Sources| {
                 if sources == current.sources {
                     return Ok(None);
                 }
                 Config::parse(home.path(), &sources, current.vault.own())
                     .map(|config| Some((sources, config)))
-            });
-            let edited = read.unwrap_or_else(|error| {
+            };
+            let edited = Sources::read(home.path()).and_then(parse_if_edited).unwrap_or_else(|error| {
                 result = Err(misconfigured(error));
-                None
+                parse_if_edited(current.sources.clone().with_logins_in(home.path())).unwrap_or_default()
             });
             let mut vault = current.vault.clone();
             vault
@@ -174,6 +170,7 @@ pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
         max_steps: config.harness.max_steps,
         max_hops: config.runtime.max_message_hops,
         context_window: window,
+        max_output_tokens: model.and_then(|model| pinned(config, model)?.max_output_tokens()),
         result_mode: match config.children.result_mode {
             ChildResultMode::FileAndMessage => ResultMode::FileAndMessage,
             ChildResultMode::File => ResultMode::File,

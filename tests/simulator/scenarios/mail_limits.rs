@@ -1,5 +1,6 @@
 //! How much mail may be sent, may wait, and goes into one request.
 
+use troupe_core::Event;
 use troupe_protocol::{
     RefusalKind,
     conversation::{ModelReply, Usage},
@@ -13,9 +14,12 @@ use crate::fixtures::answer;
 /// The number of letters that each request adds, until none wait.
 fn batches(scene: &mut Scene, reply: &ModelReply) -> Vec<usize> {
     let mut batches = Vec::new();
+    scene.member(ROOT).journal.clear();
     while !scene.is_settled(ROOT) {
         scene.reply(ROOT, reply.clone());
-        batches.push(scene.news(ROOT).len() - 1);
+        scene.summarize(ROOT, "summary");
+        let journal = std::mem::take(&mut scene.member(ROOT).journal);
+        batches.push(journal.iter().filter(|(_, event)| matches!(event, Event::Heard { .. })).count());
     }
     batches
 }
@@ -32,7 +36,8 @@ fn fifty_answers_that_wait_together_arrive_in_one_request() {
 
 #[test]
 fn a_request_takes_the_mail_that_fits_and_always_one_letter() {
-    let cases = [(20_000, [3, 2, 0].as_slice()), (79_000, &[1, 1, 1, 1, 1, 0]), (0, &[4, 1, 0])];
+    // In the fullest context the first letter brings on a compaction, which makes room for three more.
+    let cases = [(20_000, [3, 2, 0].as_slice()), (79_000, &[4, 1, 0]), (0, &[4, 1, 0])];
     for (input, expected) in cases {
         let mut scene = Scene::new();
         scene.limits.context_window = Some(100_000);
@@ -51,7 +56,8 @@ fn a_server_that_reports_no_usage_does_not_make_the_context_look_empty() {
     for _ in 0..6 {
         scene.send(DESK, ROOT, &"x".repeat(50_000));
     }
-    assert_eq!(batches(&mut scene, &answer("seen")), [4, 1, 1, 0]);
+    assert_eq!(batches(&mut scene, &answer("seen")), [4, 2, 0]);
+    assert!(scene.agent(ROOT).last_compaction().is_some());
 }
 
 #[test]

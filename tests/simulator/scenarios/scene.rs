@@ -32,6 +32,7 @@ pub(super) struct Member {
     pub(super) journal: Vec<Record>,
     pub(super) effects: Vec<Effect>,
     pub(super) request: Option<Attempt>,
+    pub(super) summary: Option<Attempt>,
     pub(super) cell: Option<u64>,
     /// How many messages `check` has covered.
     checked: usize,
@@ -39,7 +40,15 @@ pub(super) struct Member {
 
 impl Member {
     pub(super) fn new(agent: Agent) -> Self {
-        Self { agent, journal: Vec::new(), effects: Vec::new(), request: None, cell: None, checked: 0 }
+        Self {
+            agent,
+            journal: Vec::new(),
+            effects: Vec::new(),
+            request: None,
+            summary: None,
+            cell: None,
+            checked: 0,
+        }
     }
 }
 
@@ -108,6 +117,7 @@ impl Scene {
                     assert_fit_to_send(&member.agent);
                     member.request = Some(*attempt);
                 }
+                Effect::Summarize(attempt) => member.summary = Some(*attempt),
                 Effect::RunCell { cell, .. } => member.cell = Some(*cell),
                 _ => {}
             }
@@ -154,6 +164,18 @@ impl Scene {
 
     pub(super) fn call(&mut self, id: AgentId, codes: &[&str]) {
         self.reply(id, fixtures::calls(codes));
+    }
+
+    /// Ends the compaction that is under way, if one is.
+    pub(super) fn summarize(&mut self, id: AgentId, text: &str) {
+        self.end_compaction(id, Ok(fixtures::answer(text)));
+    }
+
+    pub(super) fn end_compaction(&mut self, id: AgentId, reply: Result<ModelReply, Refusal>) {
+        if let Some(attempt) = self.member(id).summary.take() {
+            let reply = self.agent(id).summary_request().map(|_| reply);
+            self.input(id, Input::Summarized { attempt, reply, sections: Vec::new() });
+        }
     }
 
     pub(super) fn fail_request(&mut self, id: AgentId, reason: &str) {

@@ -22,6 +22,7 @@ pub(super) enum Call {
     Collect,
     Delete(AgentId),
     Exec(String),
+    Compact,
 }
 
 #[derive(Clone)]
@@ -48,6 +49,7 @@ impl Call {
             }
             Self::Delete(child) if step.agent().child(&child.to_string()).is_ok() => step.delete_child(child),
             Self::Delete(_) => {}
+            Self::Compact => drop(step.compact(None)),
             Self::Exec(code) => drop(step.exec(code)),
         }
     }
@@ -77,6 +79,10 @@ impl World {
                 attempt,
                 refusal: troupe_protocol::RefusalKind::Failed.because("the model is gone"),
             },
+            5..12 if self.plan.compacts => Input::RequestFailed {
+                attempt,
+                refusal: troupe_protocol::RefusalKind::Overflow.because("the prompt is too long"),
+            },
             roll => {
                 let works = self.plan.cells > 0 && (is_first || roll < 55);
                 let reply = if works { self.reply_with_calls() } else { answer(&self.unique("answer")) };
@@ -87,6 +93,16 @@ impl World {
             }
         };
         self.submit(id, Job::Input(input));
+    }
+
+    pub(super) fn summarize(&mut self, id: AgentId, request: u64, attempt: Attempt) {
+        if self.resident(id).worker.request != Some(request) {
+            return;
+        }
+        let failure = troupe_protocol::RefusalKind::Failed.because("the model is gone");
+        let reply = if self.chance(300) { Err(failure) } else { Ok(answer(&self.unique("summary"))) };
+        let reply = self.resident(id).agent.summary_request().map(|_| reply);
+        self.submit(id, Job::Input(Input::Summarized { attempt, reply, sections: Vec::new() }));
     }
 
     fn reply_with_calls(&mut self) -> ModelReply {
@@ -104,6 +120,9 @@ impl World {
     }
 
     pub(super) fn call_the_host(&mut self, id: AgentId) {
+        if self.plan.compacts && self.chance(200) {
+            self.submit(id, Job::Call(Call::Compact));
+        }
         let roster = self.ledger.roster(id);
         let children = roster.iter().filter(|(_, relation)| *relation == Relation::Child);
         let child = self.rng.choice(children.map(|(child, _)| *child).collect::<Vec<_>>());
@@ -142,6 +161,9 @@ impl World {
         let Some(id) = self.rng.choice(known.map(|(&id, _)| id).collect::<Vec<_>>()) else {
             return self.start_root();
         };
+        if self.plan.compacts && self.chance(300) {
+            self.submit(id, Job::Call(Call::Compact));
+        }
         let order = match self.rng.u8(..100) {
             0..4 => return self.start_root(),
             4..16 => {

@@ -45,6 +45,7 @@ pub(super) struct Life {
     pub(super) notices: BTreeMap<u64, usize>,
     /// What Troupe itself has told it.
     pub(super) told: String,
+    pub(super) compacted: bool,
     last_reported: u64,
     /// Its parent has let it start its task, and that is not over.
     holds_a_place: bool,
@@ -77,6 +78,7 @@ impl Life {
             runs: vec![None],
             notices: BTreeMap::new(),
             told: String::new(),
+            compacted: false,
             last_reported: 0,
             holds_a_place: false,
             unsettled: true,
@@ -133,6 +135,10 @@ impl Ledger {
                 self.life(id).turn = Some(Turn::Opening);
             }
             Event::Asked => self.ask(id),
+            Event::Compacted { .. } => {
+                self.life(id).compacted = true;
+                self.life(id).last_request.clear();
+            }
             Event::TurnEnded { outcome } => self.life(id).conclude(outcome),
             Event::Halted { outcome } => {
                 self.life(id).conclude(outcome);

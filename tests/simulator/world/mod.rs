@@ -51,6 +51,11 @@ enum Happening {
         agent: AgentId,
         worker: u64,
     },
+    Summary {
+        agent: AgentId,
+        request: u64,
+        attempt: Attempt,
+    },
     Reply {
         agent: AgentId,
         request: u64,
@@ -107,6 +112,7 @@ impl World {
             Happening::Work(agent) => self.work(agent),
             Happening::Alarm { agent, worker } => self.ring(agent, worker),
             Happening::Reply { agent, request, attempt } => self.reply(agent, request, attempt),
+            Happening::Summary { agent, request, attempt } => self.summarize(agent, request, attempt),
             Happening::Kernel { agent, timer } => self.run_kernel(agent, timer),
             Happening::Carry { parcel, errand } => self.carry(parcel, errand),
             Happening::Parcel(parcel) => self.arrive(parcel),

@@ -75,11 +75,11 @@ impl World {
 
     fn judge_letter(&self, text: &str, &Mail { id, heard, .. }: &Mail) {
         let (sender, receiver) = (&self.residents[&id.from], &self.ledger.agents[&id.to]);
-        let is_this =
-            |message: &Message| matches!(message, Message::User { text: said } if said.ends_with(text));
+        let is_this = |message: &Message| matches!(message, Message::User { text: said } if said.ends_with(&format!("]\n{text}")));
         let copies =
             self.residents[&id.to].agent.messages().iter().filter(|message| is_this(message)).count();
-        assert_eq!(copies, usize::from(heard), "the context holds {id} {copies} times");
+        let due = usize::from(heard && !receiver.compacted)..=usize::from(heard);
+        assert!(due.contains(&copies), "the context holds {id} {copies} times");
         assert!(heard || receiver.deleted || receiver.halted, "{id} was lost");
         if sender.agent.is_deleted() {
             return;

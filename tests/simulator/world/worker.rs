@@ -182,6 +182,11 @@ impl World {
                 self.resident(id).worker.request = Some(request);
                 self.within(80, Happening::Reply { agent: id, request, attempt });
             }
+            Effect::Summarize(attempt) => {
+                let request = self.next_serial();
+                self.resident(id).worker.request = Some(request);
+                self.within(80, Happening::Summary { agent: id, request, attempt });
+            }
             Effect::CancelRequest => {
                 // Its reply may be on the way already.
                 if self.rng.bool() {

@@ -1,20 +1,31 @@
-//! The model's context. It only grows, and every call in it is followed by its result.
+//! The model's context. Between compactions it only grows, and every call in it is followed by its result.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, mem, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use troupe_protocol::conversation::{Image, Message, ModelReply, ToolCall};
+use troupe_protocol::{
+    conversation::{Image, Message, ModelReply, ToolCall},
+    mail::{Letter, LetterKind, Relation, Sender},
+};
 
-/// Errs towards too many tokens, as code and other scripts do.
-const BYTES_PER_TOKEN: u64 = 3;
-/// Providers scale a picture down to about this many.
-const IMAGE_TOKENS: u64 = 1_600;
+use crate::{
+    Fold,
+    compaction::cut::{self, BYTES_PER_TOKEN, IMAGE_TOKENS},
+    prompt,
+};
+
 /// For a model whose window no one has told. If it is smaller, the first overflow shows that.
 const DEFAULT_WINDOW: u64 = 128_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
     messages: Vec<Arc<Message>>,
+    /// One for each message.
+    marks: Vec<Mark>,
+    /// The record that is being folded in.
+    seq: u64,
+    size: Size,
+    is_just_folded: bool,
     /// The last reply's calls that have no result yet.
     open_calls: VecDeque<ToolCall>,
     /// The last reply ran into the output limit.
@@ -27,6 +38,30 @@ pub(crate) struct Conversation {
     window: Option<u64>,
     /// They wait for the next result.
     attached: Vec<Image>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    /// The record that holds the message whole.
+    pub(crate) seq: u64,
+    pub(crate) role: Role,
+}
+
+/// What a message is to a compaction.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    Task,
+    /// Mail from the user or the parent.
+    Instruction,
+    Summary,
+    Other,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Size {
+    weight: usize,
+    pictures: usize,
+    picture_bytes: usize,
 }
 
 impl Conversation {
@@ -61,16 +96,91 @@ impl Conversation {
         self.tokens.saturating_add(if self.is_counted { 0 } else { system_bytes as u64 / BYTES_PER_TOKEN })
     }
 
-    /// About how many more bytes fit, with a fifth of the window left for the reply.
-    pub(crate) fn room(&self, configured: Option<u64>) -> usize {
-        let window = self.window(configured);
-        let tokens = (window - window / 5).saturating_sub(self.tokens);
-        usize::try_from(tokens.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX)
+    pub(crate) fn marks(&self) -> &[Mark] {
+        &self.marks
     }
 
-    pub(super) fn push_user(&mut self, text: String) {
+    /// The messages up to record `seq`, and the results of their calls.
+    pub(crate) fn through(
+        &self,
+        seq: u64,
+    ) -> impl DoubleEndedIterator<Item = (Mark, &Message)> + ExactSizeIterator {
+        let later = self.marks.partition_point(|mark| mark.seq <= seq);
+        let results =
+            self.messages[later..].iter().take_while(|next| matches!(***next, Message::Tool { .. }));
+        self.marks
+            .iter()
+            .copied()
+            .zip(self.messages.iter().map(|message| &**message))
+            .take(later + results.count())
+    }
+
+    /// Where the messages begin that the model has yet to answer, or the calls that some of them close.
+    pub(crate) fn first_unanswered(&self) -> usize {
+        let after = |(index, message): (usize, &Arc<Message>)| match &**message {
+            Message::Assistant(reply) => Some(index + usize::from(reply.calls.is_empty())),
+            Message::User { .. } | Message::Tool { .. } => None,
+        };
+        self.messages.iter().enumerate().rev().find_map(after).unwrap_or(0)
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        self.size.weight
+    }
+
+    /// Their number and their bytes.
+    pub(crate) fn pictures(&self) -> (usize, usize) {
+        (self.size.pictures, self.size.picture_bytes)
+    }
+
+    /// Nothing has been added since a compaction.
+    pub(crate) fn is_just_folded(&self) -> bool {
+        self.is_just_folded
+    }
+
+    pub(crate) fn fold(&mut self, fold: &Fold) {
+        let folded = self.through(fold.through).len();
+        let (marks, messages) = (mem::take(&mut self.marks), mem::take(&mut self.messages));
+        self.size = Size::default();
+        for (&mark, message) in marks.iter().zip(&messages).take(folded) {
+            let pin = fold.pinned.iter().find(|(seq, _)| *seq == mark.seq);
+            if let (Some(&(seq, bytes)), Role::Task | Role::Instruction) = (pin, mark.role) {
+                self.push(mark, cut::kept(message, seq, bytes, 0));
+            }
+        }
+        if !fold.notice.is_empty() {
+            self.push(
+                Mark { seq: fold.through, role: Role::Summary },
+                Message::User { text: fold.notice.clone() },
+            );
+        }
+        let mut pictures_after: usize =
+            messages[folded..].iter().map(|later| cut::pictures(later).len()).sum();
+        for (&mark, message) in marks.iter().zip(&messages).skip(folded) {
+            pictures_after -= cut::pictures(message).len();
+            let pictures = fold.pictures.saturating_sub(pictures_after);
+            self.push(mark, cut::kept(message, mark.seq, fold.cut_to.unwrap_or(usize::MAX), pictures));
+        }
+        self.tokens = self.size.weight as u64 / BYTES_PER_TOKEN;
+        (self.is_counted, self.is_just_folded) = (false, true);
+    }
+
+    /// What is added from now on comes from this record.
+    pub(super) fn stamp(&mut self, seq: u64) {
+        self.seq = seq;
+    }
+
+    pub(super) fn push_letter(&mut self, letter: &Letter) {
+        let role = match (letter.kind, &letter.from) {
+            (LetterKind::Task, _) => Role::Task,
+            (LetterKind::Mail, Sender::User | Sender::Agent { relation: Relation::Parent, .. }) => {
+                Role::Instruction
+            }
+            _ => Role::Other,
+        };
+        let text = prompt::letter(letter);
         self.count(&text);
-        self.messages.push(Arc::new(Message::User { text }));
+        self.append(role, Message::User { text });
     }
 
     pub(super) fn push_reply(&mut self, reply: ModelReply) {
@@ -85,7 +195,7 @@ impl Conversation {
         self.window = reply.window.or(self.window);
         self.truncated = reply.truncated;
         self.open_calls = reply.calls.iter().cloned().collect();
-        self.messages.push(Arc::new(Message::Assistant(reply)));
+        self.append(Role::Other, Message::Assistant(reply));
     }
 
     pub(super) fn push_result(&mut self, call_id: &str, output: &str) {
@@ -96,7 +206,7 @@ impl Conversation {
         self.count(text);
         let (call_id, images) = (call_id.to_owned(), std::mem::take(&mut self.attached));
         self.tokens = self.tokens.saturating_add(images.len() as u64 * IMAGE_TOKENS);
-        self.messages.push(Arc::new(Message::Tool { call_id, text: text.to_owned(), images }));
+        self.append(Role::Other, Message::Tool { call_id, text: text.to_owned(), images });
     }
 
     pub(super) fn attach(&mut self, image: Image) {
@@ -111,6 +221,20 @@ impl Conversation {
         if let Some(call_id) = self.next_call().map(|call| call.id.clone()) {
             self.push_result(&call_id, "The result of this call was lost to damage in the journal.");
         }
+    }
+
+    fn append(&mut self, role: Role, message: Message) {
+        self.is_just_folded = false;
+        self.push(Mark { seq: self.seq, role }, message);
+    }
+
+    fn push(&mut self, mark: Mark, message: Message) {
+        let pictures = cut::pictures(&message);
+        self.size.weight += cut::weight(&message);
+        self.size.pictures += pictures.len();
+        self.size.picture_bytes += pictures.iter().map(|picture| picture.data.len()).sum::<usize>();
+        self.marks.push(mark);
+        self.messages.push(Arc::new(message));
     }
 
     fn count(&mut self, text: &str) {

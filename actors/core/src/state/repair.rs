@@ -36,6 +36,7 @@ impl Agent {
             Event::CallClosed { call_id, .. } => self.close_calls_before(Some(call_id)),
             Event::Restoring | Event::Asked | Event::Replied { .. } => {
                 self.turn.get_or_insert_default();
+                self.compaction.running = None;
                 self.close_calls_before(None);
             }
             Event::Heard { .. } | Event::TurnEnded { .. } | Event::Halted { .. } => {

@@ -77,6 +77,7 @@ impl Step<'_> {
         if self.agent.repaired {
             self.ask_children_to_report();
         }
+        self.ask_for_summary();
         let mut unfinished: Vec<u64> = self.agent.cells.unfinished_execs().collect();
         match self.agent.phase() {
             Some(Phase::Running(cell)) => unfinished.push(cell),

@@ -32,6 +32,7 @@ impl Step<'_> {
     /// Ends what it has not finished in time. A request is sent again later; a cell is not.
     pub fn cut_short(&mut self) {
         self.effect(Effect::InterruptCells);
+        self.abandon_compaction(true);
         if matches!(self.agent.phase(), Some(Phase::Asking(_) | Phase::Restoring)) {
             self.effect(Effect::CancelRequest);
             self.emit(Event::Unblocked);

@@ -31,6 +31,10 @@ impl Worker {
                     self.ask(attempt, profile.clone());
                     continue;
                 }
+                Effect::Summarize(attempt) => {
+                    self.summarize(attempt, profile.clone());
+                    continue;
+                }
                 Effect::CancelRequest => {
                     self.cancel_request();
                     continue;
@@ -53,7 +57,7 @@ impl Worker {
         Some((self.agent.result_path(*child), answer.to_owned()))
     }
 
-    fn cancel_request(&mut self) {
+    pub(super) fn cancel_request(&mut self) {
         if let Some(request) = self.request.take().filter(|request| !request.is_finished()) {
             request.abort();
             self.slot.hinder(None);

@@ -53,6 +53,7 @@ fn message(entry: Entry, max_chars: usize) -> Option<RecentMessage> {
             ("assistant", parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
         }
         Item::Result { result, .. } => ("tool", result.output),
+        Item::Compacted(compacted) => ("user", compacted.summary),
         Item::Exec { .. } | Item::TurnEnded { .. } | Item::Unknown => return None,
     };
     let text: String = whole.chars().take(max_chars).collect();

@@ -80,6 +80,7 @@ impl Disk {
             max_hops: 200,
             max_steps: 1,
             context_window: Some(1_000),
+            max_output_tokens: None,
             result_mode: ResultMode::Message,
         };
         let context = Context {

@@ -1,0 +1,125 @@
+//! Weighing messages, and cutting them down with a pointer to the whole.
+
+use serde_json::json;
+use troupe_protocol::conversation::{Image, Message, ModelReply, ToolCall};
+
+use crate::{prompt, text};
+
+/// Errs towards too many tokens, as code and other scripts do.
+pub(crate) const BYTES_PER_TOKEN: u64 = 3;
+/// Providers scale a picture down to about this many.
+pub(crate) const IMAGE_TOKENS: u64 = 1_600;
+pub(crate) const IMAGE_WEIGHT: usize = (IMAGE_TOKENS * BYTES_PER_TOKEN) as usize;
+/// What an API wraps around each text.
+pub(crate) const WRAPPING: usize = 16;
+/// Any less would leave nothing but the pointer.
+pub(crate) const SHORTEST_CUT: usize = 200;
+
+/// The size of each text that can be cut by itself.
+pub(crate) fn text_sizes(message: &Message) -> Vec<usize> {
+    match message {
+        Message::User { text } | Message::Tool { text, .. } => vec![text.len()],
+        Message::Assistant(reply) => {
+            reply.calls.iter().map(|call| call.arguments.len()).chain([reply.text.len()]).collect()
+        }
+    }
+}
+
+pub(crate) fn pictures(message: &Message) -> &[Image] {
+    match message {
+        Message::Tool { images, .. } => images,
+        Message::User { .. } | Message::Assistant(_) => &[],
+    }
+}
+
+pub(crate) fn weight(message: &Message) -> usize {
+    let texts: usize = text_sizes(message).iter().map(|size| size + WRAPPING).sum();
+    texts + pictures(message).len() * IMAGE_WEIGHT
+}
+
+/// The length to cut the longest texts to, so that all of them fit. None if they do as they are.
+pub(crate) fn fair_share(mut sizes: Vec<usize>, mut room: usize) -> Option<usize> {
+    sizes.sort_unstable();
+    for (index, &size) in sizes.iter().enumerate() {
+        let share = room / (sizes.len() - index);
+        if size > share {
+            return Some(share.max(SHORTEST_CUT));
+        }
+        room -= size;
+    }
+    None
+}
+
+/// At most `bytes` of the text of record `seq`, from its start and its end.
+pub(crate) fn middle(whole: &str, bytes: usize, seq: u64) -> String {
+    let pointer = format!("\n[... cut here to fit. `await history.get({seq})` has all of it ...]\n");
+    around(whole, bytes, &pointer)
+}
+
+pub(crate) fn around(whole: &str, bytes: usize, gap: &str) -> String {
+    if whole.len() <= bytes {
+        return whole.to_owned();
+    }
+    let kept = bytes.saturating_sub(gap.len());
+    let end = (whole.len() - kept / 3..whole.len()).find_map(|start| whole.get(start..));
+    [text::head(whole, kept - kept / 3), gap, end.unwrap_or_default()].concat()
+}
+
+/// A message as it stays after an edit of the conversation, which voids any signed reasoning.
+pub(crate) fn kept(message: &Message, seq: u64, bytes: usize, pictures: usize) -> Message {
+    match message {
+        Message::User { text } => Message::User { text: middle(text, bytes, seq) },
+        Message::Assistant(reply) => Message::Assistant(ModelReply {
+            text: middle(&reply.text, bytes, seq),
+            reasoning: String::new(),
+            calls: reply.calls.iter().map(|call| kept_call(call, seq, bytes)).collect(),
+            echo: None,
+            model: reply.model.clone(),
+            ..*reply
+        }),
+        Message::Tool { call_id, text, images } => {
+            let dropped = images.len().saturating_sub(pictures);
+            let mut text = middle(text, bytes, seq);
+            if dropped > 0 {
+                text +=
+                    &format!("\n[Pictures dropped here to fit: {dropped}. Attach again any that you need.]");
+            }
+            Message::Tool { call_id: call_id.clone(), text, images: images[dropped..].to_vec() }
+        }
+    }
+}
+
+/// The arguments stay JSON, which some APIs insist on.
+fn kept_call(call: &ToolCall, seq: u64, bytes: usize) -> ToolCall {
+    let mut arguments = call.arguments.clone();
+    if arguments.len() > bytes {
+        let code = prompt::code_of(call).unwrap_or_else(|_| call.arguments.clone());
+        // Escapes take room too.
+        let bytes = (bytes as u64 * code.len() as u64 / arguments.len() as u64) as usize;
+        arguments = json!({ "code": middle(&code, bytes, seq) }).to_string();
+    }
+    ToolCall { id: call.id.clone(), name: call.name.clone(), arguments, echo: None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_keeps_both_ends_and_never_splits_a_character() {
+        let whole = format!("start{}end", "界".repeat(500));
+        for bytes in 200..210 {
+            let cut = middle(&whole, bytes, 7);
+            assert!(cut.len() <= bytes && cut.starts_with("start") && cut.ends_with("end"), "{cut}");
+            assert!(cut.contains("history.get(7)"));
+        }
+        assert_eq!(middle("short", 200, 7), "short");
+    }
+
+    #[test]
+    fn only_the_longest_texts_give_way() {
+        assert_eq!(fair_share(vec![100, 900], 1_000), None);
+        assert_eq!(fair_share(vec![5_000, 100, 9_000], 1_100), Some(500));
+        assert_eq!(fair_share(vec![5_000], 0), Some(SHORTEST_CUT));
+    }
+}

@@ -1,0 +1,150 @@
+//! The request for a summary, the outline that needs no model, and the notice that carries either.
+
+use std::fmt::Write;
+
+use troupe_protocol::{
+    conversation::{Message, ModelReply},
+    limits::PROMPT_BYTES,
+};
+
+use super::{Scope, Section, cut};
+use crate::{
+    prompt,
+    state::{Conversation, Role},
+    text::headline,
+};
+
+const REQUEST: &str = include_str!("../../prompts/summarize.md").trim_ascii();
+const NOTICE: &str = include_str!("../../prompts/compacted.md").trim_ascii();
+const GAP: &str = "\n[...]\n";
+const BYTES_PER_WORD: usize = 10;
+/// A summary this short is taken even of a conversation that was shorter still.
+const ALWAYS_SHORT: usize = 1024;
+
+/// The messages that one compaction folds away.
+pub(crate) struct Folded<'a> {
+    scope: Scope,
+    earlier_summary: &'a str,
+    /// With their records, and whether each stays in the prompt all the same.
+    messages: Vec<(u64, &'a Message, bool)>,
+}
+
+impl<'a> Folded<'a> {
+    pub(crate) fn new(conversation: &'a Conversation, scope: Scope, earlier_summary: &'a str) -> Self {
+        let pinned = scope.pinned(conversation);
+        let messages = conversation.through(scope.through).filter(|(mark, _)| mark.role != Role::Summary);
+        let stays = |seq| pinned.iter().any(|&(pin, _)| pin == seq);
+        let messages = messages.map(|(mark, message)| (mark.seq, message, stays(mark.seq))).collect();
+        Self { scope, earlier_summary, messages }
+    }
+
+    fn leaving(&self) -> impl DoubleEndedIterator<Item = (u64, &'a Message)> {
+        self.messages.iter().filter(|(.., stays)| !stays).map(|&(seq, message, _)| (seq, message))
+    }
+
+    /// It fits the room, whatever the conversation's size. None if there is nothing new to summarize.
+    pub(crate) fn request(&self, instructions: Option<&str>) -> Option<String> {
+        if self.leaving().next().is_none() && (instructions.is_none() || self.earlier_summary.is_empty()) {
+            return None;
+        }
+        let room = self.scope.room.min(PROMPT_BYTES);
+        let mut text = REQUEST.replace("{words}", &(self.scope.summary_bytes() / BYTES_PER_WORD).to_string());
+        if let Some(instructions) = instructions {
+            let _ = write!(text, "\n\n<focus>\n{}\n</focus>", cut::around(instructions, room / 4, GAP));
+        }
+        if !self.earlier_summary.is_empty() {
+            let earlier = cut::around(self.earlier_summary, room / 4, GAP);
+            let _ = write!(text, "\n\n<earlier_summary>\n{earlier}\n</earlier_summary>");
+        }
+        let room = room.saturating_sub(text.len()).max(2 * cut::SHORTEST_CUT);
+        let whole: Vec<String> =
+            self.messages.iter().map(|&(seq, message, _)| format!("#{seq} {}\n", in_full(message))).collect();
+        let share = cut::fair_share(whole.iter().map(String::len).collect(), room).unwrap_or(usize::MAX);
+        let parts: String = whole.iter().map(|part| cut::around(part, share, GAP)).collect();
+        let _ = write!(text, "\n\n<conversation>\n{}</conversation>", cut::around(&parts, room, GAP));
+        Some(text)
+    }
+
+    /// The model's summary, or why it will not do.
+    pub(crate) fn accept(&self, reply: &ModelReply) -> Result<String, String> {
+        let (summary, bytes) = (reply.text.trim(), self.scope.summary_bytes());
+        let replaced =
+            self.earlier_summary.len() + self.leaving().map(|(_, m)| cut::weight(m)).sum::<usize>();
+        if reply.truncated {
+            Err("the summary ran into the model's output limit".to_owned())
+        } else if summary.is_empty() {
+            Err("the model wrote no summary".to_owned())
+        } else if summary.len() > replaced.min(3 * bytes).max(ALWAYS_SHORT) {
+            Err("the summary was too long to free any room".to_owned())
+        } else {
+            Ok(cut::around(summary, bytes, GAP))
+        }
+    }
+
+    /// The earlier summary, and a line for each of the latest messages.
+    pub(crate) fn outline(&self) -> String {
+        let bytes = self.scope.summary_bytes();
+        let (Some((first, _)), Some((last, _))) = (self.leaving().next(), self.leaving().next_back()) else {
+            return cut::around(self.earlier_summary, bytes, GAP);
+        };
+        let earlier = cut::around(self.earlier_summary, bytes / 2, GAP);
+        let heading = format!("Messages #{first} to #{last} have no summary. The last of them began:");
+        let lines = self.leaving().rev().map(|(seq, message)| format!("#{seq} {}", in_brief(message)));
+        let mut lines = first_that_fit(lines, bytes.saturating_sub(earlier.len() + heading.len()));
+        lines.reverse();
+        format!("{earlier}\n\n{heading}\n{}", lines.join("\n")).trim().to_owned()
+    }
+
+    pub(crate) fn notice(&self, summary: &str, sections: &[Section]) -> String {
+        if summary.is_empty() {
+            return String::new();
+        }
+        let bytes = self.scope.section_bytes();
+        let mut text = format!("[notice from Troupe]\n{NOTICE}\n\n## Summary\n{summary}");
+        for Section { title, lines } in sections.iter().filter(|section| !section.lines.is_empty()) {
+            let shown = first_that_fit(lines.iter().map(|line| cut::around(line, bytes - 1, GAP)), bytes);
+            let _ = write!(text, "\n\n## {title}\n{}", shown.join("\n"));
+            if shown.len() < lines.len() {
+                let _ = write!(text, "\n(and {} more)", lines.len() - shown.len());
+            }
+        }
+        text
+    }
+}
+
+fn first_that_fit(lines: impl Iterator<Item = String>, room: usize) -> Vec<String> {
+    let mut bytes = 0;
+    let fits = |line: &String| {
+        bytes += line.len() + 1;
+        bytes <= room
+    };
+    lines.take_while(fits).collect()
+}
+
+fn cells(reply: &ModelReply) -> impl Iterator<Item = String> {
+    reply.calls.iter().map(|call| prompt::code_of(call).unwrap_or_else(|_| call.arguments.clone()))
+}
+
+fn in_full(message: &Message) -> String {
+    match message {
+        Message::User { text } => text.clone(),
+        Message::Tool { text, .. } => format!("[result]\n{text}"),
+        Message::Assistant(reply) => {
+            cells(reply).fold(format!("[agent]\n{}", reply.text), |text, code| text + "\n[cell]\n" + &code)
+        }
+    }
+}
+
+fn in_brief(message: &Message) -> String {
+    match message {
+        Message::User { text } => {
+            let (heading, body) = text.split_once('\n').unwrap_or_default();
+            format!("{heading} {}", headline(body))
+        }
+        Message::Tool { text, .. } => format!("[result] {}", headline(text)),
+        Message::Assistant(reply) => match cells(reply).next() {
+            Some(code) => format!("[cell] {}", headline(&code)),
+            None => format!("[you] {}", headline(&reply.text)),
+        },
+    }
+}

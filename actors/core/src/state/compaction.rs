@@ -1,0 +1,220 @@
+//! How full the context is, and how a compaction of it stands.
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{
+    compaction::{Compacted, CompactionStatus, ContextUse},
+    limits::FRAME_BYTES,
+};
+
+use super::Agent;
+use crate::{
+    Attempt, Limits, Scope,
+    compaction::{cut::BYTES_PER_TOKEN, texts::Folded},
+};
+
+/// No tokenizer packs more, so a server that counts fewer tokens is not believed.
+const MOST_BYTES_PER_TOKEN: u64 = 8;
+/// An overflow may be a fluke, so it never teaches that less than this fits beside the system prompt.
+const LEAST_LEARNED_TOKENS: u64 = 4_000;
+const LEAST_ROOM: usize = 2_000;
+/// A request may be relayed in one frame, and escapes need room there too.
+const LARGEST_REQUEST_BYTES: usize = FRAME_BYTES / 4 * 3;
+const LARGEST_ROOM: usize = FRAME_BYTES / 8;
+/// APIs take about a hundred in one request.
+const MOST_PICTURES: usize = 80;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Compaction {
+    /// The user or the agent has asked for one.
+    pub(crate) wish: Option<Wish>,
+    pub(crate) running: Option<Running>,
+    /// The requests that have overflowed since the last reply.
+    pub(crate) overflows: u32,
+    /// The conversation's weight at the last of those.
+    pub(crate) overflowed_weight: usize,
+    /// No compaction has followed it yet.
+    pub(crate) is_overflowing: bool,
+    learned: Option<Learned>,
+    last: Option<Compacted>,
+    count: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Wish {
+    pub(crate) instructions: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Running {
+    pub(crate) attempt: Attempt,
+    pub(crate) scope: Scope,
+    wish: Option<Wish>,
+}
+
+/// A request of so many tokens did not fit. It holds for as long as the stated window is the same.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Learned {
+    tokens: u64,
+    window: u64,
+}
+
+impl Compaction {
+    pub(super) fn want(&mut self, instructions: Option<String>) {
+        let earlier = self.wish.take().and_then(|wish| wish.instructions);
+        self.wish = Some(Wish { instructions: instructions.or(earlier) });
+    }
+
+    pub(super) fn begin(&mut self, attempt: Attempt, scope: Scope) {
+        self.running = Some(Running { attempt, scope, wish: self.wish.take() });
+    }
+
+    pub(super) fn abandon(&mut self, again: bool) {
+        let wish = self.running.take().and_then(|running| running.wish);
+        self.wish = self.wish.take().or(wish).filter(|_| again);
+    }
+
+    pub(super) fn finish(&mut self, compacted: &Compacted) {
+        (self.running, self.is_overflowing) = (None, false);
+        (self.last, self.count) = (Some(compacted.clone()), self.count + 1);
+    }
+
+    pub(super) fn overflow(&mut self, tokens: u64, window: u64, weight: usize) {
+        (self.overflows, self.overflowed_weight, self.is_overflowing) = (self.overflows + 1, weight, true);
+        self.learned = Some(Learned { tokens, window });
+    }
+
+    /// A request of `tokens` has been answered.
+    pub(super) fn fit(&mut self, tokens: u64) {
+        (self.overflows, self.is_overflowing) = (0, false);
+        self.learned = self.learned.filter(|learned| tokens < learned.tokens);
+    }
+
+    /// Overflows that no smaller request has mended say nothing about the window.
+    pub(super) fn begin_turn(&mut self) {
+        if self.overflows > 0 {
+            self.forget_window();
+        }
+    }
+
+    pub(super) fn forget_window(&mut self) {
+        self.fit(u64::MAX);
+    }
+}
+
+impl Agent {
+    /// One is under way, or has been asked for.
+    pub(crate) fn has_compaction_due(&self) -> bool {
+        self.compaction.wish.is_some() || self.is_compacting()
+    }
+
+    /// One is under way, and no turn is.
+    pub fn is_compacting_at_rest(&self) -> bool {
+        self.is_compacting() && self.turn.is_none()
+    }
+
+    pub fn last_compaction(&self) -> Option<&Compacted> {
+        self.compaction.last.as_ref()
+    }
+
+    /// What to ask the model for the compaction that is under way, if it needs a summary.
+    pub fn summary_request(&self) -> Option<String> {
+        let running = self.compaction.running.as_ref()?;
+        let instructions = running.wish.as_ref().and_then(|wish| wish.instructions.as_deref());
+        self.folded(running.scope).request(instructions)
+    }
+
+    /// The record of the reply whose cell is running.
+    pub fn running_reply(&self) -> Option<u64> {
+        self.conversation.next_call()?;
+        Some(self.conversation.marks().get(self.conversation.first_unanswered())?.seq)
+    }
+
+    pub fn context_use(&self, configured_window: Option<u64>) -> ContextUse {
+        let window = self.conversation.window(configured_window);
+        let learned = self.learned_tokens(window).map(|tokens| tokens.max(self.least_learned()));
+        ContextUse { tokens: self.context_tokens(), window: window.min(learned.unwrap_or(window)) }
+    }
+
+    pub(crate) fn compaction_status(&self, limits: Limits) -> CompactionStatus {
+        let ContextUse { tokens, window } = self.context_use(limits.context_window);
+        CompactionStatus {
+            tokens,
+            context_window: window,
+            percent: tokens.saturating_mul(100) / window.max(1),
+            threshold: self.threshold(limits),
+            scheduled: self.compaction.wish.is_some(),
+            running: self.is_compacting(),
+            compactions: self.compaction.count,
+        }
+    }
+
+    pub(crate) fn is_compacting(&self) -> bool {
+        self.compaction.running.is_some()
+    }
+
+    pub(crate) fn folded(&self, scope: Scope) -> Folded<'_> {
+        Folded::new(&self.conversation, scope, self.last_compaction().map_or("", |last| &last.summary))
+    }
+
+    pub(crate) fn context_tokens(&self) -> u64 {
+        self.request_tokens().max(self.conversation.weight() as u64 / MOST_BYTES_PER_TOKEN)
+    }
+
+    pub(crate) fn system_tokens(&self) -> u64 {
+        self.profile.as_ref().map_or(0, |profile| profile.system.len() as u64 / BYTES_PER_TOKEN)
+    }
+
+    /// What a compaction has just left is sent whatever its size, since the provider alone knows for sure.
+    pub(crate) fn is_too_full(&self, limits: Limits) -> bool {
+        let (pictures, picture_bytes) = self.conversation.pictures();
+        let is_large = self.context_tokens() > self.threshold(limits)
+            || self.conversation.weight() + picture_bytes > LARGEST_REQUEST_BYTES
+            || pictures > MOST_PICTURES;
+        self.compaction.is_overflowing || (is_large && !self.conversation.is_just_folded())
+    }
+
+    /// About how many more bytes fit before a compaction is due.
+    pub(crate) fn free_bytes(&self, limits: Limits) -> usize {
+        bytes_of(self.threshold(limits).saturating_sub(self.context_tokens()))
+    }
+
+    /// The weight that its conversation may have.
+    pub(crate) fn room(&self, limits: Limits) -> usize {
+        let mut tokens = self.threshold(limits);
+        if self.compaction.overflows > 0 {
+            let learned = self.learned_tokens(self.conversation.window(limits.context_window));
+            tokens = tokens.min(learned.map_or(tokens, |learned| learned - learned / 5));
+        }
+        // Some text costs more tokens than its weight suggests, which the provider's count shows.
+        let estimate = self.system_tokens() + self.conversation.weight() as u64 / BYTES_PER_TOKEN;
+        let tokens = tokens.saturating_mul(estimate) / self.context_tokens().max(estimate).max(1);
+        let mut room = bytes_of(tokens.saturating_sub(self.system_tokens())).min(LARGEST_ROOM);
+        // Each further overflow halves it, so that a few reach any window.
+        if self.compaction.overflows > 1 {
+            room = room.min(self.compaction.overflowed_weight / 2);
+        }
+        room.max(LEAST_ROOM)
+    }
+
+    /// The most tokens that a request may have. The rest of the window is for the reply, and for error.
+    fn threshold(&self, limits: Limits) -> u64 {
+        let window = self.conversation.window(limits.context_window);
+        let reply = limits.max_output_tokens.unwrap_or(0).saturating_add(window / 20);
+        let stated = window - reply.clamp(window / 5, window - window / 4);
+        let learned =
+            self.learned_tokens(window).map(|tokens| (tokens - tokens / 5).max(self.least_learned()));
+        stated.min(learned.unwrap_or(stated))
+    }
+
+    fn learned_tokens(&self, window: u64) -> Option<u64> {
+        self.compaction.learned.filter(|learned| learned.window == window).map(|learned| learned.tokens)
+    }
+
+    fn least_learned(&self) -> u64 {
+        self.system_tokens() + LEAST_LEARNED_TOKENS
+    }
+}
+
+fn bytes_of(tokens: u64) -> usize {
+    usize::try_from(tokens.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX)
+}

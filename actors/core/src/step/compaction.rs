@@ -1,0 +1,157 @@
+//! When a compaction begins and how it ends. While one runs, the turn rests and mail waits in the inbox.
+
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    agent::Outcome,
+    compaction::{Compacted, CompactionStatus, INSTRUCTION_BYTES},
+    conversation::ModelReply,
+};
+
+use super::Step;
+use crate::{
+    Agent, Attempt, Child, Effect, Event, Scope, Section,
+    compaction::{cut::BYTES_PER_TOKEN, plan::Keep},
+    state::Life,
+};
+
+/// A turn fails at the overflow that follows so many compactions in a row.
+const MOST_OVERFLOWS: u32 = 8;
+/// From this many on, mail that the model has not answered is folded away too.
+const STUBBORN_OVERFLOWS: u32 = 4;
+
+impl Step<'_> {
+    /// It runs at once if the agent is idle, and else before its next request.
+    pub fn compact(&mut self, instructions: Option<&str>) -> Result<(), Refusal> {
+        self.require_alive()?;
+        let instructions = instructions.map(str::trim).filter(|text| !text.is_empty());
+        if instructions.is_some_and(|text| text.len() > INSTRUCTION_BYTES) {
+            return Err(RefusalKind::Limit.because(format!(
+                "the instructions for a summary are past the limit of {} KiB. Shorten them.",
+                INSTRUCTION_BYTES >> 10
+            )));
+        }
+        if self.agent.messages().is_empty() {
+            return Err(RefusalKind::Failed.because("the agent has not begun, so it has nothing to compact"));
+        }
+        self.emit(Event::CompactionWanted { instructions: instructions.map(str::to_owned) });
+        Ok(())
+    }
+
+    pub fn compaction_status(&self) -> CompactionStatus {
+        self.agent.compaction_status(self.context.limits)
+    }
+
+    /// Before a request. Returns true if the request must wait for a compaction.
+    pub(super) fn compact_if_due(&mut self) -> bool {
+        let is_due = self.agent.compaction.wish.is_some() || self.agent.is_too_full(self.context.limits);
+        // With no budget left the turn ends anyway, and a later one can have a proper summary.
+        let begins = is_due && !self.agent.purse.exhausted;
+        if begins {
+            self.begin_compaction();
+        }
+        begins
+    }
+
+    pub(super) fn compact_if_idle(&mut self) {
+        let agent = &*self.agent;
+        let is_idle = agent.turn.is_none() && agent.departure.is_none() && agent.life != Life::Deleted;
+        if is_idle && agent.compaction.wish.is_some() && !agent.is_compacting() {
+            self.begin_compaction();
+        }
+    }
+
+    fn begin_compaction(&mut self) {
+        let compaction = &self.agent.compaction;
+        let keep = match compaction.overflows {
+            0 if compaction.wish.is_none() => Keep::Recent,
+            ..STUBBORN_OVERFLOWS => Keep::Unanswered,
+            _ => Keep::Last,
+        };
+        let scope = Scope::new(&self.agent.conversation, self.agent.room(self.context.limits), keep);
+        self.emit(Event::CompactionBegan { scope });
+        self.ask_for_summary();
+    }
+
+    /// Again after a restart, if one was under way.
+    pub(super) fn ask_for_summary(&mut self) {
+        if let Some(attempt) = self.agent.compaction.running.as_ref().map(|running| running.attempt) {
+            self.effect(Effect::Summarize(attempt));
+        }
+    }
+
+    /// The conversation stays as it was. With `again`, one that was asked for is still owed.
+    pub(super) fn abandon_compaction(&mut self, again: bool) {
+        if self.agent.is_compacting() {
+            self.effect(Effect::CancelRequest);
+        }
+        if self.agent.is_compacting() || (!again && self.agent.has_compaction_due()) {
+            self.emit(Event::CompactionAbandoned { again });
+        }
+    }
+
+    pub(super) fn finish_compaction(
+        &mut self,
+        attempt: Attempt,
+        reply: Option<Result<ModelReply, Refusal>>,
+        more_sections: Vec<Section>,
+    ) {
+        let agent = &*self.agent;
+        let running = agent.compaction.running.as_ref().filter(|running| running.attempt == attempt);
+        let Some(scope) = running.map(|running| running.scope) else { return };
+        let folded = agent.folded(scope);
+        let written = reply.map(|reply| folded.accept(&reply.map_err(|refusal| refusal.message)?));
+        let (summary, fallback) = match written {
+            Some(Ok(summary)) => (summary, None),
+            Some(Err(reason)) => (folded.outline(), Some(reason)),
+            None => (folded.outline(), None),
+        };
+        let sections = [own_sections(agent), more_sections].concat();
+        let fold = scope.fold(&agent.conversation, folded.notice(&summary, &sections));
+        let mut after = agent.conversation.clone();
+        after.fold(&fold);
+        let tokens_after = agent.system_tokens() + after.weight() as u64 / BYTES_PER_TOKEN;
+        let compacted = Compacted { summary, fallback, tokens_before: agent.context_tokens(), tokens_after };
+        self.emit(Event::Compacted { fold, compacted });
+    }
+
+    /// The request goes again after a compaction, for as long as those make it smaller.
+    pub(super) fn take_overflow(&mut self, refusal: &Refusal) {
+        let (agent, compaction) = (&*self.agent, &self.agent.compaction);
+        let tokens = agent.context_tokens();
+        let is_no_smaller =
+            compaction.overflows > 0 && agent.conversation.weight() >= compaction.overflowed_weight;
+        if is_no_smaller || compaction.overflows >= MOST_OVERFLOWS {
+            let reason = format!(
+                "the request does not fit the model's context even after compaction: it has about {tokens} tokens, {} of them in the system prompt. Choose a larger model with `/model`, lower `max_output_tokens` under [provider] in config.toml, or start an agent with shorter instructions (AGENTS.md). The last failure: {refusal}",
+                agent.system_tokens().min(tokens)
+            );
+            return self.end_turn(Outcome::Failed { reason });
+        }
+        let window = agent.conversation.window(self.context.limits.context_window);
+        self.emit(Event::Overflowed { tokens, window });
+    }
+}
+
+/// What the agent's own state adds to the notice. The runtime brings any further sections.
+fn own_sections(agent: &Agent) -> Vec<Section> {
+    let mut children = agent.children();
+    children.reverse();
+    children.sort_by_key(|child| agent.child_outcome(child).is_some());
+    let line = |child: &&Child| {
+        let state = match agent.child_outcome(child) {
+            None if child.queued => "queued",
+            None => "running",
+            Some(Outcome::Answered { .. }) => "answered",
+            Some(Outcome::Failed { .. } | Outcome::Limited { .. }) => "failed",
+            Some(Outcome::Interrupted | Outcome::Stopped) => "stopped",
+        };
+        format!("{}: {state}", child.name)
+    };
+    vec![
+        Section {
+            title: "Your goal",
+            lines: agent.goal_objective().map(str::to_owned).into_iter().collect(),
+        },
+        Section { title: "Your children", lines: children.iter().map(line).collect() },
+    ]
+}

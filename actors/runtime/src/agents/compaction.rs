@@ -1,0 +1,62 @@
+//! What a compaction needs from outside the agent: the model's summary, and the names in the kernel.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustix::fs::{Mode, OFlags};
+use serde::Deserialize;
+use troupe_core::{Attempt, Input, Profile, Section};
+
+use super::worker::Worker;
+use crate::{asides, files::blocking};
+
+/// The kernel keeps it up to date, so it serves while the kernel is busy or asleep.
+const NAMES_FILE: &str = "variables.json";
+const NAMES_FORMAT: u32 = 1;
+const NAMES_BYTES: u64 = 1024 * 1024;
+
+#[derive(Deserialize)]
+struct Names {
+    format: u32,
+    /// Each name with its type.
+    variables: Vec<(String, String)>,
+}
+
+impl Worker {
+    pub(super) fn summarize(&mut self, attempt: Attempt, profile: Arc<Profile>) {
+        self.cancel_request();
+        let request = self.agent.summary_request();
+        let (node, slot) = (self.node.clone(), self.slot.clone());
+        self.request = Some(self.tasks.spawn(async move {
+            let spec = &profile.spec;
+            let mut reply = None;
+            if let Some(text) = request {
+                let hinder = |hindrance| slot.hinder(hindrance);
+                reply = Some(asides::ask_unparked(&node, spec, spec.model.clone(), text, hinder).await);
+                slot.hinder(None);
+            }
+            let config = &node.settings.current().config;
+            let mut sections = Vec::new();
+            if slot.kernel_live() || (config.repl.persistent && config.session.enable_snapshot) {
+                let folder = PathBuf::from(&profile.session_dir);
+                sections.extend(blocking(move || variables(&folder)).await);
+            }
+            slot.input(Input::Summarized { attempt, reply, sections });
+        }));
+    }
+}
+
+/// A cell can put anything in the file's place, so no link is followed and no pipe is waited for.
+fn variables(session_dir: &Path) -> Option<Section> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(session_dir.join(NAMES_FILE), flags, Mode::empty()).ok()?);
+    let mut json = Vec::new();
+    file.take(NAMES_BYTES).read_to_end(&mut json).ok()?;
+    let names = serde_json::from_slice::<Names>(&json).ok().filter(|names| names.format == NAMES_FORMAT)?;
+    let lines = names.variables.iter().map(|(name, kind)| format!("{name}: {kind}")).collect();
+    Some(Section { title: "Your variables", lines })
+}

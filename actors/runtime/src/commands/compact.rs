@@ -1,0 +1,34 @@
+//! `/compact`.
+
+use troupe_protocol::{Refusal, RefusalKind};
+
+use super::Call;
+
+/// An idle agent's compaction is waited for. A busy one's may be a long cell away.
+pub(super) async fn run(call: &Call<'_>, instructions: Option<String>) -> Result<String, Refusal> {
+    let status = || call.agent().act(|step| Ok(step.compaction_status()));
+    let before = status().await?;
+    call.once(move |step| step.compact(instructions.as_deref())).await?;
+    let last = call
+        .agent()
+        .until(|agent| (!agent.is_compacting_at_rest()).then(|| agent.last_compaction().cloned()))
+        .await?;
+    let after = status().await?;
+    match last.filter(|_| after.compactions > before.compactions) {
+        _ if after.scheduled || after.running => {
+            Ok("The agent is at work, and will be compacted before its next request.".to_owned())
+        }
+        Some(last) => {
+            let how = last.fallback.map(|reason| format!(" An outline stands in for the summary: {reason}"));
+            Ok(format!(
+                "Compacted from about {} to {} tokens.{}",
+                last.tokens_before,
+                last.tokens_after,
+                how.unwrap_or_default()
+            ))
+        }
+        None => Err(RefusalKind::Failed.because(
+            "the compaction was interrupted, and the context is as it was. Give the command again.",
+        )),
+    }
+}
