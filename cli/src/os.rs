@@ -10,12 +10,15 @@ use std::{
         process::{CommandExt, ExitStatusExt},
     },
     path::{Path, PathBuf},
-    process::{Command, ExitStatus, Stdio},
+    process::{Command, ExitStatus},
     sync::mpsc,
     thread,
 };
 
-use rustix::process::{self, Pid, Resource, Rlimit};
+use rustix::{
+    process::{self, Pid, Resource, Rlimit},
+    termios::{self, LocalModes, OptionalActions, Termios},
+};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -49,29 +52,24 @@ pub(crate) async fn until_interrupted(work: impl Future<Output = Result>) -> Res
 
 /// While it lives, the terminal on stdin does not show what is typed. Ctrl-C must be caught meanwhile.
 pub(crate) struct HiddenInput {
-    settings: String,
+    before: Termios,
 }
 
 impl HiddenInput {
     pub(crate) fn begin() -> io::Result<Self> {
-        let hidden = Self { settings: stty("-g")? };
-        stty("-echo").map(|_| hidden)
+        let before = termios::tcgetattr(io::stdin())?;
+        let mut hidden = before.clone();
+        hidden.local_modes.remove(LocalModes::ECHO);
+        termios::tcsetattr(io::stdin(), OptionalActions::Now, &hidden)?;
+        Ok(Self { before })
     }
 }
 
 impl Drop for HiddenInput {
     fn drop(&mut self) {
         // This fails only if the terminal is gone.
-        let _ = stty(&self.settings);
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.before);
     }
-}
-
-fn stty(argument: &str) -> io::Result<String> {
-    let output = Command::new("stty").arg(argument).stdin(Stdio::inherit()).output()?;
-    if !output.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 /// Makes a write past the limit on file size an error, as a full disk is, in the place of a death.

@@ -67,14 +67,13 @@ impl Sources {
             let file = home.join(name);
             text::read(&file).map_err(|cause| ConfigError::Unreadable { file, cause })
         };
-        let logins = logins::read(home).map_err(|error| error.to_string());
-        Ok(Self { config: read(CONFIG_FILE)?, settings: read(SETTINGS_FILE)?, logins })
+        Ok(Self::new(read(CONFIG_FILE)?, read(SETTINGS_FILE)?).with_logins_in(home))
     }
 
-    /// These two files, with the logins of `other`.
+    /// These two files, with the logins that `home` has now, whatever the state of its own two.
     #[must_use]
-    pub fn with_logins_of(self, other: &Self) -> Self {
-        Self { logins: other.logins.clone(), ..self }
+    pub fn with_logins_in(self, home: &Path) -> Self {
+        Self { logins: logins::read(home).map_err(|error| error.to_string()), ..self }
     }
 
     /// The name and text of each file but that of the logins, which must not be copied.

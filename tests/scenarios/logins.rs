@@ -67,6 +67,31 @@ fn a_stored_key_wins_over_the_environment_until_logout_with_no_restart() {
 }
 
 #[test]
+fn logins_count_while_the_configuration_is_wrong_or_unreadable() {
+    let stage = Stage::new();
+    stage.configure("api_key_env = 'WORK_KEY'");
+    log_in(&stage, &[], KEY);
+    stage.model.script("lead", [held("g", cell("pass")), held("h", cell("pass")), held("i", say("done"))]);
+    stage.spawn("lead");
+    stage.gates.reached("g");
+
+    let config = stage.path.join("config.toml");
+    fs::remove_file(&config).unwrap();
+    fs::create_dir(&config).unwrap();
+    stage.end_node(Signal::KILL);
+    stage.gates.open("g");
+    stage.gates.reached("h");
+    assert_eq!(stage.model.last("lead").authorization, Some(format!("Bearer {KEY}")));
+
+    fs::remove_dir(&config).unwrap();
+    write(&config, "[provider");
+    stage.run_with(&[("WORK_KEY", "exported")], &["logout"]).ok();
+    stage.gates.open("h");
+    stage.gates.reached("i");
+    assert_eq!(stage.model.last("lead").authorization.unwrap(), "Bearer exported");
+}
+
+#[test]
 fn a_terminal_hides_the_key_and_echoes_again_even_after_ctrl_c() {
     let stage = Stage::new();
     let typed = |keys: &str| {

@@ -72,3 +72,18 @@ fn a_server_that_has_answered_is_waited_for_after_a_restart_and_one_that_never_h
     configure("/typo/v1");
     stage.run(&["-p", "--provider", "other", "hello"]).fails(1).has("base_url");
 }
+
+#[test]
+fn a_child_on_another_node_finds_the_models_of_both_nodes_once_each() {
+    let stage = Stage::new();
+    let provider = |name| format!("[providers.{name}]\nbase_url = '{}'\nmodel = 'own'", stage.model.url());
+    stage.configure(&provider("nearby"));
+    let _near = stage.listen();
+    let (far, _far) = stage.join("far");
+    far.configure(&provider("distant"));
+    far.ok(&["list"]);
+    stage.ask("lead");
+    stage.exec("lead", "await (await rlm('scout', name='scout', node='far', workspace='empty')).result()");
+    let found = stage.exec("scout", "print(*[m.selector for m in await rlm.find_models()])");
+    assert_eq!(found, "scripted/main distant/own nearby/own");
+}

@@ -106,6 +106,18 @@ fn the_configured_order_and_kinds_decide_what_is_tried() {
 }
 
 #[test]
+fn with_no_parking_an_open_breaker_says_that_nothing_was_sent() {
+    let stage = Stage::new();
+    stage.configure(
+        "[harness.circuit_breaker]\nfail_threshold = 1\n[harness.degrade]\nllm_fallback_order = []",
+    );
+    stage.model.script("first", [DOWN]);
+    stage.run(&["-p", "first"]).fails(1).has("503").lacks("no request was sent");
+    stage.run(&["-p", "second"]).fails(1).has_in_order(&["no request was sent", "circuit breaker", "503"]);
+    assert_eq!(models_asked(&stage, "second"), "");
+}
+
+#[test]
 fn a_parked_turn_is_visible_survives_a_kill_and_goes_on_when_the_model_returns() {
     let stage = stage_with("[harness.circuit_breaker]\nreset_timeout_seconds = 1");
     stage.model.script("work", [cell("print('once', file=open('log', 'a'))"), DOWN]);

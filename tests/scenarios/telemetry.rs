@@ -113,6 +113,18 @@ fn a_lost_kernel_and_its_restore_are_recorded_and_an_orderly_end_is_not() {
 }
 
 #[test]
+fn kernels_that_end_with_a_forced_shutdown_are_not_recorded_as_lost() {
+    let stage = Stage::new();
+    stage.model.script("idle", [cell("kept = 1")]);
+    stage.ask("idle");
+    stage.model.script("busy", [gated("g")]);
+    stage.spawn("busy");
+    stage.gates.reached("g");
+    stage.ok(&["shutdown", "--force"]);
+    assert_eq!(read(stage.path.join(RECOVERY_LOG)), "");
+}
+
+#[test]
 fn a_killed_node_and_the_work_that_it_interrupted_are_recorded() {
     let stage = Stage::new();
     stage.ask("idle");

@@ -73,6 +73,7 @@ for error in [http(429, **{'Retry-After': '0.05'}), http(503), http(504), http(4
         stage.exec("clerk", "len(calls)")
     };
     assert_eq!(attempts("flaky", "dead", "ConnectionError: down"), "3");
+    assert_eq!(attempts("flaky", "failing(http(429, **{'Retry-After': '3000'}))", "429"), "1");
     assert_eq!(attempts("unruled", "dead", "ConnectionError: down"), "1");
     for tool in ["flaky", "pay"] {
         assert_eq!(
@@ -256,6 +257,31 @@ await tools.call('pay', failing(ValueError(token)), token);";
     logged(&stage, "degrade", "source", 2);
     for file in files_under(&stage.path) {
         assert!(!read(&file).contains(secret), "{}", file.display());
+    }
+}
+
+#[test]
+fn a_providers_key_stays_out_of_steps_the_cache_and_texts_that_are_cut() {
+    let (stage, key) = (Stage::new(), "sk-found-0123456789-abcdefghij");
+    stage.configure("api_key_env = 'WORK_KEY'");
+    stage.settings(json!({
+        "tools": {"pay": {"fallback": "manual_review"}, "query": {"fallback": "cache"}},
+        "runtime": {"enable_snapshot": false},
+    }));
+    write(stage.work.join(".env"), key);
+    stage.run_with(&[("WORK_KEY", key)], &["-p", "--name", "clerk", "clerk"]).ok();
+    stage.exec("clerk", HELPERS);
+    let spread = "
+key = open('.env').read()
+assert await tools.step('s', str, key) == await tools.call('query', str, key) == key
+await tools.call('pay', failing(ValueError('x' * 570 + key)), 'x' * 580 + key);";
+    stage.exec("clerk", spread);
+    stage.raised("clerk", "await tools.step('s', dead)").has("it held a provider's key");
+    stage.raised("clerk", "await tools.call('query', dead, key)").has("ConnectionError");
+    text(&reviews(&stage)[0]["error"]).has("x[key]");
+    logged(&stage, "degrade", "source", 2);
+    for file in files_under(&stage.path) {
+        assert!(!read(&file).contains(&key[..12]), "{}", file.display());
     }
 }
 

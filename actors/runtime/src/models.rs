@@ -1,14 +1,16 @@
 //! Where an agent's model request runs: here if this node has the provider and its key, or else on the
 //! root's node. Keys never travel; the conversation does.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::sync::mpsc;
 use troupe_net::Responder;
 use troupe_protocol::{
-    NodeId, Refusal, RefusalKind,
+    AgentId, NodeId, Refusal, RefusalKind,
     agent::AgentSpec,
+    client::Reply,
     conversation::{Message, ModelReply},
+    models::ModelInfo,
     peer::{Completion, Json, PeerReply, PeerRequest, Progress},
 };
 
@@ -30,7 +32,7 @@ pub(crate) fn completion(
     messages: Vec<Arc<Message>>,
 ) -> Completion {
     Completion {
-        agent: agent.id,
+        agent: Some(agent.id),
         root: agent.root,
         origin: agent.origin.unwrap_or(agent.node),
         model,
@@ -121,5 +123,41 @@ async fn ask(
             PeerReply::Completed(Json(reply)) => return Ok(reply),
             _ => return Err(cluster::unexpected_reply()),
         }
+    }
+}
+
+/// This node's models, then those of the nodes that would serve the agent's other requests and are up.
+pub(crate) async fn find(node: &Shared, agent: &AgentSpec, query: &str) -> Result<Vec<ModelInfo>, Refusal> {
+    let mut models = offered_here(node, agent.root, query).await?;
+    let Some(origin) = agent.origin.filter(|&origin| origin != node.id) else {
+        return Ok(models);
+    };
+    let root_node = node.directory.get(agent.root).map(|root| root.node);
+    let relays = root_node.filter(|&id| id != origin && id != node.id).into_iter().chain([origin]);
+    for route in relays.filter_map(|relay| node.cluster.route(relay)) {
+        match offered_by(&route, agent.root, query).await {
+            Ok(theirs) => models.extend(theirs),
+            Err(refusal) => tracing::debug!("no listing from {}: {refusal}", node.node_name(route.peer())),
+        }
+    }
+    let mut seen = HashSet::new();
+    models.retain(|model| seen.insert(model.selector.clone()));
+    Ok(models)
+}
+
+pub(crate) async fn offered_here(
+    node: &Shared,
+    root: AgentId,
+    query: &str,
+) -> Result<Vec<ModelInfo>, Refusal> {
+    let proxies = node.families.proxies(root, &node.settings).await?;
+    Ok(gateway::find_models(node, &*node.providers(root).await?, &proxies, query).await.0)
+}
+
+async fn offered_by(route: &Route, root: AgentId, query: &str) -> Result<Vec<ModelInfo>, Refusal> {
+    let mut replies = route.request(&PeerRequest::Models { root, query: query.to_owned() }).await?;
+    match cluster::next_reply(&mut replies).await? {
+        PeerReply::Client(Json(Reply::Models { models })) => Ok(models),
+        _ => Err(cluster::unexpected_reply()),
     }
 }

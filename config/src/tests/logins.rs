@@ -51,8 +51,7 @@ fn a_key_is_private_and_never_printed_or_copied() {
     assert!(!format!("{:?}", config(home.path())).contains("SECRET"));
 
     fs::remove_file(home.path().join("config.toml")).unwrap();
-    let sources =
-        Sources::new("harness.max_steps = 3", "").with_logins_of(&Sources::read(home.path()).unwrap());
+    let sources = Sources::new("harness.max_steps = 3", "").with_logins_in(home.path());
     assert!(!format!("{sources:?} {:?}", sources.files()).contains("SECRET"));
     let joined = Config::parse(home.path(), &sources, &Environment::default()).unwrap();
     assert_eq!((joined.harness.max_steps, joined.stored_keys().count()), (3, 1));

@@ -1,4 +1,4 @@
-"""Results and texts that outlive the kernel. Secrets from the environment are blanked in all of them."""
+"""Results and texts that outlive the kernel. Secrets and providers' keys are blanked in all of them."""
 
 import os
 import pickle
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import host
-from ..snapshot import store
+from ..snapshot import keys, store
 from ..snapshot.pickling import NamespacePickler
 
 _TEXT_CHARS = 600
@@ -47,6 +47,8 @@ def write(path: Path, value: object, most_bytes: int, **details: object) -> None
 
 
 def read(stored: store.Stored) -> Any:
+    if store.PROVIDER_KEY in stored.unfilled:
+        raise store.Unreadable("it held a provider's key, and those are never stored")
     if stored.unfilled:
         raise store.Unreadable(f"it holds the secret {min(stored.unfilled)}, which has changed or is unset")
     with stored.open_pickle() as file:
@@ -83,6 +85,10 @@ def safe_text(text: str) -> str:
     for name, secret in (_secrets or {}).items():
         plain = os.fsdecode(secret)
         text = text.replace(plain, f"${name}").replace(repr(plain)[1:-1], f"${name}")
+    encoded = text.encode(errors="replace")
+    for mark in keys.marks():
+        if key := mark.key_in(encoded):
+            text = text.replace(key.decode(), "[key]")
     return text if len(text) <= _TEXT_CHARS else text[:_TEXT_CHARS] + "…"
 
 

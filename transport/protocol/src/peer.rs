@@ -106,6 +106,11 @@ pub enum PeerRequest {
         epoch: u64,
     },
     Workspace(Json<WorkspaceRequest>),
+    /// The models that the receiver could serve to the family of `root`. Answered with `Client`.
+    Models {
+        root: AgentId,
+        query: String,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -154,7 +159,9 @@ pub struct Vitals {
 /// A model request. No key travels with it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Completion {
-    pub agent: AgentId,
+    /// For the recovery log. Older nodes do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentId>,
     pub root: AgentId,
     /// The node on which the family was started.
     pub origin: NodeId,
@@ -163,10 +170,10 @@ pub struct Completion {
     pub system: Arc<str>,
     pub messages: Vec<Arc<Message>>,
     pub with_tool: bool,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thinking: Option<Thinking>,
     /// How long it has been parked already, if it has.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked_millis: Option<u64>,
 }
 

@@ -276,7 +276,8 @@ impl State {
     fn note_end(&mut self, asleep: bool) {
         let (dismissed, last_words) = (std::mem::take(&mut self.dismissed), self.last_words.take());
         tracing::debug!(agent = %self.slot.id, asleep, "a kernel has ended");
-        if !asleep && !dismissed {
+        // A node that stops takes its kernels with it.
+        if !asleep && !dismissed && self.node.require_running().is_ok() {
             let detail = last_words.unwrap_or_else(|| "The kernel died between cells.".to_owned());
             let restart = Recovery::Restart { part: "kernel".to_owned(), delay: None, detail };
             self.node.telemetry.record(Some(self.slot.id), restart);

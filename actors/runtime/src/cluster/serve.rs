@@ -121,6 +121,10 @@ async fn answer(
             super::agreement::answer(&node.cluster.members, route.peer(), &request).await
         }
         PeerRequest::Complete(request) => models::serve(node, request.0, responder).await,
+        PeerRequest::Models { root, query } => {
+            let models = models::offered_here(node, root, &query).await?;
+            Ok(PeerReply::Client(Json(Reply::Models { models })))
+        }
         PeerRequest::Take(handover) => arrival::take(node, route, handover.0).await,
         PeerRequest::Luggage { agent, epoch } => {
             transfer::upload(&departure::archive(&node.home, agent, epoch), responder).await

@@ -29,7 +29,7 @@ use crate::{
 /// No wait that a server or a setting asks for is longer, so that none overflows the clock.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// A retry that would wait longer gives way to the next stage.
-const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(60);
+pub(crate) const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(60);
 
 static TOOL: LazyLock<Arc<Tool>> = LazyLock::new(|| {
     Arc::new(Tool {
@@ -73,7 +73,8 @@ pub(crate) async fn complete(
         thinking: completion.thinking,
     };
     progress(Progress::Hindrance(None));
-    let request = Request { node, agent: completion.agent, prompt, progress: &mut progress, hindrance: None };
+    let agent = completion.agent.unwrap_or(completion.root);
+    let request = Request { node, agent, prompt, progress: &mut progress, hindrance: None };
     let mut chain = Chain { request, completion };
     let primary = chain.primary().await?;
     let reply = chain.run(&primary).await?;
@@ -88,6 +89,13 @@ impl Chain<'_> {
             Ok(reply) => return Ok(reply),
             Err(setback) => setback,
         };
+        let was_turned_away = setback.class.is_none() && matches!(setback.prospect, Prospect::Later(_));
+        if was_turned_away && !current.config.degrade.llm_order.contains(&LlmFallback::QueueAndRetry) {
+            setback.reason = format!(
+                "no request was sent, as a circuit breaker or a `Retry-After` holds the model back. The last failure: {}",
+                setback.reason
+            );
+        }
         let mut fallback_is_due = false;
         for stage in &current.config.degrade.llm_order {
             match (stage, setback.prospect) {

@@ -14,7 +14,10 @@ use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::{Semaphore, oneshot, watch};
 use troupe_providers::Models;
 
-pub(crate) use self::{chain::complete, listing::find_models};
+pub(crate) use self::{
+    chain::{LONGEST_RETRY_WAIT, complete},
+    listing::find_models,
+};
 use self::{lane::Lane, listing::Listings};
 use crate::supervision::{ChildSpec, Port};
 

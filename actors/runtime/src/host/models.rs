@@ -3,13 +3,11 @@
 use troupe_protocol::{Refusal, RefusalKind, limits::PROMPT_BYTES, models::ModelInfo};
 
 use super::Caller;
-use crate::{asides, gateway};
+use crate::{asides, models};
 
 impl Caller<'_> {
     pub(super) async fn find_models(self, query: String) -> Result<Vec<ModelInfo>, Refusal> {
-        let (node, root) = (self.node, self.profile.spec.root);
-        let proxies = node.families.proxies(root, &node.settings).await?;
-        Ok(gateway::find_models(node, &*node.providers(root).await?, &proxies, &query).await.0)
+        models::find(self.node, &self.profile.spec, &query).await
     }
 
     fn is_abroad(self) -> bool {

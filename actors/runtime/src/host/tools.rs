@@ -10,7 +10,7 @@ use troupe_protocol::{
 };
 
 use super::Caller;
-use crate::{clock, secrets::is_secret, telemetry::Recovery, tools::ToolCall};
+use crate::{clock, gateway::LONGEST_RETRY_WAIT, secrets::is_secret, telemetry::Recovery, tools::ToolCall};
 
 /// For a rule with no `cache_ttl_seconds`.
 const CACHE_LIFE: Duration = Duration::from_secs(300);
@@ -70,6 +70,7 @@ impl<'a> Caller<'a> {
         let retries = current.config.tools.get(&call.tool).is_some_and(|rule| rule.retryable)
             && current.config.faults.is_retried(fault)
             && attempt < policy.max_attempts
+            && asked.is_none_or(|asked| asked <= LONGEST_RETRY_WAIT)
             && !call.is_barred_for(clock::millis(delay));
         if !retries {
             return Ok(Sequel::Degrade);

@@ -124,6 +124,7 @@ fn cluster_messages_keep_their_bytes() {
     let handover = r#"{"agent":"000000000000000a","epoch":1,"worktree":null}"#;
     check(PeerRequest::Take(json(handover)), &[&[10], &text(handover)]);
     check(PeerRequest::Luggage { agent: AgentId(10), epoch: 1 }, &[&[11], &id, &[1]]);
+    check(PeerRequest::Models { root: AgentId(10), query: "q".to_owned() }, &[&[13], &id, &text("q")]);
 
     check(PeerReply::Raft(vec![1]), &[&[6, 1, 1]]);
     let progress = r#"{"hindrance":null}"#;
