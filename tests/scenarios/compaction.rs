@@ -88,6 +88,21 @@ fn a_cell_and_a_command_each_compact_with_their_instructions() {
 }
 
 #[test]
+fn a_goal_stays_in_the_prompt_and_goes_on_through_an_outage_of_summaries() {
+    let stage = Stage::new();
+    stage.configure("[harness.retry]\nmax_attempts = 1");
+    stage.model.script(summary_task(), [Step::Refuse(503, "busy")]);
+    let begins = cell("await goal.create('paint ' + 'the fence'); await compact.run()");
+    script(
+        &stage,
+        usize::MAX,
+        vec![cell("1"), begins, say("pause"), cell("await goal.complete()"), say("done")],
+    );
+    assert_eq!(stage.ask("lead"), "done");
+    stage.model.requests("lead")[2].heard().has("## Your goal\npaint the fence").has("have no summary");
+}
+
+#[test]
 fn a_kill_in_the_middle_loses_neither_the_turn_nor_mail_and_history_follows_a_move() {
     let stage = Stage::new();
     stage.model.script(summary_task(), [held("summary", say("the gist"))]);

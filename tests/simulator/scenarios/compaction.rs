@@ -103,6 +103,16 @@ fn mail_that_lands_meanwhile_is_heard_once_in_the_next_request() {
 }
 
 #[test]
+fn a_compaction_under_a_budget_is_not_taken_for_a_wait_for_tokens() {
+    let mut scene = scene(32_000);
+    fill(&mut scene);
+    scene.act(ROOT, |step| step.set_budget(Some(12_000))).unwrap();
+    assert!(is_compacting(&scene) && !scene.is_settled(ROOT));
+    scene.summarize(ROOT, "gist");
+    assert!(scene.member(ROOT).request.is_some());
+}
+
+#[test]
 fn an_overflow_teaches_the_window() {
     let mut scene = scene(200_000);
     (0..10).for_each(|step| work(&mut scene, &step.to_string()));
