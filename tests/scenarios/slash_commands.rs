@@ -1,5 +1,7 @@
 //! `troupe command`: settings, usage, and roots made from other agents.
 
+use troupe_protocol::client::VERSION;
+
 use crate::support::*;
 
 fn lead() -> Stage {
@@ -121,4 +123,24 @@ fn a_fork_of_a_compacted_agent_stays_compacted() {
     stage.ok(&["command", "lead", "/fork twin"]);
     stage.ok(&["log", "twin", "--json"]).has(r#""type":"compacted""#);
     stage.exec("twin", "await history.search('6 * 7')").has("total = 6 * 7");
+}
+
+#[test]
+fn a_client_starts_a_root_with_no_prompt_and_a_command_sent_again_acts_once() {
+    let stage = lead();
+    let call = |request: &Value| Socket::greet(&stage, VERSION).call(request);
+    let root = json!({ "cwd": stage.work, "name": "blank" });
+    let mut socket = Socket::greet(&stage, VERSION);
+    socket.write(&json!({ "type": "start", "command": "00000000000000a1", "root": root }));
+    until("the root is born", || stage.names().contains(&"blank".to_owned()));
+    stage.until_listed("blank", "settled", true);
+
+    let fork = json!({ "type": "command", "command": "00000000000000a2", "agent": "lead", "line": "/fork" });
+    let first = call(&fork)["action"]["agent"]["id"].clone();
+    stage.end_node(Signal::KILL);
+    assert_eq!(stage.agents().len(), 3);
+    assert!(first.is_string());
+    assert_eq!(call(&fork)["action"]["agent"]["id"], first);
+    assert_eq!(stage.agents().len(), 3);
+    assert_eq!(stage.model.all_requests().len(), 2);
 }

@@ -53,6 +53,7 @@ pub(crate) async fn print(place: &Place, options: Root) -> Result {
     Err(Exit::Interrupted.because(format!("stopped {name}; `troupe -p -c PROMPT` continues it")))
 }
 
+#[allow(clippy::large_enum_variant, reason = "a process makes only one")]
 enum Task {
     /// The context file is held because it may be a temporary copy.
     New { root: NewRoot, _context: Option<ContextFile> },
