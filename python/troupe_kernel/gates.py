@@ -1,4 +1,4 @@
-"""Runs one gate, in a kernel that exists for nothing else. The other side is `runtime/src/agents/gates.rs`."""
+"""Runs one gate, in a kernel made for it alone. The other side is `runtime/src/agents/gates.rs`."""
 
 import os
 import shutil

@@ -80,6 +80,24 @@ fn a_gate_ends_with_its_node_and_runs_again_and_ends_with_an_interrupt_a_stop_or
 }
 
 #[test]
+fn a_gate_sees_no_provider_key_and_may_end_its_own_group() {
+    let stage = Stage::new();
+    let gate = "echo \"key=${OPENAI_API_KEY-none}\"; trap '' TERM; kill 0; exit 1";
+    let options = ["-p", "work", "--autonomous-gate", gate, "--autonomous-gate-retries", "1"];
+    stage.run_with(&[("OPENAI_API_KEY", "sk-test-0123456789abcdef")], &options).fails(3).has("gate-retries");
+    stage.model.last("work").heard().has("exited with status 1").has("<output>\nkey=none");
+}
+
+#[test]
+fn a_gate_whose_folder_is_gone_fails_the_run_clearly() {
+    let stage = Stage::new();
+    std::fs::create_dir(stage.work.join("brief")).unwrap();
+    stage.model.script("work", [cell("import os; os.rmdir(os.getcwd())"), say("done")]);
+    let ended = stage.run(&["-p", "work", "--cwd", "brief", "--autonomous-gate", "true"]);
+    ended.fails(1).has("gates could not be run").has("working folder");
+}
+
+#[test]
 fn the_time_limit_ends_a_running_cell() {
     let stage = Stage::new();
     stage.model.script("work", [gated("never")]);
