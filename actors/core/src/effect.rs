@@ -81,7 +81,7 @@ pub enum Input {
     /// The answer to [`Effect::Summarize`], with what else the compacted prompt is to state.
     Summarized {
         attempt: Attempt,
-        reply: Option<Result<ModelReply, Refusal>>,
+        reply: Option<Box<Result<ModelReply, Refusal>>>,
         sections: Vec<crate::Section>,
     },
     CellFinished {

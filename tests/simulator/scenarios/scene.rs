@@ -173,7 +173,7 @@ impl Scene {
 
     pub(super) fn end_compaction(&mut self, id: AgentId, reply: Result<ModelReply, Refusal>) {
         if let Some(attempt) = self.member(id).summary.take() {
-            let reply = self.agent(id).summary_request().map(|_| reply);
+            let reply = self.agent(id).summary_request().map(|_| Box::new(reply));
             self.input(id, Input::Summarized { attempt, reply, sections: Vec::new() });
         }
     }

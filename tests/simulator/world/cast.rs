@@ -101,7 +101,7 @@ impl World {
         }
         let failure = troupe_protocol::RefusalKind::Failed.because("the model is gone");
         let reply = if self.chance(300) { Err(failure) } else { Ok(answer(&self.unique("summary"))) };
-        let reply = self.resident(id).agent.summary_request().map(|_| reply);
+        let reply = self.resident(id).agent.summary_request().map(|_| Box::new(reply));
         self.submit(id, Job::Input(Input::Summarized { attempt, reply, sections: Vec::new() }));
     }
 

@@ -64,7 +64,7 @@ impl Step<'_> {
             Input::Wasted(usage) => self.charge_waste(usage),
             Input::RequestFailed { attempt, refusal } => self.fail_request(attempt, refusal),
             Input::Summarized { attempt, reply, sections } => {
-                self.finish_compaction(attempt, reply, sections)
+                self.finish_compaction(attempt, reply.map(|reply| *reply), sections)
             }
             Input::CellFinished { cell, result } => self.finish_cell(cell, result),
             Input::KernelStarted(restored) => self.note_restore(&restored),

@@ -45,7 +45,7 @@ impl Worker {
                 let folder = PathBuf::from(&profile.session_dir);
                 sections.extend(blocking(move || variables(&folder)).await);
             }
-            slot.input(Input::Summarized { attempt, reply, sections });
+            slot.input(Input::Summarized { attempt, reply: reply.map(Box::new), sections });
         }));
     }
 }
