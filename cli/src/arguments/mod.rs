@@ -286,7 +286,7 @@ pub(crate) struct Root {
     #[arg(short, long, value_name = "AGENT|FILE.jsonl", value_parser = text)]
     pub resume: Option<Option<String>>,
     #[command(flatten)]
-    pub mission: mission::MissionOptions,
+    pub mission: Box<mission::MissionOptions>,
 }
 
 #[derive(Debug, Args)]

@@ -102,7 +102,7 @@ async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)
         system_prompt: options.system_prompt,
         append_system_prompt: options.append_system_prompt,
         budget: options.budget,
-        mission,
+        mission: Box::new(mission),
     };
     Ok((Session::open_unchecked(place).await?, Task::New { root, _context: context }))
 }

@@ -131,7 +131,7 @@ pub struct NewRoot {
     pub append_system_prompt: Option<String>,
     /// Tokens, for the whole family.
     pub budget: Option<u64>,
-    pub mission: Mission,
+    pub mission: Box<Mission>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

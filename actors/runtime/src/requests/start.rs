@@ -73,7 +73,7 @@ async fn load(
     if !prompt.is_empty() {
         troupe_core::check_message(&prompt)?;
     }
-    let mission = mem::take(&mut root.mission);
+    let mission = *mem::take(&mut root.mission);
     mission.check()?;
     let row = match founding::earlier(node, id).await? {
         Some(row) => row,
@@ -158,7 +158,7 @@ async fn plan(
         context,
         timeout_millis: None,
         budget: Budget { limit: root.budget, leased: false },
-        mission: root.mission,
+        mission: *root.mission,
     })
 }
 
