@@ -13,6 +13,7 @@ mod os;
 mod prompt;
 mod session;
 mod terminal;
+mod tui;
 
 use std::process::ExitCode;
 
