@@ -17,7 +17,7 @@ const REPLY_USAGE: Usage = Usage { input: 1_500, output: 10, cache_read: 0, cach
 
 /// What is asked of an agent directly. A refusal is a fair answer to any of these.
 pub(super) enum Call {
-    Spawn(ChildPlan),
+    Spawn(Box<ChildPlan>),
     Send(Vec<(Recipient, String)>, Mode),
     Collect,
     Delete(AgentId),
@@ -38,7 +38,7 @@ enum Order {
 impl Call {
     pub(super) fn make(self, step: &mut Step<'_>) {
         match self {
-            Self::Spawn(plan) => drop(step.spawn(plan)),
+            Self::Spawn(plan) => drop(step.spawn(*plan)),
             Self::Send(letters, mode) => {
                 letters.iter().for_each(|(to, text)| drop(step.send(to, text, mode)))
             }
@@ -130,11 +130,11 @@ impl World {
         let call = match (self.rng.u8(..100), child) {
             (roll, _) if roll < spawns && self.residents.len() < NODES.len() + MOST_AGENTS => {
                 let plan = child_plan(AgentId(self.next_serial()), self.rng.choice(NODES).unwrap());
-                Call::Spawn(ChildPlan {
+                Call::Spawn(Box::new(ChildPlan {
                     timeout_millis: self.chance(150).then(|| self.rng.u64(1..500)),
                     budget: self.plan.budget.map(|tokens| tokens / 2).filter(|_| self.chance(200)),
                     ..plan
-                })
+                }))
             }
             (90.., Some(child)) => Call::Delete(child),
             _ => {

@@ -74,7 +74,6 @@ impl Disk {
 
     fn try_repair(&self) -> Result<Option<Repair>, JournalError> {
         let limits = Limits {
-            max_output_tokens: Default::default(),
             max_depth: 1,
             max_running_children: 1,
             max_hops: 200,
