@@ -15,6 +15,7 @@ mod damage;
 mod demo;
 mod embedding;
 mod examples;
+mod following;
 mod goals;
 mod exports;
 mod kernel_loss;

@@ -79,6 +79,11 @@ pub enum Event {
     Withdrawn {
         slot: u64,
     },
+    /// The user has withdrawn a letter of theirs.
+    TakenBack {
+        slot: u64,
+        command: CommandId,
+    },
     /// The user has written, so all that waits starts from zero hops.
     Released,
     /// The first record of a desk whose history has been dropped. Its lanes go on above `floor`.

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use troupe_protocol::{
     AgentId, MessageId, Refusal,
+    agent::Status,
     mail::{DeliveryStatus, Receipt},
 };
 
@@ -29,8 +30,12 @@ pub(crate) async fn after_ack(node: &Arc<Shared>, id: MessageId) -> Receipt {
 
 pub(crate) fn receipt(node: &Shared, id: MessageId, delivery_status: DeliveryStatus) -> Receipt {
     let error = (delivery_status == DeliveryStatus::Failed).then(|| {
-        removals::fate(node, id.to)
-            .unwrap_or_else(|| "the receiver was deleted before it read this".to_owned())
+        let may_be_withdrawn = id.from == node.id.desk()
+            && node.directory.get(id.to).is_some_and(|row| row.status != Status::Deleted);
+        removals::fate(node, id.to).unwrap_or_else(|| match may_be_withdrawn {
+            true => "this was withdrawn, or its receiver deleted, before it was read".to_owned(),
+            false => "the receiver was deleted before it read this".to_owned(),
+        })
     });
     Receipt { id: Some(id), delivery_status, receiver: name_of(node, id.to), error }
 }

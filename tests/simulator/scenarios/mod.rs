@@ -13,3 +13,4 @@ mod scene;
 mod stored_format;
 mod timers;
 mod turns;
+mod withdrawals;

@@ -2,7 +2,7 @@
 
 use troupe_core::{Attempt, ChildPlan, Input, Recipient, Step, placeholder};
 use troupe_protocol::{
-    AgentId, CommandId,
+    AgentId, CommandId, MessageId,
     agent::AgentSpec,
     conversation::{ModelReply, ToolCall, Usage},
     mail::{Control, Mode, Relation},
@@ -23,6 +23,7 @@ pub(super) enum Call {
     Delete(AgentId),
     Exec(String),
     Compact,
+    Withdraw(CommandId, MessageId),
 }
 
 #[derive(Clone)]
@@ -50,6 +51,7 @@ impl Call {
             Self::Delete(child) if step.agent().child(&child.to_string()).is_ok() => step.delete_child(child),
             Self::Delete(_) => {}
             Self::Compact => drop(step.compact(None)),
+            Self::Withdraw(command, id) => drop(step.withdraw(command, id)),
             Self::Exec(code) => drop(step.exec(code)),
         }
     }
@@ -174,9 +176,23 @@ impl World {
             26..36 => Order::Control(id, Control::Stop),
             36..41 => Order::Control(id, Control::Rename { name: self.unique("name") }),
             41..47 => Order::Control(id, Control::Delete),
-            _ => Order::Send(self.recipient(id, None), self.unique("letter"), self.mode()),
+            _ => {
+                let text = self.unique("letter");
+                // Some come too early, some too late, and some twice.
+                while self.chance(450) {
+                    self.within(100, Happening::Regret(text.clone()));
+                }
+                Order::Send(self.recipient(id, None), text, self.mode())
+            }
         };
         self.command(order);
+    }
+
+    pub(super) fn withdraw(&mut self, text: &str) {
+        if let Some(id) = self.ledger.letters.get(text).map(|mail| mail.id) {
+            let command = CommandId(self.next_serial());
+            self.submit(id.to, Job::Call(Call::Withdraw(command, id)));
+        }
     }
 
     /// A client that has lost its connection gives the same command again.

@@ -29,8 +29,10 @@ pub(super) struct Ledger {
 pub(super) struct Mail {
     pub(super) id: MessageId,
     mode: Mode,
-    filed: bool,
+    /// Its place in the inbox, once it has had one.
+    slot: Option<u64>,
     pub(super) heard: bool,
+    pub(super) withdrawn: bool,
 }
 
 pub(super) struct Life {
@@ -125,6 +127,7 @@ impl Ledger {
             Event::Filed { slot, letter, .. } => self.file(id, *slot, letter),
             Event::Heard { slot, letter } => self.hear(id, *slot, letter),
             Event::Withdrawn { slot } => drop(self.life(id).inbox.remove(slot)),
+            Event::TakenBack { slot, .. } => self.take_back(id, *slot),
             Event::Activated => self.life(id).halted = false,
             Event::Woke => {
                 self.life(id).unsettled = true;
@@ -176,7 +179,7 @@ impl Ledger {
             }
             Body::Start => self.let_start(id.from, id.to),
             Body::Letter { letter } => {
-                let mail = Mail { id, mode: letter.mode, filed: false, heard: false };
+                let mail = Mail { id, mode: letter.mode, slot: None, heard: false, withdrawn: false };
                 assert!(self.letters.insert(letter.text.clone(), mail).is_none(), "{id} was posted twice");
                 match self.agents.get(&id.from) {
                     None => self.disturb(id.to),
@@ -203,7 +206,7 @@ impl Ledger {
     fn file(&mut self, id: AgentId, slot: u64, letter: &Letter) {
         self.life(id).inbox.insert(slot, (letter.kind, letter.mode));
         match (&letter.from, letter.kind) {
-            (_, LetterKind::Mail) => self.letters.get_mut(&letter.text).unwrap().filed = true,
+            (_, LetterKind::Mail) => self.letters.get_mut(&letter.text).unwrap().slot = Some(slot),
             (Sender::Troupe, _) => self.life(id).told += &letter.text,
             (Sender::Agent { id: child, .. }, LetterKind::Notice) => {
                 let child = self.life(*child);
@@ -226,7 +229,17 @@ impl Ledger {
             .letters
             .values()
             .filter(|other| (other.id.from, other.id.to, other.mode) == (from, to, mode));
-        assert!(lane.all(|other| other.heard || other.id.seq > seq), "{} overtook a letter", letter.text);
+        assert!(
+            lane.all(|other| other.heard || other.withdrawn || other.id.seq > seq),
+            "{} overtook a letter",
+            letter.text
+        );
+    }
+
+    fn take_back(&mut self, id: AgentId, slot: u64) {
+        assert!(self.life(id).inbox.remove(&slot).is_some(), "{id} gave back a letter that was not waiting");
+        let is_it = |mail: &&mut Mail| mail.id.to == id && mail.slot == Some(slot);
+        self.letters.values_mut().find(is_it).unwrap().withdrawn = true;
     }
 
     fn ask(&mut self, id: AgentId) {
@@ -252,8 +265,10 @@ impl Ledger {
         }
         let is_family =
             |id| self.agents.get(&id).is_some_and(|life: &Life| life.spec.root == root && !life.disowned);
-        let in_flight =
-            self.letters.values().any(|mail| mail.id.to == id && !mail.filed && is_family(mail.id.from));
+        let in_flight = self
+            .letters
+            .values()
+            .any(|mail| mail.id.to == id && mail.slot.is_none() && is_family(mail.id.from));
         let waiting = life.inbox.values().any(|(kind, _)| *kind != LetterKind::Note);
         assert!(
             !(life.unsettled || life.turn.is_some() || waiting || in_flight),
@@ -297,11 +312,13 @@ impl Ledger {
     }
 
     pub(super) fn check_receipts(&self, sender: &Agent) {
-        for Mail { id, heard, .. } in self.letters.values().filter(|mail| mail.id.from == sender.id()) {
+        for Mail { id, heard, withdrawn, .. } in
+            self.letters.values().filter(|mail| mail.id.from == sender.id())
+        {
             match sender.delivery(*id).expect("a letter has a receipt") {
                 DeliveryStatus::Delivered => assert!(heard, "{id} is called delivered, and is not"),
                 DeliveryStatus::Failed => {
-                    assert!(self.agents[&id.to].deleted, "{id} is called failed too soon")
+                    assert!(*withdrawn || self.agents[&id.to].deleted, "{id} is called failed too soon")
                 }
                 DeliveryStatus::Queued => {}
             }

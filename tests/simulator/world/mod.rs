@@ -76,6 +76,8 @@ enum Happening {
         ack: Ack,
     },
     User,
+    /// The user wants the letter with this text back.
+    Regret(String),
     Command(NodeId, Command),
 }
 
@@ -118,6 +120,7 @@ impl World {
             Happening::Parcel(parcel) => self.arrive(parcel),
             Happening::Ack { from, to, ack } => self.return_ack(from, to, ack),
             Happening::User => self.act_as_user(),
+            Happening::Regret(text) => self.withdraw(&text),
             Happening::Command(node, command) => self.submit(node.desk(), Job::Command(command)),
         }
     }

@@ -73,20 +73,22 @@ impl World {
         }
     }
 
-    fn judge_letter(&self, text: &str, &Mail { id, heard, .. }: &Mail) {
+    fn judge_letter(&self, text: &str, &Mail { id, heard, withdrawn, .. }: &Mail) {
         let (sender, receiver) = (&self.residents[&id.from], &self.ledger.agents[&id.to]);
         let is_this = |message: &Message| matches!(message, Message::User { text: said } if said.ends_with(&format!("]\n{text}")));
         let copies =
             self.residents[&id.to].agent.messages().iter().filter(|message| is_this(message)).count();
         let due = usize::from(heard && !receiver.compacted)..=usize::from(heard);
         assert!(due.contains(&copies), "the context holds {id} {copies} times");
-        assert!(heard || receiver.deleted || receiver.halted, "{id} was lost");
+        assert!(heard || withdrawn || receiver.deleted || receiver.halted, "{id} was lost");
         if sender.agent.is_deleted() {
             return;
         }
         match sender.agent.delivery(id).unwrap() {
             DeliveryStatus::Delivered => assert!(heard, "{id} is called delivered, and is not"),
-            DeliveryStatus::Queued => assert!(!heard && !receiver.deleted, "{id} is called queued for good"),
+            DeliveryStatus::Queued => {
+                assert!(!heard && !withdrawn && !receiver.deleted, "{id} is called queued for good")
+            }
             // A tombstone cannot tell what its agent had read, so it fails every letter that is sent again.
             DeliveryStatus::Failed => {
                 // A notice lists only the first few ids.

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AgentId, CommandId, Refusal, Timestamp,
+    AgentId, CommandId, MessageId, Refusal, Timestamp,
     agent::{KernelState, Outcome, Status},
     budget::BudgetUse,
     command::ClientAction,
@@ -18,7 +18,7 @@ use crate::{
     environment::Environment,
     goals::{AutonomyInfo, GoalInfo, Mission},
     host::Placement,
-    mail::{Control, Mode, Receipt},
+    mail::{Control, LetterKind, Mode, Receipt, Sender},
     models::ModelInfo,
     timers::{NewSchedule, TimerInfo},
     tools::Review,
@@ -77,6 +77,25 @@ pub enum Request {
     /// Streams each `Entry` after `after` and ends with `Done`. With `follow` it streams `Delta` too, and
     /// ends only when the agent is deleted.
     Log { agent: String, after: u64, follow: bool },
+    /// Follows a transcript from near its end. Streams the `last` entries, fewer if they pass 1 MiB, or to
+    /// resume every entry past `after`. Then it streams `CaughtUp`, and from there on `Delta`, `Entry` and
+    /// `Waiting`. It ends with `Done` when the agent is deleted.
+    Tail {
+        agent: String,
+        #[serde(default)]
+        last: usize,
+        #[serde(default)]
+        after: Option<u64>,
+    },
+    /// The `last` entries whose `seq` is below `before`, fewer if they pass 1 MiB. Ends with `Page`.
+    Earlier { agent: String, before: u64, last: usize },
+    /// Ends with `Inbox`.
+    Inbox { agent: String },
+    /// Takes a user's message back out of its receiver's inbox. Ends with `Withdrawn`, and is refused if
+    /// the message no longer waits.
+    Withdraw { command: CommandId, message: MessageId },
+    /// Streams `Cluster` at once and on every change. It never ends.
+    WatchCluster,
     /// The models that this node's providers offer, and whose names hold every word of `query`. Ends with
     /// `Models`.
     Models { query: String },
@@ -153,6 +172,19 @@ pub enum Reply {
     Tree {
         agents: Vec<AgentInfo>,
     },
+    /// The entries are up to date and all earlier deltas are void. The next deltas begin with what the
+    /// reply and the cell under way have streamed so far. It comes again after any gap in the deltas.
+    CaughtUp {
+        /// Entries before the first one sent were left out. Only a request's first `CaughtUp` sets this.
+        earlier: bool,
+    },
+    /// The whole inbox, oldest first, whenever it has changed.
+    Waiting {
+        messages: Vec<WaitingMessage>,
+    },
+    Cluster {
+        change: ClusterChange,
+    },
 
     Done,
     Refused {
@@ -195,6 +227,19 @@ pub enum Reply {
     Timers {
         timers: Vec<TimerInfo>,
     },
+    /// Oldest first. With `earlier`, there are more before these.
+    Page {
+        entries: Vec<Entry>,
+        earlier: bool,
+    },
+    /// Oldest first.
+    Inbox {
+        messages: Vec<WaitingMessage>,
+    },
+    /// The message's whole text.
+    Withdrawn {
+        text: String,
+    },
     Invite {
         token: String,
     },
@@ -215,6 +260,9 @@ impl Reply {
                 | Self::Entry { .. }
                 | Self::Delta { .. }
                 | Self::Tree { .. }
+                | Self::CaughtUp { .. }
+                | Self::Waiting { .. }
+                | Self::Cluster { .. }
         )
     }
 }
@@ -295,6 +343,33 @@ pub enum NodeHealth {
     Up,
     Down,
     Draining,
+}
+
+/// What is new in the cluster since the last of these.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterChange {
+    /// It is the first, so forget every agent known from before.
+    pub first: bool,
+    /// Those that are new or have changed, stopped ones too.
+    pub agents: Vec<AgentInfo>,
+    pub deleted: Vec<AgentId>,
+    /// Every node, by name.
+    pub nodes: Vec<NodeInfo>,
+}
+
+/// A message that is on its receiver's disk and not yet in the model's context.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WaitingMessage {
+    /// Absent for a notice or a tick. Only a user's message can be withdrawn.
+    pub id: Option<MessageId>,
+    pub from: Sender,
+    pub kind: LetterKind,
+    pub mode: Mode,
+    /// The first 512 bytes of its text, at most.
+    pub head: String,
+    /// The size of the whole text.
+    pub bytes: usize,
 }
 
 /// One actor and those it supervises.

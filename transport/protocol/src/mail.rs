@@ -95,7 +95,7 @@ pub enum Body {
     Read {
         seqs: Vec<u64>,
     },
-    /// These letters of the receiver's were still waiting when the sender was deleted.
+    /// These letters of the receiver's were withdrawn, or still waiting when the sender was deleted.
     Returned {
         seqs: Vec<u64>,
     },

@@ -126,6 +126,7 @@ impl Agent {
                 self.commands = commands.iter().cloned().collect();
             }
             Event::Withdrawn { slot } => self.inbox.remove(*slot),
+            Event::TakenBack { slot, command } => self.inbox.take_back(*slot, *command),
             Event::Commanded { command, messages } => {
                 if self.commands.len() == REMEMBERED_COMMANDS {
                     self.commands.pop_front();

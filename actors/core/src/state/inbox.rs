@@ -1,16 +1,22 @@
 //! Letters that are on disk and not yet in the model's context, oldest first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId, MessageId,
+    AgentId, CommandId, MessageId,
     mail::{Letter, LetterKind},
 };
+
+/// A client that lost its answer asks again within seconds.
+const REMEMBERED_WITHDRAWALS: usize = 8;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Inbox {
     slots: BTreeMap<u64, Waiting>,
+    /// The latest letters that users withdrew, newest first.
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    taken_back: VecDeque<(CommandId, Waiting)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -54,6 +60,19 @@ impl Inbox {
         answer_of: Option<AgentId>,
     ) {
         self.slots.insert(slot, Waiting { letter, id, answer_of });
+    }
+
+    /// The command that lately withdrew this message, and its text.
+    pub(crate) fn withdrawal(&self, id: MessageId) -> Option<(CommandId, &str)> {
+        let (command, waiting) = self.taken_back.iter().find(|(_, waiting)| waiting.id == Some(id))?;
+        Some((*command, &waiting.letter.text))
+    }
+
+    pub(super) fn take_back(&mut self, slot: u64, command: CommandId) {
+        if let Some(waiting) = self.slots.remove(&slot) {
+            self.taken_back.push_front((command, waiting));
+            self.taken_back.truncate(REMEMBERED_WITHDRAWALS);
+        }
     }
 
     pub(super) fn reset_hops(&mut self) {

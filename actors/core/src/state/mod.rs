@@ -32,6 +32,7 @@ use troupe_protocol::{
 
 pub(crate) use self::conversation::{Conversation, Role};
 pub(crate) use self::drive::{Due, STALLS, is_from_above};
+pub(crate) use self::inbox::Waiting;
 use self::purse::Purse;
 pub(crate) use self::purse::signed;
 pub use self::{autonomy::GateRun, drive::Pressure};
@@ -301,6 +302,9 @@ impl Agent {
             ack.failed = unread.chain(letter_seqs(parcel).filter(|&seq| seq > accepted)).collect();
         } else {
             ack.waiting = unread.collect();
+            // Until the sender has heard of a withdrawal, this ack would pass the letter off as read.
+            ack.failed =
+                letter_seqs(parcel).filter(|&seq| self.post.is_returning(parcel.from, seq)).collect();
             ack.halted = self.life.is_halted();
         }
         ack

@@ -70,6 +70,12 @@ impl Post {
         self.lanes.get(&to).is_some_and(|lane| lane.unread.contains(&seq))
     }
 
+    /// Word that this letter of the sender's will never be read is still on its way.
+    pub(crate) fn is_returning(&self, sender: AgentId, seq: u64) -> bool {
+        self.unacked(sender)
+            .any(|envelope| matches!(&envelope.body, Body::Returned { seqs } if seqs.contains(&seq)))
+    }
+
     pub(crate) fn is_dismissed(&self, to: AgentId) -> bool {
         self.lanes.get(&to).is_some_and(|lane| lane.dismissed)
     }

@@ -17,6 +17,7 @@ mod settle;
 mod timers;
 mod tools;
 mod turn;
+mod withdraw;
 
 use troupe_protocol::{
     AgentId, MessageId,

@@ -10,7 +10,7 @@ use troupe_protocol::{
 };
 
 use super::{
-    Live, derived,
+    derived,
     kernel::{KernelMessage, QueuedCell},
     worker::Worker,
 };
@@ -66,6 +66,7 @@ impl Worker {
 
     fn ask(&mut self, attempt: Attempt, profile: Arc<Profile>) {
         self.cancel_request();
+        self.node.agents.feeds.begin_reply(self.slot.id);
         let (spec, messages) = (&profile.spec, self.agent.messages().to_vec());
         let request = Completion {
             parked_millis: self.agent.parked_since().map(|since| clock::now().millis_since(since)),
@@ -74,7 +75,7 @@ impl Worker {
         let (node, slot) = (self.node.clone(), self.slot.clone());
         self.request = Some(self.tasks.spawn(async move {
             let update = |update| match update {
-                Progress::Delta(delta) => node.agents.feeds.publish(slot.id, Live::Delta(delta)),
+                Progress::Delta(delta) => node.agents.feeds.stream(slot.id, delta),
                 Progress::Hindrance(hindrance) => slot.hinder(hindrance),
                 Progress::Parked(reason) => slot.input(Input::Parked { attempt, reason }),
                 Progress::Wasted(usage) => slot.input(Input::Wasted(usage)),

@@ -11,7 +11,7 @@ use troupe_protocol::{
     conversation::{CellResult, CellStatus, Delta, Restored},
 };
 
-use super::{Live, kernel_link, slot::Slot};
+use super::{kernel_link, slot::Slot};
 use crate::{node::Shared, supervision::Tasks, telemetry::Recovery};
 
 /// How much of a cell's output is kept, from its start and from its end.
@@ -173,8 +173,7 @@ impl State {
             KernelMessage::Started(_) => {}
             KernelMessage::Output(text, _taken) => {
                 self.running.as_ref().inspect(|running| self.slot.execs.output(running.cell.number, &text));
-                let delta = Delta::Output(text);
-                self.node.agents.feeds.publish(self.slot.id, Live::Delta(delta));
+                self.node.agents.feeds.stream(self.slot.id, Delta::Output(text));
             }
             KernelMessage::Finished { result, kernel_ended } => {
                 // Before the worker hears of the result, so that it restores before it asks the model.

@@ -120,7 +120,7 @@ pub(super) async fn see_off(node: &Shared, slot: &Slot, row: Summary, owner: Nod
     }
     node.agents.awake.remove(&slot.id);
     slot.take(usize::MAX).into_iter().for_each(|job| job.refuse(&moved_away()));
-    node.agents.feeds.publish(slot.id, Live::Moved);
+    node.agents.feeds.close(slot.id, Live::Moved);
     stop_actors(slot);
 }
 
@@ -234,7 +234,7 @@ pub(crate) async fn delete_damaged(node: &Shared, row: &Summary) -> Result<(), R
 /// Removes a deleted agent's files, then its records. Until those have gone, each start of the node comes
 /// back to finish this.
 pub(super) async fn purge(node: &Shared, id: AgentId, session_dir: Option<&str>) -> Result<(), Refusal> {
-    node.agents.feeds.publish(id, Live::Deleted);
+    node.agents.feeds.close(id, Live::Deleted);
     let paths: Vec<PathBuf> =
         session_dir.map(PathBuf::from).into_iter().chain([contexts::path(&node.home, id)]).collect();
     files::blocking(move || paths.iter().for_each(|path| files::discard(path))).await;

@@ -15,7 +15,6 @@ use troupe_protocol::{
 };
 
 use super::{
-    Live,
     kernel::KernelMessage,
     lifecycle,
     rest::Rest,
@@ -167,7 +166,7 @@ impl Worker {
             .extend((first_seq..).zip(&decision.events).map(|(seq, event)| Record::new(seq, now, event)));
         let flushing = self.rest.is_flush_due();
         if (flushing || !decision.can_wait())
-            && let Err(error) = self.commit().await
+            && let Err(error) = self.commit(&decision.events).await
         {
             answers.into_iter().for_each(|answer| answer(Err(error.clone().into())));
             return self.get_stuck(error, inputs).await;
@@ -225,10 +224,10 @@ impl Worker {
         (step.finish(), inputs, answers)
     }
 
-    async fn commit(&mut self) -> Result<(), JournalError> {
+    async fn commit(&mut self, events: &[Event]) -> Result<(), JournalError> {
         if !self.unsaved.is_empty() {
             self.node.journal.append(&self.agent, std::mem::take(&mut self.unsaved)).await?;
-            self.node.agents.feeds.publish(self.slot.id, Live::Committed(self.agent.version()));
+            self.node.agents.feeds.commit(self.slot.id, self.agent.version(), events);
         }
         Ok(())
     }

@@ -222,6 +222,16 @@ impl Journal {
         self.read_blocking(|connection| read::page(connection, agent, after, through))
     }
 
+    /// The `last` entries up to the record `through`.
+    pub(crate) async fn tail(
+        &self,
+        agent: AgentId,
+        through: u64,
+        last: usize,
+    ) -> Result<read::Tail, JournalError> {
+        self.read(move |connection| read::tail(connection, agent, through, last)).await
+    }
+
     /// The transcript's last messages, oldest first.
     pub(crate) async fn recent(&self, agent: AgentId, limit: usize) -> Result<Vec<Entry>, JournalError> {
         self.read(move |connection| read::recent(connection, agent, limit)).await

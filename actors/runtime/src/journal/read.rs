@@ -27,6 +27,15 @@ pub(crate) struct Page {
     pub(crate) through: u64,
 }
 
+pub(crate) struct Tail {
+    /// Oldest first.
+    pub(crate) entries: Vec<Entry>,
+    /// There are entries before these.
+    pub(crate) earlier: bool,
+    /// The newest record read.
+    pub(crate) through: u64,
+}
+
 /// A record that has passed its check.
 pub(super) struct Stored {
     pub(super) seq: u64,
@@ -83,6 +92,37 @@ pub(super) fn page(
         })?;
     }
     Ok(page)
+}
+
+/// Reads backwards, so that its cost does not grow with the transcript.
+pub(super) fn tail(
+    connection: &Connection,
+    agent: AgentId,
+    through: u64,
+    last: usize,
+) -> Result<Tail, JournalError> {
+    let mut expected = version(connection, agent)?.min(through);
+    let sql = "SELECT seq, at, checksum, body FROM records WHERE agent = ? AND seq <= ? ORDER BY seq DESC";
+    let mut statement = connection.prepare_cached(sql)?;
+    let mut rows = statement.query([key(agent), i64::try_from(through).unwrap_or(i64::MAX)])?;
+    let (mut tail, mut bytes) = (Tail { entries: Vec::new(), earlier: false, through: 0 }, 0);
+    while !tail.earlier {
+        let stored = rows.next()?.map(|row| record(agent, row)).transpose()?;
+        if stored.as_ref().map_or(0, |stored| stored.seq) < expected {
+            return Err(JournalError::Damaged(format!("record {expected} of agent {agent} is missing")));
+        }
+        let Some(stored) = stored else { break };
+        (tail.through, expected) = (tail.through.max(stored.seq), stored.seq.saturating_sub(1));
+        let Some(entry) = transcript::entry(stored.seq, stored.at, &stored.event) else { continue };
+        if tail.entries.len() < last && bytes < PAGE_BYTES {
+            tail.entries.push(entry);
+            bytes += stored.bytes;
+        } else {
+            tail.earlier = true;
+        }
+    }
+    tail.entries.reverse();
+    Ok(tail)
 }
 
 /// Shows `visit` each record past `after`, for as long as it returns true. A gap is damage, and so is an

@@ -1,18 +1,25 @@
 //! Views of the node that change nothing: status, listings and the supervision tree.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use troupe_protocol::{
     AgentId, NodeId, RELEASE, Refusal,
     agent::{KernelState, Status},
-    client::{ActorInfo, AgentInfo, NodeStatus, Reply},
+    client::{ActorInfo, AgentInfo, ClusterChange, NodeInfo, NodeStatus, Reply},
 };
 
 use super::Replies;
-use crate::{node::Shared, supervision};
+use crate::{directory::Row, node::Shared, placement, supervision};
 
 /// A watcher gets at most one tree in this time.
 const WATCH_INTERVAL: Duration = Duration::from_millis(80);
+/// A node's free memory and its route change with no word to the directory.
+const NODES_INTERVAL: Duration = Duration::from_secs(2);
+const AGENTS_PER_REPLY: usize = 2000;
 
 pub(super) fn status(node: &Shared) -> Reply {
     let mut rows = node.directory.all();
@@ -54,6 +61,42 @@ pub(super) async fn watch(node: &Shared, top: AgentId, replies: &Replies) -> Res
         }
         tokio::time::sleep(WATCH_INTERVAL).await;
         let _ = changes.changed().await;
+    }
+}
+
+/// Only the rows that have changed are described and sent.
+pub(super) async fn watch_cluster(node: &Shared, replies: &Replies) -> Result<Reply, Refusal> {
+    let mut changes = node.directory.changes();
+    let mut shown: HashMap<AgentId, (Row, Status)> = HashMap::new();
+    let mut shown_nodes: Vec<NodeInfo> = Vec::new();
+    loop {
+        changes.mark_unchanged();
+        let nodes = placement::nodes(node);
+        let health = |node: &NodeInfo| (node.name.clone(), node.status);
+        let is_same_cluster = nodes.iter().map(health).eq(shown_nodes.iter().map(health));
+        let (mut before, mut agents) = (std::mem::take(&mut shown), Vec::new());
+        for row in node.directory.all() {
+            let status = node.status_of(&row);
+            let is_same =
+                before.remove(&row.id).is_some_and(|old| Arc::ptr_eq(&old.0, &row) && old.1 == status);
+            if !(is_same && is_same_cluster) {
+                agents.push(node.describe(&row));
+            }
+            shown.insert(row.id, (row, status));
+        }
+        let (mut agents, mut deleted) = (agents.into_iter(), before.into_keys().collect::<Vec<_>>());
+        while agents.len() > 0 || !deleted.is_empty() || nodes != shown_nodes {
+            let change = ClusterChange {
+                first: shown_nodes.is_empty(),
+                agents: agents.by_ref().take(AGENTS_PER_REPLY).collect(),
+                deleted: std::mem::take(&mut deleted),
+                nodes: nodes.clone(),
+            };
+            shown_nodes.clone_from(&nodes);
+            replies.send(Reply::Cluster { change }).await;
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        let _ = tokio::time::timeout(NODES_INTERVAL, changes.changed()).await;
     }
 }
 

@@ -55,7 +55,7 @@ pub(super) async fn read(
     follow: bool,
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
-    let live = follow.then(|| node.agents.feeds.follow(agent));
+    let live = follow.then(|| node.agents.feeds.follow(agent).live);
     catch_up(node, agent, &mut after, u64::MAX, replies).await?;
     let Some(mut live) = live else { return Ok(Reply::Done) };
     loop {
@@ -70,13 +70,14 @@ pub(super) async fn read(
                     return Err(agents::moved_away());
                 }
             }
+            Ok(Live::Voided) => {}
             Ok(Live::Moved) => return Err(agents::moved_away()),
             Ok(Live::Deleted) | Err(RecvError::Closed) => return Ok(Reply::Done),
         }
     }
 }
 
-async fn catch_up(
+pub(super) async fn catch_up(
     node: &Shared,
     agent: AgentId,
     after: &mut u64,

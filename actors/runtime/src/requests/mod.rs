@@ -2,6 +2,7 @@
 
 mod control;
 mod exec;
+mod inbox;
 mod inspect;
 mod log;
 mod models;
@@ -10,6 +11,7 @@ mod reviews;
 mod schedules;
 mod send;
 mod start;
+mod tail;
 mod wait;
 
 use std::sync::Arc;
@@ -93,6 +95,7 @@ pub(crate) async fn answer(
         }
         Request::List { all } => Ok(inspect::list(node, all)),
         Request::Watch { agent } => inspect::watch(node, node.resolve(&agent)?.id, replies).await,
+        Request::WatchCluster => inspect::watch_cluster(node, replies).await,
         Request::Models { query } => models::list(node, session, &query, replies).await,
         Request::Reviews { agent, all } => reviews::list(node, agent, all, replies).await,
         Request::ResolveReview { command, id, note } => {
@@ -118,6 +121,18 @@ pub(crate) async fn answer(
         Request::Wait { agent } => wait::wait(node, &node.resolve(&agent)?, replies).await,
         Request::Log { agent, after, follow } => {
             log::log(node, &node.resolve(&agent)?, after, follow, replies).await
+        }
+        Request::Tail { agent, last, after } => {
+            tail::tail(node, node.resolve(&agent)?.id, last, after, replies).await
+        }
+        Request::Earlier { agent, before, last } => {
+            let row = node.resolve(&agent)?;
+            to_owner(node, &row, Request::Earlier { agent: row.id.to_string(), before, last }, replies).await
+        }
+        Request::Inbox { agent } => inbox::fetch(node, &node.resolve(&agent)?, replies).await,
+        Request::Withdraw { command, message } => {
+            let row = node.resolve(&message.to.to_string())?;
+            to_owner(node, &row, Request::Withdraw { command, message }, replies).await
         }
         Request::Exec { agent, code } => {
             let row = node.resolve(&agent)?;
@@ -167,6 +182,16 @@ pub(crate) async fn at_owner(
         Request::Log { agent, after, follow } => {
             log::read(node, node.born_here(&agent).await?, after, follow, replies).await
         }
+        Request::Tail { agent, last, after } => {
+            tail::follow_here(node, node.born_here(&agent).await?, last, after, replies).await
+        }
+        Request::Earlier { agent, before, last } => {
+            let tail =
+                node.journal.tail(node.born_here(&agent).await?, before.saturating_sub(1), last).await?;
+            Ok(Reply::Page { entries: tail.entries, earlier: tail.earlier })
+        }
+        Request::Inbox { agent } => inbox::list_here(node, node.born_here(&agent).await?).await,
+        Request::Withdraw { command, message } => inbox::withdraw_here(node, command, message).await,
         Request::KillWorker { agent } => {
             agents::kill_worker(node, node.born_here(&agent).await?).await.map(|()| Reply::Done)
         }
