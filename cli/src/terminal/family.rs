@@ -117,7 +117,7 @@ fn most_telling(agents: &[AgentInfo], room: usize) -> HashSet<AgentId> {
     shown
 }
 
-fn mark(agent: &AgentInfo, elapsed: Duration) -> &'static str {
+pub(crate) fn mark(agent: &AgentInfo, elapsed: Duration) -> &'static str {
     match agent.status {
         Status::Running => SPINNER[(elapsed.as_millis() / FRAME.as_millis()) as usize % SPINNER.len()],
         Status::Idle if agent.settled => "✓",

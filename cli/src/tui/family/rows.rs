@@ -1,0 +1,179 @@
+//! Which agents have a row, in what order, and what each stands for.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::AddAssign,
+};
+
+use troupe_protocol::{AgentId, agent::Status, client::AgentInfo, conversation::Usage};
+
+use super::Tree;
+
+/// A branch shows only this many of the levels above it.
+const BRANCH_LEVELS: usize = 6;
+
+#[derive(Default)]
+pub(super) struct Outline {
+    pub(super) rows: Vec<Row>,
+    /// Every agent in the tree's order, whatever is folded or filtered.
+    pub(super) order: Vec<AgentId>,
+    pub(super) total: Tally,
+    pub(super) by_node: BTreeMap<String, Tally>,
+    pub(super) stopped_families: usize,
+}
+
+pub(super) struct Row {
+    pub(super) id: AgentId,
+    pub(super) branch: String,
+    /// The agent and its descendants.
+    pub(super) family: Tally,
+    pub(super) is_folded: bool,
+    /// Otherwise it is here only as the ancestor of one that does.
+    pub(super) matches: bool,
+}
+
+#[derive(Default, Clone, Copy)]
+pub(super) struct Tally {
+    pub(super) agents: usize,
+    pub(super) running: usize,
+    pub(super) hindered: usize,
+    pub(super) queued: usize,
+    pub(super) failed: usize,
+    pub(super) unreachable: usize,
+    pub(super) stopped: usize,
+    pub(super) usage: Usage,
+}
+
+impl Tally {
+    fn of(agent: &AgentInfo) -> Self {
+        let is = |status| usize::from(agent.status == status);
+        let hindered = usize::from(super::look::is_hindered(agent));
+        Self {
+            agents: 1,
+            running: is(Status::Running).saturating_sub(hindered),
+            hindered,
+            queued: is(Status::Queued).saturating_sub(hindered),
+            failed: is(Status::Failed),
+            unreachable: is(Status::Unreachable),
+            stopped: is(Status::Stopped),
+            usage: agent.usage,
+        }
+    }
+
+    pub(super) fn in_trouble(&self) -> usize {
+        self.hindered + self.failed + self.unreachable
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.agents += other.agents;
+        self.running += other.running;
+        self.hindered += other.hindered;
+        self.queued += other.queued;
+        self.failed += other.failed;
+        self.unreachable += other.unreachable;
+        self.stopped += other.stopped;
+        self.usage += other.usage;
+    }
+}
+
+struct Place<'a> {
+    agent: &'a AgentInfo,
+    /// The parent's index, which is lower than this one's.
+    parent: Option<usize>,
+    family: Tally,
+    matches: bool,
+    /// The last child that the filter keeps.
+    last_child: Option<usize>,
+}
+
+impl Outline {
+    pub(super) fn of(tree: &Tree) -> Self {
+        let words: Vec<String> = tree.filter.split_whitespace().map(str::to_lowercase).collect();
+        let mut places = in_order(&tree.agents, &words);
+        for index in (0..places.len()).rev() {
+            let Place { parent: Some(parent), family, matches, last_child, .. } = places[index] else {
+                continue;
+            };
+            places[parent].family += family;
+            if matches || last_child.is_some() {
+                places[parent].last_child.get_or_insert(index);
+            }
+        }
+
+        let mut outline = Self::default();
+        // What the rows of each agent's children begin with, if they have rows.
+        let mut stems: Vec<Option<String>> = vec![None; places.len()];
+        let mut is_left_out = false;
+        for (index, place) in places.iter().enumerate() {
+            let Place { agent, family, matches, .. } = *place;
+            if place.parent.is_none() {
+                is_left_out = tree.is_cluster && !tree.shows_stopped && family.stopped == family.agents;
+                outline.stopped_families += usize::from(is_left_out);
+            }
+            if is_left_out {
+                continue;
+            }
+            outline.order.push(agent.id);
+            outline.total += Tally::of(agent);
+            *outline.by_node.entry(agent.node.clone()).or_default() += Tally::of(agent);
+            if !matches && place.last_child.is_none() {
+                continue;
+            }
+            let (branch, stem) = match place.parent.map(|parent| (&stems[parent], places[parent].last_child))
+            {
+                None => (String::new(), String::new()),
+                Some((None, _)) => continue,
+                Some((Some(stem), last)) if last == Some(index) => (format!("{stem}└ "), format!("{stem}  ")),
+                Some((Some(stem), _)) => (format!("{stem}├ "), format!("{stem}│ ")),
+            };
+            let is_folded = words.is_empty() && family.agents > 1 && tree.folded.contains(&agent.id);
+            let excess = stem.chars().count().saturating_sub(2 * BRANCH_LEVELS);
+            stems[index] = (!is_folded).then(|| stem.chars().skip(excess).collect());
+            outline.rows.push(Row { id: agent.id, branch, family, is_folded, matches });
+        }
+        outline
+    }
+}
+
+/// Depth first, and oldest first. An agent whose parent is not among them counts as a root.
+fn in_order<'a>(agents: &'a HashMap<AgentId, AgentInfo>, words: &[String]) -> Vec<Place<'a>> {
+    let mut children: HashMap<Option<AgentId>, Vec<&AgentInfo>> = HashMap::new();
+    for agent in agents.values() {
+        children.entry(agent.parent.filter(|parent| agents.contains_key(parent))).or_default().push(agent);
+    }
+    let mut newest_first = |parent| {
+        let mut found = children.remove(&parent).unwrap_or_default();
+        // By length before spelling, so that `worker-9` precedes `worker-10`.
+        found.sort_by_key(|&agent| {
+            std::cmp::Reverse((agent.created, agent.name.len(), &agent.name, agent.id))
+        });
+        found.into_iter()
+    };
+    let mut pending: Vec<(Option<usize>, &AgentInfo)> = newest_first(None).map(|root| (None, root)).collect();
+    let mut places = Vec::with_capacity(agents.len());
+    while let Some((parent, agent)) = pending.pop() {
+        pending.extend(newest_first(Some(agent.id)).map(|child| (Some(places.len()), child)));
+        places.push(Place {
+            agent,
+            parent,
+            family: Tally::of(agent),
+            matches: holds(agent, words),
+            last_child: None,
+        });
+    }
+    places
+}
+
+fn holds(agent: &AgentInfo, words: &[String]) -> bool {
+    if words.is_empty() {
+        return true;
+    }
+    let AgentInfo { id, name, node, model, activity, hindrance, .. } = agent;
+    let (status, hindrance) = (super::look::status(agent), hindrance.as_deref().unwrap_or_default());
+    let (text, id) =
+        (format!("{name}@{node} {status} {model} {activity} {hindrance}").to_lowercase(), id.to_string());
+    // A short word would match some id by chance.
+    words.iter().all(|word| text.contains(word) || (word.len() >= 4 && id.starts_with(word)))
+}
