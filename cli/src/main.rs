@@ -3,9 +3,11 @@
 //! Every command is a client of [`troupe_protocol::client`] and has no other way into a node. Nothing here
 //! decides what an agent does.
 
+mod acp;
 mod arguments;
 mod commands;
 mod demo;
+mod events;
 mod export;
 mod failure;
 mod node;
@@ -17,9 +19,11 @@ mod tui;
 
 use std::process::ExitCode;
 
+use tokio::runtime::Builder;
+
 use crate::{
-    arguments::{Arguments, Command},
-    failure::{Context, Result},
+    arguments::{Arguments, Command, RunMode},
+    failure::{Context, Exit, Result},
     session::Place,
 };
 
@@ -38,11 +42,24 @@ fn main() -> ExitCode {
 fn run(arguments: Arguments) -> Result {
     let place = Place::from_process;
     match arguments.command {
+        None if arguments.root.mode == RunMode::Json => {
+            on_one_thread(commands::modes::json(&place()?, arguments.root))
+        }
+        None if arguments.root.mode == RunMode::Acp => {
+            on_one_thread(commands::modes::acp(&place()?, arguments.root))
+        }
+        None if !arguments.print => beside_a_thread(commands::ui::open(&place()?, arguments.root)),
         None => on_one_thread(commands::print(&place()?, arguments.root)),
+        Some(Command::Spawn(root)) if root.mode != RunMode::Text => Err(Exit::Usage.because(
+            "spawn prints only the id; leave out --mode, and follow the agent with `troupe log ID -f --json`",
+        )),
         Some(Command::Spawn(root)) => on_one_thread(commands::spawn(&place()?, root)),
+        Some(Command::Attach(target)) => beside_a_thread(commands::ui::attach(&place()?, target)),
+        Some(Command::Agents(format)) => beside_a_thread(commands::ui::agents(&place()?, format)),
         Some(Command::Ask(ask)) => on_one_thread(os::until_interrupted(commands::ask(&place()?, ask))),
         Some(Command::Serve(options)) => node::serve(place()?, options),
         Some(Command::Demo { live }) => on_one_thread(demo::run(&place()?, live)),
+        Some(Command::Completions { shell }) => commands::completions::print(shell),
         Some(Command::Keep) => node::keep(),
         Some(Command::Scratch) => demo::hold_scratch_folder(),
     }
@@ -50,8 +67,16 @@ fn run(arguments: Arguments) -> Result {
 
 /// A client only waits on sockets, and starts sooner without a pool of threads.
 fn on_one_thread(command: impl Future<Output = Result>) -> Result {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    run_on(&mut Builder::new_current_thread(), command)
+}
+
+/// The UI reads from the node on a second thread, so that no flood of news delays a key.
+fn beside_a_thread(command: impl Future<Output = Result>) -> Result {
+    run_on(Builder::new_multi_thread().worker_threads(1), command)
+}
+
+fn run_on(builder: &mut Builder, command: impl Future<Output = Result>) -> Result {
+    let runtime = builder.enable_all().build().context("cannot start")?;
     let result = runtime.block_on(command);
     // Dropping the runtime would wait for a thread that may still be reading stdin.
     runtime.shutdown_background();

@@ -47,6 +47,32 @@ pub(crate) async fn text_or_stdin(argument: String) -> Result<String> {
     if argument == STDIN { read_stdin(false).await } else { Ok(argument) }
 }
 
+/// A typed message, then each file in `folder` that it names as `@path` or `@"a path"`. Any other word with an
+/// `@` is only a word, and a message that holds files already gains none.
+pub(crate) fn with_mentioned_files(text: String, folder: &Path) -> Result<String> {
+    if text.contains("<file name=") {
+        return Ok(text);
+    }
+    let mut paths = Vec::new();
+    for (at, _) in text.match_indices('@') {
+        let name = match text[at + 1..].strip_prefix('"') {
+            _ if text[..at].ends_with(|letter: char| !letter.is_whitespace()) => continue,
+            Some(quoted) => quoted.split('"').next(),
+            None => text[at + 1..].split(char::is_whitespace).next(),
+        };
+        let spellings = name
+            .into_iter()
+            .flat_map(|name| [name, name.trim_end_matches(['.', ',', ':', ';', '?', '!', ')'])]);
+        let path = spellings.map(|name| folder.join(name)).find(|path| path.is_file());
+        paths.extend(path.filter(|path| !paths.contains(path)));
+    }
+    if paths.is_empty() {
+        return Ok(text);
+    }
+    let files = paths.iter().map(|path| quote_file(&path.to_string_lossy()));
+    join([Ok(text)].into_iter().chain(files).collect::<Result<_>>()?)
+}
+
 /// The words as one sentence, then each file.
 fn parts(arguments: &[String]) -> Result<Vec<String>> {
     let (mut words, mut parts) = (Vec::new(), Vec::new());

@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, reason = "the support code is test code too")]
 
+mod acp;
 mod autonomy;
 mod bad_input;
 mod budgets;
@@ -18,6 +19,7 @@ mod examples;
 mod following;
 mod goals;
 mod exports;
+mod json_mode;
 mod kernel_loss;
 mod logins;
 mod mail;
@@ -41,4 +43,5 @@ mod terminal;
 mod timers;
 mod tools;
 mod two_nodes;
+mod ui;
 mod workspaces;

@@ -19,7 +19,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or configuration, 3 ended by a limit, 
 /// Long-lived coding agents as supervised actors, on one machine or many
 #[derive(Debug, Parser)]
 #[command(name = "troupe", version, after_help = FOOTER, args_conflicts_with_subcommands = true)]
-#[command(override_usage = "troupe -p [OPTIONS] [PROMPT]...\n       troupe <COMMAND>")]
+#[command(override_usage = "troupe [OPTIONS] [PROMPT]...\n       troupe -p [OPTIONS] [PROMPT]...\n       troupe <COMMAND>")]
 pub(crate) struct Arguments {
     /// Run a root agent until its family has settled, and print its last answer
     #[arg(short, long)]
@@ -34,6 +34,10 @@ pub(crate) struct Arguments {
 pub(crate) enum Command {
     /// Start a root agent in the background and print its id
     Spawn(Root),
+    /// Open the terminal UI on an agent
+    Attach(Attach),
+    /// Watch and steer every agent of the cluster; without a terminal, list them
+    Agents(Format),
     #[command(flatten)]
     Ask(Ask),
     /// Run the node in the foreground, with no keeper
@@ -44,6 +48,8 @@ pub(crate) enum Command {
         #[arg(long)]
         live: bool,
     },
+    /// Print the script that completes troupe's commands and options in a shell
+    Completions { shell: clap_complete::Shell },
     /// Run the node and start it again after a crash
     #[command(name = "__keep", hide = true)]
     Keep,
@@ -271,7 +277,7 @@ pub(crate) struct Root {
     #[arg(long, value_name = "FILE")]
     pub context: Option<PathBuf>,
     /// The tokens, input and output, that the whole family may spend
-    #[arg(long, value_name = "TOKENS", allow_hyphen_values = true, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "TOKENS", allow_hyphen_values = true, value_parser = mission::positive)]
     pub budget: Option<u64>,
     /// Replace the built-in system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = text)]
@@ -285,8 +291,34 @@ pub(crate) struct Root {
     /// Continue this agent, a session file, or one of the working folder's roots
     #[arg(short, long, value_name = "AGENT|FILE.jsonl", value_parser = text)]
     pub resume: Option<Option<String>>,
+    /// Who is at the other end: a person, a program or an editor
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: RunMode,
     #[command(flatten)]
     pub mission: Box<mission::MissionOptions>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum RunMode {
+    /// The terminal UI, or with -p the last answer
+    #[default]
+    Text,
+    /// Run as -p does, and print each event as a line of JSON
+    Json,
+    /// Speak the Agent Client Protocol on stdin and stdout
+    Acp,
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Attach {
+    pub agent: Option<String>,
+    /// The latest root of this folder, or failing that of any
+    #[arg(long)]
+    pub latest: bool,
+    /// The agent with this id
+    #[arg(long, value_name = "ID")]
+    pub session: Option<String>,
 }
 
 #[derive(Debug, Args)]

@@ -15,17 +15,6 @@ use super::Arguments;
 /// Hides the leading hyphen of a text from clap. No real argument can hold this character.
 const TEXT_MARK: &str = "\0";
 
-const GUIDANCE: &str = "\
-give a prompt with -p, or a command
-
-  troupe -p \"Fix the failing test\"   run an agent and print its answer
-  troupe spawn \"Update the docs\"     run one in the background
-  troupe list                        see every agent
-  troupe login                       store a provider's key
-  troupe demo                        see it work, with no key
-  troupe --help                      all commands and options
-";
-
 /// The process's arguments. On bad usage or `--help` it prints and exits.
 pub(crate) fn parse() -> Arguments {
     parse_from(env::args_os().collect()).unwrap_or_else(|error| error.exit())
@@ -37,8 +26,12 @@ fn parse_from(words: Vec<OsString>) -> Result<Arguments, clap::Error> {
     let print_flag = words.iter().take_while(|word| *word != "--").position(|w| w == "-p" || w == "--print");
 
     match (Arguments::try_parse_from(&words), print_flag) {
+        (Ok(arguments), _) if arguments.root.mode != super::RunMode::Text => Ok(arguments),
         (Ok(arguments), _) if arguments.print || arguments.command.is_some() => Ok(arguments),
-        (Ok(_), _) => Err(mistyped(&first).unwrap_or_else(|| usage_error(GUIDANCE))),
+        // `troupe stop it` is refused above, and `troupe stpo it` must not be paid for. Longer is a sentence.
+        (Ok(arguments), _) => {
+            mistyped(&first).filter(|_| arguments.root.prompt.len() <= 3).map_or(Ok(arguments), Err)
+        }
         // In `troupe list the tests -p` the first word only looks like a command.
         (Err(error), Some(position)) if error.use_stderr() && position > 1 && first != "spawn" => {
             words[1..=position].rotate_right(1);
@@ -70,7 +63,7 @@ fn mistyped(word: &str) -> Option<clap::Error> {
     let is_close = (1..=2).contains(&distance) && distance <= nearest.len() / 2 && !word.starts_with('-');
     is_close.then(|| {
         usage_error(&format!(
-            "there is no command {word:?}; did you mean `troupe {nearest}`?\nTo use it as a prompt, add -p.\n"
+            "there is no command {word:?}; did you mean `troupe {nearest}`?\nTo use it as a prompt, add -p or put -- before it.\n"
         ))
     })
 }
@@ -158,8 +151,8 @@ mod tests {
 
     #[test]
     fn anything_else_gets_guidance() {
-        assert!(refusal(&[]).contains("troupe demo"));
-        assert!(refusal(&["fix the build"]).contains("troupe -p"));
+        assert!(parse(&[]).is_ok() && parse(&["fix the build"]).is_ok() && parse(&["--", "lsit"]).is_ok());
+        assert!(refusal(&["atach", "lead"]).contains("`troupe attach`"));
         assert!(refusal(&["lsit", "--json"]).contains("`troupe list`"));
         assert!(refusal(&["stauts"]).contains("`troupe status`"));
         assert!(refusal(&["-p", "hi", "--colour"]).contains("--colour"));

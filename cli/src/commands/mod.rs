@@ -2,6 +2,7 @@
 
 mod cluster;
 mod command;
+pub(crate) mod completions;
 mod control;
 mod doctor;
 mod exec;
@@ -11,6 +12,7 @@ mod listings;
 mod log;
 mod login;
 mod models;
+pub(crate) mod modes;
 mod new_root;
 mod progress;
 mod resume;
@@ -18,9 +20,11 @@ mod reviews;
 mod root;
 mod schedule;
 mod send;
+pub(crate) mod ui;
 mod wait;
 
 pub(crate) use new_root::absolute;
+pub(crate) use resume::roots_in;
 pub(crate) use root::{print, spawn};
 use troupe_protocol::mail::Control;
 

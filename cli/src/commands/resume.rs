@@ -72,19 +72,31 @@ pub(super) async fn choose(session: &mut Session<'_>, options: &Root, folder: &s
     if let Some(Some(agent)) = &options.resume {
         return session.find(agent).await;
     }
-    let mut roots = unpack!(session.call(&Request::List { all: true }).await?, Agents { agents });
-    roots.retain(|agent| agent.parent.is_none() && agent.began_in.as_ref().unwrap_or(&agent.cwd) == folder);
-    roots.sort_by_key(|root| Reverse((root.updated, root.created)));
+    let mut roots = candidates(session, folder).await?;
     roots.truncate(CHOICES);
+    let wants_latest =
+        options.latest || session.place().config()?.session.resume_strategy == ResumeStrategy::Latest;
+    let chosen = if wants_latest { 0 } else { pick(&roots).await? };
+    Ok(roots.swap_remove(chosen))
+}
+
+/// The folder's roots, of which there is at least one.
+pub(super) async fn candidates(session: &mut Session<'_>, folder: &str) -> Result<Vec<AgentInfo>> {
+    let roots =
+        roots_in(unpack!(session.call(&Request::List { all: true }).await?, Agents { agents }), folder);
     if roots.is_empty() {
         return Err(Exit::Failed.because(format!(
             "no root has worked in {folder}; start one, or name one from `troupe list --all` after --resume"
         )));
     }
-    let wants_latest =
-        options.latest || session.place().config()?.session.resume_strategy == ResumeStrategy::Latest;
-    let chosen = if wants_latest { 0 } else { pick(&roots).await? };
-    Ok(roots.swap_remove(chosen))
+    Ok(roots)
+}
+
+/// The latest comes first.
+pub(crate) fn roots_in(mut agents: Vec<AgentInfo>, folder: &str) -> Vec<AgentInfo> {
+    agents.retain(|agent| agent.parent.is_none() && agent.began_in.as_ref().unwrap_or(&agent.cwd) == folder);
+    agents.sort_by_key(|root| Reverse((root.updated, root.created)));
+    agents
 }
 
 /// Numbered from one.

@@ -54,7 +54,7 @@ pub(crate) async fn print(place: &Place, options: Root) -> Result {
 }
 
 #[allow(clippy::large_enum_variant, reason = "a process makes only one")]
-enum Task {
+pub(super) enum Task {
     /// The context file is held because it may be a temporary copy.
     New { root: NewRoot, _context: Option<ContextFile> },
     Continue {
@@ -67,7 +67,7 @@ enum Task {
 }
 
 /// Everything that can be refused or abandoned with nothing done.
-async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)> {
+pub(super) async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)> {
     let folder = new_root::working_folder(options.cwd.as_deref())?;
     let mission = options.mission.checked()?;
     let goal = mission.goal.as_ref().map(|goal| goal.objective.as_str());
@@ -85,13 +85,27 @@ async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)
     }
 
     place.check_config()?;
+    let (words, goal) = (mem::take(&mut options.prompt), goal.map(str::to_owned));
+    let (mut root, context) = new_root(place, options, folder, mission, session_file).await?;
+    root.prompt = prompt::assemble(words, goal.as_deref()).await?;
+    Ok((Session::open_unchecked(place).await?, Task::New { root, _context: context }))
+}
+
+/// The root that the options describe, with no prompt yet.
+pub(super) async fn new_root(
+    place: &Place,
+    options: Root,
+    folder: String,
+    mission: Mission,
+    session_file: Option<String>,
+) -> Result<(NewRoot, Option<ContextFile>)> {
     let model = new_root::model(&place.config()?, options.provider, options.model)?;
     let context = match options.context {
         Some(path) => Some(ContextFile::open(path).await?),
         None => None,
     };
     let root = NewRoot {
-        prompt: prompt::assemble(options.prompt, goal).await?,
+        prompt: String::new(),
         cwd: folder,
         name: options.name,
         node: options.node,
@@ -104,11 +118,11 @@ async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)
         budget: options.budget,
         mission: Box::new(mission),
     };
-    Ok((Session::open_unchecked(place).await?, Task::New { root, _context: context }))
+    Ok((root, context))
 }
 
 impl Task {
-    async fn submit(self, session: &mut Session<'_>) -> Result<AgentInfo> {
+    pub(super) async fn submit(self, session: &mut Session<'_>) -> Result<AgentInfo> {
         match self {
             Self::New { root, _context } => {
                 let reply = session.call(&Request::Start { command: new_command(), root }).await?;
@@ -124,7 +138,10 @@ impl Task {
                 if mission != Mission::default() {
                     control::apply(session, root.id.to_string(), Control::Pursue { mission }).await?;
                 }
-                send::check(&send::deliver(session, root.id.to_string(), prompt, Mode::Auto, false).await?)?;
+                if !prompt.is_empty() {
+                    let receipts = send::deliver(session, root.id.to_string(), prompt, Mode::Auto, false);
+                    send::check(&receipts.await?)?;
+                }
                 Ok(root)
             }
         }

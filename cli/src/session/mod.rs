@@ -36,7 +36,8 @@ pub(crate) struct Session<'a> {
     place: &'a Place,
     /// Absent while a request is under way, so that an abandoned one takes its connection with it.
     client: Option<Client>,
-    kept: bool,
+    /// Whether a keeper ran the node, once there has been one.
+    kept: Option<bool>,
 }
 
 impl<'a> Session<'a> {
@@ -50,7 +51,12 @@ impl<'a> Session<'a> {
     pub(crate) async fn open_unchecked(place: &'a Place) -> Result<Self> {
         let client = place.connect(Start::AtOnce).await?;
         remark_on_release(&client);
-        Ok(Self { place, client: Some(client), kept: node::has_keeper(&place.home) })
+        Ok(Self { place, client: Some(client), kept: Some(node::has_keeper(&place.home)) })
+    }
+
+    /// Connects with its first request, starting a node then if none runs.
+    pub(crate) fn unconnected(place: &'a Place) -> Self {
+        Self { place, client: None, kept: None }
     }
 
     pub(crate) fn place(&self) -> &'a Place {
@@ -104,10 +110,14 @@ impl<'a> Session<'a> {
 
     async fn reconnect(&mut self) -> Result<Client> {
         // Whoever ran `serve` by hand will want the home's lock back.
-        let start = if self.kept { Start::After(COMEBACK) } else { Start::Never };
+        let start = match self.kept {
+            None => Start::AtOnce,
+            Some(true) => Start::After(COMEBACK),
+            Some(false) => Start::Never,
+        };
         let client = self.place.connect(start).await?;
         remark_on_release(&client);
-        self.kept = node::has_keeper(&self.place.home);
+        self.kept = Some(node::has_keeper(&self.place.home));
         Ok(client)
     }
 }

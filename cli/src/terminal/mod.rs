@@ -87,7 +87,33 @@ pub(crate) fn warn(text: &str) {
     labelled_note(style("warning: ").yellow().bold(), text);
 }
 
+type Listener = Box<dyn Fn(&str) + Send>;
+static LISTENER: Mutex<Option<Listener>> = Mutex::new(None);
+
+/// While it lives, notes go to a listener and not to stderr, where they would spoil a full screen.
+pub(crate) struct Diversion(());
+
+pub(crate) fn divert_notes(listener: impl Fn(&str) + Send + 'static) -> Diversion {
+    if let Ok(mut current) = LISTENER.lock() {
+        *current = Some(Box::new(listener));
+    }
+    Diversion(())
+}
+
+impl Drop for Diversion {
+    fn drop(&mut self) {
+        if let Ok(mut current) = LISTENER.lock() {
+            *current = None;
+        }
+    }
+}
+
 pub(crate) fn labelled_note(label: StyledObject<&str>, text: &str) {
+    if let Ok(listener) = LISTENER.lock()
+        && let Some(listener) = &*listener
+    {
+        return listener(text);
+    }
     note_rendered(&format!("{}{}", label.for_stderr(), guarded(&io::stderr(), text.trim_end())));
 }
 

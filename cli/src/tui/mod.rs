@@ -1,5 +1,73 @@
 //! The terminal UI: one more client of the node, which holds no execution state.
+//!
+//! `app` and the panes are state with no I/O. `driver` is the loop around them, `link` talks to the node, and
+//! `screen` owns the terminal.
 
+mod app;
+mod completion;
+mod conversation;
+mod driver;
+mod editor;
+mod family;
+mod history;
+mod link;
+mod menu;
+mod screen;
+mod status;
 mod theme;
 
+use std::io::{self, IsTerminal};
+
 pub(crate) use theme::Theme;
+use troupe_protocol::{
+    client::{AgentInfo, NewRoot},
+    mail::Control,
+};
+
+use crate::{failure::Result, session::Place, terminal};
+
+/// What the UI shows first.
+#[derive(Default)]
+pub(crate) enum First {
+    /// No agent yet: the first message starts one.
+    #[default]
+    Draft,
+    Agent(Box<AgentInfo>),
+    Pick(Vec<AgentInfo>),
+    Cluster,
+}
+
+#[derive(Default)]
+pub(crate) struct Opening {
+    pub first: First,
+    /// The root to start, less its prompt.
+    pub draft: NewRoot,
+    /// These three go to the first agent, in this order.
+    pub commands: Vec<String>,
+    pub controls: Vec<Control>,
+    pub prompt: Option<String>,
+    pub default_model: Option<String>,
+    pub providers: Vec<String>,
+}
+
+pub(crate) fn has_terminal() -> bool {
+    io::stdin().is_terminal()
+        && io::stdout().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+pub(crate) async fn run(place: &Place, mut opening: Opening) -> Result {
+    let config = place.config()?;
+    opening.providers = config.providers().map(|provider| provider.name.clone()).collect();
+    opening.default_model = config
+        .default_provider()
+        .and_then(|provider| Some(format!("{}/{}", provider.name, provider.model.as_ref()?)));
+    let mut app =
+        app::App::new(opening, history::History::load(place.home.path()), Theme::from_environment());
+    for warning in &config.warnings {
+        app.on_event(app::Event::Said(Ok(format!("warning: {warning}"))));
+    }
+    let result = driver::run(place, &mut app).await;
+    app.parting_words().iter().for_each(|line| terminal::note(line));
+    result
+}

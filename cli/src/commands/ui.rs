@@ -1,0 +1,124 @@
+//! The ways into the terminal UI: a bare `troupe`, `attach` and `agents`.
+
+use std::mem;
+
+use troupe_config::ResumeStrategy;
+use troupe_protocol::{
+    agent::Outcome,
+    client::{AgentInfo, NewRoot, Reply, Request},
+    goals::Mission,
+    mail::Control,
+};
+
+use super::{listings, new_root, resume, root};
+use crate::{
+    arguments::{Attach, Format, Root},
+    failure::{Exit, Result},
+    prompt,
+    session::{Place, Session, unpack},
+    tui::{self, First, Opening},
+};
+
+const NO_TERMINAL: &str = "\
+the UI needs a terminal on stdin and stdout; without one, use -p or a command
+
+  troupe -p \"Fix the failing test\"   run an agent and print its answer
+  troupe spawn \"Update the docs\"     run one in the background
+  troupe list                        see every agent
+  troupe log AGENT --follow          watch one
+  troupe login                       store a provider's key
+  troupe demo                        see it work, with no key
+  troupe --help                      all commands and options";
+
+fn require_terminal() -> Result {
+    if tui::has_terminal() { Ok(()) } else { Err(Exit::Usage.because(NO_TERMINAL)) }
+}
+
+pub(crate) async fn open(place: &Place, mut options: Root) -> Result {
+    require_terminal()?;
+    let config = place.config()?;
+    let folder = new_root::working_folder(options.cwd.as_deref())?;
+    let mission = options.mission.checked()?;
+    let session_file = resume::take_session_file(&mut options)?;
+    if options.latest || options.resume.is_some() {
+        return resume(place, options, &folder, mission).await;
+    }
+
+    let prompt = first_prompt(&mut options, &mission).await?;
+    let (draft, _context) = root::new_root(place, options, folder.clone(), mission, session_file).await?;
+    let is_bare = prompt.is_none() && draft == NewRoot { cwd: folder.clone(), ..NewRoot::default() };
+    let unfinished =
+        if is_bare && config.runtime.auto_attach { unfinished_root(place, &folder).await? } else { None };
+    let first = unfinished.map_or(First::Draft, |root| First::Agent(Box::new(root)));
+    tui::run(place, Opening { first, draft, prompt, ..Opening::default() }).await
+}
+
+async fn resume(place: &Place, mut options: Root, folder: &str, mission: Mission) -> Result {
+    resume::refuse_new_root_options(&options)?;
+    let config = place.config()?;
+    let mut session = Session::open_unchecked(place).await?;
+    resume::reclaim_prompt(&mut session, &mut options).await;
+    let prompt = first_prompt(&mut options, &mission).await?;
+    let first = if options.resume == Some(None) && config.session.resume_strategy != ResumeStrategy::Latest {
+        First::Pick(resume::candidates(&mut session, folder).await?)
+    } else {
+        First::Agent(Box::new(resume::choose(&mut session, &options, folder).await?))
+    };
+    let (model, thinking) = (new_root::model(&config, options.provider, options.model)?, options.thinking);
+    let retune = (model.is_some() || thinking.is_some()).then_some(Control::Retune { model, thinking });
+    let pursue = (mission != Mission::default()).then_some(Control::Pursue { mission });
+    let controls = retune.into_iter().chain(pursue).collect();
+    let commands = options.budget.iter().map(|tokens| format!("/budget {tokens}")).collect();
+    tui::run(place, Opening { prompt, controls, commands, ..opening(first, folder) }).await
+}
+
+async fn first_prompt(options: &mut Root, mission: &Mission) -> Result<Option<String>> {
+    let goal = mission.goal.as_ref().map(|goal| goal.objective.as_str());
+    if goal.is_none() && options.prompt.iter().all(|word| word.trim().is_empty()) {
+        return Ok(None);
+    }
+    prompt::assemble(mem::take(&mut options.prompt), goal).await.map(Some)
+}
+
+/// The folder's latest root that is at work or was interrupted.
+async fn unfinished_root(place: &Place, folder: &str) -> Result<Option<AgentInfo>> {
+    let mut session = Session::open_unchecked(place).await?;
+    let agents = unpack!(session.call(&Request::List { all: false }).await?, Agents { agents });
+    for root in resume::roots_in(agents, folder) {
+        let wait = Request::Wait { agent: root.id.to_string() };
+        if !root.settled
+            || matches!(session.call(&wait).await, Ok(Reply::Settled { outcome: Outcome::Interrupted }))
+        {
+            return Ok(Some(root));
+        }
+    }
+    Ok(None)
+}
+
+pub(crate) async fn attach(place: &Place, Attach { agent, session: id, .. }: Attach) -> Result {
+    require_terminal()?;
+    let folder = new_root::working_folder(None)?;
+    let mut session = Session::open_unchecked(place).await?;
+    let agent = match agent.or(id) {
+        Some(agent) => session.find(&agent).await?,
+        None => {
+            let agents = unpack!(session.call(&Request::List { all: true }).await?, Agents { agents });
+            let anywhere =
+                agents.iter().filter(|agent| agent.parent.is_none()).max_by_key(|root| root.updated).cloned();
+            let latest = resume::roots_in(agents, &folder).into_iter().next().or(anywhere);
+            latest.ok_or_else(|| Exit::Failed.because("there is no agent yet; `troupe` starts one"))?
+        }
+    };
+    tui::run(place, opening(First::Agent(Box::new(agent)), &folder)).await
+}
+
+pub(crate) async fn agents(place: &Place, format: Format) -> Result {
+    if format.json || !tui::has_terminal() {
+        return listings::agents(place, false, format).await;
+    }
+    tui::run(place, opening(First::Cluster, &new_root::working_folder(None)?)).await
+}
+
+fn opening(first: First, folder: &str) -> Opening {
+    Opening { first, draft: NewRoot { cwd: folder.to_owned(), ..NewRoot::default() }, ..Opening::default() }
+}

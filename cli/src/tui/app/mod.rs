@@ -1,0 +1,431 @@
+//! Everything on the screen, as state with no I/O: keys and events go in, effects and frames come out.
+
+mod keys;
+mod outbox;
+mod questions;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::{collections::VecDeque, mem};
+
+use outbox::{Errand, Outgoing};
+use questions::Topic;
+use troupe_config::{Login, Provider};
+use troupe_protocol::{
+    AgentId, Timestamp,
+    agent::Status,
+    client::{AgentInfo, ClusterChange, NewRoot, Reply, Request, WaitingMessage},
+    conversation::Delta,
+    mail::{Control, Mode},
+};
+use troupe_runtime::new_command;
+
+use super::{
+    First, Opening, Theme, completion::Completion, conversation::Conversation, editor::Editor, family::Tree,
+    history::History, link::PAGE, menu::Question, status::Link,
+};
+use crate::failure::Result;
+
+/// A `view` counts the agents shown so far, so that late news of an earlier one is dropped.
+#[allow(clippy::large_enum_variant, reason = "most events are the large kind")]
+pub(super) enum Event {
+    Transcript { view: u64, reply: Reply },
+    Family { view: u64, agents: Vec<AgentInfo> },
+    Link { view: u64, link: Link },
+    Cluster(ClusterChange),
+    ClusterLink(Link),
+    Silence(bool),
+    Answer(Purpose, Result<Reply>),
+    Said(Result<String>),
+    Executed(Result),
+    Edited(Result<String>),
+    LoggedIn(Result<Provider>),
+    Files(Vec<String>),
+}
+
+pub(super) enum Effect {
+    Call { purpose: Purpose, request: Box<Request>, folder: String },
+    Follow { agent: Box<AgentInfo>, view: u64 },
+    FollowCluster(bool),
+    Exec { agent: AgentId, code: String },
+    AbandonExec,
+    Export { agent: AgentId, file: Option<String> },
+    LogIn(Login),
+    ListFiles(String),
+    Remember(String),
+    Copy(String),
+    Edit(String),
+    Repaint,
+    Suspend,
+}
+
+/// Why a request was sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// It is for the front of the outbox.
+    Outbox,
+    Earlier {
+        view: u64,
+    },
+    Models,
+    Roots,
+    Open,
+    Withdraw,
+    Control,
+    Discard,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Focus {
+    Editor,
+    Conversation,
+    Family,
+    Cluster,
+}
+
+pub(super) struct App {
+    theme: Theme,
+    focus: Focus,
+    began_with_cluster: bool,
+    /// The root that the first message starts, while no agent is shown.
+    draft: NewRoot,
+    default_model: Option<String>,
+    providers: Vec<String>,
+    agent: Option<AgentInfo>,
+    view: u64,
+    /// The agent was made here and holds nothing worth keeping.
+    is_blank: bool,
+    family: Vec<AgentInfo>,
+    waiting: Vec<WaitingMessage>,
+    link: Link,
+    cluster_link: Link,
+    is_silent: bool,
+    last_live: Timestamp,
+    conversation: Conversation,
+    has_earlier: bool,
+    is_paging: bool,
+    tree: Tree,
+    cluster: Tree,
+    editor: Editor,
+    editor_width: u16,
+    history: History,
+    completion: Option<Completion>,
+    files: Vec<String>,
+    question: Option<(Topic, Question)>,
+    outbox: VecDeque<Outgoing>,
+    is_in_flight: bool,
+    /// The outbox waits for a login or a choice.
+    is_held: bool,
+    shells: usize,
+    discards: usize,
+    /// In the place of the key hints, until the next key.
+    flash: Option<String>,
+    is_leaving: bool,
+    effects: Vec<Effect>,
+}
+
+impl App {
+    pub(super) fn new(opening: Opening, history: History, theme: Theme) -> Self {
+        let Opening { first, draft, prompt, controls, commands, default_model, providers } = opening;
+        let mut app = Self {
+            theme,
+            focus: Focus::Editor,
+            began_with_cluster: matches!(first, First::Cluster),
+            draft,
+            default_model,
+            providers,
+            agent: None,
+            view: 0,
+            is_blank: false,
+            family: Vec::new(),
+            waiting: Vec::new(),
+            link: Link::Live,
+            cluster_link: Link::Connecting,
+            is_silent: false,
+            last_live: Timestamp(0),
+            conversation: Conversation::new(),
+            has_earlier: false,
+            is_paging: false,
+            tree: Tree::default(),
+            cluster: Tree::of_cluster(),
+            editor: Editor::default(),
+            editor_width: 80,
+            history,
+            completion: None,
+            files: Vec::new(),
+            question: None,
+            outbox: VecDeque::new(),
+            is_in_flight: false,
+            is_held: false,
+            shells: 0,
+            discards: 0,
+            flash: None,
+            is_leaving: false,
+            effects: Vec::new(),
+        };
+        let errands =
+            commands.into_iter().map(Errand::Command).chain(controls.into_iter().map(Errand::Control));
+        let errands =
+            errands.chain(prompt.map(|text| Errand::Message { text, mode: Mode::Auto, all: false }));
+        app.outbox.extend(errands.map(Outgoing::from));
+        match first {
+            First::Draft => {
+                if app.outbox.is_empty() && (app.draft.name.is_some() || app.draft.session_file.is_some()) {
+                    app.outbox.push_back(Errand::Exist.into());
+                }
+                if app.providers.is_empty() && app.draft.node.is_none() {
+                    app.begin_login(None);
+                }
+            }
+            First::Agent(agent) => app.show(*agent),
+            First::Pick(roots) => app.ask_root(&roots, Topic::FirstRoot),
+            First::Cluster => app.focus_on(Focus::Cluster),
+        }
+        app
+    }
+
+    pub(super) fn take_effects(&mut self) -> Vec<Effect> {
+        self.dispatch();
+        if let Some(agent) = self.agent.as_ref().filter(|_| self.has_earlier && !self.is_paging)
+            && let Some(before) = self.conversation.wants_earlier()
+        {
+            let request = Request::Earlier { agent: agent.id.to_string(), before, last: PAGE };
+            self.is_paging = true;
+            self.call(Purpose::Earlier { view: self.view }, request);
+        }
+        mem::take(&mut self.effects)
+    }
+
+    pub(super) fn on_event(&mut self, event: Event) {
+        match event {
+            Event::Transcript { view, .. } | Event::Family { view, .. } | Event::Link { view, .. }
+                if view != self.view => {}
+            Event::Transcript { reply, .. } => self.on_transcript(reply),
+            Event::Family { agents, .. } => {
+                if let Some(shown) = &mut self.agent {
+                    match agents.iter().find(|agent| agent.id == shown.id) {
+                        Some(agent) => (*shown, self.link) = (agent.clone(), Link::Live),
+                        None => self.link = Link::Refused(format!("{} was deleted", shown.name)),
+                    }
+                }
+                self.tree.update(agents.clone());
+                self.family = agents;
+            }
+            Event::Link { link, .. } => self.link = link,
+            Event::Cluster(change) => {
+                self.cluster_link = Link::Live;
+                self.cluster.apply(change);
+            }
+            Event::ClusterLink(link) => self.cluster_link = link,
+            Event::Silence(is_silent) => self.is_silent = is_silent,
+            Event::Answer(purpose, answer) => self.on_answer(purpose, answer),
+            Event::Said(Ok(text)) => self.conversation.notice(&text),
+            Event::Executed(result) => {
+                self.shells = self.shells.saturating_sub(1);
+                result.unwrap_or_else(|failure| self.complain(&failure.message));
+            }
+            Event::Edited(Ok(text)) => self.editor.set(&text),
+            Event::Said(Err(failure)) | Event::Edited(Err(failure)) => self.complain(&failure.message),
+            Event::LoggedIn(result) => self.on_login(result),
+            Event::Files(files) => {
+                self.files = files;
+                self.complete();
+            }
+        }
+    }
+
+    fn on_transcript(&mut self, reply: Reply) {
+        match reply {
+            Reply::Entry { entry } => {
+                self.is_blank = false;
+                self.conversation.push(entry);
+            }
+            Reply::Delta { delta } => self.conversation.delta(delta),
+            Reply::CaughtUp { earlier } => {
+                self.has_earlier |= earlier;
+                // What was streamed so far comes again.
+                self.conversation.delta(Delta::Retry(String::new()));
+                if !self.has_earlier {
+                    self.conversation.prepend(Vec::new());
+                }
+            }
+            Reply::Waiting { messages } => self.waiting = messages,
+            Reply::Done => {
+                self.is_blank = false;
+                self.link = Link::Refused("this agent was deleted; /resume opens another".to_owned());
+            }
+            _ => {}
+        }
+    }
+
+    fn on_answer(&mut self, purpose: Purpose, answer: Result<Reply>) {
+        match (purpose, answer) {
+            (Purpose::Outbox, answer) => self.on_sent(answer),
+            (Purpose::Discard, _) => self.discards -= 1,
+            (Purpose::Earlier { view }, _) if view != self.view => {}
+            (Purpose::Open, Ok(Reply::Agent { agent })) => {
+                self.is_held = false;
+                self.show(*agent);
+                self.focus_on(Focus::Editor);
+            }
+            (Purpose::Open, Err(failure)) if self.is_held => {
+                self.complain(&failure.message);
+                self.call(Purpose::Roots, Request::List { all: true });
+            }
+            (Purpose::Models, Err(failure)) => {
+                self.conversation.error(&failure.message);
+                self.ask_model(&[]);
+            }
+            (purpose, Err(failure)) => {
+                self.is_paging &= !matches!(purpose, Purpose::Earlier { .. });
+                self.has_earlier &= !matches!(purpose, Purpose::Earlier { .. });
+                self.complain(&failure.message);
+            }
+            (_, Ok(Reply::Page { entries, earlier })) => {
+                (self.has_earlier, self.is_paging) = (earlier, false);
+                self.conversation.prepend(entries);
+                if !earlier {
+                    self.conversation.prepend(Vec::new());
+                }
+            }
+            (_, Ok(Reply::Models { models })) => self.ask_model(&models),
+            (_, Ok(Reply::Agents { agents })) => {
+                self.ask_root(&crate::commands::roots_in(agents, self.folder()), Topic::Root);
+            }
+            (_, Ok(Reply::Withdrawn { text })) => self.editor.restore(&text),
+            (_, Ok(Reply::Controlled { pending, .. })) if !pending.is_empty() => {
+                self.tell(format!("That reaches {} once their nodes are back", pending.join(", ")));
+            }
+            (_, Ok(_)) => {}
+        }
+    }
+
+    fn show(&mut self, agent: AgentInfo) {
+        if self.agent.as_ref().is_some_and(|shown| shown.id == agent.id) {
+            return;
+        }
+        self.discard_if_blank();
+        if self.agent.is_some() {
+            self.conversation = Conversation::new();
+        }
+        if !self.family.iter().any(|member| member.id == agent.id) {
+            self.family = vec![agent.clone()];
+            self.tree.update(self.family.clone());
+        }
+        self.tree.select(agent.id);
+        self.view += 1;
+        self.waiting.clear();
+        (self.link, self.has_earlier, self.is_paging) = (Link::Connecting, false, false);
+        self.effects.push(Effect::Follow { agent: Box::new(agent.clone()), view: self.view });
+        self.agent = Some(agent);
+    }
+
+    fn discard_if_blank(&mut self) {
+        if mem::take(&mut self.is_blank)
+            && let Some(agent) = &self.agent
+            && agent.settled
+            && agent.goal.is_none()
+            && agent.usage.tokens() == 0
+            && self.link == Link::Live
+        {
+            let (agent, control) = (agent.id.to_string(), Control::Delete);
+            self.agent = None;
+            self.conversation = Conversation::new();
+            self.discards += 1;
+            self.call(Purpose::Discard, Request::Control { command: new_command(), agent, control });
+        }
+    }
+
+    fn focus_on(&mut self, focus: Focus) {
+        if (self.focus == Focus::Cluster) != (focus == Focus::Cluster) {
+            self.cluster_link = Link::Connecting;
+            self.effects.push(Effect::FollowCluster(focus == Focus::Cluster));
+        }
+        self.focus = focus;
+    }
+
+    fn call(&mut self, purpose: Purpose, request: Request) {
+        self.effects.push(Effect::Call {
+            purpose,
+            request: Box::new(request),
+            folder: self.folder().to_owned(),
+        });
+    }
+
+    fn control(&mut self, agent: AgentId, control: Control) {
+        self.call(
+            Purpose::Control,
+            Request::Control { command: new_command(), agent: agent.to_string(), control },
+        );
+    }
+
+    fn complain(&mut self, text: &str) {
+        match self.focus {
+            Focus::Family | Focus::Cluster => self.tell(text.to_owned()),
+            Focus::Editor | Focus::Conversation => self.conversation.error(text),
+        }
+    }
+
+    /// Shows a few words until the next key.
+    fn tell(&mut self, text: String) {
+        match self.focus {
+            Focus::Family => self.tree.notify(text),
+            Focus::Cluster => self.cluster.notify(text),
+            Focus::Editor | Focus::Conversation => self.flash = Some(text),
+        }
+    }
+
+    /// The user's own folder, even if the agent works in a copy.
+    fn folder(&self) -> &str {
+        self.agent.as_ref().map_or(&self.draft.cwd, |agent| agent.began_in.as_ref().unwrap_or(&agent.cwd))
+    }
+
+    fn link(&self) -> &Link {
+        match self.focus {
+            _ if self.is_silent => &Link::Silent,
+            Focus::Cluster => &self.cluster_link,
+            _ => &self.link,
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.status == Status::Running)
+    }
+
+    pub(super) fn is_animated(&self) -> bool {
+        let is_at_work = self.family.iter().any(|agent| agent.status == Status::Running);
+        *self.link() == Link::Live && (self.shells > 0 || is_at_work || self.focus == Focus::Cluster)
+    }
+
+    pub(super) fn wants_to_leave(&self) -> bool {
+        self.is_leaving
+    }
+
+    pub(super) fn leave(&mut self) {
+        self.is_leaving = true;
+        if self.outbox.is_empty() {
+            self.discard_if_blank();
+        }
+        let typed = self.editor.take();
+        self.remember(&typed);
+    }
+
+    pub(super) fn is_sending(&self) -> bool {
+        self.is_in_flight || self.discards > 0
+    }
+
+    /// What is left on the terminal once the UI has closed.
+    pub(super) fn parting_words(&self) -> Vec<String> {
+        let unsent = self.outbox.iter().filter_map(|outgoing| outgoing.errand.typed());
+        let unsent = unsent.chain(Some(self.editor.text().to_owned()).filter(|text| !text.is_empty()));
+        let mut words: Vec<String> =
+            unsent.map(|text| format!("this may not have been sent: {text}")).collect();
+        words.extend(self.agent.as_ref().map(|agent| {
+            let (name, id) = (&agent.name, crate::terminal::family::short_id(agent.id));
+            let state = if agent.settled { "is kept" } else { "goes on" };
+            format!("{name} {state}; `troupe attach {id}` returns to it")
+        }));
+        words
+    }
+}

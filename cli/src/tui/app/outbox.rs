@@ -1,0 +1,236 @@
+//! What the user has entered and the node has yet to take. One thing is on its way at a time, in order, and
+//! one that fails goes back into the editor.
+
+use troupe_protocol::{
+    AgentId,
+    agent::Status,
+    client::{NewRoot, Reply, Request},
+    command::ClientAction,
+    mail::{Control, DeliveryStatus, Mode},
+};
+use troupe_runtime::new_command;
+
+use super::{App, Effect, Focus, Purpose, questions::Topic, view};
+use crate::{failure::Result, terminal::text::count};
+
+/// Commands after which an empty root is still not worth keeping.
+const PASSIVE: [&str; 9] =
+    ["usage", "help", "model", "effort", "heartbeats", "export", "resume", "new", "budget"];
+
+pub(super) enum Errand {
+    Message {
+        text: String,
+        mode: Mode,
+        all: bool,
+    },
+    Command(String),
+    Shell(String),
+    Control(Control),
+    /// Only starts the root.
+    Exist,
+}
+
+pub(super) struct Outgoing {
+    pub errand: Errand,
+    /// With none, the agent that is shown when its turn comes.
+    pub to: Option<AgentId>,
+}
+
+impl From<Errand> for Outgoing {
+    fn from(errand: Errand) -> Self {
+        Self { errand, to: None }
+    }
+}
+
+impl Errand {
+    pub(super) fn typed(&self) -> Option<String> {
+        match self {
+            Self::Message { text, .. } | Self::Command(text) => Some(text.clone()),
+            Self::Shell(line) => Some(format!("!{line}")),
+            Self::Control(_) | Self::Exist => None,
+        }
+    }
+}
+
+/// The name and the rest. A path such as `/etc/hosts` is no command.
+fn as_command(text: &str) -> Option<(&str, &str)> {
+    let line = text.strip_prefix('/')?;
+    let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    (!name.contains(['/', '.']) || name.starts_with("skill:")).then_some((name, rest.trim()))
+}
+
+impl App {
+    pub(super) fn submit(&mut self, mode: Mode) {
+        let text = self.editor.take().trim_end().to_owned();
+        self.completion = None;
+        if text.is_empty() {
+            return;
+        }
+        self.remember(&text);
+        self.conversation.follow();
+        match (as_command(&text), text.strip_prefix('!')) {
+            (Some((name, rest)), _) if self.run_here(name, rest) => {}
+            (Some(_), _) => self.outbox.push_back(Errand::Command(text).into()),
+            (_, Some(line)) if !line.is_empty() => {
+                self.outbox.push_back(Errand::Shell(line.to_owned()).into())
+            }
+            _ => self.outbox.push_back(Errand::Message { text, mode, all: false }.into()),
+        }
+    }
+
+    pub(super) fn send_to(&mut self, agent: AgentId, text: String, all: bool) {
+        self.remember(&text);
+        self.outbox
+            .push_back(Outgoing { errand: Errand::Message { text, mode: Mode::Auto, all }, to: Some(agent) });
+    }
+
+    pub(super) fn remember(&mut self, text: &str) {
+        if !text.trim().is_empty() {
+            self.history.add(text);
+            self.effects.push(Effect::Remember(text.to_owned()));
+        }
+    }
+
+    /// Runs the commands that need no agent, and says whether this was one.
+    fn run_here(&mut self, name: &str, rest: &str) -> bool {
+        let is_draft = self.agent.is_none() && self.outbox.is_empty();
+        match (name, rest) {
+            ("quit" | "exit", "") => self.is_leaving = true,
+            ("help", "") => self.conversation.notice(&view::help()),
+            ("agents", "") => self.focus_on(Focus::Cluster),
+            ("copy", "") => self.copy_answer(),
+            ("login", _) => self.begin_login(Some(rest.to_owned()).filter(|name| !name.is_empty())),
+            ("model", "") => self.call(Purpose::Models, Request::Models { query: String::new() }),
+            ("model", _) if is_draft => self.choose_model(rest.to_owned()),
+            ("resume", "") => self.call(Purpose::Roots, Request::List { all: true }),
+            ("new", "") if is_draft => {}
+            _ => return false,
+        }
+        true
+    }
+
+    pub(super) fn dispatch(&mut self) {
+        while !self.is_in_flight
+            && !self.is_held
+            && let Some(Outgoing { errand, to }) = self.outbox.front()
+        {
+            let command = new_command();
+            let request = match (to.or(self.agent.as_ref().map(|agent| agent.id)), errand) {
+                // Switching needs no agent to start from, nor one that still exists.
+                (_, Errand::Command(line)) if resumed_by(line).is_some() => {
+                    Request::Find { agent: resumed_by(line).unwrap_or_default().to_owned() }
+                }
+                (None, Errand::Message { text, .. }) => {
+                    Request::Start { command, root: NewRoot { prompt: text.clone(), ..self.draft.clone() } }
+                }
+                (None, _) => Request::Start { command, root: self.draft.clone() },
+                (Some(agent), Errand::Message { text, mode, all }) => {
+                    self.is_blank = false;
+                    Request::Send {
+                        command,
+                        agent: agent.to_string(),
+                        text: text.clone(),
+                        mode: *mode,
+                        all: *all,
+                    }
+                }
+                (Some(agent), Errand::Command(line)) => {
+                    self.is_blank &= as_command(line).is_some_and(|(name, _)| PASSIVE.contains(&name));
+                    Request::Command { command, agent: agent.to_string(), line: line.clone() }
+                }
+                (Some(agent), Errand::Control(control)) => {
+                    Request::Control { command, agent: agent.to_string(), control: control.clone() }
+                }
+                (Some(agent), Errand::Shell(line)) => {
+                    self.effects.push(Effect::Exec { agent, code: format!("%%bash\n{line}") });
+                    (self.is_blank, self.shells) = (false, self.shells + 1);
+                    self.outbox.pop_front();
+                    continue;
+                }
+                (Some(_), Errand::Exist) => {
+                    self.outbox.pop_front();
+                    continue;
+                }
+            };
+            self.is_in_flight = true;
+            self.call(Purpose::Outbox, request);
+        }
+    }
+
+    pub(super) fn on_sent(&mut self, answer: Result<Reply>) {
+        self.is_in_flight = false;
+        let Some(outgoing) = self.outbox.pop_front() else { return };
+        match (answer, &outgoing.errand) {
+            (Err(failure), _) => self.give_back(&outgoing.errand, &failure.message),
+            (Ok(Reply::Agent { agent }), Errand::Message { .. } | Errand::Exist) => self.show(*agent),
+            (Ok(Reply::Agent { agent }), Errand::Command(line)) if resumed_by(line).is_some() => {
+                self.show(*agent)
+            }
+            // The root was started for this errand, which has yet to be run.
+            (Ok(Reply::Agent { agent }), _) => {
+                self.show(*agent);
+                self.is_blank = self.draft.name.is_none() && self.draft.session_file.is_none();
+                self.outbox.push_front(outgoing);
+            }
+            (Ok(Reply::Receipts { receipts }), errand) => {
+                let (failed, taken): (Vec<_>, Vec<_>) =
+                    receipts.iter().partition(|receipt| receipt.delivery_status == DeliveryStatus::Failed);
+                if let Some(receipt) = failed.first() {
+                    let cause = receipt.error.as_deref().unwrap_or("it is gone");
+                    self.give_back(
+                        errand,
+                        &format!("the message did not reach {}: {cause}", receipt.receiver),
+                    );
+                } else if matches!(self.focus, Focus::Family | Focus::Cluster) {
+                    self.tell(format!("Sent to {}", count(taken.len(), "agent")));
+                } else if self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable) {
+                    self.conversation
+                        .notice("The message is on disk, and arrives when the agent's node is back.");
+                }
+            }
+            (Ok(Reply::Commanded { text, action }), errand) => {
+                let is_bare_new = matches!(errand, Errand::Command(line) if line == "/new");
+                if let Some(action) = action {
+                    self.carry_out(action);
+                    self.is_blank |= is_bare_new;
+                }
+                if !text.is_empty() {
+                    self.conversation.notice(&text);
+                }
+            }
+            (Ok(_), _) => {}
+        }
+    }
+
+    fn give_back(&mut self, errand: &Errand, reason: &str) {
+        self.complain(reason);
+        if let Some(text) = errand.typed() {
+            self.editor.restore(&text);
+        }
+    }
+
+    fn carry_out(&mut self, action: ClientAction) {
+        match action {
+            ClientAction::Switch { agent } => self.show(*agent),
+            ClientAction::Pick { agents } => self.ask_root(&agents, Topic::Root),
+            ClientAction::Export { agent, file } => self.effects.push(Effect::Export { agent, file }),
+            ClientAction::Login { provider } => self.begin_login(provider),
+            ClientAction::Quit => self.is_leaving = true,
+            ClientAction::Unknown => {
+                self.complain("the node asks for something that this troupe cannot do; upgrade it")
+            }
+        }
+    }
+
+    /// Shows another agent at the user's wish. What was entered before still goes where it was meant to.
+    pub(super) fn open(&mut self, agent: String) {
+        let shown = self.agent.as_ref().map(|agent| agent.id);
+        self.outbox.iter_mut().for_each(|outgoing| outgoing.to = outgoing.to.or(shown));
+        self.call(Purpose::Open, Request::Find { agent });
+    }
+}
+
+/// The agent that a `/resume AGENT` names.
+fn resumed_by(line: &str) -> Option<&str> {
+    as_command(line).filter(|(name, rest)| *name == "resume" && !rest.is_empty()).map(|(_, rest)| rest)
+}

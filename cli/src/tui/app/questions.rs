@@ -1,0 +1,164 @@
+//! The questions that the UI asks: which root, model or earlier message, and the steps of a login.
+
+use troupe_config::{Login, Provider};
+use troupe_protocol::{
+    client::{AgentInfo, Request},
+    models::ModelInfo,
+};
+
+use super::{App, Effect, Purpose, outbox::Errand};
+use crate::{
+    failure::Result,
+    terminal::text::{time_since, tokens},
+    tui::menu::{Choice, Question},
+};
+
+/// The name of a login that has only an address.
+const GATEWAY: &str = "gateway";
+const SEARCHED_HISTORY: usize = 1_000;
+
+pub(super) enum Topic {
+    /// Declining it leaves the UI.
+    FirstRoot,
+    Root,
+    Model,
+    History,
+    Provider,
+    Address(Login),
+    DefaultModel(Login),
+    Key(Login),
+}
+
+impl App {
+    fn ask(&mut self, topic: Topic, title: impl Into<String>, choices: Vec<Choice>) {
+        self.question = Some((topic, Question::new(title, choices)));
+    }
+
+    pub(super) fn ask_root(&mut self, roots: &[AgentInfo], topic: Topic) {
+        if roots.is_empty() {
+            return self
+                .conversation
+                .notice("No root has worked in this folder; /agents shows all the others.");
+        }
+        let choice = |root: &AgentInfo| {
+            let detail =
+                format!("{} · {} ago · {}", root.status.as_str(), time_since(root.updated), root.activity);
+            Choice::new(&root.name, &detail, root.id.to_string())
+        };
+        self.is_held |= matches!(topic, Topic::FirstRoot);
+        self.ask(topic, "Continue which root?", roots.iter().map(choice).collect());
+    }
+
+    pub(super) fn ask_model(&mut self, models: &[ModelInfo]) {
+        let current = self.model();
+        let choice = |model: &ModelInfo| {
+            let window = model.context_window.map(|window| format!("{} context", tokens(window)));
+            let price = model.price.map(|price| format!("${:.2} in, ${:.2} out", price.input, price.output));
+            let mark = (current == Some(&model.selector)).then(|| "in use".to_owned());
+            let detail: Vec<String> = [mark, window, price].into_iter().flatten().collect();
+            Choice::new(&model.selector, &detail.join(" · "), &model.selector)
+        };
+        let mut choices: Vec<Choice> = models.iter().map(choice).collect();
+        choices.sort_by_key(|choice| current != Some(&choice.value));
+        self.ask(Topic::Model, "Which model? Pick one, or type any name", choices);
+    }
+
+    pub(super) fn model(&self) -> Option<&String> {
+        self.agent
+            .as_ref()
+            .map(|agent| &agent.model)
+            .or(self.draft.model.as_ref())
+            .or(self.default_model.as_ref())
+    }
+
+    pub(super) fn choose_model(&mut self, model: String) {
+        match self.agent {
+            Some(_) => self.outbox.push_back(Errand::Command(format!("/model {model}")).into()),
+            None => self.draft.model = Some(model),
+        }
+    }
+
+    pub(super) fn ask_history(&mut self) {
+        let earlier = self.history.newest_first().take(SEARCHED_HISTORY);
+        let choices = earlier.map(|text| Choice::new(text, "", text)).collect();
+        self.ask(Topic::History, "Search what you typed before", choices);
+    }
+
+    pub(super) fn begin_login(&mut self, provider: Option<String>) {
+        self.is_held = true;
+        let mut names = self.providers.clone();
+        names.extend(Login::presets().map(String::from).filter(|preset| !self.providers.contains(preset)));
+        let Some(provider) = provider else {
+            let mut choices: Vec<Choice> = names.iter().map(|name| Choice::new(name, "", name)).collect();
+            choices.push(Choice::new("another server", "any that speaks OpenAI's chat API", GATEWAY));
+            return self.ask(Topic::Provider, "Log in to which provider?", choices);
+        };
+        let is_known = names.contains(&provider) && provider != GATEWAY;
+        let login = Login { provider, key: None, base_url: None, api: None, model: None };
+        if is_known {
+            self.ask_key(login);
+        } else {
+            self.ask(Topic::Address(login), "Its address, such as http://localhost:11434", Vec::new());
+        }
+    }
+
+    fn ask_key(&mut self, login: Login) {
+        let or_none = if login.base_url.is_some() { ", or Enter for none" } else { "" };
+        let title = format!("API key for {} (not shown){or_none}", login.provider);
+        self.ask(Topic::Key(login), title, Vec::new());
+    }
+
+    pub(super) fn on_login(&mut self, result: Result<Provider>) {
+        let Provider { name, base_url, model, .. } = match result {
+            Ok(provider) => provider,
+            Err(failure) => {
+                self.conversation.error(&failure.message);
+                return self.begin_login(None);
+            }
+        };
+        self.conversation.notice(&format!("Logged in to {name} at {base_url}."));
+        match model {
+            Some(id) => {
+                self.default_model.get_or_insert(format!("{name}/{id}"));
+                self.is_held = false;
+            }
+            None => self.call(Purpose::Models, Request::Models { query: name.clone() }),
+        }
+        if !self.providers.contains(&name) {
+            self.providers.push(name);
+        }
+    }
+
+    pub(super) fn decline(&mut self) {
+        match self.question.take() {
+            Some((Topic::FirstRoot, _)) => self.is_leaving = true,
+            _ => self.is_held = false,
+        }
+    }
+
+    pub(super) fn answer(&mut self) {
+        let Some((topic, question)) = self.question.take() else { return };
+        let typed = question.typed.text().trim().to_owned();
+        let chosen = question.menu.chosen().map(|choice| choice.value.clone());
+        let answer = chosen.clone().or(Some(typed).filter(|typed| !typed.is_empty()));
+        match (topic, answer) {
+            (Topic::FirstRoot | Topic::Root, Some(id)) if chosen.is_some() => {
+                self.open(id);
+            }
+            (Topic::Model, Some(model)) => {
+                self.choose_model(model);
+                self.is_held = false;
+            }
+            (Topic::History, Some(text)) => self.editor.set(&text),
+            (Topic::Provider, Some(name)) if chosen.is_some() => self.begin_login(Some(name)),
+            (Topic::Address(login), base_url @ Some(_)) => {
+                self.ask(Topic::DefaultModel(Login { base_url, ..login }), "The id of its model", Vec::new());
+            }
+            (Topic::DefaultModel(login), model) => self.ask_key(Login { model, ..login }),
+            (Topic::Key(login), key) if key.is_some() || login.base_url.is_some() => {
+                self.effects.push(Effect::LogIn(Login { key, ..login }));
+            }
+            (topic, _) => self.question = Some((topic, question)),
+        }
+    }
+}

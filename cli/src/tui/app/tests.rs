@@ -1,0 +1,114 @@
+//! The main screens as text, and what only a race or a failure shows.
+
+use ratatui::{
+    Terminal,
+    backend::TestBackend,
+    crossterm::event::{Event as Input, KeyCode},
+};
+use serde_json::json;
+
+use super::*;
+use crate::failure::Exit;
+
+fn agent(changes: serde_json::Value) -> AgentInfo {
+    let mut agent = json!({
+        "id": AgentId(1 << 32), "name": "lead", "depth": 0, "node": "a", "model": "p/m", "status": "running",
+        "kernel": "none", "usage": {"input": 1000, "output": 200, "cost": 1.5}, "settled": false, "waiting": 0,
+        "activity": "thinking", "cwd": "/work", "session_dir": "", "created": 0, "updated": 0,
+        "context": {"tokens": 25, "window": 100}, "budget": {"limit": 5000, "spent": 1200},
+    });
+    agent.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    serde_json::from_value(agent).unwrap()
+}
+
+fn app(shown: Option<AgentInfo>) -> App {
+    let first = shown.clone().map_or(First::Draft, |agent| First::Agent(Box::new(agent)));
+    let opening = Opening { first, providers: vec!["p".into()], ..Opening::default() };
+    let mut app = App::new(opening, History::default(), Theme::new(false));
+    app.on_event(Event::Family { view: 1, agents: shown.into_iter().collect() });
+    app
+}
+
+fn type_in(app: &mut App, text: &str) {
+    for letter in text.chars() {
+        app.on_input(Input::Key(if letter == '\n' { KeyCode::Enter } else { KeyCode::Char(letter) }.into()));
+    }
+}
+
+/// Without blank lines, and with each rule as one stroke.
+fn screen(app: &mut App, width: u16, height: u16) -> Vec<String> {
+    let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+    terminal.draw(|frame| app.render(frame, Timestamp(1_000))).unwrap();
+    let rows = terminal.backend().buffer().content.chunks(width.into());
+    let rows = rows.map(|row| row.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned());
+    rows.filter(|row| !row.is_empty()).map(|row| row.replace(&"─".repeat(width.into()), "─")).collect()
+}
+
+#[test]
+fn an_agent_at_work_fits_sixty_columns() {
+    let mut app = app(Some(agent(json!({}))));
+    type_in(&mut app, "go left\nand then");
+    let expected = [
+        " ↳ sending: go left",
+        " ⠋ thinking",
+        "─",
+        "› and then",
+        "─",
+        " lead · p/m · context 25% · budget 1.2k/5.0k · $1.50",
+        " enter steer · alt+enter follow-up · ctrl+c interrupt",
+    ];
+    assert_eq!(screen(&mut app, 60, 20), expected);
+}
+
+#[test]
+fn a_slash_offers_the_commands() {
+    let mut app = app(None);
+    type_in(&mut app, "/he");
+    let expected = [
+        " Say what you want done. Leaving never stops the agent.",
+        "─",
+        "› /he",
+        "─",
+        "› /heartbeat   Send the agent a message again and again",
+        "  /heartbeats  List your heartbeat and the agent's own",
+        "  /help        List the commands, or explain one",
+    ];
+    assert_eq!(screen(&mut app, 60, 20)[1..], expected);
+}
+
+#[test]
+fn nothing_spins_unless_work_is_known_to_go_on() {
+    let first_line = |changes, event| {
+        let mut app = app(Some(agent(changes)));
+        app.on_event(event);
+        screen(&mut app, 60, 20).remove(0)
+    };
+    let lost = Event::Link { view: 1, link: Link::Lost };
+    assert_eq!(first_line(json!({}), lost), " ! reconnecting: the node is gone");
+    assert_eq!(first_line(json!({}), Event::Silence(true)), " ! unreachable: the node does not answer");
+    assert_eq!(first_line(json!({"hindrance": "parked"}), Event::Silence(false)), " ! parked");
+    let down = " ! unreachable: node a is down; messages wait";
+    assert_eq!(first_line(json!({"status": "unreachable"}), Event::Silence(false)), down);
+}
+
+#[test]
+fn a_refused_message_returns_above_what_was_typed_since() {
+    let mut app = app(None);
+    type_in(&mut app, "first\nsecond");
+    app.take_effects();
+    app.on_event(Event::Answer(Purpose::Outbox, Err(Exit::Failed.because("the disk is full"))));
+    assert_eq!(app.editor.text(), "first\nsecond");
+    assert!(screen(&mut app, 60, 20).concat().contains("the disk is full"));
+}
+
+#[test]
+fn any_size_of_terminal_can_be_drawn() {
+    let mut app = app(Some(agent(json!({}))));
+    type_in(&mut app, "sent\n世界 👨‍👩‍👧 /");
+    for focus in [Focus::Editor, Focus::Family, Focus::Cluster] {
+        app.focus_on(focus);
+        for (width, height) in (1..12).flat_map(|width| (1..12).map(move |height| (width, height))) {
+            assert!(screen(&mut app, width, height).len() <= height.into());
+        }
+    }
+}

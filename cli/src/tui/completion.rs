@@ -1,0 +1,128 @@
+//! What the word at the cursor could become: a slash command, one of its words, or an `@file`.
+
+use std::{fs, path::Path, process::Command};
+
+use troupe_protocol::{
+    command::{COMMANDS, CommandInfo},
+    conversation::Thinking,
+};
+
+use super::menu::{Choice, Menu};
+
+/// The most files that are known, and the most that are offered at once.
+const FILES: usize = 50_000;
+const OFFERED: usize = 50;
+
+/// The commands that mean nothing without a screen, so the node does not know them.
+pub(super) const UI_COMMANDS: &[CommandInfo] = &[
+    CommandInfo { name: "agents", arguments: "", summary: "Show every agent and node of the cluster" },
+    CommandInfo { name: "copy", arguments: "", summary: "Copy the last answer" },
+];
+
+#[derive(Debug)]
+pub(super) struct Completion {
+    /// Where the word begins in the editor.
+    pub start: usize,
+    pub menu: Menu,
+}
+
+pub(super) fn last_word(typed: &str) -> &str {
+    typed.rsplit(char::is_whitespace).next().unwrap_or_default()
+}
+
+pub(super) fn complete(typed: &str, files: &[String]) -> Option<Completion> {
+    let word = last_word(typed);
+    let start = typed.len() - word.len();
+    let choices = match (word.strip_prefix('@'), typed.strip_prefix('/')) {
+        (Some(query), _) => matching_files(query, files),
+        (_, Some(name)) if start == 0 => commands(name),
+        (_, Some(_)) => arguments(typed[1..start].trim_end(), word),
+        _ => return None,
+    };
+    (!choices.is_empty()).then(|| Completion { start, menu: Menu::new(choices) })
+}
+
+fn commands(typed: &str) -> Vec<Choice> {
+    let fitting = COMMANDS.iter().chain(UI_COMMANDS).filter(|command| command.name.starts_with(typed));
+    let choice = |CommandInfo { name, summary, .. }: &CommandInfo| {
+        let gap = if name.ends_with(':') { "" } else { " " };
+        Choice::new(&format!("/{name}"), summary, format!("/{name}{gap}"))
+    };
+    fitting.map(choice).collect()
+}
+
+/// The literal words of a command's usage, such as `pause`.
+fn arguments(name: &str, typed: &str) -> Vec<Choice> {
+    let words: Vec<&str> = match COMMANDS.iter().find(|command| command.name == name) {
+        Some(_) if name == "effort" => Thinking::ALL.map(Thinking::as_str).into(),
+        Some(command) => command.arguments.split(['|', ' ', '[', ']']).collect(),
+        None => Vec::new(),
+    };
+    let is_literal = |word: &&str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase());
+    let fitting = words.into_iter().filter(is_literal).filter(|word| word.starts_with(typed));
+    fitting.map(|word| Choice::new(word, "", format!("{word} "))).collect()
+}
+
+fn matching_files(query: &str, files: &[String]) -> Vec<Choice> {
+    let query = query.to_lowercase();
+    let rank = |path: &str| {
+        let path = path.to_lowercase();
+        let name = path.rsplit('/').next().unwrap_or_default();
+        [name.starts_with(&query), path.starts_with(&query), path.contains(&query)]
+            .iter()
+            .position(|fits| *fits)
+    };
+    let mut ranked: Vec<_> = files.iter().filter_map(|path| Some((rank(path)?, path.len(), path))).collect();
+    ranked.sort_unstable();
+    let choice = |(.., path): (_, _, &String)| match path.contains(char::is_whitespace) {
+        true => Choice::new(path, "", format!("@\"{path}\" ")),
+        false => Choice::new(path, "", format!("@{path} ")),
+    };
+    ranked.into_iter().take(OFFERED).map(choice).collect()
+}
+
+/// The files that git does not ignore, or outside a repository those that are not hidden.
+pub(super) fn list_files(folder: &Path) -> Vec<String> {
+    let mut git = Command::new("git");
+    // A repository's own configuration could name a program for this.
+    git.args(["-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
+    if let Ok(listed) = git.current_dir(folder).output()
+        && !listed.stdout.is_empty()
+    {
+        return String::from_utf8_lossy(&listed.stdout)
+            .split_terminator('\0')
+            .take(FILES)
+            .map(Into::into)
+            .collect();
+    }
+    let (mut files, mut folders, mut next) = (Vec::new(), vec![String::new()], 0);
+    while let Some(prefix) = folders.get(next).filter(|_| files.len() + folders.len() < FILES).cloned() {
+        next += 1;
+        for entry in fs::read_dir(folder.join(&prefix)).into_iter().flatten().flatten().take(FILES) {
+            match entry.file_name().to_str().filter(|name| !name.starts_with('.')) {
+                Some(name) if entry.file_type().is_ok_and(|kind| kind.is_dir()) => {
+                    folders.push(format!("{prefix}{name}/"));
+                }
+                Some(name) => files.push(format!("{prefix}{name}")),
+                None => {}
+            }
+        }
+    }
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_best_fit_comes_first() {
+        let files = ["domain.rs", "src/Main.rs", "my notes.md"].map(String::from);
+        let best = |typed| Some(complete(typed, &files)?.menu.chosen()?.value.clone());
+        assert_eq!(best("read @main").unwrap(), "@src/Main.rs ");
+        assert_eq!(best("@notes").unwrap(), "@\"my notes.md\" ");
+        assert_eq!(best("/mo").unwrap(), "/model ");
+        assert_eq!(best("/goal pa").unwrap(), "pause ");
+        assert_eq!(["a@main", "see /mo", "/goal go pa", ""].map(best), [None, None, None, None]);
+    }
+}

@@ -1,0 +1,175 @@
+//! The event loop: it feeds the app, carries out its effects and draws it. It never waits for the node.
+
+use std::{io, path::PathBuf, time::Duration};
+
+use ratatui::crossterm::event::Event as Input;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+    task::{JoinSet, spawn_blocking},
+    time::{Instant, sleep_until, timeout},
+};
+use troupe_protocol::Timestamp;
+
+use super::{
+    app::{App, Effect, Event},
+    completion,
+    history::History,
+    link::Line,
+    screen::Screen,
+    status::SPIN_MILLIS,
+};
+use crate::{
+    failure::{Context, Result},
+    session::Place,
+    terminal,
+};
+
+/// News from the node is drawn at most this often. A key is drawn at once.
+const FRAME: Duration = Duration::from_millis(33);
+/// How often times such as "2m ago" are brought up to date.
+const IDLE_FRAME: Duration = Duration::from_secs(1);
+/// How long leaving waits for messages that are on their way.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+struct Driver {
+    line: Line,
+    calls: JoinSet<()>,
+    /// Dropping one of these sets abandons its requests.
+    agent_streams: JoinSet<()>,
+    cluster_stream: JoinSet<()>,
+    shell: JoinSet<()>,
+}
+
+pub(super) async fn run(place: &Place, app: &mut App) -> Result {
+    let (sender, mut events) = mpsc::unbounded_channel();
+    let line = Line { place: place.clone(), events: sender };
+    let notes = line.clone();
+    let _diverted = terminal::divert_notes(move |text| notes.report(Event::Said(Ok(text.to_owned()))));
+    let [calls, agent_streams, cluster_stream, shell] = [(); 4].map(|()| JoinSet::new());
+    let mut driver = Driver { line, calls, agent_streams, cluster_stream, shell };
+    let shown = driver.show(app, &mut events).await;
+
+    app.leave();
+    let farewell = async {
+        loop {
+            app.take_effects().into_iter().for_each(|effect| driver.start(effect));
+            match events.try_recv() {
+                Ok(event) => app.on_event(event),
+                Err(_) if app.is_sending() => app.on_event(events.recv().await?),
+                Err(_) => return Some(()),
+            }
+        }
+    };
+    let _ = timeout(FAREWELL, farewell).await;
+    shown.context("cannot use the terminal")
+}
+
+impl Driver {
+    async fn show(&mut self, app: &mut App, events: &mut mpsc::UnboundedReceiver<Event>) -> io::Result<()> {
+        let (mut terminate, mut hang_up) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+        let (mut interrupt, mut quit) = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
+        let (mut screen, mut keys) = Screen::open()?;
+        self.calls.spawn(self.line.clone().take_pulse());
+        let (mut drawn, mut due) = (Instant::now(), Instant::now());
+        loop {
+            if Instant::now() >= due {
+                screen.draw(|frame| app.render(frame, now()))?;
+                drawn = Instant::now();
+                due = drawn + if app.is_animated() { Duration::from_millis(SPIN_MILLIS) } else { IDLE_FRAME };
+            }
+            for effect in app.take_effects() {
+                match effect {
+                    Effect::Copy(text) => screen.copy(&text)?,
+                    Effect::Repaint => screen.repaint()?,
+                    Effect::Suspend => screen.suspend()?,
+                    Effect::Edit(text) => {
+                        let edited =
+                            screen.edit(&text).await.context("cannot edit the message; check $EDITOR");
+                        app.on_event(Event::Edited(edited));
+                        // Keys that were meant for the editor signalled this process too.
+                        (interrupt, quit) = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
+                    }
+                    effect => {
+                        self.start(effect);
+                        continue;
+                    }
+                }
+                due = Instant::now();
+            }
+            if app.wants_to_leave() {
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                _ = terminate.recv() => return Ok(()),
+                _ = hang_up.recv() => return Ok(()),
+                _ = interrupt.recv() => return Ok(()),
+                _ = quit.recv() => return Ok(()),
+                input = keys.recv() => {
+                    let Some(input): Option<Input> = input else { return Ok(()) };
+                    app.on_input(input);
+                    while let Ok(input) = keys.try_recv() {
+                        app.on_input(input);
+                    }
+                    due = Instant::now();
+                }
+                Some(event) = events.recv() => {
+                    app.on_event(event);
+                    due = due.min(drawn + FRAME);
+                }
+                Some(_) = self.calls.join_next() => {}
+                () = sleep_until(due) => {}
+            }
+        }
+    }
+
+    fn start(&mut self, effect: Effect) {
+        let line = self.line.clone();
+        match effect {
+            Effect::Call { purpose, request, folder } => {
+                self.calls.spawn(async move {
+                    line.report(Event::Answer(purpose, line.call(*request, folder).await))
+                });
+            }
+            Effect::Follow { agent, view } => {
+                self.agent_streams = JoinSet::new();
+                self.agent_streams.spawn(line.clone().follow_transcript(agent.id, view));
+                self.agent_streams.spawn(line.follow_family(*agent, view));
+            }
+            Effect::FollowCluster(is_wanted) => {
+                self.cluster_stream = JoinSet::new();
+                if is_wanted {
+                    self.cluster_stream.spawn(line.follow_cluster());
+                }
+            }
+            Effect::Exec { agent, code } => {
+                self.shell.spawn(async move { line.report(Event::Executed(line.exec(agent, code).await)) });
+            }
+            Effect::AbandonExec => self.shell = JoinSet::new(),
+            Effect::Export { agent, file } => {
+                self.calls.spawn(async move { line.report(Event::Said(line.export(agent, file).await)) });
+            }
+            Effect::LogIn(login) => {
+                self.calls.spawn(async move { line.report(Event::LoggedIn(line.log_in(&login).await)) });
+            }
+            Effect::ListFiles(folder) => {
+                spawn_blocking(move || {
+                    line.report(Event::Files(completion::list_files(&PathBuf::from(folder))))
+                });
+            }
+            Effect::Remember(text) => {
+                let home = &line.place.home;
+                if let Err(error) = home.create().and_then(|()| History::store(home.path(), text)) {
+                    terminal::remark(&format!("cannot save the history: {error}"));
+                }
+            }
+            // These need the screen, which is gone by now.
+            Effect::Copy(_) | Effect::Repaint | Effect::Suspend | Effect::Edit(_) => {}
+        }
+    }
+}
+
+fn now() -> Timestamp {
+    Timestamp(u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap_or_default())
+}

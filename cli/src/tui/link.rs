@@ -1,0 +1,174 @@
+//! The UI's conversations with its node. Each runs as a task of its own and reports through one channel.
+
+use std::{path::Path, time::Duration};
+
+use tokio::{
+    sync::mpsc::UnboundedSender,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+use troupe_config::{Login, Provider};
+use troupe_protocol::{
+    AgentId,
+    client::{AgentInfo, NewRoot, Reply, Request},
+};
+
+use super::{app::Event, status::Link};
+use crate::{
+    export,
+    failure::{Context, Exit, Result},
+    prompt,
+    session::{Attempt, Flow, Pause, Place, Session, call_once},
+};
+
+/// How many entries are fetched at a time.
+pub(super) const PAGE: usize = 200;
+/// How often the node is asked whether it lives, or asked again after a refusal.
+const PULSE: Duration = Duration::from_secs(1);
+const SILENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(super) struct Line {
+    pub place: Place,
+    pub events: UnboundedSender<Event>,
+}
+
+impl Line {
+    pub(super) fn report(&self, event: Event) {
+        // Nobody listens once the UI has closed.
+        let _ = self.events.send(event);
+    }
+
+    async fn session(&self) -> Result<Session<'_>> {
+        Session::open_unchecked(&self.place).await
+    }
+
+    /// The text that a request carries gains the files that it mentions, which lie in `folder`.
+    pub(super) async fn call(&self, mut request: Request, folder: String) -> Result<Reply> {
+        if let Request::Send { text, .. } | Request::Start { root: NewRoot { prompt: text, .. }, .. } =
+            &mut request
+        {
+            let typed = text.clone();
+            let attach = move || prompt::with_mentioned_files(typed, Path::new(&folder));
+            *text = spawn_blocking(attach).await.context("cannot read the files")??;
+        }
+        self.session().await?.call(&request).await
+    }
+
+    /// Its output reaches the screen through the transcript.
+    pub(super) async fn exec(&self, agent: AgentId, code: String) -> Result {
+        let request = Request::Exec { agent: agent.to_string(), code };
+        match self.session().await?.attempt(&request, |_| Ok(Flow::More)).await? {
+            Attempt::Ended(_) => Ok(()),
+            Attempt::Lost => {
+                Err(Exit::Failed.because("the node restarted, so the command may have run only in part"))
+            }
+        }
+    }
+
+    pub(super) async fn export(&self, agent: AgentId, file: Option<String>) -> Result<String> {
+        let path = export::write(&mut self.session().await?, agent, file.as_deref()).await?;
+        Ok(format!("Wrote {}", path.display()))
+    }
+
+    pub(super) async fn log_in(&self, login: &Login) -> Result<Provider> {
+        let provider = login.store(self.place.home.path(), &self.place.environment)?;
+        // A node reads its files whenever a client connects.
+        let _ = timeout(SILENCE, self.place.try_connect()).await;
+        Ok(provider)
+    }
+
+    /// An open connection does not show that a frozen node is of no use; a question does.
+    pub(super) async fn take_pulse(self) {
+        let (mut client, mut was_silent) = (None, false);
+        loop {
+            sleep(PULSE).await;
+            let ask = async {
+                let mut connected = match client.take() {
+                    Some(connected) => connected,
+                    None => self.place.try_connect().await.ok()??,
+                };
+                call_once(&mut connected, &Request::Status).await.ok().map(|_| connected)
+            };
+            let answer = timeout(SILENCE, ask).await;
+            if answer.is_err() != was_silent {
+                was_silent = answer.is_err();
+                self.report(Event::Silence(was_silent));
+            }
+            client = answer.ok().flatten();
+        }
+    }
+
+    pub(super) async fn follow_transcript(self, agent: AgentId, view: u64) {
+        let request = |after| Request::Tail { agent: agent.to_string(), last: PAGE, after };
+        let heard = |reply| self.report(Event::Transcript { view, reply });
+        // The family's stream speaks for the link.
+        self.stream(request, heard, |_| {}).await;
+    }
+
+    pub(super) async fn follow_family(self, agent: AgentInfo, view: u64) {
+        let report_link = |link| self.report(Event::Link { view, link });
+        let root = loop {
+            match self.root_of(agent.clone()).await {
+                Ok(root) => break root,
+                Err(failure) => report_link(Link::Refused(failure.message)),
+            }
+            sleep(PULSE).await;
+        };
+        let heard = |reply| {
+            if let Reply::Tree { agents } = reply {
+                self.report(Event::Family { view, agents });
+            }
+        };
+        self.stream(|_| Request::Watch { agent: root.to_string() }, heard, report_link).await;
+    }
+
+    async fn root_of(&self, mut agent: AgentInfo) -> Result<AgentId> {
+        while let Some(parent) = agent.parent {
+            agent = self.session().await?.find(&parent.to_string()).await?;
+        }
+        Ok(agent.id)
+    }
+
+    pub(super) async fn follow_cluster(self) {
+        let heard = |reply| {
+            if let Reply::Cluster { change } = reply {
+                self.report(Event::Cluster(change));
+            }
+        };
+        self.stream(|_| Request::WatchCluster, heard, |link| self.report(Event::ClusterLink(link))).await;
+    }
+
+    /// Asks again after every break, from the last entry that came. It starts no node that was shut down.
+    async fn stream(
+        &self,
+        request: impl Fn(Option<u64>) -> Request,
+        mut heard: impl FnMut(Reply),
+        broke: impl Fn(Link),
+    ) {
+        let mut session = Session::unconnected(&self.place);
+        let (mut after, mut pause) = (None, Pause::default());
+        loop {
+            let request = request(after);
+            let attempt = session.attempt(&request, |reply| {
+                if let Reply::Entry { entry } = &reply {
+                    after = Some(entry.seq);
+                }
+                pause = Pause::default();
+                heard(reply);
+                Ok(Flow::More)
+            });
+            match attempt.await {
+                Ok(Attempt::Ended(reply)) => return heard(*reply),
+                Ok(Attempt::Lost) => {
+                    broke(Link::Lost);
+                    pause.take().await;
+                }
+                Err(failure) => {
+                    broke(Link::Refused(failure.message));
+                    sleep(PULSE).await;
+                }
+            }
+        }
+    }
+}

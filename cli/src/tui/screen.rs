@@ -1,0 +1,152 @@
+//! The real terminal: taking it over, reading its keys, lending it out, and always giving it back.
+
+use std::{
+    env, fs,
+    io::{self, BufWriter, Stdout, Write},
+    panic,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::Duration,
+};
+
+use ratatui::{
+    Frame, Terminal,
+    backend::CrosstermBackend,
+    crossterm::{
+        event::{self, Event},
+        terminal::{disable_raw_mode, enable_raw_mode},
+    },
+};
+use tokio::{process::Command, sync::mpsc};
+
+/// The second screen, bracketed paste, the mouse's buttons and wheel, and keys that tell Shift+Enter apart.
+const ENTER: &str = "\x1b[?1049h\x1b[?2004h\x1b[?1000h\x1b[?1006h\x1b[>1u\x1b[2J";
+const LEAVE: &str = "\x1b[<u\x1b[?1006l\x1b[?1000l\x1b[?2004l\x1b[?1049l\x1b[?25h";
+/// The longest that the reader of keys takes to notice that the terminal is wanted elsewhere.
+const READ_SLICE: Duration = Duration::from_millis(100);
+const FRAME_BYTES: usize = 64 * 1024;
+
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub(super) struct Screen {
+    terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
+    reading: Arc<Mutex<()>>,
+}
+
+impl Screen {
+    /// The keys end when the terminal is gone.
+    pub(super) fn open() -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            give_back();
+            report(panic);
+        }));
+        let screen = Self { terminal: blank_terminal()?, reading: Arc::default() };
+        take()?;
+        let (sender, keys) = mpsc::unbounded_channel();
+        let reading = screen.reading.clone();
+        thread::Builder::new().spawn(move || read_keys(&reading, &sender))?;
+        Ok((screen, keys))
+    }
+
+    pub(super) fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {
+        if !IS_TAKEN.load(Ordering::SeqCst) {
+            return Err(io::Error::other("a part of the UI crashed"));
+        }
+        self.terminal.draw(render).map(drop)
+    }
+
+    pub(super) fn repaint(&mut self) -> io::Result<()> {
+        self.terminal = blank_terminal()?;
+        write("\x1b[2J")
+    }
+
+    /// Through the terminal, so that it works over SSH too.
+    pub(super) fn copy(&self, text: &str) -> io::Result<()> {
+        write(&format!("\x1b]52;c;{}\x07", data_encoding::BASE64.encode(text.as_bytes())))
+    }
+
+    /// Stops the process, as Ctrl-Z does in a shell.
+    pub(super) fn suspend(&mut self) -> io::Result<()> {
+        give_back();
+        rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?;
+        take()?;
+        self.repaint()
+    }
+
+    /// The text as the user's editor leaves it.
+    #[allow(clippy::await_holding_lock, reason = "only the thread that reads keys waits for it")]
+    pub(super) async fn edit(&mut self, text: &str) -> io::Result<String> {
+        let named = ["VISUAL", "EDITOR"].iter().filter_map(|name| env::var(name).ok());
+        let editor =
+            named.into_iter().find(|editor| !editor.trim().is_empty()).unwrap_or_else(|| "vi".into());
+        let file = tempfile::Builder::new().prefix("troupe-").suffix(".md").tempfile()?;
+        fs::write(&file, text)?;
+        give_back();
+        let reading = self.reading.clone();
+        let _keys = lock(&reading);
+        let mut shell = Command::new("sh");
+        let status = shell.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(file.path()).status().await;
+        take()?;
+        self.repaint()?;
+        match status? {
+            status if status.success() => {
+                let edited =
+                    crate::prompt::decode(&fs::read(&file)?, "the text").map_err(io::Error::other)?;
+                Ok(edited.trim_end().to_owned())
+            }
+            status => Err(io::Error::other(format!("`{editor}` ended with {status}"))),
+        }
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        give_back();
+    }
+}
+
+fn blank_terminal() -> io::Result<Terminal<CrosstermBackend<BufWriter<Stdout>>>> {
+    Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(FRAME_BYTES, io::stdout())))
+}
+
+fn read_keys(reading: &Mutex<()>, keys: &mpsc::UnboundedSender<Event>) -> io::Result<()> {
+    while !keys.is_closed() {
+        if !IS_TAKEN.load(Ordering::SeqCst) {
+            thread::sleep(READ_SLICE / 10);
+            continue;
+        }
+        let _reading = lock(reading);
+        if event::poll(READ_SLICE)? {
+            let _ = keys.send(event::read()?);
+        }
+    }
+    Ok(())
+}
+
+fn lock(mutex: &Mutex<()>) -> MutexGuard<'_, ()> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn take() -> io::Result<()> {
+    enable_raw_mode()?;
+    IS_TAKEN.store(true, Ordering::SeqCst);
+    write(ENTER)
+}
+
+fn give_back() {
+    // These fail only if the terminal is gone.
+    if IS_TAKEN.swap(false, Ordering::SeqCst) {
+        let _ = write(LEAVE);
+        let _ = disable_raw_mode();
+    }
+}
+
+fn write(codes: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(codes.as_bytes())?;
+    stdout.flush()
+}

@@ -1,0 +1,231 @@
+//! The terminal UI, on a real pseudo-terminal whose screen is read as a person would read it.
+
+use std::{
+    fs::{self, File},
+    io::{Read, Write},
+    process::Child,
+    sync::{Arc, Mutex},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    fs::{Mode, OFlags},
+    io::{FdFlags, fcntl_setfd},
+    pty::{self, OpenptFlags},
+    termios::{self, LocalModes, Winsize},
+};
+
+use crate::support::*;
+
+const ALT_ENTER: &str = "\x1b\r";
+const ALT_UP: &str = "\x1b[1;3A";
+const CTRL_C: &str = "\x03";
+const CTRL_D: &str = "\x04";
+const CTRL_G: &str = "\x07";
+const CTRL_T: &str = "\x14";
+const UP: &str = "\x1b[A";
+const DOWN: &str = "\x1b[B";
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Makes the terminal on stdin the process's own, as a login does.
+const LOG_IN: &str = "import os, sys; os.setsid(); os.close(os.open(os.ttyname(0), os.O_RDWR)); os.execv(sys.argv[1], sys.argv[1:])";
+
+struct Ui {
+    child: Child,
+    terminal: File,
+    screen: Arc<Mutex<vt100::Parser>>,
+}
+
+impl Ui {
+    fn open(home: &Home, arguments: &[&str]) -> Self {
+        let terminal = File::from(pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
+        fcntl_setfd(&terminal, FdFlags::CLOEXEC).unwrap();
+        pty::grantpt(&terminal).and_then(|()| pty::unlockpt(&terminal)).unwrap();
+        let name = pty::ptsname(&terminal, Vec::new()).unwrap();
+        let inside =
+            rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).unwrap();
+        termios::tcsetwinsize(&inside, size(100)).unwrap();
+        let mut command = home.program(python());
+        command.args(["-c", LOG_IN, BINARY]).args(arguments);
+        command.env("TERM", "xterm").env("EDITOR", "printf ' and edited\\n' >>");
+        command.stdin(inside.try_clone().unwrap()).stdout(inside.try_clone().unwrap()).stderr(inside);
+
+        let screen = Arc::new(Mutex::new(vt100::Parser::new(40, 100, 0)));
+        let (mut output, shared) = (terminal.try_clone().unwrap(), screen.clone());
+        thread::spawn(move || {
+            let mut bytes = [0; 4096];
+            while let Ok(count @ 1..) = output.read(&mut bytes) {
+                shared.lock().unwrap().process(&bytes[..count]);
+            }
+        });
+        let ui = Self { child: command.spawn().unwrap(), terminal, screen };
+        ui.until("a first frame", |text| text.contains('─'));
+        ui
+    }
+
+    #[track_caller]
+    fn until(&self, what: &str, holds: impl Fn(&str) -> bool) -> &Self {
+        let began = Instant::now();
+        loop {
+            let text = self.screen.lock().unwrap().screen().contents();
+            if holds(&text) {
+                return self;
+            }
+            assert!(began.elapsed() < PATIENCE, "waited for {what}, and the screen is:\n{text}");
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    #[track_caller]
+    fn shows(&self, wanted: &str) -> &Self {
+        self.until(wanted, |text| text.contains(wanted))
+    }
+
+    #[track_caller]
+    fn drops(&self, gone: &str) -> &Self {
+        self.until(&format!("the end of {gone}"), |text| !text.contains(gone))
+    }
+
+    fn press(&self, keys: &str) -> &Self {
+        (&self.terminal).write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    /// The UI ends well, and the terminal is as it was.
+    #[track_caller]
+    fn ends(mut self) {
+        assert!(until_some("the UI ends", || self.child.try_wait().unwrap()).success());
+        until("the first screen is back", || !self.screen.lock().unwrap().screen().alternate_screen());
+        assert!(
+            termios::tcgetattr(&self.terminal)
+                .unwrap()
+                .local_modes
+                .contains(LocalModes::ECHO | LocalModes::ICANON)
+        );
+    }
+}
+
+impl Drop for Ui {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn size(columns: u16) -> Winsize {
+    Winsize { ws_row: 40, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
+}
+
+#[test]
+fn messages_steer_follow_up_and_can_be_withdrawn_while_another_client_watches() {
+    let stage = Stage::new();
+    stage.model.script("lead", [gated("g"), say("first answer"), say("second answer")]);
+    let ui = Ui::open(&stage, &["--name", "lead", "lead"]);
+    stage.gates.reached("g");
+    let other = Ui::open(&stage, &["attach", "lead"]);
+    ui.press("go left\r")
+        .shows("steer: go left")
+        .press("then rest")
+        .press(ALT_ENTER)
+        .shows("follow-up: then rest");
+    other.shows("follow-up: then rest");
+    ui.press("a slip\r").shows("steer: a slip").press(ALT_UP).drops("steer: a slip").shows("› a slip");
+    stage.gates.open("g");
+    other.shows("second answer").press(CTRL_D);
+    other.ends();
+
+    let requests = stage.model.requests("lead");
+    requests[1].heard().has("go left").lacks("then rest");
+    requests[2].heard().has("then rest").lacks("a slip");
+}
+
+#[test]
+fn it_tells_of_a_frozen_or_dead_node_and_goes_on_with_nothing_lost_or_doubled() {
+    let stage = Stage::new();
+    stage.model.script("lead", [say("early words"), say("late words")]);
+    let node = stage.serve(&[]);
+    let ui = Ui::open(&stage, &["lead"]);
+    ui.shows("early words");
+    signal(node.pid(), Signal::STOP);
+    ui.shows("does not answer");
+    node.kill();
+    ui.shows("reconnecting").press("more\r").shows("sending: more");
+    let _node = stage.serve(&[]);
+    ui.shows("late words")
+        .drops("reconnecting")
+        .until("one copy", |text| text.matches("early words").count() == 1);
+}
+
+#[test]
+fn the_editor_takes_pastes_files_and_an_outside_editor_and_remembers() {
+    let stage = Stage::new();
+    write(stage.work.join("notes.txt"), "what the file holds");
+    stage.model.script("lead", [say("read it")]);
+    let ui = Ui::open(&stage, &[]);
+    ui.press("!echo $((6 * 7))x\r").shows("42x");
+    ui.press("\x1b[200~lead\r世界 🙂\x1b[201~ @not").shows("notes.txt").press("\t").shows("@notes.txt");
+    ui.press(CTRL_G).shows("and edited").press("\r").shows("read it");
+    stage.model.last("lead").heard().has("lead\n世界 🙂 @notes.txt  and edited").has("what the file holds");
+    signal(ui.child.id(), Signal::TERM);
+    ui.ends();
+
+    let ui = Ui::open(&stage, &[]);
+    ui.screen.lock().unwrap().screen_mut().set_size(40, 60);
+    termios::tcsetwinsize(&ui.terminal, size(60)).unwrap();
+    ui.press(UP).shows("and edited");
+}
+
+#[test]
+fn looking_around_leaves_no_root_and_a_refused_command_comes_back() {
+    let stage = Stage::new();
+    let ui = Ui::open(&stage, &[]);
+    ui.press("/help\r").shows("Alt+Enter").press("/usage\r").shows("context").shows("idle").press(CTRL_D);
+    ui.ends();
+    assert_eq!(stage.ok(&["list", "--all", "--json"]).trim(), "[]");
+    Ui::open(&stage, &[]).press("/nonsense here\r").shows("› /nonsense here").shows("idle");
+    stage.run(&["a task"]).fails(2).has("needs a terminal");
+}
+
+#[test]
+fn a_first_run_leads_through_login_to_its_prompt() {
+    let stage = Stage::new();
+    fs::remove_file(stage.path.join("config.toml")).unwrap();
+    stage.model.script("lead", [say("hello at last")]);
+    let ui = Ui::open(&stage, &["lead"]);
+    ui.shows("which provider")
+        .press("another\r")
+        .shows("Its address")
+        .press(&format!("{}\r", stage.model.url()));
+    ui.shows("id of its model")
+        .press("main\r")
+        .shows("API key")
+        .press("hush-hush")
+        .shows("•••••••••")
+        .drops("hush");
+    ui.press("\r").shows("hello at last");
+}
+
+#[test]
+fn a_child_is_opened_from_the_tree_and_a_root_from_the_picker() {
+    let stage = Stage::new();
+    stage.model.script("lead", [cell("await (await rlm('helper', name='scout')).result()"), say("all done")]);
+    stage.model.script("helper", [say("scouted")]);
+    stage.ok(&["-p", "--name", "boss", "lead"]);
+    let ui = Ui::open(&stage, &["--resume"]);
+    ui.shows("which root").press("bo\r").shows("all done").shows("2 agents");
+    ui.press(CTRL_T).shows("Family").press(DOWN).press("\r").shows("boss/scout").shows("scouted");
+    Ui::open(&stage, &["agents"]).shows("scout").press("\r").shows("all done");
+    stage.ok(&["agents"]).has("scout");
+}
+
+#[test]
+fn auto_attach_returns_to_a_root_that_ctrl_c_interrupted() {
+    let stage = Stage::new();
+    stage.configure("[runtime]\nauto_attach = true");
+    stage.model.script("lead", [gated("g")]);
+    let ui = Ui::open(&stage, &["--name", "boss", "lead"]);
+    stage.gates.reached("g");
+    ui.shows("ctrl+c interrupt").press(CTRL_C).shows("idle").press("/quit\r");
+    ui.ends();
+    Ui::open(&stage, &[]).shows("boss").shows("interrupted");
+}
