@@ -19,7 +19,7 @@ from .host import HOST
 from .names import Names
 from .shell import Shell
 from .signals import Cell, Signals
-from .snapshot import Snapshots
+from .snapshot import Snapshots, keys
 from .snapshot.variables import Variables
 from .streams import Streams
 
@@ -81,6 +81,8 @@ class Kernel:
         except OSError as error:
             reason = f"its working folder {cwd} cannot be entered ({error.strerror}). Create it again"
             return {"type": "not_ready", "reason": reason}
+        # It takes them out of the environment, before that is noted or a cell's process inherits it.
+        keys.marks()
         # If this fails, so does whatever is written there later, and that is reported.
         with suppress(OSError):
             session_dir.mkdir(parents=True, exist_ok=True)

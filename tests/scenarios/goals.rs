@@ -36,6 +36,7 @@ fn the_user_sets_pauses_resumes_and_clears_a_goal() {
     command("/goal pause").ok().has("paused");
     stage.gates.open("g");
     assert_eq!(stage.wait("lead"), "not yet");
+    stage.run(&["wait", "lead"]).remarks().has("not complete: it is paused");
     stage.raised("lead", "await goal.create('another')").has("already have a goal");
 
     command("/goal resume").ok();
@@ -117,7 +118,7 @@ fn bad_options_are_refused_before_anything_starts() {
     let limits =
         ["gate-retries", "gate-timeout-ms", "max-continuations", "max-turns", "max-tokens", "timeout-ms"];
     let flags = limits.map(|limit| format!("--autonomous-{limit}"));
-    for flag in flags.iter().map(String::as_str).chain(["--goal-token-budget"]) {
+    for flag in flags.iter().map(String::as_str).chain(["--goal-token-budget", "--budget"]) {
         for value in ["0", "-1", "many"] {
             stage.run(&["-p", "--goal", "ship", flag, value]).fails(2).has(flag).has("positive");
         }

@@ -25,6 +25,14 @@ fn a_kernel_has_its_clients_environment_less_the_provider_keys() {
 }
 
 #[test]
+fn a_cells_processes_get_no_marks_of_keys_with_snapshots_off() {
+    let stage = keyed_stage();
+    stage.settings(json!({ "runtime": { "enable_snapshot": false } }));
+    stage.model.script("look", [cell("!echo ${TROUPE_KEY_MARKS:-none}")]);
+    assert_eq!(stage.run_with(&[KEY], &["-p", "look"]).ok(), "none");
+}
+
+#[test]
 fn no_secret_reaches_any_file() {
     let stage = keyed_stage();
     let keep =

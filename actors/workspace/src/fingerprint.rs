@@ -1,7 +1,7 @@
 //! Telling whether a folder has changed. It writes nothing.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, VecDeque},
     fs,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
@@ -10,7 +10,13 @@ use std::{
 use data_encoding::HEXLOWER;
 use ring::digest::{Context, SHA256};
 
-use crate::{Depot, Error, Git, TREE_FILES, error::At, listing, project::discover};
+use crate::{
+    Depot, Error, Git, TREE_FILES,
+    error::At,
+    git::{as_path, fields},
+    listing,
+    project::discover,
+};
 
 /// A larger file, and any past the total, is known by its size and time.
 const FILE_BYTES: u64 = 4 << 20;
@@ -25,7 +31,13 @@ const REPOSITORY_STATE: [&[&str]; 4] = [
     &["ls-files", "-z", "--others", "--directory", "--exclude-standard"],
 ];
 
-/// A digest of the repository around `cwd`, less its ignored files, or else of all that is in `cwd`. The
+/// Ignored files count too, since the mend may be in `.env` or among the installed packages. They are known by
+/// size and time, and only so many, those nearest the top first.
+const IGNORED_FILES: usize = 50_000;
+const LIST_IGNORED: &[&str] =
+    &["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"];
+
+/// A digest of the repository around `cwd`, or else of all that is in `cwd`. The
 /// node's home and its `sessions` folder are left out, unless `cwd` is inside them.
 pub fn fingerprint(depot: &Depot, git: Option<&Git>, cwd: &Path, sessions: &Path) -> Result<String, Error> {
     let cwd = cwd.canonicalize().at(cwd)?;
@@ -42,10 +54,25 @@ pub fn fingerprint(depot: &Depot, git: Option<&Git>, cwd: &Path, sessions: &Path
                 // The first two fail with no commit, and with no branch.
                 add(&mut digest, &origin.git.run(&top, arguments).bytes().unwrap_or_default());
             }
+            let ignored = origin.git.run(&top, LIST_IGNORED).bytes()?;
+            let ignored = fields(&ignored).map(|path| top.join(as_path(path)).components().collect());
+            for (path, file) in walk(ignored.collect(), is_shown).take(IGNORED_FILES) {
+                add(&mut digest, path.as_os_str().as_bytes());
+                if !file.is_dir() {
+                    add(&mut digest, &stamp(&file));
+                }
+            }
             let listed = listing::candidates(&origin, &top)?;
             listed.iter().map(|path| top.join(path)).filter(|path| is_shown(path)).collect()
         }
-        None => walk(&cwd, is_shown)?,
+        None => {
+            let found = walk(entries(&cwd).into(), is_shown).take(TREE_FILES + 1);
+            let found: BTreeSet<PathBuf> = found.map(|(path, _)| path).collect();
+            if found.len() > TREE_FILES {
+                return Err(Error::TooManyFiles { top: cwd });
+            }
+            found
+        }
     };
 
     let mut allowance = READ_BYTES;
@@ -59,8 +86,7 @@ pub fn fingerprint(depot: &Depot, git: Option<&Git>, cwd: &Path, sessions: &Path
         let is_small = file.is_file() && file.len() <= FILE_BYTES.min(allowance);
         let content = is_small.then(|| fs::read(&path).ok()).flatten();
         allowance = allowance.saturating_sub(content.as_ref().map_or(0, Vec::len) as u64);
-        let stamp = || format!("{} {} {}", file.len(), file.ctime(), file.ctime_nsec()).into_bytes();
-        add(&mut digest, &content.unwrap_or_else(stamp));
+        add(&mut digest, &content.unwrap_or_else(|| stamp(&file)));
     }
     Ok(HEXLOWER.encode(digest.finish().as_ref()))
 }
@@ -70,19 +96,30 @@ fn add(digest: &mut Context, bytes: &[u8]) {
     digest.update(bytes);
 }
 
-fn walk(top: &Path, is_shown: impl Fn(&Path) -> bool) -> Result<BTreeSet<PathBuf>, Error> {
-    let (mut found, mut folders) = (BTreeSet::new(), vec![top.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        for path in entries.map(|entry| entry.path()).filter(|path| is_shown(path)) {
-            if listing::is_folder(&path) {
-                folders.push(path.clone());
+fn stamp(file: &fs::Metadata) -> Vec<u8> {
+    format!("{} {} {}", file.len(), file.ctime(), file.ctime_nsec()).into_bytes()
+}
+
+/// Those paths and all below them, level by level, and always in the same order.
+fn walk(
+    mut queue: VecDeque<PathBuf>,
+    is_shown: impl Fn(&Path) -> bool,
+) -> impl Iterator<Item = (PathBuf, fs::Metadata)> {
+    std::iter::from_fn(move || {
+        loop {
+            let path = queue.pop_front()?;
+            let Some(file) = fs::symlink_metadata(&path).ok().filter(|_| is_shown(&path)) else { continue };
+            if file.is_dir() {
+                queue.extend(entries(&path));
             }
-            found.insert(path);
-            if found.len() > TREE_FILES {
-                return Err(Error::TooManyFiles { top: top.to_owned() });
-            }
+            return Some((path, file));
         }
-    }
-    Ok(found)
+    })
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
 }

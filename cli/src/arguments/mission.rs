@@ -64,7 +64,7 @@ impl MissionOptions {
     }
 }
 
-fn positive(word: &str) -> Result<u64, &'static str> {
+pub(super) fn positive(word: &str) -> Result<u64, &'static str> {
     let number = word.trim().replace('_', "").parse().ok();
     number.filter(|&number| number > 0).ok_or("expected a positive whole number")
 }

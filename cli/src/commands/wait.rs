@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use troupe_protocol::client::{AgentInfo, Request};
+use troupe_protocol::{
+    client::{AgentInfo, Request},
+    goals::GoalStatus,
+};
 
 use super::progress;
 use crate::{
@@ -39,5 +42,13 @@ pub(super) async fn print_answer(session: &mut Session<'_>, agent: &AgentInfo) -
         reply = session.call(&request) => reply?,
         never = progress::show(place, agent.id) => match never {},
     };
-    terminal::print_line(&answer_of(&agent.name, unpack!(reply, Settled { outcome }))?)
+    terminal::print_line(&answer_of(&agent.name, unpack!(reply, Settled { outcome }))?)?;
+    // An answer can come with a goal that is left undone, as after `/goal pause`.
+    if agent.goal.is_some()
+        && let Ok(Ok(now)) = timeout(SETTLED_ANSWER_TIME, session.find(&agent.id.to_string())).await
+        && let Some(goal) = now.goal.filter(|goal| goal.status != GoalStatus::Complete)
+    {
+        terminal::warn(&format!("the goal of {} is not complete: it is {}", now.name, goal.status.as_str()));
+    }
+    Ok(())
 }

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..channel import start_thread
-from . import keys, restore, saver, store
+from . import restore, saver, store
 from .variables import Variables
 
 # So many cells in quick succession are each saved at once. Past that, the node asks for a save shortly after.
@@ -44,8 +44,6 @@ class Snapshots:
         self._state_dir = state_dir
         self._first_cwd = os.getcwd()
         self._first_path = list(sys.path)
-        # Before the environment is noted, and before a cell can change it.
-        keys.marks()
         self._first_environment = dict(os.environ)
         self._secrets = store.secrets_named(secret_names)
         self._cells_on_environment: list[str] = []

@@ -170,6 +170,17 @@ fn a_goals_budget_stops_a_child_and_gives_way_to_the_user() {
 }
 
 #[test]
+fn a_goal_does_not_wait_for_a_heartbeat_that_a_spent_budget_holds() {
+    let mut scene = pursuing(goal(Some(20_000)), None);
+    let kind = TimerKind::AgentHeartbeat;
+    scene.act(ROOT, |step| step.add_heartbeat(kind, "5m", "look".into(), None, Mode::Steer)).unwrap();
+    scene.act(ROOT, |step| step.set_budget(Some(10_000))).unwrap();
+    scene.answer(ROOT, "waiting");
+    scene.act(ROOT, |step| step.claim(15_000)).unwrap();
+    scene.assert_limited("is used up");
+}
+
+#[test]
 fn each_limit_of_autonomous_mode_ends_its_run() {
     let roomy = Autonomy { gate_retries: 9, max_continuations: 9, ..gated().unwrap() };
     for (flag, turns, settings) in [
@@ -191,6 +202,16 @@ fn each_limit_of_autonomous_mode_ends_its_run() {
     assert_eq!(scene.pass_deadline(), 1_800_000);
     scene.assert_limited("timeout-ms");
     assert_eq!(scene.agent(ROOT).gate_ticket(), None);
+}
+
+#[test]
+fn a_limit_says_that_a_gate_was_not_run_again() {
+    let mut scene = pursuing(None, gated());
+    for verdict in [ran(false), Verdict::Unchanged, Verdict::Unchanged, Verdict::Unchanged] {
+        scene.answer(ROOT, "done");
+        scene.judge(verdict);
+    }
+    scene.assert_limited("the workspace has not changed since");
 }
 
 #[test]
@@ -235,10 +256,14 @@ fn with_no_gate_a_run_ends_with_its_goal_or_at_a_limit() {
 
 #[test]
 fn one_call_over_and_over_earns_a_note_and_then_ends_the_turn() {
-    for (status, note_at, limit) in [(CellStatus::Error, 5, 20), (CellStatus::Ok, 32, 64)] {
+    let place = "File \"<cell #>\"";
+    for (status, output, note_at, limit) in
+        [(CellStatus::Error, place, 5, 20), (CellStatus::Ok, place, 32, 64), (CellStatus::Ok, "", 62, 125)]
+    {
         let mut scene = Scene::new();
+        scene.limits.max_steps = 500;
         for count in 1..=limit {
-            scene.run_cell("again", status, "File \"<cell #>\"", 1);
+            scene.run_cell("again", status, output, 1);
             assert_eq!(scene.news(ROOT).concat().contains("the same call"), count == note_at);
         }
         scene.assert_limited("repeated one call");
@@ -246,13 +271,13 @@ fn one_call_over_and_over_earns_a_note_and_then_ends_the_turn() {
 }
 
 #[test]
-fn silent_cells_and_pollers_are_no_repeats() {
+fn counters_and_pollers_are_no_repeats() {
     for (code, output, millis) in
         [("x += 1", "", 1), ("sleep(1); look()", "busy", 1_000), ("wait()", "busy", 60_000)]
     {
         let mut scene = Scene::new();
         scene.limits.max_steps = 500;
-        (0..100).for_each(|_| scene.run_cell(code, CellStatus::Ok, output, millis));
+        (0..200).for_each(|_| scene.run_cell(code, CellStatus::Ok, output, millis));
         assert!(scene.is_asking() && !scene.news(ROOT).concat().contains("the same call"));
     }
 }

@@ -240,3 +240,32 @@ fn week(seed: u64) {
     assert_eq!(heard, due.keys().map(|id| (id.clone(), passed(id, end))).collect(), "seed {seed}");
     assert!(crashes > 20, "seed {seed} crashed only {crashes} times");
 }
+
+#[test]
+fn ticks_wait_while_a_budget_above_is_used_up_and_then_merge() {
+    for raised in [Some(1_000_000), None] {
+        let (mut scene, child) = Scene::with_child("watcher");
+        let family = [ROOT, child];
+        for id in family {
+            scene.act(id, |step| step.add_heartbeat(OWN, "1m", "look".into(), None, Mode::Steer)).unwrap();
+        }
+        scene.answer(child, "watching");
+        while scene.member(ROOT).request.is_some() {
+            scene.answer(ROOT, "ready");
+        }
+        scene.act(ROOT, |step| step.set_budget(Some(1))).unwrap();
+        let tick = |scene: &mut Scene| {
+            scene.now = scene.now.plus_millis(MINUTE);
+            family.into_iter().for_each(|id| scene.input(id, Input::Tick));
+            family.map(|id| scene.member(id).journal.len())
+        };
+        let records = tick(&mut scene);
+        (0..10).for_each(|_| assert_eq!(tick(&mut scene), records));
+
+        scene.act(ROOT, |step| step.set_budget(raised)).unwrap();
+        for id in family {
+            assert!(scene.member(id).request.is_some());
+            assert_eq!(scene.news(id).concat().matches("missed").count(), 1);
+        }
+    }
+}

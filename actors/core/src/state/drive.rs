@@ -90,7 +90,7 @@ impl Agent {
             _ => return None,
         };
         Some(match pressure {
-            _ if self.has_own_heartbeat() => Due::Heartbeat,
+            _ if self.has_own_heartbeat() && !self.purse.is_dry() => Due::Heartbeat,
             Pressure::Goal if drive.stalls >= STALLS => Due::Stalled,
             _ => Due::Press(pressure),
         })

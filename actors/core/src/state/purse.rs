@@ -40,6 +40,12 @@ pub(crate) struct Purse {
     /// It owes its parent an account.
     pub(crate) recalled: bool,
     pub(crate) exhausted: bool,
+    /// Its parent has denied it tokens, and granted none since.
+    #[serde(default)]
+    denied: bool,
+    /// The children that it has denied, which must hear when there are tokens again.
+    #[serde(default)]
+    pub(crate) denied_children: BTreeSet<AgentId>,
     /// Why a request was last refused.
     pub(crate) refusal: String,
 }
@@ -67,6 +73,11 @@ impl Purse {
         self.budget.limit.is_some() || self.goal_cap.is_some() || self.budget.leased
     }
 
+    /// Its own budget or one above it is used up.
+    pub(crate) fn is_dry(&self) -> bool {
+        self.exhausted || self.denied
+    }
+
     pub(super) fn say(&mut self, to: AgentId, lease: &Lease) {
         match lease {
             Lease::Account(account) => {
@@ -76,11 +87,15 @@ impl Purse {
             }
             Lease::Grant { tokens } => {
                 self.lend(to, signed(*tokens));
-                self.holders.insert(to);
+                self.holders.extend((*tokens > 0).then_some(to));
+                self.denied_children.remove(&to);
                 self.needs.retain(|&(child, _)| child != to);
             }
             Lease::Recall => drop(self.recalling.insert(to)),
-            Lease::Deny { .. } => self.needs.retain(|&(child, _)| child != to),
+            Lease::Deny { .. } => {
+                self.denied_children.insert(to);
+                self.needs.retain(|&(child, _)| child != to);
+            }
         }
     }
 
@@ -103,9 +118,13 @@ impl Purse {
                     self.shares.remove(&from);
                 }
             }
-            Lease::Grant { tokens } => (self.lease, self.asking) = (self.lease + signed(*tokens), false),
+            Lease::Grant { tokens } => {
+                (self.lease, self.asking, self.denied) = (self.lease + signed(*tokens), false, false);
+            }
             Lease::Recall => (self.budget.leased, self.recalled) = (true, true),
-            Lease::Deny { reason } => (self.refusal, self.asking) = (reason.clone(), false),
+            Lease::Deny { reason } => {
+                (self.refusal, self.asking, self.denied) = (reason.clone(), false, true)
+            }
         }
     }
 
@@ -121,6 +140,7 @@ impl Purse {
     pub(super) fn stop_waiting_for(&mut self, child: AgentId) {
         self.holders.remove(&child);
         self.recalling.remove(&child);
+        self.denied_children.remove(&child);
         self.needs.retain(|&(needy, _)| needy != child);
     }
 

@@ -11,6 +11,8 @@ const REMEMBERED: usize = 32;
 const LONG_MILLIS: u64 = 10_000;
 /// So is one that takes this long and names `sleep`.
 const NAP_MILLIS: u64 = 100;
+/// A silent cell with one of these builds on its own last run, so no two of its runs are the same.
+const UPDATES: [&str; 4] = ["+=", "-=", "*=", ".append("];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Repeats {
@@ -19,6 +21,8 @@ pub(crate) struct Repeats {
     /// How often in a row the latest has come, in this turn and with no mail between.
     pub(crate) count: u32,
     pub(crate) is_error: bool,
+    #[serde(default)]
+    pub(crate) is_silent: bool,
     pub(crate) noted: bool,
 }
 
@@ -34,12 +38,12 @@ impl Repeats {
         let waited =
             result.millis >= LONG_MILLIS || (result.millis >= NAP_MILLIS && arguments.contains("sleep"));
         self.is_error = result.status != CellStatus::Ok;
-        // `x += 1` gives no result to compare.
-        let is_silent = !self.is_error && result.output.is_empty();
+        self.is_silent = !self.is_error && result.output.is_empty();
+        let accumulates = self.is_silent && UPDATES.iter().any(|update| arguments.contains(update));
         if place != Some(0) {
             self.reset();
         }
-        if !waited && !is_silent {
+        if !waited && !accumulates {
             self.count += 1;
         }
         place.is_none() || result.millis >= LONG_MILLIS

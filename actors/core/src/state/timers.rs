@@ -149,9 +149,11 @@ impl Agent {
         ticks.collect()
     }
 
-    /// A timer whose tick still waits has no alarm, so a busy agent's timers make no records.
+    /// A timer whose tick still waits has no alarm, so a busy agent's timers make no records. Nor has
+    /// any while the budget is used up, or ticks that no request can answer would pile up in the context.
     pub(crate) fn alarms(&self) -> Vec<(u64, Alarm)> {
-        if self.timers.kept.is_empty() || self.life != Life::Active || self.departure.is_some() {
+        let can_work = self.life == Life::Active && self.departure.is_none() && !self.purse.is_dry();
+        if self.timers.kept.is_empty() || !can_work {
             return Vec::new();
         }
         let waiting = self.waiting_ticks();

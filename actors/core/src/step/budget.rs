@@ -93,8 +93,9 @@ impl Step<'_> {
         }
     }
 
-    /// Serves those who wait, or looks for more. Returns true if it has ended the turn.
+    /// Serves those who wait, or looks for more. Returns true if the agent may have something else to do.
     pub(super) fn tend_budget(&mut self) -> bool {
+        self.withdraw_denials();
         let purse = &self.agent.purse;
         if self.agent.life == Life::Deleted || (!purse.is_bound() && purse.needs.is_empty()) {
             return false;
@@ -118,8 +119,9 @@ impl Step<'_> {
         }
         match need.filter(|_| is_at_its_limit && has_all_back) {
             Some(need) => self.exhaust(need),
-            None => false,
+            None => return false,
         }
+        true
     }
 
     /// An agent at rest holds nothing, so no one has to wake it for its share.
@@ -134,6 +136,15 @@ impl Step<'_> {
     pub(super) fn close_account(&mut self) {
         if self.agent.purse.budget.leased {
             self.give_account(Account { last: true, ..Account::default() });
+        }
+    }
+
+    /// An empty grant, so that their timers go on and they ask again.
+    fn withdraw_denials(&mut self) {
+        if !self.agent.purse.is_dry() && self.agent.life != Life::Deleted {
+            for child in self.agent.purse.denied_children.clone() {
+                self.post(child, Body::Lease { lease: Lease::Grant { tokens: 0 } });
+            }
         }
     }
 
@@ -189,18 +200,18 @@ impl Step<'_> {
     }
 
     /// For good, or a small request might still slip through and pass the run off as a success.
-    fn exhaust(&mut self, need: u64) -> bool {
-        if let Some(reason) = self.limit_goal(need) {
-            self.emit(Event::Exhausted { reason });
-            return self.refuse_all();
-        }
+    fn exhaust(&mut self, need: u64) {
+        let reason = self.limit_goal(need).unwrap_or_else(|| self.shortfall(need));
+        self.emit(Event::Exhausted { reason });
+        self.refuse_all();
+    }
+
+    fn shortfall(&self, need: u64) -> String {
         let (name, limit) = (self.agent.name(), self.agent.purse.budget.limit.unwrap_or_default());
-        let reason = format!(
+        format!(
             "the budget of {name} is used up: {} of its {limit} tokens are left, and a request needs about {need}. To go on, raise it with `troupe command {name} \"/budget TOKENS\"` and send a message.",
             self.agent.headroom().max(0)
-        );
-        self.emit(Event::Exhausted { reason });
-        self.refuse_all()
+        )
     }
 
     fn refuse_all(&mut self) -> bool {

@@ -137,11 +137,12 @@ impl Step<'_> {
     /// Pauses the goal, which would otherwise start the next run by itself.
     fn reach_limit(&mut self, limit: &str, flag: &str) -> Outcome {
         let mut reason = format!("autonomous mode reached its limit of {limit} (--autonomous-{flag}).");
-        match self.agent.autonomous_run().map(|(settings, run)| (settings, &run.failure)) {
-            Some((_, Some(failure))) => {
-                reason += &format!(" The gate `{}` {}.", headline(&failure.command), failure.how);
+        match self.agent.autonomous_run().map(|(settings, run)| (settings, &run.failure, run.unchanged)) {
+            Some((_, Some(failure), unchanged)) => {
+                let since = if unchanged { ", and the workspace has not changed since" } else { "" };
+                reason += &format!(" The gate `{}` {}{since}.", headline(&failure.command), failure.how);
             }
-            Some((settings, None)) if settings.gates.is_empty() && !self.agent.has_active_goal() => {
+            Some((settings, None, _)) if settings.gates.is_empty() && !self.agent.has_active_goal() => {
                 reason += " With no --autonomous-gate and no goal, only a limit ends it.";
             }
             _ => {}

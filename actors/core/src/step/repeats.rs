@@ -11,12 +11,19 @@ const NOTE: &str = include_str!("../../prompts/repeats.md").trim_ascii();
 /// something that its result does not show, so it gets longer.
 const FAILING: (u32, u32) = (5, 20);
 const WORKING: (u32, u32) = (32, 64);
+/// A silent call shows nothing of what it does, so it also gets this part of `max_steps` if that is more.
+const SILENT_PART: u32 = 4;
 
 impl Step<'_> {
     /// Before each request. Returns whether it has ended the turn.
     pub(super) fn check_repeats(&mut self) -> bool {
         let repeats = &self.agent.drive.repeats;
-        let (count, (note_at, limit)) = (repeats.count, if repeats.is_error { FAILING } else { WORKING });
+        let count = repeats.count;
+        let (note_at, limit) = match self.context.limits.max_steps / SILENT_PART {
+            _ if repeats.is_error => FAILING,
+            part if repeats.is_silent && part > WORKING.1 => (part / 2, part),
+            _ => WORKING,
+        };
         if count >= note_at && !repeats.noted {
             self.emit(Event::RepeatNoted);
             let note = NOTE.replace("{count}", &count.to_string()).replace("{limit}", &limit.to_string());

@@ -211,18 +211,20 @@ fn a_missing_or_old_git_is_named() {
 }
 
 #[test]
-fn a_fingerprint_changes_with_all_that_a_command_can_see_but_ignored_files() {
-    let scene = Scene::with(&[("app.py", "one\n"), (".gitignore", "*.log\n")]);
+fn a_fingerprint_changes_with_all_that_a_command_can_see() {
+    let scene = Scene::with(&[("app.py", "one\n"), (".gitignore", ".env\nvenv/\n")]);
     let (work, program) = (&scene.work, Git::find(&Default::default()).unwrap());
     let depot = Depot::new(&scene.root.join("user"));
     fs::create_dir_all(scene.root.join("user")).unwrap();
     let take = || crate::fingerprint(&depot, Some(&program), work, Path::new("none")).unwrap();
     let mut seen = vec![take()];
     write(work.join("app.py"), "one\n");
-    write(work.join("run.log"), "ignored");
     assert_eq!(take(), seen[0]);
 
-    let changes: [&dyn Fn(); 6] = [
+    let changes: [&dyn Fn(); 9] = [
+        &|| write(work.join(".env"), "PORT=1"),
+        &|| write(work.join("venv/lib/package.py"), "old"),
+        &|| write(work.join("venv/lib/package.py"), "newer"),
         &|| write(work.join("app.py"), "two\n"),
         &|| drop(git(work, "add app.py")),
         &|| commit(work, &[]),
@@ -234,5 +236,6 @@ fn a_fingerprint_changes_with_all_that_a_command_can_see_but_ignored_files() {
         change();
         assert!(!seen.contains(&take()), "change {}", seen.len());
         seen.push(take());
+        assert_eq!(seen.last(), Some(&take()));
     }
 }
