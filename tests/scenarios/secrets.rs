@@ -102,7 +102,7 @@ fn a_key_is_kept_out_of_a_childs_context_and_a_steps_result_even_with_no_snapsho
     assert_eq!(stage.exec("lead", pass_on), "*".repeat(KEY.1.len()));
     let step = "len(await tools.step('load', lambda: open('.env').read()))";
     assert_eq!(stage.exec("lead", step), KEY.1.len().to_string());
-    stage.raised("lead", step).has("is not run again").has("key of a provider");
+    stage.raised("lead", step).has("is not run again").has("a provider's key");
 }
 
 #[test]

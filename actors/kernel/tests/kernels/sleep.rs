@@ -110,5 +110,6 @@ async fn without_snapshots_only_an_empty_namespace_sleeps() {
     assert_has(&reason_to_stay_awake(&kernel).await, "snapshots are off");
     stage.ok(&kernel, "del x").await;
     sleep(kernel).await;
-    assert_eq!(fs::read_dir(&stage.options.session_dir).unwrap().count(), 0);
+    let files = fs::read_dir(&stage.options.session_dir).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(files.collect::<Vec<_>>(), ["variables.json"]);
 }
