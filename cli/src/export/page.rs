@@ -41,6 +41,7 @@ pub(super) fn entry(entry: &Entry, zone: &TimeZone) -> String {
             (Item::Reply { .. }, "cell") | (Item::Exec { .. }, _) => "cell",
             (Item::Result { result, .. }, _) if result.status == CellStatus::Ok => "result",
             (Item::Result { .. }, _) => "error",
+            (Item::Compacted(_), _) => "compacted",
             _ => "aside",
         };
         html += &format!("<section class=\"{class}\"><h2>{} <time>{time}</time></h2>", escape(heading));

@@ -69,7 +69,7 @@ pub(crate) fn sections(entry: &Entry, mut section: impl FnMut(Style, &str, &str)
     }
 }
 
-fn origin(letter: &Letter) -> String {
+pub(crate) fn origin(letter: &Letter) -> String {
     let kind = match letter.kind {
         LetterKind::Task => "task",
         LetterKind::Mail => "mail",

@@ -1,0 +1,232 @@
+//! A cell: its progress, its output, and its rows.
+
+use std::time::Duration;
+
+use ratatui::style::Style;
+use troupe_protocol::{
+    Timestamp,
+    conversation::{CellResult, CellStatus},
+};
+
+use super::{
+    code,
+    diff::{self, Role},
+    layout::{Look, more},
+    row::{self, Row, span},
+};
+use crate::terminal::text;
+
+/// The bytes kept of a running cell's output. Its result replaces them.
+const LIVE_BYTES: usize = 16 << 10;
+/// The rows that a collapsed cell shows of live output, of a diff, and of what a user's own cell printed.
+const LIVE_ROWS: usize = 5;
+const DIFF_ROWS: usize = 40;
+const USERS_ROWS: usize = 20;
+const ERROR_ROWS: usize = 3;
+/// How the results of users' cells are named.
+const USERS_CALL: &str = "exec-";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    Waiting,
+    Running { since: Timestamp },
+    Ended { status: CellStatus, millis: u64 },
+    Abandoned,
+}
+
+pub(super) struct Cell {
+    /// A user's cell has none.
+    call_id: Option<String>,
+    pub progress: Progress,
+    /// Its start is on an earlier page.
+    pub lacks_code: bool,
+    output: String,
+    /// A carriage return came last, so any text but a line feed replaces the line.
+    returned: bool,
+}
+
+impl Cell {
+    pub(super) fn new(call_id: Option<String>) -> Self {
+        Self {
+            call_id,
+            progress: Progress::Waiting,
+            lacks_code: false,
+            output: String::new(),
+            returned: false,
+        }
+    }
+
+    pub(super) fn without_code(call_id: String, result: CellResult) -> Self {
+        let mut cell = Self::new(Some(call_id).filter(|id| !id.starts_with(USERS_CALL)));
+        cell.lacks_code = true;
+        cell.finish(result);
+        cell
+    }
+
+    pub(super) fn is_for(&self, call_id: &str) -> bool {
+        self.call_id.as_ref().map_or(call_id.starts_with(USERS_CALL), |own| own == call_id)
+    }
+
+    pub(super) fn completes(&self, start: &Self) -> bool {
+        self.lacks_code && self.call_id == start.call_id
+    }
+
+    pub(super) fn is_users(&self) -> bool {
+        self.call_id.is_none()
+    }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        matches!(self.progress, Progress::Waiting | Progress::Running { .. })
+    }
+
+    pub(super) fn output(&self) -> &str {
+        &self.output
+    }
+
+    /// The whole seconds for which it has been running.
+    pub(super) fn clock(&self, now: Timestamp) -> Option<u64> {
+        let Progress::Running { since } = self.progress else { return None };
+        Some(now.0.saturating_sub(since.0) / 1_000)
+    }
+
+    pub(super) fn print(&mut self, text: &str) {
+        self.write(text);
+        let excess = self.output.len().saturating_sub(LIVE_BYTES);
+        if let Some(start) = (excess..self.output.len()).find(|start| self.output.is_char_boundary(*start)) {
+            self.output.drain(..start);
+        }
+    }
+
+    pub(super) fn finish(&mut self, CellResult { status, output, millis }: CellResult) {
+        self.progress = Progress::Ended { status, millis };
+        if output.contains('\r') {
+            self.output.clear();
+            self.write(&output);
+        } else {
+            self.output = output;
+        }
+    }
+
+    fn write(&mut self, text: &str) {
+        for character in text.chars() {
+            if self.returned && !matches!(character, '\r' | '\n') {
+                self.output.truncate(self.output.rfind('\n').map_or(0, |end| end + 1));
+            }
+            self.returned = character == '\r';
+            if !self.returned {
+                self.output.push(character);
+            }
+        }
+    }
+
+    pub(super) fn rows(&self, code: &str, is_open: bool, look: &Look) -> Vec<Row> {
+        let (theme, columns) = (&look.theme, look.columns.saturating_sub(4));
+        let mut rows = Vec::new();
+        if is_open && !code.trim().is_empty() {
+            rows = code::rows(code.trim_end(), "python", theme, columns);
+            let bar = span("  │ ", theme.border);
+            row::indent(&mut rows, &bar, &bar);
+        }
+        let mut output = if is_open { self.whole(look, columns) } else { self.glimpse(look, columns) };
+        row::indent(&mut output, &span("  └ ", theme.border), &span("    ", theme.text));
+        [vec![self.summary(code, is_open, look)], rows, output].concat()
+    }
+
+    fn summary(&self, code: &str, is_open: bool, Look { theme, columns, now }: &Look) -> Row {
+        let (mark, style, mut facts) = match self.progress {
+            Progress::Waiting => ("○", theme.dim, "waiting".to_owned()),
+            Progress::Running { .. } => {
+                let clock = Duration::from_secs(self.clock(*now).unwrap_or_default());
+                ("◌", theme.accent, format!("running {}", text::duration(clock)))
+            }
+            Progress::Ended { status, millis } => match status {
+                CellStatus::Ok => ("✓", theme.success, elapsed(millis)),
+                CellStatus::Error => ("✗", theme.error, format!("failed · {}", elapsed(millis))),
+                CellStatus::Interrupted => ("■", theme.warning, format!("interrupted · {}", elapsed(millis))),
+            },
+            Progress::Abandoned => ("?", theme.warning, "no result".to_owned()),
+        };
+        if !self.is_under_way() && !self.output.trim().is_empty() {
+            facts += &format!(" · {}", text::count(self.output.trim_end().lines().count(), "line"));
+        }
+        let owner = if self.is_users() { "you: " } else { "" };
+        let room = columns.saturating_sub(4 + owner.len());
+        let facts = row::shorten(&facts, room.saturating_sub(2));
+        let gist = row::shorten(&gist(code), room.saturating_sub(row::width(&facts) + 2));
+        Row {
+            lead: vec![span(if is_open { "▾ " } else { "▸ " }, theme.cell), span(format!("{mark} "), style)],
+            body: vec![
+                span(owner, theme.user),
+                span(gist, theme.text),
+                span(format!("  {facts}"), theme.dim),
+            ],
+            continues: false,
+        }
+    }
+
+    fn whole(&self, look: &Look, columns: usize) -> Vec<Row> {
+        let lines = diff::classify(self.output.trim_end());
+        lines.flat_map(|(role, line)| row::plain(line, role.style(&look.theme), columns)).collect()
+    }
+
+    /// What is worth seeing without a key press.
+    fn glimpse(&self, look: &Look, columns: usize) -> Vec<Row> {
+        let (theme, output) = (&look.theme, self.output.trim_end());
+        if self.is_under_way() {
+            return last_rows(output, LIVE_ROWS, theme.dim, columns);
+        }
+        let mut shown = diff::classify(output).filter(|(role, _)| self.is_users() || *role != Role::Other);
+        let (mut rows, most) = (Vec::new(), if self.is_users() { USERS_ROWS } else { DIFF_ROWS });
+        let mut hidden = 0;
+        for (role, line) in shown.by_ref() {
+            rows.extend(row::plain(line, role.style(theme), columns));
+            if rows.len() >= most {
+                hidden = usize::from(rows.len() > most);
+                break;
+            }
+        }
+        rows.truncate(most);
+        hidden += shown.count();
+        if hidden > 0 {
+            rows.push(more(hidden, theme, columns));
+        }
+        let has_failed = matches!(self.progress, Progress::Ended { status: CellStatus::Error, .. });
+        if has_failed && (hidden > 0 || !self.is_users()) {
+            let cause = output.lines().next_back().unwrap_or_default();
+            let cause = row::shorten(cause, columns * (ERROR_ROWS - 1));
+            rows.extend(row::plain(&cause, theme.removed, columns).into_iter().take(ERROR_ROWS));
+        }
+        rows
+    }
+}
+
+pub(super) fn last_rows(text: &str, most: usize, style: Style, columns: usize) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for line in text.lines().rev() {
+        rows.splice(..0, row::plain(line, style, columns));
+        if rows.len() >= most {
+            break;
+        }
+    }
+    rows.split_off(rows.len().saturating_sub(most))
+}
+
+/// The code on one line, from the first statement that says what the cell is for.
+fn gist(code: &str) -> String {
+    let lines = || code.lines().map(str::trim).filter(|line| !line.is_empty());
+    let is_import =
+        |line: &&str| !line.contains(';') && (line.starts_with("import ") || line.starts_with("from "));
+    match lines().find(|line| !is_import(line)).or_else(|| lines().next()) {
+        Some(line) if lines().nth(1).is_some() => format!("{line} …"),
+        Some(line) => line.to_owned(),
+        None => "cell".to_owned(),
+    }
+}
+
+pub(super) fn elapsed(millis: u64) -> String {
+    match millis {
+        0..1_000 => format!("{millis}ms"),
+        1_000..10_000 => format!("{}.{}s", millis / 1_000, millis % 1_000 / 100),
+        _ => text::duration(Duration::from_millis(millis)),
+    }
+}

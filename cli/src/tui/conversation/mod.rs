@@ -1,0 +1,133 @@
+//! The pane that shows one agent's conversation. It is plain state, and does no I/O.
+//!
+//! Entries fold into blocks, a block is laid out in parts, and a part is a few rows. Only the parts in view
+//! are laid out, so neither a long transcript nor a long reply slows a frame.
+
+mod block;
+mod browse;
+mod cell;
+mod code;
+mod diff;
+mod draw;
+mod history;
+mod layout;
+mod markdown;
+mod pages;
+mod pieces;
+mod row;
+mod search;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use troupe_protocol::{conversation::Delta, transcript::Entry};
+
+use self::{
+    block::{Block, Kind},
+    history::History,
+    pages::{Pages, Position},
+    search::Search,
+};
+
+/// What a key asks of the pane's owner.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Action {
+    Copy(String),
+    /// Keys are for the editor again.
+    Leave,
+}
+
+#[derive(Default)]
+pub(crate) struct Conversation {
+    history: History,
+    pages: Pages,
+    /// The first row in view. With none, the view follows the end.
+    top: Option<Position>,
+    height: usize,
+    /// The view reaches the earliest blocks that are here.
+    near_start: bool,
+    /// Something arrived below a view that stays put.
+    has_news: bool,
+    browsing: bool,
+    selected: Option<usize>,
+    search: Option<Search>,
+}
+
+impl Conversation {
+    pub(crate) fn new() -> Self {
+        Self::default()
+    }
+
+    /// An entry that is here already is ignored.
+    pub(crate) fn push(&mut self, entry: Entry) {
+        self.has_news |= self.history.push(entry);
+    }
+
+    /// Takes the page before the first entry, oldest first. An empty page says that there is no more.
+    pub(crate) fn prepend(&mut self, entries: Vec<Entry>) {
+        let added = self.history.prepend(entries);
+        self.pages.shift(added);
+        self.top.iter_mut().for_each(|top| top.block += added);
+        self.selected.iter_mut().for_each(|selected| *selected += added);
+        self.near_start &= added == 0;
+        self.resume_search(added);
+    }
+
+    /// The entry before which a page is wanted. It stays wanted until `prepend` is called.
+    pub(crate) fn wants_earlier(&self) -> Option<u64> {
+        let is_wanted = self.near_start || self.search.as_ref().is_some_and(Search::awaits_earlier);
+        self.history.earlier().filter(|_| is_wanted)
+    }
+
+    pub(crate) fn delta(&mut self, delta: Delta) {
+        self.history.delta(delta);
+        self.has_news = true;
+    }
+
+    /// Shows the client's own words, which are no part of the transcript.
+    pub(crate) fn notice(&mut self, text: impl Into<String>) {
+        self.history.blocks.push(Block::new(Kind::Notice, text.into()));
+        self.has_news = true;
+    }
+
+    pub(crate) fn error(&mut self, text: impl Into<String>) {
+        self.history.blocks.push(Block::new(Kind::Error, text.into()));
+        self.has_news = true;
+    }
+
+    /// Moves the view down by that many rows, or up if negative. At the end it follows again.
+    pub(crate) fn scroll(&mut self, rows: i32) {
+        let Some(top) = self.first_in_view() else { return };
+        self.top = Some(self.pages.moved(&self.history.blocks, top, rows as isize));
+        self.settle();
+    }
+
+    pub(crate) fn follow(&mut self) {
+        self.top = None;
+    }
+
+    /// Expands every block, or collapses every block again.
+    pub(crate) fn toggle_details(&mut self) {
+        self.pages.details = !self.pages.details;
+        self.pages.revealed = None;
+        self.history.blocks.iter_mut().for_each(|block| block.open = None);
+    }
+
+    pub(crate) fn last_answer(&self) -> Option<String> {
+        let is_answer = |block: &&Block| matches!(block.kind, Kind::Answer) && !block.is_hidden();
+        self.history.blocks.iter().rev().find(is_answer).map(|block| block.text().to_owned())
+    }
+
+    fn first_in_view(&mut self) -> Option<Position> {
+        self.settle();
+        self.top.or_else(|| self.pages.last_page(&self.history.blocks, self.height))
+    }
+
+    /// Keeps `top` on a row that exists, and lets go of it once the end is in view.
+    fn settle(&mut self) {
+        let blocks = &self.history.blocks;
+        let top = self.top.and_then(|top| self.pages.nearest(blocks, top));
+        self.top = top.filter(|top| self.pages.walk(blocks, *top, self.height + 1).len() > self.height);
+        self.has_news &= self.top.is_some();
+    }
+}
