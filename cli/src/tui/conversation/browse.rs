@@ -29,8 +29,8 @@ impl Conversation {
         match key.code {
             KeyCode::Char('c') if with_control => return self.leave(),
             KeyCode::Char('o') if with_control => self.toggle_details(),
-            KeyCode::Char('f') if with_control && is_typing => self.find(Direction::Older),
-            KeyCode::Char('f') if with_control => self.start_search(),
+            KeyCode::Char('f' | 's') if with_control && is_typing => self.find(Direction::Older),
+            KeyCode::Char('f' | 's') if with_control => self.start_search(),
             KeyCode::Char('u') if with_control && is_typing => self.start_search(),
             KeyCode::Char(_) if with_control => {}
             KeyCode::PageUp => self.scroll(-page),
