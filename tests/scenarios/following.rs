@@ -145,8 +145,10 @@ fn a_watcher_of_the_cluster_gets_only_what_changes() {
     assert!(changes.iter().all(|reply| reply["change"]["first"] == false));
 
     signal(node.pid(), Signal::TERM);
-    let mut changes = read_until(&mut watch, |reply| reply["change"]["agents"][0]["status"] == "unreachable");
-    assert_eq!(changes.pop().unwrap()["change"]["nodes"][0]["status"], "down");
+    read_until(&mut watch, |reply| {
+        reply["change"]["agents"][0]["status"] == "unreachable"
+            && reply["change"]["nodes"][0]["status"] == "down"
+    });
 
     stage.ask("new");
     let changes = read_until(&mut watch, |reply| reply["change"]["agents"].to_string().contains("\"new\""));
