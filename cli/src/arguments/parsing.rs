@@ -60,7 +60,7 @@ fn mistyped(word: &str) -> Option<clap::Error> {
         .filter(|command| !command.is_hide_set())
         .map(|command| (strsim::damerau_levenshtein(word, command.get_name()), command.get_name()))
         .min()?;
-    let is_close = (1..=2).contains(&distance) && distance <= nearest.len() / 2 && !word.starts_with('-');
+    let is_close = (1..=2).contains(&distance) && 2 * distance < nearest.len() && !word.starts_with('-');
     is_close.then(|| {
         usage_error(&format!(
             "there is no command {word:?}; did you mean `troupe {nearest}`?\nTo use it as a prompt, add -p or put -- before it.\n"
@@ -152,6 +152,7 @@ mod tests {
     #[test]
     fn anything_else_gets_guidance() {
         assert!(parse(&[]).is_ok() && parse(&["fix the build"]).is_ok() && parse(&["--", "lsit"]).is_ok());
+        assert!(parse(&["test"]).is_ok(), "half of a short word is no slip of the finger");
         assert!(refusal(&["atach", "lead"]).contains("`troupe attach`"));
         assert!(refusal(&["lsit", "--json"]).contains("`troupe list`"));
         assert!(refusal(&["stauts"]).contains("`troupe status`"));

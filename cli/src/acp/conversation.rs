@@ -1,0 +1,246 @@
+//! One session: its agent is followed for as long as it is open, and takes one prompt at a time.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use agent_client_protocol::v1::schema::{
+    AvailableCommandsUpdate, ContentBlock, SessionId, SessionNotification, SessionUpdate, StopReason,
+};
+use tokio::{sync::watch, time::timeout};
+use troupe_protocol::{
+    agent::Outcome,
+    client::{AgentInfo, Request},
+    command::ClientAction,
+    mail::{Control, DeliveryStatus, Mode},
+};
+use troupe_runtime::new_command;
+
+use super::{
+    Editor, lock, prompt,
+    updates::{Updates, code_block},
+};
+use crate::{
+    events::follow::Follower,
+    export,
+    failure::{Context, Exit, Result},
+    session::{Flow, Place, Session, unpack},
+};
+
+/// How long a cancelled prompt waits for its last updates. A kernel gets 3 s to heed an interrupt.
+const WINDING_DOWN: Duration = Duration::from_secs(10);
+
+pub(super) struct Conversation {
+    place: Place,
+    editor: Editor,
+    id: SessionId,
+    folder: PathBuf,
+    follower: Follower,
+    updates: Mutex<Updates>,
+    phase: watch::Sender<Phase>,
+    /// Why the agent is no longer followed.
+    closed: watch::Sender<Option<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Idle,
+    Prompted,
+    Cancelled,
+}
+
+impl Conversation {
+    /// Sends the editor the whole transcript, and from then on whatever happens.
+    pub(super) fn open(place: Place, editor: Editor, id: SessionId, agent: &AgentInfo) -> Result<Arc<Self>> {
+        let opened = Arc::new(Self {
+            place,
+            editor,
+            id,
+            folder: agent.began_in.as_ref().unwrap_or(&agent.cwd).into(),
+            follower: Follower::new(agent.id, 0),
+            updates: Mutex::default(),
+            phase: watch::Sender::new(Phase::Idle),
+            closed: watch::Sender::new(None),
+        });
+        let this = opened.clone();
+        let following = async move {
+            if let Err(failure) = this.while_open(this.follow()).await {
+                this.close(&failure.message);
+            }
+            Ok(())
+        };
+        opened.editor.spawn(following).context("cannot follow the agent")?;
+        Ok(opened)
+    }
+
+    pub(super) fn id(&self) -> SessionId {
+        self.id.clone()
+    }
+
+    pub(super) async fn replayed(&self) -> Result {
+        let attaching = async {
+            self.follower.attached().await;
+            Ok(())
+        };
+        self.while_open(attaching).await
+    }
+
+    pub(super) fn advertise_commands(&self) {
+        self.send(SessionUpdate::AvailableCommandsUpdate(AvailableCommandsUpdate::new(prompt::commands())));
+    }
+
+    pub(super) fn begin_turn(self: Arc<Self>) -> Result<Turn> {
+        if !self.advance(Phase::Idle, Phase::Prompted) {
+            return Err(Exit::Usage.because("this session has a prompt under way; wait for it, or cancel it"));
+        }
+        Ok(Turn(self))
+    }
+
+    pub(super) fn cancel(&self) {
+        self.advance(Phase::Prompted, Phase::Cancelled);
+    }
+
+    pub(super) fn close(&self, reason: &str) {
+        self.closed.send_replace(Some(reason.to_owned()));
+    }
+
+    fn advance(&self, from: Phase, to: Phase) -> bool {
+        self.phase.send_if_modified(|phase| (*phase == from).then(|| *phase = to).is_some())
+    }
+
+    async fn while_open<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut closed = self.closed.subscribe();
+        let closing = async { closed.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone()) };
+        tokio::select! {
+            biased;
+            reason = closing => Err(Exit::Failed.because(reason.unwrap_or_default())),
+            done = work => done,
+        }
+    }
+
+    async fn follow(&self) -> Result {
+        let mut node = Session::open_unchecked(&self.place).await?;
+        let following = self.follower.run(&mut node, |step| {
+            if let Some(update) = lock(&self.updates).step(step) {
+                self.send(update);
+            }
+            Ok(Flow::More)
+        });
+        following.await
+    }
+
+    fn send(&self, update: SessionUpdate) {
+        // It fails only when the editor has gone, which ends the process.
+        let _ = self.editor.send_notification(SessionNotification::new(self.id(), update));
+    }
+
+    fn agent(&self) -> String {
+        self.follower.agent.to_string()
+    }
+
+    async fn answer(&self, text: String) -> Result<StopReason> {
+        let mut node = Session::open(&self.place).await?;
+        let turns = lock(&self.updates).turns;
+        lock(&self.updates).prompted();
+        let is_command = prompt::is_command(&text);
+        if is_command {
+            self.command(&mut node, text).await?
+        } else {
+            self.deliver(&mut node, text).await?
+        }
+
+        let mut phase = self.phase.subscribe();
+        let cancelled = async { drop(phase.wait_for(|phase| *phase == Phase::Cancelled).await) };
+        let settled = tokio::select! {
+            biased;
+            () = cancelled => None,
+            outcome = self.follower.settled(&mut node) => Some(outcome?),
+        };
+        match settled {
+            None => self.halt(&mut node).await.map(|()| StopReason::Cancelled),
+            // The outcome is that of an earlier prompt.
+            Some(_) if is_command && lock(&self.updates).turns == turns => Ok(StopReason::EndTurn),
+            Some(outcome) => stop_reason(outcome),
+        }
+    }
+
+    async fn deliver(&self, node: &mut Session<'_>, text: String) -> Result {
+        lock(&self.updates).echo = Some(text.clone());
+        let request =
+            Request::Send { command: new_command(), agent: self.agent(), text, mode: Mode::Auto, all: false };
+        let receipts = unpack!(node.call(&request).await?, Receipts { receipts });
+        match receipts.into_iter().find(|receipt| receipt.delivery_status == DeliveryStatus::Failed) {
+            Some(failed) => {
+                Err(Exit::Failed.because(failed.error.unwrap_or("the prompt was not delivered".into())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn command(&self, node: &mut Session<'_>, line: String) -> Result {
+        let request = Request::Command { command: new_command(), agent: self.agent(), line };
+        let (text, action) = unpack!(node.call(&request).await?, Commanded { text, action });
+        let outcome = match action {
+            None => String::new(),
+            Some(ClientAction::Export { agent, file }) => {
+                let file = Path::new(file.as_deref().unwrap_or("."));
+                let file = if file.starts_with("~") { file.to_owned() } else { self.folder.join(file) };
+                format!("Wrote {}", export::write(node, agent, file.to_str()).await?.display())
+            }
+            Some(ClientAction::Switch { agent }) => {
+                format!(
+                    "{0} is a session of its own. Load {1}, or run: troupe attach {1}",
+                    agent.name, agent.id
+                )
+            }
+            Some(ClientAction::Pick { agents }) => {
+                agents.iter().map(|agent| format!("{}  {}\n", agent.id, agent.name)).collect()
+            }
+            Some(ClientAction::Login { .. }) => "To store a key, run in a terminal: troupe login".to_owned(),
+            Some(_) => {
+                return Err(Exit::Usage.because("that command needs the terminal UI; run `troupe attach`"));
+            }
+        };
+        // Listings are laid out in columns.
+        let text = code_block("", format!("{text}\n{outcome}").trim_matches('\n'));
+        self.send(lock(&self.updates).aside(&text));
+        Ok(())
+    }
+
+    /// An interrupt spares kernels and timers, but children at work would wake the agent again.
+    async fn halt(&self, node: &mut Session<'_>) -> Result {
+        let agents = unpack!(node.call(&Request::List { all: false }).await?, Agents { agents });
+        let has_help = agents.iter().any(|agent| agent.parent == Some(self.follower.agent) && !agent.settled);
+        let control = if has_help { Control::Stop } else { Control::Interrupt };
+        node.call(&Request::Control { command: new_command(), agent: self.agent(), control }).await?;
+        timeout(WINDING_DOWN, self.follower.settled(node)).await.map_or(Ok(()), |settled| settled.map(drop))
+    }
+}
+
+/// The right to prompt a session, which is given back on drop.
+pub(super) struct Turn(Arc<Conversation>);
+
+impl Turn {
+    pub(super) async fn take(self, blocks: Vec<ContentBlock>) -> Result<StopReason> {
+        self.0.while_open(self.0.answer(prompt::text_of(blocks)?)).await
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.phase.send_replace(Phase::Idle);
+    }
+}
+
+/// The protocol has two reasons for all limits, and an outcome names its limit only in words.
+fn stop_reason(outcome: Outcome) -> Result<StopReason> {
+    match outcome {
+        Outcome::Answered { .. } => Ok(StopReason::EndTurn),
+        Outcome::Limited { reason } if reason.contains("token") => Ok(StopReason::MaxTokens),
+        Outcome::Limited { .. } => Ok(StopReason::MaxTurnRequests),
+        Outcome::Interrupted | Outcome::Stopped => Ok(StopReason::Cancelled),
+        Outcome::Failed { reason } => Err(Exit::Failed.because(reason)),
+    }
+}

@@ -1,0 +1,198 @@
+//! `--mode acp`: the Agent Client Protocol on stdin and stdout, for editors. A session is an agent, and
+//! has its id. This module is the only user of the protocol's crate.
+
+mod conversation;
+mod prompt;
+mod stdio;
+mod updates;
+
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use agent_client_protocol::{
+    Agent, Client, Error, ErrorCode, on_receive_notification, on_receive_request,
+    schema::ProtocolVersion,
+    v1::{
+        ConnectionTo,
+        schema::{
+            AgentCapabilities, CancelNotification, Implementation, InitializeRequest, InitializeResponse,
+            LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest, NewSessionResponse,
+            PromptCapabilities, PromptRequest, PromptResponse, SessionId,
+        },
+    },
+};
+use troupe_protocol::{
+    RELEASE,
+    client::{NewRoot, Request},
+    goals::Mission,
+    mail::Control,
+};
+use troupe_runtime::new_command;
+
+use self::conversation::Conversation;
+use crate::{
+    commands,
+    failure::{Context, Exit, Failure, Result},
+    session::{Place, Session, unpack},
+    terminal,
+};
+
+type Editor = ConnectionTo<Client>;
+
+/// Each holds a connection to the node.
+const SESSIONS: usize = 256;
+
+struct Server {
+    place: Place,
+    /// What every new session's root is, but for its folder.
+    template: NewRoot,
+    sessions: Mutex<HashMap<SessionId, Arc<Conversation>>>,
+}
+
+/// Serves until stdin closes. The agents go on.
+pub(crate) async fn serve(place: &Place, template: NewRoot) -> Result {
+    let server = Arc::new(Server { place: place.clone(), template, sessions: Mutex::default() });
+    let [starter, loader, prompter, canceller] = [(); 4].map(|()| server.clone());
+    // A handler holds up all other messages, so whatever waits for the node is a task.
+    let agent = Agent
+        .v1()
+        .name("troupe")
+        .on_receive_request(
+            async |_: InitializeRequest, responder, _| responder.respond(greeting()),
+            on_receive_request!(),
+        )
+        .on_receive_request(
+            async move |request: NewSessionRequest, responder, editor: Editor| {
+                let server = starter.clone();
+                editor.clone().spawn(async move {
+                    match server.start(request, editor).await {
+                        Ok(session) => {
+                            responder.respond(NewSessionResponse::new(session.id()))?;
+                            session.advertise_commands();
+                            Ok(())
+                        }
+                        Err(failure) => responder.respond_with_error(error(failure)),
+                    }
+                })
+            },
+            on_receive_request!(),
+        )
+        .on_receive_request(
+            async move |request: LoadSessionRequest, responder, editor: Editor| {
+                let server = loader.clone();
+                editor.clone().spawn(async move {
+                    match server.load(request, editor).await {
+                        Ok(session) => {
+                            responder.respond(LoadSessionResponse::new())?;
+                            session.advertise_commands();
+                            Ok(())
+                        }
+                        Err(failure) => responder.respond_with_error(error(failure)),
+                    }
+                })
+            },
+            on_receive_request!(),
+        )
+        .on_receive_request(
+            async move |request: PromptRequest, responder, editor: Editor| {
+                // Here and not in the task, so that a cancel just behind the prompt finds it.
+                let turn = prompter.session(&request.session_id).and_then(Conversation::begin_turn);
+                editor.spawn(async move {
+                    let ended = async { turn?.take(request.prompt).await }.await;
+                    responder.respond_with_result(ended.map(PromptResponse::new).map_err(error))
+                })
+            },
+            on_receive_request!(),
+        )
+        .on_receive_notification(
+            async move |cancel: CancelNotification, _| {
+                match canceller.session(&cancel.session_id) {
+                    Ok(session) => session.cancel(),
+                    Err(failure) => terminal::warn(&failure.message),
+                }
+                Ok(())
+            },
+            on_receive_notification!(),
+        );
+    agent.connect_to(stdio::transport()).await.context("the connection to the editor failed")
+}
+
+/// Version 1, whatever was asked for: the editor decides whether it can go on.
+fn greeting() -> InitializeResponse {
+    let prompts = PromptCapabilities::new().embedded_context(true);
+    InitializeResponse::new(ProtocolVersion::V1)
+        .agent_capabilities(AgentCapabilities::new().load_session(true).prompt_capabilities(prompts))
+        .agent_info(Implementation::new("troupe", RELEASE).title("Troupe".to_owned()))
+}
+
+impl Server {
+    async fn start(&self, request: NewSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
+        self.admit(&request.mcp_servers)?;
+        let mut root = NewRoot { cwd: folder(&request.cwd)?, ..self.template.clone() };
+        let mission = std::mem::take(&mut *root.mission);
+        let mut node = Session::open(&self.place).await?;
+        let agent =
+            unpack!(node.call(&Request::Start { command: new_command(), root }).await?, Agent { agent });
+        if mission != Mission::default() {
+            // This way it waits for the first prompt.
+            let (agent, control) = (agent.id.to_string(), Control::Pursue { mission });
+            node.call(&Request::Control { command: new_command(), agent, control }).await?;
+        }
+        let id = SessionId::new(agent.id.to_string());
+        self.keep(Conversation::open(self.place.clone(), editor, id, &agent)?).await
+    }
+
+    async fn load(&self, request: LoadSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
+        self.admit(&request.mcp_servers)?;
+        let mut node = Session::open(&self.place).await?;
+        let agent = node.find(&request.session_id.to_string()).await?;
+        self.keep(Conversation::open(self.place.clone(), editor, request.session_id, &agent)?).await
+    }
+
+    fn admit(&self, servers: &[McpServer]) -> Result {
+        if !servers.is_empty() {
+            terminal::warn(
+                "the editor's MCP servers are not used; name them under mcpServers in settings.json",
+            );
+        }
+        if lock(&self.sessions).len() >= SESSIONS {
+            return Err(Exit::Failed
+                .because(format!("{SESSIONS} sessions are open; start another `troupe --mode acp`")));
+        }
+        Ok(())
+    }
+
+    async fn keep(&self, session: Arc<Conversation>) -> Result<Arc<Conversation>> {
+        if let Some(earlier) = lock(&self.sessions).insert(session.id(), session.clone()) {
+            earlier.close("the session was loaded again");
+        }
+        session.replayed().await.map(|()| session)
+    }
+
+    fn session(&self, id: &SessionId) -> Result<Arc<Conversation>> {
+        lock(&self.sessions).get(id).cloned().ok_or_else(|| {
+            Exit::Usage
+                .because(format!("the session {id} is not open; send session/new or session/load first"))
+        })
+    }
+}
+
+fn folder(path: &Path) -> Result<String> {
+    commands::absolute(path).ok().filter(|_| path.is_absolute() && path.is_dir()).ok_or_else(|| {
+        Exit::Usage
+            .because(format!("cannot work in {}; give the absolute path of a folder as cwd", path.display()))
+    })
+}
+
+fn error(failure: Failure) -> Error {
+    let code =
+        if failure.exit == Exit::Usage { ErrorCode::INVALID_PARAMS } else { ErrorCode::INTERNAL_ERROR };
+    Error::new(code, failure.message)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,82 @@
+//! A prompt's blocks as the text of one message, and the slash commands that a prompt may be.
+
+use agent_client_protocol::v1::schema::{
+    AvailableCommand, AvailableCommandInput, ContentBlock, EmbeddedResourceResource, UnstructuredCommandInput,
+};
+use troupe_protocol::command::COMMANDS;
+use url::Url;
+
+use crate::failure::{Exit, Result};
+
+/// Links stay where they are in the sentence. Embedded files are named there, and follow it.
+pub(super) fn text_of(blocks: Vec<ContentBlock>) -> Result<String> {
+    let (mut text, mut files) = (String::new(), String::new());
+    let mut after_text = false;
+    for block in blocks {
+        let is_text = matches!(block, ContentBlock::Text(_));
+        let part = match block {
+            ContentBlock::Text(block) => block.text,
+            ContentBlock::ResourceLink(link) => name_of(&link.uri),
+            ContentBlock::Resource(embedded) => match embedded.resource {
+                EmbeddedResourceResource::TextResourceContents(file) => {
+                    let name = name_of(&file.uri);
+                    files += &format!(
+                        "\n\n<file name={name:?}>\n{}\n</file>",
+                        file.text.trim_end_matches(['\r', '\n'])
+                    );
+                    name
+                }
+                // The agent can open it from a cell.
+                EmbeddedResourceResource::BlobResourceContents(file) if file.uri.starts_with("file:") => {
+                    name_of(&file.uri)
+                }
+                _ => return Err(unsupported()),
+            },
+            _ => return Err(unsupported()),
+        };
+        if text.ends_with(|last: char| !last.is_whitespace()) && !part.starts_with(char::is_whitespace) {
+            text.push(if is_text && after_text { '\n' } else { ' ' });
+        }
+        text += &part;
+        after_text = is_text;
+    }
+    if text.trim().is_empty() {
+        return Err(Exit::Usage.because("the prompt is empty; give it text or a resource"));
+    }
+    Ok(text + &files)
+}
+
+fn unsupported() -> crate::failure::Failure {
+    Exit::Usage
+        .because("a prompt cannot hold pictures, sound or binary data; save it as a file and link to that")
+}
+
+/// A path for a local file, with any range of lines behind it.
+fn name_of(uri: &str) -> String {
+    let local = Url::parse(uri).ok().filter(|url| url.scheme() == "file").and_then(|url| {
+        let lines = url.fragment().map(|lines| format!("#{lines}")).unwrap_or_default();
+        Some(format!("{}{lines}", url.to_file_path().ok()?.to_str()?))
+    });
+    local.unwrap_or_else(|| uri.to_owned())
+}
+
+/// `/etc/hosts is wrong` is no command.
+pub(super) fn is_command(text: &str) -> bool {
+    let word = text.split_whitespace().next().and_then(|word| word.strip_prefix('/')).unwrap_or_default();
+    COMMANDS.iter().any(|command| {
+        word == command.name || (command.name.ends_with(':') && word.starts_with(command.name))
+    })
+}
+
+/// An editor has its own way to quit, and puts a space after a command's name.
+pub(super) fn commands() -> Vec<AvailableCommand> {
+    let offered = COMMANDS.iter().filter(|command| command.name != "quit" && !command.name.ends_with(':'));
+    offered
+        .map(|command| {
+            let hint =
+                (!command.arguments.is_empty()).then(|| UnstructuredCommandInput::new(command.arguments));
+            AvailableCommand::new(command.name, command.summary)
+                .input(hint.map(AvailableCommandInput::Unstructured))
+        })
+        .collect()
+}

@@ -1,0 +1,176 @@
+//! Steps as a session's updates.
+
+use std::mem;
+
+use agent_client_protocol::v1::schema::{
+    ContentChunk, SessionUpdate, ToolCall, ToolCallContent, ToolCallStatus, ToolCallUpdate,
+    ToolCallUpdateFields, ToolKind,
+};
+use serde_json::json;
+use troupe_protocol::{
+    agent::Outcome,
+    conversation::CellStatus,
+    mail::{Letter, Sender},
+};
+
+use crate::{events::follow::Step, terminal::text::one_line};
+
+/// Each update repeats a running cell's output, so it holds only the end.
+const LIVE_OUTPUT_BYTES: usize = 8 * 1024;
+const TITLE_CHARS: usize = 80;
+
+#[derive(Default)]
+pub(super) struct Updates {
+    /// A prompt that the editor shows already.
+    pub echo: Option<String>,
+    /// The turns that have ended.
+    pub turns: u64,
+    /// Numbers the tool calls, since some servers give every call the same id.
+    cells: u64,
+    output: String,
+    /// A part of the next reply has been sent.
+    drafting: bool,
+    /// The last update was an earlier message of the agent's, which an editor would run into the next.
+    needs_gap: bool,
+}
+
+impl Updates {
+    pub(super) fn step(&mut self, step: Step) -> Option<SessionUpdate> {
+        match step {
+            Step::Heard(letter, _) => self.heard(letter),
+            Step::Text(piece) => {
+                self.drafting = true;
+                Some(self.say(&piece))
+            }
+            Step::Reasoning(piece) => {
+                self.needs_gap = false;
+                Some(SessionUpdate::AgentThoughtChunk(chunk(piece)))
+            }
+            // What was sent cannot be taken back, so the reader is told to disregard it.
+            Step::Retry(reason) if self.drafting => {
+                Some(self.aside(&format!("[The reply broke off: {reason}]")))
+            }
+            Step::Void if self.drafting => Some(self.aside("[The reply broke off, and starts again.]")),
+            Step::Retry(reason) => {
+                Some(SessionUpdate::AgentThoughtChunk(chunk(format!("[The request failed: {reason}]\n\n"))))
+            }
+            Step::Void => None,
+            Step::Replied { .. } => {
+                self.needs_gap |= mem::take(&mut self.drafting);
+                None
+            }
+            Step::CellStarted(cell) => {
+                self.cells += 1;
+                self.output.clear();
+                self.needs_gap = false;
+                let call = ToolCall::new(self.call_id(), title(&cell.code))
+                    .kind(ToolKind::Execute)
+                    .status(ToolCallStatus::InProgress)
+                    .content(vec![fenced("python", &cell.code)])
+                    .raw_input(json!({ "code": cell.code }));
+                Some(SessionUpdate::ToolCall(call))
+            }
+            Step::Output(cell, piece) => {
+                self.output.push_str(&piece);
+                let excess = self.output.len().saturating_sub(LIVE_OUTPUT_BYTES);
+                self.output.drain(..(excess..).find(|&at| self.output.is_char_boundary(at)).unwrap_or(0));
+                Some(self.change(showing(&cell.code, &self.output)))
+            }
+            Step::CellEnded(cell, result, _) => {
+                let status = match result.status {
+                    CellStatus::Ok => ToolCallStatus::Completed,
+                    CellStatus::Error | CellStatus::Interrupted => ToolCallStatus::Failed,
+                };
+                Some(
+                    self.change(showing(&cell.code, &result.output).status(status).raw_output(json!(result))),
+                )
+            }
+            Step::TurnEnded(outcome) => {
+                self.turns += 1;
+                self.needs_gap |= mem::take(&mut self.drafting);
+                // A stop reason has no room for the remedy.
+                match outcome {
+                    Outcome::Limited { reason } => {
+                        Some(self.aside(&format!("[A limit was reached: {reason}]")))
+                    }
+                    _ => None,
+                }
+            }
+            Step::Compacted(_) => Some(self.aside("[Older messages were folded into a summary.]")),
+        }
+    }
+
+    /// A paragraph that is not the model's.
+    pub(super) fn aside(&mut self, text: &str) -> SessionUpdate {
+        self.needs_gap |= mem::take(&mut self.drafting);
+        let update = self.say(text);
+        self.needs_gap = true;
+        update
+    }
+
+    pub(super) fn prompted(&mut self) {
+        self.needs_gap = false;
+    }
+
+    fn say(&mut self, text: &str) -> SessionUpdate {
+        let gap = if mem::take(&mut self.needs_gap) { "\n\n" } else { "" };
+        SessionUpdate::AgentMessageChunk(chunk(format!("{gap}{text}")))
+    }
+
+    fn heard(&mut self, Letter { from, text, .. }: Letter) -> Option<SessionUpdate> {
+        self.needs_gap = false;
+        let text = match from {
+            Sender::User if self.echo.take_if(|echo| *echo == text).is_some() => return None,
+            Sender::User => text,
+            Sender::Agent { name, .. } => format!("[From {name}]\n{text}\n"),
+            Sender::Timer(tick) => format!("[From {}]\n{text}\n", tick.sender()),
+            Sender::Troupe => format!("[From Troupe]\n{text}\n"),
+        };
+        Some(SessionUpdate::UserMessageChunk(chunk(text)))
+    }
+
+    fn call_id(&self) -> String {
+        format!("cell-{}", self.cells)
+    }
+
+    fn change(&self, fields: ToolCallUpdateFields) -> SessionUpdate {
+        SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(self.call_id(), fields))
+    }
+}
+
+fn chunk(text: String) -> ContentChunk {
+    ContentChunk::new(text.into())
+}
+
+fn title(code: &str) -> String {
+    let line = code.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("%%"));
+    one_line(line.unwrap_or("ipython")).chars().take(TITLE_CHARS).collect()
+}
+
+fn showing(code: &str, output: &str) -> ToolCallUpdateFields {
+    let mut content = vec![fenced("python", code)];
+    content.extend((!output.is_empty()).then(|| fenced("", output)));
+    ToolCallUpdateFields::new().content(content)
+}
+
+fn fenced(language: &str, text: &str) -> ToolCallContent {
+    code_block(language, text).into()
+}
+
+/// Editors read text as Markdown, so the fence is longer than any in the text.
+pub(super) fn code_block(language: &str, text: &str) -> String {
+    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_cannot_leave_its_fence() {
+        assert_eq!(code_block("", "a\n"), "```\na\n```");
+        assert_eq!(code_block("", "```\n# b"), "````\n```\n# b\n````");
+    }
+}

@@ -1,0 +1,284 @@
+//! Following one agent by cursor, through restarts, as the steps that programs are told of.
+
+use std::{collections::VecDeque, mem};
+
+use tokio::sync::watch;
+use troupe_protocol::{
+    AgentId, Timestamp,
+    agent::Outcome,
+    client::{Reply, Request},
+    compaction::Compacted,
+    conversation::{CellResult, Delta, Usage},
+    mail::Letter,
+    transcript::{Cell, Entry, Item},
+};
+
+use crate::{
+    failure::{Context, Exit, Result},
+    session::{Attempt, Flow, Pause, Session, unpack},
+};
+
+/// How much of a cell's output is kept to recognise a repeat. The node repeats no more than this.
+const OUTPUT_BYTES: usize = 64 * 1024;
+
+/// The `Text` pieces since the last `Replied`, `Retry` or `Void` add up to the text of the next `Replied`.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Step {
+    Heard(Letter, Timestamp),
+    Text(String),
+    Reasoning(String),
+    /// A request failed for this reason, and what it streamed is void.
+    Retry(String),
+    /// The stream broke off, and what it brought is void.
+    Void,
+    Replied {
+        text: String,
+        reasoning: String,
+        cells: Vec<Cell>,
+        usage: Usage,
+    },
+    CellStarted(Cell),
+    Output(Cell, String),
+    CellEnded(Cell, CellResult, Timestamp),
+    TurnEnded(Outcome),
+    Compacted(Compacted),
+}
+
+pub(crate) struct Follower {
+    pub agent: AgentId,
+    /// The last entry whose steps have been taken.
+    seen: watch::Sender<u64>,
+    attached: watch::Sender<bool>,
+}
+
+impl Follower {
+    pub(crate) fn new(agent: AgentId, after: u64) -> Self {
+        Self { agent, seen: watch::Sender::new(after), attached: watch::Sender::new(false) }
+    }
+
+    /// Ends when `take` has had enough, and fails when the agent is deleted.
+    pub(crate) async fn run(
+        &self,
+        session: &mut Session<'_>,
+        mut take: impl FnMut(Step) -> Result<Flow>,
+    ) -> Result {
+        let (mut steps, mut pause, mut flow) = (Steps::default(), Pause::default(), Flow::More);
+        while flow == Flow::More {
+            let after = *self.seen.borrow();
+            let request = Request::Tail { agent: self.agent.to_string(), last: 0, after: Some(after) };
+            let attempt = session.attempt(&request, |reply| {
+                match reply {
+                    Reply::Entry { entry } => {
+                        let seq = entry.seq;
+                        flow = hand_over(steps.entry(entry), &mut take)?;
+                        self.seen.send_replace(seq);
+                    }
+                    Reply::Delta { delta } => flow = hand_over(steps.delta(delta), &mut take)?,
+                    Reply::CaughtUp { .. } => {
+                        steps.expect_repeats();
+                        self.attached.send_replace(true);
+                    }
+                    _ => {}
+                }
+                Ok(flow)
+            });
+            match attempt.await? {
+                Attempt::Ended(_) if flow == Flow::More => {
+                    return Err(Exit::Failed.because("the agent was deleted"));
+                }
+                Attempt::Ended(_) => {}
+                Attempt::Lost => pause.take().await,
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until [`Self::run`] has handed over the past, and would miss no delta.
+    pub(crate) async fn attached(&self) {
+        let _ = self.attached.subscribe().wait_for(|&attached| attached).await;
+    }
+
+    /// Waits until the family has settled and [`Self::run`] has handed over all that led to it.
+    pub(crate) async fn settled(&self, session: &mut Session<'_>) -> Result<Outcome> {
+        let reply = session.call(&Request::Wait { agent: self.agent.to_string() }).await?;
+        let outcome = unpack!(reply, Settled { outcome });
+        let seen = *self.seen.borrow();
+        let last = last_entry(session, self.agent, seen).await?;
+        self.seen.subscribe().wait_for(|&seen| seen >= last).await.context("cannot follow the agent")?;
+        Ok(outcome)
+    }
+}
+
+/// The number of the transcript's last entry, which is `after` or later.
+pub(crate) async fn last_entry(session: &mut Session<'_>, agent: AgentId, mut after: u64) -> Result<u64> {
+    let mut pause = Pause::default();
+    loop {
+        let request = Request::Log { agent: agent.to_string(), after, follow: false };
+        let attempt = session.attempt(&request, |reply| {
+            if let Reply::Entry { entry } = reply {
+                after = entry.seq;
+            }
+            Ok(Flow::More)
+        });
+        match attempt.await? {
+            Attempt::Ended(_) => return Ok(after),
+            Attempt::Lost => pause.take().await,
+        }
+    }
+}
+
+fn hand_over(
+    steps: impl IntoIterator<Item = Step>,
+    take: &mut impl FnMut(Step) -> Result<Flow>,
+) -> Result<Flow> {
+    for step in steps {
+        if take(step)? == Flow::Enough {
+            return Ok(Flow::Enough);
+        }
+    }
+    Ok(Flow::More)
+}
+
+/// Squares deltas, which may be lost, with entries, which never are.
+#[derive(Default)]
+struct Steps {
+    text: Streamed,
+    reasoning: Streamed,
+    /// Up to `OUTPUT_BYTES` and one piece.
+    output: Streamed,
+    /// The last reply's cells that have no result. The first one runs.
+    cells: VecDeque<Cell>,
+    /// What is printed comes from a user's own cell.
+    in_exec: bool,
+}
+
+#[derive(Default)]
+struct Streamed {
+    so_far: String,
+    /// The next piece starts from the beginning.
+    repeats: bool,
+}
+
+impl Streamed {
+    /// The part of a piece that is new, or none if the piece contradicts what came before.
+    fn news<'a>(&mut self, piece: &'a str) -> Option<&'a str> {
+        if mem::take(&mut self.repeats) { piece.strip_prefix(&self.so_far) } else { Some(piece) }
+    }
+}
+
+impl Steps {
+    fn expect_repeats(&mut self) {
+        for streamed in [&mut self.text, &mut self.reasoning, &mut self.output] {
+            streamed.repeats = true;
+        }
+    }
+
+    fn grow(
+        &mut self,
+        part: fn(&mut Self) -> &mut Streamed,
+        step: fn(String) -> Step,
+        piece: &str,
+    ) -> Vec<Step> {
+        let news = part(self).news(piece);
+        let void = if news.is_none() { self.void() } else { None };
+        let news = news.unwrap_or(piece);
+        part(self).so_far.push_str(news);
+        void.into_iter().chain((!news.is_empty()).then(|| step(news.to_owned()))).collect()
+    }
+
+    fn delta(&mut self, delta: Delta) -> Vec<Step> {
+        match delta {
+            Delta::Text(piece) => self.grow(|steps| &mut steps.text, Step::Text, &piece),
+            Delta::Reasoning(piece) => self.grow(|steps| &mut steps.reasoning, Step::Reasoning, &piece),
+            Delta::Output(piece) => {
+                let news = self.output.news(&piece).unwrap_or_default();
+                if self.output.so_far.len() <= OUTPUT_BYTES {
+                    self.output.so_far.push_str(news);
+                }
+                let cell = self.cells.front().filter(|_| !self.in_exec && !news.is_empty());
+                cell.map(|cell| Step::Output(cell.clone(), news.to_owned())).into_iter().collect()
+            }
+            Delta::Retry(reason) => {
+                self.void();
+                vec![Step::Retry(reason)]
+            }
+        }
+    }
+
+    fn void(&mut self) -> Option<Step> {
+        let (text, reasoning) = (mem::take(&mut self.text).so_far, mem::take(&mut self.reasoning).so_far);
+        (!text.is_empty() || !reasoning.is_empty()).then_some(Step::Void)
+    }
+
+    fn entry(&mut self, Entry { at, item, .. }: Entry) -> Vec<Step> {
+        let mut steps = Vec::new();
+        match item {
+            Item::Heard(letter) => steps.push(Step::Heard(letter, at)),
+            Item::Reply { text, reasoning, cells, usage, .. } => {
+                if !text.starts_with(&self.text.so_far) && text.trim() != self.text.so_far.trim() {
+                    steps.extend(self.void());
+                }
+                let rest = |whole: &str, streamed: Streamed| {
+                    whole.strip_prefix(&streamed.so_far).filter(|rest| !rest.is_empty()).map(str::to_owned)
+                };
+                steps.extend(rest(&reasoning, mem::take(&mut self.reasoning)).map(Step::Reasoning));
+                steps.extend(rest(&text, mem::take(&mut self.text)).map(Step::Text));
+                self.cells = cells.iter().cloned().collect();
+                steps.push(Step::Replied { text, reasoning, cells, usage });
+                steps.extend(self.cells.front().cloned().map(Step::CellStarted));
+            }
+            Item::Exec { .. } => self.in_exec = true,
+            Item::Result { call_id, result, .. } => {
+                self.in_exec = false;
+                self.output = Streamed::default();
+                if self.cells.front().is_some_and(|cell| cell.call_id == call_id) {
+                    steps.extend(self.cells.pop_front().map(|cell| Step::CellEnded(cell, result, at)));
+                    steps.extend(self.cells.front().cloned().map(Step::CellStarted));
+                }
+            }
+            Item::TurnEnded { outcome } => {
+                self.void();
+                steps.push(Step::TurnEnded(outcome));
+            }
+            Item::Compacted(compacted) => steps.push(Step::Compacted(compacted)),
+            _ => {}
+        }
+        steps
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The steps between the streamed piece and the reply `one two`.
+    fn mended(streamed: &str) -> Vec<Step> {
+        let mut steps = Steps::default();
+        steps.delta(Delta::Text(streamed.into()));
+        let reply =
+            r#"{"seq":1,"at":0,"type":"reply","text":"one two","reasoning":"","cells":[],"usage":{}}"#;
+        let mut mended = steps.entry(serde_json::from_str(reply).unwrap());
+        assert!(matches!(mended.pop(), Some(Step::Replied { .. })));
+        mended
+    }
+
+    #[test]
+    fn what_is_repeated_after_a_gap_comes_once() {
+        let mut steps = Steps::default();
+        let mut after_gap = |piece: &str| {
+            steps.expect_repeats();
+            steps.delta(Delta::Text(piece.into()))
+        };
+        assert_eq!(after_gap("one"), [Step::Text("one".into())]);
+        assert_eq!(after_gap("one two"), [Step::Text(" two".into())]);
+        assert_eq!(after_gap("uno"), [Step::Void, Step::Text("uno".into())]);
+    }
+
+    #[test]
+    fn pieces_add_up_to_the_reply_whatever_was_lost() {
+        assert_eq!(mended("one two"), []);
+        assert_eq!(mended("one"), [Step::Text(" two".into())]);
+        assert_eq!(mended(""), [Step::Text("one two".into())]);
+        assert_eq!(mended("two"), [Step::Void, Step::Text("one two".into())]);
+    }
+}

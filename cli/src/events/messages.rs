@@ -1,0 +1,105 @@
+//! Prime Agent's shapes of messages and their parts.
+
+use serde_json::{Value, json};
+use troupe_config::Config;
+use troupe_protocol::{
+    Timestamp,
+    conversation::{CellResult, CellStatus, Usage},
+    mail::Letter,
+    models::Api,
+    transcript::Cell,
+};
+
+pub(super) const TOOL: &str = "ipython";
+
+pub(super) fn text(text: &str) -> Value {
+    json!({ "type": "text", "text": text })
+}
+
+pub(super) fn thinking(text: &str) -> Value {
+    json!({ "type": "thinking", "thinking": text })
+}
+
+pub(super) fn arguments(cell: &Cell) -> Value {
+    json!({ "code": cell.code })
+}
+
+pub(super) fn tool_call(cell: &Cell, arguments: Value) -> Value {
+    json!({ "type": "toolCall", "id": cell.call_id, "name": TOOL, "arguments": arguments })
+}
+
+pub(super) fn user(letter: &Letter, at: Timestamp) -> Value {
+    json!({ "role": "user", "content": [text(&letter.text)], "timestamp": at, "from": letter.from })
+}
+
+/// A reply of `provider/id` with nothing in it yet.
+pub(super) fn blank_reply(model: &str, config: &Config) -> Value {
+    let (provider, id) = model.split_once('/').unwrap_or(("", model));
+    let api = match config.model(Some(model)).map(|choice| choice.provider.api).unwrap_or_default() {
+        Api::OpenaiChat => "openai-completions",
+        Api::OpenaiResponses => "openai-responses",
+        Api::Anthropic => "anthropic-messages",
+    };
+    json!({
+        "role": "assistant",
+        "content": [],
+        "api": api,
+        "provider": provider,
+        "model": id,
+        "usage": usage(Usage::default()),
+        "stopReason": "stop",
+    })
+}
+
+/// Its `input` leaves out cached tokens. A reply's cost is recorded only as a total.
+pub(super) fn usage(usage: Usage) -> Value {
+    let total = usage.cost.map_or(json!(0), |cost| json!(cost));
+    json!({
+        "input": usage.input.saturating_sub(usage.cache_read).saturating_sub(usage.cache_write),
+        "output": usage.output,
+        "cacheRead": usage.cache_read,
+        "cacheWrite": usage.cache_write,
+        "totalTokens": usage.tokens(),
+        "cost": { "input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0, "total": total },
+    })
+}
+
+pub(super) fn result(result: &CellResult) -> Value {
+    let status = match result.status {
+        CellStatus::Ok => "ok",
+        CellStatus::Error => "error",
+        CellStatus::Interrupted => "aborted",
+    };
+    json!({
+        "content": [text(&result.output)],
+        "details": { "durationMs": result.millis, "status": status, "stdout": result.output, "stderr": "" },
+        "isError": result.status != CellStatus::Ok,
+    })
+}
+
+/// A cell that raised is still a call that worked, so the outer `isError` is for an interrupted one.
+pub(super) fn tool_result(cell: &Cell, ended: &CellResult, at: Timestamp) -> Value {
+    let result = result(ended);
+    json!({
+        "role": "toolResult",
+        "toolCallId": cell.call_id,
+        "toolName": TOOL,
+        "content": result["content"],
+        "details": result["details"],
+        "isError": ended.status == CellStatus::Interrupted,
+        "timestamp": at,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cached_tokens_are_counted_once() {
+        let used =
+            usage(Usage { cache_read: 60, cache_write: 10, cost: Some(0.25.into()), ..Usage::new(100, 5) });
+        assert_eq!([&used["input"], &used["cacheRead"], &used["totalTokens"]], [30, 60, 105]);
+        assert_eq!(used["cost"]["total"], 0.25);
+    }
+}

@@ -1,0 +1,66 @@
+//! `--mode json`: a root's run as Prime Agent's events, one JSON object a line.
+
+pub(crate) mod follow;
+mod messages;
+mod prime;
+
+use std::cell::RefCell;
+
+use serde_json::Value;
+use troupe_protocol::{AgentId, agent::Outcome};
+
+use self::{follow::Follower, prime::Events};
+use crate::{
+    failure::{Result, answer_of},
+    session::{Flow, Place, Session},
+    terminal::{self, Reader},
+};
+
+/// Prints what follows the entry `after` until the family has settled, and fails as the agent did. `prompt`
+/// runs once nothing can be missed.
+pub(crate) async fn print(
+    place: &Place,
+    agent: AgentId,
+    after: u64,
+    prompt: impl Future<Output = Result>,
+) -> Result {
+    let (mut following, mut waiting) =
+        (Session::open_unchecked(place).await?, Session::open_unchecked(place).await?);
+    let agent = waiting.find(&agent.to_string()).await?;
+    let events = RefCell::new(Events::new(&agent, &place.config()?));
+    let follower = Follower::new(agent.id, after);
+    let printing = async {
+        write(prime::opening(&agent))?;
+        follower.run(&mut following, |step| write(events.borrow_mut().step(step))).await
+    };
+    let working = async {
+        follower.attached().await;
+        prompt.await?;
+        follower.settled(&mut waiting).await
+    };
+    let ended: Result<_> = tokio::select! {
+        biased;
+        unread = printing => unread.map(|()| None),
+        outcome = working => outcome.map(Some),
+    };
+    match ended {
+        Ok(Some(outcome)) => {
+            write(events.into_inner().close(outcome.clone()))?;
+            answer_of(&agent.name, outcome).map(drop)
+        }
+        Ok(None) => {
+            terminal::note(&format!("stdout was closed; {} goes on", agent.name));
+            Ok(())
+        }
+        Err(failure) => {
+            let reason = failure.message.clone();
+            write(events.into_inner().close(Outcome::Failed { reason }))?;
+            Err(failure)
+        }
+    }
+}
+
+fn write(events: Vec<Value>) -> Result<Flow> {
+    let lines: String = events.iter().map(|event| format!("{event}\n")).collect();
+    Ok(if terminal::print(&lines)? == Reader::Present { Flow::More } else { Flow::Enough })
+}

@@ -1,0 +1,227 @@
+//! `--mode acp`, driven by the client of the protocol's own SDK.
+
+use std::{
+    process::Stdio,
+    sync::{Arc, Mutex, mpsc},
+};
+
+use agent_client_protocol::{
+    Agent, Client, Error, ErrorCode, JsonRpcRequest, Lines, on_receive_notification,
+    schema::ProtocolVersion,
+    v1::{
+        ConnectionTo,
+        schema::{
+            CancelNotification, ContentBlock, EmbeddedResource, EmbeddedResourceResource, ImageContent,
+            InitializeRequest, LoadSessionRequest, NewSessionRequest, PromptRequest, ResourceLink, SessionId,
+            SessionNotification, StopReason, TextResourceContents,
+        },
+    },
+};
+use futures_util::{sink, stream};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    process::{Child, Command},
+    runtime::Runtime,
+    task::JoinHandle,
+};
+
+use crate::support::*;
+
+struct Editor {
+    agent: ConnectionTo<Agent>,
+    updates: Arc<Mutex<Vec<SessionNotification>>>,
+    _process: Child,
+    runtime: Runtime,
+}
+
+impl Editor {
+    fn start(home: &Home, options: &[&str]) -> Self {
+        let runtime = Runtime::new().unwrap();
+        let mut command = Command::from(home.command(&["--mode", "acp"]));
+        command.args(options).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        let mut process = runtime.block_on(async { command.spawn() }).unwrap();
+        let outgoing = sink::unfold(process.stdin.take().unwrap(), async |mut stdin, line: String| {
+            stdin.write_all((line + "\n").as_bytes()).await.map(|()| stdin)
+        });
+        let lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let incoming = stream::try_unfold(lines, async |mut lines| {
+            let line = lines.next_line().await?;
+            line.iter().for_each(|line| assert_eq!(json_lines(line)[0]["jsonrpc"], "2.0"));
+            Ok(line.map(|line| (line, lines)))
+        });
+
+        let (updates, (connected, connection)) = (Arc::new(Mutex::new(Vec::new())), mpsc::channel());
+        let heard = updates.clone();
+        let client = Client.v1().on_receive_notification(
+            async move |update: SessionNotification, _| {
+                heard.lock().unwrap().push(update);
+                Ok(())
+            },
+            on_receive_notification!(),
+        );
+        runtime.spawn(client.connect_with(
+            Lines::new(outgoing, incoming),
+            async move |agent: ConnectionTo<Agent>| {
+                connected.send(agent.clone()).unwrap();
+                agent.incoming_closed().await;
+                Ok(())
+            },
+        ));
+        let editor = Self { agent: connection.recv().unwrap(), updates, _process: process, runtime };
+        assert!(
+            editor.call(InitializeRequest::new(ProtocolVersion::V1)).unwrap().agent_capabilities.load_session
+        );
+        editor
+    }
+
+    fn send<R: JsonRpcRequest>(&self, request: R) -> JoinHandle<Result<R::Response, Error>> {
+        self.runtime.spawn(self.agent.send_request(request).block_task())
+    }
+
+    fn join<T>(&self, sent: JoinHandle<T>) -> T {
+        until("the response comes", || sent.is_finished());
+        self.runtime.block_on(sent).unwrap()
+    }
+
+    fn call<R: JsonRpcRequest>(&self, request: R) -> Result<R::Response, Error> {
+        self.join(self.send(request))
+    }
+
+    fn session(&self, home: &Home) -> SessionId {
+        self.call(NewSessionRequest::new(&home.work)).unwrap().session_id
+    }
+
+    fn ask(&self, session: &SessionId, text: &str) -> Result<StopReason, Error> {
+        self.call(prompt(session, text)).map(|response| response.stop_reason)
+    }
+
+    fn updates(&self, session: &SessionId, kind: &str) -> Vec<Value> {
+        let updates = self.updates.lock().unwrap();
+        let own = updates.iter().filter(|update| update.session_id == *session);
+        own.map(|update| json!(update.update)).filter(|update| update["sessionUpdate"] == kind).collect()
+    }
+
+    /// The text of the `user` or the `agent`.
+    fn shown(&self, session: &SessionId, who: &str) -> String {
+        let chunks = self.updates(session, &format!("{who}_message_chunk"));
+        chunks.iter().map(|chunk| text(&chunk["content"]["text"])).collect()
+    }
+}
+
+fn prompt(session: &SessionId, text: &str) -> PromptRequest {
+    PromptRequest::new(session.clone(), vec![text.into()])
+}
+
+#[test]
+fn sessions_stream_side_by_side_and_load_again() {
+    let stage = Stage::new();
+    stage.model.script("sum", [cell("print(6 * 7, flush=True)\nawait gate('g')"), say("done")]);
+    let editor = Editor::start(&stage, &[]);
+    let (busy, other) = (editor.session(&stage), editor.session(&stage));
+    let sent = editor.send(prompt(&busy, "sum"));
+    until("the output streams", || {
+        json!(editor.updates(&busy, "tool_call_update")).to_string().contains("42")
+    });
+    editor.ask(&busy, "and this").unwrap_err().message.has("under way");
+    assert_eq!(editor.ask(&other, "/etc/hosts is wrong").unwrap(), StopReason::EndTurn);
+    assert_eq!(editor.shown(&other, "agent"), "/etc/hosts is wrong");
+
+    stage.gates.open("g");
+    assert_eq!(editor.join(sent).unwrap().stop_reason, StopReason::EndTurn);
+    assert_eq!([editor.shown(&busy, "user"), editor.shown(&busy, "agent")], ["", "done"]);
+    let ended = editor.updates(&busy, "tool_call_update").pop().unwrap();
+    assert_eq!(ended["status"], "completed");
+    assert_eq!(ended["toolCallId"], editor.updates(&busy, "tool_call")[0]["toolCallId"]);
+
+    drop(editor);
+    let editor = Editor::start(&stage, &[]);
+    editor.call(LoadSessionRequest::new(busy.clone(), &stage.work)).unwrap();
+    assert_eq!([editor.shown(&busy, "user"), editor.shown(&busy, "agent")], ["sum", "done"]);
+    stage.end_node(Signal::KILL);
+    assert_eq!(editor.ask(&busy, "more").unwrap(), StopReason::EndTurn);
+    editor.shown(&busy, "agent").has_once("done").has_once("more");
+}
+
+#[test]
+fn resources_join_the_prompt_and_commands_run() {
+    let stage = Stage::new();
+    let editor = Editor::start(&stage, &["--append-system-prompt", "Be brief."]);
+    let session = editor.session(&stage);
+    let file = TextResourceContents::new("x = 1\n", "file:///src/b.py");
+    let blocks = vec![
+        "compare".into(),
+        ContentBlock::ResourceLink(ResourceLink::new("a", "file:///src/my%20a.py")),
+        ContentBlock::Resource(EmbeddedResource::new(EmbeddedResourceResource::TextResourceContents(file))),
+    ];
+    editor.call(PromptRequest::new(session.clone(), blocks)).unwrap();
+    let request = stage.model.all_requests().pop().unwrap();
+    request.heard().has("compare /src/my a.py /src/b.py\n\n<file name=\"/src/b.py\">\nx = 1\n</file>");
+    request.system().has("Be brief.");
+
+    editor.updates(&session, "available_commands_update")[0].to_string().has("\"goal\"").lacks("\"quit\"");
+    for line in ["/name scribe", "/export past.jsonl"] {
+        assert_eq!(editor.ask(&session, line).unwrap(), StopReason::EndTurn);
+    }
+    assert_eq!(stage.names(), ["scribe"]);
+    read(stage.work.join("past.jsonl")).has("compare");
+    assert_eq!(stage.model.all_requests().len(), 1);
+}
+
+#[test]
+fn cancel_ends_the_turn_and_the_childrens_work() {
+    let stage = Stage::new();
+    stage.model.script("alone", [gated("alone")]);
+    stage.model.script("lead", [cell("await rlm('help', name='kid')"), say("waiting")]);
+    stage.model.script("help", [gated("lead")]);
+    let editor = Editor::start(&stage, &[]);
+    for task in ["alone", "lead"] {
+        let session = editor.session(&stage);
+        let sent = editor.send(prompt(&session, task));
+        stage.gates.reached(task);
+        editor.agent.send_notification(CancelNotification::new(session.clone())).unwrap();
+        assert_eq!(editor.join(sent).unwrap().stop_reason, StopReason::Cancelled);
+        assert_eq!(editor.ask(&session, "go on").unwrap(), StopReason::EndTurn);
+    }
+    stage.until_listed("kid", "status", "stopped");
+}
+
+#[test]
+fn limits_failures_and_wrong_requests_are_no_success() {
+    let stage = Stage::new();
+    stage.configure("[harness]\nmax_steps = 1");
+    stage.model.script("endless", [cell("1"), cell("2")]);
+    stage.model.script("refused", [Step::Refuse(401, "no")]);
+    let editor = Editor::start(&stage, &[]);
+    let session = editor.session(&stage);
+    assert_eq!(editor.ask(&session, "endless").unwrap(), StopReason::MaxTurnRequests);
+    editor.shown(&session, "agent").has("max_steps");
+    assert_eq!(editor.ask(&session, "/usage").unwrap(), StopReason::EndTurn);
+    editor.ask(&editor.session(&stage), "refused").unwrap_err().message.has("401");
+    let poor = Editor::start(&stage, &["--budget", "1"]);
+    assert_eq!(poor.ask(&poor.session(&stage), "hi").unwrap(), StopReason::MaxTokens);
+
+    let picture = vec![ContentBlock::Image(ImageContent::new("", "image/png"))];
+    for (error, cause) in [
+        (editor.ask(&SessionId::new("nobody"), "hi").unwrap_err(), "session/new"),
+        (editor.ask(&session, " ").unwrap_err(), "empty"),
+        (editor.call(PromptRequest::new(session.clone(), picture)).unwrap_err(), "pictures"),
+        (editor.call(NewSessionRequest::new(".")).unwrap_err(), "absolute"),
+    ] {
+        assert_eq!(error.code, ErrorCode::INVALID_PARAMS);
+        error.message.has(cause);
+    }
+    editor.call(LoadSessionRequest::new("nobody", &stage.work)).unwrap_err().message.has("nobody");
+    stage.run(&["--mode", "acp", "hi"]).fails(2).has("prompt");
+}
+
+#[test]
+fn a_line_that_is_no_message_gets_an_error_and_the_end_of_input_ends_it() {
+    let stage = Stage::new();
+    let hello =
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": { "protocolVersion": 9 } });
+    let ended =
+        Process::run_with_input(&mut stage.command(&["--mode", "acp"]), &format!("{{oops\n\n{hello}\r\n"));
+    let replies = json_lines(&ended.ok());
+    assert_eq!(replies[0]["error"]["code"], -32700);
+    assert_eq!(replies[1]["result"]["protocolVersion"], 1);
+}
