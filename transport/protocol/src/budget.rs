@@ -13,6 +13,7 @@ pub struct Budget {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BudgetUse {
     pub limit: u64,
     /// Its descendants' part is as they last reported it.

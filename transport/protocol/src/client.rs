@@ -28,6 +28,7 @@ use crate::{
 pub const VERSION: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Hello {
     pub version: u32,
     /// Brings keys to the node, and becomes the environment of the roots that this client starts.
@@ -36,6 +37,7 @@ pub struct Hello {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Welcome {
     pub version: u32,
     /// The node's release, which differs from the client's after an upgrade.
@@ -45,6 +47,7 @@ pub struct Welcome {
 
 /// An `agent` is an id, a unique id prefix, a name, a path or `name@node`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Request {
     /// Ends with `Status`.
@@ -130,6 +133,7 @@ pub enum Request {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct NewRoot {
     /// With none, the root is idle, and its first message from a user is its task.
@@ -154,6 +158,7 @@ pub struct NewRoot {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Reply {
     /// For a person to read, on any request: a warning, or progress of slow set-up.
@@ -268,6 +273,7 @@ impl Reply {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NodeStatus {
     pub name: String,
     pub pid: u32,
@@ -283,6 +289,7 @@ pub struct NodeStatus {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AgentInfo {
     pub id: AgentId,
     pub name: String,
@@ -318,6 +325,7 @@ pub struct AgentInfo {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NodeInfo {
     pub name: String,
     pub status: NodeHealth,
@@ -338,6 +346,7 @@ pub struct NodeInfo {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum NodeHealth {
     Up,
@@ -347,6 +356,7 @@ pub enum NodeHealth {
 
 /// What is new in the cluster since the last of these.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ClusterChange {
     /// It is the first, so forget every agent known from before.
@@ -360,6 +370,7 @@ pub struct ClusterChange {
 
 /// A message that is on its receiver's disk and not yet in the model's context.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct WaitingMessage {
     /// Absent for a notice or a tick. Only a user's message can be withdrawn.
     pub id: Option<MessageId>,
@@ -374,6 +385,7 @@ pub struct WaitingMessage {
 
 /// One actor and those it supervises.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ActorInfo {
     pub name: String,
     /// For a supervisor, how it restarts its children.

@@ -55,6 +55,7 @@ impl CommandInfo {
 
 /// The part of a command that only a client can do.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ClientAction {
     /// Show this agent from now on.

@@ -10,6 +10,7 @@ pub const SEARCH_BYTES: usize = 4 * 1024;
 pub const SEARCH_MATCHES: usize = 1_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ContextUse {
     /// About the input of the next request.
     pub tokens: u64,
@@ -31,6 +32,7 @@ pub struct CompactionStatus {
 
 /// A compaction that has taken place.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Compacted {
     /// Empty if nothing was folded away, and messages were only cut.
     pub summary: String,

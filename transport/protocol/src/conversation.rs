@@ -33,6 +33,7 @@ pub struct Image {
 
 /// How hard a model reasons. A provider that lacks a level gets the nearest that it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Thinking {
     Off,
@@ -115,6 +116,7 @@ pub struct ToolCall {
 
 /// Text as it streams in, before it is whole and journaled.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "kind", content = "text", rename_all = "snake_case")]
 pub enum Delta {
     Text(String),
@@ -126,6 +128,7 @@ pub enum Delta {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CellResult {
     pub status: CellStatus,
     /// Valid text with no escape codes, cut in the middle if it was past the cap.
@@ -134,6 +137,7 @@ pub struct CellResult {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum CellStatus {
     Ok,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Holds secrets, so its `Debug` form shows no value.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Environment(pub BTreeMap<String, String>);
 
 impl Environment {

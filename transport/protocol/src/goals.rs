@@ -11,6 +11,7 @@ pub const GATE_BYTES: usize = 16 * 1024;
 
 /// What a user asks of an agent beside its prompt. A part that is absent is left as it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Mission {
     pub goal: Option<NewGoal>,
@@ -18,6 +19,7 @@ pub struct Mission {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NewGoal {
     pub objective: String,
     /// For the agent and its descendants, from now on.
@@ -25,6 +27,7 @@ pub struct NewGoal {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum GoalStatus {
     Active,
@@ -34,6 +37,7 @@ pub enum GoalStatus {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GoalInfo {
     /// In a listing, only its start.
     pub objective: String,
@@ -66,6 +70,7 @@ pub struct TimedGoal {
 
 /// The gates of autonomous mode, and the limits of each of its runs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Autonomy {
     /// Shell commands.
@@ -80,6 +85,7 @@ pub struct Autonomy {
 
 /// Autonomous mode, and what its latest run has used.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct AutonomyInfo {
     /// In a listing, only the start of each gate.
     #[serde(flatten)]

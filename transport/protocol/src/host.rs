@@ -116,6 +116,7 @@ pub struct SpawnChild {
 
 /// Where to put an agent.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged)]
 pub enum Placement {
     /// A node's name, or `any` for the least loaded.

@@ -12,7 +12,18 @@ pub struct IdError {
 }
 
 macro_rules! serde_as_text {
-    ($name:ident) => {
+    ($name:ident, $pattern:literal) => {
+        #[cfg(test)]
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "pattern": $pattern })
+            }
+        }
+
         impl Serialize for $name {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -57,7 +68,7 @@ macro_rules! random_id {
             }
         }
 
-        serde_as_text!($name);
+        serde_as_text!($name, "^[0-9a-fA-F]{16}$");
     };
 }
 
@@ -111,10 +122,11 @@ impl FromStr for MessageId {
     }
 }
 
-serde_as_text!(MessageId);
+serde_as_text!(MessageId, "^[0-9a-fA-F]{16}-[0-9a-fA-F]{16}-[0-9]+$");
 
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Timestamp(pub u64);
 
 impl Timestamp {

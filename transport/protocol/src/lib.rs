@@ -19,6 +19,8 @@ pub mod mail;
 pub mod models;
 pub mod peer;
 mod refusal;
+#[cfg(test)]
+mod schema;
 pub mod timers;
 pub mod tools;
 pub mod transcript;

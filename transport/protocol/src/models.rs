@@ -15,6 +15,7 @@ pub enum Api {
 
 /// US dollars for a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Price {
     pub input: f64,
     pub output: f64,
@@ -38,6 +39,7 @@ impl Price {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ModelInfo {
     /// `provider/id`, as `--model` and `rlm` take it.
     pub selector: String,

@@ -7,6 +7,7 @@ use crate::{AgentId, Timestamp, mail::Mode};
 const ID_PREFIX_CHARS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TimerKind {
     /// Set with `/heartbeat`. An agent has at most one.
@@ -17,6 +18,7 @@ pub enum TimerKind {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum TimerStatus {
     Active,
@@ -28,6 +30,7 @@ pub enum TimerStatus {
 
 /// A time zone's rules as plain data, so that they mean the same on every node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Zone {
     pub name: String,
     /// Seconds east of UTC, until the first change.
@@ -38,6 +41,7 @@ pub struct Zone {
 
 /// The timer behind a letter.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tick {
     pub id: String,
     pub timer: TimerKind,
@@ -66,6 +70,7 @@ pub struct TimerSummary {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NewSchedule {
     /// `in 30m`, `every 10m`, a date and time, or five fields of cron.
     pub when: String,
@@ -87,6 +92,7 @@ pub struct TimerChange {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TimerInfo {
     pub id: String,
     pub agent: AgentId,

@@ -10,6 +10,7 @@ const ID_PREFIX_CHARS: usize = 8;
 
 /// A tool call that ended in `manual_review`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Review {
     pub id: String,
     pub agent: AgentId,
@@ -25,6 +26,7 @@ pub struct Review {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Resolution {
     pub note: String,
     pub at: Timestamp,

@@ -14,6 +14,7 @@ pub const EXPORT_TYPE: &str = "troupe_session";
 pub const EXPORT_VERSION: u64 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Entry {
     /// Rises through the transcript, with gaps. A reader resumes after the last one it saw.
     pub seq: u64,
@@ -23,6 +24,7 @@ pub struct Entry {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Item {
     /// A task, mail or notice entered the model's context.
@@ -53,6 +55,7 @@ pub enum Item {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Cell {
     pub call_id: String,
     /// The call's raw arguments, if they held no code.

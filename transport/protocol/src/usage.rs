@@ -5,6 +5,7 @@ use std::{fmt, iter::Sum, ops::AddAssign};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Usage {
     /// Tokens, those read from a cache and written to one included.
@@ -52,6 +53,7 @@ impl Sum for Usage {
 
 /// US dollars: a plain number in JSON, and whole billionths here, so that sums do not drift.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(from = "f64", into = "f64")]
 pub struct Cost(u64);
 
