@@ -1,6 +1,6 @@
 //! The event loop: it feeds the app, carries out its effects and draws it. It never waits for the node.
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{cell::RefCell, io, path::PathBuf, time::Duration};
 
 use ratatui::crossterm::event::Event as Input;
 use tokio::{
@@ -45,7 +45,13 @@ pub(super) async fn run(place: &Place, app: &mut App) -> Result {
     let (sender, mut events) = mpsc::unbounded_channel();
     let line = Line { place: place.clone(), events: sender };
     let notes = line.clone();
-    let _diverted = terminal::divert_notes(move |text| notes.report(Event::Said(Ok(text.to_owned()))));
+    // Several requests may run into the same trouble.
+    let last_note = RefCell::new(String::new());
+    let _diverted = terminal::divert_notes(move |text| {
+        if last_note.replace(text.to_owned()) != text {
+            notes.report(Event::Said(Ok(text.to_owned())));
+        }
+    });
     let [calls, agent_streams, cluster_stream, shell] = [(); 4].map(|()| JoinSet::new());
     let mut driver = Driver { line, calls, agent_streams, cluster_stream, shell };
     let shown = driver.show(app, &mut events).await;

@@ -23,6 +23,8 @@ use crate::{
 
 /// How many entries are fetched at a time.
 pub(super) const PAGE: usize = 200;
+/// The first paint waits for these, so they are about a screenful.
+const FIRST_PAGE: usize = 30;
 /// How often the node is asked whether it lives, or asked again after a refusal.
 const PULSE: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(3);
@@ -100,10 +102,18 @@ impl Line {
     }
 
     pub(super) async fn follow_transcript(self, agent: AgentId, view: u64) {
-        let request = |after| Request::Tail { agent: agent.to_string(), last: PAGE, after };
+        let request = |after| Request::Tail { agent: agent.to_string(), last: FIRST_PAGE, after };
         let heard = |reply| self.report(Event::Transcript { view, reply });
-        // The family's stream speaks for the link.
-        self.stream(request, heard, |_| {}).await;
+        // The family's stream speaks for the link, so only a refusal is news, and only once.
+        let mut told = None;
+        let broke = |link| {
+            if let Link::Refused(reason) = link
+                && told.replace(reason.clone()).as_ref() != Some(&reason)
+            {
+                self.report(Event::Said(Ok(format!("The conversation waits: {reason}"))));
+            }
+        };
+        self.stream(request, heard, broke).await;
     }
 
     pub(super) async fn follow_family(self, agent: AgentInfo, view: u64) {
@@ -144,7 +154,7 @@ impl Line {
         &self,
         request: impl Fn(Option<u64>) -> Request,
         mut heard: impl FnMut(Reply),
-        broke: impl Fn(Link),
+        mut broke: impl FnMut(Link),
     ) {
         let mut session = Session::unconnected(&self.place);
         let (mut after, mut pause) = (None, Pause::default());

@@ -74,6 +74,12 @@ impl Menu {
             let label = Span::styled(format!("{mark}{}{gap}", choice.label), style);
             Line::from(vec![label, Span::styled(&choice.detail, theme.dim)]).render(row, buffer);
         }
+        if self.choices.len() > area.height.into()
+            && let Some(last) = area.rows().next_back()
+        {
+            let place = format!(" {} of {}", self.selected + 1, self.choices.len());
+            Line::from(Span::styled(place, theme.dim)).right_aligned().render(last, buffer);
+        }
     }
 }
 

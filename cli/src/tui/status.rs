@@ -4,7 +4,7 @@ use ratatui::text::{Line, Span};
 use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo, conversation::Usage, goals::GoalStatus};
 
 use super::Theme;
-use crate::terminal::text::{count, one_line, tokens};
+use crate::terminal::text::{one_line, tokens};
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 pub(super) const SPIN_MILLIS: u64 = 100;
@@ -97,8 +97,7 @@ pub(super) fn facts(agent: &AgentInfo, family: &[AgentInfo], width: u16, theme: 
     let speaks_for_all = agent.parent.is_none() && family.len() > 1;
     let usage: Usage =
         if speaks_for_all { family.iter().map(|member| member.usage).sum() } else { agent.usage };
-    let whose = if speaks_for_all { format!(" in {}", count(family.len(), "agent")) } else { String::new() };
-    facts.push((7, format!("{} tokens{whose}", tokens(usage.tokens())), theme.dim));
+    facts.push((7, format!("{} tokens", tokens(usage.tokens())), theme.dim));
     facts.extend(usage.cost.map(|cost| (6, cost.to_string(), theme.dim)));
 
     loop {

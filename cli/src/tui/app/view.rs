@@ -8,6 +8,7 @@ use ratatui::{
 };
 use troupe_protocol::{
     RELEASE, Timestamp,
+    agent::Status,
     command::COMMANDS,
     mail::{Mode, Sender},
 };
@@ -39,7 +40,9 @@ pub(super) fn help() -> String {
 impl App {
     pub(in crate::tui) fn render(&mut self, frame: &mut Frame, now: Timestamp) {
         // With no news from the node, every spinner and timer stands still.
-        if *self.link() == Link::Live || self.last_live == Timestamp(0) {
+        let is_cut_off = matches!(self.focus, Focus::Editor | Focus::Conversation)
+            && self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable);
+        if (*self.link() == Link::Live && !is_cut_off) || self.last_live == Timestamp(0) {
             self.last_live = now;
         }
         match self.focus {
