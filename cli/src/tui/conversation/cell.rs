@@ -97,6 +97,10 @@ impl Cell {
         }
     }
 
+    pub(super) fn forget_output(&mut self) {
+        self.output.clear();
+    }
+
     pub(super) fn finish(&mut self, CellResult { status, output, millis }: CellResult) {
         self.progress = Progress::Ended { status, millis };
         if output.contains('\r') {

@@ -103,7 +103,11 @@ impl History {
                 self.blocks[draft + 1].append(&text);
             }
             Delta::Output(text) => self.running().into_iter().for_each(|cell| cell.print(&text)),
-            Delta::Retry(_) => drop(self.take_draft()),
+            // After a gap in the deltas, the running cell's output comes again too.
+            Delta::Retry(_) => {
+                self.take_draft();
+                self.running().into_iter().for_each(Cell::forget_output);
+            }
         }
     }
 

@@ -165,6 +165,16 @@ fn a_retry_voids_the_draft_and_the_reply_replaces_it() {
 }
 
 #[test]
+fn output_that_comes_again_after_a_gap_shows_once() {
+    let mut pane = Pane::new(60, 8);
+    pane.push([reply("", "", &[("a", "work()")])]);
+    for delta in [Delta::Output("1\n".into()), Delta::Retry(String::new()), Delta::Output("1\n2\n".into())] {
+        pane.conversation.delta(delta);
+    }
+    pane.shows(" ▸ ◌ work()  running 0s\n   └ 1\n     2");
+}
+
+#[test]
 fn controls_are_spelled_and_graphemes_stay_whole() {
     let mut pane = Pane::new(20, 12);
     pane.push([answer("\x1b[2J&#27;\n\u{202e}\u{200f}\na世界世界世界世界👩‍👩‍👧e\u{301}\na\tb")]);
