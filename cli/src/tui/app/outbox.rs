@@ -96,7 +96,7 @@ impl App {
         let is_draft = self.agent.is_none() && self.outbox.is_empty();
         match (name, rest) {
             ("quit" | "exit", "") => self.is_leaving = true,
-            ("help", "") => self.conversation.notice(&view::help()),
+            ("help", "") => self.conversation.notice(view::help()),
             ("agents", "") => self.focus_on(Focus::Cluster),
             ("copy", "") => self.copy_answer(),
             ("login", _) => self.begin_login(Some(rest.to_owned()).filter(|name| !name.is_empty())),

@@ -116,7 +116,7 @@ impl App {
                 return self.begin_login(None);
             }
         };
-        self.conversation.notice(&format!("Logged in to {name} at {base_url}."));
+        self.conversation.notice(format!("Logged in to {name} at {base_url}."));
         match model {
             Some(id) => {
                 self.default_model.get_or_insert(format!("{name}/{id}"));
