@@ -3,6 +3,8 @@
 import math
 from collections.abc import Collection
 
+THINKING = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+
 
 def text(name: str, value: object) -> str:
     if not isinstance(value, str):

@@ -5,6 +5,7 @@ use troupe_protocol::{
     AgentId, Refusal,
     conversation::{CellResult, ModelReply, Restored, Usage},
     goals::Verdict,
+    harness::{Refinement, Snapshot},
     mail::Ack,
 };
 
@@ -111,6 +112,16 @@ pub enum Input {
     Judged {
         ticket: u64,
         verdict: Verdict,
+    },
+    /// The request has not been sent, since the model has yet to learn of these.
+    HarnessChanged {
+        attempt: Attempt,
+        harnesses: Vec<Snapshot>,
+    },
+    /// The answer to [`Agent::refinement_due`](crate::Agent::refinement_due).
+    Refined {
+        ticket: u64,
+        refinement: Refinement,
     },
     /// The deadline may have passed.
     Tick,

@@ -1,6 +1,6 @@
 //! The journal's records. They are stored as JSON, so a name never changes and a new field needs a default.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
@@ -9,6 +9,7 @@ use troupe_protocol::{
     budget::Lease,
     conversation::{CellResult, Image, ModelReply, Thinking, Usage},
     goals::{Autonomy, GoalStatus, NewGoal, Verdict},
+    harness::{self, RefineRequest, Refinement, Revision},
     mail::{Ack, Envelope, Letter},
     timers::TimerStatus,
     tools::{FailedCall, StepResult},
@@ -248,6 +249,27 @@ pub enum Event {
     },
     /// It is told that it keeps making one call.
     RepeatNoted,
+
+    /// In a root's records.
+    HarnessRevised {
+        revision: Box<Revision>,
+    },
+    /// The model learns of a harness as of this revision, in the place of the request that was about to
+    /// leave. `changed` gives each entry's revision, or None for one that is gone.
+    HarnessTold {
+        scope: harness::Scope,
+        revision: u64,
+        changed: BTreeMap<String, Option<u64>>,
+        digest: Vec<String>,
+    },
+    /// Its ticket is the record's number.
+    RefineBegan {
+        request: RefineRequest,
+        by_user: bool,
+    },
+    RefineEnded {
+        refinement: Refinement,
+    },
 
     ChildAdmitted {
         child: AgentId,

@@ -87,6 +87,8 @@ impl Heir {
             | Event::Attached { .. }
             | Event::CallClosed { .. }
             | Event::Compacted { .. }
+            | Event::HarnessRevised { .. }
+            | Event::HarnessTold { .. }
             | Event::TurnEnded { .. }
             | Event::ExecStarted { .. }
             | Event::ExecEnded { .. } => event,

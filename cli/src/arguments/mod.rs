@@ -1,5 +1,7 @@
 //! The command line's grammar. The doc comments here are the text of `--help`.
 
+mod harness;
+mod mcp;
 mod mission;
 mod parsing;
 mod schedule;
@@ -7,6 +9,8 @@ mod schedule;
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+pub(crate) use harness::{Harness, WhichHarness};
+pub(crate) use mcp::{McpServers, NewMcpServer};
 pub(crate) use parsing::parse;
 use parsing::{api, label, placement, seconds, text, thinking};
 pub(crate) use schedule::Schedules;
@@ -126,9 +130,15 @@ pub(crate) enum Ask {
     /// Send an agent a prompt later, once or again and again
     #[command(subcommand)]
     Schedule(Schedules),
+    /// Show what agents have learned, and roll it back
+    #[command(subcommand)]
+    Harness(Harness),
     /// List and resolve the tool calls that ended in manual review
     #[command(subcommand)]
     Review(Reviews),
+    /// Add, list and remove the MCP servers that agents can call
+    #[command(subcommand)]
+    Mcp(McpServers),
     /// Store a provider's key, typed at a hidden prompt or piped in
     Login(LogIn),
     /// Remove a provider's stored key
@@ -285,6 +295,12 @@ pub(crate) struct Root {
     /// Add to the system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = text)]
     pub append_system_prompt: Option<String>,
+    /// Add a skill, or a folder of them; can be repeated
+    #[arg(long = "skill", value_name = "PATH")]
+    pub skills: Vec<PathBuf>,
+    /// Let the family write only to its workspace, and hide Troupe's home, ~/.ssh and ~/.aws from it
+    #[arg(long)]
+    pub sandbox: bool,
     /// Continue the latest root of the working folder
     #[arg(short = 'c', long = "continue", conflicts_with = "resume")]
     pub latest: bool,

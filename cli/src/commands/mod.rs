@@ -6,11 +6,13 @@ pub(crate) mod completions;
 mod control;
 mod doctor;
 mod exec;
+mod harness;
 mod hindrances;
 mod lifecycle;
 mod listings;
 mod log;
 mod login;
+mod mcp;
 mod models;
 pub(crate) mod modes;
 mod new_root;
@@ -48,7 +50,9 @@ pub(crate) async fn ask(place: &Place, command: Ask) -> Result {
         Ask::Rename { target, name } => control::run(place, target, Control::Rename { name }).await,
         Ask::Review(Reviews::List { agent, all, format }) => reviews::list(place, agent, all, format).await,
         Ask::Review(Reviews::Resolve { id, note, format }) => reviews::resolve(place, id, note, format).await,
+        Ask::Harness(command) => harness::run(place, command).await,
         Ask::Schedule(command) => schedule::run(place, command).await,
+        Ask::Mcp(command) => mcp::run(place, command).await,
         Ask::Login(options) => login::log_in(place, options).await,
         Ask::Logout { provider, all } => login::log_out(place, provider, all).await,
         Ask::Model(Models::List { query, format }) => models::list(place, query.join(" "), format).await,

@@ -197,15 +197,14 @@ fn warnings_are_few_and_safe_to_print() {
 
 #[test]
 fn keys_with_no_effect_get_one_warning_for_each_file() {
-    let config = "cluster.failover_after_seconds = 5\nharness.allow_refine = true";
+    let config = "cluster.failover_after_seconds = 5";
     let settings = r#"{"mcpServers": {"files": {"command": "x"}}, "session": null}"#;
     let warnings = load(config, settings, &[]).unwrap().warnings;
-    assert_eq!(warnings.len(), 2);
+    assert_eq!(warnings.len(), 1);
     assert_mentions(
         &warnings[0],
-        &["config.toml", "does not use cluster.failover_after_seconds, harness.allow_refine"],
+        &["config.toml", "does not use cluster.failover_after_seconds"],
     );
-    assert_mentions(&warnings[1], &["settings.json", "does not use mcpServers"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@
     answers = await rlm.collect([await rlm(task, context=part) for part in parts])
     text = await rlm.query("Summarize: " + chunk)             # one model call, no tools
 
-`rlm(...)` is `rlm.spawn(...)`; see there for the options.
+`rlm(...)` is `rlm.spawn(...)`; see there for the options. `rlm.harness` keeps what you have learned.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from troupe_kernel import checks, host
+from troupe_kernel import checks, harness, host
 from troupe_kernel import context as contexts
 from troupe_kernel.modules import make_callable
 from troupe_kernel.records import Record, wrap
@@ -25,6 +25,7 @@ __all__ = [
     "collect",
     "delete_subagent",
     "find_models",
+    "harness",
     "list_subagents",
     "nodes",
     "query",
@@ -33,7 +34,6 @@ __all__ = [
 ]
 
 _NO_CONTEXT: Any = ...
-_THINKING = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,7 @@ def spawn(
     context: object = _NO_CONTEXT,
     budget: int | None = None,
     timeout: float | None = None,
+    spec: harness.Name | None = None,
 ) -> Coroutine[Any, Any, Child]:
     """Starts a child agent on `prompt`. Awaited, it gives the `Child` as soon as that is admitted.
 
@@ -157,6 +158,8 @@ def spawn(
     context    any picklable value up to 1 GiB; the child finds it in its variable `context`
     budget     the tokens, input and output, that it and its descendants may spend
     timeout    seconds of work after which the child fails
+    spec       a subagent of `rlm.harness`, or its id or title: its content follows the task, and its model
+               and thinking are the defaults
 
     Raises RuntimeError if it is refused, say at the depth limit.
     """
@@ -164,11 +167,12 @@ def spawn(
         "prompt": checks.text("prompt", prompt),
         "name": checks.optional_text("name", name),
         "model": checks.optional_text("model", model),
-        "thinking": None if thinking is None else checks.one_of("thinking", thinking, _THINKING),
+        "thinking": None if thinking is None else checks.one_of("thinking", thinking, checks.THINKING),
         "node": _placement(node),
         "workspace": checks.optional_text("workspace", workspace),
         "budget": None if budget is None else checks.count("budget", budget),
         "timeout": checks.optional_seconds("timeout", timeout),
+        "spec": None if spec is None else harness.identify(spec),
     }
     if context is _NO_CONTEXT:
         return _Admission(host.HOST.begin("spawn", arguments))
@@ -293,4 +297,5 @@ def _failure(name: str, outcome: dict[str, str], **_: object) -> str:
 
 # For `from rlm import rlm`.
 rlm = sys.modules[__name__]
+sys.modules["rlm.harness"] = harness
 make_callable(rlm, spawn)

@@ -40,6 +40,9 @@ pub struct AgentSpec {
     /// Taken up at birth, and not kept here afterwards.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub mission: Mission,
+    /// Its kernels are confined. The whole family has the same value.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub sandbox: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +96,8 @@ pub struct PromptParts {
     pub appended: Option<String>,
     /// The text of the project's `AGENTS.md` or `CLAUDE.md` files.
     pub instructions: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<crate::skills::Skill>,
 }
 
 /// The value of an agent's `context` variable, held in a file beside the journal.
@@ -199,6 +204,9 @@ pub struct Summary {
     pub resolved_reviews: usize,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub timers: TimerSummary,
+    /// The latest revision of its family's harness, if it is a root.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub harness_revision: u64,
     /// The number of its journal records. 0 is a parent's word for a child not yet heard from.
     pub version: u64,
 }

@@ -17,6 +17,7 @@ use crate::{
     conversation::{CellStatus, Delta, Thinking, Usage},
     environment::Environment,
     goals::{AutonomyInfo, GoalInfo, Mission},
+    harness::{self, HarnessAction, Revision},
     host::Placement,
     mail::{Control, LetterKind, Mode, Receipt, Sender},
     models::ModelInfo,
@@ -115,6 +116,8 @@ pub enum Request {
     Schedules { agent: Option<String>, all: bool },
     /// Ends a timer of any kind. Ends with `Timers`, holding that one.
     CancelSchedule { command: CommandId, id: String },
+    /// For the harness of an agent's family, or with none this home's global one. The action names the reply.
+    Harness { agent: Option<String>, action: HarnessAction },
     /// Ends with `Invite`.
     Invite,
     /// Ends with `Nodes`.
@@ -152,9 +155,13 @@ pub struct NewRoot {
     pub session_file: Option<String>,
     pub system_prompt: Option<String>,
     pub append_system_prompt: Option<String>,
+    /// Absolute paths of skills, or of folders of them, beside those in the usual places.
+    pub skills: Vec<String>,
     /// Tokens, for the whole family.
     pub budget: Option<u64>,
     pub mission: Box<Mission>,
+    /// Confines the whole family's kernels.
+    pub sandbox: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -228,6 +235,12 @@ pub enum Reply {
     },
     Reviews {
         reviews: Vec<Review>,
+    },
+    Harness {
+        entries: Vec<harness::Entry>,
+    },
+    Revisions {
+        revisions: Vec<Revision>,
     },
     Timers {
         timers: Vec<TimerInfo>,

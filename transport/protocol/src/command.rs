@@ -32,7 +32,7 @@ pub const COMMANDS: &[CommandInfo] = &[
     info("budget", "[TOKENS|off]", "Show, set or lift the limit on the agent and its descendants"),
     info("usage", "", "Show the tokens and cost of the agent and its descendants"),
     info("compact", "[TEXT]", "Fold the conversation into a summary, minding TEXT"),
-    info("refine", "[TEXT]|rollback", "Improve the harness from this transcript, or undo that"),
+    info("refine", "[--global] [TEXT]|rollback", "Improve the harness from this transcript, or undo that"),
     info("skill:", "NAME [TEXT]", "Have the agent use a skill"),
     info("model", "[NAME]", "Show or change the model"),
     info("effort", "[LEVEL]", "Show or change how hard the model reasons"),

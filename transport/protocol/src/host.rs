@@ -11,6 +11,7 @@ use crate::{
     agent::{Outcome, Status},
     conversation::{Image, Thinking},
     goals::NewGoal,
+    harness::{Change, Kind, RefineRequest, Scope},
     mail::{Mode, Relation},
     timers::TimerChange,
     tools::{FailedCall, Fallback, StepResult, ToolFault, ToolFaultKind},
@@ -41,6 +42,8 @@ pub enum HostCall {
     FindModels { query: String },
     /// Null. The picture goes to the model with the running cell's result.
     AttachImage { image: Image },
+    /// Null, once the dependencies of that skill are installed.
+    InstallSkill { name: String },
     /// A [`crate::mail::Receipt`].
     Send { text: String, role: Option<Relation>, name: Option<String>, mode: Mode },
     /// A list of [`crate::mail::Receipt`].
@@ -86,6 +89,24 @@ pub enum HostCall {
     UpdateHeartbeat { id: String, change: TimerChange },
     /// A [`crate::timers::TimerInfo`].
     DeleteHeartbeat { id: String },
+    /// The [`crate::harness::Entry`] as it is now, or as it was before its deletion.
+    ChangeHarness { scope: Scope, change: Change },
+    /// A list of [`crate::harness::Entry`]: all of them, or the matches of `text`.
+    ListHarness { scope: Option<Scope>, kind: Option<Kind>, text: Option<String> },
+    /// A [`crate::harness::Entry`], or null.
+    HarnessEntry { scope: Option<Scope>, kind: Kind, id: String },
+    /// A [`crate::harness::Refinement`], once it has ended.
+    Refine(RefineRequest),
+    /// A [`crate::harness::RefineStatus`].
+    RefineStatus,
+    /// A list of [`crate::mcp::McpServerInfo`]: those that the caller may use.
+    McpServers,
+    /// Null, if the caller may use the server and its settings are complete. It starts nothing.
+    CheckMcpServer { server: String },
+    /// An [`crate::mcp::McpAnswer`] with the tools of every page.
+    McpTools { server: String },
+    /// An [`crate::mcp::McpAnswer`]. The arguments are the text of a JSON object.
+    CallMcpTool { server: String, tool: String, arguments: String },
     /// A list of the variables in the kernel's environment whose values must not reach a disk.
     SecretNames,
     /// A [`crate::goals::GoalReport`], as for the next two.
@@ -112,6 +133,8 @@ pub struct SpawnChild {
     pub timeout: Option<f64>,
     /// Tokens, for it and its descendants.
     pub budget: Option<u64>,
+    /// The id or title of a subagent spec, and the harness that holds it if that is known.
+    pub spec: Option<(String, Option<Scope>)>,
 }
 
 /// Where to put an agent.

@@ -16,6 +16,7 @@ use crate::{
     agent::{Summary, WorktreeSpec},
     client,
     conversation::{Delta, Message, ModelReply, Thinking, Usage},
+    harness::{Answer, HarnessRequest},
     mail::{Ack, Parcel},
     transcript::Entry,
     workspace::{Changes, WorkspaceRequest},
@@ -111,6 +112,12 @@ pub enum PeerRequest {
         root: AgentId,
         query: String,
     },
+    /// A skill's bundle. Answered with `Chunk`s, then `Done`.
+    Skill {
+        digest: String,
+    },
+    /// Answered with `Harness`.
+    Harness(Json<HarnessRequest>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -126,6 +133,7 @@ pub enum PeerReply {
     Completed(Json<ModelReply>),
     Patch(String),
     Changes(Json<Changes>),
+    Harness(Json<Answer>),
 }
 
 impl PeerReply {
@@ -140,6 +148,7 @@ impl PeerReply {
             | Self::Raft(_)
             | Self::Completed(_)
             | Self::Patch(_)
+            | Self::Harness(_)
             | Self::Changes(_) => true,
         }
     }

@@ -125,7 +125,7 @@ fn cells(reply: &ModelReply) -> impl Iterator<Item = String> {
     reply.calls.iter().map(|call| prompt::code_of(call).unwrap_or_else(|_| call.arguments.clone()))
 }
 
-fn in_full(message: &Message) -> String {
+pub(crate) fn in_full(message: &Message) -> String {
     match message {
         Message::User { text } => text.clone(),
         Message::Tool { text, .. } => format!("[result]\n{text}"),

@@ -41,6 +41,7 @@ impl Agent {
             self.purse.forfeit(self.request_tokens());
         }
         self.apply_to_drive(event, at);
+        self.apply_to_harness(event);
         match event {
             Event::Born { profile, queued } => {
                 self.profile = Some(profile.clone());
@@ -226,6 +227,11 @@ impl Agent {
             | Event::GatesEnded { .. }
             | Event::Pressed { .. }
             | Event::RepeatNoted => {}
+
+            Event::HarnessRevised { .. }
+            | Event::HarnessTold { .. }
+            | Event::RefineBegan { .. }
+            | Event::RefineEnded { .. } => {}
 
             Event::ChildAdmitted { child, name, queued } => {
                 self.children.admit(*child, name.clone(), *queued, self.version);

@@ -8,6 +8,7 @@ mod compaction;
 mod conversation;
 mod drive;
 mod goal;
+mod harness;
 mod inbox;
 mod post;
 mod purse;
@@ -62,6 +63,8 @@ pub struct Agent {
     pub(crate) drive: drive::Drive,
     #[serde(default)]
     pub(crate) timers: timers::Timers,
+    #[serde(default)]
+    pub(crate) harness: harness::Harness,
     /// A record of its journal was lost.
     pub(crate) repaired: bool,
     /// Counts its attempts to move.
@@ -169,6 +172,7 @@ impl Agent {
             tools: tools::Tools::default(),
             drive: drive::Drive::default(),
             timers: timers::Timers::default(),
+            harness: harness::Harness::default(),
             repaired: false,
             epoch: 0,
             departure: None,
@@ -226,6 +230,7 @@ impl Agent {
     pub fn is_busy(&self) -> bool {
         self.needs_kernel()
             || self.has_compaction_due()
+            || self.is_refining()
             || self.departure.is_some()
             || self.run.deadline.is_some()
             || self.drive_deadline().is_some()

@@ -41,6 +41,7 @@ impl Agent {
             open_reviews: self.tools.open_reviews(),
             resolved_reviews: self.tools.reviews.len() - self.tools.open_reviews(),
             timers: self.timer_summary(),
+            harness_revision: self.ledger().revision(),
             version: self.version,
             ..placeholder(&profile.spec, self.created)
         })
@@ -116,6 +117,7 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         open_reviews: 0,
         resolved_reviews: 0,
         timers: Default::default(),
+        harness_revision: 0,
         version: 0,
     }
 }

@@ -105,7 +105,7 @@ impl Step<'_> {
             Some(Err(reason)) => (folded.outline(), Some(reason)),
             None => (folded.outline(), None),
         };
-        let sections = [own_sections(agent), more_sections].concat();
+        let sections = [own_sections(agent), agent.harness_sections(), more_sections].concat();
         let fold = scope.fold(&agent.conversation, folded.notice(&summary, &sections));
         let mut after = agent.conversation.clone();
         after.fold(&fold);

@@ -48,6 +48,7 @@ impl Step<'_> {
 
     fn interrupt(&mut self) {
         self.effect(Effect::InterruptCells);
+        self.abandon_refinement();
         self.abandon_compaction(false);
         let Some(phase) = self.agent.phase() else { return self.interrupt_drive() };
         self.emit(Event::Interrupting);
@@ -129,6 +130,7 @@ impl Step<'_> {
 
     fn end_everything(&mut self, cause: &str, for_children: &Body) {
         self.close_all_calls(cause);
+        self.abandon_refinement();
         self.abandon_compaction(false);
         self.effect(Effect::CancelRequest);
         self.close_kernel();

@@ -7,6 +7,7 @@ mod desk;
 mod drive;
 mod family;
 mod goal;
+mod harness;
 mod hops;
 mod kernel;
 mod moving;
@@ -75,6 +76,8 @@ impl Step<'_> {
             Input::Acked { to, ack } => self.take_ack(to, ack),
             Input::Vanished { agent, reason } => self.give_up_on(agent, reason),
             Input::Judged { ticket, verdict } => self.take_verdict(ticket, verdict),
+            Input::HarnessChanged { attempt, harnesses } => self.tell_of_harnesses(attempt, harnesses),
+            Input::Refined { ticket, refinement } => self.finish_refinement(ticket, refinement),
             Input::Tick => self.check_deadline(),
             Input::GaveUp { reason } => self.halt(Outcome::Failed { reason }),
         }

@@ -48,6 +48,11 @@ fn answer(call: &HostCall) -> Result<Value, Refusal> {
         | HostCall::Compact { .. }
         | HostCall::SearchHistory { .. }
         | HostCall::HistoryEntry { .. } => panic!("the scenarios try compaction against a real node"),
+        HostCall::ChangeHarness { .. }
+        | HostCall::ListHarness { .. }
+        | HostCall::HarnessEntry { .. }
+        | HostCall::Refine(_)
+        | HostCall::RefineStatus => panic!("the scenarios try the harness against a real node"),
         HostCall::GetGoal | HostCall::CreateGoal(_) | HostCall::CompleteGoal => json!({"goal": null}),
         HostCall::HoldTool { .. }
         | HostCall::AdmitTool { .. }
@@ -60,6 +65,11 @@ fn answer(call: &HostCall) -> Result<Value, Refusal> {
         | HostCall::ListHeartbeats
         | HostCall::UpdateHeartbeat { .. }
         | HostCall::DeleteHeartbeat { .. }
+        | HostCall::InstallSkill { .. }
+        | HostCall::McpServers
+        | HostCall::CheckMcpServer { .. }
+        | HostCall::McpTools { .. }
+        | HostCall::CallMcpTool { .. }
         | HostCall::SecretNames => panic!("the scenarios try `tools` against a real node"),
     })
 }

@@ -73,7 +73,12 @@ impl Worker {
             ..models::completion(spec, spec.model.clone(), Some(profile.system.clone()), messages)
         };
         let (node, slot) = (self.node.clone(), self.slot.clone());
+        let news = self.harness_news(&profile);
         self.request = Some(self.tasks.spawn(async move {
+            let harnesses = news.await;
+            if !harnesses.is_empty() {
+                return slot.input(Input::HarnessChanged { attempt, harnesses });
+            }
             let update = |update| match update {
                 Progress::Delta(delta) => node.agents.feeds.stream(slot.id, delta),
                 Progress::Hindrance(hindrance) => slot.hinder(hindrance),

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     contexts, files,
+    harness::mirror,
     moves::departure,
     node::Shared,
     supervision::{self, ChildSpec, FINISHED, Plan, Port, Supervisor, SupervisorMessage},
@@ -118,6 +119,7 @@ pub(super) async fn see_off(node: &Shared, slot: &Slot, row: Summary, owner: Nod
     if let Err(error) = departure::clear_out(node, row, owner).await {
         tracing::warn!("cannot remove the records of agent {}, which has moved: {error}", slot.id);
     }
+    mirror::remove(node, slot.id).await;
     node.agents.awake.remove(&slot.id);
     slot.take(usize::MAX).into_iter().for_each(|job| job.refuse(&moved_away()));
     node.agents.feeds.close(slot.id, Live::Moved);
@@ -238,6 +240,7 @@ pub(super) async fn purge(node: &Shared, id: AgentId, session_dir: Option<&str>)
     let paths: Vec<PathBuf> =
         session_dir.map(PathBuf::from).into_iter().chain([contexts::path(&node.home, id)]).collect();
     files::blocking(move || paths.iter().for_each(|path| files::discard(path))).await;
+    mirror::remove(node, id).await;
     node.families.forget(id);
     Ok(node.journal.purge(id).await?)
 }

@@ -6,6 +6,7 @@ mod compaction;
 mod derived;
 mod effects;
 mod gates;
+mod harness;
 mod kernel;
 mod kernel_link;
 mod lifecycle;

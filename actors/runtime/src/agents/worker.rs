@@ -15,6 +15,7 @@ use troupe_protocol::{
 };
 
 use super::{
+    harness::HarnessWork,
     kernel::KernelMessage,
     lifecycle,
     rest::Rest,
@@ -46,6 +47,7 @@ pub(super) struct Worker {
     pub(super) request: Option<AbortHandle>,
     /// The latest gates that it has started, by their ticket.
     pub(super) gates: Option<(u64, AbortHandle)>,
+    pub(super) harness: HarnessWork,
     /// The receivers that a parcel is on its way to.
     pub(super) sending: HashSet<AgentId>,
     /// The epoch of the last move that this worker has run.
@@ -75,6 +77,7 @@ impl Actor for SessionWorker {
             tasks: Tasks::new(myself.get_cell()),
             request: None,
             gates: None,
+            harness: HarnessWork::default(),
             sending: HashSet::new(),
             moving: None,
             rest: Rest::new(slot.has_had_worker.swap(true, Ordering::SeqCst)),
@@ -179,6 +182,7 @@ impl Worker {
         self.rest.note(&decision.events);
         self.run_effects(decision.effects).await;
         self.tend_gates();
+        self.tend_harness().await;
         self.write_transcript(&decision.events, flushing).await;
         // Rows first, so that whoever gets mail or an answer finds the directory up to date.
         self.publish();
@@ -199,12 +203,15 @@ impl Worker {
         let current = self.node.settings.current();
         let model = self.agent.profile().map(|profile| profile.spec.model.as_str());
         let session_root = current.config.runtime.session_dir.to_string_lossy();
+        let servers = current.config.mcp_servers.iter();
+        let mcp_servers: Vec<_> = servers.map(|(name, server)| (name.as_str(), server.allow_sandboxed)).collect();
         let context = Context {
             now,
             node_name: &self.node.name,
             session_root: &session_root,
             kernel_live: self.slot.kernel_usable(),
             limits: settings::limits(&current.config, model),
+            mcp_servers: &mcp_servers,
         };
         let mut step = self.agent.step(context);
         let (mut inputs, mut answers) = (Vec::new(), Vec::new());

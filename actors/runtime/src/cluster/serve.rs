@@ -129,7 +129,11 @@ async fn answer(
         PeerRequest::Luggage { agent, epoch } => {
             transfer::upload(&departure::archive(&node.home, agent, epoch), responder).await
         }
+        PeerRequest::Harness(request) => {
+            Ok(PeerReply::Harness(Json(crate::harness::serve(node, request.0).await?)))
+        }
         PeerRequest::Workspace(request) => worktrees::serve(node, request.0, responder).await,
+        PeerRequest::Skill { digest } => crate::skills::serve(node, &digest, responder).await,
         PeerRequest::Recent { agent, limit } => {
             Ok(PeerReply::Entries(Json(node.journal.recent(agent, limit as usize).await?)))
         }

@@ -6,7 +6,9 @@ mod compact;
 mod goal;
 mod heartbeat;
 mod offshoots;
+mod refine;
 mod sessions;
+mod skill;
 mod tuning;
 mod usage;
 
@@ -16,7 +18,7 @@ use troupe_core::{
     Step,
     command::{self, Command},
 };
-use troupe_protocol::{AgentId, CommandId, Refusal, RefusalKind, client::Reply, command::ClientAction};
+use troupe_protocol::{AgentId, CommandId, Refusal, client::Reply, command::ClientAction};
 
 use crate::{agents::AgentHandle, directory::Row, node::Shared};
 
@@ -77,10 +79,9 @@ pub(crate) async fn run(call: &Call<'_>, line: &str) -> Result<Reply, Refusal> {
         Command::Goal(command) => goal::run(call, command).await.map(say),
         Command::Autonomous(command) => autonomous::run(call, command).await.map(say),
         Command::Compact(instructions) => compact::run(call, instructions).await.map(say),
+        Command::Refine(command) => refine::run(call, command).await.map(say),
         Command::Budget(command) => budget::run(call, command).await.map(say),
-        Command::Refine(_) | Command::Skill { .. } => {
-            Err(RefusalKind::Usage.because("that command is not available in this release"))
-        }
+        Command::Skill { name, text } => skill::run(call, &name, text.as_deref()).await.map(say),
     }
 }
 

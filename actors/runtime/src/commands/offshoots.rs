@@ -7,21 +7,23 @@ use std::{
 };
 
 use tokio::{sync::mpsc, time::Instant};
-use troupe_core::{Profile, heritage::Past, names};
+use troupe_core::{Event, Profile, heritage::Past, names};
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{AgentSpec, KernelState, PromptParts, Workspace},
     budget::Budget,
     client::Reply,
+    environment::Environment,
 };
 
 use super::{Call, sessions::switch};
 use crate::{
     contexts,
     files::{self, blocking},
-    founding, instructions,
+    founding, harness, instructions,
     node::Shared,
-    worktrees,
+    sandbox::{self, Fence},
+    skills, worktrees,
 };
 
 /// How long a fork waits for the save that follows a cell. Past it, the model is told what it lacks.
@@ -41,7 +43,7 @@ pub(super) async fn run(call: &Call<'_>, kind: Kind, name: Option<String>) -> Re
         None => {
             let source = call.agent().read(|agent| agent.profile().cloned()).await?;
             let source = source.ok_or_else(|| RefusalKind::NotFound.because("the agent was deleted"))?;
-            let spec = plan(call, &source, id, name).await?;
+            let spec = plan(call, kind, &source, id, name).await?;
             let profile = founding::profile(node, spec).await?;
             let session = PathBuf::from(&profile.session_dir);
             let past = match kind {
@@ -64,6 +66,7 @@ pub(super) async fn run(call: &Call<'_>, kind: Kind, name: Option<String>) -> Re
 
 async fn plan(
     call: &Call<'_>,
+    kind: Kind,
     source: &Profile,
     id: AgentId,
     name: Option<String>,
@@ -77,7 +80,7 @@ async fn plan(
             RefusalKind::Usage.because(format!("a root is named {name:?} already. Choose another name."))
         );
     }
-    inherit_environment(node, old.root, id).await?;
+    let environment = inherit_environment(node, old.root, id).await?;
 
     let cwd = PathBuf::from(&source.cwd);
     // A folder of Troupe's own goes when its agent does, so the new root needs a copy.
@@ -87,10 +90,11 @@ async fn plan(
             .subtree(old.root)
             .iter()
             .any(|row| row.version > 0 && cwd.starts_with(&row.session_dir));
+    let fence = sandbox::of(node, source).await?.map(|fence| Fence { family: id, ..fence });
     let (workspace, instructions) = if is_users_folder {
-        (old.workspace.clone(), blocking(move || instructions::gather(&cwd).0).await)
+        (old.workspace.clone(), sandbox::within(fence, move || instructions::gather(&cwd).0).await?)
     } else if tokio::fs::try_exists(&cwd).await.unwrap_or(false) {
-        (Workspace::Worktree(worktrees::capture(node, &cwd).await?), old.prompt.instructions.clone())
+        (Workspace::Worktree(worktrees::capture(node, &cwd, fence).await?), old.prompt.instructions.clone())
     } else {
         (old.workspace.clone(), old.prompt.instructions.clone())
     };
@@ -102,7 +106,7 @@ async fn plan(
     };
     let family_node = node.directory.get(old.root).map(|root| root.node);
     let limit = call.agent().read(|agent| agent.summary()?.budget).await?.map(|budget| budget.limit);
-    Ok(AgentSpec {
+    let mut spec = AgentSpec {
         id,
         name,
         origin: old.origin.or(family_node).filter(|&origin| origin != node.id),
@@ -115,18 +119,26 @@ async fn plan(
         timeout_millis: None,
         budget: Budget { limit, leased: false },
         ..old.clone()
-    })
+    };
+    // A fork's variables may rest on the skills as they were.
+    if kind == Kind::New && is_users_folder {
+        let warnings =
+            skills::discover(node, &mut spec, source.cwd.clone().into(), Vec::new(), &environment).await;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+    Ok(spec)
 }
 
 /// A kernel would wait for a secret that a restart lost. A command says so instead.
-async fn inherit_environment(node: &Arc<Shared>, from: AgentId, to: AgentId) -> Result<(), Refusal> {
+async fn inherit_environment(node: &Arc<Shared>, from: AgentId, to: AgentId) -> Result<Environment, Refusal> {
     let (hinder, mut hindrances) = mpsc::channel(1);
     let hinder = |reason: Option<String>| reason.into_iter().for_each(|reason| drop(hinder.try_send(reason)));
     let environment = tokio::select! {
         environment = node.families.environment(from, &node.settings, hinder) => environment?,
         Some(reason) = hindrances.recv() => return Err(RefusalKind::Config.because(format!("the agent is {reason}"))),
     };
-    Ok(node.families.remember(to, &environment, &node.settings.current()).await?)
+    node.families.remember(to, &environment, &node.settings.current()).await?;
+    Ok(environment)
 }
 
 /// The variables are copied first, so they never show a cell that the records lack.
@@ -150,6 +162,12 @@ async fn copy_past(call: &Call<'_>, source: &Profile, session: &Path) -> Result<
         RefusalKind::Failed
             .because(format!("cannot copy the variables: {error}. Check that the disk has room."))
     })?;
-    let records = node.journal.records(call.id).await?;
+    let mut records = node.journal.records(call.id).await?;
+    if source.spec.parent.is_some() {
+        let copy = harness::copy_for_fork(node, &source.spec).await?;
+        records.extend(
+            copy.map(|revision| (revision.at, Event::HarnessRevised { revision: Box::new(revision) })),
+        );
+    }
     Ok(Past::Fork { source: source.spec.name.clone(), records, saved_cell: saved })
 }

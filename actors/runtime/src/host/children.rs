@@ -3,15 +3,15 @@
 use std::{path::Path, time::Duration};
 
 use troupe_config::ChildResultMode;
-use troupe_core::{Agent, Child, ChildPlan};
+use troupe_core::{Agent, Child, ChildPlan, harness};
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
-    agent::{ContextFile, ContextFormat, Outcome},
+    agent::{ContextFile, Outcome},
     host::{ChildHandle, ChildInfo, ChildStatus, SpawnChild},
 };
 
 use super::Caller;
-use crate::{clock, contexts, files, node::Shared, placement, removals};
+use crate::{clock, contexts, node::Shared, placement, removals};
 
 impl Caller<'_> {
     pub(super) async fn spawn(self, request: SpawnChild) -> Result<ChildHandle, Refusal> {
@@ -30,9 +30,16 @@ impl Caller<'_> {
     async fn admit(
         self,
         id: AgentId,
-        request: SpawnChild,
+        mut request: SpawnChild,
         context: Option<ContextFile>,
     ) -> Result<ChildHandle, Refusal> {
+        if let Some((name, scope)) = &request.spec {
+            troupe_core::check_task(&request.prompt)?;
+            let spec = Box::pin(self.subagent_spec(*scope, name)).await?;
+            request.prompt = harness::task_with_spec(&request.prompt, &spec);
+            request.model = request.model.or(spec.model);
+            request.thinking = request.thinking.or(spec.thinking);
+        }
         let seat = placement::choose(self.node, request.node.as_ref())?;
         let node = seat.node;
         let current = self.node.settings.current();
@@ -75,10 +82,8 @@ impl Caller<'_> {
         if Path::new(file_name).file_name() != Some(file_name.as_ref()) {
             return Err(RefusalKind::Usage.because(format!("{file_name:?} is not the name of a file")));
         }
-        let source = Path::new(&self.profile.session_dir).join("outgoing").join(file_name);
-        let staged = contexts::stage(&self.node.home, child, source.clone(), ContextFormat::Pickle).await;
-        files::blocking(move || files::discard(&source)).await;
-        staged.map(Some)
+        let session_dir = self.profile.session_dir.clone().into();
+        contexts::take_outgoing(&self.node.home, child, session_dir, file_name.to_owned()).await.map(Some)
     }
 
     pub(super) async fn await_children(self, children: Vec<String>) -> Result<(), Refusal> {

@@ -3,6 +3,7 @@
 mod children;
 mod compact;
 mod goal;
+mod harness;
 mod history;
 mod mail;
 mod models;
@@ -19,7 +20,7 @@ use serde_json::Value;
 use troupe_core::Profile;
 use troupe_protocol::{Refusal, RefusalKind, host::HostCall};
 
-use crate::{agents::AgentHandle, node::Shared, placement};
+use crate::{agents::AgentHandle, mcp, node::Shared, placement};
 
 #[derive(Clone, Copy)]
 struct Caller<'a> {
@@ -31,6 +32,10 @@ impl<'a> Caller<'a> {
     fn agent(self) -> AgentHandle<'a> {
         self.node.agent(self.profile.spec.id)
     }
+
+    fn mcp(self) -> mcp::Access<'a> {
+        mcp::Access { node: self.node, sandboxed: self.profile.spec.sandbox }
+    }
 }
 
 pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall) -> Result<Value, Refusal> {
@@ -41,6 +46,9 @@ pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall
         HostCall::Query { prompt, model } => json(Box::pin(caller.query(prompt, model)).await),
         HostCall::FindModels { query } => json(Box::pin(caller.find_models(query)).await),
         HostCall::AttachImage { image } => json(caller.agent().act(move |step| step.attach(image)).await),
+        HostCall::InstallSkill { name } => {
+            json(Box::pin(crate::skills::install(node, &profile.spec, &name)).await)
+        }
         HostCall::AwaitChildren { children } => json(caller.await_children(children).await),
         HostCall::TakeOutcomes { children } => {
             json(caller.agent().act(move |step| step.take_outcomes(&children)).await)
@@ -76,6 +84,23 @@ pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall
         HostCall::GetGoal => json(caller.goal(|_| Ok(())).await),
         HostCall::CreateGoal(goal) => json(caller.goal(|step| step.create_goal(goal)).await),
         HostCall::CompleteGoal => json(caller.goal(|step| step.complete_goal()).await),
+        HostCall::ChangeHarness { scope, change } => {
+            json(Box::pin(caller.change_harness(scope, change)).await)
+        }
+        HostCall::ListHarness { scope, kind, text } => {
+            json(Box::pin(caller.list_harness(scope, kind, text)).await)
+        }
+        HostCall::HarnessEntry { scope, kind, id } => {
+            json(Box::pin(caller.harness_entry(scope, kind, &id)).await)
+        }
+        HostCall::Refine(request) => json(Box::pin(caller.refine(request)).await),
+        HostCall::RefineStatus => json(Box::pin(caller.refine_status()).await),
+        HostCall::McpServers => json(Ok(caller.mcp().list())),
+        HostCall::CheckMcpServer { server } => json(caller.mcp().check(&server)),
+        HostCall::McpTools { server } => json(Box::pin(caller.mcp().list_tools(&server)).await),
+        HostCall::CallMcpTool { server, tool, arguments } => {
+            json(Box::pin(caller.mcp().call_tool(&server, tool, &arguments)).await)
+        }
         HostCall::SecretNames => json(Box::pin(caller.secret_names()).await),
         HostCall::CompactionStatus => json(caller.compaction_status().await),
         HostCall::Compact { instructions } => json(Box::pin(caller.compact(instructions)).await),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use rusqlite::Connection;
-use troupe_protocol::{AgentId, peer::Member};
+use troupe_protocol::{AgentId, harness::Revision, peer::Member};
 
 use super::{
     Fact, JournalError, label, read, repair,
@@ -82,6 +82,7 @@ impl Inspection {
         for fact in Fact::ALL {
             let is_whole = match fact {
                 Fact::Member => scan::facts::<Member>(connection, fact)?.is_whole,
+                Fact::Harness => scan::facts::<Revision>(connection, fact)?.is_whole,
                 Fact::Invite | Fact::Environment | Fact::Arrival | Fact::Removal | Fact::Answered => {
                     scan::facts::<serde_json::Value>(connection, fact)?.is_whole
                 }

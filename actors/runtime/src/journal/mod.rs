@@ -68,11 +68,20 @@ pub(crate) enum Fact {
     Removal,
     /// By a digest of the address and proxies of a model server that has answered.
     Answered,
+    /// By the number of a revision of the global harness.
+    Harness,
 }
 
 impl Fact {
-    const ALL: [Self; 6] =
-        [Self::Member, Self::Invite, Self::Environment, Self::Arrival, Self::Removal, Self::Answered];
+    const ALL: [Self; 7] = [
+        Self::Member,
+        Self::Invite,
+        Self::Environment,
+        Self::Arrival,
+        Self::Removal,
+        Self::Answered,
+        Self::Harness,
+    ];
 
     fn as_str(self) -> &'static str {
         match self {
@@ -82,6 +91,7 @@ impl Fact {
             Self::Arrival => "arrival",
             Self::Removal => "removal",
             Self::Answered => "answered",
+            Self::Harness => "harness revision",
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod control;
 mod exec;
+mod harness;
 mod inbox;
 mod inspect;
 mod log;
@@ -25,7 +26,7 @@ use troupe_protocol::{
     host::Placement,
 };
 
-pub(crate) use self::control::control;
+pub(crate) use self::{control::control, send::send};
 use crate::{Ending, agents, cluster, commands, directory::Row, node::Shared, placement};
 
 /// A client that reads slowly holds up only its own request, with this many replies waiting.
@@ -111,6 +112,7 @@ pub(crate) async fn answer(
             let row = schedules::locate(node, &id)?;
             to_owner(node, &row, Request::CancelSchedule { command, id }, replies).await
         }
+        Request::Harness { agent, action } => harness::run(node, agent, action, replies).await,
         Request::Invite => Ok(Reply::Invite { token: node.cluster.members.invite().await?.to_string() }),
         Request::Nodes => Ok(Reply::Nodes { nodes: placement::nodes(node) }),
         Request::Move { agent, to } => relocate::move_agent(node, &node.resolve(&agent)?, to, replies).await,

@@ -1,0 +1,149 @@
+//! The words in which a model is told of a harness: its entries, their changes, and the request to refine it.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use troupe_protocol::harness::{Entry, Kind, Policy, RefineRequest, Snapshot};
+
+use super::{REFINE_BYTES, REFINE_EDITS, rank::ranked};
+use crate::{
+    compaction::{cut, texts::in_full},
+    state::Conversation,
+    text,
+};
+
+const PREAMBLE: &str = include_str!("../../prompts/harness.md").trim_ascii();
+const SUBAGENT: &str = include_str!("../../prompts/subagent.md").trim_ascii();
+const REFINE: &str = include_str!("../../prompts/refine.md").trim_ascii();
+const GAP: &str = "\n[...]\n";
+
+/// The most that one message shows of one harness.
+pub(crate) const BRIEFING_BYTES: usize = 8 * 1024;
+pub(crate) const REQUEST_BYTES: usize = 96 * 1024;
+/// Kept back for the line on what is left out.
+const REMAINDER_BYTES: usize = 400;
+
+/// The task of a child that is spawned from a subagent spec.
+pub fn task_with_spec(task: &str, spec: &Entry) -> String {
+    format!("{task}\n\n{}\n{}", SUBAGENT.replace("{title}", &spec.title), spec.content)
+}
+
+/// A line for each of the entries that rank highest, within `room`, and one for the rest.
+pub(crate) fn digest(entries: &[Entry], focus: &str, room: usize) -> Vec<String> {
+    listing(ranked(entries, focus), room, shown_bytes)
+}
+
+/// What to tell a model that knows these entries, by key and revision. None if it knows everything.
+pub(crate) fn news(
+    now: &Snapshot,
+    known: &BTreeMap<String, u64>,
+    focus: &str,
+    room: usize,
+) -> Option<String> {
+    let mut fresh = ranked(&now.entries, focus);
+    let mut gone = known.clone();
+    fresh.retain(|entry| gone.remove(&entry.key()) != Some(entry.revision));
+    let mut lines = Vec::new();
+    if known.is_empty() {
+        lines.push(PREAMBLE.replace("{scope}", &now.scope.to_string()));
+    } else {
+        lines.push(format!("Your {} harness has changed.", now.scope));
+    }
+    if !gone.is_empty() {
+        lines.push(format!("Deleted, and no longer to be followed: {}.", names(gone.into_keys(), room / 4)));
+    }
+    if !fresh.is_empty() && !known.is_empty() {
+        lines.push("New or replaced:".to_owned());
+    }
+    let used: usize = lines.iter().map(|line| line.len() + 1).sum();
+    lines.extend(listing(fresh, room.saturating_sub(used), shown_bytes));
+    (lines.len() > 1).then(|| lines.join("\n"))
+}
+
+/// It fits the room, whatever the sizes of the conversation and the harnesses.
+pub(crate) fn refine_request(
+    conversation: &Conversation,
+    request: &RefineRequest,
+    policy: &Policy,
+    harnesses: &[Snapshot],
+    focus: &str,
+    room: usize,
+) -> String {
+    let kinds: Vec<_> = policy.targets.iter().map(Kind::to_string).collect();
+    let mut text = REFINE
+        .replace("{scope}", &request.scope.to_string())
+        .replace("{kinds}", &kinds.join(", "))
+        .replace("{edits}", &REFINE_EDITS.to_string())
+        .replace("{bytes}", &REFINE_BYTES.to_string());
+    if let Some(instructions) = &request.instructions {
+        let _ = write!(text, "\n\n<focus>\n{}\n</focus>", cut::around(instructions, room / 8, GAP));
+    }
+    for Snapshot { scope, entries, .. } in harnesses {
+        let lines = listing(ranked(entries, focus), room / 6, |_| REFINE_BYTES);
+        let _ = write!(text, "\n\n<{scope}_harness>\n{}\n</{scope}_harness>", lines.join("\n"));
+    }
+    let room = room.saturating_sub(text.len()).max(2 * cut::SHORTEST_CUT);
+    let messages = conversation.through(u64::MAX);
+    let whole: Vec<_> =
+        messages.map(|(mark, message)| format!("#{} {}\n", mark.seq, in_full(message))).collect();
+    let share = cut::fair_share(whole.iter().map(String::len).collect(), room).unwrap_or(usize::MAX);
+    let parts: String = whole.iter().map(|part| cut::around(part, share, GAP)).collect();
+    let _ = write!(text, "\n\n<conversation>\n{}</conversation>", cut::around(&parts, room, GAP));
+    text
+}
+
+/// A skill or a spec is fetched when it is needed, so its beginning will do.
+fn shown_bytes(kind: Kind) -> usize {
+    match kind {
+        Kind::PromptNote => 2048,
+        Kind::Memory => 1024,
+        Kind::Skill | Kind::Subagent => 300,
+    }
+}
+
+fn listing(entries: Vec<&Entry>, room: usize, shown_bytes: fn(Kind) -> usize) -> Vec<String> {
+    let mut free = room.saturating_sub(REMAINDER_BYTES);
+    let (mut lines, mut left_out) = (Vec::new(), Vec::new());
+    for entry in entries {
+        let line = line(entry, shown_bytes(entry.kind).min(room / 3));
+        match free.checked_sub(line.len() + 1) {
+            Some(rest) => {
+                free = rest;
+                lines.push(line);
+            }
+            None => left_out.push(entry.id.clone()),
+        }
+    }
+    if !left_out.is_empty() {
+        lines.push(format!(
+            "{} more are left out: {}. `rlm.harness.search(text)` finds them.",
+            left_out.len(),
+            names(left_out.into_iter(), REMAINDER_BYTES - 100)
+        ));
+    }
+    lines
+}
+
+/// Later lines are indented, so that no content can pass for another entry or for a letter's heading.
+fn line(entry: &Entry, bytes: usize) -> String {
+    let content = entry.content.trim();
+    let head = text::head(content, bytes);
+    let body = head.lines().collect::<Vec<_>>().join("\n  ");
+    let mut line = format!("- [{}] {}: {body}", entry.key(), entry.title);
+    if head.len() < content.len() {
+        let _ = write!(line, "… (`rlm.harness.get(\"{}\", \"{}\")` has all)", entry.kind, entry.id);
+    }
+    line
+}
+
+fn names(names: impl ExactSizeIterator<Item = String>, room: usize) -> String {
+    let (count, mut bytes) = (names.len(), 0);
+    let fits = |name: &String| {
+        bytes += name.len() + 2;
+        bytes <= room
+    };
+    let mut shown: Vec<_> = names.take_while(fits).collect();
+    if shown.len() < count {
+        shown.push(format!("and {} others", count - shown.len()));
+    }
+    shown.join(", ")
+}

@@ -1,0 +1,124 @@
+//! Revising a family's harness, telling the model of changes, and the beginning and end of a refinement.
+
+use std::collections::BTreeMap;
+
+use troupe_protocol::{
+    Refusal, RefusalKind, Timestamp,
+    compaction::INSTRUCTION_BYTES,
+    harness::{Policy, RefineRequest, Refinement, Revised, Snapshot},
+    mail::{Letter, LetterKind, Mode, Sender},
+};
+
+use super::Step;
+use crate::{
+    Attempt, Event,
+    harness::{
+        Ledger,
+        briefing::{self, BRIEFING_BYTES, REQUEST_BYTES},
+    },
+    state::Phase,
+};
+
+/// Each harness gets at most one part in so many of the context, but never less than the second.
+const BRIEFING_PARTS: usize = 16;
+const SHORTEST_BRIEFING: usize = 1_500;
+
+impl Step<'_> {
+    /// For a root. Records the revision that `plan` gives, if it is new.
+    pub fn revise_harness(
+        &mut self,
+        plan: impl FnOnce(&Ledger, Timestamp) -> Result<Revised, Refusal>,
+    ) -> Result<Revised, Refusal> {
+        self.require_alive()?;
+        let revised = plan(self.agent.ledger(), self.context.now)?;
+        if let Some(revision) =
+            revised.revision.as_ref().filter(|r| r.number > self.agent.ledger().revision())
+        {
+            self.emit(Event::HarnessRevised { revision: Box::new(revision.clone()) });
+        }
+        Ok(revised)
+    }
+
+    /// The request was held back because these have changed. It goes again with the news.
+    pub(super) fn tell_of_harnesses(&mut self, attempt: Attempt, harnesses: Vec<Snapshot>) {
+        if self.agent.phase() != Some(Phase::Asking(attempt)) {
+            return;
+        }
+        let room =
+            (self.agent.room(self.context.limits) / BRIEFING_PARTS).clamp(SHORTEST_BRIEFING, BRIEFING_BYTES);
+        let focus = self.agent.focus();
+        for now in harnesses {
+            let known =
+                self.agent.harness.told.get(&now.scope).map(|told| told.entries.clone()).unwrap_or_default();
+            let news = briefing::news(&now, &known, &focus, room);
+            let mut changed: BTreeMap<_, _> = known.keys().map(|key| (key.clone(), None)).collect();
+            changed.extend(now.entries.iter().map(|entry| (entry.key(), Some(entry.revision))));
+            changed.retain(|key, revision| known.get(key) != revision.as_ref());
+            let digest = briefing::digest(&now.entries, &focus, room);
+            self.emit(Event::HarnessTold { scope: now.scope, revision: now.revision, changed, digest });
+            if let Some(text) = news {
+                // Past the inbox, so that a fork never has the record above without these words.
+                let letter =
+                    Letter { from: Sender::Troupe, kind: LetterKind::Note, mode: Mode::Auto, text, hops: 0 };
+                self.emit(Event::Heard { slot: 0, letter });
+            }
+        }
+    }
+
+    /// It runs beside any turn.
+    pub fn refine(&mut self, mut request: RefineRequest, by_user: bool) -> Result<(), Refusal> {
+        self.require_alive()?;
+        request.instructions = request.instructions.filter(|text| !text.trim().is_empty());
+        if request.instructions.as_ref().is_some_and(|text| text.len() > INSTRUCTION_BYTES) {
+            return Err(RefusalKind::Limit.because(format!(
+                "the instructions for a refinement are past the limit of {} KiB. Shorten them.",
+                INSTRUCTION_BYTES >> 10
+            )));
+        }
+        if self.agent.messages().is_empty() {
+            return Err(
+                RefusalKind::Failed.because("the agent has not begun, so there is nothing to learn from")
+            );
+        }
+        if self.agent.is_refining() {
+            return Err(RefusalKind::Failed.because(
+                "a refinement is under way already. Wait for it, or end it with `troupe interrupt`.",
+            ));
+        }
+        self.emit(Event::RefineBegan { request, by_user });
+        Ok(())
+    }
+
+    /// What to ask the model for a refinement.
+    pub fn refine_prompt(&self, request: &RefineRequest, policy: &Policy, harnesses: &[Snapshot]) -> String {
+        let room = self.agent.room(self.context.limits).min(REQUEST_BYTES);
+        briefing::refine_request(
+            &self.agent.conversation,
+            request,
+            policy,
+            harnesses,
+            &self.agent.focus(),
+            room,
+        )
+    }
+
+    pub(super) fn finish_refinement(&mut self, ticket: u64, refinement: Refinement) {
+        let Some(refining) = self.agent.harness.refining.as_ref().filter(|it| it.ticket == ticket) else {
+            return;
+        };
+        // No command prints this one, so the transcript shows the user what it did.
+        if !refining.by_user && refinement.revision.is_some() {
+            let text = format!("{refinement}\nThe user can undo this with `/refine rollback`.");
+            self.tell_model(LetterKind::Note, text);
+        }
+        self.emit(Event::RefineEnded { refinement });
+    }
+
+    pub(super) fn abandon_refinement(&mut self) {
+        if self.agent.is_refining() {
+            let error = "it was interrupted. `troupe harness history` shows whether it had stored its edits.";
+            let refinement = Refinement { error: Some(error.to_owned()), ..Refinement::default() };
+            self.emit(Event::RefineEnded { refinement });
+        }
+    }
+}

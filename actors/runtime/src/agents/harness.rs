@@ -1,0 +1,73 @@
+//! A worker's part in the harness: news for its model, its family's file, and its refinement.
+
+use std::sync::Arc;
+
+use futures_util::future::OptionFuture;
+use tokio::task::AbortHandle;
+use troupe_core::{Input, Profile};
+use troupe_protocol::harness::{Refinement, Scope, Snapshot};
+
+use super::worker::Worker;
+use crate::harness::{Shelf, mirror, refine};
+
+#[derive(Default)]
+pub(super) struct HarnessWork {
+    /// The revision that the family's file shows.
+    mirrored: u64,
+    /// The latest refinement that it has started, by its ticket.
+    refinement: Option<(u64, AbortHandle)>,
+}
+
+impl Worker {
+    /// Gives the harnesses that have changed since the model was last told of them.
+    pub(super) fn harness_news(&self, profile: &Arc<Profile>) -> impl Future<Output = Vec<Snapshot>> + use<> {
+        let (node, spec, ledger) = (self.node.clone(), &profile.spec, self.agent.ledger());
+        let look =
+            |scope| self.agent.told_revision(scope).map(|known| (Shelf::of(&node, spec, scope), known));
+        let (global, mut local) = (look(Scope::Global), look(Scope::Local));
+        // A root's own state is ahead of its row.
+        let own = local.take_if(|_| spec.root == spec.id).filter(|(_, known)| *known != ledger.revision());
+        let own = own.map(|_| ledger.snapshot(Scope::Local));
+        async move {
+            let fetch = |look: Option<(Shelf, u64)>| {
+                OptionFuture::from(look.map(|(shelf, known)| Box::pin(shelf.news(&node, known))))
+            };
+            let (global, local) = tokio::join!(fetch(global), fetch(local));
+            [global.flatten(), local.flatten(), own].into_iter().flatten().collect()
+        }
+    }
+
+    pub(super) async fn tend_harness(&mut self) {
+        let revision = self.agent.ledger().revision();
+        if std::mem::replace(&mut self.harness.mirrored, revision) != revision {
+            mirror::write(&self.node, Some(self.slot.id), self.agent.ledger()).await;
+        }
+        self.tend_refinement();
+    }
+
+    /// Has exactly that refinement running which the state calls for.
+    fn tend_refinement(&mut self) {
+        let due = self.agent.refinement_due();
+        if self.harness.refinement.as_ref().map(|(ticket, _)| *ticket) == due.map(|(ticket, _)| ticket) {
+            return;
+        }
+        if let Some((_, task)) = self.harness.refinement.take().filter(|(_, task)| !task.is_finished()) {
+            task.abort();
+            self.slot.hinder(None);
+        }
+        let Some(((ticket, request), profile)) = due.zip(self.agent.profile().cloned()) else { return };
+        let (node, slot, request) = (self.node.clone(), self.slot.clone(), request.clone());
+        let task = self.tasks.spawn(async move {
+            let ended =
+                refine::run(&node, &profile.spec, ticket, request, |reason| slot.hinder(reason)).await;
+            slot.hinder(None);
+            // One that ended with its node has not failed. It runs again at the next start.
+            if node.require_running().is_ok() {
+                let failed = |error| Refinement { error: Some(error), ..Refinement::default() };
+                let refinement = ended.unwrap_or_else(|refusal| failed(refusal.message));
+                slot.input(Input::Refined { ticket, refinement });
+            }
+        });
+        self.harness.refinement = Some((ticket, task));
+    }
+}
