@@ -12,13 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import activity, api, context, surroundings, tracebacks
+from . import activity, api, context, sandbox, surroundings, tracebacks
 from .channel import Channel
 from .frames import Frame
 from .host import HOST
 from .names import Names
 from .shell import Shell
 from .signals import Cell, Signals
+from .skills.packages import PACKAGES
 from .snapshot import Snapshots, keys
 from .snapshot.variables import Variables
 from .streams import Streams
@@ -76,6 +77,15 @@ class Kernel:
 
     def _start(self, start: Frame) -> Frame:
         cwd, session_dir = start["cwd"], Path(start["session_dir"])
+        if confinement := start["sandbox"]:
+            # First, while this is the only thread and nothing that a cell wrote has been loaded.
+            try:
+                sandbox.enter(confinement)
+            except OSError as error:
+                return {"type": "not_ready", "reason": f"the sandbox cannot be enforced: {error}"}
+            start["environment"] = sandbox.environment(confinement, start["environment"])
+            # With the node's own locks it could hold up every other kernel's saves.
+            self._state_dir = session_dir / "locks"
         try:
             surroundings.enter(cwd, start["environment"])
         except OSError as error:
@@ -89,6 +99,8 @@ class Kernel:
         self._namespace["_dh"][:] = [cwd]
         HOST.connect(self._channel, session_dir)
         self._history = session_dir / "history.py" if start["save_history"] else None
+        skill_remarks = PACKAGES.adopt(start["skills"])
+        self._shell.preload(PACKAGES.preloaded)
         restored: Frame = {"remarks": []}
         if start["snapshots"]:
             self._snapshots = Snapshots(self._variables, session_dir, self._state_dir, start["secret_names"])
@@ -101,6 +113,10 @@ class Kernel:
                 restored["remarks"] += context.load(
                     Path(path), format, self._namespace, start["loading"] == "careful"
                 )
+        if confinement and confinement["caveat"]:
+            restored["remarks"].append(confinement["caveat"])
+        restored["remarks"] += skill_remarks
+        PACKAGES.may_call = True
         self._names = Names(session_dir)
         self._names.note(self._variables.current())
         return {"type": "ready", "restored": restored}

@@ -22,7 +22,7 @@ pub(crate) const LIMITS: Limits = Limits {
 pub(crate) type Record = (Timestamp, Event);
 
 pub(crate) fn context(now: Timestamp, kernel_live: bool, limits: Limits) -> Context<'static> {
-    Context { now, node_name: "here", session_root: "/sessions", kernel_live, limits }
+    Context { now, node_name: "here", session_root: "/sessions", kernel_live, limits, mcp_servers: &[] }
 }
 
 pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
@@ -43,6 +43,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         timeout_millis: None,
         mission: Default::default(),
         budget: Default::default(),
+        sandbox: false,
     }
 }
 

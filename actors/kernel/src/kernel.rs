@@ -9,7 +9,7 @@ use troupe_protocol::{
 };
 
 use crate::{
-    Keys,
+    Keys, Sandbox,
     process::Process,
     pump::{Command, Connection, Pump},
 };
@@ -31,6 +31,16 @@ pub struct KernelOptions {
     pub snapshots: Option<SnapshotOptions>,
     /// Append each cell's source to `history.py` in the session folder.
     pub save_history: bool,
+    pub skills: Vec<troupe_protocol::skills::LocalSkill>,
+    /// Applied before any stored value or cell runs. A kernel that cannot apply it does not start.
+    pub sandbox: Option<Sandbox>,
+}
+
+impl KernelOptions {
+    /// What its skills need to be readable: their copies, and where their dependencies are or will be.
+    pub fn skill_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.skills.iter().flat_map(|skill| [&skill.folder].into_iter().chain(&skill.dependencies))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,6 +6,7 @@
 
 mod error;
 mod failure;
+mod folder;
 mod frames;
 mod kernel;
 mod keys;
@@ -14,6 +15,7 @@ mod output;
 mod process;
 mod pump;
 mod python;
+mod sandbox;
 mod snapshots;
 mod stall;
 mod system;
@@ -21,9 +23,11 @@ mod template;
 mod template_link;
 
 pub use error::{KernelError, PythonError};
+pub use folder::Folder;
 pub use kernel::{Cell, Kernel, KernelEvent, KernelOptions, SnapshotOptions};
 pub use keys::Keys;
-pub use python::Python;
+pub use python::{Dependencies, Python};
+pub use sandbox::Sandbox;
 pub use snapshots::{copy_snapshots, expire_snapshots, last_saved_cell};
 pub use system::available_memory;
 pub use template::Template;

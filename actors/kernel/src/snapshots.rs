@@ -1,50 +1,62 @@
 //! Clears out and copies snapshots. Kernels write and read them; see `python/troupe_kernel/snapshot/store.py`.
 
 use std::{
+    ffi::{OsStr, OsString},
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
-    path::{Path, PathBuf},
+    path::Path,
     time::Duration,
 };
 
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 
+use crate::Folder;
+
+const FOLDER: &str = "snapshots";
+
 /// Removes the snapshots older than `ttl`, but never the newest good one. It blocks on the disk.
 pub fn expire_snapshots(session_dir: &Path, ttl: Duration) {
-    let Ok(entries) = fs::read_dir(session_dir.join("snapshots")) else { return };
-    let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
+    let Ok(folder) = open(session_dir) else { return };
+    let mut files = folder.names();
     files.retain(|file| !has_extension(file, "lock"));
     // Generations are numbered with leading zeros, so this puts the newest first.
     files.sort_by(|a, b| b.cmp(a));
     let generations = || files.iter().filter(|file| has_extension(file, "snapshot"));
     let newest = generations().next();
-    let expired: Vec<_> = files.iter().filter(|&file| Some(file) != newest && is_older(file, ttl)).collect();
+    let expired: Vec<_> =
+        files.iter().filter(|&file| Some(file) != newest && is_older(&folder, file, ttl)).collect();
     if expired.is_empty() {
         return;
     }
     // One that cannot be read right now may well be good, and so may the next.
-    let newest_good = generations().find(|file| is_intact(file).unwrap_or(false));
+    let newest_good = generations().find(|file| folder.read(file).and_then(is_intact).unwrap_or(false));
     for file in expired {
         let may_be_needed = has_extension(file, "snapshot") && newest_good.is_none_or(|good| file >= good);
-        if !may_be_needed && let Err(error) = fs::remove_file(file) {
-            tracing::warn!("cannot remove the expired snapshot {}: {error}", file.display());
+        if !may_be_needed && let Err(error) = folder.remove(file) {
+            tracing::warn!(
+                "cannot remove the expired snapshot {file:?} of {}: {error}",
+                session_dir.display()
+            );
         }
     }
 }
 
-fn has_extension(file: &Path, extension: &str) -> bool {
-    file.extension().is_some_and(|own| own == extension)
+fn open(session_dir: &Path) -> io::Result<Folder> {
+    Folder::open(session_dir)?.folder(FOLDER)
 }
 
-fn is_older(file: &Path, ttl: Duration) -> bool {
-    let modified = fs::metadata(file).and_then(|metadata| metadata.modified());
+fn has_extension(file: &OsStr, extension: &str) -> bool {
+    Path::new(file).extension().is_some_and(|own| own == extension)
+}
+
+fn is_older(folder: &Folder, file: &OsStr, ttl: Duration) -> bool {
+    let modified = folder.read(file).and_then(|file| file.metadata()?.modified());
     modified.is_ok_and(|moment| moment.elapsed().is_ok_and(|age| age >= ttl))
 }
 
 /// A snapshot ends with the SHA-256 of all that comes before.
-fn is_intact(path: &Path) -> io::Result<bool> {
-    let file = File::open(path)?;
+fn is_intact(file: File) -> io::Result<bool> {
     let mut body = (&file).take(file.metadata()?.len().saturating_sub(SHA256_OUTPUT_LEN as u64));
     let (mut digest, mut chunk) = (Context::new(&SHA256), vec![0; 256 * 1024]);
     while let count @ 1.. = body.read(&mut chunk)? {
@@ -59,7 +71,8 @@ fn is_intact(path: &Path) -> io::Result<bool> {
 pub fn last_saved_cell(session_dir: &Path) -> u64 {
     const LONGEST_DETAILS: u64 = 64 * 1024 * 1024;
     let read = || {
-        let file = File::open(newest_first(session_dir).first()?).ok()?;
+        let folder = open(session_dir).ok()?;
+        let file = folder.read(newest_first(&folder).first()?).ok()?;
         let mut length = [0; 8];
         let end = file.metadata().ok()?.len().checked_sub((length.len() + SHA256_OUTPUT_LEN) as u64)?;
         file.read_exact_at(&mut length, end).ok()?;
@@ -73,13 +86,13 @@ pub fn last_saved_cell(session_dir: &Path) -> u64 {
 
 /// Gives another session this one's snapshots, while its kernel may go on saving. It blocks on the disk.
 pub fn copy_snapshots(from_session: &Path, to_session: &Path) -> io::Result<()> {
-    let folder = to_session.join("snapshots");
+    let Ok(from) = open(from_session) else { return Ok(()) };
+    let folder = to_session.join(FOLDER);
     // An open file outlasts the save that replaces it.
-    let opened =
-        newest_first(from_session).into_iter().filter_map(|path| Some((File::open(&path).ok()?, path)));
-    for (mut source, path) in opened.collect::<Vec<_>>() {
+    let opened = newest_first(&from).into_iter().filter_map(|name| Some((from.read(&name).ok()?, name)));
+    for (mut source, name) in opened.collect::<Vec<_>>() {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let target = folder.join(path.file_name().unwrap_or_default());
+        let target = folder.join(name);
         let mut copy = File::options().create(true).write(true).truncate(true).mode(0o600).open(target)?;
         io::copy(&mut source, &mut copy)?;
         copy.sync_all()?;
@@ -87,10 +100,9 @@ pub fn copy_snapshots(from_session: &Path, to_session: &Path) -> io::Result<()> 
     Ok(())
 }
 
-fn newest_first(session_dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(session_dir.join("snapshots")).into_iter().flatten().flatten();
-    let mut files: Vec<_> =
-        entries.map(|entry| entry.path()).filter(|file| has_extension(file, "snapshot")).collect();
+fn newest_first(folder: &Folder) -> Vec<OsString> {
+    let mut files = folder.names();
+    files.retain(|file| has_extension(file, "snapshot"));
     files.sort_by(|a, b| b.cmp(a));
     files
 }

@@ -17,6 +17,12 @@ use rustix::{
 const KERNEL_MARK: &[u8] = b"TROUPE_KERNEL_PID=";
 const KILL_ROUNDS: usize = 20;
 
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
 pub(crate) fn interrupt_group(leader: u32) {
     if let Some(pid) = to_pid(leader) {
         // A group that is already gone needs nothing.

@@ -110,7 +110,7 @@ impl Template {
     }
 
     async fn start_kernel(&self, options: &KernelOptions, loading: Loading) -> Result<Started, KernelError> {
-        let start = frames::encode(&ToKernel::Start(start_frame(options, loading)?))
+        let start = frames::encode(&ToKernel::Start(Box::new(start_frame(options, loading).await?)))
             .map_err(|error| KernelError::Start(format!("its options cannot be sent: {error}")))?;
         let mut connection = self.connect().await?;
         // A kernel that is already dead shows in the read below.
@@ -157,7 +157,7 @@ impl Template {
 }
 
 /// Paths are made absolute, because the template's folder is not the node's.
-fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start, KernelError> {
+async fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start, KernelError> {
     let absolute = |path: &Path| {
         std::path::absolute(path).map_err(|error| KernelError::Start(format!("{path:?}: {error}")))
     };
@@ -167,6 +167,13 @@ fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start, Kerne
     };
     let mut environment = options.environment.clone();
     environment.0.extend(options.keys.marks().map(|marks| (KEY_MARKS.to_owned(), marks)));
+    let sandbox = match options.sandbox.clone() {
+        Some(mut sandbox) => {
+            sandbox.readable.extend(options.skill_folders().filter_map(|folder| folder.canonicalize().ok()));
+            Some(system::blocking(move || Ok(sandbox.confinement())).await?)
+        }
+        None => None,
+    };
     Ok(Start {
         cwd: absolute(&options.cwd)?,
         environment,
@@ -175,6 +182,8 @@ fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start, Kerne
         context,
         snapshots: options.snapshots.is_some(),
         save_history: options.save_history,
+        skills: options.skills.clone(),
         loading,
+        sandbox,
     })
 }

@@ -100,10 +100,15 @@ impl Connection {
             return Ok(());
         };
         let Some(Hello { version, environment }) = hello? else { return Ok(()) };
+        let welcome = Welcome { version: VERSION, release: RELEASE.to_owned(), pid: std::process::id() };
+        // Not even its environment is taken.
+        if self.reader.is_sandboxed() {
+            self.writer.write(&welcome).await?;
+            let _ = tokio::time::timeout(HELLO_LIMIT, self.reader.read::<Request>()).await;
+            return self.writer.write(&Reply::Refused { refusal: sandbox_refusal() }).await;
+        }
         let session = Session { config: node.settings.refresh(&environment), environment };
-        self.writer
-            .write(&Welcome { version: VERSION, release: RELEASE.to_owned(), pid: std::process::id() })
-            .await?;
+        self.writer.write(&welcome).await?;
         loop {
             let last = match self.reader.read::<Request>().await {
                 Ok(None) => return Ok(()),
@@ -150,6 +155,12 @@ impl Connection {
 
 fn is_timeless(request: &Request) -> bool {
     matches!(request, Request::Status | Request::Shutdown { .. } | Request::Restart)
+}
+
+fn sandbox_refusal() -> Refusal {
+    RefusalKind::Failed.because(
+        "a sandboxed process cannot command the node. If this is none, raise its limit on file locks (`ulimit -Hx`) to the node's: a lower one is how a sandbox is marked.",
+    )
 }
 
 fn version_refusal(client: u32) -> Refusal {

@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use troupe_kernel::Folder;
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{ContextFile, ContextFormat},
@@ -21,6 +22,8 @@ use crate::{
     transfer,
 };
 
+const OUTGOING: &str = "outgoing";
+
 pub(crate) fn path(home: &Home, agent: AgentId) -> PathBuf {
     home.contexts_dir().join(agent.to_string())
 }
@@ -32,15 +35,44 @@ pub(crate) async fn stage(
     source: PathBuf,
     format: ContextFormat,
 ) -> Result<ContextFile, Refusal> {
+    let open = |source: &Path| match fs::metadata(source)?.is_file() {
+        true => File::open(source),
+        false => Err(io::Error::other("it is not a regular file. Name a file that holds the text.")),
+    };
+    stage_with(home, agent, source, format, open).await
+}
+
+/// Moves a value that a kernel has put into `outgoing/` in its session folder.
+pub(crate) async fn take_outgoing(
+    home: &Home,
+    agent: AgentId,
+    session_dir: PathBuf,
+    name: String,
+) -> Result<ContextFile, Refusal> {
+    let source = session_dir.join(OUTGOING).join(&name);
+    let open = move |_: &Path| {
+        let folder = Folder::open(&session_dir)?.folder(OUTGOING)?;
+        let file = folder.read(&name);
+        let _ = folder.remove(&name);
+        file
+    };
+    stage_with(home, agent, source, ContextFormat::Pickle, open).await
+}
+
+async fn stage_with(
+    home: &Home,
+    agent: AgentId,
+    source: PathBuf,
+    format: ContextFormat,
+    open: impl FnOnce(&Path) -> io::Result<File> + Send + 'static,
+) -> Result<ContextFile, Refusal> {
     let (folder, target) = (home.contexts_dir(), path(home, agent));
     blocking(move || {
         let unreadable = |error: String| {
             RefusalKind::Usage.because(format!("cannot read the context {}: {error}", source.display()))
         };
-        let size = fs::metadata(&source).map_err(|error| unreadable(error.to_string()))?;
-        if !size.is_file() {
-            return Err(unreadable("it is not a regular file. Name a file that holds the text.".to_owned()));
-        }
+        let reader = open(&source).map_err(|error| unreadable(error.to_string()))?;
+        let size = reader.metadata().map_err(|error| unreadable(error.to_string()))?;
         if size.len() > CONTEXT_BYTES {
             return Err(RefusalKind::Limit.because(format!(
                 "the context is {} bytes, past the limit of {} GiB. Leave it in a file and pass the path.",
@@ -48,7 +80,6 @@ pub(crate) async fn stage(
                 CONTEXT_BYTES >> 30
             )));
         }
-        let reader = File::open(&source).map_err(|error| unreadable(error.to_string()))?;
         let partial = target.with_extension("partial");
         let copy = || {
             files::create_private_dir(&folder)?;

@@ -150,6 +150,11 @@ impl Families {
         }
     }
 
+    /// The variables that are no secrets, unless the family started on another node.
+    pub(crate) async fn plain(&self, root: AgentId) -> Result<Option<Environment>, JournalError> {
+        Ok(self.stored(root).await?.map(|stored| stored.plain))
+    }
+
     fn find_secret(&self, root: AgentId, name: &str, wanted: u16, current: &Current) -> Option<String> {
         let offered = match self.secrets.get(&root).as_deref() {
             Some(Secrets::Own(own)) => return own.0.get(name).cloned(),

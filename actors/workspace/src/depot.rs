@@ -21,6 +21,7 @@ use crate::{
 /// The folder's name carries the version of its layout.
 const FOLDER: &str = "stores/v1";
 const NAME_BYTES: usize = 12;
+const FORMATS: [&str; 2] = ["sha1", "sha256"];
 /// In a store, an empty file for each agent that needs it.
 const USERS: &str = "users";
 /// In a store, dated by its last use.
@@ -31,11 +32,35 @@ const USED: &str = "used";
 pub struct Depot {
     pub(crate) home: PathBuf,
     folder: PathBuf,
+    /// The sandboxed family that it serves, if any.
+    family: Option<AgentId>,
 }
 
 impl Depot {
     pub fn new(home: &Path) -> Self {
-        Self { home: home.to_owned(), folder: home.join(FOLDER) }
+        Self { home: home.to_owned(), folder: home.join(FOLDER), family: None }
+    }
+
+    /// Gives a sandboxed family stores of its own, whatever its files say of where they came from.
+    pub fn reserved_for(&self, family: AgentId) -> Self {
+        Self { family: Some(family), ..self.clone() }
+    }
+
+    /// Where the family's stores are, or will be.
+    pub fn reserved_stores(&self) -> Vec<PathBuf> {
+        FORMATS.iter().filter_map(|format| Some(self.folder.join(self.reserved_name(format)?))).collect()
+    }
+
+    /// Creates the family's stores. Returns all that a [`crate::Project`] then writes to in the home.
+    pub fn prepare_reserved(&self, git: &Git) -> Result<Vec<PathBuf>, Error> {
+        for format in FORMATS {
+            self.reserved_name(format).map(|name| self.open(git, &name, format)).transpose()?;
+        }
+        Ok([self.reserved_stores(), vec![self.lock_file()]].concat())
+    }
+
+    pub(crate) fn reserved_name(&self, format: &str) -> Option<String> {
+        self.family.map(|family| name_for(format!("family {family} {format}").as_bytes()))
     }
 
     /// Opens a store that holds, or is to hold, such commits.
@@ -69,7 +94,8 @@ impl Depot {
     /// A file for a pack on its way in or out, which goes when it is dropped.
     pub fn scratch(&self) -> Result<TempPath, Error> {
         self.create()?;
-        Ok(tempfile::NamedTempFile::new_in(&self.folder).at(&self.folder)?.into_temp_path())
+        let folder = self.reserved_stores().pop().unwrap_or_else(|| self.folder.clone());
+        Ok(tempfile::NamedTempFile::new_in(&folder).at(&folder)?.into_temp_path())
     }
 
     /// Removes the stores that no agent has claimed and that were last used `idle` ago, and whatever a
@@ -99,7 +125,8 @@ impl Depot {
         Ok(())
     }
 
-    fn path(&self, name: &str) -> Result<PathBuf, Error> {
+    /// Where a store is, or would be.
+    pub fn path(&self, name: &str) -> Result<PathBuf, Error> {
         match HEXLOWER.decode(name.as_bytes()) {
             Ok(bytes) if bytes.len() == NAME_BYTES => Ok(self.folder.join(name)),
             _ => Err(Error::invalid("name of a store", name)),
@@ -112,7 +139,11 @@ impl Depot {
 
     fn lock(&self) -> Result<File, Error> {
         self.create()?;
-        snapshot::lock(&self.folder.with_extension("lock"))
+        snapshot::lock(&self.lock_file())
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.folder.with_extension("lock")
     }
 }
 

@@ -46,7 +46,7 @@ impl Project {
             None => "sha1".to_owned(),
         };
         // A worktree's own children share the store that it came from.
-        let name = worktree::store_of(&top).unwrap_or_else(|| {
+        let name = depot.reserved_name(&format).or_else(|| worktree::store_of(&top)).unwrap_or_else(|| {
             let identity = origin.as_ref().map_or(&top, |origin| &origin.path);
             name_for(&[identity.as_os_str().as_bytes(), format.as_bytes()].concat())
         });

@@ -68,6 +68,16 @@ impl Worktree {
         Self::at(&git.for_folder(top), top)
     }
 
+    /// In a depot that is reserved for a sandboxed family, its store stands in for the side repository. The
+    /// agent can write that one's settings, and a filter there would run a program.
+    pub fn open_in(depot: &Depot, git: &Git, top: &Path) -> Result<Self, Error> {
+        let mut worktree = Self::open(git, top);
+        if let Some(store) = depot.reserved_name(object_format(&worktree.base()?)) {
+            worktree.view.repository.path = depot.path(&store)?;
+        }
+        Ok(worktree)
+    }
+
     fn at(git: &Git, top: &Path) -> Self {
         let own = Repository::new(git, top.join(".git"));
         let side =
@@ -125,7 +135,7 @@ impl Worktree {
         let _lock = self.lock()?;
         let base = self.base()?;
         let now = self.view.commit(&self.view.files(listing::of_commit(&self.own, &base)?)?)?;
-        let folder = self.view.repository.path.join("folder");
+        let folder = self.view.top.join(SIDE).join("folder");
         Ok(Changes { base, now, folder: fs::read_to_string(&folder).at(&folder)? })
     }
 
@@ -179,7 +189,7 @@ impl Worktree {
     }
 
     fn lock(&self) -> Result<File, Error> {
-        snapshot::lock(&self.view.repository.path.join("lock"))
+        snapshot::lock(&self.view.top.join(SIDE).join("lock"))
     }
 }
 

@@ -120,8 +120,10 @@ pub(crate) async fn acp(place: &Place, options: Root) -> Result {
             session_file: None,
             system_prompt: options.system_prompt,
             append_system_prompt: options.append_system_prompt,
+            skills: new_root::skills(&options.skills)?,
             budget: options.budget,
             mission: Box::new(options.mission.checked()?),
+            sandbox: options.sandbox,
         };
         acp::serve(place, template).await
     })

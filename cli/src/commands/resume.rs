@@ -43,7 +43,9 @@ pub(super) fn refuse_new_root_options(options: &Root) -> Result {
     let given = [
         ("--name", options.name.is_some()),
         ("--node", options.node.is_some()),
+        ("--sandbox", options.sandbox),
         ("--context", options.context.is_some()),
+        ("--skill", !options.skills.is_empty()),
         ("--system-prompt", options.system_prompt.is_some()),
         ("--append-system-prompt", options.append_system_prompt.is_some()),
         // With no agent named, it says whose roots are meant.

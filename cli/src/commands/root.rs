@@ -115,8 +115,10 @@ pub(super) async fn new_root(
         session_file,
         system_prompt: options.system_prompt,
         append_system_prompt: options.append_system_prompt,
+        skills: new_root::skills(&options.skills)?,
         budget: options.budget,
         mission: Box::new(mission),
+        sandbox: options.sandbox,
     };
     Ok((root, context))
 }

@@ -49,7 +49,7 @@ pub enum FromTemplate {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToKernel {
     /// The first frame. Answered by `Ready` or `NotReady`.
-    Start(Start),
+    Start(Box<Start>),
     /// Answered by `Accepted`, then `Finished`.
     Run {
         number: u64,
@@ -81,7 +81,19 @@ pub struct Start {
     pub context: Option<(PathBuf, ContextFormat)>,
     pub snapshots: bool,
     pub save_history: bool,
+    pub skills: Vec<crate::skills::LocalSkill>,
     pub loading: Loading,
+    pub sandbox: Option<Confinement>,
+}
+
+/// All that a sandboxed kernel may use. A folder stands for everything below it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Confinement {
+    pub readable: Vec<String>,
+    pub writable: Vec<String>,
+    pub temporary: PathBuf,
+    /// For the model, if its working folder is only partly open to it.
+    pub caveat: Option<String>,
 }
 
 /// How to load stored values. A kernel that dies of them is started again with the next way.

@@ -84,6 +84,7 @@ impl Step<'_> {
             timeout_millis: plan.timeout_millis,
             budget: Budget { limit: plan.budget, leased: self.agent.purse.is_bound() },
             mission: Default::default(),
+            sandbox: me.sandbox,
         };
         let queued = children.next_queued().is_some() || !self.has_room_for_a_child();
         let task = task(self.as_sender(Relation::Parent), plan.task);

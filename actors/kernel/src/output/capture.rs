@@ -1,19 +1,24 @@
 //! One cell's output: the head and the tail in memory, and all of it in a file once it is cut.
 
-use std::{io, path::PathBuf};
+use std::{fs, io, path::PathBuf};
 
 use tokio::{
-    fs::{self, File},
+    fs::File,
     io::{AsyncWriteExt, BufWriter},
 };
 
-use super::tail::{Tail, first_bytes, last_bytes};
+use super::{
+    FOLDER,
+    tail::{Tail, first_bytes, last_bytes},
+};
+use crate::{Folder, system};
 
 const FILE_BYTES: usize = 1024 * 1024 * 1024;
 const FILE_BUFFER_BYTES: usize = 256 * 1024;
 
 pub(super) struct Capture {
-    path: PathBuf,
+    session_dir: PathBuf,
+    name: String,
     head_bytes: usize,
     tail_bytes: usize,
     total: usize,
@@ -26,10 +31,11 @@ pub(super) struct Capture {
 }
 
 impl Capture {
-    pub(super) fn new(path: PathBuf, head_bytes: usize, tail_bytes: usize) -> Self {
+    pub(super) fn new(session_dir: PathBuf, name: String, head_bytes: usize, tail_bytes: usize) -> Self {
         let rest = Tail::new(tail_bytes.saturating_add(size_of::<char>()));
         Self {
-            path,
+            session_dir,
+            name,
             head_bytes,
             tail_bytes,
             total: 0,
@@ -73,13 +79,16 @@ impl Capture {
             Some(Ok(mut file)) => file.flush().await,
             Some(Err(error)) => Err(error),
         };
-        let path = self.path.display();
+        let path = self.session_dir.join(FOLDER).join(&self.name);
+        let path = path.display();
         let whereabouts = match written {
             Ok(()) if self.total > FILE_BYTES => format!("the first GiB of the output is in {path}"),
             Ok(()) => format!("the whole output is in {path}"),
             Err(error) => {
                 // The part that was written would only keep a full disk full.
-                let _ = fs::remove_file(&self.path).await;
+                let (session_dir, name) = (self.session_dir, self.name);
+                let _ =
+                    system::blocking(move || Folder::open(&session_dir)?.folder(FOLDER)?.remove(name)).await;
                 format!("the whole output could not be written to {path}: {error}")
             }
         };
@@ -89,10 +98,12 @@ impl Capture {
     }
 
     async fn create_file(&self) -> io::Result<BufWriter<File>> {
-        if let Some(folder) = self.path.parent() {
-            fs::create_dir_all(folder).await?;
-        }
-        let mut file = BufWriter::with_capacity(FILE_BUFFER_BYTES, File::create(&self.path).await?);
+        let (session_dir, name) = (self.session_dir.clone(), self.name.clone());
+        let file = system::blocking(move || {
+            fs::create_dir_all(&session_dir)?;
+            Folder::open(&session_dir)?.make_folder(FOLDER)?.create(name)
+        });
+        let mut file = BufWriter::with_capacity(FILE_BUFFER_BYTES, File::from_std(file.await?));
         file.write_all(self.head.as_bytes()).await?;
         file.write_all(self.rest.text().as_bytes()).await?;
         Ok(file)

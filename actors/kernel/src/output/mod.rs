@@ -5,19 +5,22 @@ mod sanitize;
 mod tail;
 
 use std::{
-    future, io, mem,
+    future,
+    io::{self, Read, Write},
+    mem,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use tokio::{fs, net::unix::pipe, time::Instant};
+use tokio::{net::unix::pipe, time::Instant};
 
 use self::{capture::Capture, sanitize::Sanitizer, tail::Tail};
-use crate::{Keys, keys::Blanker, system};
+use crate::{Folder, Keys, keys::Blanker, system};
 
 const READ_BYTES: usize = 64 * 1024;
 /// How much of what is printed between cells is kept for the next one.
 const UNSEEN_BYTES: usize = 8 * 1024;
+const FOLDER: &str = "output";
 /// Carries that text over to the next kernel.
 const UNSEEN_FILE: &str = "between-cells.txt";
 /// The pause after each read between cells, so that a chatty background job cannot keep the node busy.
@@ -26,7 +29,7 @@ const IDLE_PAUSE: Duration = Duration::from_millis(5);
 pub(crate) struct Output {
     /// `None` once every writer has closed it.
     pipe: Option<pipe::Receiver>,
-    folder: PathBuf,
+    session_dir: PathBuf,
     sanitizer: Sanitizer,
     /// After the sanitizer, so that a colour code in the middle of a key does not hide it.
     blanker: Blanker,
@@ -42,7 +45,7 @@ impl Output {
     pub(crate) fn new(pipe: pipe::Receiver, session_dir: &Path, keys: Keys) -> Self {
         Self {
             pipe: Some(pipe),
-            folder: session_dir.join("output"),
+            session_dir: session_dir.to_owned(),
             sanitizer: Sanitizer::default(),
             blanker: Blanker::new(keys),
             cell: None,
@@ -82,8 +85,8 @@ impl Output {
 
     pub(crate) async fn begin(&mut self, number: u64, head_bytes: usize, tail_bytes: usize) {
         let unseen = self.take_unseen().await;
-        let file = self.folder.join(format!("cell-{number}.txt"));
-        self.cell = Some(Capture::new(file, head_bytes, tail_bytes));
+        let name = format!("cell-{number}.txt");
+        self.cell = Some(Capture::new(self.session_dir.clone(), name, head_bytes, tail_bytes));
         self.paused_until = None;
         if !unseen.is_empty() {
             let unseen = unseen.trim_end_matches('\n');
@@ -123,19 +126,30 @@ impl Output {
     pub(crate) async fn keep_unseen(&mut self) {
         let unseen = self.take_unseen().await;
         if !unseen.is_empty() {
-            // Not `create_dir_all`: a session folder that has been deleted stays deleted.
-            let _ = fs::create_dir(&self.folder).await;
-            if let Err(error) = fs::write(self.folder.join(UNSEEN_FILE), unseen).await {
+            let session_dir = self.session_dir.clone();
+            // A session folder that has been deleted stays deleted.
+            let keep = move || {
+                Folder::open(&session_dir)?
+                    .make_folder(FOLDER)?
+                    .create(UNSEEN_FILE)?
+                    .write_all(unseen.as_bytes())
+            };
+            if let Err(error) = system::blocking(keep).await {
                 tracing::warn!("output from between cells is lost: {error}");
             }
         }
     }
 
     pub(crate) async fn recall_unseen(&mut self) {
-        let file = self.folder.join(UNSEEN_FILE);
-        if let Ok(bytes) = fs::read(&file).await {
+        let session_dir = self.session_dir.clone();
+        let recall = move || {
+            let (folder, mut bytes) = (Folder::open(&session_dir)?.folder(FOLDER)?, Vec::new());
+            folder.read(UNSEEN_FILE)?.take(READ_BYTES as u64).read_to_end(&mut bytes)?;
+            let _ = folder.remove(UNSEEN_FILE);
+            Ok(bytes)
+        };
+        if let Ok(bytes) = system::blocking(recall).await {
             self.accept(&bytes).await;
-            let _ = fs::remove_file(file).await;
         }
     }
 

@@ -1,6 +1,7 @@
 //! The interpreter that kernels run on: the user's own, or an environment that all homes share.
 
 mod command;
+mod dependencies;
 mod driver;
 mod shared;
 
@@ -12,6 +13,7 @@ use std::{
 use tokio::process::Command;
 use troupe_protocol::environment::Environment;
 
+pub use self::dependencies::Dependencies;
 use self::{command::Facts, shared::SharedEnvironment};
 use crate::PythonError;
 
@@ -57,6 +59,19 @@ impl Python {
             return Ok(format!("Python {} at {} ({CHOICE_VARIABLE})", facts.version(), executable.display()));
         }
         SharedEnvironment::within(&cache_folder(environment)?).describe(environment).await
+    }
+
+    /// The folders that hold the code of these variables' kernels, whether or not it is there yet.
+    pub fn folders(environment: &Environment) -> Vec<PathBuf> {
+        let cache = cache_folder(environment).ok();
+        let executable = match environment.get(CHOICE_VARIABLE) {
+            Some(choice) => command::find(choice.trim(), environment),
+            None => cache.as_ref().map(|cache| SharedEnvironment::within(cache).executable()),
+        };
+        // A virtual environment's program is a link to the Python that it was made from.
+        let base = executable.as_ref().and_then(|executable| executable.canonicalize().ok());
+        let prefixes = executable.iter().chain(&base).filter_map(|program| program.parent()?.parent());
+        prefixes.map(Path::to_owned).chain(cache).collect()
     }
 
     pub fn executable(&self) -> &Path {

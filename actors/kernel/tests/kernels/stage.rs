@@ -48,6 +48,8 @@ impl Stage {
             context: None,
             snapshots: Some(SnapshotOptions { interval: Duration::from_secs(3600) }),
             save_history: true,
+            skills: Vec::new(),
+            sandbox: None,
         };
         Self { template, options, cells: AtomicU64::new(0), root }
     }

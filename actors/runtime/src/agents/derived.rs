@@ -1,12 +1,13 @@
 //! Files in the session folder that follow from the journal. Failing to write one stops nothing.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
+    fs::File,
+    io::{self, Read, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
+use troupe_kernel::Folder;
 use troupe_protocol::{AgentId, transcript::Entry};
 
 use crate::{
@@ -18,12 +19,19 @@ const TRANSCRIPT: &str = "transcript.jsonl";
 
 pub(super) fn write_result(path: &str, answer: &str) {
     let path = Path::new(path);
-    if fs::read(path).is_ok_and(|written| written == answer.as_bytes()) {
-        return;
-    }
-    let written =
-        path.parent().map_or(Ok(()), files::create_private_dir).and_then(|()| fs::write(path, answer));
-    if let Err(error) = written {
+    let write = || {
+        let parts = || Some((path.parent()?.parent()?, path.parent()?.file_name()?, path.file_name()?));
+        let (session, results, name) = parts().ok_or(io::ErrorKind::InvalidInput)?;
+        files::create_private_dir(session)?;
+        let (folder, mut written) = (Folder::open(session)?.make_folder(results)?, Vec::new());
+        let read =
+            folder.read(name).and_then(|file| file.take(answer.len() as u64 + 1).read_to_end(&mut written));
+        if read.is_ok() && written == answer.as_bytes() {
+            return Ok(());
+        }
+        folder.create(name)?.write_all(answer.as_bytes())
+    };
+    if let Err(error) = write() {
         tracing::warn!("cannot write {}: {error}", path.display());
     }
 }
@@ -40,7 +48,7 @@ pub(super) async fn extend_transcript(
     blocking(move || {
         let mut extend = || -> io::Result<u64> {
             files::create_private_dir(&folder)?;
-            let mut file = files::private().read(true).append(true).open(folder.join(TRANSCRIPT))?;
+            let mut file = Folder::open(&folder)?.append(TRANSCRIPT)?;
             let is_empty = file.metadata()?.len() == 0;
             let mut after =
                 covered.take().filter(|_| !is_empty).map_or_else(|| last_whole_entry(&file), Ok)?;

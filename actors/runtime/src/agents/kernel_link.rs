@@ -51,10 +51,12 @@ pub(super) async fn options(node: &Shared, slot: &Slot, profile: &Profile) -> Re
             profile.session_dir
         ))
     })?;
+    let fence = crate::sandbox::of(node, profile).await?;
     if let Workspace::Worktree(worktree) = &spec.workspace {
         worktrees::ensure_checkout(node, worktree, &session_dir).await?;
     }
 
+    let skills = crate::skills::for_kernel(node, profile, &environment, |reason| slot.hinder(reason)).await;
     let saves = config.repl.persistent && config.session.enable_snapshot;
     let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));
     let settings = node.settings.changes();
@@ -64,9 +66,11 @@ pub(super) async fn options(node: &Shared, slot: &Slot, profile: &Profile) -> Re
         context: spec.context.map(|context| (contexts::path(&node.home, spec.id), context.format)),
         snapshots: saves.then_some(SnapshotOptions { interval: config.session.auto_save_interval }),
         save_history: config.repl.save_history,
+        skills,
         secret_names: secrets.map(|(name, _)| name.clone()).collect(),
         keys: Keys::new(move || settings.borrow().keys().into_iter().map(str::to_owned).collect()),
         environment,
+        sandbox: fence.map(|fence| fence.sandbox),
     })
 }
 

@@ -7,6 +7,7 @@ mod disk;
 mod integrity;
 mod node;
 mod os;
+mod sandbox;
 mod setup;
 mod strays;
 #[cfg(test)]
@@ -48,7 +49,7 @@ pub async fn examine(home: &Home, environment: &Environment, fix: bool) -> Vec<F
     );
     let mut findings = setup::configuration(&loaded);
     findings.extend([python, provider, node::lock(home, &presence), node::socket(home, &presence, fix)]);
-    findings.push(disk::privacy(home, fix));
+    findings.extend([sandbox::check(), disk::privacy(home, fix)]);
     findings.extend(disk::room(home, config));
     findings.push(strays::check(home, &presence, fix).await);
     findings.extend(integrity::check(home, environment, &presence, fix).await);

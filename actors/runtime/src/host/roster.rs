@@ -14,6 +14,12 @@ const LISTED_NAMES: usize = 20;
 const EVERY_RELATION: [Relation; 3] = [Relation::Parent, Relation::Sibling, Relation::Child];
 
 impl Caller<'_> {
+    /// Another family might do for a sandboxed agent what that may not do itself.
+    fn may_reach(self, row: &Row) -> bool {
+        let spec = &self.profile.spec;
+        row.id != spec.id && (!spec.sandbox || row.root == spec.root)
+    }
+
     /// Other roots count as a root's siblings.
     pub(super) fn relatives(self, relation: Relation) -> Vec<Row> {
         let (directory, spec) = (&self.node.directory, &self.profile.spec);
@@ -23,7 +29,7 @@ impl Caller<'_> {
             Relation::Sibling => directory.children(parent),
             Relation::Child => directory.children(Some(spec.id)),
         };
-        rows.retain(|row| row.id != spec.id && row.status != Status::Deleted);
+        rows.retain(|row| self.may_reach(row) && row.status != Status::Deleted);
         rows
     }
 
@@ -74,7 +80,7 @@ impl Caller<'_> {
         };
         let by_id = name.parse().ok().and_then(|id| directory.get(id)).filter(|row| row.parent == under);
         let mut rows = by_id.map_or_else(|| directory.children_named(under, name), |row| vec![row]);
-        rows.retain(|row| row.id != spec.id);
+        rows.retain(|row| self.may_reach(row));
         rows
     }
 

@@ -3,7 +3,7 @@
 use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Workspace};
 
 use super::Caller;
-use crate::{directory::Row, worktrees};
+use crate::{directory::Row, sandbox, worktrees};
 
 impl Caller<'_> {
     pub(super) async fn choose_workspace(
@@ -16,7 +16,8 @@ impl Caller<'_> {
             (Some("empty"), _) => Ok(Workspace::Empty),
             (Some("shared") | None, true) => Ok(Workspace::Folder(cwd.clone())),
             (Some("worktree") | None, _) => {
-                worktrees::capture(self.node, cwd.as_ref()).await.map(Workspace::Worktree)
+                let fence = sandbox::of(self.node, self.profile).await?;
+                worktrees::capture(self.node, cwd.as_ref(), fence).await.map(Workspace::Worktree)
             }
             (Some("shared"), false) => Err(RefusalKind::Usage.because(
                 "a child on another node cannot share your folder. Pass workspace=\"worktree\" to give it a \
@@ -33,7 +34,8 @@ impl Caller<'_> {
     }
 
     pub(super) async fn merge(self, child: String) -> Result<Vec<String>, Refusal> {
-        worktrees::merge(self.node, &*self.child_row(child).await?, self.profile.cwd.clone().into()).await
+        let (child, fence) = (self.child_row(child).await?, sandbox::of(self.node, self.profile).await?);
+        worktrees::merge(self.node, &child, self.profile.cwd.clone().into(), fence).await
     }
 
     async fn child_row(self, name: String) -> Result<Row, Refusal> {

@@ -9,6 +9,7 @@ use std::{
 
 use tokio::time::timeout;
 use troupe_core::{Agent, Departure, Profile};
+use troupe_kernel::Folder;
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{Summary, Workspace},
@@ -22,6 +23,7 @@ use crate::{
     contexts,
     files::{self, blocking},
     node::Shared,
+    sandbox,
     transfer::Scratch,
     worktrees,
 };
@@ -103,17 +105,23 @@ async fn hand_over(
     }
 
     let session = PathBuf::from(&profile.session_dir);
+    let mut fence = sandbox::of(node, profile).await?;
     let worktree = match &profile.spec.workspace {
         Workspace::Folder(folder) if Path::new(folder).try_exists().is_ok_and(|exists| !exists) => None,
-        Workspace::Folder(folder) => Some(worktrees::capture(node, Path::new(folder)).await?),
+        Workspace::Folder(folder) => Some(worktrees::capture(node, Path::new(folder), fence.clone()).await?),
         Workspace::Worktree(spec) => worktrees::ensure_checkout(node, spec, &session).await.map(|()| None)?,
         Workspace::Empty => None,
     };
-    worktrees::detach(&session).await?;
+    worktrees::detach(node, &session, fence.clone()).await?;
     let records = node.journal.records(id).await?;
     let (archive, context) = (Scratch(archive(&node.home, id, epoch)), contexts::path(&node.home, id));
-    let packed =
-        blocking(move || luggage::pack(&archive.0, &records, &context, &session).map(|()| archive)).await;
+    if let Some(fence) = &mut fence {
+        // A child that shares the workspace may still be at work in it.
+        let _ = files::create_private_dir(&node.home.moves_dir());
+        fence.sandbox.writable.push(sandbox::resolved(&node.home.moves_dir()));
+    }
+    let pack = move || luggage::pack(&archive.0, &records, &context, &session).map(|()| archive);
+    let packed = sandbox::within(fence, pack).await?;
     let _archive =
         packed.map_err(|error| RefusalKind::Failed.because(format!("it cannot be packed: {error}")))?;
 
@@ -159,7 +167,7 @@ pub(crate) async fn clear_out(node: &Shared, row: Summary, owner: NodeId) -> Res
         let doomed = entries.filter(|entry| !(keeps_workspace && entry.file_name() == "workspace"));
         doomed.for_each(|entry| files::discard(&entry.path()));
         if fs::remove_dir(&session).is_err() {
-            let _ = fs::write(session.join(LEFT_BEHIND), "");
+            let _ = Folder::open(&session).and_then(|folder| folder.create(LEFT_BEHIND));
         }
     })
     .await;

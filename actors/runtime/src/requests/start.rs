@@ -21,8 +21,9 @@ use super::{Replies, Session, control, send};
 use crate::{
     clock, contexts, families, files, founding, instructions,
     node::Shared,
-    placement,
+    placement, sandbox,
     settings::{self, misconfigured},
+    skills,
     vault::Server,
     worktrees,
 };
@@ -41,6 +42,7 @@ pub(super) async fn start(
         None => {
             let prompt = root.prompt.clone();
             let spec = plan(node, session, AgentId(clock::random_id()), root, replies).await?;
+            let prompt = skills::expand(node, &spec, prompt).await?;
             node.desk()
                 .act(move |desk| desk.once(command, |desk| Ok(vec![desk.start_root(spec, prompt)?])))
                 .await?
@@ -103,7 +105,7 @@ async fn plan(
     node: &Arc<Shared>,
     session: &Session,
     id: AgentId,
-    root: NewRoot,
+    mut root: NewRoot,
     replies: &Replies,
 ) -> Result<AgentSpec, Refusal> {
     session.config.clone()?;
@@ -123,8 +125,15 @@ async fn plan(
     let name = choose_name(node, id, root.name, replies)?;
     let model = choose_model(node, session, root.model.as_deref())?;
 
+    let mut fence = None;
+    if root.sandbox {
+        let cwd = sandbox::resolved(Path::new(&root.cwd));
+        root.cwd = cwd.to_string_lossy().into_owned();
+        let found = fence.insert(sandbox::of_new_root(node, id, cwd, &session.environment).await?);
+        found.sandbox.caveat().into_iter().for_each(|caveat| replies.remark(caveat));
+    }
     let cwd = PathBuf::from(&root.cwd);
-    let (instructions, warnings) = files::blocking(move || read_folder(&cwd)).await?;
+    let (instructions, warnings) = sandbox::within(fence.clone(), move || read_folder(&cwd)).await??;
     warnings.into_iter().for_each(|warning| replies.remark(warning));
 
     let current = node.settings.current();
@@ -134,7 +143,7 @@ async fn plan(
         node.templates.prepare(&shared, |progress| replies.remark(progress)).await?;
         Workspace::Folder(root.cwd.clone())
     } else {
-        Workspace::Worktree(worktrees::capture(node, Path::new(&root.cwd)).await?)
+        Workspace::Worktree(worktrees::capture(node, Path::new(&root.cwd), fence).await?)
     };
 
     let context = match root.context_file {
@@ -142,7 +151,8 @@ async fn plan(
         None => None,
     };
     node.families.remember(id, &session.environment, &current).await?;
-    Ok(AgentSpec {
+    let (cwd, given) = (PathBuf::from(&root.cwd), root.skills.into_iter().map(PathBuf::from).collect());
+    let mut spec = AgentSpec {
         id,
         name,
         node: home,
@@ -154,12 +164,22 @@ async fn plan(
         model,
         thinking: root.thinking,
         workspace,
-        prompt: PromptParts { base: root.system_prompt, appended: root.append_system_prompt, instructions },
+        prompt: PromptParts {
+            base: root.system_prompt,
+            appended: root.append_system_prompt,
+            instructions,
+            skills: Vec::new(),
+        },
         context,
         timeout_millis: None,
         budget: Budget { limit: root.budget, leased: false },
         mission: *root.mission,
-    })
+        sandbox: root.sandbox,
+    };
+    for warning in skills::discover(node, &mut spec, cwd, given, &session.environment).await {
+        replies.send(Reply::Remark { text: warning }).await;
+    }
+    Ok(spec)
 }
 
 fn choose_name(

@@ -24,7 +24,11 @@ pub(crate) use self::{
     peers::{fetch, fetch_for_birth, serve},
     returns::{diff, merge},
 };
-use crate::{Home, files, node::Shared};
+use crate::{
+    Home, files,
+    node::Shared,
+    sandbox::{self, Fence},
+};
 
 /// Pieces of git work that run at once.
 const WORKERS: usize = 8;
@@ -38,11 +42,18 @@ pub(crate) struct Worktrees {
     depot: Depot,
     environment: Environment,
     workers: Semaphore,
-    capturing: Queues<PathBuf, Latest>,
+    /// By folder, and by family if that is sandboxed.
+    capturing: Queues<(PathBuf, Option<AgentId>), Latest>,
     /// By store, so that children who arrive together are sent their files once.
     fetching: Queues<String, tokio::sync::Mutex<()>>,
     /// By commit, why an agent was born without its files.
     unfetched: Mutex<HashMap<String, Refusal>>,
+}
+
+/// What confined work does with its family's stores.
+enum Stores {
+    Read,
+    Written,
 }
 
 /// One value for each key, for as long as somebody holds it.
@@ -80,18 +91,44 @@ impl Worktrees {
         let (depot, environment) = (self.depot.clone(), self.environment.clone());
         Ok(files::blocking(move || work(&depot, &Git::find(&environment)?)).await?)
     }
+
+    /// For work in a folder whose links and git settings a sandboxed kernel may have chosen.
+    async fn run_within<T: Send + 'static>(
+        &self,
+        fence: Option<Fence>,
+        stores: Stores,
+        work: impl FnOnce(&Depot, &Git) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let Some(Fence { family, mut sandbox }) = fence else { return self.run(work).await };
+        let confined = self.run(move |depot, git| {
+            let depot = depot.reserved_for(family);
+            let paths = depot.prepare_reserved(git)?;
+            match stores {
+                Stores::Read => sandbox.readable.extend(paths),
+                Stores::Written => sandbox.writable.extend(paths),
+            }
+            Ok(sandbox.run(|| work(&depot, git)))
+        });
+        Ok(confined.await?.map_err(sandbox::unenforceable)??)
+    }
 }
 
 /// Puts the files around `cwd` into this node's store. Callers are answered in order, and those who waited
 /// together share one capture.
-pub(crate) async fn capture(node: &Shared, cwd: &Path) -> Result<WorktreeSpec, Refusal> {
-    let (asked, queue) = (Instant::now(), node.worktrees.capturing.join(cwd.to_owned()));
+pub(crate) async fn capture(
+    node: &Shared,
+    cwd: &Path,
+    fence: Option<Fence>,
+) -> Result<WorktreeSpec, Refusal> {
+    let key = (cwd.to_owned(), fence.as_ref().map(|fence| fence.family));
+    let (asked, queue) = (Instant::now(), node.worktrees.capturing.join(key));
     let mut latest = queue.lock().await;
     if let Some((_, spec)) = latest.as_ref().filter(|(began, _)| *began > asked) {
         return Ok(spec.clone());
     }
     let (began, cwd) = (Instant::now(), cwd.to_owned());
-    let spec = node.worktrees.run(move |depot, git| Project::around(depot, git, &cwd)?.capture()).await?;
+    let capture = move |depot: &Depot, git: &Git| Project::around(depot, git, &cwd)?.capture();
+    let spec = node.worktrees.run_within(fence, Stores::Written, capture).await?;
     *latest = Some((began, spec.clone()));
     Ok(spec)
 }
@@ -121,7 +158,14 @@ pub(crate) async fn ensure_checkout(
     let checkout = node.worktrees.run(move |depot, git| {
         files::create_private_dir(&session_dir)
             .map_err(|source| Error::Io { path: session_dir.clone(), source })?;
-        Worktree::check_out(depot, git, &given, &top)?;
+        // It is made beside the session folder, where no sandboxed process can lay links in its way.
+        let failed = |source| Error::Io { path: top.clone(), source };
+        let beside = session_dir.with_extension("checkout");
+        Worktree::check_out(depot, git, &given, &beside)?;
+        if let Err(error) = std::fs::rename(&beside, &top) {
+            files::discard(&beside);
+            top.exists().then_some(()).ok_or_else(|| failed(error))?;
+        }
         // It borrows from the store, however the agent came to be here.
         let agent = session_dir.file_name().and_then(|name| name.to_str()?.parse().ok());
         agent.map_or(Ok(()), |agent| depot.claim(&given.store, agent))
@@ -135,15 +179,24 @@ pub(crate) async fn ensure_checkout(
 }
 
 /// Makes a session's worktree, if it has one, work in a plain copy of the folder on any machine.
-pub(crate) async fn detach(session_dir: &Path) -> Result<(), Refusal> {
+pub(crate) async fn detach(node: &Shared, session_dir: &Path, fence: Option<Fence>) -> Result<(), Refusal> {
     let top = top(session_dir);
-    files::blocking(move || {
-        if Worktree::exists(&top) {
-            Worktree::open(&Git::find(&crate::process_environment())?, &top).detach()?;
-        }
-        Ok(())
-    })
-    .await
+    let looked_at = top.clone();
+    if !files::blocking(move || Worktree::exists(&looked_at)).await {
+        return Ok(());
+    }
+    node.worktrees.run_within(fence, Stores::Read, move |_, git| Worktree::open(git, &top).detach()).await
+}
+
+/// The stores that a sandboxed agent's git may borrow objects from.
+pub(crate) fn readable_by(node: &Shared, agent: &AgentSpec) -> Vec<PathBuf> {
+    let depot = &node.worktrees.depot;
+    let mut stores = depot.reserved_for(agent.root).reserved_stores();
+    // A fork may have its source's worktree.
+    if let Workspace::Worktree(spec) = &agent.workspace {
+        stores.extend(depot.path(&spec.store));
+    }
+    stores
 }
 
 /// Keeps the store of an agent's worktree on this node for as long as the agent exists.

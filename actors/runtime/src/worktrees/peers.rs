@@ -12,11 +12,11 @@ use troupe_protocol::{
 };
 use troupe_workspace::{PACK_BYTES, Store, Worktree};
 
-use super::returns;
+use super::{Stores, returns};
 use crate::{cluster::Route, files, node::Shared, transfer};
 
 /// Brings a capture into this node's store, durably. Only what the store lacks is sent.
-pub(crate) async fn fetch(node: &Shared, route: &Route, spec: &WorktreeSpec) -> Result<(), Refusal> {
+pub(crate) async fn fetch(node: &Arc<Shared>, route: &Route, spec: &WorktreeSpec) -> Result<(), Refusal> {
     let commit = ObjectId::try_from(spec.commit.clone())?;
     let head = spec.head.clone().map(ObjectId::try_from).transpose()?;
     let queue = node.worktrees.fetching.join(spec.store.clone());
@@ -36,7 +36,11 @@ pub(crate) async fn fetch(node: &Shared, route: &Route, spec: &WorktreeSpec) -> 
 
 /// A spawn is sent again until it is taken. So when no second try would help, the agent is born without
 /// its files, and hears why as its kernel starts.
-pub(crate) async fn fetch_for_birth(node: &Shared, route: &Route, agent: &AgentSpec) -> Result<(), Refusal> {
+pub(crate) async fn fetch_for_birth(
+    node: &Arc<Shared>,
+    route: &Route,
+    agent: &AgentSpec,
+) -> Result<(), Refusal> {
     let Workspace::Worktree(spec) = &agent.workspace else { return Ok(()) };
     match fetch(node, route, spec).await {
         Ok(()) => super::claim(node, agent).await,
@@ -56,7 +60,7 @@ fn is_lasting(refusal: &Refusal) -> bool {
 
 /// Without a route, the source is on this node.
 pub(super) async fn pull(
-    node: &Shared,
+    node: &Arc<Shared>,
     route: Option<&Route>,
     from: Source,
     store: &Store,
@@ -77,7 +81,7 @@ pub(super) async fn pull(
     node.worktrees.run(move |_, _| store.import(&wanted, &pack)).await
 }
 
-async fn export(node: &Shared, from: Source, wanted: Wanted) -> Result<TempPath, Refusal> {
+async fn export(node: &Arc<Shared>, from: Source, wanted: Wanted) -> Result<TempPath, Refusal> {
     let pack = node.worktrees.depot.scratch()?;
     match from {
         Source::Store(name) => {
@@ -90,9 +94,13 @@ async fn export(node: &Shared, from: Source, wanted: Wanted) -> Result<TempPath,
         }
         Source::Worktree(agent) => {
             let top = returns::top_of(node, agent).await?;
-            node.worktrees
-                .run(move |_, git| Worktree::open(git, &top).export(&wanted, &pack).map(|()| pack))
-                .await
+            let mut fence = returns::fence_of(node, agent).await?;
+            fence.iter_mut().for_each(|fence| fence.sandbox.writable.push(pack.to_path_buf()));
+            let target = pack.to_path_buf();
+            let export = node.worktrees.run_within(fence, Stores::Read, move |_, git| {
+                Worktree::open(git, &top).export(&wanted, &target)
+            });
+            export.await.map(|()| pack)
         }
     }
 }

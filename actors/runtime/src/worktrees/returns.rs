@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use troupe_core::Profile;
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{Summary, Workspace},
@@ -13,11 +14,12 @@ use troupe_protocol::{
 };
 use troupe_workspace::{Project, Worktree};
 
-use super::peers;
+use super::{Stores, peers};
 use crate::{
     cluster::{self, Route},
     files,
     node::Shared,
+    sandbox::{self, Fence},
 };
 
 pub(crate) async fn diff(node: &Arc<Shared>, child: &Summary) -> Result<String, Refusal> {
@@ -29,18 +31,27 @@ pub(crate) async fn diff(node: &Arc<Shared>, child: &Summary) -> Result<String, 
 }
 
 /// Returns the paths that changed, relative to `cwd`.
-pub(crate) async fn merge(node: &Arc<Shared>, child: &Summary, cwd: PathBuf) -> Result<Vec<String>, Refusal> {
+pub(crate) async fn merge(
+    node: &Arc<Shared>,
+    child: &Summary,
+    cwd: PathBuf,
+    fence: Option<Fence>,
+) -> Result<Vec<String>, Refusal> {
     let changes = match ask(node, child, Question::Changes).await? {
         PeerReply::Changes(Json(changes)) if changes.now != changes.base => changes,
         PeerReply::Changes(_) | PeerReply::Done => return Ok(Vec::new()),
         _ => return Err(cluster::unexpected_reply()),
     };
-    let project = node.worktrees.run(move |depot, git| Project::around(depot, git, &cwd)).await?;
+    let project = node
+        .worktrees
+        .run_within(fence.clone(), Stores::Written, move |depot, git| Project::around(depot, git, &cwd))
+        .await?;
     let commits = vec![changes.base.clone(), changes.now.clone()];
     peers::pull(node, route(node, child)?.as_ref(), Source::Worktree(child.id), project.store(), commits)
         .await?;
     let merging = changes.clone();
-    let paths = node.worktrees.run(move |_, _| project.merge(&merging)).await?;
+    let paths =
+        node.worktrees.run_within(fence, Stores::Written, move |_, _| project.merge(&merging)).await?;
     // If the child never hears of it, the next merge finds these changes on both sides.
     if let Err(refusal) = ask(node, child, Question::Merged(changes)).await {
         tracing::warn!("cannot tell {} of a merge: {refusal}", child.name);
@@ -75,8 +86,9 @@ pub(super) async fn answer(
     if !is_worktree {
         return without_worktree(node, agent, is_there).await;
     }
-    let answer = node.worktrees.run(move |_, git| {
-        let worktree = Worktree::open(git, &top);
+    let fence = fence_of(node, agent).await?;
+    let answer = node.worktrees.run_within(fence, Stores::Read, move |depot, git| {
+        let worktree = Worktree::open_in(depot, git, &top)?;
         match question {
             Question::Diff => worktree.diff().map(PeerReply::Patch),
             Question::Changes => worktree.changes().map(|changes| PeerReply::Changes(Json(changes))),
@@ -91,8 +103,8 @@ async fn without_worktree(
     agent: AgentId,
     has_folder: bool,
 ) -> Result<PeerReply, Refusal> {
-    let spec = node.agent(agent).read(|agent| agent.profile().map(|profile| profile.spec.clone())).await?;
-    let spec = spec.ok_or_else(|| RefusalKind::NotFound.because(format!("agent {agent} was deleted")))?;
+    let profile = profile_of(node, agent).await?;
+    let spec = &profile.spec;
     let cause = match spec.workspace {
         // It has not run a cell yet.
         Workspace::Worktree(_) if !has_folder => return Ok(PeerReply::Done),
@@ -108,6 +120,15 @@ async fn without_worktree(
         "{} has nothing to diff or merge: {cause}. These need a child spawned with workspace=\"worktree\".",
         spec.name
     )))
+}
+
+async fn profile_of(node: &Arc<Shared>, agent: AgentId) -> Result<Arc<Profile>, Refusal> {
+    let profile = node.agent(agent).read(|agent| agent.profile().cloned()).await?;
+    profile.ok_or_else(|| RefusalKind::NotFound.because(format!("agent {agent} was deleted")))
+}
+
+pub(super) async fn fence_of(node: &Arc<Shared>, agent: AgentId) -> Result<Option<Fence>, Refusal> {
+    sandbox::of(node, &*profile_of(node, agent).await?).await
 }
 
 /// Where an agent of this node has its worktree, or would have it.

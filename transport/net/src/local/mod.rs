@@ -4,6 +4,7 @@
 
 mod lock;
 mod os;
+mod sandboxed;
 
 use std::{
     fs, io,
@@ -61,7 +62,11 @@ impl Listener {
         loop {
             match self.socket.accept().await {
                 Ok((stream, _)) => match os::check_same_user(&stream) {
-                    Ok(()) => return Ok(split(stream)),
+                    Ok(()) => {
+                        let is_sandboxed = sandboxed::is_sandboxed(&stream);
+                        let (reader, writer) = split(stream);
+                        return Ok((Reader { is_sandboxed, ..reader }, writer));
+                    }
                     Err(error) => tracing::warn!(%error, "turned a client away"),
                 },
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -101,12 +106,20 @@ pub async fn connect(home: &Path) -> io::Result<(Reader, Writer)> {
 }
 
 #[derive(Debug)]
-pub struct Reader(FrameReader<OwnedReadHalf, JsonText>);
+pub struct Reader {
+    frames: FrameReader<OwnedReadHalf, JsonText>,
+    is_sandboxed: bool,
+}
 
 impl Reader {
     /// `None` at a clean end. Cancel-safe.
     pub async fn read<T: DeserializeOwned>(&mut self) -> Result<Option<T>, FrameError> {
-        self.0.read().await
+        self.frames.read().await
+    }
+
+    /// The client that a [`Listener`] accepted runs in a sandbox, or cannot be shown not to.
+    pub fn is_sandboxed(&self) -> bool {
+        self.is_sandboxed
     }
 }
 
@@ -123,7 +136,10 @@ impl Writer {
 
 fn split(stream: UnixStream) -> (Reader, Writer) {
     let (read, write) = stream.into_split();
-    (Reader(FrameReader::new(read, FRAME_BYTES)), Writer(FrameWriter::new(write, FRAME_BYTES)))
+    (
+        Reader { frames: FrameReader::new(read, FRAME_BYTES), is_sandboxed: false },
+        Writer(FrameWriter::new(write, FRAME_BYTES)),
+    )
 }
 
 /// Names the path and keeps the kind, which callers act on.

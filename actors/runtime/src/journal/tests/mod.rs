@@ -87,6 +87,7 @@ impl Disk {
             node_name: "here",
             session_root: "/sessions",
             kernel_live: false,
+            mcp_servers: &[],
             limits,
         };
         repair(&self.path, NODE, context, &HomeLock::try_acquire(self.folder.path()).unwrap().unwrap())
@@ -148,6 +149,7 @@ fn born(id: u64, parent: Option<u64>) -> Event {
         timeout_millis: None,
         mission: Default::default(),
         budget: Default::default(),
+        sandbox: false,
     };
     let profile = Profile { spec, system: "Work.".into(), cwd: String::new(), session_dir: String::new() };
     Event::Born { profile: Arc::new(profile), queued: false }

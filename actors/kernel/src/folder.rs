@@ -1,0 +1,71 @@
+//! The node's way into a session folder. A cell can put anything in any file's place there, so no link is
+//! followed and no pipe is waited for. Every call blocks on the disk.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::Path,
+};
+
+use rustix::{
+    fs::{self, AtFlags, Dir, Mode, OFlags},
+    io::Errno,
+};
+
+const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
+const PRIVATE_FILE: Mode = Mode::RUSR.union(Mode::WUSR);
+
+/// An open folder. The names that it takes have no `/`.
+#[derive(Debug)]
+pub struct Folder(OwnedFd);
+
+impl Folder {
+    /// The folders above `path` must be out of the kernel's reach.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(fs::open(path, CAREFULLY | OFlags::DIRECTORY, Mode::empty())?))
+    }
+
+    pub fn folder(&self, name: impl AsRef<OsStr>) -> io::Result<Self> {
+        Ok(Self(fs::openat(&self.0, name.as_ref(), CAREFULLY | OFlags::DIRECTORY, Mode::empty())?))
+    }
+
+    /// Creates it, unless it exists.
+    pub fn make_folder(&self, name: impl AsRef<OsStr>) -> io::Result<Self> {
+        match fs::mkdirat(&self.0, name.as_ref(), Mode::RWXU) {
+            Ok(()) | Err(Errno::EXIST) => self.folder(name),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn read(&self, name: impl AsRef<OsStr>) -> io::Result<File> {
+        self.regular_file(name.as_ref(), OFlags::RDONLY)
+    }
+
+    /// A new, empty file in the place of whatever had the name.
+    pub fn create(&self, name: impl AsRef<OsStr>) -> io::Result<File> {
+        let _ = self.remove(&name);
+        self.regular_file(name.as_ref(), OFlags::RDWR | OFlags::APPEND | OFlags::CREATE | OFlags::EXCL)
+    }
+
+    /// For reading too. It is created if need be.
+    pub fn append(&self, name: impl AsRef<OsStr>) -> io::Result<File> {
+        self.regular_file(name.as_ref(), OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)
+    }
+
+    pub fn remove(&self, name: impl AsRef<OsStr>) -> io::Result<()> {
+        Ok(fs::unlinkat(&self.0, name.as_ref(), AtFlags::empty())?)
+    }
+
+    pub(crate) fn names(&self) -> Vec<OsString> {
+        let entries = Dir::read_from(&self.0).into_iter().flatten().map_while(Result::ok);
+        let names = entries.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
+        names.filter(|name| name != "." && name != "..").collect()
+    }
+
+    fn regular_file(&self, name: &OsStr, flags: OFlags) -> io::Result<File> {
+        let file = File::from(fs::openat(&self.0, name, CAREFULLY | flags, PRIVATE_FILE)?);
+        if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+    }
+}

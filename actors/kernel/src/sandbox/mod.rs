@@ -1,0 +1,149 @@
+//! What confined code may touch. A kernel applies it to itself, in `python/troupe_kernel/sandbox.py`.
+//!
+//! Landlock can only allow, and a rule on a folder covers all below it. So a folder that holds something
+//! hidden gets no rule, and each of its other entries gets one.
+
+#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
+mod landlock;
+
+use std::{
+    fs, io, panic,
+    path::{Path, PathBuf},
+    thread,
+};
+
+use troupe_protocol::kernel::Confinement;
+
+/// The rest of `/dev` has the disks, and the user's terminals.
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm"];
+
+/// Every path is absolute and leads through no link. A link at its end is not followed.
+#[derive(Debug, Clone, Default)]
+pub struct Sandbox {
+    /// Neither read nor written. All else can be read.
+    pub hidden: Vec<PathBuf>,
+    /// Not written, even inside a writable folder.
+    pub protected: Vec<PathBuf>,
+    /// Read, even inside a hidden folder.
+    pub readable: Vec<PathBuf>,
+    /// Read and written, even inside a hidden folder.
+    pub writable: Vec<PathBuf>,
+    /// Inside a writable folder. The kernel creates it.
+    pub temporary: PathBuf,
+}
+
+impl Sandbox {
+    /// What this system leaves open that a newer one would close, or else why it has no sandbox.
+    pub fn support() -> Result<Vec<&'static str>, String> {
+        landlock::support()
+    }
+
+    /// Runs `work` on a thread of its own that is confined, as are the programs that it starts. So it can
+    /// follow whatever links a kernel has laid. It blocks.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        let (readable, writable) = self.rules();
+        thread::scope(|scope| {
+            let confined = || landlock::restrict_thread(&readable, &writable).map(|()| work());
+            let thread = thread::Builder::new().spawn_scoped(scope, confined)?;
+            thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+        })
+    }
+
+    /// Says so if a writable folder is only writable in part.
+    pub fn caveat(&self) -> Option<String> {
+        let closed = || self.hidden.iter().chain(&self.protected);
+        self.writable.iter().find_map(|folder| {
+            let inner = closed().filter(|path| is_below(path, folder)).min_by_key(|path| !path.exists())?;
+            Some(format!(
+                "{} holds {}, which the sandbox guards. So nothing can be created, removed or listed directly \
+                 in that folder, though its other files and folders can be used. Work in one of those.",
+                folder.display(),
+                inner.display()
+            ))
+        })
+    }
+
+    /// It blocks on the disk.
+    pub(crate) fn confinement(&self) -> Confinement {
+        let (readable, writable) = self.rules();
+        let texts = |paths: Vec<PathBuf>| {
+            paths.into_iter().filter_map(|path| path.into_os_string().into_string().ok()).collect()
+        };
+        Confinement {
+            readable: texts(readable),
+            writable: texts(writable),
+            temporary: self.temporary.clone(),
+            caveat: self.caveat(),
+        }
+    }
+
+    /// What to allow reading of, and writing.
+    fn rules(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let (mut readable, mut writable) = (Vec::new(), Vec::new());
+        let mut closed: Vec<&Path> = self.hidden.iter().map(PathBuf::as_path).collect();
+        closed.push(Path::new("/dev"));
+        for top in self.readable.iter().map(PathBuf::as_path).chain([Path::new("/")]) {
+            cover(top, &closed, &mut readable);
+        }
+        closed.extend(self.protected.iter().map(PathBuf::as_path));
+        for top in self.writable.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new)) {
+            cover(top, &closed, &mut writable);
+        }
+        (readable, writable)
+    }
+}
+
+/// Adds the fewest paths that cover `top`, less what is closed below it.
+fn cover(top: &Path, closed: &[&Path], found: &mut Vec<PathBuf>) {
+    let inner: Vec<&Path> = closed.iter().copied().filter(|path| is_below(path, top)).collect();
+    if inner.is_empty() {
+        return found.push(top.to_owned());
+    }
+    for entry in fs::read_dir(top).into_iter().flatten().flatten() {
+        let path = entry.path();
+        if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) && !inner.contains(&path.as_path()) {
+            cover(&path, &inner, found);
+        }
+    }
+}
+
+fn is_below(path: &Path, folder: &Path) -> bool {
+    path != folder && path.starts_with(folder)
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_confined_thread_keeps_to_its_folders_and_binds_no_other() {
+        let top = tempfile::tempdir().unwrap();
+        let top = top.path().canonicalize().unwrap();
+        for folder in ["work/src", "work/home/session", "work/python", "other"] {
+            fs::create_dir_all(top.join(folder)).unwrap();
+            fs::write(top.join(folder).join("file"), "text").unwrap();
+        }
+        fs::write(top.join("work/home/file"), "text").unwrap();
+        symlink(top.join("work/home"), top.join("work/link")).unwrap();
+        let sandbox = Sandbox {
+            hidden: vec![top.join("work/home")],
+            protected: vec![top.join("work/python")],
+            writable: vec![top.join("work"), top.join("work/home/session")],
+            ..Sandbox::default()
+        };
+        let rights = |folder: &str| {
+            let file = top.join(folder).join("file");
+            (fs::read(&file).is_ok(), fs::write(&file, "new").is_ok())
+        };
+        let folders = ["work/src", "work/home/session", "work/python", "other", "work/home", "work/link"];
+
+        let found = sandbox.run(|| folders.map(rights)).unwrap();
+
+        let (all, read, none) = ((true, true), (true, false), (false, false));
+        assert_eq!(found, [all, all, read, read, none, none]);
+        assert_eq!(rights("work/home"), all);
+        assert!(sandbox.caveat().unwrap().contains("work/home"));
+    }
+}

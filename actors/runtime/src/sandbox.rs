@@ -1,0 +1,191 @@
+//! `--sandbox`: what a family's kernels may touch. The node keeps to the same bounds when it works on files
+//! that they control. `docs/security.md` has the whole model.
+
+use std::{
+    fmt::Display,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use troupe_core::Profile;
+use troupe_kernel::{Python, Sandbox};
+use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Workspace, environment::Environment};
+
+use crate::{contexts, files::blocking, node::Shared, worktrees};
+
+/// In the user's home.
+const CREDENTIALS: [&str; 2] = [".ssh", ".aws"];
+
+/// The bounds of one sandboxed agent.
+#[derive(Clone)]
+pub(crate) struct Fence {
+    pub(crate) family: AgentId,
+    pub(crate) sandbox: Sandbox,
+}
+
+/// None for an agent that is not sandboxed.
+pub(crate) async fn of(node: &Shared, profile: &Profile) -> Result<Option<Fence>, Refusal> {
+    let spec = &profile.spec;
+    if !spec.sandbox {
+        return Ok(None);
+    }
+    let places = Places::of(node, node.families.plain(spec.root).await?);
+    let mut readable = worktrees::readable_by(node, spec);
+    readable.push(contexts::path(&node.home, spec.id));
+    let (session, workspace) = (PathBuf::from(&profile.session_dir), spec.workspace.clone());
+    let sandbox = blocking(move || {
+        let mut sandbox = places.closed()?;
+        let session = resolved(&session);
+        let sessions = [resolved(&places.sessions), session.parent().unwrap_or(&session).to_owned()];
+        if let Workspace::Folder(folder) = &workspace {
+            let folder = Path::new(folder);
+            sandbox.writable.push(match lodging(folder, &sessions) {
+                Some(workspace) => workspace,
+                None => places.users_folder(folder, &sandbox)?,
+            });
+        }
+        sandbox.hidden.extend(sessions);
+        sandbox.readable.extend(readable.iter().map(|path| resolved(path)));
+        sandbox.temporary = session.join("tmp");
+        sandbox.writable.push(session);
+        Ok::<_, Refusal>(sandbox)
+    });
+    Ok(Some(Fence { family: spec.root, sandbox: sandbox.await? }))
+}
+
+/// For a root that has no session folder yet. `cwd` leads through no link.
+pub(crate) async fn of_new_root(
+    node: &Shared,
+    family: AgentId,
+    cwd: PathBuf,
+    client: &Environment,
+) -> Result<Fence, Refusal> {
+    let places = Places::of(node, Some(client.clone()));
+    blocking(move || {
+        let mut sandbox = places.closed()?;
+        sandbox.writable.push(places.users_folder(&cwd, &sandbox)?);
+        Ok(Fence { family, sandbox })
+    })
+    .await
+}
+
+/// Does blocking work inside the fence, if there is one.
+pub(crate) async fn within<T: Send + 'static>(
+    fence: Option<Fence>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Refusal> {
+    blocking(move || match fence {
+        Some(fence) => fence.sandbox.run(work).map_err(unenforceable),
+        None => Ok(work()),
+    })
+    .await
+}
+
+/// What the bounds follow from.
+struct Places {
+    node_name: String,
+    home: PathBuf,
+    sessions: PathBuf,
+    /// The node's and the family's, which may differ on where the user's home and Python are.
+    environments: Vec<Environment>,
+}
+
+impl Places {
+    fn of(node: &Shared, family: Option<Environment>) -> Self {
+        let current = node.settings.current();
+        Self {
+            node_name: node.node_name(node.id),
+            home: node.home.path().to_owned(),
+            sessions: current.config.runtime.session_dir.clone(),
+            environments: family.into_iter().chain([current.vault.own().clone()]).collect(),
+        }
+    }
+
+    /// A sandbox with nowhere to write yet.
+    fn closed(&self) -> Result<Sandbox, Refusal> {
+        Sandbox::support().map_err(|reason| unenforceable(format!("on node {} {reason}", self.node_name)))?;
+        let mut hidden = with_aliases(&self.home);
+        // Such as a `config.toml` that is kept with the user's other settings.
+        hidden.extend(link_targets(&self.home).filter(|target| target.is_file()));
+        hidden.extend(with_aliases(&self.sessions));
+        hidden.extend(self.credentials());
+        // Kernels that are not sandboxed run this code too.
+        let python = self.environments.iter().flat_map(Python::folders);
+        let protected: Vec<PathBuf> = python.map(|folder| resolved(&folder)).collect();
+        let is_hidden =
+            |folder: &&PathBuf| hidden.iter().any(|path| folder.starts_with(path) && *folder != path);
+        let readable = protected.iter().filter(is_hidden).cloned().collect();
+        Ok(Sandbox { hidden, protected, readable, ..Sandbox::default() })
+    }
+
+    fn credentials(&self) -> Vec<PathBuf> {
+        let named = self.environments.iter().filter_map(|environment| environment.get("HOME"));
+        let homes = named.map(PathBuf::from).chain(account_home()).filter(|home| home.is_absolute());
+        let folders = homes.flat_map(|home| CREDENTIALS.map(|name| home.join(name)));
+        folders.flat_map(|folder| link_targets(&folder).chain(with_aliases(&folder))).collect()
+    }
+
+    fn users_folder(&self, folder: &Path, sandbox: &Sandbox) -> Result<PathBuf, Refusal> {
+        let fault = if resolved(folder) != folder {
+            "has become a link to another folder"
+        } else if self.credentials().iter().any(|hidden| folder.starts_with(hidden))
+            || sandbox.hidden.iter().chain(&sandbox.protected).any(|closed| closed == folder)
+        {
+            "is one that the sandbox guards"
+        } else {
+            return Ok(folder.to_owned());
+        };
+        Err(RefusalKind::Usage.because(format!(
+            "the working folder {} {fault}, so --sandbox cannot be used there. Choose another with --cwd.",
+            folder.display()
+        )))
+    }
+}
+
+/// The workspace of another agent that `folder` is in. That agent can turn any of it into links, so nothing
+/// below its session folder is resolved.
+fn lodging(folder: &Path, sessions: &[PathBuf]) -> Option<PathBuf> {
+    let tops: Vec<&Path> = folder.ancestors().filter(|top| top.ends_with("workspace")).collect();
+    tops.into_iter().rev().find_map(|top| {
+        let session = top.parent()?;
+        let (root, agent) = (resolved(session.parent()?), session.file_name()?);
+        agent.to_str()?.parse::<AgentId>().ok()?;
+        sessions.contains(&root).then(|| root.join(agent).join("workspace"))
+    })
+}
+
+/// The path without links, as far as it exists.
+pub(crate) fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
+        Some((parent, name)) => resolved(parent).join(name),
+        None => path.to_owned(),
+    })
+}
+
+/// Where the path leads, and the links on the way there, which must not be turned elsewhere.
+fn with_aliases(path: &Path) -> Vec<PathBuf> {
+    let links = path.ancestors().filter(|step| step.is_symlink());
+    let links = links.filter_map(|link| Some(resolved(link.parent()?).join(link.file_name()?)));
+    links.chain([resolved(path)]).collect()
+}
+
+fn link_targets(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.filter_map(|link| link.path().canonicalize().ok())
+}
+
+/// ssh goes by this one, whatever `HOME` says.
+fn account_home() -> Option<PathBuf> {
+    let user = rustix::process::geteuid().as_raw().to_string();
+    fs::read_to_string("/etc/passwd").ok()?.lines().find_map(|line| {
+        let mut fields = line.split(':');
+        (fields.nth(2)? == user).then(|| fields.nth(2).map(PathBuf::from))?
+    })
+}
+
+pub(crate) fn unenforceable(reason: impl Display) -> Refusal {
+    RefusalKind::Config.because(format!(
+        "the sandbox cannot be enforced: {reason}. Use a machine where `troupe doctor` finds it available."
+    ))
+}
