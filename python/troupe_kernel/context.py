@@ -42,7 +42,7 @@ def load(path: Path, format: str, namespace: dict[str, Any], careful: bool) -> l
     """Returns remarks for the model."""
     try:
         if format == "text":
-            namespace["context"] = _decode(path.read_bytes())
+            namespace["context"] = decode(path.read_bytes())
             return []
         values, lost = loading.load(store.Stored(path), careful)
         namespace.update(values)
@@ -51,6 +51,6 @@ def load(path: Path, format: str, namespace: dict[str, Any], careful: bool) -> l
     return [f"The variable `context` could not be loaded: {reason}." for reason in lost.values()]
 
 
-def _decode(data: bytes) -> str:
+def decode(data: bytes) -> str:
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
     return data.decode(encoding, "replace")

@@ -69,6 +69,10 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         setattr(builtins, _SHOW, _show)
         return shell
 
+    def preload(self, names: Mapping[str, object]) -> None:
+        self._preloaded = {**self._preloaded, **names}
+        self.push(dict(names), interactive=False)
+
     def compile_cell(self, number: int, source: str) -> CodeType:
         """Code that also prints the last expression. It is a coroutine's if the cell awaits."""
         name = f"{CELL_FILE_PREFIX}{number}>"

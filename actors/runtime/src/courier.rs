@@ -104,6 +104,7 @@ pub(crate) async fn receive(
     }
     if let Some(spec) = spawned.filter(|_| !is_born) {
         worktrees::fetch_for_birth(node, route, spec).await?;
+        crate::skills::fetch_ahead(node, route, spec).await?;
     }
     let ack = deliver(node, Arc::new(parcel)).await?;
     Ok(PeerReply::Delivered {

@@ -35,7 +35,7 @@ pub(crate) fn gather(cwd: &Path) -> (String, Vec<String>) {
     (sections.join("\n\n"), warnings)
 }
 
-fn decode(bytes: &[u8]) -> String {
+pub(crate) fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };

@@ -77,5 +77,6 @@ fn sweep(node: &Shared, retention: Option<Duration>, snapshot_ttl: Option<Durati
             fs::read_dir(node.home.contexts_dir()).into_iter().flatten().flatten().map(|entry| entry.path());
         contexts.filter(|path| owner(path).is_none() && is_old(path)).for_each(|path| files::discard(&path));
         worktrees::sweep(node);
+        crate::skills::sweep(node);
     }
 }

@@ -28,6 +28,14 @@ pub(crate) fn absolute(path: &Path) -> io::Result<String> {
     path.into_string().map_err(|_| io::Error::other("its path is not UTF-8"))
 }
 
+pub(super) fn skills(paths: &[PathBuf]) -> Result<Vec<String>> {
+    let unusable = |path: &Path, error| {
+        Exit::Usage
+            .because(format!("cannot use --skill {}: {error}; name a folder with a SKILL.md", path.display()))
+    };
+    paths.iter().map(|path| absolute(path).map_err(|error| unusable(path, error))).collect()
+}
+
 /// The model's name for the node; none for the default.
 pub(super) fn model(config: &Config, provider: Option<String>, id: Option<String>) -> Result<Option<String>> {
     let Some(provider) = provider else { return Ok(id) };

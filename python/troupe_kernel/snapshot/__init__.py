@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..channel import start_thread
+from ..skills.dependencies import EXPOSED, ON_PATH
 from . import restore, saver, store
 from .variables import Variables
 
@@ -149,7 +150,7 @@ class Snapshots:
         return f"these cannot be saved: {', '.join(names[:10])}" if names else None
 
     def _job(self, values: dict[str, Any], verify: bool) -> saver.Job:
-        path = [entry for entry in sys.path if isinstance(entry, str)]
+        path = [entry for entry in sys.path if isinstance(entry, str) and entry not in ON_PATH]
         first = next((place for place, entry in enumerate(path) if entry == self._first_path[0]), 0)
         cwd = self._first_cwd
         with suppress(OSError):
@@ -162,6 +163,7 @@ class Snapshots:
             "cwd": None if cwd == self._first_cwd else cwd,
             "path_before": path[:first],
             "path_after": [entry for entry in path[first:] if entry not in self._first_path],
+            "skills": list(EXPOSED),
             "environment_names": self._changed_environment(),
         }
         if time.monotonic() > self._fatal_until:

@@ -1,6 +1,7 @@
 //! The Python sources, embedded in the binary and unpacked into the cache.
 
 use std::{
+    ffi::OsStr,
     fs, io,
     path::{Path, PathBuf},
     sync::{
@@ -46,7 +47,7 @@ pub(super) fn unpack(cache: &Path) -> io::Result<PathBuf> {
 }
 
 fn sources(folder: &'static Dir<'static>) -> Vec<&'static File<'static>> {
-    let own =
-        folder.files().filter(|file| file.path().extension().is_some_and(|extension| extension == "py"));
+    let is_source = |extension: &OsStr| extension == "py" || extension == "md";
+    let own = folder.files().filter(|file| file.path().extension().is_some_and(is_source));
     own.chain(folder.dirs().flat_map(sources)).collect()
 }

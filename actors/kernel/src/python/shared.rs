@@ -26,9 +26,9 @@ const NAME: &str = "python-1";
 const INTERPRETERS: [&str; 7] =
     ["python3", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10", "python"];
 /// These would send packages somewhere else, or make pip think that it has them already.
-const MISLEADING_VARIABLES: [&str; 7] =
+pub(super) const MISLEADING_VARIABLES: [&str; 7] =
     ["PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"];
-const STEP_LIMIT: Duration = Duration::from_secs(15 * 60);
+pub(super) const STEP_LIMIT: Duration = Duration::from_secs(15 * 60);
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
 const MEND_NETWORK: &str = "Check the network and any proxy or package index settings";

@@ -19,6 +19,8 @@ const NO_SOURCE: &str = "none";
 
 impl<'a> Caller<'a> {
     pub(super) async fn hold_tool(self, call: String, tool: String) -> Result<(), Refusal> {
+        let has_rule = |name: &str| self.node.settings.current().config.tools.contains_key(name);
+        let tool = crate::skills::rule_name(&self.profile.spec, tool, has_rule);
         let _hold = ToolCall::hold(self.node, (self.profile.spec.id, call), tool);
         std::future::pending().await
     }

@@ -9,9 +9,9 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify};
-use troupe_core::{Agent, Context, moved_folder};
+use troupe_core::{Agent, Context, Event, moved_folder};
 use troupe_protocol::{
-    Refusal, RefusalKind,
+    AgentId, Refusal, RefusalKind, Timestamp,
     agent::{ContextFormat, Workspace},
     peer::{Handover, PeerReply, PeerRequest},
 };
@@ -69,9 +69,12 @@ pub(crate) async fn take(
     transfer::download(route, &PeerRequest::Luggage { agent, epoch }, &archive.0, 2 * luggage::BYTES).await?;
     let mut folder = Scratch(session_root.join(format!("{}-{attempt}", staging_prefix(node))));
     let into = folder.0.clone();
-    blocking(move || luggage::unpack(&archive.0, &into).and_then(|()| luggage::records(&into)))
+    let history = blocking(move || luggage::unpack(&archive.0, &into).and_then(|()| luggage::records(&into)))
         .await
         .map_err(unstorable)?;
+    if let Some(profile) = blocking(move || replay(agent, &history).profile().cloned()).await {
+        crate::skills::fetch_ahead(node, route, &profile.spec).await?;
+    }
     if let Some(spec) = &handover.worktree {
         worktrees::fetch(node, route, spec).await?;
         worktrees::ensure_checkout(node, spec, &folder.0.join(luggage::SESSION)).await?;
@@ -164,8 +167,7 @@ async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Re
     let history = blocking(move || place_session(&source, &session).and_then(|()| luggage::records(&source)));
     let history = history.await.map_err(unstorable)?;
 
-    let (mut agent, now) = (Agent::new(id), clock::now());
-    history.iter().for_each(|(at, event)| agent.apply(event, *at));
+    let (mut agent, now) = (replay(id, &history), clock::now());
     let limits = settings::limits(&node.settings.current().config, None);
     let session_root = session_root.to_string_lossy();
     let step = agent.step(Context {
@@ -173,6 +175,7 @@ async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Re
         node_name: &node.name,
         session_root: &session_root,
         kernel_live: false,
+        mcp_servers: &[],
         limits,
     });
     let arrival = step.arrive(node.id, handover.worktree.clone().map(Workspace::Worktree));
@@ -186,6 +189,12 @@ async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Re
     node.journal.import(&agent, records).await?;
     agents::wake(node, id);
     Ok(())
+}
+
+fn replay(id: AgentId, history: &[(Timestamp, Event)]) -> Agent {
+    let mut agent = Agent::new(id);
+    history.iter().for_each(|(at, event)| agent.apply(event, *at));
+    agent
 }
 
 fn place_session(folder: &Path, session: &Path) -> io::Result<()> {

@@ -67,7 +67,7 @@ pub(super) fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
 }
 
 /// The old node deletes its copy once this one is promised, so all of it must outlast a power cut.
-pub(super) fn make_durable(folder: &Path) -> io::Result<()> {
+pub(crate) fn make_durable(folder: &Path) -> io::Result<()> {
     walk(folder, &mut |path, found| if found.is_symlink() { Ok(()) } else { File::open(path)?.sync_all() })?;
     folder.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }

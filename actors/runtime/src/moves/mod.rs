@@ -12,6 +12,7 @@ use std::{fs, path::Path};
 
 use troupe_protocol::AgentId;
 
+pub(crate) use self::luggage::make_durable;
 use crate::{files, node::Shared};
 
 /// Marks the session folder of an agent that has left, whose workspace others still use.

@@ -7,7 +7,7 @@ use troupe_protocol::{CommandId, MessageId, Refusal, client::Reply, mail::Mode};
 
 use crate::{node::Shared, receipts};
 
-pub(super) async fn send(
+pub(crate) async fn send(
     node: &Arc<Shared>,
     command: CommandId,
     agent: &str,

@@ -125,6 +125,7 @@ fn cluster_messages_keep_their_bytes() {
     check(PeerRequest::Take(json(handover)), &[&[10], &text(handover)]);
     check(PeerRequest::Luggage { agent: AgentId(10), epoch: 1 }, &[&[11], &id, &[1]]);
     check(PeerRequest::Models { root: AgentId(10), query: "q".to_owned() }, &[&[13], &id, &text("q")]);
+    check(PeerRequest::Skill { digest: "ab".to_owned() }, &[&[14], &text("ab")]);
 
     check(PeerReply::Raft(vec![1]), &[&[6, 1, 1]]);
     let progress = r#"{"hindrance":null}"#;

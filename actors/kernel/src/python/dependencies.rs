@@ -1,0 +1,41 @@
+//! Installing a skill's dependencies beside the kernels' environment, never into it.
+
+use std::path::Path;
+
+use super::{
+    Python, command,
+    shared::{MISLEADING_VARIABLES, STEP_LIMIT},
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Dependencies<'a> {
+    pub requirements: &'a [String],
+    /// The skill's folder, where relative paths start.
+    pub source: &'a Path,
+    /// It exists, and gains one subfolder for each kind of interpreter.
+    pub folder: &'a Path,
+    /// Nothing is built, so no package's code runs.
+    pub wheels_only: bool,
+}
+
+impl Dependencies<'_> {
+    /// Whether `folder` holds a whole installation, for some interpreter.
+    pub fn are_in(folder: &Path) -> bool {
+        let mut entries = folder.read_dir().into_iter().flatten().flatten();
+        entries.any(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+    }
+}
+
+impl Python {
+    /// Callers take turns, and only the first has work to do. Dropping it ends the installer and leaves
+    /// nothing installed. The error is the end of pip's complaint.
+    pub async fn install(&self, dependencies: Dependencies<'_>) -> Result<(), String> {
+        let Dependencies { requirements, source, folder, wheels_only } = dependencies;
+        let mut install = self.driver_command("skills.install", &self.origin);
+        install.args([folder, source]).arg(if wheels_only { "wheels" } else { "any" }).args(requirements);
+        for name in MISLEADING_VARIABLES {
+            install.env_remove(name);
+        }
+        command::run(&mut install, STEP_LIMIT).await.map(drop).map_err(|failure| failure.to_string())
+    }
+}

@@ -1,0 +1,67 @@
+"""Instructions and tools for particular tasks.
+
+    print(skills.read("release-notes"))
+
+`skills.read("skill-creator")` explains how to write one.
+"""
+
+import builtins
+import os
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from troupe_kernel import checks, context
+from troupe_kernel.records import Record
+from troupe_kernel.skills import catalog
+from troupe_kernel.skills.catalog import SKILLS, Skill
+
+__all__ = ["list", "path", "read"]
+
+_GUIDE = Skill("skill-creator", "How to write a skill.", False, os.path.dirname(catalog.__file__), None, None)
+
+
+def list() -> "builtins.list[Record]":
+    """Each skill's `name`, `description`, and `module` if it is a Python package."""
+    offered = [skill for skill in _all().values() if not skill.hidden]
+    return [Record(name=skill.name, description=skill.description, module=skill.module) for skill in offered]
+
+
+def path(name: str) -> Path:
+    """The folder with this node's copy of the skill's files."""
+    skill = _find(name)
+    if not os.path.isdir(skill.folder):
+        raise RuntimeError(f"the files of skill {skill.name} have not reached this node; its log says why")
+    return Path(skill.folder)
+
+
+def read(name: str, file: str | None = None) -> str:
+    """The skill's instructions, or the text of another file in its folder."""
+    folder = path(name)
+    if file is not None:
+        return _text(folder / file)
+    if _find(name) is _GUIDE:
+        return _text(folder / "skill-creator.md")
+    return f"[Relative paths in this skill start at {folder}]\n{_text(folder / 'SKILL.md')}"
+
+
+def _all() -> dict[str, Skill]:
+    return {_GUIDE.name: _GUIDE, **SKILLS}
+
+
+def _find(name: str) -> Skill:
+    wanted = checks.text("name", name).lower().replace("_", "-")
+    for skill in _all().values():
+        if skill.name.lower().replace("_", "-") == wanted:
+            return skill
+    raise ValueError(f"there is no skill {name!r}; there are: {', '.join(skill.name for skill in list())}")
+
+
+def _text(file: Path) -> str:
+    return context.decode(file.read_bytes()).replace("\r\n", "\n")
+
+
+def __getattr__(name: str) -> object:
+    """This keeps the modules in a project's own `skills` folder importable."""
+    if name == "__path__" and (found := PathFinder.find_spec("skills")) and found.submodule_search_locations:
+        return [*found.submodule_search_locations]
+    raise AttributeError(f"module 'skills' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""What is behind the `skills` module, and behind the skills that are Python packages."""

@@ -1,0 +1,54 @@
+//! A family's skills. Their files travel apart, as bundles that are named for their content.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// A skill as it was when its family started.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skill {
+    pub name: String,
+    /// One line.
+    pub description: String,
+    /// The SHA-256 of its bundle, in hex.
+    pub digest: String,
+    /// It is for the user to invoke, and stays out of the prompt.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub hidden: bool,
+    /// It was named with `--skill`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub given: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub package: Option<Package>,
+}
+
+/// The Python side of a skill.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Package {
+    /// Its folder in `src/`.
+    pub folder: String,
+    pub requirements: Vec<String>,
+    /// The requirements may be met from the skill's own files.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub vendored: bool,
+}
+
+impl Package {
+    pub fn module(&self) -> String {
+        self.folder.replace('-', "_")
+    }
+}
+
+/// A skill as a kernel sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LocalSkill {
+    pub name: String,
+    pub description: String,
+    pub hidden: bool,
+    /// This node's copy.
+    pub folder: PathBuf,
+    /// Its folder in `src/`.
+    pub package: Option<String>,
+    /// Where its dependencies are installed, if it has any.
+    pub dependencies: Option<PathBuf>,
+}
