@@ -14,6 +14,9 @@ pub enum ConfigError {
     #[error("{problem}")]
     Login { problem: String },
 
+    #[error("{problem}")]
+    Edit { problem: String },
+
     #[error("{}, line {line}: {problem}", file.display())]
     Syntax { file: PathBuf, line: usize, problem: String },
 

@@ -1,16 +1,13 @@
-//! What adds to an agent's abilities: the harness that `/refine` edits, skills and MCP servers.
+//! What adds to an agent's abilities: the harness that `/refine` edits, and skills.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use troupe_protocol::environment::Environment;
 
 use crate::{
     ConfigError,
-    document::{Document, Section},
-    values::{any_text, flag, folder, list, one_of, text, web_url},
+    document::Document,
+    values::{flag, folder, list, one_of, text},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,33 +72,4 @@ pub(crate) fn skill_folders(
 ) -> Result<Vec<PathBuf>, ConfigError> {
     let folders = list(text(|path| folder(path, home, environment)));
     Ok(settings.section(&[]).get("skills", folders)?.unwrap_or_default())
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum McpServer {
-    Stdio { command: String, args: Vec<String> },
-    Http { url: String },
-}
-
-impl McpServer {
-    pub(crate) fn read_all(settings: &mut Document) -> Result<BTreeMap<String, Self>, ConfigError> {
-        let names = settings.section(&["mcpServers"]).keys()?;
-        let read = |name: String| {
-            Self::read(&mut settings.section(&["mcpServers", &name])).map(|server| (name, server))
-        };
-        names.into_iter().map(read).collect()
-    }
-
-    fn read(keys: &mut Section) -> Result<Self, ConfigError> {
-        let is_http = keys.get("type", one_of(&[("stdio", false), ("http", true)]))?;
-        let command = keys.get("command", text(|command| Ok(command.to_owned())))?;
-        let args = keys.get("args", list(any_text))?.unwrap_or_default();
-        let url = keys.get("url", text(web_url))?;
-        if is_http.unwrap_or(command.is_none() && url.is_some()) {
-            let url = url.ok_or_else(|| keys.wrong("url", "set to the server's URL".to_owned()))?;
-            return Ok(Self::Http { url: url.into() });
-        }
-        let missing = || keys.wrong("command", "set to the program that starts the server".to_owned());
-        Ok(Self::Stdio { command: command.ok_or_else(missing)?, args })
-    }
 }

@@ -8,6 +8,7 @@ mod document;
 mod error;
 mod extensions;
 mod logins;
+mod mcp;
 mod presets;
 mod provider;
 mod recovery;
@@ -30,8 +31,9 @@ use troupe_protocol::environment::Environment;
 use crate::{catalog::Catalog, document::Document};
 pub use crate::{
     error::ConfigError,
-    extensions::{McpServer, Refine, RefineTarget},
+    extensions::{Refine, RefineTarget},
     logins::Login,
+    mcp::{McpServer, McpTransport, Template},
     provider::{APIS, ModelChoice, Provider},
     recovery::{Breaker, Degrade, FaultClass, Faults, LlmFallback, ToolFallback, ToolRule},
     sections::{ChildResultMode, Children, Cluster, Harness, Repl, ResumeStrategy, Retry, Runtime, Session},
@@ -131,7 +133,7 @@ impl Config {
             cluster: Cluster::read(&mut config)?,
             refine: Refine::read(&mut config, &mut settings, home, environment)?,
             skills: extensions::skill_folders(&mut settings, home, environment)?,
-            mcp_servers: McpServer::read_all(&mut settings)?,
+            mcp_servers: McpServer::read_all(&mut settings, home, environment)?,
             warnings: [
                 config.finish(unused::CONFIG),
                 settings.finish(unused::SETTINGS),
@@ -165,6 +167,13 @@ impl Config {
     /// Ids may contain `/`, so only the name of a known provider counts as a prefix.
     pub fn model(&self, name: Option<&str>) -> Result<ModelChoice, ConfigError> {
         self.catalog.model(name)
+    }
+
+    /// The variables whose values a node takes from each client: the providers' keys, and those that MCP
+    /// servers name.
+    pub fn wanted_variables(&self) -> Vec<String> {
+        let named = self.mcp_servers.values().flat_map(|server| server.transport.variables());
+        named.map(str::to_owned).chain(self.key_variables()).collect()
     }
 
     /// Every environment variable that may hold a provider's key, sorted.

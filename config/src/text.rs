@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path};
 
-const MAX_BYTES: u64 = 1024 * 1024;
+pub(crate) const MAX_BYTES: u64 = 1024 * 1024;
 
 /// The text with `\n` line ends and no byte-order mark; empty if there is no such file.
 pub(crate) fn read(file: &Path) -> io::Result<String> {

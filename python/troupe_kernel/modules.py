@@ -1,8 +1,33 @@
-"""Modules that can be called, as the API's and skills' are."""
+"""Modules that can be called, as the API's and skills' are, or that share their name with a package."""
 
+import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 from types import ModuleType
+from typing import Any
 
 
 def make_callable(module: ModuleType, function: Callable[..., object]) -> None:
     module.__class__ = type("module", (ModuleType,), {"__call__": staticmethod(function)})
+
+
+def adopt_package(name: str, namespace: dict[str, Any]) -> bool:
+    """Runs the installed package `name` inside the API's module of that name, which then serves as both.
+
+    Returns whether it did so now. The API's own names win.
+    """
+    spec = None if "__path__" in namespace else PathFinder.find_spec(name)
+    if not spec or not spec.submodule_search_locations:
+        return False
+    before = dict(namespace)
+    namespace.update(vars(module_from_spec(spec)))
+    try:
+        if spec.loader:
+            spec.loader.exec_module(sys.modules[name])
+    except BaseException:
+        namespace.clear()
+        namespace.update(before)
+        raise
+    namespace.update({key: before[key] for key in [*before["__all__"], "__doc__"]})
+    return True

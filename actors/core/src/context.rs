@@ -11,6 +11,8 @@ pub struct Context<'a> {
     /// The agent has a kernel process right now.
     pub kernel_live: bool,
     pub limits: Limits,
+    /// The names of this node's MCP servers, each with whether a sandboxed agent may call it.
+    pub mcp_servers: &'a [(&'a str, bool)],
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -14,6 +14,9 @@ use crate::Context;
 pub const TOOL_NAME: &str = "ipython";
 pub const TOOL_DESCRIPTION: &str = include_str!("../prompts/tool.md").trim_ascii();
 const BASE: &str = include_str!("../prompts/system.md").trim_ascii();
+const MCP: &str = include_str!("../prompts/mcp.md").trim_ascii();
+/// Servers that the prompt names.
+const MCP_SERVERS: usize = 50;
 
 pub fn tool_parameters() -> Value {
     json!({"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]})
@@ -23,14 +26,25 @@ pub fn tool_parameters() -> Value {
 /// last, so that a family shares a cached prefix.
 pub(crate) fn system(spec: &AgentSpec, cwd: &str, context: &Context<'_>) -> String {
     let parts = &spec.prompt;
+    let skills = crate::skills::section(&parts.skills);
     let situation = parts.base.is_none().then(|| situation(spec, cwd, context));
+    let servers = mcp_servers(spec, context);
     let sections = [
         Some(parts.base.as_deref().unwrap_or(BASE)),
+        Some(skills.as_str()),
         Some(parts.instructions.as_str()),
         parts.appended.as_deref(),
+        servers.as_deref(),
         situation.as_deref(),
     ];
     sections.into_iter().flatten().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn mcp_servers(spec: &AgentSpec, context: &Context<'_>) -> Option<String> {
+    let mut open = context.mcp_servers.iter().filter(|(_, sandboxed)| *sandboxed || !spec.sandbox);
+    let names: Vec<_> = open.by_ref().take(MCP_SERVERS).map(|(name, _)| json!(name).to_string()).collect();
+    let more = if open.next().is_some() { ", and more in `await mcp.list_servers()`" } else { "" };
+    (!names.is_empty()).then(|| format!("{MCP} {}{more}.", names.join(", ")))
 }
 
 fn situation(spec: &AgentSpec, cwd: &str, context: &Context<'_>) -> String {

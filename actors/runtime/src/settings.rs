@@ -58,7 +58,7 @@ impl Settings {
             fallback.flatten().ok_or_else(|| misconfigured(error))
         })?;
         keep_as_last_good(home, &sources);
-        let vault = Vault::new(environment, &config.key_variables());
+        let vault = Vault::new(environment, &config.wanted_variables());
         let current = Current { config, vault, home: home.clone(), sources, providers: Mutex::default() };
         Ok(Self { current: watch::Sender::new(Arc::new(current)) })
     }
@@ -90,7 +90,7 @@ impl Settings {
             });
             let mut vault = current.vault.clone();
             vault
-                .take(client, &edited.as_ref().map_or(&current.config, |(_, config)| config).key_variables());
+                .take(client, &edited.as_ref().map_or(&current.config, |(_, config)| config).wanted_variables());
             if edited.is_none() && vault == current.vault {
                 return false;
             }

@@ -145,6 +145,6 @@ pub(super) async fn log_out(place: &Place, provider: Option<String>, all: bool) 
 }
 
 /// A node reads its files whenever a client connects, so agents at work follow the change at once.
-async fn tell_node(place: &Place) {
+pub(super) async fn tell_node(place: &Place) {
     let _ = timeout(NOTICE_TIME, Client::connect(&place.home, &place.environment)).await;
 }

@@ -201,10 +201,7 @@ fn keys_with_no_effect_get_one_warning_for_each_file() {
     let settings = r#"{"mcpServers": {"files": {"command": "x"}}, "session": null}"#;
     let warnings = load(config, settings, &[]).unwrap().warnings;
     assert_eq!(warnings.len(), 1);
-    assert_mentions(
-        &warnings[0],
-        &["config.toml", "does not use cluster.failover_after_seconds"],
-    );
+    assert_mentions(&warnings[0], &["config.toml", "does not use cluster.failover_after_seconds"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::{path::Path, time::Duration};
 
 use super::{assert_mentions, load};
 use crate::{
-    Breaker, Degrade, FaultClass, LlmFallback, LogLevel, McpServer, RefineTarget, Telemetry, ToolFallback,
+    Breaker, Degrade, FaultClass, LlmFallback, LogLevel, McpTransport, RefineTarget, Telemetry, ToolFallback,
     ToolRule,
 };
 
@@ -98,6 +98,12 @@ fn extensions_are_typed() {
         (vec![RefineTarget::Memory], vec!["/u/skills".into()])
     );
     let args = vec![String::new(), " a".to_owned()];
-    assert_eq!(config.mcp_servers["files"], McpServer::Stdio { command: "serve".into(), args });
-    assert_eq!(config.mcp_servers["web"], McpServer::Http { url: "http://a.test/mcp".into() });
+    assert_eq!(
+        config.mcp_servers["files"].transport,
+        McpTransport::Stdio { command: "serve".into(), args, env: [].into(), cwd: None }
+    );
+    assert_eq!(
+        config.mcp_servers["web"].transport,
+        McpTransport::Http { url: "http://a.test/mcp".into(), headers: [].into() }
+    );
 }

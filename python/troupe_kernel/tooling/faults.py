@@ -37,6 +37,7 @@ _KINDS = {
         "tomllib.TOMLDecodeError",
         "pydantic_core.ValidationError",
         "requests.InvalidJSONError",
+        "troupe_kernel.ServerFormatError",
         "yaml.YAMLError",
     },
 }

@@ -204,7 +204,8 @@ impl Worker {
         let model = self.agent.profile().map(|profile| profile.spec.model.as_str());
         let session_root = current.config.runtime.session_dir.to_string_lossy();
         let servers = current.config.mcp_servers.iter();
-        let mcp_servers: Vec<_> = servers.map(|(name, server)| (name.as_str(), server.allow_sandboxed)).collect();
+        let mcp_servers: Vec<_> =
+            servers.map(|(name, server)| (name.as_str(), server.allow_sandboxed)).collect();
         let context = Context {
             now,
             node_name: &self.node.name,

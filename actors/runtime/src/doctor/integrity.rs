@@ -78,7 +78,14 @@ async fn repair(
     let path = home.journal_path();
     blocking(move || {
         let (node_name, session_root) = (&member.name, &member.session_dir);
-        let context = Context { now: clock::now(), node_name, session_root, kernel_live: false, limits };
+        let context = Context {
+            now: clock::now(),
+            node_name,
+            session_root,
+            kernel_live: false,
+            limits,
+            mcp_servers: &[],
+        };
         journal::repair(&path, member.id, context, &lock)
     })
     .await

@@ -166,6 +166,7 @@ fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
         ChildSpec::actor("journal", journal::Writer, move || journal.clone()),
         node.gateway.spec(),
         node.templates.spec(node.home.clone()),
+        node.mcp.spec(),
         ChildSpec::actor("agents", Supervisor, move || agents::plan(&for_agents)),
         ChildSpec::routine("heartbeats", with(node, heartbeats::run)),
         cluster::spec(node),

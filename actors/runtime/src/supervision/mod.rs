@@ -40,6 +40,15 @@ pub(crate) const AGENT: Policy = Policy {
     max_delay: Duration::from_secs(1),
 };
 
+/// Each MCP server has a budget of its own. Past it, the server stays down until it is next called.
+pub(crate) const MCP_SERVER: Policy = Policy {
+    strategy: Strategy::OneForOne,
+    max_restarts: 5,
+    window: Duration::from_secs(60),
+    first_delay: Duration::from_millis(100),
+    max_delay: Duration::from_secs(2),
+};
+
 pub(crate) type SupervisorRef = ActorRef<SupervisorMessage>;
 type Started = Result<(ActorCell, JoinHandle<()>), SpawnErr>;
 

@@ -1,0 +1,114 @@
+//! Adding and removing servers. The rest of settings.json keeps its values, order, indent and line ends.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+};
+
+use serde::Serialize;
+use serde_json::{Map, Serializer, Value, json, ser::PrettyFormatter};
+use troupe_protocol::environment::Environment;
+
+use super::{McpServer, SECTION};
+use crate::{ConfigError, SETTINGS_FILE, document::Document, text};
+
+const NAME_CHARS: usize = 64;
+
+type Table = Map<String, Value>;
+
+impl McpServer {
+    /// Checks `entry`, which is the server as the file spells it, and stores it.
+    pub fn add(
+        home: &Path,
+        environment: &Environment,
+        name: &str,
+        entry: Value,
+        replace: bool,
+    ) -> Result<Self, ConfigError> {
+        if !(1..=NAME_CHARS).contains(&name.chars().count())
+            || !name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+        {
+            return refuse(format!("a server's name is 1 to {NAME_CHARS} letters, digits, `-`, `_` or `.`"));
+        }
+        let mut alone =
+            Document::json(home.join(SETTINGS_FILE), &json!({SECTION: {name: entry}}).to_string())?;
+        let server = Self::read(&mut alone.section(&[SECTION, name]), home, environment)?;
+        edit(home, |servers| {
+            if servers.insert(name.to_owned(), entry).is_some() && !replace {
+                return refuse(format!("there is already an MCP server named {name:?}; --force replaces it"));
+            }
+            Ok(())
+        })?;
+        Ok(server)
+    }
+
+    /// Works on an entry that is wrong, too.
+    pub fn remove(home: &Path, name: &str) -> Result<(), ConfigError> {
+        edit(home, |servers| match servers.shift_remove(name) {
+            Some(_) => Ok(()),
+            None => refuse(format!("there is no MCP server named {name:?}; `troupe mcp list` shows them")),
+        })
+    }
+}
+
+fn refuse<T>(problem: String) -> Result<T, ConfigError> {
+    Err(ConfigError::Edit { problem })
+}
+
+fn edit(home: &Path, change: impl FnOnce(&mut Table) -> Result<(), ConfigError>) -> Result<(), ConfigError> {
+    let file = home.join(SETTINGS_FILE);
+    let unwritable = |cause| ConfigError::Unwritable { file: file.clone(), cause };
+    let _lock = lock(home).map_err(unwritable)?;
+    let old = text::read(&file).map_err(|cause| ConfigError::Unreadable { file: file.clone(), cause })?;
+    if old.contains('\u{fffd}') {
+        return refuse(format!("{} is not Unicode text; save it as UTF-8 first", file.display()));
+    }
+    // This refuses all but an empty file, or an object whose servers are an object.
+    Document::json(file.clone(), &old)?.section(&[SECTION]).keys()?;
+    let mut settings: Table = serde_json::from_str(&old).unwrap_or_default();
+    let mut servers = settings.get(SECTION).and_then(Value::as_object).cloned().unwrap_or_default();
+    change(&mut servers)?;
+    settings.insert(SECTION.to_owned(), servers.into());
+    render(&settings, &old).and_then(|new| replace(&file, new)).map_err(unwritable)
+}
+
+/// Keeps two edits at once from losing one.
+fn lock(home: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(home)?;
+    let lock = OpenOptions::new().create(true).append(true).mode(0o600).open(home.join("settings.lock"))?;
+    lock.lock().map(|()| lock)
+}
+
+fn render(settings: &Table, old: &str) -> io::Result<String> {
+    let mut indents = old.lines().filter_map(|line| line.split_once('"')).map(|(indent, _)| indent);
+    let indent = indents.find(|indent| !indent.is_empty() && indent.trim().is_empty()).unwrap_or("  ");
+    let mut new = Vec::new();
+    let formatter = PrettyFormatter::with_indent(indent.as_bytes());
+    settings.serialize(&mut Serializer::with_formatter(&mut new, formatter))?;
+    String::from_utf8(new).map(|new| new + "\n").map_err(io::Error::other)
+}
+
+/// A link stays a link, and the file keeps its mode.
+fn replace(file: &Path, mut new: String) -> io::Result<()> {
+    let file = if file.is_symlink() { fs::canonicalize(file)? } else { file.to_owned() };
+    if fs::read(&file).is_ok_and(|old| old.contains(&b'\r')) {
+        new = new.replace('\n', "\r\n");
+    }
+    if new.len() as u64 > text::MAX_BYTES {
+        return Err(io::Error::other("it would be larger than the limit of 1 MiB"));
+    }
+    let draft = file.with_extension("json.troupe-new");
+    if draft.symlink_metadata().is_ok() {
+        fs::remove_file(&draft)?;
+    }
+    let mut output = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    if let Ok(old) = fs::metadata(&file) {
+        output.set_permissions(old.permissions())?;
+    }
+    output.write_all(new.as_bytes())?;
+    output.sync_all()?;
+    fs::rename(&draft, &file)?;
+    file.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}

@@ -1,0 +1,135 @@
+//! `mcpServers` in settings.json.
+
+mod edit;
+mod template;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+use troupe_protocol::environment::Environment;
+
+pub use self::template::Template;
+use crate::{
+    ConfigError,
+    document::{Document, Section},
+    values::{Parsed, any_text, flag, folder, list, one_of, text, web_url},
+};
+
+const SECTION: &str = "mcpServers";
+const TYPES: [(&str, bool); 3] = [("stdio", false), ("http", true), ("streamable-http", true)];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct McpServer {
+    pub transport: McpTransport,
+    /// Servers run outside the sandbox, so a sandboxed agent may call only those that say so.
+    pub allow_sandboxed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum McpTransport {
+    Stdio { command: String, args: Vec<String>, env: BTreeMap<String, Template>, cwd: Option<PathBuf> },
+    Http { url: String, headers: BTreeMap<String, Template> },
+}
+
+impl McpTransport {
+    /// Its `type` in the file.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Stdio { .. } => "stdio",
+            Self::Http { .. } => "http",
+        }
+    }
+
+    /// Its `env` or its `headers`.
+    pub fn templates(&self) -> &BTreeMap<String, Template> {
+        match self {
+            Self::Stdio { env: templates, .. } | Self::Http { headers: templates, .. } => templates,
+        }
+    }
+
+    /// The environment variables that those name.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.templates().values().flat_map(Template::variables)
+    }
+}
+
+impl McpServer {
+    pub(crate) fn read_all(
+        settings: &mut Document,
+        home: &Path,
+        environment: &Environment,
+    ) -> Result<BTreeMap<String, Self>, ConfigError> {
+        let names = settings.section(&[SECTION]).keys()?;
+        let read = |name: String| {
+            Self::read(&mut settings.section(&[SECTION, &name]), home, environment)
+                .map(|server| (name, server))
+        };
+        names.into_iter().map(read).collect()
+    }
+
+    fn read(keys: &mut Section, home: &Path, environment: &Environment) -> Result<Self, ConfigError> {
+        let is_http = keys.get("type", one_of(&TYPES))?;
+        let command = keys.get("command", text(|command| Ok(command.to_owned())))?;
+        let args = keys.get("args", list(any_text))?.unwrap_or_default();
+        let env = templates(keys, "env", is_variable, "one that an environment variable can have")?;
+        let cwd = keys.get("cwd", text(|path| folder(path, home, environment)))?;
+        let url = keys.get("url", text(web_url))?;
+        let headers = templates(keys, "headers", is_header, "one that an HTTP header can have")?;
+        let allow_sandboxed = keys.get("allow_sandboxed", flag)?.unwrap_or(false);
+        let transport = if is_http.unwrap_or(command.is_none() && url.is_some()) {
+            if !env.is_empty() {
+                return Err(
+                    keys.wrong("env", "left out for an http server, which takes `headers`".to_owned())
+                );
+            }
+            let url = url.ok_or_else(|| keys.wrong("url", "set to the server's URL".to_owned()))?;
+            McpTransport::Http { url: url.into(), headers }
+        } else {
+            if !headers.is_empty() {
+                return Err(
+                    keys.wrong("headers", "left out for a stdio server, which takes `env`".to_owned())
+                );
+            }
+            let missing = || keys.wrong("command", "set to the program that starts the server".to_owned());
+            McpTransport::Stdio { command: command.ok_or_else(missing)?, args, env, cwd }
+        };
+        Ok(Self { transport, allow_sandboxed })
+    }
+}
+
+fn templates(
+    keys: &mut Section,
+    key: &str,
+    is_name: fn(&str) -> bool,
+    expected: &str,
+) -> Result<BTreeMap<String, Template>, ConfigError> {
+    let names = keys.within(key).keys()?;
+    if !names.iter().all(|name| is_name(name)) {
+        return Err(keys.wrong(key, format!("a table in which each name is {expected}")));
+    }
+    let mut templates = BTreeMap::new();
+    for name in names {
+        if let Some(template) = keys.within(key).get(&name, template)? {
+            templates.insert(name, template);
+        }
+    }
+    Ok(templates)
+}
+
+fn template(value: &Value) -> Parsed<Template> {
+    match value {
+        Value::Number(_) | Value::Bool(_) => Template::parse(&value.to_string()),
+        _ => Template::parse(&any_text(value)?),
+    }
+}
+
+fn is_variable(name: &str) -> bool {
+    !name.is_empty() && !name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control())
+}
+
+fn is_header(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c))
+}

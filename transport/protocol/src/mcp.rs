@@ -1,0 +1,50 @@
+//! What a kernel hears of its node's MCP servers.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct McpServerInfo {
+    pub name: String,
+    /// `stdio` or `http`.
+    #[serde(rename = "type")]
+    pub transport: String,
+    pub running: bool,
+}
+
+/// A server's failure is an answer and not a refusal, so that a tool rule can tell its kind.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum McpAnswer {
+    /// As MCP spells it.
+    Value(Value),
+    Fault(McpFault),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct McpFault {
+    pub kind: McpFaultKind,
+    pub message: String,
+    /// Of an HTTP response, like the next.
+    pub status: Option<u16>,
+    pub retry_after: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum McpFaultKind {
+    /// It cannot be started or reached, or it ended before it answered.
+    Unavailable,
+    Timeout,
+    /// Its answer is not MCP, or is past a limit.
+    Format,
+    /// It answered with an error.
+    Rejected,
+}
+
+impl McpFaultKind {
+    pub fn because(self, message: impl Into<String>) -> McpFault {
+        McpFault { kind: self, message: message.into(), status: None, retry_after: None }
+    }
+}
