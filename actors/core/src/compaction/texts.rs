@@ -11,7 +11,7 @@ use super::{Scope, Section, cut};
 use crate::{
     prompt,
     state::{Conversation, Role},
-    text::headline,
+    text::{cell_headline, headline},
 };
 
 const REQUEST: &str = include_str!("../../prompts/summarize.md").trim_ascii();
@@ -143,7 +143,7 @@ fn in_brief(message: &Message) -> String {
         }
         Message::Tool { text, .. } => format!("[result] {}", headline(text)),
         Message::Assistant(reply) => match cells(reply).next() {
-            Some(code) => format!("[cell] {}", headline(&code)),
+            Some(code) => format!("[cell] {}", cell_headline(&code)),
             None => format!("[you] {}", headline(&reply.text)),
         },
     }

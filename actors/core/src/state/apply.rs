@@ -201,7 +201,7 @@ impl Agent {
                 self.compaction.finish(compacted);
             }
 
-            Event::ExecStarted { cell, code } => self.cells.start(*cell, text::headline(code), true),
+            Event::ExecStarted { cell, code } => self.cells.start(*cell, text::cell_headline(code), true),
             Event::ExecEnded { cell, .. } => self.cells.finish(*cell),
             Event::KernelSlept => self.cells.slept = true,
             Event::VariablesLost => self.cells.loss_unheard = true,

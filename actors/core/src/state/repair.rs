@@ -12,7 +12,7 @@ impl Agent {
         // The record may have started the next call's cell, which must then never run again.
         if let (Some(Phase::Ready), Some(call)) = (self.phase(), self.conversation.next_call()) {
             let (cell, code) = (self.cells.last_started + 1, prompt::code_of(call).unwrap_or_default());
-            self.cells.start(cell, text::headline(&code), false);
+            self.cells.start(cell, text::cell_headline(&code), false);
             self.enter(Phase::Running(cell));
         }
     }

@@ -9,7 +9,7 @@ use troupe_protocol::{
 };
 
 use super::{Agent, Due, Life, Phase};
-use crate::text::headline;
+use crate::text::{headline, prose_headline};
 
 impl Agent {
     /// None for a desk. Whether the kernel is live and what hinders the agent are for the runtime to add.
@@ -77,7 +77,7 @@ impl Agent {
             (Some(_), ..) => "thinking".to_owned(),
             (None, _, Some(Outcome::Failed { reason } | Outcome::Limited { reason })) => headline(reason),
             (None, _, None | Some(Outcome::Stopped)) => String::new(),
-            (None, 0, Some(Outcome::Answered { answer })) => headline(answer),
+            (None, 0, Some(Outcome::Answered { answer })) => prose_headline(answer),
             (None, 0, Some(Outcome::Interrupted)) => "interrupted".to_owned(),
             (None, 1, _) => "waiting for 1 child".to_owned(),
             (None, children, _) => format!("waiting for {children} children"),

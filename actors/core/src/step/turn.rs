@@ -165,7 +165,7 @@ impl Step<'_> {
         match code {
             Ok(code) => {
                 let cell = self.agent.cells.last_started + 1;
-                self.emit(Event::CellStarted { cell, headline: text::headline(&code) });
+                self.emit(Event::CellStarted { cell, headline: text::cell_headline(&code) });
                 self.effect(Effect::RunCell { cell, code, by_user: false });
             }
             Err(fault) => {
