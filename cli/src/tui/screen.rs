@@ -150,3 +150,54 @@ fn write(codes: &str) -> io::Result<()> {
     stdout.write_all(codes.as_bytes())?;
     stdout.flush()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs::File, io::Read};
+
+    use rustix::{
+        fs::{Mode, OFlags},
+        pty::{self, OpenptFlags},
+        termios::{self, LocalModes},
+    };
+
+    use super::*;
+
+    /// Tells the test that it is the copy of itself on the pseudo-terminal.
+    const INSIDE: &str = "TROUPE_TEST_ON_TERMINAL";
+
+    #[test]
+    fn a_panic_gives_the_terminal_back_before_it_is_reported() {
+        if env::var_os(INSIDE).is_some() {
+            let (mut screen, _keys) = Screen::open().unwrap();
+            thread::spawn(|| panic!("a drill")).join().unwrap_err();
+            // Nothing is dropped, so only the hook can have restored the terminal.
+            std::process::exit(screen.draw(|_| {}).is_ok().into());
+        }
+        let mut terminal = File::from(pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
+        pty::grantpt(&terminal).and_then(|()| pty::unlockpt(&terminal)).unwrap();
+        let name = pty::ptsname(&terminal, Vec::new()).unwrap();
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let inside = || rustix::fs::open(&name, flags, Mode::empty()).unwrap();
+        let size = termios::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+        termios::tcsetwinsize(&terminal, size).unwrap();
+        let mut child = std::process::Command::new(env::current_exe().unwrap())
+            .args(["a_panic_gives_the_terminal_back", "--nocapture"])
+            .env(INSIDE, "1")
+            .stdin(inside())
+            .stdout(inside())
+            .stderr(inside())
+            .spawn()
+            .unwrap();
+
+        let mut output = Vec::new();
+        // Linux ends a pseudo-terminal's output with an error.
+        let _ = terminal.read_to_end(&mut output);
+        let output = String::from_utf8_lossy(&output);
+        assert!(child.wait().unwrap().success(), "{output:?}");
+        let (_, report) = output.split_once(&format!("{ENTER}{LEAVE}")).unwrap();
+        assert!(report.contains("a drill"), "{output:?}");
+        let modes = termios::tcgetattr(inside()).unwrap().local_modes;
+        assert!(modes.contains(LocalModes::ICANON | LocalModes::ECHO));
+    }
+}

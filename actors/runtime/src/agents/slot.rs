@@ -18,6 +18,7 @@ use troupe_protocol::{AgentId, NodeId, Refusal};
 use super::{cells::Execs, kernel::KernelMessage, worker::Poke};
 use crate::supervision::Port;
 
+#[allow(clippy::large_enum_variant, reason = "most jobs are the large kind")]
 pub(super) enum Job {
     /// Is given again if its commit fails.
     Input(Input),

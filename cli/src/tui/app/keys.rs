@@ -17,6 +17,7 @@ const ALT: KeyModifiers = KeyModifiers::ALT;
 const NONE: KeyModifiers = KeyModifiers::NONE;
 const WHEEL_ROWS: i32 = 3;
 const PAGE_ROWS: i32 = 12;
+pub(super) const INTERRUPTING: &str = "Interrupting; Ctrl-D leaves";
 const LEAVE_HINT: &str = "Press Ctrl-C again to leave";
 
 impl App {
@@ -78,7 +79,7 @@ impl App {
             self.is_leaving = true;
         } else if let Some(agent) = self.agent.as_ref().filter(|_| self.is_busy()) {
             self.control(agent.id, Control::Interrupt);
-            self.flash = Some("Interrupting; Ctrl-D leaves".to_owned());
+            self.flash = Some(INTERRUPTING.to_owned());
         } else if self.editor.is_empty() {
             self.flash = Some(LEAVE_HINT.to_owned());
         } else {

@@ -18,6 +18,7 @@ use troupe_protocol::{
     client::{AgentInfo, ClusterChange, NewRoot, Reply, Request, WaitingMessage},
     conversation::Delta,
     mail::{Control, Mode},
+    transcript::Item,
 };
 use troupe_runtime::new_command;
 
@@ -101,7 +102,9 @@ pub(super) struct App {
     link: Link,
     cluster_link: Link,
     is_silent: bool,
+    /// When the node, and when the shown agent, were last known to be there.
     last_live: Timestamp,
+    last_reachable: Timestamp,
     conversation: Conversation,
     has_earlier: bool,
     is_paging: bool,
@@ -144,6 +147,7 @@ impl App {
             cluster_link: Link::Connecting,
             is_silent: false,
             last_live: Timestamp(0),
+            last_reachable: Timestamp(0),
             conversation: Conversation::new(),
             has_earlier: false,
             is_paging: false,
@@ -239,6 +243,9 @@ impl App {
         match reply {
             Reply::Entry { entry } => {
                 self.is_blank = false;
+                if matches!(entry.item, Item::TurnEnded { .. }) {
+                    self.flash.take_if(|flash| flash == keys::INTERRUPTING);
+                }
                 self.conversation.push(entry);
             }
             Reply::Delta { delta } => self.conversation.delta(delta),
@@ -295,7 +302,7 @@ impl App {
             }
             (_, Ok(Reply::Withdrawn { text })) => self.editor.restore(&text),
             (_, Ok(Reply::Controlled { pending, .. })) if !pending.is_empty() => {
-                self.tell(format!("That reaches {} once their nodes are back", pending.join(", ")));
+                self.tell(format!("A node is down; that reaches {} once it is back", pending.join(", ")));
             }
             (_, Ok(_)) => {}
         }

@@ -184,8 +184,9 @@ impl App {
                 } else if matches!(self.focus, Focus::Family | Focus::Cluster) {
                     self.tell(format!("Sent to {}", count(taken.len(), "agent")));
                 } else if self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable) {
-                    self.conversation
-                        .notice("The message is on disk, and arrives when the agent's node is back.");
+                    let text = errand.typed().unwrap_or_default();
+                    let head = text.lines().next().unwrap_or_default();
+                    self.conversation.notice(format!("On disk until the agent's node is back: {head}"));
                 }
             }
             (Ok(Reply::Commanded { text, action }), errand) => {

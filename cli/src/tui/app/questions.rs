@@ -41,8 +41,10 @@ impl App {
                 .notice("No root has worked in this folder; /agents shows all the others.");
         }
         let choice = |root: &AgentInfo| {
-            let detail =
-                format!("{} · {} ago · {}", root.status.as_str(), time_since(root.updated), root.activity);
+            let mut detail = format!("{} · {} ago", root.status.as_str(), time_since(root.updated));
+            if !root.activity.is_empty() {
+                detail += &format!(" · {}", root.activity);
+            }
             Choice::new(&root.name, &detail, root.id.to_string())
         };
         self.is_held |= matches!(topic, Topic::FirstRoot);

@@ -3,9 +3,10 @@
 use ratatui::{
     Terminal,
     backend::TestBackend,
-    crossterm::event::{Event as Input, KeyCode},
+    crossterm::event::{Event as Input, KeyCode, KeyEvent, KeyModifiers},
 };
 use serde_json::json;
+use troupe_protocol::{agent::Outcome, transcript::Entry};
 
 use super::*;
 use crate::failure::Exit;
@@ -37,8 +38,12 @@ fn type_in(app: &mut App, text: &str) {
 
 /// Without blank lines, and with each rule as one stroke.
 fn screen(app: &mut App, width: u16, height: u16) -> Vec<String> {
+    screen_at(app, width, height, Timestamp(1_000))
+}
+
+fn screen_at(app: &mut App, width: u16, height: u16, now: Timestamp) -> Vec<String> {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    terminal.draw(|frame| app.render(frame, Timestamp(1_000))).unwrap();
+    terminal.draw(|frame| app.render(frame, now)).unwrap();
     let rows = terminal.backend().buffer().content.chunks(width.into());
     let rows = rows.map(|row| row.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned());
     rows.filter(|row| !row.is_empty()).map(|row| row.replace(&"─".repeat(width.into()), "─")).collect()
@@ -111,4 +116,48 @@ fn any_size_of_terminal_can_be_drawn() {
             assert!(screen(&mut app, width, height).len() <= height.into());
         }
     }
+}
+
+#[test]
+fn a_cells_clock_stands_still_while_its_node_is_down() {
+    let mut app = app(Some(agent(json!({}))));
+    let entry = Entry { seq: 1, at: Timestamp(0), item: Item::Exec { code: "work()".into() } };
+    app.on_event(Event::Transcript { view: 1, reply: Reply::Entry { entry } });
+    let mut first_line = |status, focus, seconds: u64| {
+        app.on_event(Event::Family { view: 1, agents: vec![agent(json!({"status": status}))] });
+        app.focus_on(focus);
+        screen_at(&mut app, 60, 20, Timestamp(seconds * 1_000)).remove(0)
+    };
+    assert_eq!(first_line("running", Focus::Editor, 2), " ▸ ◌ you: work()  running 2s");
+    first_line("unreachable", Focus::Family, 5);
+    assert_eq!(first_line("unreachable", Focus::Editor, 7), " ▸ ◌ you: work()  running 2s");
+    assert_eq!(first_line("running", Focus::Editor, 9), " ▸ ◌ you: work()  running 9s");
+}
+
+#[test]
+fn a_root_that_has_no_task_yet_asks_for_one() {
+    let mut app = app(Some(agent(json!({"status": "idle", "usage": {"input": 0, "output": 0}}))));
+    assert_eq!(
+        screen(&mut app, 60, 20)[1..3],
+        [" /work", " Say what you want done. Leaving never stops the agent."]
+    );
+}
+
+#[test]
+fn a_message_for_a_node_that_is_down_stays_in_sight() {
+    let mut app = app(Some(agent(json!({"status": "unreachable"}))));
+    type_in(&mut app, "go left\n");
+    app.take_effects();
+    app.on_event(Event::Answer(Purpose::Outbox, Ok(Reply::Receipts { receipts: Vec::new() })));
+    assert_eq!(screen(&mut app, 60, 20)[0], " · On disk until the agent's node is back: go left");
+}
+
+#[test]
+fn interrupting_is_said_only_until_the_turn_has_ended() {
+    let mut app = app(Some(agent(json!({}))));
+    app.on_input(Input::Key(KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL)));
+    assert!(screen(&mut app, 60, 20).concat().contains("Interrupting"));
+    let entry = Entry { seq: 1, at: Timestamp(0), item: Item::TurnEnded { outcome: Outcome::Interrupted } };
+    app.on_event(Event::Transcript { view: 1, reply: Reply::Entry { entry } });
+    assert!(!screen(&mut app, 60, 20).concat().contains("Interrupting"));
 }

@@ -40,10 +40,13 @@ pub(super) fn help() -> String {
 impl App {
     pub(in crate::tui) fn render(&mut self, frame: &mut Frame, now: Timestamp) {
         // With no news from the node, every spinner and timer stands still.
-        let is_cut_off = matches!(self.focus, Focus::Editor | Focus::Conversation)
-            && self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable);
-        if (*self.link() == Link::Live && !is_cut_off) || self.last_live == Timestamp(0) {
+        let is_live = *self.link() == Link::Live || self.last_live == Timestamp(0);
+        let is_cut_off = self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable);
+        if is_live {
             self.last_live = now;
+        }
+        if is_live && !is_cut_off {
+            self.last_reachable = now;
         }
         match self.focus {
             Focus::Family | Focus::Cluster => self.render_tree(frame),
@@ -98,8 +101,8 @@ impl App {
         ])
         .areas(area);
 
-        let talk = if self.agent.is_none() { self.render_welcome(frame, talk) } else { talk };
-        self.conversation.render(talk, frame.buffer_mut(), &theme, now);
+        let talk = if self.awaits_task() { self.render_welcome(frame, talk) } else { talk };
+        self.conversation.render(talk, frame.buffer_mut(), &theme, self.last_reachable);
         if strip > 0 {
             self.tree.render_strip(family.inner(Margin::new(1, 0)), frame.buffer_mut(), &theme, now);
         }
@@ -133,15 +136,21 @@ impl App {
         }
     }
 
+    fn awaits_task(&self) -> bool {
+        self.agent.as_ref().is_none_or(|agent| {
+            agent.status == Status::Idle && agent.usage.tokens() == 0 && self.conversation.is_empty()
+        })
+    }
+
     /// Returns the room that is left.
     fn render_welcome(&self, frame: &mut Frame, area: Rect) -> Rect {
-        let advice = match self.providers.is_empty() {
+        let advice = match self.providers.is_empty() && self.agent.is_none() {
             true => "No provider is set up yet; /login stores a key.",
             false => "Say what you want done. Leaving never stops the agent.",
         };
         let lines = vec![
             Line::from(vec![Span::styled("Troupe ", self.theme.user), Span::styled(RELEASE, self.theme.dim)]),
-            Line::styled(one_line(&self.draft.cwd), self.theme.dim),
+            Line::styled(one_line(self.folder()), self.theme.dim),
             Line::raw(advice),
         ];
         let [top, rest] = Layout::vertical([Constraint::Length(5), Constraint::Fill(1)]).areas(area);

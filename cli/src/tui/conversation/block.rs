@@ -12,7 +12,7 @@ use super::{
 
 pub(super) enum Kind {
     Prompt { at: Timestamp, is_task: bool },
-    Letter { at: Timestamp, kind: LetterKind, heading: String },
+    Letter { at: Timestamp, kind: LetterKind, heading: String, is_markdown: bool },
     Reasoning { streaming: bool },
     Answer,
     Cell(Box<Cell>),

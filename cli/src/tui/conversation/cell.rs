@@ -146,6 +146,8 @@ impl Cell {
             Progress::Ended { status, millis } => match status {
                 CellStatus::Ok => ("✓", theme.success, elapsed(millis)),
                 CellStatus::Error => ("✗", theme.error, format!("failed · {}", elapsed(millis))),
+                // Nobody timed a cell that was lost with its node.
+                CellStatus::Interrupted if millis == 0 => ("■", theme.warning, "interrupted".to_owned()),
                 CellStatus::Interrupted => ("■", theme.warning, format!("interrupted · {}", elapsed(millis))),
             },
             Progress::Abandoned => ("?", theme.warning, "no result".to_owned()),
@@ -220,11 +222,23 @@ fn gist(code: &str) -> String {
     let lines = || code.lines().map(str::trim).filter(|line| !line.is_empty());
     let is_import =
         |line: &&str| !line.contains(';') && (line.starts_with("import ") || line.starts_with("from "));
-    match lines().find(|line| !is_import(line)).or_else(|| lines().next()) {
-        Some(line) if lines().nth(1).is_some() => format!("{line} …"),
+    let mut in_brackets = false;
+    let mut statements = lines().skip_while(|line| {
+        let is_skipped = in_brackets || is_import(line);
+        in_brackets = (in_brackets || line.contains('(')) && !line.contains(')');
+        is_skipped
+    });
+    let gist = match statements.next().or_else(|| lines().next()) {
+        // A cell magic alone says nothing of what the cell does.
+        Some("%%bash") => format!("$ {}", statements.next().unwrap_or_default()),
+        Some(magic) if magic.starts_with("%%") => {
+            format!("{magic} {}", statements.next().unwrap_or_default())
+        }
         Some(line) => line.to_owned(),
-        None => "cell".to_owned(),
-    }
+        None => return "cell".to_owned(),
+    };
+    let shown = if code.trim_start().starts_with("%%") { 2 } else { 1 };
+    if lines().nth(shown).is_some() { format!("{gist} …") } else { gist }
 }
 
 pub(super) fn elapsed(millis: u64) -> String {

@@ -140,7 +140,12 @@ impl History {
     fn hear(&mut self, letter: Letter, at: Timestamp) {
         let kind = match letter.from {
             Sender::User => Kind::Prompt { at, is_task: letter.kind == LetterKind::Task },
-            _ => Kind::Letter { at, kind: letter.kind, heading: origin(&letter) },
+            _ => {
+                // A child's notice holds its answer.
+                let is_markdown = matches!(letter.from, Sender::Agent { .. })
+                    || matches!(letter.kind, LetterKind::Task | LetterKind::Mail);
+                Kind::Letter { at, kind: letter.kind, heading: origin(&letter), is_markdown }
+            }
         };
         // Deltas can overtake the letter that they answer.
         let draft = self.take_draft();
@@ -219,6 +224,8 @@ impl History {
                 Kind::Prompt { at, is_task: true } | Kind::Letter { at, kind: LetterKind::Task, .. } => {
                     return Some(at);
                 }
+                // A note starts no turn, and may be far older than the next.
+                Kind::Letter { kind: LetterKind::Note, .. } => {}
                 Kind::Prompt { at, .. } | Kind::Letter { at, .. } => start = Some(at),
                 _ => {}
             }

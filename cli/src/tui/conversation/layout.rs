@@ -137,9 +137,9 @@ fn body(block: &Block, part: usize, theme: &Theme, columns: usize) -> Vec<Row> {
         text => row::plain(text, style, columns),
     };
     let mut rows = match block.kind {
-        Kind::Answer
-        | Kind::Compaction { .. }
-        | Kind::Letter { kind: LetterKind::Task | LetterKind::Mail, .. } => as_markdown(theme.text),
+        Kind::Answer | Kind::Compaction { .. } | Kind::Letter { is_markdown: true, .. } => {
+            as_markdown(theme.text)
+        }
         Kind::Reasoning { .. } => as_markdown(theme.reasoning),
         Kind::Prompt { .. } => as_written(theme.user),
         Kind::Error => as_written(theme.removed),

@@ -58,6 +58,10 @@ impl Conversation {
         Self::default()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.history.blocks.is_empty()
+    }
+
     /// An entry that is here already is ignored.
     pub(crate) fn push(&mut self, entry: Entry) {
         self.has_news |= self.history.push(entry);

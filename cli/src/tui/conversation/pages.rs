@@ -32,6 +32,8 @@ pub(super) struct Stamp {
     clock: Option<u64>,
 }
 
+type LaidOut = (Stamp, Arc<[Row]>);
+
 #[derive(Default)]
 pub(super) struct Pages {
     /// Blocks are expanded unless the user chose otherwise.
@@ -39,7 +41,7 @@ pub(super) struct Pages {
     /// The block that is expanded to show a match.
     pub revealed: Option<usize>,
     look: Look,
-    pub cache: HashMap<(usize, usize), (Stamp, Arc<[Row]>)>,
+    pub cache: HashMap<(usize, usize), LaidOut>,
 }
 
 impl Pages {

@@ -218,3 +218,46 @@ fn a_long_reply_looks_the_same_streamed_as_laid_out_whole() {
     }
     assert_eq!(screen.lines().count(), whole.len());
 }
+
+#[test]
+fn a_cell_is_named_for_what_it_does() {
+    for (code, gist) in [
+        ("%%bash\nmake test", "$ make test"),
+        ("%%bash\ncd web\nmake", "$ cd web …"),
+        ("%%time\nwork()", "%%time work()"),
+        ("from a import (\n  b,\n)\nwork()", "work() …"),
+        ("import os", "import os"),
+    ] {
+        let mut pane = Pane::new(60, 8);
+        pane.push([reply("", "", &[("a", code)])]);
+        pane.shows(&format!(" ▸ ◌ {gist}  running 0s"));
+    }
+}
+
+#[test]
+fn no_time_is_shown_that_was_not_spent() {
+    let mut pane = Pane::new(60, 12);
+    let lost = CellResult { status: CellStatus::Interrupted, output: String::new(), millis: 0 };
+    pane.conversation.prepend(Vec::new());
+    pane.push([
+        heard(Sender::Troupe, LetterKind::Note, "Forked"),
+        heard(Sender::User, LetterKind::Mail, "Go"),
+        reply("", "", &[("a", "work()")]),
+        Item::Result { call_id: "a".into(), result: lost },
+        Item::TurnEnded { outcome: troupe_protocol::agent::Outcome::Stopped },
+    ]);
+    let screen = pane.screen();
+    assert!(screen.ends_with(" ▸ ■ work()  interrupted\n\n ■ stopped after 3.0s"), "{screen}");
+}
+
+#[test]
+fn the_answer_in_a_childs_notice_is_markdown() {
+    let (id, relation) = (troupe_protocol::AgentId(1), troupe_protocol::mail::Relation::Child);
+    let mut pane = Pane::new(60, 8);
+    pane.push([heard(
+        Sender::Agent { id, name: "kid".into(), relation },
+        LetterKind::Notice,
+        "It finished:\n**3**",
+    )]);
+    pane.shows(" ◇ notice from child kid\n ┃ It finished:\n ┃ 3");
+}
