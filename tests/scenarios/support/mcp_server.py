@@ -72,7 +72,7 @@ async def call_tool(context, params):
             finally:
                 note("cancelled")
         case "chat":
-            print("noise\n" * 200_000, file=sys.stderr, flush=True)
+            print("noise\n" * (1 if context.request else 200_000), file=sys.stderr, flush=True)
             for step in range(500):
                 await context.session.send_progress_notification(
                     "t", step, related_request_id=context.request_id
