@@ -17,18 +17,16 @@ import statistics
 import struct
 import subprocess
 import sys
-import tempfile
 import termios
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+
+from rig import PATIENCE, Delta, Node, Request, cell, rig, say
 
 ROWS, COLUMNS = 40, 120
-PATIENCE = 120
 CHILDREN = 100
 TRANSCRIPT_BYTES = 10_000_000
 REPLY_BYTES = 10_000
@@ -37,19 +35,7 @@ KEYSTROKES = 200
 # Letters that nothing else on the screen uses.
 KEYS = "αβγδεζηθικλμνξπρστυφχψω"
 PARAGRAPH = "## A step\n\nSome **bold** prose with `code` in it.\n\n```python\nprint('x', 1 + 2)\n```\n\n"
-CONFIG = """
-[provider]
-name = "script"
-base_url = "http://127.0.0.1:{port}/v1"
-model = "script-model"
-context_window = 100000000
-max_concurrent_requests = {requests}
-
-[harness]
-max_steps = 1000
-"""
-
-Delta = dict[str, Any]
+CONFIG = f"context_window = 100000000\nmax_concurrent_requests = {2 * CHILDREN}"
 
 
 class Script:
@@ -57,70 +43,26 @@ class Script:
         self.streams = threading.Semaphore(0)
         self.over = threading.Event()
 
-    def reply(self, messages: list[dict[str, Any]]) -> Iterator[Delta]:
-        task = str(messages[1]["content"])
-        if "fill" in task:
-            yield {"content": "TheLastWord"}
-        elif "lead" in task and len(messages) == 2:
-            yield self.cell(f"for n in range({CHILDREN}): await rlm('stream', name=f'child-{{n}}')")
+    def __call__(self, request: Request) -> Iterator[Delta]:
+        if request.task == "fill":
+            yield from say("TheLastWord")
+        elif request.task == "lead" and not request.replies:
+            yield from cell(f"for n in range({CHILDREN}): await rlm('stream', name=f'child-{{n}}')")
         else:
             self.streams.release()
             while not self.over.wait(TOKEN_INTERVAL):
-                yield {"content": "token "}
-
-    def cell(self, code: str) -> Delta:
-        function = {"name": "ipython", "arguments": json.dumps({"code": code})}
-        return {"tool_calls": [{"index": 0, "id": "call", "function": function}]}
-
-
-def serve(script: Script) -> ThreadingHTTPServer:
-    class Model(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            self.send_response(200)
-            self.send_header("content-type", "text/event-stream")
-            self.end_headers()
-            finish = "stop"
-            with suppress(ConnectionError):
-                for delta in script.reply(request["messages"]):
-                    finish = "tool_calls" if "tool_calls" in delta else finish
-                    self.send_choice({"delta": delta})
-                self.send_choice({"delta": {}, "finish_reason": finish})
-                self.wfile.write(b"data: [DONE]\n\n")
-
-        def send_choice(self, choice: dict[str, Any]) -> None:
-            self.wfile.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
-
-        def log_message(self, format: str, *arguments: Any) -> None:
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 2 * CHILDREN
-
-    server = Server(("127.0.0.1", 0), Model)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return server
-
-
-class Home:
-    def __init__(self, binary: Path, folder: Path) -> None:
-        self.binary, self.folder = str(binary), folder
-        self.environment = {**os.environ, "TROUPE_HOME": str(folder / "home"), "TERM": "xterm-256color"}
-
-    def run(self, *arguments: str) -> None:
-        command = [self.binary, *arguments]
-        subprocess.check_output(command, env=self.environment, cwd=self.folder, stdin=subprocess.DEVNULL)
+                yield from say("token ")
 
 
 class Screen:
-    def __init__(self, home: Home, *arguments: str) -> None:
+    def __init__(self, node: Node, *arguments: str) -> None:
         self.terminal, inside = pty.openpty()
         fcntl.ioctl(inside, termios.TIOCSWINSZ, struct.pack("HHHH", ROWS, COLUMNS, 0, 0))
         self.since = time.perf_counter()
         self.process = subprocess.Popen(
-            [home.binary, *arguments],
-            env=home.environment,
-            cwd=home.folder,
+            [node.binary, *arguments],
+            env={**node.environment, "TERM": "xterm-256color"},
+            cwd=node.work,
             stdin=inside,
             stdout=inside,
             stderr=inside,
@@ -168,18 +110,18 @@ def write_transcript(path: Path) -> None:
     path.write_text("".join(json.dumps({"seq": seq, "at": seq, **entry}) + "\n" for seq, entry in entries))
 
 
-def openings(home: Home, runs: int, text: str, *arguments: str) -> Iterator[float]:
+def openings(node: Node, runs: int, text: str, *arguments: str) -> Iterator[float]:
     for _ in range(runs):
-        with closing(Screen(home, *arguments)) as screen:
+        with closing(Screen(node, *arguments)) as screen:
             yield screen.until(text)
 
 
-def keystrokes(home: Home, script: Script) -> Iterator[float]:
-    home.run("spawn", "--name", "lead", "lead")
+def keystrokes(node: Node, script: Script) -> Iterator[float]:
+    node.run("spawn", "--name", "lead", "lead")
     for _ in range(CHILDREN + 1):
         if not script.streams.acquire(timeout=PATIENCE):
             raise TimeoutError("the children did not all begin to stream")
-    with closing(Screen(home, "attach", "lead")) as screen:
+    with closing(Screen(node, "attach", "lead")) as screen:
         screen.until("child-")
         for index in range(KEYSTROKES):
             # An uneven pace, so that keys fall anywhere between frames.
@@ -199,28 +141,22 @@ def main() -> None:
     parser.add_argument("binary", type=Path)
     parser.add_argument("--runs", type=int, default=20)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        home, script = Home(options.binary.resolve(), Path(folder)), Script()
-        config = CONFIG.format(port=serve(script).server_port, requests=2 * CHILDREN)
-        (home.folder / "home").mkdir(mode=0o700)
-        (home.folder / "home/config.toml").write_text(config)
+    script = Script()
+    with rig(options.binary, script) as bench:
+        node = bench.node("ui", CONFIG)
         settings = {"rlm": {"admission": {"max_concurrent_children": CHILDREN}}}
-        (home.folder / "home/settings.json").write_text(json.dumps(settings))
-        try:
-            write_transcript(home.folder / "long.jsonl")
-            home.run("-p", "--name", "long", "--resume", "long.jsonl", "Finish.")
-            print(f"{'milliseconds':<36} {'median':>7} {'p95':>7} {'target':>7}")
-            attaches = openings(home, options.runs, "TheLastWord", "attach", "long")
-            met = [
-                report(
-                    "first paint, with the model's name", 50, openings(home, options.runs, "script-model")
-                ),
-                report("attaching to a 10 MB transcript", 200, attaches),
-                report(f"a keystroke, {CHILDREN} children streaming", 16, keystrokes(home, script)),
-            ]
-        finally:
-            home.run("shutdown", "--force")
-            script.over.set()
+        (node.home / "settings.json").write_text(json.dumps(settings))
+        write_transcript(node.work / "long.jsonl")
+        node.run("-p", "--name", "long", "--resume", "long.jsonl", "Finish.")
+        print(f"{'milliseconds':<36} {'median':>7} {'p95':>7} {'target':>7}")
+        paints = openings(node, options.runs, "script-model")
+        attaches = openings(node, options.runs, "TheLastWord", "attach", "long")
+        met = [
+            report("first paint, with the model's name", 50, paints),
+            report("attaching to a 10 MB transcript", 200, attaches),
+            report(f"a keystroke, {CHILDREN} children streaming", 16, keystrokes(node, script)),
+        ]
+        script.over.set()
     sys.exit(0 if all(met) else 1)
 
 

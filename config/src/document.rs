@@ -19,8 +19,6 @@ pub(crate) struct Document {
     root: Table,
     /// Every key that was asked for, present or not.
     known: Vec<KeyPath>,
-    /// Those of them that had a value.
-    given: Vec<KeyPath>,
     warnings: Vec<String>,
 }
 
@@ -55,7 +53,7 @@ impl Document {
     ) -> Result<Self, ConfigError> {
         let root = if text.trim().is_empty() { Ok(Table::new()) } else { parse(text) };
         match root {
-            Ok(root) => Ok(Self { file, root, known: Vec::new(), given: Vec::new(), warnings: Vec::new() }),
+            Ok(root) => Ok(Self { file, root, known: Vec::new(), warnings: Vec::new() }),
             Err((line, problem)) => {
                 let culprit = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
                 Err(ConfigError::Syntax { file, line, problem: problem + hint(culprit) })
@@ -75,18 +73,8 @@ impl Document {
         self.warnings.push(format!("{}: {warning}", self.file.display()));
     }
 
-    /// The file's warnings. `unused` lists the dotted keys that are accepted and have no effect.
-    pub(crate) fn finish(mut self, unused: &[&str]) -> Vec<String> {
-        let is_given = |dotted: &&str| {
-            self.given
-                .iter()
-                .any(|path| path.iter().zip(dotted.split('.')).all(|(given, part)| given == part))
-        };
-        let ignored: Vec<_> = unused.iter().copied().filter(is_given).collect();
-        if !ignored.is_empty() {
-            self.warn(&format!("this release does not use {}", ignored.join(", ")));
-        }
-
+    /// The file's warnings.
+    pub(crate) fn finish(mut self) -> Vec<String> {
         let mut unknown = Vec::new();
         collect_leaves(&self.root, &[], &mut unknown);
         for path in unknown.iter().take(MAX_UNKNOWN_KEYS) {
@@ -128,9 +116,6 @@ impl Section<'_> {
     ) -> Result<Option<T>, ConfigError> {
         self.document.known.push(self.path_to(key));
         let value = self.table()?.and_then(|table| table.remove(key)).filter(|value| !value.is_null());
-        if value.is_some() {
-            self.document.given.push(self.path_to(key));
-        }
         value.map(|value| parse(&value).map_err(|expected| self.wrong(key, expected))).transpose()
     }
 

@@ -18,7 +18,6 @@ mod telemetry;
 mod tests;
 mod text;
 mod traits;
-mod unused;
 mod values;
 
 use std::{
@@ -134,12 +133,7 @@ impl Config {
             refine: Refine::read(&mut config, &mut settings, home, environment)?,
             skills: extensions::skill_folders(&mut settings, home, environment)?,
             mcp_servers: McpServer::read_all(&mut settings, home, environment)?,
-            warnings: [
-                config.finish(unused::CONFIG),
-                settings.finish(unused::SETTINGS),
-                Vec::from_iter(unread),
-            ]
-            .concat(),
+            warnings: [config.finish(), settings.finish(), Vec::from_iter(unread)].concat(),
         })
     }
 

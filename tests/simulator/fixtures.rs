@@ -39,6 +39,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         thinking: None,
         workspace: Workspace::Folder("/project".into()),
         prompt: PromptParts::default(),
+        replicated: false,
         context: None,
         timeout_millis: None,
         mission: Default::default(),

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, reason = "every helper here is part of a test")]
 
+mod failover;
 mod fixtures;
 mod scenarios;
 mod world;

@@ -320,6 +320,10 @@ pub enum Event {
 
     /// Stands in for a record that a fork did not take from its source.
     Omitted,
+    /// Its node was lost, and it is about to arrive on its standby.
+    TakenOver {
+        epoch: u64,
+    },
     /// Stands in for a record that was damaged beyond repair. Its time is that of the repair.
     Lost,
 }

@@ -12,6 +12,7 @@ mod compaction;
 mod context;
 mod effect;
 mod event;
+pub mod failover;
 pub mod harness;
 pub mod heritage;
 pub mod names;
@@ -31,4 +32,4 @@ pub use event::Event;
 pub use state::{
     Agent, Child, Claim, Departure, GateRun, Pressure, Profile, ack_of_the_deleted, placeholder,
 };
-pub use step::{ChildPlan, Recipient, Step, check_budget, check_message, check_task, moved_folder};
+pub use step::{ChildPlan, Recipient, Step, Takeover, check_budget, check_message, check_task, moved_folder};

@@ -14,7 +14,7 @@ use troupe_protocol::{
 
 use crate::{
     cluster::{self, Route},
-    contexts,
+    contexts, failover,
     node::Shared,
     worktrees,
 };
@@ -53,7 +53,8 @@ fn destination(node: &Shared, receiver: AgentId) -> Option<NodeId> {
     node.directory.get(receiver).map(|row| row.node).or_else(as_desk)
 }
 
-async fn deliver(node: &Arc<Shared>, parcel: Arc<Parcel>) -> Result<Ack, Refusal> {
+async fn deliver(node: &Arc<Shared>, mut parcel: Arc<Parcel>) -> Result<Ack, Refusal> {
+    failover::rehome(node, &mut parcel)?;
     let delivered = parcel.clone();
     let delivery = node.agent(parcel.to).act_then(
         move |step| step.deliver(&delivered).map(|()| delivered),
@@ -89,6 +90,10 @@ pub(crate) async fn receive(
     parcel: Parcel,
     rows: Vec<Summary>,
 ) -> Result<PeerReply, Refusal> {
+    if rows.iter().any(|row| row.replicated && failover::heir(node, row.root, row.id, route.peer()).is_some())
+    {
+        return Err(RefusalKind::Unreachable.because("the sender has been taken over by another node"));
+    }
     cluster::absorb(node, rows, None);
     let (to, spawned) = (parcel.to, spawned(&parcel));
     if destination(node, to).or(spawned.map(|spec| spec.node)) != Some(node.id) {
@@ -100,7 +105,12 @@ pub(crate) async fn receive(
     }
     let is_born = node.directory.get(to).is_some_and(|row| row.version > 0);
     if let Some(context) = spawned.and_then(|spec| spec.context).filter(|_| !is_born) {
-        contexts::fetch(&node.home, route, to, context).await?;
+        match contexts::fetch(&node.home, route, to, context).await {
+            // Its parent was taken over, and the file stayed behind.
+            Err(refusal)
+                if refusal.kind == RefusalKind::NotFound && spawned.is_some_and(|spec| spec.replicated) => {}
+            fetched => fetched?,
+        }
     }
     if let Some(spec) = spawned.filter(|_| !is_born) {
         worktrees::fetch_for_birth(node, route, spec).await?;

@@ -70,6 +70,10 @@ impl Home {
         self.0.join("cluster.db")
     }
 
+    pub(crate) fn replicas_path(&self) -> PathBuf {
+        self.0.join("replicas.db")
+    }
+
     pub(crate) fn node_file(&self) -> PathBuf {
         self.0.join("node.json")
     }

@@ -17,6 +17,7 @@ mod contexts;
 mod courier;
 mod directory;
 pub mod doctor;
+mod failover;
 mod families;
 mod files;
 mod founding;

@@ -17,7 +17,11 @@ const LOCAL_WAIT: Duration = Duration::from_secs(2);
 
 /// The receipt of a letter that has just been committed.
 pub(crate) async fn after_ack(node: &Arc<Shared>, id: MessageId) -> Receipt {
-    let wait = match node.directory.get(id.to).map(|row| row.node) {
+    let row = node.directory.get(id.to);
+    let is_replicated = row.as_ref().is_some_and(|row| row.replicated);
+    let wait = match row.map(|row| row.node) {
+        // The desk would be lost together with the receiver, and it has no second copy.
+        Some(home) if home == node.id && id.from == node.id.desk() && is_replicated => Duration::MAX,
         Some(home) if home == node.id || removals::fate(node, id.to).is_some() => LOCAL_WAIT,
         Some(home) if node.cluster.is_up(home) => REMOTE_WAIT,
         _ => return receipt(node, id, DeliveryStatus::Queued),

@@ -8,7 +8,7 @@ use troupe_protocol::{
     agent::{Status, Summary},
 };
 
-use crate::{journal::Fact, node::Shared};
+use crate::{failover, journal::Fact, node::Shared};
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
@@ -24,7 +24,8 @@ fn removed_home(node: &Shared, agent: AgentId) -> Option<NodeId> {
     let as_desk = || Some(NodeId(agent.0)).filter(|&id| members.name_of(id).is_some());
     let listed = node.directory.get(agent).map(|row| row.node).or_else(as_desk)?;
     let home = members.owner(agent).map_or(listed, |owner| owner.node);
-    (home != node.id && listed != node.id && members.is_removed(home)).then_some(home)
+    let is_covered = || node.directory.get(agent).is_some_and(|row| failover::is_covered(node, &row));
+    (home != node.id && listed != node.id && members.is_removed(home) && !is_covered()).then_some(home)
 }
 
 /// Such an agent cannot delete itself, so any node may write its tombstone.

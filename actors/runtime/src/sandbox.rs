@@ -149,7 +149,8 @@ fn lodging(folder: &Path, sessions: &[PathBuf]) -> Option<PathBuf> {
     tops.into_iter().rev().find_map(|top| {
         let session = top.parent()?;
         let (root, agent) = (resolved(session.parent()?), session.file_name()?);
-        agent.to_str()?.parse::<AgentId>().ok()?;
+        // After a move or a takeover, the epoch follows.
+        agent.to_str()?.split('.').next()?.parse::<AgentId>().ok()?;
         sessions.contains(&root).then(|| root.join(agent).join("workspace"))
     })
 }

@@ -1,6 +1,7 @@
 //! An agent's own copy of a project: a git repository that borrows its objects from a store.
 
 use std::{
+    collections::{BTreeSet, HashSet},
     fs::{self, File},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -182,6 +183,17 @@ impl Worktree {
             fs::remove_file(&alternates).at(&alternates)?;
         }
         Ok(())
+    }
+
+    /// A folder that is wholly ignored stands for all that is in it.
+    pub fn ignored(&self) -> Result<HashSet<PathBuf>, Error> {
+        let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+        let listed =
+            self.own.run(&list).within(&self.view.top).env("GIT_WORK_TREE", &self.view.top).bytes()?;
+        let given: BTreeSet<PathBuf> = listing::of_commit(&self.own, &self.base()?)?.into_iter().collect();
+        let holds_none_given =
+            |path: &PathBuf| given.range(path.clone()..).next().is_none_or(|next| !next.starts_with(path));
+        Ok(git::fields(&listed).map(|path| git::as_path(path).to_owned()).filter(holds_none_given).collect())
     }
 
     fn base(&self) -> Result<ObjectId, Error> {

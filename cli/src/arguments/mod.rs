@@ -23,7 +23,9 @@ Exit codes: 0 done, 1 failed, 2 bad usage or configuration, 3 ended by a limit, 
 /// Long-lived coding agents as supervised actors, on one machine or many
 #[derive(Debug, Parser)]
 #[command(name = "troupe", version, after_help = FOOTER, args_conflicts_with_subcommands = true)]
-#[command(override_usage = "troupe [OPTIONS] [PROMPT]...\n       troupe -p [OPTIONS] [PROMPT]...\n       troupe <COMMAND>")]
+#[command(
+    override_usage = "troupe [OPTIONS] [PROMPT]...\n       troupe -p [OPTIONS] [PROMPT]...\n       troupe <COMMAND>"
+)]
 pub(crate) struct Arguments {
     /// Run a root agent until its family has settled, and print its last answer
     #[arg(short, long)]
@@ -289,6 +291,9 @@ pub(crate) struct Root {
     /// The tokens, input and output, that the whole family may spend
     #[arg(long, value_name = "TOKENS", allow_hyphen_values = true, value_parser = mission::positive)]
     pub budget: Option<u64>,
+    /// With 2, keep a second copy of each agent on another node, which goes on if this one is lost
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=2))]
+    pub replicas: Option<u8>,
     /// Replace the built-in system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = text)]
     pub system_prompt: Option<String>,

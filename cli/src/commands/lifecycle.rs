@@ -40,7 +40,19 @@ pub(super) async fn status(place: &Place, format: Format) -> Result {
     if format.json {
         return terminal::print_json(&status);
     }
-    let NodeStatus { name, pid, version, home, listen, started, kept, agents, running, kernels } = status;
+    let NodeStatus {
+        name,
+        pid,
+        version,
+        home,
+        listen,
+        started,
+        kept,
+        agents,
+        running,
+        kernels,
+        unreplicated,
+    } = status;
     let rows = [
         ("node", name),
         ("pid", format!("{pid} ({})", if kept { "under a keeper" } else { "in the foreground" })),
@@ -50,7 +62,9 @@ pub(super) async fn status(place: &Place, format: Format) -> Result {
         ("up", text::time_since(started)),
         ("agents", format!("{agents} ({running} running, {})", text::count(kernels, "live kernel"))),
     ];
-    terminal::print_lines(&table::align(&rows.map(|(label, value)| [label.to_owned(), one_line(&value)])))
+    let rows = rows.into_iter().chain(unreplicated.into_iter().map(|note| ("kept", note)));
+    let rows: Vec<_> = rows.map(|(label, value)| [label.to_owned(), one_line(&value)]).collect();
+    terminal::print_lines(&table::align(&rows))
 }
 
 pub(super) async fn shutdown(place: &Place, force: bool) -> Result {

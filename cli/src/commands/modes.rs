@@ -122,6 +122,7 @@ pub(crate) async fn acp(place: &Place, options: Root) -> Result {
             append_system_prompt: options.append_system_prompt,
             skills: new_root::skills(&options.skills)?,
             budget: options.budget,
+            replicated: options.replicas == Some(2),
             mission: Box::new(options.mission.checked()?),
             sandbox: options.sandbox,
         };

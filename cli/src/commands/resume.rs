@@ -44,6 +44,7 @@ pub(super) fn refuse_new_root_options(options: &Root) -> Result {
         ("--name", options.name.is_some()),
         ("--node", options.node.is_some()),
         ("--sandbox", options.sandbox),
+        ("--replicas", options.replicas.is_some()),
         ("--context", options.context.is_some()),
         ("--skill", !options.skills.is_empty()),
         ("--system-prompt", options.system_prompt.is_some()),

@@ -117,6 +117,7 @@ pub(super) async fn new_root(
         append_system_prompt: options.append_system_prompt,
         skills: new_root::skills(&options.skills)?,
         budget: options.budget,
+        replicated: options.replicas == Some(2),
         mission: Box::new(mission),
         sandbox: options.sandbox,
     };

@@ -23,7 +23,7 @@ pub(crate) fn short_id(id: AgentId) -> String {
     id.to_string()[..ID_DIGITS].to_owned()
 }
 
-/// For stdout. Costs get a column once any is known.
+/// For stdout. Standbys and costs get a column once any is known.
 pub(crate) fn listing(agents: &[AgentInfo]) -> Vec<String> {
     let rows = trees(agents.iter()).into_iter().map(|(branch, agent)| {
         [
@@ -31,22 +31,30 @@ pub(crate) fn listing(agents: &[AgentInfo]) -> Vec<String> {
             short_id(agent.id),
             colour(agent.status).apply_to(agent.status.as_str()).to_string(),
             one_line(&agent.node),
+            agent.standby.as_ref().map_or_else(|| "-".to_owned(), text::standby),
             one_line(&agent.model),
             text::tokens(agent.usage.tokens()),
             agent.usage.cost.map_or_else(|| "-".to_owned(), |cost| cost.to_string()),
             doing(agent),
         ]
     });
-    let headings = ["NAME", "ID", "STATUS", "NODE", "MODEL", "TOKENS", "COST", "ACTIVITY"];
-    if agents.iter().any(|agent| agent.usage.cost.is_some()) {
-        table::with_headings(headings, rows)
-    } else {
-        table::with_headings(without_cost(headings), rows.map(without_cost))
-    }
-}
-
-fn without_cost<T>([name, id, status, node, model, tokens, _, activity]: [T; 8]) -> [T; 7] {
-    [name, id, status, node, model, tokens, activity]
+    let headings = ["NAME", "ID", "STATUS", "NODE", "STANDBY", "MODEL", "TOKENS", "COST", "ACTIVITY"];
+    let is_known = |heading| match heading {
+        "STANDBY" => agents.iter().any(|agent| agent.standby.is_some()),
+        "COST" => agents.iter().any(|agent| agent.usage.cost.is_some()),
+        _ => true,
+    };
+    let blank = |mut row: [String; 9]| {
+        row.iter_mut()
+            .zip(headings)
+            .filter(|(_, heading)| !is_known(heading))
+            .for_each(|(cell, _)| cell.clear());
+        row
+    };
+    table::with_headings(
+        headings.map(|heading| if is_known(heading) { heading } else { "" }),
+        rows.map(blank),
+    )
 }
 
 /// For stderr, in at most `height` lines. The last line counts all the agents, shown or not.
@@ -161,6 +169,7 @@ mod tests {
             model: "p/m".into(),
             thinking: None,
             budget: None,
+            standby: None,
             context: None,
             goal: None,
             autonomous: None,

@@ -2,12 +2,17 @@
 
 use console::{Alignment, measure_text_width, pad_str, style};
 
-/// Pads each column to its widest cell, measured as a terminal shows it. Cells must be escaped.
+/// Pads each column to its widest cell, measured as a terminal shows it, and leaves out those that are
+/// empty. Cells must be escaped.
 pub(crate) fn align<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     let widths: [usize; N] =
         std::array::from_fn(|at| rows.iter().map(|row| measure_text_width(&row[at])).max().unwrap_or(0));
     let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
+        let cells = row
+            .iter()
+            .zip(widths)
+            .filter(|&(_, width)| width > 0)
+            .map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()

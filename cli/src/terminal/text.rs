@@ -30,6 +30,14 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Its node, and how far its files are behind there.
+pub(crate) fn standby(standby: &troupe_protocol::replica::Standby) -> String {
+    match &standby.node {
+        Some(node) => format!("{} +{:.1}s", one_line(node), standby.lag_millis as f64 / 1000.0),
+        None => "none".to_owned(),
+    }
+}
+
 pub(crate) fn tokens(number: u64) -> String {
     match number {
         0..1_000 => number.to_string(),

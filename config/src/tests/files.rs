@@ -196,15 +196,6 @@ fn warnings_are_few_and_safe_to_print() {
 }
 
 #[test]
-fn keys_with_no_effect_get_one_warning_for_each_file() {
-    let config = "cluster.failover_after_seconds = 5";
-    let settings = r#"{"mcpServers": {"files": {"command": "x"}}, "session": null}"#;
-    let warnings = load(config, settings, &[]).unwrap().warnings;
-    assert_eq!(warnings.len(), 1);
-    assert_mentions(&warnings[0], &["config.toml", "does not use cluster.failover_after_seconds"]);
-}
-
-#[test]
 fn spawning_stays_explicit() {
     let settings = |flag| format!(r#"{{"rlm": {{"admission": {{"require_explicit_spawn": {flag}}}}}}}"#);
     assert_eq!(load("", settings(true), &[]).unwrap().warnings, [""; 0]);

@@ -1,4 +1,5 @@
-//! What the nodes of a cluster agree on: who is a member, who was removed, and who owns a moved agent.
+//! What the nodes of a cluster agree on: who is a member, who was removed, who owns a moved agent,
+//! and the leases and standbys of replicated ones.
 //!
 //! This is the only crate that knows openraft. It keeps raft's log in a file of its own, and reaches other
 //! nodes through [`Peers`]. It does not dial, check certificates or issue invites, and nothing that must

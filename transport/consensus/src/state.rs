@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use troupe_core::failover::{Guards, Motion};
 use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, peer::Member};
 
 pub const MOST_MEMBERS: usize = 256;
 
-/// Where a moved agent lives. Each move raises the epoch.
+/// Where an agent lives that has moved or been taken over. Each time raises the epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ownership {
     pub node: NodeId,
@@ -21,6 +22,8 @@ pub struct State {
     /// Kept for good, so that their certificates stay refused and their agents can still be named.
     pub removed: BTreeMap<NodeId, Member>,
     pub owners: BTreeMap<AgentId, Ownership>,
+    #[serde(default)]
+    pub guards: Guards,
 }
 
 /// Each may be applied twice, because a proposal whose answer was lost is made again.
@@ -40,6 +43,7 @@ pub enum Change {
         agent: AgentId,
         claim: Ownership,
     },
+    Failover(Motion),
 }
 
 /// What a removed node is told, by others and by itself.
@@ -72,6 +76,7 @@ impl State {
                 self.draining.insert(node);
             }
             Change::Drain { node, draining: false } => drop(self.draining.remove(&node)),
+            Change::Failover(motion) => self.carry(&motion),
             Change::Claim { agent, claim } => {
                 let recorded = self.owners.get(&agent).map_or(0, |owner| owner.epoch);
                 if recorded < claim.epoch && self.members.contains_key(&claim.node) {
@@ -85,6 +90,19 @@ impl State {
     /// The removed node that had this certificate.
     pub fn revoked(&self, fingerprint: &str) -> Option<&Member> {
         self.removed.values().find(|gone| gone.fingerprint == fingerprint)
+    }
+
+    /// A copy is taken only if the agent has not moved away, or away and back, since it was made.
+    fn carry(&mut self, motion: &Motion) {
+        if self.guards.apply(motion)
+            && let Motion::TakeOver { group, standby, agents, .. } = motion
+        {
+            for &(agent, epoch) in agents {
+                if self.owners.get(&agent).is_none_or(|old| old.node == group.owner && old.epoch <= epoch) {
+                    self.owners.insert(agent, Ownership { node: *standby, epoch: epoch + 1 });
+                }
+            }
+        }
     }
 
     fn revise(&mut self, record: Member) {

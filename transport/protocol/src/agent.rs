@@ -37,6 +37,9 @@ pub struct AgentSpec {
     pub timeout_millis: Option<u64>,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub budget: Budget,
+    /// Its family keeps a second copy of each agent on another node.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub replicated: bool,
     /// Taken up at birth, and not kept here afterwards.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub mission: Mission,
@@ -173,6 +176,11 @@ pub struct Summary {
     pub usage: Usage,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<BudgetUse>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub replicated: bool,
+    /// Since when its standby has lacked some of its files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goal: Option<Box<GoalInfo>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

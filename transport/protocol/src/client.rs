@@ -21,6 +21,7 @@ use crate::{
     host::Placement,
     mail::{Control, LetterKind, Mode, Receipt, Sender},
     models::ModelInfo,
+    replica::Standby,
     timers::{NewSchedule, TimerInfo},
     tools::Review,
     transcript::Entry,
@@ -159,6 +160,8 @@ pub struct NewRoot {
     pub skills: Vec<String>,
     /// Tokens, for the whole family.
     pub budget: Option<u64>,
+    /// The family goes on elsewhere if a node is lost.
+    pub replicated: bool,
     pub mission: Box<Mission>,
     /// Confines the whole family's kernels.
     pub sandbox: bool,
@@ -299,6 +302,9 @@ pub struct NodeStatus {
     pub agents: usize,
     pub running: usize,
     pub kernels: usize,
+    /// A sentence for each workspace that stayed here when its agent was taken over.
+    #[serde(default)]
+    pub unreplicated: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -316,6 +322,8 @@ pub struct AgentInfo {
     pub usage: Usage,
     /// Its own limit, which covers its descendants too.
     pub budget: Option<BudgetUse>,
+    /// Only for a replicated family.
+    pub standby: Option<Standby>,
     pub goal: Option<Box<GoalInfo>>,
     /// None while the mode is off.
     pub autonomous: Option<Box<AutonomyInfo>>,

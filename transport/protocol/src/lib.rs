@@ -21,6 +21,7 @@ pub mod mcp;
 pub mod models;
 pub mod peer;
 mod refusal;
+pub mod replica;
 #[cfg(test)]
 mod schema;
 pub mod skills;

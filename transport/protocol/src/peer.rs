@@ -10,6 +10,7 @@ use serde::{
     de::{self, DeserializeOwned},
     ser,
 };
+pub use serde_bytes::ByteBuf;
 
 use crate::{
     AgentId, NodeId, Refusal, Timestamp,
@@ -18,6 +19,7 @@ use crate::{
     conversation::{Delta, Message, ModelReply, Thinking, Usage},
     harness::{Answer, HarnessRequest},
     mail::{Ack, Parcel},
+    replica::{ReplicaReply, ReplicaRequest},
     transcript::Entry,
     workspace::{Changes, WorkspaceRequest},
 };
@@ -118,6 +120,14 @@ pub enum PeerRequest {
     },
     /// Answered with `Harness`.
     Harness(Json<HarnessRequest>),
+    /// Answered with `Replica`.
+    Replica(Json<ReplicaRequest>),
+    /// Parts of an agent's files that its standby lacks. Answered with `Done`.
+    ReplicaChunks {
+        root: AgentId,
+        agent: AgentId,
+        chunks: Vec<ByteBuf>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -134,6 +144,7 @@ pub enum PeerReply {
     Patch(String),
     Changes(Json<Changes>),
     Harness(Json<Answer>),
+    Replica(Json<ReplicaReply>),
 }
 
 impl PeerReply {
@@ -147,6 +158,7 @@ impl PeerReply {
             | Self::Entries(_)
             | Self::Raft(_)
             | Self::Completed(_)
+            | Self::Replica(_)
             | Self::Patch(_)
             | Self::Harness(_)
             | Self::Changes(_) => true,

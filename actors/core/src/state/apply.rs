@@ -256,6 +256,7 @@ impl Agent {
                 self.epoch = *epoch;
                 self.departure = Some(Departure { to: *to, epoch: *epoch, sealed: false });
             }
+            Event::TakenOver { epoch } => self.epoch = *epoch,
             Event::Sealed => self.departure.iter_mut().for_each(|departure| departure.sealed = true),
             Event::Stayed { reason } => {
                 self.why_it_stayed.clone_from(reason);

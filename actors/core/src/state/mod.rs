@@ -244,6 +244,11 @@ impl Agent {
         self.turn.is_some() || self.cells.unfinished_execs().next().is_some()
     }
 
+    /// Rises with each move and each takeover.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
     pub fn departure(&self) -> Option<Departure> {
         self.departure
     }

@@ -100,6 +100,8 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         kernel: KernelState::None,
         usage: Usage::default(),
         budget: None,
+        replicated: spec.replicated,
+        behind_since: None,
         context: None,
         settled: false,
         reporting: false,

@@ -83,6 +83,7 @@ impl Step<'_> {
             context: plan.context,
             timeout_millis: plan.timeout_millis,
             budget: Budget { limit: plan.budget, leased: self.agent.purse.is_bound() },
+            replicated: me.replicated,
             mission: Default::default(),
             sandbox: me.sandbox,
         };

@@ -15,6 +15,7 @@ mod receive;
 mod repeats;
 mod send;
 mod settle;
+mod takeover;
 mod timers;
 mod tools;
 mod turn;
@@ -31,6 +32,7 @@ pub use self::{
     family::{ChildPlan, check_task},
     moving::moved_folder,
     send::{Recipient, check_message},
+    takeover::Takeover,
 };
 use crate::{Agent, Context, Decision, Effect, Event, Input};
 

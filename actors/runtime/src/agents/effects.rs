@@ -26,6 +26,10 @@ impl Worker {
                 .await;
         }
         for effect in effects {
+            // The node may have been frozen since the last.
+            if self.secure().await.is_err() {
+                return;
+            }
             let order = match effect {
                 Effect::Ask(attempt) => {
                     self.ask(attempt, profile.clone());

@@ -11,6 +11,7 @@ mod kernel;
 mod kernel_link;
 mod lifecycle;
 mod live;
+mod replicated;
 mod rest;
 mod slot;
 mod worker;
@@ -27,6 +28,7 @@ pub(crate) use self::{
     kernel_link::HOME_MARK,
     lifecycle::{close_kernels, delete_damaged, kill_worker, moved_away, plan, ring, wake},
     live::Live,
+    replicated::{drop_damaged, fence, rouse},
 };
 use self::{
     live::Feeds,

@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     clock,
+    failover::Replica,
     journal::{JournalError, Record},
     node::Shared,
     settings,
@@ -53,6 +54,8 @@ pub(super) struct Worker {
     /// The epoch of the last move that this worker has run.
     pub(super) moving: Option<u64>,
     pub(super) rest: Rest,
+    /// Only in a replicated family.
+    pub(super) replica: Option<Replica>,
     /// Folded in, and waiting for the next commit.
     unsaved: Vec<Record>,
     /// The last commit failed, with these inputs in it.
@@ -80,6 +83,7 @@ impl Actor for SessionWorker {
             harness: HarnessWork::default(),
             sending: HashSet::new(),
             moving: None,
+            replica: None,
             rest: Rest::new(slot.has_had_worker.swap(true, Ordering::SeqCst)),
             unsaved: Vec::new(),
             stuck: None,
@@ -175,12 +179,20 @@ impl Worker {
             return self.get_stuck(error, inputs).await;
         }
 
+        if let Err(refusal) = self.secure().await {
+            answers.into_iter().for_each(|answer| answer(Err(refusal.clone())));
+            return Ok(());
+        }
+        self.replica.iter().for_each(|replica| replica.note_events(&self.node, &decision.events));
         if inputs.iter().any(|input| matches!(input, Input::GaveUp { .. })) {
             self.slot.on_last_chance.store(false, Ordering::SeqCst);
         }
         self.node.telemetry.count_step(self.slot.id, &decision.events);
         self.rest.note(&decision.events);
         self.run_effects(decision.effects).await;
+        if self.retired {
+            return Ok(());
+        }
         self.tend_gates();
         self.tend_harness().await;
         self.write_transcript(&decision.events, flushing).await;
@@ -234,10 +246,17 @@ impl Worker {
 
     async fn commit(&mut self, events: &[Event]) -> Result<(), JournalError> {
         if !self.unsaved.is_empty() {
-            self.node.journal.append(&self.agent, std::mem::take(&mut self.unsaved)).await?;
+            let records = std::mem::take(&mut self.unsaved);
+            let copies = self.replica().map(|_| records.iter().map(Record::for_standby).collect());
+            self.node.journal.append(&self.agent, records).await?;
+            self.replica.iter_mut().zip(copies).for_each(|(replica, copies)| replica.note_commit(copies));
             self.node.agents.feeds.commit(self.slot.id, self.agent.version(), events);
         }
         Ok(())
+    }
+
+    pub(super) fn committed_version(&self) -> u64 {
+        self.agent.version() - self.unsaved.len() as u64
     }
 
     /// Goes back to what the journal holds, says why, and tries the same inputs again in a while.
@@ -273,7 +292,8 @@ impl Worker {
                 .or_else(|| self.slot.hindrance())
                 .or(summary.hindrance),
             // Peers keep the highest version they have seen, so it must never be one that a crash undoes.
-            version: summary.version - self.unsaved.len() as u64,
+            version: self.committed_version(),
+            behind_since: self.replica.as_ref().and_then(Replica::behind_since),
             ..summary
         });
     }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, watch};
 use troupe_consensus::{Change, Consensus, MOST_MEMBERS, Ownership, State};
+use troupe_core::failover::{Guards, Motion};
 use troupe_net::{BoxFuture, Membership};
 use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, peer::Member};
 
@@ -151,6 +152,16 @@ impl Members {
     pub(crate) async fn claim(&self, agent: AgentId, claim: Ownership) -> Result<Option<Ownership>, Refusal> {
         self.group()?.propose(Change::Claim { agent, claim }).await?;
         Ok(self.owner(agent))
+    }
+
+    /// As applied here.
+    pub(crate) fn guards<T: Default>(&self, read: impl FnOnce(&Guards) -> T) -> T {
+        self.agreed(|state| read(&state.guards))
+    }
+
+    /// Returns once the motion is applied here, with effect or without. After an error it may yet be.
+    pub(crate) async fn put_forward(&self, motion: Motion) -> Result<(), Refusal> {
+        self.group()?.propose(Change::Failover(motion)).await
     }
 
     /// Takes the records that are news, at once. The future says whether they reached the disk.

@@ -24,6 +24,7 @@ pub(crate) use self::{
     serve::forward,
 };
 use crate::{
+    failover,
     node::Shared,
     supervision::{self, ChildSpec, Plan, Port, Supervisor, SupervisorMessage},
 };
@@ -140,7 +141,11 @@ pub(crate) fn unexpected_reply() -> Refusal {
 pub(crate) fn absorb(node: &Shared, rows: impl IntoIterator<Item = Summary>, feed_of: Option<NodeId>) {
     // Of our own agents a peer knows nothing new, except that one has been admitted.
     let foreign = rows.into_iter().filter(|row| row.node != node.id || row.version == 0);
+    let is_deposed = |row: &Summary| {
+        row.replicated && row.version > 0 && failover::heir(node, row.root, row.id, row.node).is_some()
+    };
     let news: Vec<_> = foreign
+        .filter(|row| !is_deposed(row))
         .filter_map(|row| {
             let from_its_owner = Some(row.node) == feed_of;
             node.directory.merge(row, from_its_owner)

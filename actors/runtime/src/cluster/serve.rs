@@ -12,7 +12,7 @@ use troupe_protocol::{
 
 use super::{Route, next_reply};
 use crate::{
-    contexts, courier, models,
+    contexts, courier, failover, models,
     moves::{arrival, departure},
     node::Shared,
     requests::{self, Replies},
@@ -124,6 +124,12 @@ async fn answer(
         PeerRequest::Models { root, query } => {
             let models = models::offered_here(node, root, &query).await?;
             Ok(PeerReply::Client(Json(Reply::Models { models })))
+        }
+        PeerRequest::Replica(request) => {
+            failover::answer(node, route, request.0).await.map(|reply| PeerReply::Replica(Json(reply)))
+        }
+        PeerRequest::ReplicaChunks { root, agent, chunks } => {
+            failover::store_chunks(node, route, root, agent, chunks).await
         }
         PeerRequest::Take(handover) => arrival::take(node, route, handover.0).await,
         PeerRequest::Luggage { agent, epoch } => {

@@ -12,8 +12,8 @@ use std::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use troupe_protocol::{
-    AgentId,
-    agent::{Status, Summary},
+    AgentId, NodeId,
+    agent::{KernelState, Status, Summary},
 };
 
 pub(crate) use self::lookup::resolve;
@@ -116,6 +116,22 @@ impl Directory {
         self.put(row, |known| version > known.version || (authoritative && version == known.version))
     }
 
+    /// Points a row at the node that has taken over its agent. It becomes a placeholder, because the old node
+    /// may have shown a version that the new one has yet to reach.
+    pub(crate) fn redirect(&self, id: AgentId, from: NodeId, to: NodeId) {
+        let Some(old) = self.get(id).filter(|row| row.status != Status::Deleted) else { return };
+        let row = Summary {
+            node: to,
+            version: 0,
+            kernel: KernelState::Asleep,
+            hindrance: None,
+            ..Summary::clone(&old)
+        };
+        if self.put(row, |known| known.node == from).is_some() {
+            self.pass_on(id);
+        }
+    }
+
     /// A feed that starts with every row, and then gets those that change on this node.
     pub(crate) fn feed(&self) -> Arc<Feed> {
         let feed = Arc::new(Feed::default());
@@ -152,7 +168,7 @@ impl Directory {
         Some(row)
     }
 
-    fn pass_on(&self, id: AgentId) {
+    pub(crate) fn pass_on(&self, id: AgentId) {
         for feed in self.feeds.lock().iter().filter_map(Weak::upgrade) {
             feed.stale.lock().insert(id);
             feed.filled.notify_one();

@@ -27,6 +27,7 @@ use crate::{
 /// A request on its way, and the caller's view of it.
 pub(super) struct Request<'a> {
     pub(super) node: &'a Shared,
+    pub(super) root: AgentId,
     pub(super) agent: AgentId,
     pub(super) prompt: Prompt,
     pub(super) progress: &'a mut (dyn FnMut(Progress) + Send),
@@ -65,6 +66,8 @@ impl<'a> Request<'a> {
     /// After a rate limit that names no time, the whole lane waits for `back_off`.
     pub(super) async fn attempt(&mut self, target: &Target, back_off: Duration) -> Result<ModelReply, Miss> {
         let mut place = self.take_place(target).await?;
+        // The node may have been frozen while this request waited.
+        self.node.failover.until_entitled(self.root).await;
         let (node, began) = (self.node, Instant::now());
         let Self { prompt, progress, hindrance, .. } = self;
         let on_delta = |delta| {

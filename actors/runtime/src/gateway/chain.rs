@@ -74,7 +74,8 @@ pub(crate) async fn complete(
     };
     progress(Progress::Hindrance(None));
     let agent = completion.agent.unwrap_or(completion.root);
-    let request = Request { node, agent, prompt, progress: &mut progress, hindrance: None };
+    let request =
+        Request { node, root: completion.root, agent, prompt, progress: &mut progress, hindrance: None };
     let mut chain = Chain { request, completion };
     let primary = chain.primary().await?;
     let reply = chain.run(&primary).await?;

@@ -20,7 +20,7 @@ use rusqlite::Connection;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 use troupe_core::{Agent, Event};
-use troupe_protocol::{AgentId, Timestamp, agent::Summary, transcript::Entry};
+use troupe_protocol::{AgentId, Timestamp, agent::Summary, replica, transcript::Entry};
 
 use self::write::{Change, Queue};
 pub(crate) use self::{
@@ -46,6 +46,10 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn new(seq: u64, at: Timestamp, event: &Event) -> Self {
         Self { seq, at, body: to_json(event) }
+    }
+
+    pub(crate) fn for_standby(&self) -> replica::Record {
+        replica::Record { at: self.at, body: self.body.clone() }
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -146,6 +150,26 @@ impl Journal {
             read::walk(connection, agent, 0, |record| {
                 records.push((record.at, record.event));
                 true
+            })?;
+            Ok(records)
+        })
+        .await
+    }
+
+    /// The next few megabytes of records, for a standby that holds the first `after`.
+    pub(crate) async fn copies(
+        &self,
+        agent: AgentId,
+        after: u64,
+    ) -> Result<Vec<replica::Record>, JournalError> {
+        const PAGE_BYTES: usize = 2 * 1024 * 1024;
+        self.read(move |connection| {
+            let (mut records, mut bytes) = (Vec::new(), 0);
+            read::walk(connection, agent, after, |record| {
+                let body = to_json(&record.event);
+                bytes += body.len();
+                records.push(replica::Record { at: record.at, body });
+                bytes < PAGE_BYTES
             })?;
             Ok(records)
         })

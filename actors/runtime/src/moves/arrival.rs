@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify};
-use troupe_core::{Agent, Context, Event, moved_folder};
+use troupe_core::{Agent, Context, Event, Step, moved_folder};
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind, Timestamp,
     agent::{ContextFormat, Workspace},
@@ -115,7 +115,7 @@ pub(crate) async fn sweep(node: &Shared) {
     .await;
 }
 
-fn staging_prefix(node: &Shared) -> String {
+pub(crate) fn staging_prefix(node: &Shared) -> String {
     format!(".arriving-at-{}", node.id)
 }
 
@@ -156,16 +156,32 @@ async fn settle_all(node: &Arc<Shared>) -> Result<(), Refusal> {
 
 /// Safe to run again at any point: the last commit both takes the records and forgets the copy.
 async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Result<(), Refusal> {
-    let id = handover.agent;
+    let source = folder.clone();
+    let history = blocking(move || luggage::records(&source)).await.map_err(unstorable)?;
+    let workspace = handover.worktree.clone().map(Workspace::Worktree);
+    install(node, handover.agent, handover.epoch, folder, history, |step| step.arrive(node.id, workspace))
+        .await?;
+    agents::wake(node, handover.agent);
+    Ok(())
+}
+
+/// Makes an agent this node's, from its records and its unpacked luggage. `arrive` is its first step here.
+pub(crate) async fn install(
+    node: &Arc<Shared>,
+    id: AgentId,
+    epoch: u64,
+    folder: &Path,
+    history: Vec<(Timestamp, Event)>,
+    arrive: impl FnOnce(Step<'_>) -> Vec<Event>,
+) -> Result<(), Refusal> {
     let context_file = folder.join(luggage::CONTEXT);
     if context_file.is_file() {
         // The bytes are copied as they are, and the records say what they hold.
         contexts::stage(&node.home, id, context_file, ContextFormat::Pickle).await?;
     }
     let session_root = folder.parent().unwrap_or(folder).to_owned();
-    let (source, session) = (folder.clone(), session_root.join(moved_folder(id, handover.epoch)));
-    let history = blocking(move || place_session(&source, &session).and_then(|()| luggage::records(&source)));
-    let history = history.await.map_err(unstorable)?;
+    let (source, session) = (folder.to_owned(), session_root.join(moved_folder(id, epoch)));
+    blocking(move || place_session(&source, &session)).await.map_err(unstorable)?;
 
     let (mut agent, now) = (replay(id, &history), clock::now());
     let limits = settings::limits(&node.settings.current().config, None);
@@ -178,20 +194,17 @@ async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Re
         mcp_servers: &[],
         limits,
     });
-    let arrival = step.arrive(node.id, handover.worktree.clone().map(Workspace::Worktree));
-    let arrival = arrival.into_iter().map(|event| (now, event));
+    let arrival = arrive(step).into_iter().map(|event| (now, event));
     let records =
         (1..).zip(history.into_iter().chain(arrival)).map(|(seq, (at, event))| Record::new(seq, at, &event));
     let records = records.collect();
     if let Some(profile) = agent.profile() {
         worktrees::claim(node, &profile.spec).await;
     }
-    node.journal.import(&agent, records).await?;
-    agents::wake(node, id);
-    Ok(())
+    Ok(node.journal.import(&agent, records).await?)
 }
 
-fn replay(id: AgentId, history: &[(Timestamp, Event)]) -> Agent {
+pub(crate) fn replay(id: AgentId, history: &[(Timestamp, Event)]) -> Agent {
     let mut agent = Agent::new(id);
     history.iter().for_each(|(at, event)| agent.apply(event, *at));
     agent
@@ -205,7 +218,7 @@ fn place_session(folder: &Path, session: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn unstorable(error: io::Error) -> Refusal {
+pub(crate) fn unstorable(error: io::Error) -> Refusal {
     RefusalKind::Failed
         .because(format!("the other node cannot store it: {error}. Check that its disk has room."))
 }

@@ -11,9 +11,9 @@ use troupe_protocol::Timestamp;
 
 use crate::files;
 
-pub(super) const BYTES: u64 = 8 * 1024 * 1024 * 1024;
-pub(super) const CONTEXT: &str = "context";
-pub(super) const SESSION: &str = "session";
+pub(crate) const BYTES: u64 = 8 * 1024 * 1024 * 1024;
+pub(crate) const CONTEXT: &str = "context";
+pub(crate) const SESSION: &str = "session";
 const RECORDS: &str = "records.jsonl";
 
 pub(super) fn pack(

@@ -6,7 +6,7 @@
 
 pub(crate) mod arrival;
 pub(crate) mod departure;
-mod luggage;
+pub(crate) mod luggage;
 
 use std::{fs, path::Path};
 

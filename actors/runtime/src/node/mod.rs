@@ -18,7 +18,7 @@ pub(crate) use self::{identity::NodeFile, shared::Shared};
 use crate::{
     Home, agents,
     clients::{self, Door},
-    cluster, families, files, heartbeats, janitor, journal, moves, removals,
+    cluster, failover, families, files, heartbeats, janitor, journal, moves, removals,
     supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},
     telemetry::{self, LogRules},
 };
@@ -170,6 +170,7 @@ fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
         ChildSpec::actor("agents", Supervisor, move || agents::plan(&for_agents)),
         ChildSpec::routine("heartbeats", with(node, heartbeats::run)),
         cluster::spec(node),
+        failover::spec(node),
         ChildSpec::routine("arrivals", with(node, moves::arrival::run)),
         ChildSpec::routine("removals", with(node, removals::run)),
         ChildSpec::routine("janitor", with(node, janitor::run)),
@@ -179,7 +180,7 @@ fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
     children.into_iter().map(|child| child.witnessed(node.telemetry.witness(None))).collect()
 }
 
-fn with<F>(node: &Arc<Shared>, routine: fn(Arc<Shared>) -> F) -> impl Fn() -> F + use<F> {
+pub(crate) fn with<F>(node: &Arc<Shared>, routine: fn(Arc<Shared>) -> F) -> impl Fn() -> F + use<F> {
     let node = node.clone();
     move || routine(node.clone())
 }

@@ -13,7 +13,7 @@ use troupe_protocol::{
 };
 
 use super::Replies;
-use crate::{directory::Row, node::Shared, placement, supervision};
+use crate::{directory::Row, failover, node::Shared, placement, supervision};
 
 /// A watcher gets at most one tree in this time.
 const WATCH_INTERVAL: Duration = Duration::from_millis(80);
@@ -31,6 +31,7 @@ pub(super) fn status(node: &Shared) -> Reply {
         home: node.home.path().to_string_lossy().into_owned(),
         listen: node.cluster.members.own().address.clone(),
         started: node.started,
+        unreplicated: failover::unreplicated(node),
         kept: node.kept,
         agents: rows.len(),
         running: rows.iter().filter(|row| row.status == Status::Running).count(),

@@ -10,7 +10,7 @@ use troupe_protocol::{
 };
 
 use super::{Replies, to_owner, wait};
-use crate::{clock, cluster::Ownership, directory::Row, node::Shared, placement};
+use crate::{clock, cluster::Ownership, directory::Row, failover, node::Shared, placement};
 
 const MOVES_AT_ONCE: usize = 4;
 const LINKS_AFTER_START: Duration = Duration::from_secs(4);
@@ -170,7 +170,8 @@ async fn move_anywhere(node: &Arc<Shared>, row: Row, replies: &Replies) -> Optio
 
 pub(super) async fn remove(node: &Arc<Shared>, name: &str, replies: &Replies) -> Result<Reply, Refusal> {
     let id = node.cluster.members.named(name)?.id;
-    let agents = node.directory.all().iter().filter(|row| row.node == id).count();
+    let agents =
+        node.directory.all().iter().filter(|row| row.node == id && !failover::is_covered(node, row)).count();
     node.cluster.members.remove(id).await?;
     if agents > 0 {
         replies.remark(format!(

@@ -19,7 +19,7 @@ use troupe_protocol::{
 
 use super::{Replies, Session, control, send};
 use crate::{
-    clock, contexts, families, files, founding, instructions,
+    clock, contexts, failover, families, files, founding, instructions,
     node::Shared,
     placement, sandbox,
     settings::{self, misconfigured},
@@ -54,7 +54,11 @@ pub(super) async fn start(
         .to;
     // Admitted is enough: if the disk fills just now, the root is born when there is room.
     node.until_reached(&[id], |row| row.version > 0).await;
-    let row = node.directory.until(|| node.directory.get(id)).await;
+    // A replicated one is shown only once its standby has it.
+    let row = node
+        .directory
+        .until(|| node.directory.get(id).filter(|row| !row.replicated || row.version > 0))
+        .await;
     Ok(Reply::Agent { agent: Box::new(node.describe(&row)) })
 }
 
@@ -138,6 +142,14 @@ async fn plan(
 
     let current = node.settings.current();
     let home = placement::choose(node, root.node.as_ref())?.node;
+    if root.replicated {
+        failover::admit(node, home, &model).await?;
+        worktrees::capture(node, Path::new(&root.cwd), fence.clone()).await.map_err(|refusal| {
+            refusal.kind.because(format!(
+                "--replicas 2 keeps a copy of the working folder on another node: {refusal}"
+            ))
+        })?;
+    }
     let workspace = if home == node.id {
         let shared = families::without_secrets(&session.environment, &current);
         node.templates.prepare(&shared, |progress| replies.remark(progress)).await?;
@@ -173,6 +185,7 @@ async fn plan(
         context,
         timeout_millis: None,
         budget: Budget { limit: root.budget, leased: false },
+        replicated: root.replicated,
         mission: *root.mission,
         sandbox: root.sandbox,
     };

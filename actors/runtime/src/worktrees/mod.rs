@@ -5,7 +5,7 @@ mod peers;
 mod returns;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     sync::{Arc, Weak},
     time::{Duration, Instant},
@@ -21,7 +21,7 @@ use troupe_protocol::{
 use troupe_workspace::{Depot, Error, Git, Project, Worktree};
 
 pub(crate) use self::{
-    peers::{fetch, fetch_for_birth, serve},
+    peers::{fetch, fetch_for_birth, is_lasting, serve},
     returns::{diff, merge},
 };
 use crate::{
@@ -199,10 +199,32 @@ pub(crate) fn readable_by(node: &Shared, agent: &AgentSpec) -> Vec<PathBuf> {
     stores
 }
 
+/// Detaches a session's worktree, if it has one, and returns the paths in it that git ignores.
+pub(crate) async fn prepare_for_copying(
+    node: &Shared,
+    session_dir: &Path,
+    fence: Option<Fence>,
+) -> Result<HashSet<PathBuf>, Refusal> {
+    let top = top(session_dir);
+    if !Worktree::exists(&top) {
+        return Ok(HashSet::new());
+    }
+    let prepare = node.worktrees.run_within(fence, Stores::Read, move |_, git| {
+        let worktree = Worktree::open(git, &top);
+        worktree.detach().and_then(|()| worktree.ignored())
+    });
+    prepare.await
+}
+
 /// Keeps the store of an agent's worktree on this node for as long as the agent exists.
 pub(crate) async fn claim(node: &Shared, agent: &AgentSpec) {
-    let Workspace::Worktree(spec) = &agent.workspace else { return };
-    let (depot, store, agent) = (node.worktrees.depot.clone(), spec.store.clone(), agent.id);
+    if let Workspace::Worktree(spec) = &agent.workspace {
+        claim_store(node, spec.store.clone(), agent.id).await;
+    }
+}
+
+pub(crate) async fn claim_store(node: &Shared, store: String, agent: AgentId) {
+    let depot = node.worktrees.depot.clone();
     if let Err(error) = files::blocking(move || depot.claim(&store, agent)).await {
         tracing::warn!("cannot keep a store for agent {agent}: {error}");
     }

@@ -53,7 +53,7 @@ pub(crate) async fn fetch_for_birth(
     Ok(())
 }
 
-fn is_lasting(refusal: &Refusal) -> bool {
+pub(crate) fn is_lasting(refusal: &Refusal) -> bool {
     // The limit is that of a link's streams.
     !matches!(refusal.kind, RefusalKind::Unreachable | RefusalKind::Restarting | RefusalKind::Limit)
 }

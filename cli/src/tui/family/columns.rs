@@ -20,6 +20,7 @@ use crate::{
 enum Column {
     Agent,
     Node,
+    Standby,
     Status,
     Model,
     Context,
@@ -29,12 +30,13 @@ enum Column {
 }
 
 /// Each column in order of need, with what it must leave for the activity, which takes the rest.
-const WANTED: [(Column, usize); 8] = [
+const WANTED: [(Column, usize); 9] = [
     (Column::Agent, 0),
     (Column::Node, 0),
     (Column::Tokens, 10),
     (Column::Cost, 10),
     (Column::Status, 20),
+    (Column::Standby, 20),
     (Column::Context, 44),
     (Column::Active, 44),
     (Column::Model, 56),
@@ -53,6 +55,7 @@ impl Column {
         match self {
             Self::Agent => "AGENT",
             Self::Node => "NODE",
+            Self::Standby => "STANDBY",
             Self::Status => "STATUS",
             Self::Model => "MODEL",
             Self::Context => "CONTEXT",
@@ -79,6 +82,8 @@ impl<'a> Table<'a> {
                 Column::Agent => widest.min(width / 3),
                 Column::Node => widest.min(width / 7),
                 Column::Model => widest.min(32),
+                Column::Standby if widest == 0 => continue,
+                Column::Standby => widest.max(12).min(width / 5),
                 Column::Cost if tree.outline.total.usage.cost.is_none() => continue,
                 Column::Status | Column::Cost | Column::Active => widest.max(7),
                 Column::Context | Column::Tokens => widest,
@@ -139,6 +144,7 @@ impl<'a> Table<'a> {
             }
             Column::Node => (one_line(&agent.node), self.tree.node_style(&agent.node, theme)),
             Column::Status => (look::status(agent).to_owned(), look::style(agent, theme)),
+            Column::Standby => (agent.standby.as_ref().map(text::standby).unwrap_or_default(), theme.dim),
             Column::Model => (one_line(&agent.model), theme.dim),
             Column::Context => {
                 let percent =

@@ -126,6 +126,13 @@ fn cluster_messages_keep_their_bytes() {
     check(PeerRequest::Luggage { agent: AgentId(10), epoch: 1 }, &[&[11], &id, &[1]]);
     check(PeerRequest::Models { root: AgentId(10), query: "q".to_owned() }, &[&[13], &id, &text("q")]);
     check(PeerRequest::Skill { digest: "ab".to_owned() }, &[&[14], &text("ab")]);
+    let whole = r#"{"type":"whole","root":"000000000000000a"}"#;
+    check(PeerRequest::Replica(json(whole)), &[&[16], &text(whole)]);
+    let chunks = vec![vec![7].into()];
+    check(
+        PeerRequest::ReplicaChunks { root: AgentId(10), agent: AgentId(10), chunks },
+        &[&[17], &id, &id, &[1, 1, 7]],
+    );
 
     check(PeerReply::Raft(vec![1]), &[&[6, 1, 1]]);
     let progress = r#"{"hindrance":null}"#;

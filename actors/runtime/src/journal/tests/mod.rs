@@ -150,6 +150,7 @@ fn born(id: u64, parent: Option<u64>) -> Event {
         mission: Default::default(),
         budget: Default::default(),
         sandbox: false,
+        replicated: false,
     };
     let profile = Profile { spec, system: "Work.".into(), cwd: String::new(), session_dir: String::new() };
     Event::Born { profile: Arc::new(profile), queued: false }

@@ -1,0 +1,189 @@
+//! The rules by which a family goes on elsewhere, and never in two places.
+//!
+//! The agents of one family on one node are a [`Group`], which has one standby. Their node acts for them
+//! only while it holds a lease, which it renews through the cluster's log. The standby takes over when it has
+//! seen no renewal for a whole lease, and the log accepts that only if none has been made since. The two
+//! compare no times: each measures one interval on its own clock, and the owner's starts first and is shorter.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use troupe_protocol::{AgentId, NodeId};
+
+/// The part of a lease that its holder uses. The rest covers clocks that run at different rates, and the
+/// time that it takes to end the kernels.
+const USED_PERCENT: u32 = 85;
+const RENEWALS_PER_LEASE: u32 = 6;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Group {
+    pub owner: NodeId,
+    pub root: AgentId,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guard {
+    pub standby: NodeId,
+    /// Rises with each appointment that its owner makes.
+    pub generation: u64,
+    /// The standby has taken over, and the old owner has yet to give its copies up.
+    pub taken: bool,
+    /// And it has made the agents its own. Until then the guard is its only word that it must.
+    pub moved_in: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    /// Names the process that renewed it, so that nothing which an earlier one proposed takes effect later.
+    boot: u64,
+    pub renewals: u64,
+    millis: u64,
+}
+
+/// What the cluster has agreed.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guards {
+    leases: BTreeMap<NodeId, Lease>,
+    by_owner: BTreeMap<NodeId, BTreeMap<AgentId, Guard>>,
+}
+
+/// Each does nothing if it comes too late, so any may be proposed again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Motion {
+    Renew {
+        node: NodeId,
+        boot: u64,
+        millis: u64,
+    },
+    /// The standby holds every record that the owner has acted on.
+    Appoint {
+        group: Group,
+        boot: u64,
+        standby: NodeId,
+        generation: u64,
+    },
+    /// `agents` are those that the standby holds, each with the epoch of its copy.
+    TakeOver {
+        group: Group,
+        standby: NodeId,
+        renewals: u64,
+        agents: Vec<(AgentId, u64)>,
+    },
+    MovedIn {
+        group: Group,
+        generation: u64,
+    },
+    /// The owner has none of the group's agents left, or only those that were not taken.
+    Release {
+        group: Group,
+        boot: u64,
+        generation: u64,
+    },
+}
+
+impl Guards {
+    pub fn lease(&self, node: NodeId) -> Option<Lease> {
+        self.leases.get(&node).copied()
+    }
+
+    pub fn guard(&self, group: Group) -> Option<Guard> {
+        self.by_owner.get(&group.owner)?.get(&group.root).copied()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Group, Guard)> {
+        self.by_owner.iter().flat_map(|(&owner, guards)| {
+            guards.iter().map(move |(&root, &guard)| (Group { owner, root }, guard))
+        })
+    }
+
+    /// Returns whether it took effect.
+    pub fn apply(&mut self, motion: &Motion) -> bool {
+        let is_current = |group: Group, boot| self.lease(group.owner).is_some_and(|lease| lease.boot == boot);
+        match *motion {
+            Motion::Renew { node, boot, millis } => {
+                let renewals = self.lease(node).map_or(0, |lease| lease.renewals) + 1;
+                self.leases.insert(node, Lease { boot, renewals, millis });
+            }
+            Motion::Appoint { group, boot, standby, generation } => {
+                let is_newer = self.guard(group).is_none_or(|old| !old.taken && old.generation < generation);
+                if !is_current(group, boot) || !is_newer {
+                    return false;
+                }
+                self.set(group, Guard { standby, generation, taken: false, moved_in: false });
+            }
+            Motion::TakeOver { group, standby, renewals, .. } => {
+                let has_lapsed = self.lease(group.owner).is_some_and(|lease| lease.renewals == renewals);
+                match self.guard(group) {
+                    Some(guard) if has_lapsed && guard.standby == standby && !guard.taken => {
+                        self.set(group, Guard { taken: true, ..guard });
+                    }
+                    _ => return false,
+                }
+            }
+            Motion::MovedIn { group, generation } => match self.guard(group) {
+                Some(guard) if guard.taken && guard.generation == generation => {
+                    self.set(group, Guard { moved_in: true, ..guard })
+                }
+                _ => return false,
+            },
+            Motion::Release { group, boot, generation } => {
+                let may_go = |guard: Guard| guard.generation == generation && guard.taken == guard.moved_in;
+                if !is_current(group, boot) || !self.guard(group).is_some_and(may_go) {
+                    return false;
+                }
+                self.by_owner.entry(group.owner).or_default().remove(&group.root);
+            }
+        }
+        true
+    }
+
+    fn set(&mut self, group: Group, guard: Guard) {
+        self.by_owner.entry(group.owner).or_default().insert(group.root, guard);
+    }
+}
+
+/// The owner's side of a lease. Its times are read from a clock that runs on while the machine sleeps.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tenure {
+    until: Duration,
+}
+
+impl Tenure {
+    pub fn renewal_interval(length: Duration) -> Duration {
+        length / RENEWALS_PER_LEASE
+    }
+
+    pub fn is_held(&self, now: Duration) -> bool {
+        now < self.until
+    }
+
+    /// A renewal may be recorded and never confirmed, so a shorter length binds as soon as it is proposed.
+    pub fn propose(&mut self, now: Duration, length: Duration) {
+        self.until = self.until.min(Self::end(now, length));
+    }
+
+    /// The renewal that was proposed at `proposed` has been applied on this node.
+    pub fn confirm(&mut self, proposed: Duration, length: Duration) {
+        self.until = Self::end(proposed, length);
+    }
+
+    fn end(start: Duration, length: Duration) -> Duration {
+        start.saturating_add(length / 100 * USED_PERCENT)
+    }
+}
+
+/// The standby's side: when it first saw each owner's latest renewal.
+#[derive(Debug, Clone, Default)]
+pub struct Vigil(BTreeMap<NodeId, (u64, Duration)>);
+
+impl Vigil {
+    /// How long the owner may still be acting.
+    pub fn remaining(&mut self, owner: NodeId, lease: Lease, now: Duration) -> Duration {
+        let seen = self.0.entry(owner).or_insert((lease.renewals, now));
+        if seen.0 != lease.renewals {
+            *seen = (lease.renewals, now);
+        }
+        seen.1.saturating_add(Duration::from_millis(lease.millis)).saturating_sub(now)
+    }
+}

@@ -1,0 +1,89 @@
+//! A worker's part in a replicated family. This is the one place where a handler waits on a peer, because
+//! the agent may do nothing meanwhile.
+
+use std::sync::Arc;
+
+use troupe_protocol::{AgentId, NodeId, Refusal, agent::Summary};
+
+use super::{
+    lifecycle,
+    worker::{Poke, Worker},
+};
+use crate::{
+    failover::{self, Replica, Unsecured},
+    node::Shared,
+};
+
+/// Ends the kernels, requests and gates of every replicated agent. A kernel's actor takes the worker with it,
+/// and the next worker waits for the lease before it does anything.
+pub(crate) fn fence(node: &Shared) {
+    let awake: Vec<_> = node.agents.awake.iter().map(|slot| slot.clone()).collect();
+    for slot in awake {
+        let is_at_work = node
+            .directory
+            .get(slot.id)
+            .is_some_and(|row| row.replicated && (!row.settled || slot.kernel_live()));
+        if let Some(kernel) = slot.kernel.latest().filter(|_| is_at_work) {
+            kernel.kill();
+        }
+    }
+}
+
+/// Has its worker look at who owns it, whatever the directory says.
+pub(crate) fn rouse(node: &Arc<Shared>, id: AgentId) {
+    lifecycle::wake(node, id);
+    if let Some(slot) = node.agents.awake.get(&id) {
+        slot.worker.cast(Poke);
+    }
+}
+
+/// Gives up an agent that was taken over and has no worker to do that. Its files stay.
+pub(crate) async fn drop_damaged(node: &Shared, id: AgentId) -> Result<(), Refusal> {
+    node.journal.evict(id).await?;
+    node.agents.damaged.remove(&id);
+    Ok(())
+}
+
+impl Worker {
+    pub(super) fn replica(&mut self) -> Option<&mut Replica> {
+        let profile = self.agent.profile().filter(|profile| profile.spec.replicated)?;
+        Some(self.replica.get_or_insert_with(|| Replica::of(&self.node, profile)))
+    }
+
+    /// Returns once the agent may act on all that it has committed.
+    pub(super) async fn secure(&mut self) -> Result<(), Refusal> {
+        let version = self.committed_version();
+        let (Some(_), Some(profile)) = (self.replica().map(drop), self.agent.profile()) else {
+            return Ok(());
+        };
+        let (node, id) = (&self.node, self.slot.id);
+        // The row stays as it was last secured.
+        let hinder = |hindrance| {
+            if let Some(row) = node.directory.get(id).filter(|row| row.node == node.id) {
+                node.directory.publish(Summary { hindrance: Some(hindrance), ..Summary::clone(&row) });
+            }
+        };
+        let Some(replica) = &mut self.replica else { return Ok(()) };
+        match replica.secure(node, profile, (self.agent.epoch(), version), hinder).await {
+            Ok(()) => Ok(()),
+            Err(Unsecured::Stopping(refusal)) => {
+                self.retired = true;
+                Err(refusal)
+            }
+            Err(Unsecured::TakenOver(heir)) => {
+                self.surrender(heir).await;
+                Err(lifecycle::moved_away())
+            }
+        }
+    }
+
+    async fn surrender(&mut self, heir: NodeId) {
+        self.retired = true;
+        self.node.directory.redirect(self.slot.id, self.node.id, heir);
+        if let Some((profile, row)) = self.agent.profile().zip(self.agent.summary()) {
+            failover::keep_workspace(&self.node, profile, self.agent.epoch(), heir).await;
+            // Its last records here never counted, so this row must outrank none of the heir's.
+            lifecycle::see_off(&self.node, &self.slot, Summary { version: 0, ..row }, heir).await;
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A worker's way to its agent's second copy. Nothing that the agent decides counts until that has it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+use troupe_core::{Event, Profile};
+use troupe_protocol::{
+    AgentId, NodeId, Refusal, Timestamp,
+    replica::{Record, ReplicaReply, ReplicaRequest},
+};
+
+use super::{ask, files, heir, route, ward::Ward};
+use crate::{
+    cluster::{self, Route},
+    node::Shared,
+};
+
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+/// Finding a lease and a standby at the start takes a moment, which is no news.
+const UNREMARKED: Duration = Duration::from_millis(500);
+/// Larger commits go in pages, from the journal.
+const DIRECT_BYTES: usize = 4 * 1024 * 1024;
+
+pub(crate) struct Replica {
+    ward: Arc<Ward>,
+    agent: AgentId,
+    /// The standby, and how many records it is known to hold.
+    confirmed: Option<(NodeId, u64)>,
+    /// The last commit, which saves reading it back.
+    fresh: Vec<Record>,
+}
+
+pub(crate) enum Unsecured {
+    /// The agent belongs to this other node now.
+    TakenOver(NodeId),
+    Stopping(Refusal),
+}
+
+/// What is to be copied: an agent as of so many records.
+#[derive(Clone, Copy)]
+pub(super) struct Original<'a> {
+    pub(super) profile: &'a Arc<Profile>,
+    pub(super) epoch: u64,
+    pub(super) version: u64,
+}
+
+impl Replica {
+    pub(crate) fn of(node: &Shared, profile: &Arc<Profile>) -> Self {
+        let ward = Ward::of(node, profile.spec.root);
+        ward.mirrors.enlist(profile);
+        Self { ward, agent: profile.spec.id, confirmed: None, fresh: Vec::new() }
+    }
+
+    pub(crate) fn note_commit(&mut self, records: Vec<Record>) {
+        let is_small = records.iter().map(|record| record.body.len()).sum::<usize>() <= DIRECT_BYTES;
+        self.fresh = if is_small { records } else { Vec::new() };
+    }
+
+    pub(crate) fn note_events(&self, node: &Shared, events: &[Event]) {
+        if events.iter().any(|event| matches!(event, Event::CallClosed { .. } | Event::ExecEnded { .. })) {
+            self.ward.mirrors.note_cell(node, self.agent);
+        }
+    }
+
+    pub(crate) fn behind_since(&self) -> Option<Timestamp> {
+        self.ward.mirrors.behind_since(self.agent)
+    }
+
+    /// Returns once the standby holds `version` records, and this node has been seen to hold its lease
+    /// after that.
+    pub(crate) async fn secure(
+        &mut self,
+        node: &Arc<Shared>,
+        profile: &Arc<Profile>,
+        (epoch, version): (u64, u64),
+        hinder: impl Fn(String),
+    ) -> Result<(), Unsecured> {
+        let began = Instant::now();
+        let mut appointed = self.ward.standby.subscribe();
+        loop {
+            node.require_running().map_err(Unsecured::Stopping)?;
+            let is_held = node.failover.lease.is_held();
+            if let Some(heir) = heir(node, profile.spec.root, self.agent, node.id) {
+                return Err(Unsecured::TakenOver(heir));
+            }
+            let standby = *appointed.borrow_and_update();
+            let trouble = match standby {
+                _ if !is_held => "stopped until its node reaches most of the cluster's voters".to_owned(),
+                None => format!("waiting for a standby{}", self.ward.trouble()),
+                Some(standby) if self.confirmed == Some((standby, version)) => return Ok(()),
+                Some(standby) => {
+                    let copied = tokio::select! {
+                        copied = self.copy(node, standby, Original { profile, epoch, version }) => copied,
+                        _ = appointed.changed() => continue,
+                    };
+                    self.ward.note(copied.as_ref().err());
+                    match copied {
+                        Ok(()) => continue,
+                        Err(refusal) => format!("waiting for its standby: {refusal}"),
+                    }
+                }
+            };
+            if began.elapsed() >= UNREMARKED {
+                hinder(trouble);
+            }
+            tokio::select! {
+                () = sleep(LOOK_AGAIN) => {}
+                _ = appointed.changed() => {}
+            }
+        }
+    }
+
+    async fn copy(
+        &mut self,
+        node: &Arc<Shared>,
+        standby: NodeId,
+        original: Original<'_>,
+    ) -> Result<(), Refusal> {
+        let (route, fresh) = (route(node, standby)?, std::mem::take(&mut self.fresh));
+        if copy(node, &self.ward, &route, original, fresh).await? > original.version {
+            // A repair has cut the journal short, so the two would differ from here on.
+            ask(&route, ReplicaRequest::Forget { root: self.ward.root, agent: self.agent }).await?;
+            copy(node, &self.ward, &route, original, Vec::new()).await?;
+        }
+        self.confirmed = Some((standby, original.version));
+        Ok(())
+    }
+}
+
+/// Sends `latest`, the last records, then whatever else the standby lacks, and the files if it has none.
+/// Returns how many records it holds.
+pub(super) async fn copy(
+    node: &Arc<Shared>,
+    ward: &Ward,
+    route: &Route,
+    Original { profile, epoch, version }: Original<'_>,
+    latest: Vec<Record>,
+) -> Result<u64, Refusal> {
+    let (root, agent) = (ward.root, profile.spec.id);
+    let (mut after, mut records) = (version - latest.len() as u64, latest);
+    loop {
+        let reply =
+            ask(route, ReplicaRequest::Append { root, agent, epoch, total: version, after, records }).await?;
+        let ReplicaReply::Holds { records: held, files } = reply else {
+            return Err(cluster::unexpected_reply());
+        };
+        if held >= version {
+            if !files {
+                files::send_first(node, ward, route, profile).await?;
+            }
+            return Ok(held);
+        }
+        (after, records) = (held, node.journal.copies(agent, held).await?);
+        if records.is_empty() {
+            return Err(crate::agents::moved_away());
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The copies that this node keeps as a standby, in a SQLite file of their own. It is made with the first.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, params};
+use troupe_core::{Event, failover::Group};
+use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, Timestamp, replica::Record};
+
+use super::manifest::{Manifest, chunk_id};
+use crate::files::{self, blocking};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone)]
+pub(super) struct Store {
+    path: PathBuf,
+    connection: Arc<Mutex<Option<Connection>>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum StoreError {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it has format {0}, and this release reads up to {FORMAT}. Upgrade Troupe")]
+    Newer(u32),
+    #[error("{0} is missing or damaged")]
+    Damaged(String),
+}
+
+type Result<T> = std::result::Result<T, StoreError>;
+
+/// The store, inside one transaction.
+pub(super) struct Copies<'a>(&'a Connection);
+
+/// One agent's copy.
+pub(super) struct Copy<'a>(&'a Connection, i64);
+
+impl Store {
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self { path, connection: Arc::default() }
+    }
+
+    pub(super) fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// What `work` wrote is on disk when this returns.
+    pub(super) async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Copies<'_>) -> Result<T> + Send + 'static,
+    ) -> std::result::Result<T, Refusal> {
+        let store = self.clone();
+        let done = blocking(move || {
+            let mut slot = store.connection.lock();
+            let connection = match &mut *slot {
+                Some(connection) => connection,
+                None => slot.insert(open(&store.path)?),
+            };
+            let transaction = connection.transaction()?;
+            let value = work(Copies(&transaction))?;
+            Ok(transaction.commit().map(|()| value)?)
+        });
+        done.await.map_err(|error: StoreError| {
+            RefusalKind::Failed.because(format!("the standby cannot use {}: {error}", self.path.display()))
+        })
+    }
+}
+
+fn open(path: &Path) -> Result<Connection> {
+    files::private().open(path)?;
+    let connection = Connection::open(path)?;
+    let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if format > FORMAT {
+        return Err(StoreError::Newer(format));
+    }
+    connection.pragma_update(None, "journal_mode", "WAL")?;
+    connection.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON;
+         PRAGMA journal_size_limit = 16777216;",
+    )?;
+    if format == 0 {
+        connection.execute_batch(&format!(
+            "BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT;",
+            include_str!("store.sql")
+        ))?;
+    }
+    Ok(connection)
+}
+
+fn key(group: Group) -> [i64; 2] {
+    [group.owner.0.cast_signed(), group.root.0.cast_signed()]
+}
+
+impl<'a> Copies<'a> {
+    /// Makes it if there is none.
+    pub(super) fn of(&self, group: Group, agent: AgentId) -> Result<Copy<'a>> {
+        let [owner, root] = key(group);
+        let key = [owner, root, agent.0.cast_signed()];
+        let mut find =
+            self.0.prepare_cached("SELECT id FROM copies WHERE owner = ? AND root = ? AND agent = ?")?;
+        let id = match find.query_row(key, |row| row.get(0)).optional()? {
+            Some(id) => id,
+            None => self
+                .0
+                .prepare_cached("INSERT INTO copies (owner, root, agent) VALUES (?, ?, ?)")?
+                .insert(key)?,
+        };
+        Ok(Copy(self.0, id))
+    }
+
+    /// Each with its epoch, and whether its files have come.
+    pub(super) fn agents(&self, group: Group) -> Result<Vec<(AgentId, u64, bool)>> {
+        let sql =
+            "SELECT agent, epoch, manifest IS NOT NULL FROM copies WHERE owner = ? AND root = ? ORDER BY id";
+        let read = |row: &rusqlite::Row<'_>| {
+            Ok((AgentId(row.get::<_, i64>(0)?.cast_unsigned()), row.get(1)?, row.get(2)?))
+        };
+        Ok(self.0.prepare_cached(sql)?.query_map(key(group), read)?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub(super) fn groups(&self) -> Result<BTreeSet<Group>> {
+        let mut all =
+            self.0.prepare_cached("SELECT owner, root FROM copies UNION SELECT owner, root FROM groups")?;
+        let read = |row: &rusqlite::Row<'_>| {
+            let id = |column| row.get(column).map(i64::cast_unsigned);
+            Ok(Group { owner: NodeId(id(0)?), root: AgentId(id(1)?) })
+        };
+        Ok(all.query_map([], read)?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub(super) fn mark_whole(&self, group: Group) -> Result<()> {
+        Ok(self.0.execute("INSERT OR IGNORE INTO groups VALUES (?, ?)", key(group)).map(drop)?)
+    }
+
+    pub(super) fn is_whole(&self, group: Group) -> Result<bool> {
+        Ok(self.0.prepare_cached("SELECT 1 FROM groups WHERE owner = ? AND root = ?")?.exists(key(group))?)
+    }
+
+    pub(super) fn remove(&self, group: Group) -> Result<()> {
+        self.0.execute("DELETE FROM copies WHERE owner = ? AND root = ?", key(group))?;
+        Ok(self.0.execute("DELETE FROM groups WHERE owner = ? AND root = ?", key(group)).map(drop)?)
+    }
+}
+
+impl Copy<'_> {
+    /// Returns how many records it then holds, and whether it has files.
+    pub(super) fn append(
+        &self,
+        (epoch, total): (u64, u64),
+        after: u64,
+        records: &[Record],
+    ) -> Result<(u64, bool)> {
+        let sql =
+            "SELECT (SELECT coalesce(max(seq), 0) FROM records WHERE copy = ?1), epoch, manifest IS NOT NULL
+                   FROM copies WHERE id = ?1";
+        let (mut held, known, has_files): (u64, u64, bool) =
+            self.0.prepare_cached(sql)?.query_row([self.1], |row| row.try_into())?;
+        let Some(repeated) = held.checked_sub(after) else { return Ok((held, has_files)) };
+        let mut insert = self.0.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?)")?;
+        for Record { at, body } in records.iter().skip(repeated as usize) {
+            held += 1;
+            insert.execute(params![self.1, held, at.0, crc32fast::hash(body.as_bytes()), body])?;
+        }
+        // Only a copy that has caught up may pass for one of this epoch.
+        if epoch > known && held >= total {
+            self.0.execute("UPDATE copies SET epoch = ? WHERE id = ?", params![epoch, self.1])?;
+        }
+        Ok((held, has_files))
+    }
+
+    /// From the first on.
+    pub(super) fn records(&self, most: u32) -> Result<Vec<(Timestamp, Event)>> {
+        let mut all = self
+            .0
+            .prepare("SELECT seq, at, checksum, body FROM records WHERE copy = ? ORDER BY seq LIMIT ?")?;
+        let rows = all.query_map([self.1, most.into()], |row| <(u64, u64, u32, String)>::try_from(row))?;
+        let checked = |(expected, row): (u64, rusqlite::Result<(u64, u64, u32, String)>)| {
+            let (seq, at, checksum, body) = row?;
+            let is_sound = seq == expected && checksum == crc32fast::hash(body.as_bytes());
+            let event = serde_json::from_str(&body).ok().filter(|_| is_sound);
+            Ok((Timestamp(at), event.ok_or_else(|| StoreError::Damaged(format!("record {expected}")))?))
+        };
+        (1..).zip(rows).map(checked).collect()
+    }
+
+    pub(super) fn add_chunk(&self, bytes: &[u8]) -> Result<()> {
+        let mut insert = self.0.prepare_cached("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?)")?;
+        Ok(insert.execute(params![self.1, chunk_id(bytes), bytes]).map(drop)?)
+    }
+
+    pub(super) fn chunk(&self, id: &str) -> Result<Vec<u8>> {
+        let mut find = self.0.prepare_cached("SELECT bytes FROM chunks WHERE copy = ? AND id = ?")?;
+        let bytes: Option<Vec<u8>> = find.query_row(params![self.1, id], |row| row.get(0)).optional()?;
+        bytes.filter(|bytes| chunk_id(bytes) == id).ok_or_else(|| StoreError::Damaged(format!("chunk {id}")))
+    }
+
+    pub(super) fn chunk_ids(&self) -> Result<HashSet<String>> {
+        let mut all = self.0.prepare_cached("SELECT id FROM chunks WHERE copy = ?")?;
+        Ok(all.query_map([self.1], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub(super) fn manifest(&self, parts: &[String]) -> Result<Manifest> {
+        Ok(Manifest::parse(&parts.iter().map(|id| self.chunk(id)).collect::<Result<Vec<_>>>()?.concat())?)
+    }
+
+    /// Makes these the agent's files, and drops every chunk that they do not use.
+    pub(super) fn adopt(&self, parts: &[String], at: Timestamp) -> Result<()> {
+        let (manifest, mut unused) = (self.manifest(parts)?, self.chunk_ids()?);
+        let used: HashSet<&String> = manifest.chunk_ids().chain(parts).collect();
+        if let Some(lost) = used.iter().find(|id| !unused.remove(**id)) {
+            return Err(StoreError::Damaged(format!("chunk {lost}")));
+        }
+        let mut delete = self.0.prepare_cached("DELETE FROM chunks WHERE copy = ? AND id = ?")?;
+        unused.iter().try_for_each(|id| delete.execute(params![self.1, id]).map(drop))?;
+        let sql = "UPDATE copies SET manifest = ?, copied = ? WHERE id = ?";
+        Ok(self.0.execute(sql, params![parts.join(" "), at.0, self.1]).map(drop)?)
+    }
+
+    pub(super) fn files(&self) -> Result<(Manifest, Timestamp)> {
+        let sql = "SELECT manifest, copied FROM copies WHERE id = ?";
+        let (parts, at): (String, u64) = self.0.query_row(sql, [self.1], |row| row.try_into())?;
+        Ok((self.manifest(&parts.split(' ').map(str::to_owned).collect::<Vec<_>>())?, Timestamp(at)))
+    }
+
+    pub(super) fn remove(self) -> Result<()> {
+        Ok(self.0.execute("DELETE FROM copies WHERE id = ?", [self.1]).map(drop)?)
+    }
+}

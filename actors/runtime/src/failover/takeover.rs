@@ -1,0 +1,210 @@
+//! The standby's watch: when an owner's lease has lapsed, it claims the group and moves its agents in.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    io,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout};
+use troupe_core::{
+    Takeover,
+    failover::{Group, Guard, Motion, Vigil},
+    moved_folder,
+};
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::{Status, Workspace},
+};
+
+use super::guard;
+use crate::{
+    agents, clock,
+    files::{self, blocking},
+    moves::{arrival, luggage},
+    node::Shared,
+    telemetry::Recovery,
+    transfer::Scratch,
+    worktrees,
+};
+
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// A copy is made before its standby is appointed, so one with no guard may be about to get one.
+const UNGUARDED_FOR: Duration = Duration::from_secs(60);
+
+pub(super) async fn run(node: Arc<Shared>) {
+    let (mut vigil, mut changes) = (Vigil::default(), node.cluster.members.changes());
+    let (began, mut swept, mut complained) = (Instant::now(), Instant::now(), BTreeSet::new());
+    loop {
+        changes.mark_unchanged();
+        let is_mine = |(_, guard): &(Group, Guard)| guard.standby == node.id && !guard.moved_in;
+        let mine: Vec<(Group, Guard)> =
+            node.cluster.members.guards(|guards| guards.all().filter(is_mine).collect());
+        let (mut next, mut due) = (UNGUARDED_FOR, Vec::new());
+        for (group, guard) in mine {
+            let Some(lease) = node.cluster.members.guards(|guards| guards.lease(group.owner)) else {
+                continue;
+            };
+            // This clock stands still while the machine sleeps, which only makes it wait longer.
+            match vigil.remaining(group.owner, lease, began.elapsed()) {
+                remaining if guard.taken || remaining.is_zero() => due.push((group, lease.renewals)),
+                remaining => next = next.min(remaining),
+            }
+        }
+        let outcomes = join_all(due.iter().map(|&(group, renewals)| take_over(&node, group, renewals))).await;
+        for (&(group, _), outcome) in due.iter().zip(outcomes) {
+            if let Err(refusal) = outcome {
+                next = next.min(RETRY_AFTER);
+                if complained.insert(group) {
+                    tracing::warn!("cannot take over from {} yet: {refusal}", node.node_name(group.owner));
+                }
+            }
+        }
+        complained.retain(|group| due.iter().any(|(still, _)| still == group));
+        if swept.elapsed() >= UNGUARDED_FOR {
+            swept = Instant::now();
+            if let Err(refusal) = sweep(&node).await {
+                tracing::warn!("cannot drop old copies: {refusal}");
+            }
+        }
+        let _ = timeout(next, changes.changed()).await;
+    }
+}
+
+/// Safe to run again at any point, since the copies are dropped last.
+async fn take_over(node: &Arc<Shared>, group: Group, renewals: u64) -> Result<(), Refusal> {
+    let taken = || guard(node, group).filter(|guard| guard.taken && guard.standby == node.id);
+    node.failover.claimed.insert(group, renewals);
+    let listed = node
+        .failover
+        .store
+        .with(move |copies| copies.is_whole(group)?.then(|| copies.agents(group)).transpose());
+    // One whose files have not come has never acted there.
+    let has_acted = |(agent, epoch, files): (AgentId, u64, bool)| files.then_some((agent, epoch));
+    let agents: Option<Vec<_>> =
+        listed.await?.map(|copies| copies.into_iter().filter_map(has_acted).collect());
+    if taken().is_none() {
+        let Some(agents) = agents.clone() else {
+            node.failover.claimed.remove(&group);
+            return Err(RefusalKind::NotFound.because("this node has lost its copy"));
+        };
+        node.cluster
+            .members
+            .put_forward(Motion::TakeOver { group, standby: node.id, renewals, agents })
+            .await?;
+    }
+    if let Some(Guard { generation, .. }) = taken() {
+        move_in(node, group, &agents.unwrap_or_default()).await?;
+        node.cluster.members.put_forward(Motion::MovedIn { group, generation }).await?;
+    }
+    node.failover.claimed.remove(&group);
+    Ok(())
+}
+
+async fn move_in(node: &Arc<Shared>, group: Group, agents: &[(AgentId, u64)]) -> Result<(), Refusal> {
+    let mut taken = Vec::new();
+    for &(id, epoch) in agents {
+        let is_ours = node
+            .cluster
+            .members
+            .owner(id)
+            .is_some_and(|owner| (owner.node, owner.epoch) == (node.id, epoch + 1));
+        let row = node.directory.get(id);
+        if is_ours && !row.as_ref().is_some_and(|row| row.status == Status::Deleted && row.node == node.id) {
+            taken.push((row.map_or(u32::MAX, |row| row.depth), id, epoch + 1));
+        }
+    }
+    // Parents first, since their children may share their folders.
+    taken.sort_by_key(|&(depth, ..)| depth);
+    let mut folders = HashMap::new();
+    for &(_, id, epoch) in &taken {
+        install(node, group, id, epoch, &mut folders).await?;
+    }
+    node.failover.store.with(move |copies| copies.remove(group)).await?;
+    let detail =
+        format!("Its node {} was lost, and it goes on from its copy here.", node.node_name(group.owner));
+    for (_, id, _) in taken {
+        node.telemetry.record(
+            Some(id),
+            Recovery::Restart { part: "agent".to_owned(), delay: None, detail: detail.clone() },
+        );
+        agents::wake(node, id);
+    }
+    Ok(())
+}
+
+/// `folders` holds the old and new working folder of each agent that has moved in.
+async fn install(
+    node: &Arc<Shared>,
+    group: Group,
+    id: AgentId,
+    epoch: u64,
+    folders: &mut HashMap<AgentId, (String, String)>,
+) -> Result<(), Refusal> {
+    let read = node.failover.store.with(move |copies| {
+        let copy = copies.of(group, id)?;
+        Ok((copy.records(u32::MAX)?, copy.files()?))
+    });
+    let (history, (manifest, copied)) = read.await?;
+    let agent = arrival::replay(id, &history);
+    let Some(profile) = agent.profile() else { return Ok(()) };
+
+    let shared =
+        agent.parent().and_then(|parent| folders.get(&parent)).filter(|(old, _)| *old == profile.cwd);
+    let workspace = match (&profile.spec.workspace, shared) {
+        (Workspace::Folder(_), Some((_, new))) => Workspace::Folder(new.clone()),
+        (Workspace::Folder(_), None) => {
+            manifest.worktree.clone().map_or(Workspace::Empty, Workspace::Worktree)
+        }
+        (own, _) => own.clone(),
+    };
+    let session_root = node.settings.current().config.runtime.session_dir.clone();
+    let session = session_root.join(moved_folder(id, epoch));
+    folders.insert(id, (profile.cwd.clone(), workspace.cwd(&session.to_string_lossy())));
+    match node.journal.load(id).await? {
+        installed if installed.epoch() >= epoch => return Ok(()),
+        earlier if earlier.version() > 0 => {
+            return Err(RefusalKind::Restarting.because("it still holds an earlier copy"));
+        }
+        _ => {}
+    }
+
+    let staging = Scratch(session_root.join(format!(
+        "{}-{id}-{:x}",
+        arrival::staging_prefix(node),
+        clock::random_id()
+    )));
+    let (folder, worktree) = (staging.0.clone(), manifest.worktree.clone());
+    let unpack = node.failover.store.with(move |copies| {
+        let copy = copies.of(group, id)?;
+        files::discard(&session);
+        Ok(manifest.unpack(&folder, |chunk| copy.chunk(chunk).map_err(io::Error::other))?)
+    });
+    unpack.await?;
+    if let Some(spec) = &worktree {
+        worktrees::ensure_checkout(node, spec, &staging.0.join(luggage::SESSION)).await?;
+    }
+    let folder = staging.0.clone();
+    blocking(move || luggage::make_durable(&folder)).await.map_err(arrival::unstorable)?;
+    let lost = node.node_name(group.owner);
+    let takeover = Takeover { node: node.id, epoch, lost: &lost, workspace, copied };
+    arrival::install(node, id, epoch, &staging.0, history, |step| step.take_over(takeover)).await
+}
+
+/// Drops the copies of groups that have ended, or have another standby.
+async fn sweep(node: &Shared) -> Result<(), Refusal> {
+    if !node.failover.store.exists() {
+        return Ok(());
+    }
+    for group in node.failover.store.with(|copies| copies.groups()).await? {
+        let is_guarded = guard(node, group).is_some_and(|guard| guard.standby == node.id && !guard.moved_in);
+        let is_wanted = node.failover.written.get(&group).is_some_and(|at| at.elapsed() < UNGUARDED_FOR);
+        if !is_guarded && !is_wanted && !node.failover.claimed.contains_key(&group) {
+            node.failover.written.remove(&group);
+            node.failover.store.with(move |copies| copies.remove(group)).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,213 @@
+//! Replicated families: takeover, fencing, a lost standby and a node's return.
+
+use std::fs;
+
+use crate::support::*;
+
+const LEASE: &str = "[cluster]\nfailover_after_seconds = 4";
+
+/// The nodes `near`, `b` and `c`, all of them voters.
+struct Trio {
+    near: Option<Process>,
+    others: [(Home, Option<Process>); 2],
+    stage: Stage,
+}
+
+impl Trio {
+    fn new() -> Self {
+        let stage = Stage::new();
+        let near = Some(stage.listen());
+        let others = ["b", "c"].map(|name| stage.join(name)).map(|(home, node)| (home, Some(node)));
+        for home in [&*stage, &others[0].0, &others[1].0] {
+            home.configure(LEASE);
+            until("all three vote", || {
+                ["near", "b", "c"].iter().all(|name| home.node(name)["voter"] == true)
+            });
+        }
+        Self { near, others, stage }
+    }
+
+    fn spawn(&self, task: &str) {
+        self.stage.ok(&["spawn", "--replicas", "2", "--name", task, task]);
+    }
+
+    fn b(&self) -> &Home {
+        &self.others[0].0
+    }
+
+    fn until_copied(&self, agent: &str) {
+        until("the standby has caught up", || self.stage.agent(agent)["standby"]["lag_millis"] == 0);
+    }
+
+    /// A snapshot is written a moment after its cell, so the lag alone does not show that it has been copied.
+    fn until_saved_and_copied(&self, agent: &str) {
+        until("the variables are saved", || !self.stage.snapshots(agent).is_empty());
+        self.stage.exec(agent, "pass");
+        self.until_copied(agent);
+    }
+
+    fn lose_near(&mut self) {
+        self.near.take().unwrap().kill();
+        fs::remove_dir_all(&self.stage.path).unwrap();
+        fs::remove_dir_all(&self.stage.work).unwrap();
+        fs::create_dir(&self.stage.work).unwrap();
+    }
+}
+
+#[test]
+fn a_family_goes_on_with_its_mail_variables_timers_and_shared_folder_after_its_node_and_disk_are_lost() {
+    let mut trio = Trio::new();
+    let (model, gates) = (&trio.stage.model, trio.stage.gates.clone());
+    let begin = "kept = 41; open('notes', 'w').write('draft'); await rlm_heartbeat.create('look', interval='1h'); child = await rlm('part', name='part')";
+    let finish = "print(kept + 1, open('notes').read(), await child.result(), open('late').read())";
+    model.script("lead", [cell(begin), say("waiting"), gated("g"), cell(finish)]);
+    model.script("part", [held("part", cell("open('late', 'w').write('shared')")), say("helped")]);
+    trio.spawn("lead");
+    trio.stage.until_listed("lead", "status", "idle");
+    trio.until_saved_and_copied("lead");
+    trio.stage.send("lead", "begin");
+    gates.reached("g");
+    assert_eq!(trio.stage.send("lead", "acknowledged"), "queued");
+
+    trio.lose_near();
+    gates.open("part");
+
+    trio.b().wait("lead").has("42 draft helped shared");
+    let last = trio.stage.model.last("lead");
+    last.heard().has_once("acknowledged").has("Your node `near` was lost").has("Not carried over");
+    last.results().has("interrupted");
+    assert_eq!(gates.arrivals("g"), 1);
+    assert_eq!(trio.b().run(&["schedule", "list", "--all", "--json"]).json().as_array().unwrap().len(), 1);
+    let lead = trio.b().agent("lead");
+    assert!(lead["standby"]["node"].is_string() && lead["standby"]["node"] != lead["node"], "{lead}");
+}
+
+#[test]
+fn a_remote_childs_worktree_is_taken_over_and_still_merges() {
+    let mut trio = Trio::new();
+    write(trio.stage.work.join("a.txt"), "old");
+    trio.stage.model.script("lead", [cell("child = await rlm('part', name='part', node='c')")]);
+    trio.stage.model.script("part", [cell("open('a.txt', 'w').write('new')"), say("edited")]);
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    trio.until_copied("part");
+
+    trio.others[1].1.take().unwrap().kill();
+    fs::remove_dir_all(&trio.others[1].0.path).unwrap();
+    trio.stage.ok(&["node", "remove", "c"]);
+    until("the child is taken over", || trio.stage.agent("part")["node"] != "c");
+
+    assert_eq!(trio.stage.exec("lead", "await child.merge()"), "['a.txt']");
+    assert_eq!(read(trio.stage.work.join("a.txt")), "new");
+}
+
+#[test]
+fn a_node_that_thaws_runs_nothing_that_it_lost_and_says_where_its_changes_are() {
+    let trio = Trio::new();
+    let (stage, effects) = (&trio.stage, trio.stage.root.join("effects"));
+    stage.model.script("lead", [held("g", cell(&format!("open({effects:?}, 'a').write('x')"))), say("done")]);
+    trio.spawn("lead");
+    stage.gates.reached("g");
+    let near = stage.node_pid();
+    signal(near, Signal::STOP);
+    stage.gates.open("g");
+
+    assert_eq!(trio.b().wait("lead"), "done");
+    let asked = stage.model.requests("lead").len();
+    signal(near, Signal::CONT);
+
+    until("it has given the agent up", || stage.ok(&["status"]).contains(stage.work.to_str().unwrap()));
+    assert_eq!(stage.wait("lead"), "done");
+    assert_eq!((read(&effects).as_str(), stage.model.requests("lead").len()), ("x", asked));
+
+    trio.b().ok(&["move", "lead", "--to", "near"]);
+    stage.send("lead", "back");
+    stage.wait("lead").has("back").has("not copied in time");
+}
+
+#[test]
+fn an_owner_without_a_majority_ends_its_kernels_and_a_plain_family_works_on() {
+    let mut trio = Trio::new();
+    trio.stage.model.script(
+        "lead",
+        [cell("import os; open('pid', 'w').write(str(os.getpid())); await gate('g')"), say("done")],
+    );
+    trio.spawn("lead");
+    trio.stage.gates.reached("g");
+    let kernel = read(trio.stage.work.join("pid")).parse().unwrap();
+
+    trio.others.iter_mut().for_each(|(_, node)| node.take().unwrap().kill());
+
+    until_dead(kernel);
+    trio.stage.until_hindered("lead", "voters");
+    assert_eq!(trio.stage.ask("plain"), "plain");
+    assert_eq!(trio.stage.model.requests("lead").len(), 1);
+    trio.stage.run(&["spawn", "--replicas", "2", "more"]).fails(1).has("voters");
+
+    trio.others.iter_mut().for_each(|(home, node)| *node = Some(home.serve(&[])));
+    assert_eq!(trio.stage.wait("lead"), "done");
+}
+
+#[test]
+fn a_lost_standby_is_replaced_and_the_new_one_can_take_over() {
+    let mut trio = Trio::new();
+    trio.stage.model.script("lead", [cell("open('notes', 'w').write('draft')"), say("ready")]);
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    let first = usize::from(trio.stage.agent("lead")["standby"]["node"] == "c");
+
+    trio.others[first].1.take().unwrap().kill();
+    until("the other node is the standby", || {
+        trio.stage.agent("lead")["standby"]["node"] == ["c", "b"][first]
+    });
+    trio.others[first].1 = Some(trio.others[first].0.serve(&[]));
+    trio.stage.send("lead", "later");
+    trio.stage.wait("lead");
+    trio.lose_near();
+
+    let heir = &trio.others[1 - first].0;
+    heir.until_listed("lead", "node", ["c", "b"][first]);
+    assert_eq!(heir.exec("lead", "print(open('notes').read())"), "draft");
+    heir.ok(&["log", "lead"]).has("later");
+}
+
+#[test]
+fn replicas_are_refused_with_too_few_nodes_or_no_standby_that_reaches_the_model() {
+    let alone = Stage::new();
+    alone.run(&["spawn", "--replicas", "2", "work"]).fails(2).has("three nodes");
+    alone.run(&["spawn", "--replicas", "3", "work"]).fails(2);
+
+    let trio = Trio::new();
+    trio.others.iter().for_each(|(home, _)| write(home.path.join("config.toml"), ""));
+    trio.stage.run(&["spawn", "--replicas", "2", "work"]).fails(2).has("standby").has("scripted/main");
+    assert!(trio.stage.agents().is_empty());
+}
+
+#[test]
+fn an_owner_that_is_cut_off_and_still_reaches_the_model_stops_before_its_heir_starts() {
+    let stage = Stage::new();
+    let Some(network) = Network::new(&stage) else { return };
+    let [ash, birch, cedar] = &network.hosts;
+    network.hosts.iter().for_each(|host| host.configure(LEASE));
+    let _nodes = network.cluster();
+    until("all three vote", || ["ash", "birch", "cedar"].iter().all(|name| ash.node(name)["voter"] == true));
+    let log = stage.root.join("log");
+    let note = format!("import os; print(os.getcwd(), file=open({log:?}, 'a'))");
+    let busy = format!("import time\nwhile True: {note}; time.sleep(0.02)");
+    stage.model.script("lead", [cell(&busy), cell(&note), say("done")]);
+    ash.ok(&["spawn", "--replicas", "2", "--name", "lead", "lead"]);
+    until("the cell is at work", || log.exists());
+
+    ash.part_from(birch);
+    ash.part_from(cedar);
+
+    assert_eq!(birch.wait("lead"), "done");
+    assert_eq!(ash.ask("plain"), "plain");
+    network.heal();
+    ash.until_listed("lead", "node", birch.agent("lead")["node"].clone());
+    let lines: Vec<String> = read(&log).lines().map(str::to_owned).collect();
+    let (last, earlier) = lines.split_last().unwrap();
+    assert_eq!(*last, text(&birch.agent("lead")["cwd"]));
+    assert!(earlier.iter().all(|folder| stage.work.as_os_str() == folder.as_str()), "{lines:?}");
+    assert_eq!(stage.model.requests("lead").len(), 3);
+}
