@@ -112,14 +112,14 @@ impl Connection {
         loop {
             let last = match self.reader.read::<Request>().await {
                 Ok(None) => return Ok(()),
-                Ok(Some(request)) if version != VERSION && !is_timeless(&request) => {
+                Ok(Some(request)) if version > VERSION && !is_timeless(&request) => {
                     Err(version_refusal(version))
                 }
                 Ok(Some(request)) => match self.answer(node, &session, request).await? {
                     Some(last) => last,
                     None => return Ok(()),
                 },
-                Err(FrameError::Corrupt(_)) if version != VERSION => Err(version_refusal(version)),
+                Err(FrameError::Corrupt(_)) if version > VERSION => Err(version_refusal(version)),
                 Err(corrupt @ FrameError::Corrupt(_)) => Err(RefusalKind::Usage.because(corrupt.to_string())),
                 Err(error) => return Err(error),
             };

@@ -27,7 +27,8 @@ use crate::{
     transcript::Entry,
 };
 
-pub const VERSION: u32 = 1;
+/// A node serves every version up to its own. One of version 1 would pass over `sandbox` and `replicated`.
+pub const VERSION: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

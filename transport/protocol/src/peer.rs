@@ -25,7 +25,8 @@ use crate::{
 };
 
 /// The versions that this build speaks. Two nodes use the newest that both do.
-pub const VERSIONS: std::ops::RangeInclusive<u32> = 1..=1;
+/// A node of version 1 would run a sandboxed agent unconfined.
+pub const VERSIONS: std::ops::RangeInclusive<u32> = 2..=2;
 
 /// A node as the cluster knows it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
