@@ -251,3 +251,25 @@ fn a_child_works_on_while_its_harnesses_are_out_of_reach() {
     stage.model.last("scout").results().has("harness is on node near, which is down");
     stage.model.last("scout").heard().has_once("family-fact").lacks("Deleted");
 }
+
+#[test]
+fn a_child_works_on_while_its_home_is_frozen_and_hears_of_changes_afterwards() {
+    let stage = Stage::new();
+    let near = stage.listen();
+    let (far, _node) = stage.join("far");
+    stage.model.script("lead", [cell("await (await rlm('scout', name='scout', node='far')).result()")]);
+    stage.ask("lead");
+    signal(near.pid(), Signal::STOP);
+    far.send("scout", "while-frozen");
+    until("its request is out", || stage.model.last("scout").heard().contains("while-frozen"));
+    signal(near.pid(), Signal::CONT);
+
+    stage.exec("lead", "rlm.harness.create_memory('Ours', 'family-fact')");
+    stage.exec("lead", "rlm.harness.create_memory('Home', 'home-fact', global_=True)");
+    until("it has heard of both", || {
+        far.send("scout", "go on");
+        far.wait("scout");
+        let heard = stage.model.last("scout").heard();
+        heard.contains("family-fact") && heard.contains("home-fact")
+    });
+}

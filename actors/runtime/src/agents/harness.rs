@@ -5,7 +5,10 @@ use std::sync::Arc;
 use futures_util::future::OptionFuture;
 use tokio::task::AbortHandle;
 use troupe_core::{Input, Profile};
-use troupe_protocol::harness::{Refinement, Scope, Snapshot};
+use troupe_protocol::{
+    conversation::Message,
+    harness::{Refinement, Scope, Snapshot},
+};
 
 use super::worker::Worker;
 use crate::harness::{Shelf, mirror, refine};
@@ -28,9 +31,11 @@ impl Worker {
         // A root's own state is ahead of its row.
         let own = local.take_if(|_| spec.root == spec.id).filter(|(_, known)| *known != ledger.revision());
         let own = own.map(|_| ledger.snapshot(Scope::Local));
+        let is_first =
+            !self.agent.messages().iter().any(|message| matches!(**message, Message::Assistant(_)));
         async move {
             let fetch = |look: Option<(Shelf, u64)>| {
-                OptionFuture::from(look.map(|(shelf, known)| Box::pin(shelf.news(&node, known))))
+                OptionFuture::from(look.map(|(shelf, known)| Box::pin(shelf.news(&node, known, is_first))))
             };
             let (global, local) = tokio::join!(fetch(global), fetch(local));
             [global.flatten(), local.flatten(), own].into_iter().flatten().collect()

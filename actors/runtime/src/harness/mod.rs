@@ -3,9 +3,10 @@
 
 mod keeper;
 pub(crate) mod mirror;
+mod news;
 pub(crate) mod refine;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
@@ -14,11 +15,11 @@ use troupe_protocol::{
     peer::{Json, PeerReply, PeerRequest},
 };
 
-pub(crate) use self::keeper::{Global, serve};
+pub(crate) use self::{
+    keeper::{Global, serve},
+    news::Keepers,
+};
 use crate::{clock, cluster, node::Shared, removals};
-
-/// A model request waits this long to learn of changes, and then leaves them for the next.
-const NEWS_WAIT: Duration = Duration::from_secs(3);
 
 /// One harness.
 #[derive(Clone, Copy)]
@@ -44,14 +45,6 @@ impl Shelf {
         match self.ask(node, Operation::Read { unless: None }).await? {
             Answer::Snapshot(snapshot) => Ok(snapshot),
             _ => Err(cluster::unexpected_reply()),
-        }
-    }
-
-    /// None if it is at the revision `known`, or cannot be read just now.
-    pub(crate) async fn news(self, node: &Arc<Shared>, known: u64) -> Option<Snapshot> {
-        match tokio::time::timeout(NEWS_WAIT, self.ask(node, Operation::Read { unless: Some(known) })).await {
-            Ok(Ok(Answer::Snapshot(snapshot))) => Some(snapshot),
-            _ => None,
         }
     }
 
@@ -84,10 +77,18 @@ impl Shelf {
         revised.revision.ok_or_else(cluster::unexpected_reply)
     }
 
+    fn keeper(self, node: &Shared) -> Result<NodeId, Refusal> {
+        match self {
+            Self::Family(root) => keeper_of(node, root),
+            Self::Home(home) => Ok(home),
+        }
+    }
+
     async fn ask(self, node: &Arc<Shared>, operation: Operation) -> Result<Answer, Refusal> {
-        let (root, keeper) = match self {
-            Self::Family(root) => (Some(root), keeper_of(node, root)?),
-            Self::Home(home) => (None, home),
+        let keeper = self.keeper(node)?;
+        let root = match self {
+            Self::Family(root) => Some(root),
+            Self::Home(_) => None,
         };
         let request = HarnessRequest { root, operation };
         if keeper == node.id {

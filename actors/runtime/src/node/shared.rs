@@ -54,6 +54,7 @@ pub(crate) struct Shared {
     pub(crate) families: Families,
     pub(crate) gateway: Gateway,
     pub(crate) harness: harness::Global,
+    pub(crate) keepers: harness::Keepers,
     pub(crate) telemetry: Telemetry,
     pub(crate) templates: Templates,
     pub(crate) tools: Tools,

@@ -98,6 +98,7 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
         families: Families::new(journal.clone()),
         gateway: Gateway::default(),
         harness: Default::default(),
+        keepers: Default::default(),
         settings,
         telemetry,
         templates: Templates::default(),
