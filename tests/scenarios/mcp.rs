@@ -150,6 +150,7 @@ fn an_http_server_gets_its_headers_and_may_go_away_and_come_back() {
 
         stage.ok(&["mcp", "add", "shop", "--force", &format!("{url}-not")]);
         stage.raised("clerk", "await shop('pid')").has("HTTP 404").has("`url`");
+        read(stage.path.join("node.log")).lacks("rmcp").lacks("session_id");
     }
 }
 

@@ -133,6 +133,7 @@ fn a_broken_skill_is_a_warning_that_names_its_file() {
         .has("huge/SKILL.md")
         .has("64 MiB")
         .has("bad-toml/pyproject.toml")
+        .has("json/SKILL.md: Python or Troupe has the name `json`")
         .lacks("good");
     let request = stage.model.last("lead");
     request.system().has("- good: Use when: 表");
@@ -140,6 +141,22 @@ fn a_broken_skill_is_a_warning_that_names_its_file() {
     json!(request.messages()).to_string().has("has the name `json` already");
     for _ in 0..2 {
         stage.raised("lead", "await bad_code()").has("src/bad_code/__init__.py").has("SyntaxError");
+    }
+}
+
+#[test]
+fn a_skill_that_is_named_like_any_part_of_the_api_is_a_warning() {
+    let stage = Stage::new();
+    stage.ask("first");
+    let list = "import pkgutil, troupe_kernel.api as api\nprint(*(it.name for it in pkgutil.iter_modules(api.__path__)))";
+    let names = stage.exec("first", list);
+    for name in names.split(' ') {
+        python_skill(&stage.path.join("skills"), name, &[], "");
+    }
+    let warnings = stage.run(&["-p", "second"]).remarks();
+    for name in names.split(' ') {
+        let is_replaceable = ["edit", "attach_image"].contains(&name);
+        assert_eq!(warnings.contains(&format!("has the name `{name}`")), !is_replaceable, "{name}");
     }
 }
 

@@ -60,12 +60,13 @@ impl Log {
 }
 
 /// Below `info`, libraries write of every packet and header. Raft reports every missed heartbeat as an
-/// error, and the node logs what matters of it.
+/// error, and the node logs what matters of it. rmcp logs HTTP session ids, and its failures reach the caller.
 fn targets(level: LevelFilter) -> Targets {
     Targets::new()
         .with_default(level.min(LevelFilter::INFO))
         .with_target("troupe", level)
         .with_target("openraft", LevelFilter::OFF)
+        .with_target("rmcp", LevelFilter::OFF)
 }
 
 /// The subscriber hands over each event in one piece.

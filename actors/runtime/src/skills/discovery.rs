@@ -23,6 +23,8 @@ const DESCRIPTION_CHARS: usize = 1024;
 /// How far below a folder of skills one is looked for, and in how many folders.
 const DEPTH: usize = 4;
 const FOLDERS: usize = 5_000;
+/// Python's modules, keywords and built-ins, and Troupe's API. A kernel loads no package of such a name.
+const TAKEN_NAMES: &str = include_str!("taken_names.txt");
 
 /// Where to look.
 pub(super) struct Places {
@@ -222,6 +224,12 @@ impl Search {
             }
             None => format!("there is no src/{module}/__init__.py"),
             Some(folder) => {
+                if TAKEN_NAMES.split_whitespace().any(|taken| taken == module) {
+                    let text = format!(
+                        "Python or Troupe has the name `{module}` already, so the package is not loaded. Rename the skill"
+                    );
+                    self.warn(&file.with_file_name(MANIFEST), &text);
+                }
                 let vendored =
                     bundle.has_folder("wheels") || requirements.iter().any(|line| line.contains(['@', '/']));
                 return Ok(Some(Package { folder, requirements, vendored }));
