@@ -67,7 +67,23 @@ fn ordinary_work_goes_on_and_all_else_is_closed() {
     stage.raised("boxed", &format!("os.listdir({:?})", stage.path)).has("PermissionError");
     stage.raised("boxed", "await agent_message.send('hi', receiver_name='free')").has("you have no");
     stage.raised("boxed", "await agent_observe.recent_messages('free')").has("you have no");
-    stage.run(&["-p", "-c", "--sandbox", "more"]).fails(2).has("only to a new root");
+    stage.ok(&["-p", "-c", "--sandbox", "more"]);
+    stage.model.last("boxed").news().has("more");
+    stage.run(&["-p", "--resume", "free", "--sandbox", "more"]).fails(2).has("started without --sandbox");
+    assert_eq!(stage.model.requests("free").len(), 1);
+}
+
+#[test]
+fn harness_files_are_guarded_outside_the_home_too() {
+    let stage = Stage::new();
+    let folder = stage.work.join("notes/harness");
+    stage.configure(&format!("[harness]\nsupplemental_state_dir = {folder:?}"));
+    stage.ask("free");
+    stage.exec("free", "rlm.harness.create_memory('Home', 'home-fact', global_=True)");
+    start(&stage, "boxed", &[]);
+    stage.model.last("boxed").heard().has("home-fact");
+    cannot_read(&stage, "boxed", folder.join("global.md"));
+    cannot_write(&stage, "boxed", folder.join("families"));
 }
 
 #[test]

@@ -86,6 +86,7 @@ struct Places {
     node_name: String,
     home: PathBuf,
     sessions: PathBuf,
+    harnesses: PathBuf,
     /// The node's and the family's, which may differ on where the user's home and Python are.
     environments: Vec<Environment>,
 }
@@ -97,6 +98,7 @@ impl Places {
             node_name: node.node_name(node.id),
             home: node.home.path().to_owned(),
             sessions: current.config.runtime.session_dir.clone(),
+            harnesses: current.config.refine.state_dir.clone(),
             environments: family.into_iter().chain([current.vault.own().clone()]).collect(),
         }
     }
@@ -108,6 +110,8 @@ impl Places {
         // Such as a `config.toml` that is kept with the user's other settings.
         hidden.extend(link_targets(&self.home).filter(|target| target.is_file()));
         hidden.extend(with_aliases(&self.sessions));
+        // It shows other families' entries, and the node would follow a link there when it writes.
+        hidden.extend(with_aliases(&self.harnesses));
         hidden.extend(self.credentials());
         // Kernels that are not sandboxed run this code too.
         let python = self.environments.iter().flat_map(Python::folders);

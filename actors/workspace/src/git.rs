@@ -42,8 +42,11 @@ const VARIABLES: [(&str, &str); 15] = [
     ("GIT_COMMITTER_EMAIL", "troupe@localhost"),
     ("GIT_COMMITTER_DATE", "946684800 +0000"),
 ];
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 13] = [
     "core.hooksPath=/dev/null",
+    // Newer gits also find hooks in a repository's settings. These are the events that our commands fire.
+    "hook.post-index-change.enabled=false",
+    "hook.reference-transaction.enabled=false",
     "core.attributesFile=/dev/null",
     "core.fsmonitor=false",
     "core.quotePath=false",

@@ -9,7 +9,7 @@ use std::{
 use troupe_config::ResumeStrategy;
 use troupe_protocol::client::{AgentInfo, Request};
 
-use super::absolute;
+use super::{absolute, command};
 use crate::{
     arguments::Root,
     failure::{Exit, Result},
@@ -43,7 +43,6 @@ pub(super) fn refuse_new_root_options(options: &Root) -> Result {
     let given = [
         ("--name", options.name.is_some()),
         ("--node", options.node.is_some()),
-        ("--sandbox", options.sandbox),
         ("--replicas", options.replicas.is_some()),
         ("--context", options.context.is_some()),
         ("--skill", !options.skills.is_empty()),
@@ -72,6 +71,15 @@ pub(super) async fn reclaim_prompt(session: &mut Session<'_>, options: &mut Root
 }
 
 pub(super) async fn choose(session: &mut Session<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
+    let agent = select(session, options, folder).await?;
+    if options.sandbox {
+        // The agent's node refuses this unless it is sandboxed already.
+        command::call(session, &agent.id.to_string(), "/resume --sandbox".to_owned()).await?;
+    }
+    Ok(agent)
+}
+
+async fn select(session: &mut Session<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
     if let Some(Some(agent)) = &options.resume {
         return session.find(agent).await;
     }

@@ -59,7 +59,9 @@ async fn resume(place: &Place, mut options: Root, folder: &str, mission: Mission
     let mut session = Session::open_unchecked(place).await?;
     resume::reclaim_prompt(&mut session, &mut options).await;
     let prompt = first_prompt(&mut options, &mission).await?;
-    let first = if options.resume == Some(None) && config.session.resume_strategy != ResumeStrategy::Latest {
+    let is_open = options.resume == Some(None) && config.session.resume_strategy != ResumeStrategy::Latest;
+    // The UI's own picker would not check that the choice is sandboxed.
+    let first = if is_open && !options.sandbox {
         First::Pick(resume::candidates(&mut session, folder).await?)
     } else {
         First::Agent(Box::new(resume::choose(&mut session, &options, folder).await?))

@@ -54,10 +54,12 @@ impl<'a> Call<'a> {
 /// Such a command is served where it was given, so it works while the agent's node is down.
 pub(crate) fn is_for_any_node(line: &str) -> Result<bool, Refusal> {
     use Command::{Effort, Export, Help, Login, Model, Name, Quit, Resume, Usage};
-    Ok(matches!(
-        command::parse(line)?,
-        Usage | Model(_) | Effort(_) | Name(_) | Resume(_) | Export(_) | Login(_) | Help(_) | Quit
-    ))
+    Ok(match command::parse(line)? {
+        Resume(agent) => agent.as_deref() != Some(sessions::IF_SANDBOXED),
+        other => {
+            matches!(other, Usage | Model(_) | Effort(_) | Name(_) | Export(_) | Login(_) | Help(_) | Quit)
+        }
+    })
 }
 
 /// On the agent's own node, unless the command [`is_for_any_node`].
@@ -71,6 +73,9 @@ pub(crate) async fn run(call: &Call<'_>, line: &str) -> Result<Reply, Refusal> {
         Command::Name(name) => tuning::name(call, name).await.map(say),
         Command::New(name) => offshoots::run(call, offshoots::Kind::New, name).await,
         Command::Fork(name) => offshoots::run(call, offshoots::Kind::Fork, name).await,
+        Command::Resume(Some(flag)) if flag == sessions::IF_SANDBOXED => {
+            sessions::resume_sandboxed(call).await
+        }
         Command::Resume(agent) => sessions::resume(call, agent.as_deref()),
         Command::Export(file) => Ok(act(ClientAction::Export { agent: call.id, file })),
         Command::Login(provider) => Ok(act(ClientAction::Login { provider })),

@@ -1,9 +1,9 @@
-//! `/resume` and `/help`, which need nothing of the agent's own node.
+//! `/resume` and `/help`. Only `/resume --sandbox` needs the agent's own node.
 
 use std::cmp::Reverse;
 
 use troupe_protocol::{
-    Refusal,
+    Refusal, RefusalKind,
     agent::Status,
     client::Reply,
     command::{COMMANDS, ClientAction, CommandInfo},
@@ -14,6 +14,7 @@ use crate::{directory::Row, node::Shared};
 
 /// The most roots that are offered to choose from.
 const CHOICES: usize = 100;
+pub(super) const IF_SANDBOXED: &str = "--sandbox";
 
 pub(super) fn resume(call: &Call<'_>, agent: Option<&str>) -> Result<Reply, Refusal> {
     let node = call.node;
@@ -29,6 +30,18 @@ pub(super) fn resume(call: &Call<'_>, agent: Option<&str>) -> Result<Reply, Refu
     Ok(act(ClientAction::Pick {
         agents: roots.iter().take(CHOICES).map(|root| node.describe(root)).collect(),
     }))
+}
+
+/// Goes on with the agent itself, if it is sandboxed. `-c --sandbox` asks this before it sends anything.
+pub(super) async fn resume_sandboxed(call: &Call<'_>) -> Result<Reply, Refusal> {
+    let row = call.row()?;
+    if !call.agent().read(|agent| agent.profile().is_some_and(|profile| profile.spec.sandbox)).await? {
+        return Err(RefusalKind::Usage.because(format!(
+            "{} was started without --sandbox, which cannot be added later. Start a new root with it.",
+            row.name
+        )));
+    }
+    Ok(switch(call.node, &row, String::new()))
 }
 
 pub(super) fn switch(node: &Shared, row: &Row, text: String) -> Reply {
