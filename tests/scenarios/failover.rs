@@ -35,6 +35,23 @@ impl Trio {
         &self.others[0].0
     }
 
+    fn until_standby(&self, agent: &str, name: &str) {
+        until(&format!("{name} is the standby"), || self.stage.agent(agent)["standby"]["node"] == name);
+    }
+
+    /// Its place in `others`.
+    fn standby(&self, agent: &str) -> usize {
+        usize::from(self.stage.agent(agent)["standby"]["node"] == "c")
+    }
+
+    fn replicas(&self, standby: usize) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.others[standby].0.path.join("replicas.db")).unwrap()
+    }
+
+    fn count(&self, standby: usize, query: &str) -> u64 {
+        self.replicas(standby).query_row(query, [], |row| row.get(0)).unwrap()
+    }
+
     fn until_copied(&self, agent: &str) {
         until("the standby has caught up", || self.stage.agent(agent)["standby"]["lag_millis"] == 0);
     }
@@ -154,12 +171,10 @@ fn a_lost_standby_is_replaced_and_the_new_one_can_take_over() {
     trio.stage.model.script("lead", [cell("open('notes', 'w').write('draft')"), say("ready")]);
     trio.spawn("lead");
     trio.stage.wait("lead");
-    let first = usize::from(trio.stage.agent("lead")["standby"]["node"] == "c");
+    let first = trio.standby("lead");
 
     trio.others[first].1.take().unwrap().kill();
-    until("the other node is the standby", || {
-        trio.stage.agent("lead")["standby"]["node"] == ["c", "b"][first]
-    });
+    trio.until_standby("lead", ["c", "b"][first]);
     trio.others[first].1 = Some(trio.others[first].0.serve(&[]));
     trio.stage.send("lead", "later");
     trio.stage.wait("lead");
@@ -169,6 +184,64 @@ fn a_lost_standby_is_replaced_and_the_new_one_can_take_over() {
     heir.until_listed("lead", "node", ["c", "b"][first]);
     assert_eq!(heir.exec("lead", "print(open('notes').read())"), "draft");
     heir.ok(&["log", "lead"]).has("later");
+}
+
+#[test]
+fn a_standby_that_is_up_and_cannot_write_is_replaced_and_a_deletion_reaches_the_next() {
+    let trio = Trio::new();
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    trio.until_copied("lead");
+    let first = trio.standby("lead");
+    let full = "CREATE TRIGGER no_room BEFORE INSERT ON records BEGIN SELECT raise(ABORT, 'no room'); END";
+    trio.replicas(first).execute_batch(full).unwrap();
+
+    trio.stage.send("lead", "later");
+
+    trio.stage.wait("lead").has("later");
+    trio.until_standby("lead", ["c", "b"][first]);
+    assert!(trio.count(1 - first, "SELECT count(*) FROM records") > 0);
+    trio.stage.ok(&["delete", "lead"]);
+    until("the copy is gone", || trio.count(1 - first, "SELECT count(*) FROM copies") == 0);
+}
+
+#[test]
+fn a_standby_that_cannot_reach_the_model_serves_only_until_one_that_can_is_back() {
+    let mut trio = Trio::new();
+    write(trio.others[1].0.path.join("config.toml"), LEASE);
+    trio.spawn("lead");
+    trio.until_standby("lead", "b");
+
+    trio.others[0].1.take().unwrap().kill();
+    trio.until_standby("lead", "c");
+    trio.others[0].1 = Some(trio.b().serve(&[]));
+
+    trio.until_standby("lead", "b");
+}
+
+#[test]
+fn variables_are_still_copied_when_the_folder_has_grown_too_large() {
+    let mut trio = Trio::new();
+    write(trio.stage.work.join("notes"), "draft");
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    trio.stage.exec("lead", "pass");
+    trio.until_copied("lead");
+    let standby = trio.standby("lead");
+
+    fs::File::create(trio.stage.work.join("huge")).unwrap().set_len(2 << 30).unwrap();
+    trio.stage.exec("lead", "import os; kept = os.urandom(1 << 20)");
+    until("the standby's manifest names chunks as large as the variable's", || {
+        let manifests = "SELECT count(*) FROM chunks JOIN copies ON manifest = chunks.id, chunks AS large
+                         WHERE length(large.bytes) >= 16384 AND instr(CAST(chunks.bytes AS TEXT), large.id)";
+        trio.count(standby, manifests) > 0
+    });
+    assert_ne!(trio.stage.agent("lead")["standby"]["lag_millis"], 0);
+    trio.lose_near();
+
+    let heir = &trio.others[standby].0;
+    heir.until_listed("lead", "node", ["b", "c"][standby]);
+    heir.exec("lead", "print(len(kept), open('notes').read())").has("1048576 draft");
 }
 
 #[test]

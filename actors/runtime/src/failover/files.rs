@@ -45,6 +45,8 @@ const SAVES_FOLLOW_FOR: Duration = Duration::from_secs(5);
 const BETWEEN_COPIES: Duration = Duration::from_millis(750);
 /// How often the workspace is copied in the middle of a turn with no cell's end.
 const DURING_LONG_CELLS: Duration = Duration::from_secs(10);
+/// Files that cannot be copied are left alone for so many times as long as the attempt took.
+const REST_PER_FAILURE: u32 = 9;
 const SCANS_KEPT_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
@@ -56,6 +58,7 @@ struct Mirror {
     is_workspace_due: bool,
     last_active: Instant,
     workspace_copied: Instant,
+    rests_until: Instant,
     copy: Arc<tokio::sync::Mutex<Copy>>,
 }
 
@@ -63,6 +66,8 @@ struct Mirror {
 struct Copy {
     scan: Scan,
     worktree: Option<WorktreeSpec>,
+    /// When the workspace was last read.
+    read_at: Option<Timestamp>,
     /// The manifest that the standby holds.
     sent: Vec<String>,
 }
@@ -76,6 +81,7 @@ impl Mirrors {
             is_workspace_due: false,
             last_active: now,
             workspace_copied: now,
+            rests_until: now,
             copy: Arc::default(),
         };
         self.0.lock().entry(profile.spec.id).or_insert_with(fresh).profile = profile.clone();
@@ -139,7 +145,10 @@ pub(super) async fn send_first(
         Err(refusal) => {
             tracing::warn!("the files of {} cannot be copied to its standby: {refusal}", profile.spec.name);
             ward.mirrors.note_cell(node, profile.spec.id);
-            upload(route, profile, &mut Copy::default()).await
+            match lock.lock().await.sent.is_empty() {
+                true => upload(route, profile, &mut Copy::default()).await,
+                false => Ok(()),
+            }
         }
         sent => sent,
     }
@@ -156,6 +165,9 @@ pub(super) async fn send_changes(
         rows.iter().filter(|row| row.status == Status::Running).map(|row| keeper(node, row.id)).collect();
     let due = |row: &Row| {
         let look = |mirror: &mut Mirror| {
+            if now < mirror.rests_until {
+                return None;
+            }
             if row.kernel == KernelState::Live {
                 mirror.last_active = now;
             } else if mirror.last_active + SCANS_KEPT_FOR < now && !mirror.is_workspace_due {
@@ -170,10 +182,14 @@ pub(super) async fn send_changes(
         ward.mirrors.update(row.id, look).flatten()
     };
     let sends = rows.iter().filter_map(due).map(|(profile, copy, with_workspace)| async move {
-        let (id, began) = (profile.spec.id, clock::now());
+        let (id, began, watch) = (profile.spec.id, clock::now(), Instant::now());
         let sent = send(node, route, &profile, copy.lock_owned().await, with_workspace).await;
         let has_caught_up = ward.mirrors.update(id, |mirror| {
-            if sent.is_err() {
+            if let Err(refusal) = &sent {
+                if worktrees::is_lasting(refusal) {
+                    let rest = (watch.elapsed() * REST_PER_FAILURE).clamp(BETWEEN_COPIES, DURING_LONG_CELLS);
+                    mirror.rests_until = Instant::now() + rest;
+                }
                 mirror.is_workspace_due |= with_workspace;
                 mirror.behind_since.get_or_insert(began);
                 return false;
@@ -213,18 +229,30 @@ async fn send(
     let (id, session) = (profile.spec.id, PathBuf::from(&profile.session_dir));
     let with_workspace = with_workspace || copy.sent.is_empty();
     let (mut ignored, fence) = (HashSet::new(), sandbox::of(node, profile).await?);
+    let mut left_out = None;
     if with_workspace {
+        let began = clock::now();
         ignored = worktrees::prepare_for_copying(node, &session, fence.clone()).await?;
         let is_lodger = profile.spec.parent.as_ref().and_then(|parent| node.directory.get(parent.id));
         let is_lodger = is_lodger.is_some_and(|parent| parent.node == node.id && parent.cwd == profile.cwd);
         copy.worktree = match &profile.spec.workspace {
             Workspace::Folder(_) if is_lodger => None,
             Workspace::Folder(folder) => {
-                Some(worktrees::capture(node, Path::new(folder), fence.clone()).await?)
+                match worktrees::capture(node, Path::new(folder), fence.clone()).await {
+                    // The standby keeps the folder as it last had it, and still gets the variables.
+                    Err(refusal) if copy.worktree.is_some() => {
+                        left_out = Some(refusal);
+                        copy.worktree.clone()
+                    }
+                    captured => Some(captured?),
+                }
             }
             Workspace::Worktree(spec) if !session.join("workspace").exists() => Some(spec.clone()),
             Workspace::Worktree(_) | Workspace::Empty => None,
         };
+        if left_out.is_none() {
+            copy.read_at = Some(began);
+        }
     }
     let context = contexts::path(&node.home, id);
     // Only chunks whose hashes were taken inside the fence are sent, so a link can lead to nothing else.
@@ -241,7 +269,8 @@ async fn send(
         copy.scan.refresh(luggage::CONTEXT.as_ref(), &context, None, &skips)?;
         copy.scan.refresh(luggage::SESSION.as_ref(), &session, kept, &skips).map(|()| copy)
     });
-    upload(route, profile, &mut *scanned.await?.map_err(unreadable)?).await
+    upload(route, profile, &mut *scanned.await?.map_err(unreadable)?).await?;
+    left_out.map_or(Ok(()), Err)
 }
 
 /// It follows from the journal, or is in the middle of being written.
@@ -254,7 +283,7 @@ fn is_transient(name: &Path) -> bool {
 }
 
 async fn upload(route: &Route, profile: &Profile, copy: &mut Copy) -> Result<(), Refusal> {
-    let (root, agent, at) = (profile.spec.root, profile.spec.id, clock::now());
+    let (root, agent, at) = (profile.spec.root, profile.spec.id, copy.read_at.unwrap_or_else(clock::now));
     let text = serde_json::to_vec(&copy.scan.manifest(copy.worktree.clone()))
         .map_err(io::Error::from)
         .map_err(unreadable)?;

@@ -131,13 +131,7 @@ async fn canvass(node: &Shared, model: &str, except: Option<NodeId>) -> Option<(
         .all()
         .into_iter()
         .filter(|member| Some(member.id) != except && !members.is_draining(member.id));
-    let ask = async |route: Route| {
-        let request = ReplicaRequest::Serves { model: model.to_owned() };
-        match timeout(CANVASS_WAIT, ask(&route, request)).await {
-            Ok(Ok(ReplicaReply::Serves(serves))) => Some((route.peer(), serves)),
-            _ => None,
-        }
-    };
+    let ask = async |route: Route| Some((route.peer(), serves(&route, model).await?));
     let mut answers: FuturesUnordered<_> =
         open.filter_map(|member| node.cluster.route(member.id)).map(ask).collect();
     let mut best = None;
@@ -147,6 +141,14 @@ async fn canvass(node: &Shared, model: &str, except: Option<NodeId>) -> Option<(
         best = answer.or(best);
     }
     best
+}
+
+/// None if it does not answer.
+async fn serves(route: &Route, model: &str) -> Option<bool> {
+    match timeout(CANVASS_WAIT, ask(route, ReplicaRequest::Serves { model: model.to_owned() })).await {
+        Ok(Ok(ReplicaReply::Serves(serves))) => Some(serves),
+        _ => None,
+    }
 }
 
 pub(crate) fn describe(node: &Shared, row: &Summary) -> Option<Standby> {

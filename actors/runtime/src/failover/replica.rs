@@ -93,7 +93,7 @@ impl Replica {
                         copied = self.copy(node, standby, Original { profile, epoch, version }) => copied,
                         _ = appointed.changed() => continue,
                     };
-                    self.ward.note(copied.as_ref().err());
+                    self.ward.note_append(copied.as_ref().err());
                     match copied {
                         Ok(()) => continue,
                         Err(refusal) => format!("waiting for its standby: {refusal}"),

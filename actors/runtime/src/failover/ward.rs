@@ -24,7 +24,7 @@ use super::{
     files::{self, Mirrors},
     guard,
     replica::{self, Original},
-    route, surrender,
+    route, serves, surrender,
 };
 use crate::{
     cluster::{self, Route},
@@ -35,6 +35,8 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(250);
 /// A standby that only restarts is back within this.
 const GRACE: Duration = Duration::from_secs(2);
+/// How often a better standby is looked for, while the present one cannot reach the model.
+const RECONSIDER_EVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct Ward {
     pub(super) root: AgentId,
@@ -49,6 +51,10 @@ struct State {
     /// It has proposed to change its guard, and until one such motion is known to stand, any may.
     is_unsettled: bool,
     failing: Option<(Instant, String)>,
+    /// Since when workers' records have not been taken. A standby with a full disk answers all else.
+    refusing: Option<Instant>,
+    /// The last candidate, which could not be appointed.
+    passed_over: Option<NodeId>,
 }
 
 /// What the standby was last given in full.
@@ -56,6 +62,8 @@ struct Synced {
     standby: NodeId,
     started: Option<Timestamp>,
     agents: HashSet<AgentId>,
+    /// None once it has said that it reaches the model.
+    reconsider_at: Option<Instant>,
 }
 
 impl Ward {
@@ -69,8 +77,15 @@ impl Ward {
         ward
     }
 
+    /// How a worker's last records fared.
+    pub(super) fn note_append(&self, failure: Option<&Refusal>) {
+        self.note(failure);
+        let mut state = self.state.lock();
+        state.refusing = failure.map(|_| state.refusing.unwrap_or_else(Instant::now));
+    }
+
     /// How the last exchange with the standby went.
-    pub(super) fn note(&self, failure: Option<&Refusal>) {
+    fn note(&self, failure: Option<&Refusal>) {
         let mut state = self.state.lock();
         let since = state.failing.take().map_or_else(Instant::now, |(since, _)| since);
         state.failing = failure.map(|refusal| (since, refusal.message.clone()));
@@ -79,6 +94,17 @@ impl Ward {
     /// To follow "waiting for a standby".
     pub(super) fn trouble(&self) -> String {
         self.state.lock().failing.as_ref().map(|(_, cause)| format!(": {cause}")).unwrap_or_default()
+    }
+
+    fn has_lost_standby(&self) -> bool {
+        let state = self.state.lock();
+        let failing = state.failing.as_ref().map(|&(since, _)| since);
+        failing.into_iter().chain(state.refusing).any(|since| since.elapsed() > GRACE)
+    }
+
+    fn model(&self, node: &Shared) -> String {
+        let of_root = node.directory.get(self.root).map(|root| root.model.clone());
+        of_root.or_else(|| self.mirrors.any_model()).unwrap_or_default()
     }
 
     fn unsettle(&self) {
@@ -131,6 +157,10 @@ async fn run(node: Arc<Shared>, ward: Arc<Ward>) -> AgentId {
             }
             Some(guard) if rows.is_empty() && is_unused(&ward) => {
                 ward.unsettle();
+                // A standby that misses this drops its copies by itself, later.
+                if let Ok(route) = route(&node, guard.standby) {
+                    let _ = vouch(&node, &ward, &route).await;
+                }
                 release(&node, group, guard.generation).await
             }
             None if rows.is_empty()
@@ -142,7 +172,7 @@ async fn run(node: Arc<Shared>, ward: Arc<Ward>) -> AgentId {
                 ward.standby.send_if_modified(|standby| standby.replace(guard.standby).is_none());
                 tend(&node, &ward, guard.standby, &rows, &mut synced).await
             }
-            _ => appoint(&node, &ward, None).await,
+            _ => find_standby(&node, &ward, None).await,
         };
         if let Err(refusal) = &outcome {
             tracing::debug!("the family of {} is not fully copied: {refusal}", ward.root);
@@ -172,9 +202,8 @@ async fn tend(
     rows: &[Row],
     synced: &mut Option<Synced>,
 ) -> Result<(), Refusal> {
-    let is_lost = ward.state.lock().failing.as_ref().is_some_and(|(since, _)| since.elapsed() > GRACE);
-    if (is_lost || node.cluster.members.is_draining(standby))
-        && appoint(node, ward, Some(standby)).await.is_ok()
+    if (ward.has_lost_standby() || node.cluster.members.is_draining(standby))
+        && find_standby(node, ward, Some(standby)).await.is_ok()
     {
         return Ok(());
     }
@@ -185,21 +214,53 @@ async fn tend(
     match synced.as_mut().filter(|synced| (synced.standby, synced.started) == (standby, started)) {
         Some(synced) if synced.agents.is_subset(&here) => synced.agents = here,
         Some(synced) => synced.agents = vouch(node, ward, &route).await?,
-        None => *synced = Some(Synced { standby, started, agents: copy_all(node, ward, &route).await? }),
+        None => {
+            let agents = copy_all(node, ward, &route).await?;
+            *synced = Some(Synced { standby, started, agents, reconsider_at: Some(Instant::now()) });
+        }
     }
     files::send_changes(node, ward, &route, rows).await?;
     ward.note(None);
+    match synced {
+        Some(synced) if synced.reconsider_at.is_some_and(|at| at <= Instant::now()) => {
+            reconsider(node, ward, &route, synced).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A standby that cannot reach the model keeps the family safe, but could not go on with it.
+async fn reconsider(
+    node: &Arc<Shared>,
+    ward: &Ward,
+    route: &Route,
+    synced: &mut Synced,
+) -> Result<(), Refusal> {
+    let model = ward.model(node);
+    let is_fit = serves(route, &model).await;
+    synced.reconsider_at = (is_fit != Some(true)).then(|| Instant::now() + RECONSIDER_EVERY);
+    if is_fit == Some(false)
+        && let Some((better, true)) = canvass(node, &model, Some(route.peer())).await
+    {
+        appoint(node, ward, better).await?;
+    }
     Ok(())
+}
+
+async fn find_standby(node: &Arc<Shared>, ward: &Ward, instead_of: Option<NodeId>) -> Result<(), Refusal> {
+    // The one that has just failed sits out a round, or it might be the first to answer every time.
+    let passed_over = ward.state.lock().passed_over.take();
+    let no_one = || RefusalKind::Unreachable.because("no other node is up and open to agents");
+    let (standby, _) =
+        canvass(node, &ward.model(node), instead_of.or(passed_over)).await.ok_or_else(no_one)?;
+    appoint(node, ward, standby).await
 }
 
 /// The copy comes before the motion, and no worker acts in between, so whichever standby the cluster has on
 /// record holds everything.
-async fn appoint(node: &Arc<Shared>, ward: &Ward, instead_of: Option<NodeId>) -> Result<(), Refusal> {
-    let model =
-        node.directory.get(ward.root).map(|root| root.model.clone()).or_else(|| ward.mirrors.any_model());
-    let no_one = || RefusalKind::Unreachable.because("no other node is up and open to agents");
-    let (standby, _) = canvass(node, &model.unwrap_or_default(), instead_of).await.ok_or_else(no_one)?;
+async fn appoint(node: &Arc<Shared>, ward: &Ward, standby: NodeId) -> Result<(), Refusal> {
     ward.unsettle();
+    ward.state.lock().passed_over = Some(standby);
     copy_all(node, ward, &route(node, standby)?).await?;
 
     let (group, generations) = (Group { owner: node.id, root: ward.root }, &node.failover.generations);
