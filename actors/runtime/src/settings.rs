@@ -89,8 +89,10 @@ impl Settings {
                 parse_if_edited(current.sources.clone().with_logins_in(home.path())).unwrap_or_default()
             });
             let mut vault = current.vault.clone();
-            vault
-                .take(client, &edited.as_ref().map_or(&current.config, |(_, config)| config).wanted_variables());
+            vault.take(
+                client,
+                &edited.as_ref().map_or(&current.config, |(_, config)| config).wanted_variables(),
+            );
             if edited.is_none() && vault == current.vault {
                 return false;
             }
