@@ -152,6 +152,7 @@ fn an_owner_without_a_majority_ends_its_kernels_and_a_plain_family_works_on() {
     trio.spawn("lead");
     trio.stage.gates.reached("g");
     let kernel = read(trio.stage.work.join("pid")).parse().unwrap();
+    trio.spawn("other");
 
     trio.others.iter_mut().for_each(|(_, node)| node.take().unwrap().kill());
 
@@ -160,9 +161,11 @@ fn an_owner_without_a_majority_ends_its_kernels_and_a_plain_family_works_on() {
     assert_eq!(trio.stage.ask("plain"), "plain");
     assert_eq!(trio.stage.model.requests("lead").len(), 1);
     trio.stage.run(&["spawn", "--replicas", "2", "more"]).fails(1).has("voters");
+    trio.stage.run(&["stop", "other"]).remarks().has("other");
 
     trio.others.iter_mut().for_each(|(home, node)| *node = Some(home.serve(&[])));
     assert_eq!(trio.stage.wait("lead"), "done");
+    trio.stage.until_listed("other", "status", "stopped");
 }
 
 #[test]

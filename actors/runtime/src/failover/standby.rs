@@ -38,7 +38,12 @@ pub(crate) async fn answer(
         }
         ReplicaRequest::Append { root, agent, epoch, total, after, records } => {
             let group = group(root);
+            let is_appointed = guard(node, group).is_some_and(|guard| guard.standby == node.id);
             let append = fenced(node, group, move |copies| {
+                // A copy from before a takeover may end in records that never counted.
+                if !is_appointed && copies.of(group, agent)?.is_older_than(epoch)? {
+                    copies.of(group, agent)?.remove()?;
+                }
                 copies.of(group, agent)?.append((epoch, total), after, &records)
             });
             append.await.map(|(records, files)| ReplicaReply::Holds { records, files })
@@ -129,6 +134,11 @@ async fn fenced<T: Send + 'static>(
         }
         false => Ok(()),
     };
+    // If it took over now, its old copy of an agent would pass for the one that it has been given.
+    if guard(node, Group { owner: node.id, ..group }).is_some_and(|own| own.taken) {
+        let message = format!("node {} has yet to give up its own copy of the family", node.name);
+        return Err(RefusalKind::Unreachable.because(message));
+    }
     check()?;
     node.failover.written.insert(group, tokio::time::Instant::now());
     let value = node.failover.store.with(work).await?;

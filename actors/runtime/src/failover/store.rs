@@ -176,6 +176,12 @@ impl Copy<'_> {
         Ok((held, has_files))
     }
 
+    /// One that is still being made has no epoch yet.
+    pub(super) fn is_older_than(&self, epoch: u64) -> Result<bool> {
+        let sql = "SELECT 1 FROM copies WHERE id = ? AND epoch < ? AND manifest IS NOT NULL";
+        Ok(self.0.prepare_cached(sql)?.exists(params![self.1, epoch])?)
+    }
+
     /// From the first on.
     pub(super) fn records(&self, most: u32) -> Result<Vec<(Timestamp, Event)>> {
         let mut all = self

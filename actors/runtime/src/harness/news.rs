@@ -19,7 +19,7 @@ use crate::node::Shared;
 const QUESTION_LIFE: Duration = Duration::from_secs(3);
 /// How long later requests wait for another node: when a change is known to be there, and when none is.
 const FETCH_WAIT: Duration = Duration::from_secs(1);
-const GLANCE_WAIT: Duration = Duration::from_millis(20);
+const GLANCE_WAIT: Duration = Duration::from_millis(100);
 
 /// What this node has learned of the others that keep harnesses.
 #[derive(Default)]

@@ -107,7 +107,8 @@ async fn targets(
         node.agents.damage(id).is_some()
             || node.directory.get(id).is_some_and(|row| !node.cluster.is_up(row.node))
     };
-    if top.node == node.id && top.version > 0 && top.status != Status::Deleted {
+    // A replicated agent answers nothing while it lacks its lease or its standby.
+    if top.node == node.id && top.version > 0 && top.status != Status::Deleted && !top.replicated {
         let woken = node.agent(top.id).read(|_| ()).await;
         if !matches!(control, Control::Stop | Control::Delete) {
             woken?;
