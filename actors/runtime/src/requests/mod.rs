@@ -1,6 +1,7 @@
 //! What the node does for each request of the client protocol.
 
 mod control;
+mod everywhere;
 mod exec;
 mod harness;
 mod inbox;

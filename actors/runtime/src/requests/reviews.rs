@@ -1,17 +1,16 @@
 //! Listing and resolving reviews. Each is in its agent's journal, so the agent's node answers for it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use futures_util::future::join_all;
 use troupe_protocol::{
-    CommandId, NodeId, Refusal, RefusalKind,
+    CommandId, Refusal, RefusalKind,
     agent::Status,
     client::{Reply, Request},
     tools::Review,
 };
 
-use super::{Replies, to_owner};
-use crate::{cluster, directory::Row, node::Shared, removals};
+use super::{Replies, everywhere, to_owner};
+use crate::{cluster, directory::Row, node::Shared};
 
 /// What one answer holds, which keeps it within a frame.
 const LISTED: usize = 2_000;
@@ -27,33 +26,19 @@ pub(super) async fn list(
         return to_owner(node, &row, Request::Reviews { agent: Some(row.id.to_string()), all }, replies)
             .await;
     }
-    // Rows may lag, so every node with an agent is asked, whatever its rows say.
-    let mut rows = node.directory.all();
-    rows.retain(|row| row.status != Status::Deleted && removals::fate(node, row.id).is_none());
-    let owners: BTreeSet<NodeId> = rows.iter().map(|row| row.node).collect();
-    let answers = join_all(owners.iter().map(|&owner| ask(node, owner, all, replies))).await;
-
     let mut reviews = Vec::new();
-    for (owner, answer) in owners.into_iter().zip(answers) {
+    let request = Request::Reviews { agent: None, all };
+    for (owner, answer) in everywhere::ask(node, request, |row| has_any(row, all), replies).await {
         match answer {
             Ok(Reply::Reviews { reviews: theirs }) => reviews.extend(theirs),
             Ok(_) => return Err(cluster::unexpected_reply()),
-            Err(refusal) if rows.iter().any(|row| row.node == owner && has_any(row, all)) => {
+            Err(refusal) => {
                 replies
                     .remark(format!("the reviews on node {} are left out: {refusal}", node.node_name(owner)));
             }
-            Err(_) => {}
         }
     }
     Ok(listing(reviews, replies))
-}
-
-async fn ask(node: &Arc<Shared>, owner: NodeId, all: bool, replies: &Replies) -> Result<Reply, Refusal> {
-    if owner == node.id {
-        return list_here(node, None, all, replies).await;
-    }
-    let route = node.cluster.route(owner).ok_or_else(|| RefusalKind::Unreachable.because("it is down"))?;
-    cluster::forward(&route, Request::Reviews { agent: None, all }, replies).await
 }
 
 pub(super) async fn list_here(
