@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import cached_property
 from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 from typing import Any, TypeVar
 
 PATIENCE = 120
@@ -19,11 +20,25 @@ Delta = dict[str, Any]
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
-    body: dict[str, Any]
-    size: int
+    """`received` is when its last byte was read, and `answered` just before the reply's last was written."""
+
+    raw: bytes
     received: float
+    answered: float = 0.0
+
+    @cached_property
+    def body(self) -> dict[str, Any]:
+        body: dict[str, Any] = json.loads(self.raw)
+        return body
+
+    @property
+    def size(self) -> int:
+        return len(self.raw)
+
+    def texts(self, role: str) -> list[str]:
+        return [str(message["content"]) for message in self.body["messages"] if message["role"] == role]
 
     @property
     def task(self) -> str:
@@ -61,37 +76,65 @@ def until(what: str, look: Callable[[], T | None]) -> T:
     return found
 
 
-def _serve(script: Script) -> ThreadingHTTPServer:
-    class Model(BaseHTTPRequestHandler):
+def _head(status: int, kind: str, framing: str) -> bytes:
+    return f"HTTP/1.1 {status} Scripted\r\ncontent-type: {kind}\r\n{framing}\r\n\r\n".encode()
+
+
+def _whole(status: int, kind: str, body: bytes) -> bytes:
+    return _head(status, kind, f"content-length: {len(body)}") + body
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+def _event(delta: Delta) -> bytes:
+    return f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n".encode()
+
+
+def _ending(request: Request) -> bytes:
+    usage = {"prompt_tokens": request.size // 4, "completion_tokens": 30}
+    last = {"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage}
+    return f"data: {json.dumps(last)}\n\ndata: [DONE]\n\n".encode()
+
+
+def _serve(script: Script) -> ThreadingTCPServer:
+    # Not http.server: its parsing of headers would be a large part of a measured step.
+    class Model(StreamRequestHandler):
         disable_nagle_algorithm = True
 
-        def do_POST(self) -> None:
-            with suppress(ConnectionError, json.JSONDecodeError):
-                body = self.rfile.read(int(self.headers["content-length"]))
-                received = time.monotonic()
-                try:
-                    self.stream(script(Request(json.loads(body), len(body), received)), len(body))
-                except Refusal as refusal:
-                    self.begin(refusal.args[0], "application/json")
-                    self.wfile.write(json.dumps({"error": {"message": refusal.args[1]}}).encode())
+        def handle(self) -> None:
+            with suppress(ConnectionError):
+                while request := self.receive():
+                    try:
+                        rest = self.answer(request)
+                    except Refusal as refusal:
+                        error = json.dumps({"error": {"message": refusal.args[1]}})
+                        rest = _whole(refusal.args[0], "application/json", error.encode())
+                    request.answered = time.monotonic()
+                    self.wfile.write(rest)
 
-        def stream(self, deltas: Iterable[Delta], size: int) -> None:
-            self.begin(200, "text/event-stream")
+        def receive(self) -> Request | None:
+            length = 0
+            while line := self.rfile.readline().rstrip():
+                if line.lower().startswith(b"content-length:"):
+                    length = int(line.partition(b":")[2])
+            raw = self.rfile.read(length)
+            return Request(raw, time.monotonic()) if raw and len(raw) == length else None
+
+        def answer(self, request: Request) -> bytes:
+            """Streams what a generator yields, and returns what is left to write: of a list, everything."""
+            deltas = script(request)
+            if isinstance(deltas, list):
+                return _whole(200, "text/event-stream", b"".join(map(_event, deltas)) + _ending(request))
+            unsent = _head(200, "text/event-stream", "transfer-encoding: chunked")
             for delta in deltas:
-                self.wfile.write(f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n".encode())
-            usage = {"prompt_tokens": size // 4, "completion_tokens": 30}
-            last = {"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage}
-            self.wfile.write(f"data: {json.dumps(last)}\n\ndata: [DONE]\n\n".encode())
+                self.wfile.write(unsent + _chunk(_event(delta)))
+                unsent = b""
+            return unsent + _chunk(_ending(request)) + _chunk(b"")
 
-        def begin(self, status: int, kind: str) -> None:
-            self.send_response(status)
-            self.send_header("content-type", kind)
-            self.end_headers()
-
-        def log_message(self, format: str, *arguments: Any) -> None:
-            pass
-
-    class Server(ThreadingHTTPServer):
+    class Server(ThreadingTCPServer):
+        daemon_threads = True
         request_queue_size = 1024
 
     server = Server(("127.0.0.1", 0), Model)
@@ -176,5 +219,6 @@ def rig(binary: Path, script: Script) -> Iterator[Rig]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         server = _serve(script)
+        stack.callback(server.server_close)
         stack.callback(server.shutdown)
-        yield Rig(binary.resolve(), Path(folder), server.server_port, stack)
+        yield Rig(binary.resolve(), Path(folder), server.server_address[1], stack)

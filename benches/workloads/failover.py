@@ -1,11 +1,5 @@
-"""What replication adds to a step, and how long a family is still after its node is lost.
+"""What replication adds to a step, and how long a family is still after its node is lost."""
 
-    cargo build --release && python3 benches/failover.py target/release/troupe
-
-Three nodes run on loopback. Both figures are timed at the model.
-"""
-
-import argparse
 import itertools
 import statistics
 import time
@@ -13,6 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from rig import Delta, Request, cell, rig, say, until
+
+from .common import Figure, Figures, Subject, check
 
 STEPS = 200
 ROUNDS = 3
@@ -42,6 +38,7 @@ def step_millis(binary: Path) -> list[float]:
         for number, replicas in itertools.product(range(ROUNDS), "12"):
             task = f"steps {number} {replicas}"
             first.run("-p", "--replicas", replicas, task)
+            check(len(script.arrivals[task]) == STEPS + 1, f"the run took {STEPS} steps")
             steps[replicas] += [1000 * (b - a) for a, b in itertools.pairwise(script.arrivals[task])]
     return [statistics.median(steps[replicas]) for replicas in "12"]
 
@@ -50,24 +47,20 @@ def takeover_seconds(binary: Path, victim: int) -> float:
     """The first node founded the cluster, and so leads raft."""
     script = Script()
     with rig(binary, script) as bench:
-        owner = bench.cluster("abc", CONFIG)[victim]
-        owner.run("spawn", "--replicas", "2", "sleep")
+        nodes = bench.cluster("abc", CONFIG)
+        owner = nodes.pop(victim)
+        owner.run("spawn", "--name", "sleeper", "--replicas", "2", "sleep")
         until("the cell runs", lambda: "sleep" in owner.data("list")[0]["activity"])
         lost = time.monotonic()
         owner.kill()
-        return until("the heir asks the model", lambda: script.arrivals["sleep"][1:])[0] - lost
+        asked = until("the heir asks the model", lambda: script.arrivals["sleep"][1:])[0]
+        check(nodes[0].run("wait", "sleeper") == "done", "the agent finishes on another node")
+        return asked - lost
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="The cost of replication, and the time to fail over.")
-    parser.add_argument("binary", type=Path)
-    binary = parser.parse_args().binary
-    alone, replicated = step_millis(binary)
-    print(f"a step: {alone:.2f} ms alone, {replicated:.2f} ms replicated, {replicated - alone:.2f} ms more")
+def measure(subject: Subject) -> Figures:
+    alone, replicated = step_millis(subject.binary)
+    yield Figure("A step with no standby", alone, "ms")
+    yield Figure("What a standby adds to it", replicated - alone, "ms")
     for victim, role in enumerate(["raft's leader", "a follower"]):
-        times = ", ".join(f"{takeover_seconds(binary, victim):.2f}" for _ in range(ROUNDS))
-        print(f"from the loss of {role} to the next request, with a lease of {LEASE} s: {times} s")
-
-
-if __name__ == "__main__":
-    main()
+        yield Figure(f"Takeover from {role}, {LEASE} s lease", takeover_seconds(subject.binary, victim), "s")

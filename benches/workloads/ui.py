@@ -1,12 +1,8 @@
 """How quick the terminal UI is: its first paint, a long transcript, and typing beside a busy family.
 
-    cargo build --release && python3 benches/ui.py target/release/troupe
-
-It drives the binary on a pseudo-terminal, and times until the expected text has been written there. The model
-is a script on loopback. It exits with 1 if a median misses its target.
+It drives the binary on a pseudo-terminal, and times until the expected text has been written there.
 """
 
-import argparse
 import fcntl
 import json
 import os
@@ -16,7 +12,6 @@ import select
 import statistics
 import struct
 import subprocess
-import sys
 import termios
 import threading
 import time
@@ -26,11 +21,14 @@ from pathlib import Path
 
 from rig import PATIENCE, Delta, Node, Request, cell, rig, say
 
+from .common import Figure, Figures, Subject, admit
+
 ROWS, COLUMNS = 40, 120
 CHILDREN = 100
 TRANSCRIPT_BYTES = 10_000_000
 REPLY_BYTES = 10_000
 TOKEN_INTERVAL = 0.05
+OPENINGS = 20
 KEYSTROKES = 200
 # Letters that nothing else on the screen uses.
 KEYS = "αβγδεζηθικλμνξπρστυφχψω"
@@ -110,8 +108,8 @@ def write_transcript(path: Path) -> None:
     path.write_text("".join(json.dumps({"seq": seq, "at": seq, **entry}) + "\n" for seq, entry in entries))
 
 
-def openings(node: Node, runs: int, text: str, *arguments: str) -> Iterator[float]:
-    for _ in range(runs):
+def openings(node: Node, text: str, *arguments: str) -> Iterator[float]:
+    for _ in range(OPENINGS):
         with closing(Screen(node, *arguments)) as screen:
             yield screen.until(text)
 
@@ -129,36 +127,20 @@ def keystrokes(node: Node, script: Script) -> Iterator[float]:
             os.write(screen.terminal, b"\x7f")
 
 
-def report(what: str, target: int, samples: Iterator[float]) -> bool:
+def spread(what: str, target: int, samples: Iterator[float]) -> Figures:
     times = sorted(samples)
-    median, slow = statistics.median(times), times[len(times) * 95 // 100]
-    print(f"{what:<36} {median:>7.1f} {slow:>7.1f} {target:>7}", flush=True)
-    return median <= target
+    yield Figure(what, statistics.median(times), "ms", target)
+    yield Figure(f"{what}, 95th percentile", times[len(times) * 95 // 100], "ms")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="How quick the terminal UI is.")
-    parser.add_argument("binary", type=Path)
-    parser.add_argument("--runs", type=int, default=20)
-    options = parser.parse_args()
+def measure(subject: Subject) -> Figures:
     script = Script()
-    with rig(options.binary, script) as bench:
+    with rig(subject.binary, script) as bench:
+        bench.stack.callback(script.over.set)
         node = bench.node("ui", CONFIG)
-        settings = {"rlm": {"admission": {"max_concurrent_children": CHILDREN}}}
-        (node.home / "settings.json").write_text(json.dumps(settings))
+        admit(node, CHILDREN)
         write_transcript(node.work / "long.jsonl")
         node.run("-p", "--name", "long", "--resume", "long.jsonl", "Finish.")
-        print(f"{'milliseconds':<36} {'median':>7} {'p95':>7} {'target':>7}")
-        paints = openings(node, options.runs, "script-model")
-        attaches = openings(node, options.runs, "TheLastWord", "attach", "long")
-        met = [
-            report("first paint, with the model's name", 50, paints),
-            report("attaching to a 10 MB transcript", 200, attaches),
-            report(f"a keystroke, {CHILDREN} children streaming", 16, keystrokes(node, script)),
-        ]
-        script.over.set()
-    sys.exit(0 if all(met) else 1)
-
-
-if __name__ == "__main__":
-    main()
+        yield from spread("First paint", 50, openings(node, "script-model"))
+        yield from spread("Attaching to 10 MB", 200, openings(node, "TheLastWord", "attach", "long"))
+        yield from spread(f"A keystroke while {CHILDREN} children stream", 16, keystrokes(node, script))

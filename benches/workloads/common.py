@@ -1,0 +1,79 @@
+"""What every workload takes and gives, and the settings that keep limits out of its way."""
+
+import json
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import machine
+from rig import Node
+
+PER_SECOND = "a second"
+UNLIMITED = "context_window = 1000000\n[harness]\nmax_steps = 100000\n"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Subject:
+    binary: Path
+    quic_probe: Path | None
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A target is the most that the value may be, or for a rate the least."""
+
+    name: str
+    value: float
+    unit: str
+    target: float | None = None
+
+
+Figures = Iterator[Figure]
+
+
+def check(holds: object, claim: str) -> None:
+    if not holds:
+        raise RuntimeError(f"the work was not done: expected that {claim}")
+
+
+def timed(action: Callable[[], T]) -> tuple[float, T]:
+    """Milliseconds, and the result."""
+    began = time.perf_counter()
+    result = action()
+    return (time.perf_counter() - began) * 1000, result
+
+
+def admit(node: Node, children: int) -> None:
+    settings = {"rlm": {"admission": {"max_concurrent_children": children}}}
+    (node.home / "settings.json").write_text(json.dumps(settings))
+
+
+def keeper(node: Node) -> int:
+    """The topmost process of a node that a command started."""
+    return machine.parent(node.data("status")["pid"])
+
+
+def memory_mib(*roots: int) -> float:
+    return machine.proportional_mib(machine.descendants(*roots))
+
+
+def launch(node: Node, prompt: str) -> "subprocess.Popen[str]":
+    """`-p`, for a workload that has more to do while it runs."""
+    return subprocess.Popen(
+        [node.binary, "-p", prompt],
+        env=node.environment,
+        cwd=node.work,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(client: "subprocess.Popen[str]") -> None:
+    printed = client.communicate()[0]
+    check(client.returncode == 0 and "done" in printed.split(), f"-p prints done, not {printed[-500:]!r}")
