@@ -25,7 +25,7 @@ mod step;
 mod text;
 pub mod transcript;
 
-pub use compaction::{Fold, Scope, Section};
+pub use compaction::{Fold, Scope, Section, cut::BYTES_PER_TOKEN};
 pub use context::{Context, Limits, ResultMode};
 pub use effect::{Attempt, Decision, Effect, Input};
 pub use event::Event;

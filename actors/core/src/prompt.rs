@@ -82,6 +82,11 @@ pub fn letter(letter: &Letter) -> String {
     format!("[{kind} from {sender}]\n{}", letter.text)
 }
 
+/// What a reader is shown of a call: its code, or the arguments of one that is malformed.
+pub(crate) fn shown_code(call: &ToolCall) -> String {
+    code_of(call).unwrap_or_else(|_| call.arguments.clone())
+}
+
 /// The code of a call, or what to tell the model about it.
 pub(crate) fn code_of(call: &ToolCall) -> Result<String, String> {
     if call.name != TOOL_NAME {

@@ -2,6 +2,8 @@
 
 use troupe_protocol::skills::Skill;
 
+use crate::text::first_that_fit;
+
 const HEADING: &str = include_str!("../prompts/skills.md").trim_ascii();
 const LIST_BYTES: usize = 16 * 1024;
 /// Descriptions are cut to the first of these lengths at which all skills fit.
@@ -15,12 +17,7 @@ pub(crate) fn section(skills: &[Skill]) -> String {
     }
     let mut lines = Vec::new();
     for chars in DESCRIPTION_CHARS {
-        let mut bytes = 0;
-        let fits = |line: &String| {
-            bytes += line.len();
-            bytes <= LIST_BYTES
-        };
-        lines = offered.iter().map(|skill| line(skill, chars)).take_while(fits).collect();
+        lines = first_that_fit(offered.iter().map(|skill| line(skill, chars)), 0, LIST_BYTES);
         if lines.len() == offered.len() {
             return format!("{HEADING}{}", lines.concat());
         }

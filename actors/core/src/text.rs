@@ -52,6 +52,16 @@ pub(crate) fn prose_headline(markdown: &str) -> String {
     headline(if words.trim().is_empty() { markdown } else { &words })
 }
 
+/// The first of these that fit into `room` bytes, with a separator of `gap` bytes for each.
+pub(crate) fn first_that_fit(texts: impl Iterator<Item = String>, gap: usize, room: usize) -> Vec<String> {
+    let mut bytes = 0;
+    let fits = |text: &String| {
+        bytes += text.len() + gap;
+        bytes <= room
+    };
+    texts.take_while(fits).collect()
+}
+
 /// At most `bytes` from the start, ending between characters.
 pub(crate) fn head(text: &str, bytes: usize) -> &str {
     let end = (0..=bytes.min(text.len())).rev().find(|&end| text.is_char_boundary(end));

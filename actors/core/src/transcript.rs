@@ -35,5 +35,5 @@ pub fn entry(seq: u64, at: Timestamp, event: &Event) -> Option<Entry> {
 }
 
 fn cell(call: &ToolCall) -> Cell {
-    Cell { call_id: call.id.clone(), code: prompt::code_of(call).unwrap_or_else(|_| call.arguments.clone()) }
+    Cell { call_id: call.id.clone(), code: prompt::shown_code(call) }
 }

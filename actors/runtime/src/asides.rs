@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use troupe_core::{Claim, Step};
+use troupe_core::{Agent, BYTES_PER_TOKEN, Claim, Step};
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::AgentSpec,
@@ -13,7 +13,6 @@ use troupe_protocol::{
 
 use crate::{models, node::Shared};
 
-const BYTES_PER_TOKEN: u64 = 3;
 /// Set aside for the reply, or a thousand short queries at once would all fit any budget.
 const REPLY_TOKENS: u64 = 1_000;
 
@@ -84,8 +83,7 @@ async fn claim(node: &Arc<Shared>, agent: AgentId, tokens: u64) -> Result<Option
     };
     let Some(mut ticket) = node.agent(agent).act(claim).await? else { return Ok(None) };
     let number = ticket.number;
-    let decided =
-        move |agent: &troupe_core::Agent| Some(agent.claim(number)).filter(|claim| *claim != Claim::Waiting);
+    let decided = move |agent: &Agent| Some(agent.claim(number)).filter(|claim| *claim != Claim::Waiting);
     match node.agent(agent).until(decided).await? {
         Claim::Refused(reason) => Err(RefusalKind::Limit.because(reason)),
         Claim::Funded | Claim::Waiting => {

@@ -34,8 +34,6 @@ const REPOSITORY_STATE: [&[&str]; 4] = [
 /// Ignored files count too, since the mend may be in `.env` or among the installed packages. They are known by
 /// size and time, and only so many, those nearest the top first.
 const IGNORED_FILES: usize = 50_000;
-const LIST_IGNORED: &[&str] =
-    &["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"];
 
 /// A digest of the repository around `cwd`, or else of all that is in `cwd`. The
 /// node's home and its `sessions` folder are left out, unless `cwd` is inside them.
@@ -54,7 +52,7 @@ pub fn fingerprint(depot: &Depot, git: Option<&Git>, cwd: &Path, sessions: &Path
                 // The first two fail with no commit, and with no branch.
                 add(&mut digest, &origin.git.run(&top, arguments).bytes().unwrap_or_default());
             }
-            let ignored = origin.git.run(&top, LIST_IGNORED).bytes()?;
+            let ignored = origin.git.run(&top, listing::LIST_IGNORED).bytes()?;
             let ignored = fields(&ignored).map(|path| top.join(as_path(path)).components().collect());
             for (path, file) in walk(ignored.collect(), is_shown).take(IGNORED_FILES) {
                 add(&mut digest, path.as_os_str().as_bytes());

@@ -222,14 +222,11 @@ impl Run {
     pub(crate) fn write_to(self, output: &mut impl Write, limit: u64) -> Result<Ended, Error> {
         let Self { mut command, name, input } = self;
         let failure = |message: String| Error::Git { command: name.clone(), message };
-        let mut child =
-            command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(|source| match command
-                .get_current_dir()
-                .filter(|folder| !folder.is_dir())
-            {
-                Some(folder) => Error::Io { path: folder.to_owned(), source },
-                None => Error::NoGit(source),
-            })?;
+        let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.map_err(|source| match command.get_current_dir() {
+            Some(folder) if !folder.is_dir() => Error::Io { path: folder.to_owned(), source },
+            _ => Error::NoGit(source),
+        })?;
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let ended = thread::scope(|scope| {
             // A git that stops reading says why on stderr.

@@ -27,12 +27,12 @@ pub use crate::{
 };
 
 /// The files of one worktree together.
-pub const TREE_BYTES: u64 = 1 << 30;
+const TREE_BYTES: u64 = 1 << 30;
 /// The files of one worktree.
-pub const TREE_FILES: usize = 200_000;
+const TREE_FILES: usize = 200_000;
 /// A repository with more than this gives a worktree its last commit alone.
-pub const HISTORY_BYTES: u64 = 256 << 20;
+const HISTORY_BYTES: u64 = 256 << 20;
 /// One pack. It has room for two whole trees, which a first merge may need.
 pub const PACK_BYTES: u64 = 2 * TREE_BYTES + HISTORY_BYTES;
 /// The text of one diff.
-pub const PATCH_BYTES: u64 = 4 << 20;
+const PATCH_BYTES: u64 = 4 << 20;

@@ -14,6 +14,9 @@ use crate::{
 };
 
 const LIST: [&str; 7] = ["ls-files", "-z", "-t", "--stage", "--cached", "--others", "--exclude-standard"];
+/// A folder that is wholly ignored stands for all that is in it.
+pub(crate) const LIST_IGNORED: &[&str] =
+    &["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"];
 
 /// The tracked and untracked paths under `top`, some of which may not exist. Submodules and nested
 /// repositories give their own in the same way. `stand_in` lists a folder that has no repository.

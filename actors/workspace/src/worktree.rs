@@ -187,9 +187,12 @@ impl Worktree {
 
     /// A folder that is wholly ignored stands for all that is in it.
     pub fn ignored(&self) -> Result<HashSet<PathBuf>, Error> {
-        let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
-        let listed =
-            self.own.run(&list).within(&self.view.top).env("GIT_WORK_TREE", &self.view.top).bytes()?;
+        let listed = self
+            .own
+            .run(listing::LIST_IGNORED)
+            .within(&self.view.top)
+            .env("GIT_WORK_TREE", &self.view.top)
+            .bytes()?;
         let given: BTreeSet<PathBuf> = listing::of_commit(&self.own, &self.base()?)?.into_iter().collect();
         let holds_none_given =
             |path: &PathBuf| given.range(path.clone()..).next().is_none_or(|next| !next.starts_with(path));

@@ -6,7 +6,7 @@ use troupe_protocol::conversation::{Image, Message, ModelReply, ToolCall};
 use crate::{prompt, text};
 
 /// Errs towards too many tokens, as code and other scripts do.
-pub(crate) const BYTES_PER_TOKEN: u64 = 3;
+pub const BYTES_PER_TOKEN: u64 = 3;
 /// Providers scale a picture down to about this many.
 pub(crate) const IMAGE_TOKENS: u64 = 1_600;
 pub(crate) const IMAGE_WEIGHT: usize = (IMAGE_TOKENS * BYTES_PER_TOKEN) as usize;
@@ -53,10 +53,15 @@ pub(crate) fn fair_share(mut sizes: Vec<usize>, mut room: usize) -> Option<usize
 /// At most `bytes` of the text of record `seq`, from its start and its end.
 pub(crate) fn middle(whole: &str, bytes: usize, seq: u64) -> String {
     let pointer = format!("\n[... cut here to fit. `await history.get({seq})` has all of it ...]\n");
-    around(whole, bytes, &pointer)
+    with_gap(whole, bytes, &pointer)
 }
 
-pub(crate) fn around(whole: &str, bytes: usize, gap: &str) -> String {
+/// As [`middle`], for a text that no record holds whole.
+pub(crate) fn around(whole: &str, bytes: usize) -> String {
+    with_gap(whole, bytes, "\n[...]\n")
+}
+
+fn with_gap(whole: &str, bytes: usize, gap: &str) -> String {
     if whole.len() <= bytes {
         return whole.to_owned();
     }
@@ -93,7 +98,7 @@ pub(crate) fn kept(message: &Message, seq: u64, bytes: usize, pictures: usize) -
 fn kept_call(call: &ToolCall, seq: u64, bytes: usize) -> ToolCall {
     let mut arguments = call.arguments.clone();
     if arguments.len() > bytes {
-        let code = prompt::code_of(call).unwrap_or_else(|_| call.arguments.clone());
+        let code = prompt::shown_code(call);
         // Escapes take room too.
         let bytes = (bytes as u64 * code.len() as u64 / arguments.len() as u64) as usize;
         arguments = json!({ "code": middle(&code, bytes, seq) }).to_string();

@@ -11,12 +11,11 @@ use super::{Scope, Section, cut};
 use crate::{
     prompt,
     state::{Conversation, Role},
-    text::{cell_headline, headline},
+    text::{cell_headline, first_that_fit, headline},
 };
 
 const REQUEST: &str = include_str!("../../prompts/summarize.md").trim_ascii();
 const NOTICE: &str = include_str!("../../prompts/compacted.md").trim_ascii();
-const GAP: &str = "\n[...]\n";
 const BYTES_PER_WORD: usize = 10;
 /// A summary this short is taken even of a conversation that was shorter still.
 const ALWAYS_SHORT: usize = 1024;
@@ -50,19 +49,13 @@ impl<'a> Folded<'a> {
         let room = self.scope.room.min(PROMPT_BYTES);
         let mut text = REQUEST.replace("{words}", &(self.scope.summary_bytes() / BYTES_PER_WORD).to_string());
         if let Some(instructions) = instructions {
-            let _ = write!(text, "\n\n<focus>\n{}\n</focus>", cut::around(instructions, room / 4, GAP));
+            let _ = write!(text, "\n\n<focus>\n{}\n</focus>", cut::around(instructions, room / 4));
         }
         if !self.earlier_summary.is_empty() {
-            let earlier = cut::around(self.earlier_summary, room / 4, GAP);
+            let earlier = cut::around(self.earlier_summary, room / 4);
             let _ = write!(text, "\n\n<earlier_summary>\n{earlier}\n</earlier_summary>");
         }
-        let room = room.saturating_sub(text.len()).max(2 * cut::SHORTEST_CUT);
-        let whole: Vec<String> =
-            self.messages.iter().map(|&(seq, message, _)| format!("#{seq} {}\n", in_full(message))).collect();
-        let share = cut::fair_share(whole.iter().map(String::len).collect(), room).unwrap_or(usize::MAX);
-        let parts: String = whole.iter().map(|part| cut::around(part, share, GAP)).collect();
-        let _ = write!(text, "\n\n<conversation>\n{}</conversation>", cut::around(&parts, room, GAP));
-        Some(text)
+        Some(with_conversation(text, self.messages.iter().map(|&(seq, message, _)| (seq, message)), room))
     }
 
     /// The model's summary, or why it will not do.
@@ -77,7 +70,7 @@ impl<'a> Folded<'a> {
         } else if summary.len() > replaced.min(3 * bytes).max(ALWAYS_SHORT) {
             Err("the summary was too long to free any room".to_owned())
         } else {
-            Ok(cut::around(summary, bytes, GAP))
+            Ok(cut::around(summary, bytes))
         }
     }
 
@@ -85,12 +78,12 @@ impl<'a> Folded<'a> {
     pub(crate) fn outline(&self) -> String {
         let bytes = self.scope.summary_bytes();
         let (Some((first, _)), Some((last, _))) = (self.leaving().next(), self.leaving().next_back()) else {
-            return cut::around(self.earlier_summary, bytes, GAP);
+            return cut::around(self.earlier_summary, bytes);
         };
-        let earlier = cut::around(self.earlier_summary, bytes / 2, GAP);
+        let earlier = cut::around(self.earlier_summary, bytes / 2);
         let heading = format!("Messages #{first} to #{last} have no summary. The last of them began:");
         let lines = self.leaving().rev().map(|(seq, message)| format!("#{seq} {}", in_brief(message)));
-        let mut lines = first_that_fit(lines, bytes.saturating_sub(earlier.len() + heading.len()));
+        let mut lines = first_that_fit(lines, 1, bytes.saturating_sub(earlier.len() + heading.len()));
         lines.reverse();
         format!("{earlier}\n\n{heading}\n{}", lines.join("\n")).trim().to_owned()
     }
@@ -102,7 +95,7 @@ impl<'a> Folded<'a> {
         let bytes = self.scope.section_bytes();
         let mut text = format!("[notice from Troupe]\n{NOTICE}\n\n## Summary\n{summary}");
         for Section { title, lines } in sections.iter().filter(|section| !section.lines.is_empty()) {
-            let shown = first_that_fit(lines.iter().map(|line| cut::around(line, bytes - 1, GAP)), bytes);
+            let shown = first_that_fit(lines.iter().map(|line| cut::around(line, bytes - 1)), 1, bytes);
             let _ = write!(text, "\n\n## {title}\n{}", shown.join("\n"));
             if shown.len() < lines.len() {
                 let _ = write!(text, "\n(and {} more)", lines.len() - shown.len());
@@ -112,20 +105,25 @@ impl<'a> Folded<'a> {
     }
 }
 
-fn first_that_fit(lines: impl Iterator<Item = String>, room: usize) -> Vec<String> {
-    let mut bytes = 0;
-    let fits = |line: &String| {
-        bytes += line.len() + 1;
-        bytes <= room
-    };
-    lines.take_while(fits).collect()
+/// Ends a request with these messages under their numbers, cut so that the whole fits the room.
+pub(crate) fn with_conversation<'a>(
+    request: String,
+    messages: impl Iterator<Item = (u64, &'a Message)>,
+    room: usize,
+) -> String {
+    let room = room.saturating_sub(request.len()).max(2 * cut::SHORTEST_CUT);
+    let whole: Vec<String> =
+        messages.map(|(seq, message)| format!("#{seq} {}\n", in_full(message))).collect();
+    let share = cut::fair_share(whole.iter().map(String::len).collect(), room).unwrap_or(usize::MAX);
+    let parts: String = whole.iter().map(|part| cut::around(part, share)).collect();
+    format!("{request}\n\n<conversation>\n{}</conversation>", cut::around(&parts, room))
 }
 
 fn cells(reply: &ModelReply) -> impl Iterator<Item = String> {
-    reply.calls.iter().map(|call| prompt::code_of(call).unwrap_or_else(|_| call.arguments.clone()))
+    reply.calls.iter().map(prompt::shown_code)
 }
 
-pub(crate) fn in_full(message: &Message) -> String {
+fn in_full(message: &Message) -> String {
     match message {
         Message::User { text } => text.clone(),
         Message::Tool { text, .. } => format!("[result]\n{text}"),

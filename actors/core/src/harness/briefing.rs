@@ -6,7 +6,7 @@ use troupe_protocol::harness::{Entry, Kind, Policy, RefineRequest, Snapshot};
 
 use super::{REFINE_BYTES, REFINE_EDITS, rank::ranked};
 use crate::{
-    compaction::{cut, texts::in_full},
+    compaction::{cut, texts::with_conversation},
     state::Conversation,
     text,
 };
@@ -14,7 +14,6 @@ use crate::{
 const PREAMBLE: &str = include_str!("../../prompts/harness.md").trim_ascii();
 const SUBAGENT: &str = include_str!("../../prompts/subagent.md").trim_ascii();
 const REFINE: &str = include_str!("../../prompts/refine.md").trim_ascii();
-const GAP: &str = "\n[...]\n";
 
 /// The most that one message shows of one harness.
 pub(crate) const BRIEFING_BYTES: usize = 8 * 1024;
@@ -75,20 +74,13 @@ pub(crate) fn refine_request(
         .replace("{edits}", &REFINE_EDITS.to_string())
         .replace("{bytes}", &REFINE_BYTES.to_string());
     if let Some(instructions) = &request.instructions {
-        let _ = write!(text, "\n\n<focus>\n{}\n</focus>", cut::around(instructions, room / 8, GAP));
+        let _ = write!(text, "\n\n<focus>\n{}\n</focus>", cut::around(instructions, room / 8));
     }
     for Snapshot { scope, entries, .. } in harnesses {
         let lines = listing(ranked(entries, focus), room / 6, |_| REFINE_BYTES);
         let _ = write!(text, "\n\n<{scope}_harness>\n{}\n</{scope}_harness>", lines.join("\n"));
     }
-    let room = room.saturating_sub(text.len()).max(2 * cut::SHORTEST_CUT);
-    let messages = conversation.through(u64::MAX);
-    let whole: Vec<_> =
-        messages.map(|(mark, message)| format!("#{} {}\n", mark.seq, in_full(message))).collect();
-    let share = cut::fair_share(whole.iter().map(String::len).collect(), room).unwrap_or(usize::MAX);
-    let parts: String = whole.iter().map(|part| cut::around(part, share, GAP)).collect();
-    let _ = write!(text, "\n\n<conversation>\n{}</conversation>", cut::around(&parts, room, GAP));
-    text
+    with_conversation(text, conversation.through(u64::MAX).map(|(mark, message)| (mark.seq, message)), room)
 }
 
 /// A skill or a spec is fetched when it is needed, so its beginning will do.
@@ -136,12 +128,8 @@ fn line(entry: &Entry, bytes: usize) -> String {
 }
 
 fn names(names: impl ExactSizeIterator<Item = String>, room: usize) -> String {
-    let (count, mut bytes) = (names.len(), 0);
-    let fits = |name: &String| {
-        bytes += name.len() + 2;
-        bytes <= room
-    };
-    let mut shown: Vec<_> = names.take_while(fits).collect();
+    let count = names.len();
+    let mut shown = text::first_that_fit(names, 2, room);
     if shown.len() < count {
         shown.push(format!("and {} others", count - shown.len()));
     }

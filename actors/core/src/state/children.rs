@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use troupe_protocol::{AgentId, agent::Outcome};
+use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Outcome, mail::Body};
+
+use super::Agent;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Children {
@@ -137,5 +139,37 @@ impl Children {
         self.dequeue(id);
         self.all.remove(&id);
         self.unsettled.remove(&id);
+    }
+}
+
+impl Agent {
+    /// Oldest first.
+    pub fn children(&self) -> Vec<&Child> {
+        self.children.in_order()
+    }
+
+    pub fn child(&self, name_or_id: &str) -> Result<&Child, Refusal> {
+        self.children.find(name_or_id).ok_or_else(|| {
+            RefusalKind::NotFound.because(format!(
+                "you have no child {name_or_id:?}; it may have been deleted. `rlm.list_subagents()` lists your children."
+            ))
+        })
+    }
+
+    /// How a child's work ended, if it has settled and has taken in all that we sent it.
+    pub fn child_outcome<'a>(&self, child: &'a Child) -> Option<&'a Outcome> {
+        child.outcome().filter(|_| !self.awaits_ack_from(child.id))
+    }
+
+    /// Where a child's answer is written.
+    pub fn result_path(&self, child: AgentId) -> String {
+        let session_dir = self.profile.as_ref().map_or("", |profile| &profile.session_dir);
+        format!("{session_dir}/results/{child}.md")
+    }
+
+    pub fn has_unborn_child(&self) -> bool {
+        self.post
+            .pending()
+            .any(|to| self.post.unacked(to).any(|envelope| matches!(envelope.body, Body::Spawn { .. })))
     }
 }

@@ -65,7 +65,7 @@ impl Goal {
 
 impl Agent {
     /// That of a goal which is not complete.
-    pub fn goal_objective(&self) -> Option<&str> {
+    pub(crate) fn goal_objective(&self) -> Option<&str> {
         let goal = self.drive.goal.as_ref().filter(|goal| goal.info.status != GoalStatus::Complete)?;
         Some(&goal.info.objective)
     }

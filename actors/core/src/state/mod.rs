@@ -1,4 +1,5 @@
-//! An agent's state, and the questions the runtime asks of it. Only [`Agent::apply`] changes it.
+//! An agent's state. Only [`Agent::apply`] changes it. Each file here holds one part, and the questions that
+//! can be asked of that.
 
 mod apply;
 mod autonomy;
@@ -25,20 +26,22 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId, CommandId, MessageId, NodeId, Refusal, RefusalKind, Timestamp,
+    AgentId, CommandId, MessageId, NodeId, Timestamp,
     agent::{AgentSpec, Outcome},
     conversation::{Message, Usage},
-    mail::{Ack, Body, DeliveryStatus, Parcel},
 };
 
-pub(crate) use self::conversation::{Conversation, Role};
-pub(crate) use self::drive::{Due, STALLS, is_from_above};
-pub(crate) use self::inbox::Waiting;
-use self::purse::Purse;
-pub(crate) use self::purse::signed;
-pub use self::{autonomy::GateRun, drive::Pressure};
-use self::{cells::Cells, children::Children, inbox::Inbox, post::Post};
-pub use self::{children::Child, purse::Claim, summary::placeholder};
+pub use self::{
+    autonomy::GateRun, children::Child, drive::Pressure, post::ack_of_the_deleted, purse::Claim,
+    summary::placeholder,
+};
+use self::{cells::Cells, children::Children, inbox::Inbox, post::Post, purse::Purse};
+pub(crate) use self::{
+    conversation::{Conversation, Role},
+    drive::{Due, STALLS, is_from_above},
+    inbox::Waiting,
+    purse::signed,
+};
 use crate::{Attempt, Event};
 
 /// An agent, or a node's desk: the sender of what users do, which has an outbox and no profile.
@@ -214,7 +217,7 @@ impl Agent {
     }
 
     /// It is a root that has yet to be given anything to do.
-    pub fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.profile.is_some()
             && self.parent().is_none()
             && self.turn.is_none()
@@ -265,12 +268,6 @@ impl Agent {
             && self.cells.unfinished_execs().next().is_none()
     }
 
-    pub fn has_unborn_child(&self) -> bool {
-        self.post
-            .pending()
-            .any(|to| self.post.unacked(to).any(|envelope| matches!(envelope.body, Body::Spawn { .. })))
-    }
-
     pub(crate) fn is_sealed(&self) -> bool {
         self.departure.is_some_and(|departure| departure.sealed)
     }
@@ -289,51 +286,6 @@ impl Agent {
         self.run.deadline.into_iter().chain(self.drive_deadline()).min().filter(|_| !self.is_sealed())
     }
 
-    /// The receivers that have yet to acknowledge something.
-    pub fn pending_receivers(&self) -> impl Iterator<Item = AgentId> {
-        self.post.pending().filter(|_| !self.is_sealed())
-    }
-
-    /// What to send to a receiver, again and again until it is acknowledged.
-    pub fn parcel(&self, to: AgentId) -> Parcel {
-        Parcel { from: self.id, to, envelopes: self.post.head(to) }
-    }
-
-    /// The answer to a parcel that has been delivered and committed.
-    pub fn ack(&self, parcel: &Parcel) -> Ack {
-        let unread = self
-            .inbox
-            .seqs_from(parcel.from)
-            .filter(|seq| parcel.envelopes.binary_search_by_key(seq, |envelope| envelope.seq).is_ok());
-        let through = parcel.envelopes.last().map_or(0, |envelope| envelope.seq);
-        let mut ack = Ack { through, waiting: vec![], failed: vec![], run: self.run.number, halted: false };
-        if self.life == Life::Deleted {
-            let accepted = self.post.accepted(parcel.from);
-            ack.failed = unread.chain(letter_seqs(parcel).filter(|&seq| seq > accepted)).collect();
-        } else {
-            ack.waiting = unread.collect();
-            // Until the sender has heard of a withdrawal, this ack would pass the letter off as read.
-            ack.failed =
-                letter_seqs(parcel).filter(|&seq| self.post.is_returning(parcel.from, seq)).collect();
-            ack.halted = self.life.is_halted();
-        }
-        ack
-    }
-
-    /// The receiver has this message of ours on its disk.
-    pub fn is_acknowledged(&self, id: MessageId) -> bool {
-        self.post.is_acknowledged(id.to, id.seq)
-    }
-
-    pub fn has_unacked_letter(&self, to: AgentId) -> bool {
-        self.post.has_unacked_letter(to)
-    }
-
-    /// How a letter of ours stands, if it is one of ours.
-    pub fn delivery(&self, id: MessageId) -> Option<DeliveryStatus> {
-        self.post.delivery(id.to, id.seq).filter(|_| id.from == self.id)
-    }
-
     /// What this command posted, if it is among the recent ones.
     pub fn command(&self, command: CommandId) -> Option<&[MessageId]> {
         self.commands.iter().rev().find(|(id, _)| *id == command).map(|(_, messages)| messages.as_slice())
@@ -350,30 +302,6 @@ impl Agent {
         (self.profile.is_none() && self.version > 1 && !self.is_busy()).then(digest)
     }
 
-    /// Oldest first.
-    pub fn children(&self) -> Vec<&Child> {
-        self.children.in_order()
-    }
-
-    pub fn child(&self, name_or_id: &str) -> Result<&Child, Refusal> {
-        self.children.find(name_or_id).ok_or_else(|| {
-            RefusalKind::NotFound.because(format!(
-                "you have no child {name_or_id:?}; it may have been deleted. `rlm.list_subagents()` lists your children."
-            ))
-        })
-    }
-
-    /// How a child's work ended, if it has settled and has taken in all that we sent it.
-    pub fn child_outcome<'a>(&self, child: &'a Child) -> Option<&'a Outcome> {
-        child.outcome().filter(|_| !self.awaits_ack_from(child.id))
-    }
-
-    /// Where a child's answer is written.
-    pub fn result_path(&self, child: AgentId) -> String {
-        let session_dir = self.profile.as_ref().map_or("", |profile| &profile.session_dir);
-        format!("{session_dir}/results/{child}.md")
-    }
-
     pub fn parent(&self) -> Option<AgentId> {
         Some(self.profile.as_ref()?.spec.parent.as_ref()?.id)
     }
@@ -385,27 +313,4 @@ impl Agent {
     pub(crate) fn phase(&self) -> Option<Phase> {
         self.turn.as_ref().map(|turn| turn.phase)
     }
-
-    /// Roots write to each other too, but they are no family.
-    pub(crate) fn is_sibling(&self, receiver: AgentId) -> bool {
-        let is_or_was_a_child = self.children.get(receiver).is_some() || self.post.is_dismissed(receiver);
-        self.parent().is_some_and(|parent| parent != receiver) && !is_or_was_a_child
-    }
-
-    /// A letter of ours is on its way to this relative, and will give it work.
-    pub(crate) fn awaits_ack_from(&self, receiver: AgentId) -> bool {
-        let can_work =
-            self.children.get(receiver).map_or_else(|| self.is_sibling(receiver), |child| !child.lost);
-        can_work && self.post.has_unacked_letter(receiver)
-    }
-}
-
-/// The answer to a parcel for an agent of which only a tombstone is left.
-pub fn ack_of_the_deleted(parcel: &Parcel) -> Ack {
-    Agent { life: Life::Deleted, ..Agent::new(parcel.to) }.ack(parcel)
-}
-
-fn letter_seqs(parcel: &Parcel) -> impl Iterator<Item = u64> {
-    let letters = parcel.envelopes.iter().filter(|envelope| matches!(envelope.body, Body::Letter { .. }));
-    letters.map(|envelope| envelope.seq)
 }

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId, Timestamp,
-    mail::{Ack, Body, Control, DeliveryStatus, Envelope},
+    AgentId, MessageId, Timestamp,
+    mail::{Ack, Body, Control, DeliveryStatus, Envelope, Parcel},
 };
+
+use super::{Agent, Life};
 
 /// A parcel stays far inside a frame even if every byte of its text needs escaping.
 const PARCEL_TEXT_BYTES: usize = 1024 * 1024;
@@ -162,4 +164,74 @@ impl Post {
     pub(super) fn accept(&mut self, from: AgentId, through: u64) {
         self.accepted.insert(from, through);
     }
+}
+
+impl Agent {
+    /// The receivers that have yet to acknowledge something.
+    pub fn pending_receivers(&self) -> impl Iterator<Item = AgentId> {
+        self.post.pending().filter(|_| !self.is_sealed())
+    }
+
+    /// What to send to a receiver, again and again until it is acknowledged.
+    pub fn parcel(&self, to: AgentId) -> Parcel {
+        Parcel { from: self.id, to, envelopes: self.post.head(to) }
+    }
+
+    /// The answer to a parcel that has been delivered and committed.
+    pub fn ack(&self, parcel: &Parcel) -> Ack {
+        let unread = self
+            .inbox
+            .seqs_from(parcel.from)
+            .filter(|seq| parcel.envelopes.binary_search_by_key(seq, |envelope| envelope.seq).is_ok());
+        let through = parcel.envelopes.last().map_or(0, |envelope| envelope.seq);
+        let mut ack = Ack { through, waiting: vec![], failed: vec![], run: self.run.number, halted: false };
+        if self.life == Life::Deleted {
+            let accepted = self.post.accepted(parcel.from);
+            ack.failed = unread.chain(letter_seqs(parcel).filter(|&seq| seq > accepted)).collect();
+        } else {
+            ack.waiting = unread.collect();
+            // Until the sender has heard of a withdrawal, this ack would pass the letter off as read.
+            ack.failed =
+                letter_seqs(parcel).filter(|&seq| self.post.is_returning(parcel.from, seq)).collect();
+            ack.halted = self.life.is_halted();
+        }
+        ack
+    }
+
+    /// The receiver has this message of ours on its disk.
+    pub fn is_acknowledged(&self, id: MessageId) -> bool {
+        self.post.is_acknowledged(id.to, id.seq)
+    }
+
+    pub fn has_unacked_letter(&self, to: AgentId) -> bool {
+        self.post.has_unacked_letter(to)
+    }
+
+    /// How a letter of ours stands, if it is one of ours.
+    pub fn delivery(&self, id: MessageId) -> Option<DeliveryStatus> {
+        self.post.delivery(id.to, id.seq).filter(|_| id.from == self.id)
+    }
+
+    /// Roots write to each other too, but they are no family.
+    pub(crate) fn is_sibling(&self, receiver: AgentId) -> bool {
+        let is_or_was_a_child = self.children.get(receiver).is_some() || self.post.is_dismissed(receiver);
+        self.parent().is_some_and(|parent| parent != receiver) && !is_or_was_a_child
+    }
+
+    /// A letter of ours is on its way to this relative, and will give it work.
+    pub(crate) fn awaits_ack_from(&self, receiver: AgentId) -> bool {
+        let can_work =
+            self.children.get(receiver).map_or_else(|| self.is_sibling(receiver), |child| !child.lost);
+        can_work && self.post.has_unacked_letter(receiver)
+    }
+}
+
+/// The answer to a parcel for an agent of which only a tombstone is left.
+pub fn ack_of_the_deleted(parcel: &Parcel) -> Ack {
+    Agent { life: Life::Deleted, ..Agent::new(parcel.to) }.ack(parcel)
+}
+
+fn letter_seqs(parcel: &Parcel) -> impl Iterator<Item = u64> {
+    let letters = parcel.envelopes.iter().filter(|envelope| matches!(envelope.body, Body::Letter { .. }));
+    letters.map(|envelope| envelope.seq)
 }

@@ -175,7 +175,7 @@ impl Purse {
 
 impl Agent {
     /// The tokens of its own requests, and of its descendants' as they last reported them.
-    pub fn family_tokens(&self) -> u64 {
+    pub(crate) fn family_tokens(&self) -> u64 {
         self.own_tokens().saturating_add(self.purse.spent_by_children)
     }
 
