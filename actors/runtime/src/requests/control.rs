@@ -1,5 +1,5 @@
-//! Interrupting, stopping, deleting, renaming and changing the model. Each travels as mail, so it reaches a node that is down
-//! once that returns.
+//! Interrupting, stopping, deleting, renaming and changing the model. Each travels as mail, so it reaches a
+//! node that is down once that returns.
 
 use std::{sync::Arc, time::Duration};
 

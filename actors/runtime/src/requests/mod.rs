@@ -1,11 +1,11 @@
 //! What the node does for each request of the client protocol.
 
 mod control;
-mod everywhere;
 mod exec;
 mod harness;
 mod inbox;
 mod inspect;
+mod listing;
 mod log;
 mod models;
 mod relocate;
@@ -25,6 +25,8 @@ use troupe_protocol::{
     client::{Reply, Request},
     environment::Environment,
     host::Placement,
+    timers::TimerInfo,
+    tools::Review,
 };
 
 pub(crate) use self::{control::control, send::send};
@@ -99,7 +101,7 @@ pub(crate) async fn answer(
         Request::Watch { agent } => inspect::watch(node, node.resolve(&agent)?.id, replies).await,
         Request::WatchCluster => inspect::watch_cluster(node, replies).await,
         Request::Models { query } => models::list(node, session, &query, replies).await,
-        Request::Reviews { agent, all } => reviews::list(node, agent, all, replies).await,
+        Request::Reviews { agent, all } => listing::list::<Review>(node, agent, all, replies).await,
         Request::ResolveReview { command, id, note } => {
             reviews::resolve(node, command, id, note, replies).await
         }
@@ -108,7 +110,7 @@ pub(crate) async fn answer(
             let request = Request::AddSchedule { command, agent: row.id.to_string(), schedule };
             to_owner(node, &row, request, replies).await
         }
-        Request::Schedules { agent, all } => schedules::list(node, agent, all, replies).await,
+        Request::Schedules { agent, all } => listing::list::<TimerInfo>(node, agent, all, replies).await,
         Request::CancelSchedule { command, id } => {
             let row = schedules::locate(node, &id)?;
             to_owner(node, &row, Request::CancelSchedule { command, id }, replies).await
@@ -205,14 +207,14 @@ pub(crate) async fn at_owner(
         Request::Move { agent, to: Placement::Name(to) } => {
             relocate::send_off(node, node.born_here(&agent).await?, &to).await
         }
-        Request::Reviews { agent, all } => reviews::list_here(node, agent, all, replies).await,
+        Request::Reviews { agent, all } => listing::list_here::<Review>(node, agent, all, replies).await,
         Request::ResolveReview { command, id, note } => {
             reviews::resolve_here(node, command, &id, note, replies).await
         }
         Request::AddSchedule { command, agent, schedule } => {
             schedules::add_here(node, command, &agent, schedule).await
         }
-        Request::Schedules { agent, all } => schedules::list_here(node, agent, all, replies).await,
+        Request::Schedules { agent, all } => listing::list_here::<TimerInfo>(node, agent, all, replies).await,
         Request::CancelSchedule { command, id } => schedules::cancel_here(node, command, &id).await,
         _ => Err(RefusalKind::Usage.because("that request is not for an agent's node")),
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use troupe_core::Agent;
 use troupe_protocol::{
     CommandId, Refusal, RefusalKind,
     agent::Status,
@@ -9,75 +10,40 @@ use troupe_protocol::{
     tools::Review,
 };
 
-use super::{Replies, everywhere, to_owner};
-use crate::{cluster, directory::Row, node::Shared};
+use super::{Replies, listing::Listed, to_owner};
+use crate::{directory::Row, node::Shared};
 
 /// What one answer holds, which keeps it within a frame.
 const LISTED: usize = 2_000;
 
-pub(super) async fn list(
-    node: &Arc<Shared>,
-    agent: Option<String>,
-    all: bool,
-    replies: &Replies,
-) -> Result<Reply, Refusal> {
-    if let Some(agent) = agent {
-        let row = node.resolve(&agent)?;
-        return to_owner(node, &row, Request::Reviews { agent: Some(row.id.to_string()), all }, replies)
-            .await;
+impl Listed for Review {
+    const PLURAL: &str = "reviews";
+
+    fn request(agent: Option<String>, all: bool) -> Request {
+        Request::Reviews { agent, all }
     }
-    let mut reviews = Vec::new();
-    let request = Request::Reviews { agent: None, all };
-    for (owner, answer) in everywhere::ask(node, request, |row| has_any(row, all), replies).await {
-        match answer {
-            Ok(Reply::Reviews { reviews: theirs }) => reviews.extend(theirs),
-            Ok(_) => return Err(cluster::unexpected_reply()),
-            Err(refusal) => {
-                replies
-                    .remark(format!("the reviews on node {} are left out: {refusal}", node.node_name(owner)));
-            }
+
+    fn is_in(row: &Row, all: bool) -> bool {
+        row.open_reviews > 0 || (all && row.resolved_reviews > 0)
+    }
+
+    fn of(agent: &Agent, all: bool) -> Vec<Self> {
+        agent.reviews().filter(|review| all || review.resolution.is_none()).collect()
+    }
+
+    fn into_reply(mut reviews: Vec<Self>, replies: &Replies) -> Reply {
+        if reviews.len() > LISTED {
+            replies.remark(format!("only {LISTED} of {} reviews are listed, open ones first", reviews.len()));
+            reviews.sort_by_key(|review| (review.resolution.is_some(), review.opened));
+            reviews.truncate(LISTED);
         }
+        reviews.sort_by_key(|review| review.opened);
+        Reply::Reviews { reviews }
     }
-    Ok(listing(reviews, replies))
-}
 
-pub(super) async fn list_here(
-    node: &Arc<Shared>,
-    agent: Option<String>,
-    all: bool,
-    replies: &Replies,
-) -> Result<Reply, Refusal> {
-    let read = |id| {
-        node.agent(id).read(move |agent| {
-            agent.reviews().filter(|review| all || review.resolution.is_none()).collect::<Vec<_>>()
-        })
-    };
-    if let Some(agent) = agent {
-        return Ok(listing(read(node.born_here(&agent).await?).await?, replies));
+    fn from_reply(reply: Reply) -> Option<Vec<Self>> {
+        if let Reply::Reviews { reviews } = reply { Some(reviews) } else { None }
     }
-    let mut reviews = Vec::new();
-    for row in node.directory.all().iter().filter(|row| row.node == node.id && has_any(row, all)) {
-        match read(row.id).await {
-            Ok(own) => reviews.extend(own),
-            Err(refusal) if refusal.kind == RefusalKind::Restarting => return Err(refusal),
-            Err(refusal) => replies.remark(format!("the reviews of {} are left out: {refusal}", row.name)),
-        }
-    }
-    Ok(listing(reviews, replies))
-}
-
-fn has_any(row: &Row, all: bool) -> bool {
-    row.status != Status::Deleted && (row.open_reviews > 0 || (all && row.resolved_reviews > 0))
-}
-
-fn listing(mut reviews: Vec<Review>, replies: &Replies) -> Reply {
-    if reviews.len() > LISTED {
-        replies.remark(format!("only {LISTED} of {} reviews are listed, open ones first", reviews.len()));
-        reviews.sort_by_key(|review| (review.resolution.is_some(), review.opened));
-        reviews.truncate(LISTED);
-    }
-    reviews.sort_by_key(|review| review.opened);
-    Reply::Reviews { reviews }
 }
 
 pub(super) async fn resolve(
@@ -110,9 +76,7 @@ pub(super) async fn resolve_here(
 /// The review's agent, and its number there.
 fn locate(node: &Shared, id: &str) -> Result<(Row, u64), Refusal> {
     let found = Review::split_id(id.trim()).and_then(|(prefix, number)| {
-        let rows = node.directory.all().into_iter();
-        let fitting =
-            rows.filter(|row| row.status != Status::Deleted && row.id.to_string().starts_with(prefix));
+        let fitting = node.directory.all().into_iter().filter(|row| row.id.to_string().starts_with(prefix));
         Some((fitting.max_by_key(|row| row.open_reviews)?, number))
     });
     found.ok_or_else(|| {

@@ -2,21 +2,58 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
+use troupe_core::Agent;
 use troupe_protocol::{
     CommandId, Refusal, RefusalKind,
     client::{Reply, Request},
     timers::{NewSchedule, TimerInfo, TimerKind},
 };
 
-use super::{Replies, everywhere, to_owner};
-use crate::{cluster, directory::Row, node::Shared};
+use super::{Replies, listing::Listed};
+use crate::{directory::Row, node::Shared};
 
 /// What one answer holds, which keeps it within a frame.
 const LISTED: usize = 10_000;
 const LISTED_TEXT_BYTES: usize = 3 * 1024 * 1024;
-/// Sleeping agents that a listing wakes at a time.
-const READ_AT_ONCE: usize = 16;
+
+impl Listed for TimerInfo {
+    const PLURAL: &str = "schedules";
+
+    fn request(agent: Option<String>, all: bool) -> Request {
+        Request::Schedules { agent, all }
+    }
+
+    fn is_in(row: &Row, all: bool) -> bool {
+        (if all { row.timers.kept } else { row.timers.schedules }) > 0
+    }
+
+    fn of(agent: &Agent, all: bool) -> Vec<Self> {
+        let is_pending = |timer: &Self| timer.kind == TimerKind::Schedule && !timer.status.has_ended();
+        agent.timers().filter(|timer| all || is_pending(timer)).collect()
+    }
+
+    fn into_reply(mut timers: Vec<Self>, replies: &Replies) -> Reply {
+        timers.sort_by_key(|timer| (timer.status.has_ended(), timer.created));
+        let mut bytes = 0;
+        let fitting = timers.iter().take(LISTED).take_while(|timer| {
+            bytes += timer.prompt.len() + timer.when.len();
+            bytes <= LISTED_TEXT_BYTES
+        });
+        let fitting = fitting.count();
+        if fitting < timers.len() {
+            replies.remark(format!(
+                "only {fitting} of {} timers are listed; --agent narrows the list",
+                timers.len()
+            ));
+            timers.truncate(fitting);
+        }
+        Reply::Timers { timers }
+    }
+
+    fn from_reply(reply: Reply) -> Option<Vec<Self>> {
+        if let Reply::Timers { timers } = reply { Some(timers) } else { None }
+    }
+}
 
 pub(super) async fn add_here(
     node: &Arc<Shared>,
@@ -26,84 +63,6 @@ pub(super) async fn add_here(
 ) -> Result<Reply, Refusal> {
     let agent = node.agent(node.born_here(agent).await?);
     Ok(Reply::Timers { timers: vec![agent.act(move |step| step.add_schedule(command, schedule)).await?] })
-}
-
-pub(super) async fn list(
-    node: &Arc<Shared>,
-    agent: Option<String>,
-    all: bool,
-    replies: &Replies,
-) -> Result<Reply, Refusal> {
-    if let Some(agent) = agent {
-        let row = node.resolve(&agent)?;
-        return to_owner(node, &row, Request::Schedules { agent: Some(row.id.to_string()), all }, replies)
-            .await;
-    }
-    let mut timers = Vec::new();
-    let request = Request::Schedules { agent: None, all };
-    for (owner, answer) in everywhere::ask(node, request, |row| has_any(row, all), replies).await {
-        match answer {
-            Ok(Reply::Timers { timers: theirs }) => timers.extend(theirs),
-            Ok(_) => return Err(cluster::unexpected_reply()),
-            Err(refusal) if owner == node.id => return Err(refusal),
-            Err(refusal) => {
-                replies.remark(format!(
-                    "the schedules on node {} are left out: {refusal}",
-                    node.node_name(owner)
-                ));
-            }
-        }
-    }
-    Ok(listing(timers, replies))
-}
-
-pub(super) async fn list_here(
-    node: &Arc<Shared>,
-    agent: Option<String>,
-    all: bool,
-    replies: &Replies,
-) -> Result<Reply, Refusal> {
-    let is_shown =
-        move |timer: &TimerInfo| all || (timer.kind == TimerKind::Schedule && !timer.status.has_ended());
-    let read = |id| node.agent(id).read(move |agent| agent.timers().filter(is_shown).collect::<Vec<_>>());
-    if let Some(agent) = agent {
-        return Ok(listing(read(node.born_here(&agent).await?).await?, replies));
-    }
-    let mut rows = node.directory.all();
-    rows.retain(|row| row.node == node.id && has_any(row, all));
-    let reads: Vec<_> = rows.iter().map(|row| read(row.id)).collect();
-    let answers: Vec<_> = stream::iter(reads).buffered(READ_AT_ONCE).collect().await;
-    let mut timers = Vec::new();
-    for (row, answer) in rows.iter().zip(answers) {
-        match answer {
-            Ok(own) => timers.extend(own),
-            Err(refusal) if refusal.kind == RefusalKind::Restarting => return Err(refusal),
-            Err(refusal) => replies.remark(format!("the schedules of {} are left out: {refusal}", row.name)),
-        }
-    }
-    Ok(listing(timers, replies))
-}
-
-fn has_any(row: &Row, all: bool) -> bool {
-    (if all { row.timers.kept } else { row.timers.schedules }) > 0
-}
-
-fn listing(mut timers: Vec<TimerInfo>, replies: &Replies) -> Reply {
-    timers.sort_by_key(|timer| (timer.status.has_ended(), timer.created));
-    let mut bytes = 0;
-    let fitting = timers.iter().take(LISTED).take_while(|timer| {
-        bytes += timer.prompt.len() + timer.when.len();
-        bytes <= LISTED_TEXT_BYTES
-    });
-    let fitting = fitting.count();
-    if fitting < timers.len() {
-        replies.remark(format!(
-            "only {fitting} of {} timers are listed; --agent narrows the list",
-            timers.len()
-        ));
-        timers.truncate(fitting);
-    }
-    Reply::Timers { timers }
 }
 
 pub(super) async fn cancel_here(node: &Arc<Shared>, command: CommandId, id: &str) -> Result<Reply, Refusal> {
