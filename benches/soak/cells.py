@@ -14,7 +14,7 @@ FILLER = "lorem ipsum " * 60
 
 async def obey(cell: str, names: dict[str, Any], orders: list[Json]) -> None:
     ledger = Ledger(Path(os.environ["SOAK_FOLDER"]))
-    ledger.note("ran", cell=cell, after=names.get("last_cell"), pid=os.getpid())
+    ledger.note("ran", cell=cell, after=names.get("last_cell"), has_files=os.path.exists("notes.txt"))
     for number, order in enumerate(orders):
         await _ORDERS[order["do"]](ledger, names, f"{cell}.{number}", order)
     if cell.startswith("c"):

@@ -79,7 +79,9 @@ def stale_files(home: Path, residents: list[Json]) -> Iterator[str]:
     kept = {home / "sessions/unreplicated", *used, *(parent for path in used for parent in path.parents)}
     ids = {row["id"] for row in residents}
     stale = [path for path in home.glob("sessions/*") if path not in kept]
-    stale += [path for path in home.glob("contexts/*") if path.name not in ids]
+    # The context of a spawn that a crash cut short belongs to no agent, and the janitor gives it an hour.
+    others = _ids(home / "journal.db", "SELECT id FROM agents") - ids
+    stale += [path for path in home.glob("contexts/*") if path.name in others]
     stale += [*home.glob("moves/*"), *home.glob("sessions/*/outgoing/*"), *home.parent.glob("tmp/*")]
     yield from (f"{path} is left" for path in stale)
     for agent in sorted(_ids(home / "journal.db", "SELECT DISTINCT agent FROM records") - ids - _desk(home)):

@@ -55,8 +55,8 @@ class Verdicts(Case):
             *sent("u2"),
             self.request,
             {"event": "timer", "token": "t", "kind": "schedule", "least": 1, "most": 1},
-            {"event": "ran", "cell": "c1", "after": None},
-            {"event": "ran", "cell": "c2", "after": "c1"},
+            {"event": "ran", "cell": "c1", "after": None, "has_files": True},
+            {"event": "ran", "cell": "c2", "after": "c1", "has_files": True},
         ]
         self.root = [
             heard("mail", letters.write("u1")),
@@ -117,7 +117,7 @@ class Verdicts(Case):
         self.shows("c2 of root has a result, and never ran")
 
     def test_a_cell_that_should_not_have_run(self) -> None:
-        self.ledger.append({"event": "ran", "cell": "c3", "after": None})
+        self.ledger.append({"event": "ran", "cell": "c3", "after": None, "has_files": True})
         self.shows("no transcript has it")
         self.ledger.append({"event": "unfinished", "cells": ["c3"]})
         self.shows("its reply broke off")
@@ -128,6 +128,10 @@ class Verdicts(Case):
         self.shows("found the variables of None")
         self.root[6]["text"] += " These cells came after the last save."
         self.shows()
+
+    def test_a_lost_workspace(self) -> None:
+        self.ledger[-1]["has_files"] = False
+        self.shows("c2 of root found its folder empty")
 
     def test_a_call_with_no_result(self) -> None:
         del self.root[-1]

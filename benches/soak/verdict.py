@@ -149,6 +149,15 @@ def variables_go_back_only_with_notice(evidence: Evidence) -> Iterator[str]:
                 last, is_warned = cell, False
 
 
+def workspaces_follow(evidence: Evidence) -> Iterator[str]:
+    """Every folder descends from one with a file in it, which no cell removes."""
+    bare = {line["cell"] for line in evidence.noted("ran") if not line["has_files"]}
+    # A node that has lost its agent may be clearing the folder away under a cell that no longer counts.
+    for agent, result in evidence.results():
+        if result["call_id"] in bare and result["status"] == "ok":
+            yield f"the cell {result['call_id']} of {agent} found its folder empty"
+
+
 def calls_pair_with_results(evidence: Evidence) -> Iterator[str]:
     for request in evidence.noted("request"):
         yield from (f"the request at {request['at']}: {flaw}" for flaw in request["flaws"])
@@ -194,6 +203,7 @@ CHECKS: list[Callable[[Evidence], Iterator[str]]] = [
     timers_tick_as_set,
     cells_run_once,
     variables_go_back_only_with_notice,
+    workspaces_follow,
     calls_pair_with_results,
     families_settle,
     commands_succeed,
