@@ -27,7 +27,7 @@ mod vendor;
 pub use crate::{
     fault::{Fault, FaultKind},
     models::Models,
-    proxies::Proxies,
+    proxies::{Proxies, is_this_machine},
     request::{Endpoint, Prompt, Tool},
     retry::RetryPolicy,
 };

@@ -130,7 +130,8 @@ impl Proxy {
     }
 }
 
-fn is_this_machine(host: &str) -> bool {
+/// Requests to such a host never go through a proxy.
+pub fn is_this_machine(host: &str) -> bool {
     match host.trim_matches(['[', ']']).parse::<IpAddr>() {
         Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
         Err(_) => host.trim_end_matches('.').rsplit('.').next() == Some("localhost"),

@@ -6,7 +6,8 @@ use tokio::{net::TcpStream, time::timeout};
 use troupe_config::Config;
 use troupe_kernel::Python;
 use troupe_protocol::{Refusal, environment::Environment};
-use url::{Host, Url};
+use troupe_providers::is_this_machine;
+use url::Url;
 
 use super::{
     Check, Finding,
@@ -55,9 +56,9 @@ async fn reach(config: &Config, environment: &Environment) -> Result<String, Str
     };
     let no_address = || format!("{model} has no usable address. Check `base_url` in config.toml.");
     let url = Url::parse(&model.provider.base_url).map_err(|_| no_address())?;
-    let (host, port) = url.host().zip(url.port_or_known_default()).ok_or_else(no_address)?;
+    let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or_else(no_address)?;
     let address = format!("{host}:{port}");
-    if let Some(variable) = proxy_variable(url.scheme(), environment).filter(|_| !is_this_machine(&host)) {
+    if let Some(variable) = proxy_variable(url.scheme(), environment).filter(|_| !is_this_machine(host)) {
         return Ok(format!("{model}: {key}; {address} was not tried, because {variable} is set"));
     }
     let cause = match timeout(CONNECT_LIMIT, TcpStream::connect(&address)).await {
@@ -76,13 +77,4 @@ fn proxy_variable(scheme: &str, environment: &Environment) -> Option<String> {
         .into_iter()
         .flat_map(|name| [name.to_uppercase(), name])
         .find(|name| environment.get(name).is_some())
-}
-
-/// Requests to this machine never go through a proxy.
-fn is_this_machine(host: &Host<&str>) -> bool {
-    match host {
-        Host::Domain(name) => name.rsplit('.').next() == Some("localhost"),
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
-    }
 }

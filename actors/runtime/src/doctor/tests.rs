@@ -88,6 +88,21 @@ async fn a_provider_needs_its_key_and_a_server() {
 }
 
 #[tokio::test]
+async fn a_server_on_this_machine_is_tried_in_spite_of_a_proxy() {
+    let mut patient = Patient::new();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    patient.environment.0.insert("http_proxy".into(), format!("http://127.0.0.1:{port}"));
+    // Servers print the second as their address.
+    for host in ["localhost", "0.0.0.0"] {
+        patient.configure(&format!(
+            "[provider]\nbase_url = 'http://{host}:{port}'\napi_key_env = 'THE_KEY'\nmodel = 'm'"
+        ));
+        patient.expect(false, "provider", Good, "accepts connections").await;
+    }
+}
+
+#[tokio::test]
 async fn a_stale_socket_and_an_open_home_are_fixed() {
     let patient = Patient::new();
     patient.home.create().unwrap();

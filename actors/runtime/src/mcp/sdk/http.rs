@@ -33,7 +33,7 @@ use troupe_protocol::mcp::{
     McpFault,
     McpFaultKind::{Format, Rejected, Unavailable},
 };
-use url::Host;
+use troupe_providers::is_this_machine;
 
 use super::{Head, MESSAGE_BYTES, quoted, too_large, unreadable};
 use crate::files;
@@ -78,7 +78,7 @@ pub(super) async fn open(
         .default_headers(sent)
         .connect_timeout(CONNECT_LIMIT)
         .redirect(redirect::Policy::custom(follow_within_origin));
-    if is_this_machine(&url) {
+    if url.host_str().is_some_and(is_this_machine) {
         builder = builder.no_proxy();
     }
     // It reads the system's certificates.
@@ -101,14 +101,6 @@ fn follow_within_origin(attempt: redirect::Attempt<'_>) -> redirect::Action {
         attempt.follow()
     } else {
         attempt.stop()
-    }
-}
-
-fn is_this_machine(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
     }
 }
 
