@@ -29,6 +29,22 @@ fn children_go_by_label_or_to_the_least_loaded_node_even_in_a_burst() {
 }
 
 #[test]
+fn roots_that_start_together_spread() {
+    let stage = Stage::new();
+    let _near = stage.listen();
+    let _far = stage.join("far");
+    stage.model.script("busy", [held("g", say("done"))]);
+
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let starts = names.map(|name| stage.start(&["spawn", "--name", name, "--node", "any", "busy"]));
+    starts.into_iter().for_each(|start| drop(start.end().ok()));
+
+    let on_far = names.iter().filter(|name| stage.agent(name)["node"] == "far").count();
+    assert!((2..=4).contains(&on_far), "{on_far} of 6 are on far");
+    stage.gates.open("g");
+}
+
+#[test]
 fn a_root_starts_on_a_node_with_no_provider_in_a_copy_of_the_folder() {
     let stage = Stage::new();
     let _near = stage.listen();

@@ -21,7 +21,8 @@ use super::{Replies, Session, control, send};
 use crate::{
     clock, contexts, failover, families, files, founding, instructions,
     node::Shared,
-    placement, sandbox,
+    placement::{self, Seat},
+    sandbox,
     settings::{self, misconfigured},
     skills,
     vault::Server,
@@ -41,7 +42,7 @@ pub(super) async fn start(
         None if root.session_file.is_some() => return load(node, session, command, root, replies).await,
         None => {
             let prompt = root.prompt.clone();
-            let spec = plan(node, session, AgentId(clock::random_id()), root, replies).await?;
+            let (spec, _seat) = plan(node, session, AgentId(clock::random_id()), root, replies).await?;
             let prompt = skills::expand(node, &spec, prompt).await?;
             node.desk()
                 .act(move |desk| desk.once(command, |desk| Ok(vec![desk.start_root(spec, prompt)?])))
@@ -90,7 +91,8 @@ async fn load(
             if let Some(warning) = loaded.warning {
                 replies.send(Reply::Remark { text: format!("{file}: {warning}; the rest is loaded") }).await;
             }
-            let profile = founding::profile(node, plan(node, session, id, root, replies).await?).await?;
+            let (spec, _seat) = plan(node, session, id, root, replies).await?;
+            let profile = founding::profile(node, spec).await?;
             founding::found(node, profile, Past::File(loaded.records)).await?
         }
     };
@@ -104,14 +106,15 @@ async fn load(
     Ok(Reply::Agent { agent: Box::new(node.describe(&node.directory.get(id).unwrap_or(row))) })
 }
 
-/// Checks all that could keep the root from working, and stores what it will need.
-async fn plan(
-    node: &Arc<Shared>,
+/// Checks all that could keep the root from working, and stores what it will need. The seat is to be held
+/// until the root is admitted, so that roots which start together spread.
+async fn plan<'a>(
+    node: &'a Arc<Shared>,
     session: &Session,
     id: AgentId,
     mut root: NewRoot,
     replies: &Replies,
-) -> Result<AgentSpec, Refusal> {
+) -> Result<(AgentSpec, Seat<'a>), Refusal> {
     session.config.clone()?;
     if !root.prompt.is_empty() {
         troupe_core::check_task(&root.prompt)?;
@@ -141,7 +144,8 @@ async fn plan(
     warnings.into_iter().for_each(|warning| replies.remark(warning));
 
     let current = node.settings.current();
-    let home = placement::choose(node, root.node.as_ref())?.node;
+    let seat = placement::choose(node, root.node.as_ref())?;
+    let home = seat.node;
     if root.replicated {
         failover::admit(node, home, &model).await?;
         worktrees::capture(node, Path::new(&root.cwd), fence.clone()).await.map_err(|refusal| {
@@ -192,7 +196,7 @@ async fn plan(
     for warning in skills::discover(node, &mut spec, cwd, given, &session.environment).await {
         replies.send(Reply::Remark { text: warning }).await;
     }
-    Ok(spec)
+    Ok((spec, seat))
 }
 
 fn choose_name(
