@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     panic,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 /// Runs blocking work on its own thread. A panic there is a panic here.
@@ -43,6 +43,35 @@ pub(crate) fn move_durably(from: &Path, to: &Path) -> io::Result<()> {
     to.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }
 
+/// Has a folder and all that is in it survive a power cut.
+pub(crate) fn make_durable(folder: &Path) -> io::Result<()> {
+    walk(folder, &mut |path, found| if found.is_symlink() { Ok(()) } else { File::open(path)?.sync_all() })?;
+    folder.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+/// Visits files, links and folders, each folder before its content. Sockets and pipes mean nothing elsewhere.
+pub(crate) fn walk(
+    path: &Path,
+    visit: &mut dyn FnMut(&Path, &fs::Metadata) -> io::Result<()>,
+) -> io::Result<()> {
+    let found = match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        found => found?,
+    };
+    if found.is_dir() || found.is_file() || found.is_symlink() {
+        visit(path, &found)?;
+    }
+    if found.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| walk(&entry?.path(), visit))?;
+    }
+    Ok(())
+}
+
+/// What is directly in a folder, as far as it can be read.
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 /// Removes a file or a folder. One that is already gone is no error, and any other is only logged.
 pub(crate) fn discard(path: &Path) {
     let removed = match fs::symlink_metadata(path) {
@@ -52,5 +81,14 @@ pub(crate) fn discard(path: &Path) {
     };
     if let Err(error) = removed {
         tracing::warn!("cannot remove {}: {error}", path.display());
+    }
+}
+
+/// Removes its file or folder when dropped, so that abandoned work leaves nothing.
+pub(crate) struct Scratch(pub(crate) PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        discard(&self.0);
     }
 }

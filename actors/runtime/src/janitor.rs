@@ -3,12 +3,12 @@
 
 use std::{
     collections::HashSet,
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
+use troupe_config::Config;
 use troupe_protocol::{AgentId, agent::KernelState};
 
 use crate::{clock, files, moves, node::Shared, worktrees};
@@ -22,23 +22,14 @@ const ORPHAN_AGE: Duration = Duration::from_secs(3600);
 
 pub(crate) async fn run(node: Arc<Shared>) {
     let mut changes = node.settings.changes();
-    let ages = |node: &Shared| {
-        let current = node.settings.current();
-        (current.config.session.artifact_retention, current.config.harness.snapshot_ttl)
-    };
+    let ages = |config: &Config| (config.session.artifact_retention, config.harness.snapshot_ttl);
     loop {
-        let (retention, snapshot_ttl) = ages(&node);
+        let (retention, snapshot_ttl) = ages(&node.settings.current().config);
         let sweeping = node.clone();
         files::blocking(move || sweep(&sweeping, retention, snapshot_ttl)).await;
         let shortest = retention.into_iter().chain(snapshot_ttl).min().unwrap_or(Duration::MAX);
-        let edited = changes.wait_for(|current| {
-            (current.config.session.artifact_retention, current.config.harness.snapshot_ttl)
-                != (retention, snapshot_ttl)
-        });
-        let _ = tokio::time::timeout((shortest / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE), async {
-            drop(edited.await)
-        })
-        .await;
+        let edited = changes.wait_for(|current| ages(&current.config) != (retention, snapshot_ttl));
+        let _ = tokio::time::timeout((shortest / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE), edited).await;
     }
 }
 
@@ -73,8 +64,7 @@ fn sweep(node: &Shared, retention: Option<Duration>, snapshot_ttl: Option<Durati
     };
     // A child's placeholder is made again only when its parent wakes, which has not happened at start-up.
     if now.millis_since(node.started) > clock::millis(ORPHAN_AGE) / 2 {
-        let contexts =
-            fs::read_dir(node.home.contexts_dir()).into_iter().flatten().flatten().map(|entry| entry.path());
+        let contexts = files::entries(&node.home.contexts_dir());
         contexts.filter(|path| owner(path).is_none() && is_old(path)).for_each(|path| files::discard(&path));
         worktrees::sweep(node);
         crate::skills::sweep(node);

@@ -155,8 +155,7 @@ pub(crate) async fn offered_here(
 }
 
 async fn offered_by(route: &Route, root: AgentId, query: &str) -> Result<Vec<ModelInfo>, Refusal> {
-    let mut replies = route.request(&PeerRequest::Models { root, query: query.to_owned() }).await?;
-    match cluster::next_reply(&mut replies).await? {
+    match route.call(&PeerRequest::Models { root, query: query.to_owned() }).await? {
         PeerReply::Client(Json(Reply::Models { models })) => Ok(models),
         _ => Err(cluster::unexpected_reply()),
     }

@@ -11,7 +11,12 @@ use troupe_core::Profile;
 use troupe_kernel::{Python, Sandbox};
 use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Workspace, environment::Environment};
 
-use crate::{contexts, files::blocking, node::Shared, worktrees};
+use crate::{
+    contexts,
+    files::{self, blocking},
+    node::Shared,
+    worktrees,
+};
 
 /// In the user's home.
 const CREDENTIALS: [&str; 2] = [".ssh", ".aws"];
@@ -175,9 +180,7 @@ fn with_aliases(path: &Path) -> Vec<PathBuf> {
 }
 
 fn link_targets(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-    links.filter_map(|link| link.path().canonicalize().ok())
+    files::entries(folder).filter(|path| path.is_symlink()).filter_map(|link| link.canonicalize().ok())
 }
 
 /// ssh goes by this one, whatever `HOME` says.

@@ -1,9 +1,6 @@
 //! Files between nodes. Each has a stream of its own, which yields to mail.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::{io, path::Path};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use troupe_net::Responder;
@@ -15,19 +12,10 @@ use troupe_protocol::{
 use crate::{
     clock,
     cluster::{self, Route},
-    files::{self, blocking},
+    files::{self, Scratch, blocking},
 };
 
 const CHUNK_BYTES: usize = 256 * 1024;
-
-/// Removes its file when dropped, so that an abandoned transfer leaves nothing.
-pub(crate) struct Scratch(pub(crate) PathBuf);
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        files::discard(&self.0);
-    }
-}
 
 /// Stores the chunks that answer `request`. `target` appears whole and durable, or not at all.
 pub(crate) async fn download(

@@ -21,9 +21,7 @@ struct OverRoutes(Arc<Shared>);
 impl Peers for OverRoutes {
     fn call(&self, node: NodeId, request: Vec<u8>) -> Call<'_> {
         Box::pin(async move {
-            let down =
-                || RefusalKind::Unreachable.because(format!("node {} is down", self.0.node_name(node)));
-            match self.0.cluster.route(node).ok_or_else(down)?.call(&PeerRequest::Raft(request)).await? {
+            match self.0.route_to_node(node)?.call(&PeerRequest::Raft(request)).await? {
                 PeerReply::Raft(reply) => Ok(reply),
                 _ => Err(super::unexpected_reply()),
             }

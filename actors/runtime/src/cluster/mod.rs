@@ -86,11 +86,10 @@ pub(crate) fn spec(node: &Arc<Shared>) -> ChildSpec {
     let node = node.clone();
     ChildSpec::actor("cluster", Supervisor, move || {
         let port = Port::default();
-        let (for_listener, for_members, supervisor) = (node.clone(), node.clone(), port.clone());
-        let for_raft = node.clone();
+        let (for_members, supervisor) = (node.clone(), port.clone());
         let children = vec![
-            ChildSpec::routine("raft", move || agreement::run(for_raft.clone())),
-            ChildSpec::routine("listener", move || accept(for_listener.clone())),
+            node.routine("raft", agreement::run),
+            node.routine("listener", accept),
             ChildSpec::routine("members", move || link_members(for_members.clone(), supervisor.clone())),
         ];
         Plan { policy: supervision::NODE, children, port }

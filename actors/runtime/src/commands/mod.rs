@@ -5,9 +5,10 @@ mod budget;
 mod compact;
 mod goal;
 mod heartbeat;
+mod help;
 mod offshoots;
 mod refine;
-mod sessions;
+mod resume;
 mod skill;
 mod tuning;
 mod usage;
@@ -36,7 +37,7 @@ impl<'a> Call<'a> {
     }
 
     fn row(&self) -> Result<Row, Refusal> {
-        self.node.resolve(&self.id.to_string())
+        self.node.row(self.id)
     }
 
     /// Commits `act`, unless this command has done so before.
@@ -55,7 +56,7 @@ impl<'a> Call<'a> {
 pub(crate) fn is_for_any_node(line: &str) -> Result<bool, Refusal> {
     use Command::{Effort, Export, Help, Login, Model, Name, Quit, Resume, Usage};
     Ok(match command::parse(line)? {
-        Resume(agent) => agent.as_deref() != Some(sessions::IF_SANDBOXED),
+        Resume(agent) => agent.as_deref() != Some(resume::IF_SANDBOXED),
         other => {
             matches!(other, Usage | Model(_) | Effort(_) | Name(_) | Export(_) | Login(_) | Help(_) | Quit)
         }
@@ -73,13 +74,11 @@ pub(crate) async fn run(call: &Call<'_>, line: &str) -> Result<Reply, Refusal> {
         Command::Name(name) => tuning::name(call, name).await.map(say),
         Command::New(name) => offshoots::run(call, offshoots::Kind::New, name).await,
         Command::Fork(name) => offshoots::run(call, offshoots::Kind::Fork, name).await,
-        Command::Resume(Some(flag)) if flag == sessions::IF_SANDBOXED => {
-            sessions::resume_sandboxed(call).await
-        }
-        Command::Resume(agent) => sessions::resume(call, agent.as_deref()),
+        Command::Resume(Some(flag)) if flag == resume::IF_SANDBOXED => resume::if_sandboxed(call).await,
+        Command::Resume(agent) => resume::run(call, agent.as_deref()),
         Command::Export(file) => Ok(act(ClientAction::Export { agent: call.id, file })),
         Command::Login(provider) => Ok(act(ClientAction::Login { provider })),
-        Command::Help(command) => Ok(say(sessions::help(command))),
+        Command::Help(command) => Ok(say(help::run(command))),
         Command::Quit => Ok(act(ClientAction::Quit)),
         Command::Goal(command) => goal::run(call, command).await.map(say),
         Command::Autonomous(command) => autonomous::run(call, command).await.map(say),
@@ -96,4 +95,8 @@ fn act(action: ClientAction) -> Reply {
 
 fn say(text: String) -> Reply {
     Reply::Commanded { text, action: None }
+}
+
+fn switch(node: &Shared, row: &Row, text: String) -> Reply {
+    Reply::Commanded { text, action: Some(ClientAction::Switch { agent: Box::new(node.describe(row)) }) }
 }

@@ -16,7 +16,7 @@ use troupe_protocol::{
     environment::Environment,
 };
 
-use super::{Call, sessions::switch};
+use super::{Call, switch};
 use crate::{
     contexts,
     files::{self, blocking},
@@ -41,8 +41,7 @@ pub(super) async fn run(call: &Call<'_>, kind: Kind, name: Option<String>) -> Re
     let root = match founding::earlier(node, id).await? {
         Some(root) => root,
         None => {
-            let source = call.agent().read(|agent| agent.profile().cloned()).await?;
-            let source = source.ok_or_else(|| RefusalKind::NotFound.because("the agent was deleted"))?;
+            let source = call.node.profile(call.id).await?;
             let spec = plan(call, kind, &source, id, name).await?;
             let profile = founding::profile(node, spec).await?;
             let session = PathBuf::from(&profile.session_dir);

@@ -13,8 +13,7 @@ use super::Call;
 use crate::harness::{Shelf, refine};
 
 pub(super) async fn run(call: &Call<'_>, command: RefineCommand) -> Result<String, Refusal> {
-    let profile = call.agent().read(|agent| agent.profile().cloned()).await?;
-    let profile = profile.ok_or_else(|| RefusalKind::NotFound.because("the agent was deleted"))?;
+    let profile = call.node.profile(call.id).await?;
     let RefineCommand::Run(text) = command else { return roll_back(call, &profile.spec).await };
     let request = request(text.unwrap_or_default().trim());
     refine::permit(call.node, &profile.spec).await?;

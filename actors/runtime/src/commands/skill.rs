@@ -1,13 +1,12 @@
 //! `/skill:NAME`.
 
-use troupe_protocol::{Refusal, RefusalKind, mail::Mode};
+use troupe_protocol::{Refusal, mail::Mode};
 
 use super::Call;
 use crate::{requests, skills};
 
 pub(super) async fn run(call: &Call<'_>, name: &str, text: Option<&str>) -> Result<String, Refusal> {
-    let profile = call.agent().read(|agent| agent.profile().cloned()).await?;
-    let profile = profile.ok_or_else(|| RefusalKind::NotFound.because("the agent was deleted"))?;
+    let profile = call.node.profile(call.id).await?;
     let message = skills::invocation(call.node, &profile.spec, name, text).await?;
     let agent = call.id.to_string();
     requests::send(call.node, call.command, &agent, message, Mode::Auto, false).await?;

@@ -1,51 +1,49 @@
 //! Replicated families: a second copy of each agent on a standby, which takes over if their node is lost.
 //!
 //! [`troupe_core::failover`] holds the rules. On the owner, `lease` renews and fences, each worker copies its
-//! records through a [`Replica`], and a `ward` for each family finds the standby and sends it files. On the
-//! standby, `standby` stores all that, and `takeover` watches the lease. `surrender` is for the owner's return.
+//! records through a [`Replica`], and a `ward` for each family finds the standby by a `canvass`. Files go when
+//! `mirrors` says, by `upload`. On the standby, `standby` stores all that, and `takeover` watches the lease.
+//! `succession` is every node's part in a takeover, and `surrender` the old owner's.
 
-mod files;
+mod canvass;
 mod lease;
 mod manifest;
+mod mirrors;
 mod replica;
 mod standby;
 mod store;
 mod succession;
 mod surrender;
 mod takeover;
+mod upload;
 mod ward;
 
 use std::sync::{Arc, atomic::AtomicU64};
 
 use dashmap::DashMap;
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
 use troupe_core::failover::{Group, Guard};
 use troupe_protocol::{
-    AgentId, NodeId, Refusal, RefusalKind,
+    AgentId, Refusal,
     agent::Summary,
     peer::{Json, PeerReply, PeerRequest},
     replica::{ReplicaReply, ReplicaRequest, Standby},
 };
 
-use self::{lease::Lease, store::Store, ward::Ward};
 pub(crate) use self::{
+    canvass::admit,
     replica::{Replica, Unsecured},
     standby::{answer, store_chunks},
     succession::{heir, rehome},
     surrender::{keep_workspace, unreplicated},
 };
+use self::{lease::Lease, store::Store, ward::Ward};
 use crate::{
     Home, clock,
     cluster::{self, Route},
     node::Shared,
     supervision::{self, ChildSpec, Plan, Port, Supervisor},
 };
-
-/// A node that is frozen still looks up for a few seconds.
-const CANVASS_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
-/// Losing one of fewer leaves no majority.
-const FEWEST_NODES: usize = 3;
 
 pub(crate) struct Failover {
     lease: Lease,
@@ -86,69 +84,13 @@ pub(crate) fn spec(node: &Arc<Shared>) -> ChildSpec {
     let node = node.clone();
     ChildSpec::actor("failover", Supervisor, move || {
         let children = vec![
-            ChildSpec::routine("lease", crate::node::with(&node, lease::run)),
-            ChildSpec::routine("standbys", crate::node::with(&node, ward::run_all)),
-            ChildSpec::routine("takeovers", crate::node::with(&node, takeover::run)),
-            ChildSpec::routine("successions", crate::node::with(&node, succession::run)),
+            node.routine("lease", lease::run),
+            node.routine("standbys", ward::run_all),
+            node.routine("takeovers", takeover::run),
+            node.routine("successions", succession::run),
         ];
         Plan { policy: supervision::NODE, children, port: Port::default() }
     })
-}
-
-/// Refuses a replicated family on `home` that could not fail over.
-pub(crate) async fn admit(node: &Shared, home: NodeId, model: &str) -> Result<(), Refusal> {
-    let members = node.cluster.members.all();
-    if members.len() < FEWEST_NODES {
-        return Err(RefusalKind::Usage.because(format!(
-            "--replicas 2 needs a cluster of three nodes or more, and this has {}: after a loss, a majority must be left to agree on who goes on. `troupe node invite` adds a node.",
-            members.len()
-        )));
-    }
-    let no_majority = || {
-        RefusalKind::Failed.because(
-        "--replicas 2 needs most of the cluster's voters to answer, and another node that is not draining. `troupe node list` shows them.",
-    )
-    };
-    let voters: Vec<_> = members.iter().filter(|member| node.cluster.members.is_voter(member.id)).collect();
-    if 2 * voters.iter().filter(|voter| node.cluster.is_up(voter.id)).count() <= voters.len() {
-        return Err(no_majority());
-    }
-    // This node has just shown that it can serve the model.
-    let standby = if home == node.id { canvass(node, model, None).await } else { Some((node.id, true)) };
-    let Some((_, serves)) = standby else { return Err(no_majority()) };
-    if serves {
-        return Ok(());
-    }
-    Err(RefusalKind::Config.because(format!(
-        "--replicas 2 needs a standby that can reach {model}, and no other node that is up has that provider and its key. Keys never travel: configure the provider on another node, and run `troupe login` or export the key there."
-    )))
-}
-
-/// The first node to say that it serves the model, or else any that answers.
-async fn canvass(node: &Shared, model: &str, except: Option<NodeId>) -> Option<(NodeId, bool)> {
-    let members = &node.cluster.members;
-    let open = members
-        .all()
-        .into_iter()
-        .filter(|member| Some(member.id) != except && !members.is_draining(member.id));
-    let ask = async |route: Route| Some((route.peer(), serves(&route, model).await?));
-    let mut answers: FuturesUnordered<_> =
-        open.filter_map(|member| node.cluster.route(member.id)).map(ask).collect();
-    let mut best = None;
-    while !matches!(best, Some((_, true)))
-        && let Some(answer) = answers.next().await
-    {
-        best = answer.or(best);
-    }
-    best
-}
-
-/// None if it does not answer.
-async fn serves(route: &Route, model: &str) -> Option<bool> {
-    match timeout(CANVASS_WAIT, ask(route, ReplicaRequest::Serves { model: model.to_owned() })).await {
-        Ok(Ok(ReplicaReply::Serves(serves))) => Some(serves),
-        _ => None,
-    }
 }
 
 pub(crate) fn describe(node: &Shared, row: &Summary) -> Option<Standby> {
@@ -178,9 +120,4 @@ async fn ask(route: &Route, request: ReplicaRequest) -> Result<ReplicaReply, Ref
         PeerReply::Replica(Json(reply)) => Ok(reply),
         _ => Err(cluster::unexpected_reply()),
     }
-}
-
-fn route(node: &Shared, standby: NodeId) -> Result<Route, Refusal> {
-    let down = || RefusalKind::Unreachable.because(format!("node {} is down", node.node_name(standby)));
-    node.cluster.route(standby).ok_or_else(down)
 }

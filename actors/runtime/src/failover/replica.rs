@@ -9,7 +9,7 @@ use troupe_protocol::{
     replica::{Record, ReplicaReply, ReplicaRequest},
 };
 
-use super::{ask, files, heir, route, ward::Ward};
+use super::{ask, heir, mirrors, ward::Ward};
 use crate::{
     cluster::{self, Route},
     node::Shared,
@@ -116,7 +116,7 @@ impl Replica {
         standby: NodeId,
         original: Original<'_>,
     ) -> Result<(), Refusal> {
-        let (route, fresh) = (route(node, standby)?, std::mem::take(&mut self.fresh));
+        let (route, fresh) = (node.route_to_node(standby)?, std::mem::take(&mut self.fresh));
         if copy(node, &self.ward, &route, original, fresh).await? > original.version {
             // A repair has cut the journal short, so the two would differ from here on.
             ask(&route, ReplicaRequest::Forget { root: self.ward.root, agent: self.agent }).await?;
@@ -146,7 +146,7 @@ pub(super) async fn copy(
         };
         if held >= version {
             if !files {
-                files::send_first(node, ward, route, profile).await?;
+                mirrors::send_first(node, ward, route, profile).await?;
             }
             return Ok(held);
         }

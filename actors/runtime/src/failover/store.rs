@@ -41,7 +41,10 @@ type Result<T> = std::result::Result<T, StoreError>;
 pub(super) struct Copies<'a>(&'a Connection);
 
 /// One agent's copy.
-pub(super) struct Copy<'a>(&'a Connection, i64);
+pub(super) struct AgentCopy<'a> {
+    connection: &'a Connection,
+    id: i64,
+}
 
 impl Store {
     pub(super) fn new(path: PathBuf) -> Self {
@@ -101,7 +104,7 @@ fn key(group: Group) -> [i64; 2] {
 
 impl<'a> Copies<'a> {
     /// Makes it if there is none.
-    pub(super) fn of(&self, group: Group, agent: AgentId) -> Result<Copy<'a>> {
+    pub(super) fn of(&self, group: Group, agent: AgentId) -> Result<AgentCopy<'a>> {
         let [owner, root] = key(group);
         let key = [owner, root, agent.0.cast_signed()];
         let mut find =
@@ -113,7 +116,7 @@ impl<'a> Copies<'a> {
                 .prepare_cached("INSERT INTO copies (owner, root, agent) VALUES (?, ?, ?)")?
                 .insert(key)?,
         };
-        Ok(Copy(self.0, id))
+        Ok(AgentCopy { connection: self.0, id })
     }
 
     /// Each with its epoch, and whether its files have come.
@@ -150,7 +153,7 @@ impl<'a> Copies<'a> {
     }
 }
 
-impl Copy<'_> {
+impl AgentCopy<'_> {
     /// Returns how many records it then holds, and whether it has files.
     pub(super) fn append(
         &self,
@@ -162,16 +165,16 @@ impl Copy<'_> {
             "SELECT (SELECT coalesce(max(seq), 0) FROM records WHERE copy = ?1), epoch, manifest IS NOT NULL
                    FROM copies WHERE id = ?1";
         let (mut held, known, has_files): (u64, u64, bool) =
-            self.0.prepare_cached(sql)?.query_row([self.1], |row| row.try_into())?;
+            self.connection.prepare_cached(sql)?.query_row([self.id], |row| row.try_into())?;
         let Some(repeated) = held.checked_sub(after) else { return Ok((held, has_files)) };
-        let mut insert = self.0.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?)")?;
+        let mut insert = self.connection.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?)")?;
         for Record { at, body } in records.iter().skip(repeated as usize) {
             held += 1;
-            insert.execute(params![self.1, held, at.0, crc32fast::hash(body.as_bytes()), body])?;
+            insert.execute(params![self.id, held, at.0, crc32fast::hash(body.as_bytes()), body])?;
         }
         // Only a copy that has caught up may pass for one of this epoch.
         if epoch > known && held >= total {
-            self.0.execute("UPDATE copies SET epoch = ? WHERE id = ?", params![epoch, self.1])?;
+            self.connection.execute("UPDATE copies SET epoch = ? WHERE id = ?", params![epoch, self.id])?;
         }
         Ok((held, has_files))
     }
@@ -179,15 +182,15 @@ impl Copy<'_> {
     /// One that is still being made has no epoch yet.
     pub(super) fn is_older_than(&self, epoch: u64) -> Result<bool> {
         let sql = "SELECT 1 FROM copies WHERE id = ? AND epoch < ? AND manifest IS NOT NULL";
-        Ok(self.0.prepare_cached(sql)?.exists(params![self.1, epoch])?)
+        Ok(self.connection.prepare_cached(sql)?.exists(params![self.id, epoch])?)
     }
 
     /// From the first on.
     pub(super) fn records(&self, most: u32) -> Result<Vec<(Timestamp, Event)>> {
         let mut all = self
-            .0
+            .connection
             .prepare("SELECT seq, at, checksum, body FROM records WHERE copy = ? ORDER BY seq LIMIT ?")?;
-        let rows = all.query_map([self.1, most.into()], |row| <(u64, u64, u32, String)>::try_from(row))?;
+        let rows = all.query_map([self.id, most.into()], |row| <(u64, u64, u32, String)>::try_from(row))?;
         let checked = |(expected, row): (u64, rusqlite::Result<(u64, u64, u32, String)>)| {
             let (seq, at, checksum, body) = row?;
             let is_sound = seq == expected && checksum == crc32fast::hash(body.as_bytes());
@@ -198,19 +201,20 @@ impl Copy<'_> {
     }
 
     pub(super) fn add_chunk(&self, bytes: &[u8]) -> Result<()> {
-        let mut insert = self.0.prepare_cached("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?)")?;
-        Ok(insert.execute(params![self.1, chunk_id(bytes), bytes]).map(drop)?)
+        let mut insert = self.connection.prepare_cached("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?)")?;
+        Ok(insert.execute(params![self.id, chunk_id(bytes), bytes]).map(drop)?)
     }
 
     pub(super) fn chunk(&self, id: &str) -> Result<Vec<u8>> {
-        let mut find = self.0.prepare_cached("SELECT bytes FROM chunks WHERE copy = ? AND id = ?")?;
-        let bytes: Option<Vec<u8>> = find.query_row(params![self.1, id], |row| row.get(0)).optional()?;
+        let mut find =
+            self.connection.prepare_cached("SELECT bytes FROM chunks WHERE copy = ? AND id = ?")?;
+        let bytes: Option<Vec<u8>> = find.query_row(params![self.id, id], |row| row.get(0)).optional()?;
         bytes.filter(|bytes| chunk_id(bytes) == id).ok_or_else(|| StoreError::Damaged(format!("chunk {id}")))
     }
 
     pub(super) fn chunk_ids(&self) -> Result<HashSet<String>> {
-        let mut all = self.0.prepare_cached("SELECT id FROM chunks WHERE copy = ?")?;
-        Ok(all.query_map([self.1], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+        let mut all = self.connection.prepare_cached("SELECT id FROM chunks WHERE copy = ?")?;
+        Ok(all.query_map([self.id], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
     }
 
     pub(super) fn manifest(&self, parts: &[String]) -> Result<Manifest> {
@@ -224,19 +228,19 @@ impl Copy<'_> {
         if let Some(lost) = used.iter().find(|id| !unused.remove(**id)) {
             return Err(StoreError::Damaged(format!("chunk {lost}")));
         }
-        let mut delete = self.0.prepare_cached("DELETE FROM chunks WHERE copy = ? AND id = ?")?;
-        unused.iter().try_for_each(|id| delete.execute(params![self.1, id]).map(drop))?;
+        let mut delete = self.connection.prepare_cached("DELETE FROM chunks WHERE copy = ? AND id = ?")?;
+        unused.iter().try_for_each(|id| delete.execute(params![self.id, id]).map(drop))?;
         let sql = "UPDATE copies SET manifest = ?, copied = ? WHERE id = ?";
-        Ok(self.0.execute(sql, params![parts.join(" "), at.0, self.1]).map(drop)?)
+        Ok(self.connection.execute(sql, params![parts.join(" "), at.0, self.id]).map(drop)?)
     }
 
     pub(super) fn files(&self) -> Result<(Manifest, Timestamp)> {
         let sql = "SELECT manifest, copied FROM copies WHERE id = ?";
-        let (parts, at): (String, u64) = self.0.query_row(sql, [self.1], |row| row.try_into())?;
+        let (parts, at): (String, u64) = self.connection.query_row(sql, [self.id], |row| row.try_into())?;
         Ok((self.manifest(&parts.split(' ').map(str::to_owned).collect::<Vec<_>>())?, Timestamp(at)))
     }
 
     pub(super) fn remove(self) -> Result<()> {
-        Ok(self.0.execute("DELETE FROM copies WHERE id = ?", [self.1]).map(drop)?)
+        Ok(self.connection.execute("DELETE FROM copies WHERE id = ?", [self.id]).map(drop)?)
     }
 }

@@ -21,7 +21,7 @@ use crate::{
 
 /// Beside the session folders, so that keeping a workspace is a rename.
 fn folder(node: &Shared) -> PathBuf {
-    node.settings.current().config.runtime.session_dir.join("unreplicated")
+    node.session_root().join("unreplicated")
 }
 
 /// Has each lost agent's worker see itself off. Returns whether all are gone.
@@ -79,11 +79,10 @@ pub(crate) async fn keep_workspace(node: &Arc<Shared>, profile: &Profile, epoch:
 
 /// What `troupe status` tells the user, until they delete the notes.
 pub(crate) fn unreplicated(node: &Shared) -> Vec<String> {
-    let paths = fs::read_dir(folder(node)).into_iter().flatten().flatten().map(|entry| entry.path());
     let told = |path: PathBuf| {
         Some(format!("{} Delete {} once you have looked.", fs::read_to_string(&path).ok()?, path.display()))
     };
-    paths
+    files::entries(&folder(node))
         .filter(|path| path.extension().is_some_and(|extension| extension == "txt"))
         .filter_map(told)
         .collect()

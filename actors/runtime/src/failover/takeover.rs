@@ -22,11 +22,10 @@ use troupe_protocol::{
 use super::guard;
 use crate::{
     agents, clock,
-    files::{self, blocking},
+    files::{self, Scratch, blocking},
     moves::{arrival, luggage},
     node::Shared,
     telemetry::Recovery,
-    transfer::Scratch,
     worktrees,
 };
 
@@ -160,7 +159,7 @@ async fn install(
         }
         (own, _) => own.clone(),
     };
-    let session_root = node.settings.current().config.runtime.session_dir.clone();
+    let session_root = node.session_root();
     let session = session_root.join(moved_folder(id, epoch));
     folders.insert(id, (profile.cwd.clone(), workspace.cwd(&session.to_string_lossy())));
     match node.journal.load(id).await? {
@@ -187,7 +186,7 @@ async fn install(
         worktrees::ensure_checkout(node, spec, &staging.0.join(luggage::SESSION)).await?;
     }
     let folder = staging.0.clone();
-    blocking(move || luggage::make_durable(&folder)).await.map_err(arrival::unstorable)?;
+    blocking(move || files::make_durable(&folder)).await.map_err(arrival::unstorable)?;
     let lost = node.node_name(group.owner);
     let takeover = Takeover { node: node.id, epoch, lost: &lost, workspace, copied };
     arrival::install(node, id, epoch, &staging.0, history, |step| step.take_over(takeover)).await

@@ -20,11 +20,12 @@ use troupe_protocol::{
 };
 
 use super::{
-    ask, canvass,
-    files::{self, Mirrors},
+    ask,
+    canvass::{canvass, serves},
     guard,
+    mirrors::{self, Mirrors},
     replica::{self, Original},
-    route, serves, surrender,
+    surrender,
 };
 use crate::{
     cluster::{self, Route},
@@ -158,7 +159,7 @@ async fn run(node: Arc<Shared>, ward: Arc<Ward>) -> AgentId {
             Some(guard) if rows.is_empty() && is_unused(&ward) => {
                 ward.unsettle();
                 // A standby that misses this drops its copies by itself, later.
-                if let Ok(route) = route(&node, guard.standby) {
+                if let Ok(route) = node.route_to_node(guard.standby) {
                     let _ = vouch(&node, &ward, &route).await;
                 }
                 release(&node, group, guard.generation).await
@@ -208,7 +209,7 @@ async fn tend(
         return Ok(());
     }
     let (route, started) =
-        (route(node, standby)?, cluster::vitals(node, standby).map(|vitals| vitals.started));
+        (node.route_to_node(standby)?, cluster::vitals(node, standby).map(|vitals| vitals.started));
     let here: HashSet<AgentId> = rows.iter().map(|row| row.id).collect();
     // After a restart it may have lost its copies.
     match synced.as_mut().filter(|synced| (synced.standby, synced.started) == (standby, started)) {
@@ -219,7 +220,7 @@ async fn tend(
             *synced = Some(Synced { standby, started, agents, reconsider_at: Some(Instant::now()) });
         }
     }
-    files::send_changes(node, ward, &route, rows).await?;
+    mirrors::send_changes(node, ward, &route, rows).await?;
     ward.note(None);
     match synced {
         Some(synced) if synced.reconsider_at.is_some_and(|at| at <= Instant::now()) => {
@@ -261,7 +262,7 @@ async fn find_standby(node: &Arc<Shared>, ward: &Ward, instead_of: Option<NodeId
 async fn appoint(node: &Arc<Shared>, ward: &Ward, standby: NodeId) -> Result<(), Refusal> {
     ward.unsettle();
     ward.state.lock().passed_over = Some(standby);
-    copy_all(node, ward, &route(node, standby)?).await?;
+    copy_all(node, ward, &node.route_to_node(standby)?).await?;
 
     let (group, generations) = (Group { owner: node.id, root: ward.root }, &node.failover.generations);
     generations.fetch_max(guard(node, group).map_or(0, |guard| guard.generation), Ordering::SeqCst);

@@ -154,7 +154,7 @@ fn session_dir(node: &Shared, child: AgentId, home: NodeId) -> String {
     known.unwrap_or_else(|| {
         let root = match node.cluster.members.get(home).filter(|_| home != node.id) {
             Some(member) => member.session_dir,
-            None => node.settings.current().config.runtime.session_dir.to_string_lossy().into_owned(),
+            None => node.session_root().to_string_lossy().into_owned(),
         };
         format!("{root}/{child}")
     })

@@ -40,6 +40,6 @@ impl Caller<'_> {
 
     async fn child_row(self, name: String) -> Result<Row, Refusal> {
         let id = self.agent().read(move |agent| agent.child(&name).map(|child| child.id)).await??;
-        self.node.resolve(&id.to_string())
+        self.node.row(id)
     }
 }

@@ -21,12 +21,10 @@ use crate::{
     agents, clock,
     cluster::Route,
     contexts,
-    files::{self, blocking},
+    files::{self, Scratch, blocking},
     journal::{Fact, Record},
     node::Shared,
-    settings,
-    transfer::{self, Scratch},
-    worktrees,
+    settings, transfer, worktrees,
 };
 
 const CLEAR_OUT_WAIT: Duration = Duration::from_secs(5);
@@ -53,7 +51,7 @@ pub(crate) async fn take(
     handover: Handover,
 ) -> Result<PeerReply, Refusal> {
     let Handover { agent, epoch, .. } = handover;
-    let session_root = node.settings.current().config.runtime.session_dir.clone();
+    let session_root = node.session_root();
     // It may have left a moment ago.
     let deadline = tokio::time::Instant::now() + CLEAR_OUT_WAIT;
     while node.journal.residents().await?.iter().any(|&(resident, _)| resident == agent) {
@@ -79,8 +77,9 @@ pub(crate) async fn take(
         worktrees::fetch(node, route, spec).await?;
         worktrees::ensure_checkout(node, spec, &folder.0.join(luggage::SESSION)).await?;
     }
+    // The old node deletes its copy once this one is promised.
     let whole = folder.0.clone();
-    blocking(move || luggage::make_durable(&whole)).await.map_err(unstorable)?;
+    blocking(move || files::make_durable(&whole)).await.map_err(unstorable)?;
 
     let _turn = node.arrivals.turn.lock().await;
     if node.cluster.members.owner(agent).is_some_and(|owner| owner.epoch >= epoch) {
@@ -101,8 +100,7 @@ pub(crate) async fn take(
 /// Removes what a crash left of moves. It runs before any actor, so none of it is in use.
 pub(crate) async fn sweep(node: &Shared) {
     let Ok(promised) = node.journal.all::<Stored>(Fact::Arrival).await else { return };
-    let (archives, session_root) =
-        (node.home.moves_dir(), node.settings.current().config.runtime.session_dir.clone());
+    let (archives, session_root) = (node.home.moves_dir(), node.session_root());
     let prefix = staging_prefix(node);
     blocking(move || {
         files::discard(&archives);

@@ -21,11 +21,9 @@ use crate::{
     Home,
     cluster::{Ownership, Route},
     contexts,
-    files::{self, blocking},
+    files::{self, Scratch, blocking},
     node::Shared,
-    sandbox,
-    transfer::Scratch,
-    worktrees,
+    sandbox, worktrees,
 };
 
 /// How long a running cell or request has to finish.
@@ -163,9 +161,9 @@ pub(crate) async fn clear_out(node: &Shared, row: Summary, owner: NodeId) -> Res
     let context = contexts::path(&node.home, id);
     blocking(move || {
         files::discard(&context);
-        let entries = fs::read_dir(&session).into_iter().flatten().flatten();
-        let doomed = entries.filter(|entry| !(keeps_workspace && entry.file_name() == "workspace"));
-        doomed.for_each(|entry| files::discard(&entry.path()));
+        let doomed =
+            files::entries(&session).filter(|path| !(keeps_workspace && path.ends_with("workspace")));
+        doomed.for_each(|path| files::discard(&path));
         if fs::remove_dir(&session).is_err() {
             let _ = Folder::open(&session).and_then(|folder| folder.create(LEFT_BEHIND));
         }

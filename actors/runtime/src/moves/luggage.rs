@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, BufWriter, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use troupe_core::Event;
@@ -37,7 +37,7 @@ pub(super) fn pack(
 
     let mut bytes = lines.len() as u64;
     for (source, name) in [(context, CONTEXT), (session, SESSION)] {
-        walk(source, &mut |path, found| {
+        files::walk(source, &mut |path, found| {
             bytes += found.len();
             if bytes > BYTES {
                 let limit = BYTES >> 30;
@@ -47,10 +47,7 @@ pub(super) fn pack(
                 )));
             }
             let below = path.strip_prefix(source).map_err(io::Error::other)?;
-            builder.append_path_with_name(
-                path,
-                Path::new(name).iter().chain(below).collect::<std::path::PathBuf>(),
-            )
+            builder.append_path_with_name(path, Path::new(name).iter().chain(below).collect::<PathBuf>())
         })?;
     }
     builder.into_inner()?.flush()
@@ -66,32 +63,11 @@ pub(super) fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
     }
 }
 
-/// The old node deletes its copy once this one is promised, so all of it must outlast a power cut.
-pub(crate) fn make_durable(folder: &Path) -> io::Result<()> {
-    walk(folder, &mut |path, found| if found.is_symlink() { Ok(()) } else { File::open(path)?.sync_all() })?;
-    folder.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
-}
-
 pub(super) fn records(folder: &Path) -> io::Result<Vec<(Timestamp, Event)>> {
     BufReader::new(File::open(folder.join(RECORDS))?)
         .lines()
         .map(|line| Ok(serde_json::from_str(&line?)?))
         .collect()
-}
-
-/// Visits files, links and folders, each folder before its content. Sockets and pipes mean nothing elsewhere.
-fn walk(path: &Path, visit: &mut dyn FnMut(&Path, &fs::Metadata) -> io::Result<()>) -> io::Result<()> {
-    let found = match fs::symlink_metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        found => found?,
-    };
-    if found.is_dir() || found.is_file() || found.is_symlink() {
-        visit(path, &found)?;
-    }
-    if found.is_dir() {
-        fs::read_dir(path)?.try_for_each(|entry| walk(&entry?.path(), visit))?;
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -113,7 +89,7 @@ mod tests {
 
         pack(&archive, &sent, &top.path().join("no context"), &session).unwrap();
         unpack(&archive, &arrived).unwrap();
-        make_durable(&arrived).unwrap();
+        files::make_durable(&arrived).unwrap();
 
         assert_eq!(records(&arrived).unwrap(), sent);
         let session = arrived.join(SESSION);

@@ -8,11 +8,10 @@ pub(crate) mod arrival;
 pub(crate) mod departure;
 pub(crate) mod luggage;
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use troupe_protocol::AgentId;
 
-pub(crate) use self::luggage::make_durable;
 use crate::{files, node::Shared};
 
 /// Marks the session folder of an agent that has left, whose workspace others still use.
@@ -25,8 +24,7 @@ fn has_lodgers(node: &Shared, agent: AgentId, session_dir: &Path) -> bool {
 
 /// Removes the folders that were left behind, once no agent works in them. It blocks.
 pub(crate) fn sweep_left_behind(node: &Shared) {
-    let session_root = node.settings.current().config.runtime.session_dir.clone();
-    for folder in fs::read_dir(session_root).into_iter().flatten().flatten().map(|entry| entry.path()) {
+    for folder in files::entries(&node.session_root()) {
         if folder.join(LEFT_BEHIND).exists() && !has_lodgers(node, node.id.desk(), &folder) {
             files::discard(&folder);
         }

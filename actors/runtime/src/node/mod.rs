@@ -168,19 +168,14 @@ fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
         node.templates.spec(node.home.clone()),
         node.mcp.spec(),
         ChildSpec::actor("agents", Supervisor, move || agents::plan(&for_agents)),
-        ChildSpec::routine("heartbeats", with(node, heartbeats::run)),
+        node.routine("heartbeats", heartbeats::run),
         cluster::spec(node),
         failover::spec(node),
-        ChildSpec::routine("arrivals", with(node, moves::arrival::run)),
-        ChildSpec::routine("removals", with(node, removals::run)),
-        ChildSpec::routine("janitor", with(node, janitor::run)),
-        ChildSpec::routine("telemetry", with(node, telemetry::run)),
+        node.routine("arrivals", moves::arrival::run),
+        node.routine("removals", removals::run),
+        node.routine("janitor", janitor::run),
+        node.routine("telemetry", telemetry::run),
         clients::spec(node, door),
     ];
     children.into_iter().map(|child| child.witnessed(node.telemetry.witness(None))).collect()
-}
-
-pub(crate) fn with<F>(node: &Arc<Shared>, routine: fn(Arc<Shared>) -> F) -> impl Fn() -> F + use<F> {
-    let node = node.clone();
-    move || routine(node.clone())
 }

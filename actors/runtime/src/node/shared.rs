@@ -1,6 +1,7 @@
 //! The handles that every part of a running node holds, and the questions that span several of them.
 
 use std::{
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -10,6 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use troupe_core::Profile;
 use troupe_protocol::{
     AgentId, MessageId, NodeId, Refusal, RefusalKind, Timestamp,
     agent::{Status, Summary},
@@ -32,7 +34,7 @@ use crate::{
     placement::Reservations,
     removals,
     settings::{Providers, Settings},
-    supervision::{Port, SupervisorMessage},
+    supervision::{ChildSpec, Port, SupervisorMessage},
     telemetry::Telemetry,
     templates::Templates,
     tools::Tools,
@@ -93,6 +95,31 @@ impl Shared {
         directory::resolve(&self.directory, agent, |node| self.node_name(node))
     }
 
+    /// Refuses an agent that is unknown or deleted.
+    pub(crate) fn row(&self, id: AgentId) -> Result<Row, Refusal> {
+        self.resolve(&id.to_string())
+    }
+
+    /// Of an agent of this node.
+    pub(crate) async fn profile(self: &Arc<Self>, id: AgentId) -> Result<Arc<Profile>, Refusal> {
+        let profile = self.agent(id).read(|agent| agent.profile().cloned()).await?;
+        profile.ok_or_else(|| RefusalKind::NotFound.because(format!("agent {id} was deleted")))
+    }
+
+    /// The folder that holds the session folders of new agents.
+    pub(crate) fn session_root(&self) -> PathBuf {
+        self.settings.current().config.runtime.session_dir.clone()
+    }
+
+    /// A child for a supervisor, which runs `run` on this node each time that it starts.
+    pub(crate) fn routine<F>(self: &Arc<Self>, name: &str, run: fn(Arc<Self>) -> F) -> ChildSpec
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let node = self.clone();
+        ChildSpec::routine(name, move || run(node.clone()))
+    }
+
     /// Finds an agent of this node, and waits out the moment between its admission and its birth.
     pub(crate) async fn born_here(&self, agent: &str) -> Result<AgentId, Refusal> {
         let not_here = || {
@@ -106,6 +133,11 @@ impl Shared {
 
     pub(crate) fn node_name(&self, node: NodeId) -> String {
         self.cluster.members.name_of(node).unwrap_or_else(|| node.to_string())
+    }
+
+    pub(crate) fn route_to_node(&self, node: NodeId) -> Result<Route, Refusal> {
+        let down = || RefusalKind::Unreachable.because(format!("node {} is down", self.node_name(node)));
+        self.cluster.route(node).ok_or_else(down)
     }
 
     pub(crate) fn route_to(&self, agent: &Summary) -> Result<Route, Refusal> {

@@ -29,7 +29,7 @@ pub(super) async fn log(
     // A follower rides out a move and the loss of the owner, so the cursor is kept here.
     loop {
         let (relayed, mut stream) = mpsc::channel(WAITING_REPLIES);
-        let (row, request) = (node.resolve(&row.id.to_string())?, request(after));
+        let (row, request) = (node.row(row.id)?, request(after));
         let id = row.id;
         let forward = async move { to_owner(node, &row, request, &Replies::new(relayed)).await };
         let relay = async {
@@ -66,7 +66,7 @@ pub(super) async fn read(
             Err(RecvError::Lagged(_)) => {
                 live = live.resubscribe();
                 catch_up(node, agent, &mut after, u64::MAX, replies).await?;
-                if node.resolve(&agent.to_string())?.node != node.id {
+                if node.row(agent)?.node != node.id {
                     return Err(agents::moved_away());
                 }
             }

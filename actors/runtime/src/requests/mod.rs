@@ -136,7 +136,7 @@ pub(crate) async fn answer(
         }
         Request::Inbox { agent } => inbox::fetch(node, &node.resolve(&agent)?, replies).await,
         Request::Withdraw { command, message } => {
-            let row = node.resolve(&message.to.to_string())?;
+            let row = node.row(message.to)?;
             to_owner(node, &row, Request::Withdraw { command, message }, replies).await
         }
         Request::Exec { agent, code } => {

@@ -39,11 +39,11 @@ pub(super) async fn move_agent(
             ));
         }
     }
-    Ok(Reply::Agent { agent: Box::new(node.describe(&*node.resolve(&row.id.to_string())?)) })
+    Ok(Reply::Agent { agent: Box::new(node.describe(&*node.row(row.id)?)) })
 }
 
 async fn move_to(node: &Arc<Shared>, agent: AgentId, to: NodeId, replies: &Replies) -> Result<(), Refusal> {
-    let mut row = node.resolve(&agent.to_string())?;
+    let mut row = node.row(agent)?;
     if row.node != node.id {
         node.route_to(&row)?;
     }
@@ -56,7 +56,7 @@ async fn move_to(node: &Arc<Shared>, agent: AgentId, to: NodeId, replies: &Repli
             Err(refusal) if wait::is_passing(&refusal) => wait::for_owner(node, agent, replies).await?,
             Err(refusal) => return Err(refusal),
         }
-        row = node.resolve(&agent.to_string())?;
+        row = node.row(agent)?;
     }
     let has_arrived = || {
         let row = node.directory.get(agent)?;
@@ -165,7 +165,7 @@ async fn move_anywhere(node: &Arc<Shared>, row: Row, replies: &Replies) -> Optio
     };
     let refusal: Refusal = moved.await.err()?;
     // One that was deleted meanwhile needs no moving.
-    node.resolve(&row.id.to_string()).is_ok().then_some((row, refusal))
+    node.row(row.id).is_ok().then_some((row, refusal))
 }
 
 pub(super) async fn remove(node: &Arc<Shared>, name: &str, replies: &Replies) -> Result<Reply, Refusal> {

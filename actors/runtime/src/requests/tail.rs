@@ -40,7 +40,7 @@ async fn follow(
     let mut backlog = Vec::new();
     loop {
         let (relayed, mut stream) = mpsc::channel(WAITING_REPLIES);
-        let row = node.resolve(&agent.to_string())?;
+        let row = node.row(agent)?;
         let request = Request::Tail { agent: agent.to_string(), last, after };
         let forward = async move { to_owner(node, &row, request, &Replies::new(relayed)).await };
         let relay = async {
@@ -78,7 +78,7 @@ pub(super) async fn follow_here(
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
     loop {
-        let row = node.resolve(&agent.to_string())?;
+        let row = node.row(agent)?;
         if row.node != node.id {
             return Err(agents::moved_away());
         }

@@ -22,7 +22,7 @@ pub(super) async fn wait(node: &Arc<Shared>, row: &Row, replies: &Replies) -> Re
         node.directory
             .until(|| (is_quiet(node, id) || removals::fate(node, id).is_some()).then_some(()))
             .await;
-        match to_owner(node, &node.resolve(&id.to_string())?, request.clone(), replies).await {
+        match to_owner(node, &node.row(id)?, request.clone(), replies).await {
             Err(refusal) if is_passing(&refusal) => for_owner(node, id, replies).await?,
             answer => return answer,
         }
@@ -33,7 +33,7 @@ pub(super) async fn wait(node: &Arc<Shared>, row: &Row, replies: &Replies) -> Re
 pub(super) async fn for_owner(node: &Shared, agent: AgentId, replies: &Replies) -> Result<(), Refusal> {
     node.require_running()?;
     tokio::time::sleep(RETRY_OWNER_AFTER).await;
-    let row = node.resolve(&agent.to_string())?;
+    let row = node.row(agent)?;
     let is_worth_asking = || {
         node.directory.get(agent).is_some_and(|row| node.cluster.is_up(row.node))
             || removals::fate(node, agent).is_some()

@@ -12,7 +12,10 @@ use std::{
 use troupe_protocol::{AgentId, skills::Skill};
 
 use super::bundle;
-use crate::{Home, clock, files, moves::make_durable, transfer::Scratch};
+use crate::{
+    Home, clock,
+    files::{self, Scratch},
+};
 
 /// How long an entry outlives its last family, so that the next need not fetch or install it again.
 const IDLE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -66,7 +69,7 @@ impl Store {
         files::create_private_dir(&draft.0)?;
         fs::write(draft.0.join(ARCHIVE), archive)?;
         bundle::unpack(archive, &draft.0.join(FILES))?;
-        make_durable(&draft.0)?;
+        files::make_durable(&draft.0)?;
         if entry.exists() && !is_whole(&entry) {
             self.remove(&entry);
         }
@@ -87,9 +90,7 @@ impl Store {
     }
 
     pub(super) fn sweep(&self, families: &HashSet<AgentId>) {
-        let listing =
-            |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|found| found.path());
-        for entry in listing(&self.0) {
+        for entry in files::entries(&self.0) {
             // A change of marks counts as a change of their folder.
             let age =
                 entry.metadata().and_then(|found| found.modified()).ok().and_then(|at| at.elapsed().ok());
@@ -98,7 +99,8 @@ impl Store {
             }
             let family =
                 |mark: &Path| mark.file_name()?.to_str()?.strip_prefix(MARK)?.parse::<AgentId>().ok();
-            let marks: Vec<_> = listing(&entry).filter_map(|mark| Some((family(&mark)?, mark))).collect();
+            let marks: Vec<_> =
+                files::entries(&entry).filter_map(|mark| Some((family(&mark)?, mark))).collect();
             if marks.is_empty() {
                 self.remove(&entry);
             }

@@ -137,7 +137,7 @@ pub(crate) async fn capture(
 pub(crate) async fn fingerprint(node: &Shared, cwd: &Path) -> Option<String> {
     let _worker = node.worktrees.workers.acquire().await;
     let (depot, environment) = (node.worktrees.depot.clone(), node.worktrees.environment.clone());
-    let (cwd, sessions) = (cwd.to_owned(), node.settings.current().config.runtime.session_dir.clone());
+    let (cwd, sessions) = (cwd.to_owned(), node.session_root());
     let digest = files::blocking(move || {
         troupe_workspace::fingerprint(&depot, Git::find(&environment).ok().as_ref(), &cwd, &sessions)
     });

@@ -5,7 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use troupe_core::Profile;
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{Summary, Workspace},
@@ -103,7 +102,7 @@ async fn without_worktree(
     agent: AgentId,
     has_folder: bool,
 ) -> Result<PeerReply, Refusal> {
-    let profile = profile_of(node, agent).await?;
+    let profile = node.profile(agent).await?;
     let spec = &profile.spec;
     let cause = match spec.workspace {
         // It has not run a cell yet.
@@ -122,13 +121,8 @@ async fn without_worktree(
     )))
 }
 
-async fn profile_of(node: &Arc<Shared>, agent: AgentId) -> Result<Arc<Profile>, Refusal> {
-    let profile = node.agent(agent).read(|agent| agent.profile().cloned()).await?;
-    profile.ok_or_else(|| RefusalKind::NotFound.because(format!("agent {agent} was deleted")))
-}
-
 pub(super) async fn fence_of(node: &Arc<Shared>, agent: AgentId) -> Result<Option<Fence>, Refusal> {
-    sandbox::of(node, &*profile_of(node, agent).await?).await
+    sandbox::of(node, &*node.profile(agent).await?).await
 }
 
 /// Where an agent of this node has its worktree, or would have it.

@@ -1,22 +1,17 @@
-//! `/resume` and `/help`. Only `/resume --sandbox` needs the agent's own node.
+//! `/resume`. Only `/resume --sandbox` needs the agent's own node.
 
 use std::cmp::Reverse;
 
-use troupe_protocol::{
-    Refusal, RefusalKind,
-    agent::Status,
-    client::Reply,
-    command::{COMMANDS, ClientAction, CommandInfo},
-};
+use troupe_protocol::{Refusal, RefusalKind, client::Reply, command::ClientAction};
 
-use super::{Call, act};
-use crate::{directory::Row, node::Shared};
+use super::{Call, act, switch};
+use crate::directory::Row;
 
 /// The most roots that are offered to choose from.
 const CHOICES: usize = 100;
 pub(super) const IF_SANDBOXED: &str = "--sandbox";
 
-pub(super) fn resume(call: &Call<'_>, agent: Option<&str>) -> Result<Reply, Refusal> {
+pub(super) fn run(call: &Call<'_>, agent: Option<&str>) -> Result<Reply, Refusal> {
     let node = call.node;
     if let Some(agent) = agent {
         return Ok(switch(node, &node.resolve(agent)?, String::new()));
@@ -25,7 +20,7 @@ pub(super) fn resume(call: &Call<'_>, agent: Option<&str>) -> Result<Reply, Refu
     let own = call.row()?;
     let folder = folder_of(&node.directory.get(own.root).unwrap_or(own));
     let mut roots = node.directory.children(None);
-    roots.retain(|root| root.status != Status::Deleted && folder_of(root) == folder);
+    roots.retain(|root| folder_of(root) == folder);
     roots.sort_by_key(|root| Reverse((root.updated, root.created)));
     Ok(act(ClientAction::Pick {
         agents: roots.iter().take(CHOICES).map(|root| node.describe(root)).collect(),
@@ -33,22 +28,13 @@ pub(super) fn resume(call: &Call<'_>, agent: Option<&str>) -> Result<Reply, Refu
 }
 
 /// Goes on with the agent itself, if it is sandboxed. `-c --sandbox` asks this before it sends anything.
-pub(super) async fn resume_sandboxed(call: &Call<'_>) -> Result<Reply, Refusal> {
+pub(super) async fn if_sandboxed(call: &Call<'_>) -> Result<Reply, Refusal> {
     let row = call.row()?;
-    if !call.agent().read(|agent| agent.profile().is_some_and(|profile| profile.spec.sandbox)).await? {
+    if !call.node.profile(call.id).await?.spec.sandbox {
         return Err(RefusalKind::Usage.because(format!(
             "{} was started without --sandbox, which cannot be added later. Start a new root with it.",
             row.name
         )));
     }
     Ok(switch(call.node, &row, String::new()))
-}
-
-pub(super) fn switch(node: &Shared, row: &Row, text: String) -> Reply {
-    Reply::Commanded { text, action: Some(ClientAction::Switch { agent: Box::new(node.describe(row)) }) }
-}
-
-pub(super) fn help(command: Option<&CommandInfo>) -> String {
-    let shown = command.map_or(COMMANDS, std::slice::from_ref);
-    shown.iter().map(|info| format!("{}\n    {}.", info.usage(), info.summary)).collect::<Vec<_>>().join("\n")
 }

@@ -1,0 +1,193 @@
+//! When an agent's variables and workspace are sent to its standby, and how far behind they are.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use troupe_core::Profile;
+use troupe_protocol::{
+    AgentId, Refusal, Timestamp,
+    agent::{KernelState, Status},
+};
+
+use super::{
+    upload::{self, Upload},
+    ward::Ward,
+};
+use crate::{clock, cluster::Route, directory::Row, node::Shared, worktrees};
+
+const AGENTS_AT_ONCE: usize = 4;
+/// A save may follow its cell by this much, and a kernel may save and end before anyone looks.
+const SAVES_FOLLOW_FOR: Duration = Duration::from_secs(5);
+/// Looking at a workspace takes several runs of git, so a burst of cells shares one look.
+const BETWEEN_COPIES: Duration = Duration::from_millis(750);
+/// How often the workspace is copied in the middle of a turn with no cell's end.
+const DURING_LONG_CELLS: Duration = Duration::from_secs(10);
+/// Files that cannot be copied are left alone for so many times as long as the attempt took.
+const REST_PER_FAILURE: u32 = 9;
+const SCANS_KEPT_FOR: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub(super) struct Mirrors(Mutex<HashMap<AgentId, Mirror>>);
+
+struct Mirror {
+    profile: Arc<Profile>,
+    behind_since: Option<Timestamp>,
+    is_workspace_due: bool,
+    last_active: Instant,
+    workspace_copied: Instant,
+    rests_until: Instant,
+    copy: Arc<tokio::sync::Mutex<Upload>>,
+}
+
+impl Mirrors {
+    pub(super) fn enlist(&self, profile: &Arc<Profile>) {
+        let now = Instant::now();
+        let fresh = || Mirror {
+            profile: profile.clone(),
+            behind_since: None,
+            is_workspace_due: false,
+            last_active: now,
+            workspace_copied: now,
+            rests_until: now,
+            copy: Arc::default(),
+        };
+        self.0.lock().entry(profile.spec.id).or_insert_with(fresh).profile = profile.clone();
+    }
+
+    pub(super) fn forget(&self, agent: AgentId) {
+        self.0.lock().remove(&agent);
+    }
+
+    pub(super) fn knows(&self, agent: AgentId) -> bool {
+        self.0.lock().contains_key(&agent)
+    }
+
+    pub(super) fn any_model(&self) -> Option<String> {
+        self.0.lock().values().next().map(|mirror| mirror.profile.spec.model.clone())
+    }
+
+    pub(super) fn behind_since(&self, agent: AgentId) -> Option<Timestamp> {
+        self.0.lock().get(&agent)?.behind_since
+    }
+
+    pub(super) fn note_cell(&self, node: &Shared, agent: AgentId) {
+        for id in [agent, keeper(node, agent)] {
+            self.update(id, |mirror| {
+                (mirror.is_workspace_due, mirror.last_active) = (true, Instant::now());
+                mirror.behind_since.get_or_insert_with(clock::now);
+            });
+        }
+    }
+
+    /// The standby may hold files from an earlier time as standby.
+    pub(super) fn note_stale(&self, agent: AgentId) {
+        self.update(agent, |mirror| (mirror.is_workspace_due, mirror.copy) = (true, Arc::default()));
+    }
+
+    fn update<T>(&self, agent: AgentId, change: impl FnOnce(&mut Mirror) -> T) -> Option<T> {
+        self.0.lock().get_mut(&agent).map(change)
+    }
+}
+
+/// The agent whose copy holds this one's working folder: the topmost here that shares it.
+fn keeper(node: &Shared, agent: AgentId) -> AgentId {
+    let shared_with = |row: &Row| {
+        node.directory.get(row.parent?).filter(|parent| (parent.node, &parent.cwd) == (row.node, &row.cwd))
+    };
+    std::iter::successors(node.directory.get(agent), shared_with).last().map_or(agent, |row| row.id)
+}
+
+/// Files that cannot be copied must not keep the records from counting, so the standby then gets none.
+pub(super) async fn send_first(
+    node: &Arc<Shared>,
+    ward: &Ward,
+    route: &Route,
+    profile: &Arc<Profile>,
+) -> Result<(), Refusal> {
+    let lock = ward.mirrors.update(profile.spec.id, |mirror| mirror.copy.clone()).unwrap_or_default();
+    let mut copy = lock.clone().lock_owned().await;
+    copy.forget_standby();
+    match upload::send(node, route, profile, copy, true).await {
+        Err(refusal) if !worktrees::is_lasting(&refusal) => Err(refusal),
+        Err(refusal) => {
+            tracing::warn!("the files of {} cannot be copied to its standby: {refusal}", profile.spec.name);
+            ward.mirrors.note_cell(node, profile.spec.id);
+            match lock.lock().await.has_arrived() {
+                true => Ok(()),
+                false => upload::send_empty(route, profile).await,
+            }
+        }
+        sent => sent,
+    }
+}
+
+pub(super) async fn send_changes(
+    node: &Arc<Shared>,
+    ward: &Ward,
+    route: &Route,
+    rows: &[Row],
+) -> Result<(), Refusal> {
+    let now = Instant::now();
+    let at_work: HashSet<AgentId> =
+        rows.iter().filter(|row| row.status == Status::Running).map(|row| keeper(node, row.id)).collect();
+    let due = |row: &Row| {
+        let look = |mirror: &mut Mirror| {
+            if now < mirror.rests_until {
+                return None;
+            }
+            if row.kernel == KernelState::Live {
+                mirror.last_active = now;
+            } else if mirror.last_active + SCANS_KEPT_FOR < now && !mirror.is_workspace_due {
+                mirror.copy = Arc::default();
+            }
+            let is_long = at_work.contains(&row.id) && mirror.workspace_copied + DURING_LONG_CELLS < now;
+            let has_rested = mirror.workspace_copied + BETWEEN_COPIES < now;
+            let with_workspace = has_rested && (std::mem::take(&mut mirror.is_workspace_due) || is_long);
+            (with_workspace || now < mirror.last_active + SAVES_FOLLOW_FOR)
+                .then(|| (mirror.profile.clone(), mirror.copy.clone(), with_workspace))
+        };
+        ward.mirrors.update(row.id, look).flatten()
+    };
+    let sends = rows.iter().filter_map(due).map(|(profile, copy, with_workspace)| async move {
+        let (id, began, watch) = (profile.spec.id, clock::now(), Instant::now());
+        let sent = upload::send(node, route, &profile, copy.lock_owned().await, with_workspace).await;
+        let has_caught_up = ward.mirrors.update(id, |mirror| {
+            if let Err(refusal) = &sent {
+                if worktrees::is_lasting(refusal) {
+                    let rest = (watch.elapsed() * REST_PER_FAILURE).clamp(BETWEEN_COPIES, DURING_LONG_CELLS);
+                    mirror.rests_until = Instant::now() + rest;
+                }
+                mirror.is_workspace_due |= with_workspace;
+                mirror.behind_since.get_or_insert(began);
+                return false;
+            }
+            if with_workspace {
+                mirror.workspace_copied = Instant::now();
+            }
+            let still = if with_workspace { Some(began) } else { mirror.behind_since };
+            let before =
+                std::mem::replace(&mut mirror.behind_since, still.filter(|_| mirror.is_workspace_due));
+            before != mirror.behind_since
+        });
+        if has_caught_up == Some(true) {
+            // Its worker publishes the lag.
+            drop(node.agent(id).act(|_| Ok(())));
+        }
+        match sent {
+            // The lag shows it. Another standby would fare no better.
+            Err(refusal) if worktrees::is_lasting(&refusal) => {
+                tracing::debug!("the files of {} are not copied yet: {refusal}", profile.spec.name);
+                Ok(())
+            }
+            sent => sent,
+        }
+    });
+    let sends: Vec<_> = sends.collect();
+    stream::iter(sends).buffer_unordered(AGENTS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+}
