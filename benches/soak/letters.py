@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .ledger import Json
 
-_LETTER = re.compile(r"^<([\w.]+)> (\[.*\])$", re.MULTILINE)
+_LETTER = re.compile(r"^<([\w.]+)> (.*)", re.MULTILINE)
 ANSWER = re.compile(r"\banswer-\d+\b")
 CELL = re.compile(r"\bobey\('(\w+)'")
 
@@ -16,8 +16,13 @@ def write(token: str, orders: Sequence[Json] = ()) -> str:
 
 
 def read(text: str) -> tuple[str, list[Json]] | None:
-    found = _LETTER.search(text)
-    return (found[1], json.loads(found[2])) if found else None
+    if not (found := _LETTER.search(text)):
+        return None
+    try:
+        return found[1], json.loads(found[2])
+    except json.JSONDecodeError:
+        # A compaction has cut it in the middle.
+        return found[1], []
 
 
 def code(cell: str, orders: Sequence[Json]) -> str:
