@@ -1,5 +1,6 @@
 //! Reading a session file: an export, a bare transcript, or one of Prime Agent's.
 
+mod pairing;
 mod prime;
 
 use serde::Deserialize;
@@ -9,6 +10,7 @@ use troupe_protocol::{
     transcript::{EXPORT_TYPE, EXPORT_VERSION, Entry, Item},
 };
 
+use self::pairing::Pairing;
 use crate::{Event, heritage::Records, prompt::TOOL_NAME};
 
 /// More line numbers than this would be noise.
@@ -77,7 +79,7 @@ fn warning(skipped: &[usize], last: usize) -> Option<String> {
 }
 
 fn own_records(objects: &[(usize, Value)], skipped: &mut Vec<usize>) -> Records {
-    let (mut records, mut open_calls) = (Vec::new(), Vec::new());
+    let mut records = Pairing::default();
     let (mut execs_begun, mut execs_ended) = (0, 0);
     for (number, object) in objects {
         let Ok(Entry { at, item, .. }) = Entry::deserialize(object) else {
@@ -87,7 +89,6 @@ fn own_records(objects: &[(usize, Value)], skipped: &mut Vec<usize>) -> Records 
         let event = match item {
             Item::Heard(letter) => Event::Heard { slot: 0, letter },
             Item::Reply { text, reasoning, cells, .. } => {
-                open_calls = cells.iter().map(|cell| cell.call_id.clone()).collect();
                 let calls = cells.into_iter().map(|cell| ToolCall {
                     id: cell.call_id,
                     name: TOOL_NAME.to_owned(),
@@ -98,8 +99,9 @@ fn own_records(objects: &[(usize, Value)], skipped: &mut Vec<usize>) -> Records 
                     reply: ModelReply { text, reasoning, calls: calls.collect(), ..Default::default() },
                 }
             }
-            Item::Result { call_id, result } if open_calls.contains(&call_id) => {
-                Event::CallClosed { call_id, result }
+            Item::Result { call_id, result } if records.is_open(&call_id) => {
+                records.close(at, &call_id, result, Vec::new());
+                continue;
             }
             Item::Exec { code } => {
                 execs_begun += 1;
@@ -113,7 +115,7 @@ fn own_records(objects: &[(usize, Value)], skipped: &mut Vec<usize>) -> Records 
             Item::TurnEnded { outcome } => Event::TurnEnded { outcome },
             _ => continue,
         };
-        records.push((at, event));
+        records.push(at, event);
     }
-    records
+    records.finish()
 }

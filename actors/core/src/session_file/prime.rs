@@ -11,6 +11,7 @@ use troupe_protocol::{
     mail::{Letter, LetterKind, Mode, Sender},
 };
 
+use super::pairing::Pairing;
 use crate::{Event, heritage::Records};
 
 pub(super) const VERSION: u64 = 3;
@@ -21,7 +22,7 @@ pub(super) fn records(entries: &[(usize, Value)]) -> Records {
     let branch = branch(entries);
     let time = |entry: &Value| entry["message"]["timestamp"].as_u64().map(Timestamp);
     let mut at = branch.iter().find_map(|entry| time(entry)).unwrap_or_default();
-    let (mut records, mut has_task, mut open_calls) = (Vec::new(), false, Vec::new());
+    let (mut records, mut has_task) = (Pairing::default(), false);
     for entry in branch {
         at = time(entry).unwrap_or(at);
         let message = &entry["message"];
@@ -31,9 +32,10 @@ pub(super) fn records(entries: &[(usize, Value)]) -> Records {
                     if std::mem::replace(&mut has_task, true) { LetterKind::Mail } else { LetterKind::Task };
                 heard(Sender::User, kind, user_text(&message["content"]))
             }
-            ("message", "assistant") => replied(message, &mut open_calls),
-            ("message", "toolResult") if open_calls.iter().any(|id| *id == message["toolCallId"]) => {
-                closed(message)
+            ("message", "assistant") => replied(message),
+            ("message", "toolResult") => {
+                records.close(at, string(&message["toolCallId"]), result(message), images(message));
+                continue;
             }
             ("message", "bashExecution") if message["excludeFromContext"] != true => note(format!(
                 "The user ran `{}`:\n{}",
@@ -50,9 +52,9 @@ pub(super) fn records(entries: &[(usize, Value)]) -> Records {
             }
             _ => continue,
         };
-        records.extend(events.into_iter().map(|event| (at, event)));
+        events.into_iter().for_each(|event| records.push(at, event));
     }
-    records
+    records.finish()
 }
 
 /// An entry whose parent is unknown, as in the oldest version or after damage, follows the line before it.
@@ -79,7 +81,7 @@ fn note(text: String) -> Vec<Event> {
     heard(Sender::Troupe, LetterKind::Note, text)
 }
 
-fn replied(message: &Value, open_calls: &mut Vec<String>) -> Vec<Event> {
+fn replied(message: &Value) -> Vec<Event> {
     let content = &message["content"];
     let call = |block: &Value| ToolCall {
         id: string(&block["id"]).to_owned(),
@@ -99,12 +101,14 @@ fn replied(message: &Value, open_calls: &mut Vec<String>) -> Vec<Event> {
     if reply.text.trim().is_empty() && reply.calls.is_empty() {
         return Vec::new();
     }
-    *open_calls = reply.calls.iter().map(|call| call.id.clone()).collect();
-    let ended = Event::TurnEnded { outcome: Outcome::Answered { answer: reply.text.clone() } };
-    [Event::Replied { reply }].into_iter().chain(open_calls.is_empty().then_some(ended)).collect()
+    let outcome = reply.calls.is_empty().then(|| Outcome::Answered { answer: reply.text.clone() });
+    [Event::Replied { reply }]
+        .into_iter()
+        .chain(outcome.map(|outcome| Event::TurnEnded { outcome }))
+        .collect()
 }
 
-fn closed(message: &Value) -> Vec<Event> {
+fn result(message: &Value) -> CellResult {
     let status = match string(&message["details"]["status"]) {
         "aborted" => CellStatus::Interrupted,
         "error" => CellStatus::Error,
@@ -112,15 +116,18 @@ fn closed(message: &Value) -> Vec<Event> {
         _ => CellStatus::Ok,
     };
     let millis = message["details"]["durationMs"].as_u64().unwrap_or(0);
-    let result = CellResult { status, output: joined(&message["content"], "text"), millis };
-    let images = blocks(&message["content"], "image")
+    CellResult { status, output: joined(&message["content"], "text"), millis }
+}
+
+fn images(message: &Value) -> Vec<Image> {
+    blocks(&message["content"], "image")
         .map(|block| Image {
             media_type: string(&block["mimeType"]).to_owned(),
             data: string(&block["data"]).into(),
         })
-        .filter(|image| MEDIA_TYPES.contains(&image.media_type.as_str()) && image.data.len() <= IMAGE_BYTES);
-    let closed = Event::CallClosed { call_id: string(&message["toolCallId"]).to_owned(), result };
-    images.take(CELL_IMAGES).map(|image| Event::Attached { image }).chain([closed]).collect()
+        .filter(|image| MEDIA_TYPES.contains(&image.media_type.as_str()) && image.data.len() <= IMAGE_BYTES)
+        .take(CELL_IMAGES)
+        .collect()
 }
 
 fn user_text(content: &Value) -> String {
