@@ -25,6 +25,7 @@ mod step;
 mod text;
 pub mod transcript;
 
+pub use calendar::When;
 pub use compaction::{Fold, Scope, Section, cut::BYTES_PER_TOKEN};
 pub use context::{Context, Limits, ResultMode};
 pub use effect::{Attempt, Decision, Effect, Input};

@@ -29,7 +29,7 @@ const FORMS: &str = "Give `in 30m`, `every 10m`, a date and time such as `2031-0
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub(crate) enum When {
+pub enum When {
     At { time: Timestamp },
     In { millis: u64 },
     Every { millis: u64 },
@@ -38,7 +38,7 @@ pub(crate) enum When {
 
 impl When {
     /// Refuses what would never come due.
-    pub(crate) fn parse(text: &str, zone: &Zone, now: Timestamp) -> Result<Self, Refusal> {
+    pub fn parse(text: &str, zone: &Zone, now: Timestamp) -> Result<Self, Refusal> {
         let text = tidy(text)?;
         local::check(zone, ZONE_CHANGES)?;
         let (first, rest) = text.split_once(' ').unwrap_or((&text, ""));
@@ -62,13 +62,13 @@ impl When {
     }
 
     /// A heartbeat's: `10m` or `every 10m`.
-    pub(crate) fn interval(text: &str) -> Result<Self, Refusal> {
+    pub fn interval(text: &str) -> Result<Self, Refusal> {
         let text = tidy(text)?.to_lowercase();
         Ok(Self::Every { millis: length(text.strip_prefix("every ").unwrap_or(&text))? })
     }
 
     /// When it comes due, if it starts now.
-    pub(crate) fn first(&self, now: Timestamp) -> Option<Timestamp> {
+    pub fn first(&self, now: Timestamp) -> Option<Timestamp> {
         match self {
             Self::At { time } => Some(*time),
             Self::In { millis } | Self::Every { millis } => Some(now.plus_millis(*millis)),
@@ -77,7 +77,7 @@ impl When {
     }
 
     /// For a `due` that has passed: how many ticks lie from it up to `now`, and the first one after.
-    pub(crate) fn catch_up(&self, due: Timestamp, now: Timestamp) -> (u64, Option<Timestamp>) {
+    pub fn catch_up(&self, due: Timestamp, now: Timestamp) -> (u64, Option<Timestamp>) {
         match self {
             Self::At { .. } | Self::In { .. } => (1, None),
             Self::Every { millis } => {
@@ -107,6 +107,10 @@ impl When {
 pub(crate) fn tidy(text: &str) -> Result<String, Refusal> {
     if text.len() > WHEN_BYTES {
         return Err(usage(text, &format!("is longer than {WHEN_BYTES} bytes. {FORMS}")));
+    }
+    // The errors of other parsers quote it as it is.
+    if text.contains(|c: char| c.is_control() && !c.is_whitespace()) {
+        return Err(usage(text, &format!("holds a control character. {FORMS}")));
     }
     Ok(text.trim_start_matches('\u{feff}').split_whitespace().collect::<Vec<_>>().join(" "))
 }

@@ -27,6 +27,15 @@ fn check(text: &str, now: &str, expected: &[&str]) {
 }
 
 #[test]
+fn an_error_passes_no_control_character_on() {
+    let refusal = When::parse("0 9 * * \u{1b}[2J", &zone(BERLIN), Timestamp(0)).unwrap_err();
+    assert!(
+        refusal.message.contains("control character") && !refusal.message.contains('\u{1b}'),
+        "{refusal}"
+    );
+}
+
+#[test]
 fn every_form_is_read() {
     let now = "2030-01-10T12:00Z";
     check("in 30m", now, &["2030-01-10T12:30Z"]);
