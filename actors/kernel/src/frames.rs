@@ -10,7 +10,7 @@ const HEADER_BYTES: usize = 4;
 const READ_BYTES: usize = 16 * 1024;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum FrameError {
+pub enum FrameError {
     #[error("the channel closed")]
     Closed,
     #[error("{0} bytes is past the limit of {FRAME_BYTES}")]
@@ -31,19 +31,19 @@ pub(crate) fn encode(message: &impl Serialize) -> Result<Vec<u8>, FrameError> {
 }
 
 /// Reads as much as has arrived and hands it out a frame at a time.
-pub(crate) struct FrameReader<R> {
+pub struct FrameReader<R> {
     source: R,
     buffer: Vec<u8>,
     consumed: usize,
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
-    pub(crate) fn new(source: R) -> Self {
+    pub fn new(source: R) -> Self {
         Self { source, buffer: Vec::new(), consumed: 0 }
     }
 
     /// Safe to cancel.
-    pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Result<T, FrameError> {
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<T, FrameError> {
         loop {
             if let Some(message) = self.buffered()? {
                 return Ok(message);

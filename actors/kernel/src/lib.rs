@@ -7,7 +7,7 @@
 mod error;
 mod failure;
 mod folder;
-mod frames;
+pub mod frames;
 mod kernel;
 mod keys;
 mod memory;

@@ -15,7 +15,7 @@ fn config() -> impl Config {
 }
 
 #[derive(Debug)]
-pub(crate) struct Binary;
+pub struct Binary;
 
 impl Codec for Binary {
     fn encode<T: Serialize>(value: &T, output: &mut Vec<u8>) -> Result<(), FrameError> {

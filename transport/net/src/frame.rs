@@ -42,13 +42,13 @@ impl FrameError {
 }
 
 /// Turns values into the bodies of frames, and back.
-pub(crate) trait Codec {
+pub trait Codec {
     fn encode<T: Serialize>(value: &T, output: &mut Vec<u8>) -> Result<(), FrameError>;
     fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FrameError>;
 }
 
 #[derive(Debug)]
-pub(crate) struct FrameReader<R, C> {
+pub struct FrameReader<R, C> {
     stream: R,
     limit: usize,
     received: BytesMut,
@@ -56,12 +56,12 @@ pub(crate) struct FrameReader<R, C> {
 }
 
 impl<R: AsyncRead + Unpin, C: Codec> FrameReader<R, C> {
-    pub(crate) fn new(stream: R, limit: usize) -> Self {
+    pub fn new(stream: R, limit: usize) -> Self {
         Self { stream, limit, received: BytesMut::new(), codec: PhantomData }
     }
 
     /// Cancel-safe. The buffer grows with the bytes that arrive, never with the length they claim.
-    pub(crate) async fn read<T: DeserializeOwned>(&mut self) -> Result<Option<T>, FrameError> {
+    pub async fn read<T: DeserializeOwned>(&mut self) -> Result<Option<T>, FrameError> {
         loop {
             if let Some(body) = self.take_body()? {
                 return C::decode(&body).map(Some);

@@ -30,5 +30,14 @@ pub use invite::{Invite, InviteError};
 pub use link::{Incoming, Link, Replies, Responder};
 pub use membership::{BoxFuture, Membership};
 
+/// The readers of frames, apart from any socket.
+pub mod wire {
+    pub use crate::{
+        codec::Binary,
+        frame::{Codec, FrameReader},
+        local::JsonText,
+    };
+}
+
 #[cfg(test)]
 mod tests;

@@ -96,6 +96,7 @@ pub enum PeerRequest {
     Via {
         from: NodeId,
         to: NodeId,
+        #[serde(deserialize_with = "relayed_once")]
         request: Json<Box<PeerRequest>>,
     },
     /// A message of the consensus protocol. Answered with `Raft`.
@@ -129,6 +130,15 @@ pub enum PeerRequest {
         agent: AgentId,
         chunks: Vec<ByteBuf>,
     },
+}
+
+/// Only a request that is itself relayed comes as JSON. Each text inside a text would get a new allowance of
+/// depth, so without this a frame could nest until the stack ran out.
+fn relayed_once<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Json<Box<PeerRequest>>, D::Error> {
+    if deserializer.is_human_readable() {
+        return Err(de::Error::custom("a request is relayed only once"));
+    }
+    Json::deserialize(deserializer)
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

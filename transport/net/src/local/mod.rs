@@ -148,7 +148,7 @@ fn failed(action: &str, path: &Path, error: &io::Error) -> io::Error {
 }
 
 #[derive(Debug)]
-struct JsonText;
+pub struct JsonText;
 
 impl Codec for JsonText {
     fn encode<T: Serialize>(value: &T, output: &mut Vec<u8>) -> Result<(), FrameError> {

@@ -142,6 +142,14 @@ fn cluster_messages_keep_their_bytes() {
 }
 
 #[test]
+fn a_relayed_request_cannot_hold_another() {
+    let via = |request| PeerRequest::Via { from: NodeId(1), to: NodeId(2), request: Json(Box::new(request)) };
+    let mut bytes = Vec::new();
+    Binary::encode(&via(via(PeerRequest::Context(AgentId(3)))), &mut bytes).unwrap();
+    assert!(Binary::decode::<PeerRequest>(&bytes).unwrap_err().to_string().contains("relayed only once"));
+}
+
+#[test]
 fn workspace_messages_keep_their_bytes() {
     let ask = WorkspaceRequest::Ask { agent: AgentId(10), question: Question::Diff };
     let written = text(r#"{"type":"ask","agent":"000000000000000a","question":"diff"}"#);
