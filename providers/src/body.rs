@@ -64,10 +64,14 @@ impl Body {
         Ok(())
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
     /// Judges by the first bytes, since servers send errors and whole replies under any content type.
     pub(crate) async fn is_event_stream(&mut self) -> Result<bool, Failure> {
         loop {
-            let start = self.buffer.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.buffer).trim_ascii_start();
+            let start = without_padding(&self.buffer);
             let found = LINE_STARTS.iter().any(|field| start.starts_with(field));
             let decided = found || self.ended || start.len() >= "event:".len();
             self.buffer = start.to_vec();
@@ -83,7 +87,7 @@ impl Body {
         while !self.ended {
             self.fill().await?;
         }
-        let bytes = self.buffer.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.buffer).trim_ascii_start();
+        let bytes = without_padding(&self.buffer);
         match serde_json::from_slice(bytes) {
             Err(error) if error.is_eof() && bytes.starts_with(b"{") => {
                 Err(Failure::new(FaultKind::BrokenStream, "the reply was cut off"))
@@ -135,6 +139,14 @@ impl Body {
     }
 }
 
+/// Drops all the leading blanks and byte-order marks, so it does not matter how many reads brought them.
+fn without_padding(mut bytes: &[u8]) -> &[u8] {
+    while let Some(rest) = bytes.trim_ascii_start().strip_prefix(BYTE_ORDER_MARK) {
+        bytes = rest;
+    }
+    bytes.trim_ascii_start()
+}
+
 /// Just past the last blank line, given that there is none in the first `searched` bytes.
 fn last_event_end(bytes: &[u8], searched: usize) -> Option<usize> {
     let start = searched.saturating_sub(1);
@@ -145,16 +157,23 @@ fn last_event_end(bytes: &[u8], searched: usize) -> Option<usize> {
 /// The parser fails on lines that real servers send, so it is given only those that carry meaning.
 fn parse(bytes: &[u8]) -> Result<Vec<Sse>, Failure> {
     let mut mended = String::with_capacity(bytes.len() + 1);
-    for line in String::from_utf8_lossy(bytes).replace("\r\n", "\n").split(['\n', '\r']) {
+    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+    // It also fails on an event with two names, of which the last counts.
+    let mut name = None;
+    for line in text.split(['\n', '\r']).chain([""]) {
         if let Some(error) = line.strip_prefix("error:") {
             // Older llama.cpp servers.
-            mended.extend(["\nevent:error\ndata:", error, "\n"]);
-        } else if line.is_empty() || line.starts_with("data:") || line.starts_with("event:") {
+            mended.extend(["\ndata:", error, "\n"]);
+            name = Some("event:error");
+        } else if line.starts_with("event:") {
+            name = Some(line);
+        } else if line.starts_with("data:") {
             mended.extend([line, "\n"]);
+        } else if line.is_empty() {
+            mended.extend(name.take().into_iter().flat_map(|name| [name, "\n"]).chain(["\n"]));
         }
     }
-    mended.push('\n');
     let mut events = SseStream::from_bytes_stream(stream::iter([Ok::<_, Infallible>(Bytes::from(mended))]));
     let parsed: Result<_, _> = std::iter::from_fn(|| events.next().now_or_never()?).collect();
-    parsed.map_err(|error| Failure::new(FaultKind::BrokenStream, format!("the stream is garbled: {error}")))
+    parsed.map_err(|error| Failure::new(FaultKind::Garbled, format!("the stream is garbled: {error}")))
 }

@@ -21,6 +21,10 @@ const MAX_PARTS: usize = 4096;
 const BYTES_PER_TOKEN: usize = 4;
 const TOKENS_PER_IMAGE: usize = 1500;
 const END_MARKER: &str = "[DONE]";
+/// Parts of an event are stored inside other JSON, and serde_json reads no more than 127 levels.
+const MAX_DEPTH: usize = 64;
+/// What gateways call the events that only keep a connection open.
+const KEEP_ALIVES: [&str; 4] = ["ping", "keepalive", "keep-alive", "heartbeat"];
 
 pub(crate) trait Decoder: Default {
     /// Whether a body that is not a stream is a reply, since some servers ignore the request to stream.
@@ -30,6 +34,9 @@ pub(crate) trait Decoder: Default {
     fn take(&mut self, json: &Value, sink: &mut Sink) -> Result<(), Failure>;
 
     fn stage(&self) -> Stage;
+
+    /// Whether it has seen an event of its own API.
+    fn has_started(&self) -> bool;
 
     fn finish(self) -> Result<Content, Failure>;
 }
@@ -114,6 +121,8 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         take(&mut decoder, &json, sink)?;
         return decoder.finish();
     }
+    // The first data of any kind, and the first that is not JSON. They explain a stream that never finishes.
+    let (mut first, mut stray) = (None, None);
     'stream: loop {
         let events = if decoder.stage() == Stage::Finished {
             // A whole reply is not thrown away for want of its usage.
@@ -125,8 +134,14 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         for event in &events {
             // With no blank line before it, the end marker shares an event with the last chunk.
             let data = event.data.as_deref().unwrap_or_default().trim();
-            if let Some(json) = parse(event, data.trim_end_matches(END_MARKER), decoder.stage())? {
-                take(&mut decoder, &json, sink)?;
+            let chunk = data.trim_end_matches(END_MARKER);
+            let json = parse(event, chunk, decoder.stage(), body.has_ended())?;
+            if let Some(json) = &json {
+                take(&mut decoder, json, sink)?;
+            }
+            let sample = if json.is_some() { &mut first } else { &mut stray };
+            if sample.is_none() && !is_filler(event, chunk) {
+                *sample = Some(chunk.to_owned());
             }
             if data.ends_with(END_MARKER) || decoder.stage() == Stage::Ended {
                 break 'stream;
@@ -134,10 +149,24 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         }
     }
     body.release();
-    decoder.finish()
+    let sample = stray.or(first.filter(|_| !decoder.has_started()));
+    decoder.finish().map_err(|failure| match sample {
+        Some(data) if failure.kind == FaultKind::BrokenStream => {
+            Failure::new(FaultKind::Garbled, format!("the stream holds data that is not the API's: {data}"))
+        }
+        _ => failure,
+    })
 }
 
-fn parse(event: &Sse, data: &str, stage: Stage) -> Result<Option<Value>, Failure> {
+/// A keep-alive, or the stump of the end marker.
+fn is_filler(event: &Sse, data: &str) -> bool {
+    let is_keep_alive = |word: &str| KEEP_ALIVES.iter().any(|known| word.trim().eq_ignore_ascii_case(known));
+    END_MARKER.starts_with(data)
+        || event.event.as_deref().into_iter().chain(data.split('"')).any(is_keep_alive)
+}
+
+/// The event `is_last` if the body ended before its blank line.
+fn parse(event: &Sse, data: &str, stage: Stage, is_last: bool) -> Result<Option<Value>, Failure> {
     let json = serde_json::from_str::<Value>(data);
     let name = event.event.as_deref().map(str::trim);
     if name == Some("error") || json.as_ref().is_ok_and(|json| json["type"] == "error") {
@@ -147,7 +176,10 @@ fn parse(event: &Sse, data: &str, stage: Stage) -> Result<Option<Value>, Failure
     match json {
         Ok(json) => Ok(Some(json)),
         Err(error) if data.starts_with('{') && stage == Stage::Writing => {
-            Err(Failure::new(FaultKind::BrokenStream, format!("a chunk is not JSON: {error}")))
+            Err(match is_last && error.is_eof() {
+                true => Failure::new(FaultKind::BrokenStream, "the stream ended in the middle of a chunk"),
+                false => Failure::new(FaultKind::Garbled, format!("a chunk is not JSON ({error}): {data}")),
+            })
         }
         // A keep-alive, or the stump of the usage.
         Err(_) => Ok(None),
@@ -155,6 +187,12 @@ fn parse(event: &Sse, data: &str, stage: Stage) -> Result<Option<Value>, Failure
 }
 
 fn take(decoder: &mut impl Decoder, json: &Value, sink: &mut Sink) -> Result<(), Failure> {
+    if depth(json) > MAX_DEPTH {
+        return Err(Failure::new(
+            FaultKind::Garbled,
+            format!("the reply nests deeper than {MAX_DEPTH} levels"),
+        ));
+    }
     decoder.take(json, sink)?;
     if let Some(error) = classify::error_in(json) {
         return Err(classify::reported(error));
@@ -163,6 +201,11 @@ fn take(decoder: &mut impl Decoder, json: &Value, sink: &mut Sink) -> Result<(),
         return Err(too_large(MAX_REPLY_MIB, "MiB"));
     }
     Ok(())
+}
+
+fn depth(json: &Value) -> usize {
+    let fields = json.as_object().into_iter().flat_map(|fields| fields.values());
+    items(json).chain(fields).map(|inner| depth(inner) + 1).max().unwrap_or(0)
 }
 
 pub(crate) fn too_large(limit: usize, unit: &str) -> Failure {

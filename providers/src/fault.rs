@@ -19,8 +19,10 @@ pub enum FaultKind {
     RateLimit,
     /// The server failed, or has answered before and cannot be reached now.
     Unavailable,
-    /// The reply broke off or was garbled.
+    /// The reply broke off.
     BrokenStream,
+    /// The stream holds what no API sends. Another attempt may pass, but it is no outage to wait out.
+    Garbled,
     Key,
     Quota,
     UnknownModel,
@@ -40,7 +42,7 @@ impl FaultKind {
     /// Whether the same request may succeed later with no one's help.
     pub fn is_retryable(self) -> bool {
         match self {
-            Self::Timeout | Self::RateLimit | Self::Unavailable | Self::BrokenStream => true,
+            Self::Timeout | Self::RateLimit | Self::Unavailable | Self::BrokenStream | Self::Garbled => true,
             Self::Key
             | Self::Quota
             | Self::UnknownModel
@@ -134,7 +136,7 @@ fn remedy(kind: FaultKind, endpoint: &Endpoint) -> String {
         FaultKind::NotTheApi if endpoint.model.is_empty() => {
             format!("Check the provider's `base_url` ({address}). Some servers list no models.")
         }
-        FaultKind::NotTheApi => {
+        FaultKind::NotTheApi | FaultKind::Garbled => {
             format!("Check the provider's `base_url` ({address}), its `api` and the model's id.")
         }
         FaultKind::Unreachable => {

@@ -26,7 +26,7 @@ mod vendor;
 
 pub use crate::{
     fault::{Fault, FaultKind},
-    models::Models,
+    models::{Models, read_reply},
     proxies::{Proxies, is_this_machine},
     request::{Endpoint, Prompt, Tool},
     retry::RetryPolicy,

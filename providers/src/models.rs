@@ -62,24 +62,7 @@ impl Models {
         prompt: &Prompt,
         on_delta: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<ModelReply, Failure> {
-        let Accepted { body, dialect, request_bytes } = self.send(endpoint, prompt).await?;
-        let mut sink = Sink::new(on_delta);
-        let content = match endpoint.api {
-            Api::OpenaiChat => decoding::read::<chat::Decoder>(body, &mut sink).await,
-            Api::OpenaiResponses => {
-                decoding::read::<responses::Decoder>(body, &mut sink).await.map(|content| {
-                    // llama.cpp calls a response completed even when the limit has cut it off.
-                    let at_limit =
-                        responses::output_limit(endpoint).is_some_and(|limit| sink.usage.output == limit);
-                    Content { truncated: content.truncated || at_limit, ..content }
-                })
-            }
-            Api::Anthropic => decoding::read::<anthropic::Decoder>(body, &mut sink).await,
-        };
-        let usage = sink.consumed(content.is_ok(), prompt, request_bytes);
-        content
-            .and_then(|content| reply(content, usage, endpoint, dialect))
-            .map_err(|failure| failure.with_usage(usage))
+        read(self.send(endpoint, prompt).await?, endpoint, prompt, on_delta).await
     }
 
     async fn send(&self, endpoint: &Endpoint, prompt: &Prompt) -> Result<Accepted, Failure> {
@@ -108,6 +91,44 @@ impl Models {
             dialect = dialect.adapted_to(&failure, *api, prompt).ok_or(failure)?;
         }
     }
+}
+
+/// Reads a server's answer as [`Models::attempt`] does, with no request.
+pub async fn read_reply(
+    response: reqwest::Response,
+    endpoint: &Endpoint,
+    mut on_delta: impl FnMut(Delta) + Send,
+) -> Result<ModelReply, Fault> {
+    let body = Body::new(response, endpoint.idle_timeout);
+    let accepted = Accepted { body, dialect: Dialect::guess(endpoint), request_bytes: 0 };
+    let reply = read(accepted, endpoint, &Prompt::default(), &mut on_delta).await;
+    reply.map_err(|failure| failure.explain(endpoint))
+}
+
+async fn read(
+    accepted: Accepted,
+    endpoint: &Endpoint,
+    prompt: &Prompt,
+    on_delta: &mut (dyn FnMut(Delta) + Send),
+) -> Result<ModelReply, Failure> {
+    let Accepted { body, dialect, request_bytes } = accepted;
+    let mut sink = Sink::new(on_delta);
+    let content = match endpoint.api {
+        Api::OpenaiChat => decoding::read::<chat::Decoder>(body, &mut sink).await,
+        Api::OpenaiResponses => {
+            decoding::read::<responses::Decoder>(body, &mut sink).await.map(|content| {
+                // llama.cpp calls a response completed even when the limit has cut it off.
+                let at_limit =
+                    responses::output_limit(endpoint).is_some_and(|limit| sink.usage.output == limit);
+                Content { truncated: content.truncated || at_limit, ..content }
+            })
+        }
+        Api::Anthropic => decoding::read::<anthropic::Decoder>(body, &mut sink).await,
+    };
+    let usage = sink.consumed(content.is_ok(), prompt, request_bytes);
+    content
+        .and_then(|content| reply(content, usage, endpoint, dialect))
+        .map_err(|failure| failure.with_usage(usage))
 }
 
 fn reply(

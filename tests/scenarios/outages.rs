@@ -40,6 +40,19 @@ fn only_on(model: &'static str, step: Step) -> Step {
 }
 
 #[test]
+fn a_garbled_stream_is_retried_and_then_reported_but_never_parked() {
+    let stage = stage_with("");
+    stage.model.script("once", [attempts([Step::Raw("data: {oops}\n\n"), say("whole")])]);
+    stage.model.script("always", [Step::Raw("data: plain words\n\ndata: [DONE]\n\n")]);
+
+    assert_eq!(stage.ask("once"), "whole");
+    stage.run(&["-p", "always"]).fails(1).has("not the API's: plain words").has("base_url");
+
+    assert_eq!(stage.model.requests("always").len(), 3);
+    until_logged(&stage, &["retry"; 3]);
+}
+
+#[test]
 fn a_failed_attempt_is_sent_again_unchanged_and_its_call_never_runs() {
     let stage = stage_with("max_attempts = 4\n[harness.llm]\nrequest_timeout = 1");
     let cut = Step::Cut(Box::new(cell("open('ran', 'w')")));

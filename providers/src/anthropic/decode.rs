@@ -67,6 +67,10 @@ impl decoding::Decoder for Decoder {
         if self.stopped { Stage::Ended } else { Stage::Writing }
     }
 
+    fn has_started(&self) -> bool {
+        self.started
+    }
+
     fn finish(self) -> Result<Content, Failure> {
         if !self.stopped || self.in_block && self.stop_reason.is_none() {
             return Err(decoding::unfinished(self.saw_another_api && !self.started, "Anthropic Messages"));

@@ -52,6 +52,10 @@ impl decoding::Decoder for Decoder {
         if self.finish.is_some() { Stage::Finished } else { Stage::Writing }
     }
 
+    fn has_started(&self) -> bool {
+        self.saw_choices
+    }
+
     fn finish(self) -> Result<Content, Failure> {
         let truncated = match self.finish.as_deref() {
             Some("length" | "max_tokens" | "model_length") => true,

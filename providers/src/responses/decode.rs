@@ -87,6 +87,10 @@ impl decoding::Decoder for Decoder {
         if self.truncated.is_some() { Stage::Ended } else { Stage::Writing }
     }
 
+    fn has_started(&self) -> bool {
+        self.started
+    }
+
     fn finish(self) -> Result<Content, Failure> {
         let Some(truncated) = self.truncated else {
             return Err(decoding::unfinished(self.saw_another_api && !self.started, "Responses"));

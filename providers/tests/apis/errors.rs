@@ -120,12 +120,36 @@ async fn an_unfinished_stream_never_becomes_a_reply() {
         Response::stream([call.clone()]).end(End::Cut),
         Response::stream([&call[..30]]),
         Response::stream([text("half"), "data: [DONE]\n\n".into()]),
-        Response::stream([text("half"), "data: {\"choi\n\n".into(), finish("stop")]),
+        Response::stream([text("half"), "data: [DO".into()]),
+        Response::stream(["data: ping\n\nevent: keepalive\ndata: 1\n\ndata: {\"type\": \"ping\"}\n\n"]),
         Response::stream([": waiting\n\n"]),
     ] {
         assert_eq!(kind_in_chat(broken).await, BrokenStream);
     }
     assert_mentions(check(Response::new(200, r#"{"id": "a", "cont"#), BrokenStream).await, &["cut off"]);
+}
+
+#[tokio::test]
+async fn a_stream_of_other_data_is_garbled_and_is_quoted() {
+    for data in ["hello there", "{hello: 1}", r#"{"hello": ["#, r#"{"token": "hello"}"#, r#""hello""#] {
+        for ending in ["", "data: [DONE]\n\n"] {
+            let stream = Response::stream([format!("data: {data}\n\n{ending}")]);
+            assert_mentions(check(stream, Garbled).await, &[data, "base_url"]);
+        }
+    }
+    for broken in [
+        Response::stream([text("half"), "data: {\"choi\n\n".into(), finish("stop")]),
+        Response::stream([text("half"), "data: Bad Gateway\n\n".into()]),
+    ] {
+        assert_eq!(kind_in_chat(broken).await, Garbled);
+    }
+}
+
+#[tokio::test]
+async fn a_reply_too_deep_to_store_is_garbled() {
+    let deep = (0..120).fold(json!(1), |inner, _| json!([inner]));
+    let chunk = event(json!({"choices": [{"delta": {"reasoning_details": [{"data": deep}]}}]}));
+    assert_mentions(check(Response::stream([chunk, finish("stop")]), Garbled).await, &["64 levels"]);
 }
 
 #[tokio::test]

@@ -36,6 +36,8 @@ pub(crate) enum Step {
     Stall,
     /// Ends the stream before the reply's finish.
     Cut(Box<Step>),
+    /// A stream of this text.
+    Raw(&'static str),
     /// Whatever this gives, for each request.
     Chosen(Arc<dyn Fn(&Request) -> Step + Send + Sync>),
 }
@@ -280,6 +282,7 @@ impl Server {
                 &format!("\r\nretry-after-ms: {millis}\r\n"),
                 1,
             ),
+            Step::Raw(body) => response(200, "text/event-stream", body),
             Step::Stall => STALL.to_owned(),
             Step::Cut(step) => {
                 let whole = self.play(*step, request);

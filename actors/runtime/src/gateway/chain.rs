@@ -50,7 +50,7 @@ struct Setback {
 enum Prospect {
     /// The same request would fail again.
     Hopeless(RefusalKind),
-    /// It might pass, but `retry_on` rules out asking this model again.
+    /// It might pass, but `retry_on` or a garbled stream rules out asking this model again.
     NotRetried,
     /// Worth another try then, or with no time once a probe has ended.
     Later(Option<Instant>),
@@ -171,6 +171,9 @@ impl Chain<'_> {
             let closed = target.lane.traffic.lock().closed_until(&current.breaker_policy(), now);
             let is_long = fault.retry_after.is_some_and(|asked| asked > LONGEST_RETRY_WAIT);
             if attempt >= *attempts.end() || closed.is_some() || is_long {
+                if fault.kind == FaultKind::Garbled {
+                    return Err(setback(Some(class), Prospect::NotRetried));
+                }
                 return Err(setback(Some(class), Prospect::Later(closed.or(Some(now + delay)))));
             }
             let model = telemetry::Target::Model(target.name.clone());

@@ -242,6 +242,7 @@ fn fault_label(kind: FaultKind) -> &'static str {
         FaultKind::RateLimit => "rate_limit",
         FaultKind::Unavailable => "service_unavailable",
         FaultKind::BrokenStream => "broken_stream",
+        FaultKind::Garbled => "garbled",
         FaultKind::Key => "key",
         FaultKind::Quota => "quota",
         FaultKind::UnknownModel => "unknown_model",

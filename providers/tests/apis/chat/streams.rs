@@ -64,6 +64,15 @@ async fn a_stream_may_be_split_anywhere_and_end_its_lines_any_way() {
 }
 
 #[tokio::test]
+async fn a_late_byte_order_mark_and_an_event_with_two_names_do_no_harm() {
+    let named = "event: ping\nevent: chunk\n";
+    let whole = format!("\n\u{feff}\u{feff}{}{named}{}{named}\n", text("ok"), finish("stop"));
+    for size in [1, whole.len()] {
+        assert_eq!(run([Response::stream(whole.as_bytes().chunks(size))]).await.result.unwrap().text, "ok");
+    }
+}
+
+#[tokio::test]
 async fn the_last_events_may_lack_their_blank_lines() {
     for ending in ["", "\n", "\ndata: [DONE]\n", "\n\ndata: [DONE]\n"] {
         assert_eq!(reply([text("ok"), finish("stop").trim_end().into(), ending.into()]).await.text, "ok");
