@@ -128,6 +128,15 @@ async fn a_killed_or_hung_start_is_tried_again_and_rebuilds_nothing() {
 }
 
 #[tokio::test]
+async fn a_template_of_a_newer_version_is_refused() {
+    let machine = Machine::new();
+    machine.install_uv("true").await;
+    let python = machine.ensure().await.unwrap();
+    machine.hook(r#"printf '\000\000\000\034{"type":"hello","version":2}' >&0; exec sleep 600"#);
+    assert_has(&machine.start(&python).await.unwrap_err(), "does not speak version 1");
+}
+
+#[tokio::test]
 async fn a_failed_rebuild_puts_the_former_environment_back() {
     let machine = Machine::new();
     machine.install_uv("[ ! -e offline ]").await;

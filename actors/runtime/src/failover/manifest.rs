@@ -164,13 +164,17 @@ fn stamp(file: &Metadata) -> Option<[i64; 4]> {
 
 impl Manifest {
     pub(super) fn parse(bytes: &[u8]) -> io::Result<Self> {
-        let manifest: Self = serde_json::from_slice(bytes)?;
-        if manifest.format > FORMAT {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        // First, since the rest of a newer one may have any shape.
+        if serde_json::from_slice::<Versioned>(bytes)?.format > FORMAT {
             return Err(io::Error::other(
                 "its manifest is from a newer release. Upgrade Troupe on every node",
             ));
         }
-        Ok(manifest)
+        Ok(serde_json::from_slice(bytes)?)
     }
 
     pub(super) fn chunk_ids(&self) -> impl Iterator<Item = &String> {
@@ -238,6 +242,12 @@ mod tests {
             (chunk.id.clone(), bytes)
         };
         scan.places().map(read).collect()
+    }
+
+    #[test]
+    fn a_newer_manifest_is_refused_whatever_its_shape() {
+        let refusal = Manifest::parse(br#"{"format": 2, "entries": "elsewhere"}"#).err().unwrap();
+        assert!(refusal.to_string().contains("Upgrade Troupe"), "{refusal}");
     }
 
     #[test]

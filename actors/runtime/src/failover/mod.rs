@@ -60,16 +60,16 @@ pub(crate) struct Failover {
 }
 
 impl Failover {
-    pub(crate) fn new(home: &Home) -> Self {
-        Self {
+    pub(crate) fn new(home: &Home) -> Result<Self, Refusal> {
+        Ok(Self {
             lease: Lease::new(),
             wards: DashMap::new(),
             warded: watch::Sender::default(),
             generations: AtomicU64::new(0),
-            store: Store::new(home.replicas_path()),
+            store: Store::new(home.replicas_path())?,
             claimed: DashMap::new(),
             written: DashMap::new(),
-        }
+        })
     }
 
     /// Waits while this node has agents of the family and no lease.

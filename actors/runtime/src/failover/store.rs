@@ -47,8 +47,12 @@ pub(super) struct AgentCopy<'a> {
 }
 
 impl Store {
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, connection: Arc::default() }
+    /// Refuses a newer file. Any other fault waits for its first use, so that the node's own agents run.
+    pub(super) fn new(path: PathBuf) -> std::result::Result<Self, Refusal> {
+        if let Some(Err(error @ StoreError::Newer(_))) = path.exists().then(|| open(&path)) {
+            return Err(RefusalKind::Version.because(format!("cannot use {}: {error}.", path.display())));
+        }
+        Ok(Self { path, connection: Arc::default() })
     }
 
     pub(super) fn exists(&self) -> bool {

@@ -108,7 +108,7 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
         agents: Agents::default(),
         cluster: Cluster::new(members, endpoint),
         arrivals: Default::default(),
-        failover: Failover::new(&home),
+        failover: Failover::new(&home)?,
         reservations: Default::default(),
         root: Port::default(),
         exit: Exit::default(),
