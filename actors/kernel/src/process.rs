@@ -29,6 +29,12 @@ impl Process {
         }
     }
 
+    pub(crate) fn nudge(&self) {
+        if self.exit.borrow().is_none() {
+            system::nudge(self.pid);
+        }
+    }
+
     pub(crate) fn kill(&self) {
         if self.exit.borrow().is_none() {
             system::kill_group(self.pid);

@@ -24,6 +24,7 @@ use crate::{
 };
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
+const NUDGE_INTERVAL: Duration = Duration::from_millis(250);
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
 const SAVE_AFTER_BURST: Duration = Duration::from_millis(500);
@@ -80,6 +81,7 @@ pub(crate) struct Pump {
     save_owed: bool,
     save_at: Option<Instant>,
     interrupt_at: Option<Instant>,
+    nudge_at: Option<Instant>,
     kill_at: Option<Instant>,
 }
 
@@ -102,6 +104,7 @@ impl Pump {
             save_owed: false,
             save_at: None,
             interrupt_at: None,
+            nudge_at: None,
             kill_at: None,
         }
     }
@@ -115,7 +118,8 @@ impl Pump {
         let process = Arc::clone(&self.process);
         let mut exited = std::pin::pin!(process.exited());
         let end = loop {
-            let alarm = [self.save_at, self.interrupt_at, self.kill_at].into_iter().flatten().min();
+            let alarm =
+                [self.save_at, self.interrupt_at, self.nudge_at, self.kill_at].into_iter().flatten().min();
             // In this order, answers gather into one write, and a flood of output starves nothing.
             let end = tokio::select! {
                 biased;
@@ -206,6 +210,7 @@ impl Pump {
         let Some(running) = &mut self.running else { return };
         running.interruption.get_or_insert(sentence);
         self.interrupt_at = None;
+        self.nudge_at = Some(Instant::now() + NUDGE_INTERVAL);
         self.kill_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
         self.process.interrupt();
     }
@@ -219,6 +224,10 @@ impl Pump {
         if let Some(running) = self.running.as_ref().filter(|_| due(self.interrupt_at)) {
             let seconds = running.timeout.as_secs_f64();
             self.interrupt(format!("The cell was interrupted at its timeout of {seconds} s"));
+        }
+        if due(self.nudge_at) {
+            self.nudge_at = Some(now + NUDGE_INTERVAL);
+            self.process.nudge();
         }
         if due(self.save_at) {
             self.send_small(&ToKernel::Save);
@@ -289,7 +298,7 @@ impl Pump {
     }
 
     async fn finish(&mut self, running: Running, status: CellStatus, epilogue: &str) {
-        (self.interrupt_at, self.kill_at) = (None, None);
+        (self.interrupt_at, self.nudge_at, self.kill_at) = (None, None, None);
         let output = self.output.finish(epilogue).await;
         self.queue_output();
         let millis = running.began.elapsed().as_millis() as u64;

@@ -30,6 +30,14 @@ pub(crate) fn interrupt_group(leader: u32) {
     }
 }
 
+/// Python sleeps through a signal that comes just before it blocks, until another wakes it. A second SIGINT
+/// would break into the cell's clean-up; this one only has the kernel look at what it owes.
+pub(crate) fn nudge(kernel: u32) {
+    if let Some(pid) = to_pid(kernel) {
+        let _ = rustix::process::kill_process(pid, Signal::URG);
+    }
+}
+
 pub(crate) fn kill_group(leader: u32) {
     if let Some(pid) = to_pid(leader) {
         // A process that was only just forked does not lead its group yet.

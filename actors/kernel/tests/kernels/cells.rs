@@ -208,6 +208,18 @@ async fn an_interrupt_that_races_a_cell_hits_that_cell_or_none() {
 }
 
 #[tokio::test]
+async fn an_interrupt_that_does_not_wake_python_still_ends_the_cell() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    // The read goes on after the signal, as one does that began just after it.
+    let code =
+        "import os, signal\nsignal.siginterrupt(signal.SIGINT, False)\nprint('x')\nos.read(os.pipe()[0], 1)";
+    stage.start(&kernel, code).await;
+    kernel.interrupt();
+    assert_has(&finished(&kernel).await.output, "variables are kept");
+}
+
+#[tokio::test]
 async fn an_interrupted_shell_cell_ends_its_own_processes_only() {
     let stage = Stage::new().await;
     let kernel = stage.kernel().await;
