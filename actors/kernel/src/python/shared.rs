@@ -23,8 +23,8 @@ use crate::{
 const REQUIREMENTS: [&str; 2] = ["ipython>=8.12,<10", "cloudpickle>=3,<4"];
 const NAME: &str = "python-1";
 
-const INTERPRETERS: [&str; 7] =
-    ["python3", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10", "python"];
+const INTERPRETERS: [&str; 8] =
+    ["python3", "python3.15", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10", "python"];
 /// These would send packages somewhere else, or make pip think that it has them already.
 pub(super) const MISLEADING_VARIABLES: [&str; 7] =
     ["PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"];

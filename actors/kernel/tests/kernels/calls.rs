@@ -85,7 +85,9 @@ async fn serve(stage: &Stage, kernel: &Kernel, code: &str) -> (String, Vec<HostC
                 calls.push(call);
             }
             KernelEvent::Finished(result) => {
-                return (result.output.lines().last().unwrap_or("").into(), calls);
+                // From Python 3.14, pickle adds notes below an error.
+                let last = result.output.lines().rfind(|line| !line.starts_with("when serializing"));
+                return (last.unwrap_or("").into(), calls);
             }
             KernelEvent::Output(_) => {}
             other => panic!("{other:?}"),
