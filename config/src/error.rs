@@ -1,3 +1,5 @@
+//! What can be wrong with the configuration, worded for the user who has to mend it.
+
 use std::{io, path::PathBuf};
 
 use crate::presets;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use troupe_protocol::environment::Environment;
+use troupe_protocol::{environment::Environment, harness::Kind};
 
 use crate::{
     ConfigError,
@@ -10,19 +10,11 @@ use crate::{
     values::{flag, folder, list, one_of, text},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum RefineTarget {
-    PromptNote,
-    Memory,
-    SkillDescription,
-    SubagentSpec,
-}
-
-const TARGETS: [(&str, RefineTarget); 4] = [
-    ("prompt_note", RefineTarget::PromptNote),
-    ("memory", RefineTarget::Memory),
-    ("skill_description", RefineTarget::SkillDescription),
-    ("subagent_spec", RefineTarget::SubagentSpec),
+const TARGETS: [(&str, Kind); 4] = [
+    ("prompt_note", Kind::PromptNote),
+    ("memory", Kind::Memory),
+    ("skill_description", Kind::Skill),
+    ("subagent_spec", Kind::Subagent),
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,7 +22,7 @@ pub struct Refine {
     /// Holds the global harness.
     pub state_dir: PathBuf,
     pub allowed: bool,
-    pub targets: Vec<RefineTarget>,
+    pub targets: Vec<Kind>,
     pub require_evidence: bool,
 }
 

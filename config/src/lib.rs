@@ -1,12 +1,13 @@
 //! Reads `config.toml`, `settings.json` and the logins of a home, and finds the model that a name stands for.
 //!
-//! It writes nothing but logins, and never looks at this process's own environment: the caller passes the one
-//! that counts. Whether a provider answers, or its key is good, is not checked here.
+//! It writes nothing but logins and MCP servers, and never looks at this process's own environment: the caller
+//! passes the one that counts. Whether a provider answers, or its key is good, is not checked here.
 
 mod catalog;
 mod document;
 mod error;
 mod extensions;
+mod file;
 mod logins;
 mod mcp;
 mod presets;
@@ -16,7 +17,6 @@ mod sections;
 mod telemetry;
 #[cfg(test)]
 mod tests;
-mod text;
 mod traits;
 mod values;
 
@@ -30,11 +30,11 @@ use troupe_protocol::environment::Environment;
 use crate::{catalog::Catalog, document::Document};
 pub use crate::{
     error::ConfigError,
-    extensions::{Refine, RefineTarget},
+    extensions::Refine,
     logins::Login,
     mcp::{McpServer, McpTransport, Template},
     provider::{APIS, ModelChoice, Provider},
-    recovery::{Breaker, Degrade, FaultClass, Faults, LlmFallback, ToolFallback, ToolRule},
+    recovery::{Breaker, Degrade, FaultClass, Faults, LlmFallback, ToolRule},
     sections::{ChildResultMode, Children, Cluster, Harness, Repl, ResumeStrategy, Retry, Runtime, Session},
     telemetry::{LogLevel, Telemetry},
 };
@@ -64,10 +64,7 @@ impl Sources {
     }
 
     pub fn read(home: &Path) -> Result<Self, ConfigError> {
-        let read = |name| {
-            let file = home.join(name);
-            text::read(&file).map_err(|cause| ConfigError::Unreadable { file, cause })
-        };
+        let read = |name| file::read(&home.join(name));
         Ok(Self::new(read(CONFIG_FILE)?, read(SETTINGS_FILE)?).with_logins_in(home))
     }
 

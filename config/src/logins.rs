@@ -1,17 +1,11 @@
-//! `credentials.json`: the one file that holds keys, and the only one that this crate writes.
+//! `credentials.json`: the one file that holds keys.
 
-use std::{
-    fmt,
-    fs::{self, DirBuilder, File, OpenOptions},
-    io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-};
+use std::{fmt, fs::File, io, path::Path};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{environment::Environment, models::Api};
 
-use crate::{Config, ConfigError, Provider, Sources, presets, text, values};
+use crate::{Config, ConfigError, Provider, Sources, file, presets, values};
 
 const FILE: &str = "credentials.json";
 const VERSION: u64 = 1;
@@ -46,6 +40,8 @@ struct Stored {
 
 impl Login {
     pub const MAX_KEY_BYTES: usize = 8192;
+    /// The provider of a login that gives an address and no name.
+    pub const UNNAMED: &str = "gateway";
 
     /// The providers that need no address.
     pub fn presets() -> impl Iterator<Item = &'static str> {
@@ -167,7 +163,7 @@ fn key(pasted: &str) -> Result<String, String> {
 
 pub(crate) fn read(home: &Path) -> Result<Vec<Login>, ConfigError> {
     let file = home.join(FILE);
-    let text = text::read(&file).map_err(|cause| ConfigError::Unreadable { file: file.clone(), cause })?;
+    let text = file::read(&file)?;
     parse(&text).map_err(|problem| ConfigError::Login { problem: format!("{} {problem}", file.display()) })
 }
 
@@ -186,38 +182,23 @@ fn parse(text: &str) -> Result<Vec<Login>, String> {
     stored.logins.iter().map(|login| login.checked().map_err(damaged)).collect()
 }
 
-fn unwritable(file: PathBuf) -> impl FnOnce(io::Error) -> ConfigError {
-    move |cause| ConfigError::Unwritable { file, cause }
+fn unwritable(home: &Path, cause: io::Error) -> ConfigError {
+    ConfigError::Unwritable { file: home.join(FILE), cause }
 }
 
-/// Keeps two logins at once from losing one.
 fn lock(home: &Path) -> Result<File, ConfigError> {
-    let take = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-        let lock =
-            OpenOptions::new().create(true).append(true).mode(0o600).open(home.join("credentials.lock"))?;
-        lock.lock().map(|()| lock)
-    };
-    take().map_err(unwritable(home.join(FILE)))
+    file::lock(home, "credentials.lock").map_err(|cause| unwritable(home, cause))
 }
 
 /// The draft has a fixed name, so that the next change clears away the keys that a crash left in one.
 fn write(home: &Path, logins: Vec<Login>) -> Result<(), ConfigError> {
     let (file, draft) = (home.join(FILE), home.join("credentials.new"));
-    let replace = || {
-        if draft.symlink_metadata().is_ok() {
-            fs::remove_file(&draft)?;
-        }
+    let change = || {
         if logins.is_empty() {
-            fs::remove_file(&file)?;
-        } else {
-            let text = serde_json::to_string_pretty(&Stored { version: VERSION, logins })? + "\n";
-            let mut output = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-            output.write_all(text.as_bytes())?;
-            output.sync_all()?;
-            fs::rename(&draft, &file)?;
+            return file::remove(&file, &draft);
         }
-        File::open(home)?.sync_all()
+        let text = serde_json::to_string_pretty(&Stored { version: VERSION, logins })? + "\n";
+        file::replace(&file, &draft, &text, None)
     };
-    replace().map_err(unwritable(home.join(FILE)))
+    change().map_err(|cause| unwritable(home, cause))
 }

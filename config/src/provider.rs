@@ -87,7 +87,7 @@ impl Provider {
     }
 
     /// What the configuration says about any model of this provider.
-    pub fn model_info(&self, id: &str) -> ModelInfo {
+    fn model_info(&self, id: &str) -> ModelInfo {
         let Traits { context_window, max_output_tokens, price } = self.traits_of(id);
         let (selector, provider) = (format!("{}/{id}", self.name), self.name.clone());
         ModelInfo { selector, provider, id: id.to_owned(), context_window, max_output_tokens, price }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
+use troupe_protocol::tools::Fallback;
 
 use crate::{
     ConfigError,
@@ -48,26 +49,11 @@ pub enum LlmFallback {
     QueueAndRetry,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ToolFallback {
-    Cache,
-    ReadonlyApi,
-    ManualReview,
-}
-
-impl ToolFallback {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Cache => "cache",
-            Self::ReadonlyApi => "readonly_api",
-            Self::ManualReview => "manual_review",
-        }
-    }
-
-    fn parse(value: &Value) -> Parsed<Self> {
-        one_of(&[Self::Cache, Self::ReadonlyApi, Self::ManualReview].map(|way| (way.as_str(), way)))(value)
-    }
-}
+const TOOL_FALLBACKS: [(&str, Fallback); 3] = [
+    ("cache", Fallback::Cache),
+    ("readonly_api", Fallback::ReadonlyApi),
+    ("manual_review", Fallback::ManualReview),
+];
 
 /// What is tried once the attempts have run out. Neither order repeats an entry.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,7 +61,7 @@ pub struct Degrade {
     pub llm_order: Vec<LlmFallback>,
     /// How long a request may stay parked.
     pub max_queue: Duration,
-    pub tool_order: Vec<ToolFallback>,
+    pub tool_order: Vec<Fallback>,
 }
 
 impl Default for Degrade {
@@ -100,7 +86,7 @@ impl Degrade {
                 .map_or(default.llm_order, distinct),
             max_queue: keys.get("max_queue_seconds", seconds_or_zero)?.unwrap_or(default.max_queue),
             tool_order: keys
-                .get("tool_fallback_order", list(ToolFallback::parse))?
+                .get("tool_fallback_order", list(one_of(&TOOL_FALLBACKS)))?
                 .map_or(default.tool_order, distinct),
         })
     }
@@ -214,7 +200,7 @@ pub struct ToolRule {
     pub timeout: Option<Duration>,
     pub retryable: bool,
     pub idempotent: bool,
-    pub fallback: Option<ToolFallback>,
+    pub fallback: Option<Fallback>,
     pub cache_ttl: Option<Duration>,
 }
 
@@ -227,7 +213,7 @@ impl ToolRule {
                 timeout: keys.get("timeout_ms", timeout_ms)?,
                 retryable: keys.get("retryable", flag)?.unwrap_or_default(),
                 idempotent: keys.get("idempotent", flag)?.unwrap_or_default(),
-                fallback: keys.get("fallback", ToolFallback::parse)?,
+                fallback: keys.get("fallback", one_of(&TOOL_FALLBACKS))?,
                 cache_ttl: keys.get("cache_ttl_seconds", seconds_or_zero)?,
             };
             rules.insert(name, rule);

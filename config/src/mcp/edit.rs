@@ -1,18 +1,13 @@
 //! Adding and removing servers. The rest of settings.json keeps its values, order, indent and line ends.
 
-use std::{
-    fs::{self, DirBuilder, File, OpenOptions},
-    io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::Path,
-};
+use std::{fs, io, path::Path};
 
 use serde::Serialize;
 use serde_json::{Map, Serializer, Value, json, ser::PrettyFormatter};
 use troupe_protocol::environment::Environment;
 
 use super::{McpServer, SECTION};
-use crate::{ConfigError, SETTINGS_FILE, document::Document, text};
+use crate::{ConfigError, SETTINGS_FILE, document::Document, file};
 
 const NAME_CHARS: usize = 64;
 
@@ -60,8 +55,8 @@ fn refuse<T>(problem: String) -> Result<T, ConfigError> {
 fn edit(home: &Path, change: impl FnOnce(&mut Table) -> Result<(), ConfigError>) -> Result<(), ConfigError> {
     let file = home.join(SETTINGS_FILE);
     let unwritable = |cause| ConfigError::Unwritable { file: file.clone(), cause };
-    let _lock = lock(home).map_err(unwritable)?;
-    let old = text::read(&file).map_err(|cause| ConfigError::Unreadable { file: file.clone(), cause })?;
+    let _lock = file::lock(home, "settings.lock").map_err(unwritable)?;
+    let old = file::read(&file)?;
     if old.contains('\u{fffd}') {
         return refuse(format!("{} is not Unicode text; save it as UTF-8 first", file.display()));
     }
@@ -72,13 +67,6 @@ fn edit(home: &Path, change: impl FnOnce(&mut Table) -> Result<(), ConfigError>)
     change(&mut servers)?;
     settings.insert(SECTION.to_owned(), servers.into());
     render(&settings, &old).and_then(|new| replace(&file, new)).map_err(unwritable)
-}
-
-/// Keeps two edits at once from losing one.
-fn lock(home: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-    let lock = OpenOptions::new().create(true).append(true).mode(0o600).open(home.join("settings.lock"))?;
-    lock.lock().map(|()| lock)
 }
 
 fn render(settings: &Table, old: &str) -> io::Result<String> {
@@ -96,19 +84,9 @@ fn replace(file: &Path, mut new: String) -> io::Result<()> {
     if fs::read(&file).is_ok_and(|old| old.contains(&b'\r')) {
         new = new.replace('\n', "\r\n");
     }
-    if new.len() as u64 > text::MAX_BYTES {
+    if new.len() as u64 > file::MAX_BYTES {
         return Err(io::Error::other("it would be larger than the limit of 1 MiB"));
     }
-    let draft = file.with_extension("json.troupe-new");
-    if draft.symlink_metadata().is_ok() {
-        fs::remove_file(&draft)?;
-    }
-    let mut output = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    if let Ok(old) = fs::metadata(&file) {
-        output.set_permissions(old.permissions())?;
-    }
-    output.write_all(new.as_bytes())?;
-    output.sync_all()?;
-    fs::rename(&draft, &file)?;
-    file.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    let mode = fs::metadata(&file).ok().map(|old| old.permissions());
+    file::replace(&file, &file.with_extension("json.troupe-new"), &new, mode)
 }

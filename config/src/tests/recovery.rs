@@ -1,10 +1,9 @@
 use std::{path::Path, time::Duration};
 
+use troupe_protocol::{harness::Kind, tools::Fallback};
+
 use super::{assert_mentions, load};
-use crate::{
-    Breaker, Degrade, FaultClass, LlmFallback, LogLevel, McpTransport, RefineTarget, Telemetry, ToolFallback,
-    ToolRule,
-};
+use crate::{Breaker, Degrade, FaultClass, LlmFallback, LogLevel, McpTransport, Telemetry, ToolRule};
 
 #[test]
 fn the_recovery_chain_is_read_without_a_warning() {
@@ -26,7 +25,7 @@ fn the_recovery_chain_is_read_without_a_warning() {
     let ms = Duration::from_millis;
     assert_eq!(config.warnings, [""; 0]);
     assert_eq!(config.breaker, Breaker { fail_threshold: 7, reset_timeout: ms(500), half_open_probes: 1 });
-    let tool_order = vec![ToolFallback::ManualReview, ToolFallback::Cache];
+    let tool_order = vec![Fallback::ManualReview, Fallback::Cache];
     assert_eq!(
         config.degrade,
         Degrade { llm_order: vec![LlmFallback::QueueAndRetry], max_queue: ms(0), tool_order }
@@ -35,7 +34,7 @@ fn the_recovery_chain_is_read_without_a_warning() {
         config.telemetry,
         Telemetry { log_level: LogLevel::Warn, recovery_log: "/var/r.log".into(), metrics_port: Some(9100) }
     );
-    let (timeout, fallback) = (Some(ms(250)), Some(ToolFallback::ReadonlyApi));
+    let (timeout, fallback) = (Some(ms(250)), Some(Fallback::ReadonlyApi));
     assert_eq!(
         config.tools["shop.查询"],
         ToolRule { timeout, retryable: true, fallback, ..ToolRule::default() }
@@ -93,10 +92,7 @@ fn extensions_are_typed() {
     }"#;
     let config = load("harness.supplemental_state_dir = '~/h'", settings, &[("HOME", "/u")]).unwrap();
     assert_eq!((&*config.refine.state_dir, config.refine.require_evidence), (Path::new("/u/h"), false));
-    assert_eq!(
-        (config.refine.targets, config.skills),
-        (vec![RefineTarget::Memory], vec!["/u/skills".into()])
-    );
+    assert_eq!((config.refine.targets, config.skills), (vec![Kind::Memory], vec!["/u/skills".into()]));
     let args = vec![String::new(), " a".to_owned()];
     assert_eq!(
         config.mcp_servers["files"].transport,

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use tokio::sync::Mutex;
-use troupe_config::RefineTarget;
 use troupe_core::harness::Ledger;
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind, Timestamp,
-    harness::{Answer, HarnessRequest, Kind, Operation, Policy, Revised, Revision, Scope},
+    harness::{Answer, HarnessRequest, Operation, Policy, Revised, Revision, Scope},
 };
 
 use super::mirror;
@@ -109,12 +108,6 @@ fn plan(ledger: &Ledger, scope: Scope, operation: Operation, now: Timestamp) -> 
 fn policy(node: &Shared) -> Policy {
     let current = node.settings.current();
     let refine = &current.config.refine;
-    let kind = |target: &RefineTarget| match target {
-        RefineTarget::PromptNote => Kind::PromptNote,
-        RefineTarget::Memory => Kind::Memory,
-        RefineTarget::SkillDescription => Kind::Skill,
-        RefineTarget::SubagentSpec => Kind::Subagent,
-    };
-    let targets = refine.targets.iter().map(kind).collect();
+    let targets = refine.targets.clone();
     Policy { allowed: refine.allowed, targets, require_evidence: refine.require_evidence }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use troupe_config::{FaultClass, ToolFallback};
+use troupe_config::FaultClass;
 use troupe_core::breaker::{Denial, Verdict};
 use troupe_protocol::{
     Refusal,
@@ -31,7 +31,7 @@ impl<'a> Caller<'a> {
         let rule = current.config.tools.get(&call.tool);
         let order = current.config.degrade.tool_order.iter().copied();
         let mut fallbacks = Vec::new();
-        for fallback in rule.and_then(|rule| rule.fallback).into_iter().chain(order).map(fallback) {
+        for fallback in rule.and_then(|rule| rule.fallback).into_iter().chain(order) {
             if !fallbacks.contains(&fallback) {
                 fallbacks.push(fallback);
             }
@@ -126,14 +126,6 @@ fn explain(tool: &str, denial: Denial) -> String {
     format!(
         "{tool} was not called: it has failed repeatedly on this node, and its circuit breaker is open. {remedy}."
     )
-}
-
-fn fallback(configured: ToolFallback) -> Fallback {
-    match configured {
-        ToolFallback::Cache => Fallback::Cache,
-        ToolFallback::ReadonlyApi => Fallback::ReadonlyApi,
-        ToolFallback::ManualReview => Fallback::ManualReview,
-    }
 }
 
 fn class(kind: ToolFaultKind) -> FaultClass {

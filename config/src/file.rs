@@ -1,0 +1,78 @@
+//! Reading a file however an editor saved it, and replacing one whole or not at all.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, Permissions},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+};
+
+use crate::ConfigError;
+
+pub(crate) const MAX_BYTES: u64 = 1024 * 1024;
+
+/// The text with `\n` line ends and no byte-order mark; empty if there is no such file.
+pub(crate) fn read(file: &Path) -> Result<String, ConfigError> {
+    read_text(file).map_err(|cause| ConfigError::Unreadable { file: file.to_owned(), cause })
+}
+
+fn read_text(file: &Path) -> io::Result<String> {
+    let metadata = match fs::metadata(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
+        other => other?,
+    };
+    // Reading a pipe or a device might never end.
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > MAX_BYTES {
+        return Err(io::Error::other("it is larger than the limit of 1 MiB"));
+    }
+    let text = decode(&fs::read(file)?);
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Bytes that cannot be decoded become U+FFFD, which is harmless in a comment and refused in a value.
+fn decode(bytes: &[u8]) -> String {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8_lossy(bytes).into_owned(),
+    };
+    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+}
+
+/// Keeps two changes at once from losing one. It makes the home if there is none.
+pub(crate) fn lock(home: &Path, name: &str) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(home)?;
+    let lock = OpenOptions::new().create(true).append(true).mode(0o600).open(home.join(name))?;
+    lock.lock().map(|()| lock)
+}
+
+/// Writes `draft`, and renames it to `file`. With no `mode`, the file is for its owner alone.
+pub(crate) fn replace(file: &Path, draft: &Path, text: &str, mode: Option<Permissions>) -> io::Result<()> {
+    remove_draft(draft)?;
+    let mut output = OpenOptions::new().write(true).create_new(true).mode(0o600).open(draft)?;
+    if let Some(mode) = mode {
+        output.set_permissions(mode)?;
+    }
+    output.write_all(text.as_bytes())?;
+    output.sync_all()?;
+    fs::rename(draft, file)?;
+    sync_folder_of(file)
+}
+
+/// Removes `file`, and any `draft` that a crash has left.
+pub(crate) fn remove(file: &Path, draft: &Path) -> io::Result<()> {
+    remove_draft(draft)?;
+    fs::remove_file(file)?;
+    sync_folder_of(file)
+}
+
+fn remove_draft(draft: &Path) -> io::Result<()> {
+    if draft.symlink_metadata().is_ok() { fs::remove_file(draft) } else { Ok(()) }
+}
+
+fn sync_folder_of(file: &Path) -> io::Result<()> {
+    file.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
