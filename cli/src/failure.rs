@@ -3,7 +3,11 @@
 use std::fmt::Display;
 
 use troupe_config::ConfigError;
-use troupe_protocol::{Refusal, RefusalKind, agent::Outcome};
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    agent::Outcome,
+    mail::{DeliveryStatus, Receipt},
+};
 use troupe_runtime::ClientError;
 
 use crate::terminal;
@@ -58,6 +62,11 @@ impl Failure {
     pub(crate) fn unexpected_reply() -> Self {
         Exit::Failed.because("the node's reply does not fit the request; run `troupe restart` and try again")
     }
+
+    /// A slash command ended with an action from a newer release.
+    pub(crate) fn unknown_action() -> Self {
+        Exit::Failed.because("the node asks for something that this troupe cannot do; upgrade it")
+    }
 }
 
 impl From<Refusal> for Failure {
@@ -95,6 +104,19 @@ pub(crate) fn answer_of(name: &str, outcome: Outcome) -> Result<String> {
         Outcome::Limited { reason } => Err(Exit::Limited.because(format!("{name} hit a limit: {reason}"))),
         Outcome::Interrupted => Err(Exit::Interrupted.because(format!("{name} was interrupted"))),
     }
+}
+
+/// Fails if any receipt did.
+pub(crate) fn all_delivered(receipts: &[Receipt]) -> Result {
+    let failed = receipts.iter().filter(|receipt| receipt.delivery_status == DeliveryStatus::Failed);
+    let lines: Vec<String> = failed.map(undelivered).collect();
+    if lines.is_empty() { Ok(()) } else { Err(Exit::Failed.because(lines.join("\n"))) }
+}
+
+/// What the user is told of a receipt that failed.
+pub(crate) fn undelivered(receipt: &Receipt) -> String {
+    let cause = receipt.error.as_deref().unwrap_or("it is gone");
+    format!("the message did not reach {}: {cause}", receipt.receiver)
 }
 
 pub(crate) trait Context<T> {

@@ -5,11 +5,13 @@
 
 mod acp;
 mod arguments;
+mod clock;
 mod commands;
 mod demo;
 mod events;
 mod export;
 mod failure;
+mod folders;
 mod node;
 mod os;
 mod prompt;

@@ -10,6 +10,7 @@ use std::{
         process::{CommandExt, ExitStatusExt},
     },
     path::{Path, PathBuf},
+    pin::pin,
     process::{Command, ExitStatus},
     sync::mpsc,
     thread,
@@ -43,6 +44,15 @@ impl Interrupts {
     /// As [`Self::race`], with Ctrl-C as a failure.
     pub(crate) async fn guard<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.race(work).await.unwrap_or_else(|| Err(Exit::Interrupted.silently()))
+    }
+
+    /// For work that may have to be undone: only a second Ctrl-C abandons it. Also says whether it is still wanted.
+    pub(crate) async fn outlast<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<(T, bool)> {
+        let mut work = pin!(work);
+        match self.race(&mut work).await {
+            Some(done) => Ok((done?, true)),
+            None => Ok((self.guard(work).await?, false)),
+        }
     }
 }
 

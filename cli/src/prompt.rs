@@ -11,9 +11,8 @@ use tokio::{sync::oneshot, task::spawn_blocking, time::timeout};
 use troupe_protocol::limits::PROMPT_BYTES;
 
 use crate::{
-    commands,
     failure::{Context, Exit, Result},
-    terminal,
+    folders, terminal,
 };
 
 const PICTURE: &str = include_str!("picture.md");
@@ -114,7 +113,7 @@ fn is_picture(bytes: &[u8]) -> bool {
 
 /// The kernel opens the file later, from a working folder of its own.
 fn point_to_picture(path: &str) -> Result<String> {
-    let file = commands::absolute(Path::new(path)).ok().filter(|file| Path::new(file).is_file());
+    let file = folders::absolute(Path::new(path)).ok().filter(|file| Path::new(file).is_file());
     let file = file.ok_or_else(|| {
         Exit::Usage
             .because(format!("the picture {path} must be a regular file with a UTF-8 path; save it first"))

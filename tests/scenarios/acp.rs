@@ -199,6 +199,9 @@ fn limits_failures_and_wrong_requests_are_no_success() {
     editor.ask(&editor.session(&stage), "refused").unwrap_err().message.has("401");
     let poor = Editor::start(&stage, &["--budget", "1"]);
     assert_eq!(poor.ask(&poor.session(&stage), "hi").unwrap(), StopReason::MaxTokens);
+    let gated =
+        Editor::start(&stage, &["--autonomous-gate", "test -f tokens.txt", "--autonomous-max-turns", "1"]);
+    assert_eq!(gated.ask(&gated.session(&stage), "hi").unwrap(), StopReason::MaxTurnRequests);
 
     let picture = vec![ContentBlock::Image(ImageContent::new("", "image/png"))];
     for (error, cause) in [

@@ -10,13 +10,7 @@ use agent_client_protocol::v1::schema::{
     AvailableCommandsUpdate, ContentBlock, SessionId, SessionNotification, SessionUpdate, StopReason,
 };
 use tokio::{sync::watch, time::timeout};
-use troupe_protocol::{
-    agent::Outcome,
-    client::{AgentInfo, Request},
-    command::ClientAction,
-    mail::{Control, DeliveryStatus, Mode},
-};
-use troupe_runtime::new_command;
+use troupe_protocol::{agent::Outcome, client::AgentInfo, command::ClientAction, mail::Control};
 
 use super::{
     Editor, lock, prompt,
@@ -26,7 +20,8 @@ use crate::{
     events::follow::Follower,
     export,
     failure::{Context, Exit, Result},
-    session::{Flow, Place, Session, unpack},
+    folders,
+    session::{Flow, Place, Session},
 };
 
 /// How long a cancelled prompt waits for its last updates. A kernel gets 3 s to heed an interrupt.
@@ -58,7 +53,7 @@ impl Conversation {
             place,
             editor,
             id,
-            folder: agent.began_in.as_ref().unwrap_or(&agent.cwd).into(),
+            folder: folders::of(agent).into(),
             follower: Follower::new(agent.id, 0),
             updates: Mutex::default(),
             phase: watch::Sender::new(Phase::Idle),
@@ -136,10 +131,6 @@ impl Conversation {
         let _ = self.editor.send_notification(SessionNotification::new(self.id(), update));
     }
 
-    fn agent(&self) -> String {
-        self.follower.agent.to_string()
-    }
-
     async fn answer(&self, text: String) -> Result<StopReason> {
         let mut node = Session::open(&self.place).await?;
         let turns = lock(&self.updates).turns;
@@ -168,20 +159,11 @@ impl Conversation {
 
     async fn deliver(&self, node: &mut Session<'_>, text: String) -> Result {
         lock(&self.updates).echo = Some(text.clone());
-        let request =
-            Request::Send { command: new_command(), agent: self.agent(), text, mode: Mode::Auto, all: false };
-        let receipts = unpack!(node.call(&request).await?, Receipts { receipts });
-        match receipts.into_iter().find(|receipt| receipt.delivery_status == DeliveryStatus::Failed) {
-            Some(failed) => {
-                Err(Exit::Failed.because(failed.error.unwrap_or("the prompt was not delivered".into())))
-            }
-            None => Ok(()),
-        }
+        node.prompt(self.follower.agent, text).await
     }
 
     async fn command(&self, node: &mut Session<'_>, line: String) -> Result {
-        let request = Request::Command { command: new_command(), agent: self.agent(), line };
-        let (text, action) = unpack!(node.call(&request).await?, Commanded { text, action });
+        let (text, action) = node.command(self.follower.agent, line).await?;
         let outcome = match action {
             None => String::new(),
             Some(ClientAction::Export { agent, file }) => {
@@ -211,10 +193,10 @@ impl Conversation {
 
     /// An interrupt spares kernels and timers, but children at work would wake the agent again.
     async fn halt(&self, node: &mut Session<'_>) -> Result {
-        let agents = unpack!(node.call(&Request::List { all: false }).await?, Agents { agents });
+        let agents = node.agents(false).await?;
         let has_help = agents.iter().any(|agent| agent.parent == Some(self.follower.agent) && !agent.settled);
         let control = if has_help { Control::Stop } else { Control::Interrupt };
-        node.call(&Request::Control { command: new_command(), agent: self.agent(), control }).await?;
+        node.control(self.follower.agent.to_string(), control).await?;
         timeout(WINDING_DOWN, self.follower.settled(node)).await.map_or(Ok(()), |settled| settled.map(drop))
     }
 }
@@ -234,13 +216,19 @@ impl Drop for Turn {
     }
 }
 
-/// The protocol has two reasons for all limits, and an outcome names its limit only in words.
+/// The protocol has two reasons for all limits.
 fn stop_reason(outcome: Outcome) -> Result<StopReason> {
     match outcome {
         Outcome::Answered { .. } => Ok(StopReason::EndTurn),
-        Outcome::Limited { reason } if reason.contains("token") => Ok(StopReason::MaxTokens),
+        Outcome::Limited { reason } if is_about_tokens(&reason) => Ok(StopReason::MaxTokens),
         Outcome::Limited { .. } => Ok(StopReason::MaxTurnRequests),
         Outcome::Interrupted | Outcome::Stopped => Ok(StopReason::Cancelled),
         Outcome::Failed { reason } => Err(Exit::Failed.because(reason)),
     }
+}
+
+/// An outcome names its limit only in words. Those after the first sentence may quote a gate or a name.
+fn is_about_tokens(reason: &str) -> bool {
+    let limit = reason.split_once(". ").map_or(reason, |(first, _)| first);
+    ["tokens", "budget", "output limit"].iter().any(|word| limit.contains(word))
 }

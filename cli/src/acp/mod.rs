@@ -24,19 +24,13 @@ use agent_client_protocol::{
         },
     },
 };
-use troupe_protocol::{
-    RELEASE,
-    client::{NewRoot, Request},
-    goals::Mission,
-    mail::Control,
-};
-use troupe_runtime::new_command;
+use troupe_protocol::{RELEASE, client::NewRoot, goals::Mission, mail::Control};
 
 use self::conversation::Conversation;
 use crate::{
-    commands,
     failure::{Context, Exit, Failure, Result},
-    session::{Place, Session, unpack},
+    folders,
+    session::{Place, Session},
     terminal,
 };
 
@@ -134,12 +128,10 @@ impl Server {
         let mut root = NewRoot { cwd: folder(&request.cwd)?, ..self.template.clone() };
         let mission = std::mem::take(&mut *root.mission);
         let mut node = Session::open(&self.place).await?;
-        let agent =
-            unpack!(node.call(&Request::Start { command: new_command(), root }).await?, Agent { agent });
+        let agent = node.start(root).await?;
         if mission != Mission::default() {
             // This way it waits for the first prompt.
-            let (agent, control) = (agent.id.to_string(), Control::Pursue { mission });
-            node.call(&Request::Control { command: new_command(), agent, control }).await?;
+            node.control(agent.id.to_string(), Control::Pursue { mission }).await?;
         }
         let id = SessionId::new(agent.id.to_string());
         self.keep(Conversation::open(self.place.clone(), editor, id, &agent)?).await
@@ -181,7 +173,7 @@ impl Server {
 }
 
 fn folder(path: &Path) -> Result<String> {
-    commands::absolute(path).ok().filter(|_| path.is_absolute() && path.is_dir()).ok_or_else(|| {
+    folders::absolute(path).ok().filter(|_| path.is_absolute() && path.is_dir()).ok_or_else(|| {
         Exit::Usage
             .because(format!("cannot work in {}; give the absolute path of a folder as cwd", path.display()))
     })

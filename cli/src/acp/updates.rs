@@ -13,7 +13,10 @@ use troupe_protocol::{
     mail::{Letter, Sender},
 };
 
-use crate::{events::follow::Step, terminal::text::one_line};
+use crate::{
+    events::follow::Step,
+    terminal::text::{keep_end, one_line},
+};
 
 /// Each update repeats a running cell's output, so it holds only the end.
 const LIVE_OUTPUT_BYTES: usize = 8 * 1024;
@@ -72,8 +75,7 @@ impl Updates {
             }
             Step::Output(cell, piece) => {
                 self.output.push_str(&piece);
-                let excess = self.output.len().saturating_sub(LIVE_OUTPUT_BYTES);
-                self.output.drain(..(excess..).find(|&at| self.output.is_char_boundary(at)).unwrap_or(0));
+                keep_end(&mut self.output, LIVE_OUTPUT_BYTES);
                 Some(self.change(showing(&cell.code, &self.output)))
             }
             Step::CellEnded(cell, result, _) => {

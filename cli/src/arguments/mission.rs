@@ -6,7 +6,7 @@ use troupe_protocol::{
     goals::{Autonomy, Mission, NewGoal},
 };
 
-use super::parsing::text;
+use super::parsing::{positive, text};
 
 #[derive(Debug, Clone, Default, Args)]
 pub(crate) struct MissionOptions {
@@ -62,9 +62,4 @@ impl MissionOptions {
         let mission = Mission { goal, autonomy: is_on.then_some(autonomy) };
         mission.check().map(|()| mission)
     }
-}
-
-pub(super) fn positive(word: &str) -> Result<u64, &'static str> {
-    let number = word.trim().replace('_', "").parse().ok();
-    number.filter(|&number| number > 0).ok_or("expected a positive whole number")
 }

@@ -1,20 +1,24 @@
 //! The command line's grammar. The doc comments here are the text of `--help`.
 
+mod cluster;
 mod harness;
 mod mcp;
 mod mission;
 mod parsing;
+mod root;
 mod schedule;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+pub(crate) use cluster::{Cluster, Serve};
 pub(crate) use harness::{Harness, WhichHarness};
 pub(crate) use mcp::{McpServers, NewMcpServer};
 pub(crate) use parsing::parse;
-use parsing::{api, label, placement, seconds, text, thinking};
+use parsing::{api, placement, seconds, text};
+pub(crate) use root::{Root, RunMode};
 pub(crate) use schedule::Schedules;
-use troupe_protocol::{conversation::Thinking, host::Placement, mail::Mode, models::Api};
+use troupe_protocol::{host::Placement, mail::Mode, models::Api};
 
 const FOOTER: &str = "\
 AGENT is an id, a unique id prefix, a name, a path (root/child) or name@node.
@@ -245,91 +249,6 @@ pub(crate) enum Drill {
     Kill { agent: String },
 }
 
-#[derive(Debug, Subcommand)]
-pub(crate) enum Cluster {
-    /// Print a token for `troupe serve --join`: single use, good for an hour
-    Invite,
-    /// Show the nodes of the cluster
-    List(Format),
-    /// Move all of a node's agents to other nodes, and place no more on it
-    Drain {
-        node: String,
-        /// Let the node take agents again
-        #[arg(long)]
-        cancel: bool,
-    },
-    /// Take a node out of the cluster for good; the agents still on it fail
-    Remove { node: String },
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Root {
-    /// The task. Piped stdin joins it, and so does each @FILE, be it text or a picture
-    #[arg(value_parser = text)]
-    pub prompt: Vec<String>,
-    /// The agent's name
-    #[arg(long)]
-    pub name: Option<String>,
-    /// The model, as PROVIDER/ID or as an id of the default provider
-    #[arg(long)]
-    pub model: Option<String>,
-    /// The provider of the model
-    #[arg(long, value_name = "NAME")]
-    pub provider: Option<String>,
-    /// How hard the model reasons [default: as the provider decides]
-    #[arg(long, value_name = "LEVEL", ignore_case = true, value_parser = thinking())]
-    pub thinking: Option<Thinking>,
-    /// The working folder [default: the current one]
-    #[arg(long, value_name = "FOLDER")]
-    pub cwd: Option<PathBuf>,
-    /// Run it on this node, in a copy of the working folder: a name, `any`, or KEY=VALUE labels with commas between
-    #[arg(long, value_name = "NODE", value_parser = placement)]
-    pub node: Option<Placement>,
-    /// Put this file's text in the Python variable `context`, and not in the prompt
-    #[arg(long, value_name = "FILE")]
-    pub context: Option<PathBuf>,
-    /// The tokens, input and output, that the whole family may spend
-    #[arg(long, value_name = "TOKENS", allow_hyphen_values = true, value_parser = mission::positive)]
-    pub budget: Option<u64>,
-    /// With 2, keep a second copy of each agent on another node, which goes on if this one is lost
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=2))]
-    pub replicas: Option<u8>,
-    /// Replace the built-in system prompt
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = text)]
-    pub system_prompt: Option<String>,
-    /// Add to the system prompt
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = text)]
-    pub append_system_prompt: Option<String>,
-    /// Add a skill, or a folder of them; can be repeated
-    #[arg(long = "skill", value_name = "PATH")]
-    pub skills: Vec<PathBuf>,
-    /// Let the family write only to its workspace, and hide Troupe's home, ~/.ssh and ~/.aws from it
-    #[arg(long)]
-    pub sandbox: bool,
-    /// Continue the latest root of the working folder
-    #[arg(short = 'c', long = "continue", conflicts_with = "resume")]
-    pub latest: bool,
-    /// Continue this agent, a session file, or one of the working folder's roots
-    #[arg(short, long, value_name = "AGENT|FILE.jsonl", value_parser = text)]
-    pub resume: Option<Option<String>>,
-    /// Who is at the other end: a person, a program or an editor
-    #[arg(long, value_enum, default_value_t)]
-    pub mode: RunMode,
-    #[command(flatten)]
-    pub mission: Box<mission::MissionOptions>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub(crate) enum RunMode {
-    /// The terminal UI, or with -p the last answer
-    #[default]
-    Text,
-    /// Run as -p does, and print each event as a line of JSON
-    Json,
-    /// Speak the Agent Client Protocol on stdin and stdout
-    Acp,
-}
-
 #[derive(Debug, Args)]
 #[group(required = true, multiple = false)]
 pub(crate) struct Attach {
@@ -391,32 +310,4 @@ pub(crate) struct Format {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Debug, Args)]
-#[command(
-    after_help = "The home remembers these options. Every member of a cluster can run code on every other."
-)]
-pub(crate) struct Serve {
-    /// The node's name in the cluster
-    #[arg(long)]
-    pub name: Option<String>,
-    /// Accept peers on this UDP address, such as 192.0.2.1:7400
-    #[arg(long, value_name = "ADDR")]
-    pub listen: Option<String>,
-    /// The address that peers dial, if it is not the one listened on, as behind a port forward
-    #[arg(long, value_name = "ADDR")]
-    pub advertise: Option<String>,
-    /// Label the node (repeatable)
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
-    pub labels: Vec<(String, String)>,
-    /// Join a cluster with a token from `troupe node invite`
-    #[arg(long, value_name = "TOKEN", allow_hyphen_values = true, value_parser = text)]
-    pub join: Option<String>,
-    /// A keeper runs this node and reads its exit code
-    #[arg(long, hide = true)]
-    pub kept: bool,
-    /// Exit when stdin closes
-    #[arg(long, hide = true)]
-    pub tethered: bool,
 }

@@ -20,10 +20,15 @@ pub(crate) fn parse() -> Arguments {
     parse_from(env::args_os().collect()).unwrap_or_else(|error| error.exit())
 }
 
-fn parse_from(words: Vec<OsString>) -> Result<Arguments, clap::Error> {
-    let mut words: Vec<OsString> = words.into_iter().map(mark_text).collect();
+fn parse_from(mut words: Vec<OsString>) -> Result<Arguments, clap::Error> {
     let first = words.get(1).and_then(|word| word.to_str()).unwrap_or_default().to_owned();
-    let print_flag = words.iter().take_while(|word| *word != "--").position(|w| w == "-p" || w == "--print");
+    // After `--` nothing is taken for an option.
+    let options = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    let print_flag = words[..options].iter().position(|word| word == "-p" || word == "--print");
+    // `mcp` takes no prose, and `-H'Name: value'` is one of its options.
+    if first != "mcp" {
+        words[..options].iter_mut().for_each(mark_text);
+    }
 
     match (Arguments::try_parse_from(&words), print_flag) {
         (Ok(arguments), _) if arguments.root.mode != super::RunMode::Text => Ok(arguments),
@@ -43,14 +48,11 @@ fn parse_from(words: Vec<OsString>) -> Result<Arguments, clap::Error> {
 }
 
 /// No option's name holds a space, so `- first item` is text.
-fn mark_text(word: OsString) -> OsString {
+fn mark_text(word: &mut OsString) {
     let name = word.to_str().and_then(|word| word.split('=').next()).unwrap_or_default();
-    if !(name.starts_with('-') && name.contains(char::is_whitespace)) {
-        return word;
+    if name.starts_with('-') && name.contains(char::is_whitespace) {
+        *word = OsString::from_iter([TEXT_MARK.as_ref(), word.as_os_str()]);
     }
-    let mut marked = OsString::from(TEXT_MARK);
-    marked.push(word);
-    marked
 }
 
 fn mistyped(word: &str) -> Option<clap::Error> {
@@ -74,6 +76,11 @@ fn usage_error(message: &str) -> clap::Error {
 
 pub(super) fn text(word: &str) -> Result<String, Infallible> {
     Ok(word.strip_prefix(TEXT_MARK).unwrap_or(word).to_owned())
+}
+
+pub(super) fn positive(word: &str) -> Result<u64, &'static str> {
+    let number = word.trim().replace('_', "").parse().ok();
+    number.filter(|&number| number > 0).ok_or("expected a positive whole number")
 }
 
 pub(super) fn seconds(word: &str) -> Result<Duration, &'static str> {
@@ -108,7 +115,7 @@ pub(super) fn placement(word: &str) -> Result<Placement, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arguments::{Ask, Command};
+    use crate::arguments::{Ask, Command, McpServers};
 
     fn parse(words: &[&str]) -> Result<Arguments, clap::Error> {
         parse_from(["troupe"].iter().chain(words).map(OsString::from).collect())
@@ -147,6 +154,16 @@ mod tests {
         }
         let root = parse(&["-p", "hi", "--system-prompt=be brief"]).unwrap().root;
         assert_eq!(root.system_prompt.as_deref(), Some("be brief"));
+    }
+
+    #[test]
+    fn a_servers_arguments_and_headers_stay_as_they_were_typed() {
+        let add = |words: &[&str]| match parse(&[&["mcp", "add", "shop"], words].concat()).unwrap().command {
+            Some(Command::Ask(Ask::Mcp(McpServers::Add(server)))) => server,
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(add(&["--", "java", "-Dtitle a b"]).command, ["java", "-Dtitle a b"]);
+        assert_eq!(add(&["--url", "http://localhost", "-HAccept: a b"]).header, ["Accept: a b"]);
     }
 
     #[test]

@@ -1,16 +1,12 @@
 //! `interrupt`, `stop`, `delete`, `rename` and `actors kill`.
 
 use serde_json::json;
-use troupe_protocol::{
-    client::{AgentInfo, Request},
-    mail::Control,
-};
-use troupe_runtime::new_command;
+use troupe_protocol::{client::Request, mail::Control};
 
 use crate::{
     arguments::Target,
     failure::{Exit, Result},
-    session::{Attempt, Flow, Place, Session, unpack},
+    session::{Attempt, Flow, Place, Session},
     terminal,
 };
 
@@ -21,7 +17,7 @@ pub(super) async fn run(place: &Place, Target { agent, format }: Target, control
             Session::open(place).await?
         }
     };
-    let (found, pending) = apply(&mut session, agent.clone(), control.clone()).await?;
+    let (found, pending) = session.control(agent.clone(), control.clone()).await?;
     if format.json {
         return terminal::print_json(&json!({ "agent": found, "pending": pending }));
     }
@@ -33,20 +29,6 @@ pub(super) async fn run(place: &Place, Target { agent, format }: Target, control
         Control::Pursue { .. } => format!("{} has its mission", found.name),
         Control::Retune { .. } => format!("{} uses {}", found.name, found.model),
     })
-}
-
-/// The agent, and the names of those that the control has yet to reach.
-pub(super) async fn apply(
-    session: &mut Session<'_>,
-    agent: String,
-    control: Control,
-) -> Result<(Box<AgentInfo>, Vec<String>)> {
-    let reply = session.call(&Request::Control { command: new_command(), agent, control }).await?;
-    let (agent, pending) = unpack!(reply, Controlled { agent, pending });
-    if !pending.is_empty() {
-        terminal::warn(&format!("it will reach these when their nodes answer: {}", pending.join(", ")));
-    }
-    Ok((agent, pending))
 }
 
 pub(super) async fn kill_worker(place: &Place, agent: String) -> Result {

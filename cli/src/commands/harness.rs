@@ -67,13 +67,8 @@ fn entry_lines(entries: &[Entry]) -> Vec<String> {
     let row = |entry: &Entry| {
         [entry.kind.to_string(), one_line(&entry.id), entry.revision.to_string(), one_line(&entry.title)]
     };
-    let mut table = table::with_headings(["KIND", "ID", "REVISION", "TITLE"], entries.iter().map(row));
-    let mut lines = vec![table.remove(0)];
-    for (line, entry) in table.into_iter().zip(entries) {
-        lines.push(line);
-        lines.extend(entry.content.lines().map(|line| format!("    {}", escape(line))));
-    }
-    lines
+    let content = |entry: &Entry| entry.content.lines().map(escape).collect();
+    table::with_details(["KIND", "ID", "REVISION", "TITLE"], entries, row, content)
 }
 
 fn history_lines(revisions: &[Revision]) -> Vec<String> {

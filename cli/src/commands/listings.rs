@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub(super) async fn agents(place: &Place, all: bool, format: Format) -> Result {
-    let agents = unpack!(Session::open(place).await?.call(&Request::List { all }).await?, Agents { agents });
+    let agents = Session::open(place).await?.agents(all).await?;
     if format.json {
         return terminal::print_json(&agents);
     }

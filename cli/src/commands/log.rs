@@ -65,8 +65,7 @@ fn draw_draft(draft: &mut String, delta: Delta) {
         Delta::Text(piece) | Delta::Reasoning(piece) | Delta::Output(piece) => draft.push_str(&piece),
         Delta::Retry(reason) => *draft = format!("[the request failed: {}]\n", text::one_line(&reason)),
     }
-    let excess = draft.len().saturating_sub(DRAFT_BYTES);
-    draft.drain(..(excess..).find(|&at| draft.is_char_boundary(at)).unwrap_or(0));
+    text::keep_end(draft, DRAFT_BYTES);
     let shown = text::escape(draft).replace('\t', "    ");
     let lines: Vec<_> = shown.lines().map(|line| format!("    {}", style(line).dim().for_stderr())).collect();
     terminal::draw_live(&lines[lines.len().saturating_sub(DRAFT_LINES)..]);

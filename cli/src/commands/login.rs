@@ -1,13 +1,9 @@
 //! `login` and `logout`. They need no node, and no key that they handle goes over its socket.
 
-use std::{
-    io::{self, IsTerminal, Read},
-    time::Duration,
-};
+use std::io::{self, IsTerminal, Read};
 
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::task::spawn_blocking;
 use troupe_config::{Config, Login, Provider};
-use troupe_runtime::Client;
 
 use crate::{
     arguments::LogIn,
@@ -17,17 +13,12 @@ use crate::{
     terminal,
 };
 
-/// The name of a login that gives an address and no name.
-const GATEWAY: &str = "gateway";
-/// How long a node that is running gets to take note of a change.
-const NOTICE_TIME: Duration = Duration::from_secs(2);
-
 pub(super) async fn log_in(place: &Place, LogIn { provider, base_url, api, model, no_key }: LogIn) -> Result {
     let (home, environment) = (place.home.path(), &place.environment);
     let config = place.config()?;
     let provider = match provider {
         Some(name) => name,
-        None if base_url.is_some() => GATEWAY.to_owned(),
+        None if base_url.is_some() => Login::UNNAMED.to_owned(),
         None => choose_provider(&config).await?,
     };
     let mut login = Login { provider, key: None, base_url, api, model };
@@ -40,7 +31,7 @@ pub(super) async fn log_in(place: &Place, LogIn { provider, base_url, api, model
         return Err(Exit::Usage.because(format!("{} needs a key; leave out --no-key", provider.name)));
     }
     let Provider { name, base_url, api_key_env, model, .. } = login.store(home, environment)?;
-    tell_node(place).await;
+    place.tell_node().await;
 
     terminal::print_line(&format!("logged in to {name} at {base_url}"))?;
     if let Some(variable) = api_key_env.filter(|name| login.key.is_some() && environment.get(name).is_some())
@@ -140,11 +131,6 @@ pub(super) async fn log_out(place: &Place, provider: Option<String>, all: bool) 
             terminal::note(&format!("{variable} is still set, so its key is used from now on"));
         }
     }
-    tell_node(place).await;
+    place.tell_node().await;
     Ok(())
-}
-
-/// A node reads its files whenever a client connects, so agents at work follow the change at once.
-pub(super) async fn tell_node(place: &Place) {
-    let _ = timeout(NOTICE_TIME, Client::connect(&place.home, &place.environment)).await;
 }

@@ -5,7 +5,6 @@ use std::path::{self, Path};
 use serde_json::{Map, Value, json};
 use troupe_config::{McpServer, McpTransport};
 
-use super::login::tell_node;
 use crate::{
     arguments::{Format, McpServers, NewMcpServer},
     failure::{Context, Exit, Result},
@@ -18,7 +17,7 @@ pub(super) async fn run(place: &Place, command: McpServers) -> Result {
         McpServers::Add(new) => {
             let server =
                 McpServer::add(place.home.path(), &place.environment, &new.name, entry(&new)?, new.force)?;
-            tell_node(place).await;
+            place.tell_node().await;
             advise(&server);
             if new.format.json {
                 return terminal::print_json(&describe(&new.name, &server));
@@ -28,7 +27,7 @@ pub(super) async fn run(place: &Place, command: McpServers) -> Result {
         McpServers::List(format) => list(place, format),
         McpServers::Remove { name, format } => {
             McpServer::remove(place.home.path(), &name)?;
-            tell_node(place).await;
+            place.tell_node().await;
             if format.json {
                 return terminal::print_json(&json!({"name": name}));
             }

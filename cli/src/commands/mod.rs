@@ -25,8 +25,6 @@ mod send;
 pub(crate) mod ui;
 mod wait;
 
-pub(crate) use new_root::absolute;
-pub(crate) use resume::roots_in;
 pub(crate) use root::{print, spawn};
 use troupe_protocol::mail::Control;
 

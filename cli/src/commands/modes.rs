@@ -3,23 +3,16 @@
 use std::{mem, pin::pin};
 
 use tokio::sync::oneshot;
-use troupe_protocol::{
-    client::{AgentInfo, NewRoot},
-    goals::Mission,
-    limits::MESSAGE_BYTES,
-    mail::{Control, Mode},
-};
+use troupe_protocol::{client::AgentInfo, goals::Mission, limits::MESSAGE_BYTES, mail::Control};
 
 use super::{
-    control,
-    new_root::{self, ContextFile},
+    new_root,
     root::{self, Task},
-    send,
 };
 use crate::{
     acp,
     arguments::Root,
-    events::{self, follow},
+    events,
     failure::{Exit, Result},
     os::{self, Interrupts},
     session::{Place, Session},
@@ -30,21 +23,12 @@ pub(crate) async fn json(place: &Place, options: Root) -> Result {
     let mut interrupts = Interrupts::catch()?;
     let (mut session, task) = interrupts.guard(root::prepare(place, options)).await?;
 
-    // Ctrl-C must not abandon this: the root may be at work, and then has to be stopped.
-    let ((root, after, prompt), is_wanted) = {
-        let mut readying = pin!(make_ready(&mut session, task));
-        match interrupts.race(&mut readying).await {
-            Some(ready) => (ready?, true),
-            None => (interrupts.guard(readying).await?, false),
-        }
-    };
+    let ((root, after, prompt), is_wanted) = interrupts.outlast(make_ready(&mut session, task)).await?;
     let (sent, sending) = oneshot::channel::<()>();
     let mut printing = pin!(events::print(place, root.id, after, async {
         let _sent = sent;
         match prompt.filter(|_| is_wanted) {
-            Some(text) => {
-                send::check(&send::deliver(&mut session, root.id.to_string(), text, Mode::Auto, false).await?)
-            }
+            Some(text) => session.prompt(root.id, text).await,
             None => Ok(()),
         }
     }));
@@ -57,7 +41,7 @@ pub(crate) async fn json(place: &Place, options: Root) -> Result {
     let stopping = async {
         // A prompt that came after the stop would undo it.
         let _ = sending.await;
-        control::apply(&mut Session::open_unchecked(place).await?, root.id.to_string(), Control::Stop).await
+        Session::open_unchecked(place).await?.control(root.id.to_string(), Control::Stop).await
     };
     let closing = async {
         // The events tell how it ended.
@@ -81,9 +65,9 @@ async fn make_ready(session: &mut Session<'_>, mut task: Task) -> Result<(AgentI
     mission.check()?;
     let root = task.submit(session).await?;
     if mission != Mission::default() {
-        control::apply(session, root.id.to_string(), Control::Pursue { mission }).await?;
+        session.control(root.id.to_string(), Control::Pursue { mission }).await?;
     }
-    let after = follow::last_entry(session, root.id, 0).await?;
+    let after = session.last_entry(root.id, 0).await?;
     Ok((root, after, Some(prompt)))
 }
 
@@ -100,32 +84,9 @@ pub(crate) async fn acp(place: &Place, options: Root) -> Result {
         )));
     }
     os::until_interrupted(async {
-        let context = match options.context {
-            Some(path) => Some(ContextFile::open(path).await?),
-            None => None,
-        };
-        // Otherwise a wrong configuration is an error of session/new, which an editor shows.
-        let model = match options.provider {
-            Some(_) => new_root::model(&place.config()?, options.provider, options.model)?,
-            None => options.model,
-        };
-        let template = NewRoot {
-            prompt: String::new(),
-            cwd: String::new(),
-            name: options.name,
-            node: options.node,
-            model,
-            thinking: options.thinking,
-            context_file: context.as_ref().map(|context| context.path.clone()),
-            session_file: None,
-            system_prompt: options.system_prompt,
-            append_system_prompt: options.append_system_prompt,
-            skills: new_root::skills(&options.skills)?,
-            budget: options.budget,
-            replicated: options.replicas == Some(2),
-            mission: Box::new(options.mission.checked()?),
-            sandbox: options.sandbox,
-        };
+        // The configuration is not checked here: a wrong one is an error of session/new, which an editor shows.
+        let mission = options.mission.checked()?;
+        let (template, _context) = new_root::describe(place, options, String::new(), mission, None).await?;
         acp::serve(place, template).await
     })
     .await

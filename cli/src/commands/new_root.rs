@@ -1,4 +1,4 @@
-//! A new root's folder, model and context, checked before a node is started for them.
+//! What a root's options ask for, checked before a node is started for them.
 
 use std::{
     fs::File,
@@ -7,10 +7,55 @@ use std::{
 };
 
 use tempfile::NamedTempFile;
-use troupe_config::Config;
-use troupe_protocol::limits::CONTEXT_BYTES;
+use troupe_protocol::{client::NewRoot, goals::Mission, limits::CONTEXT_BYTES, mail::Control};
 
-use crate::failure::{Context, Exit, Result};
+use crate::{
+    arguments::Root,
+    failure::{Context, Exit, Result},
+    folders::absolute,
+    session::Place,
+};
+
+/// The root that the options describe, with no prompt yet. The context file must outlive the root's start.
+pub(super) async fn describe(
+    place: &Place,
+    options: Root,
+    folder: String,
+    mission: Mission,
+    session_file: Option<String>,
+) -> Result<(NewRoot, Option<ContextFile>)> {
+    let model = model(place, &options)?;
+    let context = match options.context {
+        Some(path) => Some(ContextFile::open(path).await?),
+        None => None,
+    };
+    let root = NewRoot {
+        prompt: String::new(),
+        cwd: folder,
+        name: options.name,
+        node: options.node,
+        model,
+        thinking: options.thinking,
+        context_file: context.as_ref().map(|context| context.path.clone()),
+        session_file,
+        system_prompt: options.system_prompt,
+        append_system_prompt: options.append_system_prompt,
+        skills: skills(&options.skills)?,
+        budget: options.budget,
+        replicated: options.replicas == Some(2),
+        mission: Box::new(mission),
+        sandbox: options.sandbox,
+    };
+    Ok((root, context))
+}
+
+/// What the options change about a root that exists, in the order to apply it.
+pub(super) fn controls(place: &Place, options: &Root, mission: Mission) -> Result<Vec<Control>> {
+    let (model, thinking) = (model(place, options)?, options.thinking);
+    let retune = (model.is_some() || thinking.is_some()).then_some(Control::Retune { model, thinking });
+    let pursue = (mission != Mission::default()).then_some(Control::Pursue { mission });
+    Ok(retune.into_iter().chain(pursue).collect())
+}
 
 pub(super) fn working_folder(given: Option<&Path>) -> Result<String> {
     let path = given.unwrap_or(Path::new("."));
@@ -22,13 +67,7 @@ pub(super) fn working_folder(given: Option<&Path>) -> Result<String> {
     })
 }
 
-/// A path that exists, in the form that the protocol carries.
-pub(crate) fn absolute(path: &Path) -> io::Result<String> {
-    let path = path.canonicalize()?.into_os_string();
-    path.into_string().map_err(|_| io::Error::other("its path is not UTF-8"))
-}
-
-pub(super) fn skills(paths: &[PathBuf]) -> Result<Vec<String>> {
+fn skills(paths: &[PathBuf]) -> Result<Vec<String>> {
     let unusable = |path: &Path, error| {
         Exit::Usage
             .because(format!("cannot use --skill {}: {error}; name a folder with a SKILL.md", path.display()))
@@ -37,13 +76,13 @@ pub(super) fn skills(paths: &[PathBuf]) -> Result<Vec<String>> {
 }
 
 /// The model's name for the node; none for the default.
-pub(super) fn model(config: &Config, provider: Option<String>, id: Option<String>) -> Result<Option<String>> {
-    let Some(provider) = provider else { return Ok(id) };
-    let (prefix, id) = (format!("{provider}/"), id.unwrap_or_default());
-    let name = format!("{prefix}{}", id.strip_prefix(&prefix).unwrap_or(&id));
-    match config.model(Some(&name)) {
+fn model(place: &Place, options: &Root) -> Result<Option<String>> {
+    let Some(provider) = &options.provider else { return Ok(options.model.clone()) };
+    let (prefix, id) = (format!("{provider}/"), options.model.as_deref().unwrap_or_default());
+    let name = format!("{prefix}{}", id.strip_prefix(&prefix).unwrap_or(id));
+    match place.config()?.model(Some(&name)) {
         // An unknown prefix passes for part of an id of the default provider.
-        Ok(choice) if choice.provider.name != provider => Err(Exit::Usage.because(format!(
+        Ok(choice) if choice.provider.name != *provider => Err(Exit::Usage.because(format!(
             "there is no provider {provider:?}; the default is {:?}, and `troupe login` or [providers.NAME] \
              in config.toml adds others",
             choice.provider.name
@@ -55,12 +94,12 @@ pub(super) fn model(config: &Config, provider: Option<String>, id: Option<String
 
 /// A regular file that the node can open.
 pub(super) struct ContextFile {
-    pub path: String,
+    path: String,
     _copy: Option<NamedTempFile>,
 }
 
 impl ContextFile {
-    pub(super) async fn open(path: PathBuf) -> Result<Self> {
+    async fn open(path: PathBuf) -> Result<Self> {
         let opening = tokio::task::spawn_blocking(move || {
             Self::open_blocking(&path).map_err(|error| {
                 Exit::Usage.because(format!("cannot use --context {}: {error}", path.display()))
@@ -85,7 +124,11 @@ impl ContextFile {
 
 #[cfg(test)]
 mod tests {
+    use clap::Parser;
+    use troupe_runtime::Home;
+
     use super::*;
+    use crate::arguments::Arguments;
 
     #[test]
     fn a_provider_joins_the_model_and_must_exist() {
@@ -93,12 +136,11 @@ mod tests {
         let tables = "[provider]\nname='a'\nbase_url='http://127.0.0.1:1'\nmodel='big'\n\
                       [providers.b]\nbase_url='http://127.0.0.1:2'\nmodel='small'";
         std::fs::write(home.path().join("config.toml"), tables).unwrap();
-        let config = Config::load(home.path(), &Default::default()).unwrap();
-        let name =
-            |provider: &str, id: Option<&str>| model(&config, Some(provider.into()), id.map(Into::into));
-        assert_eq!(name("b", None).unwrap().unwrap(), "b/");
-        assert_eq!(name("b", Some("x/y")).unwrap().unwrap(), "b/x/y");
-        assert_eq!(name("b", Some("b/y")).unwrap().unwrap(), "b/y");
-        assert_eq!(name("c", Some("y")).unwrap_err().exit, Exit::Usage);
+        let place = Place { home: Home::new(home.path()), environment: Default::default() };
+        let name = |line: &str| model(&place, &Arguments::parse_from(line.split(' ')).root);
+        assert_eq!(name("troupe --provider b").unwrap().unwrap(), "b/");
+        assert_eq!(name("troupe --provider b --model x/y").unwrap().unwrap(), "b/x/y");
+        assert_eq!(name("troupe --provider b --model b/y").unwrap().unwrap(), "b/y");
+        assert_eq!(name("troupe --provider c --model y").unwrap_err().exit, Exit::Usage);
     }
 }

@@ -1,19 +1,18 @@
 //! Which agent `-c` and `--resume` continue.
 
 use std::{
-    cmp::Reverse,
     io::{self, IsTerminal},
     path::Path,
 };
 
 use troupe_config::ResumeStrategy;
-use troupe_protocol::client::{AgentInfo, Request};
+use troupe_protocol::client::AgentInfo;
 
-use super::{absolute, command};
 use crate::{
     arguments::Root,
     failure::{Exit, Result},
-    session::{Session, unpack},
+    folders::{absolute, roots_in},
+    session::Session,
     terminal::{
         self, family, table,
         text::{self, one_line},
@@ -74,7 +73,7 @@ pub(super) async fn choose(session: &mut Session<'_>, options: &Root, folder: &s
     let agent = select(session, options, folder).await?;
     if options.sandbox {
         // The agent's node refuses this unless it is sandboxed already.
-        command::call(session, &agent.id.to_string(), "/resume --sandbox".to_owned()).await?;
+        session.command(agent.id, "/resume --sandbox".to_owned()).await?;
     }
     Ok(agent)
 }
@@ -93,21 +92,13 @@ async fn select(session: &mut Session<'_>, options: &Root, folder: &str) -> Resu
 
 /// The folder's roots, of which there is at least one.
 pub(super) async fn candidates(session: &mut Session<'_>, folder: &str) -> Result<Vec<AgentInfo>> {
-    let roots =
-        roots_in(unpack!(session.call(&Request::List { all: true }).await?, Agents { agents }), folder);
+    let roots = roots_in(session.agents(true).await?, folder);
     if roots.is_empty() {
         return Err(Exit::Failed.because(format!(
             "no root has worked in {folder}; start one, or name one from `troupe list --all` after --resume"
         )));
     }
     Ok(roots)
-}
-
-/// The latest comes first.
-pub(crate) fn roots_in(mut agents: Vec<AgentInfo>, folder: &str) -> Vec<AgentInfo> {
-    agents.retain(|agent| agent.parent.is_none() && agent.began_in.as_ref().unwrap_or(&agent.cwd) == folder);
-    agents.sort_by_key(|root| Reverse((root.updated, root.created)));
-    agents
 }
 
 /// Numbered from one.

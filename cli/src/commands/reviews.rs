@@ -25,14 +25,8 @@ pub(super) async fn list(place: &Place, agent: Option<String>, all: bool, format
         terminal::note(if all { "no reviews" } else { "no open reviews; --all includes resolved ones" });
         return Ok(());
     }
-    let mut table =
-        table::with_headings(["ID", "AGENT", "TOOL", "STATUS", "OPENED"], reviews.iter().map(row));
-    let mut lines = vec![table.remove(0)];
-    for (line, review) in table.into_iter().zip(&reviews) {
-        lines.push(line);
-        lines.extend(details(review));
-    }
-    terminal::print_lines(&lines)
+    let headings = ["ID", "AGENT", "TOOL", "STATUS", "OPENED"];
+    terminal::print_lines(&table::with_details(headings, &reviews, row, details))
 }
 
 pub(super) async fn resolve(place: &Place, id: String, note: Option<String>, format: Format) -> Result {
@@ -57,16 +51,17 @@ fn row(review: &Review) -> [String; 5] {
     ]
 }
 
-/// What a person needs to decide, which is too long for a column.
-fn details(review: &Review) -> impl Iterator<Item = String> {
+/// What a person needs to decide.
+fn details(review: &Review) -> Vec<String> {
     let details = [
         ("arguments", Some(&review.arguments)),
         ("error", Some(&review.error)),
         ("idempotency key", review.idempotency_key.as_ref()),
         ("note", review.resolution.as_ref().map(|resolution| &resolution.note)),
     ];
-    details.into_iter().filter_map(|(label, text)| {
+    let line = |(label, text): (&str, Option<&String>)| {
         let text = text.filter(|text| !text.trim().is_empty())?;
-        Some(format!("    {} {}", style(format!("{label}:")).dim(), one_line(text)))
-    })
+        Some(format!("{} {}", style(format!("{label}:")).dim(), one_line(text)))
+    };
+    details.into_iter().filter_map(line).collect()
 }

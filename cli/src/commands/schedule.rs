@@ -11,6 +11,7 @@ use troupe_runtime::new_command;
 
 use crate::{
     arguments::Schedules,
+    clock,
     failure::{Failure, Result},
     prompt,
     session::{Place, Session, unpack},
@@ -118,8 +119,7 @@ fn row(timer: &TimerInfo) -> [String; 8] {
 }
 
 fn local(time: Option<Timestamp>) -> String {
-    let moment = time.and_then(|time| jiff::Timestamp::from_millisecond(i64::try_from(time.0).ok()?).ok());
-    moment.map_or_else(
+    time.and_then(clock::moment).map_or_else(
         || "-".to_owned(),
         |moment| moment.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string(),
     )

@@ -5,17 +5,17 @@ use std::mem;
 use troupe_config::ResumeStrategy;
 use troupe_protocol::{
     agent::Outcome,
-    client::{AgentInfo, NewRoot, Reply, Request},
+    client::{AgentInfo, NewRoot},
     goals::Mission,
-    mail::Control,
 };
 
-use super::{listings, new_root, resume, root};
+use super::{listings, new_root, resume};
 use crate::{
     arguments::{Attach, Format, Root},
     failure::{Exit, Result},
+    folders::roots_in,
     prompt,
-    session::{Place, Session, unpack},
+    session::{Place, Session},
     tui::{self, First, Opening},
 };
 
@@ -45,7 +45,7 @@ pub(crate) async fn open(place: &Place, mut options: Root) -> Result {
     }
 
     let prompt = first_prompt(&mut options, &mission).await?;
-    let (draft, _context) = root::new_root(place, options, folder.clone(), mission, session_file).await?;
+    let (draft, _context) = new_root::describe(place, options, folder.clone(), mission, session_file).await?;
     let is_bare = prompt.is_none() && draft == NewRoot { cwd: folder.clone(), ..NewRoot::default() };
     let unfinished =
         if is_bare && config.runtime.auto_attach { unfinished_root(place, &folder).await? } else { None };
@@ -66,10 +66,7 @@ async fn resume(place: &Place, mut options: Root, folder: &str, mission: Mission
     } else {
         First::Agent(Box::new(resume::choose(&mut session, &options, folder).await?))
     };
-    let (model, thinking) = (new_root::model(&config, options.provider, options.model)?, options.thinking);
-    let retune = (model.is_some() || thinking.is_some()).then_some(Control::Retune { model, thinking });
-    let pursue = (mission != Mission::default()).then_some(Control::Pursue { mission });
-    let controls = retune.into_iter().chain(pursue).collect();
+    let controls = new_root::controls(place, &options, mission)?;
     let commands = options.budget.iter().map(|tokens| format!("/budget {tokens}")).collect();
     tui::run(place, Opening { prompt, controls, commands, ..opening(first, folder) }).await
 }
@@ -85,12 +82,8 @@ async fn first_prompt(options: &mut Root, mission: &Mission) -> Result<Option<St
 /// The folder's latest root that is at work or was interrupted.
 async fn unfinished_root(place: &Place, folder: &str) -> Result<Option<AgentInfo>> {
     let mut session = Session::open_unchecked(place).await?;
-    let agents = unpack!(session.call(&Request::List { all: false }).await?, Agents { agents });
-    for root in resume::roots_in(agents, folder) {
-        let wait = Request::Wait { agent: root.id.to_string() };
-        if !root.settled
-            || matches!(session.call(&wait).await, Ok(Reply::Settled { outcome: Outcome::Interrupted }))
-        {
+    for root in roots_in(session.agents(false).await?, folder) {
+        if !root.settled || session.settled(root.id).await == Ok(Outcome::Interrupted) {
             return Ok(Some(root));
         }
     }
@@ -104,10 +97,10 @@ pub(crate) async fn attach(place: &Place, Attach { agent, session: id, .. }: Att
     let agent = match agent.or(id) {
         Some(agent) => session.find(&agent).await?,
         None => {
-            let agents = unpack!(session.call(&Request::List { all: true }).await?, Agents { agents });
+            let agents = session.agents(true).await?;
             let anywhere =
                 agents.iter().filter(|agent| agent.parent.is_none()).max_by_key(|root| root.updated).cloned();
-            let latest = resume::roots_in(agents, &folder).into_iter().next().or(anywhere);
+            let latest = roots_in(agents, &folder).into_iter().next().or(anywhere);
             latest.ok_or_else(|| Exit::Failed.because("there is no agent yet; `troupe` starts one"))?
         }
     };

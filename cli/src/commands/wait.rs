@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use troupe_protocol::{
-    client::{AgentInfo, Request},
-    goals::GoalStatus,
-};
+use troupe_protocol::{client::AgentInfo, goals::GoalStatus};
 
 use super::progress;
 use crate::{
     failure::{Exit, Result, answer_of},
-    session::{Place, Session, unpack},
+    session::{Place, Session},
     terminal,
 };
 
@@ -36,13 +33,13 @@ pub(super) async fn run(place: &Place, agent: &str, limit: Option<Duration>) -> 
 
 /// Shows progress until the agent has settled, then prints its answer or fails as it did.
 pub(super) async fn print_answer(session: &mut Session<'_>, agent: &AgentInfo) -> Result {
-    let (place, request) = (session.place(), Request::Wait { agent: agent.id.to_string() });
-    let reply = tokio::select! {
+    let place = session.place();
+    let outcome = tokio::select! {
         biased;
-        reply = session.call(&request) => reply?,
+        outcome = session.settled(agent.id) => outcome?,
         never = progress::show(place, agent.id) => match never {},
     };
-    terminal::print_line(&answer_of(&agent.name, unpack!(reply, Settled { outcome }))?)?;
+    terminal::print_line(&answer_of(&agent.name, outcome)?)?;
     // An answer can come with a goal that is left undone, as after `/goal pause`.
     if agent.goal.is_some()
         && let Ok(Ok(now)) = timeout(SETTLED_ANSWER_TIME, session.find(&agent.id.to_string())).await

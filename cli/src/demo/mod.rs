@@ -25,8 +25,8 @@ use self::{
     view::View,
 };
 use crate::{
-    commands,
     failure::{Context, Result, answer_of},
+    folders,
     os::Interrupts,
     session::{Place, call_once, unpack},
     terminal,
@@ -39,7 +39,7 @@ const KEY_VARIABLE: &str = "TROUPE_DEMO_API_KEY";
 
 pub(crate) async fn run(place: &Place, live: bool) -> Result {
     let mut interrupts = Interrupts::catch()?;
-    let folder = commands::absolute(Path::new(".")).context("cannot survey the current folder")?;
+    let folder = folders::absolute(Path::new(".")).context("cannot survey the current folder")?;
     let mut place = place.clone();
     let (config, model) = if live { own_model(&mut place)? } else { scripted_model().await? };
 

@@ -11,9 +11,8 @@ use std::{
 };
 
 use crate::{
-    commands,
     failure::{Context, Exit, Result},
-    os, terminal,
+    folders, os, terminal,
 };
 
 /// A kernel that is dying with its node may still be writing, so removal is tried for a while.
@@ -70,7 +69,7 @@ impl Drop for Awaited {
 pub(crate) fn hold_scratch_folder() -> Result {
     // Hidden, so that a survey of the temporary folder itself leaves it out.
     let folder = os::private_temporary_folder(".troupe-demo-").context("cannot make a temporary folder")?;
-    terminal::print_line(&commands::absolute(folder.path()).context("cannot use the temporary folder")?)?;
+    terminal::print_line(&folders::absolute(folder.path()).context("cannot use the temporary folder")?)?;
     io::copy(&mut io::stdin(), &mut io::sink()).context("cannot wait for the demo")?;
     for _ in 1..REMOVAL_TRIES {
         if std::fs::remove_dir_all(folder.path()).is_ok() {

@@ -15,7 +15,7 @@ use troupe_protocol::{
 
 use crate::{
     failure::{Context, Exit, Result},
-    session::{Attempt, Flow, Pause, Session, unpack},
+    session::{Attempt, Flow, Pause, Session},
 };
 
 /// How much of a cell's output is kept to recognise a repeat. The node repeats no more than this.
@@ -100,30 +100,11 @@ impl Follower {
 
     /// Waits until the family has settled and [`Self::run`] has handed over all that led to it.
     pub(crate) async fn settled(&self, session: &mut Session<'_>) -> Result<Outcome> {
-        let reply = session.call(&Request::Wait { agent: self.agent.to_string() }).await?;
-        let outcome = unpack!(reply, Settled { outcome });
+        let outcome = session.settled(self.agent).await?;
         let seen = *self.seen.borrow();
-        let last = last_entry(session, self.agent, seen).await?;
+        let last = session.last_entry(self.agent, seen).await?;
         self.seen.subscribe().wait_for(|&seen| seen >= last).await.context("cannot follow the agent")?;
         Ok(outcome)
-    }
-}
-
-/// The number of the transcript's last entry, which is `after` or later.
-pub(crate) async fn last_entry(session: &mut Session<'_>, agent: AgentId, mut after: u64) -> Result<u64> {
-    let mut pause = Pause::default();
-    loop {
-        let request = Request::Log { agent: agent.to_string(), after, follow: false };
-        let attempt = session.attempt(&request, |reply| {
-            if let Reply::Entry { entry } = reply {
-                after = entry.seq;
-            }
-            Ok(Flow::More)
-        });
-        match attempt.await? {
-            Attempt::Ended(_) => return Ok(after),
-            Attempt::Lost => pause.take().await,
-        }
     }
 }
 

@@ -13,13 +13,14 @@ use super::{
     follow::Step,
     messages::{self, TOOL},
 };
+use crate::clock;
 
 /// That of Prime Agent's format.
 const VERSION: u32 = 3;
 const BROKEN_OFF: &str = "the reply's stream broke off; the next message replaces this one";
 
 pub(super) fn opening(agent: &AgentInfo) -> Vec<Value> {
-    let created = jiff::Timestamp::from_millisecond(agent.created.0.cast_signed()).unwrap_or_default();
+    let created = clock::moment(agent.created).unwrap_or_default();
     let header = json!({
         "type": "session",
         "version": VERSION,
@@ -138,8 +139,7 @@ impl Events {
     fn take_draft(&mut self) -> Draft {
         self.draft.take().unwrap_or_else(|| {
             self.turn();
-            let began = Timestamp(jiff::Timestamp::now().as_millisecond().cast_unsigned());
-            let draft = Draft { began, content: Vec::new(), growing: None };
+            let draft = Draft { began: clock::now(), content: Vec::new(), growing: None };
             self.out.push(json!({ "type": "message_start", "message": self.message(&draft) }));
             draft
         })

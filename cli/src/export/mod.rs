@@ -13,13 +13,13 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 use troupe_protocol::{
     AgentId, RELEASE,
-    client::{AgentInfo, Reply, Request},
+    client::AgentInfo,
     transcript::{EXPORT_TYPE, EXPORT_VERSION, Entry},
 };
 
 use crate::{
     failure::{Exit, Failure, Result},
-    session::{Attempt, Flow, Pause, Session},
+    session::Session,
 };
 
 /// Returns the path. The file appears whole or not at all, for its owner alone, and never in another's place.
@@ -43,22 +43,11 @@ pub(crate) async fn write(session: &mut Session<'_>, agent: AgentId, file: Optio
     folder.metadata().map_err(failed)?;
     let mut draft = BufWriter::new(NamedTempFile::new_in(folder).map_err(failed)?);
     draft.write_all(if is_page { page::top(&agent) } else { header(&agent) }.as_bytes()).map_err(failed)?;
-    let (mut after, mut pause) = (0, Pause::default());
-    loop {
-        let request = Request::Log { agent: agent.id.to_string(), after, follow: false };
-        let attempt = session.attempt(&request, |reply| {
-            if let Reply::Entry { entry } = reply {
-                after = entry.seq;
-                let text = render(&entry).map_err(|error| failed(error.into()))?;
-                draft.write_all(text.as_bytes()).map_err(failed)?;
-            }
-            Ok(Flow::More)
-        });
-        match attempt.await? {
-            Attempt::Ended(_) => break,
-            Attempt::Lost => pause.take().await,
-        }
-    }
+    let add = |entry| {
+        let text = render(&entry).map_err(|error| failed(error.into()))?;
+        draft.write_all(text.as_bytes()).map_err(failed)
+    };
+    session.entries(agent.id, 0, add).await?;
     draft.write_all(if is_page { page::BOTTOM } else { "" }.as_bytes()).map_err(failed)?;
     let draft = draft.into_inner().map_err(|error| failed(error.into_error()))?;
     draft.as_file().sync_all().map_err(failed)?;

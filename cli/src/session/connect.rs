@@ -15,6 +15,9 @@ use crate::{
 /// How long a command waits for its node before it says so.
 const QUIET: Duration = Duration::from_secs(3);
 
+/// How long a node that is running gets to take note of a change to its files.
+const NOTICE_TIME: Duration = Duration::from_secs(2);
+
 /// When a client that finds no node starts one. All but `AtOnce` respect a `shutdown`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Start {
@@ -41,6 +44,11 @@ impl Place {
             }
         };
         self.saying_if_slow(connecting, false).await
+    }
+
+    /// A node reads its files whenever a client connects, so agents at work follow a change at once.
+    pub(crate) async fn tell_node(&self) {
+        let _ = timeout(NOTICE_TIME, self.try_connect()).await;
     }
 
     async fn saying_if_slow<T>(&self, connecting: impl Future<Output = T>, awaits_serve: bool) -> T {

@@ -2,6 +2,7 @@
 
 mod connect;
 mod place;
+mod requests;
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ pub(crate) use connect::{Pause, Start};
 pub(crate) use place::Place;
 use troupe_protocol::{
     RELEASE, RefusalKind,
-    client::{AgentInfo, Reply, Request},
+    client::{Reply, Request},
 };
 use troupe_runtime::{Client, ClientError};
 
@@ -72,10 +73,6 @@ impl<'a> Session<'a> {
                 Attempt::Lost => pause.take().await,
             }
         }
-    }
-
-    pub(crate) async fn find(&mut self, agent: &str) -> Result<AgentInfo> {
-        Ok(*unpack!(self.call(&Request::Find { agent: agent.to_owned() }).await?, Agent { agent }))
     }
 
     /// Sends a request once, and hands each streamed reply to `streamed`.

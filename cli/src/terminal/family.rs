@@ -125,9 +125,13 @@ fn most_telling(agents: &[AgentInfo], room: usize) -> HashSet<AgentId> {
     shown
 }
 
+pub(crate) fn spinner(elapsed: Duration) -> &'static str {
+    SPINNER[(elapsed.as_millis() / FRAME.as_millis()) as usize % SPINNER.len()]
+}
+
 pub(crate) fn mark(agent: &AgentInfo, elapsed: Duration) -> &'static str {
     match agent.status {
-        Status::Running => SPINNER[(elapsed.as_millis() / FRAME.as_millis()) as usize % SPINNER.len()],
+        Status::Running => spinner(elapsed),
         Status::Idle if agent.settled => "✓",
         Status::Idle | Status::Queued => "·",
         Status::Failed => "✗",

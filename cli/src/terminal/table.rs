@@ -27,6 +27,22 @@ pub(crate) fn with_headings<const N: usize>(
     align(&[headings].into_iter().chain(rows).collect::<Vec<_>>())
 }
 
+/// As [`with_headings`], with lines below each row for what is too long for a column.
+pub(crate) fn with_details<T, const N: usize>(
+    headings: [&str; N],
+    items: &[T],
+    row: impl Fn(&T) -> [String; N],
+    details: impl Fn(&T) -> Vec<String>,
+) -> Vec<String> {
+    let mut table = with_headings(headings, items.iter().map(row)).into_iter();
+    let mut lines = Vec::from_iter(table.next());
+    for (line, item) in table.zip(items) {
+        lines.push(line);
+        lines.extend(details(item).iter().map(|detail| format!("    {detail}")));
+    }
+    lines
+}
+
 /// The nodes of a forest from top to bottom, each with the branches drawn to its left.
 pub(crate) fn branches<'a, T>(
     roots: &[&'a T],

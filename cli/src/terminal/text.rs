@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use troupe_protocol::{Timestamp, replica::Standby};
+
+use crate::clock;
+
 /// Spells out every character that could drive a terminal or reorder a line. The spelling is JSON's, so
 /// escaped JSON is still JSON.
 pub(crate) fn escape(text: &str) -> String {
@@ -26,12 +30,18 @@ pub(crate) fn one_line(text: &str) -> String {
     escape(text).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+/// Drops the start of a text that has grown past `bytes`.
+pub(crate) fn keep_end(text: &mut String, bytes: usize) {
+    let excess = text.len().saturating_sub(bytes);
+    text.drain(..(excess..).find(|&at| text.is_char_boundary(at)).unwrap_or(0));
+}
+
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Its node, and how far its files are behind there.
-pub(crate) fn standby(standby: &troupe_protocol::replica::Standby) -> String {
+pub(crate) fn standby(standby: &Standby) -> String {
     match &standby.node {
         Some(node) => format!("{} +{:.1}s", one_line(node), standby.lag_millis as f64 / 1000.0),
         None => "none".to_owned(),
@@ -55,9 +65,8 @@ pub(crate) fn duration(duration: Duration) -> String {
     }
 }
 
-pub(crate) fn time_since(moment: troupe_protocol::Timestamp) -> String {
-    let now = u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap_or_default();
-    duration(Duration::from_millis(now.saturating_sub(moment.0)))
+pub(crate) fn time_since(moment: Timestamp) -> String {
+    duration(Duration::from_millis(clock::now().millis_since(moment)))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use troupe_protocol::{
 };
 
 use super::text::{escape, one_line};
+use crate::clock;
 
 /// For stdout. The indent keeps any text from passing for a heading.
 pub(crate) fn render(entry: &Entry, zone: &TimeZone) -> Vec<String> {
@@ -22,8 +23,7 @@ pub(crate) fn render(entry: &Entry, zone: &TimeZone) -> Vec<String> {
 }
 
 pub(crate) fn time(entry: &Entry, zone: &TimeZone) -> String {
-    let moment = i64::try_from(entry.at.0).ok().and_then(|at| jiff::Timestamp::from_millisecond(at).ok());
-    moment.unwrap_or_default().to_zoned(zone.clone()).strftime("%F %T").to_string()
+    clock::moment(entry.at).unwrap_or_default().to_zoned(zone.clone()).strftime("%F %T").to_string()
 }
 
 /// Shows `section` each part of the entry: its colour, its heading and its raw text.

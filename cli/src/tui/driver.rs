@@ -9,7 +9,6 @@ use tokio::{
     task::{JoinSet, spawn_blocking},
     time::{Instant, sleep_until, timeout},
 };
-use troupe_protocol::Timestamp;
 
 use super::{
     app::{App, Effect, Event},
@@ -17,9 +16,9 @@ use super::{
     history::History,
     link::Line,
     screen::Screen,
-    status::SPIN_MILLIS,
 };
 use crate::{
+    clock,
     failure::{Context, Result},
     session::Place,
     terminal,
@@ -80,9 +79,9 @@ impl Driver {
         let (mut drawn, mut due) = (Instant::now(), Instant::now());
         loop {
             if Instant::now() >= due {
-                screen.draw(|frame| app.render(frame, now()))?;
+                screen.draw(|frame| app.render(frame, clock::now()))?;
                 drawn = Instant::now();
-                due = drawn + if app.is_animated() { Duration::from_millis(SPIN_MILLIS) } else { IDLE_FRAME };
+                due = drawn + if app.is_animated() { terminal::family::FRAME } else { IDLE_FRAME };
             }
             for effect in app.take_effects() {
                 match effect {
@@ -174,8 +173,4 @@ impl Driver {
             Effect::Copy(_) | Effect::Repaint | Effect::Suspend | Effect::Edit(_) => {}
         }
     }
-}
-
-fn now() -> Timestamp {
-    Timestamp(u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap_or_default())
 }

@@ -75,8 +75,7 @@ impl Line {
 
     pub(super) async fn log_in(&self, login: &Login) -> Result<Provider> {
         let provider = login.store(self.place.home.path(), &self.place.environment)?;
-        // A node reads its files whenever a client connects.
-        let _ = timeout(SILENCE, self.place.try_connect()).await;
+        self.place.tell_node().await;
         Ok(provider)
     }
 

@@ -1,13 +1,16 @@
 //! The two lines that say how things stand: what the agent is doing, and what it has used.
 
+use std::time::Duration;
+
 use ratatui::text::{Line, Span};
 use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo, conversation::Usage, goals::GoalStatus};
 
 use super::Theme;
-use crate::terminal::text::{one_line, tokens};
+use crate::terminal::{
+    family,
+    text::{one_line, tokens},
+};
 
-const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
-pub(super) const SPIN_MILLIS: u64 = 100;
 const SEPARATOR: &str = " · ";
 /// From this share of a limit on, its use stands out.
 const NEARLY_FULL: u64 = 85;
@@ -41,7 +44,7 @@ pub(super) fn activity(
         (Link::Live, Some(agent)) => agent,
     };
     let doing = one_line(&agent.activity);
-    let spinner = SPINNER[(now.0 / SPIN_MILLIS) as usize % SPINNER.len()];
+    let spinner = family::spinner(Duration::from_millis(now.0));
     match (agent.status, &agent.hindrance) {
         (Status::Unreachable, _) => {
             warning(&format!("unreachable: node {} is down; messages wait", agent.node))

@@ -1,5 +1,6 @@
 //! Everything on the screen, as state with no I/O: keys and events go in, effects and frames come out.
 
+mod events;
 mod keys;
 mod outbox;
 mod questions;
@@ -9,16 +10,15 @@ mod view;
 
 use std::{collections::VecDeque, mem};
 
+pub(super) use events::{Event, Purpose};
 use outbox::{Errand, Outgoing};
 use questions::Topic;
-use troupe_config::{Login, Provider};
+use troupe_config::Login;
 use troupe_protocol::{
     AgentId, Timestamp,
     agent::Status,
-    client::{AgentInfo, ClusterChange, NewRoot, Reply, Request, WaitingMessage},
-    conversation::Delta,
+    client::{AgentInfo, NewRoot, Request, WaitingMessage},
     mail::{Control, Mode},
-    transcript::Item,
 };
 use troupe_runtime::new_command;
 
@@ -26,24 +26,7 @@ use super::{
     First, Opening, Theme, completion::Completion, conversation::Conversation, editor::Editor, family::Tree,
     history::History, link::PAGE, menu::Question, status::Link,
 };
-use crate::failure::Result;
-
-/// A `view` counts the agents shown so far, so that late news of an earlier one is dropped.
-#[allow(clippy::large_enum_variant, reason = "most events are the large kind")]
-pub(super) enum Event {
-    Transcript { view: u64, reply: Reply },
-    Family { view: u64, agents: Vec<AgentInfo> },
-    Link { view: u64, link: Link },
-    Cluster(ClusterChange),
-    ClusterLink(Link),
-    Silence(bool),
-    Answer(Purpose, Result<Reply>),
-    Said(Result<String>),
-    Executed(Result),
-    Edited(Result<String>),
-    LoggedIn(Result<Provider>),
-    Files(Vec<String>),
-}
+use crate::{folders, terminal::family::short_id};
 
 pub(super) enum Effect {
     Call { purpose: Purpose, request: Box<Request>, folder: String },
@@ -59,22 +42,6 @@ pub(super) enum Effect {
     Edit(String),
     Repaint,
     Suspend,
-}
-
-/// Why a request was sent.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    /// It is for the front of the outbox.
-    Outbox,
-    Earlier {
-        view: u64,
-    },
-    Models,
-    Roots,
-    Open,
-    Withdraw,
-    Control,
-    Discard,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -201,113 +168,6 @@ impl App {
         mem::take(&mut self.effects)
     }
 
-    pub(super) fn on_event(&mut self, event: Event) {
-        match event {
-            Event::Transcript { view, .. } | Event::Family { view, .. } | Event::Link { view, .. }
-                if view != self.view => {}
-            Event::Transcript { reply, .. } => self.on_transcript(reply),
-            Event::Family { agents, .. } => {
-                if let Some(shown) = &mut self.agent {
-                    match agents.iter().find(|agent| agent.id == shown.id) {
-                        Some(agent) => (*shown, self.link) = (agent.clone(), Link::Live),
-                        None => self.link = Link::Refused(format!("{} was deleted", shown.name)),
-                    }
-                }
-                self.tree.update(agents.clone());
-                self.family = agents;
-            }
-            Event::Link { link, .. } => self.link = link,
-            Event::Cluster(change) => {
-                self.cluster_link = Link::Live;
-                self.cluster.apply(change);
-            }
-            Event::ClusterLink(link) => self.cluster_link = link,
-            Event::Silence(is_silent) => self.is_silent = is_silent,
-            Event::Answer(purpose, answer) => self.on_answer(purpose, answer),
-            Event::Said(Ok(text)) => self.conversation.notice(&text),
-            Event::Executed(result) => {
-                self.shells = self.shells.saturating_sub(1);
-                result.unwrap_or_else(|failure| self.complain(&failure.message));
-            }
-            Event::Edited(Ok(text)) => self.editor.set(&text),
-            Event::Said(Err(failure)) | Event::Edited(Err(failure)) => self.complain(&failure.message),
-            Event::LoggedIn(result) => self.on_login(result),
-            Event::Files(files) => {
-                self.files = files;
-                self.complete();
-            }
-        }
-    }
-
-    fn on_transcript(&mut self, reply: Reply) {
-        match reply {
-            Reply::Entry { entry } => {
-                self.is_blank = false;
-                if matches!(entry.item, Item::TurnEnded { .. }) {
-                    self.flash.take_if(|flash| flash == keys::INTERRUPTING);
-                }
-                self.conversation.push(entry);
-            }
-            Reply::Delta { delta } => self.conversation.delta(delta),
-            Reply::CaughtUp { earlier } => {
-                self.has_earlier |= earlier;
-                // What was streamed so far comes again.
-                self.conversation.delta(Delta::Retry(String::new()));
-                if !self.has_earlier {
-                    self.conversation.prepend(Vec::new());
-                }
-            }
-            Reply::Waiting { messages } => self.waiting = messages,
-            Reply::Done => {
-                self.is_blank = false;
-                self.link = Link::Refused("this agent was deleted; /resume opens another".to_owned());
-            }
-            _ => {}
-        }
-    }
-
-    fn on_answer(&mut self, purpose: Purpose, answer: Result<Reply>) {
-        match (purpose, answer) {
-            (Purpose::Outbox, answer) => self.on_sent(answer),
-            (Purpose::Discard, _) => self.discards -= 1,
-            (Purpose::Earlier { view }, _) if view != self.view => {}
-            (Purpose::Open, Ok(Reply::Agent { agent })) => {
-                self.is_held = false;
-                self.show(*agent);
-                self.focus_on(Focus::Editor);
-            }
-            (Purpose::Open, Err(failure)) if self.is_held => {
-                self.complain(&failure.message);
-                self.call(Purpose::Roots, Request::List { all: true });
-            }
-            (Purpose::Models, Err(failure)) => {
-                self.conversation.error(&failure.message);
-                self.ask_model(&[]);
-            }
-            (purpose, Err(failure)) => {
-                self.is_paging &= !matches!(purpose, Purpose::Earlier { .. });
-                self.has_earlier &= !matches!(purpose, Purpose::Earlier { .. });
-                self.complain(&failure.message);
-            }
-            (_, Ok(Reply::Page { entries, earlier })) => {
-                (self.has_earlier, self.is_paging) = (earlier, false);
-                self.conversation.prepend(entries);
-                if !earlier {
-                    self.conversation.prepend(Vec::new());
-                }
-            }
-            (_, Ok(Reply::Models { models })) => self.ask_model(&models),
-            (_, Ok(Reply::Agents { agents })) => {
-                self.ask_root(&crate::commands::roots_in(agents, self.folder()), Topic::Root);
-            }
-            (_, Ok(Reply::Withdrawn { text })) => self.editor.restore(&text),
-            (_, Ok(Reply::Controlled { pending, .. })) if !pending.is_empty() => {
-                self.tell(format!("A node is down; that reaches {} once it is back", pending.join(", ")));
-            }
-            (_, Ok(_)) => {}
-        }
-    }
-
     fn show(&mut self, agent: AgentInfo) {
         if self.agent.as_ref().is_some_and(|shown| shown.id == agent.id) {
             return;
@@ -383,9 +243,8 @@ impl App {
         }
     }
 
-    /// The user's own folder, even if the agent works in a copy.
     fn folder(&self) -> &str {
-        self.agent.as_ref().map_or(&self.draft.cwd, |agent| agent.began_in.as_ref().unwrap_or(&agent.cwd))
+        self.agent.as_ref().map_or(&self.draft.cwd, folders::of)
     }
 
     fn link(&self) -> &Link {
@@ -429,7 +288,7 @@ impl App {
         let mut words: Vec<String> =
             unsent.map(|text| format!("this may not have been sent: {text}")).collect();
         words.extend(self.agent.as_ref().map(|agent| {
-            let (name, id) = (&agent.name, crate::terminal::family::short_id(agent.id));
+            let (name, id) = (&agent.name, short_id(agent.id));
             let state = if agent.settled { "is kept" } else { "goes on" };
             format!("{name} {state}; `troupe attach {id}` returns to it")
         }));

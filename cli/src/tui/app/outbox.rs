@@ -11,7 +11,10 @@ use troupe_protocol::{
 use troupe_runtime::new_command;
 
 use super::{App, Effect, Focus, Purpose, questions::Topic, view};
-use crate::{failure::Result, terminal::text::count};
+use crate::{
+    failure::{Failure, Result, undelivered},
+    terminal::text::count,
+};
 
 /// Commands after which an empty root is still not worth keeping.
 const PASSIVE: [&str; 9] =
@@ -176,11 +179,7 @@ impl App {
                 let (failed, taken): (Vec<_>, Vec<_>) =
                     receipts.iter().partition(|receipt| receipt.delivery_status == DeliveryStatus::Failed);
                 if let Some(receipt) = failed.first() {
-                    let cause = receipt.error.as_deref().unwrap_or("it is gone");
-                    self.give_back(
-                        errand,
-                        &format!("the message did not reach {}: {cause}", receipt.receiver),
-                    );
+                    self.give_back(errand, &undelivered(receipt));
                 } else if matches!(self.focus, Focus::Family | Focus::Cluster) {
                     self.tell(format!("Sent to {}", count(taken.len(), "agent")));
                 } else if self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable) {
@@ -217,9 +216,7 @@ impl App {
             ClientAction::Export { agent, file } => self.effects.push(Effect::Export { agent, file }),
             ClientAction::Login { provider } => self.begin_login(provider),
             ClientAction::Quit => self.is_leaving = true,
-            ClientAction::Unknown => {
-                self.complain("the node asks for something that this troupe cannot do; upgrade it")
-            }
+            ClientAction::Unknown => self.complain(&Failure::unknown_action().message),
         }
     }
 

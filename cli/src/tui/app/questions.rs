@@ -13,8 +13,6 @@ use crate::{
     tui::menu::{Choice, Question},
 };
 
-/// The name of a login that has only an address.
-const GATEWAY: &str = "gateway";
 const SEARCHED_HISTORY: usize = 1_000;
 
 pub(super) enum Topic {
@@ -92,10 +90,10 @@ impl App {
         names.extend(Login::presets().map(String::from).filter(|preset| !self.providers.contains(preset)));
         let Some(provider) = provider else {
             let mut choices: Vec<Choice> = names.iter().map(|name| Choice::new(name, "", name)).collect();
-            choices.push(Choice::new("another server", "any that speaks OpenAI's chat API", GATEWAY));
+            choices.push(Choice::new("another server", "any that speaks OpenAI's chat API", Login::UNNAMED));
             return self.ask(Topic::Provider, "Log in to which provider?", choices);
         };
-        let is_known = names.contains(&provider) && provider != GATEWAY;
+        let is_known = names.contains(&provider) && provider != Login::UNNAMED;
         let login = Login { provider, key: None, base_url: None, api: None, model: None };
         if is_known {
             self.ask_key(login);

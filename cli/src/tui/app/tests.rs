@@ -6,7 +6,11 @@ use ratatui::{
     crossterm::event::{Event as Input, KeyCode, KeyEvent, KeyModifiers},
 };
 use serde_json::json;
-use troupe_protocol::{agent::Outcome, transcript::Entry};
+use troupe_protocol::{
+    agent::Outcome,
+    client::Reply,
+    transcript::{Entry, Item},
+};
 
 use super::*;
 use crate::failure::Exit;

@@ -91,10 +91,7 @@ impl Cell {
 
     pub(super) fn print(&mut self, text: &str) {
         self.write(text);
-        let excess = self.output.len().saturating_sub(LIVE_BYTES);
-        if let Some(start) = (excess..self.output.len()).find(|start| self.output.is_char_boundary(*start)) {
-            self.output.drain(..start);
-        }
+        text::keep_end(&mut self.output, LIVE_BYTES);
     }
 
     pub(super) fn forget_output(&mut self) {

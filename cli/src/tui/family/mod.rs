@@ -69,13 +69,9 @@ impl Tree {
         self.arrange();
     }
 
-    pub(crate) fn update_nodes(&mut self, nodes: Vec<NodeInfo>) {
-        self.nodes = nodes;
-    }
-
     /// Takes a reply to `WatchCluster`.
     pub(crate) fn apply(&mut self, change: ClusterChange) {
-        self.update_nodes(change.nodes);
+        self.nodes = change.nodes;
         if change.first {
             return self.update(change.agents);
         }

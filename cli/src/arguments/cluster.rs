@@ -1,0 +1,53 @@
+//! The arguments of `troupe serve` and `troupe node`.
+
+use clap::{Args, Subcommand};
+
+use super::{
+    Format,
+    parsing::{label, text},
+};
+
+#[derive(Debug, Args)]
+#[command(
+    after_help = "The home remembers these options. Every member of a cluster can run code on every other."
+)]
+pub(crate) struct Serve {
+    /// The node's name in the cluster
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Accept peers on this UDP address, such as 192.0.2.1:7400
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// The address that peers dial, if it is not the one listened on, as behind a port forward
+    #[arg(long, value_name = "ADDR")]
+    pub advertise: Option<String>,
+    /// Label the node (repeatable)
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub labels: Vec<(String, String)>,
+    /// Join a cluster with a token from `troupe node invite`
+    #[arg(long, value_name = "TOKEN", allow_hyphen_values = true, value_parser = text)]
+    pub join: Option<String>,
+    /// A keeper runs this node and reads its exit code
+    #[arg(long, hide = true)]
+    pub kept: bool,
+    /// Exit when stdin closes
+    #[arg(long, hide = true)]
+    pub tethered: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Cluster {
+    /// Print a token for `troupe serve --join`: single use, good for an hour
+    Invite,
+    /// Show the nodes of the cluster
+    List(Format),
+    /// Move all of a node's agents to other nodes, and place no more on it
+    Drain {
+        node: String,
+        /// Let the node take agents again
+        #[arg(long)]
+        cancel: bool,
+    },
+    /// Take a node out of the cluster for good; the agents still on it fail
+    Remove { node: String },
+}

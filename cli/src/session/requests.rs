@@ -1,0 +1,106 @@
+//! The requests that several commands make, each with the reply that it ends with.
+
+use troupe_protocol::{
+    AgentId,
+    agent::Outcome,
+    client::{AgentInfo, NewRoot, Reply, Request},
+    command::ClientAction,
+    mail::{Control, Mode, Receipt},
+    transcript::Entry,
+};
+use troupe_runtime::new_command;
+
+use super::{Attempt, Flow, Pause, Session, unpack};
+use crate::{
+    failure::{Result, all_delivered},
+    terminal,
+};
+
+impl Session<'_> {
+    pub(crate) async fn find(&mut self, agent: &str) -> Result<AgentInfo> {
+        Ok(*unpack!(self.call(&Request::Find { agent: agent.to_owned() }).await?, Agent { agent }))
+    }
+
+    /// Without `all`, families that are wholly stopped are left out.
+    pub(crate) async fn agents(&mut self, all: bool) -> Result<Vec<AgentInfo>> {
+        Ok(unpack!(self.call(&Request::List { all }).await?, Agents { agents }))
+    }
+
+    pub(crate) async fn start(&mut self, root: NewRoot) -> Result<AgentInfo> {
+        Ok(*unpack!(self.call(&Request::Start { command: new_command(), root }).await?, Agent { agent }))
+    }
+
+    pub(crate) async fn send(
+        &mut self,
+        agent: String,
+        text: String,
+        mode: Mode,
+        all: bool,
+    ) -> Result<Vec<Receipt>> {
+        let request = Request::Send { command: new_command(), agent, text, mode, all };
+        Ok(unpack!(self.call(&request).await?, Receipts { receipts }))
+    }
+
+    /// Sends one message, and fails if its receipt does.
+    pub(crate) async fn prompt(&mut self, agent: AgentId, text: String) -> Result {
+        all_delivered(&self.send(agent.to_string(), text, Mode::Auto, false).await?)
+    }
+
+    /// The agent, and the names of those that the control has yet to reach.
+    pub(crate) async fn control(
+        &mut self,
+        agent: String,
+        control: Control,
+    ) -> Result<(AgentInfo, Vec<String>)> {
+        let reply = self.call(&Request::Control { command: new_command(), agent, control }).await?;
+        let (agent, pending) = unpack!(reply, Controlled { agent, pending });
+        if !pending.is_empty() {
+            terminal::warn(&format!("it will reach these when their nodes answer: {}", pending.join(", ")));
+        }
+        Ok((*agent, pending))
+    }
+
+    /// A slash command. It takes an id, so that a rename that is sent again still finds the agent.
+    pub(crate) async fn command(
+        &mut self,
+        agent: AgentId,
+        line: String,
+    ) -> Result<(String, Option<ClientAction>)> {
+        let request = Request::Command { command: new_command(), agent: agent.to_string(), line };
+        Ok(unpack!(self.call(&request).await?, Commanded { text, action }))
+    }
+
+    /// Waits until the agent's family has settled.
+    pub(crate) async fn settled(&mut self, agent: AgentId) -> Result<Outcome> {
+        Ok(unpack!(self.call(&Request::Wait { agent: agent.to_string() }).await?, Settled { outcome }))
+    }
+
+    /// Hands over each entry of the transcript past `after` once, and returns the number of the last.
+    pub(crate) async fn entries(
+        &mut self,
+        agent: AgentId,
+        mut after: u64,
+        mut take: impl FnMut(Entry) -> Result,
+    ) -> Result<u64> {
+        let mut pause = Pause::default();
+        loop {
+            let request = Request::Log { agent: agent.to_string(), after, follow: false };
+            let attempt = self.attempt(&request, |reply| {
+                if let Reply::Entry { entry } = reply {
+                    after = entry.seq;
+                    take(entry)?;
+                }
+                Ok(Flow::More)
+            });
+            match attempt.await? {
+                Attempt::Ended(_) => return Ok(after),
+                Attempt::Lost => pause.take().await,
+            }
+        }
+    }
+
+    /// The number of the transcript's last entry, which is `after` or later.
+    pub(crate) async fn last_entry(&mut self, agent: AgentId, after: u64) -> Result<u64> {
+        self.entries(agent, after, |_| Ok(())).await
+    }
+}

@@ -1,0 +1,153 @@
+//! What the UI makes of all that is not a key: streams from the node, answers, and work that has ended.
+
+use troupe_config::Provider;
+use troupe_protocol::{
+    client::{AgentInfo, ClusterChange, Reply, Request},
+    conversation::Delta,
+    transcript::Item,
+};
+
+use super::{App, Focus, keys, questions::Topic};
+use crate::{failure::Result, folders::roots_in, tui::status::Link};
+
+/// A `view` counts the agents shown so far, so that late news of an earlier one is dropped.
+#[allow(clippy::large_enum_variant, reason = "most events are the large kind")]
+pub(in crate::tui) enum Event {
+    Transcript { view: u64, reply: Reply },
+    Family { view: u64, agents: Vec<AgentInfo> },
+    Link { view: u64, link: Link },
+    Cluster(ClusterChange),
+    ClusterLink(Link),
+    Silence(bool),
+    Answer(Purpose, Result<Reply>),
+    Said(Result<String>),
+    Executed(Result),
+    Edited(Result<String>),
+    LoggedIn(Result<Provider>),
+    Files(Vec<String>),
+}
+
+/// Why a request was sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::tui) enum Purpose {
+    /// It is for the front of the outbox.
+    Outbox,
+    Earlier {
+        view: u64,
+    },
+    Models,
+    Roots,
+    Open,
+    Withdraw,
+    Control,
+    Discard,
+}
+
+impl App {
+    pub(in crate::tui) fn on_event(&mut self, event: Event) {
+        match event {
+            Event::Transcript { view, .. } | Event::Family { view, .. } | Event::Link { view, .. }
+                if view != self.view => {}
+            Event::Transcript { reply, .. } => self.on_transcript(reply),
+            Event::Family { agents, .. } => {
+                if let Some(shown) = &mut self.agent {
+                    match agents.iter().find(|agent| agent.id == shown.id) {
+                        Some(agent) => (*shown, self.link) = (agent.clone(), Link::Live),
+                        None => self.link = Link::Refused(format!("{} was deleted", shown.name)),
+                    }
+                }
+                self.tree.update(agents.clone());
+                self.family = agents;
+            }
+            Event::Link { link, .. } => self.link = link,
+            Event::Cluster(change) => {
+                self.cluster_link = Link::Live;
+                self.cluster.apply(change);
+            }
+            Event::ClusterLink(link) => self.cluster_link = link,
+            Event::Silence(is_silent) => self.is_silent = is_silent,
+            Event::Answer(purpose, answer) => self.on_answer(purpose, answer),
+            Event::Said(Ok(text)) => self.conversation.notice(&text),
+            Event::Executed(result) => {
+                self.shells = self.shells.saturating_sub(1);
+                result.unwrap_or_else(|failure| self.complain(&failure.message));
+            }
+            Event::Edited(Ok(text)) => self.editor.set(&text),
+            Event::Said(Err(failure)) | Event::Edited(Err(failure)) => self.complain(&failure.message),
+            Event::LoggedIn(result) => self.on_login(result),
+            Event::Files(files) => {
+                self.files = files;
+                self.complete();
+            }
+        }
+    }
+
+    fn on_transcript(&mut self, reply: Reply) {
+        match reply {
+            Reply::Entry { entry } => {
+                self.is_blank = false;
+                if matches!(entry.item, Item::TurnEnded { .. }) {
+                    self.flash.take_if(|flash| flash == keys::INTERRUPTING);
+                }
+                self.conversation.push(entry);
+            }
+            Reply::Delta { delta } => self.conversation.delta(delta),
+            Reply::CaughtUp { earlier } => {
+                self.has_earlier |= earlier;
+                // What was streamed so far comes again.
+                self.conversation.delta(Delta::Retry(String::new()));
+                if !self.has_earlier {
+                    self.conversation.prepend(Vec::new());
+                }
+            }
+            Reply::Waiting { messages } => self.waiting = messages,
+            Reply::Done => {
+                self.is_blank = false;
+                self.link = Link::Refused("this agent was deleted; /resume opens another".to_owned());
+            }
+            _ => {}
+        }
+    }
+
+    fn on_answer(&mut self, purpose: Purpose, answer: Result<Reply>) {
+        match (purpose, answer) {
+            (Purpose::Outbox, answer) => self.on_sent(answer),
+            (Purpose::Discard, _) => self.discards -= 1,
+            (Purpose::Earlier { view }, _) if view != self.view => {}
+            (Purpose::Open, Ok(Reply::Agent { agent })) => {
+                self.is_held = false;
+                self.show(*agent);
+                self.focus_on(Focus::Editor);
+            }
+            (Purpose::Open, Err(failure)) if self.is_held => {
+                self.complain(&failure.message);
+                self.call(Purpose::Roots, Request::List { all: true });
+            }
+            (Purpose::Models, Err(failure)) => {
+                self.conversation.error(&failure.message);
+                self.ask_model(&[]);
+            }
+            (Purpose::Earlier { .. }, Err(failure)) => {
+                (self.has_earlier, self.is_paging) = (false, false);
+                self.complain(&failure.message);
+            }
+            (_, Err(failure)) => self.complain(&failure.message),
+            (_, Ok(Reply::Page { entries, earlier })) => {
+                (self.has_earlier, self.is_paging) = (earlier, false);
+                self.conversation.prepend(entries);
+                if !earlier {
+                    self.conversation.prepend(Vec::new());
+                }
+            }
+            (_, Ok(Reply::Models { models })) => self.ask_model(&models),
+            (_, Ok(Reply::Agents { agents })) => {
+                self.ask_root(&roots_in(agents, self.folder()), Topic::Root);
+            }
+            (_, Ok(Reply::Withdrawn { text })) => self.editor.restore(&text),
+            (_, Ok(Reply::Controlled { pending, .. })) if !pending.is_empty() => {
+                self.tell(format!("A node is down; that reaches {} once it is back", pending.join(", ")));
+            }
+            (_, Ok(_)) => {}
+        }
+    }
+}
