@@ -29,9 +29,8 @@ fn models_asked(stage: &Stage, task: &str) -> String {
 
 fn until_logged(stage: &Stage, events: &[&str]) {
     until(&format!("the recovery log holds {events:?}"), || {
-        let log = read(stage.root.join("recovery.log"));
-        let whole = &log[..log.rfind('\n').unwrap_or(0)];
-        json_lines(whole).iter().map(|line| text(&line["event"])).collect::<Vec<_>>() == events
+        let lines = json_log(stage.root.join("recovery.log"));
+        lines.iter().map(|line| text(&line["event"])).collect::<Vec<_>>() == events
     });
 }
 

@@ -31,9 +31,7 @@ fn is_confined(home: &Home, agent: &str) {
 
 fn repository(stage: &Stage) {
     write(stage.work.join("lib.txt"), "committed\n");
-    for line in ["init -q", "add .", "-c user.name=Ada -c user.email=ada@example.com commit -qm first"] {
-        Process::run(stage.program("git").args(line.split(' '))).ok();
-    }
+    stage.commit_work();
 }
 
 #[test]

@@ -40,8 +40,7 @@ fn hire(home: &Home, name: &str) {
 #[track_caller]
 fn logged(home: &Home, event: &str, field: &str, count: usize) -> Vec<Value> {
     until_some(&format!("the log has {count} of {event}"), || {
-        let log = read(home.path.join("logs/recovery.log"));
-        let lines = json_lines(log.rsplit_once('\n')?.0);
+        let lines = json_log(home.path.join("logs/recovery.log"));
         let found = lines.iter().filter(|line| line["event"] == event).map(|line| line[field].clone());
         Some(found.collect::<Vec<_>>()).filter(|found| found.len() >= count)
     })

@@ -8,9 +8,7 @@ use crate::support::*;
 fn repository(stage: &Stage) {
     write(stage.work.join("src/lib.txt"), "committed\n");
     write(stage.work.join(".gitignore"), "*.key\n");
-    for line in ["init -q", "add .", "-c user.name=Ada -c user.email=ada@example.com commit -qm first"] {
-        assert!(stage.program("git").args(line.split(' ')).status().unwrap().success());
-    }
+    stage.commit_work();
     write(stage.work.join("src/lib.txt"), "modified\n");
     write(stage.work.join("notes.txt"), "untracked\n");
     write(stage.work.join("deploy.key"), "ignored\n");

@@ -46,6 +46,14 @@ impl Home {
         command
     }
 
+    /// Makes the working folder a repository, with all that it holds as the first commit.
+    #[track_caller]
+    pub(crate) fn commit_work(&self) {
+        for line in ["init -q", "add .", "-c user.name=Ada -c user.email=ada@example.com commit -qm first"] {
+            Process::run(self.program("git").args(line.split(' '))).ok();
+        }
+    }
+
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.program(BINARY);
         command.args(arguments);
@@ -174,7 +182,11 @@ impl Home {
     /// Runs the node in the foreground, and returns once it answers.
     #[track_caller]
     pub(crate) fn serve(&self, options: &[&str]) -> Process {
-        let mut node = Process::start(self.command(&["serve"]).args(options));
+        self.until_serving(Process::start(self.command(&["serve"]).args(options)))
+    }
+
+    #[track_caller]
+    pub(super) fn until_serving(&self, mut node: Process) -> Process {
         until("the node answers", || {
             assert!(node.is_running(), "{}", node.stderr());
             self.run(&["status"]).code == Some(0)

@@ -98,6 +98,12 @@ pub(crate) fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+/// The whole lines of a log, since one may be on its way.
+#[track_caller]
+pub(crate) fn json_log(path: impl AsRef<Path>) -> Vec<Value> {
+    json_lines(read(path).rsplit_once('\n').map_or("", |(whole, _)| whole))
+}
+
 /// A file that is not there reads as empty.
 pub(crate) fn read(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()

@@ -89,12 +89,7 @@ impl Host {
     pub(crate) fn serve(&self, options: &[&str]) -> Process {
         let mut command = self.program("ip");
         command.args(["netns", "exec", &self.namespace.0, BINARY, "serve", "--name", self.name]);
-        let mut node = Process::start(command.args(options));
-        until("the node answers", || {
-            assert!(node.is_running(), "{}", node.stderr());
-            self.run(&["status"]).code == Some(0)
-        });
-        node
+        self.until_serving(Process::start(command.args(options)))
     }
 
     #[track_caller]
