@@ -6,19 +6,30 @@ use troupe_protocol::environment::Environment;
 
 use crate::secrets::is_secret;
 
-const SERVER_VARIABLE: &str = "OPENAI_BASE_URL";
-const SERVER_KEY_VARIABLE: &str = "OPENAI_API_KEY";
+/// Each address, and the key that goes only to the address that it came with.
+const KEYED_ADDRESSES: [(&str, &str); 2] =
+    [("OPENAI_BASE_URL", "OPENAI_API_KEY"), ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")];
+/// A family that starts without one of these has the node's own.
+const CHOICES: [&str; 3] = ["OLLAMA_HOST", "OPENAI_MODEL", "ANTHROPIC_MODEL"];
 /// Different shells may give one name different values, and each family wants its own back.
 const VALUES_PER_NAME: usize = 16;
 
-/// An `OPENAI_BASE_URL`. Each family keeps the one it started with, and each has a key of its own, so
-/// that no shell can send another's conversation or key elsewhere.
+/// The variables that choose a provider's address or model. Each family keeps those that it started with,
+/// so that no shell can send another's conversation or key elsewhere.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Server(Option<String>);
+pub(crate) struct Server(BTreeMap<&'static str, String>);
+
+/// A variable, and its value if it is set.
+type Address = (&'static str, Option<String>);
 
 impl Server {
     pub(crate) fn of(environment: &Environment) -> Self {
-        Self(environment.get(SERVER_VARIABLE).map(|url| url.trim().to_owned()))
+        let names = KEYED_ADDRESSES.map(|(address, _)| address).into_iter().chain(CHOICES);
+        Self(names.filter_map(|name| Some((name, environment.get(name)?.trim().to_owned()))).collect())
+    }
+
+    fn address(&self, variable: &'static str) -> Address {
+        (variable, self.0.get(variable).cloned())
     }
 }
 
@@ -27,7 +38,7 @@ pub(crate) struct Vault {
     own: Environment,
     /// Newest first. An empty value is how a user says to go on without a secret that was lost.
     values: BTreeMap<String, VecDeque<String>>,
-    server_keys: BTreeMap<Server, String>,
+    server_keys: BTreeMap<Address, String>,
 }
 
 impl Vault {
@@ -43,8 +54,9 @@ impl Vault {
     }
 
     pub(crate) fn take(&mut self, client: &Environment, key_variables: &[String]) {
-        if let Some(key) = client.get(SERVER_KEY_VARIABLE) {
-            self.server_keys.insert(Server::of(client), key.to_owned());
+        let server = Server::of(client);
+        for (address, key) in KEYED_ADDRESSES {
+            self.server_keys.extend(client.get(key).map(|key| (server.address(address), key.to_owned())));
         }
         for (name, value) in &client.0 {
             if value.is_empty() || is_secret(name, value) || key_variables.contains(name) {
@@ -68,14 +80,12 @@ impl Vault {
             let newest = self.values(name).find(|value| !value.trim().is_empty());
             environment.0.extend(newest.map(|value| (name.clone(), value.to_owned())));
         }
-        for (name, value) in
-            [(SERVER_VARIABLE, server.0.as_ref()), (SERVER_KEY_VARIABLE, self.server_keys.get(server))]
-        {
-            match value {
-                Some(value) => environment.0.insert(name.to_owned(), value.clone()),
-                None => environment.0.remove(name),
-            };
+        for (address, key) in KEYED_ADDRESSES {
+            environment.0.retain(|name, _| name != address && name != key);
+            let value = self.server_keys.get(&server.address(address));
+            environment.0.extend(value.map(|value| (key.to_owned(), value.clone())));
         }
+        environment.0.extend(server.0.iter().map(|(&name, value)| (name.to_owned(), value.clone())));
         environment
     }
 }
@@ -86,17 +96,28 @@ mod tests {
 
     #[test]
     fn a_key_goes_only_to_the_server_that_it_came_with() {
-        let one = Environment::from_iter([(SERVER_VARIABLE, "http://one"), (SERVER_KEY_VARIABLE, "key-one")]);
-        let two = Environment::from_iter([(SERVER_VARIABLE, "http://two"), ("OTHER_KEY", "later")]);
-        let mut vault = Vault::new(one.clone(), &[]);
-        vault.take(&two, &[]);
-        let seen = |client: &Environment| {
-            let environment = vault.environment_for(&Server::of(client));
-            [SERVER_VARIABLE, SERVER_KEY_VARIABLE, "OTHER_KEY"]
-                .map(|name| environment.get(name).unwrap_or("-").to_owned())
-        };
-        assert_eq!(seen(&one), ["http://one", "key-one", "later"]);
-        assert_eq!(seen(&two), ["http://two", "-", "later"]);
-        assert_eq!(seen(&Environment::default()), ["-", "-", "later"]);
+        for (address, key) in KEYED_ADDRESSES {
+            let one = Environment::from_iter([(address, "http://one"), (key, "key-one")]);
+            let two = Environment::from_iter([(address, "http://two"), ("OTHER_KEY", "later")]);
+            let mut vault = Vault::new(one.clone(), &[]);
+            vault.take(&two, &[]);
+            let seen = |client: &Environment| {
+                let environment = vault.environment_for(&Server::of(client));
+                [address, key, "OTHER_KEY"].map(|name| environment.get(name).unwrap_or("-").to_owned())
+            };
+            assert_eq!(seen(&one), ["http://one", "key-one", "later"]);
+            assert_eq!(seen(&two), ["http://two", "-", "later"]);
+            assert_eq!(seen(&Environment::default()), ["-", "-", "later"]);
+        }
+    }
+
+    #[test]
+    fn a_host_or_model_that_is_exported_after_the_nodes_start_counts() {
+        for name in ["OLLAMA_HOST", "OPENAI_MODEL", "ANTHROPIC_MODEL"] {
+            let vault = Vault::new(Environment::from_iter([(name, "early")]), &[]);
+            let seen = |client| vault.environment_for(&Server::of(&client));
+            assert_eq!(seen(Environment::from_iter([(name, "late")])).get(name), Some("late"));
+            assert_eq!(seen(Environment::default()).get(name), Some("early"));
+        }
     }
 }
