@@ -178,6 +178,8 @@ fn the_command_sends_the_body_and_a_new_root_sees_new_skills() {
         .ok(&["-p", "/skill:skill-creator for releases"])
         .has_in_order(&["# Writing a skill", "for releases"]);
     stage.exec("lead", "print(skills.read('skill-creator'))").has("# Writing a skill");
+    stage.ok(&["-p", "/skill:edit the typo"]).has_in_order(&["await edit(", "the typo"]);
+    stage.exec("lead", "print(skills.read('attach_image'))").has("await attach_image(");
 }
 
 #[test]

@@ -17,7 +17,13 @@ from troupe_kernel.skills.catalog import SKILLS, Skill
 
 __all__ = ["list", "path", "read"]
 
-_GUIDE = Skill("skill-creator", "How to write a skill.", False, os.path.dirname(catalog.__file__), None, None)
+_FOLDER = os.path.dirname(catalog.__file__)
+# The system prompt teaches the last two, so they are not listed.
+_BUILT_IN = (
+    Skill("skill-creator", "How to write a skill.", False, _FOLDER, None, None),
+    Skill("edit", "Replaces one exact match in a file.", True, _FOLDER, None, None),
+    Skill("attach-image", "Shows you a picture.", True, _FOLDER, None, None),
+)
 
 
 def list() -> "builtins.list[Record]":
@@ -39,18 +45,18 @@ def read(name: str, file: str | None = None) -> str:
     folder = path(name)
     if file is not None:
         return _text(folder / file)
-    if _find(name) is _GUIDE:
-        return _text(folder / "skill-creator.md")
+    if (skill := _find(name)) in _BUILT_IN:
+        return _text(folder / f"{skill.name}.md")
     return f"[Relative paths in this skill start at {folder}]\n{_text(folder / 'SKILL.md')}"
 
 
 def _all() -> dict[str, Skill]:
-    return {_GUIDE.name: _GUIDE, **SKILLS}
+    return {skill.name: skill for skill in _BUILT_IN} | SKILLS
 
 
 def _find(name: str) -> Skill:
     wanted = checks.text("name", name).lower().replace("_", "-")
-    for skill in _all().values():
+    for skill in (*SKILLS.values(), *_BUILT_IN):
         if skill.name.lower().replace("_", "-") == wanted:
             return skill
     raise ValueError(f"there is no skill {name!r}; there are: {', '.join(skill.name for skill in list())}")

@@ -22,8 +22,12 @@ pub(crate) use self::kernels::{for_kernel, install, rule_name};
 use self::{discovery::Places, store::Store};
 use crate::{cluster::Route, files::blocking, node::Shared, transfer};
 
-const GUIDE_NAME: &str = "skill-creator";
-const GUIDE: &str = include_str!("../../../../python/troupe_kernel/skills/skill-creator.md");
+/// The kernel's `skills.read` serves the same files.
+const BUILT_IN: [(&str, &str); 3] = [
+    ("skill-creator", include_str!("../../../../python/troupe_kernel/skills/skill-creator.md")),
+    ("edit", include_str!("../../../../python/troupe_kernel/skills/edit.md")),
+    ("attach-image", include_str!("../../../../python/troupe_kernel/skills/attach-image.md")),
+];
 
 /// Gives a new root the skills of this node and of `cwd`. Those that it has from `--skill` stay, and
 /// `given` adds to them. Returns warnings for the user.
@@ -149,13 +153,16 @@ pub(crate) async fn invocation(
             let name = &skill.name;
             (format!("Use the skill `{name}`. Its relative paths start at `skills.path({name:?})`."), bytes)
         }
-        None if wanted == GUIDE_NAME => (format!("Use the skill `{GUIDE_NAME}`."), GUIDE.into()),
         None => {
-            let names: Vec<_> = skills.iter().map(|skill| skill.name.as_str()).chain([GUIDE_NAME]).collect();
-            return Err(RefusalKind::Usage.because(format!(
-                "there is no skill {name:?}. This agent has: {}. One that was added since it started needs a new root, or `/new`.",
-                names.join(", ")
-            )));
+            let Some((name, manifest)) = BUILT_IN.into_iter().find(|(name, _)| *name == wanted) else {
+                let own = skills.iter().map(|skill| skill.name.as_str());
+                let names: Vec<_> = own.chain(BUILT_IN.map(|(name, _)| name)).collect();
+                return Err(RefusalKind::Usage.because(format!(
+                    "there is no skill {name:?}. This agent has: {}. One that was added since it started needs a new root, or `/new`.",
+                    names.join(", ")
+                )));
+            };
+            (format!("Use the skill `{name}`."), manifest.into())
         }
     };
     let damaged =
