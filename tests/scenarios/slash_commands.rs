@@ -118,7 +118,9 @@ fn a_fork_in_the_middle_of_a_cell_closes_its_call() {
 #[test]
 fn a_fork_of_a_compacted_agent_stays_compacted() {
     let stage = lead();
-    stage.ok(&["command", "lead", "/compact"]);
+    stage.ok(&["command", "lead", "/compact"]).has("too little");
+    stage.ok(&["log", "lead", "--json"]).lacks(r#""type":"compacted""#);
+    stage.ok(&["command", "lead", "/compact the total"]);
     until("it is compacted", || stage.ok(&["log", "lead", "--json"]).contains(r#""type":"compacted""#));
     stage.ok(&["command", "lead", "/fork twin"]);
     stage.ok(&["log", "twin", "--json"]).has(r#""type":"compacted""#);

@@ -281,3 +281,25 @@ fn counters_and_pollers_are_no_repeats() {
         assert!(scene.is_asking() && !scene.news(ROOT).concat().contains("the same call"));
     }
 }
+
+#[test]
+fn calls_that_take_turns_are_repeats_unless_one_of_them_waits() {
+    for (status, pairs) in [(CellStatus::Error, 10), (CellStatus::Ok, 32)] {
+        let mut scene = Scene::new();
+        scene.limits.max_steps = 500;
+        scene.run_cell("look", CellStatus::Error, "missing", 1);
+        for _ in 0..pairs {
+            scene.run_cell("try", status, "the same", 1);
+            scene.run_cell("look", CellStatus::Error, "missing", 1);
+        }
+        scene.assert_limited("repeated one call");
+    }
+
+    let mut scene = Scene::new();
+    scene.limits.max_steps = 500;
+    for _ in 0..200 {
+        scene.run_cell("sleep(1)", CellStatus::Ok, "", 1_000);
+        scene.run_cell("look", CellStatus::Ok, "busy", 1);
+    }
+    assert!(scene.is_asking());
+}

@@ -41,6 +41,15 @@ impl<'a> Folded<'a> {
         self.messages.iter().filter(|(.., stays)| !stays).map(|&(seq, message, _)| (seq, message))
     }
 
+    fn leaving_weight(&self) -> usize {
+        self.leaving().map(|(_, message)| cut::weight(message)).sum()
+    }
+
+    /// Even a short summary, with its notice, could outweigh what it replaces.
+    pub(crate) fn is_slight(&self) -> bool {
+        self.leaving_weight() <= ALWAYS_SHORT + NOTICE.len()
+    }
+
     /// It fits the room, whatever the conversation's size. None if there is nothing new to summarize.
     pub(crate) fn request(&self, instructions: Option<&str>) -> Option<String> {
         if self.leaving().next().is_none() && (instructions.is_none() || self.earlier_summary.is_empty()) {
@@ -61,8 +70,7 @@ impl<'a> Folded<'a> {
     /// The model's summary, or why it will not do.
     pub(crate) fn accept(&self, reply: &ModelReply) -> Result<String, String> {
         let (summary, bytes) = (reply.text.trim(), self.scope.summary_bytes());
-        let replaced =
-            self.earlier_summary.len() + self.leaving().map(|(_, m)| cut::weight(m)).sum::<usize>();
+        let replaced = self.earlier_summary.len() + self.leaving_weight();
         if reply.truncated {
             Err("the summary ran into the model's output limit".to_owned())
         } else if summary.is_empty() {

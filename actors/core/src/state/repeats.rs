@@ -18,9 +18,11 @@ const UPDATES: [&str; 4] = ["+=", "-=", "*=", ".append("];
 pub(crate) struct Repeats {
     /// Digests of calls with their results, the latest first.
     recent: VecDeque<u64>,
-    /// How often in a row the latest has come, in this turn and with no mail between.
+    /// How many calls in a row have brought nothing new, in this turn and with no mail between.
     pub(crate) count: u32,
+    /// All of them failed.
     pub(crate) is_error: bool,
+    /// One of them printed nothing.
     #[serde(default)]
     pub(crate) is_silent: bool,
     pub(crate) noted: bool,
@@ -37,15 +39,16 @@ impl Repeats {
 
         let waited =
             result.millis >= LONG_MILLIS || (result.millis >= NAP_MILLIS && arguments.contains("sleep"));
-        self.is_error = result.status != CellStatus::Ok;
-        self.is_silent = !self.is_error && result.output.is_empty();
-        let accumulates = self.is_silent && UPDATES.iter().any(|update| arguments.contains(update));
-        if place != Some(0) {
+        let is_error = result.status != CellStatus::Ok;
+        let is_silent = !is_error && result.output.is_empty();
+        let accumulates = is_silent && UPDATES.iter().any(|update| arguments.contains(update));
+        let counts = !waited && !accumulates;
+        if place.is_none() || (place != Some(0) && !counts) {
             self.reset();
         }
-        if !waited && !accumulates {
-            self.count += 1;
-        }
+        self.is_error = is_error && (self.count == 0 || self.is_error);
+        self.is_silent = is_silent || (self.count > 0 && self.is_silent);
+        self.count += u32::from(counts);
         place.is_none() || result.millis >= LONG_MILLIS
     }
 

@@ -37,6 +37,13 @@ impl Step<'_> {
         Ok(())
     }
 
+    /// It is idle, and has too little to fold away for a compaction to gain anything.
+    pub fn is_too_small_to_compact(&self) -> bool {
+        let agent = &*self.agent;
+        let scope = Scope::new(&agent.conversation, agent.room(self.context.limits), Keep::Unanswered);
+        agent.turn.is_none() && !agent.has_compaction_due() && agent.folded(scope).is_slight()
+    }
+
     pub fn compaction_status(&self) -> CompactionStatus {
         self.agent.compaction_status(self.context.limits)
     }

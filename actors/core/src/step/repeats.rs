@@ -1,4 +1,4 @@
-//! The guard against an agent that makes one call over and over.
+//! The guard against an agent that makes the same calls over and over.
 
 use troupe_protocol::{agent::Outcome, mail::LetterKind};
 
@@ -30,7 +30,7 @@ impl Step<'_> {
             self.tell_model(LetterKind::Note, note);
         } else if count >= limit {
             let reason = format!(
-                "it repeated one call {count} times with the same result. Send a message that tells it what to do instead."
+                "it repeated one call, or the same few, {count} times with the same results. Send a message that tells it what to do instead."
             );
             self.end_turn(Outcome::Limited { reason });
             return true;

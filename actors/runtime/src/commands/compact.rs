@@ -8,6 +8,12 @@ use super::Call;
 pub(super) async fn run(call: &Call<'_>, instructions: Option<String>) -> Result<String, Refusal> {
     let status = || call.agent().act(|step| Ok(step.compaction_status()));
     let before = status().await?;
+    if instructions.is_none() && call.agent().act(|step| Ok(step.is_too_small_to_compact())).await? {
+        return Ok(format!(
+            "The context stays at about {} tokens: it has too little that a summary could replace.",
+            before.tokens
+        ));
+    }
     call.once(move |step| step.compact(instructions.as_deref())).await?;
     let last = call
         .agent()
