@@ -19,6 +19,7 @@ mod examples;
 mod exports;
 mod failover;
 mod following;
+mod formats;
 mod goals;
 mod harness;
 mod json_mode;

@@ -121,7 +121,7 @@ async fn an_unfinished_stream_never_becomes_a_reply() {
         Response::stream([&call[..30]]),
         Response::stream([text("half"), "data: [DONE]\n\n".into()]),
         Response::stream([text("half"), "data: [DO".into()]),
-        Response::stream(["data: ping\n\nevent: keepalive\ndata: 1\n\ndata: {\"type\": \"ping\"}\n\n"]),
+        Response::stream(["data: ping\n\nevent: keepalive\ndata: 1\n\ndata: {\"ping\": 1}\n\n"]),
         Response::stream([": waiting\n\n"]),
     ] {
         assert_eq!(kind_in_chat(broken).await, BrokenStream);

@@ -1,0 +1,3 @@
+#![no_main]
+
+troupe_fuzz::fuzz!(troupe_fuzz::INVITES);
