@@ -153,6 +153,11 @@ fn a_recovery_log_that_cannot_be_written_is_told_once_and_stops_nothing() {
     stage.gates.open("g");
 
     assert_eq!(stage.wait("victim"), "done");
+    stage.run(&["-p", "warned"]).stderr.has("cannot write the recovery log");
+    stage.ok(&["status"]).has("cannot write the recovery log");
+    stage.run(&["doctor"]).stdout.has("cannot write the recovery log");
+    std::fs::remove_file(stage.path.join("logs")).unwrap();
+    stage.ok(&["status"]).lacks("recovery log");
     stage.ok(&["shutdown"]);
     node_log(&stage).has_once("cannot write the recovery log").has("recovery_log_path");
 }
@@ -237,6 +242,8 @@ fn the_metrics_port_follows_edits_and_one_in_use_is_waited_for() {
     stage.ask("undisturbed");
     until("it warns", || node_log(&stage).contains(&format!("cannot serve metrics on 127.0.0.1:{second}")));
     until("the first port is free", || TcpListener::bind((Ipv4Addr::LOCALHOST, first)).is_ok());
+
+    until("status warns", || stage.ok(&["status"]).contains("cannot serve metrics"));
 
     drop(taken);
     until_serving(&stage, second);

@@ -16,7 +16,11 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// comes before a row, which may be older than the removal.
 pub(crate) fn fate(node: &Shared, agent: AgentId) -> Option<String> {
     let home = removed_home(node, agent)?;
-    Some(format!("its node, {}, was removed from the cluster", node.node_name(home)))
+    let name = node.node_name(home);
+    Some(match node.cluster.members.is_out() {
+        true => format!("it is on {name}, and this node was removed from that cluster"),
+        false => format!("its node, {name}, was removed from the cluster"),
+    })
 }
 
 fn removed_home(node: &Shared, agent: AgentId) -> Option<NodeId> {

@@ -52,6 +52,7 @@ pub(super) async fn status(place: &Place, format: Format) -> Result {
         running,
         kernels,
         unreplicated,
+        warnings,
     } = status;
     let rows = [
         ("node", name),
@@ -63,6 +64,7 @@ pub(super) async fn status(place: &Place, format: Format) -> Result {
         ("agents", format!("{agents} ({running} running, {})", text::count(kernels, "live kernel"))),
     ];
     let rows = rows.into_iter().chain(unreplicated.into_iter().map(|note| ("kept", note)));
+    let rows = rows.chain(warnings.into_iter().map(|warning| ("warning", warning)));
     let rows: Vec<_> = rows.map(|(label, value)| [label.to_owned(), one_line(&value)]).collect();
     terminal::print_lines(&table::align(&rows))
 }

@@ -306,6 +306,9 @@ pub struct NodeStatus {
     /// A sentence for each workspace that stayed here when its agent was taken over.
     #[serde(default)]
     pub unreplicated: Vec<String>,
+    /// Why the recovery log or the metrics do not work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -194,7 +194,7 @@ impl Members {
     }
 
     /// Whether this node knows that it has been removed.
-    pub(super) fn is_out(&self) -> bool {
+    pub(crate) fn is_out(&self) -> bool {
         self.consensus.as_ref().is_some_and(Consensus::is_out)
     }
 

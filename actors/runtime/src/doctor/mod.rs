@@ -49,6 +49,7 @@ pub async fn examine(home: &Home, environment: &Environment, fix: bool) -> Vec<F
     );
     let mut findings = setup::configuration(&loaded);
     findings.extend([python, provider, node::lock(home, &presence), node::socket(home, &presence, fix)]);
+    findings.extend(node::monitoring(&presence));
     findings.extend([sandbox::check(), disk::privacy(home, fix)]);
     findings.extend(disk::room(home, config));
     findings.push(strays::check(home, &presence, fix).await);

@@ -17,6 +17,7 @@ use super::{
 use crate::{Client, ClientError, Home};
 
 const LOCK: Check = Check("lock");
+const MONITORING: Check = Check("monitoring");
 const SOCKET: Check = Check("socket");
 pub(super) const SOCKET_NAME: &str = "node.sock";
 const ANSWER_LIMIT: Duration = Duration::from_secs(4);
@@ -87,6 +88,11 @@ pub(super) fn lock(home: &Home, presence: &Presence) -> Finding {
             LOCK.finds(Bad, format!("{cause}. Set TROUPE_HOME to a folder of your own."))
         }
     }
+}
+
+pub(super) fn monitoring(presence: &Presence) -> Vec<Finding> {
+    let Presence::Running(status) = presence else { return Vec::new() };
+    status.warnings.iter().map(|warning| MONITORING.finds(Warning, warning)).collect()
 }
 
 pub(super) fn socket(home: &Home, presence: &Presence, fix: bool) -> Finding {

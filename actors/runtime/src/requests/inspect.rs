@@ -21,7 +21,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(80);
 const NODES_INTERVAL: Duration = Duration::from_secs(2);
 const AGENTS_PER_REPLY: usize = 2000;
 
-pub(super) fn status(node: &Shared) -> Reply {
+pub(super) async fn status(node: &Shared) -> Reply {
     let mut rows = node.directory.all();
     rows.retain(|row| row.node == node.id);
     let status = NodeStatus {
@@ -32,6 +32,7 @@ pub(super) fn status(node: &Shared) -> Reply {
         listen: node.cluster.members.own().address.clone(),
         started: node.started,
         unreplicated: failover::unreplicated(node),
+        warnings: node.telemetry.faults().await,
         kept: node.kept,
         agents: rows.len(),
         running: rows.iter().filter(|row| row.status == Status::Running).count(),
@@ -42,8 +43,10 @@ pub(super) fn status(node: &Shared) -> Reply {
 
 pub(super) fn list(node: &Shared, all: bool) -> Reply {
     let rows = node.directory.all();
+    let runs_alone = node.cluster.members.is_out();
+    let is_current = |row: &Row| row.status != Status::Stopped && (row.node == node.id || !runs_alone);
     let shown: HashSet<AgentId> =
-        rows.iter().filter(|row| all || row.status != Status::Stopped).map(|row| row.root).collect();
+        rows.iter().filter(|row| all || is_current(row)).map(|row| row.root).collect();
     Reply::Agents {
         agents: rows.iter().filter(|row| shown.contains(&row.root)).map(|row| node.describe(row)).collect(),
     }

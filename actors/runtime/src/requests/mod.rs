@@ -77,7 +77,7 @@ pub(crate) async fn answer(
         }
     }
     match request {
-        Request::Status => Ok(inspect::status(node)),
+        Request::Status => Ok(inspect::status(node).await),
         Request::Shutdown { force } => {
             control::stop_families(node, force, replies).await;
             node.ask_to_end(Ending::Shutdown);

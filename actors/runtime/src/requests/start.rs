@@ -53,6 +53,7 @@ pub(super) async fn start(
         .first()
         .ok_or_else(|| RefusalKind::Usage.because("that command id was used for another request"))?
         .to;
+    node.telemetry.faults().await.into_iter().for_each(|fault| replies.remark(fault));
     // Admitted is enough: if the disk fills just now, the root is born when there is room.
     node.until_reached(&[id], |row| row.version > 0).await;
     // A replicated one is shown only once its standby has it.

@@ -9,6 +9,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::{net::TcpListener, task::JoinSet};
 use troupe_protocol::agent::Status;
 
@@ -33,8 +34,10 @@ pub(super) async fn run(node: &Arc<Shared>) {
 }
 
 async fn serve(node: &Arc<Shared>, port: Option<u16>) -> Infallible {
+    let fault = &node.telemetry.0.port_fault;
+    *fault.lock() = None;
     let Some(port) = port else { return future::pending().await };
-    let listener = listen(port).await;
+    let listener = listen(port, fault).await;
     let mut connections = JoinSet::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -55,20 +58,23 @@ async fn serve(node: &Arc<Shared>, port: Option<u16>) -> Infallible {
 }
 
 /// Waits for a port that is in use.
-async fn listen(port: u16) -> TcpListener {
-    let mut warned = false;
+async fn listen(port: u16, fault: &Mutex<Option<String>>) -> TcpListener {
     loop {
         match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
             Ok(listener) => {
                 tracing::info!("metrics are at http://127.0.0.1:{port}/metrics");
+                *fault.lock() = None;
                 return listener;
             }
-            Err(_) if warned => {}
-            Err(error) => tracing::warn!(
-                "cannot serve metrics on 127.0.0.1:{port}: {error}. Free the port, or choose another `runtime.metrics_port` in settings.json."
-            ),
+            Err(_) if fault.lock().is_some() => {}
+            Err(error) => {
+                let text = format!(
+                    "cannot serve metrics on 127.0.0.1:{port}: {error}. Free the port, or choose another `runtime.metrics_port` in settings.json."
+                );
+                tracing::warn!("{text}");
+                *fault.lock() = Some(text);
+            }
         }
-        warned = true;
         tokio::time::sleep(RETRY_AFTER).await;
     }
 }

@@ -5,10 +5,14 @@ use std::{
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::mpsc::{self, Receiver, SyncSender},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, SyncSender},
+    },
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use serde::Serialize;
 use tokio::sync::oneshot;
@@ -23,6 +27,7 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) struct LogFile {
     orders: SyncSender<Order>,
+    fault: Arc<Mutex<Option<String>>>,
 }
 
 enum Order {
@@ -36,10 +41,12 @@ impl LogFile {
     pub(super) fn start() -> Self {
         let (orders, taken) = mpsc::sync_channel(WAITING_LINES);
         let writer = std::thread::Builder::new().name("recovery-log".into());
-        if let Err(error) = writer.spawn(move || write_all(taken)) {
+        let fault = Arc::<Mutex<_>>::default();
+        let found = fault.clone();
+        if let Err(error) = writer.spawn(move || write_all(taken, &found)) {
             tracing::warn!("cannot start the recovery log: {error}. Try `troupe restart`.");
         }
-        Self { orders }
+        Self { orders, fault }
     }
 
     /// Returns false if the line was dropped.
@@ -55,6 +62,11 @@ impl LogFile {
         let _ = self.orders.try_send(Order::Append(path.to_owned(), Vec::new()));
     }
 
+    /// Why the last write failed, if it did.
+    pub(super) fn fault(&self) -> Option<String> {
+        self.fault.lock().clone()
+    }
+
     pub(super) async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
         let _ = self.orders.try_send(Order::Flush(done));
@@ -62,20 +74,21 @@ impl LogFile {
     }
 }
 
-fn write_all(orders: Receiver<Order>) {
+fn write_all(orders: Receiver<Order>, fault: &Mutex<Option<String>>) {
     // A fault that lasts is told once.
     let mut failing = None;
     for order in orders {
         match order {
             Order::Append(path, line) => match append(&path, &line, FILE_BYTES) {
-                Ok(()) => failing = None,
+                Ok(()) => (failing, *fault.lock()) = (None, None),
                 Err(_) if failing.as_ref() == Some(&path) => {}
                 Err(error) => {
-                    tracing::warn!(
+                    let text = format!(
                         "cannot write the recovery log {}: {error}. Work goes on without it. Check the disk, and `runtime.recovery_log_path` in settings.json.",
                         path.display()
                     );
-                    failing = Some(path);
+                    tracing::warn!("{text}");
+                    (failing, *fault.lock()) = (Some(path), Some(text));
                 }
             },
             Order::Flush(done) => drop(done),

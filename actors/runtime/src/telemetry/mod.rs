@@ -8,6 +8,7 @@ mod recovery;
 
 use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use troupe_core::Event;
 use troupe_protocol::{
@@ -30,6 +31,8 @@ struct Parts {
     settings: watch::Receiver<Arc<Current>>,
     log: LogFile,
     metrics: Metrics,
+    /// Why the metrics are not being served.
+    port_fault: Mutex<Option<String>>,
 }
 
 /// Follows the settings: serves the metrics, and finds out early if the recovery log cannot be written.
@@ -49,7 +52,7 @@ pub(crate) async fn run(node: Arc<Shared>) {
 impl Telemetry {
     pub(crate) fn new(node_name: String, settings: watch::Receiver<Arc<Current>>) -> Self {
         let (log, metrics) = (LogFile::start(), Metrics::new());
-        Self(Arc::new(Parts { node_name, settings, log, metrics }))
+        Self(Arc::new(Parts { node_name, settings, log, metrics, port_fault: Mutex::default() }))
     }
 
     /// Never blocks. `agent` is absent for what concerns the whole node.
@@ -95,6 +98,16 @@ impl Telemetry {
     pub(crate) fn count_step(&self, agent: AgentId, events: &[Event]) {
         tracing::trace!(%agent, events = events.len(), "a step is taken");
         self.0.metrics.count_step(events);
+    }
+
+    /// Why the recovery log or the metrics do not work.
+    pub(crate) async fn faults(&self) -> Vec<String> {
+        // It may have been mended since.
+        if self.0.log.fault().is_some() {
+            self.0.log.try_path(&self.0.settings.borrow().config.telemetry.recovery_log);
+            self.0.log.flush().await;
+        }
+        self.0.log.fault().into_iter().chain(self.0.port_fault.lock().clone()).collect()
     }
 
     /// Waits a short while for the recovery log to hold all that has been recorded.
