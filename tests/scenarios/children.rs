@@ -124,6 +124,38 @@ fn children_past_the_limit_queue_and_finished_ones_free_their_places() {
 }
 
 #[test]
+fn finished_children_queue_again_whoever_wakes_them() {
+    let stage = stage_with_lead();
+    stage.settings(json!({ "rlm": { "admission": { "max_concurrent_children": 2 } } }));
+    let gates = ["parent", "sibling", "user"];
+    stage.model.script("job", [say("ok")].into_iter().chain(gates.map(|gate| held(gate, say("ok")))));
+    stage.exec(
+        "lead",
+        "await rlm.collect([await rlm('job') for _ in range(5)]); await rlm('writer', name='writer');",
+    );
+    stage.wait("lead");
+    let to_each = "
+        for entry in (await agent_message.list_agents())['entries']:
+            if entry['relationship'] == ROLE and entry['name'] != 'writer':
+                await agent_message.send('again', receiver_role=ROLE, receiver_name=entry['name'])";
+
+    for gate in gates {
+        match gate {
+            "parent" => stage.exec("lead", &to_each.replace("ROLE", "'child'")),
+            "sibling" => stage.exec("writer", &to_each.replace("ROLE", "'sibling'")),
+            _ => stage.ok(&["send", "lead", "again", "--all"]),
+        };
+        stage.gates.reached_by(gate, 2);
+        let running = "[child.status for child in await rlm.list_subagents()].count('running')";
+        until("two run and the rest are queued", || stage.exec("lead", running) == "2");
+        assert_eq!(stage.gates.arrivals(gate), 2);
+        stage.gates.open(gate);
+        stage.wait("lead");
+        assert_eq!(stage.gates.arrivals(gate), 5);
+    }
+}
+
+#[test]
 fn a_child_that_waits_for_its_own_children_does_not_starve_them() {
     let stage = Stage::new();
     stage.configure("[runtime]\nmax_rlm_depth = 2");

@@ -132,6 +132,31 @@ fn a_message_and_an_inbox_have_limits() {
 }
 
 #[test]
+fn senders_that_race_fill_an_inbox_exactly_and_keep_their_order() {
+    let stage = stage_with_busy_worker();
+    let flood = "
+        import asyncio
+        await gate('flood')
+        send = lambda n: agent_message.send(f'<{context} {n}>', receiver_role='sibling', receiver_name='worker')
+        sent = await asyncio.gather(*map(send, range(600)), return_exceptions=True)
+        print(sum(isinstance(receipt, dict) for receipt in sent))";
+    stage.model.script("flood", [cell(flood)]);
+    stage.exec("lead", "floods = [await rlm('flood', context=number) for number in range(4)]");
+    stage.gates.reached_by("flood", 4);
+    stage.gates.open("flood");
+
+    assert_eq!(stage.exec("lead", "sum(map(int, await rlm.collect(floods)))"), "1000");
+    stage.gates.open("busy");
+    stage.wait("lead");
+    let heard = stage.model.last("worker").heard();
+    for sender in 0..4 {
+        let prefix = format!("<{sender} ");
+        let numbers = heard.lines().filter_map(|line| line.strip_prefix(&prefix)?.strip_suffix('>'));
+        assert!(numbers.map(|number| number.parse::<u32>().unwrap()).is_sorted());
+    }
+}
+
+#[test]
 fn mail_reaches_the_roster_and_no_further() {
     let stage = stage_with_busy_worker();
     stage.ask("stranger");

@@ -142,6 +142,25 @@ fn a_removed_home_runs_alone_for_good_and_its_name_is_free() {
 }
 
 #[test]
+fn a_removal_stops_the_children_that_it_cuts_off_on_either_side() {
+    let stage = Stage::new();
+    let _near = stage.listen();
+    let (far, _far) = stage.join("far");
+    stage.model.script("job", [held("g", say("done"))]);
+    for (home, root, child, node) in [(&*stage, "here", "there", "far"), (&far, "away", "orphan", "near")] {
+        home.ok(&["-p", "--name", root, root]);
+        home.exec(root, &format!("await rlm('job', name='{child}', node='{node}', workspace='empty');"));
+    }
+    stage.gates.reached_by("g", 2);
+
+    stage.ok(&["node", "remove", "far"]);
+
+    until("the child of a removed agent stops", || stage.agent("orphan")["status"] == "stopped");
+    until("the removed child stops", || far.agent("there")["status"] == "stopped");
+    far.ok(&["list"]).has("away").has("this node was removed").lacks("here");
+}
+
+#[test]
 fn a_node_that_slept_through_a_removal_refuses_the_removed_too() {
     let stage = Stage::new();
     let near = stage.listen();

@@ -26,6 +26,8 @@ pub enum Event {
     },
     /// It leaves its parent's queue, or is resumed after a halt.
     Activated,
+    /// It has mail, and waits for a place among its parent's running children.
+    Queued,
     Renamed {
         name: String,
     },
@@ -275,6 +277,9 @@ pub enum Event {
         child: AgentId,
         name: String,
         queued: bool,
+    },
+    ChildQueued {
+        child: AgentId,
     },
     ChildDequeued {
         child: AgentId,

@@ -6,6 +6,7 @@
 //! This crate does not decide what an agent does next (`troupe-core` does), and it neither installs signal
 //! handlers nor restarts its own process.
 
+mod admission;
 mod agents;
 mod asides;
 mod client;

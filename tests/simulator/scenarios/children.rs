@@ -4,7 +4,7 @@ use troupe_core::{ChildPlan, Input};
 use troupe_protocol::{
     RefusalKind,
     agent::Status::{Deleted, Failed, Idle, Queued, Running, Stopped},
-    mail::Control,
+    mail::{Control, DeliveryStatus},
 };
 
 use super::scene::{DESK, ROOT, Scene};
@@ -118,4 +118,48 @@ fn a_parent_waits_for_a_run_that_one_child_started_in_another() {
     scene.answer(ROOT, "waiting");
     scene.answer(ROOT, "done");
     assert_eq!((scene.status(ROOT), scene.is_settled(ROOT)), (Idle, false));
+}
+
+#[test]
+fn finished_children_that_mail_wakes_queue_for_their_places() {
+    let mut scene = Scene::new();
+    scene.limits.max_running_children = 2;
+    let children = ["a", "b", "c", "d"].map(|name| scene.spawn(ROOT, name));
+    let statuses = |scene: &Scene| children.map(|child| scene.status(child));
+    children.into_iter().for_each(|child| scene.answer(child, "done"));
+
+    scene.unreachable.insert(ROOT);
+    let letters = children.map(|child| scene.send(ROOT, child, "again"));
+    scene.reconnect();
+    assert_eq!(statuses(&scene), [Running, Running, Queued, Queued]);
+    assert_eq!(scene.receipt(letters[2]), DeliveryStatus::Queued);
+
+    scene.answer(children[0], "done again");
+    assert_eq!(statuses(&scene), [Idle, Running, Running, Queued]);
+    assert_eq!(scene.receipt(letters[2]), DeliveryStatus::Delivered);
+    children[1..].iter().for_each(|&child| scene.answer(child, "done again"));
+    assert_eq!(statuses(&scene), [Idle; 4]);
+}
+
+#[test]
+fn the_descendants_of_a_lost_agent_stop_until_the_user_resumes_them() {
+    let (mut scene, child) = Scene::with_child("a");
+    let family = [child, scene.spawn(child, "b")];
+    scene.unreachable.insert(ROOT);
+    let loss = || Input::Vanished { agent: ROOT, reason: "its node was removed".into() };
+    scene.input(child, loss());
+    assert_eq!(family.map(|id| scene.status(id)), [Stopped; 2]);
+
+    scene.send(DESK, child, "go on");
+    scene.input(child, loss());
+    assert_eq!(scene.status(child), Running);
+}
+
+#[test]
+fn the_note_of_an_interrupt_is_no_waiting_message() {
+    let mut scene = Scene::new();
+    scene.control(ROOT, Control::Interrupt);
+    assert_eq!(scene.agent(ROOT).summary().unwrap().waiting, 0);
+    scene.send(DESK, ROOT, "go on");
+    assert!(scene.news(ROOT).concat().contains("interrupted your last turn"));
 }

@@ -208,7 +208,8 @@ impl World {
     /// The directory may be up to date, or know no more than that the agent was admitted.
     fn recipient(&mut self, id: AgentId, relation: Option<Relation>) -> Recipient {
         let row = self.residents[&id].agent.summary().filter(|_| self.rng.bool());
-        Recipient::new(&row.unwrap_or_else(|| placeholder(&self.ledger.agents[&id].spec, self.now)), relation)
+        let row = row.unwrap_or_else(|| placeholder(&self.ledger.agents[&id].spec, self.now));
+        Recipient { queues: self.chance(300), ..Recipient::new(&row, relation) }
     }
 
     fn mode(&mut self) -> Mode {

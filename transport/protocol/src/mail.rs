@@ -137,6 +137,10 @@ pub enum Body {
     Lease {
         lease: Lease,
     },
+    /// Follows a letter. If that wakes the receiver, it must first get a place among its parent's running children.
+    Queue,
+    /// A child has woken, and waits for `Start`.
+    Queued,
 }
 
 impl Body {

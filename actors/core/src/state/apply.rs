@@ -51,6 +51,7 @@ impl Agent {
                 self.created = at;
             }
             Event::Activated => self.life = Life::Active,
+            Event::Queued => self.life = Life::Queued,
             Event::Renamed { name } => {
                 if let Some(profile) = &mut self.profile {
                     Arc::make_mut(profile).spec.name.clone_from(name);
@@ -236,6 +237,7 @@ impl Agent {
             Event::ChildAdmitted { child, name, queued } => {
                 self.children.admit(*child, name.clone(), *queued, self.version);
             }
+            Event::ChildQueued { child } => self.children.enqueue(*child),
             Event::ChildDequeued { child } => self.children.dequeue(*child),
             Event::ChildWoke { child, run } => self.children.expect_run(*child, *run),
             Event::ChildSettled { child, run, outcome, spent } => {

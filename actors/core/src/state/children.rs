@@ -97,6 +97,14 @@ impl Children {
         }
     }
 
+    pub(super) fn enqueue(&mut self, id: AgentId) {
+        if let Some(child) = self.all.get_mut(&id).filter(|child| !child.queued && child.outcome().is_none())
+        {
+            child.queued = true;
+            self.queue.push_back(id);
+        }
+    }
+
     pub(super) fn dequeue(&mut self, id: AgentId) {
         if let Some(child) = self.all.get_mut(&id).filter(|child| child.queued) {
             child.queued = false;

@@ -31,8 +31,9 @@ impl Inbox {
         self.slots.iter().map(|(&slot, waiting)| (slot, waiting))
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.slots.len()
+    /// Notes do not count: they only go along with whatever is read next.
+    pub(crate) fn messages(&self) -> usize {
+        self.slots.values().filter(|waiting| waiting.letter.kind != LetterKind::Note).count()
     }
 
     pub(crate) fn is_worth_a_turn(&self) -> bool {

@@ -33,7 +33,7 @@ impl Agent {
                 .parent()
                 .is_some_and(|parent| self.post.unacked(parent).any(|e| is_news(&e.body))),
             moving: self.departure.is_some(),
-            waiting: self.inbox.len(),
+            waiting: self.inbox.messages(),
             activity: if self.is_deleted() { String::new() } else { self.activity() },
             cwd: profile.cwd.clone(),
             session_dir: profile.session_dir.clone(),

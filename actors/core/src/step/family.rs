@@ -125,12 +125,63 @@ impl Step<'_> {
     }
 
     fn has_room_for_a_child(&self) -> bool {
-        self.agent.children.running() < self.context.limits.max_running_children
+        let (agent, limit) = (&*self.agent, self.context.limits.max_running_children);
+        let Some(free) = limit.checked_sub(agent.children.running() + 1) else { return false };
+        // A finished child takes its place as soon as our letter is on its way.
+        let mut waking = agent.post.pending().filter(|&to| {
+            self.has_finished(to)
+                && agent.awaits_ack_from(to)
+                && !agent.post.unacked(to).any(|envelope| envelope.body == Body::Queue)
+        });
+        agent.children.len() < limit || waking.nth(free).is_none()
+    }
+
+    fn has_finished(&self, child: AgentId) -> bool {
+        self.agent.children.get(child).is_some_and(|child| child.outcome().is_some())
+    }
+
+    /// Whether a letter would wake this child when there is no place for it.
+    pub(super) fn would_crowd(&self, child: AgentId) -> bool {
+        // This spares a broadcast from counting again for each receiver.
+        let just_queued = matches!(
+            self.decision.events.last(),
+            Some(Event::Posted { envelope, .. }) if envelope.body == Body::Queue
+        );
+        self.has_finished(child)
+            && !self.agent.awaits_ack_from(child)
+            && self.agent.children.len() > self.context.limits.max_running_children
+            && (just_queued || self.agent.children.next_queued().is_some() || !self.has_room_for_a_child())
+    }
+
+    /// One that is at work has its place.
+    pub(super) fn ask_for_a_place(&mut self) {
+        let agent = &*self.agent;
+        if agent.life == Life::Active
+            && !agent.run.open
+            && agent.parent().is_some()
+            && agent.inbox.is_worth_a_turn()
+        {
+            self.emit(Event::Queued);
+            self.wake();
+            self.tell_parent(Body::Queued);
+        }
+    }
+
+    pub(super) fn queue_child(&mut self, child: AgentId) {
+        let is_expected = self.agent.children.get(child).is_some_and(|child| child.outcome().is_none());
+        if is_expected && self.agent.life == Life::Active {
+            self.emit(Event::ChildQueued { child });
+        } else {
+            // No queue of ours would ever start it.
+            self.post(child, Body::Start);
+        }
     }
 
     pub(super) fn start_queued_children(&mut self) {
-        while self.agent.life == Life::Active && self.has_room_for_a_child() {
-            let Some(child) = self.agent.children.next_queued() else { return };
+        while let Some(child) = self.agent.children.next_queued()
+            && self.agent.life == Life::Active
+            && self.has_room_for_a_child()
+        {
             self.emit(Event::ChildDequeued { child });
             self.post(child, Body::Start);
         }

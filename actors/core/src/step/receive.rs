@@ -44,6 +44,8 @@ impl Step<'_> {
             Body::Spawn { spec, task, queued } => self.be_born(*spec, task, queued),
             Body::Start if self.agent.life == Life::Queued => self.emit(Event::Activated),
             Body::Start => self.report_again(),
+            Body::Queue => self.ask_for_a_place(),
+            Body::Queued => self.queue_child(from),
             Body::Letter { mut letter } => {
                 if letter.from == Sender::User && letter.kind == LetterKind::Mail && self.agent.is_blank() {
                     letter.kind = LetterKind::Task;

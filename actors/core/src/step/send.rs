@@ -19,11 +19,20 @@ pub struct Recipient {
     pub waiting: usize,
     /// How it stands to the sender. None when the sender is a user.
     pub relation: Option<Relation>,
+    /// If the letter wakes it, it is to ask its parent for a place. A parent also decides that by itself.
+    pub queues: bool,
 }
 
 impl Recipient {
     pub fn new(row: &Summary, relation: Option<Relation>) -> Self {
-        Self { id: row.id, name: row.name.clone(), status: row.status, waiting: row.waiting, relation }
+        Self {
+            id: row.id,
+            name: row.name.clone(),
+            status: row.status,
+            waiting: row.waiting,
+            relation,
+            queues: false,
+        }
     }
 }
 
@@ -59,7 +68,12 @@ impl Step<'_> {
         };
         let hops = if from == Sender::User { 0 } else { self.next_hops() };
         let letter = Letter { from, kind: LetterKind::Mail, mode, text: text.to_owned(), hops };
-        Ok(self.post(to.id, Body::Letter { letter }))
+        let queues = to.queues || self.would_crowd(to.id);
+        let id = self.post(to.id, Body::Letter { letter });
+        if queues {
+            self.post(to.id, Body::Queue);
+        }
+        Ok(id)
     }
 
     pub(super) fn as_sender(&self, relation: Relation) -> Sender {
@@ -70,8 +84,7 @@ impl Step<'_> {
         let name = &to.name;
         let post = &self.agent.post;
         // Letters of earlier steps may be counted in `to.waiting` already, acknowledged or not.
-        let is_for_it =
-            |event: &&Event| matches!(event, Event::Posted { to: receiver, .. } if *receiver == to.id);
+        let is_for_it = |event: &&Event| matches!(event, Event::Posted { to: receiver, envelope } if *receiver == to.id && envelope.body.wakes());
         let waiting =
             post.unread(to.id).max(to.waiting + self.decision.events.iter().filter(is_for_it).count());
         check_message(text)?;
@@ -118,6 +131,10 @@ impl Step<'_> {
         let seqs = self.agent.post.unread_seqs(to);
         self.tell_of_undelivered(to, &seqs, &format!("failed: {reason}"));
         self.fail_lost_child(to, reason);
+        if self.agent.parent() == Some(to) {
+            // No one is left to take its work. The order is always the same, so the user can resume it.
+            self.stop(MessageId { from: to, to: self.agent.id, seq: 0 });
+        }
         if !seqs.is_empty() {
             self.emit(Event::Resolved { to, seqs, failed: true });
         }

@@ -57,6 +57,11 @@ impl Directory {
         oldest_first(self.tables.read().children_of(parent).cloned())
     }
 
+    pub(crate) fn has_more_children_than(&self, parent: AgentId, count: usize) -> bool {
+        let tables = self.tables.read();
+        tables.children_of(Some(parent)).filter(|row| row.status != Status::Deleted).nth(count).is_some()
+    }
+
     pub(crate) fn children_named(&self, parent: Option<AgentId>, name: &str) -> Vec<Row> {
         oldest_first(self.tables.read().children_of(parent).filter(|row| row.name == name).cloned())
     }

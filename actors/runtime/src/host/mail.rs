@@ -7,7 +7,7 @@ use troupe_protocol::{
 };
 
 use super::Caller;
-use crate::receipts;
+use crate::{admission, receipts};
 
 impl Caller<'_> {
     pub(super) async fn send(
@@ -21,12 +21,12 @@ impl Caller<'_> {
         if let Some(damage) = self.node.agents.damage(row.id) {
             return Err(damage.kind.because(format!("{} cannot take mail: {damage}", row.name)));
         }
+        let _pass = admission::pass(self.node, row.id).await;
         let node = self.node.clone();
         // The row is read in the step, so that a burst of sends sees the receiver's inbox as it grows.
-        let send = self.agent().act(move |step| {
-            let row = node.directory.get(row.id).unwrap_or(row);
-            step.send(&Recipient::new(&row, Some(relation)), &text, mode)
-        });
+        let send = self
+            .agent()
+            .act(move |step| step.send(&admission::recipient(&node, &row, Some(relation)), &text, mode));
         Ok(receipts::after_ack(self.node, send.await?).await)
     }
 
@@ -38,11 +38,14 @@ impl Caller<'_> {
         } else {
             &[Relation::Parent, Relation::Sibling, Relation::Child]
         };
-        let recipients: Vec<Recipient> = relations
+        let rows: Vec<_> = relations
             .iter()
-            .flat_map(|&relation| {
-                self.relatives(relation).into_iter().map(move |row| Recipient::new(&row, Some(relation)))
-            })
+            .flat_map(|&relation| self.relatives(relation).into_iter().map(move |row| (row, relation)))
+            .collect();
+        let _passes = admission::passes(self.node, rows.iter().map(|(row, _)| row.id).collect()).await;
+        let recipients: Vec<Recipient> = rows
+            .iter()
+            .map(|(row, relation)| admission::recipient(self.node, row, Some(*relation)))
             .collect();
         let send = self
             .agent()

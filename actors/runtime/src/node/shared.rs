@@ -21,6 +21,7 @@ use troupe_protocol::{
 use super::Ending;
 use crate::{
     Home,
+    admission::Doors,
     agents::{AgentHandle, Agents},
     cluster::{Cluster, Route},
     directory::{self, Directory, Row},
@@ -65,6 +66,7 @@ pub(crate) struct Shared {
     pub(crate) agents: Agents,
     pub(crate) cluster: Cluster,
     pub(crate) arrivals: Arrivals,
+    pub(crate) doors: Doors,
     pub(crate) failover: Failover,
     pub(crate) reservations: Reservations,
     pub(crate) root: Port<SupervisorMessage>,

@@ -108,6 +108,7 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
         agents: Agents::default(),
         cluster: Cluster::new(members, endpoint),
         arrivals: Default::default(),
+        doors: Default::default(),
         failover: Failover::new(&home)?,
         reservations: Default::default(),
         root: Port::default(),

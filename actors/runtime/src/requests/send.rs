@@ -5,7 +5,7 @@ use std::sync::Arc;
 use troupe_core::Recipient;
 use troupe_protocol::{CommandId, MessageId, Refusal, client::Reply, mail::Mode};
 
-use crate::{node::Shared, receipts};
+use crate::{admission, node::Shared, receipts};
 
 pub(crate) async fn send(
     node: &Arc<Shared>,
@@ -22,7 +22,11 @@ pub(crate) async fn send(
         node.agent(top.id).read(|_| ()).await?;
     }
     let rows = if all { node.directory.subtree(top.id) } else { vec![top] };
-    let recipients: Vec<Recipient> = rows.iter().map(|row| Recipient::new(row, None)).collect();
+    let _passes = admission::passes(node, rows.iter().map(|row| row.id).collect()).await;
+    let mut recipients: Vec<Recipient> =
+        rows.iter().map(|row| admission::recipient(node, row, None)).collect();
+    // The agent that the user names waits for no place.
+    recipients.iter_mut().take(1).for_each(|top| top.queues = false);
     let post = node.desk().act(move |desk| {
         let mut refused = Vec::new();
         let posted = desk.once(command, |desk| {
