@@ -25,7 +25,7 @@ impl From<rusqlite::Error> for JournalError {
     fn from(error: rusqlite::Error) -> Self {
         use rusqlite::Error::{
             FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType, SqlInputError,
-            SqliteFailure,
+            SqliteFailure, Utf8Error,
         };
         match &error {
             SqliteFailure(failure, _) | SqlInputError { error: failure, .. } => match failure.code {
@@ -38,9 +38,10 @@ impl From<rusqlite::Error> for JournalError {
                 }
                 _ => Self::Unusable(error.to_string()),
             },
-            InvalidColumnType(..) | FromSqlConversionFailure(..) | IntegralValueOutOfRange(..) => {
-                Self::Damaged(error.to_string())
-            }
+            InvalidColumnType(..)
+            | FromSqlConversionFailure(..)
+            | IntegralValueOutOfRange(..)
+            | Utf8Error(..) => Self::Damaged(error.to_string()),
             _ => Self::Unusable(error.to_string()),
         }
     }
@@ -63,5 +64,17 @@ impl From<JournalError> for Refusal {
             JournalError::Full | JournalError::Damaged(_) | JournalError::Unusable(_) => RefusalKind::Failed,
         };
         kind.because(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_that_is_not_utf8_is_damage() {
+        let connection = rusqlite::Connection::open_in_memory().unwrap();
+        let read = connection.query_row("SELECT CAST(x'ff' AS TEXT)", [], |row| row.get::<_, String>(0));
+        assert!(matches!(read.unwrap_err().into(), JournalError::Damaged(_)));
     }
 }
