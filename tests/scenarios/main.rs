@@ -22,6 +22,7 @@ mod following;
 mod formats;
 mod goals;
 mod harness;
+mod install;
 mod json_mode;
 mod kernel_loss;
 mod logins;
