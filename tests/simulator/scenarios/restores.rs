@@ -7,7 +7,7 @@ use troupe_protocol::{
 };
 
 use super::scene::{DESK, ROOT, Scene};
-use crate::fixtures::result;
+use crate::fixtures::{answer, result};
 
 fn after_cells(codes: &[&str]) -> Scene {
     let mut scene = Scene::new();
@@ -50,6 +50,20 @@ These cells came after the last save. What they did to files stands; what they d
 - `peek()` (run by the user)
 - `deploy()`";
     scene.check(ROOT, &["> deploy()", closed, note]);
+}
+
+#[test]
+fn a_reply_that_outlives_its_worker_is_not_asked_for_again() {
+    let mut scene = Scene::new();
+    let [Effect::Ask(attempt)] = scene.effects(ROOT)[..] else { panic!("no request") };
+
+    scene.act(ROOT, |step| {
+        step.input(Input::Recovered { running: vec![], finished: vec![] });
+        step.input(Input::Replied { attempt, reply: answer("done") });
+    });
+
+    assert_eq!(scene.effects(ROOT), []);
+    assert!(scene.is_settled(ROOT));
 }
 
 #[test]

@@ -34,7 +34,7 @@ pub use self::{
     send::{Recipient, check_message},
     takeover::Takeover,
 };
-use crate::{Agent, Context, Decision, Effect, Event, Input};
+use crate::{Agent, Context, Decision, Effect, Event, Input, state::Phase};
 
 /// Takes any number of happenings, which then share one commit. A method that refuses changes nothing.
 pub struct Step<'a> {
@@ -103,6 +103,12 @@ impl Step<'_> {
         self.conclude_if_holding();
         self.settle_if_done();
         self.return_the_rest();
+        // A reply that outlived its worker may have answered what recovery asked for again.
+        let phase = self.agent.phase();
+        self.decision.effects.retain(|effect| match effect {
+            Effect::Ask(attempt) => phase == Some(Phase::Asking(*attempt)),
+            _ => true,
+        });
         self.decision
     }
 
