@@ -126,3 +126,19 @@ fn a_kill_in_the_middle_loses_neither_the_turn_nor_mail_and_history_follows_a_mo
     stage.ok(&["move", "lead", "--to", "far"]);
     assert_eq!(stage.exec("lead", "[hit.role for hit in await history.search('earlyearly')]"), "['tool']");
 }
+
+#[test]
+fn a_command_to_compact_that_is_sent_again_reports_the_compaction_that_it_began() {
+    let stage = Stage::new();
+    stage.model.script(summary_task(), [say("the gist")]);
+    stage.ask("lead");
+    let agent = stage.agents()[0]["id"].clone();
+    let request =
+        json!({"type": "command", "command": "00000000000000aa", "agent": agent, "line": "/compact it"});
+
+    let [first, again] =
+        [(); 2].map(|()| Socket::greet(&stage, troupe_protocol::client::VERSION).call(&request));
+
+    text(&first["text"]).has("Compacted");
+    assert_eq!(again, first);
+}

@@ -14,13 +14,23 @@ pub(super) async fn run(call: &Call<'_>, instructions: Option<String>) -> Result
             before.tokens
         ));
     }
-    call.once(move |step| step.compact(instructions.as_deref())).await?;
+    let command = call.command;
+    let wish = call.agent().act(move |step| {
+        let mut is_repeat = true;
+        step.once(command, |step| {
+            is_repeat = false;
+            step.compact(instructions.as_deref()).map(|()| Vec::new())
+        })?;
+        Ok(is_repeat)
+    });
+    let is_repeat = wish.await?;
     let last = call
         .agent()
         .until(|agent| (!agent.is_compacting_at_rest()).then(|| agent.last_compaction().cloned()))
         .await?;
     let after = status().await?;
-    match last.filter(|_| after.compactions > before.compactions) {
+    // After a lost connection, `before` may count the compaction that this command began.
+    match last.filter(|_| is_repeat || after.compactions > before.compactions) {
         _ if after.scheduled || after.running => {
             Ok("The agent is at work, and will be compacted before its next request.".to_owned())
         }
