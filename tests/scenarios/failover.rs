@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use troupe_protocol::client::VERSION;
+
 use crate::support::*;
 
 const LEASE: &str = "[cluster]\nfailover_after_seconds = 4";
@@ -100,6 +102,21 @@ fn a_family_goes_on_with_its_mail_variables_timers_and_shared_folder_after_its_n
 }
 
 #[test]
+fn a_child_keeps_the_shared_folder_when_its_node_is_lost_just_after_its_parent_left() {
+    let mut trio = Trio::new();
+    trio.stage.model.script("lead", [cell("await rlm('part', name='part')")]);
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    trio.stage.exec("lead", "open('notes', 'w').write('draft')");
+
+    trio.stage.ok(&["move", "lead", "--to", "b"]);
+    trio.lose_near();
+
+    until("the child is taken over", || trio.b().agent("part")["node"] != "near");
+    assert_eq!(trio.b().exec("part", "print(open('notes').read())"), "draft");
+}
+
+#[test]
 fn a_remote_childs_worktree_is_taken_over_and_still_merges() {
     let mut trio = Trio::new();
     write(trio.stage.work.join("a.txt"), "old");
@@ -116,6 +133,25 @@ fn a_remote_childs_worktree_is_taken_over_and_still_merges() {
 
     assert_eq!(trio.stage.exec("lead", "await child.merge()"), "['a.txt']");
     assert_eq!(read(trio.stage.work.join("a.txt")), "new");
+}
+
+#[test]
+fn the_context_of_a_child_that_was_born_on_another_node_is_swept() {
+    let trio = Trio::new();
+    trio.stage.model.script("lead", [cell("await rlm('part', name='part', node='b', context=1)")]);
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    let context = |home: &Home| home.path.join("contexts").join(text(&trio.stage.agent("part")["id"]));
+    // As when `c` had fetched it for the birth, and was then lost.
+    write(context(&trio.others[1].0), "stranded");
+
+    for (home, _) in &trio.others {
+        home.configure(&format!("{LEASE}\n[harness]\nsnapshot_ttl_seconds = 2"));
+        home.agents();
+    }
+
+    until("it is swept", || !context(&trio.others[1].0).exists());
+    assert!(context(trio.b()).exists());
 }
 
 #[test]
@@ -158,6 +194,8 @@ fn an_owner_without_a_majority_ends_its_kernels_and_a_plain_family_works_on() {
 
     until_dead(kernel);
     trio.stage.until_hindered("lead", "voters");
+    // A crash would count towards its restart budget.
+    trio.stage.ok(&["actors", "--json"]).has("session worker").lacks(r#""restarts": 1"#);
     assert_eq!(trio.stage.ask("plain"), "plain");
     assert_eq!(trio.stage.model.requests("lead").len(), 1);
     trio.stage.run(&["spawn", "--replicas", "2", "more"]).fails(1).has("voters");
@@ -166,6 +204,43 @@ fn an_owner_without_a_majority_ends_its_kernels_and_a_plain_family_works_on() {
     trio.others.iter_mut().for_each(|(home, node)| *node = Some(home.serve(&[])));
     assert_eq!(trio.stage.wait("lead"), "done");
     trio.stage.until_listed("other", "status", "stopped");
+}
+
+#[test]
+fn a_step_that_its_standby_never_confirmed_is_not_called_refused() {
+    let mut trio = Trio::new();
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    trio.until_copied("lead");
+    trio.others.iter_mut().for_each(|(_, node)| node.take().unwrap().kill());
+    let mut socket = Socket::greet(&trio.stage, VERSION);
+    let line = "/heartbeat every 1h look";
+    socket.write(&json!({"type": "command", "command": "00000000000000aa", "agent": "lead", "line": line}));
+    trio.stage.until_hindered("lead", "voters");
+
+    signal(trio.stage.node_pid(), Signal::TERM);
+
+    text(&socket.read()["refusal"]["message"]).has("not known whether this was done");
+}
+
+#[test]
+fn a_send_on_a_node_that_has_lost_the_agent_says_why_it_waits_and_then_follows_it() {
+    let mut trio = Trio::new();
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    trio.until_copied("lead");
+    trio.near.take().unwrap().kill();
+    until("it is taken over", || trio.b().agent("lead")["node"] != "near");
+    trio.b().wait("lead");
+    trio.others.iter_mut().for_each(|(_, node)| node.take().unwrap().kill());
+    trio.near = Some(trio.stage.serve(&[]));
+
+    let send = trio.stage.start(&["send", "lead", "postcard"]);
+    until("it says why it waits", || send.stderr().contains("voters"));
+    trio.others.iter_mut().for_each(|(home, node)| *node = Some(home.serve(&[])));
+
+    send.end().remarks();
+    trio.stage.wait("lead").has_once("postcard");
 }
 
 #[test]

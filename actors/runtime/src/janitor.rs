@@ -3,15 +3,18 @@
 
 use std::{
     collections::HashSet,
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use troupe_config::Config;
-use troupe_protocol::{AgentId, agent::KernelState};
+use troupe_protocol::{
+    AgentId,
+    agent::{KernelState, Status},
+};
 
-use crate::{clock, files, moves, node::Shared, worktrees};
+use crate::{clock, directory::Row, files, moves, node::Shared, worktrees};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -19,6 +22,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const ARTIFACTS: [&str; 3] = ["output", "results", "outgoing"];
 /// A context is staged a moment before its agent is admitted. After this long, that is not going to happen.
 const ORPHAN_AGE: Duration = Duration::from_secs(3600);
+/// An agent that is moving in has been recorded as this node's well before its context is this old.
+const SPENT_AGE: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(node: Arc<Shared>) {
     let mut changes = node.settings.changes();
@@ -55,18 +60,38 @@ fn sweep(node: &Shared, retention: Option<Duration>, snapshot_ttl: Option<Durati
 
     if node.cluster.endpoint.is_some() {
         moves::sweep_left_behind(node);
+        sweep_spent_contexts(node);
     }
 
-    let owner = |path: &PathBuf| node.directory.get(path.file_name()?.to_str()?.parse().ok()?);
-    let is_old = |path: &PathBuf| {
-        let modified = path.metadata().and_then(|file| file.modified());
-        modified.is_ok_and(|at| SystemTime::now().duration_since(at).is_ok_and(|age| age > ORPHAN_AGE))
-    };
     // A child's placeholder is made again only when its parent wakes, which has not happened at start-up.
     if now.millis_since(node.started) > clock::millis(ORPHAN_AGE) / 2 {
         let contexts = files::entries(&node.home.contexts_dir());
-        contexts.filter(|path| owner(path).is_none() && is_old(path)).for_each(|path| files::discard(&path));
+        contexts
+            .filter(|path| owner(node, path).is_none() && is_older(path, ORPHAN_AGE))
+            .for_each(|path| files::discard(&path));
         worktrees::sweep(node);
         crate::skills::sweep(node);
     }
+}
+
+/// Removes the contexts that a takeover stranded: those of children that were then born on another node.
+fn sweep_spent_contexts(node: &Shared) {
+    for path in files::entries(&node.home.contexts_dir()) {
+        let Some(row) = owner(node, &path) else { continue };
+        let is_elsewhere = row.node != node.id
+            && row.version > 0
+            && node.cluster.members.owner(row.id).is_none_or(|owner| owner.node != node.id);
+        if (is_elsewhere || row.status == Status::Deleted) && is_older(&path, SPENT_AGE) {
+            files::discard(&path);
+        }
+    }
+}
+
+fn owner(node: &Shared, context: &Path) -> Option<Row> {
+    node.directory.get(context.file_name()?.to_str()?.parse().ok()?)
+}
+
+fn is_older(path: &Path, than: Duration) -> bool {
+    let modified = path.metadata().and_then(|file| file.modified());
+    modified.is_ok_and(|at| SystemTime::now().duration_since(at).is_ok_and(|age| age > than))
 }

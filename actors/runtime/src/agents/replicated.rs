@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use troupe_protocol::{AgentId, NodeId, Refusal, agent::Summary};
+use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, agent::Summary};
 
 use super::{
     lifecycle,
@@ -12,10 +12,11 @@ use super::{
 use crate::{
     failover::{self, Replica, Unsecured},
     node::Shared,
+    supervision::SupervisorMessage,
 };
 
-/// Ends the kernels, requests and gates of every replicated agent. A kernel's actor takes the worker with it,
-/// and the next worker waits for the lease before it does anything.
+/// Ends the kernels, requests and gates of every replicated agent. The next worker waits for the lease before
+/// it does anything. This is no crash, or a lease that comes and goes would fail the agent.
 pub(crate) fn fence(node: &Shared) {
     let awake: Vec<_> = node.agents.awake.iter().map(|slot| slot.clone()).collect();
     for slot in awake {
@@ -23,8 +24,9 @@ pub(crate) fn fence(node: &Shared) {
             .directory
             .get(slot.id)
             .is_some_and(|row| row.replicated && (!row.settled || slot.kernel_live()));
-        if let Some(kernel) = slot.kernel.latest().filter(|_| is_at_work) {
-            kernel.kill();
+        let supervisor = slot.kernel.latest().and_then(|kernel| kernel.try_get_supervisor());
+        if let Some(supervisor) = supervisor.filter(|_| is_at_work) {
+            let _ = supervisor.send_message(SupervisorMessage::StartOver);
         }
     }
 }
@@ -42,6 +44,13 @@ pub(crate) async fn drop_damaged(node: &Shared, id: AgentId) -> Result<(), Refus
     node.journal.evict(id).await?;
     node.agents.damaged.remove(&id);
     Ok(())
+}
+
+/// The step is committed here, and the standby may have it, so its callers must not take it for refused.
+fn undecided(cause: &Refusal) -> Refusal {
+    cause
+        .kind
+        .because(format!("{cause}, so it is not known whether this was done. Check before you repeat it."))
 }
 
 impl Worker {
@@ -68,11 +77,11 @@ impl Worker {
             Ok(()) => Ok(()),
             Err(Unsecured::Stopping(refusal)) => {
                 self.retired = true;
-                Err(refusal)
+                Err(undecided(&refusal))
             }
             Err(Unsecured::TakenOver(heir)) => {
                 self.surrender(heir).await;
-                Err(lifecycle::moved_away())
+                Err(undecided(&RefusalKind::Unreachable.because("another node has taken the agent over")))
             }
         }
     }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use troupe_core::Profile;
 use troupe_protocol::{
-    AgentId, Refusal, Timestamp,
+    AgentId, NodeId, Refusal, Timestamp,
     agent::{KernelState, Status},
 };
 
@@ -95,11 +95,15 @@ impl Mirrors {
     }
 }
 
+/// The parent's copy holds the folder `cwd` of a child on `home`. One that is leaving takes its copy along.
+pub(super) fn is_host(parent: &Row, home: NodeId, cwd: &str) -> bool {
+    !parent.moving && parent.node == home && parent.cwd == cwd
+}
+
 /// The agent whose copy holds this one's working folder: the topmost here that shares it.
 fn keeper(node: &Shared, agent: AgentId) -> AgentId {
-    let shared_with = |row: &Row| {
-        node.directory.get(row.parent?).filter(|parent| (parent.node, &parent.cwd) == (row.node, &row.cwd))
-    };
+    let shared_with =
+        |row: &Row| node.directory.get(row.parent?).filter(|parent| is_host(parent, row.node, &row.cwd));
     std::iter::successors(node.directory.get(agent), shared_with).last().map_or(agent, |row| row.id)
 }
 
@@ -123,6 +127,21 @@ pub(super) async fn send_first(
                 false => upload::send_empty(route, profile).await,
             }
         }
+        sent => sent,
+    }
+}
+
+/// Sends the workspace out of turn. One that cannot be copied at all is no reason to wait.
+pub(super) async fn send_now(
+    node: &Arc<Shared>,
+    ward: &Ward,
+    route: &Route,
+    profile: &Arc<Profile>,
+) -> Result<(), Refusal> {
+    ward.mirrors.enlist(profile);
+    let lock = ward.mirrors.update(profile.spec.id, |mirror| mirror.copy.clone()).unwrap_or_default();
+    match upload::send(node, route, profile, lock.lock_owned().await, true).await {
+        Err(refusal) if worktrees::is_lasting(&refusal) => Ok(()),
         sent => sent,
     }
 }

@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use troupe_core::{Event, Profile};
 use troupe_protocol::{
-    AgentId, NodeId, Refusal, Timestamp,
+    AgentId, NodeId, Refusal, RefusalKind, Timestamp,
     replica::{Record, ReplicaReply, ReplicaRequest},
 };
 
@@ -18,6 +18,8 @@ use crate::{
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 /// Finding a lease and a standby at the start takes a moment, which is no news.
 const UNREMARKED: Duration = Duration::from_millis(500);
+/// Long enough for a lost standby to be replaced.
+const STANDBY_WAIT: Duration = Duration::from_secs(10);
 /// Larger commits go in pages, from the journal.
 const DIRECT_BYTES: usize = 4 * 1024 * 1024;
 
@@ -49,6 +51,29 @@ impl Replica {
         let ward = Ward::of(node, profile.spec.root);
         ward.mirrors.enlist(profile);
         Self { ward, agent: profile.spec.id, confirmed: None, fresh: Vec::new() }
+    }
+
+    /// The standby has a shared folder in the parent's copy alone. So before a parent leaves, it gets that
+    /// folder for each child that stays in it.
+    pub(crate) async fn cover_lodgers(node: &Arc<Shared>, leaving: &Profile) -> Result<(), Refusal> {
+        let Some(ward) = node.failover.wards.get(&leaving.spec.root).map(|ward| ward.clone()) else {
+            return Ok(());
+        };
+        let mut lodgers = node.directory.children(Some(leaving.spec.id));
+        lodgers.retain(|row| row.node == node.id && row.cwd == leaving.cwd);
+        for row in lodgers {
+            let mut appointed = ward.standby.subscribe();
+            let found = async { appointed.wait_for(Option::is_some).await.ok().and_then(|standby| *standby) };
+            let standby = timeout(STANDBY_WAIT, found).await.ok().flatten().ok_or_else(|| {
+                RefusalKind::Unreachable
+                    .because(format!("{} works in its folder, and has no standby to keep that", row.name))
+            })?;
+            let (lodger, route) = (node.journal.load(row.id).await?, node.route_to_node(standby)?);
+            if let Some(profile) = lodger.profile() {
+                mirrors::send_now(node, &ward, &route, profile).await?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn note_commit(&mut self, records: Vec<Record>) {

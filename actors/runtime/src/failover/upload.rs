@@ -20,6 +20,7 @@ use troupe_protocol::{
 use super::{
     ask,
     manifest::{self, Scan},
+    mirrors,
 };
 use crate::{
     clock,
@@ -75,7 +76,7 @@ pub(super) async fn send(
         let began = clock::now();
         ignored = worktrees::prepare_for_copying(node, &session, fence.clone()).await?;
         let is_lodger = profile.spec.parent.as_ref().and_then(|parent| node.directory.get(parent.id));
-        let is_lodger = is_lodger.is_some_and(|parent| parent.node == node.id && parent.cwd == profile.cwd);
+        let is_lodger = is_lodger.is_some_and(|parent| mirrors::is_host(&parent, node.id, &profile.cwd));
         copy.worktree = match &profile.spec.workspace {
             Workspace::Folder(_) if is_lodger => None,
             Workspace::Folder(folder) => {

@@ -21,6 +21,7 @@ use crate::{
     Home,
     cluster::{Ownership, Route},
     contexts,
+    failover::Replica,
     files::{self, Scratch, blocking},
     node::Shared,
     sandbox, worktrees,
@@ -101,6 +102,7 @@ async fn hand_over(
     if !sealed {
         bring_to_rest(node, id).await?;
     }
+    Replica::cover_lodgers(node, profile).await?;
 
     let session = PathBuf::from(&profile.session_dir);
     let mut fence = sandbox::of(node, profile).await?;

@@ -89,7 +89,10 @@ pub(crate) async fn answer(
         }
         Request::Start { command, root } => start::start(node, session, command, root, replies).await,
         Request::Send { command, agent, text, mode, all } => {
-            send::send(node, command, &agent, text, mode, all).await
+            tokio::select! {
+                sent = send::send(node, command, &agent, text, mode, all) => sent,
+                never = send::explain_wait(node, &agent, replies) => match never {},
+            }
         }
         Request::Control { command, agent, control } => {
             control::control(node, command, &agent, control).await

@@ -1,11 +1,25 @@
 //! A user's mail. It leaves from this node's desk, on the same path as any other.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use troupe_core::Recipient;
-use troupe_protocol::{CommandId, MessageId, Refusal, client::Reply, mail::Mode};
+use troupe_protocol::{CommandId, MessageId, Refusal, RefusalKind, client::Reply, mail::Mode};
 
+use super::Replies;
 use crate::{admission, node::Shared, receipts};
+
+/// A send that takes no longer than this needs no word.
+const UNREMARKED: Duration = Duration::from_secs(1);
+
+/// A replicated agent of this node gives no receipt until its standby has the message. This says what holds that up.
+pub(super) async fn explain_wait(node: &Shared, agent: &str, replies: &Replies) -> Infallible {
+    tokio::time::sleep(UNREMARKED).await;
+    if let Some(row) = node.resolve(agent).ok().filter(|row| row.replicated && row.node == node.id) {
+        let hindrance = node.directory.until(|| node.directory.get(row.id)?.hindrance.clone()).await;
+        replies.remark(format!("the message waits for {}: {hindrance}", row.name));
+    }
+    std::future::pending().await
+}
 
 pub(crate) async fn send(
     node: &Arc<Shared>,
@@ -19,7 +33,11 @@ pub(crate) async fn send(
     let top = node.resolve(agent)?;
     if top.node == node.id && top.version > 0 {
         // Waking it first turns damage into a refusal, where it would otherwise be a receipt.
-        node.agent(top.id).read(|_| ()).await?;
+        match node.agent(top.id).read(|_| ()).await {
+            // It has left meanwhile, and the mail follows it.
+            Err(refusal) if refusal.kind == RefusalKind::Unreachable => {}
+            woken => woken?,
+        }
     }
     let rows = if all { node.directory.subtree(top.id) } else { vec![top] };
     let _passes = admission::passes(node, rows.iter().map(|row| row.id).collect()).await;

@@ -17,6 +17,8 @@ pub(crate) enum SupervisorMessage {
     Add(ChildSpec),
     /// The back-off is over.
     StartMissing,
+    /// Replaces every child at once. None has crashed, so the budget is not charged.
+    StartOver,
     /// From the supervisor with this id, which has no witness for it.
     Restarted(ActorId, Restart),
     Describe(oneshot::Sender<Description>),
@@ -68,6 +70,10 @@ impl Actor for Supervisor {
                 }
             }
             SupervisorMessage::StartMissing => state.start_missing(&myself).await?,
+            SupervisorMessage::StartOver => {
+                stop_in_reverse(&mut state.children).await;
+                state.start_missing(&myself).await?;
+            }
             SupervisorMessage::Restarted(child, restart) => {
                 state.report(state.position(child), restart, &myself);
             }
@@ -276,6 +282,17 @@ mod tests {
         let (top, _task) = Actor::spawn(None, Supervisor, plan).await.unwrap();
         assert_eq!(told.recv().await.unwrap().name, "brief");
         top.stop(None);
+    }
+
+    #[tokio::test]
+    async fn starting_over_is_not_charged_to_the_budget() {
+        let (supervisor, _task, mut lives) = supervise(Strategy::RestForOne).await;
+        for _ in 0..5 {
+            for name in ["first", "second", "third"] {
+                assert_eq!(lives.recv().await.unwrap().0, name);
+            }
+            supervisor.cast(SupervisorMessage::StartOver).unwrap();
+        }
     }
 
     #[tokio::test]
