@@ -13,8 +13,8 @@ from .model import Model
 from .plan import Action
 from .work import Work
 
-# How long a fault waits for the cell that it means to hit.
-AIM = 5
+# How long a fault waits for the cell that it means to hit. That of a node has a time to keep.
+AIM, NODE_AIM = 20, 2
 
 
 class Faults:
@@ -26,7 +26,7 @@ class Faults:
         if action.kind.startswith("model_"):
             self._model.fail(action.kind.removeprefix("model_"), action.seconds)
         elif action.kind.endswith("_node"):
-            self._busy_kernel(action)
+            self._busy_kernel(action, NODE_AIM)
             with self._turns[action.node]:
                 self._ledger.note("fault", kind=action.kind, node=action.node, seconds=action.seconds)
                 self._hit_node(self._work.nodes[action.node], action)
@@ -47,7 +47,7 @@ class Faults:
         node.serve()
 
     def _hit_agent(self, action: Action) -> bool:
-        kernel = self._busy_kernel(action)
+        kernel = self._busy_kernel(action, AIM)
         if action.kind == "crash_worker":
             with suppress(OSError, Refused):
                 return bool(client.once(self._work.nodes[action.via], type="kill_worker", agent=action.agent))
@@ -58,10 +58,10 @@ class Faults:
             return processes.strike(int(processes.status(kernel).get("PPid", 0)))
         return processes.strike(kernel, action.seconds if action.kind == "freeze_kernel" else None)
 
-    def _busy_kernel(self, action: Action) -> int | None:
+    def _busy_kernel(self, action: Action, patience: float) -> int | None:
         """Sets the agent to a slow cell, and returns its kernel once that runs."""
         self._work.send(action, action.token, [{"do": "nap", "seconds": 1.5, "mark": action.token}])
-        deadline = time.monotonic() + AIM
+        deadline = time.monotonic() + patience
         while time.monotonic() < deadline:
             with suppress(OSError, ValueError):
                 return int(self._ledger.mark(action.token).read_text())

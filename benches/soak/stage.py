@@ -73,13 +73,17 @@ class Stage:
             node.serve("--listen", "127.0.0.1:0", "--join", first.run("node", "invite"))
         for node in self.nodes.values():
             self._await_voters(node)
+        earlier = None
         for root in (member for member in script.cast if member.parent is None):
             node, prompt = self.nodes[root.node], letters.write(root.name, script.births(root.name))
             self.ledger.note("offered", token=root.name, mode="task", by="spawn")
             new = {"name": root.name, "prompt": prompt, "cwd": str(node.work), "replicated": root.replicated}
             client.command(node, type="start", root=new)
             self.ledger.note("acknowledged", token=root.name, to=[root.name])
-            client.ask(node, type="wait", agent=root.name)
+            # Two families at a time, so that the start is neither slow nor a stampede.
+            if earlier:
+                client.ask(self.nodes[earlier.node], type="wait", agent=earlier.name)
+            earlier = root
 
     def _await_voters(self, node: Node) -> None:
         def are_seated() -> bool:
