@@ -1,12 +1,14 @@
 //! What a provider needs sent back with a reply. Only the provider, API and model that wrote it get it.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 use troupe_protocol::{
     conversation::{Message, ModelReply, ToolCall},
     models::Api,
 };
 
-use crate::{Endpoint, Prompt, dialect::Dialect};
+use crate::{Endpoint, dialect::Dialect};
 
 const PROVIDER: &str = "provider";
 const API: &str = "api";
@@ -30,15 +32,20 @@ pub(crate) fn seal(mut fields: Fields, endpoint: &Endpoint, dialect: Dialect) ->
     fields.into()
 }
 
-/// The prompt's messages, each with its echo if that is to be sent.
+/// No earlier echo may be sent along with this message.
+pub(crate) fn is_fresh_start(message: &Message) -> bool {
+    matches!(message, Message::Assistant(ModelReply { echo: Some(echo), .. }) if echo[FRESH_START] == true)
+}
+
+/// The messages, each with its echo if that is to be sent.
 pub(crate) fn history<'a>(
     endpoint: &Endpoint,
-    prompt: &'a Prompt,
+    messages: &'a [Arc<Message>],
     dialect: Dialect,
 ) -> Vec<(&'a Message, Option<&'a Value>)> {
     let api = json!(endpoint.api);
     let is_own = |echo: &&Value| {
-        // The first release spoke one API, and named only the provider.
+        // An echo that names no API is from Chat Completions.
         let same_model = match echo.get(API) {
             Some(written) => *written == api && echo[MODEL] == endpoint.model,
             None => endpoint.api == Api::OpenaiChat,
@@ -46,7 +53,7 @@ pub(crate) fn history<'a>(
         same_model && echo[PROVIDER] == endpoint.provider
     };
     let mut wanted = dialect.echoes;
-    let newest_first = prompt.messages.iter().rev().map(|message| match &**message {
+    let newest_first = messages.iter().rev().map(|message| match &**message {
         Message::Assistant(reply) if wanted => {
             let echo = reply.echo.as_ref().filter(is_own);
             wanted = echo.is_none_or(|echo| echo[FRESH_START] != true);

@@ -23,9 +23,13 @@ pub(crate) fn to_bytes(request: &impl Serialize, prompt: &Prompt) -> Result<Vec<
     // With a little to spare, so that a large buffer is not moved as it grows.
     let mut bytes =
         Vec::with_capacity((2048 + text_bytes(prompt) + image_sizes(prompt).sum::<usize>()) * 9 / 8);
-    serde_json::to_writer(&mut bytes, request)
-        .map_err(|error| Failure::new(FaultKind::Rejected, format!("cannot encode the request: {error}")))?;
+    write(&mut bytes, request)?;
     Ok(bytes)
+}
+
+pub(crate) fn write(bytes: &mut Vec<u8>, part: &impl Serialize) -> Result<(), Failure> {
+    serde_json::to_writer(bytes, part)
+        .map_err(|error| Failure::new(FaultKind::Rejected, format!("cannot encode the request: {error}")))
 }
 
 fn text_bytes(prompt: &Prompt) -> usize {

@@ -29,6 +29,7 @@ pub struct Models {
     connections: Arc<Connections>,
     /// Where a server has refused the first guess.
     dialects: Arc<Mutex<HashMap<Served, Dialect>>>,
+    prefixes: Arc<chat::Prefixes>,
 }
 
 /// A request that the server has begun to answer.
@@ -72,7 +73,9 @@ impl Models {
         let mut dialect = first;
         loop {
             let (path, request) = match api {
-                Api::OpenaiChat => ("chat/completions", chat::request(endpoint, prompt, dialect)?),
+                Api::OpenaiChat => {
+                    ("chat/completions", chat::request(endpoint, prompt, dialect, &self.prefixes)?)
+                }
                 Api::OpenaiResponses => ("responses", responses::request(endpoint, prompt, dialect)?),
                 Api::Anthropic => ("messages", anthropic::request(endpoint, prompt, dialect)?),
             };

@@ -79,7 +79,7 @@ pub struct Tool {
 pub struct Prompt {
     /// Empty for none.
     pub system: Arc<str>,
-    pub messages: Vec<Arc<Message>>,
+    pub messages: Arc<Vec<Arc<Message>>>,
     pub tool: Option<Arc<Tool>>,
     /// `None` leaves it to the provider.
     pub thinking: Option<Thinking>,

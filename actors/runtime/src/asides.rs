@@ -67,7 +67,7 @@ async fn send(
         Progress::Hindrance(hindrance) => hinder(hindrance),
         Progress::Delta(_) | Progress::Parked(_) => {}
     };
-    let mut request = models::completion(agent, model, None, vec![Arc::new(Message::User { text })]);
+    let mut request = models::completion(agent, model, None, vec![Arc::new(Message::User { text })].into());
     request.parked_millis = parked_millis;
     let reply = models::complete(node, &request, progress).await;
     ticket.iter_mut().for_each(|ticket| ticket.is_cost_known = true);

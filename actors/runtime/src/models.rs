@@ -29,7 +29,7 @@ pub(crate) fn completion(
     agent: &AgentSpec,
     model: String,
     system: Option<Arc<str>>,
-    messages: Vec<Arc<Message>>,
+    messages: Arc<Vec<Arc<Message>>>,
 ) -> Completion {
     Completion {
         agent: Some(agent.id),

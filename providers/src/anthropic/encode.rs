@@ -20,7 +20,7 @@ use crate::{
 const NO_TEXT: &str = "(empty)";
 
 pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
-    let history = echo::history(endpoint, prompt, dialect);
+    let history = echo::history(endpoint, &prompt.messages, dialect);
     let mut messages = turns(&history, dialect);
     let mut system = (!prompt.system.trim_start().is_empty()).then(|| [Block::from(text(&*prompt.system))]);
 

@@ -3,9 +3,11 @@
 mod calls;
 mod decode;
 mod encode;
+mod messages;
+mod prefixes;
 mod thinking;
 
-pub(crate) use self::{decode::Decoder, encode::request};
+pub(crate) use self::{decode::Decoder, encode::request, prefixes::Prefixes};
 
 /// In an echo: `true` if the reasoning came in the field of this name.
 const REASONING_CONTENT: &str = "reasoning_content";

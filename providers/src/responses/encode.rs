@@ -48,7 +48,7 @@ pub(crate) fn output_limit(endpoint: &Endpoint) -> Option<u64> {
 
 fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<Item<'a>> {
     let (mut items, mut ids) = (Vec::with_capacity(prompt.messages.len()), UniqueIds::default());
-    for (message, echo) in echo::history(endpoint, prompt, dialect) {
+    for (message, echo) in echo::history(endpoint, &prompt.messages, dialect) {
         match message {
             Message::User { text } => items.push(Item::User { role: "user", content: text }),
             Message::Tool { call_id, text, images } => {

@@ -42,7 +42,7 @@ fn endpoint(base_url: &str) -> Endpoint {
 }
 
 fn prompt(messages: impl IntoIterator<Item = Message>) -> Prompt {
-    Prompt { messages: messages.into_iter().map(Arc::new).collect(), ..Prompt::default() }
+    Prompt { messages: Arc::new(messages.into_iter().map(Arc::new).collect()), ..Prompt::default() }
 }
 
 fn user(text: &str) -> Message {

@@ -200,7 +200,7 @@ pub struct Completion {
     /// `provider/id`.
     pub model: String,
     pub system: Arc<str>,
-    pub messages: Vec<Arc<Message>>,
+    pub messages: Arc<Vec<Arc<Message>>>,
     pub with_tool: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thinking: Option<Thinking>,

@@ -19,7 +19,8 @@ const DEFAULT_WINDOW: u64 = 128_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
-    messages: Vec<Arc<Message>>,
+    /// A request shares them, and is done with them before more are added.
+    messages: Arc<Vec<Arc<Message>>>,
     /// One for each message.
     marks: Vec<Mark>,
     /// The record that is being folded in.
@@ -65,7 +66,7 @@ struct Size {
 }
 
 impl Conversation {
-    pub(crate) fn messages(&self) -> &[Arc<Message>] {
+    pub(crate) fn messages(&self) -> &Arc<Vec<Arc<Message>>> {
         &self.messages
     }
 
@@ -142,7 +143,7 @@ impl Conversation {
         let folded = self.through(fold.through).len();
         let (marks, messages) = (mem::take(&mut self.marks), mem::take(&mut self.messages));
         self.size = Size::default();
-        for (&mark, message) in marks.iter().zip(&messages).take(folded) {
+        for (&mark, message) in marks.iter().zip(messages.iter()).take(folded) {
             let pin = fold.pinned.iter().find(|(seq, _)| *seq == mark.seq);
             if let (Some(&(seq, bytes)), Role::Task | Role::Instruction) = (pin, mark.role) {
                 self.push(mark, cut::kept(message, seq, bytes, 0));
@@ -156,7 +157,7 @@ impl Conversation {
         }
         let mut pictures_after: usize =
             messages[folded..].iter().map(|later| cut::pictures(later).len()).sum();
-        for (&mark, message) in marks.iter().zip(&messages).skip(folded) {
+        for (&mark, message) in marks.iter().zip(messages.iter()).skip(folded) {
             pictures_after -= cut::pictures(message).len();
             let pictures = fold.pictures.saturating_sub(pictures_after);
             self.push(mark, cut::kept(message, mark.seq, fold.cut_to.unwrap_or(usize::MAX), pictures));
@@ -234,7 +235,7 @@ impl Conversation {
         self.size.pictures += pictures.len();
         self.size.picture_bytes += pictures.iter().map(|picture| picture.data.len()).sum::<usize>();
         self.marks.push(mark);
-        self.messages.push(Arc::new(message));
+        Arc::make_mut(&mut self.messages).push(Arc::new(message));
     }
 
     fn count(&mut self, text: &str) {

@@ -207,6 +207,11 @@ impl Agent {
         self.conversation.messages()
     }
 
+    /// The same, with no copy made.
+    pub fn shared_messages(&self) -> Arc<Vec<Arc<Message>>> {
+        self.conversation.messages().clone()
+    }
+
     pub fn parked_since(&self) -> Option<Timestamp> {
         self.turn.as_ref()?.parked
     }

@@ -71,7 +71,7 @@ impl Worker {
     fn ask(&mut self, attempt: Attempt, profile: Arc<Profile>) {
         self.cancel_request();
         self.node.agents.feeds.begin_reply(self.slot.id);
-        let (spec, messages) = (&profile.spec, self.agent.messages().to_vec());
+        let (spec, messages) = (&profile.spec, self.agent.shared_messages());
         let request = Completion {
             parked_millis: self.agent.parked_since().map(|since| clock::now().millis_since(since)),
             ..models::completion(spec, spec.model.clone(), Some(profile.system.clone()), messages)
@@ -90,6 +90,8 @@ impl Worker {
                 Progress::Wasted(usage) => slot.input(Input::Wasted(usage)),
             };
             let reply = models::complete(&node, &request, update).await;
+            // Or the worker might have to copy the messages to add the reply.
+            drop(request);
             slot.hinder(None);
             slot.input(match reply {
                 Ok(reply) => Input::Replied { attempt, reply },

@@ -1,5 +1,7 @@
 //! What is sent.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use troupe_protocol::{
     conversation::{Message, ModelReply},
@@ -201,4 +203,35 @@ async fn an_echo_that_names_only_its_provider_still_goes_back() {
     let echo = Some(json!({"provider": "local", "reasoning_content": true}));
     let reply = ModelReply { reasoning: "hm".into(), echo, ..calling("a", "{}") };
     assert_eq!(sent_back(&reply, "local").await[0]["reasoning_content"], "hm");
+}
+
+#[tokio::test]
+async fn a_request_that_goes_on_from_the_last_is_the_same_as_one_written_anew() {
+    let server = Server::start([answer("ok")]).await;
+    let (models, mut endpoint) = (Models::default(), endpoint(&server.url));
+    let mut prompt = agent_prompt((0..100).map(|number| user(&number.to_string())));
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 0..150 {
+        let (messages, id) = (Arc::make_mut(&mut prompt.messages), format!("odd id {round}"));
+        match random.u8(..12) {
+            0 => endpoint.model = format!("model-{}", random.u8(..2)),
+            1 => prompt.system = format!("rules {round}").into(),
+            2 => messages[random.usize(..100)] = user("changed").into(),
+            3 => messages.truncate(messages.len().max(102) - 2),
+            4 => messages.push(result(&id, 1).into()),
+            5 => messages.push(user("more").into()),
+            _ => {
+                let echo = json!({"provider": endpoint.provider, "reasoning_details": [round],
+                                  "reasoning_content": random.bool(), "fresh_start": random.u8(..5) == 0});
+                let reply = ModelReply { echo: random.bool().then_some(echo), ..calling(&id, "{}") };
+                messages.extend([Message::Assistant(reply), result(&id, random.usize(..2))].map(Arc::new));
+            }
+        }
+        for models in [&models, &Models::default()] {
+            models.attempt(&endpoint, &prompt, drop).await.unwrap();
+        }
+    }
+    for (round, pair) in server.requests().chunks(2).enumerate() {
+        assert!(pair[0].body == pair[1].body, "the requests of round {round} differ");
+    }
 }

@@ -1,0 +1,184 @@
+//! Writes a conversation as Chat Completions messages, going on from where it last stopped.
+
+use std::{borrow::Cow, mem};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use troupe_protocol::conversation::{Message, ModelReply};
+
+use super::{REASONING_CONTENT, REASONING_DETAILS};
+use crate::{
+    Endpoint, Prompt,
+    call_ids::fitted,
+    dialect::Dialect,
+    echo,
+    encoding::{self, DataUrl, NO_REPLY},
+    fault::Failure,
+    vendor::Vendor,
+};
+
+/// Gemini's documented stand-in for the signature of a call that it did not make.
+const NO_SIGNATURE: &str = "skip_thought_signature_validator";
+
+#[derive(Default)]
+pub(super) struct Written {
+    /// The items of an array, with no brackets.
+    pub(super) json: Vec<u8>,
+    /// How many of the prompt's messages that covers.
+    messages: usize,
+    /// A server that has sent `reasoning_content` once may insist on it with every later call.
+    wants_reasoning: bool,
+}
+
+impl Written {
+    /// Adds the messages that it lacks. The prompt must begin with those that it has.
+    pub(super) fn catch_up(
+        &mut self,
+        endpoint: &Endpoint,
+        prompt: &Prompt,
+        dialect: Dialect,
+    ) -> Result<(), Failure> {
+        let added = &prompt.messages[self.messages..];
+        // These two change how earlier messages are written.
+        let joins_results = added.first().is_some_and(|first| matches!(**first, Message::Tool { .. }));
+        if joins_results || added.iter().any(|message| echo::is_fresh_start(message)) {
+            *self = Self::default();
+        }
+        if self.json.is_empty() && !prompt.system.is_empty() {
+            self.push(&WireMessage::System { content: &prompt.system })?;
+        }
+        let deepseek =
+            dialect.vendor == Vendor::DeepSeek || endpoint.model.to_lowercase().contains("deepseek");
+        // Whether the latest reply, whose calls the results refer to, is known to be this model's.
+        let mut own = false;
+        // A result holds only text, and nothing may come between results, so images follow the last of them.
+        let mut shown = Vec::new();
+
+        let mut history =
+            echo::history(endpoint, &prompt.messages[self.messages..], dialect).into_iter().peekable();
+        while let Some((message, echo)) = history.next() {
+            let wire = match message {
+                Message::User { text } => WireMessage::User { content: text },
+                Message::Tool { call_id, text, images } => {
+                    let (tool_call_id, (content, images)) =
+                        (fitted(call_id, own), encoding::result(text, images, dialect));
+                    if !images.is_empty() {
+                        shown.push(Part::Text { text: format!("Images from tool call {tool_call_id}:") });
+                        shown.extend(
+                            images
+                                .iter()
+                                .map(|image| Part::ImageUrl { image_url: Link { url: DataUrl(image) } }),
+                        );
+                    }
+                    WireMessage::Tool { tool_call_id, content }
+                }
+                Message::Assistant(reply) => {
+                    own = echo.is_some();
+                    self.wants_reasoning |= echo.is_some_and(|echo| echo[REASONING_CONTENT] == true);
+                    assistant(
+                        reply,
+                        echo,
+                        deepseek || self.wants_reasoning && !reply.calls.is_empty(),
+                        dialect,
+                    )
+                }
+            };
+            self.push(&wire)?;
+            if !shown.is_empty() && !matches!(history.peek(), Some((Message::Tool { .. }, _))) {
+                self.push(&WireMessage::Images { content: mem::take(&mut shown) })?;
+            }
+        }
+        self.messages = prompt.messages.len();
+        Ok(())
+    }
+
+    fn push(&mut self, message: &WireMessage) -> Result<(), Failure> {
+        if !self.json.is_empty() {
+            self.json.push(b',');
+        }
+        encoding::write(&mut self.json, message)
+    }
+}
+
+fn assistant<'a>(
+    reply: &'a ModelReply,
+    echo: Option<&'a Value>,
+    with_reasoning: bool,
+    dialect: Dialect,
+) -> WireMessage<'a> {
+    let own = echo.is_some();
+    let calls = reply.calls.iter().map(|call| WireCall {
+        id: fitted(&call.id, own),
+        r#type: "function",
+        function: Invocation { name: encoding::name(call), arguments: encoding::arguments(call) },
+        extra_content: call.echo.as_ref().filter(|_| own).map(Cow::Borrowed),
+    });
+    let mut tool_calls: Vec<_> = calls.collect();
+    if let Some(first) = tool_calls.first_mut().filter(|_| dialect.signed_calls) {
+        first
+            .extra_content
+            .get_or_insert_with(|| Cow::Owned(json!({"google": {"thought_signature": NO_SIGNATURE}})));
+    }
+    let text = Some(reply.text.as_str()).filter(|text| !text.trim_start().is_empty());
+    WireMessage::Assistant {
+        content: text.or(tool_calls.is_empty().then_some(NO_REPLY)),
+        reasoning_content: with_reasoning.then_some(if own { reply.reasoning.as_str() } else { "" }),
+        reasoning_details: echo.and_then(|echo| echo.get(REASONING_DETAILS)),
+        tool_calls,
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+enum WireMessage<'a> {
+    System {
+        content: &'a str,
+    },
+    User {
+        content: &'a str,
+    },
+    #[serde(rename = "user")]
+    Images {
+        content: Vec<Part<'a>>,
+    },
+    Assistant {
+        content: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reasoning_content: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reasoning_details: Option<&'a Value>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        tool_calls: Vec<WireCall<'a>>,
+    },
+    Tool {
+        tool_call_id: Cow<'a, str>,
+        content: Cow<'a, str>,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Part<'a> {
+    Text { text: String },
+    ImageUrl { image_url: Link<'a> },
+}
+
+#[derive(Serialize)]
+struct Link<'a> {
+    url: DataUrl<'a>,
+}
+
+#[derive(Serialize)]
+struct WireCall<'a> {
+    id: Cow<'a, str>,
+    r#type: &'static str,
+    function: Invocation<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_content: Option<Cow<'a, Value>>,
+}
+
+#[derive(Serialize)]
+struct Invocation<'a> {
+    name: &'a str,
+    arguments: Cow<'a, str>,
+}
