@@ -6,7 +6,7 @@ use troupe_protocol::{
     conversation::{CellResult, ModelReply, Restored, Usage},
     goals::Verdict,
     harness::{Refinement, Snapshot},
-    mail::Ack,
+    mail::{Ack, Body},
 };
 
 use crate::Event;
@@ -29,6 +29,15 @@ impl Decision {
     pub fn can_wait(&self) -> bool {
         let only_acks = self.events.iter().all(|event| matches!(event, Event::Acked { .. }));
         only_acks && self.effects.is_empty() && !self.frees_a_parcel
+    }
+
+    /// It does nothing but take acks and post letters to those who are `near`.
+    pub fn only_writes_to(&self, near: impl Fn(AgentId) -> bool) -> bool {
+        let is_mail = |event: &Event| match event {
+            Event::Posted { to, envelope } => matches!(envelope.body, Body::Letter { .. }) && near(*to),
+            _ => matches!(event, Event::Acked { .. }),
+        };
+        self.effects.is_empty() && self.events.iter().all(is_mail)
     }
 }
 

@@ -71,6 +71,7 @@ fn is_purged(node: &Shared, agent: AgentId) -> bool {
 }
 
 async fn deliver_remotely(node: &Shared, route: &Route, parcel: &Parcel) -> Result<Ack, Refusal> {
+    node.journal.sync().await?;
     let rows = node.directory.get(parcel.from).map(Arc::unwrap_or_clone).into_iter().collect();
     let request = PeerRequest::Deliver { parcel: Json(parcel.clone()), rows: Json(rows) };
     let PeerReply::Delivered { ack, receiver } = route.call(&request).await? else {

@@ -58,6 +58,8 @@ pub(super) struct Worker {
     pub(super) replica: Option<Replica>,
     /// Folded in, and waiting for the next commit.
     unsaved: Vec<Record>,
+    /// How many of the last stored records may not be on disk yet.
+    unsynced: u64,
     /// The last commit failed, with these inputs in it.
     stuck: Option<(JournalError, Vec<Input>)>,
     waiters: Vec<Waiter>,
@@ -86,6 +88,7 @@ impl Actor for SessionWorker {
             replica: None,
             rest: Rest::new(slot.has_had_worker.swap(true, Ordering::SeqCst)),
             unsaved: Vec::new(),
+            unsynced: 0,
             stuck: None,
             waiters: Vec::new(),
             retired: false,
@@ -141,6 +144,7 @@ impl Worker {
     /// Returns false if the records are damaged and the agent has been set aside.
     async fn replay(&mut self) -> Result<bool, JournalError> {
         self.unsaved.clear();
+        self.unsynced = 0;
         let (journal, id) = (&self.node.journal, self.slot.id);
         let mut loaded = journal.load(id).await;
         if let (Err(JournalError::Damaged(damage)), true) = (&loaded, id == self.node.id.desk()) {
@@ -173,7 +177,7 @@ impl Worker {
             .extend((first_seq..).zip(&decision.events).map(|(seq, event)| Record::new(seq, now, event)));
         let flushing = self.rest.is_flush_due();
         if (flushing || !decision.can_wait())
-            && let Err(error) = self.commit(&decision.events).await
+            && let Err(error) = self.commit(&decision, flushing).await
         {
             answers.into_iter().for_each(|answer| answer(Err(error.clone().into())));
             return self.get_stuck(error, inputs).await;
@@ -244,19 +248,35 @@ impl Worker {
         (step.finish(), inputs, answers)
     }
 
-    async fn commit(&mut self, events: &[Event]) -> Result<(), JournalError> {
-        if !self.unsaved.is_empty() {
-            let records = std::mem::take(&mut self.unsaved);
+    async fn commit(&mut self, decision: &Decision, flushing: bool) -> Result<(), JournalError> {
+        if self.unsaved.is_empty() {
+            return Ok(());
+        }
+        let records = std::mem::take(&mut self.unsaved);
+        if !flushing && self.can_share_a_sync(decision) {
+            self.unsynced += records.len() as u64;
+            self.node.journal.append_unsynced(&self.agent, records).await?;
+        } else {
             let copies = self.replica().map(|_| records.iter().map(Record::for_standby).collect());
             self.node.journal.append(&self.agent, records).await?;
+            self.unsynced = 0;
             self.replica.iter_mut().zip(copies).for_each(|(replica, copies)| replica.note_commit(copies));
-            self.node.agents.feeds.commit(self.slot.id, self.agent.version(), events);
         }
+        self.node.agents.feeds.commit(self.slot.id, self.agent.version(), &decision.events);
         Ok(())
     }
 
+    /// Letters to agents of this node reach the disk with their receivers' commits, which follow at once in
+    /// the same log. Receipts, and parcels that leave the node after all, wait for a sync.
+    fn can_share_a_sync(&self, decision: &Decision) -> bool {
+        let is_here = |agent| self.node.directory.get(agent).is_some_and(|row| row.node == self.node.id);
+        self.agent.profile().is_some_and(|profile| !profile.spec.replicated)
+            && decision.only_writes_to(is_here)
+    }
+
+    /// The version that no crash or power cut can undo.
     pub(super) fn committed_version(&self) -> u64 {
-        self.agent.version() - self.unsaved.len() as u64
+        self.agent.version() - self.unsaved.len() as u64 - self.unsynced
     }
 
     /// Goes back to what the journal holds, says why, and tries the same inputs again in a while.

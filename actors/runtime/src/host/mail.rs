@@ -27,7 +27,8 @@ impl Caller<'_> {
         let send = self
             .agent()
             .act(move |step| step.send(&admission::recipient(&node, &row, Some(relation)), &text, mode));
-        Ok(receipts::after_ack(self.node, send.await?).await)
+        let receipt = receipts::after_ack(self.node, send.await?).await;
+        self.once_on_disk(receipt).await
     }
 
     pub(super) async fn broadcast(self, text: String, mode: Mode) -> Result<Vec<Receipt>, Refusal> {
@@ -50,7 +51,16 @@ impl Caller<'_> {
         let send = self
             .agent()
             .act(move |step| Ok(recipients.iter().map(|to| (to.id, step.send(to, &text, mode))).collect()));
-        Ok(receipts::of_each(self.node, send.await?).await)
+        let receipts = receipts::of_each(self.node, send.await?).await;
+        self.once_on_disk(receipts).await
+    }
+
+    /// A receiver on this node syncs the sender's record along with its own, unless it has failed to answer.
+    async fn once_on_disk<T>(self, receipt: T) -> Result<T, Refusal> {
+        self.node.journal.sync().await.map_err(|error| {
+            RefusalKind::Failed.because(format!("the message is sent, but a power cut may lose it: {error}"))
+        })?;
+        Ok(receipt)
     }
 
     pub(super) async fn message_status(self, text: &str) -> Result<Receipt, Refusal> {

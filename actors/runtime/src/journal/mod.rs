@@ -125,6 +125,22 @@ impl Journal {
         self.commit(Change::append(agent, records, agent.is_busy(), checkpoint)).await
     }
 
+    /// As [`Self::append`], but they reach the disk only with the next commit or [`Self::sync`].
+    pub(crate) async fn append_unsynced(
+        &self,
+        agent: &Agent,
+        records: Vec<Record>,
+    ) -> Result<(), JournalError> {
+        let checkpoint = read::is_checkpoint_due(agent.version(), records.len());
+        let append = Change::append(agent, records, agent.is_busy(), checkpoint);
+        self.commit(Change::Unsynced(Box::new(append))).await
+    }
+
+    /// Returns once all that has been appended is on disk, which is nearly always at once.
+    pub(crate) async fn sync(&self) -> Result<(), JournalError> {
+        if self.0.queue.is_synced() { Ok(()) } else { self.commit(Change::Nothing).await }
+    }
+
     /// Replaces all the records of `agent` with those that give its present state.
     pub(crate) async fn replace(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
         let append = Change::append(agent, records, agent.is_busy(), false);

@@ -58,6 +58,16 @@ pub(super) fn connect(path: &Path) -> Result<Connection, JournalError> {
     Ok(connection)
 }
 
+/// Whether this connection's commits wait for the disk. Either way, a power cut leaves a prefix of them.
+pub(super) fn sync_commits(connection: &Connection, syncs: bool) -> rusqlite::Result<()> {
+    connection.execute_batch(if syncs { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })
+}
+
+/// Writes the first page as it is.
+pub(super) fn touch(connection: &Connection) -> rusqlite::Result<()> {
+    connection.pragma_update(None, "user_version", format(connection)?)
+}
+
 fn open(path: &Path, access: OpenFlags) -> Result<Connection, JournalError> {
     let connection = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.busy_timeout(BUSY_LIMIT)?;

@@ -42,7 +42,9 @@ pub(super) enum Change {
         key: String,
         value: Option<String>,
     },
-    /// Completes after everything queued before it.
+    /// Written, and on disk once any later commit is, since the log is one file that is synced whole.
+    Unsynced(Box<Change>),
+    /// Completes once everything queued before it is on disk.
     Nothing,
 }
 
@@ -66,12 +68,18 @@ type Reply = oneshot::Sender<Result<(), JournalError>>;
 pub(super) struct Queue {
     waiting: Mutex<Vec<(Change, Option<Reply>)>>,
     filled: Condvar,
+    /// False while the log may end in changes that a power cut would undo, as it may after a crash.
+    is_synced: AtomicBool,
 }
 
 impl Queue {
     pub(super) fn push(&self, change: Change, reply: Option<Reply>) {
         self.waiting.lock().push((change, reply));
         self.filled.notify_one();
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.is_synced.load(Ordering::SeqCst)
     }
 
     /// Everything that waits. Empty only once the writer is closing.
@@ -108,8 +116,9 @@ impl Actor for Writer {
         let (source, is_closing) = (journal.clone(), closing.clone());
         let thread = thread::Builder::new().name("journal".into()).spawn(move || {
             let _tie = KillOnDrop(myself.get_cell());
-            while let group @ [_, ..] = source.0.queue.take(&is_closing).as_mut_slice() {
-                commit_group(&mut connection, group);
+            let queue = &source.0.queue;
+            while let group @ [_, ..] = queue.take(&is_closing).as_mut_slice() {
+                commit_group(&mut connection, &queue.is_synced, group);
             }
         })?;
         Ok(WriterThread { journal, closing, thread: Some(thread) })
@@ -139,11 +148,11 @@ impl Drop for KillOnDrop {
     }
 }
 
-fn commit_group(connection: &mut Connection, group: &mut [(Change, Option<Reply>)]) {
-    let result = commit(connection, group.iter().map(|(change, _)| change));
+fn commit_group(connection: &mut Connection, is_synced: &AtomicBool, group: &mut [(Change, Option<Reply>)]) {
+    let result = commit(connection, is_synced, group.iter().map(|(change, _)| change));
     if result.is_err() && group.len() > 1 {
         // One change that meets a damaged page must not fail the others.
-        return group.chunks_mut(1).for_each(|alone| commit_group(connection, alone));
+        return group.chunks_mut(1).for_each(|alone| commit_group(connection, is_synced, alone));
     }
     if result.is_ok() && group.iter().any(|(change, _)| matches!(change, Change::Purge(_))) {
         // Failing only leaves the text there until the log is next written over.
@@ -156,15 +165,28 @@ fn commit_group(connection: &mut Connection, group: &mut [(Change, Option<Reply>
 
 fn commit<'a>(
     connection: &mut Connection,
-    changes: impl Iterator<Item = &'a Change>,
+    is_synced: &AtomicBool,
+    mut changes: impl Iterator<Item = &'a Change> + Clone,
 ) -> Result<(), JournalError> {
-    let mut changes = changes.filter(|change| !matches!(change, Change::Nothing)).peekable();
-    if changes.peek().is_none() {
+    let was_synced = is_synced.load(Ordering::SeqCst);
+    if was_synced && changes.clone().all(|change| matches!(change, Change::Nothing)) {
         return Ok(());
     }
+    let syncs = changes.clone().any(|change| !matches!(change, Change::Unsynced(_)));
+    is_synced.store(was_synced && syncs, Ordering::SeqCst);
+    if !(was_synced && syncs) {
+        schema::sync_commits(connection, syncs)?;
+    }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let rows_before = transaction.total_changes();
     changes.try_for_each(|change| write(&transaction, change))?;
-    Ok(transaction.commit()?)
+    // SQLite syncs only a commit that has written a page.
+    if syncs && !was_synced && transaction.total_changes() == rows_before {
+        schema::touch(&transaction)?;
+    }
+    transaction.commit()?;
+    is_synced.store(syncs, Ordering::SeqCst);
+    Ok(())
 }
 
 pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
@@ -203,6 +225,7 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
             run("DELETE FROM facts WHERE kind = ? AND key = ?", params![fact.as_str(), key])
         }
         Change::Together(changes) => changes.iter().try_for_each(|change| write(connection, change)),
+        Change::Unsynced(change) => write(connection, change),
         Change::Nothing => Ok(()),
     }
 }

@@ -82,3 +82,25 @@ fn a_newer_format_is_refused_and_never_touched() {
     assert_eq!(disk.try_repair().err(), newer);
     assert!(fs::read(&disk.path).unwrap() == before);
 }
+
+#[tokio::test]
+async fn an_unsynced_append_is_synced_by_whatever_comes_next() {
+    let disk = Disk::new();
+    let open = disk.open().await;
+    let (journal, mut agent) = (&open.journal, open.store(1, &life(1, 1)).await);
+    let log_bytes = || beside(&disk.path, "-wal").metadata().unwrap().len();
+    // A commit that writes no page would not sync the log, and neither of these has a row to change.
+    let nothing_to_remove = async || journal.set::<u32>(Fact::Invite, "absent".to_owned(), None).await;
+    for sync in [journal.sync().boxed_local(), nothing_to_remove().boxed_local()] {
+        let records = fold(&mut agent, &[heard("more".to_owned())]);
+        journal.append_unsynced(&agent, records).await.unwrap();
+        let before = log_bytes();
+        assert!(!journal.0.queue.is_synced());
+        sync.await.unwrap();
+        assert!(journal.0.queue.is_synced() && log_bytes() > before);
+    }
+    let before = log_bytes();
+    journal.sync().await.unwrap();
+    assert_eq!(journal.load(AgentId(1)).await, Ok(agent));
+    assert_eq!(log_bytes(), before);
+}
