@@ -218,8 +218,8 @@ class Kernel:
     def _write_history(self, cell: Cell) -> None:
         if self._history:
             try:
-                with open(self._history, "a", encoding="utf-8") as file:
-                    file.write(f"# %% cell {cell.number}\n{cell.code.rstrip()}\n\n")
+                with open(self._history, "ab") as file:
+                    file.write(f"# %% cell {cell.number}\n{cell.code.rstrip()}\n\n".encode())
             except OSError as error:
                 self._notices.append(f"This cell could not be added to history.py: {error}")
 

@@ -1,4 +1,4 @@
-"""Saves the namespace by forking, and restores it. This file decides when; `saver` does the writing."""
+"""Saves the namespace, as a rule by forking, and restores it. This file decides when; `saver` does the writing."""
 
 import fcntl
 import json
@@ -16,6 +16,7 @@ from typing import Any
 from ..channel import start_thread
 from ..skills.dependencies import EXPOSED, ON_PATH
 from . import restore, saver, store
+from .small import is_small_and_plain
 from .variables import Variables
 
 # So many cells in quick succession are each saved at once. Past that, the node asks for a save shortly after.
@@ -110,17 +111,18 @@ class Snapshots:
         return {started.pid for started in self._savers}
 
     def save(self, still_changing: bool, verify: bool = False) -> None:
-        """Returns once the state is captured, which is long before it is written."""
+        """Returns once the state is captured, which for all but a small one is long before it is written."""
         self._changed = still_changing
         self._generation += 1
         values = self._variables.current()
         job = self._job(values, verify)
         try:
             self._folder.create()
-            if values:
-                self._fork(job)
+            is_alone = not still_changing and all(started.done.is_set() for started in self._savers)
+            if not values or (is_alone and is_small_and_plain(values)):
+                self._record(job.generation, job.write_now(values))
             else:
-                self._record(job.generation, job.write({}, {}, durable=False))
+                self._fork(job)
         except (OSError, RuntimeError) as error:
             self._record(job.generation, {"error": str(error)})
 

@@ -351,3 +351,26 @@ async fn expiry_never_takes_the_newest_good_snapshot() {
     expire_snapshots(&stage.options.session_dir, Duration::ZERO);
     assert_eq!(stage.snapshots("snapshot"), both[1..]);
 }
+
+#[tokio::test]
+async fn only_a_small_and_plain_namespace_is_saved_without_a_fork() {
+    let stage = Stage::new().await;
+    let watch = "import os; os.register_at_fork(after_in_parent=lambda: open('forks', 'a', buffering=1).write('.\\n'))";
+    let cases = [
+        ("x = {'a': [1, 2.5, None, (b'b', {True})]}", false),
+        ("x = 'a' * 100_000", true),
+        ("x = list(range(1000))", true),
+        ("x = []; x.append(x)", true),
+        ("x = [type('Text', (str,), {})()]", true),
+        ("x = type(os)('made_up')", true),
+    ];
+    for (code, forks) in cases {
+        fs::write(stage.work("forks"), "").unwrap();
+        let kernel = stage.kernel().await;
+        stage.ok(&kernel, &format!("{watch}\n{code}")).await;
+        // The next cell starts only once the save has begun.
+        assert_eq!(stage.ok(&kernel, "os.path.getsize('forks') > 0").await == "True", forks, "{code}");
+        let (kernel, _) = stage.crash(kernel).await;
+        assert_eq!(stage.ok(&kernel, "'x' in globals()").await, "True", "{code}");
+    }
+}
