@@ -1,6 +1,11 @@
 //! The configuration and keys in force. Each client's hello refreshes them, so edits need no restart.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    cmp::Reverse,
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -27,6 +32,7 @@ pub(crate) struct Current {
     home: Home,
     sources: Sources,
     providers: Mutex<BTreeMap<Server, Arc<Providers>>>,
+    keys: OnceLock<Vec<String>>,
 }
 
 /// The providers as one family sees them.
@@ -59,7 +65,7 @@ impl Settings {
         })?;
         keep_as_last_good(home, &sources);
         let vault = Vault::new(environment, &config.wanted_variables());
-        let current = Current { config, vault, home: home.clone(), sources, providers: Mutex::default() };
+        let current = Current::new(config, vault, home.clone(), sources);
         Ok(Self { current: watch::Sender::new(Arc::new(current)) })
     }
 
@@ -99,7 +105,7 @@ impl Settings {
             let (sources, config) =
                 edited.unwrap_or_else(|| (current.sources.clone(), current.config.clone()));
             keep_as_last_good(&home, &sources);
-            *current = Arc::new(Current { config, vault, home, sources, providers: Mutex::default() });
+            *current = Arc::new(Current::new(config, vault, home, sources));
             true
         });
         result
@@ -120,6 +126,10 @@ fn keep_as_last_good(home: &Home, sources: &Sources) {
 }
 
 impl Current {
+    fn new(config: Config, vault: Vault, home: Home, sources: Sources) -> Self {
+        Self { config, vault, home, sources, providers: Mutex::default(), keys: OnceLock::new() }
+    }
+
     pub(crate) fn retry_policy(&self) -> RetryPolicy {
         let retry = &self.config.retry;
         RetryPolicy {
@@ -139,16 +149,21 @@ impl Current {
         }
     }
 
-    /// Every provider's key that this node knows.
-    pub(crate) fn keys(&self) -> Vec<&str> {
-        let variables = self.config.key_variables();
-        let exported = variables.iter().flat_map(|name| self.vault.values(name));
-        let all = exported.chain(self.config.stored_keys()).map(str::trim);
-        all.filter(|key| key.len() >= SHORTEST_REAL_KEY).collect()
+    /// Every provider's key that this node knows. Longest first, so that one which holds another is found whole.
+    pub(crate) fn keys(&self) -> &[String] {
+        self.keys.get_or_init(|| {
+            let variables = self.config.key_variables();
+            let exported = variables.iter().flat_map(|name| self.vault.values(name));
+            let all = exported.chain(self.config.stored_keys()).map(str::trim);
+            let mut keys: Vec<_> =
+                all.filter(|key| key.len() >= SHORTEST_REAL_KEY).map(str::to_owned).collect();
+            keys.sort_by_key(|key| Reverse(key.len()));
+            keys
+        })
     }
 
     pub(crate) fn blank_keys<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        self.keys().into_iter().fold(Cow::Borrowed(text), |text, key| {
+        self.keys().iter().fold(Cow::Borrowed(text), |text, key| {
             if text.contains(key) { Cow::Owned(text.replace(key, "[key]")) } else { text }
         })
     }
@@ -165,14 +180,14 @@ impl Current {
 }
 
 pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
-    let window = model.and_then(|model| pinned(config, model)?.context_window());
+    let choice = model.and_then(|model| pinned(config, model));
     Limits {
         max_depth: config.runtime.max_rlm_depth,
         max_running_children: config.children.max_concurrent,
         max_steps: config.harness.max_steps,
         max_hops: config.runtime.max_message_hops,
-        context_window: window,
-        max_output_tokens: model.and_then(|model| pinned(config, model)?.max_output_tokens()),
+        context_window: choice.as_ref().and_then(ModelChoice::context_window),
+        max_output_tokens: choice.as_ref().and_then(ModelChoice::max_output_tokens),
         result_mode: match config.children.result_mode {
             ChildResultMode::FileAndMessage => ResultMode::FileAndMessage,
             ChildResultMode::File => ResultMode::File,

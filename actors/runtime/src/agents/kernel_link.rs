@@ -68,7 +68,7 @@ pub(super) async fn options(node: &Shared, slot: &Slot, profile: &Profile) -> Re
         save_history: config.repl.save_history,
         skills,
         secret_names: secrets.map(|(name, _)| name.clone()).collect(),
-        keys: Keys::new(move || settings.borrow().keys().into_iter().map(str::to_owned).collect()),
+        keys: Keys::new(move || settings.borrow().keys().to_vec()),
         environment,
         sandbox: fence.map(|fence| fence.sandbox),
     })

@@ -1,11 +1,8 @@
 //! Looking for a harness's changes before a model request, without letting a slow or frozen node hold that up.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 use troupe_protocol::{
     NodeId,
@@ -35,7 +32,7 @@ struct Keeper {
 
 impl Keepers {
     fn with<T>(&self, keeper: NodeId, act: impl FnOnce(&mut Keeper) -> T) -> T {
-        act(self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(keeper).or_default())
+        act(self.0.lock().entry(keeper).or_default())
     }
 }
 
