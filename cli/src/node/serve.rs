@@ -1,8 +1,8 @@
 //! The process that holds a node, in the foreground or under a keeper.
 
-use std::{future, process::Command, time::Duration};
+use std::{future, process::Command, thread, time::Duration};
 
-use tokio::time::timeout;
+use tokio::{runtime::Builder, time::timeout};
 use troupe_protocol::RELEASE;
 use troupe_runtime::{Client, ClientError, Ending, Home, Node, NodeOptions, StartError};
 
@@ -28,7 +28,10 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
     }
     let binary = os::binary_path()?;
 
-    let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
+    // The other half is for kernels and the journal. More threads would mostly wake each other.
+    let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    let runtime =
+        Builder::new_multi_thread().worker_threads(threads).enable_all().build().context("cannot start")?;
     let ending = runtime.block_on(hold(place, options, log));
     runtime.shutdown_background();
 
