@@ -104,6 +104,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// Whether kernels write snapshots.
+    pub fn saves_variables(&self) -> bool {
+        self.repl.persistent && self.session.enable_snapshot
+    }
+
     /// A missing file counts as an empty one. Having no provider is an error only in [`Config::model`].
     pub fn load(home: &Path, environment: &Environment) -> Result<Self, ConfigError> {
         Self::parse(home, &Sources::read(home)?, environment)

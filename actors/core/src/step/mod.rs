@@ -13,11 +13,12 @@ mod kernel;
 mod moving;
 mod receive;
 mod repeats;
+mod reviews;
+mod run_once;
 mod send;
 mod settle;
 mod takeover;
 mod timers;
-mod tools;
 mod turn;
 mod withdraw;
 

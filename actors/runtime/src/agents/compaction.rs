@@ -41,7 +41,7 @@ impl Worker {
             }
             let config = &node.settings.current().config;
             let mut sections = Vec::new();
-            if slot.kernel_live() || (config.repl.persistent && config.session.enable_snapshot) {
+            if slot.kernel_live() || config.saves_variables() {
                 let folder = PathBuf::from(&profile.session_dir);
                 sections.extend(blocking(move || variables(&folder)).await);
             }

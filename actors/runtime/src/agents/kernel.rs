@@ -172,7 +172,9 @@ impl State {
             }
             KernelMessage::Started(_) => {}
             KernelMessage::Output(text, _taken) => {
-                self.running.as_ref().inspect(|running| self.slot.execs.output(running.cell.number, &text));
+                if let Some(running) = &self.running {
+                    self.slot.execs.output(running.cell.number, &text);
+                }
                 self.node.agents.feeds.stream(self.slot.id, Delta::Output(text));
             }
             KernelMessage::Finished { result, kernel_ended } => {

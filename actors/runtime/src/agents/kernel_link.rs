@@ -57,14 +57,15 @@ pub(super) async fn options(node: &Shared, slot: &Slot, profile: &Profile) -> Re
     }
 
     let skills = crate::skills::for_kernel(node, profile, &environment, |reason| slot.hinder(reason)).await;
-    let saves = config.repl.persistent && config.session.enable_snapshot;
     let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));
     let settings = node.settings.changes();
     Ok(KernelOptions {
         cwd: PathBuf::from(&profile.cwd),
         session_dir,
         context: spec.context.map(|context| (contexts::path(&node.home, spec.id), context.format)),
-        snapshots: saves.then_some(SnapshotOptions { interval: config.session.auto_save_interval }),
+        snapshots: config
+            .saves_variables()
+            .then_some(SnapshotOptions { interval: config.session.auto_save_interval }),
         save_history: config.repl.save_history,
         skills,
         secret_names: secrets.map(|(name, _)| name.clone()).collect(),

@@ -95,7 +95,7 @@ async fn follow_settings(node: &Arc<Shared>) {
         let queued = node.directory.all().into_iter().filter(|row| row.status == Status::Queued);
         let parents = queued.filter_map(|row| node.directory.get(row.parent?));
         for parent in parents.filter(|parent| parent.node == node.id) {
-            let _ = submit(node, parent.id, Job::Until(Box::new(|_| true)));
+            let _ = submit(node, parent.id, Job::wake());
         }
     }
 }
@@ -192,7 +192,15 @@ pub(super) fn set_aside(node: &Arc<Shared>, slot: &Slot, refusal: Refusal) {
 
 /// Takes the slot off the map unless a job has arrived. From then on, a job starts a new one.
 pub(super) fn try_vacate(node: &Shared, slot: &Slot) -> bool {
-    node.agents.awake.remove_if(&slot.id, |_, slot| slot.waiting_jobs() == 0).is_some()
+    let is_idle = |_: &_, slot: &Arc<Slot>| {
+        let is_idle = slot.waiting_jobs() == 0;
+        // Under the map's lock, so that it is never the feed of the agent's next worker.
+        if is_idle {
+            node.agents.feeds.release(slot.id);
+        }
+        is_idle
+    };
+    node.agents.awake.remove_if(&slot.id, is_idle).is_some()
 }
 
 pub(super) fn stop_actors(slot: &Slot) {
@@ -203,7 +211,7 @@ pub(super) fn stop_actors(slot: &Slot) {
 
 /// Crashes the agent's session worker, as a drill, and returns when it is dead.
 pub(crate) async fn kill_worker(node: &Arc<Shared>, id: AgentId) -> Result<(), Refusal> {
-    let slot = node.agent(id).submit(Job::Until(Box::new(|_| true)))?;
+    let slot = node.agent(id).submit(Job::wake())?;
     node.agent(id).read(|_| ()).await?;
     if let Some(worker) = slot.worker.latest() {
         let _ = worker.kill_and_wait(None).await;

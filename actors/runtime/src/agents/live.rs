@@ -39,7 +39,7 @@ struct Feed {
 
 /// An agent at one moment, and everything after it.
 pub(crate) struct Following {
-    /// 0 if it has made no record since the node started.
+    /// 0 if it has made no record since it woke.
     pub(crate) committed: u64,
     pub(crate) so_far: Vec<Delta>,
     pub(crate) live: broadcast::Receiver<Live>,
@@ -95,6 +95,12 @@ impl Feeds {
         if feed.forget_reply() {
             feed.send(Live::Voided);
         }
+    }
+
+    /// The agent has gone to sleep, and its row says how many records it has.
+    pub(super) fn release(&self, agent: AgentId) {
+        self.0
+            .remove_if(&agent, |_, feed| feed.followers.as_ref().is_none_or(|all| all.receiver_count() == 0));
     }
 
     pub(super) fn close(&self, agent: AgentId, why: Live) {

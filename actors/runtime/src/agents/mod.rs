@@ -140,7 +140,7 @@ impl<'a> AgentHandle<'a> {
 
     /// Has its kernel save and end, and waits for that.
     pub(crate) async fn close_kernel(self) -> Result<(), Refusal> {
-        let slot = self.submit(Job::Until(Box::new(|_| true)))?;
+        let slot = self.submit(Job::wake())?;
         let (done, closed) = oneshot::channel();
         let _ = slot.kernel.actor().await.cast(kernel::KernelMessage::Close(Some(done)));
         let _ = closed.await;

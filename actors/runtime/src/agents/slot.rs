@@ -146,6 +146,11 @@ impl Slot {
 }
 
 impl Job {
+    /// Does nothing, but like any job it wakes the agent.
+    pub(super) fn wake() -> Self {
+        Self::Until(Box::new(|_| true))
+    }
+
     pub(super) fn refuse(self, refusal: &Refusal) {
         if let Self::Act(act) = self {
             act(Err(refusal.clone()))(Err(refusal.clone()));

@@ -250,6 +250,10 @@ impl Worker {
 
     async fn commit(&mut self, decision: &Decision, flushing: bool) -> Result<(), JournalError> {
         if self.unsaved.is_empty() {
+            if flushing && self.unsynced > 0 {
+                self.node.journal.sync().await?;
+                self.unsynced = 0;
+            }
             return Ok(());
         }
         let records = std::mem::take(&mut self.unsaved);

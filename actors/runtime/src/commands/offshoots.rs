@@ -145,7 +145,7 @@ async fn copy_past(call: &Call<'_>, source: &Profile, session: &Path) -> Result<
     let (node, folder) = (call.node, PathBuf::from(&source.session_dir));
     let last_cell = call.agent().read(|agent| agent.last_finished_cell()).await?;
     let current = node.settings.current();
-    let saves = current.config.repl.persistent && current.config.session.enable_snapshot;
+    let saves = current.config.saves_variables();
     let deadline = Instant::now() + SAVE_WAIT;
     let saved = loop {
         let is_live = node.directory.get(call.id).is_some_and(|row| row.kernel == KernelState::Live);
