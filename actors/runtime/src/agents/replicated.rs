@@ -62,7 +62,8 @@ impl Worker {
     /// Returns once the agent may act on all that it has committed.
     pub(super) async fn secure(&mut self) -> Result<(), Refusal> {
         let version = self.committed_version();
-        let (Some(_), Some(profile)) = (self.replica().map(drop), self.agent.profile()) else {
+        self.replica();
+        let (Some(replica), Some(profile)) = (&mut self.replica, self.agent.profile()) else {
             return Ok(());
         };
         let (node, id) = (&self.node, self.slot.id);
@@ -72,7 +73,6 @@ impl Worker {
                 node.directory.publish(Summary { hindrance: Some(hindrance), ..Summary::clone(&row) });
             }
         };
-        let Some(replica) = &mut self.replica else { return Ok(()) };
         match replica.secure(node, profile, (self.agent.epoch(), version), hinder).await {
             Ok(()) => Ok(()),
             Err(Unsecured::Stopping(refusal)) => {
