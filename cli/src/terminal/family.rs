@@ -25,36 +25,28 @@ pub(crate) fn short_id(id: AgentId) -> String {
 
 /// For stdout. Standbys and costs get a column once any is known.
 pub(crate) fn listing(agents: &[AgentInfo]) -> Vec<String> {
+    let has_standbys = agents.iter().any(|agent| agent.standby.is_some());
+    let has_costs = agents.iter().any(|agent| agent.usage.cost.is_some());
+    let or_dash = |cell: Option<String>, has_column: bool| match cell {
+        None if has_column => "-".to_owned(),
+        cell => cell.unwrap_or_default(),
+    };
     let rows = trees(agents.iter()).into_iter().map(|(branch, agent)| {
         [
             branch + &one_line(&agent.name),
             short_id(agent.id),
             colour(agent.status).apply_to(agent.status.as_str()).to_string(),
             one_line(&agent.node),
-            agent.standby.as_ref().map_or_else(|| "-".to_owned(), text::standby),
+            or_dash(agent.standby.as_ref().map(text::standby), has_standbys),
             one_line(&agent.model),
             text::tokens(agent.usage.tokens()),
-            agent.usage.cost.map_or_else(|| "-".to_owned(), |cost| cost.to_string()),
+            or_dash(agent.usage.cost.map(|cost| cost.to_string()), has_costs),
             doing(agent),
         ]
     });
-    let headings = ["NAME", "ID", "STATUS", "NODE", "STANDBY", "MODEL", "TOKENS", "COST", "ACTIVITY"];
-    let is_known = |heading| match heading {
-        "STANDBY" => agents.iter().any(|agent| agent.standby.is_some()),
-        "COST" => agents.iter().any(|agent| agent.usage.cost.is_some()),
-        _ => true,
-    };
-    let blank = |mut row: [String; 9]| {
-        row.iter_mut()
-            .zip(headings)
-            .filter(|(_, heading)| !is_known(heading))
-            .for_each(|(cell, _)| cell.clear());
-        row
-    };
-    table::with_headings(
-        headings.map(|heading| if is_known(heading) { heading } else { "" }),
-        rows.map(blank),
-    )
+    let standby = if has_standbys { "STANDBY" } else { "" };
+    let cost = if has_costs { "COST" } else { "" };
+    table::with_headings(["NAME", "ID", "STATUS", "NODE", standby, "MODEL", "TOKENS", cost, "ACTIVITY"], rows)
 }
 
 /// For stderr, in at most `height` lines. The last line counts all the agents, shown or not.
