@@ -144,13 +144,15 @@ fn the_context_of_a_child_that_was_born_on_another_node_is_swept() {
     let context = |home: &Home| home.path.join("contexts").join(text(&trio.stage.agent("part")["id"]));
     // As when `c` had fetched it for the birth, and was then lost.
     write(context(&trio.others[1].0), "stranded");
+    let unsent = trio.b().session_dir("part").join("outgoing/unsent.pickle");
+    write(&unsent, "left by a kernel that was killed");
 
     for (home, _) in &trio.others {
         home.configure(&format!("{LEASE}\n[harness]\nsnapshot_ttl_seconds = 2"));
         home.agents();
     }
 
-    until("it is swept", || !context(&trio.others[1].0).exists());
+    until("it is swept", || !context(&trio.others[1].0).exists() && !unsent.exists());
     assert!(context(trio.b()).exists());
 }
 

@@ -53,6 +53,11 @@ fn sweep(node: &Shared, retention: Option<Duration>, snapshot_ttl: Option<Durati
         if let Some(ttl) = snapshot_ttl {
             troupe_kernel::expire_snapshots(session, ttl);
         }
+        // A kernel that was killed in the middle of a spawn leaves the child's context here.
+        let outgoing = session.join("outgoing");
+        if row.kernel != KernelState::Live && is_older(&outgoing, SPENT_AGE) {
+            files::discard(&outgoing);
+        }
         if !families_in_use.contains(&row.root) {
             ARTIFACTS.iter().for_each(|folder| files::discard(&session.join(folder)));
         }
