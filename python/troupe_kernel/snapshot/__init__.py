@@ -1,4 +1,4 @@
-"""Saves the namespace, as a rule by forking, and restores it. This file decides when; `saver` does the writing."""
+"""Saves the namespace, as a rule by forking, and restores it. This file decides when; `saver` writes."""
 
 import fcntl
 import json
@@ -119,8 +119,9 @@ class Snapshots:
         try:
             self._folder.create()
             is_alone = not still_changing and all(started.done.is_set() for started in self._savers)
-            if not values or (is_alone and is_small_and_plain(values)):
-                self._record(job.generation, job.write_now(values))
+            is_quick = not values or (is_alone and is_small_and_plain(values))
+            if is_quick and (report := job.write_now(values)):
+                self._record(job.generation, report)
             else:
                 self._fork(job)
         except (OSError, RuntimeError) as error:

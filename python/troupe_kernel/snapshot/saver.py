@@ -45,14 +45,14 @@ class Job:
     # Names that are not tried at all, because they crash or hang the attempt, and why.
     fatal: dict[str, str] = field(default_factory=dict)
 
-    def write_now(self, values: dict[str, Any]) -> Report:
-        """In the kernel itself, for values that are sure to pickle."""
+    def write_now(self, values: dict[str, Any]) -> Report | None:
+        """In the kernel itself. None if the values need a fork after all, as deeply nested ones do."""
         try:
             if values:
                 self.folder.remove_drafts(self.generation)
             return self.write(values, {}, durable=bool(values))
-        except _Unpicklable as error:
-            return {"error": str(error)}
+        except _Unpicklable:
+            return None
 
     def write(self, values: dict[str, Any], unsaved: dict[str, str], durable: bool) -> Report:
         """Raises if a value will not pickle. A failure of the disk goes into the report."""

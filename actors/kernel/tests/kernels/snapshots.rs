@@ -361,6 +361,7 @@ async fn only_a_small_and_plain_namespace_is_saved_without_a_fork() {
         ("x = 'a' * 100_000", true),
         ("x = list(range(1000))", true),
         ("x = []; x.append(x)", true),
+        ("import sys; sys.setrecursionlimit(150); x = []\nfor _ in range(200): x = [x]", true),
         ("x = [type('Text', (str,), {})()]", true),
         ("x = type(os)('made_up')", true),
     ];
