@@ -5,6 +5,7 @@ Exits with 1 if a workload fails its checks or a figure misses its target. docs/
 
 import argparse
 import gc
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -31,8 +32,8 @@ def arguments() -> argparse.Namespace:
     if options.runs < 1:
         parser.error("--runs must be 1 or more")
     for path in (options.binary, options.quic_probe):
-        if path and not path.is_file():
-            parser.error(f"{path} is not a file")
+        if path and not (path.is_file() and os.access(path, os.X_OK)):
+            parser.error(f"{path} is not a program; `cargo build --release` makes one")
     options.workloads = list(dict.fromkeys(options.workloads or WORKLOADS))
     return options
 

@@ -88,6 +88,8 @@ def main() -> None:
     if options.tag not in (None, f"v{version}"):
         sys.exit(f"archive.py: the tag is {options.tag}, but Cargo.toml says {version}")
     binary = (options.binary or build()).resolve()
+    if not (binary.is_file() and os.access(binary, os.X_OK)):
+        sys.exit(f"archive.py: {binary} is not a program; leave out --binary to build one")
     if output(binary, "--version").split() != ["troupe", version]:
         sys.exit(f"archive.py: {binary} is not troupe {version}, which this checkout's notices describe")
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import resource
 import secrets
 import shutil
@@ -39,7 +40,7 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.agents < 8 or options.minutes <= 0 or options.rate <= 0:
         parser.error("--agents must be at least 8, and --minutes and --rate above 0")
-    if not options.binary.is_file():
+    if not (options.binary.is_file() and os.access(options.binary, os.X_OK)):
         parser.error(f"there is no binary {options.binary}; `cargo build --release` makes one")
     if sys.platform != "linux":
         parser.error("the soak reads /proc, so it needs Linux")
