@@ -119,6 +119,13 @@ impl Journal {
         Ok(Self(Arc::new(Inner { path, queue: Queue::default(), readers: Mutex::new(vec![connection]) })))
     }
 
+    /// Takes the log's room now, since a sync that lengthens a file costs half as much again. Only before the
+    /// [`Writer`] starts.
+    pub(crate) fn reserve_log(&self) {
+        // Without the room, commits lengthen the log as they go.
+        let _ = schema::lengthen_log(&self.0.path);
+    }
+
     /// Stores the records that brought `agent` to its present state, and its row in the directory.
     pub(crate) async fn append(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
         let checkpoint = read::is_checkpoint_due(agent.version(), records.len());

@@ -1,6 +1,8 @@
 //! Opening the file: its settings, its tables and its format version.
 
 use std::{
+    fs::File,
+    io::{self, Read},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -15,6 +17,8 @@ use crate::files;
 pub(super) const FORMAT: u32 = 1;
 /// Fixed, so that a repair needs no header to find the pages.
 pub(super) const PAGE_BYTES: usize = 4096;
+/// Just past the 1,000 pages at which SQLite starts the log anew.
+pub(super) const USUAL_LOG_BYTES: u64 = 4 << 20;
 const BUSY_LIMIT: Duration = Duration::from_secs(10);
 /// How long the writer waits for readers to leave a log that it would like to empty.
 const READER_GRACE: Duration = Duration::from_millis(100);
@@ -104,6 +108,15 @@ pub(super) fn empty_log(connection: &Connection) -> rusqlite::Result<()> {
     connection.busy_timeout(READER_GRACE)?;
     let emptied = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
     connection.busy_timeout(BUSY_LIMIT).and(emptied)
+}
+
+/// Pads the log with zeros, which SQLite takes for its end. Nothing may be writing to it.
+pub(super) fn lengthen_log(path: &Path) -> io::Result<()> {
+    let mut log = File::options().append(true).open(beside(path, "-wal"))?;
+    let length = log.metadata()?.len();
+    let mut zeros = io::repeat(0).take(USUAL_LOG_BYTES.saturating_sub(length));
+    // The last of a full disk is of more use to other files.
+    io::copy(&mut zeros, &mut log).map(drop).or_else(|_| log.set_len(length))
 }
 
 /// The file whose name is the journal's with this added.

@@ -178,10 +178,11 @@ fn commit<'a>(
         schema::sync_commits(connection, syncs)?;
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let rows_before = transaction.total_changes();
-    changes.try_for_each(|change| write(&transaction, change))?;
-    // SQLite syncs only a commit that has written a page.
-    if syncs && !was_synced && transaction.total_changes() == rows_before {
+    changes.clone().try_for_each(|change| write(&transaction, change))?;
+    // SQLite syncs only a commit that has altered a page, which only a new record is sure to do.
+    let adds_records =
+        |change: &Change| matches!(change, Change::Append { records, .. } if !records.is_empty());
+    if syncs && !was_synced && !changes.any(adds_records) {
         schema::touch(&transaction)?;
     }
     transaction.commit()?;

@@ -34,6 +34,7 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
     let found = NodeFile::read(&home)?;
     let journal = Journal::open(home.journal_path(), found.is_none())?;
     let rows = journal.directory().await?;
+    journal.reserve_log();
     let stored = match found {
         Some(file) => file,
         None if rows.is_empty() => first_identity(&home)?,

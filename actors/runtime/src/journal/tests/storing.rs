@@ -89,9 +89,12 @@ async fn an_unsynced_append_is_synced_by_whatever_comes_next() {
     let open = disk.open().await;
     let (journal, mut agent) = (&open.journal, open.store(1, &life(1, 1)).await);
     let log_bytes = || beside(&disk.path, "-wal").metadata().unwrap().len();
-    // A commit that writes no page would not sync the log, and neither of these has a row to change.
+    // A commit that writes no page would not sync the log, and none of these alters a row.
     let nothing_to_remove = async || journal.set::<u32>(Fact::Invite, "absent".to_owned(), None).await;
-    for sync in [journal.sync().boxed_local(), nothing_to_remove().boxed_local()] {
+    open.store(2, &life(2, 1)).await;
+    journal.evict(AgentId(2)).await.unwrap();
+    let evict_again = journal.evict(AgentId(2));
+    for sync in [journal.sync().boxed_local(), nothing_to_remove().boxed_local(), evict_again.boxed_local()] {
         let records = fold(&mut agent, &[heard("more".to_owned())]);
         journal.append_unsynced(&agent, records).await.unwrap();
         let before = log_bytes();
@@ -103,4 +106,34 @@ async fn an_unsynced_append_is_synced_by_whatever_comes_next() {
     journal.sync().await.unwrap();
     assert_eq!(journal.load(AgentId(1)).await, Ok(agent));
     assert_eq!(log_bytes(), before);
+}
+
+#[tokio::test]
+async fn a_reserved_log_does_not_grow_and_a_crash_loses_nothing_on_either_side_of_the_padding() {
+    let log_bytes = |disk: &Disk| beside(&disk.path, "-wal").metadata().unwrap().len();
+    let crash = |live: &Disk| {
+        let image = Disk::new();
+        for part in ["", "-wal"] {
+            fs::copy(beside(&live.path, part), beside(&image.path, part)).unwrap();
+        }
+        image
+    };
+    let first = Disk::new();
+    let open = first.open().await;
+    let before = open.store(1, &life(1, 3)).await;
+
+    for (disk, before) in [(crash(&first), Some(before)), (Disk::new(), None)] {
+        let journal = Journal::open(disk.path.clone(), false).unwrap();
+        journal.reserve_log();
+        assert_eq!(log_bytes(&disk), schema::USUAL_LOG_BYTES);
+        let open = Open::start(journal).await;
+        let after = open.store(2, &life(2, 3)).await;
+        assert_eq!(log_bytes(&disk), schema::USUAL_LOG_BYTES);
+
+        let image = crash(&disk);
+        let reopened = image.open().await;
+        for agent in before.into_iter().chain([after]) {
+            assert_eq!(reopened.journal.load(agent.id()).await, Ok(agent));
+        }
+    }
 }
