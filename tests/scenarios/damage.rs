@@ -17,8 +17,15 @@ fn a_full_disk_gives_no_receipt_and_work_goes_on_when_there_is_room() {
     stage.gates.reached("g");
     assert_eq!(home.send("writer", "with a receipt"), "queued");
 
+    stage.model.script("ballast", [held("never", say("unsaid"))]);
+    home.spawn("ballast");
+    stage.gates.reached("never");
+
     disk.fill(&node);
-    home.run(&["send", "writer", &"no receipt ".repeat(10_000)]).fails(1).has("disk");
+    let message = "no receipt ".repeat(10_000);
+    // The journal's log has room of its own, which goes first.
+    until("the log is full", || home.run(&["send", "ballast", &message]).code != Some(0));
+    home.run(&["send", "writer", &message]).fails(1).has("disk");
     stage.gates.open("g");
     home.until_hindered("writer", "disk");
     disk.make_room(&node);

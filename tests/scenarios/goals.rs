@@ -108,8 +108,8 @@ fn an_outage_parks_a_goal_visibly_and_through_a_kill() {
 fn a_failing_call_is_not_repeated_for_ever() {
     let stage = Stage::new();
     stage.model.script("stuck", repeat_n(cell("1 / 0"), 100));
-    stage.run(&["-p", "stuck"]).fails(3).has("repeated one call 20 times");
-    stage.model.last("stuck").heard().has_once("the same call 5 times");
+    stage.run(&["-p", "stuck"]).fails(3).has("repeated one call, or the same few, 20 times");
+    stage.model.last("stuck").heard().has_once("the same call, or the same few, 5 times");
 }
 
 #[test]
