@@ -6,10 +6,10 @@ use troupe_protocol::{
     Timestamp,
     agent::Outcome,
     conversation::{CellResult, CellStatus, ModelReply, Usage},
-    mail::{Letter, LetterKind, Mode, Sender},
+    mail::{Letter, LetterKind},
 };
 
-use crate::{Agent, Event, Profile};
+use crate::{Agent, Event, Profile, step::own_letter};
 
 const FORKED: &str = include_str!("../prompts/forked.md").trim_ascii();
 const IMPORTED: &str = include_str!("../prompts/imported.md").trim_ascii();
@@ -48,7 +48,7 @@ pub fn found(profile: Profile, past: Past, now: Timestamp) -> (Agent, Records) {
     heir.close_everything(now);
     if !heir.agent.messages().is_empty() {
         let text = note.replace("{name}", &name);
-        let letter = Letter { from: Sender::Troupe, kind: LetterKind::Note, mode: Mode::Auto, text, hops: 0 };
+        let letter = own_letter(LetterKind::Note, text);
         heir.push(now, Event::Heard { slot: 0, letter });
     }
     // The note has said all there is to say of the kernel.

@@ -48,6 +48,7 @@ mod templates;
 mod tools;
 mod transfer;
 mod vault;
+mod watching;
 mod worktrees;
 
 pub use troupe_protocol as protocol;

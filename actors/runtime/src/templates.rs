@@ -1,7 +1,7 @@
 //! The Python processes that kernels fork from: one for the shared environment, and one for each
 //! `TROUPE_KERNEL_PYTHON` in use. Each starts when it is first needed.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, convert::Infallible};
 
 use futures_util::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
@@ -127,7 +127,7 @@ impl Actor for TemplatesActor {
             let (stage, stages) = watch::channel(Stage::FindingPython(None));
             let home = state.home.clone();
             state.tasks.spawn(async move {
-                let refusal = run(&request.environment, home, &stage).await.unwrap_or_else(|refusal| refusal);
+                let Err(refusal) = run(&request.environment, home, &stage).await;
                 tracing::warn!("{refusal}");
                 stage.send_replace(Stage::Ended(refusal));
             });
@@ -138,12 +138,12 @@ impl Actor for TemplatesActor {
     }
 }
 
-/// Lasts as long as the template does. Either way it ends with what to tell those who still wanted it.
+/// Lasts as long as the template does, and ends with what to tell those who still wanted it.
 async fn run(
     environment: &Environment,
     home: Home,
     stage: &watch::Sender<Stage>,
-) -> Result<Refusal, Refusal> {
+) -> Result<Infallible, Refusal> {
     let report = |news: String| {
         tracing::info!("{news}");
         stage.send_replace(Stage::FindingPython(Some(news)));
@@ -156,5 +156,5 @@ async fn run(
     let template = Template::start(&python, &marked, &home.kernels_dir()).await.map_err(misconfigured)?;
     stage.send_replace(Stage::Ready(template.clone()));
     template.exited().await;
-    Ok(troupe_protocol::RefusalKind::Restarting.because("the process that kernels fork from has died"))
+    Err(troupe_protocol::RefusalKind::Restarting.because("the process that kernels fork from has died"))
 }

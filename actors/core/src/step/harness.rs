@@ -6,10 +6,10 @@ use troupe_protocol::{
     Refusal, RefusalKind, Timestamp,
     compaction::INSTRUCTION_BYTES,
     harness::{Policy, RefineRequest, Refinement, Revised, Snapshot},
-    mail::{Letter, LetterKind, Mode, Sender},
+    mail::LetterKind,
 };
 
-use super::Step;
+use super::{Step, own_letter};
 use crate::{
     Attempt, Event,
     harness::{
@@ -58,8 +58,7 @@ impl Step<'_> {
             self.emit(Event::HarnessTold { scope: now.scope, revision: now.revision, changed, digest });
             if let Some(text) = news {
                 // Past the inbox, so that a fork never has the record above without these words.
-                let letter =
-                    Letter { from: Sender::Troupe, kind: LetterKind::Note, mode: Mode::Auto, text, hops: 0 };
+                let letter = own_letter(LetterKind::Note, text);
                 self.emit(Event::Heard { slot: 0, letter });
             }
         }

@@ -139,6 +139,11 @@ impl Step<'_> {
     }
 
     fn tell_model(&mut self, kind: LetterKind, text: String) {
-        self.file(Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text, hops: 0 }, None, None);
+        self.file(own_letter(kind, text), None, None);
     }
+}
+
+/// From Troupe itself.
+pub(crate) fn own_letter(kind: LetterKind, text: String) -> Letter {
+    Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text, hops: 0 }
 }

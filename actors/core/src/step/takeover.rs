@@ -3,10 +3,10 @@
 use troupe_protocol::{
     AgentId, NodeId, Timestamp,
     agent::Workspace,
-    mail::{Body, Letter, LetterKind, Mode, Sender},
+    mail::{Body, LetterKind},
 };
 
-use super::{Step, moved_folder};
+use super::{Step, moved_folder, own_letter};
 use crate::Event;
 
 /// How an agent comes to its standby.
@@ -48,7 +48,7 @@ impl Step<'_> {
 
     /// For a desk. The agent reads it with its next turn.
     pub fn leave_note(&mut self, agent: AgentId, text: String) {
-        let letter = Letter { from: Sender::Troupe, kind: LetterKind::Note, mode: Mode::Auto, text, hops: 0 };
+        let letter = own_letter(LetterKind::Note, text);
         self.post(agent, Body::Letter { letter });
     }
 }

@@ -27,6 +27,7 @@ use crate::{
     failover,
     node::Shared,
     supervision::{self, ChildSpec, Plan, Port, Supervisor, SupervisorMessage},
+    watching,
 };
 
 pub(crate) struct Cluster {
@@ -58,14 +59,8 @@ impl Cluster {
     }
 
     /// Looks again whenever a link or a peer's vitals change.
-    async fn until<T>(&self, mut probe: impl FnMut() -> Option<T>) -> T {
-        let mut changes = self.routes.0.subscribe();
-        loop {
-            if let Some(found) = probe() {
-                return found;
-            }
-            let _ = changes.changed().await;
-        }
+    async fn until<T>(&self, probe: impl FnMut() -> Option<T>) -> T {
+        watching::until(self.routes.0.subscribe(), probe).await
     }
 
     fn neighbours(&self) -> Vec<NodeId> {

@@ -17,6 +17,7 @@ use troupe_protocol::{
 };
 
 pub(crate) use self::lookup::resolve;
+use crate::watching;
 
 pub(crate) type Row = Arc<Summary>;
 
@@ -80,14 +81,8 @@ impl Directory {
     }
 
     /// Waits until `probe` finds something.
-    pub(crate) async fn until<T>(&self, mut probe: impl FnMut() -> Option<T>) -> T {
-        let mut changes = self.changes();
-        loop {
-            if let Some(found) = probe() {
-                return found;
-            }
-            let _ = changes.changed().await;
-        }
+    pub(crate) async fn until<T>(&self, probe: impl FnMut() -> Option<T>) -> T {
+        watching::until(self.changes(), probe).await
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<()> {

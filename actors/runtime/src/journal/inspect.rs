@@ -6,7 +6,7 @@ use std::{
 };
 
 use rusqlite::Connection;
-use troupe_protocol::{AgentId, harness::Revision, peer::Member};
+use troupe_protocol::AgentId;
 
 use super::{
     Fact, JournalError, label, read, repair,
@@ -80,14 +80,7 @@ impl Inspection {
 
     fn check_facts(&mut self, connection: &Connection) -> Result<(), JournalError> {
         for fact in Fact::ALL {
-            let is_whole = match fact {
-                Fact::Member => scan::facts::<Member>(connection, fact)?.is_whole,
-                Fact::Harness => scan::facts::<Revision>(connection, fact)?.is_whole,
-                Fact::Invite | Fact::Environment | Fact::Arrival | Fact::Removal | Fact::Answered => {
-                    scan::facts::<serde_json::Value>(connection, fact)?.is_whole
-                }
-            };
-            if !is_whole {
+            if !scan::facts(connection, fact, |json| fact.is_readable(json).then_some(()))?.is_whole {
                 self.damage.push(format!("part of the stored {}s is unreadable", fact.as_str()));
             }
         }

@@ -3,6 +3,7 @@
 //! One thread writes. Whatever queued up during a commit goes into the next, so many agents share an fsync.
 
 mod error;
+mod fact;
 mod history;
 mod inspect;
 mod read;
@@ -25,6 +26,7 @@ use troupe_protocol::{AgentId, Timestamp, agent::Summary, replica, transcript::E
 use self::write::{Change, Queue};
 pub(crate) use self::{
     error::JournalError,
+    fact::Fact,
     history::Search,
     inspect::{Inspection, inspect},
     read::Page,
@@ -54,49 +56,6 @@ impl Record {
 
     pub(crate) fn bytes(&self) -> usize {
         self.body.len()
-    }
-}
-
-/// What the node knows besides its agents' records.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Fact {
-    /// By node id.
-    Member,
-    /// By secret.
-    Invite,
-    /// By the id of the family's root.
-    Environment,
-    /// By the id of an agent whose copy waits for its move to be decided.
-    Arrival,
-    /// By the id of a removed node, once this node's agents have been told.
-    Removal,
-    /// By a digest of the address and proxies of a model server that has answered.
-    Answered,
-    /// By the number of a revision of the global harness.
-    Harness,
-}
-
-impl Fact {
-    const ALL: [Self; 7] = [
-        Self::Member,
-        Self::Invite,
-        Self::Environment,
-        Self::Arrival,
-        Self::Removal,
-        Self::Answered,
-        Self::Harness,
-    ];
-
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Member => "member",
-            Self::Invite => "invite",
-            Self::Environment => "environment",
-            Self::Arrival => "arrival",
-            Self::Removal => "removal",
-            Self::Answered => "answered",
-            Self::Harness => "harness revision",
-        }
     }
 }
 

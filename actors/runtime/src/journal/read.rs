@@ -246,7 +246,8 @@ pub(super) fn facts<T: DeserializeOwned>(
     connection: &Connection,
     fact: Fact,
 ) -> Result<Vec<T>, JournalError> {
-    Ok(scan::facts(connection, fact)?.noting_damage(&format!("the stored {}s", fact.as_str())))
+    let scan = scan::facts(connection, fact, |json| serde_json::from_slice(json).ok())?;
+    Ok(scan.noting_damage(&format!("the stored {}s", fact.as_str())))
 }
 
 fn parse_fact<T: DeserializeOwned>(fact: Fact, value: &str) -> Result<T, JournalError> {

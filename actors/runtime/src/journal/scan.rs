@@ -1,7 +1,6 @@
 //! Reading a whole table as far as damage allows: from its start up to a bad page, then from its end.
 
 use rusqlite::{Connection, OptionalExtension, Params, Row};
-use serde::de::DeserializeOwned;
 use troupe_protocol::{AgentId, agent::Summary};
 
 use super::{Fact, JournalError, schema::agent_of};
@@ -47,15 +46,16 @@ pub(super) fn rows(connection: &Connection) -> Result<Scan<AgentRow>, JournalErr
     })
 }
 
-pub(super) fn facts<T: DeserializeOwned>(
+pub(super) fn facts<T>(
     connection: &Connection,
     fact: Fact,
+    parse: impl Fn(&[u8]) -> Option<T>,
 ) -> Result<Scan<T>, JournalError> {
     from_both_ends(
         connection,
         "SELECT value FROM facts WHERE kind = ? ORDER BY key",
         [fact.as_str()],
-        |row| serde_json::from_slice(row.get_ref(0).ok()?.as_bytes().ok()?).ok(),
+        |row| parse(row.get_ref(0).ok()?.as_bytes().ok()?),
     )
 }
 

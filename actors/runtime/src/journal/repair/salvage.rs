@@ -6,9 +6,7 @@ use rusqlite::{Connection, params};
 use troupe_core::Event;
 use troupe_protocol::{
     AgentId,
-    harness::Revision,
     mail::{Body, Envelope},
-    peer::Member,
 };
 
 use super::pages::{
@@ -67,13 +65,7 @@ fn is_sound(sum: i64, numbers: &[i64], json: &str) -> bool {
 }
 
 fn is_a_fact(kind: &str, value: &str) -> bool {
-    Fact::ALL.into_iter().find(|fact| fact.as_str() == kind).is_some_and(|fact| match fact {
-        Fact::Member => serde_json::from_str::<Member>(value).is_ok(),
-        Fact::Harness => serde_json::from_str::<Revision>(value).is_ok(),
-        Fact::Invite | Fact::Environment | Fact::Arrival | Fact::Removal | Fact::Answered => {
-            serde_json::from_str::<serde_json::Value>(value).is_ok()
-        }
-    })
+    Fact::ALL.into_iter().any(|fact| fact.as_str() == kind && fact.is_readable(value.as_bytes()))
 }
 
 fn text(value: &Value) -> Option<&[u8]> {
