@@ -117,6 +117,27 @@ fn a_child_keeps_the_shared_folder_when_its_node_is_lost_just_after_its_parent_l
 }
 
 #[test]
+fn a_child_whose_shared_workspace_was_put_aside_works_in_a_copy() {
+    let trio = Trio::new();
+    write(trio.stage.work.join("notes"), "draft");
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    trio.stage.ok(&["move", "lead", "--to", "b"]);
+    trio.stage.exec("lead", "await (await rlm('part', name='part')).result()");
+    trio.until_copied("lead");
+    // As `b` leaves things once it has given up the parent, and before a late child is born there.
+    let (session, id) = (trio.b().session_dir("lead"), trio.b().agent("lead")["id"].clone());
+    let aside = |epoch| trio.b().path.join(format!("sessions/unreplicated/{}.{epoch}", text(&id)));
+    for epoch in [0, 3] {
+        write(aside(epoch).join("notes"), "of another stay");
+    }
+    fs::rename(session.join("workspace"), aside(2)).unwrap();
+
+    assert_eq!(trio.b().exec("part", "print(open('notes').read()); _ = open('notes', 'w')"), "draft");
+    assert_eq!(read(aside(2).join("notes")), "draft");
+}
+
+#[test]
 fn a_remote_childs_worktree_is_taken_over_and_still_merges() {
     let mut trio = Trio::new();
     write(trio.stage.work.join("a.txt"), "old");
@@ -163,6 +184,10 @@ fn a_node_that_thaws_runs_nothing_that_it_lost_and_says_where_its_changes_are() 
     stage.model.script("lead", [held("g", cell(&format!("open({effects:?}, 'a').write('x')"))), say("done")]);
     trio.spawn("lead");
     stage.gates.reached("g");
+    let scraps = ["lock", "partial"].map(|kind| stage.session_dir("lead").with_extension(kind));
+    for scrap in &scraps {
+        write(scrap, "of a checkout that was killed");
+    }
     let near = stage.node_pid();
     signal(near, Signal::STOP);
     stage.gates.open("g");
@@ -172,6 +197,7 @@ fn a_node_that_thaws_runs_nothing_that_it_lost_and_says_where_its_changes_are() 
     signal(near, Signal::CONT);
 
     until("it has given the agent up", || stage.ok(&["status"]).contains(stage.work.to_str().unwrap()));
+    until("nothing of it is left", || !scraps.iter().any(|scrap| scrap.exists()));
     assert_eq!(stage.wait("lead"), "done");
     assert_eq!((read(&effects).as_str(), stage.model.requests("lead").len()), ("x", asked));
 

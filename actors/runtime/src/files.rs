@@ -67,6 +67,20 @@ pub(crate) fn walk(
     Ok(())
 }
 
+/// Links are copied as links.
+pub(crate) fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+    walk(from, &mut |path, found| {
+        let copy = to.join(path.strip_prefix(from).map_err(io::Error::other)?);
+        if found.is_dir() {
+            fs::create_dir_all(copy)
+        } else if found.is_symlink() {
+            std::os::unix::fs::symlink(fs::read_link(path)?, copy)
+        } else {
+            fs::copy(path, copy).map(drop)
+        }
+    })
+}
+
 /// What is directly in a folder, as far as it can be read.
 pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())

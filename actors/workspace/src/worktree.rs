@@ -60,6 +60,11 @@ impl Worktree {
         Ok(())
     }
 
+    /// All that a [`Self::check_out`] to `top` may leave if it is killed.
+    pub fn scraps(top: &Path) -> [PathBuf; 3] {
+        [top.to_owned(), top.with_extension("lock"), top.with_extension("partial")]
+    }
+
     /// Whether `top` was made by [`Self::check_out`], here or on another node.
     pub fn exists(top: &Path) -> bool {
         store_of(top).is_some()

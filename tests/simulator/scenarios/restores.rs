@@ -1,13 +1,14 @@
 //! Going on after a worker or a kernel was lost.
 
-use troupe_core::{Effect, Input};
+use troupe_core::{Effect, Input, Takeover};
 use troupe_protocol::{
+    agent::Workspace,
     conversation::{CellStatus, MissingName, Restored},
     mail::Control,
 };
 
-use super::scene::{DESK, ROOT, Scene};
-use crate::fixtures::{answer, result};
+use super::scene::{DESK, NODE, ROOT, Scene};
+use crate::fixtures::{LIMITS, START, answer, context, result};
 
 fn after_cells(codes: &[&str]) -> Scene {
     let mut scene = Scene::new();
@@ -75,6 +76,20 @@ fn a_kernel_that_slept_wakes_unnoticed() {
     scene.send(DESK, ROOT, "more");
     restore(&mut scene, Restored { through_cell: 1, ..Restored::default() });
     scene.check(ROOT, &["> done", "[mail from user] more"]);
+}
+
+#[test]
+fn a_kernel_that_slept_on_a_lost_node_says_what_its_copy_lacks() {
+    let mut scene = after_cells(&["x = 1", "x = 2"]);
+    scene.answer(ROOT, "done");
+    scene.kernel_live = false;
+    scene.input(ROOT, Input::KernelSlept);
+    let takeover = Takeover { node: NODE, epoch: 1, lost: "old", workspace: Workspace::Empty, copied: START };
+    scene.member(ROOT).agent.step(context(START, false, LIMITS)).take_over(takeover);
+    scene.send(DESK, ROOT, "more");
+    restore(&mut scene, Restored { through_cell: 1, ..Restored::default() });
+    let news = scene.news(ROOT).concat();
+    assert!(news.contains("what they did to variables is lost:\n- `x = 2`"), "{news}");
 }
 
 #[test]

@@ -258,7 +258,11 @@ impl Agent {
                 self.epoch = *epoch;
                 self.departure = Some(Departure { to: *to, epoch: *epoch, sealed: false });
             }
-            Event::TakenOver { epoch } => self.epoch = *epoch,
+            Event::TakenOver { epoch } => {
+                self.epoch = *epoch;
+                // The save that it slept on may not have reached the standby.
+                self.cells.slept = false;
+            }
             Event::Sealed => self.departure.iter_mut().for_each(|departure| departure.sealed = true),
             Event::Stayed { reason } => {
                 self.why_it_stayed.clone_from(reason);

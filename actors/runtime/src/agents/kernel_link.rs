@@ -18,7 +18,7 @@ use troupe_protocol::{
 };
 
 use super::{kernel::KernelMessage, slot::Slot};
-use crate::{contexts, families, files, host, node::Shared, secrets::is_secret, worktrees};
+use crate::{contexts, failover, families, files, host, node::Shared, secrets::is_secret, worktrees};
 
 /// Names the home in every kernel's environment, so that `doctor` can tell whose a stray process is.
 pub(crate) const HOME_MARK: &str = "TROUPE_KERNEL_OF";
@@ -51,6 +51,7 @@ pub(super) async fn options(node: &Shared, slot: &Slot, profile: &Profile) -> Re
             profile.session_dir
         ))
     })?;
+    failover::restore_shared_folder(node, profile).await;
     let fence = crate::sandbox::of(node, profile).await?;
     if let Workspace::Worktree(worktree) = &spec.workspace {
         worktrees::ensure_checkout(node, worktree, &session_dir).await?;

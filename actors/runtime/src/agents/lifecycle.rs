@@ -245,9 +245,15 @@ pub(crate) async fn delete_damaged(node: &Shared, row: &Summary) -> Result<(), R
 /// back to finish this.
 pub(super) async fn purge(node: &Shared, id: AgentId, session_dir: Option<&str>) -> Result<(), Refusal> {
     node.agents.feeds.close(id, Live::Deleted);
-    let paths: Vec<PathBuf> =
-        session_dir.map(PathBuf::from).into_iter().chain([contexts::path(&node.home, id)]).collect();
-    files::blocking(move || paths.iter().for_each(|path| files::discard(path))).await;
+    let (session, context) = (session_dir.map(PathBuf::from), contexts::path(&node.home, id));
+    files::blocking(move || {
+        if let Some(session) = session {
+            files::discard(&session);
+            crate::worktrees::discard_scraps(&session);
+        }
+        files::discard(&context);
+    })
+    .await;
     mirror::remove(node, id).await;
     node.families.forget(id);
     Ok(node.journal.purge(id).await?)

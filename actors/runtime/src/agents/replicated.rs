@@ -41,7 +41,7 @@ pub(crate) fn rouse(node: &Arc<Shared>, id: AgentId) {
 
 /// Gives up an agent that was taken over and has no worker to do that. Its files stay.
 pub(crate) async fn drop_damaged(node: &Shared, id: AgentId) -> Result<(), Refusal> {
-    node.journal.evict(id).await?;
+    node.journal.evict(id, node.directory.get(id).as_deref()).await?;
     node.agents.damaged.remove(&id);
     Ok(())
 }

@@ -114,6 +114,7 @@ pub(super) async fn send_first(
     route: &Route,
     profile: &Arc<Profile>,
 ) -> Result<(), Refusal> {
+    super::restore_shared_folder(node, profile).await;
     let lock = ward.mirrors.update(profile.spec.id, |mirror| mirror.copy.clone()).unwrap_or_default();
     let mut copy = lock.clone().lock_owned().await;
     copy.forget_standby();

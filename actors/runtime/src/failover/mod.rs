@@ -35,7 +35,7 @@ pub(crate) use self::{
     replica::{Replica, Unsecured},
     standby::{answer, store_chunks},
     succession::{heir, rehome},
-    surrender::{keep_workspace, unreplicated},
+    surrender::{keep_workspace, restore_shared_folder, unreplicated},
 };
 use self::{lease::Lease, store::Store, ward::Ward};
 use crate::{

@@ -7,6 +7,7 @@ use std::{
 };
 
 use troupe_core::Profile;
+use troupe_kernel::Folder;
 use troupe_protocol::{NodeId, Refusal, agent::Workspace};
 
 use super::{
@@ -14,8 +15,9 @@ use super::{
     ward::{self, Ward},
 };
 use crate::{
-    agents,
-    files::{self, blocking},
+    agents, clock,
+    files::{self, Scratch, blocking},
+    moves::LEFT_BEHIND,
     node::Shared,
 };
 
@@ -75,6 +77,44 @@ pub(crate) async fn keep_workspace(node: &Arc<Shared>, profile: &Profile, epoch:
         desk.leave_note(agent, text);
         Ok(())
     }));
+}
+
+/// A child that was on its way when its parent was taken over is born here, to share a workspace that has since
+/// been put aside. It gets a copy, since the user may delete the one that is kept.
+pub(crate) async fn restore_shared_folder(node: &Shared, profile: &Profile) {
+    let spec = &profile.spec;
+    let (true, Workspace::Folder(shared)) = (spec.replicated, &spec.workspace) else { return };
+    let (sessions, aside) = (node.session_root(), folder(node));
+    let Some(session) = Path::new(shared).ancestors().find(|path| path.parent() == Some(&sessions)) else {
+        return;
+    };
+    let session = session.to_owned();
+    let restore = blocking(move || {
+        let workspace = session.join("workspace");
+        let Some(kept) = (!workspace.exists()).then(|| kept_of(&aside, &session)).flatten() else {
+            return Ok(());
+        };
+        let copy = Scratch(session.join(format!("{:x}.partial", clock::random_id())));
+        files::create_private_dir(&session)?;
+        Folder::open(&session)?.create(LEFT_BEHIND)?;
+        files::copy_folder(&kept, &copy.0)?;
+        files::make_durable(&copy.0)?;
+        // A sibling may have been quicker.
+        files::move_durably(&copy.0, &workspace)
+            .or_else(|error| workspace.exists().then_some(()).ok_or(error))
+    });
+    if let Err(error) = restore.await {
+        tracing::error!("cannot give {} the folder that it shares with its parent: {error}", spec.name);
+    }
+}
+
+/// A session is named for the epoch that it began in, and its kept workspace for the one that it ended in.
+fn kept_of(aside: &Path, session: &Path) -> Option<PathBuf> {
+    let epoch = |path: &Path| path.extension().map_or(Some(0), |epoch| epoch.to_str()?.parse::<u64>().ok());
+    let began = epoch(session)?;
+    files::entries(aside)
+        .filter(|path| path.file_stem() == session.file_stem() && epoch(path) >= Some(began))
+        .min_by_key(|path| epoch(path))
 }
 
 /// What `troupe status` tells the user, until they delete the notes.

@@ -7,6 +7,7 @@ mod fact;
 mod history;
 mod inspect;
 mod read;
+mod readers;
 mod repair;
 mod scan;
 mod schema;
@@ -16,14 +17,12 @@ mod write;
 
 use std::{path::PathBuf, sync::Arc};
 
-use parking_lot::Mutex;
 use rusqlite::Connection;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 use troupe_core::{Agent, Event};
 use troupe_protocol::{AgentId, Timestamp, agent::Summary, replica, transcript::Entry};
 
-use self::write::{Change, Queue};
 pub(crate) use self::{
     error::JournalError,
     fact::Fact,
@@ -33,9 +32,11 @@ pub(crate) use self::{
     repair::{Repair, repair},
     write::Writer,
 };
+use self::{
+    readers::Readers,
+    write::{Change, Queue},
+};
 use crate::files::blocking;
-
-const IDLE_READERS: usize = 4;
 
 /// One event, ready to store.
 #[derive(Debug, Clone)]
@@ -66,7 +67,7 @@ pub(crate) struct Journal(Arc<Inner>);
 struct Inner {
     path: PathBuf,
     queue: Queue,
-    readers: Mutex<Vec<Connection>>,
+    readers: Readers,
 }
 
 impl Journal {
@@ -75,7 +76,7 @@ impl Journal {
     pub(crate) fn open(path: PathBuf, may_create: bool) -> Result<Self, JournalError> {
         repair::finish_swap(&path)?;
         let connection = schema::open_or_create(&path, may_create)?;
-        Ok(Self(Arc::new(Inner { path, queue: Queue::default(), readers: Mutex::new(vec![connection]) })))
+        Ok(Self(Arc::new(Inner { path, queue: Queue::default(), readers: Readers::new(connection) })))
     }
 
     /// Takes the log's room now, since a sync that lengthens a file costs half as much again. Only before the
@@ -121,9 +122,10 @@ impl Journal {
         self.commit(Change::Together(vec![Change::Evict(agent.id()), append, arrived])).await
     }
 
-    /// Drops the records of an agent that has moved away.
-    pub(crate) async fn evict(&self, agent: AgentId) -> Result<(), JournalError> {
-        self.commit(Change::Evict(agent)).await
+    /// Drops the records of an agent that has moved away, and keeps the row that says where it is.
+    pub(crate) async fn evict(&self, agent: AgentId, row: Option<&Summary>) -> Result<(), JournalError> {
+        let rows = row.map(|row| (agent, to_json(row))).into_iter().collect();
+        self.commit(Change::Together(vec![Change::Evict(agent), Change::Rows(rows)])).await
     }
 
     pub(crate) async fn records(&self, agent: AgentId) -> Result<Vec<(Timestamp, Event)>, JournalError> {
@@ -271,14 +273,7 @@ impl Journal {
         &self,
         query: impl FnOnce(&Connection) -> Result<T, JournalError>,
     ) -> Result<T, JournalError> {
-        let idle = self.0.readers.lock().pop();
-        let connection = idle.map_or_else(|| schema::connect(&self.0.path), Ok)?;
-        let answer = query(&connection);
-        let mut readers = self.0.readers.lock();
-        if readers.len() < IDLE_READERS {
-            readers.push(connection);
-        }
-        answer
+        self.0.readers.with(&self.0.path, query)
     }
 }
 

@@ -1,7 +1,10 @@
 //! Reading a whole table as far as damage allows: from its start up to a bad page, then from its end.
 
 use rusqlite::{Connection, OptionalExtension, Params, Row};
-use troupe_protocol::{AgentId, agent::Summary};
+use troupe_protocol::{
+    AgentId,
+    agent::{Status, Summary},
+};
 
 use super::{Fact, JournalError, schema::agent_of};
 
@@ -34,7 +37,10 @@ impl AgentRow {
     pub(super) fn parse(key: i64, version: i64, busy: bool, summary: Option<&[u8]>) -> Option<Self> {
         let (id, version) = (agent_of(key), u64::try_from(version).ok()?);
         let summary: Option<Summary> = summary.map(serde_json::from_slice).transpose().ok()?;
-        let agrees = |summary: &Summary| summary.id == id && (version == 0 || version == summary.version);
+        let agrees = |summary: &Summary| {
+            summary.id == id
+                && (version == 0 || version == summary.version || summary.status == Status::Deleted)
+        };
         summary.as_ref().is_none_or(agrees).then_some(Self { id, version, busy, summary })
     }
 }

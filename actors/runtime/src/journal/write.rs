@@ -214,9 +214,10 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
             write(connection, &Change::Fact { fact: Fact::Environment, key: agent.to_string(), value: None })
         }
         Change::Rows(rows) => rows.iter().try_for_each(|(agent, row)| {
-            // An agent that is leaving still has its records here.
+            // While an agent that has left still has records here, its row must agree with them.
             let sql =
-                "INSERT INTO agents VALUES (?, 0, 0, ?) ON CONFLICT DO UPDATE SET summary = excluded.summary";
+                "INSERT INTO agents VALUES (?, 0, 0, ?) ON CONFLICT DO UPDATE SET summary = excluded.summary
+                WHERE version = 0 OR excluded.summary ->> 'status' = 'deleted'";
             run(sql, params![key(*agent), row])
         }),
         Change::Fact { fact, key, value: Some(value) } => {

@@ -163,6 +163,7 @@ pub(crate) async fn clear_out(node: &Shared, row: Summary, owner: NodeId) -> Res
     let context = contexts::path(&node.home, id);
     blocking(move || {
         files::discard(&context);
+        worktrees::discard_scraps(&session);
         let doomed =
             files::entries(&session).filter(|path| !(keeps_workspace && path.ends_with("workspace")));
         doomed.for_each(|path| files::discard(&path));
@@ -171,6 +172,5 @@ pub(crate) async fn clear_out(node: &Shared, row: Summary, owner: NodeId) -> Res
         }
     })
     .await;
-    node.journal.remember_rows(node.directory.get(id).iter().map(Arc::as_ref));
-    Ok(node.journal.evict(id).await?)
+    Ok(node.journal.evict(id, node.directory.get(id).as_deref()).await?)
 }

@@ -15,7 +15,7 @@ use troupe_protocol::AgentId;
 use crate::{files, node::Shared};
 
 /// Marks the session folder of an agent that has left, whose workspace others still use.
-const LEFT_BEHIND: &str = ".left-behind";
+pub(crate) const LEFT_BEHIND: &str = ".left-behind";
 
 /// Other agents work inside this session folder, as its agent's children may.
 fn has_lodgers(node: &Shared, agent: AgentId, session_dir: &Path) -> bool {

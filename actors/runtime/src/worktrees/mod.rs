@@ -144,6 +144,16 @@ pub(crate) async fn fingerprint(node: &Shared, cwd: &Path) -> Option<String> {
     digest.await.inspect_err(|error| tracing::warn!("cannot tell whether a workspace changed: {error}")).ok()
 }
 
+/// Beside the session folder, where no sandboxed process can lay links in its way.
+fn checkout_site(session_dir: &Path) -> PathBuf {
+    session_dir.with_extension("checkout")
+}
+
+/// Removes what a crash left of a checkout for this session. It blocks.
+pub(crate) fn discard_scraps(session_dir: &Path) {
+    Worktree::scraps(&checkout_site(session_dir)).iter().for_each(|path| files::discard(path));
+}
+
 /// Makes `workspace/` in the session folder, whole or not at all, unless it exists.
 pub(crate) async fn ensure_checkout(
     node: &Shared,
@@ -158,9 +168,8 @@ pub(crate) async fn ensure_checkout(
     let checkout = node.worktrees.run(move |depot, git| {
         files::create_private_dir(&session_dir)
             .map_err(|source| Error::Io { path: session_dir.clone(), source })?;
-        // It is made beside the session folder, where no sandboxed process can lay links in its way.
         let failed = |source| Error::Io { path: top.clone(), source };
-        let beside = session_dir.with_extension("checkout");
+        let beside = checkout_site(&session_dir);
         Worktree::check_out(depot, git, &given, &beside)?;
         if let Err(error) = std::fs::rename(&beside, &top) {
             files::discard(&beside);

@@ -1,9 +1,13 @@
-use std::os::unix::fs::PermissionsExt;
+use std::{os::unix::fs::PermissionsExt, time::Duration};
 
 use futures_util::{FutureExt, future::join_all};
+use troupe_protocol::{
+    NodeId,
+    agent::{Status, Summary},
+};
 
 use super::*;
-use crate::journal::{read::RECORDS_PER_CHECKPOINT, schema::beside, write::Change};
+use crate::journal::{read::RECORDS_PER_CHECKPOINT, readers::READERS, schema::beside, write::Change};
 
 #[tokio::test]
 async fn changes_that_wait_together_share_a_commit() {
@@ -92,8 +96,8 @@ async fn an_unsynced_append_is_synced_by_whatever_comes_next() {
     // A commit that writes no page would not sync the log, and none of these alters a row.
     let nothing_to_remove = async || journal.set::<u32>(Fact::Invite, "absent".to_owned(), None).await;
     open.store(2, &life(2, 1)).await;
-    journal.evict(AgentId(2)).await.unwrap();
-    let evict_again = journal.evict(AgentId(2));
+    journal.evict(AgentId(2), None).await.unwrap();
+    let evict_again = journal.evict(AgentId(2), None);
     for sync in [journal.sync().boxed_local(), nothing_to_remove().boxed_local(), evict_again.boxed_local()] {
         let records = fold(&mut agent, &[heard("more".to_owned())]);
         journal.append_unsynced(&agent, records).await.unwrap();
@@ -136,4 +140,40 @@ async fn a_reserved_log_does_not_grow_and_a_crash_loses_nothing_on_either_side_o
             assert_eq!(reopened.journal.load(agent.id()).await, Ok(agent));
         }
     }
+}
+
+#[tokio::test]
+async fn an_agent_stays_listed_at_every_point_of_its_leaving_or_deletion() {
+    let disk = Disk::new();
+    let open = disk.open().await;
+    let journal = &open.journal;
+    let own = open.store(1, &life(1, 1)).await.summary().unwrap();
+    let listed = async || {
+        journal.sync().await.unwrap();
+        journal.directory().await.unwrap()
+    };
+
+    let heirs = Summary { node: NodeId(77), version: own.version + 5, ..own.clone() };
+    journal.remember_rows([&heirs].into_iter());
+    assert_eq!(listed().await, [own]);
+    journal.evict(AgentId(1), Some(&heirs)).await.unwrap();
+    assert_eq!(listed().await, std::slice::from_ref(&heirs));
+
+    let doomed = open.store(2, &life(2, 1)).await.summary().unwrap();
+    let tombstone = Summary { status: Status::Deleted, version: doomed.version + 1, ..doomed };
+    journal.remember_rows([&tombstone].into_iter());
+    assert_eq!(listed().await, [heirs, tombstone]);
+}
+
+#[tokio::test]
+async fn a_crowd_of_reads_shares_a_few_connections() {
+    let disk = Disk::new();
+    let open = disk.open().await;
+    // Each marks the connection that it was given, and holds it a while.
+    let is_first_use = |connection: &Connection| {
+        std::thread::sleep(Duration::from_millis(5));
+        Ok(connection.execute_batch("CREATE TEMP TABLE mark (x)").is_ok())
+    };
+    let firsts = join_all((0..60).map(|_| open.journal.read(is_first_use))).await;
+    assert!((1..=READERS).contains(&firsts.iter().filter(|first| **first == Ok(true)).count()));
 }
