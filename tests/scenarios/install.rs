@@ -1,4 +1,4 @@
-//! `scripts/archive.py` and `scripts/install.sh`.
+//! `cargo run`, `scripts/archive.py` and `scripts/install.sh`.
 
 use std::{
     env::consts::{ARCH, OS},
@@ -165,4 +165,13 @@ fn bad_usage_says_what_to_give() {
     Process::run(&mut install(&stage, &["release", "--to", "bin"])).fails(1).has("is a folder");
     Process::run(&mut install(&stage, &["release", "--to", "bin/troupe/notes"])).fails(1).has("cannot write");
     assert_eq!(files_under(stage.work.join("bin")).len(), 1);
+}
+
+#[test]
+fn cargo_run_knows_which_of_the_workspaces_binaries_is_meant() {
+    let metadata = Command::new(env!("CARGO")).args(["metadata", "--no-deps", "--offline"]).output().unwrap();
+    let metadata: serde_json::Value = serde_json::from_slice(&metadata.stdout).unwrap();
+    let packages = metadata["packages"].as_array().unwrap();
+    let defaults: Vec<_> = packages.iter().filter_map(|package| package["default_run"].as_str()).collect();
+    assert_eq!(defaults, ["troupe"]);
 }
