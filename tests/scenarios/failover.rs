@@ -157,6 +157,34 @@ fn a_remote_childs_worktree_is_taken_over_and_still_merges() {
 }
 
 #[test]
+fn a_child_whose_files_were_lost_on_their_way_gets_those_that_its_parent_has_now() {
+    let mut trio = Trio::new();
+    write(trio.stage.work.join("notes"), "draft");
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    trio.until_saved_and_copied("lead");
+    let far = 1 - trio.standby("lead");
+    let (name, pid) = (["b", "c"][far], trio.others[far].0.node_pid());
+    // The new file makes a capture that the standby has not been sent.
+    let spawn = format!(
+        "open('new', 'w').close(); os.kill({pid}, signal.SIGSTOP); await rlm('part', name='part', node='{name}')"
+    );
+    let gates = trio.stage.gates.clone();
+    trio.stage
+        .model
+        .script("lead", [say("ready"), cell(&format!("import os, signal; {spawn}; await gate('g')"))]);
+    trio.stage.model.script("part", [cell("print(open('notes').read())")]);
+    trio.stage.send("lead", "begin");
+    gates.reached("g");
+
+    trio.lose_near();
+    signal(pid, Signal::CONT);
+
+    until("the child has run its cell", || trio.stage.model.requests("part").len() == 2);
+    trio.stage.model.last("part").results().has("draft");
+}
+
+#[test]
 fn the_context_of_a_child_that_was_born_on_another_node_is_swept() {
     let trio = Trio::new();
     trio.stage.model.script("lead", [cell("await rlm('part', name='part', node='b', context=1)")]);

@@ -23,8 +23,11 @@ const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 /// Never gives up: unreachable does not mean dead.
-pub(crate) async fn carry(node: &Arc<Shared>, parcel: Parcel) -> Ack {
-    if let Some(spec) = spawned(&parcel) {
+pub(crate) async fn carry(node: &Arc<Shared>, mut parcel: Parcel) -> Ack {
+    if let Some(Body::Spawn { spec, .. }) = parcel.envelopes.first_mut().map(|envelope| &mut envelope.body) {
+        if let Err(refusal) = worktrees::recapture_for_birth(node, spec).await {
+            tracing::warn!("cannot capture the files of {} again: {refusal}", spec.name);
+        }
         worktrees::claim(node, spec).await;
     }
     let parcel = Arc::new(parcel);

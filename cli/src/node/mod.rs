@@ -1,5 +1,7 @@
 //! The processes around a node: the one that holds it, its keeper, and how a client starts both.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod allocator;
 mod files;
 mod keeper;
 mod launch;

@@ -30,6 +30,8 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
 
     // The other half is for kernels and the journal. More threads would mostly wake each other.
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    super::allocator::restrain(threads).context("cannot start")?;
     let runtime =
         Builder::new_multi_thread().worker_threads(threads).enable_all().build().context("cannot start")?;
     let ending = runtime.block_on(hold(place, options, log));

@@ -17,6 +17,7 @@ use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{AgentSpec, Status, Workspace, WorktreeSpec},
     environment::Environment,
+    workspace::ObjectId,
 };
 use troupe_workspace::{Depot, Error, Git, Project, Worktree};
 
@@ -131,6 +132,21 @@ pub(crate) async fn capture(
     let spec = node.worktrees.run_within(fence, Stores::Written, capture).await?;
     *latest = Some((began, spec.clone()));
     Ok(spec)
+}
+
+/// A parent that moves or is taken over while a spawn is on its way leaves the capture behind. The child then
+/// gets the files that its parent has now.
+pub(crate) async fn recapture_for_birth(node: &Arc<Shared>, child: &mut AgentSpec) -> Result<(), Refusal> {
+    let (Workspace::Worktree(spec), Some(parent)) = (&child.workspace, &child.parent) else { return Ok(()) };
+    let (store, commit) = (spec.store.clone(), ObjectId::try_from(spec.commit.clone())?);
+    let lacking =
+        node.worktrees.run(move |depot, git| Ok(depot.store(git, &store, &commit)?.lacks(&[commit])));
+    if lacking.await?.is_some() {
+        let parent = node.profile(parent.id).await?;
+        let fence = sandbox::of(node, &parent).await?;
+        child.workspace = Workspace::Worktree(capture(node, parent.cwd.as_ref(), fence).await?);
+    }
+    Ok(())
 }
 
 /// A digest that changes when the files around `cwd` do. None if that cannot be told.
