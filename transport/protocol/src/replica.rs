@@ -12,7 +12,17 @@ pub enum ReplicaRequest {
     Serves { model: String },
     /// The records that follow the first `after` of its `total`. They are stored only if they leave no gap. Answered
     /// with `Holds`.
-    Append { root: AgentId, agent: AgentId, epoch: u64, total: u64, after: u64, records: Vec<Record> },
+    Append {
+        root: AgentId,
+        agent: AgentId,
+        epoch: u64,
+        /// The epoch in which it came to its present node.
+        #[serde(default)]
+        arrived: u64,
+        total: u64,
+        after: u64,
+        records: Vec<Record>,
+    },
     /// Names the chunks of a manifest, which names the chunks of the agent's files. Answered with `Lacks`.
     /// Once that is empty, these files have replaced the earlier ones.
     Files { root: AgentId, agent: AgentId, manifest: Vec<String>, at: Timestamp },

@@ -12,6 +12,7 @@ use troupe_protocol::{
 use super::{ask, heir, mirrors, ward::Ward};
 use crate::{
     cluster::{self, Route},
+    moves::folder_epoch,
     node::Shared,
 };
 
@@ -162,10 +163,14 @@ pub(super) async fn copy(
     latest: Vec<Record>,
 ) -> Result<u64, Refusal> {
     let (root, agent) = (ward.root, profile.spec.id);
+    let arrived = folder_epoch(profile.session_dir.as_ref()).unwrap_or(0);
     let (mut after, mut records) = (version - latest.len() as u64, latest);
     loop {
-        let reply =
-            ask(route, ReplicaRequest::Append { root, agent, epoch, total: version, after, records }).await?;
+        let reply = ask(
+            route,
+            ReplicaRequest::Append { root, agent, epoch, arrived, total: version, after, records },
+        )
+        .await?;
         let ReplicaReply::Holds { records: held, files } = reply else {
             return Err(cluster::unexpected_reply());
         };

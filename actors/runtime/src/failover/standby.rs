@@ -36,15 +36,10 @@ pub(crate) async fn answer(
             let providers = current.providers(&Server::of(current.vault.own()));
             Ok(ReplicaReply::Serves(providers.and_then(|providers| providers.usable(&model)).is_ok()))
         }
-        ReplicaRequest::Append { root, agent, epoch, total, after, records } => {
+        ReplicaRequest::Append { root, agent, epoch, arrived, total, after, records } => {
             let group = group(root);
-            let is_appointed = guard(node, group).is_some_and(|guard| guard.standby == node.id);
             let append = fenced(node, group, move |copies| {
-                // A copy from before a takeover may end in records that never counted.
-                if !is_appointed && copies.of(group, agent)?.is_older_than(epoch)? {
-                    copies.of(group, agent)?.remove()?;
-                }
-                copies.of(group, agent)?.append((epoch, total), after, &records)
+                copies.of_stay(group, agent, arrived, &records)?.append((epoch, total), after, &records)
             });
             append.await.map(|(records, files)| ReplicaReply::Holds { records, files })
         }

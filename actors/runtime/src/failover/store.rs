@@ -123,6 +123,26 @@ impl<'a> Copies<'a> {
         Ok(AgentCopy { connection: self.0, id })
     }
 
+    /// As [`Self::of`], but begins anew if the copy is from before the agent `arrived` on its node. That one may
+    /// end in records that a takeover left behind, to which `next` must never be added.
+    pub(super) fn of_stay(
+        &self,
+        group: Group,
+        agent: AgentId,
+        arrived: u64,
+        next: &[Record],
+    ) -> Result<AgentCopy<'a>> {
+        let copy = self.of(group, agent)?;
+        // One that is still being made has no epoch. It is kept between pages, but not when the owner starts over.
+        let sql =
+            "SELECT 1 FROM copies WHERE id = ? AND epoch < ? AND (epoch > 0 OR manifest IS NOT NULL OR ?)";
+        if !self.0.prepare_cached(sql)?.exists(params![copy.id, arrived, next.is_empty()])? {
+            return Ok(copy);
+        }
+        copy.remove()?;
+        self.of(group, agent)
+    }
+
     /// Each with its epoch, and whether its files have come.
     pub(super) fn agents(&self, group: Group) -> Result<Vec<(AgentId, u64, bool)>> {
         let sql =
@@ -183,12 +203,6 @@ impl AgentCopy<'_> {
         Ok((held, has_files))
     }
 
-    /// One that is still being made has no epoch yet.
-    pub(super) fn is_older_than(&self, epoch: u64) -> Result<bool> {
-        let sql = "SELECT 1 FROM copies WHERE id = ? AND epoch < ? AND manifest IS NOT NULL";
-        Ok(self.connection.prepare_cached(sql)?.exists(params![self.id, epoch])?)
-    }
-
     /// From the first on.
     pub(super) fn records(&self, most: u32) -> Result<Vec<(Timestamp, Event)>> {
         let mut all = self
@@ -246,5 +260,31 @@ impl AgentCopy<'_> {
 
     pub(super) fn remove(self) -> Result<()> {
         Ok(self.connection.execute("DELETE FROM copies WHERE id = ?", [self.id]).map(drop)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_of_an_earlier_stay_are_never_continued() {
+        let (group, agent) = (Group { owner: NodeId(1), root: AgentId(2) }, AgentId(2));
+        let page = vec![Record { at: Timestamp(1), body: "{}".to_owned() }; 2];
+        // The earlier copy is whole or cut short, and has no files either way.
+        for earlier in [(0, 2), (0, 9), (3, 2), (3, 9)] {
+            let folder = tempfile::tempdir().unwrap();
+            let connection = open(&folder.path().join("replicas.db")).unwrap();
+            let append = |arrived, original, after, records: &[Record]| {
+                let copy = Copies(&connection).of_stay(group, agent, arrived, records).unwrap();
+                copy.append(original, after, records).unwrap().0
+            };
+            assert_eq!(append(earlier.0, earlier, 0, &page), 2);
+
+            assert_eq!(append(5, (5, 4), 4, &[]), 0, "after {earlier:?}");
+            assert_eq!([0, 2].map(|after| append(5, (5, 4), after, &page)), [2, 4]);
+            // A move that was tried and called off is the same stay.
+            assert_eq!(append(5, (6, 4), 4, &[]), 4);
+        }
     }
 }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     agents, clock,
     files::{self, Scratch, blocking},
-    moves::LEFT_BEHIND,
+    moves::{LEFT_BEHIND, folder_epoch},
     node::Shared,
 };
 
@@ -110,11 +110,10 @@ pub(crate) async fn restore_shared_folder(node: &Shared, profile: &Profile) {
 
 /// A session is named for the epoch that it began in, and its kept workspace for the one that it ended in.
 fn kept_of(aside: &Path, session: &Path) -> Option<PathBuf> {
-    let epoch = |path: &Path| path.extension().map_or(Some(0), |epoch| epoch.to_str()?.parse::<u64>().ok());
-    let began = epoch(session)?;
+    let began = folder_epoch(session)?;
     files::entries(aside)
-        .filter(|path| path.file_stem() == session.file_stem() && epoch(path) >= Some(began))
-        .min_by_key(|path| epoch(path))
+        .filter(|path| path.file_stem() == session.file_stem() && folder_epoch(path) >= Some(began))
+        .min_by_key(|path| folder_epoch(path))
 }
 
 /// What `troupe status` tells the user, until they delete the notes.

@@ -17,6 +17,11 @@ use crate::{files, node::Shared};
 /// Marks the session folder of an agent that has left, whose workspace others still use.
 pub(crate) const LEFT_BEHIND: &str = ".left-behind";
 
+/// The epoch in a name from [`troupe_core::moved_folder`]. The folder that an agent is born with counts as 0.
+pub(crate) fn folder_epoch(folder: &Path) -> Option<u64> {
+    folder.extension().map_or(Some(0), |epoch| epoch.to_str()?.parse().ok())
+}
+
 /// Other agents work inside this session folder, as its agent's children may.
 fn has_lodgers(node: &Shared, agent: AgentId, session_dir: &Path) -> bool {
     node.directory.all().iter().any(|row| row.id != agent && Path::new(&row.cwd).starts_with(session_dir))
