@@ -162,7 +162,7 @@ fn a_child_whose_files_were_lost_on_their_way_gets_those_that_its_parent_has_now
     write(trio.stage.work.join("notes"), "draft");
     trio.spawn("lead");
     trio.stage.wait("lead");
-    trio.until_saved_and_copied("lead");
+    trio.until_copied("lead");
     let far = 1 - trio.standby("lead");
     let (name, pid) = (["b", "c"][far], trio.others[far].0.node_pid());
     // The new file makes a capture that the standby has not been sent.
