@@ -24,7 +24,7 @@ use dashmap::DashMap;
 use tokio::sync::watch;
 use troupe_core::failover::{Group, Guard};
 use troupe_protocol::{
-    AgentId, Refusal,
+    AgentId, NodeId, Refusal,
     agent::Summary,
     peer::{Json, PeerReply, PeerRequest},
     replica::{ReplicaReply, ReplicaRequest, Standby},
@@ -70,6 +70,11 @@ impl Failover {
             claimed: DashMap::new(),
             written: DashMap::new(),
         })
+    }
+
+    /// This node has moved to take over the family's agents from `owner`.
+    pub(crate) fn has_claimed(&self, owner: NodeId, root: AgentId) -> bool {
+        self.claimed.contains_key(&Group { owner, root })
     }
 
     /// Waits while this node has agents of the family and no lease.

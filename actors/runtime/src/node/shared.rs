@@ -122,13 +122,19 @@ impl Shared {
         ChildSpec::routine(name, move || run(node.clone()))
     }
 
-    /// Finds an agent of this node, and waits out the moment between its admission and its birth.
+    /// Finds an agent of this node, and waits out the moment before its birth or its arrival.
     pub(crate) async fn born_here(&self, agent: &str) -> Result<AgentId, Refusal> {
         let not_here = || {
             RefusalKind::Unreachable.because(format!("agent {agent} has not reached node {} yet", self.name))
         };
         let id: AgentId = agent.parse().map_err(|_| not_here())?;
-        let born = self.directory.until(|| self.directory.get(id).filter(|row| row.version > 0));
+        // Other nodes may hear that it is ours before it has moved in.
+        let is_coming = |row: &Row| {
+            let is_ours = self.cluster.members.owner(id).is_some_and(|owner| owner.node == self.id);
+            row.node != self.id && (is_ours || self.failover.has_claimed(row.node, row.root))
+        };
+        let born =
+            self.directory.until(|| self.directory.get(id).filter(|row| row.version > 0 && !is_coming(row)));
         tokio::time::timeout(EFFECT_WAIT, born).await.map_err(|_| not_here())?;
         Some(self.resolve(agent)?).filter(|row| row.node == self.id).map(|row| row.id).ok_or_else(not_here)
     }
