@@ -1,10 +1,11 @@
 //! Running git so that neither the user's configuration nor their environment changes what it does.
 
 use std::{
+    env,
     ffi::OsStr,
     fs::File,
     io::{self, Read, Write},
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::Arc,
@@ -17,6 +18,7 @@ use crate::Error;
 
 /// The first with `merge-tree --write-tree`.
 pub(crate) const OLDEST: (u32, u32) = (2, 38);
+const USUAL_PATH: &str = "/usr/bin:/bin";
 const OUTPUT_BYTES: u64 = 256 << 20;
 const MESSAGE_CHARS: usize = 2000;
 
@@ -63,6 +65,8 @@ const SETTINGS: [&str; 13] = [
 /// The git program, known to be new enough.
 #[derive(Debug, Clone)]
 pub struct Git {
+    /// Given a bare name and a new environment, `Command` would fork the whole node, which stalls every thread.
+    program: PathBuf,
     environment: Arc<Environment>,
     /// The few of the user's settings that count, as `key=value`.
     preferences: Vec<String>,
@@ -71,7 +75,13 @@ pub struct Git {
 impl Git {
     /// Looks on the `PATH` of this environment.
     pub fn find(environment: &Environment) -> Result<Self, Error> {
-        let git = Self { environment: Arc::new(environment.clone()), preferences: Vec::new() };
+        let folders = env::split_paths(environment.get("PATH").unwrap_or(USUAL_PATH));
+        let runs =
+            |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
+        let program =
+            folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join("git")).find(runs);
+        let program = program.ok_or_else(|| Error::NoGit(io::Error::other("it is not on the PATH")))?;
+        let git = Self { program, environment: Arc::new(environment.clone()), preferences: Vec::new() };
         let found = git.run(Path::new("/"), &["version"]).text()?;
         let mut numbers = found.split([' ', '.']).skip(2).map(|number| number.parse::<u32>().ok());
         match numbers.next().flatten().zip(numbers.next().flatten()) {
@@ -109,7 +119,7 @@ impl Git {
     }
 
     fn bare_command(&self, folder: &Path) -> Command {
-        let mut command = Command::new("git");
+        let mut command = Command::new(&self.program);
         let inherited = INHERITED.into_iter().filter_map(|name| Some((name, self.environment.get(name)?)));
         command.env_clear().envs(inherited).current_dir(folder);
         command
@@ -283,4 +293,15 @@ pub(crate) fn lines<'a>(ids: impl IntoIterator<Item = &'a ObjectId>) -> String {
 
 pub(crate) fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn git_is_started_by_its_whole_path() {
+        let git = Git::find(&Environment::from_iter([("PATH", env::var("PATH").unwrap().as_str())])).unwrap();
+        assert!(Path::new(git.bare_command(Path::new("/")).get_program()).is_absolute());
+    }
 }
