@@ -101,8 +101,44 @@ pub(crate) fn discard(path: &Path) {
 /// Removes its file or folder when dropped, so that abandoned work leaves nothing.
 pub(crate) struct Scratch(pub(crate) PathBuf);
 
+impl Scratch {
+    /// Blocking work goes on when its caller is dropped, so it is the work that must hold the path meanwhile.
+    pub(crate) async fn fill<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<(Self, T)> {
+        blocking(move || work(&self.0).map(|value| (self, value))).await
+    }
+}
+
 impl Drop for Scratch {
     fn drop(&mut self) {
         discard(&self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_scratch_file_goes_even_if_it_is_made_after_its_caller_gave_up() {
+        let (folder, runtime) = (tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
+        let ((began, has_begun), (go_on, gate)) = (mpsc::channel(), mpsc::channel());
+        let filling = Scratch(folder.path().join("late")).fill(move |path| {
+            began.send(()).unwrap();
+            gate.recv().unwrap();
+            fs::write(path, "half")
+        });
+        assert!(runtime.block_on(async { filling.now_or_never() }).is_none());
+        has_begun.recv().unwrap();
+        go_on.send(()).unwrap();
+        // This waits for the work.
+        drop(runtime);
+        assert_eq!(entries(folder.path()).count(), 0);
     }
 }

@@ -31,7 +31,8 @@ pub(crate) async fn download(
     // Two attempts may overlap when a link is replaced.
     let partial = Scratch(target.with_extension(format!("{:x}.partial", clock::random_id())));
     target.parent().map_or(Ok(()), files::create_private_dir).map_err(failed)?;
-    let mut file = tokio::fs::OpenOptions::from(files::private()).open(&partial.0).await.map_err(failed)?;
+    let (partial, file) = partial.fill(|path| files::private().open(path)).await.map_err(failed)?;
+    let mut file = tokio::fs::File::from_std(file);
     let mut replies = route.request(request).await?;
     let mut received = 0;
     loop {

@@ -65,11 +65,10 @@ pub(crate) async fn take(
     let attempt = format!("{agent}-{epoch}-{:x}", clock::random_id());
     let archive = Scratch(node.home.moves_dir().join(format!("{attempt}.in")));
     transfer::download(route, &PeerRequest::Luggage { agent, epoch }, &archive.0, 2 * luggage::BYTES).await?;
-    let mut folder = Scratch(session_root.join(format!("{}-{attempt}", staging_prefix(node))));
-    let into = folder.0.clone();
-    let history = blocking(move || luggage::unpack(&archive.0, &into).and_then(|()| luggage::records(&into)))
-        .await
-        .map_err(unstorable)?;
+    let folder = Scratch(session_root.join(format!("{}-{attempt}", staging_prefix(node))));
+    let unpack =
+        folder.fill(move |into| luggage::unpack(&archive.0, into).and_then(|()| luggage::records(into)));
+    let (mut folder, history) = unpack.await.map_err(unstorable)?;
     if let Some(profile) = blocking(move || replay(agent, &history).profile().cloned()).await {
         crate::skills::fetch_ahead(node, route, &profile.spec).await?;
     }
