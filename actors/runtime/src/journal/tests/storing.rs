@@ -149,7 +149,8 @@ async fn an_agent_stays_listed_at_every_point_of_its_leaving_or_deletion() {
     let journal = &open.journal;
     let own = open.store(1, &life(1, 1)).await.summary().unwrap();
     let listed = async || {
-        journal.sync().await.unwrap();
+        // Nothing else waits for remembered rows.
+        journal.commit(Change::Nothing).await.unwrap();
         journal.directory().await.unwrap()
     };
 
