@@ -1,11 +1,10 @@
 //! Running git so that neither the user's configuration nor their environment changes what it does.
 
 use std::{
-    env,
     ffi::OsStr,
     fs::File,
     io::{self, Read, Write},
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::Arc,
@@ -13,6 +12,7 @@ use std::{
 };
 
 use troupe_protocol::{environment::Environment, workspace::ObjectId};
+use which::which_in_global;
 
 use crate::Error;
 
@@ -75,11 +75,8 @@ pub struct Git {
 impl Git {
     /// Looks on the `PATH` of this environment.
     pub fn find(environment: &Environment) -> Result<Self, Error> {
-        let folders = env::split_paths(environment.get("PATH").unwrap_or(USUAL_PATH));
-        let runs =
-            |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
-        let program =
-            folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join("git")).find(runs);
+        let path = environment.get("PATH").unwrap_or(USUAL_PATH);
+        let program = which_in_global("git", Some(path)).into_iter().flatten().find(|git| git.is_absolute());
         let program = program.ok_or_else(|| Error::NoGit(io::Error::other("it is not on the PATH")))?;
         let git = Self { program, environment: Arc::new(environment.clone()), preferences: Vec::new() };
         let found = git.run(Path::new("/"), &["version"]).text()?;
@@ -301,7 +298,8 @@ mod tests {
 
     #[test]
     fn git_is_started_by_its_whole_path() {
-        let git = Git::find(&Environment::from_iter([("PATH", env::var("PATH").unwrap().as_str())])).unwrap();
+        let git =
+            Git::find(&Environment::from_iter([("PATH", std::env::var("PATH").unwrap().as_str())])).unwrap();
         assert!(Path::new(git.bare_command(Path::new("/")).get_program()).is_absolute());
     }
 }

@@ -15,6 +15,9 @@ use crate::{
 };
 
 const LOCK_RETRY: Duration = Duration::from_millis(200);
+/// Idle blocking threads are woken in turn, so a trickle of work keeps all that a burst once needed, each with its
+/// stack and its allocator's cache. With tokio's 10 s, a busy node keeps over a hundred.
+const THREAD_IDLE: Duration = Duration::from_millis(100);
 
 pub(crate) fn serve(place: Place, options: Serve) -> Result {
     let (kept, tethered) = (options.kept, options.tethered);
@@ -32,8 +35,12 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     super::allocator::restrain(threads).context("cannot start")?;
-    let runtime =
-        Builder::new_multi_thread().worker_threads(threads).enable_all().build().context("cannot start")?;
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_keep_alive(THREAD_IDLE)
+        .enable_all()
+        .build()
+        .context("cannot start")?;
     let ending = runtime.block_on(hold(place, options, log));
     runtime.shutdown_background();
 

@@ -1,9 +1,8 @@
 //! Finds and runs the programs that an environment is checked or built with.
 
 use std::{
-    fs, io,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    io,
+    path::{self, Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
@@ -14,6 +13,7 @@ use tokio::{
     time::timeout,
 };
 use troupe_protocol::environment::Environment;
+use which::which_in_global;
 
 use crate::failure::{Failure, persist};
 
@@ -91,18 +91,14 @@ fn watchdog() -> io::Result<Child> {
 
 /// Resolves a name as a shell would. Links are not followed, since that would leave a virtual environment.
 pub(super) fn find(name: &str, environment: &Environment) -> Option<PathBuf> {
-    let candidates: Vec<PathBuf> = match name.strip_prefix("~/") {
-        Some(rest) => vec![Path::new(environment.get("HOME")?).join(rest)],
-        None if name.contains('/') => vec![Path::new(environment.get("PWD").unwrap_or(".")).join(name)],
-        None => std::env::split_paths(environment.get("PATH")?)
-            .filter(|folder| folder.is_absolute())
-            .map(|folder| folder.join(name))
-            .collect(),
+    let wanted = match name.strip_prefix("~/") {
+        Some(rest) => path::absolute(Path::new(environment.get("HOME")?).join(rest)),
+        None if name.contains('/') => {
+            path::absolute(Path::new(environment.get("PWD").unwrap_or(".")).join(name))
+        }
+        None => Ok(name.into()),
     };
-    let is_program = |path: &PathBuf| {
-        fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    std::path::absolute(candidates.into_iter().find(is_program)?).ok()
+    which_in_global(wanted.ok()?, environment.get("PATH")).ok()?.find(|program| program.is_absolute())
 }
 
 #[cfg(test)]
@@ -110,6 +106,23 @@ mod tests {
     use tokio::{io::AsyncReadExt, net::unix::pipe};
 
     use super::*;
+
+    #[test]
+    fn a_program_is_found_by_name_or_path_but_never_in_a_relative_folder_of_the_path() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, link) = (folder.path().to_str().unwrap(), folder.path().join("python"));
+        std::os::unix::fs::symlink("/bin/sh", &link).unwrap();
+        std::fs::write(folder.path().join("notes"), "").unwrap();
+        let environment = Environment::from_iter([("HOME", home), ("PWD", home), ("PATH", home)]);
+        for name in ["python", "./python", "~/python", link.to_str().unwrap()] {
+            assert_eq!(find(name, &environment), Some(link.clone()), "{name}");
+        }
+        assert_eq!(find("notes", &environment), None);
+
+        let from_here = "../".repeat(std::env::current_dir().unwrap().components().count()) + home;
+        assert!(Path::new(&from_here).join("python").exists());
+        assert_eq!(find("python", &Environment::from_iter([("PATH", from_here)])), None);
+    }
 
     #[tokio::test]
     async fn an_abandoned_command_takes_its_children_along() {

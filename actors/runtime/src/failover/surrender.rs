@@ -80,7 +80,8 @@ pub(crate) async fn keep_workspace(node: &Arc<Shared>, profile: &Profile, epoch:
 }
 
 /// A child that was on its way when its parent was taken over is born here, to share a workspace that has since
-/// been put aside. It gets a copy, since the user may delete the one that is kept.
+/// been put aside. It gets a copy, since the user may delete the one that is kept. Whatever uses the folder
+/// asks first, because a crash may come between the birth and the copy.
 pub(crate) async fn restore_shared_folder(node: &Shared, profile: &Profile) {
     let spec = &profile.spec;
     let (true, Workspace::Folder(shared)) = (spec.replicated, &spec.workspace) else { return };

@@ -7,7 +7,7 @@ mod returns;
 use std::{
     collections::{HashMap, HashSet},
     path::{Path, PathBuf},
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::{Duration, Instant},
 };
 
@@ -41,7 +41,7 @@ type Latest = tokio::sync::Mutex<Option<(Instant, WorktreeSpec)>>;
 
 pub(crate) struct Worktrees {
     depot: Depot,
-    environment: Environment,
+    git: Arc<LazyGit>,
     workers: Semaphore,
     /// By folder, and by family if that is sandboxed.
     capturing: Queues<(PathBuf, Option<AgentId>), Latest>,
@@ -49,6 +49,22 @@ pub(crate) struct Worktrees {
     fetching: Queues<String, tokio::sync::Mutex<()>>,
     /// By commit, why an agent was born without its files.
     unfetched: Mutex<HashMap<String, Refusal>>,
+}
+
+/// Looked for when first needed, and again for as long as that fails.
+struct LazyGit {
+    environment: Environment,
+    found: OnceLock<Git>,
+}
+
+impl LazyGit {
+    /// It blocks.
+    fn get(&self) -> Result<&Git, Error> {
+        match self.found.get() {
+            Some(git) => Ok(git),
+            None => Git::find(&self.environment).map(|git| self.found.get_or_init(|| git)),
+        }
+    }
 }
 
 /// What confined work does with its family's stores.
@@ -76,7 +92,7 @@ impl Worktrees {
     pub(crate) fn new(home: &Home, environment: &Environment) -> Self {
         Self {
             depot: Depot::new(home.path()),
-            environment: environment.clone(),
+            git: Arc::new(LazyGit { environment: environment.clone(), found: OnceLock::new() }),
             workers: Semaphore::new(WORKERS),
             capturing: Queues::default(),
             fetching: Queues::default(),
@@ -89,8 +105,8 @@ impl Worktrees {
         work: impl FnOnce(&Depot, &Git) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Refusal> {
         let _worker = self.workers.acquire().await;
-        let (depot, environment) = (self.depot.clone(), self.environment.clone());
-        Ok(files::blocking(move || work(&depot, &Git::find(&environment)?)).await?)
+        let (depot, git) = (self.depot.clone(), self.git.clone());
+        Ok(files::blocking(move || work(&depot, git.get()?)).await?)
     }
 
     /// For work in a folder whose links and git settings a sandboxed kernel may have chosen.
@@ -152,11 +168,10 @@ pub(crate) async fn recapture_for_birth(node: &Arc<Shared>, child: &mut AgentSpe
 /// A digest that changes when the files around `cwd` do. None if that cannot be told.
 pub(crate) async fn fingerprint(node: &Shared, cwd: &Path) -> Option<String> {
     let _worker = node.worktrees.workers.acquire().await;
-    let (depot, environment) = (node.worktrees.depot.clone(), node.worktrees.environment.clone());
+    let (depot, git) = (node.worktrees.depot.clone(), node.worktrees.git.clone());
     let (cwd, sessions) = (cwd.to_owned(), node.session_root());
-    let digest = files::blocking(move || {
-        troupe_workspace::fingerprint(&depot, Git::find(&environment).ok().as_ref(), &cwd, &sessions)
-    });
+    let digest =
+        files::blocking(move || troupe_workspace::fingerprint(&depot, git.get().ok(), &cwd, &sessions));
     digest.await.inspect_err(|error| tracing::warn!("cannot tell whether a workspace changed: {error}")).ok()
 }
 
