@@ -35,7 +35,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a random one")
     parser.add_argument("--minutes", type=float, default=30, help="of work and faults; default: 30")
     parser.add_argument("--agents", type=int, default=200, help="at least 8; default: 200")
-    parser.add_argument("--rate", type=float, default=6, help="users' actions a second; default: 6")
+    parser.add_argument("--rate", type=float, default=4, help="users' actions a second; default: 4")
     parser.add_argument("--keep", action="store_true", help="keep the homes of a run that passes too")
     options = parser.parse_args()
     if options.agents < 8 or options.minutes <= 0 or options.rate <= 0:

@@ -321,6 +321,74 @@ fn a_lost_standby_is_replaced_and_the_new_one_can_take_over() {
 }
 
 #[test]
+fn damage_to_a_standbys_copies_fails_only_the_agents_that_it_touches() {
+    let mut trio = Trio::new();
+    let model = &trio.stage.model;
+    let names = ["torn", "holed", "bare", "unborn"];
+    let begin =
+        format!("kids = {{name: await rlm(name, name=name, workspace='empty') for name in {names:?}}}");
+    model.script("lead", [cell(&begin), say("waiting")]);
+    model.script("torn", [say("doomed reply")]);
+    model.script("unborn", [held("unborn", say("unsaid"))]);
+    trio.spawn("lead");
+    trio.stage.gates.reached("unborn");
+    for name in &names[..3] {
+        trio.stage.wait(name);
+        trio.stage.exec(
+            name,
+            &format!("open('sound', 'w').write('kept'); open('frail', 'w').write('{name}' * 3000)"),
+        );
+        trio.until_saved_and_copied(name);
+    }
+    let standby = trio.standby("lead");
+    let copy_of = |name: &str| {
+        let id = u64::from_str_radix(trio.stage.agent(name)["id"].as_str().unwrap(), 16).unwrap();
+        format!("(SELECT id FROM copies WHERE agent = {})", id.cast_signed())
+    };
+    let damage = [
+        format!(
+            "UPDATE records SET body = CAST(x'ff' AS TEXT) WHERE body LIKE '%doomed reply%' AND copy = {}",
+            copy_of("torn")
+        ),
+        format!("UPDATE copies SET manifest = CAST(x'ff' AS TEXT) WHERE id = {}", copy_of("bare")),
+        format!("UPDATE records SET checksum = checksum + 1 WHERE seq = 1 AND copy = {}", copy_of("unborn")),
+    ];
+
+    trio.others[standby].1.take().unwrap().kill();
+    trio.lose_near();
+    damage.iter().for_each(|sql| assert_ne!(trio.replicas(standby).execute(sql, []).unwrap(), 0, "{sql}"));
+    let path = trio.others[standby].0.path.join("replicas.db");
+    let mut bytes = fs::read(&path).unwrap();
+    // These pages are linked, so SQLite itself fails both to read the file and to delete it.
+    let is_frail = |page: &&mut [u8]| String::from_utf8_lossy(page).contains(&"holed".repeat(800));
+    bytes.chunks_mut(4096).filter(is_frail).for_each(|page| page.fill(0xff));
+    write(path, bytes);
+    trio.others[standby].1 = Some(trio.others[standby].0.serve(&[]));
+    trio.stage.model.script("torn", []);
+
+    let heir = &trio.others[standby].0;
+    heir.until_listed("torn", "status", "failed");
+    heir.run(&["wait", "torn"]).fails(1).has("is damaged in").has("Send it a message");
+    heir.wait("lead");
+    trio.stage.model.last("lead").heard().has("unborn").has("is damaged");
+    assert!(heir.agent("unborn").is_null());
+
+    let expected = [
+        ("torn", "['frail', 'sound']", "of the records of your history"),
+        ("holed", "['sound']", "has lost `workspace/frail`"),
+        ("bare", "[]", "has lost all your files"),
+    ];
+    for (name, files, told) in expected {
+        heir.send(name, "go on");
+        heir.wait(name).has("go on");
+        trio.stage.model.last(name).heard().has(told);
+        assert_eq!(heir.exec(name, "import os; print(sorted(os.listdir()))"), files);
+    }
+    let is_original = |file: &&std::path::PathBuf| file.to_string_lossy().contains("replicas.db.damaged-");
+    assert!(files_under(&heir.path).iter().filter(is_original).any(|file| read(file).contains("unborn")));
+}
+
+#[test]
 fn a_standby_that_is_up_and_cannot_write_is_replaced_and_a_deletion_reaches_the_next() {
     let trio = Trio::new();
     trio.spawn("lead");

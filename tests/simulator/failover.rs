@@ -239,7 +239,14 @@ impl World {
             {
                 let mut agent = replay(ROOT, &journal);
                 let (epoch, workspace) = (agent.epoch() + 1, Workspace::Empty);
-                let takeover = Takeover { node: id, epoch, lost: "old", workspace, copied: START };
+                let takeover = Takeover {
+                    node: id,
+                    epoch,
+                    lost: "old",
+                    workspace,
+                    copied: START,
+                    unreadable: Default::default(),
+                };
                 let events = agent.step(context(START, false, LIMITS)).take_over(takeover);
                 journal.extend(events.into_iter().map(|event| (START, event)));
                 node.own = Some(Own::new(journal));

@@ -33,4 +33,6 @@ pub use event::Event;
 pub use state::{
     Agent, Child, Claim, Departure, GateRun, Pressure, Profile, ack_of_the_deleted, placeholder,
 };
-pub use step::{ChildPlan, Recipient, Step, Takeover, check_budget, check_message, check_task, moved_folder};
+pub use step::{
+    ChildPlan, Recipient, Step, Takeover, Unreadable, check_budget, check_message, check_task, moved_folder,
+};

@@ -35,11 +35,16 @@ fn removed_home(node: &Shared, agent: AgentId) -> Option<NodeId> {
 /// Such an agent cannot delete itself, so any node may write its tombstone.
 pub(crate) fn bury(node: &Shared, row: &Summary) {
     if fate(node, row.id).is_some() {
-        let version = row.version + 1_000_000;
-        let tombstone = Summary { status: Status::Deleted, activity: String::new(), version, ..row.clone() };
-        node.journal.remember_rows([&tombstone].into_iter());
-        node.directory.publish(tombstone);
+        leave_tombstone(node, row);
     }
+}
+
+/// It outranks whatever rows the agent's lost node had yet to send.
+pub(crate) fn leave_tombstone(node: &Shared, row: &Summary) {
+    let version = row.version + 1_000_000;
+    let tombstone = Summary { status: Status::Deleted, activity: String::new(), version, ..row.clone() };
+    node.journal.remember_rows([&tombstone].into_iter());
+    node.directory.publish(tombstone);
 }
 
 /// Tells this node's agents of each removal, once. One that writes to a lost agent later finds out by itself.

@@ -84,7 +84,14 @@ fn a_kernel_that_slept_on_a_lost_node_says_what_its_copy_lacks() {
     scene.answer(ROOT, "done");
     scene.kernel_live = false;
     scene.input(ROOT, Input::KernelSlept);
-    let takeover = Takeover { node: NODE, epoch: 1, lost: "old", workspace: Workspace::Empty, copied: START };
+    let takeover = Takeover {
+        node: NODE,
+        epoch: 1,
+        lost: "old",
+        workspace: Workspace::Empty,
+        copied: START,
+        unreadable: Default::default(),
+    };
     scene.member(ROOT).agent.step(context(START, false, LIMITS)).take_over(takeover);
     scene.send(DESK, ROOT, "more");
     restore(&mut scene, Restored { through_cell: 1, ..Restored::default() });

@@ -33,7 +33,7 @@ pub use self::{
     family::{ChildPlan, check_task},
     moving::moved_folder,
     send::{Recipient, check_message},
-    takeover::Takeover,
+    takeover::{Takeover, Unreadable},
 };
 use crate::{Agent, Context, Decision, Effect, Event, Input, state::Phase};
 

@@ -2,12 +2,14 @@
 
 use troupe_protocol::{
     AgentId, NodeId, Timestamp,
-    agent::Workspace,
+    agent::{Outcome, Workspace},
     mail::{Body, LetterKind},
 };
 
 use super::{Step, moved_folder, own_letter};
 use crate::Event;
+
+const NAMED_FILES: usize = 10;
 
 /// How an agent comes to its standby.
 #[derive(Debug, Clone)]
@@ -19,13 +21,39 @@ pub struct Takeover<'a> {
     pub workspace: Workspace,
     /// When its files were last copied.
     pub copied: Timestamp,
+    pub unreadable: Unreadable,
+}
+
+/// What damage has taken from a standby's copy.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Unreadable {
+    pub records: usize,
+    /// Relative to the session folder.
+    pub files: Vec<String>,
+    /// The list of them is damaged.
+    pub all_files: bool,
+}
+
+impl Unreadable {
+    fn note(&self) -> Option<String> {
+        let named = self.files[..self.files.len().min(NAMED_FILES)].join("`, `");
+        let files = match self.files.len() {
+            _ if self.all_files => Some("all your files and variables".to_owned()),
+            0 => None,
+            1..=NAMED_FILES => Some(format!("`{named}` from your session folder")),
+            count => Some(format!("{count} files from your session folder, among them `{named}`")),
+        };
+        let records = (self.records > 0).then(|| format!("{} of the records of your history", self.records));
+        let lost: Vec<String> = records.into_iter().chain(files).collect();
+        (!lost.is_empty()).then(|| format!(" The copy was damaged, and has lost {}.", lost.join(", and ")))
+    }
 }
 
 impl Step<'_> {
     /// It starts nothing. The worker then recovers the agent as after any restart.
     pub fn take_over(
         mut self,
-        Takeover { node, epoch, lost, workspace, copied }: Takeover<'_>,
+        Takeover { node, epoch, lost, workspace, copied, unreadable }: Takeover<'_>,
     ) -> Vec<Event> {
         let Some(profile) = &self.agent.profile else { return Vec::new() };
         let session_dir = format!("{}/{}", self.context.session_root, moved_folder(self.agent.id, epoch));
@@ -42,7 +70,15 @@ impl Step<'_> {
         );
         self.emit(Event::TakenOver { epoch });
         self.emit(Event::Arrived { node, workspace, session_dir });
-        self.tell_model(LetterKind::Note, note);
+        self.tell_model(LetterKind::Note, note + &unreadable.note().unwrap_or_default());
+        // A lost record may have been an order to stop, so it does not go on by itself.
+        if unreadable.records > 0 {
+            let reason = format!(
+                "its node was lost, and its copy on {} is damaged in {} of its records. Send it a message to go on without them.",
+                self.context.node_name, unreadable.records
+            );
+            self.halt(Outcome::Failed { reason });
+        }
         self.decision.events
     }
 

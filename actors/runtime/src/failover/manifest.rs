@@ -181,8 +181,14 @@ impl Manifest {
         self.entries.iter().flat_map(|(_, entry)| entry.chunks()).map(|chunk| &chunk.id)
     }
 
-    /// Links come last, so that nothing is written through one.
-    pub(super) fn unpack(&self, folder: &Path, read: impl Fn(&str) -> io::Result<Vec<u8>>) -> io::Result<()> {
+    /// Links come last, so that nothing is written through one. A file with a chunk that `read` cannot give is left
+    /// out, and its name returned.
+    pub(super) fn unpack(
+        &self,
+        folder: &Path,
+        read: impl Fn(&str) -> io::Result<Option<Vec<u8>>>,
+    ) -> io::Result<Vec<String>> {
+        let mut left_out = Vec::new();
         files::create_private_dir(&folder.join(luggage::SESSION))?;
         let (links, others): (Vec<_>, Vec<_>) =
             self.entries.iter().partition(|(_, entry)| matches!(entry, Entry::Link(_)));
@@ -191,17 +197,26 @@ impl Manifest {
             if !name.components().all(|part| matches!(part, Component::Normal(_))) {
                 return Err(io::Error::other(format!("{} leads out of its folder", name.display())));
             }
-            let path = folder.join(name);
+            let path = folder.join(&name);
             match entry {
                 Entry::Folder => fs::create_dir_all(path)?,
                 Entry::Link(target) => symlink(PathBuf::from(target.clone()), path)?,
                 Entry::File { mode, chunks } => {
-                    let mut file = files::private().mode(*mode).open(path)?;
-                    chunks.iter().try_for_each(|chunk| file.write_all(&read(&chunk.id)?))?;
+                    let mut file = files::private().mode(*mode).open(&path)?;
+                    for chunk in chunks {
+                        let Some(bytes) = read(&chunk.id)? else {
+                            fs::remove_file(&path)?;
+                            left_out.push(
+                                name.strip_prefix(luggage::SESSION).unwrap_or(&name).display().to_string(),
+                            );
+                            break;
+                        };
+                        file.write_all(&bytes)?;
+                    }
                 }
             }
         }
-        Ok(())
+        Ok(left_out)
     }
 }
 
@@ -272,10 +287,14 @@ mod tests {
         assert!(after.len() > 16 && after.keys().filter(|id| !before.contains_key(*id)).count() <= 2);
 
         let manifest = Manifest::parse(&serde_json::to_vec(&scan.manifest(None)).unwrap()).unwrap();
-        manifest.unpack(to.path(), |id| Ok(after[id].clone())).unwrap();
+        assert!(manifest.unpack(to.path(), |id| Ok(after.get(id).cloned())).unwrap().is_empty());
         let session = to.path().join("session");
         assert_eq!(fs::read(session.join("large")).unwrap(), edited);
         assert_eq!(fs::read_link(session.join("link")).unwrap(), odd);
         assert!(!session.join("skipped").exists());
+
+        let partial = tempfile::tempdir().unwrap();
+        assert_eq!(manifest.unpack(partial.path(), |id| Ok(before.get(id).cloned())).unwrap(), ["large"]);
+        assert!(files::entries(&partial.path().join("session")).all(|path| path.ends_with("link")));
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! [`troupe_core::failover`] holds the rules. On the owner, `lease` renews and fences, each worker copies its
 //! records through a [`Replica`], and a `ward` for each family finds the standby by a `canvass`. Files go when
-//! `mirrors` says, by `upload`. On the standby, `standby` stores all that, and `takeover` watches the lease.
-//! `succession` is every node's part in a takeover, and `surrender` the old owner's.
+//! `mirrors` says, by `upload`. On the standby, `standby` stores all that, `takeover` watches the lease, and
+//! `estate` makes agents of the copies. `succession` is every node's part in a takeover, and `surrender` the old
+//! owner's.
 
 mod canvass;
+mod estate;
 mod lease;
 mod manifest;
 mod mirrors;

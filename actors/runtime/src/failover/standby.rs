@@ -104,7 +104,7 @@ async fn take_files(
     let (lacking, worktree) = check.await?;
     if lacking.is_empty() {
         let birth = node.failover.store.with(move |copies| copies.of(group, agent)?.records(1)).await?;
-        if let Some((_, Event::Born { profile, .. })) = birth.first() {
+        if let Some(Some((_, Event::Born { profile, .. }))) = birth.first() {
             skills::fetch_ahead(node, route, &profile.spec).await?;
         }
         if let Some(spec) = worktree {

@@ -2,18 +2,18 @@
 
 use std::{
     collections::{BTreeSet, HashSet},
-    io,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 use troupe_core::{Event, failover::Group};
 use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, Timestamp, replica::Record};
 
 use super::manifest::{Manifest, chunk_id};
-use crate::files::{self, blocking};
+use crate::files::{self, Scratch, blocking};
 
 const FORMAT: u32 = 1;
 
@@ -26,7 +26,7 @@ pub(super) struct Store {
 #[derive(Debug, thiserror::Error)]
 pub(super) enum StoreError {
     #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(rusqlite::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("it has format {0}, and this release reads up to {FORMAT}. Upgrade Troupe")]
@@ -35,7 +35,33 @@ pub(super) enum StoreError {
     Damaged(String),
 }
 
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::Error::{
+            FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType, Utf8Error,
+        };
+        match error {
+            InvalidColumnType(..)
+            | FromSqlConversionFailure(..)
+            | IntegralValueOutOfRange(..)
+            | Utf8Error(..) => Self::Damaged("a value".to_owned()),
+            _ if error.sqlite_error_code() == Some(ErrorCode::DatabaseCorrupt) => {
+                Self::Damaged("a page".to_owned())
+            }
+            _ => Self::Sqlite(error),
+        }
+    }
+}
+
 type Result<T> = std::result::Result<T, StoreError>;
+
+/// None for damage, which unlike other faults is still there at the next try.
+pub(super) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(StoreError::Damaged(_)) => Ok(None),
+        result => result.map(Some),
+    }
+}
 
 /// The store, inside one transaction.
 pub(super) struct Copies<'a>(&'a Connection);
@@ -64,21 +90,66 @@ impl Store {
         &self,
         work: impl FnOnce(Copies<'_>) -> Result<T> + Send + 'static,
     ) -> std::result::Result<T, Refusal> {
+        self.connected(|connection| transact(connection, work)).await
+    }
+
+    /// For work that goes on past damage, after which SQLite refuses to commit.
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Copies<'_>) -> Result<T> + Send + 'static,
+    ) -> std::result::Result<T, Refusal> {
+        self.connected(|connection| work(Copies(connection))).await
+    }
+
+    /// Copies in damaged pages cannot be deleted, and stay.
+    pub(super) async fn drop_group(&self, group: Group) -> std::result::Result<(), Refusal> {
+        let remove = move |copies: Copies<'_>| copies.remove(group);
+        self.connected(move |connection| unless_damaged(transact(connection, remove)).map(drop)).await
+    }
+
+    async fn connected<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
+    ) -> std::result::Result<T, Refusal> {
         let store = self.clone();
-        let done = blocking(move || {
-            let mut slot = store.connection.lock();
-            let connection = match &mut *slot {
-                Some(connection) => connection,
-                None => slot.insert(open(&store.path)?),
-            };
-            let transaction = connection.transaction()?;
-            let value = work(Copies(&transaction))?;
-            Ok(transaction.commit().map(|()| value)?)
+        let done = blocking(move || match &mut *store.connection.lock() {
+            Some(connection) => work(connection),
+            slot @ None => work(slot.insert(open(&store.path)?)),
         });
         done.await.map_err(|error: StoreError| {
             RefusalKind::Failed.because(format!("the standby cannot use {}: {error}", self.path.display()))
         })
     }
+
+    /// Copies the file as it is into a folder beside it, once for each label.
+    pub(super) async fn keep_aside(&self, label: String) -> io::Result<PathBuf> {
+        let store = self.clone();
+        blocking(move || {
+            let mut connection = store.connection.lock();
+            let folder = store.path.with_extension(format!("db.damaged-{label}"));
+            if !folder.exists() {
+                // Closing any descriptor of the file would drop SQLite's lock on it.
+                *connection = None;
+                let partial = Scratch(store.path.with_extension("partial"));
+                files::create_private_dir(&partial.0)?;
+                for file in [store.path.clone(), store.path.with_extension("db-wal")] {
+                    if file.exists() {
+                        fs::copy(&file, partial.0.join(file.file_name().unwrap_or_default()))?;
+                    }
+                }
+                files::make_durable(&partial.0)?;
+                files::move_durably(&partial.0, &folder)?;
+            }
+            Ok(folder)
+        })
+        .await
+    }
+}
+
+fn transact<T>(connection: &mut Connection, work: impl FnOnce(Copies<'_>) -> Result<T>) -> Result<T> {
+    let transaction = connection.transaction()?;
+    let value = work(Copies(&transaction))?;
+    Ok(transaction.commit().map(|()| value)?)
 }
 
 fn open(path: &Path) -> Result<Connection> {
@@ -203,19 +274,23 @@ impl AgentCopy<'_> {
         Ok((held, has_files))
     }
 
-    /// From the first on.
-    pub(super) fn records(&self, most: u32) -> Result<Vec<(Timestamp, Event)>> {
+    /// From the first on, with None for each that is damaged.
+    pub(super) fn records(&self, most: u32) -> Result<Vec<Option<(Timestamp, Event)>>> {
         let mut all = self
             .connection
-            .prepare("SELECT seq, at, checksum, body FROM records WHERE copy = ? ORDER BY seq LIMIT ?")?;
-        let rows = all.query_map([self.id, most.into()], |row| <(u64, u64, u32, String)>::try_from(row))?;
-        let checked = |(expected, row): (u64, rusqlite::Result<(u64, u64, u32, String)>)| {
-            let (seq, at, checksum, body) = row?;
-            let is_sound = seq == expected && checksum == crc32fast::hash(body.as_bytes());
-            let event = serde_json::from_str(&body).ok().filter(|_| is_sound);
-            Ok((Timestamp(at), event.ok_or_else(|| StoreError::Damaged(format!("record {expected}")))?))
+            .prepare("SELECT at, checksum, body, seq FROM records WHERE copy = ? ORDER BY seq LIMIT ?")?;
+        let checked = |row: &rusqlite::Row<'_>| {
+            let (at, checksum, body): (u64, u32, String) = row.try_into().ok()?;
+            let event = (checksum == crc32fast::hash(body.as_bytes())).then(|| serde_json::from_str(&body));
+            Some((Timestamp(at), event?.ok()?))
         };
-        (1..).zip(rows).map(checked).collect()
+        let rows =
+            all.query_map([self.id, most.into()], |row| Ok((row.get::<_, u64>(3).ok(), checked(row))))?;
+        let in_place = |(expected, row): (u64, rusqlite::Result<_>)| match row? {
+            (Some(seq), record) if seq == expected => Ok(record),
+            _ => Err(StoreError::Damaged(format!("record {expected}"))),
+        };
+        (1..).zip(rows).map(in_place).collect()
     }
 
     pub(super) fn add_chunk(&self, bytes: &[u8]) -> Result<()> {

@@ -1,33 +1,14 @@
 //! The standby's watch: when an owner's lease has lapsed, it claims the group and moves its agents in.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    io,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
-use troupe_core::{
-    Takeover,
-    failover::{Group, Guard, Motion, Vigil},
-    moved_folder,
-};
-use troupe_protocol::{
-    AgentId, Refusal, RefusalKind,
-    agent::{Status, Workspace},
-};
+use troupe_core::failover::{Group, Guard, Motion, Vigil};
+use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Status};
 
-use super::guard;
-use crate::{
-    agents, clock,
-    files::{self, Scratch, blocking},
-    moves::{arrival, luggage},
-    node::Shared,
-    telemetry::Recovery,
-    worktrees,
-};
+use super::{estate::Estate, guard};
+use crate::{agents, node::Shared, telemetry::Recovery};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// A copy is made before its standby is appointed, so one with no guard may be about to get one.
@@ -95,14 +76,19 @@ async fn take_over(node: &Arc<Shared>, group: Group, renewals: u64) -> Result<()
             .await?;
     }
     if let Some(Guard { generation, .. }) = taken() {
-        move_in(node, group, &agents.unwrap_or_default()).await?;
+        move_in(node, group, generation, &agents.unwrap_or_default()).await?;
         node.cluster.members.put_forward(Motion::MovedIn { group, generation }).await?;
     }
     node.failover.claimed.remove(&group);
     Ok(())
 }
 
-async fn move_in(node: &Arc<Shared>, group: Group, agents: &[(AgentId, u64)]) -> Result<(), Refusal> {
+async fn move_in(
+    node: &Arc<Shared>,
+    group: Group,
+    generation: u64,
+    agents: &[(AgentId, u64)],
+) -> Result<(), Refusal> {
     let mut taken = Vec::new();
     for &(id, epoch) in agents {
         let is_ours = node
@@ -117,14 +103,14 @@ async fn move_in(node: &Arc<Shared>, group: Group, agents: &[(AgentId, u64)]) ->
     }
     // Parents first, since their children may share their folders.
     taken.sort_by_key(|&(depth, ..)| depth);
-    let mut folders = HashMap::new();
-    for &(_, id, epoch) in &taken {
-        install(node, group, id, epoch, &mut folders).await?;
+    let (mut estate, mut arrived) = (Estate::new(node, group, generation), Vec::new());
+    for (_, id, epoch) in taken {
+        arrived.extend(estate.inherit(id, epoch).await?.then_some(id));
     }
-    node.failover.store.with(move |copies| copies.remove(group)).await?;
+    node.failover.store.drop_group(group).await?;
     let detail =
         format!("Its node {} was lost, and it goes on from its copy here.", node.node_name(group.owner));
-    for (_, id, _) in taken {
+    for id in arrived {
         node.telemetry.record(
             Some(id),
             Recovery::Restart { part: "agent".to_owned(), delay: None, detail: detail.clone() },
@@ -132,64 +118,6 @@ async fn move_in(node: &Arc<Shared>, group: Group, agents: &[(AgentId, u64)]) ->
         agents::wake(node, id);
     }
     Ok(())
-}
-
-/// `folders` holds the old and new working folder of each agent that has moved in.
-async fn install(
-    node: &Arc<Shared>,
-    group: Group,
-    id: AgentId,
-    epoch: u64,
-    folders: &mut HashMap<AgentId, (String, String)>,
-) -> Result<(), Refusal> {
-    let read = node.failover.store.with(move |copies| {
-        let copy = copies.of(group, id)?;
-        Ok((copy.records(u32::MAX)?, copy.files()?))
-    });
-    let (history, (manifest, copied)) = read.await?;
-    let agent = arrival::replay(id, &history);
-    let Some(profile) = agent.profile() else { return Ok(()) };
-
-    let shared =
-        agent.parent().and_then(|parent| folders.get(&parent)).filter(|(old, _)| *old == profile.cwd);
-    let workspace = match (&profile.spec.workspace, shared) {
-        (Workspace::Folder(_), Some((_, new))) => Workspace::Folder(new.clone()),
-        (Workspace::Folder(_), None) => {
-            manifest.worktree.clone().map_or(Workspace::Empty, Workspace::Worktree)
-        }
-        (own, _) => own.clone(),
-    };
-    let session_root = node.session_root();
-    let session = session_root.join(moved_folder(id, epoch));
-    folders.insert(id, (profile.cwd.clone(), workspace.cwd(&session.to_string_lossy())));
-    match node.journal.load(id).await? {
-        installed if installed.epoch() >= epoch => return Ok(()),
-        earlier if earlier.version() > 0 => {
-            return Err(RefusalKind::Restarting.because("it still holds an earlier copy"));
-        }
-        _ => {}
-    }
-
-    let staging = Scratch(session_root.join(format!(
-        "{}-{id}-{:x}",
-        arrival::staging_prefix(node),
-        clock::random_id()
-    )));
-    let (folder, worktree) = (staging.0.clone(), manifest.worktree.clone());
-    let unpack = node.failover.store.with(move |copies| {
-        let copy = copies.of(group, id)?;
-        files::discard(&session);
-        Ok(manifest.unpack(&folder, |chunk| copy.chunk(chunk).map_err(io::Error::other))?)
-    });
-    unpack.await?;
-    if let Some(spec) = &worktree {
-        worktrees::ensure_checkout(node, spec, &staging.0.join(luggage::SESSION)).await?;
-    }
-    let folder = staging.0.clone();
-    blocking(move || files::make_durable(&folder)).await.map_err(arrival::unstorable)?;
-    let lost = node.node_name(group.owner);
-    let takeover = Takeover { node: node.id, epoch, lost: &lost, workspace, copied };
-    arrival::install(node, id, epoch, &staging.0, history, |step| step.take_over(takeover)).await
 }
 
 /// Drops the copies of groups that have ended, or have another standby.
@@ -202,7 +130,7 @@ async fn sweep(node: &Shared) -> Result<(), Refusal> {
         let is_wanted = node.failover.written.get(&group).is_some_and(|at| at.elapsed() < UNGUARDED_FOR);
         if !is_guarded && !is_wanted && !node.failover.claimed.contains_key(&group) {
             node.failover.written.remove(&group);
-            node.failover.store.with(move |copies| copies.remove(group)).await?;
+            node.failover.store.drop_group(group).await?;
         }
     }
     Ok(())
