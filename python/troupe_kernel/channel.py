@@ -36,6 +36,8 @@ class Channel:
 
     def queue(self, frame: Frame) -> None:
         self._outbox.append(frames.encode(frame))
+        if len(self._outbox) >= _FRAMES_PER_WRITE:
+            self.flush()
 
     def flush(self) -> None:
         with self._writing:
@@ -74,4 +76,6 @@ def end_group() -> NoReturn:
     os._exit(1)
 
 
+# The node works on the first calls of a burst while the rest are still being made.
+_FRAMES_PER_WRITE = 64
 _HANDLED = (signal.SIGINT, signal.SIGURG, signal.SIGALRM)

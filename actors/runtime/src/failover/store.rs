@@ -63,7 +63,7 @@ pub(super) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// The store, inside one transaction.
+/// The store, while nothing else uses it.
 pub(super) struct Copies<'a>(&'a Connection);
 
 /// One agent's copy.
