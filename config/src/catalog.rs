@@ -83,7 +83,7 @@ impl Catalog {
     }
 
     pub(crate) fn model(&self, name: Option<&str>) -> Result<ModelChoice, ConfigError> {
-        let (provider, id) = self.split(name.unwrap_or_default().trim())?;
+        let (provider, id) = self.split(name)?;
         let id = match id.trim() {
             "" => provider.model.clone().ok_or_else(|| self.no_model(provider))?,
             id => values::model_id(id).map_err(|expected| ConfigError::ModelName { expected })?,
@@ -91,8 +91,8 @@ impl Catalog {
         Ok(ModelChoice { provider: provider.clone(), id })
     }
 
-    fn split<'a>(&self, name: &'a str) -> Result<(&Provider, &'a str), ConfigError> {
-        let default = self.default_provider();
+    pub(crate) fn split<'a>(&self, name: Option<&'a str>) -> Result<(&Provider, &'a str), ConfigError> {
+        let (name, default) = (name.unwrap_or_default().trim(), self.default_provider());
         if let Some((prefix, id)) = name.split_once('/') {
             if let Some(provider) = self.find(prefix) {
                 return Ok((provider, id));

@@ -165,6 +165,11 @@ impl Config {
         self.catalog.model(name)
     }
 
+    /// The provider that [`Self::model`] would take, even if it has no model of its own.
+    pub fn provider_of(&self, name: Option<&str>) -> Result<&Provider, ConfigError> {
+        self.catalog.split(name).map(|(provider, _)| provider)
+    }
+
     /// The variables whose values a node takes from each client: the providers' keys, and those that MCP
     /// servers name.
     pub fn wanted_variables(&self) -> Vec<String> {

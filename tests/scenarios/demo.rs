@@ -61,3 +61,15 @@ fn the_live_demo_uses_the_configured_model() {
     assert!(!stage.model.all_requests().is_empty());
     until_nothing_is_left(&stage);
 }
+
+#[test]
+fn the_live_demo_takes_a_servers_only_model() {
+    let stage = Stage::new();
+    std::fs::remove_file(stage.path.join("config.toml")).unwrap();
+    stage.model.list(json!([{ "id": "sole" }]));
+
+    stage.run_with(&[("OPENAI_BASE_URL", &stage.model.url())], &["demo", "--live"]).remarks().has("openai");
+
+    assert_eq!(stage.model.all_requests()[0].body["model"], "sole");
+    until_nothing_is_left(&stage);
+}

@@ -30,6 +30,25 @@ fn listed_models_are_merged_with_the_configured_and_filtered_by_every_word() {
 }
 
 #[test]
+fn a_base_url_alone_is_enough_if_its_server_has_one_model() {
+    let stage = Stage::new();
+    std::fs::remove_file(stage.path.join("config.toml")).unwrap();
+    let url = stage.model.url();
+    let run = |arguments| stage.run_with(&[("OPENAI_BASE_URL", &url)], arguments);
+
+    stage.model.list(json!([]));
+    run(&["-p", "hello"]).fails(2).has("OPENAI_MODEL").has("lists no models");
+    stage.model.list((10..22).map(|size| json!({ "id": format!("m{size}") })).collect());
+    run(&["-p", "hello"]).fails(2).has("--model").has("12 models: m10, m11").has("m19, ...");
+    assert!(stage.agents().is_empty());
+
+    stage.model.list(json!([{ "id": "/weights/coder.gguf" }]));
+    assert_eq!(run(&["-p", "hello"]).ok(), "hello");
+    assert_eq!(stage.model.last("hello").body["model"], "/weights/coder.gguf");
+    run(&["doctor"]).ok().has("openai//weights/coder.gguf");
+}
+
+#[test]
 fn a_configured_price_gives_each_agent_a_cost() {
     let stage = Stage::new();
     stage.configure("price = { input = 1000, output = 5000 }");

@@ -175,7 +175,7 @@ impl Current {
         }
         let keys = self.vault.environment_for(server);
         let config = Config::parse(self.home.path(), &self.sources, &keys).map_err(misconfigured)?;
-        Ok(known.entry(server.clone()).or_insert(Arc::new(Providers { config, keys })).clone())
+        Ok(known.entry(server.clone()).or_insert(Arc::new(Providers::new(config, keys))).clone())
     }
 }
 
@@ -197,6 +197,10 @@ pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
 }
 
 impl Providers {
+    pub(crate) fn new(config: Config, keys: Environment) -> Self {
+        Self { config, keys }
+    }
+
     pub(crate) fn config(&self) -> &Config {
         &self.config
     }

@@ -14,7 +14,7 @@ use std::path::Path;
 pub(crate) use scratch::hold_scratch_folder;
 use serde_json::json;
 use toml::{Table, Value, toml};
-use troupe_config::APIS;
+use troupe_config::{APIS, ModelChoice};
 use troupe_protocol::client::{NewRoot, Request};
 use troupe_runtime::new_command;
 
@@ -111,10 +111,14 @@ async fn scripted_model() -> Result<(Table, String)> {
 /// Only the provider is taken from the user's home: its other settings may name folders there.
 fn own_model(place: &mut Place) -> Result<(Table, String)> {
     place.check_config()?;
-    let choice = place.config()?.model(None)?;
-    let sentence = format!("The model is {choice}. Its code runs with your permissions.");
+    let mut provider = place.config()?.provider_of(None)?.clone();
+    let choice = ModelChoice { provider: provider.clone(), id: provider.model.clone().unwrap_or_default() };
+    let name = match provider.model {
+        Some(_) => choice.to_string(),
+        None => format!("the one that {} lists", provider.name),
+    };
+    let sentence = format!("The model is {name}. Its code runs with your permissions.");
     let (context_window, max_output_tokens) = (choice.context_window(), choice.max_output_tokens());
-    let (mut provider, id) = (choice.provider, choice.id);
     if let Some(key) = provider.stored_key {
         place.environment.0.insert(KEY_VARIABLE.to_owned(), key);
         provider.api_key_env = Some(KEY_VARIABLE.to_owned());
@@ -125,7 +129,7 @@ fn own_model(place: &mut Place) -> Result<(Table, String)> {
         ("base_url", Some(provider.base_url.into())),
         ("api", APIS.into_iter().find(|&(_, api)| api == provider.api).map(|(name, _)| name.into())),
         ("proxy", provider.proxy.map(Value::from)),
-        ("model", Some(id.into())),
+        ("model", provider.model.map(Value::from)),
         ("api_key_env", provider.api_key_env.map(Value::from)),
         ("context_window", context_window.map(number)),
         ("max_output_tokens", max_output_tokens.map(number)),

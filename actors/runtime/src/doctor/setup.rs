@@ -6,13 +6,14 @@ use tokio::{net::TcpStream, time::timeout};
 use troupe_config::Config;
 use troupe_kernel::Python;
 use troupe_protocol::{Refusal, environment::Environment};
-use troupe_providers::is_this_machine;
+use troupe_providers::{Models, Proxies, is_this_machine};
 use url::Url;
 
 use super::{
     Check, Finding,
     Health::{Bad, Good, Warning},
 };
+use crate::{gateway::model_or_sole, settings::Providers};
 
 const CONFIGURATION: Check = Check("configuration");
 const PYTHON: Check = Check("python");
@@ -46,7 +47,10 @@ pub(super) async fn provider(config: Option<&Config>, environment: &Environment)
 
 /// Of the address only host and port are shown, since the rest may hold a key.
 async fn reach(config: &Config, environment: &Environment) -> Result<String, String> {
-    let model = config.model(None).map_err(|error| error.to_string())?;
+    let providers = Providers::new(config.clone(), environment.clone());
+    let (models, proxies) = (Models::default(), Proxies::from_environment(environment));
+    let model =
+        model_or_sole(&models, &providers, &proxies, None).await.map_err(|refusal| refusal.message)?;
     let key = match &model.provider.api_key_env {
         Some(variable) if environment.get(variable).is_none() => {
             return Err(format!("{model} has no key: {variable} is unset or empty. Export it."));

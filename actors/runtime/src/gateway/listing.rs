@@ -1,4 +1,4 @@
-//! What providers say they offer: for `model list`, `rlm.find_models`, and a window that is not configured.
+//! What providers say they offer: for `model list`, `rlm.find_models`, and a model or window that is not configured.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,17 +8,23 @@ use tokio::{
     sync::OnceCell,
     time::{Instant, timeout},
 };
-use troupe_protocol::models::ModelInfo;
+use troupe_config::{ConfigError, ModelChoice};
+use troupe_protocol::{Refusal, models::ModelInfo};
 use troupe_providers::{Endpoint, Models, Proxies};
 
 use super::target::{self, Target};
-use crate::{node::Shared, settings::Providers};
+use crate::{
+    node::Shared,
+    settings::{Providers, misconfigured},
+};
 
 const LISTING_LIMIT: Duration = Duration::from_secs(10);
 /// How long a turn's first reply waits for its model's window. The listing goes on without it.
 const WINDOW_WAIT: Duration = Duration::from_secs(1);
 /// A local server may be restarted with another window, and one that failed may have come back.
 const WINDOWS_KEPT: Duration = Duration::from_secs(1800);
+/// Of the models that a refusal offers to choose from.
+const NAMED: usize = 10;
 
 type Listing = Arc<OnceCell<Vec<ModelInfo>>>;
 
@@ -65,6 +71,33 @@ pub(crate) async fn find_models(
     let query = query.to_lowercase();
     models.retain(|model| query.split_whitespace().all(|word| model.selector.to_lowercase().contains(word)));
     (models, warnings)
+}
+
+/// What `name` stands for. A provider with no model chosen is asked, since a local server often has only one.
+pub(crate) async fn model_or_sole(
+    models: &Models,
+    providers: &Providers,
+    proxies: &Proxies,
+    name: Option<&str>,
+) -> Result<ModelChoice, Refusal> {
+    let config = providers.config();
+    let unchosen = match config.model(name) {
+        Err(error @ ConfigError::NoModel { .. }) => error,
+        choice => return choice.map_err(misconfigured),
+    };
+    let provider = config.provider_of(name).map_err(misconfigured)?;
+    let endpoint = target::endpoint(config, provider, providers.key_of(provider)?, proxies);
+    let offer = match list(models, &endpoint).await.as_deref() {
+        Ok([sole]) => return config.model(Some(&sole.selector)).map_err(misconfigured),
+        Ok([]) => "lists no models".to_owned(),
+        Ok(all) => {
+            let named: Vec<_> = all.iter().take(NAMED).map(|model| model.id.as_str()).collect();
+            let rest = if all.len() > NAMED { ", ..." } else { "" };
+            format!("lists {} models: {}{rest}", all.len(), named.join(", "))
+        }
+        Err(cause) => format!("did not list its models: {cause}"),
+    };
+    Err(misconfigured(format!("{unchosen}\n\nIts server {offer}")))
 }
 
 /// Asks a provider that has just answered for its windows, unless they are known or configured.

@@ -16,7 +16,7 @@ use troupe_providers::Models;
 
 pub(crate) use self::{
     chain::{LONGEST_RETRY_WAIT, complete},
-    listing::find_models,
+    listing::{find_models, model_or_sole},
 };
 use self::{lane::Lane, listing::Listings};
 use crate::supervision::{ChildSpec, Port};
@@ -27,7 +27,7 @@ const KEPT_LANES: usize = 256;
 #[derive(Default)]
 pub(crate) struct Gateway {
     port: Port<Admit>,
-    models: Models,
+    pub(crate) models: Models,
     listings: Listings,
     /// By `Fact::Answered`'s key.
     answered: DashMap<String, bool>,

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use troupe_config::ConfigError;
 use troupe_core::{heritage::Past, names};
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
@@ -16,10 +17,11 @@ use troupe_protocol::{
     limits::PROMPT_BYTES,
     mail::{Control, Mode},
 };
+use troupe_providers::Proxies;
 
 use super::{Replies, Session, control, send};
 use crate::{
-    clock, contexts, failover, families, files, founding, instructions,
+    clock, contexts, failover, families, files, founding, gateway, instructions,
     node::Shared,
     placement::{self, Seat},
     sandbox,
@@ -131,7 +133,7 @@ async fn plan<'a>(
             .because(format!("the system prompt is past the limit of {} MiB", PROMPT_BYTES >> 20)));
     }
     let name = choose_name(node, id, root.name, replies)?;
-    let model = choose_model(node, session, root.model.as_deref())?;
+    let model = choose_model(node, session, root.model.as_deref()).await?;
 
     let mut fence = None;
     if root.sandbox {
@@ -216,10 +218,14 @@ fn choose_name(
 }
 
 /// The client's own environment decides the default provider; keys that others brought come second.
-fn choose_model(node: &Shared, session: &Session, name: Option<&str>) -> Result<String, Refusal> {
+async fn choose_model(node: &Shared, session: &Session, name: Option<&str>) -> Result<String, Refusal> {
     let providers = node.settings.current().providers(&Server::of(&session.environment))?;
     let model = match settings::load(&node.home, &session.environment)?.model(name) {
         Ok(choice) => choice.to_string(),
+        Err(ConfigError::NoModel { provider, .. }) => {
+            let (proxies, name) = (Proxies::from_environment(&session.environment), format!("{provider}/"));
+            gateway::model_or_sole(&node.gateway.models, &providers, &proxies, Some(&name)).await?.to_string()
+        }
         Err(error) => providers.spell_out(name, None).map_err(|_| misconfigured(error))?,
     };
     providers.usable(&model)?;
