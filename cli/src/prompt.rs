@@ -8,7 +8,7 @@ use std::{
 };
 
 use tokio::{sync::oneshot, task::spawn_blocking, time::timeout};
-use troupe_protocol::limits::PROMPT_BYTES;
+use troupe_protocol::{limits::PROMPT_BYTES, text};
 
 use crate::{
     failure::{Context, Exit, Result},
@@ -162,26 +162,17 @@ fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
 }
 
 pub(crate) fn decode(bytes: &[u8], source: &str) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        _ if bytes.len() > READ_BYTES => return Err(too_large(source)),
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            if !rest.contains(&0) && str::from_utf8(rest).is_err() {
-                terminal::warn(&format!("{source} is not UTF-8; its invalid bytes become \u{fffd}"));
-            }
-            String::from_utf8_lossy(rest).into_owned()
-        }
-    };
-    if text.contains('\0') {
+    if bytes.len() > READ_BYTES {
+        return Err(too_large(source));
+    }
+    let decoded = text::decode(bytes);
+    if decoded.text.contains('\0') {
         return Err(
             Exit::Usage.because(format!("{source} is not text; give the agent a path to read instead"))
         );
     }
-    Ok(text)
+    decoded.warning(source).iter().for_each(|warning| terminal::warn(warning));
+    Ok(decoded.text.into_owned())
 }
 
 fn too_large(what: &str) -> crate::failure::Failure {

@@ -7,6 +7,8 @@ use std::{
     path::Path,
 };
 
+use troupe_protocol::text;
+
 use crate::ConfigError;
 
 pub(crate) const MAX_BYTES: u64 = 1024 * 1024;
@@ -28,18 +30,8 @@ fn read_text(file: &Path) -> io::Result<String> {
     if metadata.len() > MAX_BYTES {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
-    let text = decode(&fs::read(file)?);
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// Bytes that cannot be decoded become U+FFFD, which is harmless in a comment and refused in a value.
-fn decode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    // Invalid bytes become U+FFFD, which is harmless in a comment and refused in a value.
+    Ok(text::decode(&fs::read(file)?).with_plain_line_ends())
 }
 
 /// Keeps two changes at once from losing one. It makes the home if there is none.

@@ -67,8 +67,9 @@ pub struct Repl {
     pub persistent: bool,
     pub save_history: bool,
     pub cell_timeout: Duration,
-    /// How long a kernel has nothing to do before it sleeps.
-    pub idle: Duration,
+    /// How long a kernel has nothing to do before it sleeps. None waits until the node needs the room.
+    pub idle: Option<Duration>,
+    pub max_idle_kernels: usize,
 }
 
 impl Default for Repl {
@@ -77,7 +78,8 @@ impl Default for Repl {
             persistent: true,
             save_history: true,
             cell_timeout: Duration::from_secs(1800),
-            idle: Duration::from_secs(300),
+            idle: None,
+            max_idle_kernels: 64,
         }
     }
 }
@@ -90,7 +92,10 @@ impl Repl {
             persistent: keys.get("persistent", flag)?.unwrap_or(default.persistent),
             save_history: keys.get("save_history", flag)?.unwrap_or(default.save_history),
             cell_timeout: keys.get("cell_timeout", seconds)?.unwrap_or(default.cell_timeout),
-            idle: keys.get("idle_seconds", seconds)?.unwrap_or(default.idle),
+            idle: keys.get("idle_seconds", seconds)?,
+            max_idle_kernels: keys
+                .get("max_idle_kernels", count(0..=1_000_000))?
+                .map_or(default.max_idle_kernels, |most| most as usize),
         })
     }
 }

@@ -27,9 +27,9 @@ def work_in_python(loop: asyncio.AbstractEventLoop) -> str | None:
     return None
 
 
-def work_in_processes(savers: set[int]) -> str | None:
+def work_in_processes() -> str | None:
     processes, kernel = system.Processes(), os.getpid()
-    children = [pid for pid in processes.children(kernel) if pid not in savers]
+    children = processes.children(kernel)
     orphans = [
         pid for pid in processes.orphans(os.getppid()) if pid != kernel and system.belongs_to(kernel, pid)
     ]

@@ -1,8 +1,6 @@
 """`%%bash` and `!cmd`. Commands write straight to the kernel's output, and only the shell is waited for."""
 
 import importlib
-import itertools
-import os
 import shlex
 import shutil
 import subprocess
@@ -11,14 +9,8 @@ import tempfile
 from contextlib import ExitStack
 from typing import IO, Any
 
-from . import system
-
-# Tells the processes of one command from those that earlier ones have left running.
-COMMAND_MARK = "TROUPE_COMMAND"
-
 # The system refuses an argument of 128 KiB.
 _LONGEST_ARGUMENT_CHARS = 30_000
-_numbers = itertools.count(1)
 
 
 class CommandError(subprocess.CalledProcessError):
@@ -64,26 +56,11 @@ def run_script(program: str, line: str, script: str, namespace: dict[str, Any]) 
 
 
 def _run(arguments: list[str], stdout: IO[bytes] | None = None, stderr: IO[bytes] | None = None) -> int:
-    mark = f"{os.getpid()}-{next(_numbers)}"
     try:
-        return subprocess.Popen(
-            arguments, stdout=stdout, stderr=stderr, env={**os.environ, COMMAND_MARK: mark}
-        ).wait()
-    except KeyboardInterrupt:
-        # Background jobs ignore SIGINT, and so may the command.
-        system.kill_all(lambda: _marked(mark))
-        raise
+        return subprocess.Popen(arguments, stdout=stdout, stderr=stderr).wait()
     finally:
         # The command may have installed or written modules.
         importlib.invalidate_caches()
-
-
-def _marked(mark: str) -> list[int]:
-    processes = system.Processes()
-    candidates = processes.children(os.getpid()) + processes.orphans(os.getppid())
-    return processes.with_descendants(
-        pid for pid in candidates if system.has_variable(pid, COMMAND_MARK, mark)
-    )
 
 
 def _shell() -> list[str]:

@@ -1,6 +1,6 @@
 """The `context` variable: a file's text, or a value that a parent has handed to its child."""
 
-import codecs
+import json
 import os
 import uuid
 from pathlib import Path
@@ -10,14 +10,6 @@ from .snapshot import loading, store
 from .snapshot.pickling import ValuePickler
 
 CONTEXT_BYTES = 1024 * 1024 * 1024
-
-# UTF-32 first, because its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def write(value: object, session_dir: Path) -> Path:
@@ -52,5 +44,5 @@ def load(path: Path, format: str, namespace: dict[str, Any], careful: bool) -> l
 
 
 def decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    return data.decode(encoding, "replace")
+    """For files that the node has checked and stored. They start with a byte-order mark, or are UTF-8."""
+    return data.decode(json.detect_encoding(data), "replace")

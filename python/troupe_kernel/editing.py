@@ -1,6 +1,5 @@
-"""One replacement in a text file, which leaves every other byte as it was."""
+"""Replacing text in a file, which leaves every other byte as it was."""
 
-import codecs
 import difflib
 import errno
 import fcntl
@@ -19,37 +18,37 @@ LINE_CHARS = 200
 
 _CONTEXT_LINES = 2
 _LISTED_MATCHES = 10
-# UTF-32 first, because its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-_DECLARATION = re.compile(rb"\A(?:.*\n)?.*?(?:coding|charset)[:=][ \t]*[\"']?([-\w.]+)")
+# A file is UTF-8 unless its byte-order mark says otherwise. Under these handlers any bytes come back exactly.
+_UTF8 = ("utf-8", "surrogateescape")
+_UTF16 = {b"\xff\xfe": ("utf-16-le", "surrogatepass"), b"\xfe\xff": ("utf-16-be", "surrogatepass")}
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _LINE_END = re.compile(r"\r\n|\n|\r")
 
 
-def replace(path: Path, old: str, new: str) -> str:
+def replace(path: Path, old: str, new: str, every: bool) -> str:
     """Returns the diff."""
     real = Path(os.path.realpath(path))
     with _locked(real) as data:
-        mark, encoding = _encoding(path, data)
-        text = data[len(mark) :].decode(encoding)
-        if mark:
-            old, new = old.removeprefix("\ufeff"), new.removeprefix("\ufeff")
-        start, end = _only_match(path, text, old)
-        edited = text[:start] + _with_line_ends(new, old, text, start, end) + text[end:]
+        codec = _UTF16.get(data[:2], _UTF8)
+        try:
+            text = data.decode(*codec)
+        except UnicodeDecodeError:
+            raise ValueError(f"{path} is not the UTF-16 that its byte-order mark says") from None
+        if "\0" in text:
+            raise ValueError(f"{path} is not text in UTF-8 or UTF-16: it has NUL characters")
+        mark = "\ufeff" if text.startswith("\ufeff") else ""
+        text, old, new = (each.removeprefix(mark) for each in (text, old, new))
+        spans = _matches(path, text, old, every)
+        edited = _replaced(text, spans, old, new)
         if edited == text:
             raise ValueError(f"new_str is the same as old_str, so {path} is unchanged")
-        try:
-            _write(real, mark + edited.encode(encoding))
-        except UnicodeEncodeError as error:
-            raise ValueError(
-                f"{path} is read as {encoding}, which lacks {error.object[error.start]!a}. It is unchanged"
-            ) from None
-    return _diff(path, text, edited)
+        _write(real, (mark + edited).encode(*codec))
+    lines = [_diff(path, text, edited)]
+    if every:
+        lines.append(f"[matches replaced: {len(spans)}]")
+    if not new.isascii() and _STRAY_BYTE.search(text):
+        lines.append(f"[{path} has bytes that are not UTF-8. They are unchanged, and new_str is in UTF-8]")
+    return "\n".join(lines)
 
 
 @contextmanager
@@ -72,39 +71,32 @@ def _locked(path: Path) -> Iterator[bytes]:
                 return
 
 
-def _encoding(path: Path, data: bytes) -> tuple[bytes, str]:
-    """One under which the bytes come back exactly. Latin-1 is such for any."""
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    if not mark and b"\0" in data:
-        raise ValueError(f"{path} is not text: it has NUL bytes and no byte-order mark")
-    declared = [found[1].decode()] if (found := _DECLARATION.match(data[:500])) else []
-    body = data[len(mark) :]
-    for encoding in [_MARKS[mark]] if mark else ["utf-8", *declared, "cp1252", "latin-1"]:
-        with suppress(UnicodeError, LookupError):
-            if body.decode(encoding).encode(encoding) == body:
-                return mark, encoding
-    raise ValueError(f"{path} is not the {_MARKS[mark]} that its byte-order mark says")
-
-
-def _only_match(path: Path, text: str, old: str) -> tuple[int, int]:
+def _matches(path: Path, text: str, old: str, every: bool) -> list[tuple[int, int]]:
     if not old:
         raise ValueError("old_str is empty. Give the text to replace; to create a file, write it")
     # "\n" stands for any line end, and never for half of one.
     pattern = r"(?:\r\n|(?<!\r)\n|\r(?!\n))".join(map(re.escape, old.replace("\r\n", "\n").split("\n")))
-    # As a look-ahead, it also finds matches that overlap.
-    spans = [found.span(1) for found in islice(re.finditer(f"(?=({pattern}))", text), _LISTED_MATCHES + 1)]
-    if len(spans) == 1:
-        return spans[0]
+    if every:
+        spans = [found.span() for found in re.finditer(pattern, text)]
+    else:
+        # As a look-ahead, it also finds matches that overlap.
+        spans = [
+            found.span(1) for found in islice(re.finditer(f"(?=({pattern}))", text), _LISTED_MATCHES + 1)
+        ]
+    if len(spans) == 1 or (every and spans):
+        return spans
     if spans:
         count = f"over {_LISTED_MATCHES}" if len(spans) > _LISTED_MATCHES else len(spans)
         lines = ", ".join(str(_line_number(text, start)) for start, _ in spans[:_LISTED_MATCHES])
         raise ValueError(
             f"old_str occurs {count} times in {path} (lines {lines}), which is unchanged. "
-            "Add the text around the one that you mean"
+            "Add the text around the one that you mean, or pass replace_all=True"
         )
     hint = "Read the file again and copy the text exactly"
     if old.split() and (near := re.search(r"\s+".join(map(re.escape, old.split())), text)):
         hint = f"Line {_line_number(text, near.start())} has it with other spacing"
+    elif not old.isascii() and _STRAY_BYTE.search(text):
+        hint = "The file has bytes that are not UTF-8: match only ASCII text, or edit it as bytes"
     raise ValueError(f"old_str was not found in {path}, which is unchanged. {hint}")
 
 
@@ -112,13 +104,25 @@ def _line_number(text: str, place: int) -> int:
     return len(_LINE_END.findall(text, 0, place)) + 1
 
 
-def _with_line_ends(new: str, old: str, text: str, start: int, end: int) -> str:
+def _replaced(text: str, spans: list[tuple[int, int]], old: str, new: str) -> str:
+    parts: list[str] = []
+    position = 0
+    first = nearest = _LINE_END.search(text)
+    for start, end in spans:
+        # One search serves all the matches on a line, or a long line would cost its square.
+        if nearest and nearest.start() < (after := end - old.endswith("\n")):
+            nearest = _LINE_END.search(text, after)
+        parts += (text[position:start], _with_line_ends(new, old, text[start:end], nearest or first))
+        position = end
+    return "".join([*parts, text[position:]])
+
+
+def _with_line_ends(new: str, old: str, matched: str, nearest: re.Match[str] | None) -> str:
     """The replaced line ends in their order, and then that of the line where the match ends."""
-    nearest = _LINE_END.search(text, end - old.endswith("\n")) or _LINE_END.search(text)
     if not nearest or old.endswith("\r"):
         return new
-    ends = iter(_LINE_END.findall(text, start, end))
-    following = "\r\n" if text.startswith("\r\n", nearest.start() - 1) else nearest[0]
+    ends = iter(_LINE_END.findall(matched))
+    following = "\r\n" if nearest.string.startswith("\r\n", nearest.start() - 1) else nearest[0]
     return re.sub(r"\r?\n", lambda _: next(ends, following), new)
 
 

@@ -3,8 +3,11 @@
 import asyncio
 import inspect
 import os
+import signal
 import socket
+import sys
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Coroutine
@@ -12,20 +15,29 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import activity, api, context, sandbox, surroundings, tracebacks
+from . import activity, api, context, sandbox, tracebacks
 from .channel import Channel
 from .frames import Frame
 from .host import HOST
 from .names import Names
+from .project import interpreter
+from .project.environment import Environment
+from .project.folder import FOLDER
+from .project.isolation import Copy
+from .project.packages import PROJECT_PACKAGES
+from .project.reloading import RELOADER
 from .shell import Shell
 from .signals import Cell, Signals
 from .skills.packages import PACKAGES
 from .snapshot import Snapshots, keys
 from .snapshot.variables import Variables
 from .streams import Streams
+from .tooling import values
 
 # Run once in the template, so that kernels share the modules and caches that cells commonly need.
 _WARM_UP = ("x = [1]\nx", "await x", "%%bash\ntrue", "!true", "%cd .", "ls -l")
+# How often a closing kernel tells the node that its save goes on.
+_SAVING_REPORT_SECONDS = 0.5
 
 
 class Kernel:
@@ -37,6 +49,8 @@ class Kernel:
     _signals: Signals
     _streams: Streams
     _pid: int
+    _confinement: Frame | None
+    _copy: Copy | None
 
     def __init__(self, state_dir: str) -> None:
         self._state_dir = Path(state_dir)
@@ -47,6 +61,8 @@ class Kernel:
         self._history: Path | None = None
         self._requests: deque[Frame] = deque()
         self._idle = False
+        self._is_closing = False
+        self._environment = Environment()
         self._notices: list[str] = []
         self._allow_tasks_in_plain_cells()
         # The driver's own thread would make every fork warn.
@@ -54,12 +70,14 @@ class Kernel:
         for source in _WARM_UP:
             self._shell.compile_cell(0, source)
         asyncio.new_event_loop().close()
+        RELOADER.install()
+        sys.argv = [""]
 
     def main(self, node: socket.socket) -> NoReturn:
         self._pid = os.getpid()
         self._streams = Streams()
         self._channel = Channel(node)
-        self._signals = Signals(self._save_on_timer, is_asked=lambda: bool(self._requests))
+        self._signals = Signals(self._save_on_request, is_asked=lambda: bool(self._requests))
         self._new_loop()
         self._channel.send(self._start(self._channel.first_frame()))
         self._channel.listen(self._hear)
@@ -68,26 +86,36 @@ class Kernel:
             request = self._requests.popleft()
             if request["type"] == "run":
                 self._run(Cell(request["number"], request["code"]))
-            elif request["type"] == "sleep" and (reason := self._reason_to_stay_awake()):
+            elif request["type"] == "environment":
+                self._set_environment(request)
+            elif request["type"] == "close":
+                self._close()
+            elif reason := self._reason_to_stay_awake():
                 self._channel.send({"type": "stays_awake", "reason": reason})
             else:
-                if request["type"] == "close" and self._snapshots:
-                    self._snapshots.save_and_wait()
                 self._channel.send({"type": "may_end"})
 
     def _start(self, start: Frame) -> Frame:
         cwd, session_dir = start["cwd"], Path(start["session_dir"])
-        if confinement := start["sandbox"]:
+        self._confinement = confinement = start["sandbox"]
+        self._copy = Copy(**start["copy"]) if start["copy"] else None
+        if confinement:
             # First, while this is the only thread and nothing that a cell wrote has been loaded.
             try:
                 sandbox.enter(confinement)
             except OSError as error:
                 return {"type": "not_ready", "reason": f"the sandbox cannot be enforced: {error}"}
-            start["environment"] = sandbox.environment(confinement, start["environment"])
             # With the node's own locks it could hold up every other kernel's saves.
             self._state_dir = session_dir / "locks"
+        if start["python"]:
+            interpreter.become(start["python"])
+        if start["packages"]:
+            PROJECT_PACKAGES.attach(start["packages"])
+        if self._copy:
+            self._copy.prune_import_path()
+        self._set_environment(start)
         try:
-            surroundings.enter(cwd, start["environment"])
+            FOLDER.enter(cwd)
         except OSError as error:
             reason = f"its working folder {cwd} cannot be entered ({error.strerror}). Create it again"
             return {"type": "not_ready", "reason": reason}
@@ -103,9 +131,18 @@ class Kernel:
         self._shell.preload(PACKAGES.preloaded)
         restored: Frame = {"remarks": []}
         if start["snapshots"]:
-            self._snapshots = Snapshots(self._variables, session_dir, self._state_dir, start["secret_names"])
+            self._snapshots = Snapshots(
+                self._variables, session_dir, self._state_dir, self._signals.request_save
+            )
+            self._snapshots.note_environment((), start["secret_names"], self._environment.import_path)
             restored = self._snapshots.restore(start["loading"])
-        if start["context"] and not (self._snapshots and self._snapshots.restored):
+        is_first = not (self._snapshots and self._snapshots.restored)
+        if start["start_in"] and is_first:
+            try:
+                FOLDER.enter(FOLDER.resolve(start["start_in"]))
+            except OSError as error:
+                restored["remarks"].append(f"You start in {cwd}, since your own folder is closed: {error}.")
+        if start["context"] and is_first:
             path, format = start["context"]
             if start["loading"] == "skip":
                 restored["remarks"].append("The variable `context` is missing: loading it killed the kernel.")
@@ -121,14 +158,31 @@ class Kernel:
         self._names.note(self._variables.current())
         return {"type": "ready", "restored": restored}
 
+    def _set_environment(self, frame: Frame) -> None:
+        variables = frame["environment"]
+        if self._copy:
+            variables = self._copy.isolate(variables)
+        if self._confinement:
+            variables = sandbox.environment(self._confinement, variables)
+        changed = self._environment.apply(variables)
+        values.forget_secrets()
+        if self._snapshots:
+            self._snapshots.note_environment(changed, frame["secret_names"], self._environment.import_path)
+
     def _hear(self, batch: list[Frame]) -> None:
         """On the reading thread."""
         HOST.deliver([frame for frame in batch if frame["type"] in ("answer", "refuse")])
         for frame in batch:
             if frame["type"] == "save":
                 self._signals.request_save()
-            elif frame["type"] in ("run", "sleep", "close"):
+            elif frame["type"] == "interrupt":
+                self._signals.signal_processes(signal.SIGINT)
+            elif frame["type"] in ("run", "environment", "sleep", "close"):
                 self._requests.append(frame)
+                if frame["type"] == "close":
+                    # A cell or a task may never return to the main loop, so the save breaks into it.
+                    self._signals.request_save()
+                    self._signals.signal_processes(signal.SIGKILL)
                 # A cell may have closed the loop; the main thread then makes a new one and finds the request.
                 with suppress(RuntimeError):
                     self._loop.call_soon_threadsafe(self._stop_if_asked)
@@ -167,7 +221,7 @@ class Kernel:
         # `asyncio.run` leaves the thread without a loop.
         asyncio.set_event_loop(self._loop)
         self._claim_spawns(cell)
-        self._signals.cell = None
+        self._signals.end(cell)
         status, epilogue = "ok", ""
         if error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
             status, epilogue = "error", tracebacks.render(error)
@@ -189,11 +243,13 @@ class Kernel:
 
     def _execute(self, cell: Cell) -> BaseException | None:
         """A cell that does not await runs outside the loop, so that it can call `asyncio.run`."""
+        self._shell.restore_preloaded()
         try:
             code = self._shell.compile_cell(cell.number, cell.code)
         except Exception as error:
             return error.with_traceback(None)
         try:
+            self._catch_up_with_the_project()
             self._shell.announce(cell.code)
             result = eval(code, self._namespace)
         except BaseException as error:
@@ -206,6 +262,12 @@ class Kernel:
             self._turn_loop()
         result.close()
         return None if task.cancelled() else task.result()
+
+    def _catch_up_with_the_project(self) -> None:
+        if notice := FOLDER.enter_again_if_replaced():
+            self._notices.append(notice)
+        api.forget_imports()
+        self._notices += RELOADER.reload_changed(self._namespace)
 
     def _claim_spawns(self, cell: Cell) -> None:
         """A spawn that nobody has awaited is admitted or refused before its cell counts as finished."""
@@ -223,15 +285,34 @@ class Kernel:
             except OSError as error:
                 self._notices.append(f"This cell could not be added to history.py: {error}")
 
-    def _save_on_timer(self) -> None:
-        if self._snapshots:
+    def _save_on_request(self) -> None:
+        if any(request["type"] == "close" for request in self._requests.copy()):
+            self._close()
+        elif self._snapshots and not self._is_closing:
             self._snapshots.save(
                 still_changing=bool(self._signals.cell or activity.work_in_python(self._loop))
             )
 
+    def _close(self) -> NoReturn:
+        """Saves, and then waits for the node to end the process."""
+        self._is_closing = True
+        self._requests.clear()
+        reported = 0.0
+
+        def report() -> None:
+            nonlocal reported
+            if time.monotonic() > reported + _SAVING_REPORT_SECONDS:
+                reported = time.monotonic()
+                self._channel.send({"type": "saving"})
+
+        if self._snapshots:
+            self._snapshots.save_and_wait(report)
+        self._channel.send({"type": "may_end"})
+        while True:
+            signal.pause()
+
     def _reason_to_stay_awake(self) -> str | None:
-        savers = self._snapshots.saver_pids() if self._snapshots else set()
-        if reason := activity.work_in_python(self._loop) or activity.work_in_processes(savers):
+        if reason := activity.work_in_python(self._loop) or activity.work_in_processes():
             return reason
         if self._snapshots:
             return self._snapshots.reason_to_stay_awake(give_up=lambda: bool(self._requests))

@@ -21,6 +21,7 @@ def adopt_package(name: str, namespace: dict[str, Any]) -> bool:
     if not spec or not spec.submodule_search_locations:
         return False
     before = dict(namespace)
+    sys.modules[name] = sys.modules[namespace["__name__"]]
     namespace.update(vars(module_from_spec(spec)))
     try:
         if spec.loader:

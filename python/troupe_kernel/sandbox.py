@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from .frames import Frame
+from .system import RLIMIT_LOCKS
 
 # Some Pythons are built without it, and serve well enough outside a sandbox.
 with suppress(ImportError):
@@ -35,8 +36,7 @@ _CAPABILITY_VERSION = 0x20080522
 # With these root uses other users' files, as far as Landlock allows: CHOWN, DAC_OVERRIDE, FOWNER, FSETID.
 _KEPT_CAPABILITIES = 0b11011
 
-_RLIMIT_LOCKS = 10
-_MOST_LOCKS = 2**31
+_MOST_LOCKS = 2**63 - 1
 
 _SHARED_MEMORY = "/dev/shm"
 _CLONE_NEWNS = 0x20000
@@ -108,11 +108,11 @@ def _mark() -> None:
 
     By that a node knows such a process at its socket: see `transport/net/src/local/sandboxed.rs`.
     """
-    _, hard = resource.getrlimit(_RLIMIT_LOCKS)
+    soft, hard = resource.getrlimit(RLIMIT_LOCKS)
     if hard == 0:
         raise OSError("the hard limit on file locks (`ulimit -Hx`) is 0")
     lower = (hard if 0 < hard < _MOST_LOCKS else _MOST_LOCKS) - 1
-    resource.setrlimit(_RLIMIT_LOCKS, (lower, lower))
+    resource.setrlimit(RLIMIT_LOCKS, (soft if 0 <= soft < lower else lower, lower))
 
 
 def _try_private_memory(libc: "ctypes.CDLL") -> None:

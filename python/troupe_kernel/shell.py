@@ -6,6 +6,7 @@ import keyword
 import linecache
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from . import commands
+from .project.packages import PROJECT_PACKAGES
+from .project.reloading import RELOADER
+from .records import Done
 from .signals import CELL_FILE_PREFIX
 
 
@@ -66,12 +70,27 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         shell.builtin_trap.__enter__()
         shell._preloaded = {"exit": sys.exit, "quit": sys.exit, **preloaded}
         shell.init_user_ns()
+        shell.register_magic_function(shell._pip, "line", "pip")
         setattr(builtins, _SHOW, _show)
         return shell
 
     def preload(self, names: Mapping[str, object]) -> None:
         self._preloaded = {**self._preloaded, **names}
         self.push(dict(names), interactive=False)
+
+    def restore_preloaded(self) -> None:
+        """Brings back the names that a cell has deleted."""
+        for name in self._preloaded.keys() - self.user_ns.keys():
+            self.user_ns[name] = self._preloaded[name]
+
+    def _pip(self, line: str) -> None:
+        """Runs pip on the packages that this project's kernels have."""
+        try:
+            commands.run_line(
+                f"{shlex.quote(PROJECT_PACKAGES.python())} -m pip --disable-pip-version-check {line}"
+            )
+        finally:
+            PROJECT_PACKAGES.refresh()
 
     def compile_cell(self, number: int, source: str) -> CodeType:
         """Code that also prints the last expression. It is a coroutine's if the cell awaits."""
@@ -83,6 +102,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
             source = self.transform_cell(_COMMENTS_BEFORE_MAGIC.sub("", source))
             tree = ast.parse(source, name)
         linecache.cache[name] = (len(source), None, [line + "\n" for line in source.split("\n")], name)
+        RELOADER.note_cell(tree)
         if self.ast_transformers:
             tree = self.transform_ast(tree)
         if tree.body and isinstance(last := tree.body[-1], ast.Expr) and not source.rstrip().endswith(";"):
@@ -146,7 +166,7 @@ def _parse_plain(source: str, name: str) -> ast.Module | None:
 
 
 def _show(value: object) -> None:
-    if value is not None:
+    if value is not None and type(value) is not Done:
         print(repr(value))
         builtins._ = value  # type: ignore[attr-defined]
 

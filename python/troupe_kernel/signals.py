@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 
+from . import system
 from .channel import start_thread
 
 CELL_FILE_PREFIX = "<cell "
@@ -19,6 +20,8 @@ DRIVER_FOLDER = os.path.dirname(__file__) + os.sep
 ATTENTION = signal.SIGURG
 
 _RETRY_SECONDS = 0.005
+# How long the processes of an interrupted cell get to clean up.
+_GRACE_SECONDS = 0.5
 _SHIELDED = (DRIVER_FOLDER + "channel.py", DRIVER_FOLDER + "snapshot" + os.sep, __file__)
 _EXECUTOR_FILE = os.path.join("concurrent", "futures", "thread.py")
 
@@ -46,7 +49,21 @@ class Signals:
     def begin(self, cell: Cell) -> None:
         # The last cell may have put its own handlers in. This also uses up a SIGINT that was meant for it.
         self._install()
+        system.mark(os.getpid(), cell.number)
         self.cell = cell
+
+    def end(self, cell: Cell) -> None:
+        self.cell = None
+        # What background tasks start between cells is no cell's.
+        system.mark(os.getpid())
+        if cell.interrupted:
+            system.end_all(lambda: system.started_by_cell(cell.number), _GRACE_SECONDS)
+
+    def signal_processes(self, number: int) -> None:
+        """Signals what the running cell has started. From any thread, since the cell may be waiting in C."""
+        if cell := self.cell:
+            cell.interrupted = True
+            system.signal_all(system.started_by_cell(cell.number), number)
 
     def _install(self) -> None:
         signal.signal(signal.SIGINT, self._on_interrupt)

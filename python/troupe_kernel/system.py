@@ -2,17 +2,26 @@
 
 import fcntl
 import os
+import resource
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 LINUX = sys.platform == "linux"
 
-# Every program that a kernel starts inherits this variable, which still tells whose it is after it has left
-# the process group and lost its parent.
-KERNEL_MARK = "TROUPE_KERNEL_PID"
+# A process's mark tells which kernel and cell started it, even once it has left its group and its parent.
+# On Linux that is its soft limit on file locks, which is no longer applied: every descendant inherits it,
+# even a fork or a program with an empty environment. `actors/kernel/src/system.rs` reads it too.
+RLIMIT_LOCKS = 10
+_FIRST_MARK = 1 << 62
+_CELL_BITS = 32
+_MARKS_WITH_LIMIT = LINUX and not 0 <= resource.getrlimit(RLIMIT_LOCKS)[1] < _FIRST_MARK * 3 // 2
+# Elsewhere the mark is these two variables.
+KERNEL_VARIABLE = "TROUPE_KERNEL_PID"
+CELL_VARIABLE = "TROUPE_CELL"
 
 _PR_SET_CHILD_SUBREAPER = 36
 _F_SETSIG = 10
@@ -78,18 +87,68 @@ class Processes:
         return self.children(template if LINUX else 1)
 
 
+def mark(kernel: int, cell: int = 0) -> None:
+    """Marks this process and all that it starts from now on."""
+    if _MARKS_WITH_LIMIT:
+        # A cell may have lowered the hard limit.
+        with suppress(ValueError, OSError):
+            resource.setrlimit(RLIMIT_LOCKS, (_mark(kernel, cell), resource.getrlimit(RLIMIT_LOCKS)[1]))
+    else:
+        os.environ[CELL_VARIABLE] = f"{kernel}-{cell}"
+
+
 def belongs_to(kernel: int, pid: int) -> bool:
     with suppress(OSError):
-        return os.getpgid(pid) == kernel or has_variable(pid, KERNEL_MARK, str(kernel))
+        return (
+            os.getpgid(pid) == kernel
+            or (_MARKS_WITH_LIMIT and _mark_of(pid) >> _CELL_BITS == _mark(kernel, 0) >> _CELL_BITS)
+            or _has_variable(pid, KERNEL_VARIABLE, str(kernel))
+        )
     return False
 
 
-def has_variable(pid: int, name: str, value: str) -> bool:
+def started_by_cell(cell: int) -> list[int]:
+    """In a kernel: the live processes that one of its cells has started, and their descendants."""
+    processes, kernel = Processes(), os.getpid()
+
+    def is_marked(pid: int) -> bool:
+        if _MARKS_WITH_LIMIT:
+            return _mark_of(pid) == _mark(kernel, cell)
+        return _has_variable(pid, CELL_VARIABLE, f"{kernel}-{cell}")
+
+    candidates = processes.children(kernel) + processes.orphans(os.getppid())
+    return processes.with_descendants(pid for pid in candidates if pid != kernel and is_marked(pid))
+
+
+def _mark(kernel: int, cell: int) -> int:
+    return _FIRST_MARK | kernel << _CELL_BITS | cell % (1 << _CELL_BITS)
+
+
+def _mark_of(pid: int) -> int:
+    soft = _read(f"/proc/{pid}/limits").partition(b"Max file locks")[2].split()[:1]
+    return int(soft[0]) if soft and soft[0].isdigit() else 0
+
+
+def _has_variable(pid: int, name: str, value: str) -> bool:
     """Whether the process was started with that in its environment."""
     entries = (
         _read(f"/proc/{pid}/environ").split(b"\0") if LINUX else _ps("-Eww", "-ocommand=", f"-p{pid}").split()
     )
     return f"{name}={value}".encode() in entries
+
+
+def signal_all(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)
+
+
+def end_all(find: Callable[[], list[int]], grace_seconds: float) -> None:
+    """Kills those that have not ended by themselves within the grace."""
+    deadline = time.monotonic() + grace_seconds
+    while find() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    kill_all(find)
 
 
 def kill_all(find: Callable[[], list[int]]) -> None:
@@ -99,9 +158,7 @@ def kill_all(find: Callable[[], list[int]]) -> None:
         found = set(find()) - killed
         if not found:
             return
-        for pid in found:
-            with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+        signal_all(found, signal.SIGKILL)
         killed |= found
 
 

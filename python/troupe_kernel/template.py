@@ -13,12 +13,13 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import frames, system
+from .project import interpreter
 
 # How long a save that is under way may go on after the node has gone.
 SAVE_GRACE_SECONDS = 1.0
 
 
-def main(state_dir: str) -> NoReturn:
+def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
     # Before the slow imports, so that Ctrl-C at the node's terminal never reaches this process.
     os.setsid()
     system.adopt_orphans()
@@ -27,6 +28,8 @@ def main(state_dir: str) -> NoReturn:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
 
+    if borrowed_packages:
+        interpreter.borrow(borrowed_packages)
     from .kernel import Kernel
 
     # The node says nothing before the hello, so it has left, and its home may be gone too.
@@ -111,6 +114,7 @@ class Template:
     def _become_kernel(self, channel: int, output: int, lifeline: int, holder: int) -> NoReturn:
         try:
             os.setsid()
+            system.mark(os.getpid())
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGALRM):
                 signal.signal(number, signal.SIG_DFL)

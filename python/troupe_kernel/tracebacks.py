@@ -5,6 +5,7 @@ import os
 from traceback import TracebackException
 
 from .commands import CommandError
+from .project import interpreter
 from .shell import IPYTHON_FOLDER, UsageError
 from .signals import DRIVER_FOLDER
 
@@ -25,7 +26,23 @@ def render(error: BaseException) -> str:
         text = "".join(report.format())
     except Exception:
         return f"{type(error).__name__}, which cannot be printed\n"
-    return text if len(text) <= LONGEST_CHARS else text[:LONGEST_CHARS] + " [...]\n"
+    text = text if len(text) <= LONGEST_CHARS else text[:LONGEST_CHARS] + " [...]\n"
+    return text + _import_advice() if isinstance(error, ModuleNotFoundError) else text
+
+
+def _import_advice() -> str:
+    if interpreter.borrowed:
+        return "[`%pip install` adds a package for the kernel, and leaves the project's Python as it is.]\n"
+    pythons = (
+        os.path.join(venv, "bin", "python")
+        for venv in (os.environ.get("VIRTUAL_ENV"), ".venv", "venv")
+        if venv
+    )
+    python = next(filter(os.path.exists, pythons), "python3")
+    return (
+        "[The kernel's Python is not the project's, and lacks the packages of its venv. Run the "
+        f"project's code with `{python}` in `%%bash`, or `%pip install` what the kernel needs.]\n"
+    )
 
 
 def _trim(report: TracebackException) -> None:

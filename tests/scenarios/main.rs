@@ -37,6 +37,7 @@ mod node_loss;
 mod one_agent;
 mod outages;
 mod placement;
+mod project;
 mod sandbox;
 mod secrets;
 mod session_files;

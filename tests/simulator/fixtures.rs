@@ -22,7 +22,17 @@ pub(crate) const LIMITS: Limits = Limits {
 pub(crate) type Record = (Timestamp, Event);
 
 pub(crate) fn context(now: Timestamp, kernel_live: bool, limits: Limits) -> Context<'static> {
-    Context { now, node_name: "here", session_root: "/sessions", kernel_live, limits, mcp_servers: &[] }
+    Context {
+        now,
+        today: Default::default(),
+        system: "Linux",
+        is_shutting_down: false,
+        node_name: "here",
+        session_root: "/sessions",
+        kernel_live,
+        limits,
+        mcp_servers: &[],
+    }
 }
 
 pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
@@ -32,6 +42,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         node,
         origin: None,
         began_in: None,
+        site: Default::default(),
         parent: None,
         root: id,
         depth: 0,
@@ -57,6 +68,9 @@ pub(crate) fn child_plan(id: AgentId, node: NodeId) -> ChildPlan {
         model: "fake/model".into(),
         thinking: None,
         workspace: Workspace::Empty,
+        spawned_in: None,
+        instructions: None,
+        folder_facts: String::new(),
         context: None,
         timeout_millis: None,
         budget: Default::default(),

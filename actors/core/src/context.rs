@@ -1,11 +1,18 @@
 //! Everything a decision needs from the world outside the agent.
 
+use jiff::civil::Date;
 use troupe_protocol::Timestamp;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Context<'a> {
     pub now: Timestamp,
+    /// On the node's calendar.
+    pub today: Date,
     pub node_name: &'a str,
+    /// The node's operating system and processor.
+    pub system: &'a str,
+    /// The node is shutting down, so no schedule may resume a stopped agent just now.
+    pub is_shutting_down: bool,
     /// The folder that holds the session folders of new agents.
     pub session_root: &'a str,
     /// The agent has a kernel process right now.

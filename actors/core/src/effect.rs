@@ -6,7 +6,7 @@ use troupe_protocol::{
     conversation::{CellResult, ModelReply, Restored, Usage},
     goals::Verdict,
     harness::{Refinement, Snapshot},
-    mail::{Ack, Body},
+    mail::{Ack, Body, Control},
 };
 
 use crate::Event;
@@ -29,6 +29,22 @@ impl Decision {
     pub fn can_wait(&self) -> bool {
         let only_acks = self.events.iter().all(|event| matches!(event, Event::Acked { .. }));
         only_acks && self.effects.is_empty() && !self.frees_a_parcel
+    }
+
+    /// The agents whose cells it ends at the user's word, be it here or by mail.
+    pub fn orders_to_end(&self, own: AgentId) -> impl Iterator<Item = AgentId> {
+        let posted = self.events.iter().filter_map(|event| match event {
+            Event::Posted { to, envelope } => matches!(
+                envelope.body,
+                Body::Stop { .. }
+                    | Body::Control { control: Control::Interrupt | Control::Stop | Control::Delete }
+            )
+            .then_some(*to),
+            _ => None,
+        });
+        let ends_own =
+            self.effects.iter().any(|effect| matches!(effect, Effect::InterruptCells | Effect::CloseKernel));
+        posted.chain(ends_own.then_some(own))
     }
 
     /// It does nothing but take acks and post letters to those who are `near`.
@@ -106,8 +122,6 @@ pub enum Input {
         cells: Vec<u64>,
         reason: String,
     },
-    /// The kernel saved everything and left.
-    KernelSlept,
     Acked {
         to: AgentId,
         ack: Ack,
@@ -126,6 +140,11 @@ pub enum Input {
     HarnessChanged {
         attempt: Attempt,
         harnesses: Vec<Snapshot>,
+    },
+    /// The request has not been sent, since the model has yet to learn of this.
+    Outdated {
+        attempt: Attempt,
+        news: crate::Briefing,
     },
     /// The answer to [`Agent::refinement_due`](crate::Agent::refinement_due).
     Refined {

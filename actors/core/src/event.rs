@@ -185,9 +185,15 @@ pub enum Event {
         cell: u64,
         result: CellResult,
     },
+    /// Only in journals of format 1. It changes nothing.
     KernelSlept,
-    /// A new kernel lacks something that the model still counts on.
+    /// The kernel was replaced, so it may lack something that the model still counts on.
     VariablesLost,
+
+    /// The model learns what has changed since its system prompt, in the place of the request that was about to leave.
+    Briefed {
+        briefing: crate::Briefing,
+    },
 
     StepBegan {
         key: String,
@@ -317,6 +323,7 @@ pub enum Event {
     Stayed {
         reason: String,
     },
+    /// With its own node, only its folder has another path.
     Arrived {
         node: NodeId,
         workspace: Workspace,

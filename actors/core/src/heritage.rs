@@ -18,11 +18,10 @@ pub type Records = Vec<(Timestamp, Event)>;
 
 pub enum Past {
     Blank,
-    /// All of another agent's records. The copied variables show its cells up to `saved_cell`.
+    /// All of another agent's records.
     Fork {
         source: String,
         records: Records,
-        saved_cell: u64,
     },
     /// As [`session_file`](crate::session_file) read them.
     File(Records),
@@ -34,13 +33,13 @@ pub fn found(profile: Profile, past: Past, now: Timestamp) -> (Agent, Records) {
     let name = profile.spec.name.clone();
     let mut heir = Heir { agent: Agent::new(profile.spec.id), records: Vec::new() };
     heir.push(now, Event::Born { profile: Arc::new(profile), queued: false });
-    let (records, note, saved_cell) = match past {
-        Past::Blank => (Vec::new(), String::new(), 0),
-        Past::Fork { source, mut records, saved_cell } => {
+    let (records, note) = match past {
+        Past::Blank => (Vec::new(), String::new()),
+        Past::Fork { source, mut records } => {
             records.drain(..records.len().min(1));
-            (records, FORKED.replace("{source}", &source), saved_cell)
+            (records, FORKED.replace("{source}", &source))
         }
-        Past::File(records) => (records, IMPORTED.to_owned(), u64::MAX),
+        Past::File(records) => (records, IMPORTED.to_owned()),
     };
     for (at, event) in records {
         heir.inherit(at, event);
@@ -50,10 +49,6 @@ pub fn found(profile: Profile, past: Past, now: Timestamp) -> (Agent, Records) {
         let text = note.replace("{name}", &name);
         let letter = own_letter(LetterKind::Note, text);
         heir.push(now, Event::Heard { slot: 0, letter });
-    }
-    // The note has said all there is to say of the kernel.
-    if (1..=saved_cell).contains(&heir.agent.last_finished_cell()) {
-        heir.push(now, Event::KernelSlept);
     }
     heir.push(now, Event::Settled);
     (heir.agent, heir.records)

@@ -6,6 +6,7 @@
 //! it throws the agent away and replays it.
 
 pub mod breaker;
+mod briefing;
 mod calendar;
 pub mod command;
 mod compaction;
@@ -19,12 +20,14 @@ pub mod names;
 pub mod prompt;
 pub mod restart;
 pub mod session_file;
+mod site;
 mod skills;
 mod state;
 mod step;
 mod text;
 pub mod transcript;
 
+pub use briefing::Briefing;
 pub use calendar::When;
 pub use compaction::{Fold, Scope, Section, cut::BYTES_PER_TOKEN};
 pub use context::{Context, Limits, ResultMode};

@@ -4,16 +4,20 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 use troupe_protocol::{
-    agent::AgentSpec,
+    agent::{AgentSpec, Workspace},
     conversation::ToolCall,
     mail::{Letter, LetterKind, Relation, Sender},
 };
 
-use crate::Context;
+use crate::{Context, Profile};
 
 pub const TOOL_NAME: &str = "ipython";
 pub const TOOL_DESCRIPTION: &str = include_str!("../prompts/tool.md").trim_ascii();
 const BASE: &str = include_str!("../prompts/system.md").trim_ascii();
+const CHILDREN: &str = include_str!("../prompts/children.md").trim_ascii();
+const OWN_PYTHON: &str = include_str!("../prompts/own-python.md").trim_ascii();
+const PROJECT_PYTHON: &str = include_str!("../prompts/project-python.md").trim_ascii();
+const COPY: &str = include_str!("../prompts/copy.md").trim_ascii();
 const MCP: &str = include_str!("../prompts/mcp.md").trim_ascii();
 /// Servers that the prompt names.
 const MCP_SERVERS: usize = 50;
@@ -24,16 +28,20 @@ pub fn tool_parameters() -> Value {
 
 /// Made once, at birth, so that every later request only appends. What differs between agents comes
 /// last, so that a family shares a cached prefix.
-pub(crate) fn system(spec: &AgentSpec, cwd: &str, context: &Context<'_>) -> String {
-    let parts = &spec.prompt;
+pub(crate) fn system(profile: &Profile, context: &Context<'_>) -> String {
+    let (spec, parts) = (&profile.spec, &profile.spec.prompt);
     let skills = crate::skills::section(&parts.skills);
-    let situation = parts.base.is_none().then(|| situation(spec, cwd, context));
+    let can_spawn = spec.depth < context.limits.max_depth;
+    let situation = parts.base.is_none().then(|| situation(profile, can_spawn, context));
+    let instructions = profile.redirect(&parts.instructions);
+    let appended = parts.appended.as_deref().map(|text| profile.redirect(text));
     let servers = mcp_servers(spec, context);
     let sections = [
         Some(parts.base.as_deref().unwrap_or(BASE)),
+        (can_spawn && parts.base.is_none()).then_some(CHILDREN),
         Some(skills.as_str()),
-        Some(parts.instructions.as_str()),
-        parts.appended.as_deref(),
+        Some(instructions.as_str()),
+        appended.as_deref(),
         servers.as_deref(),
         situation.as_deref(),
     ];
@@ -47,9 +55,13 @@ fn mcp_servers(spec: &AgentSpec, context: &Context<'_>) -> Option<String> {
     (!names.is_empty()).then(|| format!("{MCP} {}{more}.", names.join(", ")))
 }
 
-fn situation(spec: &AgentSpec, cwd: &str, context: &Context<'_>) -> String {
-    let mut text =
-        format!("## You\nYou are `{}`, on node `{}`, working in `{cwd}`.", spec.name, context.node_name);
+fn situation(profile: &Profile, can_spawn: bool, context: &Context<'_>) -> String {
+    let (spec, Context { node_name, system, today, .. }) = (&profile.spec, context);
+    let mut text = format!(
+        "## You\nYou are `{}`, on node `{node_name}` ({system}), working in `{}`. Today is {today}.",
+        spec.name,
+        profile.start_folder()
+    );
     if let Some(parent) = &spec.parent {
         let _ = write!(
             text,
@@ -57,10 +69,25 @@ fn situation(spec: &AgentSpec, cwd: &str, context: &Context<'_>) -> String {
             parent.name
         );
     }
-    if spec.depth >= context.limits.max_depth {
+    if !can_spawn {
         text.push_str(" You are at the depth limit and cannot spawn children.");
     }
-    text
+    let is_copy = matches!(spec.workspace, Workspace::Worktree(_)) || !spec.site.copy_of.is_empty();
+    let copy = is_copy.then(|| COPY.to_owned() + &left_behind(&spec.workspace));
+    let python = if spec.site.python.is_some() { PROJECT_PYTHON } else { OWN_PYTHON };
+    let lines = [Some(text.as_str()), copy.as_deref(), Some(&spec.prompt.folder_facts), Some(python)];
+    lines.into_iter().flatten().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+/// A sentence to append, on the ignored files that a new copy lacks.
+pub(crate) fn left_behind(workspace: &Workspace) -> String {
+    match workspace {
+        Workspace::Worktree(worktree) if !worktree.left_behind.is_empty() => format!(
+            " These ignored files stayed behind, so make your own if you need one and it is missing: {}.",
+            worktree.left_behind
+        ),
+        _ => String::new(),
+    }
 }
 
 /// A letter as the model reads it.

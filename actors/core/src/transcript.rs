@@ -8,6 +8,9 @@ use troupe_protocol::{
 
 use crate::{Event, prompt};
 
+/// Begins the `call_id` of the result of a user's cell.
+pub const EXEC_CALL_PREFIX: &str = "exec-";
+
 /// What a reader sees of the record at `seq`, if anything.
 pub fn entry(seq: u64, at: Timestamp, event: &Event) -> Option<Entry> {
     let item = match event {
@@ -23,7 +26,7 @@ pub fn entry(seq: u64, at: Timestamp, event: &Event) -> Option<Entry> {
         }
         Event::ExecStarted { code, .. } => Item::Exec { code: code.clone() },
         Event::ExecEnded { cell, result } => {
-            Item::Result { call_id: format!("exec-{cell}"), result: result.clone() }
+            Item::Result { call_id: format!("{EXEC_CALL_PREFIX}{cell}"), result: result.clone() }
         }
         Event::TurnEnded { outcome } | Event::Halted { outcome } => {
             Item::TurnEnded { outcome: outcome.clone() }

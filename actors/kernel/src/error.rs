@@ -14,6 +14,8 @@ pub enum PythonError {
          environment"
     )]
     Unusable { python: String, problem: String, remedy: String },
+    #[error("--python is {}, which {problem}. Name a Python 3.10 or newer", python.display())]
+    Project { python: PathBuf, problem: String },
     #[error("there is no folder for the Python environment. Set HOME or XDG_CACHE_HOME to an absolute path")]
     NoCache,
     #[error("cannot write to {}: {source}. Mend that, or point XDG_CACHE_HOME elsewhere", path.display())]

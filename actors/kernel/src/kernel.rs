@@ -6,6 +6,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 use troupe_protocol::{
     Refusal, agent::ContextFormat, conversation::CellResult, environment::Environment, host::HostCall,
+    kernel::FolderCopy,
 };
 
 use crate::{
@@ -19,11 +20,20 @@ const WAITING_EVENTS: usize = 256;
 #[derive(Debug, Clone)]
 pub struct KernelOptions {
     pub cwd: PathBuf,
+    /// Where a kernel with nothing to restore goes from `cwd`.
+    pub start_in: Option<String>,
+    pub copy: Option<FolderCopy>,
+    /// Holds what `%pip` installs. With none, that goes into the kernel's own Python.
+    pub packages: Option<PathBuf>,
+    /// The interpreter to go on as. Only for a template of [`crate::Python::of_project`].
+    pub python: Option<PathBuf>,
     pub environment: Environment,
     /// The variables of `environment` whose values are blanked in snapshots.
     pub secret_names: Vec<String>,
     /// Blanked in its output, its calls and its snapshots.
     pub keys: Keys,
+    /// Blanked in its output, and in those of its calls that a model or the journal gets.
+    pub secrets: Keys,
     pub session_dir: PathBuf,
     /// Becomes the variable `context`, unless a snapshot is restored.
     pub context: Option<(PathBuf, ContextFormat)>,
@@ -78,6 +88,8 @@ pub enum KernelEvent {
     StaysAwake {
         reason: String,
     },
+    /// A close is waiting for a save that takes its time.
+    Saving,
     /// The last event. A cell that has had no `Finished` by now never began, so it is safe to run elsewhere.
     Gone {
         asleep: bool,
@@ -107,7 +119,7 @@ impl Kernel {
         self.tell(Command::Run(cell));
     }
 
-    /// Sends SIGINT to the group, and kills the kernel if the cell has not ended 3 s later. Does nothing
+    /// Interrupts the cell and ends what it has started, and kills the kernel if the cell has not ended 3 s later. Does nothing
     /// when no cell runs.
     pub fn interrupt(&self) {
         self.tell(Command::Interrupt);
@@ -123,8 +135,18 @@ impl Kernel {
         self.tell(Command::Sleep);
     }
 
-    /// Saves if no cell runs, waiting up to 5 s for that, then ends the kernel and its processes. `Gone`
-    /// follows within 10 s, even if both the kernel and its template hang.
+    /// Replaces the environment that it was started with, from the next cell on.
+    pub fn set_environment(&self, environment: Environment, secret_names: Vec<String>) {
+        self.tell(Command::SetEnvironment { environment, secret_names });
+    }
+
+    /// Ends the kernel and its processes with no save. `Gone` follows.
+    pub fn discard(&self) {
+        self.tell(Command::Discard);
+    }
+
+    /// Saves, in the middle of a cell if need be, then ends the kernel and its processes. It waits for as long
+    /// as the save takes. If the kernel hangs, `Gone` follows within 10 s, even if its template hangs too.
     pub fn close(&self) {
         self.tell(Command::Close);
     }

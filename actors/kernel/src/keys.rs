@@ -1,5 +1,5 @@
-//! Provider keys that a cell has come by, say from a `.env` file. They are blanked in all that leaves its
-//! kernel, and the kernel is never told them.
+//! Blanking secrets in what leaves a kernel. A kernel is never told a provider's key, but a cell may come by one,
+//! say in a `.env` file.
 
 use std::{fmt, mem, sync::Arc};
 
@@ -16,18 +16,43 @@ const MARK_BYTES: usize = 4;
 
 /// Asked each time, so a key that the node learns of later counts at once.
 #[derive(Clone)]
-pub struct Keys(Arc<dyn Fn() -> Vec<String> + Send + Sync>);
+pub struct Keys(Arc<dyn Fn() -> Vec<Secret> + Send + Sync>);
+
+/// Text to blank.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret {
+    text: String,
+    /// So many bytes at its start only tell it from other text, and stay.
+    label_bytes: usize,
+}
+
+impl Secret {
+    /// `value` is blanked where it follows `label`, which may be empty.
+    pub fn after(label: &str, value: &str) -> Self {
+        Self { text: [label, value].concat(), label_bytes: label.len() }
+    }
+}
 
 impl Keys {
     pub fn new(known: impl Fn() -> Vec<String> + Send + Sync + 'static) -> Self {
+        Self::of_secrets(move || {
+            known().iter().filter(|key| key.len() >= SHORTEST_KEY).map(|key| Secret::after("", key)).collect()
+        })
+    }
+
+    pub fn of_secrets(known: impl Fn() -> Vec<Secret> + Send + Sync + 'static) -> Self {
         Self(Arc::new(known))
     }
 
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        let (one, other) = (self.0.clone(), other.0.clone());
+        Self::of_secrets(move || one().into_iter().chain(other()).collect())
+    }
+
     /// Longest first, so that one which contains another is still found whole.
-    fn known(&self) -> Vec<String> {
+    fn known(&self) -> Vec<Secret> {
         let mut keys = (self.0)();
-        keys.retain(|key| key.len() >= SHORTEST_KEY);
-        keys.sort_by_key(|key| usize::MAX - key.len());
+        keys.sort_by_key(|key| usize::MAX - key.text.len());
         keys
     }
 
@@ -41,7 +66,7 @@ impl Keys {
 
     /// Enough for a kernel to know each key when it sees it, as `snapshot/keys.py` reads them.
     pub(crate) fn marks(&self) -> Option<String> {
-        let mark = |key: &String| {
+        let mark = |Secret { text: key, .. }: &Secret| {
             let (start, whole) = (&key.as_bytes()[..MARK_BYTES], digest(&SHA256, key.as_bytes()));
             json!([HEXLOWER.encode(start), key.len(), HEXLOWER.encode(whole.as_ref())])
         };
@@ -62,15 +87,15 @@ impl fmt::Debug for Keys {
     }
 }
 
-fn blank(text: &mut String, keys: &[String]) {
-    for key in keys {
+fn blank(text: &mut String, keys: &[Secret]) {
+    for Secret { text: key, label_bytes } in keys {
         if text.contains(key) {
-            *text = text.replace(key, BLANK);
+            *text = text.replace(key, &[&key[..*label_bytes], BLANK].concat());
         }
     }
 }
 
-fn blank_json(value: &mut Value, keys: &[String]) {
+fn blank_json(value: &mut Value, keys: &[Secret]) {
     match value {
         Value::String(text) => blank(text, keys),
         Value::Array(items) => items.iter_mut().for_each(|item| blank_json(item, keys)),
@@ -104,8 +129,8 @@ impl Blanker {
         let keys = self.keys.known();
         let mut text = if self.held.is_empty() { piece } else { mem::take(&mut self.held) + &piece };
         blank(&mut text, &keys);
-        let earliest = text.len().saturating_sub(keys.first().map_or(0, String::len));
-        let may_begin_a_key = |end: &str| keys.iter().any(|key| key.starts_with(end));
+        let earliest = text.len().saturating_sub(keys.first().map_or(0, |key| key.text.len()));
+        let may_begin_a_key = |end: &str| keys.iter().any(|key| key.text.starts_with(end));
         let cut = (earliest..text.len()).find(|&start| text.get(start..).is_some_and(may_begin_a_key));
         self.held = text.split_off(cut.unwrap_or(text.len()));
         text

@@ -25,7 +25,7 @@ impl Process {
 
     pub(crate) fn interrupt(&self) {
         if self.exit.borrow().is_none() {
-            system::interrupt_group(self.pid);
+            system::interrupt(self.pid);
         }
     }
 

@@ -12,6 +12,7 @@ use tokio::{
 use troupe_protocol::{
     Refusal,
     conversation::{CellResult, CellStatus},
+    environment::Environment,
     kernel::{FromKernel, ToKernel},
 };
 
@@ -25,7 +26,11 @@ use crate::{
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 const NUDGE_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a closing kernel has to begin its save. A cell that waits in C code keeps it from that, so it gets less.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
+const CLOSE_LIMIT_IN_A_CELL: Duration = Duration::from_secs(1);
+/// How long it may then be silent, as it is while a large process forks.
+const SAVING_SILENCE: Duration = Duration::from_secs(60);
 const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
 const SAVE_AFTER_BURST: Duration = Duration::from_millis(500);
 const SHORTEST_SAVE_INTERVAL: Duration = Duration::from_millis(100);
@@ -44,8 +49,10 @@ pub(crate) enum Command {
     Run(Cell),
     Interrupt,
     Answer { id: u64, result: Result<Value, Refusal> },
+    SetEnvironment { environment: Environment, secret_names: Vec<String> },
     Sleep,
     Close,
+    Discard,
 }
 
 struct Running {
@@ -70,6 +77,7 @@ pub(crate) struct Pump {
     writer: OwnedWriteHalf,
     output: Output,
     keys: Keys,
+    secrets: Keys,
     unsent: VecDeque<u8>,
     events: VecDeque<KernelEvent>,
     running: Option<Running>,
@@ -77,6 +85,8 @@ pub(crate) struct Pump {
     sleeps: usize,
     overtaken_sleeps: usize,
     closing: bool,
+    /// How often the kernel has said that it is saving, since the close.
+    saving_reports: usize,
     save_interval: Option<Duration>,
     save_owed: bool,
     save_at: Option<Instant>,
@@ -92,14 +102,16 @@ impl Pump {
             process,
             reader,
             writer,
-            output: Output::new(output, &options.session_dir, options.keys.clone()),
+            output: Output::new(output, &options.session_dir, options.keys.and(&options.secrets)),
             keys: options.keys.clone(),
+            secrets: options.keys.and(&options.secrets),
             unsent: VecDeque::new(),
             events: VecDeque::new(),
             running: None,
             sleeps: 0,
             overtaken_sleeps: 0,
             closing: false,
+            saving_reports: 0,
             save_interval: options.snapshots.map(|snapshots| snapshots.interval.max(SHORTEST_SAVE_INTERVAL)),
             save_owed: false,
             save_at: None,
@@ -164,7 +176,7 @@ impl Pump {
 
     async fn obey(&mut self, command: Command) -> Option<End> {
         match command {
-            Command::Run(_) | Command::Sleep | Command::Close if self.closing => {}
+            Command::Run(_) | Command::Interrupt | Command::Sleep | Command::Close if self.closing => {}
             Command::Run(cell) => self.begin(cell).await,
             Command::Interrupt => self.interrupt("The cell was interrupted".to_owned()),
             Command::Answer { id, result: Ok(value) } => {
@@ -178,10 +190,15 @@ impl Pump {
                 self.sleeps += 1;
                 self.send_small(&ToKernel::Sleep);
             }
-            Command::Close if self.running.is_some() => return Some(End::Closed),
+            Command::SetEnvironment { environment, secret_names } => {
+                // It came in a client's frame, so it fits in one.
+                self.send_small(&ToKernel::Environment { environment, secret_names });
+            }
+            Command::Discard => return Some(End::Closed),
             Command::Close => {
-                self.closing = true;
-                self.kill_at = Some(Instant::now() + CLOSE_LIMIT);
+                let limit = if self.running.is_some() { CLOSE_LIMIT_IN_A_CELL } else { CLOSE_LIMIT };
+                (self.closing, self.interrupt_at, self.save_at) = (true, None, None);
+                self.kill_at = Some(Instant::now() + limit);
                 self.send_small(&ToKernel::Close);
             }
         }
@@ -212,7 +229,12 @@ impl Pump {
         self.interrupt_at = None;
         self.nudge_at = Some(Instant::now() + NUDGE_INTERVAL);
         self.kill_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
+        self.signal_interrupt();
+    }
+
+    fn signal_interrupt(&mut self) {
         self.process.interrupt();
+        self.send_small(&ToKernel::Interrupt);
     }
 
     fn on_alarm(&mut self) -> Option<End> {
@@ -251,12 +273,14 @@ impl Pump {
                 running.accepted = true;
                 // A SIGINT from before this moment did not count against the cell.
                 if running.interruption.is_some() {
-                    self.process.interrupt();
+                    self.signal_interrupt();
                 }
             }
             FromKernel::Finished { status, mut epilogue, save_owed } => {
                 let running = self.running.take()?;
-                if status == CellStatus::Interrupted {
+                if status == CellStatus::Interrupted && self.closing {
+                    epilogue += "The cell was interrupted: its kernel was closed.";
+                } else if status == CellStatus::Interrupted {
                     epilogue +=
                         running.interruption.as_deref().unwrap_or("The cell was interrupted by a signal");
                     epilogue += ". Its variables are kept.";
@@ -268,17 +292,27 @@ impl Pump {
                 self.finish(running, status, &epilogue).await;
             }
             FromKernel::Call { id, mut call } => {
-                self.keys.blank_json(&mut call);
+                // An MCP server may need a token, and what it is sent is neither stored nor shown to a model.
+                let is_for_a_server = call["method"] == "call_mcp_tool";
+                if is_for_a_server { &self.keys } else { &self.secrets }.blank_json(&mut call);
                 match serde_json::from_value(call) {
                     Ok(call) => self.events.push_back(KernelEvent::Call { id, call }),
                     Err(error) => self.refuse(id, format!("the node cannot read this call: {error}")),
                 }
             }
             FromKernel::Cancel { id } => self.events.push_back(KernelEvent::Cancelled { id }),
-            FromKernel::MayEnd if self.sleeps == 0 => return self.closing.then_some(End::Closed),
+            FromKernel::Saving if self.closing => {
+                self.kill_at = Some(Instant::now() + SAVING_SILENCE);
+                self.saving_reports += 1;
+                // The first comes with every save.
+                if self.saving_reports == 2 {
+                    self.events.push_back(KernelEvent::Saving);
+                }
+            }
+            FromKernel::MayEnd if self.closing => return Some(End::Closed),
             FromKernel::MayEnd => return self.on_sleep_verdict(None),
             FromKernel::StaysAwake { reason } => return self.on_sleep_verdict(Some(reason)),
-            FromKernel::Ready { .. } | FromKernel::NotReady { .. } => {}
+            FromKernel::Ready { .. } | FromKernel::NotReady { .. } | FromKernel::Saving => {}
         }
         None
     }
@@ -298,7 +332,8 @@ impl Pump {
     }
 
     async fn finish(&mut self, running: Running, status: CellStatus, epilogue: &str) {
-        (self.interrupt_at, self.nudge_at, self.kill_at) = (None, None, None);
+        (self.interrupt_at, self.nudge_at) = (None, None);
+        self.kill_at = self.kill_at.filter(|_| self.closing);
         let output = self.output.finish(epilogue).await;
         self.queue_output();
         let millis = running.began.elapsed().as_millis() as u64;

@@ -84,6 +84,13 @@ pub fn last_saved_cell(session_dir: &Path) -> u64 {
     read().unwrap_or(0)
 }
 
+/// Whether a save is under way. It may be that of a kernel which has ended. It blocks on the disk.
+pub fn is_saving(session_dir: &Path) -> bool {
+    // Each saver holds it, shared, until it ends.
+    let lock = open(session_dir).and_then(|folder| folder.read("savers.lock"));
+    lock.is_ok_and(|lock| matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)))
+}
+
 /// Gives another session this one's snapshots, while its kernel may go on saving. It blocks on the disk.
 pub fn copy_snapshots(from_session: &Path, to_session: &Path) -> io::Result<()> {
     let Ok(from) = open(from_session) else { return Ok(()) };

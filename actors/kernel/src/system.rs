@@ -13,8 +13,9 @@ use rustix::{
     process::{Pid, Signal},
 };
 
-/// Every program that a kernel starts inherits this, followed by the kernel's pid.
-const KERNEL_MARK: &[u8] = b"TROUPE_KERNEL_PID=";
+/// All that a kernel starts has a soft limit on file locks that names it. `python/troupe_kernel/system.py` sets it.
+const FIRST_MARK: u64 = 1 << 62;
+const CELL_BITS: u32 = 32;
 const KILL_ROUNDS: usize = 20;
 
 pub(crate) async fn blocking<T: Send + 'static>(
@@ -23,10 +24,11 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?
 }
 
-pub(crate) fn interrupt_group(leader: u32) {
-    if let Some(pid) = to_pid(leader) {
-        // A group that is already gone needs nothing.
-        let _ = rustix::process::kill_process_group(pid, Signal::INT);
+/// Not its group, which holds the processes of earlier cells too.
+pub(crate) fn interrupt(kernel: u32) {
+    if let Some(pid) = to_pid(kernel) {
+        // One that is already gone needs nothing.
+        let _ = rustix::process::kill_process(pid, Signal::INT);
     }
 }
 
@@ -49,13 +51,12 @@ pub(crate) fn kill_group(leader: u32) {
 /// Kills the programs that these kernels started, wherever they have gone. It looks again after each round,
 /// since the dying may have forked. It blocks, and finds them on Linux only.
 pub(crate) fn kill_marked(kernels: &[u32]) {
-    let marks: HashSet<_> =
-        kernels.iter().map(|pid| [KERNEL_MARK, pid.to_string().as_bytes()].concat()).collect();
+    let marks: HashSet<_> = kernels.iter().map(|&pid| (FIRST_MARK >> CELL_BITS) | u64::from(pid)).collect();
     // In a container the same number is another kernel's.
     let numbering = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
     let is_marked = |pid: &u32| {
-        fs::read(format!("/proc/{pid}/environ"))
-            .is_ok_and(|variables| variables.split(|&byte| byte == 0).any(|entry| marks.contains(entry)))
+        number_after(&format!("/proc/{pid}/limits"), "Max file locks")
+            .is_some_and(|mark| marks.contains(&(mark >> CELL_BITS)))
             && numbering(&pid.to_string()) == numbering("self")
     };
     let mut killed = HashSet::new();

@@ -79,17 +79,18 @@ impl Template {
     pub async fn fork(&self, options: KernelOptions) -> Result<(Kernel, Restored), KernelError> {
         self.memory.wait(system::available_memory, || *self.live_kernels.borrow()).await;
         let mut fate = String::new();
+        let secrets = options.keys.and(&options.secrets);
         for loading in [Loading::Direct, Loading::Careful, Loading::Skip] {
             match self.start_kernel(&options, loading).await? {
                 Started::Ready(connection, mut restored) => {
                     let reasons = restored.missing.iter_mut().map(|missing| &mut missing.reason);
-                    reasons.chain(&mut restored.remarks).for_each(|text| options.keys.blank(text));
+                    reasons.chain(&mut restored.remarks).for_each(|text| secrets.blank(text));
                     return Ok((Kernel::new(*connection, &options), restored));
                 }
                 Started::Died(how) => fate = how,
             }
         }
-        options.keys.blank(&mut fate);
+        secrets.blank(&mut fate);
         Err(KernelError::Start(format!("it {fate}")))
     }
 
@@ -185,5 +186,9 @@ async fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start,
         skills: options.skills.clone(),
         loading,
         sandbox,
+        start_in: options.start_in.clone(),
+        copy: options.copy.clone(),
+        python: options.python.clone(),
+        packages: options.packages.as_deref().map(absolute).transpose()?,
     })
 }

@@ -197,6 +197,7 @@ fn launch(python: &Python, environment: &Environment, state_dir: &Path) -> io::R
     let child = python
         .driver_command("template", environment)
         .arg(std::path::absolute(state_dir)?)
+        .args(python.borrowed_packages())
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
         .stderr(Stdio::piped())

@@ -29,3 +29,9 @@ pub(crate) fn millis(duration: Duration) -> u64 {
 pub(crate) fn random_id() -> u64 {
     RandomState::new().hash_one(SystemTime::now())
 }
+
+/// The day of a moment, in this node's time zone.
+pub(crate) fn date(moment: Timestamp) -> jiff::civil::Date {
+    let moment = jiff::Timestamp::from_millisecond(moment.0.cast_signed()).unwrap_or_default();
+    jiff::tz::TimeZone::system().to_datetime(moment).date()
+}

@@ -3,7 +3,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -13,6 +13,7 @@ use troupe_protocol::{
     agent::{ContextFile, ContextFormat},
     limits::CONTEXT_BYTES,
     peer::PeerRequest,
+    text,
 };
 
 use crate::{
@@ -22,24 +23,51 @@ use crate::{
     transfer,
 };
 
+/// A byte of a text file takes up to three once it is decoded.
+const STORED_BYTES: u64 = 3 * (CONTEXT_BYTES + 1);
 const OUTGOING: &str = "outgoing";
 
 pub(crate) fn path(home: &Home, agent: AgentId) -> PathBuf {
     home.contexts_dir().join(agent.to_string())
 }
 
-/// Copies `source`, so that later edits to it change nothing.
-pub(crate) async fn stage(
+/// Stores the text of a user's file, so that later edits to it change nothing. Also returns any warning.
+pub(crate) async fn stage_text(
     home: &Home,
     agent: AgentId,
     source: PathBuf,
+) -> Result<(ContextFile, Option<String>), Refusal> {
+    let shown = source.clone();
+    let transcode = move |reader: &mut dyn Read, copy: &mut File| {
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes)?;
+        let decoded = text::decode(&bytes);
+        // The mark tells the kernel which encoding it is.
+        copy.write_all("\u{feff}".as_bytes())?;
+        copy.write_all(decoded.text.as_bytes()).map(|()| decoded.warning(shown.display()))
+    };
+    stage_with(home, agent, source, (ContextFormat::Text, CONTEXT_BYTES), open_regular, transcode).await
+}
+
+/// Copies a context that was stored before, for another agent or on another node.
+pub(crate) async fn copy(
+    home: &Home,
+    from: PathBuf,
+    to: AgentId,
     format: ContextFormat,
 ) -> Result<ContextFile, Refusal> {
-    let open = |source: &Path| match fs::metadata(source)?.is_file() {
+    Ok(stage_with(home, to, from, (format, STORED_BYTES), open_regular, verbatim).await?.0)
+}
+
+fn open_regular(source: &Path) -> io::Result<File> {
+    match fs::metadata(source)?.is_file() {
         true => File::open(source),
         false => Err(io::Error::other("it is not a regular file. Name a file that holds the text.")),
-    };
-    stage_with(home, agent, source, format, open).await
+    }
+}
+
+fn verbatim(reader: &mut dyn Read, copy: &mut File) -> io::Result<u64> {
+    io::copy(reader, copy)
 }
 
 /// Moves a value that a kernel has put into `outgoing/` in its session folder.
@@ -56,16 +84,17 @@ pub(crate) async fn take_outgoing(
         let _ = folder.remove(&name);
         file
     };
-    stage_with(home, agent, source, ContextFormat::Pickle, open).await
+    Ok(stage_with(home, agent, source, (ContextFormat::Pickle, CONTEXT_BYTES), open, verbatim).await?.0)
 }
 
-async fn stage_with(
+async fn stage_with<T: Send + 'static>(
     home: &Home,
     agent: AgentId,
     source: PathBuf,
-    format: ContextFormat,
+    (format, limit): (ContextFormat, u64),
     open: impl FnOnce(&Path) -> io::Result<File> + Send + 'static,
-) -> Result<ContextFile, Refusal> {
+    write: impl FnOnce(&mut dyn Read, &mut File) -> io::Result<T> + Send + 'static,
+) -> Result<(ContextFile, T), Refusal> {
     let (folder, target) = (home.contexts_dir(), path(home, agent));
     blocking(move || {
         let unreadable = |error: String| {
@@ -73,7 +102,7 @@ async fn stage_with(
         };
         let reader = open(&source).map_err(|error| unreadable(error.to_string()))?;
         let size = reader.metadata().map_err(|error| unreadable(error.to_string()))?;
-        if size.len() > CONTEXT_BYTES {
+        if size.len() > limit {
             return Err(RefusalKind::Limit.because(format!(
                 "the context is {} bytes, past the limit of {} GiB. Leave it in a file and pass the path.",
                 size.len(),
@@ -83,11 +112,10 @@ async fn stage_with(
         let partial = target.with_extension("partial");
         let copy = || {
             files::create_private_dir(&folder)?;
-            let bytes = io::copy(
-                &mut reader.take(CONTEXT_BYTES),
-                &mut files::private().truncate(true).open(&partial)?,
-            )?;
-            files::move_durably(&partial, &target).map(|()| ContextFile { format, bytes })
+            let mut file = files::private().truncate(true).open(&partial)?;
+            let written = write(&mut reader.take(limit), &mut file)?;
+            let bytes = file.metadata()?.len();
+            files::move_durably(&partial, &target).map(|()| (ContextFile { format, bytes }, written))
         };
         copy().map_err(|error| unstorable(&partial, &error))
     })
@@ -110,7 +138,7 @@ pub(crate) async fn fetch(
     if tokio::fs::try_exists(&target).await.unwrap_or(false) {
         return Ok(());
     }
-    transfer::download(route, &PeerRequest::Context(agent), &target, context.bytes.min(CONTEXT_BYTES)).await
+    transfer::download(route, &PeerRequest::Context(agent), &target, context.bytes.min(STORED_BYTES)).await
 }
 
 fn unstorable(partial: &Path, error: &io::Error) -> Refusal {

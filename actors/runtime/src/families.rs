@@ -19,12 +19,13 @@ pub(crate) struct Families {
     journal: Journal,
     /// By root: the secrets that it started with or, after a restart, those of the latest command for it.
     secrets: DashMap<AgentId, Secrets>,
-    offered: watch::Sender<()>,
+    /// Marks each change to any family's environment.
+    changed: watch::Sender<()>,
     servers: DashMap<AgentId, Server>,
     proxies: DashMap<AgentId, Proxies>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Secrets {
     Own(Environment),
     Offered(Environment),
@@ -41,7 +42,7 @@ impl Families {
         Self {
             journal,
             secrets: DashMap::new(),
-            offered: watch::Sender::default(),
+            changed: watch::Sender::default(),
             servers: DashMap::new(),
             proxies: DashMap::new(),
         }
@@ -62,11 +63,37 @@ impl Families {
         Ok(())
     }
 
+    /// Replaces the family's environment with that of a client that continues it. It keeps its model server, so
+    /// that no shell can send the conversation elsewhere, and the Python that its variables were made on.
+    pub(crate) async fn renew(
+        &self,
+        root: AgentId,
+        client: &Environment,
+        current: &Current,
+    ) -> Result<(), JournalError> {
+        let earlier = self.plain(root).await?.unwrap_or_else(|| current.vault.own().clone());
+        let mut renewed = client.clone();
+        for name in Server::variables().chain(["TROUPE_KERNEL_PYTHON"]) {
+            renewed.0.remove(name);
+            renewed.0.extend(earlier.0.get(name).map(|value| (name.to_owned(), value.clone())));
+        }
+        self.remember(root, &renewed, current).await?;
+        self.proxies.remove(&root);
+        self.changed.send_replace(());
+        Ok(())
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
     /// A command addressed to a family may replace a secret that it lost with another value.
     pub(crate) fn offer(&self, root: AgentId, client: &Environment) {
         if !self.secrets.get(&root).is_some_and(|secrets| matches!(*secrets, Secrets::Own(_))) {
-            self.secrets.insert(root, Secrets::Offered(split(client.clone()).0));
-            self.offered.send_replace(());
+            let offered = Secrets::Offered(split(client.clone()).0);
+            if self.secrets.insert(root, offered.clone()) != Some(offered) {
+                self.changed.send_replace(());
+            }
         }
     }
 
@@ -115,39 +142,36 @@ impl Families {
         self.proxies.insert(root, Proxies::from_environment(client));
     }
 
-    /// If a restart lost one of the family's secrets, this waits until a client brings it, and says so.
-    /// A family that started on another node gets this node's environment.
+    /// Also names the secrets that a restart has lost, and that no client has brought since. A family that
+    /// started on another node gets this node's environment.
     pub(crate) async fn environment(
         &self,
         root: AgentId,
         settings: &Settings,
-        hinder: impl Fn(Option<String>),
-    ) -> Result<Environment, JournalError> {
-        let Some(mut stored) = self.stored(root).await? else {
-            let current = settings.current();
-            return Ok(without_provider_keys(current.vault.own(), &current));
+    ) -> Result<(Environment, Vec<String>), JournalError> {
+        let (stored, current) = (self.stored(root).await?, settings.current());
+        let Some(Stored { mut plain, secrets }) = stored else {
+            return Ok((without_provider_keys(current.vault.own(), &current), Vec::new()));
         };
-        let (mut changes, mut offers) = (settings.changes(), self.offered.subscribe());
-        loop {
-            let current = changes.borrow_and_update().clone();
-            let found = stored.secrets.iter().map(|(name, &hint)| {
-                self.find_secret(root, name, hint, &current).map(|value| (name.clone(), value)).ok_or(name)
-            });
-            match found.collect::<Result<Vec<_>, _>>() {
-                Ok(secrets) => {
-                    hinder(None);
-                    stored.plain.0.extend(secrets);
-                    return Ok(without_provider_keys(&stored.plain, &current));
-                }
-                Err(name) => hinder(Some(format!(
-                    "waiting for the secret {name}, which a restart lost. Export it and run any troupe command (for a new value: `troupe wait` or `send` on this agent), or run `{name}= troupe list` to go on without it."
-                ))),
-            }
-            tokio::select! {
-                _ = changes.changed() => {}
-                _ = offers.changed() => {}
+        let mut lost = Vec::new();
+        for (name, hint) in secrets {
+            match self.find_secret(root, &name, hint, &current) {
+                Some(value) => drop(plain.0.insert(name, value)),
+                None => lost.push(name),
             }
         }
+        Ok((without_provider_keys(&plain, &current), lost))
+    }
+
+    /// Gives a new root another family's environment, as it is now.
+    pub(crate) async fn inherit(
+        &self,
+        from: AgentId,
+        to: AgentId,
+        settings: &Settings,
+    ) -> Result<Environment, JournalError> {
+        let (environment, _) = self.environment(from, settings).await?;
+        self.remember(to, &environment, &settings.current()).await.map(|()| environment)
     }
 
     /// The variables that are no secrets, unless the family started on another node.
@@ -161,10 +185,7 @@ impl Families {
             Some(Secrets::Offered(offered)) => offered.0.get(name).cloned(),
             None => None,
         };
-        let brought = |fits: &dyn Fn(&str) -> bool| {
-            current.vault.values(name).find(|value| fits(value)).map(str::to_owned)
-        };
-        brought(&|value| hint(root, value) == wanted).or(offered).or_else(|| brought(&str::is_empty))
+        current.vault.values(name).find(|value| hint(root, value) == wanted).map(str::to_owned).or(offered)
     }
 
     async fn stored(&self, root: AgentId) -> Result<Option<Stored>, JournalError> {

@@ -2,11 +2,13 @@
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
-    io::{self, Write},
+    io::{self, Read, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     panic,
     path::{Path, PathBuf},
 };
+
+use troupe_protocol::text;
 
 /// Runs blocking work on its own thread. A panic there is a panic here.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -27,6 +29,28 @@ pub(crate) fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.create(true).write(true).mode(0o600);
     options
+}
+
+/// The start of a user's file, with `\n` line ends.
+pub(crate) struct TextFile {
+    pub(crate) text: String,
+    /// There is more than the limit.
+    pub(crate) is_cut: bool,
+    /// For the user, if some bytes were not valid.
+    pub(crate) warning: Option<String>,
+}
+
+pub(crate) fn read_text(path: &Path, limit: usize) -> io::Result<TextFile> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    let (decoded, is_cut) = (text::decode(&bytes[..bytes.len().min(limit)]), bytes.len() > limit);
+    let mut text = decoded.with_plain_line_ends();
+    // The cut may have split a character, which is no fault of the file.
+    if is_cut && text.ends_with('\u{fffd}') {
+        text.pop();
+    }
+    let warning = decoded.warning(path.display()).filter(|_| text.contains('\u{fffd}'));
+    Ok(TextFile { text, is_cut, warning })
 }
 
 /// A reader sees the old content or the new, and the new survives a power cut.

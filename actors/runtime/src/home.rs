@@ -5,8 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use data_encoding::HEXLOWER;
 use troupe_net::local::HomeLock;
-use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
+use troupe_protocol::{Refusal, RefusalKind, agent::AgentSpec, environment::Environment};
 
 use crate::{files, settings};
 
@@ -88,6 +89,18 @@ impl Home {
 
     pub(crate) fn moves_dir(&self) -> PathBuf {
         self.0.join("moves")
+    }
+
+    pub(crate) fn unmerged_dir(&self) -> PathBuf {
+        self.0.join("unmerged")
+    }
+
+    /// Holds what `%pip` installs for a project. What a sandboxed agent installs never runs outside a sandbox.
+    pub(crate) fn packages_dir(&self, spec: &AgentSpec) -> PathBuf {
+        let project = spec.site.project.clone().unwrap_or_else(|| spec.root.to_string());
+        let digest = ring::digest::digest(&ring::digest::SHA256, project.as_bytes());
+        let kind = if spec.sandbox { "-sandboxed" } else { "" };
+        self.0.join("packages").join(HEXLOWER.encode(&digest.as_ref()[..8]) + kind)
     }
 
     pub(crate) fn kernels_dir(&self) -> PathBuf {

@@ -1,49 +1,101 @@
-//! The project's instructions for agents: `AGENTS.md` or `CLAUDE.md` in the working folder and its parents.
+//! The user's instructions for agents: `AGENTS.md` or `CLAUDE.md` in the home, the working folder and its parents.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+};
+
+use troupe_protocol::{Refusal, agent::PathList};
+
+use crate::{
+    Home, files,
+    sandbox::{self, Fence},
+};
 
 const NAMES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const FILE_BYTES: usize = 64 * 1024;
+/// The search of subfolders looks at no more entries than this, the shallowest first.
+const SEARCHED_ENTRIES: usize = 5_000;
+/// Other people's code, whose instructions are not the user's.
+const UNSEARCHED: [&str; 5] = ["node_modules", "site-packages", "target", "vendor", "__pycache__"];
 
-/// The files as one section of a system prompt, outermost first, and warnings for the user.
-pub(crate) fn gather(cwd: &Path) -> (String, Vec<String>) {
-    let (mut sections, mut warnings) = (Vec::new(), Vec::new());
-    for folder in cwd.ancestors() {
-        let Some(path) = NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file()) else {
-            continue;
-        };
-        let mut bytes = Vec::new();
-        let read =
-            File::open(&path).and_then(|file| file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-        let path = path.display();
-        match read {
-            Err(error) => {
-                warnings.push(format!("{path} cannot be read, so the agent does not see it: {error}"))
-            }
-            Ok(length) if length > FILE_BYTES => {
-                bytes.truncate(FILE_BYTES);
-                warnings.push(format!("the agent sees only the first {} KiB of {path}", FILE_BYTES / 1024));
-            }
-            Ok(_) => {}
-        }
-        let text = decode(&bytes).replace("\r\n", "\n");
-        if !text.trim().is_empty() {
-            sections.push(format!("## Instructions from {path}\n{}", text.trim()));
-        }
-    }
-    sections.reverse();
-    (sections.join("\n\n"), warnings)
+#[derive(Default)]
+pub(crate) struct Instructions {
+    /// One section of a system prompt, with the most general file first.
+    pub(crate) text: String,
+    /// For the user.
+    pub(crate) warnings: Vec<String>,
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+pub(crate) async fn gather(home: &Home, cwd: PathBuf, fence: Option<Fence>) -> Result<Instructions, Refusal> {
+    let home = home.path().to_owned();
+    let in_home = {
+        let home = home.clone();
+        move || Instructions::default().and(&home)
     };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    let in_project = move |found: Instructions| {
+        let folders: Vec<&Path> = cwd.ancestors().filter(|folder| *folder != home).collect();
+        folders.into_iter().rev().fold(found, Instructions::and)
+    };
+    if fence.is_none() {
+        return Ok(files::blocking(move || in_project(in_home())).await);
     }
+    // The sandbox hides the home.
+    let found = files::blocking(in_home).await;
+    sandbox::within(fence, move || in_project(found)).await
+}
+
+impl Instructions {
+    /// Adds the file of this folder, if it has one.
+    fn and(mut self, folder: &Path) -> Self {
+        let Some(path) = file_in(folder) else { return self };
+        let shown = path.display();
+        match files::read_text(&path, FILE_BYTES) {
+            Err(error) => {
+                self.warnings.push(format!("{shown} cannot be read, so the agent does not see it: {error}"))
+            }
+            Ok(read) => {
+                self.warnings.extend(read.warning);
+                if read.is_cut {
+                    self.warnings
+                        .push(format!("the agent sees only the first {} KiB of {shown}", FILE_BYTES / 1024));
+                }
+                if !read.text.trim().is_empty() {
+                    let gap = if self.text.is_empty() { "" } else { "\n\n" };
+                    self.text += &format!("{gap}## Instructions from {shown}\n{}", read.text.trim());
+                }
+            }
+        }
+        self
+    }
+}
+
+fn file_in(folder: &Path) -> Option<PathBuf> {
+    NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+/// The files in the subfolders of `cwd`, relative to it. It blocks.
+pub(crate) fn below(cwd: &Path) -> PathList {
+    let (mut folders, mut found, mut left) = (VecDeque::from([cwd.to_owned()]), Vec::new(), SEARCHED_ENTRIES);
+    while let Some(folder) = folders.pop_front() {
+        let mut entries: Vec<_> = folder.read_dir().into_iter().flatten().flatten().take(left).collect();
+        left -= entries.len();
+        entries.retain(|entry| {
+            let name = entry.file_name();
+            let is_skipped = name.as_encoded_bytes().starts_with(b".")
+                || UNSEARCHED.iter().any(|skipped| name == *skipped);
+            !is_skipped && entry.file_type().is_ok_and(|kind| kind.is_dir())
+        });
+        entries.sort_by_key(|entry| entry.file_name());
+        for subfolder in entries.iter().map(|entry| entry.path()) {
+            found.extend(file_in(&subfolder));
+            folders.push_back(subfolder);
+        }
+    }
+    found
+        .iter()
+        .filter_map(|path| Some(path.strip_prefix(cwd).ok()?.to_string_lossy().into_owned()))
+        .collect()
 }
 
 #[cfg(test)]
@@ -52,31 +104,38 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn outer_files_come_first_however_they_were_saved() {
+    async fn gathered(home: &Path, cwd: &Path) -> Instructions {
+        gather(&Home::new(home), cwd.to_owned(), None).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn general_files_come_first_however_they_were_saved() {
         let top = tempfile::tempdir().unwrap();
-        let inner = top.path().join("inner");
-        fs::create_dir(&inner).unwrap();
+        let [home, inner] = ["home", "inner"].map(|name| top.path().join(name));
+        [&home, &inner].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
         let utf16: Vec<u8> = "\u{feff}外 one\r\ntwo".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        fs::write(home.join("AGENTS.md"), "everywhere").unwrap();
         fs::write(top.path().join("CLAUDE.md"), utf16).unwrap();
         fs::write(inner.join("AGENTS.md"), "\u{feff}inner rule\r\n").unwrap();
         fs::write(inner.join("CLAUDE.md"), "shadowed").unwrap();
 
-        let (text, warnings) = gather(&inner);
-        let (top, inner) = (top.path().display(), inner.display());
+        let Instructions { text, warnings } = gathered(&home, &inner).await;
+        assert_eq!(below(top.path()).first, ["home/AGENTS.md", "inner/AGENTS.md"]);
+        let (top, home, inner) = (top.path().display(), home.display(), inner.display());
         let expected = format!(
             "## Instructions from {top}/CLAUDE.md\n外 one\ntwo\n\n## Instructions from {inner}/AGENTS.md\ninner rule"
         );
+        assert!(text.starts_with(&format!("## Instructions from {home}/AGENTS.md\neverywhere")), "{text}");
         assert!(text.ends_with(&expected), "{text}");
         assert_eq!(warnings, [""; 0]);
     }
 
-    #[test]
-    fn a_huge_file_is_cut_with_a_warning() {
+    #[tokio::test]
+    async fn a_huge_file_is_cut_with_one_warning() {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("AGENTS.md"), "x".repeat(FILE_BYTES) + "tail").unwrap();
-        let (text, warnings) = gather(folder.path());
-        assert!(text.ends_with('x'));
-        assert!(warnings[0].contains("first 64 KiB"));
+        fs::write(folder.path().join("AGENTS.md"), "界".repeat(FILE_BYTES) + "tail").unwrap();
+        let Instructions { text, warnings } = gathered(&folder.path().join("home"), folder.path()).await;
+        assert!(text.ends_with('界'));
+        assert!(matches!(&warnings[..], [only] if only.contains("first 64 KiB")), "{warnings:?}");
     }
 }

@@ -9,7 +9,11 @@ use std::{
 
 use troupe_core::Profile;
 use troupe_kernel::{Python, Sandbox};
-use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Workspace, environment::Environment};
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::{ProjectPython, Workspace},
+    environment::Environment,
+};
 
 use crate::{
     contexts,
@@ -34,7 +38,8 @@ pub(crate) async fn of(node: &Shared, profile: &Profile) -> Result<Option<Fence>
     if !spec.sandbox {
         return Ok(None);
     }
-    let places = Places::of(node, node.families.plain(spec.root).await?);
+    let places = Places::of(node, node.families.plain(spec.root).await?, spec.site.python.as_ref());
+    let packages = node.home.packages_dir(spec);
     let mut readable = worktrees::readable_by(node, spec);
     readable.push(contexts::path(&node.home, spec.id));
     let (session, workspace) = (PathBuf::from(&profile.session_dir), spec.workspace.clone());
@@ -53,6 +58,9 @@ pub(crate) async fn of(node: &Shared, profile: &Profile) -> Result<Option<Fence>
         sandbox.readable.extend(readable.iter().map(|path| resolved(path)));
         sandbox.temporary = session.join("tmp");
         sandbox.writable.push(session);
+        // If this fails, so does `%pip`, which says why.
+        let _ = files::create_private_dir(&packages);
+        sandbox.writable.push(resolved(&packages));
         Ok::<_, Refusal>(sandbox)
     });
     Ok(Some(Fence { family: spec.root, sandbox: sandbox.await? }))
@@ -64,8 +72,9 @@ pub(crate) async fn of_new_root(
     family: AgentId,
     cwd: PathBuf,
     client: &Environment,
+    python: Option<&ProjectPython>,
 ) -> Result<Fence, Refusal> {
-    let places = Places::of(node, Some(client.clone()));
+    let places = Places::of(node, Some(client.clone()), python);
     blocking(move || {
         let mut sandbox = places.closed()?;
         sandbox.writable.push(places.users_folder(&cwd, &sandbox)?);
@@ -94,10 +103,12 @@ struct Places {
     harnesses: PathBuf,
     /// The node's and the family's, which may differ on where the user's home and Python are.
     environments: Vec<Environment>,
+    /// The program behind `--python`, which the template runs outside the sandbox.
+    python: Option<PathBuf>,
 }
 
 impl Places {
-    fn of(node: &Shared, family: Option<Environment>) -> Self {
+    fn of(node: &Shared, family: Option<Environment>, python: Option<&ProjectPython>) -> Self {
         let current = node.settings.current();
         Self {
             node_name: node.node_name(node.id),
@@ -105,6 +116,7 @@ impl Places {
             sessions: current.config.runtime.session_dir.clone(),
             harnesses: current.config.refine.state_dir.clone(),
             environments: family.into_iter().chain([current.vault.own().clone()]).collect(),
+            python: python.map(|python| python.target.clone().into()),
         }
     }
 
@@ -119,7 +131,11 @@ impl Places {
         hidden.extend(with_aliases(&self.harnesses));
         hidden.extend(self.credentials());
         // Kernels that are not sandboxed run this code too.
-        let python = self.environments.iter().flat_map(Python::folders);
+        let python = self
+            .environments
+            .iter()
+            .flat_map(Python::folders)
+            .chain(self.python.iter().flat_map(|python| Python::folders_of(python)));
         let protected: Vec<PathBuf> = python.map(|folder| resolved(&folder)).collect();
         let is_hidden =
             |folder: &&PathBuf| hidden.iter().any(|path| folder.starts_with(path) && *folder != path);

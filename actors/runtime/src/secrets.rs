@@ -1,4 +1,6 @@
-//! Telling which environment variables must never reach a disk.
+//! Telling which environment variables must never reach a disk or a model.
+
+use troupe_kernel::Secret;
 
 /// Anywhere in the name.
 const SECRET_PARTS: [&str; 8] =
@@ -22,9 +24,13 @@ const SECRET_PREFIXES: [&str; 11] = [
     "-----BEGIN",
 ];
 
+const DISTINCTIVE_BYTES: usize = 12;
+/// For one of letters and digits.
+const DISTINCTIVE_MIXED_BYTES: usize = 7;
+
 /// A guess from the name and the value's shape. It is wrong for a secret that looks like neither.
 pub(crate) fn is_secret(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_uppercase();
+    let name = name.to_ascii_uppercase().replace("TOKENIZER", "");
     let by_name = SECRET_PARTS.iter().any(|part| name.contains(part))
         || name.split('_').any(|word| SECRET_WORDS.contains(&word))
         || (name.ends_with("KEY") && !name.ends_with("HOTKEY"))
@@ -33,6 +39,34 @@ pub(crate) fn is_secret(name: &str, value: &str) -> bool {
         || has_password_in_url(value)
         || has_password_field(value);
     by_value || (by_name && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)))
+}
+
+/// The forms in which a secret shows in output. A short one may be a plain word such as `postgres`, so it is
+/// blanked only where it follows its name.
+pub(crate) fn appearances(name: &str, value: &str) -> Vec<Secret> {
+    let value = value.trim();
+    let is_a_setting = ["", "true", "false", "yes", "no", "on", "off", "none"]
+        .contains(&&*value.to_ascii_lowercase())
+        || value.len() < 2
+        || (name.ends_with("TOKENS") && value.parse::<u64>().is_ok());
+    if is_a_setting {
+        return Vec::new();
+    }
+    let password = url::Url::parse(value).ok().and_then(|url| url.password().map(str::to_owned));
+    // A `repr` shows a key of several lines with its line ends escaped.
+    let lines = value.lines().filter(|line| *line != value && !line.starts_with("-----"));
+    let parts = lines.chain(password.as_deref()).chain([value]).filter(|part| is_distinctive(part));
+    let labels =
+        [format!("{name}="), format!("{name}=\""), format!("'{name}': '"), format!("\"{name}\": \"")];
+    let labelled = labels.iter().filter(|_| !is_distinctive(value)).map(|label| Secret::after(label, value));
+    parts.map(|part| Secret::after("", part)).chain(labelled).collect()
+}
+
+/// Other text will not hold it by chance.
+fn is_distinctive(text: &str) -> bool {
+    let is_mixed =
+        text.contains(char::is_alphabetic) && text.contains(|letter: char| letter.is_ascii_digit());
+    text.len() >= DISTINCTIVE_BYTES || (is_mixed && text.len() >= DISTINCTIVE_MIXED_BYTES)
 }
 
 /// As in a connection string or a URL's query.

@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use troupe_config::{ChildResultMode, Config, ModelChoice, Provider, Sources};
 use troupe_core::{Limits, ResultMode, breaker};
+use troupe_kernel::Secret;
 use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
 use troupe_providers::RetryPolicy;
 
 use crate::{
-    Home, files,
+    Home, files, secrets,
     vault::{Server, Vault},
 };
 
@@ -33,6 +34,7 @@ pub(crate) struct Current {
     sources: Sources,
     providers: Mutex<BTreeMap<Server, Arc<Providers>>>,
     keys: OnceLock<Vec<String>>,
+    secrets: OnceLock<Vec<Secret>>,
 }
 
 /// The providers as one family sees them.
@@ -127,7 +129,15 @@ fn keep_as_last_good(home: &Home, sources: &Sources) {
 
 impl Current {
     fn new(config: Config, vault: Vault, home: Home, sources: Sources) -> Self {
-        Self { config, vault, home, sources, providers: Mutex::default(), keys: OnceLock::new() }
+        Self {
+            config,
+            vault,
+            home,
+            sources,
+            providers: Mutex::default(),
+            keys: OnceLock::new(),
+            secrets: OnceLock::new(),
+        }
     }
 
     pub(crate) fn retry_policy(&self) -> RetryPolicy {
@@ -159,6 +169,17 @@ impl Current {
                 all.filter(|key| key.len() >= SHORTEST_REAL_KEY).map(str::to_owned).collect();
             keys.sort_by_key(|key| Reverse(key.len()));
             keys
+        })
+    }
+
+    /// What to blank of the other secrets that this node has been brought.
+    pub(crate) fn secrets(&self) -> &[Secret] {
+        self.secrets.get_or_init(|| {
+            // A local server's key may be any word, and `keys` has the real ones.
+            let key_variables = self.config.key_variables();
+            let others =
+                self.vault.secrets().filter(|(name, _)| !key_variables.iter().any(|key| key == name));
+            others.flat_map(|(name, value)| secrets::appearances(name, value)).collect()
         })
     }
 

@@ -1,7 +1,11 @@
 //! The Python processes that kernels fork from: one for the shared environment, and one for each
-//! `TROUPE_KERNEL_PYTHON` in use. Each starts when it is first needed.
+//! `TROUPE_KERNEL_PYTHON` and each `--python` in use. Each starts when it is first needed.
 
-use std::{collections::HashMap, convert::Infallible};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    path::{Path, PathBuf},
+};
 
 use futures_util::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
@@ -41,31 +45,41 @@ impl Templates {
     pub(crate) async fn prepare(
         &self,
         environment: &Environment,
+        project_python: Option<&Path>,
         progress: impl Fn(String),
     ) -> Result<(), Refusal> {
         let has_python = |stage: &Stage| matches!(stage, Stage::Importing | Stage::Ready(_)).then_some(());
-        self.until(environment, progress, has_python).await
+        self.until(environment, project_python, progress, has_python).await
     }
 
     /// `environment` holds no secrets, since the template serves every family.
     pub(crate) async fn get(
         &self,
         environment: &Environment,
+        project_python: Option<&Path>,
         progress: impl Fn(String),
     ) -> Result<Template, Refusal> {
         let ready =
             |stage: &Stage| if let Stage::Ready(template) = stage { Some(template.clone()) } else { None };
-        self.until(environment, progress, ready).await
+        self.until(environment, project_python, progress, ready).await
     }
 
     async fn until<T>(
         &self,
         environment: &Environment,
+        project_python: Option<&Path>,
         progress: impl Fn(String),
         reached: impl Fn(&Stage) -> Option<T>,
     ) -> Result<T, Refusal> {
         loop {
-            let mut stages = self.port.ask(|reply| Watch { environment: environment.clone(), reply }).await;
+            let mut stages = self
+                .port
+                .ask(|reply| Watch {
+                    environment: environment.clone(),
+                    project_python: project_python.map(Path::to_owned),
+                    reply,
+                })
+                .await;
             loop {
                 let stage = stages.borrow_and_update().clone();
                 match (reached(&stage), stage) {
@@ -84,6 +98,8 @@ impl Templates {
 
 struct Watch {
     environment: Environment,
+    /// With no link in its path.
+    project_python: Option<PathBuf>,
     reply: oneshot::Sender<watch::Receiver<Stage>>,
 }
 
@@ -92,7 +108,7 @@ struct TemplatesActor;
 
 struct State {
     home: Home,
-    by_python: HashMap<Option<String>, watch::Receiver<Stage>>,
+    by_python: HashMap<(Option<String>, Option<PathBuf>), watch::Receiver<Stage>>,
     tasks: Tasks,
 }
 
@@ -123,11 +139,11 @@ impl Actor for TemplatesActor {
             Stage::FindingPython(_) | Stage::Importing => true,
         });
         let python = request.environment.get("TROUPE_KERNEL_PYTHON").map(str::to_owned);
-        let stages = state.by_python.entry(python).or_insert_with(|| {
+        let stages = state.by_python.entry((python, request.project_python.clone())).or_insert_with(|| {
             let (stage, stages) = watch::channel(Stage::FindingPython(None));
             let home = state.home.clone();
             state.tasks.spawn(async move {
-                let Err(refusal) = run(&request.environment, home, &stage).await;
+                let Err(refusal) = run(&request.environment, request.project_python, home, &stage).await;
                 tracing::warn!("{refusal}");
                 stage.send_replace(Stage::Ended(refusal));
             });
@@ -141,6 +157,7 @@ impl Actor for TemplatesActor {
 /// Lasts as long as the template does, and ends with what to tell those who still wanted it.
 async fn run(
     environment: &Environment,
+    project_python: Option<PathBuf>,
     home: Home,
     stage: &watch::Sender<Stage>,
 ) -> Result<Infallible, Refusal> {
@@ -148,7 +165,11 @@ async fn run(
         tracing::info!("{news}");
         stage.send_replace(Stage::FindingPython(Some(news)));
     };
-    let python = Python::ensure(environment, report).await.map_err(misconfigured)?;
+    let python = match project_python {
+        Some(executable) => Python::of_project(&executable, environment, report).await,
+        None => Python::ensure(environment, report).await,
+    };
+    let python = python.map_err(misconfigured)?;
     stage.send_replace(Stage::Importing);
     // From outside, a forked kernel shows its template's environment.
     let mut marked = environment.clone();

@@ -24,8 +24,15 @@ type Address = (&'static str, Option<String>);
 
 impl Server {
     pub(crate) fn of(environment: &Environment) -> Self {
-        let names = KEYED_ADDRESSES.map(|(address, _)| address).into_iter().chain(CHOICES);
-        Self(names.filter_map(|name| Some((name, environment.get(name)?.trim().to_owned()))).collect())
+        Self(
+            Self::variables()
+                .filter_map(|name| Some((name, environment.get(name)?.trim().to_owned())))
+                .collect(),
+        )
+    }
+
+    pub(crate) fn variables() -> impl Iterator<Item = &'static str> {
+        KEYED_ADDRESSES.map(|(address, _)| address).into_iter().chain(CHOICES)
     }
 
     fn address(&self, variable: &'static str) -> Address {
@@ -36,7 +43,7 @@ impl Server {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Vault {
     own: Environment,
-    /// Newest first. An empty value is how a user says to go on without a secret that was lost.
+    /// Newest first.
     values: BTreeMap<String, VecDeque<String>>,
     server_keys: BTreeMap<Address, String>,
 }
@@ -59,7 +66,7 @@ impl Vault {
             self.server_keys.extend(client.get(key).map(|key| (server.address(address), key.to_owned())));
         }
         for (name, value) in &client.0 {
-            if value.is_empty() || is_secret(name, value) || key_variables.contains(name) {
+            if is_secret(name, value) || key_variables.contains(name) {
                 let values = self.values.entry(name.clone()).or_default();
                 values.retain(|known| known != value);
                 values.push_front(value.clone());
@@ -71,6 +78,13 @@ impl Vault {
     /// Newest first.
     pub(crate) fn values<'v>(&'v self, name: &str) -> impl Iterator<Item = &'v str> + use<'v> {
         self.values.get(name).into_iter().flatten().map(String::as_str)
+    }
+
+    /// Each name, with each of its values that is a secret.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = (&str, &str)> {
+        let pairs =
+            self.values.iter().flat_map(|(name, values)| values.iter().map(move |value| (&**name, &**value)));
+        pairs.filter(|(name, value)| is_secret(name, value))
     }
 
     /// The node's environment with the newest of each key, as a family of that server may use them.

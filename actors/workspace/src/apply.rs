@@ -1,9 +1,10 @@
-//! Turning a folder's files from one tree into another, once it is known that nothing is in the way.
+//! Turning a folder's files from one tree into another. Each file is replaced whole, in one rename.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
-    os::unix::fs::PermissionsExt,
+    fs::{self, File},
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink},
     path::{Path, PathBuf},
 };
 
@@ -18,26 +19,24 @@ use crate::{
     snapshot::View,
 };
 
+/// A new version of a file waits beside it under this name and a number, since a rename cannot cross disks.
+const DRAFT_PREFIX: &str = ".troupe-merge-";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Change {
     Add,
     Delete,
-    /// Its content alone.
-    Edit,
-    /// Its mode or its kind.
     Replace,
 }
 
-/// The view's index holds `from`.
 pub(crate) struct Plan<'a> {
     view: &'a View,
-    from: &'a ObjectId,
     to: &'a ObjectId,
     changes: BTreeMap<PathBuf, Change>,
 }
 
 impl<'a> Plan<'a> {
-    pub(crate) fn between(view: &'a View, from: &'a ObjectId, to: &'a ObjectId) -> Result<Self, Error> {
+    pub(crate) fn between(view: &'a View, from: &ObjectId, to: &'a ObjectId) -> Result<Self, Error> {
         let listed = view.repository.run(&["diff-tree", "-r", "-z", from.as_str(), to.as_str()]).bytes()?;
         let mut items = fields(&listed);
         let mut changes = BTreeMap::new();
@@ -52,20 +51,26 @@ impl<'a> Plan<'a> {
             let change = match (old, new) {
                 (b"000000", _) => Change::Add,
                 (_, b"000000") => Change::Delete,
-                _ if old == new && old != b"120000" => Change::Edit,
                 _ => Change::Replace,
             };
             changes.insert(path.to_owned(), change);
         }
-        Ok(Self { view, from, to, changes })
+        Ok(Self { view, to, changes })
     }
 
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.changes.keys().map(PathBuf::as_path)
     }
 
-    fn paths_to(&self, change: Change) -> impl Iterator<Item = &Path> {
-        self.paths().filter(move |path| self.changes.get(*path) == Some(&change))
+    /// Drops the paths that `other` changes, and the new files that something is in the way of.
+    pub(crate) fn leave_out(&mut self, other: &Plan<'_>) {
+        self.changes.retain(|path, _| !other.changes.contains_key(path));
+        let obstacles: BTreeSet<PathBuf> = self.obstacles().into_iter().map(Path::to_owned).collect();
+        self.changes.retain(|path, _| !path.ancestors().any(|step| obstacles.contains(step)));
+    }
+
+    fn paths_to(&self, wanted: impl Fn(Change) -> bool) -> impl Iterator<Item = &Path> {
+        self.changes.iter().filter(move |(_, change)| wanted(**change)).map(|(path, _)| path.as_path())
     }
 
     /// What the trees do not hold, such as ignored files, and new files would destroy.
@@ -75,7 +80,7 @@ impl<'a> Plan<'a> {
             let not_a_folder = parents(path).filter(|parent| !is_folder(&top.join(parent))).last();
             Some(not_a_folder.unwrap_or(path)).filter(|path| !self.will_be_clear(path))
         };
-        self.paths_to(Change::Add).filter_map(obstacle).collect()
+        self.paths_to(|change| change == Change::Add).filter_map(obstacle).collect()
     }
 
     fn will_be_clear(&self, path: &Path) -> bool {
@@ -90,56 +95,134 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Git removes the folders that it empties, except `cwd`.
+    /// The innermost folder of a path that exists now, and is not behind a link.
+    fn folder_of(&self, path: &Path) -> PathBuf {
+        let mut folder = self.view.top.clone();
+        for name in path.parent().unwrap_or(path) {
+            if !is_folder(&folder.join(name)) {
+                break;
+            }
+            folder.push(name);
+        }
+        folder
+    }
+
+    /// Writes every new version before it touches a file, so a full disk changes nothing. It removes the folders
+    /// that it empties, except `cwd`. The view's index must hold the files as they are.
     pub(crate) fn carry_out(&self, cwd: &Path) -> Result<(), Error> {
         if self.changes.is_empty() {
             return Ok(());
         }
         let top = &self.view.top;
-        let folders: BTreeSet<PathBuf> = self
-            .paths()
-            .map(|path| parents(path).map(|parent| top.join(parent)).find(|folder| is_folder(folder)))
-            .map(|folder| folder.unwrap_or_else(|| top.clone()))
-            .collect();
+        let folders: BTreeSet<PathBuf> = self.paths().map(|path| self.folder_of(path)).collect();
         for folder in &folders {
             rustix::fs::access(folder, Access::WRITE_OK).map_err(Into::into).at(folder)?;
         }
-        // Git writes a file anew, which would open a private one to everybody.
-        let permissions: Vec<(PathBuf, u32)> = self
-            .paths_to(Change::Edit)
-            .filter_map(|path| Some((top.join(path), top.join(path).metadata().ok()?.permissions().mode())))
-            .collect();
-
-        let switch = |options: &[&str]| {
-            let arguments = [&["read-tree", "-m", "-u"], options, &[self.from.as_str(), self.to.as_str()]];
-            self.view.run(&arguments.concat()).within(cwd).done()
-        };
-        // This refuses a file that was edited since the snapshot, which an undo would destroy.
-        switch(&["--dry-run"])?;
-        let switched = switch(&[]).inspect_err(|_| self.undo());
-        for (path, mode) in permissions {
-            let _ = fs::set_permissions(path, fs::Permissions::from_mode(mode));
+        let drafts = self.write_drafts()?;
+        let edited = self.view.run(&["diff-files", "--name-only", "-z"]).bytes()?;
+        let edited = fields(&edited).map(as_path).filter(|path| self.changes.contains_key(*path));
+        if let Some(path) = edited.chain(self.obstacles()).next() {
+            return Err(Error::Edited(top.join(path)));
         }
-        switched
-    }
 
-    /// After a write has failed halfway, say on a full disk.
-    fn undo(&self) {
-        let top = &self.view.top;
-        for path in self.paths_to(Change::Add) {
-            if parents(path).all(|parent| is_folder(&top.join(parent))) {
-                let _ = fs::remove_file(top.join(path));
+        for path in self.paths_to(|change| change == Change::Delete) {
+            fs::remove_file(top.join(path)).at(&top.join(path))?;
+        }
+        for (path, draft) in drafts {
+            let target = top.join(path);
+            if is_folder(&target) {
+                remove_empty_folders(&target).at(&target)?;
+            }
+            fs::create_dir_all(target.parent().unwrap_or(top)).at(&target)?;
+            fs::rename(draft, &target).at(&target)?;
+        }
+        for path in self.paths_to(|change| change == Change::Delete) {
+            let mut emptied = parents(path).map(|parent| top.join(parent));
+            // A link may have taken a folder's place.
+            if parents(path).all(|parent| !top.join(parent).is_symlink()) {
+                emptied.all(|folder| folder != cwd && fs::remove_dir(folder).is_ok());
             }
         }
-        let old = joined(self.paths().filter(|path| self.changes.get(*path) != Some(&Change::Add)));
-        self.view.forget();
-        let restore = || {
-            self.view.run(&["read-tree", self.from.as_str()]).done()?;
-            self.view.run(&["checkout-index", "--force", "-z", "--stdin"]).input(old).done()
+        let changed: BTreeSet<PathBuf> = self.paths().map(|path| self.folder_of(path)).collect();
+        for folder in changed.union(&folders) {
+            // One that is gone or cannot be listed is left to the system.
+            let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        }
+        Ok(())
+    }
+
+    fn write_drafts(&self) -> Result<Vec<(&Path, PathBuf)>, Error> {
+        let repository = &self.view.repository;
+        let staging = repository.path.join("merging");
+        let _ = fs::remove_dir_all(&staging);
+        let files = staging.join("files");
+        fs::create_dir_all(&files).at(&files)?;
+        let git = |arguments: &[&str]| {
+            let run = repository.run(arguments).within(&files).env("GIT_WORK_TREE", &files);
+            run.env("GIT_INDEX_FILE", staging.join("index"))
         };
-        if let Err(error) = restore() {
-            let store = self.view.repository.path.display();
-            tracing::error!("cannot undo a merge: {error}. The files before it are {} in {store}", self.from);
+        let written = || self.paths_to(|change| change != Change::Delete);
+        let write = || {
+            git(&["read-tree", self.to.as_str()]).done()?;
+            git(&["checkout-index", "-z", "--stdin"]).input(joined(written())).done()?;
+            let draft = |(number, path)| {
+                let draft = self.folder_of(path).join(format!("{DRAFT_PREFIX}{number}"));
+                let target = self.view.top.join(path);
+                copy_for(&files.join(path), &draft, &target).at(&target).map(|()| (path, draft))
+            };
+            written().enumerate().map(draft).collect()
+        };
+        let drafts = write();
+        let _ = fs::remove_dir_all(&staging);
+        drafts
+    }
+
+    /// Removes what a failure or a kill has left of [`Self::carry_out`].
+    pub(crate) fn remove_drafts(&self) {
+        let top = &self.view.top;
+        let innermost: BTreeSet<PathBuf> = self.paths().map(|path| self.folder_of(path)).collect();
+        let folders: BTreeSet<&Path> = innermost
+            .iter()
+            .flat_map(|folder| folder.ancestors().take_while(|step| step.starts_with(top)))
+            .collect();
+        for entry in folders.into_iter().flat_map(fs::read_dir).flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
+                let _ = fs::remove_file(entry.path());
+            }
         }
     }
+}
+
+/// A durable copy that is fit to replace `target`: it has that file's owner and, but for the executable bits, its mode.
+fn copy_for(source: &Path, copy: &Path, target: &Path) -> io::Result<()> {
+    let new = fs::symlink_metadata(source)?;
+    if new.is_symlink() {
+        return symlink(fs::read_link(source)?, copy);
+    }
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(copy)?;
+    io::copy(&mut File::open(source)?, &mut file)?;
+    let mut mode = new.mode();
+    if let Some(old) = fs::symlink_metadata(target).ok().filter(fs::Metadata::is_file) {
+        // Only root may give a file away, and only a member may choose its group.
+        let _ =
+            fchown(&file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(&file, None, Some(old.gid())));
+        mode = match (old.mode() & 0o100 != 0, new.mode() & 0o100 != 0) {
+            (false, true) => old.mode() | (old.mode() & 0o444) >> 2,
+            (true, false) => old.mode() & !0o111,
+            _ => old.mode(),
+        };
+    }
+    file.set_permissions(fs::Permissions::from_mode(mode))?;
+    file.sync_all()
+}
+
+/// Fails at the first file.
+fn remove_empty_folders(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if is_folder(&path) {
+            remove_empty_folders(&path)?;
+        }
+    }
+    fs::remove_dir(folder)
 }

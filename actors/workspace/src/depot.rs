@@ -12,7 +12,7 @@ use tempfile::TempPath;
 use troupe_protocol::{AgentId, workspace::ObjectId};
 
 use crate::{
-    Error, Git, Store,
+    Error, Git, MergeIntent, Store,
     error::At,
     git::{Repository, object_format},
     snapshot,
@@ -123,6 +123,12 @@ impl Depot {
             }
         }
         Ok(())
+    }
+
+    /// The merges that are being written, or that a kill has cut short.
+    pub fn open_merges(&self) -> Vec<MergeIntent> {
+        let stores = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        stores.filter_map(|store| MergeIntent::read(&store.path())).collect()
     }
 
     /// Where a store is, or would be.

@@ -47,6 +47,10 @@ pub enum Error {
         named(.0)
     )]
     Conflict(Vec<String>),
+    #[error("{} changed during the merge, so nothing was merged. Merge again.", .0.display())]
+    Edited(PathBuf),
+    #[error("{0}")]
+    Include(String),
 }
 
 impl Error {
@@ -68,12 +72,14 @@ impl From<Error> for Refusal {
         let kind = match error {
             Error::NoGit(_) | Error::OldGit { .. } => RefusalKind::Config,
             Error::TooManyFiles { .. } | Error::TooLarge { .. } => RefusalKind::Limit,
-            Error::Invalid { .. } => RefusalKind::Usage,
+            Error::Invalid { .. } | Error::Include(_) => RefusalKind::Usage,
             Error::UnknownPack => RefusalKind::Version,
             Error::Missing(_) => RefusalKind::NotFound,
-            Error::Git { .. } | Error::Io { .. } | Error::Misaligned { .. } | Error::Conflict(_) => {
-                RefusalKind::Failed
-            }
+            Error::Git { .. }
+            | Error::Io { .. }
+            | Error::Misaligned { .. }
+            | Error::Conflict(_)
+            | Error::Edited(_) => RefusalKind::Failed,
         };
         kind.because(error.to_string())
     }

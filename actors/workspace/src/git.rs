@@ -95,6 +95,14 @@ impl Git {
         }
     }
 
+    /// Turns off the filters that the repository around `folder` defines, since `status` would run them.
+    pub(crate) fn without_filters(mut self, folder: &Path) -> Self {
+        let defined = self.user_settings(folder, r"^filter\..*\.(clean|process|required)$");
+        self.preferences
+            .extend(defined.iter().filter_map(|pair| Some(format!("{}=", pair.split_once('=')?.0))));
+        self
+    }
+
     /// A configuration that git cannot read sets nothing.
     pub(crate) fn user_settings(&self, folder: &Path, keys: &str) -> Vec<String> {
         let mut command = self.bare_command(folder);

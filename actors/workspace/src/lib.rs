@@ -12,17 +12,27 @@ mod depot;
 mod error;
 mod fingerprint;
 mod git;
+mod ignored;
+mod intent;
 mod listing;
 mod pack;
 mod project;
 mod snapshot;
+mod status;
 mod store;
 #[cfg(test)]
 mod tests;
 mod worktree;
 
 pub use crate::{
-    depot::Depot, error::Error, fingerprint::fingerprint, git::Git, project::Project, store::Store,
+    depot::Depot,
+    error::Error,
+    fingerprint::fingerprint,
+    git::Git,
+    intent::MergeIntent,
+    project::Project,
+    status::{Status, status},
+    store::Store,
     worktree::Worktree,
 };
 

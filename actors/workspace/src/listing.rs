@@ -24,7 +24,7 @@ pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<P
     let mut found = BTreeSet::new();
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
-        for entry in fields(&list(stand_in, &top.join(&folder))?) {
+        for entry in fields(&list(stand_in, &top.join(&folder), &LIST)?) {
             // `? PATH`, or `TAG MODE ID STAGE<tab>PATH`.
             let (path, is_repository) = match entry.strip_prefix(b"? ") {
                 Some(path) => (path, path.ends_with(b"/")),
@@ -45,19 +45,26 @@ pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<P
     Ok(found)
 }
 
-fn list(stand_in: &Repository, folder: &Path) -> Result<Vec<u8>, Error> {
+/// Runs `git ls-files` on a folder, in its own repository if it has one.
+pub(crate) fn list(stand_in: &Repository, folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, Error> {
     let own = folder.join(".git");
-    let git =
-        |arguments| stand_in.git.run(folder, arguments).env("GIT_DIR", &own).env("GIT_WORK_TREE", folder);
+    let git = |arguments: &[&str]| {
+        stand_in.git.run(folder, arguments).env("GIT_DIR", &own).env("GIT_WORK_TREE", folder)
+    };
     if own.exists() {
-        match git(&LIST).bytes() {
+        match git(arguments).bytes() {
             // Only a `.git` that is no repository at all is passed over.
             Err(_) if git(&["rev-parse", "--git-dir"]).done().is_err() => {}
             listed => return listed,
         }
     }
     let no_index = stand_in.path.join("no-index");
-    stand_in.run(&LIST).within(folder).env("GIT_WORK_TREE", folder).env("GIT_INDEX_FILE", no_index).bytes()
+    stand_in
+        .run(arguments)
+        .within(folder)
+        .env("GIT_WORK_TREE", folder)
+        .env("GIT_INDEX_FILE", no_index)
+        .bytes()
 }
 
 pub(crate) fn of_commit(repository: &Repository, commit: &ObjectId) -> Result<Vec<PathBuf>, Error> {

@@ -1,21 +1,24 @@
 //! The folder that an agent works in: capturing its files, and merging a worktree's changes into them.
 
 use std::{
+    fs::{self, File},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
 use troupe_protocol::{
+    AgentId,
     agent::WorktreeSpec,
     workspace::{Changes, ObjectId},
 };
 
 use crate::{
-    Depot, Error, Git, HISTORY_BYTES, Store, apply,
+    Depot, Error, Git, HISTORY_BYTES, MergeIntent, Store,
+    apply::Plan,
     depot::name_for,
     error::At,
     git::{self, Repository, fields},
-    listing, pack,
+    ignored, intent, listing, pack,
     snapshot::View,
     worktree,
 };
@@ -81,12 +84,24 @@ impl Project {
         let head = self.origin.as_ref().and_then(|origin| self.take_head(origin, history_bytes));
         let commit = self.view.commit(&files)?;
         self.store.keep(&commit)?;
+        let (included, left_behind) = ignored::capture(&self.view, &files)?;
+        included.iter().try_for_each(|included| self.store.keep(included))?;
         Ok(WorktreeSpec {
             store: self.store.name.clone(),
             commit: commit.to_string(),
             head: head.map(|head| head.to_string()),
             folder: self.folder.clone(),
+            source: self.view.top.to_str().map(str::to_owned),
+            included: included.map(|included| included.to_string()),
+            left_behind,
         })
+    }
+
+    /// Writes a patch that creates all its files. Returns false if it has none.
+    pub fn write_patch(&self, target: &mut File) -> Result<bool, Error> {
+        let _lock = self.store.lock()?;
+        let nothing = self.view.with_index("nothing").commit(&Default::default())?;
+        self.view.write_patch(&nothing, &self.view.commit(&self.view.files(Vec::new())?)?, target)
     }
 
     /// Copies the whole history, or else the last commit, or else nothing.
@@ -113,8 +128,8 @@ impl Project {
     }
 
     /// Merges changes whose two commits are in the store. Returns the paths that it changed, relative to
-    /// the working folder.
-    pub fn merge(&self, changes: &Changes) -> Result<Vec<String>, Error> {
+    /// the working folder. `agent` is the one that asks.
+    pub fn merge(&self, changes: &Changes, agent: AgentId) -> Result<Vec<String>, Error> {
         if changes.folder != self.folder {
             return Err(Error::Misaligned { then: changes.folder.clone(), now: self.folder.clone() });
         }
@@ -142,13 +157,48 @@ impl Project {
         ended.success()?;
         let merged = git::id(&tree.unwrap_or_default())?;
 
-        let plan = apply::Plan::between(&self.view, &ours, &merged)?;
+        let plan = Plan::between(&self.view, &ours, &merged)?;
         let obstacles = plan.obstacles();
         if !obstacles.is_empty() {
             return Err(Error::Conflict(obstacles.iter().map(|path| self.shown(path)).collect()));
         }
-        plan.carry_out(&self.view.top.join(&self.folder))?;
-        Ok(plan.paths().map(|path| self.shown(path)).collect())
+        let intent = MergeIntent { agent, cwd: self.cwd(), from: ours, to: merged.clone() };
+        let record = serde_json::to_string(&intent).map_err(std::io::Error::other).at(&intent.cwd)?;
+        self.store.replace(&self.intent_file(), &record)?;
+        let written = plan.carry_out(&intent.cwd);
+        // If the undo fails too, the record stays, and the next start of the node finishes the merge.
+        if written.is_ok() || self.bring_about(&intent.to, &intent.from).is_ok() {
+            fs::remove_file(self.intent_file()).at(&self.intent_file())?;
+        }
+        written.map(|()| plan.paths().map(|path| self.shown(path)).collect())
+    }
+
+    /// Finishes a merge that a kill has cut short. A file that was edited since is left for the next merge.
+    pub fn finish_merge(&self) -> Result<(), Error> {
+        let _lock = self.store.lock()?;
+        let intent = MergeIntent::read(&self.store.repository.path).filter(|intent| intent.cwd == self.cwd());
+        let Some(MergeIntent { from, to, .. }) = intent else { return Ok(()) };
+        // Tried once, or it might spring on the user days later.
+        let finished = self.bring_about(&from, &to);
+        fs::remove_file(self.intent_file()).at(&self.intent_file()).and(finished)
+    }
+
+    /// Changes the files that differ between two trees, and are still as the first has them.
+    fn bring_about(&self, from: &ObjectId, to: &ObjectId) -> Result<(), Error> {
+        let mut plan = Plan::between(&self.view, from, to)?;
+        plan.remove_drafts();
+        let known = listing::of_commit(&self.store.repository, from)?;
+        let now = self.view.commit(&self.view.files(known)?)?;
+        plan.leave_out(&Plan::between(&self.view, from, &now)?);
+        plan.carry_out(&self.cwd()).inspect_err(|_| plan.remove_drafts())
+    }
+
+    fn cwd(&self) -> PathBuf {
+        self.view.top.join(&self.folder)
+    }
+
+    fn intent_file(&self) -> PathBuf {
+        self.store.repository.path.join(intent::FILE)
     }
 
     /// A path from the top, as one from the working folder.

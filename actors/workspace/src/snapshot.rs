@@ -34,6 +34,7 @@ pub(crate) fn lock(path: &Path) -> Result<File, Error> {
 
 /// A folder as a verbatim repository sees it. The index is kept between snapshots, so that an unchanged
 /// file is not read again. Its user holds a lock.
+#[derive(Clone)]
 pub(crate) struct View {
     pub(crate) repository: Repository,
     pub(crate) top: PathBuf,
@@ -46,6 +47,13 @@ impl View {
     pub(crate) fn run(&self, arguments: &[&str]) -> Run {
         let run = self.repository.run(arguments).within(&self.top);
         run.env("GIT_WORK_TREE", &self.top).env("GIT_INDEX_FILE", &self.index)
+    }
+
+    /// The same folder, for another set of its files.
+    pub(crate) fn with_index(&self, purpose: &str) -> Self {
+        let mut index = self.index.clone().into_os_string();
+        index.push(format!("-{purpose}"));
+        Self { index: index.into(), ..self.clone() }
     }
 
     /// The files to take. The `known` paths count as tracked, whatever ignores them now.
@@ -75,6 +83,17 @@ impl View {
             write_tree()
         })?;
         self.repository.commit(tree.as_str(), None)
+    }
+
+    /// Writes all that differs between two commits, for `git apply`. Returns false if nothing does.
+    pub(crate) fn write_patch(
+        &self,
+        from: &ObjectId,
+        to: &ObjectId,
+        target: &mut File,
+    ) -> Result<bool, Error> {
+        let diff = self.repository.run(&["diff-tree", "-p", "--binary", from.as_str(), to.as_str()]);
+        diff.write_to(target, u64::MAX)?.success().map(|()| from != to)
     }
 
     pub(crate) fn forget(&self) {

@@ -122,7 +122,7 @@ impl Store {
         self.replace(&self.repository.path.join("shallow"), &lines(&shallow))
     }
 
-    fn replace(&self, path: &Path, text: &str) -> Result<(), Error> {
+    pub(crate) fn replace(&self, path: &Path, text: &str) -> Result<(), Error> {
         let write = || -> io::Result<()> {
             let folder = path.parent().unwrap_or(path);
             fs::create_dir_all(folder)?;

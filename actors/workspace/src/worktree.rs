@@ -8,7 +8,7 @@ use std::{
 };
 
 use troupe_protocol::{
-    agent::WorktreeSpec,
+    agent::{PathList, WorktreeSpec},
     workspace::{Changes, ObjectId, Wanted},
 };
 
@@ -16,7 +16,7 @@ use crate::{
     Depot, Error, Git, PATCH_BYTES,
     error::At,
     git::{self, Repository, lines, object_format},
-    listing, pack,
+    ignored, listing, pack,
     snapshot::{self, View},
 };
 
@@ -124,6 +124,9 @@ impl Worktree {
         write(side.join("store"), spec.store.as_bytes())?;
         write(side.join("folder"), spec.folder.as_bytes())?;
         self.view.run(&["read-tree", "--reset", "-u", commit.as_str()]).done()?;
+        if let Some(included) = &spec.included {
+            ignored::check_out(&self.view, &self.own, &git::id(included)?)?;
+        }
 
         // It may hold no file, and so not be in the tree.
         let mut folder = top.clone();
@@ -142,7 +145,24 @@ impl Worktree {
         let base = self.base()?;
         let now = self.view.commit(&self.view.files(listing::of_commit(&self.own, &base)?)?)?;
         let folder = self.view.top.join(SIDE).join("folder");
-        Ok(Changes { base, now, folder: fs::read_to_string(&folder).at(&folder)? })
+        Ok(Changes { base, now, folder: fs::read_to_string(&folder).at(&folder)?, spawned_in: None })
+    }
+
+    /// The files that a merge would take, from the top.
+    pub fn changed_paths(&self) -> Result<PathList, Error> {
+        let Changes { base, now, .. } = self.changes()?;
+        let listed = self
+            .view
+            .repository
+            .run(&["diff-tree", "-r", "-z", "--name-only", base.as_str(), now.as_str()])
+            .bytes()?;
+        Ok(git::fields(&listed).map(|path| String::from_utf8_lossy(path).into_owned()).collect())
+    }
+
+    /// Writes the whole of the changes, binary files too. Returns false if there are none.
+    pub fn write_patch(&self, target: &mut File) -> Result<bool, Error> {
+        let Changes { base, now, .. } = self.changes()?;
+        self.view.write_patch(&base, &now, target)
     }
 
     /// The changes as a patch, with paths from the top. One past the limit ends with a line that says so.
@@ -190,18 +210,15 @@ impl Worktree {
         Ok(())
     }
 
-    /// A folder that is wholly ignored stands for all that is in it.
+    /// What no copy of it needs. A folder that is wholly ignored stands for all that is in it.
     pub fn ignored(&self) -> Result<HashSet<PathBuf>, Error> {
-        let listed = self
-            .own
-            .run(listing::LIST_IGNORED)
-            .within(&self.view.top)
-            .env("GIT_WORK_TREE", &self.view.top)
-            .bytes()?;
-        let given: BTreeSet<PathBuf> = listing::of_commit(&self.own, &self.base()?)?.into_iter().collect();
-        let holds_none_given =
-            |path: &PathBuf| given.range(path.clone()..).next().is_none_or(|next| !next.starts_with(path));
-        Ok(git::fields(&listed).map(|path| git::as_path(path).to_owned()).filter(holds_none_given).collect())
+        let top = &self.view.top;
+        let list = |arguments: &[&str]| self.own.run(arguments).within(top).env("GIT_WORK_TREE", top).bytes();
+        let mut needed: BTreeSet<PathBuf> = ignored::named_for_inclusion(top, list)?;
+        needed.extend(listing::of_commit(&self.own, &self.base()?)?);
+        let listed = list(listing::LIST_IGNORED)?;
+        let paths = git::fields(&listed).map(git::as_path).filter(|path| !ignored::holds_any(&needed, path));
+        Ok(paths.map(Path::to_owned).collect())
     }
 
     fn base(&self) -> Result<ObjectId, Error> {

@@ -141,6 +141,7 @@ impl Server {
         self.admit(&request.mcp_servers)?;
         let mut node = Session::open(&self.place).await?;
         let agent = node.find(&request.session_id.to_string()).await?;
+        let agent = node.resume(agent.id, &folder(&request.cwd)?).await?;
         self.keep(Conversation::open(self.place.clone(), editor, request.session_id, &agent)?).await
     }
 

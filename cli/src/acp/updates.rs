@@ -98,7 +98,10 @@ impl Updates {
                     _ => None,
                 }
             }
-            Step::Compacted(_) => Some(self.aside("[Older messages were folded into a summary.]")),
+            Step::Compacted(compacted) => Some(match compacted.warning {
+                Some(warning) => self.aside(&format!("[Warning: {warning}]")),
+                None => self.aside("[Older messages were folded into a summary.]"),
+            }),
         }
     }
 

@@ -54,6 +54,9 @@ pub(crate) struct Root {
     /// Let the family write only to its workspace, and hide Troupe's home, ~/.ssh and ~/.aws from it
     #[arg(long)]
     pub sandbox: bool,
+    /// Run the kernels on this Python, such as .venv/bin/python; nothing is installed into it
+    #[arg(long, value_name = "PATH")]
+    pub python: Option<PathBuf>,
     /// Continue the latest root of the working folder
     #[arg(short = 'c', long = "continue", conflicts_with = "resume")]
     pub latest: bool,

@@ -45,6 +45,7 @@ pub(super) async fn describe(
         replicated: options.replicas == Some(2),
         mission: Box::new(mission),
         sandbox: options.sandbox,
+        python: options.python.as_deref().map(python).transpose()?,
     };
     Ok((root, context))
 }
@@ -64,6 +65,21 @@ pub(super) fn working_folder(given: Option<&Path>) -> Result<String> {
     });
     folder.map_err(|error| {
         Exit::Usage.because(format!("cannot work in {}: {error}; choose a folder with --cwd", path.display()))
+    })
+}
+
+/// Takes a program, its name on the `PATH`, or a virtual environment. The last link stays, since it leads out of that.
+fn python(given: &Path) -> Result<String> {
+    let program = if given.is_dir() { Ok(given.join("bin/python")) } else { which::which(given) };
+    let found = program.ok().filter(|program| program.is_file()).and_then(|program| {
+        let folder = absolute(std::path::absolute(&program).ok()?.parent()?).ok()?;
+        Some(format!("{folder}/{}", program.file_name()?.to_str()?))
+    });
+    found.ok_or_else(|| {
+        Exit::Usage.because(format!(
+            "--python {} is not a program; name one, such as .venv/bin/python",
+            given.display()
+        ))
     })
 }
 

@@ -11,7 +11,7 @@ use troupe_protocol::client::AgentInfo;
 use crate::{
     arguments::Root,
     failure::{Exit, Result},
-    folders::{absolute, roots_in},
+    folders::{self, absolute, roots_in},
     session::Session,
     terminal::{
         self, family, table,
@@ -44,6 +44,7 @@ pub(super) fn refuse_new_root_options(options: &Root) -> Result {
         ("--node", options.node.is_some()),
         ("--replicas", options.replicas.is_some()),
         ("--context", options.context.is_some()),
+        ("--python", options.python.is_some()),
         ("--skill", !options.skills.is_empty()),
         ("--system-prompt", options.system_prompt.is_some()),
         ("--append-system-prompt", options.append_system_prompt.is_some()),
@@ -75,7 +76,7 @@ pub(super) async fn choose(session: &mut Session<'_>, options: &Root, folder: &s
         // The agent's node refuses this unless it is sandboxed already.
         session.command(agent.id, "/resume --sandbox".to_owned()).await?;
     }
-    Ok(agent)
+    session.resume(agent.id, folder).await
 }
 
 async fn select(session: &mut Session<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
@@ -92,10 +93,16 @@ async fn select(session: &mut Session<'_>, options: &Root, folder: &str) -> Resu
 
 /// The folder's roots, of which there is at least one.
 pub(super) async fn candidates(session: &mut Session<'_>, folder: &str) -> Result<Vec<AgentInfo>> {
-    let roots = roots_in(session.agents(true).await?, folder);
+    let agents = session.agents(true).await?;
+    let is_homeless = |agent: &&AgentInfo| agent.parent.is_none() && !Path::new(folders::of(agent)).exists();
+    let homeless = agents.iter().filter(is_homeless).max_by_key(|root| root.updated).map(|root| {
+        format!(". If this is {} renamed, `--resume {}` goes on here", folders::of(root), root.name)
+    });
+    let roots = roots_in(agents, folder);
     if roots.is_empty() {
         return Err(Exit::Failed.because(format!(
-            "no root has worked in {folder}; start one, or name one from `troupe list --all` after --resume"
+            "no root has worked in {folder}; start one, or name one from `troupe list --all` after --resume{}",
+            homeless.unwrap_or_default()
         )));
     }
     Ok(roots)

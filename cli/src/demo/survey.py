@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import asyncio
-import codecs
 import json
 import os
 import re
@@ -88,8 +87,7 @@ def read_text(path: Path) -> str | None:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError:
         return None
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    text = data.decode("utf-8-sig", errors="replace")
     return None if len(data) > MAX_FILE_BYTES or "\0" in text else text
 
 

@@ -30,6 +30,12 @@ impl Session<'_> {
         Ok(*unpack!(self.call(&Request::Start { command: new_command(), root }).await?, Agent { agent }))
     }
 
+    /// Gives the agent's family this process's environment, and `folder` if its own is gone.
+    pub(crate) async fn resume(&mut self, agent: AgentId, folder: &str) -> Result<AgentInfo> {
+        let request = Request::Resume { agent: agent.to_string(), cwd: folder.to_owned() };
+        Ok(*unpack!(self.call(&request).await?, Agent { agent }))
+    }
+
     pub(crate) async fn send(
         &mut self,
         agent: String,

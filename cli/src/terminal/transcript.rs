@@ -64,6 +64,9 @@ pub(crate) fn sections(entry: &Entry, mut section: impl FnMut(Style, &str, &str)
             if let Some(reason) = &compacted.fallback {
                 section(plain().yellow(), "that is an outline, made with no model", reason);
             }
+            if let Some(warning) = &compacted.warning {
+                section(plain().yellow(), "warning", warning);
+            }
         }
         Item::Unknown => section(plain().dim(), "an entry from a newer release", ""),
     }

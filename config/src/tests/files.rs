@@ -44,7 +44,13 @@ fn every_key_is_read() {
             child_model: Some("mini".into()),
             auto_attach: false,
         },
-        repl: Repl { persistent: false, save_history: false, cell_timeout: s(7), idle: ms(250) },
+        repl: Repl {
+            persistent: false,
+            save_history: false,
+            cell_timeout: s(7),
+            idle: Some(ms(250)),
+            max_idle_kernels: 64,
+        },
         harness: Harness {
             name: Some("shop".into()),
             fallback_model: Some("small".into()),

@@ -5,10 +5,25 @@
     answers = await rlm.collect([await rlm(task, context=part) for part in parts])
     text = await rlm.query("Summarize: " + chunk)             # one model call, no tools
 
-`rlm(...)` is `rlm.spawn(...)`; see there for the options. `rlm.harness` keeps what you have learned.
+Options of `rlm(...)`, which `help(rlm.spawn)` explains:
+    name, model, thinking, node, workspace, cwd, context, budget, timeout, spec
+
+A child has `name`, `rlm_child_id`, `node`, `model` and `session_dir`, and:
+    await child.result(timeout=None)    its last answer, once it has settled
+    await child.diff()                  the changes in its worktree, as a patch
+    await child.merge()                 takes them into your files; a conflict raises and changes nothing
+
+Also, each with its own `help`:
+    await rlm.collect(children=None, timeout=None)    many answers, in order
+    await rlm.list_subagents()                        your children and their status
+    await rlm.delete_subagent(child)                  stops and removes one
+    await rlm.find_models("words")                    what `model=` takes
+    await rlm.nodes()                                 what `node=` takes
+    rlm.harness                                       keeps what you have learned
 """
 
 import asyncio
+import os
 import sys
 from collections.abc import Coroutine, Generator, Iterable, Mapping
 from contextlib import suppress
@@ -18,6 +33,7 @@ from typing import Any
 from troupe_kernel import checks, harness, host
 from troupe_kernel import context as contexts
 from troupe_kernel.modules import make_callable
+from troupe_kernel.project.folder import FOLDER
 from troupe_kernel.records import Record, wrap
 
 __all__ = [
@@ -73,6 +89,15 @@ class Child:
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
+
+
+class Listed(Record):
+    """A child as it is listed. It has the methods of its handle too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("result", "diff", "merge"):
+            return getattr(Child(**{field: self[field] for field in Child.__dataclass_fields__}), name)
+        return super().__getattr__(name)
 
 
 class _Admission(Coroutine[Any, Any, Child]):
@@ -135,6 +160,7 @@ def spawn(
     thinking: str | None = None,
     node: str | Mapping[str, object] | None = None,
     workspace: str | None = None,
+    cwd: "str | os.PathLike[str] | None" = None,
     context: object = _NO_CONTEXT,
     budget: int | None = None,
     timeout: float | None = None,
@@ -151,10 +177,11 @@ def spawn(
     thinking   "off", "minimal", "low", "medium", "high", "xhigh" or "max"; by default yours
     node       a node's name, a dict of labels, or "any" for the least loaded (see `rlm.nodes`); by
                default yours
-    workspace  "shared": your folder, the default on your node
-               "worktree": its own copy of your files, less ignored ones, the default on another node; take
-               its changes with `child.diff()` and `child.merge()`
+    workspace  "shared": your files, the default on your node
+               "worktree": its own copy of your files, less ignored ones; take its changes with
+               `child.diff()` and `child.merge()`. The default on another node, or with "any" or labels
                "empty": a new folder
+    cwd        the folder that it starts in, or gets a copy of; by default the one that you are in now
     context    any picklable value up to 1 GiB; the child finds it in its variable `context`
     budget     the tokens, input and output, that it and its descendants may spend
     timeout    seconds of work after which the child fails
@@ -170,6 +197,7 @@ def spawn(
         "thinking": None if thinking is None else checks.one_of("thinking", thinking, checks.THINKING),
         "node": _placement(node),
         "workspace": checks.optional_text("workspace", workspace),
+        "cwd": _folder(cwd, workspace),
         "budget": None if budget is None else checks.count("budget", budget),
         "timeout": checks.optional_seconds("timeout", timeout),
         "spec": None if spec is None else harness.identify(spec),
@@ -242,19 +270,21 @@ async def find_models(query: str = "", limit: int = 20) -> list[Record]:
 async def list_subagents() -> list[Record]:
     """Your children, oldest first, as dicts whose keys are also attributes.
 
-    Keys: id, rlm_child_id, active_session_id, session_name, session_dir, node, model, status (queued,
-    running, completed or error) and result_path (the file with its answer, or None).
+    Keys: id, name, rlm_child_id, active_session_id, session_name, session_dir, node, model, status (queued,
+    running, completed or error) and result_path (the file with its answer, or None). Each also has
+    `result`, `diff` and `merge`.
     """
-    children: list[Record] = wrap(await host.call("list_children"))
-    return children
+    return [Listed(child) for child in await host.call("list_children")]
 
 
 async def delete_subagent(child: object) -> Record:
     """Stops a child and its descendants and removes them for good. Returns the child as it was last listed.
 
-    `child` is a handle, a listed child, a name or an id.
+    `child` is a handle, a listed child, a name or an id. Its unmerged changes are kept as a patch.
     """
     last: Record = wrap(await host.call("delete_child", child=_identify(child)))
+    for sentence in last.pop("remarks", ()):
+        print(f"[{sentence}]")
     return last
 
 
@@ -266,6 +296,19 @@ async def nodes() -> list[Record]:
     """
     found: list[Record] = wrap(await host.call("nodes"))
     return found
+
+
+def _folder(cwd: "str | os.PathLike[str] | None", workspace: str | None) -> str | None:
+    """None for the agent's own folder."""
+    if workspace == "empty":
+        if cwd is not None:
+            raise ValueError('workspace="empty" is a new folder, so it takes no cwd')
+        return None
+    path = os.path.expanduser(os.curdir if cwd is None else os.fspath(cwd))
+    if not os.path.isdir(path):
+        raise ValueError(f"cwd must be a folder that exists, and {path!r} is not")
+    portable = FOLDER.portable(path)
+    return None if portable == os.curdir else portable
 
 
 def _placement(node: object) -> str | dict[str, str] | None:
@@ -297,5 +340,4 @@ def _failure(name: str, outcome: dict[str, str], **_: object) -> str:
 
 # For `from rlm import rlm`.
 rlm = sys.modules[__name__]
-sys.modules["rlm.harness"] = harness
 make_callable(rlm, spawn)

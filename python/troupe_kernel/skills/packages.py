@@ -13,6 +13,7 @@ from importlib.util import spec_from_file_location
 from types import ModuleType
 from typing import Any
 
+from .. import api
 from ..frames import Frame
 from ..modules import make_callable
 from ..tooling import calls
@@ -131,4 +132,5 @@ def _call_run(module: ModuleType, skill: Skill) -> None:
 
 def _is_taken(name: str) -> bool:
     is_pythons = name in sys.stdlib_module_names or keyword.iskeyword(name) or hasattr(builtins, name)
-    return is_pythons or name == "context" or (name in sys.modules and name not in _REPLACEABLE)
+    is_troupes = name == "context" or name in sys.modules or api.has_module(name)
+    return is_pythons or (is_troupes and name not in _REPLACEABLE)

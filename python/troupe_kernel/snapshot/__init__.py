@@ -7,16 +7,18 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .. import system
 from ..channel import start_thread
 from ..skills.dependencies import EXPOSED, ON_PATH
 from . import restore, saver, store
 from .small import is_small_and_plain
+from .threaded import ThreadedTypes
 from .variables import Variables
 
 # So many cells in quick succession are each saved at once. Past that, the node asks for a save shortly after.
@@ -25,10 +27,12 @@ SAVES_PER_SECOND = 2
 # A value that crashed or hung a save is left out of others for so long. It may only have been locked.
 QUARANTINE_SECONDS = 60
 
+_KERNELS_OWN = ("PWD", system.CELL_VARIABLE)
+
 
 @dataclass
 class _Saver:
-    pid: int
+    group: int
     generation: int
     superseded: bool = False
     done: threading.Event = field(default_factory=threading.Event)
@@ -38,7 +42,7 @@ class Snapshots:
     """Used from the main thread, but for `_collect`."""
 
     def __init__(
-        self, variables: Variables, session_dir: Path, state_dir: Path, secret_names: list[str]
+        self, variables: Variables, session_dir: Path, state_dir: Path, request_save: Callable[[], None]
     ) -> None:
         self.restored = False
         self._variables = variables
@@ -47,7 +51,9 @@ class Snapshots:
         self._first_cwd = os.getcwd()
         self._first_path = list(sys.path)
         self._first_environment = dict(os.environ)
-        self._secrets = store.secrets_named(secret_names)
+        self._secrets: dict[str, bytes] = {}
+        self._request_save = request_save
+        self._threaded = ThreadedTypes()
         self._cells_on_environment: list[str] = []
         self._generation = 0
         self._through_cell = 0
@@ -60,6 +66,20 @@ class Snapshots:
         self._fatal: dict[str, tuple[int, str]] = {}
         self._fatal_until = 0.0
         self._failure_told = False
+
+    def note_environment(
+        self, changed: Iterable[str], secret_names: list[str], import_path: list[str]
+    ) -> None:
+        """What the node has set is not the model's, and the next kernel gets it anyway."""
+        self._first_environment |= {name: os.environ[name] for name in changed if name in os.environ}
+        self._first_path += [entry for entry in import_path if entry not in self._first_path]
+        secrets = store.secrets_named(secret_names)
+        # Variables may still hold a secret that the environment has lost.
+        earlier = {name: value for name, value in self._secrets.items() if secrets.get(name) != value}
+        secrets |= {
+            f"an earlier {name}" if name in secrets else name: value for name, value in earlier.items()
+        }
+        self._secrets = dict(sorted(secrets.items(), key=lambda pair: -len(pair[1])))
 
     def restore(self, way: str) -> dict[str, Any]:
         """Returns the `Restored` for the node."""
@@ -107,10 +127,9 @@ class Snapshots:
             else []
         )
 
-    def saver_pids(self) -> set[int]:
-        return {started.pid for started in self._savers}
-
-    def save(self, still_changing: bool, verify: bool = False) -> None:
+    def save(
+        self, still_changing: bool, verify: bool = False, report: Callable[[], None] = lambda: None
+    ) -> None:
         """Returns once the state is captured, which for all but a small one is long before it is written."""
         self._changed = still_changing
         self._generation += 1
@@ -120,17 +139,27 @@ class Snapshots:
             self._folder.create()
             is_alone = not still_changing and all(started.done.is_set() for started in self._savers)
             is_quick = not values or (is_alone and is_small_and_plain(values))
-            if is_quick and (report := job.write_now(values)):
-                self._record(job.generation, report)
+            if is_quick and (written := job.write_now(values)):
+                self._record(job.generation, written)
             else:
+                job.reductions = self._threaded.reduce_instances(values.values(), report)
                 self._fork(job)
         except (OSError, RuntimeError) as error:
             self._record(job.generation, {"error": str(error)})
 
-    def save_and_wait(self) -> None:
-        if self._changed or "error" in self._report:
-            self.save(still_changing=False)
-        self._wait(give_up=lambda: False)
+    def save_and_wait(self, report: Callable[[], None]) -> None:
+        """Calls `report` often while it waits."""
+        self._changed |= "error" in self._report
+        while True:
+            if self._changed:
+                report()
+                self.save(still_changing=False, report=report)
+            for started in self._savers:
+                while not started.done.wait(0.01):
+                    report()
+            # A save may have found that it needs another.
+            if not self._changed:
+                return
 
     def reason_to_stay_awake(self, give_up: Callable[[], bool]) -> str | None:
         """Sees to it that the latest state is on disk. Returns what a sleep would lose, if anything."""
@@ -189,7 +218,11 @@ class Snapshots:
 
     def _changed_environment(self) -> list[str]:
         now = dict(os.environ)
-        return [name for name in now if now[name] != self._first_environment.get(name) and name != "PWD"]
+        return [
+            name
+            for name in now
+            if now[name] != self._first_environment.get(name) and name not in _KERNELS_OWN
+        ]
 
     def _fork(self, job: saver.Job) -> None:
         descriptors = [saver.open_lock(self._folder.path / "savers.lock")]
@@ -202,9 +235,9 @@ class Snapshots:
             pid = os.fork()
             if not pid:
                 saver.run(job, report_to=descriptors[2], keep_open=descriptors[0])
-            # Both sides do this, so that it has happened before the next cell can end the group.
-            with suppress(OSError):
-                os.setpgid(pid, pid)
+            # A cell's thread or signal handler may have reaped it.
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
             report_pipe = descriptors.pop(1)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -215,7 +248,7 @@ class Snapshots:
         for waiting in [other for other in self._savers if not other.superseded][1:]:
             waiting.superseded = True
             with suppress(OSError):
-                os.killpg(waiting.pid, signal.SIGKILL)
+                os.killpg(waiting.group, signal.SIGKILL)
         self._savers.append(started := _Saver(pid, job.generation))
         identities = {name: id(value) for name, value in self._variables.current().items()}
         start_thread(lambda: self._collect(started, report_pipe, identities))
@@ -233,10 +266,11 @@ class Snapshots:
                 self._fatal_until = time.monotonic() + QUARANTINE_SECONDS
             self._fatal = {name: (identities.get(name, 0), reason) for name, reason in fatal.items()}
             self._record(started.generation, report)
-        # Its pid must not be signalled once it is free for another process.
+        # Its group must not be signalled once the number is free for another.
         started.superseded = True
-        with suppress(OSError):
-            os.waitpid(started.pid, 0)
+        if self._threaded.learn(report.get("waited_on", ())):
+            self._fatal, self._changed = {}, True
+            self._request_save()
         started.done.set()
 
     def _record(self, generation: int, report: saver.Report) -> None:

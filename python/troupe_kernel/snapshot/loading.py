@@ -23,7 +23,7 @@ def load(stored: store.Stored, careful: bool) -> Loaded:
     if not careful and stored.details["python"] == store.PYTHON:
         try:
             with watchdog.deadly_stalls(), stored.open_pickle() as file:
-                return pickle.load(file), {}
+                return _Unpickler(file).load(), {}
         except BaseException:
             return _salvage(stored, {}, lambda _: None)
     fatal: dict[int, str] = {}
@@ -57,6 +57,12 @@ def _salvage(stored: store.Stored, fatal: dict[int, str], mark: Callable[[int], 
     return {name: value for name, value in values.items() if name not in lost}, lost
 
 
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, owned: object) -> object:
+        """The id of an object that a module owns has loaded as that very object."""
+        return owned
+
+
 class _Salvager(pickle._Unpickler):
     """Goes on past a step that fails, and marks as spoiled all that is built from its result.
 
@@ -80,6 +86,9 @@ class _Salvager(pickle._Unpickler):
         # The keys stay unique because `_met` keeps every object alive.
         self._holders: dict[int, list[object]] = defaultdict(list)
         self._met: list[object] = []
+
+    def persistent_load(self, owned: object) -> object:
+        return owned
 
     def find_class(self, module: str, name: str) -> Any:
         # Bytecode from another version can crash the interpreter, and these two rebuild what holds some.

@@ -14,7 +14,10 @@ from typing import Any
 
 import cloudpickle
 
-_PROTOCOL = 5
+from . import ownership, watchdog
+from .arrays import Views
+
+PROTOCOL = 5
 _FUNCTION_ATTRIBUTES = (
     "__annotations__",
     "__defaults__",
@@ -31,7 +34,7 @@ class ValuePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     """cloudpickle, less what is unsafe to restore, plus what it lacks."""
 
     def __init__(self, file: Any) -> None:
-        super().__init__(file, protocol=_PROTOCOL)
+        super().__init__(file, protocol=PROTOCOL)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -79,6 +82,58 @@ class NamespacePickler(ValuePickler):
                 return _make_cell, (), (value.cell_contents,), None, None, _cell_setstate
             return _make_cell, ()
         return super().reducer_override(value)
+
+
+class SnapshotPickler(NamespacePickler):
+    """Also keeps what ties a value to something else: to the memory that it shows, or to its module."""
+
+    def __init__(
+        self, file: Any, namespace: dict[str, Any], reductions: dict[int, tuple[object, Any]]
+    ) -> None:
+        self._owned = ownership.index(namespace)
+        # The owned object whose contents come next.
+        self._contents: object = None
+        self._views = Views()
+        self._reductions = reductions
+        super().__init__(file, namespace)
+
+    def persistent_id(self, value: object) -> ownership.Owned | None:
+        """The only hook that pickle calls for dicts and lists too."""
+        owned = self._owned.get(id(value))
+        if owned and value is self._contents:
+            self._contents = owned = None
+        return owned
+
+    def reducer_override(self, value: Any) -> Any:
+        watchdog.note_type(type(value))
+        if type(value) is ownership.Owned:
+            with_contents = value.module != "sys" and self._can_pickle(value.value)
+            self._contents = value.value if with_contents else None
+            reduced = ownership.reduce(value, with_contents)
+        elif id(value) in self._reductions:
+            reduced = self._reductions[id(value)][1]
+        elif not (reduced := self._views.reduce(value)):
+            return super().reducer_override(value)
+        self.plain = False
+        return reduced
+
+    def _can_pickle(self, value: object) -> bool:
+        try:
+            _Trial(self._namespace, self._reductions).dump(value)
+        except Exception:
+            return False
+        return True
+
+
+class _Trial(NamespacePickler):
+    def __init__(self, namespace: dict[str, Any], reductions: dict[int, tuple[object, Any]]) -> None:
+        super().__init__(Discard(watchdog.progress), namespace)
+        self._reductions = reductions
+
+    def reducer_override(self, value: Any) -> Any:
+        watchdog.note_type(type(value))
+        prepared = self._reductions.get(id(value))
+        return prepared[1] if prepared else super().reducer_override(value)
 
 
 class Discard:

@@ -1,4 +1,4 @@
-"""The process that writes one snapshot. It is a fork of the kernel, and goes on if the kernel dies."""
+"""The process that writes one snapshot. It is a copy of the kernel, and goes on if the kernel dies."""
 
 import fcntl
 import gc
@@ -15,7 +15,8 @@ from typing import Any, NoReturn
 
 from .. import system
 from . import loading, store, watchdog
-from .pickling import Discard, NamespacePickler
+from .pickling import Discard, NamespacePickler, SnapshotPickler
+from .threaded import Reductions
 from .variables import Variables, is_spent
 
 # Kernels of one node that write at the same time.
@@ -43,24 +44,36 @@ class Job:
     # Also load the snapshot, to find the values that save but would not come back.
     verify: bool
     # Names that are not tried at all, because they crash or hang the attempt, and why.
-    fatal: dict[str, str] = field(default_factory=dict)
+    fatal: dict[str, str]
+    reductions: Reductions = field(default_factory=dict)
 
     def write_now(self, values: dict[str, Any]) -> Report | None:
         """In the kernel itself. None if the values need a fork after all, as deeply nested ones do."""
         try:
             if values:
                 self.folder.remove_drafts(self.generation)
-            return self.write(values, {}, durable=bool(values))
+            return self.write(
+                values, {}, bool(values), lambda file: NamespacePickler(file, self.variables.namespace)
+            )
         except _Unpicklable:
             return None
 
-    def write(self, values: dict[str, Any], unsaved: dict[str, str], durable: bool) -> Report:
+    def pickler(self, file: Any) -> NamespacePickler:
+        return SnapshotPickler(file, self.variables.namespace, self.reductions)
+
+    def write(
+        self,
+        values: dict[str, Any],
+        unsaved: dict[str, str],
+        durable: bool,
+        pickler_for: Callable[[Any], NamespacePickler],
+    ) -> Report:
         """Raises if a value will not pickle. A failure of the disk goes into the report."""
         left_out = {name: reason for name, reason in unsaved.items() if not is_spent(values[name])}
         report = {"unsaved": left_out, "suspects": list(unsaved), "fatal": self.fatal}
         try:
             with store.Writer(self.folder.file(self.generation, "tmp"), self.secrets) as writer:
-                pickler = NamespacePickler(writer, self.variables.namespace)
+                pickler = pickler_for(writer)
                 try:
                     pickler.dump({name: value for name, value in values.items() if name not in unsaved})
                 except BaseException as error:
@@ -80,8 +93,13 @@ class _Unpicklable(Exception):
 
 
 def run(job: Job, report_to: int, keep_open: int) -> NoReturn:
+    """In a fork of the kernel. That forks again and ends, so a cell's `os.wait()` never gets the saver."""
     try:
         gc.disable()
+        os.setpgid(0, 0)
+        system.mark(kernel=0)
+        if os.fork():
+            os._exit(0)
         _detach({report_to, keep_open})
         try:
             report = _save(job)
@@ -94,8 +112,7 @@ def run(job: Job, report_to: int, keep_open: int) -> NoReturn:
 
 
 def _detach(keep_open: set[int]) -> None:
-    """Lets go of the kernel's group, pipes, sockets and files, so that none of them notices this process."""
-    os.setpgid(0, 0)
+    """Lets go of the kernel's pipes, sockets and files, so that none of them notices this process."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -117,9 +134,11 @@ def _save(job: Job) -> Report:
     job.folder.remove_drafts(job.generation)
     values = job.variables.current()
     names = list(values)
+    waited_on = []
     while isinstance(
         report := watchdog.in_throwaway_process(lambda mark: _attempt(job, values, mark)), watchdog.Crash
     ):
+        waited_on += [report.waited_on] if report.waited_on else []
         if report.place is not None and report.place < len(names):
             job.fatal[names[report.place]] = f"saving it failed: {report.cause}"
         elif job.suspects != names:
@@ -127,7 +146,7 @@ def _save(job: Job) -> Report:
         else:
             job.folder.remove_drafts(job.generation)
             return {"error": report.cause}
-    result: Report = report
+    result: Report = {**report, "waited_on": waited_on}
     if job.verify and result.get("verified") is False:
         result["unloadable"] = _unloadable(job)
         result["verified"] = True
@@ -145,14 +164,14 @@ def _attempt(job: Job, values: dict[str, Any], mark: Callable[[int], None]) -> R
                 mark(place)
                 watchdog.progress()
                 # Shared values are walked once, but a failure spoils the pickler's memory of them.
-                pickler = pickler or NamespacePickler(Discard(watchdog.progress), job.variables.namespace)
+                pickler = pickler or job.pickler(Discard(watchdog.progress))
                 try:
                     pickler.dump({name: value})
                 except BaseException as error:
                     unsaved[name], pickler = watchdog.describe(error), None
         mark(len(values))
         try:
-            return job.write(values, unsaved, durable=True)
+            return job.write(values, unsaved, durable=True, pickler_for=job.pickler)
         except _Unpicklable as error:
             problem = str(error)
     job.folder.remove_drafts(job.generation)

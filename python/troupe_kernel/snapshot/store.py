@@ -6,6 +6,7 @@ Secrets from the environment are blanked in the pickle. The details say where, a
 Providers' keys are blanked for good, since no kernel is given them.
 """
 
+import bisect
 import hashlib
 import io
 import json
@@ -129,8 +130,9 @@ class Stored:
             self.details: dict[str, Any] = json.loads(file.read(length))
         self._fillings = []
         self.unfilled = {PROVIDER_KEY} if self.details.get("held_key") else set()
+        secrets = {name: os.fsencode(value) for name, value in os.environ.items()}
         for place, length, name, hint in self.details["blanks"]:
-            secret = os.fsencode(os.environ.get(name, ""))
+            secret = secrets.get(name, b"")
             if (len(secret), _hint(secret)) == (length, hint):
                 self._fillings.append((place + _HEAD.size, secret))
             else:
@@ -146,13 +148,16 @@ class Stored:
 class _Filling(io.FileIO):
     """Puts the secrets back as it reads."""
 
+    # In the order of their places.
     fillings: list[tuple[int, bytes]]
 
     def readinto(self, buffer: Any) -> int:
         watchdog.progress()
         view, start = memoryview(buffer)[:_CHUNK_BYTES], self.tell()
         count = super().readinto(view) or 0
-        for place, secret in self.fillings:
+        # They never overlap, so only the one before `start` can reach past it.
+        low = max(bisect.bisect_left(self.fillings, (start,)) - 1, 0)
+        for place, secret in self.fillings[low : bisect.bisect_left(self.fillings, (start + count,))]:
             first, last = max(place, start), min(place + len(secret), start + count)
             if first < last:
                 view[first - start : last - start] = secret[first - place : last - place]

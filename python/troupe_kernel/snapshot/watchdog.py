@@ -5,7 +5,9 @@ import json
 import mmap
 import os
 import signal
+import struct
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,8 +17,14 @@ from .. import system
 
 STALL_VARIABLE = "TROUPE_SNAPSHOT_STALL_SECONDS"
 STALL_SECONDS = 10.0
+# A stall with more than this share of idle time is a wait, and not an endless loop.
+_IDLE_SHARE = 0.95
+
+# What a throwaway process leaves for its parent: a place, and the id of a type.
+_NUMBER = struct.Struct("=q")
 
 _stall_seconds = 0.0
+_shared: mmap.mmap | None = None
 
 
 @dataclass
@@ -25,11 +33,18 @@ class Crash:
 
     place: int | None
     cause: str
+    # The id of the last type that it had named, if it was left waiting and not computing.
+    waited_on: int | None
 
 
 def progress() -> None:
     if _stall_seconds:
         signal.setitimer(signal.ITIMER_REAL, _stall_seconds)
+
+
+def note_type(kind: type) -> None:
+    if _shared:
+        _NUMBER.pack_into(_shared, _NUMBER.size, id(kind))
 
 
 def pause() -> None:
@@ -50,7 +65,7 @@ class _ImportWatcher:
 def deadly_stalls() -> Iterator[None]:
     """The process dies if the block goes too long without `progress`. Not even a C call can prevent that."""
     global _stall_seconds
-    _stall_seconds = _configured_stall()
+    _stall_seconds = configured_stall()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     watcher = _ImportWatcher()
     sys.meta_path.insert(0, watcher)
@@ -66,10 +81,12 @@ def deadly_stalls() -> Iterator[None]:
 
 def in_throwaway_process(work: Callable[[Callable[[int], None]], Any]) -> Any:
     """What `work` returns, by way of JSON, or a `Crash`. It is given a function to say where it is."""
-    with mmap.mmap(-1, 8) as shared:
+    global _shared
+    began = time.monotonic()
+    with mmap.mmap(-1, 2 * _NUMBER.size) as shared:
 
         def mark(place: int) -> None:
-            shared[:] = (place + 1).to_bytes(8, "big")
+            _NUMBER.pack_into(shared, 0, place + 1)
 
         read_end, write_end = os.pipe()
         with open(read_end, "rb") as answers, open(write_end, "wb") as answer:
@@ -78,19 +95,24 @@ def in_throwaway_process(work: Callable[[Callable[[int], None]], Any]) -> Any:
                 try:
                     # A finalizer would act on files and connections that are still the kernel's.
                     gc.disable()
+                    _shared = shared
                     answer.write(json.dumps(_outcome(lambda: work(mark))).encode())
                     answer.close()
                 finally:
                     os._exit(0)
             answer.close()
             text = answers.read()
-        _, status = os.waitpid(pid, 0)
-        place = int.from_bytes(shared[:], "big") - 1
+        _, status, usage = os.wait4(pid, 0)
+        (after_place,), (type_id,) = _NUMBER.iter_unpack(shared[:])
     try:
         outcome = json.loads(text)
     except ValueError:
         outcome = {"cause": _describe_death(status)}
-    return outcome["value"] if "value" in outcome else Crash(place if place >= 0 else None, outcome["cause"])
+    if "value" in outcome:
+        return outcome["value"]
+    idle = time.monotonic() - began - usage.ru_utime - usage.ru_stime
+    was_waiting = _has_stalled(status) and idle > configured_stall() * _IDLE_SHARE
+    return Crash(after_place - 1 if after_place else None, outcome["cause"], type_id if was_waiting else None)
 
 
 def _outcome(work: Callable[[], Any]) -> dict[str, Any]:
@@ -101,9 +123,13 @@ def _outcome(work: Callable[[], Any]) -> dict[str, Any]:
         return {"cause": describe(error)}
 
 
+def _has_stalled(status: int) -> bool:
+    return os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGALRM
+
+
 def _describe_death(status: int) -> str:
-    if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGALRM:
-        return f"it hung for {_configured_stall():g} s"
+    if _has_stalled(status):
+        return f"it hung for {configured_stall():g} s"
     return f"the process {system.describe_exit(status)}"
 
 
@@ -113,7 +139,7 @@ def describe(error: BaseException) -> str:
     return type(error).__name__
 
 
-def _configured_stall() -> float:
+def configured_stall() -> float:
     with suppress(ValueError):
         if 0 < (seconds := float(os.environ.get(STALL_VARIABLE, ""))) < 1e6:
             return seconds

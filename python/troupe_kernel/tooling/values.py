@@ -40,6 +40,11 @@ async def learn_secrets() -> None:
         _secrets = store.secrets_named(await host.call("secret_names"))
 
 
+def forget_secrets() -> None:
+    global _secrets
+    _secrets = None
+
+
 def write(path: Path, value: object, most_bytes: int, **details: object) -> None:
     with _LimitedWriter(path, most_bytes) as writer:
         NamespacePickler(writer, vars(sys.modules["__main__"])).dump(value)

@@ -75,7 +75,7 @@ fn a_timeout_counts_from_the_start_and_the_parent_may_try_again() {
 fn a_late_copy_of_a_stop_does_not_undo_a_resume() {
     let (mut scene, child) = Scene::with_child("a");
     scene.unreachable.insert(ROOT);
-    scene.act(DESK, |desk| desk.stop_family(&[ROOT, child]));
+    scene.act(DESK, |desk| desk.stop_family(&[ROOT, child], false));
     assert_eq!(scene.status(child), Stopped);
     scene.send(DESK, child, "go on");
     scene.reconnect();

@@ -68,14 +68,14 @@ fn a_reply_that_outlives_its_worker_is_not_asked_for_again() {
 }
 
 #[test]
-fn a_kernel_that_slept_wakes_unnoticed() {
+fn a_kernel_that_slept_is_announced_before_the_next_request() {
     let mut scene = after_cells(&["x = 1"]);
     scene.answer(ROOT, "done");
     scene.kernel_live = false;
-    scene.input(ROOT, Input::KernelSlept);
     scene.send(DESK, ROOT, "more");
     restore(&mut scene, Restored { through_cell: 1, ..Restored::default() });
-    scene.check(ROOT, &["> done", "[mail from user] more"]);
+    let news = scene.news(ROOT).concat();
+    assert!(news.contains("Your kernel was replaced") && news.contains("random seeds"), "{news}");
 }
 
 #[test]
@@ -83,7 +83,6 @@ fn a_kernel_that_slept_on_a_lost_node_says_what_its_copy_lacks() {
     let mut scene = after_cells(&["x = 1", "x = 2"]);
     scene.answer(ROOT, "done");
     scene.kernel_live = false;
-    scene.input(ROOT, Input::KernelSlept);
     let takeover = Takeover {
         node: NODE,
         epoch: 1,

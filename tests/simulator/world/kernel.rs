@@ -71,12 +71,7 @@ impl World {
 
     pub(super) fn let_kernel_sleep(&mut self, id: AgentId) {
         let resident = self.resident(id);
-        if !resident.agent.needs_kernel()
-            && resident.kernel.cells.is_empty()
-            && mem::take(&mut resident.kernel.live)
-        {
-            self.submit(id, Job::Input(Input::KernelSlept));
-        }
+        resident.kernel.live &= resident.agent.needs_kernel() || !resident.kernel.cells.is_empty();
     }
 
     pub(super) fn run_kernel(&mut self, id: AgentId, timer: u64) {

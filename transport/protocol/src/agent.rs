@@ -1,5 +1,7 @@
 //! What an agent is, and what the cluster knows about it.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -31,6 +33,8 @@ pub struct AgentSpec {
     /// The user's folder that the workspace was first copied from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub began_in: Option<String>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub site: Site,
     pub prompt: PromptParts,
     pub context: Option<ContextFile>,
     /// How long it may work at a stretch before it fails.
@@ -46,6 +50,28 @@ pub struct AgentSpec {
     /// Its kernels are confined. The whole family has the same value.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub sandbox: bool,
+}
+
+/// How an agent's workspace stands to the user's project.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Site {
+    /// The top of the project in which the family was started. It keys what `%pip` installs.
+    pub project: Option<String>,
+    pub python: Option<ProjectPython>,
+    /// Where the parent's kernel was at the spawn, if not in its own folder: relative to that, or absolute. An
+    /// agent that shares the folder starts there, and a worktree was copied from there.
+    pub spawned_in: Option<String>,
+    /// The folders that the top of its workspace is a copy of, directly or through other copies.
+    pub copy_of: Vec<String>,
+}
+
+/// The interpreter that `--python` named.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProjectPython {
+    pub path: String,
+    /// Where its links led at the start. A sandboxed agent may turn them elsewhere.
+    pub target: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,7 +92,7 @@ pub enum Workspace {
 }
 
 /// A folder's files at one moment, as a commit that can be fetched from the node that captured it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorktreeSpec {
     /// Names the project's object store, the same on every node.
     pub store: String,
@@ -75,6 +101,47 @@ pub struct WorktreeSpec {
     pub head: Option<String>,
     /// Where the agent works, relative to the top. Empty at the top.
     pub folder: String,
+    /// The path of the top, on the node that captured it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// A commit of the ignored files that `.worktreeinclude` names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub included: Option<String>,
+    /// The other ignored files and folders.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub left_behind: PathList,
+}
+
+/// The first few of some paths, for a reader.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PathList {
+    pub first: Vec<String>,
+    pub more: usize,
+}
+
+impl PathList {
+    const LISTED: usize = 12;
+
+    pub fn is_empty(&self) -> bool {
+        self.first.is_empty()
+    }
+}
+
+impl FromIterator<String> for PathList {
+    fn from_iter<I: IntoIterator<Item = String>>(paths: I) -> Self {
+        let mut paths = paths.into_iter();
+        Self { first: paths.by_ref().take(Self::LISTED).collect(), more: paths.count() }
+    }
+}
+
+impl fmt::Display for PathList {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A file's name may hold a line end, and pass for the next sentence.
+        let names: Vec<_> =
+            self.first.iter().map(|path| format!("`{}`", path.replace(char::is_control, "?"))).collect();
+        f.write_str(&names.join(", "))?;
+        if self.more > 0 { write!(f, " and {} more", self.more) } else { Ok(()) }
+    }
 }
 
 impl Workspace {
@@ -101,6 +168,9 @@ pub struct PromptParts {
     pub instructions: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skills: Vec<crate::skills::Skill>,
+    /// Sentences on the working folder as it was at the start: its branch, and its subfolders' instructions.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub folder_facts: String,
 }
 
 /// The value of an agent's `context` variable, held in a file beside the journal.

@@ -27,8 +27,9 @@ use crate::{
     transcript::Entry,
 };
 
-/// A node serves every version up to its own. One of version 1 would pass over `sandbox` and `replicated`.
-pub const VERSION: u32 = 2;
+/// A node serves every version up to its own. One of version 1 would pass over `sandbox` and `replicated`, and
+/// one of version 2 over `python`.
+pub const VERSION: u32 = 3;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -63,6 +64,9 @@ pub enum Request {
     Restart,
     /// Ends with `Agent`.
     Start { command: CommandId, root: NewRoot },
+    /// Before a client continues an agent: gives the family this client's environment, and the absolute
+    /// path `cwd` for a working folder if its own is gone. Ends with `Agent`.
+    Resume { agent: String, cwd: String },
     /// Ends with `Receipts`: one, or with `all` one for the agent and each descendant.
     Send { command: CommandId, agent: String, text: String, mode: Mode, all: bool },
     /// Ends with `Controlled`.
@@ -166,6 +170,8 @@ pub struct NewRoot {
     pub mission: Box<Mission>,
     /// Confines the whole family's kernels.
     pub sandbox: bool,
+    /// The absolute path of the Python that the family's kernels run on.
+    pub python: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -41,6 +41,9 @@ pub struct Compacted {
     pub fallback: Option<String>,
     pub tokens_before: u64,
     pub tokens_after: u64,
+    /// For the user, if a task or message was cut before the model had seen it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 /// A message of the conversation, or in a search the part of it around the match.

@@ -126,6 +126,8 @@ pub struct SpawnChild {
     pub thinking: Option<Thinking>,
     pub node: Option<Placement>,
     pub workspace: Option<String>,
+    /// Relative to the caller's own folder, or absolute.
+    pub cwd: Option<String>,
     /// The name of a pickle that the kernel wrote into `outgoing/` in its session folder. The node takes
     /// the file away.
     pub context_file: Option<String>,
@@ -166,6 +168,7 @@ pub struct ChildOutcome {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChildInfo {
     pub id: AgentId,
+    pub name: String,
     pub rlm_child_id: AgentId,
     pub active_session_id: AgentId,
     pub session_name: String,
@@ -175,6 +178,9 @@ pub struct ChildInfo {
     pub status: ChildStatus,
     /// The file with its answer, on the parent's node.
     pub result_path: Option<String>,
+    /// After a deletion, a sentence on each set of unmerged changes that was kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

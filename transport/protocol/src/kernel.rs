@@ -63,11 +63,18 @@ pub enum ToKernel {
         id: u64,
         message: String,
     },
+    /// Passes an interrupt on to the processes that the running cell has started.
+    Interrupt,
+    /// Replaces the environment of `Start`, before the next cell.
+    Environment {
+        environment: Environment,
+        secret_names: Vec<String>,
+    },
     /// Save now, in the middle of a cell if need be.
     Save,
     /// Answered by `MayEnd` or `StaysAwake`.
     Sleep,
-    /// Answered by `MayEnd`.
+    /// Answered by any number of `Saving`, then `MayEnd`. A running cell goes no further.
     Close,
 }
 
@@ -84,6 +91,26 @@ pub struct Start {
     pub skills: Vec<crate::skills::LocalSkill>,
     pub loading: Loading,
     pub sandbox: Option<Confinement>,
+    /// Where a kernel with nothing to restore goes from `cwd`.
+    #[serde(default)]
+    pub start_in: Option<String>,
+    #[serde(default)]
+    pub copy: Option<FolderCopy>,
+    /// Holds what `%pip` installs for this project.
+    #[serde(default)]
+    pub packages: Option<PathBuf>,
+    /// The project's interpreter, which leads to the template's.
+    #[serde(default)]
+    pub python: Option<PathBuf>,
+}
+
+/// Says that the agent works in a copy, so that its environment must not lead to the original.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FolderCopy {
+    pub top: PathBuf,
+    pub sources: Vec<String>,
+    /// The node's own folders, which may lie inside a source.
+    pub exempt: Vec<PathBuf>,
 }
 
 /// All that a sandboxed kernel may use. A folder stands for everything below it.
@@ -132,6 +159,8 @@ pub enum FromKernel {
     Cancel {
         id: u64,
     },
+    /// The save that a close waits for is still going.
+    Saving,
     /// All that can be saved is on disk. The node ends the process.
     MayEnd,
     StaysAwake {

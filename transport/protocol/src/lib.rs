@@ -25,6 +25,7 @@ pub mod replica;
 #[cfg(test)]
 mod schema;
 pub mod skills;
+pub mod text;
 pub mod timers;
 pub mod tools;
 pub mod transcript;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AgentId, MessageId,
-    agent::{AgentSpec, Outcome},
+    agent::{AgentSpec, Outcome, PathList},
     budget::Lease,
     conversation::Thinking,
     goals::Mission,
@@ -129,6 +129,9 @@ pub enum Body {
     /// family, and counts once, so that a late copy cannot undo a resumption.
     Stop {
         order: MessageId,
+        /// It comes of a shutdown, which leaves the user's schedules standing.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        keeps_schedules: bool,
     },
     /// The receiver's parent has timed out or crashed for good.
     Halt,
@@ -166,6 +169,9 @@ pub struct Report {
     /// The tokens that it and its descendants have spent in all.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub spent: u64,
+    /// The changed files of its worktree. Its node fills them in as the report leaves.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub unmerged: PathList,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

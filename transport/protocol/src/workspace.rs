@@ -52,6 +52,9 @@ pub struct Changes {
     pub now: ObjectId,
     /// Where its agent stands, relative to the top.
     pub folder: String,
+    /// Its agent's [`Site::spawned_in`](crate::agent::Site::spawned_in), which is where the changes belong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spawned_in: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use troupe_protocol::{
     conversation::{ModelReply, ToolCall},
+    text,
     transcript::{EXPORT_TYPE, EXPORT_VERSION, Entry, Item},
 };
 
@@ -25,11 +26,11 @@ pub struct Loaded {
 
 /// The error is a clause on what is wrong with the file.
 pub fn read(bytes: &[u8]) -> Result<Loaded, String> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let lines = bytes.split(|&byte| byte == b'\n').zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty());
+    let decoded = text::decode(bytes);
+    let lines = decoded.text.lines().zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty());
     let (mut objects, mut skipped, mut last) = (Vec::new(), Vec::new(), 0);
     for (line, number) in lines {
-        match serde_json::from_slice::<Value>(line).ok().filter(Value::is_object) {
+        match serde_json::from_str::<Value>(line).ok().filter(Value::is_object) {
             Some(object) => objects.push((number, object)),
             None => skipped.push(number),
         }
@@ -56,7 +57,8 @@ pub fn read(bytes: &[u8]) -> Result<Loaded, String> {
         return Err("it holds no conversation".to_owned());
     }
     skipped.sort_unstable();
-    Ok(Loaded { records, warning: warning(&skipped, last) })
+    let warnings = decoded.warning("it").into_iter().chain(warning(&skipped, last));
+    Ok(Loaded { records, warning: warnings.reduce(|one, other| format!("{one} Also, {other}")) })
 }
 
 fn check_version(header: &Value, known: u64) -> Result<(), String> {
@@ -108,7 +110,9 @@ fn own_records(objects: &[(usize, Value)], skipped: &mut Vec<usize>) -> Records 
                 Event::ExecStarted { cell: execs_begun, code }
             }
             // A user's cells end in the order in which they began.
-            Item::Result { call_id, result } if call_id.starts_with("exec-") && execs_ended < execs_begun => {
+            Item::Result { call_id, result }
+                if call_id.starts_with(crate::transcript::EXEC_CALL_PREFIX) && execs_ended < execs_begun =>
+            {
                 execs_ended += 1;
                 Event::ExecEnded { cell: execs_ended, result }
             }

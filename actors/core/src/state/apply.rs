@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troupe_protocol::{
     Timestamp,
-    agent::{Outcome, Workspace},
+    agent::Outcome,
     mail::{Body, Sender},
     tools::Resolution,
 };
@@ -86,7 +86,10 @@ impl Agent {
                 self.turn = None;
                 self.run = Run { number: self.run.number, ..Run::default() };
             }
-            Event::Woke => self.run = Run { number: self.run.number + 1, open: true, ..Run::default() },
+            Event::Woke => {
+                self.run = Run { number: self.run.number + 1, open: true, ..Run::default() };
+                self.compaction.warning = None;
+            }
             Event::Settled => self.run = Run { number: self.run.number, ..Run::default() },
 
             Event::Posted { to, envelope } => {
@@ -120,7 +123,6 @@ impl Agent {
             }
             Event::Released => {
                 self.inbox.reset_hops();
-
                 self.hops = 0;
             }
             Event::Digested { floor, commands } => {
@@ -200,12 +202,19 @@ impl Agent {
             Event::Compacted { fold, compacted } => {
                 self.conversation.fold(fold);
                 self.compaction.finish(compacted);
+                // The news may have been folded away, so it is told again.
+                self.briefing = Default::default();
             }
 
             Event::ExecStarted { cell, code } => self.cells.start(*cell, text::cell_headline(code), true),
             Event::ExecEnded { cell, .. } => self.cells.finish(*cell),
-            Event::KernelSlept => self.cells.slept = true,
+            Event::KernelSlept => {}
             Event::VariablesLost => self.cells.loss_unheard = true,
+
+            Event::Briefed { briefing } => {
+                self.briefing.take_in(briefing);
+                self.enter(Phase::Unblocked);
+            }
 
             Event::StepBegan { key } => self.tools.begin_step(key),
             Event::StepFinished { key, result } => self.tools.finish_step(key, result),
@@ -258,11 +267,7 @@ impl Agent {
                 self.epoch = *epoch;
                 self.departure = Some(Departure { to: *to, epoch: *epoch, sealed: false });
             }
-            Event::TakenOver { epoch } => {
-                self.epoch = *epoch;
-                // The save that it slept on may not have reached the standby.
-                self.cells.slept = false;
-            }
+            Event::TakenOver { epoch } => self.epoch = *epoch,
             Event::Sealed => self.departure.iter_mut().for_each(|departure| departure.sealed = true),
             Event::Stayed { reason } => {
                 self.why_it_stayed.clone_from(reason);
@@ -270,12 +275,7 @@ impl Agent {
             }
             Event::Arrived { node, workspace, session_dir } => {
                 if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
-                    profile.spec.origin.get_or_insert(profile.spec.node);
-                    if let Workspace::Folder(folder) = &profile.spec.workspace {
-                        profile.spec.began_in = Some(folder.clone());
-                    }
-                    (profile.spec.node, profile.spec.workspace) = (*node, workspace.clone());
-                    (profile.cwd, profile.session_dir) = (workspace.cwd(session_dir), session_dir.clone());
+                    profile.arrive(*node, workspace, session_dir);
                 }
                 self.end_departure();
             }

@@ -10,11 +10,9 @@ const REMEMBERED: usize = 20;
 pub(crate) struct Cells {
     pub(crate) last_started: u64,
     pub(crate) last_finished: u64,
-    /// The kernel went to sleep with everything saved, and has run nothing since.
-    pub(crate) slept: bool,
     /// The last cell that was started before the agent was halted or deleted.
     pub(crate) last_before_close: u64,
-    /// A restore lost something after the model's last request.
+    /// The kernel was replaced after the model's last request.
     pub(crate) loss_unheard: bool,
     pub(crate) recent: VecDeque<RecentCell>,
     unfinished_execs: BTreeSet<u64>,
@@ -42,7 +40,6 @@ impl Cells {
     pub(crate) fn finish(&mut self, number: u64) {
         self.last_finished = self.last_finished.max(number);
         self.unfinished_execs.remove(&number);
-        self.slept = false;
     }
 
     pub(crate) fn unfinished_execs(&self) -> impl Iterator<Item = u64> {

@@ -34,6 +34,9 @@ pub(crate) struct Compaction {
     pub(crate) overflowed_weight: usize,
     /// No compaction has followed it yet.
     pub(crate) is_overflowing: bool,
+    /// Of the latest one in this stretch of work that had any.
+    #[serde(default)]
+    pub(crate) warning: Option<String>,
     learned: Option<Learned>,
     last: Option<Compacted>,
     count: u64,
@@ -75,6 +78,7 @@ impl Compaction {
 
     pub(super) fn finish(&mut self, compacted: &Compacted) {
         (self.running, self.is_overflowing) = (None, false);
+        self.warning = compacted.warning.clone().or(self.warning.take());
         (self.last, self.count) = (Some(compacted.clone()), self.count + 1);
     }
 

@@ -68,6 +68,9 @@ pub struct Agent {
     pub(crate) timers: timers::Timers,
     #[serde(default)]
     pub(crate) harness: harness::Harness,
+    /// What the model has been told since its system prompt, or its last compaction.
+    #[serde(default)]
+    pub(crate) briefing: crate::Briefing,
     /// A record of its journal was lost.
     pub(crate) repaired: bool,
     /// Counts its attempts to move.
@@ -176,6 +179,7 @@ impl Agent {
             drive: drive::Drive::default(),
             timers: timers::Timers::default(),
             harness: harness::Harness::default(),
+            briefing: crate::Briefing::default(),
             repaired: false,
             epoch: 0,
             departure: None,
@@ -219,6 +223,11 @@ impl Agent {
     /// How its work ended, once it has settled.
     pub fn settled_outcome(&self) -> Option<&Outcome> {
         self.outcome.as_ref().filter(|_| !self.run.open)
+    }
+
+    /// What the user must know of its latest stretch of work, besides the answer.
+    pub fn warning(&self) -> Option<&str> {
+        self.compaction.warning.as_deref()
     }
 
     /// It is a root that has yet to be given anything to do.

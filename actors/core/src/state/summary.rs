@@ -35,7 +35,7 @@ impl Agent {
             moving: self.departure.is_some(),
             waiting: self.inbox.messages(),
             activity: if self.is_deleted() { String::new() } else { self.activity() },
-            cwd: profile.cwd.clone(),
+            cwd: profile.start_folder(),
             session_dir: profile.session_dir.clone(),
             updated: self.updated,
             open_reviews: self.tools.open_reviews(),

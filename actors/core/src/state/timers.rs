@@ -152,7 +152,10 @@ impl Agent {
     /// A timer whose tick still waits has no alarm, so a busy agent's timers make no records. Nor has
     /// any while the budget is used up, or ticks that no request can answer would pile up in the context.
     pub(crate) fn alarms(&self) -> Vec<(u64, Alarm)> {
-        let can_work = self.life == Life::Active && self.departure.is_none() && !self.purse.is_dry();
+        // A stopped agent has only the schedules that a shutdown has left it.
+        let can_work = matches!(self.life, Life::Active | Life::Stopped)
+            && self.departure.is_none()
+            && !self.purse.is_dry();
         if self.timers.kept.is_empty() || !can_work {
             return Vec::new();
         }

@@ -9,9 +9,12 @@ use troupe_protocol::{
 
 use super::Step;
 use crate::{
-    Agent, Attempt, Child, Effect, Event, Scope, Section,
-    compaction::{cut::BYTES_PER_TOKEN, plan::Keep},
-    state::Life,
+    Agent, Attempt, Child, Effect, Event, Fold, Scope, Section,
+    compaction::{
+        cut::{self, BYTES_PER_TOKEN},
+        plan::Keep,
+    },
+    state::{Life, Role},
 };
 
 /// A turn fails at the overflow that follows so many compactions in a row.
@@ -117,7 +120,9 @@ impl Step<'_> {
         let mut after = agent.conversation.clone();
         after.fold(&fold);
         let tokens_after = agent.system_tokens() + after.weight() as u64 / BYTES_PER_TOKEN;
-        let compacted = Compacted { summary, fallback, tokens_before: agent.context_tokens(), tokens_after };
+        let warning = cut_warning(agent, &fold);
+        let compacted =
+            Compacted { summary, fallback, tokens_before: agent.context_tokens(), tokens_after, warning };
         self.emit(Event::Compacted { fold, compacted });
     }
 
@@ -137,6 +142,24 @@ impl Step<'_> {
         let window = agent.conversation.window(self.context.limits.context_window);
         self.emit(Event::Overflowed { tokens, window });
     }
+}
+
+/// For the user, if the fold shortens a task or an instruction that the model has yet to see.
+fn cut_warning(agent: &Agent, fold: &Fold) -> Option<String> {
+    let conversation = &agent.conversation;
+    let unseen =
+        conversation.marks().iter().zip(conversation.messages().iter()).skip(conversation.first_unanswered());
+    let (kept, whole) = unseen
+        .filter(|(mark, _)| matches!(mark.role, Role::Task | Role::Instruction))
+        .find_map(|(mark, message)| {
+            let pinned =
+                || fold.pinned.iter().find(|(seq, _)| *seq == mark.seq).map_or(0, |(_, bytes)| *bytes);
+            let kept = if mark.seq > fold.through { fold.cut_to? } else { pinned() };
+            cut::text_sizes(message).into_iter().find(|&whole| whole > kept).map(|whole| (kept, whole))
+        })?;
+    Some(format!(
+        "a message of {whole} bytes does not fit the model's context, so the model was shown {kept} of them, and told how to read the rest. Pass large input with --context FILE."
+    ))
 }
 
 /// What the agent's own state adds to the notice. The runtime brings any further sections.

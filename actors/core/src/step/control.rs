@@ -19,7 +19,7 @@ impl Step<'_> {
     pub(super) fn obey(&mut self, control: Control, id: MessageId) {
         match control {
             Control::Interrupt => self.interrupt(),
-            Control::Stop => self.stop(id),
+            Control::Stop => self.stop(id, false),
             Control::Delete => self.delete(),
             Control::Retune { model, thinking } => self.retune(model, thinking),
             Control::Pursue { mission } => self.take_mission(mission),
@@ -69,11 +69,11 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn stop(&mut self, order: MessageId) {
+    pub(super) fn stop(&mut self, order: MessageId, keeps_schedules: bool) {
         if !self.agent.stops.contains(&order) {
             self.emit(Event::Obeyed { order });
-            self.end_timers();
-            self.halt_with(Outcome::Stopped, &Body::Stop { order });
+            self.end_timers(keeps_schedules);
+            self.halt_with(Outcome::Stopped, &Body::Stop { order, keeps_schedules });
         }
     }
 

@@ -51,11 +51,11 @@ impl Step<'_> {
 
     /// Stops the first of these agents, and sends the rest, its descendants, their copies. That keeps the
     /// stop ahead of the user's later mail to them.
-    pub fn stop_family(&mut self, family: &[AgentId]) -> Vec<MessageId> {
-        let Some((&top, descendants)) = family.split_first() else { return Vec::new() };
-        let order = self.post(top, Body::Control { control: Control::Stop });
-        for &descendant in descendants {
-            self.post(descendant, Body::Stop { order });
+    pub fn stop_family(&mut self, family: &[AgentId], keeps_schedules: bool) -> Vec<MessageId> {
+        let Some(&top) = family.first() else { return Vec::new() };
+        let order = MessageId { from: self.agent.id, to: top, seq: self.agent.post.next_seq(top) };
+        for &agent in family {
+            self.post(agent, Body::Stop { order, keeps_schedules });
         }
         vec![order]
     }

@@ -2,7 +2,7 @@
 
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
-    agent::{Address, AgentSpec, ContextFile, Outcome, PromptParts, Workspace},
+    agent::{Address, AgentSpec, ContextFile, Outcome, PromptParts, Site, Workspace},
     budget::Budget,
     conversation::Thinking,
     host::ChildOutcome,
@@ -13,6 +13,7 @@ use troupe_protocol::{
 use super::Step;
 use crate::{Effect, Event, ResultMode, names, state::Life, text};
 
+const UNMERGED: &str = include_str!("../../prompts/unmerged.md").trim_ascii();
 /// How much of an answer a notice carries when a file holds all of it.
 const NOTICE_BYTES: usize = 16 * 1024;
 
@@ -27,6 +28,11 @@ pub struct ChildPlan {
     /// None takes the parent's.
     pub thinking: Option<Thinking>,
     pub workspace: Workspace,
+    /// See [`Site::spawned_in`].
+    pub spawned_in: Option<String>,
+    /// None takes the parent's.
+    pub instructions: Option<String>,
+    pub folder_facts: String,
     pub context: Option<ContextFile>,
     pub timeout_millis: Option<u64>,
     /// Tokens, for it and its descendants.
@@ -36,7 +42,8 @@ pub struct ChildPlan {
 impl Step<'_> {
     /// Admits a child and returns its name.
     pub fn spawn(&mut self, plan: ChildPlan) -> Result<String, Refusal> {
-        let me = &self.require_alive()?.spec;
+        let profile = self.require_alive()?;
+        let me = &profile.spec;
         let children = &self.agent.children;
         let max_depth = self.context.limits.max_depth;
         if me.depth >= max_depth {
@@ -76,10 +83,16 @@ impl Step<'_> {
             depth: me.depth + 1,
             model: plan.model,
             thinking: plan.thinking.or(me.thinking),
+            site: Site { spawned_in: plan.spawned_in, ..profile.site_for(&plan.workspace) },
             workspace: plan.workspace,
             began_in: None,
             // A replaced base prompt gives the root its role, which is not the child's.
-            prompt: PromptParts { base: None, ..me.prompt.clone() },
+            prompt: PromptParts {
+                base: None,
+                instructions: plan.instructions.unwrap_or_else(|| self.agent.known_instructions().to_owned()),
+                folder_facts: plan.folder_facts,
+                ..me.prompt.clone()
+            },
             context: plan.context,
             timeout_millis: plan.timeout_millis,
             budget: Budget { limit: plan.budget, leased: self.agent.purse.is_bound() },
@@ -208,7 +221,15 @@ impl Step<'_> {
         }
         let Some(name) = self.agent.children.get(child).map(|child| child.name.clone()) else { return };
         let answered = matches!(report.outcome, Outcome::Answered { .. });
-        let notice = (!report.quiet).then(|| self.notice_text(child, &report.outcome));
+        let outcome = (!report.quiet).then(|| self.notice_text(child, &report.outcome));
+        let unmerged =
+            (!report.unmerged.is_empty()).then(|| UNMERGED.replace("{paths}", &report.unmerged.to_string()));
+        let notice = outcome
+            .into_iter()
+            .chain(unmerged)
+            .reduce(|outcome, unmerged| format!("{outcome}\n\n{unmerged}"));
+        // A parent that has had the child's last word is not woken for its files.
+        let kind = if report.quiet { LetterKind::Note } else { LetterKind::Notice };
         self.emit(Event::ChildSettled {
             child,
             run: report.run,
@@ -220,7 +241,7 @@ impl Step<'_> {
         }
         if let Some(text) = notice {
             let from = Sender::Agent { id: child, name, relation: Relation::Child };
-            let letter = Letter { from, kind: LetterKind::Notice, mode: Mode::Auto, text, hops: report.hops };
+            let letter = Letter { from, kind, mode: Mode::Auto, text, hops: report.hops };
             self.file(letter, None, answered.then_some(child));
         }
     }
@@ -264,7 +285,15 @@ impl Step<'_> {
             let outcome = Outcome::Failed { reason };
             self.take_report(
                 child,
-                Report { run: known.run, outcome, quiet: false, hops: 0, woke: Default::default(), spent: 0 },
+                Report {
+                    run: known.run,
+                    outcome,
+                    quiet: false,
+                    hops: 0,
+                    woke: Default::default(),
+                    spent: 0,
+                    unmerged: Default::default(),
+                },
             );
             self.emit(Event::ChildLost { child });
         }

@@ -19,6 +19,7 @@ use crate::{
     state::{Life, Phase},
 };
 
+const RESTORED: &str = include_str!("../../prompts/restored.md").trim_ascii();
 /// More names than this would be noise; the model can look for itself.
 const LISTED_NAMES: usize = 50;
 
@@ -31,6 +32,11 @@ impl Step<'_> {
                 "the agent is moving to another node, so the cell was not run. Try again in a moment.",
             ));
         }
+        // A person is part of the chain again, as with a message.
+        if self.agent.hops > 0 {
+            self.emit(Event::Released);
+        }
+        self.release();
         let cell = self.agent.cells.last_started + 1;
         self.emit(Event::ExecStarted { cell, code: code.clone() });
         self.effect(Effect::RunCell { cell, code, by_user: true });
@@ -145,18 +151,21 @@ impl Step<'_> {
         }
     }
 
-    /// Tells the model what a new kernel lacks. A first start, or waking with nothing lost, goes unsaid.
+    /// Tells the model what a new kernel lacks. Only a plain first start goes unsaid.
     pub(super) fn note_restore(&mut self, restored: &Restored) {
         let cells = &self.agent.cells;
         let nothing_lost = restored.missing.is_empty() && restored.remarks.is_empty();
-        if nothing_lost && (cells.last_finished == 0 || cells.slept) {
+        let unsaved = restored.through_cell + 1..=cells.last_finished;
+        // It has yet to read of the last replacement, and this adds nothing.
+        let is_told = cells.loss_unheard && unsaved.is_empty();
+        if nothing_lost && (cells.last_finished == 0 || is_told) {
             return;
         }
         let restored_nothing = restored.through_cell == 0 && !restored.mid_cell;
         let mut note = match (cells.last_finished, restored_nothing) {
             (0, _) => "Your kernel has started.",
             (_, true) => "Your kernel was replaced, and has none of your variables. Its tasks and subprocesses are gone.",
-            (_, false) => "Your kernel was replaced, and its variables restored. Its tasks and subprocesses are gone.",
+            (_, false) => RESTORED,
         }
         .to_owned();
         for remark in &restored.remarks {
@@ -171,7 +180,6 @@ impl Step<'_> {
                 let _ = write!(note, "\n- and {} more", restored.missing.len() - LISTED_NAMES);
             }
         }
-        let unsaved = restored.through_cell + 1..=cells.last_finished;
         if !unsaved.is_empty() {
             note.push_str("\nThese cells came after the last save. What they did to files stands; what they did to variables is lost:");
             let earlier = cells.recent.front().map_or(0, |cell| cell.number.saturating_sub(*unsaved.start()));
@@ -179,16 +187,17 @@ impl Step<'_> {
                 let _ = write!(note, "\n- {earlier} earlier cells");
             }
             for cell in cells.recent.iter().filter(|cell| unsaved.contains(&cell.number)) {
-                let _ = write!(note, "\n- `{}`", cell.headline);
-                if cell.by_user {
-                    note.push_str(" (run by the user)");
-                }
+                // What the user runs is theirs alone, and may hold a secret.
+                let _ = match cell.by_user {
+                    true => write!(note, "\n- a cell that the user ran"),
+                    false => write!(note, "\n- `{}`", cell.headline),
+                };
                 if restored.mid_cell && cell.number == *unsaved.start() {
                     note.push_str(" (saved while it ran, so the variables show a part of its work)");
                 }
             }
         }
-        if cells.last_finished > 0 && !(nothing_lost && unsaved.is_empty()) {
+        if cells.last_finished > 0 {
             self.emit(Event::VariablesLost);
         }
         self.tell_model(LetterKind::Note, note);

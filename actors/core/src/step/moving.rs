@@ -6,7 +6,7 @@
 use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, agent::Workspace, mail::LetterKind};
 
 use super::Step;
-use crate::{Effect, Event, state::Phase};
+use crate::{Effect, Event, prompt, state::Phase};
 
 /// The name of a moved agent's session folder. It is new for each move, so two nodes that share a
 /// `session_dir` never both claim one folder.
@@ -77,12 +77,31 @@ impl Step<'_> {
             "The user moved you to node `{name}`. Your working folder is now `{}`, {origin}. Paths that you stored may be out of date.",
             workspace.cwd(&session_dir),
         );
+        if matches!(profile.spec.workspace, Workspace::Folder(_)) {
+            note += &prompt::left_behind(&workspace);
+        }
         if self.agent.children.len() > 0 {
             note.push_str(" Children that shared your folder still use the old one, so you do not see their further edits.");
         }
         self.emit(Event::Arrived { node, workspace, session_dir });
         self.tell_model(LetterKind::Note, note);
         self.decision.events
+    }
+
+    /// The user's folder that it works in has another path now. Its kernel starts afresh there.
+    pub fn change_folder(&mut self, folder: String) -> Result<(), Refusal> {
+        let profile = self.require_alive()?;
+        let note = format!(
+            "Your working folder `{}` no longer exists, and the user resumed you in `{folder}`. Paths that you stored may be out of date.",
+            profile.cwd
+        );
+        let (node, session_dir) = (profile.spec.node, profile.session_dir.clone());
+        if self.agent.departure.is_none() {
+            self.close_kernel();
+            self.emit(Event::Arrived { node, workspace: Workspace::Folder(folder), session_dir });
+            self.tell_model(LetterKind::Note, note);
+        }
+        Ok(())
     }
 
     pub(super) fn require_unsealed(&self) -> Result<(), Refusal> {

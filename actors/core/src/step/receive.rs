@@ -50,6 +50,11 @@ impl Step<'_> {
                 if letter.from == Sender::User && letter.kind == LetterKind::Mail && self.agent.is_blank() {
                     letter.kind = LetterKind::Task;
                 }
+                if let Some(profile) =
+                    self.agent.profile.as_ref().filter(|_| self.agent.parent() == Some(from))
+                {
+                    letter.text = profile.redirect(&letter.text);
+                }
                 if self.is_resumed_by(from, &letter) {
                     self.emit(Event::Activated);
                 }
@@ -69,20 +74,22 @@ impl Step<'_> {
             Body::Deleted => self.forget_deleted_child(from),
             Body::Lost { child, reason } => self.fail_lost_child(child, reason),
             Body::Control { control } => self.obey(control, id),
-            Body::Stop { order } => self.stop(order),
+            Body::Stop { order, keeps_schedules } => self.stop(order, keeps_schedules),
             Body::Halt => self.halt_with_parent(),
             Body::Release => self.release(),
             Body::Lease { lease } => self.take_lease(from, lease),
         }
     }
 
-    fn be_born(&mut self, mut spec: AgentSpec, task: Letter, queued: bool) {
+    fn be_born(&mut self, mut spec: AgentSpec, mut task: Letter, queued: bool) {
         if self.agent.life != Life::Unborn {
             return;
         }
         let mission = std::mem::take(&mut spec.mission);
         let is_blank = task.text.is_empty();
-        self.emit(Event::Born { profile: Arc::new(self.profile_for(spec)), queued });
+        let profile = self.profile_for(spec);
+        task.text = profile.redirect(&task.text);
+        self.emit(Event::Born { profile: Arc::new(profile), queued });
         if is_blank {
             self.emit(Event::Settled);
         } else {
@@ -95,8 +102,8 @@ impl Step<'_> {
     pub fn profile_for(&self, spec: AgentSpec) -> Profile {
         let session_dir = format!("{}/{}", self.context.session_root, spec.id);
         let cwd = spec.workspace.cwd(&session_dir);
-        let system = prompt::system(&spec, &cwd, &self.context).into();
-        Profile { spec, system, cwd, session_dir }
+        let profile = Profile { spec, system: "".into(), cwd, session_dir };
+        Profile { system: prompt::system(&profile, &self.context).into(), ..profile }
     }
 
     /// What the user stopped, only the user resumes. After a timeout or crashes, the parent may too.

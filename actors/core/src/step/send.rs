@@ -133,7 +133,7 @@ impl Step<'_> {
         self.fail_lost_child(to, reason);
         if self.agent.parent() == Some(to) {
             // No one is left to take its work. The order is always the same, so the user can resume it.
-            self.stop(MessageId { from: to, to: self.agent.id, seq: 0 });
+            self.stop(MessageId { from: to, to: self.agent.id, seq: 0 }, false);
         }
         if !seqs.is_empty() {
             self.emit(Event::Resolved { to, seqs, failed: true });

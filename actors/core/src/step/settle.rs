@@ -34,6 +34,7 @@ impl Step<'_> {
                 hops: 0,
                 woke: Default::default(),
                 spent: self.agent.family_tokens(),
+                unmerged: Default::default(),
             };
             self.tell_parent(Body::Settled { report });
         }
@@ -59,6 +60,7 @@ impl Step<'_> {
             hops,
             woke: agent.run.woke_siblings.clone(),
             spent: agent.family_tokens(),
+            unmerged: Default::default(),
         };
         self.emit(Event::Settled);
         self.tell_parent(Body::Settled { report });

@@ -11,7 +11,10 @@ use super::Step;
 use crate::{
     Event,
     calendar::{self, When},
-    state::timers::{TimerPlan, status_with},
+    state::{
+        Life,
+        timers::{TimerPlan, status_with},
+    },
     text::headline,
 };
 
@@ -102,19 +105,35 @@ impl Step<'_> {
     }
 
     /// For a stop. Nothing brings them back, which the model is told once it is resumed.
-    pub(super) fn end_timers(&mut self) {
-        let slots: Vec<u64> = self.agent.waiting_ticks().into_values().collect();
-        slots.into_iter().for_each(|slot| self.emit(Event::Withdrawn { slot }));
-        let live = self.agent.timers.kept.iter().filter(|(_, timer)| !timer.status.has_ended());
-        let live: Vec<u64> = live.map(|(&number, _)| number).collect();
-        if !live.is_empty() {
-            let note = "The user stopped you, which cancelled all your heartbeats and schedules.";
-            self.tell_model(LetterKind::Note, note.to_owned());
+    pub(super) fn end_timers(&mut self, keeps_schedules: bool) {
+        let waiting = self.agent.waiting_ticks();
+        let (mut ended, mut owed) = (Vec::new(), Vec::new());
+        for (&number, timer) in &self.agent.timers.kept {
+            let is_kept = keeps_schedules && timer.plan.kind == TimerKind::Schedule;
+            if is_kept && waiting.contains_key(self.agent.timer_id(number).as_str()) {
+                owed.push(number);
+            } else if !is_kept && !timer.status.has_ended() {
+                ended.push(number);
+            }
         }
-        live.into_iter().for_each(|number| self.silence(number, TimerStatus::Cancelled));
+        let slots: Vec<u64> = waiting.into_values().collect();
+        slots.into_iter().for_each(|slot| self.emit(Event::Withdrawn { slot }));
+        // A tick that was never heard comes due again.
+        owed.into_iter().for_each(|number| self.set_due(number, Some(self.context.now)));
+        if !ended.is_empty() {
+            let timers = if keeps_schedules { "heartbeats" } else { "heartbeats and schedules" };
+            self.tell_model(
+                LetterKind::Note,
+                format!("The user stopped you, which cancelled all your {timers}."),
+            );
+        }
+        ended.into_iter().for_each(|number| self.silence(number, TimerStatus::Cancelled));
     }
 
     pub(super) fn fire_timers(&mut self) {
+        if self.context.is_shutting_down {
+            return;
+        }
         let now = self.context.now;
         let mut alarms = self.agent.alarms();
         alarms.retain(|(_, alarm)| alarm.rings(now));
@@ -134,6 +153,9 @@ impl Step<'_> {
             let (ticks, next) = plan.when.catch_up(alarm.due, now);
             let letter = self.tick(number, plan, ticks - 1);
             self.emit(Event::TimerFired { number, next });
+            if self.agent.life == Life::Stopped {
+                self.emit(Event::Activated);
+            }
             self.file(letter, None, None);
         }
     }

@@ -11,7 +11,7 @@ use troupe_protocol::{
 
 use super::Step;
 use crate::{
-    Attempt, Effect, Event, prompt,
+    Attempt, Briefing, Effect, Event, prompt,
     state::{Life, Phase},
     text,
 };
@@ -136,6 +136,14 @@ impl Step<'_> {
             }
             Some(answer) => self.end_turn(Outcome::Answered { answer }),
             None => {}
+        }
+    }
+
+    /// The request was held back, and goes again with the news.
+    pub(super) fn brief(&mut self, attempt: Attempt, briefing: Briefing) {
+        if self.agent.phase() == Some(Phase::Asking(attempt)) {
+            self.tell_model(LetterKind::Note, briefing.text());
+            self.emit(Event::Briefed { briefing });
         }
     }
 

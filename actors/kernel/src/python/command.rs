@@ -24,11 +24,15 @@ const COMPLAINT_LINES: usize = 8;
 const PROBE: &str = r#"
 import sys
 del sys.path[0]
-lacks = []
+lacks, packages = [], "null"
 if sys.version_info >= (3, 10):
+    import json, os
     from importlib.util import find_spec
+    spec = find_spec("IPython")
+    if spec and spec.origin:
+        packages = json.dumps(os.path.dirname(os.path.dirname(spec.origin)))
     lacks = ['"%s"' % name for name in ("IPython", "cloudpickle") if not find_spec(name)]
-print('{"version": %s, "lacks": [%s]}' % (list(sys.version_info[:3]), ",".join(lacks)))
+print('{"version": %s, "lacks": [%s], "packages": %s}' % (list(sys.version_info[:3]), ",".join(lacks), packages))
 "#;
 
 /// What an interpreter says about itself.
@@ -36,11 +40,23 @@ print('{"version": %s, "lacks": [%s]}' % (list(sys.version_info[:3]), ",".join(l
 pub(super) struct Facts {
     version: [u32; 3],
     pub(super) lacks: Vec<String>,
+    /// The folder that holds its IPython.
+    pub(super) packages: Option<PathBuf>,
 }
 
 impl Facts {
     pub(super) async fn of(python: &Path, environment: &Environment) -> Result<Self, String> {
-        let probe = || async { run(new(python, environment).args(["-E", "-c", PROBE]), PROBE_LIMIT).await };
+        Self::probe(python, "-E", environment).await
+    }
+
+    /// Loads none of its packages, so no `.pth` file of a project runs.
+    pub(super) async fn of_bare(python: &Path, environment: &Environment) -> Result<Self, String> {
+        Self::probe(python, "-ES", environment).await
+    }
+
+    async fn probe(python: &Path, options: &str, environment: &Environment) -> Result<Self, String> {
+        let probe =
+            || async { run(new(python, environment).args([options, "-c", PROBE]), PROBE_LIMIT).await };
         let printed = persist(probe).await.map_err(|failure| failure.to_string())?;
         let answer = printed.lines().next_back().unwrap_or_default();
         serde_json::from_str(answer).map_err(|_| "it did not state its version".to_owned())
@@ -48,6 +64,11 @@ impl Facts {
 
     pub(super) fn is_new_enough(&self) -> bool {
         self.version >= [3, 10, 0]
+    }
+
+    /// As `3.12`. Packages fit every Python of one series.
+    pub(super) fn series(&self) -> String {
+        format!("{}.{}", self.version[0], self.version[1])
     }
 
     pub(super) fn version(&self) -> String {

@@ -30,6 +30,8 @@ pub struct Python {
     driver: PathBuf,
     /// The variables that it was found with, to find it again if it breaks.
     origin: Arc<Environment>,
+    /// For a project's Python, the folder of another's packages that has IPython.
+    borrowed_packages: Option<PathBuf>,
 }
 
 impl Python {
@@ -44,12 +46,43 @@ impl Python {
             driver::unpack(&cache).map_err(|source| PythonError::Cache { path: cache.clone(), source })?;
         let origin = Arc::new(environment.clone());
         if let Some(choice) = environment.get(CHOICE_VARIABLE) {
-            return Ok(Python { executable: check_choice(choice, environment).await?.0, driver, origin });
+            let executable = check_choice(choice, environment).await?.0;
+            return Ok(Python { executable, driver, origin, borrowed_packages: None });
         }
         let shared = SharedEnvironment::within(&cache);
-        let python = Python { executable: shared.executable(), driver, origin };
+        let python = Python { executable: shared.executable(), driver, origin, borrowed_packages: None };
         shared.ensure(&python, &progress).await?;
         Ok(python)
+    }
+
+    /// The program that a project's interpreter links to. Nothing is installed into it: it borrows IPython from
+    /// the usual Python, or from an environment that is built for its series.
+    pub async fn of_project(
+        executable: &Path,
+        environment: &Environment,
+        progress: impl Fn(String) + Send + Sync,
+    ) -> Result<Python, PythonError> {
+        let unusable = |problem: String| PythonError::Project { python: executable.to_owned(), problem };
+        let facts = Facts::of_bare(executable, environment)
+            .await
+            .map_err(|output| unusable(format!("does not run as Python ({output})")))?;
+        if !facts.is_new_enough() {
+            return Err(unusable(format!("is Python {}", facts.version())));
+        }
+        let mut lender = Self::ensure(environment, &progress).await?;
+        let ask = async |lender: &Python| {
+            let facts = Facts::of(&lender.executable, environment).await;
+            facts.map_err(|output| unusable(format!("cannot borrow IPython ({output})")))
+        };
+        let mut lenders = ask(&lender).await?;
+        if lenders.series() != facts.series() {
+            let (cache, base) = (cache_folder(environment)?, executable.to_owned());
+            let shared = SharedEnvironment::for_series(&cache, &facts.series(), base);
+            lender.executable = shared.executable();
+            shared.ensure(&lender, &progress).await?;
+            lenders = ask(&lender).await?;
+        }
+        Ok(Python { executable: executable.to_owned(), borrowed_packages: lenders.packages, ..lender })
     }
 
     /// One line on the Python in use, or on how it will be built. Builds nothing.
@@ -68,10 +101,18 @@ impl Python {
             Some(choice) => command::find(choice.trim(), environment),
             None => cache.as_ref().map(|cache| SharedEnvironment::within(cache).executable()),
         };
+        executable.iter().flat_map(|executable| Self::folders_of(executable)).chain(cache).collect()
+    }
+
+    /// The folders that hold an interpreter and its packages.
+    pub fn folders_of(executable: &Path) -> Vec<PathBuf> {
         // A virtual environment's program is a link to the Python that it was made from.
-        let base = executable.as_ref().and_then(|executable| executable.canonicalize().ok());
-        let prefixes = executable.iter().chain(&base).filter_map(|program| program.parent()?.parent());
-        prefixes.map(Path::to_owned).chain(cache).collect()
+        let programs = [Some(executable.to_owned()), executable.canonicalize().ok()];
+        programs.iter().flatten().filter_map(|program| Some(program.parent()?.parent()?.to_owned())).collect()
+    }
+
+    pub(crate) fn borrowed_packages(&self) -> Option<&Path> {
+        self.borrowed_packages.as_deref()
     }
 
     pub fn executable(&self) -> &Path {
@@ -80,6 +121,9 @@ impl Python {
 
     /// Looks again, more closely, after the template has failed to start.
     pub(crate) async fn mend(&self) -> Result<Python, PythonError> {
+        if self.borrowed_packages.is_some() {
+            return Self::of_project(&self.executable, &self.origin, |step| tracing::info!("{step}")).await;
+        }
         if self.origin.get(CHOICE_VARIABLE).is_none() {
             SharedEnvironment::within(&cache_folder(&self.origin)?).doubt();
         }
@@ -89,6 +133,8 @@ impl Python {
     /// Runs `main` of a module of the driver. `-E` keeps a project's `PYTHON*` variables from breaking it.
     pub(crate) fn driver_command(&self, module: &str, environment: &Environment) -> Command {
         let mut command = command::new(&self.executable, environment);
+        // See `python/troupe_kernel/project/interpreter.py`.
+        command.args(self.borrowed_packages.iter().map(|_| "-S"));
         command.args(["-E", "-u", "-X", "utf8", "-c", BOOTSTRAP]).arg(&self.driver).arg(module);
         command
     }

@@ -44,12 +44,23 @@ pub(super) struct SharedEnvironment {
     lock: PathBuf,
     /// Written last. It lists the files without which the environment is broken.
     manifest: PathBuf,
+    /// The Python to build it from. None takes any that is new enough.
+    base: Option<PathBuf>,
 }
 
 impl SharedEnvironment {
     pub(super) fn within(cache: &Path) -> Self {
-        let folder = cache.join(NAME);
+        Self::at(cache.join(NAME), None)
+    }
+
+    /// One that lends IPython to projects whose Python is of another series than the usual one's.
+    pub(super) fn for_series(cache: &Path, series: &str, base: PathBuf) -> Self {
+        Self::at(cache.join(format!("{NAME}-py{}", series.replace('.', ""))), Some(base))
+    }
+
+    fn at(folder: PathBuf, base: Option<PathBuf>) -> Self {
         Self {
+            base,
             former: folder.with_extension("former"),
             lock: folder.with_extension("lock"),
             manifest: folder.join("troupe-manifest"),
@@ -185,7 +196,11 @@ impl Build<'_> {
                 Err(error) => failure = error,
             }
         }
-        match find_interpreter(&self.python.origin).await {
+        let interpreter = match &self.target.base {
+            Some(base) => Some(base.clone()),
+            None => find_interpreter(&self.python.origin).await,
+        };
+        match interpreter {
             Some(interpreter) => self.with_pip(&interpreter).await,
             None => Err(failure),
         }
@@ -195,7 +210,8 @@ impl Build<'_> {
         self.target.remove()?;
         (self.progress)("Installing IPython and cloudpickle with uv".to_owned());
         let mut create = self.command(uv)?;
-        create.args(["venv", "--no-project", "--python", ">=3.10"]).arg(&self.target.folder);
+        let base = self.target.base.as_deref().unwrap_or(Path::new(">=3.10"));
+        create.args(["venv", "--no-project", "--python"]).args([base, &self.target.folder]);
         command::run(&mut create, STEP_LIMIT).await.map_err(failed("`uv venv`", MEND_NETWORK))?;
         let mut install = self.command(uv)?;
         install

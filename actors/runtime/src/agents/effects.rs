@@ -5,6 +5,7 @@ use std::sync::Arc;
 use troupe_core::{Attempt, Effect, Input, Profile, placeholder};
 use troupe_protocol::{
     AgentId,
+    agent::Workspace,
     mail::Body,
     peer::{Completion, Progress},
 };
@@ -14,7 +15,7 @@ use super::{
     kernel::{KernelMessage, QueuedCell},
     worker::Worker,
 };
-use crate::{clock, courier, files::blocking, models, moves::departure, removals};
+use crate::{clock, courier, files::blocking, models, moves::departure, removals, worktrees};
 
 impl Worker {
     pub(super) async fn run_effects(&mut self, effects: Vec<Effect>) {
@@ -45,10 +46,15 @@ impl Worker {
                 }
                 Effect::WriteResult(_) => continue,
                 Effect::RunCell { cell, code, by_user } => {
-                    KernelMessage::Run(profile.clone(), QueuedCell { number: cell, code, by_user })
+                    let counts_on_kernel = !by_user && self.agent.last_finished_cell() > 0;
+                    KernelMessage::Run(
+                        profile.clone(),
+                        QueuedCell { number: cell, code, by_user, counts_on_kernel },
+                    )
                 }
                 Effect::RestoreKernel => KernelMessage::Restore(profile.clone()),
                 Effect::InterruptCells => KernelMessage::Interrupt(None),
+                Effect::CloseKernel if self.agent.is_deleted() => KernelMessage::Discard,
                 Effect::CloseKernel => KernelMessage::Close(None),
             };
             self.slot.kernel.cast(order);
@@ -77,11 +83,14 @@ impl Worker {
             ..models::completion(spec, spec.model.clone(), Some(profile.system.clone()), messages)
         };
         let (node, slot) = (self.node.clone(), self.slot.clone());
-        let news = self.harness_news(&profile);
+        let (news, briefing) = (self.harness_news(&profile), self.briefing(&profile));
         self.request = Some(self.tasks.spawn(async move {
             let harnesses = news.await;
             if !harnesses.is_empty() {
                 return slot.input(Input::HarnessChanged { attempt, harnesses });
+            }
+            if let Some(news) = briefing.await {
+                return slot.input(Input::Outdated { attempt, news });
             }
             let update = |update| match update {
                 Progress::Delta(delta) => node.agents.feeds.stream(slot.id, delta),
@@ -127,13 +136,21 @@ impl Worker {
             if self.sending.contains(&to) {
                 continue;
             }
-            let parcel = self.agent.parcel(to);
+            let mut parcel = self.agent.parcel(to);
             if let Some(Body::Spawn { spec, .. }) = parcel.envelopes.first().map(|envelope| &envelope.body) {
                 self.node.directory.announce(placeholder(spec, clock::now()));
             }
             self.sending.insert(to);
             let (node, slot) = (self.node.clone(), self.slot.clone());
+            let has_worktree =
+                |profile: &&Arc<Profile>| matches!(profile.spec.workspace, Workspace::Worktree(_));
+            let in_worktree = self.agent.profile().filter(has_worktree).cloned();
             self.tasks.spawn(async move {
+                for envelope in &mut parcel.envelopes {
+                    if let (Body::Settled { report }, Some(profile)) = (&mut envelope.body, &in_worktree) {
+                        report.unmerged = worktrees::changed_paths(&node, profile).await;
+                    }
+                }
                 let ack = courier::carry(&node, parcel).await;
                 slot.input(Input::Acked { to, ack });
             });

@@ -1,9 +1,12 @@
 //! The kernel actor: it owns an agent's Python process, starts one when needed, and runs cells in order.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use tokio::{sync::oneshot, task::AbortHandle};
+use tokio::{
+    sync::{oneshot, watch},
+    task::AbortHandle,
+};
 use troupe_core::{Input, Profile};
 use troupe_kernel::{Cell, Kernel};
 use troupe_protocol::{
@@ -11,8 +14,13 @@ use troupe_protocol::{
     conversation::{CellResult, CellStatus, Delta, Restored},
 };
 
-use super::{kernel_link, slot::Slot};
-use crate::{node::Shared, supervision::Tasks, telemetry::Recovery};
+use super::{
+    idle::Idle,
+    kernel_link::{self, Variables},
+    saves::SAVING,
+    slot::Slot,
+};
+use crate::{node::Shared, settings::Current, supervision::Tasks, telemetry::Recovery};
 
 /// How much of a cell's output is kept, from its start and from its end.
 const MODEL_OUTPUT: (usize, usize) = (12 * 1024, 8 * 1024);
@@ -21,6 +29,8 @@ const USER_OUTPUT: (usize, usize) = (2 * 1024 * 1024, 64 * 1024);
 const KEPT_RESULTS: usize = 4;
 /// A cell is given up when so many kernels have ended before it began.
 const HANDOVERS: usize = 3;
+/// It covers a cell that ignores its interrupt, and is killed.
+const INTERRUPT_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) enum KernelMessage {
     Run(Arc<Profile>, QueuedCell),
@@ -30,10 +40,18 @@ pub(super) enum KernelMessage {
     Sleep,
     /// The sender is dropped once the process has ended.
     Close(Option<oneshot::Sender<()>>),
+    /// Ends the process with no save.
+    Discard,
+    /// The sender is dropped once no cell runs.
+    WhenQuiet(oneshot::Sender<()>),
     /// Answered with what a new worker must hear first.
     Report(oneshot::Sender<Input>),
 
     Started(Result<(Arc<Kernel>, Restored), Refusal>),
+    /// The family's environment as it is now, unless it cannot be read.
+    Variables(Option<Variables>),
+    StaysAwake,
+    Saving,
     /// The kernel's task waits for the sender to drop, so output cannot pile up in the mailbox.
     Output(String, oneshot::Sender<()>),
     Finished {
@@ -49,6 +67,16 @@ pub(super) struct QueuedCell {
     pub(super) number: u64,
     pub(super) code: String,
     pub(super) by_user: bool,
+    /// The model wrote it for the state of a kernel that has run cells, so no other kernel may run it.
+    pub(super) counts_on_kernel: bool,
+}
+
+/// Interrupts the agent's cells without its worker, and waits a while for them to end.
+pub(super) async fn interrupt_and_wait(slot: &Slot) {
+    let (quiet, is_quiet) = oneshot::channel();
+    slot.kernel.cast(KernelMessage::Interrupt(None));
+    slot.kernel.cast(KernelMessage::WhenQuiet(quiet));
+    let _ = tokio::time::timeout(INTERRUPT_WAIT, is_quiet).await;
 }
 
 /// The cell that the kernel has been given.
@@ -88,6 +116,11 @@ pub(super) struct State {
     /// The latest results, for a worker that crashed with them in its hands.
     finished: VecDeque<(u64, CellResult)>,
     closers: Vec<oneshot::Sender<()>>,
+    awaiting_quiet: Vec<oneshot::Sender<()>>,
+    /// Either may bring the family another environment.
+    changes: (watch::Receiver<()>, watch::Receiver<Arc<Current>>),
+    /// The next cell waits for `Variables`.
+    is_refreshing: bool,
 }
 
 impl Actor for KernelActor {
@@ -103,6 +136,9 @@ impl Actor for KernelActor {
         slot.set_kernel_live(false);
         slot.kernel.open(myself.clone());
         Ok(State {
+            changes: (node.families.changes(), node.settings.changes()),
+            is_refreshing: false,
+            awaiting_quiet: Vec::new(),
             node,
             slot,
             tasks: Tasks::new(myself.get_cell()),
@@ -152,6 +188,8 @@ impl State {
                     } else {
                         self.close()
                     }
+                } else {
+                    self.take(KernelMessage::StaysAwake);
                 }
             }
             KernelMessage::Close(closer) => {
@@ -159,6 +197,14 @@ impl State {
                 self.cancel(None);
                 self.close();
             }
+            KernelMessage::Discard => {
+                self.cancel(None);
+                if let Process::Live(kernel) = &self.process {
+                    kernel.discard();
+                }
+                self.close();
+            }
+            KernelMessage::WhenQuiet(waiter) => self.awaiting_quiet.push(waiter),
             KernelMessage::Report(reply) => {
                 let unfinished = self.running.iter().map(|running| &running.cell).chain(&self.waiting);
                 let _ = reply.send(Input::Recovered {
@@ -171,6 +217,17 @@ impl State {
                 self.adopt(started)
             }
             KernelMessage::Started(_) => {}
+            KernelMessage::Variables(variables) => {
+                self.is_refreshing = false;
+                if let (Process::Live(kernel), Some(variables)) = (&self.process, variables) {
+                    kernel.set_environment(variables.environment, variables.secret_names);
+                }
+            }
+            KernelMessage::StaysAwake => {
+                self.slot.idle.lock().iter_mut().for_each(Idle::note_refusal);
+                self.node.agents.idleness.notify_one();
+            }
+            KernelMessage::Saving => self.slot.hinder(Some(SAVING.to_owned())),
             KernelMessage::Output(text, _taken) => {
                 if let Some(running) = &self.running {
                     self.slot.execs.output(running.cell.number, &text);
@@ -198,8 +255,8 @@ impl State {
                 if let Some(unbegun) = self.running.take() {
                     self.put_back(unbegun);
                 }
-                if asleep {
-                    self.slot.input(Input::KernelSlept);
+                if self.slot.hindrance().as_deref() == Some(SAVING) {
+                    self.slot.hinder(None);
                 }
                 self.slot.set_kernel_live(false);
             }
@@ -207,6 +264,12 @@ impl State {
     }
 
     fn advance(&mut self) {
+        if self.running.is_none() {
+            self.awaiting_quiet.clear();
+        }
+        if matches!(self.process, Process::Live(_)) && self.running.is_none() && !self.waiting.is_empty() {
+            self.refresh_variables();
+        }
         let is_needed = self.restore_wanted || !self.waiting.is_empty();
         match (&self.process, &self.profile) {
             (Process::Absent, profile) => {
@@ -215,6 +278,8 @@ impl State {
                     profile.clone().filter(|_| is_needed && self.node.require_running().is_ok())
                 {
                     let (node, slot, myself) = (self.node.clone(), self.slot.clone(), self.myself.clone());
+                    self.changes.0.mark_unchanged();
+                    self.changes.1.mark_unchanged();
                     self.process = Process::Starting(self.tasks.spawn(async move {
                         let started = kernel_link::start(&node, &slot, &profile).await;
                         slot.hinder(None);
@@ -233,6 +298,7 @@ impl State {
                     self.slot.input(Input::KernelReady);
                 }
                 if self.running.is_none()
+                    && !self.is_refreshing
                     && let Some(cell) = self.waiting.pop_front()
                 {
                     let (head_bytes, tail_bytes) = if cell.by_user { USER_OUTPUT } else { MODEL_OUTPUT };
@@ -251,6 +317,22 @@ impl State {
         }
     }
 
+    /// A client may have continued the family from another shell, or brought a secret that a restart lost.
+    fn refresh_variables(&mut self) {
+        let has_changed =
+            self.changes.0.has_changed().unwrap_or(false) || self.changes.1.has_changed().unwrap_or(false);
+        let Some(profile) = self.profile.as_ref().filter(|_| has_changed && !self.is_refreshing) else {
+            return;
+        };
+        let (node, root, myself) = (self.node.clone(), profile.spec.root, self.myself.clone());
+        self.changes.0.mark_unchanged();
+        self.changes.1.mark_unchanged();
+        self.is_refreshing = true;
+        self.tasks.spawn(async move {
+            let _ = myself.cast(KernelMessage::Variables(kernel_link::variables(&node, root).await.ok()));
+        });
+    }
+
     fn adopt(&mut self, started: Result<(Arc<Kernel>, Restored), Refusal>) {
         match (started, self.profile.clone()) {
             (Ok((kernel, restored)), Some(profile)) => {
@@ -264,6 +346,14 @@ impl State {
                 self.node.telemetry.note_kernel_start(self.slot.id, &restored);
                 self.slot.input(Input::KernelStarted(restored));
                 self.slot.set_kernel_live(true);
+                let (stale, kept) = self.waiting.drain(..).partition(|cell| cell.counts_on_kernel);
+                self.waiting = kept;
+                for QueuedCell { number, .. } in VecDeque::into_iter(stale) {
+                    self.finish_unrun(
+                        number,
+                        "your kernel was replaced before it began, as the next message tells",
+                    );
+                }
             }
             (Ok(_), None) => self.process = Process::Absent,
             (Err(refusal), _) => {

@@ -1,6 +1,10 @@
 //! The kernel actor's tasks: starting the Python process, and serving what it says.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use futures_util::{
     FutureExt, StreamExt,
@@ -12,33 +16,78 @@ use tokio::sync::oneshot;
 use troupe_core::Profile;
 use troupe_kernel::{Kernel, KernelError, KernelEvent, KernelOptions, Keys, SnapshotOptions};
 use troupe_protocol::{
-    Refusal, RefusalKind,
-    agent::Workspace,
+    AgentId, Refusal, RefusalKind,
+    agent::{ProjectPython, Workspace},
     conversation::{CellStatus, Restored},
+    environment::Environment,
+    kernel::FolderCopy,
 };
 
-use super::{kernel::KernelMessage, slot::Slot};
-use crate::{contexts, failover, families, files, host, node::Shared, secrets::is_secret, worktrees};
+use super::{kernel::KernelMessage, setup, slot::Slot};
+use crate::{
+    contexts, failover, families, files, host,
+    node::Shared,
+    secrets::{self, is_secret},
+    worktrees,
+};
 
 /// Names the home in every kernel's environment, so that `doctor` can tell whose a stray process is.
 pub(crate) const HOME_MARK: &str = "TROUPE_KERNEL_OF";
 /// Host calls that one kernel has in flight.
 const OPEN_CALLS: usize = 20_000;
 
+/// All that a kernel of the agent needs, once its folders are ready.
+pub(super) struct Launch {
+    pub(super) options: KernelOptions,
+    /// For the model.
+    pub(super) remarks: Vec<String>,
+}
+
 pub(super) async fn start(
     node: &Shared,
     slot: &Slot,
     profile: &Profile,
 ) -> Result<(Kernel, Restored), Refusal> {
-    fork(node, slot, &options(node, slot, profile).await?).await
+    let Launch { mut options, mut remarks } = prepare(node, slot, profile).await?;
+    let mut program = None;
+    if let Some(wanted) = &profile.spec.site.python {
+        (options.python, program) = find_python(profile, wanted).unzip();
+        if program.is_none() {
+            remarks.push("The project's Python is missing here, so this kernel runs on Troupe's own, without the project's packages.".to_owned());
+        }
+    }
+    let (kernel, mut restored) = fork(node, slot, &options, program.as_deref()).await?;
+    restored.remarks.extend(remarks);
+    Ok((kernel, restored))
+}
+
+/// The interpreter in the agent's own copy or else the one that was named, and the program that it links to.
+fn find_python(profile: &Profile, wanted: &ProjectPython) -> Option<(PathBuf, PathBuf)> {
+    [profile.redirect(&wanted.path), wanted.path.clone()].into_iter().map(PathBuf::from).find_map(|path| {
+        // The template runs that program outside the sandbox.
+        let is_allowed = |program: &PathBuf| !profile.spec.sandbox || *program == Path::new(&wanted.target);
+        path.canonicalize().ok().filter(is_allowed).map(|program| (path, program))
+    })
+}
+
+/// The variables of the agent's kernels.
+pub(super) struct Variables {
+    pub(super) environment: Environment,
+    pub(super) secret_names: Vec<String>,
+    lost_secrets: Vec<String>,
+}
+
+pub(super) async fn variables(node: &Shared, root: AgentId) -> Result<Variables, Refusal> {
+    let (mut environment, lost_secrets) = node.families.environment(root, &node.settings).await?;
+    environment.0.insert(HOME_MARK.to_owned(), node.home.path().to_string_lossy().into_owned());
+    let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));
+    Ok(Variables { secret_names: secrets.map(|(name, _)| name.clone()).collect(), environment, lost_secrets })
 }
 
 /// Readies the agent's folders too.
-pub(super) async fn options(node: &Shared, slot: &Slot, profile: &Profile) -> Result<KernelOptions, Refusal> {
+pub(super) async fn prepare(node: &Shared, slot: &Slot, profile: &Profile) -> Result<Launch, Refusal> {
     let spec = &profile.spec;
-    let mut environment =
-        node.families.environment(spec.root, &node.settings, |reason| slot.hinder(reason)).await?;
-    environment.0.insert(HOME_MARK.to_owned(), node.home.path().to_string_lossy().into_owned());
+    let Variables { environment, secret_names, lost_secrets } = variables(node, spec.root).await?;
     let current = node.settings.current();
     let config = &current.config;
 
@@ -58,10 +107,22 @@ pub(super) async fn options(node: &Shared, slot: &Slot, profile: &Profile) -> Re
     }
 
     let skills = crate::skills::for_kernel(node, profile, &environment, |reason| slot.hinder(reason)).await;
-    let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));
-    let settings = node.settings.changes();
-    Ok(KernelOptions {
+    let (keys, secrets) = (node.settings.changes(), node.settings.changes());
+    // The node remembers only the latest values of each name, so a family's own may have dropped out.
+    let own = secret_names.iter().flat_map(|name| secrets::appearances(name, &environment.0[name]));
+    let own: Vec<_> = own.filter(|secret| !current.secrets().contains(secret)).collect();
+    let is_copy = matches!(spec.workspace, Workspace::Worktree(_)) || !spec.site.copy_of.is_empty();
+    let copy = profile.workspace_top().filter(|_| is_copy).map(|top| FolderCopy {
+        top: top.to_owned(),
+        sources: spec.site.copy_of.clone(),
+        exempt: vec![node.home.path().to_owned(), session_dir.clone()],
+    });
+    let options = KernelOptions {
         cwd: PathBuf::from(&profile.cwd),
+        start_in: profile.start_in().map(str::to_owned),
+        copy,
+        packages: Some(node.home.packages_dir(spec)),
+        python: None,
         session_dir,
         context: spec.context.map(|context| (contexts::path(&node.home, spec.id), context.format)),
         snapshots: config
@@ -69,21 +130,38 @@ pub(super) async fn options(node: &Shared, slot: &Slot, profile: &Profile) -> Re
             .then_some(SnapshotOptions { interval: config.session.auto_save_interval }),
         save_history: config.repl.save_history,
         skills,
-        secret_names: secrets.map(|(name, _)| name.clone()).collect(),
-        keys: Keys::new(move || settings.borrow().keys().to_vec()),
+        secret_names,
+        keys: Keys::new(move || keys.borrow().keys().to_vec()),
+        secrets: Keys::of_secrets(move || [secrets.borrow().secrets(), &own].concat()),
         environment,
-        sandbox: fence.map(|fence| fence.sandbox),
-    })
+        sandbox: fence.clone().map(|fence| fence.sandbox),
+    };
+    let mut launch = Launch { options, remarks: Vec::new() };
+    if !lost_secrets.is_empty() {
+        launch.remarks.push(format!(
+            "A restart lost these secrets, so they are unset: {}. If you need one, say so: it comes back once the user runs any troupe command with it exported.",
+            lost_secrets.join(", ")
+        ));
+    }
+    if matches!(spec.workspace, Workspace::Worktree(_)) {
+        let failure = setup::run_once(node, slot, profile, &launch, fence).await?;
+        launch.remarks.extend(failure);
+    }
+    Ok(launch)
 }
 
+/// `program` is the one that `options.python` links to.
 pub(super) async fn fork(
     node: &Shared,
     slot: &Slot,
     options: &KernelOptions,
+    program: Option<&Path>,
 ) -> Result<(Kernel, Restored), Refusal> {
     let shared = families::without_secrets(&options.environment, &node.settings.current());
     let fork = async || {
-        let template = node.templates.get(&shared, |progress| slot.hinder(Some(progress))).await?;
+        let before = slot.hindrance();
+        let template = node.templates.get(&shared, program, |progress| slot.hinder(Some(progress))).await?;
+        slot.hinder(before);
         Ok::<_, Refusal>(template.fork(options.clone()).await)
     };
     let mut forked = fork().await?;
@@ -140,8 +218,10 @@ pub(super) async fn serve(
                 let _ = actor.cast(KernelMessage::Finished { result, kernel_ended });
             }
             KernelEvent::StaysAwake { reason } => {
-                tracing::debug!("the kernel of {} stays awake: {reason}", caller.spec.id)
+                tracing::debug!("the kernel of {} stays awake: {reason}", caller.spec.id);
+                let _ = actor.cast(KernelMessage::StaysAwake);
             }
+            KernelEvent::Saving => drop(actor.cast(KernelMessage::Saving)),
             KernelEvent::Gone { asleep } => return drop(actor.cast(KernelMessage::Gone { asleep })),
         }
     }

@@ -14,7 +14,7 @@ use troupe_protocol::{
 
 use super::{
     Live,
-    kernel::{KernelActor, KernelMessage},
+    kernel::KernelActor,
     slot::{Job, Slot},
     worker::{Poke, SessionWorker},
 };
@@ -219,21 +219,19 @@ pub(crate) async fn kill_worker(node: &Arc<Shared>, id: AgentId) -> Result<(), R
     Ok(())
 }
 
-/// Has every idle kernel save its variables, and waits until all kernels have ended.
-pub(crate) async fn close_kernels(node: &Shared) {
-    let slots: Vec<Arc<Slot>> = node.agents.awake.iter().map(|slot| slot.clone()).collect();
-    let closings = slots.iter().map(|slot| {
-        let (done, closed) = tokio::sync::oneshot::channel();
-        slot.kernel.cast(KernelMessage::Close(Some(done)));
-        closed
-    });
-    futures_util::future::join_all(closings).await;
-}
-
 /// Deletes an agent that cannot be replayed, and so cannot delete itself.
 pub(crate) async fn delete_damaged(node: &Shared, row: &Summary) -> Result<(), Refusal> {
-    let tombstone =
-        Summary { status: Status::Deleted, activity: String::new(), version: row.version + 1, ..row.clone() };
+    let top = PathBuf::from(&row.session_dir).join("workspace");
+    let kept = match row.session_dir.is_empty() {
+        true => None,
+        false => crate::worktrees::unmerged::keep_whole(node, &row.name, row.id, top).await,
+    };
+    let tombstone = Summary {
+        status: Status::Deleted,
+        activity: kept.unwrap_or_default(),
+        version: row.version + 1,
+        ..row.clone()
+    };
     node.journal.remember_rows([&tombstone].into_iter());
     purge(node, row.id, Some(&row.session_dir)).await?;
     node.directory.publish(tombstone);

@@ -1,18 +1,23 @@
 //! This node's agents. One that is awake has a supervisor, a kernel actor and a session worker; one with
 //! nothing to do has only its records, and any job wakes it.
 
+mod briefing;
 mod cells;
 mod compaction;
 mod derived;
 mod effects;
 mod gates;
 mod harness;
+mod idle;
 mod kernel;
 mod kernel_link;
 mod lifecycle;
 mod live;
 mod replicated;
 mod rest;
+mod saves;
+mod scripts;
+mod setup;
 mod slot;
 mod worker;
 
@@ -25,10 +30,12 @@ use troupe_protocol::{AgentId, Refusal, RefusalKind};
 
 pub(crate) use self::{
     cells::ExecEvent,
+    idle::end_idle_kernels,
     kernel_link::HOME_MARK,
-    lifecycle::{close_kernels, delete_damaged, kill_worker, moved_away, plan, ring, wake},
+    lifecycle::{delete_damaged, kill_worker, moved_away, plan, ring, wake},
     live::Live,
     replicated::{drop_damaged, fence, rouse},
+    saves::{SAVING, close_kernels},
 };
 use self::{
     live::Feeds,
@@ -46,6 +53,8 @@ pub(crate) struct Agents {
     awake: DashMap<AgentId, Arc<Slot>>,
     /// Those whose records cannot be replayed, and why.
     damaged: DashMap<AgentId, Refusal>,
+    /// Rung when a kernel becomes idle, refuses to sleep, or ends.
+    idleness: tokio::sync::Notify,
 }
 
 /// The way to an agent of this node, awake or not.
@@ -141,9 +150,8 @@ impl<'a> AgentHandle<'a> {
     /// Has its kernel save and end, and waits for that.
     pub(crate) async fn close_kernel(self) -> Result<(), Refusal> {
         let slot = self.submit(Job::wake())?;
-        let (done, closed) = oneshot::channel();
-        let _ = slot.kernel.actor().await.cast(kernel::KernelMessage::Close(Some(done)));
-        let _ = closed.await;
+        slot.kernel.actor().await;
+        saves::close_kernel(self.node, &slot).await;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! What a worker does between jobs: flushing, putting the kernel to sleep, and going to sleep itself.
+//! What a worker does between jobs: flushing, noting that its kernel is idle, and going to sleep.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -7,20 +7,16 @@ use troupe_core::{Agent, Event};
 
 use super::{
     derived,
-    kernel::KernelMessage,
+    idle::Idle,
     lifecycle,
     worker::{Poke, Worker},
 };
-use crate::{clock, journal::Record, supervision};
+use crate::{clock, journal::Record, supervision, worktrees::unmerged};
 
 /// How long acks and the transcript file may lag.
 const FLUSH_AFTER: Duration = Duration::from_millis(200);
 /// Mail tends to come in bursts, and each waking costs a replay.
 const LINGER: Duration = Duration::from_secs(2);
-/// A child that has finished is seldom needed again, and there may be hundreds.
-const FINISHED_CHILD_IDLE: Duration = Duration::from_secs(2);
-/// A kernel that would not sleep is asked again at growing intervals, up to this.
-const LONGEST_SLEEP_RETRY: Duration = Duration::from_secs(300);
 /// The wall clock jumps when a laptop wakes, and a timer does not notice.
 const LONGEST_ALARM: Duration = Duration::from_secs(5);
 
@@ -28,9 +24,8 @@ pub(super) struct Rest {
     last_active: Instant,
     /// A crashed agent stays awake, or its supervisor would forget the crashes it is counting.
     awake_until: Instant,
-    kernel_idle_since: Instant,
-    /// When the kernel was last asked to sleep, if it has run nothing since.
-    sleep_asked: Option<Instant>,
+    /// The kernel has been used since the last look at whether it is idle.
+    was_used: bool,
     flush_at: Option<Instant>,
     retry_at: Option<Instant>,
     /// The last record that the transcript file is known to cover.
@@ -44,8 +39,7 @@ impl Rest {
         Self {
             last_active: now,
             awake_until: if restarted { now + supervision::AGENT.window } else { now },
-            kernel_idle_since: now,
-            sleep_asked: None,
+            was_used: false,
             // The last worker may have died before it wrote the transcript.
             flush_at: Some(now + FLUSH_AFTER),
             retry_at: None,
@@ -68,9 +62,7 @@ impl Rest {
         let used_the_kernel = |event: &Event| {
             matches!(event, Event::TurnEnded { .. } | Event::ExecEnded { .. } | Event::Settled)
         };
-        if events.iter().any(used_the_kernel) {
-            (self.kernel_idle_since, self.sleep_asked) = (now, None);
-        }
+        self.was_used |= events.iter().any(used_the_kernel);
     }
 
     pub(super) fn come_back_in(&mut self, delay: Duration) {
@@ -99,8 +91,12 @@ impl Worker {
     /// `all_done` says that the worker holds nothing that would be lost with it.
     pub(super) async fn rest(&mut self, all_done: bool) {
         let now = Instant::now();
-        let kernel_due = self.tend_kernel(now);
-        let has_left = self.agent.is_gone() && !self.slot.kernel_live() && !self.agent.needs_kernel();
+        self.note_idleness();
+        self.keep_unmerged().await;
+        let has_left = self.agent.is_gone()
+            && self.last_words.is_some()
+            && !self.slot.kernel_live()
+            && !self.agent.needs_kernel();
         let sleep_at = (self.rest.last_active + LINGER).max(self.rest.awake_until);
         let could_sleep = !self.agent.is_busy() && !self.slot.kernel_live() && self.rest.flush_at.is_none();
         let is_sleepy = all_done && could_sleep && sleep_at <= now;
@@ -123,9 +119,21 @@ impl Worker {
             deadline.map(|at| now + Duration::from_millis(at.millis_since(clock::now())).min(LONGEST_ALARM));
         // A waiter whose caller has left is noticed only by looking.
         let sleep_at = could_sleep.then(|| if all_done { sleep_at } else { now + LONGEST_ALARM });
-        let due = [self.rest.flush_at, self.rest.retry_at, kernel_due, deadline, sleep_at];
+        let due = [self.rest.flush_at, self.rest.retry_at, deadline, sleep_at];
         if let Some(at) = due.into_iter().flatten().min() {
             self.set_alarm(at, now);
+        }
+    }
+
+    /// Once a deleted agent's kernel has ended, its files change no more.
+    async fn keep_unmerged(&mut self) {
+        if self.agent.is_deleted() && self.last_words.is_none() && !self.slot.kernel_live() {
+            let kept = match self.agent.profile() {
+                Some(profile) => unmerged::keep(&self.node, profile).await,
+                None => None,
+            };
+            self.last_words = Some(kept.unwrap_or_default());
+            self.publish();
         }
     }
 
@@ -139,25 +147,13 @@ impl Worker {
         }
     }
 
-    /// Asks an idle kernel to sleep, or says when to.
-    fn tend_kernel(&mut self, now: Instant) -> Option<Instant> {
-        if !self.slot.kernel_live() || self.agent.needs_kernel() {
-            return None;
+    fn note_idleness(&mut self) {
+        let is_idle = self.slot.kernel_usable() && !self.agent.needs_kernel();
+        let (mut idle, was_used) = (self.slot.idle.lock(), std::mem::take(&mut self.rest.was_used));
+        if is_idle != idle.is_some() || (is_idle && was_used) {
+            *idle = is_idle.then(Idle::from_now);
+            self.node.agents.idleness.notify_one();
         }
-        let repl = self.node.settings.current().config.repl;
-        let is_finished_child = self.agent.parent().is_some() && self.agent.settled_outcome().is_some();
-        let idle =
-            if is_finished_child && repl.persistent { repl.idle.min(FINISHED_CHILD_IDLE) } else { repl.idle };
-        let since = self.rest.kernel_idle_since;
-        let retry =
-            |asked: Instant| asked + (asked - since).clamp(Duration::from_secs(1), LONGEST_SLEEP_RETRY);
-        let due = self.rest.sleep_asked.map_or(since + idle, retry);
-        if due > now {
-            return Some(due);
-        }
-        self.slot.kernel.cast(KernelMessage::Sleep);
-        self.rest.sleep_asked = Some(now);
-        Some(retry(now))
     }
 
     /// An alarm that rings early costs one look, so a pending earlier one is kept.

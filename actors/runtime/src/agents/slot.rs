@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use troupe_core::{Agent, Input, Step};
 use troupe_protocol::{AgentId, NodeId, Refusal};
 
-use super::{cells::Execs, kernel::KernelMessage, worker::Poke};
+use super::{cells::Execs, idle::Idle, kernel::KernelMessage, worker::Poke};
 use crate::supervision::Port;
 
 #[allow(clippy::large_enum_variant, reason = "most jobs are the large kind")]
@@ -41,6 +41,7 @@ pub(super) struct Slot {
     pub(super) on_last_chance: AtomicBool,
     /// A worker has started in this slot, so any other is a restart.
     pub(super) has_had_worker: AtomicBool,
+    pub(super) idle: Mutex<Option<Idle>>,
     jobs: Mutex<VecDeque<Job>>,
     kernel_live: AtomicBool,
     kernel_closing: AtomicBool,
@@ -58,6 +59,7 @@ impl Slot {
             execs: Execs::default(),
             on_last_chance: AtomicBool::new(false),
             has_had_worker: AtomicBool::new(false),
+            idle: Mutex::default(),
             jobs: Mutex::default(),
             kernel_live: AtomicBool::new(false),
             kernel_closing: AtomicBool::new(false),

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::task::AbortHandle;
 use troupe_core::{Agent, Context, Decision, Event, Input};
@@ -16,7 +17,7 @@ use troupe_protocol::{
 
 use super::{
     harness::HarnessWork,
-    kernel::KernelMessage,
+    kernel::{self, KernelMessage},
     lifecycle,
     rest::Rest,
     slot::{Answer, Job, Slot, Waiter},
@@ -28,6 +29,7 @@ use crate::{
     node::Shared,
     settings,
     supervision::Tasks,
+    system,
 };
 
 const JOBS_PER_COMMIT: usize = 1024;
@@ -54,6 +56,8 @@ pub(super) struct Worker {
     /// The epoch of the last move that this worker has run.
     pub(super) moving: Option<u64>,
     pub(super) rest: Rest,
+    /// For the row of a deleted agent: where its unmerged changes are, if it had any. None until they are kept.
+    pub(super) last_words: Option<String>,
     /// Only in a replicated family.
     pub(super) replica: Option<Replica>,
     /// Folded in, and waiting for the next commit.
@@ -85,6 +89,7 @@ impl Actor for SessionWorker {
             harness: HarnessWork::default(),
             sending: HashSet::new(),
             moving: None,
+            last_words: None,
             replica: None,
             rest: Rest::new(slot.has_had_worker.swap(true, Ordering::SeqCst)),
             unsaved: Vec::new(),
@@ -177,7 +182,7 @@ impl Worker {
             .extend((first_seq..).zip(&decision.events).map(|(seq, event)| Record::new(seq, now, event)));
         let flushing = self.rest.is_flush_due();
         if (flushing || !decision.can_wait())
-            && let Err(error) = self.commit(&decision, flushing).await
+            && let Err(error) = self.commit_making_room(&decision, flushing).await
         {
             answers.into_iter().for_each(|answer| answer(Err(error.clone().into())));
             return self.get_stuck(error, inputs).await;
@@ -224,7 +229,10 @@ impl Worker {
             servers.map(|(name, server)| (name.as_str(), server.allow_sandboxed)).collect();
         let context = Context {
             now,
+            today: clock::date(now),
             node_name: &self.node.name,
+            system: system::description(),
+            is_shutting_down: self.node.is_shutting_down(),
             session_root: &session_root,
             kernel_live: self.slot.kernel_usable(),
             limits: settings::limits(&current.config, model),
@@ -248,6 +256,24 @@ impl Worker {
         (step.finish(), inputs, answers)
     }
 
+    /// An order to end work must be recorded on a full disk too. The cells that it would end are ended first,
+    /// since one of them may be what fills the disk, and then the node gives up some of its reserve.
+    async fn commit_making_room(&mut self, decision: &Decision, flushing: bool) -> Result<(), JournalError> {
+        let ended: Vec<AgentId> = decision.orders_to_end(self.slot.id).collect();
+        let records = (!ended.is_empty()).then(|| self.unsaved.clone());
+        match (self.commit(decision, flushing).await, records) {
+            (Err(JournalError::Full), Some(records)) => {
+                let slots: Vec<Arc<Slot>> =
+                    ended.iter().filter_map(|id| Some(self.node.agents.awake.get(id)?.clone())).collect();
+                join_all(slots.iter().map(|slot| kernel::interrupt_and_wait(slot))).await;
+                self.node.reserve.release().await;
+                self.unsaved = records;
+                self.commit(decision, flushing).await
+            }
+            (committed, _) => committed,
+        }
+    }
+
     async fn commit(&mut self, decision: &Decision, flushing: bool) -> Result<(), JournalError> {
         if self.unsaved.is_empty() {
             if flushing && self.unsynced > 0 {
@@ -258,8 +284,9 @@ impl Worker {
         }
         let records = std::mem::take(&mut self.unsaved);
         if !flushing && self.can_share_a_sync(decision) {
-            self.unsynced += records.len() as u64;
+            let count = records.len() as u64;
             self.node.journal.append_unsynced(&self.agent, records).await?;
+            self.unsynced += count;
         } else {
             let copies = self.replica().map(|_| records.iter().map(Record::for_standby).collect());
             self.node.journal.append(&self.agent, records).await?;
@@ -303,8 +330,12 @@ impl Worker {
         Ok(())
     }
 
-    fn publish(&mut self) {
-        let Some(summary) = self.agent.summary() else { return };
+    pub(super) fn publish(&mut self) {
+        let Some(mut summary) = self.agent.summary() else { return };
+        if self.agent.is_deleted() {
+            let Some(last_words) = &self.last_words else { return };
+            summary.activity.clone_from(last_words);
+        }
         let limits = settings::limits(&self.node.settings.current().config, Some(&summary.model));
         self.node.directory.publish(Summary {
             context: Some(self.agent.context_use(limits.context_window)),

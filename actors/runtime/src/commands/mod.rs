@@ -21,7 +21,7 @@ use troupe_core::{
 };
 use troupe_protocol::{AgentId, CommandId, Refusal, client::Reply, command::ClientAction};
 
-use crate::{agents::AgentHandle, directory::Row, node::Shared};
+use crate::{agents::AgentHandle, directory::Row, node::Shared, requests::Replies};
 
 /// One command, for one agent.
 pub(crate) struct Call<'a> {
@@ -29,6 +29,7 @@ pub(crate) struct Call<'a> {
     pub(crate) id: AgentId,
     /// The same if the client sends the command again.
     pub(crate) command: CommandId,
+    pub(crate) replies: &'a Replies,
 }
 
 impl<'a> Call<'a> {

@@ -2,32 +2,33 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
-use tokio::{sync::mpsc, time::Instant};
+use tokio::time::{Instant, timeout};
 use troupe_core::{Event, Profile, heritage::Past, names};
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{AgentSpec, KernelState, PromptParts, Workspace},
     budget::Budget,
     client::Reply,
-    environment::Environment,
 };
 
 use super::{Call, switch};
 use crate::{
     contexts,
     files::{self, blocking},
-    founding, harness, instructions,
+    folder_facts, founding, harness, instructions,
     node::Shared,
+    requests,
     sandbox::{self, Fence},
     skills, worktrees,
 };
 
-/// How long a fork waits for the save that follows a cell. Past it, the model is told what it lacks.
-const SAVE_WAIT: Duration = Duration::from_secs(5);
+/// How long a live kernel has to begin the save that follows a cell.
+const SAVE_START_WAIT: Duration = Duration::from_secs(5);
+/// A wait that is no longer than this needs no word.
+const UNREMARKED: Duration = Duration::from_secs(1);
 const SAVE_POLL: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,7 +80,7 @@ async fn plan(
             RefusalKind::Usage.because(format!("a root is named {name:?} already. Choose another name."))
         );
     }
-    let environment = inherit_environment(node, old.root, id).await?;
+    let environment = node.families.inherit(old.root, id, &node.settings).await?;
 
     let cwd = PathBuf::from(&source.cwd);
     // A folder of Troupe's own goes when its agent does, so the new root needs a copy.
@@ -90,16 +91,21 @@ async fn plan(
             .iter()
             .any(|row| row.version > 0 && cwd.starts_with(&row.session_dir));
     let fence = sandbox::of(node, source).await?.map(|fence| Fence { family: id, ..fence });
-    let (workspace, instructions) = if is_users_folder {
-        (old.workspace.clone(), sandbox::within(fence, move || instructions::gather(&cwd).0).await?)
+    let (workspace, site, instructions) = if is_users_folder {
+        let gathered =
+            instructions::gather(&node.home, source.resolve(source.start_in()), fence.clone()).await?;
+        (old.workspace.clone(), old.site.clone(), gathered.text)
     } else if tokio::fs::try_exists(&cwd).await.unwrap_or(false) {
-        (Workspace::Worktree(worktrees::capture(node, &cwd, fence).await?), old.prompt.instructions.clone())
+        let copy = Workspace::Worktree(worktrees::capture(node, &cwd, fence.clone()).await?);
+        (copy.clone(), source.site_for(&copy), old.prompt.instructions.clone())
     } else {
-        (old.workspace.clone(), old.prompt.instructions.clone())
+        (old.workspace.clone(), old.site.clone(), old.prompt.instructions.clone())
     };
+    let folder_facts =
+        folder_facts::for_root(node, &source.resolve(source.start_in()), &workspace, fence).await;
     let context = match old.context {
         Some(context) => {
-            Some(contexts::stage(&node.home, id, contexts::path(&node.home, old.id), context.format).await?)
+            Some(contexts::copy(&node.home, contexts::path(&node.home, old.id), id, context.format).await?)
         }
         None => None,
     };
@@ -113,7 +119,8 @@ async fn plan(
         root: id,
         depth: 0,
         workspace,
-        prompt: PromptParts { instructions, ..old.prompt.clone() },
+        site,
+        prompt: PromptParts { instructions, folder_facts, ..old.prompt.clone() },
         context,
         timeout_millis: None,
         budget: Budget { limit, leased: false },
@@ -128,34 +135,17 @@ async fn plan(
     Ok(spec)
 }
 
-/// A kernel would wait for a secret that a restart lost. A command says so instead.
-async fn inherit_environment(node: &Arc<Shared>, from: AgentId, to: AgentId) -> Result<Environment, Refusal> {
-    let (hinder, mut hindrances) = mpsc::channel(1);
-    let hinder = |reason: Option<String>| reason.into_iter().for_each(|reason| drop(hinder.try_send(reason)));
-    let environment = tokio::select! {
-        environment = node.families.environment(from, &node.settings, hinder) => environment?,
-        Some(reason) = hindrances.recv() => return Err(RefusalKind::Config.because(format!("the agent is {reason}"))),
-    };
-    node.families.remember(to, &environment, &node.settings.current()).await?;
-    Ok(environment)
-}
-
 /// The variables are copied first, so they never show a cell that the records lack.
 async fn copy_past(call: &Call<'_>, source: &Profile, session: &Path) -> Result<Past, Refusal> {
     let (node, folder) = (call.node, PathBuf::from(&source.session_dir));
     let last_cell = call.agent().read(|agent| agent.last_finished_cell()).await?;
-    let current = node.settings.current();
-    let saves = current.config.saves_variables();
-    let deadline = Instant::now() + SAVE_WAIT;
-    let saved = loop {
-        let is_live = node.directory.get(call.id).is_some_and(|row| row.kernel == KernelState::Live);
-        let folder = folder.clone();
-        let saved = blocking(move || troupe_kernel::last_saved_cell(&folder)).await;
-        if saved >= last_cell || !saves || !is_live || Instant::now() >= deadline {
-            break saved;
+    if node.settings.current().config.saves_variables() {
+        let mut saved = std::pin::pin!(until_saved_through(node, call.id, &folder, last_cell));
+        if timeout(UNREMARKED, &mut saved).await.is_err() {
+            call.replies.remark(requests::waiting_for(std::slice::from_ref(&source.spec.name)));
+            saved.await;
         }
-        tokio::time::sleep(SAVE_POLL).await;
-    };
+    }
     let session = session.to_owned();
     blocking(move || troupe_kernel::copy_snapshots(&folder, &session)).await.map_err(|error| {
         RefusalKind::Failed
@@ -168,5 +158,24 @@ async fn copy_past(call: &Call<'_>, source: &Profile, session: &Path) -> Result<
             copy.map(|revision| (revision.at, Event::HarnessRevised { revision: Box::new(revision) })),
         );
     }
-    Ok(Past::Fork { source: source.spec.name.clone(), records, saved_cell: saved })
+    Ok(Past::Fork { source: source.spec.name.clone(), records })
+}
+
+/// Waits for as long as saves are under way. If none succeeds, the fork's model is told what it lacks.
+async fn until_saved_through(node: &Shared, agent: AgentId, session_dir: &Path, cell: u64) {
+    let mut deadline = Instant::now() + SAVE_START_WAIT;
+    loop {
+        let folder = session_dir.to_owned();
+        let (is_saving, saved) =
+            blocking(move || (troupe_kernel::is_saving(&folder), troupe_kernel::last_saved_cell(&folder)))
+                .await;
+        let is_live = node.directory.get(agent).is_some_and(|row| row.kernel == KernelState::Live);
+        if saved >= cell || !(is_saving || (is_live && Instant::now() < deadline)) {
+            return;
+        }
+        if is_saving {
+            deadline = Instant::now() + SAVE_START_WAIT;
+        }
+        tokio::time::sleep(SAVE_POLL).await;
+    }
 }

@@ -80,7 +80,10 @@ async fn repair(
         let (node_name, session_root) = (&member.name, &member.session_dir);
         let context = Context {
             now: clock::now(),
+            today: clock::date(clock::now()),
             node_name,
+            system: crate::system::description(),
+            is_shutting_down: false,
             session_root,
             kernel_live: false,
             limits,

@@ -6,12 +6,15 @@ use troupe_config::ChildResultMode;
 use troupe_core::{Agent, Child, ChildPlan, harness};
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
-    agent::{ContextFile, Outcome},
+    agent::{ContextFile, Outcome, Workspace},
     host::{ChildHandle, ChildInfo, ChildStatus, SpawnChild},
 };
 
 use super::Caller;
-use crate::{clock, contexts, node::Shared, placement, removals};
+use crate::{
+    clock, contexts, folder_facts, instructions, node::Shared, placement, removals, sandbox,
+    worktrees::unmerged,
+};
 
 impl Caller<'_> {
     pub(super) async fn spawn(self, request: SpawnChild) -> Result<ChildHandle, Refusal> {
@@ -56,6 +59,15 @@ impl Caller<'_> {
                 })?,
             None => runtime.child_timeout,
         };
+        let (folder, fence) =
+            (self.profile.resolve(request.cwd.as_deref()), sandbox::of(self.node, self.profile).await?);
+        let workspace = self.choose_workspace(&request, node, &folder, fence.clone()).await?;
+        let instructions = match request.cwd.as_deref() == self.profile.start_in()
+            || workspace == Workspace::Empty
+        {
+            true => None,
+            false => Some(instructions::gather(&self.node.home, folder.clone(), fence.clone()).await?.text),
+        };
         let plan = ChildPlan {
             id,
             task: request.prompt,
@@ -63,7 +75,10 @@ impl Caller<'_> {
             node,
             model: model.clone(),
             thinking: request.thinking,
-            workspace: self.choose_workspace(request.workspace.as_deref(), node).await?,
+            folder_facts: folder_facts::for_child(self.node, &folder, &workspace, fence).await,
+            workspace,
+            spawned_in: request.cwd,
+            instructions,
             context,
             timeout_millis: timeout.map(clock::millis),
             budget: request.budget,
@@ -112,15 +127,13 @@ impl Caller<'_> {
         let delete = self.agent().act(move |step| {
             let last = info(&node, step.agent(), step.agent().child(&name)?);
             step.delete_child(last.id);
-            Ok(last)
+            let family: Vec<AgentId> = node.directory.subtree(last.id).iter().map(|row| row.id).collect();
+            Ok((last, family))
         });
-        let last = delete.await?;
+        let (last, family) = delete.await?;
         self.node.directory.get(last.id).iter().for_each(|row| removals::bury(self.node, row));
         // So that it is gone from the roster by the caller's next line.
-        self.node
-            .until_reached(&[last.id], |row| row.status == troupe_protocol::agent::Status::Deleted)
-            .await;
-        Ok(last)
+        Ok(ChildInfo { remarks: unmerged::await_deletion(self.node, &family).await.remarks, ..last })
     }
 }
 
@@ -131,6 +144,8 @@ fn info(node: &Shared, parent: &Agent, child: &Child) -> ChildInfo {
         && node.settings.current().config.children.result_mode != ChildResultMode::Message;
     ChildInfo {
         id: child.id,
+        name: child.name.clone(),
+        remarks: Vec::new(),
         rlm_child_id: child.id,
         active_session_id: child.id,
         session_name: child.name.clone(),

@@ -1,5 +1,6 @@
 //! `agent_observe`: looking at a relative without waking it.
 
+use troupe_core::transcript::EXEC_CALL_PREFIX;
 use troupe_protocol::{
     Refusal, RefusalKind,
     host::RecentMessage,
@@ -52,6 +53,8 @@ fn message(entry: Entry, max_chars: usize) -> Option<RecentMessage> {
             let parts = std::iter::once(text).chain(cells.into_iter().map(|cell| cell.code));
             ("assistant", parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
         }
+        // What the user runs is theirs alone.
+        Item::Result { call_id, .. } if call_id.starts_with(EXEC_CALL_PREFIX) => return None,
         Item::Result { result, .. } => ("tool", result.output),
         Item::Compacted(compacted) => ("user", compacted.summary),
         Item::Exec { .. } | Item::TurnEnded { .. } | Item::Unknown => return None,

@@ -101,8 +101,8 @@ impl<'a> Caller<'a> {
     }
 
     pub(super) async fn secret_names(self) -> Result<Vec<String>, Refusal> {
-        let environment =
-            self.node.families.environment(self.profile.spec.root, &self.node.settings, drop).await?;
+        let (environment, _) =
+            self.node.families.environment(self.profile.spec.root, &self.node.settings).await?;
         Ok(environment
             .0
             .into_iter()

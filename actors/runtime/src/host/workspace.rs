@@ -1,23 +1,36 @@
 //! A child's workspace: choosing it, and `diff` and `merge`.
 
-use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Workspace};
+use std::path::Path;
+
+use troupe_protocol::{
+    NodeId, Refusal, RefusalKind,
+    agent::Workspace,
+    host::{Placement, SpawnChild},
+};
 
 use super::Caller;
-use crate::{directory::Row, sandbox, worktrees};
+use crate::{directory::Row, placement, sandbox::Fence, worktrees};
 
 impl Caller<'_> {
+    /// `folder` is where the child starts, or what it gets a copy of.
     pub(super) async fn choose_workspace(
         self,
-        name: Option<&str>,
+        request: &SpawnChild,
         node: NodeId,
+        folder: &Path,
+        fence: Option<Fence>,
     ) -> Result<Workspace, Refusal> {
-        let cwd = &self.profile.cwd;
+        // Where such a child lands depends on load, and what it may touch must not.
+        let may_land_anywhere = request
+            .node
+            .as_ref()
+            .is_some_and(|wanted| matches!(wanted, Placement::Labels(_)) || *wanted == placement::anywhere());
+        let name = request.workspace.as_deref().or(may_land_anywhere.then_some("worktree"));
         match (name, node == self.node.id) {
             (Some("empty"), _) => Ok(Workspace::Empty),
-            (Some("shared") | None, true) => Ok(Workspace::Folder(cwd.clone())),
+            (Some("shared") | None, true) => Ok(Workspace::Folder(self.profile.cwd.clone())),
             (Some("worktree") | None, _) => {
-                let fence = sandbox::of(self.node, self.profile).await?;
-                worktrees::capture(self.node, cwd.as_ref(), fence).await.map(Workspace::Worktree)
+                worktrees::capture(self.node, folder, fence).await.map(Workspace::Worktree)
             }
             (Some("shared"), false) => Err(RefusalKind::Usage.because(
                 "a child on another node cannot share your folder. Pass workspace=\"worktree\" to give it a \
@@ -34,8 +47,7 @@ impl Caller<'_> {
     }
 
     pub(super) async fn merge(self, child: String) -> Result<Vec<String>, Refusal> {
-        let (child, fence) = (self.child_row(child).await?, sandbox::of(self.node, self.profile).await?);
-        worktrees::merge(self.node, &child, self.profile.cwd.clone().into(), fence).await
+        worktrees::merge(self.node, &*self.child_row(child).await?, self.profile).await
     }
 
     async fn child_row(self, name: String) -> Result<Row, Refusal> {

@@ -174,7 +174,7 @@ pub(crate) async fn install(
     let context_file = folder.join(luggage::CONTEXT);
     if context_file.is_file() {
         // The bytes are copied as they are, and the records say what they hold.
-        contexts::stage(&node.home, id, context_file, ContextFormat::Pickle).await?;
+        contexts::copy(&node.home, context_file, id, ContextFormat::Pickle).await?;
     }
     let session_root = folder.parent().unwrap_or(folder).to_owned();
     let (source, session) = (folder.to_owned(), session_root.join(moved_folder(id, epoch)));
@@ -185,7 +185,10 @@ pub(crate) async fn install(
     let session_root = session_root.to_string_lossy();
     let step = agent.step(Context {
         now,
+        today: clock::date(now),
         node_name: &node.name,
+        system: crate::system::description(),
+        is_shutting_down: false,
         session_root: &session_root,
         kernel_live: false,
         mcp_servers: &[],

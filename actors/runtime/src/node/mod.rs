@@ -4,10 +4,7 @@ mod identity;
 mod shared;
 mod startup;
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use ractor::Actor;
 use tokio::task::JoinHandle;
@@ -18,13 +15,10 @@ pub(crate) use self::{identity::NodeFile, shared::Shared};
 use crate::{
     Home, agents,
     clients::{self, Door},
-    cluster, failover, families, files, heartbeats, janitor, journal, moves, removals,
+    cluster, failover, families, files, heartbeats, janitor, journal, moves, removals, requests, reserve,
     supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},
     telemetry::{self, LogRules},
 };
-
-/// How long a stopping node waits for its kernels to save.
-const SAVE_LIMIT: Duration = Duration::from_secs(8);
 
 /// The home remembers `name`, `listen`, `advertise`, `labels` and the cluster that `join` led to.
 #[derive(Debug, Clone, Default)]
@@ -113,7 +107,7 @@ impl Node {
             let node = self.shared.clone();
             let warm_up = ChildSpec::errand("warm-up", async move {
                 let shared = families::without_secrets(&environment, &node.settings.current());
-                let _ = node.templates.prepare(&shared, drop).await;
+                let _ = node.templates.prepare(&shared, None, drop).await;
             });
             let _ = self.root.cast(SupervisorMessage::Add(warm_up));
         }
@@ -130,13 +124,10 @@ impl Node {
         endings.wait_for(Option::is_some).await.ok().and_then(|ending| *ending).unwrap_or(Ending::Crashed)
     }
 
-    /// Saves idle kernels, closes the links and frees the home. All work goes on at the next start.
+    /// Waits for the kernels to save, closes the links and frees the home. All work goes on at the next start.
     pub async fn stop(mut self) {
         let shared = &self.shared;
-        shared.exit.stopping.store(true, Ordering::SeqCst);
-        if !shared.exit.skip_saves.load(Ordering::SeqCst) {
-            let _ = tokio::time::timeout(SAVE_LIMIT, agents::close_kernels(shared)).await;
-        }
+        shared.wind_down(|names| tracing::info!("{}", requests::waiting_for(&names))).await;
         if let Some(endpoint) = &shared.cluster.endpoint {
             endpoint.close().await;
         }
@@ -173,6 +164,8 @@ fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
         failover::spec(node),
         node.routine("arrivals", moves::arrival::run),
         node.routine("removals", removals::run),
+        node.routine("idle kernels", agents::end_idle_kernels),
+        node.routine("reserve", reserve::run),
         node.routine("janitor", janitor::run),
         node.routine("telemetry", telemetry::run),
         clients::spec(node, door),

@@ -22,11 +22,12 @@ use super::Ending;
 use crate::{
     Home,
     admission::Doors,
-    agents::{AgentHandle, Agents},
+    agents::{self, AgentHandle, Agents},
     cluster::{Cluster, Route},
     directory::{self, Directory, Row},
     failover::{self, Failover},
     families::Families,
+    folder_facts::FolderFacts,
     gateway::Gateway,
     harness,
     journal::Journal,
@@ -34,6 +35,7 @@ use crate::{
     moves::arrival::Arrivals,
     placement::Reservations,
     removals,
+    reserve::Reserve,
     settings::{Providers, Settings},
     supervision::{ChildSpec, Port, SupervisorMessage},
     telemetry::Telemetry,
@@ -42,7 +44,7 @@ use crate::{
     worktrees::Worktrees,
 };
 
-/// How long a command waits to see its effect. It covers a kernel that takes all its time to close.
+/// How long a command waits to see its effect. It covers a kernel that hangs as it closes.
 const EFFECT_WAIT: Duration = Duration::from_secs(8);
 
 pub(crate) struct Shared {
@@ -55,6 +57,8 @@ pub(crate) struct Shared {
     pub(crate) journal: Journal,
     pub(crate) directory: Directory,
     pub(crate) families: Families,
+    pub(crate) folder_facts: FolderFacts,
+    pub(crate) reserve: Reserve,
     pub(crate) gateway: Gateway,
     pub(crate) harness: harness::Global,
     pub(crate) keepers: harness::Keepers,
@@ -80,7 +84,8 @@ pub(super) struct Exit {
     asked: Mutex<Option<Ending>>,
     pub(super) ending: watch::Sender<Option<Ending>>,
     pub(super) stopping: AtomicBool,
-    pub(super) skip_saves: AtomicBool,
+    pub(super) shutting_down: AtomicBool,
+    pub(super) skip_saves: watch::Sender<bool>,
 }
 
 impl Shared {
@@ -257,6 +262,27 @@ impl Shared {
     }
 
     pub(crate) fn skip_saves(&self) {
-        self.exit.skip_saves.store(true, Ordering::SeqCst);
+        self.exit.skip_saves.send_replace(true);
+    }
+
+    /// A shutdown has begun to stop the families.
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.exit.shutting_down.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn begin_shutdown(&self) {
+        self.exit.shutting_down.store(true, Ordering::SeqCst);
+    }
+
+    /// Takes no more work, and waits until the kernels have saved and ended, unless that is called off. `slow` is
+    /// given the names of those that take their time.
+    pub(crate) async fn wind_down(&self, slow: impl FnOnce(Vec<String>)) {
+        self.exit.stopping.store(true, Ordering::SeqCst);
+        let mut skips = self.exit.skip_saves.subscribe();
+        tokio::select! {
+            biased;
+            _ = skips.wait_for(|skips| *skips) => {}
+            () = agents::close_kernels(self, slow) => {}
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroU16, path::PathBuf, sync::Arc};
 
+use futures_util::FutureExt;
 use ractor::Actor;
 use troupe_net::{Endpoint, Invite};
 use troupe_protocol::{Refusal, RefusalKind};
@@ -22,7 +23,7 @@ use crate::{
     supervision::Port,
     telemetry::{Recovery, Telemetry},
     templates::Templates,
-    worktrees::Worktrees,
+    worktrees::{self, Worktrees},
 };
 
 pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>, Refusal> {
@@ -91,12 +92,14 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
     let directory = Directory::default();
     rows.into_iter().for_each(|row| drop(directory.merge(row, false)));
     let telemetry = Telemetry::new(file.member.name.clone(), settings.changes());
-    Ok(Arc::new(Shared {
+    let node = Arc::new(Shared {
         id: file.member.id,
         name: file.member.name,
         started: clock::now(),
         kept,
         families: Families::new(journal.clone()),
+        folder_facts: Default::default(),
+        reserve: crate::reserve::Reserve::new(&home),
         gateway: Gateway::default(),
         harness: Default::default(),
         keepers: Default::default(),
@@ -117,7 +120,12 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
         home,
         journal,
         directory,
-    }))
+    });
+    let merges = node.worktrees.open_merges();
+    if !merges.is_empty() {
+        with_writer(&node.journal, worktrees::finish_merges(&node, merges).map(Ok)).await?;
+    }
+    Ok(node)
 }
 
 /// Exists from a node's start until it stops in good order.

@@ -3,18 +3,79 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
+use tokio::time::timeout;
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
     agent::{KernelState, Status, Summary},
     client::Reply,
     mail::Control,
+    timers::{TimerInfo, TimerKind},
 };
 
-use super::Replies;
-use crate::{agents, directory::Row, node::Shared, removals};
+use super::{
+    Replies, ending,
+    listing::{self, Listed},
+};
+use crate::{agents, directory::Row, node::Shared, removals, worktrees::unmerged};
 
-/// How long a forced shutdown waits for its stops to land. Any that have not, land at the next start.
-const FORCED_WAIT: Duration = Duration::from_secs(1);
+/// A stop is not held up for longer than this to name its timers.
+const LISTING_WAIT: Duration = Duration::from_secs(2);
+/// How much of a cancelled timer's text is shown.
+const PROMPT_CHARS: usize = 200;
+
+/// As [`control`], and tells the client what it waits for, cancels and keeps.
+pub(super) async fn control_aloud(
+    node: &Arc<Shared>,
+    command: CommandId,
+    agent: &str,
+    order: Control,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    let is_final = matches!(order, Control::Stop | Control::Delete);
+    let family = node
+        .resolve(agent)
+        .ok()
+        .filter(|_| is_final)
+        .map(|top| node.directory.subtree(top.id))
+        .unwrap_or_default();
+    let ids: Vec<AgentId> = family.iter().map(|row| row.id).collect();
+    let timers =
+        if order == Control::Stop { timers_to_cancel(node, &family, false, replies).await } else { None };
+    let (reply, remarks) = tokio::select! {
+        done = carry_out(node, command, agent, order) => done?,
+        never = ending::show_saves(node, &ids, replies) => match never {},
+    };
+    for text in timers.into_iter().chain(remarks) {
+        replies.send(Reply::Remark { text }).await;
+    }
+    Ok(reply)
+}
+
+/// A remark that names the timers which a stop of these agents ends.
+pub(super) async fn timers_to_cancel(
+    node: &Arc<Shared>,
+    agents: &[Row],
+    keeps_schedules: bool,
+    replies: &Replies,
+) -> Option<String> {
+    let with_timers = agents.iter().filter(|row| row.timers.kept > 0 && node.cluster.is_up(row.node));
+    let listings = with_timers.map(|row| {
+        timeout(LISTING_WAIT, listing::list::<TimerInfo>(node, Some(row.id.to_string()), true, replies))
+    });
+    let listed =
+        join_all(listings).await.into_iter().flatten().flatten().filter_map(TimerInfo::from_reply).flatten();
+    let ended = listed
+        .filter(|timer| !(timer.status.has_ended() || keeps_schedules && timer.kind == TimerKind::Schedule));
+    let lines: Vec<String> = ended
+        .map(|timer| {
+            let kind = if timer.kind == TimerKind::Schedule { "schedule" } else { "heartbeat" };
+            let text: String = timer.prompt.chars().take(PROMPT_CHARS).collect();
+            format!("cancelled the {kind} {} of {} ({}): {text:?}", timer.id, timer.agent_name, timer.when)
+        })
+        .collect();
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
 
 pub(crate) async fn control(
     node: &Arc<Shared>,
@@ -22,6 +83,16 @@ pub(crate) async fn control(
     agent: &str,
     control: Control,
 ) -> Result<Reply, Refusal> {
+    Ok(carry_out(node, command, agent, control).await?.0)
+}
+
+/// Also returns remarks for the user.
+async fn carry_out(
+    node: &Arc<Shared>,
+    command: CommandId,
+    agent: &str,
+    control: Control,
+) -> Result<(Reply, Vec<String>), Refusal> {
     // A name no longer resolves once its agent has been renamed or deleted.
     let earlier = node
         .desk()
@@ -60,16 +131,21 @@ pub(crate) async fn control(
     let order = control.clone();
     let post = node.desk().act(move |desk| {
         desk.once(command, |desk| match order {
-            Control::Stop => Ok(desk.stop_family(&targets)),
+            Control::Stop => Ok(desk.stop_family(&targets, false)),
             _ => targets.iter().map(|&target| desk.control(target, order.clone())).collect(),
         })
     });
     let posted = post.await?;
 
     let ids: Vec<AgentId> = affected.iter().map(|row| row.id).collect();
+    let mut remarks = Vec::new();
     let mut pending = match &control {
-        Control::Stop => node.until_reached(&ids, is_stopped).await,
-        Control::Delete => node.until_reached(&ids, |row| row.status == Status::Deleted).await,
+        Control::Stop => until_stopped(node, &ids).await,
+        Control::Delete => {
+            let deletion = unmerged::await_deletion(node, &ids).await;
+            remarks = deletion.remarks;
+            deletion.pending
+        }
         Control::Rename { name } => node.until_reached(&ids, |row| row.name == *name).await,
         Control::Interrupt | Control::Retune { .. } | Control::Pursue { .. } => Vec::new(),
     };
@@ -80,7 +156,7 @@ pub(crate) async fn control(
         pending.push(top.name.clone());
     }
     let row = node.directory.get(top.id).unwrap_or(top);
-    Ok(Reply::Controlled { agent: Box::new(node.describe(&row)), pending })
+    Ok((Reply::Controlled { agent: Box::new(node.describe(&row)), pending }, remarks))
 }
 
 /// Spells the name out. An agent of another node may have providers that this one lacks.
@@ -129,38 +205,18 @@ async fn targets(
     Ok(targets)
 }
 
-fn is_stopped(row: &Summary) -> bool {
+pub(super) fn is_stopped(row: &Summary) -> bool {
     matches!(row.status, Status::Stopped | Status::Deleted) && row.kernel != KernelState::Live
 }
 
-/// Stops the families rooted here, ahead of a shutdown. The node goes down even if that fails.
-pub(super) async fn stop_families(node: &Arc<Shared>, force: bool, replies: &Replies) {
-    let roots = node.directory.children(None).into_iter().filter(|root| root.node == node.id);
-    let families = roots.map(|root| node.directory.subtree(root.id));
-    let active: Vec<Vec<Row>> = families.filter(|family| !family.iter().all(|row| is_stopped(row))).collect();
-    let active: Vec<Vec<AgentId>> =
-        active.iter().map(|family| family.iter().map(|row| row.id).collect()).collect();
-    let everyone = active.concat();
-
-    let post = node.desk().act(move |desk| {
-        active.iter().for_each(|family| drop(desk.stop_family(family)));
-        Ok(())
-    });
-    if let Err(refusal) = post.await {
-        return replies.remark(format!(
-            "the families were not stopped, and go on when the node next starts: {refusal}"
-        ));
-    }
-    if force {
-        let stopped = node.until_reached(&everyone, |row| row.status == Status::Stopped);
-        let _ = tokio::time::timeout(FORCED_WAIT, stopped).await;
-        return node.skip_saves();
-    }
-    let pending = node.until_reached(&everyone, is_stopped).await;
-    if !pending.is_empty() {
-        replies.remark(format!(
-            "these agents stop once their nodes and this one are up together: {}",
-            pending.join(", ")
-        ));
+/// Waits for as long as one of them is saving. Returns the names of those that the stop has yet to reach.
+pub(super) async fn until_stopped(node: &Shared, agents: &[AgentId]) -> Vec<String> {
+    let is_saving =
+        |row: Row| row.hindrance.as_deref() == Some(agents::SAVING) && node.cluster.is_up(row.node);
+    loop {
+        let pending = node.until_reached(agents, is_stopped).await;
+        if pending.is_empty() || !agents.iter().filter_map(|&id| node.directory.get(id)).any(is_saving) {
+            return pending;
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! What the node does for each request of the client protocol.
 
 mod control;
+mod ending;
 mod exec;
 mod harness;
 mod inbox;
@@ -9,6 +10,7 @@ mod listing;
 mod log;
 mod models;
 mod relocate;
+mod resume;
 mod reviews;
 mod schedules;
 mod send;
@@ -29,7 +31,7 @@ use troupe_protocol::{
     tools::Review,
 };
 
-pub(crate) use self::{control::control, send::send};
+pub(crate) use self::{control::control, ending::waiting_for, send::send};
 use crate::{Ending, agents, cluster, commands, directory::Row, node::Shared, placement};
 
 /// A client that reads slowly holds up only its own request, with this many replies waiting.
@@ -56,7 +58,7 @@ impl Replies {
     }
 
     /// Skipped if the client is behind.
-    fn remark(&self, text: String) {
+    pub(crate) fn remark(&self, text: String) {
         let _ = self.0.try_send(Reply::Remark { text });
     }
 }
@@ -78,14 +80,10 @@ pub(crate) async fn answer(
     }
     match request {
         Request::Status => Ok(inspect::status(node).await),
-        Request::Shutdown { force } => {
-            control::stop_families(node, force, replies).await;
-            node.ask_to_end(Ending::Shutdown);
-            Ok(Reply::Done)
-        }
-        Request::Restart => {
-            node.ask_to_end(Ending::Restart);
-            Ok(Reply::Done)
+        Request::Shutdown { force } => Ok(ending::end(node, Ending::Shutdown, force, replies).await),
+        Request::Restart => Ok(ending::end(node, Ending::Restart, false, replies).await),
+        Request::Resume { agent, cwd } => {
+            resume::resume(node, session, &node.resolve(&agent)?, &cwd, replies).await
         }
         Request::Start { command, root } => start::start(node, session, command, root, replies).await,
         Request::Send { command, agent, text, mode, all } => {
@@ -95,7 +93,7 @@ pub(crate) async fn answer(
             }
         }
         Request::Control { command, agent, control } => {
-            control::control(node, command, &agent, control).await
+            control::control_aloud(node, command, &agent, control, replies).await
         }
         Request::Find { agent } => {
             Ok(Reply::Agent { agent: Box::new(node.describe(&*node.resolve(&agent)?)) })
@@ -154,7 +152,7 @@ pub(crate) async fn answer(
             let row = node.resolve(&agent)?;
             node.families.offer(row.root, &session.environment);
             if commands::is_for_any_node(&line)? {
-                return commands::run(&commands::Call { node, id: row.id, command }, &line).await;
+                return commands::run(&commands::Call { node, id: row.id, command, replies }, &line).await;
             }
             to_owner(node, &row, Request::Command { command, agent: row.id.to_string(), line }, replies).await
         }
@@ -186,7 +184,14 @@ pub(crate) async fn at_owner(
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
     match request {
-        Request::Wait { agent } => wait::outcome(node, node.born_here(&agent).await?).await,
+        Request::Wait { agent } => {
+            let id = node.born_here(&agent).await?;
+            let settled = wait::outcome(node, id).await?;
+            if let Ok(Some(text)) = node.agent(id).read(|agent| agent.warning().map(str::to_owned)).await {
+                replies.send(Reply::Remark { text }).await;
+            }
+            Ok(settled)
+        }
         Request::Log { agent, after, follow } => {
             log::read(node, node.born_here(&agent).await?, after, follow, replies).await
         }
@@ -205,7 +210,11 @@ pub(crate) async fn at_owner(
         }
         Request::Exec { agent, code } => exec::exec(node, node.born_here(&agent).await?, code, replies).await,
         Request::Command { command, agent, line } => {
-            commands::run(&commands::Call { node, id: node.born_here(&agent).await?, command }, &line).await
+            commands::run(
+                &commands::Call { node, id: node.born_here(&agent).await?, command, replies },
+                &line,
+            )
+            .await
         }
         Request::Move { agent, to: Placement::Name(to) } => {
             relocate::send_off(node, node.born_here(&agent).await?, &to).await

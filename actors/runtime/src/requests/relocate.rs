@@ -1,6 +1,6 @@
 //! `move`, `node drain` and `node remove`.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use troupe_protocol::{
@@ -9,7 +9,7 @@ use troupe_protocol::{
     host::Placement,
 };
 
-use super::{Replies, to_owner, wait};
+use super::{Replies, ending, to_owner, wait};
 use crate::{clock, cluster::Ownership, directory::Row, failover, node::Shared, placement};
 
 const MOVES_AT_ONCE: usize = 4;
@@ -29,7 +29,10 @@ pub(super) async fn move_agent(
         move_to(node, row.id, seat.node, replies).await?;
         let mut sharing = node.directory.subtree(row.id);
         sharing.retain(|other| {
-            other.id != row.id && !other.settled && (other.node, &other.cwd) == (row.node, &row.cwd)
+            other.id != row.id
+                && !other.settled
+                && other.node == row.node
+                && Path::new(&other.cwd).starts_with(&row.cwd)
         });
         if seat.node != row.node && !sharing.is_empty() {
             let names: Vec<&str> = sharing.iter().map(|other| other.name.as_str()).collect();
@@ -50,7 +53,11 @@ async fn move_to(node: &Arc<Shared>, agent: AgentId, to: NodeId, replies: &Repli
     let (before, request) =
         (row.version, Request::Move { agent: agent.to_string(), to: Placement::Name(node.node_name(to)) });
     while row.node != to {
-        match to_owner(node, &row, request.clone(), replies).await {
+        let sent = tokio::select! {
+            sent = to_owner(node, &row, request.clone(), replies) => sent,
+            never = ending::show_saves(node, std::slice::from_ref(&agent), replies) => match never {},
+        };
+        match sent {
             Ok(_) => break,
             // The old node goes on with the move by itself when it is back.
             Err(refusal) if wait::is_passing(&refusal) => wait::for_owner(node, agent, replies).await?,

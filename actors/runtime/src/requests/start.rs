@@ -10,7 +10,7 @@ use troupe_config::ConfigError;
 use troupe_core::{heritage::Past, names};
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
-    agent::{AgentSpec, ContextFormat, PromptParts, Workspace},
+    agent::{AgentSpec, ProjectPython, PromptParts, Site, Workspace},
     budget::Budget,
     client::{NewRoot, Reply},
     goals::Mission,
@@ -21,7 +21,7 @@ use troupe_providers::Proxies;
 
 use super::{Replies, Session, control, send};
 use crate::{
-    clock, contexts, failover, families, files, founding, gateway, instructions,
+    clock, contexts, failover, families, files, folder_facts, founding, gateway, instructions,
     node::Shared,
     placement::{self, Seat},
     sandbox,
@@ -135,16 +135,19 @@ async fn plan<'a>(
     let name = choose_name(node, id, root.name, replies)?;
     let model = choose_model(node, session, root.model.as_deref()).await?;
 
+    let python = root.python.map(find_python).transpose()?;
     let mut fence = None;
     if root.sandbox {
         let cwd = sandbox::resolved(Path::new(&root.cwd));
         root.cwd = cwd.to_string_lossy().into_owned();
-        let found = fence.insert(sandbox::of_new_root(node, id, cwd, &session.environment).await?);
+        let found =
+            fence.insert(sandbox::of_new_root(node, id, cwd, &session.environment, python.as_ref()).await?);
         found.sandbox.caveat().into_iter().for_each(|caveat| replies.remark(caveat));
     }
     let cwd = PathBuf::from(&root.cwd);
-    let (instructions, warnings) = sandbox::within(fence.clone(), move || read_folder(&cwd)).await??;
-    warnings.into_iter().for_each(|warning| replies.remark(warning));
+    check_folder(&cwd)?;
+    let instructions = instructions::gather(&node.home, cwd.clone(), fence.clone()).await?;
+    instructions.warnings.into_iter().for_each(|warning| replies.remark(warning));
 
     let current = node.settings.current();
     let seat = placement::choose(node, root.node.as_ref())?;
@@ -159,18 +162,33 @@ async fn plan<'a>(
     }
     let workspace = if home == node.id {
         let shared = families::without_secrets(&session.environment, &current);
-        node.templates.prepare(&shared, |progress| replies.remark(progress)).await?;
+        let program = python.as_ref().map(|python| Path::new(&python.target));
+        node.templates.prepare(&shared, program, |progress| replies.remark(progress)).await?;
         Workspace::Folder(root.cwd.clone())
     } else {
-        Workspace::Worktree(worktrees::capture(node, Path::new(&root.cwd), fence).await?)
+        Workspace::Worktree(worktrees::capture(node, &cwd, fence.clone()).await?)
+    };
+    let folder_facts = folder_facts::for_root(node, &cwd, &workspace, fence).await;
+    let site = Site {
+        project: worktrees::repository_around(&cwd).unwrap_or(&cwd).to_str().map(str::to_owned),
+        python,
+        spawned_in: None,
+        copy_of: match &workspace {
+            Workspace::Worktree(worktree) => worktree.source.clone().into_iter().collect(),
+            Workspace::Folder(_) | Workspace::Empty => Vec::new(),
+        },
     };
 
     let context = match root.context_file {
-        Some(file) => Some(contexts::stage(&node.home, id, file.into(), ContextFormat::Text).await?),
+        Some(file) => {
+            let (context, warning) = contexts::stage_text(&node.home, id, file.into()).await?;
+            warning.into_iter().for_each(|warning| replies.remark(warning));
+            Some(context)
+        }
         None => None,
     };
     node.families.remember(id, &session.environment, &current).await?;
-    let (cwd, given) = (PathBuf::from(&root.cwd), root.skills.into_iter().map(PathBuf::from).collect());
+    let given = root.skills.into_iter().map(PathBuf::from).collect();
     let mut spec = AgentSpec {
         id,
         name,
@@ -183,11 +201,13 @@ async fn plan<'a>(
         model,
         thinking: root.thinking,
         workspace,
+        site,
         prompt: PromptParts {
             base: root.system_prompt,
             appended: root.append_system_prompt,
-            instructions,
+            instructions: instructions.text,
             skills: Vec::new(),
+            folder_facts,
         },
         context,
         timeout_millis: None,
@@ -232,7 +252,20 @@ async fn choose_model(node: &Shared, session: &Session, name: Option<&str>) -> R
     Ok(model)
 }
 
-fn read_folder(cwd: &Path) -> Result<(String, Vec<String>), Refusal> {
+fn find_python(path: String) -> Result<ProjectPython, Refusal> {
+    let target = Path::new(&path)
+        .canonicalize()
+        .ok()
+        .filter(|target| Path::new(&path).is_absolute() && target.is_file());
+    match target.and_then(|target| target.into_os_string().into_string().ok()) {
+        Some(target) => Ok(ProjectPython { path, target }),
+        None => Err(RefusalKind::Usage.because(format!(
+            "--python is {path}, which is not a program that exists. Name one, such as .venv/bin/python."
+        ))),
+    }
+}
+
+fn check_folder(cwd: &Path) -> Result<(), Refusal> {
     if !cwd.is_absolute() || !cwd.is_dir() {
         let message = format!(
             "the working folder {} is not a folder that exists. Give --cwd one that does.",
@@ -240,5 +273,5 @@ fn read_folder(cwd: &Path) -> Result<(String, Vec<String>), Refusal> {
         );
         return Err(RefusalKind::Usage.because(message));
     }
-    Ok(instructions::gather(cwd))
+    Ok(())
 }

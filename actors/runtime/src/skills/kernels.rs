@@ -56,7 +56,7 @@ pub(crate) async fn for_kernel(
 pub(crate) async fn install(node: &Shared, spec: &AgentSpec, name: &str) -> Result<(), Refusal> {
     let skill = spec.prompt.skills.iter().find(|skill| skill.name == name);
     let skill = skill.ok_or_else(|| RefusalKind::NotFound.because(format!("there is no skill {name:?}")))?;
-    let environment = node.families.environment(spec.root, &node.settings, drop).await?;
+    let (environment, _) = node.families.environment(spec.root, &node.settings).await?;
     install_in(node, spec, skill, &environment).await
 }
 

@@ -8,7 +8,7 @@ use yaml_rust2::{
     scanner::ScanError,
 };
 
-use crate::instructions::decode;
+use troupe_protocol::text::decode;
 
 const KEYS: [&str; 3] = ["name", "description", "disable-model-invocation"];
 const REQUIREMENTS: usize = 100;
@@ -25,7 +25,7 @@ pub(super) struct Manifest {
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Manifest, String> {
     // The YAML parser would take a NUL for the end.
-    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n").replace('\0', "");
+    let text = decode(bytes).with_plain_line_ends().replace('\0', "");
     let mut lines = text.trim_start().lines();
     if lines.next().map(str::trim_end) != Some("---") {
         return Err(
@@ -117,7 +117,7 @@ pub(super) fn requirements(bytes: &[u8]) -> Result<Vec<String>, String> {
         dependencies: Vec<String>,
         dynamic: Vec<String>,
     }
-    let text = decode(bytes);
+    let text = decode(bytes).text;
     let File { project } = toml::from_str(&text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         format!("line {}: {}", before.matches('\n').count() + 1, error.message())

@@ -3,6 +3,7 @@
 
 mod peers;
 mod returns;
+pub(crate) mod unmerged;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,11 +20,11 @@ use troupe_protocol::{
     environment::Environment,
     workspace::ObjectId,
 };
-use troupe_workspace::{Depot, Error, Git, Project, Worktree};
+use troupe_workspace::{Depot, Error, Git, MergeIntent, Project, Worktree};
 
 pub(crate) use self::{
     peers::{fetch, fetch_for_birth, is_lasting, serve},
-    returns::{diff, merge},
+    returns::{changed_paths, diff, finish_merges, merge},
 };
 use crate::{
     Home, files,
@@ -100,6 +101,10 @@ impl Worktrees {
         }
     }
 
+    pub(crate) fn open_merges(&self) -> Vec<MergeIntent> {
+        self.depot.open_merges()
+    }
+
     async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Depot, &Git) -> Result<T, Error> + Send + 'static,
@@ -160,9 +165,29 @@ pub(crate) async fn recapture_for_birth(node: &Arc<Shared>, child: &mut AgentSpe
     if lacking.await?.is_some() {
         let parent = node.profile(parent.id).await?;
         let fence = sandbox::of(node, &parent).await?;
-        child.workspace = Workspace::Worktree(capture(node, parent.cwd.as_ref(), fence).await?);
+        let source = parent.resolve(child.site.spawned_in.as_deref());
+        child.workspace = Workspace::Worktree(capture(node, &source, fence).await?);
+        child.site.copy_of = parent.site_for(&child.workspace).copy_of;
     }
     Ok(())
+}
+
+/// None outside a repository, or if git cannot tell.
+pub(crate) async fn status(
+    node: &Shared,
+    cwd: &Path,
+    fence: Option<Fence>,
+) -> Option<troupe_workspace::Status> {
+    // Most folders outside git are told without starting it.
+    repository_around(cwd)?;
+    let cwd = cwd.to_owned();
+    let status = move |depot: &Depot, git: &Git| troupe_workspace::status(depot, git, &cwd);
+    node.worktrees.run_within(fence, Stores::Read, status).await.ok().flatten()
+}
+
+/// The nearest folder with a `.git`, be it `cwd` or one above.
+pub(crate) fn repository_around(cwd: &Path) -> Option<&Path> {
+    cwd.ancestors().find(|folder| folder.join(".git").exists())
 }
 
 /// A digest that changes when the files around `cwd` do. None if that cannot be told.

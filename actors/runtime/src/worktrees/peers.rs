@@ -31,6 +31,9 @@ pub(crate) async fn fetch(node: &Arc<Shared>, route: &Route, spec: &WorktreeSpec
             pulled => pulled?,
         }
     }
+    if let Some(included) = spec.included.clone() {
+        pull(node, Some(route), source(), &store, vec![included.try_into()?]).await?;
+    }
     pull(node, Some(route), source(), &store, vec![commit]).await
 }
 

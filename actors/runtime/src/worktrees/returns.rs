@@ -5,13 +5,14 @@ use std::{
     sync::Arc,
 };
 
+use troupe_core::Profile;
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
-    agent::{Summary, Workspace},
+    agent::{PathList, Summary, Workspace},
     peer::{Json, PeerReply, PeerRequest},
-    workspace::{Question, Source, WorkspaceRequest},
+    workspace::{Changes, Question, Source, WorkspaceRequest},
 };
-use troupe_workspace::{Project, Worktree};
+use troupe_workspace::{MergeIntent, Project, Worktree};
 
 use super::{Stores, peers};
 use crate::{
@@ -29,18 +30,54 @@ pub(crate) async fn diff(node: &Arc<Shared>, child: &Summary) -> Result<String, 
     }
 }
 
-/// Returns the paths that changed, relative to `cwd`.
+/// The files that a merge would take from an agent of this node. Empty if that cannot be told.
+pub(crate) async fn changed_paths(node: &Shared, profile: &Profile) -> PathList {
+    let top = super::top(profile.session_dir.as_ref());
+    let list = async {
+        let fence = sandbox::of(node, profile).await?;
+        let list = move |depot: &_, git: &_| match Worktree::exists(&top) {
+            true => Worktree::open_in(depot, git, &top)?.changed_paths(),
+            false => Ok(PathList::default()),
+        };
+        node.worktrees.run_within(fence, Stores::Read, list).await
+    };
+    list.await
+        .inspect_err(|refusal: &Refusal| tracing::warn!("cannot list a worktree's changes: {refusal}"))
+        .unwrap_or_default()
+}
+
+/// Finishes the merges that a kill has cut short. It runs before any agent can look at the files.
+pub(crate) async fn finish_merges(node: &Shared, merges: Vec<MergeIntent>) {
+    for MergeIntent { agent, cwd, .. } in merges {
+        let finish = async {
+            let agent = node.journal.load(agent).await?;
+            let profile =
+                agent.profile().ok_or_else(|| RefusalKind::NotFound.because("its agent is gone"))?;
+            let (fence, cwd) = (sandbox::of(node, profile).await?, cwd.clone());
+            let finish = move |depot: &_, git: &_| Project::around(depot, git, &cwd)?.finish_merge();
+            node.worktrees.run_within(fence, Stores::Written, finish).await
+        };
+        match finish.await {
+            Ok(()) => tracing::info!("finished an interrupted merge into {}", cwd.display()),
+            Err(refusal) => {
+                tracing::warn!("cannot finish an interrupted merge into {}: {refusal}", cwd.display())
+            }
+        }
+    }
+}
+
+/// Returns the paths that changed, relative to the folder that the child was spawned in.
 pub(crate) async fn merge(
     node: &Arc<Shared>,
     child: &Summary,
-    cwd: PathBuf,
-    fence: Option<Fence>,
+    parent: &Profile,
 ) -> Result<Vec<String>, Refusal> {
     let changes = match ask(node, child, Question::Changes).await? {
         PeerReply::Changes(Json(changes)) if changes.now != changes.base => changes,
         PeerReply::Changes(_) | PeerReply::Done => return Ok(Vec::new()),
         _ => return Err(cluster::unexpected_reply()),
     };
+    let (cwd, fence) = (parent.resolve(changes.spawned_in.as_deref()), sandbox::of(node, parent).await?);
     let project = node
         .worktrees
         .run_within(fence.clone(), Stores::Written, move |depot, git| Project::around(depot, git, &cwd))
@@ -48,9 +85,9 @@ pub(crate) async fn merge(
     let commits = vec![changes.base.clone(), changes.now.clone()];
     peers::pull(node, route(node, child)?.as_ref(), Source::Worktree(child.id), project.store(), commits)
         .await?;
-    let merging = changes.clone();
+    let (merging, agent) = (changes.clone(), parent.spec.id);
     let paths =
-        node.worktrees.run_within(fence, Stores::Written, move |_, _| project.merge(&merging)).await?;
+        node.worktrees.run_within(fence, Stores::Written, move |_, _| project.merge(&merging, agent)).await?;
     // If the child never hears of it, the next merge finds these changes on both sides.
     if let Err(refusal) = ask(node, child, Question::Merged(changes)).await {
         tracing::warn!("cannot tell {} of a merge: {refusal}", child.name);
@@ -85,12 +122,15 @@ pub(super) async fn answer(
     if !is_worktree {
         return without_worktree(node, agent, is_there).await;
     }
-    let fence = fence_of(node, agent).await?;
+    let profile = node.profile(agent).await?;
+    let (fence, spawned_in) = (sandbox::of(node, &profile).await?, profile.spec.site.spawned_in.clone());
     let answer = node.worktrees.run_within(fence, Stores::Read, move |depot, git| {
         let worktree = Worktree::open_in(depot, git, &top)?;
         match question {
             Question::Diff => worktree.diff().map(PeerReply::Patch),
-            Question::Changes => worktree.changes().map(|changes| PeerReply::Changes(Json(changes))),
+            Question::Changes => {
+                worktree.changes().map(|changes| PeerReply::Changes(Json(Changes { spawned_in, ..changes })))
+            }
             Question::Merged(changes) => worktree.mark_merged(&changes).map(|()| PeerReply::Done),
         }
     });

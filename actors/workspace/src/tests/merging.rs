@@ -155,7 +155,8 @@ fn a_write_that_fails_halfway_is_undone() {
     let tree = store.run(&["mktree"]).input(listed + &"z".repeat(300) + "\n").text().unwrap();
     let now = store.commit(&tree, None).unwrap();
 
-    project.merge(&troupe_protocol::workspace::Changes { base, now, folder: String::new() }).unwrap_err();
+    let changes = troupe_protocol::workspace::Changes { base, now, folder: String::new(), spawned_in: None };
+    project.merge(&changes, troupe_protocol::AgentId(1)).unwrap_err();
 
     assert_eq!(files(&scene.work), before);
 }

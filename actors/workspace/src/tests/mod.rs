@@ -104,7 +104,7 @@ impl Scene {
             worktree.export(&wanted, &pack)?;
             project.store().import(&wanted, &pack)?;
         }
-        let paths = project.merge(&changes)?;
+        let paths = project.merge(&changes, troupe_protocol::AgentId(1))?;
         worktree.mark_merged(&changes).map(|()| paths)
     }
 

@@ -150,7 +150,10 @@ impl App {
                 }
             }
             First::Agent(agent) => app.show(*agent),
-            First::Pick(roots) => app.ask_root(&roots, Topic::FirstRoot),
+            First::Pick(roots) => {
+                app.outbox.push_front(Errand::Resume.into());
+                app.ask_root(&roots, Topic::FirstRoot);
+            }
             First::Cluster => app.focus_on(Focus::Cluster),
         }
         app

@@ -29,6 +29,8 @@ pub(super) enum Errand {
     Command(String),
     Shell(String),
     Control(Control),
+    /// Gives the root this shell's environment, as `-c` does.
+    Resume,
     /// Only starts the root.
     Exist,
 }
@@ -50,7 +52,7 @@ impl Errand {
         match self {
             Self::Message { text, .. } | Self::Command(text) => Some(text.clone()),
             Self::Shell(line) => Some(format!("!{line}")),
-            Self::Control(_) | Self::Exist => None,
+            Self::Control(_) | Self::Resume | Self::Exist => None,
         }
     }
 }
@@ -144,6 +146,9 @@ impl App {
                 (Some(agent), Errand::Control(control)) => {
                     Request::Control { command, agent: agent.to_string(), control: control.clone() }
                 }
+                (Some(agent), Errand::Resume) => {
+                    Request::Resume { agent: agent.to_string(), cwd: self.draft.cwd.clone() }
+                }
                 (Some(agent), Errand::Shell(line)) => {
                     self.effects.push(Effect::Exec { agent, code: format!("%%bash\n{line}") });
                     (self.is_blank, self.shells) = (false, self.shells + 1);
@@ -166,6 +171,7 @@ impl App {
         match (answer, &outgoing.errand) {
             (Err(failure), _) => self.give_back(&outgoing.errand, &failure.message),
             (Ok(Reply::Agent { agent }), Errand::Message { .. } | Errand::Exist) => self.show(*agent),
+            (Ok(Reply::Agent { .. }), Errand::Resume) => {}
             (Ok(Reply::Agent { agent }), Errand::Command(line)) if resumed_by(line).is_some() => {
                 self.show(*agent)
             }

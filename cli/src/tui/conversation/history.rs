@@ -240,5 +240,8 @@ fn compaction(compacted: Compacted) -> Block {
     if let Some(reason) = compacted.fallback {
         heading += &format!(", as an outline made with no model: {reason}");
     }
+    if let Some(warning) = compacted.warning {
+        heading += &format!("; {warning}");
+    }
     Block::new(Kind::Compaction { heading }, compacted.summary)
 }

@@ -1,7 +1,8 @@
 """Forms of the API that need no `await`."""
 
 from troupe_kernel import host
-from troupe_kernel.records import Record, wrap
+from troupe_kernel.api.rlm import Listed
+from troupe_kernel.records import Record
 
 __all__ = ["list_children"]
 
@@ -10,5 +11,4 @@ PRELOAD = __all__
 
 def list_children() -> list[Record]:
     """Your children, oldest first: `rlm.list_subagents()` without `await`."""
-    children: list[Record] = wrap(host.call_blocking("list_children"))
-    return children
+    return [Listed(child) for child in host.call_blocking("list_children")]

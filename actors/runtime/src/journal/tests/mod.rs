@@ -84,6 +84,9 @@ impl Disk {
         };
         let context = Context {
             now: clock::now(),
+            today: Default::default(),
+            system: "Linux",
+            is_shutting_down: false,
             node_name: "here",
             session_root: "/sessions",
             kernel_live: false,
@@ -135,6 +138,7 @@ fn born(id: u64, parent: Option<u64>) -> Event {
     let spec = AgentSpec {
         origin: None,
         began_in: None,
+        site: Default::default(),
         id: AgentId(id),
         name: format!("agent-{id}"),
         node: NODE,

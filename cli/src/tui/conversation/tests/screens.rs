@@ -46,8 +46,13 @@ fn markdown_reads_well_with_and_without_colour() {
 fn each_kind_of_block_has_its_own_mark() {
     let mut pane = Pane::new(60, 30);
     let tick = Tick { id: "t1".into(), timer: TimerKind::Schedule, label: None, missed: 0 };
-    let compacted =
-        Compacted { summary: "So far.".into(), fallback: None, tokens_before: 9_000, tokens_after: 900 };
+    let compacted = Compacted {
+        summary: "So far.".into(),
+        fallback: None,
+        tokens_before: 9_000,
+        tokens_after: 900,
+        warning: None,
+    };
     pane.push([
         heard(Sender::User, LetterKind::Task, "Mend it"),
         reply("**Looking** first\n\nMore.", "On it.", &[("a", "import os\nos.stat('x')")]),

@@ -1,4 +1,4 @@
-"""Runs one gate, in a kernel made for it alone. The other side is `runtime/src/agents/gates.rs`."""
+"""Runs a gate or a set-up script, in a kernel made for it alone. See `runtime/src/agents/scripts.rs`."""
 
 import os
 import shutil
@@ -11,20 +11,19 @@ from . import system
 _LONGEST_SECONDS = 10**9
 
 
-def run(command: bytes, timeout_millis: int) -> None:
-    """Prints the gate's output, and then a line that says how it ended."""
+def run(arguments: list[list[int]], timeout_millis: int) -> None:
+    """Prints the script's output, and then a line that says how it ended."""
     system.adopt_orphans()
     # Scripts clean up with `kill 0`. A handler, unlike an ignored signal, is not inherited.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    gate = subprocess.Popen(
-        [shutil.which("bash") or "/bin/sh", "-c", "--", command], stdin=subprocess.DEVNULL
-    )
+    shell, *rest = map(bytes, arguments)
+    script = subprocess.Popen([shutil.which(shell) or b"/bin/sh", *rest], stdin=subprocess.DEVNULL)
     try:
-        code = gate.wait(min(timeout_millis / 1000, _LONGEST_SECONDS))
+        code = script.wait(min(timeout_millis / 1000, _LONGEST_SECONDS))
         how = f"exited with status {code}" if code >= 0 else f"died of signal {-code}"
     except subprocess.TimeoutExpired:
         how = f"timed out after {timeout_millis} ms, and was ended with its processes"
-    # First, so that nothing of the gate's can print after the last line.
+    # First, so that nothing of the script's can print after the last line.
     system.kill_all(_descendants)
     print(f"\n{how}")
 

@@ -1,0 +1,49 @@
+"""The kernel's working folder, which it follows by path and not by inode."""
+
+import importlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+class Folder:
+    def __init__(self) -> None:
+        # The agent's own folder, with no link in its path. Cells may go elsewhere.
+        self.start = ""
+        self._path = ""
+        self._inode = (0, 0)
+
+    def enter(self, path: str) -> None:
+        os.chdir(path)
+        os.environ["PWD"] = path
+        self.start = self.start or os.getcwd()
+
+    def enter_again_if_replaced(self) -> str | None:
+        """Before a cell. Returns a notice for the model."""
+        with suppress(OSError):
+            if (inode := _inode(".")) != self._inode:
+                self._path, self._inode = os.getcwd(), inode
+            elif (inode := _inode(self._path)) != self._inode:
+                os.chdir(self._path)
+                self._inode = inode
+                importlib.invalidate_caches()
+                return f"The working folder {self._path} was replaced, so this cell ran in the new one."
+        return None
+
+    def portable(self, path: str) -> str:
+        """Relative to the agent's folder if both are in one project, so that it holds after a move."""
+        start = Path(self.start)
+        top = next((folder for folder in (start, *start.parents) if os.path.exists(folder / ".git")), start)
+        real = Path(os.path.realpath(path))
+        return os.path.relpath(real, start) if real.is_relative_to(top) else str(real)
+
+    def resolve(self, portable: str) -> str:
+        return os.path.normpath(os.path.join(self.start, portable))
+
+
+FOLDER = Folder()
+
+
+def _inode(path: str) -> tuple[int, int]:
+    found = os.stat(path)
+    return found.st_dev, found.st_ino

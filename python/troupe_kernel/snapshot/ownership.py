@@ -1,0 +1,107 @@
+"""Objects that a module holds, such as a table that a cell imported. They come back as the module's.
+
+The functions that rebuild them are named in stored files: never rename one.
+"""
+
+import importlib
+import pickle
+import sys
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+from ..project.reloading import RELOADER
+
+# They hold whatever the kernel last touched, not values of their own.
+_NOT_OWNERS = ("builtins", "sys", "IPython", "troupe_kernel")
+# Pickle finds these by name.
+_NAMED = (type, ModuleType, FunctionType, BuiltinFunctionType)
+
+
+@dataclass
+class Owned:
+    module: str
+    name: str
+    value: object
+
+
+def index(namespace: dict[str, Any]) -> dict[int, Owned]:
+    """By id, the attributes of modules that have an identity: those that can change, and sentinels."""
+    found = {id(vars(sys)[name]): Owned("sys", name, vars(sys)[name]) for name in ("path", "modules")}
+    for name, module in list(sys.modules.items()):
+        if not issubclass(type(module), ModuleType) or name.partition(".")[0] in _NOT_OWNERS:
+            continue
+        # Any other way of looking would set off a lazy module.
+        attributes = ModuleType.__getattribute__(module, "__dict__")
+        if attributes is namespace or attributes.get("__name__") != name:
+            continue
+        for key, value in list(attributes.items()):
+            kind: Any = type(value)
+            has_identity = kind.__hash__ in (None, object.__hash__) and not issubclass(kind, _NAMED)
+            if has_identity and value is not None and not key.startswith("__") and id(value) not in found:
+                found[id(value)] = Owned(name, key, value)
+    return found
+
+
+def reduce(owned: Owned, with_contents: bool) -> Any:
+    if with_contents:
+        return _give_back, (owned.module, owned.name, RELOADER.digest(owned.module), owned.value)
+    return _look_up, (owned.module, owned.name, type(owned.value).__qualname__)
+
+
+def _look_up(module: str, name: str, kind: str) -> object:
+    found = getattr(importlib.import_module(module), name)
+    if type(found).__qualname__ != kind:
+        raise TypeError(f"it cannot be saved, and {module}.{name} is no longer a {kind}")
+    return found
+
+
+def _give_back(module: str, name: str, digest: int | None, saved: Any) -> object:
+    """Returns the module's own object with the saved contents, or else makes `saved` the module's."""
+    try:
+        owner = importlib.import_module(module)
+    except Exception:
+        return saved
+    fresh = getattr(owner, name, None)
+    if type(fresh) is type(saved) and (fresh is saved or _are_alike(fresh, saved)):
+        return fresh
+    # Old contents must not hide an edit to the module.
+    if RELOADER.digest(module) != digest:
+        return saved
+    if type(fresh) is type(saved) and _refill(fresh, saved):
+        return fresh
+    setattr(owner, name, saved)
+    return saved
+
+
+def _are_alike(one: object, other: object) -> bool:
+    with suppress(Exception):
+        return pickle.dumps(one) == pickle.dumps(other)
+    return False
+
+
+def _refill(fresh: Any, saved: Any) -> bool:
+    """In place, since the module's functions and its importers hold `fresh` too."""
+    kind: Any = type(fresh)
+    if isinstance(fresh, dict | set):
+        fresh.clear()
+        fresh.update(saved)
+    elif isinstance(fresh, list | deque | bytearray):
+        fresh.clear()
+        fresh.extend(saved)
+    elif kind.__module__ == "numpy":
+        is_same_size = hasattr(fresh, "shape") and (fresh.shape, fresh.dtype) == (saved.shape, saved.dtype)
+        if not (is_same_size and fresh.flags.writeable and fresh.flags.owndata):
+            return False
+        fresh[...] = saved
+    elif hasattr(fresh, "__setstate__") and hasattr(saved, "__getstate__"):
+        fresh.__setstate__(saved.__getstate__())
+        return True
+    elif not hasattr(fresh, "__dict__") or kind.__reduce__ is not object.__reduce__:
+        return False
+    if hasattr(fresh, "__dict__"):
+        vars(fresh).clear()
+        vars(fresh).update(vars(saved))
+    return True

@@ -1,0 +1,46 @@
+//! The project's modules in the kernel: they can be imported under any name, and are never stale.
+
+use super::*;
+
+#[test]
+fn the_projects_modules_win_an_import_and_the_preloaded_names_come_back() {
+    let stage = Stage::new();
+    lead(&stage, &[], &[]);
+    stage.exec("lead", "import tools, rlm.harness; from history import search; from prime_agent.runtime import list_children");
+    for file in ["tools.py", "history/__init__.py", "history/store.py", "skills/cooking.py", "mcp.py"] {
+        write(stage.work.join(file), "MINE = 1");
+    }
+    let imports = "import tools, history.store, skills.cooking, mcp; tools.MINE + history.store.MINE + skills.cooking.MINE + mcp.MINE";
+    assert_eq!(stage.exec("lead", imports), "4");
+    stage.exec("lead", "del tools, rlm");
+    assert_eq!(
+        stage.exec("lead", "callable(tools.call), callable(rlm), callable(skills.read)"),
+        "(True, True, True)"
+    );
+    assert!(stage.exec("lead", "help(rlm)").has("child.merge()").len() < 2_000);
+}
+
+#[test]
+fn an_edit_reaches_importers_instances_and_imported_names() {
+    let stage = Stage::new();
+    let shop = "RATE = 1\nDRY_RUN = False\nclass Cart:\n    def size(self): return 1\ndef price(): return 1\ndef old(): pass\n";
+    write(stage.work.join("shop.py"), shop);
+    write(stage.work.join("till.py"), "from shop import RATE\nTOTAL = RATE * 10\n");
+    lead(&stage, &[], &[]);
+    // The edit comes in the cell of the import, and keeps the file's size.
+    let first = "import shop, till; from shop import RATE as rate, price, Cart; cart, held, one = Cart(), [price], 1; shop.DRY_RUN = True
+edit('shop.py', '1', '2', replace_all=True); edit('shop.py', 'old', 'new')";
+    stage.exec("lead", first).has("matches replaced: 3").lacks("done");
+
+    let look = "rate, price(), held[0](), cart.size(), till.TOTAL, one, shop.DRY_RUN, hasattr(shop, 'old')";
+    stage
+        .exec("lead", look)
+        .has("(2, 2, 2, 2, 20, 1, True, False)")
+        .has("Reloaded after a change on disk: shop, till.");
+    write(stage.work.join("shop.py"), "def price(:");
+    stage.exec("lead", "price()").has("still has the old code of shop").has("SyntaxError");
+    write(stage.work.join("shop.py"), shop.replace('1', "3"));
+    stage.exec("lead", look).has("(3, 3, 3, 3, 30, 1, True, True)");
+    assert_eq!(stage.exec("lead", "!touch shop.py"), "");
+    assert_eq!(stage.exec("lead", "price()"), "3");
+}

@@ -1,0 +1,36 @@
+//! What must reach neither a model nor the journal.
+
+use super::*;
+
+#[test]
+fn every_secret_is_blanked_in_each_form_that_output_gives_it() {
+    let stage = Stage::new();
+    let variables = [
+        ("TRACKER_TOKEN", "made-up-0123456789"),
+        ("PGPASSWORD", "postgres"),
+        ("SHOP_URL", "mysql://me:hunter22@db/shop"),
+        ("SIGNING_KEY", "-----BEGIN KEY-----\nbWFkZSB1cCBmb3IgYSB0ZXN0\n-----END KEY-----"),
+        ("MAX_TOKENS", "4096"),
+    ];
+    let code = "import os; print(dict(os.environ), os.environ['SHOP_URL'].split(':')[2], 'postgres is a word')\n!env";
+    stage.model.script("lead", [cell(code)]);
+    let seen = stage.run_with(&variables, &["-p", "lead"]).ok();
+    seen.has("TRACKER_TOKEN=[key]").has("PGPASSWORD=[key]").has_once("postgres").has("MAX_TOKENS=4096");
+    stage.ok(&["shutdown"]);
+    for secret in ["made-up-0123456789", "hunter22", "bWFkZSB1cCBm"] {
+        seen.lacks(secret);
+        files_under(&stage.path).iter().for_each(|file| assert!(!read(file).contains(secret), "{file:?}"));
+    }
+}
+
+#[test]
+fn a_users_command_reaches_no_model_by_any_way() {
+    let stage = Stage::new();
+    stage.configure("[session]\nenable_snapshot = false");
+    lead(&stage, &[], &[]);
+    stage.exec("lead", "!echo private-words");
+    stage.ask("watcher");
+    stage.exec("watcher", "await agent_observe.recent_messages('lead')").lacks("private-words");
+    stage.end_node(Signal::KILL);
+    stage.ok(&["-p", "--resume", "lead", "more"]).has("a cell that the user ran").lacks("private-words");
+}

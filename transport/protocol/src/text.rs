@@ -1,0 +1,56 @@
+//! Turning the bytes of a user's file into text.
+
+use std::{borrow::Cow, fmt::Display};
+
+/// Text without its byte-order mark. Invalid bytes have become U+FFFD.
+#[derive(Debug)]
+pub struct Decoded<'a> {
+    pub text: Cow<'a, str>,
+    /// The encoding that it was read as, if some bytes were not valid in it.
+    invalid_as: Option<&'static str>,
+}
+
+/// Reads UTF-8, or the UTF-16 that a byte-order mark announces.
+pub fn decode(bytes: &[u8]) -> Decoded<'_> {
+    let (text, encoding, had_errors) = encoding_rs::UTF_8.decode(bytes);
+    Decoded { text, invalid_as: had_errors.then(|| encoding.name()) }
+}
+
+impl Decoded<'_> {
+    /// What to tell the user, if some of `file` could not be read.
+    pub fn warning(&self, file: impl Display) -> Option<String> {
+        let encoding = self.invalid_as?;
+        let line = self.text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
+        Some(format!(
+            "{file} is not valid {encoding}, first in line {line}, so those bytes read as \u{fffd}. Save it as UTF-8."
+        ))
+    }
+
+    /// The text with `\n` for every kind of line end.
+    pub fn with_plain_line_ends(&self) -> String {
+        self.text.replace("\r\n", "\n").replace('\r', "\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_chooses_the_encoding_and_is_dropped() {
+        let marked = "\u{feff}né 界";
+        let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [&little, &big, marked.as_bytes(), "né 界".as_bytes()] {
+            let decoded = decode(bytes);
+            assert_eq!((decoded.warning("f"), &*decoded.text), (None, "né 界"));
+        }
+    }
+
+    #[test]
+    fn invalid_bytes_get_a_warning_with_the_file_and_line() {
+        let decoded = decode(b"name\nZo\xeb");
+        assert_eq!(decoded.text, "name\nZo\u{fffd}");
+        assert!(decoded.warning("a.csv").unwrap().starts_with("a.csv is not valid UTF-8, first in line 2,"));
+    }
+}
