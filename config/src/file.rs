@@ -30,8 +30,13 @@ fn read_text(file: &Path) -> io::Result<String> {
     if metadata.len() > MAX_BYTES {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
-    // Invalid bytes become U+FFFD, which is harmless in a comment and refused in a value.
-    Ok(text::decode(&fs::read(file)?).with_plain_line_ends())
+    let bytes = fs::read(file)?;
+    let decoded = text::decode(&bytes);
+    // Other invalid bytes become U+FFFD, which is harmless in a comment and refused in a value.
+    match decoded.warning("it").filter(|_| decoded.text.contains('\0')) {
+        Some(fault) => Err(io::Error::other(fault)),
+        None => Ok(decoded.with_plain_line_ends()),
+    }
 }
 
 /// Keeps two changes at once from losing one. It makes the home if there is none.

@@ -78,7 +78,7 @@ fn a_cell_past_its_timeout_ends_even_if_it_ignores_the_interrupt() {
 }
 
 #[test]
-fn an_idle_agent_sleeps_and_wakes_unnoticed() {
+fn an_idle_agent_sleeps_and_is_told_when_it_wakes() {
     let stage = Stage::new();
     stage.configure("[repl]\nidle_seconds = 0.1");
     let set_up = "import os; pid = os.getpid(); twice = lambda n: 2 * n";
@@ -89,7 +89,7 @@ fn an_idle_agent_sleeps_and_wakes_unnoticed() {
     until("it has no actor", || !stage.ok(&["actors"]).contains("dozer"));
 
     assert_eq!(stage.ok(&["-p", "-c", "wake up"]), "42 False");
-    stage.model.last("dozer").heard().lacks("kernel");
+    stage.model.last("dozer").heard().has_once("Your kernel was replaced");
 }
 
 #[test]
@@ -108,8 +108,9 @@ fn a_kernel_with_a_live_subprocess_stays_awake() {
 }
 
 #[test]
-fn a_finished_child_gives_its_kernel_back_and_keeps_its_variables() {
+fn a_finished_child_that_sleeps_keeps_its_variables() {
     let stage = Stage::new();
+    stage.configure("[repl]\nmax_idle_kernels = 1");
     stage.model.script("lead", [cell("print(await (await rlm('temp', name='temp')).result())")]);
     stage.model.script("temp", [cell("import os; kept = 'still here'; os.getpid()")]);
 

@@ -216,13 +216,14 @@ fn a_server_follows_its_settings_and_gets_only_the_secrets_that_they_name() {
     set(json!({"SHOP_TOKEN": "${SHOP_TOKEN}"}));
     stage.run_with(&secrets, &["-p", "--name", "clerk", "clerk"]).ok();
     stage.exec("clerk", CALL);
-    let surroundings = || stage.exec("clerk", "print(await shop('surroundings'))");
-    surroundings().has("shop-sesame").has("'PATH'").lacks("OPENAI").lacks("X_TOKEN");
+    let surroundings =
+        || stage.exec("clerk", "print(str(await shop('surroundings')).replace('sesame', 'word'))");
+    surroundings().has("shop-word").has("'PATH'").lacks("OPENAI").lacks("X_TOKEN");
     stage.raised("clerk", "await shop('crash')").has("out of cheese [secret]");
 
     let first = server_pid(&stage);
     set(json!({"COLOUR": "${SHADE:-teal}"}));
-    surroundings().has("teal").lacks("shop-sesame");
+    surroundings().has("teal").lacks("shop-word");
     until_dead(first);
 
     let second = server_pid(&stage);

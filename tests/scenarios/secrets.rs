@@ -168,17 +168,19 @@ fn a_key_that_a_restart_lost_is_waited_for() {
 }
 
 #[test]
-fn a_secret_that_a_restart_lost_is_waited_for() {
+fn work_goes_on_without_a_secret_that_a_restart_lost_until_a_command_brings_it() {
     let stage = Stage::new();
     stage.ok(&["list"]);
-    stage.model.script("deploy", [gated("g"), cell("import os; os.environ['DEPLOY_TOKEN'][:5]")]);
+    stage.model.script("deploy", [gated("g"), cell("import os; os.environ.get('DEPLOY_TOKEN')")]);
     stage.run_with(&[SECRET], &["spawn", "--name", "deploy", "deploy"]).ok();
     stage.gates.reached("g");
 
     stage.end_node(Signal::KILL);
-    stage.until_hindered("deploy", SECRET.0);
+    stage.wait("deploy");
+    stage.model.last("deploy").heard().has("so they are unset: DEPLOY_TOKEN");
 
-    assert_eq!(stage.run_with(&[SECRET], &["wait", "deploy"]).ok(), "'token'");
+    stage.run_with(&[SECRET], &["list"]).ok();
+    assert_eq!(stage.exec("deploy", "os.environ['DEPLOY_TOKEN'][:5]"), "'token'");
 }
 
 #[test]

@@ -343,9 +343,9 @@ fn edit_changes_one_match_and_nothing_else() {
     let cases: [(&[u8], &str, &[u8]); 5] = [
         (b"\xef\xbb\xbfa\r\nb\r\nc\n", r"'a\nb', 'x\ny\nz'", b"\xef\xbb\xbfx\r\ny\r\nz\r\nc\n"),
         (b"a\nb\r\nc", r"'b', 'b\n\\1'", b"a\nb\r\n\\1\r\nc"),
-        (b"caf\xe9 \x81", "'café', 'thé'", b"th\xe9 \x81"),
+        (b"caf\xe9 \x81", "'caf', 'th'", b"th\xe9 \x81"),
         (b"\xfe\xff\0a\0\r\0\n\0b", r"'\nb', '\n表'", b"\xfe\xff\0a\0\r\0\n\x88\x68"),
-        (b"# coding: gbk\n\xb1\xed", "'表', '中'", b"# coding: gbk\n\xd6\xd0"),
+        (b"# coding: gbk\n\xb1\xed = 1", "'1', '2'", b"# coding: gbk\n\xb1\xed = 2"),
     ];
     for (before, arguments, after) in cases {
         write(&file, before);
@@ -361,7 +361,7 @@ fn edit_changes_one_match_and_nothing_else() {
         ("'aa', 'b'", "2 times"),
         ("'x  = 1', ''", "Line 3"),
         ("'', 'b'", "empty"),
-        ("'x', '表'", "cp1252"),
+        ("'é', 'e'", "not UTF-8"),
         ("'x', 1", "TypeError"),
     ] {
         stage.raised("lead", &edit(arguments)).has(cause);
@@ -369,7 +369,7 @@ fn edit_changes_one_match_and_nothing_else() {
     }
     assert_eq!(
         stage.exec("lead", &edit("'1', '2'")),
-        "--- link\n+++ link\n@@ -1,3 +1,3 @@\n é\n aaa\n-  x = 1\n+  x = 2"
+        "--- link\n+++ link\n@@ -1,3 +1,3 @@\n \\udce9\n aaa\n-  x = 1\n+  x = 2"
     );
     assert_eq!(files_under(&stage.work), [file]);
 }

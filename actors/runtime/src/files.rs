@@ -49,7 +49,7 @@ pub(crate) fn read_text(path: &Path, limit: usize) -> io::Result<TextFile> {
     if is_cut && text.ends_with('\u{fffd}') {
         text.pop();
     }
-    let warning = decoded.warning(path.display()).filter(|_| text.contains('\u{fffd}'));
+    let warning = decoded.warning(path.display()).filter(|_| text.contains(['\u{fffd}', '\0']));
     Ok(TextFile { text, is_cut, warning })
 }
 

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use crate::{Home, files, node::Shared};
 
-const BYTES: u64 = 2 << 20;
+const BYTES: u64 = 4 << 20;
 /// Enough for one order and the records that follow from it.
 const PORTION_BYTES: u64 = 512 << 10;
 const REFILL_AFTER: Duration = Duration::from_secs(10);
@@ -22,17 +22,19 @@ impl Reserve {
         Self { path: home.path().join("reserve"), released: Notify::new() }
     }
 
-    /// Gives a portion back to the disk.
-    pub(crate) async fn release(&self) {
+    /// Gives a portion back to the disk. Returns false if none is left.
+    pub(crate) async fn release(&self) -> bool {
         let path = self.path.clone();
         let release = files::blocking(move || {
             let file = files::private().open(path)?;
-            file.set_len(file.metadata()?.len().saturating_sub(PORTION_BYTES))
+            let held = file.metadata()?.len();
+            file.set_len(held.saturating_sub(PORTION_BYTES)).map(|()| held > 0)
         });
-        if let Err(error) = release.await {
-            tracing::warn!("cannot release the reserve of disk space: {error}");
-        }
+        let released = release
+            .await
+            .inspect_err(|error| tracing::warn!("cannot release the reserve of disk space: {error}"));
         self.released.notify_one();
+        released.unwrap_or(false)
     }
 }
 

@@ -81,14 +81,15 @@ fn a_relative_folder_starts_at_the_home() {
 
 #[test]
 fn files_load_however_they_were_saved() {
-    let encodings: [fn(&str) -> Vec<u8>; 6] = [
+    let encodings: [fn(&str) -> Vec<u8>; 5] = [
         |text| format!("\u{feff}{text}").into(),
         |text| text.replace('\n', "\r\n").into(),
         |text| text.replace('\n', "\r").into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ];
+    let unmarked: Vec<u8> = "[runtime]".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(load(unmarked, Vec::new(), &[]).unwrap_err().to_string().contains("no byte-order mark"));
     for encode in encodings {
         let settings = encode("{\n\"runtime\": {\"enable_snapshot\": false}}\n");
         let config = load(encode("[runtime] # é\nchild_model = 'модель'\n"), settings, &[]).unwrap();

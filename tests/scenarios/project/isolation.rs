@@ -11,6 +11,7 @@ fn no_variable_prompt_or_task_leads_into_the_original() {
     let stage = Stage::new();
     write(stage.work.join("AGENTS.md"), format!("Tests are in {}/tests.", stage.work.display()));
     stage.commit_work();
+    stage.configure("[runtime]\nmax_rlm_depth = 2");
     let (work, link) = (stage.work.to_str().unwrap(), stage.root.join("link"));
     symlink(work, &link).unwrap();
     let variables = [

@@ -26,7 +26,7 @@ fn every_secret_is_blanked_in_each_form_that_output_gives_it() {
 #[test]
 fn a_users_command_reaches_no_model_by_any_way() {
     let stage = Stage::new();
-    stage.configure("[session]\nenable_snapshot = false");
+    stage.configure("[repl]\npersistent = false");
     lead(&stage, &[], &[]);
     stage.exec("lead", "!echo private-words");
     stage.ask("watcher");

@@ -30,7 +30,7 @@ fn children_past_the_limit_start_in_order_as_others_finish() {
 fn a_spawn_is_refused_at_the_depth_limit_or_for_its_name_or_task() {
     let (mut scene, child) = Scene::with_child("a");
     let grandchild = scene.spawn(child, "b");
-    assert!(scene.agent(grandchild).profile().unwrap().system.ends_with("cannot spawn children."));
+    assert!(scene.agent(grandchild).profile().unwrap().system.contains("cannot spawn children."));
     let refused = [
         (grandchild, scene.plan("c"), RefusalKind::Limit),
         (ROOT, scene.plan("a"), RefusalKind::Usage),

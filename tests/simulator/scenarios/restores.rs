@@ -42,13 +42,13 @@ fn before_its_next_cell_the_model_learns_what_a_restore_lacks() {
     );
 
     let closed = "= This cell was interrupted: its node or kernel restarted while it ran. It may have had some or all of its effects, and is not run again.";
-    let note = "[notice from Troupe] Your kernel was replaced, and its variables restored. Its tasks and subprocesses are gone.
+    let note = "[notice from Troupe] Your kernel was replaced, and its variables restored. Its tasks and subprocesses are gone. Modules were imported afresh, so what you had set inside them is reset: attributes, patches, random seeds, options and open figures. Set those again before you rely on them.
 The folder is gone.
 These names are missing:
 - log: it is an open file
 These cells came after the last save. What they did to files stands; what they did to variables is lost:
 - `train()` (saved while it ran, so the variables show a part of its work)
-- `peek()` (run by the user)
+- a cell that the user ran
 - `deploy()`";
     scene.check(ROOT, &["> deploy()", closed, note]);
 }
@@ -136,8 +136,8 @@ fn a_stop_and_a_resume_in_one_step_restore_the_kernel_first() {
 }
 
 #[test]
-fn a_cell_written_before_a_loss_is_not_run() {
-    for (through_cell, runs) in [(1, true), (0, false)] {
+fn a_cell_written_for_a_kernel_that_was_replaced_is_not_run() {
+    for through_cell in [1, 0] {
         let mut scene = after_cells(&["x = 1"]);
         scene.kernel_live = false;
         scene.call(ROOT, &["print(x)"]);
@@ -145,7 +145,7 @@ fn a_cell_written_before_a_loss_is_not_run() {
         scene.kernel_live = true;
         scene.input(ROOT, Input::KernelStarted(Restored { through_cell, ..Restored::default() }));
         scene.input(ROOT, Input::KernelReady);
-        assert_eq!(matches!(scene.effects(ROOT)[..], [Effect::RunCell { .. }]), runs);
-        assert_eq!(scene.news(ROOT).concat().contains("not run"), !runs);
+        assert!(matches!(scene.effects(ROOT)[..], [Effect::Ask(_)]));
+        assert!(scene.news(ROOT).concat().contains("not run"));
     }
 }

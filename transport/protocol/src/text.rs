@@ -19,6 +19,11 @@ pub fn decode(bytes: &[u8]) -> Decoded<'_> {
 impl Decoded<'_> {
     /// What to tell the user, if some of `file` could not be read.
     pub fn warning(&self, file: impl Display) -> Option<String> {
+        if self.text.contains('\0') {
+            return Some(format!(
+                "{file} has NUL characters, as UTF-32 does, or UTF-16 with no byte-order mark. If it is text, save it as UTF-8."
+            ));
+        }
         let encoding = self.invalid_as?;
         let line = self.text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
         Some(format!(
@@ -52,5 +57,6 @@ mod tests {
         let decoded = decode(b"name\nZo\xeb");
         assert_eq!(decoded.text, "name\nZo\u{fffd}");
         assert!(decoded.warning("a.csv").unwrap().starts_with("a.csv is not valid UTF-8, first in line 2,"));
+        assert!(decode(b"a\0b\0").warning("a.csv").unwrap().starts_with("a.csv has NUL characters"));
     }
 }

@@ -35,7 +35,7 @@ pub use self::{
     send::{Recipient, check_message},
     takeover::{Takeover, Unreadable},
 };
-use crate::{Agent, Context, Decision, Effect, Event, Input, state::Phase};
+use crate::{Agent, Context, Decision, Effect, Event, Input, Limits, state::Phase};
 
 /// Takes any number of happenings, which then share one commit. A method that refuses changes nothing.
 pub struct Step<'a> {
@@ -55,6 +55,11 @@ impl Agent {
 impl Step<'_> {
     pub fn agent(&self) -> &Agent {
         self.agent
+    }
+
+    /// For when the step has given the agent a model, as its birth does.
+    pub fn set_limits(&mut self, limits: Limits) {
+        self.context.limits = limits;
     }
 
     pub fn input(&mut self, input: Input) {

@@ -139,7 +139,7 @@ async fn every_function_gives_its_answer() {
     ] {
         assert_eq!(serve(&stage, &kernel, code).await.0, expected, "{code}");
     }
-    assert_has(&stage.ok(&kernel, "help(rlm)").await, "unique among your children");
+    assert_has(&stage.ok(&kernel, "help(rlm.spawn)").await, "unique among your children");
     assert_has(&stage.ok(&kernel, "help(agent_message)").await, "follow_up");
 
     let (kernel, restored) = stage.crash(kernel).await;

@@ -117,7 +117,7 @@ async fn the_projects_modules_import_and_shadow_nothing() {
     }
     fs::write(stage.work("mine.py"), "value = 7").unwrap();
     let kernel = stage.kernel().await;
-    let code = "import json, rlm, fractions, mine\njson.dumps([mine.value, callable(rlm)])";
+    let code = "import json, fractions, mine\njson.dumps([mine.value, callable(rlm)])";
     assert_eq!(stage.ok(&kernel, code).await, "'[7, true]'");
 }
 

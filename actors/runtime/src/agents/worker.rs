@@ -222,7 +222,8 @@ impl Worker {
     /// Returns the inputs too, to give them again if the commit fails.
     fn decide(&mut self, jobs: Vec<Job>, now: Timestamp) -> (Decision, Vec<Input>, Vec<Answer>) {
         let current = self.node.settings.current();
-        let model = self.agent.profile().map(|profile| profile.spec.model.as_str());
+        let model_of = |agent: &Agent| agent.profile().map(|profile| profile.spec.model.clone());
+        let model = model_of(&self.agent);
         let session_root = current.config.runtime.session_dir.to_string_lossy();
         let servers = current.config.mcp_servers.iter();
         let mcp_servers: Vec<_> =
@@ -235,7 +236,7 @@ impl Worker {
             is_shutting_down: self.node.is_shutting_down(),
             session_root: &session_root,
             kernel_live: self.slot.kernel_usable(),
-            limits: settings::limits(&current.config, model),
+            limits: settings::limits(&current.config, model.as_deref()),
             mcp_servers: &mcp_servers,
         };
         let mut step = self.agent.step(context);
@@ -253,6 +254,9 @@ impl Worker {
                 Job::Until(waiter) => self.waiters.push(waiter),
             }
         }
+        if let Some(new) = model_of(step.agent()).filter(|new| Some(new) != model.as_ref()) {
+            step.set_limits(settings::limits(&current.config, Some(&new)));
+        }
         (step.finish(), inputs, answers)
     }
 
@@ -266,9 +270,15 @@ impl Worker {
                 let slots: Vec<Arc<Slot>> =
                     ended.iter().filter_map(|id| Some(self.node.agents.awake.get(id)?.clone())).collect();
                 join_all(slots.iter().map(|slot| kernel::interrupt_and_wait(slot))).await;
-                self.node.reserve.release().await;
-                self.unsaved = records;
-                self.commit(decision, flushing).await
+                // Other agents that are waiting for room may take a portion first.
+                while self.node.reserve.release().await {
+                    self.unsaved.clone_from(&records);
+                    match self.commit(decision, flushing).await {
+                        Err(JournalError::Full) => {}
+                        committed => return committed,
+                    }
+                }
+                Err(JournalError::Full)
             }
             (committed, _) => committed,
         }

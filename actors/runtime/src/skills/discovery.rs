@@ -163,6 +163,7 @@ impl Search {
         }
         let manifest = manifest::parse(text)?;
         let name = self.name(file, manifest.name)?;
+        troupe_protocol::text::decode(text).warning("it").iter().for_each(|warning| self.warn(file, warning));
         if let Some(first) = self.origins.get(&normal_name(&name)) {
             return Err(format!("the {name} from {} has precedence", first.display()));
         }
