@@ -11,13 +11,16 @@ from .snapshot.pickling import ValuePickler
 
 CONTEXT_BYTES = 1024 * 1024 * 1024
 
+# The variables whose values stay out of the file. The child fills them in from its own environment.
+secret_names: list[str] = []
+
 
 def write(value: object, session_dir: Path) -> Path:
     """Puts the value into `outgoing/`. Functions from cells take along the globals that they use."""
     path = session_dir / "outgoing" / f"{uuid.uuid4().hex}.pickle"
     path.parent.mkdir(exist_ok=True)
     try:
-        with store.Writer(path, secrets={}) as writer:
+        with store.Writer(path, store.secrets_named(secret_names)) as writer:
             ValuePickler(writer).dump({"context": value})
             writer.finish({})
         if (size := os.path.getsize(path)) > CONTEXT_BYTES:
@@ -36,8 +39,10 @@ def load(path: Path, format: str, namespace: dict[str, Any], careful: bool) -> l
         if format == "text":
             namespace["context"] = decode(path.read_bytes())
             return []
-        values, lost = loading.load(store.Stored(path), careful)
+        values, lost = loading.load(stored := store.Stored(path), careful)
         namespace.update(values)
+        if stored.unfilled:
+            return [f"`context` holds asterisks in place of {', '.join(sorted(stored.unfilled))}, a secret."]
     except (OSError, MemoryError, store.Unreadable) as error:
         lost = {"context": str(error) or type(error).__name__}
     return [f"The variable `context` could not be loaded: {reason}." for reason in lost.values()]

@@ -71,6 +71,7 @@ class Kernel:
             self._shell.compile_cell(0, source)
         asyncio.new_event_loop().close()
         RELOADER.install()
+        FOLDER.install()
         sys.argv = [""]
 
     def main(self, node: socket.socket) -> NoReturn:
@@ -98,7 +99,7 @@ class Kernel:
     def _start(self, start: Frame) -> Frame:
         cwd, session_dir = start["cwd"], Path(start["session_dir"])
         self._confinement = confinement = start["sandbox"]
-        self._copy = Copy(**start["copy"]) if start["copy"] else None
+        self._copy = Copy(**start["copy"], packages=start["packages"]) if start["copy"] else None
         if confinement:
             # First, while this is the only thread and nothing that a cell wrote has been loaded.
             try:
@@ -107,10 +108,12 @@ class Kernel:
                 return {"type": "not_ready", "reason": f"the sandbox cannot be enforced: {error}"}
             # With the node's own locks it could hold up every other kernel's saves.
             self._state_dir = session_dir / "locks"
+        if self._copy:
+            self._copy.relocate_venvs()
         if start["python"]:
             interpreter.become(start["python"])
         if start["packages"]:
-            PROJECT_PACKAGES.attach(start["packages"])
+            PROJECT_PACKAGES.attach(start["packages"], self._copy)
         if self._copy:
             self._copy.prune_import_path()
         self._set_environment(start)
@@ -166,6 +169,7 @@ class Kernel:
             variables = sandbox.environment(self._confinement, variables)
         changed = self._environment.apply(variables)
         values.forget_secrets()
+        context.secret_names = frame["secret_names"]
         if self._snapshots:
             self._snapshots.note_environment(changed, frame["secret_names"], self._environment.import_path)
 

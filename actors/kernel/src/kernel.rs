@@ -79,7 +79,7 @@ pub enum KernelEvent {
     /// To be met with [`Kernel::answer`].
     Call {
         id: u64,
-        call: HostCall,
+        call: Box<HostCall>,
     },
     /// Python has stopped waiting for that call.
     Cancelled {

@@ -296,7 +296,7 @@ impl Pump {
                 let is_for_a_server = call["method"] == "call_mcp_tool";
                 if is_for_a_server { &self.keys } else { &self.secrets }.blank_json(&mut call);
                 match serde_json::from_value(call) {
-                    Ok(call) => self.events.push_back(KernelEvent::Call { id, call }),
+                    Ok(call) => self.events.push_back(KernelEvent::Call { id, call: Box::new(call) }),
                     Err(error) => self.refuse(id, format!("the node cannot read this call: {error}")),
                 }
             }

@@ -9,7 +9,46 @@ const SECRET_PARTS: [&str; 8] =
 const SECRET_WORDS: [&str; 10] =
     ["KEY", "KEYS", "PASS", "PW", "PAT", "AUTH", "AUTHORIZATION", "COOKIE", "DSN", "JWT"];
 /// These name a place or a switch, whatever the rest of the name says.
-const HARMLESS_ENDINGS: [&str; 6] = ["_SOCK", "_FILE", "_PATH", "_DIR", "_HELPER", "_PARALLELISM"];
+const HARMLESS_ENDINGS: &[&str] = &[
+    "_SOCK",
+    "_FILE",
+    "_PATH",
+    "_DIR",
+    "_HELPER",
+    "_PARALLELISM",
+    "_MODULE",
+    "_CLASS",
+    "_BACKEND",
+    "_PROVIDER",
+    "_TYPE",
+    "_METHOD",
+    "_MODE",
+    "_ENABLED",
+    "HOTKEY",
+    "SORT_KEY",
+    "PARTITION_KEY",
+    "FOREIGN_KEY",
+    "CACHE_KEY",
+];
+/// Each is followed by a secret, in a connection string or a URL's query.
+const SECRET_FIELDS: [&str; 6] = ["password=", "passwd=", "pwd=", "token=", "secret=", "key="];
+/// Settings, and the passwords of development set-ups. Code and output are full of them.
+const COMMON_WORDS: &[&str] = &[
+    "disabled",
+    "required",
+    "optional",
+    "anonymous",
+    "internal",
+    "external",
+    "postgres",
+    "password",
+    "changeme",
+    "localhost",
+    "rabbitmq",
+    "keycloak",
+    "minioadmin",
+    "clickhouse",
+];
 const SECRET_PREFIXES: [&str; 11] = [
     "sk-",
     "sk_live_",
@@ -24,7 +63,7 @@ const SECRET_PREFIXES: [&str; 11] = [
     "-----BEGIN",
 ];
 
-const DISTINCTIVE_BYTES: usize = 12;
+const DISTINCTIVE_BYTES: usize = 8;
 /// For one of letters and digits.
 const DISTINCTIVE_MIXED_BYTES: usize = 7;
 
@@ -33,11 +72,11 @@ pub(crate) fn is_secret(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase().replace("TOKENIZER", "");
     let by_name = SECRET_PARTS.iter().any(|part| name.contains(part))
         || name.split('_').any(|word| SECRET_WORDS.contains(&word))
-        || (name.ends_with("KEY") && !name.ends_with("HOTKEY"))
+        || name.ends_with("KEY")
         || (name.ends_with("_PWD") && !value.starts_with('/'));
     let by_value = SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
         || has_password_in_url(value)
-        || has_password_field(value);
+        || secret_fields(value).next().is_some();
     by_value || (by_name && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)))
 }
 
@@ -55,24 +94,37 @@ pub(crate) fn appearances(name: &str, value: &str) -> Vec<Secret> {
     let password = url::Url::parse(value).ok().and_then(|url| url.password().map(str::to_owned));
     // A `repr` shows a key of several lines with its line ends escaped.
     let lines = value.lines().filter(|line| *line != value && !line.starts_with("-----"));
-    let parts = lines.chain(password.as_deref()).chain([value]).filter(|part| is_distinctive(part));
-    let labels =
-        [format!("{name}="), format!("{name}=\""), format!("'{name}': '"), format!("\"{name}\": \"")];
+    // As `repr`, JSON and a shell's `export -p` write it.
+    let doubled = value.replace('\\', r"\\");
+    let quoted = doubled.replace('"', "\\\"");
+    let escaped =
+        [doubled.replace('\'', r"\'"), quoted.replace('$', r"\$").replace('`', r"\`"), quoted, doubled];
+    let mut parts: Vec<&str> = lines.chain(password.as_deref()).chain(secret_fields(value)).collect();
+    parts.extend(escaped.iter().map(String::as_str).chain([value]));
+    parts.retain(|part| is_distinctive(part));
+    parts.dedup();
+    let labels = ["NAME=", "NAME=\"", "'NAME': '", "'NAME', '", "\"NAME\": \""]
+        .map(|label| label.replace("NAME", name));
     let labelled = labels.iter().filter(|_| !is_distinctive(value)).map(|label| Secret::after(label, value));
-    parts.map(|part| Secret::after("", part)).chain(labelled).collect()
+    parts.into_iter().map(|part| Secret::after("", part)).chain(labelled).collect()
 }
 
 /// Other text will not hold it by chance.
 fn is_distinctive(text: &str) -> bool {
     let is_mixed =
         text.contains(char::is_alphabetic) && text.contains(|letter: char| letter.is_ascii_digit());
-    text.len() >= DISTINCTIVE_BYTES || (is_mixed && text.len() >= DISTINCTIVE_MIXED_BYTES)
+    let is_word = COMMON_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text));
+    (text.len() >= DISTINCTIVE_BYTES && !is_word) || (is_mixed && text.len() >= DISTINCTIVE_MIXED_BYTES)
 }
 
-/// As in a connection string or a URL's query.
-fn has_password_field(value: &str) -> bool {
-    let value = value.to_ascii_lowercase();
-    ["password=", "passwd=", "pwd=", "token=", "secret=", "key="].iter().any(|field| value.contains(field))
+fn secret_fields(value: &str) -> impl Iterator<Item = &str> {
+    let lower = value.to_ascii_lowercase();
+    let starts =
+        SECRET_FIELDS.iter().flat_map(|field| lower.match_indices(field).map(|(at, _)| at + field.len()));
+    let starts: Vec<_> = starts.collect();
+    starts.into_iter().filter_map(|start| {
+        value[start..].trim_start_matches(['\'', '"']).split([' ', ';', '&', '\'', '"']).next()
+    })
 }
 
 fn has_password_in_url(value: &str) -> bool {
@@ -104,9 +156,11 @@ mod tests {
             ("SSH_AUTH_SOCK", "/run/agent"),
             ("GIT_AUTHOR_NAME", "x"),
             ("KEYBOARD", "us"),
+            ("SORT_KEY", "customer_name"),
+            ("AUTH_MODULE", "authentication"),
             ("INDEX_URL", "https://example.com/@scope"),
         ];
         assert_eq!(secret.map(|(name, value)| is_secret(name, value)), [true; 8]);
-        assert_eq!(harmless.map(|(name, value)| is_secret(name, value)), [false; 6]);
+        assert_eq!(harmless.map(|(name, value)| is_secret(name, value)), [false; 8]);
     }
 }

@@ -165,6 +165,19 @@ impl Worktree {
         self.view.write_patch(&base, &now, target)
     }
 
+    /// Writes the stashes and the commits on other branches, as `git am` takes them. Returns false if there
+    /// are none.
+    pub fn write_other_commits(&self, target: &mut File) -> Result<bool, Error> {
+        // This fails where there is no stash.
+        let stashes = self.own.run(&["rev-list", "--walk-reflogs", "refs/stash"]).bytes().unwrap_or_default();
+        let form = ["--format=email", "--patch", "--binary", "--diff-merges=first-parent", "--reverse"];
+        let plain = ["--no-ext-diff", "--no-textconv", "--no-color", "--no-show-signature", "--root"];
+        let commits = ["--ignore-missing", "--branches", "--tags", "--stdin", "--not", "HEAD", BASE];
+        let log = self.own.run(&[&["log"], &form[..], &plain, &commits].concat());
+        log.input(stashes).write_to(target, u64::MAX)?.success()?;
+        Ok(target.metadata().at(&self.own.path)?.len() > 0)
+    }
+
     /// The changes as a patch, with paths from the top. One past the limit ends with a line that says so.
     pub fn diff(&self) -> Result<String, Error> {
         let Changes { base, now, .. } = self.changes()?;

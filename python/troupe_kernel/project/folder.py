@@ -1,9 +1,11 @@
 """The kernel's working folder, which it follows by path and not by inode."""
 
+import functools
 import importlib
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 
 class Folder:
@@ -12,6 +14,18 @@ class Folder:
         self.start = ""
         self._path = ""
         self._inode = (0, 0)
+
+    def install(self) -> None:
+        """Notes each path as it is entered, since the same cell may go on to replace the folder."""
+        change = os.chdir
+
+        @functools.wraps(change)
+        def chdir(path: Any) -> None:
+            change(path)
+            with suppress(OSError):
+                self._path, self._inode = os.getcwd(), _inode(".")
+
+        os.chdir = chdir
 
     def enter(self, path: str) -> None:
         os.chdir(path)
@@ -23,9 +37,8 @@ class Folder:
         with suppress(OSError):
             if (inode := _inode(".")) != self._inode:
                 self._path, self._inode = os.getcwd(), inode
-            elif (inode := _inode(self._path)) != self._inode:
+            elif _inode(self._path) != self._inode:
                 os.chdir(self._path)
-                self._inode = inode
                 importlib.invalidate_caches()
                 return f"The working folder {self._path} was replaced, so this cell ran in the new one."
         return None

@@ -1,7 +1,7 @@
 """Runs kernels on a project's Python, with IPython borrowed from an environment of Troupe's.
 
-The template is the Python behind the project's virtual environment, started with `-S`. So it serves every such
-environment, and no code of a project runs outside a sandbox. Each kernel adds the packages for itself.
+The template is the Python behind the project's virtual environment, started with `-S`. So it serves every
+such environment, and no code of a project runs outside a sandbox. Each kernel adds the packages for itself.
 """
 
 import importlib

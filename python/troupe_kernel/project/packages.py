@@ -1,34 +1,31 @@
 """`%pip`: each project installs into a virtual environment of its own, layered over the kernel's Python."""
 
 import os
-import shutil
 import site
 import sys
-import tempfile
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
 from ..skills.install import INTERPRETER
-from . import interpreter
+from . import interpreter, layers
 from .environment import first_package_folder
-
-_SITE = f"lib/python{sys.version_info.major}.{sys.version_info.minor}{sys.abiflags}/site-packages"
-# Through it pip counts the kernel's packages as installed, and as outside its reach.
-_BASE_FILE = "zz-kernel.pth"
+from .isolation import Copy
 
 
 class ProjectPackages:
     def __init__(self) -> None:
         self._prefix: Path | None = None
-        self._base: list[str] = []
+        self._below: list[str] = []
 
-    def attach(self, folder: str) -> None:
-        self._prefix = Path(folder, f"{INTERPRETER}-{zlib.crc32(os.fsencode(sys.prefix)):08x}")
-        self._base = [entry for entry in sys.path if entry.endswith("-packages")]
-        sys.path.insert(first_package_folder(), str(self._prefix / _SITE))
-        self.refresh()
-        if not interpreter.borrowed:
+    def attach(self, folder: str, copy: Copy | None) -> None:
+        """A copy sees the project's packages, and installs into a further layer."""
+        name = f"{INTERPRETER}-{zlib.crc32(os.fsencode(sys.prefix)):08x}"
+        for parent in [Path(folder), *([copy.layers_folder] if copy else [])]:
+            self._prefix, self._below = parent / name, layers.package_folders()
+            sys.path.insert(first_package_folder(), str(self._prefix / layers.SITE))
+            self.refresh()
+        if not interpreter.borrowed or (copy and not copy.holds(sys.prefix)):
             # So that `{sys.executable} -m pip` means the same as `%pip`.
             with suppress(OSError):
                 sys.executable = self.python()
@@ -38,30 +35,14 @@ class ProjectPackages:
         if not self._prefix:
             return sys.executable
         if not self._prefix.exists():
-            self._create(self._prefix)
+            layers.create(self._prefix, self._below)
         return str(self._prefix / "bin/python")
 
     def refresh(self) -> None:
         """Takes up the `.pth` files that an install has left."""
         with suppress(OSError):
-            if self._prefix and os.listdir(self._prefix / _SITE) != [_BASE_FILE]:
-                site.addsitedir(str(self._prefix / _SITE))
-
-    def _create(self, prefix: Path) -> None:
-        import venv
-
-        prefix.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = tempfile.mkdtemp(prefix=".draft-", dir=prefix.parent)
-        try:
-            venv.create(draft, symlinks=True)
-            lines = (f"import site; site.addsitedir({entry!a})\n" for entry in self._base)
-            Path(draft, _SITE, _BASE_FILE).write_text("".join(lines))
-            os.rename(draft, prefix)
-        except OSError:
-            shutil.rmtree(draft, ignore_errors=True)
-            # Another kernel may have been quicker.
-            if not prefix.exists():
-                raise
+            if self._prefix and os.listdir(self._prefix / layers.SITE) != [layers.BASE_FILE]:
+                site.addsitedir(str(self._prefix / layers.SITE))
 
 
 PROJECT_PACKAGES = ProjectPackages()

@@ -6,9 +6,12 @@ import sys
 import sysconfig
 import zlib
 from collections import defaultdict
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import cache_from_source, resolve_name
 from pathlib import Path
@@ -16,10 +19,10 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ..signals import DRIVER_FOLDER
+from . import module_state
 
 _NOT_THE_PROJECT = (DRIVER_FOLDER, sysconfig.get_path("stdlib") + os.sep)
-_CONSTANTS = (bool, int, float, str, bytes, type(None))
-_NAMED_MODULES = 8
+_MOST_NAMED = 8
 _ABSENT = object()
 
 
@@ -29,22 +32,13 @@ class _Loaded:
     loader: SourceFileLoader
     stamp: tuple[int, ...]
     source: bytes
-    # Its attributes as its own code left them.
-    initial: dict[str, Any] = field(default_factory=dict)
+    initial: dict[str, module_state.Initial] = field(default_factory=dict)
     # Why the file as of `stamp` would not load.
     failure: str | None = None
 
     @cached_property
     def imports(self) -> set[str]:
-        names = set()
-        for node in ast.walk(ast.parse(self.source)):
-            if isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                with suppress(ImportError):
-                    base = resolve_name("." * node.level + (node.module or ""), self.module.__package__)
-                    names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
-        return names
+        return _imports(self.source, self.module)
 
 
 class Reloader:
@@ -69,9 +63,9 @@ class Reloader:
                     loaded = _Loaded(module, loader, _stamp(path), Path(path).read_bytes())
             execute(loader, module)
             if loaded:
-                loaded.initial = dict(vars(module))
                 self._loaded.pop(loader.name, None)
                 self._loaded[loader.name] = loaded
+                loaded.initial = module_state.note(vars(module), self._loaded)
 
         SourceFileLoader.exec_module = exec_module  # type: ignore[assignment, method-assign]
 
@@ -79,33 +73,82 @@ class Reloader:
         """Of the source that a module of the project was loaded from."""
         return zlib.crc32(self._loaded[module].source) if module in self._loaded else None
 
+    @property
+    def modules(self) -> Container[str]:
+        """Those of the project."""
+        return self._loaded
+
+    def saved(self) -> dict[str, Any]:
+        """What it knows of past cells, for a snapshot."""
+        imported = {name: sorted(names) for name, names in self._imported.items() if name in self._loaded}
+        return {"imported": imported, "assigned": sorted(self._assigned)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._assigned.update(saved.get("assigned", ()))
+        for module, names in saved.get("imported", {}).items():
+            self._imported[module].update((name, variable) for name, variable in names)
+            # Only a module that is loaded is watched, and a constant from it has not brought it back.
+            with suppress(BaseException):
+                import_module(module)
+
     def note_cell(self, tree: ast.Module) -> None:
         for node in ast.walk(tree):
-            if isinstance(node, ast.ImportFrom) and node.module:
-                self._imported[node.module] |= {(each.name, each.asname or each.name) for each in node.names}
-            elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-                self._assigned.add(node.attr)
+            match node:
+                case ast.Import(names=names):
+                    self._imported |= {
+                        each.name: self._imported[each.name] for each in names if "." in each.name
+                    }
+                case ast.ImportFrom(module=str(module), names=names):
+                    self._imported[module] |= {(each.name, each.asname or each.name) for each in names}
+                case (
+                    ast.Attribute(ctx=ast.Store(), attr=key)
+                    | ast.Subscript(ctx=ast.Store(), slice=ast.Constant(value=str(key)))
+                ):
+                    self._assigned.add(key)
 
     def reload_changed(self, namespace: dict[str, Any]) -> list[str]:
         """Also reloads the modules that import those. Returns notices for the model."""
+        self._loaded = {name: it for name, it in self._loaded.items() if sys.modules.get(name) is it.module}
+        changed = {name for name, loaded in self._loaded.items() if _has_changed(loaded)}
         reloaded: list[str] = []
-        notices = []
-        for name, loaded in list(self._loaded.items()):
-            if sys.modules.get(name) is not loaded.module:
-                del self._loaded[name]
-            elif _has_changed(loaded) or (reloaded and not loaded.imports.isdisjoint(reloaded)):
-                loaded.failure = self._reload(name, loaded, namespace)
+        reset: list[str] = []
+        for name in self._in_import_order(changed) if changed else ():
+            loaded = self._loaded[name]
+            if name in changed or (reloaded and (loaded.failure or not loaded.imports.isdisjoint(reloaded))):
+                loaded.failure = self._reload(name, loaded, namespace, reset)
                 reloaded += [] if loaded.failure else [name]
-            if loaded.failure:
-                notices.append(
-                    f"The kernel still has the old code of {name}. The new fails: {loaded.failure}"
-                )
+        notices = [
+            f"The kernel still has the old code of {name}. The new fails: {loaded.failure}"
+            for name, loaded in self._loaded.items()
+            if loaded.failure
+        ]
         if reloaded:
-            more = f" and {len(reloaded) - _NAMED_MODULES} more" if len(reloaded) > _NAMED_MODULES else ""
-            notices.append(f"Reloaded after a change on disk: {', '.join(reloaded[:_NAMED_MODULES])}{more}.")
+            notices.append(f"Reloaded after a change on disk: {_listed(reloaded)}.")
+        if reset:
+            notices.append(f"That reset what had changed in {_listed(list(dict.fromkeys(reset)))}.")
         return notices
 
-    def _reload(self, name: str, loaded: _Loaded, namespace: dict[str, Any]) -> str | None:
+    def _in_import_order(self, changed: set[str]) -> list[str]:
+        """An edit may add an import of a module that was loaded later, and that has changed too."""
+        order: dict[str, None] = {}
+        seen: set[str] = set()
+
+        def visit(name: str) -> None:
+            seen.add(name)
+            loaded = self._loaded[name]
+            if name in changed or loaded.failure:
+                with suppress(OSError, SyntaxError, ValueError):
+                    added = _imports(Path(loaded.loader.path).read_bytes(), loaded.module) - loaded.imports
+                    for other in sorted(added & self._loaded.keys() - seen):
+                        visit(other)
+            order[name] = None
+
+        for name in self._loaded:
+            if name not in seen:
+                visit(name)
+        return list(order)
+
+    def _reload(self, name: str, loaded: _Loaded, namespace: dict[str, Any], reset: list[str]) -> str | None:
         """Returns why it failed. The module is then as it was."""
         attributes = vars(loaded.module)
         old = dict(attributes)
@@ -121,12 +164,8 @@ class Reloader:
             attributes.clear()
             attributes.update(old)
             return f"{type(error).__name__}: {error}"
-        # A setting such as `billing.DRY_RUN = True` stands, unless the edit was to that very value.
-        for key in self._assigned & old.keys():
-            before, after = loaded.initial.get(key, _ABSENT), attributes.get(key, _ABSENT)
-            is_edited = type(before) in _CONSTANTS and type(after) in _CONSTANTS and before != after
-            if old[key] is not before and not is_edited:
-                attributes[key] = old[key]
+        own = {key: value for key, value in old.items() if type(value) is not ModuleType}
+        module_state.Carrier(self._loaded, self._assigned, reset).carry(name, loaded.initial, own, attributes)
         self._update_holders(name, old, attributes, namespace)
         return None
 
@@ -145,16 +184,47 @@ class Reloader:
                     # Some classes, such as enumerations, refuse a part of it.
                     with suppress(Exception):
                         update_generic(earlier, new[key])
+                if isinstance(new[key], type) and issubclass(new[key], Enum):
+                    _compare_by_name([*self._earlier[name, key], new[key]])
         namespace.update({key: replacements[id(v)] for key, v in namespace.items() if id(v) in replacements})
         imported = self._imported[name]
         for key, variable in imported | {
             (key, key) for key in old if ("*", "*") in imported and key[0] != "_"
         }:
-            if key in old and key in new and namespace.get(variable, _ABSENT) is old[key]:
+            if key in old and key in new and _is_same(namespace.get(variable, _ABSENT), old[key]):
                 namespace[variable] = new[key]
 
 
 RELOADER = Reloader()
+
+
+def _imports(source: bytes, module: ModuleType) -> set[str]:
+    names = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                base = resolve_name("." * node.level + (node.module or ""), module.__package__)
+                names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
+    return names
+
+
+def _compare_by_name(versions: list[Any]) -> None:
+    """Variables still hold members of an enumeration's earlier versions, and those compare by identity."""
+    for version in versions:
+        if not issubclass(version, int | str):
+            version.__eq__ = lambda one, other: type(other) in versions and one.name == other.name
+
+
+def _is_same(one: object, other: object) -> bool:
+    """A constant that a snapshot has brought back is equal, but another object."""
+    return one is other or (type(one) is type(other) and type(one) in module_state.CONSTANTS and one == other)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _stamp(path: str) -> tuple[int, ...]:

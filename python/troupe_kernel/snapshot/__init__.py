@@ -15,6 +15,7 @@ from typing import Any
 
 from .. import system
 from ..channel import start_thread
+from ..project.reloading import RELOADER
 from ..skills.dependencies import EXPOSED, ON_PATH
 from . import restore, saver, store
 from .small import is_small_and_plain
@@ -196,6 +197,7 @@ class Snapshots:
             "path_before": path[:first],
             "path_after": [entry for entry in path[first:] if entry not in self._first_path],
             "skills": list(EXPOSED),
+            "reloader": RELOADER.saved(),
             "environment_names": self._changed_environment(),
         }
         if time.monotonic() > self._fatal_until:

@@ -3,6 +3,7 @@
 The functions that rebuild them are named in stored files: never rename one.
 """
 
+import array as arrays
 import gc
 import mmap
 import os
@@ -37,7 +38,7 @@ class Views:
             return _proxy, (shown,)
         if kind is memoryview:
             return _reduce_memoryview(value)
-        if self._numpy and kind in (self._numpy.ndarray, self._numpy.memmap):
+        if self._numpy and issubclass(kind, self._numpy.ndarray):
             return self._reduce_array(value)
         if self._pandas and kind.__module__.startswith("pandas") and _copies_on_write(self._pandas):
             self._keep_apart(value)
@@ -47,12 +48,18 @@ class Views:
         numpy, root = self._numpy, array
         while isinstance(below := _below(root), numpy.ndarray):
             root = below
+        if not (_is_plain(array) and _is_plain(root)):
+            if type(array).__name__ == "MaskedArray" and _is_plain(root):
+                return _masked, (array.view(numpy.ndarray), array.mask, array.fill_value, array.hardmask)
+            if isinstance(below, mmap.mmap):
+                raise TypeError("this kind of array cannot be tied to its mapped file again; map it again")
+            return None
         if isinstance(below, mmap.mmap):
             if root is array:
                 return _reduce_mapping(array)
         elif id(array) in self._copies or not array.size or (array.dtype.hasobject and array.dtype != object):
             return None
-        elif root is array and type(below) is bytearray:
+        elif root is array and type(below) in (bytearray, arrays.array):
             root = numpy.frombuffer(below, "u1")
             return _view, (below, *_window(array, root))
         if not _in_memory_order(root).flags.c_contiguous:
@@ -85,6 +92,19 @@ def _copies_on_write(pandas: ModuleType) -> bool:
     return major >= 3 or (major == 2 and pandas.options.mode.copy_on_write is True)
 
 
+def _is_plain(array: object) -> bool:
+    """Other subclasses keep more than their elements."""
+    kind = type(array)
+    is_numpys = kind.__module__.partition(".")[0] == "numpy"
+    return is_numpys and kind.__name__ in ("ndarray", "memmap", "recarray", "matrix")
+
+
+def _masked(data: Any, mask: Any, fill_value: Any, hard_mask: bool) -> Any:
+    import numpy
+
+    return numpy.ma.MaskedArray(data, mask, copy=False, fill_value=fill_value, hard_mask=hard_mask)
+
+
 def _below(array: Any) -> Any:
     """What lends the array its memory. `as_strided` puts a helper object in between."""
     base = array.base
@@ -107,7 +127,7 @@ def _view(
 ) -> Any:
     import numpy
 
-    memory = root if type(root) is bytearray or root.flags.forc else _in_memory_order(root)
+    memory = root if not isinstance(root, numpy.ndarray) or root.flags.forc else _in_memory_order(root)
     view: Any = numpy.ndarray.__new__(kind, shape, dtype, memory, offset, strides)
     if kind is numpy.memmap and type(root) is numpy.memmap:
         # It takes the file's name and mode from there, and the mapping that `flush` needs.

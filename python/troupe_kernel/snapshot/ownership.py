@@ -7,11 +7,13 @@ import importlib
 import pickle
 import sys
 from collections import deque
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from ..project import module_state
 from ..project.reloading import RELOADER
 
 # They hold whatever the kernel last touched, not values of their own.
@@ -23,13 +25,15 @@ _NAMED = (type, ModuleType, FunctionType, BuiltinFunctionType)
 @dataclass
 class Owned:
     module: str
-    name: str
+    # An attribute, or the attributes and keys that lead to a part of one.
+    name: str | tuple[str, ...]
     value: object
 
 
 def index(namespace: dict[str, Any]) -> dict[int, Owned]:
     """By id, the attributes of modules that have an identity: those that can change, and sentinels."""
     found = {id(vars(sys)[name]): Owned("sys", name, vars(sys)[name]) for name in ("path", "modules")}
+    projects = []
     for name, module in list(sys.modules.items()):
         if not issubclass(type(module), ModuleType) or name.partition(".")[0] in _NOT_OWNERS:
             continue
@@ -38,11 +42,38 @@ def index(namespace: dict[str, Any]) -> dict[int, Owned]:
         if attributes is namespace or attributes.get("__name__") != name:
             continue
         for key, value in list(attributes.items()):
-            kind: Any = type(value)
-            has_identity = kind.__hash__ in (None, object.__hash__) and not issubclass(kind, _NAMED)
-            if has_identity and value is not None and not key.startswith("__") and id(value) not in found:
+            if _has_identity(value) and not key.startswith("__") and id(value) not in found:
                 found[id(value)] = Owned(name, key, value)
+        if name in RELOADER.modules:
+            projects.append((name, attributes))
+    for name, attributes in projects:
+        for path, value in _parts((), attributes):
+            if _has_identity(value) and id(value) not in found:
+                found[id(value)] = Owned(name, path, value)
     return found
+
+
+def _has_identity(value: object) -> bool:
+    kind: Any = type(value)
+    return kind.__hash__ in (None, object.__hash__) and not issubclass(kind, _NAMED) and value is not None
+
+
+def _parts(path: tuple[str, ...], holder: Mapping[Any, Any]) -> Iterator[tuple[tuple[str, ...], object]]:
+    """Such as `RATES["eu"]` and `Shop.items`."""
+    for key, value in list(holder.items()):
+        if type(key) is str and not key.startswith("__"):
+            # A class's methods and properties are not data.
+            if path and not hasattr(type(value), "__get__"):
+                yield (*path, key), value
+            if len(path) < module_state.DEPTH:
+                yield from _parts((*path, key), module_state.fields(value, RELOADER.modules))
+
+
+def _find(owner: object, name: str | tuple[str, ...]) -> Any:
+    """None if it is not there."""
+    for key in (name,) if isinstance(name, str) else name:
+        owner = dict.get(owner, key) if isinstance(owner, dict) else getattr(owner, key, None)
+    return owner
 
 
 def reduce(owned: Owned, with_contents: bool) -> Any:
@@ -51,20 +82,20 @@ def reduce(owned: Owned, with_contents: bool) -> Any:
     return _look_up, (owned.module, owned.name, type(owned.value).__qualname__)
 
 
-def _look_up(module: str, name: str, kind: str) -> object:
-    found = getattr(importlib.import_module(module), name)
+def _look_up(module: str, name: str | tuple[str, ...], kind: str) -> object:
+    found = _find(importlib.import_module(module), name)
     if type(found).__qualname__ != kind:
         raise TypeError(f"it cannot be saved, and {module}.{name} is no longer a {kind}")
     return found
 
 
-def _give_back(module: str, name: str, digest: int | None, saved: Any) -> object:
+def _give_back(module: str, name: str | tuple[str, ...], digest: int | None, saved: Any) -> object:
     """Returns the module's own object with the saved contents, or else makes `saved` the module's."""
     try:
         owner = importlib.import_module(module)
     except Exception:
         return saved
-    fresh = getattr(owner, name, None)
+    fresh = _find(owner, name)
     if type(fresh) is type(saved) and (fresh is saved or _are_alike(fresh, saved)):
         return fresh
     # Old contents must not hide an edit to the module.
@@ -72,7 +103,8 @@ def _give_back(module: str, name: str, digest: int | None, saved: Any) -> object
         return saved
     if type(fresh) is type(saved) and _refill(fresh, saved):
         return fresh
-    setattr(owner, name, saved)
+    if isinstance(name, str):
+        setattr(owner, name, saved)
     return saved
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..project.reloading import RELOADER
 from ..skills import dependencies
 from . import loading, store
 from .saver import open_lock
@@ -62,6 +63,7 @@ def _apply(stored: store.Stored, namespace: dict[str, Any], way: str, restored: 
     # First, because the modules of the values may only be found from there.
     restored.remarks += _apply_folders(details)
     restored.remarks += dependencies.restore(details.get("skills", []))
+    RELOADER.restore(details.get("reloader", {}))
     try:
         if way == "skip":
             raise store.Unreadable("loading the snapshot killed the kernel")

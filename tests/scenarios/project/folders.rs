@@ -82,3 +82,12 @@ fn continuing_brings_the_shells_environment_to_the_same_kernel() {
     );
     assert_eq!((&*seen, stage.kernel_pid("lead")), ("('found', [None, '/new', 'kept'])", kernel));
 }
+
+#[test]
+fn a_folder_that_one_cell_enters_and_replaces_is_entered_again() {
+    let stage = Stage::new();
+    write(stage.work.join("build/x"), "old");
+    lead(&stage, &[], &[]);
+    stage.exec("lead", "%cd -q build\n!cd ..; mv build aside; mkdir build; echo new > build/x");
+    stage.exec("lead", "!cat x").has("new").has("was replaced");
+}

@@ -103,3 +103,39 @@ fn a_child_placed_anywhere_has_a_worktree_and_its_notice_names_its_files() {
     assert!(!stage.work.join("made.txt").exists());
     assert_eq!(stage.exec("lead", "await (await rlm.list_subagents())[0].merge()"), "['made.txt']");
 }
+
+#[test]
+fn what_a_copy_installs_stays_out_of_the_users_environment_and_the_parents() {
+    let stage = Stage::new();
+    let venv = stage.root.join("elsewhere");
+    write(make_venv(&stage, &venv).join("library.py"), "");
+    // It stands in for pip, which installs wherever its first line points.
+    let install = "import library, sysconfig; open(sysconfig.get_path('purelib') + '/mine.py', 'w')";
+    write(venv.join("bin/put"), format!("#!{}/bin/python\n{install}\n", venv.display()));
+    Process::run(stage.program("chmod").arg("+x").arg(venv.join("bin/put"))).ok();
+    lead(&stage, &[("PATH", &path_with(&venv)), ("VIRTUAL_ENV", venv.to_str().unwrap())], &[]);
+    let look = "import sys\n!python -c 'import mine' && {sys.executable} -c 'import mine'; {sys.executable} -c 'import mine' && echo found";
+    let code =
+        format!("import sys\n!put; {{sys.executable}} -c \"{}\"\n{look}", install.replace("library, ", ""));
+    assert_eq!(child_prints(&stage, "kid", WORKTREE, &code), "found");
+    stage.exec("lead", look).has_times("No module named 'mine'", 2);
+}
+
+#[test]
+fn a_virtual_environment_that_is_carried_along_runs_the_copy() {
+    let stage = Stage::new();
+    for (name, text) in
+        [(".gitignore", ".venv"), (".worktreeinclude", ".venv"), ("src/shop.py", "print('parent')")]
+    {
+        write(stage.work.join(name), text);
+    }
+    write(
+        make_venv(&stage, &stage.work.join(".venv")).join("shop.pth"),
+        format!("{}/src", stage.work.display()),
+    );
+    lead(&stage, &[], &[]);
+    let code =
+        "!echo 'print(1)' > src/shop.py; . .venv/bin/activate; command -v python; python -I -c 'import shop'";
+    let seen = child_prints(&stage, "kid", WORKTREE, code);
+    assert_eq!(seen, format!("{}/workspace/.venv/bin/python\n1", stage.session_dir("kid").display()));
+}

@@ -44,3 +44,41 @@ edit('shop.py', '1', '2', replace_all=True); edit('shop.py', 'old', 'new')";
     assert_eq!(stage.exec("lead", "!touch shop.py"), "");
     assert_eq!(stage.exec("lead", "price()"), "3");
 }
+
+#[test]
+fn a_reload_keeps_settings_and_names_what_it_resets() {
+    let stage = Stage::new();
+    let billing = "import enum, util
+DRY, CONFIG, CACHE, total = False, {'dry': False}, {}, None
+class Mode(enum.Enum): LIVE = 1
+class Client: dry = False
+client = Client()
+def configure():
+    global DRY, total
+    DRY, CACHE[1], total = True, 'old', 'old'
+";
+    write(stage.work.join("billing.py"), billing);
+    write(stage.work.join("util.py"), "");
+    lead(&stage, &[], &[]);
+    let set = "import billing as b; b.configure(); b.CONFIG.update(dry=True); b.Client.dry = 1; b.client.dry = 2; kept = [b.Mode.LIVE]";
+    stage.exec("lead", set);
+    write(stage.work.join("util.py"), "# edited");
+    stage
+        .exec("lead", "b.DRY, b.CONFIG, b.Client.dry, b.client.dry, kept[0] == b.Mode.LIVE, b.CACHE, b.total")
+        .has("(True, {'dry': True}, 1, 2, True, {}, None)")
+        .has("reset what had changed in billing.CACHE, billing.total.");
+}
+
+#[test]
+fn an_edit_of_two_files_reaches_names_that_a_snapshot_brought_back() {
+    let stage = Stage::new();
+    write(stage.work.join("first.py"), "PRICE = 1000");
+    write(stage.work.join("second.py"), "TABLE = {'eu': {}}");
+    lead(&stage, &[], &[]);
+    stage.exec("lead", "from first import PRICE; import second; eu = second.TABLE['eu']");
+    stage.ok(&["restart"]);
+    assert_eq!(stage.exec("lead", "eu is second.TABLE['eu']"), "True");
+    write(stage.work.join("first.py"), "from second import BASE\nPRICE = BASE");
+    write(stage.work.join("second.py"), "BASE = 2000");
+    stage.exec("lead", "PRICE").has("2000").lacks("old code");
+}

@@ -67,6 +67,21 @@ fn a_deleted_agent_leaves_a_patch_that_applies() {
 }
 
 #[test]
+fn a_deleted_agent_leaves_its_stashes_and_other_branches() {
+    let stage = Stage::new();
+    write(stage.work.join("a.txt"), "old\n");
+    stage.commit_work();
+    lead(&stage, &[], &[]);
+    let code = "%%bash
+git switch -qc fix; echo branch > a.txt; git commit -qam fix; git switch -q work
+for word in first second; do echo $word > a.txt; echo new-$word > b.txt; git stash -qu; done";
+    child_prints(&stage, "kid", "workspace='worktree'", code);
+    stage.exec("lead", "await rlm.delete_subagent(child);").has("stashes and other branches of kid");
+    let kept = files_under(stage.path.join("unmerged"));
+    read(&kept[0]).has("+branch").has("+first").has("+second").has("+new-first").lacks("+old");
+}
+
+#[test]
 fn a_shutdown_keeps_schedules_and_a_stop_names_what_it_cancels() {
     let stage = Stage::new();
     lead(&stage, &[], &[]);

@@ -11,13 +11,22 @@ fn every_secret_is_blanked_in_each_form_that_output_gives_it() {
         ("SHOP_URL", "mysql://me:hunter22@db/shop"),
         ("SIGNING_KEY", "-----BEGIN KEY-----\nbWFkZSB1cCBmb3IgYSB0ZXN0\n-----END KEY-----"),
         ("MAX_TOKENS", "4096"),
+        ("DB_PASSWORD", "correcthors"),
+        ("DB_CONN", "host=db password=opensesame user=me"),
+        ("ODD_TOKEN", r#"a\b"c'quotable"#),
     ];
-    let code = "import os; print(dict(os.environ), os.environ['SHOP_URL'].split(':')[2], 'postgres is a word')\n!env";
+    let code =
+        "import os; print(dict(os.environ), os.environ['SHOP_URL'].split(':')[2], 'postgres is a word')
+print(list(os.environ.items()), os.environ['DB_CONN'].split())
+await (await rlm('kid', context=os.environ['TRACKER_TOKEN'])).result()
+!env; export -p; printenv DB_PASSWORD";
+    stage.model.script("kid", [say("done")]);
     stage.model.script("lead", [cell(code)]);
     let seen = stage.run_with(&variables, &["-p", "lead"]).ok();
     seen.has("TRACKER_TOKEN=[key]").has("PGPASSWORD=[key]").has_once("postgres").has("MAX_TOKENS=4096");
     stage.ok(&["shutdown"]);
-    for secret in ["made-up-0123456789", "hunter22", "bWFkZSB1cCBm"] {
+    for secret in ["made-up-0123456789", "hunter22", "bWFkZSB1cCBm", "correcthors", "opensesame", "quotable"]
+    {
         seen.lacks(secret);
         files_under(&stage.path).iter().for_each(|file| assert!(!read(file).contains(secret), "{file:?}"));
     }
@@ -29,6 +38,9 @@ fn a_users_command_reaches_no_model_by_any_way() {
     stage.configure("[repl]\npersistent = false");
     lead(&stage, &[], &[]);
     stage.exec("lead", "!echo private-words");
+    let late = "%%bash --no-late-output\n(until [ -e go ]; do sleep 0.02; done; echo private-words; touch said) &\necho early";
+    assert_eq!(stage.exec("lead", late), "early");
+    assert_eq!(stage.exec("lead", "!touch go; until [ -e said ]; do sleep 0.02; done"), "");
     stage.ask("watcher");
     stage.exec("watcher", "await agent_observe.recent_messages('lead')").lacks("private-words");
     stage.end_node(Signal::KILL);

@@ -82,7 +82,7 @@ async fn serve(stage: &Stage, kernel: &Kernel, code: &str) -> (String, Vec<HostC
         match next(kernel).await {
             KernelEvent::Call { id, call } => {
                 kernel.answer(id, answer(&call));
-                calls.push(call);
+                calls.push(*call);
             }
             KernelEvent::Finished(result) => {
                 // From Python 3.14, pickle adds notes below an error.
@@ -97,7 +97,7 @@ async fn serve(stage: &Stage, kernel: &Kernel, code: &str) -> (String, Vec<HostC
 
 async fn next_call(kernel: &Kernel) -> (u64, HostCall) {
     match next(kernel).await {
-        KernelEvent::Call { id, call } => (id, call),
+        KernelEvent::Call { id, call } => (id, *call),
         other => panic!("{other:?}"),
     }
 }
@@ -213,7 +213,7 @@ async fn the_node_hears_when_python_stops_waiting() {
     kernel.run(stage.cell("await rlm.collect(['a'], timeout=0.01)"));
     loop {
         match next(&kernel).await {
-            KernelEvent::Call { id, call: HostCall::TakeOutcomes { .. } } => {
+            KernelEvent::Call { id, call } if matches!(*call, HostCall::TakeOutcomes { .. }) => {
                 kernel.answer(id, Ok(Value::Null))
             }
             KernelEvent::Finished(result) => break assert_has(&result.output, "TimeoutError: still at work"),

@@ -203,7 +203,7 @@ pub(super) async fn serve(
                 let (cancel, registration) = AbortHandle::new_pair();
                 cancels.insert(id, cancel);
                 calls.push(
-                    Abortable::new(host::answer(&node, &caller, call), registration)
+                    Abortable::new(host::answer(&node, &caller, *call), registration)
                         .map(move |answer| (id, answer)),
                 );
             }

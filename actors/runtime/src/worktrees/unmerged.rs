@@ -20,6 +20,32 @@ use crate::{files, moves::LEFT_BEHIND, node::Shared, sandbox};
 /// Of a name in a file's, which may have 255 bytes in all.
 const NAME_CHARS: usize = 48;
 
+#[derive(Clone, Copy)]
+enum Part {
+    Files,
+    OtherCommits,
+}
+
+impl Part {
+    fn ending(self) -> &'static str {
+        match self {
+            Self::Files => ".patch",
+            Self::OtherCommits => ".mbox",
+        }
+    }
+
+    fn sentence(self, node: &Shared, name: &str, kept: &Path) -> String {
+        match self {
+            Self::Files => sentence(node, name, kept) + "; `git apply` takes them",
+            Self::OtherCommits => format!(
+                "the stashes and other branches of {name} are kept in {} on node {}; `git am` takes them",
+                kept.display(),
+                node.name
+            ),
+        }
+    }
+}
+
 /// Returns a sentence for the user, if there was anything to keep. It can be called again after a crash.
 pub(crate) async fn keep(node: &Arc<Shared>, profile: &Profile) -> Option<String> {
     let (spec, top) = (&profile.spec, profile.workspace_top()?.to_owned());
@@ -27,9 +53,13 @@ pub(crate) async fn keep(node: &Arc<Shared>, profile: &Profile) -> Option<String
     if matches!(spec.workspace, Workspace::Folder(_)) && !top.with_file_name(LEFT_BEHIND).exists() {
         return None;
     }
-    let patch = place(node, &spec.name, spec.id, ".patch");
-    match write_patch(node, profile, top.clone(), patch.clone()).await {
-        Ok(is_kept) => is_kept.then(|| sentence(node, &spec.name, &patch) + "; `git apply` takes them"),
+    let write = async |part: Part| {
+        let file = place(node, &spec.name, spec.id, part.ending());
+        let is_kept = write_patch(node, profile, part, top.clone(), file.clone()).await?;
+        Ok::<_, Refusal>(is_kept.then(|| part.sentence(node, &spec.name, &file)))
+    };
+    match async { Ok::<_, Refusal>([write(Part::Files).await?, write(Part::OtherCommits).await?]) }.await {
+        Ok(kept) => kept.into_iter().flatten().reduce(|first, second| format!("{first}; {second}")),
         Err(refusal) => {
             tracing::warn!("cannot write the unmerged changes of {} as a patch: {refusal}", spec.name);
             keep_whole(node, &spec.name, spec.id, top).await
@@ -75,6 +105,7 @@ pub(crate) async fn await_deletion(node: &Shared, agents: &[AgentId]) -> Deletio
 async fn write_patch(
     node: &Arc<Shared>,
     profile: &Profile,
+    part: Part,
     top: PathBuf,
     patch: PathBuf,
 ) -> Result<bool, Refusal> {
@@ -87,9 +118,12 @@ async fn write_patch(
     let mut draft = files::blocking(move || NamedTempFile::new_in(home)).await.map_err(unwritable)?;
     let fence = sandbox::of(node, profile).await?;
     let written = node.worktrees.run_within(fence, Stores::Written, move |depot, git| {
-        let has_changes = match Worktree::exists(&top) {
-            true => Worktree::open_in(depot, git, &top)?.write_patch(draft.as_file_mut())?,
-            false => Project::around(depot, git, &top)?.write_patch(draft.as_file_mut())?,
+        let file = draft.as_file_mut();
+        let has_changes = match (part, Worktree::exists(&top)) {
+            (Part::Files, true) => Worktree::open_in(depot, git, &top)?.write_patch(file)?,
+            (Part::Files, false) => Project::around(depot, git, &top)?.write_patch(file)?,
+            (Part::OtherCommits, true) => Worktree::open_in(depot, git, &top)?.write_other_commits(file)?,
+            (Part::OtherCommits, false) => false,
         };
         Ok((has_changes, draft))
     });

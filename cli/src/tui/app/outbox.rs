@@ -150,7 +150,8 @@ impl App {
                     Request::Resume { agent: agent.to_string(), cwd: self.draft.cwd.clone() }
                 }
                 (Some(agent), Errand::Shell(line)) => {
-                    self.effects.push(Effect::Exec { agent, code: format!("%%bash\n{line}") });
+                    self.effects
+                        .push(Effect::Exec { agent, code: format!("%%bash --no-late-output\n{line}") });
                     (self.is_blank, self.shells) = (false, self.shells + 1);
                     self.outbox.pop_front();
                     continue;
