@@ -10,7 +10,8 @@ RULE = "=" * 100
 INTRODUCTION = """\
 The troupe binary holds the crates listed here, unchanged. The source of each is published in Rust's package
 registry under that name and version. It also holds Rust's standard library (MIT OR Apache-2.0) and SQLite
-(public domain).
+(public domain). Its table of models is drawn from the npm package @earendil-works/pi-ai and from models.dev
+(both MIT).
 
 The crates' licence files follow the list, each text once. For a crate that ships none, the list names its
 authors, and the terms are the standard text of its licence.

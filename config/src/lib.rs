@@ -3,15 +3,17 @@
 //! It writes nothing but logins and MCP servers, and never looks at this process's own environment: the caller
 //! passes the one that counts. Whether a provider answers, or its key is good, is not checked here.
 
-mod catalog;
+mod catalogue;
 mod document;
 mod error;
 mod extensions;
 mod file;
 mod logins;
 mod mcp;
+mod oauth;
 mod presets;
 mod provider;
+mod provider_set;
 mod recovery;
 mod sections;
 mod telemetry;
@@ -25,19 +27,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use troupe_protocol::environment::Environment;
+use troupe_protocol::{conversation::Cost, environment::Environment};
 
-use crate::{catalog::Catalog, document::Document};
 pub use crate::{
+    catalogue::KnownModel,
     error::ConfigError,
     extensions::Refine,
-    logins::Login,
+    logins::{HeldLogin, Login},
     mcp::{McpServer, McpTransport, Template},
     provider::{APIS, ModelChoice, Provider},
     recovery::{Breaker, Degrade, FaultClass, Faults, LlmFallback, ToolRule},
     sections::{ChildResultMode, Children, Cluster, Harness, Repl, ResumeStrategy, Retry, Runtime, Session},
     telemetry::{LogLevel, Telemetry},
 };
+use crate::{document::Document, provider_set::ProviderSet};
 
 const CONFIG_FILE: &str = "config.toml";
 const SETTINGS_FILE: &str = "settings.json";
@@ -96,11 +99,13 @@ pub struct Config {
     pub session: Session,
     pub children: Children,
     pub cluster: Cluster,
+    /// For all the requests that this node sends in one local day.
+    pub max_cost_per_day: Option<Cost>,
     pub refine: Refine,
     /// Folders of skills, beside the usual ones.
     pub skills: Vec<PathBuf>,
     pub mcp_servers: BTreeMap<String, McpServer>,
-    catalog: Catalog,
+    set: ProviderSet,
 }
 
 impl Config {
@@ -119,7 +124,7 @@ impl Config {
         let mut settings = Document::json(home.join(SETTINGS_FILE), &sources.settings)?;
         let unread = sources.logins.as_ref().err().map(|problem| format!("no login is used: {problem}"));
         Ok(Self {
-            catalog: Catalog::read(&mut config, sources.logins.clone().unwrap_or_default(), environment)?,
+            set: ProviderSet::read(&mut config, sources.logins.clone().unwrap_or_default(), environment)?,
             runtime: Runtime::read(&mut config, home, environment)?,
             repl: Repl::read(&mut config)?,
             harness: Harness::read(&mut config)?,
@@ -132,6 +137,7 @@ impl Config {
             session: Session::read(&mut settings)?,
             children: Children::read(&mut settings)?,
             cluster: Cluster::read(&mut config)?,
+            max_cost_per_day: config.section(&["limits"]).get("max_cost_per_day", values::cost)?,
             refine: Refine::read(&mut config, &mut settings, home, environment)?,
             skills: extensions::skill_folders(&mut settings, home, environment)?,
             mcp_servers: McpServer::read_all(&mut settings, home, environment)?,
@@ -141,20 +147,23 @@ impl Config {
 
     /// Those that are configured, logged in to or found in the environment, the default one first.
     pub fn providers(&self) -> impl Iterator<Item = &Provider> {
-        self.catalog.providers.iter()
+        self.set.providers.iter()
     }
 
     pub fn provider(&self, name: &str) -> Option<&Provider> {
-        self.catalog.find(name)
+        self.set.find(name)
     }
 
     pub fn default_provider(&self) -> Option<&Provider> {
-        self.catalog.default_provider()
+        self.set.default_provider()
     }
 
     /// Every key from `troupe login`, in use or not.
     pub fn stored_keys(&self) -> impl Iterator<Item = &str> {
-        self.catalog.logins.iter().filter_map(|login| login.key.as_deref())
+        let logins = self.set.logins.iter();
+        let refresh_tokens =
+            logins.clone().filter_map(|login| login.grant.as_ref()?.refresh_token.as_deref());
+        logins.filter_map(|login| login.key.as_deref()).chain(refresh_tokens)
     }
 
     /// Resolves `provider/id`, a bare id of the default provider, `provider/` for that provider's own
@@ -162,23 +171,28 @@ impl Config {
     ///
     /// Ids may contain `/`, so only the name of a known provider counts as a prefix.
     pub fn model(&self, name: Option<&str>) -> Result<ModelChoice, ConfigError> {
-        self.catalog.model(name)
+        self.set.model(name)
     }
 
     /// The provider that [`Self::model`] would take, even if it has no model of its own.
     pub fn provider_of(&self, name: Option<&str>) -> Result<&Provider, ConfigError> {
-        self.catalog.split(name).map(|(provider, _)| provider)
+        self.set.split(name).map(|(provider, _)| provider)
     }
 
     /// The variables whose values a node takes from each client: the providers' keys, and those that MCP
-    /// servers name.
+    /// servers and headers name.
     pub fn wanted_variables(&self) -> Vec<String> {
         let named = self.mcp_servers.values().flat_map(|server| server.transport.variables());
-        named.map(str::to_owned).chain(self.key_variables()).collect()
+        let headers = self.providers().flat_map(|provider| provider.headers.values());
+        named
+            .chain(headers.flat_map(Template::variables))
+            .map(str::to_owned)
+            .chain(self.key_variables())
+            .collect()
     }
 
     /// Every environment variable that may hold a provider's key, sorted.
     pub fn key_variables(&self) -> Vec<String> {
-        self.catalog.key_variables()
+        self.set.key_variables()
     }
 }

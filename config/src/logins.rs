@@ -1,11 +1,16 @@
 //! `credentials.json`: the one file that holds keys.
 
-use std::{fmt, fs::File, io, path::Path};
+use std::{
+    fmt,
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
-use troupe_protocol::{environment::Environment, models::Api};
+use troupe_protocol::{environment::Environment, models::Api, oauth::Grant};
 
-use crate::{Config, ConfigError, Provider, Sources, file, presets, values};
+use crate::{Config, ConfigError, Provider, Sources, file, oauth, presets, values};
 
 const FILE: &str = "credentials.json";
 const VERSION: u64 = 1;
@@ -17,6 +22,8 @@ pub struct Login {
     pub provider: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base_url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,6 +49,14 @@ impl Login {
     pub const MAX_KEY_BYTES: usize = 8192;
     /// The provider of a login that gives an address and no name.
     pub const UNNAMED: &str = "gateway";
+
+    /// It needs no address either, and is signed in to through a browser.
+    pub const CHATGPT: &str = oauth::CHATGPT;
+
+    /// Without what pasting adds around it, or what is wrong with it.
+    pub fn checked_key(text: &str) -> Result<String, String> {
+        key(text)
+    }
 
     /// The providers that need no address.
     pub fn presets() -> impl Iterator<Item = &'static str> {
@@ -88,8 +103,17 @@ impl Login {
         {
             preset.name.clone_into(&mut login.provider);
         }
+        if login.provider == oauth::CHATGPT && login.base_url.is_none() {
+            (login.base_url, login.api) = (Some(oauth::OPENAI_API.to_owned()), Some(Api::OpenaiResponses));
+            let known = logins.iter().any(|old| old.provider == login.provider);
+            login.model = login.model.or((!known).then(|| presets::OPENAI_MODEL.to_owned()));
+        }
         if let Some(index) = logins.iter().position(|old| old.provider == login.provider) {
             let old = logins.remove(index);
+            // A new sign-in goes on with the client that the last one registered.
+            if login.key.is_none() && old.grant.is_some() {
+                login.grant = old.grant.map(|grant| Grant { refresh_token: None, ..grant });
+            }
             if login.base_url.is_none() || login.base_url == old.base_url {
                 login.base_url = old.base_url;
                 login.api = login.api.or(old.api);
@@ -140,9 +164,39 @@ impl Login {
                 .as_ref()
                 .map(|url| check("the base URL", url, values::base_url))
                 .transpose()?,
+            grant: self.grant.clone(),
             api: self.api,
             model: self.model.as_ref().map(|id| check("the model", id, values::model_id)).transpose()?,
         })
+    }
+}
+
+/// A stored login that no other process can change meanwhile, since a refresh token may work only once.
+pub struct HeldLogin {
+    home: PathBuf,
+    logins: Vec<Login>,
+    index: usize,
+    _lock: File,
+}
+
+impl HeldLogin {
+    /// `None` after a logout.
+    pub fn take(home: &Path, provider: &str) -> Result<Option<Self>, ConfigError> {
+        let (_lock, logins) = (lock(home)?, read(home)?);
+        let index = logins.iter().position(|login| login.provider == provider);
+        Ok(index.map(|index| Self { home: home.to_owned(), logins, index, _lock }))
+    }
+
+    pub fn login(&self) -> &Login {
+        &self.logins[self.index]
+    }
+
+    pub fn renew(mut self, key: String, grant: Option<Grant>) -> Result<(), ConfigError> {
+        let login = &mut self.logins[self.index];
+        *login = Login { key: Some(key), grant, ..login.clone() }
+            .checked()
+            .map_err(|problem| ConfigError::Login { problem })?;
+        write(&self.home, self.logins)
     }
 }
 

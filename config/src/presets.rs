@@ -9,6 +9,10 @@ use crate::{
 
 pub(crate) const BASE_URL_VARIABLE: &str = "OPENAI_BASE_URL";
 const OPENAI: &str = "openai";
+const ANTHROPIC: &str = "anthropic";
+/// Holds a key that is sent as a bearer token, as gateways want it.
+pub(crate) const TOKEN_VARIABLE: &str = "ANTHROPIC_AUTH_TOKEN";
+pub(crate) const OPENAI_MODEL: &str = "gpt-6.2-sol";
 
 pub(crate) struct Preset {
     pub(crate) name: &'static str,
@@ -17,7 +21,9 @@ pub(crate) struct Preset {
     api: Api,
     base_url: &'static str,
     /// A local server has whichever models its user gave it.
-    model: Option<&'static str>,
+    pub(crate) model: Option<&'static str>,
+    /// Its key is often exported for other work, so it is the default only if nothing else is set up.
+    pub(crate) is_last_choice: bool,
     address_variable: Option<AddressVariable>,
     pub(crate) model_variable: Option<&'static str>,
 }
@@ -40,7 +46,7 @@ pub(crate) const PRESETS: &[Preset] = &[
             api: Api::Anthropic,
         }),
         model_variable: Some("ANTHROPIC_MODEL"),
-        ..vendor("anthropic", "ANTHROPIC_API_KEY", "https://api.anthropic.com/v1", "claude-sonnet-5")
+        ..vendor(ANTHROPIC, "ANTHROPIC_API_KEY", "https://api.anthropic.com/v1", "claude-sonnet-5-6")
     },
     Preset {
         api: Api::OpenaiResponses,
@@ -50,15 +56,15 @@ pub(crate) const PRESETS: &[Preset] = &[
             api: Api::OpenaiChat,
         }),
         model_variable: Some("OPENAI_MODEL"),
-        ..vendor(OPENAI, "OPENAI_API_KEY", "https://api.openai.com/v1", "gpt-5.5")
+        ..vendor(OPENAI, "OPENAI_API_KEY", "https://api.openai.com/v1", OPENAI_MODEL)
     },
     vendor(
         "gemini",
         "GEMINI_API_KEY",
         "https://generativelanguage.googleapis.com/v1beta/openai",
-        "gemini-3.5-flash",
+        "gemini-3.8-flash",
     ),
-    vendor("openrouter", "OPENROUTER_API_KEY", "https://openrouter.ai/api/v1", "anthropic/claude-sonnet-5"),
+    vendor("openrouter", "OPENROUTER_API_KEY", "https://openrouter.ai/api/v1", "anthropic/claude-sonnet-5.6"),
     vendor("deepseek", "DEEPSEEK_API_KEY", "https://api.deepseek.com/v1", "deepseek-v4-pro"),
     Preset {
         address_variable: Some(AddressVariable {
@@ -70,6 +76,19 @@ pub(crate) const PRESETS: &[Preset] = &[
     },
     local("llama.cpp", "LLAMA_API_KEY", "http://localhost:8080/v1"),
     local("vllm", "VLLM_API_KEY", "http://localhost:8000/v1"),
+    host("prime-inference", "PRIME_API_KEY", "https://api.pinference.ai/api/v1", "anthropic/claude-sonnet-5"),
+    Preset { api: Api::OpenaiResponses, ..host("xai", "XAI_API_KEY", "https://api.x.ai/v1", "grok-4.7") },
+    host("mistral", "MISTRAL_API_KEY", "https://api.mistral.ai/v1", "mistral-medium-latest"),
+    host("moonshot", "MOONSHOT_API_KEY", "https://api.moonshot.ai/v1", "kimi-k3.1-pro"),
+    host("together", "TOGETHER_API_KEY", "https://api.together.ai/v1", "moonshotai/Kimi-K3.1-Pro"),
+    host(
+        "fireworks",
+        "FIREWORKS_API_KEY",
+        "https://api.fireworks.ai/inference/v1",
+        "accounts/fireworks/models/kimi-k3p1-pro",
+    ),
+    host("groq", "GROQ_API_KEY", "https://api.groq.com/openai/v1", "openai/gpt-oss-120b"),
+    host("cerebras", "CEREBRAS_API_KEY", "https://api.cerebras.ai/v1", "gpt-oss-120b"),
 ];
 
 const fn local(name: &'static str, key_variable: &'static str, base_url: &'static str) -> Preset {
@@ -79,6 +98,7 @@ const fn local(name: &'static str, key_variable: &'static str, base_url: &'stati
         api: Api::OpenaiChat,
         base_url,
         model: None,
+        is_last_choice: false,
         address_variable: None,
         model_variable: None,
     }
@@ -86,6 +106,10 @@ const fn local(name: &'static str, key_variable: &'static str, base_url: &'stati
 
 const fn vendor(name: &'static str, key: &'static str, url: &'static str, model: &'static str) -> Preset {
     Preset { model: Some(model), ..local(name, key, url) }
+}
+
+const fn host(name: &'static str, key: &'static str, url: &'static str, model: &'static str) -> Preset {
+    Preset { is_last_choice: true, ..vendor(name, key, url, model) }
 }
 
 /// Ollama takes a bare host, with or without a port, as well as a URL.
@@ -115,14 +139,18 @@ pub(crate) fn vendors() -> impl Iterator<Item = &'static Preset> {
 
 /// The presets that the environment sets up, the preferred one first.
 pub(crate) fn available(environment: &Environment) -> Vec<&'static Preset> {
-    let has_key = |preset: &Preset| !preset.is_local() && environment.get(preset.key_variable).is_some();
+    let has_key = |preset: &Preset| {
+        !preset.is_local() && environment.get(preset.key_variable_in(environment)).is_some()
+    };
     let has_address = |preset: &Preset| {
         preset.address_variable.as_ref().is_some_and(|variable| environment.get(variable.name).is_some())
     };
     let keyless = PRESETS.iter().filter(|preset| {
         (preset.is_local() || preset.name == OPENAI) && !has_key(preset) && has_address(preset)
     });
-    PRESETS.iter().filter(|preset| has_key(preset)).chain(keyless).collect()
+    let mut found: Vec<_> = PRESETS.iter().filter(|preset| has_key(preset)).chain(keyless).collect();
+    found.sort_by_key(|preset| preset.is_last_choice);
+    found
 }
 
 /// Whether an id of this provider may start with the name of `preset`, as the ids of gateways do.
@@ -136,6 +164,17 @@ pub(crate) fn may_serve(provider: &Provider, preset: &Preset) -> bool {
 impl Preset {
     pub(crate) fn is_local(&self) -> bool {
         self.model.is_none()
+    }
+
+    /// Anthropic's token wins at another address, since the key is then likely one for Anthropic itself.
+    fn key_variable_in(&self, environment: &Environment) -> &'static str {
+        let is_set = |name| environment.get(name).is_some();
+        let takes_token = is_set("ANTHROPIC_BASE_URL") || !is_set(self.key_variable);
+        if self.name == ANTHROPIC && is_set(TOKEN_VARIABLE) && takes_token {
+            TOKEN_VARIABLE
+        } else {
+            self.key_variable
+        }
     }
 
     /// The preset's defaults for a provider at `base_url`, or at its usual address.
@@ -159,11 +198,12 @@ impl Preset {
         // Another server may need no key, and nothing says which models it has, unless it relays the vendor's API.
         let is_vendor =
             !self.is_local() && (base_url == self.base_url || (api == self.api && api != Api::default()));
-        let uses_key = is_vendor || environment.get(self.key_variable).is_some();
+        let key_variable = self.key_variable_in(environment);
+        let uses_key = is_vendor || environment.get(key_variable).is_some();
         let chosen = self.model_variable.map(|name| read(name, values::model_id)).transpose()?.flatten();
         let mut provider = Provider::new(self.name.to_owned(), base_url);
         provider.api = api;
-        provider.api_key_env = uses_key.then(|| self.key_variable.to_owned());
+        provider.api_key_env = uses_key.then(|| key_variable.to_owned());
         provider.model = chosen.or(self.model.filter(|_| is_vendor).map(str::to_owned));
         Ok(provider)
     }

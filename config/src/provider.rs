@@ -5,14 +5,17 @@ use std::{collections::BTreeMap, fmt};
 use troupe_protocol::{
     environment::Environment,
     models::{Api, ModelInfo, Price},
+    oauth::{Grant, OAuth},
 };
 
 use crate::{
-    ConfigError, Login,
+    ConfigError, KnownModel, Login, Template, catalogue,
     document::{Document, Section},
-    presets,
+    mcp, oauth, presets,
     traits::Traits,
-    values::{Parsed, base_url, count, model_id, one_of, provider_name, proxy, text, variable_name},
+    values::{
+        Parsed, any_text, base_url, count, model_id, one_of, provider_name, proxy, text, variable_name,
+    },
 };
 
 /// Each API by its name in `config.toml`.
@@ -26,12 +29,19 @@ pub const APIS: [(&str, Api); 3] = [
 pub struct Provider {
     pub name: String,
     pub api: Api,
-    /// Its path holds a version segment and has no trailing slash.
+    /// Its path holds a version segment, unless it is Azure's, and has no trailing slash.
     pub base_url: String,
     /// `None` for a server that needs no key, or has only a stored one.
     pub api_key_env: Option<String>,
     /// From `troupe login`. It wins over the variable.
     pub stored_key: Option<String>,
+    /// Renews a stored key that is an access token.
+    pub grant: Option<Grant>,
+    /// A shell command that prints the key. It wins over the variable, and a stored key wins over it.
+    pub api_key_command: Option<String>,
+    pub headers: BTreeMap<String, Template>,
+    /// Its own `oauth` table.
+    pub oauth: Option<OAuth>,
     /// An HTTP or HTTPS URL, which may hold a password. Empty for a direct connection, whatever the environment says.
     pub proxy: Option<String>,
     /// The id that is used when none is asked for.
@@ -62,6 +72,10 @@ impl Provider {
             base_url,
             api_key_env: None,
             stored_key: None,
+            grant: None,
+            api_key_command: None,
+            headers: BTreeMap::new(),
+            oauth: None,
             proxy: None,
             model: None,
             max_concurrent_requests: 64,
@@ -80,17 +94,50 @@ impl Provider {
         presets::named(&self.name).is_some_and(|preset| preset.is_local())
     }
 
+    /// How to sign in to it with no key, if there is a way.
+    pub fn sign_in(&self) -> Option<OAuth> {
+        self.oauth.clone().or_else(|| match self.name.as_str() {
+            "openrouter" => oauth::openrouter(&self.base_url),
+            oauth::CHATGPT if self.base_url == oauth::OPENAI_API => {
+                Some(oauth::chatgpt(self.grant.as_ref().map(|grant| grant.client_id.as_str())))
+            }
+            _ => None,
+        })
+    }
+
+    /// What the catalogue says. A local server runs its models as its user has set it up.
+    pub fn known_model(&self, id: &str) -> Option<KnownModel> {
+        let host = presets::at(&self.base_url).or_else(|| presets::named(&self.name));
+        if host.is_some_and(|host| host.is_local()) {
+            return None;
+        }
+        // A plan has no price for a token.
+        let billed = host.filter(|_| self.name != oauth::CHATGPT);
+        billed.and_then(|host| catalogue::at_host(host.name, id)).or_else(|| catalogue::at_a_gateway(id))
+    }
+
+    /// The configuration wins over the server's list, and that over the catalogue.
+    pub fn describe(&self, id: &str, listed: Option<&ModelInfo>) -> ModelInfo {
+        let listed = listed.map(|model| Traits {
+            context_window: model.context_window,
+            max_output_tokens: model.max_output_tokens,
+            price: model.price,
+        });
+        let known = self.known_model(id).map(|model| Traits {
+            context_window: Some(model.context_window),
+            max_output_tokens: Some(model.max_output_tokens),
+            price: model.price,
+        });
+        let Traits { context_window, max_output_tokens, price } =
+            listed.into_iter().chain(known).fold(self.traits_of(id), Traits::or);
+        let (selector, provider) = (format!("{}/{id}", self.name), self.name.clone());
+        ModelInfo { selector, provider, id: id.to_owned(), context_window, max_output_tokens, price }
+    }
+
     /// Its own model, then each other one that has a table.
     pub fn configured_models(&self) -> Vec<ModelInfo> {
         let others = self.models.keys().filter(|&id| Some(id) != self.model.as_ref());
-        self.model.iter().chain(others).map(|id| self.model_info(id)).collect()
-    }
-
-    /// What the configuration says about any model of this provider.
-    fn model_info(&self, id: &str) -> ModelInfo {
-        let Traits { context_window, max_output_tokens, price } = self.traits_of(id);
-        let (selector, provider) = (format!("{}/{id}", self.name), self.name.clone());
-        ModelInfo { selector, provider, id: id.to_owned(), context_window, max_output_tokens, price }
+        self.model.iter().chain(others).map(|id| self.describe(id, None)).collect()
     }
 
     fn traits_of(&self, id: &str) -> Traits {
@@ -134,6 +181,10 @@ pub(crate) struct Draft {
     pub(crate) api_key_env: Option<String>,
     api: Option<Api>,
     stored_key: Option<String>,
+    grant: Option<Grant>,
+    api_key_command: Option<String>,
+    headers: BTreeMap<String, Template>,
+    oauth: Option<OAuth>,
     proxy: Option<String>,
     model: Option<String>,
     max_concurrent_requests: Option<u32>,
@@ -164,6 +215,12 @@ impl Draft {
             api_key_env: keys.get("api_key_env", text(variable_name))?,
             api: keys.get("api", one_of(&APIS))?,
             stored_key: None,
+            grant: None,
+            api_key_command: keys
+                .get("api_key_command", any_text)?
+                .filter(|command| !command.trim().is_empty()),
+            headers: mcp::headers(keys)?,
+            oauth: oauth::read(&mut keys.within("oauth"))?,
             proxy: keys.get("proxy", proxy)?,
             model: keys.get("model", text(model_id))?,
             max_concurrent_requests: keys.get("max_concurrent_requests", count(1..=100_000))?,
@@ -204,6 +261,10 @@ impl Draft {
             api_key_env: self.api_key_env.or(base.api_key_env),
             api: self.api.or(base.api),
             stored_key: self.stored_key.or(base.stored_key),
+            grant: self.grant.or(base.grant),
+            api_key_command: self.api_key_command.or(base.api_key_command),
+            headers: base.headers.into_iter().chain(self.headers).collect(),
+            oauth: self.oauth.or(base.oauth),
             proxy: self.proxy.or(base.proxy),
             model: self.model.or(base.model),
             max_concurrent_requests: self.max_concurrent_requests.or(base.max_concurrent_requests),
@@ -229,6 +290,10 @@ impl Draft {
             base_url: base.base_url,
             api_key_env: self.api_key_env.or(base.api_key_env),
             stored_key: self.stored_key,
+            grant: self.grant,
+            api_key_command: self.api_key_command,
+            headers: self.headers,
+            oauth: self.oauth,
             proxy: self.proxy,
             model: self.model.or(base.model),
             max_concurrent_requests: self
@@ -241,7 +306,7 @@ impl Draft {
 }
 
 impl From<Login> for Draft {
-    fn from(Login { key, base_url, api, model, .. }: Login) -> Self {
-        Self { stored_key: key, base_url, api, model, ..Self::default() }
+    fn from(Login { key, grant, base_url, api, model, .. }: Login) -> Self {
+        Self { stored_key: key, grant, base_url, api, model, ..Self::default() }
     }
 }

@@ -10,15 +10,12 @@ use crate::{
 
 const MAX_TOKENS: u32 = 1_000_000_000;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Traits {
     pub(crate) context_window: Option<u64>,
     pub(crate) max_output_tokens: Option<u64>,
     pub(crate) price: Option<Price>,
 }
-
-// No price that is read is NaN.
-impl Eq for Traits {}
 
 impl Traits {
     pub(crate) fn read(keys: &mut Section) -> Result<Self, ConfigError> {
@@ -51,5 +48,6 @@ fn price(keys: &mut Section) -> Result<Option<Price>, ConfigError> {
         output: output.ok_or_else(|| missing("output"))?,
         cache_read,
         cache_write,
+        long: None,
     }))
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::Value;
-use troupe_protocol::{environment::Environment, limits::NAME_CHARS};
+use troupe_protocol::{conversation::Cost, environment::Environment, limits::NAME_CHARS};
 use url::Url;
 
 /// A failure holds what was expected, worded to follow "must be".
@@ -58,6 +58,10 @@ pub(crate) fn timeout_ms(value: &Value) -> Parsed<Duration> {
 
 pub(crate) fn dollars(value: &Value) -> Parsed<f64> {
     amount(value, "US dollars for a million tokens,", 0.0..=1e6)
+}
+
+pub(crate) fn cost(value: &Value) -> Parsed<Cost> {
+    amount(value, "US dollars", 0.0001..=1e6).map(Cost::from)
 }
 
 pub(crate) fn days(value: &Value) -> Parsed<Duration> {
@@ -186,11 +190,15 @@ pub(crate) fn base_url(text: &str) -> Parsed<String> {
         return Err("a URL with no user name or password; a key goes in an environment variable".to_owned());
     }
     let path = url.path().trim_end_matches('/');
+    // Azure names its version in the query.
+    let is_azure =
+        path.contains("/openai/deployments/") || url.query_pairs().any(|(key, _)| key == "api-version");
+    let is_whole = |root: &str| is_azure || root.split('/').any(is_version);
     let root = match path.rsplit_once('/') {
-        Some((root, "messages" | "responses")) if root.split('/').any(is_version) => root,
+        Some((root, "messages" | "responses")) if is_whole(root) => root,
         _ => path.strip_suffix("/chat/completions").unwrap_or(path),
     };
-    let version = if root.split('/').any(is_version) { "" } else { "/v1" };
+    let version = if is_whole(root) && !root.is_empty() { "" } else { "/v1" };
     url.set_path(&format!("{root}{version}"));
     Ok(url.into())
 }

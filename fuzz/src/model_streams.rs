@@ -11,7 +11,7 @@ use troupe_protocol::{
     conversation::{Delta, ModelReply},
     models::Api,
 };
-use troupe_providers::{Endpoint, Fault, Proxies};
+use troupe_providers::{Endpoint, Fault};
 
 use crate::{Target, assert_showable, golden, reads::Reads, seeds_in};
 
@@ -73,12 +73,9 @@ fn endpoint(api: Api) -> Endpoint {
         api,
         base_url: "http://model.invalid/v1".into(),
         api_key: Some(KEY.into()),
-        api_key_env: None,
-        key_from_login: false,
         model: "m".into(),
-        max_output_tokens: None,
         idle_timeout: Duration::from_secs(600),
-        proxies: Proxies::default(),
         has_answered: true,
+        ..Endpoint::default()
     }
 }

@@ -7,7 +7,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use reqwest::Response;
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::{
     FaultKind, classify,
@@ -23,12 +23,16 @@ const MAX_ERROR_BYTES: usize = 64 * 1024;
 /// How long to wait for the end of a body whose meaning is already clear.
 pub(crate) const LINGER: Duration = Duration::from_secs(2);
 
+/// Keep-alives alone hold a request for this many times its limit of silence.
+const KEEP_ALIVE_TIMEOUTS: u32 = 4;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const LINE_STARTS: [&[u8]; 6] = [b"data:", b":", b"event:", b"id:", b"retry:", b"error:"];
 
 pub(crate) struct Body {
     response: Response,
     idle_timeout: Duration,
+    /// When the reply last grew.
+    progressed: Instant,
     /// Received and not yet handed out.
     buffer: Vec<u8>,
     received: usize,
@@ -37,13 +41,28 @@ pub(crate) struct Body {
 
 impl Body {
     pub(crate) fn new(response: Response, idle_timeout: Duration) -> Self {
-        Self { response, idle_timeout, buffer: Vec::new(), received: 0, ended: false }
+        Self {
+            response,
+            idle_timeout,
+            progressed: Instant::now(),
+            buffer: Vec::new(),
+            received: 0,
+            ended: false,
+        }
     }
 
     /// Adds the next bytes to the buffer, or finds that the body has ended.
     async fn fill(&mut self) -> Result<(), Failure> {
-        let next = timeout(self.idle_timeout, self.response.chunk()).await;
-        let next = next.map_err(|_| silence(self.idle_timeout))?.map_err(|error| {
+        let patience = self.idle_timeout.saturating_mul(KEEP_ALIVE_TIMEOUTS);
+        let stalled = || {
+            let cause =
+                format!("timed out: the server sent only keep-alives for {} s", patience.as_secs_f64());
+            Failure::new(FaultKind::Timeout, cause)
+        };
+        let left = patience.checked_sub(self.progressed.elapsed()).ok_or_else(stalled)?;
+        let next = timeout(self.idle_timeout.min(left), self.response.chunk()).await;
+        let late = |_| if left < self.idle_timeout { stalled() } else { silence(self.idle_timeout) };
+        let next = next.map_err(late)?.map_err(|error| {
             Failure::new(FaultKind::BrokenStream, format!("the reply broke off: {}", root_cause(&error)))
         })?;
         self.ended = next.is_none();
@@ -62,6 +81,10 @@ impl Body {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn note_progress(&mut self) {
+        self.progressed = Instant::now();
     }
 
     pub(crate) fn has_ended(&self) -> bool {

@@ -1,41 +1,9 @@
-//! Tells what kind of fault a server's error is. Vendors agree on neither statuses nor codes.
+//! Turns a server's error into a failure.
 
-use std::time::Duration;
-
-use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
+use reqwest::header::{HeaderMap, LOCATION};
 use serde_json::Value;
 
-use crate::{FaultKind, fault::Failure};
-
-// Gemini's "exceeded your current quota" is a limit for each minute, so the bare word proves nothing.
-const QUOTA: &[&str] = &[
-    "insufficient_quota",
-    "billing_hard_limit",
-    "billing_error",
-    "credit balance",
-    "insufficient balance",
-    "insufficient credits",
-    "spend limit",
-    "spend_limit",
-    "api usage limits",
-];
-const KEY: &[&str] =
-    &["invalid_api_key", "api_key_invalid", "authentication_error", "valid api key", "api key not valid"];
-const THROTTLED: &[&str] =
-    &["rate limit", "rate_limit", "throttl", "too many requests", "resource_exhausted"];
-const OVERFLOW: &[&str] = &[
-    "context_length_exceeded",
-    "exceed_context_size_error",
-    "request_too_large",
-    "prompt is too long",
-    "maximum context length",
-    "exceeds the context window",
-    "exceeds the available context size",
-    "input token count",
-    "exceed context limit",
-];
-const NO_SUCH: &[&str] = &["not found", "not exist", "not a valid model", "invalid model", "unknown model"];
+use crate::{FaultKind, error_rules::kind_of, fault::Failure, waits};
 
 /// A response that is not a reply, whatever its status.
 pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure {
@@ -54,6 +22,8 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
         (_, None) if text.is_empty() || text.starts_with('<') => {
             let kind = match kind_of(Some(status), "") {
                 FaultKind::Rejected => FaultKind::NotTheApi,
+                // A plain file server answers a POST with this.
+                _ if status == 501 => FaultKind::NotTheApi,
                 FaultKind::Key if status == 403 && !text.is_empty() => FaultKind::NotTheApi,
                 kind => kind,
             };
@@ -63,7 +33,18 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
         (_, None) => described(Some(status), &text.into()),
     };
     failure.status.get_or_insert(status);
-    failure.retry_after = wait_in_headers(headers).or(failure.retry_after);
+    failure.retry_after = waits::in_headers(headers).or(failure.retry_after);
+    // A limit on usage passes, and an empty balance does not.
+    if failure.kind == FaultKind::Quota && text.to_lowercase().replace('_', " ").contains("usage limit") {
+        failure.resets_in = failure.resets_in.or(failure.retry_after);
+    }
+    match headers.get("x-should-retry").map(|value| value.as_bytes()) {
+        Some(b"true") if !failure.kind.is_retryable() && failure.kind != FaultKind::Overflow => {
+            failure.kind = FaultKind::Unavailable;
+        }
+        Some(b"false") => failure.is_final = true,
+        _ => {}
+    }
     failure
 }
 
@@ -102,59 +83,13 @@ fn described(status: Option<u16>, error: &Value) -> Failure {
     if let Some(raw) = error["metadata"]["raw"].as_str() {
         cause = format!("{cause}: {raw}");
     }
-    let kind = kind_of(status, &whole.to_lowercase());
-    Failure { status, retry_after: wait_in_body(error), ..Failure::new(kind, cause) }
-}
-
-/// The order matters: quota errors come as 429, and throttling is often worded like an overflow.
-fn kind_of(status: Option<u16>, text: &str) -> FaultKind {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    match status {
-        Some(402) => FaultKind::Quota,
-        _ if says(QUOTA) => FaultKind::Quota,
-        Some(401) => FaultKind::Key,
-        Some(429) => FaultKind::RateLimit,
-        _ if says(THROTTLED) => FaultKind::RateLimit,
-        _ if says(KEY) => FaultKind::Key,
-        Some(413) => FaultKind::Overflow,
-        _ if says(OVERFLOW) => FaultKind::Overflow,
-        _ if says(&["model_not_found"]) => FaultKind::UnknownModel,
-        Some(400 | 422) if says(&["model"]) && says(NO_SUCH) => FaultKind::UnknownModel,
-        Some(404) if says(&["model", "no endpoints found"]) => FaultKind::UnknownModel,
-        Some(403) => FaultKind::Key,
-        Some(404 | 405) => FaultKind::NotTheApi,
-        // A plain file server answers a POST with this.
-        Some(501) if text.is_empty() => FaultKind::NotTheApi,
-        Some(407) => FaultKind::Unreachable,
-        Some(408 | 504) => FaultKind::Timeout,
-        Some(409 | 500..) => FaultKind::Unavailable,
-        Some(_) => FaultKind::Rejected,
-        None if says(&["permission_error"]) => FaultKind::Key,
-        None if says(&["invalid_request", "invalid_prompt", "invalid_image", "_policy"]) => {
-            FaultKind::Rejected
-        }
-        None => FaultKind::Unavailable,
+    // A request is mended by the words of its cause, and some servers put those only in the code.
+    if let Some(code) =
+        error["code"].as_str().filter(|code| code.contains("image") && !cause.contains("image"))
+    {
+        cause = format!("{cause} ({code})");
     }
-}
-
-fn wait_in_headers(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name: &str| headers.get(name)?.to_str().ok();
-    header("retry-after-ms").and_then(seconds).map(|wait| wait / 1000).or_else(|| {
-        let value = header(RETRY_AFTER.as_str())?;
-        seconds(value).or_else(|| {
-            let date = DateTimeParser::new().relaxed_weekday(true).parse_timestamp(value).ok()?;
-            Timestamp::now().duration_until(date).try_into().ok()
-        })
-    })
-}
-
-/// Gemini's `"retryDelay": "12s"`.
-fn wait_in_body(error: &Value) -> Option<Duration> {
-    let details = error["details"].as_array().into_iter().flatten();
-    details.chain([error]).find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?))
-}
-
-fn seconds(text: &str) -> Option<Duration> {
-    let seconds = text.trim().parse().ok().filter(|seconds| *seconds >= 0.0)?;
-    Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+    let kind = kind_of(status, &whole.to_lowercase());
+    let resets_in = waits::reset(error).filter(|_| matches!(kind, FaultKind::Quota | FaultKind::RateLimit));
+    Failure { status, retry_after: waits::in_body(error), resets_in, ..Failure::new(kind, cause) }
 }

@@ -10,18 +10,19 @@ use std::{
 
 use parking_lot::Mutex;
 use reqwest::{
-    Client, RequestBuilder, Response, StatusCode, Url,
-    header::{ACCEPT, CONTENT_TYPE, HeaderValue},
+    Client, Response, StatusCode, Url,
+    header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
     redirect,
 };
 use tokio::{sync::OnceCell, time::timeout};
 use troupe_protocol::models::Api;
 
-use crate::{Endpoint, FaultKind, Proxies, fault::Failure, proxies::Proxy, vendor::Vendor};
+use crate::{Endpoint, FaultKind, KeySource, Proxies, fault::Failure, proxies::Proxy, vendor::Vendor};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than the time after which common servers and load balancers drop an idle connection.
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(50);
+const UNFIT: &str = "a line break or a character outside ASCII";
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -36,14 +37,24 @@ pub(crate) enum KeyHeader {
     Bearer,
     Anthropic,
     Google,
+    /// A bearer token and this header, where either may be the one that the server reads.
+    BearerAnd(&'static str),
 }
 
 impl KeyHeader {
     pub(crate) fn of(endpoint: &Endpoint) -> Self {
-        // These take a bearer token on all their APIs.
-        let bearer_only =
-            || matches!(Vendor::of(endpoint), Vendor::OpenRouter | Vendor::Ollama | Vendor::Vllm);
-        if endpoint.api == Api::Anthropic && !bearer_only() { Self::Anthropic } else { Self::Bearer }
+        let is_token = endpoint.api_key_env.as_deref() == Some("ANTHROPIC_AUTH_TOKEN");
+        match (endpoint.api, Vendor::of(endpoint), endpoint.key_source) {
+            (_, Vendor::OpenRouter | Vendor::Ollama | Vendor::Vllm, _) | (_, _, KeySource::OAuth) => {
+                Self::Bearer
+            }
+            (Api::Anthropic, _, KeySource::Variable) if is_token => Self::Bearer,
+            (Api::Anthropic, _, KeySource::Command) => Self::BearerAnd("x-api-key"),
+            (Api::Anthropic, ..) => Self::Anthropic,
+            // Azure refuses a token of Entra ID, which a command prints, if it comes as a key too.
+            (_, Vendor::Azure, KeySource::Variable | KeySource::Login) => Self::BearerAnd("api-key"),
+            _ => Self::Bearer,
+        }
     }
 }
 
@@ -91,7 +102,7 @@ impl Connections {
                 .body(body),
             None => client.get(url).header(ACCEPT, "application/json"),
         };
-        match timeout(endpoint.idle_timeout, signed(request, endpoint, header)?.send()).await {
+        match timeout(endpoint.idle_timeout, request.headers(headers(endpoint, header)?).send()).await {
             Err(_) => Err(silence(endpoint.idle_timeout)),
             Ok(Err(error)) if error.is_connect() || error.is_builder() => {
                 Err(self.no_connection(endpoint, proxy, &root_cause(&error)))
@@ -108,6 +119,11 @@ impl Connections {
                 Ok(response)
             }
         }
+    }
+
+    /// For requests that are not to a model.
+    pub(crate) async fn client_for(&self, url: &Url, proxies: &Proxies) -> Result<Client, Failure> {
+        self.client(url, proxies.choose(url)?.as_ref()).await
     }
 
     async fn client(&self, url: &Url, proxy: Option<&Proxy>) -> Result<Client, Failure> {
@@ -166,26 +182,37 @@ fn build_client(route: Route) -> reqwest::Result<Client> {
     builder.build()
 }
 
-fn signed(
-    mut request: RequestBuilder,
-    endpoint: &Endpoint,
-    header: KeyHeader,
-) -> Result<RequestBuilder, Failure> {
-    if endpoint.api == Api::Anthropic {
-        request = request.header("anthropic-version", ANTHROPIC_VERSION);
-    }
-    let (header, scheme) = match header {
-        KeyHeader::Bearer => ("authorization", "Bearer "),
-        KeyHeader::Anthropic => ("x-api-key", ""),
-        KeyHeader::Google => ("x-goog-api-key", ""),
+fn headers(endpoint: &Endpoint, key_header: KeyHeader) -> Result<HeaderMap, Failure> {
+    let secret = |text: &str| {
+        let mut value = HeaderValue::try_from(text).ok().filter(|_| text.is_ascii())?;
+        value.set_sensitive(true);
+        Some(value)
     };
-    let Some(key) = endpoint.key() else { return Ok(request) };
-    let mut value =
-        HeaderValue::try_from(format!("{scheme}{key}")).ok().filter(|_| key.is_ascii()).ok_or_else(|| {
-            Failure::new(FaultKind::Key, "the key holds a line break or a character outside ASCII")
+    let mut headers = HeaderMap::new();
+    if endpoint.api == Api::Anthropic {
+        headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
+    }
+    if let Some(key) = endpoint.key() {
+        let bearer = ("authorization", "Bearer ");
+        let places: &[_] = match key_header {
+            KeyHeader::Bearer => &[bearer],
+            KeyHeader::Anthropic => &[("x-api-key", "")],
+            KeyHeader::Google => &[("x-goog-api-key", "")],
+            KeyHeader::BearerAnd(name) => &[bearer, (name, "")],
+        };
+        for &(name, scheme) in places {
+            let unfit = || Failure::new(FaultKind::Key, format!("the key holds {UNFIT}"));
+            headers.insert(name, secret(&format!("{scheme}{key}")).ok_or_else(unfit)?);
+        }
+    }
+    for (name, value) in &endpoint.headers {
+        let (name, value) = HeaderName::try_from(name).ok().zip(secret(value.trim())).ok_or_else(|| {
+            Failure::new(FaultKind::Rejected, format!("the header {name} holds {UNFIT}"))
+                .with_remedy("Correct the provider's `headers`, or the variable that they name.")
         })?;
-    value.set_sensitive(true);
-    Ok(request.header(header, value))
+        headers.insert(name, value);
+    }
+    Ok(headers)
 }
 
 pub(crate) fn silence(limit: Duration) -> Failure {

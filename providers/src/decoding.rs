@@ -98,10 +98,7 @@ impl<'a> Sink<'a> {
     pub(crate) fn consumed(&self, succeeded: bool, prompt: &Prompt, request_bytes: usize) -> Usage {
         let mut usage = self.usage;
         if usage.input == 0 && (succeeded || self.bytes > 0) {
-            let (images, bytes) =
-                encoding::image_sizes(prompt).fold((0, 0), |(n, sum), size| (n + 1, sum + size));
-            let text = request_bytes.checked_sub(bytes).unwrap_or(request_bytes);
-            usage.input = (text.div_ceil(BYTES_PER_TOKEN) + images * TOKENS_PER_IMAGE) as u64;
+            usage.input = request_tokens(prompt, request_bytes);
         }
         // Anthropic opens a stream with a token or two as its count of output.
         if usage.output == 0 || !succeeded && usage.output < 8 {
@@ -109,6 +106,13 @@ impl<'a> Sink<'a> {
         }
         usage
     }
+}
+
+/// An estimate.
+pub(crate) fn request_tokens(prompt: &Prompt, request_bytes: usize) -> u64 {
+    let (images, bytes) = encoding::image_sizes(prompt).fold((0, 0), |(n, sum), size| (n + 1, sum + size));
+    let text = request_bytes.checked_sub(bytes).unwrap_or(request_bytes);
+    (text.div_ceil(BYTES_PER_TOKEN) + images * TOKENS_PER_IMAGE) as u64
 }
 
 pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Result<Content, Failure> {
@@ -131,6 +135,7 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
             body.events().await?
         };
         let Some(events) = events else { break };
+        let before = sink.bytes;
         for event in &events {
             // With no blank line before it, the end marker shares an event with the last chunk.
             let data = event.data.as_deref().unwrap_or_default().trim();
@@ -146,6 +151,9 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
             if data.ends_with(END_MARKER) || decoder.stage() == Stage::Ended {
                 break 'stream;
             }
+        }
+        if sink.bytes > before {
+            body.note_progress();
         }
     }
     body.release();
@@ -225,8 +233,18 @@ pub(crate) fn unfinished(foreign: bool, api: &str) -> Failure {
     }
 }
 
-pub(crate) fn filtered() -> Failure {
-    Failure::new(FaultKind::Rejected, "the provider's content filter stopped the reply")
+/// `explanation` is the vendor's, and may be empty.
+pub(crate) fn refused(explanation: &str) -> Failure {
+    let cause = format!("the model or its content filter refused to answer: {explanation}");
+    Failure::new(FaultKind::Refused, cause.trim_end_matches([':', ' ']))
+}
+
+pub(crate) fn malformed(reason: &str) -> Failure {
+    Failure::new(FaultKind::NoAnswer, format!("the model's reply was malformed ({reason})"))
+}
+
+pub(crate) fn window_filled() -> Failure {
+    Failure::new(FaultKind::Overflow, "the reply ran into the end of the model's context window")
 }
 
 pub(crate) fn tokens(value: &Value) -> u64 {

@@ -10,6 +10,7 @@ use crate::{Endpoint, FaultKind, Prompt, fault::Failure, vendor::Vendor};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Dialect {
     pub(crate) vendor: Vendor,
+    pub(crate) route: Route,
     /// OpenAI's reasoning models refuse `max_tokens`, and Ollama ignores `max_completion_tokens`.
     pub(crate) completion_tokens: bool,
     pub(crate) stream_options: bool,
@@ -20,10 +21,11 @@ pub(crate) struct Dialect {
     /// Anthropic needs an output limit, and refuses one above the model's.
     pub(crate) output_ceiling: Option<u64>,
     pub(crate) cache_marks: bool,
+    pub(crate) cache_key: bool,
     /// Whether to ask for a readable summary of the reasoning.
     pub(crate) summary: bool,
     pub(crate) encrypted_reasoning: bool,
-    pub(crate) images: Images,
+    pub(crate) takes_images: bool,
     /// Whether earlier reasoning is sent back.
     pub(crate) echoes: bool,
     /// A bit for each level that the model may have.
@@ -31,16 +33,17 @@ pub(crate) struct Dialect {
     thinking_form_changed: bool,
 }
 
+/// Newer GPT models take tools in Chat Completions only with their reasoning off.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Images {
-    Sent,
-    /// One in this conversation was refused.
-    Refused,
-    /// The model takes none.
-    Unsupported,
+pub(crate) enum Route {
+    AsConfigured,
+    Responses,
+    /// The server has no Responses API.
+    WithoutReasoning,
 }
 
 const UNSUPPORTED: &[&str] = &["support", "unknown variant", "multimodal", "'input text'"];
+const ONE_IMAGE: &[&str] = &["format", "media", "unsupported image", "valid image", "size", "dimension"];
 const NO_SUCH_FIELD: &[&str] =
     &["unsupported parameter", "unrecognized", "unknown field", "unknown name", "not support thinking"];
 const STALE_ECHO: &[&str] =
@@ -48,31 +51,35 @@ const STALE_ECHO: &[&str] =
 
 impl Dialect {
     pub(crate) fn guess(endpoint: &Endpoint) -> Self {
-        use Thinking::{High, Low, Max, Medium, Minimal, Off, XHigh};
+        use Thinking::{High, Low, Max, Medium, Minimal, Off};
 
         let vendor = Vendor::of(endpoint);
         let model = endpoint.model.as_bytes();
         let reasons = matches!(model, [b'o', b'1'..=b'9', ..] | [b'g', b'p', b't', b'-', b'5'..=b'9', ..]);
         let claude = claude_version(&endpoint.model);
         let levels: &[Thinking] = match (endpoint.api, vendor) {
+            _ if endpoint.levels.is_some() => endpoint.levels.as_deref().unwrap_or_default(),
             (Api::Anthropic, _) => &Thinking::ALL,
             (_, Vendor::Gemini) => &[Off, Minimal, Low, Medium, High],
-            (_, Vendor::OpenRouter) => &[Off, Minimal, Low, Medium, High, XHigh],
             (_, Vendor::DeepSeek) => &[Off, Low, High, Max],
             (_, Vendor::Ollama | Vendor::LlamaCpp | Vendor::Vllm) => &[Off, Low, Medium, High],
-            (_, Vendor::OpenAi | Vendor::Other) => &Thinking::ALL,
+            _ => &Thinking::ALL,
         };
+        // Some other servers refuse a field that they do not know.
+        let is_openais = matches!(vendor, Vendor::OpenAi | Vendor::Azure) || endpoint.provider == "openai";
         Self {
             vendor,
+            route: Route::AsConfigured,
+            cache_key: endpoint.api == Api::OpenaiResponses || is_openais || reasons,
             completion_tokens: reasons || vendor == Vendor::OpenAi,
             stream_options: true,
             signed_calls: vendor == Vendor::Gemini,
             adaptive: claude.is_some_and(|version| version >= (4, 6)),
-            output_ceiling: None,
+            output_ceiling: endpoint.output_ceiling,
             cache_marks: true,
             summary: true,
             encrypted_reasoning: true,
-            images: Images::Sent,
+            takes_images: true,
             echoes: true,
             levels: levels.iter().map(|&level| bit(level)).sum(),
             thinking_form_changed: false,
@@ -81,6 +88,9 @@ impl Dialect {
 
     /// The model's nearest level, with a tie going towards `High`. `None` if it has none.
     pub(crate) fn level(self, asked: Option<Thinking>) -> Option<Thinking> {
+        if self.route == Route::WithoutReasoning {
+            return Some(Thinking::Off);
+        }
         let asked = asked?;
         let distance = |a: Thinking, b: Thinking| (a as u8).abs_diff(b as u8);
         let lacks = |level| self.adaptive && level == Thinking::Minimal || self.levels & bit(level) == 0;
@@ -99,21 +109,30 @@ impl Dialect {
 
         // llama.cpp says this with a 500, and OpenRouter with a 404.
         let no_images = says(&["image input", "multimodal"]) && says(UNSUPPORTED);
-        if (no_images || rejected && says(&["image", "'input text'"]))
-            && self.images == Images::Sent
+        if (no_images
+            || rejected && says(&["image", "'input text'"]) && says(UNSUPPORTED) && !says(ONE_IMAGE))
+            && self.takes_images
             && holds(|message| matches!(message, Message::Tool { images, .. } if !images.is_empty()))
         {
-            let for_good = says(UNSUPPORTED) && !says(&["format", "unsupported image", "valid image"]);
-            return Some(Self {
-                images: if for_good { Images::Unsupported } else { Images::Refused },
-                ..self
-            });
+            return Some(Self { takes_images: false, ..self });
+        }
+        let has_no_such_path = matches!(failure.kind, FaultKind::NotTheApi | FaultKind::UnknownModel);
+        match self.route {
+            Route::AsConfigured if api == Api::OpenaiChat && says(&["v1/responses", "responses api"]) => {
+                return Some(Self { route: Route::Responses, cache_key: true, ..self });
+            }
+            Route::Responses if has_no_such_path => {
+                return Some(Self { route: Route::WithoutReasoning, ..self });
+            }
+            _ => {}
         }
         if !rejected {
             return None;
         }
 
         let mut next = self;
+        next.cache_key &= !says(&["prompt_cache_key"]);
+        next.cache_marks &= !says(&["cache_control"]);
         match api {
             Api::OpenaiChat => {
                 next.completion_tokens |= says(&["max_completion_tokens"]);
@@ -126,8 +145,7 @@ impl Dialect {
             }
             Api::Anthropic => {
                 next.summary &= !says(&["display"]);
-                next.cache_marks &= !says(&["cache_control"]);
-                next.output_ceiling = self.output_ceiling.or_else(|| output_ceiling(&cause));
+                next.output_ceiling = self.output_ceiling.into_iter().chain(output_ceiling(&cause)).min();
                 let other_form = says(&["adaptive", "budget_tokens"]) && !says(&["disabled"]);
                 if next == self && other_form && !self.thinking_form_changed {
                     (next.adaptive, next.thinking_form_changed) = (!self.adaptive, true);
@@ -151,9 +169,14 @@ impl Dialect {
 
     /// Without what was true of one conversation only.
     pub(crate) fn lasting(self) -> Self {
-        let images = if self.images == Images::Refused { Images::Sent } else { self.images };
-        Self { images, echoes: true, ..self }
+        Self { echoes: true, ..self }
     }
+}
+
+/// Whether the refusal may be of a single picture.
+pub(crate) fn blames_an_image(failure: &Failure) -> bool {
+    matches!(failure.kind, FaultKind::Rejected | FaultKind::Refused)
+        && failure.cause.to_lowercase().contains("image")
 }
 
 fn bit(level: Thinking) -> u8 {

@@ -32,6 +32,11 @@ pub(crate) fn seal(mut fields: Fields, endpoint: &Endpoint, dialect: Dialect) ->
     fields.into()
 }
 
+/// By this provider's model, in any API.
+pub(crate) fn is_by(echo: &Value, endpoint: &Endpoint) -> bool {
+    echo[PROVIDER] == endpoint.provider && echo[MODEL] == endpoint.model
+}
+
 /// No earlier echo may be sent along with this message.
 pub(crate) fn is_fresh_start(message: &Message) -> bool {
     matches!(message, Message::Assistant(ModelReply { echo: Some(echo), .. }) if echo[FRESH_START] == true)

@@ -5,15 +5,11 @@
 
 use std::borrow::Cow;
 
-use serde::{Serialize, Serializer, de::IgnoredAny};
-use serde_json::json;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 use troupe_protocol::conversation::{Image, Message, ToolCall};
 
-use crate::{
-    FaultKind, Prompt,
-    dialect::{Dialect, Images},
-    fault::Failure,
-};
+use crate::{FaultKind, Prompt, dialect::Dialect, fault::Failure};
 
 /// Stands in for an empty assistant message, which some servers refuse.
 pub(crate) const NO_REPLY: &str = "(no reply)";
@@ -21,8 +17,7 @@ const NO_NAME: &str = "unnamed";
 
 pub(crate) fn to_bytes(request: &impl Serialize, prompt: &Prompt) -> Result<Vec<u8>, Failure> {
     // With a little to spare, so that a large buffer is not moved as it grows.
-    let mut bytes =
-        Vec::with_capacity((2048 + text_bytes(prompt) + image_sizes(prompt).sum::<usize>()) * 9 / 8);
+    let mut bytes = Vec::with_capacity(size(prompt) * 9 / 8);
     write(&mut bytes, request)?;
     Ok(bytes)
 }
@@ -30,6 +25,11 @@ pub(crate) fn to_bytes(request: &impl Serialize, prompt: &Prompt) -> Result<Vec<
 pub(crate) fn write(bytes: &mut Vec<u8>, part: &impl Serialize) -> Result<(), Failure> {
     serde_json::to_writer(bytes, part)
         .map_err(|error| Failure::new(FaultKind::Rejected, format!("cannot encode the request: {error}")))
+}
+
+/// About the bytes of a request.
+pub(crate) fn size(prompt: &Prompt) -> usize {
+    2048 + text_bytes(prompt) + image_sizes(prompt).sum::<usize>()
 }
 
 fn text_bytes(prompt: &Prompt) -> usize {
@@ -56,12 +56,10 @@ pub(crate) fn result<'a>(
     images: &'a [Image],
     dialect: Dialect,
 ) -> (Cow<'a, str>, &'a [Image]) {
-    let why = match dialect.images {
-        Images::Unsupported if !images.is_empty() => "this model takes no images",
-        Images::Refused if !images.is_empty() => "the provider refused an image in this conversation",
-        _ => return (text.into(), images),
-    };
-    (format!("{text}\n[{} image(s) left out: {why}]", images.len()).into(), &[])
+    if dialect.takes_images || images.is_empty() {
+        return (text.into(), images);
+    }
+    (format!("{text}\n[{} image(s) left out: this model takes no images]", images.len()).into(), &[])
 }
 
 pub(crate) struct DataUrl<'a>(pub(crate) &'a Image);
@@ -93,10 +91,11 @@ pub(crate) fn arguments(call: &ToolCall) -> Cow<'_, str> {
     }
 }
 
-pub(crate) fn invalid_arguments(call: &ToolCall) -> serde_json::Value {
+pub(crate) fn invalid_arguments(call: &ToolCall) -> Value {
     json!({ "invalid_arguments": call.arguments })
 }
 
+/// Read in full, since skipping over a string lets half a surrogate pair pass, and servers refuse that.
 pub(crate) fn is_object(text: &str) -> bool {
-    text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok()
+    text.trim_start().starts_with('{') && serde_json::from_str::<Value>(text).is_ok()
 }

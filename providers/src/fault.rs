@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use reqwest::StatusCode;
+use serde::Deserialize;
 use troupe_protocol::conversation::Usage;
 
-use crate::Endpoint;
+use crate::{Endpoint, KeySource};
 
 const MAX_CAUSE_CHARS: usize = 500;
 const MAX_NAME_CHARS: usize = 200;
 /// Anything shorter is a placeholder for a server that checks no key, and would match inside words.
 const MIN_SECRET_BYTES: usize = 4;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum FaultKind {
     /// The server stayed silent for too long.
     Timeout,
@@ -23,6 +25,10 @@ pub enum FaultKind {
     BrokenStream,
     /// The stream holds what no API sends. Another attempt may pass, but it is no outage to wait out.
     Garbled,
+    /// The model wrote nothing, or a call that its server could not read. The server itself is well.
+    NoAnswer,
+    /// The model or a filter declined. Another model may not.
+    Refused,
     Key,
     Quota,
     UnknownModel,
@@ -42,8 +48,14 @@ impl FaultKind {
     /// Whether the same request may succeed later with no one's help.
     pub fn is_retryable(self) -> bool {
         match self {
-            Self::Timeout | Self::RateLimit | Self::Unavailable | Self::BrokenStream | Self::Garbled => true,
-            Self::Key
+            Self::Timeout
+            | Self::RateLimit
+            | Self::Unavailable
+            | Self::BrokenStream
+            | Self::Garbled
+            | Self::NoAnswer => true,
+            Self::Refused
+            | Self::Key
             | Self::Quota
             | Self::UnknownModel
             | Self::Overflow
@@ -64,6 +76,10 @@ pub struct Fault {
     pub status: Option<u16>,
     /// The wait that the server asked for.
     pub retry_after: Option<Duration>,
+    /// When the quota that is used up starts again.
+    pub resets_in: Option<Duration>,
+    /// The server has asked not to be sent this request again.
+    pub is_final: bool,
     /// What the attempt is known to have consumed before it failed.
     pub usage: Usage,
     message: String,
@@ -77,13 +93,24 @@ pub(crate) struct Failure {
     /// In place of the usual one for its kind.
     pub(crate) remedy: Option<String>,
     pub(crate) retry_after: Option<Duration>,
+    pub(crate) resets_in: Option<Duration>,
+    pub(crate) is_final: bool,
     /// Boxed to keep results small.
     pub(crate) usage: Option<Box<Usage>>,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FaultKind, cause: impl Into<String>) -> Self {
-        Self { kind, status: None, cause: cause.into(), remedy: None, retry_after: None, usage: None }
+        Self {
+            kind,
+            status: None,
+            cause: cause.into(),
+            remedy: None,
+            retry_after: None,
+            resets_in: None,
+            is_final: false,
+            usage: None,
+        }
     }
 
     pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
@@ -101,19 +128,26 @@ impl Failure {
             let reason = StatusCode::from_u16(code).ok().and_then(|status| status.canonical_reason());
             reason.map_or_else(|| format!("HTTP {code}: "), |reason| format!("HTTP {code} {reason}: "))
         });
-        let remedy = self.remedy.unwrap_or_else(|| remedy(self.kind, endpoint));
+        let remedy = self.remedy.unwrap_or_else(|| match self.resets_in {
+            Some(wait) => format!("The limit resets at {:.0}.", jiff::Timestamp::now() + wait),
+            None => remedy(self.kind, endpoint),
+        });
         let (cause, remedy) = (safe(self.cause, endpoint), safe(remedy, endpoint));
         let message =
             format!("{model}: {}{}. {remedy}", status.unwrap_or_default(), cause.trim_end_matches('.'));
         let usage = self.usage.map(|usage| *usage).unwrap_or_default();
-        Fault { kind: self.kind, status: self.status, retry_after: self.retry_after, usage, message }
+        let Self { kind, status, retry_after, resets_in, is_final, .. } = self;
+        Fault { kind, status, retry_after, resets_in, is_final, usage, message }
     }
 }
 
 /// Secrets go before the text is cut, or the first half of one might stay.
 fn safe(mut text: String, endpoint: &Endpoint) -> String {
     let passwords = endpoint.proxies.passwords().map(|password| (password, "[password]"));
-    for (secret, stand_in) in endpoint.key().map(|key| (key, "[key]")).into_iter().chain(passwords) {
+    // The last word, since a header's may follow `Bearer`.
+    let headers = endpoint.headers.iter().filter_map(|(_, value)| value.split_whitespace().last());
+    let keys = endpoint.key().into_iter().chain(headers).map(|key| (key, "[key]"));
+    for (secret, stand_in) in keys.chain(passwords) {
         if secret.len() >= MIN_SECRET_BYTES {
             text = text.replace(secret, stand_in);
         }
@@ -127,6 +161,8 @@ fn remedy(kind: FaultKind, endpoint: &Endpoint) -> String {
         FaultKind::Timeout => "Try again, or raise `request_timeout` under [harness.llm].".into(),
         FaultKind::RateLimit => "Wait, or lower the provider's `max_concurrent_requests`.".into(),
         FaultKind::Unavailable | FaultKind::BrokenStream => "Try again later, or use another model.".into(),
+        FaultKind::NoAnswer => "Send a message to try again, or use another model.".into(),
+        FaultKind::Refused => "Reword the request, or use another model.".into(),
         FaultKind::Key => key_remedy(endpoint),
         FaultKind::Quota => "Add credit or raise the spending limit with the provider.".into(),
         FaultKind::UnknownModel => {
@@ -149,7 +185,13 @@ fn remedy(kind: FaultKind, endpoint: &Endpoint) -> String {
 
 fn key_remedy(endpoint: &Endpoint) -> String {
     match (&endpoint.api_key_env, endpoint.key()) {
-        (_, Some(_)) if endpoint.key_from_login => {
+        _ if endpoint.key_source == KeySource::Command => {
+            "Check that the provider's `api_key_command` prints a key that may use this model.".into()
+        }
+        _ if endpoint.key_source == KeySource::OAuth => {
+            format!("Sign in again with `troupe login {}`.", endpoint.provider)
+        }
+        (_, Some(_)) if endpoint.key_source == KeySource::Login => {
             "Check that the saved key may use this model, or replace it with `troupe login`.".into()
         }
         (Some(variable), Some(_)) => format!("Check the key in {variable}, and that it may use this model."),

@@ -15,19 +15,25 @@ mod decoding;
 mod dialect;
 mod echo;
 mod encoding;
+mod error_rules;
 mod fault;
 mod listing;
 mod models;
+pub mod oauth;
+mod ollama;
+mod pictures;
 mod proxies;
 mod request;
 mod responses;
 mod retry;
 mod vendor;
+mod waits;
 
 pub use crate::{
     fault::{Fault, FaultKind},
+    listing::Listed,
     models::{Models, read_reply},
     proxies::{Proxies, is_this_machine},
-    request::{Endpoint, Prompt, Tool},
+    request::{Endpoint, KeySource, Prompt, Tool},
     retry::RetryPolicy,
 };

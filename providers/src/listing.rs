@@ -43,6 +43,13 @@ const OUTPUT_FIELDS: &[&str] = &[
     "/outputTokenLimit",
 ];
 
+#[derive(Debug, Clone, Default)]
+pub struct Listed {
+    /// By id.
+    pub models: Vec<ModelInfo>,
+    pub is_ollama: bool,
+}
+
 struct Listing<'a> {
     connections: &'a Connections,
     endpoint: &'a Endpoint,
@@ -50,7 +57,7 @@ struct Listing<'a> {
     models: BTreeMap<String, ModelInfo>,
 }
 
-pub(crate) async fn list(connections: &Connections, endpoint: &Endpoint) -> Result<Vec<ModelInfo>, Failure> {
+pub(crate) async fn list(connections: &Connections, endpoint: &Endpoint) -> Result<Listed, Failure> {
     let mut listing =
         Listing { connections, endpoint, vendor: Vendor::of(endpoint), models: BTreeMap::new() };
     timeout(TIME_LIMIT, listing.read_pages()).await.map_err(|_| {
@@ -61,7 +68,7 @@ pub(crate) async fn list(connections: &Connections, endpoint: &Endpoint) -> Resu
         // The list stands without them.
         timeout(DETAILS_TIME_LIMIT, listing.add_details()).await.ok();
     }
-    Ok(listing.models.into_values().collect())
+    Ok(Listed { is_ollama: listing.vendor == Vendor::Ollama, models: listing.models.into_values().collect() })
 }
 
 impl Listing<'_> {
@@ -182,13 +189,17 @@ fn first_count(entry: &Value, fields: &[&str]) -> Option<u64> {
     fields.iter().find_map(|field| count(entry.pointer(field)?))
 }
 
-/// OpenRouter gives dollars for one token, and -1 where the price varies.
+/// OpenRouter gives dollars for one token, and -1 where the price varies. Prime Intellect gives them for a million.
 fn price(pricing: &Value) -> Option<Price> {
-    let for_a_million = |key: &str| number(&pricing[key]).map(|dollars| (dollars * 1e12).round() / 1e6);
+    let rate = |for_one: &str, for_a_million: &str| {
+        let scaled = number(&pricing[for_one]).map(|dollars| (dollars * 1e12).round() / 1e6);
+        scaled.or_else(|| number(&pricing[for_a_million]))
+    };
     Some(Price {
-        input: for_a_million("prompt")?,
-        output: for_a_million("completion")?,
-        cache_read: for_a_million("input_cache_read"),
-        cache_write: for_a_million("input_cache_write"),
+        input: rate("prompt", "input_usd_per_mtok")?,
+        output: rate("completion", "output_usd_per_mtok")?,
+        cache_read: rate("input_cache_read", "cache_read_usd_per_mtok"),
+        cache_write: rate("input_cache_write", "cache_write_usd_per_mtok"),
+        long: None,
     })
 }

@@ -5,19 +5,21 @@ use std::{collections::HashMap, fmt, sync::Arc};
 use parking_lot::Mutex;
 use troupe_protocol::{
     conversation::{Delta, ModelReply, Usage},
-    models::{Api, ModelInfo},
+    models::Api,
 };
 
 use crate::{
-    Endpoint, Fault, Prompt, anthropic,
+    Endpoint, Fault, FaultKind, Prompt, anthropic,
     body::Body,
     call_ids, chat,
     connections::Connections,
     decoding::{self, Content, MAX_CALLS, Sink},
-    dialect::Dialect,
+    dialect::{self, Dialect, Route},
     echo,
     fault::Failure,
-    listing, responses,
+    listing, ollama,
+    pictures::{self, Pictures},
+    responses,
 };
 
 /// A provider, its base URL, its API and a model.
@@ -26,17 +28,19 @@ type Served = (String, String, Api, String);
 /// Clones share their connections, and what they have learned about each server.
 #[derive(Clone, Default)]
 pub struct Models {
-    connections: Arc<Connections>,
+    pub(crate) connections: Arc<Connections>,
     /// Where a server has refused the first guess.
     dialects: Arc<Mutex<HashMap<Served, Dialect>>>,
     prefixes: Arc<chat::Prefixes>,
 }
 
 /// A request that the server has begun to answer.
-struct Accepted {
+struct Accepted<'a> {
     body: Body,
     dialect: Dialect,
     request_bytes: usize,
+    /// The pictures that this request is the first to go without.
+    left_out: &'a Pictures,
 }
 
 impl Models {
@@ -51,10 +55,15 @@ impl Models {
         self.ask(endpoint, prompt, &mut on_delta).await.map_err(|failure| failure.explain(endpoint))
     }
 
-    /// The models that the provider lists, by id. `endpoint.model` is not used.
-    pub async fn list(&self, endpoint: &Endpoint) -> Result<Vec<ModelInfo>, Fault> {
+    /// The models that the provider lists. `endpoint.model` is not used.
+    pub async fn list(&self, endpoint: &Endpoint) -> Result<listing::Listed, Fault> {
         let endpoint = Endpoint { model: String::new(), ..endpoint.clone() };
         listing::list(&self.connections, &endpoint).await.map_err(|failure| failure.explain(&endpoint))
+    }
+
+    /// The window that Ollama gives this model, which it loads to find out. `None` if it does not say.
+    pub async fn ollama_window(&self, endpoint: &Endpoint) -> Option<u64> {
+        ollama::window(&self.connections, endpoint).await
     }
 
     async fn ask(
@@ -63,35 +72,66 @@ impl Models {
         prompt: &Prompt,
         on_delta: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<ModelReply, Failure> {
-        read(self.send(endpoint, prompt).await?, endpoint, prompt, on_delta).await
-    }
-
-    async fn send(&self, endpoint: &Endpoint, prompt: &Prompt) -> Result<Accepted, Failure> {
         let Endpoint { provider, base_url, api, model, .. } = endpoint;
         let served = (provider.clone(), base_url.clone(), *api, model.clone());
         let first = self.dialects.lock().get(&served).copied().unwrap_or_else(|| Dialect::guess(endpoint));
-        let mut dialect = first;
+        let prompt = pictures::without(prompt, &pictures::known_bad(endpoint, prompt));
+        let (mut dialect, mut suspects, mut left_out) = (first, None, Pictures::new());
         loop {
-            let (path, request) = match api {
-                Api::OpenaiChat => {
-                    ("chat/completions", chat::request(endpoint, prompt, dialect, &self.prefixes)?)
-                }
-                Api::OpenaiResponses => ("responses", responses::request(endpoint, prompt, dialect)?),
-                Api::Anthropic => ("messages", anthropic::request(endpoint, prompt, dialect)?),
+            let rerouted = (dialect.route == Route::Responses)
+                .then(|| Endpoint { api: Api::OpenaiResponses, ..endpoint.clone() });
+            let (endpoint, sent) =
+                (rerouted.as_ref().unwrap_or(endpoint), pictures::without(&prompt, &left_out));
+            let failure = match self.send(endpoint, &sent, dialect, &left_out).await {
+                Ok(accepted) => match read(accepted, endpoint, &sent, on_delta).await {
+                    Ok(reply) => {
+                        // Only a change that helped is kept, so that a misread refusal does no lasting harm.
+                        if dialect.lasting() != first {
+                            self.dialects.lock().insert(served, dialect.lasting());
+                        }
+                        return Ok(reply);
+                    }
+                    // A server that has begun to answer has taken the request as it is.
+                    Err(failure) if failure.usage.as_ref().is_some_and(|usage| usage.output > 0) => {
+                        return Err(failure);
+                    }
+                    Err(failure) => failure,
+                },
+                Err(failure) => failure,
             };
-            let request_bytes = request.len();
-            let response = self.connections.post(endpoint, endpoint.url(path)?, request).await?;
-            let accepted = response.status().is_success();
-            let body = Body::new(response, endpoint.idle_timeout);
-            if accepted {
-                // Only a change that helped is kept, so that a misread refusal does no lasting harm.
-                if dialect.lasting() != first {
-                    self.dialects.lock().insert(served, dialect.lasting());
-                }
-                return Ok(Accepted { body, dialect, request_bytes });
+            if let Some(adapted) = dialect.adapted_to(&failure, endpoint.api, &sent) {
+                dialect = adapted;
+            } else if dialect.takes_images && dialect::blames_an_image(&failure) {
+                let suspects = suspects.get_or_insert_with(|| pictures::suspects(&prompt).into_iter());
+                left_out = suspects.next().ok_or(failure)?;
+            } else {
+                return Err(failure);
             }
-            let failure = body.into_failure().await;
-            dialect = dialect.adapted_to(&failure, *api, prompt).ok_or(failure)?;
+        }
+    }
+
+    async fn send<'a>(
+        &self,
+        endpoint: &Endpoint,
+        prompt: &Prompt,
+        dialect: Dialect,
+        left_out: &'a Pictures,
+    ) -> Result<Accepted<'a>, Failure> {
+        let (path, request) = match endpoint.api {
+            Api::OpenaiChat => {
+                ("chat/completions", chat::request(endpoint, prompt, dialect, &self.prefixes)?)
+            }
+            Api::OpenaiResponses => ("responses", responses::request(endpoint, prompt, dialect)?),
+            Api::Anthropic => ("messages", anthropic::request(endpoint, prompt, dialect)?),
+        };
+        let request_bytes = request.len();
+        ollama::check_room(endpoint, prompt, request_bytes)?;
+        let response = self.connections.post(endpoint, endpoint.url(path)?, request).await?;
+        let is_accepted = response.status().is_success();
+        let body = Body::new(response, endpoint.idle_timeout);
+        match is_accepted {
+            true => Ok(Accepted { body, dialect, request_bytes, left_out }),
+            false => Err(body.into_failure().await),
         }
     }
 }
@@ -103,18 +143,19 @@ pub async fn read_reply(
     mut on_delta: impl FnMut(Delta) + Send,
 ) -> Result<ModelReply, Fault> {
     let body = Body::new(response, endpoint.idle_timeout);
-    let accepted = Accepted { body, dialect: Dialect::guess(endpoint), request_bytes: 0 };
+    let accepted =
+        Accepted { body, dialect: Dialect::guess(endpoint), request_bytes: 0, left_out: &Pictures::new() };
     let reply = read(accepted, endpoint, &Prompt::default(), &mut on_delta).await;
     reply.map_err(|failure| failure.explain(endpoint))
 }
 
 async fn read(
-    accepted: Accepted,
+    accepted: Accepted<'_>,
     endpoint: &Endpoint,
     prompt: &Prompt,
     on_delta: &mut (dyn FnMut(Delta) + Send),
 ) -> Result<ModelReply, Failure> {
-    let Accepted { body, dialect, request_bytes } = accepted;
+    let Accepted { body, dialect, request_bytes, left_out } = accepted;
     let mut sink = Sink::new(on_delta);
     let content = match endpoint.api {
         Api::OpenaiChat => decoding::read::<chat::Decoder>(body, &mut sink).await,
@@ -130,7 +171,16 @@ async fn read(
     };
     let usage = sink.consumed(content.is_ok(), prompt, request_bytes);
     content
-        .and_then(|content| reply(content, usage, endpoint, dialect))
+        .and_then(|mut content| {
+            let is_empty = content.text.trim().is_empty() && content.calls.is_empty() && !content.truncated;
+            if is_empty && !prompt.may_be_empty {
+                return Err(Failure::new(FaultKind::NoAnswer, "the model's reply was empty"));
+            }
+            if !left_out.is_empty() {
+                content.echo.insert(pictures::LEFT_OUT.into(), left_out.iter().copied().collect());
+            }
+            reply(content, usage, endpoint, dialect)
+        })
         .map_err(|failure| failure.with_usage(usage))
 }
 

@@ -8,21 +8,39 @@ use troupe_protocol::{
     models::Api,
 };
 
-use crate::{FaultKind, Proxies, fault::Failure};
+use crate::{FaultKind, Proxies, decoding, encoding, fault::Failure, vendor::Vendor};
 
-#[derive(Clone)]
+pub(crate) const AZURE_DEPLOYMENT: &str = "/openai/deployments/";
+
+/// It decides the key's header, and the remedy for one that is refused.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum KeySource {
+    #[default]
+    Variable,
+    Login,
+    Command,
+    OAuth,
+}
+
+#[derive(Clone, Default)]
 pub struct Endpoint {
     pub provider: String,
     pub api: Api,
     /// The API's root, version included.
     pub base_url: String,
     pub api_key: Option<String>,
-    /// Where the key comes from. It is only named in errors.
+    /// The variable that the key would come from.
     pub api_key_env: Option<String>,
-    /// Errors then point to `troupe login`, not to the variable.
-    pub key_from_login: bool,
+    pub key_source: KeySource,
+    /// They replace any of the same name. Their values may be secret.
+    pub headers: Vec<(String, String)>,
     pub model: String,
     pub max_output_tokens: Option<u64>,
+    /// The highest output limit that the model takes, and its reasoning levels, if they are known.
+    pub output_ceiling: Option<u64>,
+    pub levels: Option<Vec<Thinking>>,
+    /// The server cuts a longer prompt with no error, so none is sent.
+    pub served_window: Option<u64>,
     /// How long the server may stay silent, before the reply or within it.
     pub idle_timeout: Duration,
     pub proxies: Proxies,
@@ -32,6 +50,11 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// By its name or address. Its list of models tells the others.
+    pub fn is_ollama(&self) -> bool {
+        Vendor::of(self) == Vendor::Ollama
+    }
+
     /// The key without the spaces or line end that pasting adds.
     pub(crate) fn key(&self) -> Option<&str> {
         self.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty())
@@ -51,7 +74,14 @@ impl Endpoint {
         let mut url = Url::parse(&self.base_url).map_err(|error| {
             Failure::new(FaultKind::NotTheApi, format!("the address is not a URL: {error}"))
         })?;
-        url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
+        match url.path().trim_end_matches('/').split_once(AZURE_DEPLOYMENT) {
+            // An Azure deployment's address has no Responses API. The resource's has, and takes no version.
+            Some((resource, _)) if path == "responses" => {
+                url.set_path(&format!("{resource}/openai/v1/{path}"));
+                url.set_query(None);
+            }
+            _ => url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/'))),
+        }
         Ok(url)
     }
 }
@@ -83,4 +113,14 @@ pub struct Prompt {
     pub tool: Option<Arc<Tool>>,
     /// `None` leaves it to the provider.
     pub thinking: Option<Thinking>,
+    /// Requests that share it go to the same cache.
+    pub cache_key: Option<String>,
+    /// Whether a reply with no text and no call is an answer.
+    pub may_be_empty: bool,
+}
+
+impl Prompt {
+    pub fn estimated_tokens(&self) -> u64 {
+        decoding::request_tokens(self, encoding::size(self))
+    }
 }

@@ -30,6 +30,16 @@ def count(name: str, value: object) -> int:
     return value
 
 
+def optional_dollars(name: str, value: object) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be a number of US dollars, not {type(value).__name__}")
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a positive number of US dollars")
+    return float(value)
+
+
 def optional_seconds(name: str, value: object) -> float | None:
     if value is None or value == math.inf:
         return None

@@ -42,7 +42,7 @@ def load(path: Path, format: str, namespace: dict[str, Any], careful: bool) -> l
         values, lost = loading.load(stored := store.Stored(path), careful)
         namespace.update(values)
         if stored.unfilled:
-            return [f"`context` holds asterisks in place of {', '.join(sorted(stored.unfilled))}, a secret."]
+            return [f"`context` holds asterisks in place of a secret: {', '.join(sorted(stored.unfilled))}."]
     except (OSError, MemoryError, store.Unreadable) as error:
         lost = {"context": str(error) or type(error).__name__}
     return [f"The variable `context` could not be loaded: {reason}." for reason in lost.values()]

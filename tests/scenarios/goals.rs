@@ -77,8 +77,17 @@ fn a_child_on_another_node_keeps_its_goal_through_a_move() {
     let stage = Stage::new();
     let _near = stage.listen();
     let (_far, _node) = stage.join("far");
-    let steps =
-        [cell("await goal.create('ship');"), held("g", say("not yet")), cell(COMPLETE), say("shipped")];
+    // A cell that the move overtakes is not run, and a model writes it again.
+    let ending = chosen(
+        |request| if request.news().contains("was not run") { cell(COMPLETE) } else { say("shipped") },
+    );
+    let steps = [
+        cell("await goal.create('ship');"),
+        held("g", say("not yet")),
+        cell(COMPLETE),
+        ending.clone(),
+        ending,
+    ];
     stage.model.script("part", steps);
     stage.model.script("lead", [cell("print(await rlm('part', name='part', node='far').result())")]);
     stage.spawn("lead");

@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, reason = "the support code is test code too")]
 
+mod accounts;
 mod acp;
 mod autonomy;
 mod bad_input;
@@ -12,6 +13,7 @@ mod budgets;
 mod children;
 mod compaction;
 mod control;
+mod costs;
 mod damage;
 mod demo;
 mod embedding;
@@ -52,4 +54,5 @@ mod timers;
 mod tools;
 mod two_nodes;
 mod ui;
+mod vendors;
 mod workspaces;

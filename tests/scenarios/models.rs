@@ -60,7 +60,8 @@ fn a_configured_price_gives_each_agent_a_cost() {
 #[test]
 fn an_attached_picture_reaches_the_model_and_any_other_file_is_refused() {
     let stage = Stage::new();
-    write(stage.work.join("plot.png"), b"\x89PNG\r\n\x1a\nrest");
+    image::GrayImage::new(2, 2).save(stage.work.join("plot.png")).unwrap();
+    let data = data_encoding::BASE64.encode(&std::fs::read(stage.work.join("plot.png")).unwrap());
     write(stage.work.join("fake.png"), "text");
     stage.model.script(
         "look",
@@ -68,7 +69,7 @@ fn an_attached_picture_reaches_the_model_and_any_other_file_is_refused() {
     );
     stage.ask("look");
     let request = stage.model.last("look");
-    request.body.to_string().has_once("data:image/png;base64,iVBORw0KGgpyZXN0");
+    request.body.to_string().has_once(&format!("data:image/png;base64,{data}"));
     request.results().has("not a PNG");
 }
 

@@ -99,7 +99,7 @@ fn a_key_is_kept_out_of_a_childs_context_and_a_steps_result_even_with_no_snapsho
     stage.run_with(&[KEY], &["-p", "--name", "lead", "lead"]).ok();
 
     let pass_on = "print(await (await rlm('helper', context=open('.env').read())).result())";
-    assert_eq!(stage.exec("lead", pass_on), "*".repeat(KEY.1.len()));
+    stage.exec("lead", pass_on).has(&"*".repeat(KEY.1.len())).has("asterisks in place of a secret");
     let step = "len(await tools.step('load', lambda: open('.env').read()))";
     assert_eq!(stage.exec("lead", step), KEY.1.len().to_string());
     stage.raised("lead", step).has("is not run again").has("a provider's key");

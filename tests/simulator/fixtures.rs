@@ -55,6 +55,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         timeout_millis: None,
         mission: Default::default(),
         budget: Default::default(),
+        cost_budget: Default::default(),
         sandbox: false,
     }
 }
@@ -73,7 +74,8 @@ pub(crate) fn child_plan(id: AgentId, node: NodeId) -> ChildPlan {
         folder_facts: String::new(),
         context: None,
         timeout_millis: None,
-        budget: Default::default(),
+        budget: None,
+        max_cost: None,
     }
 }
 

@@ -3,6 +3,7 @@
 use troupe_protocol::{
     Refusal, RefusalKind,
     command::{COMMANDS, CommandInfo},
+    conversation::Cost,
     conversation::Thinking,
     limits::MESSAGE_BYTES,
     mail::Mode,
@@ -94,6 +95,7 @@ pub enum AutonomousCommand {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BudgetCommand {
     Set(u64),
+    SetCost(Cost),
     Off,
     Status,
 }
@@ -163,6 +165,10 @@ fn parse_arguments(name: &str, rest: &str) -> Result<Command, Fault> {
         ("autonomous", "off") => Command::Autonomous(AutonomousCommand::Off),
         ("budget", "" | "status") => Command::Budget(BudgetCommand::Status),
         ("budget", "off") => Command::Budget(BudgetCommand::Off),
+        ("budget", _) if rest.contains('$') => Command::Budget(BudgetCommand::SetCost(
+            rest.parse()
+                .map_err(|expected| format!("{:?} is not a cost limit: {expected}.", headline(rest)))?,
+        )),
         ("budget", _) => Command::Budget(BudgetCommand::Set(tokens(rest)?)),
         ("usage", "") => Command::Usage,
         ("compact", _) => Command::Compact(optional(rest)),
@@ -329,6 +335,8 @@ mod tests {
             ("/goal --budget 5", "text is missing"),
             ("/goal --budgt 5 x", "Usage: /goal"),
             ("/budget 1,5m", "whole number"),
+            ("/budget $1,50", "US dollars"),
+            ("/budget $0", "US dollars"),
             ("/budget 99999999999999999m", "whole number"),
             ("/heartbeat check it", "interval is missing"),
             ("/heartbeat every 10m", "text is missing"),

@@ -7,6 +7,7 @@ use troupe_protocol::{
     goals::Verdict,
     harness::{Refinement, Snapshot},
     mail::{Ack, Body, Control},
+    models::Terms,
 };
 
 use crate::Event;
@@ -145,6 +146,11 @@ pub enum Input {
     Outdated {
         attempt: Attempt,
         news: crate::Briefing,
+    },
+    /// The request was not sent, since the model's terms are not those that it was fitted to.
+    Terms {
+        attempt: Attempt,
+        terms: Terms,
     },
     /// The answer to [`Agent::refinement_due`](crate::Agent::refinement_due).
     Refined {

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, CommandId, MessageId, NodeId, Timestamp,
     agent::{Outcome, Workspace},
-    budget::Lease,
+    budget::{Lease, Meter},
     conversation::{CellResult, Image, ModelReply, Thinking, Usage},
     goals::{Autonomy, GoalStatus, NewGoal, Verdict},
     harness::{self, RefineRequest, Refinement, Revision},
     mail::{Ack, Envelope, Letter},
+    models::Terms,
     timers::TimerStatus,
     tools::{FailedCall, StepResult},
 };
@@ -135,18 +136,27 @@ pub enum Event {
     },
     BudgetSet {
         limit: Option<u64>,
+        #[serde(default, skip_serializing_if = "Meter::is_tokens")]
+        meter: Meter,
     },
     /// It refuses every request from now on, its descendants' too, until its budget is set again.
     Exhausted {
         reason: String,
+        #[serde(default, skip_serializing_if = "Meter::is_tokens")]
+        meter: Meter,
     },
     LeaseHeard {
         from: AgentId,
         lease: Lease,
+        #[serde(default, skip_serializing_if = "Meter::is_tokens")]
+        meter: Meter,
     },
-    /// A request outside the conversation waits for this many tokens. Its ticket is the record's number.
+    /// A request outside the conversation waits for this much. Its ticket is the record's number.
     Claimed {
-        tokens: u64,
+        #[serde(rename = "tokens")]
+        amount: u64,
+        #[serde(default, skip_serializing_if = "Meter::is_tokens")]
+        meter: Meter,
     },
     Funded {
         ticket: u64,
@@ -155,6 +165,10 @@ pub enum Event {
     Unclaimed {
         ticket: u64,
         forfeit: bool,
+    },
+    /// The request was held back, to be fitted to these.
+    TermsLearned {
+        terms: Terms,
     },
 
     CompactionWanted {
@@ -300,6 +314,8 @@ pub enum Event {
         outcome: Outcome,
         #[serde(default, skip_serializing_if = "is_zero")]
         spent: u64,
+        #[serde(default, skip_serializing_if = "is_zero")]
+        cost: u64,
     },
     /// It is damaged or its node is gone, so no letter to it is waited for.
     ChildLost {

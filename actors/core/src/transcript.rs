@@ -32,6 +32,7 @@ pub fn entry(seq: u64, at: Timestamp, event: &Event) -> Option<Entry> {
             Item::TurnEnded { outcome: outcome.clone() }
         }
         Event::Compacted { compacted, .. } => Item::Compacted(compacted.clone()),
+        Event::TermsLearned { terms } => Item::Warning { text: terms.warning()? },
         _ => return None,
     };
     Some(Entry { seq, at, item })

@@ -1,4 +1,4 @@
-//! Model requests outside the conversation, such as queries and summaries. Each waits for its tokens if the
+//! Model requests outside the conversation, such as queries and summaries. Each waits for its share if the
 //! agent is under a budget, and is charged to the agent however it ends.
 
 use std::sync::Arc;
@@ -7,16 +7,15 @@ use troupe_core::{Agent, BYTES_PER_TOKEN, Claim, Step};
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::AgentSpec,
+    budget::Meter,
     conversation::{Message, ModelReply, Usage},
+    models::REPLY_TOKENS,
     peer::Progress,
 };
 
 use crate::{models, node::Shared};
 
-/// Set aside for the reply, or a thousand short queries at once would all fit any budget.
-const REPLY_TOKENS: u64 = 1_000;
-
-/// Gives its tokens back when it is dropped, which covers a request that is cancelled.
+/// Gives its share back when it is dropped, which covers a request that is cancelled.
 struct Ticket {
     node: Arc<Shared>,
     agent: AgentId,
@@ -55,7 +54,15 @@ async fn send(
     parked_millis: Option<u64>,
     mut hinder: impl FnMut(Option<String>) + Send,
 ) -> Result<ModelReply, Refusal> {
-    let mut ticket = claim(node, agent.id, text.len() as u64 / BYTES_PER_TOKEN + REPLY_TOKENS).await?;
+    let input = text.len() as u64 / BYTES_PER_TOKEN;
+    let needs_price = node.agent(agent.id).read(|agent| agent.has_cost_limit()).await?;
+    let mut tickets = Vec::from_iter(claim(node, agent.id, Meter::Tokens, input + REPLY_TOKENS).await?);
+    if needs_price {
+        let price = Box::pin(models::terms(node, agent, &model, true)).await.and_then(|terms| terms.price);
+        let estimate = price.map_or(0, |price| price.estimate(input).billionths());
+        tickets.extend(claim(node, agent.id, Meter::Cost, estimate).await?);
+    }
+    tickets.iter_mut().for_each(|ticket| ticket.is_cost_known = false);
     let charge = |usage: Usage| {
         node.agent(agent.id).act(move |step| {
             step.charge(usage);
@@ -68,28 +75,36 @@ async fn send(
         Progress::Delta(_) | Progress::Parked(_) => {}
     };
     let mut request = models::completion(agent, model, None, vec![Arc::new(Message::User { text })].into());
-    request.parked_millis = parked_millis;
+    (request.parked_millis, request.needs_price) = (parked_millis, needs_price);
     let reply = models::complete(node, &request, progress).await;
-    ticket.iter_mut().for_each(|ticket| ticket.is_cost_known = true);
+    tickets.iter_mut().for_each(|ticket| ticket.is_cost_known = true);
     let reply = reply?;
     charge(reply.usage).await.map(|()| reply)
 }
 
-async fn claim(node: &Arc<Shared>, agent: AgentId, tokens: u64) -> Result<Option<Ticket>, Refusal> {
+async fn claim(
+    node: &Arc<Shared>,
+    agent: AgentId,
+    meter: Meter,
+    amount: u64,
+) -> Result<Option<Ticket>, Refusal> {
     let owner = node.clone();
     // Made in the step, so that a caller who leaves just then still gives it back.
     let claim = move |step: &mut Step<'_>| {
-        Ok(step.claim(tokens)?.map(|number| Ticket { node: owner, agent, number, is_cost_known: true }))
+        Ok(step.claim(meter, amount)?.map(|number| Ticket {
+            node: owner,
+            agent,
+            number,
+            is_cost_known: true,
+        }))
     };
-    let Some(mut ticket) = node.agent(agent).act(claim).await? else { return Ok(None) };
+    let Some(ticket) = node.agent(agent).act(claim).await? else { return Ok(None) };
     let number = ticket.number;
-    let decided = move |agent: &Agent| Some(agent.claim(number)).filter(|claim| *claim != Claim::Waiting);
+    let decided =
+        move |agent: &Agent| Some(agent.claim(meter, number)).filter(|claim| *claim != Claim::Waiting);
     match node.agent(agent).until(decided).await? {
         Claim::Refused(reason) => Err(RefusalKind::Limit.because(reason)),
-        Claim::Funded | Claim::Waiting => {
-            ticket.is_cost_known = false;
-            Ok(Some(ticket))
-        }
+        Claim::Funded | Claim::Waiting => Ok(Some(ticket)),
     }
 }
 

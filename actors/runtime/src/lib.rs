@@ -35,6 +35,7 @@ mod mcp;
 mod models;
 mod moves;
 mod node;
+mod pictures;
 mod placement;
 mod receipts;
 mod removals;

@@ -10,8 +10,8 @@ use troupe_protocol::{
     agent::AgentSpec,
     client::Reply,
     conversation::{Message, ModelReply},
-    models::ModelInfo,
-    peer::{Completion, Json, PeerReply, PeerRequest, Progress},
+    models::{ModelInfo, Terms},
+    peer::{Completion, Json, PeerReply, PeerRequest, Progress, TermsWanted},
 };
 
 use crate::{
@@ -32,7 +32,7 @@ pub(crate) fn completion(
     messages: Arc<Vec<Arc<Message>>>,
 ) -> Completion {
     Completion {
-        agent: Some(agent.id),
+        agent: agent.id,
         root: agent.root,
         origin: agent.origin.unwrap_or(agent.node),
         model,
@@ -41,6 +41,8 @@ pub(crate) fn completion(
         messages,
         thinking: agent.thinking,
         parked_millis: None,
+        needs_price: false,
+        empty_reply: Default::default(),
     }
 }
 
@@ -82,17 +84,9 @@ async fn complete_or_relay(
     candidates: impl Fn() -> [Option<NodeId>; 2],
     mut progress: impl FnMut(Progress) + Send,
 ) -> Result<ModelReply, Refusal> {
-    let server = node.families.server(request.root, &node.settings).await?;
     loop {
-        let is_usable_here =
-            node.settings.current().providers(&server).and_then(|here| here.usable(&request.model)).is_ok();
-        let is_a_peer = |id: &NodeId| *id != node.id && !node.cluster.members.is_removed(*id);
-        let relay = candidates()
-            .into_iter()
-            .flatten()
-            .find(is_a_peer)
-            .filter(|_| !is_usable_here && node.id != request.origin);
-        let Some(relay) = relay else {
+        let Some(relay) = relay(node, (request.root, request.origin), &request.model, candidates()).await?
+        else {
             return gateway::complete(node, request, progress).await;
         };
         if let Some(route) = node.cluster.route(relay) {
@@ -108,6 +102,47 @@ async fn complete_or_relay(
             "waiting for node {name}, which serves its model requests"
         ))));
         tokio::time::sleep(RETRY_AFTER).await;
+    }
+}
+
+/// The first of `candidates` that is a peer, unless the request is for this node to serve.
+async fn relay(
+    node: &Shared,
+    (root, origin): (AgentId, NodeId),
+    model: &str,
+    candidates: [Option<NodeId>; 2],
+) -> Result<Option<NodeId>, Refusal> {
+    let server = node.families.server(root, &node.settings).await?;
+    let is_usable_here =
+        || node.settings.current().providers(&server).and_then(|here| here.usable(model)).is_ok();
+    let is_a_peer = |id: &NodeId| *id != node.id && !node.cluster.members.is_removed(*id);
+    Ok(candidates.into_iter().flatten().find(is_a_peer).filter(|_| node.id != origin && !is_usable_here()))
+}
+
+/// As the node that would serve the request knows them. None while none can say; the request then waits or fails.
+pub(crate) async fn terms(node: &Shared, agent: &AgentSpec, model: &str, needs_price: bool) -> Option<Terms> {
+    let origin = agent.origin.unwrap_or(agent.node);
+    let wanted = TermsWanted { root: agent.root, origin, model: model.to_owned(), needs_price };
+    terms_from(node, wanted, node.directory.get(agent.root).map(|root| root.node)).await
+}
+
+/// `first` is asked before the node on which the family began.
+pub(crate) async fn terms_from(node: &Shared, wanted: TermsWanted, first: Option<NodeId>) -> Option<Terms> {
+    let TermsWanted { root, origin, ref model, needs_price } = wanted;
+    let Some(relay) = relay(node, (root, origin), model, [first, Some(origin)]).await.ok()? else {
+        return gateway::terms(node, root, model, needs_price).await.ok();
+    };
+    match node.cluster.route(relay)?.call(&PeerRequest::Terms(Json(wanted))).await {
+        Ok(PeerReply::Terms(Json(terms))) => terms,
+        _ => None,
+    }
+}
+
+/// Refuses a cost limit for a model that is known to have no price.
+pub(crate) async fn check_price(node: &Shared, agent: &AgentSpec, model: &str) -> Result<(), Refusal> {
+    match Box::pin(terms(node, agent, model, true)).await {
+        Some(Terms { price: None, .. }) => Err(gateway::no_price(model)),
+        _ => Ok(()),
     }
 }
 
@@ -151,7 +186,7 @@ pub(crate) async fn offered_here(
     query: &str,
 ) -> Result<Vec<ModelInfo>, Refusal> {
     let proxies = node.families.proxies(root, &node.settings).await?;
-    Ok(gateway::find_models(node, &*node.providers(root).await?, &proxies, query).await.0)
+    Ok(gateway::find_models(&node.gateway.servers, &node.providers(root).await?, &proxies, query).await.0)
 }
 
 async fn offered_by(route: &Route, root: AgentId, query: &str) -> Result<Vec<ModelInfo>, Refusal> {

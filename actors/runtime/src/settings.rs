@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     cmp::Reverse,
     collections::BTreeMap,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
@@ -41,6 +42,7 @@ pub(crate) struct Current {
 pub(crate) struct Providers {
     config: Config,
     keys: Environment,
+    home: PathBuf,
 }
 
 pub(crate) fn load(home: &Home, environment: &Environment) -> Result<Config, Refusal> {
@@ -55,7 +57,7 @@ impl Settings {
     /// With `unattended`, files that are wrong give way to the last that were right, so that a typo and a
     /// crash together do not stop all work.
     pub(crate) fn open(home: &Home, environment: Environment, unattended: bool) -> Result<Self, Refusal> {
-        let from = |folder: &std::path::Path| {
+        let from = |folder: &Path| {
             let sources = Sources::read(folder)?.with_logins_in(home.path());
             Config::parse(home.path(), &sources, &environment).map(|config| (sources, config))
         };
@@ -112,6 +114,24 @@ impl Settings {
         });
         result
     }
+
+    /// Takes in a key that a command has printed or a renewal has stored.
+    pub(crate) fn learn_key(&self, key: &str) {
+        self.current.send_if_modified(|current| {
+            let is_news =
+                !current.config.stored_keys().chain(current.vault.fetched_keys()).any(|known| known == key);
+            if is_news {
+                let mut vault = current.vault.clone();
+                vault.note_fetched_key(key);
+                let (home, sources) =
+                    (current.home.clone(), current.sources.clone().with_logins_in(current.home.path()));
+                let config = Config::parse(home.path(), &sources, vault.own())
+                    .unwrap_or_else(|_| current.config.clone());
+                *current = Arc::new(Current::new(config, vault, home, sources));
+            }
+            is_news
+        });
+    }
 }
 
 fn keep_as_last_good(home: &Home, sources: &Sources) {
@@ -164,7 +184,8 @@ impl Current {
         self.keys.get_or_init(|| {
             let variables = self.config.key_variables();
             let exported = variables.iter().flat_map(|name| self.vault.values(name));
-            let all = exported.chain(self.config.stored_keys()).map(str::trim);
+            let all =
+                exported.chain(self.config.stored_keys()).chain(self.vault.fetched_keys()).map(str::trim);
             let mut keys: Vec<_> =
                 all.filter(|key| key.len() >= SHORTEST_REAL_KEY).map(str::to_owned).collect();
             keys.sort_by_key(|key| Reverse(key.len()));
@@ -196,7 +217,10 @@ impl Current {
         }
         let keys = self.vault.environment_for(server);
         let config = Config::parse(self.home.path(), &self.sources, &keys).map_err(misconfigured)?;
-        Ok(known.entry(server.clone()).or_insert(Arc::new(Providers::new(config, keys))).clone())
+        Ok(known
+            .entry(server.clone())
+            .or_insert(Arc::new(Providers::new(config, keys, self.home.path())))
+            .clone())
     }
 }
 
@@ -218,8 +242,17 @@ pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
 }
 
 impl Providers {
-    pub(crate) fn new(config: Config, keys: Environment) -> Self {
-        Self { config, keys }
+    pub(crate) fn new(config: Config, keys: Environment, home: &Path) -> Self {
+        Self { config, keys, home: home.to_owned() }
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// The node's own, with the newest of each secret.
+    pub(crate) fn environment(&self) -> &Environment {
+        &self.keys
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -236,21 +269,44 @@ impl Providers {
         }
     }
 
-    /// A model that has been spelled out and its key, or what this node lacks to use it.
-    pub(crate) fn usable(&self, model: &str) -> Result<(ModelChoice, Option<String>), Refusal> {
+    /// A model that has been spelled out, or what this node lacks to use it.
+    pub(crate) fn usable(&self, model: &str) -> Result<ModelChoice, Refusal> {
         let choice = pinned(&self.config, model).ok_or_else(|| {
             misconfigured(format!(
                 "this node has no provider for the model {model}. Add it to the node's config.toml, or export its key there, and run any troupe command."
             ))
         })?;
-        let key = self.key_of(&choice.provider)?;
-        Ok((choice, key))
+        self.key_of(&choice.provider)?;
+        self.headers_of(&choice.provider)?;
+        Ok(choice)
     }
 
-    /// None if it needs none.
+    pub(crate) fn headers_of(&self, provider: &Provider) -> Result<Vec<(String, String)>, Refusal> {
+        let filled = provider.headers.iter().map(|(name, template)| {
+            let value = template.fill(|variable| self.keys.get(variable)).map_err(|variable| {
+                misconfigured(format!(
+                    "the header {name} of provider {} needs {variable}, which is unset or empty. Export it and run any troupe command.",
+                    provider.name
+                ))
+            })?;
+            Ok((name.clone(), value))
+        });
+        filled.collect()
+    }
+
+    /// None if it needs none, or a command prints it.
     pub(crate) fn key_of(&self, provider: &Provider) -> Result<Option<String>, Refusal> {
-        let (None, Some(variable)) = (&provider.stored_key, &provider.api_key_env) else {
+        if provider.stored_key.is_some() || provider.api_key_command.is_some() {
             return Ok(provider.stored_key.clone());
+        }
+        let Some(variable) = &provider.api_key_env else {
+            return match provider.oauth {
+                Some(_) => Err(misconfigured(format!(
+                    "provider {0} is not signed in to. Run `troupe login {0}`.",
+                    provider.name
+                ))),
+                None => Ok(None),
+            };
         };
         let key = self.keys.get(variable).ok_or_else(|| {
             misconfigured(format!(

@@ -7,8 +7,11 @@ use troupe_protocol::environment::Environment;
 use crate::secrets::is_secret;
 
 /// Each address, and the key that goes only to the address that it came with.
-const KEYED_ADDRESSES: [(&str, &str); 2] =
-    [("OPENAI_BASE_URL", "OPENAI_API_KEY"), ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")];
+const KEYED_ADDRESSES: [(&str, &str); 3] = [
+    ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+    ("ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN"),
+];
 /// A family that starts without one of these has the node's own.
 const CHOICES: [&str; 3] = ["OLLAMA_HOST", "OPENAI_MODEL", "ANTHROPIC_MODEL"];
 /// Different shells may give one name different values, and each family wants its own back.
@@ -19,7 +22,7 @@ const VALUES_PER_NAME: usize = 16;
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Server(BTreeMap<&'static str, String>);
 
-/// A variable, and its value if it is set.
+/// A key's variable, and the address that it came with, if any.
 type Address = (&'static str, Option<String>);
 
 impl Server {
@@ -35,8 +38,8 @@ impl Server {
         KEYED_ADDRESSES.map(|(address, _)| address).into_iter().chain(CHOICES)
     }
 
-    fn address(&self, variable: &'static str) -> Address {
-        (variable, self.0.get(variable).cloned())
+    fn address(&self, variable: &'static str, key: &'static str) -> Address {
+        (key, self.0.get(variable).cloned())
     }
 }
 
@@ -46,11 +49,18 @@ pub(crate) struct Vault {
     /// Newest first.
     values: BTreeMap<String, VecDeque<String>>,
     server_keys: BTreeMap<Address, String>,
+    /// From commands and renewals. Newest first.
+    fetched_keys: VecDeque<String>,
 }
 
 impl Vault {
     pub(crate) fn new(own: Environment, key_variables: &[String]) -> Self {
-        let mut vault = Self { own: own.clone(), values: BTreeMap::new(), server_keys: BTreeMap::new() };
+        let mut vault = Self {
+            own: own.clone(),
+            values: BTreeMap::new(),
+            server_keys: BTreeMap::new(),
+            fetched_keys: VecDeque::new(),
+        };
         vault.take(&own, key_variables);
         vault
     }
@@ -63,7 +73,8 @@ impl Vault {
     pub(crate) fn take(&mut self, client: &Environment, key_variables: &[String]) {
         let server = Server::of(client);
         for (address, key) in KEYED_ADDRESSES {
-            self.server_keys.extend(client.get(key).map(|key| (server.address(address), key.to_owned())));
+            self.server_keys
+                .extend(client.get(key).map(|value| (server.address(address, key), value.to_owned())));
         }
         for (name, value) in &client.0 {
             if is_secret(name, value) || key_variables.contains(name) {
@@ -78,6 +89,15 @@ impl Vault {
     /// Newest first.
     pub(crate) fn values<'v>(&'v self, name: &str) -> impl Iterator<Item = &'v str> + use<'v> {
         self.values.get(name).into_iter().flatten().map(String::as_str)
+    }
+
+    pub(crate) fn note_fetched_key(&mut self, key: &str) {
+        self.fetched_keys.push_front(key.to_owned());
+        self.fetched_keys.truncate(VALUES_PER_NAME);
+    }
+
+    pub(crate) fn fetched_keys(&self) -> impl Iterator<Item = &str> {
+        self.fetched_keys.iter().map(String::as_str)
     }
 
     /// Each name, with each of its values that is a secret.
@@ -96,7 +116,7 @@ impl Vault {
         }
         for (address, key) in KEYED_ADDRESSES {
             environment.0.retain(|name, _| name != address && name != key);
-            let value = self.server_keys.get(&server.address(address));
+            let value = self.server_keys.get(&server.address(address, key));
             environment.0.extend(value.map(|value| (key.to_owned(), value.clone())));
         }
         environment.0.extend(server.0.iter().map(|(&name, value)| (name.to_owned(), value.clone())));

@@ -241,6 +241,12 @@ pub(crate) struct LogIn {
     /// The server needs no key
     #[arg(long)]
     pub no_key: bool,
+    /// Sign in through a browser, with no key to paste
+    #[arg(long, conflicts_with = "no_key")]
+    pub browser: bool,
+    /// Sign in with a code that you enter on another device
+    #[arg(long, conflicts_with_all = ["no_key", "browser"])]
+    pub device_code: bool,
 }
 
 #[derive(Debug, Subcommand)]

@@ -39,6 +39,9 @@ pub(crate) struct Root {
     /// The tokens, input and output, that the whole family may spend
     #[arg(long, value_name = "TOKENS", allow_hyphen_values = true, value_parser = positive)]
     pub budget: Option<u64>,
+    /// The US dollars that the whole family may spend
+    #[arg(long, value_name = "USD", allow_hyphen_values = true)]
+    pub max_cost: Option<troupe_protocol::conversation::Cost>,
     /// With 2, keep a second copy of each agent on another node, which goes on if this one is lost
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=2))]
     pub replicas: Option<u8>,
@@ -79,4 +82,12 @@ pub(crate) enum RunMode {
     Json,
     /// Speak the Agent Client Protocol on stdin and stdout
     Acp,
+}
+
+impl Root {
+    /// The slash commands that give its limits to a root that exists.
+    pub(crate) fn limit_commands(&self) -> Vec<String> {
+        let cost = self.max_cost.map(|cost| format!("/budget ${}", f64::from(cost)));
+        cost.into_iter().chain(self.budget.map(|tokens| format!("/budget {tokens}"))).collect()
+    }
 }

@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal, Read};
 
 use tokio::task::spawn_blocking;
 use troupe_config::{Config, Login, Provider};
+use troupe_protocol::oauth::Flavor;
 
+use super::sign_in;
 use crate::{
     arguments::LogIn,
     failure::{Context, Exit, Result},
@@ -13,7 +15,8 @@ use crate::{
     terminal,
 };
 
-pub(super) async fn log_in(place: &Place, LogIn { provider, base_url, api, model, no_key }: LogIn) -> Result {
+pub(super) async fn log_in(place: &Place, options: LogIn) -> Result {
+    let LogIn { provider, base_url, api, model, no_key, browser, device_code } = options;
     let (home, environment) = (place.home.path(), &place.environment);
     let config = place.config()?;
     let provider = match provider {
@@ -21,10 +24,15 @@ pub(super) async fn log_in(place: &Place, LogIn { provider, base_url, api, model
         None if base_url.is_some() => Login::UNNAMED.to_owned(),
         None => choose_provider(&config).await?,
     };
-    let mut login = Login { provider, key: None, base_url, api, model };
+    let mut login = Login { provider, key: None, grant: None, base_url, api, model };
     // All that can be refused is, before the user fetches a key.
     let provider = login.preview(home, environment)?;
-    if !no_key {
+    // Where a key works too, as at OpenRouter, that is what it asks for.
+    let has_only_oauth = provider.sign_in().is_some_and(|settings| settings.flavor != Flavor::OpenRouter);
+    if browser || device_code || (has_only_oauth && !no_key) {
+        let tokens = sign_in::run(place, &provider, browser, device_code).await?;
+        (login.key, login.grant) = (Some(tokens.key), tokens.grant);
+    } else if !no_key {
         login.key = read_key(&provider).await?;
     }
     if login.key.is_none() && provider.is_vendor() {
@@ -57,7 +65,8 @@ async fn choose_provider(config: &Config) -> Result<String> {
     if let ([only], false) = (&names[..], is_asked) {
         return Ok((*only).to_owned());
     }
-    for preset in Login::presets().filter(|preset| config.provider(preset).is_none()) {
+    for preset in Login::presets().chain([Login::CHATGPT]).filter(|preset| config.provider(preset).is_none())
+    {
         names.push(preset);
     }
     if !is_asked {

@@ -22,6 +22,7 @@ mod reviews;
 mod root;
 mod schedule;
 mod send;
+mod sign_in;
 pub(crate) mod ui;
 mod wait;
 

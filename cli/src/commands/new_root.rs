@@ -42,6 +42,7 @@ pub(super) async fn describe(
         append_system_prompt: options.append_system_prompt,
         skills: skills(&options.skills)?,
         budget: options.budget,
+        max_cost: options.max_cost,
         replicated: options.replicas == Some(2),
         mission: Box::new(mission),
         sandbox: options.sandbox,

@@ -1,7 +1,8 @@
 //! What a waiting command shows on stderr: a live tree on a terminal, and elsewhere only hindrances.
 
-use std::{convert::Infallible, time::Duration};
+use std::{collections::HashSet, convert::Infallible, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -21,8 +22,21 @@ use crate::{
 /// Quick work is over before it is worth a second connection. It is also the rest before a reconnection.
 const DELAY: Duration = Duration::from_millis(150);
 
+/// Those that have been shown, since each is worth one line.
+#[derive(Default)]
+pub(super) struct Warnings(Mutex<HashSet<String>>);
+
+impl Warnings {
+    pub(super) fn show(&self, agent: &AgentInfo) {
+        if let Some(warning) = agent.warning.as_ref().filter(|&warning| self.0.lock().insert(warning.clone()))
+        {
+            terminal::warn(warning);
+        }
+    }
+}
+
 /// Runs until it is dropped. It never fails and never starts a node: that is for the waiting request.
-pub(super) async fn show(place: &Place, agent: AgentId) -> Infallible {
+pub(super) async fn show(place: &Place, agent: AgentId, warnings: &Warnings) -> Infallible {
     let (trees, latest) = watch::channel(Vec::new());
     let is_live = terminal::live_size().is_some();
     let follow = async {
@@ -30,6 +44,7 @@ pub(super) async fn show(place: &Place, agent: AgentId) -> Infallible {
         loop {
             sleep(DELAY).await;
             let Err(_) = follow(place, agent, |agents| {
+                agents.iter().for_each(|agent| warnings.show(agent));
                 if is_live {
                     trees.send_replace(agents);
                 } else {

@@ -33,7 +33,8 @@ pub(crate) async fn print(place: &Place, options: Root) -> Result {
     let (mut session, task) = interrupts.guard(prepare(place, options)).await?;
 
     let (root, is_wanted) = interrupts.outlast(task.submit(&mut session)).await?;
-    if is_wanted && let Some(answered) = interrupts.race(wait::print_answer(&mut session, &root)).await {
+    if is_wanted && let Some(answered) = interrupts.race(wait::print_answer(&mut session, &root, true)).await
+    {
         return answered;
     }
 
@@ -54,7 +55,7 @@ pub(super) enum Task {
         root: AgentInfo,
         prompt: String,
         controls: Vec<Control>,
-        budget: Option<u64>,
+        commands: Vec<String>,
     },
 }
 
@@ -71,7 +72,7 @@ pub(super) async fn prepare(place: &Place, mut options: Root) -> Result<(Session
         let prompt = prompt::assemble(mem::take(&mut options.prompt), goal).await?;
         let root = resume::choose(&mut session, &options, &folder).await?;
         let controls = new_root::controls(place, &options, mission)?;
-        return Ok((session, Task::Continue { root, prompt, controls, budget: options.budget }));
+        return Ok((session, Task::Continue { root, prompt, controls, commands: options.limit_commands() }));
     }
 
     place.check_config()?;
@@ -85,9 +86,9 @@ impl Task {
     pub(super) async fn submit(self, session: &mut Session<'_>) -> Result<AgentInfo> {
         match self {
             Self::New { root, _context } => session.start(root).await,
-            Self::Continue { root, prompt, controls, budget } => {
-                if let Some(tokens) = budget {
-                    session.command(root.id, format!("/budget {tokens}")).await?;
+            Self::Continue { root, prompt, controls, commands } => {
+                for command in commands {
+                    session.command(root.id, command).await?;
                 }
                 for control in controls {
                     session.control(root.id.to_string(), control).await?;

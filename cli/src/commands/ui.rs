@@ -67,7 +67,7 @@ async fn resume(place: &Place, mut options: Root, folder: &str, mission: Mission
         First::Agent(Box::new(resume::choose(&mut session, &options, folder).await?))
     };
     let controls = new_root::controls(place, &options, mission)?;
-    let commands = options.budget.iter().map(|tokens| format!("/budget {tokens}")).collect();
+    let commands = options.limit_commands();
     tui::run(place, Opening { prompt, controls, commands, ..opening(first, folder) }).await
 }
 

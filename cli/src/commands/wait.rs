@@ -28,21 +28,34 @@ pub(super) async fn run(place: &Place, agent: &str, limit: Option<Duration>) -> 
     let (mut session, found) = timeout(limit.max(ANSWER_TIME), lookup).await.map_err(timed_out)??;
     let left = limit.saturating_sub(began.elapsed());
     let left = if found.settled { left.max(SETTLED_ANSWER_TIME) } else { left };
-    timeout(left, print_answer(&mut session, &found)).await.map_err(timed_out)?
+    timeout(left, print_answer(&mut session, &found, false)).await.map_err(timed_out)?
 }
 
 /// Shows progress until the agent has settled, then prints its answer or fails as it did.
-pub(super) async fn print_answer(session: &mut Session<'_>, agent: &AgentInfo) -> Result {
-    let place = session.place();
+pub(super) async fn print_answer(session: &mut Session<'_>, agent: &AgentInfo, needs_answer: bool) -> Result {
+    let (place, warnings) = (session.place(), progress::Warnings::default());
     let outcome = tokio::select! {
         biased;
         outcome = session.settled(agent.id) => outcome?,
-        never = progress::show(place, agent.id) => match never {},
+        never = progress::show(place, agent.id, &warnings) => match never {},
     };
-    terminal::print_line(&answer_of(&agent.name, outcome)?)?;
+    // Quick work is over before its progress is shown.
+    let now = timeout(SETTLED_ANSWER_TIME, session.find(&agent.id.to_string()))
+        .await
+        .ok()
+        .and_then(|found| found.ok());
+    now.iter().for_each(|now| warnings.show(now));
+    let answer = answer_of(&agent.name, outcome)?;
+    if needs_answer && answer.trim().is_empty() {
+        return Err(Exit::Failed.because(format!(
+            "the model of {} gave no answer. Ask again, or use another model.",
+            agent.name
+        )));
+    }
+    terminal::print_line(&answer)?;
     // An answer can come with a goal that is left undone, as after `/goal pause`.
     if agent.goal.is_some()
-        && let Ok(Ok(now)) = timeout(SETTLED_ANSWER_TIME, session.find(&agent.id.to_string())).await
+        && let Some(now) = now
         && let Some(goal) = now.goal.filter(|goal| goal.status != GoalStatus::Complete)
     {
         terminal::warn(&format!("the goal of {} is not complete: it is {}", now.name, goal.status.as_str()));

@@ -68,7 +68,7 @@ pub(crate) fn live(agents: &[AgentInfo], elapsed: Duration, height: usize) -> Ve
         });
     let mut lines = table::align(&rows.collect::<Vec<_>>());
 
-    let usage: Usage = agents.iter().map(|agent| agent.usage).sum();
+    let usage: Usage = agents.iter().map(|agent| agent.spending()).sum();
     let mut totals = vec![
         text::count(agents.len(), "agent"),
         format!("{} running", agents.iter().filter(|agent| agent.status == Status::Running).count()),
@@ -165,6 +165,9 @@ mod tests {
             model: "p/m".into(),
             thinking: None,
             budget: None,
+            max_cost: None,
+            deleted_usage: Usage::default(),
+            warning: None,
             standby: None,
             context: None,
             goal: None,

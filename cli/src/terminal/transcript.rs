@@ -68,6 +68,7 @@ pub(crate) fn sections(entry: &Entry, mut section: impl FnMut(Style, &str, &str)
                 section(plain().yellow(), "warning", warning);
             }
         }
+        Item::Warning { text } => section(plain().yellow(), "warning", text),
         Item::Unknown => section(plain().dim(), "an entry from a newer release", ""),
     }
 }

@@ -99,9 +99,19 @@ pub(super) fn facts(agent: &AgentInfo, family: &[AgentInfo], width: u16, theme: 
     }
     let speaks_for_all = agent.parent.is_none() && family.len() > 1;
     let usage: Usage =
-        if speaks_for_all { family.iter().map(|member| member.usage).sum() } else { agent.usage };
+        if speaks_for_all { family.iter().map(|member| member.spending()).sum() } else { agent.spending() };
     facts.push((7, format!("{} tokens", tokens(usage.tokens())), theme.dim));
-    facts.extend(usage.cost.map(|cost| (6, cost.to_string(), theme.dim)));
+    match agent.max_cost {
+        Some(cost) => {
+            let spent = usage.cost.map_or(cost.spent, |listed| listed.max(cost.spent));
+            facts.push((
+                2,
+                format!("{spent}/{}", cost.limit),
+                gauge(spent.billionths(), cost.limit.billionths()).1,
+            ));
+        }
+        None => facts.extend(usage.cost.map(|cost| (6, cost.to_string(), theme.dim))),
+    }
 
     loop {
         let spans = facts.iter().flat_map(|(_, text, style)| {

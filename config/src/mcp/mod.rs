@@ -77,7 +77,7 @@ impl McpServer {
         let env = templates(keys, "env", is_variable, "one that an environment variable can have")?;
         let cwd = keys.get("cwd", text(|path| folder(path, home, environment)))?;
         let url = keys.get("url", text(web_url))?;
-        let headers = templates(keys, "headers", is_header, "one that an HTTP header can have")?;
+        let headers = headers(keys)?;
         let allow_sandboxed = keys.get("allow_sandboxed", flag)?.unwrap_or(false);
         let transport = if is_http.unwrap_or(command.is_none() && url.is_some()) {
             if !env.is_empty() {
@@ -98,6 +98,10 @@ impl McpServer {
         };
         Ok(Self { transport, allow_sandboxed })
     }
+}
+
+pub(crate) fn headers(keys: &mut Section) -> Result<BTreeMap<String, Template>, ConfigError> {
+    templates(keys, "headers", is_header, "one that an HTTP header can have")
 }
 
 fn templates(

@@ -38,7 +38,7 @@ impl Template {
         Ok(Self(parts))
     }
 
-    pub(super) fn variables(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|part| match part {
             Part::Variable { name, .. } => Some(name.as_str()),
             Part::Text(_) => None,

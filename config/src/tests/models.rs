@@ -129,7 +129,7 @@ fn with_no_provider_the_error_holds_an_example_that_works() {
 #[test]
 fn key_variables_are_the_configured_and_the_well_known() {
     let names = load(TWO_PROVIDERS, "", &[]).unwrap().key_variables();
-    assert_eq!(names.len(), 7);
+    assert_eq!(names.len(), 16);
     assert_mentions(names.join(" "), &["NEAR_KEY", "FAR_KEY", "GEMINI_API_KEY"]);
 }
 
@@ -191,7 +191,8 @@ fn a_models_table_wins_over_its_provider() {
         let choice = choose(config, &[], name).unwrap();
         (choice.context_window(), choice.max_output_tokens(), choice.price())
     };
-    let price = |input, output, cache_read| Some(Price { input, output, cache_read, cache_write: None });
+    let price =
+        |input, output, cache_read| Some(Price { input, output, cache_read, cache_write: None, long: None });
     assert_eq!(traits(None), (Some(1000), None, price(3.0, 15.0, Some(0.3))));
     assert_eq!(traits(Some("org/mini-1.5")), (Some(1000), Some(50), price(0.0, 0.5, None)));
     let models = choose(config, &[], None).unwrap().provider.configured_models();
@@ -215,4 +216,24 @@ fn a_proxy_may_lack_its_scheme_or_be_turned_off() {
         let config = format!("provider = {{ name = 'openai', proxy = '{given}' }}");
         assert_eq!(choose(&config, &[], None).unwrap().provider.proxy.unwrap(), used);
     }
+}
+
+#[test]
+fn a_hosts_key_finds_it_and_makes_it_the_default_only_if_nothing_else_is_set_up() {
+    let default = |config, variables: &[(&str, &str)]| choose(config, variables, None).unwrap().to_string();
+    let groq = ("GROQ_API_KEY", "k");
+    assert_eq!(default("", &[groq]), "groq/openai/gpt-oss-120b");
+    assert_eq!(default("", &[groq, ("OPENAI_BASE_URL", "http://near"), ("OPENAI_MODEL", "m")]), "openai/m");
+    assert_eq!(default("[providers.own]\nbase_url = 'http://near'\nmodel = 'm'", &[groq]), "own/m");
+}
+
+#[test]
+fn anthropics_token_serves_alone_and_wins_at_another_address() {
+    let (key, token) = (("ANTHROPIC_API_KEY", "k"), ("ANTHROPIC_AUTH_TOKEN", "t"));
+    let variable = |set: &[(&str, &str)]| choose("", set, None).unwrap().provider.api_key_env.unwrap();
+    let elsewhere = ("ANTHROPIC_BASE_URL", "http://near");
+    assert_eq!(
+        [variable(&[token]), variable(&[key, token]), variable(&[key, token, elsewhere])],
+        [token.0, key.0, token.0]
+    );
 }

@@ -16,6 +16,8 @@ pub(crate) struct Decoder {
     /// Input that was neither read from the cache nor written to it.
     fresh_input: u64,
     stop_reason: Option<String>,
+    /// Why it refused.
+    explanation: String,
     in_block: bool,
     started: bool,
     stopped: bool,
@@ -56,7 +58,7 @@ impl decoding::Decoder for Decoder {
             }
             "content_block_delta" => self.delta(index, &event["delta"], sink)?,
             "content_block_stop" => self.in_block = false,
-            "message_delta" => self.note(&event["delta"]["stop_reason"], &event["usage"], sink),
+            "message_delta" => self.note(&event["delta"], &event["usage"], sink),
             "message_stop" => self.stopped = true,
             other => self.saw_another_api |= other.starts_with("response.") || event.get("choices").is_some(),
         }
@@ -76,8 +78,13 @@ impl decoding::Decoder for Decoder {
             return Err(decoding::unfinished(self.saw_another_api && !self.started, "Anthropic Messages"));
         }
         let truncated = match self.stop_reason.as_deref() {
-            Some("max_tokens" | "model_context_window_exceeded") => true,
-            Some("refusal") => return Err(decoding::filtered()),
+            Some("max_tokens") => true,
+            Some("model_context_window_exceeded") => return Err(decoding::window_filled()),
+            Some("refusal") => return Err(decoding::refused(&self.explanation)),
+            Some(reason @ "schema_enforcement_failed") => return Err(decoding::malformed(reason)),
+            Some("tool_use") if !self.blocks.iter().any(|(_, block)| matches!(block, Block::Call { .. })) => {
+                return Err(decoding::malformed("it lacks its tool call"));
+            }
             _ => false,
         };
         let (mut content, mut layout) = (Content { truncated, ..Content::default() }, Layout::default());
@@ -109,12 +116,16 @@ impl decoding::Decoder for Decoder {
 impl Decoder {
     fn message(&mut self, message: &Value, sink: &mut Sink) -> Result<(), Failure> {
         self.started = true;
-        self.note(&message["stop_reason"], &message["usage"], sink);
+        self.note(message, &message["usage"], sink);
         items(&message["content"]).try_for_each(|block| self.start(None, block, sink))
     }
 
-    fn note(&mut self, stop_reason: &Value, report: &Value, sink: &mut Sink) {
-        if let Some(reason) = filled(stop_reason) {
+    fn note(&mut self, ending: &Value, report: &Value, sink: &mut Sink) {
+        if let Some(reason) = filled(&ending["stop_reason"]) {
+            let details = &ending["stop_details"];
+            filled(&details["explanation"])
+                .unwrap_or(string(&details["category"]))
+                .clone_into(&mut self.explanation);
             self.stop_reason = Some(reason.to_owned());
         }
         sink.count(Usage {

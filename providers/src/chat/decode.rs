@@ -6,15 +6,37 @@ use troupe_protocol::conversation::{Delta, Usage};
 use super::{REASONING_CONTENT, REASONING_DETAILS, calls::Calls};
 use crate::{
     FaultKind, classify,
-    decoding::{self, Content, Sink, Stage, filled, items, reported_cost, tokens},
+    decoding::{self, Content, Sink, Stage, filled, items, reported_cost, string, tokens},
     echo,
     fault::Failure,
 };
+
+/// Gemini's and Bedrock's own reasons to finish, which some gateways pass on.
+const FILTERS: &[&str] = &[
+    "safety",
+    "recitation",
+    "blocklist",
+    "prohibited_content",
+    "spii",
+    "model_armor",
+    "sensitive",
+    "content_filtered",
+    "guardrail_intervened",
+];
+const MALFORMED: &[&str] = &[
+    "malformed_function_call",
+    "malformed_response",
+    "unexpected_tool_call",
+    "too_many_tool_calls",
+    "malformed_tool_use",
+    "malformed_model_output",
+];
 
 #[derive(Default)]
 pub(crate) struct Decoder {
     text: String,
     reasoning: String,
+    refusal: String,
     sent_reasoning_content: bool,
     reasoning_details: Vec<Value>,
     calls: Calls,
@@ -57,10 +79,22 @@ impl decoding::Decoder for Decoder {
     }
 
     fn finish(self) -> Result<Content, Failure> {
-        let truncated = match self.finish.as_deref() {
-            Some("length" | "max_tokens" | "model_length") => true,
-            Some("content_filter") => return Err(decoding::filtered()),
-            Some("error" | "abort" | "insufficient_system_resource") => {
+        let calls = self.calls.finish();
+        // Gemini adds its own reason, as in `content_filter: SAFETY`.
+        let reason = self.finish.as_deref().map(|whole| whole.split_once(':').unwrap_or((whole, "")));
+        let detail = reason.unwrap_or_default().1.trim().to_uppercase();
+        let truncated = match reason.map(|(reason, _)| reason) {
+            Some(_) if !self.refusal.is_empty() => return Err(decoding::refused(&self.refusal)),
+            Some("length" | "max_tokens") => true,
+            Some("model_length" | "model_context_window_exceeded") => return Err(decoding::window_filled()),
+            Some("content_filter" | "refusal") => return Err(decoding::refused(&detail)),
+            Some(reason) if FILTERS.contains(&reason) => return Err(decoding::refused(reason)),
+            Some("function_call_filter") => return Err(decoding::malformed(&detail)),
+            Some(reason) if MALFORMED.contains(&reason) => return Err(decoding::malformed(reason)),
+            Some("tool_calls") if calls.is_empty() => {
+                return Err(decoding::malformed("it lacks its tool call"));
+            }
+            Some("error" | "network_error" | "abort" | "insufficient_system_resource") => {
                 let cause = "the server gave up in the middle of the reply";
                 return Err(Failure::new(FaultKind::Unavailable, cause));
             }
@@ -79,13 +113,7 @@ impl decoding::Decoder for Decoder {
         if !self.reasoning_details.is_empty() {
             echo.insert(REASONING_DETAILS.into(), self.reasoning_details.into());
         }
-        Ok(Content {
-            text: self.text,
-            reasoning: self.reasoning,
-            calls: self.calls.finish(),
-            truncated,
-            echo,
-        })
+        Ok(Content { text: self.text, reasoning: self.reasoning, calls, truncated, echo })
     }
 }
 
@@ -98,9 +126,10 @@ impl Decoder {
             sink.show(Delta::Reasoning, &mut self.reasoning, piece);
         }
         let parts = items(&delta["content"]).map(|part| &part["text"]);
-        for piece in parts.chain([&delta["content"], &delta["refusal"]]).filter_map(filled) {
+        for piece in parts.chain([&delta["content"]]).filter_map(filled) {
             sink.show(Delta::Text, &mut self.text, piece);
         }
+        sink.keep(&mut self.refusal, string(&delta["refusal"]));
         for detail in items(&delta["reasoning_details"]) {
             self.detail(detail, sink);
         }

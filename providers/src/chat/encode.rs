@@ -4,7 +4,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Prefixes, thinking};
-use crate::{Endpoint, Prompt, dialect::Dialect, encoding, fault::Failure, vendor::Vendor};
+use crate::{
+    Endpoint, Prompt,
+    dialect::{Dialect, claude_version},
+    encoding,
+    fault::Failure,
+    vendor::Vendor,
+};
 
 pub(crate) fn request(
     endpoint: &Endpoint,
@@ -14,9 +20,9 @@ pub(crate) fn request(
 ) -> Result<Vec<u8>, Failure> {
     let limit = endpoint.max_output_tokens;
     // Anthropic caches only on request. A request with no tool is never continued.
-    let cached = dialect.vendor == Vendor::OpenRouter
-        && endpoint.model.contains("anthropic/")
-        && prompt.tool.is_some();
+    let cached = dialect.cache_marks && claude_version(&endpoint.model).is_some() && prompt.tool.is_some();
+    // OpenRouter places the marks itself.
+    let is_automatic = dialect.vendor == Vendor::OpenRouter;
     let request = Request {
         model: &endpoint.model,
         stream: true,
@@ -24,7 +30,8 @@ pub(crate) fn request(
         max_tokens: limit.filter(|_| !dialect.completion_tokens),
         max_completion_tokens: limit.filter(|_| dialect.completion_tokens),
         thinking: dialect.level(prompt.thinking).map(|level| thinking::fields(level, dialect.vendor)),
-        cache_control: cached.then(|| json!({"type": "ephemeral"})),
+        prompt_cache_key: prompt.cache_key.as_deref().filter(|_| dialect.cache_key),
+        cache_control: (cached && is_automatic).then(|| json!({"type": "ephemeral"})),
         tools: prompt.tool.as_deref().map(|tool| {
             let function =
                 Declaration { name: tool.name, description: tool.description, parameters: &tool.parameters };
@@ -38,7 +45,9 @@ pub(crate) fn request(
 
     let mut prefix = prefixes.take(endpoint, prompt, dialect);
     prefix.written.catch_up(endpoint, prompt, dialect)?;
-    let bytes = [&settings[..], br#","messages":["#, &prefix.written.json, b"]}"].concat();
+    let marked = (cached && !is_automatic).then(|| prefix.written.with_cache_marks()).transpose()?;
+    let messages = marked.as_ref().unwrap_or(&prefix.written.json);
+    let bytes = [&settings[..], br#","messages":["#, messages, b"]}"].concat();
     prefixes.keep(prefix, prompt);
     Ok(bytes)
 }
@@ -56,6 +65,8 @@ struct Request<'a> {
     max_completion_tokens: Option<u64>,
     #[serde(flatten)]
     thinking: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_cache_key: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_control: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]

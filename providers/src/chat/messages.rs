@@ -1,6 +1,6 @@
 //! Writes a conversation as Chat Completions messages, going on from where it last stopped.
 
-use std::{borrow::Cow, mem};
+use std::{borrow::Cow, mem, ops::Range};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -24,6 +24,8 @@ const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 pub(super) struct Written {
     /// The items of an array, with no brackets.
     pub(super) json: Vec<u8>,
+    /// Where each item lies in it.
+    items: Vec<Range<usize>>,
     /// How many of the prompt's messages that covers.
     messages: usize,
     /// A server that has sent `reasoning_content` once may insist on it with every later call.
@@ -96,7 +98,30 @@ impl Written {
         if !self.json.is_empty() {
             self.json.push(b',');
         }
-        encoding::write(&mut self.json, message)
+        let start = self.json.len();
+        encoding::write(&mut self.json, message)?;
+        self.items.push(start..self.json.len());
+        Ok(())
+    }
+
+    /// The same items, with Anthropic's marks on the first and the last.
+    pub(super) fn with_cache_marks(&self) -> Result<Vec<u8>, Failure> {
+        let (mut marked, mut copied) = (Vec::with_capacity(self.json.len() + 256), 0);
+        for item in self.items.first().into_iter().chain(self.items.iter().skip(1).next_back()) {
+            let mut message: Value = serde_json::from_slice(&self.json[item.clone()]).unwrap_or_default();
+            let content = &mut message["content"];
+            // Anthropic refuses a mark on blank text.
+            if content.as_str().is_some_and(|text| !text.trim().is_empty()) {
+                *content = json!([{"type": "text", "text": content.take()}]);
+            }
+            if let Some(part) = content.as_array_mut().and_then(|parts| parts.last_mut()) {
+                part["cache_control"] = json!({"type": "ephemeral"});
+            }
+            marked.extend(&self.json[copied..item.start]);
+            encoding::write(&mut marked, &message)?;
+            copied = item.end;
+        }
+        Ok(marked)
     }
 }
 

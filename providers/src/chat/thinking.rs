@@ -22,7 +22,7 @@ pub(super) fn fields(level: Thinking, vendor: Vendor) -> Value {
         (Vendor::Vllm, _) => {
             json!({"chat_template_kwargs": {"enable_thinking": true}, "reasoning_effort": effort})
         }
-        (Vendor::OpenAi | Vendor::Gemini | Vendor::Ollama | Vendor::Other, _) => {
+        _ => {
             json!({"reasoning_effort": effort})
         }
     }

@@ -12,6 +12,7 @@ use crate::{
 
 /// Between the parts of a summary.
 const PARAGRAPH: &str = "\n\n";
+const SEALED: &str = "encrypted_content";
 
 #[derive(Default)]
 pub(crate) struct Decoder {
@@ -36,6 +37,7 @@ struct Item {
     fields: Fields,
     /// Its text, its reasoning or its arguments.
     written: String,
+    is_refusal: bool,
     done: bool,
 }
 
@@ -60,7 +62,11 @@ impl decoding::Decoder for Decoder {
                 }
             }
             "output_item.done" => self.complete(index, &event["item"], sink)?,
-            "output_text.delta" | "refusal.delta" => self.item(Kind::Message, index, &id)?.write(delta, sink),
+            "output_text.delta" | "refusal.delta" => {
+                let item = self.item(Kind::Message, index, &id)?;
+                item.is_refusal |= name == "refusal.delta";
+                item.write(delta, sink);
+            }
             "output_text.done" => {
                 self.item(Kind::Message, index, &id)?.catch_up(string(&event["text"]), sink)
             }
@@ -95,6 +101,9 @@ impl decoding::Decoder for Decoder {
         let Some(truncated) = self.truncated else {
             return Err(decoding::unfinished(self.saw_another_api && !self.started, "Responses"));
         };
+        if let Some(refusal) = self.items.iter().find(|item| item.is_refusal) {
+            return Err(decoding::refused(&refusal.written));
+        }
         // An item's id ties it to the reasoning before it, and is refused without that.
         let mut after_reasoning = false;
         let (mut content, mut layout) = (Content { truncated, ..Content::default() }, Layout::default());
@@ -127,7 +136,14 @@ impl Decoder {
     fn add(&mut self, kind: Kind, index: Option<u64>) -> Result<&mut Item, Failure> {
         let position = self.items.len();
         decoding::check_room(position)?;
-        self.items.push(Item { kind, index, fields: Fields::new(), written: String::new(), done: false });
+        self.items.push(Item {
+            kind,
+            index,
+            fields: Fields::new(),
+            written: String::new(),
+            is_refusal: false,
+            done: false,
+        });
         Ok(&mut self.items[position])
     }
 
@@ -158,7 +174,7 @@ impl Decoder {
         }
         let truncated = match (status, string(&response["incomplete_details"]["reason"])) {
             ("completed", _) => false,
-            ("incomplete", "content_filter") => return Err(decoding::filtered()),
+            ("incomplete", "content_filter") => return Err(decoding::refused("")),
             ("incomplete", _) => true,
             _ => return Err(Failure::new(FaultKind::Unavailable, format!("the response ended as {status}"))),
         };
@@ -168,6 +184,8 @@ impl Decoder {
             let streamed = self.items.iter_mut().filter(|item| item.kind == kind).nth(seen[kind as usize]);
             seen[kind as usize] += 1;
             match streamed {
+                // Azure seals reasoning only here.
+                Some(item) if item.done && item.field(SEALED).is_none() => item.keep(given, &[SEALED], sink),
                 Some(item) if item.done => {}
                 Some(item) => item.complete(given, sink),
                 None => self.add(kind, None)?.complete(given, sink),
@@ -238,6 +256,7 @@ impl Item {
     fn complete(&mut self, given: &Value, sink: &mut Sink) {
         self.describe(given, sink);
         self.done = true;
+        self.is_refusal |= items(&given["content"]).any(|part| filled(&part["refusal"]).is_some());
         let texts = |key: &str| -> Vec<&str> {
             items(&given[key]).filter_map(|part| filled(&part["text"]).or(filled(&part["refusal"]))).collect()
         };
@@ -245,7 +264,7 @@ impl Item {
             Kind::Message => texts("content").concat(),
             Kind::Reasoning => {
                 // What the item held when it was added is not yet whole, so it is taken only now.
-                self.keep(given, &["summary", "content", "encrypted_content"], sink);
+                self.keep(given, &["summary", "content", SEALED], sink);
                 [texts("summary"), texts("content")].concat().join(PARAGRAPH)
             }
             Kind::Call if given["arguments"].is_object() => given["arguments"].to_string(),
@@ -256,8 +275,8 @@ impl Item {
 
     /// `None` for an item that holds no reasoning, which the server would look for in its store.
     fn reasoning_to_send_back(&self) -> Option<Value> {
-        self.fields.get("encrypted_content").or(self.fields.get("content"))?;
-        let mut item = self.pick(&["id", "summary", "content", "encrypted_content"]);
+        self.fields.get(SEALED).or(self.fields.get("content"))?;
+        let mut item = self.pick(&["id", "summary", "content", SEALED]);
         item.insert("type".into(), "reasoning".into());
         item.entry("summary").or_insert(json!([]));
         Some(item.into())

@@ -13,10 +13,14 @@ use crate::{
     echo::{self, Part},
     encoding::{self, DataUrl},
     fault::Failure,
+    vendor::Vendor,
 };
 
 /// OpenAI refuses a lower limit.
 const MIN_OUTPUT_TOKENS: u64 = 16;
+const COMPLETED: &str = "completed";
+/// A subscription takes functions only in a namespace.
+const NAMESPACE: &str = "troupe";
 
 pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
     let request = Request {
@@ -24,6 +28,7 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
         stream: true,
         store: false,
         include: dialect.encrypted_reasoning.then_some(["reasoning.encrypted_content"]),
+        prompt_cache_key: prompt.cache_key.as_deref().filter(|_| dialect.cache_key),
         max_output_tokens: output_limit(endpoint),
         reasoning: dialect.level(prompt.thinking).map(|level| {
             let mut reasoning = json!({"effort": effort(level)});
@@ -34,7 +39,12 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
         }),
         tools: prompt.tool.as_deref().map(|tool| {
             let (name, description) = (tool.name, tool.description);
-            [WireTool { r#type: "function", name, description, parameters: &tool.parameters }]
+            let function =
+                WireTool::Function { name, description, parameters: &tool.parameters, strict: false };
+            [match namespace(dialect) {
+                Some(name) => WireTool::Namespace { name, description, tools: vec![function] },
+                None => function,
+            }]
         }),
         instructions: &prompt.system,
         input: input(endpoint, prompt, dialect),
@@ -43,7 +53,12 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
 }
 
 pub(crate) fn output_limit(endpoint: &Endpoint) -> Option<u64> {
-    endpoint.max_output_tokens.map(|limit| limit.max(MIN_OUTPUT_TOKENS))
+    let takes_one = Vendor::of(endpoint) != Vendor::ChatGpt;
+    endpoint.max_output_tokens.filter(|_| takes_one).map(|limit| limit.max(MIN_OUTPUT_TOKENS))
+}
+
+fn namespace(dialect: Dialect) -> Option<&'static str> {
+    (dialect.vendor == Vendor::ChatGpt).then_some(NAMESPACE)
 }
 
 fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<Item<'a>> {
@@ -59,21 +74,30 @@ fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<I
                 });
             }
             Message::Assistant(reply) => {
-                items.extend(echo::parts(reply, echo).into_iter().map(|part| match part {
-                    Part::Reasoning(item) => Item::Unchanged(item),
-                    Part::Text(text, labels) => Item::Message {
-                        id: labels.get("id"),
-                        phase: labels.get("phase"),
-                        role: "assistant",
-                        content: [Piece::OutputText { text }],
-                    },
-                    Part::Call(call, labels) => Item::FunctionCall {
-                        id: labels.get("id"),
-                        call_id: ids.of_call(&call.id, echo.is_some()),
-                        name: encoding::name(call),
-                        arguments: encoding::arguments(call),
-                    },
-                }))
+                let places = items.len()..;
+                items.extend(
+                    echo::parts(reply, echo).into_iter().zip(places).map(|(part, place)| match part {
+                        Part::Reasoning(item) => Item::Unchanged(item),
+                        Part::Text(text, labels) => Item::Message {
+                            // The schema requires one. The server's own is refused without its reasoning.
+                            id: labels["id"]
+                                .as_str()
+                                .map_or_else(|| format!("msg_{place}").into(), Cow::from),
+                            status: COMPLETED,
+                            phase: labels.get("phase"),
+                            role: "assistant",
+                            content: [Piece::OutputText { text, annotations: [] }],
+                        },
+                        Part::Call(call, labels) => Item::FunctionCall {
+                            id: labels.get("id"),
+                            status: COMPLETED,
+                            namespace: namespace(dialect),
+                            call_id: ids.of_call(&call.id, echo.is_some()),
+                            name: encoding::name(call),
+                            arguments: encoding::arguments(call),
+                        },
+                    }),
+                )
             }
         }
     }
@@ -97,6 +121,8 @@ struct Request<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     include: Option<[&'static str; 1]>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_cache_key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     max_output_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning: Option<Value>,
@@ -108,19 +134,18 @@ struct Request<'a> {
 }
 
 #[derive(Serialize)]
-struct WireTool<'a> {
-    r#type: &'static str,
-    name: &'a str,
-    description: &'a str,
-    parameters: &'a Value,
+#[serde(tag = "type", rename_all = "snake_case")]
+enum WireTool<'a> {
+    Function { name: &'a str, description: &'a str, parameters: &'a Value, strict: bool },
+    Namespace { name: &'a str, description: &'a str, tools: Vec<WireTool<'a>> },
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Item<'a> {
     Message {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        id: Option<&'a Value>,
+        id: Cow<'a, str>,
+        status: &'static str,
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<&'a Value>,
         role: &'static str,
@@ -129,6 +154,9 @@ enum Item<'a> {
     FunctionCall {
         #[serde(skip_serializing_if = "Option::is_none")]
         id: Option<&'a Value>,
+        status: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        namespace: Option<&'static str>,
         call_id: Cow<'a, str>,
         name: &'a str,
         arguments: Cow<'a, str>,
@@ -158,5 +186,5 @@ enum Output<'a> {
 enum Piece<'a> {
     InputText { text: Cow<'a, str> },
     InputImage { image_url: DataUrl<'a> },
-    OutputText { text: &'a str },
+    OutputText { text: &'a str, annotations: [Value; 0] },
 }

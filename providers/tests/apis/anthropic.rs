@@ -210,7 +210,7 @@ async fn an_error_may_come_inside_the_stream() {
         assert_eq!(fault.kind, kind);
         assert_mentions(fault, &["boom"]);
     }
-    assert_eq!(read(message(&[], "refusal")).await.unwrap_err().kind, FaultKind::Rejected);
+    assert_eq!(read(message(&[], "refusal")).await.unwrap_err().kind, FaultKind::Refused);
 }
 
 #[tokio::test]

@@ -64,7 +64,7 @@ async fn what_no_retry_mends_fails_at_once() {
         assert!(!kind.is_retryable());
     }
     assert_eq!(kind_in_chat(error(400, "", "max_completion_tokens is refused too")).await, Rejected);
-    assert_eq!(kind_in_chat(Response::stream([text("a"), finish("content_filter")])).await, Rejected);
+    assert_eq!(kind_in_chat(Response::stream([text("a"), finish("content_filter")])).await, Refused);
 }
 
 #[tokio::test]
@@ -220,7 +220,7 @@ async fn a_missing_or_mangled_key_is_named() {
 #[tokio::test]
 async fn a_refused_key_from_a_login_points_to_login() {
     let server = Server::start([error(401, "", "no")]).await;
-    let endpoint = Endpoint { key_from_login: true, ..endpoint(&server.url) };
+    let endpoint = Endpoint { key_source: troupe_providers::KeySource::Login, ..endpoint(&server.url) };
     let message = ask(&Models::default(), &endpoint).await.unwrap_err().to_string();
     assert!(message.contains("`troupe login`") && !message.contains("LOCAL_KEY"), "{message}");
 }

@@ -13,7 +13,7 @@ async fn list(pages: &[Value], change: impl FnOnce(&mut Endpoint)) -> (Vec<Model
     let server = Server::start(pages.iter().map(|page| Response::new(200, page))).await;
     let mut endpoint = endpoint(&server.url);
     change(&mut endpoint);
-    let models = Models::default().list(&endpoint).await.unwrap();
+    let models = Models::default().list(&endpoint).await.unwrap().models;
     (models, server.requests().into_iter().map(|request| request.head).collect())
 }
 
@@ -37,7 +37,7 @@ async fn limits_and_prices_are_read_where_servers_put_them() {
         limits(&models),
         [("a/routed", Some(900), Some(64)), ("b/vllm", Some(4096), None), ("c/plain", None, None)]
     );
-    let price = Price { input: 3.0, output: 15.0, cache_read: Some(0.3), cache_write: None };
+    let price = Price { input: 3.0, output: 15.0, cache_read: Some(0.3), cache_write: None, long: None };
     assert_eq!(
         (&*models[0].selector, models[0].price, models[1].price),
         ("local/a/routed", Some(price), None)

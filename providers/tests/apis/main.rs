@@ -4,9 +4,13 @@
 mod anthropic;
 mod chat;
 mod errors;
+mod gateways;
 mod listing;
 mod network;
+mod non_answers;
+mod pictures;
 mod responses;
+mod sdk_types;
 mod server;
 mod switching;
 mod thinking;
@@ -18,7 +22,7 @@ use troupe_protocol::{
     conversation::{Delta, Image, Message, ModelReply, ToolCall},
     models::Api,
 };
-use troupe_providers::{Endpoint, Fault, Models, Prompt, Proxies, Tool};
+use troupe_providers::{Endpoint, Fault, Models, Prompt, Tool};
 
 use crate::server::{Request, Response, Server};
 
@@ -30,14 +34,11 @@ fn endpoint(base_url: &str) -> Endpoint {
         provider: "local".into(),
         api: Api::OpenaiChat,
         base_url: base_url.into(),
-        key_from_login: false,
         api_key: Some(KEY.into()),
         api_key_env: Some("LOCAL_KEY".into()),
         model: "m".into(),
-        max_output_tokens: None,
         idle_timeout: Duration::from_secs(600),
-        proxies: Proxies::default(),
-        has_answered: false,
+        ..Endpoint::default()
     }
 }
 

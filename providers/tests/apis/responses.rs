@@ -76,12 +76,15 @@ async fn a_request_stores_nothing_and_results_refer_to_the_call_id() {
         "store": false,
         "include": ["reasoning.encrypted_content"],
         "max_output_tokens": 99,
-        "tools": [{"type": "function", "name": "run", "description": "Runs.", "parameters": {"type": "object"}}],
+        "tools": [{"type": "function", "name": "run", "description": "Runs.", "parameters": {"type": "object"}, "strict": false}],
         "instructions": "rules",
         "input": [
             {"role": "user", "content": "a"},
-            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "so"}]},
-            {"type": "function_call", "call_id": "call_a", "name": "run", "arguments": "{}"},
+            {
+                "type": "message", "id": "msg_1", "status": "completed", "role": "assistant",
+                "content": [{"type": "output_text", "text": "so", "annotations": []}],
+            },
+            {"type": "function_call", "status": "completed", "call_id": "call_a", "name": "run", "arguments": "{}"},
             {"type": "function_call_output", "call_id": "call_a", "output": "2"},
         ],
     });
@@ -91,8 +94,8 @@ async fn a_request_stores_nothing_and_results_refer_to_the_call_id() {
 
 #[tokio::test]
 async fn reasoning_goes_back_as_it_was_when_done_with_what_followed_it() {
-    let content = json!([{"type": "output_text", "text": "ab"}]);
-    let message = json!({"type": "message", "id": "msg_1", "phase": "commentary", "role": "assistant", "content": content});
+    let content = json!([{"type": "output_text", "text": "ab", "annotations": []}]);
+    let message = json!({"type": "message", "id": "msg_1", "status": "completed", "phase": "commentary", "role": "assistant", "content": content});
     let events = [
         item("added", Some(0), reasoning("partial")),
         delta("reasoning_summary_text", Some(0), "rs_1", "hm"),
@@ -111,7 +114,9 @@ async fn reasoning_goes_back_as_it_was_when_done_with_what_followed_it() {
     let reply = outcome.result.unwrap();
     assert_eq!(reply.usage, Usage { cache_read: 60, ..Usage::new(100, 9) });
     let sent = input(&prompt([Message::Assistant(reply)])).await;
-    assert_eq!(sent, json!([reasoning("whole"), message, call("a", "{}")]));
+    let mut called = call("a", "{}");
+    called["status"] = "completed".into();
+    assert_eq!(sent, json!([reasoning("whole"), message, called]));
 }
 
 #[tokio::test]
@@ -123,7 +128,7 @@ async fn reasoning_that_nothing_followed_or_that_is_not_encrypted_stays_behind()
         read([item("done", Some(0), reasoning("")), item("done", Some(1), call("a", "{}")), completed()]);
     for reply in [cut_short, bare.await.unwrap()] {
         let sent = input(&prompt(exchange(&reply))).await.to_string();
-        assert!(!sent.contains("reasoning") && !sent.contains("\"id\""), "{sent}");
+        assert!(!sent.contains("reasoning") && !sent.contains("fc_"), "{sent}");
     }
 }
 
@@ -157,11 +162,11 @@ async fn a_response_may_fail_or_never_end() {
         (failed("server_error"), FaultKind::Unavailable),
         (failed("rate_limit_exceeded"), FaultKind::RateLimit),
         (failed("context_length_exceeded"), FaultKind::Overflow),
-        (failed("invalid_prompt"), FaultKind::Rejected),
+        (failed("invalid_prompt"), FaultKind::Refused),
         (ended("failed", json!({})), FaultKind::Unavailable),
         (
             ended("incomplete", json!({"incomplete_details": {"reason": "content_filter"}})),
-            FaultKind::Rejected,
+            FaultKind::Refused,
         ),
         (json!({"type": "error", "code": "insufficient_quota", "message": "boom"}), FaultKind::Quota),
         (json!({"type": "response.in_progress"}), FaultKind::BrokenStream),

@@ -17,6 +17,8 @@ pub(crate) enum End {
     Cut,
     /// Never ends the body.
     Hold,
+    /// Sends its first piece again and again.
+    Repeat,
     /// Never sends the headers.
     Mute,
 }
@@ -131,6 +133,13 @@ async fn serve(socket: TcpStream, connection: usize, script: Arc<Script>) -> io:
         }
         match response.end {
             End::Clean => socket.write_all(b"0\r\n\r\n").await?,
+            End::Repeat => loop {
+                let piece = &response.pieces[0];
+                socket
+                    .write_all(&[format!("{:x}\r\n", piece.len()).as_bytes(), piece, b"\r\n"].concat())
+                    .await?;
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            },
             End::Cut => return Ok(()),
             End::Hold | End::Mute => return pending().await,
         }

@@ -130,7 +130,7 @@ async fn a_model_that_refuses_images_is_told_of_them() {
             (refusal("unknown variant `image_url`, expected `text`"), "takes no images", true),
             (Response::new(500, "image input is not supported"), "takes no images", true),
             (Response::new(404, "No endpoints found that support image input"), "takes no images", true),
-            (refusal("Could not process image"), "refused an image", false),
+            (refusal("Could not process image"), "refused it", false),
         ] {
             let server = Server::start([refused, answer_in(api)]).await;
             let (models, endpoint) = (Models::default(), Endpoint { api, ..endpoint(&server.url) });
@@ -138,7 +138,7 @@ async fn a_model_that_refuses_images_is_told_of_them() {
                 models.attempt(&endpoint, &history, drop).await.unwrap();
             }
             let requests = server.requests();
-            assert_mentions(&requests[1].body, &["1 image(s) left out", note]);
+            assert_mentions(&requests[1].body, &["left out", note]);
             let with_image: Vec<_> = requests.iter().map(|request| request.body.contains("AAAA")).collect();
             assert_eq!(with_image, [true, false, !remembered]);
         }

@@ -47,7 +47,7 @@ async fn each_vendor_gets_its_nearest_level_in_its_own_field() {
         (OpenaiChat, "gateway", Off, effort("none")),
         (OpenaiChat, "gemini", Max, effort("high")),
         (OpenaiChat, "ollama", Minimal, effort("low")),
-        (OpenaiChat, "openrouter", Max, json!({"reasoning": {"effort": "xhigh"}})),
+        (OpenaiChat, "openrouter", Max, json!({"reasoning": {"effort": "max"}})),
         (OpenaiChat, "deepseek", Off, json!({"thinking": {"type": "disabled"}})),
         (
             OpenaiChat,

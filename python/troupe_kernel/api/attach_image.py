@@ -10,25 +10,25 @@ from troupe_kernel.modules import make_callable
 
 __all__ = ["run"]
 
-# As base64 it is a third larger, and the strictest API takes 5 MiB of that.
-_MOST_BYTES = 5 * 1024 * 1024 * 3 // 4
+# As base64 it must fit one frame to the node, which scales it.
+_MOST_BYTES = 20 * 1024 * 1024
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 
 
 async def run(path: "str | os.PathLike[str]") -> str:
-    """Attaches a PNG, JPEG, GIF or WebP file of up to 3.75 MiB. A cell can attach four."""
+    """Attaches a PNG, JPEG, GIF or WebP of up to 20 MiB, scaled to 2000 pixels. A cell can attach four."""
     file = Path(path).expanduser()
     data = _read(file)
     image = {"media_type": f"image/{_kind(file, data)}", "data": base64.b64encode(data).decode()}
-    await host.call("attach_image", image=image)
-    return f"attached {file}"
+    scaled = await host.call("attach_image", image=image)
+    return f"attached {file}, {scaled}; crop it to see detail" if scaled else f"attached {file}"
 
 
 def _read(file: Path) -> bytes:
     with file.open("rb") as source:
         data = source.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
-        raise ValueError(f"{file} is past the limit of 3.75 MiB. Scale it down, or save it as JPEG.")
+        raise ValueError(f"{file} is past the limit of 20 MiB. Scale it down, or save it as JPEG.")
     return data
 
 

@@ -6,7 +6,7 @@
     text = await rlm.query("Summarize: " + chunk)             # one model call, no tools
 
 Options of `rlm(...)`, which `help(rlm.spawn)` explains:
-    name, model, thinking, node, workspace, cwd, context, budget, timeout, spec
+    name, model, thinking, node, workspace, cwd, context, budget, max_cost, timeout, spec
 
 A child has `name`, `rlm_child_id`, `node`, `model` and `session_dir`, and:
     await child.result(timeout=None)    its last answer, once it has settled
@@ -163,6 +163,7 @@ def spawn(
     cwd: "str | os.PathLike[str] | None" = None,
     context: object = _NO_CONTEXT,
     budget: int | None = None,
+    max_cost: float | None = None,
     timeout: float | None = None,
     spec: harness.Name | None = None,
 ) -> Coroutine[Any, Any, Child]:
@@ -184,6 +185,7 @@ def spawn(
     cwd        the folder that it starts in, or gets a copy of; by default the one that you are in now
     context    any picklable value up to 1 GiB; the child finds it in its variable `context`
     budget     the tokens, input and output, that it and its descendants may spend
+    max_cost   the same in US dollars
     timeout    seconds of work after which the child fails
     spec       a subagent of `rlm.harness`, or its id or title: its content follows the task, and its model
                and thinking are the defaults
@@ -199,6 +201,7 @@ def spawn(
         "workspace": checks.optional_text("workspace", workspace),
         "cwd": _folder(cwd, workspace),
         "budget": None if budget is None else checks.count("budget", budget),
+        "max_cost": checks.optional_dollars("max_cost", max_cost),
         "timeout": checks.optional_seconds("timeout", timeout),
         "spec": None if spec is None else harness.identify(spec),
     }

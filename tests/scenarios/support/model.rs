@@ -77,6 +77,7 @@ pub(crate) fn attempts(steps: impl IntoIterator<Item = Step>) -> Step {
 pub(crate) struct Request {
     pub(crate) body: Value,
     pub(crate) authorization: Option<String>,
+    pub(crate) headers: HashMap<String, String>,
 }
 
 impl Request {
@@ -146,6 +147,9 @@ fn is_heading(line: &str) -> bool {
     ["[task from ", "[mail from ", "[notice from ", "[tick from "].iter().any(|start| line.starts_with(start))
 }
 
+/// Gives the status and JSON that answer a body.
+type Route = Box<dyn FnMut(&str) -> (u16, Value) + Send>;
+
 pub(crate) struct Model {
     address: SocketAddr,
     server: Arc<Server>,
@@ -157,6 +161,7 @@ struct Server {
     requests: Mutex<Vec<Request>>,
     /// The answer to `GET /models`.
     listing: Mutex<Value>,
+    routes: Mutex<HashMap<String, Route>>,
     /// The input tokens of every reply.
     input: AtomicU64,
     closed: AtomicBool,
@@ -165,8 +170,8 @@ struct Server {
 impl Model {
     pub(super) fn start(gates: Gates) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (scripts, requests, listing, closed) = Default::default();
-        let server = Arc::new(Server { gates, scripts, requests, listing, input: 10.into(), closed });
+        let (scripts, requests, listing, routes, closed) = Default::default();
+        let server = Arc::new(Server { gates, scripts, requests, listing, routes, input: 10.into(), closed });
         let model = Self { address: listener.local_addr().unwrap(), server: server.clone() };
         thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !server.closed.load(Ordering::SeqCst))
@@ -197,6 +202,11 @@ impl Model {
 
     pub(crate) fn list(&self, models: Value) {
         *self.server.listing.lock().unwrap() = models;
+    }
+
+    /// Serves another path too, as a local server or a sign-in server does.
+    pub(crate) fn route(&self, path: &str, answer: impl FnMut(&str) -> (u16, Value) + Send + 'static) {
+        self.server.routes.lock().unwrap().insert(path.to_owned(), Box::new(answer));
     }
 
     pub(crate) fn all_requests(&self) -> Vec<Request> {
@@ -237,9 +247,19 @@ impl Drop for Model {
 
 impl Server {
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
-        let Some(request) = receive(&stream)? else {
+        let (path, mut headers, body) = receive(&stream)?;
+        let routed = self.routes.lock().unwrap().get_mut(&path).map(|answer| answer(&body));
+        if let Some((status, json)) = routed {
+            return stream.write_all(response(status, "application/json", &json.to_string()).as_bytes());
+        }
+        if !path.contains("/chat/completions") {
             let listing = json!({ "data": *self.listing.lock().unwrap() }).to_string();
             return stream.write_all(response(200, "application/json", &listing).as_bytes());
+        }
+        let request = Request {
+            body: serde_json::from_str(&body)?,
+            authorization: headers.remove("authorization"),
+            headers,
         };
         let place = request.replies();
         let scripted =
@@ -295,20 +315,21 @@ impl Server {
     }
 }
 
-/// None for a request with no body.
-fn receive(stream: &TcpStream) -> io::Result<Option<Request>> {
+/// A request's path, headers and body.
+fn receive(stream: &TcpStream) -> io::Result<(String, HashMap<String, String>, String)> {
     let mut reader = BufReader::new(stream);
     let mut headers = HashMap::new();
-    for line in reader.by_ref().lines().skip(1) {
+    let mut first = String::new();
+    reader.read_line(&mut first)?;
+    for line in reader.by_ref().lines() {
         match line?.split_once(": ") {
             Some((name, value)) => headers.insert(name.to_ascii_lowercase(), value.to_owned()),
             None => break,
         };
     }
-    let Some(length) = headers.get("content-length") else { return Ok(None) };
-    let mut body = vec![0; length.parse().unwrap()];
+    let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body)?;
-    Ok(Some(Request { body: serde_json::from_slice(&body)?, authorization: headers.remove("authorization") }))
+    Ok((first.split(' ').nth(1).unwrap_or_default().to_owned(), headers, String::from_utf8(body).unwrap()))
 }
 
 /// Every reply costs 2 tokens out.

@@ -5,6 +5,7 @@ use troupe_core::{Effect, Input};
 use troupe_protocol::{
     RefusalKind,
     agent::Outcome,
+    budget::Meter,
     conversation::{Image, Message, ModelReply},
     limits::{FRAME_BYTES, IMAGE_BYTES},
     mail::{Control, DeliveryStatus},
@@ -106,7 +107,7 @@ fn mail_that_lands_meanwhile_is_heard_once_in_the_next_request() {
 fn a_compaction_under_a_budget_is_not_taken_for_a_wait_for_tokens() {
     let mut scene = scene(32_000);
     fill(&mut scene);
-    scene.act(ROOT, |step| step.set_budget(Some(12_000))).unwrap();
+    scene.act(ROOT, |step| step.set_budget(Meter::Tokens, Some(12_000))).unwrap();
     assert!(is_compacting(&scene) && !scene.is_settled(ROOT));
     scene.summarize(ROOT, "gist");
     assert!(scene.member(ROOT).request.is_some());

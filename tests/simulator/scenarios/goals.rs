@@ -4,6 +4,7 @@ use troupe_core::Input;
 use troupe_protocol::{
     RefusalKind,
     agent::Outcome,
+    budget::Meter,
     conversation::{CellResult, CellStatus, ModelReply, Usage},
     goals::{Autonomy, GateFailure, GoalStatus, Mission, NewGoal, Verdict},
     mail::{Control, Mode},
@@ -174,9 +175,9 @@ fn a_goal_does_not_wait_for_a_heartbeat_that_a_spent_budget_holds() {
     let mut scene = pursuing(goal(Some(20_000)), None);
     let kind = TimerKind::AgentHeartbeat;
     scene.act(ROOT, |step| step.add_heartbeat(kind, "5m", "look".into(), None, Mode::Steer)).unwrap();
-    scene.act(ROOT, |step| step.set_budget(Some(10_000))).unwrap();
+    scene.act(ROOT, |step| step.set_budget(Meter::Tokens, Some(10_000))).unwrap();
     scene.answer(ROOT, "waiting");
-    scene.act(ROOT, |step| step.claim(15_000)).unwrap();
+    scene.act(ROOT, |step| step.claim(Meter::Tokens, 15_000)).unwrap();
     scene.assert_limited("is used up");
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use troupe_core::{Event, Input};
 use troupe_protocol::{
     CommandId, Refusal, RefusalKind, Timestamp,
+    budget::Meter,
     mail::{Control, Mode, Sender},
     timers::{Alarm, NewSchedule, TimerChange, TimerInfo, TimerKind, TimerStatus, Zone},
 };
@@ -253,7 +254,7 @@ fn ticks_wait_while_a_budget_above_is_used_up_and_then_merge() {
         while scene.member(ROOT).request.is_some() {
             scene.answer(ROOT, "ready");
         }
-        scene.act(ROOT, |step| step.set_budget(Some(1))).unwrap();
+        scene.act(ROOT, |step| step.set_budget(Meter::Tokens, Some(1))).unwrap();
         let tick = |scene: &mut Scene| {
             scene.now = scene.now.plus_millis(MINUTE);
             family.into_iter().for_each(|id| scene.input(id, Input::Tick));
@@ -262,7 +263,7 @@ fn ticks_wait_while_a_budget_above_is_used_up_and_then_merge() {
         let records = tick(&mut scene);
         (0..10).for_each(|_| assert_eq!(tick(&mut scene), records));
 
-        scene.act(ROOT, |step| step.set_budget(raised)).unwrap();
+        scene.act(ROOT, |step| step.set_budget(Meter::Tokens, raised)).unwrap();
         for id in family {
             assert!(scene.member(id).request.is_some());
             assert_eq!(scene.news(id).concat().matches("missed").count(), 1);

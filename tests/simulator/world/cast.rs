@@ -4,8 +4,9 @@ use troupe_core::{Attempt, ChildPlan, Input, Recipient, Step, placeholder};
 use troupe_protocol::{
     AgentId, CommandId, MessageId,
     agent::AgentSpec,
-    conversation::{ModelReply, ToolCall, Usage},
+    conversation::{Cost, ModelReply, ToolCall, Usage},
     mail::{Control, Mode, Relation},
+    models::{Price, Terms},
 };
 
 use super::{Happening, NODES, World, worker::Job};
@@ -13,7 +14,15 @@ use crate::fixtures::{answer, call, child_plan, root_spec};
 
 const MOST_AGENTS: usize = 7;
 /// The input is about what an agent expects of its first request.
-const REPLY_USAGE: Usage = Usage { input: 1_500, output: 10, cache_read: 0, cache_write: 0, cost: None };
+const REPLY_USAGE: Usage = Usage {
+    input: 1_500,
+    output: 10,
+    cache_read: 0,
+    cache_write: 0,
+    cost: Some(Cost::from_billionths(1_500)),
+};
+/// A billionth of a dollar for each token of input.
+const PRICE: Price = Price { input: 0.001, output: 0.0, cache_read: None, cache_write: None, long: None };
 
 /// What is asked of an agent directly. A refusal is a fair answer to any of these.
 pub(super) enum Call {
@@ -76,7 +85,12 @@ impl World {
             return;
         }
         let is_first = self.resident(id).agent.messages().len() == 1;
+        let agent = &self.residents[&id].agent;
+        let lacks_price = agent.has_cost_limit() && agent.terms().price.is_none();
         let input = match self.rng.u8(..100) {
+            _ if lacks_price => {
+                Input::Terms { attempt, terms: Terms { price: Some(PRICE), ..Terms::default() } }
+            }
             0..5 => Input::RequestFailed {
                 attempt,
                 refusal: troupe_protocol::RefusalKind::Failed.because("the model is gone"),
@@ -135,6 +149,11 @@ impl World {
                 Call::Spawn(Box::new(ChildPlan {
                     timeout_millis: self.chance(150).then(|| self.rng.u64(1..500)),
                     budget: self.plan.budget.map(|tokens| tokens / 2).filter(|_| self.chance(200)),
+                    max_cost: self
+                        .plan
+                        .max_cost
+                        .map(|cost| Cost::from_billionths(cost / 2))
+                        .filter(|_| self.chance(200)),
                     ..plan
                 }))
             }
@@ -154,6 +173,7 @@ impl World {
     pub(super) fn start_root(&mut self) {
         let mut spec = root_spec(AgentId(self.next_serial()), self.rng.choice(NODES).unwrap());
         spec.budget.limit = self.plan.budget;
+        spec.cost_budget.limit = self.plan.max_cost;
         self.command(Order::Start(Box::new(spec)));
     }
 

@@ -16,6 +16,8 @@ pub(crate) struct Plan {
     pub(crate) meddling: bool,
     /// Of each family, and half of it for some children.
     pub(crate) budget: Option<u64>,
+    /// In billionths of a dollar.
+    pub(crate) max_cost: Option<u64>,
     /// Requests overflow, and cells and users ask for compactions.
     pub(crate) compacts: bool,
     pub(crate) faults: Faults,
@@ -73,6 +75,18 @@ impl Plan {
         };
         let (cells, commands, meddling) = (rng.u32(3..=14), rng.u32(..=10), rng.bool());
         let budget = (rng.u8(..3) == 0).then(|| rng.u64(1_000..40_000));
-        Self { seed, limits, cells, commands, meddling, budget, compacts: rng.bool(), faults, trace: false }
+        let max_cost = (rng.u8(..3) == 0).then(|| rng.u64(1_000..40_000));
+        Self {
+            seed,
+            limits,
+            cells,
+            commands,
+            meddling,
+            budget,
+            max_cost,
+            compacts: rng.bool(),
+            faults,
+            trace: false,
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What must hold once the faults have stopped and nothing more happens.
 
-use troupe_protocol::{AgentId, agent::Outcome, conversation::Message, mail::DeliveryStatus};
+use troupe_protocol::{AgentId, agent::Outcome, budget::Meter, conversation::Message, mail::DeliveryStatus};
 
 use super::{
     World,
@@ -22,7 +22,8 @@ impl World {
         }
         for (&id, life) in &self.ledger.agents {
             self.judge_rest(id, life);
-            self.judge_budget(id, life);
+            self.judge_budget(id, Meter::Tokens, life.spec.budget.limit);
+            self.judge_budget(id, Meter::Cost, life.spec.cost_budget.limit);
             self.judge_notices(id, life);
         }
         for (text, mail) in &self.ledger.letters {
@@ -45,15 +46,15 @@ impl World {
     }
 
     /// Only an estimate that was too low gets past a limit, and each agent can have one such request under way.
-    fn judge_budget(&self, id: AgentId, life: &Life) {
+    fn judge_budget(&self, id: AgentId, meter: Meter, limit: Option<u64>) {
         const LARGEST_MISS: u64 = 400;
-        let Some(limit) = life.spec.budget.limit else { return };
+        let Some(limit) = limit else { return };
         let is_below = |&other: &AgentId| {
             std::iter::successors(Some(other), |id| self.ledger.agents[id].parent()).any(|above| above == id)
         };
         let subtree = self.ledger.agents.keys().copied().filter(is_below);
         let spent: Vec<u64> =
-            subtree.filter_map(|id| Some(self.residents[&id].agent.summary()?.usage.tokens())).collect();
+            subtree.filter_map(|id| Some(meter.read(self.residents[&id].agent.summary()?.usage))).collect();
         assert!(
             spent.iter().sum::<u64>() <= limit + LARGEST_MISS * spent.len() as u64,
             "{id} spent {spent:?} of {limit}"

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AgentId, NodeId, Timestamp,
-    budget::{Budget, BudgetUse},
+    budget::{Budget, BudgetUse, CostUse},
     conversation::{Thinking, Usage},
     goals::{AutonomyInfo, GoalInfo, Mission},
     timers::TimerSummary,
@@ -41,6 +41,8 @@ pub struct AgentSpec {
     pub timeout_millis: Option<u64>,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub budget: Budget,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub cost_budget: Budget,
     /// Its family keeps a second copy of each agent on another node.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub replicated: bool,
@@ -246,6 +248,10 @@ pub struct Summary {
     pub usage: Usage,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<BudgetUse>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<CostUse>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub replicated: bool,
     /// Since when its standby has lacked some of its files.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AgentId, CommandId, MessageId, Refusal, Timestamp,
     agent::{KernelState, Outcome, Status},
-    budget::BudgetUse,
+    budget::{BudgetUse, CostUse},
     command::ClientAction,
     conversation::{CellStatus, Delta, Thinking, Usage},
     environment::Environment,
@@ -165,6 +165,8 @@ pub struct NewRoot {
     pub skills: Vec<String>,
     /// Tokens, for the whole family.
     pub budget: Option<u64>,
+    /// US dollars, for the whole family.
+    pub max_cost: Option<crate::conversation::Cost>,
     /// The family goes on elsewhere if a node is lost.
     pub replicated: bool,
     pub mission: Box<Mission>,
@@ -332,6 +334,14 @@ pub struct AgentInfo {
     pub usage: Usage,
     /// Its own limit, which covers its descendants too.
     pub budget: Option<BudgetUse>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<CostUse>,
+    /// What its deleted children and all their descendants spent.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub deleted_usage: Usage,
+    /// Something about its model that the user should mend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     /// Only for a replicated family.
     pub standby: Option<Standby>,
     pub goal: Option<Box<GoalInfo>>,
@@ -423,4 +433,11 @@ pub struct ActorInfo {
     pub strategy: Option<String>,
     pub restarts: u32,
     pub children: Vec<ActorInfo>,
+}
+
+impl AgentInfo {
+    /// What it adds to the total of its family.
+    pub fn spending(&self) -> Usage {
+        [self.usage, self.deleted_usage].into_iter().sum()
+    }
 }

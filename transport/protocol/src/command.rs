@@ -29,7 +29,7 @@ pub const COMMANDS: &[CommandInfo] = &[
     ),
     info("heartbeats", "", "List your heartbeat and the agent's own"),
     info("autonomous", "on|off|status", "Go on after each turn until the gates pass"),
-    info("budget", "[TOKENS|off]", "Show, set or lift the limit on the agent and its descendants"),
+    info("budget", "[TOKENS|$USD|off]", "Show, set or lift the limit on the agent and its descendants"),
     info("usage", "", "Show the tokens and cost of the agent and its descendants"),
     info("compact", "[TEXT]", "Fold the conversation into a summary, minding TEXT"),
     info("refine", "[--global] [TEXT]|rollback", "Improve the harness from this transcript, or undo that"),

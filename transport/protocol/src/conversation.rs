@@ -81,6 +81,18 @@ impl FromStr for Thinking {
     }
 }
 
+/// What it means if a reply has no text and no call.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EmptyReply {
+    /// Work is under way, so the request is retried and then fails.
+    #[default]
+    Fails,
+    /// The model has been written to, and may have nothing to add.
+    PassesAfterRetries,
+    Passes,
+}
+
 /// One whole reply. A stream that was cut short never becomes one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -94,7 +106,7 @@ pub struct ModelReply {
     /// The `provider/id` that wrote it, which may be the fallback.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub model: String,
-    /// The context window of the model that was asked for, where the node that served it knew that.
+    /// Journals of format 1 hold the context window here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub window: Option<u64>,
     /// What the provider needs sent back with this message. Only its own module reads it.

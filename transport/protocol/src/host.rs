@@ -135,6 +135,8 @@ pub struct SpawnChild {
     pub timeout: Option<f64>,
     /// Tokens, for it and its descendants.
     pub budget: Option<u64>,
+    /// US dollars.
+    pub max_cost: Option<f64>,
     /// The id or title of a subagent spec, and the harness that holds it if that is known.
     pub spec: Option<(String, Option<Scope>)>,
 }

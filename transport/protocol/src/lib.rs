@@ -19,6 +19,7 @@ pub mod limits;
 pub mod mail;
 pub mod mcp;
 pub mod models;
+pub mod oauth;
 pub mod peer;
 mod refusal;
 pub mod replica;

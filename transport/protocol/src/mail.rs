@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AgentId, MessageId,
     agent::{AgentSpec, Outcome, PathList},
-    budget::Lease,
+    budget::{Lease, Meter},
     conversation::Thinking,
     goals::Mission,
     timers::Tick,
@@ -139,6 +139,8 @@ pub enum Body {
     Release,
     Lease {
         lease: Lease,
+        #[serde(default, skip_serializing_if = "Meter::is_tokens")]
+        meter: Meter,
     },
     /// Follows a letter. If that wakes the receiver, it must first get a place among its parent's running children.
     Queue,
@@ -169,6 +171,9 @@ pub struct Report {
     /// The tokens that it and its descendants have spent in all.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub spent: u64,
+    /// The same in billionths of a dollar.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub cost: u64,
     /// The changed files of its worktree. Its node fills them in as the report leaves.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub unmerged: PathList,

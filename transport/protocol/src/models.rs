@@ -13,6 +13,9 @@ pub enum Api {
     Anthropic,
 }
 
+/// Set aside for a reply, or a thousand short requests at once would all fit any limit.
+pub const REPLY_TOKENS: u64 = 1_000;
+
 /// US dollars for a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -23,18 +26,66 @@ pub struct Price {
     pub cache_read: Option<f64>,
     /// As `input` if absent.
     pub cache_write: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub long: Option<LongPrice>,
+}
+
+/// The rates for the whole of a request with a long input. Those of the cache rise as that of the input does.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct LongPrice {
+    /// Tokens of input.
+    pub above: u64,
+    pub input: f64,
+    pub output: f64,
+}
+
+// No price that is read is NaN.
+impl Eq for Price {}
+
+/// What an agent must know of its model before it asks: how much fits, and what that costs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    /// Tokens. The configuration of the agent's node wins over it.
+    pub window: Option<u64>,
+    /// What a server that cuts longer prompts really serves. Nothing wins over it.
+    pub served_window: Option<u64>,
+    pub price: Option<Price>,
+}
+
+pub const WIDER_WINDOW: &str = "Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768 or more.";
+/// In a smaller window, the system prompt and the output of a cell or two leave no room.
+const WORKING_WINDOW: u64 = 16_000;
+
+impl Terms {
+    /// For the user.
+    pub fn warning(&self) -> Option<String> {
+        let window = self.served_window.filter(|&window| window < WORKING_WINDOW)?;
+        Some(format!(
+            "Ollama serves this model a window of {window} tokens, which is too small to work in. {WIDER_WINDOW}"
+        ))
+    }
 }
 
 impl Price {
     pub fn of(&self, usage: Usage) -> Cost {
         let fresh = usage.input.saturating_sub(usage.cache_read).saturating_sub(usage.cache_write);
+        let long = self.long.filter(|long| usage.input > long.above && self.input > 0.0);
+        let (rise, output) = long.map_or((1.0, self.output), |long| (long.input / self.input, long.output));
         let parts = [
-            (fresh, self.input),
-            (usage.cache_read, self.cache_read.unwrap_or(self.input)),
-            (usage.cache_write, self.cache_write.unwrap_or(self.input)),
-            (usage.output, self.output),
+            (fresh, self.input * rise),
+            (usage.cache_read, self.cache_read.unwrap_or(self.input) * rise),
+            (usage.cache_write, self.cache_write.unwrap_or(self.input) * rise),
+            (usage.output, output),
         ];
         parts.iter().map(|&(tokens, price)| tokens as f64 * price / 1e6).sum::<f64>().into()
+    }
+
+    /// What to set aside for a request: its input at the highest rate, and a reply of usual length.
+    pub fn estimate(&self, input: u64) -> Cost {
+        let usage = Usage::new(input, REPLY_TOKENS);
+        self.of(usage).max(self.of(Usage { cache_write: input, ..usage }))
     }
 }
 
@@ -57,8 +108,10 @@ mod tests {
 
     #[test]
     fn cached_tokens_have_their_own_price() {
-        let price = Price { input: 3.0, output: 15.0, cache_read: Some(0.3), cache_write: None };
+        let price = Price { input: 3.0, output: 15.0, cache_read: Some(0.3), cache_write: None, long: None };
         let usage = Usage { cache_read: 600_000, cache_write: 100_000, ..Usage::new(1_000_000, 10_000) };
         assert_eq!(price.of(usage), Cost::from(0.9 + 0.18 + 0.3 + 0.15));
+        let long = |above| Price { long: Some(LongPrice { above, input: 6.0, output: 30.0 }), ..price };
+        assert_eq!([999_999, 1_000_000].map(|above| long(above).of(usage)), [3.06.into(), 1.53.into()]);
     }
 }

@@ -25,8 +25,8 @@ use crate::{
 };
 
 /// The versions that this build speaks. Two nodes use the newest that both do.
-/// A node of version 1 would run a sandboxed agent unconfined.
-pub const VERSIONS: std::ops::RangeInclusive<u32> = 2..=2;
+/// A node of version 2 would let an agent spend past its cost limit.
+pub const VERSIONS: std::ops::RangeInclusive<u32> = 3..=3;
 
 /// A node as the cluster knows it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,6 +130,8 @@ pub enum PeerRequest {
         agent: AgentId,
         chunks: Vec<ByteBuf>,
     },
+    /// Answered with `Terms`, by the node that would serve the request.
+    Terms(Json<TermsWanted>),
 }
 
 /// Only a request that is itself relayed comes as JSON. Each text inside a text would get a new allowance of
@@ -156,6 +158,7 @@ pub enum PeerReply {
     Changes(Json<Changes>),
     Harness(Json<Answer>),
     Replica(Json<ReplicaReply>),
+    Terms(Json<Option<crate::models::Terms>>),
 }
 
 impl PeerReply {
@@ -164,6 +167,7 @@ impl PeerReply {
             Self::Chunk(_) | Self::Progress(_) => false,
             Self::Client(Json(reply)) => reply.is_last(),
             Self::Done
+            | Self::Terms(_)
             | Self::Refused(_)
             | Self::Delivered { .. }
             | Self::Entries(_)
@@ -191,9 +195,7 @@ pub struct Vitals {
 /// A model request. No key travels with it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Completion {
-    /// For the recovery log. Older nodes do not say.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<AgentId>,
+    pub agent: AgentId,
     pub root: AgentId,
     /// The node on which the family was started.
     pub origin: NodeId,
@@ -207,6 +209,20 @@ pub struct Completion {
     /// How long it has been parked already, if it has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked_millis: Option<u64>,
+    /// It is under a cost limit, so only a model with a price may serve it.
+    #[serde(default)]
+    pub needs_price: bool,
+    #[serde(default)]
+    pub empty_reply: crate::conversation::EmptyReply,
+}
+
+/// Which model an agent is about to ask. The fields are those of [`Completion`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TermsWanted {
+    pub root: AgentId,
+    pub origin: NodeId,
+    pub model: String,
+    pub needs_price: bool,
 }
 
 /// What a caller hears while its model request is under way.

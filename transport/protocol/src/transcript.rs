@@ -49,6 +49,10 @@ pub enum Item {
     },
     /// Older messages left the model's context. Their entries stay.
     Compacted(crate::compaction::Compacted),
+    /// For the user. The model does not see it.
+    Warning {
+        text: String,
+    },
     /// An entry from a newer release.
     #[serde(other)]
     Unknown,

@@ -1,6 +1,6 @@
 //! What requests consume: tokens and money.
 
-use std::{fmt, iter::Sum, ops::AddAssign};
+use std::{fmt, iter::Sum, ops::AddAssign, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub struct Usage {
     pub cache_read: u64,
     #[serde(skip_serializing_if = "crate::is_default")]
     pub cache_write: u64,
-    /// Covers the requests whose price was configured or reported.
+    /// Covers the requests whose price was known or reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<Cost>,
 }
@@ -56,6 +56,27 @@ impl Sum for Usage {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(from = "f64", into = "f64")]
 pub struct Cost(u64);
+
+impl Cost {
+    pub const fn from_billionths(billionths: u64) -> Self {
+        Self(billionths)
+    }
+
+    pub fn billionths(self) -> u64 {
+        self.0
+    }
+}
+
+/// A limit as a user writes it: `5`, `$5` or `0.50`.
+impl FromStr for Cost {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let dollars = text.trim().trim_matches('$').trim().parse::<f64>().ok();
+        let dollars = dollars.filter(|dollars| (0.0001..=1e6).contains(dollars));
+        dollars.map(Self::from).ok_or("expected US dollars from 0.0001 to 1000000, such as 5 or 0.50")
+    }
+}
 
 impl From<f64> for Cost {
     fn from(dollars: f64) -> Self {

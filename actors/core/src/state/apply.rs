@@ -5,6 +5,7 @@ use std::sync::Arc;
 use troupe_protocol::{
     Timestamp,
     agent::Outcome,
+    budget::Meter,
     mail::{Body, Sender},
     tools::Resolution,
 };
@@ -38,14 +39,18 @@ impl Agent {
         if matches!(self.phase(), Some(Phase::Asking(_)))
             && matches!(event, Event::Unblocked | Event::Restoring | Event::Halted { .. })
         {
-            self.purse.forfeit(self.request_tokens());
+            for meter in Meter::ALL {
+                let estimate = self.request_estimate(meter);
+                self.purses[meter].forfeit(estimate);
+            }
         }
         self.apply_to_drive(event, at);
         self.apply_to_harness(event);
         match event {
             Event::Born { profile, queued } => {
                 self.profile = Some(profile.clone());
-                self.purse.budget = profile.spec.budget;
+                self.purses[Meter::Tokens].budget = profile.spec.budget;
+                self.purses[Meter::Cost].budget = profile.spec.cost_budget;
                 self.life = if *queued { Life::Queued } else { Life::Active };
                 self.run = Run { number: 1, open: true, ..Run::default() };
                 self.created = at;
@@ -60,7 +65,7 @@ impl Agent {
             Event::Retuned { model, thinking } => {
                 if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
                     if profile.spec.model != *model {
-                        self.conversation.forget_window();
+                        self.conversation.set_terms(Default::default());
                         self.compaction.forget_window();
                     }
                     (profile.spec.model, profile.spec.thinking) = (model.clone(), *thinking);
@@ -96,8 +101,8 @@ impl Agent {
                 if matches!(envelope.body, Body::Letter { .. }) && self.parent() == Some(*to) {
                     self.run.last_cell_wrote_to_parent = true;
                 }
-                if let Body::Lease { lease } = &envelope.body {
-                    self.purse.say(*to, lease);
+                if let Body::Lease { lease, meter } = &envelope.body {
+                    self.purses[*meter].say(*to, lease);
                 }
                 self.post.push(*to, envelope.clone());
             }
@@ -181,16 +186,30 @@ impl Agent {
             }
             Event::TurnEnded { outcome } => self.conclude(outcome),
             Event::Charged { usage } => self.usage += *usage,
-            Event::BudgetSet { limit } => (self.purse.budget.limit, self.purse.exhausted) = (*limit, false),
-            Event::Exhausted { reason } => {
-                (self.purse.exhausted, self.purse.refusal) = (true, reason.clone())
+            Event::BudgetSet { limit, meter } => {
+                let purse = &mut self.purses[*meter];
+                (purse.budget.limit, purse.exhausted) = (*limit, false);
             }
-            Event::LeaseHeard { from, lease } => {
-                self.purse.hear(*from, lease, self.children.get(*from).is_some())
+            Event::Exhausted { reason, meter } => {
+                let purse = &mut self.purses[*meter];
+                (purse.exhausted, purse.refusal) = (true, reason.clone());
             }
-            Event::Claimed { tokens } => drop(self.purse.waiting.insert(self.version, *tokens)),
-            Event::Funded { ticket } => self.purse.funded.extend(self.purse.waiting.remove_entry(ticket)),
-            Event::Unclaimed { ticket, forfeit } => self.purse.unclaim(*ticket, *forfeit),
+            Event::LeaseHeard { from, lease, meter } => {
+                self.purses[*meter].hear(*from, lease, self.children.get(*from).is_some())
+            }
+            Event::Claimed { amount, meter } => {
+                self.purses[*meter].waiting.insert(self.version, *amount);
+            }
+            Event::Funded { ticket } => {
+                self.purses.each(|purse| purse.funded.extend(purse.waiting.remove_entry(ticket)))
+            }
+            Event::Unclaimed { ticket, forfeit } => {
+                self.purses.each(|purse| purse.unclaim(*ticket, *forfeit))
+            }
+            Event::TermsLearned { terms } => {
+                self.conversation.set_terms(*terms);
+                self.enter(Phase::Unblocked);
+            }
 
             Event::CompactionWanted { instructions } => self.compaction.want(instructions.clone()),
             Event::Overflowed { tokens, window } => {
@@ -249,17 +268,18 @@ impl Agent {
             Event::ChildQueued { child } => self.children.enqueue(*child),
             Event::ChildDequeued { child } => self.children.dequeue(*child),
             Event::ChildWoke { child, run } => self.children.expect_run(*child, *run),
-            Event::ChildSettled { child, run, outcome, spent } => {
-                self.purse.note_spent(*child, *spent);
+            Event::ChildSettled { child, run, outcome, spent, cost } => {
+                self.purses[Meter::Tokens].note_spent(*child, *spent);
+                self.purses[Meter::Cost].note_spent(*child, *cost);
                 self.children.settle(*child, *run, outcome.clone())
             }
             Event::ChildLost { child } => {
-                self.purse.stop_waiting_for(*child);
+                self.purses.each(|purse| purse.stop_waiting_for(*child));
                 self.children.lose(*child);
             }
             Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
             Event::ChildRemoved { child } => {
-                self.purse.write_off(*child);
+                self.purses.each(|purse| purse.write_off(*child));
                 self.children.remove(*child);
             }
 

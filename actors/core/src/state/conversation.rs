@@ -4,8 +4,10 @@ use std::{collections::VecDeque, mem, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
+    conversation::EmptyReply,
     conversation::{Image, Message, ModelReply, ToolCall},
     mail::{Letter, LetterKind, Relation, Sender},
+    models::{Price, Terms},
 };
 
 use crate::{
@@ -37,6 +39,8 @@ pub(crate) struct Conversation {
     is_counted: bool,
     /// As the provider told it.
     window: Option<u64>,
+    served_window: Option<u64>,
+    price: Option<Price>,
     /// They wait for the next result.
     attached: Vec<Image>,
 }
@@ -89,7 +93,30 @@ impl Conversation {
     }
 
     pub(crate) fn window(&self, configured: Option<u64>) -> u64 {
-        configured.or(self.window).unwrap_or(DEFAULT_WINDOW)
+        configured.or(self.window).into_iter().chain(self.served_window).min().unwrap_or(DEFAULT_WINDOW)
+    }
+
+    pub(crate) fn terms(&self) -> Terms {
+        Terms { window: self.window, served_window: self.served_window, price: self.price }
+    }
+
+    /// A model that has answered all that its user and parent have asked may have nothing to say to other news.
+    pub(crate) fn empty_reply(&self) -> EmptyReply {
+        let (mut is_instructed, mut has_begun) = (false, false);
+        for (mark, message) in self.marks.iter().zip(self.messages.iter()).rev() {
+            match &**message {
+                Message::Assistant(reply) if reply.calls.is_empty() => {
+                    return match (is_instructed, has_begun) {
+                        (false, _) => EmptyReply::Passes,
+                        (true, false) => EmptyReply::PassesAfterRetries,
+                        (true, true) => EmptyReply::Fails,
+                    };
+                }
+                Message::Assistant(_) => has_begun = true,
+                _ => is_instructed |= matches!(mark.role, Role::Task | Role::Instruction),
+            }
+        }
+        EmptyReply::Fails
     }
 
     /// About the input of the next request. The provider's count covers the system prompt, and ours does not.
@@ -214,8 +241,8 @@ impl Conversation {
         self.attached.push(image);
     }
 
-    pub(super) fn forget_window(&mut self) {
-        self.window = None;
+    pub(super) fn set_terms(&mut self, terms: Terms) {
+        Terms { window: self.window, served_window: self.served_window, price: self.price } = terms;
     }
 
     pub(super) fn close_call_with_lost_result(&mut self) {

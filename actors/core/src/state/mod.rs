@@ -28,6 +28,7 @@ use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, CommandId, MessageId, NodeId, Timestamp,
     agent::{AgentSpec, Outcome},
+    conversation::EmptyReply,
     conversation::{Message, Usage},
 };
 
@@ -35,12 +36,12 @@ pub use self::{
     autonomy::GateRun, children::Child, drive::Pressure, post::ack_of_the_deleted, purse::Claim,
     summary::placeholder,
 };
-use self::{cells::Cells, children::Children, inbox::Inbox, post::Post, purse::Purse};
+use self::{cells::Cells, children::Children, inbox::Inbox, post::Post, purse::Purses};
 pub(crate) use self::{
     conversation::{Conversation, Role},
     drive::{Due, STALLS, is_from_above},
     inbox::Waiting,
-    purse::signed,
+    purse::{Purse, signed},
 };
 use crate::{Attempt, Event};
 
@@ -83,7 +84,7 @@ pub struct Agent {
     pub(crate) stops: VecDeque<MessageId>,
     pub(crate) commands: VecDeque<(CommandId, Vec<MessageId>)>,
     pub(crate) usage: Usage,
-    pub(crate) purse: Purse,
+    pub(crate) purses: Purses,
     pub(crate) created: Timestamp,
     pub(crate) updated: Timestamp,
 }
@@ -159,6 +160,11 @@ pub(crate) enum Phase {
 }
 
 impl Agent {
+    /// A child that has just written to its parent has given its answer that way.
+    pub fn empty_reply(&self) -> EmptyReply {
+        if self.run.last_cell_wrote_to_parent { EmptyReply::Passes } else { self.conversation.empty_reply() }
+    }
+
     /// The state before any event.
     pub fn new(id: AgentId) -> Self {
         Self {
@@ -188,7 +194,7 @@ impl Agent {
             stops: VecDeque::new(),
             commands: VecDeque::new(),
             usage: Usage::default(),
-            purse: Purse::default(),
+            purses: Purses::default(),
             created: Timestamp::default(),
             updated: Timestamp::default(),
         }

@@ -184,15 +184,16 @@ impl Agent {
             .seqs_from(parcel.from)
             .filter(|seq| parcel.envelopes.binary_search_by_key(seq, |envelope| envelope.seq).is_ok());
         let through = parcel.envelopes.last().map_or(0, |envelope| envelope.seq);
-        let mut ack = Ack { through, waiting: vec![], failed: vec![], run: self.run.number, halted: false };
+        // Until the sender has heard of a withdrawal, this ack would pass the letter off as read.
+        let failed = letter_seqs(parcel).filter(|&seq| self.post.is_returning(parcel.from, seq)).collect();
+        let mut ack = Ack { through, waiting: vec![], failed, run: self.run.number, halted: false };
         if self.life == Life::Deleted {
             let accepted = self.post.accepted(parcel.from);
-            ack.failed = unread.chain(letter_seqs(parcel).filter(|&seq| seq > accepted)).collect();
+            ack.failed.extend(unread.chain(letter_seqs(parcel).filter(|&seq| seq > accepted)));
+            ack.failed.sort_unstable();
+            ack.failed.dedup();
         } else {
             ack.waiting = unread.collect();
-            // Until the sender has heard of a withdrawal, this ack would pass the letter off as read.
-            ack.failed =
-                letter_seqs(parcel).filter(|&seq| self.post.is_returning(parcel.from, seq)).collect();
             ack.halted = self.life.is_halted();
         }
         ack

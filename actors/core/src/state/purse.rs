@@ -1,11 +1,16 @@
 //! What an agent may spend, what it has lent to its children, and who waits for more.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::{Index, IndexMut},
+};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId,
-    budget::{Budget, BudgetUse, Lease},
+    budget::{Budget, BudgetUse, CostUse, Lease, Meter},
+    conversation::Cost,
+    models::Terms,
 };
 
 use super::{Agent, Phase};
@@ -14,10 +19,54 @@ use super::{Agent, Phase};
 const UNLIMITED: i64 = 1 << 56;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Purses {
+    pub(crate) tokens: Purse,
+    cost: Purse,
+}
+
+impl Index<Meter> for Purses {
+    type Output = Purse;
+
+    fn index(&self, meter: Meter) -> &Purse {
+        match meter {
+            Meter::Tokens => &self.tokens,
+            Meter::Cost => &self.cost,
+        }
+    }
+}
+
+impl IndexMut<Meter> for Purses {
+    fn index_mut(&mut self, meter: Meter) -> &mut Purse {
+        match meter {
+            Meter::Tokens => &mut self.tokens,
+            Meter::Cost => &mut self.cost,
+        }
+    }
+}
+
+impl Purses {
+    pub(crate) fn is_bound(&self) -> bool {
+        self.tokens.is_bound() || self.cost.is_bound()
+    }
+
+    pub(crate) fn is_dry(&self) -> bool {
+        self.tokens.is_dry() || self.cost.is_dry()
+    }
+
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.tokens.exhausted || self.cost.exhausted
+    }
+
+    pub(super) fn each(&mut self, change: impl FnMut(&mut Purse)) {
+        [&mut self.tokens, &mut self.cost].into_iter().for_each(change);
+    }
+}
+
+/// Its amounts are in the unit of one [`Meter`].
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Purse {
     pub(crate) budget: Budget,
     /// A second limit, from its goal.
-    #[serde(default)]
     pub(crate) goal_cap: Option<u64>,
     /// What its parent has granted, less what it has returned.
     pub(crate) lease: i64,
@@ -28,7 +77,7 @@ pub(crate) struct Purse {
     spent_by_children: u64,
     /// The estimates of requests that were cut short, whose cost no one reported.
     forfeited: u64,
-    /// Children that may hold tokens which they have not promised.
+    /// Children that may hold a share which they have not promised.
     pub(crate) holders: BTreeSet<AgentId>,
     pub(crate) recalling: BTreeSet<AgentId>,
     pub(crate) needs: VecDeque<(AgentId, u64)>,
@@ -40,11 +89,9 @@ pub(crate) struct Purse {
     /// It owes its parent an account.
     pub(crate) recalled: bool,
     pub(crate) exhausted: bool,
-    /// Its parent has denied it tokens, and granted none since.
-    #[serde(default)]
+    /// Its parent has denied it a share, and granted none since.
     denied: bool,
-    /// The children that it has denied, which must hear when there are tokens again.
-    #[serde(default)]
+    /// The children that it has denied, which must hear when there is some again.
     pub(crate) denied_children: BTreeSet<AgentId>,
     /// Why a request was last refused.
     pub(crate) refusal: String,
@@ -64,8 +111,8 @@ pub enum Claim {
     Refused(String),
 }
 
-pub(crate) fn signed(tokens: u64) -> i64 {
-    i64::try_from(tokens).map_or(UNLIMITED, |tokens| tokens.min(UNLIMITED))
+pub(crate) fn signed(amount: u64) -> i64 {
+    i64::try_from(amount).map_or(UNLIMITED, |amount| amount.min(UNLIMITED))
 }
 
 impl Purse {
@@ -85,9 +132,9 @@ impl Purse {
                 self.asking |= account.need > 0;
                 self.recalled &= !account.answers_recall;
             }
-            Lease::Grant { tokens } => {
-                self.lend(to, signed(*tokens));
-                self.holders.extend((*tokens > 0).then_some(to));
+            Lease::Grant { amount } => {
+                self.lend(to, signed(*amount));
+                self.holders.extend((*amount > 0).then_some(to));
                 self.denied_children.remove(&to);
                 self.needs.retain(|&(child, _)| child != to);
             }
@@ -118,8 +165,8 @@ impl Purse {
                     self.shares.remove(&from);
                 }
             }
-            Lease::Grant { tokens } => {
-                (self.lease, self.asking, self.denied) = (self.lease + signed(*tokens), false, false);
+            Lease::Grant { amount } => {
+                (self.lease, self.asking, self.denied) = (self.lease + signed(*amount), false, false);
             }
             Lease::Recall => (self.budget.leased, self.recalled) = (true, true),
             Lease::Deny { reason } => {
@@ -156,61 +203,84 @@ impl Purse {
 
     pub(super) fn unclaim(&mut self, ticket: u64, forfeit: bool) {
         self.waiting.remove(&ticket);
-        if let Some(tokens) = self.funded.remove(&ticket).filter(|_| forfeit) {
-            self.forfeit(tokens);
+        if let Some(amount) = self.funded.remove(&ticket).filter(|_| forfeit) {
+            self.forfeit(amount);
         }
     }
 
-    pub(super) fn forfeit(&mut self, tokens: u64) {
+    pub(super) fn forfeit(&mut self, amount: u64) {
         if self.is_bound() {
-            self.forfeited = self.forfeited.saturating_add(tokens);
+            self.forfeited = self.forfeited.saturating_add(amount);
         }
     }
 
-    fn lend(&mut self, child: AgentId, tokens: i64) {
-        self.shares.entry(child).or_default().lent += tokens;
-        self.lent += tokens;
+    fn lend(&mut self, child: AgentId, amount: i64) {
+        self.shares.entry(child).or_default().lent += amount;
+        self.lent += amount;
     }
 }
 
 impl Agent {
-    /// The tokens of its own requests, and of its descendants' as they last reported them.
-    pub(crate) fn family_tokens(&self) -> u64 {
-        self.own_tokens().saturating_add(self.purse.spent_by_children)
+    /// By its own requests, and by its descendants' as they last reported them.
+    pub(crate) fn family_spent(&self, meter: Meter) -> u64 {
+        self.own_spent(meter).saturating_add(self.purses[meter].spent_by_children)
     }
 
-    pub fn claim(&self, ticket: u64) -> Claim {
-        if self.purse.funded.contains_key(&ticket) {
+    pub(crate) fn family_tokens(&self) -> u64 {
+        self.family_spent(Meter::Tokens)
+    }
+
+    /// Its own, or an ancestor's.
+    pub fn has_cost_limit(&self) -> bool {
+        self.purses.cost.is_bound()
+    }
+
+    pub fn terms(&self) -> Terms {
+        self.conversation.terms()
+    }
+
+    pub fn claim(&self, meter: Meter, ticket: u64) -> Claim {
+        let purse = &self.purses[meter];
+        if purse.funded.contains_key(&ticket) {
             Claim::Funded
-        } else if self.purse.waiting.contains_key(&ticket) {
+        } else if purse.waiting.contains_key(&ticket) {
             Claim::Waiting
         } else {
-            Claim::Refused(self.purse.refusal.clone())
+            Claim::Refused(purse.refusal.clone())
         }
     }
 
     pub(crate) fn budget_use(&self) -> Option<BudgetUse> {
-        Some(BudgetUse { limit: self.purse.budget.limit?, spent: self.family_tokens() })
+        Some(BudgetUse { limit: self.purses.tokens.budget.limit?, spent: self.family_tokens() })
+    }
+
+    pub(crate) fn cost_use(&self) -> Option<CostUse> {
+        let [limit, spent] =
+            [self.purses.cost.budget.limit?, self.family_spent(Meter::Cost)].map(Cost::from_billionths);
+        Some(CostUse { limit, spent })
     }
 
     /// All that is spent, lent, or set aside for requests under way.
-    pub(crate) fn committed(&self) -> i64 {
-        let asking = matches!(self.phase(), Some(Phase::Asking(_))).then(|| self.request_tokens());
-        let set_aside = self.purse.funded.values().copied().chain(asking).fold(0, u64::saturating_add);
-        signed(self.own_tokens().saturating_add(set_aside)) + self.purse.lent
+    pub(crate) fn committed(&self, meter: Meter) -> i64 {
+        let purse = &self.purses[meter];
+        let asking = matches!(self.phase(), Some(Phase::Asking(_))).then(|| self.request_estimate(meter));
+        let set_aside = purse.funded.values().copied().chain(asking).fold(0, u64::saturating_add);
+        signed(self.own_spent(meter).saturating_add(set_aside)) + purse.lent
     }
 
     /// What its own limit leaves.
-    pub(crate) fn headroom(&self) -> i64 {
-        let limit = self.purse.budget.limit.into_iter().chain(self.purse.goal_cap).min();
-        limit.map_or(UNLIMITED, signed) - self.committed()
+    pub(crate) fn headroom(&self, meter: Meter) -> i64 {
+        let purse = &self.purses[meter];
+        let limit = purse.budget.limit.into_iter().chain(purse.goal_cap).min();
+        limit.map_or(UNLIMITED, signed) - self.committed(meter)
     }
 
     /// What it can spend or lend with no one's leave.
-    pub(crate) fn free_tokens(&self) -> i64 {
-        match self.purse.budget.leased {
-            true => self.headroom().min(self.purse.lease - self.committed()),
-            false => self.headroom(),
+    pub(crate) fn free(&self, meter: Meter) -> i64 {
+        let purse = &self.purses[meter];
+        match purse.budget.leased {
+            true => self.headroom(meter).min(purse.lease - self.committed(meter)),
+            false => self.headroom(meter),
         }
     }
 
@@ -219,7 +289,17 @@ impl Agent {
         self.conversation.request_tokens(self.profile.as_ref().map_or(0, |profile| profile.system.len()))
     }
 
-    fn own_tokens(&self) -> u64 {
-        self.usage.tokens().saturating_add(self.purse.forfeited)
+    /// What to set aside for its next request. One whose price is unknown is held back until that is learned.
+    pub(crate) fn request_estimate(&self, meter: Meter) -> u64 {
+        match meter {
+            Meter::Tokens => self.request_tokens(),
+            Meter::Cost => {
+                self.terms().price.map_or(0, |price| price.estimate(self.request_tokens()).billionths())
+            }
+        }
+    }
+
+    fn own_spent(&self, meter: Meter) -> u64 {
+        meter.read(self.usage).saturating_add(self.purses[meter].forfeited)
     }
 }

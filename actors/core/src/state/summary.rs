@@ -21,6 +21,8 @@ impl Agent {
             kernel: if self.cells.last_started == 0 { KernelState::None } else { KernelState::Asleep },
             usage: self.usage,
             budget: self.budget_use(),
+            max_cost: self.cost_use(),
+            warning: self.terms().warning(),
             goal: self.goal().map(|goal| Box::new(GoalInfo { objective: headline(&goal.objective), ..goal })),
             autonomous: self.autonomy().map(|mut mode| {
                 mode.settings.gates.iter_mut().for_each(|gate| *gate = headline(gate));
@@ -100,6 +102,8 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         kernel: KernelState::None,
         usage: Usage::default(),
         budget: None,
+        max_cost: None,
+        warning: None,
         replicated: spec.replicated,
         behind_since: None,
         context: None,

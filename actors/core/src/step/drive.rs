@@ -60,8 +60,11 @@ impl Step<'_> {
 
     /// Ends the turn. An outage does not end a goal, which is tried again later.
     pub(super) fn fail_turn(&mut self, refusal: Refusal) {
-        self.end_turn(Outcome::Failed { reason: refusal.message.clone() });
-        if refusal.kind == RefusalKind::Outage && self.agent.has_active_goal() {
+        let reason = refusal.message.clone();
+        // That is the node's limit for the day, which passes as an outage does.
+        let is_limited = refusal.kind == RefusalKind::Limit;
+        self.end_turn(if is_limited { Outcome::Limited { reason } } else { Outcome::Failed { reason } });
+        if (is_limited || refusal.kind == RefusalKind::Outage) && self.agent.has_active_goal() {
             self.emit(Event::GoalParked { reason: refusal.message });
         }
     }

@@ -4,6 +4,7 @@ use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{Address, AgentSpec, ContextFile, Outcome, PromptParts, Site, Workspace},
     budget::Budget,
+    conversation::Cost,
     conversation::Thinking,
     host::ChildOutcome,
     limits::{CHILDREN, MESSAGE_BYTES, PROMPT_BYTES},
@@ -37,6 +38,7 @@ pub struct ChildPlan {
     pub timeout_millis: Option<u64>,
     /// Tokens, for it and its descendants.
     pub budget: Option<u64>,
+    pub max_cost: Option<Cost>,
 }
 
 impl Step<'_> {
@@ -95,7 +97,11 @@ impl Step<'_> {
             },
             context: plan.context,
             timeout_millis: plan.timeout_millis,
-            budget: Budget { limit: plan.budget, leased: self.agent.purse.is_bound() },
+            budget: Budget { limit: plan.budget, leased: self.agent.purses.tokens.is_bound() },
+            cost_budget: Budget {
+                limit: plan.max_cost.map(Cost::billionths),
+                leased: self.agent.has_cost_limit(),
+            },
             replicated: me.replicated,
             mission: Default::default(),
             sandbox: me.sandbox,
@@ -235,6 +241,7 @@ impl Step<'_> {
             run: report.run,
             outcome: report.outcome,
             spent: report.spent,
+            cost: report.cost,
         });
         if answered && self.context.limits.result_mode != ResultMode::Message {
             self.effect(Effect::WriteResult(child));
@@ -292,6 +299,7 @@ impl Step<'_> {
                     hops: 0,
                     woke: Default::default(),
                     spent: 0,
+                    cost: 0,
                     unmerged: Default::default(),
                 },
             );

@@ -2,6 +2,7 @@
 
 use troupe_protocol::{
     Refusal, RefusalKind,
+    budget::Meter,
     goals::{GoalStatus, Mission, NewGoal},
     mail::LetterKind,
 };
@@ -100,12 +101,12 @@ impl Step<'_> {
 
     /// Whether it is the goal's budget that leaves no room. If so, this marks the goal and gives the reason.
     pub(super) fn limit_goal(&mut self, need: u64) -> Option<String> {
-        let purse = &self.agent.purse;
+        let purse = &self.agent.purses.tokens;
         purse.goal_cap.filter(|&cap| purse.budget.limit.is_none_or(|limit| cap < limit))?;
         let goal = self.agent.goal()?;
         let reason = format!(
             "the goal's budget is used up before the goal is complete: {} of its {} tokens are left, and a request needs about {need}. To go on, set it again with `troupe command {} \"/goal --budget TOKENS TEXT\"`.",
-            self.agent.headroom().max(0),
+            self.agent.headroom(Meter::Tokens).max(0),
             goal.token_budget?,
             self.agent.name(),
         );
@@ -123,8 +124,8 @@ impl Step<'_> {
     /// A budget that comes into force must first learn what the children hold.
     fn record_goal(&mut self, event: Event) {
         self.emit(event);
-        if self.agent.purse.goal_cap.is_some() {
-            self.recall(self.agent.children.ids());
+        if self.agent.purses.tokens.goal_cap.is_some() {
+            self.recall(Meter::Tokens, self.agent.children.ids());
         }
     }
 

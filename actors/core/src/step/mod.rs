@@ -84,6 +84,7 @@ impl Step<'_> {
             Input::Vanished { agent, reason } => self.give_up_on(agent, reason),
             Input::Judged { ticket, verdict } => self.take_verdict(ticket, verdict),
             Input::HarnessChanged { attempt, harnesses } => self.tell_of_harnesses(attempt, harnesses),
+            Input::Terms { attempt, terms } => self.learn_terms(attempt, terms),
             Input::Outdated { attempt, news } => self.brief(attempt, news),
             Input::Refined { ticket, refinement } => self.finish_refinement(ticket, refinement),
             Input::Tick => self.check_deadline(),

@@ -77,7 +77,7 @@ impl Step<'_> {
             Body::Stop { order, keeps_schedules } => self.stop(order, keeps_schedules),
             Body::Halt => self.halt_with_parent(),
             Body::Release => self.release(),
-            Body::Lease { lease } => self.take_lease(from, lease),
+            Body::Lease { lease, meter } => self.take_lease(meter, from, lease),
         }
     }
 

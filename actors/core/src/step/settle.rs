@@ -6,6 +6,7 @@
 
 use troupe_protocol::{
     agent::Outcome,
+    budget::Meter,
     mail::{Body, Report},
 };
 
@@ -34,6 +35,7 @@ impl Step<'_> {
                 hops: 0,
                 woke: Default::default(),
                 spent: self.agent.family_tokens(),
+                cost: self.agent.family_spent(Meter::Cost),
                 unmerged: Default::default(),
             };
             self.tell_parent(Body::Settled { report });
@@ -60,6 +62,7 @@ impl Step<'_> {
             hops,
             woke: agent.run.woke_siblings.clone(),
             spent: agent.family_tokens(),
+            cost: agent.family_spent(Meter::Cost),
             unmerged: Default::default(),
         };
         self.emit(Event::Settled);

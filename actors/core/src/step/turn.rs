@@ -7,6 +7,7 @@ use troupe_protocol::{
     agent::Outcome,
     conversation::{CellResult, CellStatus, ModelReply, Usage},
     mail::{Body, LetterKind, Mode},
+    models::Terms,
 };
 
 use super::Step;
@@ -73,7 +74,7 @@ impl Step<'_> {
             self.tell_model(LetterKind::Note, "A record was lost here, to damage in the journal.".to_owned());
             self.hear(false);
         }
-        if self.compact_if_due() || !self.can_afford(self.agent.request_tokens()) {
+        if self.compact_if_due() || !self.can_afford_request() {
             return;
         }
         self.emit(Event::Asked);
@@ -124,7 +125,15 @@ impl Step<'_> {
         if self.agent.phase() != Some(Phase::Asking(attempt)) {
             return;
         }
-        let answer = reply.calls.is_empty().then(|| reply.text.clone());
+        let answer = reply.calls.is_empty().then(|| match &self.agent.outcome {
+            // It has nothing to add, so the answer that it gave in this run stands.
+            Some(Outcome::Answered { answer })
+                if self.agent.run.concluded && reply.text.trim().is_empty() =>
+            {
+                answer.clone()
+            }
+            _ => reply.text.clone(),
+        });
         let truncated = reply.truncated;
         self.emit(Event::Replied { reply });
         match answer {
@@ -144,6 +153,12 @@ impl Step<'_> {
         if self.agent.phase() == Some(Phase::Asking(attempt)) {
             self.tell_model(LetterKind::Note, briefing.text());
             self.emit(Event::Briefed { briefing });
+        }
+    }
+
+    pub(super) fn learn_terms(&mut self, attempt: Attempt, terms: Terms) {
+        if self.agent.phase() == Some(Phase::Asking(attempt)) {
+            self.emit(Event::TermsLearned { terms });
         }
     }
 

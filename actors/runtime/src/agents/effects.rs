@@ -5,8 +5,10 @@ use std::sync::Arc;
 use troupe_core::{Attempt, Effect, Input, Profile, placeholder};
 use troupe_protocol::{
     AgentId,
+    agent::AgentSpec,
     agent::Workspace,
     mail::Body,
+    models::Terms,
     peer::{Completion, Progress},
 };
 
@@ -15,7 +17,9 @@ use super::{
     kernel::{KernelMessage, QueuedCell},
     worker::Worker,
 };
-use crate::{clock, courier, files::blocking, models, moves::departure, removals, worktrees};
+use crate::{
+    clock, courier, files::blocking, models, moves::departure, node::Shared, removals, settings, worktrees,
+};
 
 impl Worker {
     pub(super) async fn run_effects(&mut self, effects: Vec<Effect>) {
@@ -80,9 +84,12 @@ impl Worker {
         let (spec, messages) = (&profile.spec, self.agent.shared_messages());
         let request = Completion {
             parked_millis: self.agent.parked_since().map(|since| clock::now().millis_since(since)),
+            needs_price: self.agent.has_cost_limit(),
+            empty_reply: self.agent.empty_reply(),
             ..models::completion(spec, spec.model.clone(), Some(profile.system.clone()), messages)
         };
         let (node, slot) = (self.node.clone(), self.slot.clone());
+        let known = self.agent.terms();
         let (news, briefing) = (self.harness_news(&profile), self.briefing(&profile));
         self.request = Some(self.tasks.spawn(async move {
             let harnesses = news.await;
@@ -91,6 +98,9 @@ impl Worker {
             }
             if let Some(news) = briefing.await {
                 return slot.input(Input::Outdated { attempt, news });
+            }
+            if let Some(terms) = Box::pin(new_terms(&node, &profile.spec, request.needs_price, known)).await {
+                return slot.input(Input::Terms { attempt, terms });
             }
             let update = |update| match update {
                 Progress::Delta(delta) => node.agents.feeds.stream(slot.id, delta),
@@ -156,4 +166,16 @@ impl Worker {
             });
         }
     }
+}
+
+/// None unless they would change how the request is fitted or paid for, since each change is a record.
+async fn new_terms(node: &Shared, spec: &AgentSpec, needs_price: bool, known: Terms) -> Option<Terms> {
+    let mut terms = models::terms(node, spec, &spec.model, needs_price).await?;
+    if settings::limits(&node.settings.current().config, Some(&spec.model)).context_window.is_some() {
+        terms.window = known.window;
+    }
+    if !needs_price {
+        terms.price = known.price;
+    }
+    (terms != known).then_some(terms)
 }

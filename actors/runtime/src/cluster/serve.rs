@@ -121,6 +121,9 @@ async fn answer(
             super::agreement::answer(&node.cluster.members, route.peer(), &request).await
         }
         PeerRequest::Complete(request) => models::serve(node, request.0, responder).await,
+        PeerRequest::Terms(Json(wanted)) => {
+            Ok(PeerReply::Terms(Json(Box::pin(models::terms_from(node, wanted, None)).await)))
+        }
         PeerRequest::Models { root, query } => {
             let models = models::offered_here(node, root, &query).await?;
             Ok(PeerReply::Client(Json(Reply::Models { models })))

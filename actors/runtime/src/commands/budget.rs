@@ -1,29 +1,60 @@
 //! `/budget`.
 
 use troupe_core::command::BudgetCommand;
-use troupe_protocol::{Refusal, budget::BudgetUse};
+use troupe_protocol::{
+    Refusal,
+    agent::Summary,
+    budget::{BudgetUse, CostUse, Meter},
+    conversation::Cost,
+};
 
-use super::{Call, usage};
+use super::Call;
+use crate::models;
 
 pub(super) async fn run(call: &Call<'_>, command: BudgetCommand) -> Result<String, Refusal> {
     match command {
-        BudgetCommand::Set(tokens) => call.once(move |step| step.set_budget(Some(tokens))).await?,
-        BudgetCommand::Off => call.once(|step| step.set_budget(None)).await?,
+        BudgetCommand::Set(tokens) => {
+            call.once(move |step| step.set_budget(Meter::Tokens, Some(tokens))).await?
+        }
+        BudgetCommand::SetCost(cost) => {
+            if let Some(profile) = call.agent().read(|agent| agent.profile().cloned()).await? {
+                models::check_price(call.node, &profile.spec, &profile.spec.model).await?;
+            }
+            call.once(move |step| step.set_budget(Meter::Cost, Some(cost.billionths()))).await?;
+        }
+        BudgetCommand::Off => {
+            call.once(|step| Meter::ALL.into_iter().try_for_each(|meter| step.set_budget(meter, None)))
+                .await?
+        }
         BudgetCommand::Status => {}
     }
-    let (row, own) = (call.row()?, call.agent().read(|agent| agent.summary()?.budget).await?);
-    let mut lines = vec![match own {
-        Some(budget) => describe(&row.name, usage::current(call, &row, budget)),
-        None => format!("{} has no budget of its own.", row.name),
-    }];
+    let (row, own) = (call.row()?, call.agent().read(|agent| agent.summary()).await?);
+    let mut lines = own.map(|own| describe(call, &own)).unwrap_or_default();
+    if lines.is_empty() {
+        lines.push(format!("{} has no budget of its own.", row.name));
+    }
     let mut above = row.parent;
     while let Some(row) = above.and_then(|id| call.node.directory.get(id)) {
-        lines.extend(row.budget.map(|budget| describe(&row.name, usage::current(call, &row, budget))));
+        lines.extend(describe(call, &row));
         above = row.parent;
     }
     Ok(lines.join("\n"))
 }
 
-pub(super) fn describe(name: &str, BudgetUse { limit, spent }: BudgetUse) -> String {
-    format!("The budget of {name} is {limit} tokens: {spent} spent, {} left.", limit.saturating_sub(spent))
+/// A line for each of its limits. An agent knows what its descendants last reported, and the directory may know more.
+pub(super) fn describe(call: &Call<'_>, row: &Summary) -> Vec<String> {
+    let (name, listed) = (&row.name, || call.node.directory.family_usage(row.id));
+    let tokens = row.budget.map(|BudgetUse { limit, spent }| {
+        let spent = spent.max(listed().tokens());
+        format!(
+            "The budget of {name} is {limit} tokens: {spent} spent, {} left.",
+            limit.saturating_sub(spent)
+        )
+    });
+    let cost = row.max_cost.map(|CostUse { limit, spent }| {
+        let spent = listed().cost.map_or(spent, |listed| listed.max(spent));
+        let left = Cost::from_billionths(limit.billionths().saturating_sub(spent.billionths()));
+        format!("The cost limit of {name} is {limit}: {spent} spent, {left} left.")
+    });
+    tokens.into_iter().chain(cost).collect()
 }

@@ -110,7 +110,9 @@ async fn plan(
         None => None,
     };
     let family_node = node.directory.get(old.root).map(|root| root.node);
-    let limit = call.agent().read(|agent| agent.summary()?.budget).await?.map(|budget| budget.limit);
+    let summary = call.agent().read(|agent| agent.summary()).await?;
+    let limit = summary.as_ref().and_then(|row| Some(row.budget?.limit));
+    let max_cost = summary.and_then(|row| Some(row.max_cost?.limit.billionths()));
     let mut spec = AgentSpec {
         id,
         name,
@@ -124,6 +126,7 @@ async fn plan(
         context,
         timeout_millis: None,
         budget: Budget { limit, leased: false },
+        cost_budget: Budget { limit: max_cost, leased: false },
         ..old.clone()
     };
     // A fork's variables may rest on the skills as they were.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use troupe_protocol::{AgentId, Refusal, agent::Status, budget::BudgetUse, conversation::Usage};
+use troupe_protocol::{AgentId, Refusal, agent::Status, conversation::Usage};
 
 use super::{Call, budget};
 use crate::directory::Row;
@@ -12,12 +12,16 @@ const HEADINGS: [&str; 7] = ["INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "CO
 pub(super) fn run(call: &Call<'_>) -> Result<String, Refusal> {
     let (node, top) = (call.node, call.row()?);
     let tree = top_down(&top, node.directory.subtree(top.id));
-    let total: Usage = tree.iter().map(|row| row.usage).sum();
+    let total = node.directory.family_usage(top.id);
     let mut table = vec![HEADINGS.map(str::to_owned)];
     for row in &tree {
         let indent = "  ".repeat(row.depth.saturating_sub(top.depth) as usize);
         let stale = if node.cluster.is_up(row.node) { "" } else { " (as last heard)" };
         table.push(cells(row.usage, node.node_name(row.node), format!("{indent}{}{stale}", row.name)));
+    }
+    let deleted: Usage = tree.iter().map(|row| node.directory.deleted_usage(row.id)).sum();
+    if deleted.tokens() > 0 {
+        table.push(cells(deleted, String::new(), "deleted agents".to_owned()));
     }
     table.push(cells(total, String::new(), format!("total: {} tokens", total.tokens())));
 
@@ -26,15 +30,9 @@ pub(super) fn run(call: &Call<'_>) -> Result<String, Refusal> {
         lines.push("The total cost leaves out the models whose price is unknown.".to_owned());
     }
     for row in &tree {
-        lines.extend(row.budget.map(|budget| budget::describe(&row.name, current(call, row, budget))));
+        lines.extend(budget::describe(call, row));
     }
     Ok(lines.join("\n"))
-}
-
-/// An agent knows what its descendants last reported, and the directory may know more.
-pub(super) fn current(call: &Call<'_>, row: &Row, budget: BudgetUse) -> BudgetUse {
-    let listed: Usage = call.node.directory.subtree(row.id).iter().map(|row| row.usage).sum();
-    BudgetUse { spent: budget.spent.max(listed.tokens()), ..budget }
 }
 
 /// Each agent comes right before its own descendants.

@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 use troupe_protocol::{
     AgentId, NodeId,
     agent::{KernelState, Status, Summary},
+    conversation::Usage,
 };
 
 pub(crate) use self::lookup::resolve;
@@ -69,15 +70,25 @@ impl Directory {
 
     /// An agent and its descendants, each parent before its children.
     pub(crate) fn subtree(&self, top: AgentId) -> Vec<Row> {
-        let tables = self.tables.read();
-        let mut rows: Vec<Row> = tables.rows.get(&top).cloned().into_iter().collect();
-        let mut next = 0;
-        while let Some(parent) = rows.get(next).map(|row| row.id) {
-            rows.extend(tables.children_of(Some(parent)).cloned());
-            next += 1;
-        }
+        let mut rows = self.tables.read().subtree(top);
         rows.retain(|row| row.status != Status::Deleted);
         rows
+    }
+
+    /// What an agent and its descendants have spent, the deleted ones included.
+    pub(crate) fn family_usage(&self, top: AgentId) -> Usage {
+        self.tables.read().subtree(top).iter().map(|row| row.usage).sum()
+    }
+
+    /// What an agent's deleted children spent, with their descendants.
+    pub(crate) fn deleted_usage(&self, parent: AgentId) -> Usage {
+        let tables = self.tables.read();
+        let deleted = tables.children_of(Some(parent)).filter(|row| row.status == Status::Deleted);
+        deleted
+            .flat_map(|row| tables.subtree(row.id))
+            .filter(|row| row.status == Status::Deleted)
+            .map(|row| row.usage)
+            .sum()
     }
 
     /// Waits until `probe` finds something.
@@ -177,6 +188,17 @@ impl Directory {
 }
 
 impl Tables {
+    /// Tombstones included.
+    fn subtree(&self, top: AgentId) -> Vec<Row> {
+        let mut rows: Vec<Row> = self.rows.get(&top).cloned().into_iter().collect();
+        let mut next = 0;
+        while let Some(parent) = rows.get(next).map(|row| row.id) {
+            rows.extend(self.children_of(Some(parent)).cloned());
+            next += 1;
+        }
+        rows
+    }
+
     fn children_of(&self, parent: Option<AgentId>) -> impl Iterator<Item = &Row> {
         self.children.get(&parent).into_iter().flatten().filter_map(|id| self.rows.get(id))
     }

@@ -44,7 +44,7 @@ pub async fn examine(home: &Home, environment: &Environment, fix: bool) -> Vec<F
     let config = loaded.as_ref().ok();
     let (python, provider, presence) = tokio::join!(
         setup::python(environment),
-        setup::provider(config, environment),
+        setup::provider(home.path(), config, environment),
         node::Presence::find(home, environment)
     );
     let mut findings = setup::configuration(&loaded);

@@ -1,19 +1,22 @@
 //! What a run needs before it starts: configuration, Python and a provider.
 
-use std::time::Duration;
+use std::{path::Path, sync::Arc, time::Duration};
 
 use tokio::{net::TcpStream, time::timeout};
 use troupe_config::Config;
 use troupe_kernel::Python;
 use troupe_protocol::{Refusal, environment::Environment};
-use troupe_providers::{Models, Proxies, is_this_machine};
+use troupe_providers::{Proxies, is_this_machine};
 use url::Url;
 
 use super::{
     Check, Finding,
     Health::{Bad, Good, Warning},
 };
-use crate::{gateway::model_or_sole, settings::Providers};
+use crate::{
+    gateway::{Servers, model_or_sole},
+    settings::Providers,
+};
 
 const CONFIGURATION: Check = Check("configuration");
 const PYTHON: Check = Check("python");
@@ -35,23 +38,29 @@ pub(super) async fn python(environment: &Environment) -> Finding {
     }
 }
 
-pub(super) async fn provider(config: Option<&Config>, environment: &Environment) -> Finding {
+pub(super) async fn provider(home: &Path, config: Option<&Config>, environment: &Environment) -> Finding {
     let Some(config) = config else {
         return PROVIDER.finds(Warning, "not checked, because the configuration does not load");
     };
-    match reach(config, environment).await {
+    match reach(home, config, environment).await {
         Ok(detail) => PROVIDER.finds(Good, detail),
         Err(cause) => PROVIDER.finds(Bad, cause),
     }
 }
 
 /// Of the address only host and port are shown, since the rest may hold a key.
-async fn reach(config: &Config, environment: &Environment) -> Result<String, String> {
-    let providers = Providers::new(config.clone(), environment.clone());
-    let (models, proxies) = (Models::default(), Proxies::from_environment(environment));
+async fn reach(home: &Path, config: &Config, environment: &Environment) -> Result<String, String> {
+    let providers = Arc::new(Providers::new(config.clone(), environment.clone(), home));
+    let (servers, proxies) = (Servers::default(), Proxies::from_environment(environment));
     let model =
-        model_or_sole(&models, &providers, &proxies, None).await.map_err(|refusal| refusal.message)?;
+        model_or_sole(&servers, &providers, &proxies, None).await.map_err(|refusal| refusal.message)?;
+    providers.headers_of(&model.provider).map_err(|lack| lack.message)?;
     let key = match &model.provider.api_key_env {
+        _ if model.provider.stored_key.is_some() => "its key is from `troupe login`".to_owned(),
+        _ if model.provider.api_key_command.is_some() => "its `api_key_command` prints its key".to_owned(),
+        None if model.provider.oauth.is_some() => {
+            return Err(format!("{model} is not signed in to. Run `troupe login`."));
+        }
         Some(variable) if environment.get(variable).is_none() => {
             return Err(format!("{model} has no key: {variable} is unset or empty. Export it."));
         }

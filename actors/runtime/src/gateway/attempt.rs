@@ -8,16 +8,17 @@ use tokio::{
 };
 use troupe_core::breaker::{Policy, State, Verdict};
 use troupe_protocol::{
-    AgentId,
+    AgentId, Refusal,
     conversation::{ModelReply, Usage},
     peer::Progress,
 };
-use troupe_providers::{Fault, FaultKind, Prompt};
+use troupe_providers::{Endpoint, Fault, FaultKind, KeySource, Prompt};
 
 use super::{
     lane::{Pass, Refused, Traffic},
-    listing,
+    spending,
     target::Target,
+    terms,
 };
 use crate::{
     node::Shared,
@@ -30,6 +31,7 @@ pub(super) struct Request<'a> {
     pub(super) root: AgentId,
     pub(super) agent: AgentId,
     pub(super) prompt: Prompt,
+    pub(super) needs_price: bool,
     pub(super) progress: &'a mut (dyn FnMut(Progress) + Send),
     pub(super) hindrance: Option<String>,
 }
@@ -37,6 +39,8 @@ pub(super) struct Request<'a> {
 pub(super) enum Miss {
     /// The lane takes no request until then, or with no time until its probes have ended.
     Closed(Option<Instant>),
+    /// Nothing was sent, for want of a key, a price or money.
+    Unsent(Refusal),
     Failed(Fault),
 }
 
@@ -65,38 +69,58 @@ impl<'a> Request<'a> {
 
     /// After a rate limit that names no time, the whole lane waits for `back_off`.
     pub(super) async fn attempt(&mut self, target: &Target, back_off: Duration) -> Result<ModelReply, Miss> {
+        let (node, access) = (self.node, &target.access);
+        // A local server costs nothing, unless it has been given a price.
+        let is_billed = !access.choice.provider.is_local() && !access.endpoint.is_ollama();
+        let needs_price =
+            self.needs_price || (is_billed && access.providers.config().max_cost_per_day.is_some());
+        let terms = terms::of(node, access, needs_price).await;
+        if needs_price && terms.price.is_none() {
+            return Err(Miss::Unsent(super::no_price(&target.name)));
+        }
         let mut place = self.take_place(target).await?;
+        let mut endpoint = Endpoint { served_window: terms.served_window, ..access.endpoint.clone() };
+        sign(node, target, &mut endpoint, false).await.map_err(Miss::Unsent)?;
+        let estimate =
+            || terms.price.map_or(0.0.into(), |price| price.estimate(self.prompt.estimated_tokens()));
+        let reservation = spending::reserve(node, estimate).await.map_err(Miss::Unsent)?;
         // The node may have been frozen while this request waited.
         self.node.failover.until_entitled(self.root).await;
-        let (node, began) = (self.node, Instant::now());
+        let began = Instant::now();
         let Self { prompt, progress, hindrance, .. } = self;
-        let on_delta = |delta| {
+        let mut on_delta = |delta| {
             if hindrance.take().is_some() {
                 progress(Progress::Hindrance(None));
             }
             progress(Progress::Delta(delta));
         };
         let priced = |usage: Usage| Usage {
-            cost: usage.cost.or(target
-                .choice
-                .price()
-                .filter(|_| usage.tokens() > 0)
-                .map(|price| price.of(usage))),
+            cost: usage.cost.or(terms.price.filter(|_| usage.tokens() > 0).map(|price| price.of(usage))),
             ..usage
         };
-        match node.gateway.models.attempt(&target.endpoint, prompt, on_delta).await {
+        let mut may_renew = matches!(endpoint.key_source, KeySource::Command | KeySource::OAuth);
+        let result = loop {
+            match node.gateway.servers.models.attempt(&endpoint, prompt, &mut on_delta).await {
+                Err(fault) if fault.kind == FaultKind::Key && may_renew => may_renew = false,
+                result => break result,
+            }
+            if let Err(refusal) = sign(node, target, &mut endpoint, true).await {
+                reservation.settle(None);
+                return Err(Miss::Unsent(refusal));
+            }
+        };
+        let usage = priced(result.as_ref().map_or_else(|fault| fault.usage, |reply| reply.usage));
+        reservation.settle(usage.cost);
+        match result {
             Ok(reply) => {
                 place.verdict = Verdict::Success;
                 drop(place);
-                let usage = priced(reply.usage);
                 node.telemetry.count_request(&target.name, Ok(()), usage, began.elapsed());
                 target.note_answer(node).await;
-                listing::learn_window(node, target, !reply.calls.is_empty()).await;
                 Ok(ModelReply { usage, model: target.name.clone(), ..reply })
             }
             Err(fault) => {
                 place.fail(&fault, back_off);
-                let usage = priced(fault.usage);
                 node.telemetry.count_request(&target.name, Err(fault.kind), usage, began.elapsed());
                 if usage.tokens() > 0 {
                     progress(Progress::Wasted(usage));
@@ -149,10 +173,25 @@ impl<'a> Request<'a> {
     }
 }
 
+/// The node learns each new key, so that it is blanked like the others.
+async fn sign(
+    node: &Shared,
+    target: &Target,
+    endpoint: &mut Endpoint,
+    is_refused: bool,
+) -> Result<(), Refusal> {
+    if matches!(endpoint.key_source, KeySource::Command | KeySource::OAuth) {
+        node.gateway.servers.sign(&target.access, endpoint, is_refused).await?;
+        node.settings.learn_key(endpoint.api_key.as_deref().unwrap_or_default());
+    }
+    Ok(())
+}
+
 impl Place<'_> {
     fn fail(mut self, fault: &Fault, back_off: Duration) {
-        // A wrong key must fail every request promptly, and not open the breaker and park them.
-        if !fault.kind.is_retryable() {
+        // A wrong key must fail every request promptly, and not open the breaker and park them. Nor does one
+        // model's empty reply say anything about the server.
+        if !fault.kind.is_retryable() || fault.kind == FaultKind::NoAnswer || fault.is_final {
             return;
         }
         let is_throttled = fault.kind == FaultKind::RateLimit;

@@ -11,14 +11,13 @@ use troupe_config::{FaultClass, LlmFallback};
 use troupe_core::prompt;
 use troupe_protocol::{
     Refusal, RefusalKind,
-    conversation::{Delta, ModelReply},
+    conversation::{Delta, EmptyReply, ModelReply},
     peer::{Completion, Progress},
 };
 use troupe_providers::{Fault, FaultKind, Prompt, Tool};
 
 use super::{
     attempt::{Miss, Request},
-    listing,
     target::Target,
 };
 use crate::{
@@ -44,13 +43,21 @@ struct Setback {
     reason: String,
     class: Option<FaultClass>,
     prospect: Prospect,
+    /// The server has said when its quota starts again, so `max_queue_seconds` does not end the wait.
+    has_an_end: bool,
+}
+
+impl Setback {
+    fn new(reason: impl ToString, class: Option<FaultClass>, prospect: Prospect) -> Self {
+        Self { reason: reason.to_string(), class, prospect, has_an_end: false }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Prospect {
     /// The same request would fail again.
     Hopeless(RefusalKind),
-    /// It might pass, but `retry_on` or a garbled stream rules out asking this model again.
+    /// It might pass, but `retry_on`, the server or the kind of fault rules out asking this model again.
     NotRetried,
     /// Worth another try then, or with no time once a probe has ended.
     Later(Option<Instant>),
@@ -71,15 +78,16 @@ pub(crate) async fn complete(
         messages: completion.messages.clone(),
         tool: completion.with_tool.then(|| TOOL.clone()),
         thinking: completion.thinking,
+        cache_key: completion.with_tool.then(|| format!("troupe-{}", completion.agent)),
+        may_be_empty: false,
     };
     progress(Progress::Hindrance(None));
-    let agent = completion.agent.unwrap_or(completion.root);
+    let Completion { root, agent, needs_price, .. } = *completion;
     let request =
-        Request { node, root: completion.root, agent, prompt, progress: &mut progress, hindrance: None };
+        Request { node, root, agent, prompt, needs_price, progress: &mut progress, hindrance: None };
     let mut chain = Chain { request, completion };
     let primary = chain.primary().await?;
-    let reply = chain.run(&primary).await?;
-    Ok(ModelReply { window: listing::window(node, &primary), ..reply })
+    chain.run(&primary).await
 }
 
 impl Chain<'_> {
@@ -148,15 +156,44 @@ impl Chain<'_> {
         let retry = current.retry_policy();
         let mut attempt = *attempts.start();
         loop {
+            let is_last = attempt >= *attempts.end()
+                || !current.config.faults.is_retried(FaultClass::ServiceUnavailable);
+            self.request.prompt.may_be_empty = match self.completion.empty_reply {
+                EmptyReply::Fails => false,
+                EmptyReply::PassesAfterRetries => is_last,
+                EmptyReply::Passes => true,
+            };
             let fault = match self.request.attempt(target, retry.delay(attempt, None)).await {
                 Ok(reply) => return Ok(reply),
                 Err(Miss::Failed(fault)) => fault,
                 Err(Miss::Closed(until)) => {
                     let reason = target.lane.traffic.lock().last_fault.clone();
-                    return Err(Setback { reason, class: None, prospect: Prospect::Later(until) });
+                    return Err(Setback::new(reason, None, Prospect::Later(until)));
+                }
+                Err(Miss::Unsent(Refusal { kind: RefusalKind::Outage, message, .. })) => {
+                    let due = Instant::now() + retry.delay(attempt, None).min(LONGEST_WAIT);
+                    return Err(Setback::new(
+                        message,
+                        Some(FaultClass::ServiceUnavailable),
+                        Prospect::Later(Some(due)),
+                    ));
+                }
+                Err(Miss::Unsent(refusal)) => {
+                    return Err(Setback::new(refusal.message, None, Prospect::Hopeless(refusal.kind)));
                 }
             };
-            let setback = |class, prospect| Setback { reason: fault.to_string(), class, prospect };
+            let setback = |class, prospect| Setback::new(&fault, class, prospect);
+            if let Some(wait) = fault.resets_in {
+                let due = Instant::now() + wait.max(retry.delay(attempt, None).min(LONGEST_WAIT));
+                return Err(Setback {
+                    has_an_end: true,
+                    ..setback(Some(FaultClass::RateLimit), Prospect::Later(Some(due)))
+                });
+            }
+            if fault.kind == FaultKind::Refused {
+                (self.request.progress)(Progress::Delta(Delta::Retry(fault.to_string())));
+                return Err(setback(None, Prospect::NotRetried));
+            }
             let Some(class) = class_of(&fault).filter(|&class| current.config.faults.is_recoverable(class))
             else {
                 let is_overflow = fault.kind == FaultKind::Overflow;
@@ -164,14 +201,14 @@ impl Chain<'_> {
                 return Err(setback(None, Prospect::Hopeless(kind)));
             };
             (self.request.progress)(Progress::Delta(Delta::Retry(fault.to_string())));
-            if !current.config.faults.is_retried(class) {
+            if !current.config.faults.is_retried(class) || fault.is_final {
                 return Err(setback(Some(class), Prospect::NotRetried));
             }
             let (delay, now) = (retry.delay(attempt, fault.retry_after).min(LONGEST_WAIT), Instant::now());
             let closed = target.lane.traffic.lock().closed_until(&current.breaker_policy(), now);
             let is_long = fault.retry_after.is_some_and(|asked| asked > LONGEST_RETRY_WAIT);
             if attempt >= *attempts.end() || closed.is_some() || is_long {
-                if fault.kind == FaultKind::Garbled {
+                if matches!(fault.kind, FaultKind::Garbled | FaultKind::NoAnswer) {
                     return Err(setback(Some(class), Prospect::NotRetried));
                 }
                 return Err(setback(Some(class), Prospect::Later(closed.or(Some(now + delay)))));
@@ -254,8 +291,11 @@ impl Chain<'_> {
         let mut round = 0;
         while let Prospect::Later(due) = setback.prospect {
             let limit = edits.borrow_and_update().config.degrade.max_queue;
-            let Some(left) = limit.checked_sub(earlier + began.elapsed()).filter(|left| !left.is_zero())
-            else {
+            let left = limit.checked_sub(earlier + began.elapsed()).filter(|left| !left.is_zero());
+            // A limit of 0, or a caller that has used up its time, wants no parking at all.
+            let waits_to_the_end =
+                setback.has_an_end && !limit.is_zero() && self.completion.parked_millis != Some(u64::MAX);
+            let Some(left) = left.or(waits_to_the_end.then_some(LONGEST_WAIT)) else {
                 setback.reason = format!(
                     "no model answered in {} s (`max_queue_seconds`). Send a message to try again. The last failure: {}",
                     limit.as_secs_f64(),
@@ -264,7 +304,8 @@ impl Chain<'_> {
                 break;
             };
             self.request.hinder(Some(format!("parked until a model answers: {}", setback.reason)));
-            let deadline = Instant::now() + left.min(LONGEST_WAIT);
+            let deadline =
+                Instant::now() + if waits_to_the_end { LONGEST_WAIT } else { left.min(LONGEST_WAIT) };
             tokio::select! {
                 () = sleep_until(due.map_or(deadline, |due| due.min(deadline))) => {}
                 _ = edits.changed() => {}
@@ -272,11 +313,10 @@ impl Chain<'_> {
             }
             mended.mark_unchanged();
             round += 1;
-            let primary = self.primary().await.map_err(|refusal| Setback {
-                reason: refusal.message,
-                class: None,
-                prospect: Prospect::Hopeless(refusal.kind),
-            })?;
+            let primary = self
+                .primary()
+                .await
+                .map_err(|refusal| Setback::new(refusal.message, None, Prospect::Hopeless(refusal.kind)))?;
             setback = match self.ask(&primary, round..=round).await {
                 Ok(reply) => return Ok(reply),
                 Err(setback) => setback,

@@ -48,6 +48,12 @@ impl Caller<'_> {
         let current = self.node.settings.current();
         let runtime = &current.config.runtime;
         let model = self.choose_model(request.model.as_deref().or(runtime.child_model.as_deref())).await?;
+        let max_cost = request.max_cost.map(|dollars| dollars.to_string().parse()).transpose();
+        let max_cost =
+            max_cost.map_err(|expected| RefusalKind::Usage.because(format!("max_cost: {expected}")))?;
+        if max_cost.is_some() {
+            crate::models::check_price(self.node, &self.profile.spec, &model).await?;
+        }
         let timeout = match request.timeout {
             Some(seconds) => Duration::try_from_secs_f64(seconds)
                 .ok()
@@ -82,6 +88,7 @@ impl Caller<'_> {
             context,
             timeout_millis: timeout.map(clock::millis),
             budget: request.budget,
+            max_cost,
         };
         let name = self.agent().act(move |step| step.spawn(plan)).await?;
         let session_dir = session_dir(self.node, id, node);

@@ -45,7 +45,7 @@ pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall
         HostCall::Spawn(request) => json(Box::pin(caller.spawn(request)).await),
         HostCall::Query { prompt, model } => json(Box::pin(caller.query(prompt, model)).await),
         HostCall::FindModels { query } => json(Box::pin(caller.find_models(query)).await),
-        HostCall::AttachImage { image } => json(caller.agent().act(move |step| step.attach(image)).await),
+        HostCall::AttachImage { image } => json(Box::pin(caller.attach(image)).await),
         HostCall::InstallSkill { name } => {
             json(Box::pin(crate::skills::install(node, &profile.spec, &name)).await)
         }

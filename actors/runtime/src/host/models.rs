@@ -1,9 +1,9 @@
-//! `rlm.query` and `rlm.find_models`, and the choice of a child's model.
+//! `rlm.query`, `rlm.find_models` and `attach_image`, and the choice of a child's model.
 
-use troupe_protocol::{Refusal, RefusalKind, limits::PROMPT_BYTES, models::ModelInfo};
+use troupe_protocol::{Refusal, RefusalKind, conversation::Image, limits::PROMPT_BYTES, models::ModelInfo};
 
 use super::Caller;
-use crate::{asides, models};
+use crate::{asides, files, models, pictures};
 
 impl Caller<'_> {
     pub(super) async fn find_models(self, query: String) -> Result<Vec<ModelInfo>, Refusal> {
@@ -35,6 +35,12 @@ impl Caller<'_> {
             }
             None => Ok(spec.model.clone()),
         }
+    }
+
+    /// Returns a remark if the picture was scaled.
+    pub(super) async fn attach(self, picture: Image) -> Result<Option<String>, Refusal> {
+        let (picture, remark) = files::blocking(move || pictures::fit(picture)).await?;
+        self.agent().act(move |step| step.attach(picture)).await.map(|()| remark)
     }
 
     pub(super) async fn query(self, text: String, model: Option<String>) -> Result<String, Refusal> {

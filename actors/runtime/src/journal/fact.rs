@@ -19,10 +19,12 @@ pub(crate) enum Fact {
     Answered,
     /// By the number of a revision of the global harness.
     Harness,
+    /// What this node's requests have cost today.
+    Spending,
 }
 
 impl Fact {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 8] = [
         Self::Member,
         Self::Invite,
         Self::Environment,
@@ -30,6 +32,7 @@ impl Fact {
         Self::Removal,
         Self::Answered,
         Self::Harness,
+        Self::Spending,
     ];
 
     pub(super) fn as_str(self) -> &'static str {
@@ -41,6 +44,7 @@ impl Fact {
             Self::Removal => "removal",
             Self::Answered => "answered",
             Self::Harness => "harness revision",
+            Self::Spending => "spending",
         }
     }
 
@@ -49,9 +53,12 @@ impl Fact {
         match self {
             Self::Member => from_slice::<Member>(json).is_ok(),
             Self::Harness => from_slice::<Revision>(json).is_ok(),
-            Self::Invite | Self::Environment | Self::Arrival | Self::Removal | Self::Answered => {
-                from_slice::<Value>(json).is_ok()
-            }
+            Self::Invite
+            | Self::Environment
+            | Self::Arrival
+            | Self::Removal
+            | Self::Answered
+            | Self::Spending => from_slice::<Value>(json).is_ok(),
         }
     }
 }

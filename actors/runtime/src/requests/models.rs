@@ -19,7 +19,7 @@ pub(super) async fn list(
         providers.spell_out(None, None)?;
     }
     let proxies = Proxies::from_environment(&session.environment);
-    let (models, warnings) = gateway::find_models(node, &providers, &proxies, query).await;
+    let (models, warnings) = gateway::find_models(&node.gateway.servers, &providers, &proxies, query).await;
     for text in warnings {
         replies.send(Reply::Remark { text }).await;
     }

@@ -134,6 +134,11 @@ async fn plan<'a>(
     }
     let name = choose_name(node, id, root.name, replies)?;
     let model = choose_model(node, session, root.model.as_deref()).await?;
+    if root.max_cost.is_some() {
+        let providers = node.settings.current().providers(&Server::of(&session.environment))?;
+        gateway::check_price(node, providers, &Proxies::from_environment(&session.environment), &model)
+            .await?;
+    }
 
     let python = root.python.map(find_python).transpose()?;
     let mut fence = None;
@@ -212,6 +217,7 @@ async fn plan<'a>(
         context,
         timeout_millis: None,
         budget: Budget { limit: root.budget, leased: false },
+        cost_budget: Budget { limit: root.max_cost.map(|cost| cost.billionths()), leased: false },
         replicated: root.replicated,
         mission: *root.mission,
         sandbox: root.sandbox,
@@ -244,7 +250,9 @@ async fn choose_model(node: &Shared, session: &Session, name: Option<&str>) -> R
         Ok(choice) => choice.to_string(),
         Err(ConfigError::NoModel { provider, .. }) => {
             let (proxies, name) = (Proxies::from_environment(&session.environment), format!("{provider}/"));
-            gateway::model_or_sole(&node.gateway.models, &providers, &proxies, Some(&name)).await?.to_string()
+            gateway::model_or_sole(&node.gateway.servers, &providers, &proxies, Some(&name))
+                .await?
+                .to_string()
         }
         Err(error) => providers.spell_out(name, None).map_err(|_| misconfigured(error))?,
     };

@@ -243,6 +243,8 @@ fn fault_label(kind: FaultKind) -> &'static str {
         FaultKind::Unavailable => "service_unavailable",
         FaultKind::BrokenStream => "broken_stream",
         FaultKind::Garbled => "garbled",
+        FaultKind::NoAnswer => "no_answer",
+        FaultKind::Refused => "refused",
         FaultKind::Key => "key",
         FaultKind::Quota => "quota",
         FaultKind::UnknownModel => "unknown_model",

@@ -94,7 +94,7 @@ impl App {
             return self.ask(Topic::Provider, "Log in to which provider?", choices);
         };
         let is_known = names.contains(&provider) && provider != Login::UNNAMED;
-        let login = Login { provider, key: None, base_url: None, api: None, model: None };
+        let login = Login { provider, ..Login::default() };
         if is_known {
             self.ask_key(login);
         } else {

@@ -56,6 +56,7 @@ impl History {
                 self.take_draft();
                 self.blocks.push(compaction(compacted));
             }
+            Item::Warning { text } => self.blocks.push(Block::new(Kind::Notice, text)),
             Item::Unknown => {
                 self.blocks.push(Block::new(Kind::Notice, "An entry from a newer release".into()));
             }

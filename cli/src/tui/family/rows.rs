@@ -56,7 +56,7 @@ impl Tally {
             failed: is(Status::Failed),
             unreachable: is(Status::Unreachable),
             stopped: is(Status::Stopped),
-            usage: agent.usage,
+            usage: agent.spending(),
         }
     }
 

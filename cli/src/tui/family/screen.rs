@@ -119,6 +119,7 @@ impl Tree {
             Some(agent.model.clone()),
             Some(short_id(agent.id)),
             agent.budget.map(|budget| format!("budget {}", share(budget.spent, budget.limit))),
+            agent.max_cost.map(|cost| format!("cost {} of {}", cost.spent, cost.limit)),
             agent.context.map(|context| format!("context {}", share(context.tokens, context.window))),
             (row.family.agents > 1)
                 .then(|| format!("family {} tokens", text::tokens(row.family.usage.tokens()))),

@@ -135,7 +135,7 @@ async fn reasoning_details_go_back_whole() {
     ];
     let whole = json!([{"type": "reasoning.text", "index": 0, "text": "ab", "signature": "sig"}, pieces[3], pieces[4]]);
     let chunks = pieces.map(|detail| delta(json!({"reasoning_details": [detail]})));
-    let reply = reply(chunks.into_iter().chain([finish("stop")])).await;
+    let reply = reply(chunks.into_iter().chain([crate::text("ok"), finish("stop")])).await;
     assert_eq!(sent_back(&reply, "local").await[0]["reasoning_details"], whole);
     assert_eq!(sent_back(&reply, "other").await[0].get("reasoning_details"), None);
 }

@@ -153,6 +153,7 @@ fn born(id: u64, parent: Option<u64>) -> Event {
         timeout_millis: None,
         mission: Default::default(),
         budget: Default::default(),
+        cost_budget: Default::default(),
         sandbox: false,
         replicated: false,
     };

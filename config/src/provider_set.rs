@@ -19,7 +19,7 @@ use crate::{
 const UNNAMED: &str = "default";
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Catalog {
+pub(crate) struct ProviderSet {
     /// The default one first.
     pub(crate) providers: Vec<Provider>,
     /// The local servers that nothing has set up. They are reached only when a model's name asks for one.
@@ -30,7 +30,7 @@ pub(crate) struct Catalog {
     file: PathBuf,
 }
 
-impl Catalog {
+impl ProviderSet {
     /// A provider's keys come from `[provider]`, its own table, its login and its preset, in that order.
     pub(crate) fn read(
         config: &mut Document,
@@ -51,27 +51,27 @@ impl Catalog {
             join_login(config, &mut drafts, login);
         }
 
-        let mut catalog = Self { file: config.file().to_owned(), default, logins, ..Self::default() };
+        let mut set = Self { file: config.file().to_owned(), default, logins, ..Self::default() };
         for (name, draft) in drafts {
-            let is_default = catalog.default.as_ref() == Some(&name);
+            let is_default = set.default.as_ref() == Some(&name);
             let provider = draft.complete(&name, environment)?.ok_or_else(|| {
                 let table: &[&str] = if is_default { &["provider"] } else { &["providers", &name] };
                 config.section(table).wrong("base_url", needed())
             })?;
-            catalog.providers.insert(if is_default { 0 } else { catalog.providers.len() }, provider);
+            set.providers.insert(if is_default { 0 } else { set.providers.len() }, provider);
         }
         for preset in presets::available(environment) {
-            if catalog.find(preset.name).is_none() {
+            if set.find(preset.name).is_none() {
                 // The default is settled, so a bad variable here must not stop the commands that use it.
                 match preset.provider(None, environment) {
-                    Ok(provider) => catalog.providers.push(provider),
+                    Ok(provider) => set.providers.push(provider),
                     Err(error) => config.warn(&format!("`{}` is not available: {error}", preset.name)),
                 }
             }
         }
-        let local = PRESETS.iter().filter(|preset| preset.is_local() && catalog.find(preset.name).is_none());
-        catalog.on_request = local.filter_map(|preset| preset.provider(None, environment).ok()).collect();
-        Ok(catalog)
+        let local = PRESETS.iter().filter(|preset| preset.is_local() && set.find(preset.name).is_none());
+        set.on_request = local.filter_map(|preset| preset.provider(None, environment).ok()).collect();
+        Ok(set)
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<&Provider> {
@@ -132,6 +132,7 @@ impl Catalog {
 
     pub(crate) fn key_variables(&self) -> Vec<String> {
         let mut names: BTreeSet<&str> = presets::vendors().map(|preset| preset.key_variable).collect();
+        names.insert(presets::TOKEN_VARIABLE);
         let providers = self.providers.iter().chain(&self.on_request);
         names.extend(providers.filter_map(|provider| provider.api_key_env.as_deref()));
         names.into_iter().map(str::to_owned).collect()
@@ -156,7 +157,7 @@ fn default_name(
             let latest = logins.iter().rfind(usable).map(|login| login.provider.as_str());
             let found = presets::available(environment)
                 .into_iter()
-                .find(|preset| !preset.is_local() || tables.is_empty());
+                .find(|preset| !(preset.is_local() || preset.is_last_choice) || tables.is_empty());
             let only = tables.keys().next().filter(|_| tables.len() == 1).map(String::as_str);
             latest.or(found.map(|preset| preset.name)).or(only)?
         }

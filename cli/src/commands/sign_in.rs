@@ -1,0 +1,104 @@
+//! The user's side of `login` with OAuth: the page to open, or the code to enter.
+
+use std::{
+    fs,
+    future::pending,
+    io::{self, IsTerminal},
+    thread,
+    time::Duration,
+};
+
+use tokio::{sync::oneshot, time::timeout};
+use troupe_config::Provider;
+use troupe_protocol::oauth::{Flavor, OAuth};
+use troupe_providers::{
+    Models, Proxies,
+    oauth::{self, Authorizer, BrowserSignIn, Tokens},
+};
+
+use crate::{
+    failure::{Context, Exit, Result},
+    session::Place,
+    terminal,
+};
+
+const TIME_LIMIT: Duration = Duration::from_secs(600);
+
+pub(super) async fn run(
+    place: &Place,
+    provider: &Provider,
+    by_browser: bool,
+    by_code: bool,
+) -> Result<Tokens> {
+    let name = &provider.name;
+    let lacks = |what: &str| {
+        Exit::Usage.because(format!("{name} has no such sign-in. Set `{what}` under [providers.{name}.oauth] in config.toml, or log in with a key"))
+    };
+    let settings = provider
+        .sign_in()
+        .ok_or_else(|| lacks("client_id` and the URLs of its server, such as `token_url"))?;
+    let proxies = provider
+        .proxy
+        .as_deref()
+        .map_or_else(|| Proxies::from_environment(&place.environment), Proxies::fixed);
+    let authorizer = Authorizer { models: Models::default(), proxies };
+    let signed_in = match (&settings.authorization_url, &settings.device_authorization_url) {
+        (None, _) if by_browser => return Err(lacks("authorization_url")),
+        (_, None) if by_code => return Err(lacks("device_authorization_url")),
+        (Some(_), _) if !by_code => {
+            let host_id = if settings.flavor == Flavor::ChatGpt { host_id(place)? } else { String::new() };
+            timeout(TIME_LIMIT, in_browser(&authorizer, settings, &host_id)).await
+        }
+        _ => {
+            let show =
+                |page: &str, code: &str| terminal::note(&format!("Open {page} and enter the code {code}"));
+            timeout(TIME_LIMIT, authorizer.sign_in_with_device_code(&settings, show)).await
+        }
+    };
+    let late = |_| {
+        Exit::Failed
+            .because(format!("the sign-in was not finished in {} s; run it again", TIME_LIMIT.as_secs()))
+    };
+    signed_in.map_err(late)?.map_err(|error| Exit::Failed.because(error.to_string()))
+}
+
+async fn in_browser(
+    authorizer: &Authorizer,
+    settings: OAuth,
+    host_id: &str,
+) -> std::result::Result<Tokens, oauth::Error> {
+    let sign_in = BrowserSignIn::begin(settings, host_id).await?;
+    let page = sign_in.page.to_string();
+    terminal::note(&format!("Open this page to sign in:\n{page}"));
+    terminal::note("If your browser is on another machine, paste here the address at which it ends.");
+    // Threads, so that neither keeps the program from ending.
+    if io::stdin().is_terminal() {
+        thread::spawn(move || webbrowser::open(&page));
+    }
+    let (sender, pasted) = oneshot::channel();
+    thread::spawn(|| {
+        io::stdin()
+            .lines()
+            .map_while(io::Result::ok)
+            .find(|line| !line.trim().is_empty())
+            .map(|line| sender.send(line))
+    });
+    let pasted = async {
+        match pasted.await {
+            Ok(line) => line,
+            Err(_) => pending().await,
+        }
+    };
+    sign_in.finish(authorizer, pasted).await
+}
+
+/// OpenAI wants the same id from an installation each time.
+fn host_id(place: &Place) -> Result<String> {
+    let file = place.home.path().join("host-id");
+    if !file.exists() {
+        fs::create_dir_all(place.home.path())
+            .and_then(|()| fs::write(&file, uuid::Uuid::new_v4().urn().to_string()))
+            .context("cannot write host-id")?;
+    }
+    fs::read_to_string(file).context("cannot read host-id")
+}

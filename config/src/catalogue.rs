@@ -1,0 +1,68 @@
+//! What is known of the hosted models with no configuration. `scripts/catalogue.py` writes the data.
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use serde::Deserialize;
+use troupe_protocol::{conversation::Thinking, models::Price};
+
+/// A line of credit, and then one line for each model.
+const ROWS: &str = include_str!("catalogue.jsonl");
+/// A gateway most likely has a model under the id that one of these gives it.
+const MAKERS: [&str; 4] = ["anthropic", "openai", "gemini", "openrouter"];
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub struct KnownModel {
+    host: String,
+    id: String,
+    pub context_window: u64,
+    pub max_output_tokens: u64,
+    pub price: Option<Price>,
+    /// Empty for a model that does not reason.
+    pub levels: Vec<Thinking>,
+}
+
+/// Each line by its first two strings. A line is parsed only when it is wanted.
+static LINES: LazyLock<HashMap<(&str, &str), &str>> = LazyLock::new(|| {
+    let keyed = ROWS.lines().skip(1).filter_map(|line| {
+        let mut strings = line.split('"').skip(1).step_by(2);
+        Some(((strings.next()?, strings.next()?), line))
+    });
+    keyed.collect()
+});
+
+pub(crate) fn at_host(host: &str, id: &str) -> Option<KnownModel> {
+    serde_json::from_str(LINES.get(&(host, id))?).ok()
+}
+
+/// A gateway sets its own prices.
+pub(crate) fn at_a_gateway(id: &str) -> Option<KnownModel> {
+    MAKERS.iter().find_map(|host| at_host(host, id)).map(|known| KnownModel { price: None, ..known })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::presets;
+
+    #[test]
+    fn each_row_is_found_under_a_preset() {
+        for line in ROWS.lines().skip(1) {
+            let row: KnownModel = serde_json::from_str(line).unwrap();
+            assert!(presets::named(&row.host).is_some() && row.context_window > 0, "{line}");
+            assert_eq!(at_host(&row.host, &row.id), Some(row));
+        }
+    }
+
+    #[test]
+    fn each_default_model_is_known() {
+        for preset in presets::vendors() {
+            let id = preset.model.unwrap();
+            let priced = at_host(preset.name, id).filter(|known| known.price.is_some());
+            // That one tells its prices in its own list.
+            assert!(
+                priced.is_some() || (preset.name == "prime-inference" && at_a_gateway(id).is_some()),
+                "{id}"
+            );
+        }
+    }
+}

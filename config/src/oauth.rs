@@ -1,0 +1,87 @@
+//! How a provider is signed in to: its `oauth` table, or the way that its vendor documents for other programs.
+
+use troupe_protocol::oauth::{Flavor, OAuth};
+use url::Host;
+
+use crate::{
+    ConfigError,
+    document::Section,
+    values::{Parsed, any_text, list, text, web_url},
+};
+
+const REDIRECT_URI: &str = "http://127.0.0.1:0/callback";
+/// OpenAI's API, paid for by a ChatGPT plan.
+pub(crate) const CHATGPT: &str = "chatgpt";
+pub(crate) const OPENAI_API: &str = "https://api.openai.com/v1";
+
+pub(crate) fn read(keys: &mut Section) -> Result<Option<OAuth>, ConfigError> {
+    if keys.keys()?.is_empty() {
+        return Ok(None);
+    }
+    let (client_id, token_url) =
+        (keys.get("client_id", any_text)?, keys.get("token_url", text(private_url))?);
+    let authorization_url = keys.get("authorization_url", text(private_url))?;
+    let device_authorization_url = keys.get("device_authorization_url", text(private_url))?;
+    if authorization_url.is_none() && device_authorization_url.is_none() {
+        return Err(keys.wrong("authorization_url", "set, unless `device_authorization_url` is".to_owned()));
+    }
+    Ok(Some(OAuth {
+        flavor: Flavor::Standard,
+        client_id: client_id
+            .ok_or_else(|| keys.wrong("client_id", "set to the id registered for Troupe".to_owned()))?,
+        token_url: token_url.ok_or_else(|| keys.wrong("token_url", "set".to_owned()))?,
+        authorization_url,
+        device_authorization_url,
+        scopes: keys.get("scopes", list(any_text))?.unwrap_or_default(),
+        redirect_uri: keys
+            .get("redirect_uri", text(redirect_uri))?
+            .unwrap_or_else(|| REDIRECT_URI.to_owned()),
+        resource: keys.get("resource", any_text)?,
+    }))
+}
+
+/// From OpenRouter's guide "OAuth PKCE". Its pages are at the host of its API.
+pub(crate) fn openrouter(base_url: &str) -> Option<OAuth> {
+    Some(OAuth {
+        flavor: Flavor::OpenRouter,
+        client_id: String::new(),
+        token_url: format!("{base_url}/auth/keys"),
+        authorization_url: Some(web_url(base_url).ok()?.join("/auth").ok()?.into()),
+        device_authorization_url: None,
+        scopes: Vec::new(),
+        redirect_uri: REDIRECT_URI.to_owned(),
+        resource: None,
+    })
+}
+
+/// From OpenAI's guide "Sign in with ChatGPT", for open-source programs. The id is the one with which any of them
+/// asks for a client of its own.
+pub(crate) fn chatgpt(registered: Option<&str>) -> OAuth {
+    let scopes = "openid profile email offline_access resource.invoke chatgpt.tokens.use.direct";
+    OAuth {
+        flavor: Flavor::ChatGpt,
+        client_id: registered.unwrap_or("dynamic_agent_client").to_owned(),
+        token_url: "https://auth.openai.com/api/accounts/oauth/token".to_owned(),
+        authorization_url: Some("https://auth.openai.com/api/accounts/authorize".to_owned()),
+        device_authorization_url: None,
+        scopes: scopes.split(' ').map(str::to_owned).collect(),
+        redirect_uri: "http://127.0.0.1:1455/auth/callback".to_owned(),
+        resource: Some(OPENAI_API.to_owned()),
+    }
+}
+
+fn private_url(text: &str) -> Parsed<String> {
+    let url = web_url(text)?;
+    let is_private = url.scheme() == "https" || is_this_machine(url.host());
+    is_private.then(|| url.into()).ok_or_else(|| "an https URL, since tokens go over it".to_owned())
+}
+
+fn redirect_uri(text: &str) -> Parsed<String> {
+    let url = web_url(text)?;
+    let is_served = url.scheme() == "http" && is_this_machine(url.host());
+    is_served.then(|| url.into()).ok_or_else(|| "a URL at http://127.0.0.1 or http://localhost".to_owned())
+}
+
+fn is_this_machine(host: Option<Host<&str>>) -> bool {
+    matches!(host, Some(Host::Domain("localhost") | Host::Ipv4(std::net::Ipv4Addr::LOCALHOST)))
+}

@@ -1,0 +1,107 @@
+//! The authorization code flow, with PKCE and a redirect to this machine (RFC 8252).
+
+use oauth2::{
+    AuthUrl, AuthorizationCode, ClientId, CsrfToken, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope,
+    TokenUrl, basic::BasicClient, http,
+};
+use reqwest::Url;
+use serde_json::{Value, json};
+use troupe_protocol::oauth::{Flavor, OAuth};
+
+use super::{Authorizer, Error, Tokens, failed, first_grant, redirect::Listener, tokens, url};
+
+pub struct BrowserSignIn {
+    /// For the user to open.
+    pub page: Url,
+    settings: OAuth,
+    listener: Listener,
+    verifier: PkceCodeVerifier,
+}
+
+impl BrowserSignIn {
+    /// `host_id` names this installation, for a server that registers clients.
+    pub async fn begin(settings: OAuth, host_id: &str) -> Result<Self, Error> {
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+        let (state, mut redirect) = (CsrfToken::new_random(), url(&settings.redirect_uri)?);
+        let mut page = url(settings.authorization_url.as_deref().unwrap_or_default())?;
+        if settings.flavor == Flavor::OpenRouter {
+            // It sends no state back, so a path that nobody can guess does that job.
+            redirect.set_path(state.secret());
+            let listener = Listener::bind(redirect, None).await?;
+            page.query_pairs_mut()
+                .append_pair("callback_url", listener.address.as_str())
+                .append_pair("code_challenge", challenge.as_str())
+                .append_pair("code_challenge_method", challenge.method());
+            return Ok(Self { page, settings, listener, verifier });
+        }
+        let listener = Listener::bind(redirect, Some(state.secret().clone())).await?;
+        let client = BasicClient::new(ClientId::new(settings.client_id.clone()))
+            .set_auth_uri(AuthUrl::from_url(page))
+            .set_redirect_uri(RedirectUrl::from_url(listener.address.clone()));
+        let scopes = settings.scopes.iter().cloned().map(Scope::new);
+        (page, _) = client.authorize_url(|| state).add_scopes(scopes).set_pkce_challenge(challenge).url();
+        page.query_pairs_mut().extend_pairs(settings.resource.iter().map(|resource| ("resource", resource)));
+        if settings.flavor == Flavor::ChatGpt {
+            page.query_pairs_mut()
+                .append_pair("agent_name_hint", "Troupe")
+                .append_pair("ext_agent_host_id", host_id)
+                .append_pair("nonce", CsrfToken::new_random().secret());
+        }
+        Ok(Self { page, settings, listener, verifier })
+    }
+
+    /// Waits for the browser to come back, or for the user to paste the address at which it ended.
+    pub async fn finish(
+        self,
+        authorizer: &Authorizer,
+        pasted: impl Future<Output = String>,
+    ) -> Result<Tokens, Error> {
+        let Self { settings, listener, verifier, .. } = self;
+        let answer = tokio::select! {
+            answer = listener.wait() => answer,
+            address = pasted => listener.answer_in(address.trim()).ok_or_else(|| {
+                Error::Refused("that is not the address at which this sign-in ends".to_owned())
+            })?,
+        };
+        let Some(code) = answer.get("code").cloned() else {
+            let reason = answer.get("error_description").or(answer.get("error"));
+            return Err(Error::Refused(reason.cloned().unwrap_or_default()));
+        };
+        if settings.flavor == Flavor::OpenRouter {
+            return openrouter_key(authorizer, &settings, &code, &verifier).await;
+        }
+        let issued = answer.get("client_id").filter(|_| settings.flavor == Flavor::ChatGpt);
+        let client_id = issued.unwrap_or(&settings.client_id).clone();
+        let client = BasicClient::new(ClientId::new(client_id.clone()))
+            .set_token_uri(TokenUrl::from_url(url(&settings.token_url)?))
+            .set_redirect_uri(RedirectUrl::from_url(listener.address));
+        let mut request = client.exchange_code(AuthorizationCode::new(code)).set_pkce_verifier(verifier);
+        if let Some(resource) = &settings.resource {
+            request = request.add_extra_param("resource", resource);
+        }
+        let token = request.request_async(&|request| authorizer.clone().send(request)).await;
+        Ok(tokens(&token.map_err(failed)?, first_grant(&settings, client_id)))
+    }
+}
+
+async fn openrouter_key(
+    authorizer: &Authorizer,
+    settings: &OAuth,
+    code: &str,
+    verifier: &PkceCodeVerifier,
+) -> Result<Tokens, Error> {
+    let body = json!({"code": code, "code_verifier": verifier.secret(), "code_challenge_method": "S256"});
+    let request =
+        http::Request::post(&settings.token_url).header(http::header::CONTENT_TYPE, "application/json");
+    let request =
+        request.body(body.to_string().into_bytes()).map_err(|error| Error::Refused(error.to_string()))?;
+    let reply =
+        authorizer.clone().send(request).await.map_err(|error| Error::Unreachable(error.to_string()))?;
+    let json: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+    match (json["key"].as_str(), json["error"]["message"].as_str()) {
+        (Some(key), _) => Ok(Tokens { key: key.to_owned(), grant: None }),
+        (None, cause) => {
+            Err(Error::Refused(format!("HTTP {}: {}", reply.status(), cause.unwrap_or("no key came"))))
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Ollama serves a window of its own choosing, and cuts a longer prompt with no error.
+
+use serde_json::{Value, json};
+
+use crate::{
+    Endpoint, FaultKind, Prompt,
+    body::Body,
+    connections::{Connections, KeyHeader},
+    decoding::{self, items, string},
+    fault::Failure,
+};
+
+/// It tells the window only of a model that is loaded. One that another client has loaded may have a window that
+/// our requests would not get, so it is always asked to load.
+pub(crate) async fn window(connections: &Connections, endpoint: &Endpoint) -> Option<u64> {
+    let load = json!({"model": endpoint.model, "stream": false}).to_string().into_bytes();
+    let loaded = connections.post(endpoint, endpoint.url("../api/generate").ok()?, load).await.ok()?;
+    Body::new(loaded, endpoint.idle_timeout).json().await.ok()?;
+    let running = connections.get(endpoint, endpoint.url("../api/ps").ok()?, KeyHeader::Bearer).await.ok()?;
+    let running = Body::new(running, endpoint.idle_timeout).json().await.ok()?;
+    let plain = |name: &str| name.trim_end_matches(":latest").to_lowercase();
+    let is_it = |entry: &&Value| plain(string(&entry["name"])) == plain(&endpoint.model);
+    items(&running["models"]).find(is_it)?["context_length"].as_u64().filter(|window| *window > 0)
+}
+
+pub(crate) fn check_room(endpoint: &Endpoint, prompt: &Prompt, request_bytes: usize) -> Result<(), Failure> {
+    let Some(window) = endpoint.served_window else { return Ok(()) };
+    let tokens = decoding::request_tokens(prompt, request_bytes);
+    // Code takes more tokens than the estimate, and the reply needs some.
+    if tokens + tokens / 4 <= window {
+        return Ok(());
+    }
+    let cause =
+        format!("the request has about {tokens} tokens, and Ollama would cut it to its window of {window}");
+    Err(Failure::new(FaultKind::Overflow, cause).with_remedy(troupe_protocol::models::WIDER_WINDOW))
+}

@@ -1,0 +1,78 @@
+//! Finding which picture a server refuses, and leaving out only that one from then on.
+//!
+//! The reply that follows records it in its echo, so this holds through restarts and moves.
+
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
+
+use serde_json::Value;
+use troupe_protocol::conversation::{Image, Message, ModelReply};
+
+use crate::{Endpoint, Prompt, decoding::items, echo};
+
+pub(crate) const LEFT_OUT: &str = "left_out";
+/// So many are left out one at a time, before groups are.
+const MOST_SUSPECTS: usize = 8;
+
+/// Checksums of their data.
+pub(crate) type Pictures = BTreeSet<u32>;
+
+pub(crate) fn known_bad(endpoint: &Endpoint, prompt: &Prompt) -> Pictures {
+    let echoes = prompt.messages.iter().filter_map(|message| match &**message {
+        Message::Assistant(ModelReply { echo: Some(echo), .. }) => Some(echo),
+        _ => None,
+    });
+    let own = echoes.filter(|echo| echo.get(LEFT_OUT).is_some() && echo::is_by(echo, endpoint));
+    own.flat_map(|echo| items(&echo[LEFT_OUT])).filter_map(Value::as_u64).map(|sum| sum as u32).collect()
+}
+
+/// The sets to leave out in turn after a refusal, the likeliest first.
+pub(crate) fn suspects(prompt: &Prompt) -> Vec<Pictures> {
+    let newest_first = || prompt.messages.iter().rev();
+    let unanswered = newest_first().take_while(|message| !matches!(***message, Message::Assistant(_)));
+    let fresh: Pictures = unanswered.flat_map(|message| images(message)).map(checksum).collect();
+    let all: Vec<u32> =
+        newest_first().flat_map(|message| images(message).iter().rev()).map(checksum).collect();
+    let single = |is_fresh| {
+        let picked = all.iter().filter(|sum| fresh.contains(sum) == is_fresh);
+        picked.take(MOST_SUSPECTS).map(|&sum| Pictures::from([sum])).collect::<Vec<_>>()
+    };
+    let mut sets = Vec::new();
+    for set in
+        [single(true), vec![fresh.clone()], single(false), vec![all.iter().copied().collect()]].concat()
+    {
+        if !set.is_empty() && !sets.contains(&set) {
+            sets.push(set);
+        }
+    }
+    sets
+}
+
+/// The model is told what it does not get.
+pub(crate) fn without<'a>(prompt: &'a Prompt, bad: &Pictures) -> Cow<'a, Prompt> {
+    if bad.is_empty() {
+        return Cow::Borrowed(prompt);
+    }
+    let mended = |message: &Arc<Message>| {
+        let Message::Tool { call_id, text, images } = &**message else { return message.clone() };
+        let (mut text, mut kept) = (text.clone(), Vec::new());
+        for (image, number) in images.iter().zip(1..) {
+            match bad.contains(&checksum(image)) {
+                true => text += &format!("\n[image {number} left out: the provider refused it]"),
+                false => kept.push(image.clone()),
+            }
+        }
+        Arc::new(Message::Tool { call_id: call_id.clone(), text, images: kept })
+    };
+    Cow::Owned(Prompt { messages: Arc::new(prompt.messages.iter().map(mended).collect()), ..prompt.clone() })
+}
+
+fn images(message: &Message) -> &[Image] {
+    match message {
+        Message::Tool { images, .. } => images,
+        Message::User { .. } | Message::Assistant(_) => &[],
+    }
+}
+
+fn checksum(image: &Image) -> u32 {
+    crc32fast::hash(image.data.as_bytes())
+}

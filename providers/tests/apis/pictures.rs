@@ -1,0 +1,36 @@
+//! A picture that a server refuses costs that picture, once.
+
+use super::*;
+
+fn showing(call_id: &str, pictures: &[&str]) -> [Message; 2] {
+    let images = pictures.iter().map(|&data| Image { media_type: "image/png".into(), data: data.into() });
+    let result = Message::Tool { call_id: call_id.into(), text: String::new(), images: images.collect() };
+    [Message::Assistant(calling(call_id, "{}")), result]
+}
+
+#[tokio::test]
+async fn the_refused_one_is_found_and_stays_out_even_after_a_restart() {
+    for api in APIS {
+        let inside = Response::stream([event(json!({"error": {"code": "invalid_image", "message": "no"}}))]);
+        let server = Server::start([refusal("The image is too large"), inside, answer_in(api)]).await;
+        let endpoint = Endpoint { api, ..endpoint(&server.url) };
+        let mut history = [showing("a", &["OLD0"]), showing("b", &["BAD0", "GOOD"])].concat();
+        let reply = Models::default().attempt(&endpoint, &prompt(history.clone()), drop).await.unwrap();
+        history.push(Message::Assistant(reply));
+        history.extend(showing("c", &["NEW0"]));
+        Models::default().attempt(&endpoint, &prompt(history), drop).await.unwrap();
+
+        let held = |request: &Request| {
+            ["OLD0", "BAD0", "GOOD", "NEW0"]
+                .into_iter()
+                .filter(|data| request.body.contains(data))
+                .collect::<String>()
+        };
+        let requests = server.requests();
+        assert_eq!(
+            requests.iter().map(held).collect::<Vec<_>>(),
+            ["OLD0BAD0GOOD", "OLD0BAD0", "OLD0GOOD", "OLD0GOODNEW0"]
+        );
+        assert_mentions(&requests[3].body, &["image 1 left out"]);
+    }
+}

@@ -1,0 +1,85 @@
+//! Limits on money: for a family, for a child, and for a node's day.
+
+use crate::support::*;
+
+/// Each reply then costs 2 cents, which is more than an agent expects of its first request.
+const PRICED: &str = "models.main.price = { input = 10, output = 0 }";
+
+fn stage(rest: &str) -> Stage {
+    let stage = Stage::new();
+    stage.configure(&format!("{PRICED}\n{rest}"));
+    stage.model.charge(2000);
+    stage.model.script("spend", (0..400).map(|step| cell(&step.to_string())));
+    stage
+}
+
+fn cents(stage: &Stage) -> usize {
+    stage.model.all_requests().len() * 2
+}
+
+#[test]
+fn a_family_on_two_nodes_stays_within_its_cost_and_goes_on_once_that_is_raised() {
+    let stage = stage("");
+    let _near = stage.listen();
+    let (far, _node) = stage.join("far");
+    // Its requests, and the price, then come from the root's node.
+    write(far.path.join("config.toml"), "");
+    stage
+        .model
+        .script("lead", [cell("rlm('spend'); rlm('spend', node='far', workspace='empty');"), say("waiting")]);
+    stage
+        .run(&["-p", "--max-cost", "$1", "--budget", "9000000", "--name", "lead", "lead"])
+        .fails(3)
+        .has("cost limit of lead");
+    assert!((92..=100).contains(&cents(&stage)), "{}", cents(&stage));
+
+    stage.ok(&["command", "lead", "/budget $2.50"]).has("The cost limit of lead is $2.50");
+    stage.ok(&["-p", "--resume", "lead", "go on"]).has("go on");
+}
+
+#[test]
+fn a_childs_limit_binds_it_and_its_queries_and_its_spending_outlives_it() {
+    let stage = stage("");
+    let queries = "import asyncio\nawait asyncio.gather(*[rlm.query('x' * 8000) for _ in range(50)], return_exceptions=True);";
+    stage.model.script("asker", [cell(queries)]);
+    stage.ask("lead");
+    stage.raised("lead", "kid = await rlm('asker', max_cost=0.21); await kid.result()").has("cost limit");
+    assert_eq!(cents(&stage), 2 + 20);
+    stage.exec("lead", "await rlm.delete_subagent(kid);");
+    stage.wait("lead");
+    let total = format!("$0.{:02}00", cents(&stage));
+    stage.ok(&["restart"]);
+    stage.ok(&["command", "lead", "/usage"]).has("deleted agents").has(&total);
+    assert_eq!(stage.agent("lead")["deleted_usage"]["cost"], 0.2);
+    stage.ok(&["command", "lead", "/budget $5"]).has(&format!("{total} spent"));
+}
+
+#[test]
+fn a_model_with_no_price_is_refused_wherever_a_cost_limit_holds() {
+    let stage = stage("");
+    stage.run(&["-p", "--model", "other", "--max-cost", "1", "hi"]).fails(2).has("price is unknown");
+    stage.run(&["-p", "--max-cost", "0", "hi"]).fails(2).has("US dollars");
+    stage.ok(&["-p", "--model", "other", "--name", "free", "hi"]);
+    stage.run(&["command", "free", "/budget $5"]).fails(2).has("price is unknown");
+    stage.raised("free", "await rlm('x', max_cost=1)").has("price is unknown");
+    stage.ok(&["-p", "--max-cost", "1", "--name", "bound", "hi"]);
+    stage.raised("bound", "await rlm.query('x', model='other')").has("price is unknown");
+    assert_eq!(stage.model.all_requests().len(), 2);
+}
+
+#[test]
+fn a_nodes_day_is_bounded_across_families_and_kills() {
+    // Noon in the node's time zone, so that no midnight falls within the test.
+    let hour = i32::from(jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).hour());
+    let zone = format!("LOCAL{:+}", hour - 12);
+    let stage = stage("[limits]\nmax_cost_per_day = 0.31");
+    let spend = || stage.run_with(&[("TZ", &zone)], &["-p", "spend"]).fails(3);
+    spend().has("max_cost_per_day");
+    assert_eq!(cents(&stage), 30);
+    stage.end_node(Signal::KILL);
+    spend();
+    assert_eq!(cents(&stage), 30);
+    stage.configure(&format!("{PRICED}\n[limits]\nmax_cost_per_day = 0.41"));
+    spend();
+    assert_eq!(cents(&stage), 40);
+}

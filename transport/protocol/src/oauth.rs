@@ -1,0 +1,47 @@
+//! Signing in to a provider with OAuth: what the configuration says, and what a login stores.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct OAuth {
+    pub flavor: Flavor,
+    pub client_id: String,
+    pub token_url: String,
+    /// For a browser.
+    pub authorization_url: Option<String>,
+    pub device_authorization_url: Option<String>,
+    pub scopes: Vec<String>,
+    /// Where the browser comes back to, on this machine. Port 0 is any free one.
+    pub redirect_uri: String,
+    /// The API that the tokens are for (RFC 8707).
+    pub resource: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flavor {
+    Standard,
+    /// It knows no clients, and gives a lasting key for the code.
+    OpenRouter,
+    /// It registers a client for the user as they sign in.
+    ChatGpt,
+}
+
+/// What it takes to renew an access token.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub client_id: String,
+    pub token_url: String,
+    pub resource: Option<String>,
+    pub refresh_token: Option<String>,
+    pub expires: Option<Timestamp>,
+}
+
+impl fmt::Debug for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Grant").field("token_url", &self.token_url).finish_non_exhaustive()
+    }
+}
