@@ -36,7 +36,12 @@ pub(crate) fn at_host(host: &str, id: &str) -> Option<KnownModel> {
 
 /// A gateway sets its own prices.
 pub(crate) fn at_a_gateway(id: &str) -> Option<KnownModel> {
-    MAKERS.iter().find_map(|host| at_host(host, id)).map(|known| KnownModel { price: None, ..known })
+    // Clouds put their own prefixes before it, as in `us.anthropic.claude-sonnet-5`.
+    let bare = id.find("claude-").or(id.find("gpt-")).map_or(id, |start| &id[start..]);
+    [id, bare]
+        .into_iter()
+        .find_map(|id| MAKERS.iter().find_map(|host| at_host(host, id)))
+        .map(|known| KnownModel { price: None, ..known })
 }
 
 #[cfg(test)]

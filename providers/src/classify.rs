@@ -1,9 +1,13 @@
 //! Turns a server's error into a failure.
 
+use std::time::Duration;
+
 use reqwest::header::{HeaderMap, LOCATION};
 use serde_json::Value;
 
 use crate::{FaultKind, error_rules::kind_of, fault::Failure, waits};
+
+const MINUTE: Duration = Duration::from_secs(60);
 
 /// A response that is not a reply, whatever its status.
 pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure {
@@ -34,10 +38,7 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
     };
     failure.status.get_or_insert(status);
     failure.retry_after = waits::in_headers(headers).or(failure.retry_after);
-    // A limit on usage passes, and an empty balance does not.
-    if failure.kind == FaultKind::Quota && text.to_lowercase().replace('_', " ").contains("usage limit") {
-        failure.resets_in = failure.resets_in.or(failure.retry_after);
-    }
+    note_reset(&mut failure, &text.to_lowercase());
     match headers.get("x-should-retry").map(|value| value.as_bytes()) {
         Some(b"true") if !failure.kind.is_retryable() && failure.kind != FaultKind::Overflow => {
             failure.kind = FaultKind::Unavailable;
@@ -46,6 +47,20 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
         _ => {}
     }
     failure
+}
+
+/// The wait that comes with a limit on usage says when that resets. An empty balance does not pass by itself.
+fn note_reset(failure: &mut Failure, text: &str) {
+    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    let is_a_period = match failure.kind {
+        FaultKind::Quota => !says(&["balance", "credit", "billing"]),
+        FaultKind::RateLimit => {
+            failure.retry_after > Some(MINUTE) && says(&["quota", "day", "daily", "usage"])
+        }
+        _ => false,
+    };
+    failure.resets_in =
+        failure.resets_in.or(failure.retry_after.filter(|wait| is_a_period && *wait <= waits::LONGEST_RESET));
 }
 
 fn unexpected(text: &str) -> String {
@@ -80,7 +95,9 @@ fn described(status: Option<u16>, error: &Value) -> Failure {
     let message = texts.into_iter().filter_map(Value::as_str).find(|text| !text.is_empty());
     let mut cause = message.unwrap_or(&whole).to_owned();
     // OpenRouter's own message says only that the vendor behind it failed.
-    if let Some(raw) = error["metadata"]["raw"].as_str() {
+    if let Some(raw) =
+        error["metadata"]["raw"].as_str().or(error["misalignment"]["detailed_explanation"].as_str())
+    {
         cause = format!("{cause}: {raw}");
     }
     // A request is mended by the words of its cause, and some servers put those only in the code.
@@ -89,7 +106,11 @@ fn described(status: Option<u16>, error: &Value) -> Failure {
     {
         cause = format!("{cause} ({code})");
     }
-    let kind = kind_of(status, &whole.to_lowercase());
+    let text = whole.to_lowercase();
+    let kind = kind_of(status, &text);
     let resets_in = waits::reset(error).filter(|_| matches!(kind, FaultKind::Quota | FaultKind::RateLimit));
-    Failure { status, retry_after: waits::in_body(error), resets_in, ..Failure::new(kind, cause) }
+    let mut failure =
+        Failure { status, retry_after: waits::in_body(error), resets_in, ..Failure::new(kind, cause) };
+    note_reset(&mut failure, &text);
+    failure
 }

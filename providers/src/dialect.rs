@@ -42,8 +42,16 @@ pub(crate) enum Route {
     WithoutReasoning,
 }
 
-const UNSUPPORTED: &[&str] = &["support", "unknown variant", "multimodal", "'input text'"];
-const ONE_IMAGE: &[&str] = &["format", "media", "unsupported image", "valid image", "size", "dimension"];
+/// These are about the model. A word on one picture must not stop all others.
+const NO_IMAGES: &[&str] = &[
+    "image input",
+    "multimodal",
+    "unknown variant `image",
+    "'input text'",
+    "not support image",
+    "not support vision",
+    "image_url is only supported",
+];
 const NO_SUCH_FIELD: &[&str] =
     &["unsupported parameter", "unrecognized", "unknown field", "unknown name", "not support thinking"];
 const STALE_ECHO: &[&str] =
@@ -108,23 +116,17 @@ impl Dialect {
         let rejected = failure.kind == FaultKind::Rejected;
 
         // llama.cpp says this with a 500, and OpenRouter with a 404.
-        let no_images = says(&["image input", "multimodal"]) && says(UNSUPPORTED);
-        if (no_images
-            || rejected && says(&["image", "'input text'"]) && says(UNSUPPORTED) && !says(ONE_IMAGE))
+        if says(NO_IMAGES)
             && self.takes_images
             && holds(|message| matches!(message, Message::Tool { images, .. } if !images.is_empty()))
         {
             return Some(Self { takes_images: false, ..self });
         }
-        let has_no_such_path = matches!(failure.kind, FaultKind::NotTheApi | FaultKind::UnknownModel);
-        match self.route {
-            Route::AsConfigured if api == Api::OpenaiChat && says(&["v1/responses", "responses api"]) => {
-                return Some(Self { route: Route::Responses, cache_key: true, ..self });
-            }
-            Route::Responses if has_no_such_path => {
-                return Some(Self { route: Route::WithoutReasoning, ..self });
-            }
-            _ => {}
+        if self.route == Route::AsConfigured
+            && api == Api::OpenaiChat
+            && says(&["v1/responses", "responses api"])
+        {
+            return Some(Self { route: Route::Responses, cache_key: true, ..self });
         }
         if !rejected {
             return None;
@@ -175,8 +177,16 @@ impl Dialect {
 
 /// Whether the refusal may be of a single picture.
 pub(crate) fn blames_an_image(failure: &Failure) -> bool {
-    matches!(failure.kind, FaultKind::Rejected | FaultKind::Refused)
-        && failure.cause.to_lowercase().contains("image")
+    let cause = failure.cause.to_lowercase();
+    // Local servers fail with a 500 on a picture that they cannot decode.
+    (matches!(failure.kind, FaultKind::Rejected | FaultKind::Refused) || failure.status == Some(500))
+        && ["image", "base64", "media type"].iter().any(|word| cause.contains(word))
+}
+
+/// Whether the refusal may be of the path itself.
+pub(crate) fn blames_the_path(failure: &Failure) -> bool {
+    matches!(failure.status, Some(400 | 403..=405 | 501))
+        && !matches!(failure.kind, FaultKind::Overflow | FaultKind::Quota)
 }
 
 fn bit(level: Thinking) -> u8 {
@@ -190,6 +200,7 @@ pub(crate) fn effort(level: Thinking) -> &'static str {
 
 /// From `claude-sonnet-4-5-20250929` or `anthropic/claude-3.7-sonnet`. An id with no version is a new one.
 pub(crate) fn claude_version(model: &str) -> Option<(u8, u8)> {
+    let model = model.to_lowercase();
     let (_, rest) = model.split_once("claude")?;
     let mut numbers = rest.split(['-', '.', '@', ':', '[']).filter_map(|part| part.parse().ok());
     Some((numbers.next().unwrap_or(u8::MAX), numbers.next().unwrap_or(0)))

@@ -20,6 +20,7 @@ use crate::{
     listing, ollama,
     pictures::{self, Pictures},
     responses,
+    vendor::Vendor,
 };
 
 /// A provider, its base URL, its API and a model.
@@ -104,6 +105,11 @@ impl Models {
             } else if dialect.takes_images && dialect::blames_an_image(&failure) {
                 let suspects = suspects.get_or_insert_with(|| pictures::suspects(&prompt).into_iter());
                 left_out = suspects.next().ok_or(failure)?;
+            } else if dialect.route == Route::Responses
+                && first.route != dialect.route
+                && dialect::blames_the_path(&failure)
+            {
+                dialect.route = Route::WithoutReasoning;
             } else {
                 return Err(failure);
             }
@@ -129,10 +135,17 @@ impl Models {
         let response = self.connections.post(endpoint, endpoint.url(path)?, request).await?;
         let is_accepted = response.status().is_success();
         let body = Body::new(response, endpoint.idle_timeout);
-        match is_accepted {
-            true => Ok(Accepted { body, dialect, request_bytes, left_out }),
-            false => Err(body.into_failure().await),
+        if is_accepted {
+            return Ok(Accepted { body, dialect, request_bytes, left_out });
         }
+        let mut failure = body.into_failure().await;
+        // Cerebras refuses a prompt that is too long with no word.
+        if (dialect.vendor, failure.status, failure.kind)
+            == (Vendor::Cerebras, Some(400), FaultKind::NotTheApi)
+        {
+            failure.kind = FaultKind::Overflow;
+        }
+        Err(failure)
     }
 }
 

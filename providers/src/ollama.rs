@@ -1,6 +1,7 @@
 //! Ollama serves a window of its own choosing, and cuts a longer prompt with no error.
 
 use serde_json::{Value, json};
+use troupe_protocol::conversation::Message;
 
 use crate::{
     Endpoint, FaultKind, Prompt,
@@ -25,7 +26,14 @@ pub(crate) async fn window(connections: &Connections, endpoint: &Endpoint) -> Op
 
 pub(crate) fn check_room(endpoint: &Endpoint, prompt: &Prompt, request_bytes: usize) -> Result<(), Failure> {
     let Some(window) = endpoint.served_window else { return Ok(()) };
-    let tokens = decoding::request_tokens(prompt, request_bytes);
+    // Many tokenizers give each digit a token.
+    let digits = prompt.messages.iter().map(|message| match &**message {
+        Message::User { text } | Message::Tool { text, .. } => {
+            text.bytes().filter(u8::is_ascii_digit).count() as u64
+        }
+        Message::Assistant(_) => 0,
+    });
+    let tokens = decoding::request_tokens(prompt, request_bytes) + digits.sum::<u64>() * 3 / 4;
     // Code takes more tokens than the estimate, and the reply needs some.
     if tokens + tokens / 4 <= window {
         return Ok(());

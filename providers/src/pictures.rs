@@ -12,6 +12,8 @@ use crate::{Endpoint, Prompt, decoding::items, echo};
 pub(crate) const LEFT_OUT: &str = "left_out";
 /// So many are left out one at a time, before groups are.
 const MOST_SUSPECTS: usize = 8;
+/// As many as one cell can attach.
+const MOST_COMBINED: usize = 4;
 
 /// Checksums of their data.
 pub(crate) type Pictures = BTreeSet<u32>;
@@ -37,14 +39,25 @@ pub(crate) fn suspects(prompt: &Prompt) -> Vec<Pictures> {
         picked.take(MOST_SUSPECTS).map(|&sum| Pictures::from([sum])).collect::<Vec<_>>()
     };
     let mut sets = Vec::new();
-    for set in
-        [single(true), vec![fresh.clone()], single(false), vec![all.iter().copied().collect()]].concat()
-    {
+    for set in [single(true), groups(&fresh), single(false), vec![all.iter().copied().collect()]].concat() {
         if !set.is_empty() && !sets.contains(&set) {
             sets.push(set);
         }
     }
     sets
+}
+
+/// Each group of a few, smallest first, or else only all of them.
+fn groups(pictures: &Pictures) -> Vec<Pictures> {
+    if pictures.len() > MOST_COMBINED {
+        return vec![pictures.clone()];
+    }
+    let picked = |mask: u32| {
+        pictures.iter().zip(0..).filter(|(_, bit)| mask >> bit & 1 == 1).map(|(&sum, _)| sum).collect()
+    };
+    let mut groups: Vec<Pictures> = (1..1 << pictures.len()).map(picked).collect();
+    groups.sort_by_key(Pictures::len);
+    groups
 }
 
 /// The model is told what it does not get.

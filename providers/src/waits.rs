@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
-use jiff::{Timestamp, civil::DateTime, fmt::rfc2822::DateTimeParser, tz::TimeZone};
+use jiff::{
+    Timestamp,
+    civil::DateTime,
+    fmt::rfc2822::DateTimeParser,
+    tz::{self, TimeZone},
+};
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 
 /// A later reset is taken for a mistake.
-const LONGEST_RESET: Duration = Duration::from_secs(32 * 24 * 3600);
+pub(crate) const LONGEST_RESET: Duration = Duration::from_secs(32 * 24 * 3600);
 /// A Unix time above this is in milliseconds.
 const MOST_SECONDS: f64 = 1e11;
 
@@ -47,10 +52,17 @@ pub(crate) fn reset(error: &Value) -> Option<Duration> {
         let civil = DateTime::strptime("%Y-%m-%d at %H:%M", rest.split_once(" UTC")?.0).ok()?;
         TimeZone::UTC.to_timestamp(civil).ok()
     };
+    // Z.ai gives the time in Beijing and does not say so. Asking too early only brings the same answer.
+    let with_no_zone = || {
+        let (_, rest) = error["message"].as_str()?.split_once("reset at ")?;
+        let civil: DateTime = rest.get(.."2027-01-01 00:00:00".len())?.parse().ok()?;
+        [8, 0].into_iter().find_map(|hours| until(tz::offset(hours).to_timestamp(civil).ok()?))
+    };
     let fields = [&error["resets_at"], &error["metadata"]["headers"]["X-RateLimit-Reset"]];
     // A span comes first, since it holds even if this machine's clock is wrong.
     let span = number(&error["resets_in_seconds"]).and_then(|span| Duration::try_from_secs_f64(span).ok());
     span.or_else(|| until(fields.into_iter().find_map(time).or_else(in_words)?))
+        .or_else(with_no_zone)
         .filter(|wait| *wait <= LONGEST_RESET)
 }
 

@@ -60,7 +60,8 @@ fn visit(address: &str) -> String {
 #[test]
 fn a_commands_key_is_kept_until_it_is_refused_and_is_blanked() {
     let stage = Stage::new();
-    stage.configure("api_key_command = 'echo >> runs; cat key'\nheaders = { X-Team = 'team ${TEAM}' }");
+    stage.configure("api_key_command = 'echo >> runs; cat key'\nheaders = { X-Team = 'team ${TEAM}', X-Key = 'header-key-0123' }");
+    stage.model.script("show", [cell("!cat $TROUPE_HOME/config.toml")]);
     let ask = |task| stage.run_with(&[("TEAM", "seven")], &["-p", task]);
     stage.run(&["-p", "first"]).fails(2).has("X-Team").has("TEAM");
     ask("first").fails(1).has("api_key_command").has("No such file");
@@ -71,6 +72,7 @@ fn a_commands_key_is_kept_until_it_is_refused_and_is_blanked() {
         ask(task).ok().has("[key]").lacks(key);
     }
     assert_eq!(stage.model.last("second").headers["x-team"], "team seven");
+    ask("show").ok().has("X-Key = '[key]'");
     let runs = read(stage.path.join("runs"));
     ask("second").ok();
     assert_eq!(read(stage.path.join("runs")), runs);

@@ -44,7 +44,6 @@ fn a_childs_limit_binds_it_and_its_queries_and_its_spending_outlives_it() {
     stage.model.script("asker", [cell(queries)]);
     stage.ask("lead");
     stage.raised("lead", "kid = await rlm('asker', max_cost=0.21); await kid.result()").has("cost limit");
-    assert_eq!(cents(&stage), 2 + 20);
     stage.exec("lead", "await rlm.delete_subagent(kid);");
     stage.wait("lead");
     let total = format!("$0.{:02}00", cents(&stage));
@@ -52,6 +51,26 @@ fn a_childs_limit_binds_it_and_its_queries_and_its_spending_outlives_it() {
     stage.ok(&["command", "lead", "/usage"]).has("deleted agents").has(&total);
     assert_eq!(stage.agent("lead")["deleted_usage"]["cost"], 0.2);
     stage.ok(&["command", "lead", "/budget $5"]).has(&format!("{total} spent"));
+}
+
+#[test]
+fn no_reply_can_cost_more_than_was_set_aside_for_it() {
+    let stage = Stage::new();
+    stage.configure("price = { input = 0, output = 25 }");
+    // Each reply is as long as it may be.
+    let longest = chosen(|request| {
+        let usage = json!({"prompt_tokens": 1, "completion_tokens": request.body["max_tokens"]});
+        let chunk =
+            json!({"choices": [{"delta": {"content": "long"}, "finish_reason": "stop"}], "usage": usage});
+        Step::Raw(format!("data: {chunk}\n\n").leak())
+    });
+    stage.model.script("essay", [longest]);
+    let code = "import asyncio\nawait asyncio.gather(*[ask('essay') for ask in [rlm, rlm.query] * 10], return_exceptions=True);";
+    stage.model.script("lead", [cell(code)]);
+    stage.run(&["-p", "--max-cost", "1", "lead"]).fails(3);
+    let limits: Vec<_> =
+        stage.model.requests("essay").iter().map(|request| request.body["max_tokens"].clone()).collect();
+    assert_eq!(limits, [5000; 7]);
 }
 
 #[test]

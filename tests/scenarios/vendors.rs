@@ -55,6 +55,7 @@ fn a_quota_that_names_its_reset_is_waited_for_past_the_limit_of_the_queue() {
 #[test]
 fn each_ollama_models_window_is_known_before_its_first_request() {
     let stage = Stage::new();
+    stage.configure("models.small.context_window = 32000");
     stage.model.list(
         json!([{"id": "small:latest", "owned_by": "library"}, {"id": "big:8b", "owned_by": "library"}]),
     );

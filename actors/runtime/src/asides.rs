@@ -9,11 +9,13 @@ use troupe_protocol::{
     agent::AgentSpec,
     budget::Meter,
     conversation::{Message, ModelReply, Usage},
-    models::REPLY_TOKENS,
     peer::Progress,
 };
 
 use crate::{models, node::Shared};
+
+/// Set aside for the reply, or a thousand short queries at once would all fit any budget.
+const REPLY_TOKENS: u64 = 1_000;
 
 /// Gives its share back when it is dropped, which covers a request that is cancelled.
 struct Ticket {
@@ -55,11 +57,11 @@ async fn send(
     mut hinder: impl FnMut(Option<String>) + Send,
 ) -> Result<ModelReply, Refusal> {
     let input = text.len() as u64 / BYTES_PER_TOKEN;
-    let needs_price = node.agent(agent.id).read(|agent| agent.has_cost_limit()).await?;
+    let reply_allowance = node.agent(agent.id).read(|agent| agent.reply_allowance()).await?;
     let mut tickets = Vec::from_iter(claim(node, agent.id, Meter::Tokens, input + REPLY_TOKENS).await?);
-    if needs_price {
-        let price = Box::pin(models::terms(node, agent, &model, true)).await.and_then(|terms| terms.price);
-        let estimate = price.map_or(0, |price| price.estimate(input).billionths());
+    if let Some(allowance) = reply_allowance {
+        let terms = Box::pin(models::terms(node, agent, &model, true)).await.unwrap_or_default();
+        let estimate = terms.worst_cost(input, allowance).billionths();
         tickets.extend(claim(node, agent.id, Meter::Cost, estimate).await?);
     }
     tickets.iter_mut().for_each(|ticket| ticket.is_cost_known = false);
@@ -75,7 +77,7 @@ async fn send(
         Progress::Delta(_) | Progress::Parked(_) => {}
     };
     let mut request = models::completion(agent, model, None, vec![Arc::new(Message::User { text })].into());
-    (request.parked_millis, request.needs_price) = (parked_millis, needs_price);
+    (request.parked_millis, request.reply_allowance) = (parked_millis, reply_allowance);
     let reply = models::complete(node, &request, progress).await;
     tickets.iter_mut().for_each(|ticket| ticket.is_cost_known = true);
     let reply = reply?;

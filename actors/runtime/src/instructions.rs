@@ -13,6 +13,7 @@ use crate::{
 };
 
 const NAMES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
+const HEADING: &str = "## Instructions from ";
 const FILE_BYTES: usize = 64 * 1024;
 /// The search of subfolders looks at no more entries than this, the shallowest first.
 const SEARCHED_ENTRIES: usize = 5_000;
@@ -62,12 +63,33 @@ impl Instructions {
                 }
                 if !read.text.trim().is_empty() {
                     let gap = if self.text.is_empty() { "" } else { "\n\n" };
-                    self.text += &format!("{gap}## Instructions from {shown}\n{}", read.text.trim());
+                    self.text += &format!("{gap}{HEADING}{shown}\n{}", read.text.trim());
                 }
             }
         }
         self
     }
+}
+
+/// `known`, with the files under `top` as `fresh` has them. The others stay, since a copy lacks the folders above the
+/// project and any file that git ignores.
+pub(crate) fn renewed_under(top: &Path, known: &str, fresh: &str) -> String {
+    let mut all = sections(known);
+    for (path, text) in sections(fresh).into_iter().filter(|(path, _)| Path::new(path).starts_with(top)) {
+        match all.iter_mut().find(|(other, _)| *other == path) {
+            Some(section) => section.1 = text,
+            None => all.push((path, text)),
+        }
+    }
+    all.iter().map(|(path, text)| format!("{HEADING}{path}\n{text}")).collect::<Vec<_>>().join("\n\n")
+}
+
+/// Each file's path and text.
+fn sections(text: &str) -> Vec<(String, String)> {
+    let whole = format!("\n\n{text}");
+    let split =
+        |section: &str| section.split_once('\n').map(|(path, text)| (path.to_owned(), text.to_owned()));
+    whole.split(&format!("\n\n{HEADING}")).skip(1).filter_map(split).collect()
 }
 
 fn file_in(folder: &Path) -> Option<PathBuf> {

@@ -41,7 +41,7 @@ pub(crate) fn completion(
         messages,
         thinking: agent.thinking,
         parked_millis: None,
-        needs_price: false,
+        reply_allowance: None,
         empty_reply: Default::default(),
     }
 }

@@ -184,12 +184,22 @@ impl Current {
         self.keys.get_or_init(|| {
             let variables = self.config.key_variables();
             let exported = variables.iter().flat_map(|name| self.vault.values(name));
-            let all =
-                exported.chain(self.config.stored_keys()).chain(self.vault.fetched_keys()).map(str::trim);
+            let all = exported.chain(self.config.stored_keys()).chain(self.vault.fetched_keys());
             let mut keys: Vec<_> =
-                all.filter(|key| key.len() >= SHORTEST_REAL_KEY).map(str::to_owned).collect();
+                all.map(|key| key.trim().to_owned()).chain(self.keys_in_headers()).collect();
+            keys.retain(|key| key.len() >= SHORTEST_REAL_KEY);
             keys.sort_by_key(|key| Reverse(key.len()));
             keys
+        })
+    }
+
+    /// The last word of each, since it may follow `Bearer`.
+    fn keys_in_headers(&self) -> impl Iterator<Item = String> {
+        let headers = self.config.providers().flat_map(|provider| &provider.headers);
+        headers.filter_map(|(name, template)| {
+            let value = template.fill(|variable| self.vault.values(variable).next()).ok()?;
+            let key = value.split_whitespace().last()?;
+            secrets::is_secret(&name.replace('-', "_"), key).then(|| key.to_owned())
         })
     }
 

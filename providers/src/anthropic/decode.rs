@@ -81,7 +81,9 @@ impl decoding::Decoder for Decoder {
             Some("max_tokens") => true,
             Some("model_context_window_exceeded") => return Err(decoding::window_filled()),
             Some("refusal") => return Err(decoding::refused(&self.explanation)),
-            Some(reason @ "schema_enforcement_failed") => return Err(decoding::malformed(reason)),
+            Some(reason @ ("schema_enforcement_failed" | "pause_turn")) => {
+                return Err(decoding::malformed(reason));
+            }
             Some("tool_use") if !self.blocks.iter().any(|(_, block)| matches!(block, Block::Call { .. })) => {
                 return Err(decoding::malformed("it lacks its tool call"));
             }

@@ -175,7 +175,9 @@ impl Decoder {
         let truncated = match (status, string(&response["incomplete_details"]["reason"])) {
             ("completed", _) => false,
             ("incomplete", "content_filter") => return Err(decoding::refused("")),
-            ("incomplete", _) => true,
+            ("incomplete", "model_context_window_exceeded") => return Err(decoding::window_filled()),
+            ("incomplete", "" | "max_output_tokens" | "max_tokens" | "length") => true,
+            ("incomplete", reason) => return Err(decoding::malformed(reason)),
             _ => return Err(Failure::new(FaultKind::Unavailable, format!("the response ended as {status}"))),
         };
         // The final list makes up for events that never came. Gateways change ids, so it is matched by order.

@@ -9,7 +9,7 @@ use troupe_protocol::conversation::{Image, Message, Thinking};
 use crate::{
     Endpoint, Prompt,
     call_ids::UniqueIds,
-    dialect::{Dialect, effort},
+    dialect::{Dialect, claude_version, effort},
     echo::{self, Part},
     encoding::{self, DataUrl},
     fault::Failure,
@@ -23,12 +23,15 @@ const COMPLETED: &str = "completed";
 const NAMESPACE: &str = "troupe";
 
 pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
+    // Claude caches only on request. A request with no tool is never continued.
+    let cached = dialect.cache_marks && claude_version(&endpoint.model).is_some() && prompt.tool.is_some();
     let request = Request {
         model: &endpoint.model,
         stream: true,
         store: false,
         include: dialect.encrypted_reasoning.then_some(["reasoning.encrypted_content"]),
         prompt_cache_key: prompt.cache_key.as_deref().filter(|_| dialect.cache_key),
+        cache_control: cached.then(|| json!({"type": "ephemeral"})),
         max_output_tokens: output_limit(endpoint),
         reasoning: dialect.level(prompt.thinking).map(|level| {
             let mut reasoning = json!({"effort": effort(level)});
@@ -122,6 +125,8 @@ struct Request<'a> {
     include: Option<[&'static str; 1]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     prompt_cache_key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_control: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_output_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -63,7 +63,7 @@ async fn each_way_of_stopping_has_its_class_and_its_explanation() {
 
 #[tokio::test]
 async fn an_error_means_the_same_inside_a_stream_as_outside() {
-    let cases: [(u16, &str, &str, FaultKind); 10] = [
+    let cases: [(u16, &str, &str, FaultKind); 13] = [
         (400, "", "Input is too long for requested model.", Overflow),
         (400, "", "This model's maximum prompt length is 10 but the request contains 12 tokens", Overflow),
         (429, "rate_limit_exceeded", "Request too large for m on tokens per min (TPM): Limit 10", Overflow),
@@ -73,6 +73,14 @@ async fn an_error_means_the_same_inside_a_stream_as_outside() {
         (429, "RESOURCE_EXHAUSTED", "Your prepayment credits are depleted.", Quota),
         (404, "not_found_error", "model: m", UnknownModel),
         (400, "image_too_small", "no", Rejected),
+        (
+            429,
+            "",
+            "Your team has either used all available credits or reached its monthly spending limit",
+            Quota,
+        ),
+        (400, "", "The decoder prompt (length 12) is longer than the maximum model length of 10", Overflow),
+        (403, "", "This model requires moderation. Your input was flagged", Refused),
         (400, "bio_policy", "no", Refused),
     ];
     for (status, code, message, kind) in cases {
@@ -104,7 +112,12 @@ async fn a_quota_tells_its_reset_in_any_vendors_way_and_an_empty_balance_has_non
         (json!({"message": "Rate limit exceeded", "metadata": {"headers": headers}}), Some(2)),
         (json!({"message": in_words.to_string()}), Some(2)),
         (json!({"type": "usage_limit_reached"}), Some(1)),
-        (json!({"code": "insufficient_quota"}), None),
+        (json!({"message": "Quota exceeded for requests per day"}), Some(1)),
+        (
+            json!({"code": "1308", "message": then.strftime("Your limit will reset at %F %T").to_string()}),
+            Some(2),
+        ),
+        (json!({"code": "insufficient_quota", "message": "Check your billing details"}), None),
     ] {
         let response = Response::new(429, json!({"error": error})).header("retry-after", "3600");
         let wait = fault(Api::OpenaiChat, response).await.resets_in;

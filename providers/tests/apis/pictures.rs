@@ -34,3 +34,16 @@ async fn the_refused_one_is_found_and_stays_out_even_after_a_restart() {
         assert_mentions(&requests[3].body, &["image 1 left out"]);
     }
 }
+
+#[tokio::test]
+async fn two_bad_ones_spare_the_good_one_and_say_nothing_about_the_model() {
+    let bad = || refusal("Animated GIF images are not supported");
+    let server = Server::start([bad(), bad(), bad(), bad(), answer("ok")]).await;
+    let (models, history) = (Models::default(), prompt(showing("a", &["AAAA", "BBBB", "CCCC"])));
+    for _ in 0..2 {
+        models.attempt(&endpoint(&server.url), &history, drop).await.unwrap();
+    }
+    let pictures: Vec<_> =
+        server.requests().iter().map(|request| request.body.matches("base64").count()).collect();
+    assert_eq!(pictures, [3, 2, 2, 2, 1, 3]);
+}

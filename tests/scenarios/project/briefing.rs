@@ -34,3 +34,16 @@ fn an_edited_file_is_appended_once_and_reaches_new_children() {
     child_prints(&stage, "kid", "", "1").lacks("instruction files");
     stage.model.last("kid").system().has("use spaces").lacks("use tabs");
 }
+
+#[test]
+fn an_agent_in_a_copy_hears_of_an_edit_there_and_keeps_the_rules_from_outside() {
+    let stage = Stage::new();
+    write(stage.root.join("AGENTS.md"), "be brief");
+    write(stage.work.join("AGENTS.md"), format!("use tabs in {}/src", stage.work.display()));
+    lead(&stage, &[], &[]);
+    child_prints(&stage, "kid", "workspace='worktree'", "1");
+    stage.model.last("kid").heard().lacks("instruction files");
+    stage.exec("kid", "!echo use spaces > AGENTS.md");
+    stage.send("kid", "more");
+    stage.wait("kid").has("be brief").has("use spaces").lacks("use tabs");
+}

@@ -64,6 +64,9 @@ pub enum Lease {
     Grant {
         #[serde(rename = "tokens")]
         amount: u64,
+        /// Of money: the most that one reply may cost under the limits above.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reply_allowance: Option<u64>,
     },
     /// The parent has run short, and wants an account.
     Recall,

@@ -13,8 +13,17 @@ pub enum Api {
     Anthropic,
 }
 
-/// Set aside for a reply, or a thousand short requests at once would all fit any limit.
-pub const REPLY_TOKENS: u64 = 1_000;
+/// Under a cost limit, a reply may be this long unless the configuration says otherwise.
+const USUAL_REPLY_TOKENS: u64 = 32_000;
+/// For a model whose own limit is unknown.
+const MODEST_REPLY_TOKENS: u64 = 16_000;
+/// One reply may cost this part of a limit, so that several fit at once and little is left unused in the end.
+const REPLIES_PER_LIMIT: u64 = 8;
+
+/// The most that one reply may cost under this limit, both in billionths of a dollar.
+pub fn reply_allowance(limit: u64) -> u64 {
+    limit / REPLIES_PER_LIMIT
+}
 
 /// US dollars for a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -52,6 +61,8 @@ pub struct Terms {
     /// What a server that cuts longer prompts really serves. Nothing wins over it.
     pub served_window: Option<u64>,
     pub price: Option<Price>,
+    /// The longest reply under a cost limit, however high that is.
+    pub reply_tokens: u64,
 }
 
 pub const WIDER_WINDOW: &str = "Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768 or more.";
@@ -59,6 +70,29 @@ pub const WIDER_WINDOW: &str = "Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768 
 const WORKING_WINDOW: u64 = 16_000;
 
 impl Terms {
+    /// `configured` is the user's own output limit.
+    pub fn of(model: &ModelInfo, configured: Option<u64>, served_window: Option<u64>) -> Self {
+        let usual = model.max_output_tokens.map_or(MODEST_REPLY_TOKENS, |most| most.min(USUAL_REPLY_TOKENS));
+        // Some servers refuse a request whose input and output limit together pass the window.
+        let room = served_window.or(model.context_window).map_or(u64::MAX, |window| window / 5);
+        let reply_tokens = configured.unwrap_or(usual.min(room));
+        Self { window: model.context_window, served_window, price: model.price, reply_tokens }
+    }
+
+    /// The output limit that keeps a reply within `allowance`. None if output is free.
+    pub fn reply_limit(&self, input: u64, allowance: Cost) -> Option<u64> {
+        let price = self.price?;
+        let rate = price.long.filter(|long| input > long.above).map_or(price.output, |long| long.output);
+        (rate > 0.0).then(|| self.reply_tokens.min((f64::from(allowance) * 1e6 / rate) as u64).max(1))
+    }
+
+    /// The most that a request can cost: nothing read from the cache, and the longest reply. 0 with no price.
+    pub fn worst_cost(&self, input: u64, allowance: Cost) -> Cost {
+        let usage = Usage::new(input, self.reply_limit(input, allowance).unwrap_or(0));
+        let cost = |price: Price| price.of(usage).max(price.of(Usage { cache_write: input, ..usage }));
+        self.price.map_or(Cost::from_billionths(0), cost)
+    }
+
     /// For the user.
     pub fn warning(&self) -> Option<String> {
         let window = self.served_window.filter(|&window| window < WORKING_WINDOW)?;
@@ -80,12 +114,6 @@ impl Price {
             (usage.output, output),
         ];
         parts.iter().map(|&(tokens, price)| tokens as f64 * price / 1e6).sum::<f64>().into()
-    }
-
-    /// What to set aside for a request: its input at the highest rate, and a reply of usual length.
-    pub fn estimate(&self, input: u64) -> Cost {
-        let usage = Usage::new(input, REPLY_TOKENS);
-        self.of(usage).max(self.of(Usage { cache_write: input, ..usage }))
     }
 }
 

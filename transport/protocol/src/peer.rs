@@ -209,14 +209,14 @@ pub struct Completion {
     /// How long it has been parked already, if it has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked_millis: Option<u64>,
-    /// It is under a cost limit, so only a model with a price may serve it.
-    #[serde(default)]
-    pub needs_price: bool,
+    /// It is under a cost limit, so only a model with a price may serve it, and its reply may cost this much.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_allowance: Option<crate::conversation::Cost>,
     #[serde(default)]
     pub empty_reply: crate::conversation::EmptyReply,
 }
 
-/// Which model an agent is about to ask. The fields are those of [`Completion`].
+/// Which model an agent is about to ask.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TermsWanted {
     pub root: AgentId,

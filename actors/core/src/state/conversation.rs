@@ -7,7 +7,7 @@ use troupe_protocol::{
     conversation::EmptyReply,
     conversation::{Image, Message, ModelReply, ToolCall},
     mail::{Letter, LetterKind, Relation, Sender},
-    models::{Price, Terms},
+    models::Terms,
 };
 
 use crate::{
@@ -38,9 +38,7 @@ pub(crate) struct Conversation {
     /// A reply has come with such a count.
     is_counted: bool,
     /// As the provider told it.
-    window: Option<u64>,
-    served_window: Option<u64>,
-    price: Option<Price>,
+    terms: Terms,
     /// They wait for the next result.
     attached: Vec<Image>,
 }
@@ -93,11 +91,16 @@ impl Conversation {
     }
 
     pub(crate) fn window(&self, configured: Option<u64>) -> u64 {
-        configured.or(self.window).into_iter().chain(self.served_window).min().unwrap_or(DEFAULT_WINDOW)
+        configured
+            .or(self.terms.window)
+            .into_iter()
+            .chain(self.terms.served_window)
+            .min()
+            .unwrap_or(DEFAULT_WINDOW)
     }
 
     pub(crate) fn terms(&self) -> Terms {
-        Terms { window: self.window, served_window: self.served_window, price: self.price }
+        self.terms
     }
 
     /// A model that has answered all that its user and parent have asked may have nothing to say to other news.
@@ -220,7 +223,7 @@ impl Conversation {
             self.count(&reply.text);
             reply.calls.iter().for_each(|call| self.count(&call.arguments));
         }
-        self.window = reply.window.or(self.window);
+        self.terms.window = reply.window.or(self.terms.window);
         self.truncated = reply.truncated;
         self.open_calls = reply.calls.iter().cloned().collect();
         self.append(Role::Other, Message::Assistant(reply));
@@ -242,7 +245,7 @@ impl Conversation {
     }
 
     pub(super) fn set_terms(&mut self, terms: Terms) {
-        Terms { window: self.window, served_window: self.served_window, price: self.price } = terms;
+        self.terms = terms;
     }
 
     pub(super) fn close_call_with_lost_result(&mut self) {

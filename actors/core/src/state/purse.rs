@@ -10,7 +10,7 @@ use troupe_protocol::{
     AgentId,
     budget::{Budget, BudgetUse, CostUse, Lease, Meter},
     conversation::Cost,
-    models::Terms,
+    models::{self, Terms},
 };
 
 use super::{Agent, Phase};
@@ -72,6 +72,8 @@ pub(crate) struct Purse {
     pub(crate) lease: i64,
     /// The same for each child.
     shares: BTreeMap<AgentId, Share>,
+    /// The most that one reply may cost, as its parent last told it.
+    reply_allowance: Option<u64>,
     /// The sums of all shares, those of removed children included.
     lent: i64,
     spent_by_children: u64,
@@ -132,7 +134,7 @@ impl Purse {
                 self.asking |= account.need > 0;
                 self.recalled &= !account.answers_recall;
             }
-            Lease::Grant { amount } => {
+            Lease::Grant { amount, .. } => {
                 self.lend(to, signed(*amount));
                 self.holders.extend((*amount > 0).then_some(to));
                 self.denied_children.remove(&to);
@@ -165,7 +167,8 @@ impl Purse {
                     self.shares.remove(&from);
                 }
             }
-            Lease::Grant { amount } => {
+            Lease::Grant { amount, reply_allowance } => {
+                self.reply_allowance = *reply_allowance;
                 (self.lease, self.asking, self.denied) = (self.lease + signed(*amount), false, false);
             }
             Lease::Recall => (self.budget.leased, self.recalled) = (true, true),
@@ -235,6 +238,15 @@ impl Agent {
         self.purses.cost.is_bound()
     }
 
+    /// The most that one of its replies may cost. None with no cost limit.
+    pub fn reply_allowance(&self) -> Option<Cost> {
+        let cost = &self.purses.cost;
+        let own = cost.budget.limit.map(models::reply_allowance);
+        // Its parent says with its first grant. Until then any amount makes it ask for one.
+        let inherited = cost.budget.leased.then(|| cost.reply_allowance.unwrap_or(1));
+        own.into_iter().chain(inherited).min().map(Cost::from_billionths)
+    }
+
     pub fn terms(&self) -> Terms {
         self.conversation.terms()
     }
@@ -293,9 +305,9 @@ impl Agent {
     pub(crate) fn request_estimate(&self, meter: Meter) -> u64 {
         match meter {
             Meter::Tokens => self.request_tokens(),
-            Meter::Cost => {
-                self.terms().price.map_or(0, |price| price.estimate(self.request_tokens()).billionths())
-            }
+            Meter::Cost => self.reply_allowance().map_or(0, |allowance| {
+                self.terms().worst_cost(self.request_tokens(), allowance).billionths()
+            }),
         }
     }
 

@@ -159,7 +159,7 @@ impl Step<'_> {
     fn withdraw_denials(&mut self, meter: Meter) {
         if !self.agent.purses[meter].is_dry() && self.agent.life != Life::Deleted {
             for child in self.agent.purses[meter].denied_children.clone() {
-                self.post(child, Body::Lease { lease: Lease::Grant { amount: 0 }, meter });
+                self.grant(meter, child, 0);
             }
         }
     }
@@ -175,8 +175,14 @@ impl Step<'_> {
         {
             let parts = LARGEST_SHARE.max(2 * (self.agent.children.running() as u64 + 1));
             let amount = need.max(self.agent.free(meter).unsigned_abs() / parts);
-            self.post(child, Body::Lease { lease: Lease::Grant { amount }, meter });
+            self.grant(meter, child, amount);
         }
+    }
+
+    fn grant(&mut self, meter: Meter, child: AgentId, amount: u64) {
+        let reply_allowance =
+            self.agent.reply_allowance().filter(|_| meter == Meter::Cost).map(Cost::billionths);
+        self.post(child, Body::Lease { lease: Lease::Grant { amount, reply_allowance }, meter });
     }
 
     fn turn_waits(&self) -> bool {

@@ -138,8 +138,13 @@ impl Step<'_> {
         self.emit(Event::Replied { reply });
         match answer {
             Some(answer) if truncated => {
+                let also = if self.agent.has_cost_limit() {
+                    " and the cost limit, an eighth of which one reply may use"
+                } else {
+                    ""
+                };
                 let reason = format!(
-                    "the answer ran into the model's output limit. Raise `max_output_tokens` under [provider] in config.toml, or send a message to go on. It read:\n{answer}"
+                    "the answer ran into the model's output limit. Raise `max_output_tokens` under [provider] in config.toml{also}, or send a message to go on. It read:\n{answer}"
                 );
                 self.end_turn(Outcome::Limited { reason });
             }

@@ -23,23 +23,24 @@ impl Worker {
             let (date, instructions) = known?;
             let news = Briefing {
                 date: Some(clock::date(clock::now()).to_string()).filter(|today| *today != date),
-                instructions: present_instructions(&node, &profile)
-                    .await
-                    .filter(|text| *text != instructions),
+                instructions: edited_instructions(&node, &profile, &instructions).await,
             };
             (news != Briefing::default()).then_some(news)
         }
     }
 }
 
-/// None in a copy, whose instructions were gathered where it was made.
-async fn present_instructions(node: &Shared, profile: &Profile) -> Option<String> {
+async fn edited_instructions(node: &Shared, profile: &Profile, known: &str) -> Option<String> {
     let folder = profile.resolve(profile.start_in());
-    let is_users =
-        matches!(profile.spec.workspace, Workspace::Folder(_)) && profile.workspace_top().is_none();
-    if !is_users || !folder.is_dir() {
+    if profile.spec.workspace == Workspace::Empty || !folder.is_dir() {
         return None;
     }
     let fence = sandbox::of(node, profile).await.ok()?;
-    Some(instructions::gather(&node.home, folder, fence).await.ok()?.text)
+    let fresh = profile.redirect(&instructions::gather(&node.home, folder, fence).await.ok()?.text);
+    let known = profile.redirect(known);
+    let present = match profile.workspace_top() {
+        Some(top) => instructions::renewed_under(top, &known, &fresh),
+        None => fresh,
+    };
+    (present != known).then_some(present)
 }

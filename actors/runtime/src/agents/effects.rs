@@ -84,7 +84,7 @@ impl Worker {
         let (spec, messages) = (&profile.spec, self.agent.shared_messages());
         let request = Completion {
             parked_millis: self.agent.parked_since().map(|since| clock::now().millis_since(since)),
-            needs_price: self.agent.has_cost_limit(),
+            reply_allowance: self.agent.reply_allowance(),
             empty_reply: self.agent.empty_reply(),
             ..models::completion(spec, spec.model.clone(), Some(profile.system.clone()), messages)
         };
@@ -99,7 +99,9 @@ impl Worker {
             if let Some(news) = briefing.await {
                 return slot.input(Input::Outdated { attempt, news });
             }
-            if let Some(terms) = Box::pin(new_terms(&node, &profile.spec, request.needs_price, known)).await {
+            if let Some(terms) =
+                Box::pin(new_terms(&node, &profile.spec, request.reply_allowance.is_some(), known)).await
+            {
                 return slot.input(Input::Terms { attempt, terms });
             }
             let update = |update| match update {
@@ -175,7 +177,7 @@ async fn new_terms(node: &Shared, spec: &AgentSpec, needs_price: bool, known: Te
         terms.window = known.window;
     }
     if !needs_price {
-        terms.price = known.price;
+        (terms.price, terms.reply_tokens) = (known.price, known.reply_tokens);
     }
     (terms != known).then_some(terms)
 }

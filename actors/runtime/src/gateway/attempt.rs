@@ -9,7 +9,8 @@ use tokio::{
 use troupe_core::breaker::{Policy, State, Verdict};
 use troupe_protocol::{
     AgentId, Refusal,
-    conversation::{ModelReply, Usage},
+    conversation::{Cost, ModelReply, Usage},
+    models,
     peer::Progress,
 };
 use troupe_providers::{Endpoint, Fault, FaultKind, KeySource, Prompt};
@@ -31,7 +32,7 @@ pub(super) struct Request<'a> {
     pub(super) root: AgentId,
     pub(super) agent: AgentId,
     pub(super) prompt: Prompt,
-    pub(super) needs_price: bool,
+    pub(super) reply_allowance: Option<Cost>,
     pub(super) progress: &'a mut (dyn FnMut(Progress) + Send),
     pub(super) hindrance: Option<String>,
 }
@@ -72,18 +73,24 @@ impl<'a> Request<'a> {
         let (node, access) = (self.node, &target.access);
         // A local server costs nothing, unless it has been given a price.
         let is_billed = !access.choice.provider.is_local() && !access.endpoint.is_ollama();
-        let needs_price =
-            self.needs_price || (is_billed && access.providers.config().max_cost_per_day.is_some());
-        let terms = terms::of(node, access, needs_price).await;
+        let daily = access.providers.config().max_cost_per_day;
+        let needs_price = self.reply_allowance.is_some() || (is_billed && daily.is_some());
+        let (terms, output_ceiling) = terms::of(node, access, needs_price).await;
         if needs_price && terms.price.is_none() {
             return Err(Miss::Unsent(super::no_price(&target.name)));
         }
         let mut place = self.take_place(target).await?;
-        let mut endpoint = Endpoint { served_window: terms.served_window, ..access.endpoint.clone() };
+        let mut endpoint =
+            Endpoint { served_window: terms.served_window, output_ceiling, ..access.endpoint.clone() };
+        let daily = daily.map(|limit| Cost::from_billionths(models::reply_allowance(limit.billionths())));
+        let mut worst_cost = Cost::from_billionths(0);
+        if let Some(allowance) = self.reply_allowance.into_iter().chain(daily).min() {
+            let input = self.prompt.estimated_tokens();
+            endpoint.max_output_tokens = terms.reply_limit(input, allowance).or(endpoint.max_output_tokens);
+            worst_cost = terms.worst_cost(input, allowance);
+        }
         sign(node, target, &mut endpoint, false).await.map_err(Miss::Unsent)?;
-        let estimate =
-            || terms.price.map_or(0.0.into(), |price| price.estimate(self.prompt.estimated_tokens()));
-        let reservation = spending::reserve(node, estimate).await.map_err(Miss::Unsent)?;
+        let reservation = spending::reserve(node, worst_cost).await.map_err(Miss::Unsent)?;
         // The node may have been frozen while this request waited.
         self.node.failover.until_entitled(self.root).await;
         let began = Instant::now();
@@ -101,7 +108,12 @@ impl<'a> Request<'a> {
         let mut may_renew = matches!(endpoint.key_source, KeySource::Command | KeySource::OAuth);
         let result = loop {
             match node.gateway.servers.models.attempt(&endpoint, prompt, &mut on_delta).await {
-                Err(fault) if fault.kind == FaultKind::Key && may_renew => may_renew = false,
+                Err(fault)
+                    if may_renew
+                        && (fault.kind == FaultKind::Key || matches!(fault.status, Some(401 | 403))) =>
+                {
+                    may_renew = false
+                }
                 result => break result,
             }
             if let Err(refusal) = sign(node, target, &mut endpoint, true).await {

@@ -82,9 +82,9 @@ pub(crate) async fn complete(
         may_be_empty: false,
     };
     progress(Progress::Hindrance(None));
-    let Completion { root, agent, needs_price, .. } = *completion;
+    let Completion { root, agent, reply_allowance, .. } = *completion;
     let request =
-        Request { node, root, agent, prompt, needs_price, progress: &mut progress, hindrance: None };
+        Request { node, root, agent, prompt, reply_allowance, progress: &mut progress, hindrance: None };
     let mut chain = Chain { request, completion };
     let primary = chain.primary().await?;
     chain.run(&primary).await

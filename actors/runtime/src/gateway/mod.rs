@@ -71,7 +71,7 @@ pub(crate) async fn terms(
     model: &str,
     needs_price: bool,
 ) -> Result<Terms, Refusal> {
-    Ok(terms::of(node, &Access::find(node, root, model).await?, needs_price).await)
+    Ok(terms::of(node, &Access::find(node, root, model).await?, needs_price).await.0)
 }
 
 /// For a family that has yet to start.
@@ -81,7 +81,7 @@ pub(crate) async fn check_price(
     proxies: &Proxies,
     model: &str,
 ) -> Result<(), Refusal> {
-    let terms = terms::of(node, &Access::new(providers, proxies, model)?, true).await;
+    let (terms, _) = terms::of(node, &Access::new(providers, proxies, model)?, true).await;
     terms.price.map(drop).ok_or_else(|| no_price(model))
 }
 

@@ -44,17 +44,14 @@ impl Ledger {
 }
 
 /// Waits while only the requests under way leave no room, since they mostly cost less than their estimates.
-pub(super) async fn reserve(
-    node: &Shared,
-    estimate: impl FnOnce() -> Cost,
-) -> Result<Reservation<'_>, Refusal> {
+pub(super) async fn reserve(node: &Shared, estimate: Cost) -> Result<Reservation<'_>, Refusal> {
     let spending = &node.gateway.spending;
     let load = async || {
         node.journal.get(Fact::Spending, KEY.to_owned()).await.map(|it| Mutex::new(it.unwrap_or_default()))
     };
     let ledger: &Mutex<Ledger> = spending.ledger.get_or_try_init(load).await?;
     let limit = node.settings.current().config.max_cost_per_day;
-    let Some((limit, amount @ 1..)) = limit.map(|limit| (limit, estimate().billionths())) else {
+    let Some((limit, amount @ 1..)) = limit.map(|limit| (limit, estimate.billionths())) else {
         return Ok(Reservation { node, ledger, amount: 0 });
     };
     loop {

@@ -55,10 +55,7 @@ impl Access {
             headers: providers.headers_of(provider)?,
             model: choice.id.clone(),
             max_output_tokens: choice.max_output_tokens(),
-            output_ceiling: known
-                .as_ref()
-                .map(|known| known.max_output_tokens)
-                .filter(|_| choice.max_output_tokens().is_none()),
+            output_ceiling: None,
             levels: known.map(|known| known.levels),
             served_window: None,
             idle_timeout: providers.config().harness.request_timeout,

@@ -43,19 +43,23 @@ struct ServedWindow {
     tokens: Option<u64>,
 }
 
-pub(super) async fn of(node: &Shared, access: &Access, needs_price: bool) -> Terms {
+/// With the highest output limit that the model takes, if that is known.
+pub(super) async fn of(node: &Shared, access: &Access, needs_price: bool) -> (Terms, Option<u64>) {
     let (choice, endpoint) = (&access.choice, &access.endpoint);
     let lacks = choice.context_window().is_none() || (needs_price && choice.price().is_none());
-    let listed = if lacks && !endpoint.is_ollama() { listing(node, access).await } else { None };
-    let entry = listed.as_ref().and_then(|listed| match listed.models.as_slice() {
-        // A server with one model takes any name for it.
-        [only] => Some(only),
-        all => all.iter().find(|model| model.id == choice.id),
-    });
+    // Only its list gives away an Ollama that goes by another name, and that speaks plain HTTP.
+    let wants_list = (lacks || endpoint.base_url.starts_with("http:")) && !endpoint.is_ollama();
+    let listed = if wants_list { listing(node, access).await } else { None };
+    let models = listed.as_ref().map_or(&[][..], |listed| &listed.models);
+    let entry = models.iter().find(|model| model.id == choice.id);
     let is_ollama = endpoint.is_ollama() || listed.as_ref().is_some_and(|listed| listed.is_ollama);
     let served_window = if is_ollama { Box::pin(served_window(node, access)).await } else { None };
-    let model = choice.provider.describe(&choice.id, entry.filter(|_| !is_ollama));
-    Terms { window: model.context_window, served_window, price: model.price }
+    let mut model = choice.provider.describe(&choice.id, entry.filter(|_| !is_ollama));
+    // A server with one model takes any name for it.
+    if let ([only], false) = (models, is_ollama) {
+        model.context_window = model.context_window.or(only.context_window);
+    }
+    (Terms::of(&model, choice.max_output_tokens(), served_window), model.max_output_tokens)
 }
 
 async fn listing(node: &Shared, access: &Access) -> Option<Arc<Listed>> {

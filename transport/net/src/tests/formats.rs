@@ -119,7 +119,7 @@ fn cluster_messages_keep_their_bytes() {
     let inner = r#"{"Raft":[1]}"#;
     check(PeerRequest::Via { from: node, to: node, request: json(inner) }, &[&[7], &id, &id, &text(inner)]);
     check(PeerRequest::Raft(vec![1]), &[&[8, 1, 1]]);
-    let completion = r#"{"agent":"000000000000000a","root":"000000000000000a","origin":"000000000000000a","model":"p/m","system":"","messages":[],"with_tool":true,"needs_price":false,"empty_reply":"fails"}"#;
+    let completion = r#"{"agent":"000000000000000a","root":"000000000000000a","origin":"000000000000000a","model":"p/m","system":"","messages":[],"with_tool":true,"empty_reply":"fails"}"#;
     check(PeerRequest::Complete(json(completion)), &[&[9], &text(completion)]);
     let handover = r#"{"agent":"000000000000000a","epoch":1,"worktree":null}"#;
     check(PeerRequest::Take(json(handover)), &[&[10], &text(handover)]);
