@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use troupe_core::{
     Agent, Event,
-    heritage::{self, Past, Records},
+    initial_history::{self, Past, Records},
     session_file, transcript,
 };
 use troupe_protocol::{Timestamp, conversation::Message};
@@ -51,7 +51,7 @@ fn found(records: Records) -> (Agent, Records) {
     let Ok(Event::Born { profile, .. }) = serde_json::from_str(RECORDS.lines().next().unwrap()) else {
         panic!("the first record is not a birth");
     };
-    heritage::found(Arc::unwrap_or_clone(profile), Past::File(records), NOW)
+    initial_history::found(Arc::unwrap_or_clone(profile), Past::File(records), NOW)
 }
 
 fn count_paired_calls(messages: &[Arc<Message>]) -> usize {

@@ -8,7 +8,7 @@ use crate::support::*;
 fn a_full_disk_gives_no_receipt_and_work_goes_on_when_there_is_room() {
     let stage = Stage::new();
     let Some(disk) = Disk::at(&stage.root.join("small")) else {
-        return eprintln!("skipped: this needs the right to mount a tmpfs, or prlimit");
+        return skip("the right to mount a tmpfs, or prlimit");
     };
     let home = stage.home("small/home");
     let node = disk.serve(&home);
@@ -27,7 +27,7 @@ fn a_full_disk_gives_no_receipt_and_work_goes_on_when_there_is_room() {
     until("the log is full", || home.run(&["send", "ballast", &message]).code != Some(0));
     home.run(&["send", "writer", &message]).fails(1).has("disk");
     stage.gates.open("g");
-    home.until_hindered("writer", "disk");
+    home.until_blocked("writer", "disk");
     disk.make_room(&node);
 
     assert_eq!(home.wait("writer"), "with a receipt");

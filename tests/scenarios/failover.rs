@@ -249,7 +249,7 @@ fn an_owner_without_a_majority_ends_its_kernels_and_a_plain_family_works_on() {
     trio.others.iter_mut().for_each(|(_, node)| node.take().unwrap().kill());
 
     until_dead(kernel);
-    trio.stage.until_hindered("lead", "voters");
+    trio.stage.until_blocked("lead", "voters");
     // A crash would count towards its restart budget.
     trio.stage.ok(&["actors", "--json"]).has("session worker").lacks(r#""restarts": 1"#);
     assert_eq!(trio.stage.ask("plain"), "plain");
@@ -272,7 +272,7 @@ fn a_step_that_its_standby_never_confirmed_is_not_called_refused() {
     let mut socket = Socket::greet(&trio.stage, VERSION);
     let line = "/heartbeat every 1h look";
     socket.write(&json!({"type": "command", "command": "00000000000000aa", "agent": "lead", "line": line}));
-    trio.stage.until_hindered("lead", "voters");
+    trio.stage.until_blocked("lead", "voters");
 
     signal(trio.stage.node_pid(), Signal::TERM);
 
@@ -314,10 +314,10 @@ fn a_lost_standby_is_replaced_and_the_new_one_can_take_over() {
     trio.stage.wait("lead");
     trio.lose_near();
 
-    let heir = &trio.others[1 - first].0;
-    heir.until_listed("lead", "node", ["c", "b"][first]);
-    assert_eq!(heir.exec("lead", "print(open('notes').read())"), "draft");
-    heir.ok(&["log", "lead"]).has("later");
+    let new_owner = &trio.others[1 - first].0;
+    new_owner.until_listed("lead", "node", ["c", "b"][first]);
+    assert_eq!(new_owner.exec("lead", "print(open('notes').read())"), "draft");
+    new_owner.ok(&["log", "lead"]).has("later");
 }
 
 #[test]
@@ -366,12 +366,12 @@ fn damage_to_a_standbys_copies_fails_only_the_agents_that_it_touches() {
     trio.others[standby].1 = Some(trio.others[standby].0.serve(&[]));
     trio.stage.model.script("torn", []);
 
-    let heir = &trio.others[standby].0;
-    heir.until_listed("torn", "status", "failed");
-    heir.run(&["wait", "torn"]).fails(1).has("is damaged in").has("Send it a message");
-    heir.wait("lead");
+    let new_owner = &trio.others[standby].0;
+    new_owner.until_listed("torn", "status", "failed");
+    new_owner.run(&["wait", "torn"]).fails(1).has("is damaged in").has("Send it a message");
+    new_owner.wait("lead");
     trio.stage.model.last("lead").heard().has("unborn").has("is damaged");
-    assert!(heir.agent("unborn").is_null());
+    assert!(new_owner.agent("unborn").is_null());
 
     let expected = [
         ("torn", "['frail', 'sound']", "of the records of your history"),
@@ -379,13 +379,15 @@ fn damage_to_a_standbys_copies_fails_only_the_agents_that_it_touches() {
         ("bare", "[]", "has lost all your files"),
     ];
     for (name, files, told) in expected {
-        heir.send(name, "go on");
-        heir.wait(name).has("go on");
+        new_owner.send(name, "go on");
+        new_owner.wait(name).has("go on");
         trio.stage.model.last(name).heard().has(told);
-        assert_eq!(heir.exec(name, "import os; print(sorted(os.listdir()))"), files);
+        assert_eq!(new_owner.exec(name, "import os; print(sorted(os.listdir()))"), files);
     }
     let is_original = |file: &&std::path::PathBuf| file.to_string_lossy().contains("replicas.db.damaged-");
-    assert!(files_under(&heir.path).iter().filter(is_original).any(|file| read(file).contains("unborn")));
+    assert!(
+        files_under(&new_owner.path).iter().filter(is_original).any(|file| read(file).contains("unborn"))
+    );
 }
 
 #[test]
@@ -441,9 +443,9 @@ fn variables_are_still_copied_when_the_folder_has_grown_too_large() {
     assert_ne!(trio.stage.agent("lead")["standby"]["lag_millis"], 0);
     trio.lose_near();
 
-    let heir = &trio.others[standby].0;
-    heir.until_listed("lead", "node", ["b", "c"][standby]);
-    heir.exec("lead", "print(len(kept), open('notes').read())").has("1048576 draft");
+    let new_owner = &trio.others[standby].0;
+    new_owner.until_listed("lead", "node", ["b", "c"][standby]);
+    new_owner.exec("lead", "print(len(kept), open('notes').read())").has("1048576 draft");
 }
 
 #[test]
@@ -459,7 +461,7 @@ fn replicas_are_refused_with_too_few_nodes_or_no_standby_that_reaches_the_model(
 }
 
 #[test]
-fn an_owner_that_is_cut_off_and_still_reaches_the_model_stops_before_its_heir_starts() {
+fn an_owner_that_is_cut_off_and_still_reaches_the_model_stops_before_its_new_owner_starts() {
     let stage = Stage::new();
     let Some(network) = Network::new(&stage) else { return };
     let [ash, birch, cedar] = &network.hosts;

@@ -107,7 +107,7 @@ fn an_outage_parks_a_goal_visibly_and_through_a_kill() {
     );
     stage.model.script("ship", [Step::Refuse(503, "overloaded")]);
     stage.ok(&["spawn", "--name", "ship", "--goal", "ship"]);
-    stage.until_hindered("ship", "its goal goes on");
+    stage.until_blocked("ship", "its goal goes on");
     stage.end_node(Signal::KILL);
     stage.model.script("ship", [cell(COMPLETE), say("shipped")]);
     assert_eq!(stage.wait("ship"), "shipped");

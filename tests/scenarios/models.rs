@@ -86,7 +86,7 @@ fn a_server_that_has_answered_is_waited_for_after_a_restart_and_one_that_never_h
     stage.ok(&["restart"]);
 
     stage.ok(&["spawn", "--name", "known", "--provider", "other", "hello"]);
-    stage.until_hindered("known", "cannot connect");
+    stage.until_blocked("known", "cannot connect");
     stage.ok(&["stop", "known"]);
 
     configure("/typo/v1");

@@ -47,7 +47,7 @@ fn a_busy_child_finishes_its_cell_and_takes_its_mail_along() {
     stage.ok(&["send", "worker", "for later", "--mode", "follow_up"]);
 
     let moving = stage.start(&["move", "worker", "--to", "far"]);
-    stage.until_hindered("worker", "moving");
+    stage.until_blocked("worker", "moving");
     stage.gates.open("g");
     moving.end().ok();
 
@@ -71,9 +71,9 @@ fn a_crash_of_either_node_in_a_move_leaves_one_owner() {
         // The frozen node holds the move between the seal and the decision.
         signal(node.pid(), Signal::STOP);
         let moving = stage.start(&["move", "rover", "--to", "far"]);
-        let luggage =
+        let move_archive =
             || stage.path.join("moves").read_dir().is_ok_and(|mut entries| entries.next().is_some());
-        until("it is packed, or the move is refused", || luggage() || moving.stderr().contains("stays"));
+        until("it is packed, or the move is refused", || move_archive() || moving.stderr().contains("stays"));
         let _nodes = if kill_the_old_node {
             near.kill();
             signal(node.pid(), Signal::CONT);

@@ -134,9 +134,9 @@ fn a_parked_turn_is_visible_survives_a_kill_and_goes_on_when_the_model_returns()
     let stage = stage_with("[harness.circuit_breaker]\nreset_timeout_seconds = 1");
     stage.model.script("work", [cell("print('once', file=open('log', 'a'))"), DOWN]);
     stage.spawn("work");
-    stage.until_hindered("work", "parked");
+    stage.until_blocked("work", "parked");
     stage.end_node(Signal::KILL);
-    stage.until_hindered("work", "parked");
+    stage.until_blocked("work", "parked");
 
     stage.model.script("work", [DOWN, say("back")]);
 
@@ -162,7 +162,7 @@ fn a_parked_turn_takes_up_a_fallback_that_is_configured_meanwhile() {
     let stage = stage_with("");
     stage.model.script("work", [only_on("spare", say("rescued"))]);
     stage.spawn("work");
-    stage.until_hindered("work", "parked");
+    stage.until_blocked("work", "parked");
     stage.configure(&format!("{QUICK}\n[harness.llm]\nfallback_model = 'spare'"));
     assert_eq!(stage.wait("work"), "rescued");
 }

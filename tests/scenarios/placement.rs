@@ -76,7 +76,7 @@ fn a_child_with_no_provider_waits_while_the_roots_node_is_down() {
 
     near.kill();
     stage.gates.open("g");
-    far.until_hindered("guest", "waiting for node near");
+    far.until_blocked("guest", "waiting for node near");
     let _near = stage.serve(&[]);
 
     stage.wait("host").has("relayed");

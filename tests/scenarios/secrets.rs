@@ -160,7 +160,7 @@ fn a_key_that_a_restart_lost_is_waited_for() {
 
     stage.end_node(Signal::KILL);
     stage.gates.open("g");
-    stage.until_hindered("patient", KEY.0);
+    stage.until_blocked("patient", KEY.0);
     stage.ok(&["list"]).has(KEY.0);
     assert_eq!(stage.model.all_requests().len(), 1);
 

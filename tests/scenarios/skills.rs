@@ -300,7 +300,7 @@ fn under_the_sandbox_wheels_are_installed_and_nothing_is_built() {
         .lines()
         .any(|line| line.contains("sandbox") && !line.contains("not available"))
     {
-        return eprintln!("skipped: this system has no sandbox");
+        return skip("a system with a sandbox");
     }
     greeter(&stage);
     let trace = stage.root.join("trace");

@@ -1,6 +1,6 @@
 //! One replicated agent on three nodes that are lost, frozen and cut off, and whose clocks drift.
 //!
-//! The agent, the leases and the guards are the real ones. The cluster's log is a list that only a node in
+//! The agent, the leases and the standby assignments are the real ones. The cluster's log is a list that only a node in
 //! the majority can add to, and that each node applies at its own pace.
 
 use std::{collections::BTreeMap, time::Duration};
@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 use fastrand::Rng;
 use troupe_core::{
     Agent, Effect, Input, Recipient, Step, Takeover,
-    failover::{Group, Guards, Motion, Tenure, Vigil},
+    failover::{FailoverCommand, Group, HeldLease, LeaseWatcher, StandbyAssignments},
     placeholder,
 };
 use troupe_protocol::{
@@ -21,7 +21,7 @@ use troupe_protocol::{
 use crate::fixtures::{LIMITS, Record, START, answer, context, replay, root_spec};
 
 const ROOT: AgentId = AgentId(100);
-const DESK: AgentId = AgentId(101);
+const USER_OUTBOX: AgentId = AgentId(101);
 const TICK: Duration = Duration::from_millis(50);
 const LEASE: Duration = Duration::from_secs(3);
 const TROUBLED_TICKS: u32 = 1_200;
@@ -48,12 +48,12 @@ enum Fault {
 struct Node {
     rate: f64,
     clock: Duration,
-    guards: Guards,
+    assignments: StandbyAssignments,
     applied: usize,
-    tenure: Tenure,
-    vigil: Vigil,
-    /// Its one motion under way: when it was proposed, and its place in the log once it has one.
-    motion: Option<(Motion, Duration, Option<usize>)>,
+    held_lease: HeldLease,
+    lease_watcher: LeaseWatcher,
+    /// Its one command under way: when it was proposed, and its place in the log once it has one.
+    failover_command: Option<(FailoverCommand, Duration, Option<usize>)>,
     next_renewal: Duration,
     generation: u64,
     own: Option<Own>,
@@ -76,9 +76,9 @@ struct World {
     rng: Rng,
     nodes: BTreeMap<NodeId, Node>,
     fault: Option<(NodeId, Fault, u32)>,
-    log: Vec<Motion>,
-    agreed: Guards,
-    desk: Agent,
+    log: Vec<FailoverCommand>,
+    agreed: StandbyAssignments,
+    user_outbox: Agent,
     letters: Vec<String>,
     takeovers: u32,
 }
@@ -104,10 +104,12 @@ impl World {
     /// Returns how often the agent was taken over.
     fn run(plan: Plan) -> u32 {
         let (nodes, fault, log, agreed, letters, takeovers) = Default::default();
-        let (rng, desk) = (Rng::with_seed(plan.seed), Agent::new(DESK));
-        let mut world = Self { plan, rng, nodes, fault, log, agreed, desk, letters, takeovers };
+        let (rng, user_outbox) = (Rng::with_seed(plan.seed), Agent::new(USER_OUTBOX));
+        let mut world = Self { plan, rng, nodes, fault, log, agreed, user_outbox, letters, takeovers };
         (1..=3).for_each(|id| world.add_node(NodeId(id)));
-        step(&mut world.desk, |desk| desk.start_root(root_spec(ROOT, NodeId(1)), "work".into()));
+        step(&mut world.user_outbox, |user_outbox| {
+            user_outbox.start_root(root_spec(ROOT, NodeId(1)), "work".into())
+        });
         world.node(NodeId(1)).own = Some(Own::new(Vec::new()));
         for tick in 0..TROUBLED_TICKS + CALM_TICKS {
             world.disturb(tick < TROUBLED_TICKS);
@@ -139,14 +141,14 @@ impl World {
     }
 
     fn is_taken(&self, on: NodeId, owner: NodeId) -> bool {
-        self.nodes[&on].guards.guard(group(owner)).is_some_and(|guard| guard.taken)
+        self.nodes[&on].assignments.assignment(group(owner)).is_some_and(|assignment| assignment.taken)
     }
 
     /// Its kernel would be running, and its next effect would go ahead.
     fn may_act(&self, id: NodeId) -> bool {
         let node = &self.nodes[&id];
         let runs = matches!(self.fault_of(id), None | Some(Fault::CutOff));
-        runs && node.own.is_some() && node.tenure.is_held(node.clock) && !self.is_taken(id, id)
+        runs && node.own.is_some() && node.held_lease.is_held(node.clock) && !self.is_taken(id, id)
     }
 
     /// One fault at a time, and a disk is lost only once both copies exist again.
@@ -154,7 +156,9 @@ impl World {
         if is_troubled && self.rng.u8(..12) == 0 {
             let (text, row) =
                 (format!("letter-{}.", self.letters.len()), placeholder(&root_spec(ROOT, NodeId(1)), START));
-            step(&mut self.desk, |desk| desk.send(&Recipient::new(&row, None), &text, Mode::Auto).unwrap());
+            step(&mut self.user_outbox, |user_outbox| {
+                user_outbox.send(&Recipient::new(&row, None), &text, Mode::Auto).unwrap()
+            });
             self.letters.push(text);
         }
         match self.fault.take() {
@@ -169,7 +173,7 @@ impl World {
                 let is_guarded = |(&id, node): (&NodeId, &Node)| {
                     let standby = node.own.as_ref().and_then(|own| own.standby);
                     standby.is_some_and(|standby| self.is_linked(standby))
-                        && self.agreed.guard(group(id)).is_some_and(|guard| !guard.taken)
+                        && self.agreed.assignment(group(id)).is_some_and(|assignment| !assignment.taken)
                 };
                 let kinds = if self.nodes.iter().any(is_guarded) && self.may_any_act() { 3 } else { 2 };
                 let fault = [Fault::Frozen, Fault::CutOff, Fault::Lost][self.rng.usize(..kinds)];
@@ -192,13 +196,13 @@ impl World {
         }
         self.follow_the_log(id);
         self.keep_watch(id);
-        self.tend_guard(id);
+        self.tend_assignment(id);
         self.work(id);
     }
 
-    fn propose(&mut self, id: NodeId, motion: Motion) {
+    fn propose(&mut self, id: NodeId, failover_command: FailoverCommand) {
         let node = self.node(id);
-        node.motion = Some((motion, node.clock, None));
+        node.failover_command = Some((failover_command, node.clock, None));
     }
 
     fn follow_the_log(&mut self, id: NodeId) {
@@ -206,19 +210,24 @@ impl World {
             return;
         }
         let node = self.nodes.get_mut(&id).unwrap();
-        if let Some((motion, _, place @ None)) = &mut node.motion {
+        if let Some((failover_command, _, place @ None)) = &mut node.failover_command {
             *place = Some(self.log.len());
-            self.agreed.apply(motion);
-            return self.log.push(motion.clone());
+            self.agreed.apply(failover_command);
+            return self.log.push(failover_command.clone());
         }
-        for motion in &self.log[node.applied..] {
-            node.guards.apply(motion);
+        for failover_command in &self.log[node.applied..] {
+            node.assignments.apply(failover_command);
         }
         node.applied = self.log.len();
-        match (node.motion.take(), &mut node.own) {
-            (Some((Motion::Renew { .. }, proposed, _)), _) => node.tenure.confirm(proposed, LEASE),
-            (Some((Motion::Appoint { standby, generation, .. }, ..)), Some(own)) => {
-                let stands = node.guards.guard(group(id)).is_some_and(|guard| guard.generation == generation);
+        match (node.failover_command.take(), &mut node.own) {
+            (Some((FailoverCommand::Renew { .. }, proposed, _)), _) => {
+                node.held_lease.confirm(proposed, LEASE)
+            }
+            (Some((FailoverCommand::Appoint { standby, generation, .. }, ..)), Some(own)) => {
+                let stands = node
+                    .assignments
+                    .assignment(group(id))
+                    .is_some_and(|assignment| assignment.generation == generation);
                 own.standby = stands.then_some(standby);
             }
             _ => {}
@@ -227,13 +236,14 @@ impl World {
 
     fn keep_watch(&mut self, id: NodeId) {
         let node = self.node(id);
-        let guards: Vec<_> = node.guards.all().filter(|(_, guard)| guard.standby == id).collect();
-        for (group, guard) in guards {
+        let assignments: Vec<_> =
+            node.assignments.all().filter(|(_, assignment)| assignment.standby == id).collect();
+        for (group, assignment) in assignments {
             let node = self.node(id);
-            let lease = node.guards.lease(group.owner).unwrap();
-            let has_lapsed = node.vigil.remaining(group.owner, lease, node.clock).is_zero();
-            if guard.taken
-                && !guard.moved_in
+            let lease = node.assignments.lease(group.owner).unwrap();
+            let has_lapsed = node.lease_watcher.remaining(group.owner, lease, node.clock).is_zero();
+            if assignment.taken
+                && !assignment.moved_in
                 && node.own.is_none()
                 && let Some(mut journal) = node.copies.remove(&group.owner)
             {
@@ -251,37 +261,43 @@ impl World {
                 journal.extend(events.into_iter().map(|event| (START, event)));
                 node.own = Some(Own::new(journal));
                 self.takeovers += 1;
-            } else if guard.taken
-                && !guard.moved_in
-                && node.motion.is_none()
+            } else if assignment.taken
+                && !assignment.moved_in
+                && node.failover_command.is_none()
                 && !node.copies.contains_key(&group.owner)
             {
-                self.propose(id, Motion::MovedIn { group, generation: guard.generation });
-            } else if !guard.taken && has_lapsed && node.motion.is_none() {
+                self.propose(id, FailoverCommand::MovedIn { group, generation: assignment.generation });
+            } else if !assignment.taken && has_lapsed && node.failover_command.is_none() {
                 node.claimed = Some((group.owner, lease.renewals));
                 self.propose(
                     id,
-                    Motion::TakeOver { group, standby: id, renewals: lease.renewals, agents: Vec::new() },
+                    FailoverCommand::TakeOver {
+                        group,
+                        standby: id,
+                        renewals: lease.renewals,
+                        agents: Vec::new(),
+                    },
                 );
             }
         }
     }
 
-    fn tend_guard(&mut self, id: NodeId) {
+    fn tend_assignment(&mut self, id: NodeId) {
         let (is_taken, boot) = (self.is_taken(id, id), id.0);
         let node = self.node(id);
-        if node.motion.is_some() || (node.own.is_none() && !is_taken) {
+        if node.failover_command.is_some() || (node.own.is_none() && !is_taken) {
             return;
         }
         if is_taken {
             node.own.take_if(|own| own.standby.is_some() || own.confirmed > 0);
-            let generation = node.guards.guard(group(id)).unwrap().generation;
-            return self.propose(id, Motion::Release { group: group(id), boot, generation });
+            let generation = node.assignments.assignment(group(id)).unwrap().generation;
+            return self.propose(id, FailoverCommand::Release { group: group(id), boot, generation });
         }
         if node.clock >= node.next_renewal {
-            node.next_renewal = node.clock + Tenure::renewal_interval(LEASE);
-            node.tenure.propose(node.clock, LEASE);
-            return self.propose(id, Motion::Renew { node: id, boot, millis: LEASE.as_millis() as u64 });
+            node.next_renewal = node.clock + HeldLease::renewal_interval(LEASE);
+            node.held_lease.propose(node.clock, LEASE);
+            return self
+                .propose(id, FailoverCommand::Renew { node: id, boot, millis: LEASE.as_millis() as u64 });
         }
         let standby = node.own.as_ref().unwrap().standby;
         let other = self.nodes.keys().copied().find(|&other| other != id && self.is_linked(other));
@@ -292,7 +308,10 @@ impl World {
             if self.copy(id, other) {
                 self.node(id).generation += 1;
                 let generation = self.node(id).generation;
-                self.propose(id, Motion::Appoint { group: group(id), boot, standby: other, generation });
+                self.propose(
+                    id,
+                    FailoverCommand::Appoint { group: group(id), boot, standby: other, generation },
+                );
             }
         }
     }
@@ -304,7 +323,7 @@ impl World {
         }
         let standby = &self.nodes[&to];
         if standby.claimed.is_some()
-            && standby.claimed == standby.guards.lease(from).map(|lease| (from, lease.renewals))
+            && standby.claimed == standby.assignments.lease(from).map(|lease| (from, lease.renewals))
         {
             return false;
         }
@@ -319,8 +338,8 @@ impl World {
 
     fn work(&mut self, id: NodeId) {
         let (may_act, is_linked) = (self.may_act(id), self.is_linked(id));
-        let parcel =
-            (is_linked && self.desk.pending_receivers().next().is_some()).then(|| self.desk.parcel(ROOT));
+        let parcel = (is_linked && self.user_outbox.pending_receivers().next().is_some())
+            .then(|| self.user_outbox.parcel(ROOT));
         let Some(own) = &mut self.nodes.get_mut(&id).unwrap().own else { return };
         if own.unsent.is_none() {
             let decision = step(&mut own.agent, |step| {
@@ -344,7 +363,7 @@ impl World {
         }
         if let Some(parcel) = parcel.filter(|_| is_linked) {
             let ack = own.agent.ack(&parcel);
-            step(&mut self.desk, |desk| desk.input(Input::Acked { to: ROOT, ack }));
+            step(&mut self.user_outbox, |user_outbox| user_outbox.input(Input::Acked { to: ROOT, ack }));
         }
     }
 

@@ -90,7 +90,7 @@ pub enum Event {
     },
     /// The user has written, so all that waits starts from zero hops.
     Released,
-    /// The first record of a desk whose history has been dropped. Its lanes go on above `floor`.
+    /// The first record of a user outbox whose history has been dropped. Its lanes go on above `floor`.
     Digested {
         floor: u64,
         commands: Vec<(CommandId, Vec<MessageId>)>,

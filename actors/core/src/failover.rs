@@ -22,13 +22,13 @@ pub struct Group {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Guard {
+pub struct StandbyAssignment {
     pub standby: NodeId,
     /// Rises with each appointment that its owner makes.
     pub generation: u64,
     /// The standby has taken over, and the old owner has yet to give its copies up.
     pub taken: bool,
-    /// And it has made the agents its own. Until then the guard is its only word that it must.
+    /// The standby has also restored the agents. Until then, this record is what makes it do so after a crash.
     pub moved_in: bool,
 }
 
@@ -42,15 +42,15 @@ pub struct Lease {
 
 /// What the cluster has agreed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Guards {
+pub struct StandbyAssignments {
     leases: BTreeMap<NodeId, Lease>,
-    by_owner: BTreeMap<NodeId, BTreeMap<AgentId, Guard>>,
+    by_owner: BTreeMap<NodeId, BTreeMap<AgentId, StandbyAssignment>>,
 }
 
 /// Each does nothing if it comes too late, so any may be proposed again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Motion {
+pub enum FailoverCommand {
     Renew {
         node: NodeId,
         boot: u64,
@@ -82,54 +82,57 @@ pub enum Motion {
     },
 }
 
-impl Guards {
+impl StandbyAssignments {
     pub fn lease(&self, node: NodeId) -> Option<Lease> {
         self.leases.get(&node).copied()
     }
 
-    pub fn guard(&self, group: Group) -> Option<Guard> {
+    pub fn assignment(&self, group: Group) -> Option<StandbyAssignment> {
         self.by_owner.get(&group.owner)?.get(&group.root).copied()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (Group, Guard)> {
-        self.by_owner.iter().flat_map(|(&owner, guards)| {
-            guards.iter().map(move |(&root, &guard)| (Group { owner, root }, guard))
+    pub fn all(&self) -> impl Iterator<Item = (Group, StandbyAssignment)> {
+        self.by_owner.iter().flat_map(|(&owner, assignments)| {
+            assignments.iter().map(move |(&root, &assignment)| (Group { owner, root }, assignment))
         })
     }
 
     /// Returns whether it took effect.
-    pub fn apply(&mut self, motion: &Motion) -> bool {
+    pub fn apply(&mut self, failover_command: &FailoverCommand) -> bool {
         let is_current = |group: Group, boot| self.lease(group.owner).is_some_and(|lease| lease.boot == boot);
-        match *motion {
-            Motion::Renew { node, boot, millis } => {
+        match *failover_command {
+            FailoverCommand::Renew { node, boot, millis } => {
                 let renewals = self.lease(node).map_or(0, |lease| lease.renewals) + 1;
                 self.leases.insert(node, Lease { boot, renewals, millis });
             }
-            Motion::Appoint { group, boot, standby, generation } => {
-                let is_newer = self.guard(group).is_none_or(|old| !old.taken && old.generation < generation);
+            FailoverCommand::Appoint { group, boot, standby, generation } => {
+                let is_newer =
+                    self.assignment(group).is_none_or(|old| !old.taken && old.generation < generation);
                 if !is_current(group, boot) || !is_newer {
                     return false;
                 }
-                self.set(group, Guard { standby, generation, taken: false, moved_in: false });
+                self.set(group, StandbyAssignment { standby, generation, taken: false, moved_in: false });
             }
-            Motion::TakeOver { group, standby, renewals, .. } => {
+            FailoverCommand::TakeOver { group, standby, renewals, .. } => {
                 let has_lapsed = self.lease(group.owner).is_some_and(|lease| lease.renewals == renewals);
-                match self.guard(group) {
-                    Some(guard) if has_lapsed && guard.standby == standby && !guard.taken => {
-                        self.set(group, Guard { taken: true, ..guard });
+                match self.assignment(group) {
+                    Some(assignment) if has_lapsed && assignment.standby == standby && !assignment.taken => {
+                        self.set(group, StandbyAssignment { taken: true, ..assignment });
                     }
                     _ => return false,
                 }
             }
-            Motion::MovedIn { group, generation } => match self.guard(group) {
-                Some(guard) if guard.taken && guard.generation == generation => {
-                    self.set(group, Guard { moved_in: true, ..guard })
+            FailoverCommand::MovedIn { group, generation } => match self.assignment(group) {
+                Some(assignment) if assignment.taken && assignment.generation == generation => {
+                    self.set(group, StandbyAssignment { moved_in: true, ..assignment })
                 }
                 _ => return false,
             },
-            Motion::Release { group, boot, generation } => {
-                let may_go = |guard: Guard| guard.generation == generation && guard.taken == guard.moved_in;
-                if !is_current(group, boot) || !self.guard(group).is_some_and(may_go) {
+            FailoverCommand::Release { group, boot, generation } => {
+                let may_go = |assignment: StandbyAssignment| {
+                    assignment.generation == generation && assignment.taken == assignment.moved_in
+                };
+                if !is_current(group, boot) || !self.assignment(group).is_some_and(may_go) {
                     return false;
                 }
                 self.by_owner.entry(group.owner).or_default().remove(&group.root);
@@ -138,18 +141,18 @@ impl Guards {
         true
     }
 
-    fn set(&mut self, group: Group, guard: Guard) {
-        self.by_owner.entry(group.owner).or_default().insert(group.root, guard);
+    fn set(&mut self, group: Group, assignment: StandbyAssignment) {
+        self.by_owner.entry(group.owner).or_default().insert(group.root, assignment);
     }
 }
 
 /// The owner's side of a lease. Its times are read from a clock that runs on while the machine sleeps.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Tenure {
+pub struct HeldLease {
     until: Duration,
 }
 
-impl Tenure {
+impl HeldLease {
     pub fn renewal_interval(length: Duration) -> Duration {
         length / RENEWALS_PER_LEASE
     }
@@ -175,9 +178,9 @@ impl Tenure {
 
 /// The standby's side: when it first saw each owner's latest renewal.
 #[derive(Debug, Clone, Default)]
-pub struct Vigil(BTreeMap<NodeId, (u64, Duration)>);
+pub struct LeaseWatcher(BTreeMap<NodeId, (u64, Duration)>);
 
-impl Vigil {
+impl LeaseWatcher {
     /// How long the owner may still be acting.
     pub fn remaining(&mut self, owner: NodeId, lease: Lease, now: Duration) -> Duration {
         let seen = self.0.entry(owner).or_insert((lease.renewals, now));

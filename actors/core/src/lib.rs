@@ -15,7 +15,7 @@ mod effect;
 mod event;
 pub mod failover;
 pub mod harness;
-pub mod heritage;
+pub mod initial_history;
 pub mod names;
 pub mod prompt;
 pub mod restart;

@@ -14,10 +14,10 @@ use crate::{directory::Row, node::Shared};
 
 /// The receivers that letters from this node are on their way to.
 #[derive(Default)]
-pub(crate) struct Doors(Mutex<HashMap<AgentId, Arc<Door>>>);
+pub(crate) struct InboxLimiters(Mutex<HashMap<AgentId, Arc<InboxLimiter>>>);
 
 #[derive(Default)]
-struct Door {
+struct InboxLimiter {
     /// Fair, so letters that wait keep their order.
     line: tokio::sync::Mutex<()>,
     /// The letters that the receiver's row may not count yet.
@@ -26,35 +26,35 @@ struct Door {
 
 /// Held until the letter has its receipt.
 pub(crate) struct Pass<'a> {
-    doors: &'a Doors,
+    inbox_limiters: &'a InboxLimiters,
     receiver: AgentId,
-    door: Arc<Door>,
+    limiter: Arc<InboxLimiter>,
 }
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        self.door.underway.send_modify(|letters| *letters -= 1);
-        let mut doors = self.doors.0.lock();
-        let is_last = Arc::strong_count(&self.door) == 2;
+        self.limiter.underway.send_modify(|letters| *letters -= 1);
+        let mut inbox_limiters = self.inbox_limiters.0.lock();
+        let is_last = Arc::strong_count(&self.limiter) == 2;
         if is_last {
-            doors.remove(&self.receiver);
+            inbox_limiters.remove(&self.receiver);
         }
     }
 }
 
 /// Waits while the letters under way could fill the inbox, so that the row which decides on this one is true.
 pub(crate) async fn pass(node: &Shared, receiver: AgentId) -> Pass<'_> {
-    let door = node.doors.0.lock().entry(receiver).or_default().clone();
+    let limiter = node.inbox_limiters.0.lock().entry(receiver).or_default().clone();
     let waiting = || node.directory.get(receiver).map_or(0, |row| row.waiting);
     // Yielding to the scheduler here would let a later letter overtake.
     unconstrained(async {
-        let _first_in_line = door.line.lock().await;
-        let mut underway = door.underway.subscribe();
+        let _first_in_line = limiter.line.lock().await;
+        let mut underway = limiter.underway.subscribe();
         drop(underway.wait_for(|&letters| letters == 0 || letters + waiting() < WAITING_MESSAGES).await);
-        door.underway.send_modify(|letters| *letters += 1);
+        limiter.underway.send_modify(|letters| *letters += 1);
     })
     .await;
-    Pass { doors: &node.doors, receiver, door }
+    Pass { inbox_limiters: &node.inbox_limiters, receiver, limiter }
 }
 
 /// In the order of their ids, so that two broadcasts never wait for each other.

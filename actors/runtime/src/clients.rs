@@ -25,20 +25,20 @@ const HELLO_LIMIT: Duration = Duration::from_secs(30);
 /// Accepting fails while the process is out of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// How often the node checks that its socket and lock are still in the home.
-const DOOR_CHECK: Duration = Duration::from_secs(2);
+const CLIENT_SOCKET_CHECK: Duration = Duration::from_secs(2);
 
 /// The socket, and the lock that entitles the node to it.
-pub(crate) struct Door {
+pub(crate) struct ClientSocket {
     pub(crate) lock: Arc<HomeLock>,
     pub(crate) listener: Mutex<Listener>,
 }
 
-pub(crate) fn spec(node: &Arc<Shared>, door: Door) -> ChildSpec {
-    let (node, door) = (node.clone(), Arc::new(door));
+pub(crate) fn spec(node: &Arc<Shared>, client_socket: ClientSocket) -> ChildSpec {
+    let (node, client_socket) = (node.clone(), Arc::new(client_socket));
     ChildSpec::actor("clients", Supervisor, move || {
         let port = Port::default();
-        let (node, door, supervisor) = (node.clone(), door.clone(), port.clone());
-        let accepting = move || accept(node.clone(), door.clone(), supervisor.clone());
+        let (node, client_socket, supervisor) = (node.clone(), client_socket.clone(), port.clone());
+        let accepting = move || accept(node.clone(), client_socket.clone(), supervisor.clone());
         Plan { policy: supervision::NODE, children: vec![ChildSpec::routine("listener", accepting)], port }
     })
 }
@@ -58,18 +58,18 @@ fn mend(node: &Shared, lock: &HomeLock, listener: &mut Listener) {
     }
 }
 
-async fn accept(node: Arc<Shared>, door: Arc<Door>, supervisor: Port<SupervisorMessage>) {
+async fn accept(node: Arc<Shared>, client_socket: Arc<ClientSocket>, supervisor: Port<SupervisorMessage>) {
     let room = Arc::new(Semaphore::new(CONNECTIONS));
-    let mut listener = door.listener.lock().await;
+    let mut listener = client_socket.listener.lock().await;
     while let Ok(place) = room.clone().acquire_owned().await {
-        let Ok(accepted) = tokio::time::timeout(DOOR_CHECK, listener.accept()).await else {
-            mend(&node, &door.lock, &mut listener);
+        let Ok(accepted) = tokio::time::timeout(CLIENT_SOCKET_CHECK, listener.accept()).await else {
+            mend(&node, &client_socket.lock, &mut listener);
             continue;
         };
         match accepted {
             Ok((reader, writer)) => {
                 let node = node.clone();
-                let connection = ChildSpec::errand("connection", async move {
+                let connection = ChildSpec::oneshot_task("connection", async move {
                     Connection { reader, writer }.serve(&node).await;
                     drop(place);
                 });

@@ -52,8 +52,8 @@ pub(crate) async fn carry(node: &Arc<Shared>, mut parcel: Parcel) -> Ack {
 }
 
 fn destination(node: &Shared, receiver: AgentId) -> Option<NodeId> {
-    let as_desk = || node.cluster.members.get(NodeId(receiver.0)).map(|member| member.id);
-    node.directory.get(receiver).map(|row| row.node).or_else(as_desk)
+    let as_user_outbox = || node.cluster.members.get(NodeId(receiver.0)).map(|member| member.id);
+    node.directory.get(receiver).map(|row| row.node).or_else(as_user_outbox)
 }
 
 async fn deliver(node: &Arc<Shared>, mut parcel: Arc<Parcel>) -> Result<Ack, Refusal> {
@@ -94,7 +94,9 @@ pub(crate) async fn receive(
     parcel: Parcel,
     rows: Vec<Summary>,
 ) -> Result<PeerReply, Refusal> {
-    if rows.iter().any(|row| row.replicated && failover::heir(node, row.root, row.id, route.peer()).is_some())
+    if rows
+        .iter()
+        .any(|row| row.replicated && failover::new_owner(node, row.root, row.id, route.peer()).is_some())
     {
         return Err(RefusalKind::Unreachable.because("the sender has been taken over by another node"));
     }

@@ -90,7 +90,7 @@ async fn complete_or_relay(
             return gateway::complete(node, request, progress).await;
         };
         if let Some(route) = node.cluster.route(relay) {
-            progress(Progress::Hindrance(None));
+            progress(Progress::BlockedReason(None));
             match ask(&route, request, &mut progress).await {
                 Err(refusal)
                     if matches!(refusal.kind, RefusalKind::Unreachable | RefusalKind::Restarting) => {}
@@ -98,7 +98,7 @@ async fn complete_or_relay(
             }
         }
         let name = node.node_name(relay);
-        progress(Progress::Hindrance(Some(format!(
+        progress(Progress::BlockedReason(Some(format!(
             "waiting for node {name}, which serves its model requests"
         ))));
         tokio::time::sleep(RETRY_AFTER).await;

@@ -79,14 +79,17 @@ fn least_loaded(
     }
     let loads = loads(node);
     let rank = |member: &&Member| {
-        let vitals = cluster::vitals(node, member.id);
+        let node_stats = cluster::node_stats(node, member.id);
         let (load, waiting) = (
             loads.get(&member.id).copied().unwrap_or_default(),
             reserved.get(&member.id).copied().unwrap_or(0),
         );
-        let is_short =
-            vitals.as_ref().and_then(|vitals| vitals.free_memory).is_some_and(|free| free < ENOUGH_MEMORY);
-        let per_core = (load.at_work + waiting) * 1000 / vitals.map_or(1, |vitals| vitals.cores.max(1));
+        let is_short = node_stats
+            .as_ref()
+            .and_then(|node_stats| node_stats.free_memory)
+            .is_some_and(|free| free < ENOUGH_MEMORY);
+        let per_core =
+            (load.at_work + waiting) * 1000 / node_stats.map_or(1, |node_stats| node_stats.cores.max(1));
         (is_short, per_core, load.agents + waiting, member.id != node.id)
     };
     let open = fitting.iter().filter(|member| health(node, member.id) == NodeHealth::Up);
@@ -120,7 +123,7 @@ pub(crate) fn nodes(node: &Shared) -> Vec<NodeInfo> {
     let loads = loads(node);
     let info = |member: Member| {
         let load = loads.get(&member.id).copied().unwrap_or_default();
-        let vitals = cluster::vitals(node, member.id).filter(|_| node.cluster.is_up(member.id));
+        let node_stats = cluster::node_stats(node, member.id).filter(|_| node.cluster.is_up(member.id));
         NodeInfo {
             status: health(node, member.id),
             voter: node.cluster.members.is_voter(member.id),
@@ -132,8 +135,8 @@ pub(crate) fn nodes(node: &Shared) -> Vec<NodeInfo> {
                 .map(|relay| node.node_name(relay)),
             agents: load.agents,
             running: load.at_work,
-            cores: vitals.as_ref().map(|vitals| vitals.cores),
-            free_memory: vitals.and_then(|vitals| vitals.free_memory),
+            cores: node_stats.as_ref().map(|node_stats| node_stats.cores),
+            free_memory: node_stats.and_then(|node_stats| node_stats.free_memory),
             name: member.name,
             labels: member.labels,
             address: member.address,

@@ -20,8 +20,8 @@ pub(crate) async fn after_ack(node: &Arc<Shared>, id: MessageId) -> Receipt {
     let row = node.directory.get(id.to);
     let is_replicated = row.as_ref().is_some_and(|row| row.replicated);
     let wait = match row.map(|row| row.node) {
-        // The desk would be lost together with the receiver, and it has no second copy.
-        Some(home) if home == node.id && id.from == node.id.desk() && is_replicated => Duration::MAX,
+        // The user outbox would be lost together with the receiver, and it has no second copy.
+        Some(home) if home == node.id && id.from == node.id.user_outbox() && is_replicated => Duration::MAX,
         Some(home) if home == node.id || removals::fate(node, id.to).is_some() => LOCAL_WAIT,
         Some(home) if node.cluster.is_up(home) => REMOTE_WAIT,
         _ => return receipt(node, id, DeliveryStatus::Queued),
@@ -34,7 +34,7 @@ pub(crate) async fn after_ack(node: &Arc<Shared>, id: MessageId) -> Receipt {
 
 pub(crate) fn receipt(node: &Shared, id: MessageId, delivery_status: DeliveryStatus) -> Receipt {
     let error = (delivery_status == DeliveryStatus::Failed).then(|| {
-        let may_be_withdrawn = id.from == node.id.desk()
+        let may_be_withdrawn = id.from == node.id.user_outbox()
             && node.directory.get(id.to).is_some_and(|row| row.status != Status::Deleted);
         removals::fate(node, id.to).unwrap_or_else(|| match may_be_withdrawn {
             true => "this was withdrawn, or its receiver deleted, before it was read".to_owned(),

@@ -12,7 +12,7 @@ use crate::{failover, journal::Fact, node::Shared};
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-/// Why this agent or desk will never answer, if its node has been removed. The cluster's record of a move
+/// Why this agent or user outbox will never answer, if its node has been removed. The cluster's record of a move
 /// comes before a row, which may be older than the removal.
 pub(crate) fn fate(node: &Shared, agent: AgentId) -> Option<String> {
     let home = removed_home(node, agent)?;
@@ -25,8 +25,8 @@ pub(crate) fn fate(node: &Shared, agent: AgentId) -> Option<String> {
 
 fn removed_home(node: &Shared, agent: AgentId) -> Option<NodeId> {
     let members = &node.cluster.members;
-    let as_desk = || Some(NodeId(agent.0)).filter(|&id| members.name_of(id).is_some());
-    let listed = node.directory.get(agent).map(|row| row.node).or_else(as_desk)?;
+    let as_user_outbox = || Some(NodeId(agent.0)).filter(|&id| members.name_of(id).is_some());
+    let listed = node.directory.get(agent).map(|row| row.node).or_else(as_user_outbox)?;
     let home = members.owner(agent).map_or(listed, |owner| owner.node);
     let is_covered = || node.directory.get(agent).is_some_and(|row| failover::is_covered(node, &row));
     (home != node.id && listed != node.id && members.is_removed(home) && !is_covered()).then_some(home)
@@ -79,8 +79,10 @@ async fn tell_all(node: &Arc<Shared>) -> Result<(), Refusal> {
             .iter()
             .filter_map(|row| Some(Input::Vanished { agent: row.id, reason: fate(node, row.id)? }))
             .collect();
-        for listener in
-            listeners.map(|row| row.id).chain([node.id.desk()]).filter(|&id| node.agents.damage(id).is_none())
+        for listener in listeners
+            .map(|row| row.id)
+            .chain([node.id.user_outbox()])
+            .filter(|&id| node.agents.damage(id).is_none())
         {
             let inputs = inputs.clone();
             let tell = node.agent(listener).act(move |step| {

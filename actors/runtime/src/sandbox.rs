@@ -49,7 +49,7 @@ pub(crate) async fn of(node: &Shared, profile: &Profile) -> Result<Option<Fence>
         let sessions = [resolved(&places.sessions), session.parent().unwrap_or(&session).to_owned()];
         if let Workspace::Folder(folder) = &workspace {
             let folder = Path::new(folder);
-            sandbox.writable.push(match lodging(folder, &sessions) {
+            sandbox.writable.push(match shared_workspace(folder, &sessions) {
                 Some(workspace) => workspace,
                 None => places.users_folder(folder, &sandbox)?,
             });
@@ -169,7 +169,7 @@ impl Places {
 
 /// The workspace of another agent that `folder` is in. That agent can turn any of it into links, so nothing
 /// below its session folder is resolved.
-fn lodging(folder: &Path, sessions: &[PathBuf]) -> Option<PathBuf> {
+fn shared_workspace(folder: &Path, sessions: &[PathBuf]) -> Option<PathBuf> {
     let tops: Vec<&Path> = folder.ancestors().filter(|top| top.ends_with("workspace")).collect();
     tops.into_iter().rev().find_map(|top| {
         let session = top.parent()?;

@@ -11,7 +11,7 @@ use data_encoding::HEXLOWER;
 use ring::digest::{Context, SHA256};
 
 use crate::{
-    Depot, Error, Git, TREE_FILES,
+    Error, Git, ObjectStores, TREE_FILES,
     error::At,
     git::{as_path, fields},
     listing,
@@ -37,9 +37,14 @@ const IGNORED_FILES: usize = 50_000;
 
 /// A digest of the repository around `cwd`, or else of all that is in `cwd`. The
 /// node's home and its `sessions` folder are left out, unless `cwd` is inside them.
-pub fn fingerprint(depot: &Depot, git: Option<&Git>, cwd: &Path, sessions: &Path) -> Result<String, Error> {
+pub fn fingerprint(
+    object_stores: &ObjectStores,
+    git: Option<&Git>,
+    cwd: &Path,
+    sessions: &Path,
+) -> Result<String, Error> {
     let cwd = cwd.canonicalize().at(cwd)?;
-    let home = depot.home.canonicalize().at(&depot.home)?;
+    let home = object_stores.home.canonicalize().at(&object_stores.home)?;
     let hidden = [Some(home.clone()), sessions.canonicalize().ok()];
     let hidden: Vec<PathBuf> = hidden.into_iter().flatten().filter(|own| !cwd.starts_with(own)).collect();
     let is_shown = |path: &Path| !hidden.iter().any(|own| path.starts_with(own));

@@ -1,6 +1,6 @@
 //! Worktrees for agents, made by running the `git` program.
 //!
-//! A [`Depot`] holds one bare object [`Store`] for each [`Project`]. A capture turns a project's files into
+//! [`ObjectStores`] holds one bare object [`Store`] for each [`Project`]. A capture turns a project's files into
 //! a commit there, packs carry commits between stores, a [`Worktree`] is checked out from one, and its
 //! changes are merged back into the project's files.
 //!
@@ -8,13 +8,13 @@
 //! its hooks or filters run. Every call blocks. This crate knows nothing of actors or the network.
 
 mod apply;
-mod depot;
 mod error;
 mod fingerprint;
 mod git;
 mod ignored;
 mod intent;
 mod listing;
+mod object_stores;
 mod pack;
 mod project;
 mod snapshot;
@@ -25,11 +25,11 @@ mod tests;
 mod worktree;
 
 pub use crate::{
-    depot::Depot,
     error::Error,
     fingerprint::fingerprint,
     git::Git,
     intent::MergeIntent,
+    object_stores::ObjectStores,
     project::Project,
     status::{Status, status},
     store::Store,

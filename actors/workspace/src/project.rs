@@ -13,12 +13,13 @@ use troupe_protocol::{
 };
 
 use crate::{
-    Depot, Error, Git, HISTORY_BYTES, MergeIntent, Store,
+    Error, Git, HISTORY_BYTES, MergeIntent, ObjectStores, Store,
     apply::Plan,
-    depot::name_for,
     error::At,
     git::{self, Repository, fields},
-    ignored, intent, listing, pack,
+    ignored, intent, listing,
+    object_stores::name_for,
+    pack,
     snapshot::View,
     worktree,
 };
@@ -27,7 +28,7 @@ const MERGE_OUTPUT_BYTES: u64 = 64 << 20;
 
 /// The repository around a folder, or the folder alone if git does not look after it.
 pub struct Project {
-    depot: Depot,
+    object_stores: ObjectStores,
     store: Store,
     view: View,
     folder: String,
@@ -36,9 +37,9 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn around(depot: &Depot, git: &Git, cwd: &Path) -> Result<Self, Error> {
+    pub fn around(object_stores: &ObjectStores, git: &Git, cwd: &Path) -> Result<Self, Error> {
         let cwd = cwd.canonicalize().at(cwd)?;
-        let home = depot.home.canonicalize().at(&depot.home)?;
+        let home = object_stores.home.canonicalize().at(&object_stores.home)?;
         let git = git.for_folder(&cwd);
         let (top, origin) = match discover(&git, &cwd, &home)? {
             Some((top, origin)) => (top, Some(origin)),
@@ -49,11 +50,12 @@ impl Project {
             None => "sha1".to_owned(),
         };
         // A worktree's own children share the store that it came from.
-        let name = depot.reserved_name(&format).or_else(|| worktree::store_of(&top)).unwrap_or_else(|| {
-            let identity = origin.as_ref().map_or(&top, |origin| &origin.path);
-            name_for(&[identity.as_os_str().as_bytes(), format.as_bytes()].concat())
-        });
-        let store = depot.open(&git, &name, &format)?;
+        let name =
+            object_stores.reserved_name(&format).or_else(|| worktree::store_of(&top)).unwrap_or_else(|| {
+                let identity = origin.as_ref().map_or(&top, |origin| &origin.path);
+                name_for(&[identity.as_os_str().as_bytes(), format.as_bytes()].concat())
+            });
+        let store = object_stores.open(&git, &name, &format)?;
         let folder = cwd.strip_prefix(&top).ok().and_then(Path::to_str);
         let folder =
             folder.ok_or_else(|| Error::invalid("working folder", cwd.to_string_lossy()))?.to_owned();
@@ -64,7 +66,7 @@ impl Project {
             hidden: home.strip_prefix(&top).ok().map(Path::to_owned),
             top,
         };
-        Ok(Self { depot: depot.clone(), store, view, folder, origin })
+        Ok(Self { object_stores: object_stores.clone(), store, view, folder, origin })
     }
 
     pub fn store(&self) -> &Store {
@@ -110,7 +112,7 @@ impl Project {
         let head = git.run(&self.view.top, &["rev-parse", "--verify", "HEAD^{commit}"]).id().ok()?;
         let Some(wanted) = self.store.lacks(std::slice::from_ref(&head)) else { return Some(head) };
         let copy = |boundary: &[ObjectId]| {
-            let file = self.depot.scratch()?;
+            let file = self.object_stores.scratch()?;
             pack::write(origin, &wanted, boundary, &file)?;
             self.store.import_locked(&wanted, &file)
         };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::{Depot, Error, Git, project::discover};
+use crate::{Error, Git, ObjectStores, project::discover};
 
 /// Enough for the headers and the start of one changed path.
 const OUTPUT_BYTES: u64 = 4096;
@@ -15,9 +15,9 @@ pub struct Status {
 }
 
 /// None outside a repository.
-pub fn status(depot: &Depot, git: &Git, cwd: &Path) -> Result<Option<Status>, Error> {
+pub fn status(object_stores: &ObjectStores, git: &Git, cwd: &Path) -> Result<Option<Status>, Error> {
     let git = git.for_folder(cwd).without_filters(cwd);
-    if discover(&git, cwd, &depot.home)?.is_none() {
+    if discover(&git, cwd, &object_stores.home)?.is_none() {
         return Ok(None);
     }
     let mut output = Vec::new();

@@ -13,7 +13,7 @@ use troupe_protocol::{
 };
 
 use crate::{
-    Depot, Error, Git, PATCH_BYTES,
+    Error, Git, ObjectStores, PATCH_BYTES,
     error::At,
     git::{self, Repository, lines, object_format},
     ignored, listing, pack,
@@ -34,7 +34,12 @@ pub struct Worktree {
 
 impl Worktree {
     /// Makes `top` whole or not at all, and does nothing if it exists.
-    pub fn check_out(depot: &Depot, git: &Git, spec: &WorktreeSpec, top: &Path) -> Result<(), Error> {
+    pub fn check_out(
+        object_stores: &ObjectStores,
+        git: &Git,
+        spec: &WorktreeSpec,
+        top: &Path,
+    ) -> Result<(), Error> {
         if !listing::stays_inside(Path::new(&spec.folder)) {
             return Err(Error::invalid("folder of a worktree", &spec.folder));
         }
@@ -43,7 +48,7 @@ impl Worktree {
         let lock = top.with_extension("lock");
         let _lock = snapshot::lock(&lock)?;
         if !top.exists() {
-            let store = depot.store(git, &spec.store, &commit)?;
+            let store = object_stores.store(git, &spec.store, &commit)?;
             if !store.has(&commit) {
                 return Err(Error::Missing(spec.commit.clone()));
             }
@@ -74,12 +79,12 @@ impl Worktree {
         Self::at(&git.for_folder(top), top)
     }
 
-    /// In a depot that is reserved for a sandboxed family, its store stands in for the side repository. The
+    /// Where the stores are reserved for a sandboxed family, its store stands in for the side repository. The
     /// agent can write that one's settings, and a filter there would run a program.
-    pub fn open_in(depot: &Depot, git: &Git, top: &Path) -> Result<Self, Error> {
+    pub fn open_in(object_stores: &ObjectStores, git: &Git, top: &Path) -> Result<Self, Error> {
         let mut worktree = Self::open(git, top);
-        if let Some(store) = depot.reserved_name(object_format(&worktree.base()?)) {
-            worktree.view.repository.path = depot.path(&store)?;
+        if let Some(store) = object_stores.reserved_name(object_format(&worktree.base()?)) {
+            worktree.view.repository.path = object_stores.path(&store)?;
         }
         Ok(worktree)
     }

@@ -1,5 +1,6 @@
 //! The commands that talk to a node.
 
+mod blocked_reasons;
 mod cluster;
 mod command;
 pub(crate) mod completions;
@@ -7,7 +8,6 @@ mod control;
 mod doctor;
 mod exec;
 mod harness;
-mod hindrances;
 mod lifecycle;
 mod listings;
 mod log;

@@ -1,4 +1,4 @@
-//! What a waiting command shows on stderr: a live tree on a terminal, and elsewhere only hindrances.
+//! What a waiting command shows on stderr: a live tree on a terminal, and elsewhere only blocked reasons.
 
 use std::{collections::HashSet, convert::Infallible, time::Duration};
 
@@ -13,7 +13,7 @@ use troupe_protocol::{
 };
 use troupe_runtime::{Client, ClientError};
 
-use super::hindrances::Hindrances;
+use super::blocked_reasons::BlockedReasons;
 use crate::{
     session::Place,
     terminal::{self, family},
@@ -40,7 +40,7 @@ pub(super) async fn show(place: &Place, agent: AgentId, warnings: &Warnings) -> 
     let (trees, latest) = watch::channel(Vec::new());
     let is_live = terminal::live_size().is_some();
     let follow = async {
-        let mut hindrances = Hindrances::default();
+        let mut blocked_reasons = BlockedReasons::default();
         loop {
             sleep(DELAY).await;
             let Err(_) = follow(place, agent, |agents| {
@@ -48,7 +48,7 @@ pub(super) async fn show(place: &Place, agent: AgentId, warnings: &Warnings) -> 
                 if is_live {
                     trees.send_replace(agents);
                 } else {
-                    remark_on(&mut hindrances, &agents);
+                    remark_on(&mut blocked_reasons, &agents);
                 }
             })
             .await;
@@ -91,9 +91,10 @@ async fn draw(latest: watch::Receiver<Vec<AgentInfo>>) -> Infallible {
     }
 }
 
-fn remark_on(hindrances: &mut Hindrances, agents: &[AgentInfo]) {
-    let hindered = agents.iter().filter_map(|agent| Some((agent.name.as_str(), agent.hindrance.as_deref()?)));
-    for line in hindrances.news(&hindered.collect::<Vec<_>>(), Instant::now().into_std()) {
+fn remark_on(blocked_reasons: &mut BlockedReasons, agents: &[AgentInfo]) {
+    let blocked =
+        agents.iter().filter_map(|agent| Some((agent.name.as_str(), agent.blocked_reason.as_deref()?)));
+    for line in blocked_reasons.news(&blocked.collect::<Vec<_>>(), Instant::now().into_std()) {
         terminal::note(&line);
     }
 }

@@ -128,8 +128,8 @@ impl View {
             if agent.status != Status::Queued && old.is_none_or(|old| old.status != agent.status) {
                 self.event(&format!("  {}@{} is {}", agent.name, agent.node, agent.status.as_str()));
             }
-            if let Some(hindrance) = &agent.hindrance {
-                terminal::remark(&format!("{}: {hindrance}", agent.name));
+            if let Some(blocked_reason) = &agent.blocked_reason {
+                terminal::remark(&format!("{}: {blocked_reason}", agent.name));
             }
         }
     }

@@ -60,7 +60,7 @@ pub(crate) fn live(agents: &[AgentInfo], elapsed: Duration, height: usize) -> Ve
                 format!("{}{} {}", dim(branch), colour.apply_to(mark(agent, elapsed)), one_line(&agent.name)),
                 one_line(&agent.node),
                 colour.apply_to(agent.status.as_str()).to_string(),
-                match agent.hindrance {
+                match agent.blocked_reason {
                     Some(_) => style(doing(agent)).yellow().for_stderr().to_string(),
                     None => dim(doing(agent)),
                 },
@@ -99,7 +99,7 @@ fn most_telling(agents: &[AgentInfo], room: usize) -> HashSet<AgentId> {
     let by_id: HashMap<AgentId, &AgentInfo> = agents.iter().map(|agent| (agent.id, agent)).collect();
     let mut ranked: Vec<&AgentInfo> = agents.iter().collect();
     ranked.sort_by_key(|agent| match agent.status {
-        _ if agent.hindrance.is_some() => 0,
+        _ if agent.blocked_reason.is_some() => 0,
         Status::Unreachable => 0,
         Status::Running => 1,
         Status::Failed => 2,
@@ -142,7 +142,7 @@ fn colour(status: Status) -> Style {
 }
 
 fn doing(agent: &AgentInfo) -> String {
-    let activity = one_line(agent.hindrance.as_deref().unwrap_or(&agent.activity));
+    let activity = one_line(agent.blocked_reason.as_deref().unwrap_or(&agent.activity));
     match agent.waiting {
         0 => activity,
         waiting => format!("[{} waiting] {activity}", text::count(waiting, "message")),
@@ -178,7 +178,7 @@ mod tests {
             settled: status == Status::Idle,
             waiting: 0,
             activity: String::new(),
-            hindrance: None,
+            blocked_reason: None,
             cwd: String::new(),
             began_in: None,
             session_dir: String::new(),

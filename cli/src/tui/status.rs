@@ -45,13 +45,13 @@ pub(super) fn activity(
     };
     let doing = one_line(&agent.activity);
     let spinner = family::spinner(Duration::from_millis(now.0));
-    match (agent.status, &agent.hindrance) {
+    match (agent.status, &agent.blocked_reason) {
         (Status::Unreachable, _) => {
             warning(&format!("unreachable: node {} is down; messages wait", agent.node))
         }
         (Status::Failed, _) => Span::styled(format!("✗ failed: {doing}"), theme.error),
         (Status::Stopped | Status::Deleted, _) => Span::styled("stopped; a message resumes it", theme.dim),
-        (_, Some(hindrance)) => warning(hindrance),
+        (_, Some(blocked_reason)) => warning(blocked_reason),
         (Status::Queued, _) => Span::styled("queued behind its siblings", theme.dim),
         (Status::Running, _) if doing.is_empty() => Span::styled(format!("{spinner} working"), theme.accent),
         (Status::Running, _) => Span::styled(format!("{spinner} {doing}"), theme.accent),

@@ -111,7 +111,9 @@ fn work_can_be_ended_on_a_full_disk() {
     for command in ["interrupt", "stop", "delete"] {
         let stage = Stage::new();
         fs::remove_dir_all(&stage.path).unwrap();
-        let Some(disk @ Disk::Mounted(_)) = Disk::at(&stage.path) else { return };
+        let Some(disk @ Disk::Mounted(_)) = Disk::at(&stage.path) else {
+            return skip("the right to mount a tmpfs");
+        };
         stage.configure("");
         let node = disk.serve(&stage);
         stage.ask("other");

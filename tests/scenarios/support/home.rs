@@ -138,7 +138,7 @@ impl Home {
     }
 
     #[track_caller]
-    pub(crate) fn until_hindered(&self, name: &str, by: &str) {
+    pub(crate) fn until_blocked(&self, name: &str, by: &str) {
         until(&format!("{name} is hindered by {by}"), || {
             self.agent(name)["hindrance"].to_string().contains(by)
         });

@@ -127,3 +127,10 @@ pub(crate) fn files_under(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     files.sort();
     files
 }
+
+/// For a test that this machine cannot run. `.ci/run` sets the variable, so that none passes there by doing nothing.
+#[track_caller]
+pub(crate) fn skip(needs: &str) {
+    assert!(std::env::var_os("TROUPE_NO_SKIPS").is_none(), "this test needs {needs}");
+    eprintln!("skipped: this test needs {needs}");
+}

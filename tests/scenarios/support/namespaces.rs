@@ -30,7 +30,7 @@ impl Network {
         let folder = stage.root.file_name().unwrap().to_str().unwrap().replace('.', "");
         let prefix = format!("troupe-{}-{folder}", std::process::id());
         let switch = Namespace::first(format!("{prefix}-switch"))
-            .inspect_err(|why| eprintln!("skipped: hosts in network namespaces need {why}"))
+            .inspect_err(|why| super::skip(&format!("network namespaces, and so {why}")))
             .ok()?;
         switch.ip("link add name hub up type bridge");
 

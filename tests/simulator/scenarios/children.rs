@@ -7,7 +7,7 @@ use troupe_protocol::{
     mail::{Control, DeliveryStatus},
 };
 
-use super::scene::{DESK, ROOT, Scene};
+use super::scene::{ROOT, Scene, USER_OUTBOX};
 
 #[test]
 fn children_past_the_limit_start_in_order_as_others_finish() {
@@ -75,9 +75,9 @@ fn a_timeout_counts_from_the_start_and_the_parent_may_try_again() {
 fn a_late_copy_of_a_stop_does_not_undo_a_resume() {
     let (mut scene, child) = Scene::with_child("a");
     scene.unreachable.insert(ROOT);
-    scene.act(DESK, |desk| desk.stop_family(&[ROOT, child], false));
+    scene.act(USER_OUTBOX, |user_outbox| user_outbox.stop_family(&[ROOT, child], false));
     assert_eq!(scene.status(child), Stopped);
-    scene.send(DESK, child, "go on");
+    scene.send(USER_OUTBOX, child, "go on");
     scene.reconnect();
     assert_eq!([ROOT, child].map(|id| scene.status(id)), [Stopped, Running]);
 }
@@ -101,7 +101,7 @@ fn a_stop_reaches_descendants_once_they_return_and_a_resume_does_not() {
     assert_eq!(family.map(|id| scene.status(id)), [Stopped, Running, Running]);
     scene.reconnect();
     assert_eq!(family.map(|id| scene.status(id)), [Stopped; 3]);
-    scene.send(DESK, ROOT, "go on");
+    scene.send(USER_OUTBOX, ROOT, "go on");
     assert_eq!(family.map(|id| scene.status(id)), [Running, Stopped, Stopped]);
 }
 
@@ -150,7 +150,7 @@ fn the_descendants_of_a_lost_agent_stop_until_the_user_resumes_them() {
     scene.input(child, loss());
     assert_eq!(family.map(|id| scene.status(id)), [Stopped; 2]);
 
-    scene.send(DESK, child, "go on");
+    scene.send(USER_OUTBOX, child, "go on");
     scene.input(child, loss());
     assert_eq!(scene.status(child), Running);
 }
@@ -160,6 +160,6 @@ fn the_note_of_an_interrupt_is_no_waiting_message() {
     let mut scene = Scene::new();
     scene.control(ROOT, Control::Interrupt);
     assert_eq!(scene.agent(ROOT).summary().unwrap().waiting, 0);
-    scene.send(DESK, ROOT, "go on");
+    scene.send(USER_OUTBOX, ROOT, "go on");
     assert!(scene.news(ROOT).concat().contains("interrupted your last turn"));
 }

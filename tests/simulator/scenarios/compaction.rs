@@ -11,7 +11,7 @@ use troupe_protocol::{
     mail::{Control, DeliveryStatus},
 };
 
-use super::scene::{DESK, NODE, ROOT, Scene};
+use super::scene::{NODE, ROOT, Scene, USER_OUTBOX};
 use crate::fixtures::{answer, calls, replay};
 
 fn scene(window: u64) -> Scene {
@@ -57,7 +57,7 @@ fn the_task_the_instructions_and_the_children_outlast_every_compaction() {
     let mut scene = scene(32_000);
     scene.limits.max_output_tokens = Some(12_000);
     scene.spawn(ROOT, "auditor");
-    scene.send(DESK, ROOT, "never touch main");
+    scene.send(USER_OUTBOX, ROOT, "never touch main");
     for round in 0..5 {
         fill(&mut scene);
         assert!(tokens(&scene) < 22_000, "the reply has no room");
@@ -96,7 +96,7 @@ fn a_summary_that_will_not_do_gives_way_to_an_outline() {
 fn mail_that_lands_meanwhile_is_heard_once_in_the_next_request() {
     let mut scene = scene(32_000);
     fill(&mut scene);
-    let letter = scene.send(DESK, ROOT, "late news");
+    let letter = scene.send(USER_OUTBOX, ROOT, "late news");
     assert_eq!(scene.receipt(letter), DeliveryStatus::Queued);
     scene.summarize(ROOT, "gist");
     assert_eq!(scene.receipt(letter), DeliveryStatus::Delivered);
@@ -137,7 +137,7 @@ fn overflows_that_nothing_mends_end_in_one_failure_with_a_remedy() {
     }
     let outcome = scene.agent(ROOT).settled_outcome();
     assert!(matches!(outcome, Some(Outcome::Failed { reason }) if reason.contains("/model")), "{outcome:?}");
-    scene.send(DESK, ROOT, "again");
+    scene.send(USER_OUTBOX, ROOT, "again");
     assert_eq!(scene.agent(ROOT).context_use(Some(200_000)).window, 200_000);
 }
 
@@ -145,7 +145,7 @@ fn overflows_that_nothing_mends_end_in_one_failure_with_a_remedy() {
 fn a_letter_or_a_call_larger_than_the_window_is_cut_with_a_pointer() {
     let mut scene = scene(8_000);
     scene.answer(ROOT, "ready");
-    scene.send(DESK, ROOT, &format!("first{}last", "界".repeat(80_000)));
+    scene.send(USER_OUTBOX, ROOT, &format!("first{}last", "界".repeat(80_000)));
     scene.summarize(ROOT, "gist");
     assert!(["first", "last", "cut here"].iter().all(|part| prompt(&scene).contains(part)));
     assert!(tokens(&scene) < 6_400);

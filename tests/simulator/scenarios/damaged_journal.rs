@@ -7,7 +7,7 @@ use troupe_protocol::{
     mail::{Control, Mode},
 };
 
-use super::scene::{DESK, Member, ROOT, Scene};
+use super::scene::{Member, ROOT, Scene, USER_OUTBOX};
 use crate::fixtures::{call, replay};
 
 const FIRST: AgentId = AgentId(3);
@@ -21,7 +21,7 @@ const STORY: [fn(&mut Scene); 19] = [
     },
     |scene| assert_eq!(scene.spawn(ROOT, "a"), FIRST),
     |scene| assert_eq!(scene.spawn(ROOT, "b"), SECOND),
-    |scene| _ = scene.try_send(DESK, ROOT, "later", Mode::FollowUp).unwrap(),
+    |scene| _ = scene.try_send(USER_OUTBOX, ROOT, "later", Mode::FollowUp).unwrap(),
     |scene| scene.finish_cell(ROOT, "1"),
     |scene| scene.finish_cell(ROOT, "2"),
     |scene| scene.finish_cell(ROOT, "3"),
@@ -33,7 +33,7 @@ const STORY: [fn(&mut Scene); 19] = [
     |scene| scene.answer(FIRST, "checked"),
     |scene| scene.call(ROOT, &["five"]),
     |scene| scene.control(ROOT, Control::Stop),
-    |scene| _ = scene.send(DESK, ROOT, "go on"),
+    |scene| _ = scene.send(USER_OUTBOX, ROOT, "go on"),
     |scene| _ = scene.act(ROOT, |step| step.exec("six".into())).unwrap(),
     |scene| scene.finish_cell(ROOT, "6"),
     |scene| scene.answer(ROOT, "done"),
@@ -45,7 +45,7 @@ fn any_one_record_may_be_lost_at_any_moment() {
     scene.limits.max_running_children = 1;
     for (moment, act) in STORY.iter().enumerate() {
         act(&mut scene);
-        for (&id, member) in scene.members.iter().filter(|(id, _)| **id != DESK) {
+        for (&id, member) in scene.members.iter().filter(|(id, _)| **id != USER_OUTBOX) {
             // Nothing can stand in for the first record, which says who the agent is.
             for lost in 1..member.journal.len() {
                 println!("moment {moment}: {id} loses {:?}", member.journal[lost].1);
@@ -64,7 +64,7 @@ fn go_on_without(mut scene: Scene, id: AgentId, lost: usize) {
     *member = Member::new(replay(id, &member.journal));
     scene.input(id, Input::Recovered { running: vec![], finished: vec![] });
     finish(&mut scene);
-    scene.send(DESK, id, "are you there?");
+    scene.send(USER_OUTBOX, id, "are you there?");
     finish(&mut scene);
     assert!(scene.news(id).iter().any(|news| news.ends_with("are you there?")));
     assert!(codes(&scene.effects(id)).iter().all(|code| !earlier_cells.contains(code)), "a cell ran twice");
@@ -74,7 +74,7 @@ fn finish(scene: &mut Scene) {
     while let Some((&id, member)) = scene.members.iter().find(|(_, member)| member.agent.needs_kernel()) {
         if member.cell.is_some() { scene.finish_cell(id, "") } else { scene.answer(id, "done") }
     }
-    for &id in scene.members.keys().filter(|id| **id != DESK) {
+    for &id in scene.members.keys().filter(|id| **id != USER_OUTBOX) {
         assert!(scene.is_settled(id), "{id} never settled");
     }
 }

@@ -11,7 +11,7 @@ use troupe_protocol::{
     timers::TimerKind,
 };
 
-use super::scene::{DESK, ROOT, Scene};
+use super::scene::{ROOT, Scene, USER_OUTBOX};
 use crate::fixtures;
 
 fn goal(token_budget: Option<u64>) -> Option<NewGoal> {
@@ -128,7 +128,7 @@ fn an_outage_parks_a_goal_for_ever_longer() {
         let attempt = scene.member(ROOT).request.take().unwrap();
         scene.input(ROOT, Input::RequestFailed { attempt, refusal: RefusalKind::Outage.because("503") });
         let row = scene.agent(ROOT).summary().unwrap();
-        assert!(!row.settled && row.hindrance.unwrap().starts_with("parked"));
+        assert!(!row.settled && row.blocked_reason.unwrap().starts_with("parked"));
         assert_eq!(scene.pass_deadline(), seconds * 1000);
     }
     assert!(scene.is_asking());
@@ -145,7 +145,7 @@ fn after_any_other_end_a_goal_rests_until_mail_comes() {
         let mut scene = pursuing(goal(None), None);
         end(&mut scene);
         assert!(scene.is_settled(ROOT) && !scene.agent(ROOT).is_busy());
-        scene.send(DESK, ROOT, "go on");
+        scene.send(USER_OUTBOX, ROOT, "go on");
         scene.answer(ROOT, "not yet");
         assert!(scene.is_asking());
     }
@@ -164,7 +164,7 @@ fn a_goals_budget_stops_a_child_and_gives_way_to_the_user() {
     assert_eq!(scene.agent(ROOT).goal().unwrap().tokens_used, 18_000);
     assert!(scene.act(ROOT, |step| step.resume_goal()).is_err());
 
-    scene.send(DESK, ROOT, "how far did you get?");
+    scene.send(USER_OUTBOX, ROOT, "how far did you get?");
     scene.answer(ROOT, "halfway");
     assert!(scene.is_settled(ROOT));
     assert_eq!(scene.goal_status(), GoalStatus::BudgetLimited);
@@ -219,7 +219,7 @@ fn a_limit_says_that_a_gate_was_not_run_again() {
 fn mail_waits_for_the_gates_and_an_interrupt_ends_them() {
     let mut scene = pursuing(None, gated());
     scene.answer(ROOT, "done");
-    scene.send(DESK, ROOT, "one more thing");
+    scene.send(USER_OUTBOX, ROOT, "one more thing");
     assert!(!scene.is_asking());
     scene.judge(ran(true));
     scene.answer(ROOT, "done too");
@@ -250,7 +250,7 @@ fn with_no_gate_a_run_ends_with_its_goal_or_at_a_limit() {
     scene.answer(ROOT, "done");
     assert!(scene.is_settled(ROOT));
 
-    scene.send(DESK, ROOT, "polish it");
+    scene.send(USER_OUTBOX, ROOT, "polish it");
     (0..4).for_each(|_| scene.answer(ROOT, "done"));
     scene.assert_limited("no --autonomous-gate");
 }

@@ -2,7 +2,7 @@
 
 use troupe_protocol::{agent::Outcome, mail::DeliveryStatus};
 
-use super::scene::{DESK, ROOT, Scene};
+use super::scene::{ROOT, Scene, USER_OUTBOX};
 
 #[test]
 fn a_ring_is_held_at_the_limit_until_the_user_writes() {
@@ -26,7 +26,7 @@ fn a_ring_is_held_at_the_limit_until_the_user_writes() {
         matches!(scene.agent(ROOT).settled_outcome(), Some(Outcome::Limited { reason }) if reason.contains("max_message_hops"))
     );
 
-    scene.send(DESK, ROOT, "carry on");
+    scene.send(USER_OUTBOX, ROOT, "carry on");
     assert_eq!(scene.receipt(held), DeliveryStatus::Delivered);
     assert!(scene.news(held.to).last().unwrap().ends_with("hop 5"));
     assert!(scene.news(ROOT).last().unwrap().ends_with("carry on"));

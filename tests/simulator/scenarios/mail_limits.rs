@@ -8,7 +8,7 @@ use troupe_protocol::{
     mail::{Control, Mode},
 };
 
-use super::scene::{DESK, ROOT, Scene};
+use super::scene::{ROOT, Scene, USER_OUTBOX};
 use crate::fixtures::answer;
 
 /// The number of letters that each request adds, until none wait.
@@ -42,7 +42,7 @@ fn a_request_takes_the_mail_that_fits_and_always_one_letter() {
         let mut scene = Scene::new();
         scene.limits.context_window = Some(100_000);
         for _ in 0..5 {
-            scene.send(DESK, ROOT, &"x".repeat(50_000));
+            scene.send(USER_OUTBOX, ROOT, &"x".repeat(50_000));
         }
         let reply = ModelReply { usage: Usage::new(input, 0), ..answer("seen") };
         assert_eq!(batches(&mut scene, &reply), expected, "with {input} tokens in use");
@@ -54,7 +54,7 @@ fn a_server_that_reports_no_usage_does_not_make_the_context_look_empty() {
     let mut scene = Scene::new();
     scene.limits.context_window = Some(100_000);
     for _ in 0..6 {
-        scene.send(DESK, ROOT, &"x".repeat(50_000));
+        scene.send(USER_OUTBOX, ROOT, &"x".repeat(50_000));
     }
     assert_eq!(batches(&mut scene, &answer("seen")), [4, 2, 0]);
     assert!(scene.agent(ROOT).last_compaction().is_some());
@@ -64,7 +64,7 @@ fn a_server_that_reports_no_usage_does_not_make_the_context_look_empty() {
 fn a_letter_is_neither_empty_nor_past_the_size_limit() {
     let mut scene = Scene::new();
     let mut refusal =
-        |text: &str| scene.try_send(DESK, ROOT, text, Mode::Auto).err().map(|refusal| refusal.kind);
+        |text: &str| scene.try_send(USER_OUTBOX, ROOT, text, Mode::Auto).err().map(|refusal| refusal.kind);
     assert_eq!(refusal(" \n"), Some(RefusalKind::Usage));
     assert_eq!(refusal(&"x".repeat(MESSAGE_BYTES)), None);
     assert_eq!(refusal(&"x".repeat(MESSAGE_BYTES + 1)), Some(RefusalKind::Limit));
@@ -82,7 +82,7 @@ fn only_so_many_letters_wait_and_the_user_can_still_resume_their_receiver() {
 
         scene.reconnect();
         scene.control(child, Control::Stop);
-        scene.send(DESK, child, "go on");
+        scene.send(USER_OUTBOX, child, "go on");
         assert_eq!(
             scene.news(child).iter().filter(|news| news.starts_with("[mail")).count(),
             WAITING_MESSAGES + 1

@@ -11,7 +11,7 @@ use troupe_protocol::{
     },
 };
 
-use super::scene::{DESK, ROOT, Scene};
+use super::scene::{ROOT, Scene, USER_OUTBOX};
 use crate::fixtures::{LIMITS, START, context};
 
 #[test]
@@ -19,7 +19,7 @@ fn every_mode_starts_a_turn_in_an_idle_agent() {
     for mode in [Mode::Auto, Mode::Steer, Mode::FollowUp] {
         let mut scene = Scene::new();
         scene.answer(ROOT, "done");
-        let id = scene.try_send(DESK, ROOT, "more", mode).unwrap();
+        let id = scene.try_send(USER_OUTBOX, ROOT, "more", mode).unwrap();
         scene.check(ROOT, &["> done", "[mail from user] more"]);
         assert_eq!((scene.receipt(id), scene.status(ROOT)), (Delivered, Status::Running));
     }
@@ -30,7 +30,7 @@ fn a_busy_agent_hears_steering_after_its_cell_and_a_follow_up_after_its_answer()
     let mut scene = Scene::new();
     scene.call(ROOT, &["build"]);
     let ids = [("later", Mode::FollowUp), ("auto", Mode::Auto), ("steer", Mode::Steer)]
-        .map(|(text, mode)| scene.try_send(DESK, ROOT, text, mode).unwrap());
+        .map(|(text, mode)| scene.try_send(USER_OUTBOX, ROOT, text, mode).unwrap());
     assert_eq!(ids.map(|id| scene.receipt(id)), [Queued; 3]);
 
     scene.finish_cell(ROOT, "ok");
@@ -45,7 +45,7 @@ fn a_busy_agent_hears_steering_after_its_cell_and_a_follow_up_after_its_answer()
 #[test]
 fn mail_that_lands_during_the_last_request_starts_another_turn() {
     let mut scene = Scene::new();
-    scene.send(DESK, ROOT, "wait");
+    scene.send(USER_OUTBOX, ROOT, "wait");
     scene.answer(ROOT, "done");
     scene.check(ROOT, &["> done", "[mail from user] wait"]);
     assert!(!scene.is_settled(ROOT));
@@ -62,7 +62,7 @@ fn mail_to_a_stopped_agent_is_refused_or_held_until_the_user_resumes_it() {
     assert!(scene.news(ROOT)[0].contains("wait unread: the receiver is stopped"));
     assert_eq!((scene.receipt(held), scene.status(child)), (Queued, Status::Stopped));
 
-    scene.send(DESK, child, "go on");
+    scene.send(USER_OUTBOX, child, "go on");
     let note = "[notice from Troupe] Your work was cut short: the user stopped you.";
     scene.check(child, &[note, "[mail from parent root] early", "[mail from user] go on"]);
     assert_eq!(scene.receipt(held), Delivered);
@@ -97,7 +97,7 @@ fn a_sender_that_deleted_the_receiver_itself_stays_settled() {
     scene.reconnect();
     assert!(scene.is_settled(parent));
     assert_eq!(scene.receipt(id), Failed);
-    scene.send(DESK, parent, "more");
+    scene.send(USER_OUTBOX, parent, "more");
     assert!(scene.news(parent)[1].contains(&id.to_string()));
 }
 
@@ -106,14 +106,14 @@ fn an_ack_can_wait_for_a_commit_only_if_no_parcel_follows_it() {
     for follows in [false, true] {
         let mut scene = Scene::new();
         scene.unreachable.insert(ROOT);
-        scene.send(DESK, ROOT, "first");
-        let parcel = scene.agent(DESK).parcel(ROOT);
+        scene.send(USER_OUTBOX, ROOT, "first");
+        let parcel = scene.agent(USER_OUTBOX).parcel(ROOT);
         if follows {
-            scene.send(DESK, ROOT, "second");
+            scene.send(USER_OUTBOX, ROOT, "second");
         }
         scene.step(ROOT, |step| step.deliver(&parcel)).unwrap();
         let ack = scene.agent(ROOT).ack(&parcel);
-        let mut step = scene.member(DESK).agent.step(context(START, false, LIMITS));
+        let mut step = scene.member(USER_OUTBOX).agent.step(context(START, false, LIMITS));
         step.input(Input::Acked { to: ROOT, ack });
         assert_eq!(step.finish().can_wait(), !follows);
     }

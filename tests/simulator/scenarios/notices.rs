@@ -3,7 +3,7 @@
 use troupe_core::{Effect, Input, ResultMode};
 use troupe_protocol::{agent::Outcome, mail::Control};
 
-use super::scene::{DESK, ROOT, Scene};
+use super::scene::{ROOT, Scene, USER_OUTBOX};
 
 const FINISHED: &str = "[notice from child a] It finished:\n42";
 
@@ -120,7 +120,7 @@ fn a_lost_child_fails_once_and_mail_to_it_is_not_waited_for() {
     scene.send(ROOT, child, "more");
     scene.answer(ROOT, "waiting");
     for _ in 0..2 {
-        scene.act(DESK, |desk| desk.report_lost(ROOT, child, "it is damaged".into()));
+        scene.act(USER_OUTBOX, |user_outbox| user_outbox.report_lost(ROOT, child, "it is damaged".into()));
     }
     scene.answer(ROOT, "done");
     scene.check(ROOT, &[FINISHED, "> waiting", "[notice from child a] It failed: it is damaged", "> done"]);

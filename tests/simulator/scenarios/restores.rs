@@ -7,7 +7,7 @@ use troupe_protocol::{
     mail::Control,
 };
 
-use super::scene::{DESK, NODE, ROOT, Scene};
+use super::scene::{NODE, ROOT, Scene, USER_OUTBOX};
 use crate::fixtures::{LIMITS, START, answer, context, result};
 
 fn after_cells(codes: &[&str]) -> Scene {
@@ -72,7 +72,7 @@ fn a_kernel_that_slept_is_announced_before_the_next_request() {
     let mut scene = after_cells(&["x = 1"]);
     scene.answer(ROOT, "done");
     scene.kernel_live = false;
-    scene.send(DESK, ROOT, "more");
+    scene.send(USER_OUTBOX, ROOT, "more");
     restore(&mut scene, Restored { through_cell: 1, ..Restored::default() });
     let news = scene.news(ROOT).concat();
     assert!(news.contains("Your kernel was replaced") && news.contains("random seeds"), "{news}");
@@ -92,7 +92,7 @@ fn a_kernel_that_slept_on_a_lost_node_says_what_its_copy_lacks() {
         unreadable: Default::default(),
     };
     scene.member(ROOT).agent.step(context(START, false, LIMITS)).take_over(takeover);
-    scene.send(DESK, ROOT, "more");
+    scene.send(USER_OUTBOX, ROOT, "more");
     restore(&mut scene, Restored { through_cell: 1, ..Restored::default() });
     let news = scene.news(ROOT).concat();
     assert!(news.contains("what they did to variables is lost:\n- `x = 2`"), "{news}");
@@ -130,7 +130,7 @@ fn a_stop_and_a_resume_in_one_step_restore_the_kernel_first() {
     let mut scene = after_cells(&["x = 1"]);
     scene.unreachable.insert(ROOT);
     scene.control(ROOT, Control::Stop);
-    scene.send(DESK, ROOT, "go on");
+    scene.send(USER_OUTBOX, ROOT, "go on");
     scene.reconnect();
     assert_eq!(scene.effects(ROOT), [Effect::CancelRequest, Effect::CloseKernel, Effect::RestoreKernel]);
 }

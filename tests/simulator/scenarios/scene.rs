@@ -13,7 +13,7 @@ use troupe_protocol::{
 use crate::fixtures::{self, LIMITS, Record, START, assert_fit_to_send, child_plan, context, result};
 
 pub(super) const NODE: NodeId = NodeId(1);
-pub(super) const DESK: AgentId = AgentId(NODE.0);
+pub(super) const USER_OUTBOX: AgentId = AgentId(NODE.0);
 pub(super) const ROOT: AgentId = AgentId(2);
 
 #[derive(Clone)]
@@ -62,7 +62,11 @@ impl Scene {
             unreachable: BTreeSet::new(),
             members: BTreeMap::new(),
         };
-        scene.act(DESK, |desk| desk.start_root(fixtures::root_spec(ROOT, NODE), "work".into())).unwrap();
+        scene
+            .act(USER_OUTBOX, |user_outbox| {
+                user_outbox.start_root(fixtures::root_spec(ROOT, NODE), "work".into())
+            })
+            .unwrap();
         scene.check(ROOT, &["[task from user] work"]);
         scene
     }
@@ -216,7 +220,8 @@ impl Scene {
             (_, Some(parent)) if parent == from => Relation::Child,
             _ => Relation::Sibling,
         };
-        let to = Recipient::new(&self.agent(to).summary().unwrap(), (from != DESK).then_some(relation));
+        let to =
+            Recipient::new(&self.agent(to).summary().unwrap(), (from != USER_OUTBOX).then_some(relation));
         self.act(from, |step| step.send(&to, text, mode))
     }
 
@@ -225,7 +230,7 @@ impl Scene {
     }
 
     pub(super) fn control(&mut self, id: AgentId, control: Control) {
-        self.act(DESK, |desk| desk.control(id, control)).unwrap();
+        self.act(USER_OUTBOX, |user_outbox| user_outbox.control(id, control)).unwrap();
     }
 
     pub(super) fn member(&mut self, id: AgentId) -> &mut Member {

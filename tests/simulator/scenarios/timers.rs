@@ -10,7 +10,7 @@ use troupe_protocol::{
     timers::{Alarm, NewSchedule, TimerChange, TimerInfo, TimerKind, TimerStatus, Zone},
 };
 
-use super::scene::{DESK, ROOT, Scene};
+use super::scene::{ROOT, Scene, USER_OUTBOX};
 use crate::fixtures::{START, replay, through_json};
 
 const SECOND: u64 = 1_000;
@@ -123,7 +123,7 @@ fn a_stop_cancels_timers_for_good() {
     pass(&mut scene, SECOND);
     scene.control(ROOT, Control::Stop);
     schedule(&mut scene, 1, "in 1s", &Zone::default()).unwrap_err();
-    scene.send(DESK, ROOT, "go on");
+    scene.send(USER_OUTBOX, ROOT, "go on");
     let news = scene.news(ROOT).join("\n");
     assert!(news.contains("cancelled all your heartbeats") && !news.contains("[tick"), "{news}");
     assert_eq!(alarm(&scene), None);

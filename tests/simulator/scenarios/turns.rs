@@ -7,7 +7,7 @@ use troupe_protocol::{
     mail::Control,
 };
 
-use super::scene::{DESK, ROOT, Scene};
+use super::scene::{ROOT, Scene, USER_OUTBOX};
 use crate::fixtures::{answer, call, calls};
 
 fn is_limited(scene: &Scene, cause: &str) -> bool {
@@ -25,7 +25,7 @@ fn a_turn_ends_at_max_steps_and_the_next_counts_afresh() {
     scene.check(ROOT, &["> one", "= (no output)", "> two", "= (no output)"]);
     assert!(is_limited(&scene, "limit of 2 steps"));
 
-    scene.send(DESK, ROOT, "go on");
+    scene.send(USER_OUTBOX, ROOT, "go on");
     scene.call(ROOT, &["three"]);
     scene.finish_cell(ROOT, "");
     scene.answer(ROOT, "done");
@@ -82,7 +82,7 @@ fn a_reply_to_an_abandoned_request_is_dropped() {
     let mut scene = Scene::new();
     let attempt = scene.member(ROOT).request.unwrap();
     scene.control(ROOT, Control::Interrupt);
-    scene.send(DESK, ROOT, "instead");
+    scene.send(USER_OUTBOX, ROOT, "instead");
     scene.news(ROOT);
     scene.input(ROOT, Input::Replied { attempt, reply: answer("late") });
     scene.check(ROOT, &[]);

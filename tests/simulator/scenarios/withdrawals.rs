@@ -9,7 +9,7 @@ use troupe_protocol::{
     },
 };
 
-use super::scene::{DESK, ROOT, Scene};
+use super::scene::{ROOT, Scene, USER_OUTBOX};
 
 fn withdraw(scene: &mut Scene, command: u64, id: MessageId) -> Result<String, Refusal> {
     scene.act(id.to, |step| step.withdraw(CommandId(command), id))
@@ -20,7 +20,7 @@ fn a_withdrawn_letter_comes_back_once_and_is_never_heard() {
     let mut scene = Scene::new();
     let long = "界".repeat(1_000);
     let [regretted, kept] =
-        [&long, "kept"].map(|text| scene.try_send(DESK, ROOT, text, Mode::FollowUp).unwrap());
+        [&long, "kept"].map(|text| scene.try_send(USER_OUTBOX, ROOT, text, Mode::FollowUp).unwrap());
     let waiting = scene.agent(ROOT).waiting_messages();
     assert_eq!((waiting[0].id, waiting[0].head.len(), waiting[0].bytes), (Some(regretted), 510, 3_000));
 
@@ -37,15 +37,15 @@ fn a_withdrawn_letter_comes_back_once_and_is_never_heard() {
 #[test]
 fn an_ack_that_overtakes_the_news_of_a_withdrawal_does_not_call_the_letter_delivered() {
     let mut scene = Scene::new();
-    scene.unreachable.insert(DESK);
-    let id = scene.send(DESK, ROOT, "oops");
+    scene.unreachable.insert(USER_OUTBOX);
+    let id = scene.send(USER_OUTBOX, ROOT, "oops");
     assert!(withdraw(&mut scene, 1, id).unwrap_err().message.contains("has not reached"));
 
-    let parcel = scene.agent(DESK).parcel(ROOT);
+    let parcel = scene.agent(USER_OUTBOX).parcel(ROOT);
     scene.step(ROOT, |step| step.deliver(&parcel)).unwrap();
     withdraw(&mut scene, 1, id).unwrap();
     let ack = scene.agent(ROOT).ack(&parcel);
-    scene.input(DESK, Input::Acked { to: ROOT, ack });
+    scene.input(USER_OUTBOX, Input::Acked { to: ROOT, ack });
     assert_eq!(scene.receipt(id), Failed);
 }
 

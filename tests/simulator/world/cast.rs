@@ -67,12 +67,12 @@ impl Call {
 }
 
 impl Command {
-    pub(super) fn give(self, desk: &mut Step<'_>) {
-        let _ = desk.once(self.0, |desk| {
+    pub(super) fn give(self, user_outbox: &mut Step<'_>) {
+        let _ = user_outbox.once(self.0, |user_outbox| {
             let posted = match self.1 {
-                Order::Start(spec) => desk.start_root(*spec, "work".into()),
-                Order::Send(to, text, mode) => desk.send(&to, &text, mode),
-                Order::Control(agent, control) => desk.control(agent, control),
+                Order::Start(spec) => user_outbox.start_root(*spec, "work".into()),
+                Order::Send(to, text, mode) => user_outbox.send(&to, &text, mode),
+                Order::Control(agent, control) => user_outbox.control(agent, control),
             };
             Ok(vec![posted?])
         });
@@ -222,7 +222,7 @@ impl World {
         if self.chance(300) {
             self.within(300, Happening::Command(node, command.clone()));
         }
-        self.submit(node.desk(), Job::Command(command));
+        self.submit(node.user_outbox(), Job::Command(command));
     }
 
     /// The directory may be up to date, or know no more than that the agent was admitted.

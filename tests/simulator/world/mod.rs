@@ -67,7 +67,7 @@ enum Happening {
     },
     Carry {
         parcel: Parcel,
-        errand: u64,
+        oneshot_task: u64,
     },
     Parcel(Parcel),
     Ack {
@@ -89,7 +89,7 @@ impl World {
             rng: Rng::with_seed(plan.seed),
             now: START,
             agenda: BTreeMap::new(),
-            residents: NODES.map(|node| (node.desk(), Resident::new(node.desk(), node))).into(),
+            residents: NODES.map(|node| (node.user_outbox(), Resident::new(node.user_outbox(), node))).into(),
             down_until: NODES.map(|node| (node, START)).into(),
             stalled_until: BTreeMap::new(),
             ledger: Ledger::new(plan.limits),
@@ -116,12 +116,12 @@ impl World {
             Happening::Reply { agent, request, attempt } => self.reply(agent, request, attempt),
             Happening::Summary { agent, request, attempt } => self.summarize(agent, request, attempt),
             Happening::Kernel { agent, timer } => self.run_kernel(agent, timer),
-            Happening::Carry { parcel, errand } => self.carry(parcel, errand),
+            Happening::Carry { parcel, oneshot_task } => self.carry(parcel, oneshot_task),
             Happening::Parcel(parcel) => self.arrive(parcel),
             Happening::Ack { from, to, ack } => self.return_ack(from, to, ack),
             Happening::User => self.act_as_user(),
             Happening::Regret(text) => self.withdraw(&text),
-            Happening::Command(node, command) => self.submit(node.desk(), Job::Command(command)),
+            Happening::Command(node, command) => self.submit(node.user_outbox(), Job::Command(command)),
         }
     }
 

@@ -14,16 +14,17 @@ impl World {
     /// Gives each lane with something to send one parcel in flight.
     pub(super) fn send_mail(&mut self, id: AgentId) {
         let resident = &self.residents[&id];
-        let idle = resident.agent.pending_receivers().filter(|to| !resident.worker.errands.contains_key(to));
+        let idle =
+            resident.agent.pending_receivers().filter(|to| !resident.worker.oneshot_tasks.contains_key(to));
         for parcel in idle.map(|to| resident.agent.parcel(to)).collect::<Vec<_>>() {
-            let errand = self.next_serial();
-            self.resident(id).worker.errands.insert(parcel.to, errand);
-            self.carry(parcel, errand);
+            let oneshot_task = self.next_serial();
+            self.resident(id).worker.oneshot_tasks.insert(parcel.to, oneshot_task);
+            self.carry(parcel, oneshot_task);
         }
     }
 
-    pub(super) fn carry(&mut self, parcel: Parcel, errand: u64) {
-        if self.resident(parcel.from).worker.errands.get(&parcel.to) == Some(&errand) {
+    pub(super) fn carry(&mut self, parcel: Parcel, oneshot_task: u64) {
+        if self.resident(parcel.from).worker.oneshot_tasks.get(&parcel.to) == Some(&oneshot_task) {
             let lane = (parcel.from, parcel.to);
             if self.stalled_until.get(&lane).is_none_or(|&until| until <= self.now) {
                 self.transmit(|| Happening::Parcel(parcel.clone()));
@@ -31,7 +32,7 @@ impl World {
                     self.stalled_until.insert(lane, self.now.plus_millis(self.rng.u64(..3_000)));
                 }
             }
-            self.at(self.now.plus_millis(RESEND_MILLIS), Happening::Carry { parcel, errand });
+            self.at(self.now.plus_millis(RESEND_MILLIS), Happening::Carry { parcel, oneshot_task });
         }
     }
 

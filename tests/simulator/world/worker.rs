@@ -14,7 +14,7 @@ use crate::fixtures::{Record, context, replay, through_json};
 
 const FLUSH_MILLIS: u64 = 200;
 
-/// An agent or a desk, with all that its node keeps for it.
+/// An agent or a user outbox, with all that its node keeps for it.
 pub(super) struct Resident {
     pub(super) node: NodeId,
     pub(super) agent: Agent,
@@ -36,7 +36,7 @@ pub(super) struct Worker {
     flush_at: Option<Timestamp>,
     alarm: Option<Timestamp>,
     pub(super) request: Option<u64>,
-    pub(super) errands: BTreeMap<AgentId, u64>,
+    pub(super) oneshot_tasks: BTreeMap<AgentId, u64>,
 }
 
 pub(super) enum Job {
@@ -143,7 +143,7 @@ impl World {
             match job {
                 Job::Input(input) => {
                     if let Input::Acked { to, .. } = &input {
-                        resident.worker.errands.remove(to);
+                        resident.worker.oneshot_tasks.remove(to);
                     }
                     step.input(input);
                 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use troupe_core::failover::{Guards, Motion};
+use troupe_core::failover::{FailoverCommand, StandbyAssignments};
 use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, peer::Member};
 
 pub const MOST_MEMBERS: usize = 256;
@@ -23,7 +23,8 @@ pub struct State {
     pub removed: BTreeMap<NodeId, Member>,
     pub owners: BTreeMap<AgentId, Ownership>,
     #[serde(default)]
-    pub guards: Guards,
+    #[serde(rename = "guards")]
+    pub assignments: StandbyAssignments,
 }
 
 /// Each may be applied twice, because a proposal whose answer was lost is made again.
@@ -43,7 +44,7 @@ pub enum Change {
         agent: AgentId,
         claim: Ownership,
     },
-    Failover(Motion),
+    Failover(FailoverCommand),
 }
 
 /// What a removed node is told, by others and by itself.
@@ -76,7 +77,7 @@ impl State {
                 self.draining.insert(node);
             }
             Change::Drain { node, draining: false } => drop(self.draining.remove(&node)),
-            Change::Failover(motion) => self.carry(&motion),
+            Change::Failover(failover_command) => self.apply_failover(&failover_command),
             Change::Claim { agent, claim } => {
                 let recorded = self.owners.get(&agent).map_or(0, |owner| owner.epoch);
                 if recorded < claim.epoch && self.members.contains_key(&claim.node) {
@@ -93,9 +94,9 @@ impl State {
     }
 
     /// A copy is taken only if the agent has not moved away, or away and back, since it was made.
-    fn carry(&mut self, motion: &Motion) {
-        if self.guards.apply(motion)
-            && let Motion::TakeOver { group, standby, agents, .. } = motion
+    fn apply_failover(&mut self, failover_command: &FailoverCommand) {
+        if self.assignments.apply(failover_command)
+            && let FailoverCommand::TakeOver { group, standby, agents, .. } = failover_command
         {
             for &(agent, epoch) in agents {
                 if self.owners.get(&agent).is_none_or(|old| old.node == group.owner && old.epoch <= epoch) {

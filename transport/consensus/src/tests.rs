@@ -118,9 +118,9 @@ async fn a_claim_needs_a_higher_epoch_and_a_member() {
 async fn names_and_identities_are_unique_and_removal_is_final() {
     let group = Group::of(2).await;
     let refusal = async |change| group.nodes[0].propose(change).await.unwrap_err();
-    let heir = Member { name: "n2".to_owned(), ..member(3) };
+    let new_owner = Member { name: "n2".to_owned(), ..member(3) };
 
-    assert!(refusal(Change::Join(heir.clone())).await.message.contains("already has a node named"));
+    assert!(refusal(Change::Join(new_owner.clone())).await.message.contains("already has a node named"));
     assert!(refusal(Change::Join(Member { id: NodeId(2), ..member(3) })).await.message.contains("copied"));
     group.nodes[0].propose(Change::Drain { node: NodeId(2), draining: true }).await.unwrap();
     for _ in 0..2 {
@@ -129,7 +129,7 @@ async fn names_and_identities_are_unique_and_removal_is_final() {
     assert!(group.nodes[0].view().state().draining.is_empty());
     assert_eq!(refusal(Change::Join(member(2))).await.kind, RefusalKind::Removed);
     assert!(refusal(Change::Remove(NodeId(1))).await.message.contains("last node"));
-    group.nodes[0].propose(Change::Join(heir)).await.unwrap();
+    group.nodes[0].propose(Change::Join(new_owner)).await.unwrap();
 }
 
 #[tokio::test]

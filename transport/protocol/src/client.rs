@@ -356,7 +356,8 @@ pub struct AgentInfo {
     /// One line on what it is doing, or why it failed.
     pub activity: String,
     /// Why it cannot go on for now, if so: a retry, a missing key, a full disk.
-    pub hindrance: Option<String>,
+    #[serde(rename = "hindrance")]
+    pub blocked_reason: Option<String>,
     pub cwd: String,
     /// The user's folder that `cwd` is a copy of.
     pub began_in: Option<String>,

@@ -90,7 +90,7 @@ random_id!(
 
 impl NodeId {
     /// The sender of everything that users do on this node.
-    pub fn desk(self) -> AgentId {
+    pub fn user_outbox(self) -> AgentId {
         AgentId(self.0)
     }
 }

@@ -91,7 +91,8 @@ pub enum PeerRequest {
         limit: u32,
     },
     /// Answered with `Done`.
-    Vitals(Json<Vitals>),
+    #[serde(rename = "Vitals")]
+    NodeStats(Json<NodeStats>),
     /// A request between two nodes that have no link, for a node that has one to both.
     Via {
         from: NodeId,
@@ -106,7 +107,8 @@ pub enum PeerRequest {
     /// Asks the receiver to fetch and keep an agent that is about to be its own. Answered with `Done`.
     Take(Json<Handover>),
     /// The archive of an agent that is leaving. Answered with `Chunk`s, then `Done`.
-    Luggage {
+    #[serde(rename = "Luggage")]
+    MoveArchive {
         agent: AgentId,
         epoch: u64,
     },
@@ -183,7 +185,7 @@ impl PeerReply {
 
 /// How a node is doing, for routing and placement.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Vitals {
+pub struct NodeStats {
     pub started: Timestamp,
     /// The nodes that it has a link to.
     pub neighbours: Vec<NodeId>,
@@ -231,7 +233,8 @@ pub struct TermsWanted {
 pub enum Progress {
     Delta(Delta),
     /// Why the request is held up, or None once it no longer is.
-    Hindrance(Option<String>),
+    #[serde(rename = "hindrance")]
+    BlockedReason(Option<String>),
     /// No model can serve it for now, for this reason, and it waits for one.
     Parked(String),
     /// What a failed attempt consumed.
@@ -243,7 +246,7 @@ pub enum Progress {
 pub struct Handover {
     pub agent: AgentId,
     pub epoch: u64,
-    /// Its files, if it worked in a folder that is not in its luggage.
+    /// Its files, if it worked in a folder that is not in its move archive.
     pub worktree: Option<WorktreeSpec>,
 }
 

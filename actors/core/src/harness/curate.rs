@@ -96,7 +96,7 @@ impl Curator<'_> {
             return Err(format!("a refinement makes at most {REFINE_EDITS} edits"));
         }
         let entry = self.draft.change(&change).map_err(|refusal| refusal.message)?;
-        // Later edits name it by this id, so the keeper must not choose another.
+        // Later edits name it by this id, so the node that holds the harness must not choose another.
         self.curated.changes.push(match change {
             Change::Create { kind, fields, .. } => Change::Create { kind, id: Some(entry.id), fields },
             change => change,

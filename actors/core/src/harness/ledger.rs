@@ -1,4 +1,4 @@
-//! One harness: the fold of its revisions. Its keeper plans a revision, stores it, and then applies it.
+//! One harness: the sum of its revisions. Each is planned, then stored, and only then applied.
 
 use std::collections::VecDeque;
 

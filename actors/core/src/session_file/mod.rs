@@ -12,7 +12,7 @@ use troupe_protocol::{
 };
 
 use self::pairing::Pairing;
-use crate::{Event, heritage::Records, prompt::TOOL_NAME};
+use crate::{Event, initial_history::Records, prompt::TOOL_NAME};
 
 /// More line numbers than this would be noise.
 const LISTED_LINES: usize = 10;

@@ -7,7 +7,7 @@ use troupe_protocol::{
     conversation::{CellResult, Image},
 };
 
-use crate::{Event, heritage::Records};
+use crate::{Event, initial_history::Records};
 
 #[derive(Default)]
 pub(super) struct Pairing {

@@ -12,7 +12,7 @@ use troupe_protocol::{
 };
 
 use super::pairing::Pairing;
-use crate::{Event, heritage::Records};
+use crate::{Event, initial_history::Records};
 
 pub(super) const VERSION: u64 = 3;
 

@@ -41,7 +41,7 @@ impl Agent {
         {
             for meter in Meter::ALL {
                 let estimate = self.request_estimate(meter);
-                self.purses[meter].forfeit(estimate);
+                self.budgets[meter].forfeit(estimate);
             }
         }
         self.apply_to_drive(event, at);
@@ -49,8 +49,8 @@ impl Agent {
         match event {
             Event::Born { profile, queued } => {
                 self.profile = Some(profile.clone());
-                self.purses[Meter::Tokens].budget = profile.spec.budget;
-                self.purses[Meter::Cost].budget = profile.spec.cost_budget;
+                self.budgets[Meter::Tokens].bounds = profile.spec.budget;
+                self.budgets[Meter::Cost].bounds = profile.spec.cost_budget;
                 self.life = if *queued { Life::Queued } else { Life::Active };
                 self.run = Run { number: 1, open: true, ..Run::default() };
                 self.created = at;
@@ -102,7 +102,7 @@ impl Agent {
                     self.run.last_cell_wrote_to_parent = true;
                 }
                 if let Body::Lease { lease, meter } = &envelope.body {
-                    self.purses[*meter].say(*to, lease);
+                    self.budgets[*meter].say(*to, lease);
                 }
                 self.post.push(*to, envelope.clone());
             }
@@ -187,24 +187,24 @@ impl Agent {
             Event::TurnEnded { outcome } => self.conclude(outcome),
             Event::Charged { usage } => self.usage += *usage,
             Event::BudgetSet { limit, meter } => {
-                let purse = &mut self.purses[*meter];
-                (purse.budget.limit, purse.exhausted) = (*limit, false);
+                let budget = &mut self.budgets[*meter];
+                (budget.bounds.limit, budget.exhausted) = (*limit, false);
             }
             Event::Exhausted { reason, meter } => {
-                let purse = &mut self.purses[*meter];
-                (purse.exhausted, purse.refusal) = (true, reason.clone());
+                let budget = &mut self.budgets[*meter];
+                (budget.exhausted, budget.refusal) = (true, reason.clone());
             }
             Event::LeaseHeard { from, lease, meter } => {
-                self.purses[*meter].hear(*from, lease, self.children.get(*from).is_some())
+                self.budgets[*meter].hear(*from, lease, self.children.get(*from).is_some())
             }
             Event::Claimed { amount, meter } => {
-                self.purses[*meter].waiting.insert(self.version, *amount);
+                self.budgets[*meter].waiting.insert(self.version, *amount);
             }
             Event::Funded { ticket } => {
-                self.purses.each(|purse| purse.funded.extend(purse.waiting.remove_entry(ticket)))
+                self.budgets.each(|budget| budget.funded.extend(budget.waiting.remove_entry(ticket)))
             }
             Event::Unclaimed { ticket, forfeit } => {
-                self.purses.each(|purse| purse.unclaim(*ticket, *forfeit))
+                self.budgets.each(|budget| budget.unclaim(*ticket, *forfeit))
             }
             Event::TermsLearned { terms } => {
                 self.conversation.set_terms(*terms);
@@ -269,17 +269,17 @@ impl Agent {
             Event::ChildDequeued { child } => self.children.dequeue(*child),
             Event::ChildWoke { child, run } => self.children.expect_run(*child, *run),
             Event::ChildSettled { child, run, outcome, spent, cost } => {
-                self.purses[Meter::Tokens].note_spent(*child, *spent);
-                self.purses[Meter::Cost].note_spent(*child, *cost);
+                self.budgets[Meter::Tokens].note_spent(*child, *spent);
+                self.budgets[Meter::Cost].note_spent(*child, *cost);
                 self.children.settle(*child, *run, outcome.clone())
             }
             Event::ChildLost { child } => {
-                self.purses.each(|purse| purse.stop_waiting_for(*child));
+                self.budgets.each(|budget| budget.stop_waiting_for(*child));
                 self.children.lose(*child);
             }
             Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
             Event::ChildRemoved { child } => {
-                self.purses.each(|purse| purse.write_off(*child));
+                self.budgets.each(|budget| budget.write_off(*child));
                 self.children.remove(*child);
             }
 

@@ -90,7 +90,7 @@ impl Agent {
             _ => return None,
         };
         Some(match pressure {
-            _ if self.has_own_heartbeat() && !self.purses.is_dry() => Due::Heartbeat,
+            _ if self.has_own_heartbeat() && !self.budgets.is_dry() => Due::Heartbeat,
             Pressure::Goal if drive.stalls >= STALLS => Due::Stalled,
             _ => Due::Press(pressure),
         })
@@ -126,7 +126,7 @@ impl Agent {
         })
     }
 
-    pub(super) fn drive_hindrance(&self) -> Option<String> {
+    pub(super) fn drive_blocked_reason(&self) -> Option<String> {
         let reason = self.drive.outage.as_ref().filter(|_| self.due().is_some())?;
         let seconds = back_off(OUTAGE_MILLIS, self.drive.outages) / 1000;
         Some(format!("parked for {seconds} s, then its goal goes on: {reason}"))
@@ -217,10 +217,10 @@ impl Agent {
 
     fn change_goal(&mut self, change: impl FnOnce(&mut Option<Goal>)) {
         if self.is_held_by_goal_budget() {
-            self.purses.tokens.exhausted = false;
+            self.budgets.tokens.exhausted = false;
         }
         change(&mut self.drive.goal);
-        self.purses.tokens.goal_cap = self.drive.goal.as_ref().and_then(Goal::cap);
+        self.budgets.tokens.goal_cap = self.drive.goal.as_ref().and_then(Goal::cap);
         let is_active = self.has_active_goal();
         self.drive.run.iter_mut().for_each(|run| run.had_goal |= is_active);
         (self.drive.is_fruitless, self.drive.stalls) = (false, 0);
@@ -232,7 +232,7 @@ impl Agent {
     }
 
     pub(crate) fn is_held_by_goal_budget(&self) -> bool {
-        self.goal_status() == Some(GoalStatus::BudgetLimited) && self.purses.tokens.goal_cap.is_some()
+        self.goal_status() == Some(GoalStatus::BudgetLimited) && self.budgets.tokens.goal_cap.is_some()
     }
 }
 

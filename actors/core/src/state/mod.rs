@@ -3,6 +3,7 @@
 
 mod apply;
 mod autonomy;
+mod budget;
 mod cells;
 mod children;
 mod compaction;
@@ -12,7 +13,6 @@ mod goal;
 mod harness;
 mod inbox;
 mod post;
-mod purse;
 mod repair;
 mod repeats;
 mod summary;
@@ -33,19 +33,19 @@ use troupe_protocol::{
 };
 
 pub use self::{
-    autonomy::GateRun, children::Child, drive::Pressure, post::ack_of_the_deleted, purse::Claim,
+    autonomy::GateRun, budget::Claim, children::Child, drive::Pressure, post::ack_of_the_deleted,
     summary::placeholder,
 };
-use self::{cells::Cells, children::Children, inbox::Inbox, post::Post, purse::Purses};
+use self::{budget::Budgets, cells::Cells, children::Children, inbox::Inbox, post::Post};
 pub(crate) use self::{
+    budget::{BudgetState, signed},
     conversation::{Conversation, Role},
     drive::{Due, STALLS, is_from_above},
     inbox::Waiting,
-    purse::{Purse, signed},
 };
 use crate::{Attempt, Event};
 
-/// An agent, or a node's desk: the sender of what users do, which has an outbox and no profile.
+/// An agent, or a node's user outbox, which sends what users do and has no profile.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Agent {
     pub(crate) id: AgentId,
@@ -84,7 +84,7 @@ pub struct Agent {
     pub(crate) stops: VecDeque<MessageId>,
     pub(crate) commands: VecDeque<(CommandId, Vec<MessageId>)>,
     pub(crate) usage: Usage,
-    pub(crate) purses: Purses,
+    pub(crate) budgets: Budgets,
     pub(crate) created: Timestamp,
     pub(crate) updated: Timestamp,
 }
@@ -194,7 +194,7 @@ impl Agent {
             stops: VecDeque::new(),
             commands: VecDeque::new(),
             usage: Usage::default(),
-            purses: Purses::default(),
+            budgets: Budgets::default(),
             created: Timestamp::default(),
             updated: Timestamp::default(),
         }
@@ -311,7 +311,7 @@ impl Agent {
         self.commands.iter().rev().find(|(id, _)| *id == command).map(|(_, messages)| messages.as_slice())
     }
 
-    /// One record that can replace all of an idle desk's, so that users' words do not pile up there.
+    /// One record that can replace all of an idle user outbox's, so that users' words do not pile up there.
     pub fn digest(&self) -> Option<Event> {
         const KEPT_COMMANDS: usize = 256;
         let older = self.commands.len().saturating_sub(KEPT_COMMANDS);

@@ -12,7 +12,7 @@ use super::{Agent, Due, Life, Phase};
 use crate::text::{headline, prose_headline};
 
 impl Agent {
-    /// None for a desk. Whether the kernel is live and what hinders the agent are for the runtime to add.
+    /// None for a user outbox. Whether the kernel is live and what blocks the agent are for the runtime to add.
     pub fn summary(&self) -> Option<Summary> {
         let profile = self.profile.as_ref()?;
         let is_news = |body: &Body| matches!(body, Body::Woke { .. } | Body::Settled { .. });
@@ -28,7 +28,7 @@ impl Agent {
                 mode.settings.gates.iter_mut().for_each(|gate| *gate = headline(gate));
                 Box::new(mode)
             }),
-            hindrance: self.drive_hindrance(),
+            blocked_reason: self.drive_blocked_reason(),
             context: Some(self.context_use(None)),
             settled: !self.run.open,
             reporting: self
@@ -56,7 +56,7 @@ impl Agent {
             (Life::Stopped, _) => Status::Stopped,
             _ if self.turn.is_some() => Status::Running,
             _ if self.due() == Some(Due::Heartbeat) => Status::Idle,
-            _ if self.due_next().is_some() || self.drive_hindrance().is_some() => Status::Running,
+            _ if self.due_next().is_some() || self.drive_blocked_reason().is_some() => Status::Running,
             (_, Some(Outcome::Failed { .. } | Outcome::Limited { .. })) => Status::Failed,
             _ => Status::Idle,
         }
@@ -112,7 +112,7 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         moving: false,
         waiting: 0,
         activity: String::new(),
-        hindrance: None,
+        blocked_reason: None,
         cwd: String::new(),
         began_in: spec.began_in.clone(),
         session_dir: String::new(),

@@ -155,7 +155,7 @@ impl Agent {
         // A stopped agent has only the schedules that a shutdown has left it.
         let can_work = matches!(self.life, Life::Active | Life::Stopped)
             && self.departure.is_none()
-            && !self.purses.is_dry();
+            && !self.budgets.is_dry();
         if self.timers.kept.is_empty() || !can_work {
             return Vec::new();
         }

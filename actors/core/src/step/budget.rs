@@ -15,7 +15,7 @@ use troupe_protocol::{
 use super::Step;
 use crate::{
     Effect, Event,
-    state::{Life, Phase, Purse, signed},
+    state::{BudgetState, Life, Phase, signed},
 };
 
 /// A child gets at most this part of what is free, and less if many are at work.
@@ -44,7 +44,7 @@ impl Step<'_> {
     /// [`Agent::claim`](crate::Agent::claim), and [`unclaim`](Self::unclaim) it in the end.
     pub fn claim(&mut self, meter: Meter, amount: u64) -> Result<Option<u64>, Refusal> {
         self.require_alive()?;
-        Ok(self.agent.purses[meter].is_bound().then(|| {
+        Ok(self.agent.budgets[meter].is_bound().then(|| {
             self.emit(Event::Claimed { amount, meter });
             self.agent.version
         }))
@@ -52,8 +52,10 @@ impl Step<'_> {
 
     /// With `forfeit`, the request was cut short and its estimate counts as spent.
     pub fn unclaim(&mut self, ticket: u64, forfeit: bool) {
-        let holds = |purse: &Purse| purse.waiting.contains_key(&ticket) || purse.funded.contains_key(&ticket);
-        if !self.agent.is_sealed() && Meter::ALL.iter().any(|&meter| holds(&self.agent.purses[meter])) {
+        let holds = |budget: &BudgetState| {
+            budget.waiting.contains_key(&ticket) || budget.funded.contains_key(&ticket)
+        };
+        if !self.agent.is_sealed() && Meter::ALL.iter().any(|&meter| holds(&self.agent.budgets[meter])) {
             self.emit(Event::Unclaimed { ticket, forfeit });
         }
     }
@@ -61,8 +63,8 @@ impl Step<'_> {
     /// Their callers died with the kernel.
     pub(super) fn forfeit_claims(&mut self) {
         for meter in Meter::ALL {
-            let purse = &self.agent.purses[meter];
-            for ticket in purse.waiting.keys().chain(purse.funded.keys()).copied().collect::<Vec<_>>() {
+            let budget = &self.agent.budgets[meter];
+            for ticket in budget.waiting.keys().chain(budget.funded.keys()).copied().collect::<Vec<_>>() {
                 self.unclaim(ticket, true);
             }
         }
@@ -83,12 +85,12 @@ impl Step<'_> {
     }
 
     fn can_afford(&self, meter: Meter, amount: u64) -> bool {
-        let purse = &self.agent.purses[meter];
-        !purse.is_bound() || (!purse.exhausted && self.agent.free(meter) >= signed(amount))
+        let budget = &self.agent.budgets[meter];
+        !budget.is_bound() || (!budget.exhausted && self.agent.free(meter) >= signed(amount))
     }
 
     pub(super) fn take_lease(&mut self, meter: Meter, from: AgentId, lease: Lease) {
-        let is_first_recall = lease == Lease::Recall && !self.agent.purses[meter].budget.leased;
+        let is_first_recall = lease == Lease::Recall && !self.agent.budgets[meter].bounds.leased;
         let is_denial = matches!(lease, Lease::Deny { .. });
         self.emit(Event::LeaseHeard { from, lease, meter });
         if is_first_recall {
@@ -105,24 +107,24 @@ impl Step<'_> {
 
     fn tend(&mut self, meter: Meter) -> bool {
         self.withdraw_denials(meter);
-        let purse = &self.agent.purses[meter];
-        if self.agent.life == Life::Deleted || (!purse.is_bound() && purse.needs.is_empty()) {
+        let budget = &self.agent.budgets[meter];
+        if self.agent.life == Life::Deleted || (!budget.is_bound() && budget.needs.is_empty()) {
             return false;
         }
         self.serve_claims(meter);
         let need = self.next_need(meter);
         let is_at_its_limit = need.is_some_and(|need| self.agent.headroom(meter) < signed(need));
-        let purse = &self.agent.purses[meter];
-        if need.is_some() && purse.exhausted {
+        let budget = &self.agent.budgets[meter];
+        if need.is_some() && budget.exhausted {
             return self.refuse_all(meter);
         }
-        if is_at_its_limit || purse.recalled {
-            self.recall(meter, purse.holders.iter().copied().collect());
+        if is_at_its_limit || budget.recalled {
+            self.recall(meter, budget.holders.iter().copied().collect());
         }
-        let purse = &self.agent.purses[meter];
-        let has_all_back = purse.recalling.is_empty() && purse.funded.is_empty();
-        let answers_recall = purse.recalled && has_all_back;
-        let asks = need.filter(|_| !is_at_its_limit && !purse.asking);
+        let budget = &self.agent.budgets[meter];
+        let has_all_back = budget.recalling.is_empty() && budget.funded.is_empty();
+        let answers_recall = budget.recalled && has_all_back;
+        let asks = need.filter(|_| !is_at_its_limit && !budget.asking);
         if answers_recall || asks.is_some() {
             self.give_account(
                 meter,
@@ -139,9 +141,9 @@ impl Step<'_> {
     /// An agent at rest holds nothing, so no one has to wake it for its share.
     pub(super) fn return_the_rest(&mut self) {
         for meter in Meter::ALL {
-            let (agent, purse) = (&*self.agent, &self.agent.purses[meter]);
-            let is_at_rest = !agent.run.open && agent.life != Life::Deleted && purse.funded.is_empty();
-            if purse.budget.leased && is_at_rest && purse.lease != agent.committed(meter) {
+            let (agent, budget) = (&*self.agent, &self.agent.budgets[meter]);
+            let is_at_rest = !agent.run.open && agent.life != Life::Deleted && budget.funded.is_empty();
+            if budget.bounds.leased && is_at_rest && budget.lease != agent.committed(meter) {
                 self.give_account(meter, Account::default());
             }
         }
@@ -149,7 +151,7 @@ impl Step<'_> {
 
     pub(super) fn close_account(&mut self) {
         for meter in Meter::ALL {
-            if self.agent.purses[meter].budget.leased {
+            if self.agent.budgets[meter].bounds.leased {
                 self.give_account(meter, Account { last: true, ..Account::default() });
             }
         }
@@ -157,20 +159,20 @@ impl Step<'_> {
 
     /// An empty grant, so that their timers go on and they ask again.
     fn withdraw_denials(&mut self, meter: Meter) {
-        if !self.agent.purses[meter].is_dry() && self.agent.life != Life::Deleted {
-            for child in self.agent.purses[meter].denied_children.clone() {
+        if !self.agent.budgets[meter].is_dry() && self.agent.life != Life::Deleted {
+            for child in self.agent.budgets[meter].denied_children.clone() {
                 self.grant(meter, child, 0);
             }
         }
     }
 
     fn serve_claims(&mut self, meter: Meter) {
-        while let Some((&ticket, &amount)) = self.agent.purses[meter].waiting.first_key_value()
+        while let Some((&ticket, &amount)) = self.agent.budgets[meter].waiting.first_key_value()
             && self.can_afford(meter, amount)
         {
             self.emit(Event::Funded { ticket });
         }
-        while let Some(&(child, need)) = self.agent.purses[meter].needs.front()
+        while let Some(&(child, need)) = self.agent.budgets[meter].needs.front()
             && self.can_afford(meter, need)
         {
             let parts = LARGEST_SHARE.max(2 * (self.agent.children.running() as u64 + 1));
@@ -194,30 +196,30 @@ impl Step<'_> {
     }
 
     fn next_need(&self, meter: Meter) -> Option<u64> {
-        let purse = &self.agent.purses[meter];
+        let budget = &self.agent.budgets[meter];
         // The turn may be waiting for the other budget.
         let own = self.turn_waits().then(|| self.agent.request_estimate(meter));
         let own = own.filter(|&need| !self.can_afford(meter, need));
         let need =
-            own.or(purse.waiting.values().next().copied()).or(purse.needs.front().map(|&(_, need)| need));
+            own.or(budget.waiting.values().next().copied()).or(budget.needs.front().map(|&(_, need)| need));
         need.map(|need| need.max(1))
     }
 
     pub(super) fn recall(&mut self, meter: Meter, children: Vec<AgentId>) {
         for child in children {
             let can_answer = self.agent.children.get(child).is_some_and(|child| !child.lost);
-            if can_answer && !self.agent.purses[meter].recalling.contains(&child) {
+            if can_answer && !self.agent.budgets[meter].recalling.contains(&child) {
                 self.post(child, Body::Lease { lease: Lease::Recall, meter });
             }
         }
     }
 
     fn give_account(&mut self, meter: Meter, account: Account) {
-        let (agent, purse) = (&*self.agent, &self.agent.purses[meter]);
+        let (agent, budget) = (&*self.agent, &self.agent.budgets[meter]);
         let account = Account {
-            returned: purse.lease - agent.committed(meter),
+            returned: budget.lease - agent.committed(meter),
             spent: agent.family_spent(meter),
-            has_more: !(purse.holders.is_empty() && purse.funded.is_empty()),
+            has_more: !(budget.holders.is_empty() && budget.funded.is_empty()),
             ..account
         };
         self.tell_parent(Body::Lease { lease: Lease::Account(account), meter });
@@ -235,7 +237,7 @@ impl Step<'_> {
     }
 
     fn shortfall(&self, meter: Meter, need: u64) -> String {
-        let (name, limit) = (self.agent.name(), self.agent.purses[meter].budget.limit.unwrap_or_default());
+        let (name, limit) = (self.agent.name(), self.agent.budgets[meter].bounds.limit.unwrap_or_default());
         let left = self.agent.headroom(meter).max(0).unsigned_abs();
         match meter {
             Meter::Tokens => format!(
@@ -251,11 +253,11 @@ impl Step<'_> {
     }
 
     fn refuse_all(&mut self, meter: Meter) -> bool {
-        let reason = self.agent.purses[meter].refusal.clone();
-        while let Some(&ticket) = self.agent.purses[meter].waiting.keys().next() {
+        let reason = self.agent.budgets[meter].refusal.clone();
+        while let Some(&ticket) = self.agent.budgets[meter].waiting.keys().next() {
             self.emit(Event::Unclaimed { ticket, forfeit: false });
         }
-        while let Some(&(child, _)) = self.agent.purses[meter].needs.front() {
+        while let Some(&(child, _)) = self.agent.budgets[meter].needs.front() {
             self.post(child, Body::Lease { lease: Lease::Deny { reason: reason.clone() }, meter });
         }
         // In the middle of a step, a turn may be between a reply and its cell.

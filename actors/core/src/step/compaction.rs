@@ -55,7 +55,7 @@ impl Step<'_> {
     pub(super) fn compact_if_due(&mut self) -> bool {
         let is_due = self.agent.compaction.wish.is_some() || self.agent.is_too_full(self.context.limits);
         // With no budget left the turn ends anyway, and a later one can have a proper summary.
-        let begins = is_due && !self.agent.purses.is_exhausted();
+        let begins = is_due && !self.agent.budgets.is_exhausted();
         if begins {
             self.begin_compaction();
         }

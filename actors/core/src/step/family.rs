@@ -97,7 +97,7 @@ impl Step<'_> {
             },
             context: plan.context,
             timeout_millis: plan.timeout_millis,
-            budget: Budget { limit: plan.budget, leased: self.agent.purses.tokens.is_bound() },
+            budget: Budget { limit: plan.budget, leased: self.agent.budgets.tokens.is_bound() },
             cost_budget: Budget {
                 limit: plan.max_cost.map(Cost::billionths),
                 leased: self.agent.has_cost_limit(),

@@ -1,4 +1,4 @@
-//! Setting, pausing and ending a goal. Its budget is one more limit on the agent's purse.
+//! Setting, pausing and ending a goal. Its budget is one more limit on the agent's tokens.
 
 use troupe_protocol::{
     Refusal, RefusalKind,
@@ -101,8 +101,8 @@ impl Step<'_> {
 
     /// Whether it is the goal's budget that leaves no room. If so, this marks the goal and gives the reason.
     pub(super) fn limit_goal(&mut self, need: u64) -> Option<String> {
-        let purse = &self.agent.purses.tokens;
-        purse.goal_cap.filter(|&cap| purse.budget.limit.is_none_or(|limit| cap < limit))?;
+        let budget = &self.agent.budgets.tokens;
+        budget.goal_cap.filter(|&cap| budget.bounds.limit.is_none_or(|limit| cap < limit))?;
         let goal = self.agent.goal()?;
         let reason = format!(
             "the goal's budget is used up before the goal is complete: {} of its {} tokens are left, and a request needs about {need}. To go on, set it again with `troupe command {} \"/goal --budget TOKENS TEXT\"`.",
@@ -124,7 +124,7 @@ impl Step<'_> {
     /// A budget that comes into force must first learn what the children hold.
     fn record_goal(&mut self, event: Event) {
         self.emit(event);
-        if self.agent.purses.tokens.goal_cap.is_some() {
+        if self.agent.budgets.tokens.goal_cap.is_some() {
             self.recall(Meter::Tokens, self.agent.children.ids());
         }
     }

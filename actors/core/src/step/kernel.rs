@@ -93,7 +93,7 @@ impl Step<'_> {
             }
             // What the request was to answer may be the lost record, so it is made anew. So is one under
             // a budget, since the first may have been paid for.
-            Some(Phase::Asking(_)) if self.agent.repaired || self.agent.purses.is_bound() => {
+            Some(Phase::Asking(_)) if self.agent.repaired || self.agent.budgets.is_bound() => {
                 self.emit(Event::Unblocked)
             }
             Some(Phase::Asking(attempt)) => self.effect(Effect::Ask(attempt)),

@@ -3,7 +3,6 @@
 mod budget;
 mod compaction;
 mod control;
-mod desk;
 mod drive;
 mod family;
 mod goal;
@@ -20,6 +19,7 @@ mod settle;
 mod takeover;
 mod timers;
 mod turn;
+mod user_outbox;
 mod withdraw;
 
 use troupe_protocol::{

@@ -19,7 +19,7 @@ impl Step<'_> {
     pub fn deliver(&mut self, parcel: &Parcel) -> Result<(), Refusal> {
         self.require_unsealed()?;
         let spawns = parcel.envelopes.first().is_some_and(|first| matches!(first.body, Body::Spawn { .. }));
-        if self.agent.profile.is_none() && !spawns && !is_for_a_desk(parcel) {
+        if self.agent.profile.is_none() && !spawns && !is_for_a_user_outbox(parcel) {
             // Its parent's lane has been slower than this one.
             return Err(RefusalKind::NotFound.because(format!("agent {} does not exist here yet", parcel.to)));
         }
@@ -113,7 +113,7 @@ impl Step<'_> {
     }
 }
 
-/// A desk is never born, and hears only what became of its letters.
-fn is_for_a_desk(parcel: &Parcel) -> bool {
+/// A user outbox is never born, and hears only what became of its letters.
+fn is_for_a_user_outbox(parcel: &Parcel) -> bool {
     parcel.envelopes.iter().all(|envelope| matches!(envelope.body, Body::Read { .. } | Body::Returned { .. }))
 }

@@ -82,7 +82,7 @@ impl Step<'_> {
         self.decision.events
     }
 
-    /// For a desk. The agent reads it with its next turn.
+    /// For a user outbox. The agent reads it with its next turn.
     pub fn leave_note(&mut self, agent: AgentId, text: String) {
         let letter = own_letter(LetterKind::Note, text);
         self.post(agent, Body::Letter { letter });

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use troupe_core::{Attempt, Input, Profile, Section};
 
 use super::worker::Worker;
-use crate::{asides, files::blocking};
+use crate::{files::blocking, side_requests};
 
 /// The kernel keeps it up to date, so it serves while the kernel is busy or asleep.
 const NAMES_FILE: &str = "variables.json";
@@ -35,9 +35,11 @@ impl Worker {
             let spec = &profile.spec;
             let mut reply = None;
             if let Some(text) = request {
-                let hinder = |hindrance| slot.hinder(hindrance);
-                reply = Some(asides::ask_unparked(&node, spec, spec.model.clone(), text, hinder).await);
-                slot.hinder(None);
+                let set_blocked = |blocked_reason| slot.set_blocked(blocked_reason);
+                reply = Some(
+                    side_requests::ask_unparked(&node, spec, spec.model.clone(), text, set_blocked).await,
+                );
+                slot.set_blocked(None);
             }
             let config = &node.settings.current().config;
             let mut sections = Vec::new();

@@ -74,7 +74,7 @@ impl Worker {
     pub(super) fn cancel_request(&mut self) {
         if let Some(request) = self.request.take().filter(|request| !request.is_finished()) {
             request.abort();
-            self.slot.hinder(None);
+            self.slot.set_blocked(None);
         }
     }
 
@@ -106,14 +106,14 @@ impl Worker {
             }
             let update = |update| match update {
                 Progress::Delta(delta) => node.agents.feeds.stream(slot.id, delta),
-                Progress::Hindrance(hindrance) => slot.hinder(hindrance),
+                Progress::BlockedReason(blocked_reason) => slot.set_blocked(blocked_reason),
                 Progress::Parked(reason) => slot.input(Input::Parked { attempt, reason }),
                 Progress::Wasted(usage) => slot.input(Input::Wasted(usage)),
             };
             let reply = models::complete(&node, &request, update).await;
             // Or the worker might have to copy the messages to add the reply.
             drop(request);
-            slot.hinder(None);
+            slot.set_blocked(None);
             slot.input(match reply {
                 Ok(reply) => Input::Replied { attempt, reply },
                 Err(refusal) => Input::RequestFailed { attempt, refusal },
@@ -130,7 +130,7 @@ impl Worker {
             let (node, slot) = (self.node.clone(), self.slot.clone());
             self.tasks.spawn(async move {
                 if let Some(owner) =
-                    departure::run(&node, profile, departure, |reason| slot.hinder(reason)).await
+                    departure::run(&node, profile, departure, |reason| slot.set_blocked(reason)).await
                 {
                     slot.depart(owner);
                 }

@@ -24,13 +24,13 @@ impl Worker {
         }
         if let Some((_, task)) = self.gates.take().filter(|(_, task)| !task.is_finished()) {
             task.abort();
-            self.slot.hinder(None);
+            self.slot.set_blocked(None);
         }
         let Some((run, profile)) = self.agent.gate_run().zip(self.agent.profile().cloned()) else { return };
         let (node, slot, ticket) = (self.node.clone(), self.slot.clone(), run.ticket);
         let task = self.tasks.spawn(async move {
             let verdict = judge(&node, &slot, &profile, run).await;
-            slot.hinder(None);
+            slot.set_blocked(None);
             // A gate that ended with its node has not failed. It runs again at the next start.
             if node.require_running().is_ok() {
                 let verdict =

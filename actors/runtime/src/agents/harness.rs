@@ -11,7 +11,7 @@ use troupe_protocol::{
 };
 
 use super::worker::Worker;
-use crate::harness::{Shelf, mirror, refine};
+use crate::harness::{HarnessScope, mirror, refine};
 
 #[derive(Default)]
 pub(super) struct HarnessWork {
@@ -25,8 +25,9 @@ impl Worker {
     /// Gives the harnesses that have changed since the model was last told of them.
     pub(super) fn harness_news(&self, profile: &Arc<Profile>) -> impl Future<Output = Vec<Snapshot>> + use<> {
         let (node, spec, ledger) = (self.node.clone(), &profile.spec, self.agent.ledger());
-        let look =
-            |scope| self.agent.told_revision(scope).map(|known| (Shelf::of(&node, spec, scope), known));
+        let look = |scope| {
+            self.agent.told_revision(scope).map(|known| (HarnessScope::of(&node, spec, scope), known))
+        };
         let (global, mut local) = (look(Scope::Global), look(Scope::Local));
         // A root's own state is ahead of its row.
         let own = local.take_if(|_| spec.root == spec.id).filter(|(_, known)| *known != ledger.revision());
@@ -34,8 +35,10 @@ impl Worker {
         let is_first =
             !self.agent.messages().iter().any(|message| matches!(**message, Message::Assistant(_)));
         async move {
-            let fetch = |look: Option<(Shelf, u64)>| {
-                OptionFuture::from(look.map(|(shelf, known)| Box::pin(shelf.news(&node, known, is_first))))
+            let fetch = |look: Option<(HarnessScope, u64)>| {
+                OptionFuture::from(
+                    look.map(|(harness_scope, known)| Box::pin(harness_scope.news(&node, known, is_first))),
+                )
             };
             let (global, local) = tokio::join!(fetch(global), fetch(local));
             [global.flatten(), local.flatten(), own].into_iter().flatten().collect()
@@ -58,14 +61,14 @@ impl Worker {
         }
         if let Some((_, task)) = self.harness.refinement.take().filter(|(_, task)| !task.is_finished()) {
             task.abort();
-            self.slot.hinder(None);
+            self.slot.set_blocked(None);
         }
         let Some(((ticket, request), profile)) = due.zip(self.agent.profile().cloned()) else { return };
         let (node, slot, request) = (self.node.clone(), self.slot.clone(), request.clone());
         let task = self.tasks.spawn(async move {
             let ended =
-                refine::run(&node, &profile.spec, ticket, request, |reason| slot.hinder(reason)).await;
-            slot.hinder(None);
+                refine::run(&node, &profile.spec, ticket, request, |reason| slot.set_blocked(reason)).await;
+            slot.set_blocked(None);
             // One that ended with its node has not failed. It runs again at the next start.
             if node.require_running().is_ok() {
                 let failed = |error| Refinement { error: Some(error), ..Refinement::default() };

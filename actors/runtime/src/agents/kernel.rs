@@ -227,7 +227,7 @@ impl State {
                 self.slot.idle.lock().iter_mut().for_each(Idle::note_refusal);
                 self.node.agents.idleness.notify_one();
             }
-            KernelMessage::Saving => self.slot.hinder(Some(SAVING.to_owned())),
+            KernelMessage::Saving => self.slot.set_blocked(Some(SAVING.to_owned())),
             KernelMessage::Output(text, _taken) => {
                 if let Some(running) = &self.running {
                     self.slot.execs.output(running.cell.number, &text);
@@ -255,8 +255,8 @@ impl State {
                 if let Some(unbegun) = self.running.take() {
                     self.put_back(unbegun);
                 }
-                if self.slot.hindrance().as_deref() == Some(SAVING) {
-                    self.slot.hinder(None);
+                if self.slot.blocked_reason().as_deref() == Some(SAVING) {
+                    self.slot.set_blocked(None);
                 }
                 self.slot.set_kernel_live(false);
             }
@@ -282,7 +282,7 @@ impl State {
                     self.changes.1.mark_unchanged();
                     self.process = Process::Starting(self.tasks.spawn(async move {
                         let started = kernel_link::start(&node, &slot, &profile).await;
-                        slot.hinder(None);
+                        slot.set_blocked(None);
                         let _ = myself.cast(KernelMessage::Started(
                             started.map(|(kernel, restored)| (Arc::new(kernel), restored)),
                         ));
@@ -425,7 +425,7 @@ impl State {
         self.process = match std::mem::replace(&mut self.process, Process::Absent) {
             Process::Starting(start) => {
                 start.abort();
-                self.slot.hinder(None);
+                self.slot.set_blocked(None);
                 Process::Absent
             }
             Process::Live(kernel) => {

@@ -106,7 +106,8 @@ pub(super) async fn prepare(node: &Shared, slot: &Slot, profile: &Profile) -> Re
         worktrees::ensure_checkout(node, worktree, &session_dir).await?;
     }
 
-    let skills = crate::skills::for_kernel(node, profile, &environment, |reason| slot.hinder(reason)).await;
+    let skills =
+        crate::skills::for_kernel(node, profile, &environment, |reason| slot.set_blocked(reason)).await;
     let (keys, secrets) = (node.settings.changes(), node.settings.changes());
     // The node remembers only the latest values of each name, so a family's own may have dropped out.
     let own = secret_names.iter().flat_map(|name| secrets::appearances(name, &environment.0[name]));
@@ -159,9 +160,10 @@ pub(super) async fn fork(
 ) -> Result<(Kernel, Restored), Refusal> {
     let shared = families::without_secrets(&options.environment, &node.settings.current());
     let fork = async || {
-        let before = slot.hindrance();
-        let template = node.templates.get(&shared, program, |progress| slot.hinder(Some(progress))).await?;
-        slot.hinder(before);
+        let before = slot.blocked_reason();
+        let template =
+            node.templates.get(&shared, program, |progress| slot.set_blocked(Some(progress))).await?;
+        slot.set_blocked(before);
         Ok::<_, Refusal>(template.fork(options.clone()).await)
     };
     let mut forked = fork().await?;

@@ -73,8 +73,8 @@ async fn recover(node: Arc<Shared>) {
     };
     node.agents.supervisor.actor().await;
     for (id, busy) in residents {
-        let lost_its_row = node.directory.get(id).is_none() && id != node.id.desk();
-        if busy && id != node.id.desk() {
+        let lost_its_row = node.directory.get(id).is_none() && id != node.id.user_outbox();
+        if busy && id != node.id.user_outbox() {
             let detail =
                 "It had work in flight when its node stopped, and goes on from the journal.".to_owned();
             node.telemetry
@@ -136,11 +136,11 @@ fn supervise(node: &Arc<Shared>, slot: &Arc<Slot>) {
     let shared = (node.clone(), slot.clone());
     let plan = move || {
         let (for_kernel, for_worker) = (shared.clone(), shared.clone());
-        let witness = || shared.0.telemetry.witness(Some(shared.1.id));
+        let restart_hook = || shared.0.telemetry.restart_hook(Some(shared.1.id));
         let children = vec![
-            ChildSpec::actor("kernel", KernelActor, move || for_kernel.clone()).witnessed(witness()),
+            ChildSpec::actor("kernel", KernelActor, move || for_kernel.clone()).on_restart(restart_hook()),
             ChildSpec::actor("session worker", SessionWorker, move || for_worker.clone())
-                .witnessed(witness()),
+                .on_restart(restart_hook()),
         ];
         Plan { policy: supervision::AGENT, children, port: Port::default() }
     };
@@ -180,9 +180,9 @@ pub(super) fn set_aside(node: &Arc<Shared>, slot: &Slot, refusal: Refusal) {
             ..Summary::clone(&row)
         });
         if let Some(parent) = row.parent {
-            // The desk needs no one to wait for it. If it fails, the next start of the node tries again.
-            drop(node.desk().act(move |desk| {
-                desk.report_lost(parent, row.id, refusal.message);
+            // The user outbox needs no one to wait for it. If it fails, the next start of the node tries again.
+            drop(node.user_outbox().act(move |user_outbox| {
+                user_outbox.report_lost(parent, row.id, refusal.message);
                 Ok(())
             }));
         }

@@ -68,31 +68,32 @@ impl Worker {
         };
         let (node, id) = (&self.node, self.slot.id);
         // The row stays as it was last secured.
-        let hinder = |hindrance| {
+        let set_blocked = |blocked_reason| {
             if let Some(row) = node.directory.get(id).filter(|row| row.node == node.id) {
-                node.directory.publish(Summary { hindrance: Some(hindrance), ..Summary::clone(&row) });
+                node.directory
+                    .publish(Summary { blocked_reason: Some(blocked_reason), ..Summary::clone(&row) });
             }
         };
-        match replica.secure(node, profile, (self.agent.epoch(), version), hinder).await {
+        match replica.secure(node, profile, (self.agent.epoch(), version), set_blocked).await {
             Ok(()) => Ok(()),
             Err(Unsecured::Stopping(refusal)) => {
                 self.retired = true;
                 Err(undecided(&refusal))
             }
-            Err(Unsecured::TakenOver(heir)) => {
-                self.surrender(heir).await;
+            Err(Unsecured::TakenOver(new_owner)) => {
+                self.step_down(new_owner).await;
                 Err(undecided(&RefusalKind::Unreachable.because("another node has taken the agent over")))
             }
         }
     }
 
-    async fn surrender(&mut self, heir: NodeId) {
+    async fn step_down(&mut self, new_owner: NodeId) {
         self.retired = true;
-        self.node.directory.redirect(self.slot.id, self.node.id, heir);
+        self.node.directory.redirect(self.slot.id, self.node.id, new_owner);
         if let Some((profile, row)) = self.agent.profile().zip(self.agent.summary()) {
-            failover::keep_workspace(&self.node, profile, self.agent.epoch(), heir).await;
-            // Its last records here never counted, so this row must outrank none of the heir's.
-            lifecycle::see_off(&self.node, &self.slot, Summary { version: 0, ..row }, heir).await;
+            failover::keep_workspace(&self.node, profile, self.agent.epoch(), new_owner).await;
+            // Its last records here never counted, so this row must outrank none of the new owner's.
+            lifecycle::see_off(&self.node, &self.slot, Summary { version: 0, ..row }, new_owner).await;
         }
     }
 }

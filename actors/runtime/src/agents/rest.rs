@@ -101,7 +101,7 @@ impl Worker {
         let could_sleep = !self.agent.is_busy() && !self.slot.kernel_live() && self.rest.flush_at.is_none();
         let is_sleepy = all_done && could_sleep && sleep_at <= now;
         if is_sleepy {
-            self.drop_history_if_a_desk().await;
+            self.drop_history_if_a_user_outbox().await;
         }
         if (has_left || is_sleepy) && lifecycle::try_vacate(&self.node, &self.slot) {
             self.retired = true;
@@ -137,13 +137,13 @@ impl Worker {
         }
     }
 
-    async fn drop_history_if_a_desk(&mut self) {
+    async fn drop_history_if_a_user_outbox(&mut self) {
         let Some(digest) = self.agent.digest() else { return };
-        let (mut desk, now) = (Agent::new(self.slot.id), clock::now());
-        desk.apply(&digest, now);
-        match self.node.journal.replace(&desk, vec![Record::new(1, now, &digest)]).await {
-            Ok(()) => self.agent = desk,
-            Err(error) => tracing::warn!("cannot drop the desk's history: {error}"),
+        let (mut user_outbox, now) = (Agent::new(self.slot.id), clock::now());
+        user_outbox.apply(&digest, now);
+        match self.node.journal.replace(&user_outbox, vec![Record::new(1, now, &digest)]).await {
+            Ok(()) => self.agent = user_outbox,
+            Err(error) => tracing::warn!("cannot drop the history of the user outbox: {error}"),
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::{kernel::KernelMessage, slot::Slot};
 use crate::{files::blocking, node::Shared};
 
-/// The hindrance of an agent whose kernel is closing, and takes its time.
+/// The blocked reason of an agent whose kernel is closing, and takes its time.
 pub(crate) const SAVING: &str = "saving its variables";
 /// A wait that is no longer than this needs no word.
 const UNREMARKED: Duration = Duration::from_secs(1);
@@ -39,9 +39,9 @@ pub(super) async fn close_kernel(node: &Shared, slot: &Slot) {
     if let Some(row) = node.directory.get(slot.id).filter(|row| !row.session_dir.is_empty()) {
         let mut saved = std::pin::pin!(until_saved(row.session_dir.as_ref()));
         if tokio::time::timeout(UNREMARKED / 2, &mut saved).await.is_err() {
-            slot.hinder(Some(SAVING.to_owned()));
+            slot.set_blocked(Some(SAVING.to_owned()));
             saved.await;
-            slot.hinder(None);
+            slot.set_blocked(None);
         }
     }
 }
@@ -51,7 +51,7 @@ pub(crate) async fn close_kernels(node: &Shared, slow: impl FnOnce(Vec<String>))
     let slots: Vec<Arc<Slot>> = node.agents.awake.iter().map(|slot| slot.clone()).collect();
     let mut closed = std::pin::pin!(join_all(slots.iter().map(|slot| close_kernel(node, slot))));
     while tokio::time::timeout(UNREMARKED, &mut closed).await.is_err() {
-        let saving = slots.iter().filter(|slot| slot.hindrance().as_deref() == Some(SAVING));
+        let saving = slots.iter().filter(|slot| slot.blocked_reason().as_deref() == Some(SAVING));
         let names: Vec<String> =
             saving.filter_map(|slot| Some(node.directory.get(slot.id)?.name.clone())).collect();
         if !names.is_empty() {

@@ -50,13 +50,13 @@ pub(super) async fn run_once(
         }
         Some(Ok(files::TextFile { warning: Some(warning), .. })) => Some(format!("was not run: {warning}")),
         Some(Ok(read)) => {
-            slot.hinder(Some(format!("running {SCRIPT}")));
+            slot.set_blocked(Some(format!("running {SCRIPT}")));
             let command = &["sh", "-c", "--", &read.text, SCRIPT];
             let script = Script { command, timeout_millis: TIMEOUT_MILLIS, folder: "setup", number: 1 };
             let at_top =
                 Launch { options: KernelOptions { cwd: top, ..launch.options.clone() }, remarks: Vec::new() };
             let failed = scripts::run(node, slot, &at_top, script).await?;
-            slot.hinder(None);
+            slot.set_blocked(None);
             // One that ended with its node has not failed. It runs again at the next start.
             node.require_running()?;
             failed.map(|Failure { how, output }| format!("{how}. It printed:\n{output}"))

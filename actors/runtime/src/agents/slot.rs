@@ -45,7 +45,7 @@ pub(super) struct Slot {
     jobs: Mutex<VecDeque<Job>>,
     kernel_live: AtomicBool,
     kernel_closing: AtomicBool,
-    hindrance: Mutex<Option<String>>,
+    blocked_reason: Mutex<Option<String>>,
     /// The node that owns the agent now.
     departed: OnceLock<NodeId>,
 }
@@ -63,7 +63,7 @@ impl Slot {
             jobs: Mutex::default(),
             kernel_live: AtomicBool::new(false),
             kernel_closing: AtomicBool::new(false),
-            hindrance: Mutex::default(),
+            blocked_reason: Mutex::default(),
             departed: OnceLock::new(),
         }
     }
@@ -133,15 +133,15 @@ impl Slot {
         self.worker.cast(Poke);
     }
 
-    pub(super) fn hindrance(&self) -> Option<String> {
-        self.hindrance.lock().clone()
+    pub(super) fn blocked_reason(&self) -> Option<String> {
+        self.blocked_reason.lock().clone()
     }
 
     /// Says why the agent cannot go on, or that it can.
-    pub(super) fn hinder(&self, hindrance: Option<String>) {
-        let mut current = self.hindrance.lock();
-        if *current != hindrance {
-            *current = hindrance;
+    pub(super) fn set_blocked(&self, blocked_reason: Option<String>) {
+        let mut current = self.blocked_reason.lock();
+        if *current != blocked_reason {
+            *current = blocked_reason;
             self.worker.cast(Poke);
         }
     }

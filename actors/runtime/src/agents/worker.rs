@@ -109,7 +109,7 @@ impl Actor for SessionWorker {
         worker: &mut Worker,
     ) -> Result<(), ActorProcessingErr> {
         worker.slot.worker.open(myself);
-        worker.slot.hinder(None);
+        worker.slot.set_blocked(None);
         if worker.replay().await? {
             let recovered = worker.slot.kernel.ask(KernelMessage::Report).await;
             worker.slot.put_first(vec![recovered]);
@@ -152,7 +152,7 @@ impl Worker {
         self.unsynced = 0;
         let (journal, id) = (&self.node.journal, self.slot.id);
         let mut loaded = journal.load(id).await;
-        if let (Err(JournalError::Damaged(damage)), true) = (&loaded, id == self.node.id.desk()) {
+        if let (Err(JournalError::Damaged(damage)), true) = (&loaded, id == self.node.id.user_outbox()) {
             tracing::error!("{damage}; a user's command that was still on its way may be lost");
             loaded = journal.load_past_damage(id, clock::now()).await;
         }
@@ -350,12 +350,12 @@ impl Worker {
         self.node.directory.publish(Summary {
             context: Some(self.agent.context_use(limits.context_window)),
             kernel: if self.slot.kernel_live() { KernelState::Live } else { summary.kernel },
-            hindrance: self
+            blocked_reason: self
                 .stuck
                 .as_ref()
                 .map(|(error, _)| error.to_string())
-                .or_else(|| self.slot.hindrance())
-                .or(summary.hindrance),
+                .or_else(|| self.slot.blocked_reason())
+                .or(summary.blocked_reason),
             // Peers keep the highest version they have seen, so it must never be one that a crash undoes.
             version: self.committed_version(),
             behind_since: self.replica.as_ref().and_then(Replica::behind_since),

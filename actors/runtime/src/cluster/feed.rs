@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use troupe_protocol::{
     NodeId, Refusal,
-    peer::{Json, PeerRequest, Vitals},
+    peer::{Json, NodeStats, PeerRequest},
 };
 
 use super::Route;
@@ -15,7 +15,7 @@ const ROWS_PER_REQUEST: usize = 1000;
 const PAUSE: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// Free memory changes with no event.
-const VITALS_EVERY: Duration = Duration::from_secs(5);
+const NODE_STATS_EVERY: Duration = Duration::from_secs(5);
 
 /// Starts over on each new route, since the peer may have restarted or missed something.
 pub(super) async fn run(node: &Shared, peer: NodeId) {
@@ -35,16 +35,16 @@ pub(super) async fn run(node: &Shared, peer: NodeId) {
 }
 
 /// One request at a time, so that they arrive in order. A relay hides a quick restart of the peer, which
-/// only its vitals give away.
+/// only its statistics give away.
 async fn inform(node: &Shared, route: &Route) -> Result<(), Refusal> {
     let cluster = &node.cluster;
     let mut feed = node.directory.feed();
     let mut members = cluster.members.changes();
     members.mark_changed();
     let mut members_told = Vec::new();
-    let boot = || cluster.vitals_of(route.peer()).map(|vitals| vitals.started);
+    let boot = || cluster.node_stats_of(route.peer()).map(|node_stats| node_stats.started);
     let (mut told, mut known_boot) = (None, boot());
-    let mut clock = tokio::time::interval(VITALS_EVERY);
+    let mut clock = tokio::time::interval(NODE_STATS_EVERY);
     clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         let links_changed = cluster.until(|| (told.as_ref() != Some(&cluster.neighbours())).then_some(()));
@@ -58,8 +58,8 @@ async fn inform(node: &Shared, route: &Route) -> Result<(), Refusal> {
                 }
                 PeerRequest::Members(Json(all))
             }
-            () = links_changed => PeerRequest::Vitals(Json(vitals(node))),
-            _ = clock.tick() => PeerRequest::Vitals(Json(vitals(node))),
+            () = links_changed => PeerRequest::NodeStats(Json(node_stats(node))),
+            _ = clock.tick() => PeerRequest::NodeStats(Json(node_stats(node))),
             () = cluster.until(|| (boot() != known_boot).then_some(())) => {
                 if std::mem::replace(&mut known_boot, boot()).is_some() && route.relay().is_some() {
                     feed = node.directory.feed();
@@ -69,15 +69,15 @@ async fn inform(node: &Shared, route: &Route) -> Result<(), Refusal> {
             rows = node.directory.next_rows(&feed, ROWS_PER_REQUEST) => PeerRequest::Directory(Json(rows)),
         };
         route.call(&request).await?;
-        if let PeerRequest::Vitals(Json(vitals)) = request {
-            told = Some(vitals.neighbours);
+        if let PeerRequest::NodeStats(Json(node_stats)) = request {
+            told = Some(node_stats.neighbours);
         }
         tokio::time::sleep(PAUSE).await;
     }
 }
 
-pub(super) fn vitals(node: &Shared) -> Vitals {
-    Vitals {
+pub(super) fn node_stats(node: &Shared) -> NodeStats {
+    NodeStats {
         started: node.started,
         neighbours: node.cluster.neighbours(),
         cores: std::thread::available_parallelism().map_or(1, usize::from),

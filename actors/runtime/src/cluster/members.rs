@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, watch};
 use troupe_consensus::{Change, Consensus, MOST_MEMBERS, Ownership, State};
-use troupe_core::failover::{Guards, Motion};
+use troupe_core::failover::{FailoverCommand, StandbyAssignments};
 use troupe_net::{BoxFuture, Membership};
 use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, peer::Member};
 
@@ -155,13 +155,13 @@ impl Members {
     }
 
     /// As applied here.
-    pub(crate) fn guards<T: Default>(&self, read: impl FnOnce(&Guards) -> T) -> T {
-        self.agreed(|state| read(&state.guards))
+    pub(crate) fn assignments<T: Default>(&self, read: impl FnOnce(&StandbyAssignments) -> T) -> T {
+        self.agreed(|state| read(&state.assignments))
     }
 
-    /// Returns once the motion is applied here, with effect or without. After an error it may yet be.
-    pub(crate) async fn put_forward(&self, motion: Motion) -> Result<(), Refusal> {
-        self.group()?.propose(Change::Failover(motion)).await
+    /// Returns once the command is applied here, with effect or without. After an error it may yet be.
+    pub(crate) async fn put_forward(&self, failover_command: FailoverCommand) -> Result<(), Refusal> {
+        self.group()?.propose(Change::Failover(failover_command)).await
     }
 
     /// Takes the records that are news, at once. The future says whether they reached the disk.

@@ -15,7 +15,7 @@ use dashmap::DashMap;
 
 pub(crate) use troupe_consensus::Ownership;
 use troupe_net::{Endpoint, Link};
-use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Summary, peer::Vitals};
+use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Summary, peer::NodeStats};
 
 pub(crate) use self::{
     join::{join, listen},
@@ -58,7 +58,7 @@ impl Cluster {
         self.until(|| self.route(node)).await
     }
 
-    /// Looks again whenever a link or a peer's vitals change.
+    /// Looks again whenever a link or a peer's statistics change.
     async fn until<T>(&self, probe: impl FnMut() -> Option<T>) -> T {
         watching::until(self.routes.0.subscribe(), probe).await
     }
@@ -67,8 +67,8 @@ impl Cluster {
         self.routes.0.borrow().neighbours()
     }
 
-    fn vitals_of(&self, node: NodeId) -> Option<Vitals> {
-        self.routes.0.borrow().vitals.get(&node).cloned()
+    fn node_stats_of(&self, node: NodeId) -> Option<NodeStats> {
+        self.routes.0.borrow().node_stats.get(&node).cloned()
     }
 
     fn peer(&self, node: NodeId) -> Port<peer::PeerMessage> {
@@ -115,15 +115,15 @@ async fn link_members(node: Arc<Shared>, supervisor: Port<SupervisorMessage>) {
                 ChildSpec::actor(member.id.to_string(), peer::PeerActor, move || (node.clone(), member.id));
             let _ = supervisor.actor().await.cast(SupervisorMessage::Add(link));
         }
-        // Mail for a desk waits for its node to become known.
+        // Mail for a user outbox waits for its node to become known.
         node.directory.touch();
         let _ = changes.changed().await;
     }
 }
 
 /// A node's latest word on itself.
-pub(crate) fn vitals(node: &Shared, of: NodeId) -> Option<Vitals> {
-    if of == node.id { Some(feed::vitals(node)) } else { node.cluster.vitals_of(of) }
+pub(crate) fn node_stats(node: &Shared, of: NodeId) -> Option<NodeStats> {
+    if of == node.id { Some(feed::node_stats(node)) } else { node.cluster.node_stats_of(of) }
 }
 
 pub(crate) fn unexpected_reply() -> Refusal {
@@ -136,7 +136,7 @@ pub(crate) fn absorb(node: &Shared, rows: impl IntoIterator<Item = Summary>, fee
     // Of our own agents a peer knows nothing new, except that one has been admitted.
     let foreign = rows.into_iter().filter(|row| row.node != node.id || row.version == 0);
     let is_deposed = |row: &Summary| {
-        row.replicated && row.version > 0 && failover::heir(node, row.root, row.id, row.node).is_some()
+        row.replicated && row.version > 0 && failover::new_owner(node, row.root, row.id, row.node).is_some()
     };
     let news: Vec<_> = foreign
         .filter(|row| !is_deposed(row))

@@ -121,7 +121,7 @@ impl Peer {
             Some(link) => drop(table.links.insert(self.id, link.clone())),
             None => {
                 table.links.remove(&self.id);
-                table.vitals.entry(self.id).and_modify(|vitals| vitals.neighbours.clear());
+                table.node_stats.entry(self.id).and_modify(|node_stats| node_stats.neighbours.clear());
             }
         });
         self.node.directory.touch();

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use troupe_net::{Link, Replies};
 use troupe_protocol::{
     NodeId, Refusal,
-    peer::{Json, PeerReply, PeerRequest, Vitals},
+    peer::{Json, NodeStats, PeerReply, PeerRequest},
 };
 
 /// Good until its link closes. Ask for a new one for each attempt.
@@ -26,7 +26,7 @@ pub(super) struct Table {
     /// The newest link to each neighbour.
     pub(super) links: HashMap<NodeId, Link>,
     /// The latest word from each peer, neighbour or not.
-    pub(super) vitals: HashMap<NodeId, Vitals>,
+    pub(super) node_stats: HashMap<NodeId, NodeStats>,
 }
 
 impl Route {
@@ -74,7 +74,7 @@ impl Table {
     pub(super) fn link_towards(&self, peer: NodeId) -> Option<&Link> {
         self.links.get(&peer).or_else(|| {
             let reaches_it = |relay: &NodeId| {
-                self.vitals.get(relay).is_some_and(|vitals| vitals.neighbours.contains(&peer))
+                self.node_stats.get(relay).is_some_and(|node_stats| node_stats.neighbours.contains(&peer))
             };
             self.links
                 .iter()

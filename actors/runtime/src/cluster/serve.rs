@@ -101,12 +101,13 @@ async fn answer(
         }
         PeerRequest::Deliver { parcel, rows } => courier::receive(node, route, parcel.0, rows.0).await,
         PeerRequest::Context(agent) => transfer::upload(&contexts::path(&node.home, agent), responder).await,
-        PeerRequest::Vitals(Json(vitals)) => {
+        PeerRequest::NodeStats(Json(node_stats)) => {
             let mut links_changed = false;
             node.cluster.routes.0.send_if_modified(|table| {
-                let old = table.vitals.insert(route.peer(), vitals.clone());
-                links_changed = old
-                    .is_none_or(|old| (old.started, old.neighbours) != (vitals.started, vitals.neighbours));
+                let old = table.node_stats.insert(route.peer(), node_stats.clone());
+                links_changed = old.is_none_or(|old| {
+                    (old.started, old.neighbours) != (node_stats.started, node_stats.neighbours)
+                });
                 links_changed
             });
             if links_changed {
@@ -135,7 +136,7 @@ async fn answer(
             failover::store_chunks(node, route, root, agent, chunks).await
         }
         PeerRequest::Take(handover) => arrival::take(node, route, handover.0).await,
-        PeerRequest::Luggage { agent, epoch } => {
+        PeerRequest::MoveArchive { agent, epoch } => {
             transfer::upload(&departure::archive(&node.home, agent, epoch), responder).await
         }
         PeerRequest::Harness(request) => {

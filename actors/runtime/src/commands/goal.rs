@@ -35,7 +35,7 @@ fn describe(agent: &Agent) -> String {
         ),
     ];
     lines.extend(goal.reason.map(|reason| format!("Why: {reason}")));
-    lines.extend(agent.summary().and_then(|row| row.hindrance));
+    lines.extend(agent.summary().and_then(|row| row.blocked_reason));
     if goal.status == GoalStatus::Active && agent.settled_outcome().is_some() {
         lines.push("Its last turn was cut short, so it waits for a message or `/goal resume`.".to_owned());
     }

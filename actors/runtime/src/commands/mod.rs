@@ -3,10 +3,10 @@
 mod autonomous;
 mod budget;
 mod compact;
+mod fork;
 mod goal;
 mod heartbeat;
 mod help;
-mod offshoots;
 mod refine;
 mod resume;
 mod skill;
@@ -73,8 +73,8 @@ pub(crate) async fn run(call: &Call<'_>, line: &str) -> Result<Reply, Refusal> {
         Command::Model(model) => tuning::model(call, model).await.map(say),
         Command::Effort(level) => tuning::effort(call, level).await.map(say),
         Command::Name(name) => tuning::name(call, name).await.map(say),
-        Command::New(name) => offshoots::run(call, offshoots::Kind::New, name).await,
-        Command::Fork(name) => offshoots::run(call, offshoots::Kind::Fork, name).await,
+        Command::New(name) => fork::run(call, fork::Kind::New, name).await,
+        Command::Fork(name) => fork::run(call, fork::Kind::Fork, name).await,
         Command::Resume(Some(flag)) if flag == resume::IF_SANDBOXED => resume::if_sandboxed(call).await,
         Command::Resume(agent) => resume::run(call, agent.as_deref()),
         Command::Export(file) => Ok(act(ClientAction::Export { agent: call.id, file })),

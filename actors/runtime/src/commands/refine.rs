@@ -10,7 +10,7 @@ use troupe_protocol::{
 };
 
 use super::Call;
-use crate::harness::{Shelf, refine};
+use crate::harness::{HarnessScope, refine};
 
 pub(super) async fn run(call: &Call<'_>, command: RefineCommand) -> Result<String, Refusal> {
     let profile = call.node.profile(call.id).await?;
@@ -36,7 +36,7 @@ async fn roll_back(call: &Call<'_>, agent: &AgentSpec) -> Result<String, Refusal
     let (node, key) = (call.node, call.command.to_string());
     let mut candidates = Vec::new();
     for scope in [Scope::Local, Scope::Global] {
-        let history = Shelf::of(node, agent, scope).history(node).await?;
+        let history = HarnessScope::of(node, agent, scope).history(node).await?;
         if let Some(earlier) = history.iter().find(|revision| revision.origin.key.as_ref() == Some(&key)) {
             return Ok(earlier.diff());
         }
@@ -49,7 +49,7 @@ async fn roll_back(call: &Call<'_>, agent: &AgentSpec) -> Result<String, Refusal
             "this agent has no refinement to roll back. `troupe harness rollback` undoes any other revision.",
         )
     })?;
-    Ok(Shelf::of(node, agent, latest.scope).roll_back(node, key, Some(latest.number)).await?.diff())
+    Ok(HarnessScope::of(node, agent, latest.scope).roll_back(node, key, Some(latest.number)).await?.diff())
 }
 
 /// The revisions that are not undone, newest first. A rollback that is undone has undone nothing.

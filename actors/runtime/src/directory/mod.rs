@@ -120,7 +120,7 @@ impl Directory {
         }
     }
 
-    /// Takes a stored or received row if it is news. A kernel or a hindrance changes with no new record,
+    /// Takes a stored or received row if it is news. A kernel or a blocked reason changes with no new record,
     /// so the owner's ordered feed is `authoritative` at an equal version too.
     pub(crate) fn merge(&self, row: Summary, authoritative: bool) -> Option<Row> {
         let version = row.version;
@@ -135,7 +135,7 @@ impl Directory {
             node: to,
             version: 0,
             kernel: KernelState::Asleep,
-            hindrance: None,
+            blocked_reason: None,
             ..Summary::clone(&old)
         };
         if self.put(row, |known| known.node == from).is_some() {

@@ -63,7 +63,7 @@ pub(super) async fn check(
 
 async fn inspect(home: &Home, node: NodeId) -> Result<Inspection, JournalError> {
     let path = home.journal_path();
-    blocking(move || journal::inspect(&path, node.desk())).await
+    blocking(move || journal::inspect(&path, node.user_outbox())).await
 }
 
 async fn repair(

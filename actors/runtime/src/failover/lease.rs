@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::sleep};
-use troupe_core::failover::{Motion, Tenure};
+use troupe_core::failover::{FailoverCommand, HeldLease};
 
 use crate::{agents, clock, node::Shared};
 
@@ -12,21 +12,22 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 pub(super) struct Lease {
     pub(super) boot: u64,
-    tenure: watch::Sender<Tenure>,
+    held_lease: watch::Sender<HeldLease>,
 }
 
 impl Lease {
     pub(super) fn new() -> Self {
-        Self { boot: clock::random_id(), tenure: watch::Sender::default() }
+        Self { boot: clock::random_id(), held_lease: watch::Sender::default() }
     }
 
     /// While it is, this node has also applied every takeover of its agents.
     pub(super) fn is_held(&self) -> bool {
-        self.tenure.borrow().is_held(clock::since_boot())
+        self.held_lease.borrow().is_held(clock::since_boot())
     }
 
     pub(super) async fn until_held(&self) {
-        let _ = self.tenure.subscribe().wait_for(|tenure| tenure.is_held(clock::since_boot())).await;
+        let _ =
+            self.held_lease.subscribe().wait_for(|held_lease| held_lease.is_held(clock::since_boot())).await;
     }
 }
 
@@ -34,7 +35,7 @@ impl Lease {
 pub(super) async fn run(node: Arc<Shared>) {
     let mut warded = node.failover.warded.subscribe();
     loop {
-        let _ = warded.wait_for(|()| !node.failover.wards.is_empty()).await;
+        let _ = warded.wait_for(|()| !node.failover.replications.is_empty()).await;
         tokio::select! {
             () = renew(&node) => {}
             () = fence(&node) => {}
@@ -44,16 +45,19 @@ pub(super) async fn run(node: Arc<Shared>) {
 
 async fn renew(node: &Shared) {
     let lease = &node.failover.lease;
-    while !node.failover.wards.is_empty() {
+    while !node.failover.replications.is_empty() {
         let (proposed, length) = (clock::since_boot(), node.settings.current().config.cluster.failover_after);
-        lease.tenure.send_modify(|tenure| tenure.propose(proposed, length));
-        let motion = Motion::Renew { node: node.id, boot: lease.boot, millis: clock::millis(length) };
-        match node.cluster.members.put_forward(motion).await {
-            Ok(()) => lease.tenure.send_modify(|tenure| tenure.confirm(proposed, length)),
+        lease.held_lease.send_modify(|held_lease| held_lease.propose(proposed, length));
+        let failover_command =
+            FailoverCommand::Renew { node: node.id, boot: lease.boot, millis: clock::millis(length) };
+        match node.cluster.members.put_forward(failover_command).await {
+            Ok(()) => lease.held_lease.send_modify(|held_lease| held_lease.confirm(proposed, length)),
             Err(refusal) => tracing::debug!("cannot renew the lease: {refusal}"),
         }
-        sleep(Tenure::renewal_interval(length).saturating_sub(clock::since_boot().saturating_sub(proposed)))
-            .await;
+        sleep(
+            HeldLease::renewal_interval(length).saturating_sub(clock::since_boot().saturating_sub(proposed)),
+        )
+        .await;
     }
 }
 

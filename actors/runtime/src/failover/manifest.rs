@@ -21,13 +21,13 @@ use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use troupe_protocol::agent::WorktreeSpec;
 
-use crate::{files, moves::luggage};
+use crate::{files, moves::move_archive};
 
 const FORMAT: u32 = 1;
 /// A file that changed this lately may change again with the same time stamp.
 const UNSETTLED: Duration = Duration::from_millis(50);
 
-/// Its paths are those of a move's luggage.
+/// Its paths are those of a move's archive.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Manifest {
     format: u32,
@@ -121,8 +121,11 @@ impl Scan {
     fn look_at(&mut self, name: &Path, source: &Path, bytes: &mut u64) -> io::Result<Vec<OsString>> {
         let found = fs::symlink_metadata(source)?;
         *bytes += found.len();
-        if *bytes > luggage::BYTES {
-            return Err(io::Error::other(format!("they are past the limit of {} GiB", luggage::BYTES >> 30)));
+        if *bytes > move_archive::BYTES {
+            return Err(io::Error::other(format!(
+                "they are past the limit of {} GiB",
+                move_archive::BYTES >> 30
+            )));
         }
         let (stamp, mut inside) = (stamp(&found), Vec::new());
         let entry = if found.is_dir() {
@@ -189,7 +192,7 @@ impl Manifest {
         read: impl Fn(&str) -> io::Result<Option<Vec<u8>>>,
     ) -> io::Result<Vec<String>> {
         let mut left_out = Vec::new();
-        files::create_private_dir(&folder.join(luggage::SESSION))?;
+        files::create_private_dir(&folder.join(move_archive::SESSION))?;
         let (links, others): (Vec<_>, Vec<_>) =
             self.entries.iter().partition(|(_, entry)| matches!(entry, Entry::Link(_)));
         for (name, entry) in others.into_iter().chain(links) {
@@ -207,7 +210,10 @@ impl Manifest {
                         let Some(bytes) = read(&chunk.id)? else {
                             fs::remove_file(&path)?;
                             left_out.push(
-                                name.strip_prefix(luggage::SESSION).unwrap_or(&name).display().to_string(),
+                                name.strip_prefix(move_archive::SESSION)
+                                    .unwrap_or(&name)
+                                    .display()
+                                    .to_string(),
                             );
                             break;
                         };

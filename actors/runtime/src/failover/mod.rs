@@ -1,30 +1,33 @@
 //! Replicated families: a second copy of each agent on a standby, which takes over if their node is lost.
 //!
-//! [`troupe_core::failover`] holds the rules. On the owner, `lease` renews and fences, each worker copies its
-//! records through a [`Replica`], and a `ward` for each family finds the standby by a `canvass`. Files go when
-//! `mirrors` says, by `upload`. On the standby, `standby` stores all that, `takeover` watches the lease, and
-//! `estate` makes agents of the copies. `succession` is every node's part in a takeover, and `surrender` the old
-//! owner's.
+//! [`troupe_core::failover`] holds the rules.
+//!
+//! - On the owner, `lease` renews the lease, and each worker copies its records through a [`Replica`].
+//!   `replication` keeps each family's standby complete, and `select_standby` chooses it. `file_syncs` decides
+//!   when files are due, and `upload` sends them.
+//! - On the standby, `standby` stores all that. `takeover` starts when the owner's lease lapses, and `restore`
+//!   makes agents of the copies.
+//! - After a takeover, every node runs `redirect`, and the old owner runs `step_down` when it returns.
 
-mod canvass;
-mod estate;
+mod file_syncs;
 mod lease;
 mod manifest;
-mod mirrors;
+mod redirect;
 mod replica;
+mod replication;
+mod restore;
+mod select_standby;
 mod standby;
+mod step_down;
 mod store;
-mod succession;
-mod surrender;
 mod takeover;
 mod upload;
-mod ward;
 
 use std::sync::{Arc, atomic::AtomicU64};
 
 use dashmap::DashMap;
 use tokio::sync::watch;
-use troupe_core::failover::{Group, Guard};
+use troupe_core::failover::{Group, StandbyAssignment};
 use troupe_protocol::{
     AgentId, NodeId, Refusal,
     agent::Summary,
@@ -32,14 +35,14 @@ use troupe_protocol::{
     replica::{ReplicaReply, ReplicaRequest, Standby},
 };
 
+use self::{lease::Lease, replication::ReplicationGroup, store::Store};
 pub(crate) use self::{
-    canvass::admit,
+    redirect::{new_owner, rehome},
     replica::{Replica, Unsecured},
+    select_standby::admit,
     standby::{answer, store_chunks},
-    succession::{heir, rehome},
-    surrender::{keep_workspace, restore_shared_folder, unreplicated},
+    step_down::{keep_workspace, restore_shared_folder, unreplicated},
 };
-use self::{lease::Lease, store::Store, ward::Ward};
 use crate::{
     Home, clock,
     cluster::{self, Route},
@@ -50,8 +53,8 @@ use crate::{
 pub(crate) struct Failover {
     lease: Lease,
     /// The replicated families with agents here, by root.
-    wards: DashMap<AgentId, Arc<Ward>>,
-    /// A ward has been added.
+    replications: DashMap<AgentId, Arc<ReplicationGroup>>,
+    /// A replication group has been added.
     warded: watch::Sender<()>,
     generations: AtomicU64,
     store: Store,
@@ -65,7 +68,7 @@ impl Failover {
     pub(crate) fn new(home: &Home) -> Result<Self, Refusal> {
         Ok(Self {
             lease: Lease::new(),
-            wards: DashMap::new(),
+            replications: DashMap::new(),
             warded: watch::Sender::default(),
             generations: AtomicU64::new(0),
             store: Store::new(home.replicas_path())?,
@@ -81,7 +84,7 @@ impl Failover {
 
     /// Waits while this node has agents of the family and no lease.
     pub(crate) async fn until_entitled(&self, root: AgentId) {
-        if self.wards.contains_key(&root) {
+        if self.replications.contains_key(&root) {
             self.lease.until_held().await;
         }
     }
@@ -92,9 +95,9 @@ pub(crate) fn spec(node: &Arc<Shared>) -> ChildSpec {
     ChildSpec::actor("failover", Supervisor, move || {
         let children = vec![
             node.routine("lease", lease::run),
-            node.routine("standbys", ward::run_all),
+            node.routine("standbys", replication::run_all),
             node.routine("takeovers", takeover::run),
-            node.routine("successions", succession::run),
+            node.routine("successions", redirect::run),
         ];
         Plan { policy: supervision::NODE, children, port: Port::default() }
     })
@@ -102,24 +105,25 @@ pub(crate) fn spec(node: &Arc<Shared>) -> ChildSpec {
 
 pub(crate) fn describe(node: &Shared, row: &Summary) -> Option<Standby> {
     row.replicated.then(|| Standby {
-        node: guard(node, Group { owner: row.node, root: row.root })
-            .filter(|guard| !guard.taken)
-            .map(|guard| node.node_name(guard.standby)),
+        node: assignment(node, Group { owner: row.node, root: row.root })
+            .filter(|assignment| !assignment.taken)
+            .map(|assignment| node.node_name(assignment.standby)),
         lag_millis: row.behind_since.map_or(0, |since| clock::now().millis_since(since)),
     })
 }
 
 /// The agent has a standby in the cluster, so the removal of its own node does not fail it.
 pub(crate) fn is_covered(node: &Shared, row: &Summary) -> bool {
-    let guard = row.replicated.then(|| guard(node, Group { owner: row.node, root: row.root })).flatten();
-    guard.is_some_and(|guard| {
-        !node.cluster.members.is_removed(guard.standby)
-            && (!guard.taken || heir(node, row.root, row.id, row.node).is_some())
+    let assignment =
+        row.replicated.then(|| assignment(node, Group { owner: row.node, root: row.root })).flatten();
+    assignment.is_some_and(|assignment| {
+        !node.cluster.members.is_removed(assignment.standby)
+            && (!assignment.taken || new_owner(node, row.root, row.id, row.node).is_some())
     })
 }
 
-fn guard(node: &Shared, group: Group) -> Option<Guard> {
-    node.cluster.members.guards(|guards| guards.guard(group))
+fn assignment(node: &Shared, group: Group) -> Option<StandbyAssignment> {
+    node.cluster.members.assignments(|assignments| assignments.assignment(group))
 }
 
 async fn ask(route: &Route, request: ReplicaRequest) -> Result<ReplicaReply, Refusal> {

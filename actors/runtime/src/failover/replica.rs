@@ -9,7 +9,7 @@ use troupe_protocol::{
     replica::{Record, ReplicaReply, ReplicaRequest},
 };
 
-use super::{ask, heir, mirrors, ward::Ward};
+use super::{ask, file_syncs, new_owner, replication::ReplicationGroup};
 use crate::{
     cluster::{self, Route},
     moves::folder_epoch,
@@ -25,7 +25,7 @@ const STANDBY_WAIT: Duration = Duration::from_secs(10);
 const DIRECT_BYTES: usize = 4 * 1024 * 1024;
 
 pub(crate) struct Replica {
-    ward: Arc<Ward>,
+    replication: Arc<ReplicationGroup>,
     agent: AgentId,
     /// The standby, and how many records it is known to hold.
     confirmed: Option<(NodeId, u64)>,
@@ -49,29 +49,34 @@ pub(super) struct Original<'a> {
 
 impl Replica {
     pub(crate) fn of(node: &Shared, profile: &Arc<Profile>) -> Self {
-        let ward = Ward::of(node, profile.spec.root);
-        ward.mirrors.enlist(profile);
-        Self { ward, agent: profile.spec.id, confirmed: None, fresh: Vec::new() }
+        let replication = ReplicationGroup::of(node, profile.spec.root);
+        replication.file_syncs.enlist(profile);
+        Self { replication, agent: profile.spec.id, confirmed: None, fresh: Vec::new() }
     }
 
     /// The standby has a shared folder in the parent's copy alone. So before a parent leaves, it gets that
     /// folder for each child that stays in it.
-    pub(crate) async fn cover_lodgers(node: &Arc<Shared>, leaving: &Profile) -> Result<(), Refusal> {
-        let Some(ward) = node.failover.wards.get(&leaving.spec.root).map(|ward| ward.clone()) else {
+    pub(crate) async fn cover_workspace_sharers(
+        node: &Arc<Shared>,
+        leaving: &Profile,
+    ) -> Result<(), Refusal> {
+        let Some(replication) =
+            node.failover.replications.get(&leaving.spec.root).map(|replication| replication.clone())
+        else {
             return Ok(());
         };
-        let mut lodgers = node.directory.children(Some(leaving.spec.id));
-        lodgers.retain(|row| row.node == node.id && row.cwd == leaving.cwd);
-        for row in lodgers {
-            let mut appointed = ward.standby.subscribe();
+        let mut workspace_sharers = node.directory.children(Some(leaving.spec.id));
+        workspace_sharers.retain(|row| row.node == node.id && row.cwd == leaving.cwd);
+        for row in workspace_sharers {
+            let mut appointed = replication.standby.subscribe();
             let found = async { appointed.wait_for(Option::is_some).await.ok().and_then(|standby| *standby) };
             let standby = timeout(STANDBY_WAIT, found).await.ok().flatten().ok_or_else(|| {
                 RefusalKind::Unreachable
                     .because(format!("{} works in its folder, and has no standby to keep that", row.name))
             })?;
-            let (lodger, route) = (node.journal.load(row.id).await?, node.route_to_node(standby)?);
-            if let Some(profile) = lodger.profile() {
-                mirrors::send_now(node, &ward, &route, profile).await?;
+            let (workspace_sharer, route) = (node.journal.load(row.id).await?, node.route_to_node(standby)?);
+            if let Some(profile) = workspace_sharer.profile() {
+                file_syncs::send_now(node, &replication, &route, profile).await?;
             }
         }
         Ok(())
@@ -84,12 +89,12 @@ impl Replica {
 
     pub(crate) fn note_events(&self, node: &Shared, events: &[Event]) {
         if events.iter().any(|event| matches!(event, Event::CallClosed { .. } | Event::ExecEnded { .. })) {
-            self.ward.mirrors.note_cell(node, self.agent);
+            self.replication.file_syncs.note_cell(node, self.agent);
         }
     }
 
     pub(crate) fn behind_since(&self) -> Option<Timestamp> {
-        self.ward.mirrors.behind_since(self.agent)
+        self.replication.file_syncs.behind_since(self.agent)
     }
 
     /// Returns once the standby holds `version` records, and this node has been seen to hold its lease
@@ -99,27 +104,27 @@ impl Replica {
         node: &Arc<Shared>,
         profile: &Arc<Profile>,
         (epoch, version): (u64, u64),
-        hinder: impl Fn(String),
+        set_blocked: impl Fn(String),
     ) -> Result<(), Unsecured> {
         let began = Instant::now();
-        let mut appointed = self.ward.standby.subscribe();
+        let mut appointed = self.replication.standby.subscribe();
         loop {
             node.require_running().map_err(Unsecured::Stopping)?;
             let is_held = node.failover.lease.is_held();
-            if let Some(heir) = heir(node, profile.spec.root, self.agent, node.id) {
-                return Err(Unsecured::TakenOver(heir));
+            if let Some(new_owner) = new_owner(node, profile.spec.root, self.agent, node.id) {
+                return Err(Unsecured::TakenOver(new_owner));
             }
             let standby = *appointed.borrow_and_update();
             let trouble = match standby {
                 _ if !is_held => "stopped until its node reaches most of the cluster's voters".to_owned(),
-                None => format!("waiting for a standby{}", self.ward.trouble()),
+                None => format!("waiting for a standby{}", self.replication.trouble()),
                 Some(standby) if self.confirmed == Some((standby, version)) => return Ok(()),
                 Some(standby) => {
                     let copied = tokio::select! {
                         copied = self.copy(node, standby, Original { profile, epoch, version }) => copied,
                         _ = appointed.changed() => continue,
                     };
-                    self.ward.note_append(copied.as_ref().err());
+                    self.replication.note_append(copied.as_ref().err());
                     match copied {
                         Ok(()) => continue,
                         Err(refusal) => format!("waiting for its standby: {refusal}"),
@@ -127,7 +132,7 @@ impl Replica {
                 }
             };
             if began.elapsed() >= UNREMARKED {
-                hinder(trouble);
+                set_blocked(trouble);
             }
             tokio::select! {
                 () = sleep(LOOK_AGAIN) => {}
@@ -143,10 +148,10 @@ impl Replica {
         original: Original<'_>,
     ) -> Result<(), Refusal> {
         let (route, fresh) = (node.route_to_node(standby)?, std::mem::take(&mut self.fresh));
-        if copy(node, &self.ward, &route, original, fresh).await? > original.version {
+        if copy(node, &self.replication, &route, original, fresh).await? > original.version {
             // A repair has cut the journal short, so the two would differ from here on.
-            ask(&route, ReplicaRequest::Forget { root: self.ward.root, agent: self.agent }).await?;
-            copy(node, &self.ward, &route, original, Vec::new()).await?;
+            ask(&route, ReplicaRequest::Forget { root: self.replication.root, agent: self.agent }).await?;
+            copy(node, &self.replication, &route, original, Vec::new()).await?;
         }
         self.confirmed = Some((standby, original.version));
         Ok(())
@@ -157,12 +162,12 @@ impl Replica {
 /// Returns how many records it holds.
 pub(super) async fn copy(
     node: &Arc<Shared>,
-    ward: &Ward,
+    replication: &ReplicationGroup,
     route: &Route,
     Original { profile, epoch, version }: Original<'_>,
     latest: Vec<Record>,
 ) -> Result<u64, Refusal> {
-    let (root, agent) = (ward.root, profile.spec.id);
+    let (root, agent) = (replication.root, profile.spec.id);
     let arrived = folder_epoch(profile.session_dir.as_ref()).unwrap_or(0);
     let (mut after, mut records) = (version - latest.len() as u64, latest);
     loop {
@@ -176,7 +181,7 @@ pub(super) async fn copy(
         };
         if held >= version {
             if !files {
-                mirrors::send_first(node, ward, route, profile).await?;
+                file_syncs::send_first(node, replication, route, profile).await?;
             }
             return Ok(held);
         }

@@ -11,7 +11,7 @@ use troupe_protocol::{
 };
 
 use super::{
-    guard,
+    assignment,
     store::{Copies, StoreError},
 };
 use crate::{cluster::Route, node::Shared, skills, vault::Server, worktrees};
@@ -130,7 +130,7 @@ async fn fenced<T: Send + 'static>(
         false => Ok(()),
     };
     // If it took over now, its old copy of an agent would pass for the one that it has been given.
-    if guard(node, Group { owner: node.id, ..group }).is_some_and(|own| own.taken) {
+    if assignment(node, Group { owner: node.id, ..group }).is_some_and(|own| own.taken) {
         let message = format!("node {} has yet to give up its own copy of the family", node.name);
         return Err(RefusalKind::Unreachable.because(message));
     }
@@ -142,8 +142,11 @@ async fn fenced<T: Send + 'static>(
 
 /// A claim is void once the owner has renewed its lease again.
 fn is_taking_over(node: &Shared, group: Group) -> bool {
-    let renewals =
-        node.cluster.members.guards(|guards| guards.lease(group.owner)).map(|lease| lease.renewals);
+    let renewals = node
+        .cluster
+        .members
+        .assignments(|assignments| assignments.lease(group.owner))
+        .map(|lease| lease.renewals);
     let is_claimed = node.failover.claimed.get(&group).is_some_and(|claimed| Some(*claimed) == renewals);
-    is_claimed || guard(node, group).is_some_and(|guard| guard.taken)
+    is_claimed || assignment(node, group).is_some_and(|assignment| assignment.taken)
 }

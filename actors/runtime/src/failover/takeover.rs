@@ -4,32 +4,35 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
-use troupe_core::failover::{Group, Guard, Motion, Vigil};
+use troupe_core::failover::{FailoverCommand, Group, LeaseWatcher, StandbyAssignment};
 use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Status};
 
-use super::{estate::Estate, guard};
+use super::{assignment, restore::Restore};
 use crate::{agents, node::Shared, telemetry::Recovery};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// A copy is made before its standby is appointed, so one with no guard may be about to get one.
+/// A copy is made before its standby is appointed, so one with no standby assignment may be about to get one.
 const UNGUARDED_FOR: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(node: Arc<Shared>) {
-    let (mut vigil, mut changes) = (Vigil::default(), node.cluster.members.changes());
+    let (mut lease_watcher, mut changes) = (LeaseWatcher::default(), node.cluster.members.changes());
     let (began, mut swept, mut complained) = (Instant::now(), Instant::now(), BTreeSet::new());
     loop {
         changes.mark_unchanged();
-        let is_mine = |(_, guard): &(Group, Guard)| guard.standby == node.id && !guard.moved_in;
-        let mine: Vec<(Group, Guard)> =
-            node.cluster.members.guards(|guards| guards.all().filter(is_mine).collect());
+        let is_mine = |(_, assignment): &(Group, StandbyAssignment)| {
+            assignment.standby == node.id && !assignment.moved_in
+        };
+        let mine: Vec<(Group, StandbyAssignment)> =
+            node.cluster.members.assignments(|assignments| assignments.all().filter(is_mine).collect());
         let (mut next, mut due) = (UNGUARDED_FOR, Vec::new());
-        for (group, guard) in mine {
-            let Some(lease) = node.cluster.members.guards(|guards| guards.lease(group.owner)) else {
+        for (group, assignment) in mine {
+            let Some(lease) = node.cluster.members.assignments(|assignments| assignments.lease(group.owner))
+            else {
                 continue;
             };
             // This clock stands still while the machine sleeps, which only makes it wait longer.
-            match vigil.remaining(group.owner, lease, began.elapsed()) {
-                remaining if guard.taken || remaining.is_zero() => due.push((group, lease.renewals)),
+            match lease_watcher.remaining(group.owner, lease, began.elapsed()) {
+                remaining if assignment.taken || remaining.is_zero() => due.push((group, lease.renewals)),
                 remaining => next = next.min(remaining),
             }
         }
@@ -55,7 +58,8 @@ pub(super) async fn run(node: Arc<Shared>) {
 
 /// Safe to run again at any point, since the copies are dropped last.
 async fn take_over(node: &Arc<Shared>, group: Group, renewals: u64) -> Result<(), Refusal> {
-    let taken = || guard(node, group).filter(|guard| guard.taken && guard.standby == node.id);
+    let taken =
+        || assignment(node, group).filter(|assignment| assignment.taken && assignment.standby == node.id);
     node.failover.claimed.insert(group, renewals);
     let listed = node
         .failover
@@ -72,12 +76,12 @@ async fn take_over(node: &Arc<Shared>, group: Group, renewals: u64) -> Result<()
         };
         node.cluster
             .members
-            .put_forward(Motion::TakeOver { group, standby: node.id, renewals, agents })
+            .put_forward(FailoverCommand::TakeOver { group, standby: node.id, renewals, agents })
             .await?;
     }
-    if let Some(Guard { generation, .. }) = taken() {
+    if let Some(StandbyAssignment { generation, .. }) = taken() {
         move_in(node, group, generation, &agents.unwrap_or_default()).await?;
-        node.cluster.members.put_forward(Motion::MovedIn { group, generation }).await?;
+        node.cluster.members.put_forward(FailoverCommand::MovedIn { group, generation }).await?;
     }
     node.failover.claimed.remove(&group);
     Ok(())
@@ -103,9 +107,9 @@ async fn move_in(
     }
     // Parents first, since their children may share their folders.
     taken.sort_by_key(|&(depth, ..)| depth);
-    let (mut estate, mut arrived) = (Estate::new(node, group, generation), Vec::new());
+    let (mut restore, mut arrived) = (Restore::new(node, group, generation), Vec::new());
     for (_, id, epoch) in taken {
-        arrived.extend(estate.inherit(id, epoch).await?.then_some(id));
+        arrived.extend(restore.inherit(id, epoch).await?.then_some(id));
     }
     node.failover.store.drop_group(group).await?;
     let detail =
@@ -126,7 +130,8 @@ async fn sweep(node: &Shared) -> Result<(), Refusal> {
         return Ok(());
     }
     for group in node.failover.store.with(|copies| copies.groups()).await? {
-        let is_guarded = guard(node, group).is_some_and(|guard| guard.standby == node.id && !guard.moved_in);
+        let is_guarded = assignment(node, group)
+            .is_some_and(|assignment| assignment.standby == node.id && !assignment.moved_in);
         let is_wanted = node.failover.written.get(&group).is_some_and(|at| at.elapsed() < UNGUARDED_FOR);
         if !is_guarded && !is_wanted && !node.failover.claimed.contains_key(&group) {
             node.failover.written.remove(&group);

@@ -18,16 +18,15 @@ use troupe_protocol::{
 };
 
 use super::{
-    ask,
+    ask, file_syncs,
     manifest::{self, Scan},
-    mirrors,
 };
 use crate::{
     clock,
     cluster::{self, Route},
     contexts,
     files::blocking,
-    moves::luggage,
+    moves::move_archive,
     node::Shared,
     sandbox, worktrees,
 };
@@ -75,10 +74,12 @@ pub(super) async fn send(
     if with_workspace {
         let began = clock::now();
         ignored = worktrees::prepare_for_copying(node, &session, fence.clone()).await?;
-        let is_lodger = profile.spec.parent.as_ref().and_then(|parent| node.directory.get(parent.id));
-        let is_lodger = is_lodger.is_some_and(|parent| mirrors::is_host(&parent, node.id, &profile.cwd));
+        let is_workspace_sharer =
+            profile.spec.parent.as_ref().and_then(|parent| node.directory.get(parent.id));
+        let is_workspace_sharer =
+            is_workspace_sharer.is_some_and(|parent| file_syncs::is_host(&parent, node.id, &profile.cwd));
         copy.worktree = match &profile.spec.workspace {
-            Workspace::Folder(_) if is_lodger => None,
+            Workspace::Folder(_) if is_workspace_sharer => None,
             Workspace::Folder(folder) => {
                 match worktrees::capture(node, Path::new(folder), fence.clone()).await {
                     // The standby keeps the folder as it last had it, and still gets the variables.
@@ -99,7 +100,7 @@ pub(super) async fn send(
     let context = contexts::path(&node.home, id);
     // Only chunks whose hashes were taken inside the fence are sent, so a link can lead to nothing else.
     let scanned = sandbox::within(fence, move || {
-        let workspace = Path::new(luggage::SESSION).join("workspace");
+        let workspace = Path::new(move_archive::SESSION).join("workspace");
         let skips = |name: &Path| match name.strip_prefix(&workspace) {
             Ok(inside) => {
                 ignored.contains(inside)
@@ -108,8 +109,8 @@ pub(super) async fn send(
             Err(_) => is_transient(name),
         };
         let kept = (!with_workspace).then_some(workspace.as_path());
-        copy.scan.refresh(luggage::CONTEXT.as_ref(), &context, None, &skips)?;
-        copy.scan.refresh(luggage::SESSION.as_ref(), &session, kept, &skips).map(|()| copy)
+        copy.scan.refresh(move_archive::CONTEXT.as_ref(), &context, None, &skips)?;
+        copy.scan.refresh(move_archive::SESSION.as_ref(), &session, kept, &skips).map(|()| copy)
     });
     transmit(route, profile, &mut *scanned.await?.map_err(unreadable)?).await?;
     left_out.map_or(Ok(()), Err)

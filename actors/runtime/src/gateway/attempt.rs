@@ -1,4 +1,4 @@
-//! One attempt at one model: waiting for room, asking, and telling the lane how it went.
+//! One attempt at one model: waiting for room, asking, and telling the limiter how it went.
 
 use std::{pin::pin, time::Duration};
 
@@ -16,7 +16,7 @@ use troupe_protocol::{
 use troupe_providers::{Endpoint, Fault, FaultKind, KeySource, Prompt};
 
 use super::{
-    lane::{Pass, Refused, Traffic},
+    limiter::{Pass, Refused, Traffic},
     spending,
     target::Target,
     terms,
@@ -34,18 +34,18 @@ pub(super) struct Request<'a> {
     pub(super) prompt: Prompt,
     pub(super) reply_allowance: Option<Cost>,
     pub(super) progress: &'a mut (dyn FnMut(Progress) + Send),
-    pub(super) hindrance: Option<String>,
+    pub(super) blocked_reason: Option<String>,
 }
 
 pub(super) enum Miss {
-    /// The lane takes no request until then, or with no time until its probes have ended.
+    /// The limiter takes no request until then, or with no time until its probes have ended.
     Closed(Option<Instant>),
     /// Nothing was sent, for want of a key, a price or money.
     Unsent(Refusal),
     Failed(Fault),
 }
 
-/// Holds a place in the lane, and gives it back even if the request is cancelled.
+/// Holds a place in the limiter, and gives it back even if the request is cancelled.
 struct Place<'a> {
     node: &'a Shared,
     agent: AgentId,
@@ -57,10 +57,10 @@ struct Place<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn hinder(&mut self, hindrance: Option<String>) {
-        if self.hindrance != hindrance {
-            self.hindrance.clone_from(&hindrance);
-            (self.progress)(Progress::Hindrance(hindrance));
+    pub(super) fn set_blocked(&mut self, blocked_reason: Option<String>) {
+        if self.blocked_reason != blocked_reason {
+            self.blocked_reason.clone_from(&blocked_reason);
+            (self.progress)(Progress::BlockedReason(blocked_reason));
         }
     }
 
@@ -68,7 +68,7 @@ impl<'a> Request<'a> {
         self.node.telemetry.record(Some(self.agent), event);
     }
 
-    /// After a rate limit that names no time, the whole lane waits for `back_off`.
+    /// After a rate limit that names no time, the whole limiter waits for `back_off`.
     pub(super) async fn attempt(&mut self, target: &Target, back_off: Duration) -> Result<ModelReply, Miss> {
         let (node, access) = (self.node, &target.access);
         // A local server costs nothing, unless it has been given a price.
@@ -94,10 +94,10 @@ impl<'a> Request<'a> {
         // The node may have been frozen while this request waited.
         self.node.failover.until_entitled(self.root).await;
         let began = Instant::now();
-        let Self { prompt, progress, hindrance, .. } = self;
+        let Self { prompt, progress, blocked_reason, .. } = self;
         let mut on_delta = |delta| {
-            if hindrance.take().is_some() {
-                progress(Progress::Hindrance(None));
+            if blocked_reason.take().is_some() {
+                progress(Progress::BlockedReason(None));
             }
             progress(Progress::Delta(delta));
         };
@@ -149,15 +149,15 @@ impl<'a> Request<'a> {
     where
         'a: 't,
     {
-        let (node, agent, lane) = (self.node, self.agent, &target.lane);
+        let (node, agent, limiter) = (self.node, self.agent, &target.limiter);
         let policy = node.settings.current().breaker_policy();
-        if let Some(until) = lane.traffic.lock().closed_until(&policy, Instant::now()) {
+        if let Some(until) = limiter.traffic.lock().closed_until(&policy, Instant::now()) {
             return Err(Miss::Closed(Some(until)));
         }
-        let _first_in_line = lane.line.lock().await;
+        let _first_in_line = limiter.line.lock().await;
         loop {
             let slot = target.slots.acquire().await.ok();
-            let mut left = pin!(lane.left.notified());
+            let mut left = pin!(limiter.left.notified());
             left.as_mut().enable();
             let until = match watching(node, agent, target, |traffic| traffic.enter(&policy, Instant::now()))
             {
@@ -177,8 +177,8 @@ impl<'a> Request<'a> {
             };
             // The provider's other models may use it meanwhile.
             drop(slot);
-            if self.hindrance.is_none() {
-                self.hinder(Some(format!("slowed by a rate limit of {}", target.name)));
+            if self.blocked_reason.is_none() {
+                self.set_blocked(Some(format!("slowed by a rate limit of {}", target.name)));
             }
             let _ = timeout_at(until, left).await;
         }
@@ -208,7 +208,7 @@ impl Place<'_> {
         }
         let is_throttled = fault.kind == FaultKind::RateLimit;
         self.verdict = if is_throttled { Verdict::Throttled(fault.retry_after) } else { Verdict::Failure };
-        let mut traffic = self.target.lane.traffic.lock();
+        let mut traffic = self.target.limiter.traffic.lock();
         traffic.last_fault = fault.to_string();
         if let Some(pause) = fault.retry_after.or(is_throttled.then_some(back_off)) {
             traffic.pause_until(Instant::now() + pause.min(super::chain::LONGEST_WAIT));
@@ -223,16 +223,16 @@ impl Drop for Place<'_> {
             traffic.leave(self.pass, self.verdict, &self.policy, Instant::now());
             before == State::HalfOpen || (before == State::Open && traffic.state() == State::Closed)
         });
-        self.target.lane.left.notify_waiters();
+        self.target.limiter.left.notify_waiters();
         if may_have_mended {
             self.node.gateway.mended.send_replace(());
         }
     }
 }
 
-/// Changes the lane's traffic, and logs what that did to its breaker.
+/// Changes the limiter's traffic, and logs what that did to its breaker.
 fn watching<T>(node: &Shared, agent: AgentId, target: &Target, change: impl FnOnce(&mut Traffic) -> T) -> T {
-    let mut traffic = target.lane.traffic.lock();
+    let mut traffic = target.limiter.traffic.lock();
     let before = traffic.state();
     let result = change(&mut traffic);
     let state = traffic.state();

@@ -81,10 +81,10 @@ pub(crate) async fn complete(
         cache_key: completion.with_tool.then(|| format!("troupe-{}", completion.agent)),
         may_be_empty: false,
     };
-    progress(Progress::Hindrance(None));
+    progress(Progress::BlockedReason(None));
     let Completion { root, agent, reply_allowance, .. } = *completion;
     let request =
-        Request { node, root, agent, prompt, reply_allowance, progress: &mut progress, hindrance: None };
+        Request { node, root, agent, prompt, reply_allowance, progress: &mut progress, blocked_reason: None };
     let mut chain = Chain { request, completion };
     let primary = chain.primary().await?;
     chain.run(&primary).await
@@ -143,7 +143,7 @@ impl Chain<'_> {
             match Target::find(node, self.completion.root, &self.completion.model).await {
                 Ok(target) => return Ok(target),
                 Err(lack) if lack.kind == RefusalKind::Config => {
-                    self.request.hinder(Some(format!("waiting: {lack}")))
+                    self.request.set_blocked(Some(format!("waiting: {lack}")))
                 }
                 Err(refusal) => return Err(refusal),
             }
@@ -167,7 +167,7 @@ impl Chain<'_> {
                 Ok(reply) => return Ok(reply),
                 Err(Miss::Failed(fault)) => fault,
                 Err(Miss::Closed(until)) => {
-                    let reason = target.lane.traffic.lock().last_fault.clone();
+                    let reason = target.limiter.traffic.lock().last_fault.clone();
                     return Err(Setback::new(reason, None, Prospect::Later(until)));
                 }
                 Err(Miss::Unsent(Refusal { kind: RefusalKind::Outage, message, .. })) => {
@@ -205,7 +205,7 @@ impl Chain<'_> {
                 return Err(setback(Some(class), Prospect::NotRetried));
             }
             let (delay, now) = (retry.delay(attempt, fault.retry_after).min(LONGEST_WAIT), Instant::now());
-            let closed = target.lane.traffic.lock().closed_until(&current.breaker_policy(), now);
+            let closed = target.limiter.traffic.lock().closed_until(&current.breaker_policy(), now);
             let is_long = fault.retry_after.is_some_and(|asked| asked > LONGEST_RETRY_WAIT);
             if attempt >= *attempts.end() || closed.is_some() || is_long {
                 if matches!(fault.kind, FaultKind::Garbled | FaultKind::NoAnswer) {
@@ -221,7 +221,7 @@ impl Chain<'_> {
                 delay,
                 detail: fault.to_string(),
             });
-            self.request.hinder(Some(format!("retrying in {:.1} s: {fault}", delay.as_secs_f64())));
+            self.request.set_blocked(Some(format!("retrying in {:.1} s: {fault}", delay.as_secs_f64())));
             sleep(delay).await;
             attempt += 1;
         }
@@ -245,7 +245,7 @@ impl Chain<'_> {
             Ok(target) => {
                 let to = target.name.clone();
                 if target
-                    .lane
+                    .limiter
                     .traffic
                     .lock()
                     .closed_until(&node.settings.current().breaker_policy(), Instant::now())
@@ -303,7 +303,7 @@ impl Chain<'_> {
                 );
                 break;
             };
-            self.request.hinder(Some(format!("parked until a model answers: {}", setback.reason)));
+            self.request.set_blocked(Some(format!("parked until a model answers: {}", setback.reason)));
             let deadline =
                 Instant::now() + if waits_to_the_end { LONGEST_WAIT } else { left.min(LONGEST_WAIT) };
             tokio::select! {

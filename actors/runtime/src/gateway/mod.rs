@@ -4,7 +4,7 @@
 mod attempt;
 mod chain;
 mod credentials;
-mod lane;
+mod limiter;
 mod listing;
 mod spending;
 mod target;
@@ -22,15 +22,17 @@ pub(crate) use self::{
     chain::{LONGEST_RETRY_WAIT, complete},
     listing::{find_models, model_or_sole},
 };
-use self::{credentials::Credentials, lane::Lane, spending::Spending, target::Access, terms::Learned};
+use self::{
+    credentials::Credentials, limiter::ModelLimiter, spending::Spending, target::Access, terms::Learned,
+};
 use crate::{
     node::Shared,
     settings::Providers,
     supervision::{ChildSpec, Port},
 };
 
-/// Agents may name any model, so lanes that no request uses are dropped past this many.
-const KEPT_LANES: usize = 256;
+/// Agents may name any model, so limiters that no request uses are dropped past this many.
+const KEPT_LIMITERS: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Gateway {
@@ -102,15 +104,15 @@ struct Admit {
     provider: String,
     limit: usize,
     /// The address and the model's id.
-    lane: (String, String),
-    reply: oneshot::Sender<(Arc<Semaphore>, Arc<Lane>)>,
+    limiter: (String, String),
+    reply: oneshot::Sender<(Arc<Semaphore>, Arc<ModelLimiter>)>,
 }
 
 #[derive(Default)]
 struct Limits {
     /// Each provider's limit on concurrent requests, and its slots.
     providers: HashMap<String, (usize, Arc<Semaphore>)>,
-    lanes: HashMap<(String, String), Arc<Lane>>,
+    limiters: HashMap<(String, String), Arc<ModelLimiter>>,
 }
 
 #[derive(Clone, Copy)]
@@ -141,11 +143,11 @@ impl Actor for GatewayActor {
         if slots.0 != admit.limit {
             *slots = fresh();
         }
-        let lane = limits.lanes.entry(admit.lane).or_default().clone();
-        if limits.lanes.len() > KEPT_LANES {
-            limits.lanes.retain(|_, lane| Arc::strong_count(lane) > 1);
+        let limiter = limits.limiters.entry(admit.limiter).or_default().clone();
+        if limits.limiters.len() > KEPT_LIMITERS {
+            limits.limiters.retain(|_, limiter| Arc::strong_count(limiter) > 1);
         }
-        let _ = admit.reply.send((slots.1.clone(), lane));
+        let _ = admit.reply.send((slots.1.clone(), limiter));
         Ok(())
     }
 }

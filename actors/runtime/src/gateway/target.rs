@@ -7,7 +7,7 @@ use troupe_config::{ModelChoice, Provider};
 use troupe_protocol::{AgentId, Refusal};
 use troupe_providers::{Endpoint, KeySource, Proxies};
 
-use super::{Admit, lane::Lane};
+use super::{Admit, limiter::ModelLimiter};
 use crate::{journal::Fact, node::Shared, settings::Providers};
 
 /// A model, and the way to its server.
@@ -24,7 +24,7 @@ pub(super) struct Target {
     pub(super) name: String,
     pub(super) access: Access,
     pub(super) slots: Arc<Semaphore>,
-    pub(super) lane: Arc<Lane>,
+    pub(super) limiter: Arc<ModelLimiter>,
 }
 
 impl Access {
@@ -74,11 +74,11 @@ impl Target {
         let admit = |reply| Admit {
             provider: provider.name.clone(),
             limit: provider.max_concurrent_requests,
-            lane: (provider.base_url.clone(), id.clone()),
+            limiter: (provider.base_url.clone(), id.clone()),
             reply,
         };
-        let (slots, lane) = node.gateway.port.ask(admit).await;
-        Ok(Self { name: name.to_owned(), access, slots, lane })
+        let (slots, limiter) = node.gateway.port.ask(admit).await;
+        Ok(Self { name: name.to_owned(), access, slots, limiter })
     }
 
     /// From now on, and after a restart, a failure to connect here is an outage and not a mistake.

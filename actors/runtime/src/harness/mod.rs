@@ -1,10 +1,10 @@
 //! The way to a harness from any node. A family's is in its root's records, and a global one is in the
 //! journal of the node on which the family was started.
 
-mod keeper;
 pub(crate) mod mirror;
 mod news;
 pub(crate) mod refine;
+mod serve;
 
 use std::sync::Arc;
 
@@ -16,19 +16,19 @@ use troupe_protocol::{
 };
 
 pub(crate) use self::{
-    keeper::{Global, serve},
-    news::Keepers,
+    news::HarnessHolders,
+    serve::{Global, serve},
 };
 use crate::{clock, cluster, node::Shared, removals};
 
 /// One harness.
 #[derive(Clone, Copy)]
-pub(crate) enum Shelf {
+pub(crate) enum HarnessScope {
     Family(AgentId),
     Home(NodeId),
 }
 
-impl Shelf {
+impl HarnessScope {
     /// The one that this agent reads and writes.
     pub(crate) fn of(node: &Shared, agent: &AgentSpec, scope: Scope) -> Self {
         let origin = agent.origin.unwrap_or(agent.node);
@@ -77,28 +77,28 @@ impl Shelf {
         revised.revision.ok_or_else(cluster::unexpected_reply)
     }
 
-    fn keeper(self, node: &Shared) -> Result<NodeId, Refusal> {
+    fn holder(self, node: &Shared) -> Result<NodeId, Refusal> {
         match self {
-            Self::Family(root) => keeper_of(node, root),
+            Self::Family(root) => source_of(node, root),
             Self::Home(home) => Ok(home),
         }
     }
 
     async fn ask(self, node: &Arc<Shared>, operation: Operation) -> Result<Answer, Refusal> {
-        let keeper = self.keeper(node)?;
+        let holder = self.holder(node)?;
         let root = match self {
             Self::Family(root) => Some(root),
             Self::Home(_) => None,
         };
         let request = HarnessRequest { root, operation };
-        if keeper == node.id {
+        if holder == node.id {
             return serve(node, request).await;
         }
-        let route = node.cluster.route(keeper).ok_or_else(|| {
+        let route = node.cluster.route(holder).ok_or_else(|| {
             RefusalKind::Unreachable.because(format!(
                 "the {} harness is on node {}, which is down. Try again when it is up.",
                 if root.is_some() { Scope::Local } else { Scope::Global },
-                node.node_name(keeper)
+                node.node_name(holder)
             ))
         })?;
         match route.call(&PeerRequest::Harness(Json(request))).await? {
@@ -108,7 +108,7 @@ impl Shelf {
     }
 }
 
-fn keeper_of(node: &Shared, root: AgentId) -> Result<NodeId, Refusal> {
+fn source_of(node: &Shared, root: AgentId) -> Result<NodeId, Refusal> {
     if let Some(fate) = removals::fate(node, root) {
         return Err(RefusalKind::Failed.because(format!("the local harness was lost with its root: {fate}")));
     }
@@ -132,7 +132,7 @@ pub(crate) async fn copy_for_fork(
     if removals::fate(node, child.root).is_some() {
         return Ok(None);
     }
-    let Snapshot { scope, revision, entries } = Shelf::Family(child.root).read(node).await?;
+    let Snapshot { scope, revision, entries } = HarnessScope::Family(child.root).read(node).await?;
     let edits = entries.into_iter().map(|entry| Edit { before: None, after: Some(entry) }).collect();
     let (at, origin) = (clock::now(), origin(node, child, Cause::Fork));
     Ok((revision > 0).then_some(Revision { number: revision, scope, at, origin, undoes: None, edits }))

@@ -9,7 +9,7 @@ use troupe_protocol::{
     harness::{Answer, Operation, Snapshot},
 };
 
-use super::Shelf;
+use super::HarnessScope;
 use crate::node::Shared;
 
 /// How long a question stays open, which is how long an agent's first request waits for its entries.
@@ -20,32 +20,33 @@ const GLANCE_WAIT: Duration = Duration::from_millis(100);
 
 /// What this node has learned of the others that keep harnesses.
 #[derive(Default)]
-pub(crate) struct Keepers(Mutex<HashMap<NodeId, Keeper>>);
+pub(crate) struct HarnessHolders(Mutex<HashMap<NodeId, HarnessHolder>>);
 
 #[derive(Default)]
-struct Keeper {
+struct HarnessHolder {
     /// Waits count from here, so one silence is not waited out by every request anew.
     unanswered_since: Option<Instant>,
     /// From its latest answer, even one that came too late. A family's revision is in its root's row.
     global_revision: u64,
 }
 
-impl Keepers {
-    fn with<T>(&self, keeper: NodeId, act: impl FnOnce(&mut Keeper) -> T) -> T {
-        act(self.0.lock().entry(keeper).or_default())
+impl HarnessHolders {
+    fn with<T>(&self, holder: NodeId, act: impl FnOnce(&mut HarnessHolder) -> T) -> T {
+        act(self.0.lock().entry(holder).or_default())
     }
 }
 
-impl Shelf {
+impl HarnessScope {
     /// None if it is at the revision `known`, or does not say in time. A later request then gets the news.
     pub(crate) async fn news(self, node: &Arc<Shared>, known: u64, is_first: bool) -> Option<Snapshot> {
-        let keeper = self.keeper(node).ok()?;
-        if keeper == node.id {
+        let holder = self.holder(node).ok()?;
+        if holder == node.id {
             return self.changed(node, known).await;
         }
         let now = Instant::now();
-        let (since, global) =
-            node.keepers.with(keeper, |it| (*it.unanswered_since.get_or_insert(now), it.global_revision));
+        let (since, global) = node
+            .harness_holders
+            .with(holder, |it| (*it.unanswered_since.get_or_insert(now), it.global_revision));
         let latest = match self {
             Self::Family(root) => node.directory.get(root).map_or(0, |row| row.harness_revision),
             Self::Home(_) => global,
@@ -55,14 +56,14 @@ impl Shelf {
         } else {
             since + if latest > known { FETCH_WAIT } else { GLANCE_WAIT }
         };
-        let question = tokio::spawn(self.ask_afar(node.clone(), keeper, known));
+        let question = tokio::spawn(self.ask_afar(node.clone(), holder, known));
         timeout_at(deadline, question).await.ok()?.ok()?
     }
 
     /// It outlives the wait for it.
-    async fn ask_afar(self, node: Arc<Shared>, keeper: NodeId, known: u64) -> Option<Snapshot> {
+    async fn ask_afar(self, node: Arc<Shared>, holder: NodeId, known: u64) -> Option<Snapshot> {
         let snapshot = self.changed(&node, known).await;
-        node.keepers.with(keeper, |it| {
+        node.harness_holders.with(holder, |it| {
             it.unanswered_since = None;
             if let (Self::Home(_), Some(snapshot)) = (self, &snapshot) {
                 it.global_revision = snapshot.revision;

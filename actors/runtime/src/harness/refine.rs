@@ -9,12 +9,12 @@ use troupe_protocol::{
     harness::{Answer, Cause, Operation, Origin, Policy, RefineRequest, Refinement, Revision, Scope},
 };
 
-use super::Shelf;
-use crate::{asides, cluster, node::Shared};
+use super::HarnessScope;
+use crate::{cluster, node::Shared, side_requests};
 
 /// That of the family's home, so that a child on another node is held to the same rules.
 pub(crate) async fn policy(node: &Arc<Shared>, agent: &AgentSpec) -> Result<Policy, Refusal> {
-    match Shelf::of(node, agent, Scope::Global).ask(node, Operation::Policy).await? {
+    match HarnessScope::of(node, agent, Scope::Global).ask(node, Operation::Policy).await? {
         Answer::Policy(policy) => Ok(policy),
         _ => Err(cluster::unexpected_reply()),
     }
@@ -51,23 +51,23 @@ pub(crate) async fn run(
     agent: &AgentSpec,
     ticket: u64,
     request: RefineRequest,
-    hinder: impl FnMut(Option<String>) + Send,
+    set_blocked: impl FnMut(Option<String>) + Send,
 ) -> Result<Refinement, Refusal> {
-    let (scope, shelf) = (request.scope, Shelf::of(node, agent, request.scope));
+    let (scope, harness_scope) = (request.scope, HarnessScope::of(node, agent, request.scope));
     let origin =
         Origin { key: Some(format!("{}-{ticket}", agent.id)), ..super::origin(node, agent, Cause::Refine) };
     let recall = Operation::Revise { origin: origin.clone(), changes: Vec::new() };
-    if let Some(earlier) = shelf.write(node, recall).await?.revision {
+    if let Some(earlier) = harness_scope.write(node, recall).await?.revision {
         return Ok(report(Some(earlier)));
     }
 
     let policy = permit(node, agent).await?;
-    let read = |scope| Shelf::of(node, agent, scope).read(node);
+    let read = |scope| HarnessScope::of(node, agent, scope).read(node);
     let harnesses = Arc::new([read(Scope::Global).await?, read(Scope::Local).await?]);
     let shown = harnesses.clone();
     let text =
         node.agent(agent.id).act(move |step| Ok(step.refine_prompt(&request, &policy, &*shown))).await?;
-    let reply = asides::ask(node, agent, agent.model.clone(), text, hinder).await?;
+    let reply = side_requests::ask(node, agent, agent.model.clone(), text, set_blocked).await?;
     let proposal = Proposal::read(&reply).map_err(|fault| {
         RefusalKind::Failed.because(format!("{fault}, so nothing was changed. Try again."))
     })?;
@@ -79,7 +79,7 @@ pub(crate) async fn run(
     // The settings may have changed while the model thought.
     let curated = curate(&proposal, scope, &*harnesses, &permit(node, agent).await?, &existing);
     let origin = Origin { summary: proposal.summary(), ..origin };
-    let revised = shelf.write(node, Operation::Revise { origin, changes: curated.changes }).await?;
+    let revised = harness_scope.write(node, Operation::Revise { origin, changes: curated.changes }).await?;
     Ok(Refinement { refused: curated.refused, merged: curated.merged, ..report(revised.revision) })
 }
 

@@ -8,14 +8,14 @@ use troupe_protocol::{
 };
 
 use super::Caller;
-use crate::harness::{Shelf, origin, refine};
+use crate::harness::{HarnessScope, origin, refine};
 
 impl Caller<'_> {
     pub(super) async fn change_harness(self, scope: Scope, change: Change) -> Result<Option<Entry>, Refusal> {
         self.require_may_write(scope)?;
         let origin = origin(self.node, &self.profile.spec, Cause::Call);
         let revise = Operation::Revise { origin, changes: vec![change] };
-        Ok(self.shelf(scope).write(self.node, revise).await?.entry)
+        Ok(self.harness_scope(scope).write(self.node, revise).await?.entry)
     }
 
     pub(super) async fn list_harness(
@@ -31,7 +31,7 @@ impl Caller<'_> {
         }
         let mut entries = Vec::new();
         for scope in scopes(scope) {
-            entries.extend(self.shelf(scope).read(self.node).await?.entries);
+            entries.extend(self.harness_scope(scope).read(self.node).await?.entries);
         }
         entries.retain(|entry| kind.is_none_or(|kind| entry.kind == kind));
         Ok(match text {
@@ -48,7 +48,7 @@ impl Caller<'_> {
         id: &str,
     ) -> Result<Option<Entry>, Refusal> {
         for scope in scopes(scope) {
-            let entries = self.shelf(scope).read(self.node).await?.entries;
+            let entries = self.harness_scope(scope).read(self.node).await?.entries;
             if let Some(entry) = harness::find(entries.iter(), kind, id)? {
                 return Ok(Some(entry.clone()));
             }
@@ -90,8 +90,8 @@ impl Caller<'_> {
         Ok(())
     }
 
-    fn shelf(self, scope: Scope) -> Shelf {
-        Shelf::of(self.node, &self.profile.spec, scope)
+    fn harness_scope(self, scope: Scope) -> HarnessScope {
+        HarnessScope::of(self.node, &self.profile.spec, scope)
     }
 }
 

@@ -3,7 +3,7 @@
 use troupe_protocol::{Refusal, RefusalKind, conversation::Image, limits::PROMPT_BYTES, models::ModelInfo};
 
 use super::Caller;
-use crate::{asides, files, models, pictures};
+use crate::{files, models, pictures, side_requests};
 
 impl Caller<'_> {
     pub(super) async fn find_models(self, query: String) -> Result<Vec<ModelInfo>, Refusal> {
@@ -56,6 +56,6 @@ impl Caller<'_> {
         if !self.is_abroad() {
             self.node.providers(self.profile.spec.root).await?.usable(&model)?;
         }
-        Ok(asides::ask(self.node, &self.profile.spec, model, text, drop).await?.text)
+        Ok(side_requests::ask(self.node, &self.profile.spec, model, text, drop).await?.text)
     }
 }

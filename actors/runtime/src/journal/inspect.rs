@@ -23,7 +23,7 @@ pub(crate) struct Inspection {
 }
 
 /// Damage is a result here. An error means that the journal could not be judged.
-pub(crate) fn inspect(path: &Path, desk: AgentId) -> Result<Inspection, JournalError> {
+pub(crate) fn inspect(path: &Path, user_outbox: AgentId) -> Result<Inspection, JournalError> {
     let mut inspection = Inspection::default();
     if repair::awaits_swap(path) {
         inspection.damage.push("a repair was interrupted at its last step".to_owned());
@@ -31,7 +31,7 @@ pub(crate) fn inspect(path: &Path, desk: AgentId) -> Result<Inspection, JournalE
     }
     let checked = schema::open_read_only(path).and_then(|mut connection| {
         let snapshot = connection.transaction()?;
-        inspection.check_agents(&snapshot, desk)?;
+        inspection.check_agents(&snapshot, user_outbox)?;
         inspection.check_facts(&snapshot)?;
         inspection.check_structure(&snapshot)
     });
@@ -43,7 +43,7 @@ pub(crate) fn inspect(path: &Path, desk: AgentId) -> Result<Inspection, JournalE
 }
 
 impl Inspection {
-    fn check_agents(&mut self, connection: &Connection, desk: AgentId) -> Result<(), JournalError> {
+    fn check_agents(&mut self, connection: &Connection, user_outbox: AgentId) -> Result<(), JournalError> {
         let rows = scan::rows(connection)?;
         if !rows.is_whole {
             self.damage.push("part of the directory of agents is unreadable".to_owned());
@@ -60,7 +60,7 @@ impl Inspection {
                 true
             });
             self.records += last;
-            self.agents += usize::from(id != desk);
+            self.agents += usize::from(id != user_outbox);
             let cause = match (walked, row) {
                 (Err(JournalError::Damaged(_)), _) => format!("record {} is unreadable or missing", last + 1),
                 (Err(error), _) => return Err(error),
@@ -68,7 +68,7 @@ impl Inspection {
                 (Ok(()), Some(row)) if row.version == last || row.version == 0 => continue,
                 (Ok(()), _) => "its row in the directory is lost".to_owned(),
             };
-            let owner = if id == desk {
+            let owner = if id == user_outbox {
                 "the node's own outbox".to_owned()
             } else {
                 format!("agent {}", label(id, row.and_then(|row| row.summary.as_ref())))

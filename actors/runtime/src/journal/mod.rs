@@ -216,14 +216,14 @@ impl Journal {
         self.read(move |connection| read::agent(connection, agent)).await
     }
 
-    /// Replays a desk past its damaged records. Every command needs the desk, and it holds nothing but mail
+    /// Replays the user outbox past its damaged records. Every command needs it, and it holds nothing but mail
     /// on its way.
     pub(crate) async fn load_past_damage(
         &self,
-        desk: AgentId,
+        user_outbox: AgentId,
         now: Timestamp,
     ) -> Result<Agent, JournalError> {
-        self.read(move |connection| read::past_damage(connection, desk, now)).await
+        self.read(move |connection| read::past_damage(connection, user_outbox, now)).await
     }
 
     /// The next part of the transcript, from the records in `after + 1..=through`.

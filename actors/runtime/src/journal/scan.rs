@@ -28,7 +28,7 @@ pub(super) struct AgentRow {
     pub(super) id: AgentId,
     pub(super) version: u64,
     pub(super) busy: bool,
-    /// A desk has none.
+    /// A user outbox has none.
     pub(super) summary: Option<Summary>,
 }
 

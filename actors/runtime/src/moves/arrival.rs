@@ -16,7 +16,7 @@ use troupe_protocol::{
     peer::{Handover, PeerReply, PeerRequest},
 };
 
-use super::luggage;
+use super::move_archive;
 use crate::{
     agents, clock,
     cluster::Route,
@@ -64,17 +64,23 @@ pub(crate) async fn take(
 
     let attempt = format!("{agent}-{epoch}-{:x}", clock::random_id());
     let archive = Scratch(node.home.moves_dir().join(format!("{attempt}.in")));
-    transfer::download(route, &PeerRequest::Luggage { agent, epoch }, &archive.0, 2 * luggage::BYTES).await?;
+    transfer::download(
+        route,
+        &PeerRequest::MoveArchive { agent, epoch },
+        &archive.0,
+        2 * move_archive::BYTES,
+    )
+    .await?;
     let folder = Scratch(session_root.join(format!("{}-{attempt}", staging_prefix(node))));
-    let unpack =
-        folder.fill(move |into| luggage::unpack(&archive.0, into).and_then(|()| luggage::records(into)));
+    let unpack = folder
+        .fill(move |into| move_archive::unpack(&archive.0, into).and_then(|()| move_archive::records(into)));
     let (mut folder, history) = unpack.await.map_err(unstorable)?;
     if let Some(profile) = blocking(move || replay(agent, &history).profile().cloned()).await {
         crate::skills::fetch_ahead(node, route, &profile.spec).await?;
     }
     if let Some(spec) = &handover.worktree {
         worktrees::fetch(node, route, spec).await?;
-        worktrees::ensure_checkout(node, spec, &folder.0.join(luggage::SESSION)).await?;
+        worktrees::ensure_checkout(node, spec, &folder.0.join(move_archive::SESSION)).await?;
     }
     // The old node deletes its copy once this one is promised.
     let whole = folder.0.clone();
@@ -154,7 +160,7 @@ async fn settle_all(node: &Arc<Shared>) -> Result<(), Refusal> {
 /// Safe to run again at any point: the last commit both takes the records and forgets the copy.
 async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Result<(), Refusal> {
     let source = folder.clone();
-    let history = blocking(move || luggage::records(&source)).await.map_err(unstorable)?;
+    let history = blocking(move || move_archive::records(&source)).await.map_err(unstorable)?;
     let workspace = handover.worktree.clone().map(Workspace::Worktree);
     install(node, handover.agent, handover.epoch, folder, history, |step| step.arrive(node.id, workspace))
         .await?;
@@ -162,7 +168,7 @@ async fn move_in(node: &Arc<Shared>, Stored { handover, folder }: &Stored) -> Re
     Ok(())
 }
 
-/// Makes an agent this node's, from its records and its unpacked luggage. `arrive` is its first step here.
+/// Makes an agent this node's, from its records and its unpacked move archive. `arrive` is its first step here.
 pub(crate) async fn install(
     node: &Arc<Shared>,
     id: AgentId,
@@ -171,7 +177,7 @@ pub(crate) async fn install(
     history: Vec<(Timestamp, Event)>,
     arrive: impl FnOnce(Step<'_>) -> Vec<Event>,
 ) -> Result<(), Refusal> {
-    let context_file = folder.join(luggage::CONTEXT);
+    let context_file = folder.join(move_archive::CONTEXT);
     if context_file.is_file() {
         // The bytes are copied as they are, and the records say what they hold.
         contexts::copy(&node.home, context_file, id, ContextFormat::Pickle).await?;
@@ -211,7 +217,7 @@ pub(crate) fn replay(id: AgentId, history: &[(Timestamp, Event)]) -> Agent {
 }
 
 fn place_session(folder: &Path, session: &Path) -> io::Result<()> {
-    let arrived = folder.join(luggage::SESSION);
+    let arrived = folder.join(move_archive::SESSION);
     if fs::symlink_metadata(&arrived).is_ok() {
         files::move_durably(&arrived, session)?;
     }

@@ -16,7 +16,7 @@ use troupe_protocol::{
     peer::{Handover, Json, PeerRequest},
 };
 
-use super::{LEFT_BEHIND, has_lodgers, luggage};
+use super::{LEFT_BEHIND, has_workspace_sharers, move_archive};
 use crate::{
     Home,
     cluster::{Ownership, Route},
@@ -42,13 +42,13 @@ pub(crate) async fn run(
     node: &Arc<Shared>,
     profile: Arc<Profile>,
     departure: Departure,
-    hinder: impl Fn(Option<String>),
+    set_blocked: impl Fn(Option<String>),
 ) -> Option<NodeId> {
     let (id, Departure { to, epoch, sealed }) = (profile.spec.id, departure);
     let mut owner = node.cluster.members.owner(id).filter(|owner| owner.epoch >= epoch);
     let mut failure = None;
     if owner.is_none() {
-        hinder(Some(format!("moving to node {}", node.node_name(to))));
+        set_blocked(Some(format!("moving to node {}", node.node_name(to))));
         failure = hand_over(node, &profile, departure).await.err();
     }
     // An earlier run may have proposed the other node. If not, there is nothing to agree on.
@@ -63,12 +63,12 @@ pub(crate) async fn run(
             // This node was itself removed, so no other can have the agent.
             Ok(_) => break,
             Err(refusal) => {
-                hinder(Some(format!("its move waits for the cluster to agree: {refusal}")));
+                set_blocked(Some(format!("its move waits for the cluster to agree: {refusal}")));
                 tokio::time::sleep(RETRY_AFTER).await;
             }
         }
     }
-    hinder(None);
+    set_blocked(None);
     if let Some(owner) = owner.filter(|owner| owner.node != node.id) {
         return Some(owner.node);
     }
@@ -102,7 +102,7 @@ async fn hand_over(
     if !sealed {
         bring_to_rest(node, id).await?;
     }
-    Replica::cover_lodgers(node, profile).await?;
+    Replica::cover_workspace_sharers(node, profile).await?;
 
     let session = PathBuf::from(&profile.session_dir);
     let mut fence = sandbox::of(node, profile).await?;
@@ -120,7 +120,7 @@ async fn hand_over(
         let _ = files::create_private_dir(&node.home.moves_dir());
         fence.sandbox.writable.push(sandbox::resolved(&node.home.moves_dir()));
     }
-    let pack = move || luggage::pack(&archive.0, &records, &context, &session).map(|()| archive);
+    let pack = move || move_archive::pack(&archive.0, &records, &context, &session).map(|()| archive);
     let packed = sandbox::within(fence, pack).await?;
     let _archive =
         packed.map_err(|error| RefusalKind::Failed.because(format!("it cannot be packed: {error}")))?;
@@ -159,7 +159,7 @@ async fn bring_to_rest(node: &Arc<Shared>, id: AgentId) -> Result<(), Refusal> {
 pub(crate) async fn clear_out(node: &Shared, row: Summary, owner: NodeId) -> Result<(), Refusal> {
     let (id, session) = (row.id, PathBuf::from(&row.session_dir));
     node.directory.merge(Summary { node: owner, ..row }, true);
-    let keeps_workspace = has_lodgers(node, id, &session);
+    let keeps_workspace = has_workspace_sharers(node, id, &session);
     let context = contexts::path(&node.home, id);
     blocking(move || {
         files::discard(&context);

@@ -6,7 +6,7 @@
 
 pub(crate) mod arrival;
 pub(crate) mod departure;
-pub(crate) mod luggage;
+pub(crate) mod move_archive;
 
 use std::path::Path;
 
@@ -23,14 +23,14 @@ pub(crate) fn folder_epoch(folder: &Path) -> Option<u64> {
 }
 
 /// Other agents work inside this session folder, as its agent's children may.
-fn has_lodgers(node: &Shared, agent: AgentId, session_dir: &Path) -> bool {
+fn has_workspace_sharers(node: &Shared, agent: AgentId, session_dir: &Path) -> bool {
     node.directory.all().iter().any(|row| row.id != agent && Path::new(&row.cwd).starts_with(session_dir))
 }
 
 /// Removes the folders that were left behind, once no agent works in them. It blocks.
 pub(crate) fn sweep_left_behind(node: &Shared) {
     for folder in files::entries(&node.session_root()) {
-        if folder.join(LEFT_BEHIND).exists() && !has_lodgers(node, node.id.desk(), &folder) {
+        if folder.join(LEFT_BEHIND).exists() && !has_workspace_sharers(node, node.id.user_outbox(), &folder) {
             files::discard(&folder);
         }
     }

@@ -14,7 +14,7 @@ use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
 pub(crate) use self::{identity::NodeFile, shared::Shared};
 use crate::{
     Home, agents,
-    clients::{self, Door},
+    clients::{self, ClientSocket},
     cluster, failover, families, files, heartbeats, janitor, journal, moves, removals, requests, reserve,
     supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},
     telemetry::{self, LogRules},
@@ -82,11 +82,14 @@ impl Node {
         }
         let listener = Listener::bind(home.path(), &lock).map_err(unusable)?.into();
         let lock = Arc::new(lock);
-        let door = Door { lock: lock.clone(), listener };
+        let client_socket = ClientSocket { lock: lock.clone(), listener };
 
         startup::mark_running(&shared);
-        let plan =
-            Plan { policy: supervision::NODE, children: tree(&shared, door), port: shared.root.clone() };
+        let plan = Plan {
+            policy: supervision::NODE,
+            children: tree(&shared, client_socket),
+            port: shared.root.clone(),
+        };
         let (root, task) = Actor::spawn(None, Supervisor, plan)
             .await
             .map_err(|error| RefusalKind::Failed.because(format!("the node cannot start: {error}")))?;
@@ -105,7 +108,7 @@ impl Node {
     fn warm_up(&self, environment: Environment) {
         if self.shared.cluster.endpoint.is_some() {
             let node = self.shared.clone();
-            let warm_up = ChildSpec::errand("warm-up", async move {
+            let warm_up = ChildSpec::oneshot_task("warm-up", async move {
                 let shared = families::without_secrets(&environment, &node.settings.current());
                 let _ = node.templates.prepare(&shared, None, drop).await;
             });
@@ -151,7 +154,7 @@ impl Drop for Node {
 }
 
 /// The node's children, in the order in which they start.
-fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
+fn tree(node: &Arc<Shared>, client_socket: ClientSocket) -> Vec<ChildSpec> {
     let (journal, for_agents) = (node.journal.clone(), node.clone());
     let children = [
         ChildSpec::actor("journal", journal::Writer, move || journal.clone()),
@@ -168,7 +171,7 @@ fn tree(node: &Arc<Shared>, door: Door) -> Vec<ChildSpec> {
         node.routine("reserve", reserve::run),
         node.routine("janitor", janitor::run),
         node.routine("telemetry", telemetry::run),
-        clients::spec(node, door),
+        clients::spec(node, client_socket),
     ];
-    children.into_iter().map(|child| child.witnessed(node.telemetry.witness(None))).collect()
+    children.into_iter().map(|child| child.on_restart(node.telemetry.restart_hook(None))).collect()
 }

@@ -21,7 +21,7 @@ use troupe_protocol::{
 use super::Ending;
 use crate::{
     Home,
-    admission::Doors,
+    admission::InboxLimiters,
     agents::{self, AgentHandle, Agents},
     cluster::{Cluster, Route},
     directory::{self, Directory, Row},
@@ -61,7 +61,7 @@ pub(crate) struct Shared {
     pub(crate) reserve: Reserve,
     pub(crate) gateway: Gateway,
     pub(crate) harness: harness::Global,
-    pub(crate) keepers: harness::Keepers,
+    pub(crate) harness_holders: harness::HarnessHolders,
     pub(crate) telemetry: Telemetry,
     pub(crate) templates: Templates,
     pub(crate) tools: Tools,
@@ -70,7 +70,7 @@ pub(crate) struct Shared {
     pub(crate) agents: Agents,
     pub(crate) cluster: Cluster,
     pub(crate) arrivals: Arrivals,
-    pub(crate) doors: Doors,
+    pub(crate) inbox_limiters: InboxLimiters,
     pub(crate) failover: Failover,
     pub(crate) reservations: Reservations,
     pub(crate) root: Port<SupervisorMessage>,
@@ -94,8 +94,8 @@ impl Shared {
         AgentHandle::new(self, id)
     }
 
-    pub(crate) fn desk(self: &Arc<Self>) -> AgentHandle<'_> {
-        self.agent(self.id.desk())
+    pub(crate) fn user_outbox(self: &Arc<Self>) -> AgentHandle<'_> {
+        self.agent(self.id.user_outbox())
     }
 
     pub(crate) fn resolve(&self, agent: &str) -> Result<Row, Refusal> {
@@ -199,12 +199,12 @@ impl Shared {
             settled,
             waiting: row.waiting,
             activity: fate.unwrap_or_else(|| row.activity.clone()),
-            hindrance: match self.cluster.is_up(row.node) {
+            blocked_reason: match self.cluster.is_up(row.node) {
                 false if !settled => {
                     Some(format!("waiting for node {}, which is down", self.node_name(row.node)))
                 }
                 false => None,
-                true => row.hindrance.clone(),
+                true => row.blocked_reason.clone(),
             },
             cwd: row.cwd.clone(),
             began_in: row.began_in.clone(),

@@ -95,8 +95,8 @@ async fn carry_out(
 ) -> Result<(Reply, Vec<String>), Refusal> {
     // A name no longer resolves once its agent has been renamed or deleted.
     let earlier = node
-        .desk()
-        .read(move |desk| desk.command(command).and_then(|posted| posted.first().copied()))
+        .user_outbox()
+        .read(move |user_outbox| user_outbox.command(command).and_then(|posted| posted.first().copied()))
         .await?;
     let top = match earlier.and_then(|posted| node.directory.get(posted.to)) {
         Some(row) => row,
@@ -129,10 +129,10 @@ async fn carry_out(
     };
     let targets = targets(node, &top, &affected, &control).await?;
     let order = control.clone();
-    let post = node.desk().act(move |desk| {
-        desk.once(command, |desk| match order {
-            Control::Stop => Ok(desk.stop_family(&targets, false)),
-            _ => targets.iter().map(|&target| desk.control(target, order.clone())).collect(),
+    let post = node.user_outbox().act(move |user_outbox| {
+        user_outbox.once(command, |user_outbox| match order {
+            Control::Stop => Ok(user_outbox.stop_family(&targets, false)),
+            _ => targets.iter().map(|&target| user_outbox.control(target, order.clone())).collect(),
         })
     });
     let posted = post.await?;
@@ -212,7 +212,7 @@ pub(super) fn is_stopped(row: &Summary) -> bool {
 /// Waits for as long as one of them is saving. Returns the names of those that the stop has yet to reach.
 pub(super) async fn until_stopped(node: &Shared, agents: &[AgentId]) -> Vec<String> {
     let is_saving =
-        |row: Row| row.hindrance.as_deref() == Some(agents::SAVING) && node.cluster.is_up(row.node);
+        |row: Row| row.blocked_reason.as_deref() == Some(agents::SAVING) && node.cluster.is_up(row.node);
     loop {
         let pending = node.until_reached(agents, is_stopped).await;
         if pending.is_empty() || !agents.iter().filter_map(|&id| node.directory.get(id)).any(is_saving) {

@@ -49,8 +49,8 @@ async fn stop_families(node: &Arc<Shared>, force: bool, replies: &Replies) {
         active.iter().map(|family| family.iter().map(|row| row.id).collect()).collect();
     let everyone = active.concat();
 
-    let post = node.desk().act(move |desk| {
-        active.iter().for_each(|family| drop(desk.stop_family(family, true)));
+    let post = node.user_outbox().act(move |user_outbox| {
+        active.iter().for_each(|family| drop(user_outbox.stop_family(family, true)));
         Ok(())
     });
     if let Err(refusal) = post.await {
@@ -82,7 +82,7 @@ pub(super) async fn show_saves(node: &Shared, agents: &[AgentId], replies: &Repl
         let saving = node.directory.until(|| {
             let rows =
                 agents.iter().filter(|id| !shown.contains(*id)).filter_map(|&id| node.directory.get(id));
-            let saving: Vec<Row> = rows.filter(|row| row.hindrance.as_deref() == Some(SAVING)).collect();
+            let saving: Vec<Row> = rows.filter(|row| row.blocked_reason.as_deref() == Some(SAVING)).collect();
             (!saving.is_empty()).then_some(saving)
         });
         let saving = saving.await;

@@ -30,17 +30,17 @@ pub(super) async fn exec(
     }
     let mut exec = node.agent(agent).exec(code).await?;
     let mut streamed = String::new();
-    let mut hindrance = None;
+    let mut blocked_reason = None;
     loop {
         let changed = || {
-            let current = node.directory.get(agent)?.hindrance.clone();
-            (current != hindrance).then_some(current)
+            let current = node.directory.get(agent)?.blocked_reason.clone();
+            (current != blocked_reason).then_some(current)
         };
         let event = tokio::select! {
             event = exec.next() => event,
             current = node.directory.until(changed) => {
                 current.iter().for_each(|reason| replies.remark(reason.clone()));
-                hindrance = current;
+                blocked_reason = current;
                 continue;
             }
         };

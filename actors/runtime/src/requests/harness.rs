@@ -5,7 +5,7 @@ use std::sync::Arc;
 use troupe_protocol::{Refusal, client::Reply, harness::HarnessAction};
 
 use super::Replies;
-use crate::{harness::Shelf, node::Shared};
+use crate::{harness::HarnessScope, node::Shared};
 
 pub(super) async fn run(
     node: &Arc<Shared>,
@@ -13,21 +13,21 @@ pub(super) async fn run(
     action: HarnessAction,
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
-    let shelf = match agent {
-        Some(agent) => Shelf::Family(node.resolve(&agent)?.root),
-        None => Shelf::Home(node.id),
+    let harness_scope = match agent {
+        Some(agent) => HarnessScope::Family(node.resolve(&agent)?.root),
+        None => HarnessScope::Home(node.id),
     };
     match action {
-        HarnessAction::List => Ok(Reply::Harness { entries: shelf.read(node).await?.entries }),
+        HarnessAction::List => Ok(Reply::Harness { entries: harness_scope.read(node).await?.entries }),
         HarnessAction::History => {
-            let revisions = shelf.history(node).await?;
+            let revisions = harness_scope.history(node).await?;
             if let Some(first) = revisions.first().filter(|first| first.number > 1) {
                 replies.remark(format!("the revisions before {} are left out", first.number));
             }
             Ok(Reply::Revisions { revisions })
         }
         HarnessAction::Rollback { command, revision } => Ok(Reply::Revisions {
-            revisions: vec![shelf.roll_back(node, command.to_string(), revision).await?],
+            revisions: vec![harness_scope.roll_back(node, command.to_string(), revision).await?],
         }),
     }
 }

@@ -116,7 +116,7 @@ fn name_by_id(node: &Shared, actor: &mut ActorInfo) {
     if let Ok(id) = actor.name.parse::<AgentId>() {
         actor.name = match (node.directory.get(id), node.cluster.members.name_of(NodeId(id.0))) {
             (Some(row), _) => format!("agent {} ({id})", row.name),
-            (None, _) if id == node.id.desk() => "desk".to_owned(),
+            (None, _) if id == node.id.user_outbox() => "desk".to_owned(),
             (None, Some(peer)) => format!("link to {peer}"),
             (None, None) => format!("agent {id}"),
         };

@@ -1,4 +1,4 @@
-//! A user's mail. It leaves from this node's desk, on the same path as any other.
+//! A user's mail. It leaves from this node's user outbox, on the same path as any other.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -15,8 +15,9 @@ const UNREMARKED: Duration = Duration::from_secs(1);
 pub(super) async fn explain_wait(node: &Shared, agent: &str, replies: &Replies) -> Infallible {
     tokio::time::sleep(UNREMARKED).await;
     if let Some(row) = node.resolve(agent).ok().filter(|row| row.replicated && row.node == node.id) {
-        let hindrance = node.directory.until(|| node.directory.get(row.id)?.hindrance.clone()).await;
-        replies.remark(format!("the message waits for {}: {hindrance}", row.name));
+        let blocked_reason =
+            node.directory.until(|| node.directory.get(row.id)?.blocked_reason.clone()).await;
+        replies.remark(format!("the message waits for {}: {blocked_reason}", row.name));
     }
     std::future::pending().await
 }
@@ -45,12 +46,12 @@ pub(crate) async fn send(
         rows.iter().map(|row| admission::recipient(node, row, None)).collect();
     // The agent that the user names waits for no place.
     recipients.iter_mut().take(1).for_each(|top| top.queues = false);
-    let post = node.desk().act(move |desk| {
+    let post = node.user_outbox().act(move |user_outbox| {
         let mut refused = Vec::new();
-        let posted = desk.once(command, |desk| {
+        let posted = user_outbox.once(command, |user_outbox| {
             let mut posted: Vec<MessageId> = Vec::new();
             for to in &recipients {
-                match desk.send(to, &text, mode) {
+                match user_outbox.send(to, &text, mode) {
                     Ok(id) => posted.push(id),
                     Err(refusal) if all => refused.push((to.id, Err(refusal))),
                     Err(refusal) => return Err(refusal),

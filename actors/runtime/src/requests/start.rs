@@ -7,7 +7,7 @@ use std::{
 };
 
 use troupe_config::ConfigError;
-use troupe_core::{heritage::Past, names};
+use troupe_core::{initial_history::Past, names};
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
     agent::{AgentSpec, ProjectPython, PromptParts, Site, Workspace},
@@ -21,7 +21,7 @@ use troupe_providers::Proxies;
 
 use super::{Replies, Session, control, send};
 use crate::{
-    clock, contexts, failover, families, files, folder_facts, founding, gateway, instructions,
+    clock, contexts, failover, families, files, folder_facts, gateway, import, instructions,
     node::Shared,
     placement::{self, Seat},
     sandbox,
@@ -38,7 +38,8 @@ pub(super) async fn start(
     root: NewRoot,
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
-    let earlier = node.desk().read(move |desk| desk.command(command).map(<[_]>::to_vec)).await?;
+    let earlier =
+        node.user_outbox().read(move |user_outbox| user_outbox.command(command).map(<[_]>::to_vec)).await?;
     let messages = match earlier {
         Some(messages) => messages,
         None if root.session_file.is_some() => return load(node, session, command, root, replies).await,
@@ -46,8 +47,10 @@ pub(super) async fn start(
             let prompt = root.prompt.clone();
             let (spec, _seat) = plan(node, session, AgentId(clock::random_id()), root, replies).await?;
             let prompt = skills::expand(node, &spec, prompt).await?;
-            node.desk()
-                .act(move |desk| desk.once(command, |desk| Ok(vec![desk.start_root(spec, prompt)?])))
+            node.user_outbox()
+                .act(move |user_outbox| {
+                    user_outbox.once(command, |user_outbox| Ok(vec![user_outbox.start_root(spec, prompt)?]))
+                })
                 .await?
         }
     };
@@ -74,7 +77,7 @@ async fn load(
     mut root: NewRoot,
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
-    let (id, prompt) = (founding::id_for(command), root.prompt.clone());
+    let (id, prompt) = (import::id_for(command), root.prompt.clone());
     if root.node.is_some() {
         return Err(RefusalKind::Usage.because(
             "a session file is loaded on this node. Leave out --node, and use `troupe move` afterwards.",
@@ -85,18 +88,18 @@ async fn load(
     }
     let mission = *mem::take(&mut root.mission);
     mission.check()?;
-    let row = match founding::earlier(node, id).await? {
+    let row = match import::earlier(node, id).await? {
         Some(row) => row,
         None => {
             let file = root.session_file.take().unwrap_or_default();
             let path = PathBuf::from(&file);
-            let loaded = files::blocking(move || founding::read_session_file(&path)).await?;
+            let loaded = files::blocking(move || import::read_session_file(&path)).await?;
             if let Some(warning) = loaded.warning {
                 replies.send(Reply::Remark { text: format!("{file}: {warning}; the rest is loaded") }).await;
             }
             let (spec, _seat) = plan(node, session, id, root, replies).await?;
-            let profile = founding::profile(node, spec).await?;
-            founding::found(node, profile, Past::File(loaded.records)).await?
+            let profile = import::profile(node, spec).await?;
+            import::found(node, profile, Past::File(loaded.records)).await?
         }
     };
     if mission != Mission::default() {

@@ -53,11 +53,13 @@ pub(super) fn is_passing(refusal: &Refusal) -> bool {
     matches!(refusal.kind, RefusalKind::Unreachable | RefusalKind::Restarting)
 }
 
-/// A `send` may have returned `queued` with its letter still at the desk, and that letter is waiting mail.
+/// A `send` may have returned `queued` with its letter still at the user outbox, and that letter is waiting mail.
 async fn until_user_mail_has_landed(node: &Arc<Shared>, top: AgentId) -> Result<(), Refusal> {
     let mut family: Vec<AgentId> = node.directory.subtree(top).iter().map(|row| row.id).collect();
     family.retain(|&id| node.agents.damage(id).is_none());
-    node.desk().until(move |desk| family.iter().all(|&id| !desk.has_unacked_letter(id)).then_some(())).await
+    node.user_outbox()
+        .until(move |user_outbox| family.iter().all(|&id| !user_outbox.has_unacked_letter(id)).then_some(()))
+        .await
 }
 
 /// On the agent's own node.

@@ -22,7 +22,7 @@ pub(crate) async fn for_kernel(
     node: &Shared,
     profile: &Profile,
     environment: &Environment,
-    hinder: impl Fn(Option<String>),
+    set_blocked: impl Fn(Option<String>),
 ) -> Vec<LocalSkill> {
     let (spec, store) = (&profile.spec, Store::of(&node.home));
     if let Err(refusal) = super::ensure(node, spec, None).await {
@@ -34,11 +34,11 @@ pub(crate) async fn for_kernel(
         // After a move, saved variables may need them, and a kernel that is restoring cannot ask.
         let was_used = || Path::new(&profile.session_dir).join(USED).join(&skill.name).exists();
         if dependencies.as_deref().is_some_and(|folder| was_used() && !Dependencies::are_in(folder)) {
-            hinder(Some(format!("installing the dependencies of skill {}", skill.name)));
+            set_blocked(Some(format!("installing the dependencies of skill {}", skill.name)));
             if let Err(refusal) = install_in(node, spec, skill, environment).await {
                 tracing::warn!("{refusal}");
             }
-            hinder(None);
+            set_blocked(None);
         }
         local.push(LocalSkill {
             name: skill.name.clone(),

@@ -57,7 +57,7 @@ pub(crate) struct ChildSpec {
     name: String,
     start: Box<dyn Fn(ActorCell) -> BoxFuture<'static, Started> + Send + Sync>,
     lifetime: Lifetime,
-    witness: Option<Box<dyn Fn(Restart) + Send + Sync>>,
+    restart_hook: Option<Box<dyn Fn(Restart) + Send + Sync>>,
 }
 
 /// A child has crashed, and starts again after `delay`.
@@ -86,7 +86,7 @@ impl ChildSpec {
             let spawning = A::spawn_linked(None, actor, arguments(), supervisor);
             spawning.map(|spawned| spawned.map(|(actor, task)| (actor.get_cell(), task))).boxed()
         };
-        Self { name: name.into(), start: Box::new(start), lifetime: Lifetime::Permanent, witness: None }
+        Self { name: name.into(), start: Box::new(start), lifetime: Lifetime::Permanent, restart_hook: None }
     }
 
     /// An actor that takes no messages and lives as long as its future.
@@ -98,15 +98,18 @@ impl ChildSpec {
     }
 
     /// A routine that runs once, such as the serving of one connection.
-    pub(crate) fn errand(name: impl Into<String>, errand: impl Future<Output = ()> + Send + 'static) -> Self {
-        let errand = Arc::new(Mutex::new(Some(errand.boxed())));
-        Self::actor(name, Routine, move || errand.lock().take().unwrap_or_else(|| async {}.boxed()))
+    pub(crate) fn oneshot_task(
+        name: impl Into<String>,
+        oneshot_task: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        let oneshot_task = Arc::new(Mutex::new(Some(oneshot_task.boxed())));
+        Self::actor(name, Routine, move || oneshot_task.lock().take().unwrap_or_else(|| async {}.boxed()))
             .temporary(drop)
     }
 
-    /// The witness hears of this child's restarts, and of those below it that have no nearer one.
-    pub(crate) fn witnessed(mut self, witness: impl Fn(Restart) + Send + Sync + 'static) -> Self {
-        self.witness = Some(Box::new(witness));
+    /// The restart hook hears of this child's restarts, and of those below it that have no nearer one.
+    pub(crate) fn on_restart(mut self, restart_hook: impl Fn(Restart) + Send + Sync + 'static) -> Self {
+        self.restart_hook = Some(Box::new(restart_hook));
         self
     }
 

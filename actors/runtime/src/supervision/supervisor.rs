@@ -19,7 +19,7 @@ pub(crate) enum SupervisorMessage {
     StartMissing,
     /// Replaces every child at once. None has crashed, so the budget is not charged.
     StartOver,
-    /// From the supervisor with this id, which has no witness for it.
+    /// From the supervisor with this id, which has no restart hook for it.
     Restarted(ActorId, Restart),
     Describe(oneshot::Sender<Description>),
 }
@@ -126,8 +126,10 @@ impl State {
     }
 
     fn report(&self, position: Option<usize>, restart: Restart, myself: &SupervisorRef) {
-        if let Some(witness) = position.and_then(|position| self.children[position].spec.witness.as_ref()) {
-            witness(restart);
+        if let Some(restart_hook) =
+            position.and_then(|position| self.children[position].spec.restart_hook.as_ref())
+        {
+            restart_hook(restart);
         } else if let Some(above) = myself.try_get_supervisor() {
             let _ = above.send_message(SupervisorMessage::Restarted(myself.get_id(), restart));
         }
@@ -270,14 +272,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_restart_is_told_to_the_nearest_witness_above() {
+    async fn a_restart_is_told_to_the_nearest_restart_hook_above() {
         let policy = crate::supervision::NODE;
         let inner = ChildSpec::actor("inner", Supervisor, move || {
             let children = vec![ChildSpec::routine("brief", || async {})];
             Plan { policy, children, port: Port::default() }
         });
         let (tell, mut told) = mpsc::unbounded_channel();
-        let children = vec![inner.witnessed(move |restart| drop(tell.send(restart)))];
+        let children = vec![inner.on_restart(move |restart| drop(tell.send(restart)))];
         let plan = Plan { policy, children, port: Port::default() };
         let (top, _task) = Actor::spawn(None, Supervisor, plan).await.unwrap();
         assert_eq!(told.recv().await.unwrap().name, "brief");

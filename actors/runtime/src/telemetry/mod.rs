@@ -80,7 +80,7 @@ impl Telemetry {
     }
 
     /// Records the restarts that a supervisor tells it of.
-    pub(crate) fn witness(&self, agent: Option<AgentId>) -> impl Fn(Restart) + use<> {
+    pub(crate) fn restart_hook(&self, agent: Option<AgentId>) -> impl Fn(Restart) + use<> {
         let telemetry = self.clone();
         move |Restart { name, reason, delay }| {
             telemetry.record(agent, Recovery::Restart { part: name, delay: Some(delay), detail: reason });

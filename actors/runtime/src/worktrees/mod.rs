@@ -20,7 +20,7 @@ use troupe_protocol::{
     environment::Environment,
     workspace::ObjectId,
 };
-use troupe_workspace::{Depot, Error, Git, MergeIntent, Project, Worktree};
+use troupe_workspace::{Error, Git, MergeIntent, ObjectStores, Project, Worktree};
 
 pub(crate) use self::{
     peers::{fetch, fetch_for_birth, is_lasting, serve},
@@ -41,7 +41,7 @@ const STORE_IDLE: Duration = Duration::from_secs(24 * 3600);
 type Latest = tokio::sync::Mutex<Option<(Instant, WorktreeSpec)>>;
 
 pub(crate) struct Worktrees {
-    depot: Depot,
+    object_stores: ObjectStores,
     git: Arc<LazyGit>,
     workers: Semaphore,
     /// By folder, and by family if that is sandboxed.
@@ -92,7 +92,7 @@ impl<K: Eq + std::hash::Hash, V: Default> Queues<K, V> {
 impl Worktrees {
     pub(crate) fn new(home: &Home, environment: &Environment) -> Self {
         Self {
-            depot: Depot::new(home.path()),
+            object_stores: ObjectStores::new(home.path()),
             git: Arc::new(LazyGit { environment: environment.clone(), found: OnceLock::new() }),
             workers: Semaphore::new(WORKERS),
             capturing: Queues::default(),
@@ -102,16 +102,16 @@ impl Worktrees {
     }
 
     pub(crate) fn open_merges(&self) -> Vec<MergeIntent> {
-        self.depot.open_merges()
+        self.object_stores.open_merges()
     }
 
     async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Depot, &Git) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&ObjectStores, &Git) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Refusal> {
         let _worker = self.workers.acquire().await;
-        let (depot, git) = (self.depot.clone(), self.git.clone());
-        Ok(files::blocking(move || work(&depot, git.get()?)).await?)
+        let (object_stores, git) = (self.object_stores.clone(), self.git.clone());
+        Ok(files::blocking(move || work(&object_stores, git.get()?)).await?)
     }
 
     /// For work in a folder whose links and git settings a sandboxed kernel may have chosen.
@@ -119,17 +119,17 @@ impl Worktrees {
         &self,
         fence: Option<Fence>,
         stores: Stores,
-        work: impl FnOnce(&Depot, &Git) -> Result<T, Error> + Send + 'static,
+        work: impl FnOnce(&ObjectStores, &Git) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Refusal> {
         let Some(Fence { family, mut sandbox }) = fence else { return self.run(work).await };
-        let confined = self.run(move |depot, git| {
-            let depot = depot.reserved_for(family);
-            let paths = depot.prepare_reserved(git)?;
+        let confined = self.run(move |object_stores, git| {
+            let object_stores = object_stores.reserved_for(family);
+            let paths = object_stores.prepare_reserved(git)?;
             match stores {
                 Stores::Read => sandbox.readable.extend(paths),
                 Stores::Written => sandbox.writable.extend(paths),
             }
-            Ok(sandbox.run(|| work(&depot, git)))
+            Ok(sandbox.run(|| work(&object_stores, git)))
         });
         Ok(confined.await?.map_err(sandbox::unenforceable)??)
     }
@@ -149,7 +149,8 @@ pub(crate) async fn capture(
         return Ok(spec.clone());
     }
     let (began, cwd) = (Instant::now(), cwd.to_owned());
-    let capture = move |depot: &Depot, git: &Git| Project::around(depot, git, &cwd)?.capture();
+    let capture =
+        move |object_stores: &ObjectStores, git: &Git| Project::around(object_stores, git, &cwd)?.capture();
     let spec = node.worktrees.run_within(fence, Stores::Written, capture).await?;
     *latest = Some((began, spec.clone()));
     Ok(spec)
@@ -160,8 +161,9 @@ pub(crate) async fn capture(
 pub(crate) async fn recapture_for_birth(node: &Arc<Shared>, child: &mut AgentSpec) -> Result<(), Refusal> {
     let (Workspace::Worktree(spec), Some(parent)) = (&child.workspace, &child.parent) else { return Ok(()) };
     let (store, commit) = (spec.store.clone(), ObjectId::try_from(spec.commit.clone())?);
-    let lacking =
-        node.worktrees.run(move |depot, git| Ok(depot.store(git, &store, &commit)?.lacks(&[commit])));
+    let lacking = node
+        .worktrees
+        .run(move |object_stores, git| Ok(object_stores.store(git, &store, &commit)?.lacks(&[commit])));
     if lacking.await?.is_some() {
         let parent = node.profile(parent.id).await?;
         let fence = sandbox::of(node, &parent).await?;
@@ -181,7 +183,8 @@ pub(crate) async fn status(
     // Most folders outside git are told without starting it.
     repository_around(cwd)?;
     let cwd = cwd.to_owned();
-    let status = move |depot: &Depot, git: &Git| troupe_workspace::status(depot, git, &cwd);
+    let status =
+        move |object_stores: &ObjectStores, git: &Git| troupe_workspace::status(object_stores, git, &cwd);
     node.worktrees.run_within(fence, Stores::Read, status).await.ok().flatten()
 }
 
@@ -193,10 +196,11 @@ pub(crate) fn repository_around(cwd: &Path) -> Option<&Path> {
 /// A digest that changes when the files around `cwd` do. None if that cannot be told.
 pub(crate) async fn fingerprint(node: &Shared, cwd: &Path) -> Option<String> {
     let _worker = node.worktrees.workers.acquire().await;
-    let (depot, git) = (node.worktrees.depot.clone(), node.worktrees.git.clone());
+    let (object_stores, git) = (node.worktrees.object_stores.clone(), node.worktrees.git.clone());
     let (cwd, sessions) = (cwd.to_owned(), node.session_root());
-    let digest =
-        files::blocking(move || troupe_workspace::fingerprint(&depot, git.get().ok(), &cwd, &sessions));
+    let digest = files::blocking(move || {
+        troupe_workspace::fingerprint(&object_stores, git.get().ok(), &cwd, &sessions)
+    });
     digest.await.inspect_err(|error| tracing::warn!("cannot tell whether a workspace changed: {error}")).ok()
 }
 
@@ -221,19 +225,19 @@ pub(crate) async fn ensure_checkout(
         return Ok(());
     }
     let (given, session_dir) = (spec.clone(), session_dir.to_owned());
-    let checkout = node.worktrees.run(move |depot, git| {
+    let checkout = node.worktrees.run(move |object_stores, git| {
         files::create_private_dir(&session_dir)
             .map_err(|source| Error::Io { path: session_dir.clone(), source })?;
         let failed = |source| Error::Io { path: top.clone(), source };
         let beside = checkout_site(&session_dir);
-        Worktree::check_out(depot, git, &given, &beside)?;
+        Worktree::check_out(object_stores, git, &given, &beside)?;
         if let Err(error) = std::fs::rename(&beside, &top) {
             files::discard(&beside);
             top.exists().then_some(()).ok_or_else(|| failed(error))?;
         }
         // It borrows from the store, however the agent came to be here.
         let agent = session_dir.file_name().and_then(|name| name.to_str()?.parse().ok());
-        agent.map_or(Ok(()), |agent| depot.claim(&given.store, agent))
+        agent.map_or(Ok(()), |agent| object_stores.claim(&given.store, agent))
     });
     checkout.await.map_err(|refusal| match node.worktrees.unfetched.lock().get(&spec.commit) {
         Some(cause) if refusal.kind == RefusalKind::NotFound => {
@@ -255,11 +259,11 @@ pub(crate) async fn detach(node: &Shared, session_dir: &Path, fence: Option<Fenc
 
 /// The stores that a sandboxed agent's git may borrow objects from.
 pub(crate) fn readable_by(node: &Shared, agent: &AgentSpec) -> Vec<PathBuf> {
-    let depot = &node.worktrees.depot;
-    let mut stores = depot.reserved_for(agent.root).reserved_stores();
+    let object_stores = &node.worktrees.object_stores;
+    let mut stores = object_stores.reserved_for(agent.root).reserved_stores();
     // A fork may have its source's worktree.
     if let Workspace::Worktree(spec) = &agent.workspace {
-        stores.extend(depot.path(&spec.store));
+        stores.extend(object_stores.path(&spec.store));
     }
     stores
 }
@@ -289,8 +293,8 @@ pub(crate) async fn claim(node: &Shared, agent: &AgentSpec) {
 }
 
 pub(crate) async fn claim_store(node: &Shared, store: String, agent: AgentId) {
-    let depot = node.worktrees.depot.clone();
-    if let Err(error) = files::blocking(move || depot.claim(&store, agent)).await {
+    let object_stores = node.worktrees.object_stores.clone();
+    if let Err(error) = files::blocking(move || object_stores.claim(&store, agent)).await {
         tracing::warn!("cannot keep a store for agent {agent}: {error}");
     }
 }
@@ -298,7 +302,7 @@ pub(crate) async fn claim_store(node: &Shared, store: String, agent: AgentId) {
 /// Removes the stores that no agent needs. It blocks.
 pub(crate) fn sweep(node: &Shared) {
     let exists = |agent: AgentId| node.directory.get(agent).is_some_and(|row| row.status != Status::Deleted);
-    if let Err(error) = node.worktrees.depot.sweep(STORE_IDLE, exists) {
+    if let Err(error) = node.worktrees.object_stores.sweep(STORE_IDLE, exists) {
         tracing::warn!("cannot remove old stores: {error}");
     }
 }

@@ -22,7 +22,8 @@ pub(crate) async fn fetch(node: &Arc<Shared>, route: &Route, spec: &WorktreeSpec
     let queue = node.worktrees.fetching.join(spec.store.clone());
     let _turn = queue.lock().await;
     let (name, sample) = (spec.store.clone(), commit.clone());
-    let store = node.worktrees.run(move |depot, git| depot.store(git, &name, &sample)).await?;
+    let store =
+        node.worktrees.run(move |object_stores, git| object_stores.store(git, &name, &sample)).await?;
     let source = || Source::Store(spec.store.clone());
     // The history goes first, since it holds most of the files.
     if let Some(head) = head {
@@ -73,7 +74,7 @@ pub(super) async fn pull(
     let Some(wanted) = files::blocking(move || asking.lacks(&commits)).await else { return Ok(()) };
     let pack = match route {
         Some(route) => {
-            let pack = node.worktrees.depot.scratch()?;
+            let pack = node.worktrees.object_stores.scratch()?;
             let request = WorkspaceRequest::Objects { from, wanted: wanted.clone() };
             transfer::download(route, &PeerRequest::Workspace(Json(request)), &pack, PACK_BYTES).await?;
             pack
@@ -85,13 +86,13 @@ pub(super) async fn pull(
 }
 
 async fn export(node: &Arc<Shared>, from: Source, wanted: Wanted) -> Result<TempPath, Refusal> {
-    let pack = node.worktrees.depot.scratch()?;
+    let pack = node.worktrees.object_stores.scratch()?;
     match from {
         Source::Store(name) => {
             let sample = wanted.commits.first().cloned();
             let sample = sample.ok_or_else(|| RefusalKind::Usage.because("the request names no commit"))?;
-            let export = node.worktrees.run(move |depot, git| {
-                depot.store(git, &name, &sample)?.export(&wanted, &pack).map(|()| pack)
+            let export = node.worktrees.run(move |object_stores, git| {
+                object_stores.store(git, &name, &sample)?.export(&wanted, &pack).map(|()| pack)
             });
             export.await
         }

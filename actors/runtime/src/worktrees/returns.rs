@@ -35,8 +35,8 @@ pub(crate) async fn changed_paths(node: &Shared, profile: &Profile) -> PathList 
     let top = super::top(profile.session_dir.as_ref());
     let list = async {
         let fence = sandbox::of(node, profile).await?;
-        let list = move |depot: &_, git: &_| match Worktree::exists(&top) {
-            true => Worktree::open_in(depot, git, &top)?.changed_paths(),
+        let list = move |object_stores: &_, git: &_| match Worktree::exists(&top) {
+            true => Worktree::open_in(object_stores, git, &top)?.changed_paths(),
             false => Ok(PathList::default()),
         };
         node.worktrees.run_within(fence, Stores::Read, list).await
@@ -54,7 +54,8 @@ pub(crate) async fn finish_merges(node: &Shared, merges: Vec<MergeIntent>) {
             let profile =
                 agent.profile().ok_or_else(|| RefusalKind::NotFound.because("its agent is gone"))?;
             let (fence, cwd) = (sandbox::of(node, profile).await?, cwd.clone());
-            let finish = move |depot: &_, git: &_| Project::around(depot, git, &cwd)?.finish_merge();
+            let finish =
+                move |object_stores: &_, git: &_| Project::around(object_stores, git, &cwd)?.finish_merge();
             node.worktrees.run_within(fence, Stores::Written, finish).await
         };
         match finish.await {
@@ -80,7 +81,9 @@ pub(crate) async fn merge(
     let (cwd, fence) = (parent.resolve(changes.spawned_in.as_deref()), sandbox::of(node, parent).await?);
     let project = node
         .worktrees
-        .run_within(fence.clone(), Stores::Written, move |depot, git| Project::around(depot, git, &cwd))
+        .run_within(fence.clone(), Stores::Written, move |object_stores, git| {
+            Project::around(object_stores, git, &cwd)
+        })
         .await?;
     let commits = vec![changes.base.clone(), changes.now.clone()];
     peers::pull(node, route(node, child)?.as_ref(), Source::Worktree(child.id), project.store(), commits)
@@ -124,8 +127,8 @@ pub(super) async fn answer(
     }
     let profile = node.profile(agent).await?;
     let (fence, spawned_in) = (sandbox::of(node, &profile).await?, profile.spec.site.spawned_in.clone());
-    let answer = node.worktrees.run_within(fence, Stores::Read, move |depot, git| {
-        let worktree = Worktree::open_in(depot, git, &top)?;
+    let answer = node.worktrees.run_within(fence, Stores::Read, move |object_stores, git| {
+        let worktree = Worktree::open_in(object_stores, git, &top)?;
         match question {
             Question::Diff => worktree.diff().map(PeerReply::Patch),
             Question::Changes => {

@@ -117,12 +117,14 @@ async fn write_patch(
     let home = node.home.path().to_owned();
     let mut draft = files::blocking(move || NamedTempFile::new_in(home)).await.map_err(unwritable)?;
     let fence = sandbox::of(node, profile).await?;
-    let written = node.worktrees.run_within(fence, Stores::Written, move |depot, git| {
+    let written = node.worktrees.run_within(fence, Stores::Written, move |object_stores, git| {
         let file = draft.as_file_mut();
         let has_changes = match (part, Worktree::exists(&top)) {
-            (Part::Files, true) => Worktree::open_in(depot, git, &top)?.write_patch(file)?,
-            (Part::Files, false) => Project::around(depot, git, &top)?.write_patch(file)?,
-            (Part::OtherCommits, true) => Worktree::open_in(depot, git, &top)?.write_other_commits(file)?,
+            (Part::Files, true) => Worktree::open_in(object_stores, git, &top)?.write_patch(file)?,
+            (Part::Files, false) => Project::around(object_stores, git, &top)?.write_patch(file)?,
+            (Part::OtherCommits, true) => {
+                Worktree::open_in(object_stores, git, &top)?.write_other_commits(file)?
+            }
             (Part::OtherCommits, false) => false,
         };
         Ok((has_changes, draft))

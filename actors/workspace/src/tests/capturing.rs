@@ -214,9 +214,9 @@ fn a_missing_or_old_git_is_named() {
 fn a_fingerprint_changes_with_all_that_a_command_can_see() {
     let scene = Scene::with(&[("app.py", "one\n"), (".gitignore", ".env\nvenv/\n")]);
     let (work, program) = (&scene.work, Git::find(&Default::default()).unwrap());
-    let depot = Depot::new(&scene.root.join("user"));
+    let object_stores = ObjectStores::new(&scene.root.join("user"));
     fs::create_dir_all(scene.root.join("user")).unwrap();
-    let take = || crate::fingerprint(&depot, Some(&program), work, Path::new("none")).unwrap();
+    let take = || crate::fingerprint(&object_stores, Some(&program), work, Path::new("none")).unwrap();
     let mut seen = vec![take()];
     write(work.join("app.py"), "one\n");
     assert_eq!(take(), seen[0]);

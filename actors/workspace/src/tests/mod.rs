@@ -18,14 +18,14 @@ use std::{
 use tempfile::TempDir;
 use troupe_protocol::{agent::WorktreeSpec, environment::Environment, workspace::ObjectId};
 
-use crate::{Depot, Error, Git, Project, Worktree};
+use crate::{Error, Git, ObjectStores, Project, Worktree};
 
 /// A user's folder `work`, their home `user`, and nodes beside them.
 struct Scene {
     root: PathBuf,
     work: PathBuf,
     git: Git,
-    depot: Depot,
+    object_stores: ObjectStores,
     sessions: AtomicUsize,
     _folder: TempDir,
 }
@@ -43,8 +43,15 @@ impl Scene {
             ("GIT_DIR", root.join("elsewhere").display().to_string()),
             ("GIT_INDEX_FILE", root.join("elsewhere").display().to_string()),
         ]);
-        let (git, depot) = (Git::find(&environment).unwrap(), Depot::new(&root.join("near")));
-        Self { work: root.join("work"), root, git, depot, sessions: AtomicUsize::new(0), _folder: folder }
+        let (git, object_stores) = (Git::find(&environment).unwrap(), ObjectStores::new(&root.join("near")));
+        Self {
+            work: root.join("work"),
+            root,
+            git,
+            object_stores,
+            sessions: AtomicUsize::new(0),
+            _folder: folder,
+        }
     }
 
     /// A repository with these files in its one commit.
@@ -55,20 +62,20 @@ impl Scene {
     }
 
     fn project(&self, cwd: &Path) -> Project {
-        Project::around(&self.depot, &self.git, cwd).unwrap()
+        Project::around(&self.object_stores, &self.git, cwd).unwrap()
     }
 
     fn capture(&self) -> WorktreeSpec {
         self.project(&self.work).capture().unwrap()
     }
 
-    fn check_out(&self, depot: &Depot, spec: &WorktreeSpec) -> Result<PathBuf, Error> {
+    fn check_out(&self, object_stores: &ObjectStores, spec: &WorktreeSpec) -> Result<PathBuf, Error> {
         let top = self.root.join(format!("child-{}", self.sessions.fetch_add(1, Ordering::Relaxed)));
-        Worktree::check_out(depot, &self.git, spec, &top).map(|()| top)
+        Worktree::check_out(object_stores, &self.git, spec, &top).map(|()| top)
     }
 
     fn child_of(&self, cwd: &Path) -> PathBuf {
-        self.check_out(&self.depot, &self.project(cwd).capture().unwrap()).unwrap()
+        self.check_out(&self.object_stores, &self.project(cwd).capture().unwrap()).unwrap()
     }
 
     fn child(&self) -> PathBuf {
@@ -77,11 +84,11 @@ impl Scene {
 
     /// Checks the capture out on another node. Also returns the bytes that were sent.
     fn far_child(&self, spec: &WorktreeSpec) -> (PathBuf, u64) {
-        let far = Depot::new(&self.root.join("far"));
+        let far = ObjectStores::new(&self.root.join("far"));
         let mut sent = 0;
         for commit in spec.head.iter().chain([&spec.commit]).map(|commit| id(commit)) {
-            let [from, to] =
-                [&self.depot, &far].map(|depot| depot.store(&self.git, &spec.store, &commit).unwrap());
+            let [from, to] = [&self.object_stores, &far]
+                .map(|object_stores| object_stores.store(&self.git, &spec.store, &commit).unwrap());
             if let Some(wanted) = to.lacks(&[commit]) {
                 let pack = far.scratch().unwrap();
                 from.export(&wanted, &pack).unwrap();
@@ -100,7 +107,7 @@ impl Scene {
         let (worktree, project) = (Worktree::open(&self.git, child), self.project(cwd));
         let changes = worktree.changes()?;
         if let Some(wanted) = project.store().lacks(&[changes.base.clone(), changes.now.clone()]) {
-            let pack = self.depot.scratch()?;
+            let pack = self.object_stores.scratch()?;
             worktree.export(&wanted, &pack)?;
             project.store().import(&wanted, &pack)?;
         }

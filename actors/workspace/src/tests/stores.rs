@@ -27,14 +27,15 @@ fn a_pack_with_a_path_that_leaves_the_worktree_is_refused() {
     let scene = Scene::with(&[("a", "1")]);
     let spec = scene.capture();
     let near = scene.project(&scene.work).store().clone();
-    let far = Depot::new(&scene.root.join("far")).store(&scene.git, &spec.store, &id(&spec.commit)).unwrap();
+    let far =
+        ObjectStores::new(&scene.root.join("far")).store(&scene.git, &spec.store, &id(&spec.commit)).unwrap();
     let inner = git(&scene.work, "rev-parse HEAD^{tree}");
 
     for name in ["..", ".git", ".GIT"] {
         let tree = near.repository.run(&["mktree"]).input(format!("040000 tree {inner}\t{name}\n"));
         let commits = [near.repository.commit(&tree.text().unwrap(), None).unwrap()];
         near.keep(&commits[0]).unwrap();
-        let (wanted, pack) = (far.lacks(&commits).unwrap(), scene.depot.scratch().unwrap());
+        let (wanted, pack) = (far.lacks(&commits).unwrap(), scene.object_stores.scratch().unwrap());
         near.export(&wanted, &pack).unwrap();
 
         assert!(far.import(&wanted, &pack).unwrap_err().to_string().contains("fsck"), "{name}");
@@ -47,8 +48,8 @@ fn a_pack_that_is_cut_short_or_newer_or_for_another_commit_is_refused() {
     let scene = Scene::with(&[("a", "1")]);
     let spec = scene.capture();
     let (near, commits) = (scene.project(&scene.work).store().clone(), [id(&spec.commit)]);
-    let far = Depot::new(&scene.root.join("far")).store(&scene.git, &spec.store, &commits[0]).unwrap();
-    let (wanted, pack) = (far.lacks(&commits).unwrap(), scene.depot.scratch().unwrap());
+    let far = ObjectStores::new(&scene.root.join("far")).store(&scene.git, &spec.store, &commits[0]).unwrap();
+    let (wanted, pack) = (far.lacks(&commits).unwrap(), scene.object_stores.scratch().unwrap());
     near.export(&wanted, &pack).unwrap();
     let whole = fs::read(&pack).unwrap();
 
@@ -79,7 +80,7 @@ fn names_in_a_spec_cannot_leave_the_worktree_or_the_store() {
         WorktreeSpec { commit: "--help".to_owned(), ..spec.clone() },
         WorktreeSpec { head: Some("HEAD".to_owned()), ..spec.clone() },
     ] {
-        assert!(matches!(scene.check_out(&scene.depot, &bad), Err(Error::Invalid { .. })), "{bad:?}");
+        assert!(matches!(scene.check_out(&scene.object_stores, &bad), Err(Error::Invalid { .. })), "{bad:?}");
     }
 
     let folders = fs::read_dir(&scene.root).unwrap().flatten().filter(|entry| entry.path().is_dir());
@@ -92,9 +93,9 @@ fn a_checkout_starts_over_after_a_crash_and_never_repeats() {
     let (spec, top) = (scene.capture(), scene.root.join("workspace"));
     write(scene.root.join("workspace.partial/half"), "x");
 
-    Worktree::check_out(&scene.depot, &scene.git, &spec, &top).unwrap();
+    Worktree::check_out(&scene.object_stores, &scene.git, &spec, &top).unwrap();
     write(top.join("a"), "2");
-    Worktree::check_out(&scene.depot, &scene.git, &spec, &top).unwrap();
+    Worktree::check_out(&scene.object_stores, &scene.git, &spec, &top).unwrap();
 
     assert_eq!((names(&top), read(top.join("a"))), (vec!["a".to_owned()], "2".to_owned()));
 }
@@ -104,10 +105,10 @@ fn a_store_goes_once_it_is_idle_and_its_agents_are_gone() {
     let scene = Scene::with(&[("a", "1")]);
     let spec = scene.capture();
     let survives = |idle, agent_exists| {
-        scene.depot.sweep(idle, |agent| agent == AgentId(7) && agent_exists).unwrap();
-        scene.check_out(&scene.depot, &spec).is_ok()
+        scene.object_stores.sweep(idle, |agent| agent == AgentId(7) && agent_exists).unwrap();
+        scene.check_out(&scene.object_stores, &spec).is_ok()
     };
-    scene.depot.claim(&spec.store, AgentId(7)).unwrap();
+    scene.object_stores.claim(&spec.store, AgentId(7)).unwrap();
 
     assert!(survives(Duration::ZERO, true));
     assert!(survives(Duration::from_secs(3600), false));

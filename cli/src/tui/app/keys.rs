@@ -162,7 +162,7 @@ impl App {
 
     fn withdraw(&mut self) {
         if self.outbox.len() > usize::from(self.is_in_flight)
-            && let Some(text) = self.outbox.back().and_then(|outgoing| outgoing.errand.typed())
+            && let Some(text) = self.outbox.back().and_then(|outgoing| outgoing.submission.typed())
         {
             self.outbox.pop_back();
             return self.editor.restore(&text);

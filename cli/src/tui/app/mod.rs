@@ -11,7 +11,7 @@ mod view;
 use std::{collections::VecDeque, mem};
 
 pub(super) use events::{Event, Purpose};
-use outbox::{Errand, Outgoing};
+use outbox::{Outgoing, Submission};
 use questions::Topic;
 use troupe_config::Login;
 use troupe_protocol::{
@@ -135,15 +135,17 @@ impl App {
             is_leaving: false,
             effects: Vec::new(),
         };
-        let errands =
-            commands.into_iter().map(Errand::Command).chain(controls.into_iter().map(Errand::Control));
-        let errands =
-            errands.chain(prompt.map(|text| Errand::Message { text, mode: Mode::Auto, all: false }));
-        app.outbox.extend(errands.map(Outgoing::from));
+        let submissions = commands
+            .into_iter()
+            .map(Submission::Command)
+            .chain(controls.into_iter().map(Submission::Control));
+        let submissions =
+            submissions.chain(prompt.map(|text| Submission::Message { text, mode: Mode::Auto, all: false }));
+        app.outbox.extend(submissions.map(Outgoing::from));
         match first {
             First::Draft => {
                 if app.outbox.is_empty() && (app.draft.name.is_some() || app.draft.session_file.is_some()) {
-                    app.outbox.push_back(Errand::Exist.into());
+                    app.outbox.push_back(Submission::Exist.into());
                 }
                 if app.providers.is_empty() && app.draft.node.is_none() {
                     app.begin_login(None);
@@ -151,7 +153,7 @@ impl App {
             }
             First::Agent(agent) => app.show(*agent),
             First::Pick(roots) => {
-                app.outbox.push_front(Errand::Resume.into());
+                app.outbox.push_front(Submission::Resume.into());
                 app.ask_root(&roots, Topic::FirstRoot);
             }
             First::Cluster => app.focus_on(Focus::Cluster),
@@ -286,7 +288,7 @@ impl App {
 
     /// What is left on the terminal once the UI has closed.
     pub(super) fn parting_words(&self) -> Vec<String> {
-        let unsent = self.outbox.iter().filter_map(|outgoing| outgoing.errand.typed());
+        let unsent = self.outbox.iter().filter_map(|outgoing| outgoing.submission.typed());
         let unsent = unsent.chain(Some(self.editor.text().to_owned()).filter(|text| !text.is_empty()));
         let mut words: Vec<String> =
             unsent.map(|text| format!("this may not have been sent: {text}")).collect();

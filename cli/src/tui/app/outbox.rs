@@ -20,7 +20,7 @@ use crate::{
 const PASSIVE: [&str; 9] =
     ["usage", "help", "model", "effort", "heartbeats", "export", "resume", "new", "budget"];
 
-pub(super) enum Errand {
+pub(super) enum Submission {
     Message {
         text: String,
         mode: Mode,
@@ -36,18 +36,18 @@ pub(super) enum Errand {
 }
 
 pub(super) struct Outgoing {
-    pub errand: Errand,
+    pub submission: Submission,
     /// With none, the agent that is shown when its turn comes.
     pub to: Option<AgentId>,
 }
 
-impl From<Errand> for Outgoing {
-    fn from(errand: Errand) -> Self {
-        Self { errand, to: None }
+impl From<Submission> for Outgoing {
+    fn from(submission: Submission) -> Self {
+        Self { submission, to: None }
     }
 }
 
-impl Errand {
+impl Submission {
     pub(super) fn typed(&self) -> Option<String> {
         match self {
             Self::Message { text, .. } | Self::Command(text) => Some(text.clone()),
@@ -75,18 +75,20 @@ impl App {
         self.conversation.follow();
         match (as_command(&text), text.strip_prefix('!')) {
             (Some((name, rest)), _) if self.run_here(name, rest) => {}
-            (Some(_), _) => self.outbox.push_back(Errand::Command(text).into()),
+            (Some(_), _) => self.outbox.push_back(Submission::Command(text).into()),
             (_, Some(line)) if !line.is_empty() => {
-                self.outbox.push_back(Errand::Shell(line.to_owned()).into())
+                self.outbox.push_back(Submission::Shell(line.to_owned()).into())
             }
-            _ => self.outbox.push_back(Errand::Message { text, mode, all: false }.into()),
+            _ => self.outbox.push_back(Submission::Message { text, mode, all: false }.into()),
         }
     }
 
     pub(super) fn send_to(&mut self, agent: AgentId, text: String, all: bool) {
         self.remember(&text);
-        self.outbox
-            .push_back(Outgoing { errand: Errand::Message { text, mode: Mode::Auto, all }, to: Some(agent) });
+        self.outbox.push_back(Outgoing {
+            submission: Submission::Message { text, mode: Mode::Auto, all },
+            to: Some(agent),
+        });
     }
 
     pub(super) fn remember(&mut self, text: &str) {
@@ -117,19 +119,19 @@ impl App {
     pub(super) fn dispatch(&mut self) {
         while !self.is_in_flight
             && !self.is_held
-            && let Some(Outgoing { errand, to }) = self.outbox.front()
+            && let Some(Outgoing { submission, to }) = self.outbox.front()
         {
             let command = new_command();
-            let request = match (to.or(self.agent.as_ref().map(|agent| agent.id)), errand) {
+            let request = match (to.or(self.agent.as_ref().map(|agent| agent.id)), submission) {
                 // Switching needs no agent to start from, nor one that still exists.
-                (_, Errand::Command(line)) if resumed_by(line).is_some() => {
+                (_, Submission::Command(line)) if resumed_by(line).is_some() => {
                     Request::Find { agent: resumed_by(line).unwrap_or_default().to_owned() }
                 }
-                (None, Errand::Message { text, .. }) => {
+                (None, Submission::Message { text, .. }) => {
                     Request::Start { command, root: NewRoot { prompt: text.clone(), ..self.draft.clone() } }
                 }
                 (None, _) => Request::Start { command, root: self.draft.clone() },
-                (Some(agent), Errand::Message { text, mode, all }) => {
+                (Some(agent), Submission::Message { text, mode, all }) => {
                     self.is_blank = false;
                     Request::Send {
                         command,
@@ -139,24 +141,24 @@ impl App {
                         all: *all,
                     }
                 }
-                (Some(agent), Errand::Command(line)) => {
+                (Some(agent), Submission::Command(line)) => {
                     self.is_blank &= as_command(line).is_some_and(|(name, _)| PASSIVE.contains(&name));
                     Request::Command { command, agent: agent.to_string(), line: line.clone() }
                 }
-                (Some(agent), Errand::Control(control)) => {
+                (Some(agent), Submission::Control(control)) => {
                     Request::Control { command, agent: agent.to_string(), control: control.clone() }
                 }
-                (Some(agent), Errand::Resume) => {
+                (Some(agent), Submission::Resume) => {
                     Request::Resume { agent: agent.to_string(), cwd: self.draft.cwd.clone() }
                 }
-                (Some(agent), Errand::Shell(line)) => {
+                (Some(agent), Submission::Shell(line)) => {
                     self.effects
                         .push(Effect::Exec { agent, code: format!("%%bash --no-late-output\n{line}") });
                     (self.is_blank, self.shells) = (false, self.shells + 1);
                     self.outbox.pop_front();
                     continue;
                 }
-                (Some(_), Errand::Exist) => {
+                (Some(_), Submission::Exist) => {
                     self.outbox.pop_front();
                     continue;
                 }
@@ -169,34 +171,34 @@ impl App {
     pub(super) fn on_sent(&mut self, answer: Result<Reply>) {
         self.is_in_flight = false;
         let Some(outgoing) = self.outbox.pop_front() else { return };
-        match (answer, &outgoing.errand) {
-            (Err(failure), _) => self.give_back(&outgoing.errand, &failure.message),
-            (Ok(Reply::Agent { agent }), Errand::Message { .. } | Errand::Exist) => self.show(*agent),
-            (Ok(Reply::Agent { .. }), Errand::Resume) => {}
-            (Ok(Reply::Agent { agent }), Errand::Command(line)) if resumed_by(line).is_some() => {
+        match (answer, &outgoing.submission) {
+            (Err(failure), _) => self.give_back(&outgoing.submission, &failure.message),
+            (Ok(Reply::Agent { agent }), Submission::Message { .. } | Submission::Exist) => self.show(*agent),
+            (Ok(Reply::Agent { .. }), Submission::Resume) => {}
+            (Ok(Reply::Agent { agent }), Submission::Command(line)) if resumed_by(line).is_some() => {
                 self.show(*agent)
             }
-            // The root was started for this errand, which has yet to be run.
+            // The root was started for this submission, which has yet to be run.
             (Ok(Reply::Agent { agent }), _) => {
                 self.show(*agent);
                 self.is_blank = self.draft.name.is_none() && self.draft.session_file.is_none();
                 self.outbox.push_front(outgoing);
             }
-            (Ok(Reply::Receipts { receipts }), errand) => {
+            (Ok(Reply::Receipts { receipts }), submission) => {
                 let (failed, taken): (Vec<_>, Vec<_>) =
                     receipts.iter().partition(|receipt| receipt.delivery_status == DeliveryStatus::Failed);
                 if let Some(receipt) = failed.first() {
-                    self.give_back(errand, &undelivered(receipt));
+                    self.give_back(submission, &undelivered(receipt));
                 } else if matches!(self.focus, Focus::Family | Focus::Cluster) {
                     self.tell(format!("Sent to {}", count(taken.len(), "agent")));
                 } else if self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable) {
-                    let text = errand.typed().unwrap_or_default();
+                    let text = submission.typed().unwrap_or_default();
                     let head = text.lines().next().unwrap_or_default();
                     self.conversation.notice(format!("On disk until the agent's node is back: {head}"));
                 }
             }
-            (Ok(Reply::Commanded { text, action }), errand) => {
-                let is_bare_new = matches!(errand, Errand::Command(line) if line == "/new");
+            (Ok(Reply::Commanded { text, action }), submission) => {
+                let is_bare_new = matches!(submission, Submission::Command(line) if line == "/new");
                 if let Some(action) = action {
                     self.carry_out(action);
                     self.is_blank |= is_bare_new;
@@ -209,9 +211,9 @@ impl App {
         }
     }
 
-    fn give_back(&mut self, errand: &Errand, reason: &str) {
+    fn give_back(&mut self, submission: &Submission, reason: &str) {
         self.complain(reason);
-        if let Some(text) = errand.typed() {
+        if let Some(text) = submission.typed() {
             self.editor.restore(&text);
         }
     }

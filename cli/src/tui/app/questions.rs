@@ -6,7 +6,7 @@ use troupe_protocol::{
     models::ModelInfo,
 };
 
-use super::{App, Effect, Purpose, outbox::Errand};
+use super::{App, Effect, Purpose, outbox::Submission};
 use crate::{
     failure::Result,
     terminal::text::{time_since, tokens},
@@ -73,7 +73,7 @@ impl App {
 
     pub(super) fn choose_model(&mut self, model: String) {
         match self.agent {
-            Some(_) => self.outbox.push_back(Errand::Command(format!("/model {model}")).into()),
+            Some(_) => self.outbox.push_back(Submission::Command(format!("/model {model}")).into()),
             None => self.draft.model = Some(model),
         }
     }

@@ -80,7 +80,7 @@ impl App {
         } else {
             0
         };
-        // A hindrance names its cause and remedy, which deserve a second line.
+        // A blocked reason names its cause and remedy, which deserve a second line.
         let activity_rows = if activity.style == theme.accent {
             1
         } else {
@@ -201,7 +201,8 @@ impl App {
         let taken = own.map(|message| {
             (if message.mode == Mode::FollowUp { "follow-up" } else { "steer" }, message.head.clone())
         });
-        let unsent = self.outbox.iter().filter_map(|outgoing| Some(("sending", outgoing.errand.typed()?)));
+        let unsent =
+            self.outbox.iter().filter_map(|outgoing| Some(("sending", outgoing.submission.typed()?)));
         let messages: Vec<(&str, String)> = taken.chain(unsent).collect();
         let hidden = messages.len().saturating_sub(WAITING_ROWS);
         let line = |(label, text): &(&str, String)| {

@@ -131,7 +131,7 @@ impl Tree {
 
     fn has_a_problem(&self, row: &Row) -> bool {
         let agent = &self.agents[&row.id];
-        look::is_hindered(agent)
+        look::is_blocked(agent)
             || matches!(agent.status, Status::Failed | Status::Unreachable)
             || (row.is_folded && row.family.in_trouble() > 0)
     }

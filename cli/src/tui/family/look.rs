@@ -24,17 +24,17 @@ const NODE_TINTS: [Color; 6] = [
     Color::Indexed(64),
 ];
 
-pub(super) fn is_hindered(agent: &AgentInfo) -> bool {
-    agent.hindrance.is_some() && matches!(agent.status, Status::Running | Status::Queued | Status::Idle)
+pub(super) fn is_blocked(agent: &AgentInfo) -> bool {
+    agent.blocked_reason.is_some() && matches!(agent.status, Status::Running | Status::Queued | Status::Idle)
 }
 
 pub(super) fn status(agent: &AgentInfo) -> &'static str {
-    if is_hindered(agent) { "held up" } else { agent.status.as_str() }
+    if is_blocked(agent) { "held up" } else { agent.status.as_str() }
 }
 
 pub(super) fn style(agent: &AgentInfo, theme: &Theme) -> Style {
     match agent.status {
-        _ if is_hindered(agent) => theme.warning,
+        _ if is_blocked(agent) => theme.warning,
         Status::Running => theme.accent,
         Status::Idle => theme.success,
         Status::Failed | Status::Unreachable => theme.error,
@@ -45,15 +45,15 @@ pub(super) fn style(agent: &AgentInfo, theme: &Theme) -> Style {
 /// Only an agent that is getting on spins.
 pub(super) fn mark(agent: &AgentInfo, theme: &Theme, now: Timestamp) -> Span<'static> {
     let mark =
-        if is_hindered(agent) { "!" } else { family::mark(agent, std::time::Duration::from_millis(now.0)) };
+        if is_blocked(agent) { "!" } else { family::mark(agent, std::time::Duration::from_millis(now.0)) };
     Span::styled(format!("{mark} "), style(agent, theme))
 }
 
 pub(super) fn doing(agent: &AgentInfo, theme: &Theme) -> Vec<Span<'static>> {
     let waiting =
         (agent.waiting > 0).then(|| Span::styled(format!("[{} waiting] ", agent.waiting), theme.mail));
-    let activity = match (&agent.hindrance, agent.status) {
-        (Some(hindrance), _) => Span::styled(one_line(hindrance), theme.warning),
+    let activity = match (&agent.blocked_reason, agent.status) {
+        (Some(blocked_reason), _) => Span::styled(one_line(blocked_reason), theme.warning),
         (None, Status::Running | Status::Failed) => Span::styled(one_line(&agent.activity), theme.text),
         (None, _) => Span::styled(one_line(&agent.activity), theme.dim),
     };
@@ -65,7 +65,7 @@ pub(super) fn counts(tally: &Tally, theme: &Theme) -> Vec<Span<'static>> {
     let counts = [
         (tally.unreachable, "unreachable", theme.error),
         (tally.failed, "failed", theme.error),
-        (tally.hindered, "held up", theme.warning),
+        (tally.blocked, "held up", theme.warning),
         (tally.running, "running", theme.accent),
         (tally.queued, "queued", theme.dim),
     ];

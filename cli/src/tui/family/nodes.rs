@@ -82,13 +82,13 @@ impl Tree {
         }
         let mut facts = vec![Span::raw(text::count(node.tally.agents, "agent"))];
         facts.extend(look::counts(&node.tally, theme));
-        facts.extend(node.info.into_iter().flat_map(vitals).map(|fact| Span::styled(fact, theme.dim)));
+        facts.extend(node.info.into_iter().flat_map(node_stats).map(|fact| Span::styled(fact, theme.dim)));
         spans.extend(fit::listed(facts, width.saturating_sub(fit::width(&spans)), theme));
         spans
     }
 }
 
-fn vitals(node: &NodeInfo) -> impl Iterator<Item = String> {
+fn node_stats(node: &NodeInfo) -> impl Iterator<Item = String> {
     let facts = [
         node.via.as_ref().map(|relay| format!("via {relay}")),
         node.cores.map(|cores| text::count(cores, "core")),

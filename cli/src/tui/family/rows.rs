@@ -36,7 +36,7 @@ pub(super) struct Row {
 pub(super) struct Tally {
     pub(super) agents: usize,
     pub(super) running: usize,
-    pub(super) hindered: usize,
+    pub(super) blocked: usize,
     pub(super) queued: usize,
     pub(super) failed: usize,
     pub(super) unreachable: usize,
@@ -47,12 +47,12 @@ pub(super) struct Tally {
 impl Tally {
     fn of(agent: &AgentInfo) -> Self {
         let is = |status| usize::from(agent.status == status);
-        let hindered = usize::from(super::look::is_hindered(agent));
+        let blocked = usize::from(super::look::is_blocked(agent));
         Self {
             agents: 1,
-            running: is(Status::Running).saturating_sub(hindered),
-            hindered,
-            queued: is(Status::Queued).saturating_sub(hindered),
+            running: is(Status::Running).saturating_sub(blocked),
+            blocked,
+            queued: is(Status::Queued).saturating_sub(blocked),
             failed: is(Status::Failed),
             unreachable: is(Status::Unreachable),
             stopped: is(Status::Stopped),
@@ -61,7 +61,7 @@ impl Tally {
     }
 
     pub(super) fn in_trouble(&self) -> usize {
-        self.hindered + self.failed + self.unreachable
+        self.blocked + self.failed + self.unreachable
     }
 }
 
@@ -69,7 +69,7 @@ impl AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
         self.agents += other.agents;
         self.running += other.running;
-        self.hindered += other.hindered;
+        self.blocked += other.blocked;
         self.queued += other.queued;
         self.failed += other.failed;
         self.unreachable += other.unreachable;
@@ -170,10 +170,13 @@ fn holds(agent: &AgentInfo, words: &[String]) -> bool {
     if words.is_empty() {
         return true;
     }
-    let AgentInfo { id, name, node, model, activity, hindrance, .. } = agent;
-    let (status, hindrance) = (super::look::status(agent), hindrance.as_deref().unwrap_or_default());
-    let (text, id) =
-        (format!("{name}@{node} {status} {model} {activity} {hindrance}").to_lowercase(), id.to_string());
+    let AgentInfo { id, name, node, model, activity, blocked_reason, .. } = agent;
+    let (status, blocked_reason) =
+        (super::look::status(agent), blocked_reason.as_deref().unwrap_or_default());
+    let (text, id) = (
+        format!("{name}@{node} {status} {model} {activity} {blocked_reason}").to_lowercase(),
+        id.to_string(),
+    );
     // A short word would match some id by chance.
     words.iter().all(|word| text.contains(word) || (word.len() >= 4 && id.starts_with(word)))
 }

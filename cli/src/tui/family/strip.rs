@@ -73,7 +73,7 @@ const AT_REST: u8 = 4;
 
 fn urgency(agent: &AgentInfo) -> u8 {
     match agent.status {
-        _ if agent.hindrance.is_some() => 0,
+        _ if agent.blocked_reason.is_some() => 0,
         _ if agent.settled => AT_REST + u8::from(agent.status != Status::Failed),
         Status::Unreachable | Status::Failed => 0,
         Status::Running => 1,

@@ -32,7 +32,8 @@ fn node(name: &str, status: NodeHealth) -> NodeInfo {
 }
 
 fn family() -> Vec<AgentInfo> {
-    let hindered = |hindrance: &str, agent| AgentInfo { hindrance: Some(hindrance.into()), ..agent };
+    let blocked =
+        |blocked_reason: &str, agent| AgentInfo { blocked_reason: Some(blocked_reason.into()), ..agent };
     vec![
         AgentInfo {
             settled: false,
@@ -43,8 +44,8 @@ fn family() -> Vec<AgentInfo> {
             ..agent(2, Some(1), "调查员", "gpu", Status::Running, "run(\"测试全部用例\")")
         },
         agent(3, Some(2), "e\x1b[2J", "gpu", Status::Failed, "bad\x07\nkey"),
-        hindered("retrying in 4s", agent(4, Some(1), "docs", "laptop", Status::Running, "thinking")),
-        hindered("waiting for node edge", agent(5, Some(1), "port", "edge", Status::Unreachable, "")),
+        blocked("retrying in 4s", agent(4, Some(1), "docs", "laptop", Status::Running, "thinking")),
+        blocked("waiting for node edge", agent(5, Some(1), "port", "edge", Status::Unreachable, "")),
     ]
 }
 

@@ -64,12 +64,12 @@ pub(super) fn rebuild(
     };
     let mut ids: BTreeSet<AgentId> = scan::authors(connection)?.found.into_iter().collect();
     ids.extend(rows.keys());
-    ids.remove(&node.desk());
+    ids.remove(&node.user_outbox());
     for id in ids {
         rebuild.restore(id, rows.remove(&id))?;
     }
     rebuild.bury_the_traceless()?;
-    rebuild.restore_desk()?;
+    rebuild.restore_user_outbox()?;
     rebuild.note_missing_facts()?;
     Ok(rebuild.losses)
 }
@@ -194,21 +194,22 @@ impl Rebuild<'_> {
         Ok(())
     }
 
-    /// Whether the desk's last records are there cannot be known, so its lanes always skip ahead. It then
+    /// Whether the user outbox's last records are there cannot be known, so its lanes always skip ahead. It then
     /// tells each parent of a child that may never report. A parent that is not waiting ignores that.
-    fn restore_desk(&self) -> Result<(), JournalError> {
-        let mut desk = Mended::replay(self.connection, self.node.desk(), 0, self.context.now, || None)?;
-        desk.add(&Event::Lost);
+    fn restore_user_outbox(&self) -> Result<(), JournalError> {
+        let mut user_outbox =
+            Mended::replay(self.connection, self.node.user_outbox(), 0, self.context.now, || None)?;
+        user_outbox.add(&Event::Lost);
 
-        let mut step = desk.agent.step(self.context);
+        let mut step = user_outbox.agent.step(self.context);
         for (&child, reason) in &self.silenced {
             let parent = self.directory.get(&child).and_then(|row| row.parent);
             if let Some(parent) = parent.filter(|parent| self.directory.contains_key(parent)) {
                 step.report_lost(parent, child, (*reason).to_owned());
             }
         }
-        step.finish().events.iter().for_each(|event| desk.record(event));
-        desk.store(self.connection)
+        step.finish().events.iter().for_each(|event| user_outbox.record(event));
+        user_outbox.store(self.connection)
     }
 }
 

@@ -31,9 +31,9 @@ async fn family(child_events: &[Event], parent_events: &[Event]) -> Disk {
     disk
 }
 
-/// What the desk has to tell the parent of a [`family`].
+/// What the user outbox has to tell the parent of a [`family`].
 async fn news_for_parent(open: &Open) -> String {
-    let mut envelopes = open.journal.load(NODE.desk()).await.unwrap().parcel(AgentId(1)).envelopes;
+    let mut envelopes = open.journal.load(NODE.user_outbox()).await.unwrap().parcel(AgentId(1)).envelopes;
     match envelopes.pop().map(|last| last.body) {
         Some(Body::Lost { child: AgentId(2), reason }) if envelopes.is_empty() => reason,
         other => panic!("{other:?} after {envelopes:?}"),
@@ -113,7 +113,7 @@ async fn any_one_page_costs_only_what_was_on_it() {
 }
 
 #[tokio::test]
-async fn a_ruined_file_never_loads_as_empty_and_the_desk_skips_ahead() {
+async fn a_ruined_file_never_loads_as_empty_and_the_user_outbox_skips_ahead() {
     type Ruin = fn(Vec<u8>) -> Option<Vec<u8>>;
     let ruins: [Ruin; 6] = [
         |_| None,
@@ -137,7 +137,7 @@ async fn a_ruined_file_never_loads_as_empty_and_the_desk_skips_ahead() {
             events.push(record.event);
             true
         };
-        read::walk(&Connection::open(&disk.path).unwrap(), NODE.desk(), 0, collect).unwrap();
+        read::walk(&Connection::open(&disk.path).unwrap(), NODE.user_outbox(), 0, collect).unwrap();
         assert_eq!(events, [Event::Lost]);
     }
 }

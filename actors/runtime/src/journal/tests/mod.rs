@@ -69,7 +69,7 @@ impl Disk {
     }
 
     fn damage(&self) -> String {
-        inspect(&self.path, NODE.desk()).unwrap().damage.join("\n")
+        inspect(&self.path, NODE.user_outbox()).unwrap().damage.join("\n")
     }
 
     fn try_repair(&self) -> Result<Option<Repair>, JournalError> {

@@ -82,7 +82,7 @@ fn a_newer_format_is_refused_and_never_touched() {
     let before = fs::read(&disk.path).unwrap();
     let newer = Some(JournalError::Newer { found: 2, known: 1 });
     assert_eq!(Journal::open(disk.path.clone(), true).err(), newer);
-    assert_eq!(inspect(&disk.path, NODE.desk()).err(), newer);
+    assert_eq!(inspect(&disk.path, NODE.user_outbox()).err(), newer);
     assert_eq!(disk.try_repair().err(), newer);
     assert!(fs::read(&disk.path).unwrap() == before);
 }

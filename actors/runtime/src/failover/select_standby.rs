@@ -13,7 +13,7 @@ use super::ask;
 use crate::{cluster::Route, node::Shared};
 
 /// A node that is frozen still looks up for a few seconds.
-const CANVASS_WAIT: Duration = Duration::from_secs(3);
+const SELECT_STANDBY_WAIT: Duration = Duration::from_secs(3);
 /// Losing one of fewer leaves no majority.
 const FEWEST_NODES: usize = 3;
 
@@ -36,7 +36,8 @@ pub(crate) async fn admit(node: &Shared, home: NodeId, model: &str) -> Result<()
         return Err(no_majority());
     }
     // This node has just shown that it can serve the model.
-    let standby = if home == node.id { canvass(node, model, None).await } else { Some((node.id, true)) };
+    let standby =
+        if home == node.id { select_standby(node, model, None).await } else { Some((node.id, true)) };
     let Some((_, serves)) = standby else { return Err(no_majority()) };
     if serves {
         return Ok(());
@@ -47,7 +48,11 @@ pub(crate) async fn admit(node: &Shared, home: NodeId, model: &str) -> Result<()
 }
 
 /// The first node to say that it serves the model, or else any that answers.
-pub(super) async fn canvass(node: &Shared, model: &str, except: Option<NodeId>) -> Option<(NodeId, bool)> {
+pub(super) async fn select_standby(
+    node: &Shared,
+    model: &str,
+    except: Option<NodeId>,
+) -> Option<(NodeId, bool)> {
     let members = &node.cluster.members;
     let open = members
         .all()
@@ -67,7 +72,7 @@ pub(super) async fn canvass(node: &Shared, model: &str, except: Option<NodeId>) 
 
 /// None if it does not answer.
 pub(super) async fn serves(route: &Route, model: &str) -> Option<bool> {
-    match timeout(CANVASS_WAIT, ask(route, ReplicaRequest::Serves { model: model.to_owned() })).await {
+    match timeout(SELECT_STANDBY_WAIT, ask(route, ReplicaRequest::Serves { model: model.to_owned() })).await {
         Ok(Ok(ReplicaReply::Serves(serves))) => Some(serves),
         _ => None,
     }

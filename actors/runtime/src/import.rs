@@ -4,7 +4,7 @@ use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use troupe_core::{
     Profile,
-    heritage::{self, Past},
+    initial_history::{self, Past},
     session_file::{self, Loaded},
 };
 use troupe_protocol::{AgentId, CommandId, Refusal, RefusalKind, agent::AgentSpec, limits::HISTORY_BYTES};
@@ -25,7 +25,7 @@ pub(crate) async fn earlier(node: &Arc<Shared>, id: AgentId) -> Result<Option<Ro
 }
 
 pub(crate) async fn profile(node: &Arc<Shared>, spec: AgentSpec) -> Result<Profile, Refusal> {
-    node.desk().act(move |desk| Ok(desk.profile_for(spec))).await
+    node.user_outbox().act(move |user_outbox| Ok(user_outbox.profile_for(spec))).await
 }
 
 /// All of the records are committed, or none.
@@ -33,7 +33,7 @@ pub(crate) async fn found(node: &Arc<Shared>, profile: Profile, past: Past) -> R
     let id = profile.spec.id;
     worktrees::claim(node, &profile.spec).await;
     let (agent, records) = blocking(move || {
-        let (agent, records) = heritage::found(profile, past, clock::now());
+        let (agent, records) = initial_history::found(profile, past, clock::now());
         let records = (1..).zip(records).map(|(seq, (at, event))| Record::new(seq, at, &event));
         (agent, records.collect::<Vec<_>>())
     })

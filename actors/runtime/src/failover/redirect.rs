@@ -10,29 +10,28 @@ use troupe_protocol::{
     mail::{Body, Parcel},
 };
 
-use super::guard;
+use super::assignment;
 use crate::{contexts, node::Shared};
 
 /// A parent that has been taken over may announce a child on the node that was lost.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 /// The node that has taken over this agent from `owner`, until that has given it up. An agent that had only
-/// just moved to `owner` was not taken, and one that was being born there is born on the heir.
-pub(crate) fn heir(node: &Shared, root: AgentId, agent: AgentId, owner: NodeId) -> Option<NodeId> {
-    let guard = guard(node, Group { owner, root }).filter(|guard| guard.taken)?;
+/// just moved to `owner` was not taken, and one that was being born there is born on the new owner.
+pub(crate) fn new_owner(node: &Shared, root: AgentId, agent: AgentId, owner: NodeId) -> Option<NodeId> {
+    let assignment = assignment(node, Group { owner, root }).filter(|assignment| assignment.taken)?;
     match node.cluster.members.owner(agent) {
         Some(recorded) => Some(recorded.node).filter(|&recorded| recorded != owner),
-        None => Some(guard.standby),
+        None => Some(assignment.standby),
     }
 }
 
 pub(super) async fn run(node: Arc<Shared>) {
     let (mut changes, mut known) = (node.cluster.members.changes(), BTreeSet::new());
     loop {
-        let taken: BTreeSet<Group> = node
-            .cluster
-            .members
-            .guards(|guards| guards.all().filter(|(_, guard)| guard.taken).map(|(group, _)| group).collect());
+        let taken: BTreeSet<Group> = node.cluster.members.assignments(|assignments| {
+            assignments.all().filter(|(_, assignment)| assignment.taken).map(|(group, _)| group).collect()
+        });
         for &group in &taken {
             redirect(&node, group).await;
         }
@@ -48,10 +47,10 @@ pub(super) async fn run(node: Arc<Shared>) {
 
 async fn redirect(node: &Shared, group: Group) {
     for row in node.directory.subtree(group.root).iter().filter(|row| row.node == group.owner) {
-        match heir(node, group.root, row.id, group.owner) {
+        match new_owner(node, group.root, row.id, group.owner) {
             // One that this node has taken speaks for itself as soon as it has moved in.
-            Some(heir) if heir == node.id && is_moving_in(node, group, row.id).await => {}
-            Some(heir) => node.directory.redirect(row.id, group.owner, heir),
+            Some(new_owner) if new_owner == node.id && is_moving_in(node, group, row.id).await => {}
+            Some(new_owner) => node.directory.redirect(row.id, group.owner, new_owner),
             None => {}
         }
     }

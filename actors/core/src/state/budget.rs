@@ -19,15 +19,15 @@ use super::{Agent, Phase};
 const UNLIMITED: i64 = 1 << 56;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Purses {
-    pub(crate) tokens: Purse,
-    cost: Purse,
+pub(crate) struct Budgets {
+    pub(crate) tokens: BudgetState,
+    cost: BudgetState,
 }
 
-impl Index<Meter> for Purses {
-    type Output = Purse;
+impl Index<Meter> for Budgets {
+    type Output = BudgetState;
 
-    fn index(&self, meter: Meter) -> &Purse {
+    fn index(&self, meter: Meter) -> &BudgetState {
         match meter {
             Meter::Tokens => &self.tokens,
             Meter::Cost => &self.cost,
@@ -35,8 +35,8 @@ impl Index<Meter> for Purses {
     }
 }
 
-impl IndexMut<Meter> for Purses {
-    fn index_mut(&mut self, meter: Meter) -> &mut Purse {
+impl IndexMut<Meter> for Budgets {
+    fn index_mut(&mut self, meter: Meter) -> &mut BudgetState {
         match meter {
             Meter::Tokens => &mut self.tokens,
             Meter::Cost => &mut self.cost,
@@ -44,7 +44,7 @@ impl IndexMut<Meter> for Purses {
     }
 }
 
-impl Purses {
+impl Budgets {
     pub(crate) fn is_bound(&self) -> bool {
         self.tokens.is_bound() || self.cost.is_bound()
     }
@@ -57,15 +57,15 @@ impl Purses {
         self.tokens.exhausted || self.cost.exhausted
     }
 
-    pub(super) fn each(&mut self, change: impl FnMut(&mut Purse)) {
+    pub(super) fn each(&mut self, change: impl FnMut(&mut BudgetState)) {
         [&mut self.tokens, &mut self.cost].into_iter().for_each(change);
     }
 }
 
 /// Its amounts are in the unit of one [`Meter`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Purse {
-    pub(crate) budget: Budget,
+pub(crate) struct BudgetState {
+    pub(crate) bounds: Budget,
     /// A second limit, from its goal.
     pub(crate) goal_cap: Option<u64>,
     /// What its parent has granted, less what it has returned.
@@ -117,9 +117,9 @@ pub(crate) fn signed(amount: u64) -> i64 {
     i64::try_from(amount).map_or(UNLIMITED, |amount| amount.min(UNLIMITED))
 }
 
-impl Purse {
+impl BudgetState {
     pub(crate) fn is_bound(&self) -> bool {
-        self.budget.limit.is_some() || self.goal_cap.is_some() || self.budget.leased
+        self.bounds.limit.is_some() || self.goal_cap.is_some() || self.bounds.leased
     }
 
     /// Its own budget or one above it is used up.
@@ -171,7 +171,7 @@ impl Purse {
                 self.reply_allowance = *reply_allowance;
                 (self.lease, self.asking, self.denied) = (self.lease + signed(*amount), false, false);
             }
-            Lease::Recall => (self.budget.leased, self.recalled) = (true, true),
+            Lease::Recall => (self.bounds.leased, self.recalled) = (true, true),
             Lease::Deny { reason } => {
                 (self.refusal, self.asking, self.denied) = (reason.clone(), false, true)
             }
@@ -226,7 +226,7 @@ impl Purse {
 impl Agent {
     /// By its own requests, and by its descendants' as they last reported them.
     pub(crate) fn family_spent(&self, meter: Meter) -> u64 {
-        self.own_spent(meter).saturating_add(self.purses[meter].spent_by_children)
+        self.own_spent(meter).saturating_add(self.budgets[meter].spent_by_children)
     }
 
     pub(crate) fn family_tokens(&self) -> u64 {
@@ -235,15 +235,15 @@ impl Agent {
 
     /// Its own, or an ancestor's.
     pub fn has_cost_limit(&self) -> bool {
-        self.purses.cost.is_bound()
+        self.budgets.cost.is_bound()
     }
 
     /// The most that one of its replies may cost. None with no cost limit.
     pub fn reply_allowance(&self) -> Option<Cost> {
-        let cost = &self.purses.cost;
-        let own = cost.budget.limit.map(models::reply_allowance);
+        let cost = &self.budgets.cost;
+        let own = cost.bounds.limit.map(models::reply_allowance);
         // Its parent says with its first grant. Until then any amount makes it ask for one.
-        let inherited = cost.budget.leased.then(|| cost.reply_allowance.unwrap_or(1));
+        let inherited = cost.bounds.leased.then(|| cost.reply_allowance.unwrap_or(1));
         own.into_iter().chain(inherited).min().map(Cost::from_billionths)
     }
 
@@ -252,46 +252,46 @@ impl Agent {
     }
 
     pub fn claim(&self, meter: Meter, ticket: u64) -> Claim {
-        let purse = &self.purses[meter];
-        if purse.funded.contains_key(&ticket) {
+        let budget = &self.budgets[meter];
+        if budget.funded.contains_key(&ticket) {
             Claim::Funded
-        } else if purse.waiting.contains_key(&ticket) {
+        } else if budget.waiting.contains_key(&ticket) {
             Claim::Waiting
         } else {
-            Claim::Refused(purse.refusal.clone())
+            Claim::Refused(budget.refusal.clone())
         }
     }
 
     pub(crate) fn budget_use(&self) -> Option<BudgetUse> {
-        Some(BudgetUse { limit: self.purses.tokens.budget.limit?, spent: self.family_tokens() })
+        Some(BudgetUse { limit: self.budgets.tokens.bounds.limit?, spent: self.family_tokens() })
     }
 
     pub(crate) fn cost_use(&self) -> Option<CostUse> {
         let [limit, spent] =
-            [self.purses.cost.budget.limit?, self.family_spent(Meter::Cost)].map(Cost::from_billionths);
+            [self.budgets.cost.bounds.limit?, self.family_spent(Meter::Cost)].map(Cost::from_billionths);
         Some(CostUse { limit, spent })
     }
 
     /// All that is spent, lent, or set aside for requests under way.
     pub(crate) fn committed(&self, meter: Meter) -> i64 {
-        let purse = &self.purses[meter];
+        let budget = &self.budgets[meter];
         let asking = matches!(self.phase(), Some(Phase::Asking(_))).then(|| self.request_estimate(meter));
-        let set_aside = purse.funded.values().copied().chain(asking).fold(0, u64::saturating_add);
-        signed(self.own_spent(meter).saturating_add(set_aside)) + purse.lent
+        let set_aside = budget.funded.values().copied().chain(asking).fold(0, u64::saturating_add);
+        signed(self.own_spent(meter).saturating_add(set_aside)) + budget.lent
     }
 
     /// What its own limit leaves.
     pub(crate) fn headroom(&self, meter: Meter) -> i64 {
-        let purse = &self.purses[meter];
-        let limit = purse.budget.limit.into_iter().chain(purse.goal_cap).min();
+        let budget = &self.budgets[meter];
+        let limit = budget.bounds.limit.into_iter().chain(budget.goal_cap).min();
         limit.map_or(UNLIMITED, signed) - self.committed(meter)
     }
 
     /// What it can spend or lend with no one's leave.
     pub(crate) fn free(&self, meter: Meter) -> i64 {
-        let purse = &self.purses[meter];
-        match purse.budget.leased {
-            true => self.headroom(meter).min(purse.lease - self.committed(meter)),
+        let budget = &self.budgets[meter];
+        match budget.bounds.leased {
+            true => self.headroom(meter).min(budget.lease - self.committed(meter)),
             false => self.headroom(meter),
         }
     }
@@ -312,6 +312,6 @@ impl Agent {
     }
 
     fn own_spent(&self, meter: Meter) -> u64 {
-        meter.read(self.usage).saturating_add(self.purses[meter].forfeited)
+        meter.read(self.usage).saturating_add(self.budgets[meter].forfeited)
     }
 }

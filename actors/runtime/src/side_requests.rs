@@ -25,15 +25,15 @@ struct Ticket {
     is_cost_known: bool,
 }
 
-/// One request with no tools. `hinder` hears why it is held up, or that it no longer is.
+/// One request with no tools. `set_blocked` hears why it is held up, or that it no longer is.
 pub(crate) async fn ask(
     node: &Arc<Shared>,
     agent: &AgentSpec,
     model: String,
     text: String,
-    hinder: impl FnMut(Option<String>) + Send,
+    set_blocked: impl FnMut(Option<String>) + Send,
 ) -> Result<ModelReply, Refusal> {
-    send(node, agent, model, text, None, hinder).await
+    send(node, agent, model, text, None, set_blocked).await
 }
 
 /// As [`ask`], for a caller that would sooner do without than wait out an outage.
@@ -42,10 +42,10 @@ pub(crate) async fn ask_unparked(
     agent: &AgentSpec,
     model: String,
     text: String,
-    hinder: impl FnMut(Option<String>) + Send,
+    set_blocked: impl FnMut(Option<String>) + Send,
 ) -> Result<ModelReply, Refusal> {
     // It counts as having used up its time in the queue.
-    send(node, agent, model, text, Some(u64::MAX), hinder).await
+    send(node, agent, model, text, Some(u64::MAX), set_blocked).await
 }
 
 async fn send(
@@ -54,7 +54,7 @@ async fn send(
     model: String,
     text: String,
     parked_millis: Option<u64>,
-    mut hinder: impl FnMut(Option<String>) + Send,
+    mut set_blocked: impl FnMut(Option<String>) + Send,
 ) -> Result<ModelReply, Refusal> {
     let input = text.len() as u64 / BYTES_PER_TOKEN;
     let reply_allowance = node.agent(agent.id).read(|agent| agent.reply_allowance()).await?;
@@ -73,7 +73,7 @@ async fn send(
     };
     let progress = |progress| match progress {
         Progress::Wasted(usage) => drop(charge(usage)),
-        Progress::Hindrance(hindrance) => hinder(hindrance),
+        Progress::BlockedReason(blocked_reason) => set_blocked(blocked_reason),
         Progress::Delta(_) | Progress::Parked(_) => {}
     };
     let mut request = models::completion(agent, model, None, vec![Arc::new(Message::User { text })].into());

@@ -1,4 +1,4 @@
-//! What a node's desk posts on behalf of its users and itself.
+//! What a node's user outbox posts on behalf of its users and itself.
 
 use troupe_protocol::{
     AgentId, CommandId, MessageId, Refusal,

@@ -29,14 +29,14 @@ const USED: &str = "used";
 
 /// The stores in one node's home.
 #[derive(Debug, Clone)]
-pub struct Depot {
+pub struct ObjectStores {
     pub(crate) home: PathBuf,
     folder: PathBuf,
     /// The sandboxed family that it serves, if any.
     family: Option<AgentId>,
 }
 
-impl Depot {
+impl ObjectStores {
     pub fn new(home: &Path) -> Self {
         Self { home: home.to_owned(), folder: home.join(FOLDER), family: None }
     }

@@ -31,8 +31,8 @@ pub enum Past {
 /// model has noted of its history still holds.
 pub fn found(profile: Profile, past: Past, now: Timestamp) -> (Agent, Records) {
     let name = profile.spec.name.clone();
-    let mut heir = Heir { agent: Agent::new(profile.spec.id), records: Vec::new() };
-    heir.push(now, Event::Born { profile: Arc::new(profile), queued: false });
+    let mut new_root = NewRoot { agent: Agent::new(profile.spec.id), records: Vec::new() };
+    new_root.push(now, Event::Born { profile: Arc::new(profile), queued: false });
     let (records, note) = match past {
         Past::Blank => (Vec::new(), String::new()),
         Past::Fork { source, mut records } => {
@@ -42,24 +42,24 @@ pub fn found(profile: Profile, past: Past, now: Timestamp) -> (Agent, Records) {
         Past::File(records) => (records, IMPORTED.to_owned()),
     };
     for (at, event) in records {
-        heir.inherit(at, event);
+        new_root.inherit(at, event);
     }
-    heir.close_everything(now);
-    if !heir.agent.messages().is_empty() {
+    new_root.close_everything(now);
+    if !new_root.agent.messages().is_empty() {
         let text = note.replace("{name}", &name);
         let letter = own_letter(LetterKind::Note, text);
-        heir.push(now, Event::Heard { slot: 0, letter });
+        new_root.push(now, Event::Heard { slot: 0, letter });
     }
-    heir.push(now, Event::Settled);
-    (heir.agent, heir.records)
+    new_root.push(now, Event::Settled);
+    (new_root.agent, new_root.records)
 }
 
-struct Heir {
+struct NewRoot {
     agent: Agent,
     records: Records,
 }
 
-impl Heir {
+impl NewRoot {
     fn push(&mut self, at: Timestamp, event: Event) {
         self.agent.apply(&event, at);
         self.records.push((at, event));

@@ -11,8 +11,8 @@ use troupe_kernel::Folder;
 use troupe_protocol::{NodeId, Refusal, agent::Workspace};
 
 use super::{
-    heir,
-    ward::{self, Ward},
+    new_owner,
+    replication::{self, ReplicationGroup},
 };
 use crate::{
     agents, clock,
@@ -27,9 +27,9 @@ fn folder(node: &Shared) -> PathBuf {
 }
 
 /// Has each lost agent's worker see itself off. Returns whether all are gone.
-pub(super) async fn give_up(node: &Arc<Shared>, ward: &Ward) -> Result<bool, Refusal> {
-    let mut lost = ward::stored_here(node, ward).await?;
-    lost.retain(|&id| heir(node, ward.root, id, node.id).is_some());
+pub(super) async fn give_up(node: &Arc<Shared>, replication: &ReplicationGroup) -> Result<bool, Refusal> {
+    let mut lost = replication::stored_here(node, replication).await?;
+    lost.retain(|&id| new_owner(node, replication.root, id, node.id).is_some());
     for &id in &lost {
         match node.agents.damage(id) {
             Some(_) => agents::drop_damaged(node, id).await?,
@@ -40,7 +40,7 @@ pub(super) async fn give_up(node: &Arc<Shared>, ward: &Ward) -> Result<bool, Ref
 }
 
 /// No one knows what the last cell changed after the last copy, so the whole workspace is kept.
-pub(crate) async fn keep_workspace(node: &Arc<Shared>, profile: &Profile, epoch: u64, heir: NodeId) {
+pub(crate) async fn keep_workspace(node: &Arc<Shared>, profile: &Profile, epoch: u64, new_owner: NodeId) {
     let spec = &profile.spec;
     let (own, kept) = (
         Path::new(&profile.session_dir).join("workspace"),
@@ -56,7 +56,7 @@ pub(crate) async fn keep_workspace(node: &Arc<Shared>, profile: &Profile, epoch:
     let text = format!(
         "{} went on on node {} while node {} was away. Changes that were not copied in time are still in {} on {2}.",
         spec.name,
-        node.node_name(heir),
+        node.node_name(new_owner),
         node.name,
         place.display()
     );
@@ -73,8 +73,8 @@ pub(crate) async fn keep_workspace(node: &Arc<Shared>, profile: &Profile, epoch:
         tracing::error!("cannot keep the workspace of {}: {error}", spec.name);
     }
     let agent = spec.id;
-    drop(node.desk().act(move |desk| {
-        desk.leave_note(agent, text);
+    drop(node.user_outbox().act(move |user_outbox| {
+        user_outbox.leave_note(agent, text);
         Ok(())
     }));
 }

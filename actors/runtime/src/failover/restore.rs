@@ -12,12 +12,12 @@ use super::store::unless_damaged;
 use crate::{
     clock,
     files::{self, Scratch, blocking},
-    moves::{arrival, luggage},
+    moves::{arrival, move_archive},
     node::Shared,
     removals, worktrees,
 };
 
-pub(super) struct Estate<'a> {
+pub(super) struct Restore<'a> {
     node: &'a Arc<Shared>,
     group: Group,
     generation: u64,
@@ -25,7 +25,7 @@ pub(super) struct Estate<'a> {
     folders: HashMap<AgentId, (String, String)>,
 }
 
-impl<'a> Estate<'a> {
+impl<'a> Restore<'a> {
     pub(super) fn new(node: &'a Arc<Shared>, group: Group, generation: u64) -> Self {
         Self { node, group, generation, folders: HashMap::new() }
     }
@@ -85,7 +85,7 @@ impl<'a> Estate<'a> {
         // The start of its kernel tries again, where a failure is this agent's alone.
         if let Some(spec) = &worktree
             && let Err(refusal) =
-                worktrees::ensure_checkout(node, spec, &staging.0.join(luggage::SESSION)).await
+                worktrees::ensure_checkout(node, spec, &staging.0.join(move_archive::SESSION)).await
         {
             tracing::error!("cannot check out the files of {}: {refusal}", profile.spec.name);
         }
@@ -104,8 +104,8 @@ impl<'a> Estate<'a> {
         let Some(row) = node.directory.get(id) else { return Ok(()) };
         if let Some(parent) = row.parent {
             let reason = format!("its node was lost, and its copy on {} is damaged", node.name);
-            let report = node.desk().act(move |desk| {
-                desk.report_lost(parent, id, reason);
+            let report = node.user_outbox().act(move |user_outbox| {
+                user_outbox.report_lost(parent, id, reason);
                 Ok(())
             });
             report.await?;

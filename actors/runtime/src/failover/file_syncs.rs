@@ -16,8 +16,8 @@ use troupe_protocol::{
 };
 
 use super::{
+    replication::ReplicationGroup,
     upload::{self, Upload},
-    ward::Ward,
 };
 use crate::{clock, cluster::Route, directory::Row, node::Shared, worktrees};
 
@@ -33,9 +33,9 @@ const REST_PER_FAILURE: u32 = 9;
 const SCANS_KEPT_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(super) struct Mirrors(Mutex<HashMap<AgentId, Mirror>>);
+pub(super) struct FileSyncs(Mutex<HashMap<AgentId, FileSync>>);
 
-struct Mirror {
+struct FileSync {
     profile: Arc<Profile>,
     behind_since: Option<Timestamp>,
     is_workspace_due: bool,
@@ -45,10 +45,10 @@ struct Mirror {
     copy: Arc<tokio::sync::Mutex<Upload>>,
 }
 
-impl Mirrors {
+impl FileSyncs {
     pub(super) fn enlist(&self, profile: &Arc<Profile>) {
         let now = Instant::now();
-        let fresh = || Mirror {
+        let fresh = || FileSync {
             profile: profile.clone(),
             behind_since: None,
             is_workspace_due: false,
@@ -69,7 +69,7 @@ impl Mirrors {
     }
 
     pub(super) fn any_model(&self) -> Option<String> {
-        self.0.lock().values().next().map(|mirror| mirror.profile.spec.model.clone())
+        self.0.lock().values().next().map(|file_sync| file_sync.profile.spec.model.clone())
     }
 
     pub(super) fn behind_since(&self, agent: AgentId) -> Option<Timestamp> {
@@ -78,19 +78,19 @@ impl Mirrors {
 
     pub(super) fn note_cell(&self, node: &Shared, agent: AgentId) {
         for id in [agent, keeper(node, agent)] {
-            self.update(id, |mirror| {
-                (mirror.is_workspace_due, mirror.last_active) = (true, Instant::now());
-                mirror.behind_since.get_or_insert_with(clock::now);
+            self.update(id, |file_sync| {
+                (file_sync.is_workspace_due, file_sync.last_active) = (true, Instant::now());
+                file_sync.behind_since.get_or_insert_with(clock::now);
             });
         }
     }
 
     /// The standby may hold files from an earlier time as standby.
     pub(super) fn note_stale(&self, agent: AgentId) {
-        self.update(agent, |mirror| (mirror.is_workspace_due, mirror.copy) = (true, Arc::default()));
+        self.update(agent, |file_sync| (file_sync.is_workspace_due, file_sync.copy) = (true, Arc::default()));
     }
 
-    fn update<T>(&self, agent: AgentId, change: impl FnOnce(&mut Mirror) -> T) -> Option<T> {
+    fn update<T>(&self, agent: AgentId, change: impl FnOnce(&mut FileSync) -> T) -> Option<T> {
         self.0.lock().get_mut(&agent).map(change)
     }
 }
@@ -110,19 +110,22 @@ fn keeper(node: &Shared, agent: AgentId) -> AgentId {
 /// Files that cannot be copied must not keep the records from counting, so the standby then gets none.
 pub(super) async fn send_first(
     node: &Arc<Shared>,
-    ward: &Ward,
+    replication: &ReplicationGroup,
     route: &Route,
     profile: &Arc<Profile>,
 ) -> Result<(), Refusal> {
     super::restore_shared_folder(node, profile).await;
-    let lock = ward.mirrors.update(profile.spec.id, |mirror| mirror.copy.clone()).unwrap_or_default();
+    let lock = replication
+        .file_syncs
+        .update(profile.spec.id, |file_sync| file_sync.copy.clone())
+        .unwrap_or_default();
     let mut copy = lock.clone().lock_owned().await;
     copy.forget_standby();
     match upload::send(node, route, profile, copy, true).await {
         Err(refusal) if !worktrees::is_lasting(&refusal) => Err(refusal),
         Err(refusal) => {
             tracing::warn!("the files of {} cannot be copied to its standby: {refusal}", profile.spec.name);
-            ward.mirrors.note_cell(node, profile.spec.id);
+            replication.file_syncs.note_cell(node, profile.spec.id);
             match lock.lock().await.has_arrived() {
                 true => Ok(()),
                 false => upload::send_empty(route, profile).await,
@@ -135,12 +138,15 @@ pub(super) async fn send_first(
 /// Sends the workspace out of turn. One that cannot be copied at all is no reason to wait.
 pub(super) async fn send_now(
     node: &Arc<Shared>,
-    ward: &Ward,
+    replication: &ReplicationGroup,
     route: &Route,
     profile: &Arc<Profile>,
 ) -> Result<(), Refusal> {
-    ward.mirrors.enlist(profile);
-    let lock = ward.mirrors.update(profile.spec.id, |mirror| mirror.copy.clone()).unwrap_or_default();
+    replication.file_syncs.enlist(profile);
+    let lock = replication
+        .file_syncs
+        .update(profile.spec.id, |file_sync| file_sync.copy.clone())
+        .unwrap_or_default();
     match upload::send(node, route, profile, lock.lock_owned().await, true).await {
         Err(refusal) if worktrees::is_lasting(&refusal) => Ok(()),
         sent => sent,
@@ -149,7 +155,7 @@ pub(super) async fn send_now(
 
 pub(super) async fn send_changes(
     node: &Arc<Shared>,
-    ward: &Ward,
+    replication: &ReplicationGroup,
     route: &Route,
     rows: &[Row],
 ) -> Result<(), Refusal> {
@@ -157,43 +163,43 @@ pub(super) async fn send_changes(
     let at_work: HashSet<AgentId> =
         rows.iter().filter(|row| row.status == Status::Running).map(|row| keeper(node, row.id)).collect();
     let due = |row: &Row| {
-        let look = |mirror: &mut Mirror| {
-            if now < mirror.rests_until {
+        let look = |file_sync: &mut FileSync| {
+            if now < file_sync.rests_until {
                 return None;
             }
             if row.kernel == KernelState::Live {
-                mirror.last_active = now;
-            } else if mirror.last_active + SCANS_KEPT_FOR < now && !mirror.is_workspace_due {
-                mirror.copy = Arc::default();
+                file_sync.last_active = now;
+            } else if file_sync.last_active + SCANS_KEPT_FOR < now && !file_sync.is_workspace_due {
+                file_sync.copy = Arc::default();
             }
-            let is_long = at_work.contains(&row.id) && mirror.workspace_copied + DURING_LONG_CELLS < now;
-            let has_rested = mirror.workspace_copied + BETWEEN_COPIES < now;
-            let with_workspace = has_rested && (std::mem::take(&mut mirror.is_workspace_due) || is_long);
-            (with_workspace || now < mirror.last_active + SAVES_FOLLOW_FOR)
-                .then(|| (mirror.profile.clone(), mirror.copy.clone(), with_workspace))
+            let is_long = at_work.contains(&row.id) && file_sync.workspace_copied + DURING_LONG_CELLS < now;
+            let has_rested = file_sync.workspace_copied + BETWEEN_COPIES < now;
+            let with_workspace = has_rested && (std::mem::take(&mut file_sync.is_workspace_due) || is_long);
+            (with_workspace || now < file_sync.last_active + SAVES_FOLLOW_FOR)
+                .then(|| (file_sync.profile.clone(), file_sync.copy.clone(), with_workspace))
         };
-        ward.mirrors.update(row.id, look).flatten()
+        replication.file_syncs.update(row.id, look).flatten()
     };
     let sends = rows.iter().filter_map(due).map(|(profile, copy, with_workspace)| async move {
         let (id, began, watch) = (profile.spec.id, clock::now(), Instant::now());
         let sent = upload::send(node, route, &profile, copy.lock_owned().await, with_workspace).await;
-        let has_caught_up = ward.mirrors.update(id, |mirror| {
+        let has_caught_up = replication.file_syncs.update(id, |file_sync| {
             if let Err(refusal) = &sent {
                 if worktrees::is_lasting(refusal) {
                     let rest = (watch.elapsed() * REST_PER_FAILURE).clamp(BETWEEN_COPIES, DURING_LONG_CELLS);
-                    mirror.rests_until = Instant::now() + rest;
+                    file_sync.rests_until = Instant::now() + rest;
                 }
-                mirror.is_workspace_due |= with_workspace;
-                mirror.behind_since.get_or_insert(began);
+                file_sync.is_workspace_due |= with_workspace;
+                file_sync.behind_since.get_or_insert(began);
                 return false;
             }
             if with_workspace {
-                mirror.workspace_copied = Instant::now();
+                file_sync.workspace_copied = Instant::now();
             }
-            let still = if with_workspace { Some(began) } else { mirror.behind_since };
+            let still = if with_workspace { Some(began) } else { file_sync.behind_since };
             let before =
-                std::mem::replace(&mut mirror.behind_since, still.filter(|_| mirror.is_workspace_due));
-            before != mirror.behind_since
+                std::mem::replace(&mut file_sync.behind_since, still.filter(|_| file_sync.is_workspace_due));
+            before != file_sync.behind_since
         });
         if has_caught_up == Some(true) {
             // Its worker publishes the lag.

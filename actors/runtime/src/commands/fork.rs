@@ -6,7 +6,7 @@ use std::{
 };
 
 use tokio::time::{Instant, timeout};
-use troupe_core::{Event, Profile, heritage::Past, names};
+use troupe_core::{Event, Profile, initial_history::Past, names};
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{AgentSpec, KernelState, PromptParts, Workspace},
@@ -18,7 +18,7 @@ use super::{Call, switch};
 use crate::{
     contexts,
     files::{self, blocking},
-    folder_facts, founding, harness, instructions,
+    folder_facts, harness, import, instructions,
     node::Shared,
     requests,
     sandbox::{self, Fence},
@@ -38,19 +38,19 @@ pub(super) enum Kind {
 }
 
 pub(super) async fn run(call: &Call<'_>, kind: Kind, name: Option<String>) -> Result<Reply, Refusal> {
-    let (node, id) = (call.node, founding::id_for(call.command));
-    let root = match founding::earlier(node, id).await? {
+    let (node, id) = (call.node, import::id_for(call.command));
+    let root = match import::earlier(node, id).await? {
         Some(root) => root,
         None => {
             let source = call.node.profile(call.id).await?;
             let spec = plan(call, kind, &source, id, name).await?;
-            let profile = founding::profile(node, spec).await?;
+            let profile = import::profile(node, spec).await?;
             let session = PathBuf::from(&profile.session_dir);
             let past = match kind {
                 Kind::New => Ok(Past::Blank),
                 Kind::Fork => copy_past(call, &source, &session).await,
             };
-            let founded = async { founding::found(node, profile, past?).await }.await;
+            let founded = async { import::found(node, profile, past?).await }.await;
             if founded.as_ref().is_err_and(|refusal| refusal.kind != RefusalKind::Restarting) {
                 blocking(move || files::discard(&session)).await;
             }

@@ -10,13 +10,13 @@ use crate::clock;
 
 /// A longer pause is an outage: requests go to the fallback or are parked, and do not wait in line.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// A narrowed lane lets one more request through after this many replies.
+/// A narrowed limiter lets one more request through after this many replies.
 const REPLIES_TO_WIDEN: usize = 4;
-/// With no rate limit for this long, a lane is as wide as its provider allows.
+/// With no rate limit for this long, a limiter is as wide as its provider allows.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct ModelLimiter {
     /// Only the first in line waits for room, so requests go in the order in which they came.
     pub(super) line: tokio::sync::Mutex<()>,
     pub(super) left: Notify,
@@ -126,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn one_burst_of_rate_limits_halves_the_lane_once_and_replies_widen_it() {
+    fn one_burst_of_rate_limits_halves_the_limiter_once_and_replies_widen_it() {
         let (mut traffic, start) = (Traffic::default(), Instant::now());
         for pass in fill(&mut traffic, start) {
             traffic.leave(pass, Verdict::Throttled(None), &POLICY, start + SECOND);
@@ -141,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn a_short_pause_is_waited_out_in_line_and_a_long_one_closes_the_lane() {
+    fn a_short_pause_is_waited_out_in_line_and_a_long_one_closes_the_limiter() {
         let (mut traffic, now) = (Traffic::default(), Instant::now());
         traffic.pause_until(now + SECOND);
         assert_eq!(traffic.enter(&POLICY, now), Err(Refused::Crowded(now + SECOND)));
