@@ -209,6 +209,14 @@ fn a_child_shares_the_folder_or_gets_an_empty_one_and_uses_the_child_model() {
 }
 
 #[test]
+fn children_are_admitted_in_the_order_of_their_calls_however_long_each_takes_to_prepare() {
+    let stage = stage_with_lead();
+    let code =
+        "for n in range(8): rlm(str(n), workspace=['worktree', 'empty'][n % 2])\nprint(*await rlm.collect())";
+    assert_eq!(stage.exec("lead", code), "0 1 2 3 4 5 6 7");
+}
+
+#[test]
 fn the_result_mode_decides_between_a_file_and_a_message() {
     let stage = stage_with_lead();
 

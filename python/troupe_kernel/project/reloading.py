@@ -61,6 +61,9 @@ class Reloader:
             if type(loader) is SourceFileLoader and not is_library:
                 with suppress(OSError):
                     loaded = _Loaded(module, loader, _stamp(path), Path(path).read_bytes())
+                    # Python trusts its bytecode after an edit that keeps the file's size and second.
+                    if os.stat(cached := cache_from_source(path)).st_mtime_ns <= os.stat(path).st_ctime_ns:
+                        os.unlink(cached)
             execute(loader, module)
             if loaded:
                 self._loaded.pop(loader.name, None)
@@ -152,9 +155,6 @@ class Reloader:
         """Returns why it failed. The module is then as it was."""
         attributes = vars(loaded.module)
         old = dict(attributes)
-        # Python trusts its bytecode after an edit that keeps the file's size and second.
-        with suppress(OSError):
-            os.unlink(cache_from_source(loaded.loader.path))
         for key, value in old.items():
             if not key.startswith("__") and value is not sys.modules.get(f"{name}.{key}", _ABSENT):
                 del attributes[key]

@@ -82,3 +82,13 @@ fn an_edit_of_two_files_reaches_names_that_a_snapshot_brought_back() {
     write(stage.work.join("second.py"), "BASE = 2000");
     stage.exec("lead", "PRICE").has("2000").lacks("old code");
 }
+
+#[test]
+fn a_first_import_takes_no_bytecode_from_before_an_edit() {
+    let stage = Stage::new();
+    lead(&stage, &[], &[]);
+    let code = "import os, pathlib, py_compile
+file = pathlib.Path('shop.py'); file.write_text('X = 1'); os.utime(file, (9, 9)); py_compile.compile('shop.py')
+file.write_text('X = 2'); os.utime(file, (9, 9)); import shop; shop.X";
+    assert_eq!(stage.exec("lead", code), "2");
+}

@@ -181,6 +181,7 @@ pub(super) async fn serve(
     kernel: Arc<Kernel>,
     actor: ActorRef<KernelMessage>,
 ) {
+    let spawn_order = tokio::sync::Mutex::new(());
     let mut calls = FuturesUnordered::new();
     let mut cancels: HashMap<u64, AbortHandle> = HashMap::new();
     loop {
@@ -205,7 +206,7 @@ pub(super) async fn serve(
                 let (cancel, registration) = AbortHandle::new_pair();
                 cancels.insert(id, cancel);
                 calls.push(
-                    Abortable::new(host::answer(&node, &caller, *call), registration)
+                    Abortable::new(host::answer(&node, &caller, *call, &spawn_order), registration)
                         .map(move |answer| (id, answer)),
                 );
             }

@@ -2,6 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
+use tokio::{sync::Mutex, task::coop};
 use troupe_config::ChildResultMode;
 use troupe_core::{Agent, Child, ChildPlan, harness};
 use troupe_protocol::{
@@ -16,11 +17,32 @@ use crate::{
     worktrees::unmerged,
 };
 
-impl Caller<'_> {
-    pub(super) async fn spawn(self, request: SpawnChild) -> Result<ChildHandle, Refusal> {
+impl<'a> Caller<'a> {
+    /// Children are prepared at the same time, and admitted in the order of their calls, which `collect` keeps.
+    pub(super) async fn spawn(self, request: SpawnChild, order: &Mutex<()>) -> Result<ChildHandle, Refusal> {
         let id = AgentId(clock::random_id());
-        let context = self.take_context(id, request.context_file.as_deref()).await?;
-        let admitted = self.admit(id, request, context).await;
+        let prepare = async {
+            let context = self.take_context(id, request.context_file.as_deref()).await?;
+            Ok::<_, Refusal>((context, self.plan(id, request, context).await))
+        };
+        // Unconstrained, so that its first poll always takes a place in the queue.
+        let (turn, prepared) = tokio::join!(biased; coop::unconstrained(order.lock()), prepare);
+        let (context, planned) = prepared?;
+        let admit = async {
+            let (plan, _seat) = planned?;
+            let (model, node) = (plan.model.clone(), plan.node);
+            let named = self.agent().act(move |step| step.spawn(plan));
+            drop(turn);
+            let (name, session_dir) = (named.await?, session_dir(self.node, id, node));
+            Ok::<_, Refusal>(ChildHandle {
+                rlm_child_id: id,
+                name,
+                session_dir,
+                model,
+                node: self.node.node_name(node),
+            })
+        };
+        let admitted = admit.await;
         // If the worker restarted, the child may exist and need its context.
         if context.is_some()
             && admitted.as_ref().is_err_and(|refusal| refusal.kind != RefusalKind::Restarting)
@@ -30,12 +52,12 @@ impl Caller<'_> {
         admitted
     }
 
-    async fn admit(
+    async fn plan(
         self,
         id: AgentId,
         mut request: SpawnChild,
         context: Option<ContextFile>,
-    ) -> Result<ChildHandle, Refusal> {
+    ) -> Result<(ChildPlan, placement::Seat<'a>), Refusal> {
         if let Some((name, scope)) = &request.spec {
             troupe_core::check_task(&request.prompt)?;
             let spec = Box::pin(self.subagent_spec(*scope, name)).await?;
@@ -79,7 +101,7 @@ impl Caller<'_> {
             task: request.prompt,
             name: request.name,
             node,
-            model: model.clone(),
+            model,
             thinking: request.thinking,
             folder_facts: folder_facts::for_child(self.node, &folder, &workspace, fence).await,
             workspace,
@@ -90,9 +112,7 @@ impl Caller<'_> {
             budget: request.budget,
             max_cost,
         };
-        let name = self.agent().act(move |step| step.spawn(plan)).await?;
-        let session_dir = session_dir(self.node, id, node);
-        Ok(ChildHandle { rlm_child_id: id, name, session_dir, model, node: self.node.node_name(node) })
+        Ok((plan, seat))
     }
 
     async fn take_context(

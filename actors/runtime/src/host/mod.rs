@@ -38,11 +38,16 @@ impl<'a> Caller<'a> {
     }
 }
 
-pub(crate) async fn answer(node: &Arc<Shared>, profile: &Profile, call: HostCall) -> Result<Value, Refusal> {
+pub(crate) async fn answer(
+    node: &Arc<Shared>,
+    profile: &Profile,
+    call: HostCall,
+    spawn_order: &tokio::sync::Mutex<()>,
+) -> Result<Value, Refusal> {
     let caller = Caller { node, profile };
     match call {
         // Boxed, or every waiting call would be as large as these.
-        HostCall::Spawn(request) => json(Box::pin(caller.spawn(request)).await),
+        HostCall::Spawn(request) => json(Box::pin(caller.spawn(request, spawn_order)).await),
         HostCall::Query { prompt, model } => json(Box::pin(caller.query(prompt, model)).await),
         HostCall::FindModels { query } => json(Box::pin(caller.find_models(query)).await),
         HostCall::AttachImage { image } => json(Box::pin(caller.attach(image)).await),
