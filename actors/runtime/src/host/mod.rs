@@ -45,6 +45,11 @@ pub(crate) async fn answer(
     spawn_order: &tokio::sync::Mutex<()>,
 ) -> Result<Value, Refusal> {
     let caller = Caller { node, profile };
+    // A spawn that nobody has awaited counts from its call, so that `rlm(task); await rlm.collect()` has its child.
+    if matches!(call, HostCall::ListChildren | HostCall::AwaitChildren { .. } | HostCall::DeleteChild { .. })
+    {
+        drop(tokio::task::coop::unconstrained(spawn_order.lock()).await);
+    }
     match call {
         // Boxed, or every waiting call would be as large as these.
         HostCall::Spawn(request) => json(Box::pin(caller.spawn(request, spawn_order)).await),
