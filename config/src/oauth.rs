@@ -40,7 +40,7 @@ pub(crate) fn read(keys: &mut Section) -> Result<Option<OAuth>, ConfigError> {
     }))
 }
 
-/// From OpenRouter's guide "OAuth PKCE". Its pages are at the host of its API.
+/// OpenRouter's own variant of PKCE. Its pages are at the host of its API.
 pub(crate) fn openrouter(base_url: &str) -> Option<OAuth> {
     Some(OAuth {
         flavor: Flavor::OpenRouter,
