@@ -54,8 +54,18 @@ impl Login {
     pub const CHATGPT: &str = oauth::CHATGPT;
 
     /// Without what pasting adds around it, or what is wrong with it.
-    pub fn checked_key(text: &str) -> Result<String, String> {
-        key(text)
+    pub fn checked_key(pasted: &str) -> Result<String, String> {
+        let key = pasted.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{200b}\"'“”‘’".contains(c));
+        let variable = key.split_once('=').map(|(name, _)| name).filter(|name| name.ends_with("_KEY"));
+        if key.is_empty() {
+            Err("the key is empty".to_owned())
+        } else if key.len() > Self::MAX_KEY_BYTES {
+            Err(format!("the key is longer than the limit of {} bytes", Self::MAX_KEY_BYTES))
+        } else if variable.is_some() || !key.chars().all(|c| c.is_ascii_graphic()) {
+            Err("the key must stand alone: one word of ASCII, with no variable's name or `Bearer`".to_owned())
+        } else {
+            Ok(key.to_owned())
+        }
     }
 
     /// The providers that need no address.
@@ -158,7 +168,7 @@ impl Login {
         };
         Ok(Self {
             provider: check("the provider", &self.provider, values::provider_name)?,
-            key: self.key.as_deref().map(key).transpose()?,
+            key: self.key.as_deref().map(Self::checked_key).transpose()?,
             base_url: self
                 .base_url
                 .as_ref()
@@ -197,21 +207,6 @@ impl HeldLogin {
             .checked()
             .map_err(|problem| ConfigError::Login { problem })?;
         write(&self.home, self.logins)
-    }
-}
-
-/// A key without what pasting adds around it.
-fn key(pasted: &str) -> Result<String, String> {
-    let key = pasted.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{200b}\"'“”‘’".contains(c));
-    let variable = key.split_once('=').map(|(name, _)| name).filter(|name| name.ends_with("_KEY"));
-    if key.is_empty() {
-        Err("the key is empty".to_owned())
-    } else if key.len() > Login::MAX_KEY_BYTES {
-        Err(format!("the key is longer than the limit of {} bytes", Login::MAX_KEY_BYTES))
-    } else if variable.is_some() || !key.chars().all(|c| c.is_ascii_graphic()) {
-        Err("the key must stand alone: one word of ASCII, with no variable's name or `Bearer`".to_owned())
-    } else {
-        Ok(key.to_owned())
     }
 }
 

@@ -247,6 +247,12 @@ pub(crate) fn window_filled() -> Failure {
     Failure::new(FaultKind::Overflow, "the reply ran into the end of the model's context window")
 }
 
+/// Not negative. Some servers send it as a string.
+pub(crate) fn number(value: &Value) -> Option<f64> {
+    let number: f64 = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+    (number.is_finite() && number >= 0.0).then_some(number)
+}
+
 pub(crate) fn tokens(value: &Value) -> u64 {
     value.as_f64().unwrap_or_default() as u64
 }

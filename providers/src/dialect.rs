@@ -94,6 +94,11 @@ impl Dialect {
         }
     }
 
+    /// Behind one of OpenAI's APIs. Claude caches only on request, and a request with no tool is never continued.
+    pub(crate) fn asks_claude_to_cache(self, endpoint: &Endpoint, prompt: &Prompt) -> bool {
+        self.cache_marks && claude_version(&endpoint.model).is_some() && prompt.tool.is_some()
+    }
+
     /// The model's nearest level, with a tie going towards `High`. `None` if it has none.
     pub(crate) fn level(self, asked: Option<Thinking>) -> Option<Thinking> {
         if self.route == Route::WithoutReasoning {
@@ -116,10 +121,7 @@ impl Dialect {
         let rejected = failure.kind == FaultKind::Rejected;
 
         // llama.cpp says this with a 500, and OpenRouter with a 404.
-        if says(NO_IMAGES)
-            && self.takes_images
-            && holds(|message| matches!(message, Message::Tool { images, .. } if !images.is_empty()))
-        {
+        if says(NO_IMAGES) && self.takes_images && holds(|message| !message.images().is_empty()) {
             return Some(Self { takes_images: false, ..self });
         }
         if self.route == Route::AsConfigured

@@ -43,11 +43,7 @@ fn text_bytes(prompt: &Prompt) -> usize {
 }
 
 pub(crate) fn image_sizes(prompt: &Prompt) -> impl Iterator<Item = usize> {
-    let images = prompt.messages.iter().flat_map(|message| match &**message {
-        Message::Tool { images, .. } => images.as_slice(),
-        Message::User { .. } | Message::Assistant(_) => &[],
-    });
-    images.map(|image| image.data.len())
+    prompt.messages.iter().flat_map(|message| message.images()).map(|image| image.data.len())
 }
 
 /// A tool's result as this model can take it. The model is told of images that it does not get.

@@ -11,7 +11,7 @@ use crate::{
     Endpoint, FaultKind,
     body::Body,
     connections::{Connections, KeyHeader},
-    decoding::{filled, items},
+    decoding::{filled, items, number},
     fault::{Failure, is_unprintable},
     vendor::Vendor,
 };
@@ -174,11 +174,6 @@ fn id_in(value: &Value, vendor: Vendor) -> Option<&str> {
         id.strip_prefix("models/").filter(|rest| vendor == Vendor::Gemini || rest.starts_with("gemini-"));
     Some(short.unwrap_or(id))
         .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && !id.contains(is_unprintable))
-}
-
-fn number(value: &Value) -> Option<f64> {
-    let number: f64 = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
-    (number.is_finite() && number >= 0.0).then_some(number)
 }
 
 fn count(value: &Value) -> Option<u64> {

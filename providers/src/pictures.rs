@@ -31,9 +31,9 @@ pub(crate) fn known_bad(endpoint: &Endpoint, prompt: &Prompt) -> Pictures {
 pub(crate) fn suspects(prompt: &Prompt) -> Vec<Pictures> {
     let newest_first = || prompt.messages.iter().rev();
     let unanswered = newest_first().take_while(|message| !matches!(***message, Message::Assistant(_)));
-    let fresh: Pictures = unanswered.flat_map(|message| images(message)).map(checksum).collect();
+    let fresh: Pictures = unanswered.flat_map(|message| message.images()).map(checksum).collect();
     let all: Vec<u32> =
-        newest_first().flat_map(|message| images(message).iter().rev()).map(checksum).collect();
+        newest_first().flat_map(|message| message.images().iter().rev()).map(checksum).collect();
     let single = |is_fresh| {
         let picked = all.iter().filter(|sum| fresh.contains(sum) == is_fresh);
         picked.take(MOST_SUSPECTS).map(|&sum| Pictures::from([sum])).collect::<Vec<_>>()
@@ -77,13 +77,6 @@ pub(crate) fn without<'a>(prompt: &'a Prompt, bad: &Pictures) -> Cow<'a, Prompt>
         Arc::new(Message::Tool { call_id: call_id.clone(), text, images: kept })
     };
     Cow::Owned(Prompt { messages: Arc::new(prompt.messages.iter().map(mended).collect()), ..prompt.clone() })
-}
-
-fn images(message: &Message) -> &[Image] {
-    match message {
-        Message::Tool { images, .. } => images,
-        Message::User { .. } | Message::Assistant(_) => &[],
-    }
 }
 
 fn checksum(image: &Image) -> u32 {

@@ -11,6 +11,8 @@ use jiff::{
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 
+use crate::decoding::number;
+
 /// A later reset is taken for a mistake.
 pub(crate) const LONGEST_RESET: Duration = Duration::from_secs(32 * 24 * 3600);
 /// A Unix time above this is in milliseconds.
@@ -40,7 +42,6 @@ fn seconds(text: &str) -> Option<Duration> {
 
 /// From OpenAI's fields, OpenRouter's copy of its header, or Anthropic's "regain access on 2027-01-01 at 00:00 UTC".
 pub(crate) fn reset(error: &Value) -> Option<Duration> {
-    let number = |value: &Value| value.as_f64().or_else(|| value.as_str()?.parse().ok());
     let time = |value: &Value| match number(value) {
         Some(unix) => {
             Timestamp::from_millisecond(if unix > MOST_SECONDS { unix } else { unix * 1e3 } as i64).ok()

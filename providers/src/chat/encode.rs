@@ -4,13 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Prefixes, thinking};
-use crate::{
-    Endpoint, Prompt,
-    dialect::{Dialect, claude_version},
-    encoding,
-    fault::Failure,
-    vendor::Vendor,
-};
+use crate::{Endpoint, Prompt, dialect::Dialect, encoding, fault::Failure, vendor::Vendor};
 
 pub(crate) fn request(
     endpoint: &Endpoint,
@@ -19,8 +13,7 @@ pub(crate) fn request(
     prefixes: &Prefixes,
 ) -> Result<Vec<u8>, Failure> {
     let limit = endpoint.max_output_tokens;
-    // Anthropic caches only on request. A request with no tool is never continued.
-    let cached = dialect.cache_marks && claude_version(&endpoint.model).is_some() && prompt.tool.is_some();
+    let cached = dialect.asks_claude_to_cache(endpoint, prompt);
     // OpenRouter places the marks itself.
     let is_automatic = dialect.vendor == Vendor::OpenRouter;
     let request = Request {

@@ -9,7 +9,7 @@ use troupe_protocol::conversation::{Image, Message, Thinking};
 use crate::{
     Endpoint, Prompt,
     call_ids::UniqueIds,
-    dialect::{Dialect, claude_version, effort},
+    dialect::{Dialect, effort},
     echo::{self, Part},
     encoding::{self, DataUrl},
     fault::Failure,
@@ -23,8 +23,7 @@ const COMPLETED: &str = "completed";
 const NAMESPACE: &str = "troupe";
 
 pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
-    // Claude caches only on request. A request with no tool is never continued.
-    let cached = dialect.cache_marks && claude_version(&endpoint.model).is_some() && prompt.tool.is_some();
+    let cached = dialect.asks_claude_to_cache(endpoint, prompt);
     let request = Request {
         model: &endpoint.model,
         stream: true,

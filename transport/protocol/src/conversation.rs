@@ -22,6 +22,15 @@ pub enum Message {
     },
 }
 
+impl Message {
+    pub fn images(&self) -> &[Image] {
+        match self {
+            Self::Tool { images, .. } => images,
+            Self::User { .. } | Self::Assistant(_) => &[],
+        }
+    }
+}
+
 /// A picture that a cell showed to the model.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {

@@ -1,7 +1,7 @@
 //! Weighing messages, and cutting them down with a pointer to the whole.
 
 use serde_json::json;
-use troupe_protocol::conversation::{Image, Message, ModelReply, ToolCall};
+use troupe_protocol::conversation::{Message, ModelReply, ToolCall};
 
 use crate::{prompt, text};
 
@@ -25,16 +25,9 @@ pub(crate) fn text_sizes(message: &Message) -> Vec<usize> {
     }
 }
 
-pub(crate) fn pictures(message: &Message) -> &[Image] {
-    match message {
-        Message::Tool { images, .. } => images,
-        Message::User { .. } | Message::Assistant(_) => &[],
-    }
-}
-
 pub(crate) fn weight(message: &Message) -> usize {
     let texts: usize = text_sizes(message).iter().map(|size| size + WRAPPING).sum();
-    texts + pictures(message).len() * IMAGE_WEIGHT
+    texts + message.images().len() * IMAGE_WEIGHT
 }
 
 /// The length to cut the longest texts to, so that all of them fit. None if they do as they are.

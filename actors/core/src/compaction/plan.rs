@@ -95,7 +95,7 @@ impl Scope {
         let unseen = conversation.messages()[conversation.first_unanswered()..].iter();
         let mut bytes = 0;
         let pictures = unseen
-            .flat_map(|message| cut::pictures(message))
+            .flat_map(|message| message.images())
             .rev()
             .take(KEPT_PICTURES.min(room * 3 / 4 / cut::IMAGE_WEIGHT))
             .take_while(|picture| {

@@ -185,10 +185,9 @@ impl Conversation {
                 Message::User { text: fold.notice.clone() },
             );
         }
-        let mut pictures_after: usize =
-            messages[folded..].iter().map(|later| cut::pictures(later).len()).sum();
+        let mut pictures_after: usize = messages[folded..].iter().map(|later| later.images().len()).sum();
         for (&mark, message) in marks.iter().zip(messages.iter()).skip(folded) {
-            pictures_after -= cut::pictures(message).len();
+            pictures_after -= message.images().len();
             let pictures = fold.pictures.saturating_sub(pictures_after);
             self.push(mark, cut::kept(message, mark.seq, fold.cut_to.unwrap_or(usize::MAX), pictures));
         }
@@ -260,7 +259,7 @@ impl Conversation {
     }
 
     fn push(&mut self, mark: Mark, message: Message) {
-        let pictures = cut::pictures(&message);
+        let pictures = message.images();
         self.size.weight += cut::weight(&message);
         self.size.pictures += pictures.len();
         self.size.picture_bytes += pictures.iter().map(|picture| picture.data.len()).sum::<usize>();
