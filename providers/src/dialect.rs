@@ -87,7 +87,8 @@ impl Dialect {
             cache_marks: true,
             summary: true,
             encrypted_reasoning: true,
-            takes_images: true,
+            // llama.cpp's Messages API drops them with no error, and the model would answer as if it had looked.
+            takes_images: (vendor, endpoint.api) != (Vendor::LlamaCpp, Api::Anthropic),
             echoes: true,
             levels: levels.iter().map(|&level| bit(level)).sum(),
             thinking_form_changed: false,

@@ -47,3 +47,13 @@ async fn two_bad_ones_spare_the_good_one_and_say_nothing_about_the_model() {
         server.requests().iter().map(|request| request.body.matches("base64").count()).collect();
     assert_eq!(pictures, [3, 2, 2, 2, 1, 3]);
 }
+
+#[tokio::test]
+async fn the_model_is_told_of_a_picture_that_llama_cpp_would_drop() {
+    let history = prompt(showing("a", &["AAAA"]));
+    for api in APIS {
+        let body = sent_to(api, &history, |endpoint| endpoint.provider = "llama.cpp".into()).await.body;
+        let is_dropped = api == Api::Anthropic;
+        assert_eq!([body.contains("left out"), body.contains("AAAA")], [is_dropped, !is_dropped], "{api:?}");
+    }
+}
