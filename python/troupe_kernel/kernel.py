@@ -12,6 +12,7 @@ import warnings
 from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -134,8 +135,9 @@ class Kernel:
         self._shell.preload(PACKAGES.preloaded)
         restored: Frame = {"remarks": []}
         if start["snapshots"]:
+            on_saved = partial(self._channel.send, {"type": "saved"}) if start["reports_saves"] else None
             self._snapshots = Snapshots(
-                self._variables, session_dir, self._state_dir, self._signals.request_save
+                self._variables, session_dir, self._state_dir, self._signals.request_save, on_saved
             )
             self._snapshots.note_environment((), start["secret_names"], self._environment.import_path)
             restored = self._snapshots.restore(start["loading"])

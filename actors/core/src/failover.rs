@@ -161,17 +161,21 @@ impl HeldLease {
         now < self.until
     }
 
+    pub fn end(&self) -> Duration {
+        self.until
+    }
+
     /// A renewal may be recorded and never confirmed, so a shorter length binds as soon as it is proposed.
     pub fn propose(&mut self, now: Duration, length: Duration) {
-        self.until = self.until.min(Self::end(now, length));
+        self.until = self.until.min(Self::end_of(now, length));
     }
 
     /// The renewal that was proposed at `proposed` has been applied on this node.
     pub fn confirm(&mut self, proposed: Duration, length: Duration) {
-        self.until = Self::end(proposed, length);
+        self.until = Self::end_of(proposed, length);
     }
 
-    fn end(start: Duration, length: Duration) -> Duration {
+    fn end_of(start: Duration, length: Duration) -> Duration {
         start.saturating_add(length / 100 * USED_PERCENT)
     }
 }

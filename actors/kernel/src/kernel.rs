@@ -57,6 +57,8 @@ impl KernelOptions {
 pub struct SnapshotOptions {
     /// The time between saves during a long cell.
     pub interval: Duration,
+    /// Send [`KernelEvent::Saved`] after each save.
+    pub reports_saves: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -90,6 +92,8 @@ pub enum KernelEvent {
     },
     /// A close is waiting for a save that takes its time.
     Saving,
+    /// A snapshot has been written.
+    Saved,
     /// The last event. A cell that has had no `Finished` by now never began, so it is safe to run elsewhere.
     Gone {
         asleep: bool,

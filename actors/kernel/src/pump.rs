@@ -301,6 +301,7 @@ impl Pump {
                 }
             }
             FromKernel::Cancel { id } => self.events.push_back(KernelEvent::Cancelled { id }),
+            FromKernel::Saved => self.events.push_back(KernelEvent::Saved),
             FromKernel::Saving if self.closing => {
                 self.kill_at = Some(Instant::now() + SAVING_SILENCE);
                 self.saving_reports += 1;

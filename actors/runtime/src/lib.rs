@@ -5,61 +5,24 @@
 //!
 //! This crate does not decide what an agent does next (`troupe-core` does), and it neither installs signal
 //! handlers nor restarts its own process.
+//!
+//! Its modules are layers, and each imports only those below it: `node`, `api`, `relocation`, `agents`,
+//! `services`, `cluster`, `storage`, `support`. `docs/architecture.md` has the map.
 
-mod admission;
 mod agents;
-mod client;
-mod clients;
-mod clock;
+mod api;
 mod cluster;
-mod commands;
-mod contexts;
-mod courier;
-mod directory;
-pub mod doctor;
-mod failover;
-mod families;
-mod files;
-mod folder_facts;
-mod gateway;
-mod harness;
-mod heartbeats;
-mod home;
-mod host;
-mod import;
-mod instructions;
-mod janitor;
-mod journal;
-mod mcp;
-mod models;
-mod moves;
 mod node;
-mod pictures;
-mod placement;
-mod receipts;
-mod removals;
-mod requests;
-mod reserve;
-mod sandbox;
-mod secrets;
-mod settings;
-mod side_requests;
-mod skills;
-mod supervision;
-mod system;
-mod telemetry;
-mod templates;
-mod tools;
-mod transfer;
-mod vault;
-mod watching;
-mod worktrees;
+mod relocation;
+mod services;
+mod storage;
+mod support;
 
 pub use troupe_protocol as protocol;
 
 pub use crate::{
-    client::{Client, ClientError, new_command},
-    home::{Home, process_environment},
-    node::{Ending, Node, NodeOptions, StartError},
-    telemetry::LogRules,
+    api::client::{Client, ClientError, new_command},
+    node::{Node, NodeOptions, StartError, doctor},
+    storage::home::{Home, process_environment},
+    support::{shutdown::Ending, telemetry::LogRules},
 };

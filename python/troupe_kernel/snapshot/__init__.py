@@ -43,7 +43,12 @@ class Snapshots:
     """Used from the main thread, but for `_collect`."""
 
     def __init__(
-        self, variables: Variables, session_dir: Path, state_dir: Path, request_save: Callable[[], None]
+        self,
+        variables: Variables,
+        session_dir: Path,
+        state_dir: Path,
+        request_save: Callable[[], None],
+        on_saved: Callable[[], None] | None,
     ) -> None:
         self.restored = False
         self._variables = variables
@@ -54,6 +59,7 @@ class Snapshots:
         self._first_environment = dict(os.environ)
         self._secrets: dict[str, bytes] = {}
         self._request_save = request_save
+        self._on_saved = on_saved
         self._threaded = ThreadedTypes()
         self._cells_on_environment: list[str] = []
         self._generation = 0
@@ -278,6 +284,8 @@ class Snapshots:
     def _record(self, generation: int, report: saver.Report) -> None:
         if generation > self._reported_generation:
             self._reported_generation, self._report = generation, report
+            if self._on_saved:
+                self._on_saved()
 
     def _wait(self, give_up: Callable[[], bool]) -> bool:
         for started in self._savers:

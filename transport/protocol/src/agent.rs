@@ -292,8 +292,39 @@ pub struct Summary {
     /// The latest revision of its family's harness, if it is a root.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub harness_revision: u64,
-    /// The number of its journal records. 0 is a parent's word for a child not yet heard from.
+    /// It was deleted without a record of its own, because its records are lost or damaged.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub written_off: bool,
+    /// The number of its journal records. See [`Summary::stage`].
     pub version: u64,
+}
+
+/// How far an agent's row has come. Of two rows for one agent, the one at the later stage stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// Another node says where the agent is to be, and the agent has yet to speak for itself.
+    Placeholder,
+    /// As of so many records.
+    Born(u64),
+    WrittenOff,
+}
+
+impl Summary {
+    pub fn stage(&self) -> Stage {
+        match (self.written_off, self.version) {
+            (true, _) => Stage::WrittenOff,
+            (false, 0) => Stage::Placeholder,
+            (false, records) => Stage::Born(records),
+        }
+    }
+
+    pub fn is_born(&self) -> bool {
+        self.stage() != Stage::Placeholder
+    }
+
+    pub fn into_placeholder(self) -> Self {
+        Self { version: 0, written_off: false, ..self }
+    }
 }
 
 impl Status {

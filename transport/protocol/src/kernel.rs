@@ -87,6 +87,8 @@ pub struct Start {
     pub session_dir: PathBuf,
     pub context: Option<(PathBuf, ContextFormat)>,
     pub snapshots: bool,
+    /// Send `Saved` after each save.
+    pub reports_saves: bool,
     pub save_history: bool,
     pub skills: Vec<crate::skills::LocalSkill>,
     pub loading: Loading,
@@ -161,6 +163,8 @@ pub enum FromKernel {
     },
     /// The save that a close waits for is still going.
     Saving,
+    /// A snapshot has been written.
+    Saved,
     /// All that can be saved is on disk. The node ends the process.
     MayEnd,
     StaysAwake {

@@ -211,6 +211,9 @@ pub struct Completion {
     /// How long it has been parked already, if it has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked_millis: Option<u64>,
+    /// Its caller would sooner do without than wait out an outage.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub never_parks: bool,
     /// It is under a cost limit, so only a model with a price may serve it, and its reply may cost this much.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_allowance: Option<crate::conversation::Cost>,

@@ -294,6 +294,7 @@ impl Agent {
                 self.end_departure();
             }
             Event::Arrived { node, workspace, session_dir } => {
+                self.arrival_epoch = self.epoch;
                 if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
                     profile.arrive(*node, workspace, session_dir);
                 }

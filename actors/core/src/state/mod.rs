@@ -76,6 +76,8 @@ pub struct Agent {
     pub(crate) repaired: bool,
     /// Counts its attempts to move.
     pub(crate) epoch: u64,
+    /// The epoch in which it came to its present node.
+    arrival_epoch: u64,
     pub(crate) departure: Option<Departure>,
     pub(crate) why_it_stayed: String,
     /// Of the mail that it last heard.
@@ -188,6 +190,7 @@ impl Agent {
             briefing: crate::Briefing::default(),
             repaired: false,
             epoch: 0,
+            arrival_epoch: 0,
             departure: None,
             why_it_stayed: String::new(),
             hops: 0,
@@ -270,6 +273,10 @@ impl Agent {
     /// Rises with each move and each takeover.
     pub fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    pub fn arrival_epoch(&self) -> u64 {
+        self.arrival_epoch
     }
 
     pub fn departure(&self) -> Option<Departure> {

@@ -44,6 +44,7 @@ impl Agent {
             resolved_reviews: self.tools.reviews.len() - self.tools.open_reviews(),
             timers: self.timer_summary(),
             harness_revision: self.ledger().revision(),
+            written_off: false,
             version: self.version,
             ..placeholder(&profile.spec, self.created)
         })
@@ -124,6 +125,7 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         resolved_reviews: 0,
         timers: Default::default(),
         harness_revision: 0,
+        written_off: false,
         version: 0,
     }
 }

@@ -279,7 +279,8 @@ slow = Slow()";
 #[tokio::test]
 async fn a_long_cell_is_saved_as_it_goes_and_does_not_notice() {
     let mut stage = Stage::new().await;
-    stage.options.snapshots = Some(SnapshotOptions { interval: Duration::from_millis(100) });
+    stage.options.snapshots =
+        Some(SnapshotOptions { interval: Duration::from_millis(100), reports_saves: false });
     let kernel = stage.kernel().await;
     // Three generations later, one is sure to have begun after the assignment.
     let code = r"

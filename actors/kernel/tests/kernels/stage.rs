@@ -51,7 +51,7 @@ impl Stage {
             python: None,
             session_dir: path.join("session"),
             context: None,
-            snapshots: Some(SnapshotOptions { interval: Duration::from_secs(3600) }),
+            snapshots: Some(SnapshotOptions { interval: Duration::from_secs(3600), reports_saves: false }),
             save_history: true,
             skills: Vec::new(),
             sandbox: None,

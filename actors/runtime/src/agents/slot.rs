@@ -13,10 +13,15 @@ use std::{
 
 use parking_lot::Mutex;
 use troupe_core::{Agent, Input, Step};
-use troupe_protocol::{AgentId, NodeId, Refusal};
+use troupe_protocol::{AgentId, NodeId};
 
-use super::{cells::Execs, idle::Idle, kernel::KernelMessage, worker::Poke};
-use crate::supervision::Port;
+use super::{
+    exec::Execs,
+    handle::AgentError,
+    kernel::{Idle, KernelMessage},
+    worker::Poke,
+};
+use crate::support::supervision::{FINISHED, Port};
 
 #[allow(clippy::large_enum_variant, reason = "most jobs are the large kind")]
 pub(super) enum Job {
@@ -27,10 +32,18 @@ pub(super) enum Job {
     Until(Waiter),
 }
 
-pub(super) type Act = Box<dyn FnOnce(Result<&mut Step<'_>, Refusal>) -> Answer + Send>;
-pub(super) type Answer = Box<dyn FnOnce(Result<&Agent, Refusal>) + Send>;
+pub(super) type Act = Box<dyn FnOnce(Result<&mut Step<'_>, AgentError>) -> Answer + Send>;
+pub(super) type Answer = Box<dyn FnOnce(Result<&Agent, AgentError>) + Send>;
 /// Returns true once it needs no further look.
 pub(super) type Waiter = Box<dyn FnMut(&Agent) -> bool + Send>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum KernelLife {
+    Absent,
+    Live,
+    /// Its process runs, and takes no more cells.
+    Closing,
+}
 
 pub(super) struct Slot {
     pub(super) id: AgentId,
@@ -43,8 +56,9 @@ pub(super) struct Slot {
     pub(super) has_had_worker: AtomicBool,
     pub(super) idle: Mutex<Option<Idle>>,
     jobs: Mutex<VecDeque<Job>>,
-    kernel_live: AtomicBool,
-    kernel_closing: AtomicBool,
+    kernel_state: Mutex<KernelLife>,
+    /// The kernel has saved its variables since the worker last looked.
+    has_saved: AtomicBool,
     blocked_reason: Mutex<Option<String>>,
     /// The node that owns the agent now.
     departed: OnceLock<NodeId>,
@@ -61,8 +75,8 @@ impl Slot {
             has_had_worker: AtomicBool::new(false),
             idle: Mutex::default(),
             jobs: Mutex::default(),
-            kernel_live: AtomicBool::new(false),
-            kernel_closing: AtomicBool::new(false),
+            kernel_state: Mutex::new(KernelLife::Absent),
+            has_saved: AtomicBool::new(false),
             blocked_reason: Mutex::default(),
             departed: OnceLock::new(),
         }
@@ -102,26 +116,42 @@ impl Slot {
         self.jobs.lock().len()
     }
 
+    pub(super) fn refuse_all(&self, error: &AgentError) {
+        for job in self.take(usize::MAX) {
+            if let Job::Act(act) = job {
+                act(Err(error.clone()))(Err(error.clone()));
+            }
+        }
+    }
+
+    pub(super) fn stop_actors(&self) {
+        if let Some(supervisor) = self.worker.latest().and_then(|worker| worker.try_get_supervisor()) {
+            supervisor.stop(Some(FINISHED.to_owned()));
+        }
+    }
+
     pub(super) fn kernel_live(&self) -> bool {
-        self.kernel_live.load(Ordering::SeqCst)
+        *self.kernel_state.lock() != KernelLife::Absent
     }
 
     /// It is live and will take the next cell.
     pub(super) fn kernel_usable(&self) -> bool {
-        !self.kernel_closing.load(Ordering::SeqCst) && self.kernel_live()
+        *self.kernel_state.lock() == KernelLife::Live
     }
 
-    pub(super) fn set_kernel_closing(&self) {
-        self.kernel_closing.store(true, Ordering::SeqCst);
-    }
-
-    pub(super) fn set_kernel_live(&self, live: bool) {
-        if live {
-            self.kernel_closing.store(false, Ordering::SeqCst);
-        }
-        if self.kernel_live.swap(live, Ordering::SeqCst) != live {
+    pub(super) fn set_kernel(&self, state: KernelLife) {
+        if std::mem::replace(&mut *self.kernel_state.lock(), state) != state {
             self.worker.cast(Poke);
         }
+    }
+
+    pub(super) fn note_save(&self) {
+        self.has_saved.store(true, Ordering::SeqCst);
+        self.worker.cast(Poke);
+    }
+
+    pub(super) fn take_saved(&self) -> bool {
+        self.has_saved.swap(false, Ordering::SeqCst)
     }
 
     pub(super) fn departed(&self) -> Option<NodeId> {
@@ -151,11 +181,5 @@ impl Job {
     /// Does nothing, but like any job it wakes the agent.
     pub(super) fn wake() -> Self {
         Self::Until(Box::new(|_| true))
-    }
-
-    pub(super) fn refuse(self, refusal: &Refusal) {
-        if let Self::Act(act) = self {
-            act(Err(refusal.clone()))(Err(refusal.clone()));
-        }
     }
 }

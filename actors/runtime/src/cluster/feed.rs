@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use troupe_protocol::{
     NodeId, Refusal,
-    peer::{Json, NodeStats, PeerRequest},
+    peer::{Json, PeerRequest},
 };
 
-use super::Route;
-use crate::node::Shared;
+use super::{Cluster, routes::Route};
 
 const ROWS_PER_REQUEST: usize = 1000;
 /// Lets the changes of a busy agent merge.
@@ -18,16 +17,15 @@ const RETRY_AFTER: Duration = Duration::from_millis(200);
 const NODE_STATS_EVERY: Duration = Duration::from_secs(5);
 
 /// Starts over on each new route, since the peer may have restarted or missed something.
-pub(super) async fn run(node: &Shared, peer: NodeId) {
-    let cluster = &node.cluster;
+pub(super) async fn run(cluster: &Cluster, peer: NodeId) {
     loop {
         let route = cluster.wait_for_route(peer).await;
         let replaced =
             cluster.until(|| (!cluster.route(peer).is_some_and(|now| now.is_same_as(&route))).then_some(()));
         tokio::select! {
             () = replaced => {}
-            Err(refusal) = inform(node, &route) => {
-                tracing::debug!("cannot keep {} informed: {refusal}", node.node_name(peer));
+            Err(refusal) = inform(cluster, &route) => {
+                tracing::debug!("cannot keep {} informed: {refusal}", cluster.node_name(peer));
                 tokio::time::sleep(RETRY_AFTER).await;
             }
         }
@@ -36,13 +34,12 @@ pub(super) async fn run(node: &Shared, peer: NodeId) {
 
 /// One request at a time, so that they arrive in order. A relay hides a quick restart of the peer, which
 /// only its statistics give away.
-async fn inform(node: &Shared, route: &Route) -> Result<(), Refusal> {
-    let cluster = &node.cluster;
-    let mut feed = node.directory.feed();
+async fn inform(cluster: &Cluster, route: &Route) -> Result<(), Refusal> {
+    let mut feed = cluster.directory.feed();
     let mut members = cluster.members.changes();
     members.mark_changed();
     let mut members_told = Vec::new();
-    let boot = || cluster.node_stats_of(route.peer()).map(|node_stats| node_stats.started);
+    let boot = || cluster.node_stats(route.peer()).map(|node_stats| node_stats.started);
     let (mut told, mut known_boot) = (None, boot());
     let mut clock = tokio::time::interval(NODE_STATS_EVERY);
     clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -58,29 +55,20 @@ async fn inform(node: &Shared, route: &Route) -> Result<(), Refusal> {
                 }
                 PeerRequest::Members(Json(all))
             }
-            () = links_changed => PeerRequest::NodeStats(Json(node_stats(node))),
-            _ = clock.tick() => PeerRequest::NodeStats(Json(node_stats(node))),
+            () = links_changed => PeerRequest::NodeStats(Json(cluster.own_stats())),
+            _ = clock.tick() => PeerRequest::NodeStats(Json(cluster.own_stats())),
             () = cluster.until(|| (boot() != known_boot).then_some(())) => {
                 if std::mem::replace(&mut known_boot, boot()).is_some() && route.relay().is_some() {
-                    feed = node.directory.feed();
+                    feed = cluster.directory.feed();
                 }
                 continue;
             }
-            rows = node.directory.next_rows(&feed, ROWS_PER_REQUEST) => PeerRequest::Directory(Json(rows)),
+            rows = cluster.directory.next_rows(&feed, ROWS_PER_REQUEST) => PeerRequest::Directory(Json(rows)),
         };
         route.call(&request).await?;
         if let PeerRequest::NodeStats(Json(node_stats)) = request {
             told = Some(node_stats.neighbours);
         }
         tokio::time::sleep(PAUSE).await;
-    }
-}
-
-pub(super) fn node_stats(node: &Shared) -> NodeStats {
-    NodeStats {
-        started: node.started,
-        neighbours: node.cluster.neighbours(),
-        cores: std::thread::available_parallelism().map_or(1, usize::from),
-        free_memory: troupe_kernel::available_memory(),
     }
 }

@@ -7,8 +7,8 @@ use troupe_consensus::{Change, was_removed};
 use troupe_net::Invite;
 use troupe_protocol::{Refusal, RefusalKind, Timestamp, peer::Member};
 
-use super::Members;
-use crate::{clock, journal::Fact, node::NodeFile};
+use super::members::{Members, check_node_name};
+use crate::{storage::journal::Fact, support::clock};
 
 const INVITE_LIFE: Duration = Duration::from_secs(3600);
 
@@ -54,7 +54,7 @@ impl Members {
         match &issued.used_by {
             Some(user) if *user != newcomer.fingerprint => return refuse("has been used"),
             None if issued.expires < clock::now() => return refuse("has expired"),
-            _ => NodeFile::check_name(&newcomer.name)?,
+            _ => check_node_name(&newcomer.name)?,
         }
         // A member that comes again needs no quorum.
         if newcomer.id == self.own_id() || self.get(newcomer.id).as_ref() != Some(&newcomer) {
@@ -89,35 +89,19 @@ impl Members {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
-    use ractor::Actor;
-    use troupe_protocol::NodeId;
 
     use super::*;
     use crate::{
-        Home,
-        journal::{Journal, Writer},
+        cluster::tests::member,
+        storage::{home::Home, journal::Journal},
     };
-
-    fn member(id: u64) -> Member {
-        Member {
-            id: NodeId(id),
-            name: format!("n{id}"),
-            address: None,
-            labels: BTreeMap::new(),
-            fingerprint: format!("f{id}"),
-            session_dir: String::new(),
-            revision: 0,
-        }
-    }
 
     #[tokio::test]
     async fn an_expired_or_unknown_invite_admits_no_one() {
         let folder = tempfile::TempDir::new().unwrap();
         let home = Home::new(folder.path());
         let journal = Journal::open(home.journal_path(), true).unwrap();
-        let (writer, _) = Actor::spawn(None, Writer, journal.clone()).await.unwrap();
+        let writer = journal.spec().start_alone().await;
         let lapsed = Issued { expires: Timestamp(1), used_by: None };
         journal.set(Fact::Invite, "lapsed".to_owned(), Some(&lapsed)).await.unwrap();
         let members = Members::load(&home, journal, member(1), false).await.unwrap();

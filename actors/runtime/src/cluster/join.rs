@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use troupe_net::{Endpoint, Identity, Invite, Membership};
 use troupe_protocol::{Refusal, RefusalKind, peer::Member};
 
-use super::Members;
+use super::{members::Members, raft};
 
 /// An endpoint that listens.
 pub(crate) struct Listening {
@@ -87,7 +87,7 @@ async fn confirm(
             members.note_use(invite).await
         }
         Err(fault) => {
-            super::agreement::heed(members, &fault).await;
+            raft::note_removal(members, &fault).await;
             members.check_not_out()
         }
     }

@@ -9,12 +9,15 @@ use std::collections::BTreeMap;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, watch};
 use troupe_consensus::{Change, Consensus, MOST_MEMBERS, Ownership, State};
-use troupe_core::failover::{FailoverCommand, StandbyAssignments};
+use troupe_core::{
+    failover::{FailoverCommand, StandbyAssignments},
+    names,
+};
 use troupe_net::{BoxFuture, Membership};
 use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, peer::Member};
 
-use crate::{
-    Home,
+use crate::storage::{
+    home::Home,
     journal::{Fact, Journal, JournalError},
 };
 
@@ -160,8 +163,8 @@ impl Members {
     }
 
     /// Returns once the command is applied here, with effect or without. After an error it may yet be.
-    pub(crate) async fn put_forward(&self, failover_command: FailoverCommand) -> Result<(), Refusal> {
-        self.group()?.propose(Change::Failover(failover_command)).await
+    pub(crate) async fn propose(&self, command: FailoverCommand) -> Result<(), Refusal> {
+        self.group()?.propose(Change::Failover(command)).await
     }
 
     /// Takes the records that are news, at once. The future says whether they reached the disk.
@@ -239,4 +242,15 @@ impl Membership for Members {
     fn greeted(&self, member: Member) {
         drop(self.learn(vec![member]));
     }
+}
+
+/// Beyond the rules for any name, a node's must not read as another kind of placement.
+pub(crate) fn check_node_name(name: &str) -> Result<(), Refusal> {
+    names::check(name)?;
+    if name == "any" || name.contains(['=', ',']) {
+        return Err(RefusalKind::Usage.because(format!(
+                "{name:?} cannot be a node's name: in a placement, `any` means any node, and '=' and ',' spell labels. Choose another with --name."
+            )));
+    }
+    Ok(())
 }

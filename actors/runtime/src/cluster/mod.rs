@@ -1,149 +1,172 @@
-//! This node among others: who the members are, and the links to them.
+//! This node's view of the cluster: the members, the routes to them, and a row for every agent.
+//!
+//! It carries peers' requests and does not know what they mean: a [`PeerRequests`] from above answers them.
 
-mod agreement;
+pub(crate) mod directory;
 mod feed;
 mod invites;
 mod join;
+pub(crate) mod lease;
+mod link;
 mod members;
-mod peer;
+mod ownership;
+mod raft;
 mod routes;
 mod serve;
+#[cfg(test)]
+mod tests;
+pub(crate) mod transfer;
+mod view;
 
 use std::sync::Arc;
 
 use dashmap::DashMap;
-
-pub(crate) use troupe_consensus::Ownership;
+use tokio::sync::watch;
 use troupe_net::{Endpoint, Link};
-use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Summary, peer::NodeStats};
+use troupe_protocol::{NodeId, Refusal, RefusalKind, Timestamp, agent::Summary, peer::NodeStats};
 
+use self::directory::Directory;
 pub(crate) use self::{
     join::{join, listen},
-    members::Members,
-    routes::{Route, next_reply},
-    serve::forward,
+    members::{Members, check_node_name},
+    routes::{PeerError, Route, next_reply, unexpected_reply},
+    serve::PeerRequests,
 };
-use crate::{
-    failover,
-    node::Shared,
-    supervision::{self, ChildSpec, Plan, Port, Supervisor, SupervisorMessage},
+use crate::support::{
+    clock,
+    supervision::{self, ChildSpec, Port, SupervisorMessage},
     watching,
 };
 
 pub(crate) struct Cluster {
+    /// This node's.
+    pub(crate) id: NodeId,
+    pub(crate) name: String,
+    pub(crate) started: Timestamp,
     pub(crate) members: Arc<Members>,
+    pub(crate) directory: Arc<Directory>,
     /// None for a node that is alone and does not listen.
     pub(crate) endpoint: Option<Endpoint>,
-    routes: routes::Routes,
-    peers: DashMap<NodeId, Port<peer::PeerMessage>>,
+    routes: watch::Sender<routes::Table>,
+    links: DashMap<NodeId, Port<link::Message>>,
 }
 
 impl Cluster {
-    pub(crate) fn new(members: Arc<Members>, endpoint: Option<Endpoint>) -> Self {
-        Self { members, endpoint, routes: routes::Routes::default(), peers: DashMap::new() }
+    pub(crate) fn new(members: Arc<Members>, endpoint: Option<Endpoint>, rows: Vec<Summary>) -> Self {
+        let directory = Arc::<Directory>::default();
+        rows.into_iter().for_each(|row| drop(directory.merge(row, false)));
+        let (id, name) = (members.own_id(), members.own().name.clone());
+        let (routes, links) = Default::default();
+        Self { id, name, started: clock::now(), members, directory, endpoint, routes, links }
+    }
+
+    /// Its subtree: raft, the listener, and one link actor for each peer.
+    pub(crate) fn spec(self: &Arc<Self>, requests: Arc<dyn PeerRequests>) -> ChildSpec {
+        let cluster = self.clone();
+        ChildSpec::supervisor("cluster", supervision::NODE, move |port| {
+            vec![
+                ChildSpec::routine("raft", cluster.clone(), raft::run),
+                ChildSpec::routine("listener", cluster.clone(), Self::accept),
+                ChildSpec::routine(
+                    "members",
+                    (cluster.clone(), requests.clone(), port.clone()),
+                    link_members,
+                ),
+            ]
+        })
     }
 
     /// None while the node is down.
     pub(crate) fn route(&self, node: NodeId) -> Option<Route> {
-        let own = self.members.own_id();
-        let link = self.routes.0.borrow().link_towards(node).filter(|_| node != own).cloned();
-        link.map(|link| Route::new(own, node, link))
+        let link = self.routes.borrow().link_towards(node).filter(|_| node != self.id).cloned();
+        link.map(|link| Route::new(self.id, node, link))
+    }
+
+    pub(crate) fn route_to_node(&self, node: NodeId) -> Result<Route, PeerError> {
+        self.route(node)
+            .ok_or_else(|| PeerError::unreachable(format!("node {} is down", self.node_name(node))))
+    }
+
+    /// The route to an agent's node.
+    pub(crate) fn route_to(&self, agent: &Summary) -> Result<Route, Refusal> {
+        self.require_not_lost(agent)?;
+        self.route(agent.node).ok_or_else(|| {
+            RefusalKind::Unreachable.because(format!(
+                "{} is on node {}, which is down. Try again when `troupe node list` shows it up.",
+                agent.name,
+                self.node_name(agent.node)
+            ))
+        })
     }
 
     pub(crate) fn is_up(&self, node: NodeId) -> bool {
-        node == self.members.own_id() || self.routes.0.borrow().link_towards(node).is_some()
+        node == self.id || self.routes.borrow().link_towards(node).is_some()
     }
 
     pub(crate) async fn wait_for_route(&self, node: NodeId) -> Route {
         self.until(|| self.route(node)).await
     }
 
-    /// Looks again whenever a link or a peer's statistics change.
+    /// Marks each link that opens or closes, and each restart of a peer.
+    pub(crate) fn route_changes(&self) -> watch::Receiver<impl Send + Sync + use<>> {
+        self.routes.subscribe()
+    }
+
+    pub(crate) fn node_name(&self, node: NodeId) -> String {
+        self.members.name_of(node).unwrap_or_else(|| node.to_string())
+    }
+
+    /// What a node last reported of itself.
+    pub(crate) fn node_stats(&self, of: NodeId) -> Option<NodeStats> {
+        if of == self.id { Some(self.own_stats()) } else { self.routes.borrow().node_stats.get(&of).cloned() }
+    }
+
+    fn own_stats(&self) -> NodeStats {
+        NodeStats {
+            started: self.started,
+            neighbours: self.neighbours(),
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            free_memory: troupe_kernel::available_memory(),
+        }
+    }
+
     async fn until<T>(&self, probe: impl FnMut() -> Option<T>) -> T {
-        watching::until(self.routes.0.subscribe(), probe).await
+        watching::until(self.routes.subscribe(), probe).await
     }
 
     fn neighbours(&self) -> Vec<NodeId> {
-        self.routes.0.borrow().neighbours()
+        self.routes.borrow().neighbours()
     }
 
-    fn node_stats_of(&self, node: NodeId) -> Option<NodeStats> {
-        self.routes.0.borrow().node_stats.get(&node).cloned()
+    fn link(&self, node: NodeId) -> Port<link::Message> {
+        self.links.entry(node).or_default().clone()
     }
 
-    fn peer(&self, node: NodeId) -> Port<peer::PeerMessage> {
-        self.peers.entry(node).or_default().clone()
+    async fn accept(self: Arc<Self>) {
+        if let Some(endpoint) = self.endpoint.as_ref().filter(|endpoint| endpoint.local_address().is_some()) {
+            let cluster = self.clone();
+            let linked = move |link: Link| {
+                // A newcomer may dial before its link actor has started.
+                let port = cluster.link(link.peer().id);
+                tokio::spawn(async move { drop(port.actor().await.cast(link::Message::Linked(link))) });
+            };
+            endpoint.accept(self.members.clone(), linked).await;
+        }
+        std::future::pending().await
     }
 }
 
-/// The cluster's subtree: the listener, and one link actor for each peer.
-pub(crate) fn spec(node: &Arc<Shared>) -> ChildSpec {
-    let node = node.clone();
-    ChildSpec::actor("cluster", Supervisor, move || {
-        let port = Port::default();
-        let (for_members, supervisor) = (node.clone(), port.clone());
-        let children = vec![
-            node.routine("raft", agreement::run),
-            node.routine("listener", accept),
-            ChildSpec::routine("members", move || link_members(for_members.clone(), supervisor.clone())),
-        ];
-        Plan { policy: supervision::NODE, children, port }
-    })
-}
-
-async fn accept(node: Arc<Shared>) {
-    if let Some(endpoint) =
-        node.cluster.endpoint.as_ref().filter(|endpoint| endpoint.local_address().is_some())
-    {
-        let owner = node.clone();
-        let linked = move |link: Link| {
-            // A newcomer may dial before its link actor has started.
-            let peer = owner.cluster.peer(link.peer().id);
-            tokio::spawn(async move { drop(peer.actor().await.cast(peer::PeerMessage::Linked(link))) });
-        };
-        endpoint.accept(node.cluster.members.clone(), linked).await;
-    }
-    std::future::pending().await
-}
-
-async fn link_members(node: Arc<Shared>, supervisor: Port<SupervisorMessage>) {
-    let mut changes = node.cluster.members.changes();
+async fn link_members(
+    (cluster, requests, supervisor): (Arc<Cluster>, Arc<dyn PeerRequests>, Port<SupervisorMessage>),
+) {
+    let mut changes = cluster.members.changes();
     loop {
-        for member in node.cluster.members.all().into_iter().filter(|member| member.id != node.id) {
-            let node = node.clone();
-            let link =
-                ChildSpec::actor(member.id.to_string(), peer::PeerActor, move || (node.clone(), member.id));
+        for member in cluster.members.all().into_iter().filter(|member| member.id != cluster.id) {
+            let link = link::spec(cluster.clone(), requests.clone(), member.id);
             let _ = supervisor.actor().await.cast(SupervisorMessage::Add(link));
         }
         // Mail for a user outbox waits for its node to become known.
-        node.directory.touch();
+        cluster.directory.touch();
         let _ = changes.changed().await;
     }
-}
-
-/// A node's latest word on itself.
-pub(crate) fn node_stats(node: &Shared, of: NodeId) -> Option<NodeStats> {
-    if of == node.id { Some(feed::node_stats(node)) } else { node.cluster.node_stats_of(of) }
-}
-
-pub(crate) fn unexpected_reply() -> Refusal {
-    RefusalKind::Version
-        .because("the other node's reply does not fit the request. Run the same release on every node.")
-}
-
-/// Takes rows from a peer. `feed_of` names the peer if they come in order from its own feed.
-pub(crate) fn absorb(node: &Shared, rows: impl IntoIterator<Item = Summary>, feed_of: Option<NodeId>) {
-    // Of our own agents a peer knows nothing new, except that one has been admitted.
-    let foreign = rows.into_iter().filter(|row| row.node != node.id || row.version == 0);
-    let is_deposed = |row: &Summary| {
-        row.replicated && row.version > 0 && failover::new_owner(node, row.root, row.id, row.node).is_some()
-    };
-    let news: Vec<_> = foreign
-        .filter(|row| !is_deposed(row))
-        .filter_map(|row| {
-            let from_its_owner = Some(row.node) == feed_of;
-            node.directory.merge(row, from_its_owner)
-        })
-        .collect();
-    node.journal.remember_rows(news.iter().map(Arc::as_ref).filter(|row| row.node != node.id));
 }

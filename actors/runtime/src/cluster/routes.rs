@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use tokio::sync::watch;
-use troupe_net::{Link, Replies};
+use troupe_net::{Link, NetError, Replies};
 use troupe_protocol::{
-    NodeId, Refusal,
+    NodeId, Refusal, RefusalKind,
     peer::{Json, NodeStats, PeerReply, PeerRequest},
 };
+
+use crate::storage::journal::JournalError;
 
 /// Good until its link closes. Ask for a new one for each attempt.
 #[derive(Clone)]
@@ -19,14 +20,60 @@ pub(crate) struct Route {
 }
 
 #[derive(Default)]
-pub(super) struct Routes(pub(super) watch::Sender<Table>);
-
-#[derive(Default)]
 pub(super) struct Table {
     /// The newest link to each neighbour.
     pub(super) links: HashMap<NodeId, Link>,
-    /// The latest word from each peer, neighbour or not.
+    /// What each peer last reported, neighbour or not.
     pub(super) node_stats: HashMap<NodeId, NodeStats>,
+}
+
+/// Why an exchange with another node failed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum PeerError {
+    /// A link broke, or a node is down, busy or restarting. The same exchange may work later.
+    #[error(transparent)]
+    Unavailable(Refusal),
+    /// It would fail again.
+    #[error(transparent)]
+    Failed(#[from] Refusal),
+}
+
+impl PeerError {
+    pub(crate) fn unreachable(message: impl Into<String>) -> Self {
+        Self::Unavailable(RefusalKind::Unreachable.because(message))
+    }
+
+    /// The wire carries only refusals, so this is where a peer's error gets its type back.
+    fn received(refusal: Refusal) -> Self {
+        if refusal.kind.is_transient() { Self::Unavailable(refusal) } else { Self::Failed(refusal) }
+    }
+}
+
+impl From<NetError> for PeerError {
+    fn from(error: NetError) -> Self {
+        match error {
+            NetError::Busy => Self::Unavailable(error.into()),
+            error => Self::received(error.into()),
+        }
+    }
+}
+
+impl From<JournalError> for PeerError {
+    fn from(error: JournalError) -> Self {
+        Self::received(error.into())
+    }
+}
+
+impl From<PeerError> for Refusal {
+    fn from((PeerError::Unavailable(refusal) | PeerError::Failed(refusal)): PeerError) -> Self {
+        refusal
+    }
+}
+
+pub(crate) fn unexpected_reply<E: From<Refusal>>() -> E {
+    RefusalKind::Version
+        .because("the other node's reply does not fit the request. Run the same release on every node.")
+        .into()
 }
 
 impl Route {
@@ -47,7 +94,7 @@ impl Route {
         self.link.id() == other.link.id()
     }
 
-    pub(crate) async fn request(&self, request: &PeerRequest) -> Result<Replies, Refusal> {
+    pub(crate) async fn request(&self, request: &PeerRequest) -> Result<Replies, PeerError> {
         if self.relay().is_none() {
             return Ok(self.link.request(request).await?);
         }
@@ -56,15 +103,15 @@ impl Route {
     }
 
     /// One request and its reply, with the peer's refusal as an error.
-    pub(crate) async fn call(&self, request: &PeerRequest) -> Result<PeerReply, Refusal> {
+    pub(crate) async fn call(&self, request: &PeerRequest) -> Result<PeerReply, PeerError> {
         next_reply(&mut self.request(request).await?).await
     }
 }
 
 /// The peer's refusal, and an end with no reply, are errors.
-pub(crate) async fn next_reply(replies: &mut Replies) -> Result<PeerReply, Refusal> {
-    match replies.next().await?.ok_or(troupe_net::NetError::NoReply)? {
-        PeerReply::Refused(refusal) => Err(refusal.0),
+pub(crate) async fn next_reply(replies: &mut Replies) -> Result<PeerReply, PeerError> {
+    match replies.next().await?.ok_or(NetError::NoReply)? {
+        PeerReply::Refused(Json(refusal)) => Err(PeerError::received(refusal)),
         reply => Ok(reply),
     }
 }

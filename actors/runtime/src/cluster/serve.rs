@@ -1,52 +1,71 @@
-//! Serving a peer's requests, and passing a client's request to the node that owns its agent.
+//! Serving a peer's requests: each gets a task, and is relayed to a third node or given to the handler.
 
 use std::sync::Arc;
 
-use tokio::{sync::mpsc, task::JoinSet};
+use futures_util::future::BoxFuture;
+use tokio::task::JoinSet;
 use troupe_net::{Incoming, Link, NetError, Responder};
 use troupe_protocol::{
     NodeId, Refusal, RefusalKind,
-    client::{Reply, Request},
-    peer::{Json, PeerReply, PeerRequest},
+    peer::{Json, Member, NodeStats, PeerReply, PeerRequest},
 };
 
-use super::{Route, next_reply};
-use crate::{
-    contexts, courier, failover, models,
-    moves::{arrival, departure},
-    node::Shared,
-    requests::{self, Replies},
-    transfer, worktrees,
+use super::{
+    Cluster,
+    routes::{Route, next_reply},
 };
+
+/// Answers peers' requests.
+pub(crate) trait PeerRequests: Send + Sync {
+    /// Returns the last reply. Earlier ones go to `responder`.
+    fn answer<'a>(
+        &'a self,
+        from: &'a Route,
+        request: PeerRequest,
+        responder: &'a mut Responder,
+    ) -> BoxFuture<'a, Result<PeerReply, Refusal>>;
+}
 
 /// Runs until the link closes, and says why it did. QUIC's stream limit bounds the requests in progress.
-pub(super) async fn requests(node: &Arc<Shared>, link: &Link) -> NetError {
+pub(super) async fn requests(
+    cluster: &Arc<Cluster>,
+    handler: &Arc<dyn PeerRequests>,
+    link: &Link,
+) -> NetError {
     let mut serving = JoinSet::new();
     loop {
-        match link.incoming().await {
-            Ok(incoming) => drop(serving.spawn(serve(node.clone(), link.clone(), incoming))),
-            Err(loss) => return loss,
+        tokio::select! {
+            incoming = link.incoming() => match incoming {
+                Ok(incoming) => drop(serving.spawn(serve(cluster.clone(), handler.clone(), link.clone(), incoming))),
+                Err(loss) => return loss,
+            },
+            // A panic in a request crashes the link actor, so that its supervisor records it.
+            Some(served) = serving.join_next() => {
+                if let Err(Ok(panic)) = served.map_err(|error| error.try_into_panic()) {
+                    std::panic::resume_unwind(panic);
+                }
+            }
         }
-        while serving.try_join_next().is_some() {}
     }
 }
 
-async fn serve(node: Arc<Shared>, link: Link, incoming: Incoming) {
+async fn serve(cluster: Arc<Cluster>, handler: Arc<dyn PeerRequests>, link: Link, incoming: Incoming) {
     let (request, mut responder) = match incoming.read().await {
         Ok(read) => read,
         Err(error) => return tracing::warn!("cannot read a request from {}: {error}", link.peer().name),
     };
     let abandoned = responder.abandoned();
     let answering = async {
-        match request {
-            PeerRequest::Via { to, .. } if to != node.id => relay(&node, to, &request, &mut responder).await,
-            PeerRequest::Via { from, request, .. } if node.cluster.members.get(from).is_some() => {
-                answer(&node, &Route::new(node.id, from, link), *request.0, &mut responder).await
+        let (from, request) = match request {
+            PeerRequest::Via { to, .. } if to != cluster.id => {
+                return relay(&cluster, to, &request, &mut responder).await;
             }
-            request => {
-                answer(&node, &Route::new(node.id, link.peer().id, link), request, &mut responder).await
+            PeerRequest::Via { from, request, .. } if cluster.members.get(from).is_some() => {
+                (from, *request.0)
             }
-        }
+            request => (link.peer().id, request),
+        };
+        handler.answer(&Route::new(cluster.id, from, link), request, &mut responder).await
     };
     let reply = tokio::select! {
         reply = answering => reply,
@@ -57,17 +76,17 @@ async fn serve(node: Arc<Shared>, link: Link, incoming: Incoming) {
 
 /// Passes a request on over a link of our own, and all its replies back. Returns the last.
 async fn relay(
-    node: &Shared,
+    cluster: &Cluster,
     to: NodeId,
     request: &PeerRequest,
     responder: &mut Responder,
 ) -> Result<PeerReply, Refusal> {
-    let link = node.cluster.routes.0.borrow().links.get(&to).cloned();
+    let link = cluster.routes.borrow().links.get(&to).cloned();
     let down = || {
         RefusalKind::Unreachable.because(format!(
             "node {} has lost its link to {}",
-            node.name,
-            node.node_name(to)
+            cluster.name,
+            cluster.node_name(to)
         ))
     };
     let mut replies = link.ok_or_else(down)?.request(request).await?;
@@ -83,93 +102,23 @@ async fn relay(
     }
 }
 
-async fn answer(
-    node: &Arc<Shared>,
-    route: &Route,
-    request: PeerRequest,
-    responder: &mut Responder,
-) -> Result<PeerReply, Refusal> {
-    match request {
-        PeerRequest::Members(members) => {
-            // A record that misses the disk comes again with the next link.
-            drop(node.cluster.members.learn(members.0));
-            Ok(PeerReply::Done)
-        }
-        PeerRequest::Directory(rows) => {
-            super::absorb(node, rows.0, Some(route.peer()));
-            Ok(PeerReply::Done)
-        }
-        PeerRequest::Deliver { parcel, rows } => courier::receive(node, route, parcel.0, rows.0).await,
-        PeerRequest::Context(agent) => transfer::upload(&contexts::path(&node.home, agent), responder).await,
-        PeerRequest::NodeStats(Json(node_stats)) => {
-            let mut links_changed = false;
-            node.cluster.routes.0.send_if_modified(|table| {
-                let old = table.node_stats.insert(route.peer(), node_stats.clone());
-                links_changed = old.is_none_or(|old| {
-                    (old.started, old.neighbours) != (node_stats.started, node_stats.neighbours)
-                });
-                links_changed
-            });
-            if links_changed {
-                node.directory.touch();
-            }
-            Ok(PeerReply::Done)
-        }
-        PeerRequest::Via { .. } => {
-            Err(RefusalKind::NotFound.because("that request comes from no member of this cluster"))
-        }
-        PeerRequest::Raft(request) => {
-            super::agreement::answer(&node.cluster.members, route.peer(), &request).await
-        }
-        PeerRequest::Complete(request) => models::serve(node, request.0, responder).await,
-        PeerRequest::Terms(Json(wanted)) => {
-            Ok(PeerReply::Terms(Json(Box::pin(models::terms_from(node, wanted, None)).await)))
-        }
-        PeerRequest::Models { root, query } => {
-            let models = models::offered_here(node, root, &query).await?;
-            Ok(PeerReply::Client(Json(Reply::Models { models })))
-        }
-        PeerRequest::Replica(request) => {
-            failover::answer(node, route, request.0).await.map(|reply| PeerReply::Replica(Json(reply)))
-        }
-        PeerRequest::ReplicaChunks { root, agent, chunks } => {
-            failover::store_chunks(node, route, root, agent, chunks).await
-        }
-        PeerRequest::Take(handover) => arrival::take(node, route, handover.0).await,
-        PeerRequest::MoveArchive { agent, epoch } => {
-            transfer::upload(&departure::archive(&node.home, agent, epoch), responder).await
-        }
-        PeerRequest::Harness(request) => {
-            Ok(PeerReply::Harness(Json(crate::harness::serve(node, request.0).await?)))
-        }
-        PeerRequest::Workspace(request) => worktrees::serve(node, request.0, responder).await,
-        PeerRequest::Skill { digest } => crate::skills::serve(node, &digest, responder).await,
-        PeerRequest::Recent { agent, limit } => {
-            Ok(PeerReply::Entries(Json(node.journal.recent(agent, limit as usize).await?)))
-        }
-        PeerRequest::Client(request) => {
-            let (replies, mut stream) = mpsc::channel(requests::WAITING_REPLIES);
-            let relay = async {
-                while let Some(reply) = stream.recv().await {
-                    responder.send(&PeerReply::Client(Json(reply))).await?;
-                }
-                Ok(())
-            };
-            let answer = async move { requests::at_owner(node, request.0, &Replies::new(replies)).await };
-            Ok(PeerReply::Client(Json(tokio::try_join!(answer, relay)?.0)))
+impl Cluster {
+    /// A record that misses the disk comes again with the next link.
+    pub(crate) fn hear_members(&self, members: Vec<Member>) {
+        drop(self.members.learn(members));
+    }
+
+    pub(crate) fn hear_stats(&self, from: NodeId, stats: NodeStats) {
+        let links_changed = self.routes.send_if_modified(|table| {
+            let old = table.node_stats.insert(from, stats.clone());
+            old.is_none_or(|old| (old.started, old.neighbours) != (stats.started, stats.neighbours))
+        });
+        if links_changed {
+            self.directory.touch();
         }
     }
-}
 
-/// Streams the owner's replies into `replies`, and returns its last.
-pub(crate) async fn forward(route: &Route, request: Request, replies: &Replies) -> Result<Reply, Refusal> {
-    let mut stream = route.request(&PeerRequest::Client(Json(request))).await?;
-    loop {
-        match next_reply(&mut stream).await? {
-            PeerReply::Client(Json(reply)) if reply.is_last() => return Ok(reply),
-            PeerReply::Client(Json(reply)) => replies.send(reply).await,
-
-            _ => return Err(super::unexpected_reply()),
-        }
+    pub(crate) async fn answer_raft(&self, from: NodeId, request: &[u8]) -> Result<PeerReply, Refusal> {
+        self.members.group()?.answer(from, request).await.map(PeerReply::Raft)
     }
 }

@@ -4,11 +4,14 @@
 use std::{collections::BTreeMap, fs, io::ErrorKind};
 
 use serde::{Deserialize, Serialize};
-use troupe_core::names;
 use troupe_net::Identity;
 use troupe_protocol::{NodeId, Refusal, RefusalKind, limits::NAME_CHARS, peer::Member};
 
-use crate::{Home, clock, files};
+use crate::{
+    cluster::check_node_name,
+    storage::home::Home,
+    support::{clock, files},
+};
 
 const FORMAT: u32 = 1;
 const MOST_LABELS: usize = 64;
@@ -67,17 +70,6 @@ impl NodeFile {
         Ok(Self { format: FORMAT, identity, listen: None, advertise: None, member })
     }
 
-    /// Beyond the rules for any name, a node's must not read as another kind of placement.
-    pub(crate) fn check_name(name: &str) -> Result<(), Refusal> {
-        names::check(name)?;
-        if name == "any" || name.contains(['=', ',']) {
-            return Err(RefusalKind::Usage.because(format!(
-                "{name:?} cannot be a node's name: in a placement, `any` means any node, and '=' and ',' spell labels. Choose another with --name."
-            )));
-        }
-        Ok(())
-    }
-
     /// Labels that are given replace all the old ones.
     pub(super) fn relabel(
         &mut self,
@@ -85,7 +77,7 @@ impl NodeFile {
         labels: Vec<(String, String)>,
     ) -> Result<(), Refusal> {
         if let Some(name) = name {
-            Self::check_name(&name)?;
+            check_node_name(&name)?;
             self.member.name = name;
         }
         let is_bad = |text: &str| text.len() > LABEL_BYTES || text.chars().any(char::is_control);
@@ -121,5 +113,5 @@ fn host_name() -> String {
     let uname = rustix::system::uname();
     let full = uname.nodename().to_string_lossy();
     let short: String = full.split('.').next().unwrap_or_default().chars().take(NAME_CHARS).collect();
-    if NodeFile::check_name(&short).is_ok() { short } else { "node".to_owned() }
+    if check_node_name(&short).is_ok() { short } else { "node".to_owned() }
 }

@@ -2,43 +2,39 @@
 
 use std::{num::NonZeroU16, path::PathBuf, sync::Arc};
 
-use futures_util::FutureExt;
 use ractor::Actor;
 use troupe_net::{Endpoint, Invite};
 use troupe_protocol::{Refusal, RefusalKind};
 
-use super::{NodeOptions, Shared, identity::NodeFile, shared::Exit};
+use super::{NodeOptions, identity::NodeFile};
 use crate::{
-    Home,
-    agents::Agents,
-    clock,
     cluster::{self, Cluster, Members},
-    directory::Directory,
-    failover::Failover,
-    families::Families,
-    files,
-    gateway::Gateway,
-    journal::{self, Journal},
-    settings::Settings,
-    supervision::Port,
-    telemetry::{Recovery, Telemetry},
-    templates::Templates,
-    worktrees::{self, Worktrees},
+    storage::{
+        home::Home,
+        journal::{self, Journal},
+    },
+    support::{files, settings::Settings, telemetry::Telemetry},
 };
 
-pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>, Refusal> {
+pub(super) struct Opened {
+    pub(super) settings: Settings,
+    pub(super) journal: Journal,
+    pub(super) cluster: Arc<Cluster>,
+}
+
+pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Refusal> {
     let NodeOptions { name, listen, advertise, labels, join, kept, environment } = options;
     let invite = join.map(|token| token.parse::<Invite>()).transpose();
     let invite = invite.map_err(|error| RefusalKind::Usage.because(error.to_string()))?;
-    let settings = Settings::open(&home, environment.clone(), kept)?;
+    let settings = Settings::open(home.path(), environment, kept)?;
 
-    let found = NodeFile::read(&home)?;
+    let found = NodeFile::read(home)?;
     let journal = Journal::open(home.journal_path(), found.is_none())?;
     let rows = journal.directory().await?;
     journal.reserve_log();
     let stored = match found {
         Some(file) => file,
-        None if rows.is_empty() => first_identity(&home)?,
+        None if rows.is_empty() => first_identity(home)?,
         None => {
             let path = home.node_file();
             let message = format!(
@@ -68,7 +64,7 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
     file.revise(&stored);
 
     let members =
-        Arc::new(Members::load(&home, journal.clone(), file.member.clone(), invite.is_some()).await?);
+        Arc::new(Members::load(home, journal.clone(), file.member.clone(), invite.is_some()).await?);
     if members.all().iter().any(|other| other.name == file.member.name && other.id != file.member.id)
         && file.member.name != stored.member.name
     {
@@ -83,49 +79,13 @@ pub(super) async fn open(home: Home, options: NodeOptions) -> Result<Arc<Shared>
     }
     if file.member != stored.member || (&file.listen, &file.advertise) != (&stored.listen, &stored.advertise)
     {
-        file.write(&home)?;
+        file.write(home)?;
     }
     if let Some((invite, endpoint)) = invite.as_ref().zip(endpoint.as_ref()) {
         with_writer(&journal, cluster::join(&members, endpoint, invite)).await?;
     }
 
-    let directory = Directory::default();
-    rows.into_iter().for_each(|row| drop(directory.merge(row, false)));
-    let telemetry = Telemetry::new(file.member.name.clone(), settings.changes());
-    let node = Arc::new(Shared {
-        id: file.member.id,
-        name: file.member.name,
-        started: clock::now(),
-        kept,
-        families: Families::new(journal.clone()),
-        folder_facts: Default::default(),
-        reserve: crate::reserve::Reserve::new(&home),
-        gateway: Gateway::default(),
-        harness: Default::default(),
-        harness_holders: Default::default(),
-        settings,
-        telemetry,
-        templates: Templates::default(),
-        tools: Default::default(),
-        mcp: Default::default(),
-        worktrees: Worktrees::new(&home, &environment),
-        agents: Agents::default(),
-        cluster: Cluster::new(members, endpoint),
-        arrivals: Default::default(),
-        inbox_limiters: Default::default(),
-        failover: Failover::new(&home)?,
-        reservations: Default::default(),
-        root: Port::default(),
-        exit: Exit::default(),
-        home,
-        journal,
-        directory,
-    });
-    let merges = node.worktrees.open_merges();
-    if !merges.is_empty() {
-        with_writer(&node.journal, worktrees::finish_merges(&node, merges).map(Ok)).await?;
-    }
-    Ok(node)
+    Ok(Opened { settings, journal, cluster: Arc::new(Cluster::new(members, endpoint, rows)) })
 }
 
 /// Exists from a node's start until it stops in good order.
@@ -133,11 +93,10 @@ pub(super) fn running_mark(home: &Home) -> PathBuf {
     home.path().join("node.running")
 }
 
-pub(super) fn mark_running(node: &Shared) {
-    let mark = running_mark(&node.home);
+pub(super) fn mark_running(home: &Home, telemetry: &Telemetry) {
+    let mark = running_mark(home);
     if mark.exists() {
-        let detail = "The last node in this home crashed or was killed.".to_owned();
-        node.telemetry.record(None, Recovery::Restart { part: "node".to_owned(), delay: None, detail });
+        telemetry.record_restart(None, "node", "The last node in this home crashed or was killed.");
     } else if let Err(error) = files::private().open(&mark) {
         tracing::warn!("cannot create {}: {error}", mark.display());
     }
@@ -164,7 +123,7 @@ fn first_identity(home: &Home) -> Result<NodeFile, Refusal> {
 }
 
 /// Runs work that commits, before the supervision tree and its writer exist.
-async fn with_writer(
+pub(super) async fn with_writer(
     journal: &Journal,
     work: impl Future<Output = Result<(), Refusal>>,
 ) -> Result<(), Refusal> {

@@ -1,0 +1,95 @@
+//! Removing what this node holds of an agent that was deleted or has left.
+//!
+//! The records go last, because until they have, each start of the node comes back to finish the job.
+
+use std::sync::Arc;
+
+use futures_util::future::OptionFuture;
+use troupe_protocol::{
+    AgentId, NodeId,
+    agent::{Status, Summary},
+};
+
+use super::{handle::AgentError, harness::markdown, live::Live, registry::Agents, slot::Slot};
+use crate::{
+    cluster::directory::Directory,
+    services::{environments::Environments, worktrees::Worktrees},
+    storage::{
+        contexts,
+        home::Home,
+        journal::{Journal, JournalError},
+        session::SessionDir,
+    },
+    support::{files, settings::Settings},
+};
+
+pub(crate) struct Cleanup {
+    pub(crate) home: Home,
+    pub(crate) settings: Settings,
+    pub(crate) journal: Journal,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) agents: Arc<Agents>,
+    pub(crate) environments: Arc<Environments>,
+    pub(crate) worktrees: Arc<Worktrees>,
+}
+
+impl Cleanup {
+    /// The agent belongs to `owner` now.
+    pub(super) async fn hand_off(&self, slot: &Slot, row: Summary, owner: NodeId) {
+        let (id, session) = (row.id, SessionDir::of_row(&row));
+        self.directory.merge(Summary { node: owner, ..row }, true);
+        let keeps_workspace =
+            session.as_ref().is_some_and(|session| self.directory.has_workspace_sharers(session, Some(id)));
+        self.remove_files(id, session, keeps_workspace).await;
+        if let Err(error) = self.evict_records(id).await {
+            tracing::warn!("cannot remove the records of agent {id}, which has moved: {error}");
+        }
+        self.agents.evict(slot, &AgentError::Moved);
+        self.agents.feeds.close(id, Live::Moved);
+        // A move back to this node may be waiting for the records to go.
+        self.directory.touch();
+        slot.stop_actors();
+    }
+
+    /// For an agent that was taken over and has no worker to give it up. Its files stay.
+    pub(crate) async fn drop_damaged(&self, id: AgentId) -> Result<(), JournalError> {
+        self.evict_records(id).await?;
+        self.agents.damaged.remove(&id);
+        Ok(())
+    }
+
+    /// Deletes an agent that cannot be replayed, and so cannot delete itself.
+    pub(crate) async fn delete_damaged(&self, row: &Summary) -> Result<(), JournalError> {
+        let session = SessionDir::of_row(row);
+        let keep =
+            session.as_ref().map(|session| self.worktrees.keep_whole(&row.name, row.id, session.workspace()));
+        let activity = OptionFuture::from(keep).await.flatten().unwrap_or_default();
+        let tombstone = Summary { status: Status::Deleted, activity, written_off: true, ..row.clone() };
+        self.journal.remember_rows([&tombstone].into_iter());
+        self.purge(row.id, session).await?;
+        self.directory.publish(tombstone);
+        self.agents.damaged.remove(&row.id);
+        Ok(())
+    }
+
+    /// Leaves only the deleted agent's tombstone.
+    pub(super) async fn purge(&self, id: AgentId, session: Option<SessionDir>) -> Result<(), JournalError> {
+        self.agents.feeds.close(id, Live::Deleted);
+        self.remove_files(id, session, false).await;
+        self.environments.forget(id);
+        self.journal.purge(id).await
+    }
+
+    async fn evict_records(&self, id: AgentId) -> Result<(), JournalError> {
+        self.journal.evict(id, self.directory.get(id).as_deref()).await
+    }
+
+    async fn remove_files(&self, id: AgentId, session: Option<SessionDir>, keeps_workspace: bool) {
+        let others = [contexts::path(&self.home, id), markdown::path(&self.settings, Some(id))];
+        files::blocking(move || {
+            session.iter().for_each(|session| session.discard(keeps_workspace));
+            others.iter().for_each(|path| files::discard(path));
+        })
+        .await;
+    }
+}

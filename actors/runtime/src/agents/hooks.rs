@@ -1,0 +1,83 @@
+//! What agents need from the layers above them.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+use troupe_core::{Agent, Departure, Profile};
+use troupe_protocol::{NodeId, Refusal, Timestamp, host::HostCall, replica::Record};
+
+use crate::support::shutdown::Stopping;
+
+/// Answers the calls that Python makes on its node.
+pub(crate) trait HostCalls: Send + Sync {
+    /// `spawn_order` is one kernel's, and keeps its spawns in the order of their calls.
+    fn answer<'a>(
+        &'a self,
+        caller: &'a Profile,
+        call: HostCall,
+        spawn_order: &'a tokio::sync::Mutex<()>,
+    ) -> BoxFuture<'a, Result<Value, Refusal>>;
+}
+
+/// Carries out a move that an agent has begun.
+pub(crate) trait Mover: Send + Sync {
+    /// Returns the node that owns the agent now, or None if it stays.
+    fn depart<'a>(
+        &'a self,
+        profile: &'a Profile,
+        departure: Departure,
+        set_blocked: &'a (dyn Fn(Option<String>) + Sync),
+    ) -> BoxFuture<'a, Option<NodeId>>;
+}
+
+pub(crate) trait Replicator: Send + Sync {
+    /// For the worker of a replicated agent.
+    fn gate(self: Arc<Self>, profile: &Arc<Profile>) -> Box<dyn CommitGate>;
+}
+
+/// Holds a worker back until its commits are safe to act on.
+pub(crate) trait CommitGate: Send + Sync {
+    /// The records of the last commit, which saves reading them back.
+    fn note_commit(&mut self, records: Vec<Record>);
+
+    /// Returns once the standby holds these records, and this node has been seen to hold its lease after that.
+    fn secure<'a>(&'a mut self, committed: Committed<'a>) -> BoxFuture<'a, Result<(), Unsecured>>;
+
+    /// A cell has ended, so the workspace may have changed.
+    fn note_cell(&self) -> BoxFuture<'_, ()>;
+
+    /// Something else in the session folder has changed, such as the saved variables.
+    fn note_save(&self);
+
+    /// Since when the standby has lacked some of the agent's files.
+    fn behind_since(&self) -> Option<Timestamp>;
+}
+
+/// An agent as of so many records.
+#[derive(Clone, Copy)]
+pub(crate) struct Committed<'a> {
+    pub(crate) profile: &'a Arc<Profile>,
+    pub(crate) epoch: u64,
+    /// The epoch in which it came to this node.
+    pub(crate) arrived: u64,
+    pub(crate) version: u64,
+}
+
+impl<'a> Committed<'a> {
+    /// None for an agent that is not born.
+    pub(crate) fn of(agent: &'a Agent, version: u64) -> Option<Self> {
+        Some(Self {
+            profile: agent.profile()?,
+            epoch: agent.epoch(),
+            arrived: agent.arrival_epoch(),
+            version,
+        })
+    }
+}
+
+pub(crate) enum Unsecured {
+    /// The agent belongs to this other node now.
+    TakenOver(NodeId),
+    Stopping(Stopping),
+}

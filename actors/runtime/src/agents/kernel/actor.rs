@@ -1,0 +1,442 @@
+//! The kernel actor: it owns an agent's Python process, starts one when needed, and runs cells in order.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{oneshot, watch},
+    task::AbortHandle,
+};
+use troupe_core::{Input, Profile};
+use troupe_kernel::{Cell, Kernel};
+use troupe_protocol::{
+    Refusal,
+    conversation::{CellResult, CellStatus, Delta, Restored},
+};
+
+use super::{
+    events,
+    idle::Idle,
+    launch::{Launcher, Variables},
+    saves::SAVING,
+};
+use crate::{
+    agents::{
+        hooks::HostCalls,
+        registry::Agents,
+        slot::{KernelLife, Slot},
+    },
+    support::{
+        settings::Current,
+        supervision::{ChildSpec, Context, Handler},
+        telemetry::Telemetry,
+    },
+};
+
+/// How much of a cell's output is kept, from its start and from its end.
+const MODEL_OUTPUT: (usize, usize) = (12 * 1024, 8 * 1024);
+const USER_OUTPUT: (usize, usize) = (2 * 1024 * 1024, 64 * 1024);
+
+const KEPT_RESULTS: usize = 4;
+/// A cell is given up when so many kernels have ended before it began.
+const HANDOVERS: usize = 3;
+/// It covers a cell that ignores its interrupt, and is killed.
+const INTERRUPT_WAIT: Duration = Duration::from_secs(5);
+
+pub(crate) enum KernelMessage {
+    Run(Arc<Profile>, QueuedCell),
+    Restore(Arc<Profile>),
+    /// One cell, or all.
+    Interrupt(Option<u64>),
+    Sleep,
+    /// The sender is dropped once the process has ended.
+    Close(Option<oneshot::Sender<()>>),
+    /// Ends the process with no save.
+    Discard,
+    /// The sender is dropped once no cell runs.
+    WhenQuiet(oneshot::Sender<()>),
+    /// Answered with what a new worker must hear first.
+    Report(oneshot::Sender<Input>),
+
+    Started(Result<(Arc<Kernel>, Restored), Refusal>),
+    /// The family's environment as it is now, unless it cannot be read.
+    Variables(Option<Variables>),
+    StaysAwake,
+    Saving,
+    /// The kernel's task waits for the sender to drop, so output cannot pile up in the mailbox.
+    Output(String, oneshot::Sender<()>),
+    Finished {
+        result: CellResult,
+        kernel_ended: bool,
+    },
+    Gone {
+        asleep: bool,
+    },
+}
+
+pub(crate) struct QueuedCell {
+    pub(crate) number: u64,
+    pub(crate) code: String,
+    pub(crate) by_user: bool,
+    /// The model wrote it for the state of a kernel that has run cells, so no other kernel may run it.
+    pub(crate) counts_on_kernel: bool,
+}
+
+/// Interrupts the agent's cells without its worker, and waits a while for them to end.
+pub(crate) async fn interrupt_and_wait(slot: &Slot) {
+    let (quiet, is_quiet) = oneshot::channel();
+    slot.kernel.cast(KernelMessage::Interrupt(None));
+    slot.kernel.cast(KernelMessage::WhenQuiet(quiet));
+    let _ = tokio::time::timeout(INTERRUPT_WAIT, is_quiet).await;
+}
+
+/// The cell that the kernel has been given.
+struct Running {
+    cell: QueuedCell,
+    /// Interrupted, or its kernel closed: no other kernel is to run it.
+    cancelled: bool,
+}
+
+enum Process {
+    Absent,
+    Starting(AbortHandle),
+    Live(Arc<Kernel>),
+    /// It takes no more cells, and `Gone` comes within 10 s.
+    Ending,
+}
+
+struct KernelActor {
+    agents: Arc<Agents>,
+    launcher: Arc<Launcher>,
+    host: Arc<dyn HostCalls>,
+    telemetry: Telemetry,
+    slot: Arc<Slot>,
+    context: Context<KernelMessage>,
+    process: Process,
+    /// The process has been told to end, so its end is no loss.
+    dismissed: bool,
+    /// What the cell that lost its kernel was told of the cause.
+    cause_of_loss: Option<String>,
+    profile: Option<Arc<Profile>>,
+    running: Option<Running>,
+    /// The latest cell to be put back, and how many kernels have ended before it began.
+    put_back: Option<(u64, usize)>,
+    waiting: VecDeque<QueuedCell>,
+    restore_wanted: bool,
+    /// The latest results, for a worker that crashed with them in its hands.
+    finished: VecDeque<(u64, CellResult)>,
+    closers: Vec<oneshot::Sender<()>>,
+    awaiting_quiet: Vec<oneshot::Sender<()>>,
+    /// Either may bring the family another environment.
+    changes: (watch::Receiver<()>, watch::Receiver<Arc<Current>>),
+    /// The next cell waits for `Variables`.
+    is_refreshing: bool,
+}
+
+pub(crate) fn spec(
+    slot: Arc<Slot>,
+    agents: Arc<Agents>,
+    launcher: Arc<Launcher>,
+    host: Arc<dyn HostCalls>,
+    telemetry: Telemetry,
+) -> ChildSpec {
+    ChildSpec::handler("kernel", &slot.kernel.clone(), move |context| {
+        slot.set_kernel(KernelLife::Absent);
+        KernelActor {
+            agents: agents.clone(),
+            launcher: launcher.clone(),
+            host: host.clone(),
+            telemetry: telemetry.clone(),
+            slot: slot.clone(),
+            context,
+            process: Process::Absent,
+            dismissed: false,
+            cause_of_loss: None,
+            profile: None,
+            running: None,
+            put_back: None,
+            waiting: VecDeque::new(),
+            restore_wanted: false,
+            finished: VecDeque::new(),
+            closers: Vec::new(),
+            awaiting_quiet: Vec::new(),
+            changes: (launcher.environments.changes(), launcher.settings.changes()),
+            is_refreshing: false,
+        }
+    })
+}
+
+impl Handler for KernelActor {
+    type Message = KernelMessage;
+
+    async fn handle(&mut self, message: KernelMessage) {
+        self.take(message);
+        self.advance();
+    }
+}
+
+impl KernelActor {
+    fn take(&mut self, message: KernelMessage) {
+        match message {
+            KernelMessage::Run(profile, cell) => {
+                self.profile = Some(profile);
+                self.waiting.push_back(cell);
+            }
+            KernelMessage::Restore(profile) => {
+                self.profile = Some(profile);
+                self.restore_wanted = true;
+            }
+            KernelMessage::Interrupt(cell) => self.interrupt(cell),
+            KernelMessage::Sleep => {
+                if let (Process::Live(kernel), None) = (&self.process, &self.running) {
+                    // With nothing to be kept, nothing is a reason to stay.
+                    if self.launcher.settings.current().config.repl.persistent {
+                        kernel.sleep()
+                    } else {
+                        self.close()
+                    }
+                } else {
+                    self.take(KernelMessage::StaysAwake);
+                }
+            }
+            KernelMessage::Close(closer) => {
+                self.closers.extend(closer);
+                self.cancel(None);
+                self.close();
+            }
+            KernelMessage::Discard => {
+                self.cancel(None);
+                if let Process::Live(kernel) = &self.process {
+                    kernel.discard();
+                }
+                self.close();
+            }
+            KernelMessage::WhenQuiet(waiter) => self.awaiting_quiet.push(waiter),
+            KernelMessage::Report(reply) => {
+                let unfinished = self.running.iter().map(|running| &running.cell).chain(&self.waiting);
+                let _ = reply.send(Input::Recovered {
+                    running: unfinished.map(|cell| cell.number).collect(),
+                    finished: self.finished.iter().cloned().collect(),
+                });
+            }
+
+            KernelMessage::Started(started) if matches!(self.process, Process::Starting(_)) => {
+                self.adopt(started)
+            }
+            KernelMessage::Started(_) => {}
+            KernelMessage::Variables(variables) => {
+                self.is_refreshing = false;
+                if let (Process::Live(kernel), Some(variables)) = (&self.process, variables) {
+                    kernel.set_environment(variables.environment, variables.secret_names);
+                }
+            }
+            KernelMessage::StaysAwake => {
+                self.slot.idle.lock().iter_mut().for_each(Idle::note_refusal);
+                self.agents.idleness.notify_one();
+            }
+            KernelMessage::Saving => self.slot.set_blocked(Some(SAVING.to_owned())),
+            KernelMessage::Output(text, _taken) => {
+                if let Some(running) = &self.running {
+                    self.slot.execs.output(running.cell.number, &text);
+                }
+                self.agents.feeds.stream(self.slot.id, Delta::Output(text));
+            }
+            KernelMessage::Finished { result, kernel_ended } => {
+                // Before the worker hears of the result, so that it restores before it asks the model.
+                if kernel_ended {
+                    self.cause_of_loss = result.output.lines().next_back().map(str::to_owned);
+                    self.process = Process::Ending;
+                    self.slot.set_kernel(KernelLife::Absent);
+                }
+                if let Some(cell) = self.running.take().map(|running| running.cell.number) {
+                    if self.finished.len() == KEPT_RESULTS {
+                        self.finished.pop_front();
+                    }
+                    self.finished.push_back((cell, result.clone()));
+                    self.slot.input(Input::CellFinished { cell, result });
+                }
+            }
+            KernelMessage::Gone { asleep } => {
+                self.process = Process::Absent;
+                self.note_end(asleep);
+                if let Some(unbegun) = self.running.take() {
+                    self.put_back(unbegun);
+                }
+                if self.slot.blocked_reason().as_deref() == Some(SAVING) {
+                    self.slot.set_blocked(None);
+                }
+                self.slot.set_kernel(KernelLife::Absent);
+            }
+        }
+    }
+
+    fn advance(&mut self) {
+        if self.running.is_none() {
+            self.awaiting_quiet.clear();
+        }
+        if matches!(self.process, Process::Live(_)) && self.running.is_none() && !self.waiting.is_empty() {
+            self.refresh_variables();
+        }
+        let is_needed = self.restore_wanted || !self.waiting.is_empty();
+        match (&self.process, &self.profile) {
+            (Process::Absent, profile) => {
+                self.closers.clear();
+                if let Some(profile) =
+                    profile.clone().filter(|_| is_needed && self.launcher.shutdown.require_running().is_ok())
+                {
+                    let (launcher, slot) = (self.launcher.clone(), self.slot.clone());
+                    self.changes.0.mark_unchanged();
+                    self.changes.1.mark_unchanged();
+                    self.process = Process::Starting(self.context.run(async move {
+                        let started = launcher.start(&slot, &profile).await;
+                        slot.set_blocked(None);
+                        KernelMessage::Started(started.map(|(kernel, restored)| (Arc::new(kernel), restored)))
+                    }));
+                }
+            }
+            (Process::Starting(_), _) if !is_needed => {
+                self.close();
+                self.closers.clear();
+            }
+            (Process::Live(kernel), _) => {
+                if std::mem::take(&mut self.restore_wanted) {
+                    self.slot.input(Input::KernelReady);
+                }
+                if self.running.is_none()
+                    && !self.is_refreshing
+                    && let Some(cell) = self.waiting.pop_front()
+                {
+                    let (head_bytes, tail_bytes) = if cell.by_user { USER_OUTPUT } else { MODEL_OUTPUT };
+                    let timeout = self.launcher.settings.current().config.repl.cell_timeout;
+                    kernel.run(Cell {
+                        number: cell.number,
+                        code: cell.code.clone(),
+                        timeout,
+                        head_bytes,
+                        tail_bytes,
+                    });
+                    self.running = Some(Running { cell, cancelled: false });
+                }
+            }
+            (Process::Starting(_) | Process::Ending, _) => {}
+        }
+    }
+
+    /// A client may have continued the family from another shell, or brought a secret that a restart lost.
+    fn refresh_variables(&mut self) {
+        let has_changed =
+            self.changes.0.has_changed().unwrap_or(false) || self.changes.1.has_changed().unwrap_or(false);
+        let Some(profile) = self.profile.as_ref().filter(|_| has_changed && !self.is_refreshing) else {
+            return;
+        };
+        let (launcher, root) = (self.launcher.clone(), profile.spec.root);
+        self.changes.0.mark_unchanged();
+        self.changes.1.mark_unchanged();
+        self.is_refreshing = true;
+        self.context.run(async move { KernelMessage::Variables(launcher.variables(root).await.ok()) });
+    }
+
+    fn adopt(&mut self, started: Result<(Arc<Kernel>, Restored), Refusal>) {
+        match (started, self.profile.clone()) {
+            (Ok((kernel, restored)), Some(profile)) => {
+                self.context.spawn(events::serve(
+                    self.host.clone(),
+                    self.slot.clone(),
+                    profile,
+                    kernel.clone(),
+                    self.context.myself(),
+                ));
+                self.process = Process::Live(kernel);
+                self.telemetry.note_kernel_start(self.slot.id, &restored);
+                self.slot.input(Input::KernelStarted(restored));
+                self.slot.set_kernel(KernelLife::Live);
+                let (stale, kept) = self.waiting.drain(..).partition(|cell| cell.counts_on_kernel);
+                self.waiting = kept;
+                for QueuedCell { number, .. } in VecDeque::into_iter(stale) {
+                    self.finish_unrun(
+                        number,
+                        "your kernel was replaced before it began, as the next message tells",
+                    );
+                }
+            }
+            (Ok(_), None) => self.process = Process::Absent,
+            (Err(refusal), _) => {
+                (self.process, self.restore_wanted) = (Process::Absent, false);
+                let cells = self.waiting.drain(..).map(|cell| cell.number).collect();
+                self.slot.input(Input::KernelFailed { cells, reason: refusal.message });
+            }
+        }
+    }
+
+    fn note_end(&mut self, asleep: bool) {
+        let (dismissed, cause_of_loss) = (std::mem::take(&mut self.dismissed), self.cause_of_loss.take());
+        tracing::debug!(agent = %self.slot.id, asleep, "a kernel has ended");
+        // A node that stops takes its kernels with it.
+        if !asleep && !dismissed && self.launcher.shutdown.require_running().is_ok() {
+            let detail = cause_of_loss.unwrap_or_else(|| "The kernel died between cells.".to_owned());
+            self.telemetry.record_restart(Some(self.slot.id), "kernel", detail);
+        }
+    }
+
+    /// A cell that has no result when its kernel is gone never began, so the next kernel may run it.
+    fn put_back(&mut self, Running { cell, cancelled }: Running) {
+        let earlier = self.put_back.filter(|&(number, _)| number == cell.number);
+        let handovers = earlier.map_or(0, |(_, count)| count) + 1;
+        if cancelled {
+            self.finish_unrun(cell.number, "it was interrupted before it began");
+        } else if handovers == HANDOVERS {
+            self.finish_unrun(cell.number, &format!("{HANDOVERS} kernels in a row ended before it began"));
+        } else {
+            self.put_back = Some((cell.number, handovers));
+            self.waiting.push_front(cell);
+        }
+    }
+
+    fn interrupt(&mut self, only: Option<u64>) {
+        if self.cancel(only)
+            && let Process::Live(kernel) = &self.process
+        {
+            kernel.interrupt();
+        }
+    }
+
+    /// Returns whether the running cell is among those meant.
+    fn cancel(&mut self, only: Option<u64>) -> bool {
+        self.drop_waiting(only);
+        let meant =
+            self.running.as_mut().filter(|running| only.is_none_or(|cell| cell == running.cell.number));
+        meant.map(|running| running.cancelled = true).is_some()
+    }
+
+    fn drop_waiting(&mut self, only: Option<u64>) {
+        self.restore_wanted &= only.is_some();
+        let (dropped, kept) =
+            self.waiting.drain(..).partition(|cell| only.is_none_or(|only| only == cell.number));
+        self.waiting = kept;
+        for QueuedCell { number, .. } in VecDeque::into_iter(dropped) {
+            self.finish_unrun(number, "it was interrupted before it began");
+        }
+    }
+
+    fn finish_unrun(&self, cell: u64, cause: &str) {
+        let output = format!("This cell was not run: {cause}.");
+        let result = CellResult { status: CellStatus::Interrupted, output, millis: 0 };
+        self.slot.input(Input::CellFinished { cell, result });
+    }
+
+    fn close(&mut self) {
+        self.process = match std::mem::replace(&mut self.process, Process::Absent) {
+            Process::Starting(start) => {
+                start.abort();
+                self.slot.set_blocked(None);
+                Process::Absent
+            }
+            Process::Live(kernel) => {
+                self.slot.set_kernel(KernelLife::Closing);
+                self.dismissed = true;
+                kernel.close();
+                Process::Ending
+            }
+            other => other,
+        };
+    }
+}

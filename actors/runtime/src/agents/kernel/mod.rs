@@ -1,0 +1,20 @@
+//! An agent's kernel: the actor that owns it, starting it, and ending it.
+
+mod actor;
+mod events;
+mod idle;
+mod launch;
+mod saves;
+mod scripts;
+mod setup;
+
+pub(super) use self::{
+    actor::{KernelMessage, QueuedCell, interrupt_and_wait, spec},
+    idle::Idle,
+    scripts::{Failure, Script},
+};
+pub(crate) use self::{
+    idle::end_idle_kernels,
+    launch::Launcher,
+    saves::{is_saving, waiting_for_saves},
+};

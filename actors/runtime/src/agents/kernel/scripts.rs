@@ -1,0 +1,91 @@
+//! Running a shell script for an agent, in a kernel of its own with no variables. So it has the agent's
+//! environment and confinement, and its processes end with it, with its task and with the node.
+
+use std::time::Duration;
+
+use troupe_kernel::{Cell, KernelEvent, KernelOptions};
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    conversation::{CellResult, CellStatus},
+};
+
+use super::launch::{Launch, Launcher};
+use crate::agents::slot::Slot;
+
+/// How much of the output is kept. Test runners sum up at the end.
+const HEAD_BYTES: usize = 2 * 1024;
+const TAIL_BYTES: usize = 6 * 1024;
+/// The kernel keeps the script's time. The node steps in this much later, in case the kernel hangs.
+const GRACE: Duration = Duration::from_secs(5);
+/// As `python/troupe_kernel/scripts.py` says it.
+const PASSED: &str = "exited with status 0";
+
+pub(crate) struct Script<'a> {
+    /// The shell, and its arguments.
+    pub(crate) command: &'a [&'a str],
+    pub(crate) timeout_millis: u64,
+    /// Long output goes to `FOLDER/output/cell-NUMBER.txt` in the session folder.
+    pub(crate) folder: &'a str,
+    pub(crate) number: u64,
+}
+
+pub(crate) struct Failure {
+    /// Continues "it ...".
+    pub(crate) how: String,
+    pub(crate) output: String,
+}
+
+impl Launcher {
+    pub(in crate::agents) async fn run_script(
+        &self,
+        slot: &Slot,
+        launch: &Launch,
+        script: Script<'_>,
+    ) -> Result<Option<Failure>, Refusal> {
+        let options = KernelOptions {
+            session_dir: launch.options.session_dir.join(script.folder),
+            context: None,
+            snapshots: None,
+            save_history: false,
+            python: None,
+            ..launch.options.clone()
+        };
+        // As numbers, so that no command can be taken for Python.
+        let command: Vec<&[u8]> = script.command.iter().map(|word| word.as_bytes()).collect();
+        let code = format!(
+            "import troupe_kernel.scripts\ntroupe_kernel.scripts.run({command:?}, {})",
+            script.timeout_millis
+        );
+        let timeout = Duration::from_millis(script.timeout_millis) + GRACE;
+        let (kernel, _) = self.fork(slot, &options, None).await?;
+        kernel.run(Cell {
+            number: script.number,
+            code,
+            timeout,
+            head_bytes: HEAD_BYTES,
+            tail_bytes: TAIL_BYTES,
+        });
+        loop {
+            match kernel.next().await {
+                KernelEvent::Finished(result) => return Ok(failure_of(&result)),
+                KernelEvent::Gone { .. } => {
+                    return Err(RefusalKind::Failed
+                        .because("their process died at its start. Send a message to go on."));
+                }
+                KernelEvent::Call { id, .. } => {
+                    kernel.answer(id, Err(RefusalKind::Usage.because("a script cannot call on the node")));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn failure_of(result: &CellResult) -> Option<Failure> {
+    let printed = result.output.trim_end();
+    let (output, how) = match result.status {
+        CellStatus::Ok => printed.rsplit_once('\n').unwrap_or(("", printed)),
+        _ => (printed, "was cut short"),
+    };
+    (how != PASSED).then(|| Failure { how: how.to_owned(), output: output.trim_end().to_owned() })
+}

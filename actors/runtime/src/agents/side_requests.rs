@@ -1,0 +1,111 @@
+//! Model requests outside the conversation, such as queries and summaries. Each waits for its share if the
+//! agent is under a budget, and is charged to the agent however it ends.
+
+use std::sync::Arc;
+
+use troupe_core::{Agent, BYTES_PER_TOKEN, Claim, Step};
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::AgentSpec,
+    budget::Meter,
+    conversation::{Message, ModelReply, Usage},
+    peer::Progress,
+};
+
+use super::registry::Agents;
+use crate::services::models::{self, Models};
+
+/// Set aside for the reply, or a thousand short queries at once would all fit any budget.
+const REPLY_TOKENS: u64 = 1_000;
+
+/// Gives its share back when it is dropped, which covers a request that is cancelled.
+struct Ticket {
+    agents: Arc<Agents>,
+    agent: AgentId,
+    number: u64,
+    is_cost_known: bool,
+}
+
+pub(crate) struct SideRequests {
+    pub(crate) agents: Arc<Agents>,
+    pub(crate) models: Arc<Models>,
+}
+
+impl SideRequests {
+    /// One request with no tools. `set_blocked` hears why it is held up, or that it no longer is.
+    pub(crate) async fn ask(
+        &self,
+        agent: &AgentSpec,
+        model: String,
+        text: String,
+        set_blocked: impl FnMut(Option<String>) + Send,
+    ) -> Result<ModelReply, Refusal> {
+        self.send(agent, model, text, false, set_blocked).await
+    }
+
+    /// As [`Self::ask`], for a caller that would sooner do without than wait out an outage.
+    pub(crate) async fn ask_unparked(
+        &self,
+        agent: &AgentSpec,
+        model: String,
+        text: String,
+        set_blocked: impl FnMut(Option<String>) + Send,
+    ) -> Result<ModelReply, Refusal> {
+        self.send(agent, model, text, true, set_blocked).await
+    }
+
+    async fn send(
+        &self,
+        agent: &AgentSpec,
+        model: String,
+        text: String,
+        never_parks: bool,
+        mut set_blocked: impl FnMut(Option<String>) + Send,
+    ) -> Result<ModelReply, Refusal> {
+        let input = text.len() as u64 / BYTES_PER_TOKEN;
+        let reply_allowance = self.agents.get(agent.id).read(|agent| agent.reply_allowance()).await?;
+        let mut tickets = Vec::from_iter(self.claim(agent.id, Meter::Tokens, input + REPLY_TOKENS).await?);
+        if let Some(allowance) = reply_allowance {
+            let terms = Box::pin(self.models.terms(agent, &model, true)).await.unwrap_or_default();
+            let estimate = terms.worst_cost(input, allowance).billionths();
+            tickets.extend(self.claim(agent.id, Meter::Cost, estimate).await?);
+        }
+        tickets.iter_mut().for_each(|ticket| ticket.is_cost_known = false);
+        let charge = |usage: Usage| self.agents.get(agent.id).tell(move |step| step.charge(usage));
+        let progress = |progress| match progress {
+            Progress::Wasted(usage) => drop(charge(usage)),
+            Progress::BlockedReason(blocked_reason) => set_blocked(blocked_reason),
+            Progress::Delta(_) | Progress::Parked(_) => {}
+        };
+        let mut request =
+            models::completion(agent, model, None, vec![Arc::new(Message::User { text })].into());
+        (request.never_parks, request.reply_allowance) = (never_parks, reply_allowance);
+        let reply = self.models.complete(&request, progress).await;
+        tickets.iter_mut().for_each(|ticket| ticket.is_cost_known = true);
+        let reply = reply?;
+        Ok(charge(reply.usage).await.map(|()| reply)?)
+    }
+
+    async fn claim(&self, agent: AgentId, meter: Meter, amount: u64) -> Result<Option<Ticket>, Refusal> {
+        let agents = self.agents.clone();
+        // Made in the step, so that a caller who leaves just then still gives it back.
+        let claim = move |step: &mut Step<'_>| {
+            Ok(step.claim(meter, amount)?.map(|number| Ticket { agents, agent, number, is_cost_known: true }))
+        };
+        let Some(ticket) = self.agents.get(agent).act(claim).await? else { return Ok(None) };
+        let number = ticket.number;
+        let decided =
+            move |agent: &Agent| Some(agent.claim(meter, number)).filter(|claim| *claim != Claim::Waiting);
+        match self.agents.get(agent).until(decided).await? {
+            Claim::Refused(reason) => Err(RefusalKind::Limit.because(reason)),
+            Claim::Funded | Claim::Waiting => Ok(Some(ticket)),
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let (number, forfeit) = (self.number, !self.is_cost_known);
+        drop(self.agents.get(self.agent).tell(move |step| step.unclaim(number, forfeit)));
+    }
+}

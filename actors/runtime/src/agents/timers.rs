@@ -1,0 +1,138 @@
+//! The actor that wakes agents when their timers come due.
+//!
+//! It knows only the alarms in the directory's rows, so a sleeping agent costs it one entry, and a restart
+//! loses nothing. Whether a tick is due is for the agent's own step to say, so ringing twice is harmless.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use ractor::ActorRef;
+use tokio::{sync::oneshot, time::Instant};
+use troupe_protocol::{
+    AgentId, NodeId, Timestamp,
+    agent::{Status, Summary},
+    timers::Alarm,
+};
+
+use crate::{
+    cluster::directory::Directory,
+    support::supervision::{ChildSpec, Context, Handler, Port},
+};
+
+/// The wall clock jumps when it is set or a laptop wakes, and a sleep does not notice.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+/// After a long outage every alarm is due, and each waking costs a replay.
+const RINGS_PER_LOOK: usize = 32;
+const RING_AGAIN_AFTER: Duration = Duration::from_secs(2);
+const ROWS_AT_ONCE: usize = 256;
+
+/// The wall clock.
+type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+
+enum Message {
+    /// The sender is dropped once they are taken in, so that changed rows merge in the feed and not in the mailbox.
+    Rows(Vec<Summary>, oneshot::Sender<()>),
+    Look,
+}
+
+struct Timers {
+    context: Context<Message>,
+    node: NodeId,
+    directory: Arc<Directory>,
+    now: Clock,
+    ring: Arc<dyn Fn(AgentId) + Send + Sync>,
+    watched: HashMap<AgentId, Watched>,
+}
+
+struct Watched {
+    alarm: Alarm,
+    rung: Option<Instant>,
+}
+
+/// `ring` is called for each agent of `node` whose alarm is due.
+pub(crate) fn spec(
+    node: NodeId,
+    directory: Arc<Directory>,
+    now: Clock,
+    ring: impl Fn(AgentId) + Send + Sync + 'static,
+) -> ChildSpec {
+    let ring = Arc::new(ring);
+    ChildSpec::handler("heartbeats", &Port::default(), move |mut context| {
+        context.spawn(forward_rows(directory.clone(), context.myself()));
+        Timers {
+            context,
+            node,
+            directory: directory.clone(),
+            now: now.clone(),
+            ring: ring.clone(),
+            watched: HashMap::new(),
+        }
+    })
+}
+
+async fn forward_rows(directory: Arc<Directory>, timers: ActorRef<Message>) {
+    let feed = directory.feed();
+    loop {
+        let (taken, is_taken) = oneshot::channel();
+        let _ = timers.cast(Message::Rows(directory.next_rows(&feed, ROWS_AT_ONCE).await, taken));
+        let _ = is_taken.await;
+    }
+}
+
+impl Handler for Timers {
+    type Message = Message;
+
+    async fn handle(&mut self, message: Message) {
+        match message {
+            Message::Rows(rows, _taken) => rows.iter().for_each(|row| self.watch(row)),
+            Message::Look => self.ring_due(),
+        }
+    }
+}
+
+impl Timers {
+    fn watch(&mut self, row: &Summary) {
+        match row.timers.alarm.filter(|_| is_here(self.node, row)) {
+            None => drop(self.watched.remove(&row.id)),
+            Some(alarm) if self.watched.get(&row.id).is_some_and(|known| known.alarm == alarm) => {}
+            Some(alarm) => {
+                self.watched.insert(row.id, Watched { alarm, rung: None });
+                self.look_for(Some(alarm));
+            }
+        }
+    }
+
+    fn ring_due(&mut self) {
+        let now = (self.now)();
+        let is_unrung = |entry: &Watched| entry.rung.is_none_or(|at| at.elapsed() >= RING_AGAIN_AFTER);
+        let due = self.watched.iter().filter(|(_, entry)| is_unrung(entry) && entry.alarm.rings(now));
+        // Those that have never rung come first, so that agents that cannot answer hold up no others.
+        let mut due: Vec<_> = due.map(|(&id, entry)| (entry.rung, entry.alarm.due, id)).collect();
+        due.sort();
+        for (.., id) in due.into_iter().take(RINGS_PER_LOOK) {
+            // The feed does not tell of an agent that has moved away.
+            if self.directory.get(id).is_some_and(|row| is_here(self.node, &row)) {
+                self.watched.entry(id).and_modify(|entry| entry.rung = Some(Instant::now()));
+                (self.ring)(id);
+            } else {
+                self.watched.remove(&id);
+            }
+        }
+        if !self.watched.is_empty() {
+            let unrung = self.watched.values().filter(|entry| is_unrung(entry)).map(|entry| entry.alarm);
+            self.look_for(unrung.min_by_key(|alarm| (!alarm.rings(now), alarm.due)));
+        }
+    }
+
+    fn look_for(&mut self, alarm: Option<Alarm>) {
+        let now = (self.now)();
+        let millis =
+            alarm.map_or(u64::MAX, |alarm| if alarm.rings(now) { 0 } else { alarm.due.millis_since(now) });
+        let pause = Duration::from_millis(millis).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.context.set_alarm(Instant::now() + pause, Message::Look);
+    }
+}
+
+fn is_here(node: NodeId, row: &Summary) -> bool {
+    row.node == node && row.status != Status::Deleted
+}

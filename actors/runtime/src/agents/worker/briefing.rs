@@ -1,0 +1,30 @@
+//! Looking for news that the system prompt lacks: another date, and edited instruction files.
+
+use std::sync::Arc;
+
+use troupe_core::{Briefing, Profile};
+
+use super::Worker;
+use crate::support::clock;
+
+impl Worker {
+    /// Gives None if the model is up to date.
+    pub(super) fn briefing(&self, profile: &Arc<Profile>) -> impl Future<Output = Option<Briefing>> + use<> {
+        let known = self.agent.is_due_a_briefing().then(|| {
+            let at_birth = || clock::date(self.agent.created()).to_string();
+            (
+                self.agent.known_date().map_or_else(at_birth, str::to_owned),
+                self.agent.known_instructions().to_owned(),
+            )
+        });
+        let (deps, profile) = (self.deps.clone(), profile.clone());
+        async move {
+            let (date, instructions) = known?;
+            let news = Briefing {
+                date: Some(clock::date(clock::now()).to_string()).filter(|today| *today != date),
+                instructions: deps.folder_facts.edited_instructions(&profile, &instructions).await,
+            };
+            (news != Briefing::default()).then_some(news)
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! A worker's part in a replicated family. This is the one place where a handler waits on a peer, because
+//! the agent may do nothing meanwhile.
+
+use troupe_core::Event;
+use troupe_protocol::RefusalKind;
+
+use super::Worker;
+use crate::agents::{
+    handle::AgentError,
+    hooks::{CommitGate, Committed, Unsecured},
+};
+
+impl Worker {
+    pub(super) fn gate(&mut self) -> Option<&mut Box<dyn CommitGate>> {
+        let profile = self.agent.profile().filter(|profile| profile.spec.replicated)?;
+        Some(self.gate.get_or_insert_with(|| self.deps.replicator.clone().gate(profile)))
+    }
+
+    /// Returns once the agent may act on all that it has committed. Otherwise the standby may have the commit all the
+    /// same, so the step's callers must not take it for refused.
+    pub(super) async fn secure(&mut self) -> Result<(), AgentError> {
+        self.gate();
+        let committed = Committed::of(&self.agent, self.committed_version());
+        let Some((gate, committed)) = self.gate.as_mut().zip(committed) else { return Ok(()) };
+        let Err(unsecured) = gate.secure(committed).await else { return Ok(()) };
+        self.retired = true;
+        Err(AgentError::undecided(match unsecured {
+            Unsecured::Stopping(stopping) => stopping.into(),
+            Unsecured::TakenOver(new_owner) => {
+                if let Some(row) = self.agent.summary() {
+                    // Its last records here never counted, so this row must outrank none of the new owner's.
+                    self.deps.cleanup.hand_off(&self.slot, row.into_placeholder(), new_owner).await;
+                }
+                RefusalKind::Unreachable.because("another node has taken the agent over")
+            }
+        }))
+    }
+
+    pub(super) async fn note_changed_files(&mut self, events: &[Event]) {
+        let Some(gate) = &self.gate else { return };
+        if events.iter().any(|event| matches!(event, Event::CallClosed { .. } | Event::ExecEnded { .. })) {
+            gate.note_cell().await;
+        }
+        if self.slot.take_saved() {
+            gate.note_save();
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! `history.search` and `history.get`: the caller's own conversation, whatever compaction has folded away.
+
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    compaction::{HistoryEntry, HistoryMatches, SEARCH_BYTES, SEARCH_MATCHES},
+};
+
+use super::Caller;
+use crate::storage::journal::Search;
+
+impl Caller<'_> {
+    pub(super) async fn search_history(
+        self,
+        text: String,
+        after: u64,
+        limit: usize,
+    ) -> Result<HistoryMatches, Refusal> {
+        if text.is_empty() || text.len() > SEARCH_BYTES {
+            return Err(RefusalKind::Usage.because(format!(
+                "a search needs a text of 1 to {SEARCH_BYTES} bytes, and this has {}",
+                text.len()
+            )));
+        }
+        if !(1..=SEARCH_MATCHES).contains(&limit) {
+            let message = format!("limit must be from 1 to {SEARCH_MATCHES}, not {limit}");
+            return Err(RefusalKind::Limit.because(message));
+        }
+        // The cell that searches holds the very text that it looks for.
+        let except = self.agent().read(|agent| agent.running_reply()).await?;
+        Ok(self.api.journal.search(self.profile.spec.id, Search { text, after, limit, except }).await?)
+    }
+
+    pub(super) async fn history_entry(self, seq: u64) -> Result<HistoryEntry, Refusal> {
+        self.api.journal.message(self.profile.spec.id, seq).await?.ok_or_else(|| {
+            RefusalKind::NotFound.because(format!(
+                "your history has no message {seq}. The numbers have gaps: take one from `history.search`."
+            ))
+        })
+    }
+}

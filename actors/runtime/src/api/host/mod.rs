@@ -1,0 +1,184 @@
+//! Answers to what Python code asks of its node. The caller is the agent whose kernel asked.
+
+mod children;
+mod compact;
+mod goal;
+mod harness;
+mod history;
+mod mail;
+mod models;
+mod observe;
+mod roster;
+mod timers;
+mod tools;
+mod workspace;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde_json::Value;
+use troupe_core::Profile;
+use troupe_protocol::{Refusal, RefusalKind, host::HostCall};
+
+use crate::{
+    agents::{
+        AgentHandle, Agents, harness::Harnesses, hooks::HostCalls, mail::Mail, side_requests::SideRequests,
+    },
+    cluster::{Cluster, directory::Directory},
+    relocation::placement::Placer,
+    services::{
+        environments::Environments,
+        folder_facts::FolderFacts,
+        mcp::{self, McpServers},
+        models::Models,
+        sandbox::Sandboxes,
+        skills::Skills,
+        tools::Tools,
+        worktrees::Worktrees,
+    },
+    storage::{home::Home, journal::Journal},
+    support::{settings::Settings, telemetry::Telemetry},
+};
+
+/// What Python's calls may use.
+pub(crate) struct HostApi {
+    pub(crate) home: Home,
+    pub(crate) settings: Settings,
+    pub(crate) telemetry: Telemetry,
+    pub(crate) journal: Journal,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) environments: Arc<Environments>,
+    pub(crate) models: Arc<Models>,
+    pub(crate) sandboxes: Arc<Sandboxes>,
+    pub(crate) worktrees: Arc<Worktrees>,
+    pub(crate) folder_facts: Arc<FolderFacts>,
+    pub(crate) skills: Arc<Skills>,
+    pub(crate) mcp: McpServers,
+    pub(crate) tools: Tools,
+    pub(crate) agents: Arc<Agents>,
+    pub(crate) mail: Arc<Mail>,
+    pub(crate) side_requests: Arc<SideRequests>,
+    pub(crate) harnesses: Arc<Harnesses>,
+    pub(crate) placer: Arc<Placer>,
+}
+
+impl HostCalls for HostApi {
+    fn answer<'a>(
+        &'a self,
+        caller: &'a Profile,
+        call: HostCall,
+        spawn_order: &'a tokio::sync::Mutex<()>,
+    ) -> BoxFuture<'a, Result<Value, Refusal>> {
+        Box::pin(answer(self, caller, call, spawn_order))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Caller<'a> {
+    api: &'a HostApi,
+    profile: &'a Profile,
+}
+
+impl<'a> Caller<'a> {
+    fn agent(self) -> AgentHandle<'a> {
+        self.api.agents.get(self.profile.spec.id)
+    }
+
+    fn mcp(self) -> mcp::Access<'a> {
+        mcp::Access { servers: &self.api.mcp, sandboxed: self.profile.spec.sandbox }
+    }
+}
+
+async fn answer(
+    api: &HostApi,
+    profile: &Profile,
+    call: HostCall,
+    spawn_order: &tokio::sync::Mutex<()>,
+) -> Result<Value, Refusal> {
+    let caller = Caller { api, profile };
+    // A spawn that nobody has awaited counts from its call, so that `rlm(task); await rlm.collect()` has its child.
+    if matches!(call, HostCall::ListChildren | HostCall::AwaitChildren { .. } | HostCall::DeleteChild { .. })
+    {
+        drop(tokio::task::coop::unconstrained(spawn_order.lock()).await);
+    }
+    match call {
+        // Boxed, or every waiting call would be as large as these.
+        HostCall::Spawn(request) => json(Box::pin(caller.spawn(request, spawn_order)).await),
+        HostCall::Query { prompt, model } => json(Box::pin(caller.query(prompt, model)).await),
+        HostCall::FindModels { query } => json(Box::pin(caller.find_models(query)).await),
+        HostCall::AttachImage { image } => json(Box::pin(caller.attach(image)).await),
+        HostCall::InstallSkill { name } => json(Box::pin(api.skills.install(&profile.spec, &name)).await),
+        HostCall::AwaitChildren { children } => json(caller.await_children(children).await),
+        HostCall::TakeOutcomes { children } => {
+            json(caller.agent().act(move |step| step.take_outcomes(&children)).await)
+        }
+        HostCall::ListChildren => json(caller.list_children().await),
+        HostCall::DeleteChild { child } => json(caller.delete_child(child).await),
+        HostCall::Diff { child } => json(Box::pin(caller.diff(child)).await),
+        HostCall::Merge { child } => json(Box::pin(caller.merge(child)).await),
+        HostCall::Send { text, role, name, mode } => {
+            json(caller.send(text, role, name.as_deref(), mode).await)
+        }
+        HostCall::Broadcast { text, mode } => json(caller.broadcast(text, mode).await),
+        HostCall::MessageStatus { id } => json(caller.message_status(&id).await),
+        HostCall::HoldTool { call, tool } => json(caller.hold_tool(call, tool).await),
+        HostCall::AdmitTool { call } => json(caller.admit_tool(call).await),
+        HostCall::SettleTool { call, attempt, fault } => json(caller.settle_tool(call, attempt, fault).await),
+        HostCall::DegradeTool { call, source, fault, error } => {
+            json(caller.degrade_tool(call, source, fault, error).await)
+        }
+        HostCall::OpenReview(call) => json(caller.agent().act(move |step| step.open_review(&call)).await),
+        HostCall::BeginStep { key, retry } => {
+            json(caller.agent().act(move |step| step.begin_step(key, retry)).await)
+        }
+        HostCall::FinishStep { key, result } => {
+            json(caller.agent().act(move |step| step.finish_step(key, result)).await)
+        }
+        HostCall::CreateHeartbeat { text, interval, label, mode } => {
+            json(caller.create_heartbeat(text, interval, label, mode).await)
+        }
+        HostCall::ListHeartbeats => json(caller.list_heartbeats().await),
+        HostCall::UpdateHeartbeat { id, change } => json(caller.update_heartbeat(id, change).await),
+        HostCall::DeleteHeartbeat { id } => json(caller.delete_heartbeat(id).await),
+        HostCall::GetGoal => json(caller.goal(|_| Ok(())).await),
+        HostCall::CreateGoal(goal) => json(caller.goal(|step| step.create_goal(goal)).await),
+        HostCall::CompleteGoal => json(caller.goal(|step| step.complete_goal()).await),
+        HostCall::ChangeHarness { scope, change } => {
+            json(Box::pin(caller.change_harness(scope, change)).await)
+        }
+        HostCall::ListHarness { scope, kind, text } => {
+            json(Box::pin(caller.list_harness(scope, kind, text)).await)
+        }
+        HostCall::HarnessEntry { scope, kind, id } => {
+            json(Box::pin(caller.harness_entry(scope, kind, &id)).await)
+        }
+        HostCall::Refine(request) => json(Box::pin(caller.refine(request)).await),
+        HostCall::RefineStatus => json(Box::pin(caller.refine_status()).await),
+        HostCall::McpServers => json(Ok::<_, Refusal>(caller.mcp().list())),
+        HostCall::CheckMcpServer { server } => json(caller.mcp().check(&server)),
+        HostCall::McpTools { server } => json(Box::pin(caller.mcp().list_tools(&server)).await),
+        HostCall::CallMcpTool { server, tool, arguments } => {
+            json(Box::pin(caller.mcp().call_tool(&server, tool, &arguments)).await)
+        }
+        HostCall::SecretNames => json(Box::pin(caller.secret_names()).await),
+        HostCall::CompactionStatus => json(caller.compaction_status().await),
+        HostCall::Compact { instructions } => json(Box::pin(caller.compact(instructions)).await),
+        HostCall::SearchHistory { text, after, limit } => {
+            json(caller.search_history(text, after, limit).await)
+        }
+        HostCall::HistoryEntry { seq } => json(caller.history_entry(seq).await),
+        HostCall::Nodes => json(Ok::<_, Refusal>(api.placer.nodes())),
+        HostCall::Roster => json(caller.roster()),
+        HostCall::Observe { name } => json(caller.observed(&name).map(|row| api.cluster.describe(&row))),
+        HostCall::RecentMessages { name, limit, max_chars } => {
+            json(caller.recent_messages(&name, limit, max_chars).await)
+        }
+    }
+}
+
+fn json(answer: Result<impl Serialize, impl Into<Refusal>>) -> Result<Value, Refusal> {
+    serde_json::to_value(answer.map_err(Into::into)?)
+        .map_err(|error| RefusalKind::Failed.because(error.to_string()))
+}

@@ -1,0 +1,67 @@
+//! `rlm.query`, `rlm.find_models` and `attach_image`, and the choice of a child's model.
+
+use troupe_protocol::{Refusal, RefusalKind, conversation::Image, limits::PROMPT_BYTES, models::ModelInfo};
+
+use super::Caller;
+use crate::{services::pictures, support::files};
+
+impl Caller<'_> {
+    pub(super) async fn find_models(self, query: String) -> Result<Vec<ModelInfo>, Refusal> {
+        self.api.models.find(&self.profile.spec, &query).await
+    }
+
+    fn is_away_from_origin(self) -> bool {
+        self.profile.spec.origin.is_some_and(|origin| origin != self.api.cluster.id)
+    }
+
+    /// A bare id belongs to the caller's own provider.
+    pub(super) async fn choose_model(self, name: Option<&str>) -> Result<String, Refusal> {
+        let spec = &self.profile.spec;
+        match name {
+            Some(name)
+                if name
+                    .split_once('/')
+                    .zip(spec.model.split_once('/'))
+                    .is_some_and(|(a, b)| a.0 == b.0 && !a.1.is_empty()) =>
+            {
+                Ok(name.to_owned())
+            }
+            Some(name) => {
+                match self
+                    .api
+                    .environments
+                    .providers(spec.root)
+                    .await?
+                    .spell_out(Some(name), Some(&spec.model))
+                {
+                    // The node that serves this family's requests may know it.
+                    Err(_) if self.is_away_from_origin() && name.contains('/') => Ok(name.to_owned()),
+                    spelled => spelled,
+                }
+            }
+            None => Ok(spec.model.clone()),
+        }
+    }
+
+    /// Returns a remark if the picture was scaled.
+    pub(super) async fn attach(self, picture: Image) -> Result<Option<String>, Refusal> {
+        let (picture, remark) = files::blocking(move || pictures::fit(picture)).await?;
+        Ok(self.agent().act(move |step| step.attach(picture)).await.map(|()| remark)?)
+    }
+
+    pub(super) async fn query(self, text: String, model: Option<String>) -> Result<String, Refusal> {
+        if text.trim().is_empty() || text.len() > PROMPT_BYTES {
+            let message = format!(
+                "a query needs a prompt of up to {} MiB, and this has {} bytes",
+                PROMPT_BYTES >> 20,
+                text.len()
+            );
+            return Err(RefusalKind::Usage.because(message));
+        }
+        let model = self.choose_model(model.as_deref()).await?;
+        if !self.is_away_from_origin() {
+            self.api.environments.providers(self.profile.spec.root).await?.usable(&model)?;
+        }
+        Ok(self.api.side_requests.ask(&self.profile.spec, model, text, drop).await?.text)
+    }
+}

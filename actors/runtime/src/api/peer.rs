@@ -1,0 +1,130 @@
+//! What the node does for each request of the peer protocol.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use troupe_net::Responder;
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    client::Reply,
+    peer::{Json, PeerReply, PeerRequest},
+    workspace::{Source, WorkspaceRequest},
+};
+
+use super::requests::{ClientApi, Replies};
+use crate::{
+    cluster::{PeerRequests, Route, transfer},
+    relocation::moves::{self, Arrivals},
+    storage::contexts,
+};
+
+pub(crate) struct PeerApi {
+    /// A peer passes on its clients' requests for this node's agents.
+    pub(crate) clients: Arc<ClientApi>,
+
+    pub(crate) arrivals: Arc<Arrivals>,
+}
+
+impl PeerRequests for PeerApi {
+    fn answer<'a>(
+        &'a self,
+        from: &'a Route,
+        request: PeerRequest,
+        responder: &'a mut Responder,
+    ) -> BoxFuture<'a, Result<PeerReply, Refusal>> {
+        Box::pin(self.dispatch(from, request, responder))
+    }
+}
+
+impl PeerApi {
+    async fn dispatch(
+        &self,
+        from: &Route,
+        request: PeerRequest,
+        responder: &mut Responder,
+    ) -> Result<PeerReply, Refusal> {
+        let ClientApi { home, journal, cluster, models, mail, harnesses, skills, standby, .. } =
+            &*self.clients;
+
+        Ok(match request {
+            PeerRequest::Members(Json(members)) => {
+                cluster.hear_members(members);
+                PeerReply::Done
+            }
+            PeerRequest::Directory(Json(rows)) => {
+                cluster.absorb(rows, Some(from.peer()));
+                PeerReply::Done
+            }
+            PeerRequest::NodeStats(Json(stats)) => {
+                cluster.hear_stats(from.peer(), stats);
+                PeerReply::Done
+            }
+            PeerRequest::Raft(request) => cluster.answer_raft(from.peer(), &request).await?,
+            PeerRequest::Via { .. } => {
+                return Err(
+                    RefusalKind::NotFound.because("that request comes from no member of this cluster")
+                );
+            }
+            PeerRequest::Deliver { parcel, rows } => mail.receive(from, parcel.0, rows.0).await?,
+            PeerRequest::Context(agent) => transfer::upload(&contexts::path(home, agent), responder).await?,
+            PeerRequest::Complete(Json(request)) => Box::pin(models.serve(request, responder)).await?,
+            PeerRequest::Terms(Json(wanted)) => {
+                PeerReply::Terms(Json(Box::pin(models.terms_from(wanted, None)).await))
+            }
+            PeerRequest::Models { root, query } => PeerReply::Client(Json(Reply::Models {
+                models: Box::pin(models.offered_here(root, &query)).await?,
+            })),
+            PeerRequest::Replica(Json(request)) => {
+                PeerReply::Replica(Json(standby.answer(from, request).await?))
+            }
+            PeerRequest::ReplicaChunks { root, agent, chunks } => {
+                standby.store_chunks(from, root, agent, chunks).await?
+            }
+            PeerRequest::Take(Json(handover)) => {
+                Box::pin(self.arrivals.take(from, handover)).await?;
+                PeerReply::Done
+            }
+            PeerRequest::MoveArchive { agent, epoch } => {
+                transfer::upload(&moves::archive_path(home, agent, epoch), responder).await?
+            }
+            PeerRequest::Harness(Json(request)) => PeerReply::Harness(Json(harnesses.serve(request).await?)),
+            PeerRequest::Workspace(Json(request)) => self.workspace(request, responder).await?,
+            PeerRequest::Skill { digest } => skills.serve(&digest, responder).await?,
+            PeerRequest::Recent { agent, limit } => {
+                PeerReply::Entries(Json(journal.recent(agent, limit as usize).await?))
+            }
+            PeerRequest::Client(Json(request)) => {
+                let (replies, mut stream) = Replies::channel();
+                let relay = async {
+                    while let Some(reply) = stream.recv().await {
+                        responder.send(&PeerReply::Client(Json(reply))).await?;
+                    }
+                    Ok(())
+                };
+                let answer = async move { self.clients.answer_here(request, &replies).await };
+                PeerReply::Client(Json(tokio::try_join!(answer, relay)?.0))
+            }
+        })
+    }
+
+    async fn workspace(
+        &self,
+        request: WorkspaceRequest,
+        responder: &mut Responder,
+    ) -> Result<PeerReply, Refusal> {
+        let (api, worktrees) = (&self.clients, &self.clients.worktrees);
+        let profile = async |agent| Ok::<_, Refusal>(api.agents.profile(api.until_here(agent).await?).await?);
+        let pack = match request {
+            WorkspaceRequest::Ask { agent, question } => {
+                return worktrees.answer(&*profile(agent).await?, question).await;
+            }
+            WorkspaceRequest::Objects { from: Source::Store(name), wanted } => {
+                worktrees.export_store(name, wanted).await?
+            }
+            WorkspaceRequest::Objects { from: Source::Worktree(agent), wanted } => {
+                worktrees.export_worktree(&*profile(agent).await?, wanted).await?
+            }
+        };
+        transfer::upload(&pack, responder).await
+    }
+}

@@ -1,0 +1,129 @@
+//! Views of the node that change nothing: status, listings and the supervision tree.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use troupe_protocol::{
+    AgentId, NodeId, RELEASE, Refusal,
+    agent::{KernelState, Status},
+    client::{ActorInfo, AgentInfo, ClusterChange, NodeInfo, NodeStatus, Reply},
+};
+
+use super::{ClientApi, routing::Replies};
+use crate::{cluster::directory::Row, storage::unreplicated::Unreplicated, support::supervision};
+
+/// A watcher gets at most one tree in this time.
+const WATCH_INTERVAL: Duration = Duration::from_millis(80);
+/// A node's free memory and its route change with no word to the directory.
+const NODES_INTERVAL: Duration = Duration::from_secs(2);
+const AGENTS_PER_REPLY: usize = 2000;
+
+pub(super) async fn status(api: &ClientApi) -> Reply {
+    let mut rows = api.directory.all();
+    rows.retain(|row| row.node == api.cluster.id);
+    let status = NodeStatus {
+        name: api.cluster.name.clone(),
+        pid: std::process::id(),
+        version: RELEASE.to_owned(),
+        home: api.home.path().to_string_lossy().into_owned(),
+        listen: api.cluster.members.own().address.clone(),
+        started: api.cluster.started,
+        unreplicated: Unreplicated::of(&api.settings).notes(),
+        warnings: api.telemetry.faults().await,
+        kept: api.kept,
+        agents: rows.len(),
+        running: rows.iter().filter(|row| row.status == Status::Running).count(),
+        kernels: rows.iter().filter(|row| row.kernel == KernelState::Live).count(),
+    };
+    Reply::Status { status }
+}
+
+pub(super) fn list(api: &ClientApi, all: bool) -> Reply {
+    let rows = api.directory.all();
+    let runs_alone = api.cluster.members.is_out();
+    let is_current = |row: &Row| row.status != Status::Stopped && (row.node == api.cluster.id || !runs_alone);
+    let shown: HashSet<AgentId> =
+        rows.iter().filter(|row| all || is_current(row)).map(|row| row.root).collect();
+    Reply::Agents {
+        agents: rows
+            .iter()
+            .filter(|row| shown.contains(&row.root))
+            .map(|row| api.cluster.describe(row))
+            .collect(),
+    }
+}
+
+pub(super) async fn watch(api: &ClientApi, top: AgentId, replies: &Replies) -> Result<Reply, Refusal> {
+    let mut changes = api.directory.changes();
+    let mut shown: Option<Vec<AgentInfo>> = None;
+    loop {
+        changes.mark_unchanged();
+        let agents: Vec<AgentInfo> =
+            api.directory.subtree(top).iter().map(|row| api.cluster.describe(row)).collect();
+        if shown.as_ref() != Some(&agents) {
+            shown = Some(agents.clone());
+            replies.send(Reply::Tree { agents }).await;
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        let _ = changes.changed().await;
+    }
+}
+
+/// Only the rows that have changed are described and sent.
+pub(super) async fn watch_cluster(api: &ClientApi, replies: &Replies) -> Result<Reply, Refusal> {
+    let mut changes = api.directory.changes();
+    let mut shown: HashMap<AgentId, (Row, Status)> = HashMap::new();
+    let mut shown_nodes: Vec<NodeInfo> = Vec::new();
+    loop {
+        changes.mark_unchanged();
+        let nodes = api.placer.nodes();
+        let health = |node: &NodeInfo| (node.name.clone(), node.status);
+        let is_same_cluster = nodes.iter().map(health).eq(shown_nodes.iter().map(health));
+        let (mut before, mut agents) = (std::mem::take(&mut shown), Vec::new());
+        for row in api.directory.all() {
+            let status = api.cluster.status_of(&row);
+            let is_same =
+                before.remove(&row.id).is_some_and(|old| Arc::ptr_eq(&old.0, &row) && old.1 == status);
+            if !(is_same && is_same_cluster) {
+                agents.push(api.cluster.describe(&row));
+            }
+            shown.insert(row.id, (row, status));
+        }
+        let (mut agents, mut deleted) = (agents.into_iter(), before.into_keys().collect::<Vec<_>>());
+        while agents.len() > 0 || !deleted.is_empty() || nodes != shown_nodes {
+            let change = ClusterChange {
+                first: shown_nodes.is_empty(),
+                agents: agents.by_ref().take(AGENTS_PER_REPLY).collect(),
+                deleted: std::mem::take(&mut deleted),
+                nodes: nodes.clone(),
+            };
+            shown_nodes.clone_from(&nodes);
+            replies.send(Reply::Cluster { change }).await;
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        let _ = tokio::time::timeout(NODES_INTERVAL, changes.changed()).await;
+    }
+}
+
+pub(super) async fn actors(api: &ClientApi) -> Reply {
+    let root = api.root.latest().map(|root| root.get_cell());
+    let mut tree = supervision::describe(format!("node {}", api.cluster.name), 0, root).await;
+    name_by_id(api, &mut tree);
+    Reply::Actors { tree }
+}
+
+/// Supervisors know agents and peers by id, since names change.
+fn name_by_id(api: &ClientApi, actor: &mut ActorInfo) {
+    if let Ok(id) = actor.name.parse::<AgentId>() {
+        actor.name = match (api.directory.get(id), api.cluster.members.name_of(NodeId(id.0))) {
+            (Some(row), _) => format!("agent {} ({id})", row.name),
+            (None, _) if id == api.cluster.id.user_outbox() => "user outbox".to_owned(),
+            (None, Some(peer)) => format!("link to {peer}"),
+            (None, None) => format!("agent {id}"),
+        };
+    }
+    actor.children.iter_mut().for_each(|child| name_by_id(api, child));
+}

@@ -1,0 +1,104 @@
+//! Listing what agents keep in their journals: one agent's, one node's, or the whole cluster's.
+
+use std::collections::BTreeSet;
+
+use futures_util::{StreamExt, future::join_all, stream};
+use troupe_core::Agent;
+use troupe_protocol::{
+    NodeId, Refusal, RefusalKind,
+    client::{Reply, Request},
+};
+
+use super::{
+    ClientApi,
+    routing::{self, Asker, Owner, Replies},
+};
+use crate::{
+    agents::AgentError,
+    cluster::{self, directory::Row},
+};
+
+/// Sleeping agents that a listing wakes at a time.
+const READ_AT_ONCE: usize = 16;
+
+/// Something that can be listed. With `all`, those that are over count too.
+pub(super) trait Listed: Sized + Send + 'static {
+    const PLURAL: &str;
+
+    fn request(agent: Option<String>, all: bool) -> Request;
+
+    /// Whether the agent has any, going by its row.
+    fn is_in(row: &Row, all: bool) -> bool;
+
+    fn of(agent: &Agent, all: bool) -> Vec<Self>;
+
+    /// In order, and no more than a frame holds.
+    fn into_reply(items: Vec<Self>, replies: &Replies) -> Reply;
+
+    fn from_reply(reply: Reply) -> Option<Vec<Self>>;
+}
+
+pub(super) async fn list<T: Listed>(
+    api: &ClientApi,
+    asker: Asker<'_>,
+    agent: Option<String>,
+    all: bool,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    if let Some(agent) = agent {
+        return match api.owner(asker, agent, replies).await? {
+            Owner::Here(id) => {
+                Ok(T::into_reply(api.agents.get(id).read(move |agent| T::of(agent, all)).await?, replies))
+            }
+            Owner::Peer(peer) => peer.ask(|agent| T::request(Some(agent), all)).await,
+        };
+    }
+    if let Asker::Node = asker {
+        return list_here::<T>(api, all, replies).await;
+    }
+    let mut rows = api.directory.all();
+    rows.retain(|row| api.cluster.fate(row.id).is_none());
+    // Rows may lag, so every node with an agent is asked, whatever its rows say.
+    let owners: BTreeSet<NodeId> = rows.iter().map(|row| row.node).collect();
+    let answers = join_all(owners.iter().map(|&owner| ask(api, owner, T::request(None, all), replies))).await;
+    let mut items = Vec::new();
+    for (owner, answer) in owners.into_iter().zip(answers) {
+        match answer {
+            Ok(reply) => items.extend(T::from_reply(reply).ok_or_else(cluster::unexpected_reply::<Refusal>)?),
+            Err(_) if !rows.iter().any(|row| row.node == owner && T::is_in(row, all)) => {}
+            Err(refusal) if owner == api.cluster.id => return Err(refusal),
+            Err(refusal) => {
+                let name = api.cluster.node_name(owner);
+                replies.remark(format!("the {} on node {name} are left out: {refusal}", T::PLURAL));
+            }
+        }
+    }
+    Ok(T::into_reply(items, replies))
+}
+
+async fn list_here<T: Listed>(api: &ClientApi, all: bool, replies: &Replies) -> Result<Reply, Refusal> {
+    let read = |id| api.agents.get(id).read(move |agent| T::of(agent, all));
+    let mut rows = api.directory.all();
+    rows.retain(|row| row.node == api.cluster.id && T::is_in(row, all));
+    let reads: Vec<_> = rows.iter().map(|row| read(row.id)).collect();
+    let answers: Vec<_> = stream::iter(reads).buffered(READ_AT_ONCE).collect().await;
+    let mut items = Vec::new();
+    for (row, answer) in rows.iter().zip(answers) {
+        match answer {
+            Ok(own) => items.extend(own),
+            Err(AgentError::Stopping(stopping)) => return Err(stopping.into()),
+            Err(refusal) => {
+                replies.remark(format!("the {} of {} are left out: {refusal}", T::PLURAL, row.name))
+            }
+        }
+    }
+    Ok(T::into_reply(items, replies))
+}
+
+async fn ask(api: &ClientApi, owner: NodeId, request: Request, replies: &Replies) -> Result<Reply, Refusal> {
+    if owner == api.cluster.id {
+        return api.answer_here(request, replies).await;
+    }
+    let route = api.cluster.route(owner).ok_or_else(|| RefusalKind::Unreachable.because("it is down"))?;
+    routing::forward(&route, request, replies).await
+}

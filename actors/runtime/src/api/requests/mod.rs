@@ -1,0 +1,218 @@
+//! What the node does for each request of the client protocol. [`ClientApi::answer`] is the one table of them.
+
+mod control;
+mod ending;
+mod exec;
+mod harness;
+mod inbox;
+mod inspect;
+mod listing;
+mod log;
+mod models;
+mod relocate;
+mod resume;
+mod reviews;
+mod routing;
+mod schedules;
+mod send;
+mod start;
+mod tail;
+mod wait;
+
+use std::sync::Arc;
+
+use troupe_protocol::{
+    Refusal,
+    agent::{Status, Summary},
+    client::{Reply, Request},
+    timers::TimerInfo,
+    tools::Review,
+};
+
+use self::routing::Owner::{Here, Peer};
+pub(crate) use self::routing::{Asker, Forward, Owner, Replies, Session};
+pub(super) use self::{control::control, send::send};
+use super::slash;
+use crate::{
+    agents::{Agents, cleanup::Cleanup, harness::Harnesses, mail::Mail},
+    cluster::{Cluster, directory::Directory},
+    relocation::{failover::Standby, placement::Placer},
+    services::{
+        environments::Environments, folder_facts::FolderFacts, gateway::Gateway, models::Models,
+        sandbox::Sandboxes, skills::Skills, templates::Templates, worktrees::Worktrees,
+    },
+    storage::{home::Home, journal::Journal},
+    support::{
+        settings::Settings,
+        shutdown::{Ending, Shutdown},
+        supervision::{Port, SupervisorMessage},
+        telemetry::Telemetry,
+    },
+};
+
+/// What clients' requests and slash commands may use.
+pub(crate) struct ClientApi {
+    pub(crate) home: Home,
+    /// Something starts this node again when it exits.
+    pub(crate) kept: bool,
+    /// The top of the supervision tree.
+    pub(crate) root: Port<SupervisorMessage>,
+    pub(crate) settings: Settings,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) telemetry: Telemetry,
+    pub(crate) journal: Journal,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) environments: Arc<Environments>,
+    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) models: Arc<Models>,
+    pub(crate) sandboxes: Arc<Sandboxes>,
+    pub(crate) worktrees: Arc<Worktrees>,
+    pub(crate) folder_facts: Arc<FolderFacts>,
+    pub(crate) skills: Arc<Skills>,
+    pub(crate) templates: Templates,
+    pub(crate) agents: Arc<Agents>,
+    pub(crate) mail: Arc<Mail>,
+    pub(crate) harnesses: Arc<Harnesses>,
+    pub(crate) cleanup: Arc<Cleanup>,
+    pub(crate) placer: Arc<Placer>,
+    pub(crate) standby: Arc<Standby>,
+}
+
+impl ClientApi {
+    /// Each arm serves its request both where the client is and, if that differs, on the agent's node.
+    pub(crate) async fn answer(
+        &self,
+        asker: Asker<'_>,
+        request: Request,
+        replies: &Replies,
+    ) -> Result<Reply, Refusal> {
+        let (api, cluster) = (self, &self.cluster);
+        let owner = |agent| self.owner(asker, agent, replies);
+        if let (
+            Asker::Client(session),
+            Request::Send { agent, .. }
+            | Request::Wait { agent }
+            | Request::Exec { agent, .. }
+            | Request::Command { agent, .. },
+        ) = (asker, &request)
+            && let Ok(row) = cluster.resolve(agent)
+        {
+            self.environments.offer(row.root, &session.environment);
+            // The proxy may be why it failed.
+            if matches!(request, Request::Send { .. }) && row.status == Status::Failed {
+                self.environments.reroute(row.root, &session.environment);
+            }
+        }
+        match request {
+            Request::Status => Ok(inspect::status(api).await),
+            Request::Shutdown { force } => {
+                asker.session().map(|_| ending::end(api, Ending::Shutdown, force, replies))?.await
+            }
+            Request::Restart => {
+                asker.session().map(|_| ending::end(api, Ending::Restart, false, replies))?.await
+            }
+            Request::Invite => Ok(Reply::Invite {
+                token: asker.session().map(|_| cluster.members.invite())?.await?.to_string(),
+            }),
+            Request::Start { command, root } => {
+                start::start(api, asker.session()?, command, root, replies).await
+            }
+            Request::Resume { agent, cwd } => {
+                resume::resume(api, asker.session()?, &cluster.resolve(&agent)?, &cwd, replies).await
+            }
+            Request::Send { command, agent, text, mode, all } => {
+                tokio::select! {
+                    sent = send::send(api, command, &agent, text, mode, all) => sent,
+                    never = send::explain_wait(api, &agent, replies) => match never {},
+                }
+            }
+            Request::Control { command, agent, control } => {
+                control::control_with_remarks(api, command, &agent, control, replies).await
+            }
+            Request::Find { agent } => Ok(api.agent_reply(&*cluster.resolve(&agent)?)),
+            Request::List { all } => Ok(inspect::list(api, all)),
+            Request::Watch { agent } => inspect::watch(api, cluster.resolve(&agent)?.id, replies).await,
+            Request::WatchCluster => inspect::watch_cluster(api, replies).await,
+            Request::Actors => Ok(inspect::actors(api).await),
+            Request::Models { query } => models::list(api, asker.session()?, &query, replies).await,
+            Request::Harness { agent, action } => harness::run(api, agent, action, replies).await,
+            Request::Nodes => Ok(Reply::Nodes { nodes: self.placer.nodes() }),
+            Request::Drain { node, cancel } => relocate::drain(api, &node, cancel, replies).await,
+            Request::RemoveNode { node } => relocate::remove(api, &node, replies).await,
+            Request::Reviews { agent, all } => listing::list::<Review>(api, asker, agent, all, replies).await,
+            Request::Schedules { agent, all } => {
+                listing::list::<TimerInfo>(api, asker, agent, all, replies).await
+            }
+
+            // The client's node sees these through a move or the loss of the agent's node, by asking again.
+            Request::Move { agent, to } => match asker {
+                Asker::Client(_) => relocate::move_agent(api, &cluster.resolve(&agent)?, to, replies).await,
+                Asker::Node => relocate::send_off(api, self.here(&agent).await?, &to).await,
+            },
+            Request::Wait { agent } => match asker {
+                Asker::Client(_) => wait::wait(api, &cluster.resolve(&agent)?, replies).await,
+                Asker::Node => wait::outcome(api, self.here(&agent).await?, replies).await,
+            },
+            Request::Log { agent, after, follow } => match asker {
+                Asker::Client(_) => log::log(api, &cluster.resolve(&agent)?, after, follow, replies).await,
+                Asker::Node => log::read(api, self.here(&agent).await?, after, follow, replies).await,
+            },
+            Request::Tail { agent, last, after } => match asker {
+                Asker::Client(_) => tail::tail(api, cluster.resolve(&agent)?.id, last, after, replies).await,
+                Asker::Node => tail::follow_here(api, self.here(&agent).await?, last, after, replies).await,
+            },
+
+            // These are passed to the agent's node once.
+            Request::Earlier { agent, before, last } => match owner(agent).await? {
+                Here(id) => tail::earlier(api, id, before, last).await,
+                Peer(peer) => peer.ask(|agent| Request::Earlier { agent, before, last }).await,
+            },
+            Request::Inbox { agent } => match owner(agent).await? {
+                Here(id) => inbox::list_here(api, id).await,
+                Peer(peer) => peer.ask(|agent| Request::Inbox { agent }).await,
+            },
+            Request::Withdraw { command, message } => match owner(message.to.to_string()).await? {
+                Here(id) => inbox::withdraw_here(api, id, command, message).await,
+                Peer(peer) => peer.ask(|_| Request::Withdraw { command, message }).await,
+            },
+            Request::KillWorker { agent } => match owner(agent).await? {
+                Here(id) => Ok(self.agents.kill_worker(id).await.map(|()| Reply::Done)?),
+                Peer(peer) => peer.ask(|agent| Request::KillWorker { agent }).await,
+            },
+            Request::Exec { agent, code } => match owner(agent).await? {
+                Here(id) => exec::exec(api, id, code, replies).await,
+                Peer(peer) => {
+                    let node = cluster.node_name(peer.node());
+                    peer.ask(|agent| Request::Exec { agent, code })
+                        .await
+                        .map_err(|refusal| exec::explain_loss(&node, refusal))
+                }
+            },
+            Request::AddSchedule { command, agent, schedule } => match owner(agent).await? {
+                Here(id) => schedules::add_here(api, id, command, schedule).await,
+                Peer(peer) => peer.ask(|agent| Request::AddSchedule { command, agent, schedule }).await,
+            },
+            Request::CancelSchedule { command, id } => {
+                match owner(schedules::locate(api, &id)?.id.to_string()).await? {
+                    Here(agent) => schedules::cancel_here(api, agent, command, &id).await,
+                    Peer(peer) => peer.ask(|_| Request::CancelSchedule { command, id }).await,
+                }
+            }
+            Request::ResolveReview { command, id, note } => {
+                let (row, number) = reviews::locate(api, &id)?;
+                match owner(row.id.to_string()).await? {
+                    Here(_) => reviews::resolve_here(api, &row, command, number, note, replies).await,
+                    Peer(peer) => peer.ask(|_| Request::ResolveReview { command, id, note }).await,
+                }
+            }
+            Request::Command { command, agent, line } => {
+                slash::run(api, asker, command, &agent, line, replies).await
+            }
+        }
+    }
+
+    fn agent_reply(&self, row: &Summary) -> Reply {
+        Reply::Agent { agent: Box::new(self.cluster.describe(row)) }
+    }
+}

@@ -1,0 +1,65 @@
+//! A user's mail. It leaves from this node's user outbox, on the same path as any other.
+
+use std::{convert::Infallible, time::Duration};
+
+use troupe_core::Recipient;
+use troupe_protocol::{CommandId, MessageId, Refusal, client::Reply, mail::Mode};
+
+use super::{ClientApi, routing::Replies};
+use crate::agents::AgentError;
+
+/// The user is told of a send that takes longer.
+const UNREMARKED: Duration = Duration::from_secs(1);
+
+/// A replicated agent of this node gives no receipt until its standby has the message. This says what holds that up.
+pub(super) async fn explain_wait(api: &ClientApi, agent: &str, replies: &Replies) -> Infallible {
+    tokio::time::sleep(UNREMARKED).await;
+    if let Some(row) =
+        api.cluster.resolve(agent).ok().filter(|row| row.replicated && row.node == api.cluster.id)
+    {
+        let blocked_reason = api.directory.until(|| api.directory.get(row.id)?.blocked_reason.clone()).await;
+        replies.remark(format!("the message waits for {}: {blocked_reason}", row.name));
+    }
+    std::future::pending().await
+}
+
+pub(crate) async fn send(
+    api: &ClientApi,
+    command: CommandId,
+    agent: &str,
+    text: String,
+    mode: Mode,
+    all: bool,
+) -> Result<Reply, Refusal> {
+    troupe_core::check_message(&text)?;
+    let top = api.cluster.resolve(agent)?;
+    if top.node == api.cluster.id && top.is_born() {
+        // Waking it first turns damage into a refusal, where it would otherwise be a receipt.
+        match api.agents.get(top.id).read(|_| ()).await {
+            // It has left meanwhile, and the mail follows it.
+            Err(AgentError::Moved) => {}
+            woken => woken?,
+        }
+    }
+    let rows = if all { api.directory.subtree(top.id) } else { vec![top] };
+    let _passes = api.mail.passes(rows.iter().map(|row| row.id).collect()).await;
+    let mut recipients: Vec<Recipient> = rows.iter().map(|row| api.mail.recipient(row, None)).collect();
+    // The agent that the user names waits for no place.
+    recipients.iter_mut().take(1).for_each(|top| top.queues = false);
+    let post = api.agents.user_outbox().act(move |user_outbox| {
+        let mut refused = Vec::new();
+        let posted = user_outbox.once(command, |user_outbox| {
+            let mut posted: Vec<MessageId> = Vec::new();
+            for to in &recipients {
+                match user_outbox.send(to, &text, mode) {
+                    Ok(id) => posted.push(id),
+                    Err(refusal) if all => refused.push((to.id, Err(refusal))),
+                    Err(refusal) => return Err(refusal),
+                }
+            }
+            Ok(posted)
+        })?;
+        Ok(posted.into_iter().map(|id| (id.to, Ok(id))).chain(refused).collect())
+    });
+    Ok(Reply::Receipts { receipts: api.mail.receipts(post.await?).await })
+}

@@ -1,0 +1,291 @@
+//! Starting a root.
+
+use std::{
+    mem,
+    path::{Path, PathBuf},
+};
+
+use troupe_config::ConfigError;
+use troupe_core::{initial_history::Past, names};
+use troupe_protocol::{
+    AgentId, CommandId, Refusal, RefusalKind,
+    agent::{AgentSpec, ProjectPython, PromptParts, Site, Workspace},
+    budget::Budget,
+    client::{NewRoot, Reply},
+    goals::Mission,
+    limits::PROMPT_BYTES,
+    mail::{Control, Mode},
+};
+use troupe_providers::Proxies;
+
+use super::{
+    ClientApi,
+    control::control,
+    routing::{Replies, Session},
+    send,
+};
+use crate::{
+    api::import,
+    relocation::{failover, placement::Reservation},
+    services::{environments, gateway, instructions, sandbox, worktrees},
+    storage::contexts,
+    support::{
+        clock, files,
+        settings::{self, misconfigured},
+    },
+};
+
+pub(super) async fn start(
+    api: &ClientApi,
+    session: &Session,
+    command: CommandId,
+    root: NewRoot,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    let earlier = api
+        .agents
+        .user_outbox()
+        .read(move |user_outbox| user_outbox.command(command).map(<[_]>::to_vec))
+        .await?;
+    let messages = match earlier {
+        Some(messages) => messages,
+        None if root.session_file.is_some() => return load(api, session, command, root, replies).await,
+        None => {
+            let prompt = root.prompt.clone();
+            let (spec, _reservation) = plan(api, session, AgentId(clock::random_id()), root, replies).await?;
+            let prompt = api.skills.expand(&spec, prompt).await?;
+            api.agents
+                .user_outbox()
+                .act(move |user_outbox| {
+                    user_outbox.once(command, |user_outbox| Ok(vec![user_outbox.start_root(spec, prompt)?]))
+                })
+                .await?
+        }
+    };
+    let id = messages
+        .first()
+        .ok_or_else(|| RefusalKind::Usage.because("that command id was used for another request"))?
+        .to;
+    api.telemetry.faults().await.into_iter().for_each(|fault| replies.remark(fault));
+    // Admitted is enough: if the disk fills just now, the root is born when there is room.
+    api.agents.until_reached(&[id], |row| row.is_born()).await;
+    // A replicated one is shown only once its standby has it.
+    let row =
+        api.directory.until(|| api.directory.get(id).filter(|row| !row.replicated || row.is_born())).await;
+    Ok(api.agent_reply(&row))
+}
+
+/// A root that goes on with a session file's conversation. The prompt reaches it as a message.
+async fn load(
+    api: &ClientApi,
+    session: &Session,
+    command: CommandId,
+    mut root: NewRoot,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    let (id, prompt) = (import::id_for(command), root.prompt.clone());
+    if root.node.is_some() {
+        return Err(RefusalKind::Usage.because(
+            "a session file is loaded on this node. Leave out --node, and use `troupe move` afterwards.",
+        ));
+    }
+    if !prompt.is_empty() {
+        troupe_core::check_message(&prompt)?;
+    }
+    let mission = *mem::take(&mut root.mission);
+    mission.check()?;
+    let row = match import::earlier(api, id).await? {
+        Some(row) => row,
+        None => {
+            let file = root.session_file.take().unwrap_or_default();
+            let path = PathBuf::from(&file);
+            let loaded = files::blocking(move || import::read_session_file(&path)).await?;
+            if let Some(warning) = loaded.warning {
+                replies.send(Reply::Remark { text: format!("{file}: {warning}; the rest is loaded") }).await;
+            }
+            let (spec, _reservation) = plan(api, session, id, root, replies).await?;
+            let profile = import::profile(api, spec).await?;
+            import::create(api, profile, Past::File(loaded.records)).await?
+        }
+    };
+    if mission != Mission::default() {
+        // A command id covers one posting, and the prompt takes the client's.
+        control(api, CommandId(command.0 ^ 1), &id.to_string(), Control::Pursue { mission }).await?;
+    }
+    if !prompt.is_empty() {
+        send::send(api, command, &id.to_string(), prompt, Mode::Auto, false).await?;
+    }
+    Ok(api.agent_reply(&api.directory.get(id).unwrap_or(row)))
+}
+
+/// Checks all that could keep the root from working, and stores what it will need. The reservation is to be held
+/// until the root is admitted, so that roots which start together spread.
+async fn plan<'a>(
+    api: &'a ClientApi,
+    session: &Session,
+    id: AgentId,
+    mut root: NewRoot,
+    replies: &Replies,
+) -> Result<(AgentSpec, Reservation<'a>), Refusal> {
+    session.config.clone()?;
+    if !root.prompt.is_empty() {
+        troupe_core::check_task(&root.prompt)?;
+    }
+    troupe_core::check_budget(root.budget)?;
+    root.mission.check()?;
+    if [&root.system_prompt, &root.append_system_prompt]
+        .into_iter()
+        .flatten()
+        .any(|text| text.len() > PROMPT_BYTES)
+    {
+        return Err(RefusalKind::Limit
+            .because(format!("the system prompt is past the limit of {} MiB", PROMPT_BYTES >> 20)));
+    }
+    let name = choose_name(api, id, root.name, replies)?;
+    let model = choose_model(api, session, root.model.as_deref()).await?;
+    if root.max_cost.is_some() {
+        let providers = api.settings.current().providers_for(&session.environment)?;
+        api.gateway.check_price(providers, &Proxies::from_environment(&session.environment), &model).await?;
+    }
+
+    let python = root.python.map(find_python).transpose()?;
+    let mut confinement = None;
+    if root.sandbox {
+        let cwd = sandbox::resolved(Path::new(&root.cwd));
+        root.cwd = cwd.to_string_lossy().into_owned();
+        let found = confinement
+            .insert(api.sandboxes.of_new_root(id, cwd, &session.environment, python.as_ref()).await?);
+        found.sandbox.caveat().into_iter().for_each(|caveat| replies.remark(caveat));
+    }
+    let cwd = PathBuf::from(&root.cwd);
+    check_folder(&cwd)?;
+    let instructions = instructions::gather(&api.home, cwd.clone(), confinement.clone()).await?;
+    instructions.warnings.into_iter().for_each(|warning| replies.remark(warning));
+
+    let current = api.settings.current();
+    let reservation = api.placer.choose(root.node.as_ref())?;
+    let home = reservation.node;
+    if root.replicated {
+        failover::admit(&api.cluster, home, &model).await?;
+        api.worktrees.capture(Path::new(&root.cwd), confinement.clone()).await.map_err(|refusal| {
+            refusal.kind.because(format!(
+                "--replicas 2 keeps a copy of the working folder on another node: {refusal}"
+            ))
+        })?;
+    }
+    let workspace = if home == api.cluster.id {
+        let shared = environments::without_secrets(&session.environment, &current);
+        let program = python.as_ref().map(|python| Path::new(&python.target));
+        api.templates.prepare(&shared, program, |progress| replies.remark(progress)).await?;
+        Workspace::Folder(root.cwd.clone())
+    } else {
+        Workspace::Worktree(api.worktrees.capture(&cwd, confinement.clone()).await?)
+    };
+    let folder_facts = api.folder_facts.for_root(&cwd, &workspace, confinement).await;
+    let site = Site {
+        project: worktrees::repository_around(&cwd).unwrap_or(&cwd).to_str().map(str::to_owned),
+        python,
+        spawned_in: None,
+        copy_of: match &workspace {
+            Workspace::Worktree(worktree) => worktree.source.clone().into_iter().collect(),
+            Workspace::Folder(_) | Workspace::Empty => Vec::new(),
+        },
+    };
+
+    let context = match root.context_file {
+        Some(file) => {
+            let (context, warning) = contexts::stage_text(&api.home, id, file.into()).await?;
+            warning.into_iter().for_each(|warning| replies.remark(warning));
+            Some(context)
+        }
+        None => None,
+    };
+    api.environments.remember(id, &session.environment).await?;
+    let given = root.skills.into_iter().map(PathBuf::from).collect();
+    let mut spec = AgentSpec {
+        id,
+        name,
+        node: home,
+        began_in: (home != api.cluster.id).then_some(root.cwd),
+        origin: (home != api.cluster.id).then_some(api.cluster.id),
+        parent: None,
+        root: id,
+        depth: 0,
+        model,
+        thinking: root.thinking,
+        workspace,
+        site,
+        prompt: PromptParts {
+            base: root.system_prompt,
+            appended: root.append_system_prompt,
+            instructions: instructions.text,
+            skills: Vec::new(),
+            folder_facts,
+        },
+        context,
+        timeout_millis: None,
+        budget: Budget { limit: root.budget, leased: false },
+        cost_budget: Budget { limit: root.max_cost.map(|cost| cost.billionths()), leased: false },
+        replicated: root.replicated,
+        mission: *root.mission,
+        sandbox: root.sandbox,
+    };
+    for warning in api.skills.discover(&mut spec, cwd, given, &session.environment).await {
+        replies.send(Reply::Remark { text: warning }).await;
+    }
+    Ok((spec, reservation))
+}
+
+fn choose_name(
+    api: &ClientApi,
+    id: AgentId,
+    wanted: Option<String>,
+    replies: &Replies,
+) -> Result<String, Refusal> {
+    let is_taken = |name: &str| !api.directory.children_named(None, name).is_empty();
+    let name = wanted.unwrap_or_else(|| names::default_name(id, is_taken));
+    names::check(&name)?;
+    if is_taken(&name) {
+        replies.remark(format!("another root is named {name:?} too, so address this one by its id, {id}"));
+    }
+    Ok(name)
+}
+
+/// The client's own environment decides the default provider; keys that others brought come second.
+async fn choose_model(api: &ClientApi, session: &Session, name: Option<&str>) -> Result<String, Refusal> {
+    let providers = api.settings.current().providers_for(&session.environment)?;
+    let model = match settings::load(api.home.path(), &session.environment)?.model(name) {
+        Ok(choice) => choice.to_string(),
+        Err(ConfigError::NoModel { provider, .. }) => {
+            let (proxies, name) = (Proxies::from_environment(&session.environment), format!("{provider}/"));
+            gateway::model_or_sole(&api.gateway.servers, &providers, &proxies, Some(&name)).await?.to_string()
+        }
+        Err(error) => providers.spell_out(name, None).map_err(|_| misconfigured(error))?,
+    };
+    providers.usable(&model)?;
+    Ok(model)
+}
+
+fn find_python(path: String) -> Result<ProjectPython, Refusal> {
+    let target = Path::new(&path)
+        .canonicalize()
+        .ok()
+        .filter(|target| Path::new(&path).is_absolute() && target.is_file());
+    match target.and_then(|target| target.into_os_string().into_string().ok()) {
+        Some(target) => Ok(ProjectPython { path, target }),
+        None => Err(RefusalKind::Usage.because(format!(
+            "--python is {path}, which is not a program that exists. Name one, such as .venv/bin/python."
+        ))),
+    }
+}
+
+fn check_folder(cwd: &Path) -> Result<(), Refusal> {
+    if !cwd.is_absolute() || !cwd.is_dir() {
+        let message = format!(
+            "the working folder {} is not a folder that exists. Give --cwd one that does.",
+            cwd.display()
+        );
+        return Err(RefusalKind::Usage.because(message));
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! Slash commands. [`run`] is the one table of them, and each has a handler in a file here.
+
+mod autonomous;
+mod budget;
+mod compact;
+mod fork;
+mod goal;
+mod heartbeat;
+mod help;
+mod refine;
+mod resume;
+mod skill;
+mod tuning;
+mod usage;
+
+use std::{ops::Deref, sync::Arc};
+
+use troupe_core::{
+    Profile, Step,
+    command::{self, Command},
+};
+use troupe_protocol::{
+    AgentId, CommandId, Refusal,
+    client::{Reply, Request},
+    command::ClientAction,
+};
+
+use super::requests::{Asker, ClientApi, Forward, Owner, Replies};
+use crate::{
+    agents::{AgentError, AgentHandle},
+    cluster::directory::Row,
+};
+
+/// One command for one agent, on any node. So it works while the agent's node is down.
+struct Call<'a> {
+    api: &'a ClientApi,
+    id: AgentId,
+    /// The same if the client sends the command again.
+    command: CommandId,
+    replies: &'a Replies,
+}
+
+/// A command on the agent's own node. Only this leads to the agent.
+struct LocalCall<'a>(&'a Call<'a>);
+
+/// Why a command has no answer from this node.
+enum Stop<'a> {
+    Refused(Refusal),
+    Elsewhere(Forward<'a>),
+}
+
+impl From<Refusal> for Stop<'_> {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+pub(super) async fn run(
+    api: &ClientApi,
+    asker: Asker<'_>,
+    command: CommandId,
+    agent: &str,
+    line: String,
+    replies: &Replies,
+) -> Result<Reply, Refusal> {
+    let id = match asker {
+        Asker::Client(_) => api.cluster.resolve(agent)?.id,
+        Asker::Node => api.here(agent).await?,
+    };
+    let call = &Call { api, id, command, replies };
+    let local = || call.local(asker);
+    let answer = async {
+        Ok(match command::parse(&line)? {
+            Command::Heartbeat(command) => say(heartbeat::run(&local().await?, command).await?),
+            Command::Heartbeats => say(heartbeat::list(&local().await?).await?),
+            Command::Goal(command) => say(goal::run(&local().await?, command).await?),
+            Command::Autonomous(command) => say(autonomous::run(&local().await?, command).await?),
+            Command::Compact(instructions) => say(compact::run(&local().await?, instructions).await?),
+            Command::Refine(command) => say(refine::run(&local().await?, command).await?),
+            Command::Budget(command) => say(budget::run(&local().await?, command).await?),
+            Command::Skill { name, text } => say(skill::run(&local().await?, &name, text.as_deref()).await?),
+            Command::New(name) => fork::run(&local().await?, fork::Kind::New, name).await?,
+            Command::Fork(name) => fork::run(&local().await?, fork::Kind::Fork, name).await?,
+            Command::Resume(Some(flag)) if flag == resume::IF_SANDBOXED => {
+                resume::if_sandboxed(&local().await?).await?
+            }
+            Command::Resume(agent) => resume::run(call, agent.as_deref())?,
+            Command::Usage => say(usage::run(call)?),
+            Command::Model(model) => say(tuning::model(call, model).await?),
+            Command::Effort(level) => say(tuning::effort(call, level).await?),
+            Command::Name(name) => say(tuning::name(call, name).await?),
+            Command::Export(file) => act(ClientAction::Export { agent: id, file }),
+            Command::Login(provider) => act(ClientAction::Login { provider }),
+            Command::Help(command) => say(help::run(command)),
+            Command::Quit => act(ClientAction::Quit),
+        })
+    };
+    match answer.await {
+        Ok(reply) => Ok(reply),
+        Err(Stop::Refused(refusal)) => Err(refusal),
+        Err(Stop::Elsewhere(peer)) => peer.ask(|agent| Request::Command { command, agent, line }).await,
+    }
+}
+
+impl<'a> Call<'a> {
+    fn row(&self) -> Result<Row, Refusal> {
+        self.api.cluster.row(self.id)
+    }
+
+    async fn local(&'a self, asker: Asker<'_>) -> Result<LocalCall<'a>, Stop<'a>> {
+        match self.api.owner(asker, self.id.to_string(), self.replies).await? {
+            Owner::Here(_) => Ok(LocalCall(self)),
+            Owner::Peer(peer) => Err(Stop::Elsewhere(peer)),
+        }
+    }
+}
+
+impl<'a> Deref for LocalCall<'a> {
+    type Target = Call<'a>;
+
+    fn deref(&self) -> &Call<'a> {
+        self.0
+    }
+}
+
+impl<'a> LocalCall<'a> {
+    fn agent(&self) -> AgentHandle<'a> {
+        self.api.agents.get(self.id)
+    }
+
+    async fn profile(&self) -> Result<Arc<Profile>, AgentError> {
+        self.api.agents.profile(self.id).await
+    }
+
+    /// Commits `act`, unless this command has done so before.
+    async fn once(
+        &self,
+        act: impl FnOnce(&mut Step<'_>) -> Result<(), Refusal> + Send + 'static,
+    ) -> Result<(), AgentError> {
+        let command = self.command;
+        self.agent()
+            .act(move |step| step.once(command, |step| act(step).map(|()| Vec::new())).map(drop))
+            .await
+    }
+}
+
+fn act(action: ClientAction) -> Reply {
+    Reply::Commanded { text: String::new(), action: Some(action) }
+}
+
+fn say(text: String) -> Reply {
+    Reply::Commanded { text, action: None }
+}
+
+fn switch(api: &ClientApi, row: &Row, text: String) -> Reply {
+    Reply::Commanded {
+        text,
+        action: Some(ClientAction::Switch { agent: Box::new(api.cluster.describe(row)) }),
+    }
+}

@@ -1,0 +1,49 @@
+//! `/model`, `/effort` and `/name`. A change travels as mail, so it reaches a node that is down.
+
+use troupe_protocol::{
+    Refusal,
+    client::{AgentInfo, Reply},
+    conversation::Thinking,
+    mail::Control,
+};
+
+use super::Call;
+use crate::api::requests;
+
+pub(super) async fn model(call: &Call<'_>, model: Option<String>) -> Result<String, Refusal> {
+    let change = model.map(|model| Control::Retune { model: Some(model), thinking: None });
+    show(call, change, |agent| format!("{} uses the model {}.", agent.name, agent.model)).await
+}
+
+pub(super) async fn effort(call: &Call<'_>, level: Option<Thinking>) -> Result<String, Refusal> {
+    let change = level.map(|level| Control::Retune { model: None, thinking: Some(level) });
+    let levels = Thinking::ALL.map(Thinking::as_str).join(", ");
+    show(call, change, |agent| {
+        let level = agent.thinking.map_or("left to the provider", Thinking::as_str);
+        format!("The effort of {} is {level}. The levels are {levels}.", agent.name)
+    })
+    .await
+}
+
+pub(super) async fn name(call: &Call<'_>, name: Option<String>) -> Result<String, Refusal> {
+    let change = name.map(|name| Control::Rename { name });
+    show(call, change, |agent| format!("Agent {} is named {}.", agent.id, agent.name)).await
+}
+
+async fn show(
+    call: &Call<'_>,
+    change: Option<Control>,
+    describe: impl FnOnce(&AgentInfo) -> String,
+) -> Result<String, Refusal> {
+    if let Some(change) = change
+        && let Reply::Controlled { agent, pending } =
+            requests::control(call.api, call.command, &call.id.to_string(), change).await?
+        && !pending.is_empty()
+    {
+        return Ok(format!(
+            "The change is stored, and reaches {} when node {} answers.",
+            agent.name, agent.node
+        ));
+    }
+    Ok(describe(&call.api.cluster.describe(&*call.row()?)))
+}

@@ -1,0 +1,216 @@
+//! Every agent in the cluster, one row each. A node writes its own agents' rows and copies the others'.
+//!
+//! Another node's rows may lag, so no record of an agent's depends on one.
+
+mod lookup;
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, watch};
+use troupe_protocol::{
+    AgentId, NodeId,
+    agent::{KernelState, Status, Summary},
+    conversation::Usage,
+};
+
+pub(crate) use self::lookup::resolve;
+use crate::{storage::session::SessionDir, support::watching};
+
+pub(crate) type Row = Arc<Summary>;
+
+#[derive(Default)]
+pub(crate) struct Directory {
+    tables: RwLock<Tables>,
+    changed: watch::Sender<()>,
+    feeds: Mutex<Vec<Weak<Feed>>>,
+}
+
+#[derive(Default)]
+struct Tables {
+    rows: HashMap<AgentId, Row>,
+    /// Roots are under None.
+    children: HashMap<Option<AgentId>, Vec<AgentId>>,
+}
+
+/// The rows that one peer has yet to be sent. Changes to a row merge, so a slow peer costs nothing.
+#[derive(Default)]
+pub(crate) struct Feed {
+    stale: Mutex<HashSet<AgentId>>,
+    filled: Notify,
+}
+
+impl Directory {
+    /// Tombstones included.
+    pub(crate) fn get(&self, id: AgentId) -> Option<Row> {
+        self.tables.read().rows.get(&id).cloned()
+    }
+
+    /// Oldest first.
+    pub(crate) fn all(&self) -> Vec<Row> {
+        oldest_first(self.tables.read().rows.values().cloned())
+    }
+
+    /// The children of an agent, or with None the roots. Oldest first.
+    pub(crate) fn children(&self, parent: Option<AgentId>) -> Vec<Row> {
+        oldest_first(self.tables.read().children_of(parent).cloned())
+    }
+
+    /// Other agents work inside this session folder, as its agent's children may.
+    pub(crate) fn has_workspace_sharers(&self, session: &SessionDir, except: Option<AgentId>) -> bool {
+        self.all().iter().any(|row| Some(row.id) != except && Path::new(&row.cwd).starts_with(session.path()))
+    }
+
+    pub(crate) fn has_more_children_than(&self, parent: AgentId, count: usize) -> bool {
+        let tables = self.tables.read();
+        tables.children_of(Some(parent)).filter(|row| row.status != Status::Deleted).nth(count).is_some()
+    }
+
+    pub(crate) fn children_named(&self, parent: Option<AgentId>, name: &str) -> Vec<Row> {
+        oldest_first(self.tables.read().children_of(parent).filter(|row| row.name == name).cloned())
+    }
+
+    /// An agent and its descendants, each parent before its children.
+    pub(crate) fn subtree(&self, top: AgentId) -> Vec<Row> {
+        let mut rows = self.tables.read().subtree(top);
+        rows.retain(|row| row.status != Status::Deleted);
+        rows
+    }
+
+    /// What an agent and its descendants have spent, the deleted ones included.
+    pub(crate) fn family_usage(&self, top: AgentId) -> Usage {
+        self.tables.read().subtree(top).iter().map(|row| row.usage).sum()
+    }
+
+    /// What an agent's deleted children spent, with their descendants.
+    pub(crate) fn deleted_usage(&self, parent: AgentId) -> Usage {
+        let tables = self.tables.read();
+        let deleted = tables.children_of(Some(parent)).filter(|row| row.status == Status::Deleted);
+        deleted
+            .flat_map(|row| tables.subtree(row.id))
+            .filter(|row| row.status == Status::Deleted)
+            .map(|row| row.usage)
+            .sum()
+    }
+
+    /// Waits until `probe` finds something.
+    pub(crate) async fn until<T>(&self, probe: impl FnMut() -> Option<T>) -> T {
+        watching::until(self.changes(), probe).await
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// Tells watchers that rows look different, as when a node goes down.
+    pub(crate) fn touch(&self) {
+        self.changed.send_replace(());
+    }
+
+    /// Writes the row of one of this node's agents, unless it has moved away and its new node has spoken.
+    pub(crate) fn publish(&self, row: Summary) {
+        let (node, stage) = (row.node, row.stage());
+        if let Some(row) = self.put(row, |known| known.node == node || known.stage() < stage) {
+            self.pass_on(row.id);
+        }
+    }
+
+    /// Adds the placeholder of an agent that this node admitted, unless the agent has spoken for itself.
+    pub(crate) fn announce(&self, placeholder: Summary) {
+        if let Some(row) = self.put(placeholder, |_| false) {
+            self.pass_on(row.id);
+        }
+    }
+
+    /// Takes a stored or received row if it is news. A kernel or a blocked reason changes with no new record,
+    /// so the owner's ordered feed is `authoritative` at an equal version too.
+    pub(crate) fn merge(&self, row: Summary, authoritative: bool) -> Option<Row> {
+        let stage = row.stage();
+        self.put(row, |known| stage > known.stage() || (authoritative && stage == known.stage()))
+    }
+
+    /// Points a row at the node that has taken over its agent. It becomes a placeholder, because the old node
+    /// may have shown a version that the new one has yet to reach.
+    pub(crate) fn redirect(&self, id: AgentId, from: NodeId, to: NodeId) {
+        let Some(old) = self.get(id).filter(|row| row.status != Status::Deleted) else { return };
+        let row = Summary {
+            node: to,
+            kernel: KernelState::Asleep,
+            blocked_reason: None,
+            ..Summary::clone(&old).into_placeholder()
+        };
+        if self.put(row, |known| known.node == from).is_some() {
+            self.pass_on(id);
+        }
+    }
+
+    /// A feed that starts with every row, and then gets those that change on this node.
+    pub(crate) fn feed(&self) -> Arc<Feed> {
+        let feed = Arc::new(Feed::default());
+        let mut feeds = self.feeds.lock();
+        feeds.retain(|feed| feed.strong_count() > 0);
+        feeds.push(Arc::downgrade(&feed));
+        feed.stale.lock().extend(self.tables.read().rows.keys());
+        feed
+    }
+
+    /// Waits for the next rows to send.
+    pub(crate) async fn next_rows(&self, feed: &Feed, limit: usize) -> Vec<Summary> {
+        loop {
+            let ids: Vec<AgentId> = feed.stale.lock().extract_if(|_| true).take(limit).collect();
+            if !ids.is_empty() {
+                return ids.into_iter().filter_map(|id| self.get(id)).map(Arc::unwrap_or_clone).collect();
+            }
+            feed.filled.notified().await;
+        }
+    }
+
+    fn put(&self, row: Summary, replaces: impl FnOnce(&Summary) -> bool) -> Option<Row> {
+        let mut tables = self.tables.write();
+        match tables.rows.get(&row.id) {
+            // A parent never changes, and the index of children relies on that.
+            Some(known) if **known == row || known.parent != row.parent || !replaces(known) => return None,
+            Some(_) => {}
+            None => tables.children.entry(row.parent).or_default().push(row.id),
+        }
+        let row = Arc::new(row);
+        tables.rows.insert(row.id, row.clone());
+        drop(tables);
+        self.touch();
+        Some(row)
+    }
+
+    pub(crate) fn pass_on(&self, id: AgentId) {
+        for feed in self.feeds.lock().iter().filter_map(Weak::upgrade) {
+            feed.stale.lock().insert(id);
+            feed.filled.notify_one();
+        }
+    }
+}
+
+impl Tables {
+    /// Tombstones included.
+    fn subtree(&self, top: AgentId) -> Vec<Row> {
+        let mut rows: Vec<Row> = self.rows.get(&top).cloned().into_iter().collect();
+        let mut next = 0;
+        while let Some(parent) = rows.get(next).map(|row| row.id) {
+            rows.extend(self.children_of(Some(parent)).cloned());
+            next += 1;
+        }
+        rows
+    }
+
+    fn children_of(&self, parent: Option<AgentId>) -> impl Iterator<Item = &Row> {
+        self.children.get(&parent).into_iter().flatten().filter_map(|id| self.rows.get(id))
+    }
+}
+
+fn oldest_first(rows: impl Iterator<Item = Row>) -> Vec<Row> {
+    let mut rows: Vec<Row> = rows.filter(|row| row.status != Status::Deleted).collect();
+    rows.sort_by(|a, b| (a.created, a.depth, &a.name).cmp(&(b.created, b.depth, &b.name)));
+    rows
+}

@@ -1,0 +1,190 @@
+//! Builds the node's components from the bottom layer up, and its supervision tree.
+
+use std::sync::{Arc, atomic::AtomicU64};
+
+use troupe_protocol::Refusal;
+
+use super::{janitor::Janitor, startup::Opened};
+use crate::{
+    agents::{
+        Agents, WorkerDeps,
+        cleanup::Cleanup,
+        harness::Harnesses,
+        kernel::{self, Launcher},
+        mail::Mail,
+        side_requests::SideRequests,
+        timers, tree,
+    },
+    api::{
+        host::HostApi,
+        metrics,
+        peer::PeerApi,
+        requests::ClientApi,
+        socket::{self, ClientSocket},
+    },
+    cluster::lease::Lease,
+    relocation::{
+        failover::{self, Replication, Standby, Takeovers},
+        install::Installer,
+        moves::{Arrivals, Departures},
+        placement::Placer,
+        removals,
+    },
+    services::{
+        environments::Environments, folder_facts::FolderFacts, gateway::Gateway, mcp::McpServers,
+        models::Models, sandbox::Sandboxes, skills::Skills, templates::Templates, tools::Tools,
+        worktrees::Worktrees,
+    },
+    storage::{home::Home, replicas::ReplicaStore, reserve::Reserve},
+    support::{
+        clock,
+        shutdown::Shutdown,
+        supervision::{ChildSpec, OnDemand, Port},
+        telemetry::Telemetry,
+    },
+};
+
+/// The components that have a place in the tree, or that starting and stopping need.
+pub(super) struct Parts {
+    pub(super) clients: Arc<ClientApi>,
+    pub(super) arrivals: Arc<Arrivals>,
+    host: Arc<HostApi>,
+    workers: Arc<WorkerDeps>,
+    replication: Arc<Replication>,
+    takeovers: Arc<Takeovers>,
+}
+
+/// Builds a component from clones of the handles with its fields' names, and from any further fields.
+macro_rules! build {
+    ($component:ident { $($handle:ident),* $(; $($field:ident: $value:expr),*)? }) => {
+        Arc::new($component { $($handle: $handle.clone(),)* $($($field: $value),*)? })
+    };
+}
+
+impl Parts {
+    pub(super) fn new(
+        home: Home,
+        kept: bool,
+        Opened { settings, journal, cluster }: Opened,
+    ) -> Result<Self, Refusal> {
+        let (node_name, directory) = (cluster.name.clone(), cluster.directory.clone());
+        let (shutdown, lease) = (Shutdown::default(), Lease::new());
+        let telemetry = Telemetry::new(node_name.clone(), settings.changes());
+        let replicas = ReplicaStore::new(home.replicas_path())?;
+
+        let environments = Arc::new(Environments::new(journal.clone(), settings.clone()));
+        let gateway = Arc::new(Gateway::new(
+            node_name.clone(),
+            settings.clone(),
+            environments.clone(),
+            journal.clone(),
+            telemetry.clone(),
+            lease.clone(),
+        ));
+        let models = build!(Models { cluster, environments, gateway });
+        let sandboxes = build!(Sandboxes { node_name, home, settings, environments });
+        let worktrees =
+            Arc::new(Worktrees::new(home.clone(), settings.clone(), cluster.clone(), sandboxes.clone()));
+        let folder_facts = Arc::new(FolderFacts::new(home.clone(), worktrees.clone(), sandboxes.clone()));
+        let skills = build!(Skills { home, settings, cluster, environments });
+        let templates = Templates::default();
+
+        let agents = Arc::new(Agents::new(cluster.clone(), shutdown.clone()));
+        let mail = Arc::new(Mail::new(
+            home.clone(),
+            settings.clone(),
+            journal.clone(),
+            agents.clone(),
+            worktrees.clone(),
+            skills.clone(),
+        ));
+        let side_requests = build!(SideRequests { agents, models });
+        let harnesses = Arc::new(Harnesses::new(settings.clone(), journal.clone(), side_requests.clone()));
+        let launcher = build!(Launcher {
+            home,
+            settings,
+            shutdown,
+            environments,
+            sandboxes,
+            worktrees,
+            skills,
+            templates
+        });
+        let cleanup = build!(Cleanup { home, settings, journal, directory, agents, environments, worktrees });
+
+        let placer = Arc::new(Placer::new(cluster.clone()));
+        let installer = build!(Installer { home, settings, journal, cluster, worktrees });
+        let replication = build!(Replication {
+            home, settings, shutdown, journal, cluster, lease, sandboxes, worktrees, agents, cleanup;
+            groups: OnDemand::default(), generation: AtomicU64::new(0)
+        });
+        let standby = Arc::new(Standby::new(
+            cluster.clone(),
+            settings.clone(),
+            skills.clone(),
+            worktrees.clone(),
+            replicas,
+        ));
+        let departures =
+            build!(Departures { home, journal, cluster, agents, sandboxes, worktrees, replication });
+
+        Ok(Self {
+            arrivals: Arc::new(Arrivals::new(installer.clone(), agents.clone(), skills.clone())),
+            takeovers: build!(Takeovers { cluster, standby, installer, agents, telemetry }),
+            workers: build!(WorkerDeps {
+                agents, cluster, settings, shutdown, telemetry, journal, models, side_requests, folder_facts,
+                harnesses, launcher, mail, cleanup;
+                reserve: Reserve::default(), replicator: replication.clone(), mover: departures
+            }),
+            host: build!(HostApi {
+                home, settings, telemetry, journal, cluster, directory, environments, models, sandboxes, worktrees,
+                folder_facts, skills, agents, mail, side_requests, harnesses, placer;
+                mcp: McpServers::new(node_name, home.clone(), settings.clone()), tools: Tools::default()
+            }),
+            clients: build!(ClientApi {
+                home, settings, shutdown, telemetry, journal, cluster, directory, environments, gateway, models,
+                sandboxes, worktrees, folder_facts, skills, templates, agents, mail, harnesses, cleanup, placer, standby;
+                kept: kept, root: Port::default()
+            }),
+            replication,
+        })
+    }
+
+    /// The node's children, in the order in which they start.
+    pub(super) fn tree(self, client_socket: ClientSocket) -> Vec<ChildSpec> {
+        let Self { clients, arrivals, host, workers, replication, takeovers } = self;
+        let ClientApi { home, settings, telemetry, journal, cluster, agents, worktrees, skills, .. } =
+            &*clients;
+        let rung = agents.clone();
+        let children = [
+            journal.spec(),
+            clients.gateway.spec(),
+            clients.templates.spec(home.clone()),
+            host.mcp.spec(),
+            host.tools.spec(settings.clone(), telemetry.clone()),
+            clients.harnesses.spec(),
+            workers.reserve.spec(home),
+            tree::spec(workers, host),
+            timers::spec(cluster.id, cluster.directory.clone(), Arc::new(clock::now), move |id| {
+                rung.ring(id)
+            }),
+            cluster.spec(build!(PeerApi { clients, arrivals })),
+            failover::spec(replication, takeovers),
+            arrivals.spec(),
+            ChildSpec::routine("removals", (cluster.clone(), journal.clone(), agents.clone()), removals::run),
+            ChildSpec::routine("idle kernels", (agents.clone(), settings.clone()), kernel::end_idle_kernels),
+            ChildSpec::routine(
+                "janitor",
+                build!(Janitor { home, settings, cluster, worktrees, skills }),
+                Janitor::run,
+            ),
+            ChildSpec::routine(
+                "telemetry",
+                (settings.clone(), telemetry.clone(), cluster.clone()),
+                metrics::run,
+            ),
+            socket::spec(clients.clone(), client_socket),
+        ];
+        children.into_iter().map(|child| child.on_restart(telemetry.restart_hook(None))).collect()
+    }
+}

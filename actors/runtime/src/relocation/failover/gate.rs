@@ -1,0 +1,162 @@
+//! A worker's way to its agent's second copy. Nothing that the agent decides counts until the standby has it.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::time::Instant;
+use troupe_core::Profile;
+use troupe_protocol::{
+    NodeId, Timestamp,
+    agent::Summary,
+    replica::{Record, ReplicaRequest},
+};
+
+use super::{
+    ask,
+    group_handle::{GroupHandle, Message, NoStandby},
+    replication::Replication,
+};
+use crate::{
+    agents::hooks::{CommitGate, Committed, Replicator, Unsecured},
+    cluster::PeerError,
+    storage::unreplicated::Unreplicated,
+};
+
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// Finding a lease and a standby takes a moment at the start, so only a longer wait is shown.
+const SHOWN_AFTER: Duration = Duration::from_millis(500);
+/// Larger commits go in pages, from the journal.
+const DIRECT_BYTES: usize = 4 * 1024 * 1024;
+
+struct Gate {
+    replication: Arc<Replication>,
+    group: Arc<GroupHandle>,
+    profile: Arc<Profile>,
+    /// The standby, and how many records it is known to hold.
+    confirmed: Option<(NodeId, u64)>,
+    /// The last commit.
+    fresh: Vec<Record>,
+}
+
+impl Replicator for Replication {
+    fn gate(self: Arc<Self>, profile: &Arc<Profile>) -> Box<dyn CommitGate> {
+        let group = self.group(profile.spec.root, Some(profile));
+        Box::new(Gate {
+            replication: self,
+            group,
+            profile: profile.clone(),
+            confirmed: None,
+            fresh: Vec::new(),
+        })
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.group.leave(self.profile.spec.id);
+    }
+}
+
+impl CommitGate for Gate {
+    fn note_commit(&mut self, records: Vec<Record>) {
+        let is_small = records.iter().map(|record| record.body.len()).sum::<usize>() <= DIRECT_BYTES;
+        self.fresh = if is_small { records } else { Vec::new() };
+    }
+
+    fn secure<'a>(&'a mut self, committed: Committed<'a>) -> BoxFuture<'a, Result<(), Unsecured>> {
+        Box::pin(self.until_secured(committed))
+    }
+
+    fn note_cell(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.group.note_cell(&self.replication.cluster.directory, self.profile.spec.id))
+    }
+
+    fn note_save(&self) {
+        self.group.port.cast(Message::Saved(self.profile.spec.id));
+    }
+
+    fn behind_since(&self) -> Option<Timestamp> {
+        self.group.behind_since.borrow().get(&self.profile.spec.id).copied()
+    }
+}
+
+impl Gate {
+    async fn until_secured(&mut self, committed: Committed<'_>) -> Result<(), Unsecured> {
+        let (replication, spec) = (self.replication.clone(), &committed.profile.spec);
+        let Replication { cluster, lease, shutdown, .. } = &*replication;
+        let (mut standbys, mut leases, mut owners) =
+            (self.group.standby.subscribe(), lease.changes(), cluster.members.changes());
+        let shown_at = Instant::now() + SHOWN_AFTER;
+        loop {
+            shutdown.require_running().map_err(Unsecured::Stopping)?;
+            // In this order, since a lease that is held shows that every takeover has been applied.
+            let is_held = lease.is_held();
+            if let Some(new_owner) = cluster.new_owner(spec.root, spec.id, cluster.id) {
+                self.step_down(committed, new_owner).await;
+                return Err(Unsecured::TakenOver(new_owner));
+            }
+            let (standby, mut retry_at) = (standbys.borrow_and_update().clone(), None);
+            let trouble = match standby {
+                _ if !is_held => "stopped until its node reaches most of the cluster's voters".to_owned(),
+                Err(NoStandby(None)) => "waiting for a standby".to_owned(),
+                Err(NoStandby(Some(cause))) => format!("waiting for a standby: {cause}"),
+                Ok(standby) if self.confirmed == Some((standby, committed.version)) => return Ok(()),
+                Ok(standby) => {
+                    let copied = tokio::select! {
+                        copied = self.copy(standby, committed) => copied,
+                        _ = standbys.changed() => continue,
+                    };
+                    self.group.port.cast(Message::Appended { is_ok: copied.is_ok() });
+                    let Err(error) = copied else { continue };
+                    retry_at = Some(Instant::now() + RETRY_AFTER);
+                    format!("waiting for its standby: {error}")
+                }
+            };
+            if Instant::now() < shown_at {
+                retry_at = retry_at.or(Some(shown_at));
+            } else if let Some(row) = cluster.directory.get(spec.id).filter(|row| row.node == cluster.id) {
+                // The rest of the row stays as it was last secured.
+                cluster.directory.publish(Summary { blocked_reason: Some(trouble), ..Summary::clone(&row) });
+            }
+            tokio::select! {
+                Some(()) = OptionFuture::from(retry_at.map(tokio::time::sleep_until)) => {}
+                _ = standbys.changed() => {}
+                _ = leases.changed() => {}
+                _ = owners.changed() => {}
+                () = shutdown.until_stopping() => {}
+            }
+        }
+    }
+
+    async fn copy(&mut self, standby: NodeId, committed: Committed<'_>) -> Result<(), PeerError> {
+        let (route, fresh) =
+            (self.replication.cluster.route_to_node(standby)?, std::mem::take(&mut self.fresh));
+        if self.replication.copy(&self.group, &route, committed, fresh).await? > committed.version {
+            // A repair has cut the journal short, so the two would differ from here on.
+            ask(&route, ReplicaRequest::Forget { root: self.group.root, agent: self.profile.spec.id })
+                .await?;
+            self.replication.copy(&self.group, &route, committed, Vec::new()).await?;
+        }
+        self.confirmed = Some((standby, committed.version));
+        Ok(())
+    }
+
+    /// Keeps the agent's files for the user, and tells them so.
+    async fn step_down(&self, Committed { profile, epoch, .. }: Committed<'_>, new_owner: NodeId) {
+        let (Replication { cluster, settings, agents, .. }, id) = (&*self.replication, profile.spec.id);
+        cluster.directory.redirect(id, cluster.id, new_owner);
+        let describe = |place: &Path| {
+            format!(
+                "{} went on on node {} while node {} was away. Changes that were not copied in time are still in {} on {2}.",
+                profile.spec.name,
+                cluster.node_name(new_owner),
+                cluster.name,
+                place.display()
+            )
+        };
+        if let Some(note) = Unreplicated::of(settings).keep(profile, epoch, describe).await {
+            tracing::warn!("{note}");
+            drop(agents.user_outbox().tell(move |user_outbox| user_outbox.leave_note(id, note)));
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The new node's part of a move: it stores a copy, and wakes it only once the cluster says that it may.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
+use troupe_protocol::{
+    Refusal, RefusalKind,
+    agent::Workspace,
+    peer::{Handover, PeerRequest},
+};
+
+use super::archive;
+use crate::{
+    agents::Agents,
+    cluster::{Route, transfer},
+    relocation::install::{History, Installer, unstorable},
+    services::skills::Skills,
+    storage::{journal::Fact, session::SessionDir, staging},
+    support::{
+        clock,
+        files::{self, Scratch, blocking},
+        shutdown::Stopping,
+        supervision::{ChildSpec, Context, Handler, Port},
+    },
+};
+
+const CLEAR_OUT_WAIT: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub(crate) struct Arrivals {
+    installer: Arc<Installer>,
+    agents: Arc<Agents>,
+    skills: Arc<Skills>,
+    port: Port<Message>,
+}
+
+/// A copy that this node has promised to keep.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    handover: Handover,
+    folder: PathBuf,
+}
+
+enum Message {
+    Promise(Handover, Scratch, oneshot::Sender<Result<(), Refusal>>),
+    /// The cluster may have decided a move.
+    Settle,
+}
+
+impl Arrivals {
+    pub(crate) fn new(installer: Arc<Installer>, agents: Arc<Agents>, skills: Arc<Skills>) -> Self {
+        Self { installer, agents, skills, port: Port::default() }
+    }
+
+    /// The actor that promises copies, and wakes or drops each as soon as the cluster has decided its move.
+    pub(crate) fn spec(&self) -> ChildSpec {
+        let (installer, agents) = (self.installer.clone(), self.agents.clone());
+        ChildSpec::handler("arrivals", &self.port, move |mut context| {
+            context.follow(installer.cluster.members.changes(), || Message::Settle);
+            context.set_alarm(Instant::now(), Message::Settle);
+            Promises { context, installer: installer.clone(), agents: agents.clone() }
+        })
+    }
+
+    /// Fetches a whole copy from the old node, which may delete its own once this returns.
+    pub(crate) async fn take(&self, route: &Route, handover: Handover) -> Result<(), Refusal> {
+        let (Installer { home, journal, cluster, worktrees, .. }, Handover { agent, epoch, .. }) =
+            (&*self.installer, &handover);
+        let (agent, epoch) = (*agent, *epoch);
+        // It may have left a moment ago.
+        let (deadline, mut changes) = (Instant::now() + CLEAR_OUT_WAIT, cluster.directory.changes());
+        while journal.residents().await?.iter().any(|&(resident, _)| resident == agent) {
+            if Instant::now() > deadline {
+                return Err(RefusalKind::Failed.because(format!(
+                    "node {} still holds an earlier copy of it. Try again.",
+                    cluster.name
+                )));
+            }
+            let _ = timeout_at(deadline, changes.changed()).await;
+        }
+        let download = Scratch(home.moves_dir().join(format!("{agent}-{epoch}-{:x}.in", clock::random_id())));
+        transfer::download(
+            route,
+            &PeerRequest::MoveArchive { agent, epoch },
+            &download.0,
+            2 * staging::BYTES,
+        )
+        .await?;
+        let unpack = self.installer.staging(agent).fill(move |into| {
+            archive::unpack(&download.0, into)?;
+            Ok(History::replay(agent, archive::records(into)?).agent.profile().cloned())
+        });
+        let (folder, profile) = unpack.await.map_err(unstorable)?;
+        if let Some(profile) = profile {
+            self.skills.fetch_ahead(route, &profile.spec).await?;
+        }
+        if let Some(spec) = &handover.worktree {
+            worktrees.fetch(route, spec).await?;
+            worktrees.ensure_checkout(spec, &SessionDir::new(folder.0.join(staging::SESSION))).await?;
+        }
+        let (folder, ()) = folder.fill(files::make_durable).await.map_err(unstorable)?;
+        self.port.ask_once(|reply| Message::Promise(handover, folder, reply)).await.ok_or(Stopping)?
+    }
+
+    /// Removes what a crash left of moves. It runs before any actor, so none of it is in use.
+    pub(crate) async fn sweep(&self) {
+        let Installer { home, journal, settings, .. } = &*self.installer;
+        let Ok(promised) = journal.all::<Stored>(Fact::Arrival).await else { return };
+        let (archives, session_root, prefix) =
+            (home.moves_dir(), settings.session_root(), self.installer.staging_prefix());
+        blocking(move || {
+            files::discard(&archives);
+            let is_staging = |path: &PathBuf| {
+                path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
+            };
+            let unpromised = files::entries(&session_root)
+                .filter(is_staging)
+                .filter(|path| promised.iter().all(|kept| kept.folder != *path));
+            unpromised.for_each(|path| files::discard(&path));
+        })
+        .await;
+    }
+}
+
+struct Promises {
+    context: Context<Message>,
+    installer: Arc<Installer>,
+    agents: Arc<Agents>,
+}
+
+impl Handler for Promises {
+    type Message = Message;
+
+    async fn handle(&mut self, message: Message) {
+        if let Message::Promise(handover, folder, reply) = message {
+            let _ = reply.send(self.promise(handover, folder).await);
+        }
+        if let Err(refusal) = self.settle_all().await {
+            tracing::warn!("cannot finish a move: {refusal}");
+            self.context.set_alarm(Instant::now() + RETRY_AFTER, Message::Settle);
+        }
+    }
+}
+
+impl Promises {
+    async fn promise(&mut self, handover: Handover, mut folder: Scratch) -> Result<(), Refusal> {
+        let (Installer { journal, cluster, .. }, key) = (&*self.installer, handover.agent.to_string());
+        if cluster.members.owner(handover.agent).is_some_and(|owner| owner.epoch >= handover.epoch) {
+            return Ok(());
+        }
+        let earlier: Option<Stored> = journal.get(Fact::Arrival, key.clone()).await?;
+        if earlier.as_ref().is_some_and(|earlier| earlier.handover.epoch > handover.epoch) {
+            return Err(RefusalKind::Failed.because("a later move has overtaken this one"));
+        }
+        // A commit that fails may have landed, so the folder stays from here on.
+        let stored = Stored { handover, folder: std::mem::take(&mut folder.0) };
+        journal.set(Fact::Arrival, key, Some(&stored)).await?;
+        drop(earlier.map(|earlier| Scratch(earlier.folder)));
+        Ok(())
+    }
+
+    async fn settle_all(&mut self) -> Result<(), Refusal> {
+        let Installer { journal, cluster, .. } = &*self.installer;
+        let mut result = Ok(());
+        for stored in journal.all::<Stored>(Fact::Arrival).await? {
+            let Handover { agent, epoch, .. } = stored.handover;
+            let Some(owner) = cluster.members.owner(agent).filter(|owner| owner.epoch >= epoch) else {
+                continue;
+            };
+            let settled = if (owner.node, owner.epoch) == (cluster.id, epoch) {
+                self.move_in(&stored).await
+            } else {
+                journal.set::<Stored>(Fact::Arrival, agent.to_string(), None).await.map_err(Refusal::from)
+            };
+            match settled {
+                Ok(()) => files::remove(stored.folder).await,
+                Err(refusal) => result = Err(refusal),
+            }
+        }
+        result
+    }
+
+    /// Safe to run again at any point: the last commit both takes the records and forgets the copy.
+    async fn move_in(&self, Stored { handover, folder }: &Stored) -> Result<(), Refusal> {
+        let (id, source) = (handover.agent, folder.clone());
+        let history = blocking(move || Ok(History::replay(id, archive::records(&source)?)))
+            .await
+            .map_err(unstorable)?;
+        let (node, workspace) =
+            (self.installer.cluster.id, handover.worktree.clone().map(Workspace::Worktree));
+        self.installer.install(history, handover.epoch, folder, |step| step.arrive(node, workspace)).await?;
+        self.agents.wake(id);
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! The old node's part of a move. The agent's worker runs it, and runs it again after any crash.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use tokio::time::timeout;
+use troupe_consensus::Ownership;
+use troupe_core::{Agent, Departure, Profile};
+use troupe_protocol::{
+    AgentId, NodeId, Refusal, RefusalKind,
+    agent::Workspace,
+    peer::{Handover, Json, PeerRequest},
+};
+
+use super::archive;
+use crate::{
+    agents::{Agents, hooks::Mover},
+    cluster::{Cluster, Route},
+    relocation::failover::Replication,
+    services::{
+        sandbox::{self, Sandboxes},
+        worktrees::Worktrees,
+    },
+    storage::{contexts, home::Home, journal::Journal, session::SessionDir},
+    support::files::{self, Scratch},
+};
+
+/// How long a running cell or request has to finish.
+const GRACE: Duration = Duration::from_secs(10);
+/// How long the other node may take to come up, as after a restart of both.
+const TARGET_WAIT: Duration = Duration::from_secs(10);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub(crate) fn archive_path(home: &Home, agent: AgentId, epoch: u64) -> PathBuf {
+    home.moves_dir().join(format!("{agent}-{epoch}.out"))
+}
+
+pub(crate) struct Departures {
+    pub(crate) home: Home,
+    pub(crate) journal: Journal,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) agents: Arc<Agents>,
+    pub(crate) sandboxes: Arc<Sandboxes>,
+    pub(crate) worktrees: Arc<Worktrees>,
+    pub(crate) replication: Arc<Replication>,
+}
+
+impl Mover for Departures {
+    fn depart<'a>(
+        &'a self,
+        profile: &'a Profile,
+        departure: Departure,
+        set_blocked: &'a (dyn Fn(Option<String>) + Sync),
+    ) -> BoxFuture<'a, Option<NodeId>> {
+        Box::pin(self.run(profile, departure, set_blocked))
+    }
+}
+
+impl Departures {
+    async fn run(
+        &self,
+        profile: &Profile,
+        departure: Departure,
+        set_blocked: impl Fn(Option<String>),
+    ) -> Option<NodeId> {
+        let (id, Departure { to, epoch, sealed }) = (profile.spec.id, departure);
+        let mut owner = self.cluster.members.owner(id).filter(|owner| owner.epoch >= epoch);
+        let mut failure = None;
+        if owner.is_none() {
+            set_blocked(Some(format!("moving to node {}", self.cluster.node_name(to))));
+            failure = self.hand_over(profile, departure).await.err();
+        }
+        // An earlier run may have proposed the other node. If not, there is nothing to agree on.
+        let must_agree = sealed || failure.is_none();
+        while must_agree && owner.is_none() {
+            let candidate = if failure.is_none() { to } else { self.cluster.id };
+            match self.cluster.members.claim(id, Ownership { node: candidate, epoch }).await {
+                Ok(Some(agreed)) if agreed.epoch >= epoch => owner = Some(agreed),
+                Ok(_) if failure.is_none() => {
+                    failure = Some(RefusalKind::NotFound.because("that node was removed"))
+                }
+                // This node was itself removed, so no other can have the agent.
+                Ok(_) => break,
+                Err(refusal) => {
+                    set_blocked(Some(format!("its move waits for the cluster to agree: {refusal}")));
+                    tokio::time::sleep(RETRY_AFTER).await;
+                }
+            }
+        }
+        set_blocked(None);
+        if let Some(owner) = owner.filter(|owner| owner.node != self.cluster.id) {
+            return Some(owner.node);
+        }
+        let reason = failure.map_or_else(|| "a restart called it off".to_owned(), |refusal| refusal.message);
+        let stay = |reason| self.agents.get(id).tell(|step| step.stay(reason));
+        while stay(reason.clone()).await.is_err() {
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+        if !must_agree {
+            // Lets the other node drop whatever it stored.
+            let _ = self.cluster.members.claim(id, Ownership { node: self.cluster.id, epoch }).await;
+        }
+        None
+    }
+
+    /// Ends with a whole copy on the other node's disk.
+    async fn hand_over(
+        &self,
+        profile: &Profile,
+        Departure { to, epoch, sealed }: Departure,
+    ) -> Result<(), Refusal> {
+        let id = profile.spec.id;
+        self.reach(to).await?;
+        if !sealed {
+            self.bring_to_rest(id).await?;
+        }
+        self.replication.cover_workspace_sharers(profile).await?;
+
+        let session = SessionDir::of(profile);
+        let mut confinement = self.sandboxes.of(profile).await?;
+        let worktree = match &profile.spec.workspace {
+            Workspace::Folder(folder) if Path::new(folder).try_exists().is_ok_and(|exists| !exists) => None,
+            Workspace::Folder(folder) => {
+                Some(self.worktrees.capture(Path::new(folder), confinement.clone()).await?)
+            }
+            Workspace::Worktree(spec) => {
+                self.worktrees.ensure_checkout(spec, &session).await.map(|()| None)?
+            }
+            Workspace::Empty => None,
+        };
+        self.worktrees.detach(&session, confinement.clone()).await?;
+        let records = self.journal.records(id).await?;
+        let (packed, context) =
+            (Scratch(archive_path(&self.home, id, epoch)), contexts::path(&self.home, id));
+        if let Some(confinement) = &mut confinement {
+            // A child that shares the workspace may still be at work in it.
+            let _ = files::create_private_dir(&self.home.moves_dir());
+            confinement.sandbox.writable.push(sandbox::resolved(&self.home.moves_dir()));
+        }
+        let pack = move || archive::pack(&packed.0, &records, &context, session.path()).map(|()| packed);
+        let packed = sandbox::within(confinement, pack).await?;
+        let _archive =
+            packed.map_err(|error| RefusalKind::Failed.because(format!("it cannot be packed: {error}")))?;
+
+        let route = self.reach(to).await?;
+        Ok(route.call(&PeerRequest::Take(Json(Handover { agent: id, epoch, worktree }))).await.map(drop)?)
+    }
+
+    /// The route to the other node, which may be a moment from coming up.
+    async fn reach(&self, to: NodeId) -> Result<Route, Refusal> {
+        let fault = |what: &str| {
+            RefusalKind::Unreachable.because(format!("node {} {what}", self.cluster.node_name(to)))
+        };
+        let route = self.cluster.directory.until(|| match self.cluster.members.is_removed(to) {
+            true => Some(Err(fault("was removed"))),
+            false => self.cluster.route(to).map(Ok),
+        });
+        timeout(TARGET_WAIT, route).await.map_err(|_| fault("is down"))?
+    }
+
+    async fn bring_to_rest(&self, id: AgentId) -> Result<(), Refusal> {
+        let agent = self.agents.get(id);
+        let ready =
+            agent.until(|agent: &Agent| (agent.is_at_rest() && !agent.has_unborn_child()).then_some(()));
+        if timeout(GRACE, ready).await.is_err() {
+            agent.tell(|step| step.cut_short()).await?;
+            agent.until(|agent: &Agent| agent.is_at_rest().then_some(())).await?;
+        }
+        agent.close_kernel().await?;
+        Ok(agent.act(|step| step.seal()).await?)
+    }
+}

@@ -1,0 +1,62 @@
+//! What follows a node's removal: its agents have failed, and whoever waits for them must hear so.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use troupe_core::Input;
+use troupe_protocol::{NodeId, Refusal, agent::Summary};
+
+use crate::{
+    agents::Agents,
+    cluster::Cluster,
+    storage::journal::{Fact, Journal},
+};
+
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+/// Tells this node's agents of each removal, once. One that writes to a lost agent later finds out by itself.
+pub(crate) async fn run((cluster, journal, agents): (Arc<Cluster>, Journal, Arc<Agents>)) {
+    let mut changes = cluster.members.changes();
+    loop {
+        match tell_all(&cluster, &journal, &agents).await {
+            Ok(()) => drop(changes.changed().await),
+            Err(refusal) => {
+                tracing::warn!("cannot tell agents of a node's removal: {refusal}");
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+}
+
+async fn tell_all(cluster: &Cluster, journal: &Journal, agents: &Agents) -> Result<(), Refusal> {
+    let rows = cluster.directory.all();
+    let removed: BTreeSet<NodeId> = rows.iter().filter_map(|row| cluster.lost_with(row.id)).collect();
+    for home in removed {
+        if journal.get::<bool>(Fact::Removal, home.to_string()).await?.is_some() {
+            continue;
+        }
+        let lost: Vec<_> = rows.iter().filter(|row| cluster.lost_with(row.id) == Some(home)).collect();
+        let related = |row: &Summary| {
+            lost.iter().any(|lost| {
+                lost.parent == Some(row.id) || lost.parent == row.parent || row.parent == Some(lost.id)
+            })
+        };
+        let listeners = rows.iter().filter(|row| row.node == cluster.id && row.is_born() && related(row));
+        let inputs: Vec<Input> = lost
+            .iter()
+            .filter_map(|row| Some(Input::Vanished { agent: row.id, reason: cluster.fate(row.id)? }))
+            .collect();
+        for listener in listeners
+            .map(|row| row.id)
+            .chain([cluster.id.user_outbox()])
+            .filter(|&id| agents.damage(id).is_none())
+        {
+            let inputs = inputs.clone();
+            agents
+                .get(listener)
+                .tell(move |step| inputs.into_iter().for_each(|input| step.input(input)))
+                .await?;
+        }
+        journal.set(Fact::Removal, home.to_string(), Some(&true)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Keys that expire: those that a provider's `api_key_command` prints, and OAuth's access tokens.
+
+use std::{process::Stdio, sync::Arc, time::Duration};
+
+use dashmap::DashMap;
+use tokio::{process::Command, sync::Mutex, time::timeout};
+use troupe_config::{HeldLogin, Login, Provider};
+use troupe_protocol::{oauth::Grant, text};
+use troupe_providers::{
+    Endpoint, KeySource, Models,
+    oauth::{self, Authorizer},
+};
+
+use crate::support::{clock, files, settings::Providers};
+
+const COMMAND_LIMIT: Duration = Duration::from_secs(60);
+/// So that no request begins with a token that is about to expire.
+const RENEWED_EARLY_MILLIS: u64 = 60_000;
+const SHOWN_CHARS: usize = 300;
+
+#[derive(Default)]
+pub(crate) struct Credentials {
+    /// What each command last printed. Requests wait for one run, and do not each start their own.
+    printed: DashMap<String, Arc<Mutex<Option<String>>>>,
+    renewing: Arc<Mutex<()>>,
+}
+
+/// Why there is no key.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct KeyError {
+    pub(super) message: String,
+    /// The network or a sign-in may come back, so the request is parked.
+    pub(super) may_pass: bool,
+}
+
+impl Credentials {
+    /// Gives the endpoint a key that is still good. With `is_refused`, the one that it has is not.
+    pub(super) async fn sign(
+        &self,
+        models: &Models,
+        (providers, provider): (&Providers, &Provider),
+        endpoint: &mut Endpoint,
+        is_refused: bool,
+    ) -> Result<(), KeyError> {
+        let refused = endpoint.api_key.clone().filter(|_| is_refused);
+        let key = match (endpoint.key_source, &provider.api_key_command, &provider.grant) {
+            (KeySource::Command, Some(command), _) => self.printed_key(providers, command, refused).await,
+            (KeySource::OAuth, _, Some(grant)) if is_refused || is_due(grant) => {
+                let authorizer = Authorizer { models: models.clone(), proxies: endpoint.proxies.clone() };
+                let (home, name) = (providers.home().to_owned(), provider.name.clone());
+                let turn = self.renewing.clone().lock_owned().await;
+                // In a task of its own, or a cancelled request could lose the only refresh token that works.
+                let renewal = tokio::spawn(async move {
+                    let _turn = turn;
+                    let held = files::blocking(move || HeldLogin::take(&home, &name)).await;
+                    renew(&authorizer, held.map_err(failed)?, refused).await
+                });
+                renewal.await.map_err(failed)?
+            }
+            _ => return Ok(()),
+        };
+        let explain =
+            |error: KeyError| KeyError { message: format!("provider {}: {error}", provider.name), ..error };
+        endpoint.api_key = Some(key.map_err(explain)?);
+        Ok(())
+    }
+
+    async fn printed_key(
+        &self,
+        providers: &Providers,
+        command: &str,
+        refused: Option<String>,
+    ) -> Result<String, KeyError> {
+        let known = self.printed.entry(command.to_owned()).or_default().clone();
+        let mut known = known.lock().await;
+        if let Some(key) = known.as_ref().filter(|_| *known != refused) {
+            return Ok(key.clone());
+        }
+        // One that has worked before most likely lacks the network, or needs its user to sign in again.
+        let key = run(providers, command).await.map_err(|cause| KeyError {
+            message: format!(
+                "its `api_key_command` {cause}. Run it in a shell to see that it prints only the key."
+            ),
+            may_pass: known.is_some(),
+        })?;
+        Ok(known.insert(key).clone())
+    }
+}
+
+async fn run(providers: &Providers, command: &str) -> Result<String, String> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", command]).current_dir(providers.home()).env_clear().envs(&providers.environment().0);
+    let output = timeout(COMMAND_LIMIT, shell.stdin(Stdio::null()).kill_on_drop(true).output()).await;
+    let output = output.map_err(|_| format!("took over {} s", COMMAND_LIMIT.as_secs()))?;
+    let output = output.map_err(|error| format!("cannot be run: {error}"))?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let last: String = said.trim().lines().last().unwrap_or_default().chars().take(SHOWN_CHARS).collect();
+        return Err(format!("failed ({}): {}", output.status, last.replace(char::is_control, " ")));
+    }
+    Login::checked_key(&text::decode(&output.stdout).text)
+        .map_err(|problem| format!("printed no key: {problem}"))
+}
+
+/// Another request or process may have renewed it already.
+async fn renew(
+    authorizer: &Authorizer,
+    held: Option<HeldLogin>,
+    refused: Option<String>,
+) -> Result<String, KeyError> {
+    let held = held.ok_or_else(|| failed("it has been logged out of"))?;
+    let Login { provider, key, grant, .. } = held.login().clone();
+    let Some(grant) = grant.filter(|grant| is_due(grant) || key == refused) else {
+        return Ok(key.unwrap_or_default());
+    };
+    let tokens = authorizer.renew(&grant).await.map_err(|error| match error {
+        oauth::Error::Unreachable(_) => KeyError { message: format!("{error}."), may_pass: true },
+        oauth::Error::Refused(_) => failed(format!("{error}. Sign in again with `troupe login {provider}`.")),
+    })?;
+    let key = tokens.key.clone();
+    files::blocking(move || held.renew(tokens.key, tokens.grant)).await.map_err(failed)?;
+    Ok(key)
+}
+
+fn is_due(grant: &Grant) -> bool {
+    grant.expires.is_some_and(|expires| expires < clock::now().plus_millis(RENEWED_EARLY_MILLIS))
+}
+
+fn failed(cause: impl ToString) -> KeyError {
+    KeyError { message: cause.to_string(), may_pass: false }
+}

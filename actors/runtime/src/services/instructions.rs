@@ -1,0 +1,165 @@
+//! The user's instructions for agents: `AGENTS.md` or `CLAUDE.md` in the home, the working folder and its parents.
+
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+};
+
+use troupe_protocol::{Refusal, agent::PathList};
+
+use super::sandbox::{self, Confinement};
+use crate::{storage::home::Home, support::files};
+
+const NAMES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
+const HEADING: &str = "## Instructions from ";
+const FILE_BYTES: usize = 64 * 1024;
+/// The search of subfolders looks at no more entries than this, the shallowest first.
+const SEARCHED_ENTRIES: usize = 5_000;
+/// Other people's code, whose instructions are not the user's.
+const UNSEARCHED: [&str; 5] = ["node_modules", "site-packages", "target", "vendor", "__pycache__"];
+
+#[derive(Default)]
+pub(crate) struct Instructions {
+    /// One section of a system prompt, with the most general file first.
+    pub(crate) text: String,
+    /// For the user.
+    pub(crate) warnings: Vec<String>,
+}
+
+pub(crate) async fn gather(
+    home: &Home,
+    cwd: PathBuf,
+    confinement: Option<Confinement>,
+) -> Result<Instructions, Refusal> {
+    let home = home.path().to_owned();
+    let in_home = {
+        let home = home.clone();
+        move || Instructions::default().and(&home)
+    };
+    let in_project = move |found: Instructions| {
+        let folders: Vec<&Path> = cwd.ancestors().filter(|folder| *folder != home).collect();
+        folders.into_iter().rev().fold(found, Instructions::and)
+    };
+    if confinement.is_none() {
+        return Ok(files::blocking(move || in_project(in_home())).await);
+    }
+    // The sandbox hides the home.
+    let found = files::blocking(in_home).await;
+    sandbox::within(confinement, move || in_project(found)).await
+}
+
+impl Instructions {
+    /// Adds the file of this folder, if it has one.
+    fn and(mut self, folder: &Path) -> Self {
+        let Some(path) = file_in(folder) else { return self };
+        let shown = path.display();
+        match files::read_text(&path, FILE_BYTES) {
+            Err(error) => {
+                self.warnings.push(format!("{shown} cannot be read, so the agent does not see it: {error}"))
+            }
+            Ok(read) => {
+                self.warnings.extend(read.warning);
+                if read.is_cut {
+                    self.warnings
+                        .push(format!("the agent sees only the first {} KiB of {shown}", FILE_BYTES / 1024));
+                }
+                if !read.text.trim().is_empty() {
+                    let gap = if self.text.is_empty() { "" } else { "\n\n" };
+                    self.text += &format!("{gap}{HEADING}{shown}\n{}", read.text.trim());
+                }
+            }
+        }
+        self
+    }
+}
+
+/// `known`, with the files under `top` as `fresh` has them. The others stay, since a copy lacks the folders above the
+/// project and any file that git ignores.
+pub(crate) fn renewed_under(top: &Path, known: &str, fresh: &str) -> String {
+    let mut all = sections(known);
+    for (path, text) in sections(fresh).into_iter().filter(|(path, _)| Path::new(path).starts_with(top)) {
+        match all.iter_mut().find(|(other, _)| *other == path) {
+            Some(section) => section.1 = text,
+            None => all.push((path, text)),
+        }
+    }
+    all.iter().map(|(path, text)| format!("{HEADING}{path}\n{text}")).collect::<Vec<_>>().join("\n\n")
+}
+
+/// Each file's path and text.
+fn sections(text: &str) -> Vec<(String, String)> {
+    let whole = format!("\n\n{text}");
+    let split =
+        |section: &str| section.split_once('\n').map(|(path, text)| (path.to_owned(), text.to_owned()));
+    whole.split(&format!("\n\n{HEADING}")).skip(1).filter_map(split).collect()
+}
+
+fn file_in(folder: &Path) -> Option<PathBuf> {
+    NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file())
+}
+
+/// The files in the subfolders of `cwd`, relative to it. It blocks.
+pub(crate) fn below(cwd: &Path) -> PathList {
+    let (mut folders, mut found, mut left) = (VecDeque::from([cwd.to_owned()]), Vec::new(), SEARCHED_ENTRIES);
+    while let Some(folder) = folders.pop_front() {
+        let mut entries: Vec<_> = folder.read_dir().into_iter().flatten().flatten().take(left).collect();
+        left -= entries.len();
+        entries.retain(|entry| {
+            let name = entry.file_name();
+            let is_skipped = name.as_encoded_bytes().starts_with(b".")
+                || UNSEARCHED.iter().any(|skipped| name == *skipped);
+            !is_skipped && entry.file_type().is_ok_and(|kind| kind.is_dir())
+        });
+        entries.sort_by_key(|entry| entry.file_name());
+        for subfolder in entries.iter().map(|entry| entry.path()) {
+            found.extend(file_in(&subfolder));
+            folders.push_back(subfolder);
+        }
+    }
+    found
+        .iter()
+        .filter_map(|path| Some(path.strip_prefix(cwd).ok()?.to_string_lossy().into_owned()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    async fn gathered(home: &Path, cwd: &Path) -> Instructions {
+        gather(&Home::new(home), cwd.to_owned(), None).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn general_files_come_first_however_they_were_saved() {
+        let top = tempfile::tempdir().unwrap();
+        let [home, inner] = ["home", "inner"].map(|name| top.path().join(name));
+        [&home, &inner].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        let utf16: Vec<u8> = "\u{feff}外 one\r\ntwo".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        fs::write(home.join("AGENTS.md"), "everywhere").unwrap();
+        fs::write(top.path().join("CLAUDE.md"), utf16).unwrap();
+        fs::write(inner.join("AGENTS.md"), "\u{feff}inner rule\r\n").unwrap();
+        fs::write(inner.join("CLAUDE.md"), "shadowed").unwrap();
+
+        let Instructions { text, warnings } = gathered(&home, &inner).await;
+        assert_eq!(below(top.path()).first, ["home/AGENTS.md", "inner/AGENTS.md"]);
+        let (top, home, inner) = (top.path().display(), home.display(), inner.display());
+        let expected = format!(
+            "## Instructions from {top}/CLAUDE.md\n外 one\ntwo\n\n## Instructions from {inner}/AGENTS.md\ninner rule"
+        );
+        assert!(text.starts_with(&format!("## Instructions from {home}/AGENTS.md\neverywhere")), "{text}");
+        assert!(text.ends_with(&expected), "{text}");
+        assert_eq!(warnings, [""; 0]);
+    }
+
+    #[tokio::test]
+    async fn a_huge_file_is_cut_with_one_warning() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("AGENTS.md"), "界".repeat(FILE_BYTES) + "tail").unwrap();
+        let Instructions { text, warnings } = gathered(&folder.path().join("home"), folder.path()).await;
+        assert!(text.ends_with('界'));
+        assert!(matches!(&warnings[..], [only] if only.contains("first 64 KiB")), "{warnings:?}");
+    }
+}

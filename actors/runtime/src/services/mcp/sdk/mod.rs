@@ -1,0 +1,177 @@
+//! The only user of rmcp. The transports are ours: rmcp's own put no limit on the size of a message, and would bring
+//! a second version of the HTTP client. A fault's message continues "the MCP server NAME ...".
+
+mod http;
+mod pipes;
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt::Display,
+    time::Duration,
+};
+
+use rmcp::{
+    Peer, RoleClient, ServiceError, ServiceExt,
+    model::{
+        CallToolRequestParams, ClientCapabilities, ClientConfig, ErrorCode, ErrorData, Implementation,
+        PaginatedRequestParams, ProtocolVersion,
+    },
+    service::{ClientCacheConfig, ClientInitializeError, RunningService},
+    transport::Transport,
+};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::{Map, Value, json};
+use tokio::{
+    process::{ChildStdin, ChildStdout},
+    time::timeout,
+};
+use troupe_protocol::mcp::{
+    McpFault,
+    McpFaultKind::{Format, Rejected, Timeout, Unavailable},
+};
+
+use super::MESSAGE_BYTES;
+
+const LIST_LIMIT: Duration = Duration::from_secs(60);
+const LIST_PAGES: usize = 1_000;
+/// Of a server's own words in an error.
+const QUOTED_CHARS: usize = 2_000;
+
+/// Dropping it closes the connection.
+pub(super) struct Session {
+    service: RunningService<RoleClient, ClientConfig>,
+    pumps: Option<pipes::Pumps>,
+}
+
+impl Session {
+    pub(super) async fn over_pipes(stdin: ChildStdin, stdout: ChildStdout) -> Result<Self, McpFault> {
+        let (transport, pumps) = pipes::open(stdin, stdout);
+        Ok(Self { service: greet(transport).await?, pumps: Some(pumps) })
+    }
+
+    pub(super) async fn over_http(url: &str, headers: &BTreeMap<String, String>) -> Result<Self, McpFault> {
+        Ok(Self { service: greet(http::open(url, headers).await?).await?, pumps: None })
+    }
+
+    pub(super) fn client(&self) -> Client {
+        Client(self.service.peer().clone())
+    }
+
+    pub(super) async fn closed(self) -> McpFault {
+        let _ = self.service.waiting().await;
+        self.pumps.and_then(pipes::Pumps::fault).unwrap_or_else(|| Unavailable.because("ended"))
+    }
+}
+
+async fn greet(
+    transport: impl Transport<RoleClient> + 'static,
+) -> Result<RunningService<RoleClient, ClientConfig>, McpFault> {
+    let me = Implementation::new("troupe", troupe_protocol::RELEASE);
+    let me = ClientConfig::new(ClientCapabilities::default(), me)
+        .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+    let service = me.serve(transport).await.map_err(|error| match error {
+        ClientInitializeError::TransportError { error, .. } => {
+            http::fault_in(&error).unwrap_or_else(|| Unavailable.because("ended as it started"))
+        }
+        ClientInitializeError::ConnectionClosed(_) => Unavailable.because("ended as it started"),
+        ClientInitializeError::JsonRpcError(error) => rejection(&error),
+        other => Format.because(format!("does not speak MCP: {}", quoted(&other.to_string()))),
+    })?;
+    // Notices of a changed list are not read, so no list may be kept.
+    service.peer().set_response_cache_config(ClientCacheConfig::disabled()).await;
+    Ok(service)
+}
+
+/// Dropping one of its calls tells the server to cancel it.
+#[derive(Clone)]
+pub(super) struct Client(Peer<RoleClient>);
+
+impl Client {
+    pub(super) fn is_closed(&self) -> bool {
+        self.0.is_transport_closed()
+    }
+
+    pub(super) async fn list_tools(self) -> Result<Value, McpFault> {
+        let late = || Timeout.because(format!("did not list its tools within {} s", LIST_LIMIT.as_secs()));
+        timeout(LIST_LIMIT, self.read_pages()).await.unwrap_or_else(|_| Err(late()))
+    }
+
+    async fn read_pages(self) -> Result<Value, McpFault> {
+        let (mut tools, mut cursor, mut seen, mut bytes) = (Vec::new(), None, HashSet::new(), 0);
+        for _ in 0..LIST_PAGES {
+            let request = PaginatedRequestParams::default().with_cursor(cursor);
+            let page = self.0.list_tools(Some(request)).await.map_err(fault)?;
+            bytes += plain(&page)?.to_string().len();
+            if bytes > MESSAGE_BYTES {
+                return Err(too_large());
+            }
+            tools.extend(page.tools);
+            cursor = match page.next_cursor.filter(|next| !next.is_empty()) {
+                None => return plain(&tools),
+                Some(next) if seen.insert(next.clone()) => Some(next),
+                Some(_) => return Err(Format.because("lists its tools in a circle")),
+            };
+        }
+        Err(Format.because(format!("lists its tools on more pages than the limit of {LIST_PAGES}")))
+    }
+
+    pub(super) async fn call_tool(
+        self,
+        tool: String,
+        arguments: Map<String, Value>,
+    ) -> Result<Value, McpFault> {
+        let request = CallToolRequestParams::new(tool).with_arguments(arguments);
+        plain(&self.0.call_tool(request).await.map_err(fault)?)
+    }
+}
+
+/// As much of a JSON-RPC message as tells what it is.
+#[derive(Deserialize)]
+struct Head {
+    #[serde(rename = "jsonrpc")]
+    _version: IgnoredAny,
+    id: Option<Value>,
+    method: Option<IgnoredAny>,
+}
+
+impl Head {
+    /// Notifications are dropped as they are read: none is needed, and rmcp would start a task for each.
+    fn of_wanted(message: &[u8]) -> Option<Self> {
+        serde_json::from_slice(message).ok().filter(|head: &Self| head.id.is_some())
+    }
+}
+
+/// Stands in for an answer that cannot be read, so that its call ends and knows why.
+fn unreadable(id: &impl Serialize, cause: impl Display) -> Value {
+    let error = json!({"code": ErrorCode::PARSE_ERROR, "message": format!("unreadable answer: {cause}")});
+    json!({"jsonrpc": "2.0", "id": id, "error": error})
+}
+
+fn plain(value: &impl Serialize) -> Result<Value, McpFault> {
+    serde_json::to_value(value).map_err(|error| Format.because(format!("sent what cannot be read: {error}")))
+}
+
+fn fault(error: ServiceError) -> McpFault {
+    let broken = || Unavailable.because("broke off before it answered, and the call may have had effects");
+    match error {
+        ServiceError::McpError(error) => rejection(&error),
+        ServiceError::TransportSend(error) => http::fault_in(&error).unwrap_or_else(broken),
+        ServiceError::TransportClosed | ServiceError::Cancelled { .. } => broken(),
+        other => {
+            Format.because(format!("gave an answer that cannot be read: {}", quoted(&other.to_string())))
+        }
+    }
+}
+
+fn rejection(error: &ErrorData) -> McpFault {
+    let kind = if error.code == ErrorCode::PARSE_ERROR { Format } else { Rejected };
+    kind.because(format!("answered with error {}: {}", error.code.0, quoted(&error.message)))
+}
+
+fn too_large() -> McpFault {
+    Format.because(format!("sent more than the limit of {} MiB at once", MESSAGE_BYTES >> 20))
+}
+
+fn quoted(text: &str) -> String {
+    text.trim().chars().take(QUOTED_CHARS).collect()
+}

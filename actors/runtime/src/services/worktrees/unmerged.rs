@@ -1,0 +1,128 @@
+//! Keeping what a deleted agent has changed in its workspace, which may be the only copy of that work.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+use troupe_core::Profile;
+use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Workspace};
+use troupe_workspace::{Project, Worktree};
+
+use super::{Stores, Worktrees};
+use crate::{storage::session::SessionDir, support::files};
+
+/// Of a name in a file's, which may have 255 bytes in all.
+const NAME_CHARS: usize = 48;
+
+#[derive(Clone, Copy)]
+enum Part {
+    Files,
+    OtherCommits,
+}
+
+impl Part {
+    fn ending(self) -> &'static str {
+        match self {
+            Self::Files => ".patch",
+            Self::OtherCommits => ".mbox",
+        }
+    }
+
+    fn sentence(self, node_name: &str, name: &str, kept: &Path) -> String {
+        match self {
+            Self::Files => sentence(node_name, name, kept) + "; `git apply` takes them",
+            Self::OtherCommits => format!(
+                "the stashes and other branches of {name} are kept in {} on node {}; `git am` takes them",
+                kept.display(),
+                node_name
+            ),
+        }
+    }
+}
+
+impl Worktrees {
+    /// Returns a sentence for the user, if there was anything to keep. It can be called again after a crash.
+    pub(crate) async fn keep_unmerged(&self, profile: &Profile) -> Option<String> {
+        let (spec, top) = (&profile.spec, profile.workspace_top()?.to_owned());
+        // A shared workspace is its owner's to keep, unless that has moved away.
+        if matches!(spec.workspace, Workspace::Folder(_)) && !SessionDir::new(top.parent()?).is_left_behind()
+        {
+            return None;
+        }
+        let write = async |part: Part| {
+            let file = self.unmerged_path(&spec.name, spec.id, part.ending());
+            let is_kept = self.write_patch(profile, part, top.clone(), file.clone()).await?;
+            Ok::<_, Refusal>(is_kept.then(|| part.sentence(&self.cluster.name, &spec.name, &file)))
+        };
+        match async { Ok::<_, Refusal>([write(Part::Files).await?, write(Part::OtherCommits).await?]) }.await
+        {
+            Ok(kept) => kept.into_iter().flatten().reduce(|first, second| format!("{first}; {second}")),
+            Err(refusal) => {
+                tracing::warn!("cannot write the unmerged changes of {} as a patch: {refusal}", spec.name);
+                self.keep_whole(&spec.name, spec.id, top).await
+            }
+        }
+    }
+
+    /// Moves the workspace itself, which needs no git and no room.
+    pub(crate) async fn keep_whole(&self, name: &str, id: AgentId, top: PathBuf) -> Option<String> {
+        let (folder, kept) = (self.home.unmerged_dir(), self.unmerged_path(name, id, ""));
+        let kept = files::blocking(move || {
+            fs::read_dir(&top).ok()?.next()?.ok()?;
+            // Sessions may be on another disk than the home.
+            let beside = top.parent()?.with_file_name(format!("unmerged-{id}"));
+            let _ = files::create_private_dir(&folder);
+            [kept, beside].into_iter().find(|place| fs::rename(&top, place).is_ok())
+        });
+        kept.await.map(|kept| sentence(&self.cluster.name, name, &kept))
+    }
+
+    async fn write_patch(
+        &self,
+        profile: &Profile,
+        part: Part,
+        top: PathBuf,
+        patch: PathBuf,
+    ) -> Result<bool, Refusal> {
+        let unwritable = |error: std::io::Error| RefusalKind::Failed.because(error.to_string());
+        // A crash may have come when the workspace was half removed, so the first patch stands.
+        if patch.exists() || !top.exists() {
+            return Ok(patch.exists());
+        }
+        let home = self.home.path().to_owned();
+        let mut draft = files::blocking(move || NamedTempFile::new_in(home)).await.map_err(unwritable)?;
+        let confinement = self.sandboxes.of(profile).await?;
+        let written = self.run_within(confinement, Stores::Written, move |object_stores, git| {
+            let file = draft.as_file_mut();
+            let has_changes = match (part, Worktree::exists(&top)) {
+                (Part::Files, true) => Worktree::open_in(object_stores, git, &top)?.write_patch(file)?,
+                (Part::Files, false) => Project::around(object_stores, git, &top)?.write_patch(file)?,
+                (Part::OtherCommits, true) => {
+                    Worktree::open_in(object_stores, git, &top)?.write_other_commits(file)?
+                }
+                (Part::OtherCommits, false) => false,
+            };
+            Ok((has_changes, draft))
+        });
+        let (has_changes, draft) = written.await?;
+        let folder = self.home.unmerged_dir();
+        let store = move || {
+            files::create_private_dir(&folder).and_then(|()| files::move_durably(draft.path(), &patch))
+        };
+        if has_changes {
+            files::blocking(store).await.map_err(unwritable)?;
+        }
+        Ok(has_changes)
+    }
+
+    fn unmerged_path(&self, name: &str, id: AgentId, ending: &str) -> PathBuf {
+        let name: String = name.replace('/', "-").chars().take(NAME_CHARS).collect();
+        self.home.unmerged_dir().join(format!("{name}-{id}{ending}"))
+    }
+}
+
+fn sentence(node_name: &str, name: &str, kept: &Path) -> String {
+    format!("the unmerged changes of {name} are kept in {} on node {}", kept.display(), node_name)
+}

@@ -1,0 +1,127 @@
+//! The files behind agents' `context` variables. They are too large for the journal, so each is made
+//! durable before its agent is admitted, and another node fetches it before it takes the agent.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use troupe_kernel::Folder;
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::{ContextFile, ContextFormat},
+    limits::CONTEXT_BYTES,
+    text,
+};
+
+use super::{home::Home, session::OUTGOING};
+use crate::support::files::{self, blocking};
+
+/// A byte of a text file takes up to three once it is decoded.
+pub(crate) const STORED_BYTES: u64 = 3 * (CONTEXT_BYTES + 1);
+
+pub(crate) fn path(home: &Home, agent: AgentId) -> PathBuf {
+    home.contexts_dir().join(agent.to_string())
+}
+
+/// Stores the text of a user's file, so that later edits to it change nothing. Also returns any warning.
+pub(crate) async fn stage_text(
+    home: &Home,
+    agent: AgentId,
+    source: PathBuf,
+) -> Result<(ContextFile, Option<String>), Refusal> {
+    let shown = source.clone();
+    let transcode = move |reader: &mut dyn Read, copy: &mut File| {
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes)?;
+        let decoded = text::decode(&bytes);
+        // The mark tells the kernel which encoding it is.
+        copy.write_all("\u{feff}".as_bytes())?;
+        copy.write_all(decoded.text.as_bytes()).map(|()| decoded.warning(shown.display()))
+    };
+    stage_with(home, agent, source, (ContextFormat::Text, CONTEXT_BYTES), open_regular, transcode).await
+}
+
+/// Copies a context that was stored before, for another agent or on another node.
+pub(crate) async fn copy(
+    home: &Home,
+    from: PathBuf,
+    to: AgentId,
+    format: ContextFormat,
+) -> Result<ContextFile, Refusal> {
+    Ok(stage_with(home, to, from, (format, STORED_BYTES), open_regular, verbatim).await?.0)
+}
+
+fn open_regular(source: &Path) -> io::Result<File> {
+    match fs::metadata(source)?.is_file() {
+        true => File::open(source),
+        false => Err(io::Error::other("it is not a regular file. Name a file that holds the text.")),
+    }
+}
+
+fn verbatim(reader: &mut dyn Read, copy: &mut File) -> io::Result<u64> {
+    io::copy(reader, copy)
+}
+
+/// Moves a value that a kernel has put into `outgoing/` in its session folder.
+pub(crate) async fn take_outgoing(
+    home: &Home,
+    agent: AgentId,
+    session_dir: PathBuf,
+    name: String,
+) -> Result<ContextFile, Refusal> {
+    let source = session_dir.join(OUTGOING).join(&name);
+    let open = move |_: &Path| {
+        let folder = Folder::open(&session_dir)?.folder(OUTGOING)?;
+        let file = folder.read(&name);
+        let _ = folder.remove(&name);
+        file
+    };
+    Ok(stage_with(home, agent, source, (ContextFormat::Pickle, CONTEXT_BYTES), open, verbatim).await?.0)
+}
+
+async fn stage_with<T: Send + 'static>(
+    home: &Home,
+    agent: AgentId,
+    source: PathBuf,
+    (format, limit): (ContextFormat, u64),
+    open: impl FnOnce(&Path) -> io::Result<File> + Send + 'static,
+    write: impl FnOnce(&mut dyn Read, &mut File) -> io::Result<T> + Send + 'static,
+) -> Result<(ContextFile, T), Refusal> {
+    let (folder, target) = (home.contexts_dir(), path(home, agent));
+    blocking(move || {
+        let unreadable = |error: String| {
+            RefusalKind::Usage.because(format!("cannot read the context {}: {error}", source.display()))
+        };
+        let reader = open(&source).map_err(|error| unreadable(error.to_string()))?;
+        let size = reader.metadata().map_err(|error| unreadable(error.to_string()))?;
+        if size.len() > limit {
+            return Err(RefusalKind::Limit.because(format!(
+                "the context is {} bytes, past the limit of {} GiB. Leave it in a file and pass the path.",
+                size.len(),
+                CONTEXT_BYTES >> 30
+            )));
+        }
+        let partial = target.with_extension("partial");
+        let copy = || {
+            files::create_private_dir(&folder)?;
+            let mut file = files::private().truncate(true).open(&partial)?;
+            let written = write(&mut reader.take(limit), &mut file)?;
+            let bytes = file.metadata()?.len();
+            files::move_durably(&partial, &target).map(|()| (ContextFile { format, bytes }, written))
+        };
+        copy().map_err(|error| unstorable(&partial, &error))
+    })
+    .await
+}
+
+pub(crate) async fn discard(home: &Home, agent: AgentId) {
+    files::remove(path(home, agent)).await;
+}
+
+fn unstorable(partial: &Path, error: &io::Error) -> Refusal {
+    files::discard(partial);
+    RefusalKind::Failed
+        .because(format!("cannot store the context in the home: {error}. Check that the disk has room."))
+}

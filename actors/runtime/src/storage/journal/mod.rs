@@ -1,0 +1,298 @@
+//! The journal: one SQLite file with every agent's records, the directory, and the node's own facts.
+//!
+//! One thread writes. Whatever queued up during a commit goes into the next, so many agents share an fsync.
+
+mod error;
+mod fact;
+mod history;
+mod inspect;
+mod read;
+mod readers;
+mod repair;
+mod scan;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::{path::PathBuf, sync::Arc};
+
+use rusqlite::Connection;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::oneshot;
+use troupe_core::{Agent, Event};
+use troupe_protocol::{AgentId, Timestamp, agent::Summary, replica, transcript::Entry};
+
+pub(crate) use self::{
+    error::JournalError,
+    fact::Fact,
+    history::Search,
+    inspect::{Inspection, inspect},
+    read::Page,
+    repair::{Repair, repair},
+    write::Writer,
+};
+use self::{
+    readers::Readers,
+    write::{Change, Queue},
+};
+use crate::support::{files::blocking, supervision::ChildSpec};
+
+/// One event, ready to store.
+#[derive(Debug, Clone)]
+pub(crate) struct Record {
+    seq: u64,
+    at: Timestamp,
+    body: String,
+}
+
+impl Record {
+    pub(crate) fn new(seq: u64, at: Timestamp, event: &Event) -> Self {
+        Self { seq, at, body: to_json(event) }
+    }
+
+    /// A whole history.
+    pub(crate) fn all(events: impl IntoIterator<Item = (Timestamp, Event)>) -> Vec<Self> {
+        (1..).zip(events).map(|(seq, (at, event))| Self::new(seq, at, &event)).collect()
+    }
+
+    pub(crate) fn for_standby(&self) -> replica::Record {
+        replica::Record { at: self.at, body: self.body.clone() }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.body.len()
+    }
+}
+
+/// A cheap handle. Changes wait in its queue while the [`Writer`] restarts.
+#[derive(Clone)]
+pub(crate) struct Journal(Arc<Inner>);
+
+struct Inner {
+    path: PathBuf,
+    queue: Queue,
+    readers: Readers,
+}
+
+impl Journal {
+    /// Checks the file and its version. Unless `may_create`, a missing or empty file is damage, because
+    /// this home has had a journal. The caller holds the home's lock.
+    pub(crate) fn open(path: PathBuf, may_create: bool) -> Result<Self, JournalError> {
+        repair::finish_swap(&path)?;
+        let connection = schema::open_or_create(&path, may_create)?;
+        Ok(Self(Arc::new(Inner { path, queue: Queue::default(), readers: Readers::new(connection) })))
+    }
+
+    /// The actor that writes it.
+    pub(crate) fn spec(&self) -> ChildSpec {
+        let journal = self.clone();
+        ChildSpec::actor("journal", || Writer, move || journal.clone())
+    }
+
+    /// Takes the log's room now, since a sync that lengthens a file costs half as much again. Only before the
+    /// [`Writer`] starts.
+    pub(crate) fn reserve_log(&self) {
+        // Without the room, commits lengthen the log as they go.
+        let _ = schema::lengthen_log(&self.0.path);
+    }
+
+    /// Stores the records that brought `agent` to its present state, and its row in the directory.
+    pub(crate) async fn append(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
+        let checkpoint = read::is_checkpoint_due(agent.version(), records.len());
+        self.commit(Change::append(agent, records, agent.is_busy(), checkpoint)).await
+    }
+
+    /// As [`Self::append`], but they reach the disk only with the next commit or [`Self::sync`].
+    pub(crate) async fn append_unsynced(
+        &self,
+        agent: &Agent,
+        records: Vec<Record>,
+    ) -> Result<(), JournalError> {
+        let checkpoint = read::is_checkpoint_due(agent.version(), records.len());
+        let append = Change::append(agent, records, agent.is_busy(), checkpoint);
+        self.commit(Change::Unsynced(Box::new(append))).await
+    }
+
+    /// Returns once all that has been appended is on disk, which is nearly always at once.
+    pub(crate) async fn sync(&self) -> Result<(), JournalError> {
+        if self.0.queue.is_synced() { Ok(()) } else { self.commit(Change::Nothing).await }
+    }
+
+    /// Replaces all the records of `agent` with those that give its present state.
+    pub(crate) async fn replace(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
+        let append = Change::append(agent, records, agent.is_busy(), false);
+        self.commit(Change::Together(vec![Change::Evict(agent.id()), append])).await
+    }
+
+    /// Takes the whole history of an agent that has moved here, in the place of its [`Fact::Arrival`].
+    pub(crate) async fn import(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
+        let checkpoint = read::is_checkpoint_due(agent.version(), records.len());
+        let arrived = Change::Fact { fact: Fact::Arrival, key: agent.id().to_string(), value: None };
+        let append = Change::append(agent, records, true, checkpoint);
+        self.commit(Change::Together(vec![Change::Evict(agent.id()), append, arrived])).await
+    }
+
+    /// Drops the records of an agent that has moved away, and keeps the row that says where it is.
+    pub(crate) async fn evict(&self, agent: AgentId, row: Option<&Summary>) -> Result<(), JournalError> {
+        let rows = row.map(|row| (agent, to_json(row))).into_iter().collect();
+        self.commit(Change::Together(vec![Change::Evict(agent), Change::Rows(rows)])).await
+    }
+
+    pub(crate) async fn records(&self, agent: AgentId) -> Result<Vec<(Timestamp, Event)>, JournalError> {
+        self.read(move |connection| {
+            let mut records = Vec::new();
+            read::walk(connection, agent, 0, |record| {
+                records.push((record.at, record.event));
+                true
+            })?;
+            Ok(records)
+        })
+        .await
+    }
+
+    /// The next few megabytes of records, for a standby that holds the first `after`.
+    pub(crate) async fn copies(
+        &self,
+        agent: AgentId,
+        after: u64,
+    ) -> Result<Vec<replica::Record>, JournalError> {
+        const PAGE_BYTES: usize = 2 * 1024 * 1024;
+        self.read(move |connection| {
+            let (mut records, mut bytes) = (Vec::new(), 0);
+            read::walk(connection, agent, after, |record| {
+                let body = to_json(&record.event);
+                bytes += body.len();
+                records.push(replica::Record { at: record.at, body });
+                bytes < PAGE_BYTES
+            })?;
+            Ok(records)
+        })
+        .await
+    }
+
+    /// Drops all of an agent but the tombstone in the directory.
+    pub(crate) async fn purge(&self, agent: AgentId) -> Result<(), JournalError> {
+        self.commit(Change::Purge(agent)).await
+    }
+
+    /// Keeps other nodes' rows, to show them after a restart. Their owners send them again, so no one waits.
+    pub(crate) fn remember_rows<'a>(&self, rows: impl Iterator<Item = &'a Summary>) {
+        let rows: Vec<_> = rows.map(|row| (row.id, to_json(row))).collect();
+        if !rows.is_empty() {
+            self.0.queue.push(Change::Rows(rows), None);
+        }
+    }
+
+    /// The change is queued at the call, so changes commit in the order of the calls. None removes the fact.
+    pub(crate) fn set<T: Serialize>(
+        &self,
+        fact: Fact,
+        key: String,
+        value: Option<&T>,
+    ) -> impl Future<Output = Result<(), JournalError>> + use<T> {
+        self.commit(Change::Fact { fact, key, value: value.map(to_json) })
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned + Send + 'static>(
+        &self,
+        fact: Fact,
+        key: String,
+    ) -> Result<Option<T>, JournalError> {
+        self.read(move |connection| read::fact(connection, fact, &key)).await
+    }
+
+    /// Those that are damaged are left out, so that the node can start.
+    pub(crate) async fn all<T: DeserializeOwned + Send + 'static>(
+        &self,
+        fact: Fact,
+    ) -> Result<Vec<T>, JournalError> {
+        self.read(move |connection| read::facts(connection, fact)).await
+    }
+
+    /// Rows that are damaged are left out. Their agents' records, or their own nodes, give them again.
+    pub(crate) async fn directory(&self) -> Result<Vec<Summary>, JournalError> {
+        self.read(read::directory).await
+    }
+
+    /// The agents whose records are here, and whether each has work that goes on without further input.
+    pub(crate) async fn residents(&self) -> Result<Vec<(AgentId, bool)>, JournalError> {
+        self.read(read::residents).await
+    }
+
+    /// Replays an agent. One with no records is unborn.
+    pub(crate) async fn load(&self, agent: AgentId) -> Result<Agent, JournalError> {
+        // A worker that was killed may have left a commit in the queue. Its fate does not matter here.
+        let _ = self.commit(Change::Nothing).await;
+        self.read(move |connection| read::agent(connection, agent)).await
+    }
+
+    /// Replays the user outbox past its damaged records. Every command needs it, and it holds nothing but mail
+    /// on its way.
+    pub(crate) async fn load_past_damage(
+        &self,
+        user_outbox: AgentId,
+        now: Timestamp,
+    ) -> Result<Agent, JournalError> {
+        self.read(move |connection| read::past_damage(connection, user_outbox, now)).await
+    }
+
+    /// The next part of the transcript, from the records in `after + 1..=through`.
+    pub(crate) async fn page(&self, agent: AgentId, after: u64, through: u64) -> Result<Page, JournalError> {
+        self.read(move |connection| read::page(connection, agent, after, through)).await
+    }
+
+    pub(crate) fn page_blocking(
+        &self,
+        agent: AgentId,
+        after: u64,
+        through: u64,
+    ) -> Result<Page, JournalError> {
+        self.read_blocking(|connection| read::page(connection, agent, after, through))
+    }
+
+    /// The `last` entries up to the record `through`.
+    pub(crate) async fn tail(
+        &self,
+        agent: AgentId,
+        through: u64,
+        last: usize,
+    ) -> Result<read::Tail, JournalError> {
+        self.read(move |connection| read::tail(connection, agent, through, last)).await
+    }
+
+    /// The transcript's last messages, oldest first.
+    pub(crate) async fn recent(&self, agent: AgentId, limit: usize) -> Result<Vec<Entry>, JournalError> {
+        self.read(move |connection| read::recent(connection, agent, limit)).await
+    }
+
+    fn commit(&self, change: Change) -> impl Future<Output = Result<(), JournalError>> + use<> {
+        let (reply, committed) = oneshot::channel();
+        self.0.queue.push(change, Some(reply));
+        async { committed.await.unwrap_or(Err(JournalError::Interrupted)) }
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T, JournalError> + Send + 'static,
+    ) -> Result<T, JournalError> {
+        let journal = self.clone();
+        blocking(move || journal.read_blocking(query)).await
+    }
+
+    fn read_blocking<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T, JournalError>,
+    ) -> Result<T, JournalError> {
+        self.0.readers.with(&self.0.path, query)
+    }
+}
+
+/// How a report names an agent.
+fn label(id: AgentId, row: Option<&Summary>) -> String {
+    row.map_or_else(|| id.to_string(), |row| format!("{} ({id})", row.name))
+}
+
+fn to_json<T: Serialize>(value: &T) -> String {
+    serde_json::to_string(value).expect("stored types have only text keys and cannot fail to serialize")
+}

@@ -1,0 +1,293 @@
+//! An agent's files as a list of chunks. Their borders follow the content, so an edit changes only the
+//! chunks around it, even in a snapshot that is written anew.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    ffi::OsString,
+    fs::{self, Metadata},
+    io::{self, Read, Write},
+    os::unix::{
+        ffi::OsStringExt,
+        fs::{MetadataExt, OpenOptionsExt, symlink},
+    },
+    path::{Component, Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use data_encoding::HEXLOWER;
+use fastcdc::v2020::StreamCDC;
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+use troupe_protocol::agent::WorktreeSpec;
+
+use crate::{storage::staging, support::files};
+
+const FORMAT: u32 = 1;
+/// A file that changed this lately may change again with the same time stamp.
+const UNSETTLED: Duration = Duration::from_millis(50);
+
+/// Its paths start with the names in [`staging`].
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    format: u32,
+    /// The files of a folder outside the session's, or of a worktree that is not checked out yet.
+    pub(crate) worktree: Option<WorktreeSpec>,
+    entries: Vec<(Name, Entry)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Name {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Entry {
+    Folder,
+    Link(Name),
+    File { mode: u32, chunks: Vec<Chunk> },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Chunk {
+    pub(crate) id: String,
+    pub(crate) bytes: usize,
+}
+
+/// What was last seen of an agent's files, so that only those that changed are read again.
+#[derive(Default)]
+pub(crate) struct Scan(BTreeMap<PathBuf, Seen>);
+
+struct Seen {
+    source: PathBuf,
+    stamp: Option<[i64; 4]>,
+    entry: Entry,
+}
+
+pub(crate) fn chunk_id(bytes: &[u8]) -> String {
+    HEXLOWER.encode(&digest(&SHA256, bytes).as_ref()[..20])
+}
+
+pub(crate) fn chunks(source: impl Read) -> io::Result<Vec<Chunk>> {
+    let parts = StreamCDC::new(source, 16 << 10, 64 << 10, 256 << 10);
+    parts.map(|part| Ok(part.map(|part| Chunk { id: chunk_id(&part.data), bytes: part.length })?)).collect()
+}
+
+impl Scan {
+    /// Looks at `source` again, which has the name `name` in the manifest. What is under `kept` stays as it
+    /// was last seen, and what `skips` names is left out.
+    pub(crate) fn refresh(
+        &mut self,
+        name: &Path,
+        source: &Path,
+        kept: Option<&Path>,
+        skips: &dyn Fn(&Path) -> bool,
+    ) -> io::Result<()> {
+        let (mut found, mut bytes) = (HashSet::new(), 0);
+        let mut waiting = vec![(name.to_owned(), source.to_owned())];
+        while let Some((name, source)) = waiting.pop() {
+            if Some(name.as_path()) == kept || skips(&name) {
+                continue;
+            }
+            match self.look_at(&name, &source, &mut bytes) {
+                // Cells go on while this reads, and what is unreadable is no reason to copy nothing.
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) =>
+                {
+                    continue;
+                }
+                looked => {
+                    waiting.extend(looked?.into_iter().map(|part| (name.join(&part), source.join(part))))
+                }
+            }
+            found.insert(name);
+        }
+        let is_kept =
+            |path: &Path| !path.starts_with(name) || kept.is_some_and(|kept| path.starts_with(kept));
+        self.0.retain(|path, _| found.contains(path) || is_kept(path));
+        Ok(())
+    }
+
+    /// Returns the names inside a folder.
+    fn look_at(&mut self, name: &Path, source: &Path, bytes: &mut u64) -> io::Result<Vec<OsString>> {
+        let found = fs::symlink_metadata(source)?;
+        *bytes += found.len();
+        if *bytes > staging::BYTES {
+            return Err(io::Error::other(format!("they are past the limit of {} GiB", staging::BYTES >> 30)));
+        }
+        let (stamp, mut inside) = (stamp(&found), Vec::new());
+        let entry = if found.is_dir() {
+            inside = fs::read_dir(source)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
+            Entry::Folder
+        } else if stamp.is_some() && self.0.get(name).is_some_and(|seen| seen.stamp == stamp) {
+            return Ok(inside);
+        } else if found.is_symlink() {
+            Entry::Link(fs::read_link(source)?.into())
+        } else if found.is_file() {
+            Entry::File { mode: found.mode() & 0o777, chunks: chunks(files::open_untrusted(source)?)? }
+        } else {
+            return Err(io::ErrorKind::NotFound.into());
+        };
+        self.0.insert(name.to_owned(), Seen { source: source.to_owned(), stamp, entry });
+        Ok(inside)
+    }
+
+    pub(crate) fn manifest(&self, worktree: Option<WorktreeSpec>) -> Manifest {
+        let entries = self.0.iter().map(|(name, seen)| (name.clone().into(), seen.entry.clone())).collect();
+        Manifest { format: FORMAT, worktree, entries }
+    }
+
+    /// Each chunk with its file and its offset there.
+    pub(crate) fn places(&self) -> impl Iterator<Item = (&Chunk, &Path, u64)> {
+        self.0.values().flat_map(|seen| {
+            seen.entry.chunks().iter().scan(0, |offset, chunk| {
+                *offset += chunk.bytes as u64;
+                Some((chunk, seen.source.as_path(), *offset - chunk.bytes as u64))
+            })
+        })
+    }
+}
+
+fn stamp(file: &Metadata) -> Option<[i64; 4]> {
+    let is_settled = file.modified().is_ok_and(|modified| modified + UNSETTLED < SystemTime::now());
+    is_settled.then(|| [file.ino().cast_signed(), file.len().cast_signed(), file.ctime(), file.ctime_nsec()])
+}
+
+impl Manifest {
+    pub(crate) fn parse(bytes: &[u8]) -> io::Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        // First, since the rest of a newer one may have any shape.
+        if serde_json::from_slice::<Versioned>(bytes)?.format > FORMAT {
+            return Err(io::Error::other(
+                "its manifest is from a newer release. Upgrade Troupe on every node",
+            ));
+        }
+        Ok(serde_json::from_slice(bytes)?)
+    }
+
+    pub(crate) fn chunk_ids(&self) -> impl Iterator<Item = &String> {
+        self.entries.iter().flat_map(|(_, entry)| entry.chunks()).map(|chunk| &chunk.id)
+    }
+
+    /// Links come last, so that nothing is written through one. A file with a chunk that `read` cannot give is left
+    /// out, and its name returned.
+    pub(crate) fn unpack(
+        &self,
+        folder: &Path,
+        read: impl Fn(&str) -> io::Result<Option<Vec<u8>>>,
+    ) -> io::Result<Vec<String>> {
+        let mut left_out = Vec::new();
+        files::create_private_dir(&folder.join(staging::SESSION))?;
+        let (links, others): (Vec<_>, Vec<_>) =
+            self.entries.iter().partition(|(_, entry)| matches!(entry, Entry::Link(_)));
+        for (name, entry) in others.into_iter().chain(links) {
+            let name = PathBuf::from(name.clone());
+            if !name.components().all(|part| matches!(part, Component::Normal(_))) {
+                return Err(io::Error::other(format!("{} leads out of its folder", name.display())));
+            }
+            let path = folder.join(&name);
+            match entry {
+                Entry::Folder => fs::create_dir_all(path)?,
+                Entry::Link(target) => symlink(PathBuf::from(target.clone()), path)?,
+                Entry::File { mode, chunks } => {
+                    let mut file = files::private().mode(*mode).open(&path)?;
+                    for chunk in chunks {
+                        let Some(bytes) = read(&chunk.id)? else {
+                            fs::remove_file(&path)?;
+                            left_out.push(
+                                name.strip_prefix(staging::SESSION).unwrap_or(&name).display().to_string(),
+                            );
+                            break;
+                        };
+                        file.write_all(&bytes)?;
+                    }
+                }
+            }
+        }
+        Ok(left_out)
+    }
+}
+
+impl Entry {
+    fn chunks(&self) -> &[Chunk] {
+        match self {
+            Self::File { chunks, .. } => chunks,
+            Self::Folder | Self::Link(_) => &[],
+        }
+    }
+}
+
+impl From<PathBuf> for Name {
+    fn from(path: PathBuf) -> Self {
+        path.into_os_string().into_string().map_or_else(|name| Self::Bytes(name.into_vec()), Self::Text)
+    }
+}
+
+impl From<Name> for PathBuf {
+    fn from(name: Name) -> Self {
+        match name {
+            Name::Text(text) => text.into(),
+            Name::Bytes(bytes) => OsString::from_vec(bytes).into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::HashMap, os::unix::fs::FileExt};
+
+    use super::*;
+
+    fn contents(scan: &Scan) -> HashMap<String, Vec<u8>> {
+        let read = |(chunk, path, offset): (&Chunk, &Path, u64)| {
+            let mut bytes = vec![0; chunk.bytes];
+            fs::File::open(path).unwrap().read_exact_at(&mut bytes, offset).unwrap();
+            (chunk.id.clone(), bytes)
+        };
+        scan.places().map(read).collect()
+    }
+
+    #[test]
+    fn a_newer_manifest_is_refused_whatever_its_shape() {
+        let refusal = Manifest::parse(br#"{"format": 2, "entries": "elsewhere"}"#).err().unwrap();
+        assert!(refusal.to_string().contains("Upgrade Troupe"), "{refusal}");
+    }
+
+    #[test]
+    fn a_folder_comes_back_whole_and_an_insertion_changes_few_chunks() {
+        let (from, to) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let mut rng = fastrand::Rng::with_seed(1);
+        let large: Vec<u8> = (0..2 << 20).map(|_| rng.u8(..)).collect();
+        let odd = PathBuf::from(OsString::from_vec(b"caf\xe9".to_vec()));
+        fs::write(from.path().join("large"), &large).unwrap();
+        fs::write(from.path().join("skipped"), "x").unwrap();
+        symlink(&odd, from.path().join("link")).unwrap();
+        let mut scan = Scan::default();
+        let refresh = |scan: &mut Scan| {
+            scan.refresh(Path::new("session"), from.path(), None, &|name| name.ends_with("skipped")).unwrap();
+            contents(scan)
+        };
+        let before = refresh(&mut scan);
+
+        let edited = [b"new".as_slice(), &large].concat();
+        fs::write(from.path().join("large"), &edited).unwrap();
+        let after = refresh(&mut scan);
+        assert!(after.len() > 16 && after.keys().filter(|id| !before.contains_key(*id)).count() <= 2);
+
+        let manifest = Manifest::parse(&serde_json::to_vec(&scan.manifest(None)).unwrap()).unwrap();
+        assert!(manifest.unpack(to.path(), |id| Ok(after.get(id).cloned())).unwrap().is_empty());
+        let session = to.path().join("session");
+        assert_eq!(fs::read(session.join("large")).unwrap(), edited);
+        assert_eq!(fs::read_link(session.join("link")).unwrap(), odd);
+        assert!(!session.join("skipped").exists());
+
+        let partial = tempfile::tempdir().unwrap();
+        assert_eq!(manifest.unpack(partial.path(), |id| Ok(before.get(id).cloned())).unwrap(), ["large"]);
+        assert!(files::entries(&partial.path().join("session")).all(|path| path.ends_with("link")));
+    }
+}

@@ -1,0 +1,81 @@
+//! An agent's session folder, and where things are in it.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use troupe_core::Profile;
+use troupe_kernel::Folder;
+use troupe_protocol::agent::Summary;
+use troupe_workspace::Worktree;
+
+use crate::support::files;
+
+/// Marks the session folder of an agent that has left, whose workspace other agents still use.
+const LEFT_BEHIND: &str = ".left-behind";
+pub(crate) const WORKSPACE: &str = "workspace";
+pub(crate) const TRANSCRIPT: &str = "transcript.jsonl";
+/// A kernel puts a child's `context` here for the node to take.
+pub(crate) const OUTGOING: &str = "outgoing";
+/// A sandboxed kernel's temporary folder.
+pub(crate) const TEMPORARY: &str = "tmp";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct SessionDir(PathBuf);
+
+impl SessionDir {
+    pub(crate) fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    pub(crate) fn of(profile: &Profile) -> Self {
+        Self::new(&profile.session_dir)
+    }
+
+    /// None for an agent that is not born yet.
+    pub(crate) fn of_row(row: &Summary) -> Option<Self> {
+        (!row.session_dir.is_empty()).then(|| Self::new(&row.session_dir))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The agent's own copy of a project, or the empty folder that it began with.
+    pub(crate) fn workspace(&self) -> PathBuf {
+        self.0.join(WORKSPACE)
+    }
+
+    /// Where a worktree is checked out before it is moved in. It is outside, so that no sandboxed process can lay
+    /// links in its way.
+    pub(crate) fn checkout_site(&self) -> PathBuf {
+        self.0.with_extension("checkout")
+    }
+
+    /// The folders that may go once the family has long been idle.
+    pub(crate) fn artifacts(&self) -> [PathBuf; 3] {
+        ["output", "results", OUTGOING].map(|name| self.0.join(name))
+    }
+
+    pub(crate) fn is_left_behind(&self) -> bool {
+        self.0.join(LEFT_BEHIND).exists()
+    }
+
+    pub(crate) fn mark_left_behind(&self) -> io::Result<()> {
+        Folder::open(&self.0)?.create(LEFT_BEHIND).map(drop)
+    }
+
+    /// Removes it, with what a crash left of a checkout. With `keeps_workspace`, that stays for the agents that
+    /// share it. It blocks.
+    pub(crate) fn discard(&self, keeps_workspace: bool) {
+        Worktree::scraps(&self.checkout_site()).iter().for_each(|path| files::discard(path));
+        if !(keeps_workspace && self.workspace().exists()) {
+            return files::discard(&self.0);
+        }
+        files::entries(&self.0)
+            .filter(|path| !path.ends_with(WORKSPACE))
+            .for_each(|path| files::discard(&path));
+        let _ = self.mark_left_behind();
+    }
+}

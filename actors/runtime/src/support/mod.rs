@@ -1,0 +1,12 @@
+//! What every other layer uses: supervision, time, files, settings, secrets and telemetry.
+
+pub(crate) mod clock;
+pub(crate) mod files;
+pub(crate) mod secrets;
+pub(crate) mod settings;
+pub(crate) mod shutdown;
+pub(crate) mod supervision;
+pub(crate) mod system;
+pub(crate) mod telemetry;
+pub(crate) mod vault;
+pub(crate) mod watching;

@@ -1,0 +1,357 @@
+//! The configuration and keys in force. Each client's hello refreshes them, so edits need no restart.
+
+use std::{
+    borrow::Cow,
+    cmp::Reverse,
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use troupe_config::{ChildResultMode, Config, ModelChoice, Provider, Sources};
+use troupe_core::{Limits, ResultMode, breaker};
+use troupe_kernel::Secret;
+use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
+use troupe_providers::RetryPolicy;
+
+use super::{
+    files, secrets,
+    vault::{Server, Vault},
+};
+
+/// Local servers take keys such as `x` or `none`, which other text holds by chance.
+const SHORTEST_REAL_KEY: usize = 12;
+/// In the home. It holds a copy of the last configuration that loaded.
+const LAST_GOOD: &str = "last-good";
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    current: watch::Sender<Arc<Current>>,
+}
+
+pub(crate) struct Current {
+    pub(crate) config: Config,
+    pub(crate) vault: Vault,
+    home: PathBuf,
+    sources: Sources,
+    providers: Mutex<BTreeMap<Server, Arc<Providers>>>,
+    keys: OnceLock<Vec<String>>,
+    secrets: OnceLock<Vec<Secret>>,
+}
+
+/// The providers as one family sees them.
+pub(crate) struct Providers {
+    config: Config,
+    keys: Environment,
+    home: PathBuf,
+}
+
+pub(crate) fn load(home: &Path, environment: &Environment) -> Result<Config, Refusal> {
+    Config::load(&home, environment).map_err(misconfigured)
+}
+
+pub(crate) fn misconfigured(error: impl ToString) -> Refusal {
+    RefusalKind::Config.because(error.to_string())
+}
+
+impl Settings {
+    /// With `unattended`, files that are wrong give way to the last that were right, so that a typo and a
+    /// crash together do not stop all work.
+    pub(crate) fn open(home: &Path, environment: Environment, unattended: bool) -> Result<Self, Refusal> {
+        let from = |folder: &Path| {
+            let sources = Sources::read(folder)?.with_logins_in(&home);
+            Config::parse(&home, &sources, &environment).map(|config| (sources, config))
+        };
+        let last_good = home.join(LAST_GOOD);
+        let (sources, config) = from(&home).or_else(|error| {
+            tracing::warn!("{error}");
+            let fallback = (unattended && last_good.is_dir()).then(|| from(&last_good).ok());
+            fallback.flatten().ok_or_else(|| misconfigured(error))
+        })?;
+        keep_as_last_good(home, &sources);
+        let vault = Vault::new(environment, &config.wanted_variables());
+        let current = Current::new(config, vault, home.to_owned(), sources);
+        Ok(Self { current: watch::Sender::new(Arc::new(current)) })
+    }
+
+    pub(crate) fn current(&self) -> Arc<Current> {
+        self.current.borrow().clone()
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<Arc<Current>> {
+        self.current.subscribe()
+    }
+
+    /// The folder that holds the session folders of new agents.
+    pub(crate) fn session_root(&self) -> PathBuf {
+        self.current().config.runtime.session_dir.clone()
+    }
+
+    /// Reads the files again for a peer's request. A server sees few commands of its own, and edits should count there too.
+    pub(crate) fn reload(&self) {
+        let _ = self.refresh(&Environment::default());
+    }
+
+    /// Takes the client's secrets and reads the files again. If they are wrong, the last good
+    /// configuration stays in force for the agents at work, with the logins as they are now.
+    pub(crate) fn refresh(&self, client: &Environment) -> Result<(), Refusal> {
+        let mut result = Ok(());
+        self.current.send_if_modified(|current| {
+            let home = current.home.clone();
+            let parse_if_edited = |sources: Sources| {
+                if sources == current.sources {
+                    return Ok(None);
+                }
+                Config::parse(&home, &sources, current.vault.own()).map(|config| Some((sources, config)))
+            };
+            let edited = Sources::read(&home).and_then(parse_if_edited).unwrap_or_else(|error| {
+                result = Err(misconfigured(error));
+                parse_if_edited(current.sources.clone().with_logins_in(&home)).unwrap_or_default()
+            });
+            let mut vault = current.vault.clone();
+            vault.take(
+                client,
+                &edited.as_ref().map_or(&current.config, |(_, config)| config).wanted_variables(),
+            );
+            if edited.is_none() && vault == current.vault {
+                return false;
+            }
+            let (sources, config) =
+                edited.unwrap_or_else(|| (current.sources.clone(), current.config.clone()));
+            keep_as_last_good(&home, &sources);
+            *current = Arc::new(Current::new(config, vault, home, sources));
+            true
+        });
+        result
+    }
+
+    /// Takes in a key that a command has printed or a renewal has stored.
+    pub(crate) fn learn_key(&self, key: &str) {
+        self.current.send_if_modified(|current| {
+            let is_news =
+                !current.config.stored_keys().chain(current.vault.fetched_keys()).any(|known| known == key);
+            if is_news {
+                let mut vault = current.vault.clone();
+                vault.note_fetched_key(key);
+                let (home, sources) =
+                    (current.home.clone(), current.sources.clone().with_logins_in(&current.home));
+                let config =
+                    Config::parse(&home, &sources, vault.own()).unwrap_or_else(|_| current.config.clone());
+                *current = Arc::new(Current::new(config, vault, home, sources));
+            }
+            is_news
+        });
+    }
+}
+
+fn keep_as_last_good(home: &Path, sources: &Sources) {
+    let folder = home.join(LAST_GOOD);
+    if folder.is_dir() && Sources::read(&folder).is_ok_and(|kept| kept.files() == sources.files()) {
+        return;
+    }
+    let write = |(name, text): (&str, &str)| files::write_durably(&folder.join(name), text.as_bytes());
+    let kept =
+        files::create_private_dir(&folder).and_then(|()| sources.files().into_iter().try_for_each(write));
+    if let Err(error) = kept {
+        tracing::warn!("cannot keep a copy of the configuration in {}: {error}", folder.display());
+    }
+}
+
+impl Current {
+    fn new(config: Config, vault: Vault, home: PathBuf, sources: Sources) -> Self {
+        Self {
+            config,
+            vault,
+            home,
+            sources,
+            providers: Mutex::default(),
+            keys: OnceLock::new(),
+            secrets: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn retry_policy(&self) -> RetryPolicy {
+        let retry = &self.config.retry;
+        RetryPolicy {
+            max_attempts: retry.max_attempts,
+            initial_delay: retry.initial_delay,
+            max_delay: retry.max_delay,
+            jitter: retry.jitter,
+        }
+    }
+
+    pub(crate) fn breaker_policy(&self) -> breaker::Policy {
+        let breaker = &self.config.breaker;
+        breaker::Policy {
+            fail_threshold: breaker.fail_threshold,
+            reset_timeout: breaker.reset_timeout,
+            half_open_probes: breaker.half_open_probes,
+        }
+    }
+
+    /// Every provider's key that this node knows. Longest first, so that one which holds another is found whole.
+    pub(crate) fn keys(&self) -> &[String] {
+        self.keys.get_or_init(|| {
+            let variables = self.config.key_variables();
+            let exported = variables.iter().flat_map(|name| self.vault.values(name));
+            let all = exported.chain(self.config.stored_keys()).chain(self.vault.fetched_keys());
+            let mut keys: Vec<_> =
+                all.map(|key| key.trim().to_owned()).chain(self.keys_in_headers()).collect();
+            keys.retain(|key| key.len() >= SHORTEST_REAL_KEY);
+            keys.sort_by_key(|key| Reverse(key.len()));
+            keys
+        })
+    }
+
+    /// The last word of each, since it may follow `Bearer`.
+    fn keys_in_headers(&self) -> impl Iterator<Item = String> {
+        let headers = self.config.providers().flat_map(|provider| &provider.headers);
+        headers.filter_map(|(name, template)| {
+            let value = template.fill(|variable| self.vault.values(variable).next()).ok()?;
+            let key = value.split_whitespace().last()?;
+            secrets::is_secret(&name.replace('-', "_"), key).then(|| key.to_owned())
+        })
+    }
+
+    /// What to blank of the other secrets that this node has been brought.
+    pub(crate) fn secrets(&self) -> &[Secret] {
+        self.secrets.get_or_init(|| {
+            // A local server's key may be any word, and `keys` has the real ones.
+            let key_variables = self.config.key_variables();
+            let others =
+                self.vault.secrets().filter(|(name, _)| !key_variables.iter().any(|key| key == name));
+            others.flat_map(|(name, value)| secrets::appearances(name, value)).collect()
+        })
+    }
+
+    pub(crate) fn blank_keys<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.keys().iter().fold(Cow::Borrowed(text), |text, key| {
+            if text.contains(key) { Cow::Owned(text.replace(key, "[key]")) } else { text }
+        })
+    }
+
+    /// The providers as a family that starts in this environment would see them.
+    pub(crate) fn providers_for(&self, environment: &Environment) -> Result<Arc<Providers>, Refusal> {
+        self.providers(&Server::of(environment))
+    }
+
+    pub(crate) fn providers(&self, server: &Server) -> Result<Arc<Providers>, Refusal> {
+        let mut known = self.providers.lock();
+        if let Some(providers) = known.get(server) {
+            return Ok(providers.clone());
+        }
+        let keys = self.vault.environment_for(server);
+        let config = Config::parse(&self.home, &self.sources, &keys).map_err(misconfigured)?;
+        Ok(known.entry(server.clone()).or_insert(Arc::new(Providers::new(config, keys, &self.home))).clone())
+    }
+}
+
+pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
+    let choice = model.and_then(|model| pinned(config, model));
+    Limits {
+        max_depth: config.runtime.max_rlm_depth,
+        max_running_children: config.children.max_concurrent,
+        max_steps: config.harness.max_steps,
+        max_hops: config.runtime.max_message_hops,
+        context_window: choice.as_ref().and_then(ModelChoice::context_window),
+        max_output_tokens: choice.as_ref().and_then(ModelChoice::max_output_tokens),
+        result_mode: match config.children.result_mode {
+            ChildResultMode::FileAndMessage => ResultMode::FileAndMessage,
+            ChildResultMode::File => ResultMode::File,
+            ChildResultMode::Message => ResultMode::Message,
+        },
+    }
+}
+
+impl Providers {
+    pub(crate) fn new(config: Config, keys: Environment, home: &Path) -> Self {
+        Self { config, keys, home: home.to_owned() }
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// The node's own, with the newest of each secret.
+    pub(crate) fn environment(&self) -> &Environment {
+        &self.keys
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Spells out a name as `provider/id`. A bare id belongs to the provider of the model `beside`, if any.
+    pub(crate) fn spell_out(&self, name: Option<&str>, beside: Option<&str>) -> Result<String, Refusal> {
+        let bare = name.filter(|name| !name.contains('/'));
+        let neighbour = beside.and_then(|model| model.split_once('/')).zip(bare);
+        match neighbour {
+            Some(((provider, _), id)) if !id.trim().is_empty() => Ok(format!("{provider}/{}", id.trim())),
+            _ => self.config.model(name).map(|choice| choice.to_string()).map_err(misconfigured),
+        }
+    }
+
+    /// A model that has been spelled out, or what this node lacks to use it.
+    pub(crate) fn usable(&self, model: &str) -> Result<ModelChoice, Refusal> {
+        let choice = pinned(&self.config, model).ok_or_else(|| {
+            misconfigured(format!(
+                "this node has no provider for the model {model}. Add it to the node's config.toml, or export its key there, and run any troupe command."
+            ))
+        })?;
+        self.key_of(&choice.provider)?;
+        self.headers_of(&choice.provider)?;
+        Ok(choice)
+    }
+
+    pub(crate) fn headers_of(&self, provider: &Provider) -> Result<Vec<(String, String)>, Refusal> {
+        let filled = provider.headers.iter().map(|(name, template)| {
+            let value = template.fill(|variable| self.keys.get(variable)).map_err(|variable| {
+                misconfigured(format!(
+                    "the header {name} of provider {} needs {variable}, which is unset or empty. Export it and run any troupe command.",
+                    provider.name
+                ))
+            })?;
+            Ok((name.clone(), value))
+        });
+        filled.collect()
+    }
+
+    /// None if it needs none, or a command prints it.
+    pub(crate) fn key_of(&self, provider: &Provider) -> Result<Option<String>, Refusal> {
+        if provider.stored_key.is_some() || provider.api_key_command.is_some() {
+            return Ok(provider.stored_key.clone());
+        }
+        let Some(variable) = &provider.api_key_env else {
+            return match provider.oauth {
+                Some(_) => Err(misconfigured(format!(
+                    "provider {0} is not signed in to. Run `troupe login {0}`.",
+                    provider.name
+                ))),
+                None => Ok(None),
+            };
+        };
+        let key = self.keys.get(variable).ok_or_else(|| {
+            misconfigured(format!(
+                "the key of provider {0} is missing: {variable} is unset or empty. Export it and run any troupe command, or run `troupe login {0}`.",
+                provider.name
+            ))
+        })?;
+        Ok(Some(key.to_owned()))
+    }
+}
+
+/// An unknown provider's name would otherwise pass for the start of an id.
+fn pinned(config: &Config, model: &str) -> Option<ModelChoice> {
+    config.model(Some(model)).ok().filter(|choice| choice.to_string() == model)
+}
+
+#[cfg(test)]
+impl Settings {
+    /// Of a home whose `config.toml` is this text.
+    pub(crate) fn of_text(home: &Path, config: &str) -> Self {
+        std::fs::write(home.join("config.toml"), config).unwrap();
+        Self::open(home, Environment::default(), false).unwrap()
+    }
+}
