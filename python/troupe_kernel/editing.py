@@ -18,9 +18,6 @@ LINE_CHARS = 200
 
 _CONTEXT_LINES = 2
 _LISTED_MATCHES = 10
-# A file is UTF-8 unless its byte-order mark says otherwise. Under these handlers any bytes come back exactly.
-_UTF8 = ("utf-8", "surrogateescape")
-_UTF16 = {b"\xff\xfe": ("utf-16-le", "surrogatepass"), b"\xfe\xff": ("utf-16-be", "surrogatepass")}
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _LINE_END = re.compile(r"\r\n|\n|\r")
 
@@ -29,7 +26,7 @@ def replace(path: Path, old: str, new: str, every: bool) -> str:
     """Returns the diff."""
     real = Path(os.path.realpath(path))
     with _locked(real) as data:
-        codec = _UTF16.get(data[:2], _UTF8)
+        codec = _codec(data)
         try:
             text = data.decode(*codec)
         except UnicodeDecodeError:
@@ -49,6 +46,12 @@ def replace(path: Path, old: str, new: str, every: bool) -> str:
     if not new.isascii() and _STRAY_BYTE.search(text):
         lines.append(f"[{path} has bytes that are not UTF-8. They are unchanged, and new_str is in UTF-8]")
     return "\n".join(lines)
+
+
+def _codec(data: bytes) -> tuple[str, str]:
+    """UTF-8, unless a byte-order mark says UTF-16. The error handlers make any bytes round-trip."""
+    marked = [name for name in ("utf-16-le", "utf-16-be") if data.startswith("\ufeff".encode(name))]
+    return (marked[0], "surrogatepass") if marked else ("utf-8", "surrogateescape")
 
 
 @contextmanager

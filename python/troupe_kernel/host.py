@@ -7,10 +7,11 @@ import threading
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from .channel import Channel
 from .frames import Frame
+from .records import Record, wrap
 
 CALLS_IN_FLIGHT = 10_000
 
@@ -117,6 +118,16 @@ async def call(method: str, /, **arguments: Any) -> Any:
     finally:
         HOST.abandon(made)
     return made.value()
+
+
+async def record(method: str, /, **arguments: Any) -> Record:
+    """As `call`, for an answer that is a dict."""
+    return cast(Record, wrap(await call(method, **arguments)))
+
+
+async def records(method: str, /, **arguments: Any) -> list[Record]:
+    """As `call`, for an answer that is a list of dicts."""
+    return [wrap(item) for item in await call(method, **arguments)]
 
 
 def call_blocking(method: str, /, **arguments: Any) -> Any:

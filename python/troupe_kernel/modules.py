@@ -12,6 +12,21 @@ def make_callable(module: ModuleType, function: Callable[..., object]) -> None:
     module.__class__ = type("module", (ModuleType,), {"__call__": staticmethod(function)})
 
 
+def project_path_fallback(module: str) -> Callable[[str], object]:
+    """A module's `__getattr__` that keeps a project's own folder of the same name importable."""
+
+    def attribute(name: str) -> object:
+        if (
+            name == "__path__"
+            and (found := PathFinder.find_spec(module))
+            and found.submodule_search_locations
+        ):
+            return list(found.submodule_search_locations)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return attribute
+
+
 def adopt_package(name: str, namespace: dict[str, Any]) -> bool:
     """Runs the installed package `name` inside the API's module of that name, which then serves as both.
 

@@ -1,6 +1,5 @@
 """Runs a gate or a set-up script, in a kernel made for it alone. See `runtime/src/agents/scripts.rs`."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -24,10 +23,5 @@ def run(arguments: list[list[int]], timeout_millis: int) -> None:
     except subprocess.TimeoutExpired:
         how = f"timed out after {timeout_millis} ms, and was ended with its processes"
     # First, so that nothing of the script's can print after the last line.
-    system.kill_all(_descendants)
+    system.kill_all(system.own_descendants)
     print(f"\n{how}")
-
-
-def _descendants() -> list[int]:
-    processes = system.Processes()
-    return processes.with_descendants(processes.children(os.getpid()))

@@ -87,6 +87,20 @@ class Processes:
         return self.children(template if LINUX else 1)
 
 
+def own_descendants() -> list[int]:
+    processes = Processes()
+    return processes.with_descendants(processes.children(os.getpid()))
+
+
+def sync(path: str | os.PathLike[str]) -> None:
+    """Flushes a file or a folder to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def mark(kernel: int, cell: int = 0) -> None:
     """Marks this process and all that it starts from now on."""
     if _MARKS_WITH_LIMIT:

@@ -89,12 +89,7 @@ class Template:
                     self._bury(pid)
                 elif not pid:
                     time.sleep(0.005)
-
-        def descendants() -> list[int]:
-            processes = system.Processes()
-            return processes.with_descendants(processes.children(self._pid))
-
-        system.kill_all(descendants)
+        system.kill_all(system.own_descendants)
 
     def _fork(self, descriptors: list[int]) -> frames.Frame:
         try:

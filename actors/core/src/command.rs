@@ -3,8 +3,7 @@
 use troupe_protocol::{
     Refusal, RefusalKind,
     command::{COMMANDS, CommandInfo},
-    conversation::Cost,
-    conversation::Thinking,
+    conversation::{Cost, Thinking},
     limits::MESSAGE_BYTES,
     mail::Mode,
 };
@@ -12,32 +11,8 @@ use troupe_protocol::{
 use crate::text::headline;
 
 /// The words that finish an interval, as in `every 10 minutes`.
-const UNITS: [&str; 24] = [
-    "s",
-    "sec",
-    "secs",
-    "second",
-    "seconds",
-    "m",
-    "min",
-    "mins",
-    "minute",
-    "minutes",
-    "h",
-    "hr",
-    "hrs",
-    "hour",
-    "hours",
-    "d",
-    "day",
-    "days",
-    "w",
-    "week",
-    "weeks",
-    "ms",
-    "millisecond",
-    "milliseconds",
-];
+const UNITS: &str = "ms millisecond milliseconds s sec secs second seconds m min mins minute minutes \
+                     h hr hrs hour hours d day days w week weeks";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Command {
@@ -238,7 +213,8 @@ fn new_heartbeat(mut rest: &str) -> Result<HeartbeatCommand, Fault> {
 /// One word, or a number and its unit.
 fn next_interval(rest: &mut &str) -> String {
     let first = next_word(rest);
-    if first.parse::<f64>().is_ok() && UNITS.contains(&split_word(rest).0.to_lowercase().as_str()) {
+    let second = split_word(rest).0.to_lowercase();
+    if first.parse::<f64>().is_ok() && UNITS.split(' ').any(|unit| unit == second) {
         return format!("{first} {}", next_word(rest));
     }
     first.to_owned()

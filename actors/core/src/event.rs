@@ -10,6 +10,7 @@ use troupe_protocol::{
     conversation::{CellResult, Image, ModelReply, Thinking, Usage},
     goals::{Autonomy, GoalStatus, NewGoal, Verdict},
     harness::{self, RefineRequest, Refinement, Revision},
+    is_default,
     mail::{Ack, Envelope, Letter},
     models::Terms,
     timers::TimerStatus,
@@ -312,9 +313,9 @@ pub enum Event {
         child: AgentId,
         run: u64,
         outcome: Outcome,
-        #[serde(default, skip_serializing_if = "is_zero")]
+        #[serde(default, skip_serializing_if = "is_default")]
         spent: u64,
-        #[serde(default, skip_serializing_if = "is_zero")]
+        #[serde(default, skip_serializing_if = "is_default")]
         cost: u64,
     },
     /// It is damaged or its node is gone, so no letter to it is waited for.
@@ -354,8 +355,4 @@ pub enum Event {
     },
     /// Stands in for a record that was damaged beyond repair. Its time is that of the repair.
     Lost,
-}
-
-fn is_zero(tokens: &u64) -> bool {
-    *tokens == 0
 }

@@ -17,13 +17,13 @@ const ANIMALS: [&str; 32] = [
 pub fn default_name(id: AgentId, taken: impl Fn(&str) -> bool) -> String {
     let [.., first, second] = id.0.to_be_bytes().map(usize::from);
     let stem = format!("{}-{}", TRAITS[first % TRAITS.len()], ANIMALS[second % ANIMALS.len()]);
-    let mut name = stem.clone();
-    let mut number = 1;
-    while taken(&name) {
-        number += 1;
-        name = format!("{stem}-{number}");
-    }
-    name
+    first_free(&stem, '-', taken)
+}
+
+/// `stem`, or else the first of `stem-2`, `stem-3` and so on that is not taken.
+pub(crate) fn first_free(stem: &str, separator: char, taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (2u64..).map(|number| format!("{stem}{separator}{number}"));
+    [stem.to_owned()].into_iter().chain(numbered).find(|name| !taken(name)).unwrap_or_default()
 }
 
 /// `/` and `@` are kept for paths and `name@node`.

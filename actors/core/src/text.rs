@@ -1,6 +1,7 @@
 //! Shortening text for one-line displays and notices.
 
 use pulldown_cmark::{Event, Parser, TagEnd};
+pub(crate) use troupe_protocol::text::{head, tail};
 
 const HEADLINE_CHARS: usize = 80;
 /// As much of an answer as is parsed for its headline.
@@ -60,12 +61,6 @@ pub(crate) fn first_that_fit(texts: impl Iterator<Item = String>, gap: usize, ro
         bytes <= room
     };
     texts.take_while(fits).collect()
-}
-
-/// At most `bytes` from the start, ending between characters.
-pub(crate) fn head(text: &str, bytes: usize) -> &str {
-    let end = (0..=bytes.min(text.len())).rev().find(|&end| text.is_char_boundary(end));
-    &text[..end.unwrap_or(0)]
 }
 
 #[cfg(test)]

@@ -1,8 +1,13 @@
 //! A kernel's process group.
 
-use tokio::sync::watch;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::{sync::watch, time::timeout};
 
 use crate::system;
+
+const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
 
 /// Kills the group when dropped.
 #[derive(Debug)]
@@ -23,16 +28,17 @@ impl Process {
         self.pid
     }
 
-    pub(crate) fn interrupt(&self) {
+    /// Signals the kernel alone, because its group also holds the processes of earlier cells.
+    pub(crate) fn signal(&self, signal: Signal) {
         if self.exit.borrow().is_none() {
-            system::interrupt(self.pid);
+            system::signal(self.pid, signal);
         }
     }
 
-    pub(crate) fn nudge(&self) {
-        if self.exit.borrow().is_none() {
-            system::nudge(self.pid);
-        }
+    /// Returns how it ended, as [`Self::exited`] does.
+    pub(crate) async fn kill_and_wait(&self) -> String {
+        self.kill();
+        timeout(EXIT_REPORT_LIMIT, self.exited()).await.unwrap_or_else(|_| "died".to_owned())
     }
 
     pub(crate) fn kill(&self) {

@@ -1,13 +1,14 @@
 //! The task behind a [`crate::Kernel`]: it moves frames and output, and keeps the cell's clocks.
 
-use std::{collections::VecDeque, future, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use rustix::process::Signal;
 use serde_json::Value;
 use tokio::{
     io::AsyncWriteExt,
     net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe},
     sync::mpsc,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 use troupe_protocol::{
     Refusal,
@@ -31,7 +32,6 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 const CLOSE_LIMIT_IN_A_CELL: Duration = Duration::from_secs(1);
 /// How long it may then be silent, as it is while a large process forks.
 const SAVING_SILENCE: Duration = Duration::from_secs(60);
-const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
 const SAVE_AFTER_BURST: Duration = Duration::from_millis(500);
 const SHORTEST_SAVE_INTERVAL: Duration = Duration::from_millis(100);
 /// With this many events not yet taken, Python's frames stay in the socket.
@@ -150,7 +150,7 @@ impl Pump {
                     self.unsent.drain(..written.unwrap_or(self.unsent.len()));
                     None
                 }
-                () = ring(alarm) => self.on_alarm(),
+                () = async { sleep_until(alarm.unwrap_or_else(Instant::now)).await }, if alarm.is_some() => self.on_alarm(),
                 frame = self.reader.next(), if self.events.len() < BACKLOG => match frame {
                     Ok(frame) => self.hear(frame).await,
                     Err(FrameError::Closed) => Some(End::Died),
@@ -233,7 +233,7 @@ impl Pump {
     }
 
     fn signal_interrupt(&mut self) {
-        self.process.interrupt();
+        self.process.signal(Signal::INT);
         self.send_small(&ToKernel::Interrupt);
     }
 
@@ -249,7 +249,9 @@ impl Pump {
         }
         if due(self.nudge_at) {
             self.nudge_at = Some(now + NUDGE_INTERVAL);
-            self.process.nudge();
+            // Python misses a signal that comes just before it blocks. SIGURG wakes it, whereas a second SIGINT
+            // would break into the cell's clean-up.
+            self.process.signal(Signal::URG);
         }
         if due(self.save_at) {
             self.send_small(&ToKernel::Save);
@@ -341,9 +343,7 @@ impl Pump {
     }
 
     async fn bury(&mut self, end: End) {
-        self.process.kill();
-        let how =
-            timeout(EXIT_REPORT_LIMIT, self.process.exited()).await.unwrap_or_else(|_| "died".to_owned());
+        let how = self.process.kill_and_wait().await;
         if matches!(end, End::Died) && self.cell_never_began() {
             self.running = None;
             self.output.take_back();
@@ -409,12 +409,5 @@ impl Pump {
     /// For frames that cannot be past the limit.
     fn send_small(&mut self, frame: &ToKernel) {
         let _ = self.send(frame);
-    }
-}
-
-async fn ring(alarm: Option<Instant>) {
-    match alarm {
-        Some(moment) => sleep_until(moment).await,
-        None => future::pending().await,
     }
 }

@@ -20,17 +20,15 @@ pub fn expire_snapshots(session_dir: &Path, ttl: Duration) {
     let Ok(folder) = open(session_dir) else { return };
     let mut files = folder.names();
     files.retain(|file| !has_extension(file, "lock"));
-    // Generations are numbered with leading zeros, so this puts the newest first.
-    files.sort_by(|a, b| b.cmp(a));
-    let generations = || files.iter().filter(|file| has_extension(file, "snapshot"));
-    let newest = generations().next();
+    let generations = newest_first(&folder);
+    let newest = generations.first();
     let expired: Vec<_> =
         files.iter().filter(|&file| Some(file) != newest && is_older(&folder, file, ttl)).collect();
     if expired.is_empty() {
         return;
     }
     // One that cannot be read right now may well be good, and so may the next.
-    let newest_good = generations().find(|file| folder.read(file).and_then(is_intact).unwrap_or(false));
+    let newest_good = generations.iter().find(|file| folder.read(file).and_then(is_intact).unwrap_or(false));
     for file in expired {
         let may_be_needed = has_extension(file, "snapshot") && newest_good.is_none_or(|good| file >= good);
         if !may_be_needed && let Err(error) = folder.remove(file) {
@@ -110,6 +108,7 @@ pub fn copy_snapshots(from_session: &Path, to_session: &Path) -> io::Result<()> 
 fn newest_first(folder: &Folder) -> Vec<OsString> {
     let mut files = folder.names();
     files.retain(|file| has_extension(file, "snapshot"));
+    // The names are numbers with leading zeros.
     files.sort_by(|a, b| b.cmp(a));
     files
 }

@@ -2,16 +2,19 @@
 
 use std::{
     collections::HashSet,
-    fs,
-    io::{self, IoSlice},
+    fs::{self, Permissions},
+    io::{self, IoSlice, Write},
     mem::MaybeUninit,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::unix::fs::PermissionsExt,
+    path::Path,
 };
 
 use rustix::{
     net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags},
     process::{Pid, Signal},
 };
+use tokio::net::UnixStream;
 
 /// All that a kernel starts has a soft limit on file locks that names it. `python/troupe_kernel/system.py` sets it.
 const FIRST_MARK: u64 = 1 << 62;
@@ -24,28 +27,31 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?
 }
 
-/// Not its group, which holds the processes of earlier cells too.
-pub(crate) fn interrupt(kernel: u32) {
-    if let Some(pid) = to_pid(kernel) {
-        // One that is already gone needs nothing.
-        let _ = rustix::process::kill_process(pid, Signal::INT);
-    }
+/// Writes a file that appears whole or not at all. Nothing is synced, since these files can be made again.
+pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    file.write_all(contents)?;
+    Ok(file.persist(path).map(drop)?)
 }
 
-/// Python sleeps through a signal that comes just before it blocks, until another wakes it. A second SIGINT
-/// would break into the cell's clean-up; this one only has the kernel look at what it owes.
-pub(crate) fn nudge(kernel: u32) {
-    if let Some(pid) = to_pid(kernel) {
-        let _ = rustix::process::kill_process(pid, Signal::URG);
-    }
+/// A connected pair of sockets: ours, and the one to hand to a child process.
+pub(crate) fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
+}
+
+/// Does nothing if the process is gone.
+pub(crate) fn signal(pid: u32, signal: Signal) {
+    let _ = to_pid(pid).map(|pid| rustix::process::kill_process(pid, signal));
 }
 
 pub(crate) fn kill_group(leader: u32) {
-    if let Some(pid) = to_pid(leader) {
-        // A process that was only just forked does not lead its group yet.
-        let _ = rustix::process::kill_process(pid, Signal::KILL);
-        let _ = rustix::process::kill_process_group(pid, Signal::KILL);
-    }
+    // A process that was only just forked does not lead its group yet.
+    signal(leader, Signal::KILL);
+    let _ = to_pid(leader).map(|pid| rustix::process::kill_process_group(pid, Signal::KILL));
 }
 
 /// Kills the programs that these kernels started, wherever they have gone. It looks again after each round,
@@ -64,8 +70,8 @@ pub(crate) fn kill_marked(kernels: &[u32]) {
         let known = killed.len();
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        for pid in pids.filter(is_marked).filter_map(to_pid) {
-            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        for pid in pids.filter(is_marked) {
+            signal(pid, Signal::KILL);
             killed.insert(pid);
         }
         if killed.len() == known {

@@ -1,10 +1,10 @@
 //! The process that kernels are forked from.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{io, path::Path, sync::Arc};
 
 use tokio::{
     io::AsyncWriteExt,
-    net::{UnixStream, unix::pipe},
+    net::unix::pipe,
     sync::{Semaphore, mpsc, oneshot, watch},
 };
 use troupe_protocol::{
@@ -25,7 +25,6 @@ use crate::{
 
 /// Starts that hold descriptors but have no process yet.
 const WAITING_FORKS: usize = 32;
-const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
 /// Read by `snapshot/keys.py`.
 const KEY_MARKS: &str = "TROUPE_KEY_MARKS";
 
@@ -125,12 +124,10 @@ impl Template {
             Some(FromKernel::Ready { restored }) => Ok(Started::Ready(Box::new(connection), restored)),
             Some(FromKernel::NotReady { reason }) => Err(KernelError::Start(reason)),
             _ => {
-                connection.process.kill();
-                let how = tokio::time::timeout(EXIT_REPORT_LIMIT, connection.process.exited()).await;
+                let how = connection.process.kill_and_wait().await;
                 let printed = system::take_buffered(&connection.output).unwrap_or_default();
                 let printed = String::from_utf8_lossy(&printed);
                 let last_line = printed.lines().next_back().unwrap_or_default();
-                let how = how.unwrap_or_else(|_| "died".to_owned());
                 Ok(Started::Died(format!("{how}. {}", last_line.escape_debug())))
             }
         }
@@ -138,13 +135,12 @@ impl Template {
 
     async fn connect(&self) -> Result<Connection, KernelError> {
         let _turn = self.forks.acquire().await;
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let (reader, writer) = UnixStream::from_std(ours)?.into_split();
+        let (ours, channel) = system::socket_pair()?;
+        let (reader, writer) = ours.into_split();
         let (output, their_output) = io::pipe()?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         let (reply, forked) = oneshot::channel();
-        let request = Request::Fork { channel: theirs.into(), output: their_output.into(), reply };
+        let request = Request::Fork { channel, output: their_output.into(), reply };
         // A request that cannot be sent is dropped, with its `reply`.
         drop(self.requests.send(request).await);
         let Ok(process) = forked.await else {
@@ -162,10 +158,7 @@ async fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start,
     let absolute = |path: &Path| {
         std::path::absolute(path).map_err(|error| KernelError::Start(format!("{path:?}: {error}")))
     };
-    let context = match &options.context {
-        Some((path, format)) => Some((absolute(path)?, *format)),
-        None => None,
-    };
+    let context = options.context.as_ref().map(|(path, format)| absolute(path).map(|path| (path, *format)));
     let mut environment = options.environment.clone();
     environment.0.extend(options.keys.marks().map(|marks| (KEY_MARKS.to_owned(), marks)));
     let sandbox = match options.sandbox.clone() {
@@ -180,7 +173,7 @@ async fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start,
         environment,
         secret_names: options.secret_names.clone(),
         session_dir: absolute(&options.session_dir)?,
-        context,
+        context: context.transpose()?,
         snapshots: options.snapshots.is_some(),
         save_history: options.save_history,
         skills: options.skills.clone(),

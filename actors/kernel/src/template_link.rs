@@ -192,17 +192,16 @@ impl TemplateLink {
 
 /// The socket goes in as standard input, the one way to pass a descriptor without unsafe code.
 fn launch(python: &Python, environment: &Environment, state_dir: &Path) -> io::Result<(Child, UnixStream)> {
-    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    ours.set_nonblocking(true)?;
+    let (ours, theirs) = system::socket_pair()?;
     let child = python
         .driver_command("template", environment)
         .arg(std::path::absolute(state_dir)?)
         .args(python.borrowed_packages())
-        .stdin(OwnedFd::from(theirs))
+        .stdin(theirs)
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
         .spawn()?;
-    Ok((child, UnixStream::from_std(ours)?))
+    Ok((child, ours))
 }
 
 /// Returns the last line, which in a traceback is the error.

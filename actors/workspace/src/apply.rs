@@ -44,8 +44,7 @@ impl<'a> Plan<'a> {
         while let Some((line, path)) = items.next().zip(items.next().map(as_path)) {
             let mut modes = line[1..].split(|&byte| byte == b' ');
             let (old, new) = (modes.next().unwrap_or_default(), modes.next().unwrap_or_default());
-            let is_hidden = view.hidden.as_ref().is_some_and(|hidden| path.starts_with(hidden));
-            if !stays_inside(path) || is_hidden || new == b"160000" {
+            if !stays_inside(path) || view.is_hidden(path) || new == b"160000" {
                 return Err(Error::invalid("file to merge", path.to_string_lossy()));
             }
             let change = match (old, new) {

@@ -58,9 +58,8 @@ pub(crate) fn named_for_inclusion(
 /// Returns a commit of the ignored files to carry, if there are any, and the names of the others.
 pub(crate) fn capture(view: &View, taken: &BTreeSet<PathBuf>) -> Result<(Option<ObjectId>, PathList), Error> {
     let list = |arguments: &[&str]| listing::list(&view.repository, &view.top, arguments);
-    let is_hidden = |path: &Path| view.hidden.as_ref().is_some_and(|hidden| path.starts_with(hidden));
     let mut included = named_for_inclusion(&view.top, list)?;
-    included.retain(|path| !taken.contains(path) && !is_hidden(path));
+    included.retain(|path| !taken.contains(path) && !view.is_hidden(path));
     let included = listing::present(&view.top, included)?;
 
     let listed = list(listing::LIST_IGNORED)?;
@@ -70,7 +69,7 @@ pub(crate) fn capture(view: &View, taken: &BTreeSet<PathBuf>) -> Result<(Option<
     left.retain(|path| {
         let is_cache = CACHES.iter().any(|cache| path.ends_with(cache));
         !(is_cache
-            || is_hidden(path)
+            || view.is_hidden(path)
             || folders.contains(path)
             || taken.contains(*path)
             || holds_any(&included, path))

@@ -58,13 +58,8 @@ pub(crate) fn list(stand_in: &Repository, folder: &Path, arguments: &[&str]) -> 
             listed => return listed,
         }
     }
-    let no_index = stand_in.path.join("no-index");
-    stand_in
-        .run(arguments)
-        .within(folder)
-        .env("GIT_WORK_TREE", folder)
-        .env("GIT_INDEX_FILE", no_index)
-        .bytes()
+    let run = stand_in.run(arguments).within(folder).env("GIT_WORK_TREE", folder);
+    run.env("GIT_INDEX_FILE", stand_in.path.join("no-index")).bytes()
 }
 
 pub(crate) fn of_commit(repository: &Repository, commit: &ObjectId) -> Result<Vec<PathBuf>, Error> {

@@ -17,7 +17,7 @@ use crate::{
     apply::Plan,
     error::At,
     git::{self, Repository, fields},
-    ignored, intent, listing,
+    ignored, intent,
     object_stores::name_for,
     pack,
     snapshot::View,
@@ -137,7 +137,7 @@ impl Project {
         }
         let _lock = self.store.lock()?;
         let repository = &self.store.repository;
-        let ours = self.view.commit(&self.view.files(listing::of_commit(repository, &changes.base)?)?)?;
+        let ours = self.view.commit_since(&changes.base)?;
         // Before 2.40, git takes the base only from ancestry.
         let on_base = |side: &ObjectId| repository.commit(&format!("{side}^{{tree}}"), Some(&changes.base));
         let (left, right) = (on_base(&ours)?, on_base(&changes.now)?);
@@ -189,8 +189,7 @@ impl Project {
     fn bring_about(&self, from: &ObjectId, to: &ObjectId) -> Result<(), Error> {
         let mut plan = Plan::between(&self.view, from, to)?;
         plan.remove_drafts();
-        let known = listing::of_commit(&self.store.repository, from)?;
-        let now = self.view.commit(&self.view.files(known)?)?;
+        let now = self.view.commit_since(from)?;
         plan.leave_out(&Plan::between(&self.view, from, &now)?);
         plan.carry_out(&self.cwd()).inspect_err(|_| plan.remove_drafts())
     }

@@ -60,10 +60,17 @@ impl View {
     pub(crate) fn files(&self, known: Vec<PathBuf>) -> Result<BTreeSet<PathBuf>, Error> {
         let mut paths = listing::candidates(&self.repository, &self.top)?;
         paths.extend(known);
-        if let Some(hidden) = &self.hidden {
-            paths.retain(|path| !path.starts_with(hidden));
-        }
+        paths.retain(|path| !self.is_hidden(path));
         listing::present(&self.top, paths)
+    }
+
+    pub(crate) fn is_hidden(&self, path: &Path) -> bool {
+        self.hidden.as_ref().is_some_and(|hidden| path.starts_with(hidden))
+    }
+
+    /// Commits the folder as it is now. The files of `base` are included even if a rule now ignores them.
+    pub(crate) fn commit_since(&self, base: &ObjectId) -> Result<ObjectId, Error> {
+        self.commit(&self.files(listing::of_commit(&self.repository, base)?)?)
     }
 
     pub(crate) fn commit(&self, files: &BTreeSet<PathBuf>) -> Result<ObjectId, Error> {

@@ -15,7 +15,7 @@ use troupe_protocol::{
 use crate::{
     Error, Git, ObjectStores, PATCH_BYTES,
     error::At,
-    git::{self, Repository, lines, object_format},
+    git::{self, Repository, Run, lines, object_format},
     ignored, listing, pack,
     snapshot::{self, View},
 };
@@ -148,19 +148,14 @@ impl Worktree {
     pub fn changes(&self) -> Result<Changes, Error> {
         let _lock = self.lock()?;
         let base = self.base()?;
-        let now = self.view.commit(&self.view.files(listing::of_commit(&self.own, &base)?)?)?;
+        let now = self.view.commit_since(&base)?;
         let folder = self.view.top.join(SIDE).join("folder");
         Ok(Changes { base, now, folder: fs::read_to_string(&folder).at(&folder)?, spawned_in: None })
     }
 
     /// The files that a merge would take, from the top.
     pub fn changed_paths(&self) -> Result<PathList, Error> {
-        let Changes { base, now, .. } = self.changes()?;
-        let listed = self
-            .view
-            .repository
-            .run(&["diff-tree", "-r", "-z", "--name-only", base.as_str(), now.as_str()])
-            .bytes()?;
+        let listed = self.diff_tree(&["-r", "-z", "--name-only"])?.bytes()?;
         Ok(git::fields(&listed).map(|path| String::from_utf8_lossy(path).into_owned()).collect())
     }
 
@@ -185,11 +180,8 @@ impl Worktree {
 
     /// The changes as a patch, with paths from the top. One past the limit ends with a line that says so.
     pub fn diff(&self) -> Result<String, Error> {
-        let Changes { base, now, .. } = self.changes()?;
         let mut patch = Vec::new();
-        let diff =
-            self.view.repository.run(&["diff-tree", "-p", "--find-renames", base.as_str(), now.as_str()]);
-        let ended = diff.write_to(&mut patch, PATCH_BYTES)?;
+        let ended = self.diff_tree(&["-p", "--find-renames"])?.write_to(&mut patch, PATCH_BYTES)?;
         if ended.cut {
             let note =
                 format!("\n[The patch is cut at {} MiB. merge() takes all of it.]\n", PATCH_BYTES >> 20);
@@ -237,6 +229,11 @@ impl Worktree {
         let listed = list(listing::LIST_IGNORED)?;
         let paths = git::fields(&listed).map(git::as_path).filter(|path| !ignored::holds_any(&needed, path));
         Ok(paths.map(Path::to_owned).collect())
+    }
+
+    fn diff_tree(&self, options: &[&str]) -> Result<Run, Error> {
+        let Changes { base, now, .. } = self.changes()?;
+        Ok(self.view.repository.run(&[&["diff-tree"], options, &[base.as_str(), now.as_str()]].concat()))
     }
 
     fn base(&self) -> Result<ObjectId, Error> {

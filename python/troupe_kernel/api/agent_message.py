@@ -60,5 +60,4 @@ async def list_agents() -> Record:
 
     Returns {"current": {name, id, depth, node, status}, "entries": [the same, and relationship]}.
     """
-    roster: Record = wrap(await host.call("roster"))
-    return roster
+    return await host.record("roster")

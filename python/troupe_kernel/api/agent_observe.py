@@ -1,7 +1,7 @@
 """A look at your parent, your siblings and your children that does not disturb them."""
 
 from troupe_kernel import checks, host
-from troupe_kernel.records import Record, wrap
+from troupe_kernel.records import Record
 
 __all__ = ["get_agent", "list_agents", "recent_messages"]
 
@@ -11,8 +11,7 @@ async def list_agents() -> Record:
 
     Returns {"current": {name, id, depth, node, status}, "entries": [the same, and relationship]}.
     """
-    roster: Record = wrap(await host.call("roster"))
-    return roster
+    return await host.record("roster")
 
 
 async def get_agent(name: str) -> Record:
@@ -21,8 +20,7 @@ async def get_agent(name: str) -> Record:
     Keys include status, activity (one line on what it is doing), settled, waiting (messages in its inbox),
     usage (tokens), model, node, cwd and session_dir.
     """
-    agent: Record = wrap(await host.call("observe", name=checks.text("name", name)))
-    return agent
+    return await host.record("observe", name=checks.text("name", name))
 
 
 async def recent_messages(name: str, limit: int = 8, max_chars: int = 800) -> list[Record]:
@@ -30,12 +28,9 @@ async def recent_messages(name: str, limit: int = 8, max_chars: int = 800) -> li
 
     Each has seq, role (user, assistant or tool), text (at most `max_chars` long) and truncated.
     """
-    messages: list[Record] = wrap(
-        await host.call(
-            "recent_messages",
-            name=checks.text("name", name),
-            limit=checks.count("limit", limit),
-            max_chars=checks.count("max_chars", max_chars),
-        )
+    return await host.records(
+        "recent_messages",
+        name=checks.text("name", name),
+        limit=checks.count("limit", limit),
+        max_chars=checks.count("max_chars", max_chars),
     )
-    return messages

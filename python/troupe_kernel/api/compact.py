@@ -1,7 +1,7 @@
 """How full your context is, and making room in it. That also happens by itself whenever it is needed."""
 
 from troupe_kernel import checks, host
-from troupe_kernel.records import Record, wrap
+from troupe_kernel.records import Record
 
 __all__ = ["run", "status"]
 
@@ -11,8 +11,7 @@ async def status() -> Record:
 
     A request of more than `threshold` tokens is compacted first.
     """
-    answer: Record = wrap(await host.call("compaction_status"))
-    return answer
+    return await host.record("compaction_status")
 
 
 async def run(instructions: str | None = None) -> Record:
@@ -21,7 +20,4 @@ async def run(instructions: str | None = None) -> Record:
     `instructions` say what the summary should dwell on. Variables are untouched, and `history` keeps every
     message.
     """
-    answer: Record = wrap(
-        await host.call("compact", instructions=checks.optional_text("instructions", instructions))
-    )
-    return answer
+    return await host.record("compact", instructions=checks.optional_text("instructions", instructions))

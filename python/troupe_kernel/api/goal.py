@@ -1,7 +1,7 @@
 """Your goal: an objective that is put to you again after each turn, until you complete it."""
 
 from troupe_kernel import checks, host
-from troupe_kernel.records import Record, wrap
+from troupe_kernel.records import Record
 
 __all__ = ["complete", "create", "get"]
 
@@ -12,8 +12,7 @@ async def get() -> Record:
     `goal` is None, or has objective, status (active, paused, budget_limited or complete), reason,
     token_budget, tokens_used, time_used_seconds, continuations_used, created_at and updated_at.
     """
-    report: Record = wrap(await host.call("get_goal"))
-    return report
+    return await host.record("get_goal")
 
 
 async def create(objective: str, token_budget: int | None = None) -> Record:
@@ -23,15 +22,11 @@ async def create(objective: str, token_budget: int | None = None) -> Record:
     """
     if token_budget is not None and not 0 < checks.count("token_budget", token_budget) < 2**63:
         raise ValueError("token_budget must be a positive number of tokens, below 2**63")
-    report: Record = wrap(
-        await host.call(
-            "create_goal", objective=checks.text("objective", objective), token_budget=token_budget
-        )
+    return await host.record(
+        "create_goal", objective=checks.text("objective", objective), token_budget=token_budget
     )
-    return report
 
 
 async def complete() -> Record:
     """Says that the whole goal is achieved. Returns what `get` would."""
-    report: Record = wrap(await host.call("complete_goal"))
-    return report
+    return await host.record("complete_goal")

@@ -28,5 +28,4 @@ async def search(text: str, limit: int = 100, after: int = 0) -> list[Record]:
 
 async def get(seq: int) -> Record:
     """One message, whole: {seq, role, text}. It may be large, so slice its text before you print it."""
-    entry: Record = wrap(await host.call("history_entry", seq=checks.count("seq", seq)))
-    return entry
+    return await host.record("history_entry", seq=checks.count("seq", seq))

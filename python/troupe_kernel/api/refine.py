@@ -1,15 +1,14 @@
 """Learning from your own transcript: a reflection proposes a few small edits to the harness."""
 
 from troupe_kernel import checks, harness, host
-from troupe_kernel.records import Record, wrap
+from troupe_kernel.records import Record
 
 __all__ = ["run", "status"]
 
 
 async def status() -> Record:
     """Returns {allowed, in_flight, last}. `last` is how the latest refinement ended, or None."""
-    answer: Record = wrap(await host.call("refine_status"))
-    return answer
+    return await host.record("refine_status")
 
 
 async def run(instructions: str | None = None, global_: bool = False) -> Record:
@@ -20,7 +19,4 @@ async def run(instructions: str | None = None, global_: bool = False) -> Record:
     if nothing changed. Raises RuntimeError if refinement is off or the proposal could not be read.
     """
     instructions = checks.optional_text("instructions", instructions)
-    answer: Record = wrap(
-        await host.call("refine", instructions=instructions, scope=harness.scope_of(global_))
-    )
-    return answer
+    return await host.record("refine", instructions=instructions, scope=harness.scope_of(global_))

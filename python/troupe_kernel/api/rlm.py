@@ -34,7 +34,7 @@ from troupe_kernel import checks, harness, host
 from troupe_kernel import context as contexts
 from troupe_kernel.modules import make_callable
 from troupe_kernel.project.folder import FOLDER
-from troupe_kernel.records import Record, wrap
+from troupe_kernel.records import Record
 
 __all__ = [
     "Child",
@@ -266,8 +266,7 @@ async def find_models(query: str = "", limit: int = 20) -> list[Record]:
     Keys: selector (what `model=` takes), provider, id, context_window, max_output_tokens and price.
     """
     most = checks.count("limit", limit)
-    found: list[Record] = wrap(await host.call("find_models", query=checks.text("query", query)))
-    return found[:most]
+    return (await host.records("find_models", query=checks.text("query", query)))[:most]
 
 
 async def list_subagents() -> list[Record]:
@@ -285,7 +284,7 @@ async def delete_subagent(child: object) -> Record:
 
     `child` is a handle, a listed child, a name or an id. Its unmerged changes are kept as a patch.
     """
-    last: Record = wrap(await host.call("delete_child", child=_identify(child)))
+    last = await host.record("delete_child", child=_identify(child))
     for sentence in last.pop("remarks", ()):
         print(f"[{sentence}]")
     return last
@@ -297,8 +296,7 @@ async def nodes() -> list[Record]:
     Keys: name, status (up, down or draining), labels, current (it is yours), agents, running, cores and
     free_memory (bytes).
     """
-    found: list[Record] = wrap(await host.call("nodes"))
-    return found
+    return await host.records("nodes")
 
 
 def _folder(cwd: "str | os.PathLike[str] | None", workspace: str | None) -> str | None:

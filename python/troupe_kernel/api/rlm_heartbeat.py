@@ -7,7 +7,7 @@ restarts and moves, and go on until you delete them. The user's heartbeat and sc
 from datetime import datetime, timezone
 
 from troupe_kernel import checks, host
-from troupe_kernel.records import Record, wrap
+from troupe_kernel.records import Record
 
 __all__ = ["create", "delete", "list", "update"]
 
@@ -27,19 +27,19 @@ async def create(
     While you work, a tick comes after the running cell, or with delivery_mode="follow_up" after your turn.
     Returns {"heartbeat": {id, status, label, instruction, schedule, next_run_at, run_count, ...}}.
     """
-    made = await host.call(
+    made = await host.record(
         "create_heartbeat",
         text=checks.text("text", _either(text, instruction)),
         interval="5m" if interval is None else checks.text("interval", interval),
         label=checks.optional_text("label", label) or None,
         mode=_mode(delivery_mode) or "steer",
     )
-    return Record(heartbeat=_heartbeat(wrap(made)))
+    return Record(heartbeat=_heartbeat(made))
 
 
 async def list(include_inactive: bool = False) -> Record:
     """Returns {"heartbeats": [...]}, oldest first. `include_inactive` adds those deleted lately."""
-    timers = wrap(await host.call("list_heartbeats"))
+    timers = await host.records("list_heartbeats")
     shown = (timer for timer in timers if include_inactive or timer.status in ("active", "paused"))
     return Record(heartbeats=[_heartbeat(timer) for timer in shown])
 
@@ -65,14 +65,14 @@ async def update(
         "mode": _mode(delivery_mode),
         "paused": None if status is None else checks.one_of("status", status, ("pause", "resume")) == "pause",
     }
-    changed = await host.call("update_heartbeat", id=checks.text("id", id), change=change)
-    return Record(heartbeat=_heartbeat(wrap(changed)))
+    changed = await host.record("update_heartbeat", id=checks.text("id", id), change=change)
+    return Record(heartbeat=_heartbeat(changed))
 
 
 async def delete(id: str) -> Record:
     """Ends a heartbeat, withdraws its waiting tick, and returns {"heartbeat": ...}."""
-    deleted = await host.call("delete_heartbeat", id=checks.text("id", id))
-    return Record(heartbeat=_heartbeat(wrap(deleted)))
+    deleted = await host.record("delete_heartbeat", id=checks.text("id", id))
+    return Record(heartbeat=_heartbeat(deleted))
 
 
 def _either(text: str | None, instruction: str | None) -> str | None:

@@ -7,10 +7,10 @@
 
 import builtins
 import os
-from importlib.machinery import PathFinder
 from pathlib import Path
 
 from troupe_kernel import checks, context
+from troupe_kernel.modules import project_path_fallback
 from troupe_kernel.records import Record
 from troupe_kernel.skills import catalog
 from troupe_kernel.skills.catalog import SKILLS, Skill
@@ -66,8 +66,4 @@ def _text(file: Path) -> str:
     return context.decode(file.read_bytes()).replace("\r\n", "\n")
 
 
-def __getattr__(name: str) -> object:
-    """This keeps the modules in a project's own `skills` folder importable."""
-    if name == "__path__" and (found := PathFinder.find_spec("skills")) and found.submodule_search_locations:
-        return [*found.submodule_search_locations]
-    raise AttributeError(f"module 'skills' has no attribute {name!r}")
+__getattr__ = project_path_fallback("skills")

@@ -8,10 +8,10 @@ A rule is `tools.NAME` in settings.json. It gives a timeout, retries and a fallb
 
 from collections.abc import Callable
 from functools import partial
-from importlib.machinery import PathFinder
 from typing import Any
 
 from troupe_kernel import checks
+from troupe_kernel.modules import project_path_fallback
 from troupe_kernel.tooling import calls, steps
 from troupe_kernel.tooling.faults import BusinessError
 
@@ -48,8 +48,4 @@ async def step(key: str, fn: Callable[..., Any], *args: Any, retry: bool = False
     return await steps.run(checks.text("key", key), partial(fn, *args), retry)
 
 
-def __getattr__(name: str) -> object:
-    """Many projects have a `tools` folder. This keeps the modules in it importable."""
-    if name == "__path__" and (found := PathFinder.find_spec("tools")) and found.submodule_search_locations:
-        return list(found.submodule_search_locations)
-    raise AttributeError(f"module 'tools' has no attribute {name!r}")
+__getattr__ = project_path_fallback("tools")

@@ -9,6 +9,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from .. import system
+
 # Compiled packages fit one kind of interpreter, so each kind has its own installation.
 INTERPRETER = f"{sys.implementation.cache_tag}{sys.abiflags}-{sysconfig.get_platform()}"
 
@@ -61,8 +63,4 @@ def _forbid_programs(event: str, _: object) -> None:
 def _flush(top: Path) -> None:
     for folder, _, names in os.walk(top):
         for name in (*names, "."):
-            descriptor = os.open(os.path.join(folder, name), os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            system.sync(os.path.join(folder, name))

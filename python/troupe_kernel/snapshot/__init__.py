@@ -122,11 +122,8 @@ class Snapshots:
         """A failure is told once, until a save succeeds again."""
         error, told = self._report.get("error"), self._failure_told
         self._failure_told = error is not None
-        return (
-            [f"Variables could not be saved, so a crash would lose them: {error}"]
-            if error and not told
-            else []
-        )
+        is_new = error and not told
+        return [f"Variables could not be saved, so a crash would lose them: {error}"] if is_new else []
 
     def save(
         self, still_changing: bool, verify: bool = False, report: Callable[[], None] = lambda: None

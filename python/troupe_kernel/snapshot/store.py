@@ -19,6 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .. import system
 from . import keys, watchdog
 
 FORMAT = 1
@@ -194,11 +195,7 @@ class Folder:
         """Makes the draft the newest snapshot, and keeps one before it."""
         os.rename(self.file(generation, "tmp"), self.file(generation, "snapshot"))
         if durable:
-            descriptor = os.open(self.path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            system.sync(self.path)
         for old in self.generations()[2:]:
             self.file(old, "snapshot").unlink(missing_ok=True)
 

@@ -10,19 +10,9 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-_BOOKKEEPING = {
-    *(
-        "_",
-        "__",
-        "___",
-        "_exit_code",
-        "__annotations__",
-        "__builtin__",
-        "__builtins__",
-        "__warningregistry__",
-    ),
-    *vars(ModuleType("__main__")),
-}
+_IPYTHON_NAMES = ("_", "__", "___", "_exit_code")
+_PYTHON_NAMES = ("__annotations__", "__builtin__", "__builtins__", "__warningregistry__")
+_BOOKKEEPING = {*_IPYTHON_NAMES, *_PYTHON_NAMES, *vars(ModuleType("__main__"))}
 _ABSENT = object()
 
 

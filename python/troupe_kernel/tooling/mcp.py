@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import checks, host
-from ..records import Record, wrap
+from ..records import Record
 from . import calls
 
 _KEY = "idempotency_key"
@@ -40,8 +40,7 @@ _ERRORS = {"unavailable": ServerUnavailableError, "timeout": ServerTimeoutError,
 
 async def list_servers() -> list[Record]:
     """The servers that you may call, each with name, type ("stdio" or "http") and running."""
-    servers: list[Record] = wrap(await host.call("mcp_servers"))
-    return servers
+    return await host.records("mcp_servers")
 
 
 async def list_tools(server: str) -> list[Record]:

@@ -71,13 +71,8 @@ impl Consensus {
     /// Creates the file if there is none. `changes` is told whenever the view changes.
     pub fn open(path: &Path, me: Member, changes: watch::Sender<()>) -> Result<Self, StoreError> {
         let store = Store::open(path, changes)?;
-        Ok(Self {
-            me,
-            store,
-            session: Mutex::default(),
-            file: tokio::sync::Mutex::default(),
-            wanted: Notify::new(),
-        })
+        let (session, file, wanted) = Default::default();
+        Ok(Self { me, store, session, file, wanted })
     }
 
     pub fn view(&self) -> Arc<View> {

@@ -30,8 +30,8 @@ pub(crate) async fn link(connection: Connection, me: &Member, peer: &Member) -> 
         Welcome::Linked { version, .. } if !VERSIONS.contains(&version) => {
             Err(NetError::Protocol("it chose a version that was not offered"))
         }
-        Welcome::Linked { version, member: Json(member) } if is_same_node(&member, peer) => {
-            Ok(Link::new(connection, member, version))
+        Welcome::Linked { member: Json(member), .. } if is_same_node(&member, peer) => {
+            Ok(Link::new(connection, member))
         }
         Welcome::Linked { .. } => Err(NetError::Protocol("its record does not match its certificate")),
         Welcome::Joined { .. } => Err(NetError::Protocol("it answered a link as a join")),
@@ -82,7 +82,15 @@ pub(crate) async fn answer(
     let admission = match heard {
         Ok((version, Hello::Link { member: Json(member) })) => {
             match check_member(&member, &fingerprint, membership) {
-                Ok(()) => return welcome(Link::new(connection, member, version), sender, membership).await,
+                Ok(()) => {
+                    membership.greeted(member.clone());
+                    let link = Link::new(connection, member);
+                    let welcome = Welcome::Linked { version, member: Json(membership.me()) };
+                    timeout(HELLO_DEADLINE, sender.write(&welcome))
+                        .await
+                        .map_err(|_| NetError::Abandoned)??;
+                    return Ok(Some(link));
+                }
                 Err(refusal) => Err(refusal),
             }
         }
@@ -104,17 +112,6 @@ pub(crate) async fn answer(
     })
     .await;
     admission.map(|_| None).map_err(NetError::Refused)
-}
-
-async fn welcome(
-    link: Link,
-    mut sender: Sender,
-    membership: &dyn Membership,
-) -> Result<Option<Link>, NetError> {
-    membership.greeted(link.peer().clone());
-    let welcome = Welcome::Linked { version: link.version(), member: Json(membership.me()) };
-    timeout(HELLO_DEADLINE, sender.write(&welcome)).await.map_err(|_| NetError::Abandoned)??;
-    Ok(Some(link))
 }
 
 /// The versions come first, because the hello of a release with none in common may be unreadable.

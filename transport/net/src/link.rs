@@ -30,15 +30,14 @@ const BULK_PRIORITY: i32 = -1;
 pub struct Link {
     connection: Connection,
     peer: Arc<Member>,
-    version: u32,
     id: usize,
 }
 
 impl Link {
-    pub(crate) fn new(connection: Connection, peer: Member, version: u32) -> Self {
+    pub(crate) fn new(connection: Connection, peer: Member) -> Self {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
         quic::widen(&connection);
-        Self { connection, peer: Arc::new(peer), version, id: NEXT_ID.fetch_add(1, Ordering::Relaxed) }
+        Self { connection, peer: Arc::new(peer), id: NEXT_ID.fetch_add(1, Ordering::Relaxed) }
     }
 
     /// The other node's record, as it gave it when the link opened.
@@ -46,19 +45,9 @@ impl Link {
         &self.peer
     }
 
-    /// Whether this side opened the link.
-    pub fn dialled(&self) -> bool {
-        self.connection.side().is_client()
-    }
-
     /// Never reused in this process, and higher for a newer link.
     pub fn id(&self) -> usize {
         self.id
-    }
-
-    /// The newest protocol version that both sides speak.
-    pub fn version(&self) -> u32 {
-        self.version
     }
 
     /// Sends a request on a stream of its own. Requests may overtake each other.

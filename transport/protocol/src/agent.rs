@@ -208,9 +208,10 @@ pub enum Outcome {
     Stopped,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Status {
     Queued,
     Running,
@@ -298,14 +299,6 @@ pub struct Summary {
 
 impl Status {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Queued => "queued",
-            Self::Running => "running",
-            Self::Idle => "idle",
-            Self::Failed => "failed",
-            Self::Stopped => "stopped",
-            Self::Unreachable => "unreachable",
-            Self::Deleted => "deleted",
-        }
+        self.into()
     }
 }

@@ -1,8 +1,9 @@
 //! A conversation with a model, in no provider's format.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
 pub use crate::usage::{Cost, Usage};
 use crate::{Refusal, RefusalKind};
@@ -41,9 +42,12 @@ pub struct Image {
 }
 
 /// How hard a model reasons. A provider that lacks a level gets the nearest that it has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, IntoStaticStr,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Thinking {
     Off,
     Minimal,
@@ -59,21 +63,7 @@ impl Thinking {
         [Self::Off, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Off => "off",
-            Self::Minimal => "minimal",
-            Self::Low => "low",
-            Self::Medium => "medium",
-            Self::High => "high",
-            Self::XHigh => "xhigh",
-            Self::Max => "max",
-        }
-    }
-}
-
-impl fmt::Display for Thinking {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+        self.into()
     }
 }
 
@@ -81,12 +71,11 @@ impl FromStr for Thinking {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        Self::ALL.into_iter().find(|level| level.as_str().eq_ignore_ascii_case(text.trim())).ok_or_else(
-            || {
-                let levels = Self::ALL.map(Self::as_str).join(", ");
-                RefusalKind::Usage.because(format!("{text:?} is not a thinking level. Use one of {levels}."))
-            },
-        )
+        let level = Self::ALL.into_iter().find(|level| level.as_str().eq_ignore_ascii_case(text.trim()));
+        level.ok_or_else(|| {
+            let levels = Self::ALL.map(Self::as_str).join(", ");
+            RefusalKind::Usage.because(format!("{text:?} is not a thinking level. Use one of {levels}."))
+        })
     }
 }
 

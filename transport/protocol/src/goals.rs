@@ -26,9 +26,10 @@ pub struct NewGoal {
     pub token_budget: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum GoalStatus {
     Active,
     Paused,
@@ -183,12 +184,7 @@ impl Autonomy {
 
 impl GoalStatus {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Active => "active",
-            Self::Paused => "paused",
-            Self::BudgetLimited => "budget_limited",
-            Self::Complete => "complete",
-        }
+        self.into()
     }
 }
 

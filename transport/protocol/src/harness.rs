@@ -15,9 +15,10 @@ pub const ID_CHARS: usize = 48;
 pub const REVISIONS: usize = 1_000;
 
 /// In the order of their rank in a prompt.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "HarnessKind"))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     #[serde(alias = "prompt")]
     PromptNote,
@@ -28,9 +29,10 @@ pub enum Kind {
     Subagent,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "HarnessScope"))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Scope {
     /// One family's.
     Local,
@@ -225,26 +227,6 @@ pub struct RefineStatus {
     pub last: Option<Refinement>,
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::PromptNote => "prompt_note",
-            Self::Memory => "memory",
-            Self::Skill => "skill",
-            Self::Subagent => "subagent",
-        })
-    }
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Local => "local",
-            Self::Global => "global",
-        })
-    }
-}
-
 impl Entry {
     /// Its kind and id, which name it within its harness.
     pub fn key(&self) -> String {
@@ -255,7 +237,7 @@ impl Entry {
         let heading = [
             Some(format!("# {}", self.title)),
             self.model.as_ref().map(|model| format!("model: {model}")),
-            self.thinking.map(|level| format!("thinking: {level:?}").to_lowercase()),
+            self.thinking.map(|level| format!("thinking: {level}")),
         ];
         heading.into_iter().flatten().chain(self.content.lines().map(str::to_owned)).collect()
     }

@@ -88,6 +88,15 @@ random_id!(
     "a command id"
 );
 
+impl AgentId {
+    pub(crate) const PREFIX_CHARS: usize = 8;
+
+    /// Starts the ids of the agent's timers and reviews, so that any node can tell whose they are.
+    pub(crate) fn prefix(self) -> String {
+        self.to_string()[..Self::PREFIX_CHARS].to_owned()
+    }
+}
+
 impl NodeId {
     /// The sender of everything that users do on this node.
     pub fn user_outbox(self) -> AgentId {

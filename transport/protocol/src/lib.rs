@@ -39,7 +39,7 @@ pub use refusal::{Refusal, RefusalKind};
 /// The release that this build belongs to.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
-/// Keeps a field that most values leave unset out of their JSON.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+/// For `skip_serializing_if`: leaves a field out of the JSON while it has its default value.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

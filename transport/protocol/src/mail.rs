@@ -179,6 +179,14 @@ pub struct Report {
     pub unmerged: PathList,
 }
 
+impl Report {
+    /// A report with no mail, spending or changed files to tell of.
+    pub fn new(run: u64, outcome: Outcome) -> Self {
+        let (woke, unmerged) = Default::default();
+        Self { run, outcome, quiet: false, hops: 0, woke, spent: 0, cost: 0, unmerged }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "action", rename_all = "snake_case")]

@@ -1,4 +1,4 @@
-//! Turning the bytes of a user's file into text.
+//! Decoding users' files, and cutting text without splitting a character.
 
 use std::{borrow::Cow, fmt::Display};
 
@@ -35,6 +35,16 @@ impl Decoded<'_> {
     pub fn with_plain_line_ends(&self) -> String {
         self.text.replace("\r\n", "\n").replace('\r', "\n")
     }
+}
+
+/// The longest start of `text` that fits in `bytes`.
+pub fn head(text: &str, bytes: usize) -> &str {
+    (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
+/// The longest end of `text` that fits in `bytes`.
+pub fn tail(text: &str, bytes: usize) -> &str {
+    (text.len().saturating_sub(bytes)..).find_map(|start| text.get(start..)).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -4,8 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AgentId, Timestamp, mail::Mode};
 
-const ID_PREFIX_CHARS: usize = 8;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
@@ -17,9 +15,10 @@ pub enum TimerKind {
     Schedule,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum TimerStatus {
     Active,
     Paused,
@@ -125,12 +124,7 @@ impl TimerKind {
 
 impl TimerStatus {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Active => "active",
-            Self::Paused => "paused",
-            Self::Completed => "completed",
-            Self::Cancelled => "cancelled",
-        }
+        self.into()
     }
 
     pub fn has_ended(self) -> bool {
@@ -156,11 +150,11 @@ impl Alarm {
 impl TimerInfo {
     /// The start of its agent's id leads any node to it.
     pub fn id_for(agent: AgentId, number: u64) -> String {
-        format!("{}-t{number}", &agent.to_string()[..ID_PREFIX_CHARS])
+        format!("{}-t{number}", agent.prefix())
     }
 
     /// The start of the agent's id.
     pub fn agent_prefix(id: &str) -> Option<&str> {
-        id.split_once("-t").map(|(prefix, _)| prefix).filter(|prefix| prefix.len() == ID_PREFIX_CHARS)
+        id.split_once("-t").map(|(prefix, _)| prefix).filter(|prefix| prefix.len() == AgentId::PREFIX_CHARS)
     }
 }

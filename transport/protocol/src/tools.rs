@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AgentId, Timestamp};
 
-const ID_PREFIX_CHARS: usize = 8;
-
 /// A tool call that ended in `manual_review`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -35,13 +33,13 @@ pub struct Resolution {
 impl Review {
     /// The start of its agent's id leads any node to it.
     pub fn id_for(agent: AgentId, number: u64) -> String {
-        format!("{}-{number}", &agent.to_string()[..ID_PREFIX_CHARS])
+        format!("{}-{number}", agent.prefix())
     }
 
     /// The start of the agent's id, and the review's number among that agent's.
     pub fn split_id(id: &str) -> Option<(&str, u64)> {
         let (prefix, number) = id.split_once('-')?;
-        Some((prefix, number.parse().ok()?)).filter(|_| prefix.len() == ID_PREFIX_CHARS)
+        Some((prefix, number.parse().ok()?)).filter(|_| prefix.len() == AgentId::PREFIX_CHARS)
     }
 }
 

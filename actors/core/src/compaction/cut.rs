@@ -59,8 +59,7 @@ fn with_gap(whole: &str, bytes: usize, gap: &str) -> String {
         return whole.to_owned();
     }
     let kept = bytes.saturating_sub(gap.len());
-    let end = (whole.len() - kept / 3..whole.len()).find_map(|start| whole.get(start..));
-    [text::head(whole, kept - kept / 3), gap, end.unwrap_or_default()].concat()
+    [text::head(whole, kept - kept / 3), gap, text::tail(whole, kept / 3)].concat()
 }
 
 /// A message as it stays after an edit of the conversation, which voids any signed reasoning.

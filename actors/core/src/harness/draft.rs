@@ -7,7 +7,7 @@ use troupe_protocol::{
     harness::{CONTENT_BYTES, Change, ENTRIES, Edit, Entry, Fields, ID_CHARS, Kind, Scope, TITLE_CHARS},
 };
 
-use crate::text::headline;
+use crate::{names, text::headline};
 
 const MODEL_BYTES: usize = 256;
 
@@ -182,10 +182,5 @@ fn free_id(title: &str, is_taken: impl Fn(&str) -> bool) -> String {
     // It leaves room for a number.
     let stem: String = words.join("_").chars().take(ID_CHARS - 4).collect();
     let stem = if stem.is_empty() { "entry" } else { stem.trim_end_matches('_') };
-    let (mut id, mut number) = (stem.to_owned(), 1);
-    while is_taken(&id) {
-        number += 1;
-        id = format!("{stem}_{number}");
-    }
-    id
+    names::first_free(stem, '_', is_taken)
 }

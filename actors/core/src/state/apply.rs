@@ -10,7 +10,7 @@ use troupe_protocol::{
     tools::Resolution,
 };
 
-use super::{Agent, Departure, Life, Phase, Run, Turn};
+use super::{Agent, Departure, Life, Phase, Run, Turn, Waiting};
 use crate::{Attempt, Event, text};
 
 /// A client sends a command again within seconds, so only the latest need remembering.
@@ -32,7 +32,7 @@ impl Agent {
         ) {
             self.updated = at;
         }
-        self.conversation.stamp(self.version);
+        self.conversation.seq = self.version;
         if self.repaired {
             self.make_way_for(event);
         }
@@ -65,7 +65,7 @@ impl Agent {
             Event::Retuned { model, thinking } => {
                 if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
                     if profile.spec.model != *model {
-                        self.conversation.set_terms(Default::default());
+                        self.conversation.terms = Default::default();
                         self.compaction.forget_window();
                     }
                     (profile.spec.model, profile.spec.thinking) = (model.clone(), *thinking);
@@ -117,7 +117,7 @@ impl Agent {
             Event::Resolved { to, seqs, failed } => self.post.resolve(*to, seqs, *failed),
             Event::Accepted { from, through } => self.post.accept(*from, *through),
             Event::Filed { slot, letter, id, answer_of } => {
-                self.inbox.file(*slot, letter.clone(), *id, *answer_of)
+                self.inbox.file(*slot, Waiting { letter: letter.clone(), id: *id, answer_of: *answer_of })
             }
             Event::Heard { slot, letter } => {
                 self.inbox.remove(*slot);
@@ -171,7 +171,7 @@ impl Agent {
                 self.run.last_cell_wrote_to_parent = false;
                 self.enter(Phase::Running(*cell));
             }
-            Event::Attached { image } => self.conversation.attach(image.clone()),
+            Event::Attached { image } => self.conversation.attached.push(image.clone()),
             Event::CallClosed { call_id, result } => {
                 if let Some(Phase::Running(cell)) = self.phase() {
                     self.cells.finish(cell);
@@ -179,11 +179,7 @@ impl Agent {
                 self.conversation.push_result(call_id, &result.output);
                 self.enter(Phase::Ready);
             }
-            Event::Interrupting => {
-                if let Some(turn) = &mut self.turn {
-                    turn.interrupted = true;
-                }
-            }
+            Event::Interrupting => self.turn.iter_mut().for_each(|turn| turn.interrupted = true),
             Event::TurnEnded { outcome } => self.conclude(outcome),
             Event::Charged { usage } => self.usage += *usage,
             Event::BudgetSet { limit, meter } => {
@@ -207,7 +203,7 @@ impl Agent {
                 self.budgets.each(|budget| budget.unclaim(*ticket, *forfeit))
             }
             Event::TermsLearned { terms } => {
-                self.conversation.set_terms(*terms);
+                self.conversation.terms = *terms;
                 self.enter(Phase::Unblocked);
             }
 

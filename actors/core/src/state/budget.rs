@@ -248,7 +248,7 @@ impl Agent {
     }
 
     pub fn terms(&self) -> Terms {
-        self.conversation.terms()
+        self.conversation.terms
     }
 
     pub fn claim(&self, meter: Meter, ticket: u64) -> Claim {

@@ -54,18 +54,8 @@ impl Children {
         self.all.get(&id)
     }
 
-    pub(crate) fn find(&self, name_or_id: &str) -> Option<&Child> {
-        name_or_id.parse().ok().and_then(|id| self.get(id)).or_else(|| self.named(name_or_id))
-    }
-
     pub(crate) fn named(&self, name: &str) -> Option<&Child> {
         self.all.values().find(|child| child.name == name)
-    }
-
-    pub(crate) fn in_order(&self) -> Vec<&Child> {
-        let mut children: Vec<_> = self.all.values().collect();
-        children.sort_by_key(|child| child.admitted);
-        children
     }
 
     pub(crate) fn ids(&self) -> Vec<AgentId> {
@@ -153,11 +143,14 @@ impl Children {
 impl Agent {
     /// Oldest first.
     pub fn children(&self) -> Vec<&Child> {
-        self.children.in_order()
+        let mut children: Vec<_> = self.children.all.values().collect();
+        children.sort_by_key(|child| child.admitted);
+        children
     }
 
     pub fn child(&self, name_or_id: &str) -> Result<&Child, Refusal> {
-        self.children.find(name_or_id).ok_or_else(|| {
+        let by_id = name_or_id.parse().ok().and_then(|id| self.children.get(id));
+        by_id.or_else(|| self.children.named(name_or_id)).ok_or_else(|| {
             RefusalKind::NotFound.because(format!(
                 "you have no child {name_or_id:?}; it may have been deleted. `rlm.list_subagents()` lists your children."
             ))

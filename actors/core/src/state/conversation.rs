@@ -4,8 +4,7 @@ use std::{collections::VecDeque, mem, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    conversation::EmptyReply,
-    conversation::{Image, Message, ModelReply, ToolCall},
+    conversation::{EmptyReply, Image, Message, ModelReply, ToolCall},
     mail::{Letter, LetterKind, Relation, Sender},
     models::Terms,
 };
@@ -26,7 +25,7 @@ pub(crate) struct Conversation {
     /// One for each message.
     marks: Vec<Mark>,
     /// The record that is being folded in.
-    seq: u64,
+    pub(super) seq: u64,
     size: Size,
     is_just_folded: bool,
     /// The last reply's calls that have no result yet.
@@ -38,9 +37,9 @@ pub(crate) struct Conversation {
     /// A reply has come with such a count.
     is_counted: bool,
     /// As the provider told it.
-    terms: Terms,
+    pub(super) terms: Terms,
     /// They wait for the next result.
-    attached: Vec<Image>,
+    pub(crate) attached: Vec<Image>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -86,10 +85,6 @@ impl Conversation {
         self.truncated && self.open_calls.len() == 1
     }
 
-    pub(crate) fn attached(&self) -> usize {
-        self.attached.len()
-    }
-
     pub(crate) fn window(&self, configured: Option<u64>) -> u64 {
         configured
             .or(self.terms.window)
@@ -97,10 +92,6 @@ impl Conversation {
             .chain(self.terms.served_window)
             .min()
             .unwrap_or(DEFAULT_WINDOW)
-    }
-
-    pub(crate) fn terms(&self) -> Terms {
-        self.terms
     }
 
     /// A model that has answered all that its user and parent have asked may have nothing to say to other news.
@@ -195,11 +186,6 @@ impl Conversation {
         (self.is_counted, self.is_just_folded) = (false, true);
     }
 
-    /// What is added from now on comes from this record.
-    pub(super) fn stamp(&mut self, seq: u64) {
-        self.seq = seq;
-    }
-
     pub(super) fn push_letter(&mut self, letter: &Letter) {
         let role = match (letter.kind, &letter.from) {
             (LetterKind::Task, _) => Role::Task,
@@ -237,14 +223,6 @@ impl Conversation {
         let (call_id, images) = (call_id.to_owned(), std::mem::take(&mut self.attached));
         self.tokens = self.tokens.saturating_add(images.len() as u64 * IMAGE_TOKENS);
         self.append(Role::Other, Message::Tool { call_id, text: text.to_owned(), images });
-    }
-
-    pub(super) fn attach(&mut self, image: Image) {
-        self.attached.push(image);
-    }
-
-    pub(super) fn set_terms(&mut self, terms: Terms) {
-        self.terms = terms;
     }
 
     pub(super) fn close_call_with_lost_result(&mut self) {

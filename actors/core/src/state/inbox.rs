@@ -46,21 +46,12 @@ impl Inbox {
     }
 
     pub(crate) fn seqs_from(&self, sender: AgentId) -> impl Iterator<Item = u64> {
-        self.slots
-            .values()
-            .filter_map(|waiting| waiting.id)
-            .filter(move |id| id.from == sender)
-            .map(|id| id.seq)
+        let ids = self.slots.values().filter_map(|waiting| waiting.id);
+        ids.filter(move |id| id.from == sender).map(|id| id.seq)
     }
 
-    pub(super) fn file(
-        &mut self,
-        slot: u64,
-        letter: Letter,
-        id: Option<MessageId>,
-        answer_of: Option<AgentId>,
-    ) {
-        self.slots.insert(slot, Waiting { letter, id, answer_of });
+    pub(super) fn file(&mut self, slot: u64, waiting: Waiting) {
+        self.slots.insert(slot, waiting);
     }
 
     /// The command that lately withdrew this message, and its text.

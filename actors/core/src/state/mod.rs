@@ -28,8 +28,7 @@ use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, CommandId, MessageId, NodeId, Timestamp,
     agent::{AgentSpec, Outcome},
-    conversation::EmptyReply,
-    conversation::{Message, Usage},
+    conversation::{EmptyReply, Message, Usage},
 };
 
 pub use self::{

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId, MessageId, Timestamp,
+    AgentId, MessageId,
     mail::{Ack, Body, Control, DeliveryStatus, Envelope, Parcel},
 };
 
@@ -56,10 +56,6 @@ impl Post {
         self.lanes.get(&to).map(|lane| lane.unacked.iter()).unwrap_or_default()
     }
 
-    pub(crate) fn has_unacked_letter(&self, to: AgentId) -> bool {
-        self.unacked(to).any(|envelope| envelope.body.wakes())
-    }
-
     pub(crate) fn unread(&self, to: AgentId) -> usize {
         self.lanes.get(&to).map_or(0, |lane| lane.unread.len())
     }
@@ -84,17 +80,6 @@ impl Post {
 
     pub(crate) fn is_acknowledged(&self, to: AgentId, seq: u64) -> bool {
         self.unacked(to).next().is_none_or(|oldest| seq < oldest.seq)
-    }
-
-    pub(crate) fn delivery(&self, to: AgentId, seq: u64) -> Option<DeliveryStatus> {
-        let lane = self.lanes.get(&to).filter(|lane| (1..=lane.last).contains(&seq))?;
-        Some(if lane.failed.contains(&seq) {
-            DeliveryStatus::Failed
-        } else if lane.unread.contains(&seq) {
-            DeliveryStatus::Queued
-        } else {
-            DeliveryStatus::Delivered
-        })
     }
 
     /// The oldest unacknowledged envelopes, as many as one parcel holds.
@@ -151,12 +136,6 @@ impl Post {
         }
     }
 
-    /// A lost record may have used a number, and a receiver drops a number it has seen. Milliseconds
-    /// since 1970 are past any that a lane has reached.
-    pub(super) fn skip_ahead(&mut self, repaired: Timestamp) {
-        self.raise_floor(repaired.0);
-    }
-
     pub(super) fn raise_floor(&mut self, floor: u64) {
         self.floor = self.floor.max(floor);
     }
@@ -205,12 +184,17 @@ impl Agent {
     }
 
     pub fn has_unacked_letter(&self, to: AgentId) -> bool {
-        self.post.has_unacked_letter(to)
+        self.post.unacked(to).any(|envelope| envelope.body.wakes())
     }
 
     /// How a letter of ours stands, if it is one of ours.
     pub fn delivery(&self, id: MessageId) -> Option<DeliveryStatus> {
-        self.post.delivery(id.to, id.seq).filter(|_| id.from == self.id)
+        let lane = self.post.lanes.get(&id.to).filter(|lane| (1..=lane.last).contains(&id.seq))?;
+        (id.from == self.id).then(|| match id.seq {
+            seq if lane.failed.contains(&seq) => DeliveryStatus::Failed,
+            seq if lane.unread.contains(&seq) => DeliveryStatus::Queued,
+            _ => DeliveryStatus::Delivered,
+        })
     }
 
     /// Roots write to each other too, but they are no family.
@@ -223,7 +207,7 @@ impl Agent {
     pub(crate) fn awaits_ack_from(&self, receiver: AgentId) -> bool {
         let can_work =
             self.children.get(receiver).map_or_else(|| self.is_sibling(receiver), |child| !child.lost);
-        can_work && self.post.has_unacked_letter(receiver)
+        can_work && self.has_unacked_letter(receiver)
     }
 }
 

@@ -8,7 +8,9 @@ use crate::{Event, prompt, text};
 impl Agent {
     pub(super) fn lose_record(&mut self, repaired: Timestamp) {
         self.repaired = true;
-        self.post.skip_ahead(repaired);
+        // The lost record may have used a sequence number, and receivers drop numbers that they have seen.
+        // The time in milliseconds is higher than any number that a lane has reached.
+        self.post.raise_floor(repaired.0);
         // The record may have started the next call's cell, which must then never run again.
         if let (Some(Phase::Ready), Some(call)) = (self.phase(), self.conversation.next_call()) {
             let (cell, code) = (self.cells.last_started + 1, prompt::code_of(call).unwrap_or_default());

@@ -14,7 +14,7 @@ use troupe_protocol::{
 
 use super::Step;
 use crate::{
-    Effect, Event,
+    Event,
     state::{BudgetState, Life, Phase, signed},
 };
 
@@ -75,8 +75,7 @@ impl Step<'_> {
         self.charge(usage);
         let is_overdrawn = Meter::ALL.iter().any(|&meter| self.agent.free(meter) < 0);
         if matches!(self.agent.phase(), Some(Phase::Asking(_))) && is_overdrawn {
-            self.effect(Effect::CancelRequest);
-            self.emit(Event::Unblocked);
+            self.cancel_request();
         }
     }
 

@@ -27,12 +27,7 @@ impl Step<'_> {
     pub fn compact(&mut self, instructions: Option<&str>) -> Result<(), Refusal> {
         self.require_alive()?;
         let instructions = instructions.map(str::trim).filter(|text| !text.is_empty());
-        if instructions.is_some_and(|text| text.len() > INSTRUCTION_BYTES) {
-            return Err(RefusalKind::Limit.because(format!(
-                "the instructions for a summary are past the limit of {} KiB. Shorten them.",
-                INSTRUCTION_BYTES >> 10
-            )));
-        }
+        check_instructions(instructions, "a summary")?;
         if self.agent.messages().is_empty() {
             return Err(RefusalKind::Failed.because("the agent has not begun, so it has nothing to compact"));
         }
@@ -184,4 +179,14 @@ fn own_sections(agent: &Agent) -> Vec<Section> {
         },
         Section { title: "Your children", lines: children.iter().map(line).collect() },
     ]
+}
+
+pub(super) fn check_instructions(instructions: Option<&str>, purpose: &str) -> Result<(), Refusal> {
+    if instructions.is_some_and(|text| text.len() > INSTRUCTION_BYTES) {
+        let limit = INSTRUCTION_BYTES >> 10;
+        let message =
+            format!("the instructions for {purpose} are past the limit of {limit} KiB. Shorten them.");
+        return Err(RefusalKind::Limit.because(message));
+    }
+    Ok(())
 }

@@ -37,8 +37,7 @@ impl Step<'_> {
         // The request under way may be waiting for the very model that the user has given up on.
         let is_another_model = model != spec.model;
         if is_another_model && matches!(self.agent.phase(), Some(Phase::Asking(_))) {
-            self.effect(Effect::CancelRequest);
-            self.emit(Event::Unblocked);
+            self.cancel_request();
         }
         if is_another_model {
             self.abandon_compaction(true);
@@ -54,8 +53,7 @@ impl Step<'_> {
         self.emit(Event::Interrupting);
         // A running cell is waited for, so that the model sees how far it got.
         if matches!(phase, Phase::Asking(_) | Phase::Restoring) {
-            self.effect(Effect::CancelRequest);
-            self.emit(Event::Unblocked);
+            self.cancel_request();
         }
     }
 

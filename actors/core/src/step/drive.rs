@@ -59,7 +59,10 @@ impl Step<'_> {
     }
 
     /// Ends the turn. An outage does not end a goal, which is tried again later.
-    pub(super) fn fail_turn(&mut self, refusal: Refusal) {
+    pub(super) fn fail_request(&mut self, refusal: Refusal) {
+        if refusal.kind == RefusalKind::Overflow {
+            return self.take_overflow(&refusal);
+        }
         let reason = refusal.message.clone();
         // That is the node's limit for the day, which passes as an outage does.
         let is_limited = refusal.kind == RefusalKind::Limit;

@@ -4,8 +4,7 @@ use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{Address, AgentSpec, ContextFile, Outcome, PromptParts, Site, Workspace},
     budget::Budget,
-    conversation::Cost,
-    conversation::Thinking,
+    conversation::{Cost, Thinking},
     host::ChildOutcome,
     limits::{CHILDREN, MESSAGE_BYTES, PROMPT_BYTES},
     mail::{Body, Control, Letter, LetterKind, Mode, Relation, Report, Sender},
@@ -289,20 +288,7 @@ impl Step<'_> {
     pub(super) fn fail_lost_child(&mut self, child: AgentId, reason: String) {
         let Some(known) = self.agent.children.get(child) else { return };
         if self.agent.child_outcome(known).is_none() {
-            let outcome = Outcome::Failed { reason };
-            self.take_report(
-                child,
-                Report {
-                    run: known.run,
-                    outcome,
-                    quiet: false,
-                    hops: 0,
-                    woke: Default::default(),
-                    spent: 0,
-                    cost: 0,
-                    unmerged: Default::default(),
-                },
-            );
+            self.take_report(child, Report::new(known.run, Outcome::Failed { reason }));
             self.emit(Event::ChildLost { child });
         }
     }

@@ -4,19 +4,17 @@ use std::collections::BTreeMap;
 
 use troupe_protocol::{
     Refusal, RefusalKind, Timestamp,
-    compaction::INSTRUCTION_BYTES,
     harness::{Policy, RefineRequest, Refinement, Revised, Snapshot},
     mail::LetterKind,
 };
 
-use super::{Step, own_letter};
+use super::{Step, compaction::check_instructions, own_letter};
 use crate::{
-    Attempt, Event,
+    Event,
     harness::{
         Ledger,
         briefing::{self, BRIEFING_BYTES, REQUEST_BYTES},
     },
-    state::Phase,
 };
 
 /// Each harness gets at most one part in so many of the context, but never less than the second.
@@ -40,10 +38,7 @@ impl Step<'_> {
     }
 
     /// The request was held back because these have changed. It goes again with the news.
-    pub(super) fn tell_of_harnesses(&mut self, attempt: Attempt, harnesses: Vec<Snapshot>) {
-        if self.agent.phase() != Some(Phase::Asking(attempt)) {
-            return;
-        }
+    pub(super) fn tell_of_harnesses(&mut self, harnesses: Vec<Snapshot>) {
         let room =
             (self.agent.room(self.context.limits) / BRIEFING_PARTS).clamp(SHORTEST_BRIEFING, BRIEFING_BYTES);
         let focus = self.agent.focus();
@@ -68,12 +63,7 @@ impl Step<'_> {
     pub fn refine(&mut self, mut request: RefineRequest, by_user: bool) -> Result<(), Refusal> {
         self.require_alive()?;
         request.instructions = request.instructions.filter(|text| !text.trim().is_empty());
-        if request.instructions.as_ref().is_some_and(|text| text.len() > INSTRUCTION_BYTES) {
-            return Err(RefusalKind::Limit.because(format!(
-                "the instructions for a refinement are past the limit of {} KiB. Shorten them.",
-                INSTRUCTION_BYTES >> 10
-            )));
-        }
+        check_instructions(request.instructions.as_deref(), "a refinement")?;
         if self.agent.messages().is_empty() {
             return Err(
                 RefusalKind::Failed.because("the agent has not begun, so there is nothing to learn from")
@@ -91,14 +81,8 @@ impl Step<'_> {
     /// What to ask the model for a refinement.
     pub fn refine_prompt(&self, request: &RefineRequest, policy: &Policy, harnesses: &[Snapshot]) -> String {
         let room = self.agent.room(self.context.limits).min(REQUEST_BYTES);
-        briefing::refine_request(
-            &self.agent.conversation,
-            request,
-            policy,
-            harnesses,
-            &self.agent.focus(),
-            room,
-        )
+        let (conversation, focus) = (&self.agent.conversation, self.agent.focus());
+        briefing::refine_request(conversation, request, policy, harnesses, &focus, room)
     }
 
     pub(super) fn finish_refinement(&mut self, ticket: u64, refinement: Refinement) {

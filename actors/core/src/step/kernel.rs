@@ -49,7 +49,7 @@ impl Step<'_> {
             "only a cell of the model's own can attach a picture, while it runs".to_owned()
         } else if image.data.len() > IMAGE_BYTES {
             format!("the picture is past the limit of {} MiB. Scale it down", IMAGE_BYTES >> 20)
-        } else if self.agent.conversation.attached() >= CELL_IMAGES {
+        } else if self.agent.conversation.attached.len() >= CELL_IMAGES {
             format!("a cell can attach {CELL_IMAGES} pictures. Attach the rest in another")
         } else {
             self.emit(Event::Attached { image });

@@ -68,11 +68,20 @@ impl Step<'_> {
             return;
         }
         match input {
+            // The request was cancelled or replaced, so what is said of it is stale.
+            Input::Replied { attempt, .. }
+            | Input::Parked { attempt, .. }
+            | Input::RequestFailed { attempt, .. }
+            | Input::HarnessChanged { attempt, .. }
+            | Input::Terms { attempt, .. }
+            | Input::Outdated { attempt, .. }
+                if self.agent.phase() != Some(Phase::Asking(attempt)) => {}
             Input::Recovered { running, finished } => self.recover(&running, finished),
-            Input::Replied { attempt, reply } => self.take_reply(attempt, reply),
-            Input::Parked { attempt, reason } => self.park(attempt, reason),
+            Input::Replied { reply, .. } => self.take_reply(reply),
+            Input::Parked { .. } if self.agent.parked_since().is_some() => {}
+            Input::Parked { reason, .. } => self.emit(Event::Parked { reason }),
             Input::Wasted(usage) => self.charge_waste(usage),
-            Input::RequestFailed { attempt, refusal } => self.fail_request(attempt, refusal),
+            Input::RequestFailed { refusal, .. } => self.fail_request(refusal),
             Input::Summarized { attempt, reply, sections } => {
                 self.finish_compaction(attempt, reply.map(|reply| *reply), sections)
             }
@@ -83,9 +92,9 @@ impl Step<'_> {
             Input::Acked { to, ack } => self.take_ack(to, ack),
             Input::Vanished { agent, reason } => self.give_up_on(agent, reason),
             Input::Judged { ticket, verdict } => self.take_verdict(ticket, verdict),
-            Input::HarnessChanged { attempt, harnesses } => self.tell_of_harnesses(attempt, harnesses),
-            Input::Terms { attempt, terms } => self.learn_terms(attempt, terms),
-            Input::Outdated { attempt, news } => self.brief(attempt, news),
+            Input::HarnessChanged { harnesses, .. } => self.tell_of_harnesses(harnesses),
+            Input::Terms { terms, .. } => self.emit(Event::TermsLearned { terms }),
+            Input::Outdated { news, .. } => self.brief(news),
             Input::Refined { ticket, refinement } => self.finish_refinement(ticket, refinement),
             Input::Tick => self.check_deadline(),
             Input::GaveUp { reason } => self.halt(Outcome::Failed { reason }),
@@ -126,6 +135,12 @@ impl Step<'_> {
 
     fn effect(&mut self, effect: Effect) {
         self.decision.effects.push(effect);
+    }
+
+    /// Drops the model request or restore that the turn is waiting for.
+    fn cancel_request(&mut self) {
+        self.effect(Effect::CancelRequest);
+        self.emit(Event::Unblocked);
     }
 
     fn post(&mut self, to: AgentId, body: Body) -> MessageId {

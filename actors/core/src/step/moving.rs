@@ -34,8 +34,7 @@ impl Step<'_> {
         self.effect(Effect::InterruptCells);
         self.abandon_compaction(true);
         if matches!(self.agent.phase(), Some(Phase::Asking(_) | Phase::Restoring)) {
-            self.effect(Effect::CancelRequest);
-            self.emit(Event::Unblocked);
+            self.cancel_request();
         }
     }
 

@@ -28,16 +28,7 @@ impl Step<'_> {
     /// For a parent that may have lost the last report.
     pub(super) fn report_again(&mut self) {
         if let Some(outcome) = self.agent.settled_outcome().cloned() {
-            let report = Report {
-                run: self.agent.run.number,
-                outcome,
-                quiet: true,
-                hops: 0,
-                woke: Default::default(),
-                spent: self.agent.family_tokens(),
-                cost: self.agent.family_spent(Meter::Cost),
-                unmerged: Default::default(),
-            };
+            let report = Report { quiet: true, ..self.report(outcome) };
             self.tell_parent(Body::Settled { report });
         }
     }
@@ -55,18 +46,14 @@ impl Step<'_> {
         let told = agent.run.last_cell_wrote_to_parent && matches!(outcome, Outcome::Answered { .. });
         let quiet = told || !agent.run.concluded;
         let hops = if self.is_holding() { agent.inbox.hops() } else { self.next_hops() };
-        let report = Report {
-            run: agent.run.number,
-            outcome,
-            quiet,
-            hops,
-            woke: agent.run.woke_siblings.clone(),
-            spent: agent.family_tokens(),
-            cost: agent.family_spent(Meter::Cost),
-            unmerged: Default::default(),
-        };
+        let report = Report { quiet, hops, woke: agent.run.woke_siblings.clone(), ..self.report(outcome) };
         self.emit(Event::Settled);
         self.tell_parent(Body::Settled { report });
+    }
+
+    fn report(&self, outcome: Outcome) -> Report {
+        let [spent, cost] = [Meter::Tokens, Meter::Cost].map(|meter| self.agent.family_spent(meter));
+        Report { spent, cost, ..Report::new(self.agent.run.number, outcome) }
     }
 
     fn has_work(&self) -> bool {

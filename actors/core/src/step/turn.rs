@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 
 use troupe_protocol::{
-    AgentId, Refusal, RefusalKind,
+    AgentId,
     agent::Outcome,
     conversation::{CellResult, CellStatus, ModelReply, Usage},
     mail::{Body, LetterKind, Mode},
-    models::Terms,
 };
 
 use super::Step;
 use crate::{
-    Attempt, Briefing, Effect, Event, prompt,
+    Briefing, Effect, Event, prompt,
     state::{Life, Phase},
     text,
 };
@@ -121,10 +120,7 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn take_reply(&mut self, attempt: Attempt, reply: ModelReply) {
-        if self.agent.phase() != Some(Phase::Asking(attempt)) {
-            return;
-        }
+    pub(super) fn take_reply(&mut self, reply: ModelReply) {
         let answer = reply.calls.is_empty().then(|| match &self.agent.outcome {
             // It has nothing to add, so the answer that it gave in this run stands.
             Some(Outcome::Answered { answer })
@@ -154,32 +150,9 @@ impl Step<'_> {
     }
 
     /// The request was held back, and goes again with the news.
-    pub(super) fn brief(&mut self, attempt: Attempt, briefing: Briefing) {
-        if self.agent.phase() == Some(Phase::Asking(attempt)) {
-            self.tell_model(LetterKind::Note, briefing.text());
-            self.emit(Event::Briefed { briefing });
-        }
-    }
-
-    pub(super) fn learn_terms(&mut self, attempt: Attempt, terms: Terms) {
-        if self.agent.phase() == Some(Phase::Asking(attempt)) {
-            self.emit(Event::TermsLearned { terms });
-        }
-    }
-
-    pub(super) fn park(&mut self, attempt: Attempt, reason: String) {
-        if self.agent.phase() == Some(Phase::Asking(attempt)) && self.agent.parked_since().is_none() {
-            self.emit(Event::Parked { reason });
-        }
-    }
-
-    pub(super) fn fail_request(&mut self, attempt: Attempt, refusal: Refusal) {
-        if self.agent.phase() == Some(Phase::Asking(attempt)) {
-            match refusal.kind {
-                RefusalKind::Overflow => self.take_overflow(&refusal),
-                _ => self.fail_turn(refusal),
-            }
-        }
+    pub(super) fn brief(&mut self, briefing: Briefing) {
+        self.tell_model(LetterKind::Note, briefing.text());
+        self.emit(Event::Briefed { briefing });
     }
 
     fn start_next_call(&mut self) {

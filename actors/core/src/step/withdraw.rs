@@ -30,7 +30,6 @@ impl Agent {
 impl Step<'_> {
     /// Returns the message's text, and does so again for the same command. Its receipt turns to `failed`.
     pub fn withdraw(&mut self, command: CommandId, id: MessageId) -> Result<String, Refusal> {
-        self.require_unsealed()?;
         self.require_alive()?;
         let (agent, name) = (&*self.agent, self.agent.name());
         let refuse = |why: String| Err(RefusalKind::Failed.because(why));

@@ -6,11 +6,9 @@ use tokio::{
     fs::File,
     io::{AsyncWriteExt, BufWriter},
 };
+use troupe_protocol::text;
 
-use super::{
-    FOLDER,
-    tail::{Tail, first_bytes, last_bytes},
-};
+use super::{FOLDER, tail::Tail};
 use crate::{Folder, system};
 
 const FILE_BYTES: usize = 1024 * 1024 * 1024;
@@ -56,12 +54,12 @@ impl Capture {
         }
         if let Some(Ok(file)) = &mut self.file
             && let room = FILE_BYTES.saturating_sub(self.total)
-            && let Err(error) = file.write_all(first_bytes(text, room).as_bytes()).await
+            && let Err(error) = file.write_all(text::head(text, room).as_bytes()).await
         {
             self.file = Some(Err(error));
         }
         let head_is_open = self.total == self.head.len();
-        let head = first_bytes(text, if head_is_open { self.head_bytes - self.total } else { 0 });
+        let head = text::head(text, if head_is_open { self.head_bytes - self.total } else { 0 });
         self.head.push_str(head);
         self.rest.push(&text[head.len()..]);
         self.total += text.len();
@@ -92,7 +90,7 @@ impl Capture {
                 format!("the whole output could not be written to {path}: {error}")
             }
         };
-        let tail = last_bytes(self.rest.text(), self.tail_bytes);
+        let tail = text::tail(self.rest.text(), self.tail_bytes);
         let cut = self.total - self.head.len() - tail.len();
         format!("{}\n[... {cut} bytes cut; {whereabouts} ...]\n{tail}", self.head)
     }

@@ -145,16 +145,9 @@ impl Sanitizer {
 
 /// How many leading bytes need no second look. 0xC2 starts the C1 controls, among others.
 fn plain_length(bytes: &[u8], newline_is_plain: bool) -> usize {
-    let mut length = 0;
-    while length < bytes.len() {
-        match bytes[length] {
-            b'\n' if newline_is_plain => {}
-            0..0x20 | 0x7f | 0xc2 => break,
-            _ => {}
-        }
-        length += 1;
-    }
-    length
+    let is_control =
+        |&byte: &u8| matches!(byte, 0..0x20 | 0x7f | 0xc2) && !(byte == b'\n' && newline_is_plain);
+    bytes.iter().position(is_control).unwrap_or(bytes.len())
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! The last bytes of a text of any length.
 
+use troupe_protocol::text;
+
 pub(super) struct Tail {
     limit: usize,
     text: String,
@@ -21,20 +23,10 @@ impl Tail {
     }
 
     pub(super) fn text(&self) -> &str {
-        last_bytes(&self.text, self.limit)
+        text::tail(&self.text, self.limit)
     }
 
     pub(super) fn dropped(&self) -> u64 {
         self.total - self.text().len() as u64
     }
-}
-
-/// The longest end of `text` within `limit` bytes.
-pub(super) fn last_bytes(text: &str, limit: usize) -> &str {
-    (text.len().saturating_sub(limit)..).find_map(|start| text.get(start..)).unwrap_or_default()
-}
-
-/// The longest start of `text` within `limit` bytes.
-pub(super) fn first_bytes(text: &str, limit: usize) -> &str {
-    (0..=limit.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }

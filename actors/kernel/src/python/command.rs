@@ -18,7 +18,11 @@ use which::which_in_global;
 use crate::failure::{Failure, persist};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(60);
+pub(super) const STEP_LIMIT: Duration = Duration::from_secs(15 * 60);
 const COMPLAINT_LINES: usize = 8;
+/// These would send packages somewhere else, or make pip think that it has them already.
+const MISLEADING_VARIABLES: [&str; 7] =
+    ["PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"];
 
 /// Valid in Python 2 as well, so that an old one can say how old it is.
 const PROBE: &str = r#"
@@ -45,16 +49,12 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    pub(super) async fn of(python: &Path, environment: &Environment) -> Result<Self, String> {
-        Self::probe(python, "-E", environment).await
-    }
-
-    /// Loads none of its packages, so no `.pth` file of a project runs.
-    pub(super) async fn of_bare(python: &Path, environment: &Environment) -> Result<Self, String> {
-        Self::probe(python, "-ES", environment).await
-    }
-
-    async fn probe(python: &Path, options: &str, environment: &Environment) -> Result<Self, String> {
+    /// `options` are for the interpreter.
+    pub(super) async fn probe(
+        python: &Path,
+        options: &str,
+        environment: &Environment,
+    ) -> Result<Self, String> {
         let probe =
             || async { run(new(python, environment).args([options, "-c", PROBE]), PROBE_LIMIT).await };
         let printed = persist(probe).await.map_err(|failure| failure.to_string())?;
@@ -62,8 +62,15 @@ impl Facts {
         serde_json::from_str(answer).map_err(|_| "it did not state its version".to_owned())
     }
 
-    pub(super) fn is_new_enough(&self) -> bool {
-        self.version >= [3, 10, 0]
+    /// Fails if it is not Python, or is too old. The error continues "which ...".
+    pub(super) async fn check(
+        python: &Path,
+        options: &str,
+        environment: &Environment,
+    ) -> Result<Self, String> {
+        let probed = Self::probe(python, options, environment).await;
+        let facts = probed.map_err(|output| format!("does not run as Python ({output})"))?;
+        if facts.version >= [3, 10, 0] { Ok(facts) } else { Err(format!("is Python {}", facts.version())) }
     }
 
     /// As `3.12`. Packages fit every Python of one series.
@@ -100,6 +107,14 @@ pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String
     let last_lines = lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("\n");
     let reason = if lines.is_empty() { output.status.to_string() } else { last_lines };
     Err(Failure::of_exit(output.status, reason))
+}
+
+/// Runs one step of an installation.
+pub(super) async fn install(command: &mut Command) -> Result<(), Failure> {
+    for name in MISLEADING_VARIABLES {
+        command.env_remove(name);
+    }
+    run(command, STEP_LIMIT).await.map(drop)
 }
 
 /// Leads a process group, and kills it when its stdin closes: on a drop, or when this process dies. So an

@@ -2,10 +2,7 @@
 
 use std::path::Path;
 
-use super::{
-    Python, command,
-    shared::{MISLEADING_VARIABLES, STEP_LIMIT},
-};
+use super::{Python, command};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Dependencies<'a> {
@@ -33,9 +30,6 @@ impl Python {
         let Dependencies { requirements, source, folder, wheels_only } = dependencies;
         let mut install = self.driver_command("skills.install", &self.origin);
         install.args([folder, source]).arg(if wheels_only { "wheels" } else { "any" }).args(requirements);
-        for name in MISLEADING_VARIABLES {
-            install.env_remove(name);
-        }
-        command::run(&mut install, STEP_LIMIT).await.map(drop).map_err(|failure| failure.to_string())
+        command::install(&mut install).await.map_err(|failure| failure.to_string())
     }
 }

@@ -4,15 +4,14 @@ use std::{
     ffi::OsStr,
     fs, io,
     path::{Path, PathBuf},
-    sync::{
-        LazyLock,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::LazyLock,
 };
 
 use data_encoding::HEXLOWER;
 use include_dir::{Dir, File, include_dir};
 use ring::digest::{Context, SHA256};
+
+use crate::system;
 
 static PACKAGE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../python/troupe_kernel");
 
@@ -30,18 +29,12 @@ static FOLDER_NAME: LazyLock<String> = LazyLock::new(|| {
 ///
 /// Writes each file that is missing or differs. Files appear whole, so several nodes may do this at once.
 pub(super) fn unpack(cache: &Path) -> io::Result<PathBuf> {
-    static DRAFTS: AtomicU64 = AtomicU64::new(0);
     let folder = cache.join(&*FOLDER_NAME);
     for file in sources(&PACKAGE) {
         let path = folder.join("troupe_kernel").join(file.path());
-        if fs::read(&path).is_ok_and(|contents| contents == file.contents()) {
-            continue;
+        if !fs::read(&path).is_ok_and(|contents| contents == file.contents()) {
+            system::replace_file(&path, file.contents())?;
         }
-        fs::create_dir_all(path.parent().unwrap_or(&folder))?;
-        let draft =
-            folder.join(format!("{}-{}.tmp", std::process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed)));
-        let written = fs::write(&draft, file.contents()).and_then(|()| fs::rename(&draft, &path));
-        written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
     }
     Ok(folder)
 }

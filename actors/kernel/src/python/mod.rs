@@ -63,15 +63,11 @@ impl Python {
         progress: impl Fn(String) + Send + Sync,
     ) -> Result<Python, PythonError> {
         let unusable = |problem: String| PythonError::Project { python: executable.to_owned(), problem };
-        let facts = Facts::of_bare(executable, environment)
-            .await
-            .map_err(|output| unusable(format!("does not run as Python ({output})")))?;
-        if !facts.is_new_enough() {
-            return Err(unusable(format!("is Python {}", facts.version())));
-        }
+        // `-S` loads none of its packages, so no `.pth` file of the project runs.
+        let facts = Facts::check(executable, "-ES", environment).await.map_err(unusable)?;
         let mut lender = Self::ensure(environment, &progress).await?;
         let ask = async |lender: &Python| {
-            let facts = Facts::of(&lender.executable, environment).await;
+            let facts = Facts::probe(&lender.executable, "-E", environment).await;
             facts.map_err(|output| unusable(format!("cannot borrow IPython ({output})")))
         };
         let mut lenders = ask(&lender).await?;
@@ -156,12 +152,7 @@ async fn check_choice(choice: &str, environment: &Environment) -> Result<(PathBu
     let another = "Point it at a Python 3.10 or newer";
     let executable = command::find(choice.trim(), environment)
         .ok_or_else(|| unusable("is not a program that exists".to_owned(), another))?;
-    let facts = Facts::of(&executable, environment)
-        .await
-        .map_err(|output| unusable(format!("does not run as Python ({output})"), another))?;
-    if !facts.is_new_enough() {
-        return Err(unusable(format!("is Python {}", facts.version()), another));
-    }
+    let facts = Facts::check(&executable, "-E", environment).await.map_err(|why| unusable(why, another))?;
     if !facts.lacks.is_empty() {
         let remedy = format!("Run `{} -m pip install ipython cloudpickle`", executable.display());
         return Err(unusable(format!("lacks {}", facts.lacks.join(" and ")), &remedy));

@@ -12,11 +12,12 @@ use troupe_protocol::environment::Environment;
 
 use super::{
     Python,
-    command::{self, Facts},
+    command::{self, Facts, STEP_LIMIT},
 };
 use crate::{
     PythonError,
     failure::{Failure, persist},
+    system,
 };
 
 /// A change here needs a new `NAME`.
@@ -25,10 +26,6 @@ const NAME: &str = "python-1";
 
 const INTERPRETERS: [&str; 8] =
     ["python3", "python3.15", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10", "python"];
-/// These would send packages somewhere else, or make pip think that it has them already.
-pub(super) const MISLEADING_VARIABLES: [&str; 7] =
-    ["PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"];
-pub(super) const STEP_LIMIT: Duration = Duration::from_secs(15 * 60);
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
 const MEND_NETWORK: &str = "Check the network and any proxy or package index settings";
@@ -100,7 +97,7 @@ impl SharedEnvironment {
     pub(super) async fn describe(&self, environment: &Environment) -> Result<String, PythonError> {
         let folder = self.folder.display();
         if self.is_ready()
-            && let Ok(facts) = Facts::of(&self.executable(), environment).await
+            && let Ok(facts) = Facts::probe(&self.executable(), "-E", environment).await
         {
             return Ok(format!("Python {} in {folder}", facts.version()));
         }
@@ -136,9 +133,7 @@ impl SharedEnvironment {
     /// Writes the manifest if the imports went well. Only then is the former folder given up.
     fn certify(&self, imported: Result<String, Failure>) -> Result<(), PythonError> {
         let files = imported.map_err(failed("importing IPython", MEND_PYTHON))?;
-        let draft = self.manifest.with_extension("tmp");
-        let written = fs::write(&draft, files).and_then(|()| fs::rename(&draft, &self.manifest));
-        written.map_err(|source| self.unwritable(source))?;
+        system::replace_file(&self.manifest, files.as_bytes()).map_err(|source| self.unwritable(source))?;
         let _ = fs::remove_dir_all(&self.former);
         Ok(())
     }
@@ -212,17 +207,11 @@ impl Build<'_> {
         let mut create = self.command(uv)?;
         let base = self.target.base.as_deref().unwrap_or(Path::new(">=3.10"));
         create.args(["venv", "--no-project", "--python"]).args([base, &self.target.folder]);
-        command::run(&mut create, STEP_LIMIT).await.map_err(failed("`uv venv`", MEND_NETWORK))?;
+        command::install(&mut create).await.map_err(failed("`uv venv`", MEND_NETWORK))?;
         let mut install = self.command(uv)?;
-        install
-            .args(["pip", "install", "--python"])
-            .arg(self.target.executable())
-            .arg("pip")
-            .args(REQUIREMENTS);
-        command::run(&mut install, STEP_LIMIT)
-            .await
-            .map(drop)
-            .map_err(failed("`uv pip install`", MEND_NETWORK))
+        install.args(["pip", "install", "--python"]).arg(self.target.executable());
+        install.arg("pip").args(REQUIREMENTS);
+        command::install(&mut install).await.map_err(failed("`uv pip install`", MEND_NETWORK))
     }
 
     async fn with_pip(&self, interpreter: &Path) -> Result<(), PythonError> {
@@ -230,22 +219,19 @@ impl Build<'_> {
         (self.progress)(format!("Creating a virtual environment with {}", interpreter.display()));
         let mut create = self.command(interpreter)?;
         create.args(["-m", "venv"]).arg(&self.target.folder);
-        command::run(&mut create, STEP_LIMIT).await.map_err(failed("`python -m venv`", MEND_VENV))?;
+        command::install(&mut create).await.map_err(failed("`python -m venv`", MEND_VENV))?;
         (self.progress)("Installing IPython and cloudpickle with pip".to_owned());
         let mut install = self.command(&self.target.executable())?;
         // Only the modules that are imported need compiling, and `try_imports` sees to those.
         install.args(["-m", "pip", "install", "--quiet", "--no-input", "--no-compile", "--retries=2"]);
         install.arg("--disable-pip-version-check").args(REQUIREMENTS);
-        command::run(&mut install, STEP_LIMIT).await.map(drop).map_err(failed("`pip install`", MEND_NETWORK))
+        command::install(&mut install).await.map_err(failed("`pip install`", MEND_NETWORK))
     }
 
     /// The installer holds the lock as its input, so one that outlives a killed node still keeps others out.
     fn command(&self, program: &Path) -> Result<Command, PythonError> {
         let mut command = command::new(program, &self.python.origin);
         command.stdin(self.lock.try_clone().map_err(|source| self.target.unwritable(source))?);
-        for name in MISLEADING_VARIABLES {
-            command.env_remove(name);
-        }
         Ok(command)
     }
 }
@@ -260,7 +246,7 @@ async fn try_imports(python: &Python) -> Result<String, Failure> {
 
 async fn find_interpreter(environment: &Environment) -> Option<PathBuf> {
     for interpreter in INTERPRETERS.into_iter().filter_map(|name| command::find(name, environment)) {
-        if Facts::of(&interpreter, environment).await.is_ok_and(|facts| facts.is_new_enough()) {
+        if Facts::check(&interpreter, "-E", environment).await.is_ok() {
             return Some(interpreter);
         }
     }

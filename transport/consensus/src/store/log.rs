@@ -6,15 +6,13 @@ use std::{
 };
 
 use openraft::{
-    Entry, LogId, LogState, RaftLogReader, StorageError, Vote,
+    Entry, LogId, LogState, RaftLogReader, Vote,
     storage::{LogFlushed, RaftLogStorage},
 };
 use rusqlite::{Connection, Params};
 
-use super::{Fault, Slot, Store};
+use super::{Fault, Slot, Store, Stored};
 use crate::Types;
-
-type Stored<T> = Result<T, StorageError<u64>>;
 
 pub(super) fn entries(db: &Connection, query: &str, params: impl Params) -> Result<Vec<Entry<Types>>, Fault> {
     let mut statement = db.prepare_cached(query)?;

@@ -3,16 +3,14 @@
 use std::io::Cursor;
 
 use openraft::{
-    EmptyNode, Entry, EntryPayload, LogId, RaftSnapshotBuilder, Snapshot, SnapshotMeta, StorageError,
-    StoredMembership, storage::RaftStateMachine,
+    EmptyNode, Entry, EntryPayload, LogId, RaftSnapshotBuilder, Snapshot, SnapshotMeta, StoredMembership,
+    storage::RaftStateMachine,
 };
 use serde::{Deserialize, Serialize};
 use troupe_protocol::Refusal;
 
-use super::{Fault, Machine, Slot, Store};
+use super::{Fault, Machine, Slot, Store, Stored};
 use crate::Types;
-
-type Stored<T> = Result<T, StorageError<u64>>;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Saved {

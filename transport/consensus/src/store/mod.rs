@@ -59,6 +59,7 @@ impl From<StoreError> for StorageError<u64> {
 }
 
 type Fault = Box<dyn std::error::Error + Send + Sync>;
+type Stored<T> = Result<T, StorageError<u64>>;
 
 /// The state as it stands after some entry of the log. It is also the content of a snapshot.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -115,7 +116,8 @@ impl View {
 }
 
 /// The rows of the `slots` table.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 enum Slot {
     View,
     Vote,
@@ -124,23 +126,14 @@ enum Slot {
 }
 
 impl Slot {
-    fn name(self) -> &'static str {
-        match self {
-            Self::View => "view",
-            Self::Vote => "vote",
-            Self::Purged => "purged",
-            Self::Snapshot => "snapshot",
-        }
-    }
-
     fn get<T: DeserializeOwned>(self, db: &Connection) -> Result<Option<T>, Fault> {
         let query = "SELECT value FROM slots WHERE name = ?";
-        let json: Option<String> = db.query_row(query, [self.name()], |row| row.get(0)).optional()?;
+        let json: Option<String> = db.query_row(query, [<&str>::from(self)], |row| row.get(0)).optional()?;
         Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
     }
 
     fn set(self, db: &Connection, value: &impl Serialize) -> Result<(), Fault> {
-        db.execute("REPLACE INTO slots VALUES (?, ?)", (self.name(), serde_json::to_string(value)?))?;
+        db.execute("REPLACE INTO slots VALUES (?, ?)", (<&str>::from(self), serde_json::to_string(value)?))?;
         Ok(())
     }
 }

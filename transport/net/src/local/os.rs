@@ -13,7 +13,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tempfile::TempDir;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 const PRIVATE_FILE: u32 = 0o600;
@@ -53,34 +52,27 @@ pub(super) fn check_same_user(stream: &UnixStream) -> io::Result<()> {
 
 /// A path to a socket that fits in a socket address, about 100 bytes, however long its folder's path is.
 /// It is good until it is dropped; the socket itself is always in the folder.
-pub(super) enum SocketPath {
-    Direct(PathBuf),
-    /// Through `/proc`, where the system has it.
-    Descriptor {
-        path: PathBuf,
-        _folder: File,
-    },
-    /// Through a link that lasts for one bind or connect.
-    Link {
-        path: PathBuf,
-        _holder: TempDir,
-    },
+pub(super) struct SocketPath {
+    path: PathBuf,
+    /// The open folder or temporary link that `path` leads through.
+    _alias: Option<Box<dyn Send + Sync>>,
 }
 
 impl SocketPath {
     pub(super) fn new(folder: &Path, name: &str) -> io::Result<Self> {
         let direct = folder.join(name);
         if SocketAddr::from_pathname(&direct).is_ok() {
-            return Ok(Self::Direct(direct));
+            return Ok(Self { path: direct, _alias: None });
         }
         let opened = File::open(folder)?;
         let alias = PathBuf::from(format!("/proc/self/fd/{}", opened.as_raw_fd()));
         if alias.is_dir() {
-            return Ok(Self::Descriptor { path: alias.join(name), _folder: opened });
+            return Ok(Self { path: alias.join(name), _alias: Some(Box::new(opened)) });
         }
         Self::linked(folder, name)
     }
 
+    /// For systems without `/proc`.
     fn linked(folder: &Path, name: &str) -> io::Result<Self> {
         // `TMPDIR` may itself be too long.
         let holder = tempfile::Builder::new()
@@ -89,13 +81,11 @@ impl SocketPath {
             .tempdir_in("/tmp")?;
         let alias = holder.path().join("home");
         symlink(std::path::absolute(folder)?, &alias)?;
-        Ok(Self::Link { path: alias.join(name), _holder: holder })
+        Ok(Self { path: alias.join(name), _alias: Some(Box::new(holder)) })
     }
 
     pub(super) fn as_path(&self) -> &Path {
-        match self {
-            Self::Direct(path) | Self::Descriptor { path, .. } | Self::Link { path, .. } => path,
-        }
+        &self.path
     }
 }
 

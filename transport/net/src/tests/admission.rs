@@ -31,8 +31,8 @@ async fn a_newcomer_joins_once_and_can_then_dial() {
     let renamed = Member { name: "renamed".to_owned(), revision: 2, ..b.me.clone() };
     let dialled = b.endpoint.dial(&renamed, &a.me).await.unwrap();
     let accepted = a.accepted().await.unwrap();
-    assert_eq!((dialled.peer(), dialled.dialled()), (&a.me, true));
-    assert_eq!((accepted.peer(), accepted.dialled()), (&renamed, false));
+    assert_eq!(dialled.peer(), &a.me);
+    assert_eq!(accepted.peer(), &renamed);
     assert_eq!(*a.roll.greetings.lock(), [renamed]);
     assert_ne!(dialled.id(), accepted.id());
 }
@@ -194,7 +194,8 @@ async fn host_names_and_both_families_are_dialled() {
     assert_eq!(b.endpoint.dial(&b.me, &Member { address, ..a.me.clone() }).await.unwrap().peer(), &a.me);
 
     let Ok(mut six) = Node::start(6, Identity::generate().unwrap(), "[::1]:0".parse().ok()) else {
-        return eprintln!("IPv6 is left out: this machine has no ::1");
+        assert!(std::env::var_os("TROUPE_NO_SKIPS").is_none(), "this test needs IPv6 loopback (::1)");
+        return eprintln!("skipped: this test needs IPv6 loopback (::1)");
     };
     assert_eq!(b.link_to(&mut six).await.0.peer(), &six.me);
     assert_eq!(six.link_to(&mut Node::listening(4)).await.1.peer(), &six.me);
