@@ -11,7 +11,7 @@ _POOL_FILE = os.path.join("concurrent", "futures", "thread.py")
 
 
 def work_in_python(loop: asyncio.AbstractEventLoop) -> str | None:
-    """Anything that may change variables while no cell runs."""
+    """Describes any task, callback or thread that could change variables between cells."""
     if asyncio.all_tasks(loop):
         return "a background task is running"
     if any(not timer.cancelled() for timer in getattr(loop, "_scheduled", ())):

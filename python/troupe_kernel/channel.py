@@ -41,7 +41,7 @@ class Channel:
 
     def flush(self) -> None:
         with self._writing:
-            # A finalizer may send in the middle of a write; the loop below then takes its frame along.
+            # A finalizer may send during a write. The outer call's loop will then send its frame.
             if self._in_write:
                 return
             self._in_write = True
@@ -71,11 +71,11 @@ def start_thread(work: Callable[[], None]) -> None:
 
 
 def end_group() -> NoReturn:
-    """Runs no finalizer or exit handler: those would remove files that restored variables still name."""
+    """Kills the process group. Finalizers must not run: they would delete files that saved variables use."""
     os.killpg(0, signal.SIGKILL)
     os._exit(1)
 
 
-# The node works on the first calls of a burst while the rest are still being made.
+# A burst of calls is flushed in batches of this size, so the node can start on the first ones.
 _FRAMES_PER_WRITE = 64
 _HANDLED = (signal.SIGINT, signal.SIGURG, signal.SIGALRM)

@@ -74,7 +74,7 @@ def _run(arguments: list[str], stdout: IO[bytes] | None = None, stderr: IO[bytes
 
 
 def _run_with_no_late_output(arguments: list[str]) -> int:
-    """What it prints after its shell has ended is dropped, or the model's next cell would show it."""
+    """Drops what is printed after the shell exits, so that the model's next cell never shows it."""
     shell = subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     assert shell.stdout
     with shell.stdout as output:
@@ -88,7 +88,7 @@ def _run_with_no_late_output(arguments: list[str]) -> int:
                     sys.stdout.buffer.write(data)
                     sys.stdout.buffer.flush()
         finally:
-            # A process that is still writing would die of a closed pipe.
+            # Keep the pipe drained, since a background process would die writing to a closed one.
             subprocess.call(
                 ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"], stdin=output, stdout=subprocess.DEVNULL
             )

@@ -56,7 +56,7 @@ def _codec(data: bytes) -> tuple[str, str]:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[bytes]:
-    """Agents that edit one file at once take turns, so no edit is lost."""
+    """Locks the file and yields its contents, so that concurrent edits by other agents are not lost."""
     while True:
         found = path.stat()
         if not stat.S_ISREG(found.st_mode):
@@ -112,7 +112,7 @@ def _replaced(text: str, spans: list[tuple[int, int]], old: str, new: str) -> st
     position = 0
     first = nearest = _LINE_END.search(text)
     for start, end in spans:
-        # One search serves all the matches on a line, or a long line would cost its square.
+        # Reuse the search for all matches on a line, or a long line would take quadratic time.
         if nearest and nearest.start() < (after := end - old.endswith("\n")):
             nearest = _LINE_END.search(text, after)
         parts += (text[position:start], _with_line_ends(new, old, text[start:end], nearest or first))
@@ -121,7 +121,7 @@ def _replaced(text: str, spans: list[tuple[int, int]], old: str, new: str) -> st
 
 
 def _with_line_ends(new: str, old: str, matched: str, nearest: re.Match[str] | None) -> str:
-    """The replaced line ends in their order, and then that of the line where the match ends."""
+    """Gives `new` the matched text's line ends in order, and after those the surrounding line's."""
     if not nearest or old.endswith("\r"):
         return new
     ends = iter(_LINE_END.findall(matched))

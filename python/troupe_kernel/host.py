@@ -17,7 +17,7 @@ CALLS_IN_FLIGHT = 10_000
 
 
 class Host:
-    """The node, as this kernel reaches it."""
+    """The kernel's connection to its node."""
 
     channel: Channel
     session_dir: Path
@@ -26,7 +26,7 @@ class Host:
         self._pid = 0
         self._ids = itertools.count(1)
         self._calls: dict[int, Call] = {}
-        # Spawns whose refusal nobody has been told of, because nobody has awaited them yet.
+        # Spawns that nobody has awaited yet, so a refusal would go unnoticed.
         self.unclaimed: dict[Call, None] = {}
 
     def connect(self, channel: Channel, session_dir: Path) -> None:
@@ -95,7 +95,7 @@ class Call:
         # The calls that tasks make in one round of the loop leave in one write.
         loop.call_soon(HOST.channel.flush)
         waiter = loop.create_future()
-        # Listed before the look at the reply, so that the reading thread cannot slip in between.
+        # Register before checking the reply, or a reply that arrives in between would wake no one.
         self._waiters.append(waiter)
         if self.reply is None:
             await waiter

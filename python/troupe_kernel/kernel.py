@@ -1,4 +1,4 @@
-"""The life of a kernel: start, run cells one at a time, and keep an event loop turning between them."""
+"""A kernel's main loop: it runs cells one at a time, and the event loop between them."""
 
 import asyncio
 import inspect
@@ -101,12 +101,12 @@ class Kernel:
         self._confinement = confinement = start["sandbox"]
         self._copy = Copy(**start["copy"], packages=start["packages"]) if start["copy"] else None
         if confinement:
-            # First, while this is the only thread and nothing that a cell wrote has been loaded.
+            # This comes first, while there is only one thread and no code from a cell has been loaded.
             try:
                 sandbox.enter(confinement)
             except OSError as error:
                 return {"type": "not_ready", "reason": f"the sandbox cannot be enforced: {error}"}
-            # With the node's own locks it could hold up every other kernel's saves.
+            # Use private locks. With the node's, sandboxed code could block every other kernel's saves.
             self._state_dir = session_dir / "locks"
         if self._copy:
             self._copy.relocate_venvs()
@@ -122,9 +122,9 @@ class Kernel:
         except OSError as error:
             reason = f"its working folder {cwd} cannot be entered ({error.strerror}). Create it again"
             return {"type": "not_ready", "reason": reason}
-        # It takes them out of the environment, before that is noted or a cell's process inherits it.
+        # Removes the key fingerprints from the environment before a snapshot or a subprocess sees them.
         keys.marks()
-        # If this fails, so does whatever is written there later, and that is reported.
+        # A failure here is reported later, when something is written to the folder.
         with suppress(OSError):
             session_dir.mkdir(parents=True, exist_ok=True)
         self._namespace["_dh"][:] = [cwd]
@@ -184,7 +184,7 @@ class Kernel:
             elif frame["type"] in ("run", "environment", "sleep", "close"):
                 self._requests.append(frame)
                 if frame["type"] == "close":
-                    # A cell or a task may never return to the main loop, so the save breaks into it.
+                    # A cell or a task may never return to the main loop, so a signal triggers the save.
                     self._signals.request_save()
                     self._signals.signal_processes(signal.SIGKILL)
                 # A cell may have closed the loop; the main thread then makes a new one and finds the request.
@@ -202,7 +202,7 @@ class Kernel:
         self._idle = False
 
     def _turn_loop(self) -> None:
-        # These two pass from a background task through the loop. The task has ended with them all the same.
+        # A background task that raises one of these also stops the loop. Only the task should end.
         with suppress(KeyboardInterrupt, SystemExit):
             self._loop.run_forever()
         self._exit_if_forked()
@@ -274,7 +274,7 @@ class Kernel:
         self._notices += RELOADER.reload_changed(self._namespace)
 
     def _claim_spawns(self, cell: Cell) -> None:
-        """A spawn that nobody has awaited is admitted or refused before its cell counts as finished."""
+        """Waits for the spawns that the cell did not await, and reports any that were refused."""
         for call in list(HOST.unclaimed):
             while not cell.interrupted and not call.block(timeout=0.05):
                 pass

@@ -1,4 +1,4 @@
-"""Proves that an environment can run a kernel, and lists the installed files that it rests on."""
+"""Checks that an environment can run a kernel, and prints the installed files that it needs."""
 
 import importlib
 import sys

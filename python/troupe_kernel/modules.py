@@ -1,4 +1,4 @@
-"""Modules that can be called, as the API's and skills' are, or that share their name with a package."""
+"""Helpers for modules that are callable, or that share their name with another package."""
 
 import sys
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Keeps `variables.json` in the session folder, from which a compaction tells the model what it has."""
+"""Writes `variables.json`, from which the model is reminded of its variables after a compaction."""
 
 import json
 import os

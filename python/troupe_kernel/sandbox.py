@@ -24,7 +24,7 @@ _OLDEST_LANDLOCK = 3
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 1 << 1, 1 << 2, 1 << 3
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _TRUNCATE, _CONNECT = 1 << 14, 1 << 16
-# From executing to truncating.
+# Every Landlock right from EXECUTE through TRUNCATE.
 _BASIC_RIGHTS = (1 << 15) - 1
 _READING = _EXECUTE | _READ_FILE | _READ_DIR
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _CONNECT
@@ -33,7 +33,7 @@ _SCOPES_SINCE, _CONNECT_SINCE = 6, 9
 
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION = 0x20080522
-# With these root uses other users' files, as far as Landlock allows: CHOWN, DAC_OVERRIDE, FOWNER, FSETID.
+# Root keeps these, to use other users' files where Landlock allows: CHOWN, DAC_OVERRIDE, FOWNER, FSETID.
 _KEPT_CAPABILITIES = 0b11011
 
 _MOST_LOCKS = 2**63 - 1
@@ -44,7 +44,7 @@ _MS_NOSUID_NODEV, _MS_REC_SLAVE = 0b110, 1 << 14 | 1 << 19
 
 
 def enter(sandbox: Frame) -> None:
-    """Raises OSError unless all of it holds."""
+    """Raises OSError if any part of the sandbox cannot be enforced."""
     if "ctypes" not in globals():
         raise OSError("this Python has no ctypes module")
     if len(os.listdir("/proc/self/task")) > 1:
@@ -92,7 +92,7 @@ def _restrict(libc: "ctypes.CDLL", readable: list[str], writable: list[str]) -> 
 
 def _allow(libc: "ctypes.CDLL", ruleset: int, paths: Iterable[str], rights: int) -> None:
     for path in paths:
-        # What has gone since the node looked, or cannot take a rule, stays closed. A link opens nothing.
+        # A path that is gone or rejects its rule stays forbidden. A symlink is not followed.
         with suppress(OSError):
             descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
@@ -104,9 +104,9 @@ def _allow(libc: "ctypes.CDLL", ruleset: int, paths: Iterable[str], rights: int)
 
 
 def _mark() -> None:
-    """Lowers a limit that Linux no longer applies, which every descendant inherits and none can raise.
+    """Marks the process as sandboxed, by lowering an unenforced limit that no descendant can raise.
 
-    By that a node knows such a process at its socket: see `transport/net/src/local/sandboxed.rs`.
+    The node checks that limit for each client: see `transport/net/src/local/sandboxed.rs`.
     """
     soft, hard = resource.getrlimit(RLIMIT_LOCKS)
     if hard == 0:
@@ -116,7 +116,7 @@ def _mark() -> None:
 
 
 def _try_private_memory(libc: "ctypes.CDLL") -> None:
-    """Semaphores live in /dev/shm. Root could spoil every user's there, and only root can have its own."""
+    """Mounts a private /dev/shm. Only root can, and only root could damage other users' files there."""
     with suppress(OSError):
         _call(libc.unshare, _CLONE_NEWNS)
         _call(libc.mount, 0, b"/", 0, _MS_REC_SLAVE, 0)

@@ -1,4 +1,4 @@
-"""Runs a gate or a set-up script, in a kernel made for it alone. See `runtime/src/agents/scripts.rs`."""
+"""Runs a gate or a set-up script, in a kernel that the node starts for it alone."""
 
 import shutil
 import signal
@@ -22,6 +22,6 @@ def run(arguments: list[list[int]], timeout_millis: int) -> None:
         how = f"exited with status {code}" if code >= 0 else f"died of signal {-code}"
     except subprocess.TimeoutExpired:
         how = f"timed out after {timeout_millis} ms, and was ended with its processes"
-    # First, so that nothing of the script's can print after the last line.
+    # Kill first, so that nothing the script started can print after the last line.
     system.kill_all(system.own_descendants)
     print(f"\n{how}")

@@ -118,7 +118,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         self.events.trigger("pre_run_cell", SimpleNamespace(raw_cell=source, transformed_cell=source))
 
     def _is_bare_magic(self, source: str) -> bool:
-        """`pwd` and `ls -l` are valid Python, but are not meant as such."""
+        """Whether the cell is a magic with no `%`. `pwd` and `ls -l` would also parse as Python."""
         match = _FIRST_WORD.fullmatch(source)
         if (
             not match

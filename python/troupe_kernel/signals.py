@@ -1,4 +1,4 @@
-"""Interrupts and timed saves: both break into the main thread, and neither may do so just anywhere."""
+"""Interrupts and timed saves. Both arrive as signals, and wait until it is safe to break in."""
 
 import asyncio
 import inspect
@@ -16,7 +16,7 @@ from .channel import start_thread
 CELL_FILE_PREFIX = "<cell "
 DRIVER_FOLDER = os.path.dirname(__file__) + os.sep
 
-# Programs ignore it by default and almost none uses it.
+# Asks the main thread to do a pending save or interrupt. SIGURG is ignored by default and rarely used.
 ATTENTION = signal.SIGURG
 
 _RETRY_SECONDS = 0.005
@@ -47,14 +47,15 @@ class Signals:
         self._install()
 
     def begin(self, cell: Cell) -> None:
-        # The last cell may have put its own handlers in. This also uses up a SIGINT that was meant for it.
+        # The last cell may have replaced the handlers. This also consumes a late SIGINT that was meant for
+        # it.
         self._install()
         system.mark(os.getpid(), cell.number)
         self.cell = cell
 
     def end(self, cell: Cell) -> None:
         self.cell = None
-        # What background tasks start between cells is no cell's.
+        # Processes that background tasks start between cells belong to no cell.
         system.mark(os.getpid())
         if cell.interrupted:
             system.end_all(lambda: system.started_by_cell(cell.number), _GRACE_SECONDS)
@@ -79,7 +80,7 @@ class Signals:
             self.cell.interrupted = self.cell.interrupt_owed = True
             self._attend(number, frame)
         elif self._is_asked() and not _is_shielded(frame) and any(map(_is_user_code, _stack(frame))):
-            # A background task hogs the loop, and keeps the cell from even starting.
+            # A background task is blocking the loop, so the cell cannot start.
             raise KeyboardInterrupt
 
     def _attend(self, _: int, frame: FrameType | None) -> None:

@@ -10,7 +10,7 @@ _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 class Streams:
     def __init__(self) -> None:
-        # Not the template's, which remember that their descriptors could seek.
+        # New streams, because the template's have cached that their descriptors are seekable.
         self._real = {name: _open(name) for name in _DESCRIPTORS}
         # A cell's own wrapper around a real stream would close that stream when it is collected.
         self._wrappers: list[object] = []

@@ -12,14 +12,14 @@ from contextlib import suppress
 
 LINUX = sys.platform == "linux"
 
-# A process's mark tells which kernel and cell started it, even once it has left its group and its parent.
-# On Linux that is its soft limit on file locks, which is no longer applied: every descendant inherits it,
-# even a fork or a program with an empty environment. `actors/kernel/src/system.rs` reads it too.
+# Each process is tagged with the kernel and cell that started it, so it can be found after it detaches. On
+# Linux the tag is its soft limit on file locks, which is not enforced. Every descendant inherits it, even
+# with an empty environment. `actors/kernel/src/system.rs` reads it too.
 RLIMIT_LOCKS = 10
 _FIRST_MARK = 1 << 62
 _CELL_BITS = 32
 _MARKS_WITH_LIMIT = LINUX and not 0 <= resource.getrlimit(RLIMIT_LOCKS)[1] < _FIRST_MARK * 3 // 2
-# Elsewhere the mark is these two variables.
+# On other systems the tag is these two variables.
 KERNEL_VARIABLE = "TROUPE_KERNEL_PID"
 CELL_VARIABLE = "TROUPE_CELL"
 
@@ -102,7 +102,7 @@ def sync(path: str | os.PathLike[str]) -> None:
 
 
 def mark(kernel: int, cell: int = 0) -> None:
-    """Marks this process and all that it starts from now on."""
+    """Tags this process and all that it starts from now on."""
     if _MARKS_WITH_LIMIT:
         # A cell may have lowered the hard limit.
         with suppress(ValueError, OSError):
@@ -166,7 +166,7 @@ def end_all(find: Callable[[], list[int]], grace_seconds: float) -> None:
 
 
 def kill_all(find: Callable[[], list[int]]) -> None:
-    """Looks again after each round, since the dying may have forked."""
+    """Searches again after each round, since a process may fork as it is killed."""
     killed: set[int] = set()
     for _ in range(_KILL_ROUNDS):
         found = set(find()) - killed

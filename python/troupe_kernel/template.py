@@ -32,7 +32,7 @@ def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
         interpreter.borrow(borrowed_packages)
     from .kernel import Kernel
 
-    # The node says nothing before the hello, so it has left, and its home may be gone too.
+    # The node sends nothing before the hello, so a readable socket means that it has exited.
     if select.select([node], [], [], 0)[0]:
         os._exit(0)
     template = Template(node, Kernel(state_dir).main)
@@ -137,7 +137,7 @@ class Template:
                     self._send({"type": "exited", "pid": pid, "how": system.describe_exit(status)})
 
     def _bury(self, kernel: int) -> None:
-        """Kills what a dead kernel has left behind. Its savers are outside its group and carry no mark."""
+        """Kills a dead kernel's processes. Its savers survive: they are untagged and not in its group."""
 
         def strays() -> list[int]:
             processes = system.Processes()

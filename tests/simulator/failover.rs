@@ -32,7 +32,7 @@ struct Plan {
     seed: u64,
     /// How far a clock's rate may be off.
     drift: f64,
-    /// The saboteur: an owner acknowledges mail without waiting for its standby.
+    /// An injected bug that must be caught: an owner acknowledges mail without waiting for its standby.
     hasty: bool,
 }
 
@@ -40,7 +40,7 @@ struct Plan {
 enum Fault {
     Frozen,
     CutOff,
-    /// For good, with its disk. A new node takes its place when the fault ends.
+    /// The node and its disk are lost for good. A new node takes its place when the fault ends.
     Lost,
 }
 
@@ -66,7 +66,7 @@ struct Own {
     journal: Vec<Record>,
     standby: Option<NodeId>,
     confirmed: usize,
-    /// What the last commit is still to do.
+    /// The effects of the last commit that have not run yet.
     unsent: Option<(Vec<Effect>, Option<Parcel>)>,
     inputs: Vec<Input>,
 }

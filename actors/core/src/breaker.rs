@@ -6,10 +6,10 @@ use troupe_protocol::Timestamp;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Policy {
-    /// This many failures in a row open it.
+    /// This many failures in a row open the breaker.
     pub fail_threshold: u32,
     pub reset_timeout: Duration,
-    /// So many attempts may run while it is half open, and so many successes close it.
+    /// How many attempts may run while it is half open, and how many successes close it.
     pub half_open_probes: u32,
 }
 
@@ -22,7 +22,7 @@ pub enum State {
     HalfOpen,
 }
 
-/// Leave for one attempt. Give it back to [`Breaker::settle`], however the attempt ends.
+/// Permission for one attempt. Pass it to [`Breaker::settle`], however the attempt ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub struct Permit {
@@ -32,7 +32,7 @@ pub struct Permit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Denial {
     OpenUntil(Timestamp),
-    /// All its probes are under way.
+    /// It is half open, and all the allowed probes are running.
     Probing,
 }
 
@@ -40,7 +40,7 @@ pub enum Denial {
 pub enum Verdict {
     Success,
     Failure,
-    /// A failure from a server that works, and may have said when to come back.
+    /// The server is up but refused the request. It may have said how long to wait.
     Throttled(Option<Duration>),
     /// The attempt was cancelled, or failed in a way that says nothing of the other side's health.
     Void,
@@ -49,11 +49,11 @@ pub enum Verdict {
 #[derive(Debug, Clone, Default)]
 pub struct Breaker {
     state: State,
-    /// Counts changes of state. An attempt that began before the last one has no say in the next.
+    /// Counts changes of state, so that the result of an attempt from an earlier state is ignored.
     period: u64,
     failures: u32,
     opened: Timestamp,
-    /// While it is open for throttling, the wait that the server named, if any.
+    /// Set while it is open because of throttling. Holds the wait that the server asked for, if any.
     throttled: Option<Option<Duration>>,
     probes_running: u32,
     probes_passed: u32,
@@ -70,7 +70,7 @@ impl Breaker {
         self.state
     }
 
-    /// When it will take a probe, if that is still to come.
+    /// When the breaker will next allow a probe, if it is open now.
     pub fn open_until(&self, policy: &Policy, now: Timestamp) -> Option<Timestamp> {
         let wait =
             self.throttled.flatten().map_or(policy.reset_timeout, |named| named.min(policy.reset_timeout));
@@ -87,7 +87,7 @@ impl Breaker {
             self.enter(State::HalfOpen);
         }
         if self.state == State::HalfOpen {
-            // With none running, one always may, even if the policy has been edited since the last.
+            // Always allow one probe, even if `half_open_probes` has been lowered meanwhile.
             if self.probes_running > 0 && self.probes_running + self.probes_passed >= policy.half_open_probes
             {
                 return Err(Denial::Probing);
@@ -99,8 +99,8 @@ impl Breaker {
 
     pub fn settle(&mut self, permit: Permit, verdict: Verdict, policy: &Policy, now: Timestamp) {
         if permit.period != self.period {
-            // Refusals come back sooner than replies, so a server that only limits concurrency looks
-            // dead until the first reply.
+            // Refusals arrive sooner than replies, so a server that only limits concurrency opens the breaker.
+            // A late success shows that the server works.
             if verdict == Verdict::Success && self.throttled == Some(None) {
                 self.enter(State::Closed);
             }

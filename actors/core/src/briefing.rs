@@ -1,10 +1,10 @@
-//! What has changed since the system prompt was made. That is never edited, so the news is appended as a message.
+//! Changes to the date and the instruction files. The system prompt is never edited, so they go in a message.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Agent;
 
-/// None for a part that is as the model last heard.
+/// A field is `None` if it has not changed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Briefing {
@@ -30,12 +30,12 @@ impl Briefing {
 }
 
 impl Agent {
-    /// Whether its next request begins a turn or follows a compaction. Only those look for news.
+    /// Whether to check for changes before the next request: only at the start of a turn or after a compaction.
     pub fn is_due_a_briefing(&self) -> bool {
         self.turn.as_ref().is_some_and(|turn| turn.steps == 0) || self.conversation.is_just_folded()
     }
 
-    /// None if the model has only the date of its birth.
+    /// The last date that the model was told, if later than the one in its system prompt.
     pub fn known_date(&self) -> Option<&str> {
         self.briefing.date.as_deref()
     }

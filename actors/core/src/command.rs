@@ -10,7 +10,7 @@ use troupe_protocol::{
 
 use crate::text::headline;
 
-/// The words that finish an interval, as in `every 10 minutes`.
+/// The units that may follow a number as a word of their own, as in `every 10 minutes`.
 const UNITS: &str = "ms millisecond milliseconds s sec secs second seconds m min mins minute minutes \
                      h hr hrs hour hours d day days w week weeks";
 
@@ -227,7 +227,7 @@ fn tokens(text: &str) -> Result<u64, Fault> {
         (_, Some(millions)) => (millions, 1_000_000),
         _ => (digits.as_str(), 1),
     };
-    // `1,5m` is one and a half million to many people.
+    // Commas must group thousands, because to many people `1,5m` means 1.5 million.
     let is_grouped =
         text.split(',').skip(1).all(|group| group.trim_end_matches(char::is_alphabetic).len() == 3);
     let count = digits.parse::<u64>().ok().and_then(|count| count.checked_mul(scale));

@@ -6,12 +6,12 @@ use troupe_protocol::Timestamp;
 #[derive(Debug, Clone, Copy)]
 pub struct Context<'a> {
     pub now: Timestamp,
-    /// On the node's calendar.
+    /// In the node's time zone.
     pub today: Date,
     pub node_name: &'a str,
     /// The node's operating system and processor.
     pub system: &'a str,
-    /// The node is shutting down, so no schedule may resume a stopped agent just now.
+    /// While the node shuts down, no timer fires, since a schedule would resume a stopped agent.
     pub is_shutting_down: bool,
     /// The folder that holds the session folders of new agents.
     pub session_root: &'a str,

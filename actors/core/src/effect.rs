@@ -20,19 +20,19 @@ pub struct Attempt(pub(crate) u64);
 pub struct Decision {
     pub events: Vec<Event>,
     pub effects: Vec<Effect>,
-    /// An ack has cleared the way for a lane's next parcel. The ack of that one covers all that came
-    /// before it, so this one, which says which letters still wait, must be on disk by then.
+    /// An ack lets the lane's next parcel go, so it must be committed first. The next ack would cover this
+    /// one's envelopes too, but would not say which of their letters are still unread.
     pub(crate) frees_a_parcel: bool,
 }
 
 impl Decision {
-    /// Its events can wait for the next commit: lose them, and sending the mail again brings them back.
+    /// Whether the events can wait for the next commit. They are only acks, which a resend would bring again.
     pub fn can_wait(&self) -> bool {
         let only_acks = self.events.iter().all(|event| matches!(event, Event::Acked { .. }));
         only_acks && self.effects.is_empty() && !self.frees_a_parcel
     }
 
-    /// The agents whose cells it ends at the user's word, be it here or by mail.
+    /// The agents whose cells this decision interrupts, stops or deletes, directly or by mail.
     pub fn orders_to_end(&self, own: AgentId) -> impl Iterator<Item = AgentId> {
         let posted = self.events.iter().filter_map(|event| match event {
             Event::Posted { to, envelope } => matches!(
@@ -48,7 +48,7 @@ impl Decision {
         posted.chain(ends_own.then_some(own))
     }
 
-    /// It does nothing but take acks and post letters to those who are `near`.
+    /// Whether it only records acks, and posts letters to agents for which `near` is true.
     pub fn only_writes_to(&self, near: impl Fn(AgentId) -> bool) -> bool {
         let is_mail = |event: &Event| match event {
             Event::Posted { to, envelope } => matches!(envelope.body, Body::Letter { .. }) && near(*to),
@@ -66,7 +66,7 @@ pub enum Effect {
     Ask(Attempt),
     /// Send [`Agent::summary_request`](crate::Agent::summary_request), if there is one, and report either way.
     Summarize(Attempt),
-    /// Of either kind.
+    /// Cancel the request of an `Ask` or a `Summarize`.
     CancelRequest,
     RunCell {
         cell: u64,
@@ -85,7 +85,7 @@ pub enum Effect {
 /// Something that happened and needs no answer. Giving one twice is harmless.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Input {
-    /// The first input of each worker. The kernel may have outlived the last worker, with these cells.
+    /// The first input after a worker starts. The kernel may have outlived the last worker, with these cells.
     Recovered {
         running: Vec<u64>,
         finished: Vec<(u64, CellResult)>,
@@ -98,14 +98,14 @@ pub enum Input {
         attempt: Attempt,
         reason: String,
     },
-    /// An attempt failed, and consumed this all the same.
+    /// The usage of an attempt that failed.
     Wasted(Usage),
-    /// The gateway's policy has given up.
+    /// The gateway has run out of retries and fallbacks.
     RequestFailed {
         attempt: Attempt,
         refusal: Refusal,
     },
-    /// The answer to [`Effect::Summarize`], with what else the compacted prompt is to state.
+    /// The answer to [`Effect::Summarize`]. `sections` are facts from the runtime to list after the summary.
     Summarized {
         attempt: Attempt,
         reply: Option<Box<Result<ModelReply, Refusal>>>,
@@ -137,17 +137,17 @@ pub enum Input {
         ticket: u64,
         verdict: Verdict,
     },
-    /// The request has not been sent, since the model has yet to learn of these.
+    /// The request was not sent, because the model must first be told of these changed harnesses.
     HarnessChanged {
         attempt: Attempt,
         harnesses: Vec<Snapshot>,
     },
-    /// The request has not been sent, since the model has yet to learn of this.
+    /// The request was not sent, because the model must first be told of a new date or new instructions.
     Outdated {
         attempt: Attempt,
         news: crate::Briefing,
     },
-    /// The request was not sent, since the model's terms are not those that it was fitted to.
+    /// The request was not sent, because the model's window or price differs from what the agent assumed.
     Terms {
         attempt: Attempt,
         terms: Terms,
@@ -159,7 +159,7 @@ pub enum Input {
     },
     /// The deadline may have passed.
     Tick,
-    /// Its supervisor has given up on it.
+    /// The agent crashed too often, and its supervisor has given up.
     GaveUp {
         reason: String,
     },

@@ -26,9 +26,9 @@ pub enum Event {
         profile: Arc<Profile>,
         queued: bool,
     },
-    /// It leaves its parent's queue, or is resumed after a halt.
+    /// The agent leaves its parent's queue, or is resumed after a halt.
     Activated,
-    /// It has mail, and waits for a place among its parent's running children.
+    /// The agent has mail, but waits in its parent's queue because too many siblings are running.
     Queued,
     Renamed {
         name: String,
@@ -37,16 +37,16 @@ pub enum Event {
         model: String,
         thinking: Option<Thinking>,
     },
-    /// It does nothing more until it is resumed.
+    /// The agent does nothing more until it is resumed.
     Halted {
         outcome: Outcome,
     },
-    /// It has taken this stop of the user's, and ignores further copies.
+    /// The agent has acted on this stop, and ignores further copies of it.
     Obeyed {
         order: MessageId,
     },
     Deleted,
-    /// A stretch of work begins.
+    /// A run begins.
     Woke,
     Settled,
 
@@ -64,7 +64,7 @@ pub enum Event {
         seqs: Vec<u64>,
         failed: bool,
     },
-    /// The lane from this sender has been taken in up to here.
+    /// Envelopes from this sender have been processed up to this sequence number.
     Accepted {
         from: AgentId,
         through: u64,
@@ -89,9 +89,9 @@ pub enum Event {
         slot: u64,
         command: CommandId,
     },
-    /// The user has written, so all that waits starts from zero hops.
+    /// The user has written, so the hop counts of all waiting letters go back to zero.
     Released,
-    /// The first record of a user outbox whose history has been dropped. Its lanes go on above `floor`.
+    /// Replaces all the earlier records of a user outbox. Its next sequence numbers are above `floor`.
     Digested {
         floor: u64,
         commands: Vec<(CommandId, Vec<MessageId>)>,
@@ -107,7 +107,7 @@ pub enum Event {
     /// What the turn waited for is over, or no longer wanted.
     Unblocked,
     Asked,
-    /// The request waits out an outage. Its time in the queue counts from here, through any restart.
+    /// The request waits for an outage to end. The wait is timed from this record, even across restarts.
     Parked {
         reason: String,
     },
@@ -122,7 +122,7 @@ pub enum Event {
     Attached {
         image: Image,
     },
-    /// Closes a call, whether or not it became a cell.
+    /// The result of a tool call, whether or not it ran as a cell.
     CallClosed {
         call_id: String,
         result: CellResult,
@@ -140,7 +140,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Meter::is_tokens")]
         meter: Meter,
     },
-    /// It refuses every request from now on, its descendants' too, until its budget is set again.
+    /// The budget is used up. The agent and its descendants make no request until it is set again.
     Exhausted {
         reason: String,
         #[serde(default, skip_serializing_if = "Meter::is_tokens")]
@@ -167,7 +167,7 @@ pub enum Event {
         ticket: u64,
         forfeit: bool,
     },
-    /// The request was held back, to be fitted to these.
+    /// The model's window and price, learned before the request was sent. The request is prepared again.
     TermsLearned {
         terms: Terms,
     },
@@ -175,7 +175,7 @@ pub enum Event {
     CompactionWanted {
         instructions: Option<String>,
     },
-    /// The provider refused a request of about so many tokens, with the window believed to be this.
+    /// The provider refused a request of about `tokens` as too long, while the window was taken to be `window`.
     Overflowed {
         tokens: u64,
         window: u64,
@@ -183,7 +183,7 @@ pub enum Event {
     CompactionBegan {
         scope: crate::Scope,
     },
-    /// With `again`, one that was asked for is still owed.
+    /// With `again`, a compaction that was asked for will be started again later.
     CompactionAbandoned {
         again: bool,
     },
@@ -205,7 +205,7 @@ pub enum Event {
     /// The kernel was replaced, so it may lack something that the model still counts on.
     VariablesLost,
 
-    /// The model learns what has changed since its system prompt, in the place of the request that was about to leave.
+    /// The model is told what has changed since its system prompt. The pending request is prepared again.
     Briefed {
         briefing: crate::Briefing,
     },
@@ -237,7 +237,7 @@ pub enum Event {
         status: TimerStatus,
         due: Option<Timestamp>,
     },
-    /// Claims every tick before `next`. Their one letter is filed in the same step.
+    /// Covers every tick before `next`. One letter for all of them is filed in the same step.
     TimerFired {
         number: u64,
         next: Option<Timestamp>,
@@ -261,31 +261,31 @@ pub enum Event {
     AutonomySet {
         autonomy: Option<Autonomy>,
     },
-    /// Their ticket is the record's number.
+    /// The gates start. Their ticket is this record's number.
     GatesBegan,
     GatesEnded {
         verdict: Verdict,
     },
-    /// A letter that tells it to go on follows.
+    /// Troupe prompts the agent to continue. The letter that says so follows.
     Pressed {
         by: crate::Pressure,
     },
-    /// It is told that it keeps making one call.
+    /// The agent is warned that it keeps repeating a call.
     RepeatNoted,
 
-    /// In a root's records.
+    /// Only in a root's records.
     HarnessRevised {
         revision: Box<Revision>,
     },
-    /// The model learns of a harness as of this revision, in the place of the request that was about to
-    /// leave. `changed` gives each entry's revision, or None for one that is gone.
+    /// The model is told of a harness as of this revision, and the pending request is prepared again. `changed`
+    /// gives each changed entry's revision, or None if it was deleted.
     HarnessTold {
         scope: harness::Scope,
         revision: u64,
         changed: BTreeMap<String, Option<u64>>,
         digest: Vec<String>,
     },
-    /// Its ticket is the record's number.
+    /// A refinement starts. Its ticket is this record's number.
     RefineBegan {
         request: RefineRequest,
         by_user: bool,
@@ -318,7 +318,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         cost: u64,
     },
-    /// It is damaged or its node is gone, so no letter to it is waited for.
+    /// The child is damaged or its node is gone, so its acks are no longer waited for.
     ChildLost {
         child: AgentId,
     },
@@ -330,17 +330,17 @@ pub enum Event {
         child: AgentId,
     },
 
-    /// It starts nothing new until it has arrived or stayed.
+    /// A move begins. The agent starts nothing new until `Arrived` or `Stayed`.
     Leaving {
         to: NodeId,
         epoch: u64,
     },
-    /// It makes no record until it has arrived or stayed.
+    /// The agent is being copied, and makes no record until `Arrived` or `Stayed`.
     Sealed,
     Stayed {
         reason: String,
     },
-    /// With its own node, only its folder has another path.
+    /// The agent is on a new node. If `node` is unchanged, only its folder's path has changed.
     Arrived {
         node: NodeId,
         workspace: Workspace,

@@ -1,9 +1,9 @@
-//! The rules by which a family goes on elsewhere, and never in two places.
+//! The rules that let a family continue on another node, and never run on two at once.
 //!
-//! The agents of one family on one node are a [`Group`], which has one standby. Their node acts for them
-//! only while it holds a lease, which it renews through the cluster's log. The standby takes over when it has
-//! seen no renewal for a whole lease, and the log accepts that only if none has been made since. The two
-//! compare no times: each measures one interval on its own clock, and the owner's starts first and is shorter.
+//! The agents of one family on one node are a [`Group`], which has one standby. Their node runs them only while
+//! it holds a lease, which it renews through the cluster's log. The standby takes over when it has seen no
+//! renewal for a whole lease, and the log accepts that only if there has been none since. Clocks are never
+//! compared: each side times the lease itself, and the owner's timer starts earlier and is shorter.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -26,15 +26,15 @@ pub struct StandbyAssignment {
     pub standby: NodeId,
     /// Rises with each appointment that its owner makes.
     pub generation: u64,
-    /// The standby has taken over, and the old owner has yet to give its copies up.
+    /// The standby has taken over, and the old owner has not yet dropped its copies.
     pub taken: bool,
-    /// The standby has also restored the agents. Until then, this record is what makes it do so after a crash.
+    /// The standby has also restored the agents. Until then, a standby that crashes resumes from this record.
     pub moved_in: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
-    /// Names the process that renewed it, so that nothing which an earlier one proposed takes effect later.
+    /// Identifies the process that renewed it, so that late proposals from an earlier process are ignored.
     boot: u64,
     pub renewals: u64,
     millis: u64,
@@ -161,7 +161,7 @@ impl HeldLease {
         now < self.until
     }
 
-    /// A renewal may be recorded and never confirmed, so a shorter length binds as soon as it is proposed.
+    /// A shorter lease applies once it is proposed, because it may be committed and never confirmed.
     pub fn propose(&mut self, now: Duration, length: Duration) {
         self.until = self.until.min(Self::end(now, length));
     }

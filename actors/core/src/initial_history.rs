@@ -1,4 +1,4 @@
-//! The first records of a root that is born with a past: a fork, or a loaded session file.
+//! The first records of a root that starts with a history: a fork, or a loaded session file.
 
 use std::sync::Arc;
 
@@ -27,8 +27,8 @@ pub enum Past {
     File(Records),
 }
 
-/// A settled root, and the records that make it so. In a fork each record keeps its number, so what the
-/// model has noted of its history still holds.
+/// Builds a settled root and its records. In a fork each record keeps its number, so references to `history`
+/// stay valid.
 pub fn found(profile: Profile, past: Past, now: Timestamp) -> (Agent, Records) {
     let name = profile.spec.name.clone();
     let mut new_root = NewRoot { agent: Agent::new(profile.spec.id), records: Vec::new() };
@@ -65,14 +65,14 @@ impl NewRoot {
         self.records.push((at, event));
     }
 
-    /// Keeps what was said and run, and nothing that ties an agent to others or gives it work.
+    /// Keeps the conversation and the cells. Drops the records that link to other agents or would start work.
     fn inherit(&mut self, at: Timestamp, event: Event) {
         if matches!(event, Event::Heard { .. } | Event::Replied { .. }) {
             self.close_calls(at);
         }
         let event = match event {
             Event::Heard { slot, letter } => Event::Heard { slot, letter: Letter { hops: 0, ..letter } },
-            // Another agent paid for it.
+            // The usage belongs to the source agent.
             Event::Replied { reply } => {
                 Event::Replied { reply: ModelReply { usage: Usage::default(), window: None, ..reply } }
             }

@@ -1,9 +1,9 @@
 //! The decisions of an agent, with no I/O: no tokio, no actors, no files, no clock, no randomness.
 //!
-//! An [`Agent`] is the fold of its [`Event`]s. To change one, open a [`Step`], tell it what happened and
-//! [`finish`](Step::finish) it. The [`Decision`] holds events that are already folded in, and effects. The
-//! caller commits the events before it runs an effect or shows the state to anyone; if the commit fails,
-//! it throws the agent away and replays it.
+//! An [`Agent`] is the result of applying its [`Event`]s in order. To change one, open a [`Step`], tell it what
+//! happened and [`finish`](Step::finish) it. The [`Decision`] holds effects, and events that are already
+//! applied. The caller commits the events before it runs an effect or shows the state to anyone. If the commit
+//! fails, it throws the agent away and replays it.
 
 pub mod breaker;
 mod briefing;

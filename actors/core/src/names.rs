@@ -26,7 +26,7 @@ pub(crate) fn first_free(stem: &str, separator: char, taken: impl Fn(&str) -> bo
     [stem.to_owned()].into_iter().chain(numbered).find(|name| !taken(name)).unwrap_or_default()
 }
 
-/// `/` and `@` are kept for paths and `name@node`.
+/// `/` and `@` are reserved for paths and `name@node`.
 pub fn check(name: &str) -> Result<(), Refusal> {
     let fault = if name.trim().is_empty() {
         "it is empty".to_owned()

@@ -19,15 +19,15 @@ const OWN_PYTHON: &str = include_str!("../prompts/own-python.md").trim_ascii();
 const PROJECT_PYTHON: &str = include_str!("../prompts/project-python.md").trim_ascii();
 const COPY: &str = include_str!("../prompts/copy.md").trim_ascii();
 const MCP: &str = include_str!("../prompts/mcp.md").trim_ascii();
-/// Servers that the prompt names.
+/// The most MCP servers that the prompt names.
 const MCP_SERVERS: usize = 50;
 
 pub fn tool_parameters() -> Value {
     json!({"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]})
 }
 
-/// Made once, at birth, so that every later request only appends. What differs between agents comes
-/// last, so that a family shares a cached prefix.
+/// Built once, when the agent is created, so that prompt caching works. The parts that differ between agents
+/// come last, so that a family shares a cached prefix.
 pub(crate) fn system(profile: &Profile, context: &Context<'_>) -> String {
     let (spec, parts) = (&profile.spec, &profile.spec.prompt);
     let skills = crate::skills::section(&parts.skills);

@@ -8,7 +8,7 @@ use troupe_protocol::Timestamp;
 pub enum Strategy {
     /// Only the child that crashed.
     OneForOne,
-    /// It and those started after it, which depend on it.
+    /// The child that crashed and those started after it, which depend on it.
     RestForOne,
 }
 

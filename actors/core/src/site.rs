@@ -10,7 +10,7 @@ use troupe_protocol::{
 use crate::Profile;
 
 impl Profile {
-    /// The `workspace` in a session folder that it works in, be it its own or a relative's. None in a user's folder.
+    /// The `workspace` folder that the agent works in, which may be a relative's. None in a user's own folder.
     pub fn workspace_top(&self) -> Option<&Path> {
         // After a move or a takeover, an epoch follows the id.
         let is_session = |folder: &Path| {
@@ -29,7 +29,7 @@ impl Profile {
         self.resolve(self.start_in()).to_string_lossy().into_owned()
     }
 
-    /// A path that is relative to its folder, or absolute. None is the folder itself.
+    /// Makes `path` absolute, from the agent's folder. `None` gives the folder itself.
     pub fn resolve(&self, path: Option<&str>) -> PathBuf {
         let mut resolved = PathBuf::from(&self.cwd);
         for part in Path::new(path.unwrap_or_default()).components() {
@@ -42,7 +42,7 @@ impl Profile {
         resolved
     }
 
-    /// The site of an agent that gets this workspace from this one.
+    /// The site of a child that this agent gives `workspace` to.
     pub fn site_for(&self, workspace: &Workspace) -> Site {
         let copy_of = match workspace {
             Workspace::Folder(_) => self.spec.site.copy_of.clone(),
@@ -52,7 +52,7 @@ impl Profile {
         Site { copy_of, spawned_in: None, ..self.spec.site.clone() }
     }
 
-    /// After a move or a takeover, or on its own node with a folder that was renamed.
+    /// Updates the paths after a move, a takeover, or a change of working folder on the same node.
     pub(crate) fn arrive(&mut self, node: NodeId, workspace: &Workspace, session_dir: &str) {
         match (&self.spec.workspace, workspace) {
             (Workspace::Folder(old), Workspace::Folder(new)) if node == self.spec.node => {
@@ -75,7 +75,7 @@ impl Profile {
     /// A copy of a copy is a copy of the first folder too.
     fn sources_of(&self, worktree: &WorktreeSpec) -> Vec<String> {
         let Some(source) = &worktree.source else { return Vec::new() };
-        // The source has no link in its path and the session folder may, so they are compared from the session on.
+        // `source` is canonical and the session's path may not be, so compare from the session's name on.
         let session = self.workspace_top().and_then(Path::parent).and_then(Path::file_name);
         let marker = session.map(|session| format!("/{}/workspace", session.to_string_lossy()));
         let below = marker.and_then(|marker| source.split_once(&marker)).map(|(_, below)| below);
@@ -85,7 +85,7 @@ impl Profile {
         earlier.chain([source.clone()]).collect()
     }
 
-    /// The text, with each path into a folder that its own is a copy of turned to the copy.
+    /// Rewrites paths into the original folder as paths into this agent's copy.
     pub fn redirect(&self, text: &str) -> String {
         match self.workspace_top().and_then(Path::to_str) {
             Some(top) => rebase(text, &self.spec.site.copy_of, top),

@@ -7,7 +7,7 @@ const HEADLINE_CHARS: usize = 80;
 /// As much of an answer as is parsed for its headline.
 const PARSED_BYTES: usize = 1_024;
 
-/// The first line that says something, short enough for a list.
+/// The first non-empty line, shortened for a list.
 pub(crate) fn headline(text: &str) -> String {
     let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     let first = lines.next().unwrap_or_default();
@@ -36,7 +36,7 @@ pub(crate) fn cell_headline(code: &str) -> String {
     headline(code)
 }
 
-/// The headline of Markdown, without its marks.
+/// The headline of Markdown text, without its markup.
 pub(crate) fn prose_headline(markdown: &str) -> String {
     let mut words = String::new();
     for event in Parser::new(head(markdown.trim_start(), PARSED_BYTES)) {
@@ -49,7 +49,7 @@ pub(crate) fn prose_headline(markdown: &str) -> String {
             _ => {}
         }
     }
-    // An answer such as "42." is all marks.
+    // An answer such as "42." parses as nothing but a list marker.
     headline(if words.trim().is_empty() { markdown } else { &words })
 }
 

@@ -1,4 +1,4 @@
-//! Why there is no Python, or no kernel. Each message names the cause and the remedy.
+//! Errors in finding Python or starting a kernel. Each message names the cause and the remedy.
 
 use std::{io, path::PathBuf};
 

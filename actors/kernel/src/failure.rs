@@ -1,18 +1,17 @@
-//! Tells a program that is broken from one that was only cut short.
+//! Tells permanent failures of a program from transient ones, and retries the transient ones.
 
 use std::{io, process::ExitStatus};
 
 use rustix::io::Errno;
 
-/// How often a program that keeps being cut short is started.
 const ATTEMPTS: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
-    /// It cannot be run, or ended with an error of its own.
+    /// The program cannot be run, or exited with an error.
     #[error("{0}")]
     Broken(String),
-    /// A signal, a deadline or a shortage ended it, which says nothing about the program.
+    /// A signal, a timeout or a lack of resources ended the program, so another attempt may work.
     #[error("{0}")]
     CutShort(String),
 }
@@ -34,7 +33,6 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// Starts afresh when an attempt is cut short.
 pub(crate) async fn persist<T, F>(attempt: impl Fn() -> F) -> Result<T, Failure>
 where
     F: Future<Output = Result<T, Failure>>,

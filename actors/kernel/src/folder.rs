@@ -1,5 +1,5 @@
-//! The node's way into a session folder. A cell can put anything in any file's place there, so no link is
-//! followed and no pipe is waited for. Every call blocks on the disk.
+//! Safe access to a session folder. A cell can replace any file there with a symlink or a pipe, so this follows
+//! no link and never waits on a pipe. Every call blocks on the disk.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -17,12 +17,12 @@ use rustix::{
 const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 const PRIVATE_FILE: Mode = Mode::RUSR.union(Mode::WUSR);
 
-/// An open folder. The names that it takes have no `/`.
+/// An open folder. The names passed to its methods must not contain `/`.
 #[derive(Debug)]
 pub struct Folder(OwnedFd);
 
 impl Folder {
-    /// The folders above `path` must be out of the kernel's reach.
+    /// Only the last part of `path` is checked, so kernels must not be able to change the folders above it.
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(fs::open(path, CAREFULLY | OFlags::DIRECTORY, Mode::empty())?))
     }
@@ -31,7 +31,7 @@ impl Folder {
         Ok(Self(fs::openat(&self.0, name.as_ref(), CAREFULLY | OFlags::DIRECTORY, Mode::empty())?))
     }
 
-    /// Creates it, unless it exists.
+    /// Opens a subfolder, and creates it if it is missing.
     pub fn make_folder(&self, name: impl AsRef<OsStr>) -> io::Result<Self> {
         match fs::mkdirat(&self.0, name.as_ref(), Mode::RWXU) {
             Ok(()) | Err(Errno::EXIST) => self.folder(name),
@@ -43,13 +43,13 @@ impl Folder {
         self.regular_file(name.as_ref(), OFlags::RDONLY)
     }
 
-    /// A new, empty file in the place of whatever had the name.
+    /// Creates an empty file, replacing whatever had that name.
     pub fn create(&self, name: impl AsRef<OsStr>) -> io::Result<File> {
         let _ = self.remove(&name);
         self.regular_file(name.as_ref(), OFlags::RDWR | OFlags::APPEND | OFlags::CREATE | OFlags::EXCL)
     }
 
-    /// For reading too. It is created if need be.
+    /// Opens a file for reading and appending, and creates it if it is missing.
     pub fn append(&self, name: impl AsRef<OsStr>) -> io::Result<File> {
         self.regular_file(name.as_ref(), OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)
     }

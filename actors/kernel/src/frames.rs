@@ -30,7 +30,6 @@ pub(crate) fn encode(message: &impl Serialize) -> Result<Vec<u8>, FrameError> {
     Ok(frame)
 }
 
-/// Reads as much as has arrived and hands it out a frame at a time.
 pub struct FrameReader<R> {
     source: R,
     buffer: Vec<u8>,
@@ -62,7 +61,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         }
     }
 
-    /// The whole frames that are left, given the `rest` of the stream.
+    /// The complete frames still unread, given the `rest` of the stream.
     pub(crate) fn remaining<T: DeserializeOwned>(&mut self, rest: &[u8]) -> Result<Vec<T>, FrameError> {
         self.buffer.extend(rest);
         std::iter::from_fn(|| self.buffered().transpose()).collect()

@@ -20,19 +20,19 @@ const WAITING_EVENTS: usize = 256;
 #[derive(Debug, Clone)]
 pub struct KernelOptions {
     pub cwd: PathBuf,
-    /// Where a kernel with nothing to restore goes from `cwd`.
+    /// The folder to start in, relative to `cwd`, if no snapshot is restored.
     pub start_in: Option<String>,
     pub copy: Option<FolderCopy>,
-    /// Holds what `%pip` installs. With none, that goes into the kernel's own Python.
+    /// Where `%pip` installs. With `None`, it installs into the kernel's own Python.
     pub packages: Option<PathBuf>,
-    /// The interpreter to go on as. Only for a template of [`crate::Python::of_project`].
+    /// What `sys.executable` becomes. Only for a template made from [`crate::Python::of_project`].
     pub python: Option<PathBuf>,
     pub environment: Environment,
     /// The variables of `environment` whose values are blanked in snapshots.
     pub secret_names: Vec<String>,
-    /// Blanked in its output, its calls and its snapshots.
+    /// Providers' keys. They are blanked in output, host calls and snapshots.
     pub keys: Keys,
-    /// Blanked in its output, and in those of its calls that a model or the journal gets.
+    /// Other secrets. They are blanked in output, and in host calls other than those to MCP servers.
     pub secrets: Keys,
     pub session_dir: PathBuf,
     /// Becomes the variable `context`, unless a snapshot is restored.
@@ -47,7 +47,7 @@ pub struct KernelOptions {
 }
 
 impl KernelOptions {
-    /// What its skills need to be readable: their copies, and where their dependencies are or will be.
+    /// The folders that the kernel must be able to read for its skills and their dependencies.
     pub fn skill_folders(&self) -> impl Iterator<Item = &PathBuf> {
         self.skills.iter().flat_map(|skill| [&skill.folder].into_iter().chain(&skill.dependencies))
     }
@@ -61,7 +61,7 @@ pub struct SnapshotOptions {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cell {
-    /// Rises through the agent's life, from 1.
+    /// Counts from 1 over the agent's whole life.
     pub number: u64,
     pub code: String,
     pub timeout: Duration,
@@ -72,11 +72,11 @@ pub struct Cell {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum KernelEvent {
-    /// What the cell prints, up to its `head_bytes`. Its result starts with exactly these.
+    /// Live output, up to the cell's `head_bytes`. The cell's result starts with the same text.
     Output(String),
     /// If the kernel died or was killed, the status is `Interrupted` and `Gone` follows.
     Finished(CellResult),
-    /// To be met with [`Kernel::answer`].
+    /// Python waits for [`Kernel::answer`].
     Call {
         id: u64,
         call: Box<HostCall>,
@@ -88,9 +88,9 @@ pub enum KernelEvent {
     StaysAwake {
         reason: String,
     },
-    /// A close is waiting for a save that takes its time.
+    /// Closing is delayed by a slow save.
     Saving,
-    /// The last event. A cell that has had no `Finished` by now never began, so it is safe to run elsewhere.
+    /// The last event. A cell with no `Finished` by now never started, so it is safe to run on another kernel.
     Gone {
         asleep: bool,
     },
@@ -107,20 +107,20 @@ pub struct Kernel {
 impl Kernel {
     pub(crate) fn new(connection: Connection, options: &KernelOptions) -> Self {
         let process = Arc::clone(&connection.process);
-        // Unbounded, yet small: one cell, and an answer for each call that Python has in flight.
+        // Unbounded, but it holds at most one cell and one answer for each call in flight.
         let (commands, command_inbox) = mpsc::unbounded_channel();
         let (event_outbox, events) = mpsc::channel(WAITING_EVENTS);
         tokio::spawn(Pump::new(connection, options).run(command_inbox, event_outbox));
         Self { process, commands, events: Mutex::new(events) }
     }
 
-    /// One at a time. Exactly one `Finished` follows, unless the kernel is `Gone` before the cell begins.
+    /// Runs one cell at a time. Exactly one `Finished` follows, unless the kernel is `Gone` before it starts.
     pub fn run(&self, cell: Cell) {
         self.tell(Command::Run(cell));
     }
 
-    /// Interrupts the cell and ends what it has started, and kills the kernel if the cell has not ended 3 s later. Does nothing
-    /// when no cell runs.
+    /// Interrupts the running cell, if any, and ends its processes. Kills the kernel if the cell still runs 3 s
+    /// later.
     pub fn interrupt(&self) {
         self.tell(Command::Interrupt);
     }
@@ -159,7 +159,7 @@ impl Kernel {
         }
     }
 
-    /// True from before the `Finished` of a cell that lost its kernel.
+    /// If a cell loses its kernel, this is true before that cell's `Finished` arrives.
     pub fn has_ended(&self) -> bool {
         self.commands.is_closed()
     }
@@ -168,7 +168,7 @@ impl Kernel {
         self.process.pid()
     }
 
-    /// Once the kernel is gone there is no one to tell.
+    /// A command for a kernel that has ended is dropped.
     fn tell(&self, command: Command) {
         let _ = self.commands.send(command);
     }

@@ -1,5 +1,5 @@
-//! Blanking secrets in what leaves a kernel. A kernel is never told a provider's key, but a cell may come by one,
-//! say in a `.env` file.
+//! Blanks secrets in everything that leaves a kernel. A kernel is never given a provider's key, but a cell may
+//! find one, such as in a `.env` file.
 
 use std::{fmt, mem, sync::Arc};
 
@@ -7,22 +7,20 @@ use data_encoding::HEXLOWER;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-/// Stands where a key was.
 const BLANK: &str = "[key]";
-/// Local servers take keys such as `x` or `none`, which any text holds by chance.
+/// Shorter keys are not blanked. Local servers take keys such as `x` or `none`, which occur in ordinary text.
 const SHORTEST_KEY: usize = 12;
-/// How much of a key's start a mark gives away. In most keys that is the vendor's prefix.
+/// How many leading bytes of a key its fingerprint reveals. In most keys that is only the vendor's prefix.
 const MARK_BYTES: usize = 4;
 
-/// Asked each time, so a key that the node learns of later counts at once.
+/// A source of secrets. It is called on each use, so a key that the node learns later is blanked at once.
 #[derive(Clone)]
 pub struct Keys(Arc<dyn Fn() -> Vec<Secret> + Send + Sync>);
 
-/// Text to blank.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret {
     text: String,
-    /// So many bytes at its start only tell it from other text, and stay.
+    /// The length of the label that `text` starts with. The label is matched, but not blanked.
     label_bytes: usize,
 }
 
@@ -64,7 +62,7 @@ impl Keys {
         blank_json(value, &self.known());
     }
 
-    /// Enough for a kernel to know each key when it sees it, as `snapshot/keys.py` reads them.
+    /// Lets a kernel recognize each key without being given it. `snapshot/keys.py` reads these.
     pub(crate) fn marks(&self) -> Option<String> {
         let mark = |Secret { text: key, .. }: &Secret| {
             let (start, whole) = (&key.as_bytes()[..MARK_BYTES], digest(&SHA256, key.as_bytes()));
@@ -111,7 +109,7 @@ fn blank_json(value: &mut Value, keys: &[Secret]) {
     }
 }
 
-/// Blanks text that comes in pieces. An end that may be the start of a key waits for the next piece.
+/// Blanks streamed text. If a piece ends with what may be the start of a key, that part waits for the next.
 pub(crate) struct Blanker {
     keys: Keys,
     held: String,
@@ -136,7 +134,7 @@ impl Blanker {
         text
     }
 
-    /// Whatever was held back.
+    /// Returns the text that was held back.
     pub(crate) fn finish(&mut self) -> String {
         mem::take(&mut self.held)
     }

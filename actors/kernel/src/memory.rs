@@ -1,11 +1,11 @@
-//! Holds kernel starts back while memory is short.
+//! Delays kernel starts while memory is short.
 
 use std::time::Duration;
 
 use tokio::{sync::Mutex, time::Instant};
 
 const SHORT_BYTES: u64 = 256 * 1024 * 1024;
-/// The live kernels may all be waiting for this one, so no start is held for ever.
+/// The wait is limited because the live kernels may all be waiting for this one.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
 

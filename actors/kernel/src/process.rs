@@ -13,12 +13,12 @@ const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub(crate) struct Process {
     pid: u32,
-    /// How it ended, once the template has said so. From then on the pid may be someone else's.
+    /// How it ended, once the template reports that. The pid may then be reused, so it must not be signalled.
     exit: watch::Receiver<Option<String>>,
 }
 
 impl Process {
-    /// Also returns where to report its end.
+    /// Also returns the sender on which to report its exit.
     pub(crate) fn new(pid: u32) -> (Self, watch::Sender<Option<String>>) {
         let (report, exit) = watch::channel(None);
         (Self { pid, exit }, report)
@@ -47,7 +47,7 @@ impl Process {
         }
     }
 
-    /// Words that continue "the kernel ...".
+    /// Waits for the exit, and describes it in words that continue "the kernel ...".
     pub(crate) async fn exited(&self) -> String {
         let mut exit = self.exit.clone();
         let how = exit.wait_for(Option::is_some).await.ok().and_then(|how| how.clone());

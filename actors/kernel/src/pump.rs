@@ -1,4 +1,4 @@
-//! The task behind a [`crate::Kernel`]: it moves frames and output, and keeps the cell's clocks.
+//! The task behind a [`crate::Kernel`]. It exchanges frames, reads output, and runs the timeouts.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -27,14 +27,14 @@ use crate::{
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 const NUDGE_INTERVAL: Duration = Duration::from_millis(250);
-/// How long a closing kernel has to begin its save. A cell that waits in C code keeps it from that, so it gets less.
+/// How long a closing kernel has to start its save. It gets less in a cell, which may be stuck in C code.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 const CLOSE_LIMIT_IN_A_CELL: Duration = Duration::from_secs(1);
-/// How long it may then be silent, as it is while a large process forks.
+/// How long a saving kernel may be silent. Forking a large process can take that long.
 const SAVING_SILENCE: Duration = Duration::from_secs(60);
 const SAVE_AFTER_BURST: Duration = Duration::from_millis(500);
 const SHORTEST_SAVE_INTERVAL: Duration = Duration::from_millis(100);
-/// With this many events not yet taken, Python's frames stay in the socket.
+/// Backpressure: with this many events undelivered, no more frames are read.
 const BACKLOG: usize = 1024;
 
 pub(crate) struct Connection {
@@ -81,11 +81,11 @@ pub(crate) struct Pump {
     unsent: VecDeque<u8>,
     events: VecDeque<KernelEvent>,
     running: Option<Running>,
-    /// Requests to sleep that Python has yet to answer, and how many of those a cell has overtaken.
+    /// Sleep requests that Python has not answered, and how many of them were sent before the latest cell.
     sleeps: usize,
     overtaken_sleeps: usize,
     closing: bool,
-    /// How often the kernel has said that it is saving, since the close.
+    /// The number of `Saving` frames since the close began.
     saving_reports: usize,
     save_interval: Option<Duration>,
     save_owed: bool,
@@ -132,7 +132,7 @@ impl Pump {
         let end = loop {
             let alarm =
                 [self.save_at, self.interrupt_at, self.nudge_at, self.kill_at].into_iter().flatten().min();
-            // In this order, answers gather into one write, and a flood of output starves nothing.
+            // In this order, answers are batched into one write, and heavy output cannot starve the rest.
             let end = tokio::select! {
                 biased;
                 command = commands.recv() => match command {
@@ -306,7 +306,7 @@ impl Pump {
             FromKernel::Saving if self.closing => {
                 self.kill_at = Some(Instant::now() + SAVING_SILENCE);
                 self.saving_reports += 1;
-                // The first comes with every save.
+                // Every save sends one, so only a second means that the save is slow.
                 if self.saving_reports == 2 {
                     self.events.push_back(KernelEvent::Saving);
                 }
@@ -369,8 +369,8 @@ impl Pump {
         self.events.push_back(KernelEvent::Gone { asleep: matches!(end, End::Asleep) });
     }
 
-    /// Python writes `Accepted` before it runs anything, and a process that has been sent SIGKILL comes back
-    /// from no write. So once the kernel is killed, a channel without that frame is proof.
+    /// Python writes `Accepted` before it runs any of the cell, and a killed process writes nothing more. So if
+    /// the channel of a killed kernel lacks that frame, the cell never began.
     fn cell_never_began(&mut self) -> bool {
         self.running.as_ref().is_some_and(|running| !running.accepted && running.interruption.is_none())
             && system::take_buffered(self.writer.as_ref())
@@ -379,7 +379,7 @@ impl Pump {
                 .is_some_and(|frames| !frames.contains(&FromKernel::Accepted))
     }
 
-    /// A cell that may yet be taken back streams nothing.
+    /// Output waits until the cell is accepted, because until then the cell may be given to another kernel.
     fn queue_output(&mut self) {
         if self.running.as_ref().is_none_or(|running| running.accepted) {
             self.events.extend(self.output.take_streamed().map(KernelEvent::Output));

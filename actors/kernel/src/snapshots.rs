@@ -27,7 +27,7 @@ pub fn expire_snapshots(session_dir: &Path, ttl: Duration) {
     if expired.is_empty() {
         return;
     }
-    // One that cannot be read right now may well be good, and so may the next.
+    // A read error may be temporary, so keep everything from the newest verified snapshot on.
     let newest_good = generations.iter().find(|file| folder.read(file).and_then(is_intact).unwrap_or(false));
     for file in expired {
         let may_be_needed = has_extension(file, "snapshot") && newest_good.is_none_or(|good| file >= good);
@@ -65,7 +65,7 @@ fn is_intact(file: File) -> io::Result<bool> {
     Ok(digest.finish().as_ref() == stored)
 }
 
-/// The last cell that the newest snapshot shows in full; 0 if there is none to read. It blocks on the disk.
+/// The last cell whose effects are fully in the newest snapshot, or 0. It blocks on the disk.
 pub fn last_saved_cell(session_dir: &Path) -> u64 {
     const LONGEST_DETAILS: u64 = 64 * 1024 * 1024;
     let read = || {
@@ -82,18 +82,18 @@ pub fn last_saved_cell(session_dir: &Path) -> u64 {
     read().unwrap_or(0)
 }
 
-/// Whether a save is under way. It may be that of a kernel which has ended. It blocks on the disk.
+/// Whether a save is running, possibly for a kernel that has ended. It blocks on the disk.
 pub fn is_saving(session_dir: &Path) -> bool {
-    // Each saver holds it, shared, until it ends.
+    // Each saving process holds a shared lock on this file until it ends.
     let lock = open(session_dir).and_then(|folder| folder.read("savers.lock"));
     lock.is_ok_and(|lock| matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)))
 }
 
-/// Gives another session this one's snapshots, while its kernel may go on saving. It blocks on the disk.
+/// Copies the snapshots to another session. The source's kernel may save meanwhile. It blocks on the disk.
 pub fn copy_snapshots(from_session: &Path, to_session: &Path) -> io::Result<()> {
     let Ok(from) = open(from_session) else { return Ok(()) };
     let folder = to_session.join(FOLDER);
-    // An open file outlasts the save that replaces it.
+    // Open them all first, so that a new save cannot delete one before it is copied.
     let opened = newest_first(&from).into_iter().filter_map(|name| Some((from.read(&name).ok()?, name)));
     for (mut source, name) in opened.collect::<Vec<_>>() {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;

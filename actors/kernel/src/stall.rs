@@ -1,7 +1,6 @@
 //! Notices that a process has stopped answering.
 //!
-//! It counts ticks and reads no clock, so a node that is frozen, or a machine that sleeps, adds one tick
-//! however long that lasts.
+//! It counts ticks and not elapsed time, so a suspended node or machine does not look like a stall.
 
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use crate::system;
 const LIMIT_VARIABLE: &str = "TROUPE_TEMPLATE_STALL_SECONDS";
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(250);
-/// A process that has the processor or the disk, or queues for them, gets so many times as long.
+/// A process that is running or waiting for the disk gets this many times as long.
 const WORKING_ALLOWANCE: u32 = 10;
 
 pub(crate) struct Stall {

@@ -16,7 +16,8 @@ use rustix::{
 };
 use tokio::net::UnixStream;
 
-/// All that a kernel starts has a soft limit on file locks that names it. `python/troupe_kernel/system.py` sets it.
+/// Each process that a kernel starts is tagged through its soft limit on file locks, which holds the kernel's
+/// pid and the cell's number. `python/troupe_kernel/system.py` sets it.
 const FIRST_MARK: u64 = 1 << 62;
 const CELL_BITS: u32 = 32;
 const KILL_ROUNDS: usize = 20;
@@ -54,11 +55,11 @@ pub(crate) fn kill_group(leader: u32) {
     let _ = to_pid(leader).map(|pid| rustix::process::kill_process_group(pid, Signal::KILL));
 }
 
-/// Kills the programs that these kernels started, wherever they have gone. It looks again after each round,
-/// since the dying may have forked. It blocks, and finds them on Linux only.
+/// Kills every process that these kernels started, even if it left their group. It repeats, since a process may
+/// fork as it is killed. It blocks, and works on Linux only.
 pub(crate) fn kill_marked(kernels: &[u32]) {
     let marks: HashSet<_> = kernels.iter().map(|&pid| (FIRST_MARK >> CELL_BITS) | u64::from(pid)).collect();
-    // In a container the same number is another kernel's.
+    // In another pid namespace, the same pid is a different kernel.
     let numbering = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
     let is_marked = |pid: &u32| {
         number_after(&format!("/proc/{pid}/limits"), "Max file locks")
@@ -80,13 +81,13 @@ pub(crate) fn kill_marked(kernels: &[u32]) {
     }
 }
 
-/// Whether it is running, ready to run, or waiting for the disk. Only Linux tells.
+/// Whether it is running, runnable or waiting for the disk. Always false outside Linux.
 pub(crate) fn is_working(pid: u32) -> bool {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with(['R', 'D']))
 }
 
-/// Group 1 would mean every process.
+/// Refuses pid 1, because killing group 1 would signal every process.
 fn to_pid(pid: u32) -> Option<Pid> {
     i32::try_from(pid).ok().filter(|pid| *pid > 1).and_then(Pid::from_raw)
 }
@@ -113,8 +114,7 @@ pub(crate) fn take_buffered(pipe: impl AsFd) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Bytes that can be had without swapping, within the container's limit if there is one. Only Linux
-/// tells.
+/// The bytes available without swapping, within the container's limit if there is one. Linux only.
 pub fn available_memory() -> Option<u64> {
     let machine = number_after("/proc/meminfo", "MemAvailable:")? * 1024;
     let container = number_after("/sys/fs/cgroup/memory.max", "")

@@ -23,12 +23,12 @@ use crate::{
     template_link::{Request, TemplateLink},
 };
 
-/// Starts that hold descriptors but have no process yet.
+/// Limits the forks that are waiting, since each holds open descriptors.
 const WAITING_FORKS: usize = 32;
 /// Read by `snapshot/keys.py`.
 const KEY_MARKS: &str = "TROUPE_KEY_MARKS";
 
-/// A cheap handle. The process ends, and takes all kernels, when the last one is dropped.
+/// A cheap handle. Dropping the last clone ends the template and all its kernels.
 #[derive(Debug, Clone)]
 pub struct Template {
     requests: mpsc::Sender<Request>,
@@ -144,7 +144,7 @@ impl Template {
         // A request that cannot be sent is dropped, with its `reply`.
         drop(self.requests.send(request).await);
         let Ok(process) = forked.await else {
-            // So that a caller who asks for a template again is not handed this one.
+            // Wait for the exit, so that a caller who retries is not given this dead template again.
             self.exited().await;
             return Err(KernelError::TemplateGone);
         };

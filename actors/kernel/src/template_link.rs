@@ -33,7 +33,7 @@ use crate::{
     system,
 };
 
-/// The imports get so many times as long as a fork.
+/// Starting the template may take this many times as long as a fork.
 const START_ALLOWANCE: u32 = 2;
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 /// Requests in flight. Few enough that neither side can fill the socket and wait for the other.
@@ -58,7 +58,7 @@ pub(crate) struct TemplateLink {
 }
 
 impl TemplateLink {
-    /// Returns once the template has greeted, or with the reason why it did not.
+    /// Returns once the template has sent its hello.
     pub(crate) async fn spawn(
         python: &Python,
         environment: &Environment,
@@ -103,7 +103,7 @@ impl TemplateLink {
         self.child.id().unwrap_or_default()
     }
 
-    /// Keeps the number of kernels in `live`, and drops it once every process has ended.
+    /// Publishes the number of kernels in `live`, and drops `live` once every process has ended.
     pub(crate) async fn serve(mut self, mut requests: mpsc::Receiver<Request>, live: watch::Sender<usize>) {
         loop {
             tokio::select! {

@@ -1,4 +1,4 @@
-//! Turning a folder's files from one tree into another. Each file is replaced whole, in one rename.
+//! Applies the difference between two git trees to a folder. Each file is replaced atomically, by a rename.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,7 +19,7 @@ use crate::{
     snapshot::View,
 };
 
-/// A new version of a file waits beside it under this name and a number, since a rename cannot cross disks.
+/// A file's new version is first written beside it under this prefix, because a rename cannot cross disks.
 const DRAFT_PREFIX: &str = ".troupe-merge-";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -61,7 +61,7 @@ impl<'a> Plan<'a> {
         self.changes.keys().map(PathBuf::as_path)
     }
 
-    /// Drops the paths that `other` changes, and the new files that something is in the way of.
+    /// Drops the paths that `other` also changes, and the new files whose place is taken.
     pub(crate) fn leave_out(&mut self, other: &Plan<'_>) {
         self.changes.retain(|path, _| !other.changes.contains_key(path));
         let obstacles: BTreeSet<PathBuf> = self.obstacles().into_iter().map(Path::to_owned).collect();
@@ -72,7 +72,7 @@ impl<'a> Plan<'a> {
         self.changes.iter().filter(move |(_, change)| wanted(**change)).map(|(path, _)| path.as_path())
     }
 
-    /// What the trees do not hold, such as ignored files, and new files would destroy.
+    /// Existing paths that git does not track, such as ignored files, and that new files would overwrite.
     pub(crate) fn obstacles(&self) -> BTreeSet<&Path> {
         let top = &self.view.top;
         let obstacle = |path| {
@@ -94,7 +94,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// The innermost folder of a path that exists now, and is not behind a link.
+    /// The deepest existing folder on the way to `path`, without following links.
     fn folder_of(&self, path: &Path) -> PathBuf {
         let mut folder = self.view.top.clone();
         for name in path.parent().unwrap_or(path) {
@@ -106,8 +106,8 @@ impl<'a> Plan<'a> {
         folder
     }
 
-    /// Writes every new version before it touches a file, so a full disk changes nothing. It removes the folders
-    /// that it empties, except `cwd`. The view's index must hold the files as they are.
+    /// Writes all new versions to temporary files first, so a full disk changes nothing. Removes the folders
+    /// that become empty, except `cwd`. The view's index must be up to date.
     pub(crate) fn carry_out(&self, cwd: &Path) -> Result<(), Error> {
         if self.changes.is_empty() {
             return Ok(());
@@ -137,14 +137,14 @@ impl<'a> Plan<'a> {
         }
         for path in self.paths_to(|change| change == Change::Delete) {
             let mut emptied = parents(path).map(|parent| top.join(parent));
-            // A link may have taken a folder's place.
+            // A parent may now be a symlink, which must not be followed.
             if parents(path).all(|parent| !top.join(parent).is_symlink()) {
                 emptied.all(|folder| folder != cwd && fs::remove_dir(folder).is_ok());
             }
         }
         let changed: BTreeSet<PathBuf> = self.paths().map(|path| self.folder_of(path)).collect();
         for folder in changed.union(&folders) {
-            // One that is gone or cannot be listed is left to the system.
+            // Best effort: a folder may be gone or unreadable.
             let _ = File::open(folder).and_then(|folder| folder.sync_all());
         }
         Ok(())
@@ -176,7 +176,7 @@ impl<'a> Plan<'a> {
         drafts
     }
 
-    /// Removes what a failure or a kill has left of [`Self::carry_out`].
+    /// Removes the temporary files that a failed or killed [`Self::apply`] left behind.
     pub(crate) fn remove_drafts(&self) {
         let top = &self.view.top;
         let innermost: BTreeSet<PathBuf> = self.paths().map(|path| self.folder_of(path)).collect();
@@ -192,7 +192,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// A durable copy that is fit to replace `target`: it has that file's owner and, but for the executable bits, its mode.
+/// Copies and syncs `source`, with the owner and mode of `target`. Only the executable bits come from `source`.
 fn copy_for(source: &Path, copy: &Path, target: &Path) -> io::Result<()> {
     let new = fs::symlink_metadata(source)?;
     if new.is_symlink() {
@@ -202,7 +202,7 @@ fn copy_for(source: &Path, copy: &Path, target: &Path) -> io::Result<()> {
     io::copy(&mut File::open(source)?, &mut file)?;
     let mut mode = new.mode();
     if let Some(old) = fs::symlink_metadata(target).ok().filter(fs::Metadata::is_file) {
-        // Only root may give a file away, and only a member may choose its group.
+        // Only root may change the owner, so fall back to changing just the group.
         let _ =
             fchown(&file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(&file, None, Some(old.gid())));
         mode = match (old.mode() & 0o100 != 0, new.mode() & 0o100 != 0) {
@@ -215,7 +215,7 @@ fn copy_for(source: &Path, copy: &Path, target: &Path) -> io::Result<()> {
     file.sync_all()
 }
 
-/// Fails at the first file.
+/// Fails if the tree holds anything but folders.
 fn remove_empty_folders(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();

@@ -1,4 +1,4 @@
-//! What can go wrong, in words that name the remedy.
+//! This crate's errors. Each message says what the user can do about it.
 
 use std::{
     io,

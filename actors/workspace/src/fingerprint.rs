@@ -1,4 +1,4 @@
-//! Telling whether a folder has changed. It writes nothing.
+//! A digest that tells whether a folder has changed. Unlike a capture, it needs no git and writes nothing.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -18,12 +18,11 @@ use crate::{
     project::discover,
 };
 
-/// A larger file, and any past the total, is known by its size and time.
+/// Files larger than this, and all files once `READ_BYTES` are read, are compared by size and time only.
 const FILE_BYTES: u64 = 4 << 20;
 const READ_BYTES: u64 = 256 << 20;
 
-/// What a command may see of a repository besides its files: the commit, the branch, what is staged, and
-/// new folders, which may be empty.
+/// What a command can see of a repository besides its files: the commit, the branch, the index and new folders.
 const REPOSITORY_STATE: [&[&str]; 4] = [
     &["show-ref", "--head"],
     &["symbolic-ref", "--quiet", "HEAD"],
@@ -31,8 +30,8 @@ const REPOSITORY_STATE: [&[&str]; 4] = [
     &["ls-files", "-z", "--others", "--directory", "--exclude-standard"],
 ];
 
-/// Ignored files count too, since the mend may be in `.env` or among the installed packages. They are known by
-/// size and time, and only so many, those nearest the top first.
+/// Ignored files count too, because the fix may be in `.env` or an installed package. Only this many are looked
+/// at, shallowest first, and only by size and time.
 const IGNORED_FILES: usize = 50_000;
 
 /// A digest of the repository around `cwd`, or else of all that is in `cwd`. The
@@ -54,7 +53,7 @@ pub fn fingerprint(
     let paths = match repository {
         Some((top, origin)) => {
             for arguments in REPOSITORY_STATE {
-                // The first two fail with no commit, and with no branch.
+                // The first two fail if there is no commit or no branch.
                 add(&mut digest, &origin.git.run(&top, arguments).bytes().unwrap_or_default());
             }
             let ignored = origin.git.run(&top, listing::LIST_IGNORED).bytes()?;
@@ -103,7 +102,7 @@ fn stamp(file: &fs::Metadata) -> Vec<u8> {
     format!("{} {} {}", file.len(), file.ctime(), file.ctime_nsec()).into_bytes()
 }
 
-/// Those paths and all below them, level by level, and always in the same order.
+/// Walks breadth-first in a fixed order, so a limit drops the deepest files. `walkdir` only goes depth-first.
 fn walk(
     mut queue: VecDeque<PathBuf>,
     is_shown: impl Fn(&Path) -> bool,

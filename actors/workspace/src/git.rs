@@ -1,4 +1,4 @@
-//! Running git so that neither the user's configuration nor their environment changes what it does.
+//! Runs git so that the user's configuration and environment cannot change what it does.
 
 use std::{
     ffi::OsStr,
@@ -16,13 +16,13 @@ use which::which_in_global;
 
 use crate::Error;
 
-/// The first with `merge-tree --write-tree`.
+/// The oldest git that has `merge-tree --write-tree`.
 pub(crate) const OLDEST: (u32, u32) = (2, 38);
 const USUAL_PATH: &str = "/usr/bin:/bin";
 const OUTPUT_BYTES: u64 = 256 << 20;
 const MESSAGE_CHARS: usize = 2000;
 
-/// All that git gets of the node's environment.
+/// The only variables that git inherits from the node.
 const INHERITED: [&str; 6] =
     ["PATH", "HOME", "XDG_CONFIG_HOME", "TMPDIR", "LD_LIBRARY_PATH", "DEVELOPER_DIR"];
 const VARIABLES: [(&str, &str); 15] = [
@@ -36,7 +36,7 @@ const VARIABLES: [(&str, &str); 15] = [
     // A partial clone would fetch what it lacks.
     ("GIT_NO_LAZY_FETCH", "1"),
     ("GIT_ALLOW_PROTOCOL", "none"),
-    // The same files always make the same commit.
+    // A fixed author and date, so the same files always give the same commit id.
     ("GIT_AUTHOR_NAME", "Troupe"),
     ("GIT_AUTHOR_EMAIL", "troupe@localhost"),
     ("GIT_AUTHOR_DATE", "946684800 +0000"),
@@ -56,7 +56,7 @@ const SETTINGS: [&str; 13] = [
     "core.fsync=committed,reference",
     "core.fsyncMethod=batch",
     "merge.directoryRenames=false",
-    // These two save time by sending objects that the other side has.
+    // With these two on, git saves time by also sending objects that the other side already has.
     "pack.useSparse=false",
     "pack.useBitmaps=false",
     "gc.auto=0",
@@ -65,15 +65,14 @@ const SETTINGS: [&str; 13] = [
 /// The git program, known to be new enough.
 #[derive(Debug, Clone)]
 pub struct Git {
-    /// Given a bare name and a new environment, `Command` would fork the whole node, which stalls every thread.
+    /// An absolute path. With a bare name and a new environment, `Command` would fork the node and stall it.
     program: PathBuf,
     environment: Arc<Environment>,
-    /// The few of the user's settings that count, as `key=value`.
+    /// The user's own settings that are passed on, as `key=value`.
     preferences: Vec<String>,
 }
 
 impl Git {
-    /// Looks on the `PATH` of this environment.
     pub fn find(environment: &Environment) -> Result<Self, Error> {
         let path = environment.get("PATH").unwrap_or(USUAL_PATH);
         let program = which_in_global("git", Some(path)).into_iter().flatten().find(|git| git.is_absolute());
@@ -87,7 +86,7 @@ impl Git {
         }
     }
 
-    /// With the user's ignore file and trusted folders, as they are set for `folder`.
+    /// Adds the user's ignore file and trusted folders, as configured for `folder`.
     pub(crate) fn for_folder(&self, folder: &Path) -> Self {
         Self {
             preferences: self.user_settings(folder, r"^(core\.excludesfile|safe\.directory)$"),
@@ -103,7 +102,7 @@ impl Git {
         self
     }
 
-    /// A configuration that git cannot read sets nothing.
+    /// The user's settings that match the regex `keys`. Empty if git cannot read the configuration.
     pub(crate) fn user_settings(&self, folder: &Path, keys: &str) -> Vec<String> {
         let mut command = self.bare_command(folder);
         let global = self.environment.get("GIT_CONFIG_GLOBAL");
@@ -131,12 +130,12 @@ impl Git {
     }
 }
 
-/// A git folder, named outright so that git never goes looking for another.
+/// A git directory. It is always passed as `GIT_DIR`, so git never discovers another.
 #[derive(Debug, Clone)]
 pub(crate) struct Repository {
     pub(crate) git: Git,
     pub(crate) path: PathBuf,
-    /// Where its objects are, if not in itself.
+    /// The object directory, if it is not the repository's own.
     pub(crate) objects: Option<PathBuf>,
 }
 
@@ -151,13 +150,12 @@ impl Repository {
         run
     }
 
-    /// The commits whose parents it lacks.
+    /// The commits at which its history is cut off.
     pub(crate) fn shallow(&self) -> Vec<ObjectId> {
         let listed = std::fs::read_to_string(self.path.join("shallow")).unwrap_or_default();
         listed.lines().filter_map(ObjectId::parse).collect()
     }
 
-    /// Those of `commits` that it holds.
     pub(crate) fn holding(&self, commits: &[ObjectId]) -> Result<Vec<ObjectId>, Error> {
         let found =
             self.run(&["cat-file", "--batch-check=%(objecttype) %(objectname)"]).input(lines(commits));
@@ -171,7 +169,6 @@ impl Repository {
     }
 }
 
-/// One command, not yet started.
 pub(crate) struct Run {
     command: Command,
     name: String,
@@ -180,9 +177,9 @@ pub(crate) struct Run {
 
 pub(crate) struct Ended {
     pub(crate) code: Option<i32>,
-    /// It had more output than was allowed, and was killed.
+    /// The output passed the limit, so git was killed.
     pub(crate) cut: bool,
-    /// The error to report if this ending is one.
+    /// The error to report if the caller treats this exit as a failure.
     pub(crate) failure: Error,
 }
 
@@ -244,7 +241,7 @@ impl Run {
         })?;
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let ended = thread::scope(|scope| {
-            // A git that stops reading says why on stderr.
+            // A write error is ignored: if git stops reading, its stderr says why.
             scope.spawn(move || stdin.map(|mut stdin| stdin.write_all(&input)));
             let complaint = scope.spawn(move || stderr.map(last_words).unwrap_or_default());
             let cut = stdout.map_or(Ok(false), |mut stdout| {
@@ -277,7 +274,7 @@ pub(crate) fn id(text: &str) -> Result<ObjectId, Error> {
     ObjectId::parse(text).ok_or_else(|| Error::invalid("git id", text))
 }
 
-/// The hash that a repository with such ids uses.
+/// The hash algorithm, told by the id's length.
 pub(crate) fn object_format(id: &ObjectId) -> &'static str {
     if id.as_str().len() == 64 { "sha256" } else { "sha1" }
 }

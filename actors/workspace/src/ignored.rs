@@ -1,4 +1,4 @@
-//! The files that git ignores: those that `.worktreeinclude` carries into a worktree, and those that stay.
+//! Files that git ignores. Those named in `.worktreeinclude` are copied into a worktree; the rest are not.
 
 use std::{
     collections::BTreeSet,
@@ -20,7 +20,7 @@ use crate::{
 
 const INCLUDE_FILE: &str = ".worktreeinclude";
 const INCLUDE_BYTES: u64 = 64 * 1024;
-/// They are everywhere, and nobody misses them.
+/// Not worth reporting as left behind.
 const CACHES: [&str; 5] = ["__pycache__", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
 
 /// The untracked paths that `.worktreeinclude` names, ignored or not. `list` runs `git ls-files` in `top`.
@@ -86,7 +86,7 @@ pub(crate) fn check_out(view: &View, own: &Repository, commit: &ObjectId) -> Res
     let view = view.with_index("included");
     view.run(&["read-tree", "--reset", "-u", commit.as_str()]).done()?;
     view.forget();
-    // The rule that ignored one may have stayed behind, in `.git/info/exclude` or the global file.
+    // The rule that ignored a file may be in `.git/info/exclude` or the global file, and those are not copied.
     let included: BTreeSet<PathBuf> = listing::of_commit(own, commit)?.into_iter().collect();
     let untracked = listing::list(own, &view.top, &["ls-files", "-z", "--others", "--exclude-standard"])?;
     let rules: Vec<u8> =

@@ -1,4 +1,4 @@
-//! The record of a merge that is being written, from which one that a kill has cut short is finished.
+//! A record of a merge in progress, so that the merge can be finished after a crash.
 
 use std::{
     fs,
@@ -8,12 +8,12 @@ use std::{
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{AgentId, workspace::ObjectId};
 
-/// A store has one at most, since merges hold its lock.
+/// At most one for each store, because a merge holds the store's lock.
 pub(crate) const FILE: &str = "merge.json";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct MergeIntent {
-    /// The agent that asked for it, within whose bounds it is finished.
+    /// The agent that asked for the merge. Its sandbox also applies when the merge is finished after a crash.
     pub agent: AgentId,
     pub cwd: PathBuf,
     pub(crate) from: ObjectId,

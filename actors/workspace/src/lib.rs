@@ -36,13 +36,13 @@ pub use crate::{
     worktree::Worktree,
 };
 
-/// The files of one worktree together.
+/// The total size of a worktree's files.
 const TREE_BYTES: u64 = 1 << 30;
-/// The files of one worktree.
+/// The number of files in a worktree.
 const TREE_FILES: usize = 200_000;
-/// A repository with more than this gives a worktree its last commit alone.
+/// From a larger repository, a worktree gets only the last commit and no history.
 const HISTORY_BYTES: u64 = 256 << 20;
-/// One pack. It has room for two whole trees, which a first merge may need.
+/// The size of a pack. A first merge may need two whole trees.
 pub const PACK_BYTES: u64 = 2 * TREE_BYTES + HISTORY_BYTES;
-/// The text of one diff.
+/// The size of a diff's text.
 const PATCH_BYTES: u64 = 4 << 20;

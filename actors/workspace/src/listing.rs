@@ -14,12 +14,12 @@ use crate::{
 };
 
 const LIST: [&str; 7] = ["ls-files", "-z", "-t", "--stage", "--cached", "--others", "--exclude-standard"];
-/// A folder that is wholly ignored stands for all that is in it.
+/// A folder whose files are all ignored is listed in place of them.
 pub(crate) const LIST_IGNORED: &[&str] =
     &["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"];
 
-/// The tracked and untracked paths under `top`, some of which may not exist. Submodules and nested
-/// repositories give their own in the same way. `stand_in` lists a folder that has no repository.
+/// The tracked and untracked paths under `top`, including those in submodules and nested repositories. Some may
+/// not exist. `fallback` is used to list a folder that has no repository.
 pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<PathBuf>, Error> {
     let mut found = BTreeSet::new();
     let mut folders = vec![PathBuf::new()];
@@ -35,7 +35,7 @@ pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<P
             };
             let path = folder.join(as_path(path));
             if is_repository && is_folder(&top.join(&path)) {
-                // Sessions may be kept inside the project, and each worktree would then hold all before it.
+                // Skip worktrees: with sessions inside the project, each would contain all earlier ones.
                 folders.extend(Some(path).filter(|path| !Worktree::exists(&top.join(path))));
             } else {
                 found.insert(path);
@@ -53,7 +53,7 @@ pub(crate) fn list(stand_in: &Repository, folder: &Path, arguments: &[&str]) -> 
     };
     if own.exists() {
         match git(arguments).bytes() {
-            // Only a `.git` that is no repository at all is passed over.
+            // Fall back only if `.git` is not a repository at all.
             Err(_) if git(&["rev-parse", "--git-dir"]).done().is_err() => {}
             listed => return listed,
         }
@@ -68,7 +68,7 @@ pub(crate) fn of_commit(repository: &Repository, commit: &ObjectId) -> Result<Ve
     Ok(fields(&listed).map(as_path).filter(|path| stays_inside(path)).map(Path::to_owned).collect())
 }
 
-/// Keeps the files and links that are really there, and not behind a link. Refuses a set past the limits.
+/// Keeps the files and symlinks that exist and are not behind a symlink. Fails past the size limits.
 pub(crate) fn present(top: &Path, mut paths: BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>, Error> {
     let mut folders: HashMap<PathBuf, bool> = HashMap::new();
     let (mut bytes, mut largest) = (0u64, (0, PathBuf::new()));
@@ -101,12 +101,12 @@ pub(crate) fn parents(path: &Path) -> impl Iterator<Item = &Path> {
     path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty())
 }
 
-/// A link to a folder is not one.
+/// False for a symlink to a folder.
 pub(crate) fn is_folder(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
 }
 
-/// Whether a relative path stays below its top, and out of every repository there.
+/// Whether a relative path has no `..` and no `.git` in it.
 pub(crate) fn stays_inside(path: &Path) -> bool {
     path.components()
         .all(|part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git")))

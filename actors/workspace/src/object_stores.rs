@@ -1,4 +1,4 @@
-//! A node's stores: where they are, who uses them, and when they go.
+//! Finds, creates and garbage-collects a node's object stores.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -22,9 +22,9 @@ use crate::{
 const FOLDER: &str = "stores/v1";
 const NAME_BYTES: usize = 12;
 const FORMATS: [&str; 2] = ["sha1", "sha256"];
-/// In a store, an empty file for each agent that needs it.
+/// A folder in each store, with an empty file for each agent that needs the store.
 const USERS: &str = "users";
-/// In a store, dated by its last use.
+/// A file in each store, whose modification time is the store's last use.
 const USED: &str = "used";
 
 /// The stores in one node's home.
@@ -32,7 +32,7 @@ const USED: &str = "used";
 pub struct ObjectStores {
     pub(crate) home: PathBuf,
     folder: PathBuf,
-    /// The sandboxed family that it serves, if any.
+    /// Set if these are the private stores of a sandboxed family.
     family: Option<AgentId>,
 }
 
@@ -41,7 +41,7 @@ impl ObjectStores {
         Self { home: home.to_owned(), folder: home.join(FOLDER), family: None }
     }
 
-    /// Gives a sandboxed family stores of its own, whatever its files say of where they came from.
+    /// Gives a sandboxed family private stores. The store that its files name cannot be trusted.
     pub fn reserved_for(&self, family: AgentId) -> Self {
         Self { family: Some(family), ..self.clone() }
     }
@@ -51,7 +51,7 @@ impl ObjectStores {
         FORMATS.iter().filter_map(|format| Some(self.folder.join(self.reserved_name(format)?))).collect()
     }
 
-    /// Creates the family's stores. Returns all that a [`crate::Project`] then writes to in the home.
+    /// Creates the family's stores. Returns the paths in the home that a [`crate::Project`] will write to.
     pub fn prepare_reserved(&self, git: &Git) -> Result<Vec<PathBuf>, Error> {
         for format in FORMATS {
             self.reserved_name(format).map(|name| self.open(git, &name, format)).transpose()?;
@@ -63,7 +63,7 @@ impl ObjectStores {
         self.family.map(|family| name_for(format!("family {family} {format}").as_bytes()))
     }
 
-    /// Opens a store that holds, or is to hold, such commits.
+    /// Opens or creates a store with the hash algorithm of `for_commit`.
     pub fn store(&self, git: &Git, name: &str, for_commit: &ObjectId) -> Result<Store, Error> {
         self.open(git, name, object_format(for_commit))
     }
@@ -91,15 +91,14 @@ impl ObjectStores {
         File::create(users.join(agent.to_string())).map(drop).at(&users)
     }
 
-    /// A file for a pack on its way in or out, which goes when it is dropped.
+    /// A temporary file for a pack that is being sent or received.
     pub fn scratch(&self) -> Result<TempPath, Error> {
         self.create()?;
         let folder = self.reserved_stores().pop().unwrap_or_else(|| self.folder.clone());
         Ok(tempfile::NamedTempFile::new_in(&folder).at(&folder)?.into_temp_path())
     }
 
-    /// Removes the stores that no agent has claimed and that were last used `idle` ago, and whatever a
-    /// crash left that long ago.
+    /// Removes unclaimed stores, and files left by crashes, once they have been unused for `idle`.
     pub fn sweep(&self, idle: Duration, exists: impl Fn(AgentId) -> bool) -> Result<(), Error> {
         if !self.folder.exists() {
             return Ok(());
@@ -113,7 +112,7 @@ impl ObjectStores {
             let users = fs::read_dir(path.join(USERS)).into_iter().flatten().flatten();
             users.filter_map(|user| user.file_name().to_str()?.parse().ok()).any(&exists)
         };
-        // Each goes whole or not at all, and the slow part waits until the lock is free.
+        // Renames are atomic and quick. The slow deletion happens as `trash` drops, outside the lock.
         let bin = tempfile::tempdir_in(&self.folder).at(&self.folder)?;
         let _lock = self.lock()?;
         for entry in fs::read_dir(&self.folder).at(&self.folder)?.flatten() {
@@ -125,7 +124,7 @@ impl ObjectStores {
         Ok(())
     }
 
-    /// The merges that are being written, or that a kill has cut short.
+    /// The merges that are in progress, or that a crash interrupted.
     pub fn open_merges(&self) -> Vec<MergeIntent> {
         let stores = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         stores.filter_map(|store| MergeIntent::read(&store.path())).collect()
@@ -153,7 +152,7 @@ impl ObjectStores {
     }
 }
 
-/// A file name that stands for these bytes.
+/// A short hash, for use as a file name.
 pub(crate) fn name_for(bytes: &[u8]) -> String {
     HEXLOWER.encode(&ring::digest::digest(&ring::digest::SHA256, bytes).as_ref()[..NAME_BYTES])
 }

@@ -18,7 +18,7 @@ use crate::{
 const VERSION: &str = "troupe pack 1";
 const HEADER_BYTES: u64 = 1 << 20;
 
-/// Writes what `wanted` lacks. The history ends at the commits in `boundary`.
+/// Writes the objects that `wanted` asks for. The history ends at the commits in `boundary`.
 pub(crate) fn write(
     from: &Repository,
     wanted: &Wanted,
@@ -28,7 +28,7 @@ pub(crate) fn write(
     let mut revisions: String =
         wanted.shallow.iter().chain(boundary).map(|commit| format!("--shallow {commit}\n")).collect();
     revisions += &lines(&wanted.commits);
-    // Captures have no ancestry, so git has to be told of their trees.
+    // Captured commits have no parents, so git must be told to exclude their trees too.
     revisions
         .extend(from.holding(&wanted.have)?.iter().map(|commit| format!("^{commit}\n^{commit}^{{tree}}\n")));
 
@@ -38,7 +38,7 @@ pub(crate) fn write(
     pack.input(revisions).write_to(&mut file, PACK_BYTES - HEADER_BYTES)?.success()
 }
 
-/// The boundary, and the file at the start of its git pack.
+/// Returns the boundary commits, and the file positioned at the start of the git pack.
 pub(crate) fn open(path: &Path) -> Result<(Vec<ObjectId>, File), Error> {
     let mut file = File::open(path).at(path)?;
     let mut header = BufReader::new((&file).take(HEADER_BYTES)).lines().map_while(Result::ok);

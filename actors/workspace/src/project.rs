@@ -26,13 +26,13 @@ use crate::{
 
 const MERGE_OUTPUT_BYTES: u64 = 64 << 20;
 
-/// The repository around a folder, or the folder alone if git does not look after it.
+/// The git repository that contains a folder, or just the folder if there is none.
 pub struct Project {
     object_stores: ObjectStores,
     store: Store,
     view: View,
     folder: String,
-    /// Its own repository, which is only read.
+    /// The user's repository. It is only read.
     origin: Option<Repository>,
 }
 
@@ -49,7 +49,7 @@ impl Project {
             Some(origin) => origin.run(&["rev-parse", "--show-object-format"]).text()?,
             None => "sha1".to_owned(),
         };
-        // A worktree's own children share the store that it came from.
+        // A worktree of a worktree uses the same store as its source.
         let name =
             object_stores.reserved_name(&format).or_else(|| worktree::store_of(&top)).unwrap_or_else(|| {
                 let identity = origin.as_ref().map_or(&top, |origin| &origin.path);
@@ -62,7 +62,7 @@ impl Project {
         let view = View {
             repository: store.repository.clone(),
             index: store.repository.path.join(format!("index-{}", name_for(top.as_os_str().as_bytes()))),
-            // The home holds keys, and the stores themselves.
+            // Never capture the home: it holds keys, and the stores themselves.
             hidden: home.strip_prefix(&top).ok().map(Path::to_owned),
             top,
         };
@@ -80,7 +80,7 @@ impl Project {
 
     pub(crate) fn capture_with_history(&self, history_bytes: u64) -> Result<WorktreeSpec, Error> {
         let _lock = self.store.lock()?;
-        // What a worktree was given is still its own, though this node's rules may ignore it.
+        // A worktree keeps the files that it was created with, even if this node's rules ignore them.
         let given = worktree::given_paths(&self.view.repository.git, &self.view.top);
         let files = self.view.files(given)?;
         let head = self.origin.as_ref().and_then(|origin| self.take_head(origin, history_bytes));
@@ -106,7 +106,7 @@ impl Project {
         self.view.write_patch(&nothing, &self.view.commit(&self.view.files(Vec::new())?)?, target)
     }
 
-    /// Copies the whole history, or else the last commit, or else nothing.
+    /// Copies the history into the store, or else just the last commit. Returns `HEAD` if either worked.
     fn take_head(&self, origin: &Repository, history_bytes: u64) -> Option<ObjectId> {
         let git = &origin.git;
         let head = git.run(&self.view.top, &["rev-parse", "--verify", "HEAD^{commit}"]).id().ok()?;
@@ -138,7 +138,7 @@ impl Project {
         let _lock = self.store.lock()?;
         let repository = &self.store.repository;
         let ours = self.view.commit_since(&changes.base)?;
-        // Before 2.40, git takes the base only from ancestry.
+        // Before 2.40, git finds the merge base only through ancestry, so give both sides that parent.
         let on_base = |side: &ObjectId| repository.commit(&format!("{side}^{{tree}}"), Some(&changes.base));
         let (left, right) = (on_base(&ours)?, on_base(&changes.now)?);
         let options = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
@@ -149,7 +149,7 @@ impl Project {
         let mut items = fields(&output).map(String::from_utf8_lossy);
         let tree = items.next();
         if ended.code == Some(1) && tree.is_some() {
-            // Git moves a file out of a folder's way, to a name that ends in its side's id.
+            // Where a file conflicts with a folder, git renames it to `NAME~COMMIT`. Report the real name.
             let sides = [format!("~{left}"), format!("~{right}")];
             let real = |path: &str| sides.iter().fold(path.to_owned(), |path, side| path.replace(side, ""));
             let mut paths: Vec<String> = items.map(|path| self.shown(Path::new(&real(&path)))).collect();
@@ -175,17 +175,17 @@ impl Project {
         written.map(|()| plan.paths().map(|path| self.shown(path)).collect())
     }
 
-    /// Finishes a merge that a kill has cut short. A file that was edited since is left for the next merge.
+    /// Finishes a merge that a crash interrupted. A file that was edited since is left for the next merge.
     pub fn finish_merge(&self) -> Result<(), Error> {
         let _lock = self.store.lock()?;
         let intent = MergeIntent::read(&self.store.repository.path).filter(|intent| intent.cwd == self.cwd());
         let Some(MergeIntent { from, to, .. }) = intent else { return Ok(()) };
-        // Tried once, or it might spring on the user days later.
+        // Only one attempt: a retry days later would change the user's files unexpectedly.
         let finished = self.bring_about(&from, &to);
         fs::remove_file(self.intent_file()).at(&self.intent_file()).and(finished)
     }
 
-    /// Changes the files that differ between two trees, and are still as the first has them.
+    /// Applies the difference between two trees, skipping files that no longer match `from`.
     fn bring_about(&self, from: &ObjectId, to: &ObjectId) -> Result<(), Error> {
         let mut plan = Plan::between(&self.view, from, to)?;
         plan.remove_drafts();
@@ -202,7 +202,6 @@ impl Project {
         self.store.repository.path.join(intent::FILE)
     }
 
-    /// A path from the top, as one from the working folder.
     fn shown(&self, path: &Path) -> String {
         let mut way_up = PathBuf::new();
         for folder in Path::new(&self.folder).ancestors() {
@@ -216,8 +215,8 @@ impl Project {
     }
 }
 
-/// The top and the git folder of the repository that looks after `cwd`. One that ignores it does not, and
-/// neither does one around the node's home.
+/// The top folder and the repository that track `cwd`. A repository does not count if it ignores `cwd`, or if
+/// `cwd` is in the node's home and the repository is outside it.
 pub(crate) fn discover(git: &Git, cwd: &Path, home: &Path) -> Result<Option<(PathBuf, Repository)>, Error> {
     let run = |arguments| git.run(cwd, arguments).env("GIT_CEILING_DIRECTORIES", home);
     let top = match run(&["rev-parse", "--show-toplevel"]).path() {

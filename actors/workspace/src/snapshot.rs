@@ -1,4 +1,4 @@
-//! A folder's files as a commit, byte for byte, through an index that is not the folder's own.
+//! Commits a folder's files byte for byte, through a private index, so the user's index is untouched.
 
 use std::{
     collections::BTreeSet,
@@ -18,7 +18,7 @@ use crate::{
 /// `info/attributes` outranks every `.gitattributes`.
 const VERBATIM: &str = "* -text -eol -crlf -filter -ident -working-tree-encoding !merge !diff\n";
 
-/// Makes a bare repository that converts no file on its way in or out.
+/// Makes a bare repository with no line-ending conversion and no filters.
 pub(crate) fn init_verbatim(git: &Git, path: &Path, format: &str) -> Result<(), Error> {
     let info = path.join("info");
     fs::create_dir_all(&info).at(&info)?;
@@ -32,14 +32,14 @@ pub(crate) fn lock(path: &Path) -> Result<File, Error> {
     file.lock().at(path).map(|()| file)
 }
 
-/// A folder as a verbatim repository sees it. The index is kept between snapshots, so that an unchanged
-/// file is not read again. Its user holds a lock.
+/// A folder, with the repository and index that it is committed through. The index is kept between commits, so
+/// unchanged files are not read again. The caller must hold a lock.
 #[derive(Clone)]
 pub(crate) struct View {
     pub(crate) repository: Repository,
     pub(crate) top: PathBuf,
     pub(crate) index: PathBuf,
-    /// A folder below the top that is never taken.
+    /// A subfolder that is never captured.
     pub(crate) hidden: Option<PathBuf>,
 }
 
@@ -49,14 +49,14 @@ impl View {
         run.env("GIT_WORK_TREE", &self.top).env("GIT_INDEX_FILE", &self.index)
     }
 
-    /// The same folder, for another set of its files.
+    /// The same folder with a separate index, for committing another set of its files.
     pub(crate) fn with_index(&self, purpose: &str) -> Self {
         let mut index = self.index.clone().into_os_string();
         index.push(format!("-{purpose}"));
         Self { index: index.into(), ..self.clone() }
     }
 
-    /// The files to take. The `known` paths count as tracked, whatever ignores them now.
+    /// The files to capture. The `known` paths are included even if a rule now ignores them.
     pub(crate) fn files(&self, known: Vec<PathBuf>) -> Result<BTreeSet<PathBuf>, Error> {
         let mut paths = listing::candidates(&self.repository, &self.top)?;
         paths.extend(known);
@@ -84,7 +84,7 @@ impl View {
             update.input(joined(files.iter().map(PathBuf::as_path))).done()?;
             self.run(&["write-tree"]).id()
         };
-        // A crash may have left the index locked or torn, and a file may have changed as it was read.
+        // Retry with a new index: a crash may have left it locked or corrupt, or a file changed as it was read.
         let tree = write_tree().or_else(|_| {
             self.forget();
             write_tree()

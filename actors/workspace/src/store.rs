@@ -1,4 +1,4 @@
-//! One project's objects on one node. Nothing is ever removed from a store, until the whole of it is.
+//! One project's git objects on one node. Objects are never removed; only a whole store is.
 
 use std::{
     cmp::Reverse,
@@ -17,11 +17,11 @@ use crate::{
     pack, snapshot,
 };
 
-/// A ref for each commit that is whole and on disk, named after it and dated by its last use.
+/// Holds a ref for each complete commit, named by its id. The file's time is the commit's last use.
 const KEPT: &str = "refs/kept";
-/// How many of those a store tells another of.
+/// How many recent commits a store reports as already present when it asks for a pack.
 const OFFERED: usize = 64;
-/// Refuses every malformed object, less the slips that real histories have and that no path depends on.
+/// Rejects malformed objects, except for harmless faults that are common in real histories.
 const STRICT: &str = "--strict=badDate=ignore,badDateOverflow=ignore,badEmail=ignore,badFilemode=ignore,\
     badName=ignore,badTimezone=ignore,missingEmail=ignore,missingNameBeforeEmail=ignore,\
     missingSpaceBeforeDate=ignore,missingSpaceBeforeEmail=ignore,multipleAuthors=ignore,\
@@ -71,7 +71,7 @@ impl Store {
         wanted.commits.iter().try_for_each(|commit| self.keep(commit))
     }
 
-    /// Asking counts as a use.
+    /// Also marks the commit as recently used.
     pub(crate) fn has(&self, commit: &ObjectId) -> bool {
         File::open(self.kept().join(commit.as_str()))
             .and_then(|file| file.set_modified(SystemTime::now()))
@@ -107,7 +107,7 @@ impl Store {
         kept.into_iter().take(OFFERED).map(|(_, commit)| commit).collect()
     }
 
-    /// A commit that is already here keeps whatever history it has.
+    /// Marks these commits as shallow, except those that are already here with their history.
     fn end_history_at(&self, mut boundary: Vec<ObjectId>) -> Result<(), Error> {
         let mut shallow = self.repository.shallow();
         boundary.retain(|commit| !shallow.contains(commit));

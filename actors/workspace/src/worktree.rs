@@ -20,10 +20,10 @@ use crate::{
     snapshot::{self, View},
 };
 
-/// The files as they were given or last merged.
+/// The commit of the files as they were checked out or last merged.
 const BASE: &str = "refs/troupe/base";
-/// A verbatim repository over the same objects, so that the agent's own index and settings play no part. It
-/// also holds the files `store` and `folder`.
+/// A second repository over the same objects, so that the agent's own index and settings cannot affect a merge.
+/// It also holds the files `store` and `folder`.
 const SIDE: &str = ".git/troupe";
 const ALTERNATES: &str = "objects/info/alternates";
 
@@ -33,7 +33,7 @@ pub struct Worktree {
 }
 
 impl Worktree {
-    /// Makes `top` whole or not at all, and does nothing if it exists.
+    /// Creates `top` atomically. Does nothing if it exists.
     pub fn check_out(
         object_stores: &ObjectStores,
         git: &Git,
@@ -60,12 +60,12 @@ impl Worktree {
                 .and_then(|()| fs::rename(&partial, top).at(top))
                 .inspect_err(|_| drop(fs::remove_dir_all(&partial)))?;
         }
-        // Whoever comes for the lock from now on finds nothing to do.
+        // Safe to remove: anyone who takes a new lock finds that `top` exists.
         let _ = fs::remove_file(&lock);
         Ok(())
     }
 
-    /// All that a [`Self::check_out`] to `top` may leave if it is killed.
+    /// The paths that a killed [`Self::check_out`] may leave behind.
     pub fn scraps(top: &Path) -> [PathBuf; 3] {
         [top.to_owned(), top.with_extension("lock"), top.with_extension("partial")]
     }
@@ -79,8 +79,8 @@ impl Worktree {
         Self::at(&git.for_folder(top), top)
     }
 
-    /// Where the stores are reserved for a sandboxed family, its store stands in for the side repository. The
-    /// agent can write that one's settings, and a filter there would run a program.
+    /// For a sandboxed family, uses its store in place of the side repository. The agent can edit the side
+    /// repository's settings, and could add a filter there that runs a program.
     pub fn open_in(object_stores: &ObjectStores, git: &Git, top: &Path) -> Result<Self, Error> {
         let mut worktree = Self::open(git, top);
         if let Some(store) = object_stores.reserved_name(object_format(&worktree.base()?)) {
@@ -119,7 +119,7 @@ impl Worktree {
         let refs = format!("update refs/heads/work {head}\nupdate {BASE} {commit}\n");
         self.own.run(&["update-ref", "--stdin"]).input(refs).done()?;
         self.own.run(&["read-tree", "HEAD"]).done()?;
-        // So that the agent can commit on a machine where nobody has.
+        // Lets the agent commit on a machine with no git identity.
         if git.user_settings(top, r"^user\.email$").is_empty() {
             self.own.run(&["config", "user.name", "Troupe"]).done()?;
             self.own.run(&["config", "user.email", "troupe@localhost"]).done()?;
@@ -133,7 +133,7 @@ impl Worktree {
             ignored::check_out(&self.view, &self.own, &git::id(included)?)?;
         }
 
-        // It may hold no file, and so not be in the tree.
+        // The working folder is not in the tree if it has no files.
         let mut folder = top.clone();
         for name in Path::new(&spec.folder) {
             folder.push(name);
@@ -144,7 +144,7 @@ impl Worktree {
         Ok(())
     }
 
-    /// Takes the files as they are now, whatever the agent has committed or staged.
+    /// Commits the files as they are now, regardless of what the agent has committed or staged.
     pub fn changes(&self) -> Result<Changes, Error> {
         let _lock = self.lock()?;
         let base = self.base()?;
@@ -153,7 +153,7 @@ impl Worktree {
         Ok(Changes { base, now, folder: fs::read_to_string(&folder).at(&folder)?, spawned_in: None })
     }
 
-    /// The files that a merge would take, from the top.
+    /// The files that a merge would change, relative to the top.
     pub fn changed_paths(&self) -> Result<PathList, Error> {
         let listed = self.diff_tree(&["-r", "-z", "--name-only"])?.bytes()?;
         Ok(git::fields(&listed).map(|path| String::from_utf8_lossy(path).into_owned()).collect())
@@ -197,13 +197,13 @@ impl Worktree {
         pack::write(&self.own, wanted, &[], target)
     }
 
-    /// Has later changes count from these, unless another merge has got there first.
+    /// Makes these changes the base of the next merge, unless another merge has already moved the base.
     pub fn mark_merged(&self, changes: &Changes) -> Result<(), Error> {
         let _lock = self.lock()?;
         if self.base()? != changes.base {
             return Ok(());
         }
-        // No other git writes this ref, so such a file is from a crash.
+        // Only Troupe writes this ref, so a lock file here was left by a crash.
         let _ = fs::remove_file(self.own.path.join(BASE).with_extension("lock"));
         self.own.run(&["update-ref", BASE, changes.now.as_str()]).done()
     }
@@ -220,7 +220,7 @@ impl Worktree {
         Ok(())
     }
 
-    /// What no copy of it needs. A folder that is wholly ignored stands for all that is in it.
+    /// The ignored paths that a copy can leave out. A wholly ignored folder is listed in place of its files.
     pub fn ignored(&self) -> Result<HashSet<PathBuf>, Error> {
         let top = &self.view.top;
         let list = |arguments: &[&str]| self.own.run(arguments).within(top).env("GIT_WORK_TREE", top).bytes();
@@ -250,7 +250,7 @@ pub(crate) fn store_of(top: &Path) -> Option<String> {
     fs::read_to_string(top.join(SIDE).join("store")).ok()
 }
 
-/// The files that `top` was given, if it is a worktree.
+/// The files of the base commit, if `top` is a worktree.
 pub(crate) fn given_paths(git: &Git, top: &Path) -> Vec<PathBuf> {
     let worktree = Worktree::exists(top).then(|| Worktree::at(git, top));
     let given = worktree.and_then(|worktree| listing::of_commit(&worktree.own, &worktree.base().ok()?).ok());

@@ -34,15 +34,15 @@ def has_module(name: str) -> bool:
 
 
 def forget_imports() -> None:
-    """Has the next import look again, since the project may have gained a module of such a name."""
+    """Makes the next import search again, since the project may now have a module of the same name."""
     for name, module in _MODULES.items():
-        # One that has taken in an installed package is that package too.
+        # Keep a module that has merged with an installed package, since it is that package too.
         if sys.modules.get(name) is module and module.__name__ != name:
             del sys.modules[name]
 
 
 class _Finder:
-    """Also the loader of what it finds."""
+    """Finds and loads the API's modules, unless the project has one of the same name."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in _MODULES:
@@ -53,12 +53,12 @@ class _Finder:
         specs = (finder.find_spec(name, None) for finder in sys.meta_path if finder is not self)
         other = next(filter(None, specs), None)
         folders = list(other.submodule_search_locations or ()) if other else []
-        # The API's `mcp` takes in the package of that name by itself.
+        # The API's `mcp` merges with an installed package of that name by itself.
         if name == "mcp" and (folders or not other):
             return self._spec(name)
         if other and other.origin:
             return other
-        # A folder with no `__init__.py` lends its modules to the API's.
+        # The modules in a project's folder with no `__init__.py` become submodules of the API's.
         vars(_MODULES[name])["__path__"] = folders
         return self._spec(name)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from .. import system
 
-# Nobody is there to answer, so whatever would ask fails at once.
+# No user is at the terminal, so programs must not prompt, page or open an editor.
 _UNATTENDED = {
     "EDITOR": "false",
     "GIT_TERMINAL_PROMPT": "0",

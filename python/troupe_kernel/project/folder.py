@@ -1,4 +1,4 @@
-"""The kernel's working folder, which it follows by path and not by inode."""
+"""The kernel's working folder. If it is deleted and created again, the kernel enters the new one."""
 
 import functools
 import importlib
@@ -16,7 +16,7 @@ class Folder:
         self._inode = (0, 0)
 
     def install(self) -> None:
-        """Notes each path as it is entered, since the same cell may go on to replace the folder."""
+        """Wraps `os.chdir` to record each path at once, since the same cell may then replace the folder."""
         change = os.chdir
 
         @functools.wraps(change)

@@ -11,7 +11,7 @@ import sys
 import sysconfig
 from importlib.machinery import PathFinder
 
-# The kernel rests on these, so a project's own versions cannot take their place.
+# The kernel depends on these, so a project's own versions must not replace them.
 _PINNED = ("IPython", "traitlets", "cloudpickle")
 
 # The folder with IPython. Empty unless the kernel runs on the project's Python.
@@ -26,14 +26,14 @@ def borrow(packages: str) -> None:
 
 
 def become(executable: str) -> None:
-    """In a kernel: goes on as if started as that program. A package that both have is the project's."""
+    """In a kernel: acts as if started as `executable`. The project's packages win over borrowed ones."""
     sys.executable = executable
     prefix = os.path.dirname(os.path.dirname(executable))
     if os.path.isfile(os.path.join(prefix, "pyvenv.cfg")):
         sys.prefix = sys.exec_prefix = prefix
     sys.path.remove(borrowed)
     site.main()
-    # It remembers the prefix that it first saw.
+    # `sysconfig` caches the old prefix.
     importlib.reload(sysconfig)
     loaded = (name for name, module in sys.modules.items() if "." not in name and _is_borrowed(module))
     shadowed = {name for name in list(loaded) if name not in _PINNED and PathFinder.find_spec(name)}

@@ -33,7 +33,7 @@ _GIT_LOCATIONS = {
     "GIT_WORK_TREE",
 }
 _SETUPTOOLS_MAPPING = re.compile(r"^MAPPING\b[^=]*= *(\{.*\})$", re.MULTILINE)
-# The files of a virtual environment that name its own place or the project's.
+# The files of a virtual environment that hold absolute paths to itself or to the project.
 _PLACED_FILES = (
     "bin/*",
     *(f"lib/*/site-packages/{name}" for name in ("*.pth", "*.egg-link", "__editable__*")),
@@ -57,7 +57,7 @@ class Copy:
 
     @cached_property
     def layers_folder(self) -> Path:
-        """For this copy's own installs. The first use clears away those of copies that are gone."""
+        """The folder for this copy's own installs. Creating it also removes those of deleted copies."""
         parent = Path(self.packages or os.path.dirname(self.top), "copies")
         folder = parent / f"{zlib.crc32(os.fsencode(self.top)):08x}"
         if not folder.exists():
@@ -70,7 +70,7 @@ class Copy:
         return folder
 
     def isolate(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Paths into a source lead to the same place in the copy."""
+        """Rewrites the variables so that paths into a source folder point into the copy."""
         kept = {
             name: self._redirect(value) for name, value in variables.items() if name not in _GIT_LOCATIONS
         }
@@ -87,7 +87,7 @@ class Copy:
         return kept
 
     def relocate_venvs(self) -> None:
-        """One that `.worktreeinclude` has carried here still names the source."""
+        """Rewrites the source's paths in virtual environments that `.worktreeinclude` copied here."""
         for venv in self._venvs:
             activate = _read(str(venv / "bin/activate"))
             if self._replace_sources(activate) == activate or not self._is_ignored(venv / "bin/activate"):
@@ -105,7 +105,7 @@ class Copy:
         return [found.parent for pattern in patterns for found in Path(self.top).glob(pattern)]
 
     def _is_ignored(self, file: Path) -> bool:
-        """A change to any other file would be merged into the source."""
+        """Only ignored files may be rewritten, since other changes would be merged into the source."""
         with suppress(OSError):
             return not subprocess.call(["git", "-C", self.top, "check-ignore", "-q", file])
         return False
@@ -114,7 +114,7 @@ class Copy:
         return [moved for root in _editable_roots(folders) if (moved := self._moved(root)) != root]
 
     def _layer_over_shared_python(self, path: list[str]) -> dict[str, str]:
-        """Or `pip install -e .` would have the user's own environment run the copy's code."""
+        """Adds a private environment, so that `pip install -e .` cannot point the user's at the copy."""
         pythons = ((place, os.path.join(entry, "python3")) for place, entry in enumerate(path))
         found = (each for each in pythons if not self.holds(each[1]) and os.access(each[1], os.X_OK))
         place, python = next(found, (0, ""))
@@ -129,7 +129,7 @@ class Copy:
         return layered | ({"VIRTUAL_ENV": str(prefix)} if is_first else {})
 
     def prune_import_path(self) -> None:
-        """The kernel's own Python may have such an install too."""
+        """Drops the entries of `sys.path` that an editable install points at a source folder."""
         sys.path[:] = [
             entry for entry in sys.path if entry.startswith(sys.prefix) or self._moved(entry) == entry
         ]
@@ -146,7 +146,7 @@ class Copy:
         return re.sub(pattern, lambda found: self.top if found[1] in self.sources else found[1], text)
 
     def _moved(self, path: str) -> str:
-        """Also knows a path that gets to a source through a link, or that starts with `~/`."""
+        """The same path in the copy. It handles symlinks into a source, and a leading `~/`."""
         whole = os.path.expanduser(path) if path.startswith("~/") else path
         if not os.path.isabs(whole):
             return path
@@ -173,7 +173,7 @@ def _editable_roots(folders: Iterable[str]) -> Iterator[str]:
 
 
 def _package_folders(variables: Mapping[str, str]) -> list[str]:
-    """Of any Python that a command may run."""
+    """The package folders of every Python that a command may run."""
     prefixes = [variables.get("VIRTUAL_ENV"), variables.get("CONDA_PREFIX"), site.getuserbase()]
     patterns = [glob.escape(prefix) for prefix in prefixes if prefix]
     for entry in filter(os.path.isabs, variables.get("PATH", "").split(os.pathsep)):

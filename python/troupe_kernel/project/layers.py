@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 SITE = f"lib/python{sys.version_info.major}.{sys.version_info.minor}{sys.abiflags}/site-packages"
-# Through it pip counts the packages below as installed, and as outside its reach.
+# Adds the base Python's packages, so pip sees them as installed but does not change them.
 BASE_FILE = "zz-kernel.pth"
 
 
@@ -23,7 +23,7 @@ def package_folders() -> list[str]:
 
 
 def create(prefix: Path, below: list[str], with_scripts: bool = False) -> None:
-    """Whole or not at all."""
+    """Creates the environment atomically."""
     import venv
 
     prefix.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -43,7 +43,7 @@ def create(prefix: Path, below: list[str], with_scripts: bool = False) -> None:
 
 
 def _copy_scripts(folder: Path, python: Path) -> None:
-    """`pip` and `pytest` name their interpreter in their first line."""
+    """Copies scripts such as `pip` and `pytest`, with their first line changed to run `python`."""
     import shlex
 
     # Both a shell and Python can read this, and unlike `#!` it takes a path of any length, with spaces.

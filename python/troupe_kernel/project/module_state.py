@@ -21,7 +21,7 @@ def fields(value: Any, modules: Container[str]) -> Mapping[Any, Any]:
         found = value
     elif kind.__module__ in modules and not issubclass(kind, Enum):
         with suppress(AttributeError):
-            # Any other way of looking would set off a lazy object.
+            # A normal attribute access could trigger a lazy object.
             found = vars(value) if kind is value else object.__getattribute__(value, "__dict__")
     return found if len(found) <= _MOST_FIELDS else {}
 
@@ -50,7 +50,7 @@ class Carrier:
     modules: Container[str]
     # The attributes and keys that cells have assigned to.
     assigned: Container[Any]
-    # What had changed and is not carried, since old code may have computed it.
+    # Changed values that are not carried over, because old code may have computed them.
     reset: list[str]
 
     def carry(
@@ -76,7 +76,7 @@ class Carrier:
                     self.reset.append(place)
 
     def _is_setting(self, key: Any, before: Initial | None, value: Any) -> bool:
-        """A `None` that has been filled in is more likely a cached result."""
+        """A value that started as `None` is probably a cached result, and not a setting."""
         is_plain = type(value) in CONSTANTS or issubclass(type(value), Enum)
         return key in self.assigned or (is_plain and before is not None and before.value is not None)
 

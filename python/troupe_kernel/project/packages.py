@@ -39,7 +39,7 @@ class ProjectPackages:
         return str(self._prefix / "bin/python")
 
     def refresh(self) -> None:
-        """Takes up the `.pth` files that an install has left."""
+        """Processes the `.pth` files that an install has added."""
         with suppress(OSError):
             if self._prefix and os.listdir(self._prefix / layers.SITE) != [layers.BASE_FILE]:
                 site.addsitedir(str(self._prefix / layers.SITE))

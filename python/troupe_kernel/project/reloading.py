@@ -52,7 +52,7 @@ class Reloader:
         self._earlier: dict[tuple[str, str], list[object]] = defaultdict(list)
 
     def install(self) -> None:
-        """Notes each file as it is imported. A later look would miss an edit in the same cell."""
+        """Hooks imports to record each file at once. A later check would miss an edit in the same cell."""
         execute = SourceFileLoader.exec_module
 
         def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
@@ -73,16 +73,16 @@ class Reloader:
         SourceFileLoader.exec_module = exec_module  # type: ignore[assignment, method-assign]
 
     def digest(self, module: str) -> int | None:
-        """Of the source that a module of the project was loaded from."""
+        """A checksum of the source that a project module was loaded from."""
         return zlib.crc32(self._loaded[module].source) if module in self._loaded else None
 
     @property
     def modules(self) -> Container[str]:
-        """Those of the project."""
+        """The names of the project's loaded modules."""
         return self._loaded
 
     def saved(self) -> dict[str, Any]:
-        """What it knows of past cells, for a snapshot."""
+        """The imports and assignments of past cells, for a snapshot."""
         imported = {name: sorted(names) for name, names in self._imported.items() if name in self._loaded}
         return {"imported": imported, "assigned": sorted(self._assigned)}
 
@@ -90,7 +90,7 @@ class Reloader:
         self._assigned.update(saved.get("assigned", ()))
         for module, names in saved.get("imported", {}).items():
             self._imported[module].update((name, variable) for name, variable in names)
-            # Only a module that is loaded is watched, and a constant from it has not brought it back.
+            # Only loaded modules are watched, and restoring a constant does not import its module.
             with suppress(BaseException):
                 import_module(module)
 
@@ -211,14 +211,14 @@ def _imports(source: bytes, module: ModuleType) -> set[str]:
 
 
 def _compare_by_name(versions: list[Any]) -> None:
-    """Variables still hold members of an enumeration's earlier versions, and those compare by identity."""
+    """Variables may hold members of an enum's old versions, which would otherwise compare as unequal."""
     for version in versions:
         if not issubclass(version, int | str):
             version.__eq__ = lambda one, other: type(other) in versions and one.name == other.name
 
 
 def _is_same(one: object, other: object) -> bool:
-    """A constant that a snapshot has brought back is equal, but another object."""
+    """Constants compare by value, since one restored from a snapshot is a different object."""
     return one is other or (type(one) is type(other) and type(one) in module_state.CONSTANTS and one == other)
 
 
@@ -233,7 +233,7 @@ def _stamp(path: str) -> tuple[int, ...]:
 
 
 def _has_changed(loaded: _Loaded) -> bool:
-    """A file that was only touched, or that is gone, has not. One that failed is tried again once it has."""
+    """Whether the contents differ. A deleted file is unchanged. Any write clears an earlier failure."""
     with suppress(OSError):
         if (stamp := _stamp(loaded.loader.path)) != loaded.stamp:
             loaded.stamp, loaded.failure = stamp, None

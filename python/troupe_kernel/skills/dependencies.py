@@ -14,14 +14,14 @@ from .install import INTERPRETER
 
 # The entries of `sys.path` that skills have added. They hold for this node alone, so no snapshot keeps them.
 ON_PATH: set[str] = set()
-# The skills that have added them, in order. Snapshots keep this instead.
+# The skills that added those entries, in order. Snapshots store this list instead.
 EXPOSED: list[str] = []
 
 _OWN_PACKAGES = sysconfig.get_path("purelib")
 
 
 async def install(skill: Skill) -> None:
-    """Spares the event loop the wait that an import would make."""
+    """Installs ahead of the import, which would otherwise block the event loop."""
     if _are_missing(skill):
         await host.call("install_skill", name=skill.name)
 
@@ -35,7 +35,7 @@ def expose(skill: Skill, may_call: bool) -> None:
     if (source := os.path.join(skill.folder, "src")) not in before:
         sys.path.append(source)
     if skill.dependencies and (packages := os.path.join(skill.dependencies, INTERPRETER)) not in before:
-        # Ahead of the kernel's own, whose versions the skill has not asked for.
+        # Before the kernel's own packages, so the versions that the skill asked for win.
         place = sys.path.index(_OWN_PACKAGES) if _OWN_PACKAGES in before else len(sys.path)
         sys.path.insert(place, packages)
         site.addsitedir(packages)
@@ -47,7 +47,7 @@ def expose(skill: Skill, may_call: bool) -> None:
 
 
 def restore(names: list[str]) -> list[str]:
-    """A saved value may come from a dependency, and never name its skill. Returns remarks for the model."""
+    """Exposes these skills' dependencies, which saved values may need. Returns remarks for the model."""
     remarks = []
     for skill in (SKILLS[name] for name in names if name in SKILLS):
         try:
@@ -62,7 +62,7 @@ def _are_missing(skill: Skill) -> bool:
 
 
 def _note_use(skill: Skill) -> None:
-    """Saved variables may now need them, so the next node installs them before it restores."""
+    """Records the use, so that after a move the next node installs the dependencies before it restores."""
     with suppress(OSError):
         (HOST.session_dir / "skills-used").mkdir(exist_ok=True)
         (HOST.session_dir / "skills-used" / skill.name).touch()

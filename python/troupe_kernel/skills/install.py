@@ -1,4 +1,4 @@
-"""Installs a skill's dependencies: once, and whole or not at all. The node runs it as a process."""
+"""Installs a skill's dependencies, once and atomically. The node runs this as a separate process."""
 
 import fcntl
 import importlib.util

@@ -25,10 +25,10 @@ _REPLACEABLE = ("edit", "attach_image")
 
 
 class Packages:
-    """The finder of their modules."""
+    """The import finder for skills' modules."""
 
     def __init__(self) -> None:
-        # The node hears no call while the kernel restores its variables.
+        # False while the kernel restores its variables, because the node answers no call until then.
         self.may_call = False
         self.preloaded: dict[str, ModuleType] = {}
         self._skills: dict[str, Skill] = {}
@@ -69,7 +69,7 @@ _loading: dict[str, int] = {}
 
 
 class _Unloaded(ModuleType):
-    """It becomes the module itself. Until then it is not in `sys.modules`, where tools would touch it."""
+    """A placeholder that turns into the module on first use. Until then it stays out of `sys.modules`."""
 
     def __getattr__(self, attribute: str) -> Any:
         if _loading.get(self.__name__) == threading.get_ident():

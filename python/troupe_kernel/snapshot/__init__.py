@@ -1,4 +1,4 @@
-"""Saves the namespace, as a rule by forking, and restores it. This file decides when; `saver` writes."""
+"""Saves and restores the namespace. This file decides when; `saver` writes, usually in a fork."""
 
 import fcntl
 import json
@@ -22,10 +22,10 @@ from .small import is_small_and_plain
 from .threaded import ThreadedTypes
 from .variables import Variables
 
-# So many cells in quick succession are each saved at once. Past that, the node asks for a save shortly after.
+# Up to this many cells in quick succession are each saved at once. After that, saves are rate-limited.
 BURST = 10
 SAVES_PER_SECOND = 2
-# A value that crashed or hung a save is left out of others for so long. It may only have been locked.
+# A value that crashed or hung a save is skipped for this long, and then tried again: it may have been locked.
 QUARANTINE_SECONDS = 60
 
 _KERNELS_OWN = ("PWD", system.CELL_VARIABLE)
@@ -40,7 +40,7 @@ class _Saver:
 
 
 class Snapshots:
-    """Used from the main thread, but for `_collect`."""
+    """Only `_collect` runs outside the main thread."""
 
     def __init__(
         self, variables: Variables, session_dir: Path, state_dir: Path, request_save: Callable[[], None]
@@ -71,7 +71,7 @@ class Snapshots:
     def note_environment(
         self, changed: Iterable[str], secret_names: list[str], import_path: list[str]
     ) -> None:
-        """What the node has set is not the model's, and the next kernel gets it anyway."""
+        """Records what the node has set. That never counts as lost, since the next kernel gets it too."""
         self._first_environment |= {name: os.environ[name] for name in changed if name in os.environ}
         self._first_path += [entry for entry in import_path if entry not in self._first_path]
         secrets = store.secrets_named(secret_names)
@@ -92,7 +92,7 @@ class Snapshots:
         except OSError as error:
             found = restore.Restored(remarks=[f"The snapshots cannot be read: {error}."])
         self.restored, self._through_cell = found.found, found.through_cell
-        # Once the model has been told what is missing, a sleep must not have it told again.
+        # Save again after a partial restore, so that the next restore does not report the same losses.
         self._changed = found.found and bool(found.missing or found.remarks or found.mid_cell)
         missing = [{"name": name, "reason": reason} for name, reason in found.missing.items()]
         return {
@@ -119,7 +119,7 @@ class Snapshots:
         return True
 
     def take_notices(self) -> list[str]:
-        """A failure is told once, until a save succeeds again."""
+        """Reports a failed save once, and not again until a save has succeeded."""
         error, told = self._report.get("error"), self._failure_told
         self._failure_told = error is not None
         is_new = error and not told
@@ -160,8 +160,8 @@ class Snapshots:
                 return
 
     def reason_to_stay_awake(self, give_up: Callable[[], bool]) -> str | None:
-        """Sees to it that the latest state is on disk. Returns what a sleep would lose, if anything."""
-        # Libraries set variables as they are imported, and will again. One that a cell names is the model's.
+        """Saves the latest state. Returns what ending the kernel would lose, if anything."""
+        # Libraries set variables again on import, so only one that a cell mentions counts as lost.
         for name in self._changed_environment():
             if any(name in source for source in self._cells_on_environment):
                 return f"the environment variable {name} was set, and those are never saved"
@@ -243,7 +243,8 @@ class Snapshots:
             for descriptor in descriptors:
                 os.close(descriptor)
         self._savers = [other for other in self._savers if not other.done.is_set()]
-        # The oldest is writing. One that only waits behind it has nothing that the new one lacks.
+        # The oldest saver is writing. Those that wait behind it are killed, since the new one has later
+        # state.
         for waiting in [other for other in self._savers if not other.superseded][1:]:
             waiting.superseded = True
             with suppress(OSError):
@@ -265,7 +266,7 @@ class Snapshots:
                 self._fatal_until = time.monotonic() + QUARANTINE_SECONDS
             self._fatal = {name: (identities.get(name, 0), reason) for name, reason in fatal.items()}
             self._record(started.generation, report)
-        # Its group must not be signalled once the number is free for another.
+        # Its process group id may now be reused, so it must not be signalled.
         started.superseded = True
         if self._threaded.learn(report.get("waited_on", ())):
             self._fatal, self._changed = {}, True

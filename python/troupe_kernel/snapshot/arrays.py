@@ -1,4 +1,4 @@
-"""Values that are windows on other memory. They come back as such, and not as copies.
+"""Pickles views, such as numpy slices, so that they still share memory after a restore.
 
 The functions that rebuild them are named in stored files: never rename one.
 """
@@ -17,7 +17,7 @@ _DICT_VIEWS = {type({}.keys()): dict.keys, type({}.values()): dict.values, type(
 
 
 class Views:
-    """Serves one pickler."""
+    """Use one for each pickler."""
 
     def __init__(self) -> None:
         self._numpy: Any = sys.modules.get("numpy")
@@ -74,7 +74,7 @@ class Views:
         return _view, (ordered, *_window(array, array))
 
     def _keep_apart(self, frame: object) -> None:
-        """Frames share memory only until one is written to, and a pickle lacks the count behind that."""
+        """Saves a frame's arrays as copies, since a pickle lacks the reference counts for copy-on-write."""
         parts, seen = [frame], {id(frame)}
         for part in parts:
             for inner in gc.get_referents(part):
@@ -93,7 +93,7 @@ def _copies_on_write(pandas: ModuleType) -> bool:
 
 
 def _is_plain(array: object) -> bool:
-    """Other subclasses keep more than their elements."""
+    """Whether it is one of numpy's array types that hold nothing but their elements."""
     kind = type(array)
     is_numpys = kind.__module__.partition(".")[0] == "numpy"
     return is_numpys and kind.__name__ in ("ndarray", "memmap", "recarray", "matrix")
@@ -106,7 +106,7 @@ def _masked(data: Any, mask: Any, fill_value: Any, hard_mask: bool) -> Any:
 
 
 def _below(array: Any) -> Any:
-    """What lends the array its memory. `as_strided` puts a helper object in between."""
+    """The object that owns the array's memory. `as_strided` puts a helper object in between."""
     base = array.base
     if type(base) is memoryview:
         return base.obj

@@ -1,4 +1,4 @@
-"""Knowing a provider's key by sight. The node never sends a key: only its first bytes, length and hash."""
+"""Recognizes providers' keys by fingerprint. The node sends only a key's first bytes, length and hash."""
 
 import functools
 import hashlib
@@ -30,6 +30,6 @@ class Mark:
 
 @functools.cache
 def marks() -> list[Mark]:
-    """The first call takes them out of the environment."""
+    """The first call removes them from the environment."""
     sent = json.loads(os.environ.pop(_MARKS_VARIABLE, "[]"))
     return [Mark(bytes.fromhex(start), length, bytes.fromhex(digest)) for start, length, digest in sent]

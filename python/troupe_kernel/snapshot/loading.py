@@ -1,4 +1,4 @@
-"""How values are read back, such that one that will not load costs only the names that hold it."""
+"""Loads a snapshot so that a value that fails costs only the variables that contain it."""
 
 import pickle
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from . import store, watchdog
 
-# Each costs another pass over the whole file.
+# Each crash costs another pass over the whole file.
 _MOST_CRASHES = 12
 _ATOMS = (str, bytes, int, float, bool, type(None))
 
@@ -40,7 +40,7 @@ def _rehearse(stored: store.Stored, fatal: dict[int, str], mark: Callable[[int],
     _rehearsed.append(_salvage(stored, fatal, mark))
 
 
-# Holds what a rehearsal has loaded until its process ends, so that no finalizer runs.
+# Keeps the values of a trial load alive until its process ends, so that no finalizer runs.
 _rehearsed: list[Loaded] = []
 
 
@@ -59,12 +59,12 @@ def _salvage(stored: store.Stored, fatal: dict[int, str], mark: Callable[[int], 
 
 class _Unpickler(pickle.Unpickler):
     def persistent_load(self, owned: object) -> object:
-        """The id of an object that a module owns has loaded as that very object."""
+        """The persistent id of a module's object has already been loaded as that object."""
         return owned
 
 
 class _Salvager(pickle._Unpickler):
-    """Goes on past a step that fails, and marks as spoiled all that is built from its result.
+    """Continues after a failed opcode, and marks every value built from its result as failed.
 
     It is Python's own slow unpickler, so it is only used once the quick one has failed.
     """
@@ -109,7 +109,7 @@ class _Salvager(pickle._Unpickler):
         target = below[floor - 1] if in_place else None
         if _sets_state(run, inputs):
             target = inputs[1][0]
-        # A plain container may hold spoiled values, since the names around them must still be told apart.
+        # A dict, list or tuple may hold failed values, so that the other variables in it still load.
         is_plain = type(target) in (dict, list) or run.__name__.startswith("load_tuple")
         reason = None if is_plain else self._objection(inputs, target)
         if reason is None:

@@ -1,4 +1,4 @@
-"""Objects that a module holds, such as a table that a cell imported. They come back as the module's.
+"""Saves objects that a module owns, such as an imported table, so that they stay shared with it.
 
 The functions that rebuild them are named in stored files: never rename one.
 """
@@ -16,7 +16,7 @@ from typing import Any
 from ..project import module_state
 from ..project.reloading import RELOADER
 
-# They hold whatever the kernel last touched, not values of their own.
+# These modules only refer to values that belong elsewhere.
 _NOT_OWNERS = ("builtins", "sys", "IPython", "troupe_kernel")
 # Pickle finds these by name.
 _NAMED = (type, ModuleType, FunctionType, BuiltinFunctionType)
@@ -37,7 +37,7 @@ def index(namespace: dict[str, Any]) -> dict[int, Owned]:
     for name, module in list(sys.modules.items()):
         if not issubclass(type(module), ModuleType) or name.partition(".")[0] in _NOT_OWNERS:
             continue
-        # Any other way of looking would set off a lazy module.
+        # A normal attribute access could trigger a lazy module.
         attributes = ModuleType.__getattribute__(module, "__dict__")
         if attributes is namespace or attributes.get("__name__") != name:
             continue
@@ -98,7 +98,7 @@ def _give_back(module: str, name: str | tuple[str, ...], digest: int | None, sav
     fresh = _find(owner, name)
     if type(fresh) is type(saved) and (fresh is saved or _are_alike(fresh, saved)):
         return fresh
-    # Old contents must not hide an edit to the module.
+    # If the module's source has changed, keep its new value.
     if RELOADER.digest(module) != digest:
         return saved
     if type(fresh) is type(saved) and _refill(fresh, saved):

@@ -64,7 +64,7 @@ class NamespacePickler(ValuePickler):
     def __init__(self, file: Any, namespace: dict[str, Any]) -> None:
         super().__init__(file)
         self._namespace = namespace
-        # Only modules and built-in data have been met, which are sure to load again.
+        # True while only modules and built-in data have been seen. Those are certain to load again.
         self.plain = True
 
     def reducer_override(self, value: Any) -> Any:
@@ -85,7 +85,7 @@ class NamespacePickler(ValuePickler):
 
 
 class SnapshotPickler(NamespacePickler):
-    """Also keeps what ties a value to something else: to the memory that it shows, or to its module."""
+    """Also preserves sharing: between a view and its memory, and between an object and its module."""
 
     def __init__(
         self, file: Any, namespace: dict[str, Any], reductions: dict[int, tuple[object, Any]]

@@ -49,7 +49,7 @@ def restore(folder: store.Folder, namespace: dict[str, Any], way: str) -> Restor
 
 
 def _wait_for_savers(folder: store.Folder) -> None:
-    """Each saver of an earlier kernel holds this lock, shared, until it ends."""
+    """Each saver holds a shared lock on this file until it ends, even if its kernel has died."""
     lock = open_lock(folder.path / "savers.lock")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -98,7 +98,7 @@ def _apply(stored: store.Stored, namespace: dict[str, Any], way: str, restored: 
 
 
 def _apply_folders(details: dict[str, Any]) -> list[str]:
-    """What lay under the folder that the old kernel started in now lies under this kernel's."""
+    """Restores `sys.path` and the working folder, with the old start folder mapped to the new one."""
     start = os.getcwd()
     old_start = details.get("first_cwd", start)
 

@@ -19,7 +19,7 @@ from .pickling import Discard, NamespacePickler, SnapshotPickler
 from .threaded import Reductions
 from .variables import Variables, is_spent
 
-# Kernels of one node that write at the same time.
+# How many kernels of one node may write a snapshot at once.
 SLOTS = max(4, os.cpu_count() or 1)
 DEADLINE_SECONDS = 15 * 60
 
@@ -39,7 +39,7 @@ class Job:
     secrets: dict[str, bytes]
     generation: int
     details: dict[str, Any]
-    # Names that would not save last time. Trying them first spares a pass over all the others.
+    # Names that failed last time. Trying them first saves a pass over all the others.
     suspects: list[str]
     # Also load the snapshot, to find the values that save but would not come back.
     verify: bool
@@ -48,7 +48,7 @@ class Job:
     reductions: Reductions = field(default_factory=dict)
 
     def write_now(self, values: dict[str, Any]) -> Report | None:
-        """In the kernel itself. None if the values need a fork after all, as deeply nested ones do."""
+        """Writes without forking. Returns None if the values need a fork, as deeply nested ones do."""
         try:
             if values:
                 self.folder.remove_drafts(self.generation)
@@ -93,7 +93,7 @@ class _Unpicklable(Exception):
 
 
 def run(job: Job, report_to: int, keep_open: int) -> NoReturn:
-    """In a fork of the kernel. That forks again and ends, so a cell's `os.wait()` never gets the saver."""
+    """Runs in a fork of the kernel. It forks again, so that a cell's `os.wait()` never reaps the saver."""
     try:
         gc.disable()
         os.setpgid(0, 0)
@@ -163,7 +163,7 @@ def _attempt(job: Job, values: dict[str, Any], mark: Callable[[int], None]) -> R
             if name in suspects and name not in unsaved:
                 mark(place)
                 watchdog.progress()
-                # Shared values are walked once, but a failure spoils the pickler's memory of them.
+                # Reuse the pickler so that shared values are walked once. A failure corrupts its memo.
                 pickler = pickler or job.pickler(Discard(watchdog.progress))
                 try:
                     pickler.dump({name: value})
@@ -182,7 +182,7 @@ def _unloadable(job: Job) -> list[str]:
     kept: list[object] = []
 
     def try_loading(_: Callable[[int], None]) -> list[str]:
-        # A new kernel would not find these in `__main__` either. Nothing is let go, so no finalizer runs.
+        # Remove the variables, as in a new kernel. They are kept alive so that no finalizer runs.
         kept.extend(job.variables.namespace.pop(name) for name in job.variables.current())
         kept.append(loaded := loading.load(store.Stored(job.folder.file(job.generation, "snapshot")), False))
         return list(loaded[1])

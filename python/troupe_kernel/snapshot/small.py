@@ -1,4 +1,4 @@
-"""Telling a namespace that is quicker to write on the spot than to fork for."""
+"""Detects a namespace so small that writing it directly is quicker than forking."""
 
 import sys
 from types import ModuleType

@@ -24,7 +24,7 @@ from . import keys, watchdog
 
 FORMAT = 1
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-# Stands among the names of unfilled secrets.
+# The name under which a blanked provider's key is listed in `unfilled`.
 PROVIDER_KEY = "key of a provider"
 
 _MAGIC = b"TROUPE-VARS"
@@ -32,7 +32,7 @@ _HEAD = struct.Struct(f">{len(_MAGIC)}sI")
 _LENGTH = struct.Struct(">Q")
 _DIGEST_BYTES = 32
 _CHUNK_BYTES = 1024 * 1024
-# Shorter ones are too often plain words, such as "postgres".
+# Shorter secrets are not blanked, since they are often plain words such as "postgres".
 _SHORTEST_SECRET = 12
 
 
@@ -156,7 +156,7 @@ class _Filling(io.FileIO):
         watchdog.progress()
         view, start = memoryview(buffer)[:_CHUNK_BYTES], self.tell()
         count = super().readinto(view) or 0
-        # They never overlap, so only the one before `start` can reach past it.
+        # Secrets never overlap, so at most one that begins before `start` can reach into this read.
         low = max(bisect.bisect_left(self.fillings, (start,)) - 1, 0)
         for place, secret in self.fillings[low : bisect.bisect_left(self.fillings, (start + count,))]:
             first, last = max(place, start), min(place + len(secret), start + count)
@@ -177,7 +177,7 @@ class Folder:
         self.path = path
 
     def create(self) -> None:
-        # Not its parents: a session folder that has been deleted stays deleted.
+        # Parents are not created, so a deleted session folder stays deleted.
         with suppress(FileExistsError):
             os.mkdir(self.path, 0o700)
 
@@ -192,7 +192,7 @@ class Folder:
         )
 
     def publish(self, generation: int, durable: bool) -> None:
-        """Makes the draft the newest snapshot, and keeps one before it."""
+        """Makes the temporary file the newest snapshot, and keeps one older snapshot."""
         os.rename(self.file(generation, "tmp"), self.file(generation, "snapshot"))
         if durable:
             system.sync(self.path)
@@ -205,7 +205,7 @@ class Folder:
                 self.file(generation, "tmp").unlink(missing_ok=True)
 
     def keep(self, generation: int) -> Path:
-        """Puts a snapshot out of the reach of later saves."""
+        """Keeps a snapshot under a name that later saves do not delete."""
         original, kept = self.file(generation, "snapshot"), self.file(generation, "kept")
         if not kept.exists():
             try:

@@ -21,11 +21,11 @@ Reductions = dict[int, tuple[object, Any]]
 class ThreadedTypes:
     def __init__(self) -> None:
         self._learned: set[type] = set()
-        # These hung in the kernel too.
+        # Types that hung even in the kernel, and are not tried again.
         self._hopeless: set[type] = set()
 
     def learn(self, type_ids: Iterable[int]) -> bool:
-        """Takes the types on which a fork was left waiting. Returns whether one is worth another save."""
+        """Records the types on which a saver hung. Returns whether any is new, and so worth a retry."""
         wanted = set(type_ids)
         kinds = {kind for kind in _all_types() if id(kind) in wanted} if wanted else set()
         new = kinds - self._learned - self._hopeless
@@ -52,7 +52,7 @@ class ThreadedTypes:
 def _reduce_on_a_thread(
     waiting: list[Any], reductions: Reductions, report: Callable[[], None]
 ) -> type | None:
-    """Empties `waiting`, or gives the thread up and returns the type that holds it."""
+    """Empties `waiting`. If a value hangs, abandons the thread and returns that value's type."""
     done, abandoned = threading.Event(), threading.Event()
 
     def work() -> None:

@@ -29,11 +29,11 @@ _shared: mmap.mmap | None = None
 
 @dataclass
 class Crash:
-    """`place` is the last one that the work had named."""
+    """How a throwaway process died. `place` is the last position that it reported."""
 
     place: int | None
     cause: str
-    # The id of the last type that it had named, if it was left waiting and not computing.
+    # The id of the last type that it reported, if it hung while idle and not while computing.
     waited_on: int | None
 
 
@@ -48,7 +48,7 @@ def note_type(kind: type) -> None:
 
 
 def pause() -> None:
-    """Until the next `progress`, for a step that only the disk can slow."""
+    """Stops the stall timer until the next `progress`, for a step that only waits on the disk."""
     if _stall_seconds:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
@@ -80,7 +80,7 @@ def deadly_stalls() -> Iterator[None]:
 
 
 def in_throwaway_process(work: Callable[[Callable[[int], None]], Any]) -> Any:
-    """What `work` returns, by way of JSON, or a `Crash`. It is given a function to say where it is."""
+    """Returns `work`'s result, through JSON, or a `Crash`. `work` gets a function to report its place."""
     global _shared
     began = time.monotonic()
     with mmap.mmap(-1, 2 * _NUMBER.size) as shared:

@@ -11,7 +11,7 @@ from typing import Any
 # How long a cancelled function has for its clean-up.
 _GRACE_SECONDS = 1.0
 
-# A future cannot carry every exception, so these travel as values.
+# A value or an exception. Futures reject some exceptions, such as StopIteration, so both are results.
 _Outcome = tuple[Any, BaseException | None]
 
 

@@ -58,7 +58,7 @@ class Entry:
 
 
 def _digest(value: Any) -> bytes:
-    """Equal data gets one digest, which its pickles need not: they depend on order and identity."""
+    """Equal values get equal digests. Their pickles may differ, since those depend on order and identity."""
     kind = type(value)
     if isinstance(value, dict):
         parts = sorted(_digest(item) for item in value.items())
@@ -78,7 +78,7 @@ def _digest(value: Any) -> bytes:
 
 
 class _Room:
-    """What the folder is known to have left. When that runs out, the oldest go until a tenth is free."""
+    """Tracks the cache's free space. When it runs out, the oldest results go until a tenth is free."""
 
     results = 0
     size = 0

@@ -1,4 +1,4 @@
-"""The kind of a tool's failure, from exception types and status codes. Wording is never read."""
+"""Classifies a tool's failure by exception type and status code, and never by its message."""
 
 import errno
 import math

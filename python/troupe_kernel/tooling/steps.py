@@ -13,7 +13,7 @@ from . import attempts, values
 
 RESULT_BYTES = 1024 * 1024
 
-# The journal cannot tell these from steps that a crash cut short.
+# The steps that are running now. In the journal they look like steps that a crash interrupted.
 _running: dict[str, object] = {}
 
 

@@ -34,7 +34,7 @@ class _LimitedWriter(store.Writer):
 
 
 async def learn_secrets() -> None:
-    """Comes before any other function here."""
+    """Must be awaited before any other function in this module is used."""
     global _secrets
     if _secrets is None:
         _secrets = store.secrets_named(await host.call("secret_names"))

@@ -1,4 +1,4 @@
-//! Those who make things happen: the model, the code in cells, and the user.
+//! The workload: what the model, the code in cells, and the user do.
 
 use troupe_core::{Attempt, ChildPlan, Input, Recipient, Step, placeholder};
 use troupe_protocol::{

@@ -1,4 +1,4 @@
-//! The checker. It reads every journal as it is written, which no agent can, and objects at once.
+//! The checker. It reads every journal as it is written, and panics as soon as an invariant is broken.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -183,7 +183,7 @@ impl Ledger {
                 assert!(self.letters.insert(letter.text.clone(), mail).is_none(), "{id} was posted twice");
                 match self.agents.get(&id.from) {
                     None => self.disturb(id.to),
-                    // Its cell has outlasted its report.
+                    // Its cell is still running after its report.
                     Some(sender) if sender.halted || sender.disowned => self.disturb(id.from),
                     Some(_) => {}
                 }

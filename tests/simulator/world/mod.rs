@@ -28,7 +28,7 @@ use crate::fixtures::START;
 const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
 /// Users give their commands in this time, and faults go on for four times as long.
 const BUSY_MILLIS: u64 = 1_500;
-/// No sound run comes near this.
+/// A run that gets this far is stuck in a loop.
 const MOST_HAPPENINGS: u64 = 200_000;
 
 pub(crate) struct World {
@@ -82,7 +82,7 @@ enum Happening {
 }
 
 impl World {
-    /// Runs until nothing more happens, and panics at a broken promise. Returns the number of boundaries.
+    /// Runs until nothing more happens, and panics if a check fails. Returns the number of commit boundaries.
     pub(crate) fn run(plan: Plan) -> u64 {
         let mut world = Self {
             plan,

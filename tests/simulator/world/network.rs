@@ -71,7 +71,7 @@ impl World {
         }
     }
 
-    /// The saboteur edits the agent as a checkpoint, so that `core` needs no back door.
+    /// An injected bug. It edits the agent's checkpoint, so that `core` needs no hook for tests.
     fn erase_lane_mark(&mut self, parcel: &Parcel) {
         let agent = &mut self.resident(parcel.to).agent;
         let mut checkpoint = serde_json::to_value(&*agent).unwrap();

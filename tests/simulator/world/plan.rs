@@ -1,4 +1,4 @@
-//! What a seed stands for. Seeds differ in kind, since a fault that is always on hides the rarer ones.
+//! The settings that a seed chooses. It turns on only some faults, since a constant one hides rarer ones.
 
 use fastrand::Rng;
 use troupe_core::{Limits, ResultMode};
@@ -14,7 +14,7 @@ pub(crate) struct Plan {
     pub(crate) commands: u32,
     /// Users address descendants too, and not only roots.
     pub(crate) meddling: bool,
-    /// Of each family, and half of it for some children.
+    /// The token budget of each family. Some children get half of it.
     pub(crate) budget: Option<u64>,
     /// In billionths of a dollar.
     pub(crate) max_cost: Option<u64>,
@@ -35,7 +35,7 @@ pub(crate) struct Faults {
     pub(crate) worker_crashes: u32,
     pub(crate) node_crashes: u32,
     pub(crate) crash: Option<Crash>,
-    /// The saboteur: a receiver forgets how far it has taken in each lane.
+    /// An injected bug, which the checks must catch: a receiver forgets which envelopes it has accepted.
     pub(crate) amnesia: bool,
 }
 
@@ -47,7 +47,7 @@ pub(crate) struct Crash {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Victim {
-    /// Its kernel and its waiting jobs outlive it.
+    /// Only the worker crashes. Its kernel and its waiting jobs survive.
     Worker,
     Node,
 }

@@ -30,7 +30,7 @@ pub(super) struct Resident {
 /// What a worker's crash loses.
 #[derive(Default)]
 pub(super) struct Worker {
-    /// None until it has heard [`Input::Recovered`].
+    /// None until the worker has been given [`Input::Recovered`].
     serial: Option<u64>,
     unsaved: Vec<Record>,
     flush_at: Option<Timestamp>,

@@ -1,4 +1,4 @@
-//! This node's part in the group: founding it, running raft, and answering peers.
+//! This node's part in the raft group: creating it, running raft, and answering peers.
 
 use std::{collections::BTreeMap, fmt::Display, path::Path, sync::Arc};
 
@@ -18,8 +18,8 @@ use crate::{
     was_removed,
 };
 
-/// In milliseconds. Raft ticks at one and a half heartbeats, and gives a peer one heartbeat to answer. A
-/// follower stands after the longest election timeout plus its own, which is 2.2 to 2.6 s of silence.
+/// In milliseconds. Raft ticks every 1.5 heartbeats, and gives a peer one heartbeat to answer. A follower
+/// starts an election after the longest election timeout plus its own: 2.2 to 2.6 s of silence.
 fn config() -> Config {
     Config {
         heartbeat_interval: 500,
@@ -39,9 +39,9 @@ pub struct Consensus {
     pub(crate) me: Member,
     pub(crate) store: Store,
     session: Mutex<Option<Arc<Session>>>,
-    /// Held by each run of raft, and to put another group in the file between two runs.
+    /// Held while raft runs, and by `replace` while it swaps the stored group between two runs.
     file: tokio::sync::Mutex<()>,
-    /// Asks `run` to let go of `file`. The lock is fair, so whoever waits for it gets it first.
+    /// Asks `run` to release `file`. The lock is fair, so the waiter gets it before `run` takes it again.
     wanted: Notify,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct Session {
     pub(crate) id: u64,
     pub(crate) raft: Raft,
     pub(crate) network: Network,
-    /// Held while the voters change, and from unseating a node until it is removed.
+    /// Held while the voters change, and from demoting a node until its removal is committed.
     pub(crate) seating: tokio::sync::Mutex<()>,
 }
 
@@ -85,7 +85,7 @@ impl Consensus {
         view.dismissed || view.state().removed.contains_key(&self.me.id)
     }
 
-    /// Takes a member's word that this node has been removed.
+    /// Records that a member has told this node of its removal.
     pub async fn dismiss(&self) -> Result<(), StoreError> {
         self.store
             .revise(|_, view| {
@@ -103,13 +103,13 @@ impl Consensus {
         self.found_from(State::default()).await
     }
 
-    /// Gives up a group of this node alone, so that it can become part of another.
+    /// Discards this node's single-member group, so that it can join another.
     pub async fn dissolve(&self) -> Result<(), StoreError> {
         self.replace(View::default()).await
     }
 
-    /// Removes the only other member without its vote, by founding the next generation from what this node
-    /// has applied. Whatever `lost` decided and never passed on is dropped.
+    /// Removes the only other member without a quorum, by starting a new generation from this node's applied
+    /// state. Whatever `lost` committed and never sent here is dropped.
     pub async fn outlive(&self, lost: Member) -> Result<(), StoreError> {
         let mut state = self.view().state().clone();
         state.draining.remove(&lost.id);
@@ -119,7 +119,7 @@ impl Consensus {
 
     async fn found_from(&self, mut state: State) -> Result<(), StoreError> {
         state.members = BTreeMap::from([(self.me.id, self.me.clone())]);
-        // A node that never heard from its group may have been in the first generation.
+        // With no stored generation, a removed member shows that generation 1 may already have been used.
         let generation = self.view().generation.unwrap_or(u64::from(!state.removed.is_empty())) + 1;
         self.replace(View::founded(generation, self.me.id, state)).await
     }
@@ -153,7 +153,7 @@ impl Consensus {
         self.session.lock().clone().ok_or_else(|| RefusalKind::Restarting.because("raft is not running here"))
     }
 
-    /// Answers what `from` gave to its [`Peers::call`].
+    /// Answers a request that `from` sent with [`Peers::call`].
     pub async fn answer(&self, from: NodeId, request: &[u8]) -> Result<Vec<u8>, Refusal> {
         if let Some(gone) = self.view().state().removed.get(&from) {
             return Err(was_removed(&gone.name));
@@ -203,7 +203,7 @@ impl Session {
         Ok(answer)
     }
 
-    /// A newcomer takes the generation of the first message that it gets.
+    /// A node with no generation adopts that of the first message it gets.
     async fn check_generation(&self, theirs: Option<u64>) -> Result<(), Refusal> {
         let store = &self.network.store;
         if store.view().generation.is_none() {

@@ -14,10 +14,10 @@ use crate::{
     voters::{self, Candidate},
 };
 
-/// Links come and go without a word to raft, so it looks this often.
+/// Raft is not told when a link goes up or down, so that is polled.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
-/// A proposal's place in the log, and what the state made of it.
+/// A committed proposal: its index in the log, and the result of applying it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Verdict {
     pub(crate) index: u64,
@@ -30,7 +30,7 @@ impl Session {
     /// An error means that nothing is known to be decided, and the proposal may be made again.
     pub(crate) async fn decide(&self, change: Change) -> Result<Verdict, Refusal> {
         let decide = async {
-            // Without this, a refused proposal would wait in the log and take effect when the quorum returns.
+            // Without a quorum, a proposal would time out, stay in the log, and take effect later.
             self.raft.ensure_linearizable().await.map_err(failed)?;
             let _seating = match change {
                 Change::Remove(node) => Some(self.unseat(node).await?),
@@ -42,7 +42,7 @@ impl Session {
         timeout(PATIENCE, decide).await.map_err(failed)?
     }
 
-    /// A removed node is cut off at once, so it must give up its vote while it can still take part.
+    /// A removed node is disconnected at once, so it must stop being a voter first, while it can still vote.
     async fn unseat(&self, node: NodeId) -> Result<tokio::sync::MutexGuard<'_, ()>, Refusal> {
         let seating = self.seating.lock().await;
         let has_others = self.network.store.view().state().members.len() > 1;
@@ -81,18 +81,18 @@ impl Session {
         }
     }
 
-    /// A voter that is cut off would raise its term for nothing, and depose the leader on its return.
+    /// An isolated voter starts no election, since its higher term would depose the leader on its return.
     async fn allow_elections(&self) {
         if self.network.store.view().catching_up {
             return;
         }
         let voters: Vec<u64> = self.membership().voter_ids().collect();
         let up = voters.iter().filter(|voter| self.network.peers.is_up(NodeId(**voter))).count();
-        // Half is enough to try: while the voters change, this counts the old and the new together.
+        // Half is enough, because during a membership change `voters` holds both the old and the new ones.
         self.raft.runtime_config().elect(2 * up >= voters.len());
         let is_waiting = self.raft.metrics().borrow().state.is_follower();
         if voters == [self.id] && is_waiting {
-            // If raft has stopped, the caller is about to see it.
+            // If raft has stopped, the caller's loop will notice.
             let _ = self.raft.trigger().elect().await;
         }
     }

@@ -21,7 +21,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub type Call<'a> = Pin<Box<dyn Future<Output = Result<Vec<u8>, Refusal>> + Send + 'a>>;
 
-/// The way to the other members.
+/// How raft reaches the other members.
 pub trait Peers: Send + Sync + 'static {
     /// Has `node` pass the request to [`Consensus::answer`](crate::Consensus::answer). Fails at once if that
     /// node is down.

@@ -9,7 +9,7 @@ use crate::{Change, Consensus, group::failed, leader::Verdict, network::Message,
 
 /// Long enough for an election.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
-/// While most voters are up, there is a quorum, however slow a loaded machine makes it.
+/// The timeout while most voters are up. Then a quorum exists, and a loaded machine is only slow.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -20,7 +20,7 @@ impl Consensus {
     /// was on its way, the change may still take effect.
     pub async fn propose(&self, change: Change) -> Result<(), Refusal> {
         let mut changes = self.store.changes();
-        // A removal cuts the links that its own verdict would take, so it is known by its effect.
+        // A removal closes the links that its answer would come over, so watch the state for it instead.
         let is_done = || match change {
             Change::Remove(node) if node == self.me.id => self.is_out(),
             Change::Remove(node) => self.view().state().removed.contains_key(&node),

@@ -8,7 +8,7 @@ use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, peer::Member};
 
 pub const MOST_MEMBERS: usize = 256;
 
-/// Where an agent lives that has moved or been taken over. Each time raises the epoch.
+/// The node of an agent that has moved or been taken over. Each move or takeover raises the epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ownership {
     pub node: NodeId,
@@ -19,7 +19,7 @@ pub struct Ownership {
 pub struct State {
     pub members: BTreeMap<NodeId, Member>,
     pub draining: BTreeSet<NodeId>,
-    /// Kept for good, so that their certificates stay refused and their agents can still be named.
+    /// Never cleared, so that their certificates stay refused and their names can still be shown.
     pub removed: BTreeMap<NodeId, Member>,
     pub owners: BTreeMap<AgentId, Ownership>,
     #[serde(default)]
@@ -47,7 +47,7 @@ pub enum Change {
     Failover(FailoverCommand),
 }
 
-/// What a removed node is told, by others and by itself.
+/// The error that a removed node gets, from its peers or from itself.
 pub fn was_removed(name: &str) -> Refusal {
     RefusalKind::Removed.because(format!(
         "node {name} was removed from its cluster, and its home cannot be a member again. Join from a new home."
@@ -93,7 +93,7 @@ impl State {
         self.removed.values().find(|gone| gone.fingerprint == fingerprint)
     }
 
-    /// A copy is taken only if the agent has not moved away, or away and back, since it was made.
+    /// A takeover skips any agent that has moved since the standby's copy was made, even if it moved back.
     fn apply_failover(&mut self, failover_command: &FailoverCommand) {
         if self.assignments.apply(failover_command)
             && let FailoverCommand::TakeOver { group, standby, agents, .. } = failover_command

@@ -13,8 +13,8 @@ pub(crate) struct Candidate {
 
 /// The voters that these members should have, or none if most of those would be down.
 ///
-/// A voter keeps its seat while it is down, so that a flapping link changes nothing. It yields only to a
-/// smaller cluster, or, if it does not listen, to a node that does.
+/// A voter that is down stays a voter, so a flapping link changes nothing. It is replaced only when the cluster
+/// shrinks, or when it does not listen and another node does.
 pub(crate) fn choose(mut members: Vec<Candidate>) -> Option<BTreeSet<u64>> {
     let seats = match members.len() {
         0..3 => 1,

@@ -1,4 +1,4 @@
-//! A node's presence on the network: it dials, joins and accepts.
+//! A node's QUIC endpoint: it dials members, joins a cluster and accepts connections.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -13,11 +13,11 @@ const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
 const DIAL_DEADLINE: Duration = Duration::from_secs(3);
 /// Longer, because a person would have to try again.
 const JOIN_DEADLINE: Duration = Duration::from_secs(6);
-/// For the notices of a closing endpoint to leave.
+/// How long a closing endpoint waits for its close frames to be sent.
 const CLOSE_DEADLINE: Duration = Duration::from_millis(250);
-/// Addresses of one host name that a dial tries, all at once.
+/// How many addresses of one host name are dialled, in parallel.
 const ADDRESSES: usize = 8;
-/// Callers that have yet to finish their hello.
+/// The limit on incoming connections that have not finished their hello.
 pub(crate) const HANDSHAKES: usize = 256;
 
 /// A cheap handle. The port is free again once every clone and every [`Link`] has been dropped.
@@ -50,7 +50,7 @@ impl Endpoint {
             return Err(RefusalKind::Usage.because(message).into());
         }
         let attempts = async {
-            // QUIC gives up on silence before the deadline does.
+            // QUIC times out before `JOIN_DEADLINE` does, so there is time for a second attempt.
             match self.connect(&invite.address, &invite.fingerprint).await {
                 Err(NetError::Unreachable { .. }) => self.connect(&invite.address, &invite.fingerprint).await,
                 first => first,
@@ -107,7 +107,7 @@ impl Endpoint {
         for socket in &sockets {
             socket.close(quic::STOPPING, b"");
         }
-        // A peer that misses the notice learns from the silence.
+        // A peer that misses the close frame will time out.
         let _ = timeout(CLOSE_DEADLINE, async {
             for socket in &sockets {
                 socket.wait_idle().await;
@@ -116,7 +116,7 @@ impl Endpoint {
         .await;
     }
 
-    /// The first of the name's addresses to prove that it has the pinned certificate.
+    /// Connects to the first of the name's addresses that shows the pinned certificate.
     async fn connect(&self, address: &str, pin: &str) -> Result<Connection, NetError> {
         let config = quic::client(tls::client(&self.0.identity, pin)?)?;
         let remotes = timeout(LOOKUP_DEADLINE, lookup_host(address))
@@ -141,7 +141,7 @@ impl Endpoint {
         while let Some(Ok(attempt)) = attempts.join_next().await {
             match attempt.unwrap_or(Err(ConnectionError::TimedOut)) {
                 Ok(connection) => return Ok(connection),
-                // The wrong node at one address says more than silence at another.
+                // A wrong certificate at one address is a more useful error than a timeout at another.
                 Err(_) if matches!(failure, NetError::WrongCertificate { .. }) => {}
                 Err(error) => failure = dial_failure(address, error),
             }
@@ -150,7 +150,7 @@ impl Endpoint {
     }
 }
 
-/// Under load, a caller must first show that its address is its own, so that forged ones take no places.
+/// Under load, a caller must first validate its address, so that spoofed packets cannot use up the limit.
 pub(crate) fn screen(incoming: quinn::Incoming, handshakes: usize) -> Option<quinn::Incoming> {
     if handshakes >= HANDSHAKES {
         incoming.refuse();

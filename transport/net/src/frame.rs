@@ -8,14 +8,14 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use troupe_protocol::{Refusal, RefusalKind};
 
 const HEADER_BYTES: usize = size_of::<u32>();
-/// The least room that a read is given.
+/// The minimum free space in the buffer before a read.
 const READ_BYTES: usize = 4 * 1024;
-/// A buffer that a larger frame has stretched is given back.
+/// After a frame larger than this, the buffer is freed.
 const KEPT_BYTES: usize = 256 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FrameError {
-    /// A writer has sent nothing and can go on. A reader cannot.
+    /// A writer has sent nothing, and can still be used. A reader cannot be used again.
     #[error("a frame of {bytes} bytes is too large; the limit is {limit} bytes")]
     TooLarge { bytes: usize, limit: usize },
     /// The frame has been skipped, and the next one can be read.

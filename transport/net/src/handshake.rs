@@ -18,9 +18,9 @@ use crate::{
 
 /// For a caller to finish TLS and its hello, and for a listener to welcome a member.
 const HELLO_DEADLINE: Duration = Duration::from_secs(5);
-/// An admission waits for the cluster to record it.
+/// Longer, because a join waits for raft to commit it.
 const ADMISSION_DEADLINE: Duration = Duration::from_secs(30);
-/// For a caller to read the last word and hang up.
+/// For a caller to read the final reply and close the connection.
 const FAREWELL_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Asks `peer`, whose certificate the connection has pinned, for a link.
@@ -104,7 +104,7 @@ pub(crate) async fn answer(
         Ok(members) => Welcome::Joined { members: Json(members.clone()) },
         Err(refusal) => Welcome::Refused(Json(refusal.clone())),
     };
-    // Closing first could discard the answer on its way. What is left to do is the same either way.
+    // Let the caller close, because closing here could discard the reply. A failure changes nothing.
     let _ = timeout(FAREWELL_DEADLINE, async {
         if sender.write(&last_word).await.is_ok() {
             connection.closed().await;
@@ -114,7 +114,7 @@ pub(crate) async fn answer(
     admission.map(|_| None).map_err(NetError::Refused)
 }
 
-/// The versions come first, because the hello of a release with none in common may be unreadable.
+/// Checks the versions first, because a hello from an incompatible release may be unreadable.
 async fn read_hello(receiver: &mut Receiver, membership: &dyn Membership) -> Result<(u32, Hello), Refusal> {
     let offer = required(receiver.read().await)?;
     let version = negotiate(&offer, membership)?;

@@ -42,7 +42,7 @@ impl Identity {
         PrivateKeyDer::Pkcs8(self.key.clone().into())
     }
 
-    /// A secret that is the same after every restart, and reveals neither the key nor another purpose's.
+    /// Derives a secret that is stable across restarts, and reveals neither the key nor other derived secrets.
     pub(crate) fn derive(&self, purpose: &str) -> hmac::Tag {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.key), purpose.as_bytes())
     }

@@ -27,7 +27,7 @@ pub struct Invite {
     /// The inviter's fingerprint.
     pub fingerprint: String,
     pub secret: String,
-    /// The inviter judges this, by its own clock.
+    /// Checked by the inviter, against its own clock.
     pub expires: Timestamp,
 }
 

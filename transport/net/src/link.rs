@@ -20,9 +20,9 @@ use crate::{
     quic::{self, Receiver, Sender},
 };
 
-/// How long a request waits for a stream while the link has none to spare.
+/// How long a request waits for a free stream.
 const STREAM_DEADLINE: Duration = Duration::from_secs(10);
-/// Streams start at 0, and higher ones are sent first.
+/// Streams have priority 0 by default, and higher ones are sent first.
 const BULK_PRIORITY: i32 = -1;
 
 /// Either side may open requests. It closes when its last clone and its last request have been dropped.
@@ -120,7 +120,7 @@ impl Incoming {
 pub struct Responder(Sender);
 
 impl Responder {
-    /// Waits while the requester is behind. In the place of an oversized reply it sends a refusal, and fails.
+    /// Waits if the requester reads slowly. If the reply is too large, sends a refusal instead and fails.
     pub async fn send(&mut self, reply: &PeerReply) -> Result<(), NetError> {
         match self.0.write(reply).await {
             Ok(()) => Ok(()),

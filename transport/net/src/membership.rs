@@ -13,7 +13,7 @@ pub trait Membership: Send + Sync + 'static {
 
     fn by_fingerprint(&self, fingerprint: &str) -> Option<Member>;
 
-    /// What to tell the holder of a certificate that was a member's until that member was removed.
+    /// The refusal for a certificate that belonged to a removed member.
     fn revoked(&self, _fingerprint: &str) -> Option<Refusal> {
         None
     }
@@ -24,6 +24,6 @@ pub trait Membership: Send + Sync + 'static {
     /// was lost comes again with the same secret and fingerprint.
     fn admit(&self, secret: String, newcomer: Member) -> BoxFuture<'_, Result<Vec<Member>, Refusal>>;
 
-    /// A member's own record, as its hello gave it. Its fingerprint and id have been checked.
+    /// Called when a member links, with the record from its hello. Its fingerprint and id have been checked.
     fn greeted(&self, member: Member);
 }

@@ -34,15 +34,15 @@ const IDLE_TIMEOUT_MILLIS: u32 = 3_300;
 const INITIAL_RTT: Duration = Duration::from_millis(100);
 /// Requests that one side of a link may have open.
 const STREAMS: u32 = 4_096;
-/// What one stream may have sent and not yet had read.
+/// The unread bytes that one stream may have in flight.
 const STREAM_WINDOW_BYTES: u32 = 1024 * 1024;
 
-/// The reset key outlives a restart. The new process can then end the old one's connections, and its peers
+/// The stateless reset key survives a restart. So the new process can end the old one's connections, and peers
 /// need not wait for the idle timeout.
 pub(crate) fn endpoint(identity: &Identity) -> EndpointConfig {
     let reset_key = hmac::Key::new(hmac::HMAC_SHA256, identity.derive("stateless reset").as_ref());
     let mut config = EndpointConfig::new(Arc::new(reset_key));
-    // The default generator ignores the ids of an earlier process, which are the ones to reset.
+    // The default generator ignores packets with an earlier process's ids, so it would never reset those.
     config.cid_generator(|| Box::<RandomConnectionIdGenerator>::default());
     config
 }
@@ -61,7 +61,7 @@ pub(crate) fn server(tls: rustls::ServerConfig) -> Result<ServerConfig, NetError
     Ok(config)
 }
 
-/// A connection starts with room for a hello and no more.
+/// Until the peer is authenticated, the limits allow only a hello.
 fn transport() -> Arc<TransportConfig> {
     let mut config = TransportConfig::default();
     config
@@ -76,8 +76,8 @@ fn transport() -> Arc<TransportConfig> {
     Arc::new(config)
 }
 
-/// Gives a member its full limits. Each stream's own window is then the only bound on it: with a shared
-/// one, bulk or unread streams could use it up and hold back mail.
+/// Raises the limits once the peer is known to be a member. Flow control is then for each stream only: with a
+/// shared window, bulk or unread streams could fill it and block mail.
 pub(crate) fn widen(connection: &Connection) {
     connection.set_max_concurrent_bi_streams(STREAMS.into());
     connection.set_receive_window(VarInt::MAX);

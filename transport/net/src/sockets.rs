@@ -36,8 +36,8 @@ impl Sockets {
         self.listener.as_ref()
     }
 
-    /// The listening socket if it has a route there. Its port outlives a restart, which lets the new
-    /// process reset the links that the old one dialled.
+    /// The socket to dial `remote` from. The listening socket is preferred: its port survives a restart, so the
+    /// new process can reset the links that the old one dialled.
     pub(crate) fn towards(&self, remote: SocketAddr) -> io::Result<quinn::Endpoint> {
         let (any, dialler) = match remote {
             SocketAddr::V4(_) => (IpAddr::from(Ipv4Addr::UNSPECIFIED), &self.ipv4),

@@ -27,7 +27,7 @@ use crate::{Identity, NetError, identity::fingerprint};
 pub(crate) const SERVER_NAME: &str = "troupe";
 /// It carries no version, so that the hello can explain a mismatch.
 const ALPN: &[u8] = b"troupe";
-/// What rustls makes of the error that [`Pinned`] returns.
+/// The TLS alert that results when [`Pinned`] rejects a certificate.
 pub(crate) const WRONG_PIN: AlertDescription = AlertDescription::AccessDenied;
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the project's one provider")]

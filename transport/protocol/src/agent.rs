@@ -37,7 +37,7 @@ pub struct AgentSpec {
     pub site: Site,
     pub prompt: PromptParts,
     pub context: Option<ContextFile>,
-    /// How long it may work at a stretch before it fails.
+    /// How long one run may last before it fails.
     pub timeout_millis: Option<u64>,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub budget: Budget,
@@ -46,19 +46,19 @@ pub struct AgentSpec {
     /// Its family keeps a second copy of each agent on another node.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub replicated: bool,
-    /// Taken up at birth, and not kept here afterwards.
+    /// The initial goal and autonomous mode. Cleared once the agent is created.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub mission: Mission,
-    /// Its kernels are confined. The whole family has the same value.
+    /// Its kernels are sandboxed. The whole family has the same value.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub sandbox: bool,
 }
 
-/// How an agent's workspace stands to the user's project.
+/// How an agent's workspace relates to the user's project.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Site {
-    /// The top of the project in which the family was started. It keys what `%pip` installs.
+    /// The top of the project in which the family was started. `%pip` installs are kept for each project.
     pub project: Option<String>,
     pub python: Option<ProjectPython>,
     /// Where the parent's kernel was at the spawn, if not in its own folder: relative to that, or absolute. An
@@ -72,7 +72,7 @@ pub struct Site {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProjectPython {
     pub path: String,
-    /// Where its links led at the start. A sandboxed agent may turn them elsewhere.
+    /// The real path at the start. It is kept because a sandboxed agent may change the symlinks.
     pub target: String,
 }
 
@@ -114,7 +114,7 @@ pub struct WorktreeSpec {
     pub left_behind: PathList,
 }
 
-/// The first few of some paths, for a reader.
+/// The first few paths of a list and a count of the rest, for display.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PathList {
     pub first: Vec<String>,
@@ -138,7 +138,7 @@ impl FromIterator<String> for PathList {
 
 impl fmt::Display for PathList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A file's name may hold a line end, and pass for the next sentence.
+        // A newline in a file name could otherwise pass for a new sentence.
         let names: Vec<_> =
             self.first.iter().map(|path| format!("`{}`", path.replace(char::is_control, "?"))).collect();
         f.write_str(&names.join(", "))?;
@@ -189,7 +189,7 @@ pub enum ContextFormat {
     Pickle,
 }
 
-/// How an agent's latest stretch of work ended.
+/// How an agent's latest run ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -255,7 +255,7 @@ pub struct Summary {
     pub warning: Option<String>,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub replicated: bool,
-    /// Since when its standby has lacked some of its files.
+    /// When the standby's copy of its files fell behind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub behind_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -265,7 +265,7 @@ pub struct Summary {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<crate::compaction::ContextUse>,
     pub settled: bool,
-    /// Its parent has yet to confirm the latest news of it.
+    /// Its parent has not yet acknowledged its latest `Woke` or `Settled`.
     pub reporting: bool,
     /// It is on its way to another node.
     #[serde(default)]
@@ -293,7 +293,7 @@ pub struct Summary {
     /// The latest revision of its family's harness, if it is a root.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub harness_revision: u64,
-    /// The number of its journal records. 0 is a parent's word for a child not yet heard from.
+    /// The number of its journal records. 0 marks a placeholder that its parent made before the child reported.
     pub version: u64,
 }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::conversation::{Cost, Usage};
 
-/// What a budget counts. An agent may be under one of each, and they work alike and apart.
+/// What a budget counts. An agent can have one budget of each kind, and they are independent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Meter {
@@ -36,7 +36,7 @@ impl Meter {
 pub struct Budget {
     /// In the unit of its [`Meter`].
     pub limit: Option<u64>,
-    /// An ancestor has a limit.
+    /// An ancestor has a limit, so it spends only what its parent grants.
     pub leased: bool,
 }
 
@@ -44,7 +44,7 @@ pub struct Budget {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct BudgetUse {
     pub limit: u64,
-    /// Its descendants' part is as they last reported it.
+    /// Includes what its descendants last reported.
     pub spent: u64,
 }
 
@@ -52,7 +52,7 @@ pub struct BudgetUse {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CostUse {
     pub limit: Cost,
-    /// Its descendants' part is as they last reported it.
+    /// Includes what its descendants last reported.
     pub spent: Cost,
 }
 
@@ -64,30 +64,30 @@ pub enum Lease {
     Grant {
         #[serde(rename = "tokens")]
         amount: u64,
-        /// Of money: the most that one reply may cost under the limits above.
+        /// For cost budgets: the most that one reply may cost under the ancestors' limits.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reply_allowance: Option<u64>,
     },
-    /// The parent has run short, and wants an account.
+    /// The parent is running out, and asks the child to return what it has not used.
     Recall,
     Deny {
         reason: String,
     },
 }
 
-/// A child gives back all that it has not spent or promised.
+/// A child's report to its parent. It returns everything that it has not spent, reserved or passed on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Account {
-    /// Negative if a reply was larger than its share. It is a difference, so that it may cross a grant.
+    /// Negative if a reply cost more than the share. It is a delta, so it stays right if a grant is in flight.
     pub returned: i64,
-    /// By it and its descendants, in all.
+    /// The total for the child and its descendants.
     pub spent: u64,
     /// What its next request needs, if one waits.
     pub need: u64,
     pub answers_recall: bool,
-    /// Some of what it has promised may yet come back.
+    /// More may be returned later, from its own children or from requests in flight.
     pub has_more: bool,
-    /// It is being deleted.
+    /// The final report, from a child that is being deleted.
     pub last: bool,
 }

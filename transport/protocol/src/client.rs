@@ -27,8 +27,7 @@ use crate::{
     transcript::Entry,
 };
 
-/// A node serves every version up to its own. One of version 1 would pass over `sandbox` and `replicated`, and
-/// one of version 2 over `python`.
+/// The version of this protocol, which both sides state in [`Hello`] and [`Welcome`].
 pub const VERSION: u32 = 3;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -196,8 +195,8 @@ pub enum Reply {
     Tree {
         agents: Vec<AgentInfo>,
     },
-    /// The entries are up to date and all earlier deltas are void. The next deltas begin with what the
-    /// reply and the cell under way have streamed so far. It comes again after any gap in the deltas.
+    /// The entries are up to date, and all earlier deltas should be discarded. The next deltas begin with what
+    /// the current reply and cell have streamed so far. It is sent again after any gap in the deltas.
     CaughtUp {
         /// Entries before the first one sent were left out. Only a request's first `CaughtUp` sets this.
         earlier: bool,
@@ -226,7 +225,7 @@ pub enum Reply {
     Receipts {
         receipts: Vec<Receipt>,
     },
-    /// `pending` names the agents that it has yet to reach; it will when their nodes return.
+    /// `pending` names the agents that the order has not reached. It reaches them when their nodes return.
     Controlled {
         agent: Box<AgentInfo>,
         pending: Vec<String>,
@@ -339,7 +338,7 @@ pub struct AgentInfo {
     /// What its deleted children and all their descendants spent.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub deleted_usage: Usage,
-    /// Something about its model that the user should mend.
+    /// A problem with its model that the user should fix.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
     /// Only for a replicated family.
@@ -373,7 +372,7 @@ pub struct NodeInfo {
     pub status: NodeHealth,
     pub labels: BTreeMap<String, String>,
     pub address: Option<String>,
-    /// It has a say in who is a member.
+    /// It is a voter in the cluster's raft group.
     pub voter: bool,
     /// It is the node that answered.
     pub current: bool,
@@ -401,7 +400,7 @@ pub enum NodeHealth {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct ClusterChange {
-    /// It is the first, so forget every agent known from before.
+    /// This is the first change, so the client should forget all the agents that it knew.
     pub first: bool,
     /// Those that are new or have changed, stopped ones too.
     pub agents: Vec<AgentInfo>,
@@ -437,7 +436,7 @@ pub struct ActorInfo {
 }
 
 impl AgentInfo {
-    /// What it adds to the total of its family.
+    /// Its contribution to its family's total.
     pub fn spending(&self) -> Usage {
         [self.usage, self.deleted_usage].into_iter().sum()
     }

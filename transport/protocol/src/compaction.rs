@@ -2,17 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What the user or the agent asks a summary to dwell on.
+/// The size of the instructions that say what a summary should focus on.
 pub const INSTRUCTION_BYTES: usize = 8 * 1024;
-/// The text that a search of the history looks for.
+/// The size of the text that a history search looks for.
 pub const SEARCH_BYTES: usize = 4 * 1024;
-/// The matches that one search returns.
+/// The number of matches that one search returns.
 pub const SEARCH_MATCHES: usize = 1_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ContextUse {
-    /// About the input of the next request.
+    /// An estimate of the next request's input.
     pub tokens: u64,
     pub window: u64,
 }
@@ -60,6 +60,6 @@ pub struct HistoryEntry {
 pub struct HistoryMatches {
     /// Oldest first.
     pub matches: Vec<HistoryEntry>,
-    /// The limit left later ones out.
+    /// There are more matches past the limit.
     pub has_more: bool,
 }

@@ -79,14 +79,14 @@ impl FromStr for Thinking {
     }
 }
 
-/// What it means if a reply has no text and no call.
+/// How to treat a reply that has no text and no call.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EmptyReply {
-    /// Work is under way, so the request is retried and then fails.
+    /// The model is in the middle of a task, so the request is retried and then fails.
     #[default]
     Fails,
-    /// The model has been written to, and may have nothing to add.
+    /// The model has new instructions, but may have nothing to add. It is retried, and then accepted.
     PassesAfterRetries,
     Passes,
 }
@@ -133,7 +133,7 @@ pub enum Delta {
     Reasoning(String),
     /// What the running cell prints.
     Output(String),
-    /// The request failed for this reason and is sent again, so its text and reasoning so far are void.
+    /// The request failed for this reason and is sent again, so discard its text and reasoning so far.
     Retry(String),
 }
 
@@ -157,7 +157,7 @@ pub enum CellStatus {
     Interrupted,
 }
 
-/// What a kernel that started from a snapshot, or found none, was left with.
+/// What a new kernel restored from its snapshot.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Restored {

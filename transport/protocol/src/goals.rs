@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Refusal, RefusalKind, Timestamp};
 
-/// It is repeated to the model after every turn.
+/// Small, because the objective is repeated to the model after every turn.
 pub const OBJECTIVE_BYTES: usize = 16 * 1024;
 pub const GATES: usize = 32;
 pub const GATE_BYTES: usize = 16 * 1024;
 
-/// What a user asks of an agent beside its prompt. A part that is absent is left as it is.
+/// The goal and autonomous mode that a user sets along with a prompt. An absent part is left unchanged.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -22,7 +22,7 @@ pub struct Mission {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NewGoal {
     pub objective: String,
-    /// For the agent and its descendants, from now on.
+    /// For the agent and its descendants, counted from when the goal is set.
     pub token_budget: Option<u64>,
 }
 
@@ -52,12 +52,12 @@ pub struct GoalInfo {
     pub updated_at: Timestamp,
 }
 
-/// What Python learns of the goal.
+/// The goal, as the Python API returns it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GoalReport {
     pub goal: Option<TimedGoal>,
     pub remaining_tokens: Option<u64>,
-    /// Once a goal with a budget is complete.
+    /// Set once a goal with a budget is complete.
     pub completion_budget_report: Option<String>,
 }
 
@@ -99,7 +99,7 @@ pub struct AutonomyInfo {
     pub gates_passed: Option<bool>,
 }
 
-/// What the gates made of the workspace.
+/// The result of running the gates.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Verdict {

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AgentId, CommandId, Timestamp, conversation::Thinking};
 
-/// In one harness.
+/// The number of entries in one harness.
 pub const ENTRIES: usize = 500;
 pub const CONTENT_BYTES: usize = 8 * 1024;
 pub const TITLE_CHARS: usize = 120;
 pub const ID_CHARS: usize = 48;
-/// The latest revisions of one harness, which can be listed and rolled back.
+/// How many revisions of a harness are kept for listing and rollback.
 pub const REVISIONS: usize = 1_000;
 
 /// In the order of their rank in a prompt.
@@ -49,19 +49,19 @@ pub struct Entry {
     pub scope: Scope,
     pub title: String,
     pub content: String,
-    /// For a subagent's children.
+    /// For a subagent spec: the default model of the children that are spawned from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thinking: Option<Thinking>,
-    /// Entries in the transcript of the revision's author.
+    /// The numbers of the supporting entries in the transcript of the revision's author.
     #[serde(default)]
     pub evidence: Vec<u64>,
     /// The revision that wrote this text.
     pub revision: u64,
 }
 
-/// One entry's part in a revision. It is new without `before`, and deleted without `after`.
+/// A change to one entry. `before` is absent for a new entry, and `after` for a deleted one.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "HarnessEdit"))]
 pub struct Edit {
@@ -72,7 +72,7 @@ pub struct Edit {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "HarnessRevision"))]
 pub struct Revision {
-    /// From 1, in each harness.
+    /// Counts from 1 in each harness.
     #[serde(rename = "revision")]
     pub number: u64,
     pub scope: Scope,
@@ -95,7 +95,7 @@ pub struct Origin {
     pub agent: Option<AgentId>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub summary: String,
-    /// A request with the key of an earlier revision is answered with that one.
+    /// An idempotency key: a request that repeats it gets the earlier revision back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
 }
@@ -120,7 +120,7 @@ pub enum Change {
     Delete { kind: Kind, id: String, based_on: Option<u64> },
 }
 
-/// What is absent stays as it is.
+/// An absent field is left unchanged.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Fields {
@@ -146,7 +146,7 @@ pub struct Policy {
     pub require_evidence: bool,
 }
 
-/// For the node that keeps a harness: that of the family of `root`, or with none its global one.
+/// A request to the node that stores a harness: that of `root`'s family, or with no `root` the global one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HarnessRequest {
     pub root: Option<AgentId>,
@@ -162,7 +162,7 @@ pub enum Operation {
     History,
     /// All of the changes or none. Answered with `Revised`.
     Revise { origin: Origin, changes: Vec<Change> },
-    /// None is the latest. Answered with `Revised`.
+    /// With no `revision`, undoes the latest. Answered with `Revised`.
     Rollback { origin: Origin, revision: Option<u64> },
     /// Answered with `Policy`.
     Policy,
@@ -180,9 +180,9 @@ pub enum Answer {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Revised {
-    /// None if everything was so already.
+    /// None if the changes made no difference.
     pub revision: Option<Revision>,
-    /// The one that the last change named.
+    /// The entry that the last change was about.
     pub entry: Option<Entry>,
 }
 
@@ -214,7 +214,7 @@ pub struct Refinement {
     pub diff: String,
     /// A line for each proposed edit that was not made, with the reason.
     pub refused: Vec<String>,
-    /// A line for each that repeated an entry.
+    /// A line for each proposed edit that duplicated an entry.
     pub merged: Vec<String>,
     /// Why there was no proposal to judge, or it could not be stored.
     pub error: Option<String>,

@@ -21,7 +21,7 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "method", rename_all = "snake_case")]
 pub enum HostCall {
-    /// [`ChildHandle`], at admission.
+    /// A [`ChildHandle`], as soon as the child is admitted.
     Spawn(SpawnChild),
     /// Null, once all of them have settled. It changes nothing, so it is safe to cancel.
     AwaitChildren { children: Vec<String> },
@@ -52,7 +52,7 @@ pub enum HostCall {
     MessageStatus { id: String },
     /// A [`crate::compaction::CompactionStatus`].
     CompactionStatus,
-    /// The same, after the compaction if the agent is idle.
+    /// A [`crate::compaction::CompactionStatus`], after the compaction if the agent is idle.
     Compact { instructions: Option<String> },
     /// [`crate::compaction::HistoryMatches`].
     SearchHistory { text: String, after: u64, limit: usize },
@@ -66,10 +66,10 @@ pub enum HostCall {
     Observe { name: String },
     /// A list of [`RecentMessage`], oldest first.
     RecentMessages { name: String, limit: usize, max_chars: usize },
-    /// Never answered. It spans the tool call that the kernel has named `call`, so that its cancellation or
-    /// the kernel's end gives back what the call holds of a breaker.
+    /// Never answered. It stays open during the tool call `call`, so that its cancellation or the kernel's
+    /// death releases the call's breaker permit.
     HoldTool { call: String, tool: String },
-    /// An [`crate::tools::Admission`], for the held call's next attempt.
+    /// An [`crate::tools::Admission`] for the next attempt of a call that `HoldTool` opened.
     AdmitTool { call: String },
     /// A [`crate::tools::Sequel`], once any wait before a retry is over. No fault means success.
     SettleTool { call: String, attempt: u32, fault: Option<ToolFault> },

@@ -91,20 +91,20 @@ pub struct Start {
     pub skills: Vec<crate::skills::LocalSkill>,
     pub loading: Loading,
     pub sandbox: Option<Confinement>,
-    /// Where a kernel with nothing to restore goes from `cwd`.
+    /// The folder to start in, relative to `cwd`, if no snapshot is restored.
     #[serde(default)]
     pub start_in: Option<String>,
     #[serde(default)]
     pub copy: Option<FolderCopy>,
-    /// Holds what `%pip` installs for this project.
+    /// Where `%pip` installs for this project.
     #[serde(default)]
     pub packages: Option<PathBuf>,
-    /// The project's interpreter, which leads to the template's.
+    /// The project's interpreter, which is a symlink to the template's.
     #[serde(default)]
     pub python: Option<PathBuf>,
 }
 
-/// Says that the agent works in a copy, so that its environment must not lead to the original.
+/// Set if the agent works in a copy of a folder. Paths in its environment are then redirected to the copy.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FolderCopy {
     pub top: PathBuf,
@@ -113,17 +113,17 @@ pub struct FolderCopy {
     pub exempt: Vec<PathBuf>,
 }
 
-/// All that a sandboxed kernel may use. A folder stands for everything below it.
+/// The paths that a sandboxed kernel may use. A folder includes everything below it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Confinement {
     pub readable: Vec<String>,
     pub writable: Vec<String>,
     pub temporary: PathBuf,
-    /// For the model, if its working folder is only partly open to it.
+    /// A warning for the model, if only part of its working folder is writable.
     pub caveat: Option<String>,
 }
 
-/// How to load stored values. A kernel that dies of them is started again with the next way.
+/// How to load saved values. If loading kills the kernel, it is started again with the next mode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loading {
@@ -148,10 +148,10 @@ pub enum FromKernel {
         status: CellStatus,
         /// A traceback and notices, which follow what the cell printed.
         epilogue: String,
-        /// No save follows this cell, because it was one of a burst.
+        /// The save after this cell was skipped, because cells are coming fast. The node asks for one later.
         save_owed: bool,
     },
-    /// `call` should be a [`crate::host::HostCall`]. One that is not is refused, and the kernel lives.
+    /// `call` should be a [`crate::host::HostCall`]. Anything else is refused, and the kernel keeps running.
     Call {
         id: u64,
         call: Value,

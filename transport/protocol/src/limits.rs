@@ -1,4 +1,4 @@
-//! The fixed limits that more than one crate enforces.
+//! The fixed limits that more than one crate enforces. Each is a maximum.
 
 /// One message between agents, or from a user to an agent.
 pub const MESSAGE_BYTES: usize = 256 * 1024;

@@ -23,7 +23,7 @@ pub enum Mode {
     FollowUp,
 }
 
-/// How another agent stands to this one.
+/// What another agent is to this one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
@@ -33,7 +33,7 @@ pub enum Relation {
     Child,
 }
 
-/// Who speaks, as the receiver sees it.
+/// The sender, as the receiver sees it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -68,7 +68,7 @@ pub struct Letter {
 pub enum LetterKind {
     Task,
     Mail,
-    /// News that is worth a turn, such as a child's end.
+    /// News that starts a turn, such as a child's end.
     Notice,
     /// News that waits for the next turn, such as what a restore lost.
     Note,
@@ -78,7 +78,7 @@ pub enum LetterKind {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Envelope {
-    /// Rises through its lane.
+    /// The sequence number within its lane.
     pub seq: u64,
     pub body: Body,
 }
@@ -96,15 +96,15 @@ pub enum Body {
     Letter {
         letter: Letter,
     },
-    /// These letters of the receiver's, which had been left waiting, are now in the sender's context.
+    /// A read receipt: these letters from the receiver, which were waiting, are now in the sender's context.
     Read {
         seqs: Vec<u64>,
     },
-    /// These letters of the receiver's were withdrawn, or still waiting when the sender was deleted.
+    /// These letters from the receiver will never be read: they were withdrawn, or the sender was deleted.
     Returned {
         seqs: Vec<u64>,
     },
-    /// A child has begun its `run`th stretch of work.
+    /// A child has begun the run with this number.
     Woke {
         run: u64,
     },
@@ -115,9 +115,9 @@ pub enum Body {
     Renamed {
         name: String,
     },
-    /// A child is no more.
+    /// A child has been deleted.
     Deleted,
-    /// A node's word for a child that cannot speak for itself.
+    /// Sent by a node on behalf of a child that is damaged, or whose node is gone.
     Lost {
         child: AgentId,
         reason: String,
@@ -125,11 +125,11 @@ pub enum Body {
     Control {
         control: Control,
     },
-    /// A copy of a user's stop, for a descendant. It may come both from the user's node and down the
-    /// family, and counts once, so that a late copy cannot undo a resumption.
+    /// A user's stop, for a descendant. It may arrive both from the user's node and from the parent. Only the
+    /// first copy of an `order` counts, so a late one cannot stop an agent that has been resumed.
     Stop {
         order: MessageId,
-        /// It comes of a shutdown, which leaves the user's schedules standing.
+        /// The stop is part of a shutdown, which does not cancel the user's schedules.
         #[serde(default, skip_serializing_if = "crate::is_default")]
         keeps_schedules: bool,
     },
@@ -142,27 +142,27 @@ pub enum Body {
         #[serde(default, skip_serializing_if = "Meter::is_tokens")]
         meter: Meter,
     },
-    /// Follows a letter. If that wakes the receiver, it must first get a place among its parent's running children.
+    /// Follows a letter. If the letter wakes the receiver, the receiver must wait in its parent's queue.
     Queue,
     /// A child has woken, and waits for `Start`.
     Queued,
 }
 
 impl Body {
-    /// It may give its receiver work.
+    /// Whether it may give its receiver work.
     pub fn wakes(&self) -> bool {
         matches!(self, Self::Letter { .. } | Self::Release)
     }
 }
 
-/// A child's word that a stretch of work is over.
+/// A child's report that a run has ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub run: u64,
     pub outcome: Outcome,
     /// The parent needs no notice: the child's last cell wrote to it, or the child took no turn.
     pub quiet: bool,
-    /// Those of its notice.
+    /// The hop count for the parent's notice.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub hops: u32,
     /// The runs of its siblings that its mail started or joined. The parent is not settled before those
@@ -171,7 +171,7 @@ pub struct Report {
     /// The tokens that it and its descendants have spent in all.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub spent: u64,
-    /// The same in billionths of a dollar.
+    /// What they have spent, in billionths of a dollar.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub cost: u64,
     /// The changed files of its worktree. Its node fills them in as the report leaves.
@@ -197,18 +197,18 @@ pub enum Control {
     Rename {
         name: String,
     },
-    /// Its next request uses whichever of these is given.
+    /// Changes the model, the thinking level or both, from the next request on.
     Retune {
         model: Option<String>,
         thinking: Option<Thinking>,
     },
-    /// It holds from the next turn on, and starts none.
+    /// Sets a goal or autonomous mode from the next turn on. It does not start a turn.
     Pursue {
         mission: Mission,
     },
 }
 
-/// The head of one lane, sent again until it is acknowledged.
+/// The oldest unacknowledged envelopes of one lane. It is sent again until it is acknowledged.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Parcel {
     pub from: AgentId,
@@ -225,7 +225,7 @@ pub struct Ack {
     pub waiting: Vec<u64>,
     /// The parcel's letters that no one will ever read.
     pub failed: Vec<u64>,
-    /// The receiver's latest stretch of work.
+    /// The number of the receiver's latest run.
     pub run: u64,
     /// The receiver reads nothing until it is resumed.
     pub halted: bool,
@@ -237,7 +237,7 @@ pub struct Ack {
 pub enum DeliveryStatus {
     /// It is in the receiver's context.
     Delivered,
-    /// It is on disk and will be.
+    /// It is on disk, and will be delivered.
     Queued,
     Failed,
 }

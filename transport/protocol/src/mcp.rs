@@ -1,4 +1,4 @@
-//! What a kernel hears of its node's MCP servers.
+//! What a node tells a kernel about its MCP servers.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +16,7 @@ pub struct McpServerInfo {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum McpAnswer {
-    /// As MCP spells it.
+    /// The result in MCP's own JSON.
     Value(Value),
     Fault(McpFault),
 }
@@ -26,7 +26,7 @@ pub enum McpAnswer {
 pub struct McpFault {
     pub kind: McpFaultKind,
     pub message: String,
-    /// Of an HTTP response, like the next.
+    /// The status and `Retry-After` header, for a server over HTTP.
     pub status: Option<u16>,
     pub retry_after: Option<String>,
 }

@@ -17,7 +17,7 @@ pub enum Api {
 const USUAL_REPLY_TOKENS: u64 = 32_000;
 /// For a model whose own limit is unknown.
 const MODEST_REPLY_TOKENS: u64 = 16_000;
-/// One reply may cost this part of a limit, so that several fit at once and little is left unused in the end.
+/// A reply may cost the limit divided by this, so that several can run at once and little is left over.
 const REPLIES_PER_LIMIT: u64 = 8;
 
 /// The most that one reply may cost under this limit, both in billionths of a dollar.
@@ -39,7 +39,7 @@ pub struct Price {
     pub long: Option<LongPrice>,
 }
 
-/// The rates for the whole of a request with a long input. Those of the cache rise as that of the input does.
+/// The rates for a request with a long input. They apply to all of it, and cache rates rise in proportion.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LongPrice {
@@ -49,19 +49,19 @@ pub struct LongPrice {
     pub output: f64,
 }
 
-// No price that is read is NaN.
+// Sound, because a parsed price is never NaN.
 impl Eq for Price {}
 
-/// What an agent must know of its model before it asks: how much fits, and what that costs.
+/// What an agent needs to know of its model before a request: the context window and the price.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Terms {
-    /// Tokens. The configuration of the agent's node wins over it.
+    /// The context window in tokens. The configuration of the agent's node overrides it.
     pub window: Option<u64>,
-    /// What a server that cuts longer prompts really serves. Nothing wins over it.
+    /// The real window of a server that silently truncates longer prompts. Nothing overrides it.
     pub served_window: Option<u64>,
     pub price: Option<Price>,
-    /// The longest reply under a cost limit, however high that is.
+    /// The cap on a reply's tokens under a cost limit, however high the limit is.
     pub reply_tokens: u64,
 }
 
@@ -93,7 +93,7 @@ impl Terms {
         self.price.map_or(Cost::from_billionths(0), cost)
     }
 
-    /// For the user.
+    /// A warning for the user, if the served window is too small.
     pub fn warning(&self) -> Option<String> {
         let window = self.served_window.filter(|&window| window < WORKING_WINDOW)?;
         Some(format!(

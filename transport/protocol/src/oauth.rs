@@ -24,9 +24,9 @@ pub struct OAuth {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flavor {
     Standard,
-    /// It knows no clients, and gives a lasting key for the code.
+    /// OpenRouter has no client ids, and exchanges the code for a permanent key.
     OpenRouter,
-    /// It registers a client for the user as they sign in.
+    /// ChatGPT registers a client for each user as they sign in.
     ChatGpt,
 }
 

@@ -24,8 +24,7 @@ use crate::{
     workspace::{Changes, WorkspaceRequest},
 };
 
-/// The versions that this build speaks. Two nodes use the newest that both do.
-/// A node of version 2 would let an agent spend past its cost limit.
+/// The versions that this build speaks. Two nodes use the newest that they have in common.
 pub const VERSIONS: std::ops::RangeInclusive<u32> = 3..=3;
 
 /// A node as the cluster knows it.
@@ -76,7 +75,7 @@ pub enum PeerRequest {
     Members(Json<Vec<Member>>),
     /// Changed rows of the directory. Answered with `Done`.
     Directory(Json<Vec<Summary>>),
-    /// Answered with `Delivered`. The rows ride along so that the receiver knows whom the mail speaks of.
+    /// Answered with `Delivered`. `rows` are the directory's rows for the agents that the mail mentions.
     Deliver {
         parcel: Json<Parcel>,
         rows: Json<Vec<Summary>>,
@@ -136,8 +135,8 @@ pub enum PeerRequest {
     Terms(Json<TermsWanted>),
 }
 
-/// Only a request that is itself relayed comes as JSON. Each text inside a text would get a new allowance of
-/// depth, so without this a frame could nest until the stack ran out.
+/// Rejects a `Via` inside a `Via`, the only place where one is read from JSON. Each nested JSON string resets
+/// the parser's depth limit, so deep nesting could otherwise overflow the stack.
 fn relayed_once<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Json<Box<PeerRequest>>, D::Error> {
     if deserializer.is_human_readable() {
         return Err(de::Error::custom("a request is relayed only once"));
@@ -190,7 +189,7 @@ pub struct NodeStats {
     /// The nodes that it has a link to.
     pub neighbours: Vec<NodeId>,
     pub cores: usize,
-    /// Bytes, where the system tells.
+    /// In bytes, if the system reports it.
     pub free_memory: Option<u64>,
 }
 
@@ -218,7 +217,7 @@ pub struct Completion {
     pub empty_reply: crate::conversation::EmptyReply,
 }
 
-/// Which model an agent is about to ask.
+/// Asks for the window and price of the model that an agent is about to use.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TermsWanted {
     pub root: AgentId,
@@ -227,7 +226,7 @@ pub struct TermsWanted {
     pub needs_price: bool,
 }
 
-/// What a caller hears while its model request is under way.
+/// Updates on a model request that is in progress.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {

@@ -10,8 +10,8 @@ use crate::{AgentId, Timestamp};
 pub enum ReplicaRequest {
     /// Answered with `Serves`.
     Serves { model: String },
-    /// The records that follow the first `after` of its `total`. They are stored only if they leave no gap. Answered
-    /// with `Holds`.
+    /// Appends `records` after the agent's first `after`, of `total` in all. They are stored only if they leave
+    /// no gap. Answered with `Holds`.
     Append {
         root: AgentId,
         agent: AgentId,
@@ -52,12 +52,12 @@ pub struct Record {
     pub body: String,
 }
 
-/// How a replicated agent's second copy stands.
+/// The state of a replicated agent's copy on its standby.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Standby {
-    /// None while it has none, and so waits.
+    /// None while there is no standby. The agent waits until there is one.
     pub node: Option<String>,
-    /// How far its variables and files are behind there. Its records never are.
+    /// How far the copy of its variables and files lags. The copy of its records never does.
     pub lag_millis: u64,
 }

@@ -1,4 +1,4 @@
-//! A family's skills. Their files travel apart, as bundles that are named for their content.
+//! A family's skills. Their files are sent separately, as bundles named by their hash.
 
 use std::path::PathBuf;
 

@@ -49,7 +49,7 @@ pub struct Tick {
     pub missed: u64,
 }
 
-/// When an agent's timers next need it awake.
+/// When an agent must next be woken for its timers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Alarm {
     pub due: Timestamp,
@@ -64,7 +64,7 @@ pub struct TimerSummary {
     pub alarm: Option<Alarm>,
     /// Schedules that have not ended.
     pub schedules: usize,
-    /// Of every kind, ended ones included.
+    /// The number of timers of every kind, including ended ones.
     pub kept: usize,
 }
 
@@ -73,13 +73,13 @@ pub struct TimerSummary {
 pub struct NewSchedule {
     /// `in 30m`, `every 10m`, a date and time, or five fields of cron.
     pub when: String,
-    /// The user's.
+    /// The user's time zone.
     pub zone: Zone,
     pub prompt: String,
     pub mode: Mode,
 }
 
-/// What is None stays as it is.
+/// A field that is `None` is left unchanged.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TimerChange {
@@ -148,12 +148,11 @@ impl Alarm {
 }
 
 impl TimerInfo {
-    /// The start of its agent's id leads any node to it.
     pub fn id_for(agent: AgentId, number: u64) -> String {
         format!("{}-t{number}", agent.prefix())
     }
 
-    /// The start of the agent's id.
+    /// The prefix of the owning agent's id.
     pub fn agent_prefix(id: &str) -> Option<&str> {
         id.split_once("-t").map(|(prefix, _)| prefix).filter(|prefix| prefix.len() == AgentId::PREFIX_CHARS)
     }

@@ -31,7 +31,6 @@ pub struct Resolution {
 }
 
 impl Review {
-    /// The start of its agent's id leads any node to it.
     pub fn id_for(agent: AgentId, number: u64) -> String {
         format!("{}-{number}", agent.prefix())
     }
@@ -43,7 +42,7 @@ impl Review {
     }
 }
 
-/// What a person needs to know of a call that failed.
+/// The details of a failed call, for the user's review.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FailedCall {
     pub tool: String,
@@ -52,7 +51,7 @@ pub struct FailedCall {
     pub idempotency_key: Option<String>,
 }
 
-/// Leave for one attempt, and the tool's rule as it stands now.
+/// The breaker's decision on one attempt, and the tool's current rule.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Admission {
     /// Why the breaker forbids the attempt, if it does.
@@ -94,17 +93,17 @@ pub enum ToolFaultKind {
     BusinessError,
 }
 
-/// What follows an attempt.
+/// What to do after an attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sequel {
-    /// Its value or its exception is the call's.
+    /// Return the attempt's value, or raise its exception.
     Stands,
     Retry,
     Degrade,
 }
 
-/// Where a step stood when it was asked for.
+/// The state of a step when it was asked for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum StepStart {

@@ -16,7 +16,7 @@ pub const EXPORT_VERSION: u64 = 1;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Entry {
-    /// Rises through the transcript, with gaps. A reader resumes after the last one it saw.
+    /// Increasing, with gaps. A reader resumes after the last one that it saw.
     pub seq: u64,
     pub at: Timestamp,
     #[serde(flatten)]

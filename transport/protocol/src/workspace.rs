@@ -50,7 +50,7 @@ pub struct Wanted {
 pub struct Changes {
     pub base: ObjectId,
     pub now: ObjectId,
-    /// Where its agent stands, relative to the top.
+    /// The agent's working folder, relative to the top.
     pub folder: String,
     /// Its agent's [`Site::spawned_in`](crate::agent::Site::spawned_in), which is where the changes belong.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -79,7 +79,7 @@ pub enum Question {
     Diff,
     /// Answered with `Changes`.
     Changes,
-    /// These have reached the parent. Answered with `Done`.
+    /// These changes have been merged into the parent's files. Answered with `Done`.
     Merged(Changes),
 }
 

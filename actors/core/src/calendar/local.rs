@@ -1,4 +1,4 @@
-//! What the clocks of a zone show, from its table of offsets.
+//! Local time in a zone, computed from the zone's table of offsets.
 
 use std::cmp::Ordering;
 
@@ -13,7 +13,7 @@ const DAY: i64 = 86_400;
 #[derive(Clone)]
 pub(super) struct Local<'a> {
     zone: &'a Zone,
-    /// Of the Unix epoch.
+    /// Seconds since the Unix epoch.
     pub(super) second: i64,
     shown: DateTime,
 }
@@ -36,8 +36,8 @@ pub(super) fn check(zone: &Zone, most_changes: usize) -> Result<(), Refusal> {
         .ok_or_else(|| RefusalKind::Usage.because("the time zone's rules are not usable. Check TZ."))
 }
 
-/// When the clocks show this. Of a repeated time it is the first still to come, and of a skipped one the
-/// moment of the skip.
+/// The Unix time of a local time. If a clock change repeats it, this is the first occurrence after `now`. If a
+/// clock change skips it, this is the moment of the change.
 pub(super) fn next_showing(zone: &Zone, shown: DateTime, now: i64) -> i64 {
     match showings(zone, shown)[..] {
         [first, ..] if first > now => first,
@@ -51,7 +51,7 @@ pub(super) fn next_showing(zone: &Zone, shown: DateTime, now: i64) -> i64 {
     }
 }
 
-/// Each second at which the clocks show this, in order.
+/// The Unix times, in order, that have this local time: none, one or two.
 fn showings(zone: &Zone, shown: DateTime) -> Vec<i64> {
     let shifted = shown.duration_since(EPOCH).as_secs();
     let mut seconds = [shifted - DAY, shifted + DAY].map(|near| shifted - offset_at(zone, near)).to_vec();

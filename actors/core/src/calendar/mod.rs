@@ -20,10 +20,10 @@ const SHORTEST_MILLIS: u64 = 1_000;
 const LONGEST_DAYS: u64 = 366;
 const WHEN_BYTES: usize = 512;
 const ZONE_CHANGES: usize = 256;
-/// Counting a cron line's missed ticks takes a search for each.
+/// Missed cron ticks are counted only up to this, since each one takes a search.
 const MOST_COUNTED: u64 = 10_000;
-/// A clock that goes back by less is waited for, so that no time of day fires twice. One that goes back
-/// by more was wrong before.
+/// If the clock goes back by less than this, a cron timer keeps its due time, so nothing fires twice. After a
+/// larger step the old time is taken to be wrong, and the due time is computed again.
 const CRON_PATIENCE_MILLIS: u64 = 3 * 3_600_000;
 const FORMS: &str = "Give `in 30m`, `every 10m`, a date and time such as `2031-05-17 09:30`, or five fields of cron such as `0 9 * * 1-5`, in quotes.";
 
@@ -37,7 +37,7 @@ pub enum When {
 }
 
 impl When {
-    /// Refuses what would never come due.
+    /// Refuses a time that would never come.
     pub fn parse(text: &str, zone: &Zone, now: Timestamp) -> Result<Self, Refusal> {
         let text = tidy(text)?;
         local::check(zone, ZONE_CHANGES)?;
@@ -61,7 +61,7 @@ impl When {
         }
     }
 
-    /// A heartbeat's: `10m` or `every 10m`.
+    /// Parses a heartbeat's interval: `10m` or `every 10m`.
     pub fn interval(text: &str) -> Result<Self, Refusal> {
         let text = tidy(text)?.to_lowercase();
         Ok(Self::Every { millis: length(text.strip_prefix("every ").unwrap_or(&text))? })
@@ -103,12 +103,12 @@ impl When {
     }
 }
 
-/// With each run of white space as one space.
+/// Checks the text, and collapses white space.
 pub(crate) fn tidy(text: &str) -> Result<String, Refusal> {
     if text.len() > WHEN_BYTES {
         return Err(usage(text, &format!("is longer than {WHEN_BYTES} bytes. {FORMS}")));
     }
-    // The errors of other parsers quote it as it is.
+    // The parsers below would copy a control character into their error messages.
     if text.contains(|c: char| c.is_control() && !c.is_whitespace()) {
         return Err(usage(text, &format!("holds a control character. {FORMS}")));
     }

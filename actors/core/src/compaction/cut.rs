@@ -1,18 +1,18 @@
-//! Weighing messages, and cutting them down with a pointer to the whole.
+//! Measures messages, and shortens them with a note on where to find the whole text.
 
 use serde_json::json;
 use troupe_protocol::conversation::{Message, ModelReply, ToolCall};
 
 use crate::{prompt, text};
 
-/// Errs towards too many tokens, as code and other scripts do.
+/// Low on purpose, because code and non-Latin text take more tokens than English does.
 pub const BYTES_PER_TOKEN: u64 = 3;
-/// Providers scale a picture down to about this many.
+/// Providers scale a picture down to about this many tokens.
 pub(crate) const IMAGE_TOKENS: u64 = 1_600;
 pub(crate) const IMAGE_WEIGHT: usize = (IMAGE_TOKENS * BYTES_PER_TOKEN) as usize;
-/// What an API wraps around each text.
+/// The bytes that an API adds around each text.
 pub(crate) const WRAPPING: usize = 16;
-/// Any less would leave nothing but the pointer.
+/// A shorter cut would leave nothing but the note.
 pub(crate) const SHORTEST_CUT: usize = 200;
 
 /// The size of each text that can be cut by itself.
@@ -62,7 +62,7 @@ fn with_gap(whole: &str, bytes: usize, gap: &str) -> String {
     [text::head(whole, kept - kept / 3), gap, text::tail(whole, kept / 3)].concat()
 }
 
-/// A message as it stays after an edit of the conversation, which voids any signed reasoning.
+/// A shortened copy of a message. Its reasoning is dropped, since an edited conversation voids its signature.
 pub(crate) fn kept(message: &Message, seq: u64, bytes: usize, pictures: usize) -> Message {
     match message {
         Message::User { text } => Message::User { text: middle(text, bytes, seq) },
@@ -91,7 +91,7 @@ fn kept_call(call: &ToolCall, seq: u64, bytes: usize) -> ToolCall {
     let mut arguments = call.arguments.clone();
     if arguments.len() > bytes {
         let code = prompt::shown_code(call);
-        // Escapes take room too.
+        // Scale the limit down to leave room for JSON escapes.
         let bytes = (bytes as u64 * code.len() as u64 / arguments.len() as u64) as usize;
         arguments = json!({ "code": middle(&code, bytes, seq) }).to_string();
     }

@@ -1,4 +1,4 @@
-//! Making a conversation smaller: what is folded away, what stays, and the words that stand in for the rest.
+//! Compaction: older messages are *folded away*, that is, replaced by a summary, and the rest are shortened.
 //!
 //! Sizes here are *weights*: bytes of text, with a picture counted as the text that costs as many tokens.
 
@@ -8,7 +8,7 @@ pub(crate) mod texts;
 
 use serde::{Deserialize, Serialize};
 
-/// Something that every compaction states anew, because the model must not lose sight of it.
+/// Facts that are repeated after every summary, such as the goal or the list of children.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Section {
     pub title: &'static str,
@@ -16,7 +16,7 @@ pub struct Section {
     pub lines: Vec<String>,
 }
 
-/// What a compaction sets out to do. It is recorded, so a restart carries on with the same one.
+/// What a compaction will cover. It is journaled, so a restart continues the same compaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
     /// The messages up to this record are folded away.
@@ -29,11 +29,11 @@ pub struct Scope {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fold {
     pub(crate) through: u64,
-    /// The folded letters that stay all the same, by record, and the bytes that each may have.
+    /// Old letters that are kept anyway: the number of each one's record, and the most bytes that it may keep.
     pub(crate) pinned: Vec<(u64, usize)>,
-    /// Follows them, in the place of all the others. Empty if there were none.
+    /// The summary message, which follows the pinned letters. Empty if nothing was folded away.
     pub(crate) notice: String,
-    /// The bytes that each text of a later message may have.
+    /// The most bytes that each text of a newer message may keep.
     pub(crate) cut_to: Option<usize>,
     /// How many of the newest pictures stay.
     pub(crate) pictures: usize,

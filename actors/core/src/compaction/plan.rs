@@ -1,4 +1,4 @@
-//! Sharing out the room of a compacted conversation.
+//! Divides the space in a compacted conversation among its parts.
 
 use troupe_protocol::{
     conversation::Message,
@@ -8,13 +8,13 @@ use troupe_protocol::{
 use super::{Fold, Scope, cut};
 use crate::state::{Conversation, Role};
 
-/// Each of these gets at most one part in so many of the room.
+/// Divisors: recent messages, for example, get at most a fifth of the room.
 const RECENT_PARTS: usize = 5;
 const TASK_PARTS: usize = 5;
 const INSTRUCTION_PARTS: usize = 10;
 const SUMMARY_PARTS: usize = 8;
 const SECTION_PARTS: usize = 16;
-/// Left free even beside a huge message, so that the next step does not compact again.
+/// This part always stays free, so that the next step does not compact again.
 const SPARE_PARTS: usize = 8;
 
 const KEPT_INSTRUCTIONS: usize = 8;
@@ -27,7 +27,7 @@ const KEPT_PICTURES: usize = 20;
 /// How many of the latest messages stay.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Keep {
-    /// The unanswered ones, and those before them that are light enough.
+    /// The unanswered messages, and as many earlier ones as fit.
     Recent,
     /// Those that the model has yet to answer.
     Unanswered,
@@ -81,7 +81,7 @@ impl Scope {
         pinned
     }
 
-    /// The later messages get whatever room the pinned letters and the notice leave.
+    /// The newer messages get the room that the pinned letters and the summary leave.
     pub(crate) fn fold(self, conversation: &Conversation, notice: String) -> Fold {
         let pinned = self.pinned(conversation);
         let pinned_weight = conversation.through(self.through).filter_map(|(mark, message)| {

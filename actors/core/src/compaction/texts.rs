@@ -1,4 +1,4 @@
-//! The request for a summary, the outline that needs no model, and the notice that carries either.
+//! The texts of a compaction: the request for a summary, a fallback outline, and the message that holds either.
 
 use std::fmt::Write;
 
@@ -17,14 +17,14 @@ use crate::{
 const REQUEST: &str = include_str!("../../prompts/summarize.md").trim_ascii();
 const NOTICE: &str = include_str!("../../prompts/compacted.md").trim_ascii();
 const BYTES_PER_WORD: usize = 10;
-/// A summary this short is taken even of a conversation that was shorter still.
+/// A summary of up to this size is accepted even if it is longer than what it replaces.
 const ALWAYS_SHORT: usize = 1024;
 
 /// The messages that one compaction folds away.
 pub(crate) struct Folded<'a> {
     scope: Scope,
     earlier_summary: &'a str,
-    /// With their records, and whether each stays in the prompt all the same.
+    /// Each message, with its record's number and whether it is pinned.
     messages: Vec<(u64, &'a Message, bool)>,
 }
 
@@ -45,12 +45,12 @@ impl<'a> Folded<'a> {
         self.leaving().map(|(_, message)| cut::weight(message)).sum()
     }
 
-    /// Even a short summary, with its notice, could outweigh what it replaces.
+    /// Whether so little would go that a summary could be larger than what it replaces.
     pub(crate) fn is_slight(&self) -> bool {
         self.leaving_weight() <= ALWAYS_SHORT + NOTICE.len()
     }
 
-    /// It fits the room, whatever the conversation's size. None if there is nothing new to summarize.
+    /// The prompt that asks for a summary, cut to fit. None if there is nothing new to summarize.
     pub(crate) fn request(&self, instructions: Option<&str>) -> Option<String> {
         if self.leaving().next().is_none() && (instructions.is_none() || self.earlier_summary.is_empty()) {
             return None;
@@ -67,7 +67,7 @@ impl<'a> Folded<'a> {
         Some(with_conversation(text, self.messages.iter().map(|&(seq, message, _)| (seq, message)), room))
     }
 
-    /// The model's summary, or why it will not do.
+    /// The model's summary, or why it is rejected.
     pub(crate) fn accept(&self, reply: &ModelReply) -> Result<String, String> {
         let (summary, bytes) = (reply.text.trim(), self.scope.summary_bytes());
         let replaced = self.earlier_summary.len() + self.leaving_weight();
@@ -82,7 +82,7 @@ impl<'a> Folded<'a> {
         }
     }
 
-    /// The earlier summary, and a line for each of the latest messages.
+    /// The fallback that needs no model: the earlier summary, and a line for each of the latest messages.
     pub(crate) fn outline(&self) -> String {
         let bytes = self.scope.summary_bytes();
         let (Some((first, _)), Some((last, _))) = (self.leaving().next(), self.leaving().next_back()) else {
@@ -113,7 +113,7 @@ impl<'a> Folded<'a> {
     }
 }
 
-/// Ends a request with these messages under their numbers, cut so that the whole fits the room.
+/// Appends the numbered messages to a request, cut so that the whole fits in `room`.
 pub(crate) fn with_conversation<'a>(
     request: String,
     messages: impl Iterator<Item = (u64, &'a Message)>,

@@ -1,4 +1,4 @@
-//! The words in which a model is told of a harness: its entries, their changes, and the request to refine it.
+//! The texts that tell a model of a harness: its entries, their changes, and the request to refine it.
 
 use std::{collections::BTreeMap, fmt::Write};
 
@@ -18,7 +18,7 @@ const REFINE: &str = include_str!("../../prompts/refine.md").trim_ascii();
 /// The most that one message shows of one harness.
 pub(crate) const BRIEFING_BYTES: usize = 8 * 1024;
 pub(crate) const REQUEST_BYTES: usize = 96 * 1024;
-/// Kept back for the line on what is left out.
+/// Reserved for the line that names the entries left out.
 const REMAINDER_BYTES: usize = 400;
 
 /// The task of a child that is spawned from a subagent spec.
@@ -31,7 +31,7 @@ pub(crate) fn digest(entries: &[Entry], focus: &str, room: usize) -> Vec<String>
     listing(ranked(entries, focus), room, shown_bytes)
 }
 
-/// What to tell a model that knows these entries, by key and revision. None if it knows everything.
+/// What has changed for a model that knows these entries, by key and revision. None if nothing has.
 pub(crate) fn news(
     now: &Snapshot,
     known: &BTreeMap<String, u64>,
@@ -58,7 +58,7 @@ pub(crate) fn news(
     (lines.len() > 1).then(|| lines.join("\n"))
 }
 
-/// It fits the room, whatever the sizes of the conversation and the harnesses.
+/// The prompt for a refinement, cut to fit in `room`.
 pub(crate) fn refine_request(
     conversation: &Conversation,
     request: &RefineRequest,
@@ -83,7 +83,7 @@ pub(crate) fn refine_request(
     with_conversation(text, conversation.through(u64::MAX).map(|(mark, message)| (mark.seq, message)), room)
 }
 
-/// A skill or a spec is fetched when it is needed, so its beginning will do.
+/// Skills and specs are cut shortest, because the model fetches them whole when it needs them.
 fn shown_bytes(kind: Kind) -> usize {
     match kind {
         Kind::PromptNote => 2048,

@@ -1,4 +1,4 @@
-//! Judging each proposed edit. A model proposes, and only what passes here reaches the harness.
+//! Checks the edits that a model proposes. Only those that pass reach the harness.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +22,7 @@ struct Curator<'a> {
     policy: &'a Policy,
     existing: &'a BTreeSet<u64>,
     base: &'a Entries,
-    /// Entries that the agents concerned see as well.
+    /// Global entries, which a new local entry must not duplicate.
     beside: Vec<&'a Entry>,
     draft: Draft<'a>,
     curated: Curated,
@@ -38,7 +38,7 @@ pub fn curate(
 ) -> Curated {
     let (own, mut beside): (Vec<_>, Vec<_>) =
         harnesses.iter().flat_map(|harness| &harness.entries).partition(|entry| entry.scope == scope);
-    // What one family knows is still news to the others.
+    // A global entry may repeat a local one, since other families do not see that.
     beside.retain(|entry| entry.scope == Scope::Global);
     let base: Entries = own.into_iter().map(|entry| (entry.key(), entry.clone())).collect();
     let draft = Draft::new(scope, 0, &base);
@@ -126,8 +126,8 @@ impl Curator<'_> {
         }
     }
 
-    /// Text that an entry has already is dropped, and new text under a known title joins that entry.
-    /// Returns the change, if any, and the entry that it repeats.
+    /// Drops content that an entry already has, and appends new content under a known title to that entry.
+    /// Returns the change, if any, and the name of the existing entry.
     fn create(&self, kind: Kind, fields: Fields) -> (Option<Change>, Option<String>) {
         let (title, content) = (fields.title.as_deref(), fields.content.as_deref());
         let (title, content) = (title.unwrap_or_default(), content.unwrap_or_default());
@@ -163,7 +163,7 @@ impl Curator<'_> {
     }
 }
 
-/// Case, spacing and a full stop make no difference. Other marks may be code, so they do.
+/// Ignores case, spacing and a final full stop. Other punctuation may be code, so it counts.
 fn plain(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ").trim_end_matches('.').to_lowercase()
 }

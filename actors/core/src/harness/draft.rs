@@ -179,7 +179,7 @@ fn check_id(id: &str) -> Result<&str, Refusal> {
 
 fn free_id(title: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let words: Vec<_> = super::rank::words(title).collect();
-    // It leaves room for a number.
+    // Leave room for a numeric suffix.
     let stem: String = words.join("_").chars().take(ID_CHARS - 4).collect();
     let stem = if stem.is_empty() { "entry" } else { stem.trim_end_matches('_') };
     names::first_free(stem, '_', is_taken)

@@ -1,4 +1,4 @@
-//! One harness: the sum of its revisions. Each is planned, then stored, and only then applied.
+//! One harness: its entries and revisions. A revision is planned, then stored, and only then applied.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,7 @@ use troupe_protocol::{
 
 use super::draft::{Draft, Entries, check_count};
 
-/// The text in one answer with the history, which keeps that within a frame.
+/// The limit on the text in one `history` answer, so that it fits in a frame.
 const HISTORY_BYTES: usize = 6 * 1024 * 1024;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl Ledger {
         latest
     }
 
-    /// One that is already in is ignored. Any other fits, so a lost revision spoils no later one.
+    /// Ignores a revision that is already applied. Gaps are allowed, so a lost one blocks no later one.
     pub fn apply(&mut self, revision: &Revision) {
         if revision.number <= self.revision() {
             return;
@@ -135,7 +135,7 @@ impl Ledger {
     fn conflict(&self, undone: &Revision, key: &str, now: Option<&Entry>) -> Refusal {
         let touches = |later: &&Revision| later.edits.iter().filter_map(Edit::entry).any(|e| e.key() == key);
         let last = self.revisions.iter().rfind(touches).map_or(self.revision(), |later| later.number);
-        // A rollback brings back the number of the revision that wrote the text.
+        // Prefer the entry's own revision: after a rollback, that is the one that wrote its text.
         let culprit = now.map(|entry| entry.revision).filter(|&wrote| wrote > undone.number).unwrap_or(last);
         RefusalKind::Failed.because(format!(
             "revision {culprit} has changed {key} since revision {}. Roll that one back first.",

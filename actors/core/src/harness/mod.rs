@@ -18,7 +18,7 @@ pub use self::{
     rank::search,
 };
 
-/// In one refinement.
+/// The most edits that one refinement makes.
 pub(crate) const REFINE_EDITS: usize = 5;
-/// The content of an entry that a refinement writes.
+/// The size of an entry that a refinement writes.
 pub(crate) const REFINE_BYTES: usize = 2 * 1024;

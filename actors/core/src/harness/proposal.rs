@@ -1,4 +1,4 @@
-//! Reading the edits that a model proposes. Nothing here trusts them.
+//! Parses the edits that a model proposes. `curate` checks them.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! Collects a file's records so that each call has an id of its own, and its result comes next.
+//! Repairs imported records, so that each call has a unique id and is directly followed by its result.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -14,7 +14,7 @@ pub(super) struct Pairing {
     records: Records,
     /// The last reply's calls that have no result yet: the id in the file, and the one that it was given.
     open: VecDeque<(String, String)>,
-    /// Letters that came between a call and its result, where no API takes one.
+    /// Letters found between a call and its result. APIs reject that, so they are moved after the result.
     held: Records,
 }
 
@@ -44,7 +44,7 @@ impl Pairing {
         self.open.iter().any(|(written, _)| written == id)
     }
 
-    /// A result is dropped if its call is unknown or has one.
+    /// Drops the result if its call is unknown or already has one.
     pub(super) fn close(&mut self, at: Timestamp, id: &str, result: CellResult, images: Vec<Image>) {
         let place = self.open.iter().position(|(written, _)| written == id);
         let Some((_, call_id)) = place.and_then(|place| self.open.remove(place)) else { return };

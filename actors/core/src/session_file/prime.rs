@@ -97,7 +97,7 @@ fn replied(message: &Value) -> Vec<Event> {
         calls: blocks(content, "toolCall").map(call).collect(),
         ..ModelReply::default()
     };
-    // A request that failed leaves an empty message, which no API takes back.
+    // A failed request leaves an empty message, which APIs reject.
     if reply.text.trim().is_empty() && reply.calls.is_empty() {
         return Vec::new();
     }

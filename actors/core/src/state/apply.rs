@@ -1,4 +1,4 @@
-//! Folding events into state. Any event fits any state, so a journal with a lost record still loads.
+//! Applies events to the state. Any event is valid in any state, so a journal with a lost record still loads.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ const REMEMBERED_STOPS: usize = 16;
 impl Agent {
     pub fn apply(&mut self, event: &Event, at: Timestamp) {
         self.version += 1;
-        // Being stopped or going to sleep is no activity of its own.
+        // Only these count as activity. Being stopped or going to sleep does not.
         if matches!(
             event,
             Event::Born { .. }
@@ -217,7 +217,7 @@ impl Agent {
             Event::Compacted { fold, compacted } => {
                 self.conversation.fold(fold);
                 self.compaction.finish(compacted);
-                // The news may have been folded away, so it is told again.
+                // The briefing may have been summarized away, so it will be given again.
                 self.briefing = Default::default();
             }
 

@@ -12,15 +12,15 @@ use super::Agent;
 pub(crate) struct AutonomousRun {
     pub(crate) began: Timestamp,
     tokens_before: u64,
-    /// Set when it ends.
+    /// The final total, set when the run ends.
     tokens_in_all: Option<u64>,
     pub(crate) continuations: u64,
     pub(crate) turns: u64,
-    /// With no gate, the end of that goal is the end of the run.
+    /// A goal was active during the run. With no gates, the run ends when that goal does.
     pub(crate) had_goal: bool,
-    /// The gates are running. Their verdict carries this number.
+    /// Set while the gates run. Their result carries this number.
     pub(crate) ticket: Option<u64>,
-    /// They have spoken since the last turn.
+    /// The gates have given a result since the last turn.
     pub(crate) judged: bool,
     has_verdict: bool,
     pub(crate) failure: Option<GateFailure>,
@@ -30,13 +30,13 @@ pub(crate) struct AutonomousRun {
     workspace: Option<String>,
 }
 
-/// Gates that are to be running.
+/// The gates that the runtime should be running now.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GateRun {
     pub ticket: u64,
     pub gates: Vec<String>,
     pub timeout_millis: u64,
-    /// The digest of the workspace as they last left it.
+    /// The digest of the workspace after the gates last ran.
     pub workspace: Option<String>,
 }
 
@@ -89,8 +89,8 @@ impl Agent {
         })
     }
 
-    /// As with mail, the runtime follows the state: it starts gates for a new ticket, and ends those of any
-    /// other. So they run again after a crash or a move.
+    /// The runtime starts the gates when this ticket changes, and ends any that run under another. So gates run
+    /// again after a crash or a move.
     pub fn gate_ticket(&self) -> Option<u64> {
         self.autonomous_run()?.1.ticket.filter(|_| self.departure.is_none())
     }
@@ -114,7 +114,7 @@ impl Agent {
         Some(run.began.plus_millis(settings.timeout_ms))
     }
 
-    /// Every request repeats the context, which would use up the default limit in a few steps.
+    /// Leaves out cached input. Every request repeats the context, which would use up the limit in a few steps.
     pub(crate) fn fresh_tokens(&self) -> u64 {
         self.family_tokens().saturating_sub(self.usage.cache_read)
     }

@@ -15,7 +15,7 @@ use troupe_protocol::{
 
 use super::{Agent, Phase};
 
-/// Stands for no limit, and leaves room for any sum.
+/// Stands for no limit. It is small enough that sums cannot overflow.
 const UNLIMITED: i64 = 1 << 56;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -62,7 +62,7 @@ impl Budgets {
     }
 }
 
-/// Its amounts are in the unit of one [`Meter`].
+/// One budget of one agent. Amounts are in the unit of its [`Meter`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BudgetState {
     pub(crate) bounds: Budget,
@@ -70,30 +70,30 @@ pub(crate) struct BudgetState {
     pub(crate) goal_cap: Option<u64>,
     /// What its parent has granted, less what it has returned.
     pub(crate) lease: i64,
-    /// The same for each child.
+    /// What each child has been granted, and has spent.
     shares: BTreeMap<AgentId, Share>,
     /// The most that one reply may cost, as its parent last told it.
     reply_allowance: Option<u64>,
-    /// The sums of all shares, those of removed children included.
+    /// Totals over all children, including removed ones.
     lent: i64,
     spent_by_children: u64,
-    /// The estimates of requests that were cut short, whose cost no one reported.
+    /// The estimated cost of cancelled requests, whose real cost is unknown. It counts as spent.
     forfeited: u64,
-    /// Children that may hold a share which they have not promised.
+    /// Children that may have unused budget to return.
     pub(crate) holders: BTreeSet<AgentId>,
     pub(crate) recalling: BTreeSet<AgentId>,
     pub(crate) needs: VecDeque<(AgentId, u64)>,
-    /// Requests outside the conversation, by ticket.
+    /// Side requests, by ticket: those that wait for budget, and those that have it reserved.
     pub(crate) waiting: BTreeMap<u64, u64>,
     pub(crate) funded: BTreeMap<u64, u64>,
-    /// Its parent owes it a grant or a denial.
+    /// It has asked its parent for more, and has no answer yet.
     pub(crate) asking: bool,
-    /// It owes its parent an account.
+    /// Its parent has recalled its unused budget, and it has not answered yet.
     pub(crate) recalled: bool,
     pub(crate) exhausted: bool,
     /// Its parent has denied it a share, and granted none since.
     denied: bool,
-    /// The children that it has denied, which must hear when there is some again.
+    /// The children that were denied. They are told when there is budget again.
     pub(crate) denied_children: BTreeSet<AgentId>,
     /// Why a request was last refused.
     pub(crate) refusal: String,
@@ -105,7 +105,7 @@ struct Share {
     spent: u64,
 }
 
-/// How a request outside the conversation stands.
+/// Whether a side request has its budget reserved.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Claim {
     Waiting,
@@ -122,7 +122,7 @@ impl BudgetState {
         self.bounds.limit.is_some() || self.goal_cap.is_some() || self.bounds.leased
     }
 
-    /// Its own budget or one above it is used up.
+    /// Its own budget or an ancestor's is used up.
     pub(crate) fn is_dry(&self) -> bool {
         self.exhausted || self.denied
     }
@@ -186,7 +186,7 @@ impl BudgetState {
         }
     }
 
-    /// Its share counts as spent, unless it does give an account.
+    /// The child's share counts as spent, unless it later reports otherwise.
     pub(super) fn stop_waiting_for(&mut self, child: AgentId) {
         self.holders.remove(&child);
         self.recalling.remove(&child);
@@ -194,7 +194,7 @@ impl BudgetState {
         self.needs.retain(|&(needy, _)| needy != child);
     }
 
-    /// With no budget in force no last account comes, and a later budget must count what it spent.
+    /// Without a budget the child sends no final report, so keep its spending here for any later budget.
     pub(super) fn write_off(&mut self, child: AgentId) {
         self.stop_waiting_for(child);
         if !self.is_bound()
@@ -224,7 +224,7 @@ impl BudgetState {
 }
 
 impl Agent {
-    /// By its own requests, and by its descendants' as they last reported them.
+    /// What the agent has spent, plus what its descendants last reported.
     pub(crate) fn family_spent(&self, meter: Meter) -> u64 {
         self.own_spent(meter).saturating_add(self.budgets[meter].spent_by_children)
     }
@@ -233,7 +233,7 @@ impl Agent {
         self.family_spent(Meter::Tokens)
     }
 
-    /// Its own, or an ancestor's.
+    /// Whether it or an ancestor has a cost limit.
     pub fn has_cost_limit(&self) -> bool {
         self.budgets.cost.is_bound()
     }
@@ -242,7 +242,7 @@ impl Agent {
     pub fn reply_allowance(&self) -> Option<Cost> {
         let cost = &self.budgets.cost;
         let own = cost.bounds.limit.map(models::reply_allowance);
-        // Its parent says with its first grant. Until then any amount makes it ask for one.
+        // The parent's first grant carries the allowance. Until then, any non-zero amount makes the agent ask.
         let inherited = cost.bounds.leased.then(|| cost.reply_allowance.unwrap_or(1));
         own.into_iter().chain(inherited).min().map(Cost::from_billionths)
     }
@@ -287,7 +287,7 @@ impl Agent {
         limit.map_or(UNLIMITED, signed) - self.committed(meter)
     }
 
-    /// What it can spend or lend with no one's leave.
+    /// What it can spend or grant without asking its parent.
     pub(crate) fn free(&self, meter: Meter) -> i64 {
         let budget = &self.budgets[meter];
         match budget.bounds.leased {
@@ -296,12 +296,12 @@ impl Agent {
         }
     }
 
-    /// About the input of its next request.
+    /// An estimate of the next request's input.
     pub(crate) fn request_tokens(&self) -> u64 {
         self.conversation.request_tokens(self.profile.as_ref().map_or(0, |profile| profile.system.len()))
     }
 
-    /// What to set aside for its next request. One whose price is unknown is held back until that is learned.
+    /// What to reserve for the next request. It is 0 with no price; the runtime then reports the price first.
     pub(crate) fn request_estimate(&self, meter: Meter) -> u64 {
         match meter {
             Meter::Tokens => self.request_tokens(),

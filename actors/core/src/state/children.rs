@@ -11,7 +11,7 @@ use super::Agent;
 pub(crate) struct Children {
     all: BTreeMap<AgentId, Child>,
     queue: VecDeque<AgentId>,
-    /// The queued ones included.
+    /// Includes the queued children.
     unsettled: BTreeSet<AgentId>,
 }
 
@@ -20,11 +20,11 @@ pub struct Child {
     pub id: AgentId,
     pub name: String,
     pub queued: bool,
-    /// The latest run that we know it began. Its reports and others' may arrive in any order, so this
-    /// and `settled_run` only rise.
+    /// The latest run that it is known to have begun. Reports arrive in any order, so this and `settled_run`
+    /// only ever increase.
     pub(crate) run: u64,
     settled_run: u64,
-    /// It cannot take mail, until it shows otherwise by working again.
+    /// It is damaged or its node is gone. This is cleared if it reports another run.
     pub(crate) lost: bool,
     outcome: Option<Outcome>,
     admitted: u64,
@@ -39,7 +39,7 @@ impl Child {
         }
     }
 
-    /// It may be holding mail at the hop limit.
+    /// Its last run ended at a limit, so it may be holding mail at the hop limit.
     pub(crate) fn is_at_a_limit(&self) -> bool {
         matches!(self.outcome, Some(Outcome::Limited { .. }))
     }
@@ -157,7 +157,7 @@ impl Agent {
         })
     }
 
-    /// How a child's work ended, if it has settled and has taken in all that we sent it.
+    /// How a child's work ended, if it has settled and has acknowledged all our letters.
     pub fn child_outcome<'a>(&self, child: &'a Child) -> Option<&'a Outcome> {
         child.outcome().filter(|_| !self.awaits_ack_from(child.id))
     }

@@ -1,4 +1,4 @@
-//! How full the context is, and how a compaction of it stands.
+//! How full the context is, and the state of its compaction.
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
@@ -12,29 +12,29 @@ use crate::{
     compaction::{cut::BYTES_PER_TOKEN, texts::Folded},
 };
 
-/// No tokenizer packs more, so a server that counts fewer tokens is not believed.
+/// No tokenizer fits more bytes in a token, so a server's lower count is ignored.
 const MOST_BYTES_PER_TOKEN: u64 = 8;
-/// An overflow may be a fluke, so it never teaches that less than this fits beside the system prompt.
+/// An overflow may be spurious, so a learned window always has this much room beside the system prompt.
 const LEAST_LEARNED_TOKENS: u64 = 4_000;
 const LEAST_ROOM: usize = 2_000;
-/// A request may be relayed in one frame, and escapes need room there too.
+/// A request may go to another node in one frame, with room left for JSON escapes.
 const LARGEST_REQUEST_BYTES: usize = FRAME_BYTES / 4 * 3;
 const LARGEST_ROOM: usize = FRAME_BYTES / 8;
-/// APIs take about a hundred in one request.
+/// APIs accept about a hundred pictures in one request.
 const MOST_PICTURES: usize = 80;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Compaction {
-    /// The user or the agent has asked for one.
+    /// Set when the user or the agent has asked for a compaction.
     pub(crate) wish: Option<Wish>,
     pub(crate) running: Option<Running>,
     /// The requests that have overflowed since the last reply.
     pub(crate) overflows: u32,
-    /// The conversation's weight at the last of those.
+    /// The conversation's weight at the latest overflow.
     pub(crate) overflowed_weight: usize,
-    /// No compaction has followed it yet.
+    /// The latest overflow has not been followed by a compaction yet.
     pub(crate) is_overflowing: bool,
-    /// Of the latest one in this stretch of work that had any.
+    /// The latest warning from a compaction in this run.
     #[serde(default)]
     pub(crate) warning: Option<String>,
     learned: Option<Learned>,
@@ -54,7 +54,7 @@ pub(crate) struct Running {
     wish: Option<Wish>,
 }
 
-/// A request of so many tokens did not fit. It holds for as long as the stated window is the same.
+/// A request of `tokens` overflowed. This limit applies until the stated `window` changes.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Learned {
     tokens: u64,
@@ -93,7 +93,7 @@ impl Compaction {
         self.learned = self.learned.filter(|learned| tokens < learned.tokens);
     }
 
-    /// Overflows that no smaller request has mended say nothing about the window.
+    /// If no smaller request succeeded either, the overflows say nothing about the window.
     pub(super) fn begin_turn(&mut self) {
         if self.overflows > 0 {
             self.forget_window();
@@ -106,12 +106,12 @@ impl Compaction {
 }
 
 impl Agent {
-    /// One is under way, or has been asked for.
+    /// A compaction is running, or has been asked for.
     pub(crate) fn has_compaction_due(&self) -> bool {
         self.compaction.wish.is_some() || self.is_compacting()
     }
 
-    /// One is under way, and no turn is.
+    /// A compaction is running outside any turn.
     pub fn is_compacting_at_rest(&self) -> bool {
         self.is_compacting() && self.turn.is_none()
     }
@@ -168,7 +168,7 @@ impl Agent {
         self.profile.as_ref().map_or(0, |profile| profile.system.len() as u64 / BYTES_PER_TOKEN)
     }
 
-    /// What a compaction has just left is sent whatever its size, since the provider alone knows for sure.
+    /// Size alone never causes two compactions in a row, because only the provider knows what really fits.
     pub(crate) fn is_too_full(&self, limits: Limits) -> bool {
         let (pictures, picture_bytes) = self.conversation.pictures();
         let is_large = self.context_tokens() > self.threshold(limits)
@@ -193,14 +193,14 @@ impl Agent {
         let estimate = self.system_tokens() + self.conversation.weight() as u64 / BYTES_PER_TOKEN;
         let tokens = tokens.saturating_mul(estimate) / self.context_tokens().max(estimate).max(1);
         let mut room = bytes_of(tokens.saturating_sub(self.system_tokens())).min(LARGEST_ROOM);
-        // Each further overflow halves it, so that a few reach any window.
+        // Each further overflow halves the room, so a few attempts fit any window.
         if self.compaction.overflows > 1 {
             room = room.min(self.compaction.overflowed_weight / 2);
         }
         room.max(LEAST_ROOM)
     }
 
-    /// The most tokens that a request may have. The rest of the window is for the reply, and for error.
+    /// The most tokens that a request may have. The rest of the window is for the reply and a margin.
     fn threshold(&self, limits: Limits) -> u64 {
         let window = self.conversation.window(limits.context_window);
         let reply = limits.max_output_tokens.unwrap_or(0).saturating_add(window / 20);

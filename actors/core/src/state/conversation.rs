@@ -15,16 +15,16 @@ use crate::{
     prompt,
 };
 
-/// For a model whose window no one has told. If it is smaller, the first overflow shows that.
+/// Assumed for a model with an unknown window. If the real one is smaller, the first overflow corrects it.
 const DEFAULT_WINDOW: u64 = 128_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
-    /// A request shares them, and is done with them before more are added.
+    /// Shared with the request in flight, which ends before more are added, so appending makes no copy.
     messages: Arc<Vec<Arc<Message>>>,
     /// One for each message.
     marks: Vec<Mark>,
-    /// The record that is being folded in.
+    /// The number of the record that is being applied.
     pub(super) seq: u64,
     size: Size,
     is_just_folded: bool,
@@ -34,11 +34,10 @@ pub(crate) struct Conversation {
     truncated: bool,
     /// The provider's count as of the last reply, plus an estimate for what came since.
     tokens: u64,
-    /// A reply has come with such a count.
+    /// `tokens` is based on a count from the provider.
     is_counted: bool,
-    /// As the provider told it.
     pub(super) terms: Terms,
-    /// They wait for the next result.
+    /// Pictures that will go with the next cell result.
     pub(crate) attached: Vec<Image>,
 }
 
@@ -49,7 +48,7 @@ pub(crate) struct Mark {
     pub(crate) role: Role,
 }
 
-/// What a message is to a compaction.
+/// How a compaction treats a message.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Role {
     Task,
@@ -94,7 +93,7 @@ impl Conversation {
             .unwrap_or(DEFAULT_WINDOW)
     }
 
-    /// A model that has answered all that its user and parent have asked may have nothing to say to other news.
+    /// An empty reply is acceptable if the model has already answered all that its user and parent asked.
     pub(crate) fn empty_reply(&self) -> EmptyReply {
         let (mut is_instructed, mut has_begun) = (false, false);
         for (mark, message) in self.marks.iter().zip(self.messages.iter()).rev() {
@@ -113,7 +112,7 @@ impl Conversation {
         EmptyReply::Fails
     }
 
-    /// About the input of the next request. The provider's count covers the system prompt, and ours does not.
+    /// An estimate of the next request's input. The provider's count includes the system prompt; ours does not.
     pub(crate) fn request_tokens(&self, system_bytes: usize) -> u64 {
         self.tokens.saturating_add(if self.is_counted { 0 } else { system_bytes as u64 / BYTES_PER_TOKEN })
     }
@@ -137,7 +136,7 @@ impl Conversation {
             .take(later + results.count())
     }
 
-    /// Where the messages begin that the model has yet to answer, or the calls that some of them close.
+    /// The index of the first unanswered message or, if that is a result, of the reply that made the call.
     pub(crate) fn first_unanswered(&self) -> usize {
         let after = |(index, message): (usize, &Arc<Message>)| match &**message {
             Message::Assistant(reply) => Some(index + usize::from(reply.calls.is_empty())),
@@ -150,7 +149,7 @@ impl Conversation {
         self.size.weight
     }
 
-    /// Their number and their bytes.
+    /// The number of pictures, and their total bytes.
     pub(crate) fn pictures(&self) -> (usize, usize) {
         (self.size.pictures, self.size.picture_bytes)
     }

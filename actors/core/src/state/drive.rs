@@ -1,4 +1,4 @@
-//! What keeps an agent at work after it has answered: its goal, autonomous mode, and what is due next.
+//! Decides whether an agent continues after it has answered, for its goal or in autonomous mode.
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
@@ -12,9 +12,9 @@ use troupe_protocol::{
 use super::{Agent, Life, autonomy::AutonomousRun, goal::Goal, repeats::Repeats};
 use crate::Event;
 
-/// The goal is paused after so many continuations in a row with no progress.
+/// The goal is paused after this many continuations in a row with no progress.
 pub(crate) const STALLS: u32 = 5;
-/// The wait after the first of those, and after the first outage. Each later one is twice as long.
+/// The first back-off after a turn with no progress, and after an outage. Each later one doubles.
 const STALL_MILLIS: u64 = 1_000;
 const OUTAGE_MILLIS: u64 = 5_000;
 const LONGEST_WAIT_MILLIS: u64 = 300_000;
@@ -24,17 +24,17 @@ const LONGEST_WAIT_MILLIS: u64 = 300_000;
 pub(crate) struct Drive {
     pub(crate) goal: Option<Goal>,
     pub(crate) is_autonomous: bool,
-    /// They are kept while the mode is off.
+    /// Kept while the mode is off, for when it is turned on again.
     pub(crate) settings: Option<Autonomy>,
     pub(crate) run: Option<AutonomousRun>,
     pub(crate) repeats: Repeats,
-    /// The last turn ended in a way that work may follow. After any other end, only mail starts a turn.
+    /// The last turn ended in an answer, or an outage under a goal. Otherwise only mail starts another turn.
     owed: bool,
     not_before: Option<Timestamp>,
-    /// Nothing has come of the latest continuation so far.
+    /// The latest continuation has made no progress so far.
     is_fruitless: bool,
     stalls: u32,
-    /// Why the last turn could not be finished.
+    /// The outage that ended the last turn.
     outage: Option<String>,
     outages: u32,
 }
@@ -51,7 +51,7 @@ pub enum Pressure {
     Retry,
 }
 
-/// What follows the last turn.
+/// What must happen next, after the last turn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Due {
     Gates,
@@ -62,7 +62,7 @@ pub(crate) enum Due {
     Press(Pressure),
 }
 
-/// The user, or the parent that gave it its task.
+/// Whether the letter is from the user or the parent.
 pub(crate) fn is_from_above(letter: &Letter) -> bool {
     matches!(letter.from, Sender::User | Sender::Agent { relation: Relation::Parent, .. })
 }
@@ -96,7 +96,7 @@ impl Agent {
         })
     }
 
-    /// What is due, once there is no one else to wait for.
+    /// As `due`, but None while the agent moves, compacts, or waits for children or acks.
     pub(crate) fn due_next(&self) -> Option<Due> {
         let is_free = || {
             self.departure.is_none()
@@ -132,7 +132,7 @@ impl Agent {
         Some(format!("parked for {seconds} s, then its goal goes on: {reason}"))
     }
 
-    /// Sees each event before the rest of the state does.
+    /// Runs for each event before the rest of the state changes.
     pub(super) fn apply_to_drive(&mut self, event: &Event, at: Timestamp) {
         let drive = &mut self.drive;
         match event {

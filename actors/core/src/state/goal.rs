@@ -10,7 +10,7 @@ use super::Agent;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Goal {
-    /// Its tokens are those up to `counted_from`.
+    /// Its `tokens_used` covers only the time before `counted_from`.
     pub(crate) info: GoalInfo,
     /// The family's tokens when it last became active. None while they do not count against it.
     counted_from: Option<u64>,
@@ -33,7 +33,7 @@ impl Goal {
         Self { info, counted_from: Some(family_tokens), millis: 0 }
     }
 
-    /// One that is at its budget goes on counting, and so holds the family back until it is lifted.
+    /// A goal at its budget keeps counting, so the family stays blocked until the budget is lifted.
     pub(super) fn change(&mut self, status: GoalStatus, reason: Option<String>, tokens: u64, at: Timestamp) {
         self.millis = self.millis_at(at);
         self.stop_counting(tokens);
@@ -47,7 +47,7 @@ impl Goal {
         self.counted_from = None;
     }
 
-    /// The family's tokens at which its budget is spent.
+    /// The family's total of tokens at which the goal's budget runs out.
     pub(super) fn cap(&self) -> Option<u64> {
         Some(self.counted_from?.saturating_add(self.info.remaining_tokens()?))
     }
@@ -64,7 +64,7 @@ impl Goal {
 }
 
 impl Agent {
-    /// That of a goal which is not complete.
+    /// None if there is no goal, or it is complete.
     pub(crate) fn goal_objective(&self) -> Option<&str> {
         let goal = self.drive.goal.as_ref().filter(|goal| goal.info.status != GoalStatus::Complete)?;
         Some(&goal.info.objective)

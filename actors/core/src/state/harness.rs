@@ -12,7 +12,7 @@ use troupe_protocol::{
 use super::{Agent, Life, Phase, Role};
 use crate::{Event, Section, harness::Ledger, text};
 
-/// Entries are ranked by the task and by this many of the latest instructions, and by this much of each.
+/// Entries are ranked against the task and the latest instructions: this many, and this much of each.
 const FOCUS_MESSAGES: usize = 4;
 const FOCUS_BYTES: usize = 4 * 1024;
 
@@ -20,7 +20,7 @@ const FOCUS_BYTES: usize = 4 * 1024;
 pub(crate) struct Harness {
     pub(crate) ledger: Ledger,
     pub(crate) told: BTreeMap<Scope, Told>,
-    /// Its next request looks for no further change, so that a busy relative cannot hold it up.
+    /// The next request skips the check for changes, so a relative that keeps editing cannot block it.
     is_just_told: bool,
     pub(crate) refining: Option<Refining>,
     last_refinement: Option<Refinement>,
@@ -31,7 +31,7 @@ pub(crate) struct Told {
     revision: u64,
     /// The revision of each entry, by key.
     pub(crate) entries: BTreeMap<String, u64>,
-    /// What a compaction states anew.
+    /// The lines that are repeated after each compaction.
     digest: Vec<String>,
 }
 
@@ -48,7 +48,7 @@ impl Agent {
         &self.harness.ledger
     }
 
-    /// The revision of a harness that the model knows. None if its next request is to go out regardless.
+    /// The revision of a harness that the model knows. None if the next request should skip the check.
     pub fn told_revision(&self, scope: Scope) -> Option<u64> {
         let revision = self.harness.told.get(&scope).map_or(0, |told| told.revision);
         (!self.harness.is_just_told).then_some(revision)
@@ -58,7 +58,7 @@ impl Agent {
         self.harness.refining.is_some()
     }
 
-    /// The refinement that should be running, with its ticket. One begins again after a move.
+    /// The refinement that should be running, with its ticket. It starts again after a move.
     pub fn refinement_due(&self) -> Option<(u64, &RefineRequest)> {
         let refining = self.harness.refining.as_ref()?;
         (self.departure.is_none() && self.life != Life::Deleted)
@@ -69,7 +69,7 @@ impl Agent {
         self.harness.last_refinement.as_ref()
     }
 
-    /// What it has been asked to do.
+    /// The task and the latest instructions, against which entries are ranked.
     pub(crate) fn focus(&self) -> String {
         let said = |role| {
             let messages = self.conversation.through(u64::MAX).rev();
@@ -106,7 +106,7 @@ impl Agent {
                     };
                 }
                 harness.is_just_told = true;
-                // The request has not left, so it has cost nothing.
+                // The request was never sent, so nothing is charged.
                 self.enter(Phase::Unblocked);
             }
             Event::RefineBegan { request, by_user } => {

@@ -31,7 +31,7 @@ impl Inbox {
         self.slots.iter().map(|(&slot, waiting)| (slot, waiting))
     }
 
-    /// Notes do not count: they only go along with whatever is read next.
+    /// Notes are not counted, because they never start a turn.
     pub(crate) fn messages(&self) -> usize {
         self.slots.values().filter(|waiting| waiting.letter.kind != LetterKind::Note).count()
     }

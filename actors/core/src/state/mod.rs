@@ -1,5 +1,4 @@
-//! An agent's state. Only [`Agent::apply`] changes it. Each file here holds one part, and the questions that
-//! can be asked of that.
+//! An agent's state. Only [`Agent::apply`] changes it. Each file here holds one part, with its queries.
 
 mod apply;
 mod autonomy;
@@ -44,7 +43,8 @@ pub(crate) use self::{
 };
 use crate::{Attempt, Event};
 
-/// An agent, or a node's user outbox, which sends what users do and has no profile.
+/// An agent, or a node's user outbox, which sends what users do and has no profile. The journal stores this as
+/// a checkpoint, so a field keeps its serialized name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Agent {
     pub(crate) id: AgentId,
@@ -77,9 +77,9 @@ pub struct Agent {
     pub(crate) epoch: u64,
     pub(crate) departure: Option<Departure>,
     pub(crate) why_it_stayed: String,
-    /// Of the mail that it last heard.
+    /// The hop count of the last letter that it read.
     pub(crate) hops: u32,
-    /// The user's latest stops.
+    /// The latest stop orders, for ignoring repeats.
     pub(crate) stops: VecDeque<MessageId>,
     pub(crate) commands: VecDeque<(CommandId, Vec<MessageId>)>,
     pub(crate) usage: Usage,
@@ -88,7 +88,7 @@ pub struct Agent {
     pub(crate) updated: Timestamp,
 }
 
-/// What is fixed at birth, the name aside.
+/// An agent's identity, system prompt and folders.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub spec: AgentSpec,
@@ -123,12 +123,12 @@ impl Life {
     }
 }
 
-/// A stretch of work, from waking until settled.
+/// One run: all the work from waking until the agent has settled.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub(crate) number: u64,
     pub(crate) open: bool,
-    /// It came to an outcome of its own, and did not only wait for others.
+    /// The run has an outcome of its own, and did not only wait for others.
     pub(crate) concluded: bool,
     pub(crate) last_cell_wrote_to_parent: bool,
     pub(crate) deadline: Option<Timestamp>,
@@ -139,7 +139,7 @@ pub(crate) struct Run {
 pub(crate) struct Turn {
     pub(crate) phase: Phase,
     pub(crate) steps: u32,
-    /// It ends as soon as the running cell does.
+    /// The user has interrupted. The turn ends as soon as the running cell does.
     pub(crate) interrupted: bool,
     /// Since when its request has been parked.
     pub(crate) parked: Option<Timestamp>,
@@ -147,19 +147,19 @@ pub(crate) struct Turn {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Phase {
-    /// Nothing is under way. An agent rests in this phase or in `Unblocked` only to leave, to compact, or
-    /// to wait for its share of a budget.
+    /// No request or cell is running. An agent stays in this phase or in `Unblocked` only while it moves,
+    /// compacts, or waits for budget.
     #[default]
     Ready,
     Restoring,
-    /// As `Ready`, but it asks for no further restore, so a kernel that keeps dying cannot trap it.
+    /// As `Ready`, but no further restore is tried, so a kernel that keeps dying cannot cause an endless loop.
     Unblocked,
     Asking(Attempt),
     Running(u64),
 }
 
 impl Agent {
-    /// A child that has just written to its parent has given its answer that way.
+    /// A child that has just written to its parent has already answered, so an empty reply is acceptable.
     pub fn empty_reply(&self) -> EmptyReply {
         if self.run.last_cell_wrote_to_parent { EmptyReply::Passes } else { self.conversation.empty_reply() }
     }
@@ -203,7 +203,7 @@ impl Agent {
         self.id
     }
 
-    /// The number of events folded in.
+    /// The number of events applied.
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -216,7 +216,7 @@ impl Agent {
         self.conversation.messages()
     }
 
-    /// The same, with no copy made.
+    /// As `messages`, in a form that a request can keep without a copy.
     pub fn shared_messages(&self) -> Arc<Vec<Arc<Message>>> {
         self.conversation.messages().clone()
     }
@@ -230,7 +230,7 @@ impl Agent {
         self.outcome.as_ref().filter(|_| !self.run.open)
     }
 
-    /// What the user must know of its latest stretch of work, besides the answer.
+    /// A warning for the user about the latest run.
     pub fn warning(&self) -> Option<&str> {
         self.compaction.warning.as_deref()
     }
@@ -295,7 +295,7 @@ impl Agent {
         self.life == Life::Deleted
     }
 
-    /// It is deleted and has sent its last mail, so its records can go.
+    /// It is deleted and its last mail is acknowledged, so its records can be removed.
     pub fn is_gone(&self) -> bool {
         self.life == Life::Deleted && self.post.pending().next().is_none()
     }
@@ -310,7 +310,7 @@ impl Agent {
         self.commands.iter().rev().find(|(id, _)| *id == command).map(|(_, messages)| messages.as_slice())
     }
 
-    /// One record that can replace all of an idle user outbox's, so that users' words do not pile up there.
+    /// One record that replaces all of an idle user outbox's, so that users' messages do not pile up there.
     pub fn digest(&self) -> Option<Event> {
         const KEPT_COMMANDS: usize = 256;
         let older = self.commands.len().saturating_sub(KEPT_COMMANDS);

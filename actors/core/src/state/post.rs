@@ -1,4 +1,4 @@
-//! Both ends of an agent's lanes: the outbox, and how far each sender has been taken in.
+//! Both ends of an agent's lanes: the envelopes still to send, and the last one accepted from each sender.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -20,7 +20,7 @@ pub(crate) struct Post {
     /// The lanes with unacknowledged envelopes.
     pending: BTreeSet<AgentId>,
     accepted: BTreeMap<AgentId, u64>,
-    /// Every lane goes on above this.
+    /// Every new sequence number is above this.
     floor: u64,
 }
 
@@ -68,7 +68,7 @@ impl Post {
         self.lanes.get(&to).is_some_and(|lane| lane.unread.contains(&seq))
     }
 
-    /// Word that this letter of the sender's will never be read is still on its way.
+    /// Whether the sender has yet to acknowledge our notice that this letter will never be read.
     pub(crate) fn is_returning(&self, sender: AgentId, seq: u64) -> bool {
         self.unacked(sender)
             .any(|envelope| matches!(&envelope.body, Body::Returned { seqs } if seqs.contains(&seq)))
@@ -163,7 +163,7 @@ impl Agent {
             .seqs_from(parcel.from)
             .filter(|seq| parcel.envelopes.binary_search_by_key(seq, |envelope| envelope.seq).is_ok());
         let through = parcel.envelopes.last().map_or(0, |envelope| envelope.seq);
-        // Until the sender has heard of a withdrawal, this ack would pass the letter off as read.
+        // Report withdrawn letters as failed, or the sender would take this ack to mean that they were read.
         let failed = letter_seqs(parcel).filter(|&seq| self.post.is_returning(parcel.from, seq)).collect();
         let mut ack = Ack { through, waiting: vec![], failed, run: self.run.number, halted: false };
         if self.life == Life::Deleted {
@@ -187,7 +187,7 @@ impl Agent {
         self.post.unacked(to).any(|envelope| envelope.body.wakes())
     }
 
-    /// How a letter of ours stands, if it is one of ours.
+    /// The status of a letter, if this agent sent it.
     pub fn delivery(&self, id: MessageId) -> Option<DeliveryStatus> {
         let lane = self.post.lanes.get(&id.to).filter(|lane| (1..=lane.last).contains(&id.seq))?;
         (id.from == self.id).then(|| match id.seq {
@@ -197,7 +197,7 @@ impl Agent {
         })
     }
 
-    /// Roots write to each other too, but they are no family.
+    /// Roots can write to each other, but do not count as siblings.
     pub(crate) fn is_sibling(&self, receiver: AgentId) -> bool {
         let is_or_was_a_child = self.children.get(receiver).is_some() || self.post.is_dismissed(receiver);
         self.parent().is_some_and(|parent| parent != receiver) && !is_or_was_a_child

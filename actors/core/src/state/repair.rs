@@ -1,4 +1,4 @@
-//! Reading on past a lost record. What it said is unknown, so the records around it must stand in.
+//! Replays a journal that has lost a record, by inferring what it said from the records around it.
 
 use troupe_protocol::{Timestamp, mail::Body};
 
@@ -19,7 +19,7 @@ impl Agent {
         }
     }
 
-    /// Does what must have happened before this event could. In a whole journal that is nothing.
+    /// Makes the changes that must have come before this event. In an undamaged journal there are none.
     pub(super) fn make_way_for(&mut self, event: &Event) {
         match event {
             Event::TurnBegan if self.life != Life::Unborn => self.life = Life::Active,

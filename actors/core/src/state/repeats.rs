@@ -1,17 +1,17 @@
-//! Noticing calls that bring nothing new.
+//! Detects a model that repeats the same calls with the same results.
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::conversation::{CellResult, CellStatus};
 
-/// A call is new if it is not among so many of the latest different ones.
+/// A call is new if it is not among this many of the latest distinct calls.
 const REMEMBERED: usize = 32;
-/// A cell that takes this long is waiting for something.
+/// A cell that takes this long counts as waiting for something, and not as a repeat.
 const LONG_MILLIS: u64 = 10_000;
-/// So is one that takes this long and names `sleep`.
+/// The same, for a cell whose code contains `sleep`.
 const NAP_MILLIS: u64 = 100;
-/// A silent cell with one of these builds on its own last run, so no two of its runs are the same.
+/// A cell that prints nothing and contains one of these changes state each time, so it is not a repeat.
 const UPDATES: [&str; 4] = ["+=", "-=", "*=", ".append("];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -20,9 +20,9 @@ pub(crate) struct Repeats {
     recent: VecDeque<u64>,
     /// How many calls in a row have brought nothing new, in this turn and with no mail between.
     pub(crate) count: u32,
-    /// All of them failed.
+    /// All the repeated calls failed.
     pub(crate) is_error: bool,
-    /// One of them printed nothing.
+    /// At least one of the repeated calls printed nothing.
     #[serde(default)]
     pub(crate) is_silent: bool,
     pub(crate) noted: bool,
@@ -57,7 +57,7 @@ impl Repeats {
     }
 }
 
-/// FNV-1a, which no release changes. It leaves out the cell's number, which tracebacks and cut output name.
+/// FNV-1a, which is stable across releases. Cell numbers in the output are skipped, since they always differ.
 fn digest(arguments: &str, output: &str) -> u64 {
     let pieces =
         output.split("cell").enumerate().map(|(place, piece)| match piece.strip_prefix([' ', '-']) {

@@ -87,7 +87,7 @@ impl Agent {
     }
 }
 
-/// The row of an agent that has been admitted, until its own node speaks for it.
+/// The row of a new agent, used until its own node reports one.
 pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
     Summary {
         id: spec.id,

@@ -12,7 +12,7 @@ use troupe_protocol::{
 use super::{Agent, Life};
 use crate::calendar::When;
 
-/// Ended timers that can still be listed.
+/// How many ended timers are kept for listing.
 const KEPT_ENDED: usize = 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -39,9 +39,9 @@ pub struct TimerPlan {
 pub(crate) struct Timer {
     pub(crate) plan: TimerPlan,
     pub(crate) status: TimerStatus,
-    /// Only an active one has any.
+    /// Set only while the timer is active.
     pub(crate) due: Option<Timestamp>,
-    /// When `due` was worked out.
+    /// When `due` was computed.
     pub(crate) reckoned: Timestamp,
     created: Timestamp,
     last_run: Option<Timestamp>,
@@ -149,8 +149,8 @@ impl Agent {
         ticks.collect()
     }
 
-    /// A timer whose tick still waits has no alarm, so a busy agent's timers make no records. Nor has
-    /// any while the budget is used up, or ticks that no request can answer would pile up in the context.
+    /// A timer has no alarm while its last tick is unread, so a busy agent's timers write no records. No timer
+    /// has one while the budget is used up, or unanswerable ticks would pile up in the context.
     pub(crate) fn alarms(&self) -> Vec<(u64, Alarm)> {
         // A stopped agent has only the schedules that a shutdown has left it.
         let can_work = matches!(self.life, Life::Active | Life::Stopped)

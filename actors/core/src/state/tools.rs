@@ -14,7 +14,7 @@ const REMEMBERED_RESOLUTIONS: usize = 1_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tools {
-    /// None until it has finished.
+    /// By key. The result is None until the step has finished.
     pub(crate) steps: BTreeMap<String, Option<StepResult>>,
     pub(crate) stored_bytes: usize,
     pub(crate) reviews: BTreeMap<u64, Case>,

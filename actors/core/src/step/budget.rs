@@ -1,4 +1,4 @@
-//! Keeping a family within its budget, with no shared view of it.
+//! Keeps a family within its budget, with no state shared between agents.
 //!
 //! A request starts only if its agent holds its estimated tokens and cost. An agent that runs short asks its
 //! parent; one that is at its own limit recalls what its children have not used, and only then refuses.
@@ -18,7 +18,7 @@ use crate::{
     state::{BudgetState, Life, Phase, signed},
 };
 
-/// A child gets at most this part of what is free, and less if many are at work.
+/// A child is granted the free budget divided by this, or less if many are running, but at least what it needs.
 const LARGEST_SHARE: u64 = 8;
 
 pub fn check_budget(tokens: Option<u64>) -> Result<(), Refusal> {
@@ -29,7 +29,7 @@ pub fn check_budget(tokens: Option<u64>) -> Result<(), Refusal> {
 }
 
 impl Step<'_> {
-    /// The limit covers all that it and its descendants have spent, from their births on.
+    /// The limit covers all that the agent and its descendants have ever spent.
     pub fn set_budget(&mut self, meter: Meter, limit: Option<u64>) -> Result<(), Refusal> {
         self.require_alive()?;
         check_budget(limit)?;
@@ -40,8 +40,9 @@ impl Step<'_> {
         Ok(())
     }
 
-    /// Asks for a share for a request outside the conversation. With a ticket, wait for
-    /// [`Agent::claim`](crate::Agent::claim), and [`unclaim`](Self::unclaim) it in the end.
+    /// Reserves budget for a side request. If this returns a ticket, wait until
+    /// [`Agent::claim`](crate::Agent::claim) says that it is funded, and [`unclaim`](Self::unclaim) it
+    /// afterwards.
     pub fn claim(&mut self, meter: Meter, amount: u64) -> Result<Option<u64>, Refusal> {
         self.require_alive()?;
         Ok(self.agent.budgets[meter].is_bound().then(|| {
@@ -60,7 +61,7 @@ impl Step<'_> {
         }
     }
 
-    /// Their callers died with the kernel.
+    /// Counts all open claims as spent, because their callers died with the kernel.
     pub(super) fn forfeit_claims(&mut self) {
         for meter in Meter::ALL {
             let budget = &self.agent.budgets[meter];
@@ -70,7 +71,7 @@ impl Step<'_> {
         }
     }
 
-    /// The next attempt is a request too, so it stops here if the failed one used up its share.
+    /// Charges a failed attempt. If that overdraws the share, the request's retries are cancelled.
     pub(super) fn charge_waste(&mut self, usage: Usage) {
         self.charge(usage);
         let is_overdrawn = Meter::ALL.iter().any(|&meter| self.agent.free(meter) < 0);
@@ -99,7 +100,7 @@ impl Step<'_> {
         }
     }
 
-    /// Serves those who wait, or looks for more. Returns true if the agent may have something else to do.
+    /// Serves waiting claims and children, or asks for more budget. Returns true if the turn may now advance.
     pub(super) fn tend_budget(&mut self) -> bool {
         Meter::ALL.into_iter().any(|meter| self.tend(meter))
     }
@@ -137,7 +138,7 @@ impl Step<'_> {
         true
     }
 
-    /// An agent at rest holds nothing, so no one has to wake it for its share.
+    /// A settled agent returns its unused share, so that it need not be woken for a recall.
     pub(super) fn return_the_rest(&mut self) {
         for meter in Meter::ALL {
             let (agent, budget) = (&*self.agent, &self.agent.budgets[meter]);
@@ -156,7 +157,7 @@ impl Step<'_> {
         }
     }
 
-    /// An empty grant, so that their timers go on and they ask again.
+    /// Sends denied children an empty grant, so that their timers resume and they ask again.
     fn withdraw_denials(&mut self, meter: Meter) {
         if !self.agent.budgets[meter].is_dry() && self.agent.life != Life::Deleted {
             for child in self.agent.budgets[meter].denied_children.clone() {
@@ -224,7 +225,8 @@ impl Step<'_> {
         self.tell_parent(Body::Lease { lease: Lease::Account(account), meter });
     }
 
-    /// For good, or a small request might still slip through and pass the run off as a success.
+    /// Stays in force until the budget is set again. Otherwise a small request could still get through, and
+    /// make the run look like a success.
     fn exhaust(&mut self, meter: Meter, need: u64) {
         let reason = meter
             .is_tokens()

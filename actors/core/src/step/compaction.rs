@@ -1,4 +1,4 @@
-//! When a compaction begins and how it ends. While one runs, the turn rests and mail waits in the inbox.
+//! Starts and finishes compactions. While one runs, the turn pauses and mail waits in the inbox.
 
 use troupe_protocol::{
     Refusal, RefusalKind,
@@ -17,9 +17,9 @@ use crate::{
     state::{Life, Role},
 };
 
-/// A turn fails at the overflow that follows so many compactions in a row.
+/// A turn fails if its request still overflows after this many compactions in a row.
 const MOST_OVERFLOWS: u32 = 8;
-/// From this many on, mail that the model has not answered is folded away too.
+/// After this many overflows, unanswered mail is folded away too.
 const STUBBORN_OVERFLOWS: u32 = 4;
 
 impl Step<'_> {
@@ -77,14 +77,14 @@ impl Step<'_> {
         self.ask_for_summary();
     }
 
-    /// Again after a restart, if one was under way.
+    /// Also called after a restart, to resume a running compaction.
     pub(super) fn ask_for_summary(&mut self) {
         if let Some(attempt) = self.agent.compaction.running.as_ref().map(|running| running.attempt) {
             self.effect(Effect::Summarize(attempt));
         }
     }
 
-    /// The conversation stays as it was. With `again`, one that was asked for is still owed.
+    /// Leaves the conversation unchanged. With `again`, a compaction that was asked for starts again later.
     pub(super) fn abandon_compaction(&mut self, again: bool) {
         if self.agent.is_compacting() {
             self.effect(Effect::CancelRequest);
@@ -121,7 +121,7 @@ impl Step<'_> {
         self.emit(Event::Compacted { fold, compacted });
     }
 
-    /// The request goes again after a compaction, for as long as those make it smaller.
+    /// Has the request retried after a compaction, as long as compactions keep making it smaller.
     pub(super) fn take_overflow(&mut self, refusal: &Refusal) {
         let (agent, compaction) = (&*self.agent, &self.agent.compaction);
         let tokens = agent.context_tokens();
@@ -139,7 +139,7 @@ impl Step<'_> {
     }
 }
 
-/// For the user, if the fold shortens a task or an instruction that the model has yet to see.
+/// A warning for the user, if the compaction shortens a task or instruction that the model has not seen.
 fn cut_warning(agent: &Agent, fold: &Fold) -> Option<String> {
     let conversation = &agent.conversation;
     let unseen =
@@ -157,7 +157,7 @@ fn cut_warning(agent: &Agent, fold: &Fold) -> Option<String> {
     ))
 }
 
-/// What the agent's own state adds to the notice. The runtime brings any further sections.
+/// The goal and the children, which are listed after the summary.
 fn own_sections(agent: &Agent) -> Vec<Section> {
     let mut children = agent.children();
     children.reverse();

@@ -34,7 +34,7 @@ impl Step<'_> {
     pub(super) fn retune(&mut self, model: Option<String>, thinking: Option<Thinking>) {
         let Some(spec) = self.agent.profile.as_ref().map(|profile| &profile.spec) else { return };
         let (model, thinking) = (model.unwrap_or_else(|| spec.model.clone()), thinking.or(spec.thinking));
-        // The request under way may be waiting for the very model that the user has given up on.
+        // Cancel the current request: it may be stuck on the very model that the user is leaving.
         let is_another_model = model != spec.model;
         if is_another_model && matches!(self.agent.phase(), Some(Phase::Asking(_))) {
             self.cancel_request();
@@ -75,7 +75,7 @@ impl Step<'_> {
         }
     }
 
-    /// One that has finished keeps its answer, and one that the user stopped stays the user's to resume.
+    /// Only an agent at work is halted. A finished one keeps its answer, and a stopped one stays stopped.
     pub(super) fn halt_with_parent(&mut self) {
         if self.agent.run.open {
             self.halt(Outcome::Failed { reason: "its parent timed out or failed".to_owned() });
@@ -103,12 +103,12 @@ impl Step<'_> {
         if self.agent.run.open {
             self.tell_model(LetterKind::Note, format!("Your work was cut short: {cause}."));
         }
-        // A parent is told of every failure, and hears only of runs.
+        // Open a run, because the parent must hear of the failure, and only a run ends in a report.
         if !self.agent.run.open && self.agent.life == Life::Active && outcome != Outcome::Stopped {
             self.wake();
         }
         self.emit(Event::Halted { outcome });
-        // At once, so that the parent hears of the halt even if this step goes on to resume the agent.
+        // Report now, so that the parent hears of the halt even if this step then resumes the agent.
         self.settle_if_done();
     }
 

@@ -1,4 +1,4 @@
-//! Pressing an agent on after it has answered, and the limits of that.
+//! Prompts an agent to continue after it has answered, within the limits of its goal and autonomous mode.
 
 use troupe_protocol::{
     Refusal, RefusalKind,
@@ -19,7 +19,7 @@ const GATE_FAILED: &str = include_str!("../../prompts/gate-failed.md").trim_asci
 const GATE_UNCHANGED: &str = include_str!("../../prompts/gate-unchanged.md").trim_ascii();
 
 impl Step<'_> {
-    /// It comes on with the gates and limits that it last had.
+    /// Turning the mode on restores its last gates and limits.
     pub fn switch_autonomy(&mut self, on: bool) -> Result<(), Refusal> {
         self.require_alive()?;
         if on != self.agent.drive.is_autonomous {
@@ -31,7 +31,7 @@ impl Step<'_> {
 
     /// Between turns. Returns whether there is a letter to start the next one with.
     pub(super) fn has_cause_for_a_turn(&mut self) -> bool {
-        // Mail waits, or the agent would change the files under its gates.
+        // No turn starts while the gates run, since it could change the files that they are checking.
         if self.agent.due() == Some(Due::Verdict) {
             return false;
         }
@@ -58,13 +58,13 @@ impl Step<'_> {
         }
     }
 
-    /// Ends the turn. An outage does not end a goal, which is tried again later.
+    /// Ends the turn, unless a compaction may help. After an outage, an active goal is tried again later.
     pub(super) fn fail_request(&mut self, refusal: Refusal) {
         if refusal.kind == RefusalKind::Overflow {
             return self.take_overflow(&refusal);
         }
         let reason = refusal.message.clone();
-        // That is the node's limit for the day, which passes as an outage does.
+        // `Limit` here is the node's daily limit. Like an outage, it is temporary.
         let is_limited = refusal.kind == RefusalKind::Limit;
         self.end_turn(if is_limited { Outcome::Limited { reason } } else { Outcome::Failed { reason } });
         if (is_limited || refusal.kind == RefusalKind::Outage) && self.agent.has_active_goal() {

@@ -25,12 +25,12 @@ pub struct ChildPlan {
     pub name: Option<String>,
     pub node: NodeId,
     pub model: String,
-    /// None takes the parent's.
+    /// None inherits the parent's.
     pub thinking: Option<Thinking>,
     pub workspace: Workspace,
     /// See [`Site::spawned_in`].
     pub spawned_in: Option<String>,
-    /// None takes the parent's.
+    /// None inherits the parent's.
     pub instructions: Option<String>,
     pub folder_facts: String,
     pub context: Option<ContextFile>,
@@ -87,7 +87,7 @@ impl Step<'_> {
             site: Site { spawned_in: plan.spawned_in, ..profile.site_for(&plan.workspace) },
             workspace: plan.workspace,
             began_in: None,
-            // A replaced base prompt gives the root its role, which is not the child's.
+            // A custom base prompt describes the root's role, so children do not inherit it.
             prompt: PromptParts {
                 base: None,
                 instructions: plan.instructions.unwrap_or_else(|| self.agent.known_instructions().to_owned()),
@@ -145,7 +145,7 @@ impl Step<'_> {
     fn has_room_for_a_child(&self) -> bool {
         let (agent, limit) = (&*self.agent, self.context.limits.max_running_children);
         let Some(free) = limit.checked_sub(agent.children.running() + 1) else { return false };
-        // A finished child takes its place as soon as our letter is on its way.
+        // A finished child counts as running as soon as a letter of ours is on its way to it.
         let mut waking = agent.post.pending().filter(|&to| {
             self.has_finished(to)
                 && agent.awaits_ack_from(to)
@@ -158,9 +158,9 @@ impl Step<'_> {
         self.agent.children.get(child).is_some_and(|child| child.outcome().is_some())
     }
 
-    /// Whether a letter would wake this child when there is no place for it.
+    /// Whether a letter would wake this child when the limit on running children is reached.
     pub(super) fn would_crowd(&self, child: AgentId) -> bool {
-        // This spares a broadcast from counting again for each receiver.
+        // A shortcut, so that a broadcast does not count the children again for each receiver.
         let just_queued = matches!(
             self.decision.events.last(),
             Some(Event::Posted { envelope, .. }) if envelope.body == Body::Queue
@@ -171,7 +171,7 @@ impl Step<'_> {
             && (just_queued || self.agent.children.next_queued().is_some() || !self.has_room_for_a_child())
     }
 
-    /// One that is at work has its place.
+    /// A finished child that has new mail joins its parent's queue. One that is still running need not.
     pub(super) fn ask_for_a_place(&mut self) {
         let agent = &*self.agent;
         if agent.life == Life::Active
@@ -190,7 +190,7 @@ impl Step<'_> {
         if is_expected && self.agent.life == Life::Active {
             self.emit(Event::ChildQueued { child });
         } else {
-            // No queue of ours would ever start it.
+            // Our queue would never start this child, so start it now.
             self.post(child, Body::Start);
         }
     }
@@ -233,7 +233,7 @@ impl Step<'_> {
             .into_iter()
             .chain(unmerged)
             .reduce(|outcome, unmerged| format!("{outcome}\n\n{unmerged}"));
-        // A parent that has had the child's last word is not woken for its files.
+        // If the child has already answered by mail, the list of changed files does not wake the parent.
         let kind = if report.quiet { LetterKind::Note } else { LetterKind::Notice };
         self.emit(Event::ChildSettled {
             child,

@@ -53,7 +53,7 @@ impl Step<'_> {
         Ok(())
     }
 
-    /// It also sets going an active goal whose last turn was interrupted or failed.
+    /// Also restarts an active goal whose last turn was interrupted or failed.
     pub fn resume_goal(&mut self) -> Result<(), Refusal> {
         let fault = match self.require_goal()? {
             GoalStatus::Complete => "the goal is complete. `/goal TEXT` sets another.",
@@ -114,14 +114,14 @@ impl Step<'_> {
         Some(reason)
     }
 
-    /// Whoever set the agent to work can still talk to it.
+    /// Lets the user or the parent talk to an agent whose goal has used up its budget.
     pub(super) fn lift_goal_budget(&mut self) {
         if self.agent.is_held_by_goal_budget() {
             self.emit(Event::GoalBudgetLifted);
         }
     }
 
-    /// A budget that comes into force must first learn what the children hold.
+    /// A new budget recalls the children's shares, to learn what they have spent.
     fn record_goal(&mut self, event: Event) {
         self.emit(event);
         if self.agent.budgets.tokens.goal_cap.is_some() {

@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// Each harness gets at most one part in so many of the context, but never less than the second.
+/// Each harness gets at most the room divided by `BRIEFING_PARTS`, but at least `SHORTEST_BRIEFING` bytes.
 const BRIEFING_PARTS: usize = 16;
 const SHORTEST_BRIEFING: usize = 1_500;
 
@@ -37,7 +37,7 @@ impl Step<'_> {
         Ok(revised)
     }
 
-    /// The request was held back because these have changed. It goes again with the news.
+    /// Tells the model of these changed harnesses. Its request is then sent again.
     pub(super) fn tell_of_harnesses(&mut self, harnesses: Vec<Snapshot>) {
         let room =
             (self.agent.room(self.context.limits) / BRIEFING_PARTS).clamp(SHORTEST_BRIEFING, BRIEFING_BYTES);
@@ -52,14 +52,14 @@ impl Step<'_> {
             let digest = briefing::digest(&now.entries, &focus, room);
             self.emit(Event::HarnessTold { scope: now.scope, revision: now.revision, changed, digest });
             if let Some(text) = news {
-                // Past the inbox, so that a fork never has the record above without these words.
+                // Skip the inbox, so that a fork never copies the record above without this letter.
                 let letter = own_letter(LetterKind::Note, text);
                 self.emit(Event::Heard { slot: 0, letter });
             }
         }
     }
 
-    /// It runs beside any turn.
+    /// A refinement runs in parallel with any turn.
     pub fn refine(&mut self, mut request: RefineRequest, by_user: bool) -> Result<(), Refusal> {
         self.require_alive()?;
         request.instructions = request.instructions.filter(|text| !text.trim().is_empty());
@@ -89,7 +89,7 @@ impl Step<'_> {
         let Some(refining) = self.agent.harness.refining.as_ref().filter(|it| it.ticket == ticket) else {
             return;
         };
-        // No command prints this one, so the transcript shows the user what it did.
+        // No slash command reports a refinement that the agent started, so show it in the transcript.
         if !refining.by_user && refinement.revision.is_some() {
             let text = format!("{refinement}\nThe user can undo this with `/refine rollback`.");
             self.tell_model(LetterKind::Note, text);

@@ -1,7 +1,7 @@
-//! Ending chains of mail that no person is part of. The chain is counted, whoever is in it.
+//! Limits chains of mail between agents that no user takes part in. Each letter counts its hops.
 //!
-//! An agent with a letter past the limit hears no mail at all, which keeps every sender's order. It settles
-//! at a limit, and its notice is past the limit too, so the news climbs to the root and to the user.
+//! An agent that has a letter past the limit reads no mail at all, which keeps each sender's order. It settles
+//! as `Limited`. Its notice is past the limit too, so each ancestor does the same, up to the root.
 
 use troupe_protocol::{agent::Outcome, mail::Body};
 
@@ -13,7 +13,7 @@ impl Step<'_> {
         self.agent.inbox.hops() > self.context.limits.max_hops
     }
 
-    /// Those of whatever it sends next.
+    /// The hop count of the next letter that it sends.
     pub(super) fn next_hops(&self) -> u32 {
         self.agent.hops.saturating_add(1)
     }

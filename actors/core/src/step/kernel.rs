@@ -1,4 +1,4 @@
-//! What becomes of cells: their ends, the user's own, and the loss and return of the kernel.
+//! Handles finished cells, the user's own cells, and the loss and restore of the kernel.
 
 use std::fmt::Write;
 
@@ -32,7 +32,7 @@ impl Step<'_> {
                 "the agent is moving to another node, so the cell was not run. Try again in a moment.",
             ));
         }
-        // A person is part of the chain again, as with a message.
+        // A user's cell resets the hop count, as a user's message does.
         if self.agent.hops > 0 {
             self.emit(Event::Released);
         }
@@ -91,8 +91,8 @@ impl Step<'_> {
                 self.emit(Event::Restoring);
                 self.effect(Effect::RestoreKernel);
             }
-            // What the request was to answer may be the lost record, so it is made anew. So is one under
-            // a budget, since the first may have been paid for.
+            // Prepare the request again after a repair, since the lost record may be what it answered. Do so
+            // under a budget too, since the first attempt may have been paid for.
             Some(Phase::Asking(_)) if self.agent.repaired || self.agent.budgets.is_bound() => {
                 self.emit(Event::Unblocked)
             }
@@ -120,7 +120,7 @@ impl Step<'_> {
         let cells = &self.agent.cells;
         let is_over = self.agent.life.is_halted() || self.agent.life == Life::Deleted;
         let is_unused = is_over && cells.last_started == cells.last_before_close;
-        // Whether or not a kernel is live: one may be starting.
+        // `kernel_live` is not checked, because a kernel may be starting.
         is_unused || running.iter().any(|&cell| cell <= cells.last_before_close)
     }
 
@@ -151,12 +151,12 @@ impl Step<'_> {
         }
     }
 
-    /// Tells the model what a new kernel lacks. Only a plain first start goes unsaid.
+    /// Tells the model what a new kernel lacks. A normal first start is not mentioned.
     pub(super) fn note_restore(&mut self, restored: &Restored) {
         let cells = &self.agent.cells;
         let nothing_lost = restored.missing.is_empty() && restored.remarks.is_empty();
         let unsaved = restored.through_cell + 1..=cells.last_finished;
-        // It has yet to read of the last replacement, and this adds nothing.
+        // The model has not yet read the note on the last replacement, and nothing more was lost.
         let is_told = cells.loss_unheard && unsaved.is_empty();
         if nothing_lost && (cells.last_finished == 0 || is_told) {
             return;
@@ -187,7 +187,7 @@ impl Step<'_> {
                 let _ = write!(note, "\n- {earlier} earlier cells");
             }
             for cell in cells.recent.iter().filter(|cell| unsaved.contains(&cell.number)) {
-                // What the user runs is theirs alone, and may hold a secret.
+                // The user's cells are not shown to the model, since they may hold a secret.
                 let _ = match cell.by_user {
                     true => write!(note, "\n- a cell that the user ran"),
                     false => write!(note, "\n- `{}`", cell.headline),

@@ -1,4 +1,4 @@
-//! One decision. Each file here adds the methods for one kind of happening to [`Step`].
+//! One decision. Each file here adds the methods for one topic to [`Step`].
 
 mod budget;
 mod compaction;
@@ -37,7 +37,7 @@ pub use self::{
 };
 use crate::{Agent, Context, Decision, Effect, Event, Input, Limits, state::Phase};
 
-/// Takes any number of happenings, which then share one commit. A method that refuses changes nothing.
+/// Takes any number of inputs, which then share one commit. A method that refuses changes nothing.
 pub struct Step<'a> {
     agent: &'a mut Agent,
     context: Context<'a>,
@@ -57,13 +57,13 @@ impl Step<'_> {
         self.agent
     }
 
-    /// For when the step has given the agent a model, as its birth does.
+    /// Call this when the step has given the agent a model, as creating it does.
     pub fn set_limits(&mut self, limits: Limits) {
         self.context.limits = limits;
     }
 
     pub fn input(&mut self, input: Input) {
-        // Whatever it misses comes again, here or on its new node.
+        // A sealed agent ignores inputs. They are repeated after the move, on whichever node has it then.
         if self.agent.is_sealed() {
             return;
         }
@@ -101,8 +101,8 @@ impl Step<'_> {
         }
     }
 
-    /// Moves the agent on as far as it can go. Looking at the inbox and going idle both happen here, so
-    /// no mail can fall between them.
+    /// Advances the agent as far as it can go. Checking the inbox and going idle both happen here, so no mail
+    /// can arrive between them.
     pub fn finish(mut self) -> Decision {
         if self.agent.is_sealed() {
             return self.decision;
@@ -119,7 +119,7 @@ impl Step<'_> {
         self.conclude_if_holding();
         self.settle_if_done();
         self.return_the_rest();
-        // A reply that outlived its worker may have answered what recovery asked for again.
+        // Drop a request that recovery repeated, if the original's reply has arrived in the same step.
         let phase = self.agent.phase();
         self.decision.effects.retain(|effect| match effect {
             Effect::Ask(attempt) => phase == Some(Phase::Asking(*attempt)),
@@ -164,7 +164,7 @@ impl Step<'_> {
     }
 }
 
-/// From Troupe itself.
+/// A letter from Troupe itself.
 pub(crate) fn own_letter(kind: LetterKind, text: String) -> Letter {
     Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text, hops: 0 }
 }

@@ -38,7 +38,7 @@ impl Step<'_> {
         }
     }
 
-    /// For an agent that is at rest and whose kernel has ended.
+    /// Call this once the agent is at rest and its kernel has ended.
     pub fn seal(&mut self) -> Result<(), Refusal> {
         self.require_alive()?;
         if self.agent.has_unborn_child() {
@@ -87,7 +87,7 @@ impl Step<'_> {
         self.decision.events
     }
 
-    /// The user's folder that it works in has another path now. Its kernel starts afresh there.
+    /// Points the agent at a new path for the user's folder. Its kernel is restarted there.
     pub fn change_folder(&mut self, folder: String) -> Result<(), Refusal> {
         let profile = self.require_alive()?;
         let note = format!(

@@ -1,4 +1,4 @@
-//! Taking in a parcel: each envelope once, in the order of its lane.
+//! Receives a parcel. This is where mail is de-duplicated: each envelope counts once, in its lane's order.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ impl Step<'_> {
         self.require_unsealed()?;
         let spawns = parcel.envelopes.first().is_some_and(|first| matches!(first.body, Body::Spawn { .. }));
         if self.agent.profile.is_none() && !spawns && !is_for_a_user_outbox(parcel) {
-            // Its parent's lane has been slower than this one.
+            // This parcel has overtaken the parent's `Spawn`. The sender will try again.
             return Err(RefusalKind::NotFound.because(format!("agent {} does not exist here yet", parcel.to)));
         }
         let accepted = self.agent.post.accepted(parcel.from);
@@ -98,7 +98,7 @@ impl Step<'_> {
         self.take_mission(mission);
     }
 
-    /// What an agent that is born on this node starts with.
+    /// The profile of an agent that is created on this node.
     pub fn profile_for(&self, spec: AgentSpec) -> Profile {
         let session_dir = format!("{}/{}", self.context.session_root, spec.id);
         let cwd = spec.workspace.cwd(&session_dir);
@@ -106,14 +106,14 @@ impl Step<'_> {
         Profile { system: prompt::system(&profile, &self.context).into(), ..profile }
     }
 
-    /// What the user stopped, only the user resumes. After a timeout or crashes, the parent may too.
+    /// Only the user can resume an agent that the user stopped. After a timeout or crashes, the parent can too.
     fn is_resumed_by(&self, from: AgentId, letter: &Letter) -> bool {
         let by_parent = self.agent.parent() == Some(from) && self.agent.life == Life::Halted;
         by_parent || (self.agent.life.is_halted() && letter.from == Sender::User)
     }
 }
 
-/// A user outbox is never born, and hears only what became of its letters.
+/// A user outbox has no `Spawn`, and receives only receipts for its letters.
 fn is_for_a_user_outbox(parcel: &Parcel) -> bool {
     parcel.envelopes.iter().all(|envelope| matches!(envelope.body, Body::Read { .. } | Body::Returned { .. }))
 }

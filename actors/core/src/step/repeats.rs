@@ -7,11 +7,11 @@ use crate::Event;
 
 const NOTE: &str = include_str!("../../prompts/repeats.md").trim_ascii();
 
-/// How many times in a row earn a note, and how many end the turn. A call that works may be doing
-/// something that its result does not show, so it gets longer.
+/// After how many repeats the model is warned, and after how many its turn ends. Successful calls get more,
+/// since they may have effects that their results do not show.
 const FAILING: (u32, u32) = (5, 20);
 const WORKING: (u32, u32) = (32, 64);
-/// A silent call shows nothing of what it does, so it also gets this part of `max_steps` if that is more.
+/// A call that prints nothing may repeat up to `max_steps` divided by this, if that is more.
 const SILENT_PART: u32 = 4;
 
 impl Step<'_> {

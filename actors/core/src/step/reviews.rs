@@ -10,7 +10,7 @@ use super::Step;
 use crate::{Event, text};
 
 const OPEN_REVIEWS: usize = 1_000;
-/// Each text that describes a failure.
+/// The size of each text that describes a failure.
 const DETAIL_BYTES: usize = 1024;
 const NOTE_BYTES: usize = 8 * 1024;
 
@@ -72,7 +72,7 @@ pub(super) fn shortened(detail: &str) -> String {
     if head.len() < detail.len() { format!("{head}…") } else { head.to_owned() }
 }
 
-/// It leaves out the tool's error, which is a third party's text.
+/// The tool's error is left out, because it is untrusted text from a third party.
 fn notice(id: &str, call: &FailedCall, note: &str) -> String {
     let FailedCall { tool, arguments, .. } = call;
     let said = if note.is_empty() { "They left no note.".to_owned() } else { format!("Their note:\n{note}") };

@@ -17,9 +17,9 @@ pub struct Recipient {
     pub name: String,
     pub status: Status,
     pub waiting: usize,
-    /// How it stands to the sender. None when the sender is a user.
+    /// What the receiver is to the sender. None when the sender is a user.
     pub relation: Option<Relation>,
-    /// If the letter wakes it, it is to ask its parent for a place. A parent also decides that by itself.
+    /// If the letter wakes the receiver, it must join its parent's queue. A parent works this out by itself.
     pub queues: bool,
 }
 
@@ -132,7 +132,7 @@ impl Step<'_> {
         self.tell_of_undelivered(to, &seqs, &format!("failed: {reason}"));
         self.fail_lost_child(to, reason);
         if self.agent.parent() == Some(to) {
-            // No one is left to take its work. The order is always the same, so the user can resume it.
+            // The parent is gone, so stop. The order's id is fixed, so a repeat cannot undo a resume.
             self.stop(MessageId { from: to, to: self.agent.id, seq: 0 }, false);
         }
         if !seqs.is_empty() {
@@ -160,7 +160,7 @@ impl Step<'_> {
             "Your messages to {receiver} {fate}. Their ids: {}{more}.",
             ids.collect::<Vec<_>>().join(", ")
         );
-        // It deleted the receiver itself and may have settled since, so this is no reason for a turn.
+        // If this agent deleted the receiver itself, the news should not start a turn.
         let kind = if self.agent.post.is_dismissed(to) { LetterKind::Note } else { LetterKind::Notice };
         self.tell_model(kind, text);
     }

@@ -1,4 +1,4 @@
-//! Knowing when a family is done, with no shared view of it.
+//! Detects when a whole family is done, with no state shared between agents.
 //!
 //! An agent's work comes in numbered runs. Whoever gives it work stays unsettled until the ack names the
 //! run that will do it, and passes that number up to their common parent. So the parent always expects a
@@ -25,7 +25,7 @@ impl Step<'_> {
         self.tell_parent(Body::Woke { run: self.agent.run.number });
     }
 
-    /// For a parent that may have lost the last report.
+    /// Repeats the last report, for a parent whose journal may have lost it.
     pub(super) fn report_again(&mut self) {
         if let Some(outcome) = self.agent.settled_outcome().cloned() {
             let report = Report { quiet: true, ..self.report(outcome) };

@@ -1,4 +1,4 @@
-//! An agent's first step on its standby, and the word that its old node sends on its return.
+//! An agent's first step on its standby, and the note that its old node sends when it comes back.
 
 use troupe_protocol::{
     AgentId, NodeId, Timestamp,
@@ -11,7 +11,7 @@ use crate::Event;
 
 const NAMED_FILES: usize = 10;
 
-/// How an agent comes to its standby.
+/// The details of one agent's takeover.
 #[derive(Debug, Clone)]
 pub struct Takeover<'a> {
     pub node: NodeId,
@@ -24,13 +24,13 @@ pub struct Takeover<'a> {
     pub unreadable: Unreadable,
 }
 
-/// What damage has taken from a standby's copy.
+/// What could not be read from a standby's damaged copy.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Unreadable {
     pub records: usize,
     /// Relative to the session folder.
     pub files: Vec<String>,
-    /// The list of them is damaged.
+    /// The manifest is damaged, so every file is lost.
     pub all_files: bool,
 }
 
@@ -71,7 +71,7 @@ impl Step<'_> {
         self.emit(Event::TakenOver { epoch });
         self.emit(Event::Arrived { node, workspace, session_dir });
         self.tell_model(LetterKind::Note, note + &unreadable.note().unwrap_or_default());
-        // A lost record may have been an order to stop, so it does not go on by itself.
+        // A lost record may have been a stop, so the agent waits for the user.
         if unreadable.records > 0 {
             let reason = format!(
                 "its node was lost, and its copy on {} is damaged in {} of its records. Send it a message to go on without them.",

@@ -1,4 +1,4 @@
-//! Setting timers and firing them. A tick's claim and its letter are events of one step, and so one commit.
+//! Sets and fires timers. A tick and its letter are in one commit, so no tick is lost or repeated.
 
 use troupe_protocol::{
     CommandId, Refusal, RefusalKind, Timestamp,
@@ -18,7 +18,7 @@ use crate::{
     text::headline,
 };
 
-/// Of each kind, so that an agent's heartbeats leave room for the user's schedules.
+/// The limit is for each kind, so that an agent's heartbeats cannot crowd out the user's schedules.
 const LIVE_TIMERS: usize = 100;
 const TEXT_BYTES: usize = 32 * 1024;
 
@@ -104,7 +104,7 @@ impl Step<'_> {
         self.describe_timer(number)
     }
 
-    /// For a stop. Nothing brings them back, which the model is told once it is resumed.
+    /// Cancels the timers for good when the agent is stopped. The model is told once it is resumed.
     pub(super) fn end_timers(&mut self, keeps_schedules: bool) {
         let waiting = self.agent.waiting_ticks();
         let (mut ended, mut owed) = (Vec::new(), Vec::new());
@@ -118,7 +118,7 @@ impl Step<'_> {
         }
         let slots: Vec<u64> = waiting.into_values().collect();
         slots.into_iter().for_each(|slot| self.emit(Event::Withdrawn { slot }));
-        // A tick that was never heard comes due again.
+        // A schedule whose tick was unread is due again at once.
         owed.into_iter().for_each(|number| self.set_due(number, Some(self.context.now)));
         if !ended.is_empty() {
             let timers = if keeps_schedules { "heartbeats" } else { "heartbeats and schedules" };
@@ -160,7 +160,7 @@ impl Step<'_> {
         }
     }
 
-    /// A tick on its way into the context takes along those that came due while it waited.
+    /// As a tick enters the context, adds the ticks that came due while it waited.
     pub(super) fn merge_ticks(&mut self, letter: Letter) -> Letter {
         let Sender::Timer(tick) = &letter.from else { return letter };
         let Some(number) = self.agent.timer_number(&tick.id) else { return letter };

@@ -1,4 +1,4 @@
-//! The turn loop: hear, ask, run the calls, and again until the model answers.
+//! The turn loop: read the inbox, ask the model, run its calls, and repeat until it answers.
 
 use std::collections::BTreeMap;
 
@@ -87,7 +87,7 @@ impl Step<'_> {
         let (limits, conversation) = (self.context.limits, &self.agent.conversation);
         let room = self.agent.free_bytes(limits);
         let already_heard = self.decision.events.iter().any(|event| matches!(event, Event::Heard { .. }));
-        // A request that waited for a compaction has had its letter.
+        // Each request gets one letter even if the context is full. After a compaction it has already had it.
         let owed_a_letter = follow_ups_too || !(already_heard || conversation.is_just_folded());
         let room = if owed_a_letter { room.max(LEAST_ROOM.min(self.agent.room(limits) / 2)) } else { room };
         let is_holding = self.is_holding();
@@ -122,7 +122,7 @@ impl Step<'_> {
 
     pub(super) fn take_reply(&mut self, reply: ModelReply) {
         let answer = reply.calls.is_empty().then(|| match &self.agent.outcome {
-            // It has nothing to add, so the answer that it gave in this run stands.
+            // After an empty reply, the earlier answer from this run stands.
             Some(Outcome::Answered { answer })
                 if self.agent.run.concluded && reply.text.trim().is_empty() =>
             {
@@ -149,7 +149,7 @@ impl Step<'_> {
         }
     }
 
-    /// The request was held back, and goes again with the news.
+    /// Tells the model of a new date or new instructions. Its request is then sent again.
     pub(super) fn brief(&mut self, briefing: Briefing) {
         self.tell_model(LetterKind::Note, briefing.text());
         self.emit(Event::Briefed { briefing });
@@ -181,7 +181,7 @@ impl Step<'_> {
         }
     }
 
-    /// Gives every open call a result, so that the next request pairs up.
+    /// Gives every open call a result, because APIs reject a call that has none.
     pub(super) fn close_all_calls(&mut self, cause: &str) {
         while self.agent.conversation.next_call().is_some() {
             let output = match self.agent.phase() {
@@ -209,7 +209,7 @@ pub(super) fn interrupted(cause: &str) -> String {
     )
 }
 
-/// A result that no kernel gave.
+/// A result that Troupe makes up for a cell that did not finish.
 pub(super) fn unrun(status: CellStatus, output: String) -> CellResult {
     CellResult { status, output, millis: 0 }
 }

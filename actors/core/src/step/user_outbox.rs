@@ -27,7 +27,7 @@ impl Step<'_> {
         Ok(messages)
     }
 
-    /// With no prompt, the root is born settled.
+    /// With no prompt, the root starts out settled.
     pub fn start_root(&mut self, spec: AgentSpec, prompt: String) -> Result<MessageId, Refusal> {
         names::check(&spec.name)?;
         if !prompt.is_empty() {
@@ -49,8 +49,8 @@ impl Step<'_> {
         Ok(self.post(agent, Body::Control { control }))
     }
 
-    /// Stops the first of these agents, and sends the rest, its descendants, their copies. That keeps the
-    /// stop ahead of the user's later mail to them.
+    /// Stops `family[0]`, and sends a copy of the stop straight to each descendant in the rest of `family`.
+    /// That way the stop arrives before any later mail from the user.
     pub fn stop_family(&mut self, family: &[AgentId], keeps_schedules: bool) -> Vec<MessageId> {
         let Some(&top) = family.first() else { return Vec::new() };
         let order = MessageId { from: self.agent.id, to: top, seq: self.agent.post.next_seq(top) };

@@ -1,4 +1,4 @@
-//! Showing users what waits in an inbox, and giving their own letters back to them.
+//! Lists the letters that wait in an inbox, and lets users withdraw their own.
 
 use troupe_protocol::{
     CommandId, MessageId, Refusal, RefusalKind,
@@ -12,7 +12,7 @@ use crate::{Agent, Event, state::Waiting, text};
 const HEAD_BYTES: usize = 512;
 
 impl Agent {
-    /// Oldest first. Notes are left out, since they only go along with whatever is read next.
+    /// Oldest first. Notes are left out, because they never start a turn.
     pub fn waiting_messages(&self) -> Vec<WaitingMessage> {
         let describe = |Waiting { letter, id, .. }: &Waiting| WaitingMessage {
             id: *id,

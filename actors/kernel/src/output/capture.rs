@@ -1,4 +1,4 @@
-//! One cell's output: the head and the tail in memory, and all of it in a file once it is cut.
+//! One cell's output. The head and tail stay in memory; output that is too long also goes whole to a file.
 
 use std::{fs, io, path::PathBuf};
 
@@ -21,7 +21,7 @@ pub(super) struct Capture {
     tail_bytes: usize,
     total: usize,
     head: String,
-    /// What follows the head. It has room for the few bytes that a split character leaves the head short.
+    /// The text after the head. It has spare bytes, since the head ends early to avoid splitting a character.
     rest: Tail,
     mid_line: bool,
     /// `None` until the output is cut.
@@ -83,7 +83,7 @@ impl Capture {
             Ok(()) if self.total > FILE_BYTES => format!("the first GiB of the output is in {path}"),
             Ok(()) => format!("the whole output is in {path}"),
             Err(error) => {
-                // The part that was written would only keep a full disk full.
+                // Remove the partial file, since the disk is probably full.
                 let (session_dir, name) = (self.session_dir, self.name);
                 let _ =
                     system::blocking(move || Folder::open(&session_dir)?.folder(FOLDER)?.remove(name)).await;

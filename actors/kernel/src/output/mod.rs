@@ -1,4 +1,4 @@
-//! The pipe on a kernel's descriptors 1 and 2, turned into the text of each cell.
+//! Reads a kernel's stdout and stderr, and splits the text by cell.
 
 mod capture;
 mod sanitize;
@@ -21,7 +21,7 @@ const READ_BYTES: usize = 64 * 1024;
 /// How much of what is printed between cells is kept for the next one.
 const UNSEEN_BYTES: usize = 8 * 1024;
 const FOLDER: &str = "output";
-/// Carries that text over to the next kernel.
+/// Keeps that text for the next kernel when this one ends.
 const UNSEEN_FILE: &str = "between-cells.txt";
 /// The pause after each read between cells, so that a chatty background job cannot keep the node busy.
 const IDLE_PAUSE: Duration = Duration::from_millis(5);
@@ -35,7 +35,7 @@ pub(crate) struct Output {
     blanker: Blanker,
     cell: Option<Capture>,
     unseen: Tail,
-    /// What `unseen` held when the cell was handed over.
+    /// What `between_cells` held when the cell was sent, in case the cell never starts.
     before_cell: String,
     streamed: String,
     paused_until: Option<Instant>,
@@ -62,7 +62,7 @@ impl Output {
             tokio::time::sleep_until(moment).await;
         }
         match &self.pipe {
-            // An error shows again in `read`.
+            // `read` will meet the same error.
             Some(pipe) => drop(pipe.readable().await),
             None => future::pending().await,
         }
@@ -118,7 +118,7 @@ impl Output {
         }
     }
 
-    /// What has joined the head of the cell's output since the last call.
+    /// The text added to the head of the cell's output since the last call.
     pub(crate) fn take_streamed(&mut self) -> Option<String> {
         (!self.streamed.is_empty()).then(|| mem::take(&mut self.streamed))
     }
@@ -127,7 +127,7 @@ impl Output {
         let unseen = self.take_unseen().await;
         if !unseen.is_empty() {
             let session_dir = self.session_dir.clone();
-            // A session folder that has been deleted stays deleted.
+            // This does not recreate a session folder that was deleted.
             let keep = move || {
                 Folder::open(&session_dir)?
                     .make_folder(FOLDER)?
@@ -162,7 +162,7 @@ impl Output {
         }
     }
 
-    /// Never waits for the pipe's end, which a grandchild may hold off for ever.
+    /// Reads only what is in the pipe now. A background process may keep the pipe open for ever.
     async fn drain(&mut self) {
         if let Some(Ok(bytes)) = self.pipe.as_ref().map(system::take_buffered) {
             self.accept(&bytes).await;

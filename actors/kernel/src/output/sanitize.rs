@@ -5,7 +5,7 @@
 
 use std::mem;
 
-/// Longer than this, what follows a `\r` is no progress bar, and an escape sequence is no such thing.
+/// The longest progress bar frame or escape sequence. Anything longer is treated as plain text.
 const HELD_BYTES: usize = 4096;
 
 #[derive(Default)]
@@ -14,11 +14,11 @@ pub(super) struct Sanitizer {
     partial: Vec<u8>,
     escape: Escape,
     escape_bytes: usize,
-    /// Text of the current line has been handed out, and cannot be taken back.
+    /// Part of the current line has already been returned, so a `\r` cannot erase it.
     mid_line: bool,
     /// The latest frame, on a line that has had a `\r`.
     frame: Option<String>,
-    /// The next text replaces the frame.
+    /// A `\r` was just seen, so the next text replaces the frame.
     returned: bool,
     clean: String,
 }
@@ -55,7 +55,7 @@ impl Sanitizer {
         mem::take(&mut self.clean)
     }
 
-    /// Whatever was held back.
+    /// Returns the text that was held back.
     pub(super) fn finish(mut self) -> String {
         if !self.partial.is_empty() {
             self.scan("\u{fffd}");
@@ -143,7 +143,7 @@ impl Sanitizer {
     }
 }
 
-/// How many leading bytes need no second look. 0xC2 starts the C1 controls, among others.
+/// The number of leading bytes that can be copied as they are. 0xC2 may start a C1 control character.
 fn plain_length(bytes: &[u8], newline_is_plain: bool) -> usize {
     let is_control =
         |&byte: &u8| matches!(byte, 0..0x20 | 0x7f | 0xc2) && !(byte == b'\n' && newline_is_plain);

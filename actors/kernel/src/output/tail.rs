@@ -1,4 +1,4 @@
-//! The last bytes of a text of any length.
+//! Keeps the last bytes of a stream of text.
 
 use troupe_protocol::text;
 

@@ -24,7 +24,7 @@ const COMPLAINT_LINES: usize = 8;
 const MISLEADING_VARIABLES: [&str; 7] =
     ["PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"];
 
-/// Valid in Python 2 as well, so that an old one can say how old it is.
+/// Also valid in Python 2, so that an old interpreter can report its version.
 const PROBE: &str = r#"
 import sys
 del sys.path[0]
@@ -39,7 +39,7 @@ if sys.version_info >= (3, 10):
 print('{"version": %s, "lacks": [%s], "packages": %s}' % (list(sys.version_info[:3]), ",".join(lacks), packages))
 "#;
 
-/// What an interpreter says about itself.
+/// The output of `PROBE`.
 #[derive(Deserialize)]
 pub(super) struct Facts {
     version: [u32; 3],
@@ -73,7 +73,7 @@ impl Facts {
         if facts.version >= [3, 10, 0] { Ok(facts) } else { Err(format!("is Python {}", facts.version())) }
     }
 
-    /// As `3.12`. Packages fit every Python of one series.
+    /// Such as `3.12`. Installed packages work on any Python of the same series.
     pub(super) fn series(&self) -> String {
         format!("{}.{}", self.version[0], self.version[1])
     }
@@ -83,14 +83,14 @@ impl Facts {
     }
 }
 
-/// A command that depends on nothing of the node's own: not its variables, its folder or its input.
+/// A command that does not inherit the node's environment, working folder or stdin.
 pub(super) fn new(program: &Path, environment: &Environment) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(&environment.0).current_dir("/").stdin(Stdio::null());
     command
 }
 
-/// Returns what it printed, or the end of its complaint.
+/// Returns its stdout, or on failure the last lines that it printed.
 pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String, Failure> {
     let watchdog = watchdog().map_err(|error| Failure::CutShort(format!("cannot start /bin/sh: {error}")))?;
     let group = watchdog.id().and_then(|pid| i32::try_from(pid).ok()).unwrap_or(0);
@@ -117,8 +117,8 @@ pub(super) async fn install(command: &mut Command) -> Result<(), Failure> {
     run(command, STEP_LIMIT).await.map(drop)
 }
 
-/// Leads a process group, and kills it when its stdin closes: on a drop, or when this process dies. So an
-/// abandoned build takes along all that it started, as `venv` starts `pip`.
+/// Starts a process group that is killed when the returned child is dropped or the node dies. So an abandoned
+/// build also ends its subprocesses, such as the `pip` that `venv` starts.
 fn watchdog() -> io::Result<Child> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", "read _; kill -s KILL 0"]).env_clear().process_group(0);

@@ -1,4 +1,4 @@
-//! Installing a skill's dependencies beside the kernels' environment, never into it.
+//! Installs a skill's dependencies in a folder of their own, outside the kernels' environment.
 
 use std::path::Path;
 
@@ -9,14 +9,14 @@ pub struct Dependencies<'a> {
     pub requirements: &'a [String],
     /// The skill's folder, where relative paths start.
     pub source: &'a Path,
-    /// It exists, and gains one subfolder for each kind of interpreter.
+    /// Must exist. It gets one subfolder for each kind of interpreter.
     pub folder: &'a Path,
     /// Nothing is built, so no package's code runs.
     pub wheels_only: bool,
 }
 
 impl Dependencies<'_> {
-    /// Whether `folder` holds a whole installation, for some interpreter.
+    /// Whether `folder` holds a complete installation for any interpreter.
     pub fn are_in(folder: &Path) -> bool {
         let mut entries = folder.read_dir().into_iter().flatten().flatten();
         entries.any(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
@@ -24,8 +24,8 @@ impl Dependencies<'_> {
 }
 
 impl Python {
-    /// Callers take turns, and only the first has work to do. Dropping it ends the installer and leaves
-    /// nothing installed. The error is the end of pip's complaint.
+    /// Concurrent calls wait on a lock, and only the first installs. Dropping the future ends the installer and
+    /// leaves nothing installed. The error is the end of pip's output.
     pub async fn install(&self, dependencies: Dependencies<'_>) -> Result<(), String> {
         let Dependencies { requirements, source, folder, wheels_only } = dependencies;
         let mut install = self.driver_command("skills.install", &self.origin);

@@ -28,9 +28,9 @@ const BOOTSTRAP: &str = "import sys; sys.path[0] = sys.argv[1]; \
 pub struct Python {
     executable: PathBuf,
     driver: PathBuf,
-    /// The variables that it was found with, to find it again if it breaks.
+    /// The environment that it was found with, for finding it again if it breaks.
     origin: Arc<Environment>,
-    /// For a project's Python, the folder of another's packages that has IPython.
+    /// For a project's Python: the packages folder of another Python, from which IPython is imported.
     borrowed_packages: Option<PathBuf>,
 }
 
@@ -55,8 +55,8 @@ impl Python {
         Ok(python)
     }
 
-    /// The program that a project's interpreter links to. Nothing is installed into it: it borrows IPython from
-    /// the usual Python, or from an environment that is built for its series.
+    /// Prepares the real program behind a project's interpreter. Nothing is installed into it: IPython comes
+    /// from the default environment, or from one built for the same Python series.
     pub async fn of_project(
         executable: &Path,
         environment: &Environment,
@@ -90,7 +90,7 @@ impl Python {
         SharedEnvironment::within(&cache_folder(environment)?).describe(environment).await
     }
 
-    /// The folders that hold the code of these variables' kernels, whether or not it is there yet.
+    /// The folders that kernels with this environment load code from. They may not exist yet.
     pub fn folders(environment: &Environment) -> Vec<PathBuf> {
         let cache = cache_folder(environment).ok();
         let executable = match environment.get(CHOICE_VARIABLE) {
@@ -115,7 +115,7 @@ impl Python {
         &self.executable
     }
 
-    /// Looks again, more closely, after the template has failed to start.
+    /// Checks the interpreter again, and rebuilds a broken environment, after a template failed to start.
     pub(crate) async fn mend(&self) -> Result<Python, PythonError> {
         if self.borrowed_packages.is_some() {
             return Self::of_project(&self.executable, &self.origin, |step| tracing::info!("{step}")).await;

@@ -36,10 +36,11 @@ type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
 
 pub(super) struct SharedEnvironment {
     folder: PathBuf,
-    /// Where the folder waits during a rebuild, since a virtual environment works only where it was made.
+    /// The old environment moves here during a rebuild. The new one must be built in place, since a virtual
+    /// environment cannot be moved.
     former: PathBuf,
     lock: PathBuf,
-    /// Written last. It lists the files without which the environment is broken.
+    /// Written last, so it marks a finished build. It lists the files that must exist.
     manifest: PathBuf,
     /// The Python to build it from. None takes any that is new enough.
     base: Option<PathBuf>,
@@ -50,7 +51,7 @@ impl SharedEnvironment {
         Self::at(cache.join(NAME), None)
     }
 
-    /// One that lends IPython to projects whose Python is of another series than the usual one's.
+    /// An environment that supplies IPython to projects on another Python series than the default.
     pub(super) fn for_series(cache: &Path, series: &str, base: PathBuf) -> Self {
         Self::at(cache.join(format!("{NAME}-py{}", series.replace('.', ""))), Some(base))
     }
@@ -69,7 +70,7 @@ impl SharedEnvironment {
         self.folder.join("bin/python")
     }
 
-    /// Makes the next `ensure` try the environment out.
+    /// Makes the next `ensure` test the environment again.
     pub(super) fn doubt(&self) {
         let _ = fs::remove_file(&self.manifest);
     }
@@ -130,7 +131,7 @@ impl SharedEnvironment {
         }
     }
 
-    /// Writes the manifest if the imports went well. Only then is the former folder given up.
+    /// Writes the manifest if the imports succeeded, and only then deletes the backup.
     fn certify(&self, imported: Result<String, Failure>) -> Result<(), PythonError> {
         let files = imported.map_err(failed("importing IPython", MEND_PYTHON))?;
         system::replace_file(&self.manifest, files.as_bytes()).map_err(|source| self.unwritable(source))?;
@@ -138,7 +139,7 @@ impl SharedEnvironment {
         Ok(())
     }
 
-    /// A former folder that is already there was left by an abandoned rebuild, and is the one to keep.
+    /// An existing backup was left by an abandoned rebuild. It is the last good environment, so it is kept.
     fn set_aside(&self) -> Result<(), PythonError> {
         if self.former.exists() || !self.folder.exists() {
             return Ok(());
@@ -148,7 +149,7 @@ impl SharedEnvironment {
 
     fn put_back(&self) {
         if self.remove().is_ok() {
-            // After a first build there is none.
+            // A first build has no backup.
             let _ = fs::rename(&self.former, &self.folder);
         }
     }
@@ -222,13 +223,13 @@ impl Build<'_> {
         command::install(&mut create).await.map_err(failed("`python -m venv`", MEND_VENV))?;
         (self.progress)("Installing IPython and cloudpickle with pip".to_owned());
         let mut install = self.command(&self.target.executable())?;
-        // Only the modules that are imported need compiling, and `try_imports` sees to those.
+        // `--no-compile` saves time: `try_imports` compiles the modules that are really used.
         install.args(["-m", "pip", "install", "--quiet", "--no-input", "--no-compile", "--retries=2"]);
         install.arg("--disable-pip-version-check").args(REQUIREMENTS);
         command::install(&mut install).await.map_err(failed("`pip install`", MEND_NETWORK))
     }
 
-    /// The installer holds the lock as its input, so one that outlives a killed node still keeps others out.
+    /// The lock file is the installer's stdin, so the lock stays held if the installer outlives a killed node.
     fn command(&self, program: &Path) -> Result<Command, PythonError> {
         let mut command = command::new(program, &self.python.origin);
         command.stdin(self.lock.try_clone().map_err(|source| self.target.unwritable(source))?);

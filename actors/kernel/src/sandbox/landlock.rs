@@ -8,7 +8,7 @@ use landlock::{
 };
 use rustix::fs::{Mode, OFlags};
 
-/// The first that can stop a file from being truncated.
+/// The oldest version that can forbid truncating a file.
 const OLDEST: ABI = ABI::V3;
 
 fn ruleset() -> Result<Ruleset, RulesetError> {
@@ -25,7 +25,7 @@ pub(super) fn support() -> Result<Vec<&'static str>, String> {
                 .to_owned(),
         );
     }
-    // The node looks its clients up there.
+    // The node needs `/proc` to tell whether a client is sandboxed.
     if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
         return Err("it needs this system's own /proc to be mounted".to_owned());
     }
@@ -47,7 +47,7 @@ pub(super) fn restrict_thread(readable: &[PathBuf], writable: &[PathBuf]) -> io:
             let Ok(file) = rustix::fs::open(path, flags, Mode::empty()).map(fs::File::from) else { continue };
             let is_folder = file.metadata().is_ok_and(|found| found.is_dir());
             let rights = if is_folder { rights } else { rights & AccessFs::from_file(OLDEST) };
-            // What cannot take a rule stays closed.
+            // If a rule cannot be added, the path stays forbidden.
             let _ = (&mut rules).add_rule(PathBeneath::new(file, rights));
         }
     }

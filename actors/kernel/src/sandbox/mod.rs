@@ -1,4 +1,4 @@
-//! What confined code may touch. A kernel applies it to itself, in `python/troupe_kernel/sandbox.py`.
+//! What sandboxed code may access. A kernel applies it to itself, in `python/troupe_kernel/sandbox.py`.
 //!
 //! Landlock can only allow, and a rule on a folder covers all below it. So a folder that holds something
 //! hidden gets no rule, and each of its other entries gets one.
@@ -17,7 +17,7 @@ use troupe_protocol::kernel::Confinement;
 /// The rest of `/dev` has the disks, and the user's terminals.
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm"];
 
-/// Every path is absolute and leads through no link. A link at its end is not followed.
+/// Every path must be absolute, with no symlink among its parents. A symlink at the end is not followed.
 #[derive(Debug, Clone, Default)]
 pub struct Sandbox {
     /// Neither read nor written. All else can be read.
@@ -33,13 +33,13 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// What this system leaves open that a newer one would close, or else why it has no sandbox.
+    /// The protections that this system is too old for. Fails if it cannot sandbox at all.
     pub fn support() -> Result<Vec<&'static str>, String> {
         landlock::support()
     }
 
-    /// Runs `work` on a thread of its own that is confined, as are the programs that it starts. So it can
-    /// follow whatever links a kernel has laid. It blocks.
+    /// Runs `work` on a new sandboxed thread, and blocks. Programs that it starts are sandboxed too, so it can
+    /// safely follow symlinks that a kernel made.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
         let (readable, writable) = self.rules();
         thread::scope(|scope| {
@@ -49,7 +49,7 @@ impl Sandbox {
         })
     }
 
-    /// Says so if a writable folder is only writable in part.
+    /// A warning for the model, if a writable folder contains a hidden or protected path.
     pub fn caveat(&self) -> Option<String> {
         let closed = || self.hidden.iter().chain(&self.protected);
         self.writable.iter().find_map(|folder| {
@@ -63,7 +63,7 @@ impl Sandbox {
         })
     }
 
-    /// It blocks on the disk.
+    /// The rules to send to a kernel. It blocks on the disk.
     pub(crate) fn confinement(&self) -> Confinement {
         let (readable, writable) = self.rules();
         let texts = |paths: Vec<PathBuf>| {
@@ -77,7 +77,7 @@ impl Sandbox {
         }
     }
 
-    /// What to allow reading of, and writing.
+    /// The paths to allow for reading, and for writing.
     fn rules(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         let (mut readable, mut writable) = (Vec::new(), Vec::new());
         let mut closed: Vec<&Path> = self.hidden.iter().map(PathBuf::as_path).collect();
@@ -93,7 +93,7 @@ impl Sandbox {
     }
 }
 
-/// Adds the fewest paths that cover `top`, less what is closed below it.
+/// Adds the fewest paths that cover all of `top` except the `closed` paths.
 fn cover(top: &Path, closed: &[&Path], found: &mut Vec<PathBuf>) {
     let inner: Vec<&Path> = closed.iter().copied().filter(|path| is_below(path, top)).collect();
     if inner.is_empty() {

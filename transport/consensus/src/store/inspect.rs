@@ -7,7 +7,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::{FORMAT, Fault, Slot, StoreError, View, log, machine::Saved};
 
-/// Reads all of a file that exists, and may run beside the node that writes it.
+/// Reads and checks a whole existing file. It is safe while the node is running.
 pub fn inspect(path: &Path) -> Result<View, StoreError> {
     match read_through(path) {
         Ok((format, _)) if format > FORMAT => Err(StoreError::Newer { path: path.to_owned(), format }),
@@ -16,7 +16,7 @@ pub fn inspect(path: &Path) -> Result<View, StoreError> {
     }
 }
 
-/// Also returns the file's format. One that is blank or newer is read no further.
+/// Also returns the file's format version. The view is `None` if the file is empty or newer.
 fn read_through(path: &Path) -> Result<(u32, Option<View>), Fault> {
     let db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     let format = db.pragma_query_value(None, "user_version", |row| row.get(0))?;

@@ -72,13 +72,13 @@ pub(crate) struct Machine {
 /// What this node has applied and stored. It may lag.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct View {
-    /// Rises when a survivor founds the group anew. None until the node has founded or heard of one.
+    /// Rises when a lone survivor recreates the group. `None` until the node has created or joined one.
     pub(crate) generation: Option<u64>,
-    /// A member has refused this node as removed. A removed node may never be sent the entry itself.
+    /// A member has told this node that it was removed. The log entry itself may never reach it.
     pub(crate) dismissed: bool,
-    /// The file is new, and may stand in for a lost one. Until the node founds, joins or reaches the leader's
-    /// log, it neither votes nor stands: it may have forgotten entries that it vouched for, and the start of
-    /// the log names a founder as the only voter.
+    /// The file is new, and may replace a lost one. Until the node creates a group or has the leader's log, it
+    /// neither votes nor starts elections: it may have lost entries that it acknowledged, and the start of the
+    /// log names the first node as the only voter.
     #[serde(default)]
     pub(crate) catching_up: bool,
     machine: Machine,
@@ -101,7 +101,7 @@ impl View {
         &self.machine.state
     }
 
-    /// Whether the node has yet to fetch the records that a new file lacks.
+    /// Whether the file is new, and the node has yet to fetch the cluster's log.
     pub fn is_catching_up(&self) -> bool {
         self.catching_up
     }
@@ -138,11 +138,10 @@ impl Slot {
     }
 }
 
-/// A cheap handle.
 #[derive(Clone)]
 pub(crate) struct Store {
     shared: Arc<Shared>,
-    /// Set in the handles of one run of raft, whose tasks may outlive it but must not write.
+    /// The run of raft that this handle belongs to. Its tasks may outlive the run, and must not write then.
     lease: Option<u64>,
 }
 
@@ -190,7 +189,7 @@ impl Store {
         Ok(Self { shared: self.shared.clone(), lease: Some(lease.await?) })
     }
 
-    /// Forgets the group's whole history, in one commit.
+    /// Replaces the whole stored group, log included, in one commit.
     pub(crate) async fn replace(&self, view: View) -> Result<(), StoreError> {
         let replace = move |db: &Connection, old: &mut View| {
             *old = view;
@@ -199,7 +198,7 @@ impl Store {
         self.lease().await?.revise(replace).await
     }
 
-    /// Changes the view and the file in one commit, and only then shows the new view.
+    /// Changes the view and the file in one commit. Readers see the new view only after that.
     pub(crate) async fn revise<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection, &mut View) -> Result<T, Fault> + Send + 'static,

@@ -1,4 +1,4 @@
-//! One node for each home.
+//! The lock that allows only one node in each home.
 
 use std::{
     fs::{File, TryLockError},
@@ -13,7 +13,7 @@ use super::{failed, os};
 
 /// The file is never removed: two processes could then lock two files of the same name.
 const LOCK_NAME: &str = "node.lock";
-/// A probe holds its lock for microseconds, unless its process has been suspended.
+/// `is_held` takes a shared lock for microseconds, unless its process is suspended.
 const PROBE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// An exclusive lock on a file in the home. The system frees it when the process ends, however it ends,
@@ -52,12 +52,12 @@ impl HomeLock {
 
 impl Drop for HomeLock {
     fn drop(&mut self) {
-        // Closing alone would leave it with a child that has forked and not yet started its program.
+        // Unlock explicitly: a child that has forked but not yet called exec still shares the descriptor.
         let _ = self.0.unlock();
     }
 }
 
-/// Owners lock exclusively and probes share, so one that is in the way can be told from the other.
+/// A node locks exclusively and `is_held` takes a shared lock, so only an exclusive holder means failure.
 fn acquire(file: File) -> io::Result<Option<HomeLock>> {
     let deadline = Instant::now() + PROBE_DEADLINE;
     while !obtained(file.try_lock())? {
@@ -68,7 +68,7 @@ fn acquire(file: File) -> io::Result<Option<HomeLock>> {
             let cause = "a process that is no node keeps a shared lock on it; resume or end that process";
             return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
         }
-        // At random, because two that acquire at once also probe in each other's way.
+        // A random delay, because two nodes that start at once block each other with their shared locks.
         thread::sleep(Duration::from_micros(fastrand::u64(100..1_000)));
     }
     Ok(Some(HomeLock(file)))

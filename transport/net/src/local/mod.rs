@@ -38,7 +38,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// The lock proves that a socket already there is stale. Must be called inside a Tokio runtime.
+    /// Holding the lock proves that an existing socket file is stale. Must be called inside a Tokio runtime.
     pub fn bind(home: &Path, _lock: &HomeLock) -> io::Result<Self> {
         let path = std::path::absolute(home.join(SOCKET_NAME))?;
         let bind = || {
@@ -78,9 +78,9 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        // If the lock went first, the socket there may be the next node's.
+        // If the lock was released first, the socket file may already be the next node's.
         if self.is_reachable() {
-            // One that stays behind is replaced by the next node.
+            // If this fails, the next node replaces the file.
             let _ = fs::remove_file(&self.path);
         }
     }
@@ -98,7 +98,7 @@ pub async fn connect(home: &Path) -> io::Result<(Reader, Writer)> {
                 connected => break connected?,
             }
         };
-        // A client's hello carries its keys.
+        // Check before sending anything, because a client's hello carries its keys.
         os::check_same_user(&stream)?;
         Ok(split(stream))
     };
@@ -117,13 +117,13 @@ impl Reader {
         self.frames.read().await
     }
 
-    /// The client that a [`Listener`] accepted runs in a sandbox, or cannot be shown not to.
+    /// Whether the client is sandboxed. True if that cannot be determined.
     pub fn is_sandboxed(&self) -> bool {
         self.is_sandboxed
     }
 }
 
-/// Dropping it ends the other side's frames.
+/// Dropping it ends the stream for the other side.
 #[derive(Debug)]
 pub struct Writer(FrameWriter<OwnedWriteHalf, JsonText>);
 
@@ -142,7 +142,7 @@ fn split(stream: UnixStream) -> (Reader, Writer) {
     )
 }
 
-/// Names the path and keeps the kind, which callers act on.
+/// Adds the path to the message, and keeps the error kind, which callers match on.
 fn failed(action: &str, path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
 }

@@ -32,7 +32,7 @@ pub(super) fn inode(path: &Path) -> io::Result<u64> {
     Ok(fs::symlink_metadata(path)?.ino())
 }
 
-/// No one can connect before `listen`, and by then the socket is its owner's alone.
+/// Sets the permissions before `listen`, so no other user can ever connect.
 pub(super) fn listen(path: &Path) -> io::Result<UnixListener> {
     let socket = UnixSocket::new_stream()?;
     socket.bind(path)?;
@@ -50,8 +50,8 @@ pub(super) fn check_same_user(stream: &UnixStream) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::PermissionDenied, cause))
 }
 
-/// A path to a socket that fits in a socket address, about 100 bytes, however long its folder's path is.
-/// It is good until it is dropped; the socket itself is always in the folder.
+/// A path to a socket that fits the limit of about 100 bytes, however long the folder's path is. It is valid
+/// until it is dropped. The socket itself is always in the folder.
 pub(super) struct SocketPath {
     path: PathBuf,
     /// The open folder or temporary link that `path` leads through.

@@ -1,7 +1,7 @@
-//! Telling a sandboxed process from the node's owner, though both run as one user.
+//! Detects sandboxed clients, which run as the same user as the node.
 //!
-//! A sandboxed kernel lowers its hard limit on file locks, which Linux keeps and no longer applies. All of its
-//! descendants inherit that, whoever their parent becomes, and none can raise it.
+//! A sandboxed kernel lowers its hard limit on file locks, which Linux stores but no longer enforces. All its
+//! descendants inherit the lower limit, even if they are orphaned, and none can raise it.
 
 use std::fs;
 
@@ -12,9 +12,9 @@ pub(super) fn is_sandboxed(stream: &UnixStream) -> bool {
     let is_ours = fs::read_link("/proc/self").ok() == Some(std::process::id().to_string().into());
     let Some(own) = lock_limit("self").filter(|_| is_ours) else { return false };
     match stream.peer_cred().map(|peer| peer.pid()) {
-        // It is outside this container, and so descends from nothing in it.
+        // The client is outside this pid namespace, so none of our kernels started it.
         Ok(None | Some(0)) => false,
-        // One that has ended may have left the connection to a child.
+        // A process that has exited counts as sandboxed: it may have passed the connection to a child.
         Ok(Some(pid)) => lock_limit(&pid.to_string()).is_none_or(|theirs| theirs < own),
         Err(_) => true,
     }
