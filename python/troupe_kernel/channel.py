@@ -26,9 +26,9 @@ class Channel:
     def first_frame(self) -> Frame:
         return (next(self._batches, None) or end_group())[0]
 
-    def listen(self, hear: Callable[[list[Frame]], None]) -> None:
-        """From now on `hear` is called on the reading thread."""
-        start_thread(lambda: self._read(hear))
+    def listen(self, on_frames: Callable[[list[Frame]], None]) -> None:
+        """From now on `on_frames` is called on the reading thread."""
+        start_thread(lambda: self._read(on_frames))
 
     def send(self, frame: Frame) -> None:
         self.queue(frame)
@@ -53,10 +53,10 @@ class Channel:
             finally:
                 self._in_write = False
 
-    def _read(self, hear: Callable[[list[Frame]], None]) -> None:
+    def _read(self, on_frames: Callable[[list[Frame]], None]) -> None:
         try:
             for batch in self._batches:
-                hear(batch)
+                on_frames(batch)
         finally:
             end_group()
 

@@ -131,7 +131,7 @@ def _with_line_ends(new: str, old: str, matched: str, nearest: re.Match[str] | N
 
 def _write(path: Path, data: bytes) -> None:
     before = path.stat()
-    descriptor, draft = tempfile.mkstemp(prefix=".edit-", dir=path.parent)
+    descriptor, temporary = tempfile.mkstemp(prefix=".edit-", dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
@@ -142,9 +142,9 @@ def _write(path: Path, data: bytes) -> None:
                     os.fchown(descriptor, *owner)
             os.fchmod(descriptor, stat.S_IMODE(before.st_mode))
             os.fsync(descriptor)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except BaseException:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)
         raise
 
 

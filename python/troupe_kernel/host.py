@@ -27,7 +27,7 @@ class Host:
         self._ids = itertools.count(1)
         self._calls: dict[int, Call] = {}
         # Spawns that nobody has awaited yet, so a refusal would go unnoticed.
-        self.unclaimed: dict[Call, None] = {}
+        self.unawaited_spawns: dict[Call, None] = {}
 
     def connect(self, channel: Channel, session_dir: Path) -> None:
         self.channel, self.session_dir, self._pid = channel, session_dir, os.getpid()

@@ -81,9 +81,9 @@ class Kernel:
         self._signals = Signals(self._save_on_request, is_asked=lambda: bool(self._requests))
         self._new_loop()
         self._channel.send(self._start(self._channel.first_frame()))
-        self._channel.listen(self._hear)
+        self._channel.listen(self._handle_frames)
         while True:
-            self._turn_loop_until_asked()
+            self._run_loop_until_request()
             request = self._requests.popleft()
             if request["type"] == "run":
                 self._run(Cell(request["number"], request["code"]))
@@ -123,7 +123,7 @@ class Kernel:
             reason = f"its working folder {cwd} cannot be entered ({error.strerror}). Create it again"
             return {"type": "not_ready", "reason": reason}
         # Removes the key fingerprints from the environment before a snapshot or a subprocess sees them.
-        keys.marks()
+        keys.fingerprints()
         # A failure here is reported later, when something is written to the folder.
         with suppress(OSError):
             session_dir.mkdir(parents=True, exist_ok=True)
@@ -173,7 +173,7 @@ class Kernel:
         if self._snapshots:
             self._snapshots.note_environment(changed, frame["secret_names"], self._environment.import_path)
 
-    def _hear(self, batch: list[Frame]) -> None:
+    def _handle_frames(self, batch: list[Frame]) -> None:
         """On the reading thread."""
         HOST.deliver([frame for frame in batch if frame["type"] in ("answer", "refuse")])
         for frame in batch:
@@ -195,13 +195,13 @@ class Kernel:
         if self._idle and self._requests:
             self._loop.stop()
 
-    def _turn_loop_until_asked(self) -> None:
+    def _run_loop_until_request(self) -> None:
         self._idle = True
         while not self._requests:
-            self._turn_loop()
+            self._run_loop()
         self._idle = False
 
-    def _turn_loop(self) -> None:
+    def _run_loop(self) -> None:
         # A background task that raises one of these also stops the loop. Only the task should end.
         with suppress(KeyboardInterrupt, SystemExit):
             self._loop.run_forever()
@@ -214,7 +214,7 @@ class Kernel:
     def _run(self, cell: Cell) -> None:
         self._signals.begin(cell)
         self._channel.send({"type": "accepted"})
-        self._streams.put_back()
+        self._streams.restore()
         self._write_history(cell)
         if self._snapshots:
             self._snapshots.cell_began(cell.code)
@@ -224,7 +224,7 @@ class Kernel:
             self._new_loop()
         # `asyncio.run` leaves the thread without a loop.
         asyncio.set_event_loop(self._loop)
-        self._claim_spawns(cell)
+        self._await_spawns(cell)
         self._signals.end(cell)
         status, epilogue = "ok", ""
         if error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
@@ -253,7 +253,7 @@ class Kernel:
         except Exception as error:
             return error.with_traceback(None)
         try:
-            self._catch_up_with_the_project()
+            self._reload_project()
             self._shell.announce(cell.code)
             result = eval(code, self._namespace)
         except BaseException as error:
@@ -263,22 +263,26 @@ class Kernel:
         task = cell.task = self._loop.create_task(_outcome(result))
         task.add_done_callback(lambda _: self._loop.stop())
         while not task.done():
-            self._turn_loop()
+            self._run_loop()
         result.close()
         return None if task.cancelled() else task.result()
 
-    def _catch_up_with_the_project(self) -> None:
+    def _reload_project(self) -> None:
         if notice := FOLDER.enter_again_if_replaced():
             self._notices.append(notice)
         api.forget_imports()
         self._notices += RELOADER.reload_changed(self._namespace)
 
-    def _claim_spawns(self, cell: Cell) -> None:
+    def _await_spawns(self, cell: Cell) -> None:
         """Waits for the spawns that the cell did not await, and reports any that were refused."""
-        for call in list(HOST.unclaimed):
+        for call in list(HOST.unawaited_spawns):
             while not cell.interrupted and not call.block(timeout=0.05):
                 pass
-            if call.reply and HOST.unclaimed.pop(call, False) is None and call.reply["type"] == "refuse":
+            if (
+                call.reply
+                and HOST.unawaited_spawns.pop(call, False) is None
+                and call.reply["type"] == "refuse"
+            ):
                 self._notices.append(f"rlm(...) started no child: {call.reply['message']}")
 
     def _write_history(self, cell: Cell) -> None:

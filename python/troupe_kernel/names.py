@@ -27,7 +27,7 @@ class Names:
             if listed != self._written:
                 short = [[part[:NAME_CHARS] for part in pair] for pair in listed]
                 text = json.dumps({"format": FORMAT, "variables": short}, ensure_ascii=False)
-                draft = self._path.with_suffix(".tmp")
-                draft.write_text(text, encoding="utf-8", errors="replace")
-                draft.replace(self._path)
+                temporary = self._path.with_suffix(".tmp")
+                temporary.write_text(text, encoding="utf-8", errors="replace")
+                temporary.replace(self._path)
                 self._written = listed

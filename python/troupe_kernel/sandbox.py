@@ -53,7 +53,7 @@ def enter(sandbox: Frame) -> None:
     readable, writable = sandbox["readable"], sandbox["writable"]
     if not any(path.startswith(_SHARED_MEMORY + "/") for path in readable + writable):
         _try_private_memory(libc)
-    _mark()
+    _mark_sandboxed()
     _call(libc.prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _restrict(libc, readable, writable)
     _drop_capabilities(libc)
@@ -103,7 +103,7 @@ def _allow(libc: "ctypes.CDLL", ruleset: int, paths: Iterable[str], rights: int)
                 os.close(descriptor)
 
 
-def _mark() -> None:
+def _mark_sandboxed() -> None:
     """Marks the process as sandboxed, by lowering an unenforced limit that no descendant can raise.
 
     The node checks that limit for each client: see `transport/net/src/local/sandboxed.rs`.

@@ -27,12 +27,12 @@ def _without_terminal() -> Iterator[None]:
     def embed(**_: object) -> NoReturn:
         raise RuntimeError("a kernel has no terminal to embed IPython in")
 
-    stand_ins: dict[str, Any] = {"jedi": None, "IPython.terminal.embed": SimpleNamespace(embed=embed)}
-    sys.modules.update(stand_ins)
+    stubs: dict[str, Any] = {"jedi": None, "IPython.terminal.embed": SimpleNamespace(embed=embed)}
+    sys.modules.update(stubs)
     try:
         yield
     finally:
-        for name in stand_ins:
+        for name in stubs:
             del sys.modules[name]
 
 

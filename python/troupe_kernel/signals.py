@@ -17,12 +17,12 @@ CELL_FILE_PREFIX = "<cell "
 DRIVER_FOLDER = os.path.dirname(__file__) + os.sep
 
 # Asks the main thread to do a pending save or interrupt. SIGURG is ignored by default and rarely used.
-ATTENTION = signal.SIGURG
+WAKE_SIGNAL = signal.SIGURG
 
 _RETRY_SECONDS = 0.005
 # How long the processes of an interrupted cell get to clean up.
 _GRACE_SECONDS = 0.5
-_SHIELDED = (DRIVER_FOLDER + "channel.py", DRIVER_FOLDER + "snapshot" + os.sep, __file__)
+_UNINTERRUPTIBLE = (DRIVER_FOLDER + "channel.py", DRIVER_FOLDER + "snapshot" + os.sep, __file__)
 _EXECUTOR_FILE = os.path.join("concurrent", "futures", "thread.py")
 
 
@@ -47,16 +47,15 @@ class Signals:
         self._install()
 
     def begin(self, cell: Cell) -> None:
-        # The last cell may have replaced the handlers. This also consumes a late SIGINT that was meant for
-        # it.
+        # The last cell may have replaced the handlers. This also consumes any late SIGINT for that cell.
         self._install()
-        system.mark(os.getpid(), cell.number)
+        system.tag(os.getpid(), cell.number)
         self.cell = cell
 
     def end(self, cell: Cell) -> None:
         self.cell = None
         # Processes that background tasks start between cells belong to no cell.
-        system.mark(os.getpid())
+        system.tag(os.getpid())
         if cell.interrupted:
             system.end_all(lambda: system.started_by_cell(cell.number), _GRACE_SECONDS)
 
@@ -68,25 +67,25 @@ class Signals:
 
     def _install(self) -> None:
         signal.signal(signal.SIGINT, self._on_interrupt)
-        signal.signal(ATTENTION, self._attend)
+        signal.signal(WAKE_SIGNAL, self._handle_pending)
 
     def request_save(self) -> None:
         """From any thread."""
         self._save_owed = True
-        signal.pthread_kill(self._main_thread, ATTENTION)
+        signal.pthread_kill(self._main_thread, WAKE_SIGNAL)
 
     def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
         if self.cell:
             self.cell.interrupted = self.cell.interrupt_owed = True
-            self._attend(number, frame)
-        elif self._is_asked() and not _is_shielded(frame) and any(map(_is_user_code, _stack(frame))):
+            self._handle_pending(number, frame)
+        elif self._is_asked() and not _is_uninterruptible(frame) and any(map(_is_user_code, _stack(frame))):
             # A background task is blocking the loop, so the cell cannot start.
             raise KeyboardInterrupt
 
-    def _attend(self, _: int, frame: FrameType | None) -> None:
+    def _handle_pending(self, _: int, frame: FrameType | None) -> None:
         stack = list(_stack(frame))
         cell = self.cell
-        if not self._forking and not _is_shielded(frame):
+        if not self._forking and not _is_uninterruptible(frame):
             if self._save_owed and not any(map(_holds_fork_lock, stack)):
                 self._save_owed = False
                 self._save()
@@ -110,7 +109,7 @@ class Signals:
 
     def _retry(self) -> None:
         time.sleep(_RETRY_SECONDS)
-        signal.pthread_kill(self._main_thread, ATTENTION)
+        signal.pthread_kill(self._main_thread, WAKE_SIGNAL)
 
     def _before_fork(self) -> None:
         self._forking = True
@@ -122,7 +121,7 @@ class Signals:
 def _reset() -> None:
     """A process that a cell forks is an ordinary Python process."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(ATTENTION, signal.SIG_DFL)
+    signal.signal(WAKE_SIGNAL, signal.SIG_DFL)
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -131,8 +130,8 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_shielded(frame: FrameType | None) -> bool:
-    return any(caller.f_code.co_filename.startswith(_SHIELDED) for caller in _stack(frame))
+def _is_uninterruptible(frame: FrameType | None) -> bool:
+    return any(caller.f_code.co_filename.startswith(_UNINTERRUPTIBLE) for caller in _stack(frame))
 
 
 def _is_user_code(frame: FrameType) -> bool:

@@ -15,7 +15,7 @@ class Streams:
         # A cell's own wrapper around a real stream would close that stream when it is collected.
         self._wrappers: list[object] = []
 
-    def put_back(self) -> None:
+    def restore(self) -> None:
         for name in _DESCRIPTORS:
             current = getattr(sys, name, None)
             if current is not self._real[name] and _descriptor_of(current) in _DESCRIPTORS.values():

@@ -16,9 +16,9 @@ LINUX = sys.platform == "linux"
 # Linux the tag is its soft limit on file locks, which is not enforced. Every descendant inherits it, even
 # with an empty environment. `actors/kernel/src/system.rs` reads it too.
 RLIMIT_LOCKS = 10
-_FIRST_MARK = 1 << 62
+_FIRST_TAG = 1 << 62
 _CELL_BITS = 32
-_MARKS_WITH_LIMIT = LINUX and not 0 <= resource.getrlimit(RLIMIT_LOCKS)[1] < _FIRST_MARK * 3 // 2
+_TAGS_WITH_LIMIT = LINUX and not 0 <= resource.getrlimit(RLIMIT_LOCKS)[1] < _FIRST_TAG * 3 // 2
 # On other systems the tag is these two variables.
 KERNEL_VARIABLE = "TROUPE_KERNEL_PID"
 CELL_VARIABLE = "TROUPE_CELL"
@@ -38,13 +38,13 @@ def adopt_orphans() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def die_with(lifeline: int) -> None:
+def die_with(death_pipe: int) -> None:
     """Has the system kill this process group when the pipe's other end closes, even during a long C call."""
     if LINUX:
         with suppress(OSError):
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-            fcntl.fcntl(lifeline, _F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+            fcntl.fcntl(death_pipe, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(death_pipe, _F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(death_pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def open_descriptors() -> list[int]:
@@ -101,12 +101,12 @@ def sync(path: str | os.PathLike[str]) -> None:
         os.close(descriptor)
 
 
-def mark(kernel: int, cell: int = 0) -> None:
+def tag(kernel: int, cell: int = 0) -> None:
     """Tags this process and all that it starts from now on."""
-    if _MARKS_WITH_LIMIT:
+    if _TAGS_WITH_LIMIT:
         # A cell may have lowered the hard limit.
         with suppress(ValueError, OSError):
-            resource.setrlimit(RLIMIT_LOCKS, (_mark(kernel, cell), resource.getrlimit(RLIMIT_LOCKS)[1]))
+            resource.setrlimit(RLIMIT_LOCKS, (_tag(kernel, cell), resource.getrlimit(RLIMIT_LOCKS)[1]))
     else:
         os.environ[CELL_VARIABLE] = f"{kernel}-{cell}"
 
@@ -115,7 +115,7 @@ def belongs_to(kernel: int, pid: int) -> bool:
     with suppress(OSError):
         return (
             os.getpgid(pid) == kernel
-            or (_MARKS_WITH_LIMIT and _mark_of(pid) >> _CELL_BITS == _mark(kernel, 0) >> _CELL_BITS)
+            or (_TAGS_WITH_LIMIT and _tag_of(pid) >> _CELL_BITS == _tag(kernel, 0) >> _CELL_BITS)
             or _has_variable(pid, KERNEL_VARIABLE, str(kernel))
         )
     return False
@@ -125,20 +125,20 @@ def started_by_cell(cell: int) -> list[int]:
     """In a kernel: the live processes that one of its cells has started, and their descendants."""
     processes, kernel = Processes(), os.getpid()
 
-    def is_marked(pid: int) -> bool:
-        if _MARKS_WITH_LIMIT:
-            return _mark_of(pid) == _mark(kernel, cell)
+    def is_tagged(pid: int) -> bool:
+        if _TAGS_WITH_LIMIT:
+            return _tag_of(pid) == _tag(kernel, cell)
         return _has_variable(pid, CELL_VARIABLE, f"{kernel}-{cell}")
 
     candidates = processes.children(kernel) + processes.orphans(os.getppid())
-    return processes.with_descendants(pid for pid in candidates if pid != kernel and is_marked(pid))
+    return processes.with_descendants(pid for pid in candidates if pid != kernel and is_tagged(pid))
 
 
-def _mark(kernel: int, cell: int) -> int:
-    return _FIRST_MARK | kernel << _CELL_BITS | cell % (1 << _CELL_BITS)
+def _tag(kernel: int, cell: int) -> int:
+    return _FIRST_TAG | kernel << _CELL_BITS | cell % (1 << _CELL_BITS)
 
 
-def _mark_of(pid: int) -> int:
+def _tag_of(pid: int) -> int:
     soft = _read(f"/proc/{pid}/limits").partition(b"Max file locks")[2].split()[:1]
     return int(soft[0]) if soft and soft[0].isdigit() else 0
 

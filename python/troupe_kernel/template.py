@@ -52,7 +52,7 @@ class Template:
         self._node = node
         self._run_kernel = run_kernel
         self._pid = os.getpid()
-        self._lifelines: dict[int, int] = {}
+        self._death_pipes: dict[int, int] = {}
         self._signals, self._signalled = os.pipe()
         os.set_blocking(self._signalled, False)
         signal.set_wakeup_fd(self._signalled, warn_on_full_buffer=False)
@@ -79,14 +79,14 @@ class Template:
                 self._send({"id": request["id"], **self._fork(descriptors)})
 
     def kill_everything(self) -> None:
-        for pid in self._lifelines:
+        for pid in self._death_pipes:
             _kill_group(pid)
         deadline = time.monotonic() + SAVE_GRACE_SECONDS
         with suppress(ChildProcessError):
             while time.monotonic() < deadline:
                 pid, _ = os.waitpid(-1, os.WNOHANG)
-                if pid in self._lifelines:
-                    self._bury(pid)
+                if pid in self._death_pipes:
+                    self._clean_up_after(pid)
                 elif not pid:
                     time.sleep(0.005)
         system.kill_all(system.own_descendants)
@@ -94,11 +94,11 @@ class Template:
     def _fork(self, descriptors: list[int]) -> frames.Frame:
         try:
             descriptors += os.pipe()
-            channel, output, lifeline, holder = descriptors
+            channel, output, death_pipe, holder = descriptors
             pid = os.fork()
             if not pid:
-                self._become_kernel(channel, output, lifeline, holder)
-            self._lifelines[pid] = descriptors.pop()
+                self._become_kernel(channel, output, death_pipe, holder)
+            self._death_pipes[pid] = descriptors.pop()
             return {"type": "forked", "pid": pid}
         except (OSError, ValueError) as error:
             return {"type": "not_forked", "reason": str(error)}
@@ -106,18 +106,18 @@ class Template:
             for descriptor in descriptors:
                 os.close(descriptor)
 
-    def _become_kernel(self, channel: int, output: int, lifeline: int, holder: int) -> NoReturn:
+    def _become_kernel(self, channel: int, output: int, death_pipe: int, holder: int) -> NoReturn:
         try:
             os.setsid()
-            system.mark(os.getpid())
+            system.tag(os.getpid())
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGALRM):
                 signal.signal(number, signal.SIG_DFL)
             os.dup2(output, 1)
             os.dup2(output, 2)
-            system.die_with(lifeline)
+            system.die_with(death_pipe)
             self._node.close()
-            for descriptor in (output, holder, self._signals, self._signalled, *self._lifelines.values()):
+            for descriptor in (output, holder, self._signals, self._signalled, *self._death_pipes.values()):
                 os.close(descriptor)
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
             os.set_inheritable(channel, False)
@@ -132,22 +132,22 @@ class Template:
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = ended
-                if pid in self._lifelines:
-                    self._bury(pid)
+                if pid in self._death_pipes:
+                    self._clean_up_after(pid)
                     self._send({"type": "exited", "pid": pid, "how": system.describe_exit(status)})
 
-    def _bury(self, kernel: int) -> None:
+    def _clean_up_after(self, kernel: int) -> None:
         """Kills a dead kernel's processes. Its savers survive: they are untagged and not in its group."""
 
-        def strays() -> list[int]:
+        def leftovers() -> list[int]:
             processes = system.Processes()
-            orphans = (pid for pid in processes.orphans(self._pid) if pid not in self._lifelines)
+            orphans = (pid for pid in processes.orphans(self._pid) if pid not in self._death_pipes)
             return processes.with_descendants(pid for pid in orphans if system.belongs_to(kernel, pid))
 
-        system.kill_all(strays)
+        system.kill_all(leftovers)
         with suppress(OSError):
             os.killpg(kernel, signal.SIGKILL)
-        os.close(self._lifelines.pop(kernel))
+        os.close(self._death_pipes.pop(kernel))
 
     def _send(self, frame: frames.Frame) -> None:
         self._node.sendall(frames.encode(frame))

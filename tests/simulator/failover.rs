@@ -133,7 +133,7 @@ impl World {
     }
 
     fn fault_of(&self, id: NodeId) -> Option<Fault> {
-        self.fault.filter(|&(victim, ..)| victim == id).map(|(_, fault, _)| fault)
+        self.fault.filter(|&(target, ..)| target == id).map(|(_, fault, _)| fault)
     }
 
     fn is_linked(&self, id: NodeId) -> bool {
@@ -162,12 +162,12 @@ impl World {
             self.letters.push(text);
         }
         match self.fault.take() {
-            Some((victim, Fault::Lost, 0)) => {
+            Some((target, Fault::Lost, 0)) => {
                 self.add_node(NodeId(self.nodes.keys().last().unwrap().0 + 1));
-                self.nodes.remove(&victim);
+                self.nodes.remove(&target);
             }
-            Some((victim, fault, ticks)) => {
-                self.fault = ticks.checked_sub(1).map(|ticks| (victim, fault, ticks))
+            Some((target, fault, ticks)) => {
+                self.fault = ticks.checked_sub(1).map(|ticks| (target, fault, ticks))
             }
             None if is_troubled && self.rng.u8(..25) == 0 => {
                 let is_guarded = |(&id, node): (&NodeId, &Node)| {
@@ -177,8 +177,8 @@ impl World {
                 };
                 let kinds = if self.nodes.iter().any(is_guarded) && self.may_any_act() { 3 } else { 2 };
                 let fault = [Fault::Frozen, Fault::CutOff, Fault::Lost][self.rng.usize(..kinds)];
-                let victim = *self.rng.choice(self.nodes.keys()).unwrap();
-                self.fault = Some((victim, fault, self.rng.u32(..150)));
+                let target = *self.rng.choice(self.nodes.keys()).unwrap();
+                self.fault = Some((target, fault, self.rng.u32(..150)));
             }
             None => {}
         }

@@ -9,7 +9,7 @@ mod fixtures;
 mod scenarios;
 mod world;
 
-use world::{Crash, Faults, Plan, Victim, World};
+use world::{Crash, CrashTarget, Faults, Plan, World};
 
 #[test]
 fn a_thousand_seeds_keep_every_promise() {
@@ -26,8 +26,8 @@ fn a_crash_at_any_one_boundary_loses_nothing() {
         let boundaries = World::run(short);
         assert!(boundaries > 20, "seed {seed} does too little to be worth a sweep");
         for boundary in 0..boundaries {
-            for victim in [Victim::Worker, Victim::Node] {
-                let faults = Faults { crash: Some(Crash { boundary, victim }), ..short.faults };
+            for target in [CrashTarget::Worker, CrashTarget::Node] {
+                let faults = Faults { crash: Some(Crash { boundary, target }), ..short.faults };
                 World::run(Plan { faults, ..short });
             }
         }
@@ -38,7 +38,7 @@ fn a_crash_at_any_one_boundary_loses_nothing() {
 #[should_panic(expected = "entered the context twice")]
 fn the_checker_objects_when_receivers_forget_what_they_have_seen() {
     for seed in 0..20 {
-        let faults = Faults { repeats: 300, amnesia: true, ..Faults::default() };
+        let faults = Faults { repeats: 300, forgets_accepted: true, ..Faults::default() };
         World::run(Plan { faults, ..Plan::from_seed(seed) });
     }
 }

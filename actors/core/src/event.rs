@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, CommandId, MessageId, NodeId, Timestamp,
     agent::{Outcome, Workspace},
-    budget::{Lease, Meter},
+    budget::{BudgetLease, Meter},
     conversation::{CellResult, Image, ModelReply, Thinking, Usage},
     goals::{Autonomy, GoalStatus, NewGoal, Verdict},
     harness::{self, RefineRequest, Refinement, Revision},
@@ -33,7 +33,8 @@ pub enum Event {
     Renamed {
         name: String,
     },
-    Retuned {
+    #[serde(rename = "retuned")]
+    ModelChanged {
         model: String,
         thinking: Option<Thinking>,
     },
@@ -42,7 +43,8 @@ pub enum Event {
         outcome: Outcome,
     },
     /// The agent has acted on this stop, and ignores further copies of it.
-    Obeyed {
+    #[serde(rename = "obeyed")]
+    StopReceived {
         order: MessageId,
     },
     Deleted,
@@ -92,7 +94,8 @@ pub enum Event {
     /// The user has written, so the hop counts of all waiting letters go back to zero.
     Released,
     /// Replaces all the earlier records of a user outbox. Its next sequence numbers are above `floor`.
-    Digested {
+    #[serde(rename = "digested")]
+    OutboxCompacted {
         floor: u64,
         commands: Vec<(CommandId, Vec<MessageId>)>,
     },
@@ -148,7 +151,7 @@ pub enum Event {
     },
     LeaseHeard {
         from: AgentId,
-        lease: Lease,
+        lease: BudgetLease,
         #[serde(default, skip_serializing_if = "Meter::is_tokens")]
         meter: Meter,
     },
@@ -267,8 +270,9 @@ pub enum Event {
         verdict: Verdict,
     },
     /// Troupe prompts the agent to continue. The letter that says so follows.
-    Pressed {
-        by: crate::Pressure,
+    #[serde(rename = "pressed")]
+    Continued {
+        by: crate::ContinueReason,
     },
     /// The agent is warned that it keeps repeating a call.
     RepeatNoted,

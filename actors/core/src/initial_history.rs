@@ -9,7 +9,7 @@ use troupe_protocol::{
     mail::{Letter, LetterKind},
 };
 
-use crate::{Agent, Event, Profile, step::own_letter};
+use crate::{Agent, Event, Profile, step::troupe_letter};
 
 const FORKED: &str = include_str!("../prompts/forked.md").trim_ascii();
 const IMPORTED: &str = include_str!("../prompts/imported.md").trim_ascii();
@@ -47,7 +47,7 @@ pub fn found(profile: Profile, past: Past, now: Timestamp) -> (Agent, Records) {
     new_root.close_everything(now);
     if !new_root.agent.messages().is_empty() {
         let text = note.replace("{name}", &name);
-        let letter = own_letter(LetterKind::Note, text);
+        let letter = troupe_letter(LetterKind::Note, text);
         new_root.push(now, Event::Heard { slot: 0, letter });
     }
     new_root.push(now, Event::Settled);

@@ -2,7 +2,7 @@
 
 use troupe_protocol::{AgentId, Refusal, RefusalKind, limits::NAME_CHARS};
 
-const TRAITS: [&str; 32] = [
+const ADJECTIVES: [&str; 32] = [
     "amber", "bold", "brisk", "calm", "clear", "coral", "crisp", "deft", "eager", "fair", "fleet", "glad",
     "hardy", "jade", "keen", "kind", "lithe", "lucid", "merry", "mild", "neat", "noble", "plum", "quick",
     "quiet", "ruby", "sage", "spry", "sunny", "tidy", "warm", "witty",
@@ -16,7 +16,7 @@ const ANIMALS: [&str; 32] = [
 /// A short readable name that follows from the id alone, numbered if it is `taken`.
 pub fn default_name(id: AgentId, taken: impl Fn(&str) -> bool) -> String {
     let [.., first, second] = id.0.to_be_bytes().map(usize::from);
-    let stem = format!("{}-{}", TRAITS[first % TRAITS.len()], ANIMALS[second % ANIMALS.len()]);
+    let stem = format!("{}-{}", ADJECTIVES[first % ADJECTIVES.len()], ANIMALS[second % ANIMALS.len()]);
     first_free(&stem, '-', taken)
 }
 

@@ -14,7 +14,7 @@ use rustix::{
     io::Errno,
 };
 
-const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
+const SAFE_FLAGS: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 const PRIVATE_FILE: Mode = Mode::RUSR.union(Mode::WUSR);
 
 /// An open folder. The names passed to its methods must not contain `/`.
@@ -24,11 +24,11 @@ pub struct Folder(OwnedFd);
 impl Folder {
     /// Only the last part of `path` is checked, so kernels must not be able to change the folders above it.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(fs::open(path, CAREFULLY | OFlags::DIRECTORY, Mode::empty())?))
+        Ok(Self(fs::open(path, SAFE_FLAGS | OFlags::DIRECTORY, Mode::empty())?))
     }
 
     pub fn folder(&self, name: impl AsRef<OsStr>) -> io::Result<Self> {
-        Ok(Self(fs::openat(&self.0, name.as_ref(), CAREFULLY | OFlags::DIRECTORY, Mode::empty())?))
+        Ok(Self(fs::openat(&self.0, name.as_ref(), SAFE_FLAGS | OFlags::DIRECTORY, Mode::empty())?))
     }
 
     /// Opens a subfolder, and creates it if it is missing.
@@ -65,7 +65,7 @@ impl Folder {
     }
 
     fn regular_file(&self, name: &OsStr, flags: OFlags) -> io::Result<File> {
-        let file = File::from(fs::openat(&self.0, name, CAREFULLY | flags, PRIVATE_FILE)?);
+        let file = File::from(fs::openat(&self.0, name, SAFE_FLAGS | flags, PRIVATE_FILE)?);
         if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
     }
 }

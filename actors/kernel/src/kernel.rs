@@ -12,7 +12,7 @@ use troupe_protocol::{
 use crate::{
     Keys, Sandbox,
     process::Process,
-    pump::{Command, Connection, Pump},
+    task::{Command, Connection, KernelTask},
 };
 
 const WAITING_EVENTS: usize = 256;
@@ -110,7 +110,7 @@ impl Kernel {
         // Unbounded, but it holds at most one cell and one answer for each call in flight.
         let (commands, command_inbox) = mpsc::unbounded_channel();
         let (event_outbox, events) = mpsc::channel(WAITING_EVENTS);
-        tokio::spawn(Pump::new(connection, options).run(command_inbox, event_outbox));
+        tokio::spawn(KernelTask::new(connection, options).run(command_inbox, event_outbox));
         Self { process, commands, events: Mutex::new(events) }
     }
 

@@ -11,7 +11,7 @@ const BLANK: &str = "[key]";
 /// Shorter keys are not blanked. Local servers take keys such as `x` or `none`, which occur in ordinary text.
 const SHORTEST_KEY: usize = 12;
 /// How many leading bytes of a key its fingerprint reveals. In most keys that is only the vendor's prefix.
-const MARK_BYTES: usize = 4;
+const PREFIX_BYTES: usize = 4;
 
 /// A source of secrets. It is called on each use, so a key that the node learns later is blanked at once.
 #[derive(Clone)]
@@ -63,13 +63,13 @@ impl Keys {
     }
 
     /// Lets a kernel recognize each key without being given it. `snapshot/keys.py` reads these.
-    pub(crate) fn marks(&self) -> Option<String> {
-        let mark = |Secret { text: key, .. }: &Secret| {
-            let (start, whole) = (&key.as_bytes()[..MARK_BYTES], digest(&SHA256, key.as_bytes()));
+    pub(crate) fn fingerprints(&self) -> Option<String> {
+        let fingerprint = |Secret { text: key, .. }: &Secret| {
+            let (start, whole) = (&key.as_bytes()[..PREFIX_BYTES], digest(&SHA256, key.as_bytes()));
             json!([HEXLOWER.encode(start), key.len(), HEXLOWER.encode(whole.as_ref())])
         };
-        let marks: Vec<Value> = self.known().iter().map(mark).collect();
-        (!marks.is_empty()).then(|| Value::from(marks).to_string())
+        let fingerprints: Vec<Value> = self.known().iter().map(fingerprint).collect();
+        (!fingerprints.is_empty()).then(|| Value::from(fingerprints).to_string())
     }
 }
 

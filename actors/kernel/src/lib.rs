@@ -13,12 +13,12 @@ mod keys;
 mod memory;
 mod output;
 mod process;
-mod pump;
 mod python;
 mod sandbox;
 mod snapshots;
 mod stall;
 mod system;
+mod task;
 mod template;
 mod template_link;
 

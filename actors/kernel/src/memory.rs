@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::{sync::Mutex, time::Instant};
 
-const SHORT_BYTES: u64 = 256 * 1024 * 1024;
+const LOW_MEMORY_BYTES: u64 = 256 * 1024 * 1024;
 /// The wait is limited because the live kernels may all be waiting for this one.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
@@ -16,7 +16,7 @@ pub(crate) struct MemoryQueue(Mutex<()>);
 impl MemoryQueue {
     pub(crate) async fn wait(&self, available: impl Fn() -> Option<u64>, live_kernels: impl Fn() -> usize) {
         let _turn = self.0.lock().await;
-        let must_wait = || live_kernels() > 0 && available().is_some_and(|bytes| bytes < SHORT_BYTES);
+        let must_wait = || live_kernels() > 0 && available().is_some_and(|bytes| bytes < LOW_MEMORY_BYTES);
         if !must_wait() {
             return;
         }
@@ -40,7 +40,7 @@ mod tests {
             let looks = Cell::new(0);
             let available = || {
                 looks.set(looks.get() + 1);
-                Some(if looks.get() < 3 { SHORT_BYTES - 1 } else { SHORT_BYTES })
+                Some(if looks.get() < 3 { LOW_MEMORY_BYTES - 1 } else { LOW_MEMORY_BYTES })
             };
             MemoryQueue::default().wait(available, || live).await;
             assert_eq!(looks.get(), expected);

@@ -13,16 +13,16 @@ const LIMIT_VARIABLE: &str = "TROUPE_TEMPLATE_STALL_SECONDS";
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(250);
 /// A process that is running or waiting for the disk gets this many times as long.
-const WORKING_ALLOWANCE: u32 = 10;
+const BUSY_FACTOR: u32 = 10;
 
-pub(crate) struct Stall {
+pub(crate) struct StallDetector {
     pid: u32,
     limit: Duration,
     counted: Duration,
     next_tick: Instant,
 }
 
-impl Stall {
+impl StallDetector {
     pub(crate) fn limit(environment: &Environment) -> Duration {
         let seconds = environment.get(LIMIT_VARIABLE).and_then(|text| text.trim().parse::<u32>().ok());
         seconds
@@ -43,7 +43,7 @@ impl Stall {
         while self.counted < self.limit {
             sleep_until(self.next_tick).await;
             self.next_tick = Instant::now() + TICK;
-            self.counted += if system::is_working(self.pid) { TICK / WORKING_ALLOWANCE } else { TICK };
+            self.counted += if system::is_working(self.pid) { TICK / BUSY_FACTOR } else { TICK };
         }
     }
 }
@@ -54,7 +54,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_freeze_counts_as_one_tick() {
-        let mut stall = Stall::new(0, TICK * 2);
+        let mut stall = StallDetector::new(0, TICK * 2);
         std::thread::sleep(TICK * 3);
         let thawed = Instant::now();
         stall.reached().await;

@@ -18,7 +18,7 @@ use tokio::net::UnixStream;
 
 /// Each process that a kernel starts is tagged through its soft limit on file locks, which holds the kernel's
 /// pid and the cell's number. `python/troupe_kernel/system.py` sets it.
-const FIRST_MARK: u64 = 1 << 62;
+const FIRST_TAG: u64 = 1 << 62;
 const CELL_BITS: u32 = 32;
 const KILL_ROUNDS: usize = 20;
 
@@ -57,21 +57,21 @@ pub(crate) fn kill_group(leader: u32) {
 
 /// Kills every process that these kernels started, even if it left their group. It repeats, since a process may
 /// fork as it is killed. It blocks, and works on Linux only.
-pub(crate) fn kill_marked(kernels: &[u32]) {
-    let marks: HashSet<_> = kernels.iter().map(|&pid| (FIRST_MARK >> CELL_BITS) | u64::from(pid)).collect();
+pub(crate) fn kill_tagged(kernels: &[u32]) {
+    let tags: HashSet<_> = kernels.iter().map(|&pid| (FIRST_TAG >> CELL_BITS) | u64::from(pid)).collect();
     // In another pid namespace, the same pid is a different kernel.
-    let numbering = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
-    let is_marked = |pid: &u32| {
+    let pid_namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
+    let is_tagged = |pid: &u32| {
         number_after(&format!("/proc/{pid}/limits"), "Max file locks")
-            .is_some_and(|mark| marks.contains(&(mark >> CELL_BITS)))
-            && numbering(&pid.to_string()) == numbering("self")
+            .is_some_and(|tag| tags.contains(&(tag >> CELL_BITS)))
+            && pid_namespace(&pid.to_string()) == pid_namespace("self")
     };
     let mut killed = HashSet::new();
     for _ in 0..KILL_ROUNDS {
         let known = killed.len();
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        for pid in pids.filter(is_marked) {
+        for pid in pids.filter(is_tagged) {
             signal(pid, Signal::KILL);
             killed.insert(pid);
         }

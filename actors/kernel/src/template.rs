@@ -15,18 +15,18 @@ use troupe_protocol::{
 
 use crate::{
     Kernel, KernelError, KernelOptions, Python,
-    failure::{Failure, persist},
+    failure::{Failure, retry_transient},
     frames::{self, FrameReader},
     memory::MemoryQueue,
-    pump::Connection,
     system,
+    task::Connection,
     template_link::{Request, TemplateLink},
 };
 
 /// Limits the forks that are waiting, since each holds open descriptors.
 const WAITING_FORKS: usize = 32;
 /// Read by `snapshot/keys.py`.
-const KEY_MARKS: &str = "TROUPE_KEY_MARKS";
+const KEY_FINGERPRINTS: &str = "TROUPE_KEY_MARKS";
 
 /// A cheap handle. Dropping the last clone ends the template and all its kernels.
 #[derive(Debug, Clone)]
@@ -54,11 +54,11 @@ impl Template {
         environment: &Environment,
         state_dir: &Path,
     ) -> Result<Template, KernelError> {
-        let mut link = persist(|| TemplateLink::spawn(python, environment, state_dir)).await;
-        if let Err(Failure::Broken(reason)) = &link {
+        let mut link = retry_transient(|| TemplateLink::spawn(python, environment, state_dir)).await;
+        if let Err(Failure::Permanent(reason)) = &link {
             tracing::warn!("the kernel template did not start: {reason}");
-            let python = python.mend().await?;
-            link = persist(|| TemplateLink::spawn(&python, environment, state_dir)).await;
+            let python = python.repair().await?;
+            link = retry_transient(|| TemplateLink::spawn(&python, environment, state_dir)).await;
         }
         let link = link.map_err(|failure| KernelError::TemplateStart {
             python: python.executable().to_owned(),
@@ -77,7 +77,7 @@ impl Template {
     /// error is `TemplateGone`.
     pub async fn fork(&self, options: KernelOptions) -> Result<(Kernel, Restored), KernelError> {
         self.memory.wait(system::available_memory, || *self.live_kernels.borrow()).await;
-        let mut fate = String::new();
+        let mut cause = String::new();
         let secrets = options.keys.and(&options.secrets);
         for loading in [Loading::Direct, Loading::Careful, Loading::Skip] {
             match self.start_kernel(&options, loading).await? {
@@ -86,11 +86,11 @@ impl Template {
                     reasons.chain(&mut restored.remarks).for_each(|text| secrets.blank(text));
                     return Ok((Kernel::new(*connection, &options), restored));
                 }
-                Started::Died(how) => fate = how,
+                Started::Died(how) => cause = how,
             }
         }
-        secrets.blank(&mut fate);
-        Err(KernelError::Start(format!("it {fate}")))
+        secrets.blank(&mut cause);
+        Err(KernelError::Start(format!("it {cause}")))
     }
 
     /// Resolves when the template process has died.
@@ -115,12 +115,12 @@ impl Template {
         let mut connection = self.connect().await?;
         // A kernel that is already dead shows in the read below.
         let _ = connection.writer.write_all(&start).await;
-        let greeting = tokio::select! {
+        let first_frame = tokio::select! {
             biased;
             frame = connection.reader.next() => frame.ok(),
             _ = connection.process.exited() => None,
         };
-        match greeting {
+        match first_frame {
             Some(FromKernel::Ready { restored }) => Ok(Started::Ready(Box::new(connection), restored)),
             Some(FromKernel::NotReady { reason }) => Err(KernelError::Start(reason)),
             _ => {
@@ -160,7 +160,9 @@ async fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start,
     };
     let context = options.context.as_ref().map(|(path, format)| absolute(path).map(|path| (path, *format)));
     let mut environment = options.environment.clone();
-    environment.0.extend(options.keys.marks().map(|marks| (KEY_MARKS.to_owned(), marks)));
+    environment
+        .0
+        .extend(options.keys.fingerprints().map(|fingerprints| (KEY_FINGERPRINTS.to_owned(), fingerprints)));
     let sandbox = match options.sandbox.clone() {
         Some(mut sandbox) => {
             sandbox.readable.extend(options.skill_folders().filter_map(|folder| folder.canonicalize().ok()));

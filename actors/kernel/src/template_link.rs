@@ -29,12 +29,12 @@ use crate::{
     failure::Failure,
     frames::{self, FrameReader},
     process::Process,
-    stall::Stall,
+    stall::StallDetector,
     system,
 };
 
 /// Starting the template may take this many times as long as a fork.
-const START_ALLOWANCE: u32 = 2;
+const START_FACTOR: u32 = 2;
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 /// Requests in flight. Few enough that neither side can fill the socket and wait for the other.
 const FORKS_AT_ONCE: usize = 16;
@@ -51,7 +51,7 @@ pub(crate) struct TemplateLink {
     child: Child,
     reader: FrameReader<OwnedReadHalf>,
     writer: OwnedWriteHalf,
-    stall: Stall,
+    stall: StallDetector,
     next_id: u64,
     forking: HashMap<u64, ForkReply>,
     kernels: HashMap<u32, watch::Sender<Option<String>>>,
@@ -65,19 +65,19 @@ impl TemplateLink {
         state_dir: &Path,
     ) -> Result<Self, Failure> {
         let (mut child, socket) = launch(python, environment, state_dir)?;
-        let complaints = child.stderr.take().map(|stderr| tokio::spawn(log_complaints(stderr)));
+        let stderr_task = child.stderr.take().map(|stderr| tokio::spawn(log_stderr(stderr)));
         let (reader, writer) = socket.into_split();
         let mut reader = FrameReader::new(reader);
-        let (pid, limit) = (child.id().unwrap_or_default(), Stall::limit(environment));
-        let mut start = Stall::new(pid, limit * START_ALLOWANCE);
-        let greeting = tokio::select! {
+        let (pid, limit) = (child.id().unwrap_or_default(), StallDetector::limit(environment));
+        let mut start = StallDetector::new(pid, limit * START_FACTOR);
+        let first_frame = tokio::select! {
             biased;
             frame = reader.next() => Some(frame),
             () = start.reached() => None,
         };
-        let (problem, status) = match greeting {
+        let (problem, status) = match first_frame {
             Some(Ok(FromTemplate::Hello { version: VERSION })) => {
-                let (stall, (forking, kernels)) = (Stall::new(pid, limit), Default::default());
+                let (stall, (forking, kernels)) = (StallDetector::new(pid, limit), Default::default());
                 return Ok(Self { child, reader, writer, stall, next_id: 0, forking, kernels });
             }
             Some(Ok(other)) => (format!("its driver does not speak version {VERSION}: {other:?}"), None),
@@ -88,14 +88,14 @@ impl TemplateLink {
             None => ("it hung".to_owned(), None),
         };
         let _ = child.kill().await;
-        let last_words = match complaints {
+        let last_line = match stderr_task {
             Some(task) => timeout(STOP_LIMIT, task).await.ok().and_then(Result::ok).unwrap_or_default(),
             None => String::new(),
         };
-        let reason = format!("{problem}. {last_words}");
+        let reason = format!("{problem}. {last_line}");
         Err(match status {
             Some(status) => Failure::of_exit(status, reason),
-            None => Failure::CutShort(reason),
+            None => Failure::Transient(reason),
         })
     }
 
@@ -113,7 +113,7 @@ impl TemplateLink {
                     Some(Request::Stop) | None => break,
                 },
                 frame = self.reader.next() => match frame {
-                    Ok(frame) => self.hear(frame),
+                    Ok(frame) => self.handle_frame(frame),
                     Err(_) => break,
                 },
                 () = self.stall.reached(), if !self.forking.is_empty() => {
@@ -148,7 +148,7 @@ impl TemplateLink {
         self.writer.write_all(&frame[sent..]).await
     }
 
-    fn hear(&mut self, frame: FromTemplate) {
+    fn handle_frame(&mut self, frame: FromTemplate) {
         self.stall.reset();
         match frame {
             FromTemplate::Forked { id, pid } => {
@@ -185,7 +185,7 @@ impl TemplateLink {
             matches!(timeout(STOP_LIMIT, self.child.wait()).await, Ok(Ok(status)) if status.success());
         if !has_cleaned_up {
             let _ = self.child.start_kill();
-            let _ = tokio::task::spawn_blocking(move || system::kill_marked(&kernels)).await;
+            let _ = tokio::task::spawn_blocking(move || system::kill_tagged(&kernels)).await;
         }
     }
 }
@@ -205,7 +205,7 @@ fn launch(python: &Python, environment: &Environment, state_dir: &Path) -> io::R
 }
 
 /// Returns the last line, which in a traceback is the error.
-async fn log_complaints(stderr: ChildStderr) -> String {
+async fn log_stderr(stderr: ChildStderr) -> String {
     let mut lines = BufReader::new(stderr).split(b'\n');
     let mut last = String::new();
     while let Ok(Some(line)) = lines.next_segment().await {

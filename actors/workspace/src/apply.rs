@@ -16,11 +16,11 @@ use crate::{
     error::At,
     git::{as_path, fields, joined},
     listing::{is_folder, parents, stays_inside},
-    snapshot::View,
+    view::View,
 };
 
 /// A file's new version is first written beside it under this prefix, because a rename cannot cross disks.
-const DRAFT_PREFIX: &str = ".troupe-merge-";
+const TEMP_PREFIX: &str = ".troupe-merge-";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Change {
@@ -62,7 +62,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Drops the paths that `other` also changes, and the new files whose place is taken.
-    pub(crate) fn leave_out(&mut self, other: &Plan<'_>) {
+    pub(crate) fn exclude(&mut self, other: &Plan<'_>) {
         self.changes.retain(|path, _| !other.changes.contains_key(path));
         let obstacles: BTreeSet<PathBuf> = self.obstacles().into_iter().map(Path::to_owned).collect();
         self.changes.retain(|path, _| !path.ancestors().any(|step| obstacles.contains(step)));
@@ -108,7 +108,7 @@ impl<'a> Plan<'a> {
 
     /// Writes all new versions to temporary files first, so a full disk changes nothing. Removes the folders
     /// that become empty, except `cwd`. The view's index must be up to date.
-    pub(crate) fn carry_out(&self, cwd: &Path) -> Result<(), Error> {
+    pub(crate) fn apply(&self, cwd: &Path) -> Result<(), Error> {
         if self.changes.is_empty() {
             return Ok(());
         }
@@ -117,7 +117,7 @@ impl<'a> Plan<'a> {
         for folder in &folders {
             rustix::fs::access(folder, Access::WRITE_OK).map_err(Into::into).at(folder)?;
         }
-        let drafts = self.write_drafts()?;
+        let temp_files = self.write_temp_files()?;
         let edited = self.view.run(&["diff-files", "--name-only", "-z"]).bytes()?;
         let edited = fields(&edited).map(as_path).filter(|path| self.changes.contains_key(*path));
         if let Some(path) = edited.chain(self.obstacles()).next() {
@@ -127,13 +127,13 @@ impl<'a> Plan<'a> {
         for path in self.paths_to(|change| change == Change::Delete) {
             fs::remove_file(top.join(path)).at(&top.join(path))?;
         }
-        for (path, draft) in drafts {
+        for (path, temp_file) in temp_files {
             let target = top.join(path);
             if is_folder(&target) {
                 remove_empty_folders(&target).at(&target)?;
             }
             fs::create_dir_all(target.parent().unwrap_or(top)).at(&target)?;
-            fs::rename(draft, &target).at(&target)?;
+            fs::rename(temp_file, &target).at(&target)?;
         }
         for path in self.paths_to(|change| change == Change::Delete) {
             let mut emptied = parents(path).map(|parent| top.join(parent));
@@ -150,7 +150,7 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn write_drafts(&self) -> Result<Vec<(&Path, PathBuf)>, Error> {
+    fn write_temp_files(&self) -> Result<Vec<(&Path, PathBuf)>, Error> {
         let repository = &self.view.repository;
         let staging = repository.path.join("merging");
         let _ = fs::remove_dir_all(&staging);
@@ -164,20 +164,20 @@ impl<'a> Plan<'a> {
         let write = || {
             git(&["read-tree", self.to.as_str()]).done()?;
             git(&["checkout-index", "-z", "--stdin"]).input(joined(written())).done()?;
-            let draft = |(number, path)| {
-                let draft = self.folder_of(path).join(format!("{DRAFT_PREFIX}{number}"));
+            let temp_file = |(number, path)| {
+                let temp_file = self.folder_of(path).join(format!("{TEMP_PREFIX}{number}"));
                 let target = self.view.top.join(path);
-                copy_for(&files.join(path), &draft, &target).at(&target).map(|()| (path, draft))
+                copy_for(&files.join(path), &temp_file, &target).at(&target).map(|()| (path, temp_file))
             };
-            written().enumerate().map(draft).collect()
+            written().enumerate().map(temp_file).collect()
         };
-        let drafts = write();
+        let temp_files = write();
         let _ = fs::remove_dir_all(&staging);
-        drafts
+        temp_files
     }
 
     /// Removes the temporary files that a failed or killed [`Self::apply`] left behind.
-    pub(crate) fn remove_drafts(&self) {
+    pub(crate) fn remove_temp_files(&self) {
         let top = &self.view.top;
         let innermost: BTreeSet<PathBuf> = self.paths().map(|path| self.folder_of(path)).collect();
         let folders: BTreeSet<&Path> = innermost
@@ -185,7 +185,7 @@ impl<'a> Plan<'a> {
             .flat_map(|folder| folder.ancestors().take_while(|step| step.starts_with(top)))
             .collect();
         for entry in folders.into_iter().flat_map(fs::read_dir).flatten().flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
+            if entry.file_name().as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()) {
                 let _ = fs::remove_file(entry.path());
             }
         }

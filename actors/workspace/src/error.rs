@@ -7,26 +7,26 @@ use std::{
 
 use troupe_protocol::{Refusal, RefusalKind};
 
-use crate::{TREE_BYTES, TREE_FILES, git::OLDEST};
+use crate::{TREE_BYTES, TREE_FILES, git::MIN_VERSION};
 
 const NAMED_PATHS: usize = 50;
-const SMALLER: &str = "List what is not needed in .gitignore, or use workspace=\"empty\".";
+const TOO_LARGE_REMEDY: &str = "List what is not needed in .gitignore, or use workspace=\"empty\".";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("a worktree needs git, which cannot be run ({0}). Install git, then run `troupe restart`.")]
     NoGit(io::Error),
-    #[error("a worktree needs git {}.{} or newer, and this is {found:?}. Upgrade git.", OLDEST.0, OLDEST.1)]
+    #[error("a worktree needs git {}.{} or newer, and this is {found:?}. Upgrade git.", MIN_VERSION.0, MIN_VERSION.1)]
     OldGit { found: String },
     #[error("git {command} failed: {message}")]
     Git { command: String, message: String },
     #[error("cannot use {}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
-    #[error("{} has more than {TREE_FILES} files, the limit for a worktree. {SMALLER}", top.display())]
+    #[error("{} has more than {TREE_FILES} files, the limit for a worktree. {TOO_LARGE_REMEDY}", top.display())]
     TooManyFiles { top: PathBuf },
     #[error(
         "{} is too large for a worktree: its files hold {} MiB, past the limit of {} GiB, and the largest is \
-         {}. {SMALLER}",
+         {}. {TOO_LARGE_REMEDY}",
         top.display(), bytes.div_ceil(1 << 20), TREE_BYTES >> 30, largest.display()
     )]
     TooLarge { top: PathBuf, bytes: u64, largest: PathBuf },

@@ -77,7 +77,7 @@ pub fn fingerprint(
         }
     };
 
-    let mut allowance = READ_BYTES;
+    let mut bytes_left = READ_BYTES;
     for path in paths {
         let Ok(file) = fs::symlink_metadata(&path) else { continue };
         add(&mut digest, path.as_os_str().as_bytes());
@@ -85,9 +85,9 @@ pub fn fingerprint(
         if file.is_dir() {
             continue;
         }
-        let is_small = file.is_file() && file.len() <= FILE_BYTES.min(allowance);
+        let is_small = file.is_file() && file.len() <= FILE_BYTES.min(bytes_left);
         let content = is_small.then(|| fs::read(&path).ok()).flatten();
-        allowance = allowance.saturating_sub(content.as_ref().map_or(0, Vec::len) as u64);
+        bytes_left = bytes_left.saturating_sub(content.as_ref().map_or(0, Vec::len) as u64);
         add(&mut digest, &content.unwrap_or_else(|| stamp(&file)));
     }
     Ok(HEXLOWER.encode(digest.finish().as_ref()))

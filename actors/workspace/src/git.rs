@@ -17,7 +17,7 @@ use which::which_in_global;
 use crate::Error;
 
 /// The oldest git that has `merge-tree --write-tree`.
-pub(crate) const OLDEST: (u32, u32) = (2, 38);
+pub(crate) const MIN_VERSION: (u32, u32) = (2, 38);
 const USUAL_PATH: &str = "/usr/bin:/bin";
 const OUTPUT_BYTES: u64 = 256 << 20;
 const MESSAGE_CHARS: usize = 2000;
@@ -81,7 +81,7 @@ impl Git {
         let found = git.run(Path::new("/"), &["version"]).text()?;
         let mut numbers = found.split([' ', '.']).skip(2).map(|number| number.parse::<u32>().ok());
         match numbers.next().flatten().zip(numbers.next().flatten()) {
-            Some(version) if version >= OLDEST => Ok(git),
+            Some(version) if version >= MIN_VERSION => Ok(git),
             _ => Err(Error::OldGit { found }),
         }
     }
@@ -112,14 +112,18 @@ impl Git {
         fields(&output).map(|pair| String::from_utf8_lossy(pair).replacen('\n', "=", 1)).collect()
     }
 
-    pub(crate) fn run(&self, folder: &Path, arguments: &[&str]) -> Run {
+    pub(crate) fn run(&self, folder: &Path, arguments: &[&str]) -> GitCommand {
         let mut command = self.bare_command(folder);
         command.envs(VARIABLES);
         for setting in SETTINGS.into_iter().chain(self.preferences.iter().map(String::as_str)) {
             command.args(["-c", setting]);
         }
         command.args(arguments).stdin(Stdio::piped());
-        Run { command, name: arguments.first().copied().unwrap_or_default().to_owned(), input: Vec::new() }
+        GitCommand {
+            command,
+            name: arguments.first().copied().unwrap_or_default().to_owned(),
+            input: Vec::new(),
+        }
     }
 
     fn bare_command(&self, folder: &Path) -> Command {
@@ -144,7 +148,7 @@ impl Repository {
         Self { git: git.clone(), path, objects: None }
     }
 
-    pub(crate) fn run(&self, arguments: &[&str]) -> Run {
+    pub(crate) fn run(&self, arguments: &[&str]) -> GitCommand {
         let mut run = self.git.run(&self.path, arguments).env("GIT_DIR", &self.path);
         run.command.envs(self.objects.iter().map(|objects| ("GIT_OBJECT_DIRECTORY", objects)));
         run
@@ -156,7 +160,7 @@ impl Repository {
         listed.lines().filter_map(ObjectId::parse).collect()
     }
 
-    pub(crate) fn holding(&self, commits: &[ObjectId]) -> Result<Vec<ObjectId>, Error> {
+    pub(crate) fn existing_commits(&self, commits: &[ObjectId]) -> Result<Vec<ObjectId>, Error> {
         let found =
             self.run(&["cat-file", "--batch-check=%(objecttype) %(objectname)"]).input(lines(commits));
         Ok(found.text()?.lines().filter_map(|line| ObjectId::parse(line.strip_prefix("commit ")?)).collect())
@@ -169,27 +173,27 @@ impl Repository {
     }
 }
 
-pub(crate) struct Run {
+pub(crate) struct GitCommand {
     command: Command,
     name: String,
     input: Vec<u8>,
 }
 
-pub(crate) struct Ended {
+pub(crate) struct Exit {
     pub(crate) code: Option<i32>,
     /// The output passed the limit, so git was killed.
-    pub(crate) cut: bool,
+    pub(crate) truncated: bool,
     /// The error to report if the caller treats this exit as a failure.
     pub(crate) failure: Error,
 }
 
-impl Ended {
+impl Exit {
     pub(crate) fn success(self) -> Result<(), Error> {
-        if self.code == Some(0) && !self.cut { Ok(()) } else { Err(self.failure) }
+        if self.code == Some(0) && !self.truncated { Ok(()) } else { Err(self.failure) }
     }
 }
 
-impl Run {
+impl GitCommand {
     pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
         self
@@ -231,7 +235,7 @@ impl Run {
         id(&self.text()?)
     }
 
-    pub(crate) fn write_to(self, output: &mut impl Write, limit: u64) -> Result<Ended, Error> {
+    pub(crate) fn write_to(self, output: &mut impl Write, limit: u64) -> Result<Exit, Error> {
         let Self { mut command, name, input } = self;
         let failure = |message: String| Error::Git { command: name.clone(), message };
         let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
@@ -240,30 +244,30 @@ impl Run {
             _ => Error::NoGit(source),
         })?;
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let ended = thread::scope(|scope| {
+        let exit = thread::scope(|scope| {
             // A write error is ignored: if git stops reading, its stderr says why.
             scope.spawn(move || stdin.map(|mut stdin| stdin.write_all(&input)));
-            let complaint = scope.spawn(move || stderr.map(last_words).unwrap_or_default());
-            let cut = stdout.map_or(Ok(false), |mut stdout| {
+            let stderr_text = scope.spawn(move || stderr.map(stderr_tail).unwrap_or_default());
+            let truncated = stdout.map_or(Ok(false), |mut stdout| {
                 io::copy(&mut stdout.by_ref().take(limit), output)?;
                 Ok::<_, io::Error>(stdout.read(&mut [0])? > 0)
             });
-            if !matches!(cut, Ok(false)) {
+            if !matches!(truncated, Ok(false)) {
                 let _ = child.kill();
             }
-            let (status, cut) = (child.wait()?, cut?);
-            let message = match complaint.join().unwrap_or_default() {
-                _ if cut => format!("its output is past the limit of {} MiB", limit >> 20),
-                silence if silence.is_empty() => status.to_string(),
-                complaint => complaint,
+            let (status, truncated) = (child.wait()?, truncated?);
+            let message = match stderr_text.join().unwrap_or_default() {
+                _ if truncated => format!("its output is past the limit of {} MiB", limit >> 20),
+                empty if empty.is_empty() => status.to_string(),
+                stderr_text => stderr_text,
             };
-            Ok(Ended { code: status.code(), cut, failure: failure(message) })
+            Ok(Exit { code: status.code(), truncated, failure: failure(message) })
         });
-        ended.map_err(|error: io::Error| failure(error.to_string()))
+        exit.map_err(|error: io::Error| failure(error.to_string()))
     }
 }
 
-fn last_words(mut stderr: impl Read) -> String {
+fn stderr_tail(mut stderr: impl Read) -> String {
     let mut bytes = Vec::new();
     let _ = stderr.read_to_end(&mut bytes);
     let tail = &bytes[bytes.len().saturating_sub(MESSAGE_CHARS)..];

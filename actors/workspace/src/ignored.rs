@@ -15,7 +15,7 @@ use crate::{
     error::At,
     git::{Repository, as_path, fields},
     listing,
-    snapshot::View,
+    view::View,
 };
 
 const INCLUDE_FILE: &str = ".worktreeinclude";
@@ -60,7 +60,7 @@ pub(crate) fn capture(view: &View, taken: &BTreeSet<PathBuf>) -> Result<(Option<
     let list = |arguments: &[&str]| listing::list(&view.repository, &view.top, arguments);
     let mut included = named_for_inclusion(&view.top, list)?;
     included.retain(|path| !taken.contains(path) && !view.is_hidden(path));
-    let included = listing::present(&view.top, included)?;
+    let included = listing::existing_files(&view.top, included)?;
 
     let listed = list(listing::LIST_IGNORED)?;
     let mut left: Vec<&Path> = fields(&listed).map(as_path).collect();
@@ -85,7 +85,7 @@ pub(crate) fn capture(view: &View, taken: &BTreeSet<PathBuf>) -> Result<(Option<
 pub(crate) fn check_out(view: &View, own: &Repository, commit: &ObjectId) -> Result<(), Error> {
     let view = view.with_index("included");
     view.run(&["read-tree", "--reset", "-u", commit.as_str()]).done()?;
-    view.forget();
+    view.remove_index();
     // The rule that ignored a file may be in `.git/info/exclude` or the global file, and those are not copied.
     let included: BTreeSet<PathBuf> = listing::of_commit(own, commit)?.into_iter().collect();
     let untracked = listing::list(own, &view.top, &["ls-files", "-z", "--others", "--exclude-standard"])?;

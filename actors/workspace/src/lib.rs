@@ -17,11 +17,11 @@ mod listing;
 mod object_stores;
 mod pack;
 mod project;
-mod snapshot;
 mod status;
 mod store;
 #[cfg(test)]
 mod tests;
+mod view;
 mod worktree;
 
 pub use crate::{

@@ -20,11 +20,11 @@ pub(crate) const LIST_IGNORED: &[&str] =
 
 /// The tracked and untracked paths under `top`, including those in submodules and nested repositories. Some may
 /// not exist. `fallback` is used to list a folder that has no repository.
-pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<PathBuf>, Error> {
+pub(crate) fn candidates(fallback: &Repository, top: &Path) -> Result<BTreeSet<PathBuf>, Error> {
     let mut found = BTreeSet::new();
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
-        for entry in fields(&list(stand_in, &top.join(&folder), &LIST)?) {
+        for entry in fields(&list(fallback, &top.join(&folder), &LIST)?) {
             // `? PATH`, or `TAG MODE ID STAGE<tab>PATH`.
             let (path, is_repository) = match entry.strip_prefix(b"? ") {
                 Some(path) => (path, path.ends_with(b"/")),
@@ -46,10 +46,10 @@ pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<P
 }
 
 /// Runs `git ls-files` on a folder, in its own repository if it has one.
-pub(crate) fn list(stand_in: &Repository, folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, Error> {
+pub(crate) fn list(fallback: &Repository, folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, Error> {
     let own = folder.join(".git");
     let git = |arguments: &[&str]| {
-        stand_in.git.run(folder, arguments).env("GIT_DIR", &own).env("GIT_WORK_TREE", folder)
+        fallback.git.run(folder, arguments).env("GIT_DIR", &own).env("GIT_WORK_TREE", folder)
     };
     if own.exists() {
         match git(arguments).bytes() {
@@ -58,8 +58,8 @@ pub(crate) fn list(stand_in: &Repository, folder: &Path, arguments: &[&str]) -> 
             listed => return listed,
         }
     }
-    let run = stand_in.run(arguments).within(folder).env("GIT_WORK_TREE", folder);
-    run.env("GIT_INDEX_FILE", stand_in.path.join("no-index")).bytes()
+    let run = fallback.run(arguments).within(folder).env("GIT_WORK_TREE", folder);
+    run.env("GIT_INDEX_FILE", fallback.path.join("no-index")).bytes()
 }
 
 pub(crate) fn of_commit(repository: &Repository, commit: &ObjectId) -> Result<Vec<PathBuf>, Error> {
@@ -69,7 +69,7 @@ pub(crate) fn of_commit(repository: &Repository, commit: &ObjectId) -> Result<Ve
 }
 
 /// Keeps the files and symlinks that exist and are not behind a symlink. Fails past the size limits.
-pub(crate) fn present(top: &Path, mut paths: BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>, Error> {
+pub(crate) fn existing_files(top: &Path, mut paths: BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>, Error> {
     let mut folders: HashMap<PathBuf, bool> = HashMap::new();
     let (mut bytes, mut largest) = (0u64, (0, PathBuf::new()));
     paths.retain(|path| {

@@ -15,7 +15,7 @@ use crate::{
     Error, Git, MergeIntent, Store,
     error::At,
     git::{Repository, object_format},
-    snapshot,
+    view,
 };
 
 /// The folder's name carries the version of its layout.
@@ -73,7 +73,7 @@ impl ObjectStores {
         let _lock = self.lock()?;
         if !path.exists() {
             let partial = tempfile::tempdir_in(&self.folder).at(&self.folder)?;
-            snapshot::init_verbatim(git, partial.path(), format)?;
+            view::init_verbatim(git, partial.path(), format)?;
             for file in ["HEAD", "config", "info/attributes"] {
                 File::open(partial.path().join(file)).and_then(|file| file.sync_all()).at(partial.path())?;
             }
@@ -113,12 +113,12 @@ impl ObjectStores {
             users.filter_map(|user| user.file_name().to_str()?.parse().ok()).any(&exists)
         };
         // Renames are atomic and quick. The slow deletion happens as `trash` drops, outside the lock.
-        let bin = tempfile::tempdir_in(&self.folder).at(&self.folder)?;
+        let trash = tempfile::tempdir_in(&self.folder).at(&self.folder)?;
         let _lock = self.lock()?;
         for entry in fs::read_dir(&self.folder).at(&self.folder)?.flatten() {
             let path = entry.path();
-            if path != bin.path() && is_idle(&path) && !is_claimed(&path) {
-                fs::rename(&path, bin.path().join(entry.file_name())).at(&path)?;
+            if path != trash.path() && is_idle(&path) && !is_claimed(&path) {
+                fs::rename(&path, trash.path().join(entry.file_name())).at(&path)?;
             }
         }
         Ok(())
@@ -144,7 +144,7 @@ impl ObjectStores {
 
     fn lock(&self) -> Result<File, Error> {
         self.create()?;
-        snapshot::lock(&self.lock_file())
+        view::lock(&self.lock_file())
     }
 
     fn lock_file(&self) -> PathBuf {

@@ -29,8 +29,9 @@ pub(crate) fn write(
         wanted.shallow.iter().chain(boundary).map(|commit| format!("--shallow {commit}\n")).collect();
     revisions += &lines(&wanted.commits);
     // Captured commits have no parents, so git must be told to exclude their trees too.
-    revisions
-        .extend(from.holding(&wanted.have)?.iter().map(|commit| format!("^{commit}\n^{commit}^{{tree}}\n")));
+    revisions.extend(
+        from.existing_commits(&wanted.have)?.iter().map(|commit| format!("^{commit}\n^{commit}^{{tree}}\n")),
+    );
 
     let mut file = File::create(target).at(target)?;
     write!(file, "{VERSION}\n{}\n", lines(boundary)).at(target)?;

@@ -20,7 +20,7 @@ use crate::{
     ignored, intent,
     object_stores::name_for,
     pack,
-    snapshot::View,
+    view::View,
     worktree,
 };
 
@@ -81,9 +81,9 @@ impl Project {
     pub(crate) fn capture_with_history(&self, history_bytes: u64) -> Result<WorktreeSpec, Error> {
         let _lock = self.store.lock()?;
         // A worktree keeps the files that it was created with, even if this node's rules ignore them.
-        let given = worktree::given_paths(&self.view.repository.git, &self.view.top);
+        let given = worktree::base_paths(&self.view.repository.git, &self.view.top);
         let files = self.view.files(given)?;
-        let head = self.origin.as_ref().and_then(|origin| self.take_head(origin, history_bytes));
+        let head = self.origin.as_ref().and_then(|origin| self.copy_history(origin, history_bytes));
         let commit = self.view.commit(&files)?;
         self.store.keep(&commit)?;
         let (included, left_behind) = ignored::capture(&self.view, &files)?;
@@ -107,7 +107,7 @@ impl Project {
     }
 
     /// Copies the history into the store, or else just the last commit. Returns `HEAD` if either worked.
-    fn take_head(&self, origin: &Repository, history_bytes: u64) -> Option<ObjectId> {
+    fn copy_history(&self, origin: &Repository, history_bytes: u64) -> Option<ObjectId> {
         let git = &origin.git;
         let head = git.run(&self.view.top, &["rev-parse", "--verify", "HEAD^{commit}"]).id().ok()?;
         let Some(wanted) = self.store.lacks(std::slice::from_ref(&head)) else { return Some(head) };
@@ -143,36 +143,37 @@ impl Project {
         let (left, right) = (on_base(&ours)?, on_base(&changes.now)?);
         let options = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
         let mut output = Vec::new();
-        let ended = repository
+        let exit = repository
             .run(&[&options[..], &[left.as_str(), right.as_str()]].concat())
             .write_to(&mut output, MERGE_OUTPUT_BYTES)?;
         let mut items = fields(&output).map(String::from_utf8_lossy);
         let tree = items.next();
-        if ended.code == Some(1) && tree.is_some() {
+        if exit.code == Some(1) && tree.is_some() {
             // Where a file conflicts with a folder, git renames it to `NAME~COMMIT`. Report the real name.
             let sides = [format!("~{left}"), format!("~{right}")];
             let real = |path: &str| sides.iter().fold(path.to_owned(), |path, side| path.replace(side, ""));
-            let mut paths: Vec<String> = items.map(|path| self.shown(Path::new(&real(&path)))).collect();
+            let mut paths: Vec<String> =
+                items.map(|path| self.relative_to_cwd(Path::new(&real(&path)))).collect();
             paths.dedup();
             return Err(Error::Conflict(paths));
         }
-        ended.success()?;
+        exit.success()?;
         let merged = git::id(&tree.unwrap_or_default())?;
 
         let plan = Plan::between(&self.view, &ours, &merged)?;
         let obstacles = plan.obstacles();
         if !obstacles.is_empty() {
-            return Err(Error::Conflict(obstacles.iter().map(|path| self.shown(path)).collect()));
+            return Err(Error::Conflict(obstacles.iter().map(|path| self.relative_to_cwd(path)).collect()));
         }
         let intent = MergeIntent { agent, cwd: self.cwd(), from: ours, to: merged.clone() };
         let record = serde_json::to_string(&intent).map_err(std::io::Error::other).at(&intent.cwd)?;
         self.store.replace(&self.intent_file(), &record)?;
-        let written = plan.carry_out(&intent.cwd);
+        let written = plan.apply(&intent.cwd);
         // If the undo fails too, the record stays, and the next start of the node finishes the merge.
-        if written.is_ok() || self.bring_about(&intent.to, &intent.from).is_ok() {
+        if written.is_ok() || self.apply_unless_edited(&intent.to, &intent.from).is_ok() {
             fs::remove_file(self.intent_file()).at(&self.intent_file())?;
         }
-        written.map(|()| plan.paths().map(|path| self.shown(path)).collect())
+        written.map(|()| plan.paths().map(|path| self.relative_to_cwd(path)).collect())
     }
 
     /// Finishes a merge that a crash interrupted. A file that was edited since is left for the next merge.
@@ -181,17 +182,17 @@ impl Project {
         let intent = MergeIntent::read(&self.store.repository.path).filter(|intent| intent.cwd == self.cwd());
         let Some(MergeIntent { from, to, .. }) = intent else { return Ok(()) };
         // Only one attempt: a retry days later would change the user's files unexpectedly.
-        let finished = self.bring_about(&from, &to);
+        let finished = self.apply_unless_edited(&from, &to);
         fs::remove_file(self.intent_file()).at(&self.intent_file()).and(finished)
     }
 
     /// Applies the difference between two trees, skipping files that no longer match `from`.
-    fn bring_about(&self, from: &ObjectId, to: &ObjectId) -> Result<(), Error> {
+    fn apply_unless_edited(&self, from: &ObjectId, to: &ObjectId) -> Result<(), Error> {
         let mut plan = Plan::between(&self.view, from, to)?;
-        plan.remove_drafts();
+        plan.remove_temp_files();
         let now = self.view.commit_since(from)?;
-        plan.leave_out(&Plan::between(&self.view, from, &now)?);
-        plan.carry_out(&self.cwd()).inspect_err(|_| plan.remove_drafts())
+        plan.exclude(&Plan::between(&self.view, from, &now)?);
+        plan.apply(&self.cwd()).inspect_err(|_| plan.remove_temp_files())
     }
 
     fn cwd(&self) -> PathBuf {
@@ -202,7 +203,7 @@ impl Project {
         self.store.repository.path.join(intent::FILE)
     }
 
-    fn shown(&self, path: &Path) -> String {
+    fn relative_to_cwd(&self, path: &Path) -> String {
         let mut way_up = PathBuf::new();
         for folder in Path::new(&self.folder).ancestors() {
             if let Ok(below) = path.strip_prefix(folder) {

@@ -23,9 +23,9 @@ pub fn status(object_stores: &ObjectStores, git: &Git, cwd: &Path) -> Result<Opt
     let mut output = Vec::new();
     let options =
         ["status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules"];
-    let ended = git.run(cwd, &options).write_to(&mut output, OUTPUT_BYTES)?;
-    if !ended.cut {
-        ended.success()?;
+    let exit = git.run(cwd, &options).write_to(&mut output, OUTPUT_BYTES)?;
+    if !exit.truncated {
+        exit.success()?;
     }
     let output = String::from_utf8_lossy(&output);
     let branch = output.lines().find_map(|line| line.strip_prefix("# branch.head "));

@@ -14,13 +14,13 @@ use crate::{
     Error,
     error::At,
     git::{Repository, lines},
-    pack, snapshot,
+    pack, view,
 };
 
 /// Holds a ref for each complete commit, named by its id. The file's time is the commit's last use.
 const KEPT: &str = "refs/kept";
 /// How many recent commits a store reports as already present when it asks for a pack.
-const OFFERED: usize = 64;
+const RECENT_COMMITS: usize = 64;
 /// Rejects malformed objects, except for harmless faults that are common in real histories.
 const STRICT: &str = "--strict=badDate=ignore,badDateOverflow=ignore,badEmail=ignore,badFilemode=ignore,\
     badName=ignore,badTimezone=ignore,missingEmail=ignore,missingNameBeforeEmail=ignore,\
@@ -87,7 +87,7 @@ impl Store {
 
     /// Held for every write to the store, and to the files of its project.
     pub(crate) fn lock(&self) -> Result<File, Error> {
-        snapshot::lock(&self.repository.path.join("lock"))
+        view::lock(&self.repository.path.join("lock"))
     }
 
     fn kept(&self) -> PathBuf {
@@ -104,7 +104,7 @@ impl Store {
         let mut kept: Vec<_> =
             fs::read_dir(self.kept()).into_iter().flatten().flatten().filter_map(dated).collect();
         kept.sort();
-        kept.into_iter().take(OFFERED).map(|(_, commit)| commit).collect()
+        kept.into_iter().take(RECENT_COMMITS).map(|(_, commit)| commit).collect()
     }
 
     /// Marks these commits as shallow, except those that are already here with their history.
@@ -114,7 +114,7 @@ impl Store {
         if boundary.is_empty() {
             return Ok(());
         }
-        let held = self.repository.holding(&boundary)?;
+        let held = self.repository.existing_commits(&boundary)?;
         shallow.extend(boundary.into_iter().filter(|commit| !held.contains(commit)));
         if shallow.is_empty() {
             return Ok(());

@@ -15,9 +15,9 @@ use troupe_protocol::{
 use crate::{
     Error, Git, ObjectStores, PATCH_BYTES,
     error::At,
-    git::{self, Repository, Run, lines, object_format},
+    git::{self, GitCommand, Repository, lines, object_format},
     ignored, listing, pack,
-    snapshot::{self, View},
+    view::{self, View},
 };
 
 /// The commit of the files as they were checked out or last merged.
@@ -46,7 +46,7 @@ impl Worktree {
         let commit = git::id(&spec.commit)?;
         let head = spec.head.as_deref().map(git::id).transpose()?;
         let lock = top.with_extension("lock");
-        let _lock = snapshot::lock(&lock)?;
+        let _lock = view::lock(&lock)?;
         if !top.exists() {
             let store = object_stores.store(git, &spec.store, &commit)?;
             if !store.has(&commit) {
@@ -125,7 +125,7 @@ impl Worktree {
             self.own.run(&["config", "user.email", "troupe@localhost"]).done()?;
         }
 
-        snapshot::init_verbatim(git, side, format)?;
+        view::init_verbatim(git, side, format)?;
         write(side.join("store"), spec.store.as_bytes())?;
         write(side.join("folder"), spec.folder.as_bytes())?;
         self.view.run(&["read-tree", "--reset", "-u", commit.as_str()]).done()?;
@@ -181,13 +181,13 @@ impl Worktree {
     /// The changes as a patch, with paths from the top. One past the limit ends with a line that says so.
     pub fn diff(&self) -> Result<String, Error> {
         let mut patch = Vec::new();
-        let ended = self.diff_tree(&["-p", "--find-renames"])?.write_to(&mut patch, PATCH_BYTES)?;
-        if ended.cut {
+        let exit = self.diff_tree(&["-p", "--find-renames"])?.write_to(&mut patch, PATCH_BYTES)?;
+        if exit.truncated {
             let note =
                 format!("\n[The patch is cut at {} MiB. merge() takes all of it.]\n", PATCH_BYTES >> 20);
             patch.extend(note.bytes());
         } else {
-            ended.success()?;
+            exit.success()?;
         }
         Ok(String::from_utf8_lossy(&patch).into_owned())
     }
@@ -214,7 +214,7 @@ impl Worktree {
         let alternates = self.own.path.join(ALTERNATES);
         if alternates.exists() {
             self.own.run(&["repack", "-a", "-d", "-q"]).done()?;
-            self.view.forget();
+            self.view.remove_index();
             fs::remove_file(&alternates).at(&alternates)?;
         }
         Ok(())
@@ -231,7 +231,7 @@ impl Worktree {
         Ok(paths.map(Path::to_owned).collect())
     }
 
-    fn diff_tree(&self, options: &[&str]) -> Result<Run, Error> {
+    fn diff_tree(&self, options: &[&str]) -> Result<GitCommand, Error> {
         let Changes { base, now, .. } = self.changes()?;
         Ok(self.view.repository.run(&[&["diff-tree"], options, &[base.as_str(), now.as_str()]].concat()))
     }
@@ -241,7 +241,7 @@ impl Worktree {
     }
 
     fn lock(&self) -> Result<File, Error> {
-        snapshot::lock(&self.view.top.join(SIDE).join("lock"))
+        view::lock(&self.view.top.join(SIDE).join("lock"))
     }
 }
 
@@ -251,7 +251,7 @@ pub(crate) fn store_of(top: &Path) -> Option<String> {
 }
 
 /// The files of the base commit, if `top` is a worktree.
-pub(crate) fn given_paths(git: &Git, top: &Path) -> Vec<PathBuf> {
+pub(crate) fn base_paths(git: &Git, top: &Path) -> Vec<PathBuf> {
     let worktree = Worktree::exists(top).then(|| Worktree::at(git, top));
     let given = worktree.and_then(|worktree| listing::of_commit(&worktree.own, &worktree.base().ok()?).ok());
     given.unwrap_or_default()

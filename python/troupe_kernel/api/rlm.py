@@ -106,7 +106,7 @@ class _Admission(Coroutine[Any, Any, Child]):
     def __init__(self, call: host.Call) -> None:
         self._call = call
         self._waiting: Coroutine[Any, Any, Child] | None = None
-        host.HOST.unclaimed[call] = None
+        host.HOST.unawaited_spawns[call] = None
         host.HOST.channel.flush()
 
     def __await__(self) -> Generator[Any, None, Child]:
@@ -140,14 +140,14 @@ class _Admission(Coroutine[Any, Any, Child]):
         return self._waiting
 
     async def _wait(self) -> Child:
-        host.HOST.unclaimed.pop(self._call, None)
+        host.HOST.unawaited_spawns.pop(self._call, None)
         await self._call.wait()
         return self._block()
 
     def _block(self) -> Child:
         if self._call.reply is None:
             self._call.block()
-        host.HOST.unclaimed.pop(self._call, None)
+        host.HOST.unawaited_spawns.pop(self._call, None)
         handle = self._call.value()
         return Child(**{field: handle[field] for field in Child.__dataclass_fields__})
 

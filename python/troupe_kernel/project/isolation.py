@@ -34,7 +34,7 @@ _GIT_LOCATIONS = {
 }
 _SETUPTOOLS_MAPPING = re.compile(r"^MAPPING\b[^=]*= *(\{.*\})$", re.MULTILINE)
 # The files of a virtual environment that hold absolute paths to itself or to the project.
-_PLACED_FILES = (
+_FILES_WITH_PATHS = (
     "bin/*",
     *(f"lib/*/site-packages/{name}" for name in ("*.pth", "*.egg-link", "__editable__*")),
 )
@@ -92,7 +92,7 @@ class Copy:
             activate = _read(str(venv / "bin/activate"))
             if self._replace_sources(activate) == activate or not self._is_ignored(venv / "bin/activate"):
                 continue
-            for file in (file for pattern in _PLACED_FILES for file in venv.glob(pattern)):
+            for file in (file for pattern in _FILES_WITH_PATHS for file in venv.glob(pattern)):
                 with suppress(OSError):
                     if not file.is_symlink() and file.stat().st_size <= _LARGEST_SCRIPT:
                         text = _read(str(file))

@@ -27,16 +27,16 @@ def create(prefix: Path, below: list[str], with_scripts: bool = False) -> None:
     import venv
 
     prefix.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = tempfile.mkdtemp(prefix=".draft-", dir=prefix.parent)
+    temporary = tempfile.mkdtemp(prefix=".draft-", dir=prefix.parent)
     try:
-        venv.create(draft, symlinks=True)
+        venv.create(temporary, symlinks=True)
         lines = (f"import site; site.addsitedir({entry!a})\n" for entry in below)
-        Path(draft, SITE, BASE_FILE).write_text("".join(lines))
+        Path(temporary, SITE, BASE_FILE).write_text("".join(lines))
         if with_scripts:
-            _copy_scripts(Path(draft, "bin"), prefix / "bin/python")
-        os.rename(draft, prefix)
+            _copy_scripts(Path(temporary, "bin"), prefix / "bin/python")
+        os.rename(temporary, prefix)
     except OSError:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
         # Another kernel may have been quicker.
         if not prefix.exists():
             raise

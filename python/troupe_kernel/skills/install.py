@@ -19,28 +19,28 @@ _OPTIONS = ("--quiet", "--no-input", "--no-user", "--retries=2", "--disable-pip-
 
 
 def main(folder: str, source: str, kinds: str, *requirements: str) -> None:
-    target, draft = Path(folder, INTERPRETER), Path(folder, ".draft")
+    target, temporary = Path(folder, INTERPRETER), Path(folder, ".draft")
     with open(Path(folder, ".lock"), "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if target.is_dir():
             return
         if not importlib.util.find_spec("pip"):
             sys.exit(f"This Python has no pip. Run `{sys.executable} -m ensurepip`.")
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
         try:
-            _fill(draft, source, kinds == "wheels", requirements)
-            _flush(draft / "packages")
-            (draft / "packages").rename(target)
+            _fill(temporary, source, kinds == "wheels", requirements)
+            _flush(temporary / "packages")
+            (temporary / "packages").rename(target)
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            shutil.rmtree(temporary, ignore_errors=True)
 
 
-def _fill(draft: Path, source: str, wheels_only: bool, requirements: tuple[str, ...]) -> None:
+def _fill(temporary: Path, source: str, wheels_only: bool, requirements: tuple[str, ...]) -> None:
     for name in ("packages", "tmp"):
-        (draft / name).mkdir(parents=True, exist_ok=True)
-    os.environ.update(TMPDIR=str(draft / "tmp"), PIP_ROOT_USER_ACTION="ignore")
+        (temporary / name).mkdir(parents=True, exist_ok=True)
+    os.environ.update(TMPDIR=str(temporary / "tmp"), PIP_ROOT_USER_ACTION="ignore")
     os.chdir(source)
-    options = [*_OPTIONS, f"--target={draft / 'packages'}"]
+    options = [*_OPTIONS, f"--target={temporary / 'packages'}"]
     if os.path.isdir("wheels"):
         options.append("--find-links=wheels")
     if wheels_only:

@@ -243,8 +243,7 @@ class Snapshots:
             for descriptor in descriptors:
                 os.close(descriptor)
         self._savers = [other for other in self._savers if not other.done.is_set()]
-        # The oldest saver is writing. Those that wait behind it are killed, since the new one has later
-        # state.
+        # The oldest saver is writing. Kill those that wait behind it, since the new one has later state.
         for waiting in [other for other in self._savers if not other.superseded][1:]:
             waiting.superseded = True
             with suppress(OSError):

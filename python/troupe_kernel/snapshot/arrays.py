@@ -41,7 +41,7 @@ class Views:
         if self._numpy and issubclass(kind, self._numpy.ndarray):
             return self._reduce_array(value)
         if self._pandas and kind.__module__.startswith("pandas") and _copies_on_write(self._pandas):
-            self._keep_apart(value)
+            self._save_as_copies(value)
         return None
 
     def _reduce_array(self, array: Any) -> Any:
@@ -73,7 +73,7 @@ class Views:
         self._copies[id(ordered)] = ordered
         return _view, (ordered, *_window(array, array))
 
-    def _keep_apart(self, frame: object) -> None:
+    def _save_as_copies(self, frame: object) -> None:
         """Saves a frame's arrays as copies, since a pickle lacks the reference counts for copy-on-write."""
         parts, seen = [frame], {id(frame)}
         for part in parts:

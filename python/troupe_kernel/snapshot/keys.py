@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from . import watchdog
 
-_MARKS_VARIABLE = "TROUPE_KEY_MARKS"
+_FINGERPRINTS_VARIABLE = "TROUPE_KEY_MARKS"
 
 
 @dataclass(frozen=True)
-class Mark:
+class Fingerprint:
     start: bytes
     length: int
     digest: bytes
@@ -29,7 +29,9 @@ class Mark:
 
 
 @functools.cache
-def marks() -> list[Mark]:
+def fingerprints() -> list[Fingerprint]:
     """The first call removes them from the environment."""
-    sent = json.loads(os.environ.pop(_MARKS_VARIABLE, "[]"))
-    return [Mark(bytes.fromhex(start), length, bytes.fromhex(digest)) for start, length, digest in sent]
+    sent = json.loads(os.environ.pop(_FINGERPRINTS_VARIABLE, "[]"))
+    return [
+        Fingerprint(bytes.fromhex(start), length, bytes.fromhex(digest)) for start, length, digest in sent
+    ]

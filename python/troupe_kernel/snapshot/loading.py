@@ -22,13 +22,13 @@ def load(stored: store.Stored, careful: bool) -> Loaded:
     """
     if not careful and stored.details["python"] == store.PYTHON:
         try:
-            with watchdog.deadly_stalls(), stored.open_pickle() as file:
+            with watchdog.die_on_stall(), stored.open_pickle() as file:
                 return _Unpickler(file).load(), {}
         except BaseException:
             return _salvage(stored, {}, lambda _: None)
     fatal: dict[int, str] = {}
     while careful and isinstance(
-        crash := watchdog.in_throwaway_process(partial(_rehearse, stored, fatal)), watchdog.Crash
+        crash := watchdog.in_throwaway_process(partial(_trial_load, stored, fatal)), watchdog.Crash
     ):
         if crash.place is None or crash.place in fatal or len(fatal) == _MOST_CRASHES:
             raise store.Unreadable(f"loading it failed again and again ({crash.cause})")
@@ -36,23 +36,23 @@ def load(stored: store.Stored, careful: bool) -> Loaded:
     return _salvage(stored, fatal, lambda _: None)
 
 
-def _rehearse(stored: store.Stored, fatal: dict[int, str], mark: Callable[[int], None]) -> None:
-    _rehearsed.append(_salvage(stored, fatal, mark))
+def _trial_load(stored: store.Stored, fatal: dict[int, str], mark: Callable[[int], None]) -> None:
+    _trial_loads.append(_salvage(stored, fatal, mark))
 
 
 # Keeps the values of a trial load alive until its process ends, so that no finalizer runs.
-_rehearsed: list[Loaded] = []
+_trial_loads: list[Loaded] = []
 
 
 def _salvage(stored: store.Stored, fatal: dict[int, str], mark: Callable[[int], None]) -> Loaded:
-    with watchdog.deadly_stalls(), stored.open_pickle() as file:
+    with watchdog.die_on_stall(), stored.open_pickle() as file:
         unpickler = _Salvager(file, stored.details["python"], fatal, mark)
         try:
             values = unpickler.load()
         except Exception as error:
             raise store.Unreadable(watchdog.describe(error)) from error
     lost = {
-        name: unpickler.spoiled[id(value)] for name, value in values.items() if id(value) in unpickler.spoiled
+        name: unpickler.failed[id(value)] for name, value in values.items() if id(value) in unpickler.failed
     }
     return {name: value for name, value in values.items() if name not in lost}, lost
 
@@ -77,15 +77,15 @@ class _Salvager(pickle._Unpickler):
         self, file: IO[bytes], python: str, fatal: dict[int, str], mark: Callable[[int], None]
     ) -> None:
         super().__init__(file)
-        self.spoiled: dict[int, str] = {}
+        self.failed: dict[int, str] = {}
         self._python = python
         self._fatal = fatal
         self._mark = mark
         self._steps = 0
-        self._deadly: dict[int, list[str]] = defaultdict(list)
-        # The keys stay unique because `_met` keeps every object alive.
+        self._crashes_by_type: dict[int, list[str]] = defaultdict(list)
+        # The keys stay unique because `_kept_alive` keeps every object alive.
         self._holders: dict[int, list[object]] = defaultdict(list)
-        self._met: list[object] = []
+        self._kept_alive: list[object] = []
 
     def persistent_load(self, owned: object) -> object:
         return owned
@@ -111,7 +111,7 @@ class _Salvager(pickle._Unpickler):
             target = inputs[1][0]
         # A dict, list or tuple may hold failed values, so that the other variables in it still load.
         is_plain = type(target) in (dict, list) or run.__name__.startswith("load_tuple")
-        reason = None if is_plain else self._objection(inputs, target)
+        reason = None if is_plain else self._reason_to_skip(inputs, target)
         if reason is None:
             try:
                 self._mark(self._steps)
@@ -123,33 +123,31 @@ class _Salvager(pickle._Unpickler):
                 self.pop_mark()  # type: ignore[attr-defined]
             below[floor:] = [] if in_place else [_Lost()]
         holder = self.stack[-1] if target is None else target
-        self._met += (holder, self.stack[-1])
+        self._kept_alive += (holder, self.stack[-1])
         if reason is not None:
-            self._spoil(holder, reason)
+            self._mark_failed(holder, reason)
         for value in inputs:
             if type(value) not in _ATOMS:
-                self._met.append(value)
+                self._kept_alive.append(value)
                 self._holders[id(value)].append(holder)
-                if id(value) in self.spoiled:
-                    self._spoil(holder, self.spoiled[id(value)])
+                if id(value) in self.failed:
+                    self._mark_failed(holder, self.failed[id(value)])
 
-    def _objection(self, inputs: list[Any], target: object) -> str | None:
+    def _reason_to_skip(self, inputs: list[Any], target: object) -> str | None:
         # Once two objects of a class have been fatal, no third is tried.
-        maker = self._deadly[id(inputs[0] if target is None and inputs else type(target))]
+        maker = self._crashes_by_type[id(inputs[0] if target is None and inputs else type(target))]
         if self._steps in self._fatal:
             maker.append(self._fatal[self._steps])
             return maker[-1]
         if len(maker) > 1:
             return maker[-1]
-        return next(
-            (self.spoiled[id(value)] for value in (*inputs, target) if id(value) in self.spoiled), None
-        )
+        return next((self.failed[id(value)] for value in (*inputs, target) if id(value) in self.failed), None)
 
-    def _spoil(self, value: object, reason: str) -> None:
+    def _mark_failed(self, value: object, reason: str) -> None:
         values = [value]
         for value in values:
-            if id(value) not in self.spoiled and type(value) not in _ATOMS:
-                self.spoiled[id(value)] = reason
+            if id(value) not in self.failed and type(value) not in _ATOMS:
+                self.failed[id(value)] = reason
                 values += self._holders.pop(id(value), ())
 
 

@@ -17,7 +17,7 @@ from .. import system
 from . import loading, store, watchdog
 from .pickling import Discard, NamespacePickler, SnapshotPickler
 from .threaded import Reductions
-from .variables import Variables, is_spent
+from .variables import Variables, is_finished
 
 # How many kernels of one node may write a snapshot at once.
 SLOTS = max(4, os.cpu_count() or 1)
@@ -51,7 +51,7 @@ class Job:
         """Writes without forking. Returns None if the values need a fork, as deeply nested ones do."""
         try:
             if values:
-                self.folder.remove_drafts(self.generation)
+                self.folder.remove_temp_files(self.generation)
             return self.write(
                 values, {}, bool(values), lambda file: NamespacePickler(file, self.variables.namespace)
             )
@@ -69,7 +69,7 @@ class Job:
         pickler_for: Callable[[Any], NamespacePickler],
     ) -> Report:
         """Raises if a value will not pickle. A failure of the disk goes into the report."""
-        left_out = {name: reason for name, reason in unsaved.items() if not is_spent(values[name])}
+        left_out = {name: reason for name, reason in unsaved.items() if not is_finished(values[name])}
         report = {"unsaved": left_out, "suspects": list(unsaved), "fatal": self.fatal}
         try:
             with store.Writer(self.folder.file(self.generation, "tmp"), self.secrets) as writer:
@@ -83,7 +83,7 @@ class Job:
             self.folder.publish(self.generation, durable)
         except OSError as error:
             with suppress(OSError):
-                self.folder.remove_drafts(self.generation)
+                self.folder.remove_temp_files(self.generation)
             return {"error": str(error)}
         return {**report, "verified": pickler.plain, "held_key": writer.held_key}
 
@@ -97,7 +97,7 @@ def run(job: Job, report_to: int, keep_open: int) -> NoReturn:
     try:
         gc.disable()
         os.setpgid(0, 0)
-        system.mark(kernel=0)
+        system.tag(kernel=0)
         if os.fork():
             os._exit(0)
         _detach({report_to, keep_open})
@@ -131,7 +131,7 @@ def _save(job: Job) -> Report:
     if any(generation > job.generation for generation in job.folder.generations()):
         return {}
     _take_slot(job.state_dir)
-    job.folder.remove_drafts(job.generation)
+    job.folder.remove_temp_files(job.generation)
     values = job.variables.current()
     names = list(values)
     waited_on = []
@@ -144,7 +144,7 @@ def _save(job: Job) -> Report:
         elif job.suspects != names:
             job.suspects = names
         else:
-            job.folder.remove_drafts(job.generation)
+            job.folder.remove_temp_files(job.generation)
             return {"error": report.cause}
     result: Report = {**report, "waited_on": waited_on}
     if job.verify and result.get("verified") is False:
@@ -174,7 +174,7 @@ def _attempt(job: Job, values: dict[str, Any], mark: Callable[[int], None]) -> R
             return job.write(values, unsaved, durable=True, pickler_for=job.pickler)
         except _Unpicklable as error:
             problem = str(error)
-    job.folder.remove_drafts(job.generation)
+    job.folder.remove_temp_files(job.generation)
     return {"error": problem}
 
 

@@ -77,8 +77,8 @@ class Writer:
                     places = [self._offset + found.start() for found in re.finditer(re.escape(secret), data)]
                     self._blanks += [(place, len(secret), name, _hint(secret)) for place in places]
                     data = data.replace(secret, b"*" * len(secret))
-            for mark in keys.marks():
-                if key := mark.key_in(data):
+            for fingerprint in keys.fingerprints():
+                if key := fingerprint.key_in(data):
                     data, self.held_key = data.replace(key, b"*" * len(key)), True
         self._append(data.raw() if hasattr(data, "raw") else data)
 
@@ -129,36 +129,38 @@ class Stored:
             (length,) = _LENGTH.unpack(file.read(_LENGTH.size))
             file.seek(size - _LENGTH.size - length)
             self.details: dict[str, Any] = json.loads(file.read(length))
-        self._fillings = []
+        self._secret_places = []
         self.unfilled = {PROVIDER_KEY} if self.details.get("held_key") else set()
         secrets = {name: os.fsencode(value) for name, value in os.environ.items()}
         for place, length, name, hint in self.details["blanks"]:
             secret = secrets.get(name, b"")
             if (len(secret), _hint(secret)) == (length, hint):
-                self._fillings.append((place + _HEAD.size, secret))
+                self._secret_places.append((place + _HEAD.size, secret))
             else:
                 self.unfilled.add(name)
 
     def open_pickle(self) -> io.BufferedReader:
-        file = _Filling(self.path)
-        file.fillings = self._fillings
+        file = _SecretReader(self.path)
+        file.secret_places = self._secret_places
         file.seek(_HEAD.size)
         return io.BufferedReader(file, 64 * 1024)
 
 
-class _Filling(io.FileIO):
+class _SecretReader(io.FileIO):
     """Puts the secrets back as it reads."""
 
     # In the order of their places.
-    fillings: list[tuple[int, bytes]]
+    secret_places: list[tuple[int, bytes]]
 
     def readinto(self, buffer: Any) -> int:
         watchdog.progress()
         view, start = memoryview(buffer)[:_CHUNK_BYTES], self.tell()
         count = super().readinto(view) or 0
         # Secrets never overlap, so at most one that begins before `start` can reach into this read.
-        low = max(bisect.bisect_left(self.fillings, (start,)) - 1, 0)
-        for place, secret in self.fillings[low : bisect.bisect_left(self.fillings, (start + count,))]:
+        low = max(bisect.bisect_left(self.secret_places, (start,)) - 1, 0)
+        for place, secret in self.secret_places[
+            low : bisect.bisect_left(self.secret_places, (start + count,))
+        ]:
             first, last = max(place, start), min(place + len(secret), start + count)
             if first < last:
                 view[first - start : last - start] = secret[first - place : last - place]
@@ -199,7 +201,7 @@ class Folder:
         for old in self.generations()[2:]:
             self.file(old, "snapshot").unlink(missing_ok=True)
 
-    def remove_drafts(self, up_to: int) -> None:
+    def remove_temp_files(self, up_to: int) -> None:
         for generation in self.generations("tmp"):
             if generation <= up_to:
                 self.file(generation, "tmp").unlink(missing_ok=True)

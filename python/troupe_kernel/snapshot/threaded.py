@@ -22,13 +22,13 @@ class ThreadedTypes:
     def __init__(self) -> None:
         self._learned: set[type] = set()
         # Types that hung even in the kernel, and are not tried again.
-        self._hopeless: set[type] = set()
+        self._hanging: set[type] = set()
 
     def learn(self, type_ids: Iterable[int]) -> bool:
         """Records the types on which a saver hung. Returns whether any is new, and so worth a retry."""
         wanted = set(type_ids)
         kinds = {kind for kind in _all_types() if id(kind) in wanted} if wanted else set()
-        new = kinds - self._learned - self._hopeless
+        new = kinds - self._learned - self._hanging
         self._learned |= new
         return bool(new)
 
@@ -36,7 +36,7 @@ class ThreadedTypes:
         """Calls `report` now and then."""
         known = (getattr(sys.modules.get(module), name, None) for module in _KNOWN for name in _KNOWN[module])
         bases = {*filter(None, known), *self._learned}
-        kinds = {kind for base in bases for kind in _all_types(base)} - self._hopeless
+        kinds = {kind for base in bases for kind in _all_types(base)} - self._hanging
         if not kinds:
             return {}
         # An instance refers to its class, so this finds those inside other values too.
@@ -44,7 +44,7 @@ class ThreadedTypes:
         reductions: Reductions = {}
         while waiting:
             if stuck := _reduce_on_a_thread(waiting, reductions, report):
-                self._hopeless.add(stuck)
+                self._hanging.add(stuck)
                 waiting = [value for value in waiting if type(value) is not stuck]
         return reductions
 

@@ -31,7 +31,7 @@ class Variables:
         }
 
 
-def is_spent(value: object) -> bool:
+def is_finished(value: object) -> bool:
     """Whether a value that cannot be saved has no use left anyway, like the `f` of a finished `with`."""
     # A failed task raises its own error here, which may be a KeyboardInterrupt.
     with suppress(BaseException):

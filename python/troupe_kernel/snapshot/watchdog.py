@@ -62,7 +62,7 @@ class _ImportWatcher:
 
 
 @contextmanager
-def deadly_stalls() -> Iterator[None]:
+def die_on_stall() -> Iterator[None]:
     """The process dies if the block goes too long without `progress`. Not even a C call can prevent that."""
     global _stall_seconds
     _stall_seconds = configured_stall()
@@ -117,7 +117,7 @@ def in_throwaway_process(work: Callable[[Callable[[int], None]], Any]) -> Any:
 
 def _outcome(work: Callable[[], Any]) -> dict[str, Any]:
     try:
-        with deadly_stalls():
+        with die_on_stall():
             return {"value": work()}
     except BaseException as error:
         return {"cause": describe(error)}

@@ -35,15 +35,15 @@ class Entry:
         """A result that cannot be kept is still the call's result, so this never raises."""
         if self._path is None:
             return
-        draft = self._path.with_name(f"{uuid.uuid4().hex}.tmp")
+        temporary = self._path.with_name(f"{uuid.uuid4().hex}.tmp")
         with suppress(Exception):
             try:
                 self._path.parent.mkdir(mode=0o700, exist_ok=True)
-                values.write(draft, value, RESULT_BYTES, at=time.time())
-                draft.replace(self._path)
+                values.write(temporary, value, RESULT_BYTES, at=time.time())
+                temporary.replace(self._path)
             finally:
-                draft.unlink(missing_ok=True)
-            _ROOM.take(self._path)
+                temporary.unlink(missing_ok=True)
+            _FREE_SPACE.take(self._path)
 
     def get(self, life: float) -> tuple[Any, float]:
         """The result, and its age in seconds."""
@@ -77,7 +77,7 @@ def _digest(value: Any) -> bytes:
     return hashlib.sha256(b"\0".join([name.encode(), *parts])).digest()
 
 
-class _Room:
+class _FreeSpace:
     """Tracks the cache's free space. When it runs out, the oldest results go until a tenth is free."""
 
     results = 0
@@ -99,4 +99,4 @@ class _Room:
                 os.unlink(entry.path)
 
 
-_ROOM = _Room()
+_FREE_SPACE = _FreeSpace()

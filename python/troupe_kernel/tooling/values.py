@@ -91,8 +91,8 @@ def safe_text(text: str) -> str:
         plain = os.fsdecode(secret)
         text = text.replace(plain, f"${name}").replace(repr(plain)[1:-1], f"${name}")
     encoded = text.encode(errors="replace")
-    for mark in keys.marks():
-        if key := mark.key_in(encoded):
+    for fingerprint in keys.fingerprints():
+        if key := fingerprint.key_in(encoded):
             text = text.replace(key.decode(), "[key]")
     return text if len(text) <= _TEXT_CHARS else text[:_TEXT_CHARS] + "…"
 

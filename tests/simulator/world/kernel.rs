@@ -8,7 +8,7 @@ use troupe_protocol::{
     conversation::{CellResult, CellStatus, Restored},
 };
 
-use super::{Happening, World, cast::Call, worker::Job};
+use super::{SimEvent, World, worker::Job, workload::Call};
 use crate::fixtures::result;
 
 const KEPT_RESULTS: usize = 4;
@@ -70,8 +70,8 @@ impl World {
     }
 
     pub(super) fn let_kernel_sleep(&mut self, id: AgentId) {
-        let resident = self.resident(id);
-        resident.kernel.live &= resident.agent.needs_kernel() || !resident.kernel.cells.is_empty();
+        let sim_agent = self.sim_agent(id);
+        sim_agent.kernel.live &= sim_agent.agent.needs_kernel() || !sim_agent.kernel.cells.is_empty();
     }
 
     pub(super) fn run_kernel(&mut self, id: AgentId, timer: u64) {
@@ -109,7 +109,7 @@ impl World {
             return self.finish_cell(id, CellStatus::Interrupted);
         }
         if self.kernel(id).collecting {
-            let agent = &self.residents[&id].agent;
+            let agent = &self.sim_agents[&id].agent;
             if agent.children().iter().all(|child| agent.child_outcome(child).is_some()) {
                 self.kernel(id).collecting = false;
                 self.submit(id, Job::Call(Call::Collect));
@@ -145,11 +145,11 @@ impl World {
     fn keep_kernel_going(&mut self, id: AgentId) {
         let timer = self.next_serial();
         if *self.kernel(id).timer.get_or_insert(timer) == timer {
-            self.within(30, Happening::Kernel { agent: id, timer });
+            self.within(30, SimEvent::Kernel { agent: id, timer });
         }
     }
 
     fn kernel(&mut self, id: AgentId) -> &mut Kernel {
-        &mut self.resident(id).kernel
+        &mut self.sim_agent(id).kernel
     }
 }

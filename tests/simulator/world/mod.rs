@@ -1,12 +1,12 @@
 //! A cluster on a virtual clock. It drives `core` as the runtime does, and one seed decides everything.
 
-mod cast;
+mod checker;
+mod final_checks;
 mod kernel;
-mod ledger;
 mod network;
 mod plan;
-mod verdict;
 mod worker;
+mod workload;
 
 use std::collections::BTreeMap;
 
@@ -17,11 +17,11 @@ use troupe_protocol::{
     mail::{Ack, Parcel},
 };
 
-pub(crate) use self::plan::{Crash, Faults, Plan, Victim};
+pub(crate) use self::plan::{Crash, CrashTarget, Faults, Plan};
 use self::{
-    cast::Command,
-    ledger::Ledger,
-    worker::{Job, Resident},
+    checker::Checker,
+    worker::{Job, SimAgent},
+    workload::Command,
 };
 use crate::fixtures::START;
 
@@ -35,16 +35,16 @@ pub(crate) struct World {
     plan: Plan,
     rng: Rng,
     now: Timestamp,
-    agenda: BTreeMap<(Timestamp, u64), Happening>,
-    residents: BTreeMap<AgentId, Resident>,
+    agenda: BTreeMap<(Timestamp, u64), SimEvent>,
+    sim_agents: BTreeMap<AgentId, SimAgent>,
     down_until: BTreeMap<NodeId, Timestamp>,
     stalled_until: BTreeMap<(AgentId, AgentId), Timestamp>,
-    ledger: Ledger,
+    checker: Checker,
     serial: u64,
     boundaries: u64,
 }
 
-enum Happening {
+enum SimEvent {
     Work(AgentId),
     /// Wakes a worker for its deadline or a flush, unless it has crashed since.
     Alarm {
@@ -89,50 +89,52 @@ impl World {
             rng: Rng::with_seed(plan.seed),
             now: START,
             agenda: BTreeMap::new(),
-            residents: NODES.map(|node| (node.user_outbox(), Resident::new(node.user_outbox(), node))).into(),
+            sim_agents: NODES
+                .map(|node| (node.user_outbox(), SimAgent::new(node.user_outbox(), node)))
+                .into(),
             down_until: NODES.map(|node| (node, START)).into(),
             stalled_until: BTreeMap::new(),
-            ledger: Ledger::new(plan.limits),
+            checker: Checker::new(plan.limits),
             serial: 0x10,
             boundaries: 0,
         };
         world.start_root();
         for _ in 0..plan.commands {
-            world.within(BUSY_MILLIS, Happening::User);
+            world.within(BUSY_MILLIS, SimEvent::User);
         }
-        while let Some(((at, _), happening)) = world.agenda.pop_first() {
+        while let Some(((at, _), sim_event)) = world.agenda.pop_first() {
             assert!(world.serial < MOST_HAPPENINGS, "the cluster never comes to rest");
             world.now = at;
-            world.happen(happening);
+            world.happen(sim_event);
         }
-        world.judge();
+        world.check_final_state();
         world.boundaries
     }
 
-    fn happen(&mut self, happening: Happening) {
-        match happening {
-            Happening::Work(agent) => self.work(agent),
-            Happening::Alarm { agent, worker } => self.ring(agent, worker),
-            Happening::Reply { agent, request, attempt } => self.reply(agent, request, attempt),
-            Happening::Summary { agent, request, attempt } => self.summarize(agent, request, attempt),
-            Happening::Kernel { agent, timer } => self.run_kernel(agent, timer),
-            Happening::Carry { parcel, oneshot_task } => self.carry(parcel, oneshot_task),
-            Happening::Parcel(parcel) => self.arrive(parcel),
-            Happening::Ack { from, to, ack } => self.return_ack(from, to, ack),
-            Happening::User => self.act_as_user(),
-            Happening::Regret(text) => self.withdraw(&text),
-            Happening::Command(node, command) => self.submit(node.user_outbox(), Job::Command(command)),
+    fn happen(&mut self, sim_event: SimEvent) {
+        match sim_event {
+            SimEvent::Work(agent) => self.work(agent),
+            SimEvent::Alarm { agent, worker } => self.ring(agent, worker),
+            SimEvent::Reply { agent, request, attempt } => self.reply(agent, request, attempt),
+            SimEvent::Summary { agent, request, attempt } => self.summarize(agent, request, attempt),
+            SimEvent::Kernel { agent, timer } => self.run_kernel(agent, timer),
+            SimEvent::Carry { parcel, oneshot_task } => self.carry(parcel, oneshot_task),
+            SimEvent::Parcel(parcel) => self.arrive(parcel),
+            SimEvent::Ack { from, to, ack } => self.return_ack(from, to, ack),
+            SimEvent::User => self.act_as_user(),
+            SimEvent::Regret(text) => self.withdraw(&text),
+            SimEvent::Command(node, command) => self.submit(node.user_outbox(), Job::Command(command)),
         }
     }
 
-    fn at(&mut self, at: Timestamp, happening: Happening) {
+    fn at(&mut self, at: Timestamp, sim_event: SimEvent) {
         let serial = self.next_serial();
-        self.agenda.insert((at.max(self.now), serial), happening);
+        self.agenda.insert((at.max(self.now), serial), sim_event);
     }
 
-    fn within(&mut self, millis: u64, happening: Happening) {
+    fn within(&mut self, millis: u64, sim_event: SimEvent) {
         let at = self.now.plus_millis(self.rng.u64(1..=millis));
-        self.at(at, happening);
+        self.at(at, sim_event);
     }
 
     fn next_serial(&mut self) -> u64 {
@@ -140,8 +142,8 @@ impl World {
         self.serial
     }
 
-    fn resident(&mut self, id: AgentId) -> &mut Resident {
-        self.residents.get_mut(&id).unwrap()
+    fn sim_agent(&mut self, id: AgentId) -> &mut SimAgent {
+        self.sim_agents.get_mut(&id).unwrap()
     }
 
     fn is_down(&self, node: NodeId) -> bool {

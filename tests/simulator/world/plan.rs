@@ -36,17 +36,17 @@ pub(crate) struct Faults {
     pub(crate) node_crashes: u32,
     pub(crate) crash: Option<Crash>,
     /// An injected bug, which the checks must catch: a receiver forgets which envelopes it has accepted.
-    pub(crate) amnesia: bool,
+    pub(crate) forgets_accepted: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Crash {
     pub(crate) boundary: u64,
-    pub(crate) victim: Victim,
+    pub(crate) target: CrashTarget,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Victim {
+pub(crate) enum CrashTarget {
     /// Only the worker crashes. Its kernel and its waiting jobs survive.
     Worker,
     Node,

@@ -6,16 +6,16 @@ use troupe_core::{Agent, Effect, Input};
 use troupe_protocol::{AgentId, NodeId, Timestamp, mail::Parcel};
 
 use super::{
-    Happening, Victim, World,
-    cast::{Call, Command},
+    CrashTarget, SimEvent, World,
     kernel::Kernel,
+    workload::{Call, Command},
 };
 use crate::fixtures::{Record, context, replay, through_json};
 
 const FLUSH_MILLIS: u64 = 200;
 
 /// An agent or a user outbox, with all that its node keeps for it.
-pub(super) struct Resident {
+pub(super) struct SimAgent {
     pub(super) node: NodeId,
     pub(super) agent: Agent,
     pub(super) journal: Vec<Record>,
@@ -46,7 +46,7 @@ pub(super) enum Job {
     Command(Command),
 }
 
-impl Resident {
+impl SimAgent {
     pub(super) fn new(id: AgentId, node: NodeId) -> Self {
         Self {
             node,
@@ -63,20 +63,20 @@ impl Resident {
 
 impl World {
     pub(super) fn submit(&mut self, id: AgentId, job: Job) {
-        self.resident(id).jobs.push(job);
+        self.sim_agent(id).jobs.push(job);
         self.poke(id);
     }
 
     /// The delay lets jobs gather into one step.
     pub(super) fn poke(&mut self, id: AgentId) {
-        if !mem::replace(&mut self.resident(id).poked, true) {
+        if !mem::replace(&mut self.sim_agent(id).poked, true) {
             let delay = if self.chance(150) { 60 } else { 4 };
-            self.within(delay, Happening::Work(id));
+            self.within(delay, SimEvent::Work(id));
         }
     }
 
     pub(super) fn ring(&mut self, id: AgentId, serial: u64) {
-        let worker = &mut self.resident(id).worker;
+        let worker = &mut self.sim_agent(id).worker;
         if worker.serial == Some(serial) {
             worker.alarm = None;
             self.poke(id);
@@ -84,23 +84,23 @@ impl World {
     }
 
     pub(super) fn work(&mut self, id: AgentId) {
-        let node = self.resident(id).node;
+        let node = self.sim_agent(id).node;
         if self.is_down(node) {
-            return self.at(self.down_until[&node], Happening::Work(id));
+            return self.at(self.down_until[&node], SimEvent::Work(id));
         }
-        self.resident(id).poked = false;
-        if self.resident(id).purged {
+        self.sim_agent(id).poked = false;
+        if self.sim_agent(id).purged {
             return;
         }
-        if let Err(victim) = self.step(id) {
-            self.crash(id, victim);
+        if let Err(target) = self.step(id) {
+            self.crash(id, target);
         }
     }
 
-    fn step(&mut self, id: AgentId) -> Result<(), Victim> {
+    fn step(&mut self, id: AgentId) -> Result<(), CrashTarget> {
         let (effects, delivered, can_wait) = self.decide(id);
         let now = self.now;
-        let worker = &mut self.resident(id).worker;
+        let worker = &mut self.sim_agent(id).worker;
         if can_wait && worker.flush_at.is_none_or(|at| now < at) {
             if !worker.unsaved.is_empty() {
                 worker.flush_at.get_or_insert(now.plus_millis(FLUSH_MILLIS));
@@ -114,11 +114,11 @@ impl World {
             self.carry_out(id, effect);
         }
         self.boundary()?;
-        self.ledger.check_receipts(&self.residents[&id].agent);
+        self.checker.check_receipts(&self.sim_agents[&id].agent);
         self.send_mail(id);
         for parcel in delivered {
             self.boundary()?;
-            let ack = self.resident(id).agent.ack(&parcel);
+            let ack = self.sim_agent(id).agent.ack(&parcel);
             self.send_ack(&parcel, ack);
         }
         self.rest(id);
@@ -127,23 +127,23 @@ impl World {
 
     fn decide(&mut self, id: AgentId) -> (Vec<Effect>, Vec<Parcel>, bool) {
         let (now, limits, serial) = (self.now, self.plan.limits, self.next_serial());
-        let resident = self.resident(id);
-        let mut jobs = mem::take(&mut resident.jobs);
-        if resident.worker.serial.is_none() {
-            resident.worker.serial = Some(serial);
-            jobs.insert(0, Job::Input(resident.kernel.report()));
+        let sim_agent = self.sim_agent(id);
+        let mut jobs = mem::take(&mut sim_agent.jobs);
+        if sim_agent.worker.serial.is_none() {
+            sim_agent.worker.serial = Some(serial);
+            jobs.insert(0, Job::Input(sim_agent.kernel.report()));
         }
-        if resident.agent.deadline().is_some_and(|deadline| deadline <= now) {
+        if sim_agent.agent.deadline().is_some_and(|deadline| deadline <= now) {
             jobs.push(Job::Input(Input::Tick));
         }
 
-        let mut step = resident.agent.step(context(now, resident.kernel.is_live(), limits));
+        let mut step = sim_agent.agent.step(context(now, sim_agent.kernel.is_live(), limits));
         let mut delivered = Vec::new();
         for job in jobs {
             match job {
                 Job::Input(input) => {
                     if let Input::Acked { to, .. } = &input {
-                        resident.worker.oneshot_tasks.remove(to);
+                        sim_agent.worker.oneshot_tasks.remove(to);
                     }
                     step.input(input);
                 }
@@ -154,22 +154,22 @@ impl World {
         }
         let decision = step.finish();
         let can_wait = decision.can_wait();
-        resident.worker.unsaved.extend(decision.events.into_iter().map(|event| (now, event)));
+        sim_agent.worker.unsaved.extend(decision.events.into_iter().map(|event| (now, event)));
         (decision.effects, delivered, can_wait)
     }
 
     fn commit(&mut self, id: AgentId) {
-        let worker = &mut self.resident(id).worker;
+        let worker = &mut self.sim_agent(id).worker;
         worker.flush_at = None;
         for (at, event) in mem::take(&mut worker.unsaved) {
             self.trace(id, &event);
             let stored = through_json(&event);
             assert_eq!(stored, event, "a record changed on its way to the disk");
-            self.ledger.record(id, &stored);
-            if let Some(spec) = super::ledger::spawned(&stored) {
-                self.residents.entry(spec.id).or_insert_with(|| Resident::new(spec.id, spec.node));
+            self.checker.record(id, &stored);
+            if let Some(spec) = super::checker::spawned(&stored) {
+                self.sim_agents.entry(spec.id).or_insert_with(|| SimAgent::new(spec.id, spec.node));
             }
-            self.resident(id).journal.push((at, stored));
+            self.sim_agent(id).journal.push((at, stored));
         }
     }
 
@@ -177,24 +177,24 @@ impl World {
         self.trace(id, &effect);
         match effect {
             Effect::Ask(attempt) => {
-                self.ledger.check_request(&self.residents[&id].agent);
+                self.checker.check_request(&self.sim_agents[&id].agent);
                 let request = self.next_serial();
-                self.resident(id).worker.request = Some(request);
-                self.within(80, Happening::Reply { agent: id, request, attempt });
+                self.sim_agent(id).worker.request = Some(request);
+                self.within(80, SimEvent::Reply { agent: id, request, attempt });
             }
             Effect::Summarize(attempt) => {
                 let request = self.next_serial();
-                self.resident(id).worker.request = Some(request);
-                self.within(80, Happening::Summary { agent: id, request, attempt });
+                self.sim_agent(id).worker.request = Some(request);
+                self.within(80, SimEvent::Summary { agent: id, request, attempt });
             }
             Effect::CancelRequest => {
                 // Its reply may be on the way already.
                 if self.rng.bool() {
-                    self.resident(id).worker.request = None;
+                    self.sim_agent(id).worker.request = None;
                 }
             }
             Effect::RunCell { cell, code, .. } => {
-                self.ledger.start_cell(id, cell, code);
+                self.checker.start_cell(id, cell, code);
                 self.queue_cell(id, cell);
             }
             Effect::InterruptCells => self.interrupt_cells(id),
@@ -205,63 +205,64 @@ impl World {
     }
 
     fn rest(&mut self, id: AgentId) {
-        let Resident { agent, worker, kernel, purged, .. } = self.resident(id);
+        let SimAgent { agent, worker, kernel, purged, .. } = self.sim_agent(id);
         *purged = agent.is_gone() && !kernel.is_live() && !agent.needs_kernel();
         let due = [worker.flush_at, agent.deadline()].into_iter().flatten().min();
         if let (Some(due), Some(serial)) = (due, worker.serial)
             && worker.alarm.is_none_or(|alarm| due < alarm)
         {
             worker.alarm = Some(due);
-            self.at(due, Happening::Alarm { agent: id, worker: serial });
+            self.at(due, SimEvent::Alarm { agent: id, worker: serial });
         }
         if self.chance(100) {
             self.let_kernel_sleep(id);
         }
     }
 
-    fn boundary(&mut self) -> Result<(), Victim> {
+    fn boundary(&mut self) -> Result<(), CrashTarget> {
         let faults = self.plan.faults;
         self.boundaries += 1;
         match faults.crash {
-            Some(crash) if crash.boundary + 1 == self.boundaries => Err(crash.victim),
-            _ if self.fault(faults.worker_crashes) => Err(Victim::Worker),
-            _ if self.fault(faults.node_crashes) => Err(Victim::Node),
+            Some(crash) if crash.boundary + 1 == self.boundaries => Err(crash.target),
+            _ if self.fault(faults.worker_crashes) => Err(CrashTarget::Worker),
+            _ if self.fault(faults.node_crashes) => Err(CrashTarget::Node),
             _ => Ok(()),
         }
     }
 
-    fn crash(&mut self, id: AgentId, victim: Victim) {
-        self.trace(id, &format_args!("{victim:?} crashes"));
-        if victim == Victim::Worker {
+    fn crash(&mut self, id: AgentId, target: CrashTarget) {
+        self.trace(id, &format_args!("{target:?} crashes"));
+        if target == CrashTarget::Worker {
             self.restart_worker(id);
             if self.fault(30) {
                 let reason = "it crashed too often".to_owned();
-                self.resident(id).jobs.insert(0, Job::Input(Input::GaveUp { reason }));
+                self.sim_agent(id).jobs.insert(0, Job::Input(Input::GaveUp { reason }));
             }
             return self.poke(id);
         }
-        let node = self.resident(id).node;
+        let node = self.sim_agent(id).node;
         self.down_until.insert(node, self.now.plus_millis(self.rng.u64(1..400)));
-        let here = self.residents.iter().filter(|(_, resident)| resident.node == node && !resident.purged);
+        let here =
+            self.sim_agents.iter().filter(|(_, sim_agent)| sim_agent.node == node && !sim_agent.purged);
         for id in here.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.restart_worker(id);
-            let resident = self.resident(id);
-            resident.jobs.clear();
-            resident.kernel.lose_with_its_node();
+            let sim_agent = self.sim_agent(id);
+            sim_agent.jobs.clear();
+            sim_agent.kernel.lose_with_its_node();
             // The rest sleep until a job wakes them.
-            if resident.agent.is_busy() {
+            if sim_agent.agent.is_busy() {
                 self.poke(id);
             }
         }
     }
 
     fn restart_worker(&mut self, id: AgentId) {
-        let resident = self.resident(id);
-        let replayed = replay(id, &resident.journal);
-        if mem::take(&mut resident.worker).unsaved.is_empty() {
-            assert_eq!(replayed, resident.agent, "replay differs from the live state");
+        let sim_agent = self.sim_agent(id);
+        let replayed = replay(id, &sim_agent.journal);
+        if mem::take(&mut sim_agent.worker).unsaved.is_empty() {
+            assert_eq!(replayed, sim_agent.agent, "replay differs from the live state");
         }
-        resident.agent = replayed;
+        sim_agent.agent = replayed;
     }
 
     fn trace(&self, id: AgentId, what: &dyn std::fmt::Debug) {

@@ -38,20 +38,20 @@ fn config() -> Config {
 pub struct Consensus {
     pub(crate) me: Member,
     pub(crate) store: Store,
-    session: Mutex<Option<Arc<Session>>>,
+    raft_run: Mutex<Option<Arc<RaftRun>>>,
     /// Held while raft runs, and by `replace` while it swaps the stored group between two runs.
     file: tokio::sync::Mutex<()>,
     /// Asks `run` to release `file`. The lock is fair, so the waiter gets it before `run` takes it again.
-    wanted: Notify,
+    release_file: Notify,
 }
 
 /// One run of raft.
-pub(crate) struct Session {
+pub(crate) struct RaftRun {
     pub(crate) id: u64,
     pub(crate) raft: Raft,
     pub(crate) network: Network,
     /// Held while the voters change, and from demoting a node until its removal is committed.
-    pub(crate) seating: tokio::sync::Mutex<()>,
+    pub(crate) membership_lock: tokio::sync::Mutex<()>,
 }
 
 /// Stops raft however `run` ends.
@@ -59,10 +59,10 @@ struct Running<'a>(&'a Consensus);
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        if let Some((session, runtime)) =
-            self.0.session.lock().take().zip(tokio::runtime::Handle::try_current().ok())
+        if let Some((raft_run, runtime)) =
+            self.0.raft_run.lock().take().zip(tokio::runtime::Handle::try_current().ok())
         {
-            runtime.spawn(async move { drop(session.raft.shutdown().await) });
+            runtime.spawn(async move { drop(raft_run.raft.shutdown().await) });
         }
     }
 }
@@ -71,8 +71,8 @@ impl Consensus {
     /// Creates the file if there is none. `changes` is told whenever the view changes.
     pub fn open(path: &Path, me: Member, changes: watch::Sender<()>) -> Result<Self, StoreError> {
         let store = Store::open(path, changes)?;
-        let (session, file, wanted) = Default::default();
-        Ok(Self { me, store, session, file, wanted })
+        let (raft_run, file, release_file) = Default::default();
+        Ok(Self { me, store, raft_run, file, release_file })
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -100,7 +100,7 @@ impl Consensus {
         if self.view().generation.is_some() || self.is_out() {
             return Ok(());
         }
-        self.found_from(State::default()).await
+        self.create_group_from(State::default()).await
     }
 
     /// Discards this node's single-member group, so that it can join another.
@@ -114,20 +114,20 @@ impl Consensus {
         let mut state = self.view().state().clone();
         state.draining.remove(&lost.id);
         state.removed.insert(lost.id, lost);
-        self.found_from(state).await
+        self.create_group_from(state).await
     }
 
-    async fn found_from(&self, mut state: State) -> Result<(), StoreError> {
+    async fn create_group_from(&self, mut state: State) -> Result<(), StoreError> {
         state.members = BTreeMap::from([(self.me.id, self.me.clone())]);
         // With no stored generation, a removed member shows that generation 1 may already have been used.
         let generation = self.view().generation.unwrap_or(u64::from(!state.removed.is_empty())) + 1;
-        self.replace(View::founded(generation, self.me.id, state)).await
+        self.replace(View::single_voter(generation, self.me.id, state)).await
     }
 
     async fn replace(&self, view: View) -> Result<(), StoreError> {
         let _file = match self.file.try_lock() {
             Ok(file) => file,
-            Err(_) => tokio::join!(self.file.lock(), async { self.wanted.notify_one() }).0,
+            Err(_) => tokio::join!(self.file.lock(), async { self.release_file.notify_one() }).0,
         };
         self.store.replace(view).await
     }
@@ -137,20 +137,24 @@ impl Consensus {
         let mut changes = self.store.changes();
         while !self.is_out() {
             let _file = self.file.lock().await;
-            let session = Session::start(self.me.id.0, self.store.lease().await?, peers.clone()).await?;
-            let session = self.session.lock().insert(Arc::new(session)).clone();
+            let raft_run =
+                RaftRun::start(self.me.id.0, self.store.for_new_run().await?, peers.clone()).await?;
+            let raft_run = self.raft_run.lock().insert(Arc::new(raft_run)).clone();
             let _running = Running(self);
             tokio::select! {
-                failure = session.steer() => return Err(failure),
-                () = self.wanted.notified() => {}
+                failure = raft_run.manage_membership() => return Err(failure),
+                () = self.release_file.notified() => {}
                 _ = changes.wait_for(|()| self.is_out()) => {}
             }
         }
         Ok(())
     }
 
-    pub(crate) fn session(&self) -> Result<Arc<Session>, Refusal> {
-        self.session.lock().clone().ok_or_else(|| RefusalKind::Restarting.because("raft is not running here"))
+    pub(crate) fn raft_run(&self) -> Result<Arc<RaftRun>, Refusal> {
+        self.raft_run
+            .lock()
+            .clone()
+            .ok_or_else(|| RefusalKind::Restarting.because("raft is not running here"))
     }
 
     /// Answers a request that `from` sent with [`Peers::call`].
@@ -159,27 +163,27 @@ impl Consensus {
             return Err(was_removed(&gone.name));
         }
         let Envelope { generation, message, .. } = Envelope::read(request)?;
-        let session = self.session()?;
-        session.check_generation(generation).await?;
+        let raft_run = self.raft_run()?;
+        raft_run.check_generation(generation).await?;
         match message {
-            Message::Append(request) => encode(&session.append(request).await?),
+            Message::Append(request) => encode(&raft_run.append(request).await?),
             Message::Vote(_) if self.view().catching_up => {
                 Err(RefusalKind::Restarting.because("this node does not vote until it has caught up"))
             }
-            Message::Vote(request) => encode(&session.raft.vote(request).await),
-            Message::Snapshot(request) => encode(&session.raft.install_snapshot(request).await),
-            Message::Propose(change) => encode(&session.decide(change).await?),
+            Message::Vote(request) => encode(&raft_run.raft.vote(request).await),
+            Message::Snapshot(request) => encode(&raft_run.raft.install_snapshot(request).await),
+            Message::Propose(change) => encode(&raft_run.decide(change).await?),
         }
     }
 }
 
-impl Session {
+impl RaftRun {
     async fn start(id: u64, store: Store, peers: Arc<dyn Peers>) -> Result<Self, Refusal> {
         let network = Network { peers, store: store.clone() };
         let enable_elect = !store.view().catching_up;
         let config = Arc::new(Config { enable_elect, ..config() }.validate().map_err(failed)?);
         let raft = Raft::new(id, config, network.clone(), store.clone(), store).await.map_err(failed)?;
-        Ok(Self { id, raft, network, seating: tokio::sync::Mutex::default() })
+        Ok(Self { id, raft, network, membership_lock: tokio::sync::Mutex::default() })
     }
 
     /// Also notes when this node has caught up.

@@ -9,56 +9,56 @@ use troupe_protocol::{NodeId, Refusal, RefusalKind, peer::Member};
 
 use crate::{
     Change,
-    group::{Session, failed},
-    propose::PATIENCE,
+    group::{RaftRun, failed},
+    propose::PROPOSAL_TIMEOUT,
     voters::{self, Candidate},
 };
 
 /// Raft is not told when a link goes up or down, so that is polled.
-const LOOK_AGAIN: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A committed proposal: its index in the log, and the result of applying it.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Verdict {
+pub(crate) struct Committed {
     pub(crate) index: u64,
     pub(crate) outcome: Result<(), Refusal>,
 }
 
-type Step = ChangeMembers<u64, EmptyNode>;
+type MembershipChange = ChangeMembers<u64, EmptyNode>;
 
-impl Session {
+impl RaftRun {
     /// An error means that nothing is known to be decided, and the proposal may be made again.
-    pub(crate) async fn decide(&self, change: Change) -> Result<Verdict, Refusal> {
+    pub(crate) async fn decide(&self, change: Change) -> Result<Committed, Refusal> {
         let decide = async {
             // Without a quorum, a proposal would time out, stay in the log, and take effect later.
             self.raft.ensure_linearizable().await.map_err(failed)?;
-            let _seating = match change {
-                Change::Remove(node) => Some(self.unseat(node).await?),
+            let _membership_lock = match change {
+                Change::Remove(node) => Some(self.demote(node).await?),
                 _ => None,
             };
             let written = self.raft.client_write(change).await.map_err(failed)?;
-            Ok(Verdict { index: written.log_id.index, outcome: written.data })
+            Ok(Committed { index: written.log_id.index, outcome: written.data })
         };
-        timeout(PATIENCE, decide).await.map_err(failed)?
+        timeout(PROPOSAL_TIMEOUT, decide).await.map_err(failed)?
     }
 
     /// A removed node is disconnected at once, so it must stop being a voter first, while it can still vote.
-    async fn unseat(&self, node: NodeId) -> Result<tokio::sync::MutexGuard<'_, ()>, Refusal> {
-        let seating = self.seating.lock().await;
+    async fn demote(&self, node: NodeId) -> Result<tokio::sync::MutexGuard<'_, ()>, Refusal> {
+        let membership_lock = self.membership_lock.lock().await;
         let has_others = self.network.store.view().state().members.len() > 1;
         if has_others && self.membership().voter_ids().any(|voter| voter == node.0) {
             if let Some(step) = self.missing_learners() {
-                self.take(step).await?;
+                self.change_membership(step).await?;
             }
-            let voters = self.fit_voters(Some(node));
+            let voters = self.choose_voters(Some(node));
             let voters = voters.ok_or_else(|| RefusalKind::Unreachable.because("too few would be left"))?;
-            self.take(Step::ReplaceAllVoters(voters)).await?;
+            self.change_membership(MembershipChange::ReplaceAllVoters(voters)).await?;
         }
-        Ok(seating)
+        Ok(membership_lock)
     }
 
     /// Runs until raft fails.
-    pub(crate) async fn steer(&self) -> Refusal {
+    pub(crate) async fn manage_membership(&self) -> Refusal {
         let (mut roles, mut changes) = (self.raft.server_metrics(), self.network.store.changes());
         loop {
             if let Err(fatal) = self.raft.metrics().borrow().running_state.clone() {
@@ -67,7 +67,7 @@ impl Session {
             self.allow_elections().await;
             if self.leads()
                 && self.next_step().is_some()
-                && let Ok(Err(refusal)) = timeout(PATIENCE, self.reseat()).await
+                && let Ok(Err(refusal)) = timeout(PROPOSAL_TIMEOUT, self.update_membership()).await
             {
                 tracing::debug!("the voters stay as they are for now: {refusal}");
             }
@@ -76,7 +76,7 @@ impl Session {
                     return failed("it has stopped");
                 },
                 _ = changes.changed() => {}
-                () = sleep(LOOK_AGAIN) => {}
+                () = sleep(POLL_INTERVAL) => {}
             }
         }
     }
@@ -97,46 +97,47 @@ impl Session {
         }
     }
 
-    async fn reseat(&self) -> Result<(), Refusal> {
+    async fn update_membership(&self) -> Result<(), Refusal> {
         // A new leader may not have applied the latest members yet.
         self.raft.ensure_linearizable().await.map_err(failed)?;
-        let _seating = self.seating.lock().await;
+        let _membership_lock = self.membership_lock.lock().await;
         match self.next_step() {
-            Some(step) => self.take(step).await,
+            Some(step) => self.change_membership(step).await,
             None => Ok(()),
         }
     }
 
-    async fn take(&self, step: Step) -> Result<(), Refusal> {
+    async fn change_membership(&self, step: MembershipChange) -> Result<(), Refusal> {
         self.raft.change_membership(step, true).await.map(drop).map_err(failed)
     }
 
-    fn next_step(&self) -> Option<Step> {
+    fn next_step(&self) -> Option<MembershipChange> {
         let (view, membership) = (self.network.store.view(), self.membership());
         let other_voters = || {
-            let voters = self.fit_voters(None)?;
-            (*membership.get_joint_config() != [voters.clone()]).then_some(Step::ReplaceAllVoters(voters))
+            let voters = self.choose_voters(None)?;
+            (*membership.get_joint_config() != [voters.clone()])
+                .then_some(MembershipChange::ReplaceAllVoters(voters))
         };
         let gone: BTreeSet<u64> =
             membership.learner_ids().filter(|id| view.state().removed.contains_key(&NodeId(*id))).collect();
         self.missing_learners()
             .or_else(other_voters)
-            .or((!gone.is_empty()).then_some(Step::RemoveNodes(gone)))
+            .or((!gone.is_empty()).then_some(MembershipChange::RemoveNodes(gone)))
     }
 
-    fn missing_learners(&self) -> Option<Step> {
+    fn missing_learners(&self) -> Option<MembershipChange> {
         let (view, membership) = (self.network.store.view(), self.membership());
         let missing = view.state().members.keys().filter(|id| membership.get_node(&id.0).is_none());
         let mut missing = missing.map(|id| (id.0, EmptyNode {})).peekable();
-        missing.peek().is_some().then(|| Step::AddNodes(missing.collect()))
+        missing.peek().is_some().then(|| MembershipChange::AddNodes(missing.collect()))
     }
 
-    fn fit_voters(&self, leaving: Option<NodeId>) -> Option<BTreeSet<u64>> {
+    fn choose_voters(&self, leaving: Option<NodeId>) -> Option<BTreeSet<u64>> {
         let (view, membership) = (self.network.store.view(), self.membership());
-        let seated = membership.get_joint_config().last()?;
+        let current_voters = membership.get_joint_config().last()?;
         let candidate = |member: &Member| Candidate {
             id: member.id.0,
-            votes: seated.contains(&member.id.0),
+            votes: current_voters.contains(&member.id.0),
             leads: member.id.0 == self.id,
             listens: member.address.is_some(),
             is_up: self.network.peers.is_up(member.id),

@@ -55,7 +55,9 @@ impl Envelope {
         }
         match decode(bytes)? {
             Versioned { version: VERSION } => decode(bytes),
-            Versioned { version } => Err(other_release(format!("it has version {version}, not {VERSION}"))),
+            Versioned { version } => {
+                Err(unreadable_message(format!("it has version {version}, not {VERSION}")))
+            }
         }
     }
 }
@@ -65,10 +67,10 @@ pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, Refusal> {
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(bytes).map_err(|error| other_release(error.to_string()))
+    serde_json::from_slice(bytes).map_err(|error| unreadable_message(error.to_string()))
 }
 
-fn other_release(cause: String) -> Refusal {
+fn unreadable_message(cause: String) -> Refusal {
     RefusalKind::Version
         .because(format!("cannot read a raft message: {cause}. Run the same release on every node."))
 }

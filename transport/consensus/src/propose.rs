@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use troupe_protocol::{Refusal, RefusalKind, peer::Member};
 
-use crate::{Change, Consensus, group::failed, leader::Verdict, network::Message, was_removed};
+use crate::{Change, Consensus, group::failed, leader::Committed, network::Message, was_removed};
 
 /// Long enough for an election.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const PROPOSAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The timeout while most voters are up. Then a quorum exists, and a loaded machine is only slow.
-const LONGEST_PATIENCE: Duration = Duration::from_secs(15);
+const SLOW_QUORUM_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 impl Consensus {
@@ -31,15 +31,15 @@ impl Consensus {
             () = async { drop(changes.wait_for(|()| is_done() || self.is_out()).await) } => {
                 if is_done() { Ok(()) } else { Err(was_removed(&self.me.name)) }
             }
-            outcome = self.carry(&change) => outcome,
-            refusal = self.give_up() => Err(refusal),
+            outcome = self.send_until_committed(&change) => outcome,
+            refusal = self.quorum_timeout() => Err(refusal),
         }
     }
 
-    async fn carry(&self, change: &Change) -> Result<(), Refusal> {
+    async fn send_until_committed(&self, change: &Change) -> Result<(), Refusal> {
         loop {
             match self.ask_leader(change.clone()).await {
-                Ok(Verdict { index, outcome }) => {
+                Ok(Committed { index, outcome }) => {
                     // The store holds the sender, so the wait cannot fail.
                     let _ = self.store.changes().wait_for(|()| self.view().has_applied(index)).await;
                     return outcome;
@@ -50,25 +50,25 @@ impl Consensus {
         }
     }
 
-    async fn ask_leader(&self, change: Change) -> Result<Verdict, Refusal> {
-        let session = self.session()?;
-        let mut metrics = session.raft.metrics();
+    async fn ask_leader(&self, change: Change) -> Result<Committed, Refusal> {
+        let raft_run = self.raft_run()?;
+        let mut metrics = raft_run.raft.metrics();
         let leader = metrics.borrow().current_leader.ok_or_else(|| failed("there is no leader"))?;
-        if leader == session.id {
-            return session.decide(change).await;
+        if leader == raft_run.id {
+            return raft_run.decide(change).await;
         }
         tokio::select! {
-            verdict = session.network.ask(leader, Message::Propose(change)) => verdict,
+            outcome = raft_run.network.ask(leader, Message::Propose(change)) => outcome,
             _ = metrics.wait_for(|now| now.current_leader != Some(leader)) => Err(failed("the leader changed")),
         }
     }
 
-    async fn give_up(&self) -> Refusal {
-        let latest = Instant::now() + LONGEST_PATIENCE;
-        sleep(PATIENCE).await;
+    async fn quorum_timeout(&self) -> Refusal {
+        let latest = Instant::now() + SLOW_QUORUM_TIMEOUT;
+        sleep(PROPOSAL_TIMEOUT).await;
         loop {
-            let (view, session) = (self.view(), self.session().ok());
-            let is_up = |node| session.as_ref().is_none_or(|session| session.network.peers.is_up(node));
+            let (view, raft_run) = (self.view(), self.raft_run().ok());
+            let is_up = |node| raft_run.as_ref().is_none_or(|raft_run| raft_run.network.peers.is_up(node));
             let voters = view.state().members.values().filter(|member| view.is_voter(member.id));
             let (up, down): (Vec<_>, Vec<_>) = voters.partition(|voter| is_up(voter.id));
             if up.len() <= down.len() || Instant::now() >= latest {

@@ -139,7 +139,7 @@ async fn a_node_that_missed_the_purged_log_catches_up() {
     for epoch in 1..=700 {
         group.nodes[0].propose(claim(1, epoch)).await.unwrap();
     }
-    let raft = group.nodes[0].session().unwrap().raft.clone();
+    let raft = group.nodes[0].raft_run().unwrap().raft.clone();
     raft.wait(None).metrics(|now| now.purged.is_some_and(|last| last.index > 100), "a purge").await.unwrap();
 
     group.heal(1);

@@ -16,17 +16,17 @@ pub(crate) struct Candidate {
 /// A voter that is down stays a voter, so a flapping link changes nothing. It is replaced only when the cluster
 /// shrinks, or when it does not listen and another node does.
 pub(crate) fn choose(mut members: Vec<Candidate>) -> Option<BTreeSet<u64>> {
-    let seats = match members.len() {
+    let voter_count = match members.len() {
         0..3 => 1,
         3..5 => 3,
         _ => 5,
     };
-    let is_shrinking = members.iter().filter(|member| member.votes).count() > seats;
+    let is_shrinking = members.iter().filter(|member| member.votes).count() > voter_count;
     members.sort_by_key(|&Candidate { id, votes, leads, listens, is_up }| {
         let is_fit = if is_shrinking { is_up } else { listens && (votes || is_up) };
         (Reverse((is_fit, votes, is_up, listens, leads)), id)
     });
-    members.truncate(seats);
+    members.truncate(voter_count);
     let up = members.iter().filter(|member| member.is_up).count();
     (2 * up > members.len()).then(|| members.iter().map(|member| member.id).collect())
 }
@@ -50,7 +50,7 @@ mod tests {
     }
 
     #[test]
-    fn the_seats_follow_the_size() {
+    fn the_number_of_voters_follows_the_size() {
         check("- vl", Some(&[1]));
         check("vl - d", Some(&[0, 1, 2]));
         check("- v vl v", Some(&[1, 2, 3]));
@@ -66,7 +66,7 @@ mod tests {
     }
 
     #[test]
-    fn a_voter_that_is_down_keeps_its_seat() {
+    fn a_voter_that_is_down_stays_a_voter() {
         check("vl vd v -", Some(&[0, 1, 2]));
     }
 

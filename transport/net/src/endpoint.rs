@@ -6,7 +6,9 @@ use quinn::{Connection, ConnectionError, TransportErrorCode};
 use tokio::{net::lookup_host, sync::watch, task::JoinSet, time::timeout};
 use troupe_protocol::{RefusalKind, peer::Member};
 
-use crate::{Identity, Invite, Link, Loss, Membership, NetError, handshake, quic, sockets::Sockets, tls};
+use crate::{
+    CloseReason, Identity, Invite, Link, Membership, NetError, handshake, quic, sockets::Sockets, tls,
+};
 
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
 /// Short, because the caller dials again.
@@ -87,7 +89,7 @@ impl Endpoint {
         let mut handshakes = JoinSet::new();
         while let Some(incoming) = listener.accept().await {
             while handshakes.try_join_next().is_some() {}
-            let Some(incoming) = screen(incoming, handshakes.len()) else { continue };
+            let Some(incoming) = limit_handshakes(incoming, handshakes.len()) else { continue };
             let (membership, linked) = (membership.clone(), linked.clone());
             handshakes.spawn(async move {
                 let caller = incoming.remote_address();
@@ -124,7 +126,7 @@ impl Endpoint {
             .map_err(|_| NetError::unreachable(address, "the lookup of its name got no answer"))?
             .map_err(|cause| NetError::unreachable(address, cause))?;
         if *self.0.closed.borrow() {
-            return Err(NetError::Closed(Loss::ClosedHere));
+            return Err(NetError::Closed(CloseReason::ClosedHere));
         }
 
         let mut failure = NetError::unreachable(address, "its name has no address");
@@ -151,7 +153,7 @@ impl Endpoint {
 }
 
 /// Under load, a caller must first validate its address, so that spoofed packets cannot use up the limit.
-pub(crate) fn screen(incoming: quinn::Incoming, handshakes: usize) -> Option<quinn::Incoming> {
+pub(crate) fn limit_handshakes(incoming: quinn::Incoming, handshakes: usize) -> Option<quinn::Incoming> {
     if handshakes >= HANDSHAKES {
         incoming.refuse();
         None

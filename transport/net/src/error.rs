@@ -30,7 +30,7 @@ pub enum NetError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("the link is closed: {0}")]
-    Closed(Loss),
+    Closed(CloseReason),
     #[error("the other node gave up the request")]
     Abandoned,
     #[error("the other node did not answer the request")]
@@ -45,7 +45,7 @@ pub enum NetError {
 
 /// Why a link ended.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Loss {
+pub enum CloseReason {
     #[error("this node closed it")]
     ClosedHere,
     #[error("the other node closed it")]
@@ -79,12 +79,14 @@ impl NetError {
 
     pub(crate) fn lost(error: ConnectionError) -> Self {
         Self::Closed(match error {
-            ConnectionError::LocallyClosed => Loss::ClosedHere,
-            ConnectionError::ApplicationClosed(close) if close.error_code == quic::STOPPING => Loss::Stopped,
-            ConnectionError::ApplicationClosed(_) => Loss::ClosedThere,
-            ConnectionError::Reset => Loss::Restarted,
-            ConnectionError::TimedOut => Loss::Silent,
-            other => Loss::Broken(other.to_string()),
+            ConnectionError::LocallyClosed => CloseReason::ClosedHere,
+            ConnectionError::ApplicationClosed(close) if close.error_code == quic::STOPPING => {
+                CloseReason::Stopped
+            }
+            ConnectionError::ApplicationClosed(_) => CloseReason::ClosedThere,
+            ConnectionError::Reset => CloseReason::Restarted,
+            ConnectionError::TimedOut => CloseReason::Silent,
+            other => CloseReason::Broken(other.to_string()),
         })
     }
 }

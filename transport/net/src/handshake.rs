@@ -21,7 +21,7 @@ const HELLO_DEADLINE: Duration = Duration::from_secs(5);
 /// Longer, because a join waits for raft to commit it.
 const ADMISSION_DEADLINE: Duration = Duration::from_secs(30);
 /// For a caller to read the final reply and close the connection.
-const FAREWELL_DEADLINE: Duration = Duration::from_secs(2);
+const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Asks `peer`, whose certificate the connection has pinned, for a link.
 pub(crate) async fn link(connection: Connection, me: &Member, peer: &Member) -> Result<Link, NetError> {
@@ -66,20 +66,20 @@ pub(crate) async fn answer(
     incoming: quinn::Incoming,
     membership: &dyn Membership,
 ) -> Result<Option<Link>, NetError> {
-    let hear = async {
+    let read = async {
         let connection = incoming.await.map_err(NetError::lost)?;
         let (send, receive) = connection.accept_bi().await.map_err(NetError::lost)?;
         let mut receiver = Receiver::new(receive, quic::HELLO_BYTES as usize);
-        let heard = read_hello(&mut receiver, membership).await;
-        Ok::<_, NetError>((connection, Sender::new(send, FRAME_BYTES), receiver, heard))
+        let hello = read_hello(&mut receiver, membership).await;
+        Ok::<_, NetError>((connection, Sender::new(send, FRAME_BYTES), receiver, hello))
     };
     // The receiver stays open to the end, so that a caller that is still writing gets to read its refusal.
-    let (connection, mut sender, _receiver, heard) =
-        timeout(HELLO_DEADLINE, hear).await.map_err(|_| NetError::Protocol("it sent no hello in time"))??;
+    let (connection, mut sender, _receiver, hello) =
+        timeout(HELLO_DEADLINE, read).await.map_err(|_| NetError::Protocol("it sent no hello in time"))??;
     let fingerprint =
         tls::peer_fingerprint(&connection).ok_or(NetError::Protocol("it showed no certificate"))?;
 
-    let admission = match heard {
+    let admission = match hello {
         Ok((version, Hello::Link { member: Json(member) })) => {
             match check_member(&member, &fingerprint, membership) {
                 Ok(()) => {
@@ -97,16 +97,16 @@ pub(crate) async fn answer(
         Ok((_, Hello::Join { newcomer: Json(newcomer), secret })) if newcomer.fingerprint == fingerprint => {
             membership.admit(secret, newcomer).await
         }
-        Ok((_, Hello::Join { .. })) => Err(false_record()),
+        Ok((_, Hello::Join { .. })) => Err(record_mismatch()),
         Err(refusal) => Err(refusal),
     };
-    let last_word = match &admission {
+    let reply = match &admission {
         Ok(members) => Welcome::Joined { members: Json(members.clone()) },
         Err(refusal) => Welcome::Refused(Json(refusal.clone())),
     };
     // Let the caller close, because closing here could discard the reply. A failure changes nothing.
-    let _ = timeout(FAREWELL_DEADLINE, async {
-        if sender.write(&last_word).await.is_ok() {
+    let _ = timeout(CLOSE_DEADLINE, async {
+        if sender.write(&reply).await.is_ok() {
             connection.closed().await;
         }
     })
@@ -148,7 +148,7 @@ fn check_member(claimed: &Member, fingerprint: &str, membership: &dyn Membership
     }
     match membership.by_fingerprint(fingerprint) {
         Some(known) if is_same_node(claimed, &known) => Ok(()),
-        Some(_) => Err(false_record()),
+        Some(_) => Err(record_mismatch()),
         None => Err(RefusalKind::NotFound.because(
             "this node is not a member of that cluster; run `troupe node invite` on a member, then \
              `troupe serve --join TOKEN` here",
@@ -160,6 +160,6 @@ fn is_same_node(a: &Member, b: &Member) -> bool {
     a.id == b.id && a.fingerprint == b.fingerprint
 }
 
-fn false_record() -> Refusal {
+fn record_mismatch() -> Refusal {
     RefusalKind::Failed.because("this node's record does not match its certificate; join from a new home")
 }

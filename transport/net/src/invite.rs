@@ -83,7 +83,7 @@ impl FromStr for Invite {
     type Err = InviteError;
 
     fn from_str(text: &str) -> Result<Self, InviteError> {
-        let token = tidy(text);
+        let token = normalize(text);
         let (version, payload) = token
             .strip_prefix(PREFIX)
             .and_then(|rest| rest.split_once('_'))
@@ -97,7 +97,7 @@ impl FromStr for Invite {
 }
 
 /// Undoes what terminals, editors and chat programs do to a pasted token.
-fn tidy(text: &str) -> String {
+fn normalize(text: &str) -> String {
     let is_blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}');
     let is_quote = |c: char| matches!(c, '"' | '\'' | '`' | '‘' | '’' | '“' | '”');
     text.replace(is_blank, "").trim_matches(is_quote).to_ascii_lowercase()

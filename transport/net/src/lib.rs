@@ -23,7 +23,7 @@ mod sockets;
 mod tls;
 
 pub use endpoint::Endpoint;
-pub use error::{Loss, NetError};
+pub use error::{CloseReason, NetError};
 pub use frame::FrameError;
 pub use identity::Identity;
 pub use invite::{Invite, InviteError};

@@ -36,7 +36,7 @@ pub struct Link {
 impl Link {
     pub(crate) fn new(connection: Connection, peer: Member) -> Self {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
-        quic::widen(&connection);
+        quic::raise_limits(&connection);
         Self { connection, peer: Arc::new(peer), id: NEXT_ID.fetch_add(1, Ordering::Relaxed) }
     }
 
@@ -110,7 +110,7 @@ impl Incoming {
         let Self { mut receiver, mut responder } = self;
         match receiver.read().await.and_then(|request| request.ok_or(FrameError::Truncated)) {
             Ok(request) => Ok((request, responder)),
-            Err(error) => Err(responder.explain(error).await),
+            Err(error) => Err(responder.refuse_bad_frame(error).await),
         }
     }
 }
@@ -124,7 +124,7 @@ impl Responder {
     pub async fn send(&mut self, reply: &PeerReply) -> Result<(), NetError> {
         match self.0.write(reply).await {
             Ok(()) => Ok(()),
-            Err(error) => Err(self.explain(error).await),
+            Err(error) => Err(self.refuse_bad_frame(error).await),
         }
     }
 
@@ -141,7 +141,7 @@ impl Responder {
     }
 
     /// Tells the requester of a bad frame, if the stream still works.
-    async fn explain(&mut self, error: FrameError) -> NetError {
+    async fn refuse_bad_frame(&mut self, error: FrameError) -> NetError {
         if let Some(refusal) = error.refusal() {
             // The bad frame is the error to report, whether or not the requester hears of it.
             let _ = self.0.write(&PeerReply::Refused(Json(refusal))).await;

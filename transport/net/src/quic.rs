@@ -78,7 +78,7 @@ fn transport() -> Arc<TransportConfig> {
 
 /// Raises the limits once the peer is known to be a member. Flow control is then for each stream only: with a
 /// shared window, bulk or unread streams could fill it and block mail.
-pub(crate) fn widen(connection: &Connection) {
+pub(crate) fn raise_limits(connection: &Connection) {
     connection.set_max_concurrent_bi_streams(STREAMS.into());
     connection.set_receive_window(VarInt::MAX);
     connection.set_send_window(VarInt::MAX.into_inner());

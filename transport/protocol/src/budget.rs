@@ -59,7 +59,7 @@ pub struct CostUse {
 /// What a parent and its child tell each other about the child's share.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "news", rename_all = "snake_case")]
-pub enum Lease {
+pub enum BudgetLease {
     Account(Account),
     Grant {
         #[serde(rename = "tokens")]

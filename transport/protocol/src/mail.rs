@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AgentId, MessageId,
     agent::{AgentSpec, Outcome, PathList},
-    budget::{Lease, Meter},
+    budget::{BudgetLease, Meter},
     conversation::Thinking,
     goals::Mission,
     timers::Tick,
@@ -138,7 +138,7 @@ pub enum Body {
     /// The user has written to an ancestor, so mail held at the hop limit may go on.
     Release,
     Lease {
-        lease: Lease,
+        lease: BudgetLease,
         #[serde(default, skip_serializing_if = "Meter::is_tokens")]
         meter: Meter,
     },

@@ -38,8 +38,8 @@ pub(super) fn check(zone: &Zone, most_changes: usize) -> Result<(), Refusal> {
 
 /// The Unix time of a local time. If a clock change repeats it, this is the first occurrence after `now`. If a
 /// clock change skips it, this is the moment of the change.
-pub(super) fn next_showing(zone: &Zone, shown: DateTime, now: i64) -> i64 {
-    match showings(zone, shown)[..] {
+pub(super) fn next_unix_time(zone: &Zone, shown: DateTime, now: i64) -> i64 {
+    match unix_times(zone, shown)[..] {
         [first, ..] if first > now => first,
         [.., last] => last,
         [] => {
@@ -52,7 +52,7 @@ pub(super) fn next_showing(zone: &Zone, shown: DateTime, now: i64) -> i64 {
 }
 
 /// The Unix times, in order, that have this local time: none, one or two.
-fn showings(zone: &Zone, shown: DateTime) -> Vec<i64> {
+fn unix_times(zone: &Zone, shown: DateTime) -> Vec<i64> {
     let shifted = shown.duration_since(EPOCH).as_secs();
     let mut seconds = [shifted - DAY, shifted + DAY].map(|near| shifted - offset_at(zone, near)).to_vec();
     seconds.retain(|&second| second + offset_at(zone, second) == shifted);
@@ -88,7 +88,7 @@ impl CronDateTime for Local<'_> {
         let shown =
             DateTime::new(year, month, day, hour, minute, second, 0).map_err(|_| CronError::InvalidTime)?;
         let at = |second| Self { zone: self.zone, second, shown };
-        Ok(match showings(self.zone, shown)[..] {
+        Ok(match unix_times(self.zone, shown)[..] {
             [] => Resolution::Gap,
             [only] => Resolution::Single(at(only)),
             [first, .., last] => Resolution::Ambiguous(at(first), at(last)),

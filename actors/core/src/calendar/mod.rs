@@ -24,7 +24,7 @@ const ZONE_CHANGES: usize = 256;
 const MOST_COUNTED: u64 = 10_000;
 /// If the clock goes back by less than this, a cron timer keeps its due time, so nothing fires twice. After a
 /// larger step the old time is taken to be wrong, and the due time is computed again.
-const CRON_PATIENCE_MILLIS: u64 = 3 * 3_600_000;
+const CRON_CLOCK_TOLERANCE_MILLIS: u64 = 3 * 3_600_000;
 const FORMS: &str = "Give `in 30m`, `every 10m`, a date and time such as `2031-05-17 09:30`, or five fields of cron such as `0 9 * * 1-5`, in quotes.";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub enum When {
 impl When {
     /// Refuses a time that would never come.
     pub fn parse(text: &str, zone: &Zone, now: Timestamp) -> Result<Self, Refusal> {
-        let text = tidy(text)?;
+        let text = normalize(text)?;
         local::check(zone, ZONE_CHANGES)?;
         let (first, rest) = text.split_once(' ').unwrap_or((&text, ""));
         let when = match first.to_lowercase().as_str() {
@@ -63,7 +63,7 @@ impl When {
 
     /// Parses a heartbeat's interval: `10m` or `every 10m`.
     pub fn interval(text: &str) -> Result<Self, Refusal> {
-        let text = tidy(text)?.to_lowercase();
+        let text = normalize(text)?.to_lowercase();
         Ok(Self::Every { millis: length(text.strip_prefix("every ").unwrap_or(&text))? })
     }
 
@@ -94,17 +94,17 @@ impl When {
     }
 
     /// How far the clock may go back before the next time is worked out again.
-    pub(crate) fn patience_millis(&self) -> u64 {
+    pub(crate) fn clock_tolerance_millis(&self) -> u64 {
         match self {
             Self::At { .. } => u64::MAX,
             Self::In { .. } | Self::Every { .. } => SHORTEST_MILLIS,
-            Self::Cron { .. } => CRON_PATIENCE_MILLIS,
+            Self::Cron { .. } => CRON_CLOCK_TOLERANCE_MILLIS,
         }
     }
 }
 
 /// Checks the text, and collapses white space.
-pub(crate) fn tidy(text: &str) -> Result<String, Refusal> {
+pub(crate) fn normalize(text: &str) -> Result<String, Refusal> {
     if text.len() > WHEN_BYTES {
         return Err(usage(text, &format!("is longer than {WHEN_BYTES} bytes. {FORMS}")));
     }
@@ -139,7 +139,7 @@ fn moment(text: &str, zone: &Zone, now: Timestamp) -> Result<Timestamp, Refusal>
         (Ok(exact), _) => exact.as_millisecond(),
         // jiff would take a bare date for midnight, and pass over a zone's name in brackets.
         (_, Ok(civil)) if text.contains(':') && !text.contains('[') => {
-            local::next_showing(zone, civil, seconds(now)) * 1_000
+            local::next_unix_time(zone, civil, seconds(now)) * 1_000
         }
         _ => return Err(usage(text, &format!("is not a time. {FORMS}"))),
     };

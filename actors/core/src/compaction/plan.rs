@@ -39,7 +39,7 @@ impl Scope {
     pub(crate) fn new(conversation: &Conversation, room: usize, keep: Keep) -> Self {
         let (messages, marks) = (conversation.messages(), conversation.marks());
         let is_result = |index: usize| matches!(*messages[index], Message::Tool { .. });
-        let floor = marks.iter().rposition(|mark| mark.role == Role::Summary).map_or(0, |index| index + 1);
+        let floor = marks.iter().rposition(|meta| meta.role == Role::Summary).map_or(0, |index| index + 1);
         let mut start = conversation.first_unanswered().max(floor);
         if keep == Keep::Last {
             start = (start..messages.len()).rfind(|&index| !is_result(index)).unwrap_or(start);
@@ -67,15 +67,15 @@ impl Scope {
 
     /// The task and the latest instructions among the folded messages, as [`Fold::pinned`].
     pub(crate) fn pinned(self, conversation: &Conversation) -> Vec<(u64, usize)> {
-        let of = |role| conversation.through(self.through).filter(move |(mark, _)| mark.role == role).rev();
+        let of = |role| conversation.through(self.through).filter(move |(meta, _)| meta.role == role).rev();
         let task_bytes = (self.room / TASK_PARTS).max(SHORTEST_PIN);
-        let mut pinned: Vec<_> = of(Role::Task).take(1).map(|(mark, _)| (mark.seq, task_bytes)).collect();
+        let mut pinned: Vec<_> = of(Role::Task).take(1).map(|(meta, _)| (meta.seq, task_bytes)).collect();
         let mut left = (self.room / INSTRUCTION_PARTS).max(SHORTEST_PIN);
-        for (mark, message) in of(Role::Instruction).take(KEPT_INSTRUCTIONS) {
+        for (meta, message) in of(Role::Instruction).take(KEPT_INSTRUCTIONS) {
             if left < cut::SHORTEST_CUT {
                 break;
             }
-            pinned.push((mark.seq, left));
+            pinned.push((meta.seq, left));
             left = left.saturating_sub(cut::weight(message));
         }
         pinned
@@ -84,8 +84,8 @@ impl Scope {
     /// The newer messages get the room that the pinned letters and the summary leave.
     pub(crate) fn fold(self, conversation: &Conversation, notice: String) -> Fold {
         let pinned = self.pinned(conversation);
-        let pinned_weight = conversation.through(self.through).filter_map(|(mark, message)| {
-            let (_, bytes) = pinned.iter().find(|(seq, _)| *seq == mark.seq)?;
+        let pinned_weight = conversation.through(self.through).filter_map(|(meta, message)| {
+            let (_, bytes) = pinned.iter().find(|(seq, _)| *seq == meta.seq)?;
             Some(cut::weight(message).min(*bytes))
         });
         let taken = self.room / SPARE_PARTS + notice.len() + pinned_weight.sum::<usize>();

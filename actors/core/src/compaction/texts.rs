@@ -31,9 +31,9 @@ pub(crate) struct Folded<'a> {
 impl<'a> Folded<'a> {
     pub(crate) fn new(conversation: &'a Conversation, scope: Scope, earlier_summary: &'a str) -> Self {
         let pinned = scope.pinned(conversation);
-        let messages = conversation.through(scope.through).filter(|(mark, _)| mark.role != Role::Summary);
+        let messages = conversation.through(scope.through).filter(|(meta, _)| meta.role != Role::Summary);
         let stays = |seq| pinned.iter().any(|&(pin, _)| pin == seq);
-        let messages = messages.map(|(mark, message)| (mark.seq, message, stays(mark.seq))).collect();
+        let messages = messages.map(|(meta, message)| (meta.seq, message, stays(meta.seq))).collect();
         Self { scope, earlier_summary, messages }
     }
 
@@ -46,7 +46,7 @@ impl<'a> Folded<'a> {
     }
 
     /// Whether so little would go that a summary could be larger than what it replaces.
-    pub(crate) fn is_slight(&self) -> bool {
+    pub(crate) fn is_too_small(&self) -> bool {
         self.leaving_weight() <= ALWAYS_SHORT + NOTICE.len()
     }
 

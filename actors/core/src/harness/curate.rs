@@ -18,7 +18,7 @@ pub struct Curated {
     pub merged: Vec<String>,
 }
 
-struct Curator<'a> {
+struct EditChecker<'a> {
     policy: &'a Policy,
     existing: &'a BTreeSet<u64>,
     base: &'a Entries,
@@ -42,17 +42,18 @@ pub fn curate(
     beside.retain(|entry| entry.scope == Scope::Global);
     let base: Entries = own.into_iter().map(|entry| (entry.key(), entry.clone())).collect();
     let draft = Draft::new(scope, 0, &base);
-    let mut curator = Curator { policy, existing, base: &base, beside, draft, curated: Curated::default() };
+    let mut checker =
+        EditChecker { policy, existing, base: &base, beside, draft, curated: Curated::default() };
     for edit in &proposal.edits {
-        if let Err(reason) = curator.judge(edit) {
-            curator.curated.refused.push(format!("{}: {reason}", label(edit)));
+        if let Err(reason) = checker.check_edit(edit) {
+            checker.curated.refused.push(format!("{}: {reason}", label(edit)));
         }
     }
-    curator.curated
+    checker.curated
 }
 
-impl Curator<'_> {
-    fn judge(&mut self, edit: &Proposed) -> Result<(), String> {
+impl EditChecker<'_> {
+    fn check_edit(&mut self, edit: &Proposed) -> Result<(), String> {
         let kind = self.target(&edit.kind)?;
         let evidence = self.evidence(edit)?;
         let fields = Fields {
@@ -68,11 +69,11 @@ impl Curator<'_> {
         };
         let (change, merged_into) = match edit.action.as_str() {
             "create" => match self.create(kind, fields) {
-                (None, twin) => {
-                    self.note_merge(edit, twin);
+                (None, duplicate) => {
+                    self.note_merge(edit, duplicate);
                     return Ok(());
                 }
-                (Some(change), twin) => (change, twin),
+                (Some(change), duplicate) => (change, duplicate),
             },
             "update" => {
                 let entry = named()?;
@@ -137,11 +138,13 @@ impl Curator<'_> {
             entry.kind == kind && !wanted.is_empty() && parts.any(|part| plain(part) == wanted)
         };
         let describe = |entry: &Entry| Some(format!("{} {}", entry.scope, entry.key()));
-        if let Some(twin) = self.draft.entries().find(has_it).or(self.beside.iter().copied().find(has_it)) {
-            return (None, describe(twin));
+        if let Some(duplicate) =
+            self.draft.entries().find(has_it).or(self.beside.iter().copied().find(has_it))
+        {
+            return (None, describe(duplicate));
         }
-        let is_namesake = |entry: &&Entry| entry.kind == kind && plain(&entry.title) == plain(title);
-        match self.draft.entries().find(is_namesake).filter(|_| !wanted.is_empty()) {
+        let has_same_title = |entry: &&Entry| entry.kind == kind && plain(&entry.title) == plain(title);
+        match self.draft.entries().find(has_same_title).filter(|_| !wanted.is_empty()) {
             Some(entry) => {
                 let content = Some(format!("{}\n\n{content}", entry.content));
                 (Some(self.update(entry, Fields { title: None, content, ..fields })), describe(entry))
@@ -158,8 +161,8 @@ impl Curator<'_> {
         self.base.get(&entry.key()).map(|seen| seen.revision)
     }
 
-    fn note_merge(&mut self, edit: &Proposed, twin: Option<String>) {
-        self.curated.merged.extend(twin.map(|twin| format!("{} into {twin}", label(edit))));
+    fn note_merge(&mut self, edit: &Proposed, duplicate: Option<String>) {
+        self.curated.merged.extend(duplicate.map(|duplicate| format!("{} into {duplicate}", label(edit))));
     }
 }
 

@@ -64,9 +64,10 @@ impl<'a> Draft<'a> {
         };
         let entry = self.fill(&blank, fields)?;
         let peers = self.entries().filter(|other| other.kind == kind);
-        let is_twin = |other: &&Entry| says_the_same(other, &entry) && id.is_none_or(|id| id == other.id);
-        if let Some(twin) = peers.clone().find(is_twin) {
-            return Ok(twin.clone());
+        let is_duplicate =
+            |other: &&Entry| has_same_content(other, &entry) && id.is_none_or(|id| id == other.id);
+        if let Some(duplicate) = peers.clone().find(is_duplicate) {
+            return Ok(duplicate.clone());
         }
         check_count(self.scope, self.entries().count() + 1)?;
         let is_taken = |id: &str| peers.clone().any(|other| other.id == id);
@@ -108,7 +109,7 @@ impl<'a> Draft<'a> {
             ..old.clone()
         };
         check(&new)?;
-        Ok(if says_the_same(old, &new) { old.clone() } else { new })
+        Ok(if has_same_content(old, &new) { old.clone() } else { new })
     }
 }
 
@@ -141,7 +142,7 @@ pub(super) fn check_count(scope: Scope, entries: usize) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn says_the_same(a: &Entry, b: &Entry) -> bool {
+fn has_same_content(a: &Entry, b: &Entry) -> bool {
     (&a.title, &a.content, &a.model, a.thinking) == (&b.title, &b.content, &b.model, b.thinking)
 }
 

@@ -136,9 +136,10 @@ impl Ledger {
         let touches = |later: &&Revision| later.edits.iter().filter_map(Edit::entry).any(|e| e.key() == key);
         let last = self.revisions.iter().rfind(touches).map_or(self.revision(), |later| later.number);
         // Prefer the entry's own revision: after a rollback, that is the one that wrote its text.
-        let culprit = now.map(|entry| entry.revision).filter(|&wrote| wrote > undone.number).unwrap_or(last);
+        let changed_by =
+            now.map(|entry| entry.revision).filter(|&wrote| wrote > undone.number).unwrap_or(last);
         RefusalKind::Failed.because(format!(
-            "revision {culprit} has changed {key} since revision {}. Roll that one back first.",
+            "revision {changed_by} has changed {key} since revision {}. Roll that one back first.",
             undone.number
         ))
     }

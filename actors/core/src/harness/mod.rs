@@ -1,19 +1,19 @@
 //! The harness: its revisions, how its entries are ranked and shown, and the curation of a refinement.
 
-pub(crate) mod briefing;
 mod curate;
 mod draft;
 mod ledger;
+pub(crate) mod prompts;
 mod proposal;
 mod rank;
 #[cfg(test)]
 mod tests;
 
 pub use self::{
-    briefing::task_with_spec,
     curate::{Curated, curate},
     draft::find,
     ledger::Ledger,
+    prompts::task_with_spec,
     proposal::Proposal,
     rank::search,
 };

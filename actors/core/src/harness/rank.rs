@@ -9,7 +9,7 @@ use crate::text;
 /// Ranking reads no more of an entry than this.
 const RANKED_BYTES: usize = 1024;
 /// Shorter words are mostly those that every text has.
-const TELLING_WORD_BYTES: usize = 4;
+const MIN_WORD_BYTES: usize = 4;
 const SEARCH_WORDS: usize = 32;
 
 pub(super) fn words(text: &str) -> impl Iterator<Item = String> {
@@ -18,7 +18,7 @@ pub(super) fn words(text: &str) -> impl Iterator<Item = String> {
 
 /// Prompt notes first. Then by the words shared with `focus`, and then the newest.
 pub(crate) fn ranked<'a>(entries: &'a [Entry], focus: &str) -> Vec<&'a Entry> {
-    let wanted: BTreeSet<_> = words(focus).filter(|word| word.len() >= TELLING_WORD_BYTES).collect();
+    let wanted: BTreeSet<_> = words(focus).filter(|word| word.len() >= MIN_WORD_BYTES).collect();
     let shared = |text: &str| words(text).filter(|word| wanted.contains(word)).collect::<BTreeSet<_>>().len();
     let mut entries: Vec<_> = entries.iter().collect();
     entries.sort_by_cached_key(|entry| {

@@ -7,7 +7,7 @@ use troupe_protocol::{
     harness::{Cause, Change, ENTRIES, Fields, Kind, Origin, Policy, Scope},
 };
 
-use super::{briefing::BRIEFING_BYTES, *};
+use super::{prompts::MAX_PROMPT_BYTES, *};
 
 fn origin(key: Option<&str>) -> Origin {
     Origin {
@@ -43,7 +43,7 @@ fn read(text: &str, truncated: bool) -> Result<Proposal, String> {
     Proposal::read(&ModelReply { text: text.into(), truncated, ..ModelReply::default() })
 }
 
-fn judge(ledger: &Ledger, targets: &[Kind], require_evidence: bool, edits: Value) -> Curated {
+fn check_edits(ledger: &Ledger, targets: &[Kind], require_evidence: bool, edits: Value) -> Curated {
     let proposal = read(&json!({ "edits": edits }).to_string(), false).unwrap();
     let policy = Policy { allowed: true, targets: targets.into(), require_evidence };
     curate(&proposal, Scope::Local, &[ledger.snapshot(Scope::Local)], &policy, &[7].into())
@@ -84,8 +84,8 @@ fn a_full_harness_refuses_more_and_is_shown_ranked_within_the_bound() {
     revise(&mut ledger, &filler).unwrap();
     assert!(revise(&mut ledger, &[memory("more", "x")]).unwrap_err().contains("limit of 500"));
     let now = ledger.snapshot(Scope::Local);
-    let text = briefing::news(&now, &BTreeMap::new(), "Migrate the Database", BRIEFING_BYTES).unwrap();
-    assert!(text.len() <= BRIEFING_BYTES && text.lines().nth(1).unwrap().contains("5433"), "{text}");
+    let text = prompts::news(&now, &BTreeMap::new(), "Migrate the Database", MAX_PROMPT_BYTES).unwrap();
+    assert!(text.len() <= MAX_PROMPT_BYTES && text.lines().nth(1).unwrap().contains("5433"), "{text}");
     assert!(text.contains(&format!("{} more are left out", ENTRIES - text.matches("\n- [").count())));
     assert_eq!(search(now.entries, "NOTE 499")[0].id, "note_499");
 }
@@ -121,14 +121,14 @@ fn each_bad_edit_is_refused_with_its_reason() {
     ] {
         let mut edit = proposed("t", "c");
         edit[key] = value;
-        let curated = judge(&ledger, &[Kind::Memory], true, json!([edit]));
+        let curated = check_edits(&ledger, &[Kind::Memory], true, json!([edit]));
         assert!(curated.changes.is_empty() && curated.refused[0].contains(reason), "{curated:?}");
     }
     let many: Value = (0..7).map(|n| proposed(&format!("t{n}"), &format!("c{n}"))).collect();
-    let curated = judge(&ledger, &[Kind::Memory], true, many);
+    let curated = check_edits(&ledger, &[Kind::Memory], true, many);
     assert_eq!((curated.changes.len(), curated.refused.len()), (REFINE_EDITS, 2));
     let bare = json!([{"action": "create", "kind": "memory", "title": "t", "content": "c"}]);
-    assert_eq!(judge(&ledger, &[Kind::Memory], false, bare).changes.len(), 1);
+    assert_eq!(check_edits(&ledger, &[Kind::Memory], false, bare).changes.len(), 1);
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn duplicates_merge_and_a_change_made_meanwhile_is_kept() {
         proposed("build", "Pass -j2."),
         proposed("again", "pass -j2")
     ]);
-    let curated = judge(&ledger, &[Kind::Memory], true, edits);
+    let curated = check_edits(&ledger, &[Kind::Memory], true, edits);
     assert_eq!(curated.merged.len(), 3);
     let mut raced = ledger.clone();
     revise(&mut ledger, &curated.changes).unwrap();

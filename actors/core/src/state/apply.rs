@@ -34,7 +34,7 @@ impl Agent {
         }
         self.conversation.seq = self.version;
         if self.repaired {
-            self.make_way_for(event);
+            self.fill_gap_before(event);
         }
         if matches!(self.phase(), Some(Phase::Asking(_)))
             && matches!(event, Event::Unblocked | Event::Restoring | Event::Halted { .. })
@@ -44,7 +44,7 @@ impl Agent {
                 self.budgets[meter].forfeit(estimate);
             }
         }
-        self.apply_to_drive(event, at);
+        self.apply_to_continuation(event, at);
         self.apply_to_harness(event);
         match event {
             Event::Born { profile, queued } => {
@@ -62,7 +62,7 @@ impl Agent {
                     Arc::make_mut(profile).spec.name.clone_from(name);
                 }
             }
-            Event::Retuned { model, thinking } => {
+            Event::ModelChanged { model, thinking } => {
                 if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
                     if profile.spec.model != *model {
                         self.conversation.terms = Default::default();
@@ -81,7 +81,7 @@ impl Agent {
                 }
                 self.turn = None;
             }
-            Event::Obeyed { order } => {
+            Event::StopReceived { order } => {
                 self.stops.push_front(*order);
                 self.stops.truncate(REMEMBERED_STOPS);
             }
@@ -102,20 +102,20 @@ impl Agent {
                     self.run.last_cell_wrote_to_parent = true;
                 }
                 if let Body::Lease { lease, meter } = &envelope.body {
-                    self.budgets[*meter].say(*to, lease);
+                    self.budgets[*meter].on_sent(*to, lease);
                 }
-                self.post.push(*to, envelope.clone());
+                self.mail.push(*to, envelope.clone());
             }
             Event::Acked { to, ack } => {
-                if self.post.acknowledge(*to, ack) {
+                if self.mail.acknowledge(*to, ack) {
                     self.children.expect_run(*to, ack.run);
                     if self.is_sibling(*to) {
                         self.run.woke_siblings.insert(*to, ack.run);
                     }
                 }
             }
-            Event::Resolved { to, seqs, failed } => self.post.resolve(*to, seqs, *failed),
-            Event::Accepted { from, through } => self.post.accept(*from, *through),
+            Event::Resolved { to, seqs, failed } => self.mail.resolve(*to, seqs, *failed),
+            Event::Accepted { from, through } => self.mail.accept(*from, *through),
             Event::Filed { slot, letter, id, answer_of } => {
                 self.inbox.file(*slot, Waiting { letter: letter.clone(), id: *id, answer_of: *answer_of })
             }
@@ -130,8 +130,8 @@ impl Agent {
                 self.inbox.reset_hops();
                 self.hops = 0;
             }
-            Event::Digested { floor, commands } => {
-                self.post.raise_floor(*floor);
+            Event::OutboxCompacted { floor, commands } => {
+                self.mail.raise_floor(*floor);
                 self.commands = commands.iter().cloned().collect();
             }
             Event::Withdrawn { slot } => self.inbox.remove(*slot),
@@ -191,7 +191,7 @@ impl Agent {
                 (budget.exhausted, budget.refusal) = (true, reason.clone());
             }
             Event::LeaseHeard { from, lease, meter } => {
-                self.budgets[*meter].hear(*from, lease, self.children.get(*from).is_some())
+                self.budgets[*meter].on_received(*from, lease, self.children.get(*from).is_some())
             }
             Event::Claimed { amount, meter } => {
                 self.budgets[*meter].waiting.insert(self.version, *amount);
@@ -250,7 +250,7 @@ impl Agent {
             | Event::AutonomySet { .. }
             | Event::GatesBegan
             | Event::GatesEnded { .. }
-            | Event::Pressed { .. }
+            | Event::Continued { .. }
             | Event::RepeatNoted => {}
 
             Event::HarnessRevised { .. }
@@ -275,7 +275,7 @@ impl Agent {
             }
             Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
             Event::ChildRemoved { child } => {
-                self.budgets.each(|budget| budget.write_off(*child));
+                self.budgets.each(|budget| budget.remove_child(*child));
                 self.children.remove(*child);
             }
 

@@ -53,7 +53,7 @@ impl AutonomousRun {
         (self.tokens_in_all, self.ticket) = (Some(self.tokens_used(tokens)), None);
     }
 
-    pub(super) fn hear(&mut self, verdict: &Verdict) {
+    pub(super) fn record_gate_result(&mut self, verdict: &Verdict) {
         self.ticket = None;
         match verdict {
             Verdict::Unrunnable { .. } => return,
@@ -77,8 +77,8 @@ impl AutonomousRun {
 impl Agent {
     /// None while the mode is off.
     pub fn autonomy(&self) -> Option<AutonomyInfo> {
-        let settings = self.drive.settings.clone().filter(|_| self.drive.is_autonomous)?;
-        let run = self.drive.run.as_ref();
+        let settings = self.continuation.settings.clone().filter(|_| self.continuation.is_autonomous)?;
+        let run = self.continuation.run.as_ref();
         Some(AutonomyInfo {
             settings,
             running: self.autonomous_run().is_some(),
@@ -106,7 +106,7 @@ impl Agent {
     }
 
     pub(crate) fn autonomous_run(&self) -> Option<(&Autonomy, &AutonomousRun)> {
-        self.drive.settings.as_ref().zip(self.drive.run.as_ref().filter(|run| run.is_open()))
+        self.continuation.settings.as_ref().zip(self.continuation.run.as_ref().filter(|run| run.is_open()))
     }
 
     pub(crate) fn autonomy_deadline(&self) -> Option<Timestamp> {

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId,
-    budget::{Budget, BudgetUse, CostUse, Lease, Meter},
+    budget::{Budget, BudgetLease, BudgetUse, CostUse, Meter},
     conversation::Cost,
     models::{self, Terms},
 };
@@ -45,12 +45,12 @@ impl IndexMut<Meter> for Budgets {
 }
 
 impl Budgets {
-    pub(crate) fn is_bound(&self) -> bool {
-        self.tokens.is_bound() || self.cost.is_bound()
+    pub(crate) fn is_limited(&self) -> bool {
+        self.tokens.is_limited() || self.cost.is_limited()
     }
 
-    pub(crate) fn is_dry(&self) -> bool {
-        self.tokens.is_dry() || self.cost.is_dry()
+    pub(crate) fn is_used_up(&self) -> bool {
+        self.tokens.is_used_up() || self.cost.is_used_up()
     }
 
     pub(crate) fn is_exhausted(&self) -> bool {
@@ -118,39 +118,39 @@ pub(crate) fn signed(amount: u64) -> i64 {
 }
 
 impl BudgetState {
-    pub(crate) fn is_bound(&self) -> bool {
+    pub(crate) fn is_limited(&self) -> bool {
         self.bounds.limit.is_some() || self.goal_cap.is_some() || self.bounds.leased
     }
 
     /// Its own budget or an ancestor's is used up.
-    pub(crate) fn is_dry(&self) -> bool {
+    pub(crate) fn is_used_up(&self) -> bool {
         self.exhausted || self.denied
     }
 
-    pub(super) fn say(&mut self, to: AgentId, lease: &Lease) {
+    pub(super) fn on_sent(&mut self, to: AgentId, lease: &BudgetLease) {
         match lease {
-            Lease::Account(account) => {
+            BudgetLease::Account(account) => {
                 self.lease -= account.returned;
                 self.asking |= account.need > 0;
                 self.recalled &= !account.answers_recall;
             }
-            Lease::Grant { amount, .. } => {
+            BudgetLease::Grant { amount, .. } => {
                 self.lend(to, signed(*amount));
                 self.holders.extend((*amount > 0).then_some(to));
                 self.denied_children.remove(&to);
                 self.needs.retain(|&(child, _)| child != to);
             }
-            Lease::Recall => drop(self.recalling.insert(to)),
-            Lease::Deny { .. } => {
+            BudgetLease::Recall => drop(self.recalling.insert(to)),
+            BudgetLease::Deny { .. } => {
                 self.denied_children.insert(to);
                 self.needs.retain(|&(child, _)| child != to);
             }
         }
     }
 
-    pub(super) fn hear(&mut self, from: AgentId, lease: &Lease, is_a_child: bool) {
+    pub(super) fn on_received(&mut self, from: AgentId, lease: &BudgetLease, is_a_child: bool) {
         match lease {
-            Lease::Account(account) => {
+            BudgetLease::Account(account) => {
                 self.lend(from, -account.returned);
                 self.note_spent(from, account.spent);
                 if account.answers_recall {
@@ -167,12 +167,12 @@ impl BudgetState {
                     self.shares.remove(&from);
                 }
             }
-            Lease::Grant { amount, reply_allowance } => {
+            BudgetLease::Grant { amount, reply_allowance } => {
                 self.reply_allowance = *reply_allowance;
                 (self.lease, self.asking, self.denied) = (self.lease + signed(*amount), false, false);
             }
-            Lease::Recall => (self.bounds.leased, self.recalled) = (true, true),
-            Lease::Deny { reason } => {
+            BudgetLease::Recall => (self.bounds.leased, self.recalled) = (true, true),
+            BudgetLease::Deny { reason } => {
                 (self.refusal, self.asking, self.denied) = (reason.clone(), false, true)
             }
         }
@@ -195,9 +195,9 @@ impl BudgetState {
     }
 
     /// Without a budget the child sends no final report, so keep its spending here for any later budget.
-    pub(super) fn write_off(&mut self, child: AgentId) {
+    pub(super) fn remove_child(&mut self, child: AgentId) {
         self.stop_waiting_for(child);
-        if !self.is_bound()
+        if !self.is_limited()
             && let Some(share) = self.shares.remove(&child)
         {
             self.lent += (signed(share.spent) - share.lent).max(0);
@@ -212,7 +212,7 @@ impl BudgetState {
     }
 
     pub(super) fn forfeit(&mut self, amount: u64) {
-        if self.is_bound() {
+        if self.is_limited() {
             self.forfeited = self.forfeited.saturating_add(amount);
         }
     }
@@ -235,7 +235,7 @@ impl Agent {
 
     /// Whether it or an ancestor has a cost limit.
     pub fn has_cost_limit(&self) -> bool {
-        self.budgets.cost.is_bound()
+        self.budgets.cost.is_limited()
     }
 
     /// The most that one of its replies may cost. None with no cost limit.

@@ -169,8 +169,8 @@ impl Agent {
     }
 
     pub fn has_unborn_child(&self) -> bool {
-        self.post
+        self.mail
             .pending()
-            .any(|to| self.post.unacked(to).any(|envelope| matches!(envelope.body, Body::Spawn { .. })))
+            .any(|to| self.mail.unacked(to).any(|envelope| matches!(envelope.body, Body::Spawn { .. })))
     }
 }

@@ -26,7 +26,8 @@ const MOST_PICTURES: usize = 80;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Compaction {
     /// Set when the user or the agent has asked for a compaction.
-    pub(crate) wish: Option<Wish>,
+    #[serde(rename = "wish")]
+    pub(crate) requested: Option<Requested>,
     pub(crate) running: Option<Running>,
     /// The requests that have overflowed since the last reply.
     pub(crate) overflows: u32,
@@ -43,7 +44,7 @@ pub(crate) struct Compaction {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Wish {
+pub(crate) struct Requested {
     pub(crate) instructions: Option<String>,
 }
 
@@ -51,7 +52,8 @@ pub(crate) struct Wish {
 pub(crate) struct Running {
     pub(crate) attempt: Attempt,
     pub(crate) scope: Scope,
-    wish: Option<Wish>,
+    #[serde(rename = "wish")]
+    requested: Option<Requested>,
 }
 
 /// A request of `tokens` overflowed. This limit applies until the stated `window` changes.
@@ -63,17 +65,17 @@ struct Learned {
 
 impl Compaction {
     pub(super) fn want(&mut self, instructions: Option<String>) {
-        let earlier = self.wish.take().and_then(|wish| wish.instructions);
-        self.wish = Some(Wish { instructions: instructions.or(earlier) });
+        let earlier = self.requested.take().and_then(|requested| requested.instructions);
+        self.requested = Some(Requested { instructions: instructions.or(earlier) });
     }
 
     pub(super) fn begin(&mut self, attempt: Attempt, scope: Scope) {
-        self.running = Some(Running { attempt, scope, wish: self.wish.take() });
+        self.running = Some(Running { attempt, scope, requested: self.requested.take() });
     }
 
     pub(super) fn abandon(&mut self, again: bool) {
-        let wish = self.running.take().and_then(|running| running.wish);
-        self.wish = self.wish.take().or(wish).filter(|_| again);
+        let requested = self.running.take().and_then(|running| running.requested);
+        self.requested = self.requested.take().or(requested).filter(|_| again);
     }
 
     pub(super) fn finish(&mut self, compacted: &Compacted) {
@@ -108,7 +110,7 @@ impl Compaction {
 impl Agent {
     /// A compaction is running, or has been asked for.
     pub(crate) fn has_compaction_due(&self) -> bool {
-        self.compaction.wish.is_some() || self.is_compacting()
+        self.compaction.requested.is_some() || self.is_compacting()
     }
 
     /// A compaction is running outside any turn.
@@ -123,7 +125,7 @@ impl Agent {
     /// What to ask the model for the compaction that is under way, if it needs a summary.
     pub fn summary_request(&self) -> Option<String> {
         let running = self.compaction.running.as_ref()?;
-        let instructions = running.wish.as_ref().and_then(|wish| wish.instructions.as_deref());
+        let instructions = running.requested.as_ref().and_then(|requested| requested.instructions.as_deref());
         self.folded(running.scope).request(instructions)
     }
 
@@ -146,7 +148,7 @@ impl Agent {
             context_window: window,
             percent: tokens.saturating_mul(100) / window.max(1),
             threshold: self.threshold(limits),
-            scheduled: self.compaction.wish.is_some(),
+            scheduled: self.compaction.requested.is_some(),
             running: self.is_compacting(),
             compactions: self.compaction.count,
         }

@@ -23,7 +23,7 @@ pub(crate) struct Conversation {
     /// Shared with the request in flight, which ends before more are added, so appending makes no copy.
     messages: Arc<Vec<Arc<Message>>>,
     /// One for each message.
-    marks: Vec<Mark>,
+    marks: Vec<MessageMeta>,
     /// The number of the record that is being applied.
     pub(super) seq: u64,
     size: Size,
@@ -42,7 +42,7 @@ pub(crate) struct Conversation {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct MessageMeta {
     /// The record that holds the message whole.
     pub(crate) seq: u64,
     pub(crate) role: Role,
@@ -96,7 +96,7 @@ impl Conversation {
     /// An empty reply is acceptable if the model has already answered all that its user and parent asked.
     pub(crate) fn empty_reply(&self) -> EmptyReply {
         let (mut is_instructed, mut has_begun) = (false, false);
-        for (mark, message) in self.marks.iter().zip(self.messages.iter()).rev() {
+        for (meta, message) in self.marks.iter().zip(self.messages.iter()).rev() {
             match &**message {
                 Message::Assistant(reply) if reply.calls.is_empty() => {
                     return match (is_instructed, has_begun) {
@@ -106,7 +106,7 @@ impl Conversation {
                     };
                 }
                 Message::Assistant(_) => has_begun = true,
-                _ => is_instructed |= matches!(mark.role, Role::Task | Role::Instruction),
+                _ => is_instructed |= matches!(meta.role, Role::Task | Role::Instruction),
             }
         }
         EmptyReply::Fails
@@ -117,7 +117,7 @@ impl Conversation {
         self.tokens.saturating_add(if self.is_counted { 0 } else { system_bytes as u64 / BYTES_PER_TOKEN })
     }
 
-    pub(crate) fn marks(&self) -> &[Mark] {
+    pub(crate) fn marks(&self) -> &[MessageMeta] {
         &self.marks
     }
 
@@ -125,8 +125,8 @@ impl Conversation {
     pub(crate) fn through(
         &self,
         seq: u64,
-    ) -> impl DoubleEndedIterator<Item = (Mark, &Message)> + ExactSizeIterator {
-        let later = self.marks.partition_point(|mark| mark.seq <= seq);
+    ) -> impl DoubleEndedIterator<Item = (MessageMeta, &Message)> + ExactSizeIterator {
+        let later = self.marks.partition_point(|meta| meta.seq <= seq);
         let results =
             self.messages[later..].iter().take_while(|next| matches!(***next, Message::Tool { .. }));
         self.marks
@@ -163,23 +163,23 @@ impl Conversation {
         let folded = self.through(fold.through).len();
         let (marks, messages) = (mem::take(&mut self.marks), mem::take(&mut self.messages));
         self.size = Size::default();
-        for (&mark, message) in marks.iter().zip(messages.iter()).take(folded) {
-            let pin = fold.pinned.iter().find(|(seq, _)| *seq == mark.seq);
-            if let (Some(&(seq, bytes)), Role::Task | Role::Instruction) = (pin, mark.role) {
-                self.push(mark, cut::kept(message, seq, bytes, 0));
+        for (&meta, message) in marks.iter().zip(messages.iter()).take(folded) {
+            let pin = fold.pinned.iter().find(|(seq, _)| *seq == meta.seq);
+            if let (Some(&(seq, bytes)), Role::Task | Role::Instruction) = (pin, meta.role) {
+                self.push(meta, cut::kept(message, seq, bytes, 0));
             }
         }
         if !fold.notice.is_empty() {
             self.push(
-                Mark { seq: fold.through, role: Role::Summary },
+                MessageMeta { seq: fold.through, role: Role::Summary },
                 Message::User { text: fold.notice.clone() },
             );
         }
         let mut pictures_after: usize = messages[folded..].iter().map(|later| later.images().len()).sum();
-        for (&mark, message) in marks.iter().zip(messages.iter()).skip(folded) {
+        for (&meta, message) in marks.iter().zip(messages.iter()).skip(folded) {
             pictures_after -= message.images().len();
             let pictures = fold.pictures.saturating_sub(pictures_after);
-            self.push(mark, cut::kept(message, mark.seq, fold.cut_to.unwrap_or(usize::MAX), pictures));
+            self.push(meta, cut::kept(message, meta.seq, fold.cut_to.unwrap_or(usize::MAX), pictures));
         }
         self.tokens = self.size.weight as u64 / BYTES_PER_TOKEN;
         (self.is_counted, self.is_just_folded) = (false, true);
@@ -232,15 +232,15 @@ impl Conversation {
 
     fn append(&mut self, role: Role, message: Message) {
         self.is_just_folded = false;
-        self.push(Mark { seq: self.seq, role }, message);
+        self.push(MessageMeta { seq: self.seq, role }, message);
     }
 
-    fn push(&mut self, mark: Mark, message: Message) {
+    fn push(&mut self, meta: MessageMeta, message: Message) {
         let pictures = message.images();
         self.size.weight += cut::weight(&message);
         self.size.pictures += pictures.len();
         self.size.picture_bytes += pictures.iter().map(|picture| picture.data.len()).sum::<usize>();
-        self.marks.push(mark);
+        self.marks.push(meta);
         Arc::make_mut(&mut self.messages).push(Arc::new(message));
     }
 

@@ -66,17 +66,17 @@ impl Goal {
 impl Agent {
     /// None if there is no goal, or it is complete.
     pub(crate) fn goal_objective(&self) -> Option<&str> {
-        let goal = self.drive.goal.as_ref().filter(|goal| goal.info.status != GoalStatus::Complete)?;
+        let goal = self.continuation.goal.as_ref().filter(|goal| goal.info.status != GoalStatus::Complete)?;
         Some(&goal.info.objective)
     }
 
     pub fn goal(&self) -> Option<GoalInfo> {
-        let goal = self.drive.goal.as_ref()?;
+        let goal = self.continuation.goal.as_ref()?;
         Some(GoalInfo { tokens_used: goal.tokens_used(self.family_tokens()), ..goal.info.clone() })
     }
 
     pub fn goal_report(&self, now: Timestamp) -> GoalReport {
-        let time_used_seconds = self.drive.goal.as_ref().map_or(0, |goal| goal.millis_at(now) / 1000);
+        let time_used_seconds = self.continuation.goal.as_ref().map_or(0, |goal| goal.millis_at(now) / 1000);
         let goal = self.goal();
         let complete = goal.as_ref().filter(|goal| goal.status == GoalStatus::Complete);
         GoalReport {
@@ -89,7 +89,7 @@ impl Agent {
     }
 
     pub(crate) fn goal_status(&self) -> Option<GoalStatus> {
-        Some(self.drive.goal.as_ref()?.info.status)
+        Some(self.continuation.goal.as_ref()?.info.status)
     }
 
     pub(crate) fn has_active_goal(&self) -> bool {

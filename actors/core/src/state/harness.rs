@@ -73,8 +73,8 @@ impl Agent {
     pub(crate) fn focus(&self) -> String {
         let said = |role| {
             let messages = self.conversation.through(u64::MAX).rev();
-            messages.filter_map(move |(mark, message)| match message {
-                Message::User { text } if mark.role == role => Some(text::head(text, FOCUS_BYTES)),
+            messages.filter_map(move |(meta, message)| match message {
+                Message::User { text } if meta.role == role => Some(text::head(text, FOCUS_BYTES)),
                 _ => None,
             })
         };

@@ -6,12 +6,12 @@ mod budget;
 mod cells;
 mod children;
 mod compaction;
+mod continuation;
 mod conversation;
-mod drive;
 mod goal;
 mod harness;
 mod inbox;
-mod post;
+mod mail;
 mod repair;
 mod repeats;
 mod summary;
@@ -31,14 +31,14 @@ use troupe_protocol::{
 };
 
 pub use self::{
-    autonomy::GateRun, budget::Claim, children::Child, drive::Pressure, post::ack_of_the_deleted,
-    summary::placeholder,
+    autonomy::GateRun, budget::Claim, children::Child, continuation::ContinueReason,
+    mail::ack_of_the_deleted, summary::placeholder,
 };
-use self::{budget::Budgets, cells::Cells, children::Children, inbox::Inbox, post::Post};
+use self::{budget::Budgets, cells::Cells, children::Children, inbox::Inbox, mail::MailState};
 pub(crate) use self::{
     budget::{BudgetState, signed},
+    continuation::{Due, MAX_STALLS, is_from_user_or_parent},
     conversation::{Conversation, Role},
-    drive::{Due, STALLS, is_from_above},
     inbox::Waiting,
 };
 use crate::{Attempt, Event};
@@ -57,13 +57,14 @@ pub struct Agent {
     pub(crate) conversation: Conversation,
     pub(crate) compaction: compaction::Compaction,
     pub(crate) inbox: Inbox,
-    pub(crate) post: Post,
+    #[serde(rename = "post")]
+    pub(crate) mail: MailState,
     pub(crate) children: Children,
     pub(crate) cells: Cells,
     #[serde(default)]
     pub(crate) tools: tools::Tools,
-    #[serde(default)]
-    pub(crate) drive: drive::Drive,
+    #[serde(default, rename = "drive")]
+    pub(crate) continuation: continuation::Continuation,
     #[serde(default)]
     pub(crate) timers: timers::Timers,
     #[serde(default)]
@@ -177,11 +178,11 @@ impl Agent {
             conversation: Conversation::default(),
             compaction: compaction::Compaction::default(),
             inbox: Inbox::default(),
-            post: Post::default(),
+            mail: MailState::default(),
             children: Children::default(),
             cells: Cells::default(),
             tools: tools::Tools::default(),
-            drive: drive::Drive::default(),
+            continuation: continuation::Continuation::default(),
             timers: timers::Timers::default(),
             harness: harness::Harness::default(),
             briefing: crate::Briefing::default(),
@@ -255,9 +256,9 @@ impl Agent {
             || self.is_refining()
             || self.departure.is_some()
             || self.run.deadline.is_some()
-            || self.drive_deadline().is_some()
+            || self.continuation_deadline().is_some()
             || self.gate_ticket().is_some()
-            || self.post.pending().next().is_some()
+            || self.mail.pending().next().is_some()
             || self.life == Life::Deleted
     }
 
@@ -297,12 +298,12 @@ impl Agent {
 
     /// It is deleted and its last mail is acknowledged, so its records can be removed.
     pub fn is_gone(&self) -> bool {
-        self.life == Life::Deleted && self.post.pending().next().is_none()
+        self.life == Life::Deleted && self.mail.pending().next().is_none()
     }
 
     /// When to give it [`Input::Tick`](crate::Input::Tick).
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.run.deadline.into_iter().chain(self.drive_deadline()).min().filter(|_| !self.is_sealed())
+        self.run.deadline.into_iter().chain(self.continuation_deadline()).min().filter(|_| !self.is_sealed())
     }
 
     /// What this command posted, if it is among the recent ones.
@@ -314,8 +315,8 @@ impl Agent {
     pub fn digest(&self) -> Option<Event> {
         const KEPT_COMMANDS: usize = 256;
         let older = self.commands.len().saturating_sub(KEPT_COMMANDS);
-        let digest = || Event::Digested {
-            floor: self.post.highest_seq(),
+        let digest = || Event::OutboxCompacted {
+            floor: self.mail.highest_seq(),
             commands: self.commands.iter().skip(older).cloned().collect(),
         };
         (self.profile.is_none() && self.version > 1 && !self.is_busy()).then(digest)

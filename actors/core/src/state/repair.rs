@@ -10,7 +10,7 @@ impl Agent {
         self.repaired = true;
         // The lost record may have used a sequence number, and receivers drop numbers that they have seen.
         // The time in milliseconds is higher than any number that a lane has reached.
-        self.post.raise_floor(repaired.0);
+        self.mail.raise_floor(repaired.0);
         // The record may have started the next call's cell, which must then never run again.
         if let (Some(Phase::Ready), Some(call)) = (self.phase(), self.conversation.next_call()) {
             let (cell, code) = (self.cells.last_started + 1, prompt::code_of(call).unwrap_or_default());
@@ -20,7 +20,7 @@ impl Agent {
     }
 
     /// Makes the changes that must have come before this event. In an undamaged journal there are none.
-    pub(super) fn make_way_for(&mut self, event: &Event) {
+    pub(super) fn fill_gap_before(&mut self, event: &Event) {
         match event {
             Event::TurnBegan if self.life != Life::Unborn => self.life = Life::Active,
             Event::Posted { to, envelope } => match &envelope.body {

@@ -10,7 +10,7 @@ const REMEMBERED: usize = 32;
 /// A cell that takes this long counts as waiting for something, and not as a repeat.
 const LONG_MILLIS: u64 = 10_000;
 /// The same, for a cell whose code contains `sleep`.
-const NAP_MILLIS: u64 = 100;
+const SLEEP_MILLIS: u64 = 100;
 /// A cell that prints nothing and contains one of these changes state each time, so it is not a repeat.
 const UPDATES: [&str; 4] = ["+=", "-=", "*=", ".append("];
 
@@ -38,7 +38,7 @@ impl Repeats {
         self.recent.truncate(REMEMBERED);
 
         let waited =
-            result.millis >= LONG_MILLIS || (result.millis >= NAP_MILLIS && arguments.contains("sleep"));
+            result.millis >= LONG_MILLIS || (result.millis >= SLEEP_MILLIS && arguments.contains("sleep"));
         let is_error = result.status != CellStatus::Ok;
         let is_silent = !is_error && result.output.is_empty();
         let accumulates = is_silent && UPDATES.iter().any(|update| arguments.contains(update));

@@ -28,12 +28,12 @@ impl Agent {
                 mode.settings.gates.iter_mut().for_each(|gate| *gate = headline(gate));
                 Box::new(mode)
             }),
-            blocked_reason: self.drive_blocked_reason(),
+            blocked_reason: self.outage_reason(),
             context: Some(self.context_use(None)),
             settled: !self.run.open,
             reporting: self
                 .parent()
-                .is_some_and(|parent| self.post.unacked(parent).any(|e| is_news(&e.body))),
+                .is_some_and(|parent| self.mail.unacked(parent).any(|e| is_news(&e.body))),
             moving: self.departure.is_some(),
             waiting: self.inbox.messages(),
             activity: if self.is_deleted() { String::new() } else { self.activity() },
@@ -56,7 +56,7 @@ impl Agent {
             (Life::Stopped, _) => Status::Stopped,
             _ if self.turn.is_some() => Status::Running,
             _ if self.due() == Some(Due::Heartbeat) => Status::Idle,
-            _ if self.due_next().is_some() || self.drive_blocked_reason().is_some() => Status::Running,
+            _ if self.due_next().is_some() || self.outage_reason().is_some() => Status::Running,
             (_, Some(Outcome::Failed { .. } | Outcome::Limited { .. })) => Status::Failed,
             _ => Status::Idle,
         }
@@ -69,7 +69,7 @@ impl Agent {
         if self.departure.is_some() && self.is_at_rest() {
             return "moving".to_owned();
         }
-        if let Some(activity) = self.drive_activity() {
+        if let Some(activity) = self.continuation_activity() {
             return activity.to_owned();
         }
         match (self.phase(), self.children.unsettled(), &self.outcome) {

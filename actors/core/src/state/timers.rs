@@ -42,7 +42,8 @@ pub(crate) struct Timer {
     /// Set only while the timer is active.
     pub(crate) due: Option<Timestamp>,
     /// When `due` was computed.
-    pub(crate) reckoned: Timestamp,
+    #[serde(rename = "reckoned")]
+    pub(crate) computed_at: Timestamp,
     created: Timestamp,
     last_run: Option<Timestamp>,
     run_count: u64,
@@ -50,7 +51,7 @@ pub(crate) struct Timer {
 
 impl Timer {
     pub(crate) fn alarm(&self) -> Option<Alarm> {
-        let since = Timestamp(self.reckoned.0.saturating_sub(self.plan.when.patience_millis()));
+        let since = Timestamp(self.computed_at.0.saturating_sub(self.plan.when.clock_tolerance_millis()));
         Some(Alarm { due: self.due?, since })
     }
 }
@@ -62,7 +63,7 @@ impl Timers {
             plan: plan.clone(),
             status: TimerStatus::Paused,
             due: None,
-            reckoned: at,
+            computed_at: at,
             created: at,
             last_run: None,
             run_count: 0,
@@ -71,11 +72,11 @@ impl Timers {
 
     pub(super) fn set(&mut self, number: u64, status: TimerStatus, due: Option<Timestamp>, at: Timestamp) {
         let Some(timer) = self.kept.get_mut(&number) else { return };
-        (timer.status, timer.due, timer.reckoned) = (status, due, at);
+        (timer.status, timer.due, timer.computed_at) = (status, due, at);
         let ended = self.kept.iter().filter(|&(&other, timer)| other != number && timer.status.has_ended());
         if status.has_ended()
             && ended.clone().count() >= KEPT_ENDED
-            && let Some((&oldest, _)) = ended.min_by_key(|(_, timer)| timer.reckoned)
+            && let Some((&oldest, _)) = ended.min_by_key(|(_, timer)| timer.computed_at)
         {
             self.kept.remove(&oldest);
         }
@@ -125,7 +126,7 @@ impl Agent {
             label: timer.plan.label.clone(),
             mode: timer.plan.mode,
             created: timer.created,
-            updated: timer.reckoned,
+            updated: timer.computed_at,
             next_run: timer.due,
             last_run: timer.last_run,
             run_count: timer.run_count,
@@ -155,7 +156,7 @@ impl Agent {
         // A stopped agent has only the schedules that a shutdown has left it.
         let can_work = matches!(self.life, Life::Active | Life::Stopped)
             && self.departure.is_none()
-            && !self.budgets.is_dry();
+            && !self.budgets.is_used_up();
         if self.timers.kept.is_empty() || !can_work {
             return Vec::new();
         }

@@ -17,12 +17,12 @@ pub(crate) struct Tools {
     /// By key. The result is None until the step has finished.
     pub(crate) steps: BTreeMap<String, Option<StepResult>>,
     pub(crate) stored_bytes: usize,
-    pub(crate) reviews: BTreeMap<u64, Case>,
+    pub(crate) reviews: BTreeMap<u64, ReviewRecord>,
     pub(crate) last_review: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Case {
+pub(crate) struct ReviewRecord {
     pub(crate) call: FailedCall,
     opened: Timestamp,
     pub(crate) closed: Option<(CommandId, Resolution)>,
@@ -30,7 +30,7 @@ pub(crate) struct Case {
 
 impl Tools {
     pub(crate) fn open_reviews(&self) -> usize {
-        self.reviews.values().filter(|case| case.closed.is_none()).count()
+        self.reviews.values().filter(|record| record.closed.is_none()).count()
     }
 
     pub(super) fn begin_step(&mut self, key: &str) {
@@ -46,19 +46,20 @@ impl Tools {
 
     pub(super) fn open_review(&mut self, number: u64, call: &FailedCall, opened: Timestamp) {
         self.last_review = number;
-        self.reviews.insert(number, Case { call: call.clone(), opened, closed: None });
+        self.reviews.insert(number, ReviewRecord { call: call.clone(), opened, closed: None });
     }
 
     pub(super) fn resolve_review(&mut self, number: u64, command: CommandId, resolution: Resolution) {
-        let resolved =
-            || self.reviews.iter().filter_map(|(&number, case)| Some((case.closed.as_ref()?.1.at, number)));
+        let resolved = || {
+            self.reviews.iter().filter_map(|(&number, record)| Some((record.closed.as_ref()?.1.at, number)))
+        };
         if resolved().count() >= REMEMBERED_RESOLUTIONS
             && let Some((_, oldest)) = resolved().min()
         {
             self.reviews.remove(&oldest);
         }
-        if let Some(case) = self.reviews.get_mut(&number) {
-            case.closed = Some((command, resolution));
+        if let Some(record) = self.reviews.get_mut(&number) {
+            record.closed = Some((command, resolution));
         }
     }
 }
@@ -66,15 +67,15 @@ impl Tools {
 impl Agent {
     /// Oldest first, the resolved ones included.
     pub fn reviews(&self) -> impl Iterator<Item = Review> {
-        self.tools.reviews.iter().map(|(&number, case)| self.describe_review(number, case))
+        self.tools.reviews.iter().map(|(&number, record)| self.describe_review(number, record))
     }
 
     pub(crate) fn review(&self, number: u64) -> Option<Review> {
         Some(self.describe_review(number, self.tools.reviews.get(&number)?))
     }
 
-    fn describe_review(&self, number: u64, case: &Case) -> Review {
-        let FailedCall { tool, arguments, error, idempotency_key } = case.call.clone();
+    fn describe_review(&self, number: u64, record: &ReviewRecord) -> Review {
+        let FailedCall { tool, arguments, error, idempotency_key } = record.call.clone();
         Review {
             id: Review::id_for(self.id, number),
             agent: self.id,
@@ -83,8 +84,8 @@ impl Agent {
             arguments,
             error,
             idempotency_key,
-            opened: case.opened,
-            resolution: case.closed.as_ref().map(|(_, resolution)| resolution.clone()),
+            opened: record.opened,
+            resolution: record.closed.as_ref().map(|(_, resolution)| resolution.clone()),
         }
     }
 }

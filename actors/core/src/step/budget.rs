@@ -7,7 +7,7 @@
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::Outcome,
-    budget::{Account, Lease, Meter},
+    budget::{Account, BudgetLease, Meter},
     conversation::{Cost, Usage},
     mail::Body,
 };
@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A child is granted the free budget divided by this, or less if many are running, but at least what it needs.
-const LARGEST_SHARE: u64 = 8;
+const SHARE_DIVISOR: u64 = 8;
 
 pub fn check_budget(tokens: Option<u64>) -> Result<(), Refusal> {
     match tokens {
@@ -45,7 +45,7 @@ impl Step<'_> {
     /// afterwards.
     pub fn claim(&mut self, meter: Meter, amount: u64) -> Result<Option<u64>, Refusal> {
         self.require_alive()?;
-        Ok(self.agent.budgets[meter].is_bound().then(|| {
+        Ok(self.agent.budgets[meter].is_limited().then(|| {
             self.emit(Event::Claimed { amount, meter });
             self.agent.version
         }))
@@ -72,7 +72,7 @@ impl Step<'_> {
     }
 
     /// Charges a failed attempt. If that overdraws the share, the request's retries are cancelled.
-    pub(super) fn charge_waste(&mut self, usage: Usage) {
+    pub(super) fn charge_failed_attempt(&mut self, usage: Usage) {
         self.charge(usage);
         let is_overdrawn = Meter::ALL.iter().any(|&meter| self.agent.free(meter) < 0);
         if matches!(self.agent.phase(), Some(Phase::Asking(_))) && is_overdrawn {
@@ -86,12 +86,12 @@ impl Step<'_> {
 
     fn can_afford(&self, meter: Meter, amount: u64) -> bool {
         let budget = &self.agent.budgets[meter];
-        !budget.is_bound() || (!budget.exhausted && self.agent.free(meter) >= signed(amount))
+        !budget.is_limited() || (!budget.exhausted && self.agent.free(meter) >= signed(amount))
     }
 
-    pub(super) fn take_lease(&mut self, meter: Meter, from: AgentId, lease: Lease) {
-        let is_first_recall = lease == Lease::Recall && !self.agent.budgets[meter].bounds.leased;
-        let is_denial = matches!(lease, Lease::Deny { .. });
+    pub(super) fn take_lease(&mut self, meter: Meter, from: AgentId, lease: BudgetLease) {
+        let is_first_recall = lease == BudgetLease::Recall && !self.agent.budgets[meter].bounds.leased;
+        let is_denial = matches!(lease, BudgetLease::Deny { .. });
         self.emit(Event::LeaseHeard { from, lease, meter });
         if is_first_recall {
             self.recall(meter, self.agent.children.ids());
@@ -101,14 +101,14 @@ impl Step<'_> {
     }
 
     /// Serves waiting claims and children, or asks for more budget. Returns true if the turn may now advance.
-    pub(super) fn tend_budget(&mut self) -> bool {
-        Meter::ALL.into_iter().any(|meter| self.tend(meter))
+    pub(super) fn serve_budgets(&mut self) -> bool {
+        Meter::ALL.into_iter().any(|meter| self.serve_budget(meter))
     }
 
-    fn tend(&mut self, meter: Meter) -> bool {
+    fn serve_budget(&mut self, meter: Meter) -> bool {
         self.withdraw_denials(meter);
         let budget = &self.agent.budgets[meter];
-        if self.agent.life == Life::Deleted || (!budget.is_bound() && budget.needs.is_empty()) {
+        if self.agent.life == Life::Deleted || (!budget.is_limited() && budget.needs.is_empty()) {
             return false;
         }
         self.serve_claims(meter);
@@ -126,7 +126,7 @@ impl Step<'_> {
         let answers_recall = budget.recalled && has_all_back;
         let asks = need.filter(|_| !is_at_its_limit && !budget.asking);
         if answers_recall || asks.is_some() {
-            self.give_account(
+            self.report_to_parent(
                 meter,
                 Account { need: asks.unwrap_or(0), answers_recall, ..Account::default() },
             );
@@ -139,27 +139,27 @@ impl Step<'_> {
     }
 
     /// A settled agent returns its unused share, so that it need not be woken for a recall.
-    pub(super) fn return_the_rest(&mut self) {
+    pub(super) fn return_unused_budget(&mut self) {
         for meter in Meter::ALL {
             let (agent, budget) = (&*self.agent, &self.agent.budgets[meter]);
             let is_at_rest = !agent.run.open && agent.life != Life::Deleted && budget.funded.is_empty();
             if budget.bounds.leased && is_at_rest && budget.lease != agent.committed(meter) {
-                self.give_account(meter, Account::default());
+                self.report_to_parent(meter, Account::default());
             }
         }
     }
 
-    pub(super) fn close_account(&mut self) {
+    pub(super) fn send_final_account(&mut self) {
         for meter in Meter::ALL {
             if self.agent.budgets[meter].bounds.leased {
-                self.give_account(meter, Account { last: true, ..Account::default() });
+                self.report_to_parent(meter, Account { last: true, ..Account::default() });
             }
         }
     }
 
     /// Sends denied children an empty grant, so that their timers resume and they ask again.
     fn withdraw_denials(&mut self, meter: Meter) {
-        if !self.agent.budgets[meter].is_dry() && self.agent.life != Life::Deleted {
+        if !self.agent.budgets[meter].is_used_up() && self.agent.life != Life::Deleted {
             for child in self.agent.budgets[meter].denied_children.clone() {
                 self.grant(meter, child, 0);
             }
@@ -175,7 +175,7 @@ impl Step<'_> {
         while let Some(&(child, need)) = self.agent.budgets[meter].needs.front()
             && self.can_afford(meter, need)
         {
-            let parts = LARGEST_SHARE.max(2 * (self.agent.children.running() as u64 + 1));
+            let parts = SHARE_DIVISOR.max(2 * (self.agent.children.running() as u64 + 1));
             let amount = need.max(self.agent.free(meter).unsigned_abs() / parts);
             self.grant(meter, child, amount);
         }
@@ -184,7 +184,7 @@ impl Step<'_> {
     fn grant(&mut self, meter: Meter, child: AgentId, amount: u64) {
         let reply_allowance =
             self.agent.reply_allowance().filter(|_| meter == Meter::Cost).map(Cost::billionths);
-        self.post(child, Body::Lease { lease: Lease::Grant { amount, reply_allowance }, meter });
+        self.post(child, Body::Lease { lease: BudgetLease::Grant { amount, reply_allowance }, meter });
     }
 
     fn turn_waits(&self) -> bool {
@@ -209,12 +209,12 @@ impl Step<'_> {
         for child in children {
             let can_answer = self.agent.children.get(child).is_some_and(|child| !child.lost);
             if can_answer && !self.agent.budgets[meter].recalling.contains(&child) {
-                self.post(child, Body::Lease { lease: Lease::Recall, meter });
+                self.post(child, Body::Lease { lease: BudgetLease::Recall, meter });
             }
         }
     }
 
-    fn give_account(&mut self, meter: Meter, account: Account) {
+    fn report_to_parent(&mut self, meter: Meter, account: Account) {
         let (agent, budget) = (&*self.agent, &self.agent.budgets[meter]);
         let account = Account {
             returned: budget.lease - agent.committed(meter),
@@ -222,7 +222,7 @@ impl Step<'_> {
             has_more: !(budget.holders.is_empty() && budget.funded.is_empty()),
             ..account
         };
-        self.tell_parent(Body::Lease { lease: Lease::Account(account), meter });
+        self.tell_parent(Body::Lease { lease: BudgetLease::Account(account), meter });
     }
 
     /// Stays in force until the budget is set again. Otherwise a small request could still get through, and
@@ -259,7 +259,7 @@ impl Step<'_> {
             self.emit(Event::Unclaimed { ticket, forfeit: false });
         }
         while let Some(&(child, _)) = self.agent.budgets[meter].needs.front() {
-            self.post(child, Body::Lease { lease: Lease::Deny { reason: reason.clone() }, meter });
+            self.post(child, Body::Lease { lease: BudgetLease::Deny { reason: reason.clone() }, meter });
         }
         // In the middle of a step, a turn may be between a reply and its cell.
         let ends_turn = self.turn_waits() && self.agent.conversation.next_call().is_none();

@@ -20,7 +20,7 @@ use crate::{
 /// A turn fails if its request still overflows after this many compactions in a row.
 const MOST_OVERFLOWS: u32 = 8;
 /// After this many overflows, unanswered mail is folded away too.
-const STUBBORN_OVERFLOWS: u32 = 4;
+const OVERFLOWS_TO_FOLD_UNANSWERED: u32 = 4;
 
 impl Step<'_> {
     /// It runs at once if the agent is idle, and else before its next request.
@@ -39,7 +39,7 @@ impl Step<'_> {
     pub fn is_too_small_to_compact(&self) -> bool {
         let agent = &*self.agent;
         let scope = Scope::new(&agent.conversation, agent.room(self.context.limits), Keep::Unanswered);
-        agent.turn.is_none() && !agent.has_compaction_due() && agent.folded(scope).is_slight()
+        agent.turn.is_none() && !agent.has_compaction_due() && agent.folded(scope).is_too_small()
     }
 
     pub fn compaction_status(&self) -> CompactionStatus {
@@ -48,7 +48,7 @@ impl Step<'_> {
 
     /// Before a request. Returns true if the request must wait for a compaction.
     pub(super) fn compact_if_due(&mut self) -> bool {
-        let is_due = self.agent.compaction.wish.is_some() || self.agent.is_too_full(self.context.limits);
+        let is_due = self.agent.compaction.requested.is_some() || self.agent.is_too_full(self.context.limits);
         // With no budget left the turn ends anyway, and a later one can have a proper summary.
         let begins = is_due && !self.agent.budgets.is_exhausted();
         if begins {
@@ -60,7 +60,7 @@ impl Step<'_> {
     pub(super) fn compact_if_idle(&mut self) {
         let agent = &*self.agent;
         let is_idle = agent.turn.is_none() && agent.departure.is_none() && agent.life != Life::Deleted;
-        if is_idle && agent.compaction.wish.is_some() && !agent.is_compacting() {
+        if is_idle && agent.compaction.requested.is_some() && !agent.is_compacting() {
             self.begin_compaction();
         }
     }
@@ -68,8 +68,8 @@ impl Step<'_> {
     fn begin_compaction(&mut self) {
         let compaction = &self.agent.compaction;
         let keep = match compaction.overflows {
-            0 if compaction.wish.is_none() => Keep::Recent,
-            ..STUBBORN_OVERFLOWS => Keep::Unanswered,
+            0 if compaction.requested.is_none() => Keep::Recent,
+            ..OVERFLOWS_TO_FOLD_UNANSWERED => Keep::Unanswered,
             _ => Keep::Last,
         };
         let scope = Scope::new(&self.agent.conversation, self.agent.room(self.context.limits), keep);
@@ -145,11 +145,11 @@ fn cut_warning(agent: &Agent, fold: &Fold) -> Option<String> {
     let unseen =
         conversation.marks().iter().zip(conversation.messages().iter()).skip(conversation.first_unanswered());
     let (kept, whole) = unseen
-        .filter(|(mark, _)| matches!(mark.role, Role::Task | Role::Instruction))
-        .find_map(|(mark, message)| {
+        .filter(|(meta, _)| matches!(meta.role, Role::Task | Role::Instruction))
+        .find_map(|(meta, message)| {
             let pinned =
-                || fold.pinned.iter().find(|(seq, _)| *seq == mark.seq).map_or(0, |(_, bytes)| *bytes);
-            let kept = if mark.seq > fold.through { fold.cut_to? } else { pinned() };
+                || fold.pinned.iter().find(|(seq, _)| *seq == meta.seq).map_or(0, |(_, bytes)| *bytes);
+            let kept = if meta.seq > fold.through { fold.cut_to? } else { pinned() };
             cut::text_sizes(message).into_iter().find(|&whole| whole > kept).map(|whole| (kept, whole))
         })?;
     Some(format!(

@@ -16,12 +16,12 @@ use crate::{
 };
 
 impl Step<'_> {
-    pub(super) fn obey(&mut self, control: Control, id: MessageId) {
+    pub(super) fn handle_control(&mut self, control: Control, id: MessageId) {
         match control {
             Control::Interrupt => self.interrupt(),
             Control::Stop => self.stop(id, false),
             Control::Delete => self.delete(),
-            Control::Retune { model, thinking } => self.retune(model, thinking),
+            Control::Retune { model, thinking } => self.change_model(model, thinking),
             Control::Pursue { mission } => self.take_mission(mission),
             Control::Rename { name } => {
                 self.emit(Event::Renamed { name: name.clone() });
@@ -31,7 +31,7 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn retune(&mut self, model: Option<String>, thinking: Option<Thinking>) {
+    pub(super) fn change_model(&mut self, model: Option<String>, thinking: Option<Thinking>) {
         let Some(spec) = self.agent.profile.as_ref().map(|profile| &profile.spec) else { return };
         let (model, thinking) = (model.unwrap_or_else(|| spec.model.clone()), thinking.or(spec.thinking));
         // Cancel the current request: it may be stuck on the very model that the user is leaving.
@@ -42,14 +42,14 @@ impl Step<'_> {
         if is_another_model {
             self.abandon_compaction(true);
         }
-        self.emit(Event::Retuned { model, thinking });
+        self.emit(Event::ModelChanged { model, thinking });
     }
 
     fn interrupt(&mut self) {
         self.effect(Effect::InterruptCells);
         self.abandon_refinement();
         self.abandon_compaction(false);
-        let Some(phase) = self.agent.phase() else { return self.interrupt_drive() };
+        let Some(phase) = self.agent.phase() else { return self.interrupt_continuation() };
         self.emit(Event::Interrupting);
         // A running cell is waited for, so that the model sees how far it got.
         if matches!(phase, Phase::Asking(_) | Phase::Restoring) {
@@ -69,7 +69,7 @@ impl Step<'_> {
 
     pub(super) fn stop(&mut self, order: MessageId, keeps_schedules: bool) {
         if !self.agent.stops.contains(&order) {
-            self.emit(Event::Obeyed { order });
+            self.emit(Event::StopReceived { order });
             self.end_timers(keeps_schedules);
             self.halt_with(Outcome::Stopped, &Body::Stop { order, keeps_schedules });
         }
@@ -121,7 +121,7 @@ impl Step<'_> {
         for (sender, seqs) in unread {
             self.post(sender, Body::Returned { seqs });
         }
-        self.close_account();
+        self.send_final_account();
         self.tell_parent(Body::Deleted);
         self.emit(Event::Deleted);
     }

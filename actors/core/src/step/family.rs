@@ -96,7 +96,7 @@ impl Step<'_> {
             },
             context: plan.context,
             timeout_millis: plan.timeout_millis,
-            budget: Budget { limit: plan.budget, leased: self.agent.budgets.tokens.is_bound() },
+            budget: Budget { limit: plan.budget, leased: self.agent.budgets.tokens.is_limited() },
             cost_budget: Budget {
                 limit: plan.max_cost.map(Cost::billionths),
                 leased: self.agent.has_cost_limit(),
@@ -146,10 +146,10 @@ impl Step<'_> {
         let (agent, limit) = (&*self.agent, self.context.limits.max_running_children);
         let Some(free) = limit.checked_sub(agent.children.running() + 1) else { return false };
         // A finished child counts as running as soon as a letter of ours is on its way to it.
-        let mut waking = agent.post.pending().filter(|&to| {
+        let mut waking = agent.mail.pending().filter(|&to| {
             self.has_finished(to)
                 && agent.awaits_ack_from(to)
-                && !agent.post.unacked(to).any(|envelope| envelope.body == Body::Queue)
+                && !agent.mail.unacked(to).any(|envelope| envelope.body == Body::Queue)
         });
         agent.children.len() < limit || waking.nth(free).is_none()
     }
@@ -159,7 +159,7 @@ impl Step<'_> {
     }
 
     /// Whether a letter would wake this child when the limit on running children is reached.
-    pub(super) fn would_crowd(&self, child: AgentId) -> bool {
+    pub(super) fn would_exceed_running_limit(&self, child: AgentId) -> bool {
         // A shortcut, so that a broadcast does not count the children again for each receiver.
         let just_queued = matches!(
             self.decision.events.last(),
@@ -172,7 +172,7 @@ impl Step<'_> {
     }
 
     /// A finished child that has new mail joins its parent's queue. One that is still running need not.
-    pub(super) fn ask_for_a_place(&mut self) {
+    pub(super) fn join_parent_queue(&mut self) {
         let agent = &*self.agent;
         if agent.life == Life::Active
             && !agent.run.open

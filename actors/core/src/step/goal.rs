@@ -8,7 +8,7 @@ use troupe_protocol::{
 };
 
 use super::Step;
-use crate::{Event, Pressure};
+use crate::{ContinueReason, Event};
 
 const GOAL: &str = include_str!("../../prompts/goal.md").trim_ascii();
 
@@ -133,7 +133,7 @@ impl Step<'_> {
         if self.agent.life.is_halted() {
             self.emit(Event::Activated);
         }
-        self.emit(Event::Pressed { by: Pressure::User });
+        self.emit(Event::Continued { by: ContinueReason::User });
         self.present_goal(LetterKind::Notice);
     }
 

@@ -8,18 +8,18 @@ use troupe_protocol::{
     mail::LetterKind,
 };
 
-use super::{Step, compaction::check_instructions, own_letter};
+use super::{Step, compaction::check_instructions, troupe_letter};
 use crate::{
     Event,
     harness::{
         Ledger,
-        briefing::{self, BRIEFING_BYTES, REQUEST_BYTES},
+        prompts::{self, MAX_PROMPT_BYTES, REQUEST_BYTES},
     },
 };
 
-/// Each harness gets at most the room divided by `BRIEFING_PARTS`, but at least `SHORTEST_BRIEFING` bytes.
-const BRIEFING_PARTS: usize = 16;
-const SHORTEST_BRIEFING: usize = 1_500;
+/// Each harness gets at most the room divided by `PROMPT_PARTS`, but at least `MIN_PROMPT_BYTES` bytes.
+const PROMPT_PARTS: usize = 16;
+const MIN_PROMPT_BYTES: usize = 1_500;
 
 impl Step<'_> {
     /// For a root. Records the revision that `plan` gives, if it is new.
@@ -40,20 +40,20 @@ impl Step<'_> {
     /// Tells the model of these changed harnesses. Its request is then sent again.
     pub(super) fn tell_of_harnesses(&mut self, harnesses: Vec<Snapshot>) {
         let room =
-            (self.agent.room(self.context.limits) / BRIEFING_PARTS).clamp(SHORTEST_BRIEFING, BRIEFING_BYTES);
+            (self.agent.room(self.context.limits) / PROMPT_PARTS).clamp(MIN_PROMPT_BYTES, MAX_PROMPT_BYTES);
         let focus = self.agent.focus();
         for now in harnesses {
             let known =
                 self.agent.harness.told.get(&now.scope).map(|told| told.entries.clone()).unwrap_or_default();
-            let news = briefing::news(&now, &known, &focus, room);
+            let news = prompts::news(&now, &known, &focus, room);
             let mut changed: BTreeMap<_, _> = known.keys().map(|key| (key.clone(), None)).collect();
             changed.extend(now.entries.iter().map(|entry| (entry.key(), Some(entry.revision))));
             changed.retain(|key, revision| known.get(key) != revision.as_ref());
-            let digest = briefing::digest(&now.entries, &focus, room);
+            let digest = prompts::digest(&now.entries, &focus, room);
             self.emit(Event::HarnessTold { scope: now.scope, revision: now.revision, changed, digest });
             if let Some(text) = news {
                 // Skip the inbox, so that a fork never copies the record above without this letter.
-                let letter = own_letter(LetterKind::Note, text);
+                let letter = troupe_letter(LetterKind::Note, text);
                 self.emit(Event::Heard { slot: 0, letter });
             }
         }
@@ -82,7 +82,7 @@ impl Step<'_> {
     pub fn refine_prompt(&self, request: &RefineRequest, policy: &Policy, harnesses: &[Snapshot]) -> String {
         let room = self.agent.room(self.context.limits).min(REQUEST_BYTES);
         let (conversation, focus) = (&self.agent.conversation, self.agent.focus());
-        briefing::refine_request(conversation, request, policy, harnesses, &focus, room)
+        prompts::refine_request(conversation, request, policy, harnesses, &focus, room)
     }
 
     pub(super) fn finish_refinement(&mut self, ticket: u64, refinement: Refinement) {

@@ -9,7 +9,7 @@ use super::Step;
 use crate::{Event, state::Life};
 
 impl Step<'_> {
-    pub(super) fn is_holding(&self) -> bool {
+    pub(super) fn is_at_hop_limit(&self) -> bool {
         self.agent.inbox.hops() > self.context.limits.max_hops
     }
 
@@ -18,9 +18,9 @@ impl Step<'_> {
         self.agent.hops.saturating_add(1)
     }
 
-    pub(super) fn conclude_if_holding(&mut self) {
+    pub(super) fn end_run_at_hop_limit(&mut self) {
         let agent = &*self.agent;
-        if agent.life != Life::Active || agent.turn.is_some() || !self.is_holding() {
+        if agent.life != Life::Active || agent.turn.is_some() || !self.is_at_hop_limit() {
             return;
         }
         let reason = format!(

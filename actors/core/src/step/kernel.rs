@@ -12,7 +12,7 @@ use troupe_protocol::{
 
 use super::{
     Step,
-    turn::{interrupted, unrun},
+    turn::{interrupted, synthetic_result},
 };
 use crate::{
     Effect, Event, ResultMode,
@@ -93,7 +93,7 @@ impl Step<'_> {
             }
             // Prepare the request again after a repair, since the lost record may be what it answered. Do so
             // under a budget too, since the first attempt may have been paid for.
-            Some(Phase::Asking(_)) if self.agent.repaired || self.agent.budgets.is_bound() => {
+            Some(Phase::Asking(_)) if self.agent.repaired || self.agent.budgets.is_limited() => {
                 self.emit(Event::Unblocked)
             }
             Some(Phase::Asking(attempt)) => self.effect(Effect::Ask(attempt)),
@@ -102,7 +102,7 @@ impl Step<'_> {
         }
         for cell in unfinished.into_iter().filter(|cell| !running.contains(cell)) {
             let output = interrupted("its node or kernel restarted while it ran");
-            self.finish_cell(cell, unrun(CellStatus::Interrupted, output));
+            self.finish_cell(cell, synthetic_result(CellStatus::Interrupted, output));
         }
         // The last worker may have died between a commit and its effects.
         if !running.is_empty() && self.agent.turn.as_ref().is_some_and(|turn| turn.interrupted) {
@@ -143,7 +143,10 @@ impl Step<'_> {
             _ => false,
         };
         for &cell in cells {
-            self.finish_cell(cell, unrun(CellStatus::Error, format!("This cell was not run: {reason}")));
+            self.finish_cell(
+                cell,
+                synthetic_result(CellStatus::Error, format!("This cell was not run: {reason}")),
+            );
         }
         if fails_the_turn {
             self.close_all_calls("there is no kernel");

@@ -2,8 +2,8 @@
 
 mod budget;
 mod compaction;
+mod continuation;
 mod control;
-mod drive;
 mod family;
 mod goal;
 mod harness;
@@ -80,7 +80,7 @@ impl Step<'_> {
             Input::Replied { reply, .. } => self.take_reply(reply),
             Input::Parked { .. } if self.agent.parked_since().is_some() => {}
             Input::Parked { reason, .. } => self.emit(Event::Parked { reason }),
-            Input::Wasted(usage) => self.charge_waste(usage),
+            Input::Wasted(usage) => self.charge_failed_attempt(usage),
             Input::RequestFailed { refusal, .. } => self.fail_request(refusal),
             Input::Summarized { attempt, reply, sections } => {
                 self.finish_compaction(attempt, reply.map(|reply| *reply), sections)
@@ -90,8 +90,8 @@ impl Step<'_> {
             Input::KernelReady => self.finish_restore(),
             Input::KernelFailed { cells, reason } => self.fail_kernel(&cells, reason),
             Input::Acked { to, ack } => self.take_ack(to, ack),
-            Input::Vanished { agent, reason } => self.give_up_on(agent, reason),
-            Input::Judged { ticket, verdict } => self.take_verdict(ticket, verdict),
+            Input::Vanished { agent, reason } => self.handle_vanished(agent, reason),
+            Input::Judged { ticket, verdict } => self.take_gate_result(ticket, verdict),
             Input::HarnessChanged { harnesses, .. } => self.tell_of_harnesses(harnesses),
             Input::Terms { terms, .. } => self.emit(Event::TermsLearned { terms }),
             Input::Outdated { news, .. } => self.brief(news),
@@ -112,13 +112,13 @@ impl Step<'_> {
         self.wake_if_needed();
         self.start_queued_children();
         self.advance_turn();
-        while self.tend_budget() {
+        while self.serve_budgets() {
             self.advance_turn();
         }
         self.compact_if_idle();
-        self.conclude_if_holding();
+        self.end_run_at_hop_limit();
         self.settle_if_done();
-        self.return_the_rest();
+        self.return_unused_budget();
         // Drop a request that recovery repeated, if the original's reply has arrived in the same step.
         let phase = self.agent.phase();
         self.decision.effects.retain(|effect| match effect {
@@ -144,7 +144,7 @@ impl Step<'_> {
     }
 
     fn post(&mut self, to: AgentId, body: Body) -> MessageId {
-        let seq = self.agent.post.next_seq(to);
+        let seq = self.agent.mail.next_seq(to);
         self.emit(Event::Posted { to, envelope: Envelope { seq, body } });
         MessageId { from: self.agent.id, to, seq }
     }
@@ -160,11 +160,11 @@ impl Step<'_> {
     }
 
     fn tell_model(&mut self, kind: LetterKind, text: String) {
-        self.file(own_letter(kind, text), None, None);
+        self.file(troupe_letter(kind, text), None, None);
     }
 }
 
 /// A letter from Troupe itself.
-pub(crate) fn own_letter(kind: LetterKind, text: String) -> Letter {
+pub(crate) fn troupe_letter(kind: LetterKind, text: String) -> Letter {
     Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text, hops: 0 }
 }

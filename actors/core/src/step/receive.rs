@@ -11,7 +11,7 @@ use troupe_protocol::{
 use super::Step;
 use crate::{
     Event, Profile, prompt,
-    state::{Life, is_from_above},
+    state::{Life, is_from_user_or_parent},
 };
 
 impl Step<'_> {
@@ -23,7 +23,7 @@ impl Step<'_> {
             // This parcel has overtaken the parent's `Spawn`. The sender will try again.
             return Err(RefusalKind::NotFound.because(format!("agent {} does not exist here yet", parcel.to)));
         }
-        let accepted = self.agent.post.accepted(parcel.from);
+        let accepted = self.agent.mail.accepted(parcel.from);
         let mut through = accepted;
         for envelope in parcel.envelopes.iter().filter(|envelope| envelope.seq > accepted) {
             if self.agent.life == Life::Deleted {
@@ -41,10 +41,10 @@ impl Step<'_> {
     fn open(&mut self, from: AgentId, envelope: &Envelope) {
         let id = MessageId { from, to: self.agent.id, seq: envelope.seq };
         match envelope.body.clone() {
-            Body::Spawn { spec, task, queued } => self.be_born(*spec, task, queued),
+            Body::Spawn { spec, task, queued } => self.create(*spec, task, queued),
             Body::Start if self.agent.life == Life::Queued => self.emit(Event::Activated),
             Body::Start => self.report_again(),
-            Body::Queue => self.ask_for_a_place(),
+            Body::Queue => self.join_parent_queue(),
             Body::Queued => self.queue_child(from),
             Body::Letter { mut letter } => {
                 if letter.from == Sender::User && letter.kind == LetterKind::Mail && self.agent.is_blank() {
@@ -58,7 +58,7 @@ impl Step<'_> {
                 if self.is_resumed_by(from, &letter) {
                     self.emit(Event::Activated);
                 }
-                if is_from_above(&letter) {
+                if is_from_user_or_parent(&letter) {
                     self.lift_goal_budget();
                 }
                 if letter.from == Sender::User {
@@ -73,7 +73,7 @@ impl Step<'_> {
             Body::Renamed { name } => self.emit(Event::ChildRenamed { child: from, name }),
             Body::Deleted => self.forget_deleted_child(from),
             Body::Lost { child, reason } => self.fail_lost_child(child, reason),
-            Body::Control { control } => self.obey(control, id),
+            Body::Control { control } => self.handle_control(control, id),
             Body::Stop { order, keeps_schedules } => self.stop(order, keeps_schedules),
             Body::Halt => self.halt_with_parent(),
             Body::Release => self.release(),
@@ -81,7 +81,7 @@ impl Step<'_> {
         }
     }
 
-    fn be_born(&mut self, mut spec: AgentSpec, mut task: Letter, queued: bool) {
+    fn create(&mut self, mut spec: AgentSpec, mut task: Letter, queued: bool) {
         if self.agent.life != Life::Unborn {
             return;
         }

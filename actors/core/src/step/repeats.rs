@@ -17,7 +17,7 @@ const SILENT_PART: u32 = 4;
 impl Step<'_> {
     /// Before each request. Returns whether it has ended the turn.
     pub(super) fn check_repeats(&mut self) -> bool {
-        let repeats = &self.agent.drive.repeats;
+        let repeats = &self.agent.continuation.repeats;
         let count = repeats.count;
         let (note_at, limit) = match self.context.limits.max_steps / SILENT_PART {
             _ if repeats.is_error => FAILING,

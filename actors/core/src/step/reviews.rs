@@ -42,8 +42,8 @@ impl Step<'_> {
             RefusalKind::NotFound
                 .because(format!("there is no review {id}. `troupe review list` shows the open ones."))
         };
-        let case = self.agent.tools.reviews.get(&number).ok_or_else(unknown)?;
-        match &case.closed {
+        let record = self.agent.tools.reviews.get(&number).ok_or_else(unknown)?;
+        match &record.closed {
             Some((by, _)) if *by == command => {}
             Some(_) => {
                 return Err(RefusalKind::Failed.because(format!(
@@ -58,7 +58,7 @@ impl Step<'_> {
                 )));
             }
             None => {
-                let notice = notice(&id, &case.call, note.trim());
+                let notice = notice(&id, &record.call, note.trim());
                 self.emit(Event::ReviewResolved { number, command, note: note.trim().to_owned() });
                 self.tell_model(LetterKind::Notice, notice);
             }

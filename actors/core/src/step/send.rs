@@ -68,7 +68,7 @@ impl Step<'_> {
         };
         let hops = if from == Sender::User { 0 } else { self.next_hops() };
         let letter = Letter { from, kind: LetterKind::Mail, mode, text: text.to_owned(), hops };
-        let queues = to.queues || self.would_crowd(to.id);
+        let queues = to.queues || self.would_exceed_running_limit(to.id);
         let id = self.post(to.id, Body::Letter { letter });
         if queues {
             self.post(to.id, Body::Queue);
@@ -82,7 +82,7 @@ impl Step<'_> {
 
     fn check_letter(&self, to: &Recipient, text: &str) -> Result<(), Refusal> {
         let name = &to.name;
-        let post = &self.agent.post;
+        let post = &self.agent.mail;
         // Letters of earlier steps may be counted in `to.waiting` already, acknowledged or not.
         let is_for_it = |event: &&Event| matches!(event, Event::Posted { to: receiver, envelope } if *receiver == to.id && envelope.body.wakes());
         let waiting =
@@ -105,14 +105,14 @@ impl Step<'_> {
     }
 
     pub(super) fn take_ack(&mut self, to: AgentId, mut ack: Ack) {
-        if self.agent.post.is_acknowledged(to, ack.through) {
+        if self.agent.mail.is_acknowledged(to, ack.through) {
             return;
         }
-        ack.failed.retain(|&seq| self.agent.post.is_unread(to, seq));
-        ack.waiting.retain(|&seq| self.agent.post.is_unread(to, seq));
+        ack.failed.retain(|&seq| self.agent.mail.is_unread(to, seq));
+        ack.waiting.retain(|&seq| self.agent.mail.is_unread(to, seq));
         let (failed, held) = (ack.failed.clone(), if ack.halted { ack.waiting.clone() } else { vec![] });
         self.emit(Event::Acked { to, ack });
-        self.decision.frees_a_parcel |= self.agent.post.unacked(to).next().is_some();
+        self.decision.frees_a_parcel |= self.agent.mail.unacked(to).next().is_some();
         self.tell_of_undelivered(to, &failed, "failed: the receiver was deleted before it read them");
         self.tell_of_undelivered(
             to,
@@ -122,13 +122,13 @@ impl Step<'_> {
     }
 
     pub(super) fn take_returned(&mut self, to: AgentId, mut seqs: Vec<u64>) {
-        seqs.retain(|&seq| self.agent.post.is_unread(to, seq));
+        seqs.retain(|&seq| self.agent.mail.is_unread(to, seq));
         self.tell_of_undelivered(to, &seqs, "failed: the receiver was deleted before it read them");
         self.emit(Event::Resolved { to, seqs, failed: true });
     }
 
-    pub(super) fn give_up_on(&mut self, to: AgentId, reason: String) {
-        let seqs = self.agent.post.unread_seqs(to);
+    pub(super) fn handle_vanished(&mut self, to: AgentId, reason: String) {
+        let seqs = self.agent.mail.unread_seqs(to);
         self.tell_of_undelivered(to, &seqs, &format!("failed: {reason}"));
         self.fail_lost_child(to, reason);
         if self.agent.parent() == Some(to) {
@@ -138,7 +138,7 @@ impl Step<'_> {
         if !seqs.is_empty() {
             self.emit(Event::Resolved { to, seqs, failed: true });
         }
-        if let Some(through) = self.agent.post.unacked(to).last().map(|envelope| envelope.seq) {
+        if let Some(through) = self.agent.mail.unacked(to).last().map(|envelope| envelope.seq) {
             self.emit(Event::Acked {
                 to,
                 ack: Ack { through, waiting: vec![], failed: vec![], run: 0, halted: false },
@@ -146,7 +146,7 @@ impl Step<'_> {
         }
     }
 
-    fn tell_of_undelivered(&mut self, to: AgentId, seqs: &[u64], fate: &str) {
+    fn tell_of_undelivered(&mut self, to: AgentId, seqs: &[u64], what_happened: &str) {
         const LISTED: usize = 10;
         if seqs.is_empty() || self.require_alive().is_err() {
             return;
@@ -157,11 +157,12 @@ impl Step<'_> {
         let more =
             if seqs.len() > LISTED { format!(" and {} more", seqs.len() - LISTED) } else { String::new() };
         let text = format!(
-            "Your messages to {receiver} {fate}. Their ids: {}{more}.",
+            "Your messages to {receiver} {what_happened}. Their ids: {}{more}.",
             ids.collect::<Vec<_>>().join(", ")
         );
         // If this agent deleted the receiver itself, the news should not start a turn.
-        let kind = if self.agent.post.is_dismissed(to) { LetterKind::Note } else { LetterKind::Notice };
+        let kind =
+            if self.agent.mail.has_ordered_deletion(to) { LetterKind::Note } else { LetterKind::Notice };
         self.tell_model(kind, text);
     }
 }

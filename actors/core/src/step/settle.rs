@@ -45,7 +45,7 @@ impl Step<'_> {
         let agent = &*self.agent;
         let told = agent.run.last_cell_wrote_to_parent && matches!(outcome, Outcome::Answered { .. });
         let quiet = told || !agent.run.concluded;
-        let hops = if self.is_holding() { agent.inbox.hops() } else { self.next_hops() };
+        let hops = if self.is_at_hop_limit() { agent.inbox.hops() } else { self.next_hops() };
         let report = Report { quiet, hops, woke: agent.run.woke_siblings.clone(), ..self.report(outcome) };
         self.emit(Event::Settled);
         self.tell_parent(Body::Settled { report });
@@ -63,9 +63,9 @@ impl Step<'_> {
             Life::Unborn | Life::Halted | Life::Stopped | Life::Deleted => false,
             Life::Active => {
                 agent.turn.is_some()
-                    || ((agent.inbox.is_worth_a_turn() || agent.due().is_some()) && !self.is_holding())
+                    || ((agent.inbox.is_worth_a_turn() || agent.due().is_some()) && !self.is_at_hop_limit())
                     || agent.children.unsettled() > 0
-                    || agent.post.pending().any(|to| agent.awaits_ack_from(to))
+                    || agent.mail.pending().any(|to| agent.awaits_ack_from(to))
             }
         }
     }

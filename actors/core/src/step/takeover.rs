@@ -6,7 +6,7 @@ use troupe_protocol::{
     mail::{Body, LetterKind},
 };
 
-use super::{Step, moved_folder, own_letter};
+use super::{Step, moved_folder, troupe_letter};
 use crate::Event;
 
 const NAMED_FILES: usize = 10;
@@ -84,7 +84,7 @@ impl Step<'_> {
 
     /// For a user outbox. The agent reads it with its next turn.
     pub fn leave_note(&mut self, agent: AgentId, text: String) {
-        let letter = own_letter(LetterKind::Note, text);
+        let letter = troupe_letter(LetterKind::Note, text);
         self.post(agent, Body::Letter { letter });
     }
 }

@@ -28,7 +28,7 @@ impl Step<'_> {
             step.add_timer(TimerPlan {
                 kind: TimerKind::Schedule,
                 when: When::parse(&new.when, &new.zone, step.context.now)?,
-                written: calendar::tidy(&new.when)?,
+                written: calendar::normalize(&new.when)?,
                 text: new.prompt,
                 label: None,
                 mode: new.mode,
@@ -54,7 +54,7 @@ impl Step<'_> {
         let replaced = self.agent.timers.live(kind).next().filter(|_| kind == TimerKind::UserHeartbeat);
         let number = self.add_timer(TimerPlan { kind, when, written, text, label, mode, command: None })?;
         if let Some(replaced) = replaced {
-            self.silence(replaced, TimerStatus::Cancelled);
+            self.deactivate(replaced, TimerStatus::Cancelled);
         }
         self.describe_timer(number)
     }
@@ -86,7 +86,7 @@ impl Step<'_> {
             self.emit(Event::TimerPlanned { number, plan: Box::new(plan) });
         }
         if change.paused.unwrap_or(was_paused) {
-            self.silence(number, TimerStatus::Paused);
+            self.deactivate(number, TimerStatus::Paused);
         } else if starts_over {
             self.set_due(number, due);
         }
@@ -100,7 +100,7 @@ impl Step<'_> {
         if status.has_ended() && !self.agent.waiting_ticks().contains_key(id) {
             return Err(has_ended(id, status));
         }
-        self.silence(number, TimerStatus::Cancelled);
+        self.deactivate(number, TimerStatus::Cancelled);
         self.describe_timer(number)
     }
 
@@ -127,7 +127,7 @@ impl Step<'_> {
                 format!("The user stopped you, which cancelled all your {timers}."),
             );
         }
-        ended.into_iter().for_each(|number| self.silence(number, TimerStatus::Cancelled));
+        ended.into_iter().for_each(|number| self.deactivate(number, TimerStatus::Cancelled));
     }
 
     pub(super) fn fire_timers(&mut self) {
@@ -145,7 +145,7 @@ impl Step<'_> {
                 // The clock was set back. A delay keeps the length it had left, and cron follows the clock.
                 let due = match plan.when {
                     When::Cron { .. } => plan.when.first(now),
-                    _ => Some(now.plus_millis(alarm.due.millis_since(timer.reckoned))),
+                    _ => Some(now.plus_millis(alarm.due.millis_since(timer.computed_at))),
                 };
                 self.set_due(number, due);
                 continue;
@@ -209,7 +209,7 @@ impl Step<'_> {
         self.emit(Event::TimerSet { number, status: status_with(due), due });
     }
 
-    fn silence(&mut self, number: u64, status: TimerStatus) {
+    fn deactivate(&mut self, number: u64, status: TimerStatus) {
         if let Some(&slot) = self.agent.waiting_ticks().get(self.agent.timer_id(number).as_str()) {
             self.emit(Event::Withdrawn { slot });
         }
@@ -239,7 +239,7 @@ impl Step<'_> {
 }
 
 fn read_interval(interval: &str) -> Result<(When, String), Refusal> {
-    let written = calendar::tidy(interval)?.to_lowercase();
+    let written = calendar::normalize(interval)?.to_lowercase();
     Ok((When::interval(interval)?, format!("every {}", written.trim_start_matches("every "))))
 }
 

@@ -30,11 +30,11 @@ impl Step<'_> {
         while self.agent.life == Life::Active && self.agent.departure.is_none() && !self.agent.is_compacting()
         {
             let Some(turn) = &self.agent.turn else {
-                if self.is_holding() || !self.has_cause_for_a_turn() {
+                if self.is_at_hop_limit() || !self.prepare_next_turn() {
                     return;
                 }
                 self.emit(Event::TurnBegan);
-                self.hear(true);
+                self.read_inbox(true);
                 continue;
             };
             let max_steps = self.context.limits.max_steps;
@@ -68,10 +68,10 @@ impl Step<'_> {
     }
 
     fn ask(&mut self) {
-        self.hear(false);
+        self.read_inbox(false);
         if !self.agent.conversation.awaits_reply() {
             self.tell_model(LetterKind::Note, "A record was lost here, to damage in the journal.".to_owned());
-            self.hear(false);
+            self.read_inbox(false);
         }
         if self.compact_if_due() || !self.can_afford_request() {
             return;
@@ -83,21 +83,21 @@ impl Step<'_> {
     }
 
     /// Moves waiting letters into the context, oldest first, as far as there is room.
-    fn hear(&mut self, follow_ups_too: bool) {
+    fn read_inbox(&mut self, follow_ups_too: bool) {
         let (limits, conversation) = (self.context.limits, &self.agent.conversation);
         let room = self.agent.free_bytes(limits);
         let already_heard = self.decision.events.iter().any(|event| matches!(event, Event::Heard { .. }));
         // Each request gets one letter even if the context is full. After a compaction it has already had it.
         let owed_a_letter = follow_ups_too || !(already_heard || conversation.is_just_folded());
         let room = if owed_a_letter { room.max(LEAST_ROOM.min(self.agent.room(limits) / 2)) } else { room };
-        let is_holding = self.is_holding();
+        let is_at_hop_limit = self.is_at_hop_limit();
         let mut taken = 0;
         let mut due = Vec::new();
         for (slot, waiting) in self.agent.inbox.iter() {
             let letter = &waiting.letter;
             if letter.kind == LetterKind::Note {
                 due.push((slot, waiting.clone()));
-            } else if !is_holding && (follow_ups_too || letter.mode != Mode::FollowUp) {
+            } else if !is_at_hop_limit && (follow_ups_too || letter.mode != Mode::FollowUp) {
                 let is_first = taken == 0;
                 taken += letter.text.len() + HEADING_BYTES;
                 if taken <= room || (is_first && owed_a_letter) {
@@ -169,9 +169,10 @@ impl Step<'_> {
                 self.emit(Event::CellStarted { cell, headline: text::cell_headline(&code) });
                 self.effect(Effect::RunCell { cell, code, by_user: false });
             }
-            Err(fault) => {
-                self.close_next_call(unrun(CellStatus::Error, format!("Error: nothing was run. {fault}")))
-            }
+            Err(fault) => self.close_next_call(synthetic_result(
+                CellStatus::Error,
+                format!("Error: nothing was run. {fault}"),
+            )),
         }
     }
 
@@ -188,7 +189,7 @@ impl Step<'_> {
                 Some(Phase::Running(_)) => interrupted(cause),
                 _ => format!("This cell was not run: {cause}."),
             };
-            self.close_next_call(unrun(CellStatus::Interrupted, output));
+            self.close_next_call(synthetic_result(CellStatus::Interrupted, output));
         }
     }
 
@@ -210,6 +211,6 @@ pub(super) fn interrupted(cause: &str) -> String {
 }
 
 /// A result that Troupe makes up for a cell that did not finish.
-pub(super) fn unrun(status: CellStatus, output: String) -> CellResult {
+pub(super) fn synthetic_result(status: CellStatus, output: String) -> CellResult {
     CellResult { status, output, millis: 0 }
 }

@@ -39,7 +39,7 @@ impl Step<'_> {
             None => {}
         }
         let Some((slot, waiting)) = agent.inbox.iter().find(|(_, waiting)| waiting.id == Some(id)) else {
-            return if id.seq > agent.post.accepted(id.from) {
+            return if id.seq > agent.mail.accepted(id.from) {
                 Err(RefusalKind::NotFound
                     .because(format!("that message has not reached {name}. Try again once it has.")))
             } else {

@@ -79,7 +79,7 @@ impl Capture {
         };
         let path = self.session_dir.join(FOLDER).join(&self.name);
         let path = path.display();
-        let whereabouts = match written {
+        let location = match written {
             Ok(()) if self.total > FILE_BYTES => format!("the first GiB of the output is in {path}"),
             Ok(()) => format!("the whole output is in {path}"),
             Err(error) => {
@@ -92,7 +92,7 @@ impl Capture {
         };
         let tail = text::tail(self.rest.text(), self.tail_bytes);
         let cut = self.total - self.head.len() - tail.len();
-        format!("{}\n[... {cut} bytes cut; {whereabouts} ...]\n{tail}", self.head)
+        format!("{}\n[... {cut} bytes cut; {location} ...]\n{tail}", self.head)
     }
 
     async fn create_file(&self) -> io::Result<BufWriter<File>> {

@@ -19,10 +19,10 @@ use crate::{Folder, Keys, keys::Blanker, system};
 
 const READ_BYTES: usize = 64 * 1024;
 /// How much of what is printed between cells is kept for the next one.
-const UNSEEN_BYTES: usize = 8 * 1024;
+const BETWEEN_CELLS_BYTES: usize = 8 * 1024;
 const FOLDER: &str = "output";
 /// Keeps that text for the next kernel when this one ends.
-const UNSEEN_FILE: &str = "between-cells.txt";
+const BETWEEN_CELLS_FILE: &str = "between-cells.txt";
 /// The pause after each read between cells, so that a chatty background job cannot keep the node busy.
 const IDLE_PAUSE: Duration = Duration::from_millis(5);
 
@@ -34,7 +34,7 @@ pub(crate) struct Output {
     /// After the sanitizer, so that a colour code in the middle of a key does not hide it.
     blanker: Blanker,
     cell: Option<Capture>,
-    unseen: Tail,
+    between_cells: Tail,
     /// What `between_cells` held when the cell was sent, in case the cell never starts.
     before_cell: String,
     streamed: String,
@@ -49,7 +49,7 @@ impl Output {
             sanitizer: Sanitizer::default(),
             blanker: Blanker::new(keys),
             cell: None,
-            unseen: Tail::new(UNSEEN_BYTES),
+            between_cells: Tail::new(BETWEEN_CELLS_BYTES),
             before_cell: String::new(),
             streamed: String::new(),
             paused_until: None,
@@ -84,22 +84,22 @@ impl Output {
     }
 
     pub(crate) async fn begin(&mut self, number: u64, head_bytes: usize, tail_bytes: usize) {
-        let unseen = self.take_unseen().await;
+        let between_cells = self.take_between_cells().await;
         let name = format!("cell-{number}.txt");
         self.cell = Some(Capture::new(self.session_dir.clone(), name, head_bytes, tail_bytes));
         self.paused_until = None;
-        if !unseen.is_empty() {
-            let unseen = unseen.trim_end_matches('\n');
-            self.record(&format!("[printed between cells]\n{unseen}\n[printed by this cell]\n")).await;
+        if !between_cells.is_empty() {
+            let between_cells = between_cells.trim_end_matches('\n');
+            self.record(&format!("[printed between cells]\n{between_cells}\n[printed by this cell]\n")).await;
         }
-        self.before_cell = unseen;
+        self.before_cell = between_cells;
     }
 
     /// Undoes `begin`, for a cell that never ran.
-    pub(crate) fn take_back(&mut self) {
+    pub(crate) fn cancel_cell(&mut self) {
         self.cell = None;
         self.streamed.clear();
-        self.unseen.push(&mem::take(&mut self.before_cell));
+        self.between_cells.push(&mem::take(&mut self.before_cell));
     }
 
     /// The cell's whole result, with `epilogue` on a line of its own.
@@ -123,16 +123,16 @@ impl Output {
         (!self.streamed.is_empty()).then(|| mem::take(&mut self.streamed))
     }
 
-    pub(crate) async fn keep_unseen(&mut self) {
-        let unseen = self.take_unseen().await;
-        if !unseen.is_empty() {
+    pub(crate) async fn save_between_cells(&mut self) {
+        let between_cells = self.take_between_cells().await;
+        if !between_cells.is_empty() {
             let session_dir = self.session_dir.clone();
             // This does not recreate a session folder that was deleted.
             let keep = move || {
                 Folder::open(&session_dir)?
                     .make_folder(FOLDER)?
-                    .create(UNSEEN_FILE)?
-                    .write_all(unseen.as_bytes())
+                    .create(BETWEEN_CELLS_FILE)?
+                    .write_all(between_cells.as_bytes())
             };
             if let Err(error) = system::blocking(keep).await {
                 tracing::warn!("output from between cells is lost: {error}");
@@ -140,12 +140,12 @@ impl Output {
         }
     }
 
-    pub(crate) async fn recall_unseen(&mut self) {
+    pub(crate) async fn load_between_cells(&mut self) {
         let session_dir = self.session_dir.clone();
         let recall = move || {
             let (folder, mut bytes) = (Folder::open(&session_dir)?.folder(FOLDER)?, Vec::new());
-            folder.read(UNSEEN_FILE)?.take(READ_BYTES as u64).read_to_end(&mut bytes)?;
-            let _ = folder.remove(UNSEEN_FILE);
+            folder.read(BETWEEN_CELLS_FILE)?.take(READ_BYTES as u64).read_to_end(&mut bytes)?;
+            let _ = folder.remove(BETWEEN_CELLS_FILE);
             Ok(bytes)
         };
         if let Ok(bytes) = system::blocking(recall).await {
@@ -153,12 +153,12 @@ impl Output {
         }
     }
 
-    async fn take_unseen(&mut self) -> String {
+    async fn take_between_cells(&mut self) -> String {
         self.drain().await;
-        let unseen = mem::replace(&mut self.unseen, Tail::new(UNSEEN_BYTES));
-        match unseen.dropped() {
-            0 => unseen.text().to_owned(),
-            dropped => format!("[... {dropped} earlier bytes dropped ...]\n{}", unseen.text()),
+        let between_cells = mem::replace(&mut self.between_cells, Tail::new(BETWEEN_CELLS_BYTES));
+        match between_cells.dropped() {
+            0 => between_cells.text().to_owned(),
+            dropped => format!("[... {dropped} earlier bytes dropped ...]\n{}", between_cells.text()),
         }
     }
 
@@ -183,7 +183,7 @@ impl Output {
     async fn record(&mut self, text: &str) {
         match &mut self.cell {
             Some(cell) => self.streamed += cell.push(text).await,
-            None => self.unseen.push(text),
+            None => self.between_cells.push(text),
         }
     }
 }

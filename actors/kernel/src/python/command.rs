@@ -15,11 +15,11 @@ use tokio::{
 use troupe_protocol::environment::Environment;
 use which::which_in_global;
 
-use crate::failure::{Failure, persist};
+use crate::failure::{Failure, retry_transient};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(60);
 pub(super) const STEP_LIMIT: Duration = Duration::from_secs(15 * 60);
-const COMPLAINT_LINES: usize = 8;
+const ERROR_LINES: usize = 8;
 /// These would send packages somewhere else, or make pip think that it has them already.
 const MISLEADING_VARIABLES: [&str; 7] =
     ["PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"];
@@ -41,14 +41,14 @@ print('{"version": %s, "lacks": [%s], "packages": %s}' % (list(sys.version_info[
 
 /// The output of `PROBE`.
 #[derive(Deserialize)]
-pub(super) struct Facts {
+pub(super) struct PythonInfo {
     version: [u32; 3],
     pub(super) lacks: Vec<String>,
     /// The folder that holds its IPython.
     pub(super) packages: Option<PathBuf>,
 }
 
-impl Facts {
+impl PythonInfo {
     /// `options` are for the interpreter.
     pub(super) async fn probe(
         python: &Path,
@@ -57,7 +57,7 @@ impl Facts {
     ) -> Result<Self, String> {
         let probe =
             || async { run(new(python, environment).args([options, "-c", PROBE]), PROBE_LIMIT).await };
-        let printed = persist(probe).await.map_err(|failure| failure.to_string())?;
+        let printed = retry_transient(probe).await.map_err(|failure| failure.to_string())?;
         let answer = printed.lines().next_back().unwrap_or_default();
         serde_json::from_str(answer).map_err(|_| "it did not state its version".to_owned())
     }
@@ -69,8 +69,8 @@ impl Facts {
         environment: &Environment,
     ) -> Result<Self, String> {
         let probed = Self::probe(python, options, environment).await;
-        let facts = probed.map_err(|output| format!("does not run as Python ({output})"))?;
-        if facts.version >= [3, 10, 0] { Ok(facts) } else { Err(format!("is Python {}", facts.version())) }
+        let info = probed.map_err(|output| format!("does not run as Python ({output})"))?;
+        if info.version >= [3, 10, 0] { Ok(info) } else { Err(format!("is Python {}", info.version())) }
     }
 
     /// Such as `3.12`. Installed packages work on any Python of the same series.
@@ -92,19 +92,20 @@ pub(super) fn new(program: &Path, environment: &Environment) -> Command {
 
 /// Returns its stdout, or on failure the last lines that it printed.
 pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String, Failure> {
-    let watchdog = watchdog().map_err(|error| Failure::CutShort(format!("cannot start /bin/sh: {error}")))?;
+    let watchdog =
+        watchdog().map_err(|error| Failure::Transient(format!("cannot start /bin/sh: {error}")))?;
     let group = watchdog.id().and_then(|pid| i32::try_from(pid).ok()).unwrap_or(0);
     let output = timeout(limit, command.process_group(group).kill_on_drop(true).output())
         .await
-        .map_err(|_| Failure::CutShort(format!("it did not end within {} s", limit.as_secs())))??;
+        .map_err(|_| Failure::Transient(format!("it did not end within {} s", limit.as_secs())))??;
     let printed = String::from_utf8_lossy(&output.stdout);
     if output.status.success() {
         return Ok(printed.into_owned());
     }
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     let lines: Vec<_> =
-        printed.lines().chain(complaint.lines()).filter(|line| !line.trim().is_empty()).collect();
-    let last_lines = lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("\n");
+        printed.lines().chain(stderr.lines()).filter(|line| !line.trim().is_empty()).collect();
+    let last_lines = lines[lines.len().saturating_sub(ERROR_LINES)..].join("\n");
     let reason = if lines.is_empty() { output.status.to_string() } else { last_lines };
     Err(Failure::of_exit(output.status, reason))
 }

@@ -14,7 +14,7 @@ use tokio::process::Command;
 use troupe_protocol::environment::Environment;
 
 pub use self::dependencies::Dependencies;
-use self::{command::Facts, shared::SharedEnvironment};
+use self::{command::PythonInfo, shared::SharedEnvironment};
 use crate::PythonError;
 
 const CHOICE_VARIABLE: &str = "TROUPE_KERNEL_PYTHON";
@@ -64,28 +64,32 @@ impl Python {
     ) -> Result<Python, PythonError> {
         let unusable = |problem: String| PythonError::Project { python: executable.to_owned(), problem };
         // `-S` loads none of its packages, so no `.pth` file of the project runs.
-        let facts = Facts::check(executable, "-ES", environment).await.map_err(unusable)?;
-        let mut lender = Self::ensure(environment, &progress).await?;
-        let ask = async |lender: &Python| {
-            let facts = Facts::probe(&lender.executable, "-E", environment).await;
-            facts.map_err(|output| unusable(format!("cannot borrow IPython ({output})")))
+        let info = PythonInfo::check(executable, "-ES", environment).await.map_err(unusable)?;
+        let mut ipython_source = Self::ensure(environment, &progress).await?;
+        let ask = async |ipython_source: &Python| {
+            let info = PythonInfo::probe(&ipython_source.executable, "-E", environment).await;
+            info.map_err(|output| unusable(format!("cannot borrow IPython ({output})")))
         };
-        let mut lenders = ask(&lender).await?;
-        if lenders.series() != facts.series() {
+        let mut source_info = ask(&ipython_source).await?;
+        if source_info.series() != info.series() {
             let (cache, base) = (cache_folder(environment)?, executable.to_owned());
-            let shared = SharedEnvironment::for_series(&cache, &facts.series(), base);
-            lender.executable = shared.executable();
-            shared.ensure(&lender, &progress).await?;
-            lenders = ask(&lender).await?;
+            let shared = SharedEnvironment::for_series(&cache, &info.series(), base);
+            ipython_source.executable = shared.executable();
+            shared.ensure(&ipython_source, &progress).await?;
+            source_info = ask(&ipython_source).await?;
         }
-        Ok(Python { executable: executable.to_owned(), borrowed_packages: lenders.packages, ..lender })
+        Ok(Python {
+            executable: executable.to_owned(),
+            borrowed_packages: source_info.packages,
+            ..ipython_source
+        })
     }
 
     /// One line on the Python in use, or on how it will be built. Builds nothing.
     pub async fn check(environment: &Environment) -> Result<String, PythonError> {
         if let Some(choice) = environment.get(CHOICE_VARIABLE) {
-            let (executable, facts) = check_choice(choice, environment).await?;
-            return Ok(format!("Python {} at {} ({CHOICE_VARIABLE})", facts.version(), executable.display()));
+            let (executable, info) = check_choice(choice, environment).await?;
+            return Ok(format!("Python {} at {} ({CHOICE_VARIABLE})", info.version(), executable.display()));
         }
         SharedEnvironment::within(&cache_folder(environment)?).describe(environment).await
     }
@@ -116,12 +120,12 @@ impl Python {
     }
 
     /// Checks the interpreter again, and rebuilds a broken environment, after a template failed to start.
-    pub(crate) async fn mend(&self) -> Result<Python, PythonError> {
+    pub(crate) async fn repair(&self) -> Result<Python, PythonError> {
         if self.borrowed_packages.is_some() {
             return Self::of_project(&self.executable, &self.origin, |step| tracing::info!("{step}")).await;
         }
         if self.origin.get(CHOICE_VARIABLE).is_none() {
-            SharedEnvironment::within(&cache_folder(&self.origin)?).doubt();
+            SharedEnvironment::within(&cache_folder(&self.origin)?).invalidate();
         }
         Self::ensure(&self.origin, |step| tracing::info!("{step}")).await
     }
@@ -143,7 +147,7 @@ fn cache_folder(environment: &Environment) -> Result<PathBuf, PythonError> {
     Ok(cache.ok_or(PythonError::NoCache)?.join("troupe"))
 }
 
-async fn check_choice(choice: &str, environment: &Environment) -> Result<(PathBuf, Facts), PythonError> {
+async fn check_choice(choice: &str, environment: &Environment) -> Result<(PathBuf, PythonInfo), PythonError> {
     let unusable = |problem: String, remedy: &str| PythonError::Unusable {
         python: choice.to_owned(),
         problem,
@@ -152,10 +156,11 @@ async fn check_choice(choice: &str, environment: &Environment) -> Result<(PathBu
     let another = "Point it at a Python 3.10 or newer";
     let executable = command::find(choice.trim(), environment)
         .ok_or_else(|| unusable("is not a program that exists".to_owned(), another))?;
-    let facts = Facts::check(&executable, "-E", environment).await.map_err(|why| unusable(why, another))?;
-    if !facts.lacks.is_empty() {
+    let info =
+        PythonInfo::check(&executable, "-E", environment).await.map_err(|why| unusable(why, another))?;
+    if !info.lacks.is_empty() {
         let remedy = format!("Run `{} -m pip install ipython cloudpickle`", executable.display());
-        return Err(unusable(format!("lacks {}", facts.lacks.join(" and ")), &remedy));
+        return Err(unusable(format!("lacks {}", info.lacks.join(" and ")), &remedy));
     }
-    Ok((executable, facts))
+    Ok((executable, info))
 }

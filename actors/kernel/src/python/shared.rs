@@ -12,11 +12,11 @@ use troupe_protocol::environment::Environment;
 
 use super::{
     Python,
-    command::{self, Facts, STEP_LIMIT},
+    command::{self, PythonInfo, STEP_LIMIT},
 };
 use crate::{
     PythonError,
-    failure::{Failure, persist},
+    failure::{Failure, retry_transient},
     system,
 };
 
@@ -28,9 +28,9 @@ const INTERPRETERS: [&str; 8] =
     ["python3", "python3.15", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10", "python"];
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
-const MEND_NETWORK: &str = "Check the network and any proxy or package index settings";
-const MEND_VENV: &str = "Install Python's venv module (python3-venv on Debian and Ubuntu) or uv";
-const MEND_PYTHON: &str = "Check the Python installation and the free memory";
+const NETWORK_REMEDY: &str = "Check the network and any proxy or package index settings";
+const VENV_REMEDY: &str = "Install Python's venv module (python3-venv on Debian and Ubuntu) or uv";
+const PYTHON_REMEDY: &str = "Check the Python installation and the free memory";
 
 type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
 
@@ -38,7 +38,7 @@ pub(super) struct SharedEnvironment {
     folder: PathBuf,
     /// The old environment moves here during a rebuild. The new one must be built in place, since a virtual
     /// environment cannot be moved.
-    former: PathBuf,
+    backup: PathBuf,
     lock: PathBuf,
     /// Written last, so it marks a finished build. It lists the files that must exist.
     manifest: PathBuf,
@@ -59,7 +59,7 @@ impl SharedEnvironment {
     fn at(folder: PathBuf, base: Option<PathBuf>) -> Self {
         Self {
             base,
-            former: folder.with_extension("former"),
+            backup: folder.with_extension("former"),
             lock: folder.with_extension("lock"),
             manifest: folder.join("troupe-manifest"),
             folder,
@@ -71,7 +71,7 @@ impl SharedEnvironment {
     }
 
     /// Makes the next `ensure` test the environment again.
-    pub(super) fn doubt(&self) {
+    pub(super) fn invalidate(&self) {
         let _ = fs::remove_file(&self.manifest);
     }
 
@@ -84,8 +84,8 @@ impl SharedEnvironment {
             return Ok(());
         }
         match try_imports(python).await {
-            Err(Failure::Broken(_)) => {}
-            imported => return self.certify(imported),
+            Err(Failure::Permanent(_)) => {}
+            imported => return self.write_manifest(imported),
         }
         progress(format!("Building the Python environment in {} (first use only)", self.folder.display()));
         let built = Build { target: self, python, lock, progress }.run().await;
@@ -98,9 +98,9 @@ impl SharedEnvironment {
     pub(super) async fn describe(&self, environment: &Environment) -> Result<String, PythonError> {
         let folder = self.folder.display();
         if self.is_ready()
-            && let Ok(facts) = Facts::probe(&self.executable(), "-E", environment).await
+            && let Ok(info) = PythonInfo::probe(&self.executable(), "-E", environment).await
         {
-            return Ok(format!("Python {} in {folder}", facts.version()));
+            return Ok(format!("Python {} in {folder}", info.version()));
         }
         let builder = match command::find("uv", environment) {
             Some(uv) => uv,
@@ -132,25 +132,25 @@ impl SharedEnvironment {
     }
 
     /// Writes the manifest if the imports succeeded, and only then deletes the backup.
-    fn certify(&self, imported: Result<String, Failure>) -> Result<(), PythonError> {
-        let files = imported.map_err(failed("importing IPython", MEND_PYTHON))?;
+    fn write_manifest(&self, imported: Result<String, Failure>) -> Result<(), PythonError> {
+        let files = imported.map_err(failed("importing IPython", PYTHON_REMEDY))?;
         system::replace_file(&self.manifest, files.as_bytes()).map_err(|source| self.unwritable(source))?;
-        let _ = fs::remove_dir_all(&self.former);
+        let _ = fs::remove_dir_all(&self.backup);
         Ok(())
     }
 
     /// An existing backup was left by an abandoned rebuild. It is the last good environment, so it is kept.
-    fn set_aside(&self) -> Result<(), PythonError> {
-        if self.former.exists() || !self.folder.exists() {
+    fn back_up(&self) -> Result<(), PythonError> {
+        if self.backup.exists() || !self.folder.exists() {
             return Ok(());
         }
-        fs::rename(&self.folder, &self.former).map_err(|source| self.unwritable(source))
+        fs::rename(&self.folder, &self.backup).map_err(|source| self.unwritable(source))
     }
 
-    fn put_back(&self) {
+    fn restore_backup(&self) {
         if self.remove().is_ok() {
             // A first build has no backup.
-            let _ = fs::rename(&self.former, &self.folder);
+            let _ = fs::rename(&self.backup, &self.folder);
         }
     }
 
@@ -175,12 +175,12 @@ struct Build<'a> {
 
 impl Build<'_> {
     async fn run(self) -> Result<(), PythonError> {
-        self.target.set_aside()?;
+        self.target.back_up()?;
         let built = match self.install().await {
-            Ok(()) => self.target.certify(try_imports(self.python).await),
+            Ok(()) => self.target.write_manifest(try_imports(self.python).await),
             Err(error) => Err(error),
         };
-        built.inspect_err(|_| self.target.put_back())
+        built.inspect_err(|_| self.target.restore_backup())
     }
 
     /// uv does not read pip's settings, so where it fails pip may still succeed.
@@ -208,11 +208,11 @@ impl Build<'_> {
         let mut create = self.command(uv)?;
         let base = self.target.base.as_deref().unwrap_or(Path::new(">=3.10"));
         create.args(["venv", "--no-project", "--python"]).args([base, &self.target.folder]);
-        command::install(&mut create).await.map_err(failed("`uv venv`", MEND_NETWORK))?;
+        command::install(&mut create).await.map_err(failed("`uv venv`", NETWORK_REMEDY))?;
         let mut install = self.command(uv)?;
         install.args(["pip", "install", "--python"]).arg(self.target.executable());
         install.arg("pip").args(REQUIREMENTS);
-        command::install(&mut install).await.map_err(failed("`uv pip install`", MEND_NETWORK))
+        command::install(&mut install).await.map_err(failed("`uv pip install`", NETWORK_REMEDY))
     }
 
     async fn with_pip(&self, interpreter: &Path) -> Result<(), PythonError> {
@@ -220,13 +220,13 @@ impl Build<'_> {
         (self.progress)(format!("Creating a virtual environment with {}", interpreter.display()));
         let mut create = self.command(interpreter)?;
         create.args(["-m", "venv"]).arg(&self.target.folder);
-        command::install(&mut create).await.map_err(failed("`python -m venv`", MEND_VENV))?;
+        command::install(&mut create).await.map_err(failed("`python -m venv`", VENV_REMEDY))?;
         (self.progress)("Installing IPython and cloudpickle with pip".to_owned());
         let mut install = self.command(&self.target.executable())?;
         // `--no-compile` saves time: `try_imports` compiles the modules that are really used.
         install.args(["-m", "pip", "install", "--quiet", "--no-input", "--no-compile", "--retries=2"]);
         install.arg("--disable-pip-version-check").args(REQUIREMENTS);
-        command::install(&mut install).await.map_err(failed("`pip install`", MEND_NETWORK))
+        command::install(&mut install).await.map_err(failed("`pip install`", NETWORK_REMEDY))
     }
 
     /// The lock file is the installer's stdin, so the lock stays held if the installer outlives a killed node.
@@ -239,7 +239,7 @@ impl Build<'_> {
 
 /// Imports all that a kernel needs, which also compiles the driver. Returns the text of the manifest.
 async fn try_imports(python: &Python) -> Result<String, Failure> {
-    persist(|| async {
+    retry_transient(|| async {
         command::run(&mut python.driver_command("manifest", &python.origin), STEP_LIMIT).await
     })
     .await
@@ -247,7 +247,7 @@ async fn try_imports(python: &Python) -> Result<String, Failure> {
 
 async fn find_interpreter(environment: &Environment) -> Option<PathBuf> {
     for interpreter in INTERPRETERS.into_iter().filter_map(|name| command::find(name, environment)) {
-        if Facts::check(&interpreter, "-E", environment).await.is_ok() {
+        if PythonInfo::check(&interpreter, "-E", environment).await.is_ok() {
             return Some(interpreter);
         }
     }

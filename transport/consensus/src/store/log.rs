@@ -11,10 +11,14 @@ use openraft::{
 };
 use rusqlite::{Connection, Params};
 
-use super::{Fault, Slot, Store, Stored};
+use super::{BoxError, Slot, Store, Stored};
 use crate::Types;
 
-pub(super) fn entries(db: &Connection, query: &str, params: impl Params) -> Result<Vec<Entry<Types>>, Fault> {
+pub(super) fn entries(
+    db: &Connection,
+    query: &str,
+    params: impl Params,
+) -> Result<Vec<Entry<Types>>, BoxError> {
     let mut statement = db.prepare_cached(query)?;
     let rows = statement.query_map(params, |row| row.get::<_, String>(0))?;
     rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()

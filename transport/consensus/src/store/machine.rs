@@ -9,17 +9,17 @@ use openraft::{
 use serde::{Deserialize, Serialize};
 use troupe_protocol::Refusal;
 
-use super::{Fault, Machine, Slot, Store, Stored};
+use super::{BoxError, Machine, Slot, Store, Stored};
 use crate::Types;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Saved {
+pub(super) struct StoredSnapshot {
     meta: SnapshotMeta<u64, EmptyNode>,
     machine: Machine,
 }
 
-impl Saved {
-    fn into_snapshot(self) -> Result<Snapshot<Types>, Fault> {
+impl StoredSnapshot {
+    fn into_snapshot(self) -> Result<Snapshot<Types>, BoxError> {
         Ok(Snapshot { meta: self.meta, snapshot: Box::new(Cursor::new(serde_json::to_vec(&self.machine)?)) })
     }
 }
@@ -46,7 +46,7 @@ impl RaftSnapshotBuilder<Types> for Store {
                 last_membership: machine.membership.clone(),
                 snapshot_id: machine.applied.unwrap_or_default().to_string(),
             };
-            let saved = Saved { meta, machine };
+            let saved = StoredSnapshot { meta, machine };
             Slot::Snapshot.set(&disk.db, &saved)?;
             saved.into_snapshot()
         });
@@ -86,12 +86,12 @@ impl RaftStateMachine<Types> for Store {
         let meta = meta.clone();
         let install = self.revise(move |db, view| {
             view.machine = serde_json::from_slice(snapshot.get_ref())?;
-            Slot::Snapshot.set(db, &Saved { meta, machine: view.machine.clone() })
+            Slot::Snapshot.set(db, &StoredSnapshot { meta, machine: view.machine.clone() })
         });
         Ok(install.await?)
     }
 
     async fn get_current_snapshot(&mut self) -> Stored<Option<Snapshot<Types>>> {
-        Ok(self.transact(|db| Slot::Snapshot.get(db)?.map(Saved::into_snapshot).transpose()).await?)
+        Ok(self.transact(|db| Slot::Snapshot.get(db)?.map(StoredSnapshot::into_snapshot).transpose()).await?)
     }
 }

@@ -58,7 +58,7 @@ impl From<StoreError> for StorageError<u64> {
     }
 }
 
-type Fault = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type Stored<T> = Result<T, StorageError<u64>>;
 
 /// The state as it stands after some entry of the log. It is also the content of a snapshot.
@@ -90,7 +90,7 @@ impl View {
     }
 
     /// A group of one voter, whose history starts at `state`. Later members get that as a snapshot.
-    pub(crate) fn founded(generation: u64, founder: NodeId, state: State) -> Self {
+    pub(crate) fn single_voter(generation: u64, founder: NodeId, state: State) -> Self {
         let applied = Some(LogId::new(CommittedLeaderId::new(0, 0), 0));
         let membership = Membership::new(vec![BTreeSet::from([founder.0])], None);
         let machine = Machine { applied, membership: StoredMembership::new(applied, membership), state };
@@ -126,13 +126,13 @@ enum Slot {
 }
 
 impl Slot {
-    fn get<T: DeserializeOwned>(self, db: &Connection) -> Result<Option<T>, Fault> {
+    fn get<T: DeserializeOwned>(self, db: &Connection) -> Result<Option<T>, BoxError> {
         let query = "SELECT value FROM slots WHERE name = ?";
         let json: Option<String> = db.query_row(query, [<&str>::from(self)], |row| row.get(0)).optional()?;
         Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
     }
 
-    fn set(self, db: &Connection, value: &impl Serialize) -> Result<(), Fault> {
+    fn set(self, db: &Connection, value: &impl Serialize) -> Result<(), BoxError> {
         db.execute("REPLACE INTO slots VALUES (?, ?)", (<&str>::from(self), serde_json::to_string(value)?))?;
         Ok(())
     }
@@ -142,7 +142,7 @@ impl Slot {
 pub(crate) struct Store {
     shared: Arc<Shared>,
     /// The run of raft that this handle belongs to. Its tasks may outlive the run, and must not write then.
-    lease: Option<u64>,
+    run_id: Option<u64>,
 }
 
 struct Shared {
@@ -154,22 +154,23 @@ struct Shared {
 
 struct Disk {
     db: Connection,
-    lease: u64,
+    run_id: u64,
 }
 
 impl Store {
     /// `changes` is told whenever the view changes.
     pub(crate) fn open(path: &Path, changes: watch::Sender<()>) -> Result<Self, StoreError> {
         let unusable =
-            |cause: Fault| StoreError::Unusable { path: path.to_owned(), cause: cause.to_string() };
+            |cause: BoxError| StoreError::Unusable { path: path.to_owned(), cause: cause.to_string() };
         let (db, format) = connect(path).map_err(unusable)?;
         if format > FORMAT {
             return Err(StoreError::Newer { path: path.to_owned(), format });
         }
         let view = Slot::View.get(&db).map_err(unusable)?;
         let view = RwLock::new(Arc::new(view.unwrap_or_else(View::blank)));
-        let shared = Shared { path: path.to_owned(), disk: Mutex::new(Disk { db, lease: 0 }), view, changes };
-        Ok(Self { shared: Arc::new(shared), lease: None })
+        let shared =
+            Shared { path: path.to_owned(), disk: Mutex::new(Disk { db, run_id: 0 }), view, changes };
+        Ok(Self { shared: Arc::new(shared), run_id: None })
     }
 
     pub(crate) fn view(&self) -> Arc<View> {
@@ -181,12 +182,12 @@ impl Store {
     }
 
     /// A handle for a new run of raft. Those of earlier runs stop working.
-    pub(crate) async fn lease(&self) -> Result<Self, StoreError> {
-        let lease = self.on_disk(|disk, _| {
-            disk.lease += 1;
-            Ok(disk.lease)
+    pub(crate) async fn for_new_run(&self) -> Result<Self, StoreError> {
+        let run_id = self.on_disk(|disk, _| {
+            disk.run_id += 1;
+            Ok(disk.run_id)
         });
-        Ok(Self { shared: self.shared.clone(), lease: Some(lease.await?) })
+        Ok(Self { shared: self.shared.clone(), run_id: Some(run_id.await?) })
     }
 
     /// Replaces the whole stored group, log included, in one commit.
@@ -195,13 +196,13 @@ impl Store {
             *old = view;
             Ok(db.execute_batch("DELETE FROM log; DELETE FROM slots;")?)
         };
-        self.lease().await?.revise(replace).await
+        self.for_new_run().await?.revise(replace).await
     }
 
     /// Changes the view and the file in one commit. Readers see the new view only after that.
     pub(crate) async fn revise<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Connection, &mut View) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(&Connection, &mut View) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, StoreError> {
         self.on_disk(|disk, shared| {
             let mut view = View::clone(&shared.view.read());
@@ -218,7 +219,7 @@ impl Store {
 
     async fn transact<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(&Connection) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, StoreError> {
         self.on_disk(|disk, _| {
             let transaction = disk.db.transaction()?;
@@ -231,12 +232,12 @@ impl Store {
 
     async fn on_disk<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Disk, &Shared) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(&mut Disk, &Shared) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let Self { shared, lease } = self.clone();
+        let Self { shared, run_id } = self.clone();
         let task = tokio::task::spawn_blocking(move || {
             let mut disk = shared.disk.lock();
-            if lease.is_some_and(|lease| lease != disk.lease) {
+            if run_id.is_some_and(|run_id| run_id != disk.run_id) {
                 return Err("a later run of raft has taken the file over".into());
             }
             work(&mut disk, &shared)
@@ -250,7 +251,7 @@ impl Store {
 }
 
 /// Also returns the format that the file was found in.
-fn connect(path: &Path) -> Result<(Connection, u32), Fault> {
+fn connect(path: &Path) -> Result<(Connection, u32), BoxError> {
     // SQLite gives its side files the mode of this one.
     OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
     let db = Connection::open(path)?;

@@ -15,8 +15,8 @@ use troupe_protocol::{
 
 use super::support::{LOOPBACK, Node, connect, eventually, greet, offer, refusal, send_raw};
 use crate::{
-    Endpoint, Identity, Invite, Loss, NetError,
-    endpoint::{HANDSHAKES, screen},
+    CloseReason, Endpoint, Identity, Invite, NetError,
+    endpoint::{HANDSHAKES, limit_handshakes},
     quic, tls,
 };
 
@@ -110,7 +110,10 @@ async fn a_caller_needs_a_certificate_and_its_key() {
         // In TLS 1.3 a client is done before the server has judged it.
         let connection = connect(config, &a).await.unwrap();
         let error = greet(&connection, &offer(), &b.hello()).await.unwrap_err();
-        assert!(matches!(&error, NetError::Closed(Loss::Broken(why)) if why.contains(cause)), "{error:?}");
+        assert!(
+            matches!(&error, NetError::Closed(CloseReason::Broken(why)) if why.contains(cause)),
+            "{error:?}"
+        );
     }
     assert!(a.roll.greetings.lock().is_empty());
 }
@@ -165,7 +168,10 @@ async fn a_silent_caller_holds_up_no_one_and_is_dropped() {
     let silent = b.connect_to(&a).await;
     b.link_to(&mut a).await;
     assert!(silent.close_reason().is_none());
-    assert!(matches!(NetError::lost(eventually(silent.closed()).await), NetError::Closed(Loss::ClosedThere)));
+    assert!(matches!(
+        NetError::lost(eventually(silent.closed()).await),
+        NetError::Closed(CloseReason::ClosedThere)
+    ));
 }
 
 #[tokio::test]
@@ -176,12 +182,12 @@ async fn a_busy_listener_checks_addresses_and_a_full_one_refuses() {
     let peer = Member { address: Some(listener.local_addr().unwrap().to_string()), ..a.me.clone() };
     let (dialled, ()) = tokio::join!(b.endpoint.dial(&b.me, &peer), async {
         let checked = loop {
-            if let Some(incoming) = screen(listener.accept().await.unwrap(), HANDSHAKES - 1) {
+            if let Some(incoming) = limit_handshakes(listener.accept().await.unwrap(), HANDSHAKES - 1) {
                 break incoming;
             }
         };
         assert!(checked.remote_address_validated());
-        assert!(screen(checked, HANDSHAKES).is_none());
+        assert!(limit_handshakes(checked, HANDSHAKES).is_none());
     });
     assert!(dialled.unwrap_err().to_string().contains("refused"));
 }

@@ -6,9 +6,9 @@ use tokio::runtime::{Builder, Runtime};
 use troupe_protocol::{AgentId, peer::PeerRequest};
 
 use super::support::{Node, eventually};
-use crate::{Link, Loss, NetError};
+use crate::{CloseReason, Link, NetError};
 
-async fn loss(link: &Link) -> Loss {
+async fn loss(link: &Link) -> CloseReason {
     match eventually(link.closed()).await {
         NetError::Closed(loss) => loss,
         other => panic!("{other:?}"),
@@ -26,8 +26,11 @@ async fn closing_a_link_ends_its_requests_on_both_sides() {
     let mut replies = dialled.request(&PeerRequest::Context(AgentId(1))).await.unwrap();
     let (_, responder) = accepted.incoming().await.unwrap().read().await.unwrap();
     accepted.close();
-    assert_eq!((loss(&accepted).await, loss(&dialled).await), (Loss::ClosedHere, Loss::ClosedThere));
-    assert!(matches!(replies.next().await, Err(NetError::Closed(Loss::ClosedThere))));
+    assert_eq!(
+        (loss(&accepted).await, loss(&dialled).await),
+        (CloseReason::ClosedHere, CloseReason::ClosedThere)
+    );
+    assert!(matches!(replies.next().await, Err(NetError::Closed(CloseReason::ClosedThere))));
     assert!(dialled.incoming().await.is_err());
     eventually(responder.abandoned()).await;
 }
@@ -41,11 +44,14 @@ fn a_node_that_closes_and_exits_has_told_its_peers() {
     there.block_on(async {
         b.endpoint.close().await;
         assert!(b.accepted().await.is_none());
-        assert!(matches!(b.endpoint.dial(&b.me, &a.me).await, Err(NetError::Closed(Loss::ClosedHere))));
+        assert!(matches!(
+            b.endpoint.dial(&b.me, &a.me).await,
+            Err(NetError::Closed(CloseReason::ClosedHere))
+        ));
     });
     drop(there);
     here.block_on(async {
-        assert_eq!(loss(&accepted).await, Loss::Stopped);
+        assert_eq!(loss(&accepted).await, CloseReason::Stopped);
         a.endpoint.close().await;
         assert!(a.accepted().await.is_none());
     });
@@ -59,7 +65,7 @@ fn a_killed_peer_is_noticed_and_an_older_idle_link_is_kept() {
     let (_dialled, accepted) = there.block_on(async { Node::dialling(3).link_to(&mut a).await });
     drop(there);
     here.block_on(async {
-        assert_eq!(loss(&accepted).await, Loss::Silent);
+        assert_eq!(loss(&accepted).await, CloseReason::Silent);
         idle.0.request(&PeerRequest::Context(AgentId(1))).await.unwrap();
         idle.1.incoming().await.unwrap();
     });
@@ -91,7 +97,7 @@ fn a_restarted_node_resets_its_old_links_whichever_side_dialled() {
                 }
             })
             .await;
-            assert_eq!(loss(&ours).await, Loss::Restarted, "it dialled: {it_dialled}");
+            assert_eq!(loss(&ours).await, CloseReason::Restarted, "it dialled: {it_dialled}");
         });
     }
 }

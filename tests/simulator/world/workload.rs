@@ -9,7 +9,7 @@ use troupe_protocol::{
     models::{Price, Terms},
 };
 
-use super::{Happening, NODES, World, worker::Job};
+use super::{NODES, SimEvent, World, worker::Job};
 use crate::fixtures::{answer, call, child_plan, root_spec};
 
 const MOST_AGENTS: usize = 7;
@@ -81,11 +81,11 @@ impl Command {
 
 impl World {
     pub(super) fn reply(&mut self, id: AgentId, request: u64, attempt: Attempt) {
-        if self.resident(id).worker.request != Some(request) {
+        if self.sim_agent(id).worker.request != Some(request) {
             return;
         }
-        let is_first = self.resident(id).agent.messages().len() == 1;
-        let agent = &self.residents[&id].agent;
+        let is_first = self.sim_agent(id).agent.messages().len() == 1;
+        let agent = &self.sim_agents[&id].agent;
         let lacks_price = agent.has_cost_limit() && agent.terms().price.is_none();
         let input = match self.rng.u8(..100) {
             _ if lacks_price => {
@@ -112,12 +112,12 @@ impl World {
     }
 
     pub(super) fn summarize(&mut self, id: AgentId, request: u64, attempt: Attempt) {
-        if self.resident(id).worker.request != Some(request) {
+        if self.sim_agent(id).worker.request != Some(request) {
             return;
         }
         let failure = troupe_protocol::RefusalKind::Failed.because("the model is gone");
         let reply = if self.chance(300) { Err(failure) } else { Ok(answer(&self.unique("summary"))) };
-        let reply = self.resident(id).agent.summary_request().map(|_| Box::new(reply));
+        let reply = self.sim_agent(id).agent.summary_request().map(|_| Box::new(reply));
         self.submit(id, Job::Input(Input::Summarized { attempt, reply, sections: Vec::new() }));
     }
 
@@ -139,12 +139,12 @@ impl World {
         if self.plan.compacts && self.chance(200) {
             self.submit(id, Job::Call(Call::Compact));
         }
-        let roster = self.ledger.roster(id);
+        let roster = self.checker.roster(id);
         let children = roster.iter().filter(|(_, relation)| *relation == Relation::Child);
         let child = self.rng.choice(children.map(|(child, _)| *child).collect::<Vec<_>>());
         let spawns = if roster.len() < 2 { 75 } else { 30 };
         let call = match (self.rng.u8(..100), child) {
-            (roll, _) if roll < spawns && self.residents.len() < NODES.len() + MOST_AGENTS => {
+            (roll, _) if roll < spawns && self.sim_agents.len() < NODES.len() + MOST_AGENTS => {
                 let plan = child_plan(AgentId(self.next_serial()), self.rng.choice(NODES).unwrap());
                 Call::Spawn(Box::new(ChildPlan {
                     timeout_millis: self.chance(150).then(|| self.rng.u64(1..500)),
@@ -179,7 +179,7 @@ impl World {
 
     pub(super) fn act_as_user(&mut self) {
         let known =
-            self.ledger.agents.iter().filter(|(_, life)| self.plan.meddling || life.spec.parent.is_none());
+            self.checker.agents.iter().filter(|(_, life)| self.plan.meddling || life.spec.parent.is_none());
         let Some(id) = self.rng.choice(known.map(|(&id, _)| id).collect::<Vec<_>>()) else {
             return self.start_root();
         };
@@ -200,7 +200,7 @@ impl World {
                 let text = self.unique("letter");
                 // Some come too early, some too late, and some twice.
                 while self.chance(450) {
-                    self.within(100, Happening::Regret(text.clone()));
+                    self.within(100, SimEvent::Regret(text.clone()));
                 }
                 Order::Send(self.recipient(id, None), text, self.mode())
             }
@@ -209,7 +209,7 @@ impl World {
     }
 
     pub(super) fn withdraw(&mut self, text: &str) {
-        if let Some(id) = self.ledger.letters.get(text).map(|mail| mail.id) {
+        if let Some(id) = self.checker.letters.get(text).map(|mail| mail.id) {
             let command = CommandId(self.next_serial());
             self.submit(id.to, Job::Call(Call::Withdraw(command, id)));
         }
@@ -220,15 +220,15 @@ impl World {
         let (node, command) =
             (self.rng.choice(NODES).unwrap(), Command(CommandId(self.next_serial()), order));
         if self.chance(300) {
-            self.within(300, Happening::Command(node, command.clone()));
+            self.within(300, SimEvent::Command(node, command.clone()));
         }
         self.submit(node.user_outbox(), Job::Command(command));
     }
 
     /// The directory may be up to date, or know no more than that the agent was admitted.
     fn recipient(&mut self, id: AgentId, relation: Option<Relation>) -> Recipient {
-        let row = self.residents[&id].agent.summary().filter(|_| self.rng.bool());
-        let row = row.unwrap_or_else(|| placeholder(&self.ledger.agents[&id].spec, self.now));
+        let row = self.sim_agents[&id].agent.summary().filter(|_| self.rng.bool());
+        let row = row.unwrap_or_else(|| placeholder(&self.checker.agents[&id].spec, self.now));
         Recipient { queues: self.chance(300), ..Recipient::new(&row, relation) }
     }
 

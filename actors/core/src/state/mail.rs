@@ -15,7 +15,7 @@ const PARCEL_TEXT_BYTES: usize = 1024 * 1024;
 const PARCEL_ENVELOPES: usize = 512;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Post {
+pub(crate) struct MailState {
     lanes: BTreeMap<AgentId, Lane>,
     /// The lanes with unacknowledged envelopes.
     pending: BTreeSet<AgentId>,
@@ -35,7 +35,7 @@ struct Lane {
     dismissed: bool,
 }
 
-impl Post {
+impl MailState {
     pub(crate) fn next_seq(&self, to: AgentId) -> u64 {
         self.lanes.get(&to).map_or(0, |lane| lane.last).max(self.floor) + 1
     }
@@ -74,7 +74,7 @@ impl Post {
             .any(|envelope| matches!(&envelope.body, Body::Returned { seqs } if seqs.contains(&seq)))
     }
 
-    pub(crate) fn is_dismissed(&self, to: AgentId) -> bool {
+    pub(crate) fn has_ordered_deletion(&self, to: AgentId) -> bool {
         self.lanes.get(&to).is_some_and(|lane| lane.dismissed)
     }
 
@@ -148,12 +148,12 @@ impl Post {
 impl Agent {
     /// The receivers that have yet to acknowledge something.
     pub fn pending_receivers(&self) -> impl Iterator<Item = AgentId> {
-        self.post.pending().filter(|_| !self.is_sealed())
+        self.mail.pending().filter(|_| !self.is_sealed())
     }
 
     /// What to send to a receiver, again and again until it is acknowledged.
     pub fn parcel(&self, to: AgentId) -> Parcel {
-        Parcel { from: self.id, to, envelopes: self.post.head(to) }
+        Parcel { from: self.id, to, envelopes: self.mail.head(to) }
     }
 
     /// The answer to a parcel that has been delivered and committed.
@@ -164,10 +164,10 @@ impl Agent {
             .filter(|seq| parcel.envelopes.binary_search_by_key(seq, |envelope| envelope.seq).is_ok());
         let through = parcel.envelopes.last().map_or(0, |envelope| envelope.seq);
         // Report withdrawn letters as failed, or the sender would take this ack to mean that they were read.
-        let failed = letter_seqs(parcel).filter(|&seq| self.post.is_returning(parcel.from, seq)).collect();
+        let failed = letter_seqs(parcel).filter(|&seq| self.mail.is_returning(parcel.from, seq)).collect();
         let mut ack = Ack { through, waiting: vec![], failed, run: self.run.number, halted: false };
         if self.life == Life::Deleted {
-            let accepted = self.post.accepted(parcel.from);
+            let accepted = self.mail.accepted(parcel.from);
             ack.failed.extend(unread.chain(letter_seqs(parcel).filter(|&seq| seq > accepted)));
             ack.failed.sort_unstable();
             ack.failed.dedup();
@@ -180,16 +180,16 @@ impl Agent {
 
     /// The receiver has this message of ours on its disk.
     pub fn is_acknowledged(&self, id: MessageId) -> bool {
-        self.post.is_acknowledged(id.to, id.seq)
+        self.mail.is_acknowledged(id.to, id.seq)
     }
 
     pub fn has_unacked_letter(&self, to: AgentId) -> bool {
-        self.post.unacked(to).any(|envelope| envelope.body.wakes())
+        self.mail.unacked(to).any(|envelope| envelope.body.wakes())
     }
 
     /// The status of a letter, if this agent sent it.
     pub fn delivery(&self, id: MessageId) -> Option<DeliveryStatus> {
-        let lane = self.post.lanes.get(&id.to).filter(|lane| (1..=lane.last).contains(&id.seq))?;
+        let lane = self.mail.lanes.get(&id.to).filter(|lane| (1..=lane.last).contains(&id.seq))?;
         (id.from == self.id).then(|| match id.seq {
             seq if lane.failed.contains(&seq) => DeliveryStatus::Failed,
             seq if lane.unread.contains(&seq) => DeliveryStatus::Queued,
@@ -199,7 +199,8 @@ impl Agent {
 
     /// Roots can write to each other, but do not count as siblings.
     pub(crate) fn is_sibling(&self, receiver: AgentId) -> bool {
-        let is_or_was_a_child = self.children.get(receiver).is_some() || self.post.is_dismissed(receiver);
+        let is_or_was_a_child =
+            self.children.get(receiver).is_some() || self.mail.has_ordered_deletion(receiver);
         self.parent().is_some_and(|parent| parent != receiver) && !is_or_was_a_child
     }
 

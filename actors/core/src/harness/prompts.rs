@@ -16,7 +16,7 @@ const SUBAGENT: &str = include_str!("../../prompts/subagent.md").trim_ascii();
 const REFINE: &str = include_str!("../../prompts/refine.md").trim_ascii();
 
 /// The most that one message shows of one harness.
-pub(crate) const BRIEFING_BYTES: usize = 8 * 1024;
+pub(crate) const MAX_PROMPT_BYTES: usize = 8 * 1024;
 pub(crate) const REQUEST_BYTES: usize = 96 * 1024;
 /// Reserved for the line that names the entries left out.
 const REMAINDER_BYTES: usize = 400;
@@ -80,7 +80,7 @@ pub(crate) fn refine_request(
         let lines = listing(ranked(entries, focus), room / 6, |_| REFINE_BYTES);
         let _ = write!(text, "\n\n<{scope}_harness>\n{}\n</{scope}_harness>", lines.join("\n"));
     }
-    with_conversation(text, conversation.through(u64::MAX).map(|(mark, message)| (mark.seq, message)), room)
+    with_conversation(text, conversation.through(u64::MAX).map(|(meta, message)| (meta.seq, message)), room)
 }
 
 /// Skills and specs are cut shortest, because the model fetches them whole when it needs them.

@@ -9,8 +9,8 @@ use troupe_protocol::{
 
 use super::Step;
 use crate::{
-    Event, Pressure,
-    state::{Due, STALLS},
+    ContinueReason, Event,
+    state::{Due, MAX_STALLS},
     text::headline,
 };
 
@@ -22,33 +22,34 @@ impl Step<'_> {
     /// Turning the mode on restores its last gates and limits.
     pub fn switch_autonomy(&mut self, on: bool) -> Result<(), Refusal> {
         self.require_alive()?;
-        if on != self.agent.drive.is_autonomous {
-            let autonomy = on.then(|| self.agent.drive.settings.clone().unwrap_or_default());
+        if on != self.agent.continuation.is_autonomous {
+            let autonomy = on.then(|| self.agent.continuation.settings.clone().unwrap_or_default());
             self.emit(Event::AutonomySet { autonomy });
         }
         Ok(())
     }
 
     /// Between turns. Returns whether there is a letter to start the next one with.
-    pub(super) fn has_cause_for_a_turn(&mut self) -> bool {
+    pub(super) fn prepare_next_turn(&mut self) -> bool {
         // No turn starts while the gates run, since it could change the files that they are checking.
-        if self.agent.due() == Some(Due::Verdict) {
+        if self.agent.due() == Some(Due::GateResult) {
             return false;
         }
         if !self.agent.inbox.is_worth_a_turn() {
             match self.agent.due_next() {
-                None | Some(Due::Verdict | Due::Heartbeat) => {}
+                None | Some(Due::GateResult | Due::Heartbeat) => {}
                 Some(Due::Gates) => self.emit(Event::GatesBegan),
-                Some(Due::GateFailure) => self.press(Pressure::Autonomy),
-                Some(Due::Stalled) => self.give_up_pressing(),
-                Some(Due::Press(_)) if self.agent.press_at().is_some_and(|at| at > self.context.now) => {}
-                Some(Due::Press(by)) => self.press(by),
+                Some(Due::GateFailure) => self.prompt_to_continue(ContinueReason::Autonomy),
+                Some(Due::Stalled) => self.pause_stalled_goal(),
+                Some(Due::Continue(_))
+                    if self.agent.continue_at().is_some_and(|at| at > self.context.now) => {}
+                Some(Due::Continue(by)) => self.prompt_to_continue(by),
             }
         }
         self.agent.inbox.is_worth_a_turn()
     }
 
-    pub(super) fn take_verdict(&mut self, ticket: u64, verdict: Verdict) {
+    pub(super) fn take_gate_result(&mut self, ticket: u64, verdict: Verdict) {
         if self.agent.gate_ticket() != Some(ticket) {
             return;
         }
@@ -73,7 +74,7 @@ impl Step<'_> {
     }
 
     /// An interrupt between turns ends the gates, and whatever else was due.
-    pub(super) fn interrupt_drive(&mut self) {
+    pub(super) fn interrupt_continuation(&mut self) {
         if self.agent.due().is_some() {
             self.end_turn(Outcome::Interrupted);
         }
@@ -99,25 +100,25 @@ impl Step<'_> {
         is_spent
     }
 
-    fn press(&mut self, by: Pressure) {
-        if let Some((limit, flag)) = self.limit_on_pressing(by) {
+    fn prompt_to_continue(&mut self, by: ContinueReason) {
+        if let Some((limit, flag)) = self.limit_on_continuing(by) {
             let outcome = self.reach_limit(&limit, flag);
             return self.end_turn(outcome);
         }
-        self.emit(Event::Pressed { by });
-        if by == Pressure::Retry {
+        self.emit(Event::Continued { by });
+        if by == ContinueReason::Retry {
             let text = "The model's provider was down, which cut your last turn short. Go on with your goal.";
             return self.tell_model(LetterKind::Notice, text.to_owned());
         }
         if self.agent.has_active_goal() {
             self.present_goal(LetterKind::Notice);
         }
-        if by == Pressure::Autonomy {
-            self.tell_model(LetterKind::Notice, self.gate_news().unwrap_or_else(|| GO_ON.to_owned()));
+        if by == ContinueReason::Autonomy {
+            self.tell_model(LetterKind::Notice, self.gate_failure_text().unwrap_or_else(|| GO_ON.to_owned()));
         }
     }
 
-    fn gate_news(&self) -> Option<String> {
+    fn gate_failure_text(&self) -> Option<String> {
         let (_, run) = self.agent.autonomous_run()?;
         let failure = run.failure.as_ref()?;
         let advice = if run.unchanged { GATE_UNCHANGED } else { GATE_FAILED };
@@ -129,11 +130,11 @@ impl Step<'_> {
     }
 
     /// The limit that forbids another continuation, and its flag.
-    fn limit_on_pressing(&self, by: Pressure) -> Option<(String, &'static str)> {
+    fn limit_on_continuing(&self, by: ContinueReason) -> Option<(String, &'static str)> {
         let (settings, run) = self.agent.autonomous_run()?;
         if run.failures > settings.gate_retries {
             Some((format!("{} retries of a gate", settings.gate_retries), "gate-retries"))
-        } else if by == Pressure::Autonomy && run.continuations >= settings.max_continuations {
+        } else if by == ContinueReason::Autonomy && run.continuations >= settings.max_continuations {
             Some((format!("{} continuations", settings.max_continuations), "max-continuations"))
         } else {
             (run.turns >= settings.max_turns).then(|| (format!("{} turns", settings.max_turns), "max-turns"))
@@ -159,8 +160,8 @@ impl Step<'_> {
         Outcome::Limited { reason: reason + " A message starts another run." }
     }
 
-    fn give_up_pressing(&mut self) {
-        let outcome = self.pause_at_limit(&format!("{STALLS} continuations in a row made no progress."));
+    fn pause_stalled_goal(&mut self) {
+        let outcome = self.pause_at_limit(&format!("{MAX_STALLS} continuations in a row made no progress."));
         self.end_turn(outcome);
     }
 

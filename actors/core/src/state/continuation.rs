@@ -13,7 +13,7 @@ use super::{Agent, Life, autonomy::AutonomousRun, goal::Goal, repeats::Repeats};
 use crate::Event;
 
 /// The goal is paused after this many continuations in a row with no progress.
-pub(crate) const STALLS: u32 = 5;
+pub(crate) const MAX_STALLS: u32 = 5;
 /// The first back-off after a turn with no progress, and after an outage. Each later one doubles.
 const STALL_MILLIS: u64 = 1_000;
 const OUTAGE_MILLIS: u64 = 5_000;
@@ -21,7 +21,7 @@ const LONGEST_WAIT_MILLIS: u64 = 300_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Drive {
+pub(crate) struct Continuation {
     pub(crate) goal: Option<Goal>,
     pub(crate) is_autonomous: bool,
     /// Kept while the mode is off, for when it is turned on again.
@@ -29,10 +29,12 @@ pub(crate) struct Drive {
     pub(crate) run: Option<AutonomousRun>,
     pub(crate) repeats: Repeats,
     /// The last turn ended in an answer, or an outage under a goal. Otherwise only mail starts another turn.
-    owed: bool,
+    #[serde(rename = "owed")]
+    may_continue: bool,
     not_before: Option<Timestamp>,
     /// The latest continuation has made no progress so far.
-    is_fruitless: bool,
+    #[serde(rename = "is_fruitless")]
+    made_no_progress: bool,
     stalls: u32,
     /// The outage that ended the last turn.
     outage: Option<String>,
@@ -42,7 +44,7 @@ pub(crate) struct Drive {
 /// Why an agent is told to go on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Pressure {
+pub enum ContinueReason {
     /// The user has set or resumed its goal.
     User,
     Goal,
@@ -55,44 +57,44 @@ pub enum Pressure {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Due {
     Gates,
-    Verdict,
+    GateResult,
     GateFailure,
     Heartbeat,
     Stalled,
-    Press(Pressure),
+    Continue(ContinueReason),
 }
 
 /// Whether the letter is from the user or the parent.
-pub(crate) fn is_from_above(letter: &Letter) -> bool {
+pub(crate) fn is_from_user_or_parent(letter: &Letter) -> bool {
     matches!(letter.from, Sender::User | Sender::Agent { relation: Relation::Parent, .. })
 }
 
 impl Agent {
     /// An agent with something due is not settled.
     pub(crate) fn due(&self) -> Option<Due> {
-        let drive = &self.drive;
-        if !drive.owed || self.life != Life::Active {
+        let continuation = &self.continuation;
+        if !continuation.may_continue || self.life != Life::Active {
             return None;
         }
-        if drive.outage.is_some() {
-            return self.has_active_goal().then_some(Due::Press(Pressure::Retry));
+        if continuation.outage.is_some() {
+            return self.has_active_goal().then_some(Due::Continue(ContinueReason::Retry));
         }
         let run = self.autonomous_run();
         match run.filter(|(settings, _)| !settings.gates.is_empty()).map(|(_, run)| run) {
-            Some(run) if run.ticket.is_some() => return Some(Due::Verdict),
+            Some(run) if run.ticket.is_some() => return Some(Due::GateResult),
             Some(run) if !run.judged => return Some(Due::Gates),
             Some(run) if run.failure.is_some() => return Some(Due::GateFailure),
             _ => {}
         }
-        let pressure = match run {
-            _ if self.has_active_goal() => Pressure::Goal,
-            Some((settings, run)) if settings.gates.is_empty() && !run.had_goal => Pressure::Autonomy,
+        let reason = match run {
+            _ if self.has_active_goal() => ContinueReason::Goal,
+            Some((settings, run)) if settings.gates.is_empty() && !run.had_goal => ContinueReason::Autonomy,
             _ => return None,
         };
-        Some(match pressure {
-            _ if self.has_own_heartbeat() && !self.budgets.is_dry() => Due::Heartbeat,
-            Pressure::Goal if drive.stalls >= STALLS => Due::Stalled,
-            _ => Due::Press(pressure),
+        Some(match reason {
+            _ if self.has_own_heartbeat() && !self.budgets.is_used_up() => Due::Heartbeat,
+            ContinueReason::Goal if continuation.stalls >= MAX_STALLS => Due::Stalled,
+            _ => Due::Continue(reason),
         })
     }
 
@@ -102,72 +104,76 @@ impl Agent {
             self.departure.is_none()
                 && !self.is_compacting()
                 && self.children.unsettled() == 0
-                && !self.post.pending().any(|to| self.awaits_ack_from(to))
+                && !self.mail.pending().any(|to| self.awaits_ack_from(to))
         };
         self.due().filter(|_| is_free())
     }
 
     /// The end of the back-off that the next continuation waits for.
-    pub(crate) fn press_at(&self) -> Option<Timestamp> {
-        let backs_off = || matches!(self.due_next(), Some(Due::Press(Pressure::Goal | Pressure::Retry)));
-        self.drive.not_before.filter(|_| backs_off())
+    pub(crate) fn continue_at(&self) -> Option<Timestamp> {
+        let backs_off =
+            || matches!(self.due_next(), Some(Due::Continue(ContinueReason::Goal | ContinueReason::Retry)));
+        self.continuation.not_before.filter(|_| backs_off())
     }
 
-    pub(super) fn drive_deadline(&self) -> Option<Timestamp> {
-        self.press_at().into_iter().chain(self.autonomy_deadline()).min()
+    pub(super) fn continuation_deadline(&self) -> Option<Timestamp> {
+        self.continue_at().into_iter().chain(self.autonomy_deadline()).min()
     }
 
-    pub(super) fn drive_activity(&self) -> Option<&'static str> {
+    pub(super) fn continuation_activity(&self) -> Option<&'static str> {
         Some(match self.due_next()? {
-            Due::Verdict => "running its gates",
+            Due::GateResult => "running its gates",
             Due::Heartbeat => "waiting for its heartbeat",
-            Due::Press(Pressure::Retry) => "waiting for its provider",
+            Due::Continue(ContinueReason::Retry) => "waiting for its provider",
             _ => "backing off, since its last turn made no progress",
         })
     }
 
-    pub(super) fn drive_blocked_reason(&self) -> Option<String> {
-        let reason = self.drive.outage.as_ref().filter(|_| self.due().is_some())?;
-        let seconds = back_off(OUTAGE_MILLIS, self.drive.outages) / 1000;
+    pub(super) fn outage_reason(&self) -> Option<String> {
+        let reason = self.continuation.outage.as_ref().filter(|_| self.due().is_some())?;
+        let seconds = back_off(OUTAGE_MILLIS, self.continuation.outages) / 1000;
         Some(format!("parked for {seconds} s, then its goal goes on: {reason}"))
     }
 
     /// Runs for each event before the rest of the state changes.
-    pub(super) fn apply_to_drive(&mut self, event: &Event, at: Timestamp) {
-        let drive = &mut self.drive;
+    pub(super) fn apply_to_continuation(&mut self, event: &Event, at: Timestamp) {
+        let continuation = &mut self.continuation;
         match event {
             Event::TurnBegan => {
-                (drive.owed, drive.not_before, drive.outage) = (false, None, None);
-                drive.repeats.reset();
-                drive.run.iter_mut().for_each(|run| run.judged = false);
+                (continuation.may_continue, continuation.not_before, continuation.outage) =
+                    (false, None, None);
+                continuation.repeats.reset();
+                continuation.run.iter_mut().for_each(|run| run.judged = false);
             }
             Event::Heard { letter, .. } if letter.from != Sender::Troupe => {
-                (drive.is_fruitless, drive.stalls) = (false, 0);
-                drive.repeats.reset();
-                if is_from_above(letter) {
+                (continuation.made_no_progress, continuation.stalls) = (false, 0);
+                continuation.repeats.reset();
+                if is_from_user_or_parent(letter) {
                     self.begin_run(at);
                 }
             }
-            Event::Replied { .. } => drive.outages = 0,
+            Event::Replied { .. } => continuation.outages = 0,
             Event::CallClosed { result, .. } => {
                 let arguments = self.conversation.next_call().map_or("", |call| &call.arguments);
-                if drive.repeats.see(arguments, result) {
-                    (drive.is_fruitless, drive.stalls) = (false, 0);
+                if continuation.repeats.see(arguments, result) {
+                    (continuation.made_no_progress, continuation.stalls) = (false, 0);
                 }
             }
-            Event::RepeatNoted => drive.repeats.noted = true,
-            Event::TurnEnded { outcome } => drive.end_turn(matches!(outcome, Outcome::Answered { .. }), at),
+            Event::RepeatNoted => continuation.repeats.noted = true,
+            Event::TurnEnded { outcome } => {
+                continuation.end_turn(matches!(outcome, Outcome::Answered { .. }), at)
+            }
             Event::Settled | Event::Halted { .. } | Event::Deleted => {
-                drive.end_turn(false, at);
+                continuation.end_turn(false, at);
                 let tokens = self.fresh_tokens();
-                self.drive.run.iter_mut().for_each(|run| run.close(tokens));
+                self.continuation.run.iter_mut().for_each(|run| run.close(tokens));
             }
             Event::GoalParked { reason } => {
-                drive.outages += 1;
-                (drive.owed, drive.outage) = (true, Some(reason.clone()));
-                drive.not_before = Some(at.plus_millis(back_off(OUTAGE_MILLIS, drive.outages)));
+                continuation.outages += 1;
+                (continuation.may_continue, continuation.outage) = (true, Some(reason.clone()));
+                continuation.not_before = Some(at.plus_millis(back_off(OUTAGE_MILLIS, continuation.outages)));
             }
-            Event::Pressed { by } => self.press(*by, at),
+            Event::Continued { by } => self.record_continuation(*by, at),
             Event::GoalSet { goal } => {
                 let goal = Goal::new(goal, self.family_tokens(), at);
                 self.change_goal(|old| *old = Some(goal));
@@ -184,34 +190,38 @@ impl Agent {
             }
             Event::GoalCleared => self.change_goal(|goal| *goal = None),
             Event::AutonomySet { autonomy } => {
-                (drive.is_autonomous, drive.run) = (autonomy.is_some(), None);
-                drive.settings = autonomy.clone().or(drive.settings.take());
+                (continuation.is_autonomous, continuation.run) = (autonomy.is_some(), None);
+                continuation.settings = autonomy.clone().or(continuation.settings.take());
                 if self.run.open && self.life == Life::Active {
                     self.begin_run(at);
                 }
             }
-            Event::GatesBegan => drive.run.iter_mut().for_each(|run| run.ticket = Some(self.version)),
-            Event::GatesEnded { verdict } => drive.run.iter_mut().for_each(|run| run.hear(verdict)),
+            Event::GatesBegan => continuation.run.iter_mut().for_each(|run| run.ticket = Some(self.version)),
+            Event::GatesEnded { verdict } => {
+                continuation.run.iter_mut().for_each(|run| run.record_gate_result(verdict))
+            }
             _ => {}
         }
     }
 
-    fn press(&mut self, by: Pressure, at: Timestamp) {
+    fn record_continuation(&mut self, by: ContinueReason, at: Timestamp) {
         self.begin_run(at);
-        let drive = &mut self.drive;
-        drive.is_fruitless = by == Pressure::Goal;
+        let continuation = &mut self.continuation;
+        continuation.made_no_progress = by == ContinueReason::Goal;
         match by {
-            Pressure::Goal => drive.goal.iter_mut().for_each(|goal| goal.info.continuations_used += 1),
-            Pressure::Autonomy => drive.run.iter_mut().for_each(|run| run.continuations += 1),
-            Pressure::User | Pressure::Retry => {}
+            ContinueReason::Goal => {
+                continuation.goal.iter_mut().for_each(|goal| goal.info.continuations_used += 1)
+            }
+            ContinueReason::Autonomy => continuation.run.iter_mut().for_each(|run| run.continuations += 1),
+            ContinueReason::User | ContinueReason::Retry => {}
         }
     }
 
     fn begin_run(&mut self, at: Timestamp) {
-        if self.drive.is_autonomous && self.autonomous_run().is_none() {
+        if self.continuation.is_autonomous && self.autonomous_run().is_none() {
             let mut run = AutonomousRun::new(self.fresh_tokens(), at);
             run.had_goal = self.has_active_goal();
-            self.drive.run = Some(run);
+            self.continuation.run = Some(run);
         }
     }
 
@@ -219,11 +229,11 @@ impl Agent {
         if self.is_held_by_goal_budget() {
             self.budgets.tokens.exhausted = false;
         }
-        change(&mut self.drive.goal);
-        self.budgets.tokens.goal_cap = self.drive.goal.as_ref().and_then(Goal::cap);
+        change(&mut self.continuation.goal);
+        self.budgets.tokens.goal_cap = self.continuation.goal.as_ref().and_then(Goal::cap);
         let is_active = self.has_active_goal();
-        self.drive.run.iter_mut().for_each(|run| run.had_goal |= is_active);
-        (self.drive.is_fruitless, self.drive.stalls) = (false, 0);
+        self.continuation.run.iter_mut().for_each(|run| run.had_goal |= is_active);
+        (self.continuation.made_no_progress, self.continuation.stalls) = (false, 0);
     }
 
     fn has_own_heartbeat(&self) -> bool {
@@ -236,10 +246,10 @@ impl Agent {
     }
 }
 
-impl Drive {
+impl Continuation {
     fn end_turn(&mut self, answered: bool, at: Timestamp) {
-        (self.owed, self.not_before, self.outage) = (answered, None, None);
-        if std::mem::take(&mut self.is_fruitless) && answered {
+        (self.may_continue, self.not_before, self.outage) = (answered, None, None);
+        if std::mem::take(&mut self.made_no_progress) && answered {
             self.stalls += 1;
             self.not_before = Some(at.plus_millis(back_off(STALL_MILLIS, self.stalls)));
         }

@@ -11,7 +11,7 @@ use troupe_protocol::workspace::ObjectId;
 use crate::{
     Error, Git,
     error::At,
-    git::{Repository, Run, as_path, fields, joined},
+    git::{GitCommand, Repository, as_path, fields, joined},
     listing,
 };
 
@@ -44,7 +44,7 @@ pub(crate) struct View {
 }
 
 impl View {
-    pub(crate) fn run(&self, arguments: &[&str]) -> Run {
+    pub(crate) fn run(&self, arguments: &[&str]) -> GitCommand {
         let run = self.repository.run(arguments).within(&self.top);
         run.env("GIT_WORK_TREE", &self.top).env("GIT_INDEX_FILE", &self.index)
     }
@@ -61,7 +61,7 @@ impl View {
         let mut paths = listing::candidates(&self.repository, &self.top)?;
         paths.extend(known);
         paths.retain(|path| !self.is_hidden(path));
-        listing::present(&self.top, paths)
+        listing::existing_files(&self.top, paths)
     }
 
     pub(crate) fn is_hidden(&self, path: &Path) -> bool {
@@ -86,7 +86,7 @@ impl View {
         };
         // Retry with a new index: a crash may have left it locked or corrupt, or a file changed as it was read.
         let tree = write_tree().or_else(|_| {
-            self.forget();
+            self.remove_index();
             write_tree()
         })?;
         self.repository.commit(tree.as_str(), None)
@@ -103,7 +103,7 @@ impl View {
         diff.write_to(target, u64::MAX)?.success().map(|()| from != to)
     }
 
-    pub(crate) fn forget(&self) {
+    pub(crate) fn remove_index(&self) {
         for file in [self.index.clone(), self.index.with_extension("lock")] {
             let _ = fs::remove_file(file);
         }

@@ -26,7 +26,7 @@ use crate::{
 };
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
-const NUDGE_INTERVAL: Duration = Duration::from_millis(250);
+const WAKE_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a closing kernel has to start its save. It gets less in a cell, which may be stuck in C code.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 const CLOSE_LIMIT_IN_A_CELL: Duration = Duration::from_secs(1);
@@ -68,10 +68,10 @@ enum End {
     Closed,
     Died,
     Unresponsive,
-    Garbled(FrameError),
+    BadFrame(FrameError),
 }
 
-pub(crate) struct Pump {
+pub(crate) struct KernelTask {
     process: Arc<Process>,
     reader: FrameReader<OwnedReadHalf>,
     writer: OwnedWriteHalf,
@@ -83,7 +83,7 @@ pub(crate) struct Pump {
     running: Option<Running>,
     /// Sleep requests that Python has not answered, and how many of them were sent before the latest cell.
     sleeps: usize,
-    overtaken_sleeps: usize,
+    stale_sleeps: usize,
     closing: bool,
     /// The number of `Saving` frames since the close began.
     saving_reports: usize,
@@ -91,11 +91,11 @@ pub(crate) struct Pump {
     save_owed: bool,
     save_at: Option<Instant>,
     interrupt_at: Option<Instant>,
-    nudge_at: Option<Instant>,
+    wake_at: Option<Instant>,
     kill_at: Option<Instant>,
 }
 
-impl Pump {
+impl KernelTask {
     pub(crate) fn new(connection: Connection, options: &KernelOptions) -> Self {
         let Connection { process, reader, writer, output } = connection;
         Self {
@@ -109,14 +109,14 @@ impl Pump {
             events: VecDeque::new(),
             running: None,
             sleeps: 0,
-            overtaken_sleeps: 0,
+            stale_sleeps: 0,
             closing: false,
             saving_reports: 0,
             save_interval: options.snapshots.map(|snapshots| snapshots.interval.max(SHORTEST_SAVE_INTERVAL)),
             save_owed: false,
             save_at: None,
             interrupt_at: None,
-            nudge_at: None,
+            wake_at: None,
             kill_at: None,
         }
     }
@@ -126,17 +126,17 @@ impl Pump {
         mut commands: mpsc::UnboundedReceiver<Command>,
         events: mpsc::Sender<KernelEvent>,
     ) {
-        self.output.recall_unseen().await;
+        self.output.load_between_cells().await;
         let process = Arc::clone(&self.process);
         let mut exited = std::pin::pin!(process.exited());
         let end = loop {
             let alarm =
-                [self.save_at, self.interrupt_at, self.nudge_at, self.kill_at].into_iter().flatten().min();
+                [self.save_at, self.interrupt_at, self.wake_at, self.kill_at].into_iter().flatten().min();
             // In this order, answers are batched into one write, and heavy output cannot starve the rest.
             let end = tokio::select! {
                 biased;
                 command = commands.recv() => match command {
-                    Some(command) => self.obey(command).await,
+                    Some(command) => self.handle_command(command).await,
                     None => return,
                 },
                 Ok(permit) = events.reserve(), if !self.events.is_empty() => {
@@ -152,9 +152,9 @@ impl Pump {
                 }
                 () = async { sleep_until(alarm.unwrap_or_else(Instant::now)).await }, if alarm.is_some() => self.on_alarm(),
                 frame = self.reader.next(), if self.events.len() < BACKLOG => match frame {
-                    Ok(frame) => self.hear(frame).await,
+                    Ok(frame) => self.handle_frame(frame).await,
                     Err(FrameError::Closed) => Some(End::Died),
-                    Err(error) => Some(End::Garbled(error)),
+                    Err(error) => Some(End::BadFrame(error)),
                 },
                 _ = &mut exited => Some(End::Died),
                 () = self.output.readable(), if self.events.is_empty() => {
@@ -168,13 +168,13 @@ impl Pump {
             }
         };
         drop(commands);
-        self.bury(end).await;
+        self.clean_up(end).await;
         for event in self.events {
             let _ = events.send(event).await;
         }
     }
 
-    async fn obey(&mut self, command: Command) -> Option<End> {
+    async fn handle_command(&mut self, command: Command) -> Option<End> {
         match command {
             Command::Run(_) | Command::Interrupt | Command::Sleep | Command::Close if self.closing => {}
             Command::Run(cell) => self.begin(cell).await,
@@ -215,7 +215,7 @@ impl Pump {
         }
         self.output.begin(number, head_bytes, tail_bytes).await;
         let began = Instant::now();
-        self.overtaken_sleeps = self.sleeps;
+        self.stale_sleeps = self.sleeps;
         self.interrupt_at = began.checked_add(timeout);
         if !self.save_owed {
             self.schedule_save();
@@ -227,7 +227,7 @@ impl Pump {
         let Some(running) = &mut self.running else { return };
         running.interruption.get_or_insert(sentence);
         self.interrupt_at = None;
-        self.nudge_at = Some(Instant::now() + NUDGE_INTERVAL);
+        self.wake_at = Some(Instant::now() + WAKE_INTERVAL);
         self.kill_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
         self.signal_interrupt();
     }
@@ -247,8 +247,8 @@ impl Pump {
             let seconds = running.timeout.as_secs_f64();
             self.interrupt(format!("The cell was interrupted at its timeout of {seconds} s"));
         }
-        if due(self.nudge_at) {
-            self.nudge_at = Some(now + NUDGE_INTERVAL);
+        if due(self.wake_at) {
+            self.wake_at = Some(now + WAKE_INTERVAL);
             // Python misses a signal that comes just before it blocks. SIGURG wakes it, whereas a second SIGINT
             // would break into the cell's clean-up.
             self.process.signal(Signal::URG);
@@ -268,7 +268,7 @@ impl Pump {
         self.save_at = self.save_interval.and_then(|interval| Instant::now().checked_add(interval));
     }
 
-    async fn hear(&mut self, frame: FromKernel) -> Option<End> {
+    async fn handle_frame(&mut self, frame: FromKernel) -> Option<End> {
         match frame {
             FromKernel::Accepted => {
                 let running = self.running.as_mut()?;
@@ -312,20 +312,20 @@ impl Pump {
                 }
             }
             FromKernel::MayEnd if self.closing => return Some(End::Closed),
-            FromKernel::MayEnd => return self.on_sleep_verdict(None),
-            FromKernel::StaysAwake { reason } => return self.on_sleep_verdict(Some(reason)),
+            FromKernel::MayEnd => return self.on_sleep_answer(None),
+            FromKernel::StaysAwake { reason } => return self.on_sleep_answer(Some(reason)),
             FromKernel::Ready { .. } | FromKernel::NotReady { .. } | FromKernel::Saving => {}
         }
         None
     }
 
-    fn on_sleep_verdict(&mut self, mut objection: Option<String>) -> Option<End> {
+    fn on_sleep_answer(&mut self, mut reason_to_stay: Option<String>) -> Option<End> {
         self.sleeps = self.sleeps.checked_sub(1)?;
-        if self.overtaken_sleeps > 0 {
-            self.overtaken_sleeps -= 1;
-            objection = Some("a cell arrived".to_owned());
+        if self.stale_sleeps > 0 {
+            self.stale_sleeps -= 1;
+            reason_to_stay = Some("a cell arrived".to_owned());
         }
-        match objection {
+        match reason_to_stay {
             _ if self.closing => {}
             Some(reason) => self.stay_awake(reason),
             None => return Some(End::Asleep),
@@ -334,7 +334,7 @@ impl Pump {
     }
 
     async fn finish(&mut self, running: Running, status: CellStatus, epilogue: &str) {
-        (self.interrupt_at, self.nudge_at) = (None, None);
+        (self.interrupt_at, self.wake_at) = (None, None);
         self.kill_at = self.kill_at.filter(|_| self.closing);
         let output = self.output.finish(epilogue).await;
         self.queue_output();
@@ -342,11 +342,11 @@ impl Pump {
         self.events.push_back(KernelEvent::Finished(CellResult { status, output, millis }));
     }
 
-    async fn bury(&mut self, end: End) {
+    async fn clean_up(&mut self, end: End) {
         let how = self.process.kill_and_wait().await;
         if matches!(end, End::Died) && self.cell_never_began() {
             self.running = None;
-            self.output.take_back();
+            self.output.cancel_cell();
         }
         if let Some(running) = self.running.take() {
             let interrupted = running.interruption.as_deref().unwrap_or("The cell was interrupted");
@@ -357,7 +357,7 @@ impl Pump {
                     "{interrupted}. It did not stop within {} s, so its kernel was killed.",
                     INTERRUPT_GRACE.as_secs()
                 ),
-                End::Garbled(error) => {
+                End::BadFrame(error) => {
                     format!(
                         "{interrupted}: its kernel was killed for writing nonsense to its channel ({error})."
                     )
@@ -365,7 +365,7 @@ impl Pump {
             };
             self.finish(running, CellStatus::Interrupted, &sentence).await;
         }
-        self.output.keep_unseen().await;
+        self.output.save_between_cells().await;
         self.events.push_back(KernelEvent::Gone { asleep: matches!(end, End::Asleep) });
     }
 

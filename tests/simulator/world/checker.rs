@@ -15,14 +15,14 @@ use troupe_protocol::{
 
 use crate::fixtures::assert_fit_to_send;
 
-pub(super) struct Ledger {
+pub(super) struct Checker {
     limits: Limits,
     pub(super) agents: BTreeMap<AgentId, Life>,
     /// By their text, which is unique.
     pub(super) letters: BTreeMap<String, Mail>,
     cells: BTreeSet<(AgentId, u64)>,
     codes: BTreeSet<String>,
-    /// Families in which work may begin that the root cannot know of: see [`Ledger::disturb`].
+    /// Families in which work may begin that the root cannot know of: see [`Checker::disturb`].
     disturbed: BTreeSet<AgentId>,
 }
 
@@ -102,7 +102,7 @@ impl Life {
     }
 }
 
-impl Ledger {
+impl Checker {
     pub(super) fn new(limits: Limits) -> Self {
         let (agents, letters, cells, codes, disturbed) = Default::default();
         Self { limits, agents, letters, cells, codes, disturbed }
