@@ -18,7 +18,7 @@ pub enum PythonError {
     Project { python: PathBuf, problem: String },
     #[error("there is no folder for the Python environment. Set HOME or XDG_CACHE_HOME to an absolute path")]
     NoCache,
-    #[error("cannot write to {}: {source}. Mend that, or point XDG_CACHE_HOME elsewhere", path.display())]
+    #[error("cannot write to {}: {source}. Fix that, or point XDG_CACHE_HOME elsewhere", path.display())]
     Cache { path: PathBuf, source: io::Error },
     #[error(
         "the Python environment could not be built: {step} failed.\n{output}\n{remedy} and try again, or set \

@@ -98,7 +98,7 @@ class _Salvager(pickle._Unpickler):
         return super().find_class(module, name)
 
     def step(self, run: Callable[[Any], None], taken: int | None, in_place: bool) -> None:
-        """Runs an operation that takes so many values from the stack, or all since the last mark.
+        """Runs an operation that takes `taken` values from the stack, or all since the last mark.
 
         It pushes what it makes of them, or is `in_place` and puts them into the value below.
         """

@@ -22,8 +22,7 @@ pub struct State {
     /// Never cleared, so that their certificates stay refused and their names can still be shown.
     pub removed: BTreeMap<NodeId, Member>,
     pub owners: BTreeMap<AgentId, Ownership>,
-    #[serde(default)]
-    #[serde(rename = "guards")]
+    #[serde(default, rename = "guards")]
     pub assignments: StandbyAssignments,
 }
 

@@ -242,7 +242,6 @@ pub struct Summary {
     pub depth: u32,
     pub node: NodeId,
     pub model: String,
-    #[serde(default)]
     pub thinking: Option<Thinking>,
     pub status: Status,
     pub kernel: KernelState,
@@ -279,7 +278,6 @@ pub struct Summary {
     pub blocked_reason: Option<String>,
     pub cwd: String,
     /// The user's folder that `cwd` is a copy of.
-    #[serde(default)]
     pub began_in: Option<String>,
     pub session_dir: String,
     pub created: Timestamp,

@@ -93,7 +93,6 @@ pub enum Request {
         agent: String,
         #[serde(default)]
         last: usize,
-        #[serde(default)]
         after: Option<u64>,
     },
     /// The `last` entries whose `seq` is below `before`, fewer if they pass 1 MiB. Ends with `Page`.
@@ -347,7 +346,6 @@ pub struct AgentInfo {
     /// None while the mode is off.
     pub autonomous: Option<Box<AutonomyInfo>>,
     /// How full its context is.
-    #[serde(default)]
     pub context: Option<crate::compaction::ContextUse>,
     pub settled: bool,
     /// Messages in its inbox.

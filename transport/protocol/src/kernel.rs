@@ -92,15 +92,11 @@ pub struct Start {
     pub loading: Loading,
     pub sandbox: Option<Confinement>,
     /// The folder to start in, relative to `cwd`, if no snapshot is restored.
-    #[serde(default)]
     pub start_in: Option<String>,
-    #[serde(default)]
     pub copy: Option<FolderCopy>,
     /// Where `%pip` installs for this project.
-    #[serde(default)]
     pub packages: Option<PathBuf>,
     /// The project's interpreter, which is a symlink to the template's.
-    #[serde(default)]
     pub python: Option<PathBuf>,
 }
 

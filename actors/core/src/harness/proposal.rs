@@ -15,7 +15,6 @@ pub(super) const CITATIONS: usize = 16;
 
 #[derive(Debug, Deserialize)]
 pub struct Proposal {
-    #[serde(default)]
     summary: Option<String>,
     pub(super) edits: Vec<Proposed>,
 }

@@ -36,7 +36,6 @@ pub(crate) struct Compaction {
     /// The latest overflow has not been followed by a compaction yet.
     pub(crate) is_overflowing: bool,
     /// The latest warning from a compaction in this run.
-    #[serde(default)]
     pub(crate) warning: Option<String>,
     learned: Option<Learned>,
     last: Option<Compacted>,

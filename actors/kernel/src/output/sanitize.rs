@@ -23,6 +23,7 @@ pub(super) struct Sanitizer {
     clean: String,
 }
 
+/// Parsed by hand, because a terminal parser would let an unterminated sequence swallow all later output.
 #[derive(Default, Clone, Copy, PartialEq)]
 enum Escape {
     #[default]
