@@ -18,9 +18,6 @@ LINE_CHARS = 200
 
 _CONTEXT_LINES = 2
 _LISTED_MATCHES = 10
-# A file is UTF-8 unless its byte-order mark says otherwise. Under these handlers any bytes come back exactly.
-_UTF8 = ("utf-8", "surrogateescape")
-_UTF16 = {b"\xff\xfe": ("utf-16-le", "surrogatepass"), b"\xfe\xff": ("utf-16-be", "surrogatepass")}
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _LINE_END = re.compile(r"\r\n|\n|\r")
 
@@ -29,7 +26,7 @@ def replace(path: Path, old: str, new: str, every: bool) -> str:
     """Returns the diff."""
     real = Path(os.path.realpath(path))
     with _locked(real) as data:
-        codec = _UTF16.get(data[:2], _UTF8)
+        codec = _codec(data)
         try:
             text = data.decode(*codec)
         except UnicodeDecodeError:
@@ -51,9 +48,15 @@ def replace(path: Path, old: str, new: str, every: bool) -> str:
     return "\n".join(lines)
 
 
+def _codec(data: bytes) -> tuple[str, str]:
+    """UTF-8, unless a byte-order mark says UTF-16. The error handlers make any bytes round-trip."""
+    marked = [name for name in ("utf-16-le", "utf-16-be") if data.startswith("\ufeff".encode(name))]
+    return (marked[0], "surrogatepass") if marked else ("utf-8", "surrogateescape")
+
+
 @contextmanager
 def _locked(path: Path) -> Iterator[bytes]:
-    """Agents that edit one file at once take turns, so no edit is lost."""
+    """Locks the file and yields its contents, so that concurrent edits by other agents are not lost."""
     while True:
         found = path.stat()
         if not stat.S_ISREG(found.st_mode):
@@ -109,7 +112,7 @@ def _replaced(text: str, spans: list[tuple[int, int]], old: str, new: str) -> st
     position = 0
     first = nearest = _LINE_END.search(text)
     for start, end in spans:
-        # One search serves all the matches on a line, or a long line would cost its square.
+        # Reuse the search for all matches on a line, or a long line would take quadratic time.
         if nearest and nearest.start() < (after := end - old.endswith("\n")):
             nearest = _LINE_END.search(text, after)
         parts += (text[position:start], _with_line_ends(new, old, text[start:end], nearest or first))
@@ -118,7 +121,7 @@ def _replaced(text: str, spans: list[tuple[int, int]], old: str, new: str) -> st
 
 
 def _with_line_ends(new: str, old: str, matched: str, nearest: re.Match[str] | None) -> str:
-    """The replaced line ends in their order, and then that of the line where the match ends."""
+    """Gives `new` the matched text's line ends in order, and after those the surrounding line's."""
     if not nearest or old.endswith("\r"):
         return new
     ends = iter(_LINE_END.findall(matched))
@@ -128,7 +131,7 @@ def _with_line_ends(new: str, old: str, matched: str, nearest: re.Match[str] | N
 
 def _write(path: Path, data: bytes) -> None:
     before = path.stat()
-    descriptor, draft = tempfile.mkstemp(prefix=".edit-", dir=path.parent)
+    descriptor, temporary = tempfile.mkstemp(prefix=".edit-", dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
@@ -139,9 +142,9 @@ def _write(path: Path, data: bytes) -> None:
                     os.fchown(descriptor, *owner)
             os.fchmod(descriptor, stat.S_IMODE(before.st_mode))
             os.fsync(descriptor)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except BaseException:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)
         raise
 
 

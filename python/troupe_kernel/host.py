@@ -7,16 +7,17 @@ import threading
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from .channel import Channel
 from .frames import Frame
+from .records import Record, wrap
 
 CALLS_IN_FLIGHT = 10_000
 
 
 class Host:
-    """The node, as this kernel reaches it."""
+    """The kernel's connection to its node."""
 
     channel: Channel
     session_dir: Path
@@ -25,8 +26,8 @@ class Host:
         self._pid = 0
         self._ids = itertools.count(1)
         self._calls: dict[int, Call] = {}
-        # Spawns whose refusal nobody has been told of, because nobody has awaited them yet.
-        self.unclaimed: dict[Call, None] = {}
+        # Spawns that nobody has awaited yet, so a refusal would go unnoticed.
+        self.unawaited_spawns: dict[Call, None] = {}
 
     def connect(self, channel: Channel, session_dir: Path) -> None:
         self.channel, self.session_dir, self._pid = channel, session_dir, os.getpid()
@@ -94,7 +95,7 @@ class Call:
         # The calls that tasks make in one round of the loop leave in one write.
         loop.call_soon(HOST.channel.flush)
         waiter = loop.create_future()
-        # Listed before the look at the reply, so that the reading thread cannot slip in between.
+        # Register before checking the reply, or a reply that arrives in between would wake no one.
         self._waiters.append(waiter)
         if self.reply is None:
             await waiter
@@ -117,6 +118,16 @@ async def call(method: str, /, **arguments: Any) -> Any:
     finally:
         HOST.abandon(made)
     return made.value()
+
+
+async def record(method: str, /, **arguments: Any) -> Record:
+    """As `call`, for an answer that is a dict."""
+    return cast(Record, wrap(await call(method, **arguments)))
+
+
+async def records(method: str, /, **arguments: Any) -> list[Record]:
+    """As `call`, for an answer that is a list of dicts."""
+    return [wrap(item) for item in await call(method, **arguments)]
 
 
 def call_blocking(method: str, /, **arguments: Any) -> Any:

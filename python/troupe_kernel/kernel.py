@@ -1,4 +1,4 @@
-"""The life of a kernel: start, run cells one at a time, and keep an event loop turning between them."""
+"""A kernel's main loop: it runs cells one at a time, and the event loop between them."""
 
 import asyncio
 import inspect
@@ -82,9 +82,9 @@ class Kernel:
         self._signals = Signals(self._save_on_request, is_asked=lambda: bool(self._requests))
         self._new_loop()
         self._channel.send(self._start(self._channel.first_frame()))
-        self._channel.listen(self._hear)
+        self._channel.listen(self._handle_frames)
         while True:
-            self._turn_loop_until_asked()
+            self._run_loop_until_request()
             request = self._requests.popleft()
             if request["type"] == "run":
                 self._run(Cell(request["number"], request["code"]))
@@ -102,12 +102,12 @@ class Kernel:
         self._confinement = confinement = start["sandbox"]
         self._copy = Copy(**start["copy"], packages=start["packages"]) if start["copy"] else None
         if confinement:
-            # First, while this is the only thread and nothing that a cell wrote has been loaded.
+            # This comes first, while there is only one thread and no code from a cell has been loaded.
             try:
                 sandbox.enter(confinement)
             except OSError as error:
                 return {"type": "not_ready", "reason": f"the sandbox cannot be enforced: {error}"}
-            # With the node's own locks it could hold up every other kernel's saves.
+            # Use private locks. With the node's, sandboxed code could block every other kernel's saves.
             self._state_dir = session_dir / "locks"
         if self._copy:
             self._copy.relocate_venvs()
@@ -123,9 +123,9 @@ class Kernel:
         except OSError as error:
             reason = f"its working folder {cwd} cannot be entered ({error.strerror}). Create it again"
             return {"type": "not_ready", "reason": reason}
-        # It takes them out of the environment, before that is noted or a cell's process inherits it.
-        keys.marks()
-        # If this fails, so does whatever is written there later, and that is reported.
+        # Removes the key fingerprints from the environment before a snapshot or a subprocess sees them.
+        keys.fingerprints()
+        # A failure here is reported later, when something is written to the folder.
         with suppress(OSError):
             session_dir.mkdir(parents=True, exist_ok=True)
         self._namespace["_dh"][:] = [cwd]
@@ -175,7 +175,7 @@ class Kernel:
         if self._snapshots:
             self._snapshots.note_environment(changed, frame["secret_names"], self._environment.import_path)
 
-    def _hear(self, batch: list[Frame]) -> None:
+    def _handle_frames(self, batch: list[Frame]) -> None:
         """On the reading thread."""
         HOST.deliver([frame for frame in batch if frame["type"] in ("answer", "refuse")])
         for frame in batch:
@@ -186,7 +186,7 @@ class Kernel:
             elif frame["type"] in ("run", "environment", "sleep", "close"):
                 self._requests.append(frame)
                 if frame["type"] == "close":
-                    # A cell or a task may never return to the main loop, so the save breaks into it.
+                    # A cell or a task may never return to the main loop, so a signal triggers the save.
                     self._signals.request_save()
                     self._signals.signal_processes(signal.SIGKILL)
                 # A cell may have closed the loop; the main thread then makes a new one and finds the request.
@@ -197,14 +197,14 @@ class Kernel:
         if self._idle and self._requests:
             self._loop.stop()
 
-    def _turn_loop_until_asked(self) -> None:
+    def _run_loop_until_request(self) -> None:
         self._idle = True
         while not self._requests:
-            self._turn_loop()
+            self._run_loop()
         self._idle = False
 
-    def _turn_loop(self) -> None:
-        # These two pass from a background task through the loop. The task has ended with them all the same.
+    def _run_loop(self) -> None:
+        # A background task that raises one of these also stops the loop. Only the task should end.
         with suppress(KeyboardInterrupt, SystemExit):
             self._loop.run_forever()
         self._exit_if_forked()
@@ -216,7 +216,7 @@ class Kernel:
     def _run(self, cell: Cell) -> None:
         self._signals.begin(cell)
         self._channel.send({"type": "accepted"})
-        self._streams.put_back()
+        self._streams.restore()
         self._write_history(cell)
         if self._snapshots:
             self._snapshots.cell_began(cell.code)
@@ -226,7 +226,7 @@ class Kernel:
             self._new_loop()
         # `asyncio.run` leaves the thread without a loop.
         asyncio.set_event_loop(self._loop)
-        self._claim_spawns(cell)
+        self._await_spawns(cell)
         self._signals.end(cell)
         status, epilogue = "ok", ""
         if error and not (isinstance(error, SystemExit) and error.code in (None, 0)):
@@ -255,7 +255,7 @@ class Kernel:
         except Exception as error:
             return error.with_traceback(None)
         try:
-            self._catch_up_with_the_project()
+            self._reload_project()
             self._shell.announce(cell.code)
             result = eval(code, self._namespace)
         except BaseException as error:
@@ -265,22 +265,26 @@ class Kernel:
         task = cell.task = self._loop.create_task(_outcome(result))
         task.add_done_callback(lambda _: self._loop.stop())
         while not task.done():
-            self._turn_loop()
+            self._run_loop()
         result.close()
         return None if task.cancelled() else task.result()
 
-    def _catch_up_with_the_project(self) -> None:
+    def _reload_project(self) -> None:
         if notice := FOLDER.enter_again_if_replaced():
             self._notices.append(notice)
         api.forget_imports()
         self._notices += RELOADER.reload_changed(self._namespace)
 
-    def _claim_spawns(self, cell: Cell) -> None:
-        """A spawn that nobody has awaited is admitted or refused before its cell counts as finished."""
-        for call in list(HOST.unclaimed):
+    def _await_spawns(self, cell: Cell) -> None:
+        """Waits for the spawns that the cell did not await, and reports any that were refused."""
+        for call in list(HOST.unawaited_spawns):
             while not cell.interrupted and not call.block(timeout=0.05):
                 pass
-            if call.reply and HOST.unclaimed.pop(call, False) is None and call.reply["type"] == "refuse":
+            if (
+                call.reply
+                and HOST.unawaited_spawns.pop(call, False) is None
+                and call.reply["type"] == "refuse"
+            ):
                 self._notices.append(f"rlm(...) started no child: {call.reply['message']}")
 
     def _write_history(self, cell: Cell) -> None:

@@ -1,4 +1,4 @@
-"""Modules that can be called, as the API's and skills' are, or that share their name with a package."""
+"""Helpers for modules that are callable, or that share their name with another package."""
 
 import sys
 from collections.abc import Callable
@@ -10,6 +10,21 @@ from typing import Any
 
 def make_callable(module: ModuleType, function: Callable[..., object]) -> None:
     module.__class__ = type("module", (ModuleType,), {"__call__": staticmethod(function)})
+
+
+def project_path_fallback(module: str) -> Callable[[str], object]:
+    """A module's `__getattr__` that keeps a project's own folder of the same name importable."""
+
+    def attribute(name: str) -> object:
+        if (
+            name == "__path__"
+            and (found := PathFinder.find_spec(module))
+            and found.submodule_search_locations
+        ):
+            return list(found.submodule_search_locations)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return attribute
 
 
 def adopt_package(name: str, namespace: dict[str, Any]) -> bool:

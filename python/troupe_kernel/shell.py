@@ -27,12 +27,12 @@ def _without_terminal() -> Iterator[None]:
     def embed(**_: object) -> NoReturn:
         raise RuntimeError("a kernel has no terminal to embed IPython in")
 
-    stand_ins: dict[str, Any] = {"jedi": None, "IPython.terminal.embed": SimpleNamespace(embed=embed)}
-    sys.modules.update(stand_ins)
+    stubs: dict[str, Any] = {"jedi": None, "IPython.terminal.embed": SimpleNamespace(embed=embed)}
+    sys.modules.update(stubs)
     try:
         yield
     finally:
-        for name in stand_ins:
+        for name in stubs:
             del sys.modules[name]
 
 
@@ -118,7 +118,7 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         self.events.trigger("pre_run_cell", SimpleNamespace(raw_cell=source, transformed_cell=source))
 
     def _is_bare_magic(self, source: str) -> bool:
-        """`pwd` and `ls -l` are valid Python, but are not meant as such."""
+        """Whether the cell is a magic with no `%`. `pwd` and `ls -l` would also parse as Python."""
         match = _FIRST_WORD.fullmatch(source)
         if (
             not match

@@ -3,41 +3,16 @@
 use troupe_protocol::{
     Refusal, RefusalKind,
     command::{COMMANDS, CommandInfo},
-    conversation::Cost,
-    conversation::Thinking,
+    conversation::{Cost, Thinking},
     limits::MESSAGE_BYTES,
     mail::Mode,
 };
 
 use crate::text::headline;
 
-/// The words that finish an interval, as in `every 10 minutes`.
-const UNITS: [&str; 24] = [
-    "s",
-    "sec",
-    "secs",
-    "second",
-    "seconds",
-    "m",
-    "min",
-    "mins",
-    "minute",
-    "minutes",
-    "h",
-    "hr",
-    "hrs",
-    "hour",
-    "hours",
-    "d",
-    "day",
-    "days",
-    "w",
-    "week",
-    "weeks",
-    "ms",
-    "millisecond",
-    "milliseconds",
-];
+/// The units that may follow a number as a word of their own, as in `every 10 minutes`.
+const UNITS: &str = "ms millisecond milliseconds s sec secs second seconds m min mins minute minutes \
+                     h hr hrs hour hours d day days w week weeks";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Command {
@@ -238,7 +213,8 @@ fn new_heartbeat(mut rest: &str) -> Result<HeartbeatCommand, Fault> {
 /// One word, or a number and its unit.
 fn next_interval(rest: &mut &str) -> String {
     let first = next_word(rest);
-    if first.parse::<f64>().is_ok() && UNITS.contains(&split_word(rest).0.to_lowercase().as_str()) {
+    let second = split_word(rest).0.to_lowercase();
+    if first.parse::<f64>().is_ok() && UNITS.split(' ').any(|unit| unit == second) {
         return format!("{first} {}", next_word(rest));
     }
     first.to_owned()
@@ -251,7 +227,7 @@ fn tokens(text: &str) -> Result<u64, Fault> {
         (_, Some(millions)) => (millions, 1_000_000),
         _ => (digits.as_str(), 1),
     };
-    // `1,5m` is one and a half million to many people.
+    // Commas must group thousands, because to many people `1,5m` means 1.5 million.
     let is_grouped =
         text.split(',').skip(1).all(|group| group.trim_end_matches(char::is_alphabetic).len() == 3);
     let count = digits.parse::<u64>().ok().and_then(|count| count.checked_mul(scale));

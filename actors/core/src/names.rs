@@ -2,7 +2,7 @@
 
 use troupe_protocol::{AgentId, Refusal, RefusalKind, limits::NAME_CHARS};
 
-const TRAITS: [&str; 32] = [
+const ADJECTIVES: [&str; 32] = [
     "amber", "bold", "brisk", "calm", "clear", "coral", "crisp", "deft", "eager", "fair", "fleet", "glad",
     "hardy", "jade", "keen", "kind", "lithe", "lucid", "merry", "mild", "neat", "noble", "plum", "quick",
     "quiet", "ruby", "sage", "spry", "sunny", "tidy", "warm", "witty",
@@ -16,17 +16,17 @@ const ANIMALS: [&str; 32] = [
 /// A short readable name that follows from the id alone, numbered if it is `taken`.
 pub fn default_name(id: AgentId, taken: impl Fn(&str) -> bool) -> String {
     let [.., first, second] = id.0.to_be_bytes().map(usize::from);
-    let stem = format!("{}-{}", TRAITS[first % TRAITS.len()], ANIMALS[second % ANIMALS.len()]);
-    let mut name = stem.clone();
-    let mut number = 1;
-    while taken(&name) {
-        number += 1;
-        name = format!("{stem}-{number}");
-    }
-    name
+    let stem = format!("{}-{}", ADJECTIVES[first % ADJECTIVES.len()], ANIMALS[second % ANIMALS.len()]);
+    first_free(&stem, '-', taken)
 }
 
-/// `/` and `@` are kept for paths and `name@node`.
+/// `stem`, or else the first of `stem-2`, `stem-3` and so on that is not taken.
+pub(crate) fn first_free(stem: &str, separator: char, taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (2u64..).map(|number| format!("{stem}{separator}{number}"));
+    [stem.to_owned()].into_iter().chain(numbered).find(|name| !taken(name)).unwrap_or_default()
+}
+
+/// `/` and `@` are reserved for paths and `name@node`.
 pub fn check(name: &str) -> Result<(), Refusal> {
     let fault = if name.trim().is_empty() {
         "it is empty".to_owned()

@@ -1,19 +1,24 @@
 //! A kernel's process group.
 
-use tokio::sync::watch;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::{sync::watch, time::timeout};
 
 use crate::system;
+
+const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
 
 /// Kills the group when dropped.
 #[derive(Debug)]
 pub(crate) struct Process {
     pid: u32,
-    /// How it ended, once the template has said so. From then on the pid may be someone else's.
+    /// How it ended, once the template reports that. The pid may then be reused, so it must not be signalled.
     exit: watch::Receiver<Option<String>>,
 }
 
 impl Process {
-    /// Also returns where to report its end.
+    /// Also returns the sender on which to report its exit.
     pub(crate) fn new(pid: u32) -> (Self, watch::Sender<Option<String>>) {
         let (report, exit) = watch::channel(None);
         (Self { pid, exit }, report)
@@ -23,16 +28,17 @@ impl Process {
         self.pid
     }
 
-    pub(crate) fn interrupt(&self) {
+    /// Signals the kernel alone, because its group also holds the processes of earlier cells.
+    pub(crate) fn signal(&self, signal: Signal) {
         if self.exit.borrow().is_none() {
-            system::interrupt(self.pid);
+            system::signal(self.pid, signal);
         }
     }
 
-    pub(crate) fn nudge(&self) {
-        if self.exit.borrow().is_none() {
-            system::nudge(self.pid);
-        }
+    /// Returns how it ended, as [`Self::exited`] does.
+    pub(crate) async fn kill_and_wait(&self) -> String {
+        self.kill();
+        timeout(EXIT_REPORT_LIMIT, self.exited()).await.unwrap_or_else(|_| "died".to_owned())
     }
 
     pub(crate) fn kill(&self) {
@@ -41,7 +47,7 @@ impl Process {
         }
     }
 
-    /// Words that continue "the kernel ...".
+    /// Waits for the exit, and describes it in words that continue "the kernel ...".
     pub(crate) async fn exited(&self) -> String {
         let mut exit = self.exit.clone();
         let how = exit.wait_for(Option::is_some).await.ok().and_then(|how| how.clone());

@@ -2,19 +2,23 @@
 
 use std::{
     collections::HashSet,
-    fs,
-    io::{self, IoSlice},
+    fs::{self, Permissions},
+    io::{self, IoSlice, Write},
     mem::MaybeUninit,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::unix::fs::PermissionsExt,
+    path::Path,
 };
 
 use rustix::{
     net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags},
     process::{Pid, Signal},
 };
+use tokio::net::UnixStream;
 
-/// All that a kernel starts has a soft limit on file locks that names it. `python/troupe_kernel/system.py` sets it.
-const FIRST_MARK: u64 = 1 << 62;
+/// Each process that a kernel starts is tagged through its soft limit on file locks, which holds the kernel's
+/// pid and the cell's number. `python/troupe_kernel/system.py` sets it.
+const FIRST_TAG: u64 = 1 << 62;
 const CELL_BITS: u32 = 32;
 const KILL_ROUNDS: usize = 20;
 
@@ -24,48 +28,51 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?
 }
 
-/// Not its group, which holds the processes of earlier cells too.
-pub(crate) fn interrupt(kernel: u32) {
-    if let Some(pid) = to_pid(kernel) {
-        // One that is already gone needs nothing.
-        let _ = rustix::process::kill_process(pid, Signal::INT);
-    }
+/// Writes a file that appears whole or not at all. Nothing is synced, since these files can be made again.
+pub(crate) fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    file.write_all(contents)?;
+    Ok(file.persist(path).map(drop)?)
 }
 
-/// Python sleeps through a signal that comes just before it blocks, until another wakes it. A second SIGINT
-/// would break into the cell's clean-up; this one only has the kernel look at what it owes.
-pub(crate) fn nudge(kernel: u32) {
-    if let Some(pid) = to_pid(kernel) {
-        let _ = rustix::process::kill_process(pid, Signal::URG);
-    }
+/// A connected pair of sockets: ours, and the one to hand to a child process.
+pub(crate) fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
+}
+
+/// Does nothing if the process is gone.
+pub(crate) fn signal(pid: u32, signal: Signal) {
+    let _ = to_pid(pid).map(|pid| rustix::process::kill_process(pid, signal));
 }
 
 pub(crate) fn kill_group(leader: u32) {
-    if let Some(pid) = to_pid(leader) {
-        // A process that was only just forked does not lead its group yet.
-        let _ = rustix::process::kill_process(pid, Signal::KILL);
-        let _ = rustix::process::kill_process_group(pid, Signal::KILL);
-    }
+    // A process that was only just forked does not lead its group yet.
+    signal(leader, Signal::KILL);
+    let _ = to_pid(leader).map(|pid| rustix::process::kill_process_group(pid, Signal::KILL));
 }
 
-/// Kills the programs that these kernels started, wherever they have gone. It looks again after each round,
-/// since the dying may have forked. It blocks, and finds them on Linux only.
-pub(crate) fn kill_marked(kernels: &[u32]) {
-    let marks: HashSet<_> = kernels.iter().map(|&pid| (FIRST_MARK >> CELL_BITS) | u64::from(pid)).collect();
-    // In a container the same number is another kernel's.
-    let numbering = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
-    let is_marked = |pid: &u32| {
+/// Kills every process that these kernels started, even if it left their group. It repeats, since a process may
+/// fork as it is killed. It blocks, and works on Linux only.
+pub(crate) fn kill_tagged(kernels: &[u32]) {
+    let tags: HashSet<_> = kernels.iter().map(|&pid| (FIRST_TAG >> CELL_BITS) | u64::from(pid)).collect();
+    // In another pid namespace, the same pid is a different kernel.
+    let pid_namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
+    let is_tagged = |pid: &u32| {
         number_after(&format!("/proc/{pid}/limits"), "Max file locks")
-            .is_some_and(|mark| marks.contains(&(mark >> CELL_BITS)))
-            && numbering(&pid.to_string()) == numbering("self")
+            .is_some_and(|tag| tags.contains(&(tag >> CELL_BITS)))
+            && pid_namespace(&pid.to_string()) == pid_namespace("self")
     };
     let mut killed = HashSet::new();
     for _ in 0..KILL_ROUNDS {
         let known = killed.len();
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        for pid in pids.filter(is_marked).filter_map(to_pid) {
-            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        for pid in pids.filter(is_tagged) {
+            signal(pid, Signal::KILL);
             killed.insert(pid);
         }
         if killed.len() == known {
@@ -74,13 +81,13 @@ pub(crate) fn kill_marked(kernels: &[u32]) {
     }
 }
 
-/// Whether it is running, ready to run, or waiting for the disk. Only Linux tells.
+/// Whether it is running, runnable or waiting for the disk. Always false outside Linux.
 pub(crate) fn is_working(pid: u32) -> bool {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with(['R', 'D']))
 }
 
-/// Group 1 would mean every process.
+/// Refuses pid 1, because killing group 1 would signal every process.
 fn to_pid(pid: u32) -> Option<Pid> {
     i32::try_from(pid).ok().filter(|pid| *pid > 1).and_then(Pid::from_raw)
 }
@@ -107,8 +114,7 @@ pub(crate) fn take_buffered(pipe: impl AsFd) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Bytes that can be had without swapping, within the container's limit if there is one. Only Linux
-/// tells.
+/// The bytes available without swapping, within the container's limit if there is one. Linux only.
 pub fn available_memory() -> Option<u64> {
     let machine = number_after("/proc/meminfo", "MemAvailable:")? * 1024;
     let container = number_after("/sys/fs/cgroup/memory.max", "")

@@ -1,10 +1,10 @@
 //! The process that kernels are forked from.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{io, path::Path, sync::Arc};
 
 use tokio::{
     io::AsyncWriteExt,
-    net::{UnixStream, unix::pipe},
+    net::unix::pipe,
     sync::{Semaphore, mpsc, oneshot, watch},
 };
 use troupe_protocol::{
@@ -15,21 +15,20 @@ use troupe_protocol::{
 
 use crate::{
     Kernel, KernelError, KernelOptions, Python,
-    failure::{Failure, persist},
+    failure::{Failure, retry_transient},
     frames::{self, FrameReader},
     memory::MemoryQueue,
-    pump::Connection,
     system,
+    task::Connection,
     template_link::{Request, TemplateLink},
 };
 
-/// Starts that hold descriptors but have no process yet.
+/// Limits the forks that are waiting, since each holds open descriptors.
 const WAITING_FORKS: usize = 32;
-const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
 /// Read by `snapshot/keys.py`.
-const KEY_MARKS: &str = "TROUPE_KEY_MARKS";
+const KEY_FINGERPRINTS: &str = "TROUPE_KEY_MARKS";
 
-/// A cheap handle. The process ends, and takes all kernels, when the last one is dropped.
+/// A cheap handle. Dropping the last clone ends the template and all its kernels.
 #[derive(Debug, Clone)]
 pub struct Template {
     requests: mpsc::Sender<Request>,
@@ -55,11 +54,11 @@ impl Template {
         environment: &Environment,
         state_dir: &Path,
     ) -> Result<Template, KernelError> {
-        let mut link = persist(|| TemplateLink::spawn(python, environment, state_dir)).await;
-        if let Err(Failure::Broken(reason)) = &link {
+        let mut link = retry_transient(|| TemplateLink::spawn(python, environment, state_dir)).await;
+        if let Err(Failure::Permanent(reason)) = &link {
             tracing::warn!("the kernel template did not start: {reason}");
-            let python = python.mend().await?;
-            link = persist(|| TemplateLink::spawn(&python, environment, state_dir)).await;
+            let python = python.repair().await?;
+            link = retry_transient(|| TemplateLink::spawn(&python, environment, state_dir)).await;
         }
         let link = link.map_err(|failure| KernelError::TemplateStart {
             python: python.executable().to_owned(),
@@ -78,7 +77,7 @@ impl Template {
     /// error is `TemplateGone`.
     pub async fn fork(&self, options: KernelOptions) -> Result<(Kernel, Restored), KernelError> {
         self.memory.wait(system::available_memory, || *self.live_kernels.borrow()).await;
-        let mut fate = String::new();
+        let mut cause = String::new();
         let secrets = options.keys.and(&options.secrets);
         for loading in [Loading::Direct, Loading::Careful, Loading::Skip] {
             match self.start_kernel(&options, loading).await? {
@@ -87,11 +86,11 @@ impl Template {
                     reasons.chain(&mut restored.remarks).for_each(|text| secrets.blank(text));
                     return Ok((Kernel::new(*connection, &options), restored));
                 }
-                Started::Died(how) => fate = how,
+                Started::Died(how) => cause = how,
             }
         }
-        secrets.blank(&mut fate);
-        Err(KernelError::Start(format!("it {fate}")))
+        secrets.blank(&mut cause);
+        Err(KernelError::Start(format!("it {cause}")))
     }
 
     /// Resolves when the template process has died.
@@ -116,21 +115,19 @@ impl Template {
         let mut connection = self.connect().await?;
         // A kernel that is already dead shows in the read below.
         let _ = connection.writer.write_all(&start).await;
-        let greeting = tokio::select! {
+        let first_frame = tokio::select! {
             biased;
             frame = connection.reader.next() => frame.ok(),
             _ = connection.process.exited() => None,
         };
-        match greeting {
+        match first_frame {
             Some(FromKernel::Ready { restored }) => Ok(Started::Ready(Box::new(connection), restored)),
             Some(FromKernel::NotReady { reason }) => Err(KernelError::Start(reason)),
             _ => {
-                connection.process.kill();
-                let how = tokio::time::timeout(EXIT_REPORT_LIMIT, connection.process.exited()).await;
+                let how = connection.process.kill_and_wait().await;
                 let printed = system::take_buffered(&connection.output).unwrap_or_default();
                 let printed = String::from_utf8_lossy(&printed);
                 let last_line = printed.lines().next_back().unwrap_or_default();
-                let how = how.unwrap_or_else(|_| "died".to_owned());
                 Ok(Started::Died(format!("{how}. {}", last_line.escape_debug())))
             }
         }
@@ -138,17 +135,16 @@ impl Template {
 
     async fn connect(&self) -> Result<Connection, KernelError> {
         let _turn = self.forks.acquire().await;
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let (reader, writer) = UnixStream::from_std(ours)?.into_split();
+        let (ours, channel) = system::socket_pair()?;
+        let (reader, writer) = ours.into_split();
         let (output, their_output) = io::pipe()?;
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         let (reply, forked) = oneshot::channel();
-        let request = Request::Fork { channel: theirs.into(), output: their_output.into(), reply };
+        let request = Request::Fork { channel, output: their_output.into(), reply };
         // A request that cannot be sent is dropped, with its `reply`.
         drop(self.requests.send(request).await);
         let Ok(process) = forked.await else {
-            // So that a caller who asks for a template again is not handed this one.
+            // Wait for the exit, so that a caller who retries is not given this dead template again.
             self.exited().await;
             return Err(KernelError::TemplateGone);
         };
@@ -162,12 +158,11 @@ async fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start,
     let absolute = |path: &Path| {
         std::path::absolute(path).map_err(|error| KernelError::Start(format!("{path:?}: {error}")))
     };
-    let context = match &options.context {
-        Some((path, format)) => Some((absolute(path)?, *format)),
-        None => None,
-    };
+    let context = options.context.as_ref().map(|(path, format)| absolute(path).map(|path| (path, *format)));
     let mut environment = options.environment.clone();
-    environment.0.extend(options.keys.marks().map(|marks| (KEY_MARKS.to_owned(), marks)));
+    environment
+        .0
+        .extend(options.keys.fingerprints().map(|fingerprints| (KEY_FINGERPRINTS.to_owned(), fingerprints)));
     let sandbox = match options.sandbox.clone() {
         Some(mut sandbox) => {
             sandbox.readable.extend(options.skill_folders().filter_map(|folder| folder.canonicalize().ok()));
@@ -180,7 +175,7 @@ async fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start,
         environment,
         secret_names: options.secret_names.clone(),
         session_dir: absolute(&options.session_dir)?,
-        context,
+        context: context.transpose()?,
         snapshots: options.snapshots.is_some(),
         reports_saves: options.snapshots.is_some_and(|snapshots| snapshots.reports_saves),
         save_history: options.save_history,

@@ -1,4 +1,4 @@
-//! Turning a folder's files from one tree into another. Each file is replaced whole, in one rename.
+//! Applies the difference between two git trees to a folder. Each file is replaced atomically, by a rename.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,11 +16,11 @@ use crate::{
     error::At,
     git::{as_path, fields, joined},
     listing::{is_folder, parents, stays_inside},
-    snapshot::View,
+    view::View,
 };
 
-/// A new version of a file waits beside it under this name and a number, since a rename cannot cross disks.
-const DRAFT_PREFIX: &str = ".troupe-merge-";
+/// A file's new version is first written beside it under this prefix, because a rename cannot cross disks.
+const TEMP_PREFIX: &str = ".troupe-merge-";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Change {
@@ -44,8 +44,7 @@ impl<'a> Plan<'a> {
         while let Some((line, path)) = items.next().zip(items.next().map(as_path)) {
             let mut modes = line[1..].split(|&byte| byte == b' ');
             let (old, new) = (modes.next().unwrap_or_default(), modes.next().unwrap_or_default());
-            let is_hidden = view.hidden.as_ref().is_some_and(|hidden| path.starts_with(hidden));
-            if !stays_inside(path) || is_hidden || new == b"160000" {
+            if !stays_inside(path) || view.is_hidden(path) || new == b"160000" {
                 return Err(Error::invalid("file to merge", path.to_string_lossy()));
             }
             let change = match (old, new) {
@@ -62,8 +61,8 @@ impl<'a> Plan<'a> {
         self.changes.keys().map(PathBuf::as_path)
     }
 
-    /// Drops the paths that `other` changes, and the new files that something is in the way of.
-    pub(crate) fn leave_out(&mut self, other: &Plan<'_>) {
+    /// Drops the paths that `other` also changes, and the new files whose place is taken.
+    pub(crate) fn exclude(&mut self, other: &Plan<'_>) {
         self.changes.retain(|path, _| !other.changes.contains_key(path));
         let obstacles: BTreeSet<PathBuf> = self.obstacles().into_iter().map(Path::to_owned).collect();
         self.changes.retain(|path, _| !path.ancestors().any(|step| obstacles.contains(step)));
@@ -73,7 +72,7 @@ impl<'a> Plan<'a> {
         self.changes.iter().filter(move |(_, change)| wanted(**change)).map(|(path, _)| path.as_path())
     }
 
-    /// What the trees do not hold, such as ignored files, and new files would destroy.
+    /// Existing paths that git does not track, such as ignored files, and that new files would overwrite.
     pub(crate) fn obstacles(&self) -> BTreeSet<&Path> {
         let top = &self.view.top;
         let obstacle = |path| {
@@ -95,7 +94,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// The innermost folder of a path that exists now, and is not behind a link.
+    /// The deepest existing folder on the way to `path`, without following links.
     fn folder_of(&self, path: &Path) -> PathBuf {
         let mut folder = self.view.top.clone();
         for name in path.parent().unwrap_or(path) {
@@ -107,9 +106,9 @@ impl<'a> Plan<'a> {
         folder
     }
 
-    /// Writes every new version before it touches a file, so a full disk changes nothing. It removes the folders
-    /// that it empties, except `cwd`. The view's index must hold the files as they are.
-    pub(crate) fn carry_out(&self, cwd: &Path) -> Result<(), Error> {
+    /// Writes all new versions to temporary files first, so a full disk changes nothing. Removes the folders
+    /// that become empty, except `cwd`. The view's index must be up to date.
+    pub(crate) fn apply(&self, cwd: &Path) -> Result<(), Error> {
         if self.changes.is_empty() {
             return Ok(());
         }
@@ -118,7 +117,7 @@ impl<'a> Plan<'a> {
         for folder in &folders {
             rustix::fs::access(folder, Access::WRITE_OK).map_err(Into::into).at(folder)?;
         }
-        let drafts = self.write_drafts()?;
+        let temp_files = self.write_temp_files()?;
         let edited = self.view.run(&["diff-files", "--name-only", "-z"]).bytes()?;
         let edited = fields(&edited).map(as_path).filter(|path| self.changes.contains_key(*path));
         if let Some(path) = edited.chain(self.obstacles()).next() {
@@ -128,30 +127,30 @@ impl<'a> Plan<'a> {
         for path in self.paths_to(|change| change == Change::Delete) {
             fs::remove_file(top.join(path)).at(&top.join(path))?;
         }
-        for (path, draft) in drafts {
+        for (path, temp_file) in temp_files {
             let target = top.join(path);
             if is_folder(&target) {
                 remove_empty_folders(&target).at(&target)?;
             }
             fs::create_dir_all(target.parent().unwrap_or(top)).at(&target)?;
-            fs::rename(draft, &target).at(&target)?;
+            fs::rename(temp_file, &target).at(&target)?;
         }
         for path in self.paths_to(|change| change == Change::Delete) {
             let mut emptied = parents(path).map(|parent| top.join(parent));
-            // A link may have taken a folder's place.
+            // A parent may now be a symlink, which must not be followed.
             if parents(path).all(|parent| !top.join(parent).is_symlink()) {
                 emptied.all(|folder| folder != cwd && fs::remove_dir(folder).is_ok());
             }
         }
         let changed: BTreeSet<PathBuf> = self.paths().map(|path| self.folder_of(path)).collect();
         for folder in changed.union(&folders) {
-            // One that is gone or cannot be listed is left to the system.
+            // Best effort: a folder may be gone or unreadable.
             let _ = File::open(folder).and_then(|folder| folder.sync_all());
         }
         Ok(())
     }
 
-    fn write_drafts(&self) -> Result<Vec<(&Path, PathBuf)>, Error> {
+    fn write_temp_files(&self) -> Result<Vec<(&Path, PathBuf)>, Error> {
         let repository = &self.view.repository;
         let staging = repository.path.join("merging");
         let _ = fs::remove_dir_all(&staging);
@@ -165,20 +164,20 @@ impl<'a> Plan<'a> {
         let write = || {
             git(&["read-tree", self.to.as_str()]).done()?;
             git(&["checkout-index", "-z", "--stdin"]).input(joined(written())).done()?;
-            let draft = |(number, path)| {
-                let draft = self.folder_of(path).join(format!("{DRAFT_PREFIX}{number}"));
+            let temp_file = |(number, path)| {
+                let temp_file = self.folder_of(path).join(format!("{TEMP_PREFIX}{number}"));
                 let target = self.view.top.join(path);
-                copy_for(&files.join(path), &draft, &target).at(&target).map(|()| (path, draft))
+                copy_for(&files.join(path), &temp_file, &target).at(&target).map(|()| (path, temp_file))
             };
-            written().enumerate().map(draft).collect()
+            written().enumerate().map(temp_file).collect()
         };
-        let drafts = write();
+        let temp_files = write();
         let _ = fs::remove_dir_all(&staging);
-        drafts
+        temp_files
     }
 
-    /// Removes what a failure or a kill has left of [`Self::carry_out`].
-    pub(crate) fn remove_drafts(&self) {
+    /// Removes the temporary files that a failed or killed [`Self::apply`] left behind.
+    pub(crate) fn remove_temp_files(&self) {
         let top = &self.view.top;
         let innermost: BTreeSet<PathBuf> = self.paths().map(|path| self.folder_of(path)).collect();
         let folders: BTreeSet<&Path> = innermost
@@ -186,14 +185,14 @@ impl<'a> Plan<'a> {
             .flat_map(|folder| folder.ancestors().take_while(|step| step.starts_with(top)))
             .collect();
         for entry in folders.into_iter().flat_map(fs::read_dir).flatten().flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
+            if entry.file_name().as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()) {
                 let _ = fs::remove_file(entry.path());
             }
         }
     }
 }
 
-/// A durable copy that is fit to replace `target`: it has that file's owner and, but for the executable bits, its mode.
+/// Copies and syncs `source`, with the owner and mode of `target`. Only the executable bits come from `source`.
 fn copy_for(source: &Path, copy: &Path, target: &Path) -> io::Result<()> {
     let new = fs::symlink_metadata(source)?;
     if new.is_symlink() {
@@ -203,7 +202,7 @@ fn copy_for(source: &Path, copy: &Path, target: &Path) -> io::Result<()> {
     io::copy(&mut File::open(source)?, &mut file)?;
     let mut mode = new.mode();
     if let Some(old) = fs::symlink_metadata(target).ok().filter(fs::Metadata::is_file) {
-        // Only root may give a file away, and only a member may choose its group.
+        // Only root may change the owner, so fall back to changing just the group.
         let _ =
             fchown(&file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(&file, None, Some(old.gid())));
         mode = match (old.mode() & 0o100 != 0, new.mode() & 0o100 != 0) {
@@ -216,7 +215,7 @@ fn copy_for(source: &Path, copy: &Path, target: &Path) -> io::Result<()> {
     file.sync_all()
 }
 
-/// Fails at the first file.
+/// Fails if the tree holds anything but folders.
 fn remove_empty_folders(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();

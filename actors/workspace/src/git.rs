@@ -1,4 +1,4 @@
-//! Running git so that neither the user's configuration nor their environment changes what it does.
+//! Runs git so that the user's configuration and environment cannot change what it does.
 
 use std::{
     ffi::OsStr,
@@ -16,13 +16,13 @@ use which::which_in_global;
 
 use crate::Error;
 
-/// The first with `merge-tree --write-tree`.
-pub(crate) const OLDEST: (u32, u32) = (2, 38);
+/// The oldest git that has `merge-tree --write-tree`.
+pub(crate) const MIN_VERSION: (u32, u32) = (2, 38);
 const USUAL_PATH: &str = "/usr/bin:/bin";
 const OUTPUT_BYTES: u64 = 256 << 20;
 const MESSAGE_CHARS: usize = 2000;
 
-/// All that git gets of the node's environment.
+/// The only variables that git inherits from the node.
 const INHERITED: [&str; 6] =
     ["PATH", "HOME", "XDG_CONFIG_HOME", "TMPDIR", "LD_LIBRARY_PATH", "DEVELOPER_DIR"];
 const VARIABLES: [(&str, &str); 15] = [
@@ -36,7 +36,7 @@ const VARIABLES: [(&str, &str); 15] = [
     // A partial clone would fetch what it lacks.
     ("GIT_NO_LAZY_FETCH", "1"),
     ("GIT_ALLOW_PROTOCOL", "none"),
-    // The same files always make the same commit.
+    // A fixed author and date, so the same files always give the same commit id.
     ("GIT_AUTHOR_NAME", "Troupe"),
     ("GIT_AUTHOR_EMAIL", "troupe@localhost"),
     ("GIT_AUTHOR_DATE", "946684800 +0000"),
@@ -56,7 +56,7 @@ const SETTINGS: [&str; 13] = [
     "core.fsync=committed,reference",
     "core.fsyncMethod=batch",
     "merge.directoryRenames=false",
-    // These two save time by sending objects that the other side has.
+    // With these two on, git saves time by also sending objects that the other side already has.
     "pack.useSparse=false",
     "pack.useBitmaps=false",
     "gc.auto=0",
@@ -65,15 +65,14 @@ const SETTINGS: [&str; 13] = [
 /// The git program, known to be new enough.
 #[derive(Debug, Clone)]
 pub struct Git {
-    /// Given a bare name and a new environment, `Command` would fork the whole node, which stalls every thread.
+    /// An absolute path. With a bare name and a new environment, `Command` would fork the node and stall it.
     program: PathBuf,
     environment: Arc<Environment>,
-    /// The few of the user's settings that count, as `key=value`.
+    /// The user's own settings that are passed on, as `key=value`.
     preferences: Vec<String>,
 }
 
 impl Git {
-    /// Looks on the `PATH` of this environment.
     pub fn find(environment: &Environment) -> Result<Self, Error> {
         let path = environment.get("PATH").unwrap_or(USUAL_PATH);
         let program = which_in_global("git", Some(path)).into_iter().flatten().find(|git| git.is_absolute());
@@ -82,12 +81,12 @@ impl Git {
         let found = git.run(Path::new("/"), &["version"]).text()?;
         let mut numbers = found.split([' ', '.']).skip(2).map(|number| number.parse::<u32>().ok());
         match numbers.next().flatten().zip(numbers.next().flatten()) {
-            Some(version) if version >= OLDEST => Ok(git),
+            Some(version) if version >= MIN_VERSION => Ok(git),
             _ => Err(Error::OldGit { found }),
         }
     }
 
-    /// With the user's ignore file and trusted folders, as they are set for `folder`.
+    /// Adds the user's ignore file and trusted folders, as configured for `folder`.
     pub(crate) fn for_folder(&self, folder: &Path) -> Self {
         Self {
             preferences: self.user_settings(folder, r"^(core\.excludesfile|safe\.directory)$"),
@@ -103,7 +102,7 @@ impl Git {
         self
     }
 
-    /// A configuration that git cannot read sets nothing.
+    /// The user's settings that match the regex `keys`. Empty if git cannot read the configuration.
     pub(crate) fn user_settings(&self, folder: &Path, keys: &str) -> Vec<String> {
         let mut command = self.bare_command(folder);
         let global = self.environment.get("GIT_CONFIG_GLOBAL");
@@ -113,14 +112,18 @@ impl Git {
         fields(&output).map(|pair| String::from_utf8_lossy(pair).replacen('\n', "=", 1)).collect()
     }
 
-    pub(crate) fn run(&self, folder: &Path, arguments: &[&str]) -> Run {
+    pub(crate) fn run(&self, folder: &Path, arguments: &[&str]) -> GitCommand {
         let mut command = self.bare_command(folder);
         command.envs(VARIABLES);
         for setting in SETTINGS.into_iter().chain(self.preferences.iter().map(String::as_str)) {
             command.args(["-c", setting]);
         }
         command.args(arguments).stdin(Stdio::piped());
-        Run { command, name: arguments.first().copied().unwrap_or_default().to_owned(), input: Vec::new() }
+        GitCommand {
+            command,
+            name: arguments.first().copied().unwrap_or_default().to_owned(),
+            input: Vec::new(),
+        }
     }
 
     fn bare_command(&self, folder: &Path) -> Command {
@@ -131,12 +134,12 @@ impl Git {
     }
 }
 
-/// A git folder, named outright so that git never goes looking for another.
+/// A git directory. It is always passed as `GIT_DIR`, so git never discovers another.
 #[derive(Debug, Clone)]
 pub(crate) struct Repository {
     pub(crate) git: Git,
     pub(crate) path: PathBuf,
-    /// Where its objects are, if not in itself.
+    /// The object directory, if it is not the repository's own.
     pub(crate) objects: Option<PathBuf>,
 }
 
@@ -145,20 +148,19 @@ impl Repository {
         Self { git: git.clone(), path, objects: None }
     }
 
-    pub(crate) fn run(&self, arguments: &[&str]) -> Run {
+    pub(crate) fn run(&self, arguments: &[&str]) -> GitCommand {
         let mut run = self.git.run(&self.path, arguments).env("GIT_DIR", &self.path);
         run.command.envs(self.objects.iter().map(|objects| ("GIT_OBJECT_DIRECTORY", objects)));
         run
     }
 
-    /// The commits whose parents it lacks.
+    /// The commits at which its history is cut off.
     pub(crate) fn shallow(&self) -> Vec<ObjectId> {
         let listed = std::fs::read_to_string(self.path.join("shallow")).unwrap_or_default();
         listed.lines().filter_map(ObjectId::parse).collect()
     }
 
-    /// Those of `commits` that it holds.
-    pub(crate) fn holding(&self, commits: &[ObjectId]) -> Result<Vec<ObjectId>, Error> {
+    pub(crate) fn existing_commits(&self, commits: &[ObjectId]) -> Result<Vec<ObjectId>, Error> {
         let found =
             self.run(&["cat-file", "--batch-check=%(objecttype) %(objectname)"]).input(lines(commits));
         Ok(found.text()?.lines().filter_map(|line| ObjectId::parse(line.strip_prefix("commit ")?)).collect())
@@ -171,28 +173,27 @@ impl Repository {
     }
 }
 
-/// One command, not yet started.
-pub(crate) struct Run {
+pub(crate) struct GitCommand {
     command: Command,
     name: String,
     input: Vec<u8>,
 }
 
-pub(crate) struct Ended {
+pub(crate) struct Exit {
     pub(crate) code: Option<i32>,
-    /// It had more output than was allowed, and was killed.
-    pub(crate) cut: bool,
-    /// The error to report if this ending is one.
+    /// The output passed the limit, so git was killed.
+    pub(crate) truncated: bool,
+    /// The error to report if the caller treats this exit as a failure.
     pub(crate) failure: Error,
 }
 
-impl Ended {
+impl Exit {
     pub(crate) fn success(self) -> Result<(), Error> {
-        if self.code == Some(0) && !self.cut { Ok(()) } else { Err(self.failure) }
+        if self.code == Some(0) && !self.truncated { Ok(()) } else { Err(self.failure) }
     }
 }
 
-impl Run {
+impl GitCommand {
     pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
         self
@@ -234,7 +235,7 @@ impl Run {
         id(&self.text()?)
     }
 
-    pub(crate) fn write_to(self, output: &mut impl Write, limit: u64) -> Result<Ended, Error> {
+    pub(crate) fn write_to(self, output: &mut impl Write, limit: u64) -> Result<Exit, Error> {
         let Self { mut command, name, input } = self;
         let failure = |message: String| Error::Git { command: name.clone(), message };
         let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
@@ -243,30 +244,30 @@ impl Run {
             _ => Error::NoGit(source),
         })?;
         let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let ended = thread::scope(|scope| {
-            // A git that stops reading says why on stderr.
+        let exit = thread::scope(|scope| {
+            // A write error is ignored: if git stops reading, its stderr says why.
             scope.spawn(move || stdin.map(|mut stdin| stdin.write_all(&input)));
-            let complaint = scope.spawn(move || stderr.map(last_words).unwrap_or_default());
-            let cut = stdout.map_or(Ok(false), |mut stdout| {
+            let stderr_text = scope.spawn(move || stderr.map(stderr_tail).unwrap_or_default());
+            let truncated = stdout.map_or(Ok(false), |mut stdout| {
                 io::copy(&mut stdout.by_ref().take(limit), output)?;
                 Ok::<_, io::Error>(stdout.read(&mut [0])? > 0)
             });
-            if !matches!(cut, Ok(false)) {
+            if !matches!(truncated, Ok(false)) {
                 let _ = child.kill();
             }
-            let (status, cut) = (child.wait()?, cut?);
-            let message = match complaint.join().unwrap_or_default() {
-                _ if cut => format!("its output is past the limit of {} MiB", limit >> 20),
-                silence if silence.is_empty() => status.to_string(),
-                complaint => complaint,
+            let (status, truncated) = (child.wait()?, truncated?);
+            let message = match stderr_text.join().unwrap_or_default() {
+                _ if truncated => format!("its output is past the limit of {} MiB", limit >> 20),
+                empty if empty.is_empty() => status.to_string(),
+                stderr_text => stderr_text,
             };
-            Ok(Ended { code: status.code(), cut, failure: failure(message) })
+            Ok(Exit { code: status.code(), truncated, failure: failure(message) })
         });
-        ended.map_err(|error: io::Error| failure(error.to_string()))
+        exit.map_err(|error: io::Error| failure(error.to_string()))
     }
 }
 
-fn last_words(mut stderr: impl Read) -> String {
+fn stderr_tail(mut stderr: impl Read) -> String {
     let mut bytes = Vec::new();
     let _ = stderr.read_to_end(&mut bytes);
     let tail = &bytes[bytes.len().saturating_sub(MESSAGE_CHARS)..];
@@ -277,7 +278,7 @@ pub(crate) fn id(text: &str) -> Result<ObjectId, Error> {
     ObjectId::parse(text).ok_or_else(|| Error::invalid("git id", text))
 }
 
-/// The hash that a repository with such ids uses.
+/// The hash algorithm, told by the id's length.
 pub(crate) fn object_format(id: &ObjectId) -> &'static str {
     if id.as_str().len() == 64 { "sha256" } else { "sha1" }
 }

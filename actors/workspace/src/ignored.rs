@@ -1,4 +1,4 @@
-//! The files that git ignores: those that `.worktreeinclude` carries into a worktree, and those that stay.
+//! Files that git ignores. Those named in `.worktreeinclude` are copied into a worktree; the rest are not.
 
 use std::{
     collections::BTreeSet,
@@ -15,12 +15,12 @@ use crate::{
     error::At,
     git::{Repository, as_path, fields},
     listing,
-    snapshot::View,
+    view::View,
 };
 
 const INCLUDE_FILE: &str = ".worktreeinclude";
 const INCLUDE_BYTES: u64 = 64 * 1024;
-/// They are everywhere, and nobody misses them.
+/// Not worth reporting as left behind.
 const CACHES: [&str; 5] = ["__pycache__", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
 
 /// The untracked paths that `.worktreeinclude` names, ignored or not. `list` runs `git ls-files` in `top`.
@@ -58,10 +58,9 @@ pub(crate) fn named_for_inclusion(
 /// Returns a commit of the ignored files to carry, if there are any, and the names of the others.
 pub(crate) fn capture(view: &View, taken: &BTreeSet<PathBuf>) -> Result<(Option<ObjectId>, PathList), Error> {
     let list = |arguments: &[&str]| listing::list(&view.repository, &view.top, arguments);
-    let is_hidden = |path: &Path| view.hidden.as_ref().is_some_and(|hidden| path.starts_with(hidden));
     let mut included = named_for_inclusion(&view.top, list)?;
-    included.retain(|path| !taken.contains(path) && !is_hidden(path));
-    let included = listing::present(&view.top, included)?;
+    included.retain(|path| !taken.contains(path) && !view.is_hidden(path));
+    let included = listing::existing_files(&view.top, included)?;
 
     let listed = list(listing::LIST_IGNORED)?;
     let mut left: Vec<&Path> = fields(&listed).map(as_path).collect();
@@ -70,7 +69,7 @@ pub(crate) fn capture(view: &View, taken: &BTreeSet<PathBuf>) -> Result<(Option<
     left.retain(|path| {
         let is_cache = CACHES.iter().any(|cache| path.ends_with(cache));
         !(is_cache
-            || is_hidden(path)
+            || view.is_hidden(path)
             || folders.contains(path)
             || taken.contains(*path)
             || holds_any(&included, path))
@@ -86,8 +85,8 @@ pub(crate) fn capture(view: &View, taken: &BTreeSet<PathBuf>) -> Result<(Option<
 pub(crate) fn check_out(view: &View, own: &Repository, commit: &ObjectId) -> Result<(), Error> {
     let view = view.with_index("included");
     view.run(&["read-tree", "--reset", "-u", commit.as_str()]).done()?;
-    view.forget();
-    // The rule that ignored one may have stayed behind, in `.git/info/exclude` or the global file.
+    view.remove_index();
+    // The rule that ignored a file may be in `.git/info/exclude` or the global file, and those are not copied.
     let included: BTreeSet<PathBuf> = listing::of_commit(own, commit)?.into_iter().collect();
     let untracked = listing::list(own, &view.top, &["ls-files", "-z", "--others", "--exclude-standard"])?;
     let rules: Vec<u8> =

@@ -14,17 +14,17 @@ use crate::{
 };
 
 const LIST: [&str; 7] = ["ls-files", "-z", "-t", "--stage", "--cached", "--others", "--exclude-standard"];
-/// A folder that is wholly ignored stands for all that is in it.
+/// A folder whose files are all ignored is listed in place of them.
 pub(crate) const LIST_IGNORED: &[&str] =
     &["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-standard"];
 
-/// The tracked and untracked paths under `top`, some of which may not exist. Submodules and nested
-/// repositories give their own in the same way. `stand_in` lists a folder that has no repository.
-pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<PathBuf>, Error> {
+/// The tracked and untracked paths under `top`, including those in submodules and nested repositories. Some may
+/// not exist. `fallback` is used to list a folder that has no repository.
+pub(crate) fn candidates(fallback: &Repository, top: &Path) -> Result<BTreeSet<PathBuf>, Error> {
     let mut found = BTreeSet::new();
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
-        for entry in fields(&list(stand_in, &top.join(&folder), &LIST)?) {
+        for entry in fields(&list(fallback, &top.join(&folder), &LIST)?) {
             // `? PATH`, or `TAG MODE ID STAGE<tab>PATH`.
             let (path, is_repository) = match entry.strip_prefix(b"? ") {
                 Some(path) => (path, path.ends_with(b"/")),
@@ -35,7 +35,7 @@ pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<P
             };
             let path = folder.join(as_path(path));
             if is_repository && is_folder(&top.join(&path)) {
-                // Sessions may be kept inside the project, and each worktree would then hold all before it.
+                // Skip worktrees: with sessions inside the project, each would contain all earlier ones.
                 folders.extend(Some(path).filter(|path| !Worktree::exists(&top.join(path))));
             } else {
                 found.insert(path);
@@ -46,25 +46,20 @@ pub(crate) fn candidates(stand_in: &Repository, top: &Path) -> Result<BTreeSet<P
 }
 
 /// Runs `git ls-files` on a folder, in its own repository if it has one.
-pub(crate) fn list(stand_in: &Repository, folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, Error> {
+pub(crate) fn list(fallback: &Repository, folder: &Path, arguments: &[&str]) -> Result<Vec<u8>, Error> {
     let own = folder.join(".git");
     let git = |arguments: &[&str]| {
-        stand_in.git.run(folder, arguments).env("GIT_DIR", &own).env("GIT_WORK_TREE", folder)
+        fallback.git.run(folder, arguments).env("GIT_DIR", &own).env("GIT_WORK_TREE", folder)
     };
     if own.exists() {
         match git(arguments).bytes() {
-            // Only a `.git` that is no repository at all is passed over.
+            // Fall back only if `.git` is not a repository at all.
             Err(_) if git(&["rev-parse", "--git-dir"]).done().is_err() => {}
             listed => return listed,
         }
     }
-    let no_index = stand_in.path.join("no-index");
-    stand_in
-        .run(arguments)
-        .within(folder)
-        .env("GIT_WORK_TREE", folder)
-        .env("GIT_INDEX_FILE", no_index)
-        .bytes()
+    let run = fallback.run(arguments).within(folder).env("GIT_WORK_TREE", folder);
+    run.env("GIT_INDEX_FILE", fallback.path.join("no-index")).bytes()
 }
 
 pub(crate) fn of_commit(repository: &Repository, commit: &ObjectId) -> Result<Vec<PathBuf>, Error> {
@@ -73,8 +68,8 @@ pub(crate) fn of_commit(repository: &Repository, commit: &ObjectId) -> Result<Ve
     Ok(fields(&listed).map(as_path).filter(|path| stays_inside(path)).map(Path::to_owned).collect())
 }
 
-/// Keeps the files and links that are really there, and not behind a link. Refuses a set past the limits.
-pub(crate) fn present(top: &Path, mut paths: BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>, Error> {
+/// Keeps the files and symlinks that exist and are not behind a symlink. Fails past the size limits.
+pub(crate) fn existing_files(top: &Path, mut paths: BTreeSet<PathBuf>) -> Result<BTreeSet<PathBuf>, Error> {
     let mut folders: HashMap<PathBuf, bool> = HashMap::new();
     let (mut bytes, mut largest) = (0u64, (0, PathBuf::new()));
     paths.retain(|path| {
@@ -106,12 +101,12 @@ pub(crate) fn parents(path: &Path) -> impl Iterator<Item = &Path> {
     path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty())
 }
 
-/// A link to a folder is not one.
+/// False for a symlink to a folder.
 pub(crate) fn is_folder(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
 }
 
-/// Whether a relative path stays below its top, and out of every repository there.
+/// Whether a relative path has no `..` and no `.git` in it.
 pub(crate) fn stays_inside(path: &Path) -> bool {
     path.components()
         .all(|part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git")))

@@ -17,9 +17,9 @@ from .. import system
 from . import loading, store, watchdog
 from .pickling import Discard, NamespacePickler, SnapshotPickler
 from .threaded import Reductions
-from .variables import Variables, is_spent
+from .variables import Variables, is_finished
 
-# Kernels of one node that write at the same time.
+# How many kernels of one node may write a snapshot at once.
 SLOTS = max(4, os.cpu_count() or 1)
 DEADLINE_SECONDS = 15 * 60
 
@@ -39,7 +39,7 @@ class Job:
     secrets: dict[str, bytes]
     generation: int
     details: dict[str, Any]
-    # Names that would not save last time. Trying them first spares a pass over all the others.
+    # Names that failed last time. Trying them first saves a pass over all the others.
     suspects: list[str]
     # Also load the snapshot, to find the values that save but would not come back.
     verify: bool
@@ -48,10 +48,10 @@ class Job:
     reductions: Reductions = field(default_factory=dict)
 
     def write_now(self, values: dict[str, Any]) -> Report | None:
-        """In the kernel itself. None if the values need a fork after all, as deeply nested ones do."""
+        """Writes without forking. Returns None if the values need a fork, as deeply nested ones do."""
         try:
             if values:
-                self.folder.remove_drafts(self.generation)
+                self.folder.remove_temp_files(self.generation)
             return self.write(
                 values, {}, bool(values), lambda file: NamespacePickler(file, self.variables.namespace)
             )
@@ -69,7 +69,7 @@ class Job:
         pickler_for: Callable[[Any], NamespacePickler],
     ) -> Report:
         """Raises if a value will not pickle. A failure of the disk goes into the report."""
-        left_out = {name: reason for name, reason in unsaved.items() if not is_spent(values[name])}
+        left_out = {name: reason for name, reason in unsaved.items() if not is_finished(values[name])}
         report = {"unsaved": left_out, "suspects": list(unsaved), "fatal": self.fatal}
         try:
             with store.Writer(self.folder.file(self.generation, "tmp"), self.secrets) as writer:
@@ -83,7 +83,7 @@ class Job:
             self.folder.publish(self.generation, durable)
         except OSError as error:
             with suppress(OSError):
-                self.folder.remove_drafts(self.generation)
+                self.folder.remove_temp_files(self.generation)
             return {"error": str(error)}
         return {**report, "verified": pickler.plain, "held_key": writer.held_key}
 
@@ -93,11 +93,11 @@ class _Unpicklable(Exception):
 
 
 def run(job: Job, report_to: int, keep_open: int) -> NoReturn:
-    """In a fork of the kernel. That forks again and ends, so a cell's `os.wait()` never gets the saver."""
+    """Runs in a fork of the kernel. It forks again, so that a cell's `os.wait()` never reaps the saver."""
     try:
         gc.disable()
         os.setpgid(0, 0)
-        system.mark(kernel=0)
+        system.tag(kernel=0)
         if os.fork():
             os._exit(0)
         _detach({report_to, keep_open})
@@ -131,7 +131,7 @@ def _save(job: Job) -> Report:
     if any(generation > job.generation for generation in job.folder.generations()):
         return {}
     _take_slot(job.state_dir)
-    job.folder.remove_drafts(job.generation)
+    job.folder.remove_temp_files(job.generation)
     values = job.variables.current()
     names = list(values)
     waited_on = []
@@ -144,7 +144,7 @@ def _save(job: Job) -> Report:
         elif job.suspects != names:
             job.suspects = names
         else:
-            job.folder.remove_drafts(job.generation)
+            job.folder.remove_temp_files(job.generation)
             return {"error": report.cause}
     result: Report = {**report, "waited_on": waited_on}
     if job.verify and result.get("verified") is False:
@@ -163,7 +163,7 @@ def _attempt(job: Job, values: dict[str, Any], mark: Callable[[int], None]) -> R
             if name in suspects and name not in unsaved:
                 mark(place)
                 watchdog.progress()
-                # Shared values are walked once, but a failure spoils the pickler's memory of them.
+                # Reuse the pickler so that shared values are walked once. A failure corrupts its memo.
                 pickler = pickler or job.pickler(Discard(watchdog.progress))
                 try:
                     pickler.dump({name: value})
@@ -174,7 +174,7 @@ def _attempt(job: Job, values: dict[str, Any], mark: Callable[[int], None]) -> R
             return job.write(values, unsaved, durable=True, pickler_for=job.pickler)
         except _Unpicklable as error:
             problem = str(error)
-    job.folder.remove_drafts(job.generation)
+    job.folder.remove_temp_files(job.generation)
     return {"error": problem}
 
 
@@ -182,7 +182,7 @@ def _unloadable(job: Job) -> list[str]:
     kept: list[object] = []
 
     def try_loading(_: Callable[[int], None]) -> list[str]:
-        # A new kernel would not find these in `__main__` either. Nothing is let go, so no finalizer runs.
+        # Remove the variables, as in a new kernel. They are kept alive so that no finalizer runs.
         kept.extend(job.variables.namespace.pop(name) for name in job.variables.current())
         kept.append(loaded := loading.load(store.Stored(job.folder.file(job.generation, "snapshot")), False))
         return list(loaded[1])

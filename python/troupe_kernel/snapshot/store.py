@@ -19,11 +19,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .. import system
 from . import keys, watchdog
 
 FORMAT = 1
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-# Stands among the names of unfilled secrets.
+# The name under which a blanked provider's key is listed in `unfilled`.
 PROVIDER_KEY = "key of a provider"
 
 _MAGIC = b"TROUPE-VARS"
@@ -31,7 +32,7 @@ _HEAD = struct.Struct(f">{len(_MAGIC)}sI")
 _LENGTH = struct.Struct(">Q")
 _DIGEST_BYTES = 32
 _CHUNK_BYTES = 1024 * 1024
-# Shorter ones are too often plain words, such as "postgres".
+# Shorter secrets are not blanked, since they are often plain words such as "postgres".
 _SHORTEST_SECRET = 12
 
 
@@ -76,8 +77,8 @@ class Writer:
                     places = [self._offset + found.start() for found in re.finditer(re.escape(secret), data)]
                     self._blanks += [(place, len(secret), name, _hint(secret)) for place in places]
                     data = data.replace(secret, b"*" * len(secret))
-            for mark in keys.marks():
-                if key := mark.key_in(data):
+            for fingerprint in keys.fingerprints():
+                if key := fingerprint.key_in(data):
                     data, self.held_key = data.replace(key, b"*" * len(key)), True
         self._append(data.raw() if hasattr(data, "raw") else data)
 
@@ -128,36 +129,38 @@ class Stored:
             (length,) = _LENGTH.unpack(file.read(_LENGTH.size))
             file.seek(size - _LENGTH.size - length)
             self.details: dict[str, Any] = json.loads(file.read(length))
-        self._fillings = []
+        self._secret_places = []
         self.unfilled = {PROVIDER_KEY} if self.details.get("held_key") else set()
         secrets = {name: os.fsencode(value) for name, value in os.environ.items()}
         for place, length, name, hint in self.details["blanks"]:
             secret = secrets.get(name, b"")
             if (len(secret), _hint(secret)) == (length, hint):
-                self._fillings.append((place + _HEAD.size, secret))
+                self._secret_places.append((place + _HEAD.size, secret))
             else:
                 self.unfilled.add(name)
 
     def open_pickle(self) -> io.BufferedReader:
-        file = _Filling(self.path)
-        file.fillings = self._fillings
+        file = _SecretReader(self.path)
+        file.secret_places = self._secret_places
         file.seek(_HEAD.size)
         return io.BufferedReader(file, 64 * 1024)
 
 
-class _Filling(io.FileIO):
+class _SecretReader(io.FileIO):
     """Puts the secrets back as it reads."""
 
     # In the order of their places.
-    fillings: list[tuple[int, bytes]]
+    secret_places: list[tuple[int, bytes]]
 
     def readinto(self, buffer: Any) -> int:
         watchdog.progress()
         view, start = memoryview(buffer)[:_CHUNK_BYTES], self.tell()
         count = super().readinto(view) or 0
-        # They never overlap, so only the one before `start` can reach past it.
-        low = max(bisect.bisect_left(self.fillings, (start,)) - 1, 0)
-        for place, secret in self.fillings[low : bisect.bisect_left(self.fillings, (start + count,))]:
+        # Secrets never overlap, so at most one that begins before `start` can reach into this read.
+        low = max(bisect.bisect_left(self.secret_places, (start,)) - 1, 0)
+        for place, secret in self.secret_places[
+            low : bisect.bisect_left(self.secret_places, (start + count,))
+        ]:
             first, last = max(place, start), min(place + len(secret), start + count)
             if first < last:
                 view[first - start : last - start] = secret[first - place : last - place]
@@ -176,7 +179,7 @@ class Folder:
         self.path = path
 
     def create(self) -> None:
-        # Not its parents: a session folder that has been deleted stays deleted.
+        # Parents are not created, so a deleted session folder stays deleted.
         with suppress(FileExistsError):
             os.mkdir(self.path, 0o700)
 
@@ -191,24 +194,20 @@ class Folder:
         )
 
     def publish(self, generation: int, durable: bool) -> None:
-        """Makes the draft the newest snapshot, and keeps one before it."""
+        """Makes the temporary file the newest snapshot, and keeps one older snapshot."""
         os.rename(self.file(generation, "tmp"), self.file(generation, "snapshot"))
         if durable:
-            descriptor = os.open(self.path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            system.sync(self.path)
         for old in self.generations()[2:]:
             self.file(old, "snapshot").unlink(missing_ok=True)
 
-    def remove_drafts(self, up_to: int) -> None:
+    def remove_temp_files(self, up_to: int) -> None:
         for generation in self.generations("tmp"):
             if generation <= up_to:
                 self.file(generation, "tmp").unlink(missing_ok=True)
 
     def keep(self, generation: int) -> Path:
-        """Puts a snapshot out of the reach of later saves."""
+        """Keeps a snapshot under a name that later saves do not delete."""
         original, kept = self.file(generation, "snapshot"), self.file(generation, "kept")
         if not kept.exists():
             try:

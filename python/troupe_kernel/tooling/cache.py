@@ -35,15 +35,15 @@ class Entry:
         """A result that cannot be kept is still the call's result, so this never raises."""
         if self._path is None:
             return
-        draft = self._path.with_name(f"{uuid.uuid4().hex}.tmp")
+        temporary = self._path.with_name(f"{uuid.uuid4().hex}.tmp")
         with suppress(Exception):
             try:
                 self._path.parent.mkdir(mode=0o700, exist_ok=True)
-                values.write(draft, value, RESULT_BYTES, at=time.time())
-                draft.replace(self._path)
+                values.write(temporary, value, RESULT_BYTES, at=time.time())
+                temporary.replace(self._path)
             finally:
-                draft.unlink(missing_ok=True)
-            _ROOM.take(self._path)
+                temporary.unlink(missing_ok=True)
+            _FREE_SPACE.take(self._path)
 
     def get(self, life: float) -> tuple[Any, float]:
         """The result, and its age in seconds."""
@@ -58,7 +58,7 @@ class Entry:
 
 
 def _digest(value: Any) -> bytes:
-    """Equal data gets one digest, which its pickles need not: they depend on order and identity."""
+    """Equal values get equal digests. Their pickles may differ, since those depend on order and identity."""
     kind = type(value)
     if isinstance(value, dict):
         parts = sorted(_digest(item) for item in value.items())
@@ -77,8 +77,8 @@ def _digest(value: Any) -> bytes:
     return hashlib.sha256(b"\0".join([name.encode(), *parts])).digest()
 
 
-class _Room:
-    """What the folder is known to have left. When that runs out, the oldest go until a tenth is free."""
+class _FreeSpace:
+    """Tracks the cache's free space. When it runs out, the oldest results go until a tenth is free."""
 
     results = 0
     size = 0
@@ -99,4 +99,4 @@ class _Room:
                 os.unlink(entry.path)
 
 
-_ROOM = _Room()
+_FREE_SPACE = _FreeSpace()

@@ -1,4 +1,4 @@
-//! What a seed stands for. Seeds differ in kind, since a fault that is always on hides the rarer ones.
+//! The settings that a seed chooses. It turns on only some faults, since a constant one hides rarer ones.
 
 use fastrand::Rng;
 use troupe_core::{Limits, ResultMode};
@@ -14,7 +14,7 @@ pub(crate) struct Plan {
     pub(crate) commands: u32,
     /// Users address descendants too, and not only roots.
     pub(crate) meddling: bool,
-    /// Of each family, and half of it for some children.
+    /// The token budget of each family. Some children get half of it.
     pub(crate) budget: Option<u64>,
     /// In billionths of a dollar.
     pub(crate) max_cost: Option<u64>,
@@ -35,19 +35,19 @@ pub(crate) struct Faults {
     pub(crate) worker_crashes: u32,
     pub(crate) node_crashes: u32,
     pub(crate) crash: Option<Crash>,
-    /// The saboteur: a receiver forgets how far it has taken in each lane.
-    pub(crate) amnesia: bool,
+    /// An injected bug, which the checks must catch: a receiver forgets which envelopes it has accepted.
+    pub(crate) forgets_accepted: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Crash {
     pub(crate) boundary: u64,
-    pub(crate) victim: Victim,
+    pub(crate) target: CrashTarget,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Victim {
-    /// Its kernel and its waiting jobs outlive it.
+pub(crate) enum CrashTarget {
+    /// Only the worker crashes. Its kernel and its waiting jobs survive.
     Worker,
     Node,
 }

@@ -20,9 +20,9 @@ use crate::{
     quic::{self, Receiver, Sender},
 };
 
-/// How long a request waits for a stream while the link has none to spare.
+/// How long a request waits for a free stream.
 const STREAM_DEADLINE: Duration = Duration::from_secs(10);
-/// Streams start at 0, and higher ones are sent first.
+/// Streams have priority 0 by default, and higher ones are sent first.
 const BULK_PRIORITY: i32 = -1;
 
 /// Either side may open requests. It closes when its last clone and its last request have been dropped.
@@ -30,15 +30,14 @@ const BULK_PRIORITY: i32 = -1;
 pub struct Link {
     connection: Connection,
     peer: Arc<Member>,
-    version: u32,
     id: usize,
 }
 
 impl Link {
-    pub(crate) fn new(connection: Connection, peer: Member, version: u32) -> Self {
+    pub(crate) fn new(connection: Connection, peer: Member) -> Self {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
-        quic::widen(&connection);
-        Self { connection, peer: Arc::new(peer), version, id: NEXT_ID.fetch_add(1, Ordering::Relaxed) }
+        quic::raise_limits(&connection);
+        Self { connection, peer: Arc::new(peer), id: NEXT_ID.fetch_add(1, Ordering::Relaxed) }
     }
 
     /// The other node's record, as it gave it when the link opened.
@@ -46,19 +45,9 @@ impl Link {
         &self.peer
     }
 
-    /// Whether this side opened the link.
-    pub fn dialled(&self) -> bool {
-        self.connection.side().is_client()
-    }
-
     /// Never reused in this process, and higher for a newer link.
     pub fn id(&self) -> usize {
         self.id
-    }
-
-    /// The newest protocol version that both sides speak.
-    pub fn version(&self) -> u32 {
-        self.version
     }
 
     /// Sends a request on a stream of its own. Requests may overtake each other.
@@ -121,7 +110,7 @@ impl Incoming {
         let Self { mut receiver, mut responder } = self;
         match receiver.read().await.and_then(|request| request.ok_or(FrameError::Truncated)) {
             Ok(request) => Ok((request, responder)),
-            Err(error) => Err(responder.explain(error).await),
+            Err(error) => Err(responder.refuse_bad_frame(error).await),
         }
     }
 }
@@ -131,11 +120,11 @@ impl Incoming {
 pub struct Responder(Sender);
 
 impl Responder {
-    /// Waits while the requester is behind. In the place of an oversized reply it sends a refusal, and fails.
+    /// Waits if the requester reads slowly. If the reply is too large, sends a refusal instead and fails.
     pub async fn send(&mut self, reply: &PeerReply) -> Result<(), NetError> {
         match self.0.write(reply).await {
             Ok(()) => Ok(()),
-            Err(error) => Err(self.explain(error).await),
+            Err(error) => Err(self.refuse_bad_frame(error).await),
         }
     }
 
@@ -152,7 +141,7 @@ impl Responder {
     }
 
     /// Tells the requester of a bad frame, if the stream still works.
-    async fn explain(&mut self, error: FrameError) -> NetError {
+    async fn refuse_bad_frame(&mut self, error: FrameError) -> NetError {
         if let Some(refusal) = error.refusal() {
             // The bad frame is the error to report, whether or not the requester hears of it.
             let _ = self.0.write(&PeerReply::Refused(Json(refusal))).await;

@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AgentId, Timestamp};
 
-const ID_PREFIX_CHARS: usize = 8;
-
 /// A tool call that ended in `manual_review`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -33,19 +31,18 @@ pub struct Resolution {
 }
 
 impl Review {
-    /// The start of its agent's id leads any node to it.
     pub fn id_for(agent: AgentId, number: u64) -> String {
-        format!("{}-{number}", &agent.to_string()[..ID_PREFIX_CHARS])
+        format!("{}-{number}", agent.prefix())
     }
 
     /// The start of the agent's id, and the review's number among that agent's.
     pub fn split_id(id: &str) -> Option<(&str, u64)> {
         let (prefix, number) = id.split_once('-')?;
-        Some((prefix, number.parse().ok()?)).filter(|_| prefix.len() == ID_PREFIX_CHARS)
+        Some((prefix, number.parse().ok()?)).filter(|_| prefix.len() == AgentId::PREFIX_CHARS)
     }
 }
 
-/// What a person needs to know of a call that failed.
+/// The details of a failed call, for the user's review.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FailedCall {
     pub tool: String,
@@ -54,7 +51,7 @@ pub struct FailedCall {
     pub idempotency_key: Option<String>,
 }
 
-/// Leave for one attempt, and the tool's rule as it stands now.
+/// The breaker's decision on one attempt, and the tool's current rule.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Admission {
     /// Why the breaker forbids the attempt, if it does.
@@ -96,17 +93,17 @@ pub enum ToolFaultKind {
     BusinessError,
 }
 
-/// What follows an attempt.
+/// What to do after an attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sequel {
-    /// Its value or its exception is the call's.
+    /// Return the attempt's value, or raise its exception.
     Stands,
     Retry,
     Degrade,
 }
 
-/// Where a step stood when it was asked for.
+/// The state of a step when it was asked for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum StepStart {

@@ -1,4 +1,4 @@
-//! Sharing out the room of a compacted conversation.
+//! Divides the space in a compacted conversation among its parts.
 
 use troupe_protocol::{
     conversation::Message,
@@ -8,13 +8,13 @@ use troupe_protocol::{
 use super::{Fold, Scope, cut};
 use crate::state::{Conversation, Role};
 
-/// Each of these gets at most one part in so many of the room.
+/// Divisors: recent messages, for example, get at most a fifth of the room.
 const RECENT_PARTS: usize = 5;
 const TASK_PARTS: usize = 5;
 const INSTRUCTION_PARTS: usize = 10;
 const SUMMARY_PARTS: usize = 8;
 const SECTION_PARTS: usize = 16;
-/// Left free even beside a huge message, so that the next step does not compact again.
+/// This part always stays free, so that the next step does not compact again.
 const SPARE_PARTS: usize = 8;
 
 const KEPT_INSTRUCTIONS: usize = 8;
@@ -27,7 +27,7 @@ const KEPT_PICTURES: usize = 20;
 /// How many of the latest messages stay.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Keep {
-    /// The unanswered ones, and those before them that are light enough.
+    /// The unanswered messages, and as many earlier ones as fit.
     Recent,
     /// Those that the model has yet to answer.
     Unanswered,
@@ -39,7 +39,7 @@ impl Scope {
     pub(crate) fn new(conversation: &Conversation, room: usize, keep: Keep) -> Self {
         let (messages, marks) = (conversation.messages(), conversation.marks());
         let is_result = |index: usize| matches!(*messages[index], Message::Tool { .. });
-        let floor = marks.iter().rposition(|mark| mark.role == Role::Summary).map_or(0, |index| index + 1);
+        let floor = marks.iter().rposition(|meta| meta.role == Role::Summary).map_or(0, |index| index + 1);
         let mut start = conversation.first_unanswered().max(floor);
         if keep == Keep::Last {
             start = (start..messages.len()).rfind(|&index| !is_result(index)).unwrap_or(start);
@@ -67,25 +67,25 @@ impl Scope {
 
     /// The task and the latest instructions among the folded messages, as [`Fold::pinned`].
     pub(crate) fn pinned(self, conversation: &Conversation) -> Vec<(u64, usize)> {
-        let of = |role| conversation.through(self.through).filter(move |(mark, _)| mark.role == role).rev();
+        let of = |role| conversation.through(self.through).filter(move |(meta, _)| meta.role == role).rev();
         let task_bytes = (self.room / TASK_PARTS).max(SHORTEST_PIN);
-        let mut pinned: Vec<_> = of(Role::Task).take(1).map(|(mark, _)| (mark.seq, task_bytes)).collect();
+        let mut pinned: Vec<_> = of(Role::Task).take(1).map(|(meta, _)| (meta.seq, task_bytes)).collect();
         let mut left = (self.room / INSTRUCTION_PARTS).max(SHORTEST_PIN);
-        for (mark, message) in of(Role::Instruction).take(KEPT_INSTRUCTIONS) {
+        for (meta, message) in of(Role::Instruction).take(KEPT_INSTRUCTIONS) {
             if left < cut::SHORTEST_CUT {
                 break;
             }
-            pinned.push((mark.seq, left));
+            pinned.push((meta.seq, left));
             left = left.saturating_sub(cut::weight(message));
         }
         pinned
     }
 
-    /// The later messages get whatever room the pinned letters and the notice leave.
+    /// The newer messages get the room that the pinned letters and the summary leave.
     pub(crate) fn fold(self, conversation: &Conversation, notice: String) -> Fold {
         let pinned = self.pinned(conversation);
-        let pinned_weight = conversation.through(self.through).filter_map(|(mark, message)| {
-            let (_, bytes) = pinned.iter().find(|(seq, _)| *seq == mark.seq)?;
+        let pinned_weight = conversation.through(self.through).filter_map(|(meta, message)| {
+            let (_, bytes) = pinned.iter().find(|(seq, _)| *seq == meta.seq)?;
             Some(cut::weight(message).min(*bytes))
         });
         let taken = self.room / SPARE_PARTS + notice.len() + pinned_weight.sum::<usize>();

@@ -1,4 +1,4 @@
-//! Judging each proposed edit. A model proposes, and only what passes here reaches the harness.
+//! Checks the edits that a model proposes. Only those that pass reach the harness.
 
 use std::collections::BTreeSet;
 
@@ -18,11 +18,11 @@ pub struct Curated {
     pub merged: Vec<String>,
 }
 
-struct Curator<'a> {
+struct EditChecker<'a> {
     policy: &'a Policy,
     existing: &'a BTreeSet<u64>,
     base: &'a Entries,
-    /// Entries that the agents concerned see as well.
+    /// Global entries, which a new local entry must not duplicate.
     beside: Vec<&'a Entry>,
     draft: Draft<'a>,
     curated: Curated,
@@ -38,21 +38,22 @@ pub fn curate(
 ) -> Curated {
     let (own, mut beside): (Vec<_>, Vec<_>) =
         harnesses.iter().flat_map(|harness| &harness.entries).partition(|entry| entry.scope == scope);
-    // What one family knows is still news to the others.
+    // A global entry may repeat a local one, since other families do not see that.
     beside.retain(|entry| entry.scope == Scope::Global);
     let base: Entries = own.into_iter().map(|entry| (entry.key(), entry.clone())).collect();
     let draft = Draft::new(scope, 0, &base);
-    let mut curator = Curator { policy, existing, base: &base, beside, draft, curated: Curated::default() };
+    let mut checker =
+        EditChecker { policy, existing, base: &base, beside, draft, curated: Curated::default() };
     for edit in &proposal.edits {
-        if let Err(reason) = curator.judge(edit) {
-            curator.curated.refused.push(format!("{}: {reason}", label(edit)));
+        if let Err(reason) = checker.check_edit(edit) {
+            checker.curated.refused.push(format!("{}: {reason}", label(edit)));
         }
     }
-    curator.curated
+    checker.curated
 }
 
-impl Curator<'_> {
-    fn judge(&mut self, edit: &Proposed) -> Result<(), String> {
+impl EditChecker<'_> {
+    fn check_edit(&mut self, edit: &Proposed) -> Result<(), String> {
         let kind = self.target(&edit.kind)?;
         let evidence = self.evidence(edit)?;
         let fields = Fields {
@@ -68,11 +69,11 @@ impl Curator<'_> {
         };
         let (change, merged_into) = match edit.action.as_str() {
             "create" => match self.create(kind, fields) {
-                (None, twin) => {
-                    self.note_merge(edit, twin);
+                (None, duplicate) => {
+                    self.note_merge(edit, duplicate);
                     return Ok(());
                 }
-                (Some(change), twin) => (change, twin),
+                (Some(change), duplicate) => (change, duplicate),
             },
             "update" => {
                 let entry = named()?;
@@ -126,8 +127,8 @@ impl Curator<'_> {
         }
     }
 
-    /// Text that an entry has already is dropped, and new text under a known title joins that entry.
-    /// Returns the change, if any, and the entry that it repeats.
+    /// Drops content that an entry already has, and appends new content under a known title to that entry.
+    /// Returns the change, if any, and the name of the existing entry.
     fn create(&self, kind: Kind, fields: Fields) -> (Option<Change>, Option<String>) {
         let (title, content) = (fields.title.as_deref(), fields.content.as_deref());
         let (title, content) = (title.unwrap_or_default(), content.unwrap_or_default());
@@ -137,11 +138,13 @@ impl Curator<'_> {
             entry.kind == kind && !wanted.is_empty() && parts.any(|part| plain(part) == wanted)
         };
         let describe = |entry: &Entry| Some(format!("{} {}", entry.scope, entry.key()));
-        if let Some(twin) = self.draft.entries().find(has_it).or(self.beside.iter().copied().find(has_it)) {
-            return (None, describe(twin));
+        if let Some(duplicate) =
+            self.draft.entries().find(has_it).or(self.beside.iter().copied().find(has_it))
+        {
+            return (None, describe(duplicate));
         }
-        let is_namesake = |entry: &&Entry| entry.kind == kind && plain(&entry.title) == plain(title);
-        match self.draft.entries().find(is_namesake).filter(|_| !wanted.is_empty()) {
+        let has_same_title = |entry: &&Entry| entry.kind == kind && plain(&entry.title) == plain(title);
+        match self.draft.entries().find(has_same_title).filter(|_| !wanted.is_empty()) {
             Some(entry) => {
                 let content = Some(format!("{}\n\n{content}", entry.content));
                 (Some(self.update(entry, Fields { title: None, content, ..fields })), describe(entry))
@@ -158,12 +161,12 @@ impl Curator<'_> {
         self.base.get(&entry.key()).map(|seen| seen.revision)
     }
 
-    fn note_merge(&mut self, edit: &Proposed, twin: Option<String>) {
-        self.curated.merged.extend(twin.map(|twin| format!("{} into {twin}", label(edit))));
+    fn note_merge(&mut self, edit: &Proposed, duplicate: Option<String>) {
+        self.curated.merged.extend(duplicate.map(|duplicate| format!("{} into {duplicate}", label(edit))));
     }
 }
 
-/// Case, spacing and a full stop make no difference. Other marks may be code, so they do.
+/// Ignores case, spacing and a final full stop. Other punctuation may be code, so it counts.
 fn plain(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ").trim_end_matches('.').to_lowercase()
 }

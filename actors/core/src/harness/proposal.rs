@@ -1,4 +1,4 @@
-//! Reading the edits that a model proposes. Nothing here trusts them.
+//! Parses the edits that a model proposes. `curate` checks them.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,6 @@ pub(super) const CITATIONS: usize = 16;
 
 #[derive(Debug, Deserialize)]
 pub struct Proposal {
-    #[serde(default)]
     summary: Option<String>,
     pub(super) edits: Vec<Proposed>,
 }

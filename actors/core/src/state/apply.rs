@@ -1,4 +1,4 @@
-//! Folding events into state. Any event fits any state, so a journal with a lost record still loads.
+//! Applies events to the state. Any event is valid in any state, so a journal with a lost record still loads.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use troupe_protocol::{
     tools::Resolution,
 };
 
-use super::{Agent, Departure, Life, Phase, Run, Turn};
+use super::{Agent, Departure, Life, Phase, Run, Turn, Waiting};
 use crate::{Attempt, Event, text};
 
 /// A client sends a command again within seconds, so only the latest need remembering.
@@ -21,7 +21,7 @@ const REMEMBERED_STOPS: usize = 16;
 impl Agent {
     pub fn apply(&mut self, event: &Event, at: Timestamp) {
         self.version += 1;
-        // Being stopped or going to sleep is no activity of its own.
+        // Only these count as activity. Being stopped or going to sleep does not.
         if matches!(
             event,
             Event::Born { .. }
@@ -32,9 +32,9 @@ impl Agent {
         ) {
             self.updated = at;
         }
-        self.conversation.stamp(self.version);
+        self.conversation.seq = self.version;
         if self.repaired {
-            self.make_way_for(event);
+            self.fill_gap_before(event);
         }
         if matches!(self.phase(), Some(Phase::Asking(_)))
             && matches!(event, Event::Unblocked | Event::Restoring | Event::Halted { .. })
@@ -44,7 +44,7 @@ impl Agent {
                 self.budgets[meter].forfeit(estimate);
             }
         }
-        self.apply_to_drive(event, at);
+        self.apply_to_continuation(event, at);
         self.apply_to_harness(event);
         match event {
             Event::Born { profile, queued } => {
@@ -62,10 +62,10 @@ impl Agent {
                     Arc::make_mut(profile).spec.name.clone_from(name);
                 }
             }
-            Event::Retuned { model, thinking } => {
+            Event::ModelChanged { model, thinking } => {
                 if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
                     if profile.spec.model != *model {
-                        self.conversation.set_terms(Default::default());
+                        self.conversation.terms = Default::default();
                         self.compaction.forget_window();
                     }
                     (profile.spec.model, profile.spec.thinking) = (model.clone(), *thinking);
@@ -81,7 +81,7 @@ impl Agent {
                 }
                 self.turn = None;
             }
-            Event::Obeyed { order } => {
+            Event::StopReceived { order } => {
                 self.stops.push_front(*order);
                 self.stops.truncate(REMEMBERED_STOPS);
             }
@@ -102,22 +102,22 @@ impl Agent {
                     self.run.last_cell_wrote_to_parent = true;
                 }
                 if let Body::Lease { lease, meter } = &envelope.body {
-                    self.budgets[*meter].say(*to, lease);
+                    self.budgets[*meter].on_sent(*to, lease);
                 }
-                self.post.push(*to, envelope.clone());
+                self.mail.push(*to, envelope.clone());
             }
             Event::Acked { to, ack } => {
-                if self.post.acknowledge(*to, ack) {
+                if self.mail.acknowledge(*to, ack) {
                     self.children.expect_run(*to, ack.run);
                     if self.is_sibling(*to) {
                         self.run.woke_siblings.insert(*to, ack.run);
                     }
                 }
             }
-            Event::Resolved { to, seqs, failed } => self.post.resolve(*to, seqs, *failed),
-            Event::Accepted { from, through } => self.post.accept(*from, *through),
+            Event::Resolved { to, seqs, failed } => self.mail.resolve(*to, seqs, *failed),
+            Event::Accepted { from, through } => self.mail.accept(*from, *through),
             Event::Filed { slot, letter, id, answer_of } => {
-                self.inbox.file(*slot, letter.clone(), *id, *answer_of)
+                self.inbox.file(*slot, Waiting { letter: letter.clone(), id: *id, answer_of: *answer_of })
             }
             Event::Heard { slot, letter } => {
                 self.inbox.remove(*slot);
@@ -130,8 +130,8 @@ impl Agent {
                 self.inbox.reset_hops();
                 self.hops = 0;
             }
-            Event::Digested { floor, commands } => {
-                self.post.raise_floor(*floor);
+            Event::OutboxCompacted { floor, commands } => {
+                self.mail.raise_floor(*floor);
                 self.commands = commands.iter().cloned().collect();
             }
             Event::Withdrawn { slot } => self.inbox.remove(*slot),
@@ -171,7 +171,7 @@ impl Agent {
                 self.run.last_cell_wrote_to_parent = false;
                 self.enter(Phase::Running(*cell));
             }
-            Event::Attached { image } => self.conversation.attach(image.clone()),
+            Event::Attached { image } => self.conversation.attached.push(image.clone()),
             Event::CallClosed { call_id, result } => {
                 if let Some(Phase::Running(cell)) = self.phase() {
                     self.cells.finish(cell);
@@ -179,11 +179,7 @@ impl Agent {
                 self.conversation.push_result(call_id, &result.output);
                 self.enter(Phase::Ready);
             }
-            Event::Interrupting => {
-                if let Some(turn) = &mut self.turn {
-                    turn.interrupted = true;
-                }
-            }
+            Event::Interrupting => self.turn.iter_mut().for_each(|turn| turn.interrupted = true),
             Event::TurnEnded { outcome } => self.conclude(outcome),
             Event::Charged { usage } => self.usage += *usage,
             Event::BudgetSet { limit, meter } => {
@@ -195,7 +191,7 @@ impl Agent {
                 (budget.exhausted, budget.refusal) = (true, reason.clone());
             }
             Event::LeaseHeard { from, lease, meter } => {
-                self.budgets[*meter].hear(*from, lease, self.children.get(*from).is_some())
+                self.budgets[*meter].on_received(*from, lease, self.children.get(*from).is_some())
             }
             Event::Claimed { amount, meter } => {
                 self.budgets[*meter].waiting.insert(self.version, *amount);
@@ -207,7 +203,7 @@ impl Agent {
                 self.budgets.each(|budget| budget.unclaim(*ticket, *forfeit))
             }
             Event::TermsLearned { terms } => {
-                self.conversation.set_terms(*terms);
+                self.conversation.terms = *terms;
                 self.enter(Phase::Unblocked);
             }
 
@@ -221,7 +217,7 @@ impl Agent {
             Event::Compacted { fold, compacted } => {
                 self.conversation.fold(fold);
                 self.compaction.finish(compacted);
-                // The news may have been folded away, so it is told again.
+                // The briefing may have been summarized away, so it will be given again.
                 self.briefing = Default::default();
             }
 
@@ -254,7 +250,7 @@ impl Agent {
             | Event::AutonomySet { .. }
             | Event::GatesBegan
             | Event::GatesEnded { .. }
-            | Event::Pressed { .. }
+            | Event::Continued { .. }
             | Event::RepeatNoted => {}
 
             Event::HarnessRevised { .. }
@@ -279,7 +275,7 @@ impl Agent {
             }
             Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
             Event::ChildRemoved { child } => {
-                self.budgets.each(|budget| budget.write_off(*child));
+                self.budgets.each(|budget| budget.remove_child(*child));
                 self.children.remove(*child);
             }
 

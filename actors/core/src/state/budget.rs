@@ -8,14 +8,14 @@ use std::{
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId,
-    budget::{Budget, BudgetUse, CostUse, Lease, Meter},
+    budget::{Budget, BudgetLease, BudgetUse, CostUse, Meter},
     conversation::Cost,
     models::{self, Terms},
 };
 
 use super::{Agent, Phase};
 
-/// Stands for no limit, and leaves room for any sum.
+/// Stands for no limit. It is small enough that sums cannot overflow.
 const UNLIMITED: i64 = 1 << 56;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -45,12 +45,12 @@ impl IndexMut<Meter> for Budgets {
 }
 
 impl Budgets {
-    pub(crate) fn is_bound(&self) -> bool {
-        self.tokens.is_bound() || self.cost.is_bound()
+    pub(crate) fn is_limited(&self) -> bool {
+        self.tokens.is_limited() || self.cost.is_limited()
     }
 
-    pub(crate) fn is_dry(&self) -> bool {
-        self.tokens.is_dry() || self.cost.is_dry()
+    pub(crate) fn is_used_up(&self) -> bool {
+        self.tokens.is_used_up() || self.cost.is_used_up()
     }
 
     pub(crate) fn is_exhausted(&self) -> bool {
@@ -62,7 +62,7 @@ impl Budgets {
     }
 }
 
-/// Its amounts are in the unit of one [`Meter`].
+/// One budget of one agent. Amounts are in the unit of its [`Meter`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BudgetState {
     pub(crate) bounds: Budget,
@@ -70,30 +70,30 @@ pub(crate) struct BudgetState {
     pub(crate) goal_cap: Option<u64>,
     /// What its parent has granted, less what it has returned.
     pub(crate) lease: i64,
-    /// The same for each child.
+    /// What each child has been granted, and has spent.
     shares: BTreeMap<AgentId, Share>,
     /// The most that one reply may cost, as its parent last told it.
     reply_allowance: Option<u64>,
-    /// The sums of all shares, those of removed children included.
+    /// Totals over all children, including removed ones.
     lent: i64,
     spent_by_children: u64,
-    /// The estimates of requests that were cut short, whose cost no one reported.
+    /// The estimated cost of cancelled requests, whose real cost is unknown. It counts as spent.
     forfeited: u64,
-    /// Children that may hold a share which they have not promised.
+    /// Children that may have unused budget to return.
     pub(crate) holders: BTreeSet<AgentId>,
     pub(crate) recalling: BTreeSet<AgentId>,
     pub(crate) needs: VecDeque<(AgentId, u64)>,
-    /// Requests outside the conversation, by ticket.
+    /// Side requests, by ticket: those that wait for budget, and those that have it reserved.
     pub(crate) waiting: BTreeMap<u64, u64>,
     pub(crate) funded: BTreeMap<u64, u64>,
-    /// Its parent owes it a grant or a denial.
+    /// It has asked its parent for more, and has no answer yet.
     pub(crate) asking: bool,
-    /// It owes its parent an account.
+    /// Its parent has recalled its unused budget, and it has not answered yet.
     pub(crate) recalled: bool,
     pub(crate) exhausted: bool,
     /// Its parent has denied it a share, and granted none since.
     denied: bool,
-    /// The children that it has denied, which must hear when there is some again.
+    /// The children that were denied. They are told when there is budget again.
     pub(crate) denied_children: BTreeSet<AgentId>,
     /// Why a request was last refused.
     pub(crate) refusal: String,
@@ -105,7 +105,7 @@ struct Share {
     spent: u64,
 }
 
-/// How a request outside the conversation stands.
+/// Whether a side request has its budget reserved.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Claim {
     Waiting,
@@ -118,39 +118,39 @@ pub(crate) fn signed(amount: u64) -> i64 {
 }
 
 impl BudgetState {
-    pub(crate) fn is_bound(&self) -> bool {
+    pub(crate) fn is_limited(&self) -> bool {
         self.bounds.limit.is_some() || self.goal_cap.is_some() || self.bounds.leased
     }
 
-    /// Its own budget or one above it is used up.
-    pub(crate) fn is_dry(&self) -> bool {
+    /// Its own budget or an ancestor's is used up.
+    pub(crate) fn is_used_up(&self) -> bool {
         self.exhausted || self.denied
     }
 
-    pub(super) fn say(&mut self, to: AgentId, lease: &Lease) {
+    pub(super) fn on_sent(&mut self, to: AgentId, lease: &BudgetLease) {
         match lease {
-            Lease::Account(account) => {
+            BudgetLease::Account(account) => {
                 self.lease -= account.returned;
                 self.asking |= account.need > 0;
                 self.recalled &= !account.answers_recall;
             }
-            Lease::Grant { amount, .. } => {
+            BudgetLease::Grant { amount, .. } => {
                 self.lend(to, signed(*amount));
                 self.holders.extend((*amount > 0).then_some(to));
                 self.denied_children.remove(&to);
                 self.needs.retain(|&(child, _)| child != to);
             }
-            Lease::Recall => drop(self.recalling.insert(to)),
-            Lease::Deny { .. } => {
+            BudgetLease::Recall => drop(self.recalling.insert(to)),
+            BudgetLease::Deny { .. } => {
                 self.denied_children.insert(to);
                 self.needs.retain(|&(child, _)| child != to);
             }
         }
     }
 
-    pub(super) fn hear(&mut self, from: AgentId, lease: &Lease, is_a_child: bool) {
+    pub(super) fn on_received(&mut self, from: AgentId, lease: &BudgetLease, is_a_child: bool) {
         match lease {
-            Lease::Account(account) => {
+            BudgetLease::Account(account) => {
                 self.lend(from, -account.returned);
                 self.note_spent(from, account.spent);
                 if account.answers_recall {
@@ -167,12 +167,12 @@ impl BudgetState {
                     self.shares.remove(&from);
                 }
             }
-            Lease::Grant { amount, reply_allowance } => {
+            BudgetLease::Grant { amount, reply_allowance } => {
                 self.reply_allowance = *reply_allowance;
                 (self.lease, self.asking, self.denied) = (self.lease + signed(*amount), false, false);
             }
-            Lease::Recall => (self.bounds.leased, self.recalled) = (true, true),
-            Lease::Deny { reason } => {
+            BudgetLease::Recall => (self.bounds.leased, self.recalled) = (true, true),
+            BudgetLease::Deny { reason } => {
                 (self.refusal, self.asking, self.denied) = (reason.clone(), false, true)
             }
         }
@@ -186,7 +186,7 @@ impl BudgetState {
         }
     }
 
-    /// Its share counts as spent, unless it does give an account.
+    /// The child's share counts as spent, unless it later reports otherwise.
     pub(super) fn stop_waiting_for(&mut self, child: AgentId) {
         self.holders.remove(&child);
         self.recalling.remove(&child);
@@ -194,10 +194,10 @@ impl BudgetState {
         self.needs.retain(|&(needy, _)| needy != child);
     }
 
-    /// With no budget in force no last account comes, and a later budget must count what it spent.
-    pub(super) fn write_off(&mut self, child: AgentId) {
+    /// Without a budget the child sends no final report, so keep its spending here for any later budget.
+    pub(super) fn remove_child(&mut self, child: AgentId) {
         self.stop_waiting_for(child);
-        if !self.is_bound()
+        if !self.is_limited()
             && let Some(share) = self.shares.remove(&child)
         {
             self.lent += (signed(share.spent) - share.lent).max(0);
@@ -212,7 +212,7 @@ impl BudgetState {
     }
 
     pub(super) fn forfeit(&mut self, amount: u64) {
-        if self.is_bound() {
+        if self.is_limited() {
             self.forfeited = self.forfeited.saturating_add(amount);
         }
     }
@@ -224,7 +224,7 @@ impl BudgetState {
 }
 
 impl Agent {
-    /// By its own requests, and by its descendants' as they last reported them.
+    /// What the agent has spent, plus what its descendants last reported.
     pub(crate) fn family_spent(&self, meter: Meter) -> u64 {
         self.own_spent(meter).saturating_add(self.budgets[meter].spent_by_children)
     }
@@ -233,22 +233,22 @@ impl Agent {
         self.family_spent(Meter::Tokens)
     }
 
-    /// Its own, or an ancestor's.
+    /// Whether it or an ancestor has a cost limit.
     pub fn has_cost_limit(&self) -> bool {
-        self.budgets.cost.is_bound()
+        self.budgets.cost.is_limited()
     }
 
     /// The most that one of its replies may cost. None with no cost limit.
     pub fn reply_allowance(&self) -> Option<Cost> {
         let cost = &self.budgets.cost;
         let own = cost.bounds.limit.map(models::reply_allowance);
-        // Its parent says with its first grant. Until then any amount makes it ask for one.
+        // The parent's first grant carries the allowance. Until then, any non-zero amount makes the agent ask.
         let inherited = cost.bounds.leased.then(|| cost.reply_allowance.unwrap_or(1));
         own.into_iter().chain(inherited).min().map(Cost::from_billionths)
     }
 
     pub fn terms(&self) -> Terms {
-        self.conversation.terms()
+        self.conversation.terms
     }
 
     pub fn claim(&self, meter: Meter, ticket: u64) -> Claim {
@@ -287,7 +287,7 @@ impl Agent {
         limit.map_or(UNLIMITED, signed) - self.committed(meter)
     }
 
-    /// What it can spend or lend with no one's leave.
+    /// What it can spend or grant without asking its parent.
     pub(crate) fn free(&self, meter: Meter) -> i64 {
         let budget = &self.budgets[meter];
         match budget.bounds.leased {
@@ -296,12 +296,12 @@ impl Agent {
         }
     }
 
-    /// About the input of its next request.
+    /// An estimate of the next request's input.
     pub(crate) fn request_tokens(&self) -> u64 {
         self.conversation.request_tokens(self.profile.as_ref().map_or(0, |profile| profile.system.len()))
     }
 
-    /// What to set aside for its next request. One whose price is unknown is held back until that is learned.
+    /// What to reserve for the next request. It is 0 with no price; the runtime then reports the price first.
     pub(crate) fn request_estimate(&self, meter: Meter) -> u64 {
         match meter {
             Meter::Tokens => self.request_tokens(),

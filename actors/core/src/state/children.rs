@@ -11,7 +11,7 @@ use super::Agent;
 pub(crate) struct Children {
     all: BTreeMap<AgentId, Child>,
     queue: VecDeque<AgentId>,
-    /// The queued ones included.
+    /// Includes the queued children.
     unsettled: BTreeSet<AgentId>,
 }
 
@@ -20,11 +20,11 @@ pub struct Child {
     pub id: AgentId,
     pub name: String,
     pub queued: bool,
-    /// The latest run that we know it began. Its reports and others' may arrive in any order, so this
-    /// and `settled_run` only rise.
+    /// The latest run that it is known to have begun. Reports arrive in any order, so this and `settled_run`
+    /// only ever increase.
     pub(crate) run: u64,
     settled_run: u64,
-    /// It cannot take mail, until it shows otherwise by working again.
+    /// It is damaged or its node is gone. This is cleared if it reports another run.
     pub(crate) lost: bool,
     outcome: Option<Outcome>,
     admitted: u64,
@@ -39,7 +39,7 @@ impl Child {
         }
     }
 
-    /// It may be holding mail at the hop limit.
+    /// Its last run ended at a limit, so it may be holding mail at the hop limit.
     pub(crate) fn is_at_a_limit(&self) -> bool {
         matches!(self.outcome, Some(Outcome::Limited { .. }))
     }
@@ -54,18 +54,8 @@ impl Children {
         self.all.get(&id)
     }
 
-    pub(crate) fn find(&self, name_or_id: &str) -> Option<&Child> {
-        name_or_id.parse().ok().and_then(|id| self.get(id)).or_else(|| self.named(name_or_id))
-    }
-
     pub(crate) fn named(&self, name: &str) -> Option<&Child> {
         self.all.values().find(|child| child.name == name)
-    }
-
-    pub(crate) fn in_order(&self) -> Vec<&Child> {
-        let mut children: Vec<_> = self.all.values().collect();
-        children.sort_by_key(|child| child.admitted);
-        children
     }
 
     pub(crate) fn ids(&self) -> Vec<AgentId> {
@@ -153,18 +143,21 @@ impl Children {
 impl Agent {
     /// Oldest first.
     pub fn children(&self) -> Vec<&Child> {
-        self.children.in_order()
+        let mut children: Vec<_> = self.children.all.values().collect();
+        children.sort_by_key(|child| child.admitted);
+        children
     }
 
     pub fn child(&self, name_or_id: &str) -> Result<&Child, Refusal> {
-        self.children.find(name_or_id).ok_or_else(|| {
+        let by_id = name_or_id.parse().ok().and_then(|id| self.children.get(id));
+        by_id.or_else(|| self.children.named(name_or_id)).ok_or_else(|| {
             RefusalKind::NotFound.because(format!(
                 "you have no child {name_or_id:?}; it may have been deleted. `rlm.list_subagents()` lists your children."
             ))
         })
     }
 
-    /// How a child's work ended, if it has settled and has taken in all that we sent it.
+    /// How a child's work ended, if it has settled and has acknowledged all our letters.
     pub fn child_outcome<'a>(&self, child: &'a Child) -> Option<&'a Outcome> {
         child.outcome().filter(|_| !self.awaits_ack_from(child.id))
     }
@@ -176,8 +169,8 @@ impl Agent {
     }
 
     pub fn has_unborn_child(&self) -> bool {
-        self.post
+        self.mail
             .pending()
-            .any(|to| self.post.unacked(to).any(|envelope| matches!(envelope.body, Body::Spawn { .. })))
+            .any(|to| self.mail.unacked(to).any(|envelope| matches!(envelope.body, Body::Spawn { .. })))
     }
 }

@@ -4,8 +4,7 @@ use std::{collections::VecDeque, mem, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    conversation::EmptyReply,
-    conversation::{Image, Message, ModelReply, ToolCall},
+    conversation::{EmptyReply, Image, Message, ModelReply, ToolCall},
     mail::{Letter, LetterKind, Relation, Sender},
     models::Terms,
 };
@@ -16,17 +15,17 @@ use crate::{
     prompt,
 };
 
-/// For a model whose window no one has told. If it is smaller, the first overflow shows that.
+/// Assumed for a model with an unknown window. If the real one is smaller, the first overflow corrects it.
 const DEFAULT_WINDOW: u64 = 128_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Conversation {
-    /// A request shares them, and is done with them before more are added.
+    /// Shared with the request in flight, which ends before more are added, so appending makes no copy.
     messages: Arc<Vec<Arc<Message>>>,
     /// One for each message.
-    marks: Vec<Mark>,
-    /// The record that is being folded in.
-    seq: u64,
+    marks: Vec<MessageMeta>,
+    /// The number of the record that is being applied.
+    pub(super) seq: u64,
     size: Size,
     is_just_folded: bool,
     /// The last reply's calls that have no result yet.
@@ -35,22 +34,21 @@ pub(crate) struct Conversation {
     truncated: bool,
     /// The provider's count as of the last reply, plus an estimate for what came since.
     tokens: u64,
-    /// A reply has come with such a count.
+    /// `tokens` is based on a count from the provider.
     is_counted: bool,
-    /// As the provider told it.
-    terms: Terms,
-    /// They wait for the next result.
-    attached: Vec<Image>,
+    pub(super) terms: Terms,
+    /// Pictures that will go with the next cell result.
+    pub(crate) attached: Vec<Image>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct MessageMeta {
     /// The record that holds the message whole.
     pub(crate) seq: u64,
     pub(crate) role: Role,
 }
 
-/// What a message is to a compaction.
+/// How a compaction treats a message.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Role {
     Task,
@@ -86,10 +84,6 @@ impl Conversation {
         self.truncated && self.open_calls.len() == 1
     }
 
-    pub(crate) fn attached(&self) -> usize {
-        self.attached.len()
-    }
-
     pub(crate) fn window(&self, configured: Option<u64>) -> u64 {
         configured
             .or(self.terms.window)
@@ -99,14 +93,10 @@ impl Conversation {
             .unwrap_or(DEFAULT_WINDOW)
     }
 
-    pub(crate) fn terms(&self) -> Terms {
-        self.terms
-    }
-
-    /// A model that has answered all that its user and parent have asked may have nothing to say to other news.
+    /// An empty reply is acceptable if the model has already answered all that its user and parent asked.
     pub(crate) fn empty_reply(&self) -> EmptyReply {
         let (mut is_instructed, mut has_begun) = (false, false);
-        for (mark, message) in self.marks.iter().zip(self.messages.iter()).rev() {
+        for (meta, message) in self.marks.iter().zip(self.messages.iter()).rev() {
             match &**message {
                 Message::Assistant(reply) if reply.calls.is_empty() => {
                     return match (is_instructed, has_begun) {
@@ -116,18 +106,18 @@ impl Conversation {
                     };
                 }
                 Message::Assistant(_) => has_begun = true,
-                _ => is_instructed |= matches!(mark.role, Role::Task | Role::Instruction),
+                _ => is_instructed |= matches!(meta.role, Role::Task | Role::Instruction),
             }
         }
         EmptyReply::Fails
     }
 
-    /// About the input of the next request. The provider's count covers the system prompt, and ours does not.
+    /// An estimate of the next request's input. The provider's count includes the system prompt; ours does not.
     pub(crate) fn request_tokens(&self, system_bytes: usize) -> u64 {
         self.tokens.saturating_add(if self.is_counted { 0 } else { system_bytes as u64 / BYTES_PER_TOKEN })
     }
 
-    pub(crate) fn marks(&self) -> &[Mark] {
+    pub(crate) fn marks(&self) -> &[MessageMeta] {
         &self.marks
     }
 
@@ -135,8 +125,8 @@ impl Conversation {
     pub(crate) fn through(
         &self,
         seq: u64,
-    ) -> impl DoubleEndedIterator<Item = (Mark, &Message)> + ExactSizeIterator {
-        let later = self.marks.partition_point(|mark| mark.seq <= seq);
+    ) -> impl DoubleEndedIterator<Item = (MessageMeta, &Message)> + ExactSizeIterator {
+        let later = self.marks.partition_point(|meta| meta.seq <= seq);
         let results =
             self.messages[later..].iter().take_while(|next| matches!(***next, Message::Tool { .. }));
         self.marks
@@ -146,7 +136,7 @@ impl Conversation {
             .take(later + results.count())
     }
 
-    /// Where the messages begin that the model has yet to answer, or the calls that some of them close.
+    /// The index of the first unanswered message or, if that is a result, of the reply that made the call.
     pub(crate) fn first_unanswered(&self) -> usize {
         let after = |(index, message): (usize, &Arc<Message>)| match &**message {
             Message::Assistant(reply) => Some(index + usize::from(reply.calls.is_empty())),
@@ -159,7 +149,7 @@ impl Conversation {
         self.size.weight
     }
 
-    /// Their number and their bytes.
+    /// The number of pictures, and their total bytes.
     pub(crate) fn pictures(&self) -> (usize, usize) {
         (self.size.pictures, self.size.picture_bytes)
     }
@@ -173,31 +163,26 @@ impl Conversation {
         let folded = self.through(fold.through).len();
         let (marks, messages) = (mem::take(&mut self.marks), mem::take(&mut self.messages));
         self.size = Size::default();
-        for (&mark, message) in marks.iter().zip(messages.iter()).take(folded) {
-            let pin = fold.pinned.iter().find(|(seq, _)| *seq == mark.seq);
-            if let (Some(&(seq, bytes)), Role::Task | Role::Instruction) = (pin, mark.role) {
-                self.push(mark, cut::kept(message, seq, bytes, 0));
+        for (&meta, message) in marks.iter().zip(messages.iter()).take(folded) {
+            let pin = fold.pinned.iter().find(|(seq, _)| *seq == meta.seq);
+            if let (Some(&(seq, bytes)), Role::Task | Role::Instruction) = (pin, meta.role) {
+                self.push(meta, cut::kept(message, seq, bytes, 0));
             }
         }
         if !fold.notice.is_empty() {
             self.push(
-                Mark { seq: fold.through, role: Role::Summary },
+                MessageMeta { seq: fold.through, role: Role::Summary },
                 Message::User { text: fold.notice.clone() },
             );
         }
         let mut pictures_after: usize = messages[folded..].iter().map(|later| later.images().len()).sum();
-        for (&mark, message) in marks.iter().zip(messages.iter()).skip(folded) {
+        for (&meta, message) in marks.iter().zip(messages.iter()).skip(folded) {
             pictures_after -= message.images().len();
             let pictures = fold.pictures.saturating_sub(pictures_after);
-            self.push(mark, cut::kept(message, mark.seq, fold.cut_to.unwrap_or(usize::MAX), pictures));
+            self.push(meta, cut::kept(message, meta.seq, fold.cut_to.unwrap_or(usize::MAX), pictures));
         }
         self.tokens = self.size.weight as u64 / BYTES_PER_TOKEN;
         (self.is_counted, self.is_just_folded) = (false, true);
-    }
-
-    /// What is added from now on comes from this record.
-    pub(super) fn stamp(&mut self, seq: u64) {
-        self.seq = seq;
     }
 
     pub(super) fn push_letter(&mut self, letter: &Letter) {
@@ -239,14 +224,6 @@ impl Conversation {
         self.append(Role::Other, Message::Tool { call_id, text: text.to_owned(), images });
     }
 
-    pub(super) fn attach(&mut self, image: Image) {
-        self.attached.push(image);
-    }
-
-    pub(super) fn set_terms(&mut self, terms: Terms) {
-        self.terms = terms;
-    }
-
     pub(super) fn close_call_with_lost_result(&mut self) {
         if let Some(call_id) = self.next_call().map(|call| call.id.clone()) {
             self.push_result(&call_id, "The result of this call was lost to damage in the journal.");
@@ -255,15 +232,15 @@ impl Conversation {
 
     fn append(&mut self, role: Role, message: Message) {
         self.is_just_folded = false;
-        self.push(Mark { seq: self.seq, role }, message);
+        self.push(MessageMeta { seq: self.seq, role }, message);
     }
 
-    fn push(&mut self, mark: Mark, message: Message) {
+    fn push(&mut self, meta: MessageMeta, message: Message) {
         let pictures = message.images();
         self.size.weight += cut::weight(&message);
         self.size.pictures += pictures.len();
         self.size.picture_bytes += pictures.iter().map(|picture| picture.data.len()).sum::<usize>();
-        self.marks.push(mark);
+        self.marks.push(meta);
         Arc::make_mut(&mut self.messages).push(Arc::new(message));
     }
 

@@ -1,4 +1,4 @@
-//! Reading on past a lost record. What it said is unknown, so the records around it must stand in.
+//! Replays a journal that has lost a record, by inferring what it said from the records around it.
 
 use troupe_protocol::{Timestamp, mail::Body};
 
@@ -8,7 +8,9 @@ use crate::{Event, prompt, text};
 impl Agent {
     pub(super) fn lose_record(&mut self, repaired: Timestamp) {
         self.repaired = true;
-        self.post.skip_ahead(repaired);
+        // The lost record may have used a sequence number, and receivers drop numbers that they have seen.
+        // The time in milliseconds is higher than any number that a lane has reached.
+        self.mail.raise_floor(repaired.0);
         // The record may have started the next call's cell, which must then never run again.
         if let (Some(Phase::Ready), Some(call)) = (self.phase(), self.conversation.next_call()) {
             let (cell, code) = (self.cells.last_started + 1, prompt::code_of(call).unwrap_or_default());
@@ -17,8 +19,8 @@ impl Agent {
         }
     }
 
-    /// Does what must have happened before this event could. In a whole journal that is nothing.
-    pub(super) fn make_way_for(&mut self, event: &Event) {
+    /// Makes the changes that must have come before this event. In an undamaged journal there are none.
+    pub(super) fn fill_gap_before(&mut self, event: &Event) {
         match event {
             Event::TurnBegan if self.life != Life::Unborn => self.life = Life::Active,
             Event::Posted { to, envelope } => match &envelope.body {

@@ -1,4 +1,4 @@
-//! Keeping a family within its budget, with no shared view of it.
+//! Keeps a family within its budget, with no state shared between agents.
 //!
 //! A request starts only if its agent holds its estimated tokens and cost. An agent that runs short asks its
 //! parent; one that is at its own limit recalls what its children have not used, and only then refuses.
@@ -7,19 +7,19 @@
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::Outcome,
-    budget::{Account, Lease, Meter},
+    budget::{Account, BudgetLease, Meter},
     conversation::{Cost, Usage},
     mail::Body,
 };
 
 use super::Step;
 use crate::{
-    Effect, Event,
+    Event,
     state::{BudgetState, Life, Phase, signed},
 };
 
-/// A child gets at most this part of what is free, and less if many are at work.
-const LARGEST_SHARE: u64 = 8;
+/// A child is granted the free budget divided by this, or less if many are running, but at least what it needs.
+const SHARE_DIVISOR: u64 = 8;
 
 pub fn check_budget(tokens: Option<u64>) -> Result<(), Refusal> {
     match tokens {
@@ -29,7 +29,7 @@ pub fn check_budget(tokens: Option<u64>) -> Result<(), Refusal> {
 }
 
 impl Step<'_> {
-    /// The limit covers all that it and its descendants have spent, from their births on.
+    /// The limit covers all that the agent and its descendants have ever spent.
     pub fn set_budget(&mut self, meter: Meter, limit: Option<u64>) -> Result<(), Refusal> {
         self.require_alive()?;
         check_budget(limit)?;
@@ -40,11 +40,12 @@ impl Step<'_> {
         Ok(())
     }
 
-    /// Asks for a share for a request outside the conversation. With a ticket, wait for
-    /// [`Agent::claim`](crate::Agent::claim), and [`unclaim`](Self::unclaim) it in the end.
+    /// Reserves budget for a side request. If this returns a ticket, wait until
+    /// [`Agent::claim`](crate::Agent::claim) says that it is funded, and [`unclaim`](Self::unclaim) it
+    /// afterwards.
     pub fn claim(&mut self, meter: Meter, amount: u64) -> Result<Option<u64>, Refusal> {
         self.require_alive()?;
-        Ok(self.agent.budgets[meter].is_bound().then(|| {
+        Ok(self.agent.budgets[meter].is_limited().then(|| {
             self.emit(Event::Claimed { amount, meter });
             self.agent.version
         }))
@@ -60,7 +61,7 @@ impl Step<'_> {
         }
     }
 
-    /// Their callers died with the kernel.
+    /// Counts all open claims as spent, because their callers died with the kernel.
     pub(super) fn forfeit_claims(&mut self) {
         for meter in Meter::ALL {
             let budget = &self.agent.budgets[meter];
@@ -70,13 +71,12 @@ impl Step<'_> {
         }
     }
 
-    /// The next attempt is a request too, so it stops here if the failed one used up its share.
-    pub(super) fn charge_waste(&mut self, usage: Usage) {
+    /// Charges a failed attempt. If that overdraws the share, the request's retries are cancelled.
+    pub(super) fn charge_failed_attempt(&mut self, usage: Usage) {
         self.charge(usage);
         let is_overdrawn = Meter::ALL.iter().any(|&meter| self.agent.free(meter) < 0);
         if matches!(self.agent.phase(), Some(Phase::Asking(_))) && is_overdrawn {
-            self.effect(Effect::CancelRequest);
-            self.emit(Event::Unblocked);
+            self.cancel_request();
         }
     }
 
@@ -86,12 +86,12 @@ impl Step<'_> {
 
     fn can_afford(&self, meter: Meter, amount: u64) -> bool {
         let budget = &self.agent.budgets[meter];
-        !budget.is_bound() || (!budget.exhausted && self.agent.free(meter) >= signed(amount))
+        !budget.is_limited() || (!budget.exhausted && self.agent.free(meter) >= signed(amount))
     }
 
-    pub(super) fn take_lease(&mut self, meter: Meter, from: AgentId, lease: Lease) {
-        let is_first_recall = lease == Lease::Recall && !self.agent.budgets[meter].bounds.leased;
-        let is_denial = matches!(lease, Lease::Deny { .. });
+    pub(super) fn take_lease(&mut self, meter: Meter, from: AgentId, lease: BudgetLease) {
+        let is_first_recall = lease == BudgetLease::Recall && !self.agent.budgets[meter].bounds.leased;
+        let is_denial = matches!(lease, BudgetLease::Deny { .. });
         self.emit(Event::LeaseHeard { from, lease, meter });
         if is_first_recall {
             self.recall(meter, self.agent.children.ids());
@@ -100,15 +100,15 @@ impl Step<'_> {
         }
     }
 
-    /// Serves those who wait, or looks for more. Returns true if the agent may have something else to do.
-    pub(super) fn tend_budget(&mut self) -> bool {
-        Meter::ALL.into_iter().any(|meter| self.tend(meter))
+    /// Serves waiting claims and children, or asks for more budget. Returns true if the turn may now advance.
+    pub(super) fn serve_budgets(&mut self) -> bool {
+        Meter::ALL.into_iter().any(|meter| self.serve_budget(meter))
     }
 
-    fn tend(&mut self, meter: Meter) -> bool {
+    fn serve_budget(&mut self, meter: Meter) -> bool {
         self.withdraw_denials(meter);
         let budget = &self.agent.budgets[meter];
-        if self.agent.life == Life::Deleted || (!budget.is_bound() && budget.needs.is_empty()) {
+        if self.agent.life == Life::Deleted || (!budget.is_limited() && budget.needs.is_empty()) {
             return false;
         }
         self.serve_claims(meter);
@@ -126,7 +126,7 @@ impl Step<'_> {
         let answers_recall = budget.recalled && has_all_back;
         let asks = need.filter(|_| !is_at_its_limit && !budget.asking);
         if answers_recall || asks.is_some() {
-            self.give_account(
+            self.report_to_parent(
                 meter,
                 Account { need: asks.unwrap_or(0), answers_recall, ..Account::default() },
             );
@@ -138,28 +138,28 @@ impl Step<'_> {
         true
     }
 
-    /// An agent at rest holds nothing, so no one has to wake it for its share.
-    pub(super) fn return_the_rest(&mut self) {
+    /// A settled agent returns its unused share, so that it need not be woken for a recall.
+    pub(super) fn return_unused_budget(&mut self) {
         for meter in Meter::ALL {
             let (agent, budget) = (&*self.agent, &self.agent.budgets[meter]);
             let is_at_rest = !agent.run.open && agent.life != Life::Deleted && budget.funded.is_empty();
             if budget.bounds.leased && is_at_rest && budget.lease != agent.committed(meter) {
-                self.give_account(meter, Account::default());
+                self.report_to_parent(meter, Account::default());
             }
         }
     }
 
-    pub(super) fn close_account(&mut self) {
+    pub(super) fn send_final_account(&mut self) {
         for meter in Meter::ALL {
             if self.agent.budgets[meter].bounds.leased {
-                self.give_account(meter, Account { last: true, ..Account::default() });
+                self.report_to_parent(meter, Account { last: true, ..Account::default() });
             }
         }
     }
 
-    /// An empty grant, so that their timers go on and they ask again.
+    /// Sends denied children an empty grant, so that their timers resume and they ask again.
     fn withdraw_denials(&mut self, meter: Meter) {
-        if !self.agent.budgets[meter].is_dry() && self.agent.life != Life::Deleted {
+        if !self.agent.budgets[meter].is_used_up() && self.agent.life != Life::Deleted {
             for child in self.agent.budgets[meter].denied_children.clone() {
                 self.grant(meter, child, 0);
             }
@@ -175,7 +175,7 @@ impl Step<'_> {
         while let Some(&(child, need)) = self.agent.budgets[meter].needs.front()
             && self.can_afford(meter, need)
         {
-            let parts = LARGEST_SHARE.max(2 * (self.agent.children.running() as u64 + 1));
+            let parts = SHARE_DIVISOR.max(2 * (self.agent.children.running() as u64 + 1));
             let amount = need.max(self.agent.free(meter).unsigned_abs() / parts);
             self.grant(meter, child, amount);
         }
@@ -184,7 +184,7 @@ impl Step<'_> {
     fn grant(&mut self, meter: Meter, child: AgentId, amount: u64) {
         let reply_allowance =
             self.agent.reply_allowance().filter(|_| meter == Meter::Cost).map(Cost::billionths);
-        self.post(child, Body::Lease { lease: Lease::Grant { amount, reply_allowance }, meter });
+        self.post(child, Body::Lease { lease: BudgetLease::Grant { amount, reply_allowance }, meter });
     }
 
     fn turn_waits(&self) -> bool {
@@ -209,12 +209,12 @@ impl Step<'_> {
         for child in children {
             let can_answer = self.agent.children.get(child).is_some_and(|child| !child.lost);
             if can_answer && !self.agent.budgets[meter].recalling.contains(&child) {
-                self.post(child, Body::Lease { lease: Lease::Recall, meter });
+                self.post(child, Body::Lease { lease: BudgetLease::Recall, meter });
             }
         }
     }
 
-    fn give_account(&mut self, meter: Meter, account: Account) {
+    fn report_to_parent(&mut self, meter: Meter, account: Account) {
         let (agent, budget) = (&*self.agent, &self.agent.budgets[meter]);
         let account = Account {
             returned: budget.lease - agent.committed(meter),
@@ -222,10 +222,11 @@ impl Step<'_> {
             has_more: !(budget.holders.is_empty() && budget.funded.is_empty()),
             ..account
         };
-        self.tell_parent(Body::Lease { lease: Lease::Account(account), meter });
+        self.tell_parent(Body::Lease { lease: BudgetLease::Account(account), meter });
     }
 
-    /// For good, or a small request might still slip through and pass the run off as a success.
+    /// Stays in force until the budget is set again. Otherwise a small request could still get through, and
+    /// make the run look like a success.
     fn exhaust(&mut self, meter: Meter, need: u64) {
         let reason = meter
             .is_tokens()
@@ -258,7 +259,7 @@ impl Step<'_> {
             self.emit(Event::Unclaimed { ticket, forfeit: false });
         }
         while let Some(&(child, _)) = self.agent.budgets[meter].needs.front() {
-            self.post(child, Body::Lease { lease: Lease::Deny { reason: reason.clone() }, meter });
+            self.post(child, Body::Lease { lease: BudgetLease::Deny { reason: reason.clone() }, meter });
         }
         // In the middle of a step, a turn may be between a reply and its cell.
         let ends_turn = self.turn_waits() && self.agent.conversation.next_call().is_none();

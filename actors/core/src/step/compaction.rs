@@ -1,4 +1,4 @@
-//! When a compaction begins and how it ends. While one runs, the turn rests and mail waits in the inbox.
+//! Starts and finishes compactions. While one runs, the turn pauses and mail waits in the inbox.
 
 use troupe_protocol::{
     Refusal, RefusalKind,
@@ -17,22 +17,17 @@ use crate::{
     state::{Life, Role},
 };
 
-/// A turn fails at the overflow that follows so many compactions in a row.
+/// A turn fails if its request still overflows after this many compactions in a row.
 const MOST_OVERFLOWS: u32 = 8;
-/// From this many on, mail that the model has not answered is folded away too.
-const STUBBORN_OVERFLOWS: u32 = 4;
+/// After this many overflows, unanswered mail is folded away too.
+const OVERFLOWS_TO_FOLD_UNANSWERED: u32 = 4;
 
 impl Step<'_> {
     /// It runs at once if the agent is idle, and else before its next request.
     pub fn compact(&mut self, instructions: Option<&str>) -> Result<(), Refusal> {
         self.require_alive()?;
         let instructions = instructions.map(str::trim).filter(|text| !text.is_empty());
-        if instructions.is_some_and(|text| text.len() > INSTRUCTION_BYTES) {
-            return Err(RefusalKind::Limit.because(format!(
-                "the instructions for a summary are past the limit of {} KiB. Shorten them.",
-                INSTRUCTION_BYTES >> 10
-            )));
-        }
+        check_instructions(instructions, "a summary")?;
         if self.agent.messages().is_empty() {
             return Err(RefusalKind::Failed.because("the agent has not begun, so it has nothing to compact"));
         }
@@ -44,7 +39,7 @@ impl Step<'_> {
     pub fn is_too_small_to_compact(&self) -> bool {
         let agent = &*self.agent;
         let scope = Scope::new(&agent.conversation, agent.room(self.context.limits), Keep::Unanswered);
-        agent.turn.is_none() && !agent.has_compaction_due() && agent.folded(scope).is_slight()
+        agent.turn.is_none() && !agent.has_compaction_due() && agent.folded(scope).is_too_small()
     }
 
     pub fn compaction_status(&self) -> CompactionStatus {
@@ -53,7 +48,7 @@ impl Step<'_> {
 
     /// Before a request. Returns true if the request must wait for a compaction.
     pub(super) fn compact_if_due(&mut self) -> bool {
-        let is_due = self.agent.compaction.wish.is_some() || self.agent.is_too_full(self.context.limits);
+        let is_due = self.agent.compaction.requested.is_some() || self.agent.is_too_full(self.context.limits);
         // With no budget left the turn ends anyway, and a later one can have a proper summary.
         let begins = is_due && !self.agent.budgets.is_exhausted();
         if begins {
@@ -65,7 +60,7 @@ impl Step<'_> {
     pub(super) fn compact_if_idle(&mut self) {
         let agent = &*self.agent;
         let is_idle = agent.turn.is_none() && agent.departure.is_none() && agent.life != Life::Deleted;
-        if is_idle && agent.compaction.wish.is_some() && !agent.is_compacting() {
+        if is_idle && agent.compaction.requested.is_some() && !agent.is_compacting() {
             self.begin_compaction();
         }
     }
@@ -73,8 +68,8 @@ impl Step<'_> {
     fn begin_compaction(&mut self) {
         let compaction = &self.agent.compaction;
         let keep = match compaction.overflows {
-            0 if compaction.wish.is_none() => Keep::Recent,
-            ..STUBBORN_OVERFLOWS => Keep::Unanswered,
+            0 if compaction.requested.is_none() => Keep::Recent,
+            ..OVERFLOWS_TO_FOLD_UNANSWERED => Keep::Unanswered,
             _ => Keep::Last,
         };
         let scope = Scope::new(&self.agent.conversation, self.agent.room(self.context.limits), keep);
@@ -82,14 +77,14 @@ impl Step<'_> {
         self.ask_for_summary();
     }
 
-    /// Again after a restart, if one was under way.
+    /// Also called after a restart, to resume a running compaction.
     pub(super) fn ask_for_summary(&mut self) {
         if let Some(attempt) = self.agent.compaction.running.as_ref().map(|running| running.attempt) {
             self.effect(Effect::Summarize(attempt));
         }
     }
 
-    /// The conversation stays as it was. With `again`, one that was asked for is still owed.
+    /// Leaves the conversation unchanged. With `again`, a compaction that was asked for starts again later.
     pub(super) fn abandon_compaction(&mut self, again: bool) {
         if self.agent.is_compacting() {
             self.effect(Effect::CancelRequest);
@@ -126,7 +121,7 @@ impl Step<'_> {
         self.emit(Event::Compacted { fold, compacted });
     }
 
-    /// The request goes again after a compaction, for as long as those make it smaller.
+    /// Has the request retried after a compaction, as long as compactions keep making it smaller.
     pub(super) fn take_overflow(&mut self, refusal: &Refusal) {
         let (agent, compaction) = (&*self.agent, &self.agent.compaction);
         let tokens = agent.context_tokens();
@@ -144,17 +139,17 @@ impl Step<'_> {
     }
 }
 
-/// For the user, if the fold shortens a task or an instruction that the model has yet to see.
+/// A warning for the user, if the compaction shortens a task or instruction that the model has not seen.
 fn cut_warning(agent: &Agent, fold: &Fold) -> Option<String> {
     let conversation = &agent.conversation;
     let unseen =
         conversation.marks().iter().zip(conversation.messages().iter()).skip(conversation.first_unanswered());
     let (kept, whole) = unseen
-        .filter(|(mark, _)| matches!(mark.role, Role::Task | Role::Instruction))
-        .find_map(|(mark, message)| {
+        .filter(|(meta, _)| matches!(meta.role, Role::Task | Role::Instruction))
+        .find_map(|(meta, message)| {
             let pinned =
-                || fold.pinned.iter().find(|(seq, _)| *seq == mark.seq).map_or(0, |(_, bytes)| *bytes);
-            let kept = if mark.seq > fold.through { fold.cut_to? } else { pinned() };
+                || fold.pinned.iter().find(|(seq, _)| *seq == meta.seq).map_or(0, |(_, bytes)| *bytes);
+            let kept = if meta.seq > fold.through { fold.cut_to? } else { pinned() };
             cut::text_sizes(message).into_iter().find(|&whole| whole > kept).map(|whole| (kept, whole))
         })?;
     Some(format!(
@@ -162,7 +157,7 @@ fn cut_warning(agent: &Agent, fold: &Fold) -> Option<String> {
     ))
 }
 
-/// What the agent's own state adds to the notice. The runtime brings any further sections.
+/// The goal and the children, which are listed after the summary.
 fn own_sections(agent: &Agent) -> Vec<Section> {
     let mut children = agent.children();
     children.reverse();
@@ -184,4 +179,14 @@ fn own_sections(agent: &Agent) -> Vec<Section> {
         },
         Section { title: "Your children", lines: children.iter().map(line).collect() },
     ]
+}
+
+pub(super) fn check_instructions(instructions: Option<&str>, purpose: &str) -> Result<(), Refusal> {
+    if instructions.is_some_and(|text| text.len() > INSTRUCTION_BYTES) {
+        let limit = INSTRUCTION_BYTES >> 10;
+        let message =
+            format!("the instructions for {purpose} are past the limit of {limit} KiB. Shorten them.");
+        return Err(RefusalKind::Limit.because(message));
+    }
+    Ok(())
 }

@@ -16,12 +16,12 @@ use crate::{
 };
 
 impl Step<'_> {
-    pub(super) fn obey(&mut self, control: Control, id: MessageId) {
+    pub(super) fn handle_control(&mut self, control: Control, id: MessageId) {
         match control {
             Control::Interrupt => self.interrupt(),
             Control::Stop => self.stop(id, false),
             Control::Delete => self.delete(),
-            Control::Retune { model, thinking } => self.retune(model, thinking),
+            Control::Retune { model, thinking } => self.change_model(model, thinking),
             Control::Pursue { mission } => self.take_mission(mission),
             Control::Rename { name } => {
                 self.emit(Event::Renamed { name: name.clone() });
@@ -31,31 +31,29 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn retune(&mut self, model: Option<String>, thinking: Option<Thinking>) {
+    pub(super) fn change_model(&mut self, model: Option<String>, thinking: Option<Thinking>) {
         let Some(spec) = self.agent.profile.as_ref().map(|profile| &profile.spec) else { return };
         let (model, thinking) = (model.unwrap_or_else(|| spec.model.clone()), thinking.or(spec.thinking));
-        // The request under way may be waiting for the very model that the user has given up on.
+        // Cancel the current request: it may be stuck on the very model that the user is leaving.
         let is_another_model = model != spec.model;
         if is_another_model && matches!(self.agent.phase(), Some(Phase::Asking(_))) {
-            self.effect(Effect::CancelRequest);
-            self.emit(Event::Unblocked);
+            self.cancel_request();
         }
         if is_another_model {
             self.abandon_compaction(true);
         }
-        self.emit(Event::Retuned { model, thinking });
+        self.emit(Event::ModelChanged { model, thinking });
     }
 
     fn interrupt(&mut self) {
         self.effect(Effect::InterruptCells);
         self.abandon_refinement();
         self.abandon_compaction(false);
-        let Some(phase) = self.agent.phase() else { return self.interrupt_drive() };
+        let Some(phase) = self.agent.phase() else { return self.interrupt_continuation() };
         self.emit(Event::Interrupting);
         // A running cell is waited for, so that the model sees how far it got.
         if matches!(phase, Phase::Asking(_) | Phase::Restoring) {
-            self.effect(Effect::CancelRequest);
-            self.emit(Event::Unblocked);
+            self.cancel_request();
         }
     }
 
@@ -71,13 +69,13 @@ impl Step<'_> {
 
     pub(super) fn stop(&mut self, order: MessageId, keeps_schedules: bool) {
         if !self.agent.stops.contains(&order) {
-            self.emit(Event::Obeyed { order });
+            self.emit(Event::StopReceived { order });
             self.end_timers(keeps_schedules);
             self.halt_with(Outcome::Stopped, &Body::Stop { order, keeps_schedules });
         }
     }
 
-    /// One that has finished keeps its answer, and one that the user stopped stays the user's to resume.
+    /// Only an agent at work is halted. A finished one keeps its answer, and a stopped one stays stopped.
     pub(super) fn halt_with_parent(&mut self) {
         if self.agent.run.open {
             self.halt(Outcome::Failed { reason: "its parent timed out or failed".to_owned() });
@@ -105,12 +103,12 @@ impl Step<'_> {
         if self.agent.run.open {
             self.tell_model(LetterKind::Note, format!("Your work was cut short: {cause}."));
         }
-        // A parent is told of every failure, and hears only of runs.
+        // Open a run, because the parent must hear of the failure, and only a run ends in a report.
         if !self.agent.run.open && self.agent.life == Life::Active && outcome != Outcome::Stopped {
             self.wake();
         }
         self.emit(Event::Halted { outcome });
-        // At once, so that the parent hears of the halt even if this step goes on to resume the agent.
+        // Report now, so that the parent hears of the halt even if this step then resumes the agent.
         self.settle_if_done();
     }
 
@@ -123,7 +121,7 @@ impl Step<'_> {
         for (sender, seqs) in unread {
             self.post(sender, Body::Returned { seqs });
         }
-        self.close_account();
+        self.send_final_account();
         self.tell_parent(Body::Deleted);
         self.emit(Event::Deleted);
     }

@@ -4,24 +4,22 @@ use std::collections::BTreeMap;
 
 use troupe_protocol::{
     Refusal, RefusalKind, Timestamp,
-    compaction::INSTRUCTION_BYTES,
     harness::{Policy, RefineRequest, Refinement, Revised, Snapshot},
     mail::LetterKind,
 };
 
-use super::{Step, own_letter};
+use super::{Step, compaction::check_instructions, troupe_letter};
 use crate::{
-    Attempt, Event,
+    Event,
     harness::{
         Ledger,
-        briefing::{self, BRIEFING_BYTES, REQUEST_BYTES},
+        prompts::{self, MAX_PROMPT_BYTES, REQUEST_BYTES},
     },
-    state::Phase,
 };
 
-/// Each harness gets at most one part in so many of the context, but never less than the second.
-const BRIEFING_PARTS: usize = 16;
-const SHORTEST_BRIEFING: usize = 1_500;
+/// Each harness gets at most the room divided by `PROMPT_PARTS`, but at least `MIN_PROMPT_BYTES` bytes.
+const PROMPT_PARTS: usize = 16;
+const MIN_PROMPT_BYTES: usize = 1_500;
 
 impl Step<'_> {
     /// For a root. Records the revision that `plan` gives, if it is new.
@@ -39,41 +37,33 @@ impl Step<'_> {
         Ok(revised)
     }
 
-    /// The request was held back because these have changed. It goes again with the news.
-    pub(super) fn tell_of_harnesses(&mut self, attempt: Attempt, harnesses: Vec<Snapshot>) {
-        if self.agent.phase() != Some(Phase::Asking(attempt)) {
-            return;
-        }
+    /// Tells the model of these changed harnesses. Its request is then sent again.
+    pub(super) fn tell_of_harnesses(&mut self, harnesses: Vec<Snapshot>) {
         let room =
-            (self.agent.room(self.context.limits) / BRIEFING_PARTS).clamp(SHORTEST_BRIEFING, BRIEFING_BYTES);
+            (self.agent.room(self.context.limits) / PROMPT_PARTS).clamp(MIN_PROMPT_BYTES, MAX_PROMPT_BYTES);
         let focus = self.agent.focus();
         for now in harnesses {
             let known =
                 self.agent.harness.told.get(&now.scope).map(|told| told.entries.clone()).unwrap_or_default();
-            let news = briefing::news(&now, &known, &focus, room);
+            let news = prompts::news(&now, &known, &focus, room);
             let mut changed: BTreeMap<_, _> = known.keys().map(|key| (key.clone(), None)).collect();
             changed.extend(now.entries.iter().map(|entry| (entry.key(), Some(entry.revision))));
             changed.retain(|key, revision| known.get(key) != revision.as_ref());
-            let digest = briefing::digest(&now.entries, &focus, room);
+            let digest = prompts::digest(&now.entries, &focus, room);
             self.emit(Event::HarnessTold { scope: now.scope, revision: now.revision, changed, digest });
             if let Some(text) = news {
-                // Past the inbox, so that a fork never has the record above without these words.
-                let letter = own_letter(LetterKind::Note, text);
+                // Skip the inbox, so that a fork never copies the record above without this letter.
+                let letter = troupe_letter(LetterKind::Note, text);
                 self.emit(Event::Heard { slot: 0, letter });
             }
         }
     }
 
-    /// It runs beside any turn.
+    /// A refinement runs in parallel with any turn.
     pub fn refine(&mut self, mut request: RefineRequest, by_user: bool) -> Result<(), Refusal> {
         self.require_alive()?;
         request.instructions = request.instructions.filter(|text| !text.trim().is_empty());
-        if request.instructions.as_ref().is_some_and(|text| text.len() > INSTRUCTION_BYTES) {
-            return Err(RefusalKind::Limit.because(format!(
-                "the instructions for a refinement are past the limit of {} KiB. Shorten them.",
-                INSTRUCTION_BYTES >> 10
-            )));
-        }
+        check_instructions(request.instructions.as_deref(), "a refinement")?;
         if self.agent.messages().is_empty() {
             return Err(
                 RefusalKind::Failed.because("the agent has not begun, so there is nothing to learn from")
@@ -91,21 +81,15 @@ impl Step<'_> {
     /// What to ask the model for a refinement.
     pub fn refine_prompt(&self, request: &RefineRequest, policy: &Policy, harnesses: &[Snapshot]) -> String {
         let room = self.agent.room(self.context.limits).min(REQUEST_BYTES);
-        briefing::refine_request(
-            &self.agent.conversation,
-            request,
-            policy,
-            harnesses,
-            &self.agent.focus(),
-            room,
-        )
+        let (conversation, focus) = (&self.agent.conversation, self.agent.focus());
+        prompts::refine_request(conversation, request, policy, harnesses, &focus, room)
     }
 
     pub(super) fn finish_refinement(&mut self, ticket: u64, refinement: Refinement) {
         let Some(refining) = self.agent.harness.refining.as_ref().filter(|it| it.ticket == ticket) else {
             return;
         };
-        // No command prints this one, so the transcript shows the user what it did.
+        // No slash command reports a refinement that the agent started, so show it in the transcript.
         if !refining.by_user && refinement.revision.is_some() {
             let text = format!("{refinement}\nThe user can undo this with `/refine rollback`.");
             self.tell_model(LetterKind::Note, text);

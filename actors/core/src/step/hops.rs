@@ -1,7 +1,7 @@
-//! Ending chains of mail that no person is part of. The chain is counted, whoever is in it.
+//! Limits chains of mail between agents that no user takes part in. Each letter counts its hops.
 //!
-//! An agent with a letter past the limit hears no mail at all, which keeps every sender's order. It settles
-//! at a limit, and its notice is past the limit too, so the news climbs to the root and to the user.
+//! An agent that has a letter past the limit reads no mail at all, which keeps each sender's order. It settles
+//! as `Limited`. Its notice is past the limit too, so each ancestor does the same, up to the root.
 
 use troupe_protocol::{agent::Outcome, mail::Body};
 
@@ -9,18 +9,18 @@ use super::Step;
 use crate::{Event, state::Life};
 
 impl Step<'_> {
-    pub(super) fn is_holding(&self) -> bool {
+    pub(super) fn is_at_hop_limit(&self) -> bool {
         self.agent.inbox.hops() > self.context.limits.max_hops
     }
 
-    /// Those of whatever it sends next.
+    /// The hop count of the next letter that it sends.
     pub(super) fn next_hops(&self) -> u32 {
         self.agent.hops.saturating_add(1)
     }
 
-    pub(super) fn conclude_if_holding(&mut self) {
+    pub(super) fn end_run_at_hop_limit(&mut self) {
         let agent = &*self.agent;
-        if agent.life != Life::Active || agent.turn.is_some() || !self.is_holding() {
+        if agent.life != Life::Active || agent.turn.is_some() || !self.is_at_hop_limit() {
             return;
         }
         let reason = format!(

@@ -1,9 +1,9 @@
-//! One decision. Each file here adds the methods for one kind of happening to [`Step`].
+//! One decision. Each file here adds the methods for one topic to [`Step`].
 
 mod budget;
 mod compaction;
+mod continuation;
 mod control;
-mod drive;
 mod family;
 mod goal;
 mod harness;
@@ -37,7 +37,7 @@ pub use self::{
 };
 use crate::{Agent, Context, Decision, Effect, Event, Input, Limits, state::Phase};
 
-/// Takes any number of happenings, which then share one commit. A method that refuses changes nothing.
+/// Takes any number of inputs, which then share one commit. A method that refuses changes nothing.
 pub struct Step<'a> {
     agent: &'a mut Agent,
     context: Context<'a>,
@@ -57,22 +57,31 @@ impl Step<'_> {
         self.agent
     }
 
-    /// For when the step has given the agent a model, as its birth does.
+    /// Call this when the step has given the agent a model, as creating it does.
     pub fn set_limits(&mut self, limits: Limits) {
         self.context.limits = limits;
     }
 
     pub fn input(&mut self, input: Input) {
-        // Whatever it misses comes again, here or on its new node.
+        // A sealed agent ignores inputs. They are repeated after the move, on whichever node has it then.
         if self.agent.is_sealed() {
             return;
         }
         match input {
+            // The request was cancelled or replaced, so what is said of it is stale.
+            Input::Replied { attempt, .. }
+            | Input::Parked { attempt, .. }
+            | Input::RequestFailed { attempt, .. }
+            | Input::HarnessChanged { attempt, .. }
+            | Input::Terms { attempt, .. }
+            | Input::Outdated { attempt, .. }
+                if self.agent.phase() != Some(Phase::Asking(attempt)) => {}
             Input::Recovered { running, finished } => self.recover(&running, finished),
-            Input::Replied { attempt, reply } => self.take_reply(attempt, reply),
-            Input::Parked { attempt, reason } => self.park(attempt, reason),
-            Input::Wasted(usage) => self.charge_waste(usage),
-            Input::RequestFailed { attempt, refusal } => self.fail_request(attempt, refusal),
+            Input::Replied { reply, .. } => self.take_reply(reply),
+            Input::Parked { .. } if self.agent.parked_since().is_some() => {}
+            Input::Parked { reason, .. } => self.emit(Event::Parked { reason }),
+            Input::Wasted(usage) => self.charge_failed_attempt(usage),
+            Input::RequestFailed { refusal, .. } => self.fail_request(refusal),
             Input::Summarized { attempt, reply, sections } => {
                 self.finish_compaction(attempt, reply.map(|reply| *reply), sections)
             }
@@ -81,19 +90,19 @@ impl Step<'_> {
             Input::KernelReady => self.finish_restore(),
             Input::KernelFailed { cells, reason } => self.fail_kernel(&cells, reason),
             Input::Acked { to, ack } => self.take_ack(to, ack),
-            Input::Vanished { agent, reason } => self.give_up_on(agent, reason),
-            Input::Judged { ticket, verdict } => self.take_verdict(ticket, verdict),
-            Input::HarnessChanged { attempt, harnesses } => self.tell_of_harnesses(attempt, harnesses),
-            Input::Terms { attempt, terms } => self.learn_terms(attempt, terms),
-            Input::Outdated { attempt, news } => self.brief(attempt, news),
+            Input::Vanished { agent, reason } => self.handle_vanished(agent, reason),
+            Input::Judged { ticket, verdict } => self.take_gate_result(ticket, verdict),
+            Input::HarnessChanged { harnesses, .. } => self.tell_of_harnesses(harnesses),
+            Input::Terms { terms, .. } => self.emit(Event::TermsLearned { terms }),
+            Input::Outdated { news, .. } => self.brief(news),
             Input::Refined { ticket, refinement } => self.finish_refinement(ticket, refinement),
             Input::Tick => self.check_deadline(),
             Input::GaveUp { reason } => self.halt(Outcome::Failed { reason }),
         }
     }
 
-    /// Moves the agent on as far as it can go. Looking at the inbox and going idle both happen here, so
-    /// no mail can fall between them.
+    /// Advances the agent as far as it can go. Checking the inbox and going idle both happen here, so no mail
+    /// can arrive between them.
     pub fn finish(mut self) -> Decision {
         if self.agent.is_sealed() {
             return self.decision;
@@ -103,14 +112,14 @@ impl Step<'_> {
         self.wake_if_needed();
         self.start_queued_children();
         self.advance_turn();
-        while self.tend_budget() {
+        while self.serve_budgets() {
             self.advance_turn();
         }
         self.compact_if_idle();
-        self.conclude_if_holding();
+        self.end_run_at_hop_limit();
         self.settle_if_done();
-        self.return_the_rest();
-        // A reply that outlived its worker may have answered what recovery asked for again.
+        self.return_unused_budget();
+        // Drop a request that recovery repeated, if the original's reply has arrived in the same step.
         let phase = self.agent.phase();
         self.decision.effects.retain(|effect| match effect {
             Effect::Ask(attempt) => phase == Some(Phase::Asking(*attempt)),
@@ -128,8 +137,14 @@ impl Step<'_> {
         self.decision.effects.push(effect);
     }
 
+    /// Drops the model request or restore that the turn is waiting for.
+    fn cancel_request(&mut self) {
+        self.effect(Effect::CancelRequest);
+        self.emit(Event::Unblocked);
+    }
+
     fn post(&mut self, to: AgentId, body: Body) -> MessageId {
-        let seq = self.agent.post.next_seq(to);
+        let seq = self.agent.mail.next_seq(to);
         self.emit(Event::Posted { to, envelope: Envelope { seq, body } });
         MessageId { from: self.agent.id, to, seq }
     }
@@ -145,11 +160,11 @@ impl Step<'_> {
     }
 
     fn tell_model(&mut self, kind: LetterKind, text: String) {
-        self.file(own_letter(kind, text), None, None);
+        self.file(troupe_letter(kind, text), None, None);
     }
 }
 
-/// From Troupe itself.
-pub(crate) fn own_letter(kind: LetterKind, text: String) -> Letter {
+/// A letter from Troupe itself.
+pub(crate) fn troupe_letter(kind: LetterKind, text: String) -> Letter {
     Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text, hops: 0 }
 }

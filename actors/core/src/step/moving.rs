@@ -34,12 +34,11 @@ impl Step<'_> {
         self.effect(Effect::InterruptCells);
         self.abandon_compaction(true);
         if matches!(self.agent.phase(), Some(Phase::Asking(_) | Phase::Restoring)) {
-            self.effect(Effect::CancelRequest);
-            self.emit(Event::Unblocked);
+            self.cancel_request();
         }
     }
 
-    /// For an agent that is at rest and whose kernel has ended.
+    /// Call this once the agent is at rest and its kernel has ended.
     pub fn seal(&mut self) -> Result<(), Refusal> {
         self.require_alive()?;
         if self.agent.has_unborn_child() {
@@ -88,7 +87,7 @@ impl Step<'_> {
         self.decision.events
     }
 
-    /// The user's folder that it works in has another path now. Its kernel starts afresh there.
+    /// Points the agent at a new path for the user's folder. Its kernel is restarted there.
     pub fn change_folder(&mut self, folder: String) -> Result<(), Refusal> {
         let profile = self.require_alive()?;
         let note = format!(

@@ -7,17 +7,17 @@ use crate::Event;
 
 const NOTE: &str = include_str!("../../prompts/repeats.md").trim_ascii();
 
-/// How many times in a row earn a note, and how many end the turn. A call that works may be doing
-/// something that its result does not show, so it gets longer.
+/// After how many repeats the model is warned, and after how many its turn ends. Successful calls get more,
+/// since they may have effects that their results do not show.
 const FAILING: (u32, u32) = (5, 20);
 const WORKING: (u32, u32) = (32, 64);
-/// A silent call shows nothing of what it does, so it also gets this part of `max_steps` if that is more.
+/// A call that prints nothing may repeat up to `max_steps` divided by this, if that is more.
 const SILENT_PART: u32 = 4;
 
 impl Step<'_> {
     /// Before each request. Returns whether it has ended the turn.
     pub(super) fn check_repeats(&mut self) -> bool {
-        let repeats = &self.agent.drive.repeats;
+        let repeats = &self.agent.continuation.repeats;
         let count = repeats.count;
         let (note_at, limit) = match self.context.limits.max_steps / SILENT_PART {
             _ if repeats.is_error => FAILING,

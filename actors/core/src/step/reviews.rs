@@ -10,7 +10,7 @@ use super::Step;
 use crate::{Event, text};
 
 const OPEN_REVIEWS: usize = 1_000;
-/// Each text that describes a failure.
+/// The size of each text that describes a failure.
 const DETAIL_BYTES: usize = 1024;
 const NOTE_BYTES: usize = 8 * 1024;
 
@@ -42,8 +42,8 @@ impl Step<'_> {
             RefusalKind::NotFound
                 .because(format!("there is no review {id}. `troupe review list` shows the open ones."))
         };
-        let case = self.agent.tools.reviews.get(&number).ok_or_else(unknown)?;
-        match &case.closed {
+        let record = self.agent.tools.reviews.get(&number).ok_or_else(unknown)?;
+        match &record.closed {
             Some((by, _)) if *by == command => {}
             Some(_) => {
                 return Err(RefusalKind::Failed.because(format!(
@@ -58,7 +58,7 @@ impl Step<'_> {
                 )));
             }
             None => {
-                let notice = notice(&id, &case.call, note.trim());
+                let notice = notice(&id, &record.call, note.trim());
                 self.emit(Event::ReviewResolved { number, command, note: note.trim().to_owned() });
                 self.tell_model(LetterKind::Notice, notice);
             }
@@ -72,7 +72,7 @@ pub(super) fn shortened(detail: &str) -> String {
     if head.len() < detail.len() { format!("{head}…") } else { head.to_owned() }
 }
 
-/// It leaves out the tool's error, which is a third party's text.
+/// The tool's error is left out, because it is untrusted text from a third party.
 fn notice(id: &str, call: &FailedCall, note: &str) -> String {
     let FailedCall { tool, arguments, .. } = call;
     let said = if note.is_empty() { "They left no note.".to_owned() } else { format!("Their note:\n{note}") };

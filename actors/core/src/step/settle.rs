@@ -1,4 +1,4 @@
-//! Knowing when a family is done, with no shared view of it.
+//! Detects when a whole family is done, with no state shared between agents.
 //!
 //! An agent's work comes in numbered runs. Whoever gives it work stays unsettled until the ack names the
 //! run that will do it, and passes that number up to their common parent. So the parent always expects a
@@ -25,19 +25,10 @@ impl Step<'_> {
         self.tell_parent(Body::Woke { run: self.agent.run.number });
     }
 
-    /// For a parent that may have lost the last report.
+    /// Repeats the last report, for a parent whose journal may have lost it.
     pub(super) fn report_again(&mut self) {
         if let Some(outcome) = self.agent.settled_outcome().cloned() {
-            let report = Report {
-                run: self.agent.run.number,
-                outcome,
-                quiet: true,
-                hops: 0,
-                woke: Default::default(),
-                spent: self.agent.family_tokens(),
-                cost: self.agent.family_spent(Meter::Cost),
-                unmerged: Default::default(),
-            };
+            let report = Report { quiet: true, ..self.report(outcome) };
             self.tell_parent(Body::Settled { report });
         }
     }
@@ -54,19 +45,15 @@ impl Step<'_> {
         let agent = &*self.agent;
         let told = agent.run.last_cell_wrote_to_parent && matches!(outcome, Outcome::Answered { .. });
         let quiet = told || !agent.run.concluded;
-        let hops = if self.is_holding() { agent.inbox.hops() } else { self.next_hops() };
-        let report = Report {
-            run: agent.run.number,
-            outcome,
-            quiet,
-            hops,
-            woke: agent.run.woke_siblings.clone(),
-            spent: agent.family_tokens(),
-            cost: agent.family_spent(Meter::Cost),
-            unmerged: Default::default(),
-        };
+        let hops = if self.is_at_hop_limit() { agent.inbox.hops() } else { self.next_hops() };
+        let report = Report { quiet, hops, woke: agent.run.woke_siblings.clone(), ..self.report(outcome) };
         self.emit(Event::Settled);
         self.tell_parent(Body::Settled { report });
+    }
+
+    fn report(&self, outcome: Outcome) -> Report {
+        let [spent, cost] = [Meter::Tokens, Meter::Cost].map(|meter| self.agent.family_spent(meter));
+        Report { spent, cost, ..Report::new(self.agent.run.number, outcome) }
     }
 
     fn has_work(&self) -> bool {
@@ -76,9 +63,9 @@ impl Step<'_> {
             Life::Unborn | Life::Halted | Life::Stopped | Life::Deleted => false,
             Life::Active => {
                 agent.turn.is_some()
-                    || ((agent.inbox.is_worth_a_turn() || agent.due().is_some()) && !self.is_holding())
+                    || ((agent.inbox.is_worth_a_turn() || agent.due().is_some()) && !self.is_at_hop_limit())
                     || agent.children.unsettled() > 0
-                    || agent.post.pending().any(|to| agent.awaits_ack_from(to))
+                    || agent.mail.pending().any(|to| agent.awaits_ack_from(to))
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Setting timers and firing them. A tick's claim and its letter are events of one step, and so one commit.
+//! Sets and fires timers. A tick and its letter are in one commit, so no tick is lost or repeated.
 
 use troupe_protocol::{
     CommandId, Refusal, RefusalKind, Timestamp,
@@ -18,7 +18,7 @@ use crate::{
     text::headline,
 };
 
-/// Of each kind, so that an agent's heartbeats leave room for the user's schedules.
+/// The limit is for each kind, so that an agent's heartbeats cannot crowd out the user's schedules.
 const LIVE_TIMERS: usize = 100;
 const TEXT_BYTES: usize = 32 * 1024;
 
@@ -28,7 +28,7 @@ impl Step<'_> {
             step.add_timer(TimerPlan {
                 kind: TimerKind::Schedule,
                 when: When::parse(&new.when, &new.zone, step.context.now)?,
-                written: calendar::tidy(&new.when)?,
+                written: calendar::normalize(&new.when)?,
                 text: new.prompt,
                 label: None,
                 mode: new.mode,
@@ -54,7 +54,7 @@ impl Step<'_> {
         let replaced = self.agent.timers.live(kind).next().filter(|_| kind == TimerKind::UserHeartbeat);
         let number = self.add_timer(TimerPlan { kind, when, written, text, label, mode, command: None })?;
         if let Some(replaced) = replaced {
-            self.silence(replaced, TimerStatus::Cancelled);
+            self.deactivate(replaced, TimerStatus::Cancelled);
         }
         self.describe_timer(number)
     }
@@ -86,7 +86,7 @@ impl Step<'_> {
             self.emit(Event::TimerPlanned { number, plan: Box::new(plan) });
         }
         if change.paused.unwrap_or(was_paused) {
-            self.silence(number, TimerStatus::Paused);
+            self.deactivate(number, TimerStatus::Paused);
         } else if starts_over {
             self.set_due(number, due);
         }
@@ -100,11 +100,11 @@ impl Step<'_> {
         if status.has_ended() && !self.agent.waiting_ticks().contains_key(id) {
             return Err(has_ended(id, status));
         }
-        self.silence(number, TimerStatus::Cancelled);
+        self.deactivate(number, TimerStatus::Cancelled);
         self.describe_timer(number)
     }
 
-    /// For a stop. Nothing brings them back, which the model is told once it is resumed.
+    /// Cancels the timers for good when the agent is stopped. The model is told once it is resumed.
     pub(super) fn end_timers(&mut self, keeps_schedules: bool) {
         let waiting = self.agent.waiting_ticks();
         let (mut ended, mut owed) = (Vec::new(), Vec::new());
@@ -118,7 +118,7 @@ impl Step<'_> {
         }
         let slots: Vec<u64> = waiting.into_values().collect();
         slots.into_iter().for_each(|slot| self.emit(Event::Withdrawn { slot }));
-        // A tick that was never heard comes due again.
+        // A schedule whose tick was unread is due again at once.
         owed.into_iter().for_each(|number| self.set_due(number, Some(self.context.now)));
         if !ended.is_empty() {
             let timers = if keeps_schedules { "heartbeats" } else { "heartbeats and schedules" };
@@ -127,7 +127,7 @@ impl Step<'_> {
                 format!("The user stopped you, which cancelled all your {timers}."),
             );
         }
-        ended.into_iter().for_each(|number| self.silence(number, TimerStatus::Cancelled));
+        ended.into_iter().for_each(|number| self.deactivate(number, TimerStatus::Cancelled));
     }
 
     pub(super) fn fire_timers(&mut self) {
@@ -145,7 +145,7 @@ impl Step<'_> {
                 // The clock was set back. A delay keeps the length it had left, and cron follows the clock.
                 let due = match plan.when {
                     When::Cron { .. } => plan.when.first(now),
-                    _ => Some(now.plus_millis(alarm.due.millis_since(timer.reckoned))),
+                    _ => Some(now.plus_millis(alarm.due.millis_since(timer.computed_at))),
                 };
                 self.set_due(number, due);
                 continue;
@@ -160,7 +160,7 @@ impl Step<'_> {
         }
     }
 
-    /// A tick on its way into the context takes along those that came due while it waited.
+    /// As a tick enters the context, adds the ticks that came due while it waited.
     pub(super) fn merge_ticks(&mut self, letter: Letter) -> Letter {
         let Sender::Timer(tick) = &letter.from else { return letter };
         let Some(number) = self.agent.timer_number(&tick.id) else { return letter };
@@ -209,7 +209,7 @@ impl Step<'_> {
         self.emit(Event::TimerSet { number, status: status_with(due), due });
     }
 
-    fn silence(&mut self, number: u64, status: TimerStatus) {
+    fn deactivate(&mut self, number: u64, status: TimerStatus) {
         if let Some(&slot) = self.agent.waiting_ticks().get(self.agent.timer_id(number).as_str()) {
             self.emit(Event::Withdrawn { slot });
         }
@@ -239,7 +239,7 @@ impl Step<'_> {
 }
 
 fn read_interval(interval: &str) -> Result<(When, String), Refusal> {
-    let written = calendar::tidy(interval)?.to_lowercase();
+    let written = calendar::normalize(interval)?.to_lowercase();
     Ok((When::interval(interval)?, format!("every {}", written.trim_start_matches("every "))))
 }
 

@@ -1,18 +1,17 @@
-//! The turn loop: hear, ask, run the calls, and again until the model answers.
+//! The turn loop: read the inbox, ask the model, run its calls, and repeat until it answers.
 
 use std::collections::BTreeMap;
 
 use troupe_protocol::{
-    AgentId, Refusal, RefusalKind,
+    AgentId,
     agent::Outcome,
     conversation::{CellResult, CellStatus, ModelReply, Usage},
     mail::{Body, LetterKind, Mode},
-    models::Terms,
 };
 
 use super::Step;
 use crate::{
-    Attempt, Briefing, Effect, Event, prompt,
+    Briefing, Effect, Event, prompt,
     state::{Life, Phase},
     text,
 };
@@ -31,11 +30,11 @@ impl Step<'_> {
         while self.agent.life == Life::Active && self.agent.departure.is_none() && !self.agent.is_compacting()
         {
             let Some(turn) = &self.agent.turn else {
-                if self.is_holding() || !self.has_cause_for_a_turn() {
+                if self.is_at_hop_limit() || !self.prepare_next_turn() {
                     return;
                 }
                 self.emit(Event::TurnBegan);
-                self.hear(true);
+                self.read_inbox(true);
                 continue;
             };
             let max_steps = self.context.limits.max_steps;
@@ -69,10 +68,10 @@ impl Step<'_> {
     }
 
     fn ask(&mut self) {
-        self.hear(false);
+        self.read_inbox(false);
         if !self.agent.conversation.awaits_reply() {
             self.tell_model(LetterKind::Note, "A record was lost here, to damage in the journal.".to_owned());
-            self.hear(false);
+            self.read_inbox(false);
         }
         if self.compact_if_due() || !self.can_afford_request() {
             return;
@@ -84,21 +83,21 @@ impl Step<'_> {
     }
 
     /// Moves waiting letters into the context, oldest first, as far as there is room.
-    fn hear(&mut self, follow_ups_too: bool) {
+    fn read_inbox(&mut self, follow_ups_too: bool) {
         let (limits, conversation) = (self.context.limits, &self.agent.conversation);
         let room = self.agent.free_bytes(limits);
         let already_heard = self.decision.events.iter().any(|event| matches!(event, Event::Heard { .. }));
-        // A request that waited for a compaction has had its letter.
+        // Each request gets one letter even if the context is full. After a compaction it has already had it.
         let owed_a_letter = follow_ups_too || !(already_heard || conversation.is_just_folded());
         let room = if owed_a_letter { room.max(LEAST_ROOM.min(self.agent.room(limits) / 2)) } else { room };
-        let is_holding = self.is_holding();
+        let is_at_hop_limit = self.is_at_hop_limit();
         let mut taken = 0;
         let mut due = Vec::new();
         for (slot, waiting) in self.agent.inbox.iter() {
             let letter = &waiting.letter;
             if letter.kind == LetterKind::Note {
                 due.push((slot, waiting.clone()));
-            } else if !is_holding && (follow_ups_too || letter.mode != Mode::FollowUp) {
+            } else if !is_at_hop_limit && (follow_ups_too || letter.mode != Mode::FollowUp) {
                 let is_first = taken == 0;
                 taken += letter.text.len() + HEADING_BYTES;
                 if taken <= room || (is_first && owed_a_letter) {
@@ -121,12 +120,9 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn take_reply(&mut self, attempt: Attempt, reply: ModelReply) {
-        if self.agent.phase() != Some(Phase::Asking(attempt)) {
-            return;
-        }
+    pub(super) fn take_reply(&mut self, reply: ModelReply) {
         let answer = reply.calls.is_empty().then(|| match &self.agent.outcome {
-            // It has nothing to add, so the answer that it gave in this run stands.
+            // After an empty reply, the earlier answer from this run stands.
             Some(Outcome::Answered { answer })
                 if self.agent.run.concluded && reply.text.trim().is_empty() =>
             {
@@ -153,33 +149,10 @@ impl Step<'_> {
         }
     }
 
-    /// The request was held back, and goes again with the news.
-    pub(super) fn brief(&mut self, attempt: Attempt, briefing: Briefing) {
-        if self.agent.phase() == Some(Phase::Asking(attempt)) {
-            self.tell_model(LetterKind::Note, briefing.text());
-            self.emit(Event::Briefed { briefing });
-        }
-    }
-
-    pub(super) fn learn_terms(&mut self, attempt: Attempt, terms: Terms) {
-        if self.agent.phase() == Some(Phase::Asking(attempt)) {
-            self.emit(Event::TermsLearned { terms });
-        }
-    }
-
-    pub(super) fn park(&mut self, attempt: Attempt, reason: String) {
-        if self.agent.phase() == Some(Phase::Asking(attempt)) && self.agent.parked_since().is_none() {
-            self.emit(Event::Parked { reason });
-        }
-    }
-
-    pub(super) fn fail_request(&mut self, attempt: Attempt, refusal: Refusal) {
-        if self.agent.phase() == Some(Phase::Asking(attempt)) {
-            match refusal.kind {
-                RefusalKind::Overflow => self.take_overflow(&refusal),
-                _ => self.fail_turn(refusal),
-            }
-        }
+    /// Tells the model of a new date or new instructions. Its request is then sent again.
+    pub(super) fn brief(&mut self, briefing: Briefing) {
+        self.tell_model(LetterKind::Note, briefing.text());
+        self.emit(Event::Briefed { briefing });
     }
 
     fn start_next_call(&mut self) {
@@ -196,9 +169,10 @@ impl Step<'_> {
                 self.emit(Event::CellStarted { cell, headline: text::cell_headline(&code) });
                 self.effect(Effect::RunCell { cell, code, by_user: false });
             }
-            Err(fault) => {
-                self.close_next_call(unrun(CellStatus::Error, format!("Error: nothing was run. {fault}")))
-            }
+            Err(fault) => self.close_next_call(synthetic_result(
+                CellStatus::Error,
+                format!("Error: nothing was run. {fault}"),
+            )),
         }
     }
 
@@ -208,14 +182,14 @@ impl Step<'_> {
         }
     }
 
-    /// Gives every open call a result, so that the next request pairs up.
+    /// Gives every open call a result, because APIs reject a call that has none.
     pub(super) fn close_all_calls(&mut self, cause: &str) {
         while self.agent.conversation.next_call().is_some() {
             let output = match self.agent.phase() {
                 Some(Phase::Running(_)) => interrupted(cause),
                 _ => format!("This cell was not run: {cause}."),
             };
-            self.close_next_call(unrun(CellStatus::Interrupted, output));
+            self.close_next_call(synthetic_result(CellStatus::Interrupted, output));
         }
     }
 
@@ -236,7 +210,7 @@ pub(super) fn interrupted(cause: &str) -> String {
     )
 }
 
-/// A result that no kernel gave.
-pub(super) fn unrun(status: CellStatus, output: String) -> CellResult {
+/// A result that Troupe makes up for a cell that did not finish.
+pub(super) fn synthetic_result(status: CellStatus, output: String) -> CellResult {
     CellResult { status, output, millis: 0 }
 }

@@ -1,4 +1,4 @@
-//! Showing users what waits in an inbox, and giving their own letters back to them.
+//! Lists the letters that wait in an inbox, and lets users withdraw their own.
 
 use troupe_protocol::{
     CommandId, MessageId, Refusal, RefusalKind,
@@ -12,7 +12,7 @@ use crate::{Agent, Event, state::Waiting, text};
 const HEAD_BYTES: usize = 512;
 
 impl Agent {
-    /// Oldest first. Notes are left out, since they only go along with whatever is read next.
+    /// Oldest first. Notes are left out, because they never start a turn.
     pub fn waiting_messages(&self) -> Vec<WaitingMessage> {
         let describe = |Waiting { letter, id, .. }: &Waiting| WaitingMessage {
             id: *id,
@@ -30,7 +30,6 @@ impl Agent {
 impl Step<'_> {
     /// Returns the message's text, and does so again for the same command. Its receipt turns to `failed`.
     pub fn withdraw(&mut self, command: CommandId, id: MessageId) -> Result<String, Refusal> {
-        self.require_unsealed()?;
         self.require_alive()?;
         let (agent, name) = (&*self.agent, self.agent.name());
         let refuse = |why: String| Err(RefusalKind::Failed.because(why));
@@ -40,7 +39,7 @@ impl Step<'_> {
             None => {}
         }
         let Some((slot, waiting)) = agent.inbox.iter().find(|(_, waiting)| waiting.id == Some(id)) else {
-            return if id.seq > agent.post.accepted(id.from) {
+            return if id.seq > agent.mail.accepted(id.from) {
                 Err(RefusalKind::NotFound
                     .because(format!("that message has not reached {name}. Try again once it has.")))
             } else {

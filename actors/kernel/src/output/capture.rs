@@ -1,4 +1,4 @@
-//! One cell's output: the head and the tail in memory, and all of it in a file once it is cut.
+//! One cell's output. The head and tail stay in memory; output that is too long also goes whole to a file.
 
 use std::{fs, io, path::PathBuf};
 
@@ -6,11 +6,9 @@ use tokio::{
     fs::File,
     io::{AsyncWriteExt, BufWriter},
 };
+use troupe_protocol::text;
 
-use super::{
-    FOLDER,
-    tail::{Tail, first_bytes, last_bytes},
-};
+use super::{FOLDER, tail::Tail};
 use crate::{Folder, system};
 
 const FILE_BYTES: usize = 1024 * 1024 * 1024;
@@ -23,7 +21,7 @@ pub(super) struct Capture {
     tail_bytes: usize,
     total: usize,
     head: String,
-    /// What follows the head. It has room for the few bytes that a split character leaves the head short.
+    /// The text after the head. It has spare bytes, since the head ends early to avoid splitting a character.
     rest: Tail,
     mid_line: bool,
     /// `None` until the output is cut.
@@ -56,12 +54,12 @@ impl Capture {
         }
         if let Some(Ok(file)) = &mut self.file
             && let room = FILE_BYTES.saturating_sub(self.total)
-            && let Err(error) = file.write_all(first_bytes(text, room).as_bytes()).await
+            && let Err(error) = file.write_all(text::head(text, room).as_bytes()).await
         {
             self.file = Some(Err(error));
         }
         let head_is_open = self.total == self.head.len();
-        let head = first_bytes(text, if head_is_open { self.head_bytes - self.total } else { 0 });
+        let head = text::head(text, if head_is_open { self.head_bytes - self.total } else { 0 });
         self.head.push_str(head);
         self.rest.push(&text[head.len()..]);
         self.total += text.len();
@@ -81,20 +79,20 @@ impl Capture {
         };
         let path = self.session_dir.join(FOLDER).join(&self.name);
         let path = path.display();
-        let whereabouts = match written {
+        let location = match written {
             Ok(()) if self.total > FILE_BYTES => format!("the first GiB of the output is in {path}"),
             Ok(()) => format!("the whole output is in {path}"),
             Err(error) => {
-                // The part that was written would only keep a full disk full.
+                // Remove the partial file, since the disk is probably full.
                 let (session_dir, name) = (self.session_dir, self.name);
                 let _ =
                     system::blocking(move || Folder::open(&session_dir)?.folder(FOLDER)?.remove(name)).await;
                 format!("the whole output could not be written to {path}: {error}")
             }
         };
-        let tail = last_bytes(self.rest.text(), self.tail_bytes);
+        let tail = text::tail(self.rest.text(), self.tail_bytes);
         let cut = self.total - self.head.len() - tail.len();
-        format!("{}\n[... {cut} bytes cut; {whereabouts} ...]\n{tail}", self.head)
+        format!("{}\n[... {cut} bytes cut; {location} ...]\n{tail}", self.head)
     }
 
     async fn create_file(&self) -> io::Result<BufWriter<File>> {

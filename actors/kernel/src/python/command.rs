@@ -15,12 +15,16 @@ use tokio::{
 use troupe_protocol::environment::Environment;
 use which::which_in_global;
 
-use crate::failure::{Failure, persist};
+use crate::failure::{Failure, retry_transient};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(60);
-const COMPLAINT_LINES: usize = 8;
+pub(super) const STEP_LIMIT: Duration = Duration::from_secs(15 * 60);
+const ERROR_LINES: usize = 8;
+/// These would send packages somewhere else, or make pip think that it has them already.
+const MISLEADING_VARIABLES: [&str; 7] =
+    ["PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"];
 
-/// Valid in Python 2 as well, so that an old one can say how old it is.
+/// Also valid in Python 2, so that an old interpreter can report its version.
 const PROBE: &str = r#"
 import sys
 del sys.path[0]
@@ -35,38 +39,41 @@ if sys.version_info >= (3, 10):
 print('{"version": %s, "lacks": [%s], "packages": %s}' % (list(sys.version_info[:3]), ",".join(lacks), packages))
 "#;
 
-/// What an interpreter says about itself.
+/// The output of `PROBE`.
 #[derive(Deserialize)]
-pub(super) struct Facts {
+pub(super) struct PythonInfo {
     version: [u32; 3],
     pub(super) lacks: Vec<String>,
     /// The folder that holds its IPython.
     pub(super) packages: Option<PathBuf>,
 }
 
-impl Facts {
-    pub(super) async fn of(python: &Path, environment: &Environment) -> Result<Self, String> {
-        Self::probe(python, "-E", environment).await
-    }
-
-    /// Loads none of its packages, so no `.pth` file of a project runs.
-    pub(super) async fn of_bare(python: &Path, environment: &Environment) -> Result<Self, String> {
-        Self::probe(python, "-ES", environment).await
-    }
-
-    async fn probe(python: &Path, options: &str, environment: &Environment) -> Result<Self, String> {
+impl PythonInfo {
+    /// `options` are for the interpreter.
+    pub(super) async fn probe(
+        python: &Path,
+        options: &str,
+        environment: &Environment,
+    ) -> Result<Self, String> {
         let probe =
             || async { run(new(python, environment).args([options, "-c", PROBE]), PROBE_LIMIT).await };
-        let printed = persist(probe).await.map_err(|failure| failure.to_string())?;
+        let printed = retry_transient(probe).await.map_err(|failure| failure.to_string())?;
         let answer = printed.lines().next_back().unwrap_or_default();
         serde_json::from_str(answer).map_err(|_| "it did not state its version".to_owned())
     }
 
-    pub(super) fn is_new_enough(&self) -> bool {
-        self.version >= [3, 10, 0]
+    /// Fails if it is not Python, or is too old. The error continues "which ...".
+    pub(super) async fn check(
+        python: &Path,
+        options: &str,
+        environment: &Environment,
+    ) -> Result<Self, String> {
+        let probed = Self::probe(python, options, environment).await;
+        let info = probed.map_err(|output| format!("does not run as Python ({output})"))?;
+        if info.version >= [3, 10, 0] { Ok(info) } else { Err(format!("is Python {}", info.version())) }
     }
 
-    /// As `3.12`. Packages fit every Python of one series.
+    /// Such as `3.12`. Installed packages work on any Python of the same series.
     pub(super) fn series(&self) -> String {
         format!("{}.{}", self.version[0], self.version[1])
     }
@@ -76,34 +83,43 @@ impl Facts {
     }
 }
 
-/// A command that depends on nothing of the node's own: not its variables, its folder or its input.
+/// A command that does not inherit the node's environment, working folder or stdin.
 pub(super) fn new(program: &Path, environment: &Environment) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(&environment.0).current_dir("/").stdin(Stdio::null());
     command
 }
 
-/// Returns what it printed, or the end of its complaint.
+/// Returns its stdout, or on failure the last lines that it printed.
 pub(super) async fn run(command: &mut Command, limit: Duration) -> Result<String, Failure> {
-    let watchdog = watchdog().map_err(|error| Failure::CutShort(format!("cannot start /bin/sh: {error}")))?;
+    let watchdog =
+        watchdog().map_err(|error| Failure::Transient(format!("cannot start /bin/sh: {error}")))?;
     let group = watchdog.id().and_then(|pid| i32::try_from(pid).ok()).unwrap_or(0);
     let output = timeout(limit, command.process_group(group).kill_on_drop(true).output())
         .await
-        .map_err(|_| Failure::CutShort(format!("it did not end within {} s", limit.as_secs())))??;
+        .map_err(|_| Failure::Transient(format!("it did not end within {} s", limit.as_secs())))??;
     let printed = String::from_utf8_lossy(&output.stdout);
     if output.status.success() {
         return Ok(printed.into_owned());
     }
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     let lines: Vec<_> =
-        printed.lines().chain(complaint.lines()).filter(|line| !line.trim().is_empty()).collect();
-    let last_lines = lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("\n");
+        printed.lines().chain(stderr.lines()).filter(|line| !line.trim().is_empty()).collect();
+    let last_lines = lines[lines.len().saturating_sub(ERROR_LINES)..].join("\n");
     let reason = if lines.is_empty() { output.status.to_string() } else { last_lines };
     Err(Failure::of_exit(output.status, reason))
 }
 
-/// Leads a process group, and kills it when its stdin closes: on a drop, or when this process dies. So an
-/// abandoned build takes along all that it started, as `venv` starts `pip`.
+/// Runs one step of an installation.
+pub(super) async fn install(command: &mut Command) -> Result<(), Failure> {
+    for name in MISLEADING_VARIABLES {
+        command.env_remove(name);
+    }
+    run(command, STEP_LIMIT).await.map(drop)
+}
+
+/// Starts a process group that is killed when the returned child is dropped or the node dies. So an abandoned
+/// build also ends its subprocesses, such as the `pip` that `venv` starts.
 fn watchdog() -> io::Result<Child> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", "read _; kill -s KILL 0"]).env_clear().process_group(0);

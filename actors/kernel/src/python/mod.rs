@@ -14,7 +14,7 @@ use tokio::process::Command;
 use troupe_protocol::environment::Environment;
 
 pub use self::dependencies::Dependencies;
-use self::{command::Facts, shared::SharedEnvironment};
+use self::{command::PythonInfo, shared::SharedEnvironment};
 use crate::PythonError;
 
 const CHOICE_VARIABLE: &str = "TROUPE_KERNEL_PYTHON";
@@ -28,9 +28,9 @@ const BOOTSTRAP: &str = "import sys; sys.path[0] = sys.argv[1]; \
 pub struct Python {
     executable: PathBuf,
     driver: PathBuf,
-    /// The variables that it was found with, to find it again if it breaks.
+    /// The environment that it was found with, for finding it again if it breaks.
     origin: Arc<Environment>,
-    /// For a project's Python, the folder of another's packages that has IPython.
+    /// For a project's Python: the packages folder of another Python, from which IPython is imported.
     borrowed_packages: Option<PathBuf>,
 }
 
@@ -55,46 +55,46 @@ impl Python {
         Ok(python)
     }
 
-    /// The program that a project's interpreter links to. Nothing is installed into it: it borrows IPython from
-    /// the usual Python, or from an environment that is built for its series.
+    /// Prepares the real program behind a project's interpreter. Nothing is installed into it: IPython comes
+    /// from the default environment, or from one built for the same Python series.
     pub async fn of_project(
         executable: &Path,
         environment: &Environment,
         progress: impl Fn(String) + Send + Sync,
     ) -> Result<Python, PythonError> {
         let unusable = |problem: String| PythonError::Project { python: executable.to_owned(), problem };
-        let facts = Facts::of_bare(executable, environment)
-            .await
-            .map_err(|output| unusable(format!("does not run as Python ({output})")))?;
-        if !facts.is_new_enough() {
-            return Err(unusable(format!("is Python {}", facts.version())));
-        }
-        let mut lender = Self::ensure(environment, &progress).await?;
-        let ask = async |lender: &Python| {
-            let facts = Facts::of(&lender.executable, environment).await;
-            facts.map_err(|output| unusable(format!("cannot borrow IPython ({output})")))
+        // `-S` loads none of its packages, so no `.pth` file of the project runs.
+        let info = PythonInfo::check(executable, "-ES", environment).await.map_err(unusable)?;
+        let mut ipython_source = Self::ensure(environment, &progress).await?;
+        let ask = async |ipython_source: &Python| {
+            let info = PythonInfo::probe(&ipython_source.executable, "-E", environment).await;
+            info.map_err(|output| unusable(format!("cannot borrow IPython ({output})")))
         };
-        let mut lenders = ask(&lender).await?;
-        if lenders.series() != facts.series() {
+        let mut source_info = ask(&ipython_source).await?;
+        if source_info.series() != info.series() {
             let (cache, base) = (cache_folder(environment)?, executable.to_owned());
-            let shared = SharedEnvironment::for_series(&cache, &facts.series(), base);
-            lender.executable = shared.executable();
-            shared.ensure(&lender, &progress).await?;
-            lenders = ask(&lender).await?;
+            let shared = SharedEnvironment::for_series(&cache, &info.series(), base);
+            ipython_source.executable = shared.executable();
+            shared.ensure(&ipython_source, &progress).await?;
+            source_info = ask(&ipython_source).await?;
         }
-        Ok(Python { executable: executable.to_owned(), borrowed_packages: lenders.packages, ..lender })
+        Ok(Python {
+            executable: executable.to_owned(),
+            borrowed_packages: source_info.packages,
+            ..ipython_source
+        })
     }
 
     /// One line on the Python in use, or on how it will be built. Builds nothing.
     pub async fn check(environment: &Environment) -> Result<String, PythonError> {
         if let Some(choice) = environment.get(CHOICE_VARIABLE) {
-            let (executable, facts) = check_choice(choice, environment).await?;
-            return Ok(format!("Python {} at {} ({CHOICE_VARIABLE})", facts.version(), executable.display()));
+            let (executable, info) = check_choice(choice, environment).await?;
+            return Ok(format!("Python {} at {} ({CHOICE_VARIABLE})", info.version(), executable.display()));
         }
         SharedEnvironment::within(&cache_folder(environment)?).describe(environment).await
     }
 
-    /// The folders that hold the code of these variables' kernels, whether or not it is there yet.
+    /// The folders that kernels with this environment load code from. They may not exist yet.
     pub fn folders(environment: &Environment) -> Vec<PathBuf> {
         let cache = cache_folder(environment).ok();
         let executable = match environment.get(CHOICE_VARIABLE) {
@@ -119,13 +119,13 @@ impl Python {
         &self.executable
     }
 
-    /// Looks again, more closely, after the template has failed to start.
-    pub(crate) async fn mend(&self) -> Result<Python, PythonError> {
+    /// Checks the interpreter again, and rebuilds a broken environment, after a template failed to start.
+    pub(crate) async fn repair(&self) -> Result<Python, PythonError> {
         if self.borrowed_packages.is_some() {
             return Self::of_project(&self.executable, &self.origin, |step| tracing::info!("{step}")).await;
         }
         if self.origin.get(CHOICE_VARIABLE).is_none() {
-            SharedEnvironment::within(&cache_folder(&self.origin)?).doubt();
+            SharedEnvironment::within(&cache_folder(&self.origin)?).invalidate();
         }
         Self::ensure(&self.origin, |step| tracing::info!("{step}")).await
     }
@@ -147,7 +147,7 @@ fn cache_folder(environment: &Environment) -> Result<PathBuf, PythonError> {
     Ok(cache.ok_or(PythonError::NoCache)?.join("troupe"))
 }
 
-async fn check_choice(choice: &str, environment: &Environment) -> Result<(PathBuf, Facts), PythonError> {
+async fn check_choice(choice: &str, environment: &Environment) -> Result<(PathBuf, PythonInfo), PythonError> {
     let unusable = |problem: String, remedy: &str| PythonError::Unusable {
         python: choice.to_owned(),
         problem,
@@ -156,15 +156,11 @@ async fn check_choice(choice: &str, environment: &Environment) -> Result<(PathBu
     let another = "Point it at a Python 3.10 or newer";
     let executable = command::find(choice.trim(), environment)
         .ok_or_else(|| unusable("is not a program that exists".to_owned(), another))?;
-    let facts = Facts::of(&executable, environment)
-        .await
-        .map_err(|output| unusable(format!("does not run as Python ({output})"), another))?;
-    if !facts.is_new_enough() {
-        return Err(unusable(format!("is Python {}", facts.version()), another));
-    }
-    if !facts.lacks.is_empty() {
+    let info =
+        PythonInfo::check(&executable, "-E", environment).await.map_err(|why| unusable(why, another))?;
+    if !info.lacks.is_empty() {
         let remedy = format!("Run `{} -m pip install ipython cloudpickle`", executable.display());
-        return Err(unusable(format!("lacks {}", facts.lacks.join(" and ")), &remedy));
+        return Err(unusable(format!("lacks {}", info.lacks.join(" and ")), &remedy));
     }
-    Ok((executable, facts))
+    Ok((executable, info))
 }

@@ -12,11 +12,12 @@ use troupe_protocol::environment::Environment;
 
 use super::{
     Python,
-    command::{self, Facts},
+    command::{self, PythonInfo, STEP_LIMIT},
 };
 use crate::{
     PythonError,
-    failure::{Failure, persist},
+    failure::{Failure, retry_transient},
+    system,
 };
 
 /// A change here needs a new `NAME`.
@@ -25,24 +26,21 @@ const NAME: &str = "python-1";
 
 const INTERPRETERS: [&str; 8] =
     ["python3", "python3.15", "python3.14", "python3.13", "python3.12", "python3.11", "python3.10", "python"];
-/// These would send packages somewhere else, or make pip think that it has them already.
-pub(super) const MISLEADING_VARIABLES: [&str; 7] =
-    ["PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PIP_USER", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"];
-pub(super) const STEP_LIMIT: Duration = Duration::from_secs(15 * 60);
 const LOCK_POLL: Duration = Duration::from_millis(100);
 
-const MEND_NETWORK: &str = "Check the network and any proxy or package index settings";
-const MEND_VENV: &str = "Install Python's venv module (python3-venv on Debian and Ubuntu) or uv";
-const MEND_PYTHON: &str = "Check the Python installation and the free memory";
+const NETWORK_REMEDY: &str = "Check the network and any proxy or package index settings";
+const VENV_REMEDY: &str = "Install Python's venv module (python3-venv on Debian and Ubuntu) or uv";
+const PYTHON_REMEDY: &str = "Check the Python installation and the free memory";
 
 type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
 
 pub(super) struct SharedEnvironment {
     folder: PathBuf,
-    /// Where the folder waits during a rebuild, since a virtual environment works only where it was made.
-    former: PathBuf,
+    /// The old environment moves here during a rebuild. The new one must be built in place, since a virtual
+    /// environment cannot be moved.
+    backup: PathBuf,
     lock: PathBuf,
-    /// Written last. It lists the files without which the environment is broken.
+    /// Written last, so it marks a finished build. It lists the files that must exist.
     manifest: PathBuf,
     /// The Python to build it from. None takes any that is new enough.
     base: Option<PathBuf>,
@@ -53,7 +51,7 @@ impl SharedEnvironment {
         Self::at(cache.join(NAME), None)
     }
 
-    /// One that lends IPython to projects whose Python is of another series than the usual one's.
+    /// An environment that supplies IPython to projects on another Python series than the default.
     pub(super) fn for_series(cache: &Path, series: &str, base: PathBuf) -> Self {
         Self::at(cache.join(format!("{NAME}-py{}", series.replace('.', ""))), Some(base))
     }
@@ -61,7 +59,7 @@ impl SharedEnvironment {
     fn at(folder: PathBuf, base: Option<PathBuf>) -> Self {
         Self {
             base,
-            former: folder.with_extension("former"),
+            backup: folder.with_extension("former"),
             lock: folder.with_extension("lock"),
             manifest: folder.join("troupe-manifest"),
             folder,
@@ -72,8 +70,8 @@ impl SharedEnvironment {
         self.folder.join("bin/python")
     }
 
-    /// Makes the next `ensure` try the environment out.
-    pub(super) fn doubt(&self) {
+    /// Makes the next `ensure` test the environment again.
+    pub(super) fn invalidate(&self) {
         let _ = fs::remove_file(&self.manifest);
     }
 
@@ -86,8 +84,8 @@ impl SharedEnvironment {
             return Ok(());
         }
         match try_imports(python).await {
-            Err(Failure::Broken(_)) => {}
-            imported => return self.certify(imported),
+            Err(Failure::Permanent(_)) => {}
+            imported => return self.write_manifest(imported),
         }
         progress(format!("Building the Python environment in {} (first use only)", self.folder.display()));
         let built = Build { target: self, python, lock, progress }.run().await;
@@ -100,9 +98,9 @@ impl SharedEnvironment {
     pub(super) async fn describe(&self, environment: &Environment) -> Result<String, PythonError> {
         let folder = self.folder.display();
         if self.is_ready()
-            && let Ok(facts) = Facts::of(&self.executable(), environment).await
+            && let Ok(info) = PythonInfo::probe(&self.executable(), "-E", environment).await
         {
-            return Ok(format!("Python {} in {folder}", facts.version()));
+            return Ok(format!("Python {} in {folder}", info.version()));
         }
         let builder = match command::find("uv", environment) {
             Some(uv) => uv,
@@ -133,28 +131,26 @@ impl SharedEnvironment {
         }
     }
 
-    /// Writes the manifest if the imports went well. Only then is the former folder given up.
-    fn certify(&self, imported: Result<String, Failure>) -> Result<(), PythonError> {
-        let files = imported.map_err(failed("importing IPython", MEND_PYTHON))?;
-        let draft = self.manifest.with_extension("tmp");
-        let written = fs::write(&draft, files).and_then(|()| fs::rename(&draft, &self.manifest));
-        written.map_err(|source| self.unwritable(source))?;
-        let _ = fs::remove_dir_all(&self.former);
+    /// Writes the manifest if the imports succeeded, and only then deletes the backup.
+    fn write_manifest(&self, imported: Result<String, Failure>) -> Result<(), PythonError> {
+        let files = imported.map_err(failed("importing IPython", PYTHON_REMEDY))?;
+        system::replace_file(&self.manifest, files.as_bytes()).map_err(|source| self.unwritable(source))?;
+        let _ = fs::remove_dir_all(&self.backup);
         Ok(())
     }
 
-    /// A former folder that is already there was left by an abandoned rebuild, and is the one to keep.
-    fn set_aside(&self) -> Result<(), PythonError> {
-        if self.former.exists() || !self.folder.exists() {
+    /// An existing backup was left by an abandoned rebuild. It is the last good environment, so it is kept.
+    fn back_up(&self) -> Result<(), PythonError> {
+        if self.backup.exists() || !self.folder.exists() {
             return Ok(());
         }
-        fs::rename(&self.folder, &self.former).map_err(|source| self.unwritable(source))
+        fs::rename(&self.folder, &self.backup).map_err(|source| self.unwritable(source))
     }
 
-    fn put_back(&self) {
+    fn restore_backup(&self) {
         if self.remove().is_ok() {
-            // After a first build there is none.
-            let _ = fs::rename(&self.former, &self.folder);
+            // A first build has no backup.
+            let _ = fs::rename(&self.backup, &self.folder);
         }
     }
 
@@ -179,12 +175,12 @@ struct Build<'a> {
 
 impl Build<'_> {
     async fn run(self) -> Result<(), PythonError> {
-        self.target.set_aside()?;
+        self.target.back_up()?;
         let built = match self.install().await {
-            Ok(()) => self.target.certify(try_imports(self.python).await),
+            Ok(()) => self.target.write_manifest(try_imports(self.python).await),
             Err(error) => Err(error),
         };
-        built.inspect_err(|_| self.target.put_back())
+        built.inspect_err(|_| self.target.restore_backup())
     }
 
     /// uv does not read pip's settings, so where it fails pip may still succeed.
@@ -212,17 +208,11 @@ impl Build<'_> {
         let mut create = self.command(uv)?;
         let base = self.target.base.as_deref().unwrap_or(Path::new(">=3.10"));
         create.args(["venv", "--no-project", "--python"]).args([base, &self.target.folder]);
-        command::run(&mut create, STEP_LIMIT).await.map_err(failed("`uv venv`", MEND_NETWORK))?;
+        command::install(&mut create).await.map_err(failed("`uv venv`", NETWORK_REMEDY))?;
         let mut install = self.command(uv)?;
-        install
-            .args(["pip", "install", "--python"])
-            .arg(self.target.executable())
-            .arg("pip")
-            .args(REQUIREMENTS);
-        command::run(&mut install, STEP_LIMIT)
-            .await
-            .map(drop)
-            .map_err(failed("`uv pip install`", MEND_NETWORK))
+        install.args(["pip", "install", "--python"]).arg(self.target.executable());
+        install.arg("pip").args(REQUIREMENTS);
+        command::install(&mut install).await.map_err(failed("`uv pip install`", NETWORK_REMEDY))
     }
 
     async fn with_pip(&self, interpreter: &Path) -> Result<(), PythonError> {
@@ -230,29 +220,26 @@ impl Build<'_> {
         (self.progress)(format!("Creating a virtual environment with {}", interpreter.display()));
         let mut create = self.command(interpreter)?;
         create.args(["-m", "venv"]).arg(&self.target.folder);
-        command::run(&mut create, STEP_LIMIT).await.map_err(failed("`python -m venv`", MEND_VENV))?;
+        command::install(&mut create).await.map_err(failed("`python -m venv`", VENV_REMEDY))?;
         (self.progress)("Installing IPython and cloudpickle with pip".to_owned());
         let mut install = self.command(&self.target.executable())?;
-        // Only the modules that are imported need compiling, and `try_imports` sees to those.
+        // `--no-compile` saves time: `try_imports` compiles the modules that are really used.
         install.args(["-m", "pip", "install", "--quiet", "--no-input", "--no-compile", "--retries=2"]);
         install.arg("--disable-pip-version-check").args(REQUIREMENTS);
-        command::run(&mut install, STEP_LIMIT).await.map(drop).map_err(failed("`pip install`", MEND_NETWORK))
+        command::install(&mut install).await.map_err(failed("`pip install`", NETWORK_REMEDY))
     }
 
-    /// The installer holds the lock as its input, so one that outlives a killed node still keeps others out.
+    /// The lock file is the installer's stdin, so the lock stays held if the installer outlives a killed node.
     fn command(&self, program: &Path) -> Result<Command, PythonError> {
         let mut command = command::new(program, &self.python.origin);
         command.stdin(self.lock.try_clone().map_err(|source| self.target.unwritable(source))?);
-        for name in MISLEADING_VARIABLES {
-            command.env_remove(name);
-        }
         Ok(command)
     }
 }
 
 /// Imports all that a kernel needs, which also compiles the driver. Returns the text of the manifest.
 async fn try_imports(python: &Python) -> Result<String, Failure> {
-    persist(|| async {
+    retry_transient(|| async {
         command::run(&mut python.driver_command("manifest", &python.origin), STEP_LIMIT).await
     })
     .await
@@ -260,7 +247,7 @@ async fn try_imports(python: &Python) -> Result<String, Failure> {
 
 async fn find_interpreter(environment: &Environment) -> Option<PathBuf> {
     for interpreter in INTERPRETERS.into_iter().filter_map(|name| command::find(name, environment)) {
-        if Facts::of(&interpreter, environment).await.is_ok_and(|facts| facts.is_new_enough()) {
+        if PythonInfo::check(&interpreter, "-E", environment).await.is_ok() {
             return Some(interpreter);
         }
     }

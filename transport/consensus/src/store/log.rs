@@ -6,17 +6,19 @@ use std::{
 };
 
 use openraft::{
-    Entry, LogId, LogState, RaftLogReader, StorageError, Vote,
+    Entry, LogId, LogState, RaftLogReader, Vote,
     storage::{LogFlushed, RaftLogStorage},
 };
 use rusqlite::{Connection, Params};
 
-use super::{Fault, Slot, Store};
+use super::{BoxError, Slot, Store, Stored};
 use crate::Types;
 
-type Stored<T> = Result<T, StorageError<u64>>;
-
-pub(super) fn entries(db: &Connection, query: &str, params: impl Params) -> Result<Vec<Entry<Types>>, Fault> {
+pub(super) fn entries(
+    db: &Connection,
+    query: &str,
+    params: impl Params,
+) -> Result<Vec<Entry<Types>>, BoxError> {
     let mut statement = db.prepare_cached(query)?;
     let rows = statement.query_map(params, |row| row.get::<_, String>(0))?;
     rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()

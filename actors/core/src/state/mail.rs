@@ -1,10 +1,10 @@
-//! Both ends of an agent's lanes: the outbox, and how far each sender has been taken in.
+//! Both ends of an agent's lanes: the envelopes still to send, and the last one accepted from each sender.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId, MessageId, Timestamp,
+    AgentId, MessageId,
     mail::{Ack, Body, Control, DeliveryStatus, Envelope, Parcel},
 };
 
@@ -15,12 +15,12 @@ const PARCEL_TEXT_BYTES: usize = 1024 * 1024;
 const PARCEL_ENVELOPES: usize = 512;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Post {
+pub(crate) struct MailState {
     lanes: BTreeMap<AgentId, Lane>,
     /// The lanes with unacknowledged envelopes.
     pending: BTreeSet<AgentId>,
     accepted: BTreeMap<AgentId, u64>,
-    /// Every lane goes on above this.
+    /// Every new sequence number is above this.
     floor: u64,
 }
 
@@ -35,7 +35,7 @@ struct Lane {
     dismissed: bool,
 }
 
-impl Post {
+impl MailState {
     pub(crate) fn next_seq(&self, to: AgentId) -> u64 {
         self.lanes.get(&to).map_or(0, |lane| lane.last).max(self.floor) + 1
     }
@@ -56,10 +56,6 @@ impl Post {
         self.lanes.get(&to).map(|lane| lane.unacked.iter()).unwrap_or_default()
     }
 
-    pub(crate) fn has_unacked_letter(&self, to: AgentId) -> bool {
-        self.unacked(to).any(|envelope| envelope.body.wakes())
-    }
-
     pub(crate) fn unread(&self, to: AgentId) -> usize {
         self.lanes.get(&to).map_or(0, |lane| lane.unread.len())
     }
@@ -72,29 +68,18 @@ impl Post {
         self.lanes.get(&to).is_some_and(|lane| lane.unread.contains(&seq))
     }
 
-    /// Word that this letter of the sender's will never be read is still on its way.
+    /// Whether the sender has yet to acknowledge our notice that this letter will never be read.
     pub(crate) fn is_returning(&self, sender: AgentId, seq: u64) -> bool {
         self.unacked(sender)
             .any(|envelope| matches!(&envelope.body, Body::Returned { seqs } if seqs.contains(&seq)))
     }
 
-    pub(crate) fn is_dismissed(&self, to: AgentId) -> bool {
+    pub(crate) fn has_ordered_deletion(&self, to: AgentId) -> bool {
         self.lanes.get(&to).is_some_and(|lane| lane.dismissed)
     }
 
     pub(crate) fn is_acknowledged(&self, to: AgentId, seq: u64) -> bool {
         self.unacked(to).next().is_none_or(|oldest| seq < oldest.seq)
-    }
-
-    pub(crate) fn delivery(&self, to: AgentId, seq: u64) -> Option<DeliveryStatus> {
-        let lane = self.lanes.get(&to).filter(|lane| (1..=lane.last).contains(&seq))?;
-        Some(if lane.failed.contains(&seq) {
-            DeliveryStatus::Failed
-        } else if lane.unread.contains(&seq) {
-            DeliveryStatus::Queued
-        } else {
-            DeliveryStatus::Delivered
-        })
     }
 
     /// The oldest unacknowledged envelopes, as many as one parcel holds.
@@ -151,12 +136,6 @@ impl Post {
         }
     }
 
-    /// A lost record may have used a number, and a receiver drops a number it has seen. Milliseconds
-    /// since 1970 are past any that a lane has reached.
-    pub(super) fn skip_ahead(&mut self, repaired: Timestamp) {
-        self.raise_floor(repaired.0);
-    }
-
     pub(super) fn raise_floor(&mut self, floor: u64) {
         self.floor = self.floor.max(floor);
     }
@@ -169,12 +148,12 @@ impl Post {
 impl Agent {
     /// The receivers that have yet to acknowledge something.
     pub fn pending_receivers(&self) -> impl Iterator<Item = AgentId> {
-        self.post.pending().filter(|_| !self.is_sealed())
+        self.mail.pending().filter(|_| !self.is_sealed())
     }
 
     /// What to send to a receiver, again and again until it is acknowledged.
     pub fn parcel(&self, to: AgentId) -> Parcel {
-        Parcel { from: self.id, to, envelopes: self.post.head(to) }
+        Parcel { from: self.id, to, envelopes: self.mail.head(to) }
     }
 
     /// The answer to a parcel that has been delivered and committed.
@@ -184,11 +163,11 @@ impl Agent {
             .seqs_from(parcel.from)
             .filter(|seq| parcel.envelopes.binary_search_by_key(seq, |envelope| envelope.seq).is_ok());
         let through = parcel.envelopes.last().map_or(0, |envelope| envelope.seq);
-        // Until the sender has heard of a withdrawal, this ack would pass the letter off as read.
-        let failed = letter_seqs(parcel).filter(|&seq| self.post.is_returning(parcel.from, seq)).collect();
+        // Report withdrawn letters as failed, or the sender would take this ack to mean that they were read.
+        let failed = letter_seqs(parcel).filter(|&seq| self.mail.is_returning(parcel.from, seq)).collect();
         let mut ack = Ack { through, waiting: vec![], failed, run: self.run.number, halted: false };
         if self.life == Life::Deleted {
-            let accepted = self.post.accepted(parcel.from);
+            let accepted = self.mail.accepted(parcel.from);
             ack.failed.extend(unread.chain(letter_seqs(parcel).filter(|&seq| seq > accepted)));
             ack.failed.sort_unstable();
             ack.failed.dedup();
@@ -201,21 +180,27 @@ impl Agent {
 
     /// The receiver has this message of ours on its disk.
     pub fn is_acknowledged(&self, id: MessageId) -> bool {
-        self.post.is_acknowledged(id.to, id.seq)
+        self.mail.is_acknowledged(id.to, id.seq)
     }
 
     pub fn has_unacked_letter(&self, to: AgentId) -> bool {
-        self.post.has_unacked_letter(to)
+        self.mail.unacked(to).any(|envelope| envelope.body.wakes())
     }
 
-    /// How a letter of ours stands, if it is one of ours.
+    /// The status of a letter, if this agent sent it.
     pub fn delivery(&self, id: MessageId) -> Option<DeliveryStatus> {
-        self.post.delivery(id.to, id.seq).filter(|_| id.from == self.id)
+        let lane = self.mail.lanes.get(&id.to).filter(|lane| (1..=lane.last).contains(&id.seq))?;
+        (id.from == self.id).then(|| match id.seq {
+            seq if lane.failed.contains(&seq) => DeliveryStatus::Failed,
+            seq if lane.unread.contains(&seq) => DeliveryStatus::Queued,
+            _ => DeliveryStatus::Delivered,
+        })
     }
 
-    /// Roots write to each other too, but they are no family.
+    /// Roots can write to each other, but do not count as siblings.
     pub(crate) fn is_sibling(&self, receiver: AgentId) -> bool {
-        let is_or_was_a_child = self.children.get(receiver).is_some() || self.post.is_dismissed(receiver);
+        let is_or_was_a_child =
+            self.children.get(receiver).is_some() || self.mail.has_ordered_deletion(receiver);
         self.parent().is_some_and(|parent| parent != receiver) && !is_or_was_a_child
     }
 
@@ -223,7 +208,7 @@ impl Agent {
     pub(crate) fn awaits_ack_from(&self, receiver: AgentId) -> bool {
         let can_work =
             self.children.get(receiver).map_or_else(|| self.is_sibling(receiver), |child| !child.lost);
-        can_work && self.post.has_unacked_letter(receiver)
+        can_work && self.has_unacked_letter(receiver)
     }
 }
 

@@ -1,4 +1,4 @@
-//! A folder's files as a commit, byte for byte, through an index that is not the folder's own.
+//! Commits a folder's files byte for byte, through a private index, so the user's index is untouched.
 
 use std::{
     collections::BTreeSet,
@@ -11,14 +11,14 @@ use troupe_protocol::workspace::ObjectId;
 use crate::{
     Error, Git,
     error::At,
-    git::{Repository, Run, as_path, fields, joined},
+    git::{GitCommand, Repository, as_path, fields, joined},
     listing,
 };
 
 /// `info/attributes` outranks every `.gitattributes`.
 const VERBATIM: &str = "* -text -eol -crlf -filter -ident -working-tree-encoding !merge !diff\n";
 
-/// Makes a bare repository that converts no file on its way in or out.
+/// Makes a bare repository with no line-ending conversion and no filters.
 pub(crate) fn init_verbatim(git: &Git, path: &Path, format: &str) -> Result<(), Error> {
     let info = path.join("info");
     fs::create_dir_all(&info).at(&info)?;
@@ -32,38 +32,45 @@ pub(crate) fn lock(path: &Path) -> Result<File, Error> {
     file.lock().at(path).map(|()| file)
 }
 
-/// A folder as a verbatim repository sees it. The index is kept between snapshots, so that an unchanged
-/// file is not read again. Its user holds a lock.
+/// A folder, with the repository and index that it is committed through. The index is kept between commits, so
+/// unchanged files are not read again. The caller must hold a lock.
 #[derive(Clone)]
 pub(crate) struct View {
     pub(crate) repository: Repository,
     pub(crate) top: PathBuf,
     pub(crate) index: PathBuf,
-    /// A folder below the top that is never taken.
+    /// A subfolder that is never captured.
     pub(crate) hidden: Option<PathBuf>,
 }
 
 impl View {
-    pub(crate) fn run(&self, arguments: &[&str]) -> Run {
+    pub(crate) fn run(&self, arguments: &[&str]) -> GitCommand {
         let run = self.repository.run(arguments).within(&self.top);
         run.env("GIT_WORK_TREE", &self.top).env("GIT_INDEX_FILE", &self.index)
     }
 
-    /// The same folder, for another set of its files.
+    /// The same folder with a separate index, for committing another set of its files.
     pub(crate) fn with_index(&self, purpose: &str) -> Self {
         let mut index = self.index.clone().into_os_string();
         index.push(format!("-{purpose}"));
         Self { index: index.into(), ..self.clone() }
     }
 
-    /// The files to take. The `known` paths count as tracked, whatever ignores them now.
+    /// The files to capture. The `known` paths are included even if a rule now ignores them.
     pub(crate) fn files(&self, known: Vec<PathBuf>) -> Result<BTreeSet<PathBuf>, Error> {
         let mut paths = listing::candidates(&self.repository, &self.top)?;
         paths.extend(known);
-        if let Some(hidden) = &self.hidden {
-            paths.retain(|path| !path.starts_with(hidden));
-        }
-        listing::present(&self.top, paths)
+        paths.retain(|path| !self.is_hidden(path));
+        listing::existing_files(&self.top, paths)
+    }
+
+    pub(crate) fn is_hidden(&self, path: &Path) -> bool {
+        self.hidden.as_ref().is_some_and(|hidden| path.starts_with(hidden))
+    }
+
+    /// Commits the folder as it is now. The files of `base` are included even if a rule now ignores them.
+    pub(crate) fn commit_since(&self, base: &ObjectId) -> Result<ObjectId, Error> {
+        self.commit(&self.files(listing::of_commit(&self.repository, base)?)?)
     }
 
     pub(crate) fn commit(&self, files: &BTreeSet<PathBuf>) -> Result<ObjectId, Error> {
@@ -77,9 +84,9 @@ impl View {
             update.input(joined(files.iter().map(PathBuf::as_path))).done()?;
             self.run(&["write-tree"]).id()
         };
-        // A crash may have left the index locked or torn, and a file may have changed as it was read.
+        // Retry with a new index: a crash may have left it locked or corrupt, or a file changed as it was read.
         let tree = write_tree().or_else(|_| {
-            self.forget();
+            self.remove_index();
             write_tree()
         })?;
         self.repository.commit(tree.as_str(), None)
@@ -96,7 +103,7 @@ impl View {
         diff.write_to(target, u64::MAX)?.success().map(|()| from != to)
     }
 
-    pub(crate) fn forget(&self) {
+    pub(crate) fn remove_index(&self) {
         for file in [self.index.clone(), self.index.with_extension("lock")] {
             let _ = fs::remove_file(file);
         }

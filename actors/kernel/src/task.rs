@@ -1,13 +1,14 @@
-//! The task behind a [`crate::Kernel`]: it moves frames and output, and keeps the cell's clocks.
+//! The task behind a [`crate::Kernel`]. It exchanges frames, reads output, and runs the timeouts.
 
-use std::{collections::VecDeque, future, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use rustix::process::Signal;
 use serde_json::Value;
 use tokio::{
     io::AsyncWriteExt,
     net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe},
     sync::mpsc,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 use troupe_protocol::{
     Refusal,
@@ -25,16 +26,15 @@ use crate::{
 };
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
-const NUDGE_INTERVAL: Duration = Duration::from_millis(250);
-/// How long a closing kernel has to begin its save. A cell that waits in C code keeps it from that, so it gets less.
+const WAKE_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a closing kernel has to start its save. It gets less in a cell, which may be stuck in C code.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 const CLOSE_LIMIT_IN_A_CELL: Duration = Duration::from_secs(1);
-/// How long it may then be silent, as it is while a large process forks.
+/// How long a saving kernel may be silent. Forking a large process can take that long.
 const SAVING_SILENCE: Duration = Duration::from_secs(60);
-const EXIT_REPORT_LIMIT: Duration = Duration::from_secs(5);
 const SAVE_AFTER_BURST: Duration = Duration::from_millis(500);
 const SHORTEST_SAVE_INTERVAL: Duration = Duration::from_millis(100);
-/// With this many events not yet taken, Python's frames stay in the socket.
+/// Backpressure: with this many events undelivered, no more frames are read.
 const BACKLOG: usize = 1024;
 
 pub(crate) struct Connection {
@@ -68,10 +68,10 @@ enum End {
     Closed,
     Died,
     Unresponsive,
-    Garbled(FrameError),
+    BadFrame(FrameError),
 }
 
-pub(crate) struct Pump {
+pub(crate) struct KernelTask {
     process: Arc<Process>,
     reader: FrameReader<OwnedReadHalf>,
     writer: OwnedWriteHalf,
@@ -81,21 +81,21 @@ pub(crate) struct Pump {
     unsent: VecDeque<u8>,
     events: VecDeque<KernelEvent>,
     running: Option<Running>,
-    /// Requests to sleep that Python has yet to answer, and how many of those a cell has overtaken.
+    /// Sleep requests that Python has not answered, and how many of them were sent before the latest cell.
     sleeps: usize,
-    overtaken_sleeps: usize,
+    stale_sleeps: usize,
     closing: bool,
-    /// How often the kernel has said that it is saving, since the close.
+    /// The number of `Saving` frames since the close began.
     saving_reports: usize,
     save_interval: Option<Duration>,
     save_owed: bool,
     save_at: Option<Instant>,
     interrupt_at: Option<Instant>,
-    nudge_at: Option<Instant>,
+    wake_at: Option<Instant>,
     kill_at: Option<Instant>,
 }
 
-impl Pump {
+impl KernelTask {
     pub(crate) fn new(connection: Connection, options: &KernelOptions) -> Self {
         let Connection { process, reader, writer, output } = connection;
         Self {
@@ -109,14 +109,14 @@ impl Pump {
             events: VecDeque::new(),
             running: None,
             sleeps: 0,
-            overtaken_sleeps: 0,
+            stale_sleeps: 0,
             closing: false,
             saving_reports: 0,
             save_interval: options.snapshots.map(|snapshots| snapshots.interval.max(SHORTEST_SAVE_INTERVAL)),
             save_owed: false,
             save_at: None,
             interrupt_at: None,
-            nudge_at: None,
+            wake_at: None,
             kill_at: None,
         }
     }
@@ -126,17 +126,17 @@ impl Pump {
         mut commands: mpsc::UnboundedReceiver<Command>,
         events: mpsc::Sender<KernelEvent>,
     ) {
-        self.output.recall_unseen().await;
+        self.output.load_between_cells().await;
         let process = Arc::clone(&self.process);
         let mut exited = std::pin::pin!(process.exited());
         let end = loop {
             let alarm =
-                [self.save_at, self.interrupt_at, self.nudge_at, self.kill_at].into_iter().flatten().min();
-            // In this order, answers gather into one write, and a flood of output starves nothing.
+                [self.save_at, self.interrupt_at, self.wake_at, self.kill_at].into_iter().flatten().min();
+            // In this order, answers are batched into one write, and heavy output cannot starve the rest.
             let end = tokio::select! {
                 biased;
                 command = commands.recv() => match command {
-                    Some(command) => self.obey(command).await,
+                    Some(command) => self.handle_command(command).await,
                     None => return,
                 },
                 Ok(permit) = events.reserve(), if !self.events.is_empty() => {
@@ -150,11 +150,11 @@ impl Pump {
                     self.unsent.drain(..written.unwrap_or(self.unsent.len()));
                     None
                 }
-                () = ring(alarm) => self.on_alarm(),
+                () = async { sleep_until(alarm.unwrap_or_else(Instant::now)).await }, if alarm.is_some() => self.on_alarm(),
                 frame = self.reader.next(), if self.events.len() < BACKLOG => match frame {
-                    Ok(frame) => self.hear(frame).await,
+                    Ok(frame) => self.handle_frame(frame).await,
                     Err(FrameError::Closed) => Some(End::Died),
-                    Err(error) => Some(End::Garbled(error)),
+                    Err(error) => Some(End::BadFrame(error)),
                 },
                 _ = &mut exited => Some(End::Died),
                 () = self.output.readable(), if self.events.is_empty() => {
@@ -168,13 +168,13 @@ impl Pump {
             }
         };
         drop(commands);
-        self.bury(end).await;
+        self.clean_up(end).await;
         for event in self.events {
             let _ = events.send(event).await;
         }
     }
 
-    async fn obey(&mut self, command: Command) -> Option<End> {
+    async fn handle_command(&mut self, command: Command) -> Option<End> {
         match command {
             Command::Run(_) | Command::Interrupt | Command::Sleep | Command::Close if self.closing => {}
             Command::Run(cell) => self.begin(cell).await,
@@ -215,7 +215,7 @@ impl Pump {
         }
         self.output.begin(number, head_bytes, tail_bytes).await;
         let began = Instant::now();
-        self.overtaken_sleeps = self.sleeps;
+        self.stale_sleeps = self.sleeps;
         self.interrupt_at = began.checked_add(timeout);
         if !self.save_owed {
             self.schedule_save();
@@ -227,13 +227,13 @@ impl Pump {
         let Some(running) = &mut self.running else { return };
         running.interruption.get_or_insert(sentence);
         self.interrupt_at = None;
-        self.nudge_at = Some(Instant::now() + NUDGE_INTERVAL);
+        self.wake_at = Some(Instant::now() + WAKE_INTERVAL);
         self.kill_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
         self.signal_interrupt();
     }
 
     fn signal_interrupt(&mut self) {
-        self.process.interrupt();
+        self.process.signal(Signal::INT);
         self.send_small(&ToKernel::Interrupt);
     }
 
@@ -247,9 +247,11 @@ impl Pump {
             let seconds = running.timeout.as_secs_f64();
             self.interrupt(format!("The cell was interrupted at its timeout of {seconds} s"));
         }
-        if due(self.nudge_at) {
-            self.nudge_at = Some(now + NUDGE_INTERVAL);
-            self.process.nudge();
+        if due(self.wake_at) {
+            self.wake_at = Some(now + WAKE_INTERVAL);
+            // Python misses a signal that comes just before it blocks. SIGURG wakes it, whereas a second SIGINT
+            // would break into the cell's clean-up.
+            self.process.signal(Signal::URG);
         }
         if due(self.save_at) {
             self.send_small(&ToKernel::Save);
@@ -266,7 +268,7 @@ impl Pump {
         self.save_at = self.save_interval.and_then(|interval| Instant::now().checked_add(interval));
     }
 
-    async fn hear(&mut self, frame: FromKernel) -> Option<End> {
+    async fn handle_frame(&mut self, frame: FromKernel) -> Option<End> {
         match frame {
             FromKernel::Accepted => {
                 let running = self.running.as_mut()?;
@@ -305,26 +307,26 @@ impl Pump {
             FromKernel::Saving if self.closing => {
                 self.kill_at = Some(Instant::now() + SAVING_SILENCE);
                 self.saving_reports += 1;
-                // The first comes with every save.
+                // Every save sends one, so only a second means that the save is slow.
                 if self.saving_reports == 2 {
                     self.events.push_back(KernelEvent::Saving);
                 }
             }
             FromKernel::MayEnd if self.closing => return Some(End::Closed),
-            FromKernel::MayEnd => return self.on_sleep_verdict(None),
-            FromKernel::StaysAwake { reason } => return self.on_sleep_verdict(Some(reason)),
+            FromKernel::MayEnd => return self.on_sleep_answer(None),
+            FromKernel::StaysAwake { reason } => return self.on_sleep_answer(Some(reason)),
             FromKernel::Ready { .. } | FromKernel::NotReady { .. } | FromKernel::Saving => {}
         }
         None
     }
 
-    fn on_sleep_verdict(&mut self, mut objection: Option<String>) -> Option<End> {
+    fn on_sleep_answer(&mut self, mut reason_to_stay: Option<String>) -> Option<End> {
         self.sleeps = self.sleeps.checked_sub(1)?;
-        if self.overtaken_sleeps > 0 {
-            self.overtaken_sleeps -= 1;
-            objection = Some("a cell arrived".to_owned());
+        if self.stale_sleeps > 0 {
+            self.stale_sleeps -= 1;
+            reason_to_stay = Some("a cell arrived".to_owned());
         }
-        match objection {
+        match reason_to_stay {
             _ if self.closing => {}
             Some(reason) => self.stay_awake(reason),
             None => return Some(End::Asleep),
@@ -333,7 +335,7 @@ impl Pump {
     }
 
     async fn finish(&mut self, running: Running, status: CellStatus, epilogue: &str) {
-        (self.interrupt_at, self.nudge_at) = (None, None);
+        (self.interrupt_at, self.wake_at) = (None, None);
         self.kill_at = self.kill_at.filter(|_| self.closing);
         let output = self.output.finish(epilogue).await;
         self.queue_output();
@@ -341,13 +343,11 @@ impl Pump {
         self.events.push_back(KernelEvent::Finished(CellResult { status, output, millis }));
     }
 
-    async fn bury(&mut self, end: End) {
-        self.process.kill();
-        let how =
-            timeout(EXIT_REPORT_LIMIT, self.process.exited()).await.unwrap_or_else(|_| "died".to_owned());
+    async fn clean_up(&mut self, end: End) {
+        let how = self.process.kill_and_wait().await;
         if matches!(end, End::Died) && self.cell_never_began() {
             self.running = None;
-            self.output.take_back();
+            self.output.cancel_cell();
         }
         if let Some(running) = self.running.take() {
             let interrupted = running.interruption.as_deref().unwrap_or("The cell was interrupted");
@@ -358,7 +358,7 @@ impl Pump {
                     "{interrupted}. It did not stop within {} s, so its kernel was killed.",
                     INTERRUPT_GRACE.as_secs()
                 ),
-                End::Garbled(error) => {
+                End::BadFrame(error) => {
                     format!(
                         "{interrupted}: its kernel was killed for writing nonsense to its channel ({error})."
                     )
@@ -366,12 +366,12 @@ impl Pump {
             };
             self.finish(running, CellStatus::Interrupted, &sentence).await;
         }
-        self.output.keep_unseen().await;
+        self.output.save_between_cells().await;
         self.events.push_back(KernelEvent::Gone { asleep: matches!(end, End::Asleep) });
     }
 
-    /// Python writes `Accepted` before it runs anything, and a process that has been sent SIGKILL comes back
-    /// from no write. So once the kernel is killed, a channel without that frame is proof.
+    /// Python writes `Accepted` before it runs any of the cell, and a killed process writes nothing more. So if
+    /// the channel of a killed kernel lacks that frame, the cell never began.
     fn cell_never_began(&mut self) -> bool {
         self.running.as_ref().is_some_and(|running| !running.accepted && running.interruption.is_none())
             && system::take_buffered(self.writer.as_ref())
@@ -380,7 +380,7 @@ impl Pump {
                 .is_some_and(|frames| !frames.contains(&FromKernel::Accepted))
     }
 
-    /// A cell that may yet be taken back streams nothing.
+    /// Output waits until the cell is accepted, because until then the cell may be given to another kernel.
     fn queue_output(&mut self) {
         if self.running.as_ref().is_none_or(|running| running.accepted) {
             self.events.extend(self.output.take_streamed().map(KernelEvent::Output));
@@ -410,12 +410,5 @@ impl Pump {
     /// For frames that cannot be past the limit.
     fn send_small(&mut self, frame: &ToKernel) {
         let _ = self.send(frame);
-    }
-}
-
-async fn ring(alarm: Option<Instant>) {
-    match alarm {
-        Some(moment) => sleep_until(moment).await,
-        None => future::pending().await,
     }
 }

@@ -1,4 +1,4 @@
-//! The checker. It reads every journal as it is written, which no agent can, and objects at once.
+//! The checker. It reads every journal as it is written, and panics as soon as an invariant is broken.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,14 +15,14 @@ use troupe_protocol::{
 
 use crate::fixtures::assert_fit_to_send;
 
-pub(super) struct Ledger {
+pub(super) struct Checker {
     limits: Limits,
     pub(super) agents: BTreeMap<AgentId, Life>,
     /// By their text, which is unique.
     pub(super) letters: BTreeMap<String, Mail>,
     cells: BTreeSet<(AgentId, u64)>,
     codes: BTreeSet<String>,
-    /// Families in which work may begin that the root cannot know of: see [`Ledger::disturb`].
+    /// Families in which work may begin that the root cannot know of: see [`Checker::disturb`].
     disturbed: BTreeSet<AgentId>,
 }
 
@@ -102,7 +102,7 @@ impl Life {
     }
 }
 
-impl Ledger {
+impl Checker {
     pub(super) fn new(limits: Limits) -> Self {
         let (agents, letters, cells, codes, disturbed) = Default::default();
         Self { limits, agents, letters, cells, codes, disturbed }
@@ -183,7 +183,7 @@ impl Ledger {
                 assert!(self.letters.insert(letter.text.clone(), mail).is_none(), "{id} was posted twice");
                 match self.agents.get(&id.from) {
                     None => self.disturb(id.to),
-                    // Its cell has outlasted its report.
+                    // Its cell is still running after its report.
                     Some(sender) if sender.halted || sender.disowned => self.disturb(id.from),
                     Some(_) => {}
                 }
