@@ -84,7 +84,7 @@ def stale_files(home: Path, residents: list[Json]) -> Iterator[str]:
     stale += [path for path in home.glob("contexts/*") if path.name in others]
     stale += [*home.glob("moves/*"), *home.glob("sessions/*/outgoing/*"), *home.parent.glob("tmp/*")]
     yield from (f"{path} is left" for path in stale)
-    for agent in sorted(_ids(home / "journal.db", "SELECT DISTINCT agent FROM records") - ids - _desk(home)):
+    for agent in sorted(_ids(home / "journal.db", "SELECT DISTINCT agent FROM records") - ids - _user_outbox(home)):
         yield f"the journal of {home} holds {agent}, which does not live there"
 
 
@@ -97,7 +97,7 @@ def stale_replicas(home: Path, guarded: list[Json]) -> Iterator[str]:
             yield f"{home} holds {held.count(agent)} copies of {agent}, not {wanted.count(agent)}"
 
 
-def _desk(home: Path) -> set[str]:
+def _user_outbox(home: Path) -> set[str]:
     """The node's own outbox is stored like an agent, with no summary."""
     return _ids(home / "journal.db", "SELECT id FROM agents WHERE summary IS NULL")
 

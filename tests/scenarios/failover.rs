@@ -212,8 +212,8 @@ fn a_node_that_thaws_runs_nothing_that_it_lost_and_says_where_its_changes_are() 
     stage.model.script("lead", [held("g", cell(&format!("open({effects:?}, 'a').write('x')"))), say("done")]);
     trio.spawn("lead");
     stage.gates.reached("g");
-    let scraps = ["lock", "partial"].map(|kind| stage.session_dir("lead").with_extension(kind));
-    for scrap in &scraps {
+    let leftover_paths = ["lock", "partial"].map(|kind| stage.session_dir("lead").with_extension(kind));
+    for scrap in &leftover_paths {
         write(scrap, "of a checkout that was killed");
     }
     let near = stage.node_pid();
@@ -225,7 +225,7 @@ fn a_node_that_thaws_runs_nothing_that_it_lost_and_says_where_its_changes_are() 
     signal(near, Signal::CONT);
 
     until("it has given the agent up", || stage.ok(&["status"]).contains(stage.work.to_str().unwrap()));
-    until("nothing of it is left", || !scraps.iter().any(|scrap| scrap.exists()));
+    until("nothing of it is left", || !leftover_paths.iter().any(|scrap| scrap.exists()));
     assert_eq!(stage.wait("lead"), "done");
     assert_eq!((read(&effects).as_str(), stage.model.requests("lead").len()), ("x", asked));
 

@@ -204,7 +204,7 @@ fn a_deleted_roots_words_leave_the_journal() {
     let stage = Stage::new();
     stage.ok(&["-p", "--name", "brief", "words-to-forget"]);
     stage.ok(&["delete", "brief"]);
-    until("the desk sleeps", || !stage.ok(&["actors"]).contains("desk"));
+    until("the user outbox sleeps", || !stage.ok(&["actors"]).contains("user outbox"));
     stage.ok(&["shutdown"]);
     assert!(files_under(&stage.path).iter().all(|file| !read(file).contains("words-to-forget")));
 }

@@ -31,7 +31,7 @@ impl Briefing {
 
 impl Agent {
     /// Whether to check for changes before the next request: only at the start of a turn or after a compaction.
-    pub fn is_due_a_briefing(&self) -> bool {
+    pub fn needs_briefing(&self) -> bool {
         self.turn.as_ref().is_some_and(|turn| turn.steps == 0) || self.conversation.is_just_folded()
     }
 

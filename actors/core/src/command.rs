@@ -1,8 +1,9 @@
 //! The one parser of slash commands. Free text keeps its lines and quotes.
 
+use strum::VariantArray;
 use troupe_protocol::{
     Refusal, RefusalKind,
-    command::{COMMANDS, CommandInfo},
+    command::{CommandInfo, CommandName},
     conversation::{Cost, Thinking},
     limits::MESSAGE_BYTES,
     mail::Mode,
@@ -100,17 +101,20 @@ pub fn parse(line: &str) -> Result<Command, Refusal> {
     };
     let word = split_word(body).0;
     let (name, rest) = body.split_at(word.find(':').map_or(word.len(), |colon| colon + 1));
-    let info = look_up(name)?;
-    parse_arguments(info.name, rest.trim())
-        .map_err(|fault| RefusalKind::Usage.because(format!("{fault}\nUsage: {}", info.usage())))
+    let name = look_up(name)?;
+    parse_arguments(name, rest.trim())
+        .map_err(|fault| RefusalKind::Usage.because(format!("{fault}\nUsage: {}", name.info().usage())))
 }
 
-fn look_up(typed: &str) -> Result<&'static CommandInfo, Refusal> {
+fn look_up(typed: &str) -> Result<CommandName, Refusal> {
     let bare = |name: &str| name.trim_matches(['/', ':']).to_lowercase();
     let name = bare(&headline(typed));
     let likeness = |info: &CommandInfo| strsim::jaro_winkler(&name, &bare(info.name));
-    COMMANDS.iter().find(|info| bare(info.name) == name).ok_or_else(|| {
-        let nearest = COMMANDS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    CommandName::VARIANTS.iter().copied().find(|known| bare(known.info().name) == name).ok_or_else(|| {
+        let nearest = CommandName::VARIANTS
+            .iter()
+            .map(|known| known.info())
+            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
         let hint =
             nearest.filter(|info| likeness(info) > 0.7).map(|info| format!(" Did you mean /{}?", info.name));
         RefusalKind::Usage.because(format!(
@@ -121,54 +125,60 @@ fn look_up(typed: &str) -> Result<&'static CommandInfo, Refusal> {
     })
 }
 
-fn parse_arguments(name: &str, rest: &str) -> Result<Command, Fault> {
+fn parse_arguments(name: CommandName, rest: &str) -> Result<Command, Fault> {
+    use CommandName as Is;
     let value = || optional(unquoted(rest));
     Ok(match (name, rest.to_lowercase().as_str()) {
-        ("goal", "" | "status") => Command::Goal(GoalCommand::Status),
-        ("goal", "pause") => Command::Goal(GoalCommand::Pause),
-        ("goal", "resume") => Command::Goal(GoalCommand::Resume),
-        ("goal", "clear" | "stop") => Command::Goal(GoalCommand::Clear),
-        ("goal", _) => Command::Goal(new_goal(rest)?),
-        ("heartbeat", "" | "status") => Command::Heartbeat(HeartbeatCommand::Status),
-        ("heartbeat", "pause") => Command::Heartbeat(HeartbeatCommand::Pause),
-        ("heartbeat", "resume") => Command::Heartbeat(HeartbeatCommand::Resume),
-        ("heartbeat", "clear" | "stop") => Command::Heartbeat(HeartbeatCommand::Clear),
-        ("heartbeat", _) => Command::Heartbeat(new_heartbeat(rest)?),
-        ("heartbeats", "") => Command::Heartbeats,
-        ("autonomous", "" | "status") => Command::Autonomous(AutonomousCommand::Status),
-        ("autonomous", "on") => Command::Autonomous(AutonomousCommand::On),
-        ("autonomous", "off") => Command::Autonomous(AutonomousCommand::Off),
-        ("budget", "" | "status") => Command::Budget(BudgetCommand::Status),
-        ("budget", "off") => Command::Budget(BudgetCommand::Off),
-        ("budget", _) if rest.contains('$') => Command::Budget(BudgetCommand::SetCost(
+        (Is::Goal, "" | "status") => Command::Goal(GoalCommand::Status),
+        (Is::Goal, "pause") => Command::Goal(GoalCommand::Pause),
+        (Is::Goal, "resume") => Command::Goal(GoalCommand::Resume),
+        (Is::Goal, "clear" | "stop") => Command::Goal(GoalCommand::Clear),
+        (Is::Goal, _) => Command::Goal(new_goal(rest)?),
+        (Is::Heartbeat, "" | "status") => Command::Heartbeat(HeartbeatCommand::Status),
+        (Is::Heartbeat, "pause") => Command::Heartbeat(HeartbeatCommand::Pause),
+        (Is::Heartbeat, "resume") => Command::Heartbeat(HeartbeatCommand::Resume),
+        (Is::Heartbeat, "clear" | "stop") => Command::Heartbeat(HeartbeatCommand::Clear),
+        (Is::Heartbeat, _) => Command::Heartbeat(new_heartbeat(rest)?),
+        (Is::Heartbeats, "") => Command::Heartbeats,
+        (Is::Autonomous, "" | "status") => Command::Autonomous(AutonomousCommand::Status),
+        (Is::Autonomous, "on") => Command::Autonomous(AutonomousCommand::On),
+        (Is::Autonomous, "off") => Command::Autonomous(AutonomousCommand::Off),
+        (Is::Budget, "" | "status") => Command::Budget(BudgetCommand::Status),
+        (Is::Budget, "off") => Command::Budget(BudgetCommand::Off),
+        (Is::Budget, _) if rest.contains('$') => Command::Budget(BudgetCommand::SetCost(
             rest.parse()
                 .map_err(|expected| format!("{:?} is not a cost limit: {expected}.", headline(rest)))?,
         )),
-        ("budget", _) => Command::Budget(BudgetCommand::Set(tokens(rest)?)),
-        ("usage", "") => Command::Usage,
-        ("compact", _) => Command::Compact(optional(rest)),
-        ("refine", "rollback") => Command::Refine(RefineCommand::Rollback),
-        ("refine", _) => Command::Refine(RefineCommand::Run(optional(rest))),
-        ("skill:", "") => return Err("the skill's name is missing.".to_owned()),
-        ("skill:", _) => {
+        (Is::Budget, _) => Command::Budget(BudgetCommand::Set(tokens(rest)?)),
+        (Is::Usage, "") => Command::Usage,
+        (Is::Compact, _) => Command::Compact(optional(rest)),
+        (Is::Refine, "rollback") => Command::Refine(RefineCommand::Rollback),
+        (Is::Refine, _) => Command::Refine(RefineCommand::Run(optional(rest))),
+        (Is::Skill, "") => return Err("the skill's name is missing.".to_owned()),
+        (Is::Skill, _) => {
             let (name, text) = split_word(rest);
             Command::Skill { name: name.to_owned(), text: optional(text) }
         }
-        ("model", _) => Command::Model(value()),
-        ("effort", _) => Command::Effort(
+        (Is::Model, _) => Command::Model(value()),
+        (Is::Effort, _) => Command::Effort(
             value().map(|level| level.parse()).transpose().map_err(|bad: Refusal| bad.message)?,
         ),
-        ("name", _) => Command::Name(value()),
-        ("new", _) => Command::New(value()),
-        ("fork", _) => Command::Fork(value()),
-        ("resume", _) => Command::Resume(value()),
-        ("export", _) => Command::Export(value()),
-        ("login", _) => Command::Login(value()),
-        ("help", _) => {
-            Command::Help(value().map(|name| look_up(&name)).transpose().map_err(|bad| bad.message)?)
+        (Is::Name, _) => Command::Name(value()),
+        (Is::New, _) => Command::New(value()),
+        (Is::Fork, _) => Command::Fork(value()),
+        (Is::Resume, _) => Command::Resume(value()),
+        (Is::Export, _) => Command::Export(value()),
+        (Is::Login, _) => Command::Login(value()),
+        (Is::Help, _) => Command::Help(
+            value()
+                .map(|name| look_up(&name).map(CommandName::info))
+                .transpose()
+                .map_err(|bad| bad.message)?,
+        ),
+        (Is::Quit, "") => Command::Quit,
+        (Is::Heartbeats | Is::Autonomous | Is::Usage | Is::Quit, _) => {
+            return Err(format!("/{} does not take {:?}.", name.info().name, headline(rest)));
         }
-        ("quit", "") => Command::Quit,
-        _ => return Err(format!("/{name} does not take {:?}.", headline(rest))),
     })
 }
 
@@ -330,7 +340,7 @@ mod tests {
 
     #[test]
     fn every_command_of_the_table_parses() {
-        for info in COMMANDS {
+        for info in troupe_protocol::command::COMMANDS {
             let line = format!("/{}", info.name.replace(':', ":name"));
             assert!(parse(&line).is_ok(), "{line}");
         }

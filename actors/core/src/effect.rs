@@ -33,7 +33,7 @@ impl Decision {
     }
 
     /// The agents whose cells this decision interrupts, stops or deletes, directly or by mail.
-    pub fn orders_to_end(&self, own: AgentId) -> impl Iterator<Item = AgentId> {
+    pub fn interrupted_agents(&self, own: AgentId) -> impl Iterator<Item = AgentId> {
         let posted = self.events.iter().filter_map(|event| match event {
             Event::Posted { to, envelope } => matches!(
                 envelope.body,
@@ -128,12 +128,12 @@ pub enum Input {
         ack: Ack,
     },
     /// This agent will never answer: its node has been removed.
-    Vanished {
+    AgentGone {
         agent: AgentId,
         reason: String,
     },
     /// The answer to [`Agent::gate_run`](crate::Agent::gate_run).
-    Judged {
+    GatesFinished {
         ticket: u64,
         verdict: Verdict,
     },
@@ -143,7 +143,7 @@ pub enum Input {
         harnesses: Vec<Snapshot>,
     },
     /// The request was not sent, because the model must first be told of a new date or new instructions.
-    Outdated {
+    BriefingNeeded {
         attempt: Attempt,
         news: crate::Briefing,
     },
@@ -160,7 +160,7 @@ pub enum Input {
     /// The deadline may have passed.
     Tick,
     /// The agent crashed too often, and its supervisor has given up.
-    GaveUp {
+    RestartsExhausted {
         reason: String,
     },
 }

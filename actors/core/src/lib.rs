@@ -34,7 +34,7 @@ pub use context::{Context, Limits, ResultMode};
 pub use effect::{Attempt, Decision, Effect, Input};
 pub use event::Event;
 pub use state::{
-    Agent, Child, Claim, ContinueReason, Departure, GateRun, Profile, ack_of_the_deleted, placeholder,
+    Agent, Child, Claim, ContinueReason, Departure, GateRun, Profile, ack_for_deleted, placeholder,
 };
 pub use step::{
     ChildPlan, Recipient, Step, Takeover, Unreadable, check_budget, check_message, check_task, moved_folder,

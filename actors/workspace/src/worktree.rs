@@ -66,7 +66,7 @@ impl Worktree {
     }
 
     /// The paths that a killed [`Self::check_out`] may leave behind.
-    pub fn scraps(top: &Path) -> [PathBuf; 3] {
+    pub fn leftover_paths(top: &Path) -> [PathBuf; 3] {
         [top.to_owned(), top.with_extension("lock"), top.with_extension("partial")]
     }
 

@@ -131,7 +131,7 @@ impl Server {
         let agent = node.start(root).await?;
         if mission != Mission::default() {
             // This way it waits for the first prompt.
-            node.control(agent.id.to_string(), Control::Pursue { mission }).await?;
+            node.control(agent.id.to_string(), Control::SetMission { mission }).await?;
         }
         let id = SessionId::new(agent.id.to_string());
         self.keep(Conversation::open(self.place.clone(), editor, id, &agent)?).await

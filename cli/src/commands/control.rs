@@ -13,9 +13,10 @@ use crate::{
 pub(super) async fn run(place: &Place, Target { agent, format }: Target, control: Control) -> Result {
     let mut session = match control {
         Control::Interrupt | Control::Stop => Session::open_unchecked(place).await?,
-        Control::Delete | Control::Rename { .. } | Control::Retune { .. } | Control::Pursue { .. } => {
-            Session::open(place).await?
-        }
+        Control::Delete
+        | Control::Rename { .. }
+        | Control::ChangeModel { .. }
+        | Control::SetMission { .. } => Session::open(place).await?,
     };
     let (found, pending) = session.control(agent.clone(), control.clone()).await?;
     if format.json {
@@ -26,8 +27,8 @@ pub(super) async fn run(place: &Place, Target { agent, format }: Target, control
         Control::Stop => format!("stopped {}", found.name),
         Control::Delete => format!("deleted {}", found.name),
         Control::Rename { name } => format!("renamed {agent} to {name}"),
-        Control::Pursue { .. } => format!("{} has its mission", found.name),
-        Control::Retune { .. } => format!("{} uses {}", found.name, found.model),
+        Control::SetMission { .. } => format!("{} has its mission", found.name),
+        Control::ChangeModel { .. } => format!("{} uses {}", found.name, found.model),
     })
 }
 

@@ -65,7 +65,7 @@ async fn make_ready(session: &mut Session<'_>, mut task: Task) -> Result<(AgentI
     mission.check()?;
     let root = task.submit(session).await?;
     if mission != Mission::default() {
-        session.control(root.id.to_string(), Control::Pursue { mission }).await?;
+        session.control(root.id.to_string(), Control::SetMission { mission }).await?;
     }
     let after = session.last_entry(root.id, 0).await?;
     Ok((root, after, Some(prompt)))

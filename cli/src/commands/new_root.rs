@@ -54,8 +54,8 @@ pub(super) async fn describe(
 /// What the options change about a root that exists, in the order to apply it.
 pub(super) fn controls(place: &Place, options: &Root, mission: Mission) -> Result<Vec<Control>> {
     let (model, thinking) = (model(place, options)?, options.thinking);
-    let retune = (model.is_some() || thinking.is_some()).then_some(Control::Retune { model, thinking });
-    let pursue = (mission != Mission::default()).then_some(Control::Pursue { mission });
+    let retune = (model.is_some() || thinking.is_some()).then_some(Control::ChangeModel { model, thinking });
+    let pursue = (mission != Mission::default()).then_some(Control::SetMission { mission });
     Ok(retune.into_iter().chain(pursue).collect())
 }
 

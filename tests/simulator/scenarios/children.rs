@@ -146,7 +146,7 @@ fn the_descendants_of_a_lost_agent_stop_until_the_user_resumes_them() {
     let (mut scene, child) = Scene::with_child("a");
     let family = [child, scene.spawn(child, "b")];
     scene.unreachable.insert(ROOT);
-    let loss = || Input::Vanished { agent: ROOT, reason: "its node was removed".into() };
+    let loss = || Input::AgentGone { agent: ROOT, reason: "its node was removed".into() };
     scene.input(child, loss());
     assert_eq!(family.map(|id| scene.status(id)), [Stopped; 2]);
 

@@ -24,7 +24,7 @@ fn gated() -> Option<Autonomy> {
 
 fn pursuing(goal: Option<NewGoal>, autonomy: Option<Autonomy>) -> Scene {
     let mut scene = Scene::new();
-    scene.control(ROOT, Control::Pursue { mission: Mission { goal, autonomy } });
+    scene.control(ROOT, Control::SetMission { mission: Mission { goal, autonomy } });
     scene
 }
 
@@ -43,7 +43,7 @@ impl Scene {
 
     fn judge(&mut self, verdict: Verdict) {
         let ticket = self.agent(ROOT).gate_ticket().unwrap();
-        self.input(ROOT, Input::Judged { ticket, verdict });
+        self.input(ROOT, Input::GatesFinished { ticket, verdict });
     }
 
     fn goal_status(&self) -> GoalStatus {
@@ -225,7 +225,7 @@ fn mail_waits_for_the_gates_and_an_interrupt_ends_them() {
     scene.answer(ROOT, "done too");
     let ticket = scene.agent(ROOT).gate_ticket().unwrap();
     scene.control(ROOT, Control::Interrupt);
-    scene.input(ROOT, Input::Judged { ticket, verdict: ran(false) });
+    scene.input(ROOT, Input::GatesFinished { ticket, verdict: ran(false) });
     assert_eq!(scene.agent(ROOT).settled_outcome(), Some(&Outcome::Interrupted));
 }
 

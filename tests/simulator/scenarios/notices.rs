@@ -106,7 +106,7 @@ fn a_child_that_is_given_up_is_reported_even_when_idle() {
     scene.answer(child, "42");
     scene.answer(ROOT, "done");
     for _ in 0..2 {
-        scene.input(child, Input::GaveUp { reason: "it keeps crashing".into() });
+        scene.input(child, Input::RestartsExhausted { reason: "it keeps crashing".into() });
     }
     scene.answer(ROOT, "seen");
     scene.check(ROOT, &[FINISHED, "> done", "[notice from child a] It failed: it keeps crashing", "> seen"]);

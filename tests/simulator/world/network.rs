@@ -1,6 +1,6 @@
 //! The courier, over links that drop, repeat, delay and so reorder whatever they carry.
 
-use troupe_core::{Input, ack_of_the_deleted};
+use troupe_core::{Input, ack_for_deleted};
 use troupe_protocol::{
     AgentId,
     mail::{Ack, Body, Envelope, Parcel},
@@ -42,7 +42,7 @@ impl World {
             return;
         }
         if receiver.purged {
-            return self.send_ack(&parcel, ack_of_the_deleted(&parcel));
+            return self.send_ack(&parcel, ack_for_deleted(&parcel));
         }
         let is_letter = |envelope: &Envelope| matches!(envelope.body, Body::Letter { .. });
         if self.plan.faults.forgets_accepted && parcel.envelopes.iter().all(is_letter) {

@@ -236,7 +236,7 @@ impl World {
             self.restart_worker(id);
             if self.fault(30) {
                 let reason = "it crashed too often".to_owned();
-                self.sim_agent(id).jobs.insert(0, Job::Input(Input::GaveUp { reason }));
+                self.sim_agent(id).jobs.insert(0, Job::Input(Input::RestartsExhausted { reason }));
             }
             return self.poke(id);
         }

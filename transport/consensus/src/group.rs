@@ -80,7 +80,7 @@ impl Consensus {
     }
 
     /// Whether this node knows that it has been removed.
-    pub fn is_out(&self) -> bool {
+    pub fn is_self_removed(&self) -> bool {
         let view = self.view();
         view.dismissed || view.state().removed.contains_key(&self.me.id)
     }
@@ -97,7 +97,7 @@ impl Consensus {
 
     /// Starts a group of this node alone, unless it is in one already.
     pub async fn found(&self) -> Result<(), StoreError> {
-        if self.view().generation.is_some() || self.is_out() {
+        if self.view().generation.is_some() || self.is_self_removed() {
             return Ok(());
         }
         self.create_group_from(State::default()).await
@@ -135,7 +135,7 @@ impl Consensus {
     /// Takes part in the group until this node is removed. Dropping the future stops raft.
     pub async fn run(&self, peers: Arc<dyn Peers>) -> Result<(), Refusal> {
         let mut changes = self.store.changes();
-        while !self.is_out() {
+        while !self.is_self_removed() {
             let _file = self.file.lock().await;
             let raft_run =
                 RaftRun::start(self.me.id.0, self.store.for_new_run().await?, peers.clone()).await?;
@@ -144,7 +144,7 @@ impl Consensus {
             tokio::select! {
                 failure = raft_run.manage_membership() => return Err(failure),
                 () = self.release_file.notified() => {}
-                _ = changes.wait_for(|()| self.is_out()) => {}
+                _ = changes.wait_for(|()| self.is_self_removed()) => {}
             }
         }
         Ok(())

@@ -22,13 +22,13 @@ impl Consensus {
         let mut changes = self.store.changes();
         // A removal closes the links that its answer would come over, so watch the state for it instead.
         let is_done = || match change {
-            Change::Remove(node) if node == self.me.id => self.is_out(),
+            Change::Remove(node) if node == self.me.id => self.is_self_removed(),
             Change::Remove(node) => self.view().state().removed.contains_key(&node),
             _ => false,
         };
         tokio::select! {
             biased;
-            () = async { drop(changes.wait_for(|()| is_done() || self.is_out()).await) } => {
+            () = async { drop(changes.wait_for(|()| is_done() || self.is_self_removed()).await) } => {
                 if is_done() { Ok(()) } else { Err(was_removed(&self.me.name)) }
             }
             outcome = self.send_until_committed(&change) => outcome,

@@ -83,7 +83,7 @@ pub(crate) async fn answer(
         Ok((version, Hello::Link { member: Json(member) })) => {
             match check_member(&member, &fingerprint, membership) {
                 Ok(()) => {
-                    membership.greeted(member.clone());
+                    membership.on_hello(member.clone());
                     let link = Link::new(connection, member);
                     let welcome = Welcome::Linked { version, member: Json(membership.me()) };
                     timeout(HELLO_DEADLINE, sender.write(&welcome))

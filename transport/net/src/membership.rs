@@ -25,5 +25,5 @@ pub trait Membership: Send + Sync + 'static {
     fn admit(&self, secret: String, newcomer: Member) -> BoxFuture<'_, Result<Vec<Member>, Refusal>>;
 
     /// Called when a member links, with the record from its hello. Its fingerprint and id have been checked.
-    fn greeted(&self, member: Member);
+    fn on_hello(&self, member: Member);
 }

@@ -12,39 +12,47 @@ pub struct CommandInfo {
     pub summary: &'static str,
 }
 
-const fn info(name: &'static str, arguments: &'static str, summary: &'static str) -> CommandInfo {
-    CommandInfo { name, arguments, summary }
+/// Makes the list for help and the enum that the parser must match from one table, so that neither can lack a command.
+macro_rules! commands {
+    ($($variant:ident $name:literal $arguments:literal $summary:literal;)*) => {
+        pub const COMMANDS: &[CommandInfo] =
+            &[$(CommandInfo { name: $name, arguments: $arguments, summary: $summary }),*];
+
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::VariantArray)]
+        pub enum CommandName {
+            $($variant),*
+        }
+    };
 }
 
-pub const COMMANDS: &[CommandInfo] = &[
-    info(
-        "goal",
-        "[--budget N] TEXT|status|pause|resume|clear",
-        "Keep the agent working towards an objective",
-    ),
-    info(
-        "heartbeat",
-        "every INTERVAL [--follow-up] TEXT|status|pause|resume|clear",
-        "Send the agent a message again and again",
-    ),
-    info("heartbeats", "", "List your heartbeat and the agent's own"),
-    info("autonomous", "on|off|status", "Go on after each turn until the gates pass"),
-    info("budget", "[TOKENS|$USD|off]", "Show, set or lift the limit on the agent and its descendants"),
-    info("usage", "", "Show the tokens and cost of the agent and its descendants"),
-    info("compact", "[TEXT]", "Fold the conversation into a summary, minding TEXT"),
-    info("refine", "[--global] [TEXT]|rollback", "Improve the harness from this transcript, or undo that"),
-    info("skill:", "NAME [TEXT]", "Have the agent use a skill"),
-    info("model", "[NAME]", "Show or change the model"),
-    info("effort", "[LEVEL]", "Show or change how hard the model reasons"),
-    info("name", "[NAME]", "Show or change the agent's name"),
-    info("new", "[NAME]", "Start an empty root with the same folder, model and options"),
-    info("fork", "[NAME]", "Start a root with a copy of the conversation and variables"),
-    info("resume", "[AGENT]", "List this folder's roots, or switch to an agent"),
-    info("export", "[FILE]", "Write the transcript as JSONL, or as a page if FILE ends in .html"),
-    info("login", "[PROVIDER]", "Store a provider's key"),
-    info("help", "[COMMAND]", "List the commands, or explain one"),
-    info("quit", "", "Leave. The agent goes on"),
-];
+commands! {
+    Goal "goal" "[--budget N] TEXT|status|pause|resume|clear" "Keep the agent working towards an objective";
+    Heartbeat "heartbeat" "every INTERVAL [--follow-up] TEXT|status|pause|resume|clear"
+        "Send the agent a message again and again";
+    Heartbeats "heartbeats" "" "List your heartbeat and the agent's own";
+    Autonomous "autonomous" "on|off|status" "Go on after each turn until the gates pass";
+    Budget "budget" "[TOKENS|$USD|off]" "Show, set or lift the limit on the agent and its descendants";
+    Usage "usage" "" "Show the tokens and cost of the agent and its descendants";
+    Compact "compact" "[TEXT]" "Fold the conversation into a summary, minding TEXT";
+    Refine "refine" "[--global] [TEXT]|rollback" "Improve the harness from this transcript, or undo that";
+    Skill "skill:" "NAME [TEXT]" "Have the agent use a skill";
+    Model "model" "[NAME]" "Show or change the model";
+    Effort "effort" "[LEVEL]" "Show or change how hard the model reasons";
+    Name "name" "[NAME]" "Show or change the agent's name";
+    New "new" "[NAME]" "Start an empty root with the same folder, model and options";
+    Fork "fork" "[NAME]" "Start a root with a copy of the conversation and variables";
+    Resume "resume" "[AGENT]" "List this folder's roots, or switch to an agent";
+    Export "export" "[FILE]" "Write the transcript as JSONL, or as a page if FILE ends in .html";
+    Login "login" "[PROVIDER]" "Store a provider's key";
+    Help "help" "[COMMAND]" "List the commands, or explain one";
+    Quit "quit" "" "Leave. The agent goes on";
+}
+
+impl CommandName {
+    pub fn info(self) -> &'static CommandInfo {
+        &COMMANDS[self as usize]
+    }
+}
 
 impl CommandInfo {
     pub fn usage(&self) -> String {

@@ -199,13 +199,13 @@ pub enum Control {
     },
     /// Changes the model, the thinking level or both, from the next request on.
     #[serde(rename = "retune")]
-    Retune {
+    ChangeModel {
         model: Option<String>,
         thinking: Option<Thinking>,
     },
     /// Sets a goal or autonomous mode from the next turn on. It does not start a turn.
     #[serde(rename = "pursue")]
-    Pursue {
+    SetMission {
         mission: Mission,
     },
 }

@@ -96,7 +96,7 @@ pub enum ToolFaultKind {
 /// What to do after an attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Sequel {
+pub enum NextAction {
     /// Return the attempt's value, or raise its exception.
     Stands,
     Retry,

@@ -168,7 +168,7 @@ impl Agent {
         format!("{session_dir}/results/{child}.md")
     }
 
-    pub fn has_unborn_child(&self) -> bool {
+    pub fn has_pending_spawn(&self) -> bool {
         self.mail
             .pending()
             .any(|to| self.mail.unacked(to).any(|envelope| matches!(envelope.body, Body::Spawn { .. })))

@@ -213,7 +213,7 @@ impl Agent {
 }
 
 /// The answer to a parcel for an agent of which only a tombstone is left.
-pub fn ack_of_the_deleted(parcel: &Parcel) -> Ack {
+pub fn ack_for_deleted(parcel: &Parcel) -> Ack {
     Agent { life: Life::Deleted, ..Agent::new(parcel.to) }.ack(parcel)
 }
 

@@ -31,8 +31,8 @@ use troupe_protocol::{
 };
 
 pub use self::{
-    autonomy::GateRun, budget::Claim, children::Child, continuation::ContinueReason,
-    mail::ack_of_the_deleted, summary::placeholder,
+    autonomy::GateRun, budget::Claim, children::Child, continuation::ContinueReason, mail::ack_for_deleted,
+    summary::placeholder,
 };
 use self::{budget::Budgets, cells::Cells, children::Children, inbox::Inbox, mail::MailState};
 pub(crate) use self::{

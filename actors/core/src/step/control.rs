@@ -21,8 +21,8 @@ impl Step<'_> {
             Control::Interrupt => self.interrupt(),
             Control::Stop => self.stop(id, false),
             Control::Delete => self.delete(),
-            Control::Retune { model, thinking } => self.change_model(model, thinking),
-            Control::Pursue { mission } => self.take_mission(mission),
+            Control::ChangeModel { model, thinking } => self.change_model(model, thinking),
+            Control::SetMission { mission } => self.take_mission(mission),
             Control::Rename { name } => {
                 self.emit(Event::Renamed { name: name.clone() });
                 self.tell_model(LetterKind::Note, format!("The user renamed you. You are now `{name}`."));

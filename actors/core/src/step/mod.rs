@@ -74,7 +74,7 @@ impl Step<'_> {
             | Input::RequestFailed { attempt, .. }
             | Input::HarnessChanged { attempt, .. }
             | Input::Terms { attempt, .. }
-            | Input::Outdated { attempt, .. }
+            | Input::BriefingNeeded { attempt, .. }
                 if self.agent.phase() != Some(Phase::Asking(attempt)) => {}
             Input::Recovered { running, finished } => self.recover(&running, finished),
             Input::Replied { reply, .. } => self.take_reply(reply),
@@ -90,14 +90,14 @@ impl Step<'_> {
             Input::KernelReady => self.finish_restore(),
             Input::KernelFailed { cells, reason } => self.fail_kernel(&cells, reason),
             Input::Acked { to, ack } => self.take_ack(to, ack),
-            Input::Vanished { agent, reason } => self.handle_vanished(agent, reason),
-            Input::Judged { ticket, verdict } => self.take_gate_result(ticket, verdict),
+            Input::AgentGone { agent, reason } => self.handle_vanished(agent, reason),
+            Input::GatesFinished { ticket, verdict } => self.take_gate_result(ticket, verdict),
             Input::HarnessChanged { harnesses, .. } => self.tell_of_harnesses(harnesses),
             Input::Terms { terms, .. } => self.emit(Event::TermsLearned { terms }),
-            Input::Outdated { news, .. } => self.brief(news),
+            Input::BriefingNeeded { news, .. } => self.brief(news),
             Input::Refined { ticket, refinement } => self.finish_refinement(ticket, refinement),
             Input::Tick => self.check_deadline(),
-            Input::GaveUp { reason } => self.halt(Outcome::Failed { reason }),
+            Input::RestartsExhausted { reason } => self.halt(Outcome::Failed { reason }),
         }
     }
 

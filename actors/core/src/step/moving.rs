@@ -41,7 +41,7 @@ impl Step<'_> {
     /// Call this once the agent is at rest and its kernel has ended.
     pub fn seal(&mut self) -> Result<(), Refusal> {
         self.require_alive()?;
-        if self.agent.has_unborn_child() {
+        if self.agent.has_pending_spawn() {
             let message = "one of its children has not reached its node yet, and needs files from this one";
             return Err(RefusalKind::Failed.because(message));
         }

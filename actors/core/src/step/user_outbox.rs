@@ -43,7 +43,7 @@ impl Step<'_> {
         if let Control::Rename { name } = &control {
             names::check(name)?;
         }
-        if let Control::Pursue { mission } = &control {
+        if let Control::SetMission { mission } = &control {
             mission.check()?;
         }
         Ok(self.post(agent, Body::Control { control }))

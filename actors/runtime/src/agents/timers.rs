@@ -136,3 +136,84 @@ impl Timers {
 fn is_here(node: NodeId, row: &Summary) -> bool {
     row.node == node && row.status != Status::Deleted
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        sync::mpsc,
+        time::{sleep, timeout},
+    };
+    use troupe_core::placeholder;
+
+    use super::*;
+    use crate::support::{
+        clock,
+        fixtures::{self, NODE},
+        supervision::SupervisorRef,
+    };
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// The timers alone, on a wall clock that follows paused time.
+    struct Rig {
+        directory: Arc<Directory>,
+        top: SupervisorRef,
+        began: Instant,
+        rings: mpsc::UnboundedReceiver<u64>,
+    }
+
+    impl Rig {
+        async fn new() -> Self {
+            let (directory, began, (ring, rings)) =
+                (Arc::<Directory>::default(), Instant::now(), mpsc::unbounded_channel());
+            let now = Arc::new(move || Timestamp(clock::millis(began.elapsed())));
+            let top =
+                spec(NODE, directory.clone(), now, move |id| ring.send(id.0).unwrap()).start_alone().await;
+            Self { directory, top, began, rings }
+        }
+
+        fn set(&self, id: u64, node: NodeId, due: Option<Duration>) {
+            let mut row = Summary { node, ..placeholder(&fixtures::profile(id, None).spec, Timestamp(0)) };
+            row.timers.alarm =
+                due.map(|due| Alarm { due: Timestamp(clock::millis(due)), since: Timestamp(0) });
+            self.directory.publish(row);
+        }
+
+        /// The agent, and the second in which it is rung.
+        async fn next(&mut self) -> Option<(u64, u64)> {
+            let id = timeout(3 * HOUR, self.rings.recv()).await.ok()??;
+            Some((id, self.began.elapsed().as_secs()))
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_alarm_rings_on_time_and_again_until_its_agent_answers() {
+        let mut rig = Rig::new().await;
+        rig.set(1, NODE, Some(HOUR));
+        rig.set(2, NodeId(8), Some(HOUR / 2));
+        assert_eq!(rig.next().await, Some((1, 3600)));
+        assert_eq!(rig.next().await, Some((1, 3602)));
+        rig.set(1, NODE, None);
+        assert_eq!(rig.next().await, None, "one has answered, and the other is another node's");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_restart_loses_no_alarm() {
+        let mut rig = Rig::new().await;
+        rig.set(1, NODE, Some(HOUR));
+        sleep(HOUR / 2).await;
+        rig.top.get_children()[0].kill_and_wait(None).await.unwrap();
+        assert_eq!(rig.next().await, Some((1, 3600)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_backlog_rings_in_batches_and_each_agent_before_any_rings_twice() {
+        let mut rig = Rig::new().await;
+        (1..=100).for_each(|id| rig.set(id, NODE, Some(Duration::ZERO)));
+        sleep(SHORTEST_PAUSE * 3 / 2).await;
+        assert_eq!(rig.rings.len(), RINGS_PER_LOOK);
+        for id in 1..=100 {
+            assert_eq!(rig.next().await, Some((id, 0)));
+        }
+    }
+}

@@ -49,7 +49,7 @@ fn give_up(agents: &Agents, telemetry: &Telemetry, slot: &Arc<Slot>, reason: Str
         return agents.set_aside(slot, RefusalKind::Failed.because(message));
     }
     telemetry.record_restart(Some(slot.id), "agent", &reason);
-    slot.put_first(vec![Input::GaveUp { reason }]);
+    slot.put_first(vec![Input::RestartsExhausted { reason }]);
     agents.awake.lock().start_again(&slot.id);
 }
 

@@ -21,7 +21,7 @@ struct Issued {
 
 impl Members {
     pub(crate) async fn invite(&self) -> Result<Invite, Refusal> {
-        self.check_not_out()?;
+        self.require_member()?;
         let address = self.own().address.clone().ok_or_else(|| {
             RefusalKind::Usage.because(format!(
                 "this node accepts no peers, because it does not listen. End it with `kill {}`, which keeps all work, start it with `troupe serve --listen HOST:PORT`, and invite again.",
@@ -39,7 +39,7 @@ impl Members {
     pub(super) async fn redeem(&self, secret: String, newcomer: Member) -> Result<Vec<Member>, Refusal> {
         let _one_at_a_time = self.admitting.lock().await;
         let inviter = &self.own().name;
-        if self.is_out() {
+        if self.is_self_removed() {
             return Err(RefusalKind::Usage.because(format!(
                 "this invite is from {inviter}, which has been removed from its cluster. Run `troupe node invite` on a member."
             )));
@@ -82,8 +82,8 @@ impl Members {
         Ok(self.journal.set(Fact::Invite, invite.secret.clone(), Some(&used)).await?)
     }
 
-    pub(super) fn check_not_out(&self) -> Result<(), Refusal> {
-        if self.is_out() { Err(was_removed(&self.own().name)) } else { Ok(()) }
+    pub(super) fn require_member(&self) -> Result<(), Refusal> {
+        if self.is_self_removed() { Err(was_removed(&self.own().name)) } else { Ok(()) }
     }
 }
 

@@ -54,10 +54,10 @@ pub(crate) async fn join(members: &Members, endpoint: &Endpoint, invite: &Invite
             .because("this invite comes from this very node. Use it on the node that is to join."));
     }
     let has_company = members.all().len() > 1 || members.agreed(|state| !state.removed.is_empty());
-    if (has_company || members.is_out()) && members.has_used(invite).await? {
+    if (has_company || members.is_self_removed()) && members.has_used(invite).await? {
         return Ok(());
     }
-    members.check_not_out()?;
+    members.require_member()?;
     if let Some(inviter) = members.by_fingerprint(&invite.fingerprint) {
         return confirm(members, endpoint, invite, inviter).await;
     }
@@ -88,7 +88,7 @@ async fn confirm(
         }
         Err(fault) => {
             raft::note_removal(members, &fault).await;
-            members.check_not_out()
+            members.require_member()
         }
     }
 }

@@ -89,11 +89,11 @@ impl Members {
 
     /// To a node that has itself been removed, every node is: none will answer it again.
     pub(crate) fn is_removed(&self, id: NodeId) -> bool {
-        self.is_out() || self.agreed(|state| state.removed.contains_key(&id))
+        self.is_self_removed() || self.agreed(|state| state.removed.contains_key(&id))
     }
 
     pub(crate) fn is_draining(&self, id: NodeId) -> bool {
-        !self.is_out() && self.agreed(|state| state.draining.contains(&id))
+        !self.is_self_removed() && self.agreed(|state| state.draining.contains(&id))
     }
 
     pub(crate) fn is_voter(&self, id: NodeId) -> bool {
@@ -197,8 +197,8 @@ impl Members {
     }
 
     /// Whether this node knows that it has been removed.
-    pub(crate) fn is_out(&self) -> bool {
-        self.consensus.as_ref().is_some_and(Consensus::is_out)
+    pub(crate) fn is_self_removed(&self) -> bool {
+        self.consensus.as_ref().is_some_and(Consensus::is_self_removed)
     }
 
     pub(super) fn group(&self) -> Result<&Consensus, Refusal> {
@@ -239,7 +239,7 @@ impl Membership for Members {
     }
 
     /// A record that misses the disk comes again with the peer's next hello.
-    fn greeted(&self, member: Member) {
+    fn on_hello(&self, member: Member) {
         drop(self.learn(vec![member]));
     }
 }

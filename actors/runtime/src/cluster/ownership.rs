@@ -49,7 +49,7 @@ impl Cluster {
     /// Why it will never answer, if it is lost.
     pub(crate) fn fate(&self, agent: AgentId) -> Option<String> {
         let name = self.node_name(self.lost_with(agent)?);
-        Some(match self.members.is_out() {
+        Some(match self.members.is_self_removed() {
             true => format!("it is on {name}, and this node was removed from that cluster"),
             false => format!("its node, {name}, was removed from the cluster"),
         })

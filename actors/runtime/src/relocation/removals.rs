@@ -43,7 +43,7 @@ async fn tell_all(cluster: &Cluster, journal: &Journal, agents: &Agents) -> Resu
         let listeners = rows.iter().filter(|row| row.node == cluster.id && row.is_born() && related(row));
         let inputs: Vec<Input> = lost
             .iter()
-            .filter_map(|row| Some(Input::Vanished { agent: row.id, reason: cluster.fate(row.id)? }))
+            .filter_map(|row| Some(Input::AgentGone { agent: row.id, reason: cluster.fate(row.id)? }))
             .collect();
         for listener in listeners
             .map(|row| row.id)

@@ -69,7 +69,7 @@ impl SessionDir {
     /// Removes it, with what a crash left of a checkout. With `keeps_workspace`, that stays for the agents that
     /// share it. It blocks.
     pub(crate) fn discard(&self, keeps_workspace: bool) {
-        Worktree::scraps(&self.checkout_site()).iter().for_each(|path| files::discard(path));
+        Worktree::leftover_paths(&self.checkout_site()).iter().for_each(|path| files::discard(path));
         if !(keeps_workspace && self.workspace().exists()) {
             return files::discard(&self.0);
         }

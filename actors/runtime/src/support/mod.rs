@@ -2,6 +2,8 @@
 
 pub(crate) mod clock;
 pub(crate) mod files;
+#[cfg(test)]
+pub(crate) mod fixtures;
 pub(crate) mod secrets;
 pub(crate) mod settings;
 pub(crate) mod shutdown;

@@ -54,7 +54,7 @@ impl Membership for Roll {
         })
     }
 
-    fn greeted(&self, member: Member) {
+    fn on_hello(&self, member: Member) {
         self.greetings.lock().push(member);
     }
 }

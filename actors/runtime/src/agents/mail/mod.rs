@@ -9,7 +9,7 @@ mod spawns;
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use troupe_core::{Profile, ack_of_the_deleted};
+use troupe_core::{Profile, ack_for_deleted};
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{AgentSpec, Status, Summary, Workspace},
@@ -109,7 +109,7 @@ impl Mail {
             |agent, parcel| agent.ack(&parcel),
         );
         match delivery.await {
-            Err(_) if self.is_purged(parcel.to) => Ok(ack_of_the_deleted(&parcel)),
+            Err(_) if self.is_purged(parcel.to) => Ok(ack_for_deleted(&parcel)),
             answer => Ok(answer?),
         }
     }

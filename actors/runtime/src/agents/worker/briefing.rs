@@ -10,7 +10,7 @@ use crate::support::clock;
 impl Worker {
     /// Gives None if the model is up to date.
     pub(super) fn briefing(&self, profile: &Arc<Profile>) -> impl Future<Output = Option<Briefing>> + use<> {
-        let known = self.agent.is_due_a_briefing().then(|| {
+        let known = self.agent.needs_briefing().then(|| {
             let at_birth = || clock::date(self.agent.created()).to_string();
             (
                 self.agent.known_date().map_or_else(at_birth, str::to_owned),

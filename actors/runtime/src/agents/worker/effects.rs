@@ -95,7 +95,7 @@ impl Worker {
                 return slot.input(Input::HarnessChanged { attempt, harnesses });
             }
             if let Some(news) = briefing.await {
-                return slot.input(Input::Outdated { attempt, news });
+                return slot.input(Input::BriefingNeeded { attempt, news });
             }
             if let Some(terms) =
                 Box::pin(new_terms(&deps, &profile.spec, request.reply_allowance.is_some(), known)).await
@@ -140,7 +140,7 @@ impl Worker {
     pub(super) fn send_mail(&mut self) {
         for to in self.agent.pending_receivers().collect::<Vec<AgentId>>() {
             if let Some(reason) = self.deps.cluster.fate(to) {
-                self.slot.input(Input::Vanished { agent: to, reason });
+                self.slot.input(Input::AgentGone { agent: to, reason });
                 continue;
             }
             if self.sending.contains(&to) {

@@ -33,7 +33,7 @@ impl Worker {
             if deps.shutdown.require_running().is_ok() {
                 let verdict =
                     verdict.unwrap_or_else(|refusal| Verdict::Unrunnable { reason: refusal.message });
-                slot.input(Input::Judged { ticket, verdict });
+                slot.input(Input::GatesFinished { ticket, verdict });
             }
         });
         self.autonomy_gates = Some((ticket, task));

@@ -238,7 +238,7 @@ impl Worker {
             return Ok(());
         }
         self.note_changed_files(&decision.events).await;
-        if inputs.iter().any(|input| matches!(input, Input::GaveUp { .. })) {
+        if inputs.iter().any(|input| matches!(input, Input::RestartsExhausted { .. })) {
             self.slot.on_last_chance.store(false, Ordering::SeqCst);
         }
         self.deps.telemetry.count_step(self.slot.id, &decision.events);
@@ -308,7 +308,7 @@ impl Worker {
     /// An order to end work must be recorded on a full disk too. The cells that it would end are ended first,
     /// since one of them may be what fills the disk, and then the node gives up some of its reserve.
     async fn commit_making_room(&mut self, decision: &Decision, flushing: bool) -> Result<(), JournalError> {
-        let ended: Vec<AgentId> = decision.orders_to_end(self.slot.id).collect();
+        let ended: Vec<AgentId> = decision.interrupted_agents(self.slot.id).collect();
         let records = (!ended.is_empty()).then(|| self.unsaved.clone());
         match (self.commit(decision, flushing).await, records) {
             (Err(JournalError::Full), Some(records)) => {

@@ -6,7 +6,7 @@ use troupe_config::FaultClass;
 use troupe_core::breaker::{Denial, Verdict};
 use troupe_protocol::{
     Refusal,
-    tools::{Admission, Fallback, Sequel, ToolFault, ToolFaultKind},
+    tools::{Admission, Fallback, NextAction, ToolFault, ToolFaultKind},
 };
 
 use super::Caller;
@@ -57,12 +57,12 @@ impl<'a> Caller<'a> {
         call: String,
         attempt: u32,
         fault: Option<ToolFault>,
-    ) -> Result<Sequel, Refusal> {
+    ) -> Result<NextAction, Refusal> {
         let call = self.tool_call(call).await?;
         // A tool that refuses on its merits is in good health.
         let Some(fault) = fault.filter(|fault| fault.kind != ToolFaultKind::BusinessError) else {
             call.settle(Verdict::Success).await;
-            return Ok(Sequel::Stands);
+            return Ok(NextAction::Stands);
         };
         let asked = fault.retry_after.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let throttled = fault.kind == ToolFaultKind::RateLimit;
@@ -78,7 +78,7 @@ impl<'a> Caller<'a> {
                 fault: Some(fault),
                 detail,
             });
-            return Ok(Sequel::Stands);
+            return Ok(NextAction::Stands);
         }
         let policy = current.retry_policy();
         let delay = policy.delay(attempt, asked);
@@ -88,11 +88,11 @@ impl<'a> Caller<'a> {
             && asked.is_none_or(|asked| asked <= LONGEST_RETRY_WAIT)
             && open_until.is_none_or(|until| until <= clock::now().plus_millis(clock::millis(delay)));
         if !retries {
-            return Ok(Sequel::Degrade);
+            return Ok(NextAction::Degrade);
         }
         self.record(&call, |target| Recovery::Retry { target, fault, attempt, delay, detail });
         tokio::time::sleep(delay).await;
-        Ok(Sequel::Retry)
+        Ok(NextAction::Retry)
     }
 
     pub(super) async fn degrade_tool(

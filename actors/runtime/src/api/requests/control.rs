@@ -113,14 +113,17 @@ async fn carry_out(
     }
 
     let control = match control {
-        Control::Retune { model: Some(name), thinking } => {
-            Control::Retune { model: Some(check_model(api, &top, &name).await?), thinking }
+        Control::ChangeModel { model: Some(name), thinking } => {
+            Control::ChangeModel { model: Some(check_model(api, &top, &name).await?), thinking }
         }
         other => other,
     };
     let affected = match control {
         Control::Stop | Control::Delete => api.directory.subtree(top.id),
-        Control::Interrupt | Control::Rename { .. } | Control::Retune { .. } | Control::Pursue { .. } => {
+        Control::Interrupt
+        | Control::Rename { .. }
+        | Control::ChangeModel { .. }
+        | Control::SetMission { .. } => {
             vec![top.clone()]
         }
     };
@@ -144,9 +147,9 @@ async fn carry_out(
             deletion.pending
         }
         Control::Rename { name } => api.agents.until_reached(&ids, |row| row.name == *name).await,
-        Control::Interrupt | Control::Retune { .. } | Control::Pursue { .. } => Vec::new(),
+        Control::Interrupt | Control::ChangeModel { .. } | Control::SetMission { .. } => Vec::new(),
     };
-    if let (Control::Interrupt | Control::Retune { .. } | Control::Pursue { .. }, Some(&id)) =
+    if let (Control::Interrupt | Control::ChangeModel { .. } | Control::SetMission { .. }, Some(&id)) =
         (&control, posted.first())
         && !api.agents.until_acknowledged(id).await
     {

@@ -43,7 +43,7 @@ pub(super) async fn status(api: &ClientApi) -> Reply {
 
 pub(super) fn list(api: &ClientApi, all: bool) -> Reply {
     let rows = api.directory.all();
-    let runs_alone = api.cluster.members.is_out();
+    let runs_alone = api.cluster.members.is_self_removed();
     let is_current = |row: &Row| row.status != Status::Stopped && (row.node == api.cluster.id || !runs_alone);
     let shown: HashSet<AgentId> =
         rows.iter().filter(|row| all || is_current(row)).map(|row| row.root).collect();

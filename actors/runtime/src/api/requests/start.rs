@@ -110,7 +110,7 @@ async fn load(
     };
     if mission != Mission::default() {
         // A command id covers one posting, and the prompt takes the client's.
-        control(api, CommandId(command.0 ^ 1), &id.to_string(), Control::Pursue { mission }).await?;
+        control(api, CommandId(command.0 ^ 1), &id.to_string(), Control::SetMission { mission }).await?;
     }
     if !prompt.is_empty() {
         send::send(api, command, &id.to_string(), prompt, Mode::Auto, false).await?;

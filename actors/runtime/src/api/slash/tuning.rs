@@ -11,12 +11,12 @@ use super::Call;
 use crate::api::requests;
 
 pub(super) async fn model(call: &Call<'_>, model: Option<String>) -> Result<String, Refusal> {
-    let change = model.map(|model| Control::Retune { model: Some(model), thinking: None });
+    let change = model.map(|model| Control::ChangeModel { model: Some(model), thinking: None });
     show(call, change, |agent| format!("{} uses the model {}.", agent.name, agent.model)).await
 }
 
 pub(super) async fn effort(call: &Call<'_>, level: Option<Thinking>) -> Result<String, Refusal> {
-    let change = level.map(|level| Control::Retune { model: None, thinking: Some(level) });
+    let change = level.map(|level| Control::ChangeModel { model: None, thinking: Some(level) });
     let levels = Thinking::ALL.map(Thinking::as_str).join(", ");
     show(call, change, |agent| {
         let level = agent.thinking.map_or("left to the provider", Thinking::as_str);

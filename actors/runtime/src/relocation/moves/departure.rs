@@ -165,7 +165,7 @@ impl Departures {
     async fn bring_to_rest(&self, id: AgentId) -> Result<(), Refusal> {
         let agent = self.agents.get(id);
         let ready =
-            agent.until(|agent: &Agent| (agent.is_at_rest() && !agent.has_unborn_child()).then_some(()));
+            agent.until(|agent: &Agent| (agent.is_at_rest() && !agent.has_pending_spawn()).then_some(()));
         if timeout(GRACE, ready).await.is_err() {
             agent.tell(|step| step.cut_short()).await?;
             agent.until(|agent: &Agent| agent.is_at_rest().then_some(())).await?;

@@ -1,4 +1,5 @@
 use troupe_protocol::{
+    NodeId,
     agent::{Outcome, Status, Summary},
     mail::{Body, Envelope},
 };

@@ -7,25 +7,25 @@ use std::{
     fs::{self, File},
     os::unix::fs::FileExt,
     path::PathBuf,
-    sync::Arc,
 };
 
 use ractor::{Actor, ActorRef};
 use rusqlite::Connection;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
-use troupe_core::{Agent, Context, Event, Limits, Profile, ResultMode};
+use troupe_core::{Agent, Context, Event, Limits, ResultMode};
 use troupe_net::local::HomeLock;
 use troupe_protocol::{
-    AgentId, NodeId, Timestamp,
-    agent::{Address, AgentSpec, PromptParts, Workspace},
+    AgentId, Timestamp,
     mail::{Letter, LetterKind, Mode, Sender},
 };
 
 use super::{schema::PAGE_BYTES, *};
-use crate::support::clock;
+use crate::support::{
+    clock,
+    fixtures::{self, NODE},
+};
 
-const NODE: NodeId = NodeId(7);
 const AT: Timestamp = Timestamp(1_000);
 
 struct Disk {
@@ -135,30 +135,7 @@ fn fold(agent: &mut Agent, events: &[Event]) -> Vec<Record> {
 }
 
 fn born(id: u64, parent: Option<u64>) -> Event {
-    let spec = AgentSpec {
-        origin: None,
-        began_in: None,
-        site: Default::default(),
-        id: AgentId(id),
-        name: format!("agent-{id}"),
-        node: NODE,
-        parent: parent.map(|id| Address { id: AgentId(id), name: format!("agent-{id}") }),
-        root: AgentId(parent.unwrap_or(id)),
-        depth: parent.is_some().into(),
-        model: "test/model".to_owned(),
-        thinking: None,
-        workspace: Workspace::Empty,
-        prompt: PromptParts::default(),
-        context: None,
-        timeout_millis: None,
-        mission: Default::default(),
-        budget: Default::default(),
-        cost_budget: Default::default(),
-        sandbox: false,
-        replicated: false,
-    };
-    let profile = Profile { spec, system: "Work.".into(), cwd: String::new(), session_dir: String::new() };
-    Event::Born { profile: Arc::new(profile), queued: false }
+    Event::Born { profile: fixtures::profile(id, parent), queued: false }
 }
 
 fn heard(text: String) -> Event {
