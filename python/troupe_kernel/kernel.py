@@ -135,7 +135,7 @@ class Kernel:
         self._shell.preload(PACKAGES.preloaded)
         restored: Frame = {"remarks": []}
         if start["snapshots"]:
-            on_saved = partial(self._channel.send, {"type": "saved"}) if start["reports_saves"] else None
+            on_saved = partial(self._channel.send, {"type": "saved"}) if start.get("reports_saves") else None
             self._snapshots = Snapshots(
                 self._variables, session_dir, self._state_dir, self._signals.request_save, on_saved
             )

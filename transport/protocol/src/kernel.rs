@@ -88,6 +88,7 @@ pub struct Start {
     pub context: Option<(PathBuf, ContextFormat)>,
     pub snapshots: bool,
     /// Send `Saved` after each save.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
     pub reports_saves: bool,
     pub save_history: bool,
     pub skills: Vec<crate::skills::LocalSkill>,

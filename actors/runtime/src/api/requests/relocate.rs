@@ -163,7 +163,7 @@ pub(super) async fn drain(
         return Ok(Reply::Done);
     }
     Err(RefusalKind::Failed.because(format!(
-        "node {name} takes no new agents, but these did not move. Mend that and drain again:{reasons}"
+        "node {name} takes no new agents, but these did not move. Fix that and drain again:{reasons}"
     )))
 }
 

@@ -65,7 +65,7 @@ fn room_in(folder: &Path, setting: &str) -> Finding {
         Err(error) => DISK.finds(
             Bad,
             format!(
-                "{shown} cannot be written: {}: {error}. Mend that, or choose another folder with {setting}.",
+                "{shown} cannot be written: {}: {error}. Fix that, or choose another folder with {setting}.",
                 existing.display()
             ),
         ),
