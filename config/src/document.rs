@@ -1,7 +1,14 @@
-//! A parsed file. Reading a key takes it out, so whatever is left at the end is unknown.
+//! A parsed configuration file. Reading a key removes it, so whatever is left at the end is unknown.
+//!
+//! `serde_ignored` cannot do that job: several structs share one table, and a suggestion needs the known keys too.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
+use serde::de::DeserializeOwned;
+use serde_aux::serde_introspection::serde_introspect;
 use serde_json::{Map, Value};
 
 use crate::{ConfigError, values::Parsed};
@@ -108,27 +115,59 @@ pub(crate) struct Section<'a> {
 }
 
 impl Section<'_> {
-    /// Takes the key's value. JSON's `null` counts as no value.
+    /// Deserializes a struct from the keys that its fields name. A name with a dot is a key of an inner table.
+    ///
+    /// Every field must use a function of [`crate::de`], because serde's own errors quote values, which may be secret.
+    pub(crate) fn read<T: DeserializeOwned>(&mut self) -> Result<T, ConfigError> {
+        let mut fields = Table::new();
+        for &field in serde_introspect::<T>() {
+            let value = match field.split_once('.') {
+                Some((table, key)) => self.within(table).take(key)?,
+                None => self.take(field)?,
+            };
+            fields.extend(value.map(|value| (field.to_owned(), value)));
+        }
+        serde_path_to_error::deserialize(fields)
+            .map_err(|error| self.wrong(&error.path().to_string(), error.inner().to_string()))
+    }
+
+    /// Reads a single key, for one whose name or meaning is known only at run time.
     pub(crate) fn get<T>(
         &mut self,
         key: &str,
         parse: impl FnOnce(&Value) -> Parsed<T>,
     ) -> Result<Option<T>, ConfigError> {
+        self.take(key)?.map(|value| parse(&value).map_err(|expected| self.wrong(key, expected))).transpose()
+    }
+
+    /// JSON's `null` counts as no value.
+    fn take(&mut self, key: &str) -> Result<Option<Value>, ConfigError> {
         self.document.known.push(self.path_to(key));
-        let value = self.table()?.and_then(|table| table.remove(key)).filter(|value| !value.is_null());
-        value.map(|value| parse(&value).map_err(|expected| self.wrong(key, expected))).transpose()
+        Ok(self.table()?.and_then(|table| table.remove(key)).filter(|value| !value.is_null()))
     }
 
     pub(crate) fn within(&mut self, key: &str) -> Section<'_> {
         Section { path: self.path_to(key), document: self.document }
     }
 
+    /// Reads each inner table, by its name.
+    pub(crate) fn tables<T>(
+        &mut self,
+        mut read: impl FnMut(&mut Section) -> Result<T, ConfigError>,
+    ) -> Result<BTreeMap<String, T>, ConfigError> {
+        self.keys()?
+            .into_iter()
+            .map(|name| read(&mut self.within(&name)).map(|table| (name, table)))
+            .collect()
+    }
+
     pub(crate) fn keys(&mut self) -> Result<Vec<String>, ConfigError> {
         Ok(self.table()?.map(|table| table.keys().cloned().collect()).unwrap_or_default())
     }
 
-    pub(crate) fn wrong(&self, key: &str, expected: String) -> ConfigError {
-        ConfigError::Value { file: self.document.file.clone(), key: shown(&self.path_to(key)), expected }
+    pub(crate) fn wrong(&self, key: &str, expected: impl Into<String>) -> ConfigError {
+        let key = shown(&self.path_to(key));
+        ConfigError::Value { file: self.document.file.clone(), key, expected: expected.into() }
     }
 
     fn path_to(&self, key: &str) -> KeyPath {
@@ -181,9 +220,8 @@ fn collect_leaves(table: &Table, prefix: &[String], leaves: &mut Vec<KeyPath>) {
 }
 
 /// The dotted form of a key, safe to print on a terminal.
-fn shown(path: &[impl AsRef<str>]) -> String {
-    let dotted = path.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(".");
-    dotted.escape_debug().take(MAX_SHOWN_CHARS).collect()
+fn shown(path: &[String]) -> String {
+    path.join(".").escape_debug().take(MAX_SHOWN_CHARS).collect()
 }
 
 fn from_toml_table(table: toml::Table) -> Table {

@@ -4,22 +4,21 @@
 //! passes the one that counts. Whether a provider answers, or its key is good, is not checked here.
 
 mod catalogue;
+mod de;
 mod document;
 mod error;
-mod extensions;
 mod file;
 mod logins;
 mod mcp;
+mod model_settings;
 mod oauth;
 mod presets;
 mod provider;
 mod provider_set;
 mod recovery;
 mod sections;
-mod telemetry;
 #[cfg(test)]
 mod tests;
-mod traits;
 mod values;
 
 use std::{
@@ -27,37 +26,38 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use smart_default::SmartDefault;
 use troupe_protocol::{conversation::Cost, environment::Environment};
 
 pub use crate::{
     catalogue::KnownModel,
     error::ConfigError,
-    extensions::Refine,
     logins::{HeldLogin, Login},
     mcp::{McpServer, McpTransport, Template},
     provider::{APIS, ModelChoice, Provider},
-    recovery::{Breaker, Degrade, FaultClass, Faults, LlmFallback, ToolRule},
-    sections::{ChildResultMode, Children, Cluster, Harness, Repl, ResumeStrategy, Retry, Runtime, Session},
-    telemetry::{LogLevel, Telemetry},
+    recovery::{Breaker, Degrade, FaultClass, Faults, LlmFallback, Retry, ToolRule},
+    sections::{
+        ChildResultMode, Children, Cluster, Harness, LogLevel, Refine, Repl, ResumeStrategy, Runtime,
+        Session, Telemetry,
+    },
 };
-use crate::{document::Document, provider_set::ProviderSet};
+use crate::{
+    document::Document,
+    provider_set::ProviderSet,
+    values::{Paths, amount, flag, list},
+};
 
 const CONFIG_FILE: &str = "config.toml";
 const SETTINGS_FILE: &str = "settings.json";
 
 /// The text of both files, and the logins, at one moment.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, SmartDefault)]
 pub struct Sources {
     pub config: String,
     pub settings: String,
     /// Or why they cannot be read, which is only a warning: no good copy of them is kept to fall back on.
+    #[default(Ok(Vec::new()))]
     logins: Result<Vec<Login>, String>,
-}
-
-impl Default for Sources {
-    fn default() -> Self {
-        Self::new("", "")
-    }
 }
 
 impl Sources {
@@ -122,27 +122,43 @@ impl Config {
     pub fn parse(home: &Path, sources: &Sources, environment: &Environment) -> Result<Self, ConfigError> {
         let mut config = Document::toml(home.join(CONFIG_FILE), &sources.config)?;
         let mut settings = Document::json(home.join(SETTINGS_FILE), &sources.settings)?;
-        let unread = sources.logins.as_ref().err().map(|problem| format!("no login is used: {problem}"));
-        Ok(Self {
+        let paths = Paths { home, environment };
+        let cost = amount("US dollars", 0.0001..=1e6);
+        let mut this = Self {
             set: ProviderSet::read(&mut config, sources.logins.clone().unwrap_or_default(), environment)?,
-            runtime: Runtime::read(&mut config, home, environment)?,
-            repl: Repl::read(&mut config)?,
-            harness: Harness::read(&mut config)?,
-            retry: Retry::read(&mut config)?,
-            breaker: Breaker::read(&mut config)?,
-            degrade: Degrade::read(&mut config)?,
+            runtime: config.section(&["runtime"]).read()?,
+            repl: config.section(&["repl"]).read()?,
+            harness: config.section(&["harness"]).read()?,
+            retry: config.section(&["harness", "retry"]).read()?,
+            breaker: config.section(&["harness", "circuit_breaker"]).read()?,
+            degrade: config.section(&["harness", "degrade"]).read()?,
+            cluster: config.section(&["cluster"]).read()?,
+            max_cost_per_day: config.section(&["limits"]).get("max_cost_per_day", cost)?.map(Cost::from),
             faults: Faults::read(&mut config, &mut settings)?,
-            tools: ToolRule::read_all(&mut settings)?,
-            telemetry: Telemetry::read(&mut settings, home, environment)?,
-            session: Session::read(&mut settings)?,
-            children: Children::read(&mut settings)?,
-            cluster: Cluster::read(&mut config)?,
-            max_cost_per_day: config.section(&["limits"]).get("max_cost_per_day", values::cost)?,
-            refine: Refine::read(&mut config, &mut settings, home, environment)?,
-            skills: extensions::skill_folders(&mut settings, home, environment)?,
-            mcp_servers: McpServer::read_all(&mut settings, home, environment)?,
-            warnings: [config.finish(), settings.finish(), Vec::from_iter(unread)].concat(),
-        })
+            tools: settings.section(&["tools"]).tables(|rule| rule.read())?,
+            telemetry: settings.section(&["runtime"]).read()?,
+            session: settings.section(&[]).read()?,
+            children: settings.section(&["rlm"]).read()?,
+            refine: settings.section(&["harness"]).read()?,
+            skills: settings.section(&[]).get("skills", list(paths.folder()))?.unwrap_or_default(),
+            mcp_servers: settings.section(&[mcp::SECTION]).tables(|server| McpServer::read(server, paths))?,
+            warnings: Vec::new(),
+        };
+
+        let sessions = config.section(&["runtime"]).get("session_dir", paths.folder())?;
+        this.runtime.session_dir = sessions.unwrap_or(home.join(this.runtime.session_dir));
+        let state = config.section(&["harness"]).get("supplemental_state_dir", paths.folder())?;
+        this.refine.state_dir = state.unwrap_or(home.join(this.refine.state_dir));
+        let log = settings.section(&["runtime"]).get("recovery_log_path", paths.file())?;
+        this.telemetry.recovery_log = log.unwrap_or(home.join(this.telemetry.recovery_log));
+        this.refine.allowed =
+            config.section(&["harness"]).get("allow_refine", flag)?.unwrap_or(this.refine.allowed);
+        if settings.section(&["rlm", "admission"]).get("require_explicit_spawn", flag)? == Some(false) {
+            settings.warn("`require_explicit_spawn: false` has no effect: nothing but `rlm` spawns an agent");
+        }
+
+        let unread = sources.logins.as_ref().err().map(|problem| format!("no login is used: {problem}"));
+        Ok(Self { warnings: [config.finish(), settings.finish(), Vec::from_iter(unread)].concat(), ..this })
     }
 
     /// Those that are configured, logged in to or found in the environment, the default one first.

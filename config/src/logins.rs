@@ -17,18 +17,14 @@ const VERSION: u64 = 1;
 const MAX_LOGINS: usize = 50;
 
 /// A provider's key, and what else it takes to use a provider that `config.toml` does not describe.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Login {
     pub provider: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub base_url: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub api: Option<Api>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
 }
 

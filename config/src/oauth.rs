@@ -23,13 +23,12 @@ pub(crate) fn read(keys: &mut Section) -> Result<Option<OAuth>, ConfigError> {
     let authorization_url = keys.get("authorization_url", text(private_url))?;
     let device_authorization_url = keys.get("device_authorization_url", text(private_url))?;
     if authorization_url.is_none() && device_authorization_url.is_none() {
-        return Err(keys.wrong("authorization_url", "set, unless `device_authorization_url` is".to_owned()));
+        return Err(keys.wrong("authorization_url", "set, unless `device_authorization_url` is"));
     }
     Ok(Some(OAuth {
         flavor: Flavor::Standard,
-        client_id: client_id
-            .ok_or_else(|| keys.wrong("client_id", "set to the id registered for Troupe".to_owned()))?,
-        token_url: token_url.ok_or_else(|| keys.wrong("token_url", "set".to_owned()))?,
+        client_id: client_id.ok_or_else(|| keys.wrong("client_id", "set to the id registered for Troupe"))?,
+        token_url: token_url.ok_or_else(|| keys.wrong("token_url", "set"))?,
         authorization_url,
         device_authorization_url,
         scopes: keys.get("scopes", list(any_text))?.unwrap_or_default(),
@@ -72,16 +71,17 @@ pub(crate) fn chatgpt(registered: Option<&str>) -> OAuth {
 
 fn private_url(text: &str) -> Parsed<String> {
     let url = web_url(text)?;
-    let is_private = url.scheme() == "https" || is_this_machine(url.host());
+    let is_private = url.scheme() == "https" || is_localhost(url.host());
     is_private.then(|| url.into()).ok_or_else(|| "an https URL, since tokens go over it".to_owned())
 }
 
 fn redirect_uri(text: &str) -> Parsed<String> {
     let url = web_url(text)?;
-    let is_served = url.scheme() == "http" && is_this_machine(url.host());
+    let is_served = url.scheme() == "http" && is_localhost(url.host());
     is_served.then(|| url.into()).ok_or_else(|| "a URL at http://127.0.0.1 or http://localhost".to_owned())
 }
 
-fn is_this_machine(host: Option<Host<&str>>) -> bool {
+/// Narrower than all of loopback, because the sign-in callback listens on 127.0.0.1 alone.
+fn is_localhost(host: Option<Host<&str>>) -> bool {
     matches!(host, Some(Host::Domain("localhost") | Host::Ipv4(std::net::Ipv4Addr::LOCALHOST)))
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use serde::Deserialize;
+use smart_default::SmartDefault;
 use troupe_protocol::{
     environment::Environment,
     models::{Api, ModelInfo, Price},
@@ -9,13 +11,12 @@ use troupe_protocol::{
 };
 
 use crate::{
-    ConfigError, KnownModel, Login, Template, catalogue,
+    ConfigError, KnownModel, Login, Template, catalogue, de,
     document::{Document, Section},
-    mcp, oauth, presets,
-    traits::Traits,
-    values::{
-        Parsed, any_text, base_url, count, model_id, one_of, provider_name, proxy, text, variable_name,
-    },
+    mcp,
+    model_settings::ModelSettings,
+    oauth, presets,
+    values::{Parsed, base_url, model_id, provider_name, text, variable_name},
 };
 
 /// Each API by its name in `config.toml`.
@@ -25,7 +26,7 @@ pub const APIS: [(&str, Api); 3] = [
     ("anthropic", Api::Anthropic),
 ];
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, SmartDefault)]
 pub struct Provider {
     pub name: String,
     pub api: Api,
@@ -46,10 +47,11 @@ pub struct Provider {
     pub proxy: Option<String>,
     /// The id that is used when none is asked for.
     pub model: Option<String>,
+    #[default(64)]
     pub max_concurrent_requests: usize,
     /// What holds for each of its models, unless `models` says otherwise.
-    traits: Traits,
-    models: BTreeMap<String, Traits>,
+    settings: ModelSettings,
+    models: BTreeMap<String, ModelSettings>,
 }
 
 impl fmt::Debug for Provider {
@@ -66,22 +68,7 @@ impl fmt::Debug for Provider {
 
 impl Provider {
     pub(crate) fn new(name: String, base_url: String) -> Self {
-        Self {
-            name,
-            api: Api::default(),
-            base_url,
-            api_key_env: None,
-            stored_key: None,
-            grant: None,
-            api_key_command: None,
-            headers: BTreeMap::new(),
-            oauth: None,
-            proxy: None,
-            model: None,
-            max_concurrent_requests: 64,
-            traits: Traits::default(),
-            models: BTreeMap::new(),
-        }
+        Self { name, base_url, ..Self::default() }
     }
 
     /// Whether it is a vendor at its usual address, which always takes a key.
@@ -118,18 +105,18 @@ impl Provider {
 
     /// The configuration wins over the server's list, and that over the catalogue.
     pub fn describe(&self, id: &str, listed: Option<&ModelInfo>) -> ModelInfo {
-        let listed = listed.map(|model| Traits {
+        let listed = listed.map(|model| ModelSettings {
             context_window: model.context_window,
             max_output_tokens: model.max_output_tokens,
             price: model.price,
         });
-        let known = self.known_model(id).map(|model| Traits {
+        let known = self.known_model(id).map(|model| ModelSettings {
             context_window: Some(model.context_window),
             max_output_tokens: Some(model.max_output_tokens),
             price: model.price,
         });
-        let Traits { context_window, max_output_tokens, price } =
-            listed.into_iter().chain(known).fold(self.traits_of(id), Traits::or);
+        let ModelSettings { context_window, max_output_tokens, price } =
+            listed.into_iter().chain(known).fold(self.settings_of(id), ModelSettings::or);
         let (selector, provider) = (format!("{}/{id}", self.name), self.name.clone());
         ModelInfo { selector, provider, id: id.to_owned(), context_window, max_output_tokens, price }
     }
@@ -140,8 +127,8 @@ impl Provider {
         self.model.iter().chain(others).map(|id| self.describe(id, None)).collect()
     }
 
-    fn traits_of(&self, id: &str) -> Traits {
-        self.models.get(id).copied().unwrap_or_default().or(self.traits)
+    fn settings_of(&self, id: &str) -> ModelSettings {
+        self.models.get(id).copied().unwrap_or_default().or(self.settings)
     }
 }
 
@@ -155,15 +142,15 @@ pub struct ModelChoice {
 /// Each is `None` unless it is configured, for the model or for its provider.
 impl ModelChoice {
     pub fn context_window(&self) -> Option<u64> {
-        self.provider.traits_of(&self.id).context_window
+        self.provider.settings_of(&self.id).context_window
     }
 
     pub fn max_output_tokens(&self) -> Option<u64> {
-        self.provider.traits_of(&self.id).max_output_tokens
+        self.provider.settings_of(&self.id).max_output_tokens
     }
 
     pub fn price(&self) -> Option<Price> {
-        self.provider.traits_of(&self.id).price
+        self.provider.settings_of(&self.id).price
     }
 }
 
@@ -174,25 +161,38 @@ impl fmt::Display for ModelChoice {
 }
 
 /// A provider's table as the file has it, before any default.
-#[derive(Default)]
-pub(crate) struct Draft {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ProviderTable {
+    #[serde(deserialize_with = "de::provider_name")]
     pub(crate) name: Option<String>,
+    #[serde(deserialize_with = "de::base_url")]
     pub(crate) base_url: Option<String>,
+    #[serde(deserialize_with = "de::variable_name")]
     pub(crate) api_key_env: Option<String>,
+    #[serde(deserialize_with = "de::api")]
     api: Option<Api>,
-    stored_key: Option<String>,
-    grant: Option<Grant>,
+    #[serde(deserialize_with = "de::any_text")]
     api_key_command: Option<String>,
-    headers: BTreeMap<String, Template>,
-    oauth: Option<OAuth>,
+    #[serde(deserialize_with = "de::proxy")]
     proxy: Option<String>,
+    #[serde(deserialize_with = "de::model_id")]
     model: Option<String>,
-    max_concurrent_requests: Option<u32>,
-    traits: Traits,
-    models: BTreeMap<String, Traits>,
+    #[serde(deserialize_with = "de::requests")]
+    max_concurrent_requests: Option<usize>,
+    #[serde(skip)]
+    login: Option<Login>,
+    #[serde(skip)]
+    headers: BTreeMap<String, Template>,
+    #[serde(skip)]
+    oauth: Option<OAuth>,
+    #[serde(skip)]
+    settings: ModelSettings,
+    #[serde(skip)]
+    models: BTreeMap<String, ModelSettings>,
 }
 
-impl Draft {
+impl ProviderTable {
     pub(crate) fn read(keys: &mut Section) -> Result<Self, ConfigError> {
         let mut models = BTreeMap::new();
         let mut tables = keys.within("models");
@@ -200,38 +200,22 @@ impl Draft {
             let checked =
                 text(model_id)(&id.as_str().into()).map_err(|expected| tables.wrong(&id, expected))?;
             let mut table = tables.within(&id);
-            let traits = Traits::read(&mut table)?;
+            let settings = ModelSettings::read(&mut table)?;
             // Without quotes, TOML reads `gpt-5.5` as a table `5` in a table `gpt-5`.
             if table.keys()?.iter().any(|key| key.starts_with(|c: char| c.is_ascii_digit())) {
-                return Err(
-                    tables.wrong(&id, "the whole id in quotes, as in `models.\"gpt-5.5\"`".to_owned())
-                );
+                return Err(tables.wrong(&id, "the whole id in quotes, as in `models.\"gpt-5.5\"`"));
             }
-            models.insert(checked, traits);
+            models.insert(checked, settings);
         }
-        Ok(Self {
-            name: keys.get("name", text(provider_name))?,
-            base_url: keys.get("base_url", text(base_url))?,
-            api_key_env: keys.get("api_key_env", text(variable_name))?,
-            api: keys.get("api", one_of(&APIS))?,
-            stored_key: None,
-            grant: None,
-            api_key_command: keys
-                .get("api_key_command", any_text)?
-                .filter(|command| !command.trim().is_empty()),
-            headers: mcp::headers(keys)?,
-            oauth: oauth::read(&mut keys.within("oauth"))?,
-            proxy: keys.get("proxy", proxy)?,
-            model: keys.get("model", text(model_id))?,
-            max_concurrent_requests: keys.get("max_concurrent_requests", count(1..=100_000))?,
-            traits: Traits::read(keys)?,
-            models,
-        })
+        let mut table: Self = keys.read()?;
+        table.api_key_command.take_if(|command| command.trim().is_empty());
+        let (headers, oauth) = (mcp::headers(keys)?, oauth::read(&mut keys.within("oauth"))?);
+        Ok(Self { headers, oauth, settings: ModelSettings::read(keys)?, models, ..table })
     }
 
     /// `[provider]`, joined with its second spelling under `[harness.llm]`.
     pub(crate) fn read_default(config: &mut Document) -> Result<Self, ConfigError> {
-        let mut draft = Self::read(&mut config.section(&["provider"]))?;
+        let mut table = Self::read(&mut config.section(&["provider"]))?;
         let mut llm = config.section(&["harness", "llm"]);
         let mut join = |key, twin, value: &mut Option<String>, parse: fn(&str) -> Parsed<String>| {
             let Some(second) = llm.get(key, text(parse))? else { return Ok(()) };
@@ -242,33 +226,32 @@ impl Draft {
             }
             Ok(())
         };
-        join("provider", "name", &mut draft.name, provider_name)?;
-        join("base_url", "base_url", &mut draft.base_url, base_url)?;
-        join("api_key_env", "api_key_env", &mut draft.api_key_env, variable_name)?;
-        join("primary_model", "model", &mut draft.model, model_id)?;
-        Ok(draft)
+        join("provider", "name", &mut table.name, provider_name)?;
+        join("base_url", "base_url", &mut table.base_url, base_url)?;
+        join("api_key_env", "api_key_env", &mut table.api_key_env, variable_name)?;
+        join("primary_model", "model", &mut table.model, model_id)?;
+        Ok(table)
     }
 
     /// Fills the gaps from another table of the same provider.
     pub(crate) fn over(self, mut base: Self) -> Self {
-        for (id, traits) in self.models {
+        for (id, settings) in self.models {
             let below = base.models.entry(id).or_default();
-            *below = traits.or(*below);
+            *below = settings.or(*below);
         }
         Self {
             name: self.name.or(base.name),
             base_url: self.base_url.or(base.base_url),
             api_key_env: self.api_key_env.or(base.api_key_env),
             api: self.api.or(base.api),
-            stored_key: self.stored_key.or(base.stored_key),
-            grant: self.grant.or(base.grant),
+            login: self.login.or(base.login),
             api_key_command: self.api_key_command.or(base.api_key_command),
             headers: base.headers.into_iter().chain(self.headers).collect(),
             oauth: self.oauth.or(base.oauth),
             proxy: self.proxy.or(base.proxy),
             model: self.model.or(base.model),
             max_concurrent_requests: self.max_concurrent_requests.or(base.max_concurrent_requests),
-            traits: self.traits.or(base.traits),
+            settings: self.settings.or(base.settings),
             models: base.models,
         }
     }
@@ -284,29 +267,29 @@ impl Draft {
             (None, Some(url)) => Provider::new(name.to_owned(), url),
             (None, None) => return Ok(None),
         };
+        let login = self.login.unwrap_or_default();
         Ok(Some(Provider {
             name: name.to_owned(),
             api: self.api.unwrap_or(base.api),
             base_url: base.base_url,
             api_key_env: self.api_key_env.or(base.api_key_env),
-            stored_key: self.stored_key,
-            grant: self.grant,
+            stored_key: login.key,
+            grant: login.grant,
             api_key_command: self.api_key_command,
             headers: self.headers,
             oauth: self.oauth,
             proxy: self.proxy,
             model: self.model.or(base.model),
-            max_concurrent_requests: self
-                .max_concurrent_requests
-                .map_or(base.max_concurrent_requests, |most| most as usize),
-            traits: self.traits,
+            max_concurrent_requests: self.max_concurrent_requests.unwrap_or(base.max_concurrent_requests),
+            settings: self.settings,
             models: self.models,
         }))
     }
 }
 
-impl From<Login> for Draft {
-    fn from(Login { key, grant, base_url, api, model, .. }: Login) -> Self {
-        Self { stored_key: key, grant, base_url, api, model, ..Self::default() }
+impl From<Login> for ProviderTable {
+    fn from(login: Login) -> Self {
+        let Login { base_url, api, model, .. } = login.clone();
+        Self { login: Some(login), base_url, api, model, ..Self::default() }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     ConfigError, Login, ModelChoice, Provider,
     document::Document,
     presets::{self, PRESETS},
-    provider::Draft,
+    provider::ProviderTable,
     values,
 };
 
@@ -37,26 +37,26 @@ impl ProviderSet {
         logins: Vec<Login>,
         environment: &Environment,
     ) -> Result<Self, ConfigError> {
-        let mut drafts = BTreeMap::new();
+        let mut tables = BTreeMap::new();
         for name in config.section(&["providers"]).keys()? {
-            drafts.insert(name.clone(), read_named(config, &name)?);
+            tables.insert(name.clone(), read_named(config, &name)?);
         }
-        let draft = Draft::read_default(config)?;
-        let default = default_name(&draft, &drafts, &logins, environment);
+        let table = ProviderTable::read_default(config)?;
+        let default = default_name(&table, &tables, &logins, environment);
         if let Some(name) = &default {
-            let draft = draft.over(drafts.remove(name).unwrap_or_default());
-            drafts.insert(name.clone(), draft);
+            let table = table.over(tables.remove(name).unwrap_or_default());
+            tables.insert(name.clone(), table);
         }
         for login in &logins {
-            join_login(config, &mut drafts, login);
+            join_login(config, &mut tables, login);
         }
 
         let mut set = Self { file: config.file().to_owned(), default, logins, ..Self::default() };
-        for (name, draft) in drafts {
+        for (name, table) in tables {
             let is_default = set.default.as_ref() == Some(&name);
-            let provider = draft.complete(&name, environment)?.ok_or_else(|| {
-                let table: &[&str] = if is_default { &["provider"] } else { &["providers", &name] };
-                config.section(table).wrong("base_url", needed())
+            let provider = table.complete(&name, environment)?.ok_or_else(|| {
+                let path: &[&str] = if is_default { &["provider"] } else { &["providers", &name] };
+                config.section(path).wrong("base_url", needed())
             })?;
             set.providers.insert(if is_default { 0 } else { set.providers.len() }, provider);
         }
@@ -140,12 +140,12 @@ impl ProviderSet {
 }
 
 fn default_name(
-    draft: &Draft,
-    tables: &BTreeMap<String, Draft>,
+    table: &ProviderTable,
+    tables: &BTreeMap<String, ProviderTable>,
     logins: &[Login],
     environment: &Environment,
 ) -> Option<String> {
-    let name = match (&draft.name, &draft.base_url, &draft.api_key_env) {
+    let name = match (&table.name, &table.base_url, &table.api_key_env) {
         (Some(name), ..) => name,
         (None, Some(_), _) => UNNAMED,
         // A key is never sent to a vendor that it was not meant for.
@@ -170,28 +170,28 @@ fn stands_alone(login: &Login) -> bool {
     login.base_url.is_some() || presets::named(&login.provider).is_some()
 }
 
-fn join_login(config: &mut Document, drafts: &mut BTreeMap<String, Draft>, login: &Login) {
+fn join_login(config: &mut Document, tables: &mut BTreeMap<String, ProviderTable>, login: &Login) {
     let name = &login.provider;
-    let address = drafts.get(name).and_then(|draft| draft.base_url.as_ref());
+    let address = tables.get(name).and_then(|table| table.base_url.as_ref());
     if address.zip(login.base_url.as_ref()).is_some_and(|(configured, stored)| configured != stored) {
         config.warn(&format!(
             "the login of `{name}` is not used, since it was made for another `base_url`; \
              run `troupe logout {name}` and log in again"
         ));
-    } else if drafts.contains_key(name) || stands_alone(login) {
-        let draft = drafts.remove(name).unwrap_or_default();
-        drafts.insert(name.clone(), draft.over(login.clone().into()));
+    } else if tables.contains_key(name) || stands_alone(login) {
+        let table = tables.remove(name).unwrap_or_default();
+        tables.insert(name.clone(), table.over(login.clone().into()));
     }
 }
 
-fn read_named(config: &mut Document, name: &str) -> Result<Draft, ConfigError> {
+fn read_named(config: &mut Document, name: &str) -> Result<ProviderTable, ConfigError> {
     values::provider_name(name).map_err(|expected| config.section(&["providers"]).wrong(name, expected))?;
     let mut keys = config.section(&["providers", name]);
-    let draft = Draft::read(&mut keys)?;
-    if draft.name.as_ref().is_some_and(|given| given != name) {
-        return Err(keys.wrong("name", "left out or equal to the name in the table's heading".to_owned()));
+    let table = ProviderTable::read(&mut keys)?;
+    if table.name.as_ref().is_some_and(|given| given != name) {
+        return Err(keys.wrong("name", "left out or equal to the name in the table's heading"));
     }
-    Ok(draft)
+    Ok(table)
 }
 
 /// What is expected of a missing `base_url`.

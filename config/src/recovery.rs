@@ -2,45 +2,50 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use serde::Deserialize;
 use serde_json::Value;
+use smart_default::SmartDefault;
 use troupe_protocol::tools::Fallback;
 
 use crate::{
-    ConfigError,
+    ConfigError, de,
     document::Document,
-    values::{Parsed, count, flag, list, one_of, seconds, seconds_or_zero, text, timeout_ms},
+    values::{Parsed, count, flag, list, one_of, text},
 };
 
 const MAX_SEVERITY_CHARS: usize = 32;
 
-/// One for each model and each tool on a node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
+pub struct Retry {
+    /// Includes the first attempt.
+    #[serde(deserialize_with = "de::attempts")]
+    #[default(3)]
+    pub max_attempts: u32,
+    #[serde(rename = "initial_delay_ms", deserialize_with = "de::milliseconds_or_zero")]
+    #[default(Duration::from_millis(500))]
+    pub initial_delay: Duration,
+    #[serde(rename = "max_delay_ms", deserialize_with = "de::milliseconds_or_zero")]
+    #[default(Duration::from_secs(8))]
+    pub max_delay: Duration,
+    #[serde(rename = "jitter_ms", deserialize_with = "de::milliseconds_or_zero")]
+    #[default(Duration::from_millis(300))]
+    pub jitter: Duration,
+}
+
+/// The settings of the circuit breakers. A node has one for each model and each tool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
 pub struct Breaker {
+    #[serde(deserialize_with = "de::positive")]
+    #[default(5)]
     pub fail_threshold: u32,
+    #[serde(rename = "reset_timeout_seconds", deserialize_with = "de::seconds")]
+    #[default(Duration::from_secs(30))]
     pub reset_timeout: Duration,
+    #[serde(deserialize_with = "de::attempts")]
+    #[default(2)]
     pub half_open_probes: u32,
-}
-
-impl Default for Breaker {
-    fn default() -> Self {
-        Self { fail_threshold: 5, reset_timeout: Duration::from_secs(30), half_open_probes: 2 }
-    }
-}
-
-impl Breaker {
-    pub(crate) fn read(config: &mut Document) -> Result<Self, ConfigError> {
-        let default = Self::default();
-        let mut keys = config.section(&["harness", "circuit_breaker"]);
-        Ok(Self {
-            fail_threshold: keys
-                .get("fail_threshold", count(1..=1_000_000_000))?
-                .unwrap_or(default.fail_threshold),
-            reset_timeout: keys.get("reset_timeout_seconds", seconds)?.unwrap_or(default.reset_timeout),
-            half_open_probes: keys
-                .get("half_open_probes", count(1..=10_000))?
-                .unwrap_or(default.half_open_probes),
-        })
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,57 +54,24 @@ pub enum LlmFallback {
     QueueAndRetry,
 }
 
-const TOOL_FALLBACKS: [(&str, Fallback); 3] = [
-    ("cache", Fallback::Cache),
-    ("readonly_api", Fallback::ReadonlyApi),
-    ("manual_review", Fallback::ManualReview),
-];
+impl LlmFallback {
+    pub(crate) const NAMES: &[(&str, Self)] =
+        &[("fallback_model", Self::FallbackModel), ("queue_and_retry", Self::QueueAndRetry)];
+}
 
-/// What is tried once the attempts have run out. Neither order repeats an entry.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// What is tried once the attempts have run out. Neither list repeats an entry.
+#[derive(Debug, Clone, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
 pub struct Degrade {
+    #[serde(rename = "llm_fallback_order", deserialize_with = "de::llm_fallbacks")]
+    #[default(vec![LlmFallback::FallbackModel, LlmFallback::QueueAndRetry])]
     pub llm_order: Vec<LlmFallback>,
-    /// How long a request may stay parked.
+    /// How long a request may wait for an outage to end.
+    #[serde(rename = "max_queue_seconds", deserialize_with = "de::seconds_or_zero")]
+    #[default(Duration::from_secs(3600))]
     pub max_queue: Duration,
+    #[serde(rename = "tool_fallback_order", deserialize_with = "de::tool_fallbacks")]
     pub tool_order: Vec<Fallback>,
-}
-
-impl Default for Degrade {
-    fn default() -> Self {
-        Self {
-            llm_order: vec![LlmFallback::FallbackModel, LlmFallback::QueueAndRetry],
-            max_queue: Duration::from_secs(3600),
-            tool_order: Vec::new(),
-        }
-    }
-}
-
-impl Degrade {
-    pub(crate) fn read(config: &mut Document) -> Result<Self, ConfigError> {
-        let default = Self::default();
-        let ways =
-            [("fallback_model", LlmFallback::FallbackModel), ("queue_and_retry", LlmFallback::QueueAndRetry)];
-        let mut keys = config.section(&["harness", "degrade"]);
-        Ok(Self {
-            llm_order: keys
-                .get("llm_fallback_order", list(one_of(&ways)))?
-                .map_or(default.llm_order, distinct),
-            max_queue: keys.get("max_queue_seconds", seconds_or_zero)?.unwrap_or(default.max_queue),
-            tool_order: keys
-                .get("tool_fallback_order", list(one_of(&TOOL_FALLBACKS)))?
-                .map_or(default.tool_order, distinct),
-        })
-    }
-}
-
-fn distinct<T: PartialEq>(items: Vec<T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -189,35 +161,23 @@ impl Faults {
 fn severity(value: &Value) -> Parsed<String> {
     let word = text(|word| Ok(word.to_owned()))(value).ok();
     let word = word.filter(|word| word.chars().count() <= MAX_SEVERITY_CHARS);
-    word.or_else(|| count(0..=100)(value).ok().map(|level| level.to_string())).ok_or_else(|| {
+    word.or_else(|| count::<u32>(0..=100)(value).ok().map(|level| level.to_string())).ok_or_else(|| {
         format!("a whole number from 0 to 100, or a word of at most {MAX_SEVERITY_CHARS} characters")
     })
 }
 
-/// The default is the rule of a tool that has none.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// The default applies to a tool that has no rule.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
 pub struct ToolRule {
+    #[serde(rename = "timeout_ms", deserialize_with = "de::milliseconds")]
     pub timeout: Option<Duration>,
+    #[serde(deserialize_with = "de::flag")]
     pub retryable: bool,
+    #[serde(deserialize_with = "de::flag")]
     pub idempotent: bool,
+    #[serde(deserialize_with = "de::tool_fallback")]
     pub fallback: Option<Fallback>,
+    #[serde(rename = "cache_ttl_seconds", deserialize_with = "de::seconds_or_zero")]
     pub cache_ttl: Option<Duration>,
-}
-
-impl ToolRule {
-    pub(crate) fn read_all(settings: &mut Document) -> Result<BTreeMap<String, Self>, ConfigError> {
-        let mut rules = BTreeMap::new();
-        for name in settings.section(&["tools"]).keys()? {
-            let mut keys = settings.section(&["tools", &name]);
-            let rule = Self {
-                timeout: keys.get("timeout_ms", timeout_ms)?,
-                retryable: keys.get("retryable", flag)?.unwrap_or_default(),
-                idempotent: keys.get("idempotent", flag)?.unwrap_or_default(),
-                fallback: keys.get("fallback", one_of(&TOOL_FALLBACKS))?,
-                cache_ttl: keys.get("cache_ttl_seconds", seconds_or_zero)?,
-            };
-            rules.insert(name, rule);
-        }
-        Ok(rules)
-    }
 }

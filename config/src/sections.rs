@@ -1,197 +1,112 @@
-//! The settings of agents, kernels and sessions: the type, default, key and range of each.
+//! The settings of agents, kernels, sessions and logs, with the key and default of each.
+//!
+//! A skipped field is a path or comes from the other file. [`Config::parse`](crate::Config::parse) fills it in.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
-use troupe_protocol::{environment::Environment, limits};
+use serde::Deserialize;
+use smart_default::SmartDefault;
+use troupe_protocol::harness::Kind;
 
-use crate::{
-    ConfigError,
-    document::Document,
-    values::{count, days, flag, folder, harness_name, milliseconds, model_id, one_of, seconds, text},
-};
+use crate::de;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
 pub struct Runtime {
+    #[serde(skip)]
+    #[default("sessions")]
     pub session_dir: PathBuf,
     /// Agents at this depth cannot spawn. A root's depth is 0.
+    #[serde(deserialize_with = "de::depth")]
+    #[default(1)]
     pub max_rlm_depth: u32,
+    #[serde(deserialize_with = "de::positive")]
+    #[default(200)]
     pub max_message_hops: u32,
+    #[serde(deserialize_with = "de::seconds")]
     pub child_timeout: Option<Duration>,
     /// A name for [`Config::model`](crate::Config::model).
+    #[serde(deserialize_with = "de::model_id")]
     pub child_model: Option<String>,
-    /// A bare `troupe` attaches to the folder's interrupted or running root.
+    /// Whether `troupe` with no arguments attaches to the folder's interrupted or running root.
+    #[serde(deserialize_with = "de::flag")]
     pub auto_attach: bool,
 }
 
-impl Default for Runtime {
-    fn default() -> Self {
-        Self {
-            session_dir: "sessions".into(),
-            max_rlm_depth: 1,
-            max_message_hops: 200,
-            child_timeout: None,
-            child_model: None,
-            auto_attach: false,
-        }
-    }
-}
-
-impl Runtime {
-    pub(crate) fn read(
-        config: &mut Document,
-        home: &Path,
-        environment: &Environment,
-    ) -> Result<Self, ConfigError> {
-        let default = Self::default();
-        let mut keys = config.section(&["runtime"]);
-        Ok(Self {
-            session_dir: keys
-                .get("session_dir", text(|path| folder(path, home, environment)))?
-                .unwrap_or_else(|| home.join(default.session_dir)),
-            max_rlm_depth: keys.get("max_rlm_depth", count(0..=100))?.unwrap_or(default.max_rlm_depth),
-            max_message_hops: keys
-                .get("max_message_hops", count(1..=1_000_000_000))?
-                .unwrap_or(default.max_message_hops),
-            child_timeout: keys.get("child_timeout", seconds)?,
-            child_model: keys.get("child_model", text(model_id))?,
-            auto_attach: keys.get("auto_attach", flag)?.unwrap_or(default.auto_attach),
-        })
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
 pub struct Repl {
+    #[serde(deserialize_with = "de::flag")]
+    #[default(true)]
     pub persistent: bool,
+    #[serde(deserialize_with = "de::flag")]
+    #[default(true)]
     pub save_history: bool,
+    #[serde(deserialize_with = "de::seconds")]
+    #[default(Duration::from_secs(1800))]
     pub cell_timeout: Duration,
-    /// How long a kernel has nothing to do before it sleeps. None waits until the node needs the room.
+    /// How long a kernel may be idle before it is ended. With `None`, it stays until the node needs room.
+    #[serde(rename = "idle_seconds", deserialize_with = "de::seconds")]
     pub idle: Option<Duration>,
+    #[serde(deserialize_with = "de::kernels")]
+    #[default(64)]
     pub max_idle_kernels: usize,
 }
 
-impl Default for Repl {
-    fn default() -> Self {
-        Self {
-            persistent: true,
-            save_history: true,
-            cell_timeout: Duration::from_secs(1800),
-            idle: None,
-            max_idle_kernels: 64,
-        }
-    }
-}
-
-impl Repl {
-    pub(crate) fn read(config: &mut Document) -> Result<Self, ConfigError> {
-        let default = Self::default();
-        let mut keys = config.section(&["repl"]);
-        Ok(Self {
-            persistent: keys.get("persistent", flag)?.unwrap_or(default.persistent),
-            save_history: keys.get("save_history", flag)?.unwrap_or(default.save_history),
-            cell_timeout: keys.get("cell_timeout", seconds)?.unwrap_or(default.cell_timeout),
-            idle: keys.get("idle_seconds", seconds)?,
-            max_idle_kernels: keys
-                .get("max_idle_kernels", count(0..=1_000_000))?
-                .map_or(default.max_idle_kernels, |most| most as usize),
-        })
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
 pub struct Harness {
     /// A label for logs and metrics.
+    #[serde(deserialize_with = "de::harness_name")]
     pub name: Option<String>,
     /// A name for [`Config::model`](crate::Config::model).
+    #[serde(rename = "llm.fallback_model", deserialize_with = "de::model_id")]
     pub fallback_model: Option<String>,
     /// Model requests in one turn.
+    #[serde(deserialize_with = "de::positive")]
+    #[default(500)]
     pub max_steps: u32,
+    #[serde(rename = "snapshot_ttl_seconds", deserialize_with = "de::seconds")]
     pub snapshot_ttl: Option<Duration>,
     /// How long a model's server may stay silent.
+    #[serde(rename = "llm.request_timeout", deserialize_with = "de::seconds")]
+    #[default(Duration::from_secs(300))]
     pub request_timeout: Duration,
 }
 
-impl Default for Harness {
-    fn default() -> Self {
-        Self {
-            name: None,
-            fallback_model: None,
-            max_steps: 500,
-            snapshot_ttl: None,
-            request_timeout: Duration::from_secs(300),
-        }
-    }
+pub(crate) const REFINE_TARGETS: [(&str, Kind); 4] = [
+    ("prompt_note", Kind::PromptNote),
+    ("memory", Kind::Memory),
+    ("skill_description", Kind::Skill),
+    ("subagent_spec", Kind::Subagent),
+];
+
+/// What `/refine` may change in the harness.
+#[derive(Debug, Clone, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
+pub struct Refine {
+    /// The folder of the global harness.
+    #[serde(skip)]
+    #[default("harness")]
+    pub state_dir: PathBuf,
+    #[serde(skip)]
+    #[default(true)]
+    pub allowed: bool,
+    #[serde(rename = "refine_targets", deserialize_with = "de::refine_targets")]
+    #[default(REFINE_TARGETS.map(|(_, target)| target).into())]
+    pub targets: Vec<Kind>,
+    #[serde(deserialize_with = "de::flag")]
+    #[default(true)]
+    pub require_evidence: bool,
 }
 
-impl Harness {
-    pub(crate) fn read(config: &mut Document) -> Result<Self, ConfigError> {
-        let default = Self::default();
-        let mut llm = config.section(&["harness", "llm"]);
-        let request_timeout = llm.get("request_timeout", seconds)?;
-        let fallback_model = llm.get("fallback_model", text(model_id))?;
-        let mut keys = config.section(&["harness"]);
-        Ok(Self {
-            name: keys.get("name", text(harness_name))?,
-            fallback_model,
-            max_steps: keys.get("max_steps", count(1..=1_000_000_000))?.unwrap_or(default.max_steps),
-            snapshot_ttl: keys.get("snapshot_ttl_seconds", seconds)?,
-            request_timeout: request_timeout.unwrap_or(default.request_timeout),
-        })
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Retry {
-    /// The first attempt included.
-    pub max_attempts: u32,
-    pub initial_delay: Duration,
-    pub max_delay: Duration,
-    pub jitter: Duration,
-}
-
-impl Default for Retry {
-    fn default() -> Self {
-        Self {
-            max_attempts: 3,
-            initial_delay: Duration::from_millis(500),
-            max_delay: Duration::from_secs(8),
-            jitter: Duration::from_millis(300),
-        }
-    }
-}
-
-impl Retry {
-    pub(crate) fn read(config: &mut Document) -> Result<Self, ConfigError> {
-        let default = Self::default();
-        let mut keys = config.section(&["harness", "retry"]);
-        Ok(Self {
-            max_attempts: keys.get("max_attempts", count(1..=10_000))?.unwrap_or(default.max_attempts),
-            initial_delay: keys.get("initial_delay_ms", milliseconds)?.unwrap_or(default.initial_delay),
-            max_delay: keys.get("max_delay_ms", milliseconds)?.unwrap_or(default.max_delay),
-            jitter: keys.get("jitter_ms", milliseconds)?.unwrap_or(default.jitter),
-        })
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
 pub struct Cluster {
-    /// How long a node is down before its replicated families go on elsewhere.
+    /// How long a node must be down before its replicated families fail over.
+    #[serde(rename = "failover_after_seconds", deserialize_with = "de::seconds")]
+    #[default(Duration::from_secs(15))]
     pub failover_after: Duration,
-}
-
-impl Default for Cluster {
-    fn default() -> Self {
-        Self { failover_after: Duration::from_secs(15) }
-    }
-}
-
-impl Cluster {
-    pub(crate) fn read(config: &mut Document) -> Result<Self, ConfigError> {
-        let failover_after = config.section(&["cluster"]).get("failover_after_seconds", seconds)?;
-        Ok(Self { failover_after: failover_after.unwrap_or(Self::default().failover_after) })
-    }
 }
 
 /// What `--resume` does when it is given no id.
@@ -202,41 +117,24 @@ pub enum ResumeStrategy {
     Latest,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+impl ResumeStrategy {
+    pub(crate) const NAMES: &[(&str, Self)] = &[("pick", Self::Pick), ("latest", Self::Latest)];
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
 pub struct Session {
+    #[serde(rename = "session.resume_strategy", deserialize_with = "de::resume_strategy")]
     pub resume_strategy: ResumeStrategy,
+    #[serde(rename = "session.artifact_retention_days", deserialize_with = "de::days")]
     pub artifact_retention: Option<Duration>,
     /// How often variables are saved during a long cell.
+    #[serde(rename = "session.auto_save_interval_seconds", deserialize_with = "de::seconds")]
+    #[default(Duration::from_secs(10))]
     pub auto_save_interval: Duration,
+    #[serde(rename = "runtime.enable_snapshot", deserialize_with = "de::flag")]
+    #[default(true)]
     pub enable_snapshot: bool,
-}
-
-impl Default for Session {
-    fn default() -> Self {
-        Self {
-            resume_strategy: ResumeStrategy::default(),
-            artifact_retention: None,
-            auto_save_interval: Duration::from_secs(10),
-            enable_snapshot: true,
-        }
-    }
-}
-
-impl Session {
-    pub(crate) fn read(settings: &mut Document) -> Result<Self, ConfigError> {
-        let default = Self::default();
-        let strategies = [("pick", ResumeStrategy::Pick), ("latest", ResumeStrategy::Latest)];
-        let enable_snapshot = settings.section(&["runtime"]).get("enable_snapshot", flag)?;
-        let mut keys = settings.section(&["session"]);
-        Ok(Self {
-            resume_strategy: keys.get("resume_strategy", one_of(&strategies))?.unwrap_or_default(),
-            artifact_retention: keys.get("artifact_retention_days", days)?,
-            auto_save_interval: keys
-                .get("auto_save_interval_seconds", seconds)?
-                .unwrap_or(default.auto_save_interval),
-            enable_snapshot: enable_snapshot.unwrap_or(default.enable_snapshot),
-        })
-    }
 }
 
 /// How a child's answer reaches its parent.
@@ -248,35 +146,54 @@ pub enum ChildResultMode {
     Message,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+impl ChildResultMode {
+    pub(crate) const NAMES: &[(&str, Self)] =
+        &[("file_and_message", Self::FileAndMessage), ("file", Self::File), ("message", Self::Message)];
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
 pub struct Children {
+    #[serde(rename = "child_result_mode", deserialize_with = "de::child_result_mode")]
     pub result_mode: ChildResultMode,
     /// Running children of one parent. More are queued.
+    #[serde(rename = "admission.max_concurrent_children", deserialize_with = "de::children")]
+    #[default(16)]
     pub max_concurrent: usize,
 }
 
-impl Default for Children {
-    fn default() -> Self {
-        Self { result_mode: ChildResultMode::default(), max_concurrent: 16 }
-    }
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
 }
 
-impl Children {
-    pub(crate) fn read(settings: &mut Document) -> Result<Self, ConfigError> {
-        let modes = [
-            ("file_and_message", ChildResultMode::FileAndMessage),
-            ("file", ChildResultMode::File),
-            ("message", ChildResultMode::Message),
-        ];
-        let result_mode = settings.section(&["rlm"]).get("child_result_mode", one_of(&modes))?;
-        let mut admission = settings.section(&["rlm", "admission"]);
-        let max_concurrent = admission.get("max_concurrent_children", count(1..=limits::CHILDREN as u32))?;
-        if admission.get("require_explicit_spawn", flag)? == Some(false) {
-            settings.warn("`require_explicit_spawn: false` has no effect: nothing but `rlm` spawns an agent");
-        }
-        Ok(Self {
-            result_mode: result_mode.unwrap_or_default(),
-            max_concurrent: max_concurrent.map_or(Self::default().max_concurrent, |most| most as usize),
-        })
-    }
+impl LogLevel {
+    /// Includes Python's names for the levels.
+    pub(crate) const NAMES: &[(&str, Self)] = &[
+        ("critical", Self::Error),
+        ("error", Self::Error),
+        ("warn", Self::Warn),
+        ("warning", Self::Warn),
+        ("info", Self::Info),
+        ("debug", Self::Debug),
+        ("trace", Self::Trace),
+    ];
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, SmartDefault, Deserialize)]
+#[serde(default)]
+pub struct Telemetry {
+    #[serde(deserialize_with = "de::log_level")]
+    pub log_level: LogLevel,
+    #[serde(skip)]
+    #[default("logs/recovery.log")]
+    pub recovery_log: PathBuf,
+    /// The metrics endpoint listens on loopback only.
+    #[serde(deserialize_with = "de::port")]
+    pub metrics_port: Option<u16>,
 }

@@ -7,15 +7,12 @@ use std::{
 };
 
 use serde_json::Value;
-use troupe_protocol::{conversation::Cost, environment::Environment, limits::NAME_CHARS};
+use troupe_protocol::{environment::Environment, limits::NAME_CHARS};
 use url::Url;
 
 /// A failure holds what was expected, worded to follow "must be".
 pub(crate) type Parsed<T> = Result<T, String>;
 
-const DAY_SECONDS: f64 = 86_400.0;
-/// Longer than anyone waits, and safe to add to any clock.
-const MAX_DAYS: f64 = 36_500.0;
 const MAX_MODEL_CHARS: usize = 512;
 
 /// Says what was found too, but never repeats text, which may be a secret.
@@ -32,45 +29,29 @@ pub(crate) fn flag(value: &Value) -> Parsed<bool> {
     value.as_bool().ok_or_else(|| mismatch("true or false", value))
 }
 
-pub(crate) fn count(range: RangeInclusive<u32>) -> impl Fn(&Value) -> Parsed<u32> {
+pub(crate) fn count<T: TryFrom<u32>>(range: RangeInclusive<u32>) -> impl Fn(&Value) -> Parsed<T> {
     let (least, most) = (f64::from(*range.start()), f64::from(*range.end()));
-    move |value| match value.as_f64() {
-        Some(number) if number.fract() == 0.0 && (least..=most).contains(&number) => Ok(number as u32),
-        _ => Err(mismatch(&format!("a whole number from {least} to {most}"), value)),
+    move |value| {
+        let number = value.as_f64().filter(|number| number.fract() == 0.0 && (least..=most).contains(number));
+        let number = number.and_then(|number| T::try_from(number as u32).ok());
+        number.ok_or_else(|| mismatch(&format!("a whole number from {least} to {most}"), value))
     }
 }
 
-pub(crate) fn milliseconds(value: &Value) -> Parsed<Duration> {
-    amount(value, "milliseconds", 0.0..=DAY_SECONDS * 1e3).map(|ms| Duration::from_secs_f64(ms / 1e3))
+pub(crate) fn amount(unit: &str, range: RangeInclusive<f64>) -> impl Fn(&Value) -> Parsed<f64> {
+    let expected = format!("a number of {unit} from {} to {}", range.start(), range.end());
+    move |value| {
+        value.as_f64().filter(|number| range.contains(number)).ok_or_else(|| mismatch(&expected, value))
+    }
 }
 
-pub(crate) fn seconds(value: &Value) -> Parsed<Duration> {
-    amount(value, "seconds", 0.001..=MAX_DAYS * DAY_SECONDS).map(Duration::from_secs_f64)
-}
-
-pub(crate) fn seconds_or_zero(value: &Value) -> Parsed<Duration> {
-    amount(value, "seconds", 0.0..=MAX_DAYS * DAY_SECONDS).map(Duration::from_secs_f64)
-}
-
-pub(crate) fn timeout_ms(value: &Value) -> Parsed<Duration> {
-    amount(value, "milliseconds", 1.0..=DAY_SECONDS * 1e3).map(|ms| Duration::from_secs_f64(ms / 1e3))
-}
-
-pub(crate) fn dollars(value: &Value) -> Parsed<f64> {
-    amount(value, "US dollars for a million tokens,", 0.0..=1e6)
-}
-
-pub(crate) fn cost(value: &Value) -> Parsed<Cost> {
-    amount(value, "US dollars", 0.0001..=1e6).map(Cost::from)
-}
-
-pub(crate) fn days(value: &Value) -> Parsed<Duration> {
-    amount(value, "days", 0.000_001..=MAX_DAYS).map(|days| Duration::from_secs_f64(days * DAY_SECONDS))
-}
-
-fn amount(value: &Value, unit: &str, range: RangeInclusive<f64>) -> Parsed<f64> {
-    let expected = || format!("a number of {unit} from {} to {}", range.start(), range.end());
-    value.as_f64().filter(|number| range.contains(number)).ok_or_else(|| mismatch(&expected(), value))
+pub(crate) fn duration(
+    unit: &str,
+    seconds: f64,
+    range: RangeInclusive<f64>,
+) -> impl Fn(&Value) -> Parsed<Duration> {
+    let amount = amount(unit, range);
+    move |value| amount(value).map(|units| Duration::from_secs_f64(units * seconds))
 }
 
 pub(crate) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Parsed<T> {
@@ -94,6 +75,21 @@ pub(crate) fn list<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) ->
     }
 }
 
+/// A list without its repeats.
+pub(crate) fn distinct<T: Copy + PartialEq>(
+    parse: impl Fn(&Value) -> Parsed<T>,
+) -> impl Fn(&Value) -> Parsed<Vec<T>> {
+    move |value| {
+        let items = list(&parse)(value)?;
+        Ok(items
+            .iter()
+            .enumerate()
+            .filter(|&(at, item)| !items[..at].contains(item))
+            .map(|(_, &item)| item)
+            .collect())
+    }
+}
+
 /// Text exactly as it is given.
 pub(crate) fn any_text(value: &Value) -> Parsed<String> {
     value.as_str().map(str::to_owned).ok_or_else(|| mismatch("text in quotes", value))
@@ -110,15 +106,34 @@ pub(crate) fn text<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&Value) -> P
     }
 }
 
-/// `~` is the user's home folder, and a relative path starts at `base`.
-pub(crate) fn folder(text: &str, base: &Path, environment: &Environment) -> Parsed<PathBuf> {
-    match text.strip_prefix('~') {
-        None => Ok(base.join(text)),
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => {
-            let user = environment.get("HOME").ok_or("a path without `~` while HOME is not set")?;
-            Ok(base.join(user).join(rest.trim_start_matches('/')))
+/// Resolves the paths in a file: `~` is the user's home folder, and a relative path starts at Troupe's home.
+#[derive(Clone, Copy)]
+pub(crate) struct Paths<'a> {
+    pub(crate) home: &'a Path,
+    pub(crate) environment: &'a Environment,
+}
+
+impl Paths<'_> {
+    pub(crate) fn folder(self) -> impl Fn(&Value) -> Parsed<PathBuf> {
+        text(move |path| self.resolve(path))
+    }
+
+    pub(crate) fn file(self) -> impl Fn(&Value) -> Parsed<PathBuf> {
+        text(move |path| match path.rsplit('/').next() {
+            Some("" | "." | ".." | "~") => Err("the path of a file, not of a folder".to_owned()),
+            _ => self.resolve(path),
+        })
+    }
+
+    fn resolve(self, path: &str) -> Parsed<PathBuf> {
+        match path.strip_prefix('~') {
+            None => Ok(self.home.join(path)),
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                let user = self.environment.get("HOME").ok_or("a path without `~` while HOME is not set")?;
+                Ok(self.home.join(user).join(rest.trim_start_matches('/')))
+            }
+            Some(_) => Err("a full path or one that starts with `~/`; `~user` is not expanded".to_owned()),
         }
-        Some(_) => Err("a full path or one that starts with `~/`; `~user` is not expanded".to_owned()),
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Serializer, Value, json, ser::PrettyFormatter};
 use troupe_protocol::environment::Environment;
 
 use super::{McpServer, SECTION};
-use crate::{ConfigError, SETTINGS_FILE, document::Document, file};
+use crate::{ConfigError, SETTINGS_FILE, document::Document, file, values::Paths};
 
 const NAME_CHARS: usize = 64;
 
@@ -29,7 +29,7 @@ impl McpServer {
         }
         let mut alone =
             Document::json(home.join(SETTINGS_FILE), &json!({SECTION: {name: entry}}).to_string())?;
-        let server = Self::read(&mut alone.section(&[SECTION, name]), home, environment)?;
+        let server = Self::read(&mut alone.section(&[SECTION, name]), Paths { home, environment })?;
         edit(home, |servers| {
             if servers.insert(name.to_owned(), entry).is_some() && !replace {
                 return refuse(format!("there is already an MCP server named {name:?}; --force replaces it"));

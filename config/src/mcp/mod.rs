@@ -3,22 +3,18 @@
 mod edit;
 mod template;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde_json::Value;
-use troupe_protocol::environment::Environment;
 
 pub use self::template::Template;
 use crate::{
     ConfigError,
-    document::{Document, Section},
-    values::{Parsed, any_text, flag, folder, list, one_of, text, web_url},
+    document::Section,
+    values::{Parsed, Paths, any_text, flag, list, one_of, text, web_url},
 };
 
-const SECTION: &str = "mcpServers";
+pub(crate) const SECTION: &str = "mcpServers";
 const TYPES: [(&str, bool); 3] = [("stdio", false), ("http", true), ("streamable-http", true)];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,43 +53,26 @@ impl McpTransport {
 }
 
 impl McpServer {
-    pub(crate) fn read_all(
-        settings: &mut Document,
-        home: &Path,
-        environment: &Environment,
-    ) -> Result<BTreeMap<String, Self>, ConfigError> {
-        let names = settings.section(&[SECTION]).keys()?;
-        let read = |name: String| {
-            Self::read(&mut settings.section(&[SECTION, &name]), home, environment)
-                .map(|server| (name, server))
-        };
-        names.into_iter().map(read).collect()
-    }
-
-    fn read(keys: &mut Section, home: &Path, environment: &Environment) -> Result<Self, ConfigError> {
+    pub(crate) fn read(keys: &mut Section, paths: Paths) -> Result<Self, ConfigError> {
         let is_http = keys.get("type", one_of(&TYPES))?;
         let command = keys.get("command", text(|command| Ok(command.to_owned())))?;
         let args = keys.get("args", list(any_text))?.unwrap_or_default();
         let env = templates(keys, "env", is_variable, "one that an environment variable can have")?;
-        let cwd = keys.get("cwd", text(|path| folder(path, home, environment)))?;
+        let cwd = keys.get("cwd", paths.folder())?;
         let url = keys.get("url", text(web_url))?;
         let headers = headers(keys)?;
         let allow_sandboxed = keys.get("allow_sandboxed", flag)?.unwrap_or(false);
         let transport = if is_http.unwrap_or(command.is_none() && url.is_some()) {
             if !env.is_empty() {
-                return Err(
-                    keys.wrong("env", "left out for an http server, which takes `headers`".to_owned())
-                );
+                return Err(keys.wrong("env", "left out for an http server, which takes `headers`"));
             }
-            let url = url.ok_or_else(|| keys.wrong("url", "set to the server's URL".to_owned()))?;
+            let url = url.ok_or_else(|| keys.wrong("url", "set to the server's URL"))?;
             McpTransport::Http { url: url.into(), headers }
         } else {
             if !headers.is_empty() {
-                return Err(
-                    keys.wrong("headers", "left out for a stdio server, which takes `env`".to_owned())
-                );
+                return Err(keys.wrong("headers", "left out for a stdio server, which takes `env`"));
             }
-            let missing = || keys.wrong("command", "set to the program that starts the server".to_owned());
+            let missing = || keys.wrong("command", "set to the program that starts the server");
             McpTransport::Stdio { command: command.ok_or_else(missing)?, args, env, cwd }
         };
         Ok(Self { transport, allow_sandboxed })

@@ -1,29 +1,24 @@
 //! What the user says about a model: its limits and its price.
 
+use serde::Deserialize;
 use troupe_protocol::models::Price;
 
-use crate::{
-    ConfigError,
-    document::Section,
-    values::{count, dollars},
-};
+use crate::{ConfigError, de, document::Section, values::amount};
 
-const MAX_TOKENS: u32 = 1_000_000_000;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Traits {
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub(crate) struct ModelSettings {
+    #[serde(deserialize_with = "de::tokens")]
     pub(crate) context_window: Option<u64>,
+    #[serde(deserialize_with = "de::tokens")]
     pub(crate) max_output_tokens: Option<u64>,
+    #[serde(skip)]
     pub(crate) price: Option<Price>,
 }
 
-impl Traits {
+impl ModelSettings {
     pub(crate) fn read(keys: &mut Section) -> Result<Self, ConfigError> {
-        Ok(Self {
-            context_window: keys.get("context_window", count(1..=MAX_TOKENS))?.map(u64::from),
-            max_output_tokens: keys.get("max_output_tokens", count(1..=MAX_TOKENS))?.map(u64::from),
-            price: price(&mut keys.within("price"))?,
-        })
+        Ok(Self { price: price(&mut keys.within("price"))?, ..keys.read()? })
     }
 
     pub(crate) fn or(self, other: Self) -> Self {
@@ -36,13 +31,14 @@ impl Traits {
 }
 
 fn price(keys: &mut Section) -> Result<Option<Price>, ConfigError> {
+    let dollars = &amount("US dollars for a million tokens,", 0.0..=1e6);
     let (input, output) = (keys.get("input", dollars)?, keys.get("output", dollars)?);
     let (cache_read, cache_write) = (keys.get("cache_read", dollars)?, keys.get("cache_write", dollars)?);
     if [input, output, cache_read, cache_write] == [None; 4] {
         return Ok(None);
     }
     // Half a price would pass for the whole cost.
-    let missing = |key| keys.wrong(key, "set too, in US dollars for a million tokens".to_owned());
+    let missing = |key| keys.wrong(key, "set too, in US dollars for a million tokens");
     Ok(Some(Price {
         input: input.ok_or_else(|| missing("input"))?,
         output: output.ok_or_else(|| missing("output"))?,
