@@ -1,12 +1,9 @@
 //! Reads a response's body under limits of silence and size, whole or as server-sent events.
 
-use std::{convert::Infallible, mem, time::Duration};
+use std::{mem, time::Duration};
 
-use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream};
 use reqwest::Response;
 use serde_json::Value;
-use sse_stream::{Sse, SseStream};
 use tokio::time::{Instant, timeout};
 
 use crate::{
@@ -27,6 +24,13 @@ pub(crate) const LINGER: Duration = Duration::from_secs(2);
 const KEEP_ALIVE_TIMEOUTS: u32 = 4;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const LINE_STARTS: [&[u8]; 6] = [b"data:", b":", b"event:", b"id:", b"retry:", b"error:"];
+
+/// One server-sent event.
+#[derive(Default, PartialEq)]
+pub(crate) struct Event {
+    pub(crate) name: String,
+    pub(crate) data: String,
+}
 
 pub(crate) struct Body {
     response: Response,
@@ -57,13 +61,13 @@ impl Body {
         let stalled = || {
             let cause =
                 format!("timed out: the server sent only keep-alives for {} s", patience.as_secs_f64());
-            Failure::new(FaultKind::Timeout, cause)
+            FaultKind::Timeout.because(cause)
         };
         let left = patience.checked_sub(self.progressed.elapsed()).ok_or_else(stalled)?;
         let next = timeout(self.idle_timeout.min(left), self.response.chunk()).await;
         let late = |_| if left < self.idle_timeout { stalled() } else { silence(self.idle_timeout) };
         let next = next.map_err(late)?.map_err(|error| {
-            Failure::new(FaultKind::BrokenStream, format!("the reply broke off: {}", root_cause(&error)))
+            FaultKind::BrokenStream.because(format!("the reply broke off: {}", root_cause(&error)))
         })?;
         self.ended = next.is_none();
         let bytes = next.unwrap_or_default();
@@ -74,10 +78,7 @@ impl Body {
             ("one piece of the reply", self.buffer.len(), MAX_PIECE_MIB),
         ] {
             if size > limit << 20 {
-                return Err(Failure::new(
-                    FaultKind::TooLarge,
-                    format!("{what} passed the limit of {limit} MiB"),
-                ));
+                return Err(FaultKind::TooLarge.because(format!("{what} passed the limit of {limit} MiB")));
             }
         }
         Ok(())
@@ -113,10 +114,15 @@ impl Body {
         let bytes = without_padding(&self.buffer);
         match serde_json::from_slice(bytes) {
             Err(error) if error.is_eof() && bytes.starts_with(b"{") => {
-                Err(Failure::new(FaultKind::BrokenStream, "the reply was cut off"))
+                Err(FaultKind::BrokenStream.because("the reply was cut off"))
             }
             parsed => Ok(parsed.unwrap_or_default()),
         }
+    }
+
+    /// Fails with the server's error unless the status is a success.
+    pub(crate) async fn error_for_status(self) -> Result<Self, Failure> {
+        if self.response.status().is_success() { Ok(self) } else { Err(self.into_failure().await) }
     }
 
     /// The failure that this response stands for. Its status says enough if its body never arrives.
@@ -129,7 +135,7 @@ impl Body {
     }
 
     /// The events that are complete after the next read; `None` once the body has ended.
-    pub(crate) async fn events(&mut self) -> Result<Option<Vec<Sse>>, Failure> {
+    pub(crate) async fn events(&mut self) -> Result<Option<Vec<Event>>, Failure> {
         let mut searched = 0;
         loop {
             // The last event may lack its blank line.
@@ -139,7 +145,7 @@ impl Body {
                 Some(0) => return Ok(None),
                 Some(end) => {
                     let rest = self.buffer.split_off(end);
-                    let events = parse(&mem::replace(&mut self.buffer, rest))?;
+                    let events = parse(&mem::replace(&mut self.buffer, rest));
                     if !events.is_empty() {
                         return Ok(Some(events));
                     }
@@ -177,26 +183,25 @@ fn last_event_end(bytes: &[u8], searched: usize) -> Option<usize> {
     bytes[start..].windows(2).rposition(is_blank_line).map(|index| start + index + 2)
 }
 
-/// The parser fails on lines that real servers send, so it is given only those that carry meaning.
-fn parse(bytes: &[u8]) -> Result<Vec<Sse>, Failure> {
-    let mut mended = String::with_capacity(bytes.len() + 1);
+/// Written by hand because `sse-stream` fails on what real servers send: unknown fields, and two names in one event.
+fn parse(bytes: &[u8]) -> Vec<Event> {
     let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
-    // It also fails on an event with two names, of which the last counts.
-    let mut name = None;
+    let (mut events, mut event) = (Vec::new(), Event::default());
     for line in text.split(['\n', '\r']).chain([""]) {
-        if let Some(error) = line.strip_prefix("error:") {
-            // Older llama.cpp servers.
-            mended.extend(["\ndata:", error, "\n"]);
-            name = Some("event:error");
-        } else if line.starts_with("event:") {
-            name = Some(line);
-        } else if line.starts_with("data:") {
-            mended.extend([line, "\n"]);
-        } else if line.is_empty() {
-            mended.extend(name.take().into_iter().flat_map(|name| [name, "\n"]).chain(["\n"]));
+        match line.split_once(':').map(|(field, value)| (field, value.strip_prefix(' ').unwrap_or(value))) {
+            Some(("data", data)) => event.data.extend([data, "\n"]),
+            Some(("event", name)) => name.trim().clone_into(&mut event.name),
+            // Some llama.cpp servers report an error in a field of its own.
+            Some(("error", error)) => {
+                events.push(mem::replace(
+                    &mut event,
+                    Event { name: "error".into(), data: format!("{error}\n") },
+                ));
+            }
+            None if line.is_empty() => events.push(mem::take(&mut event)),
+            _ => {}
         }
     }
-    let mut events = SseStream::from_bytes_stream(stream::iter([Ok::<_, Infallible>(Bytes::from(mended))]));
-    let parsed: Result<_, _> = std::iter::from_fn(|| events.next().now_or_never()?).collect();
-    parsed.map_err(|error| Failure::new(FaultKind::Garbled, format!("the stream is garbled: {error}")))
+    events.retain(|event| *event != Event::default());
+    events
 }

@@ -22,8 +22,7 @@ pub(crate) fn fill_in(calls: &mut [ToolCall]) {
 }
 
 pub(crate) fn is_portable(id: &str) -> bool {
-    (1..=MAX_PORTABLE_BYTES).contains(&id.len())
-        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+    crate::encoding::is_identifier(id, MAX_PORTABLE_BYTES)
 }
 
 /// A provider gets its `own` ids back unchanged, since some carry meaning.

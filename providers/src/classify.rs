@@ -17,10 +17,10 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
     let error = error_in(&json);
     let mut failure = match (status, error) {
         (200..300, Some(error)) => reported(error),
-        (200..300, None) => Failure::new(FaultKind::NotTheApi, unexpected(text)),
+        (200..300, None) => FaultKind::NotTheApi.because(unexpected(text)),
         (300..400, _) => {
             let target = headers.get(LOCATION).and_then(|value| value.to_str().ok()).unwrap_or("nowhere");
-            Failure::new(FaultKind::NotTheApi, format!("a redirect to {target}, which is not followed"))
+            FaultKind::NotTheApi.because(format!("a redirect to {target}, which is not followed"))
         }
         (_, Some(error)) => described(Some(status), error),
         (_, None) if text.is_empty() || text.starts_with('<') => {
@@ -31,7 +31,7 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
                 FaultKind::Key if status == 403 && !text.is_empty() => FaultKind::NotTheApi,
                 kind => kind,
             };
-            Failure::new(kind, unexpected(text))
+            kind.because(unexpected(text))
         }
         (_, None) if json.is_object() => described(Some(status), &json),
         (_, None) => described(Some(status), &text.into()),
@@ -110,7 +110,7 @@ fn described(status: Option<u16>, error: &Value) -> Failure {
     let kind = kind_of(status, &text);
     let resets_in = waits::reset(error).filter(|_| matches!(kind, FaultKind::Quota | FaultKind::RateLimit));
     let mut failure =
-        Failure { status, retry_after: waits::in_body(error), resets_in, ..Failure::new(kind, cause) };
+        Failure { status, retry_after: waits::in_body(error), resets_in, ..kind.because(cause) };
     note_reset(&mut failure, &text);
     failure
 }

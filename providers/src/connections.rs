@@ -10,14 +10,16 @@ use std::{
 
 use parking_lot::Mutex;
 use reqwest::{
-    Client, Response, StatusCode, Url,
+    Client, StatusCode, Url,
     header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
     redirect,
 };
 use tokio::{sync::OnceCell, time::timeout};
 use troupe_protocol::models::Api;
 
-use crate::{Endpoint, FaultKind, KeySource, Proxies, fault::Failure, proxies::Proxy, vendor::Vendor};
+use crate::{
+    Endpoint, FaultKind, KeySource, Proxies, body::Body, fault::Failure, proxies::Proxy, vendor::Vendor,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than the time after which common servers and load balancers drop an idle connection.
@@ -66,32 +68,14 @@ pub(crate) struct Connections {
 }
 
 impl Connections {
-    /// Returns once the response's headers are in.
-    pub(crate) async fn post(
-        &self,
-        endpoint: &Endpoint,
-        url: Url,
-        json: Vec<u8>,
-    ) -> Result<Response, Failure> {
-        self.send(endpoint, url, KeyHeader::of(endpoint), Some(json)).await
-    }
-
-    pub(crate) async fn get(
-        &self,
-        endpoint: &Endpoint,
-        url: Url,
-        header: KeyHeader,
-    ) -> Result<Response, Failure> {
-        self.send(endpoint, url, header, None).await
-    }
-
-    async fn send(
+    /// Posts `body`, or with none gets `url`. Returns once the response's headers are in.
+    pub(crate) async fn send(
         &self,
         endpoint: &Endpoint,
         url: Url,
         header: KeyHeader,
         body: Option<Vec<u8>>,
-    ) -> Result<Response, Failure> {
+    ) -> Result<Body, Failure> {
         let proxy = endpoint.proxies.choose(&url)?;
         let client = self.client(&url, proxy.as_ref()).await?;
         let request = match body {
@@ -108,7 +92,7 @@ impl Connections {
                 Err(self.no_connection(endpoint, proxy, &root_cause(&error)))
             }
             Ok(Err(error)) => {
-                Err(Failure::new(FaultKind::Unavailable, format!("no answer came: {}", root_cause(&error))))
+                Err(FaultKind::Unavailable.because(format!("no answer came: {}", root_cause(&error))))
             }
             Ok(Ok(response)) if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
                 let failure = self.no_connection(endpoint, proxy, "proxy authentication required");
@@ -116,7 +100,7 @@ impl Connections {
             }
             Ok(Ok(response)) => {
                 self.answered.lock().insert((endpoint.base_url.clone(), endpoint.proxies.clone()));
-                Ok(response)
+                Ok(Body::new(response, endpoint.idle_timeout))
             }
         }
     }
@@ -140,9 +124,7 @@ impl Connections {
             built.map_err(|error| error.to_string())?.map_err(|error| root_cause(&error))
         };
         let client = cell.get_or_try_init(build).await.cloned();
-        client.map_err(|cause| {
-            Failure::new(FaultKind::Unreachable, format!("cannot set up a connection: {cause}"))
-        })
+        client.map_err(|cause| FaultKind::Unreachable.because(format!("cannot set up a connection: {cause}")))
     }
 
     fn no_connection(&self, endpoint: &Endpoint, proxy: Option<Proxy>, cause: &str) -> Failure {
@@ -152,12 +134,12 @@ impl Connections {
         let outage = known && !cause.contains("proxy authentication");
         let kind = if outage { FaultKind::Unavailable } else { FaultKind::Unreachable };
         let Some(proxy) = proxy else {
-            return Failure::new(kind, format!("cannot connect to the server: {cause}"));
+            return kind.because(format!("cannot connect to the server: {cause}"));
         };
         // This is all that the HTTP client says of a refused CONNECT.
         let cause = if cause.ends_with("unsuccessful") { "it refused to open a tunnel" } else { cause };
         let (address, through) = (endpoint.address(), proxy.intercept.uri());
-        Failure::new(kind, format!("cannot connect to {address} through the proxy {through}: {cause}"))
+        kind.because(format!("cannot connect to {address} through the proxy {through}: {cause}"))
             .with_remedy(proxy.remedy())
     }
 }
@@ -201,13 +183,14 @@ fn headers(endpoint: &Endpoint, key_header: KeyHeader) -> Result<HeaderMap, Fail
             KeyHeader::BearerAnd(name) => &[bearer, (name, "")],
         };
         for &(name, scheme) in places {
-            let unfit = || Failure::new(FaultKind::Key, format!("the key holds {UNFIT}"));
+            let unfit = || FaultKind::Key.because(format!("the key holds {UNFIT}"));
             headers.insert(name, secret(&format!("{scheme}{key}")).ok_or_else(unfit)?);
         }
     }
     for (name, value) in &endpoint.headers {
         let (name, value) = HeaderName::try_from(name).ok().zip(secret(value.trim())).ok_or_else(|| {
-            Failure::new(FaultKind::Rejected, format!("the header {name} holds {UNFIT}"))
+            FaultKind::Rejected
+                .because(format!("the header {name} holds {UNFIT}"))
                 .with_remedy("Correct the provider's `headers`, or the variable that they name.")
         })?;
         headers.insert(name, value);
@@ -216,10 +199,7 @@ fn headers(endpoint: &Endpoint, key_header: KeyHeader) -> Result<HeaderMap, Fail
 }
 
 pub(crate) fn silence(limit: Duration) -> Failure {
-    Failure::new(
-        FaultKind::Timeout,
-        format!("timed out: the server sent nothing for {} s", limit.as_secs_f64()),
-    )
+    FaultKind::Timeout.because(format!("timed out: the server sent nothing for {} s", limit.as_secs_f64()))
 }
 
 /// The outer layers of a network error only say that a request failed.

@@ -1,13 +1,12 @@
 //! What the APIs' decoders share. Any field may be missing, null or of another type, so all are read untyped.
 
 use serde_json::Value;
-use sse_stream::Sse;
 use tokio::time::timeout;
 use troupe_protocol::conversation::{Cost, Delta, ToolCall, Usage};
 
 use crate::{
     FaultKind, Prompt,
-    body::{Body, LINGER},
+    body::{Body, Event, LINGER},
     classify, echo, encoding,
     fault::Failure,
 };
@@ -58,16 +57,18 @@ pub(crate) struct Content {
     pub(crate) echo: echo::Fields,
 }
 
+pub(crate) type OnDelta<'a> = &'a mut (dyn FnMut(Delta) + Send);
+
 /// Passes deltas on, and keeps the counts that outlive a failure.
 pub(crate) struct Sink<'a> {
-    on_delta: &'a mut (dyn FnMut(Delta) + Send),
+    on_delta: OnDelta<'a>,
     pub(crate) usage: Usage,
     /// The size of all that the decoder keeps.
     pub(crate) bytes: usize,
 }
 
 impl<'a> Sink<'a> {
-    pub(crate) fn new(on_delta: &'a mut (dyn FnMut(Delta) + Send)) -> Self {
+    pub(crate) fn new(on_delta: OnDelta<'a>) -> Self {
         Self { on_delta, usage: Usage::default(), bytes: 0 }
     }
 
@@ -138,7 +139,7 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         let before = sink.bytes;
         for event in &events {
             // With no blank line before it, the end marker shares an event with the last chunk.
-            let data = event.data.as_deref().unwrap_or_default().trim();
+            let data = event.data.trim();
             let chunk = data.trim_end_matches(END_MARKER);
             let json = parse(event, chunk, decoder.stage(), body.has_ended())?;
             if let Some(json) = &json {
@@ -160,24 +161,22 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
     let sample = stray.or(first.filter(|_| !decoder.has_started()));
     decoder.finish().map_err(|failure| match sample {
         Some(data) if failure.kind == FaultKind::BrokenStream => {
-            Failure::new(FaultKind::Garbled, format!("the stream holds data that is not the API's: {data}"))
+            FaultKind::Garbled.because(format!("the stream holds data that is not the API's: {data}"))
         }
         _ => failure,
     })
 }
 
 /// A keep-alive, or the stump of the end marker.
-fn is_filler(event: &Sse, data: &str) -> bool {
+fn is_filler(event: &Event, data: &str) -> bool {
     let is_keep_alive = |word: &str| KEEP_ALIVES.iter().any(|known| word.trim().eq_ignore_ascii_case(known));
-    END_MARKER.starts_with(data)
-        || event.event.as_deref().into_iter().chain(data.split('"')).any(is_keep_alive)
+    END_MARKER.starts_with(data) || is_keep_alive(&event.name) || data.split('"').any(is_keep_alive)
 }
 
 /// The event `is_last` if the body ended before its blank line.
-fn parse(event: &Sse, data: &str, stage: Stage, is_last: bool) -> Result<Option<Value>, Failure> {
+fn parse(event: &Event, data: &str, stage: Stage, is_last: bool) -> Result<Option<Value>, Failure> {
     let json = serde_json::from_str::<Value>(data);
-    let name = event.event.as_deref().map(str::trim);
-    if name == Some("error") || json.as_ref().is_ok_and(|json| json["type"] == "error") {
+    if event.name == "error" || json.as_ref().is_ok_and(|json| json["type"] == "error") {
         let json = json.unwrap_or_else(|_| data.into());
         return Err(classify::reported(classify::error_in(&json).unwrap_or(&json)));
     }
@@ -185,8 +184,8 @@ fn parse(event: &Sse, data: &str, stage: Stage, is_last: bool) -> Result<Option<
         Ok(json) => Ok(Some(json)),
         Err(error) if data.starts_with('{') && stage == Stage::Writing => {
             Err(match is_last && error.is_eof() {
-                true => Failure::new(FaultKind::BrokenStream, "the stream ended in the middle of a chunk"),
-                false => Failure::new(FaultKind::Garbled, format!("a chunk is not JSON ({error}): {data}")),
+                true => FaultKind::BrokenStream.because("the stream ended in the middle of a chunk"),
+                false => FaultKind::Garbled.because(format!("a chunk is not JSON ({error}): {data}")),
             })
         }
         // A keep-alive, or the stump of the usage.
@@ -196,10 +195,7 @@ fn parse(event: &Sse, data: &str, stage: Stage, is_last: bool) -> Result<Option<
 
 fn take(decoder: &mut impl Decoder, json: &Value, sink: &mut Sink) -> Result<(), Failure> {
     if depth(json) > MAX_DEPTH {
-        return Err(Failure::new(
-            FaultKind::Garbled,
-            format!("the reply nests deeper than {MAX_DEPTH} levels"),
-        ));
+        return Err(FaultKind::Garbled.because(format!("the reply nests deeper than {MAX_DEPTH} levels")));
     }
     decoder.take(json, sink)?;
     if let Some(error) = classify::error_in(json) {
@@ -217,7 +213,7 @@ fn depth(json: &Value) -> usize {
 }
 
 pub(crate) fn too_large(limit: usize, unit: &str) -> Failure {
-    Failure::new(FaultKind::TooLarge, format!("the reply passed the limit of {limit} {unit}"))
+    FaultKind::TooLarge.because(format!("the reply passed the limit of {limit} {unit}"))
 }
 
 pub(crate) fn check_room(parts: usize) -> Result<(), Failure> {
@@ -227,24 +223,24 @@ pub(crate) fn check_room(parts: usize) -> Result<(), Failure> {
 /// The failure of a stream that never finished. It is `foreign` if it held only another API's events.
 pub(crate) fn unfinished(foreign: bool, api: &str) -> Failure {
     if foreign {
-        Failure::new(FaultKind::NotTheApi, format!("the stream is not in the {api} format"))
+        FaultKind::NotTheApi.because(format!("the stream is not in the {api} format"))
     } else {
-        Failure::new(FaultKind::BrokenStream, "the stream ended before the reply was finished")
+        FaultKind::BrokenStream.because("the stream ended before the reply was finished")
     }
 }
 
 /// `explanation` is the vendor's, and may be empty.
 pub(crate) fn refused(explanation: &str) -> Failure {
     let cause = format!("the model or its content filter refused to answer: {explanation}");
-    Failure::new(FaultKind::Refused, cause.trim_end_matches([':', ' ']))
+    FaultKind::Refused.because(cause.trim_end_matches([':', ' ']))
 }
 
 pub(crate) fn malformed(reason: &str) -> Failure {
-    Failure::new(FaultKind::NoAnswer, format!("the model's reply was malformed ({reason})"))
+    FaultKind::NoAnswer.because(format!("the model's reply was malformed ({reason})"))
 }
 
 pub(crate) fn window_filled() -> Failure {
-    Failure::new(FaultKind::Overflow, "the reply ran into the end of the model's context window")
+    FaultKind::Overflow.because("the reply ran into the end of the model's context window")
 }
 
 /// Not negative. Some servers send it as a string.

@@ -49,14 +49,7 @@ pub(crate) fn history<'a>(
     dialect: Dialect,
 ) -> Vec<(&'a Message, Option<&'a Value>)> {
     let api = json!(endpoint.api);
-    let is_own = |echo: &&Value| {
-        // An echo that names no API is from Chat Completions.
-        let same_model = match echo.get(API) {
-            Some(written) => *written == api && echo[MODEL] == endpoint.model,
-            None => endpoint.api == Api::OpenaiChat,
-        };
-        same_model && echo[PROVIDER] == endpoint.provider
-    };
+    let is_own = |echo: &&Value| is_by(echo, endpoint) && echo[API] == api;
     let mut wanted = dialect.echoes;
     let newest_first = messages.iter().rev().map(|message| match &**message {
         Message::Assistant(reply) if wanted => {

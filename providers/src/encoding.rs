@@ -24,7 +24,7 @@ pub(crate) fn to_bytes(request: &impl Serialize, prompt: &Prompt) -> Result<Vec<
 
 pub(crate) fn write(bytes: &mut Vec<u8>, part: &impl Serialize) -> Result<(), Failure> {
     serde_json::to_writer(bytes, part)
-        .map_err(|error| Failure::new(FaultKind::Rejected, format!("cannot encode the request: {error}")))
+        .map_err(|error| FaultKind::Rejected.because(format!("cannot encode the request: {error}")))
 }
 
 /// About the bytes of a request.
@@ -58,6 +58,14 @@ pub(crate) fn result<'a>(
     (format!("{text}\n[{} image(s) left out: this model takes no images]", images.len()).into(), &[])
 }
 
+/// A tool's result is plain text, or a list of parts if it has images.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Output<'a, Part> {
+    Text(Cow<'a, str>),
+    Parts(Vec<Part>),
+}
+
 pub(crate) struct DataUrl<'a>(pub(crate) &'a Image);
 
 impl Serialize for DataUrl<'_> {
@@ -68,12 +76,12 @@ impl Serialize for DataUrl<'_> {
 
 /// Servers refuse the whole request for an earlier call whose name no tool could have.
 pub(crate) fn name(call: &ToolCall) -> &str {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-    if (1..=64).contains(&call.name.len()) && call.name.bytes().all(is_allowed) {
-        &call.name
-    } else {
-        NO_NAME
-    }
+    if is_identifier(&call.name, 64) { &call.name } else { NO_NAME }
+}
+
+pub(crate) fn is_identifier(text: &str, max_bytes: usize) -> bool {
+    (1..=max_bytes).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 /// Servers parse the arguments of earlier calls, and refuse the whole request if one is not an object.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 use troupe_protocol::conversation::Usage;
 
 use crate::{Endpoint, KeySource};
@@ -45,6 +46,10 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
+    pub(crate) fn because(self, cause: impl Into<String>) -> Failure {
+        Failure { kind: self, cause: cause.into(), ..Failure::default() }
+    }
+
     /// Whether the same request may succeed later with no one's help.
     pub fn is_retryable(self) -> bool {
         match self {
@@ -86,7 +91,9 @@ pub struct Fault {
 }
 
 /// A failure as it was found. Its text is the server's, so it leaves the crate only as a [`Fault`].
+#[derive(SmartDefault)]
 pub(crate) struct Failure {
+    #[default(FaultKind::Rejected)]
     pub(crate) kind: FaultKind,
     pub(crate) status: Option<u16>,
     pub(crate) cause: String,
@@ -100,19 +107,6 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    pub(crate) fn new(kind: FaultKind, cause: impl Into<String>) -> Self {
-        Self {
-            kind,
-            status: None,
-            cause: cause.into(),
-            remedy: None,
-            retry_after: None,
-            resets_in: None,
-            is_final: false,
-            usage: None,
-        }
-    }
-
     pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }

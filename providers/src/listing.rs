@@ -9,7 +9,6 @@ use troupe_protocol::models::{Api, ModelInfo, Price};
 
 use crate::{
     Endpoint, FaultKind,
-    body::Body,
     connections::{Connections, KeyHeader},
     decoding::{filled, items, number},
     fault::{Failure, is_unprintable},
@@ -62,7 +61,7 @@ pub(crate) async fn list(connections: &Connections, endpoint: &Endpoint) -> Resu
         Listing { connections, endpoint, vendor: Vendor::of(endpoint), models: BTreeMap::new() };
     timeout(TIME_LIMIT, listing.read_pages()).await.map_err(|_| {
         let cause = format!("timed out: the list of models took over {} s", TIME_LIMIT.as_secs());
-        Failure::new(FaultKind::Timeout, cause).with_remedy("Try again later.")
+        FaultKind::Timeout.because(cause).with_remedy("Try again later.")
     })??;
     if listing.models.values().any(|model| model.context_window.is_none()) {
         // The list stands without them.
@@ -146,14 +145,11 @@ impl Listing<'_> {
     }
 
     async fn get(&self, url: Url, header: KeyHeader, expected: fn(&Value) -> bool) -> Result<Value, Failure> {
-        let response = self.connections.get(self.endpoint, url, header).await?;
-        let accepted = response.status().is_success();
-        let mut body = Body::new(response, self.endpoint.idle_timeout);
-        if accepted {
-            let json = body.json().await?;
-            if expected(&json) && crate::classify::error_in(&json).is_none() {
-                return Ok(json);
-            }
+        let mut body =
+            self.connections.send(self.endpoint, url, header, None).await?.error_for_status().await?;
+        let json = body.json().await?;
+        if expected(&json) && crate::classify::error_in(&json).is_none() {
+            return Ok(json);
         }
         Err(body.into_failure().await)
     }

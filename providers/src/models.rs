@@ -12,8 +12,8 @@ use crate::{
     Endpoint, Fault, FaultKind, Prompt, anthropic,
     body::Body,
     call_ids, chat,
-    connections::Connections,
-    decoding::{self, Content, MAX_CALLS, Sink},
+    connections::{Connections, KeyHeader},
+    decoding::{self, Content, MAX_CALLS, OnDelta, Sink},
     dialect::{self, Dialect, Route},
     echo,
     fault::Failure,
@@ -35,12 +35,12 @@ pub struct Models {
     prefixes: Arc<chat::Prefixes>,
 }
 
-/// A request that the server has begun to answer.
-struct Accepted<'a> {
-    body: Body,
+/// One form of a request. Another is tried if the server refuses something in this one.
+struct Variant<'a> {
+    endpoint: &'a Endpoint,
+    prompt: &'a Prompt,
     dialect: Dialect,
-    request_bytes: usize,
-    /// The pictures that this request is the first to go without.
+    /// The images that this request is the first to go without.
     left_out: &'a Pictures,
 }
 
@@ -71,7 +71,7 @@ impl Models {
         &self,
         endpoint: &Endpoint,
         prompt: &Prompt,
-        on_delta: &mut (dyn FnMut(Delta) + Send),
+        on_delta: OnDelta<'_>,
     ) -> Result<ModelReply, Failure> {
         let Endpoint { provider, base_url, api, model, .. } = endpoint;
         let served = (provider.clone(), base_url.clone(), *api, model.clone());
@@ -83,21 +83,19 @@ impl Models {
                 .then(|| Endpoint { api: Api::OpenaiResponses, ..endpoint.clone() });
             let (endpoint, sent) =
                 (rerouted.as_ref().unwrap_or(endpoint), pictures::without(&prompt, &left_out));
-            let failure = match self.send(endpoint, &sent, dialect, &left_out).await {
-                Ok(accepted) => match read(accepted, endpoint, &sent, on_delta).await {
-                    Ok(reply) => {
-                        // Only a change that helped is kept, so that a misread refusal does no lasting harm.
-                        if dialect.lasting() != first {
-                            self.dialects.lock().insert(served, dialect.lasting());
-                        }
-                        return Ok(reply);
+            let variant = Variant { endpoint, prompt: &sent, dialect, left_out: &left_out };
+            let failure = match self.send(variant, on_delta).await {
+                Ok(reply) => {
+                    // Only a change that helped is kept, so that a misread refusal does no lasting harm.
+                    if dialect.lasting() != first {
+                        self.dialects.lock().insert(served, dialect.lasting());
                     }
-                    // A server that has begun to answer has taken the request as it is.
-                    Err(failure) if failure.usage.as_ref().is_some_and(|usage| usage.output > 0) => {
-                        return Err(failure);
-                    }
-                    Err(failure) => failure,
-                },
+                    return Ok(reply);
+                }
+                // The server began to answer, so it accepted this form of the request.
+                Err(failure) if failure.usage.as_ref().is_some_and(|usage| usage.output > 0) => {
+                    return Err(failure);
+                }
                 Err(failure) => failure,
             };
             if let Some(adapted) = dialect.adapted_to(&failure, endpoint.api, &sent) {
@@ -116,13 +114,8 @@ impl Models {
         }
     }
 
-    async fn send<'a>(
-        &self,
-        endpoint: &Endpoint,
-        prompt: &Prompt,
-        dialect: Dialect,
-        left_out: &'a Pictures,
-    ) -> Result<Accepted<'a>, Failure> {
+    async fn send(&self, variant: Variant<'_>, on_delta: OnDelta<'_>) -> Result<ModelReply, Failure> {
+        let Variant { endpoint, prompt, dialect, .. } = variant;
         let (path, request) = match endpoint.api {
             Api::OpenaiChat => {
                 ("chat/completions", chat::request(endpoint, prompt, dialect, &self.prefixes)?)
@@ -132,20 +125,18 @@ impl Models {
         };
         let request_bytes = request.len();
         ollama::check_room(endpoint, prompt, request_bytes)?;
-        let response = self.connections.post(endpoint, endpoint.url(path)?, request).await?;
-        let is_accepted = response.status().is_success();
-        let body = Body::new(response, endpoint.idle_timeout);
-        if is_accepted {
-            return Ok(Accepted { body, dialect, request_bytes, left_out });
-        }
-        let mut failure = body.into_failure().await;
-        // Cerebras refuses a prompt that is too long with no word.
-        if (dialect.vendor, failure.status, failure.kind)
-            == (Vendor::Cerebras, Some(400), FaultKind::NotTheApi)
-        {
-            failure.kind = FaultKind::Overflow;
-        }
-        Err(failure)
+        let body =
+            self.connections.send(endpoint, endpoint.url(path)?, KeyHeader::of(endpoint), Some(request));
+        let body = body.await?.error_for_status().await.map_err(|mut failure| {
+            // Cerebras refuses a prompt that is too long with an empty body.
+            if (dialect.vendor, failure.status, failure.kind)
+                == (Vendor::Cerebras, Some(400), FaultKind::NotTheApi)
+            {
+                failure.kind = FaultKind::Overflow;
+            }
+            failure
+        })?;
+        variant.read(body, request_bytes, on_delta).await
     }
 }
 
@@ -155,64 +146,53 @@ pub async fn read_reply(
     endpoint: &Endpoint,
     mut on_delta: impl FnMut(Delta) + Send,
 ) -> Result<ModelReply, Fault> {
-    let body = Body::new(response, endpoint.idle_timeout);
-    let accepted =
-        Accepted { body, dialect: Dialect::guess(endpoint), request_bytes: 0, left_out: &Pictures::new() };
-    let reply = read(accepted, endpoint, &Prompt::default(), &mut on_delta).await;
+    let (prompt, left_out) = (&Prompt::default(), &Pictures::new());
+    let variant = Variant { endpoint, prompt, dialect: Dialect::guess(endpoint), left_out };
+    let reply = variant.read(Body::new(response, endpoint.idle_timeout), 0, &mut on_delta).await;
     reply.map_err(|failure| failure.explain(endpoint))
 }
 
-async fn read(
-    accepted: Accepted<'_>,
-    endpoint: &Endpoint,
-    prompt: &Prompt,
-    on_delta: &mut (dyn FnMut(Delta) + Send),
-) -> Result<ModelReply, Failure> {
-    let Accepted { body, dialect, request_bytes, left_out } = accepted;
-    let mut sink = Sink::new(on_delta);
-    let content = match endpoint.api {
-        Api::OpenaiChat => decoding::read::<chat::Decoder>(body, &mut sink).await,
-        Api::OpenaiResponses => {
-            decoding::read::<responses::Decoder>(body, &mut sink).await.map(|content| {
-                // llama.cpp calls a response completed even when the limit has cut it off.
-                let at_limit =
-                    responses::output_limit(endpoint).is_some_and(|limit| sink.usage.output == limit);
-                Content { truncated: content.truncated || at_limit, ..content }
-            })
-        }
-        Api::Anthropic => decoding::read::<anthropic::Decoder>(body, &mut sink).await,
-    };
-    let usage = sink.consumed(content.is_ok(), prompt, request_bytes);
-    content
-        .and_then(|mut content| {
-            let is_empty = content.text.trim().is_empty() && content.calls.is_empty() && !content.truncated;
-            if is_empty && !prompt.may_be_empty {
-                return Err(Failure::new(FaultKind::NoAnswer, "the model's reply was empty"));
+impl Variant<'_> {
+    async fn read(
+        &self,
+        body: Body,
+        request_bytes: usize,
+        on_delta: OnDelta<'_>,
+    ) -> Result<ModelReply, Failure> {
+        let mut sink = Sink::new(on_delta);
+        let content = match self.endpoint.api {
+            Api::OpenaiChat => decoding::read::<chat::Decoder>(body, &mut sink).await,
+            Api::OpenaiResponses => {
+                decoding::read::<responses::Decoder>(body, &mut sink).await.map(|content| {
+                    // llama.cpp calls a response completed even when the limit has cut it off.
+                    let at_limit = responses::output_limit(self.endpoint) == Some(sink.usage.output);
+                    Content { truncated: content.truncated || at_limit, ..content }
+                })
             }
-            if !left_out.is_empty() {
-                content.echo.insert(pictures::LEFT_OUT.into(), left_out.iter().copied().collect());
-            }
-            reply(content, usage, endpoint, dialect)
-        })
-        .map_err(|failure| failure.with_usage(usage))
-}
-
-fn reply(
-    content: Content,
-    usage: Usage,
-    endpoint: &Endpoint,
-    dialect: Dialect,
-) -> Result<ModelReply, Failure> {
-    let Content { text, reasoning, mut calls, truncated, echo } = content;
-    if calls.len() > MAX_CALLS {
-        return Err(decoding::too_large(MAX_CALLS, "tool calls"));
+            Api::Anthropic => decoding::read::<anthropic::Decoder>(body, &mut sink).await,
+        };
+        let usage = sink.consumed(content.is_ok(), self.prompt, request_bytes);
+        content.and_then(|content| self.reply(content, usage)).map_err(|failure| failure.with_usage(usage))
     }
-    call_ids::fill_in(&mut calls);
-    let needs_echo = !echo.is_empty()
-        || !dialect.echoes
-        || calls.iter().any(|call| call.echo.is_some() || !call_ids::is_portable(&call.id));
-    let echo = needs_echo.then(|| echo::seal(echo, endpoint, dialect));
-    Ok(ModelReply { text, reasoning, calls, truncated, usage, echo, ..ModelReply::default() })
+
+    fn reply(&self, content: Content, usage: Usage) -> Result<ModelReply, Failure> {
+        let Content { text, reasoning, mut calls, truncated, mut echo } = content;
+        if text.trim().is_empty() && calls.is_empty() && !truncated && !self.prompt.may_be_empty {
+            return Err(FaultKind::NoAnswer.because("the model's reply was empty"));
+        }
+        if calls.len() > MAX_CALLS {
+            return Err(decoding::too_large(MAX_CALLS, "tool calls"));
+        }
+        if !self.left_out.is_empty() {
+            echo.insert(pictures::LEFT_OUT.into(), self.left_out.iter().copied().collect());
+        }
+        call_ids::fill_in(&mut calls);
+        let needs_echo = !echo.is_empty()
+            || !self.dialect.echoes
+            || calls.iter().any(|call| call.echo.is_some() || !call_ids::is_portable(&call.id));
+        let echo = needs_echo.then(|| echo::seal(echo, self.endpoint, self.dialect));
+        Ok(ModelReply { text, reasoning, calls, truncated, usage, echo, ..ModelReply::default() })
+    }
 }
 
 impl fmt::Debug for Models {

@@ -5,7 +5,6 @@ use troupe_protocol::conversation::Message;
 
 use crate::{
     Endpoint, FaultKind, Prompt,
-    body::Body,
     connections::{Connections, KeyHeader},
     decoding::{self, items, string},
     fault::Failure,
@@ -15,10 +14,15 @@ use crate::{
 /// our requests would not get, so it is always asked to load.
 pub(crate) async fn window(connections: &Connections, endpoint: &Endpoint) -> Option<u64> {
     let load = json!({"model": endpoint.model, "stream": false}).to_string().into_bytes();
-    let loaded = connections.post(endpoint, endpoint.url("../api/generate").ok()?, load).await.ok()?;
-    Body::new(loaded, endpoint.idle_timeout).json().await.ok()?;
-    let running = connections.get(endpoint, endpoint.url("../api/ps").ok()?, KeyHeader::Bearer).await.ok()?;
-    let running = Body::new(running, endpoint.idle_timeout).json().await.ok()?;
+    let (generate, ps) = (endpoint.url("../api/generate").ok()?, endpoint.url("../api/ps").ok()?);
+    connections
+        .send(endpoint, generate, KeyHeader::of(endpoint), Some(load))
+        .await
+        .ok()?
+        .json()
+        .await
+        .ok()?;
+    let running = connections.send(endpoint, ps, KeyHeader::Bearer, None).await.ok()?.json().await.ok()?;
     let plain = |name: &str| name.trim_end_matches(":latest").to_lowercase();
     let is_it = |entry: &&Value| plain(string(&entry["name"])) == plain(&endpoint.model);
     items(&running["models"]).find(is_it)?["context_length"].as_u64().filter(|window| *window > 0)
@@ -40,5 +44,5 @@ pub(crate) fn check_room(endpoint: &Endpoint, prompt: &Prompt, request_bytes: us
     }
     let cause =
         format!("the request has about {tokens} tokens, and Ollama would cut it to its window of {window}");
-    Err(Failure::new(FaultKind::Overflow, cause).with_remedy(troupe_protocol::models::WIDER_WINDOW))
+    Err(FaultKind::Overflow.because(cause).with_remedy(troupe_protocol::models::WIDER_WINDOW))
 }

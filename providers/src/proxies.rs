@@ -93,7 +93,7 @@ impl Proxies {
         let is_clear = !credentials.replacen("://", "", 1).contains(['/', '?', '#']);
         match intercept.filter(|intercept| is_clear && matches!(intercept.uri().scheme_str(), Some("http" | "https"))) {
             Some(intercept) => Ok(Some(Proxy { intercept, source })),
-            None => Err(Failure::new(FaultKind::Unreachable, format!("{source} is not the URL of an HTTP proxy"))
+            None => Err(FaultKind::Unreachable.because(format!("{source} is not the URL of an HTTP proxy"))
                 .with_remedy("Write it as http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, with the password percent-encoded.")),
         }
     }

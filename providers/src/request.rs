@@ -71,9 +71,8 @@ impl Endpoint {
 
     /// `path` under the base URL, whose query is kept.
     pub(crate) fn url(&self, path: &str) -> Result<Url, Failure> {
-        let mut url = Url::parse(&self.base_url).map_err(|error| {
-            Failure::new(FaultKind::NotTheApi, format!("the address is not a URL: {error}"))
-        })?;
+        let mut url = Url::parse(&self.base_url)
+            .map_err(|error| FaultKind::NotTheApi.because(format!("the address is not a URL: {error}")))?;
         match url.path().trim_end_matches('/').split_once(AZURE_DEPLOYMENT) {
             // An Azure deployment's address has no Responses API. The resource's has, and takes no version.
             Some((resource, _)) if path == "responses" => {

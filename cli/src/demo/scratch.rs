@@ -6,9 +6,10 @@ use std::{
     io::{self, BufRead, BufReader, PipeWriter},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    thread,
     time::Duration,
 };
+
+use backon::{BlockingRetryable, ConstantBuilder};
 
 use crate::{
     failure::{Context, Exit, Result},
@@ -16,8 +17,8 @@ use crate::{
 };
 
 /// A kernel that is dying with its node may still be writing, so removal is tried for a while.
-const REMOVAL_TRIES: u32 = 50;
-const REMOVAL_PAUSE: Duration = Duration::from_millis(100);
+const REMOVAL_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(50);
 
 pub(super) struct Scratch {
     path: PathBuf,
@@ -71,11 +72,6 @@ pub(crate) fn hold_scratch_folder() -> Result {
     let folder = os::private_temporary_folder(".troupe-demo-").context("cannot make a temporary folder")?;
     terminal::print_line(&folders::absolute(folder.path()).context("cannot use the temporary folder")?)?;
     io::copy(&mut io::stdin(), &mut io::sink()).context("cannot wait for the demo")?;
-    for _ in 1..REMOVAL_TRIES {
-        if std::fs::remove_dir_all(folder.path()).is_ok() {
-            return Ok(());
-        }
-        thread::sleep(REMOVAL_PAUSE);
-    }
-    folder.close().context("cannot remove the demo's temporary folder")
+    let remove = || std::fs::remove_dir_all(folder.path());
+    remove.retry(REMOVAL_RETRIES).call().context("cannot remove the demo's temporary folder")
 }

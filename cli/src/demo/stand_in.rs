@@ -1,17 +1,16 @@
 //! The stand-in's server: streaming Chat Completions on loopback, with [`script`] in place of a model.
 
-use std::{convert::Infallible, io, net::Ipv4Addr, net::SocketAddr};
-
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{
-    Request, Response, StatusCode,
-    body::Incoming,
-    header::{CONTENT_TYPE, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
 };
-use hyper_util::rt::TokioIo;
+
+use axum::{
+    Router,
+    body::Bytes,
+    extract::DefaultBodyLimit,
+    http::{StatusCode, header::CONTENT_TYPE},
+};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
@@ -25,29 +24,13 @@ const BYTES_PER_TOKEN: usize = 4;
 pub(super) async fn start() -> io::Result<SocketAddr> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let address = listener.local_addr()?;
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(respond)));
-        }
-    });
-    Ok(address)
-}
-
-async fn respond(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
-    let body = Limited::new(request.into_body(), REQUEST_BYTES).collect().await;
-    let events = body.map_err(|error| error.to_string()).and_then(|body| complete(&body.to_bytes()));
-    let (status, kind, text) = match events {
-        Ok(events) => (StatusCode::OK, "text/event-stream", events),
-        Err(message) => (
-            StatusCode::BAD_REQUEST,
-            "application/json",
-            json!({ "error": { "message": message } }).to_string(),
-        ),
+    let respond = async |body: Bytes| match complete(&body) {
+        Ok(events) => (StatusCode::OK, [(CONTENT_TYPE, "text/event-stream")], events),
+        Err(message) => (StatusCode::BAD_REQUEST, [(CONTENT_TYPE, "text/plain")], message),
     };
-    let mut response = Response::new(Full::from(text));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-    Ok(response)
+    let router = Router::new().fallback(respond).layer(DefaultBodyLimit::max(REQUEST_BYTES));
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(address)
 }
 
 fn complete(body: &[u8]) -> Result<String, String> {

@@ -12,7 +12,7 @@ use crate::{
     call_ids::UniqueIds,
     dialect::Dialect,
     echo::{self, Part},
-    encoding,
+    encoding::{self, Output},
     fault::Failure,
 };
 
@@ -90,7 +90,7 @@ fn not_blank(text: Cow<'_, str>) -> Cow<'_, str> {
     if text.trim_start().is_empty() { NO_TEXT.into() } else { text }
 }
 
-fn output<'a>(said: Cow<'a, str>, images: &'a [Image]) -> Output<'a> {
+fn output<'a>(said: Cow<'a, str>, images: &'a [Image]) -> Output<'a, Kind<'a>> {
     if images.is_empty() {
         return Output::Text(not_blank(said));
     }
@@ -98,18 +98,17 @@ fn output<'a>(said: Cow<'a, str>, images: &'a [Image]) -> Output<'a> {
     let images = images.iter().map(|image| Kind::Image {
         source: Source { r#type: "base64", media_type: &image.media_type, data: &image.data },
     });
-    Output::Blocks(said.into_iter().chain(images).collect())
+    Output::Parts(said.into_iter().chain(images).collect())
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a str,
     stream: bool,
     #[serde(flatten)]
     limits: Value,
-    #[serde(skip_serializing_if = "Option::is_none")]
     tools: Option<[WireTool<'a>; 1]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     system: Option<[Block<'a>; 1]>,
     messages: Vec<Turn<'a>>,
 }
@@ -134,11 +133,11 @@ struct Turn<'a> {
     content: Vec<Block<'a>>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Block<'a> {
     #[serde(flatten)]
     kind: Kind<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     cache_control: Option<Value>,
 }
 
@@ -164,17 +163,10 @@ enum Kind<'a> {
     },
     ToolResult {
         tool_use_id: Cow<'a, str>,
-        content: Output<'a>,
+        content: Output<'a, Kind<'a>>,
     },
     #[serde(untagged)]
     Unchanged(&'a Value),
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Output<'a> {
-    Text(Cow<'a, str>),
-    Blocks(Vec<Kind<'a>>),
 }
 
 #[derive(Serialize)]

@@ -6,7 +6,7 @@ use serde_json::Value;
 use troupe_protocol::conversation::ToolCall;
 
 use crate::{
-    decoding::{MAX_CALLS, too_large},
+    decoding::{MAX_CALLS, string, too_large},
     encoding::is_object,
     fault::Failure,
 };
@@ -21,8 +21,8 @@ impl Calls {
     /// Returns how many bytes the fragment brought.
     pub(super) fn add(&mut self, fragment: &Value) -> Result<usize, Failure> {
         let index = fragment["index"].as_u64();
-        let id = fragment["id"].as_str().unwrap_or_default();
-        let name = fragment["function"]["name"].as_str().unwrap_or_default();
+        let id = string(&fragment["id"]);
+        let name = string(&fragment["function"]["name"]);
         let arguments: Cow<str> = match &fragment["function"]["arguments"] {
             Value::Null => "".into(),
             Value::String(text) => text.into(),

@@ -96,7 +96,7 @@ impl decoding::Decoder for Decoder {
             }
             Some("error" | "network_error" | "abort" | "insufficient_system_resource") => {
                 let cause = "the server gave up in the middle of the reply";
-                return Err(Failure::new(FaultKind::Unavailable, cause));
+                return Err(FaultKind::Unavailable.because(cause));
             }
             Some(_) => false,
             None => {

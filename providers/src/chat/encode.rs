@@ -46,23 +46,18 @@ pub(crate) fn request(
 }
 
 /// All but its messages.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a str,
     stream: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     stream_options: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     max_tokens: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     max_completion_tokens: Option<u64>,
     #[serde(flatten)]
     thinking: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     prompt_cache_key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     cache_control: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     tools: Option<[WireTool<'a>; 1]>,
 }
 

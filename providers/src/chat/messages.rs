@@ -153,6 +153,7 @@ fn assistant<'a>(
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
 enum WireMessage<'a> {
@@ -167,10 +168,9 @@ enum WireMessage<'a> {
         content: Vec<Part<'a>>,
     },
     Assistant {
+        #[serialize_always]
         content: Option<&'a str>,
-        #[serde(skip_serializing_if = "Option::is_none")]
         reasoning_content: Option<&'a str>,
-        #[serde(skip_serializing_if = "Option::is_none")]
         reasoning_details: Option<&'a Value>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         tool_calls: Vec<WireCall<'a>>,
@@ -193,12 +193,12 @@ struct Link<'a> {
     url: DataUrl<'a>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct WireCall<'a> {
     id: Cow<'a, str>,
     r#type: &'static str,
     function: Invocation<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     extra_content: Option<Cow<'a, Value>>,
 }
 

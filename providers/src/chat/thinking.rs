@@ -22,8 +22,6 @@ pub(super) fn fields(level: Thinking, vendor: Vendor) -> Value {
         (Vendor::Vllm, _) => {
             json!({"chat_template_kwargs": {"enable_thinking": true}, "reasoning_effort": effort})
         }
-        _ => {
-            json!({"reasoning_effort": effort})
-        }
+        _ => json!({"reasoning_effort": effort}),
     }
 }

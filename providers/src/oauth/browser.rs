@@ -8,7 +8,11 @@ use reqwest::Url;
 use serde_json::{Value, json};
 use troupe_protocol::oauth::{Flavor, OAuth};
 
-use super::{Authorizer, Error, Tokens, failed, first_grant, redirect::Listener, tokens, url};
+use super::{
+    Authorizer, Error, Tokens, failed, first_grant,
+    redirect::{Listener, answer_in},
+    tokens, url,
+};
 
 pub struct BrowserSignIn {
     /// For the user to open.
@@ -56,10 +60,10 @@ impl BrowserSignIn {
         authorizer: &Authorizer,
         pasted: impl Future<Output = String>,
     ) -> Result<Tokens, Error> {
-        let Self { settings, listener, verifier, .. } = self;
+        let Self { settings, mut listener, verifier, .. } = self;
         let answer = tokio::select! {
-            answer = listener.wait() => answer,
-            address = pasted => listener.answer_in(address.trim()).ok_or_else(|| {
+            Some(answer) = listener.answers.recv() => answer,
+            address = pasted => answer_in(address.trim(), &listener.address, listener.state.as_ref()).ok_or_else(|| {
                 Error::Refused("that is not the address at which this sign-in ends".to_owned())
             })?,
         };

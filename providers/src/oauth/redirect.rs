@@ -1,23 +1,25 @@
-//! The page on this machine that a browser is sent back to.
+//! The callback page on this machine that the browser is redirected to.
 
-use std::{collections::HashMap, convert::Infallible, net::Ipv4Addr};
+use std::{collections::HashMap, io, net::Ipv4Addr};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use hyper::{Request, Response, StatusCode, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
+use axum::{
+    Router,
+    http::{StatusCode, Uri},
+};
 use reqwest::Url;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 
 use super::Error;
 
 /// The fields of the redirect's query.
 type Answer = HashMap<String, String>;
 
+/// Serves the page until it is dropped.
 pub(super) struct Listener {
     pub(super) address: Url,
-    state: Option<String>,
-    socket: TcpListener,
+    pub(super) state: Option<String>,
+    pub(super) answers: mpsc::Receiver<Answer>,
+    _server: JoinSet<io::Result<()>>,
 }
 
 impl Listener {
@@ -28,46 +30,27 @@ impl Listener {
         };
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(unusable)?;
         let _ = address.set_port(Some(socket.local_addr().map_err(unusable)?.port()));
-        Ok(Self { address, state, socket })
-    }
 
-    /// Browsers open spare connections and ask for icons, and any page can send one here, so others are ignored.
-    pub(super) async fn wait(&self) -> Answer {
-        let mut connections = FuturesUnordered::new();
-        loop {
-            tokio::select! {
-                Ok((stream, _)) = self.socket.accept() => connections.push(self.serve(stream)),
-                Some(answer) = connections.next() => if let Some(answer) = answer { return answer },
-                else => {}
-            }
-        }
-    }
-
-    /// `None` unless `target` is the end of this sign-in.
-    pub(super) fn answer_in(&self, target: &str) -> Option<Answer> {
-        let url = self.address.join(target).ok().filter(|url| url.path() == self.address.path())?;
-        let answer: Answer = url.query_pairs().into_owned().collect();
-        let is_ours = self.state.is_none() || answer.get("state") == self.state.as_ref();
-        (is_ours && (answer.contains_key("code") || answer.contains_key("error"))).then_some(answer)
-    }
-
-    async fn serve(&self, stream: TcpStream) -> Option<Answer> {
-        let found = Mutex::new(None);
-        let respond = |request: Request<Incoming>| {
-            let answer = self.answer_in(&request.uri().to_string());
-            let (status, text) = match answer {
+        let (sender, answers) = mpsc::channel(1);
+        let (own_address, own_state) = (address.clone(), state.clone());
+        // Browsers ask for icons, and any page can link here, so other requests are ignored.
+        let page = move |target: Uri| async move {
+            match answer_in(&target.to_string(), &own_address, own_state.as_ref())
+                .map(|answer| sender.try_send(answer))
+            {
                 Some(_) => (StatusCode::OK, "You can close this page and go back to the terminal."),
                 None => (StatusCode::NOT_FOUND, "This is not the sign-in that Troupe is waiting for."),
-            };
-            *found.lock() = answer;
-            let mut response = Response::new(text.to_owned());
-            *response.status_mut() = status;
-            std::future::ready(Ok::<_, Infallible>(response))
+            }
         };
-        let _ = http1::Builder::new()
-            .keep_alive(false)
-            .serve_connection(TokioIo::new(stream), service_fn(respond))
-            .await;
-        found.into_inner()
+        let _server = JoinSet::from_iter([axum::serve(socket, Router::new().fallback(page)).into_future()]);
+        Ok(Self { address, state, answers, _server })
     }
+}
+
+/// `None` unless `target` is the redirect to `address` with this `state`.
+pub(super) fn answer_in(target: &str, address: &Url, state: Option<&String>) -> Option<Answer> {
+    let url = address.join(target).ok().filter(|url| url.path() == address.path())?;
+    let answer: Answer = url.query_pairs().into_owned().collect();
+    let is_ours = state.is_none() || answer.get("state") == state;
+    (is_ours && (answer.contains_key("code") || answer.contains_key("error"))).then_some(answer)
 }

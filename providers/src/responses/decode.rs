@@ -178,7 +178,7 @@ impl Decoder {
             ("incomplete", "model_context_window_exceeded") => return Err(decoding::window_filled()),
             ("incomplete", "" | "max_output_tokens" | "max_tokens" | "length") => true,
             ("incomplete", reason) => return Err(decoding::malformed(reason)),
-            _ => return Err(Failure::new(FaultKind::Unavailable, format!("the response ended as {status}"))),
+            _ => return Err(FaultKind::Unavailable.because(format!("the response ended as {status}"))),
         };
         // The final list makes up for events that never came. Gateways change ids, so it is matched by order.
         let mut seen = [0; 3];

@@ -11,7 +11,7 @@ use crate::{
     call_ids::UniqueIds,
     dialect::{Dialect, effort},
     echo::{self, Part},
-    encoding::{self, DataUrl},
+    encoding::{self, DataUrl, Output},
     fault::Failure,
     vendor::Vendor,
 };
@@ -106,31 +106,26 @@ fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<I
     items
 }
 
-fn output<'a>(text: Cow<'a, str>, images: &'a [Image]) -> Output<'a> {
+fn output<'a>(text: Cow<'a, str>, images: &'a [Image]) -> Output<'a, Piece<'a>> {
     if images.is_empty() {
         return Output::Text(text);
     }
     let text = (!text.is_empty()).then_some(Piece::InputText { text });
     let images = images.iter().map(|image| Piece::InputImage { image_url: DataUrl(image) });
-    Output::Pieces(text.into_iter().chain(images).collect())
+    Output::Parts(text.into_iter().chain(images).collect())
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a str,
     stream: bool,
     store: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     include: Option<[&'static str; 1]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     prompt_cache_key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     cache_control: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     max_output_tokens: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     reasoning: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     tools: Option<[WireTool<'a>; 1]>,
     #[serde(skip_serializing_if = "str::is_empty")]
     instructions: &'a str,
@@ -144,22 +139,20 @@ enum WireTool<'a> {
     Namespace { name: &'a str, description: &'a str, tools: Vec<WireTool<'a>> },
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Item<'a> {
     Message {
         id: Cow<'a, str>,
         status: &'static str,
-        #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<&'a Value>,
         role: &'static str,
         content: [Piece<'a>; 1],
     },
     FunctionCall {
-        #[serde(skip_serializing_if = "Option::is_none")]
         id: Option<&'a Value>,
         status: &'static str,
-        #[serde(skip_serializing_if = "Option::is_none")]
         namespace: Option<&'static str>,
         call_id: Cow<'a, str>,
         name: &'a str,
@@ -167,7 +160,7 @@ enum Item<'a> {
     },
     FunctionCallOutput {
         call_id: Cow<'a, str>,
-        output: Output<'a>,
+        output: Output<'a, Piece<'a>>,
     },
     #[serde(untagged)]
     User {
@@ -176,13 +169,6 @@ enum Item<'a> {
     },
     #[serde(untagged)]
     Unchanged(&'a Value),
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Output<'a> {
-    Text(Cow<'a, str>),
-    Pieces(Vec<Piece<'a>>),
 }
 
 #[derive(Serialize)]

@@ -199,13 +199,6 @@ async fn openrouter_is_asked_to_cache_for_anthropics_models() {
 }
 
 #[tokio::test]
-async fn an_echo_that_names_only_its_provider_still_goes_back() {
-    let echo = Some(json!({"provider": "local", "reasoning_content": true}));
-    let reply = ModelReply { reasoning: "hm".into(), echo, ..calling("a", "{}") };
-    assert_eq!(sent_back(&reply, "local").await[0]["reasoning_content"], "hm");
-}
-
-#[tokio::test]
 async fn a_request_that_goes_on_from_the_last_is_the_same_as_one_written_anew() {
     let server = Server::start([answer("ok")]).await;
     let (models, mut endpoint) = (Models::default(), endpoint(&server.url));
