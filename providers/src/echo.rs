@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use troupe_protocol::{
-    conversation::{Message, ModelReply, ToolCall},
-    models::Api,
-};
+use troupe_protocol::conversation::{Message, ModelReply, ToolCall};
 
 use crate::{Endpoint, dialect::Dialect};
 

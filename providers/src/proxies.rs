@@ -10,19 +10,13 @@ use crate::{FaultKind, fault::Failure};
 
 /// The default connects directly.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Proxies(Choice);
-
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-enum Choice {
-    #[default]
-    Direct,
-    Fixed(String),
-    Variables {
-        https: Option<String>,
-        http: Option<String>,
-        all: Option<String>,
-        except: Option<String>,
-    },
+pub struct Proxies {
+    /// The provider's own setting, which applies to every host.
+    fixed: Option<String>,
+    https: Option<String>,
+    http: Option<String>,
+    all: Option<String>,
+    except: Option<String>,
 }
 
 pub(crate) struct Proxy {
@@ -52,40 +46,30 @@ impl Proxies {
         };
         match ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"].map(variable) {
             [None, None, None] => Self::default(),
-            [https, http, all] => Self(Choice::Variables { https, http, all, except: variable("NO_PROXY") }),
+            [https, http, all] => Self { fixed: None, https, http, all, except: variable("NO_PROXY") },
         }
     }
 
     /// One proxy for every request, or none if `url` is empty.
     pub fn fixed(url: &str) -> Self {
-        match url.trim() {
-            "" => Self::default(),
-            url => Self(Choice::Fixed(url.to_owned())),
-        }
+        Self { fixed: Some(url.trim().to_owned()).filter(|url| !url.is_empty()), ..Self::default() }
     }
 
     /// A proxy that is asked for and cannot be used is an error, never a direct connection.
     pub(crate) fn choose(&self, url: &Url) -> Result<Option<Proxy>, Failure> {
         let Ok(target) = url.as_str().parse() else { return Ok(None) };
-        let (address, source) = match &self.0 {
-            Choice::Direct => return Ok(None),
-            Choice::Fixed(address) => (address, "the provider's `proxy`"),
-            Choice::Variables { https, http, all, except } => {
-                // Any valid address serves to ask whether the target is excepted.
-                let exceptions =
-                    Matcher::builder().all("http://proxy").no(except.as_deref().unwrap_or_default());
-                if url.host_str().is_some_and(is_this_machine)
-                    || exceptions.build().intercept(&target).is_none()
-                {
-                    return Ok(None);
-                }
-                let own = if url.scheme() == "https" { (https, "HTTPS_PROXY") } else { (http, "HTTP_PROXY") };
-                match (own, all) {
-                    ((Some(address), source), _) => (address, source),
-                    (_, Some(address)) => (address, "ALL_PROXY"),
-                    _ => return Ok(None),
-                }
-            }
+        let is_excepted = || {
+            // Any valid address serves to ask whether NO_PROXY covers the target.
+            let matcher =
+                Matcher::builder().all("http://proxy").no(self.except.as_deref().unwrap_or_default());
+            url.host_str().is_some_and(is_this_machine) || matcher.build().intercept(&target).is_none()
+        };
+        let (address, source) = match (self, url.scheme()) {
+            (Self { fixed: Some(address), .. }, _) => (address, "the provider's `proxy`"),
+            (Self { https: Some(address), .. }, "https") if !is_excepted() => (address, "HTTPS_PROXY"),
+            (Self { http: Some(address), .. }, "http") if !is_excepted() => (address, "HTTP_PROXY"),
+            (Self { all: Some(address), .. }, _) if !is_excepted() => (address, "ALL_PROXY"),
+            _ => return Ok(None),
         };
         let intercept = Matcher::builder().all(address.as_str()).build().intercept(&target);
         // A bare `/`, `?` or `#` in a password makes a part of it look like the host, which errors show.
@@ -98,19 +82,13 @@ impl Proxies {
         }
     }
 
-    fn addresses(&self) -> Vec<&str> {
-        match &self.0 {
-            Choice::Direct => Vec::new(),
-            Choice::Fixed(address) => vec![address],
-            Choice::Variables { https, http, all, .. } => {
-                [https, http, all].into_iter().filter_map(Option::as_deref).collect()
-            }
-        }
+    fn addresses(&self) -> impl Iterator<Item = &str> {
+        [&self.fixed, &self.https, &self.http, &self.all].into_iter().filter_map(Option::as_deref)
     }
 
     /// As they are written in the addresses.
     pub(crate) fn passwords(&self) -> impl Iterator<Item = &str> {
-        self.addresses().into_iter().filter_map(|address| {
+        self.addresses().filter_map(|address| {
             let (credentials, _) = address.rsplit_once('@')?;
             Some(credentials.split_once("://").map_or(credentials, |(_, rest)| rest).split_once(':')?.1)
         })
@@ -119,7 +97,7 @@ impl Proxies {
 
 impl fmt::Debug for Proxies {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts: Vec<_> = self.addresses().into_iter().filter_map(|url| url.rsplit('@').next()).collect();
+        let hosts: Vec<_> = self.addresses().filter_map(|url| url.rsplit('@').next()).collect();
         f.debug_tuple("Proxies").field(&hosts).finish()
     }
 }

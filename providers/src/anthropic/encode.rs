@@ -8,7 +8,7 @@ use troupe_protocol::conversation::{Image, Message};
 
 use super::thinking;
 use crate::{
-    Endpoint, Prompt,
+    Endpoint, Prompt, Tool,
     call_ids::UniqueIds,
     dialect::Dialect,
     echo::{self, Part},
@@ -37,8 +37,8 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
         model: &endpoint.model,
         stream: true,
         limits: thinking::fields(endpoint, prompt.thinking, dialect, &history),
-        tools: prompt.tool.as_deref().map(|tool| {
-            [WireTool { name: tool.name, description: tool.description, input_schema: &tool.parameters }]
+        tools: prompt.tool.as_deref().map(|Tool { name, description, parameters }| {
+            json!([{"name": name, "description": description, "input_schema": parameters}])
         }),
         system,
         messages,
@@ -108,16 +108,9 @@ struct Request<'a> {
     stream: bool,
     #[serde(flatten)]
     limits: Value,
-    tools: Option<[WireTool<'a>; 1]>,
+    tools: Option<Value>,
     system: Option<[Block<'a>; 1]>,
     messages: Vec<Turn<'a>>,
-}
-
-#[derive(Serialize)]
-struct WireTool<'a> {
-    name: &'a str,
-    description: &'a str,
-    input_schema: &'a Value,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Prefixes, thinking};
-use crate::{Endpoint, Prompt, dialect::Dialect, encoding, fault::Failure, vendor::Vendor};
+use crate::{Endpoint, Prompt, Tool, dialect::Dialect, encoding, fault::Failure, vendor::Vendor};
 
 pub(crate) fn request(
     endpoint: &Endpoint,
@@ -25,10 +25,8 @@ pub(crate) fn request(
         thinking: dialect.level(prompt.thinking).map(|level| thinking::fields(level, dialect.vendor)),
         prompt_cache_key: prompt.cache_key.as_deref().filter(|_| dialect.cache_key),
         cache_control: (cached && is_automatic).then(|| json!({"type": "ephemeral"})),
-        tools: prompt.tool.as_deref().map(|tool| {
-            let function =
-                Declaration { name: tool.name, description: tool.description, parameters: &tool.parameters };
-            [WireTool { r#type: "function", function }]
+        tools: prompt.tool.as_deref().map(|Tool { name, description, parameters }| {
+            json!([{"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}])
         }),
     };
     let mut settings = Vec::new();
@@ -58,18 +56,5 @@ struct Request<'a> {
     thinking: Option<Value>,
     prompt_cache_key: Option<&'a str>,
     cache_control: Option<Value>,
-    tools: Option<[WireTool<'a>; 1]>,
-}
-
-#[derive(Serialize)]
-struct WireTool<'a> {
-    r#type: &'static str,
-    function: Declaration<'a>,
-}
-
-#[derive(Serialize)]
-struct Declaration<'a> {
-    name: &'a str,
-    description: &'a str,
-    parameters: &'a Value,
+    tools: Option<Value>,
 }

@@ -66,23 +66,16 @@ impl Written {
                         (fitted(call_id, own), encoding::result(text, images, dialect));
                     if !images.is_empty() {
                         shown.push(Part::Text { text: format!("Images from tool call {tool_call_id}:") });
-                        shown.extend(
-                            images
-                                .iter()
-                                .map(|image| Part::ImageUrl { image_url: Link { url: DataUrl(image) } }),
-                        );
+                        let urls = images.iter().map(DataUrl);
+                        shown.extend(urls.map(|url| Part::ImageUrl { image_url: Link { url } }));
                     }
                     WireMessage::Tool { tool_call_id, content }
                 }
                 Message::Assistant(reply) => {
                     own = echo.is_some();
                     self.wants_reasoning |= echo.is_some_and(|echo| echo[REASONING_CONTENT] == true);
-                    assistant(
-                        reply,
-                        echo,
-                        deepseek || self.wants_reasoning && !reply.calls.is_empty(),
-                        dialect,
-                    )
+                    let with_reasoning = deepseek || self.wants_reasoning && !reply.calls.is_empty();
+                    assistant(reply, echo, with_reasoning, dialect)
                 }
             };
             self.push(&wire)?;

@@ -23,13 +23,15 @@ pub(crate) struct Decoder {
     saw_another_api: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Kind {
+    #[default]
     Message,
     Reasoning,
     Call,
 }
 
+#[derive(Default)]
 struct Item {
     kind: Kind,
     index: Option<u64>,
@@ -136,14 +138,7 @@ impl Decoder {
     fn add(&mut self, kind: Kind, index: Option<u64>) -> Result<&mut Item, Failure> {
         let position = self.items.len();
         decoding::check_room(position)?;
-        self.items.push(Item {
-            kind,
-            index,
-            fields: Fields::new(),
-            written: String::new(),
-            is_refusal: false,
-            done: false,
-        });
+        self.items.push(Item { kind, index, ..Item::default() });
         Ok(&mut self.items[position])
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use troupe_protocol::conversation::{Image, Message, Thinking};
 
 use crate::{
-    Endpoint, Prompt,
+    Endpoint, Prompt, Tool,
     call_ids::UniqueIds,
     dialect::{Dialect, effort},
     echo::{self, Part},
@@ -39,14 +39,14 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
             }
             reasoning
         }),
-        tools: prompt.tool.as_deref().map(|tool| {
-            let (name, description) = (tool.name, tool.description);
-            let function =
-                WireTool::Function { name, description, parameters: &tool.parameters, strict: false };
-            [match namespace(dialect) {
-                Some(name) => WireTool::Namespace { name, description, tools: vec![function] },
-                None => function,
-            }]
+        tools: prompt.tool.as_deref().map(|Tool { name, description, parameters }| {
+            let function = json!({
+                "type": "function", "name": name, "description": description, "parameters": parameters, "strict": false,
+            });
+            match namespace(dialect) {
+                Some(name) => json!([{"type": "namespace", "name": name, "description": description, "tools": [function]}]),
+                None => json!([function]),
+            }
         }),
         instructions: &prompt.system,
         input: input(endpoint, prompt, dialect),
@@ -70,21 +70,18 @@ fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<I
             Message::User { text } => items.push(Item::User { role: "user", content: text }),
             Message::Tool { call_id, text, images } => {
                 let (text, images) = encoding::result(text, images, dialect);
-                items.push(Item::FunctionCallOutput {
-                    call_id: ids.of_result(call_id),
-                    output: output(text, images),
-                });
+                let call_id = ids.of_result(call_id);
+                items.push(Item::FunctionCallOutput { call_id, output: output(text, images) });
             }
             Message::Assistant(reply) => {
-                let places = items.len()..;
-                items.extend(
-                    echo::parts(reply, echo).into_iter().zip(places).map(|(part, place)| match part {
+                for part in echo::parts(reply, echo) {
+                    items.push(match part {
                         Part::Reasoning(item) => Item::Unchanged(item),
                         Part::Text(text, labels) => Item::Message {
-                            // The schema requires one. The server's own is refused without its reasoning.
+                            // The schema requires an id, and the server refuses its own without the reasoning.
                             id: labels["id"]
                                 .as_str()
-                                .map_or_else(|| format!("msg_{place}").into(), Cow::from),
+                                .map_or(format!("msg_{}", items.len()).into(), Cow::from),
                             status: COMPLETED,
                             phase: labels.get("phase"),
                             role: "assistant",
@@ -98,8 +95,8 @@ fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<I
                             name: encoding::name(call),
                             arguments: encoding::arguments(call),
                         },
-                    }),
-                )
+                    });
+                }
             }
         }
     }
@@ -126,17 +123,10 @@ struct Request<'a> {
     cache_control: Option<Value>,
     max_output_tokens: Option<u64>,
     reasoning: Option<Value>,
-    tools: Option<[WireTool<'a>; 1]>,
+    tools: Option<Value>,
     #[serde(skip_serializing_if = "str::is_empty")]
     instructions: &'a str,
     input: Vec<Item<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum WireTool<'a> {
-    Function { name: &'a str, description: &'a str, parameters: &'a Value, strict: bool },
-    Namespace { name: &'a str, description: &'a str, tools: Vec<WireTool<'a>> },
 }
 
 #[serde_with::skip_serializing_none]
