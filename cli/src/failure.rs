@@ -12,7 +12,7 @@ use troupe_runtime::ClientError;
 
 use crate::terminal;
 
-pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
+pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 /// Starts the report of every failure, which is how a client finds a node's last words in its log.
 pub(crate) const PREFIX: &str = "error: ";
@@ -124,7 +124,7 @@ pub(crate) trait Context<T> {
     fn context(self, what: impl Display) -> Result<T>;
 }
 
-impl<T, E: Display> Context<T> for std::result::Result<T, E> {
+impl<T, E: Display> Context<T> for Result<T, E> {
     fn context(self, what: impl Display) -> Result<T> {
         self.map_err(|error| Exit::Failed.because(format!("{what}: {error}")))
     }

@@ -101,7 +101,11 @@ fn quote_file(path: &str) -> Result<String> {
     if is_picture(&bytes) {
         return point_to_picture(path);
     }
-    Ok(format!("<file name={path:?}>\n{}\n</file>", decode(&bytes, path)?.trim_end_matches(['\r', '\n'])))
+    Ok(file_block(path, &decode(&bytes, path)?))
+}
+
+pub(crate) fn file_block(name: &str, text: &str) -> String {
+    format!("<file name={name:?}>\n{}\n</file>", text.trim_end_matches(['\r', '\n']))
 }
 
 /// PNG, JPEG, GIF or WebP, whatever the file is called.
@@ -149,10 +153,7 @@ async fn read_stdin(is_optional: bool) -> Result<String> {
             return Ok(String::new());
         }
     }
-    match reader.await.context("cannot read stdin")? {
-        Ok(bytes) => decode(&bytes, "stdin"),
-        Err(error) => Err(error).context("cannot read stdin"),
-    }
+    decode(&reader.await.context("cannot read stdin")?.context("cannot read stdin")?, "stdin")
 }
 
 fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {

@@ -2,18 +2,20 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
 use agent_client_protocol::v1::schema::{
     AvailableCommandsUpdate, ContentBlock, SessionId, SessionNotification, SessionUpdate, StopReason,
 };
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 use troupe_protocol::{agent::Outcome, client::AgentInfo, command::ClientAction, mail::Control};
 
 use super::{
-    Editor, lock, prompt,
+    Editor, prompt,
     updates::{Updates, code_block},
 };
 use crate::{
@@ -75,11 +77,7 @@ impl Conversation {
     }
 
     pub(super) async fn replayed(&self) -> Result {
-        let attaching = async {
-            self.follower.attached().await;
-            Ok(())
-        };
-        self.while_open(attaching).await
+        self.while_open(self.follower.attached().map(Ok)).await
     }
 
     pub(super) fn advertise_commands(&self) {
@@ -118,7 +116,7 @@ impl Conversation {
     async fn follow(&self) -> Result {
         let mut node = Session::open_unchecked(&self.place).await?;
         let following = self.follower.run(&mut node, |step| {
-            if let Some(update) = lock(&self.updates).step(step) {
+            if let Some(update) = self.updates.lock().step(step) {
                 self.send(update);
             }
             Ok(Flow::More)
@@ -133,8 +131,8 @@ impl Conversation {
 
     async fn answer(&self, text: String) -> Result<StopReason> {
         let mut node = Session::open(&self.place).await?;
-        let turns = lock(&self.updates).turns;
-        lock(&self.updates).prompted();
+        let turns = self.updates.lock().turns;
+        self.updates.lock().prompted();
         let is_command = prompt::is_command(&text);
         if is_command {
             self.command(&mut node, text).await?
@@ -152,13 +150,13 @@ impl Conversation {
         match settled {
             None => self.halt(&mut node).await.map(|()| StopReason::Cancelled),
             // The outcome is that of an earlier prompt.
-            Some(_) if is_command && lock(&self.updates).turns == turns => Ok(StopReason::EndTurn),
+            Some(_) if is_command && self.updates.lock().turns == turns => Ok(StopReason::EndTurn),
             Some(outcome) => stop_reason(outcome),
         }
     }
 
     async fn deliver(&self, node: &mut Session<'_>, text: String) -> Result {
-        lock(&self.updates).echo = Some(text.clone());
+        self.updates.lock().echo = Some(text.clone());
         node.prompt(self.follower.agent, text).await
     }
 
@@ -187,7 +185,7 @@ impl Conversation {
         };
         // Listings are laid out in columns.
         let text = code_block("", format!("{text}\n{outcome}").trim_matches('\n'));
-        self.send(lock(&self.updates).aside(&text));
+        self.send(self.updates.lock().aside(&text));
         Ok(())
     }
 

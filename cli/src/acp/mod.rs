@@ -6,17 +6,13 @@ mod prompt;
 mod stdio;
 mod updates;
 
-use std::{
-    collections::HashMap,
-    path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use agent_client_protocol::{
-    Agent, Client, Error, ErrorCode, on_receive_notification, on_receive_request,
+    Agent, Client, Error, ErrorCode, JsonRpcResponse, on_receive_notification, on_receive_request,
     schema::ProtocolVersion,
     v1::{
-        ConnectionTo,
+        ConnectionTo, Responder,
         schema::{
             AgentCapabilities, CancelNotification, Implementation, InitializeRequest, InitializeResponse,
             LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest, NewSessionResponse,
@@ -24,6 +20,7 @@ use agent_client_protocol::{
         },
     },
 };
+use parking_lot::Mutex;
 use troupe_protocol::{RELEASE, client::NewRoot, goals::Mission, mail::Control};
 
 use self::conversation::Conversation;
@@ -60,33 +57,15 @@ pub(crate) async fn serve(place: &Place, template: NewRoot) -> Result {
         )
         .on_receive_request(
             async move |request: NewSessionRequest, responder, editor: Editor| {
-                let server = starter.clone();
-                editor.clone().spawn(async move {
-                    match server.start(request, editor).await {
-                        Ok(session) => {
-                            responder.respond(NewSessionResponse::new(session.id()))?;
-                            session.advertise_commands();
-                            Ok(())
-                        }
-                        Err(failure) => responder.respond_with_error(error(failure)),
-                    }
-                })
+                let starting = starter.clone().start(request, editor.clone());
+                editor.spawn(respond(starting, responder, |session| NewSessionResponse::new(session.id())))
             },
             on_receive_request!(),
         )
         .on_receive_request(
             async move |request: LoadSessionRequest, responder, editor: Editor| {
-                let server = loader.clone();
-                editor.clone().spawn(async move {
-                    match server.load(request, editor).await {
-                        Ok(session) => {
-                            responder.respond(LoadSessionResponse::new())?;
-                            session.advertise_commands();
-                            Ok(())
-                        }
-                        Err(failure) => responder.respond_with_error(error(failure)),
-                    }
-                })
+                let loading = loader.clone().load(request, editor.clone());
+                editor.spawn(respond(loading, responder, |_| LoadSessionResponse::new()))
             },
             on_receive_request!(),
         )
@@ -114,6 +93,18 @@ pub(crate) async fn serve(place: &Place, template: NewRoot) -> Result {
     agent.connect_to(stdio::transport()).await.context("the connection to the editor failed")
 }
 
+/// Answers a request that opens a session. The commands follow, since the editor must know the session first.
+async fn respond<R: JsonRpcResponse>(
+    opening: impl Future<Output = Result<Arc<Conversation>>>,
+    responder: Responder<R>,
+    response: fn(&Conversation) -> R,
+) -> Result<(), Error> {
+    match opening.await {
+        Ok(session) => responder.respond(response(&session)).map(|()| session.advertise_commands()),
+        Err(failure) => responder.respond_with_error(error(failure)),
+    }
+}
+
 /// Version 1, whatever was asked for: the editor decides whether it can go on.
 fn greeting() -> InitializeResponse {
     let prompts = PromptCapabilities::new().embedded_context(true);
@@ -123,7 +114,7 @@ fn greeting() -> InitializeResponse {
 }
 
 impl Server {
-    async fn start(&self, request: NewSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
+    async fn start(self: Arc<Self>, request: NewSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
         self.admit(&request.mcp_servers)?;
         let mut root = NewRoot { cwd: folder(&request.cwd)?, ..self.template.clone() };
         let mission = std::mem::take(&mut *root.mission);
@@ -137,7 +128,7 @@ impl Server {
         self.keep(Conversation::open(self.place.clone(), editor, id, &agent)?).await
     }
 
-    async fn load(&self, request: LoadSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
+    async fn load(self: Arc<Self>, request: LoadSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
         self.admit(&request.mcp_servers)?;
         let mut node = Session::open(&self.place).await?;
         let agent = node.find(&request.session_id.to_string()).await?;
@@ -151,7 +142,7 @@ impl Server {
                 "the editor's MCP servers are not used; name them under mcpServers in settings.json",
             );
         }
-        if lock(&self.sessions).len() >= SESSIONS {
+        if self.sessions.lock().len() >= SESSIONS {
             return Err(Exit::Failed
                 .because(format!("{SESSIONS} sessions are open; start another `troupe --mode acp`")));
         }
@@ -159,14 +150,14 @@ impl Server {
     }
 
     async fn keep(&self, session: Arc<Conversation>) -> Result<Arc<Conversation>> {
-        if let Some(earlier) = lock(&self.sessions).insert(session.id(), session.clone()) {
+        if let Some(earlier) = self.sessions.lock().insert(session.id(), session.clone()) {
             earlier.close("the session was loaded again");
         }
         session.replayed().await.map(|()| session)
     }
 
     fn session(&self, id: &SessionId) -> Result<Arc<Conversation>> {
-        lock(&self.sessions).get(id).cloned().ok_or_else(|| {
+        self.sessions.lock().get(id).cloned().ok_or_else(|| {
             Exit::Usage
                 .because(format!("the session {id} is not open; send session/new or session/load first"))
         })
@@ -184,8 +175,4 @@ fn error(failure: Failure) -> Error {
     let code =
         if failure.exit == Exit::Usage { ErrorCode::INVALID_PARAMS } else { ErrorCode::INTERNAL_ERROR };
     Error::new(code, failure.message)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

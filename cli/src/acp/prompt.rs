@@ -6,7 +6,10 @@ use agent_client_protocol::v1::schema::{
 use troupe_protocol::command::COMMANDS;
 use url::Url;
 
-use crate::failure::{Exit, Result};
+use crate::{
+    failure::{Exit, Result},
+    prompt::file_block,
+};
 
 /// Links stay where they are in the sentence. Embedded files are named there, and follow it.
 pub(super) fn text_of(blocks: Vec<ContentBlock>) -> Result<String> {
@@ -20,10 +23,7 @@ pub(super) fn text_of(blocks: Vec<ContentBlock>) -> Result<String> {
             ContentBlock::Resource(embedded) => match embedded.resource {
                 EmbeddedResourceResource::TextResourceContents(file) => {
                     let name = name_of(&file.uri);
-                    files += &format!(
-                        "\n\n<file name={name:?}>\n{}\n</file>",
-                        file.text.trim_end_matches(['\r', '\n'])
-                    );
+                    files.extend(["\n\n", &file_block(&name, &file.text)]);
                     name
                 }
                 // The agent can open it from a cell.

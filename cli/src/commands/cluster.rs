@@ -7,49 +7,39 @@ use troupe_protocol::{
 };
 
 use crate::{
-    arguments::{Format, Target},
+    arguments::{Cluster, Target},
     failure::Result,
-    session::{Place, Session, unpack},
+    session::{Place, unpack},
     terminal::{self, table, text::one_line},
 };
 
-pub(super) async fn invite(place: &Place) -> Result {
-    terminal::print_line(&unpack!(
-        Session::open(place).await?.call(&Request::Invite).await?,
-        Invite { token }
-    ))
-}
-
-pub(super) async fn list(place: &Place, format: Format) -> Result {
-    let nodes = unpack!(Session::open(place).await?.call(&Request::Nodes).await?, Nodes { nodes });
-    if format.json {
-        return terminal::print_json(&nodes);
-    }
-    terminal::print_lines(&table::with_headings(
-        ["NAME", "STATUS", "VOTER", "AGENTS", "ADDRESS", "LABELS"],
-        nodes.iter().map(row),
-    ))
+pub(super) async fn run(place: &Place, command: Cluster) -> Result {
+    let done = match command {
+        Cluster::Invite => unpack!(place.call(Request::Invite).await?, Invite { token }),
+        Cluster::List(format) => {
+            let nodes = unpack!(place.call(Request::Nodes).await?, Nodes { nodes });
+            let headings = ["NAME", "STATUS", "VOTER", "AGENTS", "ADDRESS", "LABELS"];
+            return format.print_list(
+                &nodes,
+                &table::with_headings(headings, nodes.iter().map(row)),
+                "no nodes",
+            );
+        }
+        Cluster::Drain { node, cancel } => {
+            place.call(Request::Drain { node: node.clone(), cancel }).await?;
+            if cancel { format!("{node} takes agents again") } else { format!("drained {node}") }
+        }
+        Cluster::Remove { node } => {
+            place.call(Request::RemoveNode { node: node.clone() }).await?;
+            format!("removed {node}")
+        }
+    };
+    terminal::print_line(&done)
 }
 
 pub(super) async fn move_agent(place: &Place, Target { agent, format }: Target, to: Placement) -> Result {
-    let moved =
-        unpack!(Session::open(place).await?.call(&Request::Move { agent, to }).await?, Agent { agent });
-    if format.json {
-        return terminal::print_json(&moved);
-    }
-    terminal::print_line(&format!("{} is on {}, working in {}", moved.name, moved.node, moved.cwd))
-}
-
-pub(super) async fn drain(place: &Place, node: String, cancel: bool) -> Result {
-    let done = if cancel { format!("{node} takes agents again") } else { format!("drained {node}") };
-    Session::open(place).await?.call(&Request::Drain { node, cancel }).await?;
-    terminal::print_line(&done)
-}
-
-pub(super) async fn remove(place: &Place, node: String) -> Result {
-    let done = format!("removed {node}");
-    Session::open(place).await?.call(&Request::RemoveNode { node }).await?;
-    terminal::print_line(&done)
+    let moved = unpack!(place.call(Request::Move { agent, to }).await?, Agent { agent });
+    format.print(&moved, &format!("{} is on {}, working in {}", moved.name, moved.node, moved.cwd))
 }
 
 fn row(node: &NodeInfo) -> [String; 6] {

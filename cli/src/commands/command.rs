@@ -10,7 +10,7 @@ use crate::{
     failure::{Failure, Result},
     prompt,
     session::{Place, Session},
-    terminal::{self, text::one_line},
+    terminal::text::one_line,
 };
 
 pub(super) async fn run(place: &Place, agent: String, line: String, format: Format) -> Result {
@@ -22,11 +22,7 @@ pub(super) async fn run(place: &Place, agent: String, line: String, format: Form
         let outcome = carry_out(&mut session, action).await?;
         text = format!("{text}\n{outcome}").trim_start_matches('\n').to_owned();
     }
-    if format.json {
-        terminal::print_json(&json!({ "text": text, "action": action }))
-    } else {
-        terminal::print_line(&text)
-    }
+    format.print(&json!({ "text": text, "action": action }), &text)
 }
 
 async fn carry_out(session: &mut Session<'_>, action: &ClientAction) -> Result<String> {

@@ -6,7 +6,7 @@ use troupe_protocol::{client::Request, mail::Control};
 use crate::{
     arguments::Target,
     failure::{Exit, Result},
-    session::{Attempt, Flow, Place, Session},
+    session::{Flow, Place, Session},
     terminal,
 };
 
@@ -18,23 +18,21 @@ pub(super) async fn run(place: &Place, Target { agent, format }: Target, control
         }
     };
     let (found, pending) = session.control(agent.clone(), control.clone()).await?;
-    if format.json {
-        return terminal::print_json(&json!({ "agent": found, "pending": pending }));
-    }
-    terminal::print_line(&match control {
+    let done = match control {
         Control::Interrupt => format!("interrupted {}", found.name),
         Control::Stop => format!("stopped {}", found.name),
         Control::Delete => format!("deleted {}", found.name),
         Control::Rename { name } => format!("renamed {agent} to {name}"),
         Control::Pursue { .. } => format!("{} has its mission", found.name),
         Control::Retune { .. } => format!("{} uses {}", found.name, found.model),
-    })
+    };
+    format.print(&json!({ "agent": found, "pending": pending }), &done)
 }
 
 pub(super) async fn kill_worker(place: &Place, agent: String) -> Result {
     let request = Request::KillWorker { agent: agent.clone() };
     match Session::open(place).await?.attempt(&request, |_| Ok(Flow::More)).await? {
-        Attempt::Ended(_) => terminal::print_line(&format!("crashed the session worker of {agent}")),
-        Attempt::Lost => Err(Exit::Failed.because("the node or the agent is restarting already; try again")),
+        Some(_) => terminal::print_line(&format!("crashed the session worker of {agent}")),
+        None => Err(Exit::Failed.because("the node or the agent is restarting already; try again")),
     }
 }

@@ -7,16 +7,13 @@ use crate::{
     arguments::Format,
     failure::{Exit, Result},
     session::Place,
-    terminal::{self, table, text},
+    terminal::{table, text},
 };
 
 pub(super) async fn run(place: &Place, fix: bool, format: Format) -> Result {
     let findings = doctor::examine(&place.home, &place.environment, fix).await;
-    if format.json {
-        terminal::print_json(&findings)?;
-    } else {
-        terminal::print_lines(&table::align(&findings.iter().flat_map(rows).collect::<Vec<_>>()))?;
-    }
+    let rows: Vec<_> = findings.iter().flat_map(rows).collect();
+    format.print_list(&findings, &table::align(&rows), "nothing was checked")?;
     match findings.iter().filter(|finding| matches!(finding.health, Health::Bad)).count() {
         0 => Ok(()),
         bad => Err(Exit::Failed.because(format!("{} failed", text::count(bad, "check")))),

@@ -8,7 +8,7 @@ use troupe_protocol::{
 use crate::{
     failure::{Exit, Result},
     prompt,
-    session::{Attempt, Flow, Place, Session, unpack},
+    session::{Flow, Place, Session, unpack},
     terminal,
 };
 
@@ -26,17 +26,17 @@ pub(super) async fn run(place: &Place, agent: String, code: String) -> Result {
         _ => Ok(Flow::More),
     });
     let attempt = attempt.await;
-    let is_whole = matches!(&attempt, Ok(Attempt::Ended(reply)) if **reply == Reply::Executed { status: CellStatus::Ok });
+    let is_whole = attempt == Ok(Some(Reply::Executed { status: CellStatus::Ok }));
     if mid_line && !is_whole {
         terminal::print("\n")?;
     }
-    let Attempt::Ended(reply) = attempt? else {
+    let Some(reply) = attempt? else {
         return Err(Exit::Failed.because(
             "the node or the agent restarted, so the cell may have run wholly, in part or not at all; \
              it is not sent again",
         ));
     };
-    match unpack!(*reply, Executed { status }) {
+    match unpack!(reply, Executed { status }) {
         CellStatus::Ok => Ok(()),
         CellStatus::Error => Err(Exit::Failed.silently()),
         CellStatus::Interrupted => Err(Exit::Failed.because("the cell was interrupted")),

@@ -2,7 +2,7 @@
 
 use console::style;
 use troupe_protocol::{
-    client::{Reply, Request},
+    client::Request,
     harness::{Entry, HarnessAction, Revision},
 };
 use troupe_runtime::new_command;
@@ -10,7 +10,7 @@ use troupe_runtime::new_command;
 use crate::{
     arguments::{Harness, WhichHarness},
     failure::{Failure, Result},
-    session::{Place, Session, unpack},
+    session::{Place, unpack},
     terminal::{
         self, table,
         text::{self, escape, one_line},
@@ -18,49 +18,32 @@ use crate::{
 };
 
 pub(super) async fn run(place: &Place, command: Harness) -> Result {
+    let ask =
+        |which: &WhichHarness, action| place.call(Request::Harness { agent: which.agent.clone(), action });
+    let none = |which: &WhichHarness, noun| match which.agent {
+        Some(_) => format!("the family's harness has no {noun}"),
+        None => format!("the global harness has no {noun}; --agent shows a family's own"),
+    };
     match command {
         Harness::List(which) => {
-            let entries = unpack!(ask(place, &which, HarnessAction::List).await?, Harness { entries });
-            show(&which, &entries, "entries", entry_lines)
+            let entries = unpack!(ask(&which, HarnessAction::List).await?, Harness { entries });
+            which.format.print_list(&entries, &entry_lines(&entries), &none(&which, "entries"))
         }
         Harness::History(which) => {
-            let revisions =
-                unpack!(ask(place, &which, HarnessAction::History).await?, Revisions { revisions });
-            show(&which, &revisions, "revisions", history_lines)
+            let revisions = unpack!(ask(&which, HarnessAction::History).await?, Revisions { revisions });
+            which.format.print_list(&revisions, &history_lines(&revisions), &none(&which, "revisions"))
         }
         Harness::Rollback { revision, which } => {
             let action = HarnessAction::Rollback { command: new_command(), revision };
-            let revisions = unpack!(ask(place, &which, action).await?, Revisions { revisions });
+            let revisions = unpack!(ask(&which, action).await?, Revisions { revisions });
             let revision = revisions.first().ok_or_else(Failure::unexpected_reply)?;
             if which.format.json {
-                return terminal::print_json(revision);
+                terminal::print_json(revision)
+            } else {
+                terminal::print_lines(&diff_lines(revision))
             }
-            terminal::print_lines(&diff_lines(revision))
         }
     }
-}
-
-async fn ask(place: &Place, which: &WhichHarness, action: HarnessAction) -> Result<Reply> {
-    Session::open(place).await?.call(&Request::Harness { agent: which.agent.clone(), action }).await
-}
-
-fn show<T: serde::Serialize>(
-    which: &WhichHarness,
-    items: &[T],
-    noun: &str,
-    lines: fn(&[T]) -> Vec<String>,
-) -> Result {
-    if which.format.json {
-        return terminal::print_json(&items);
-    }
-    if !items.is_empty() {
-        return terminal::print_lines(&lines(items));
-    }
-    terminal::note(&match which.agent {
-        Some(_) => format!("the family's harness has no {noun}"),
-        None => format!("the global harness has no {noun}; --agent shows a family's own"),
-    });
-    Ok(())
 }
 
 fn entry_lines(entries: &[Entry]) -> Vec<String> {

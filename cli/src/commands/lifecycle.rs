@@ -11,9 +11,9 @@ use troupe_runtime::Client;
 
 use crate::{
     arguments::Format,
-    failure::{Context, Exit, Failure, Result},
+    failure::{Context, Exit, Result},
     node, os,
-    session::{Pause, Place, Start, call_once, is_passing, remark_on_release, unpack},
+    session::{Pause, Place, Start, call_once, lost, remark_on_release, unpack},
     terminal::{
         self, table,
         text::{self, one_line},
@@ -40,31 +40,24 @@ pub(super) async fn status(place: &Place, format: Format) -> Result {
     if format.json {
         return terminal::print_json(&status);
     }
-    let NodeStatus {
-        name,
-        pid,
-        version,
-        home,
-        listen,
-        started,
-        kept,
-        agents,
-        running,
-        kernels,
-        unreplicated,
-        warnings,
-    } = status;
+    let kernels = text::count(status.kernels, "live kernel");
     let rows = [
-        ("node", name),
-        ("pid", format!("{pid} ({})", if kept { "under a keeper" } else { "in the foreground" })),
-        ("version", version),
-        ("home", home),
-        ("peers", listen.map_or("not accepted".to_owned(), |address| format!("accepted on {address}"))),
-        ("up", text::time_since(started)),
-        ("agents", format!("{agents} ({running} running, {})", text::count(kernels, "live kernel"))),
+        ("node", status.name),
+        (
+            "pid",
+            format!("{} ({})", status.pid, if status.kept { "under a keeper" } else { "in the foreground" }),
+        ),
+        ("version", status.version),
+        ("home", status.home),
+        (
+            "peers",
+            status.listen.map_or("not accepted".to_owned(), |address| format!("accepted on {address}")),
+        ),
+        ("up", text::time_since(status.started)),
+        ("agents", format!("{} ({} running, {kernels})", status.agents, status.running)),
     ];
-    let rows = rows.into_iter().chain(unreplicated.into_iter().map(|note| ("kept", note)));
-    let rows = rows.chain(warnings.into_iter().map(|warning| ("warning", warning)));
+    let rows = rows.into_iter().chain(status.unreplicated.into_iter().map(|note| ("kept", note)));
+    let rows = rows.chain(status.warnings.into_iter().map(|warning| ("warning", warning)));
     let rows: Vec<_> = rows.map(|(label, value)| [label.to_owned(), one_line(&value)]).collect();
     terminal::print_lines(&table::align(&rows))
 }
@@ -84,19 +77,10 @@ pub(super) async fn shutdown(place: &Place, force: bool) -> Result {
 }
 
 async fn ask_to_shut_down(place: &Place, force: bool) -> Result {
-    let mut pause = Pause::default();
-    while let Some(mut client) = place.connect_if_running().await? {
-        match call_once(&mut client, &Request::Shutdown { force }).await {
-            Ok(_) => {
-                until_gone(place, client.welcome().pid).await;
-                return Ok(());
-            }
-            Err(error) if is_passing(&error) => pause.take().await,
-            Err(error) => return Err(error.into()),
-        }
-    }
-    // A client may be waiting to start again a node that died just now.
-    if place.home.path().is_dir() {
+    if let Some((client, _)) = ask_if_running(place, Request::Shutdown { force }).await? {
+        until_gone(place, client.welcome().pid).await;
+    } else if place.home.path().is_dir() {
+        // A client may be waiting to restart a node that died just now.
         node::mark_shut_down(&place.home).context("cannot mark the shutdown")?;
     }
     Ok(())
@@ -114,17 +98,13 @@ pub(super) async fn restart(place: &Place) -> Result {
         until_gone(place, status.pid).await;
         status = start(place).await?;
     }
-    terminal::print_line(&format!(
-        "node {} runs troupe {} as pid {}",
-        status.name, status.version, status.pid
-    ))
+    let NodeStatus { name, version, pid, .. } = status;
+    terminal::print_line(&format!("node {name} runs troupe {version} as pid {pid}"))
 }
 
 async fn replace(place: &Place, mut client: Client, old: &NodeStatus) -> Result<NodeStatus> {
-    match call_once(&mut client, &Request::Restart).await {
-        Err(error) if !is_passing(&error) => return Err(error.into()),
-        _ => drop(client),
-    }
+    call_once(&mut client, &Request::Restart).await.map(Some).or_else(lost)?;
+    drop(client);
     let mut pause = Pause::default();
     loop {
         let mut client = place.connect(Start::After(HANDOVER)).await?;
@@ -141,21 +121,26 @@ async fn start(place: &Place) -> Result<NodeStatus> {
 }
 
 async fn running_node(place: &Place) -> Result<Option<(Client, NodeStatus)>> {
+    let Some((client, reply)) = ask_if_running(place, Request::Status).await? else { return Ok(None) };
+    Ok(Some((client, unpack!(reply, Status { status }))))
+}
+
+/// `None` if no node runs. It starts none.
+async fn ask_if_running(place: &Place, request: Request) -> Result<Option<(Client, Reply)>> {
     let mut pause = Pause::default();
     while let Some(mut client) = place.connect_if_running().await? {
-        match ask_status(&mut client).await? {
-            Some(status) => return Ok(Some((client, status))),
+        match call_once(&mut client, &request).await.map(Some).or_else(lost)? {
+            Some(reply) => return Ok(Some((client, reply))),
             None => pause.take().await,
         }
     }
     Ok(None)
 }
 
-/// Nothing if the node is on its way out.
+/// `None` if the node is shutting down.
 async fn ask_status(client: &mut Client) -> Result<Option<NodeStatus>> {
-    let reply: Reply = match call_once(client, &Request::Status).await {
-        Err(error) if is_passing(&error) => return Ok(None),
-        reply => reply.map_err(Failure::from)?,
+    let Some(reply) = call_once(client, &Request::Status).await.map(Some).or_else(lost)? else {
+        return Ok(None);
     };
     Ok(Some(unpack!(reply, Status { status })))
 }

@@ -11,26 +11,19 @@ use crate::{
 
 pub(super) async fn agents(place: &Place, all: bool, format: Format) -> Result {
     let agents = Session::open(place).await?.agents(all).await?;
-    if format.json {
-        return terminal::print_json(&agents);
-    }
-    if agents.is_empty() {
-        terminal::note(if all {
-            "no agents; `troupe spawn PROMPT` starts one"
-        } else {
-            "no agents; `troupe list --all` includes stopped ones, and `troupe spawn PROMPT` starts one"
-        });
-        return Ok(());
-    }
+    let none = match all {
+        true => "no agents; `troupe spawn PROMPT` starts one",
+        false => "no agents; `troupe list --all` includes stopped ones, and `troupe spawn PROMPT` starts one",
+    };
     let mut lines = family::listing(&agents);
     if let Some(width) = terminal::width() {
         lines.iter_mut().for_each(|line| *line = console::truncate_str(line, width, "…").into_owned());
     }
-    terminal::print_lines(&lines)
+    format.print_list(&agents, &lines, none)
 }
 
 pub(super) async fn actors(place: &Place, format: Format) -> Result {
-    let tree = unpack!(Session::open(place).await?.call(&Request::Actors).await?, Actors { tree });
+    let tree = unpack!(place.call(Request::Actors).await?, Actors { tree });
     if format.json {
         return terminal::print_json(&tree);
     }

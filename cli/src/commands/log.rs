@@ -13,8 +13,8 @@ use troupe_protocol::{
 use crate::{
     arguments::Format,
     failure::{Context, Result},
-    session::{Attempt, Flow, Pause, Place, Session},
-    terminal::{self, Reader, text, transcript},
+    session::{Flow, Pause, Place, Session},
+    terminal::{self, text, transcript},
 };
 
 /// How much of an unfinished reply or cell output a terminal shows.
@@ -29,6 +29,7 @@ pub(super) async fn run(place: &Place, agent: &str, follow: bool, format: Format
     let zone = TimeZone::system();
     let (mut after, mut pause) = (0, Pause::default());
     loop {
+        // Not `Session::stream`, since a draft is void after a restart.
         let mut draft = String::new();
         let request = Request::Log { agent: agent.clone(), after, follow };
         let attempt = session.attempt(&request, |reply| match reply {
@@ -43,20 +44,18 @@ pub(super) async fn run(place: &Place, agent: &str, follow: bool, format: Format
             }
             _ => Ok(Flow::More),
         });
-        match attempt.await? {
-            Attempt::Ended(_) => return Ok(()),
-            Attempt::Lost => pause.take().await,
+        if attempt.await?.is_some() {
+            return Ok(());
         }
+        pause.take().await;
     }
 }
 
 fn print(entry: &Entry, format: Format, zone: &TimeZone) -> Result<Flow> {
-    let reader = if format.json {
-        terminal::print(&(serde_json::to_string(entry).context("cannot write JSON")? + "\n"))?
-    } else {
-        terminal::print_rendered(&(transcript::render(entry, zone).join("\n") + "\n"))?
-    };
-    Ok(if reader == Reader::Present { Flow::More } else { Flow::Enough })
+    if format.json {
+        return terminal::print(&(serde_json::to_string(entry).context("cannot write JSON")? + "\n"));
+    }
+    terminal::print_rendered(&(transcript::render(entry, zone).join("\n") + "\n"))
 }
 
 /// Text that streams in is only drawn live, so stdout gets each entry once and whole.

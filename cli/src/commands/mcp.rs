@@ -4,6 +4,7 @@ use std::path::{self, Path};
 
 use serde_json::{Map, Value, json};
 use troupe_config::{McpServer, McpTransport};
+use url::Url;
 
 use crate::{
     arguments::{Format, McpServers, NewMcpServer},
@@ -19,19 +20,14 @@ pub(super) async fn run(place: &Place, command: McpServers) -> Result {
                 McpServer::add(place.home.path(), &place.environment, &new.name, entry(&new)?, new.force)?;
             place.tell_node().await;
             advise(&server);
-            if new.format.json {
-                return terminal::print_json(&describe(&new.name, &server));
-            }
-            terminal::print_line(&format!("added the MCP server {}; it starts on first use", new.name))
+            let done = format!("added the MCP server {}; it starts on first use", new.name);
+            new.format.print(&describe(&new.name, &server), &done)
         }
         McpServers::List(format) => list(place, format),
         McpServers::Remove { name, format } => {
             McpServer::remove(place.home.path(), &name)?;
             place.tell_node().await;
-            if format.json {
-                return terminal::print_json(&json!({"name": name}));
-            }
-            terminal::print_line(&format!("removed the MCP server {}", text::one_line(&name)))
+            format.print(&json!({"name": name}), &format!("removed the MCP server {}", text::one_line(&name)))
         }
     }
 }
@@ -65,10 +61,8 @@ fn entry(new: &NewMcpServer) -> Result<Value> {
 
 /// Links stay, since a virtual environment's Python is one.
 fn whole(path: &Path) -> Result<String> {
-    Ok(path::absolute(path)
-        .context(format!("cannot find {}", path.display()))?
-        .to_string_lossy()
-        .into_owned())
+    let absolute = path::absolute(path).context(format!("cannot find {}", path.display()))?;
+    Ok(absolute.to_string_lossy().into_owned())
 }
 
 fn variable(given: &str) -> (String, Value) {
@@ -96,15 +90,7 @@ fn advise(server: &McpServer) {
 
 fn list(place: &Place, format: Format) -> Result {
     let servers = place.config()?.mcp_servers;
-    if format.json {
-        return terminal::print_json(&Vec::from_iter(
-            servers.iter().map(|(name, server)| describe(name, server)),
-        ));
-    }
-    if servers.is_empty() {
-        terminal::note("no MCP servers; `troupe mcp add` adds one");
-        return Ok(());
-    }
+    let described: Vec<_> = servers.iter().map(|(name, server)| describe(name, server)).collect();
     let rows = servers.iter().map(|(name, server)| {
         let target = match &server.transport {
             McpTransport::Stdio { command, args, .. } => format!("{command} {}", args.join(" ")),
@@ -113,7 +99,8 @@ fn list(place: &Place, format: Format) -> Result {
         let sandboxed = if server.allow_sandboxed { "allowed" } else { "refused" };
         [name, server.transport.name(), sandboxed, target.trim_end()].map(text::one_line)
     });
-    terminal::print_lines(&table::with_headings(["NAME", "TYPE", "SANDBOXED", "SERVER"], rows))
+    let lines = table::with_headings(["NAME", "TYPE", "SANDBOXED", "SERVER"], rows);
+    format.print_list(&described, &lines, "no MCP servers; `troupe mcp add` adds one")
 }
 
 fn describe(name: &str, server: &McpServer) -> Value {
@@ -130,11 +117,7 @@ fn describe(name: &str, server: &McpServer) -> Value {
     }
 }
 
-/// A password or a query often holds a key. The URL is in its normal form.
+/// A password or a query often holds a key.
 fn without_secrets(url: &str) -> String {
-    let mut parts: Vec<_> = url.split('?').next().unwrap_or_default().split('/').collect();
-    if let Some(authority) = parts.get_mut(2) {
-        *authority = authority.rsplit('@').next().unwrap_or_default();
-    }
-    parts.join("/")
+    Url::parse(url).map(|url| url.origin().ascii_serialization() + url.path()).unwrap_or_default()
 }

@@ -30,7 +30,7 @@ pub(crate) use root::{print, spawn};
 use troupe_protocol::mail::Control;
 
 use crate::{
-    arguments::{Ask, Cluster, Drill, Models, Reviews},
+    arguments::{Ask, Drill, Models, Reviews},
     failure::Result,
     session::Place,
 };
@@ -62,9 +62,6 @@ pub(crate) async fn ask(place: &Place, command: Ask) -> Result {
         Ask::Actors { drill: Some(Drill::Kill { agent }), .. } => control::kill_worker(place, agent).await,
         Ask::Doctor { fix, format } => doctor::run(place, fix, format).await,
         Ask::Move { target, to } => cluster::move_agent(place, target, to).await,
-        Ask::Node(Cluster::Drain { node, cancel }) => cluster::drain(place, node, cancel).await,
-        Ask::Node(Cluster::Remove { node }) => cluster::remove(place, node).await,
-        Ask::Node(Cluster::Invite) => cluster::invite(place).await,
-        Ask::Node(Cluster::List(format)) => cluster::list(place, format).await,
+        Ask::Node(command) => cluster::run(place, command).await,
     }
 }

@@ -5,25 +5,18 @@ use troupe_protocol::{client::Request, models::ModelInfo};
 use crate::{
     arguments::Format,
     failure::Result,
-    session::{Place, Session, unpack},
-    terminal::{self, table, text},
+    session::{Place, unpack},
+    terminal::{table, text},
 };
 
 pub(super) async fn list(place: &Place, query: String, format: Format) -> Result {
-    let request = Request::Models { query: query.clone() };
-    let models = unpack!(Session::open(place).await?.call(&request).await?, Models { models });
-    if format.json {
-        return terminal::print_json(&models);
-    }
-    if models.is_empty() {
-        terminal::note(&match query.trim() {
-            "" => "no models; `troupe login` adds a provider".to_owned(),
-            query => format!("no model matches {query:?}; `troupe model list` shows them all"),
-        });
-        return Ok(());
-    }
+    let none = match query.trim() {
+        "" => "no models; `troupe login` adds a provider".to_owned(),
+        query => format!("no model matches {query:?}; `troupe model list` shows them all"),
+    };
+    let models = unpack!(place.call(Request::Models { query }).await?, Models { models });
     let headings = ["MODEL", "CONTEXT", "OUTPUT", "$/M IN", "$/M OUT"];
-    terminal::print_lines(&table::with_headings(headings, models.iter().map(row)))
+    format.print_list(&models, &table::with_headings(headings, models.iter().map(row)), &none)
 }
 
 fn row(model: &ModelInfo) -> [String; 5] {

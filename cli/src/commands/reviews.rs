@@ -8,36 +8,26 @@ use crate::{
     arguments::Format,
     failure::{Failure, Result},
     prompt,
-    session::{Place, Session, unpack},
+    session::{Place, unpack},
     terminal::{
-        self, table,
+        table,
         text::{self, one_line},
     },
 };
 
 pub(super) async fn list(place: &Place, agent: Option<String>, all: bool, format: Format) -> Result {
-    let reply = Session::open(place).await?.call(&Request::Reviews { agent, all }).await?;
-    let reviews = unpack!(reply, Reviews { reviews });
-    if format.json {
-        return terminal::print_json(&reviews);
-    }
-    if reviews.is_empty() {
-        terminal::note(if all { "no reviews" } else { "no open reviews; --all includes resolved ones" });
-        return Ok(());
-    }
-    let headings = ["ID", "AGENT", "TOOL", "STATUS", "OPENED"];
-    terminal::print_lines(&table::with_details(headings, &reviews, row, details))
+    let reviews = unpack!(place.call(Request::Reviews { agent, all }).await?, Reviews { reviews });
+    let lines = table::with_details(["ID", "AGENT", "TOOL", "STATUS", "OPENED"], &reviews, row, details);
+    let none = if all { "no reviews" } else { "no open reviews; --all includes resolved ones" };
+    format.print_list(&reviews, &lines, none)
 }
 
 pub(super) async fn resolve(place: &Place, id: String, note: Option<String>, format: Format) -> Result {
     let note = prompt::text_or_stdin(note.unwrap_or_default()).await?;
     let request = Request::ResolveReview { command: new_command(), id, note };
-    let reviews = unpack!(Session::open(place).await?.call(&request).await?, Reviews { reviews });
+    let reviews = unpack!(place.call(request).await?, Reviews { reviews });
     let review = reviews.first().ok_or_else(Failure::unexpected_reply)?;
-    if format.json {
-        return terminal::print_json(review);
-    }
-    terminal::print_line(&format!("resolved {}; {} is told", review.id, review.agent_name))
+    format.print(review, &format!("resolved {}; {} is told", review.id, review.agent_name))
 }
 
 fn row(review: &Review) -> [String; 5] {

@@ -14,7 +14,7 @@ use crate::{
     clock,
     failure::{Failure, Result},
     prompt,
-    session::{Place, Session, unpack},
+    session::{Place, unpack},
     terminal::{self, table, text::one_line},
 };
 
@@ -34,49 +34,33 @@ pub(super) async fn run(place: &Place, command: Schedules) -> Result {
             let timers =
                 call(place, Request::AddSchedule { command: new_command(), agent, schedule }).await?;
             let added = timers.first().ok_or_else(Failure::unexpected_reply)?;
-            if format.json {
-                return terminal::print_json(added);
+            if !format.json {
+                let agent = one_line(&added.agent_name);
+                terminal::note(&format!("{agent} first gets it at {}", local_time(added.next_run)));
             }
-            terminal::note(&format!(
-                "{} first gets it at {}",
-                one_line(&added.agent_name),
-                local(added.next_run)
-            ));
-            terminal::print_line(&added.id)
+            format.print(added, &added.id)
         }
         Schedules::List { agent, all, format } => {
             let timers = call(place, Request::Schedules { agent, all }).await?;
-            if format.json {
-                return terminal::print_json(&timers);
-            }
-            if timers.is_empty() {
-                terminal::note(if all {
-                    "no timers"
-                } else {
-                    "no schedules; --all includes heartbeats and ended ones"
-                });
-                return Ok(());
-            }
+            let none =
+                if all { "no timers" } else { "no schedules; --all includes heartbeats and ended ones" };
             let headings = ["ID", "AGENT", "KIND", "STATUS", "WHEN", "NEXT", "RUNS", "PROMPT"];
-            terminal::print_lines(&table::with_headings(headings, timers.iter().map(row)))
+            format.print_list(&timers, &table::with_headings(headings, timers.iter().map(row)), none)
         }
         Schedules::Cancel { id, format } => {
             let timers = call(place, Request::CancelSchedule { command: new_command(), id }).await?;
             let cancelled = timers.first().ok_or_else(Failure::unexpected_reply)?;
-            if format.json {
-                return terminal::print_json(cancelled);
-            }
-            terminal::print_line(&format!("cancelled {}", cancelled.id))
+            format.print(cancelled, &format!("cancelled {}", cancelled.id))
         }
     }
 }
 
 async fn call(place: &Place, request: Request) -> Result<Vec<TimerInfo>> {
-    Ok(unpack!(Session::open(place).await?.call(&request).await?, Timers { timers }))
+    Ok(unpack!(place.call(request).await?, Timers { timers }))
 }
 
 /// The node that runs the schedule may be in another zone, or have no rules for this one.
-fn local_zone() -> std::result::Result<Zone, Refusal> {
+fn local_zone() -> Result<Zone, Refusal> {
     let rules = match (TimeZone::try_system(), std::env::var_os("TZ")) {
         (Ok(rules), _) => rules,
         (Err(_), Some(name)) if !name.is_empty() => {
@@ -112,13 +96,13 @@ fn row(timer: &TimerInfo) -> [String; 8] {
         kind.to_owned(),
         timer.status.as_str().to_owned(),
         one_line(&format!("{}{zone}", timer.when)),
-        local(timer.next_run),
+        local_time(timer.next_run),
         timer.run_count.to_string(),
         console::truncate_str(&one_line(&timer.prompt), PROMPT_COLUMNS, "…").into_owned(),
     ]
 }
 
-fn local(time: Option<Timestamp>) -> String {
+fn local_time(time: Option<Timestamp>) -> String {
     time.and_then(clock::moment).map_or_else(
         || "-".to_owned(),
         |moment| moment.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string(),

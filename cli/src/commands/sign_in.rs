@@ -62,11 +62,7 @@ pub(super) async fn run(
     signed_in.map_err(late)?.map_err(|error| Exit::Failed.because(error.to_string()))
 }
 
-async fn in_browser(
-    authorizer: &Authorizer,
-    settings: OAuth,
-    host_id: &str,
-) -> std::result::Result<Tokens, oauth::Error> {
+async fn in_browser(authorizer: &Authorizer, settings: OAuth, host_id: &str) -> Result<Tokens, oauth::Error> {
     let sign_in = BrowserSignIn::begin(settings, host_id).await?;
     let page = sign_in.page.to_string();
     terminal::note(&format!("Open this page to sign in:\n{page}"));
@@ -76,19 +72,9 @@ async fn in_browser(
         thread::spawn(move || webbrowser::open(&page));
     }
     let (sender, pasted) = oneshot::channel();
-    thread::spawn(|| {
-        io::stdin()
-            .lines()
-            .map_while(io::Result::ok)
-            .find(|line| !line.trim().is_empty())
-            .map(|line| sender.send(line))
-    });
-    let pasted = async {
-        match pasted.await {
-            Ok(line) => line,
-            Err(_) => pending().await,
-        }
-    };
+    let mut lines = std::iter::from_fn(|| io::stdin().lines().next()?.ok());
+    thread::spawn(move || lines.find(|line| !line.trim().is_empty()).map(|line| sender.send(line)));
+    let pasted = async { if let Ok(line) = pasted.await { line } else { pending().await } };
     sign_in.finish(authorizer, pasted).await
 }
 

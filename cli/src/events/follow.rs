@@ -15,7 +15,7 @@ use troupe_protocol::{
 
 use crate::{
     failure::{Context, Exit, Result},
-    session::{Attempt, Flow, Pause, Session},
+    session::{Flow, Session},
 };
 
 /// How much of a cell's output is kept to recognise a repeat. The node repeats no more than this.
@@ -62,35 +62,26 @@ impl Follower {
         session: &mut Session<'_>,
         mut take: impl FnMut(Step) -> Result<Flow>,
     ) -> Result {
-        let (mut steps, mut pause, mut flow) = (Steps::default(), Pause::default(), Flow::More);
-        while flow == Flow::More {
-            let after = *self.seen.borrow();
-            let request = Request::Tail { agent: self.agent.to_string(), last: 0, after: Some(after) };
-            let attempt = session.attempt(&request, |reply| {
-                match reply {
-                    Reply::Entry { entry } => {
-                        let seq = entry.seq;
-                        flow = hand_over(steps.entry(entry), &mut take)?;
-                        self.seen.send_replace(seq);
-                    }
-                    Reply::Delta { delta } => flow = hand_over(steps.delta(delta), &mut take)?,
-                    Reply::CaughtUp { .. } => {
-                        steps.expect_repeats();
-                        self.attached.send_replace(true);
-                    }
-                    _ => {}
+        let (mut steps, mut flow, after) = (Steps::default(), Flow::More, *self.seen.borrow());
+        let request = |after| Request::Tail { agent: self.agent.to_string(), last: 0, after: Some(after) };
+        let following = session.stream(after, request, |reply| {
+            match reply {
+                Reply::Entry { entry } => {
+                    let seq = entry.seq;
+                    flow = hand_over(steps.entry(entry), &mut take)?;
+                    self.seen.send_replace(seq);
                 }
-                Ok(flow)
-            });
-            match attempt.await? {
-                Attempt::Ended(_) if flow == Flow::More => {
-                    return Err(Exit::Failed.because("the agent was deleted"));
+                Reply::Delta { delta } => flow = hand_over(steps.delta(delta), &mut take)?,
+                Reply::CaughtUp { .. } => {
+                    steps.expect_repeats();
+                    self.attached.send_replace(true);
                 }
-                Attempt::Ended(_) => {}
-                Attempt::Lost => pause.take().await,
+                _ => {}
             }
-        }
-        Ok(())
+            Ok(flow)
+        });
+        following.await?;
+        if flow == Flow::More { Err(Exit::Failed.because("the agent was deleted")) } else { Ok(()) }
     }
 
     /// Waits until [`Self::run`] has handed over the past, and would miss no delta.
@@ -108,10 +99,7 @@ impl Follower {
     }
 }
 
-fn hand_over(
-    steps: impl IntoIterator<Item = Step>,
-    take: &mut impl FnMut(Step) -> Result<Flow>,
-) -> Result<Flow> {
+fn hand_over(steps: Vec<Step>, take: &mut impl FnMut(Step) -> Result<Flow>) -> Result<Flow> {
     for step in steps {
         if take(step)? == Flow::Enough {
             return Ok(Flow::Enough);

@@ -13,7 +13,7 @@ use self::{follow::Follower, prime::Events};
 use crate::{
     failure::{Result, answer_of},
     session::{Flow, Place, Session},
-    terminal::{self, Reader},
+    terminal,
 };
 
 /// Prints what follows the entry `after` until the family has settled, and fails as the agent did. `prompt`
@@ -62,5 +62,5 @@ pub(crate) async fn print(
 
 fn write(events: Vec<Value>) -> Result<Flow> {
     let lines: String = events.iter().map(|event| format!("{event}\n")).collect();
-    Ok(if terminal::print(&lines)? == Reader::Present { Flow::More } else { Flow::Enough })
+    terminal::print(&lines)
 }

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Read, Seek, SeekFrom, Write},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use troupe_runtime::Home;
@@ -16,8 +16,6 @@ const KEEPER_LOCK: &str = "keeper.lock";
 const PID: &str = "node.pid";
 /// Exists from a `shutdown` until the next start, so that waiting clients do not undo it.
 const SHUT_DOWN: &str = "shut-down";
-/// A longer log is set aside.
-pub(super) const LOG_BYTES: u64 = 16 * 1024 * 1024;
 /// How much of a log's end is searched for the cause of a failure.
 const TAIL_BYTES: u64 = 8 * 1024;
 
@@ -68,18 +66,6 @@ pub(super) fn unmark_shut_down(home: &Home) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed,
     }
-}
-
-pub(super) fn open_log(home: &Home) -> io::Result<File> {
-    let path = home.log_path();
-    if path.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
-        fs::rename(&path, older_log(&path))?;
-    }
-    os::open_private(&path)
-}
-
-pub(super) fn older_log(log: &Path) -> PathBuf {
-    log.with_extension("log.old")
 }
 
 /// The failure that a process reported last in its log, past the byte `start`.

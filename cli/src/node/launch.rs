@@ -8,7 +8,10 @@ use std::{
 
 use troupe_runtime::Home;
 
-use super::files;
+use super::{
+    files,
+    log::{LOG_BYTES, rotate},
+};
 use crate::{
     failure::{Context, Exit, Result},
     os,
@@ -27,7 +30,8 @@ impl Launch {
         let start = || -> io::Result<_> {
             home.create()?;
             let Some(claim) = files::claim_keeper(home)? else { return Ok(None) };
-            let log = files::open_log(home)?;
+            let log = os::open_private(&home.log_path())?;
+            rotate(&log, &home.log_path(), LOG_BYTES)?;
             let log_start = log.metadata()?.len();
             os::withhold_descriptors();
             // The lock travels as the keeper's stdin, so there is no moment for a second one to start.

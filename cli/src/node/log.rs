@@ -5,16 +5,17 @@ use std::{
     io::{self, Seek, Write},
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
 };
 
+use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Registry, filter::Targets, prelude::*, reload};
 use troupe_runtime::LogRules;
 
-use super::files::{LOG_BYTES, older_log};
 use crate::os;
 
+pub(super) const LOG_BYTES: u64 = 16 * 1024 * 1024;
 /// The rest of a longer event is dropped.
 const LINE_CHARS: usize = 8192;
 
@@ -77,7 +78,7 @@ impl Write for &Sink {
             Some(rules) => one_line(&rules.blank_keys(&text)),
             None => one_line(&text),
         };
-        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _writing = self.writing.lock();
         // A log that cannot be rotated is still written.
         let stderr = io::stderr().as_fd().try_clone_to_owned();
         let _ = stderr.and_then(|stderr| rotate(&File::from(stderr), &self.path, LOG_BYTES));
@@ -98,16 +99,16 @@ fn one_line(event: &str) -> String {
     line + "\n"
 }
 
-/// The file is copied and emptied, not renamed, because the keeper holds it open too. One that the user
-/// chose as stderr is left alone.
-fn rotate(mut log: &File, path: &Path, limit: u64) -> io::Result<()> {
+/// Copies and truncates, because the keeper holds the file open too; `file-rotate` can only rename a file that it
+/// opened itself. A file that the user chose as stderr is left alone.
+pub(super) fn rotate(mut log: &File, path: &Path, limit: u64) -> io::Result<()> {
     let open = log.metadata()?;
     if !open.is_file() || open.len() < limit {
         return Ok(());
     }
     if fs::metadata(path).is_ok_and(|named| (named.dev(), named.ino()) == (open.dev(), open.ino())) {
         // On a full disk the lines are lost, which at least makes room.
-        let _ = os::open_private(&older_log(path)).and_then(|mut older| {
+        let _ = os::open_private(&path.with_extension("log.old")).and_then(|mut older| {
             older.set_len(0)?;
             io::copy(&mut File::open(path)?, &mut older)
         });
@@ -139,7 +140,8 @@ mod tests {
                 log.write_all(line.as_bytes()).unwrap();
             }
         }
-        let texts = [&older_log(&own), &own, &chosen].map(|path| fs::read_to_string(path).unwrap());
+        let texts =
+            [&own.with_extension("log.old"), &own, &chosen].map(|path| fs::read_to_string(path).unwrap());
         assert_eq!(texts, ["three\nfour\n", "five\n", "one\ntwo\nthree\nfour\nfive\n"]);
     }
 }

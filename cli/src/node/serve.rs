@@ -111,7 +111,7 @@ async fn hold(place: Place, options: Serve, log: Log) -> Result<Option<Ending>> 
 }
 
 /// Waits while the lock is held by something that does not listen: a repair, or a node on its way in or out.
-async fn start(home: &Home, options: NodeOptions) -> std::result::Result<Node, StartError> {
+async fn start(home: &Home, options: NodeOptions) -> Result<Node, StartError> {
     loop {
         let started = Node::start(home.clone(), options.clone()).await;
         let nobody_listens = async || {

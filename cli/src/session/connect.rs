@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use smart_default::SmartDefault;
 use tokio::time::{Instant, sleep, timeout};
 use troupe_runtime::Client;
 
-use super::{Place, is_passing};
+use super::{Place, lost};
 use crate::{
     failure::{Exit, Result},
     node::{self, Launch},
@@ -69,11 +70,7 @@ impl Place {
     }
 
     pub(crate) async fn try_connect(&self) -> Result<Option<Client>> {
-        match Client::connect(&self.home, &self.environment).await {
-            Ok(client) => Ok(Some(client)),
-            Err(error) if is_passing(&error) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        Client::connect(&self.home, &self.environment).await.map(Some).or_else(lost)
     }
 
     async fn keep_trying(&self, start: Start) -> Result<Client> {
@@ -110,13 +107,8 @@ impl Place {
 
 /// The rest between two looks at something: a tenth of the wait so far, so a quick change is seen quickly
 /// and a long wait is cheap.
-pub(crate) struct Pause(Instant);
-
-impl Default for Pause {
-    fn default() -> Self {
-        Self(Instant::now())
-    }
-}
+#[derive(SmartDefault)]
+pub(crate) struct Pause(#[default(Instant::now())] Instant);
 
 impl Pause {
     pub(crate) async fn take(&mut self) {

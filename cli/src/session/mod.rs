@@ -14,10 +14,7 @@ use troupe_protocol::{
 };
 use troupe_runtime::{Client, ClientError};
 
-use crate::{
-    failure::{Failure, Result},
-    node, terminal,
-};
+use crate::{failure::Result, node, terminal};
 
 /// How long a kept node has to come back by itself before a waiting client starts one.
 const COMEBACK: Duration = Duration::from_secs(2);
@@ -50,9 +47,9 @@ impl<'a> Session<'a> {
 
     /// For the commands that must work even with a wrong configuration.
     pub(crate) async fn open_unchecked(place: &'a Place) -> Result<Self> {
-        let client = place.connect(Start::AtOnce).await?;
-        remark_on_release(&client);
-        Ok(Self { place, client: Some(client), kept: Some(node::has_keeper(&place.home)) })
+        let mut this = Self::unconnected(place);
+        this.client = Some(this.reconnect().await?);
+        Ok(this)
     }
 
     /// Connects with its first request, starting a node then if none runs.
@@ -66,21 +63,38 @@ impl<'a> Session<'a> {
 
     /// The last reply to a request that is safe to send again, as it is after a restart.
     pub(crate) async fn call(&mut self, request: &Request) -> Result<Reply> {
+        self.stream(0, |_| request.clone(), |_| Ok(Flow::More)).await
+    }
+
+    /// Sends `request` until it ends. After a restart it is given the number of the last entry that arrived.
+    pub(crate) async fn stream(
+        &mut self,
+        mut after: u64,
+        request: impl Fn(u64) -> Request,
+        mut streamed: impl FnMut(Reply) -> Result<Flow>,
+    ) -> Result<Reply> {
         let mut pause = Pause::default();
         loop {
-            match self.attempt(request, |_| Ok(Flow::More)).await? {
-                Attempt::Ended(reply) => return Ok(*reply),
-                Attempt::Lost => pause.take().await,
+            let request = request(after);
+            let attempt = self.attempt(&request, |reply| {
+                if let Reply::Entry { entry } = &reply {
+                    after = entry.seq;
+                }
+                streamed(reply)
+            });
+            match attempt.await? {
+                Some(last) => return Ok(last),
+                None => pause.take().await,
             }
         }
     }
 
-    /// Sends a request once, and hands each streamed reply to `streamed`.
+    /// Sends a request once, and returns its last reply. `None` if the node went away, whether or not it had acted.
     pub(crate) async fn attempt(
         &mut self,
         request: &Request,
         mut streamed: impl FnMut(Reply) -> Result<Flow>,
-    ) -> Result<Attempt> {
+    ) -> Result<Option<Reply>> {
         let mut client = match self.client.take() {
             Some(client) => client,
             None => self.reconnect().await?,
@@ -93,11 +107,11 @@ impl<'a> Session<'a> {
                 Ok(Reply::Remark { text }) => terminal::remark(&text),
                 Ok(reply) if reply.is_last() => {
                     self.client = Some(client);
-                    return Ok(Attempt::Ended(Box::new(reply)));
+                    return Ok(Some(reply));
                 }
                 Ok(reply) => {
                     if streamed(reply)? == Flow::Enough {
-                        return Ok(Attempt::Ended(Box::new(Reply::Done)));
+                        return Ok(Some(Reply::Done));
                     }
                 }
                 Err(error) => return lost(error),
@@ -126,30 +140,17 @@ pub(crate) enum Flow {
     Enough,
 }
 
-pub(crate) enum Attempt {
-    Ended(Box<Reply>),
-    /// The node went away or is restarting. It may or may not have acted.
-    Lost,
-}
-
-fn lost(error: ClientError) -> Result<Attempt> {
-    if is_passing(&error) { Ok(Attempt::Lost) } else { Err(Failure::from(error)) }
-}
-
-/// Whether the same request may work once the node is back.
-pub(crate) fn is_passing(error: &ClientError) -> bool {
+/// Turns an error into `None` if the same request may work once the node is back.
+pub(crate) fn lost<T>(error: ClientError) -> Result<Option<T>> {
     match error {
-        ClientError::NoNode | ClientError::Disconnected(_) => true,
-        ClientError::Refused(refusal) => refusal.kind == RefusalKind::Restarting,
-        ClientError::Protocol(_) => false,
+        ClientError::NoNode | ClientError::Disconnected(_) => Ok(None),
+        ClientError::Refused(refusal) if refusal.kind == RefusalKind::Restarting => Ok(None),
+        ClientError::Refused(_) | ClientError::Protocol(_) => Err(error.into()),
     }
 }
 
 /// The last reply to one request on a bare connection, with its remarks shown.
-pub(crate) async fn call_once(
-    client: &mut Client,
-    request: &Request,
-) -> std::result::Result<Reply, ClientError> {
+pub(crate) async fn call_once(client: &mut Client, request: &Request) -> Result<Reply, ClientError> {
     client.send(request).await?;
     loop {
         match client.next().await? {

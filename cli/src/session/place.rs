@@ -1,9 +1,13 @@
 //! The home and environment that a command works with.
 
 use troupe_config::Config;
-use troupe_protocol::environment::Environment;
+use troupe_protocol::{
+    client::{Reply, Request},
+    environment::Environment,
+};
 use troupe_runtime::Home;
 
+use super::Session;
 use crate::{failure::Result, terminal};
 
 #[derive(Clone)]
@@ -20,6 +24,11 @@ impl Place {
 
     pub(crate) fn config(&self) -> Result<Config> {
         Ok(Config::load(self.home.path(), &self.environment)?)
+    }
+
+    /// One request on a connection of its own.
+    pub(crate) async fn call(&self, request: Request) -> Result<Reply> {
+        Session::open(self).await?.call(&request).await
     }
 
     /// Shows the configuration's warnings, and fails on a wrong value.

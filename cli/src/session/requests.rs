@@ -10,7 +10,7 @@ use troupe_protocol::{
 };
 use troupe_runtime::new_command;
 
-use super::{Attempt, Flow, Pause, Session, unpack};
+use super::{Flow, Session, unpack};
 use crate::{
     failure::{Result, all_delivered},
     terminal,
@@ -81,28 +81,20 @@ impl Session<'_> {
         Ok(unpack!(self.call(&Request::Wait { agent: agent.to_string() }).await?, Settled { outcome }))
     }
 
-    /// Hands over each entry of the transcript past `after` once, and returns the number of the last.
+    /// Passes each entry after the one numbered `after` to `take`, once, and returns the number of the last.
     pub(crate) async fn entries(
         &mut self,
         agent: AgentId,
         mut after: u64,
         mut take: impl FnMut(Entry) -> Result,
     ) -> Result<u64> {
-        let mut pause = Pause::default();
-        loop {
-            let request = Request::Log { agent: agent.to_string(), after, follow: false };
-            let attempt = self.attempt(&request, |reply| {
-                if let Reply::Entry { entry } = reply {
-                    after = entry.seq;
-                    take(entry)?;
-                }
-                Ok(Flow::More)
-            });
-            match attempt.await? {
-                Attempt::Ended(_) => return Ok(after),
-                Attempt::Lost => pause.take().await,
-            }
-        }
+        let request = |after| Request::Log { agent: agent.to_string(), after, follow: false };
+        let reading = self.stream(after, request, |reply| {
+            let Reply::Entry { entry } = reply else { return Ok(Flow::More) };
+            after = entry.seq;
+            take(entry).map(|()| Flow::More)
+        });
+        reading.await.map(|_| after)
     }
 
     /// The number of the transcript's last entry, which is `after` or later.

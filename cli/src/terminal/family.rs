@@ -72,9 +72,8 @@ pub(crate) fn live(agents: &[AgentInfo], elapsed: Duration, height: usize) -> Ve
     let mut totals = vec![
         text::count(agents.len(), "agent"),
         format!("{} running", agents.iter().filter(|agent| agent.status == Status::Running).count()),
-        format!("{} tokens", text::tokens(usage.tokens())),
     ];
-    totals.extend(usage.cost.map(|cost| cost.to_string()));
+    totals.extend(spending(usage));
     totals.push(text::duration(elapsed));
     if shown.len() < agents.len() {
         totals.push(format!("{} not shown", agents.len() - shown.len()));
@@ -115,6 +114,13 @@ fn most_telling(agents: &[AgentInfo], room: usize) -> HashSet<AgentId> {
         }
     }
     shown
+}
+
+/// The tokens, and the cost if it is known.
+pub(crate) fn spending(usage: Usage) -> impl Iterator<Item = String> + Clone {
+    [format!("{} tokens", text::tokens(usage.tokens()))]
+        .into_iter()
+        .chain(usage.cost.map(|cost| cost.to_string()))
 }
 
 pub(crate) fn spinner(elapsed: Duration) -> &'static str {

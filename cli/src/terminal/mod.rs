@@ -13,24 +13,21 @@ use std::{
     borrow::Cow,
     collections::BTreeSet,
     io::{self, IsTerminal, Write},
-    sync::Mutex,
 };
 
 use console::{StyledObject, Term, style};
 pub(crate) use live::{clear_live, draw_live, live_size};
+use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::failure::{Context, Result};
+use crate::{
+    arguments::Format,
+    failure::{Context, Result},
+    session::Flow,
+};
 
-/// Whether anything still reads stdout.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reader {
-    Present,
-    Gone,
-}
-
-/// Writes text to stdout as it is, or escaped if that is a terminal.
-pub(crate) fn print(text: &str) -> Result<Reader> {
+/// Writes text to stdout as it is, or escaped if that is a terminal. `Flow::Enough` means that its reader is gone.
+pub(crate) fn print(text: &str) -> Result<Flow> {
     print_rendered(&guarded(&io::stdout(), text))
 }
 
@@ -43,18 +40,35 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result {
     print_line(&serde_json::to_string_pretty(value).context("cannot write JSON")?)
 }
 
+impl Format {
+    /// Prints `value` as JSON, or else `line`.
+    pub(crate) fn print(self, value: &impl Serialize, line: &str) -> Result {
+        if self.json { print_json(value) } else { print_line(line) }
+    }
+
+    /// Prints `items` as JSON, or else `lines`. With no items, a person gets the note `if_empty`.
+    pub(crate) fn print_list(self, items: &[impl Serialize], lines: &[String], if_empty: &str) -> Result {
+        match items {
+            _ if self.json => return print_json(&items),
+            [] => note(if_empty),
+            _ => return print_lines(lines),
+        }
+        Ok(())
+    }
+}
+
 /// Writes lines whose foreign text is already escaped, keeping their colours.
 pub(crate) fn print_lines(lines: &[String]) -> Result {
     print_rendered(&lines.iter().flat_map(|line| [line, "\n"]).collect::<String>()).map(drop)
 }
 
 /// As [`print`], for text that is already escaped.
-pub(crate) fn print_rendered(text: &str) -> Result<Reader> {
+pub(crate) fn print_rendered(text: &str) -> Result<Flow> {
     clear_live();
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Ok(()) => Ok(Reader::Present),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Reader::Gone),
+        Ok(()) => Ok(Flow::More),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Flow::Enough),
         Err(error) => Err(error).context("cannot write to stdout"),
     }
 }
@@ -71,7 +85,7 @@ pub(crate) fn note(text: &str) {
 /// A note that is shown once, however many connections and retries bring it.
 pub(crate) fn remark(text: &str) {
     static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SHOWN.lock().is_ok_and(|mut shown| shown.insert(text.to_owned())) {
+    if SHOWN.lock().insert(text.to_owned()) {
         note(text);
     }
 }
@@ -94,24 +108,18 @@ static LISTENER: Mutex<Option<Listener>> = Mutex::new(None);
 pub(crate) struct Diversion(());
 
 pub(crate) fn divert_notes(listener: impl Fn(&str) + Send + 'static) -> Diversion {
-    if let Ok(mut current) = LISTENER.lock() {
-        *current = Some(Box::new(listener));
-    }
+    *LISTENER.lock() = Some(Box::new(listener));
     Diversion(())
 }
 
 impl Drop for Diversion {
     fn drop(&mut self) {
-        if let Ok(mut current) = LISTENER.lock() {
-            *current = None;
-        }
+        *LISTENER.lock() = None;
     }
 }
 
 pub(crate) fn labelled_note(label: StyledObject<&str>, text: &str) {
-    if let Ok(listener) = LISTENER.lock()
-        && let Some(listener) = &*listener
-    {
+    if let Some(listener) = &*LISTENER.lock() {
         return listener(text);
     }
     note_rendered(&format!("{}{}", label.for_stderr(), guarded(&io::stderr(), text.trim_end())));

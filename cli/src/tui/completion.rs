@@ -95,6 +95,7 @@ pub(super) fn list_files(folder: &Path) -> Vec<String> {
             .map(Into::into)
             .collect();
     }
+    // Breadth first, unlike `walkdir`, so that the limit drops the deepest files.
     let (mut files, mut folders, mut next) = (Vec::new(), vec![String::new()], 0);
     while let Some(prefix) = folders.get(next).filter(|_| files.len() + folders.len() < FILES).cloned() {
         next += 1;

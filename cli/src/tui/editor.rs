@@ -1,4 +1,6 @@
 //! The text being typed, and the readline keys that change it.
+//!
+//! `ratatui-textarea` does not fit: it deletes parts of an emoji, and wraps the whole of a huge paste at every key.
 
 use std::{mem, ops::Range};
 

@@ -49,7 +49,10 @@ pub(super) fn end(text: &str, columns: usize) -> &str {
     &text[text.len() - bytes..]
 }
 
-fn fitting<'a>(graphemes: impl Iterator<Item = &'a str>, columns: usize) -> impl Iterator<Item = &'a str> {
+pub(super) fn fitting<'a>(
+    graphemes: impl Iterator<Item = &'a str>,
+    columns: usize,
+) -> impl Iterator<Item = &'a str> {
     graphemes.scan(columns, |room, grapheme| {
         *room = room.checked_sub(grapheme.width())?;
         Some(grapheme)
@@ -72,8 +75,21 @@ pub(super) fn listed(parts: impl IntoIterator<Item = Span<'static>>, columns: us
     cut(spans, columns)
 }
 
+/// Drops whole hints, which ` · ` separates, from the end until the rest fit.
+pub(super) fn hints(mut hints: &str, columns: usize) -> &str {
+    while hints.width() > columns {
+        hints = hints.rsplit_once(" · ").unwrap_or_default().0;
+    }
+    hints
+}
+
 pub(super) fn draw(lines: impl IntoIterator<Item = Spans>, area: Rect, buffer: &mut Buffer) {
     for (y, spans) in (area.top()..area.bottom()).zip(lines) {
         buffer.set_line(area.x, y, &Line::from(cut(spans, area.width.into())), area.width);
     }
+}
+
+/// What Backspace does to a line with no cursor.
+pub(super) fn pop_grapheme(text: &mut String) {
+    text.truncate(text.grapheme_indices(true).next_back().map_or(0, |(start, _)| start));
 }

@@ -18,7 +18,7 @@ use crate::{
     export,
     failure::{Context, Exit, Result},
     prompt,
-    session::{Attempt, Flow, Pause, Place, Session, call_once},
+    session::{Flow, Pause, Place, Session, call_once},
 };
 
 /// How many entries are fetched at a time.
@@ -60,12 +60,10 @@ impl Line {
     /// Its output reaches the screen through the transcript.
     pub(super) async fn exec(&self, agent: AgentId, code: String) -> Result {
         let request = Request::Exec { agent: agent.to_string(), code };
-        match self.session().await?.attempt(&request, |_| Ok(Flow::More)).await? {
-            Attempt::Ended(_) => Ok(()),
-            Attempt::Lost => {
-                Err(Exit::Failed.because("the node restarted, so the command may have run only in part"))
-            }
-        }
+        let last = self.session().await?.attempt(&request, |_| Ok(Flow::More)).await?;
+        last.map(drop).ok_or_else(|| {
+            Exit::Failed.because("the node restarted, so the command may have run only in part")
+        })
     }
 
     pub(super) async fn export(&self, agent: AgentId, file: Option<String>) -> Result<String> {
@@ -168,8 +166,8 @@ impl Line {
                 Ok(Flow::More)
             });
             match attempt.await {
-                Ok(Attempt::Ended(reply)) => return heard(*reply),
-                Ok(Attempt::Lost) => {
+                Ok(Some(reply)) => return heard(reply),
+                Ok(None) => {
                     broke(Link::Lost);
                     pause.take().await;
                 }

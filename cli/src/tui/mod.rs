@@ -9,6 +9,7 @@ mod conversation;
 mod driver;
 mod editor;
 mod family;
+mod fit;
 mod history;
 mod link;
 mod menu;

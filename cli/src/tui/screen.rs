@@ -5,13 +5,14 @@ use std::{
     io::{self, BufWriter, Stdout, Write},
     panic,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     thread,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use ratatui::{
     Frame, Terminal,
     backend::CrosstermBackend,
@@ -87,7 +88,7 @@ impl Screen {
         fs::write(&file, text)?;
         give_back();
         let reading = self.reading.clone();
-        let _keys = lock(&reading);
+        let _keys = reading.lock();
         let mut shell = Command::new("sh");
         let status = shell.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(file.path()).status().await;
         take()?;
@@ -119,16 +120,12 @@ fn read_keys(reading: &Mutex<()>, keys: &mpsc::UnboundedSender<Event>) -> io::Re
             thread::sleep(READ_SLICE / 10);
             continue;
         }
-        let _reading = lock(reading);
+        let _reading = reading.lock();
         if event::poll(READ_SLICE)? {
             let _ = keys.send(event::read()?);
         }
     }
     Ok(())
-}
-
-fn lock(mutex: &Mutex<()>) -> MutexGuard<'_, ()> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn take() -> io::Result<()> {

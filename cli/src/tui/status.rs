@@ -89,11 +89,8 @@ pub(super) fn facts(agent: &AgentInfo, family: &[AgentInfo], width: u16, theme: 
     if agent.autonomous.is_some() {
         facts.push((5, "autonomous".to_owned(), theme.accent));
     }
-    if let Some(budget) = agent
-        .budget
-        .as_ref()
-        .or_else(|| family.iter().find_map(|root| root.budget.as_ref().filter(|_| root.parent.is_none())))
-    {
+    let roots_budget = family.iter().find_map(|root| root.budget.filter(|_| root.parent.is_none()));
+    if let Some(budget) = agent.budget.or(roots_budget) {
         let text = format!("budget {}/{}", tokens(budget.spent), tokens(budget.limit));
         facts.push((2, text, gauge(budget.spent, budget.limit).1));
     }
@@ -104,11 +101,8 @@ pub(super) fn facts(agent: &AgentInfo, family: &[AgentInfo], width: u16, theme: 
     match agent.max_cost {
         Some(cost) => {
             let spent = usage.cost.map_or(cost.spent, |listed| listed.max(cost.spent));
-            facts.push((
-                2,
-                format!("{spent}/{}", cost.limit),
-                gauge(spent.billionths(), cost.limit.billionths()).1,
-            ));
+            let (_, style) = gauge(spent.billionths(), cost.limit.billionths());
+            facts.push((2, format!("{spent}/{}", cost.limit), style));
         }
         None => facts.extend(usage.cost.map(|cost| (6, cost.to_string(), theme.dim))),
     }

@@ -167,13 +167,8 @@ impl App {
             self.outbox.pop_back();
             return self.editor.restore(&text);
         }
-        match self
-            .waiting
-            .iter()
-            .filter(|message| message.from == Sender::User)
-            .rev()
-            .find_map(|message| message.id)
-        {
+        let own = self.waiting.iter().filter(|message| message.from == Sender::User);
+        match own.rev().find_map(|message| message.id) {
             Some(message) => {
                 self.call(Purpose::Withdraw, Request::Withdraw { command: new_command(), message })
             }

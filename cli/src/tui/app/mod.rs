@@ -13,6 +13,7 @@ use std::{collections::VecDeque, mem};
 pub(super) use events::{Event, Purpose};
 use outbox::{Outgoing, Submission};
 use questions::Topic;
+use smart_default::SmartDefault;
 use troupe_config::Login;
 use troupe_protocol::{
     AgentId, Timestamp,
@@ -52,8 +53,10 @@ enum Focus {
     Cluster,
 }
 
+#[derive(SmartDefault)]
 pub(super) struct App {
     theme: Theme,
+    #[default(Focus::Editor)]
     focus: Focus,
     began_with_cluster: bool,
     /// The root that the first message starts, while no agent is shown.
@@ -67,6 +70,7 @@ pub(super) struct App {
     family: Vec<AgentInfo>,
     waiting: Vec<WaitingMessage>,
     link: Link,
+    #[default(Link::Connecting)]
     cluster_link: Link,
     is_silent: bool,
     /// When the node, and when the shown agent, were last known to be there.
@@ -76,8 +80,10 @@ pub(super) struct App {
     has_earlier: bool,
     is_paging: bool,
     tree: Tree,
+    #[default(Tree::of_cluster())]
     cluster: Tree,
     editor: Editor,
+    #[default(80)]
     editor_width: u16,
     history: History,
     completion: Option<Completion>,
@@ -98,50 +104,13 @@ pub(super) struct App {
 impl App {
     pub(super) fn new(opening: Opening, history: History, theme: Theme) -> Self {
         let Opening { first, draft, prompt, controls, commands, default_model, providers } = opening;
-        let mut app = Self {
-            theme,
-            focus: Focus::Editor,
-            began_with_cluster: matches!(first, First::Cluster),
-            draft,
-            default_model,
-            providers,
-            agent: None,
-            view: 0,
-            is_blank: false,
-            family: Vec::new(),
-            waiting: Vec::new(),
-            link: Link::Live,
-            cluster_link: Link::Connecting,
-            is_silent: false,
-            last_live: Timestamp(0),
-            last_reachable: Timestamp(0),
-            conversation: Conversation::new(),
-            has_earlier: false,
-            is_paging: false,
-            tree: Tree::default(),
-            cluster: Tree::of_cluster(),
-            editor: Editor::default(),
-            editor_width: 80,
-            history,
-            completion: None,
-            files: Vec::new(),
-            question: None,
-            outbox: VecDeque::new(),
-            is_in_flight: false,
-            is_held: false,
-            shells: 0,
-            discards: 0,
-            flash: None,
-            is_leaving: false,
-            effects: Vec::new(),
-        };
-        let submissions = commands
-            .into_iter()
-            .map(Submission::Command)
-            .chain(controls.into_iter().map(Submission::Control));
-        let submissions =
-            submissions.chain(prompt.map(|text| Submission::Message { text, mode: Mode::Auto, all: false }));
-        app.outbox.extend(submissions.map(Outgoing::from));
+        let began_with_cluster = matches!(first, First::Cluster);
+        let mut app =
+            Self { theme, began_with_cluster, draft, default_model, providers, history, ..Self::default() };
+        let (commands, controls) = (commands.into_iter(), controls.into_iter());
+        let prompt = prompt.map(|text| Submission::Message { text, mode: Mode::Auto, all: false });
+        let submissions = commands.map(Submission::Command).chain(controls.map(Submission::Control));
+        app.outbox.extend(submissions.chain(prompt).map(Outgoing::from));
         match first {
             First::Draft => {
                 if app.outbox.is_empty() && (app.draft.name.is_some() || app.draft.session_file.is_some()) {
@@ -179,7 +148,7 @@ impl App {
         }
         self.discard_if_blank();
         if self.agent.is_some() {
-            self.conversation = Conversation::new();
+            self.conversation = Conversation::default();
         }
         if !self.family.iter().any(|member| member.id == agent.id) {
             self.family = vec![agent.clone()];
@@ -203,7 +172,7 @@ impl App {
         {
             let (agent, control) = (agent.id.to_string(), Control::Delete);
             self.agent = None;
-            self.conversation = Conversation::new();
+            self.conversation = Conversation::default();
             self.discards += 1;
             self.call(Purpose::Discard, Request::Control { command: new_command(), agent, control });
         }
@@ -218,18 +187,13 @@ impl App {
     }
 
     fn call(&mut self, purpose: Purpose, request: Request) {
-        self.effects.push(Effect::Call {
-            purpose,
-            request: Box::new(request),
-            folder: self.folder().to_owned(),
-        });
+        let folder = self.folder().to_owned();
+        self.effects.push(Effect::Call { purpose, request: Box::new(request), folder });
     }
 
     fn control(&mut self, agent: AgentId, control: Control) {
-        self.call(
-            Purpose::Control,
-            Request::Control { command: new_command(), agent: agent.to_string(), control },
-        );
+        let request = Request::Control { command: new_command(), agent: agent.to_string(), control };
+        self.call(Purpose::Control, request);
     }
 
     fn complain(&mut self, text: &str) {

@@ -133,13 +133,8 @@ impl App {
                 (None, _) => Request::Start { command, root: self.draft.clone() },
                 (Some(agent), Submission::Message { text, mode, all }) => {
                     self.is_blank = false;
-                    Request::Send {
-                        command,
-                        agent: agent.to_string(),
-                        text: text.clone(),
-                        mode: *mode,
-                        all: *all,
-                    }
+                    let (agent, text) = (agent.to_string(), text.clone());
+                    Request::Send { command, agent, text, mode: *mode, all: *all }
                 }
                 (Some(agent), Submission::Command(line)) => {
                     self.is_blank &= as_command(line).is_some_and(|(name, _)| PASSIVE.contains(&name));

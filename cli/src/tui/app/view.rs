@@ -18,6 +18,7 @@ use crate::{
     terminal::text::{count, one_line},
     tui::{
         completion::UI_COMMANDS,
+        fit,
         menu::{self, Menu},
         status::{self, Link},
     },
@@ -115,13 +116,8 @@ impl App {
             frame.render_widget(Span::styled("─".repeat(rule.width.into()), theme.border), rule);
         }
         if let Some((_, question)) = &self.question {
-            frame.render_widget(
-                Line::from(vec![
-                    Span::styled("─ ", theme.border),
-                    Span::styled(format!("{} ", one_line(&question.title)), theme.strong),
-                ]),
-                above,
-            );
+            let title = Span::styled(format!("{} ", one_line(&question.title)), theme.strong);
+            frame.render_widget(Span::styled("─ ", theme.border) + title, above);
         }
         self.render_input(frame, input);
         match self.menu().filter(|_| menu_rows > 0) {
@@ -245,9 +241,6 @@ impl App {
         if self.waiting.iter().any(|message| message.from == Sender::User) {
             hints.insert(0, "alt+↑ withdraw");
         }
-        while hints.join(" · ").chars().count() > width.into() {
-            hints.pop();
-        }
-        Line::styled(hints.join(" · "), self.theme.dim)
+        Line::styled(fit::hints(&hints.join(" · "), width.into()).to_owned(), self.theme.dim)
     }
 }

@@ -1,7 +1,6 @@
 //! The keys of the pane while it has the focus.
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use unicode_segmentation::UnicodeSegmentation;
 
 use super::{
     Action, Conversation,
@@ -9,6 +8,7 @@ use super::{
     pages::Position,
     search::{Direction, Search},
 };
+use crate::tui::fit;
 
 impl Conversation {
     /// Selects the last block in view. Keys go to `on_key` from now on, until it says `Leave`.
@@ -49,7 +49,7 @@ impl Conversation {
             KeyCode::Up => self.find(Direction::Older),
             KeyCode::Down => self.find(Direction::Newer),
             KeyCode::Backspace => {
-                query.truncate(query.grapheme_indices(true).next_back().map_or(0, |(start, _)| start));
+                fit::pop_grapheme(query);
                 self.search_anew();
             }
             KeyCode::Char(character) => self.paste(&character.to_string()),

@@ -26,14 +26,21 @@ const ERROR_ROWS: usize = 3;
 /// How the results of users' cells are named.
 const USERS_CALL: &str = "exec-";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Progress {
+    #[default]
     Waiting,
-    Running { since: Timestamp },
-    Ended { status: CellStatus, millis: u64 },
+    Running {
+        since: Timestamp,
+    },
+    Ended {
+        status: CellStatus,
+        millis: u64,
+    },
     Abandoned,
 }
 
+#[derive(Default)]
 pub(super) struct Cell {
     /// A user's cell has none.
     call_id: Option<String>,
@@ -47,13 +54,7 @@ pub(super) struct Cell {
 
 impl Cell {
     pub(super) fn new(call_id: Option<String>) -> Self {
-        Self {
-            call_id,
-            progress: Progress::Waiting,
-            lacks_code: false,
-            output: String::new(),
-            returned: false,
-        }
+        Self { call_id, ..Self::default() }
     }
 
     pub(super) fn without_code(call_id: String, result: CellResult) -> Self {

@@ -10,12 +10,14 @@ use super::{
     row::{self, Row, Spans, span},
     search::{Direction, Finding, Search},
 };
-use crate::tui::Theme;
+use crate::tui::{Theme, fit};
 
 /// The column that marks the selected block.
 const MARGIN: u16 = 1;
 /// An earlier page is wanted once the view is within this many blocks of the start.
 const FETCH_AHEAD: usize = 8;
+const BROWSING_HINTS: &str =
+    "esc back · ↑↓ move · enter expand · y copy · / search · c code · a answer · j k scroll";
 
 impl Conversation {
     pub(crate) fn render(&mut self, area: Rect, buffer: &mut Buffer, theme: &Theme, now: Timestamp) {
@@ -57,37 +59,20 @@ impl Conversation {
     }
 
     fn footer(&self, theme: &Theme, columns: usize) -> Spans {
-        let (mut spans, hints): (Spans, &[&str]) = match &self.search {
+        let (mut spans, hints) = match &self.search {
             Some(search) if search.is_typing => {
-                (query(search, theme, columns), &["↑ older", "↓ newer", "enter browse"])
+                (query(search, theme, columns), "↑ older · ↓ newer · enter browse")
             }
             Some(search) => {
-                (query(search, theme, columns), &["esc back", "n older", "N newer", "y copy", "/ search"])
+                (query(search, theme, columns), "esc back · n older · N newer · y copy · / search")
             }
-            None if self.browsing => (
-                vec![span(" browse", theme.accent)],
-                &[
-                    "esc back",
-                    "↑↓ move",
-                    "enter expand",
-                    "y copy",
-                    "/ search",
-                    "c code",
-                    "a answer",
-                    "j k scroll",
-                ],
-            ),
+            None if self.browsing => (vec![span(" browse", theme.accent)], BROWSING_HINTS),
             None if self.top.is_none() => return Vec::new(),
-            None if self.has_news => (vec![span(" ↓ new text below", theme.accent)], &["page down"]),
-            None => (vec![span(" ↓ more below", theme.dim)], &["page down"]),
+            None if self.has_news => (vec![span(" ↓ new text below", theme.accent)], "page down"),
+            None => (vec![span(" ↓ more below", theme.dim)], "page down"),
         };
-        for hint in hints {
-            let hint = span(format!(" · {hint}"), theme.dim);
-            if row::spans_width(&spans) + hint.width() > columns {
-                break;
-            }
-            spans.push(hint);
-        }
+        let room = columns.saturating_sub(row::spans_width(&spans));
+        spans.push(span(fit::hints(&format!(" · {hints}"), room), theme.dim));
         spans
     }
 }
@@ -100,12 +85,9 @@ fn query(search: &Search, theme: &Theme, columns: usize) -> Spans {
         Finding::NoMore(Direction::Older) => " no older match",
         Finding::NoMore(Direction::Newer) => " no newer match",
     };
-    // The end of a long query is what is being typed.
-    let mut starts = search.query.char_indices().map(|(start, _)| &search.query[start..]);
-    let shown = starts.find(|end| row::width(end) <= columns / 2).unwrap_or_default();
     vec![
         span(" search: ", theme.accent),
-        span(shown, theme.text),
+        span(fit::end(&search.query, columns / 2), theme.text),
         span(if search.is_typing { " " } else { "" }, theme.selected),
         span(finding, theme.warning),
     ]

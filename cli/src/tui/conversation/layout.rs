@@ -1,6 +1,7 @@
 //! How each kind of block looks. Each has a mark of its own, so none depends on colour.
 
 use ratatui::style::Style;
+use smart_default::SmartDefault;
 use troupe_protocol::{Timestamp, agent::Outcome, mail::LetterKind};
 
 use super::{
@@ -18,17 +19,12 @@ const MAIL_ROWS: usize = 8;
 const NEWS_ROWS: usize = 3;
 const THINKING_ROWS: usize = 3;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, SmartDefault)]
 pub(super) struct Look {
     pub theme: Theme,
+    #[default(80)]
     pub columns: usize,
     pub now: Timestamp,
-}
-
-impl Default for Look {
-    fn default() -> Self {
-        Self { theme: Theme::default(), columns: 80, now: Timestamp(0) }
-    }
 }
 
 pub(super) fn parts(block: &Block, is_open: bool) -> usize {

@@ -54,10 +54,6 @@ pub(crate) struct Conversation {
 }
 
 impl Conversation {
-    pub(crate) fn new() -> Self {
-        Self::default()
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.history.blocks.is_empty()
     }

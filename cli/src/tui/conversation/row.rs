@@ -4,11 +4,10 @@ use ratatui::{style::Style, text::Span};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::text;
+pub(super) use crate::tui::fit::Spans;
+use crate::{terminal::text, tui::fit};
 
 const TAB_STOP: usize = 8;
-
-pub(super) type Spans = Vec<Span<'static>>;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Row {
@@ -62,12 +61,9 @@ pub(super) fn shorten(text: &str, columns: usize) -> String {
     if end == text.len() && width(&line) <= columns {
         return line;
     }
-    let mut used = 0;
-    let fits = |grapheme: &&str| {
-        used += grapheme.width();
-        used < columns
-    };
-    line.graphemes(true).take_while(fits).chain((columns > 0).then_some("…")).collect()
+    fit::fitting(line.graphemes(true), columns.saturating_sub(1))
+        .chain((columns > 0).then_some("…"))
+        .collect()
 }
 
 /// Direction marks and line separators take no cell, and so would vanish unseen.

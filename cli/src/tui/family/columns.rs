@@ -5,18 +5,17 @@ use std::time::Duration;
 use ratatui::text::Span;
 use troupe_protocol::Timestamp;
 
-use super::{
-    Tree,
-    fit::{self, Spans},
-    look,
-    rows::Row,
-};
+use super::{Tree, look, rows::Row};
 use crate::{
     terminal::text::{self, one_line},
-    tui::theme::Theme,
+    tui::{
+        Theme,
+        fit::{self, Spans},
+    },
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display(rename_all = "UPPERCASE")]
 enum Column {
     Agent,
     Node,
@@ -51,20 +50,6 @@ pub(super) struct Table<'a> {
 }
 
 impl Column {
-    fn heading(self) -> &'static str {
-        match self {
-            Self::Agent => "AGENT",
-            Self::Node => "NODE",
-            Self::Standby => "STANDBY",
-            Self::Status => "STATUS",
-            Self::Model => "MODEL",
-            Self::Context => "CONTEXT",
-            Self::Tokens => "TOKENS",
-            Self::Cost => "COST",
-            Self::Active => "ACTIVE",
-        }
-    }
-
     fn is_a_number(self) -> bool {
         matches!(self, Self::Context | Self::Tokens | Self::Cost | Self::Active)
     }
@@ -88,7 +73,7 @@ impl<'a> Table<'a> {
                 Column::Status | Column::Cost | Column::Active => widest.max(7),
                 Column::Context | Column::Tokens => widest,
             };
-            let needed = needed.max(column.heading().len());
+            let needed = needed.max(column.to_string().len());
             if room < needed + gap.len() + to_leave {
                 break;
             }
@@ -101,7 +86,7 @@ impl<'a> Table<'a> {
 
     pub(super) fn headings(&self) -> Spans {
         let heading = |text| vec![Span::styled(text, self.theme.dim)];
-        self.line(|column| heading(column.heading()), heading("ACTIVITY"))
+        self.line(|column| heading(column.to_string()), heading("ACTIVITY".to_owned()))
     }
 
     pub(super) fn row(&self, row: &Row) -> Spans {

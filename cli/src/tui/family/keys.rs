@@ -2,9 +2,9 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use troupe_protocol::{AgentId, agent::Status, limits::MESSAGE_BYTES};
-use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Action, Tree, look, rows::Row};
+use crate::tui::fit;
 
 const FILTER_BYTES: usize = 256;
 
@@ -46,11 +46,7 @@ impl Tree {
             }
             (_, KeyCode::Esc) => self.prompt = None,
             (_, KeyCode::Char(character)) => self.on_paste(character.encode_utf8(&mut [0; 4])),
-            (_, KeyCode::Backspace) => {
-                self.edit(|text| {
-                    text.truncate(text.grapheme_indices(true).next_back().map_or(0, |(start, _)| start))
-                });
-            }
+            (_, KeyCode::Backspace) => self.edit(fit::pop_grapheme),
             (Some(Prompt::Filter), _) => return self.on_tree_key(code),
             (Some(Prompt::Message { text, .. }), KeyCode::Up) if text.is_empty() => {
                 self.on_paste(&self.last_message.clone())

@@ -4,14 +4,11 @@ use ratatui::{
     style::{Color, Style},
     text::Span,
 };
-use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo, conversation::Usage};
+use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo};
 
 use super::{Tree, rows::Tally};
 use crate::{
-    terminal::{
-        family,
-        text::{self, one_line},
-    },
+    terminal::{family, text::one_line},
     tui::theme::Theme,
 };
 
@@ -71,11 +68,6 @@ pub(super) fn counts(tally: &Tally, theme: &Theme) -> Vec<Span<'static>> {
     ];
     let present = counts.into_iter().filter(|(count, ..)| *count > 0);
     present.map(|(count, word, style)| Span::styled(format!("{count} {word}"), style)).collect()
-}
-
-pub(super) fn spending(usage: Usage) -> Vec<Span<'static>> {
-    let tokens = format!("{} tokens", text::tokens(usage.tokens()));
-    [tokens].into_iter().chain(usage.cost.map(|cost| cost.to_string())).map(Span::raw).collect()
 }
 
 impl Tree {

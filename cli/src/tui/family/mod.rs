@@ -1,7 +1,6 @@
 //! A family, or the whole cluster, as a live tree. It is plain state: news and keys go in, actions come out.
 
 mod columns;
-mod fit;
 mod keys;
 mod look;
 mod nodes;

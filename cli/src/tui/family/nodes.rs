@@ -3,15 +3,13 @@
 use ratatui::text::Span;
 use troupe_protocol::client::{NodeHealth, NodeInfo};
 
-use super::{
-    Tree,
-    fit::{self, Spans},
-    look,
-    rows::Tally,
-};
+use super::{Tree, look, rows::Tally};
 use crate::{
     terminal::text::{self, one_line},
-    tui::theme::Theme,
+    tui::{
+        Theme,
+        fit::{self, Spans},
+    },
 };
 
 /// The cells of the bar that shows a node's share of the agents.

@@ -1,9 +1,6 @@
 //! Which agents have a row, in what order, and what each stands for.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::AddAssign,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use troupe_protocol::{AgentId, agent::Status, client::AgentInfo, conversation::Usage};
 
@@ -32,7 +29,7 @@ pub(super) struct Row {
     pub(super) matches: bool,
 }
 
-#[derive(Default, Clone, Copy)]
+#[derive(Default, Clone, Copy, derive_more::AddAssign)]
 pub(super) struct Tally {
     pub(super) agents: usize,
     pub(super) running: usize,
@@ -62,19 +59,6 @@ impl Tally {
 
     pub(super) fn in_trouble(&self) -> usize {
         self.blocked + self.failed + self.unreachable
-    }
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.agents += other.agents;
-        self.running += other.running;
-        self.blocked += other.blocked;
-        self.queued += other.queued;
-        self.failed += other.failed;
-        self.unreachable += other.unreachable;
-        self.stopped += other.stopped;
-        self.usage += other.usage;
     }
 }
 

@@ -8,19 +8,16 @@ use ratatui::{
 };
 use troupe_protocol::{AgentId, Timestamp};
 
-use super::{
-    Tree,
-    columns::Table,
-    fit::{self, Spans},
-    keys::Prompt,
-    look,
-};
+use super::{Tree, columns::Table, keys::Prompt, look};
 use crate::{
     terminal::{
-        family::short_id,
+        family::{short_id, spending},
         text::{self, one_line},
     },
-    tui::theme::Theme,
+    tui::{
+        Theme,
+        fit::{self, Spans},
+    },
 };
 
 /// A lower screen has no room for the selected agent's details.
@@ -79,7 +76,8 @@ impl Tree {
     /// What is spent stays in sight, and the least pressing counts give way to it.
     pub(super) fn totals(&self, width: usize, theme: &Theme) -> Spans {
         let total = &self.outline.total;
-        let (agents, spending) = (Span::raw(text::count(total.agents, "agent")), look::spending(total.usage));
+        let (agents, spending) =
+            (Span::raw(text::count(total.agents, "agent")), spending(total.usage).map(Span::raw));
         let mut counts = look::counts(total, theme);
         loop {
             let parts = [agents.clone()].into_iter().chain(counts.clone()).chain(spending.clone());

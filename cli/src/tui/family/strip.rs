@@ -8,14 +8,13 @@ use ratatui::{
 };
 use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo};
 
-use super::{
-    Tree,
-    fit::{self, Spans},
-    look,
-};
+use super::{Tree, look};
 use crate::{
     terminal::text::{self, one_line},
-    tui::theme::Theme,
+    tui::{
+        Theme,
+        fit::{self, Spans},
+    },
 };
 
 impl Tree {

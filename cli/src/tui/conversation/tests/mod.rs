@@ -28,7 +28,12 @@ struct Pane {
 
 impl Pane {
     fn new(width: u16, height: u16) -> Self {
-        Self { conversation: Conversation::new(), size: (width, height), theme: Theme::new(true), seq: 100 }
+        Self {
+            conversation: Conversation::default(),
+            size: (width, height),
+            theme: Theme::new(true),
+            seq: 100,
+        }
     }
 
     fn push(&mut self, items: impl IntoIterator<Item = Item>) {
