@@ -7,6 +7,7 @@ mod acp;
 mod arguments;
 mod clock;
 mod commands;
+mod connection;
 mod demo;
 mod events;
 mod export;
@@ -15,7 +16,6 @@ mod folders;
 mod node;
 mod os;
 mod prompt;
-mod session;
 mod terminal;
 mod tui;
 
@@ -25,8 +25,8 @@ use tokio::runtime::Builder;
 
 use crate::{
     arguments::{Arguments, Command, RunMode},
+    connection::LocalHome,
     failure::{Context, Exit, Result},
-    session::Place,
 };
 
 fn main() -> ExitCode {
@@ -42,25 +42,27 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result {
-    let place = Place::from_process;
+    let local = LocalHome::from_process;
     match arguments.command {
         None if arguments.root.mode == RunMode::Json => {
-            on_one_thread(commands::modes::json(&place()?, arguments.root))
+            on_one_thread(commands::modes::json(&local()?, arguments.root))
         }
         None if arguments.root.mode == RunMode::Acp => {
-            on_one_thread(commands::modes::acp(&place()?, arguments.root))
+            on_one_thread(commands::modes::acp(&local()?, arguments.root))
         }
-        None if !arguments.print => beside_a_thread(commands::ui::open(&place()?, arguments.root)),
-        None => on_one_thread(commands::print(&place()?, arguments.root)),
+        None if !arguments.print => on_two_threads(commands::ui::open(&local()?, arguments.root)),
+        None => on_one_thread(commands::print(&local()?, arguments.root)),
         Some(Command::Spawn(root)) if root.mode != RunMode::Text => Err(Exit::Usage.because(
             "spawn prints only the id; leave out --mode, and follow the agent with `troupe log ID -f --json`",
         )),
-        Some(Command::Spawn(root)) => on_one_thread(commands::spawn(&place()?, root)),
-        Some(Command::Attach(target)) => beside_a_thread(commands::ui::attach(&place()?, target)),
-        Some(Command::Agents(format)) => beside_a_thread(commands::ui::agents(&place()?, format)),
-        Some(Command::Ask(ask)) => on_one_thread(os::until_interrupted(commands::ask(&place()?, ask))),
-        Some(Command::Serve(options)) => node::serve(place()?, options),
-        Some(Command::Demo { live }) => on_one_thread(demo::run(&place()?, live)),
+        Some(Command::Spawn(root)) => on_one_thread(commands::spawn(&local()?, root)),
+        Some(Command::Attach(target)) => on_two_threads(commands::ui::attach(&local()?, target)),
+        Some(Command::Agents(format)) => on_two_threads(commands::ui::agents(&local()?, format)),
+        Some(Command::ClientCommand(ask)) => {
+            on_one_thread(os::until_interrupted(commands::ask(&local()?, ask)))
+        }
+        Some(Command::Serve(options)) => node::serve(local()?, options),
+        Some(Command::Demo { live }) => on_one_thread(demo::run(&local()?, live)),
         Some(Command::Completions { shell }) => commands::completions::print(shell),
         Some(Command::Keep) => node::keep(),
         Some(Command::Scratch) => demo::hold_scratch_folder(),
@@ -73,7 +75,7 @@ fn on_one_thread(command: impl Future<Output = Result>) -> Result {
 }
 
 /// The UI reads from the node on a second thread, so that no flood of news delays a key.
-fn beside_a_thread(command: impl Future<Output = Result>) -> Result {
+fn on_two_threads(command: impl Future<Output = Result>) -> Result {
     run_on(Builder::new_multi_thread().worker_threads(1), command)
 }
 

@@ -42,22 +42,25 @@ impl Interrupts {
     }
 
     /// As [`Self::race`], with Ctrl-C as a failure.
-    pub(crate) async fn guard<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(crate) async fn or_interrupted<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.race(work).await.unwrap_or_else(|| Err(Exit::Interrupted.silently()))
     }
 
     /// For work that may have to be undone: only a second Ctrl-C abandons it. Also says whether it is still wanted.
-    pub(crate) async fn outlast<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<(T, bool)> {
+    pub(crate) async fn finish_first<T>(
+        &mut self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<(T, bool)> {
         let mut work = pin!(work);
         match self.race(&mut work).await {
             Some(done) => Ok((done?, true)),
-            None => Ok((self.guard(work).await?, false)),
+            None => Ok((self.or_interrupted(work).await?, false)),
         }
     }
 }
 
 pub(crate) async fn until_interrupted(work: impl Future<Output = Result>) -> Result {
-    Interrupts::catch()?.guard(work).await
+    Interrupts::catch()?.or_interrupted(work).await
 }
 
 /// While it lives, the terminal on stdin does not show what is typed. Ctrl-C must be caught meanwhile.
@@ -83,7 +86,7 @@ impl Drop for HiddenInput {
 }
 
 /// Makes a write past the limit on file size an error, as a full disk is, in the place of a death.
-pub(crate) fn survive_file_size_limit() -> io::Result<()> {
+pub(crate) fn ignore_sigxfsz() -> io::Result<()> {
     signal(SignalKind::from_raw(SIGXFSZ)).map(drop)
 }
 
@@ -124,13 +127,13 @@ pub(crate) fn leave_session() -> io::Result<()> {
 }
 
 /// Keeps the terminal's Ctrl-C from the command, so that this process decides how it ends.
-pub(crate) fn shield(command: &mut Command) -> &mut Command {
+pub(crate) fn in_own_group(command: &mut Command) -> &mut Command {
     command.process_group(0)
 }
 
 /// Keeps inherited descriptors from every later child. A background process that held one would keep a
 /// caller's pipe open for as long as it lives.
-pub(crate) fn withhold_descriptors() {
+pub(crate) fn close_inherited_on_exec() {
     close_fds::set_fds_cloexec_threadsafe(3, &[]);
 }
 
@@ -177,7 +180,7 @@ pub(crate) fn kill(pid: u32) {
     send(pid, process::Signal::KILL);
 }
 
-/// Kills what a command under [`shield`] has left running.
+/// Kills what a command under [`in_own_group`] has left running.
 pub(crate) fn kill_group(leader: u32) {
     if let Some(leader) = as_pid(leader) {
         let _ = process::kill_process_group(leader, process::Signal::KILL);

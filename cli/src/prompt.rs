@@ -19,9 +19,9 @@ const PICTURE: &str = include_str!("picture.md");
 /// The argument that stands for stdin.
 const STDIN: &str = "-";
 /// How long stdin may be silent before the user is told what the command waits for.
-const QUIET: Duration = Duration::from_secs(1);
+const NOTICE_DELAY: Duration = Duration::from_secs(1);
 /// How much longer it may be silent when nobody is watching and the arguments hold a prompt.
-const PATIENCE: Duration = Duration::from_secs(9);
+const STDIN_TIMEOUT: Duration = Duration::from_secs(9);
 /// UTF-16 takes up to twice the bytes of the same text in UTF-8, and a mark.
 const READ_BYTES: usize = 2 * PROMPT_BYTES + 2;
 
@@ -146,9 +146,9 @@ async fn read_stdin(is_optional: bool) -> Result<String> {
         }
         read_bounded(stdin)
     });
-    if timeout(QUIET, &mut beginning).await.is_err() {
+    if timeout(NOTICE_DELAY, &mut beginning).await.is_err() {
         terminal::note("waiting for text on stdin; if there is none, run the command with </dev/null");
-        if is_optional && timeout(PATIENCE, &mut beginning).await.is_err() {
+        if is_optional && timeout(STDIN_TIMEOUT, &mut beginning).await.is_err() {
             terminal::warn("going on without stdin, which stayed silent; the argument - waits for it");
             return Ok(String::new());
         }

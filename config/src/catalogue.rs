@@ -8,7 +8,7 @@ use troupe_protocol::{conversation::Thinking, models::Price};
 /// A line of credit, and then one line for each model.
 const ROWS: &str = include_str!("catalogue.jsonl");
 /// A gateway most likely has a model under the id that one of these gives it.
-const MAKERS: [&str; 4] = ["anthropic", "openai", "gemini", "openrouter"];
+const MODEL_VENDORS: [&str; 4] = ["anthropic", "openai", "gemini", "openrouter"];
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 pub struct KnownModel {
@@ -40,7 +40,7 @@ pub(crate) fn at_a_gateway(id: &str) -> Option<KnownModel> {
     let bare = id.find("claude-").or(id.find("gpt-")).map_or(id, |start| &id[start..]);
     [id, bare]
         .into_iter()
-        .find_map(|id| MAKERS.iter().find_map(|host| at_host(host, id)))
+        .find_map(|id| MODEL_VENDORS.iter().find_map(|host| at_host(host, id)))
         .map(|known| KnownModel { price: None, ..known })
 }
 

@@ -62,8 +62,8 @@ impl Document {
         match root {
             Ok(root) => Ok(Self { file, root, known: Vec::new(), warnings: Vec::new() }),
             Err((line, problem)) => {
-                let culprit = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-                Err(ConfigError::Syntax { file, line, problem: problem + hint(culprit) })
+                let bad_line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+                Err(ConfigError::Syntax { file, line, problem: problem + hint(bad_line) })
             }
         }
     }
@@ -98,12 +98,12 @@ impl Document {
     fn nearest(&self, unknown: &[String]) -> Option<String> {
         let whole = shown(unknown).to_lowercase();
         let last = |dotted: &str| dotted.rsplit('.').next().unwrap_or_default().to_owned();
-        let likeness = |known: &str| {
+        let similarity = |known: &str| {
             let known = &known.to_lowercase();
             strsim::normalized_damerau_levenshtein(&whole, known)
                 + strsim::normalized_damerau_levenshtein(&last(&whole), &last(known))
         };
-        let scored = self.known.iter().map(|path| shown(path)).map(|known| (likeness(&known), known));
+        let scored = self.known.iter().map(|path| shown(path)).map(|known| (similarity(&known), known));
         scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
     }
 }
@@ -128,7 +128,7 @@ impl Section<'_> {
             fields.extend(value.map(|value| (field.to_owned(), value)));
         }
         serde_path_to_error::deserialize(fields)
-            .map_err(|error| self.wrong(&error.path().to_string(), error.inner().to_string()))
+            .map_err(|error| self.invalid(&error.path().to_string(), error.inner().to_string()))
     }
 
     /// Reads a single key, for one whose name or meaning is known only at run time.
@@ -137,7 +137,7 @@ impl Section<'_> {
         key: &str,
         parse: impl FnOnce(&Value) -> Parsed<T>,
     ) -> Result<Option<T>, ConfigError> {
-        self.take(key)?.map(|value| parse(&value).map_err(|expected| self.wrong(key, expected))).transpose()
+        self.take(key)?.map(|value| parse(&value).map_err(|expected| self.invalid(key, expected))).transpose()
     }
 
     /// JSON's `null` counts as no value.
@@ -165,7 +165,7 @@ impl Section<'_> {
         Ok(self.table()?.map(|table| table.keys().cloned().collect()).unwrap_or_default())
     }
 
-    pub(crate) fn wrong(&self, key: &str, expected: impl Into<String>) -> ConfigError {
+    pub(crate) fn invalid(&self, key: &str, expected: impl Into<String>) -> ConfigError {
         let key = shown(&self.path_to(key));
         ConfigError::Value { file: self.document.file.clone(), key, expected: expected.into() }
     }

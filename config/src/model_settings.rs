@@ -38,7 +38,7 @@ fn price(keys: &mut Section) -> Result<Option<Price>, ConfigError> {
         return Ok(None);
     }
     // Half a price would pass for the whole cost.
-    let missing = |key| keys.wrong(key, "set too, in US dollars for a million tokens");
+    let missing = |key| keys.invalid(key, "set too, in US dollars for a million tokens");
     Ok(Some(Price {
         input: input.ok_or_else(|| missing("input"))?,
         output: output.ok_or_else(|| missing("output"))?,

@@ -23,12 +23,13 @@ pub(crate) fn read(keys: &mut Section) -> Result<Option<OAuth>, ConfigError> {
     let authorization_url = keys.get("authorization_url", text(private_url))?;
     let device_authorization_url = keys.get("device_authorization_url", text(private_url))?;
     if authorization_url.is_none() && device_authorization_url.is_none() {
-        return Err(keys.wrong("authorization_url", "set, unless `device_authorization_url` is"));
+        return Err(keys.invalid("authorization_url", "set, unless `device_authorization_url` is"));
     }
     Ok(Some(OAuth {
         flavor: Flavor::Standard,
-        client_id: client_id.ok_or_else(|| keys.wrong("client_id", "set to the id registered for Troupe"))?,
-        token_url: token_url.ok_or_else(|| keys.wrong("token_url", "set"))?,
+        client_id: client_id
+            .ok_or_else(|| keys.invalid("client_id", "set to the id registered for Troupe"))?,
+        token_url: token_url.ok_or_else(|| keys.invalid("token_url", "set"))?,
         authorization_url,
         device_authorization_url,
         scopes: keys.get("scopes", list(any_text))?.unwrap_or_default(),

@@ -198,12 +198,12 @@ impl ProviderTable {
         let mut tables = keys.within("models");
         for id in tables.keys()? {
             let checked =
-                text(model_id)(&id.as_str().into()).map_err(|expected| tables.wrong(&id, expected))?;
+                text(model_id)(&id.as_str().into()).map_err(|expected| tables.invalid(&id, expected))?;
             let mut table = tables.within(&id);
             let settings = ModelSettings::read(&mut table)?;
             // Without quotes, TOML reads `gpt-5.5` as a table `5` in a table `gpt-5`.
             if table.keys()?.iter().any(|key| key.starts_with(|c: char| c.is_ascii_digit())) {
-                return Err(tables.wrong(&id, "the whole id in quotes, as in `models.\"gpt-5.5\"`"));
+                return Err(tables.invalid(&id, "the whole id in quotes, as in `models.\"gpt-5.5\"`"));
             }
             models.insert(checked, settings);
         }
@@ -221,7 +221,7 @@ impl ProviderTable {
             let Some(second) = llm.get(key, text(parse))? else { return Ok(()) };
             if *value.get_or_insert_with(|| second.clone()) != second {
                 return Err(
-                    llm.wrong(key, format!("left out or equal to `provider.{twin}`, its other spelling"))
+                    llm.invalid(key, format!("left out or equal to `provider.{twin}`, its other spelling"))
                 );
             }
             Ok(())

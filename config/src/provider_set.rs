@@ -56,7 +56,7 @@ impl ProviderSet {
             let is_default = set.default.as_ref() == Some(&name);
             let provider = table.complete(&name, environment)?.ok_or_else(|| {
                 let path: &[&str] = if is_default { &["provider"] } else { &["providers", &name] };
-                config.section(path).wrong("base_url", needed())
+                config.section(path).invalid("base_url", needed())
             })?;
             set.providers.insert(if is_default { 0 } else { set.providers.len() }, provider);
         }
@@ -153,7 +153,7 @@ fn default_name(
             PRESETS.iter().find(|preset| preset.key_variable == variable).map_or(UNNAMED, |p| p.name)
         }
         (None, None, None) => {
-            let usable = |login: &&Login| stands_alone(login) || tables.contains_key(&login.provider);
+            let usable = |login: &&Login| has_own_address(login) || tables.contains_key(&login.provider);
             let latest = logins.iter().rfind(usable).map(|login| login.provider.as_str());
             let found = presets::available(environment)
                 .into_iter()
@@ -166,7 +166,7 @@ fn default_name(
 }
 
 /// Whether the login has an address without the help of `config.toml`.
-fn stands_alone(login: &Login) -> bool {
+fn has_own_address(login: &Login) -> bool {
     login.base_url.is_some() || presets::named(&login.provider).is_some()
 }
 
@@ -178,18 +178,18 @@ fn join_login(config: &mut Document, tables: &mut BTreeMap<String, ProviderTable
             "the login of `{name}` is not used, since it was made for another `base_url`; \
              run `troupe logout {name}` and log in again"
         ));
-    } else if tables.contains_key(name) || stands_alone(login) {
+    } else if tables.contains_key(name) || has_own_address(login) {
         let table = tables.remove(name).unwrap_or_default();
         tables.insert(name.clone(), table.over(login.clone().into()));
     }
 }
 
 fn read_named(config: &mut Document, name: &str) -> Result<ProviderTable, ConfigError> {
-    values::provider_name(name).map_err(|expected| config.section(&["providers"]).wrong(name, expected))?;
+    values::provider_name(name).map_err(|expected| config.section(&["providers"]).invalid(name, expected))?;
     let mut keys = config.section(&["providers", name]);
     let table = ProviderTable::read(&mut keys)?;
     if table.name.as_ref().is_some_and(|given| given != name) {
-        return Err(keys.wrong("name", "left out or equal to the name in the table's heading"));
+        return Err(keys.invalid("name", "left out or equal to the name in the table's heading"));
     }
     Ok(table)
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::{
     FaultKind, classify,
-    connections::{root_cause, silence},
+    connections::{idle_timeout_error, root_cause},
     fault::Failure,
 };
 
@@ -18,7 +18,7 @@ const MAX_BODY_MIB: usize = 128;
 const MAX_PIECE_MIB: usize = 16;
 const MAX_ERROR_BYTES: usize = 64 * 1024;
 /// How long to wait for the end of a body whose meaning is already clear.
-pub(crate) const LINGER: Duration = Duration::from_secs(2);
+pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Keep-alives alone hold a request for this many times its limit of silence.
 const KEEP_ALIVE_TIMEOUTS: u32 = 4;
@@ -57,15 +57,18 @@ impl Body {
 
     /// Adds the next bytes to the buffer, or finds that the body has ended.
     async fn fill(&mut self) -> Result<(), Failure> {
-        let patience = self.idle_timeout.saturating_mul(KEEP_ALIVE_TIMEOUTS);
+        let keep_alive_limit = self.idle_timeout.saturating_mul(KEEP_ALIVE_TIMEOUTS);
         let stalled = || {
-            let cause =
-                format!("timed out: the server sent only keep-alives for {} s", patience.as_secs_f64());
+            let cause = format!(
+                "timed out: the server sent only keep-alives for {} s",
+                keep_alive_limit.as_secs_f64()
+            );
             FaultKind::Timeout.because(cause)
         };
-        let left = patience.checked_sub(self.progressed.elapsed()).ok_or_else(stalled)?;
+        let left = keep_alive_limit.checked_sub(self.progressed.elapsed()).ok_or_else(stalled)?;
         let next = timeout(self.idle_timeout.min(left), self.response.chunk()).await;
-        let late = |_| if left < self.idle_timeout { stalled() } else { silence(self.idle_timeout) };
+        let late =
+            |_| if left < self.idle_timeout { stalled() } else { idle_timeout_error(self.idle_timeout) };
         let next = next.map_err(late)?.map_err(|error| {
             FaultKind::BrokenStream.because(format!("the reply broke off: {}", root_cause(&error)))
         })?;
@@ -130,7 +133,7 @@ impl Body {
         let read = async {
             while !self.ended && self.buffer.len() < MAX_ERROR_BYTES && self.fill().await.is_ok() {}
         };
-        timeout(LINGER, read).await.ok();
+        timeout(DRAIN_TIMEOUT, read).await.ok();
         classify::response(self.response.status().as_u16(), self.response.headers(), &self.buffer)
     }
 
@@ -163,7 +166,10 @@ impl Body {
     pub(crate) fn release(self) {
         let Self { mut response, ended, .. } = self;
         if !ended {
-            tokio::spawn(timeout(LINGER, async move { while let Ok(Some(_)) = response.chunk().await {} }));
+            tokio::spawn(timeout(
+                DRAIN_TIMEOUT,
+                async move { while let Ok(Some(_)) = response.chunk().await {} },
+            ));
         }
     }
 }

@@ -26,7 +26,7 @@ pub(crate) fn is_portable(id: &str) -> bool {
 }
 
 /// A provider gets its `own` ids back unchanged, since some carry meaning.
-pub(crate) fn fitted(id: &str, own: bool) -> Cow<'_, str> {
+pub(crate) fn portable_id(id: &str, own: bool) -> Cow<'_, str> {
     if own || is_portable(id) { id.into() } else { hashed(id).into() }
 }
 
@@ -46,12 +46,12 @@ pub(crate) struct UniqueIds<'a> {
 impl<'a> UniqueIds<'a> {
     pub(crate) fn of_call(&mut self, id: &'a str, own: bool) -> Cow<'a, str> {
         let (uses, sent) = self.seen.entry(id).or_default();
-        *sent = if *uses == 0 { fitted(id, own) } else { hashed(&format!("{id} {uses}")).into() };
+        *sent = if *uses == 0 { portable_id(id, own) } else { hashed(&format!("{id} {uses}")).into() };
         *uses += 1;
         sent.clone()
     }
 
     pub(crate) fn of_result(&self, id: &'a str) -> Cow<'a, str> {
-        self.seen.get(id).map_or_else(|| fitted(id, false), |(_, sent)| sent.clone())
+        self.seen.get(id).map_or_else(|| portable_id(id, false), |(_, sent)| sent.clone())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, LOCATION};
 use serde_json::Value;
 
-use crate::{FaultKind, error_rules::kind_of, fault::Failure, waits};
+use crate::{FaultKind, error_rules::kind_of, fault::Failure, retry_after};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -37,7 +37,7 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
         (_, None) => described(Some(status), &text.into()),
     };
     failure.status.get_or_insert(status);
-    failure.retry_after = waits::in_headers(headers).or(failure.retry_after);
+    failure.retry_after = retry_after::in_headers(headers).or(failure.retry_after);
     note_reset(&mut failure, &text.to_lowercase());
     match headers.get("x-should-retry").map(|value| value.as_bytes()) {
         Some(b"true") if !failure.kind.is_retryable() && failure.kind != FaultKind::Overflow => {
@@ -59,8 +59,9 @@ fn note_reset(failure: &mut Failure, text: &str) {
         }
         _ => false,
     };
-    failure.resets_in =
-        failure.resets_in.or(failure.retry_after.filter(|wait| is_a_period && *wait <= waits::LONGEST_RESET));
+    failure.resets_in = failure
+        .resets_in
+        .or(failure.retry_after.filter(|wait| is_a_period && *wait <= retry_after::LONGEST_RESET));
 }
 
 fn unexpected(text: &str) -> String {
@@ -108,9 +109,10 @@ fn described(status: Option<u16>, error: &Value) -> Failure {
     }
     let text = whole.to_lowercase();
     let kind = kind_of(status, &text);
-    let resets_in = waits::reset(error).filter(|_| matches!(kind, FaultKind::Quota | FaultKind::RateLimit));
+    let resets_in =
+        retry_after::reset(error).filter(|_| matches!(kind, FaultKind::Quota | FaultKind::RateLimit));
     let mut failure =
-        Failure { status, retry_after: waits::in_body(error), resets_in, ..kind.because(cause) };
+        Failure { status, retry_after: retry_after::in_body(error), resets_in, ..kind.because(cause) };
     note_reset(&mut failure, &text);
     failure
 }

@@ -24,11 +24,11 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than the time after which common servers and load balancers drop an idle connection.
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(50);
-const UNFIT: &str = "a line break or a character outside ASCII";
+const INVALID_CHARACTER: &str = "a line break or a character outside ASCII";
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Route {
+struct ClientKey {
     tls: bool,
     /// Its address and its credentials.
     proxy: Option<(String, Option<HeaderValue>)>,
@@ -62,7 +62,7 @@ impl KeyHeader {
 
 #[derive(Default)]
 pub(crate) struct Connections {
-    clients: Mutex<HashMap<Route, Arc<OnceCell<Client>>>>,
+    clients: Mutex<HashMap<ClientKey, Arc<OnceCell<Client>>>>,
     /// Base URLs that have answered. A failure to connect to any other is taken for a mistake, not an outage.
     answered: Mutex<HashSet<(String, Proxies)>>,
 }
@@ -87,7 +87,7 @@ impl Connections {
             None => client.get(url).header(ACCEPT, "application/json"),
         };
         match timeout(endpoint.idle_timeout, request.headers(headers(endpoint, header)?).send()).await {
-            Err(_) => Err(silence(endpoint.idle_timeout)),
+            Err(_) => Err(idle_timeout_error(endpoint.idle_timeout)),
             Ok(Err(error)) if error.is_connect() || error.is_builder() => {
                 Err(self.no_connection(endpoint, proxy, &root_cause(&error)))
             }
@@ -112,15 +112,15 @@ impl Connections {
 
     async fn client(&self, url: &Url, proxy: Option<&Proxy>) -> Result<Client, Failure> {
         let proxy = proxy.map(|proxy| &proxy.intercept);
-        let route = Route {
+        let key = ClientKey {
             tls: url.scheme() == "https"
                 || proxy.is_some_and(|proxy| proxy.uri().scheme_str() == Some("https")),
             proxy: proxy.map(|proxy| (proxy.uri().to_string(), proxy.basic_auth().cloned())),
         };
-        let cell = Arc::clone(self.clients.lock().entry(route.clone()).or_default());
+        let cell = Arc::clone(self.clients.lock().entry(key.clone()).or_default());
         let build = || async {
             // Loading the system's root certificates reads many files.
-            let built = tokio::task::spawn_blocking(move || build_client(route)).await;
+            let built = tokio::task::spawn_blocking(move || build_client(key)).await;
             built.map_err(|error| error.to_string())?.map_err(|error| root_cause(&error))
         };
         let client = cell.get_or_try_init(build).await.cloned();
@@ -144,17 +144,17 @@ impl Connections {
     }
 }
 
-fn build_client(route: Route) -> reqwest::Result<Client> {
+fn build_client(key: ClientKey) -> reqwest::Result<Client> {
     let mut builder = Client::builder()
         .user_agent(format!("troupe/{}", troupe_protocol::RELEASE))
-        .tls_built_in_root_certs(route.tls)
+        .tls_built_in_root_certs(key.tls)
         // A redirect could take the key to another host.
         .redirect(redirect::Policy::none())
         .tcp_nodelay(true)
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(POOL_IDLE_TIMEOUT)
         .no_proxy();
-    if let Some((address, credentials)) = route.proxy {
+    if let Some((address, credentials)) = key.proxy {
         let mut proxy = reqwest::Proxy::all(address)?;
         if let Some(credentials) = credentials {
             proxy = proxy.custom_http_auth(credentials);
@@ -183,14 +183,14 @@ fn headers(endpoint: &Endpoint, key_header: KeyHeader) -> Result<HeaderMap, Fail
             KeyHeader::BearerAnd(name) => &[bearer, (name, "")],
         };
         for &(name, scheme) in places {
-            let unfit = || FaultKind::Key.because(format!("the key holds {UNFIT}"));
-            headers.insert(name, secret(&format!("{scheme}{key}")).ok_or_else(unfit)?);
+            let invalid = || FaultKind::Key.because(format!("the key holds {INVALID_CHARACTER}"));
+            headers.insert(name, secret(&format!("{scheme}{key}")).ok_or_else(invalid)?);
         }
     }
     for (name, value) in &endpoint.headers {
         let (name, value) = HeaderName::try_from(name).ok().zip(secret(value.trim())).ok_or_else(|| {
             FaultKind::Rejected
-                .because(format!("the header {name} holds {UNFIT}"))
+                .because(format!("the header {name} holds {INVALID_CHARACTER}"))
                 .with_remedy("Correct the provider's `headers`, or the variable that they name.")
         })?;
         headers.insert(name, value);
@@ -198,7 +198,7 @@ fn headers(endpoint: &Endpoint, key_header: KeyHeader) -> Result<HeaderMap, Fail
     Ok(headers)
 }
 
-pub(crate) fn silence(limit: Duration) -> Failure {
+pub(crate) fn idle_timeout_error(limit: Duration) -> Failure {
     FaultKind::Timeout.because(format!("timed out: the server sent nothing for {} s", limit.as_secs_f64()))
 }
 

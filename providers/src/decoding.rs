@@ -6,7 +6,7 @@ use troupe_protocol::conversation::{Cost, Delta, ToolCall, Usage};
 
 use crate::{
     FaultKind, Prompt,
-    body::{Body, Event, LINGER},
+    body::{Body, DRAIN_TIMEOUT, Event},
     classify, echo, encoding,
     fault::Failure,
 };
@@ -127,11 +127,11 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         return decoder.finish();
     }
     // The first data of any kind, and the first that is not JSON. They explain a stream that never finishes.
-    let (mut first, mut stray) = (None, None);
+    let (mut first, mut first_not_json) = (None, None);
     'stream: loop {
         let events = if decoder.stage() == Stage::Finished {
             // A whole reply is not thrown away for want of its usage.
-            timeout(LINGER, body.events()).await.ok().and_then(Result::ok).flatten()
+            timeout(DRAIN_TIMEOUT, body.events()).await.ok().and_then(Result::ok).flatten()
         } else {
             body.events().await?
         };
@@ -145,8 +145,8 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
             if let Some(json) = &json {
                 take(&mut decoder, json, sink)?;
             }
-            let sample = if json.is_some() { &mut first } else { &mut stray };
-            if sample.is_none() && !is_filler(event, chunk) {
+            let sample = if json.is_some() { &mut first } else { &mut first_not_json };
+            if sample.is_none() && !is_keep_alive_or_marker(event, chunk) {
                 *sample = Some(chunk.to_owned());
             }
             if data.ends_with(END_MARKER) || decoder.stage() == Stage::Ended {
@@ -158,7 +158,7 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         }
     }
     body.release();
-    let sample = stray.or(first.filter(|_| !decoder.has_started()));
+    let sample = first_not_json.or(first.filter(|_| !decoder.has_started()));
     decoder.finish().map_err(|failure| match sample {
         Some(data) if failure.kind == FaultKind::BrokenStream => {
             FaultKind::Garbled.because(format!("the stream holds data that is not the API's: {data}"))
@@ -168,7 +168,7 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
 }
 
 /// A keep-alive, or the stump of the end marker.
-fn is_filler(event: &Event, data: &str) -> bool {
+fn is_keep_alive_or_marker(event: &Event, data: &str) -> bool {
     let is_keep_alive = |word: &str| KEEP_ALIVES.iter().any(|known| word.trim().eq_ignore_ascii_case(known));
     END_MARKER.starts_with(data) || is_keep_alive(&event.name) || data.split('"').any(is_keep_alive)
 }
@@ -216,7 +216,7 @@ pub(crate) fn too_large(limit: usize, unit: &str) -> Failure {
     FaultKind::TooLarge.because(format!("the reply passed the limit of {limit} {unit}"))
 }
 
-pub(crate) fn check_room(parts: usize) -> Result<(), Failure> {
+pub(crate) fn check_limit(parts: usize) -> Result<(), Failure> {
     if parts < MAX_PARTS { Ok(()) } else { Err(too_large(MAX_PARTS, "parts")) }
 }
 
@@ -239,7 +239,7 @@ pub(crate) fn malformed(reason: &str) -> Failure {
     FaultKind::NoAnswer.because(format!("the model's reply was malformed ({reason})"))
 }
 
-pub(crate) fn window_filled() -> Failure {
+pub(crate) fn context_overflow() -> Failure {
     FaultKind::Overflow.because("the reply ran into the end of the model's context window")
 }
 
@@ -267,7 +267,7 @@ pub(crate) fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(crate) fn filled(value: &Value) -> Option<&str> {
+pub(crate) fn non_empty(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
 

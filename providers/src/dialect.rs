@@ -52,7 +52,7 @@ const NO_IMAGES: &[&str] = &[
     "not support vision",
     "image_url is only supported",
 ];
-const NO_SUCH_FIELD: &[&str] =
+const UNKNOWN_FIELD: &[&str] =
     &["unsupported parameter", "unrecognized", "unknown field", "unknown name", "not support thinking"];
 const STALE_ECHO: &[&str] =
     &["signature", "encrypted", "`thinking` block", "redacted_thinking", "of type 'reasoning'", "'rs_"];
@@ -167,19 +167,19 @@ impl Dialect {
             && says(&["reasoning", "effort", "think", &format!("'{}'", effort(level))])
             && !says(&["reasoning_content"])
         {
-            next.levels &= if says(NO_SUCH_FIELD) { 0 } else { !bit(level) };
+            next.levels &= if says(UNKNOWN_FIELD) { 0 } else { !bit(level) };
         }
         (next != self).then_some(next)
     }
 
     /// Without what was true of one conversation only.
-    pub(crate) fn lasting(self) -> Self {
+    pub(crate) fn persistent(self) -> Self {
         Self { echoes: true, ..self }
     }
 }
 
 /// Whether the refusal may be of a single picture.
-pub(crate) fn blames_an_image(failure: &Failure) -> bool {
+pub(crate) fn may_be_about_an_image(failure: &Failure) -> bool {
     let cause = failure.cause.to_lowercase();
     // Local servers fail with a 500 on a picture that they cannot decode.
     (matches!(failure.kind, FaultKind::Rejected | FaultKind::Refused) || failure.status == Some(500))
@@ -187,7 +187,7 @@ pub(crate) fn blames_an_image(failure: &Failure) -> bool {
 }
 
 /// Whether the refusal may be of the path itself.
-pub(crate) fn blames_the_path(failure: &Failure) -> bool {
+pub(crate) fn may_be_about_the_path(failure: &Failure) -> bool {
     matches!(failure.status, Some(400 | 403..=405 | 501))
         && !matches!(failure.kind, FaultKind::Overflow | FaultKind::Quota)
 }

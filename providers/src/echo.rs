@@ -19,7 +19,7 @@ const TEXT_BYTES: &str = "text_bytes";
 
 pub(crate) type Fields = Map<String, Value>;
 
-pub(crate) fn seal(mut fields: Fields, endpoint: &Endpoint, dialect: Dialect) -> Value {
+pub(crate) fn with_origin(mut fields: Fields, endpoint: &Endpoint, dialect: Dialect) -> Value {
     fields.insert(PROVIDER.into(), json!(endpoint.provider));
     fields.insert(API.into(), json!(endpoint.api));
     fields.insert(MODEL.into(), json!(endpoint.model));
@@ -30,7 +30,7 @@ pub(crate) fn seal(mut fields: Fields, endpoint: &Endpoint, dialect: Dialect) ->
 }
 
 /// By this provider's model, in any API.
-pub(crate) fn is_by(echo: &Value, endpoint: &Endpoint) -> bool {
+pub(crate) fn is_from(echo: &Value, endpoint: &Endpoint) -> bool {
     echo[PROVIDER] == endpoint.provider && echo[MODEL] == endpoint.model
 }
 
@@ -46,7 +46,7 @@ pub(crate) fn history<'a>(
     dialect: Dialect,
 ) -> Vec<(&'a Message, Option<&'a Value>)> {
     let api = json!(endpoint.api);
-    let is_own = |echo: &&Value| is_by(echo, endpoint) && echo[API] == api;
+    let is_own = |echo: &&Value| is_from(echo, endpoint) && echo[API] == api;
     let mut wanted = dialect.echoes;
     let newest_first = messages.iter().rev().map(|message| match &**message {
         Message::Assistant(reply) if wanted => {

@@ -126,7 +126,7 @@ impl Failure {
             Some(wait) => format!("The limit resets at {:.0}.", jiff::Timestamp::now() + wait),
             None => remedy(self.kind, endpoint),
         });
-        let (cause, remedy) = (safe(self.cause, endpoint), safe(remedy, endpoint));
+        let (cause, remedy) = (redacted(self.cause, endpoint), redacted(remedy, endpoint));
         let message =
             format!("{model}: {}{}. {remedy}", status.unwrap_or_default(), cause.trim_end_matches('.'));
         let usage = self.usage.map(|usage| *usage).unwrap_or_default();
@@ -136,14 +136,14 @@ impl Failure {
 }
 
 /// Secrets go before the text is cut, or the first half of one might stay.
-fn safe(mut text: String, endpoint: &Endpoint) -> String {
+fn redacted(mut text: String, endpoint: &Endpoint) -> String {
     let passwords = endpoint.proxies.passwords().map(|password| (password, "[password]"));
     // The last word, since a header's may follow `Bearer`.
     let headers = endpoint.headers.iter().filter_map(|(_, value)| value.split_whitespace().last());
     let keys = endpoint.key().into_iter().chain(headers).map(|key| (key, "[key]"));
-    for (secret, stand_in) in keys.chain(passwords) {
+    for (secret, placeholder) in keys.chain(passwords) {
         if secret.len() >= MIN_SECRET_BYTES {
-            text = text.replace(secret, stand_in);
+            text = text.replace(secret, placeholder);
         }
     }
     printable(&text, MAX_CAUSE_CHARS)

@@ -21,13 +21,13 @@ mod listing;
 mod models;
 pub mod oauth;
 mod ollama;
-mod pictures;
 mod proxies;
+mod refused_images;
 mod request;
 mod responses;
 mod retry;
+mod retry_after;
 mod vendor;
-mod waits;
 
 pub use crate::{
     fault::{Fault, FaultKind},

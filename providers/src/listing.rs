@@ -10,7 +10,7 @@ use troupe_protocol::models::{Api, ModelInfo, Price};
 use crate::{
     Endpoint, FaultKind,
     connections::{Connections, KeyHeader},
-    decoding::{filled, items, number},
+    decoding::{items, non_empty, number},
     fault::{Failure, is_unprintable},
     vendor::Vendor,
 };
@@ -84,7 +84,7 @@ impl Listing<'_> {
                 |json: &Value| json.is_array() || json["data"].is_array() || json["object"] == "list";
             let page = self.get(url, KeyHeader::of(self.endpoint), is_list).await.map_err(no_list)?;
             items(page.get("data").unwrap_or(&page)).for_each(|entry| self.add(entry));
-            match filled(&page["last_id"]) {
+            match non_empty(&page["last_id"]) {
                 Some(last) if paged && page["has_more"] == true && after.as_deref() != Some(last) => {
                     after = Some(last.to_owned());
                 }

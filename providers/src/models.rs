@@ -18,20 +18,20 @@ use crate::{
     echo,
     fault::Failure,
     listing, ollama,
-    pictures::{self, Pictures},
+    refused_images::{self, ImageSet},
     responses,
     vendor::Vendor,
 };
 
 /// A provider, its base URL, its API and a model.
-type Served = (String, String, Api, String);
+type DialectKey = (String, String, Api, String);
 
 /// Clones share their connections, and what they have learned about each server.
 #[derive(Clone, Default)]
 pub struct Models {
     pub(crate) connections: Arc<Connections>,
     /// Where a server has refused the first guess.
-    dialects: Arc<Mutex<HashMap<Served, Dialect>>>,
+    dialects: Arc<Mutex<HashMap<DialectKey, Dialect>>>,
     prefixes: Arc<chat::Prefixes>,
 }
 
@@ -41,7 +41,7 @@ struct Variant<'a> {
     prompt: &'a Prompt,
     dialect: Dialect,
     /// The images that this request is the first to go without.
-    left_out: &'a Pictures,
+    left_out: &'a ImageSet,
 }
 
 impl Models {
@@ -74,21 +74,21 @@ impl Models {
         on_delta: OnDelta<'_>,
     ) -> Result<ModelReply, Failure> {
         let Endpoint { provider, base_url, api, model, .. } = endpoint;
-        let served = (provider.clone(), base_url.clone(), *api, model.clone());
-        let first = self.dialects.lock().get(&served).copied().unwrap_or_else(|| Dialect::guess(endpoint));
-        let prompt = pictures::without(prompt, &pictures::known_bad(endpoint, prompt));
-        let (mut dialect, mut suspects, mut left_out) = (first, None, Pictures::new());
+        let key = (provider.clone(), base_url.clone(), *api, model.clone());
+        let first = self.dialects.lock().get(&key).copied().unwrap_or_else(|| Dialect::guess(endpoint));
+        let prompt = refused_images::without(prompt, &refused_images::known_bad(endpoint, prompt));
+        let (mut dialect, mut candidates, mut left_out) = (first, None, ImageSet::new());
         loop {
             let rerouted = (dialect.route == Route::Responses)
                 .then(|| Endpoint { api: Api::OpenaiResponses, ..endpoint.clone() });
             let (endpoint, sent) =
-                (rerouted.as_ref().unwrap_or(endpoint), pictures::without(&prompt, &left_out));
+                (rerouted.as_ref().unwrap_or(endpoint), refused_images::without(&prompt, &left_out));
             let variant = Variant { endpoint, prompt: &sent, dialect, left_out: &left_out };
             let failure = match self.send(variant, on_delta).await {
                 Ok(reply) => {
                     // Only a change that helped is kept, so that a misread refusal does no lasting harm.
-                    if dialect.lasting() != first {
-                        self.dialects.lock().insert(served, dialect.lasting());
+                    if dialect.persistent() != first {
+                        self.dialects.lock().insert(key, dialect.persistent());
                     }
                     return Ok(reply);
                 }
@@ -100,12 +100,13 @@ impl Models {
             };
             if let Some(adapted) = dialect.adapted_to(&failure, endpoint.api, &sent) {
                 dialect = adapted;
-            } else if dialect.takes_images && dialect::blames_an_image(&failure) {
-                let suspects = suspects.get_or_insert_with(|| pictures::suspects(&prompt).into_iter());
-                left_out = suspects.next().ok_or(failure)?;
+            } else if dialect.takes_images && dialect::may_be_about_an_image(&failure) {
+                let candidates =
+                    candidates.get_or_insert_with(|| refused_images::candidates(&prompt).into_iter());
+                left_out = candidates.next().ok_or(failure)?;
             } else if dialect.route == Route::Responses
                 && first.route != dialect.route
-                && dialect::blames_the_path(&failure)
+                && dialect::may_be_about_the_path(&failure)
             {
                 dialect.route = Route::WithoutReasoning;
             } else {
@@ -124,7 +125,7 @@ impl Models {
             Api::Anthropic => ("messages", anthropic::request(endpoint, prompt, dialect)?),
         };
         let request_bytes = request.len();
-        ollama::check_room(endpoint, prompt, request_bytes)?;
+        ollama::check_limit(endpoint, prompt, request_bytes)?;
         let body =
             self.connections.send(endpoint, endpoint.url(path)?, KeyHeader::of(endpoint), Some(request));
         let body = body.await?.error_for_status().await.map_err(|mut failure| {
@@ -146,7 +147,7 @@ pub async fn read_reply(
     endpoint: &Endpoint,
     mut on_delta: impl FnMut(Delta) + Send,
 ) -> Result<ModelReply, Fault> {
-    let (prompt, left_out) = (&Prompt::default(), &Pictures::new());
+    let (prompt, left_out) = (&Prompt::default(), &ImageSet::new());
     let variant = Variant { endpoint, prompt, dialect: Dialect::guess(endpoint), left_out };
     let reply = variant.read(Body::new(response, endpoint.idle_timeout), 0, &mut on_delta).await;
     reply.map_err(|failure| failure.explain(endpoint))
@@ -184,13 +185,13 @@ impl Variant<'_> {
             return Err(decoding::too_large(MAX_CALLS, "tool calls"));
         }
         if !self.left_out.is_empty() {
-            echo.insert(pictures::LEFT_OUT.into(), self.left_out.iter().copied().collect());
+            echo.insert(refused_images::LEFT_OUT.into(), self.left_out.iter().copied().collect());
         }
         call_ids::fill_in(&mut calls);
         let needs_echo = !echo.is_empty()
             || !self.dialect.echoes
             || calls.iter().any(|call| call.echo.is_some() || !call_ids::is_portable(&call.id));
-        let echo = needs_echo.then(|| echo::seal(echo, self.endpoint, self.dialect));
+        let echo = needs_echo.then(|| echo::with_origin(echo, self.endpoint, self.dialect));
         Ok(ModelReply { text, reasoning, calls, truncated, usage, echo, ..ModelReply::default() })
     }
 }

@@ -28,7 +28,7 @@ pub(crate) async fn window(connections: &Connections, endpoint: &Endpoint) -> Op
     items(&running["models"]).find(is_it)?["context_length"].as_u64().filter(|window| *window > 0)
 }
 
-pub(crate) fn check_room(endpoint: &Endpoint, prompt: &Prompt, request_bytes: usize) -> Result<(), Failure> {
+pub(crate) fn check_limit(endpoint: &Endpoint, prompt: &Prompt, request_bytes: usize) -> Result<(), Failure> {
     let Some(window) = endpoint.served_window else { return Ok(()) };
     // Many tokenizers give each digit a token.
     let digits = prompt.messages.iter().map(|message| match &**message {

@@ -56,8 +56,8 @@ mod tests {
     #[test]
     fn jitter_spreads_waits_within_its_bound() {
         let policy = RetryPolicy { jitter: Duration::from_secs(1), ..POLICY };
-        let waits: Vec<_> = (0..100).map(|_| policy.delay(1, None).as_secs_f64()).collect();
-        assert!(waits.iter().all(|wait| (1.0..=2.0).contains(wait)));
-        assert!(waits.iter().any(|wait| *wait != waits[0]));
+        let retry_after: Vec<_> = (0..100).map(|_| policy.delay(1, None).as_secs_f64()).collect();
+        assert!(retry_after.iter().all(|wait| (1.0..=2.0).contains(wait)));
+        assert!(retry_after.iter().any(|wait| *wait != retry_after[0]));
     }
 }

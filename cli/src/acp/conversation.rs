@@ -19,18 +19,18 @@ use super::{
     updates::{Updates, code_block},
 };
 use crate::{
+    connection::{Connection, Flow, LocalHome},
     events::follow::Follower,
     export,
     failure::{Context, Exit, Result},
     folders,
-    session::{Flow, Place, Session},
 };
 
 /// How long a cancelled prompt waits for its last updates. A kernel gets 3 s to heed an interrupt.
-const WINDING_DOWN: Duration = Duration::from_secs(10);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Conversation {
-    place: Place,
+    local: LocalHome,
     editor: Editor,
     id: SessionId,
     folder: PathBuf,
@@ -50,9 +50,14 @@ enum Phase {
 
 impl Conversation {
     /// Sends the editor the whole transcript, and from then on whatever happens.
-    pub(super) fn open(place: Place, editor: Editor, id: SessionId, agent: &AgentInfo) -> Result<Arc<Self>> {
+    pub(super) fn open(
+        local: LocalHome,
+        editor: Editor,
+        id: SessionId,
+        agent: &AgentInfo,
+    ) -> Result<Arc<Self>> {
         let opened = Arc::new(Self {
-            place,
+            local,
             editor,
             id,
             folder: folders::of(agent).into(),
@@ -114,7 +119,7 @@ impl Conversation {
     }
 
     async fn follow(&self) -> Result {
-        let mut node = Session::open_unchecked(&self.place).await?;
+        let mut node = Connection::open_unchecked(&self.local).await?;
         let following = self.follower.run(&mut node, |step| {
             if let Some(update) = self.updates.lock().step(step) {
                 self.send(update);
@@ -130,7 +135,7 @@ impl Conversation {
     }
 
     async fn answer(&self, text: String) -> Result<StopReason> {
-        let mut node = Session::open(&self.place).await?;
+        let mut node = Connection::open(&self.local).await?;
         let turns = self.updates.lock().turns;
         self.updates.lock().prompted();
         let is_command = prompt::is_command(&text);
@@ -148,19 +153,19 @@ impl Conversation {
             outcome = self.follower.settled(&mut node) => Some(outcome?),
         };
         match settled {
-            None => self.halt(&mut node).await.map(|()| StopReason::Cancelled),
+            None => self.cancel_work(&mut node).await.map(|()| StopReason::Cancelled),
             // The outcome is that of an earlier prompt.
             Some(_) if is_command && self.updates.lock().turns == turns => Ok(StopReason::EndTurn),
             Some(outcome) => stop_reason(outcome),
         }
     }
 
-    async fn deliver(&self, node: &mut Session<'_>, text: String) -> Result {
+    async fn deliver(&self, node: &mut Connection<'_>, text: String) -> Result {
         self.updates.lock().echo = Some(text.clone());
         node.prompt(self.follower.agent, text).await
     }
 
-    async fn command(&self, node: &mut Session<'_>, line: String) -> Result {
+    async fn command(&self, node: &mut Connection<'_>, line: String) -> Result {
         let (text, action) = node.command(self.follower.agent, line).await?;
         let outcome = match action {
             None => String::new(),
@@ -185,17 +190,18 @@ impl Conversation {
         };
         // Listings are laid out in columns.
         let text = code_block("", format!("{text}\n{outcome}").trim_matches('\n'));
-        self.send(self.updates.lock().aside(&text));
+        self.send(self.updates.lock().notice(&text));
         Ok(())
     }
 
     /// An interrupt spares kernels and timers, but children at work would wake the agent again.
-    async fn halt(&self, node: &mut Session<'_>) -> Result {
+    async fn cancel_work(&self, node: &mut Connection<'_>) -> Result {
         let agents = node.agents(false).await?;
-        let has_help = agents.iter().any(|agent| agent.parent == Some(self.follower.agent) && !agent.settled);
-        let control = if has_help { Control::Stop } else { Control::Interrupt };
+        let has_busy_children =
+            agents.iter().any(|agent| agent.parent == Some(self.follower.agent) && !agent.settled);
+        let control = if has_busy_children { Control::Stop } else { Control::Interrupt };
         node.control(self.follower.agent.to_string(), control).await?;
-        timeout(WINDING_DOWN, self.follower.settled(node)).await.map_or(Ok(()), |settled| settled.map(drop))
+        timeout(CANCEL_TIMEOUT, self.follower.settled(node)).await.map_or(Ok(()), |settled| settled.map(drop))
     }
 }
 

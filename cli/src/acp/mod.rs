@@ -25,10 +25,9 @@ use troupe_protocol::{RELEASE, client::NewRoot, goals::Mission, mail::Control};
 
 use self::conversation::Conversation;
 use crate::{
+    connection::{Connection, LocalHome},
     failure::{Context, Exit, Failure, Result},
-    folders,
-    session::{Place, Session},
-    terminal,
+    folders, terminal,
 };
 
 type Editor = ConnectionTo<Client>;
@@ -37,22 +36,22 @@ type Editor = ConnectionTo<Client>;
 const SESSIONS: usize = 256;
 
 struct Server {
-    place: Place,
+    local: LocalHome,
     /// What every new session's root is, but for its folder.
     template: NewRoot,
     sessions: Mutex<HashMap<SessionId, Arc<Conversation>>>,
 }
 
 /// Serves until stdin closes. The agents go on.
-pub(crate) async fn serve(place: &Place, template: NewRoot) -> Result {
-    let server = Arc::new(Server { place: place.clone(), template, sessions: Mutex::default() });
+pub(crate) async fn serve(local: &LocalHome, template: NewRoot) -> Result {
+    let server = Arc::new(Server { local: local.clone(), template, sessions: Mutex::default() });
     let [starter, loader, prompter, canceller] = [(); 4].map(|()| server.clone());
     // A handler holds up all other messages, so whatever waits for the node is a task.
     let agent = Agent
         .v1()
         .name("troupe")
         .on_receive_request(
-            async |_: InitializeRequest, responder, _| responder.respond(greeting()),
+            async |_: InitializeRequest, responder, _| responder.respond(initialize_response()),
             on_receive_request!(),
         )
         .on_receive_request(
@@ -106,7 +105,7 @@ async fn respond<R: JsonRpcResponse>(
 }
 
 /// Version 1, whatever was asked for: the editor decides whether it can go on.
-fn greeting() -> InitializeResponse {
+fn initialize_response() -> InitializeResponse {
     let prompts = PromptCapabilities::new().embedded_context(true);
     InitializeResponse::new(ProtocolVersion::V1)
         .agent_capabilities(AgentCapabilities::new().load_session(true).prompt_capabilities(prompts))
@@ -118,22 +117,22 @@ impl Server {
         self.admit(&request.mcp_servers)?;
         let mut root = NewRoot { cwd: folder(&request.cwd)?, ..self.template.clone() };
         let mission = std::mem::take(&mut *root.mission);
-        let mut node = Session::open(&self.place).await?;
+        let mut node = Connection::open(&self.local).await?;
         let agent = node.start(root).await?;
         if mission != Mission::default() {
             // This way it waits for the first prompt.
             node.control(agent.id.to_string(), Control::Pursue { mission }).await?;
         }
         let id = SessionId::new(agent.id.to_string());
-        self.keep(Conversation::open(self.place.clone(), editor, id, &agent)?).await
+        self.keep(Conversation::open(self.local.clone(), editor, id, &agent)?).await
     }
 
     async fn load(self: Arc<Self>, request: LoadSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
         self.admit(&request.mcp_servers)?;
-        let mut node = Session::open(&self.place).await?;
+        let mut node = Connection::open(&self.local).await?;
         let agent = node.find(&request.session_id.to_string()).await?;
         let agent = node.resume(agent.id, &folder(&request.cwd)?).await?;
-        self.keep(Conversation::open(self.place.clone(), editor, request.session_id, &agent)?).await
+        self.keep(Conversation::open(self.local.clone(), editor, request.session_id, &agent)?).await
     }
 
     fn admit(&self, servers: &[McpServer]) -> Result {

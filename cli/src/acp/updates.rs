@@ -51,13 +51,13 @@ impl Updates {
             }
             // What was sent cannot be taken back, so the reader is told to disregard it.
             Step::Retry(reason) if self.drafting => {
-                Some(self.aside(&format!("[The reply broke off: {reason}]")))
+                Some(self.notice(&format!("[The reply broke off: {reason}]")))
             }
-            Step::Void if self.drafting => Some(self.aside("[The reply broke off, and starts again.]")),
+            Step::Discarded if self.drafting => Some(self.notice("[The reply broke off, and starts again.]")),
             Step::Retry(reason) => {
                 Some(SessionUpdate::AgentThoughtChunk(chunk(format!("[The request failed: {reason}]\n\n"))))
             }
-            Step::Void => None,
+            Step::Discarded => None,
             Step::Replied { .. } => {
                 self.needs_gap |= mem::take(&mut self.drafting);
                 None
@@ -93,20 +93,20 @@ impl Updates {
                 // A stop reason has no room for the remedy.
                 match outcome {
                     Outcome::Limited { reason } => {
-                        Some(self.aside(&format!("[A limit was reached: {reason}]")))
+                        Some(self.notice(&format!("[A limit was reached: {reason}]")))
                     }
                     _ => None,
                 }
             }
             Step::Compacted(compacted) => Some(match compacted.warning {
-                Some(warning) => self.aside(&format!("[Warning: {warning}]")),
-                None => self.aside("[Older messages were folded into a summary.]"),
+                Some(warning) => self.notice(&format!("[Warning: {warning}]")),
+                None => self.notice("[Older messages were folded into a summary.]"),
             }),
         }
     }
 
     /// A paragraph that is not the model's.
-    pub(super) fn aside(&mut self, text: &str) -> SessionUpdate {
+    pub(super) fn notice(&mut self, text: &str) -> SessionUpdate {
         self.needs_gap |= mem::take(&mut self.drafting);
         let update = self.say(text);
         self.needs_gap = true;

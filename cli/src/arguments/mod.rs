@@ -49,7 +49,7 @@ pub(crate) enum Command {
     /// Watch and steer every agent of the cluster; without a terminal, list them
     Agents(Format),
     #[command(flatten)]
-    Ask(Ask),
+    ClientCommand(ClientCommand),
     /// Run the node in the foreground, with no keeper
     Serve(Serve),
     /// Watch three nodes survey the current folder and survive a kill; needs no key
@@ -70,7 +70,7 @@ pub(crate) enum Command {
 
 /// The commands that Ctrl-C simply abandons.
 #[derive(Debug, Subcommand)]
-pub(crate) enum Ask {
+pub(crate) enum ClientCommand {
     /// Wait until an agent has settled, and print its last answer
     Wait {
         agent: String,

@@ -115,7 +115,7 @@ pub(super) fn placement(word: &str) -> Result<Placement, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arguments::{Ask, Command, McpServers};
+    use crate::arguments::{ClientCommand, Command, McpServers};
 
     fn parse(words: &[&str]) -> Result<Arguments, clap::Error> {
         parse_from(["troupe"].iter().chain(words).map(OsString::from).collect())
@@ -146,7 +146,8 @@ mod tests {
         assert_eq!(prompt(&["-p", "- one\n- two", "--name", "a"]), "- one\n- two");
         assert_eq!(prompt(&["-p", "--", "--force"]), "--force");
         for text in ["-5", "-p", "--verbose is broken"] {
-            let Some(Command::Ask(Ask::Send(send))) = parse(&["send", "a", text, "--all"]).unwrap().command
+            let Some(Command::ClientCommand(ClientCommand::Send(send))) =
+                parse(&["send", "a", text, "--all"]).unwrap().command
             else {
                 panic!("{text} was not sent");
             };
@@ -159,7 +160,7 @@ mod tests {
     #[test]
     fn a_servers_arguments_and_headers_stay_as_they_were_typed() {
         let add = |words: &[&str]| match parse(&[&["mcp", "add", "shop"], words].concat()).unwrap().command {
-            Some(Command::Ask(Ask::Mcp(McpServers::Add(server)))) => server,
+            Some(Command::ClientCommand(ClientCommand::Mcp(McpServers::Add(server)))) => server,
             other => panic!("{other:?}"),
         };
         assert_eq!(add(&["--", "java", "-Dtitle a b"]).command, ["java", "-Dtitle a b"]);

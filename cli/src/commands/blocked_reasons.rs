@@ -8,7 +8,7 @@ use std::{
 use crate::terminal::text;
 
 /// How long a line is remembered, so that a long outage still shows signs of life.
-const MEMORY: Duration = Duration::from_secs(60);
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
 /// Lines of one kind in that time. Each kind has its own, so that retries never crowd out a parked request.
 const LINES: usize = 3;
 
@@ -18,27 +18,29 @@ pub(super) struct BlockedReasons(HashMap<String, VecDeque<(Instant, String)>>);
 
 impl BlockedReasons {
     /// The lines to show, given the name and blocked reason of each blocked agent.
-    pub(super) fn news(&mut self, blocked: &[(&str, &str)], now: Instant) -> Vec<String> {
+    pub(super) fn new_lines(&mut self, blocked: &[(&str, &str)], now: Instant) -> Vec<String> {
         let mut lines = Vec::new();
         for &(name, blocked_reason) in blocked {
-            let (kind, cause) = gist(blocked_reason);
+            let (kind, cause) = kind_and_cause(blocked_reason);
             let shown = self.0.entry(kind.to_owned()).or_default();
-            shown.retain(|(at, _)| now.duration_since(*at) < MEMORY);
+            shown.retain(|(at, _)| now.duration_since(*at) < REPEAT_AFTER);
             if shown.len() >= LINES || shown.iter().any(|(_, known)| known == cause) {
                 continue;
             }
             shown.push_back((now, cause.to_owned()));
-            lines.push(match blocked.iter().filter(|(_, other)| gist(other) == (kind, cause)).count() - 1 {
-                0 => format!("{name}: {blocked_reason}"),
-                others => format!("{name} and {}: {blocked_reason}", text::count(others, "other")),
-            });
+            lines.push(
+                match blocked.iter().filter(|(_, other)| kind_and_cause(other) == (kind, cause)).count() - 1 {
+                    0 => format!("{name}: {blocked_reason}"),
+                    others => format!("{name} and {}: {blocked_reason}", text::count(others, "other")),
+                },
+            );
         }
         lines
     }
 }
 
 /// Leaves out what differs from one attempt to the next, as the delay in `retrying in 0.7 s: CAUSE`.
-fn gist(blocked_reason: &str) -> (&str, &str) {
+fn kind_and_cause(blocked_reason: &str) -> (&str, &str) {
     let kind = blocked_reason.split([' ', ':']).next().unwrap_or_default();
     (kind, blocked_reason.split_once(": ").map_or(blocked_reason, |(_, cause)| cause))
 }
@@ -51,17 +53,20 @@ mod tests {
     fn one_cause_is_one_line_a_minute_for_the_whole_family() {
         let (mut blocked_reasons, now) = (BlockedReasons::default(), Instant::now());
         let blocked = [("a", "retrying in 0.5 s: 429"), ("b", "retrying in 0.7 s: 429")];
-        assert_eq!(blocked_reasons.news(&blocked, now), ["a and 1 other: retrying in 0.5 s: 429"]);
-        assert_eq!(blocked_reasons.news(&blocked[1..], now + MEMORY / 2), [""; 0]);
-        assert_eq!(blocked_reasons.news(&blocked[1..], now + MEMORY), ["b: retrying in 0.7 s: 429"]);
+        assert_eq!(blocked_reasons.new_lines(&blocked, now), ["a and 1 other: retrying in 0.5 s: 429"]);
+        assert_eq!(blocked_reasons.new_lines(&blocked[1..], now + REPEAT_AFTER / 2), [""; 0]);
+        assert_eq!(
+            blocked_reasons.new_lines(&blocked[1..], now + REPEAT_AFTER),
+            ["b: retrying in 0.7 s: 429"]
+        );
     }
 
     #[test]
     fn causes_that_never_repeat_neither_flood_nor_hide_another_kind() {
         let (mut blocked_reasons, now) = (BlockedReasons::default(), Instant::now());
         let retry =
-            |id| blocked_reasons.news(&[("a", &format!("retrying in 1 s: request {id} failed"))], now);
+            |id| blocked_reasons.new_lines(&[("a", &format!("retrying in 1 s: request {id} failed"))], now);
         assert_eq!((0..100).flat_map(retry).count(), LINES);
-        assert_eq!(blocked_reasons.news(&[("a", "parked: 503")], now), ["a: parked: 503"]);
+        assert_eq!(blocked_reasons.new_lines(&[("a", "parked: 503")], now), ["a: parked: 503"]);
     }
 }

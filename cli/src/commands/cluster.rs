@@ -8,16 +8,16 @@ use troupe_protocol::{
 
 use crate::{
     arguments::{Cluster, Target},
+    connection::{LocalHome, unpack},
     failure::Result,
-    session::{Place, unpack},
     terminal::{self, table, text::one_line},
 };
 
-pub(super) async fn run(place: &Place, command: Cluster) -> Result {
+pub(super) async fn run(local: &LocalHome, command: Cluster) -> Result {
     let done = match command {
-        Cluster::Invite => unpack!(place.call(Request::Invite).await?, Invite { token }),
+        Cluster::Invite => unpack!(local.call(Request::Invite).await?, Invite { token }),
         Cluster::List(format) => {
-            let nodes = unpack!(place.call(Request::Nodes).await?, Nodes { nodes });
+            let nodes = unpack!(local.call(Request::Nodes).await?, Nodes { nodes });
             let headings = ["NAME", "STATUS", "VOTER", "AGENTS", "ADDRESS", "LABELS"];
             return format.print_list(
                 &nodes,
@@ -26,19 +26,19 @@ pub(super) async fn run(place: &Place, command: Cluster) -> Result {
             );
         }
         Cluster::Drain { node, cancel } => {
-            place.call(Request::Drain { node: node.clone(), cancel }).await?;
+            local.call(Request::Drain { node: node.clone(), cancel }).await?;
             if cancel { format!("{node} takes agents again") } else { format!("drained {node}") }
         }
         Cluster::Remove { node } => {
-            place.call(Request::RemoveNode { node: node.clone() }).await?;
+            local.call(Request::RemoveNode { node: node.clone() }).await?;
             format!("removed {node}")
         }
     };
     terminal::print_line(&done)
 }
 
-pub(super) async fn move_agent(place: &Place, Target { agent, format }: Target, to: Placement) -> Result {
-    let moved = unpack!(place.call(Request::Move { agent, to }).await?, Agent { agent });
+pub(super) async fn move_agent(local: &LocalHome, Target { agent, format }: Target, to: Placement) -> Result {
+    let moved = unpack!(local.call(Request::Move { agent, to }).await?, Agent { agent });
     format.print(&moved, &format!("{} is on {}, working in {}", moved.name, moved.node, moved.cwd))
 }
 

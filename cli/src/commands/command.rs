@@ -6,26 +6,26 @@ use troupe_protocol::command::ClientAction;
 use super::resume;
 use crate::{
     arguments::Format,
+    connection::{Connection, LocalHome},
     export,
     failure::{Failure, Result},
     prompt,
-    session::{Place, Session},
     terminal::text::one_line,
 };
 
-pub(super) async fn run(place: &Place, agent: String, line: String, format: Format) -> Result {
+pub(super) async fn run(local: &LocalHome, agent: String, line: String, format: Format) -> Result {
     let line = prompt::text_or_stdin(line).await?;
-    let mut session = Session::open(place).await?;
-    let agent = session.find(&agent).await?.id;
-    let (mut text, action) = session.command(agent, line).await?;
+    let mut node = Connection::open(local).await?;
+    let agent = node.find(&agent).await?.id;
+    let (mut text, action) = node.command(agent, line).await?;
     if let Some(action) = &action {
-        let outcome = carry_out(&mut session, action).await?;
+        let outcome = run_action(&mut node, action).await?;
         text = format!("{text}\n{outcome}").trim_start_matches('\n').to_owned();
     }
     format.print(&json!({ "text": text, "action": action }), &text)
 }
 
-async fn carry_out(session: &mut Session<'_>, action: &ClientAction) -> Result<String> {
+async fn run_action(node: &mut Connection<'_>, action: &ClientAction) -> Result<String> {
     Ok(match action {
         ClientAction::Switch { agent } => {
             format!("To go on with {}, run `troupe -p --resume {} PROMPT`.", agent.name, agent.id)
@@ -34,7 +34,7 @@ async fn carry_out(session: &mut Session<'_>, action: &ClientAction) -> Result<S
             format!("{}\nTo go on with one, run `troupe -p --resume AGENT PROMPT`.", resume::listing(agents))
         }
         ClientAction::Export { agent, file } => {
-            format!("Wrote {}", export::write(session, *agent, file.as_deref()).await?.display())
+            format!("Wrote {}", export::write(node, *agent, file.as_deref()).await?.display())
         }
         ClientAction::Login { provider } => {
             let provider = provider.as_deref().map(|name| format!(" {}", one_line(name))).unwrap_or_default();

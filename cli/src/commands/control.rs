@@ -5,19 +5,19 @@ use troupe_protocol::{client::Request, mail::Control};
 
 use crate::{
     arguments::Target,
+    connection::{Connection, Flow, LocalHome},
     failure::{Exit, Result},
-    session::{Flow, Place, Session},
     terminal,
 };
 
-pub(super) async fn run(place: &Place, Target { agent, format }: Target, control: Control) -> Result {
-    let mut session = match control {
-        Control::Interrupt | Control::Stop => Session::open_unchecked(place).await?,
+pub(super) async fn run(local: &LocalHome, Target { agent, format }: Target, control: Control) -> Result {
+    let mut node = match control {
+        Control::Interrupt | Control::Stop => Connection::open_unchecked(local).await?,
         Control::Delete | Control::Rename { .. } | Control::Retune { .. } | Control::Pursue { .. } => {
-            Session::open(place).await?
+            Connection::open(local).await?
         }
     };
-    let (found, pending) = session.control(agent.clone(), control.clone()).await?;
+    let (found, pending) = node.control(agent.clone(), control.clone()).await?;
     let done = match control {
         Control::Interrupt => format!("interrupted {}", found.name),
         Control::Stop => format!("stopped {}", found.name),
@@ -29,9 +29,9 @@ pub(super) async fn run(place: &Place, Target { agent, format }: Target, control
     format.print(&json!({ "agent": found, "pending": pending }), &done)
 }
 
-pub(super) async fn kill_worker(place: &Place, agent: String) -> Result {
+pub(super) async fn kill_worker(local: &LocalHome, agent: String) -> Result {
     let request = Request::KillWorker { agent: agent.clone() };
-    match Session::open(place).await?.attempt(&request, |_| Ok(Flow::More)).await? {
+    match Connection::open(local).await?.attempt(&request, |_| Ok(Flow::More)).await? {
         Some(_) => terminal::print_line(&format!("crashed the session worker of {agent}")),
         None => Err(Exit::Failed.because("the node or the agent is restarting already; try again")),
     }

@@ -5,13 +5,13 @@ use troupe_runtime::doctor::{self, Finding, Health};
 
 use crate::{
     arguments::Format,
+    connection::LocalHome,
     failure::{Exit, Result},
-    session::Place,
     terminal::{table, text},
 };
 
-pub(super) async fn run(place: &Place, fix: bool, format: Format) -> Result {
-    let findings = doctor::examine(&place.home, &place.environment, fix).await;
+pub(super) async fn run(local: &LocalHome, fix: bool, format: Format) -> Result {
+    let findings = doctor::examine(&local.home, &local.environment, fix).await;
     let rows: Vec<_> = findings.iter().flat_map(rows).collect();
     format.print_list(&findings, &table::align(&rows), "nothing was checked")?;
     match findings.iter().filter(|finding| matches!(finding.health, Health::Bad)).count() {

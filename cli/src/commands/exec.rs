@@ -6,19 +6,18 @@ use troupe_protocol::{
 };
 
 use crate::{
+    connection::{Connection, Flow, LocalHome, unpack},
     failure::{Exit, Result},
-    prompt,
-    session::{Flow, Place, Session, unpack},
-    terminal,
+    prompt, terminal,
 };
 
-pub(super) async fn run(place: &Place, agent: String, code: String) -> Result {
+pub(super) async fn run(local: &LocalHome, agent: String, code: String) -> Result {
     let code = prompt::text_or_stdin(code).await?;
-    let mut session = Session::open(place).await?;
+    let mut node = Connection::open(local).await?;
     // Output goes on being read when stdout has no reader, because leaving would interrupt the cell.
     let request = Request::Exec { agent, code };
     let mut mid_line = false;
-    let attempt = session.attempt(&request, |reply| match reply {
+    let attempt = node.attempt(&request, |reply| match reply {
         Reply::Output { text } => {
             mid_line = !text.ends_with('\n');
             terminal::print(&text).map(|_| Flow::More)

@@ -9,17 +9,17 @@ use troupe_runtime::new_command;
 
 use crate::{
     arguments::{Harness, WhichHarness},
+    connection::{LocalHome, unpack},
     failure::{Failure, Result},
-    session::{Place, unpack},
     terminal::{
         self, table,
         text::{self, escape, one_line},
     },
 };
 
-pub(super) async fn run(place: &Place, command: Harness) -> Result {
+pub(super) async fn run(local: &LocalHome, command: Harness) -> Result {
     let ask =
-        |which: &WhichHarness, action| place.call(Request::Harness { agent: which.agent.clone(), action });
+        |which: &WhichHarness, action| local.call(Request::Harness { agent: which.agent.clone(), action });
     let none = |which: &WhichHarness, noun| match which.agent {
         Some(_) => format!("the family's harness has no {noun}"),
         None => format!("the global harness has no {noun}; --agent shows a family's own"),

@@ -11,9 +11,9 @@ use troupe_runtime::Client;
 
 use crate::{
     arguments::Format,
+    connection::{Backoff, LocalHome, Start, call_once, lost, note_release_mismatch, unpack},
     failure::{Context, Exit, Result},
     node, os,
-    session::{Pause, Place, Start, call_once, lost, remark_on_release, unpack},
     terminal::{
         self, table,
         text::{self, one_line},
@@ -21,14 +21,14 @@ use crate::{
 };
 
 /// How long `status` and `shutdown --force` give a node that holds the home to answer.
-const ANSWER_TIME: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a process may take from freeing its lock to being gone, or to taking the lock again.
-const HANDOVER: Duration = Duration::from_secs(3);
+const LOCK_GRACE: Duration = Duration::from_secs(3);
 
-pub(super) async fn status(place: &Place, format: Format) -> Result {
-    let home = place.home.path().display();
-    let found = timeout(ANSWER_TIME, running_node(place)).await.map_err(|_| {
-        let log = place.home.log_path();
+pub(super) async fn status(local: &LocalHome, format: Format) -> Result {
+    let home = local.home.path().display();
+    let found = timeout(REPLY_TIMEOUT, running_node(local)).await.map_err(|_| {
+        let log = local.home.log_path();
         Exit::Failed.because(format!(
             "a node holds {home} but does not answer; see {}, or end it with `troupe shutdown --force`",
             log.display()
@@ -36,7 +36,7 @@ pub(super) async fn status(place: &Place, format: Format) -> Result {
     })?;
     let (client, status) =
         found?.ok_or_else(|| Exit::Failed.because(format!("no node is running in {home}")))?;
-    remark_on_release(&client);
+    note_release_mismatch(&client);
     if format.json {
         return terminal::print_json(&status);
     }
@@ -62,76 +62,76 @@ pub(super) async fn status(place: &Place, format: Format) -> Result {
     terminal::print_lines(&table::align(&rows))
 }
 
-pub(super) async fn shutdown(place: &Place, force: bool) -> Result {
+pub(super) async fn shutdown(local: &LocalHome, force: bool) -> Result {
     if force {
-        if let Ok(done) = timeout(ANSWER_TIME, ask_to_shut_down(place, force)).await {
+        if let Ok(done) = timeout(REPLY_TIMEOUT, ask_to_shut_down(local, force)).await {
             return done;
         }
-        let pid = node::recorded_pid(&place.home)
+        let pid = node::recorded_pid(&local.home)
             .ok_or_else(|| Exit::Failed.because("the node does not answer, and its pid is unknown"))?;
         terminal::warn(&format!("the node does not answer; killing its process, {pid}"));
         // If a keeper starts another, that one is asked in its turn.
         os::kill(pid);
     }
-    ask_to_shut_down(place, force).await
+    ask_to_shut_down(local, force).await
 }
 
-async fn ask_to_shut_down(place: &Place, force: bool) -> Result {
-    if let Some((client, _)) = ask_if_running(place, Request::Shutdown { force }).await? {
-        until_gone(place, client.welcome().pid).await;
-    } else if place.home.path().is_dir() {
+async fn ask_to_shut_down(local: &LocalHome, force: bool) -> Result {
+    if let Some((client, _)) = ask_if_running(local, Request::Shutdown { force }).await? {
+        until_gone(local, client.welcome().pid).await;
+    } else if local.home.path().is_dir() {
         // A client may be waiting to restart a node that died just now.
-        node::mark_shut_down(&place.home).context("cannot mark the shutdown")?;
+        node::mark_shut_down(&local.home).context("cannot mark the shutdown")?;
     }
     Ok(())
 }
 
-pub(super) async fn restart(place: &Place) -> Result {
-    place.check_config()?;
-    let mut status = match running_node(place).await? {
-        Some((client, old)) => replace(place, client, &old).await?,
-        None => start(place).await?,
+pub(super) async fn restart(local: &LocalHome) -> Result {
+    local.check_config()?;
+    let mut status = match running_node(local).await? {
+        Some((client, old)) => replace(local, client, &old).await?,
+        None => start(local).await?,
     };
     // A keeper starts the binary at its own path, and an upgrade may have put this one elsewhere.
     if status.kept && status.version != RELEASE {
         os::terminate(status.pid);
-        until_gone(place, status.pid).await;
-        status = start(place).await?;
+        until_gone(local, status.pid).await;
+        status = start(local).await?;
     }
     let NodeStatus { name, version, pid, .. } = status;
     terminal::print_line(&format!("node {name} runs troupe {version} as pid {pid}"))
 }
 
-async fn replace(place: &Place, mut client: Client, old: &NodeStatus) -> Result<NodeStatus> {
+async fn replace(local: &LocalHome, mut client: Client, old: &NodeStatus) -> Result<NodeStatus> {
     call_once(&mut client, &Request::Restart).await.map(Some).or_else(lost)?;
     drop(client);
-    let mut pause = Pause::default();
+    let backoff = Backoff::default();
     loop {
-        let mut client = place.connect(Start::After(HANDOVER)).await?;
+        let mut client = local.connect(Start::After(LOCK_GRACE)).await?;
         match ask_status(&mut client).await? {
             Some(new) if (new.pid, new.started) != (old.pid, old.started) => return Ok(new),
-            _ => pause.take().await,
+            _ => backoff.wait().await,
         }
     }
 }
 
-async fn start(place: &Place) -> Result<NodeStatus> {
-    let status = ask_status(&mut place.connect(Start::AtOnce).await?).await?;
+async fn start(local: &LocalHome) -> Result<NodeStatus> {
+    let status = ask_status(&mut local.connect(Start::AtOnce).await?).await?;
     status.ok_or_else(|| Exit::Failed.because("the node ended as it started; run `troupe doctor`"))
 }
 
-async fn running_node(place: &Place) -> Result<Option<(Client, NodeStatus)>> {
-    let Some((client, reply)) = ask_if_running(place, Request::Status).await? else { return Ok(None) };
+async fn running_node(local: &LocalHome) -> Result<Option<(Client, NodeStatus)>> {
+    let Some((client, reply)) = ask_if_running(local, Request::Status).await? else { return Ok(None) };
     Ok(Some((client, unpack!(reply, Status { status }))))
 }
 
 /// `None` if no node runs. It starts none.
-async fn ask_if_running(place: &Place, request: Request) -> Result<Option<(Client, Reply)>> {
-    let mut pause = Pause::default();
-    while let Some(mut client) = place.connect_if_running().await? {
+async fn ask_if_running(local: &LocalHome, request: Request) -> Result<Option<(Client, Reply)>> {
+    let backoff = Backoff::default();
+    while let Some(mut client) = local.connect_if_running().await? {
         match call_once(&mut client, &request).await.map(Some).or_else(lost)? {
             Some(reply) => return Ok(Some((client, reply))),
-            None => pause.take().await,
+            None => backoff.wait().await,
         }
     }
     Ok(None)
@@ -146,16 +146,16 @@ async fn ask_status(client: &mut Client) -> Result<Option<NodeStatus>> {
 }
 
 /// Returns when the node's process and its keeper have exited.
-async fn until_gone(place: &Place, pid: u32) {
-    let mut pause = Pause::default();
-    while os::is_running(pid) && place.home.has_node() {
-        pause.take().await;
+async fn until_gone(local: &LocalHome, pid: u32) {
+    let backoff = Backoff::default();
+    while os::is_running(pid) && local.home.has_node() {
+        backoff.wait().await;
     }
     // Bounded, since a program that embeds a node lives on, and another client may start a new keeper.
     let exits = async {
-        while os::is_running(pid) || node::has_keeper(&place.home) {
-            pause.take().await;
+        while os::is_running(pid) || node::has_keeper(&local.home) {
+            backoff.wait().await;
         }
     };
-    let _ = timeout(HANDOVER, exits).await;
+    let _ = timeout(LOCK_GRACE, exits).await;
 }

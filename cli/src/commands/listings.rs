@@ -4,13 +4,13 @@ use troupe_protocol::client::Request;
 
 use crate::{
     arguments::Format,
+    connection::{Connection, LocalHome, unpack},
     failure::Result,
-    session::{Place, Session, unpack},
     terminal::{self, family, table, text::one_line},
 };
 
-pub(super) async fn agents(place: &Place, all: bool, format: Format) -> Result {
-    let agents = Session::open(place).await?.agents(all).await?;
+pub(super) async fn agents(local: &LocalHome, all: bool, format: Format) -> Result {
+    let agents = Connection::open(local).await?.agents(all).await?;
     let none = match all {
         true => "no agents; `troupe spawn PROMPT` starts one",
         false => "no agents; `troupe list --all` includes stopped ones, and `troupe spawn PROMPT` starts one",
@@ -22,8 +22,8 @@ pub(super) async fn agents(place: &Place, all: bool, format: Format) -> Result {
     format.print_list(&agents, &lines, none)
 }
 
-pub(super) async fn actors(place: &Place, format: Format) -> Result {
-    let tree = unpack!(place.call(Request::Actors).await?, Actors { tree });
+pub(super) async fn actors(local: &LocalHome, format: Format) -> Result {
+    let tree = unpack!(local.call(Request::Actors).await?, Actors { tree });
     if format.json {
         return terminal::print_json(&tree);
     }

@@ -12,8 +12,8 @@ use troupe_protocol::{
 
 use crate::{
     arguments::Format,
+    connection::{Backoff, Connection, Flow, LocalHome},
     failure::{Context, Result},
-    session::{Flow, Pause, Place, Session},
     terminal::{self, text, transcript},
 };
 
@@ -21,18 +21,18 @@ use crate::{
 const DRAFT_LINES: usize = 10;
 const DRAFT_BYTES: usize = 8 * 1024;
 
-pub(super) async fn run(place: &Place, agent: &str, follow: bool, format: Format) -> Result {
-    let mut session = Session::open(place).await?;
+pub(super) async fn run(local: &LocalHome, agent: &str, follow: bool, format: Format) -> Result {
+    let mut node = Connection::open(local).await?;
     // By id, so that a rename does not lose it.
-    let agent = session.find(agent).await?.id.to_string();
+    let agent = node.find(agent).await?.id.to_string();
     let shows_drafts = !format.json && io::stdout().is_terminal();
     let zone = TimeZone::system();
-    let (mut after, mut pause) = (0, Pause::default());
+    let (mut after, backoff) = (0, Backoff::default());
     loop {
-        // Not `Session::stream`, since a draft is void after a restart.
+        // Not `Connection::stream`, since a draft is void after a restart.
         let mut draft = String::new();
         let request = Request::Log { agent: agent.clone(), after, follow };
-        let attempt = session.attempt(&request, |reply| match reply {
+        let attempt = node.attempt(&request, |reply| match reply {
             Reply::Entry { entry } => {
                 after = entry.seq;
                 draft.clear();
@@ -47,7 +47,7 @@ pub(super) async fn run(place: &Place, agent: &str, follow: bool, format: Format
         if attempt.await?.is_some() {
             return Ok(());
         }
-        pause.take().await;
+        backoff.wait().await;
     }
 }
 

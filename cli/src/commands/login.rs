@@ -9,16 +9,15 @@ use troupe_protocol::oauth::Flavor;
 use super::sign_in;
 use crate::{
     arguments::LogIn,
+    connection::LocalHome,
     failure::{Context, Exit, Result},
-    os, prompt,
-    session::Place,
-    terminal,
+    os, prompt, terminal,
 };
 
-pub(super) async fn log_in(place: &Place, options: LogIn) -> Result {
+pub(super) async fn log_in(local: &LocalHome, options: LogIn) -> Result {
     let LogIn { provider, base_url, api, model, no_key, browser, device_code } = options;
-    let (home, environment) = (place.home.path(), &place.environment);
-    let config = place.config()?;
+    let (home, environment) = (local.home.path(), &local.environment);
+    let config = local.config()?;
     let provider = match provider {
         Some(name) => name,
         None if base_url.is_some() => Login::UNNAMED.to_owned(),
@@ -30,7 +29,7 @@ pub(super) async fn log_in(place: &Place, options: LogIn) -> Result {
     // Where a key works too, as at OpenRouter, that is what it asks for.
     let has_only_oauth = provider.sign_in().is_some_and(|settings| settings.flavor != Flavor::OpenRouter);
     if browser || device_code || (has_only_oauth && !no_key) {
-        let tokens = sign_in::run(place, &provider, browser, device_code).await?;
+        let tokens = sign_in::run(local, &provider, browser, device_code).await?;
         (login.key, login.grant) = (Some(tokens.key), tokens.grant);
     } else if !no_key {
         login.key = read_key(&provider).await?;
@@ -39,7 +38,7 @@ pub(super) async fn log_in(place: &Place, options: LogIn) -> Result {
         return Err(Exit::Usage.because(format!("{} needs a key; leave out --no-key", provider.name)));
     }
     let Provider { name, base_url, api_key_env, model, .. } = login.store(home, environment)?;
-    place.tell_node().await;
+    local.reload_node().await;
 
     terminal::print_line(&format!("logged in to {name} at {base_url}"))?;
     if let Some(variable) = api_key_env.filter(|name| login.key.is_some() && environment.get(name).is_some())
@@ -48,7 +47,7 @@ pub(super) async fn log_in(place: &Place, options: LogIn) -> Result {
             "the stored key is used in place of {variable}, until `troupe logout {name}`"
         ));
     }
-    let is_default = place.config()?.default_provider().is_some_and(|default| default.name == name);
+    let is_default = local.config()?.default_provider().is_some_and(|default| default.name == name);
     terminal::note(&match model {
         Some(id) if is_default => format!("the default model is {name}/{id}"),
         Some(id) => format!("config.toml names another default; use this one with --model {name}/{id}"),
@@ -119,8 +118,8 @@ async fn read_key(provider: &Provider) -> Result<Option<String>> {
     }
 }
 
-pub(super) async fn log_out(place: &Place, provider: Option<String>, all: bool) -> Result {
-    let home = place.home.path();
+pub(super) async fn log_out(local: &LocalHome, provider: Option<String>, all: bool) -> Result {
+    let home = local.home.path();
     let stored = Login::stored(home)?;
     let choices = stored.join(", ");
     if stored.is_empty() {
@@ -135,11 +134,11 @@ pub(super) async fn log_out(place: &Place, provider: Option<String>, all: bool) 
             return Err(Exit::Failed.because(format!("{name} has no login; these have: {choices}")));
         }
         terminal::print_line(&format!("logged out of {name}"))?;
-        let variable = place.config().ok().and_then(|config| config.provider(&name)?.api_key_env.clone());
-        if let Some(variable) = variable.filter(|variable| place.environment.get(variable).is_some()) {
+        let variable = local.config().ok().and_then(|config| config.provider(&name)?.api_key_env.clone());
+        if let Some(variable) = variable.filter(|variable| local.environment.get(variable).is_some()) {
             terminal::note(&format!("{variable} is still set, so its key is used from now on"));
         }
     }
-    place.tell_node().await;
+    local.reload_node().await;
     Ok(())
 }

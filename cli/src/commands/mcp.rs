@@ -8,25 +8,25 @@ use url::Url;
 
 use crate::{
     arguments::{Format, McpServers, NewMcpServer},
+    connection::LocalHome,
     failure::{Context, Exit, Result},
-    session::Place,
     terminal::{self, table, text},
 };
 
-pub(super) async fn run(place: &Place, command: McpServers) -> Result {
+pub(super) async fn run(local: &LocalHome, command: McpServers) -> Result {
     match command {
         McpServers::Add(new) => {
             let server =
-                McpServer::add(place.home.path(), &place.environment, &new.name, entry(&new)?, new.force)?;
-            place.tell_node().await;
+                McpServer::add(local.home.path(), &local.environment, &new.name, entry(&new)?, new.force)?;
+            local.reload_node().await;
             advise(&server);
             let done = format!("added the MCP server {}; it starts on first use", new.name);
             new.format.print(&describe(&new.name, &server), &done)
         }
-        McpServers::List(format) => list(place, format),
+        McpServers::List(format) => list(local, format),
         McpServers::Remove { name, format } => {
-            McpServer::remove(place.home.path(), &name)?;
-            place.tell_node().await;
+            McpServer::remove(local.home.path(), &name)?;
+            local.reload_node().await;
             format.print(&json!({"name": name}), &format!("removed the MCP server {}", text::one_line(&name)))
         }
     }
@@ -88,8 +88,8 @@ fn advise(server: &McpServer) {
     }
 }
 
-fn list(place: &Place, format: Format) -> Result {
-    let servers = place.config()?.mcp_servers;
+fn list(local: &LocalHome, format: Format) -> Result {
+    let servers = local.config()?.mcp_servers;
     let described: Vec<_> = servers.iter().map(|(name, server)| describe(name, server)).collect();
     let rows = servers.iter().map(|(name, server)| {
         let target = match &server.transport {

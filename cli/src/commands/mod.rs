@@ -30,38 +30,46 @@ pub(crate) use root::{print, spawn};
 use troupe_protocol::mail::Control;
 
 use crate::{
-    arguments::{Ask, Drill, Models, Reviews},
+    arguments::{ClientCommand, Drill, Models, Reviews},
+    connection::LocalHome,
     failure::Result,
-    session::Place,
 };
 
-pub(crate) async fn ask(place: &Place, command: Ask) -> Result {
+pub(crate) async fn ask(local: &LocalHome, command: ClientCommand) -> Result {
     match command {
-        Ask::Wait { agent, timeout } => wait::run(place, &agent, timeout).await,
-        Ask::Send(arguments) => send::run(place, arguments).await,
-        Ask::Exec { agent, code } => exec::run(place, agent, code).await,
-        Ask::Command { agent, line, format } => command::run(place, agent, line, format).await,
-        Ask::List { all, format } => listings::agents(place, all, format).await,
-        Ask::Log { agent, follow, format } => log::run(place, &agent, follow, format).await,
-        Ask::Interrupt(target) => control::run(place, target, Control::Interrupt).await,
-        Ask::Stop(target) => control::run(place, target, Control::Stop).await,
-        Ask::Delete(target) => control::run(place, target, Control::Delete).await,
-        Ask::Rename { target, name } => control::run(place, target, Control::Rename { name }).await,
-        Ask::Review(Reviews::List { agent, all, format }) => reviews::list(place, agent, all, format).await,
-        Ask::Review(Reviews::Resolve { id, note, format }) => reviews::resolve(place, id, note, format).await,
-        Ask::Harness(command) => harness::run(place, command).await,
-        Ask::Schedule(command) => schedule::run(place, command).await,
-        Ask::Mcp(command) => mcp::run(place, command).await,
-        Ask::Login(options) => login::log_in(place, options).await,
-        Ask::Logout { provider, all } => login::log_out(place, provider, all).await,
-        Ask::Model(Models::List { query, format }) => models::list(place, query.join(" "), format).await,
-        Ask::Status(format) => lifecycle::status(place, format).await,
-        Ask::Shutdown { force } => lifecycle::shutdown(place, force).await,
-        Ask::Restart => lifecycle::restart(place).await,
-        Ask::Actors { drill: None, format } => listings::actors(place, format).await,
-        Ask::Actors { drill: Some(Drill::Kill { agent }), .. } => control::kill_worker(place, agent).await,
-        Ask::Doctor { fix, format } => doctor::run(place, fix, format).await,
-        Ask::Move { target, to } => cluster::move_agent(place, target, to).await,
-        Ask::Node(command) => cluster::run(place, command).await,
+        ClientCommand::Wait { agent, timeout } => wait::run(local, &agent, timeout).await,
+        ClientCommand::Send(arguments) => send::run(local, arguments).await,
+        ClientCommand::Exec { agent, code } => exec::run(local, agent, code).await,
+        ClientCommand::Command { agent, line, format } => command::run(local, agent, line, format).await,
+        ClientCommand::List { all, format } => listings::agents(local, all, format).await,
+        ClientCommand::Log { agent, follow, format } => log::run(local, &agent, follow, format).await,
+        ClientCommand::Interrupt(target) => control::run(local, target, Control::Interrupt).await,
+        ClientCommand::Stop(target) => control::run(local, target, Control::Stop).await,
+        ClientCommand::Delete(target) => control::run(local, target, Control::Delete).await,
+        ClientCommand::Rename { target, name } => control::run(local, target, Control::Rename { name }).await,
+        ClientCommand::Review(Reviews::List { agent, all, format }) => {
+            reviews::list(local, agent, all, format).await
+        }
+        ClientCommand::Review(Reviews::Resolve { id, note, format }) => {
+            reviews::resolve(local, id, note, format).await
+        }
+        ClientCommand::Harness(command) => harness::run(local, command).await,
+        ClientCommand::Schedule(command) => schedule::run(local, command).await,
+        ClientCommand::Mcp(command) => mcp::run(local, command).await,
+        ClientCommand::Login(options) => login::log_in(local, options).await,
+        ClientCommand::Logout { provider, all } => login::log_out(local, provider, all).await,
+        ClientCommand::Model(Models::List { query, format }) => {
+            models::list(local, query.join(" "), format).await
+        }
+        ClientCommand::Status(format) => lifecycle::status(local, format).await,
+        ClientCommand::Shutdown { force } => lifecycle::shutdown(local, force).await,
+        ClientCommand::Restart => lifecycle::restart(local).await,
+        ClientCommand::Actors { drill: None, format } => listings::actors(local, format).await,
+        ClientCommand::Actors { drill: Some(Drill::Kill { agent }), .. } => {
+            control::kill_worker(local, agent).await
+        }
+        ClientCommand::Doctor { fix, format } => doctor::run(local, fix, format).await,
+        ClientCommand::Move { target, to } => cluster::move_agent(local, target, to).await,
+        ClientCommand::Node(command) => cluster::run(local, command).await,
     }
 }

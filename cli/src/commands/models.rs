@@ -4,17 +4,17 @@ use troupe_protocol::{client::Request, models::ModelInfo};
 
 use crate::{
     arguments::Format,
+    connection::{LocalHome, unpack},
     failure::Result,
-    session::{Place, unpack},
     terminal::{table, text},
 };
 
-pub(super) async fn list(place: &Place, query: String, format: Format) -> Result {
+pub(super) async fn list(local: &LocalHome, query: String, format: Format) -> Result {
     let none = match query.trim() {
         "" => "no models; `troupe login` adds a provider".to_owned(),
         query => format!("no model matches {query:?}; `troupe model list` shows them all"),
     };
-    let models = unpack!(place.call(Request::Models { query }).await?, Models { models });
+    let models = unpack!(local.call(Request::Models { query }).await?, Models { models });
     let headings = ["MODEL", "CONTEXT", "OUTPUT", "$/M IN", "$/M OUT"];
     format.print_list(&models, &table::with_headings(headings, models.iter().map(row)), &none)
 }

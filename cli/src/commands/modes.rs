@@ -12,23 +12,23 @@ use super::{
 use crate::{
     acp,
     arguments::Root,
+    connection::{Connection, LocalHome},
     events,
     failure::{Exit, Result},
     os::{self, Interrupts},
-    session::{Place, Session},
     terminal,
 };
 
-pub(crate) async fn json(place: &Place, options: Root) -> Result {
+pub(crate) async fn json(local: &LocalHome, options: Root) -> Result {
     let mut interrupts = Interrupts::catch()?;
-    let (mut session, task) = interrupts.guard(root::prepare(place, options)).await?;
+    let (mut node, task) = interrupts.or_interrupted(root::prepare(local, options)).await?;
 
-    let ((root, after, prompt), is_wanted) = interrupts.outlast(make_ready(&mut session, task)).await?;
+    let ((root, after, prompt), is_wanted) = interrupts.finish_first(make_ready(&mut node, task)).await?;
     let (sent, sending) = oneshot::channel::<()>();
-    let mut printing = pin!(events::print(place, root.id, after, async {
+    let mut printing = pin!(events::print(local, root.id, after, async {
         let _sent = sent;
         match prompt.filter(|_| is_wanted) {
-            Some(text) => session.prompt(root.id, text).await,
+            Some(text) => node.prompt(root.id, text).await,
             None => Ok(()),
         }
     }));
@@ -41,37 +41,37 @@ pub(crate) async fn json(place: &Place, options: Root) -> Result {
     let stopping = async {
         // A prompt that came after the stop would undo it.
         let _ = sending.await;
-        Session::open_unchecked(place).await?.control(root.id.to_string(), Control::Stop).await
+        Connection::open_unchecked(local).await?.control(root.id.to_string(), Control::Stop).await
     };
     let closing = async {
         // The events tell how it ended.
         let _ = printing.await;
         Ok(())
     };
-    interrupts.guard(async { tokio::try_join!(stopping, closing) }).await?;
+    interrupts.or_interrupted(async { tokio::try_join!(stopping, closing) }).await?;
     Err(Exit::Interrupted.because(format!("stopped {name}; `troupe --mode json -c PROMPT` continues it")))
 }
 
 /// The root, the end of its past, and the prompt, which is held back until the root is followed.
-async fn make_ready(session: &mut Session<'_>, mut task: Task) -> Result<(AgentInfo, u64, Option<String>)> {
+async fn make_ready(node: &mut Connection<'_>, mut task: Task) -> Result<(AgentInfo, u64, Option<String>)> {
     let (prompt, mission) = match &mut task {
         // Too large for a message.
         Task::New { root, .. } if root.prompt.len() > MESSAGE_BYTES => {
-            return Ok((task.submit(session).await?, 0, None));
+            return Ok((task.submit(node).await?, 0, None));
         }
         Task::New { root, .. } => (mem::take(&mut root.prompt), mem::take(&mut *root.mission)),
         Task::Continue { prompt, .. } => (mem::take(prompt), Mission::default()),
     };
     mission.check()?;
-    let root = task.submit(session).await?;
+    let root = task.submit(node).await?;
     if mission != Mission::default() {
-        session.control(root.id.to_string(), Control::Pursue { mission }).await?;
+        node.control(root.id.to_string(), Control::Pursue { mission }).await?;
     }
-    let after = session.last_entry(root.id, 0).await?;
+    let after = node.last_entry(root.id, 0).await?;
     Ok((root, after, Some(prompt)))
 }
 
-pub(crate) async fn acp(place: &Place, options: Root) -> Result {
+pub(crate) async fn acp(local: &LocalHome, options: Root) -> Result {
     let given = [
         ("prompt", !options.prompt.is_empty()),
         ("--cwd", options.cwd.is_some()),
@@ -86,8 +86,8 @@ pub(crate) async fn acp(place: &Place, options: Root) -> Result {
     os::until_interrupted(async {
         // The configuration is not checked here: a wrong one is an error of session/new, which an editor shows.
         let mission = options.mission.checked()?;
-        let (template, _context) = new_root::describe(place, options, String::new(), mission, None).await?;
-        acp::serve(place, template).await
+        let (template, _context) = new_root::describe(local, options, String::new(), mission, None).await?;
+        acp::serve(local, template).await
     })
     .await
 }

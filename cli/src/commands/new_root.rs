@@ -11,20 +11,20 @@ use troupe_protocol::{client::NewRoot, goals::Mission, limits::CONTEXT_BYTES, ma
 
 use crate::{
     arguments::Root,
+    connection::LocalHome,
     failure::{Context, Exit, Result},
     folders::absolute,
-    session::Place,
 };
 
 /// The root that the options describe, with no prompt yet. The context file must outlive the root's start.
 pub(super) async fn describe(
-    place: &Place,
+    local: &LocalHome,
     options: Root,
     folder: String,
     mission: Mission,
     session_file: Option<String>,
 ) -> Result<(NewRoot, Option<ContextFile>)> {
-    let model = model(place, &options)?;
+    let model = model(local, &options)?;
     let context = match options.context {
         Some(path) => Some(ContextFile::open(path).await?),
         None => None,
@@ -52,8 +52,8 @@ pub(super) async fn describe(
 }
 
 /// What the options change about a root that exists, in the order to apply it.
-pub(super) fn controls(place: &Place, options: &Root, mission: Mission) -> Result<Vec<Control>> {
-    let (model, thinking) = (model(place, options)?, options.thinking);
+pub(super) fn controls(local: &LocalHome, options: &Root, mission: Mission) -> Result<Vec<Control>> {
+    let (model, thinking) = (model(local, options)?, options.thinking);
     let retune = (model.is_some() || thinking.is_some()).then_some(Control::Retune { model, thinking });
     let pursue = (mission != Mission::default()).then_some(Control::Pursue { mission });
     Ok(retune.into_iter().chain(pursue).collect())
@@ -93,11 +93,11 @@ fn skills(paths: &[PathBuf]) -> Result<Vec<String>> {
 }
 
 /// The model's name for the node; none for the default.
-fn model(place: &Place, options: &Root) -> Result<Option<String>> {
+fn model(local: &LocalHome, options: &Root) -> Result<Option<String>> {
     let Some(provider) = &options.provider else { return Ok(options.model.clone()) };
     let (prefix, id) = (format!("{provider}/"), options.model.as_deref().unwrap_or_default());
     let name = format!("{prefix}{}", id.strip_prefix(&prefix).unwrap_or(id));
-    match place.config()?.model(Some(&name)) {
+    match local.config()?.model(Some(&name)) {
         // An unknown prefix passes for part of an id of the default provider.
         Ok(choice) if choice.provider.name != *provider => Err(Exit::Usage.because(format!(
             "there is no provider {provider:?}; the default is {:?}, and `troupe login` or [providers.NAME] \
@@ -153,8 +153,8 @@ mod tests {
         let tables = "[provider]\nname='a'\nbase_url='http://127.0.0.1:1'\nmodel='big'\n\
                       [providers.b]\nbase_url='http://127.0.0.1:2'\nmodel='small'";
         std::fs::write(home.path().join("config.toml"), tables).unwrap();
-        let place = Place { home: Home::new(home.path()), environment: Default::default() };
-        let name = |line: &str| model(&place, &Arguments::parse_from(line.split(' ')).root);
+        let local = LocalHome { home: Home::new(home.path()), environment: Default::default() };
+        let name = |line: &str| model(&local, &Arguments::parse_from(line.split(' ')).root);
         assert_eq!(name("troupe --provider b").unwrap().unwrap(), "b/");
         assert_eq!(name("troupe --provider b --model x/y").unwrap().unwrap(), "b/x/y");
         assert_eq!(name("troupe --provider b --model b/y").unwrap().unwrap(), "b/y");

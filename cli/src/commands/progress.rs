@@ -15,7 +15,7 @@ use troupe_runtime::{Client, ClientError};
 
 use super::blocked_reasons::BlockedReasons;
 use crate::{
-    session::Place,
+    connection::LocalHome,
     terminal::{self, family},
 };
 
@@ -36,19 +36,19 @@ impl Warnings {
 }
 
 /// Runs until it is dropped. It never fails and never starts a node: that is for the waiting request.
-pub(super) async fn show(place: &Place, agent: AgentId, warnings: &Warnings) -> Infallible {
+pub(super) async fn show(local: &LocalHome, agent: AgentId, warnings: &Warnings) -> Infallible {
     let (trees, latest) = watch::channel(Vec::new());
     let is_live = terminal::live_size().is_some();
     let follow = async {
         let mut blocked_reasons = BlockedReasons::default();
         loop {
             sleep(DELAY).await;
-            let Err(_) = follow(place, agent, |agents| {
+            let Err(_) = follow(local, agent, |agents| {
                 agents.iter().for_each(|agent| warnings.show(agent));
                 if is_live {
                     trees.send_replace(agents);
                 } else {
-                    remark_on(&mut blocked_reasons, &agents);
+                    note_blocked(&mut blocked_reasons, &agents);
                 }
             })
             .await;
@@ -62,16 +62,16 @@ pub(super) async fn show(place: &Place, agent: AgentId, warnings: &Warnings) -> 
 }
 
 async fn follow(
-    place: &Place,
+    local: &LocalHome,
     agent: AgentId,
     mut changed: impl FnMut(Vec<AgentInfo>),
 ) -> Result<Infallible, ClientError> {
-    let mut client = Client::connect(&place.home, &place.environment).await?;
+    let mut client = Client::connect(&local.home, &local.environment).await?;
     client.send(&Request::Watch { agent: agent.to_string() }).await?;
     loop {
         match client.next().await? {
             Reply::Tree { agents } => changed(agents),
-            Reply::Remark { text } => terminal::remark(&text),
+            Reply::Remark { text } => terminal::note_once(&text),
             _ => {}
         }
     }
@@ -91,10 +91,10 @@ async fn draw(latest: watch::Receiver<Vec<AgentInfo>>) -> Infallible {
     }
 }
 
-fn remark_on(blocked_reasons: &mut BlockedReasons, agents: &[AgentInfo]) {
+fn note_blocked(blocked_reasons: &mut BlockedReasons, agents: &[AgentInfo]) {
     let blocked =
         agents.iter().filter_map(|agent| Some((agent.name.as_str(), agent.blocked_reason.as_deref()?)));
-    for line in blocked_reasons.news(&blocked.collect::<Vec<_>>(), Instant::now().into_std()) {
+    for line in blocked_reasons.new_lines(&blocked.collect::<Vec<_>>(), Instant::now().into_std()) {
         terminal::note(&line);
     }
 }

@@ -10,9 +10,9 @@ use troupe_protocol::client::AgentInfo;
 
 use crate::{
     arguments::Root,
+    connection::Connection,
     failure::{Exit, Result},
     folders::{self, absolute, roots_in},
-    session::Session,
     terminal::{
         self, family, table,
         text::{self, one_line},
@@ -60,49 +60,50 @@ pub(super) fn refuse_new_root_options(options: &Root) -> Result {
 }
 
 /// In `--resume "and the tests?"` the sentence is the prompt, unless an agent has it for a name.
-pub(super) async fn reclaim_prompt(session: &mut Session<'_>, options: &mut Root) {
+pub(super) async fn reclaim_prompt(node: &mut Connection<'_>, options: &mut Root) {
     if let Some(named) = &mut options.resume
         && options.prompt.is_empty()
         && let Some(sentence) = named.as_deref().filter(|named| named.contains(char::is_whitespace))
-        && session.find(sentence).await.is_err()
+        && node.find(sentence).await.is_err()
     {
         options.prompt.extend(named.take());
     }
 }
 
-pub(super) async fn choose(session: &mut Session<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
-    let agent = select(session, options, folder).await?;
+pub(super) async fn choose(node: &mut Connection<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
+    let agent = select(node, options, folder).await?;
     if options.sandbox {
         // The agent's node refuses this unless it is sandboxed already.
-        session.command(agent.id, "/resume --sandbox".to_owned()).await?;
+        node.command(agent.id, "/resume --sandbox".to_owned()).await?;
     }
-    session.resume(agent.id, folder).await
+    node.resume(agent.id, folder).await
 }
 
-async fn select(session: &mut Session<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
+async fn select(node: &mut Connection<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
     if let Some(Some(agent)) = &options.resume {
-        return session.find(agent).await;
+        return node.find(agent).await;
     }
-    let mut roots = candidates(session, folder).await?;
+    let mut roots = candidates(node, folder).await?;
     roots.truncate(CHOICES);
     let wants_latest =
-        options.latest || session.place().config()?.session.resume_strategy == ResumeStrategy::Latest;
+        options.latest || node.local().config()?.session.resume_strategy == ResumeStrategy::Latest;
     let chosen = if wants_latest { 0 } else { pick(&roots).await? };
     Ok(roots.swap_remove(chosen))
 }
 
 /// The folder's roots, of which there is at least one.
-pub(super) async fn candidates(session: &mut Session<'_>, folder: &str) -> Result<Vec<AgentInfo>> {
-    let agents = session.agents(true).await?;
-    let is_homeless = |agent: &&AgentInfo| agent.parent.is_none() && !Path::new(folders::of(agent)).exists();
-    let homeless = agents.iter().filter(is_homeless).max_by_key(|root| root.updated).map(|root| {
+pub(super) async fn candidates(node: &mut Connection<'_>, folder: &str) -> Result<Vec<AgentInfo>> {
+    let agents = node.agents(true).await?;
+    let folder_is_gone =
+        |agent: &&AgentInfo| agent.parent.is_none() && !Path::new(folders::of(agent)).exists();
+    let rename_hint = agents.iter().filter(folder_is_gone).max_by_key(|root| root.updated).map(|root| {
         format!(". If this is {} renamed, `--resume {}` goes on here", folders::of(root), root.name)
     });
     let roots = roots_in(agents, folder);
     if roots.is_empty() {
         return Err(Exit::Failed.because(format!(
             "no root has worked in {folder}; start one, or name one from `troupe list --all` after --resume{}",
-            homeless.unwrap_or_default()
+            rename_hint.unwrap_or_default()
         )));
     }
     Ok(roots)

@@ -6,26 +6,26 @@ use troupe_runtime::new_command;
 
 use crate::{
     arguments::Format,
+    connection::{LocalHome, unpack},
     failure::{Failure, Result},
     prompt,
-    session::{Place, unpack},
     terminal::{
         table,
         text::{self, one_line},
     },
 };
 
-pub(super) async fn list(place: &Place, agent: Option<String>, all: bool, format: Format) -> Result {
-    let reviews = unpack!(place.call(Request::Reviews { agent, all }).await?, Reviews { reviews });
+pub(super) async fn list(local: &LocalHome, agent: Option<String>, all: bool, format: Format) -> Result {
+    let reviews = unpack!(local.call(Request::Reviews { agent, all }).await?, Reviews { reviews });
     let lines = table::with_details(["ID", "AGENT", "TOOL", "STATUS", "OPENED"], &reviews, row, details);
     let none = if all { "no reviews" } else { "no open reviews; --all includes resolved ones" };
     format.print_list(&reviews, &lines, none)
 }
 
-pub(super) async fn resolve(place: &Place, id: String, note: Option<String>, format: Format) -> Result {
+pub(super) async fn resolve(local: &LocalHome, id: String, note: Option<String>, format: Format) -> Result {
     let note = prompt::text_or_stdin(note.unwrap_or_default()).await?;
     let request = Request::ResolveReview { command: new_command(), id, note };
-    let reviews = unpack!(place.call(request).await?, Reviews { reviews });
+    let reviews = unpack!(local.call(request).await?, Reviews { reviews });
     let review = reviews.first().ok_or_else(Failure::unexpected_reply)?;
     format.print(review, &format!("resolved {}; {} is told", review.id, review.agent_name))
 }

@@ -13,34 +13,32 @@ use super::{
 };
 use crate::{
     arguments::Root,
+    connection::{Connection, LocalHome},
     failure::{Exit, Result},
     os::{self, Interrupts},
-    prompt,
-    session::{Place, Session},
-    terminal,
+    prompt, terminal,
 };
 
-pub(crate) async fn spawn(place: &Place, options: Root) -> Result {
+pub(crate) async fn spawn(local: &LocalHome, options: Root) -> Result {
     os::until_interrupted(async {
-        let (mut session, task) = prepare(place, options).await?;
-        terminal::print_line(&task.submit(&mut session).await?.id.to_string())
+        let (mut node, task) = prepare(local, options).await?;
+        terminal::print_line(&task.submit(&mut node).await?.id.to_string())
     })
     .await
 }
 
-pub(crate) async fn print(place: &Place, options: Root) -> Result {
+pub(crate) async fn print(local: &LocalHome, options: Root) -> Result {
     let mut interrupts = Interrupts::catch()?;
-    let (mut session, task) = interrupts.guard(prepare(place, options)).await?;
+    let (mut node, task) = interrupts.or_interrupted(prepare(local, options)).await?;
 
-    let (root, is_wanted) = interrupts.outlast(task.submit(&mut session)).await?;
-    if is_wanted && let Some(answered) = interrupts.race(wait::print_answer(&mut session, &root, true)).await
-    {
+    let (root, is_wanted) = interrupts.finish_first(task.submit(&mut node)).await?;
+    if is_wanted && let Some(answered) = interrupts.race(wait::print_answer(&mut node, &root, true)).await {
         return answered;
     }
 
     let name = &root.name;
     terminal::note(&format!("stopping {name}; press Ctrl-C again to leave without waiting"));
-    interrupts.guard(session.control(root.id.to_string(), Control::Stop)).await?;
+    interrupts.or_interrupted(node.control(root.id.to_string(), Control::Stop)).await?;
     Err(Exit::Interrupted.because(format!("stopped {name}; `troupe -p -c PROMPT` continues it")))
 }
 
@@ -60,41 +58,41 @@ pub(super) enum Task {
 }
 
 /// Everything that can be refused or abandoned with nothing done.
-pub(super) async fn prepare(place: &Place, mut options: Root) -> Result<(Session<'_>, Task)> {
+pub(super) async fn prepare(local: &LocalHome, mut options: Root) -> Result<(Connection<'_>, Task)> {
     let folder = new_root::working_folder(options.cwd.as_deref())?;
     let mission = options.mission.checked()?;
     let goal = mission.goal.as_ref().map(|goal| goal.objective.as_str());
     let session_file = resume::take_session_file(&mut options)?;
     if options.latest || options.resume.is_some() {
         resume::refuse_new_root_options(&options)?;
-        let mut session = Session::open(place).await?;
-        resume::reclaim_prompt(&mut session, &mut options).await;
+        let mut node = Connection::open(local).await?;
+        resume::reclaim_prompt(&mut node, &mut options).await;
         let prompt = prompt::assemble(mem::take(&mut options.prompt), goal).await?;
-        let root = resume::choose(&mut session, &options, &folder).await?;
-        let controls = new_root::controls(place, &options, mission)?;
-        return Ok((session, Task::Continue { root, prompt, controls, commands: options.limit_commands() }));
+        let root = resume::choose(&mut node, &options, &folder).await?;
+        let controls = new_root::controls(local, &options, mission)?;
+        return Ok((node, Task::Continue { root, prompt, controls, commands: options.limit_commands() }));
     }
 
-    place.check_config()?;
+    local.check_config()?;
     let (words, goal) = (mem::take(&mut options.prompt), goal.map(str::to_owned));
-    let (mut root, context) = new_root::describe(place, options, folder, mission, session_file).await?;
+    let (mut root, context) = new_root::describe(local, options, folder, mission, session_file).await?;
     root.prompt = prompt::assemble(words, goal.as_deref()).await?;
-    Ok((Session::open_unchecked(place).await?, Task::New { root, _context: context }))
+    Ok((Connection::open_unchecked(local).await?, Task::New { root, _context: context }))
 }
 
 impl Task {
-    pub(super) async fn submit(self, session: &mut Session<'_>) -> Result<AgentInfo> {
+    pub(super) async fn submit(self, node: &mut Connection<'_>) -> Result<AgentInfo> {
         match self {
-            Self::New { root, _context } => session.start(root).await,
+            Self::New { root, _context } => node.start(root).await,
             Self::Continue { root, prompt, controls, commands } => {
                 for command in commands {
-                    session.command(root.id, command).await?;
+                    node.command(root.id, command).await?;
                 }
                 for control in controls {
-                    session.control(root.id.to_string(), control).await?;
+                    node.control(root.id.to_string(), control).await?;
                 }
                 if !prompt.is_empty() {
-                    session.prompt(root.id, prompt).await?;
+                    node.prompt(root.id, prompt).await?;
                 }
                 Ok(root)
             }

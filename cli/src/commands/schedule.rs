@@ -12,9 +12,9 @@ use troupe_runtime::new_command;
 use crate::{
     arguments::Schedules,
     clock,
+    connection::{LocalHome, unpack},
     failure::{Failure, Result},
     prompt,
-    session::{Place, unpack},
     terminal::{self, table, text::one_line},
 };
 
@@ -22,7 +22,7 @@ use crate::{
 const ZONE_CHANGES: usize = 60;
 const PROMPT_COLUMNS: usize = 60;
 
-pub(super) async fn run(place: &Place, command: Schedules) -> Result {
+pub(super) async fn run(local: &LocalHome, command: Schedules) -> Result {
     match command {
         Schedules::Add { agent, when, prompt, steer, format } => {
             let schedule = NewSchedule {
@@ -32,7 +32,7 @@ pub(super) async fn run(place: &Place, command: Schedules) -> Result {
                 mode: if steer { Mode::Steer } else { Mode::FollowUp },
             };
             let timers =
-                call(place, Request::AddSchedule { command: new_command(), agent, schedule }).await?;
+                call(local, Request::AddSchedule { command: new_command(), agent, schedule }).await?;
             let added = timers.first().ok_or_else(Failure::unexpected_reply)?;
             if !format.json {
                 let agent = one_line(&added.agent_name);
@@ -41,22 +41,22 @@ pub(super) async fn run(place: &Place, command: Schedules) -> Result {
             format.print(added, &added.id)
         }
         Schedules::List { agent, all, format } => {
-            let timers = call(place, Request::Schedules { agent, all }).await?;
+            let timers = call(local, Request::Schedules { agent, all }).await?;
             let none =
                 if all { "no timers" } else { "no schedules; --all includes heartbeats and ended ones" };
             let headings = ["ID", "AGENT", "KIND", "STATUS", "WHEN", "NEXT", "RUNS", "PROMPT"];
             format.print_list(&timers, &table::with_headings(headings, timers.iter().map(row)), none)
         }
         Schedules::Cancel { id, format } => {
-            let timers = call(place, Request::CancelSchedule { command: new_command(), id }).await?;
+            let timers = call(local, Request::CancelSchedule { command: new_command(), id }).await?;
             let cancelled = timers.first().ok_or_else(Failure::unexpected_reply)?;
             format.print(cancelled, &format!("cancelled {}", cancelled.id))
         }
     }
 }
 
-async fn call(place: &Place, request: Request) -> Result<Vec<TimerInfo>> {
-    Ok(unpack!(place.call(request).await?, Timers { timers }))
+async fn call(local: &LocalHome, request: Request) -> Result<Vec<TimerInfo>> {
+    Ok(unpack!(local.call(request).await?, Timers { timers }))
 }
 
 /// The node that runs the schedule may be in another zone, or have no rules for this one.

@@ -5,18 +5,18 @@ use troupe_protocol::mail::{DeliveryStatus, Receipt};
 
 use crate::{
     arguments::Send,
+    connection::{Connection, LocalHome},
     failure::{Exit, Failure, Result, all_delivered},
     prompt,
-    session::{Place, Session},
     terminal::{self, table, text::one_line},
 };
 
-pub(super) async fn run(place: &Place, Send { agent, text, mode, all, format }: Send) -> Result {
+pub(super) async fn run(local: &LocalHome, Send { agent, text, mode, all, format }: Send) -> Result {
     let text = prompt::text_or_stdin(text).await?;
     if text.trim().is_empty() {
         return Err(Exit::Usage.because("the message is empty"));
     }
-    let receipts = Session::open(place).await?.send(agent, text, mode.into(), all).await?;
+    let receipts = Connection::open(local).await?.send(agent, text, mode.into(), all).await?;
     match (format.json, all) {
         (true, true) => terminal::print_json(&json!({ "receipts": receipts }))?,
         (true, false) => terminal::print_json(receipts.first().ok_or_else(Failure::unexpected_reply)?)?,

@@ -17,15 +17,15 @@ use troupe_providers::{
 };
 
 use crate::{
+    connection::LocalHome,
     failure::{Context, Exit, Result},
-    session::Place,
     terminal,
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 pub(super) async fn run(
-    place: &Place,
+    local: &LocalHome,
     provider: &Provider,
     by_browser: bool,
     by_code: bool,
@@ -40,13 +40,13 @@ pub(super) async fn run(
     let proxies = provider
         .proxy
         .as_deref()
-        .map_or_else(|| Proxies::from_environment(&place.environment), Proxies::fixed);
+        .map_or_else(|| Proxies::from_environment(&local.environment), Proxies::fixed);
     let authorizer = Authorizer { models: Models::default(), proxies };
     let signed_in = match (&settings.authorization_url, &settings.device_authorization_url) {
         (None, _) if by_browser => return Err(lacks("authorization_url")),
         (_, None) if by_code => return Err(lacks("device_authorization_url")),
         (Some(_), _) if !by_code => {
-            let host_id = if settings.flavor == Flavor::ChatGpt { host_id(place)? } else { String::new() };
+            let host_id = if settings.flavor == Flavor::ChatGpt { host_id(local)? } else { String::new() };
             timeout(TIME_LIMIT, in_browser(&authorizer, settings, &host_id)).await
         }
         _ => {
@@ -79,10 +79,10 @@ async fn in_browser(authorizer: &Authorizer, settings: OAuth, host_id: &str) -> 
 }
 
 /// OpenAI wants the same id from an installation each time.
-fn host_id(place: &Place) -> Result<String> {
-    let file = place.home.path().join("host-id");
+fn host_id(local: &LocalHome) -> Result<String> {
+    let file = local.home.path().join("host-id");
     if !file.exists() {
-        fs::create_dir_all(place.home.path())
+        fs::create_dir_all(local.home.path())
             .and_then(|()| fs::write(&file, uuid::Uuid::new_v4().urn().to_string()))
             .context("cannot write host-id")?;
     }

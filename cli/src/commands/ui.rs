@@ -12,10 +12,10 @@ use troupe_protocol::{
 use super::{listings, new_root, resume};
 use crate::{
     arguments::{Attach, Format, Root},
+    connection::{Connection, LocalHome},
     failure::{Exit, Result},
     folders::roots_in,
     prompt,
-    session::{Place, Session},
     tui::{self, First, Opening},
 };
 
@@ -34,41 +34,41 @@ fn require_terminal() -> Result {
     if tui::has_terminal() { Ok(()) } else { Err(Exit::Usage.because(NO_TERMINAL)) }
 }
 
-pub(crate) async fn open(place: &Place, mut options: Root) -> Result {
+pub(crate) async fn open(local: &LocalHome, mut options: Root) -> Result {
     require_terminal()?;
-    let config = place.config()?;
+    let config = local.config()?;
     let folder = new_root::working_folder(options.cwd.as_deref())?;
     let mission = options.mission.checked()?;
     let session_file = resume::take_session_file(&mut options)?;
     if options.latest || options.resume.is_some() {
-        return resume(place, options, &folder, mission).await;
+        return resume(local, options, &folder, mission).await;
     }
 
     let prompt = first_prompt(&mut options, &mission).await?;
-    let (draft, _context) = new_root::describe(place, options, folder.clone(), mission, session_file).await?;
+    let (draft, _context) = new_root::describe(local, options, folder.clone(), mission, session_file).await?;
     let is_bare = prompt.is_none() && draft == NewRoot { cwd: folder.clone(), ..NewRoot::default() };
     let unfinished =
-        if is_bare && config.runtime.auto_attach { unfinished_root(place, &folder).await? } else { None };
+        if is_bare && config.runtime.auto_attach { unfinished_root(local, &folder).await? } else { None };
     let first = unfinished.map_or(First::Draft, |root| First::Agent(Box::new(root)));
-    tui::run(place, Opening { first, draft, prompt, ..Opening::default() }).await
+    tui::run(local, Opening { first, draft, prompt, ..Opening::default() }).await
 }
 
-async fn resume(place: &Place, mut options: Root, folder: &str, mission: Mission) -> Result {
+async fn resume(local: &LocalHome, mut options: Root, folder: &str, mission: Mission) -> Result {
     resume::refuse_new_root_options(&options)?;
-    let config = place.config()?;
-    let mut session = Session::open_unchecked(place).await?;
-    resume::reclaim_prompt(&mut session, &mut options).await;
+    let config = local.config()?;
+    let mut node = Connection::open_unchecked(local).await?;
+    resume::reclaim_prompt(&mut node, &mut options).await;
     let prompt = first_prompt(&mut options, &mission).await?;
     let is_open = options.resume == Some(None) && config.session.resume_strategy != ResumeStrategy::Latest;
     // The UI's own picker would not check that the choice is sandboxed.
     let first = if is_open && !options.sandbox {
-        First::Pick(resume::candidates(&mut session, folder).await?)
+        First::Pick(resume::candidates(&mut node, folder).await?)
     } else {
-        First::Agent(Box::new(resume::choose(&mut session, &options, folder).await?))
+        First::Agent(Box::new(resume::choose(&mut node, &options, folder).await?))
     };
-    let controls = new_root::controls(place, &options, mission)?;
+    let controls = new_root::controls(local, &options, mission)?;
     let commands = options.limit_commands();
-    tui::run(place, Opening { prompt, controls, commands, ..opening(first, folder) }).await
+    tui::run(local, Opening { prompt, controls, commands, ..opening(first, folder) }).await
 }
 
 async fn first_prompt(options: &mut Root, mission: &Mission) -> Result<Option<String>> {
@@ -80,38 +80,38 @@ async fn first_prompt(options: &mut Root, mission: &Mission) -> Result<Option<St
 }
 
 /// The folder's latest root that is at work or was interrupted.
-async fn unfinished_root(place: &Place, folder: &str) -> Result<Option<AgentInfo>> {
-    let mut session = Session::open_unchecked(place).await?;
-    for root in roots_in(session.agents(false).await?, folder) {
-        if !root.settled || session.settled(root.id).await == Ok(Outcome::Interrupted) {
+async fn unfinished_root(local: &LocalHome, folder: &str) -> Result<Option<AgentInfo>> {
+    let mut node = Connection::open_unchecked(local).await?;
+    for root in roots_in(node.agents(false).await?, folder) {
+        if !root.settled || node.settled(root.id).await == Ok(Outcome::Interrupted) {
             return Ok(Some(root));
         }
     }
     Ok(None)
 }
 
-pub(crate) async fn attach(place: &Place, Attach { agent, session: id, .. }: Attach) -> Result {
+pub(crate) async fn attach(local: &LocalHome, Attach { agent, session: id, .. }: Attach) -> Result {
     require_terminal()?;
     let folder = new_root::working_folder(None)?;
-    let mut session = Session::open_unchecked(place).await?;
+    let mut node = Connection::open_unchecked(local).await?;
     let agent = match agent.or(id) {
-        Some(agent) => session.find(&agent).await?,
+        Some(agent) => node.find(&agent).await?,
         None => {
-            let agents = session.agents(true).await?;
+            let agents = node.agents(true).await?;
             let anywhere =
                 agents.iter().filter(|agent| agent.parent.is_none()).max_by_key(|root| root.updated).cloned();
             let latest = roots_in(agents, &folder).into_iter().next().or(anywhere);
             latest.ok_or_else(|| Exit::Failed.because("there is no agent yet; `troupe` starts one"))?
         }
     };
-    tui::run(place, opening(First::Agent(Box::new(agent)), &folder)).await
+    tui::run(local, opening(First::Agent(Box::new(agent)), &folder)).await
 }
 
-pub(crate) async fn agents(place: &Place, format: Format) -> Result {
+pub(crate) async fn agents(local: &LocalHome, format: Format) -> Result {
     if format.json || !tui::has_terminal() {
-        return listings::agents(place, false, format).await;
+        return listings::agents(local, false, format).await;
     }
-    tui::run(place, opening(First::Cluster, &new_root::working_folder(None)?)).await
+    tui::run(local, opening(First::Cluster, &new_root::working_folder(None)?)).await
 }
 
 fn opening(first: First, folder: &str) -> Opening {

@@ -7,40 +7,40 @@ use troupe_protocol::{client::AgentInfo, goals::GoalStatus};
 
 use super::progress;
 use crate::{
+    connection::{Connection, LocalHome},
     failure::{Exit, Result, answer_of},
-    session::{Place, Session},
     terminal,
 };
 
 /// The least time that a node gets to answer a question, so that `--timeout 0` means "if it has settled".
-const ANSWER_TIME: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The same for the answer of an agent that looks settled.
-const SETTLED_ANSWER_TIME: Duration = Duration::from_secs(2);
+const SETTLED_REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(place: &Place, agent: &str, limit: Option<Duration>) -> Result {
+pub(super) async fn run(local: &LocalHome, agent: &str, limit: Option<Duration>) -> Result {
     let (began, limit) = (Instant::now(), limit.unwrap_or(Duration::MAX));
     let timed_out = |_| Exit::Limited.because(format!("{agent} has not settled after {limit:?}; it goes on"));
     let lookup = async {
-        let mut session = Session::open(place).await?;
-        session.find(agent).await.map(|found| (session, found))
+        let mut node = Connection::open(local).await?;
+        node.find(agent).await.map(|found| (node, found))
     };
-    let (mut session, found) = timeout(limit.max(ANSWER_TIME), lookup).await.map_err(timed_out)??;
+    let (mut node, found) = timeout(limit.max(REPLY_TIMEOUT), lookup).await.map_err(timed_out)??;
     let left = limit.saturating_sub(began.elapsed());
-    let left = if found.settled { left.max(SETTLED_ANSWER_TIME) } else { left };
-    timeout(left, print_answer(&mut session, &found, false)).await.map_err(timed_out)?
+    let left = if found.settled { left.max(SETTLED_REPLY_TIMEOUT) } else { left };
+    timeout(left, print_answer(&mut node, &found, false)).await.map_err(timed_out)?
 }
 
 /// Shows progress until the agent has settled, then prints its answer or fails as it did.
-pub(super) async fn print_answer(session: &mut Session<'_>, agent: &AgentInfo, needs_answer: bool) -> Result {
-    let (place, warnings) = (session.place(), progress::Warnings::default());
+pub(super) async fn print_answer(node: &mut Connection<'_>, agent: &AgentInfo, needs_answer: bool) -> Result {
+    let (local, warnings) = (node.local(), progress::Warnings::default());
     let outcome = tokio::select! {
         biased;
-        outcome = session.settled(agent.id) => outcome?,
-        never = progress::show(place, agent.id, &warnings) => match never {},
+        outcome = node.settled(agent.id) => outcome?,
+        never = progress::show(local, agent.id, &warnings) => match never {},
     };
     // Quick work is over before its progress is shown.
-    let now = timeout(SETTLED_ANSWER_TIME, session.find(&agent.id.to_string()))
+    let now = timeout(SETTLED_REPLY_TIMEOUT, node.find(&agent.id.to_string()))
         .await
         .ok()
         .and_then(|found| found.ok());
@@ -53,7 +53,7 @@ pub(super) async fn print_answer(session: &mut Session<'_>, agent: &AgentInfo, n
         )));
     }
     terminal::print_line(&answer)?;
-    // An answer can come with a goal that is left undone, as after `/goal pause`.
+    // An answer can come with a goal that is left undone, as after `/goal backoff`.
     if agent.goal.is_some()
         && let Some(now) = now
         && let Some(goal) = now.goal.filter(|goal| goal.status != GoalStatus::Complete)

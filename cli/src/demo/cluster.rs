@@ -12,9 +12,9 @@ use troupe_runtime::{Client, Home};
 
 use super::scratch::Scratch;
 use crate::{
+    connection::{Backoff, LocalHome, call_once, unpack},
     failure::{Context, Exit, Result},
     node, os,
-    session::{Pause, Place, call_once, unpack},
 };
 
 /// The root lives on the first, which is also the one that the demo talks to.
@@ -28,14 +28,14 @@ pub(super) struct Cluster {
 
 struct Member {
     name: &'static str,
-    place: Place,
-    lease: PipeWriter,
+    local: LocalHome,
+    keep_alive: PipeWriter,
     process: Option<Child>,
 }
 
 impl Cluster {
     /// Makes the homes, and starts nothing.
-    pub(super) fn prepare(user: &Place, scratch: &Scratch, config: &toml::Table) -> Result<Self> {
+    pub(super) fn prepare(user: &LocalHome, scratch: &Scratch, config: &toml::Table) -> Result<Self> {
         let member = |name| -> io::Result<_> {
             let home = Home::new(scratch.path().join(name));
             home.create()?;
@@ -44,7 +44,12 @@ impl Cluster {
             environment.0.insert("TROUPE_HOME".to_owned(), home.path().display().to_string());
             environment.0.insert("TMPDIR".to_owned(), scratch.path().display().to_string());
             environment.0.insert("PYTHONDONTWRITEBYTECODE".to_owned(), "1".to_owned());
-            Ok(Member { name, place: Place { home, environment }, lease: scratch.lease()?, process: None })
+            Ok(Member {
+                name,
+                local: LocalHome { home, environment },
+                keep_alive: scratch.keep_alive()?,
+                process: None,
+            })
         };
         let members = NODES.into_iter().map(member).collect::<io::Result<_>>();
         Ok(Self { members: members.context("cannot make the nodes' homes")? })
@@ -62,19 +67,19 @@ impl Cluster {
             }
             self.members[index].start(&options).await?;
         }
-        let (mut client, mut pause) = (self.client().await?, Pause::default());
+        let (mut client, backoff) = (self.client().await?, Backoff::default());
         loop {
             let nodes = unpack!(call_once(&mut client, &Request::Nodes).await?, Nodes { nodes });
             if nodes.iter().filter(|node| node.status == NodeHealth::Up).count() == NODES.len() {
                 return Ok(());
             }
             self.check()?;
-            pause.take().await;
+            backoff.wait().await;
         }
     }
 
     pub(super) async fn client(&self) -> Result<Client> {
-        let Place { home, environment } = &self.members[0].place;
+        let LocalHome { home, environment } = &self.members[0].local;
         Ok(Client::connect(home, environment).await?)
     }
 
@@ -88,30 +93,30 @@ impl Cluster {
     }
 
     /// Its home remembers its name, address and cluster.
-    pub(super) async fn revive_victim(&mut self) -> Result {
+    pub(super) async fn restart_victim(&mut self) -> Result {
         self.members[VICTIM].start(&[]).await
     }
 }
 
 impl Member {
     async fn start(&mut self, options: &[String]) -> Result {
-        let (binary, home) = (os::binary_path()?, &self.place.home);
+        let (binary, home) = (os::binary_path()?, &self.local.home);
         let spawn = || {
-            os::shield(&mut Command::new(binary))
+            os::in_own_group(&mut Command::new(binary))
                 .args(["serve", "--tethered"])
                 .args(options)
-                .envs(&self.place.environment.0)
+                .envs(&self.local.environment.0)
                 .current_dir(home.path())
                 .stdin(Stdio::piped())
-                .stdout(self.lease.try_clone()?)
+                .stdout(self.keep_alive.try_clone()?)
                 .stderr(os::open_private(&home.log_path())?)
                 .spawn()
         };
         self.process = Some(spawn().context(format!("cannot start the node {}", self.name))?);
-        let mut pause = Pause::default();
-        while self.place.try_connect().await?.is_none() {
+        let backoff = Backoff::default();
+        while self.local.try_connect().await?.is_none() {
             self.check()?;
-            pause.take().await;
+            backoff.wait().await;
         }
         Ok(())
     }
@@ -119,7 +124,7 @@ impl Member {
     fn check(&mut self) -> Result {
         let Some(process) = &mut self.process else { return Ok(()) };
         let Some(status) = process.try_wait().context("cannot watch a node")? else { return Ok(()) };
-        let cause = node::last_words(&self.place.home.log_path(), 0).unwrap_or_else(|| status.to_string());
+        let cause = node::last_error(&self.local.home.log_path(), 0).unwrap_or_else(|| status.to_string());
         Err(Exit::Failed.because(format!("the node {} ended: {cause}", self.name)))
     }
 

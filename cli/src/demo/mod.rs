@@ -3,10 +3,10 @@
 //! The demo is an ordinary client of its nodes. Only the model is played by a script.
 
 mod cluster;
-mod director;
+mod model_server;
+mod scenario;
 mod scratch;
 mod script;
-mod stand_in;
 mod view;
 
 use std::path::Path;
@@ -20,15 +20,15 @@ use troupe_runtime::new_command;
 
 use self::{
     cluster::{Cluster, NODES, VICTIM},
-    director::{Director, Gates},
+    scenario::{Barriers, Scenario},
     scratch::Scratch,
     view::View,
 };
 use crate::{
+    connection::{LocalHome, call_once, unpack},
     failure::{Context, Result, answer_of},
     folders,
     os::Interrupts,
-    session::{Place, call_once, unpack},
     terminal,
 };
 
@@ -37,17 +37,17 @@ const ROOT: &str = "survey";
 /// Carries a stored key to the nodes, so that it is not written to their homes.
 const KEY_VARIABLE: &str = "TROUPE_DEMO_API_KEY";
 
-pub(crate) async fn run(place: &Place, live: bool) -> Result {
+pub(crate) async fn run(local: &LocalHome, live: bool) -> Result {
     let mut interrupts = Interrupts::catch()?;
     let folder = folders::absolute(Path::new(".")).context("cannot survey the current folder")?;
-    let mut place = place.clone();
-    let (config, model) = if live { own_model(&mut place)? } else { scripted_model().await? };
+    let mut local = local.clone();
+    let (config, model) = if live { own_model(&mut local)? } else { scripted_model().await? };
 
     let scratch = Scratch::create()?;
-    let mut cluster = Cluster::prepare(&place, &scratch, &config)?;
+    let mut cluster = Cluster::prepare(&local, &scratch, &config)?;
     let view = View::new();
     view.title(&folder, &model);
-    let answer = interrupts.guard(survey(&mut cluster, &scratch, &view, folder, live)).await;
+    let answer = interrupts.or_interrupted(survey(&mut cluster, &scratch, &view, folder, live)).await;
     terminal::clear_live();
     drop(cluster);
     drop(scratch);
@@ -64,12 +64,12 @@ async fn survey(
     cluster.start().await?;
     view.event(&format!("started {} and joined them over QUIC with mutual TLS", NODES.join(", ")));
 
-    let gates = Gates::create(scratch.path())?;
+    let barriers = Barriers::create(scratch.path())?;
     let context = scratch.path().join("context.json");
     // The first child goes to the victim, so that even an empty folder has one there.
     let mut nodes = NODES;
     nodes.rotate_left(VICTIM);
-    let facts = json!({ "folder": folder, "nodes": nodes, "gates": (!live).then(|| gates.path()) });
+    let facts = json!({ "folder": folder, "nodes": nodes, "barriers": (!live).then(|| barriers.path()) });
     std::fs::write(&context, facts.to_string()).context("cannot write the survey's context")?;
     // The root works elsewhere, so that nothing its kernel does can touch the surveyed folder.
     let workspace = scratch.path().join("workspace");
@@ -84,21 +84,21 @@ async fn survey(
 
     let (mut waiter, watcher) = (cluster.client().await?, cluster.client().await?);
     call_once(&mut waiter, &Request::Start { command: new_command(), root }).await?;
-    let mut director = Director::new(cluster, view, (!live).then_some(gates));
+    let mut scenario = Scenario::new(cluster, view, (!live).then_some(barriers));
     let wait = Request::Wait { agent: ROOT.to_owned() };
     let settled = tokio::select! {
         settled = call_once(&mut waiter, &wait) => settled?,
         failure = view.follow(watcher) => return Err(failure),
-        failure = director.run() => return Err(failure),
+        failure = scenario.run() => return Err(failure),
     };
     let answer = answer_of(ROOT, unpack!(settled, Settled { outcome }))?;
-    view.finish(&mut waiter, director.verdict()).await?;
+    view.finish(&mut waiter, scenario.conclusion()).await?;
     Ok(answer)
 }
 
 /// The nodes' configuration, and a sentence on the model.
 async fn scripted_model() -> Result<(Table, String)> {
-    let base_url = format!("http://{}/v1", stand_in::start().await.context("cannot start the stand-in")?);
+    let base_url = format!("http://{}/v1", model_server::start().await.context("cannot start the stand-in")?);
     let config = toml! {
         [provider]
         name = "demo"
@@ -109,9 +109,9 @@ async fn scripted_model() -> Result<(Table, String)> {
 }
 
 /// Only the provider is taken from the user's home: its other settings may name folders there.
-fn own_model(place: &mut Place) -> Result<(Table, String)> {
-    place.check_config()?;
-    let mut provider = place.config()?.provider_of(None)?.clone();
+fn own_model(local: &mut LocalHome) -> Result<(Table, String)> {
+    local.check_config()?;
+    let mut provider = local.config()?.provider_of(None)?.clone();
     let choice = ModelChoice { provider: provider.clone(), id: provider.model.clone().unwrap_or_default() };
     let name = match provider.model {
         Some(_) => choice.to_string(),
@@ -120,7 +120,7 @@ fn own_model(place: &mut Place) -> Result<(Table, String)> {
     let sentence = format!("The model is {name}. Its code runs with your permissions.");
     let (context_window, max_output_tokens) = (choice.context_window(), choice.max_output_tokens());
     if let Some(key) = provider.stored_key {
-        place.environment.0.insert(KEY_VARIABLE.to_owned(), key);
+        local.environment.0.insert(KEY_VARIABLE.to_owned(), key);
         provider.api_key_env = Some(KEY_VARIABLE.to_owned());
     }
     let number = |number: u64| Value::Integer(number.try_into().unwrap_or(i64::MAX));

@@ -23,7 +23,7 @@ const REMOVAL_RETRIES: ConstantBuilder =
 pub(super) struct Scratch {
     path: PathBuf,
     // Dropped in this order: the pipe closes, and then its reader is waited for.
-    lease: PipeWriter,
+    keep_alive: PipeWriter,
     _holder: Awaited,
 }
 
@@ -31,17 +31,19 @@ impl Scratch {
     pub(super) fn create() -> Result<Self> {
         let binary = os::binary_path()?;
         let start = || -> io::Result<_> {
-            let (reader, lease) = io::pipe()?;
-            let mut holder = os::shield(&mut Command::new(binary))
+            let (reader, keep_alive) = io::pipe()?;
+            let mut holder = os::in_own_group(&mut Command::new(binary))
                 .arg("__scratch")
                 .stdin(reader)
                 .stdout(Stdio::piped())
                 .spawn()?;
             let path = holder.stdout.take().and_then(|stdout| BufReader::new(stdout).lines().next());
-            Ok((path.transpose()?, lease, holder))
+            Ok((path.transpose()?, keep_alive, holder))
         };
         match start().context("cannot make a temporary folder")? {
-            (Some(path), lease, holder) => Ok(Self { path: path.into(), lease, _holder: Awaited(holder) }),
+            (Some(path), keep_alive, holder) => {
+                Ok(Self { path: path.into(), keep_alive, _holder: Awaited(holder) })
+            }
             // It has said why.
             (None, ..) => Err(Exit::Failed.silently()),
         }
@@ -52,8 +54,8 @@ impl Scratch {
     }
 
     /// The folder stays for as long as this is open in any process.
-    pub(super) fn lease(&self) -> io::Result<PipeWriter> {
-        self.lease.try_clone()
+    pub(super) fn keep_alive(&self) -> io::Result<PipeWriter> {
+        self.keep_alive.try_clone()
     }
 }
 

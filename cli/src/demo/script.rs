@@ -1,6 +1,6 @@
 //! The stand-in's mind. It keeps no state: each move follows from the conversation, as a model's would.
 
-use super::director::STEER;
+use super::scenario::STEER;
 
 const SURVEY: &str = include_str!("survey.py");
 pub(super) const BROADCAST: &str = "Name your longest file too.";
@@ -9,13 +9,13 @@ const INTERRUPTIONS: usize = 3;
 
 pub(super) struct Conversation<'a> {
     /// The task, then mail and notices.
-    pub heard: Vec<&'a str>,
+    pub messages: Vec<&'a str>,
     /// What each cell so far printed.
     pub results: Vec<&'a str>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Move {
+pub(super) enum Action {
     Run(String),
     Answer(String),
 }
@@ -23,19 +23,19 @@ pub(super) enum Move {
 /// A cell, and how a line of its output starts when it has worked.
 struct Step {
     code: String,
-    sign: &'static str,
+    marker: &'static str,
 }
 
 /// The agent's answer is the output of its last step. An error is a cell that went wrong.
-pub(super) fn next_move(conversation: &Conversation) -> Result<Move, String> {
+pub(super) fn next_action(conversation: &Conversation) -> Result<Action, String> {
     let steps = steps(conversation);
     let (mut done, mut interruptions) = (0, 0);
     for result in &conversation.results {
-        let sign = steps[done].sign;
-        let mut output = result.lines().skip_while(|line| !line.starts_with(sign)).peekable();
+        let marker = steps[done].marker;
+        let mut output = result.lines().skip_while(|line| !line.starts_with(marker)).peekable();
         match output.peek() {
             Some(_) if done + 1 == steps.len() => {
-                return Ok(Move::Answer(output.collect::<Vec<_>>().join("\n")));
+                return Ok(Action::Answer(output.collect::<Vec<_>>().join("\n")));
             }
             Some(_) => done += 1,
             // From the top, since the kernel may have died before its variables were saved.
@@ -45,15 +45,15 @@ pub(super) fn next_move(conversation: &Conversation) -> Result<Move, String> {
             None => return Err(format!("a cell of the demo failed: {result}")),
         }
     }
-    Ok(Move::Run(steps[done].code.clone()))
+    Ok(Action::Run(steps[done].code.clone()))
 }
 
 fn steps(conversation: &Conversation) -> Vec<Step> {
-    let step = |code: &str, sign| Step { code: code.to_owned(), sign };
+    let step = |code: &str, marker| Step { code: code.to_owned(), marker };
     let python_bool =
-        |text| if conversation.heard.iter().any(|m| m.contains(text)) { "True" } else { "False" };
+        |text| if conversation.messages.iter().any(|m| m.contains(text)) { "True" } else { "False" };
     let define = step(&format!("{SURVEY}\nprint('ready')"), "ready");
-    if conversation.heard.iter().any(|message| message.starts_with("[task from parent")) {
+    if conversation.messages.iter().any(|message| message.starts_with("[task from parent")) {
         vec![
             define,
             step("tally = await count(context)", "counted"),
@@ -74,9 +74,9 @@ fn steps(conversation: &Conversation) -> Vec<Step> {
 mod tests {
     use super::*;
 
-    fn child(mail: &[&str], results: &[&str]) -> Result<Move, String> {
-        let heard = ["[task from parent survey]\nCount."].iter().chain(mail).copied().collect();
-        next_move(&Conversation { heard, results: results.to_vec() })
+    fn child(mail: &[&str], results: &[&str]) -> Result<Action, String> {
+        let messages = ["[task from parent survey]\nCount."].iter().chain(mail).copied().collect();
+        next_action(&Conversation { messages, results: results.to_vec() })
     }
 
     #[test]
@@ -89,14 +89,14 @@ mod tests {
     #[test]
     fn a_broadcast_changes_the_report() {
         let report = |mail| child(mail, &["ready", "counted"]).unwrap();
-        assert_eq!(report(&[]), Move::Run("report(tally, longest=False)".into()));
-        assert_eq!(report(&[BROADCAST]), Move::Run("report(tally, longest=True)".into()));
+        assert_eq!(report(&[]), Action::Run("report(tally, longest=False)".into()));
+        assert_eq!(report(&[BROADCAST]), Action::Run("report(tally, longest=True)".into()));
     }
 
     #[test]
     fn the_last_output_is_the_answer_whatever_it_says() {
         let output = "files 1, longest interrupted.txt";
-        assert_eq!(child(&[], &["ready", "counted", output]), Ok(Move::Answer(output.into())));
+        assert_eq!(child(&[], &["ready", "counted", output]), Ok(Action::Answer(output.into())));
         assert!(child(&[], &["ready", "NameError"]).unwrap_err().contains("NameError"));
     }
 }

@@ -91,11 +91,11 @@ def read_text(path: Path) -> str | None:
     return None if len(data) > MAX_FILE_BYTES or "\0" in text else text
 
 
-async def pass_gate(gates: str, name: str) -> None:
+async def pass_barrier(barriers: str, name: str) -> None:
     """Tells the demo that this cell is running, and waits for its word to go on."""
-    with Path(gates, f"{name}.arrivals").open("a") as arrivals:
+    with Path(barriers, f"{name}.arrivals").open("a") as arrivals:
         arrivals.write("x")
-    while not Path(gates, f"{name}.open").exists():
+    while not Path(barriers, f"{name}.open").exists():
         await asyncio.sleep(0.03)
 
 
@@ -103,7 +103,7 @@ async def pass_gate(gates: str, name: str) -> None:
 
 
 async def count(context: dict[str, Any]) -> Tally:
-    await pass_gate(context["gates"], context["name"])
+    await pass_barrier(context["barriers"], context["name"])
     folder, deadline = Path(context["folder"]), time.monotonic() + MAX_SECONDS
     files = lines = todos = skipped = 0
     cut_short, most_lines, longest = False, -1, ""
@@ -172,7 +172,7 @@ async def broadcast(agent_message: Any, text: str) -> None:
 
 
 async def gather(rlm: Any, children: list[tuple[str, Any]], context: str) -> list[Row]:
-    await pass_gate(json.loads(context)["gates"], "survey")
+    await pass_barrier(json.loads(context)["barriers"], "survey")
     answers = await rlm.collect([child for _, child in children])
     rows = []
     for index, (label, child) in enumerate(children):

@@ -14,8 +14,8 @@ use troupe_protocol::{
 use troupe_runtime::Client;
 
 use crate::{
+    connection::{call_once, unpack},
     failure::{Failure, Result},
-    session::{call_once, unpack},
     terminal::{self, family, text::one_line},
 };
 
@@ -26,12 +26,12 @@ const HEADER_LINES: usize = 3;
 
 /// The cluster as the first node sees it.
 #[derive(Clone, Default)]
-pub(super) struct Scene {
+pub(super) struct Snapshot {
     pub nodes: Vec<NodeInfo>,
     pub agents: Vec<AgentInfo>,
 }
 
-impl Scene {
+impl Snapshot {
     pub(super) fn children(&self) -> impl Iterator<Item = &AgentInfo> {
         self.agents.iter().filter(|agent| agent.parent.is_some())
     }
@@ -43,12 +43,12 @@ impl Scene {
 
 pub(super) struct View {
     began: Instant,
-    scene: watch::Sender<Scene>,
+    snapshot: watch::Sender<Snapshot>,
 }
 
 impl View {
     pub(super) fn new() -> Self {
-        Self { began: Instant::now(), scene: watch::Sender::default() }
+        Self { began: Instant::now(), snapshot: watch::Sender::default() }
     }
 
     pub(super) fn title(&self, folder: &str, model: &str) {
@@ -65,23 +65,23 @@ impl View {
         self.line(Style::new().red().bold(), text);
     }
 
-    pub(super) async fn linger(&self) {
+    pub(super) async fn pause_for_reader(&self) {
         if terminal::live_size().is_some() {
             sleep(READING_TIME).await;
         }
     }
 
-    pub(super) fn scene(&self) -> Scene {
-        self.scene.borrow().clone()
+    pub(super) fn snapshot(&self) -> Snapshot {
+        self.snapshot.borrow().clone()
     }
 
     /// A scene that was asked for after this call.
-    pub(super) async fn refreshed(&self) -> Scene {
-        let mut scenes = self.scene.subscribe();
+    pub(super) async fn refreshed(&self) -> Snapshot {
+        let mut snapshots = self.snapshot.subscribe();
         // The first may have been on its way already. The sender is `self`, so neither wait can fail.
-        let _ = scenes.changed().await;
-        let _ = scenes.changed().await;
-        self.scene()
+        let _ = snapshots.changed().await;
+        let _ = snapshots.changed().await;
+        self.snapshot()
     }
 
     /// Keeps the scene and the screen up to date, and returns only if the node is lost.
@@ -90,7 +90,7 @@ impl View {
             loop {
                 self.update(&mut client).await?;
                 if let Some(size) = terminal::live_size() {
-                    terminal::draw_live(&self.picture(size.rows));
+                    terminal::draw_live(&self.lines(size.rows));
                 }
                 sleep(family::FRAME / 2).await;
             }
@@ -100,11 +100,11 @@ impl View {
     }
 
     /// Leaves the last scene on the screen for good.
-    pub(super) async fn finish(&self, client: &mut Client, verdict: &str) -> Result {
+    pub(super) async fn finish(&self, client: &mut Client, conclusion: &str) -> Result {
         self.update(client).await?;
-        self.line(Style::new().green().bold(), verdict);
+        self.line(Style::new().green().bold(), conclusion);
         if let Some(size) = terminal::live_size() {
-            for line in self.picture(usize::MAX) {
+            for line in self.lines(usize::MAX) {
                 terminal::note_rendered(&console::truncate_str(&line, size.columns, "…"));
             }
         }
@@ -115,28 +115,28 @@ impl View {
     async fn update(&self, client: &mut Client) -> Result {
         let nodes = unpack!(call_once(client, &Request::Nodes).await?, Nodes { nodes });
         let agents = unpack!(call_once(client, &Request::List { all: true }).await?, Agents { agents });
-        let before = self.scene.send_replace(Scene { nodes, agents });
+        let before = self.snapshot.send_replace(Snapshot { nodes, agents });
         if terminal::live_size().is_none() {
             self.tell_changes(&before);
         }
         Ok(())
     }
 
-    fn tell_changes(&self, before: &Scene) {
-        for agent in &self.scene.borrow().agents {
+    fn tell_changes(&self, before: &Snapshot) {
+        for agent in &self.snapshot.borrow().agents {
             let old = before.agents.iter().find(|old| old.id == agent.id);
             if agent.status != Status::Queued && old.is_none_or(|old| old.status != agent.status) {
                 self.event(&format!("  {}@{} is {}", agent.name, agent.node, agent.status.as_str()));
             }
             if let Some(blocked_reason) = &agent.blocked_reason {
-                terminal::remark(&format!("{}: {blocked_reason}", agent.name));
+                terminal::note_once(&format!("{}: {blocked_reason}", agent.name));
             }
         }
     }
 
-    fn picture(&self, height: usize) -> Vec<String> {
-        let scene = self.scene.borrow();
-        let nodes = scene.nodes.iter().map(|node| {
+    fn lines(&self, height: usize) -> Vec<String> {
+        let snapshot = self.snapshot.borrow();
+        let nodes = snapshot.nodes.iter().map(|node| {
             let light = match node.status {
                 NodeHealth::Up | NodeHealth::Draining => style("● up  ").green(),
                 NodeHealth::Down => style("○ down").red(),
@@ -145,7 +145,8 @@ impl View {
         });
         let header: [String; HEADER_LINES] =
             [String::new(), nodes.collect::<Vec<_>>().join("   "), String::new()];
-        let family = family::live(&scene.agents, self.began.elapsed(), height.saturating_sub(HEADER_LINES));
+        let family =
+            family::live(&snapshot.agents, self.began.elapsed(), height.saturating_sub(HEADER_LINES));
         header.into_iter().chain(family).collect()
     }
 

@@ -14,14 +14,14 @@ use troupe_protocol::{
 };
 
 use crate::{
+    connection::{Connection, Flow},
     failure::{Context, Exit, Result},
-    session::{Flow, Session},
 };
 
 /// How much of a cell's output is kept to recognise a repeat. The node repeats no more than this.
 const OUTPUT_BYTES: usize = 64 * 1024;
 
-/// The `Text` pieces since the last `Replied`, `Retry` or `Void` add up to the text of the next `Replied`.
+/// The `Text` pieces since the last `Replied`, `Retry` or `Discarded` add up to the text of the next `Replied`.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Step {
     Heard(Letter, Timestamp),
@@ -30,7 +30,7 @@ pub(crate) enum Step {
     /// A request failed for this reason, and what it streamed is void.
     Retry(String),
     /// The stream broke off, and what it brought is void.
-    Void,
+    Discarded,
     Replied {
         text: String,
         reasoning: String,
@@ -59,19 +59,19 @@ impl Follower {
     /// Ends when `take` has had enough, and fails when the agent is deleted.
     pub(crate) async fn run(
         &self,
-        session: &mut Session<'_>,
+        node: &mut Connection<'_>,
         mut take: impl FnMut(Step) -> Result<Flow>,
     ) -> Result {
         let (mut steps, mut flow, after) = (Steps::default(), Flow::More, *self.seen.borrow());
         let request = |after| Request::Tail { agent: self.agent.to_string(), last: 0, after: Some(after) };
-        let following = session.stream(after, request, |reply| {
+        let following = node.stream(after, request, |reply| {
             match reply {
                 Reply::Entry { entry } => {
                     let seq = entry.seq;
-                    flow = hand_over(steps.entry(entry), &mut take)?;
+                    flow = emit(steps.entry(entry), &mut take)?;
                     self.seen.send_replace(seq);
                 }
-                Reply::Delta { delta } => flow = hand_over(steps.delta(delta), &mut take)?,
+                Reply::Delta { delta } => flow = emit(steps.delta(delta), &mut take)?,
                 Reply::CaughtUp { .. } => {
                     steps.expect_repeats();
                     self.attached.send_replace(true);
@@ -90,16 +90,16 @@ impl Follower {
     }
 
     /// Waits until the family has settled and [`Self::run`] has handed over all that led to it.
-    pub(crate) async fn settled(&self, session: &mut Session<'_>) -> Result<Outcome> {
-        let outcome = session.settled(self.agent).await?;
+    pub(crate) async fn settled(&self, node: &mut Connection<'_>) -> Result<Outcome> {
+        let outcome = node.settled(self.agent).await?;
         let seen = *self.seen.borrow();
-        let last = session.last_entry(self.agent, seen).await?;
+        let last = node.last_entry(self.agent, seen).await?;
         self.seen.subscribe().wait_for(|&seen| seen >= last).await.context("cannot follow the agent")?;
         Ok(outcome)
     }
 }
 
-fn hand_over(steps: Vec<Step>, take: &mut impl FnMut(Step) -> Result<Flow>) -> Result<Flow> {
+fn emit(steps: Vec<Step>, take: &mut impl FnMut(Step) -> Result<Flow>) -> Result<Flow> {
     for step in steps {
         if take(step)? == Flow::Enough {
             return Ok(Flow::Enough);
@@ -130,7 +130,7 @@ struct Streamed {
 
 impl Streamed {
     /// The part of a piece that is new, or none if the piece contradicts what came before.
-    fn news<'a>(&mut self, piece: &'a str) -> Option<&'a str> {
+    fn unseen<'a>(&mut self, piece: &'a str) -> Option<&'a str> {
         if mem::take(&mut self.repeats) { piece.strip_prefix(&self.so_far) } else { Some(piece) }
     }
 }
@@ -148,11 +148,11 @@ impl Steps {
         step: fn(String) -> Step,
         piece: &str,
     ) -> Vec<Step> {
-        let news = part(self).news(piece);
-        let void = if news.is_none() { self.void() } else { None };
-        let news = news.unwrap_or(piece);
-        part(self).so_far.push_str(news);
-        void.into_iter().chain((!news.is_empty()).then(|| step(news.to_owned()))).collect()
+        let unseen = part(self).unseen(piece);
+        let discard = if unseen.is_none() { self.discard() } else { None };
+        let unseen = unseen.unwrap_or(piece);
+        part(self).so_far.push_str(unseen);
+        discard.into_iter().chain((!unseen.is_empty()).then(|| step(unseen.to_owned()))).collect()
     }
 
     fn delta(&mut self, delta: Delta) -> Vec<Step> {
@@ -160,23 +160,23 @@ impl Steps {
             Delta::Text(piece) => self.grow(|steps| &mut steps.text, Step::Text, &piece),
             Delta::Reasoning(piece) => self.grow(|steps| &mut steps.reasoning, Step::Reasoning, &piece),
             Delta::Output(piece) => {
-                let news = self.output.news(&piece).unwrap_or_default();
+                let unseen = self.output.unseen(&piece).unwrap_or_default();
                 if self.output.so_far.len() <= OUTPUT_BYTES {
-                    self.output.so_far.push_str(news);
+                    self.output.so_far.push_str(unseen);
                 }
-                let cell = self.cells.front().filter(|_| !self.in_exec && !news.is_empty());
-                cell.map(|cell| Step::Output(cell.clone(), news.to_owned())).into_iter().collect()
+                let cell = self.cells.front().filter(|_| !self.in_exec && !unseen.is_empty());
+                cell.map(|cell| Step::Output(cell.clone(), unseen.to_owned())).into_iter().collect()
             }
             Delta::Retry(reason) => {
-                self.void();
+                self.discard();
                 vec![Step::Retry(reason)]
             }
         }
     }
 
-    fn void(&mut self) -> Option<Step> {
+    fn discard(&mut self) -> Option<Step> {
         let (text, reasoning) = (mem::take(&mut self.text).so_far, mem::take(&mut self.reasoning).so_far);
-        (!text.is_empty() || !reasoning.is_empty()).then_some(Step::Void)
+        (!text.is_empty() || !reasoning.is_empty()).then_some(Step::Discarded)
     }
 
     fn entry(&mut self, Entry { at, item, .. }: Entry) -> Vec<Step> {
@@ -185,7 +185,7 @@ impl Steps {
             Item::Heard(letter) => steps.push(Step::Heard(letter, at)),
             Item::Reply { text, reasoning, cells, usage, .. } => {
                 if !text.starts_with(&self.text.so_far) && text.trim() != self.text.so_far.trim() {
-                    steps.extend(self.void());
+                    steps.extend(self.discard());
                 }
                 let rest = |whole: &str, streamed: Streamed| {
                     whole.strip_prefix(&streamed.so_far).filter(|rest| !rest.is_empty()).map(str::to_owned)
@@ -206,7 +206,7 @@ impl Steps {
                 }
             }
             Item::TurnEnded { outcome } => {
-                self.void();
+                self.discard();
                 steps.push(Step::TurnEnded(outcome));
             }
             Item::Compacted(compacted) => steps.push(Step::Compacted(compacted)),
@@ -240,7 +240,7 @@ mod tests {
         };
         assert_eq!(after_gap("one"), [Step::Text("one".into())]);
         assert_eq!(after_gap("one two"), [Step::Text(" two".into())]);
-        assert_eq!(after_gap("uno"), [Step::Void, Step::Text("uno".into())]);
+        assert_eq!(after_gap("uno"), [Step::Discarded, Step::Text("uno".into())]);
     }
 
     #[test]
@@ -248,6 +248,6 @@ mod tests {
         assert_eq!(mended("one two"), []);
         assert_eq!(mended("one"), [Step::Text(" two".into())]);
         assert_eq!(mended(""), [Step::Text("one two".into())]);
-        assert_eq!(mended("two"), [Step::Void, Step::Text("one two".into())]);
+        assert_eq!(mended("two"), [Step::Discarded, Step::Text("one two".into())]);
     }
 }

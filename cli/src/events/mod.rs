@@ -11,23 +11,23 @@ use troupe_protocol::{AgentId, agent::Outcome};
 
 use self::{follow::Follower, prime::Events};
 use crate::{
+    connection::{Connection, Flow, LocalHome},
     failure::{Result, answer_of},
-    session::{Flow, Place, Session},
     terminal,
 };
 
 /// Prints what follows the entry `after` until the family has settled, and fails as the agent did. `prompt`
 /// runs once nothing can be missed.
 pub(crate) async fn print(
-    place: &Place,
+    local: &LocalHome,
     agent: AgentId,
     after: u64,
     prompt: impl Future<Output = Result>,
 ) -> Result {
     let (mut following, mut waiting) =
-        (Session::open_unchecked(place).await?, Session::open_unchecked(place).await?);
+        (Connection::open_unchecked(local).await?, Connection::open_unchecked(local).await?);
     let agent = waiting.find(&agent.to_string()).await?;
-    let events = RefCell::new(Events::new(&agent, &place.config()?));
+    let events = RefCell::new(Events::new(&agent, &local.config()?));
     let follower = Follower::new(agent.id, after);
     let printing = async {
         write(prime::opening(&agent))?;

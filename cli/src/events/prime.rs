@@ -82,7 +82,7 @@ impl Events {
             Step::Text(piece) => self.grow("text", &piece),
             Step::Reasoning(piece) => self.grow("thinking", &piece),
             Step::Retry(reason) => self.retrying(&reason),
-            Step::Void => self.abandon("aborted", BROKEN_OFF),
+            Step::Discarded => self.abandon("aborted", BROKEN_OFF),
             Step::Replied { text, reasoning, cells, usage } => self.replied(&text, &reasoning, &cells, usage),
             Step::CellStarted(cell) => self.out.push(about(&cell, "tool_execution_start")),
             Step::Output(cell, piece) => {
@@ -217,7 +217,7 @@ impl Events {
         self.end_turn_if_whole();
     }
 
-    fn spoiled(&mut self, stop_reason: &str, why: &str) -> Value {
+    fn failed_message(&mut self, stop_reason: &str, why: &str) -> Value {
         let draft = self.take_draft();
         let mut message = self.message(&draft);
         message["stopReason"] = json!(stop_reason);
@@ -227,7 +227,7 @@ impl Events {
 
     fn abandon(&mut self, stop_reason: &str, why: &str) {
         if self.draft.is_some() {
-            let message = self.spoiled(stop_reason, why);
+            let message = self.failed_message(stop_reason, why);
             self.out.push(json!({ "type": "message_end", "message": message }));
         }
     }
@@ -254,7 +254,7 @@ impl Events {
             Outcome::Stopped => ("aborted", "the agent was stopped"),
         };
         if self.turn.is_some() || self.messages.last().is_none_or(|last| last["errorMessage"] != why) {
-            let message = self.spoiled(stop_reason, why);
+            let message = self.failed_message(stop_reason, why);
             self.end_reply(message, 0);
         }
     }

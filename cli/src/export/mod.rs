@@ -18,13 +18,13 @@ use troupe_protocol::{
 };
 
 use crate::{
+    connection::Connection,
     failure::{Exit, Failure, Result},
-    session::Session,
 };
 
 /// Returns the path. The file appears whole or not at all, for its owner alone, and never in another's place.
-pub(crate) async fn write(session: &mut Session<'_>, agent: AgentId, file: Option<&str>) -> Result<PathBuf> {
-    let agent = session.find(&agent.to_string()).await?;
+pub(crate) async fn write(node: &mut Connection<'_>, agent: AgentId, file: Option<&str>) -> Result<PathBuf> {
+    let agent = node.find(&agent.to_string()).await?;
     let path = target(&agent, file);
     let failed = |error: io::Error| unwritable(&path, &error);
     if path.symlink_metadata().is_ok() {
@@ -47,7 +47,7 @@ pub(crate) async fn write(session: &mut Session<'_>, agent: AgentId, file: Optio
         let text = render(&entry).map_err(|error| failed(error.into()))?;
         draft.write_all(text.as_bytes()).map_err(failed)
     };
-    session.entries(agent.id, 0, add).await?;
+    node.entries(agent.id, 0, add).await?;
     draft.write_all(if is_page { page::BOTTOM } else { "" }.as_bytes()).map_err(failed)?;
     let draft = draft.into_inner().map_err(|error| failed(error.into_error()))?;
     draft.as_file().sync_all().map_err(failed)?;

@@ -10,7 +10,7 @@ use std::{io, thread, time::Duration};
 const TRIM_EVERY: Duration = Duration::from_secs(30);
 
 /// Must come before the runtime's threads start.
-pub(super) fn restrain(workers: usize) -> io::Result<()> {
+pub(super) fn limit_arenas(workers: usize) -> io::Result<()> {
     let arenas = libc::c_int::try_from(workers + 1).map_err(io::Error::other)?;
     // SAFETY: it takes no pointer, and sets a number under the allocator's lock.
     unsafe { libc::mallopt(libc::M_ARENA_MAX, arenas) };

@@ -69,7 +69,7 @@ pub(super) fn unmark_shut_down(home: &Home) -> io::Result<()> {
 }
 
 /// The failure that a process reported last in its log, past the byte `start`.
-pub(crate) fn last_words(log: &Path, start: u64) -> Option<String> {
+pub(crate) fn last_error(log: &Path, start: u64) -> Option<String> {
     let mut file = File::open(log).ok()?;
     let length = file.metadata().ok()?.len();
     file.seek(SeekFrom::Start(start.max(length.saturating_sub(TAIL_BYTES)))).ok()?;
@@ -111,7 +111,7 @@ mod tests {
         let log = tempfile::NamedTempFile::new().unwrap();
         let (old, new) = ("error: old\n", "INFO starting\nerror: the port\nis taken\n");
         fs::write(&log, [old, new].concat()).unwrap();
-        assert_eq!(last_words(log.path(), old.len() as u64).as_deref(), Some("the port\nis taken"));
-        assert_eq!(last_words(log.path(), (old.len() + new.len()) as u64), None);
+        assert_eq!(last_error(log.path(), old.len() as u64).as_deref(), Some("the port\nis taken"));
+        assert_eq!(last_error(log.path(), (old.len() + new.len()) as u64), None);
     }
 }

@@ -14,13 +14,13 @@ use crate::{
 };
 
 /// Crashes in a row after which the keeper gives up.
-const CRASH_BUDGET: u32 = 10;
+const MAX_CRASHES: u32 = 10;
 /// A node that lived this long ends the row.
-const STEADY: Duration = Duration::from_secs(30);
+const STABLE_UPTIME: Duration = Duration::from_secs(30);
 const FIRST_DELAY: Duration = Duration::from_millis(25);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
 /// How long a node may take to stop after SIGTERM.
-const STOP_TIME: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) fn keep() -> Result {
     os::leave_session().context("cannot leave the terminal's session")?;
@@ -39,11 +39,11 @@ pub(crate) fn keep() -> Result {
         };
         let code = if os::was_terminated(status) { Some(0) } else { status.code() };
         match policy.after(code, began.elapsed()) {
-            Next::Rest => return Ok(()),
-            Next::Relay(exit) => return Err(exit.silently()),
+            Next::Stop => return Ok(()),
+            Next::Fail(exit) => return Err(exit.silently()),
             Next::GiveUp => {
                 return Err(Exit::Failed.because(format!(
-                    "the node crashed {CRASH_BUDGET} times in a row ({status}); run `troupe doctor`"
+                    "the node crashed {MAX_CRASHES} times in a row ({status}); run `troupe doctor`"
                 )));
             }
             Next::Start(delay) => {
@@ -67,7 +67,7 @@ fn watch(node: &mut Child, signals: &Receiver<KeeperSignal>) -> io::Result<Optio
         }
     }
     os::terminate(node.id());
-    let deadline = Instant::now() + STOP_TIME;
+    let deadline = Instant::now() + STOP_TIMEOUT;
     while node.try_wait()?.is_none() {
         if signals.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_err() {
             node.kill()?;
@@ -86,9 +86,9 @@ fn is_terminated_within(delay: Duration, signals: &Receiver<KeeperSignal>) -> bo
 #[derive(Debug, PartialEq, Eq)]
 enum Next {
     Start(Duration),
-    Rest,
+    Stop,
     /// The node has said why it cannot start, and the client that waits for it needs its exit code.
-    Relay(Exit),
+    Fail(Exit),
     GiveUp,
 }
 
@@ -101,17 +101,17 @@ impl Policy {
     /// `code` is absent when a signal killed the node.
     fn after(&mut self, code: Option<i32>, lived: Duration) -> Next {
         let is = |exit: Exit| code == Some(exit as i32);
-        if lived >= STEADY || is(Exit::Restart) {
+        if lived >= STABLE_UPTIME || is(Exit::Restart) {
             self.crashes = 0;
         }
         match code {
-            Some(0) => Next::Rest,
+            Some(0) => Next::Stop,
             _ if is(Exit::Restart) => Next::Start(Duration::ZERO),
-            _ if is(Exit::Taken) => Next::Relay(Exit::Taken),
-            _ if is(Exit::Usage) => Next::Relay(Exit::Usage),
+            _ if is(Exit::Taken) => Next::Fail(Exit::Taken),
+            _ if is(Exit::Usage) => Next::Fail(Exit::Usage),
             // After a crash the cause may pass: memory still short, a disk still full.
-            _ if is(Exit::Failed) && self.crashes == 0 => Next::Relay(Exit::Failed),
-            _ if self.crashes + 1 == CRASH_BUDGET => Next::GiveUp,
+            _ if is(Exit::Failed) && self.crashes == 0 => Next::Fail(Exit::Failed),
+            _ if self.crashes + 1 == MAX_CRASHES => Next::GiveUp,
             _ => {
                 self.crashes += 1;
                 Next::Start(LONGEST_DELAY.min(FIRST_DELAY * (1 << (self.crashes - 1))))
@@ -131,16 +131,16 @@ mod tests {
             assert_eq!(policy.after(None, Duration::ZERO), Next::Start(Duration::from_millis(millis)));
         }
         assert_eq!(policy.after(Some(101), Duration::ZERO), Next::GiveUp);
-        assert_eq!(policy.after(None, STEADY), Next::Start(FIRST_DELAY));
+        assert_eq!(policy.after(None, STABLE_UPTIME), Next::Start(FIRST_DELAY));
     }
 
     #[test]
     fn an_end_on_purpose_is_no_crash() {
         let after = |code| Policy::default().after(Some(code), Duration::ZERO);
-        assert_eq!(after(0), Next::Rest);
+        assert_eq!(after(0), Next::Stop);
         assert_eq!(after(Exit::Restart as i32), Next::Start(Duration::ZERO));
         for exit in [Exit::Failed, Exit::Usage, Exit::Taken] {
-            assert_eq!(after(exit as i32), Next::Relay(exit));
+            assert_eq!(after(exit as i32), Next::Fail(exit));
         }
     }
 

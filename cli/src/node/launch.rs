@@ -33,7 +33,7 @@ impl Launch {
             let log = os::open_private(&home.log_path())?;
             rotate(&log, &home.log_path(), LOG_BYTES)?;
             let log_start = log.metadata()?.len();
-            os::withhold_descriptors();
+            os::close_inherited_on_exec();
             // The lock travels as the keeper's stdin, so there is no moment for a second one to start.
             let keeper = Command::new(binary)
                 .arg("__keep")
@@ -49,7 +49,7 @@ impl Launch {
     }
 
     /// Whether the keeper still lives. It is an error if it left because its node could not start.
-    pub(crate) fn is_under_way(&mut self) -> Result<bool> {
+    pub(crate) fn is_in_progress(&mut self) -> Result<bool> {
         let Some(status) = self.keeper.try_wait().context("cannot watch the keeper")? else {
             return Ok(true);
         };
@@ -59,7 +59,7 @@ impl Launch {
             Some(code) if code == Exit::Usage as i32 => Exit::Usage,
             _ => Exit::Failed,
         };
-        let cause = files::last_words(&self.log, self.log_start)
+        let cause = files::last_error(&self.log, self.log_start)
             .unwrap_or_else(|| format!("{status}; see {}", self.log.display()));
         Err(exit.because(format!("the node cannot start: {cause}")))
     }

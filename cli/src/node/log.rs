@@ -42,7 +42,7 @@ impl Log {
     }
 
     /// Blanks the node's keys from here on, and follows edits of `log_level`.
-    pub(super) fn obey(self, mut rules: LogRules) {
+    pub(super) fn follow_rules(self, mut rules: LogRules) {
         let _ = self.sink.rules.set(rules.clone());
         let mut level = None;
         let mut apply = move |wanted: LevelFilter| {

@@ -8,7 +8,7 @@ mod launch;
 mod log;
 mod serve;
 
-pub(crate) use files::{has_keeper, last_words, mark_shut_down, recorded_pid, was_shut_down};
+pub(crate) use files::{has_keeper, last_error, mark_shut_down, recorded_pid, was_shut_down};
 pub(crate) use keeper::keep;
 pub(crate) use launch::Launch;
 pub(crate) use serve::serve;

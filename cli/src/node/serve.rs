@@ -9,9 +9,9 @@ use troupe_runtime::{Client, ClientError, Ending, Home, Node, NodeOptions, Start
 use super::{files, log::Log};
 use crate::{
     arguments::Serve,
+    connection::LocalHome,
     failure::{Context, Exit, Result},
     os,
-    session::Place,
 };
 
 const LOCK_RETRY: Duration = Duration::from_millis(200);
@@ -19,13 +19,13 @@ const LOCK_RETRY: Duration = Duration::from_millis(200);
 /// stack and its allocator's cache. With tokio's 10 s, a busy node keeps over a hundred.
 const THREAD_IDLE: Duration = Duration::from_millis(100);
 
-pub(crate) fn serve(place: Place, options: Serve) -> Result {
+pub(crate) fn serve(local: LocalHome, options: Serve) -> Result {
     let (kept, tethered) = (options.kept, options.tethered);
     // A keeper's client has checked it, or needs a node to stop an agent whatever it says.
     if !kept {
-        place.check_config()?;
+        local.check_config()?;
     }
-    let log = Log::start(place.home.log_path());
+    let log = Log::start(local.home.log_path());
     if let Err(error) = os::raise_open_file_limit() {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
@@ -34,14 +34,14 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
     // The other half is for kernels and the journal. More threads would mostly wake each other.
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    super::allocator::restrain(threads).context("cannot start")?;
+    super::allocator::limit_arenas(threads).context("cannot start")?;
     let runtime = Builder::new_multi_thread()
         .worker_threads(threads)
         .thread_keep_alive(THREAD_IDLE)
         .enable_all()
         .build()
         .context("cannot start")?;
-    let ending = runtime.block_on(hold(place, options, log));
+    let ending = runtime.block_on(run_node(local, options, log));
     runtime.shutdown_background();
 
     match ending? {
@@ -61,12 +61,12 @@ pub(crate) fn serve(place: Place, options: Serve) -> Result {
 }
 
 /// Runs the node until it ends, or until this process is told to, which gives no ending.
-async fn hold(place: Place, options: Serve, log: Log) -> Result<Option<Ending>> {
+async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<Ending>> {
     let Serve { name, listen, advertise, labels, join, kept, tethered } = options;
-    let Place { home, environment } = place;
-    os::survive_file_size_limit().context("cannot catch signals")?;
+    let LocalHome { home, environment } = local;
+    os::ignore_sigxfsz().context("cannot catch signals")?;
     let signal = os::termination().context("cannot catch signals")?;
-    let mut dismissal = std::pin::pin!(async {
+    let mut stop_signal = std::pin::pin!(async {
         tokio::select! {
             () = signal => {}
             () = stdin_closed(tethered) => {}
@@ -76,7 +76,7 @@ async fn hold(place: Place, options: Serve, log: Log) -> Result<Option<Ending>> 
     let starting = start(&home, NodeOptions { name, listen, advertise, labels, join, kept, environment });
     let node = tokio::select! {
         started = starting => started,
-        () = &mut dismissal => return Ok(None),
+        () = &mut stop_signal => return Ok(None),
     };
     let node = node.map_err(|error| match error {
         StartError::AlreadyRunning if kept => Exit::Taken.silently(),
@@ -87,7 +87,7 @@ async fn hold(place: Place, options: Serve, log: Log) -> Result<Option<Ending>> 
         )),
         StartError::Refused(refusal) => refusal.into(),
     })?;
-    log.obey(node.log_rules());
+    log.follow_rules(node.log_rules());
     let record =
         files::record_pid(&home).inspect_err(|error| tracing::warn!(%error, "cannot record the pid"));
     if let Err(error) = files::unmark_shut_down(&home) {
@@ -97,7 +97,7 @@ async fn hold(place: Place, options: Serve, log: Log) -> Result<Option<Ending>> 
 
     let ending = tokio::select! {
         ending = node.ended() => Some(ending),
-        () = dismissal => None,
+        () = stop_signal => None,
     };
     if matches!(ending, Some(Ending::Shutdown))
         && let Err(error) = files::mark_shut_down(&home)

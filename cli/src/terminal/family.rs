@@ -52,7 +52,7 @@ pub(crate) fn listing(agents: &[AgentInfo]) -> Vec<String> {
 /// For stderr, in at most `height` lines. The last line counts all the agents, shown or not.
 pub(crate) fn live(agents: &[AgentInfo], elapsed: Duration, height: usize) -> Vec<String> {
     let dim = |text: String| style(text).dim().for_stderr().to_string();
-    let shown = most_telling(agents, height.saturating_sub(1));
+    let shown = most_important(agents, height.saturating_sub(1));
     let rows =
         trees(agents.iter().filter(|agent| shown.contains(&agent.id))).into_iter().map(|(branch, agent)| {
             let colour = colour(agent.status).for_stderr();
@@ -94,7 +94,7 @@ fn trees<'a>(agents: impl Iterator<Item = &'a AgentInfo> + Clone) -> Vec<(String
 }
 
 /// At most `room` agents: those in trouble, then those at work, each with its ancestors.
-fn most_telling(agents: &[AgentInfo], room: usize) -> HashSet<AgentId> {
+fn most_important(agents: &[AgentInfo], room: usize) -> HashSet<AgentId> {
     let by_id: HashMap<AgentId, &AgentInfo> = agents.iter().map(|agent| (agent.id, agent)).collect();
     let mut ranked: Vec<&AgentInfo> = agents.iter().collect();
     ranked.sort_by_key(|agent| match agent.status {

@@ -22,13 +22,13 @@ use serde::Serialize;
 
 use crate::{
     arguments::Format,
+    connection::Flow,
     failure::{Context, Result},
-    session::Flow,
 };
 
 /// Writes text to stdout as it is, or escaped if that is a terminal. `Flow::Enough` means that its reader is gone.
 pub(crate) fn print(text: &str) -> Result<Flow> {
-    print_rendered(&guarded(&io::stdout(), text))
+    print_rendered(&escaped_for(&io::stdout(), text))
 }
 
 /// As [`print`], ending in one line end.
@@ -83,7 +83,7 @@ pub(crate) fn note(text: &str) {
 }
 
 /// A note that is shown once, however many connections and retries bring it.
-pub(crate) fn remark(text: &str) {
+pub(crate) fn note_once(text: &str) {
     static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if SHOWN.lock().insert(text.to_owned()) {
         note(text);
@@ -105,14 +105,14 @@ type Listener = Box<dyn Fn(&str) + Send>;
 static LISTENER: Mutex<Option<Listener>> = Mutex::new(None);
 
 /// While it lives, notes go to a listener and not to stderr, where they would spoil a full screen.
-pub(crate) struct Diversion(());
+pub(crate) struct NoteRedirect(());
 
-pub(crate) fn divert_notes(listener: impl Fn(&str) + Send + 'static) -> Diversion {
+pub(crate) fn redirect_notes(listener: impl Fn(&str) + Send + 'static) -> NoteRedirect {
     *LISTENER.lock() = Some(Box::new(listener));
-    Diversion(())
+    NoteRedirect(())
 }
 
-impl Drop for Diversion {
+impl Drop for NoteRedirect {
     fn drop(&mut self) {
         *LISTENER.lock() = None;
     }
@@ -122,7 +122,7 @@ pub(crate) fn labelled_note(label: StyledObject<&str>, text: &str) {
     if let Some(listener) = &*LISTENER.lock() {
         return listener(text);
     }
-    note_rendered(&format!("{}{}", label.for_stderr(), guarded(&io::stderr(), text.trim_end())));
+    note_rendered(&format!("{}{}", label.for_stderr(), escaped_for(&io::stderr(), text.trim_end())));
 }
 
 /// Writes a line to stderr whose foreign text is already escaped, keeping its colours.
@@ -136,6 +136,6 @@ fn write_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-fn guarded<'a>(stream: &impl IsTerminal, text: &'a str) -> Cow<'a, str> {
+fn escaped_for<'a>(stream: &impl IsTerminal, text: &'a str) -> Cow<'a, str> {
     if stream.is_terminal() { text::escape(text).into() } else { text.into() }
 }

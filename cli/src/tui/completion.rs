@@ -51,7 +51,7 @@ fn commands(typed: &str) -> Vec<Choice> {
     fitting.map(choice).collect()
 }
 
-/// The literal words of a command's usage, such as `pause`.
+/// The literal words of a command's usage, such as `backoff`.
 fn arguments(name: &str, typed: &str) -> Vec<Choice> {
     let words: Vec<&str> = match COMMANDS.iter().find(|command| command.name == name) {
         Some(_) if name == "effort" => Thinking::ALL.map(Thinking::as_str).into(),

@@ -14,13 +14,13 @@ use super::{
     app::{App, Effect, Event},
     completion,
     history::History,
-    link::Line,
+    link::Backend,
     screen::Screen,
 };
 use crate::{
     clock,
+    connection::LocalHome,
     failure::{Context, Result},
-    session::Place,
     terminal,
 };
 
@@ -29,10 +29,10 @@ const FRAME: Duration = Duration::from_millis(33);
 /// How often times such as "2m ago" are brought up to date.
 const IDLE_FRAME: Duration = Duration::from_secs(1);
 /// How long leaving waits for messages that are on their way.
-const FAREWELL: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Driver {
-    line: Line,
+    backend: Backend,
     calls: JoinSet<()>,
     /// Dropping one of these sets abandons its requests.
     agent_streams: JoinSet<()>,
@@ -40,23 +40,23 @@ struct Driver {
     shell: JoinSet<()>,
 }
 
-pub(super) async fn run(place: &Place, app: &mut App) -> Result {
+pub(super) async fn run(local: &LocalHome, app: &mut App) -> Result {
     let (sender, mut events) = mpsc::unbounded_channel();
-    let line = Line { place: place.clone(), events: sender };
-    let notes = line.clone();
+    let backend = Backend { local: local.clone(), events: sender };
+    let notes = backend.clone();
     // Several requests may run into the same trouble.
     let last_note = RefCell::new(String::new());
-    let _diverted = terminal::divert_notes(move |text| {
+    let _redirect = terminal::redirect_notes(move |text| {
         if last_note.replace(text.to_owned()) != text {
             notes.report(Event::Said(Ok(text.to_owned())));
         }
     });
     let [calls, agent_streams, cluster_stream, shell] = [(); 4].map(|()| JoinSet::new());
-    let mut driver = Driver { line, calls, agent_streams, cluster_stream, shell };
+    let mut driver = Driver { backend, calls, agent_streams, cluster_stream, shell };
     let shown = driver.show(app, &mut events).await;
 
     app.leave();
-    let farewell = async {
+    let flush = async {
         loop {
             app.take_effects().into_iter().for_each(|effect| driver.start(effect));
             match events.try_recv() {
@@ -66,7 +66,7 @@ pub(super) async fn run(place: &Place, app: &mut App) -> Result {
             }
         }
     };
-    let _ = timeout(FAREWELL, farewell).await;
+    let _ = timeout(EXIT_TIMEOUT, flush).await;
     shown.context("cannot use the terminal")
 }
 
@@ -75,7 +75,7 @@ impl Driver {
         let (mut terminate, mut hang_up) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
         let (mut interrupt, mut quit) = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
         let (mut screen, mut keys) = Screen::open()?;
-        self.calls.spawn(self.line.clone().take_pulse());
+        self.calls.spawn(self.backend.clone().ping_node());
         let (mut drawn, mut due) = (Instant::now(), Instant::now());
         loop {
             if Instant::now() >= due {
@@ -130,43 +130,46 @@ impl Driver {
     }
 
     fn start(&mut self, effect: Effect) {
-        let line = self.line.clone();
+        let backend = self.backend.clone();
         match effect {
             Effect::Call { purpose, request, folder } => {
                 self.calls.spawn(async move {
-                    line.report(Event::Answer(purpose, line.call(*request, folder).await))
+                    backend.report(Event::Answer(purpose, backend.call(*request, folder).await))
                 });
             }
             Effect::Follow { agent, view } => {
                 self.agent_streams = JoinSet::new();
-                self.agent_streams.spawn(line.clone().follow_transcript(agent.id, view));
-                self.agent_streams.spawn(line.follow_family(*agent, view));
+                self.agent_streams.spawn(backend.clone().follow_transcript(agent.id, view));
+                self.agent_streams.spawn(backend.follow_family(*agent, view));
             }
             Effect::FollowCluster(is_wanted) => {
                 self.cluster_stream = JoinSet::new();
                 if is_wanted {
-                    self.cluster_stream.spawn(line.follow_cluster());
+                    self.cluster_stream.spawn(backend.follow_cluster());
                 }
             }
             Effect::Exec { agent, code } => {
-                self.shell.spawn(async move { line.report(Event::Executed(line.exec(agent, code).await)) });
+                self.shell
+                    .spawn(async move { backend.report(Event::Executed(backend.exec(agent, code).await)) });
             }
             Effect::AbandonExec => self.shell = JoinSet::new(),
             Effect::Export { agent, file } => {
-                self.calls.spawn(async move { line.report(Event::Said(line.export(agent, file).await)) });
+                self.calls
+                    .spawn(async move { backend.report(Event::Said(backend.export(agent, file).await)) });
             }
             Effect::LogIn(login) => {
-                self.calls.spawn(async move { line.report(Event::LoggedIn(line.log_in(&login).await)) });
+                self.calls
+                    .spawn(async move { backend.report(Event::LoggedIn(backend.log_in(&login).await)) });
             }
             Effect::ListFiles(folder) => {
                 spawn_blocking(move || {
-                    line.report(Event::Files(completion::list_files(&PathBuf::from(folder))))
+                    backend.report(Event::Files(completion::list_files(&PathBuf::from(folder))))
                 });
             }
             Effect::Remember(text) => {
-                let home = &line.place.home;
+                let home = &backend.local.home;
                 if let Err(error) = home.create().and_then(|()| History::store(home.path(), text)) {
-                    terminal::remark(&format!("cannot save the history: {error}"));
+                    terminal::note_once(&format!("cannot save the history: {error}"));
                 }
             }
             // These need the screen, which is gone by now.

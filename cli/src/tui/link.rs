@@ -15,10 +15,10 @@ use troupe_protocol::{
 
 use super::{app::Event, status::Link};
 use crate::{
+    connection::{Backoff, Connection, Flow, LocalHome, call_once},
     export,
     failure::{Context, Exit, Result},
     prompt,
-    session::{Flow, Pause, Place, Session, call_once},
 };
 
 /// How many entries are fetched at a time.
@@ -26,23 +26,23 @@ pub(super) const PAGE: usize = 200;
 /// The first paint waits for these, so they are about a screenful.
 const FIRST_PAGE: usize = 30;
 /// How often the node is asked whether it lives, or asked again after a refusal.
-const PULSE: Duration = Duration::from_secs(1);
-const SILENCE: Duration = Duration::from_secs(3);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub(super) struct Line {
-    pub place: Place,
+pub(super) struct Backend {
+    pub local: LocalHome,
     pub events: UnboundedSender<Event>,
 }
 
-impl Line {
+impl Backend {
     pub(super) fn report(&self, event: Event) {
         // Nobody listens once the UI has closed.
         let _ = self.events.send(event);
     }
 
-    async fn session(&self) -> Result<Session<'_>> {
-        Session::open_unchecked(&self.place).await
+    async fn connect(&self) -> Result<Connection<'_>> {
+        Connection::open_unchecked(&self.local).await
     }
 
     /// The text that a request carries gains the files that it mentions, which lie in `folder`.
@@ -54,42 +54,42 @@ impl Line {
             let attach = move || prompt::with_mentioned_files(typed, Path::new(&folder));
             *text = spawn_blocking(attach).await.context("cannot read the files")??;
         }
-        self.session().await?.call(&request).await
+        self.connect().await?.call(&request).await
     }
 
     /// Its output reaches the screen through the transcript.
     pub(super) async fn exec(&self, agent: AgentId, code: String) -> Result {
         let request = Request::Exec { agent: agent.to_string(), code };
-        let last = self.session().await?.attempt(&request, |_| Ok(Flow::More)).await?;
+        let last = self.connect().await?.attempt(&request, |_| Ok(Flow::More)).await?;
         last.map(drop).ok_or_else(|| {
             Exit::Failed.because("the node restarted, so the command may have run only in part")
         })
     }
 
     pub(super) async fn export(&self, agent: AgentId, file: Option<String>) -> Result<String> {
-        let path = export::write(&mut self.session().await?, agent, file.as_deref()).await?;
+        let path = export::write(&mut self.connect().await?, agent, file.as_deref()).await?;
         Ok(format!("Wrote {}", path.display()))
     }
 
     pub(super) async fn log_in(&self, login: &Login) -> Result<Provider> {
-        let provider = login.store(self.place.home.path(), &self.place.environment)?;
-        self.place.tell_node().await;
+        let provider = login.store(self.local.home.path(), &self.local.environment)?;
+        self.local.reload_node().await;
         Ok(provider)
     }
 
     /// An open connection does not show that a frozen node is of no use; a question does.
-    pub(super) async fn take_pulse(self) {
+    pub(super) async fn ping_node(self) {
         let (mut client, mut was_silent) = (None, false);
         loop {
-            sleep(PULSE).await;
+            sleep(PING_INTERVAL).await;
             let ask = async {
                 let mut connected = match client.take() {
                     Some(connected) => connected,
-                    None => self.place.try_connect().await.ok()??,
+                    None => self.local.try_connect().await.ok()??,
                 };
                 call_once(&mut connected, &Request::Status).await.ok().map(|_| connected)
             };
-            let answer = timeout(SILENCE, ask).await;
+            let answer = timeout(PING_TIMEOUT, ask).await;
             if answer.is_err() != was_silent {
                 was_silent = answer.is_err();
                 self.report(Event::Silence(was_silent));
@@ -100,17 +100,17 @@ impl Line {
 
     pub(super) async fn follow_transcript(self, agent: AgentId, view: u64) {
         let request = |after| Request::Tail { agent: agent.to_string(), last: FIRST_PAGE, after };
-        let heard = |reply| self.report(Event::Transcript { view, reply });
+        let on_reply = |reply| self.report(Event::Transcript { view, reply });
         // The family's stream speaks for the link, so only a refusal is news, and only once.
         let mut told = None;
-        let broke = |link| {
+        let on_break = |link| {
             if let Link::Refused(reason) = link
                 && told.replace(reason.clone()).as_ref() != Some(&reason)
             {
                 self.report(Event::Said(Ok(format!("The conversation waits: {reason}"))));
             }
         };
-        self.stream(request, heard, broke).await;
+        self.stream(request, on_reply, on_break).await;
     }
 
     pub(super) async fn follow_family(self, agent: AgentInfo, view: u64) {
@@ -120,60 +120,60 @@ impl Line {
                 Ok(root) => break root,
                 Err(failure) => report_link(Link::Refused(failure.message)),
             }
-            sleep(PULSE).await;
+            sleep(PING_INTERVAL).await;
         };
-        let heard = |reply| {
+        let on_reply = |reply| {
             if let Reply::Tree { agents } = reply {
                 self.report(Event::Family { view, agents });
             }
         };
-        self.stream(|_| Request::Watch { agent: root.to_string() }, heard, report_link).await;
+        self.stream(|_| Request::Watch { agent: root.to_string() }, on_reply, report_link).await;
     }
 
     async fn root_of(&self, mut agent: AgentInfo) -> Result<AgentId> {
         while let Some(parent) = agent.parent {
-            agent = self.session().await?.find(&parent.to_string()).await?;
+            agent = self.connect().await?.find(&parent.to_string()).await?;
         }
         Ok(agent.id)
     }
 
     pub(super) async fn follow_cluster(self) {
-        let heard = |reply| {
+        let on_reply = |reply| {
             if let Reply::Cluster { change } = reply {
                 self.report(Event::Cluster(change));
             }
         };
-        self.stream(|_| Request::WatchCluster, heard, |link| self.report(Event::ClusterLink(link))).await;
+        self.stream(|_| Request::WatchCluster, on_reply, |link| self.report(Event::ClusterLink(link))).await;
     }
 
     /// Asks again after every break, from the last entry that came. It starts no node that was shut down.
     async fn stream(
         &self,
         request: impl Fn(Option<u64>) -> Request,
-        mut heard: impl FnMut(Reply),
-        mut broke: impl FnMut(Link),
+        mut on_reply: impl FnMut(Reply),
+        mut on_break: impl FnMut(Link),
     ) {
-        let mut session = Session::unconnected(&self.place);
-        let (mut after, mut pause) = (None, Pause::default());
+        let mut node = Connection::unconnected(&self.local);
+        let (mut after, mut backoff) = (None, Backoff::default());
         loop {
             let request = request(after);
-            let attempt = session.attempt(&request, |reply| {
+            let attempt = node.attempt(&request, |reply| {
                 if let Reply::Entry { entry } = &reply {
                     after = Some(entry.seq);
                 }
-                pause = Pause::default();
-                heard(reply);
+                backoff = Backoff::default();
+                on_reply(reply);
                 Ok(Flow::More)
             });
             match attempt.await {
-                Ok(Some(reply)) => return heard(reply),
+                Ok(Some(reply)) => return on_reply(reply),
                 Ok(None) => {
-                    broke(Link::Lost);
-                    pause.take().await;
+                    on_break(Link::Lost);
+                    backoff.wait().await;
                 }
                 Err(failure) => {
-                    broke(Link::Refused(failure.message));
-                    sleep(PULSE).await;
+                    on_break(Link::Refused(failure.message));
+                    sleep(PING_INTERVAL).await;
                 }
             }
         }

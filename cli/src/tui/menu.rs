@@ -77,8 +77,8 @@ impl Menu {
         if self.choices.len() > area.height.into()
             && let Some(last) = area.rows().next_back()
         {
-            let place = format!(" {} of {}", self.selected + 1, self.choices.len());
-            Line::from(Span::styled(place, theme.dim)).right_aligned().render(last, buffer);
+            let position = format!(" {} of {}", self.selected + 1, self.choices.len());
+            Line::from(Span::styled(position, theme.dim)).right_aligned().render(last, buffer);
         }
     }
 }

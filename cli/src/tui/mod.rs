@@ -25,7 +25,7 @@ use troupe_protocol::{
     mail::Control,
 };
 
-use crate::{failure::Result, session::Place, terminal};
+use crate::{connection::LocalHome, failure::Result, terminal};
 
 /// What the UI shows first.
 #[derive(Default)]
@@ -57,18 +57,18 @@ pub(crate) fn has_terminal() -> bool {
         && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
-pub(crate) async fn run(place: &Place, mut opening: Opening) -> Result {
-    let config = place.config()?;
+pub(crate) async fn run(local: &LocalHome, mut opening: Opening) -> Result {
+    let config = local.config()?;
     opening.providers = config.providers().map(|provider| provider.name.clone()).collect();
     opening.default_model = config
         .default_provider()
         .and_then(|provider| Some(format!("{}/{}", provider.name, provider.model.as_ref()?)));
     let mut app =
-        app::App::new(opening, history::History::load(place.home.path()), Theme::from_environment());
+        app::App::new(opening, history::History::load(local.home.path()), Theme::from_environment());
     for warning in &config.warnings {
         app.on_event(app::Event::Said(Ok(format!("warning: {warning}"))));
     }
-    let result = driver::run(place, &mut app).await;
-    app.parting_words().iter().for_each(|line| terminal::note(line));
+    let result = driver::run(local, &mut app).await;
+    app.exit_messages().iter().for_each(|line| terminal::note(line));
     result
 }

@@ -27,10 +27,10 @@ use tokio::{process::Command, sync::mpsc};
 const ENTER: &str = "\x1b[?1049h\x1b[?2004h\x1b[?1000h\x1b[?1006h\x1b[>1u\x1b[2J";
 const LEAVE: &str = "\x1b[<u\x1b[?1006l\x1b[?1000l\x1b[?2004l\x1b[?1049l\x1b[?25h";
 /// The longest that the reader of keys takes to notice that the terminal is wanted elsewhere.
-const READ_SLICE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const FRAME_BYTES: usize = 64 * 1024;
 
-static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+static IS_FULL_SCREEN: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
@@ -42,11 +42,11 @@ impl Screen {
     pub(super) fn open() -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            give_back();
+            restore_terminal();
             report(panic);
         }));
         let screen = Self { terminal: blank_terminal()?, reading: Arc::default() };
-        take()?;
+        enter_full_screen()?;
         let (sender, keys) = mpsc::unbounded_channel();
         let reading = screen.reading.clone();
         thread::Builder::new().spawn(move || read_keys(&reading, &sender))?;
@@ -54,7 +54,7 @@ impl Screen {
     }
 
     pub(super) fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {
-        if !IS_TAKEN.load(Ordering::SeqCst) {
+        if !IS_FULL_SCREEN.load(Ordering::SeqCst) {
             return Err(io::Error::other("a part of the UI crashed"));
         }
         self.terminal.draw(render).map(drop)
@@ -72,9 +72,9 @@ impl Screen {
 
     /// Stops the process, as Ctrl-Z does in a shell.
     pub(super) fn suspend(&mut self) -> io::Result<()> {
-        give_back();
+        restore_terminal();
         rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?;
-        take()?;
+        enter_full_screen()?;
         self.repaint()
     }
 
@@ -86,12 +86,12 @@ impl Screen {
             named.into_iter().find(|editor| !editor.trim().is_empty()).unwrap_or_else(|| "vi".into());
         let file = tempfile::Builder::new().prefix("troupe-").suffix(".md").tempfile()?;
         fs::write(&file, text)?;
-        give_back();
+        restore_terminal();
         let reading = self.reading.clone();
         let _keys = reading.lock();
         let mut shell = Command::new("sh");
         let status = shell.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(file.path()).status().await;
-        take()?;
+        enter_full_screen()?;
         self.repaint()?;
         match status? {
             status if status.success() => {
@@ -106,7 +106,7 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        give_back();
+        restore_terminal();
     }
 }
 
@@ -116,27 +116,27 @@ fn blank_terminal() -> io::Result<Terminal<CrosstermBackend<BufWriter<Stdout>>>>
 
 fn read_keys(reading: &Mutex<()>, keys: &mpsc::UnboundedSender<Event>) -> io::Result<()> {
     while !keys.is_closed() {
-        if !IS_TAKEN.load(Ordering::SeqCst) {
-            thread::sleep(READ_SLICE / 10);
+        if !IS_FULL_SCREEN.load(Ordering::SeqCst) {
+            thread::sleep(POLL_INTERVAL / 10);
             continue;
         }
         let _reading = reading.lock();
-        if event::poll(READ_SLICE)? {
+        if event::poll(POLL_INTERVAL)? {
             let _ = keys.send(event::read()?);
         }
     }
     Ok(())
 }
 
-fn take() -> io::Result<()> {
+fn enter_full_screen() -> io::Result<()> {
     enable_raw_mode()?;
-    IS_TAKEN.store(true, Ordering::SeqCst);
+    IS_FULL_SCREEN.store(true, Ordering::SeqCst);
     write(ENTER)
 }
 
-fn give_back() {
+fn restore_terminal() {
     // These fail only if the terminal is gone.
-    if IS_TAKEN.swap(false, Ordering::SeqCst) {
+    if IS_FULL_SCREEN.swap(false, Ordering::SeqCst) {
         let _ = write(LEAVE);
         let _ = disable_raw_mode();
     }

@@ -64,15 +64,15 @@ impl McpServer {
         let allow_sandboxed = keys.get("allow_sandboxed", flag)?.unwrap_or(false);
         let transport = if is_http.unwrap_or(command.is_none() && url.is_some()) {
             if !env.is_empty() {
-                return Err(keys.wrong("env", "left out for an http server, which takes `headers`"));
+                return Err(keys.invalid("env", "left out for an http server, which takes `headers`"));
             }
-            let url = url.ok_or_else(|| keys.wrong("url", "set to the server's URL"))?;
+            let url = url.ok_or_else(|| keys.invalid("url", "set to the server's URL"))?;
             McpTransport::Http { url: url.into(), headers }
         } else {
             if !headers.is_empty() {
-                return Err(keys.wrong("headers", "left out for a stdio server, which takes `env`"));
+                return Err(keys.invalid("headers", "left out for a stdio server, which takes `env`"));
             }
-            let missing = || keys.wrong("command", "set to the program that starts the server");
+            let missing = || keys.invalid("command", "set to the program that starts the server");
             McpTransport::Stdio { command: command.ok_or_else(missing)?, args, env, cwd }
         };
         Ok(Self { transport, allow_sandboxed })
@@ -91,7 +91,7 @@ fn templates(
 ) -> Result<BTreeMap<String, Template>, ConfigError> {
     let names = keys.within(key).keys()?;
     if !names.iter().all(|name| is_name(name)) {
-        return Err(keys.wrong(key, format!("a table in which each name is {expected}")));
+        return Err(keys.invalid(key, format!("a table in which each name is {expected}")));
     }
     let mut templates = BTreeMap::new();
     for name in names {

@@ -73,8 +73,8 @@ mod tests {
     fn variables_are_filled_in_once_and_other_text_stays() {
         assert_eq!(filled("a ${SET} ${NO:-b} $SET $${SET} }").unwrap(), "a ${SET}! b $SET ${SET} }");
         assert_eq!(filled("${NO}").unwrap_err(), "NO");
-        for wrong in ["${", "${}", "${a b}"] {
-            assert_eq!(filled(wrong).unwrap_err(), EXPECTED);
+        for invalid in ["${", "${}", "${a b}"] {
+            assert_eq!(filled(invalid).unwrap_err(), EXPECTED);
         }
     }
 }

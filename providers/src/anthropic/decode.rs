@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use troupe_protocol::conversation::{Delta, ToolCall, Usage};
 
 use crate::{
-    decoding::{self, Content, Sink, Stage, filled, items, reported_cost, string, tokens},
+    decoding::{self, Content, Sink, Stage, items, non_empty, reported_cost, string, tokens},
     echo::{Fields, Layout},
     fault::Failure,
 };
@@ -79,7 +79,7 @@ impl decoding::Decoder for Decoder {
         }
         let truncated = match self.stop_reason.as_deref() {
             Some("max_tokens") => true,
-            Some("model_context_window_exceeded") => return Err(decoding::window_filled()),
+            Some("model_context_window_exceeded") => return Err(decoding::context_overflow()),
             Some("refusal") => return Err(decoding::refused(&self.explanation)),
             Some(reason @ ("schema_enforcement_failed" | "pause_turn")) => {
                 return Err(decoding::malformed(reason));
@@ -123,9 +123,9 @@ impl Decoder {
     }
 
     fn note(&mut self, ending: &Value, report: &Value, sink: &mut Sink) {
-        if let Some(reason) = filled(&ending["stop_reason"]) {
+        if let Some(reason) = non_empty(&ending["stop_reason"]) {
             let details = &ending["stop_details"];
-            filled(&details["explanation"])
+            non_empty(&details["explanation"])
                 .unwrap_or(string(&details["category"]))
                 .clone_into(&mut self.explanation);
             self.stop_reason = Some(reason.to_owned());
@@ -146,7 +146,7 @@ impl Decoder {
     }
 
     fn start(&mut self, index: Option<u64>, given: &Value, sink: &mut Sink) -> Result<(), Failure> {
-        decoding::check_room(self.blocks.len())?;
+        decoding::check_limit(self.blocks.len())?;
         let mut block = match string(&given["type"]) {
             "text" | "text_delta" => Block::Text(String::new()),
             "thinking" | "thinking_delta" => {

@@ -6,7 +6,7 @@ use troupe_protocol::conversation::{Delta, Usage};
 use super::{REASONING_CONTENT, REASONING_DETAILS, calls::Calls};
 use crate::{
     FaultKind, classify,
-    decoding::{self, Content, Sink, Stage, filled, items, reported_cost, string, tokens},
+    decoding::{self, Content, Sink, Stage, items, non_empty, reported_cost, string, tokens},
     echo,
     fault::Failure,
 };
@@ -58,7 +58,7 @@ impl decoding::Decoder for Decoder {
         }
         self.saw_choices |= chunk["choices"].is_array();
         self.saw_another_api |= chunk.get("type").or(chunk.get("candidates")).is_some();
-        if let Some(reason) = filled(&choice["finish_reason"]) {
+        if let Some(reason) = non_empty(&choice["finish_reason"]) {
             self.finish = Some(reason.to_lowercase());
         }
         if choice["delta"].is_object() {
@@ -86,7 +86,9 @@ impl decoding::Decoder for Decoder {
         let truncated = match reason.map(|(reason, _)| reason) {
             Some(_) if !self.refusal.is_empty() => return Err(decoding::refused(&self.refusal)),
             Some("length" | "max_tokens") => true,
-            Some("model_length" | "model_context_window_exceeded") => return Err(decoding::window_filled()),
+            Some("model_length" | "model_context_window_exceeded") => {
+                return Err(decoding::context_overflow());
+            }
             Some("content_filter" | "refusal") => return Err(decoding::refused(&detail)),
             Some(reason) if FILTERS.contains(&reason) => return Err(decoding::refused(reason)),
             Some("function_call_filter") => return Err(decoding::malformed(&detail)),
@@ -120,13 +122,13 @@ impl decoding::Decoder for Decoder {
 impl Decoder {
     fn delta(&mut self, delta: &Value, sink: &mut Sink) -> Result<(), Failure> {
         // Some servers send the same reasoning under both names.
-        let reasoning_content = filled(&delta["reasoning_content"]);
+        let reasoning_content = non_empty(&delta["reasoning_content"]);
         self.sent_reasoning_content |= reasoning_content.is_some();
-        if let Some(piece) = reasoning_content.or(filled(&delta["reasoning"])) {
+        if let Some(piece) = reasoning_content.or(non_empty(&delta["reasoning"])) {
             sink.show(Delta::Reasoning, &mut self.reasoning, piece);
         }
         let parts = items(&delta["content"]).map(|part| &part["text"]);
-        for piece in parts.chain([&delta["content"]]).filter_map(filled) {
+        for piece in parts.chain([&delta["content"]]).filter_map(non_empty) {
             sink.show(Delta::Text, &mut self.text, piece);
         }
         sink.keep(&mut self.refusal, string(&delta["refusal"]));
@@ -144,7 +146,7 @@ impl Decoder {
         let Some(fields) = detail.as_object() else { return };
         let open = self.reasoning_details.last_mut().filter(|last| {
             let same_block = last["type"] == detail["type"] && last["index"] == detail["index"];
-            same_block && filled(&last["data"]).or(filled(&last["signature"])).is_none()
+            same_block && non_empty(&last["data"]).or(non_empty(&last["signature"])).is_none()
         });
         let Some(block) = open else {
             sink.bytes += detail.to_string().len();

@@ -35,9 +35,9 @@ pub(crate) fn request(
     settings.pop();
 
     let mut prefix = prefixes.take(endpoint, prompt, dialect);
-    prefix.written.catch_up(endpoint, prompt, dialect)?;
-    let marked = (cached && !is_automatic).then(|| prefix.written.with_cache_marks()).transpose()?;
-    let messages = marked.as_ref().unwrap_or(&prefix.written.json);
+    prefix.encoded.encode_new(endpoint, prompt, dialect)?;
+    let marked = (cached && !is_automatic).then(|| prefix.encoded.with_cache_marks()).transpose()?;
+    let messages = marked.as_ref().unwrap_or(&prefix.encoded.json);
     let bytes = [&settings[..], br#","messages":["#, messages, b"]}"].concat();
     prefixes.keep(prefix, prompt);
     Ok(bytes)

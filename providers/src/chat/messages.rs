@@ -9,7 +9,7 @@ use troupe_protocol::conversation::{Message, ModelReply};
 use super::{REASONING_CONTENT, REASONING_DETAILS};
 use crate::{
     Endpoint, Prompt,
-    call_ids::fitted,
+    call_ids::portable_id,
     dialect::Dialect,
     echo,
     encoding::{self, DataUrl, NO_REPLY},
@@ -21,7 +21,7 @@ use crate::{
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
 #[derive(Default)]
-pub(super) struct Written {
+pub(super) struct EncodedMessages {
     /// The items of an array, with no brackets.
     pub(super) json: Vec<u8>,
     /// Where each item lies in it.
@@ -32,9 +32,9 @@ pub(super) struct Written {
     wants_reasoning: bool,
 }
 
-impl Written {
+impl EncodedMessages {
     /// Adds the messages that it lacks. The prompt must begin with those that it has.
-    pub(super) fn catch_up(
+    pub(super) fn encode_new(
         &mut self,
         endpoint: &Endpoint,
         prompt: &Prompt,
@@ -63,7 +63,7 @@ impl Written {
                 Message::User { text } => WireMessage::User { content: text },
                 Message::Tool { call_id, text, images } => {
                     let (tool_call_id, (content, images)) =
-                        (fitted(call_id, own), encoding::result(text, images, dialect));
+                        (portable_id(call_id, own), encoding::result(text, images, dialect));
                     if !images.is_empty() {
                         shown.push(Part::Text { text: format!("Images from tool call {tool_call_id}:") });
                         let urls = images.iter().map(DataUrl);
@@ -126,7 +126,7 @@ fn assistant<'a>(
 ) -> WireMessage<'a> {
     let own = echo.is_some();
     let calls = reply.calls.iter().map(|call| WireCall {
-        id: fitted(&call.id, own),
+        id: portable_id(&call.id, own),
         r#type: "function",
         function: Invocation { name: encoding::name(call), arguments: encoding::arguments(call) },
         extra_content: call.echo.as_ref().filter(|_| own).map(Cow::Borrowed),

@@ -8,11 +8,11 @@ use std::{
 use parking_lot::Mutex;
 use troupe_protocol::conversation::Message;
 
-use super::messages::Written;
+use super::messages::EncodedMessages;
 use crate::{Endpoint, Prompt, dialect::Dialect};
 
 /// A shorter one is written anew in next to no time.
-const FEWEST_MESSAGES: usize = 64;
+const MIN_MESSAGES: usize = 64;
 const KEPT_BYTES: usize = 16 * 1024 * 1024;
 
 /// By the address of each conversation's first message.
@@ -24,7 +24,7 @@ pub(super) struct Prefix {
     style: (String, String, Dialect, Arc<str>),
     /// Messages never change, and no other can take the address of one that is held here.
     covered: Vec<Weak<Message>>,
-    pub(super) written: Written,
+    pub(super) encoded: EncodedMessages,
 }
 
 impl Prefixes {
@@ -35,7 +35,7 @@ impl Prefixes {
         kept.filter(|kept| kept.style == style && kept.begins(prompt)).unwrap_or_else(|| Prefix {
             style,
             covered: Vec::new(),
-            written: Written::default(),
+            encoded: EncodedMessages::default(),
         })
     }
 
@@ -44,8 +44,8 @@ impl Prefixes {
         let mut kept = self.0.lock();
         // Those of agents that have gone to sleep, or compacted their context.
         kept.retain(|_, other| other.covered.first().is_some_and(|first| first.strong_count() > 0));
-        let bytes: usize = kept.values().chain([&prefix]).map(|prefix| prefix.written.json.len()).sum();
-        if prompt.messages.len() >= FEWEST_MESSAGES && bytes <= KEPT_BYTES {
+        let bytes: usize = kept.values().chain([&prefix]).map(|prefix| prefix.encoded.json.len()).sum();
+        if prompt.messages.len() >= MIN_MESSAGES && bytes <= KEPT_BYTES {
             let added = &prompt.messages[prefix.covered.len()..];
             prefix.covered.extend(added.iter().map(Arc::downgrade));
             kept.insert(address(prompt), prefix);

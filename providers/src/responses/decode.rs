@@ -5,14 +5,14 @@ use troupe_protocol::conversation::{Delta, ToolCall, Usage};
 
 use crate::{
     FaultKind, classify,
-    decoding::{self, Content, Sink, Stage, filled, items, reported_cost, string, tokens},
+    decoding::{self, Content, Sink, Stage, items, non_empty, reported_cost, string, tokens},
     echo::{Fields, Layout},
     fault::Failure,
 };
 
 /// Between the parts of a summary.
 const PARAGRAPH: &str = "\n\n";
-const SEALED: &str = "encrypted_content";
+const ENCRYPTED: &str = "encrypted_content";
 
 #[derive(Default)]
 pub(crate) struct Decoder {
@@ -83,7 +83,7 @@ impl decoding::Decoder for Decoder {
                 self.item(Kind::Call, index, &id)?.catch_up(string(&event["arguments"]), sink);
             }
             "completed" | "done" => {
-                self.end(filled(&response["status"]).unwrap_or("completed"), response, sink)?
+                self.end(non_empty(&response["status"]).unwrap_or("completed"), response, sink)?
             }
             "incomplete" | "failed" | "cancelled" => self.end(name, response, sink)?,
             _ => {}
@@ -137,7 +137,7 @@ impl decoding::Decoder for Decoder {
 impl Decoder {
     fn add(&mut self, kind: Kind, index: Option<u64>) -> Result<&mut Item, Failure> {
         let position = self.items.len();
-        decoding::check_room(position)?;
+        decoding::check_limit(position)?;
         self.items.push(Item { kind, index, ..Item::default() });
         Ok(&mut self.items[position])
     }
@@ -170,7 +170,7 @@ impl Decoder {
         let truncated = match (status, string(&response["incomplete_details"]["reason"])) {
             ("completed", _) => false,
             ("incomplete", "content_filter") => return Err(decoding::refused("")),
-            ("incomplete", "model_context_window_exceeded") => return Err(decoding::window_filled()),
+            ("incomplete", "model_context_window_exceeded") => return Err(decoding::context_overflow()),
             ("incomplete", "" | "max_output_tokens" | "max_tokens" | "length") => true,
             ("incomplete", reason) => return Err(decoding::malformed(reason)),
             _ => return Err(FaultKind::Unavailable.because(format!("the response ended as {status}"))),
@@ -182,7 +182,9 @@ impl Decoder {
             seen[kind as usize] += 1;
             match streamed {
                 // Azure seals reasoning only here.
-                Some(item) if item.done && item.field(SEALED).is_none() => item.keep(given, &[SEALED], sink),
+                Some(item) if item.done && item.field(ENCRYPTED).is_none() => {
+                    item.keep(given, &[ENCRYPTED], sink)
+                }
                 Some(item) if item.done => {}
                 Some(item) => item.complete(given, sink),
                 None => self.add(kind, None)?.complete(given, sink),
@@ -206,12 +208,12 @@ impl Kind {
 
 impl Item {
     fn field(&self, key: &str) -> Option<&str> {
-        filled(self.fields.get(key)?)
+        non_empty(self.fields.get(key)?)
     }
 
     fn has_id(&self, ids: &[&Value]) -> bool {
         ids.iter()
-            .filter_map(|id| filled(id))
+            .filter_map(|id| non_empty(id))
             .any(|id| [self.field("id"), self.field("call_id")].contains(&Some(id)))
     }
 
@@ -221,7 +223,7 @@ impl Item {
 
     fn keep(&mut self, given: &Value, keys: &[&str], sink: &mut Sink) {
         for &key in keys {
-            if filled(&given[key]).is_some() || items(&given[key]).next().is_some() {
+            if non_empty(&given[key]).is_some() || items(&given[key]).next().is_some() {
                 sink.bytes += given[key].to_string().len();
                 self.fields.insert(key.to_owned(), given[key].clone());
             }
@@ -253,15 +255,17 @@ impl Item {
     fn complete(&mut self, given: &Value, sink: &mut Sink) {
         self.describe(given, sink);
         self.done = true;
-        self.is_refusal |= items(&given["content"]).any(|part| filled(&part["refusal"]).is_some());
+        self.is_refusal |= items(&given["content"]).any(|part| non_empty(&part["refusal"]).is_some());
         let texts = |key: &str| -> Vec<&str> {
-            items(&given[key]).filter_map(|part| filled(&part["text"]).or(filled(&part["refusal"]))).collect()
+            items(&given[key])
+                .filter_map(|part| non_empty(&part["text"]).or(non_empty(&part["refusal"])))
+                .collect()
         };
         let whole = match self.kind {
             Kind::Message => texts("content").concat(),
             Kind::Reasoning => {
                 // What the item held when it was added is not yet whole, so it is taken only now.
-                self.keep(given, &["summary", "content", SEALED], sink);
+                self.keep(given, &["summary", "content", ENCRYPTED], sink);
                 [texts("summary"), texts("content")].concat().join(PARAGRAPH)
             }
             Kind::Call if given["arguments"].is_object() => given["arguments"].to_string(),
@@ -272,8 +276,8 @@ impl Item {
 
     /// `None` for an item that holds no reasoning, which the server would look for in its store.
     fn reasoning_to_send_back(&self) -> Option<Value> {
-        self.fields.get(SEALED).or(self.fields.get("content"))?;
-        let mut item = self.pick(&["id", "summary", "content", SEALED]);
+        self.fields.get(ENCRYPTED).or(self.fields.get("content"))?;
+        let mut item = self.pick(&["id", "summary", "content", ENCRYPTED]);
         item.insert("type".into(), "reasoning".into());
         item.entry("summary").or_insert(json!([]));
         Some(item.into())

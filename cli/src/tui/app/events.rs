@@ -70,10 +70,10 @@ impl App {
             Event::Said(Ok(text)) => self.conversation.notice(&text),
             Event::Executed(result) => {
                 self.shells = self.shells.saturating_sub(1);
-                result.unwrap_or_else(|failure| self.complain(&failure.message));
+                result.unwrap_or_else(|failure| self.show_error(&failure.message));
             }
             Event::Edited(Ok(text)) => self.editor.set(&text),
-            Event::Said(Err(failure)) | Event::Edited(Err(failure)) => self.complain(&failure.message),
+            Event::Said(Err(failure)) | Event::Edited(Err(failure)) => self.show_error(&failure.message),
             Event::LoggedIn(result) => self.on_login(result),
             Event::Files(files) => {
                 self.files = files;
@@ -120,7 +120,7 @@ impl App {
                 self.focus_on(Focus::Editor);
             }
             (Purpose::Open, Err(failure)) if self.is_held => {
-                self.complain(&failure.message);
+                self.show_error(&failure.message);
                 self.call(Purpose::Roots, Request::List { all: true });
             }
             (Purpose::Models, Err(failure)) => {
@@ -129,9 +129,9 @@ impl App {
             }
             (Purpose::Earlier { .. }, Err(failure)) => {
                 (self.has_earlier, self.is_paging) = (false, false);
-                self.complain(&failure.message);
+                self.show_error(&failure.message);
             }
-            (_, Err(failure)) => self.complain(&failure.message),
+            (_, Err(failure)) => self.show_error(&failure.message),
             (_, Ok(Reply::Page { entries, earlier })) => {
                 (self.has_earlier, self.is_paging) = (earlier, false);
                 self.conversation.prepend(entries);
@@ -145,7 +145,10 @@ impl App {
             }
             (_, Ok(Reply::Withdrawn { text })) => self.editor.restore(&text),
             (_, Ok(Reply::Controlled { pending, .. })) if !pending.is_empty() => {
-                self.tell(format!("A node is down; that reaches {} once it is back", pending.join(", ")));
+                self.show_flash(format!(
+                    "A node is down; that reaches {} once it is back",
+                    pending.join(", ")
+                ));
             }
             (_, Ok(_)) => {}
         }

@@ -196,15 +196,15 @@ impl App {
         self.call(Purpose::Control, request);
     }
 
-    fn complain(&mut self, text: &str) {
+    fn show_error(&mut self, text: &str) {
         match self.focus {
-            Focus::Family | Focus::Cluster => self.tell(text.to_owned()),
+            Focus::Family | Focus::Cluster => self.show_flash(text.to_owned()),
             Focus::Editor | Focus::Conversation => self.conversation.error(text),
         }
     }
 
     /// Shows a few words until the next key.
-    fn tell(&mut self, text: String) {
+    fn show_flash(&mut self, text: String) {
         match self.focus {
             Focus::Family => self.tree.notify(text),
             Focus::Cluster => self.cluster.notify(text),
@@ -251,7 +251,7 @@ impl App {
     }
 
     /// What is left on the terminal once the UI has closed.
-    pub(super) fn parting_words(&self) -> Vec<String> {
+    pub(super) fn exit_messages(&self) -> Vec<String> {
         let unsent = self.outbox.iter().filter_map(|outgoing| outgoing.submission.typed());
         let unsent = unsent.chain(Some(self.editor.text().to_owned()).filter(|text| !text.is_empty()));
         let mut words: Vec<String> =

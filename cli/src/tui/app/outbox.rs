@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Commands after which an empty root is still not worth keeping.
-const PASSIVE: [&str; 9] =
+const KEEP_ROOT_BLANK: [&str; 9] =
     ["usage", "help", "model", "effort", "heartbeats", "export", "resume", "new", "budget"];
 
 pub(super) enum Submission {
@@ -137,7 +137,8 @@ impl App {
                     Request::Send { command, agent, text, mode: *mode, all: *all }
                 }
                 (Some(agent), Submission::Command(line)) => {
-                    self.is_blank &= as_command(line).is_some_and(|(name, _)| PASSIVE.contains(&name));
+                    self.is_blank &=
+                        as_command(line).is_some_and(|(name, _)| KEEP_ROOT_BLANK.contains(&name));
                     Request::Command { command, agent: agent.to_string(), line: line.clone() }
                 }
                 (Some(agent), Submission::Control(control)) => {
@@ -167,7 +168,7 @@ impl App {
         self.is_in_flight = false;
         let Some(outgoing) = self.outbox.pop_front() else { return };
         match (answer, &outgoing.submission) {
-            (Err(failure), _) => self.give_back(&outgoing.submission, &failure.message),
+            (Err(failure), _) => self.return_to_editor(&outgoing.submission, &failure.message),
             (Ok(Reply::Agent { agent }), Submission::Message { .. } | Submission::Exist) => self.show(*agent),
             (Ok(Reply::Agent { .. }), Submission::Resume) => {}
             (Ok(Reply::Agent { agent }), Submission::Command(line)) if resumed_by(line).is_some() => {
@@ -183,9 +184,9 @@ impl App {
                 let (failed, taken): (Vec<_>, Vec<_>) =
                     receipts.iter().partition(|receipt| receipt.delivery_status == DeliveryStatus::Failed);
                 if let Some(receipt) = failed.first() {
-                    self.give_back(submission, &undelivered(receipt));
+                    self.return_to_editor(submission, &undelivered(receipt));
                 } else if matches!(self.focus, Focus::Family | Focus::Cluster) {
-                    self.tell(format!("Sent to {}", count(taken.len(), "agent")));
+                    self.show_flash(format!("Sent to {}", count(taken.len(), "agent")));
                 } else if self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable) {
                     let text = submission.typed().unwrap_or_default();
                     let head = text.lines().next().unwrap_or_default();
@@ -195,7 +196,7 @@ impl App {
             (Ok(Reply::Commanded { text, action }), submission) => {
                 let is_bare_new = matches!(submission, Submission::Command(line) if line == "/new");
                 if let Some(action) = action {
-                    self.carry_out(action);
+                    self.run_action(action);
                     self.is_blank |= is_bare_new;
                 }
                 if !text.is_empty() {
@@ -206,21 +207,21 @@ impl App {
         }
     }
 
-    fn give_back(&mut self, submission: &Submission, reason: &str) {
-        self.complain(reason);
+    fn return_to_editor(&mut self, submission: &Submission, reason: &str) {
+        self.show_error(reason);
         if let Some(text) = submission.typed() {
             self.editor.restore(&text);
         }
     }
 
-    fn carry_out(&mut self, action: ClientAction) {
+    fn run_action(&mut self, action: ClientAction) {
         match action {
             ClientAction::Switch { agent } => self.show(*agent),
             ClientAction::Pick { agents } => self.ask_root(&agents, Topic::Root),
             ClientAction::Export { agent, file } => self.effects.push(Effect::Export { agent, file }),
             ClientAction::Login { provider } => self.begin_login(provider),
             ClientAction::Quit => self.is_leaving = true,
-            ClientAction::Unknown => self.complain(&Failure::unknown_action().message),
+            ClientAction::Unknown => self.show_error(&Failure::unknown_action().message),
         }
     }
 

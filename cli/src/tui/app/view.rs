@@ -90,7 +90,7 @@ impl App {
         let third = usize::from(area.height / 3).max(1);
         let rows = |count: usize| Constraint::Length(count as u16);
         let below = if menu_rows > 0 { menu_rows.min(menu::ROWS).min(third) } else { 2 };
-        let [talk, family, queue, doing, above, input, under, foot] = Layout::vertical([
+        let [conversation, family, queue, activity_area, above, input, under, foot] = Layout::vertical([
             Constraint::Fill(1),
             Constraint::Length(strip),
             rows(waiting.len()),
@@ -102,15 +102,16 @@ impl App {
         ])
         .areas(area);
 
-        let talk = if self.awaits_task() { self.render_welcome(frame, talk) } else { talk };
-        self.conversation.render(talk, frame.buffer_mut(), &theme, self.last_reachable);
+        let conversation =
+            if self.awaits_task() { self.render_welcome(frame, conversation) } else { conversation };
+        self.conversation.render(conversation, frame.buffer_mut(), &theme, self.last_reachable);
         if strip > 0 {
             self.tree.render_strip(family.inner(Margin::new(1, 0)), frame.buffer_mut(), &theme, now);
         }
         frame.render_widget(Paragraph::new(waiting), queue);
         frame.render_widget(
             Paragraph::new(activity).wrap(Wrap { trim: true }),
-            doing.inner(Margin::new(1, 0)),
+            activity_area.inner(Margin::new(1, 0)),
         );
         for rule in [above, under] {
             frame.render_widget(Span::styled("─".repeat(rule.width.into()), theme.border), rule);

@@ -14,7 +14,7 @@ impl Conversation {
     /// Selects the last block in view. Keys go to `on_key` from now on, until it says `Leave`.
     pub(crate) fn start_browsing(&mut self) {
         self.browsing = true;
-        let (view, blocks) = (self.in_view(), &self.history.blocks);
+        let (view, blocks) = (self.in_view(), &self.transcript.blocks);
         let in_view = || view.iter().rev().map(|at| at.block);
         self.selected = in_view().find(|block| is_stop(&blocks[*block])).or_else(|| in_view().next());
     }
@@ -59,7 +59,7 @@ impl Conversation {
     }
 
     fn on_browsing_key(&mut self, code: KeyCode) -> Option<Action> {
-        let selected = self.selected.map(|index| &self.history.blocks[index]);
+        let selected = self.selected.map(|index| &self.transcript.blocks[index]);
         let copy = |text: String| (!text.is_empty()).then_some(Action::Copy(text));
         match code {
             KeyCode::Esc | KeyCode::Char('q' | 'i') => return self.leave(),
@@ -72,7 +72,7 @@ impl Conversation {
             KeyCode::Char('j') => self.scroll(1),
             KeyCode::Home | KeyCode::Char('g') => {
                 self.top = Some(Position::default());
-                self.selected = self.history.blocks.iter().position(is_stop);
+                self.selected = self.transcript.blocks.iter().position(is_stop);
             }
             KeyCode::End | KeyCode::Char('G') => {
                 self.follow();
@@ -97,7 +97,7 @@ impl Conversation {
 
     pub(super) fn in_view(&mut self) -> Vec<Position> {
         let top = self.first_in_view();
-        top.map(|top| self.pages.walk(&self.history.blocks, top, self.height)).unwrap_or_default()
+        top.map(|top| self.pages.walk(&self.transcript.blocks, top, self.height)).unwrap_or_default()
     }
 
     fn select_next(&mut self, direction: Direction) {
@@ -105,7 +105,7 @@ impl Conversation {
         let Some(from) = self.selected.filter(|block| view.iter().any(|at| at.block == *block)) else {
             return self.start_browsing();
         };
-        let blocks = &self.history.blocks;
+        let blocks = &self.transcript.blocks;
         let next = match direction {
             Direction::Older => blocks[..from].iter().rposition(is_stop),
             Direction::Newer => (from + 1..blocks.len()).find(|block| is_stop(&blocks[*block])),
@@ -121,14 +121,14 @@ impl Conversation {
         self.selected = Some(block);
         let Some(top) = self.first_in_view() else { return };
         let start = Position::start_of(block);
-        let showing_end = self.pages.page_before(&self.history.blocks, block + 1, self.height);
+        let showing_end = self.pages.page_before(&self.transcript.blocks, block + 1, self.height);
         self.top = Some(showing_end.map_or(top, |least| top.max(least)).min(start));
     }
 
     fn set_open(&mut self, choose: impl Fn(bool) -> bool) {
         let Some(block) = self.selected else { return };
         let top = self.first_in_view();
-        self.history.blocks[block].open = Some(choose(self.pages.is_open(&self.history.blocks, block)));
+        self.transcript.blocks[block].open = Some(choose(self.pages.is_open(&self.transcript.blocks, block)));
         self.pages.revealed.take_if(|revealed| *revealed == block);
         self.top = top;
         self.select(block);

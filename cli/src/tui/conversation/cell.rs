@@ -11,7 +11,7 @@ use troupe_protocol::{
 use super::{
     code,
     diff::{self, Role},
-    layout::{Look, more},
+    layout::{RenderOptions, more},
     row::{self, Row, span},
 };
 use crate::terminal::text;
@@ -76,7 +76,7 @@ impl Cell {
         self.call_id.is_none()
     }
 
-    pub(super) fn is_under_way(&self) -> bool {
+    pub(super) fn is_in_progress(&self) -> bool {
         matches!(self.progress, Progress::Waiting | Progress::Running { .. })
     }
 
@@ -121,20 +121,25 @@ impl Cell {
         }
     }
 
-    pub(super) fn rows(&self, code: &str, is_open: bool, look: &Look) -> Vec<Row> {
-        let (theme, columns) = (&look.theme, look.columns.saturating_sub(4));
+    pub(super) fn rows(&self, code: &str, is_open: bool, options: &RenderOptions) -> Vec<Row> {
+        let (theme, columns) = (&options.theme, options.columns.saturating_sub(4));
         let mut rows = Vec::new();
         if is_open && !code.trim().is_empty() {
             rows = code::rows(code.trim_end(), "python", theme, columns);
             let bar = span("  │ ", theme.border);
             row::indent(&mut rows, &bar, &bar);
         }
-        let mut output = if is_open { self.whole(look, columns) } else { self.glimpse(look, columns) };
+        let mut output = if is_open { self.whole(options, columns) } else { self.preview(options, columns) };
         row::indent(&mut output, &span("  └ ", theme.border), &span("    ", theme.text));
-        [vec![self.summary(code, is_open, look)], rows, output].concat()
+        [vec![self.summary(code, is_open, options)], rows, output].concat()
     }
 
-    fn summary(&self, code: &str, is_open: bool, Look { theme, columns, now }: &Look) -> Row {
+    fn summary(
+        &self,
+        code: &str,
+        is_open: bool,
+        RenderOptions { theme, columns, now }: &RenderOptions,
+    ) -> Row {
         let (mark, style, mut facts) = match self.progress {
             Progress::Waiting => ("○", theme.dim, "waiting".to_owned()),
             Progress::Running { .. } => {
@@ -150,33 +155,33 @@ impl Cell {
             },
             Progress::Abandoned => ("?", theme.warning, "no result".to_owned()),
         };
-        if !self.is_under_way() && !self.output.trim().is_empty() {
+        if !self.is_in_progress() && !self.output.trim().is_empty() {
             facts += &format!(" · {}", text::count(self.output.trim_end().lines().count(), "line"));
         }
         let owner = if self.is_users() { "you: " } else { "" };
         let room = columns.saturating_sub(4 + owner.len());
         let facts = row::shorten(&facts, room.saturating_sub(2));
-        let gist = row::shorten(&gist(code), room.saturating_sub(row::width(&facts) + 2));
+        let headline = row::shorten(&headline(code), room.saturating_sub(row::width(&facts) + 2));
         Row {
             lead: vec![span(if is_open { "▾ " } else { "▸ " }, theme.cell), span(format!("{mark} "), style)],
             body: vec![
                 span(owner, theme.user),
-                span(gist, theme.text),
+                span(headline, theme.text),
                 span(format!("  {facts}"), theme.dim),
             ],
             continues: false,
         }
     }
 
-    fn whole(&self, look: &Look, columns: usize) -> Vec<Row> {
+    fn whole(&self, options: &RenderOptions, columns: usize) -> Vec<Row> {
         let lines = diff::classify(self.output.trim_end());
-        lines.flat_map(|(role, line)| row::plain(line, role.style(&look.theme), columns)).collect()
+        lines.flat_map(|(role, line)| row::plain(line, role.style(&options.theme), columns)).collect()
     }
 
     /// What is worth seeing without a key press.
-    fn glimpse(&self, look: &Look, columns: usize) -> Vec<Row> {
-        let (theme, output) = (&look.theme, self.output.trim_end());
-        if self.is_under_way() {
+    fn preview(&self, options: &RenderOptions, columns: usize) -> Vec<Row> {
+        let (theme, output) = (&options.theme, self.output.trim_end());
+        if self.is_in_progress() {
             return last_rows(output, LIVE_ROWS, theme.dim, columns);
         }
         let mut shown = diff::classify(output).filter(|(role, _)| self.is_users() || *role != Role::Other);
@@ -216,7 +221,7 @@ pub(super) fn last_rows(text: &str, most: usize, style: Style, columns: usize) -
 }
 
 /// The code on one line, from the first statement that says what the cell is for.
-fn gist(code: &str) -> String {
+fn headline(code: &str) -> String {
     let lines = || code.lines().map(str::trim).filter(|line| !line.is_empty());
     let is_import =
         |line: &&str| !line.contains(';') && (line.starts_with("import ") || line.starts_with("from "));
@@ -226,7 +231,7 @@ fn gist(code: &str) -> String {
         in_brackets = (in_brackets || line.contains('(')) && !line.contains(')');
         is_skipped
     });
-    let gist = match statements.next().or_else(|| lines().next()) {
+    let headline = match statements.next().or_else(|| lines().next()) {
         // A cell magic alone says nothing of what the cell does.
         Some("%%bash") => format!("$ {}", statements.next().unwrap_or_default()),
         Some(magic) if magic.starts_with("%%") => {
@@ -236,7 +241,7 @@ fn gist(code: &str) -> String {
         None => return "cell".to_owned(),
     };
     let shown = if code.trim_start().starts_with("%%") { 2 } else { 1 };
-    if lines().nth(shown).is_some() { format!("{gist} …") } else { gist }
+    if lines().nth(shown).is_some() { format!("{headline} …") } else { headline }
 }
 
 pub(super) fn elapsed(millis: u64) -> String {

@@ -12,7 +12,7 @@ const LONGEST_HIGHLIGHTED: usize = 500;
 const MOST_HIGHLIGHTED_LINES: usize = 1_000;
 
 pub(super) fn rows(code: &str, language: &str, theme: &Theme, columns: usize) -> Vec<Row> {
-    let code = row::harmless(code).replace('\t', TAB);
+    let code = row::sanitize(code).replace('\t', TAB);
     let language = language.to_lowercase();
     let is_diff = matches!(&*language, "diff" | "patch");
     let rules = || synoptic::from_extension(extension(&language), TAB.len());

@@ -5,7 +5,7 @@ use troupe_protocol::Timestamp;
 
 use super::{
     Conversation,
-    layout::Look,
+    layout::RenderOptions,
     pages::Position,
     row::{self, Row, Spans, span},
     search::{Direction, Finding, Search},
@@ -25,7 +25,11 @@ impl Conversation {
         if area.width <= MARGIN || area.height == 0 {
             return;
         }
-        self.pages.set_look(Look { theme: *theme, columns: usize::from(area.width - MARGIN), now });
+        self.pages.set_options(RenderOptions {
+            theme: *theme,
+            columns: usize::from(area.width - MARGIN),
+            now,
+        });
         // The last row is the footer's even when that is blank, so that the text does not jump.
         self.height = usize::from(area.height - 1).max(1);
         let view = self.in_view();
@@ -33,7 +37,7 @@ impl Conversation {
 
         let mut lines = area.rows();
         for run in view.chunk_by(|above, below| (above.block, above.part) == (below.block, below.part)) {
-            let rows = self.pages.rows(&self.history.blocks, run[0]);
+            let rows = self.pages.rows(&self.transcript.blocks, run[0]);
             let search = self.search.as_ref();
             let matches = search.and_then(|search| search.pattern.as_ref()).map(|found| found.matches(&rows));
             for (at, line) in run.iter().zip(lines.by_ref()) {

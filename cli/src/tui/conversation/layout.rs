@@ -20,7 +20,7 @@ const NEWS_ROWS: usize = 3;
 const THINKING_ROWS: usize = 3;
 
 #[derive(Debug, Clone, Copy, SmartDefault)]
-pub(super) struct Look {
+pub(super) struct RenderOptions {
     pub theme: Theme,
     #[default(80)]
     pub columns: usize,
@@ -37,10 +37,10 @@ pub(super) fn parts(block: &Block, is_open: bool) -> usize {
 }
 
 /// A block's first part starts with a blank row. No part is empty.
-pub(super) fn rows(block: &Block, part: usize, is_open: bool, look: &Look) -> Vec<Row> {
+pub(super) fn rows(block: &Block, part: usize, is_open: bool, options: &RenderOptions) -> Vec<Row> {
     let mut rows = match block.cell() {
-        Some(cell) => cell.rows(block.text(), is_open, look),
-        None => marked(block, part, is_open, look),
+        Some(cell) => cell.rows(block.text(), is_open, options),
+        None => marked(block, part, is_open, options),
     };
     if part == 0 || rows.is_empty() {
         rows.insert(0, Row::default());
@@ -53,8 +53,8 @@ pub(super) fn more(lines: usize, theme: &Theme, columns: usize) -> Row {
     Row { lead: vec![span(row::shorten(&text, columns), theme.dim)], ..Row::default() }
 }
 
-fn marked(block: &Block, part: usize, is_open: bool, look: &Look) -> Vec<Row> {
-    let (theme, columns) = (&look.theme, look.columns.saturating_sub(MARK_WIDTH));
+fn marked(block: &Block, part: usize, is_open: bool, options: &RenderOptions) -> Vec<Row> {
+    let (theme, columns) = (&options.theme, options.columns.saturating_sub(MARK_WIDTH));
     let (mark, style, heading) = heading(&block.kind, theme);
     let mut rows = match heading.filter(|_| part == 0) {
         Some(heading) => row::plain(&heading, style, columns),

@@ -60,7 +60,7 @@ struct Writer {
     /// The language of the open code block.
     language: String,
     table: Table,
-    owes_blank: bool,
+    needs_blank: bool,
 }
 
 impl Writer {
@@ -173,7 +173,7 @@ impl Writer {
             }
             TagEnd::List(_) => {
                 self.lists.pop();
-                self.owes_blank |= self.lists.is_empty();
+                self.needs_blank |= self.lists.is_empty();
             }
             TagEnd::CodeBlock => {
                 let code: String = take(&mut self.line).iter().map(|span| &*span.content).collect();
@@ -215,7 +215,7 @@ impl Writer {
 
     fn indent(&mut self, next: Span<'static>, rest: Span<'static>) {
         self.flush();
-        self.pay_blank();
+        self.emit_blank();
         let fits = self.room() >= NARROWEST + rest.width();
         let [next, rest] = [next, rest].map(|span| if fits { span } else { Span::default() });
         self.indents.push(Indent { next, rest });
@@ -223,7 +223,7 @@ impl Writer {
 
     fn end_block(&mut self) {
         self.flush();
-        self.owes_blank = true;
+        self.needs_blank = true;
     }
 
     fn flush(&mut self) {
@@ -233,15 +233,15 @@ impl Writer {
         self.emit(row::wrap(&line, self.room()));
     }
 
-    fn pay_blank(&mut self) {
-        if take(&mut self.owes_blank) && !self.rows.is_empty() {
+    fn emit_blank(&mut self) {
+        if take(&mut self.needs_blank) && !self.rows.is_empty() {
             let lead = self.indents.iter().map(|indent| indent.rest.clone()).collect();
             self.rows.push(Row { lead, ..Row::default() });
         }
     }
 
     fn emit(&mut self, rows: Vec<Row>) {
-        self.pay_blank();
+        self.emit_blank();
         for mut row in rows {
             let lead = self.indents.iter_mut().map(|at| std::mem::replace(&mut at.next, at.rest.clone()));
             row.lead = lead.filter(|span| !span.content.is_empty()).collect();

@@ -9,7 +9,6 @@ mod cell;
 mod code;
 mod diff;
 mod draw;
-mod history;
 mod layout;
 mod markdown;
 mod pages;
@@ -19,14 +18,15 @@ mod search;
 mod table;
 #[cfg(test)]
 mod tests;
+mod transcript;
 
 use troupe_protocol::{conversation::Delta, transcript::Entry};
 
 use self::{
     block::{Block, Kind},
-    history::History,
     pages::{Pages, Position},
     search::Search,
+    transcript::Transcript,
 };
 
 /// What a key asks of the pane's owner.
@@ -39,7 +39,7 @@ pub(crate) enum Action {
 
 #[derive(Default)]
 pub(crate) struct Conversation {
-    history: History,
+    transcript: Transcript,
     pages: Pages,
     /// The first row in view. With none, the view follows the end.
     top: Option<Position>,
@@ -55,17 +55,17 @@ pub(crate) struct Conversation {
 
 impl Conversation {
     pub(crate) fn is_empty(&self) -> bool {
-        self.history.blocks.is_empty()
+        self.transcript.blocks.is_empty()
     }
 
     /// An entry that is here already is ignored.
     pub(crate) fn push(&mut self, entry: Entry) {
-        self.has_news |= self.history.push(entry);
+        self.has_news |= self.transcript.push(entry);
     }
 
     /// Takes the page before the first entry, oldest first. An empty page says that there is no more.
     pub(crate) fn prepend(&mut self, entries: Vec<Entry>) {
-        let added = self.history.prepend(entries);
+        let added = self.transcript.prepend(entries);
         self.pages.shift(added);
         self.top.iter_mut().for_each(|top| top.block += added);
         self.selected.iter_mut().for_each(|selected| *selected += added);
@@ -76,29 +76,29 @@ impl Conversation {
     /// The entry before which a page is wanted. It stays wanted until `prepend` is called.
     pub(crate) fn wants_earlier(&self) -> Option<u64> {
         let is_wanted = self.near_start || self.search.as_ref().is_some_and(Search::awaits_earlier);
-        self.history.earlier().filter(|_| is_wanted)
+        self.transcript.earlier().filter(|_| is_wanted)
     }
 
     pub(crate) fn delta(&mut self, delta: Delta) {
-        self.history.delta(delta);
+        self.transcript.delta(delta);
         self.has_news = true;
     }
 
     /// Shows the client's own words, which are no part of the transcript.
     pub(crate) fn notice(&mut self, text: impl Into<String>) {
-        self.history.blocks.push(Block::new(Kind::Notice, text.into()));
+        self.transcript.blocks.push(Block::new(Kind::Notice, text.into()));
         self.has_news = true;
     }
 
     pub(crate) fn error(&mut self, text: impl Into<String>) {
-        self.history.blocks.push(Block::new(Kind::Error, text.into()));
+        self.transcript.blocks.push(Block::new(Kind::Error, text.into()));
         self.has_news = true;
     }
 
     /// Moves the view down by that many rows, or up if negative. At the end it follows again.
     pub(crate) fn scroll(&mut self, rows: i32) {
         let Some(top) = self.first_in_view() else { return };
-        self.top = Some(self.pages.moved(&self.history.blocks, top, rows as isize));
+        self.top = Some(self.pages.moved(&self.transcript.blocks, top, rows as isize));
         self.settle();
     }
 
@@ -110,22 +110,22 @@ impl Conversation {
     pub(crate) fn toggle_details(&mut self) {
         self.pages.details = !self.pages.details;
         self.pages.revealed = None;
-        self.history.blocks.iter_mut().for_each(|block| block.open = None);
+        self.transcript.blocks.iter_mut().for_each(|block| block.open = None);
     }
 
     pub(crate) fn last_answer(&self) -> Option<String> {
         let is_answer = |block: &&Block| matches!(block.kind, Kind::Answer) && !block.is_hidden();
-        self.history.blocks.iter().rev().find(is_answer).map(|block| block.text().to_owned())
+        self.transcript.blocks.iter().rev().find(is_answer).map(|block| block.text().to_owned())
     }
 
     fn first_in_view(&mut self) -> Option<Position> {
         self.settle();
-        self.top.or_else(|| self.pages.last_page(&self.history.blocks, self.height))
+        self.top.or_else(|| self.pages.last_page(&self.transcript.blocks, self.height))
     }
 
     /// Keeps `top` on a row that exists, and lets go of it once the end is in view.
     fn settle(&mut self) {
-        let blocks = &self.history.blocks;
+        let blocks = &self.transcript.blocks;
         let top = self.top.and_then(|top| self.pages.nearest(blocks, top));
         self.top = top.filter(|top| self.pages.walk(blocks, *top, self.height + 1).len() > self.height);
         self.has_news &= self.top.is_some();

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{
     block::Block,
-    layout::{self, Look},
+    layout::{self, RenderOptions},
     row::Row,
 };
 
@@ -25,14 +25,14 @@ impl Position {
 
 /// All that a part's rows depend on, besides the width and the theme.
 #[derive(PartialEq)]
-pub(super) struct Stamp {
+pub(super) struct CacheKey {
     revision: u64,
     end: usize,
     is_open: bool,
     clock: Option<u64>,
 }
 
-type LaidOut = (Stamp, Arc<[Row]>);
+type LaidOut = (CacheKey, Arc<[Row]>);
 
 #[derive(Default)]
 pub(super) struct Pages {
@@ -40,16 +40,16 @@ pub(super) struct Pages {
     pub details: bool,
     /// The block that is expanded to show a match.
     pub revealed: Option<usize>,
-    look: Look,
+    options: RenderOptions,
     pub cache: HashMap<(usize, usize), LaidOut>,
 }
 
 impl Pages {
-    pub(super) fn set_look(&mut self, look: Look) {
-        if (look.columns, look.theme) != (self.look.columns, self.look.theme) {
+    pub(super) fn set_options(&mut self, options: RenderOptions) {
+        if (options.columns, options.theme) != (self.options.columns, self.options.theme) {
             self.cache.clear();
         }
-        self.look = look;
+        self.options = options;
     }
 
     /// That many blocks were put in front.
@@ -71,17 +71,17 @@ impl Pages {
     pub(super) fn rows(&mut self, blocks: &[Block], at: Position) -> Arc<[Row]> {
         let (block, is_open) = (&blocks[at.block], self.is_open(blocks, at.block));
         let end = is_open.then(|| block.pieces().get(at.part).map(|piece| piece.range.end)).flatten();
-        let clock = block.cell().and_then(|cell| cell.clock(self.look.now));
-        let stamp =
-            Stamp { revision: block.revision, end: end.unwrap_or(block.text().len()), is_open, clock };
-        if let Some((_, rows)) = self.cache.get(&(at.block, at.part)).filter(|(old, _)| *old == stamp) {
+        let clock = block.cell().and_then(|cell| cell.clock(self.options.now));
+        let key =
+            CacheKey { revision: block.revision, end: end.unwrap_or(block.text().len()), is_open, clock };
+        if let Some((_, rows)) = self.cache.get(&(at.block, at.part)).filter(|(old, _)| *old == key) {
             return rows.clone();
         }
         if self.cache.len() >= MOST_CACHED_PARTS {
             self.cache.clear();
         }
-        let rows: Arc<[Row]> = layout::rows(block, at.part, is_open, &self.look).into();
-        self.cache.insert((at.block, at.part), (stamp, rows.clone()));
+        let rows: Arc<[Row]> = layout::rows(block, at.part, is_open, &self.options).into();
+        self.cache.insert((at.block, at.part), (key, rows.clone()));
         rows
     }
 

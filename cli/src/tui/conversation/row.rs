@@ -57,7 +57,7 @@ pub(super) fn plain(text: &str, style: Style, columns: usize) -> Vec<Row> {
 pub(super) fn shorten(text: &str, columns: usize) -> String {
     let text = text.trim();
     let end = text.char_indices().nth(columns * 8).map_or(text.len(), |(end, _)| end);
-    let line = harmless(&text[..end]).split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = sanitize(&text[..end]).split_whitespace().collect::<Vec<_>>().join(" ");
     if end == text.len() && width(&line) <= columns {
         return line;
     }
@@ -67,7 +67,7 @@ pub(super) fn shorten(text: &str, columns: usize) -> String {
 }
 
 /// Direction marks and line separators take no cell, and so would vanish unseen.
-pub(super) fn harmless(foreign: &str) -> String {
+pub(super) fn sanitize(foreign: &str) -> String {
     let mut escaped = text::escape(foreign);
     if !escaped.is_ascii() {
         for mark in ['\u{61c}', '\u{200e}', '\u{200f}', '\u{2028}', '\u{2029}'] {
@@ -85,7 +85,7 @@ struct Glyph<'a> {
 
 /// Breaks after a space or a wide character where it can, and else between graphemes. Gives a row at least.
 pub(super) fn wrap(spans: &[Span], columns: usize) -> Vec<Row> {
-    let texts: Vec<_> = spans.iter().map(|span| (harmless(&span.content), span.style)).collect();
+    let texts: Vec<_> = spans.iter().map(|span| (sanitize(&span.content), span.style)).collect();
     let (mut rows, mut line, mut column) = (Vec::new(), Vec::new(), 0);
     for (text, style) in &texts {
         for grapheme in text.graphemes(true) {

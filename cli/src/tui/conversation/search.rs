@@ -112,7 +112,7 @@ impl Conversation {
     /// Adds typed or pasted text to the query, if one is being typed.
     pub(crate) fn paste(&mut self, text: &str) {
         let Some(search) = self.search.as_mut().filter(|search| search.is_typing) else { return };
-        let text = row::harmless(text).replace(['\n', '\t'], " ");
+        let text = row::sanitize(text).replace(['\n', '\t'], " ");
         search.query = search.query.chars().chain(text.chars()).take(LONGEST_QUERY).collect();
         self.search_anew();
     }
@@ -125,7 +125,7 @@ impl Conversation {
     }
 
     pub(super) fn find(&mut self, direction: Direction) {
-        let (hit, end) = (self.search.as_ref().and_then(|search| search.hit), self.history.blocks.len());
+        let (hit, end) = (self.search.as_ref().and_then(|search| search.hit), self.transcript.blocks.len());
         let blocks = match (hit, direction) {
             (None, _) => 0..end,
             (Some((at, _)), Direction::Older) => 0..at.block + 1,
@@ -141,7 +141,7 @@ impl Conversation {
         if search.awaits_earlier() {
             // The cells after the new blocks may only now have got their code.
             let cells =
-                self.history.blocks[added..].iter().take_while(|block| block.cell().is_some()).count();
+                self.transcript.blocks[added..].iter().take_while(|block| block.cell().is_some()).count();
             self.find_among(0..added + cells, Direction::Older);
         }
     }
@@ -153,19 +153,19 @@ impl Conversation {
             in_order(blocks, direction).find_map(|block| self.find_in(block, &pattern, from, direction));
         let Some(search) = &mut self.search else { return };
         let Some((at, _)) = found else {
-            let has_earlier = direction == Direction::Older && self.history.earlier().is_some();
+            let has_earlier = direction == Direction::Older && self.transcript.earlier().is_some();
             search.finding = if has_earlier { Finding::AwaitsEarlier } else { Finding::NoMore(direction) };
             self.pages.revealed = revealed;
             return;
         };
         (search.hit, search.finding, self.selected) = (found, Finding::Settled, Some(at.block));
         if !self.in_view().contains(&at) {
-            self.top = Some(self.pages.moved(&self.history.blocks, at, -(self.height as isize / 2)));
+            self.top = Some(self.pages.moved(&self.transcript.blocks, at, -(self.height as isize / 2)));
         }
     }
 
     fn find_in(&mut self, index: usize, pattern: &Pattern, from: Option<Hit>, way: Direction) -> Option<Hit> {
-        let blocks = &self.history.blocks;
+        let blocks = &self.transcript.blocks;
         let block = &blocks[index];
         if !pattern.may_match(block) {
             return None;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ratatui::text::Span;
 use troupe_protocol::Timestamp;
 
-use super::{Tree, look, rows::Row};
+use super::{Tree, rows::Row, styles};
 use crate::{
     terminal::text::{self, one_line},
     tui::{
@@ -90,9 +90,9 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn row(&self, row: &Row) -> Spans {
-        let mut doing = look::doing(&self.tree.agents[&row.id], self.theme);
+        let mut doing = styles::doing(&self.tree.agents[&row.id], self.theme);
         if row.is_folded {
-            let counts = look::counts(&row.family, self.theme).into_iter();
+            let counts = styles::counts(&row.family, self.theme).into_iter();
             doing.splice(..0, counts.flat_map(|count| [count, Span::styled(" · ", self.theme.dim)]));
         }
         self.line(|column| self.cell(column, row), doing)
@@ -118,8 +118,10 @@ impl<'a> Table<'a> {
                     None => theme.strong,
                     Some(_) => theme.text,
                 };
-                let mut spans =
-                    vec![Span::styled(row.branch.clone(), theme.border), look::mark(agent, theme, self.now)];
+                let mut spans = vec![
+                    Span::styled(row.branch.clone(), theme.border),
+                    styles::mark(agent, theme, self.now),
+                ];
                 // Before the name, which may be cut.
                 spans.extend(
                     row.is_folded.then(|| Span::styled(format!("+{} ", row.family.agents - 1), theme.accent)),
@@ -128,7 +130,7 @@ impl<'a> Table<'a> {
                 return spans;
             }
             Column::Node => (one_line(&agent.node), self.tree.node_style(&agent.node, theme)),
-            Column::Status => (look::status(agent).to_owned(), look::style(agent, theme)),
+            Column::Status => (styles::status(agent).to_owned(), styles::style(agent, theme)),
             Column::Standby => (agent.standby.as_ref().map(text::standby).unwrap_or_default(), theme.dim),
             Column::Model => (one_line(&agent.model), theme.dim),
             Column::Context => {

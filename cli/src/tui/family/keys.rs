@@ -3,7 +3,7 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use troupe_protocol::{AgentId, agent::Status, limits::MESSAGE_BYTES};
 
-use super::{Action, Tree, look, rows::Row};
+use super::{Action, Tree, rows::Row, styles};
 use crate::tui::fit;
 
 const FILTER_BYTES: usize = 256;
@@ -127,7 +127,7 @@ impl Tree {
 
     fn has_a_problem(&self, row: &Row) -> bool {
         let agent = &self.agents[&row.id];
-        look::is_blocked(agent)
+        styles::is_blocked(agent)
             || matches!(agent.status, Status::Failed | Status::Unreachable)
             || (row.is_folded && row.family.in_trouble() > 0)
     }

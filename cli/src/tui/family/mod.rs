@@ -2,11 +2,11 @@
 
 mod columns;
 mod keys;
-mod look;
 mod nodes;
 mod rows;
 mod screen;
 mod strip;
+mod styles;
 #[cfg(test)]
 mod tests;
 

@@ -3,7 +3,7 @@
 use ratatui::text::Span;
 use troupe_protocol::client::{NodeHealth, NodeInfo};
 
-use super::{Tree, look, rows::Tally};
+use super::{Tree, rows::Counts, styles};
 use crate::{
     terminal::text::{self, one_line},
     tui::{
@@ -18,7 +18,7 @@ const BAR: usize = 10;
 struct Node<'a> {
     name: &'a str,
     health: NodeHealth,
-    tally: Tally,
+    counts: Counts,
     info: Option<&'a NodeInfo>,
 }
 
@@ -31,7 +31,7 @@ impl Tree {
         }
         let mut rest = None;
         if nodes.len() > height {
-            nodes.sort_by_key(|node| (node.health == NodeHealth::Up, std::cmp::Reverse(node.tally.running)));
+            nodes.sort_by_key(|node| (node.health == NodeHealth::Up, std::cmp::Reverse(node.counts.running)));
             let hidden = nodes.split_off(height - 1);
             let down = hidden.iter().filter(|node| node.health == NodeHealth::Down).count();
             let text = format!("  {}, {down} down", text::count(hidden.len(), "more node"));
@@ -50,10 +50,10 @@ impl Tree {
         let idle = self.nodes.iter().filter(|info| self.is_cluster && !used.contains_key(&info.name));
         let node = |name| {
             let info = self.nodes.iter().find(|info| info.name == name);
-            let tally = used.get(name).copied().unwrap_or_default();
+            let counts = used.get(name).copied().unwrap_or_default();
             let is_removed = info.is_none() && !self.nodes.is_empty();
-            let guess = if tally.unreachable > 0 || is_removed { NodeHealth::Down } else { NodeHealth::Up };
-            Node { name, health: info.map_or(guess, |info| info.status), tally, info }
+            let guess = if counts.unreachable > 0 || is_removed { NodeHealth::Down } else { NodeHealth::Up };
+            Node { name, health: info.map_or(guess, |info| info.status), counts, info }
         };
         let mut nodes: Vec<Node<'_>> =
             used.keys().chain(idle.map(|info| &info.name)).map(String::as_str).map(node).collect();
@@ -74,12 +74,12 @@ impl Tree {
         spans.push(Span::styled(format!("  {health:9}"), style));
         if width >= 80 {
             let cells = |agents: usize| (agents * BAR).div_ceil(self.outline.total.agents.max(1));
-            let (busy, all) = (cells(node.tally.running), cells(node.tally.agents));
+            let (busy, all) = (cells(node.counts.running), cells(node.counts.agents));
             spans.push(Span::styled("█".repeat(busy) + &"░".repeat(all - busy), tint));
             spans.push(Span::raw(" ".repeat(BAR - all + 2)));
         }
-        let mut facts = vec![Span::raw(text::count(node.tally.agents, "agent"))];
-        facts.extend(look::counts(&node.tally, theme));
+        let mut facts = vec![Span::raw(text::count(node.counts.agents, "agent"))];
+        facts.extend(styles::counts(&node.counts, theme));
         facts.extend(node.info.into_iter().flat_map(node_stats).map(|fact| Span::styled(fact, theme.dim)));
         spans.extend(fit::listed(facts, width.saturating_sub(fit::width(&spans)), theme));
         spans

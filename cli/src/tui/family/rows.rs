@@ -14,8 +14,8 @@ pub(super) struct Outline {
     pub(super) rows: Vec<Row>,
     /// Every agent in the tree's order, whatever is folded or filtered.
     pub(super) order: Vec<AgentId>,
-    pub(super) total: Tally,
-    pub(super) by_node: BTreeMap<String, Tally>,
+    pub(super) total: Counts,
+    pub(super) by_node: BTreeMap<String, Counts>,
     pub(super) stopped_families: usize,
 }
 
@@ -23,14 +23,14 @@ pub(super) struct Row {
     pub(super) id: AgentId,
     pub(super) branch: String,
     /// The agent and its descendants.
-    pub(super) family: Tally,
+    pub(super) family: Counts,
     pub(super) is_folded: bool,
     /// Otherwise it is here only as the ancestor of one that does.
     pub(super) matches: bool,
 }
 
 #[derive(Default, Clone, Copy, derive_more::AddAssign)]
-pub(super) struct Tally {
+pub(super) struct Counts {
     pub(super) agents: usize,
     pub(super) running: usize,
     pub(super) blocked: usize,
@@ -41,10 +41,10 @@ pub(super) struct Tally {
     pub(super) usage: Usage,
 }
 
-impl Tally {
+impl Counts {
     fn of(agent: &AgentInfo) -> Self {
         let is = |status| usize::from(agent.status == status);
-        let blocked = usize::from(super::look::is_blocked(agent));
+        let blocked = usize::from(super::styles::is_blocked(agent));
         Self {
             agents: 1,
             running: is(Status::Running).saturating_sub(blocked),
@@ -62,11 +62,11 @@ impl Tally {
     }
 }
 
-struct Place<'a> {
+struct Entry<'a> {
     agent: &'a AgentInfo,
     /// The parent's index, which is lower than this one's.
     parent: Option<usize>,
-    family: Tally,
+    family: Counts,
     matches: bool,
     /// The last child that the filter keeps.
     last_child: Option<usize>,
@@ -75,24 +75,24 @@ struct Place<'a> {
 impl Outline {
     pub(super) fn of(tree: &Tree) -> Self {
         let words: Vec<String> = tree.filter.split_whitespace().map(str::to_lowercase).collect();
-        let mut places = in_order(&tree.agents, &words);
-        for index in (0..places.len()).rev() {
-            let Place { parent: Some(parent), family, matches, last_child, .. } = places[index] else {
+        let mut entries = in_order(&tree.agents, &words);
+        for index in (0..entries.len()).rev() {
+            let Entry { parent: Some(parent), family, matches, last_child, .. } = entries[index] else {
                 continue;
             };
-            places[parent].family += family;
+            entries[parent].family += family;
             if matches || last_child.is_some() {
-                places[parent].last_child.get_or_insert(index);
+                entries[parent].last_child.get_or_insert(index);
             }
         }
 
         let mut outline = Self::default();
         // What the rows of each agent's children begin with, if they have rows.
-        let mut stems: Vec<Option<String>> = vec![None; places.len()];
+        let mut stems: Vec<Option<String>> = vec![None; entries.len()];
         let mut is_left_out = false;
-        for (index, place) in places.iter().enumerate() {
-            let Place { agent, family, matches, .. } = *place;
-            if place.parent.is_none() {
+        for (index, entry) in entries.iter().enumerate() {
+            let Entry { agent, family, matches, .. } = *entry;
+            if entry.parent.is_none() {
                 is_left_out = tree.is_cluster && !tree.shows_stopped && family.stopped == family.agents;
                 outline.stopped_families += usize::from(is_left_out);
             }
@@ -100,12 +100,12 @@ impl Outline {
                 continue;
             }
             outline.order.push(agent.id);
-            outline.total += Tally::of(agent);
-            *outline.by_node.entry(agent.node.clone()).or_default() += Tally::of(agent);
-            if !matches && place.last_child.is_none() {
+            outline.total += Counts::of(agent);
+            *outline.by_node.entry(agent.node.clone()).or_default() += Counts::of(agent);
+            if !matches && entry.last_child.is_none() {
                 continue;
             }
-            let (branch, stem) = match place.parent.map(|parent| (&stems[parent], places[parent].last_child))
+            let (branch, stem) = match entry.parent.map(|parent| (&stems[parent], entries[parent].last_child))
             {
                 None => (String::new(), String::new()),
                 Some((None, _)) => continue,
@@ -122,7 +122,7 @@ impl Outline {
 }
 
 /// Depth first, and oldest first. An agent whose parent is not among them counts as a root.
-fn in_order<'a>(agents: &'a HashMap<AgentId, AgentInfo>, words: &[String]) -> Vec<Place<'a>> {
+fn in_order<'a>(agents: &'a HashMap<AgentId, AgentInfo>, words: &[String]) -> Vec<Entry<'a>> {
     let mut children: HashMap<Option<AgentId>, Vec<&AgentInfo>> = HashMap::new();
     for agent in agents.values() {
         children.entry(agent.parent.filter(|parent| agents.contains_key(parent))).or_default().push(agent);
@@ -136,27 +136,27 @@ fn in_order<'a>(agents: &'a HashMap<AgentId, AgentInfo>, words: &[String]) -> Ve
         found.into_iter()
     };
     let mut pending: Vec<(Option<usize>, &AgentInfo)> = newest_first(None).map(|root| (None, root)).collect();
-    let mut places = Vec::with_capacity(agents.len());
+    let mut entries = Vec::with_capacity(agents.len());
     while let Some((parent, agent)) = pending.pop() {
-        pending.extend(newest_first(Some(agent.id)).map(|child| (Some(places.len()), child)));
-        places.push(Place {
+        pending.extend(newest_first(Some(agent.id)).map(|child| (Some(entries.len()), child)));
+        entries.push(Entry {
             agent,
             parent,
-            family: Tally::of(agent),
-            matches: holds(agent, words),
+            family: Counts::of(agent),
+            matches: matches_filter(agent, words),
             last_child: None,
         });
     }
-    places
+    entries
 }
 
-fn holds(agent: &AgentInfo, words: &[String]) -> bool {
+fn matches_filter(agent: &AgentInfo, words: &[String]) -> bool {
     if words.is_empty() {
         return true;
     }
     let AgentInfo { id, name, node, model, activity, blocked_reason, .. } = agent;
     let (status, blocked_reason) =
-        (super::look::status(agent), blocked_reason.as_deref().unwrap_or_default());
+        (super::styles::status(agent), blocked_reason.as_deref().unwrap_or_default());
     let (text, id) = (
         format!("{name}@{node} {status} {model} {activity} {blocked_reason}").to_lowercase(),
         id.to_string(),

@@ -8,7 +8,7 @@ use ratatui::{
 };
 use troupe_protocol::{AgentId, Timestamp};
 
-use super::{Tree, columns::Table, keys::Prompt, look};
+use super::{Tree, columns::Table, keys::Prompt, styles};
 use crate::{
     terminal::{
         family::{short_id, spending},
@@ -78,7 +78,7 @@ impl Tree {
         let total = &self.outline.total;
         let (agents, spending) =
             (Span::raw(text::count(total.agents, "agent")), spending(total.usage).map(Span::raw));
-        let mut counts = look::counts(total, theme);
+        let mut counts = styles::counts(total, theme);
         loop {
             let parts = [agents.clone()].into_iter().chain(counts.clone()).chain(spending.clone());
             if counts.len() <= 1 || fit::width(&fit::listed(parts.clone(), usize::MAX, theme)) <= width {
@@ -126,10 +126,10 @@ impl Tree {
         ];
         let head = [
             Span::styled(one_line(&format!("{}@{}", agent.name, agent.node)), theme.strong),
-            Span::styled(look::status(agent), look::style(agent, theme)),
+            Span::styled(styles::status(agent), styles::style(agent, theme)),
         ];
         let facts = facts.into_iter().flatten().map(|fact| Span::styled(one_line(&fact), theme.dim));
-        vec![fit::listed(head.into_iter().chain(facts), width, theme), look::doing(agent, theme)]
+        vec![fit::listed(head.into_iter().chain(facts), width, theme), styles::doing(agent, theme)]
     }
 
     fn footer(&self, width: usize, theme: &Theme) -> Spans {

@@ -8,7 +8,7 @@ use ratatui::{
 };
 use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo};
 
-use super::{Tree, look};
+use super::{Tree, styles};
 use crate::{
     terminal::text::{self, one_line},
     tui::{
@@ -31,7 +31,7 @@ impl Tree {
         let mut shown: Vec<(usize, &AgentInfo)> = self.others().enumerate().collect();
         shown.sort_by_key(|(_, agent)| urgency(agent));
         shown.truncate(usize::from(area.height).saturating_sub(1));
-        shown.sort_by_key(|(place, _)| *place);
+        shown.sort_by_key(|(position, _)| *position);
 
         let nodes = self.outline.by_node.len();
         let mut totals = self.totals(width, theme);
@@ -48,14 +48,14 @@ impl Tree {
         };
         let (name_width, node_width) = (widest(&name).min(width / 3), widest(&node).min(width / 5));
         let lines = shown.iter().map(|(_, agent)| {
-            let mut spans = vec![look::mark(agent, theme, now)];
+            let mut spans = vec![styles::mark(agent, theme, now)];
             spans.extend(fit::padded(name(agent), name_width, false));
             if nodes > 1 {
                 spans.push(Span::raw("  "));
                 spans.extend(fit::padded(node(agent), node_width, false));
             }
             spans.push(Span::raw("  "));
-            spans.extend(look::doing(agent, theme));
+            spans.extend(styles::doing(agent, theme));
             spans
         });
         Clear.render(area, buffer);

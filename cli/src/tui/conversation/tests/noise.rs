@@ -50,7 +50,7 @@ fn act(pane: &mut Pane, rng: &mut Rng) {
             conversation.delta(kind(text(rng)));
         }
         6 => {
-            let first = conversation.history.earlier().unwrap_or(0);
+            let first = conversation.transcript.earlier().unwrap_or(0);
             conversation.prepend((first.saturating_sub(2)..first).map(|seq| entry(seq, item(rng))).collect());
         }
         7 => conversation.scroll(rng.i32(-30..30)),
@@ -71,7 +71,7 @@ fn check(pane: &mut Pane, seed: u64) {
     pane.conversation.render(area, &mut buffer, &pane.theme, Timestamp(0));
     for at in buffer.area.positions() {
         let symbol = buffer[at].symbol();
-        assert_eq!(row::harmless(symbol), symbol, "seed {seed}");
+        assert_eq!(row::sanitize(symbol), symbol, "seed {seed}");
         let is_inside =
             area.contains(at) && usize::from(at.x) + row::width(symbol) <= usize::from(area.right());
         assert!(is_inside || buffer[at] == ratatui::buffer::Cell::EMPTY, "seed {seed}: {symbol:?} at {at}");
@@ -79,7 +79,7 @@ fn check(pane: &mut Pane, seed: u64) {
     // Nor may the edge have cut anything off.
     if width >= 20 && height > 0 {
         for at in pane.conversation.in_view() {
-            let row = &pane.conversation.pages.rows(&pane.conversation.history.blocks, at)[at.row];
+            let row = &pane.conversation.pages.rows(&pane.conversation.transcript.blocks, at)[at.row];
             let mut spans = [&row.lead[..], &row.body].concat();
             row::trim_end(&mut spans);
             assert!(row::spans_width(&spans) < usize::from(width), "seed {seed}, width {width}: {row:?}");

@@ -6,7 +6,7 @@ use ratatui::{
 };
 use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo};
 
-use super::{Tree, rows::Tally};
+use super::{Tree, rows::Counts};
 use crate::{
     terminal::{family, text::one_line},
     tui::theme::Theme,
@@ -58,13 +58,13 @@ pub(super) fn doing(agent: &AgentInfo, theme: &Theme) -> Vec<Span<'static>> {
 }
 
 /// The counts that are not zero, the most pressing first.
-pub(super) fn counts(tally: &Tally, theme: &Theme) -> Vec<Span<'static>> {
+pub(super) fn counts(totals: &Counts, theme: &Theme) -> Vec<Span<'static>> {
     let counts = [
-        (tally.unreachable, "unreachable", theme.error),
-        (tally.failed, "failed", theme.error),
-        (tally.blocked, "held up", theme.warning),
-        (tally.running, "running", theme.accent),
-        (tally.queued, "queued", theme.dim),
+        (totals.unreachable, "unreachable", theme.error),
+        (totals.failed, "failed", theme.error),
+        (totals.blocked, "held up", theme.warning),
+        (totals.running, "running", theme.accent),
+        (totals.queued, "queued", theme.dim),
     ];
     let present = counts.into_iter().filter(|(count, ..)| *count > 0);
     present.map(|(count, word, style)| Span::styled(format!("{count} {word}"), style)).collect()

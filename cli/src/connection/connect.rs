@@ -6,7 +6,7 @@ use smart_default::SmartDefault;
 use tokio::time::{Instant, sleep, timeout};
 use troupe_runtime::Client;
 
-use super::{Place, lost};
+use super::{LocalHome, lost};
 use crate::{
     failure::{Exit, Result},
     node::{self, Launch},
@@ -14,10 +14,10 @@ use crate::{
 };
 
 /// How long a command waits for its node before it says so.
-const QUIET: Duration = Duration::from_secs(3);
+const NOTICE_DELAY: Duration = Duration::from_secs(3);
 
 /// How long a node that is running gets to take note of a change to its files.
-const NOTICE_TIME: Duration = Duration::from_secs(2);
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// When a client that finds no node starts one. All but `AtOnce` respect a `shutdown`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,34 +27,34 @@ pub(crate) enum Start {
     Never,
 }
 
-impl Place {
+impl LocalHome {
     /// Waits for as long as a node or keeper holds the home: slow is not dead.
     pub(crate) async fn connect(&self, start: Start) -> Result<Client> {
-        self.saying_if_slow(self.keep_trying(start), start == Start::Never).await
+        self.with_notice_if_slow(self.keep_trying(start), start == Start::Never).await
     }
 
     /// The node, if one runs or is on its way. It starts none.
     pub(crate) async fn connect_if_running(&self) -> Result<Option<Client>> {
         let connecting = async {
-            let mut pause = Pause::default();
+            let backoff = Backoff::default();
             loop {
                 match self.try_connect().await? {
-                    None if self.is_held() => pause.take().await,
+                    None if self.is_held() => backoff.wait().await,
                     found => return Ok(found),
                 }
             }
         };
-        self.saying_if_slow(connecting, false).await
+        self.with_notice_if_slow(connecting, false).await
     }
 
     /// A node reads its files whenever a client connects, so agents at work follow a change at once.
-    pub(crate) async fn tell_node(&self) {
-        let _ = timeout(NOTICE_TIME, self.try_connect()).await;
+    pub(crate) async fn reload_node(&self) {
+        let _ = timeout(RELOAD_TIMEOUT, self.try_connect()).await;
     }
 
-    async fn saying_if_slow<T>(&self, connecting: impl Future<Output = T>, awaits_serve: bool) -> T {
+    async fn with_notice_if_slow<T>(&self, connecting: impl Future<Output = T>, awaits_serve: bool) -> T {
         let mut connecting = std::pin::pin!(connecting);
-        if let Ok(connected) = timeout(QUIET, &mut connecting).await {
+        if let Ok(connected) = timeout(NOTICE_DELAY, &mut connecting).await {
             return connected;
         }
         terminal::note(&if awaits_serve && !self.is_held() {
@@ -74,7 +74,7 @@ impl Place {
     }
 
     async fn keep_trying(&self, start: Start) -> Result<Client> {
-        let mut pause = Pause::default();
+        let backoff = Backoff::default();
         let mut launch: Option<Launch> = None;
         let mut last_held = Instant::now();
         loop {
@@ -82,7 +82,7 @@ impl Place {
                 return Ok(client);
             }
             if let Some(keeper) = &mut launch {
-                if !keeper.is_under_way()? {
+                if !keeper.is_in_progress()? {
                     launch = None;
                 }
             } else if self.is_held() {
@@ -100,7 +100,7 @@ impl Place {
                     launch = Launch::begin(&self.home)?;
                 }
             }
-            pause.take().await;
+            backoff.wait().await;
         }
     }
 }
@@ -108,10 +108,10 @@ impl Place {
 /// The rest between two looks at something: a tenth of the wait so far, so a quick change is seen quickly
 /// and a long wait is cheap.
 #[derive(SmartDefault)]
-pub(crate) struct Pause(#[default(Instant::now())] Instant);
+pub(crate) struct Backoff(#[default(Instant::now())] Instant);
 
-impl Pause {
-    pub(crate) async fn take(&mut self) {
+impl Backoff {
+    pub(crate) async fn wait(&self) {
         sleep((self.0.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(200))).await;
     }
 }

@@ -7,16 +7,16 @@ use troupe_protocol::{
 };
 use troupe_runtime::Home;
 
-use super::Session;
+use super::Connection;
 use crate::{failure::Result, terminal};
 
 #[derive(Clone)]
-pub(crate) struct Place {
+pub(crate) struct LocalHome {
     pub home: Home,
     pub environment: Environment,
 }
 
-impl Place {
+impl LocalHome {
     pub(crate) fn from_process() -> Result<Self> {
         let environment = troupe_runtime::process_environment();
         Ok(Self { home: Home::from_environment(&environment)?, environment })
@@ -28,7 +28,7 @@ impl Place {
 
     /// One request on a connection of its own.
     pub(crate) async fn call(&self, request: Request) -> Result<Reply> {
-        Session::open(self).await?.call(&request).await
+        Connection::open(self).await?.call(&request).await
     }
 
     /// Shows the configuration's warnings, and fails on a wrong value.

@@ -15,57 +15,57 @@ use troupe_runtime::new_command;
 use super::{
     ROOT,
     cluster::{Cluster, NODES, VICTIM},
-    view::{Scene, View},
+    view::{Snapshot, View},
 };
 use crate::{
+    connection::{call_once, unpack},
     failure::{Context, Failure, Result, answer_of},
-    session::{call_once, unpack},
     terminal::text,
 };
 
 pub(super) const STEER: &str = "Sort the table by lines, most first.";
 
-/// Counting takes milliseconds, so scripted cells wait at a gate, and the kill is sure to land in them.
+/// Counting takes milliseconds, so scripted cells wait at a barrier, and the kill is sure to land in them.
 /// `survey.py` has the other half.
-pub(super) struct Gates(PathBuf);
+pub(super) struct Barriers(PathBuf);
 
-impl Gates {
+impl Barriers {
     pub(super) fn create(scratch: &Path) -> Result<Self> {
-        let path = scratch.join("gates");
-        fs::create_dir(&path).context("cannot make the gates").map(|()| Self(path))
+        let path = scratch.join("barriers");
+        fs::create_dir(&path).context("cannot make the barriers").map(|()| Self(path))
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.0
     }
 
-    /// How many of the agent's cells have come to its gate.
+    /// How many of the agent's cells have come to its barrier.
     fn arrivals(&self, agent: &AgentInfo) -> u64 {
         self.0.join(format!("{}.arrivals", agent.name)).metadata().map_or(0, |file| file.len())
     }
 
     fn open(&self, agent: &str) -> Result {
-        fs::write(self.0.join(format!("{agent}.open")), "").context("cannot open a gate")
+        fs::write(self.0.join(format!("{agent}.open")), "").context("cannot open a barrier")
     }
 }
 
-pub(super) struct Director<'a> {
+pub(super) struct Scenario<'a> {
     cluster: &'a mut Cluster,
     view: &'a View,
     /// A real model's cells have none.
-    gates: Option<Gates>,
+    barriers: Option<Barriers>,
     has_killed: bool,
 }
 
-impl<'a> Director<'a> {
-    pub(super) fn new(cluster: &'a mut Cluster, view: &'a View, gates: Option<Gates>) -> Self {
-        Self { cluster, view, gates, has_killed: false }
+impl<'a> Scenario<'a> {
+    pub(super) fn new(cluster: &'a mut Cluster, view: &'a View, barriers: Option<Barriers>) -> Self {
+        Self { cluster, view, barriers, has_killed: false }
     }
 
     /// Returns only if something goes wrong.
     pub(super) async fn run(&mut self) -> Failure {
-        let played = match self.gates.take() {
-            Some(gates) => self.scripted(&gates).await,
+        let played = match self.barriers.take() {
+            Some(barriers) => self.scripted(&barriers).await,
             None => self.live().await,
         };
         match played {
@@ -74,7 +74,7 @@ impl<'a> Director<'a> {
         }
     }
 
-    pub(super) fn verdict(&self) -> &'static str {
+    pub(super) fn conclusion(&self) -> &'static str {
         if self.has_killed {
             "the survey is complete, although a node was killed in the middle of it"
         } else {
@@ -82,35 +82,42 @@ impl<'a> Director<'a> {
         }
     }
 
-    async fn scripted(&mut self, gates: &Gates) -> Result {
-        // The root comes to its gate last of all, after it has spawned and broadcast.
-        self.until_sound(|scene| scene.agents.iter().any(|a| a.parent.is_none() && gates.arrivals(a) > 0))
-            .await?;
+    async fn scripted(&mut self, barriers: &Barriers) -> Result {
+        // The root comes to its barrier last of all, after it has spawned and broadcast.
+        self.until_or_child_fails(|snapshot| {
+            snapshot.agents.iter().any(|a| a.parent.is_none() && barriers.arrivals(a) > 0)
+        })
+        .await?;
         let family = self.view.refreshed().await;
         let children = text::count(family.children().count(), "part");
         self.view.event(&format!("{ROOT} split the folder into {children}, with a child for each"));
         self.view.event(&format!("{ROOT} broadcast: \"{}\"", super::script::BROADCAST));
-        self.until_sound(|scene| scene.children().all(|child| gates.arrivals(child) > 0)).await?;
-        self.view.linger().await;
+        self.until_or_child_fails(|snapshot| snapshot.children().all(|child| barriers.arrivals(child) > 0))
+            .await?;
+        self.view.pause_for_reader().await;
         self.steer().await?;
-        gates.open(ROOT)?;
+        barriers.open(ROOT)?;
 
-        self.release(gates, &family, NODES[0]).await?;
+        self.release(barriers, &family, NODES[0]).await?;
         self.kill()?;
-        self.release(gates, &family, NODES[2]).await?;
-        self.revive().await?;
-        self.until_sound(|scene| scene.on(NODES[VICTIM]).all(|child| gates.arrivals(child) > 1)).await?;
+        self.release(barriers, &family, NODES[2]).await?;
+        self.restart().await?;
+        self.until_or_child_fails(|snapshot| {
+            snapshot.on(NODES[VICTIM]).all(|child| barriers.arrivals(child) > 1)
+        })
+        .await?;
         self.view.event("its children were told that their cells were interrupted, and ran them again");
-        self.view.linger().await;
-        self.release(gates, &family, NODES[VICTIM]).await
+        self.view.pause_for_reader().await;
+        self.release(barriers, &family, NODES[VICTIM]).await
     }
 
     async fn live(&mut self) -> Result {
-        self.until(|scene| scene.children().next().is_some()).await?;
+        self.until(|snapshot| snapshot.children().next().is_some()).await?;
         self.steer().await?;
-        self.until(|scene| scene.on(NODES[VICTIM]).any(|child| child.status == Status::Running)).await?;
+        self.until(|snapshot| snapshot.on(NODES[VICTIM]).any(|child| child.status == Status::Running))
+            .await?;
         self.kill()?;
-        self.revive().await
+        self.restart().await
     }
 
     async fn steer(&mut self) -> Result {
@@ -122,10 +129,10 @@ impl<'a> Director<'a> {
     }
 
     /// Lets a node's children count, and waits for their answers.
-    async fn release(&mut self, gates: &Gates, family: &Scene, node: &str) -> Result {
-        family.on(node).try_for_each(|child| gates.open(&child.name))?;
-        self.until_sound(|scene| scene.on(node).all(|child| child.settled)).await?;
-        self.view.linger().await;
+    async fn release(&mut self, barriers: &Barriers, family: &Snapshot, node: &str) -> Result {
+        family.on(node).try_for_each(|child| barriers.open(&child.name))?;
+        self.until_or_child_fails(|snapshot| snapshot.on(node).all(|child| child.settled)).await?;
+        self.view.pause_for_reader().await;
         Ok(())
     }
 
@@ -136,28 +143,31 @@ impl<'a> Director<'a> {
         Ok(())
     }
 
-    async fn revive(&mut self) -> Result {
+    async fn restart(&mut self) -> Result {
         let victim = NODES[VICTIM];
-        self.until(|scene| scene.nodes.iter().any(|n| n.name == victim && n.status == NodeHealth::Down))
-            .await?;
+        self.until(|snapshot| {
+            snapshot.nodes.iter().any(|n| n.name == victim && n.status == NodeHealth::Down)
+        })
+        .await?;
         self.view.event(&format!("{victim} is down and its agents are unreachable; the other nodes go on"));
-        self.view.linger().await;
-        self.cluster.revive_victim().await?;
+        self.view.pause_for_reader().await;
+        self.cluster.restart_victim().await?;
         self.view.event(&format!("started {victim} again, from its journal"));
         Ok(())
     }
 
     /// As [`Self::until`], for the script, which cannot go on without each of its agents.
-    async fn until_sound(&mut self, condition: impl Fn(&Scene) -> bool) -> Result {
-        let failed = |scene: &Scene| scene.children().find(|child| child.status == Status::Failed).cloned();
-        self.until(|scene| condition(scene) || failed(scene).is_some()).await?;
-        let Some(child) = failed(&self.view.scene()) else { return Ok(()) };
+    async fn until_or_child_fails(&mut self, condition: impl Fn(&Snapshot) -> bool) -> Result {
+        let failed =
+            |snapshot: &Snapshot| snapshot.children().find(|child| child.status == Status::Failed).cloned();
+        self.until(|snapshot| condition(snapshot) || failed(snapshot).is_some()).await?;
+        let Some(child) = failed(&self.view.snapshot()) else { return Ok(()) };
         let wait = Request::Wait { agent: child.id.to_string() };
         let settled = call_once(&mut self.cluster.client().await?, &wait).await?;
         answer_of(&child.name, unpack!(settled, Settled { outcome })).map(drop)
     }
 
-    async fn until(&mut self, condition: impl Fn(&Scene) -> bool) -> Result {
+    async fn until(&mut self, condition: impl Fn(&Snapshot) -> bool) -> Result {
         while !condition(&self.view.refreshed().await) {
             self.cluster.check()?;
         }

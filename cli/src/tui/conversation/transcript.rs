@@ -16,7 +16,7 @@ use super::{
 use crate::terminal::{text::tokens, transcript::origin};
 
 #[derive(Default)]
-pub(super) struct History {
+pub(super) struct Transcript {
     pub blocks: Vec<Block>,
     /// The first and the last entry's number.
     span: Option<(u64, u64)>,
@@ -27,7 +27,7 @@ pub(super) struct History {
     unfinished: Vec<usize>,
 }
 
-impl History {
+impl Transcript {
     /// The entry before which there may be more.
     pub(super) fn earlier(&self) -> Option<u64> {
         self.span.filter(|_| !self.is_whole).map(|(first, _)| first)
@@ -87,7 +87,7 @@ impl History {
         let added = page.blocks.len();
         self.blocks.splice(..0, page.blocks);
         self.draft.iter_mut().chain(&mut self.unfinished).for_each(|index| *index += added);
-        let is_unfinished = |index: &usize| self.blocks[*index].cell().is_some_and(Cell::is_under_way);
+        let is_unfinished = |index: &usize| self.blocks[*index].cell().is_some_and(Cell::is_in_progress);
         self.unfinished.splice(..0, (0..added).filter(is_unfinished));
         added
     }
@@ -167,8 +167,8 @@ impl History {
     fn finish(&mut self, call_id: String, result: CellResult, at: Timestamp) {
         let is_called = |index: &usize| self.blocks[*index].cell().is_some_and(|cell| cell.is_for(&call_id));
         match self.unfinished.iter().position(is_called) {
-            Some(place) => {
-                let block = &mut self.blocks[self.unfinished.remove(place)];
+            Some(position) => {
+                let block = &mut self.blocks[self.unfinished.remove(position)];
                 if let Some(cell) = block.cell_mut() {
                     cell.finish(result);
                 }
@@ -182,8 +182,8 @@ impl History {
     }
 
     fn running(&mut self) -> Option<&mut Cell> {
-        let is_under_way = |index: &&usize| self.blocks[**index].cell().is_some_and(Cell::is_under_way);
-        let index = *self.unfinished.iter().find(is_under_way)?;
+        let is_in_progress = |index: &&usize| self.blocks[**index].cell().is_some_and(Cell::is_in_progress);
+        let index = *self.unfinished.iter().find(is_in_progress)?;
         self.blocks[index].cell_mut()
     }
 

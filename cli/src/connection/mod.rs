@@ -1,13 +1,13 @@
 //! A command's connection to its node, which starts the node on demand and outlasts its restarts.
 
 mod connect;
-mod place;
+mod local_home;
 mod requests;
 
 use std::time::Duration;
 
-pub(crate) use connect::{Pause, Start};
-pub(crate) use place::Place;
+pub(crate) use connect::{Backoff, Start};
+pub(crate) use local_home::LocalHome;
 use troupe_protocol::{
     RELEASE, RefusalKind,
     client::{Reply, Request},
@@ -17,7 +17,7 @@ use troupe_runtime::{Client, ClientError};
 use crate::{failure::Result, node, terminal};
 
 /// How long a kept node has to come back by itself before a waiting client starts one.
-const COMEBACK: Duration = Duration::from_secs(2);
+const RESTART_GRACE: Duration = Duration::from_secs(2);
 
 /// Takes the fields out of the one kind of reply that a request ends with, or fails the function.
 macro_rules! unpack {
@@ -30,35 +30,35 @@ macro_rules! unpack {
 }
 pub(crate) use unpack;
 
-pub(crate) struct Session<'a> {
-    place: &'a Place,
+pub(crate) struct Connection<'a> {
+    local: &'a LocalHome,
     /// Absent while a request is under way, so that an abandoned one takes its connection with it.
     client: Option<Client>,
     /// Whether a keeper ran the node, once there has been one.
     kept: Option<bool>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> Connection<'a> {
     /// Checks the configuration, then connects, starting a node if none runs.
-    pub(crate) async fn open(place: &'a Place) -> Result<Self> {
-        place.check_config()?;
-        Self::open_unchecked(place).await
+    pub(crate) async fn open(local: &'a LocalHome) -> Result<Self> {
+        local.check_config()?;
+        Self::open_unchecked(local).await
     }
 
     /// For the commands that must work even with a wrong configuration.
-    pub(crate) async fn open_unchecked(place: &'a Place) -> Result<Self> {
-        let mut this = Self::unconnected(place);
+    pub(crate) async fn open_unchecked(local: &'a LocalHome) -> Result<Self> {
+        let mut this = Self::unconnected(local);
         this.client = Some(this.reconnect().await?);
         Ok(this)
     }
 
     /// Connects with its first request, starting a node then if none runs.
-    pub(crate) fn unconnected(place: &'a Place) -> Self {
-        Self { place, client: None, kept: None }
+    pub(crate) fn unconnected(local: &'a LocalHome) -> Self {
+        Self { local, client: None, kept: None }
     }
 
-    pub(crate) fn place(&self) -> &'a Place {
-        self.place
+    pub(crate) fn local(&self) -> &'a LocalHome {
+        self.local
     }
 
     /// The last reply to a request that is safe to send again, as it is after a restart.
@@ -73,7 +73,7 @@ impl<'a> Session<'a> {
         request: impl Fn(u64) -> Request,
         mut streamed: impl FnMut(Reply) -> Result<Flow>,
     ) -> Result<Reply> {
-        let mut pause = Pause::default();
+        let backoff = Backoff::default();
         loop {
             let request = request(after);
             let attempt = self.attempt(&request, |reply| {
@@ -84,7 +84,7 @@ impl<'a> Session<'a> {
             });
             match attempt.await? {
                 Some(last) => return Ok(last),
-                None => pause.take().await,
+                None => backoff.wait().await,
             }
         }
     }
@@ -104,7 +104,7 @@ impl<'a> Session<'a> {
         }
         loop {
             match client.next().await {
-                Ok(Reply::Remark { text }) => terminal::remark(&text),
+                Ok(Reply::Remark { text }) => terminal::note_once(&text),
                 Ok(reply) if reply.is_last() => {
                     self.client = Some(client);
                     return Ok(Some(reply));
@@ -123,12 +123,12 @@ impl<'a> Session<'a> {
         // Whoever ran `serve` by hand will want the home's lock back.
         let start = match self.kept {
             None => Start::AtOnce,
-            Some(true) => Start::After(COMEBACK),
+            Some(true) => Start::After(RESTART_GRACE),
             Some(false) => Start::Never,
         };
-        let client = self.place.connect(start).await?;
-        remark_on_release(&client);
-        self.kept = Some(node::has_keeper(&self.place.home));
+        let client = self.local.connect(start).await?;
+        note_release_mismatch(&client);
+        self.kept = Some(node::has_keeper(&self.local.home));
         Ok(client)
     }
 }
@@ -154,17 +154,17 @@ pub(crate) async fn call_once(client: &mut Client, request: &Request) -> Result<
     client.send(request).await?;
     loop {
         match client.next().await? {
-            Reply::Remark { text } => terminal::remark(&text),
+            Reply::Remark { text } => terminal::note_once(&text),
             reply if reply.is_last() => return Ok(reply),
             _ => {}
         }
     }
 }
 
-pub(crate) fn remark_on_release(client: &Client) {
+pub(crate) fn note_release_mismatch(client: &Client) {
     let release = &client.welcome().release;
     if release != RELEASE {
-        terminal::remark(&format!(
+        terminal::note_once(&format!(
             "the node runs troupe {release} and this is {RELEASE}; `troupe restart` replaces it, and all work \
              goes on"
         ));

@@ -11,32 +11,32 @@ use crate::{Endpoint, Prompt, decoding::items, echo};
 
 pub(crate) const LEFT_OUT: &str = "left_out";
 /// So many are left out one at a time, before groups are.
-const MOST_SUSPECTS: usize = 8;
+const MAX_SINGLE_CANDIDATES: usize = 8;
 /// As many as one cell can attach.
-const MOST_COMBINED: usize = 4;
+const MAX_COMBINED: usize = 4;
 
 /// Checksums of their data.
-pub(crate) type Pictures = BTreeSet<u32>;
+pub(crate) type ImageSet = BTreeSet<u32>;
 
-pub(crate) fn known_bad(endpoint: &Endpoint, prompt: &Prompt) -> Pictures {
+pub(crate) fn known_bad(endpoint: &Endpoint, prompt: &Prompt) -> ImageSet {
     let echoes = prompt.messages.iter().filter_map(|message| match &**message {
         Message::Assistant(ModelReply { echo: Some(echo), .. }) => Some(echo),
         _ => None,
     });
-    let own = echoes.filter(|echo| echo.get(LEFT_OUT).is_some() && echo::is_by(echo, endpoint));
+    let own = echoes.filter(|echo| echo.get(LEFT_OUT).is_some() && echo::is_from(echo, endpoint));
     own.flat_map(|echo| items(&echo[LEFT_OUT])).filter_map(Value::as_u64).map(|sum| sum as u32).collect()
 }
 
 /// The sets to leave out in turn after a refusal, the likeliest first.
-pub(crate) fn suspects(prompt: &Prompt) -> Vec<Pictures> {
+pub(crate) fn candidates(prompt: &Prompt) -> Vec<ImageSet> {
     let newest_first = || prompt.messages.iter().rev();
     let unanswered = newest_first().take_while(|message| !matches!(***message, Message::Assistant(_)));
-    let fresh: Pictures = unanswered.flat_map(|message| message.images()).map(checksum).collect();
+    let fresh: ImageSet = unanswered.flat_map(|message| message.images()).map(checksum).collect();
     let all: Vec<u32> =
         newest_first().flat_map(|message| message.images().iter().rev()).map(checksum).collect();
     let single = |is_fresh| {
         let picked = all.iter().filter(|sum| fresh.contains(sum) == is_fresh);
-        picked.take(MOST_SUSPECTS).map(|&sum| Pictures::from([sum])).collect::<Vec<_>>()
+        picked.take(MAX_SINGLE_CANDIDATES).map(|&sum| ImageSet::from([sum])).collect::<Vec<_>>()
     };
     let mut sets = Vec::new();
     for set in [single(true), groups(&fresh), single(false), vec![all.iter().copied().collect()]].concat() {
@@ -48,24 +48,24 @@ pub(crate) fn suspects(prompt: &Prompt) -> Vec<Pictures> {
 }
 
 /// Each group of a few, smallest first, or else only all of them.
-fn groups(pictures: &Pictures) -> Vec<Pictures> {
-    if pictures.len() > MOST_COMBINED {
-        return vec![pictures.clone()];
+fn groups(images: &ImageSet) -> Vec<ImageSet> {
+    if images.len() > MAX_COMBINED {
+        return vec![images.clone()];
     }
     let picked = |mask: u32| {
-        pictures.iter().zip(0..).filter(|(_, bit)| mask >> bit & 1 == 1).map(|(&sum, _)| sum).collect()
+        images.iter().zip(0..).filter(|(_, bit)| mask >> bit & 1 == 1).map(|(&sum, _)| sum).collect()
     };
-    let mut groups: Vec<Pictures> = (1..1 << pictures.len()).map(picked).collect();
-    groups.sort_by_key(Pictures::len);
+    let mut groups: Vec<ImageSet> = (1..1 << images.len()).map(picked).collect();
+    groups.sort_by_key(ImageSet::len);
     groups
 }
 
 /// The model is told what it does not get.
-pub(crate) fn without<'a>(prompt: &'a Prompt, bad: &Pictures) -> Cow<'a, Prompt> {
+pub(crate) fn without<'a>(prompt: &'a Prompt, bad: &ImageSet) -> Cow<'a, Prompt> {
     if bad.is_empty() {
         return Cow::Borrowed(prompt);
     }
-    let mended = |message: &Arc<Message>| {
+    let filtered = |message: &Arc<Message>| {
         let Message::Tool { call_id, text, images } = &**message else { return message.clone() };
         let (mut text, mut kept) = (text.clone(), Vec::new());
         for (image, number) in images.iter().zip(1..) {
@@ -76,7 +76,10 @@ pub(crate) fn without<'a>(prompt: &'a Prompt, bad: &Pictures) -> Cow<'a, Prompt>
         }
         Arc::new(Message::Tool { call_id: call_id.clone(), text, images: kept })
     };
-    Cow::Owned(Prompt { messages: Arc::new(prompt.messages.iter().map(mended).collect()), ..prompt.clone() })
+    Cow::Owned(Prompt {
+        messages: Arc::new(prompt.messages.iter().map(filtered).collect()),
+        ..prompt.clone()
+    })
 }
 
 fn checksum(image: &Image) -> u32 {

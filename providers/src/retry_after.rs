@@ -16,7 +16,7 @@ use crate::decoding::number;
 /// A later reset is taken for a mistake.
 pub(crate) const LONGEST_RESET: Duration = Duration::from_secs(32 * 24 * 3600);
 /// A Unix time above this is in milliseconds.
-const MOST_SECONDS: f64 = 1e11;
+const MAX_UNIX_SECONDS: f64 = 1e11;
 
 pub(crate) fn in_headers(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok();
@@ -44,7 +44,7 @@ fn seconds(text: &str) -> Option<Duration> {
 pub(crate) fn reset(error: &Value) -> Option<Duration> {
     let time = |value: &Value| match number(value) {
         Some(unix) => {
-            Timestamp::from_millisecond(if unix > MOST_SECONDS { unix } else { unix * 1e3 } as i64).ok()
+            Timestamp::from_millisecond(if unix > MAX_UNIX_SECONDS { unix } else { unix * 1e3 } as i64).ok()
         }
         None => value.as_str()?.parse().ok(),
     };

@@ -10,13 +10,13 @@ use troupe_protocol::{
 };
 use troupe_runtime::new_command;
 
-use super::{Flow, Session, unpack};
+use super::{Connection, Flow, unpack};
 use crate::{
     failure::{Result, all_delivered},
     terminal,
 };
 
-impl Session<'_> {
+impl Connection<'_> {
     pub(crate) async fn find(&mut self, agent: &str) -> Result<AgentInfo> {
         Ok(*unpack!(self.call(&Request::Find { agent: agent.to_owned() }).await?, Agent { agent }))
     }

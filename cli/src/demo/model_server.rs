@@ -14,7 +14,7 @@ use axum::{
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::script::{self, Conversation, Move};
+use super::script::{self, Action, Conversation};
 
 const REQUEST_BYTES: usize = 4 * 1024 * 1024;
 /// The usual rule of thumb, for the usage that the stand-in reports.
@@ -36,9 +36,9 @@ pub(super) async fn start() -> io::Result<SocketAddr> {
 fn complete(body: &[u8]) -> Result<String, String> {
     let request: Value = serde_json::from_slice(body).map_err(|error| error.to_string())?;
     let messages = request["messages"].as_array().ok_or("the request has no messages")?;
-    let (delta, finish) = match script::next_move(&conversation(messages))? {
-        Move::Answer(text) => (json!({ "role": "assistant", "content": text }), "stop"),
-        Move::Run(code) => {
+    let (delta, finish) = match script::next_action(&conversation(messages))? {
+        Action::Answer(text) => (json!({ "role": "assistant", "content": text }), "stop"),
+        Action::Run(code) => {
             let function = json!({ "name": "ipython", "arguments": json!({ "code": code }).to_string() });
             let id = format!("call_{}", messages.len());
             let call = json!({ "index": 0, "id": id, "type": "function", "function": function });
@@ -62,5 +62,5 @@ fn conversation(messages: &[Value]) -> Conversation<'_> {
         let messages = messages.iter().filter(move |message| message["role"] == role);
         messages.map(|message| message["content"].as_str().unwrap_or_default()).collect()
     };
-    Conversation { heard: said_by("user"), results: said_by("tool") }
+    Conversation { messages: said_by("user"), results: said_by("tool") }
 }
