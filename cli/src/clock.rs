@@ -1,4 +1,4 @@
-//! The time, as the protocol counts it and as a calendar does.
+//! The current time, and conversion from the protocol's timestamps.
 
 use troupe_protocol::Timestamp;
 

@@ -14,7 +14,7 @@ use crate::terminal;
 
 pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
-/// Starts the report of every failure, which is how a client finds a node's last words in its log.
+/// Starts every error report. Clients search a node's log for it to learn why the node exited.
 pub(crate) const PREFIX: &str = "error: ";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,11 +22,11 @@ pub(crate) enum Exit {
     Failed = 1,
     Usage = 2,
     Limited = 3,
-    /// From a kept node to its keeper: the root supervisor gave up.
+    /// Tells the keeper that the node's root supervisor gave up.
     Crashed = 70,
-    /// From a kept node to its keeper, and on to the client: another node holds the home.
+    /// Tells the keeper, and then the client, that another node holds the home.
     Taken = 73,
-    /// From a kept node to its keeper: start me again.
+    /// Tells the keeper to start the node again.
     Restart = 75,
     Interrupted = 130,
 }
@@ -35,7 +35,7 @@ pub(crate) enum Exit {
 #[error("{message}")]
 pub(crate) struct Failure {
     pub exit: Exit,
-    /// Empty when there is nothing left to say.
+    /// Empty if the error has been reported already.
     pub message: String,
 }
 
@@ -60,7 +60,7 @@ impl Failure {
 
     /// The node ended a request with a reply that belongs to another.
     pub(crate) fn unexpected_reply() -> Self {
-        Exit::Failed.because("the node's reply does not fit the request; run `troupe restart` and try again")
+        Exit::Failed.because("the node sent an unexpected reply; run `troupe restart` and try again")
     }
 
     /// A slash command ended with an action from a newer release.

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, io, path::Path};
 
 use troupe_protocol::client::AgentInfo;
 
-/// A path that exists, with no link in it.
+/// Resolves symlinks, so the path must exist.
 pub(crate) fn absolute(path: &Path) -> io::Result<String> {
     let path = path.canonicalize()?.into_os_string();
     path.into_string().map_err(|_| io::Error::other("its path is not UTF-8"))

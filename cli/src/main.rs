@@ -74,7 +74,7 @@ fn on_one_thread(command: impl Future<Output = Result>) -> Result {
     run_on(&mut Builder::new_current_thread(), command)
 }
 
-/// The UI reads from the node on a second thread, so that no flood of news delays a key.
+/// The UI reads from the node on a second thread, so that a flood of events cannot delay a key press.
 fn on_two_threads(command: impl Future<Output = Result>) -> Result {
     run_on(Builder::new_multi_thread().worker_threads(1), command)
 }

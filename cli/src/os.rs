@@ -25,7 +25,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::{Context, Exit, Result};
 
-/// Ctrl-C, which from now on no longer ends the process by itself.
+/// Catches Ctrl-C, so that it no longer ends the process.
 pub(crate) struct Interrupts(Signal);
 
 impl Interrupts {
@@ -46,7 +46,7 @@ impl Interrupts {
         self.race(work).await.unwrap_or_else(|| Err(Exit::Interrupted.silently()))
     }
 
-    /// For work that may have to be undone: only a second Ctrl-C abandons it. Also says whether it is still wanted.
+    /// Lets `work` finish after one Ctrl-C, and returns `false` so that the caller undoes it. A second aborts it.
     pub(crate) async fn finish_first<T>(
         &mut self,
         work: impl Future<Output = Result<T>>,
@@ -85,12 +85,12 @@ impl Drop for HiddenInput {
     }
 }
 
-/// Makes a write past the limit on file size an error, as a full disk is, in the place of a death.
+/// Makes a write past the file size limit return an error instead of killing the process.
 pub(crate) fn ignore_sigxfsz() -> io::Result<()> {
     signal(SignalKind::from_raw(SIGXFSZ)).map(drop)
 }
 
-/// Catches SIGTERM and SIGINT at once, and resolves at the first of them.
+/// Installs handlers for SIGTERM and SIGINT now. The future resolves when either arrives.
 pub(crate) fn termination() -> io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
@@ -121,18 +121,17 @@ pub(crate) fn keeper_signals() -> io::Result<mpsc::Receiver<KeeperSignal>> {
     Ok(receiver)
 }
 
-/// Leaves the terminal's session, so that neither its keys nor its closing reach this process.
+/// Detaches from the terminal, so that Ctrl-C and hang-ups do not reach this process.
 pub(crate) fn leave_session() -> io::Result<()> {
     process::setsid().map(drop).map_err(Into::into)
 }
 
-/// Keeps the terminal's Ctrl-C from the command, so that this process decides how it ends.
+/// Runs the command in its own process group, so that the terminal's Ctrl-C does not reach it.
 pub(crate) fn in_own_group(command: &mut Command) -> &mut Command {
     command.process_group(0)
 }
 
-/// Keeps inherited descriptors from every later child. A background process that held one would keep a
-/// caller's pipe open for as long as it lives.
+/// Keeps inherited descriptors from child processes. A background child would hold a caller's pipe open.
 pub(crate) fn close_inherited_on_exec() {
     close_fds::set_fds_cloexec_threadsafe(3, &[]);
 }
@@ -170,7 +169,7 @@ pub(crate) fn private_temporary_folder(prefix: &str) -> io::Result<tempfile::Tem
     tempfile::Builder::new().prefix(prefix).permissions(fs::Permissions::from_mode(0o700)).tempdir()
 }
 
-/// Sends SIGTERM. A process that is already gone needs none.
+/// Sends SIGTERM, ignoring a process that has already exited.
 pub(crate) fn terminate(pid: u32) {
     send(pid, process::Signal::TERM);
 }
@@ -180,7 +179,7 @@ pub(crate) fn kill(pid: u32) {
     send(pid, process::Signal::KILL);
 }
 
-/// Kills what a command under [`in_own_group`] has left running.
+/// Kills the process group of a command started with [`in_own_group`].
 pub(crate) fn kill_group(leader: u32) {
     if let Some(leader) = as_pid(leader) {
         let _ = process::kill_process_group(leader, process::Signal::KILL);
@@ -193,14 +192,14 @@ fn send(pid: u32, signal: process::Signal) {
     }
 }
 
-/// A process that has exited but has not been waited for does not count, where the system tells.
+/// A zombie counts as not running, where `/proc` shows it.
 pub(crate) fn is_running(pid: u32) -> bool {
     let is_zombie = fs::read_to_string(format!("/proc/{pid}/stat"))
         .is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('Z')));
     !is_zombie && as_pid(pid).is_some_and(|pid| process::test_kill_process(pid).is_ok())
 }
 
-/// Whether SIGTERM ended the process, which it does to a node that has yet to catch it.
+/// Whether SIGTERM killed the process, as happens to a node before it installs its handler.
 pub(crate) fn was_terminated(status: ExitStatus) -> bool {
     status.signal() == Some(SIGTERM)
 }

@@ -20,12 +20,12 @@ const PICTURE: &str = include_str!("picture.md");
 const STDIN: &str = "-";
 /// How long stdin may be silent before the user is told what the command waits for.
 const NOTICE_DELAY: Duration = Duration::from_secs(1);
-/// How much longer it may be silent when nobody is watching and the arguments hold a prompt.
+/// How much longer to wait for stdin when stderr is not a terminal and the arguments hold a prompt.
 const STDIN_TIMEOUT: Duration = Duration::from_secs(9);
-/// UTF-16 takes up to twice the bytes of the same text in UTF-8, and a mark.
+/// UTF-16 takes up to twice the bytes of UTF-8, plus a byte-order mark.
 const READ_BYTES: usize = 2 * PROMPT_BYTES + 2;
 
-/// A goal stands in for a prompt that is not given.
+/// With no prompt, the goal is used as the prompt.
 pub(crate) async fn assemble(arguments: Vec<String>, goal: Option<&str>) -> Result<String> {
     let asks_for_stdin = arguments.iter().any(|argument| argument == STDIN);
     // A file may be a pipe, and Ctrl-C must work while it is read.
@@ -46,8 +46,7 @@ pub(crate) async fn text_or_stdin(argument: String) -> Result<String> {
     if argument == STDIN { read_stdin(false).await } else { Ok(argument) }
 }
 
-/// A typed message, then each file in `folder` that it names as `@path` or `@"a path"`. Any other word with an
-/// `@` is only a word, and a message that holds files already gains none.
+/// Appends each file in `folder` that the text mentions as `@path` or `@"a path"`, unless it holds files already.
 pub(crate) fn with_mentioned_files(text: String, folder: &Path) -> Result<String> {
     if text.contains("<file name=") {
         return Ok(text);
@@ -115,7 +114,7 @@ fn is_picture(bytes: &[u8]) -> bool {
         || (bytes.starts_with(b"RIFF") && bytes.get(8..12) == Some(b"WEBP"))
 }
 
-/// The kernel opens the file later, from a working folder of its own.
+/// Refers to the picture by absolute path, since the kernel opens it later from another folder.
 fn point_to_picture(path: &str) -> Result<String> {
     let file = folders::absolute(Path::new(path)).ok().filter(|file| Path::new(file).is_file());
     let file = file.ok_or_else(|| {
@@ -136,7 +135,7 @@ fn join(mut parts: Vec<String>) -> Result<String> {
     }
 }
 
-/// A slow producer and a pipe that was only inherited look the same, so silence is reported.
+/// A slow writer and an unused inherited pipe look the same, so the user is told about the wait.
 async fn read_stdin(is_optional: bool) -> Result<String> {
     let (began, mut beginning) = oneshot::channel();
     let reader = spawn_blocking(move || {

@@ -1,13 +1,13 @@
-//! What is known of the hosted models with no configuration. `scripts/catalogue.py` writes the data.
+//! Built-in limits and prices of hosted models. `scripts/catalogue.py` generates the data.
 
 use std::{collections::HashMap, sync::LazyLock};
 
 use serde::Deserialize;
 use troupe_protocol::{conversation::Thinking, models::Price};
 
-/// A line of credit, and then one line for each model.
+/// The first line credits the source. Each other line is one model.
 const ROWS: &str = include_str!("catalogue.jsonl");
-/// A gateway most likely has a model under the id that one of these gives it.
+/// Gateways usually name a model as one of these does.
 const MODEL_VENDORS: [&str; 4] = ["anthropic", "openai", "gemini", "openrouter"];
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -21,7 +21,7 @@ pub struct KnownModel {
     pub levels: Vec<Thinking>,
 }
 
-/// Each line by its first two strings. A line is parsed only when it is wanted.
+/// The lines by host and id. Each is parsed only when it is needed.
 static LINES: LazyLock<HashMap<(&str, &str), &str>> = LazyLock::new(|| {
     let keyed = ROWS.lines().skip(1).filter_map(|line| {
         let mut strings = line.split('"').skip(1).step_by(2);
@@ -34,7 +34,7 @@ pub(crate) fn at_host(host: &str, id: &str) -> Option<KnownModel> {
     serde_json::from_str(LINES.get(&(host, id))?).ok()
 }
 
-/// A gateway sets its own prices.
+/// Looks a model up under any vendor. The price is dropped, since a gateway sets its own.
 pub(crate) fn at_a_gateway(id: &str) -> Option<KnownModel> {
     // Clouds put their own prefixes before it, as in `us.anthropic.claude-sonnet-5`.
     let bare = id.find("claude-").or(id.find("gpt-")).map_or(id, |start| &id[start..]);

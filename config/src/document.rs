@@ -80,7 +80,7 @@ impl Document {
         self.warnings.push(format!("{}: {warning}", self.file.display()));
     }
 
-    /// The file's warnings.
+    /// Returns the file's warnings, including one for each unknown key.
     pub(crate) fn finish(mut self) -> Vec<String> {
         let mut unknown = Vec::new();
         collect_leaves(&self.root, &[], &mut unknown);
@@ -94,7 +94,7 @@ impl Document {
         self.warnings
     }
 
-    /// The last part is compared on its own too, so that a right key in a wrong table is found.
+    /// The most similar known key. The last segment is also compared alone, to catch a key in the wrong table.
     fn nearest(&self, unknown: &[String]) -> Option<String> {
         let whole = shown(unknown).to_lowercase();
         let last = |dotted: &str| dotted.rsplit('.').next().unwrap_or_default().to_owned();
@@ -193,7 +193,7 @@ impl Section<'_> {
     }
 }
 
-/// Names what is wrong with a line that looks right on the screen, or is right in another format.
+/// Advice for common mistakes: characters that only look right, or syntax from another format.
 fn hint(line: &str) -> &'static str {
     if line.contains(['“', '”', '‘', '’']) {
         "; use straight quotes in place of the curly ones"
@@ -233,7 +233,7 @@ fn from_toml(value: toml::Value) -> Value {
         toml::Value::String(text) => text.into(),
         toml::Value::Integer(number) => number.into(),
         toml::Value::Float(number) if number.is_finite() => number.into(),
-        // JSON would turn `inf` and `nan` into `null`, and they would pass for an absent key.
+        // JSON would turn `inf` and `nan` into `null`, which counts as an absent key.
         toml::Value::Float(number) => number.to_string().into(),
         toml::Value::Boolean(flag) => flag.into(),
         toml::Value::Datetime(moment) => moment.to_string().into(),

@@ -1,4 +1,4 @@
-//! What can be wrong with the configuration, worded for the user who has to mend it.
+//! Configuration errors, worded for the user who has to fix them.
 
 use std::{io, path::PathBuf};
 

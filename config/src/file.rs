@@ -1,4 +1,4 @@
-//! Reading a file however an editor saved it, and replacing one whole or not at all.
+//! Reading configuration files in any common encoding, and replacing them atomically.
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, Permissions},
@@ -39,7 +39,7 @@ fn read_text(file: &Path) -> io::Result<String> {
     }
 }
 
-/// Keeps two changes at once from losing one. It makes the home if there is none.
+/// Takes a lock file, so that concurrent edits do not overwrite each other. Creates the home if needed.
 pub(crate) fn lock(home: &Path, name: &str) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(home)?;
     let lock = OpenOptions::new().create(true).append(true).mode(0o600).open(home.join(name))?;

@@ -55,7 +55,7 @@ const SETTINGS_FILE: &str = "settings.json";
 pub struct Sources {
     pub config: String,
     pub settings: String,
-    /// Or why they cannot be read, which is only a warning: no good copy of them is kept to fall back on.
+    /// An error here is only a warning, because no backup of the logins is kept to fall back on.
     #[default(Ok(Vec::new()))]
     logins: Result<Vec<Login>, String>,
 }
@@ -71,13 +71,13 @@ impl Sources {
         Ok(Self::new(read(CONFIG_FILE)?, read(SETTINGS_FILE)?).with_logins_in(home))
     }
 
-    /// These two files, with the logins that `home` has now, whatever the state of its own two.
+    /// Replaces the logins with those that `home` has now, without reading its other files.
     #[must_use]
     pub fn with_logins_in(self, home: &Path) -> Self {
         Self { logins: logins::read(home).map_err(|error| error.to_string()), ..self }
     }
 
-    /// The name and text of each file but that of the logins, which must not be copied.
+    /// The name and text of both files. The logins are left out, since they must not be copied.
     pub fn files(&self) -> [(&'static str, &str); 2] {
         [(CONFIG_FILE, &self.config), (SETTINGS_FILE, &self.settings)]
     }

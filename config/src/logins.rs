@@ -16,7 +16,7 @@ const FILE: &str = "credentials.json";
 const VERSION: u64 = 1;
 const MAX_LOGINS: usize = 50;
 
-/// A provider's key, and what else it takes to use a provider that `config.toml` does not describe.
+/// A provider's key, plus the settings needed for a provider that is not in `config.toml`.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Login {
@@ -46,10 +46,10 @@ impl Login {
     /// The provider of a login that gives an address and no name.
     pub const UNNAMED: &str = "gateway";
 
-    /// It needs no address either, and is signed in to through a browser.
+    /// A provider that needs no address, and signs in through a browser.
     pub const CHATGPT: &str = oauth::CHATGPT;
 
-    /// Without what pasting adds around it, or what is wrong with it.
+    /// Strips the quotes and spaces that pasting adds, and checks the key.
     pub fn checked_key(pasted: &str) -> Result<String, String> {
         let key = pasted.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{200b}\"'“”‘’".contains(c));
         let variable = key.split_once('=').map(|(name, _)| name).filter(|name| name.ends_with("_KEY"));
@@ -74,7 +74,7 @@ impl Login {
         Ok(read(home)?.into_iter().map(|login| login.provider).collect())
     }
 
-    /// The provider as it would be after [`Login::store`], which fails where this does.
+    /// The provider as it would be after [`Login::store`]. Fails with the same errors, and writes nothing.
     pub fn preview(&self, home: &Path, environment: &Environment) -> Result<Provider, ConfigError> {
         self.joined(home, environment).map(|(_, provider)| provider)
     }
@@ -99,7 +99,7 @@ impl Login {
         write(home, logins).map(|()| true)
     }
 
-    /// All the logins once this one has joined them, and its provider.
+    /// Returns the stored logins with this one merged in, and the resulting provider.
     fn joined(&self, home: &Path, environment: &Environment) -> Result<(Vec<Self>, Provider), ConfigError> {
         let refuse = |problem: String| Err(ConfigError::Login { problem });
         let mut login = self.checked().map_err(|problem| ConfigError::Login { problem })?;
@@ -116,7 +116,7 @@ impl Login {
         }
         if let Some(index) = logins.iter().position(|old| old.provider == login.provider) {
             let old = logins.remove(index);
-            // A new sign-in goes on with the client that the last one registered.
+            // A new sign-in reuses the OAuth client that the last one registered.
             if login.key.is_none() && old.grant.is_some() {
                 login.grant = old.grant.map(|grant| Grant { refresh_token: None, ..grant });
             }
@@ -157,7 +157,7 @@ impl Login {
         }
     }
 
-    /// The same in its usual form, or what is wrong with it.
+    /// Validates and normalises each field.
     fn checked(&self) -> Result<Self, String> {
         let check = |what: &str, text: &str, parse: fn(&str) -> values::Parsed<String>| {
             values::text(parse)(&text.into()).map_err(|expected| format!("{what} must be {expected}"))
@@ -177,7 +177,7 @@ impl Login {
     }
 }
 
-/// A stored login that no other process can change meanwhile, since a refresh token may work only once.
+/// A stored login, locked against other processes, because a refresh token may work only once.
 pub struct HeldLogin {
     home: PathBuf,
     logins: Vec<Login>,
@@ -217,7 +217,7 @@ fn parse(text: &str) -> Result<Vec<Login>, String> {
     if text.trim().is_empty() {
         return Ok(Vec::new());
     }
-    let damaged = |how: String| format!("is damaged: {how}. Mend it, or delete it and log in again");
+    let damaged = |how: String| format!("is damaged: {how}. Fix it, or delete it and log in again");
     let whole: serde_json::Value =
         serde_json::from_str(text).map_err(|error| damaged(format!("line {} is not JSON", error.line())))?;
     if let Some(version) = whole["version"].as_u64().filter(|&version| version > VERSION) {
@@ -235,7 +235,7 @@ fn lock(home: &Path) -> Result<File, ConfigError> {
     file::lock(home, "credentials.lock").map_err(|cause| unwritable(home, cause))
 }
 
-/// The draft has a fixed name, so that the next change clears away the keys that a crash left in one.
+/// The temporary file has a fixed name, unlike `tempfile`'s, so the next write removes keys that a crash left in it.
 fn write(home: &Path, logins: Vec<Login>) -> Result<(), ConfigError> {
     let (file, draft) = (home.join(FILE), home.join("credentials.new"));
     let change = || {

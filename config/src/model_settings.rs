@@ -37,7 +37,7 @@ fn price(keys: &mut Section) -> Result<Option<Price>, ConfigError> {
     if [input, output, cache_read, cache_write] == [None; 4] {
         return Ok(None);
     }
-    // Half a price would pass for the whole cost.
+    // With only one of the two prices, costs would be silently too low.
     let missing = |key| keys.invalid(key, "set too, in US dollars for a million tokens");
     Ok(Some(Price {
         input: input.ok_or_else(|| missing("input"))?,

@@ -1,4 +1,4 @@
-//! How a provider is signed in to: its `oauth` table, or the way that its vendor documents for other programs.
+//! OAuth settings: from a provider's `oauth` table, or built in for vendors that document them.
 
 use troupe_protocol::oauth::{Flavor, OAuth};
 use url::Host;
@@ -54,8 +54,7 @@ pub(crate) fn openrouter(base_url: &str) -> Option<OAuth> {
     })
 }
 
-/// From OpenAI's guide "Sign in with ChatGPT", for open-source programs. The id is the one with which any of them
-/// asks for a client of its own.
+/// From OpenAI's guide "Sign in with ChatGPT". The default id asks OpenAI to register a client at sign-in.
 pub(crate) fn chatgpt(registered: Option<&str>) -> OAuth {
     let scopes = "openid profile email offline_access resource.invoke chatgpt.tokens.use.direct";
     OAuth {

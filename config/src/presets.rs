@@ -17,10 +17,10 @@ pub(crate) const OPENAI_MODEL: &str = "gpt-6.2-sol";
 pub(crate) struct Preset {
     pub(crate) name: &'static str,
     pub(crate) key_variable: &'static str,
-    /// What it speaks at its usual address.
+    /// The API at its default address.
     api: Api,
     base_url: &'static str,
-    /// A local server has whichever models its user gave it.
+    /// The default model. `None` for a local server.
     pub(crate) model: Option<&'static str>,
     /// Its key is often exported for other work, so it is the default only if nothing else is set up.
     pub(crate) is_last_choice: bool,
@@ -28,11 +28,11 @@ pub(crate) struct Preset {
     pub(crate) model_variable: Option<&'static str>,
 }
 
-/// The variable with which a provider's own tools reach another address.
+/// The environment variable with which the provider's own tools override its address.
 struct AddressVariable {
     name: &'static str,
     parse: fn(&str) -> Parsed<String>,
-    /// What servers at such an address speak.
+    /// The API to assume at an overridden address.
     api: Api,
 }
 
@@ -166,7 +166,7 @@ impl Preset {
         self.model.is_none()
     }
 
-    /// Anthropic's token wins at another address, since the key is then likely one for Anthropic itself.
+    /// With another base URL, prefer Anthropic's token variable: the key is probably meant for Anthropic itself.
     fn key_variable_in(&self, environment: &Environment) -> &'static str {
         let is_set = |name| environment.get(name).is_some();
         let takes_token = is_set("ANTHROPIC_BASE_URL") || !is_set(self.key_variable);
@@ -195,7 +195,7 @@ impl Preset {
         let (base_url, api) = elsewhere
             .filter(|(url, _)| url != self.base_url)
             .unwrap_or_else(|| (self.base_url.to_owned(), self.api));
-        // Another server may need no key, and nothing says which models it has, unless it relays the vendor's API.
+        // At another address, assume neither a key nor a default model, unless it speaks the vendor's own API.
         let is_vendor =
             !self.is_local() && (base_url == self.base_url || (api == self.api && api != Api::default()));
         let key_variable = self.key_variable_in(environment);

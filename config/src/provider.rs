@@ -49,7 +49,7 @@ pub struct Provider {
     pub model: Option<String>,
     #[default(64)]
     pub max_concurrent_requests: usize,
-    /// What holds for each of its models, unless `models` says otherwise.
+    /// The defaults for all its models. An entry in `models` overrides them.
     settings: ModelSettings,
     models: BTreeMap<String, ModelSettings>,
 }
@@ -92,13 +92,13 @@ impl Provider {
         })
     }
 
-    /// What the catalogue says. A local server runs its models as its user has set it up.
+    /// The catalogue's entry. `None` for a local server, whose limits depend on how it was started.
     pub fn known_model(&self, id: &str) -> Option<KnownModel> {
         let host = presets::at(&self.base_url).or_else(|| presets::named(&self.name));
         if host.is_some_and(|host| host.is_local()) {
             return None;
         }
-        // A plan has no price for a token.
+        // A subscription is not billed by the token.
         let billed = host.filter(|_| self.name != oauth::CHATGPT);
         billed.and_then(|host| catalogue::at_host(host.name, id)).or_else(|| catalogue::at_a_gateway(id))
     }
@@ -121,7 +121,7 @@ impl Provider {
         ModelInfo { selector, provider, id: id.to_owned(), context_window, max_output_tokens, price }
     }
 
-    /// Its own model, then each other one that has a table.
+    /// The default model, then every other model that has a table.
     pub fn configured_models(&self) -> Vec<ModelInfo> {
         let others = self.models.keys().filter(|&id| Some(id) != self.model.as_ref());
         self.model.iter().chain(others).map(|id| self.describe(id, None)).collect()
@@ -213,16 +213,17 @@ impl ProviderTable {
         Ok(Self { headers, oauth, settings: ModelSettings::read(keys)?, models, ..table })
     }
 
-    /// `[provider]`, joined with its second spelling under `[harness.llm]`.
+    /// Reads `[provider]`, merged with its aliases under `[harness.llm]`.
     pub(crate) fn read_default(config: &mut Document) -> Result<Self, ConfigError> {
         let mut table = Self::read(&mut config.section(&["provider"]))?;
         let mut llm = config.section(&["harness", "llm"]);
         let mut join = |key, twin, value: &mut Option<String>, parse: fn(&str) -> Parsed<String>| {
             let Some(second) = llm.get(key, text(parse))? else { return Ok(()) };
             if *value.get_or_insert_with(|| second.clone()) != second {
-                return Err(
-                    llm.invalid(key, format!("left out or equal to `provider.{twin}`, its other spelling"))
-                );
+                return Err(llm.invalid(
+                    key,
+                    format!("left out or equal to `provider.{twin}`, which is the same setting"),
+                ));
             }
             Ok(())
         };

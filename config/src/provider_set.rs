@@ -22,7 +22,7 @@ const UNNAMED: &str = "default";
 pub(crate) struct ProviderSet {
     /// The default one first.
     pub(crate) providers: Vec<Provider>,
-    /// The local servers that nothing has set up. They are reached only when a model's name asks for one.
+    /// Local servers that are not configured. One is used only when a model's name starts with its name.
     on_request: Vec<Provider>,
     pub(crate) logins: Vec<Login>,
     default: Option<String>,
@@ -62,7 +62,7 @@ impl ProviderSet {
         }
         for preset in presets::available(environment) {
             if set.find(preset.name).is_none() {
-                // The default is settled, so a bad variable here must not stop the commands that use it.
+                // The default provider is chosen already, so a bad variable for another is only a warning.
                 match preset.provider(None, environment) {
                     Ok(provider) => set.providers.push(provider),
                     Err(error) => config.warn(&format!("`{}` is not available: {error}", preset.name)),
@@ -148,7 +148,7 @@ fn default_name(
     let name = match (&table.name, &table.base_url, &table.api_key_env) {
         (Some(name), ..) => name,
         (None, Some(_), _) => UNNAMED,
-        // A key is never sent to a vendor that it was not meant for.
+        // Choose the vendor by the variable's name, so that a key never goes to the wrong vendor.
         (None, None, Some(variable)) => {
             PRESETS.iter().find(|preset| preset.key_variable == variable).map_or(UNNAMED, |p| p.name)
         }
@@ -194,7 +194,7 @@ fn read_named(config: &mut Document, name: &str) -> Result<ProviderTable, Config
     Ok(table)
 }
 
-/// What is expected of a missing `base_url`.
+/// The remedy for a missing `base_url`.
 fn needed() -> String {
     let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
     format!("set to the server's URL, unless the provider's name is one of {}", names.join(", "))

@@ -170,7 +170,7 @@ pub(crate) fn variable_name(text: &str) -> Parsed<String> {
     Ok(text.to_owned())
 }
 
-/// Some keys are valid variable names. Long runs of mixed characters tell them from words.
+/// Some API keys are valid variable names. A long run of mixed case or digits gives them away.
 fn looks_like_a_key(text: &str) -> bool {
     let kinds = [char::is_ascii_digit, char::is_ascii_lowercase, char::is_ascii_uppercase];
     let mixed = |part: &str| kinds.iter().filter(|kind| part.chars().any(|c| kind(&c))).count() > 1;

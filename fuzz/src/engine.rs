@@ -10,7 +10,7 @@ const MEMORY_PER_BYTE: usize = 1024;
 #[macro_export]
 macro_rules! fuzz {
     ($target:expr) => {
-        libfuzzer_sys::fuzz_target!(init: $crate::engine::sow(&$target), |input: &[u8]| {
+        libfuzzer_sys::fuzz_target!(init: $crate::engine::write_seeds(&$target), |input: &[u8]| {
             $crate::engine::check(&$target, input)
         });
         libfuzzer_sys::fuzz_mutator!(|buffer: &mut [u8], size: usize, limit: usize, seed: u32| {
@@ -19,8 +19,8 @@ macro_rules! fuzz {
     };
 }
 
-/// Writes the seeds into the folder that `TROUPE_FUZZ_CORPUS` names.
-pub fn sow(target: &Target) {
+/// Writes the seed inputs into the folder that `TROUPE_FUZZ_CORPUS` names.
+pub fn write_seeds(target: &Target) {
     let Some(folder) = env::var_os("TROUPE_FUZZ_CORPUS") else { return };
     for (number, seed) in (target.seeds)().iter().enumerate() {
         fs::write(Path::new(&folder).join(format!("seed-{number}")), seed).unwrap();
@@ -32,7 +32,7 @@ pub fn check(target: &Target, input: &[u8]) {
     assert!(held as usize <= target.memory + MEMORY_PER_BYTE * input.len(), "it held {held} bytes at once");
 }
 
-/// libFuzzer's own mutations seldom leave JSON whole, so every other one is ours.
+/// libFuzzer's mutations rarely leave valid JSON, so every second mutation is made by `crate::mutate`.
 pub fn mutate(buffer: &mut [u8], size: usize, limit: usize, seed: u32) -> usize {
     let mut random = fastrand::Rng::with_seed(seed.into());
     if random.bool() {

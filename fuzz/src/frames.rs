@@ -42,7 +42,7 @@ fn seeds(streams: &[&str]) -> Vec<Vec<u8>> {
     streams.iter().flat_map(|name| golden::bodies(name)).collect()
 }
 
-/// Each also as its variant's number followed by its JSON, which [`check_peer`] gives a true length.
+/// Adds each seed again as its variant's number plus its JSON. [`check_peer`] fills in the length.
 fn peer_seeds() -> Vec<Vec<u8>> {
     let bodies = seeds(&["peer-offer", "peer-hellos", "peer-welcomes", "peer-requests", "peer-replies"]);
     let bare = bodies.iter().filter_map(|body| {
@@ -101,7 +101,7 @@ fn survives<C: Codec, T: Serialize + DeserializeOwned + PartialEq>(body: &[u8]) 
     true
 }
 
-/// Goes on after a corrupt frame, as the readers' users may.
+/// Continues after a corrupt frame, as real callers may.
 pub(crate) fn read_net_frames<C: Codec, T: DeserializeOwned>(
     stream: impl AsyncRead + Unpin,
 ) -> Vec<Result<T, String>> {

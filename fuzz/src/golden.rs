@@ -45,7 +45,7 @@ fn net_frames<C: Codec, T: DeserializeOwned>(name: &str) -> Vec<T> {
     read_net_frames::<C, T>(&stream[..]).into_iter().map(Result::unwrap).collect()
 }
 
-/// Whether `found` has all that `known` has. It may have gained fields, and may carry a part as JSON text.
+/// Whether `found` contains all of `known`. It may have extra fields, or hold a part as JSON text.
 pub fn covers(found: &Value, known: &Value) -> bool {
     match (found, known) {
         _ if found == known => true,

@@ -1,6 +1,6 @@
-//! What must hold of each decoder, whatever its input. A [`Target`] panics where it does not.
+//! Properties that each decoder must keep for any input. A [`Target`] panics if one is broken.
 //!
-//! The scenarios give each target seeded mutations, and the binaries give it to libFuzzer.
+//! The scenario tests run each target on seeded mutations, and the binaries run it under libFuzzer.
 
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
@@ -26,16 +26,16 @@ pub use crate::{
 };
 
 pub struct Target {
-    /// Returns whether the decoder took the input.
+    /// Returns whether the decoder accepted the input.
     pub check: fn(&[u8]) -> bool,
     /// Inputs to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,
-    /// The bytes that a check may hold at once, beside those in proportion to its input.
+    /// The memory that a check may use, on top of an allowance for each byte of input.
     pub memory: usize,
 }
 
 impl Target {
-    /// Checks each seed, and so many mutations of them. Returns how many of those the decoder took.
+    /// Checks each seed and `count` mutations. Returns how many mutations the decoder accepted.
     pub fn try_mutations(&self, count: u64) -> usize {
         let check = |input: &[u8]| {
             panic::catch_unwind(|| (self.check)(input))
@@ -65,7 +65,7 @@ fn seeds_in(folder: &str) -> Vec<Vec<u8>> {
     paths.iter().map(|path| fs::read(path).unwrap()).collect()
 }
 
-/// An error goes to a terminal, whatever the input held.
+/// Errors are printed on a terminal, so they must be safe to print for any input.
 #[track_caller]
 fn assert_showable(message: &str) {
     assert!(message.chars().count() < 2_000 && !message.contains(char::is_control), "{message:?}");

@@ -52,7 +52,7 @@ async fn read(api: Api, reads: Reads, input: &[u8]) -> (Result<ModelReply, Fault
 fn check_reply(reply: &ModelReply, deltas: &[Delta]) {
     let shown =
         deltas.iter().filter_map(|delta| if let Delta::Text(text) = delta { Some(text) } else { None });
-    // Blocks may be written in turns.
+    // Deltas of different blocks may interleave, so compare without order.
     assert_eq!(sorted(shown.flat_map(|text| text.chars())), sorted(reply.text.chars()));
 
     // As deep as a checkpoint or a relayed request holds it.

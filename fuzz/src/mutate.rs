@@ -28,7 +28,7 @@ const VALUES: &[&str] = &[
 const MARKS: &[&str] = &[
     "\n", "\r", "\r\n", "\n\n", "\u{feff}", "\u{1b}", " ", ",", "-", "/", "*", ":", "#", "é", "İ", "L", "W",
 ];
-/// serde_json reads 127 levels, so these fit on their own and may not inside something else.
+/// serde_json reads 127 levels, so these depths parse alone but may fail when nested in other JSON.
 const DEPTHS: Range<usize> = 116..128;
 
 pub(crate) fn once(input: &mut Vec<u8>, random: &mut Rng) {

@@ -1,6 +1,6 @@
-//! Session files. The root that one founds is settled, equals the replay of its stored records, and has a
-//! conversation that any API takes: each call has an id of its own and is followed by one result. Its
-//! transcript shows no other result, and can be loaded in turn.
+//! Session files. An imported root must be settled, equal the replay of its records, and have a conversation that any
+//! API accepts: each call has a unique id and one result. Its transcript has no other results, and can be imported
+//! again.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Reads a response's body under limits of silence and size, whole or as server-sent events.
+//! Reads a response's body, whole or as server-sent events, with an idle timeout and size limits.
 
 use std::{mem, time::Duration};
 
@@ -20,7 +20,7 @@ const MAX_ERROR_BYTES: usize = 64 * 1024;
 /// How long to wait for the end of a body whose meaning is already clear.
 pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Keep-alives alone hold a request for this many times its limit of silence.
+/// A stream of nothing but keep-alives fails after this many idle timeouts.
 const KEEP_ALIVE_TIMEOUTS: u32 = 4;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const LINE_STARTS: [&[u8]; 6] = [b"data:", b":", b"event:", b"id:", b"retry:", b"error:"];
@@ -128,7 +128,7 @@ impl Body {
         if self.response.status().is_success() { Ok(self) } else { Err(self.into_failure().await) }
     }
 
-    /// The failure that this response stands for. Its status says enough if its body never arrives.
+    /// Turns an error response into a failure. If the body does not arrive, the status alone is used.
     pub(crate) async fn into_failure(mut self) -> Failure {
         let read = async {
             while !self.ended && self.buffer.len() < MAX_ERROR_BYTES && self.fill().await.is_ok() {}
@@ -162,7 +162,7 @@ impl Body {
         }
     }
 
-    /// Only a body that was read to its end gives its connection back. The caller does not wait for that.
+    /// Drains the body in the background, so that its connection can be reused.
     pub(crate) fn release(self) {
         let Self { mut response, ended, .. } = self;
         if !ended {

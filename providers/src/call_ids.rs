@@ -1,4 +1,4 @@
-//! Ids of tool calls: made up where a server gives none, and made to fit another provider.
+//! Ids of tool calls: generated where a server gives none, and rewritten to suit another provider.
 
 use std::{
     borrow::Cow,
@@ -36,10 +36,10 @@ fn hashed(id: &str) -> String {
     format!("call_{:016x}", id.bytes().fold(0xcbf2_9ce4_8422_2325, step))
 }
 
-/// For an API that refuses an id twice in a conversation, as servers that number each reply's calls leave it.
+/// Makes repeated ids unique. Some servers number each reply's calls from zero, and some APIs refuse repeats.
 #[derive(Default)]
 pub(crate) struct UniqueIds<'a> {
-    /// How often each has been used, and what stands for its latest use.
+    /// For each id: how often it has been used, and the id sent for its latest use.
     seen: HashMap<&'a str, (usize, Cow<'a, str>)>,
 }
 

@@ -9,7 +9,7 @@ use crate::{FaultKind, error_rules::kind_of, fault::Failure, retry_after};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// A response that is not a reply, whatever its status.
+/// Classifies a response that holds no reply, whatever its status.
 pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure {
     let text = String::from_utf8_lossy(body);
     let text = text.trim_start_matches('\u{feff}').trim();
@@ -49,7 +49,7 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
     failure
 }
 
-/// The wait that comes with a limit on usage says when that resets. An empty balance does not pass by itself.
+/// For a periodic quota, Retry-After is the time of its reset. An empty balance never resets.
 fn note_reset(failure: &mut Failure, text: &str) {
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
     let is_a_period = match failure.kind {
@@ -82,7 +82,7 @@ pub(crate) fn error_in(json: &Value) -> Option<&Value> {
     }
 }
 
-/// An error that came under status 200, so that only its own code can say what it is.
+/// Classifies an error that came with status 200, using the code in its body.
 pub(crate) fn reported(error: &Value) -> Failure {
     let number = |value: &Value| value.as_u64().or_else(|| value.as_str()?.parse().ok());
     let status =
@@ -101,7 +101,7 @@ fn described(status: Option<u16>, error: &Value) -> Failure {
     {
         cause = format!("{cause}: {raw}");
     }
-    // A request is mended by the words of its cause, and some servers put those only in the code.
+    // `Dialect` adapts by the words in the cause, and some servers mention images only in the code.
     if let Some(code) =
         error["code"].as_str().filter(|code| code.contains("image") && !cause.contains("image"))
     {

@@ -1,4 +1,4 @@
-//! HTTP clients, one for each way of reaching a server, and the faults of reaching one.
+//! A pool of HTTP clients, one for each TLS and proxy setting, and the errors of connecting.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -53,7 +53,7 @@ impl KeyHeader {
             (Api::Anthropic, _, KeySource::Variable) if is_token => Self::Bearer,
             (Api::Anthropic, _, KeySource::Command) => Self::BearerAnd("x-api-key"),
             (Api::Anthropic, ..) => Self::Anthropic,
-            // Azure refuses a token of Entra ID, which a command prints, if it comes as a key too.
+            // A key command prints an Entra ID token, which Azure refuses in `api-key`. So only real keys go there.
             (_, Vendor::Azure, KeySource::Variable | KeySource::Login) => Self::BearerAnd("api-key"),
             _ => Self::Bearer,
         }
@@ -63,7 +63,7 @@ impl KeyHeader {
 #[derive(Default)]
 pub(crate) struct Connections {
     clients: Mutex<HashMap<ClientKey, Arc<OnceCell<Client>>>>,
-    /// Base URLs that have answered. A failure to connect to any other is taken for a mistake, not an outage.
+    /// Base URLs that have answered before. Failing to reach any other is treated as a mistake, not an outage.
     answered: Mutex<HashSet<(String, Proxies)>>,
 }
 
@@ -130,7 +130,7 @@ impl Connections {
     fn no_connection(&self, endpoint: &Endpoint, proxy: Option<Proxy>, cause: &str) -> Failure {
         let known = endpoint.has_answered
             || self.answered.lock().contains(&(endpoint.base_url.clone(), endpoint.proxies.clone()));
-        // No wait mends a wrong password.
+        // A wrong proxy password is never an outage.
         let outage = known && !cause.contains("proxy authentication");
         let kind = if outage { FaultKind::Unavailable } else { FaultKind::Unreachable };
         let Some(proxy) = proxy else {

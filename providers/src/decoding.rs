@@ -59,7 +59,7 @@ pub(crate) struct Content {
 
 pub(crate) type OnDelta<'a> = &'a mut (dyn FnMut(Delta) + Send);
 
-/// Passes deltas on, and keeps the counts that outlive a failure.
+/// Forwards deltas, and tracks usage and size so that they are known even after a failure.
 pub(crate) struct Sink<'a> {
     on_delta: OnDelta<'a>,
     pub(crate) usage: Usage,
@@ -72,7 +72,7 @@ impl<'a> Sink<'a> {
         Self { on_delta, usage: Usage::default(), bytes: 0 }
     }
 
-    /// Adds a piece to `kept`, and shows it as `kind`.
+    /// Appends a piece to `kept`, and forwards it as a delta of that `kind`.
     pub(crate) fn show(&mut self, kind: fn(String) -> Delta, kept: &mut String, piece: &str) {
         if !piece.is_empty() {
             self.keep(kept, piece);
@@ -109,7 +109,7 @@ impl<'a> Sink<'a> {
     }
 }
 
-/// An estimate.
+/// Estimates the tokens of a request from its size.
 pub(crate) fn request_tokens(prompt: &Prompt, request_bytes: usize) -> u64 {
     let (images, bytes) = encoding::image_sizes(prompt).fold((0, 0), |(n, sum), size| (n + 1, sum + size));
     let text = request_bytes.checked_sub(bytes).unwrap_or(request_bytes);
@@ -130,7 +130,7 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
     let (mut first, mut first_not_json) = (None, None);
     'stream: loop {
         let events = if decoder.stage() == Stage::Finished {
-            // A whole reply is not thrown away for want of its usage.
+            // The reply is complete, so a failure while waiting for its usage is ignored.
             timeout(DRAIN_TIMEOUT, body.events()).await.ok().and_then(Result::ok).flatten()
         } else {
             body.events().await?
@@ -167,7 +167,7 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
     })
 }
 
-/// A keep-alive, or the stump of the end marker.
+/// A keep-alive, or a truncated end marker.
 fn is_keep_alive_or_marker(event: &Event, data: &str) -> bool {
     let is_keep_alive = |word: &str| KEEP_ALIVES.iter().any(|known| word.trim().eq_ignore_ascii_case(known));
     END_MARKER.starts_with(data) || is_keep_alive(&event.name) || data.split('"').any(is_keep_alive)
@@ -188,7 +188,7 @@ fn parse(event: &Event, data: &str, stage: Stage, is_last: bool) -> Result<Optio
                 false => FaultKind::Garbled.because(format!("a chunk is not JSON ({error}): {data}")),
             })
         }
-        // A keep-alive, or the stump of the usage.
+        // A keep-alive, or a truncated usage report.
         Err(_) => Ok(None),
     }
 }
@@ -243,7 +243,7 @@ pub(crate) fn context_overflow() -> Failure {
     FaultKind::Overflow.because("the reply ran into the end of the model's context window")
 }
 
-/// Not negative. Some servers send it as a string.
+/// Reads a non-negative number, which some servers send as a string.
 pub(crate) fn number(value: &Value) -> Option<f64> {
     let number: f64 = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
     (number.is_finite() && number >= 0.0).then_some(number)
@@ -253,7 +253,7 @@ pub(crate) fn tokens(value: &Value) -> u64 {
     value.as_f64().unwrap_or_default() as u64
 }
 
-/// OpenRouter's figure. With the user's own key at the vendor, that is only its fee.
+/// OpenRouter's reported cost. With the user's own vendor key, `cost` is only its fee, so add the vendor's.
 pub(crate) fn reported_cost(usage: &Value) -> Option<Cost> {
     let upstream =
         usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);

@@ -1,4 +1,4 @@
-//! The parts of a request that servers and models disagree on: a first guess, and what refusals teach.
+//! Request options that differ between servers and models. They start as a guess, and adapt to the server's errors.
 
 use troupe_protocol::{
     conversation::{Message, Thinking},
@@ -42,7 +42,7 @@ pub(crate) enum Route {
     WithoutReasoning,
 }
 
-/// These are about the model. A word on one picture must not stop all others.
+/// Errors that mean the model takes no images at all. An error about one image must not match.
 const NO_IMAGES: &[&str] = &[
     "image input",
     "multimodal",
@@ -87,7 +87,7 @@ impl Dialect {
             cache_marks: true,
             summary: true,
             encrypted_reasoning: true,
-            // llama.cpp's Messages API drops them with no error, and the model would answer as if it had looked.
+            // llama.cpp's Messages API silently drops images, and the model would answer as if it had seen them.
             takes_images: (vendor, endpoint.api) != (Vendor::LlamaCpp, Api::Anthropic),
             echoes: true,
             levels: levels.iter().map(|&level| bit(level)).sum(),
@@ -95,7 +95,7 @@ impl Dialect {
         }
     }
 
-    /// Behind one of OpenAI's APIs. Claude caches only on request, and a request with no tool is never continued.
+    /// Claude behind an OpenAI-style API caches only if asked. Only requests with a tool have a follow-up.
     pub(crate) fn asks_claude_to_cache(self, endpoint: &Endpoint, prompt: &Prompt) -> bool {
         self.cache_marks && claude_version(&endpoint.model).is_some() && prompt.tool.is_some()
     }
@@ -114,7 +114,7 @@ impl Dialect {
         })
     }
 
-    /// The dialect that a refusal asks for, if it is another. Each field changes one way only, so this ends.
+    /// A changed dialect that may avoid this error, if there is one. Fields change one way only, so retries end.
     pub(crate) fn adapted_to(self, failure: &Failure, api: Api, prompt: &Prompt) -> Option<Self> {
         let cause = failure.cause.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| cause.contains(phrase));
@@ -172,21 +172,21 @@ impl Dialect {
         (next != self).then_some(next)
     }
 
-    /// Without what was true of one conversation only.
+    /// The dialect to remember for later requests. `echoes` concerns one conversation, so it is reset.
     pub(crate) fn persistent(self) -> Self {
         Self { echoes: true, ..self }
     }
 }
 
-/// Whether the refusal may be of a single picture.
+/// Whether the error may be caused by one bad image.
 pub(crate) fn may_be_about_an_image(failure: &Failure) -> bool {
     let cause = failure.cause.to_lowercase();
-    // Local servers fail with a 500 on a picture that they cannot decode.
+    // Local servers answer 500 to an image that they cannot decode.
     (matches!(failure.kind, FaultKind::Rejected | FaultKind::Refused) || failure.status == Some(500))
         && ["image", "base64", "media type"].iter().any(|word| cause.contains(word))
 }
 
-/// Whether the refusal may be of the path itself.
+/// Whether the error may mean that the server lacks this URL path.
 pub(crate) fn may_be_about_the_path(failure: &Failure) -> bool {
     matches!(failure.status, Some(400 | 403..=405 | 501))
         && !matches!(failure.kind, FaultKind::Overflow | FaultKind::Quota)

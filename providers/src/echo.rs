@@ -1,4 +1,5 @@
-//! What a provider needs sent back with a reply. Only the provider, API and model that wrote it get it.
+//! An echo is provider-specific data, such as signed reasoning, that is stored with a reply and sent back in later
+//! requests. Only the provider, API and model that produced it receive it.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::{Endpoint, dialect::Dialect};
 const PROVIDER: &str = "provider";
 const API: &str = "api";
 const MODEL: &str = "model";
-/// The reply was written with no earlier echo in view, and its signature holds only while that stays so.
+/// Marks a reply that was generated without earlier echoes. Its signature is valid only if they stay left out.
 const FRESH_START: &str = "fresh_start";
 /// The order of a reply's [`Part`]s. Its text and calls are not stored a second time.
 const LAYOUT: &str = "layout";
@@ -29,7 +30,7 @@ pub(crate) fn with_origin(mut fields: Fields, endpoint: &Endpoint, dialect: Dial
     fields.into()
 }
 
-/// By this provider's model, in any API.
+/// Whether this provider and model produced the echo, through any API.
 pub(crate) fn is_from(echo: &Value, endpoint: &Endpoint) -> bool {
     echo[PROVIDER] == endpoint.provider && echo[MODEL] == endpoint.model
 }
@@ -65,7 +66,7 @@ pub(crate) fn history<'a>(
 #[derive(Default)]
 pub(crate) struct Layout {
     entries: Vec<Value>,
-    /// Whether it says more than the reply does.
+    /// Whether the layout must be stored, because the reply's text and calls do not imply it.
     needed: bool,
 }
 

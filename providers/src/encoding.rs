@@ -27,7 +27,7 @@ pub(crate) fn write(bytes: &mut Vec<u8>, part: &impl Serialize) -> Result<(), Fa
         .map_err(|error| FaultKind::Rejected.because(format!("cannot encode the request: {error}")))
 }
 
-/// About the bytes of a request.
+/// The approximate size of a request in bytes.
 pub(crate) fn size(prompt: &Prompt) -> usize {
     2048 + text_bytes(prompt) + image_sizes(prompt).sum::<usize>()
 }
@@ -99,7 +99,7 @@ pub(crate) fn invalid_arguments(call: &ToolCall) -> Value {
     json!({ "invalid_arguments": call.arguments })
 }
 
-/// Read in full, since skipping over a string lets half a surrogate pair pass, and servers refuse that.
+/// Parses in full: skipping strings would accept a lone surrogate, which servers refuse.
 pub(crate) fn is_object(text: &str) -> bool {
     text.trim_start().starts_with('{') && serde_json::from_str::<Value>(text).is_ok()
 }

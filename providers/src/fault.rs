@@ -26,7 +26,7 @@ pub enum FaultKind {
     BrokenStream,
     /// The stream holds what no API sends. Another attempt may pass, but it is no outage to wait out.
     Garbled,
-    /// The model wrote nothing, or a call that its server could not read. The server itself is well.
+    /// The model wrote nothing, or a call that its server could not parse. The server itself is healthy.
     NoAnswer,
     /// The model or a filter declined. Another model may not.
     Refused,
@@ -50,7 +50,7 @@ impl FaultKind {
         Failure { kind: self, cause: cause.into(), ..Failure::default() }
     }
 
-    /// Whether the same request may succeed later with no one's help.
+    /// Whether the same request may succeed later without the user changing anything.
     pub fn is_retryable(self) -> bool {
         match self {
             Self::Timeout
@@ -90,14 +90,14 @@ pub struct Fault {
     message: String,
 }
 
-/// A failure as it was found. Its text is the server's, so it leaves the crate only as a [`Fault`].
+/// An internal error. Its text may hold secrets, so it leaves the crate only as a redacted [`Fault`].
 #[derive(SmartDefault)]
 pub(crate) struct Failure {
     #[default(FaultKind::Rejected)]
     pub(crate) kind: FaultKind,
     pub(crate) status: Option<u16>,
     pub(crate) cause: String,
-    /// In place of the usual one for its kind.
+    /// Overrides the usual remedy for its kind.
     pub(crate) remedy: Option<String>,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) resets_in: Option<Duration>,
@@ -135,10 +135,10 @@ impl Failure {
     }
 }
 
-/// Secrets go before the text is cut, or the first half of one might stay.
+/// Removes secrets before truncating, or the first half of one might remain.
 fn redacted(mut text: String, endpoint: &Endpoint) -> String {
     let passwords = endpoint.proxies.passwords().map(|password| (password, "[password]"));
-    // The last word, since a header's may follow `Bearer`.
+    // Only the last word of a header is secret, as in `Bearer TOKEN`.
     let headers = endpoint.headers.iter().filter_map(|(_, value)| value.split_whitespace().last());
     let keys = endpoint.key().into_iter().chain(headers).map(|key| (key, "[key]"));
     for (secret, placeholder) in keys.chain(passwords) {

@@ -1,4 +1,4 @@
-//! The models that a provider offers, with the limits and prices that it tells.
+//! Fetches a provider's list of models, with their limits and prices.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -24,7 +24,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// For the request that only adds details to a list.
 const DETAILS_TIME_LIMIT: Duration = Duration::from_secs(3);
 
-/// What is served comes before what the model was trained for. llama.cpp's `n_ctx_train` is never used.
+/// The window actually served comes before the trained one. llama.cpp's `n_ctx_train` is never used.
 const WINDOW_FIELDS: &[&str] = &[
     "/max_model_len",
     "/meta/n_ctx",
@@ -64,7 +64,7 @@ pub(crate) async fn list(connections: &Connections, endpoint: &Endpoint) -> Resu
         FaultKind::Timeout.because(cause).with_remedy("Try again later.")
     })??;
     if listing.models.values().any(|model| model.context_window.is_none()) {
-        // The list stands without them.
+        // Details are optional, so errors are ignored.
         timeout(DETAILS_TIME_LIMIT, listing.add_details()).await.ok();
     }
     Ok(Listed { is_ollama: listing.vendor == Vendor::Ollama, models: listing.models.into_values().collect() })

@@ -1,4 +1,4 @@
-//! The handle that requests go through.
+//! The entry point for model requests.
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
@@ -30,7 +30,7 @@ type DialectKey = (String, String, Api, String);
 #[derive(Clone, Default)]
 pub struct Models {
     pub(crate) connections: Arc<Connections>,
-    /// Where a server has refused the first guess.
+    /// The adapted dialects of servers that refused the first guess.
     dialects: Arc<Mutex<HashMap<DialectKey, Dialect>>>,
     prefixes: Arc<chat::Prefixes>,
 }

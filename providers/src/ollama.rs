@@ -1,4 +1,4 @@
-//! Ollama serves a window of its own choosing, and cuts a longer prompt with no error.
+//! Ollama picks its own context window, and silently truncates a longer prompt.
 
 use serde_json::{Value, json};
 use troupe_protocol::conversation::Message;
@@ -10,8 +10,7 @@ use crate::{
     fault::Failure,
 };
 
-/// It tells the window only of a model that is loaded. One that another client has loaded may have a window that
-/// our requests would not get, so it is always asked to load.
+/// Loads the model and reads its window. It always loads, since another client may have used another window.
 pub(crate) async fn window(connections: &Connections, endpoint: &Endpoint) -> Option<u64> {
     let load = json!({"model": endpoint.model, "stream": false}).to_string().into_bytes();
     let (generate, ps) = (endpoint.url("../api/generate").ok()?, endpoint.url("../api/ps").ok()?);

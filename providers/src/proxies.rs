@@ -38,7 +38,7 @@ impl Proxies {
         "no_proxy",
     ];
 
-    /// These never carry a request to this machine.
+    /// The standard proxy variables. They never apply to requests to this machine.
     pub fn from_environment(environment: &Environment) -> Self {
         let variable = |name: &str| {
             let value = environment.get(name).or_else(|| environment.get(&name.to_lowercase()));
@@ -86,7 +86,7 @@ impl Proxies {
         [&self.fixed, &self.https, &self.http, &self.all].into_iter().filter_map(Option::as_deref)
     }
 
-    /// As they are written in the addresses.
+    /// The passwords in the proxy URLs, for redaction.
     pub(crate) fn passwords(&self) -> impl Iterator<Item = &str> {
         self.addresses().filter_map(|address| {
             let (credentials, _) = address.rsplit_once('@')?;

@@ -1,6 +1,6 @@
-//! Finding which picture a server refuses, and leaving out only that one from then on.
+//! Finds which image a server refuses, and leaves out only that one from then on.
 //!
-//! The reply that follows records it in its echo, so this holds through restarts and moves.
+//! The next reply's echo records it, so the choice survives restarts and moves.
 
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
@@ -10,12 +10,12 @@ use troupe_protocol::conversation::{Image, Message, ModelReply};
 use crate::{Endpoint, Prompt, decoding::items, echo};
 
 pub(crate) const LEFT_OUT: &str = "left_out";
-/// So many are left out one at a time, before groups are.
+/// How many images are tried singly before groups are.
 const MAX_SINGLE_CANDIDATES: usize = 8;
 /// As many as one cell can attach.
 const MAX_COMBINED: usize = 4;
 
-/// Checksums of their data.
+/// Images, identified by the checksums of their data.
 pub(crate) type ImageSet = BTreeSet<u32>;
 
 pub(crate) fn known_bad(endpoint: &Endpoint, prompt: &Prompt) -> ImageSet {
@@ -47,7 +47,7 @@ pub(crate) fn candidates(prompt: &Prompt) -> Vec<ImageSet> {
     sets
 }
 
-/// Each group of a few, smallest first, or else only all of them.
+/// Every subset of a few images, smallest first. For more images, only the whole set.
 fn groups(images: &ImageSet) -> Vec<ImageSet> {
     if images.len() > MAX_COMBINED {
         return vec![images.clone()];
@@ -60,7 +60,7 @@ fn groups(images: &ImageSet) -> Vec<ImageSet> {
     groups
 }
 
-/// The model is told what it does not get.
+/// The prompt without these images. A note tells the model of each that is left out.
 pub(crate) fn without<'a>(prompt: &'a Prompt, bad: &ImageSet) -> Cow<'a, Prompt> {
     if bad.is_empty() {
         return Cow::Borrowed(prompt);

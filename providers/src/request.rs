@@ -1,4 +1,4 @@
-//! What to ask, and whom.
+//! The inputs of a request: the endpoint and the prompt.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use crate::{FaultKind, Proxies, decoding, encoding, fault::Failure, vendor::Vend
 
 pub(crate) const AZURE_DEPLOYMENT: &str = "/openai/deployments/";
 
-/// It decides the key's header, and the remedy for one that is refused.
+/// Where a key came from. It decides the header to use, and the remedy if the key is refused.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum KeySource {
     #[default]
@@ -39,7 +39,7 @@ pub struct Endpoint {
     /// The highest output limit that the model takes, and its reasoning levels, if they are known.
     pub output_ceiling: Option<u64>,
     pub levels: Option<Vec<Thinking>>,
-    /// The server cuts a longer prompt with no error, so none is sent.
+    /// Set for a server that silently truncates longer prompts. Such a prompt fails without being sent.
     pub served_window: Option<u64>,
     /// How long the server may stay silent, before the reply or within it.
     pub idle_timeout: Duration,
@@ -50,7 +50,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// By its name or address. Its list of models tells the others.
+    /// Judged by name or address. For other servers, `Listed::is_ollama` tells.
     pub fn is_ollama(&self) -> bool {
         Vendor::of(self) == Vendor::Ollama
     }

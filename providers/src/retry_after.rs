@@ -1,4 +1,4 @@
-//! The waits that servers ask for, and the times at which they say that a quota starts again.
+//! Parses Retry-After, and the times at which a quota resets.
 
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ pub(crate) fn reset(error: &Value) -> Option<Duration> {
         [8, 0].into_iter().find_map(|hours| until(tz::offset(hours).to_timestamp(civil).ok()?))
     };
     let fields = [&error["resets_at"], &error["metadata"]["headers"]["X-RateLimit-Reset"]];
-    // A span comes first, since it holds even if this machine's clock is wrong.
+    // Prefer a duration to a time, since it is right even if this machine's clock is wrong.
     let span = number(&error["resets_in_seconds"]).and_then(|span| Duration::try_from_secs_f64(span).ok());
     span.or_else(|| until(fields.into_iter().find_map(time).or_else(in_words)?))
         .or_else(with_no_zone)

@@ -1,4 +1,4 @@
-//! One session: its agent is followed for as long as it is open, and takes one prompt at a time.
+//! One ACP session. It streams its agent's updates while open, and runs one prompt at a time.
 
 use std::{
     path::{Path, PathBuf},
@@ -37,7 +37,7 @@ pub(super) struct Conversation {
     follower: Follower,
     updates: Mutex<Updates>,
     phase: watch::Sender<Phase>,
-    /// Why the agent is no longer followed.
+    /// The reason that the session was closed, once it is.
     closed: watch::Sender<Option<String>>,
 }
 
@@ -154,7 +154,7 @@ impl Conversation {
         };
         match settled {
             None => self.cancel_work(&mut node).await.map(|()| StopReason::Cancelled),
-            // The outcome is that of an earlier prompt.
+            // The command ran no turn, so this outcome belongs to an earlier prompt.
             Some(_) if is_command && self.updates.lock().turns == turns => Ok(StopReason::EndTurn),
             Some(outcome) => stop_reason(outcome),
         }
@@ -188,13 +188,13 @@ impl Conversation {
                 return Err(Exit::Usage.because("that command needs the terminal UI; run `troupe attach`"));
             }
         };
-        // Listings are laid out in columns.
+        // A code block keeps the columns of a listing aligned.
         let text = code_block("", format!("{text}\n{outcome}").trim_matches('\n'));
         self.send(self.updates.lock().notice(&text));
         Ok(())
     }
 
-    /// An interrupt spares kernels and timers, but children at work would wake the agent again.
+    /// Interrupts, which keeps kernels and timers. With busy children it stops, as they would wake the agent again.
     async fn cancel_work(&self, node: &mut Connection<'_>) -> Result {
         let agents = node.agents(false).await?;
         let has_busy_children =
@@ -205,7 +205,7 @@ impl Conversation {
     }
 }
 
-/// The right to prompt a session, which is given back on drop.
+/// Marks a prompt as running until it is dropped.
 pub(super) struct Turn(Arc<Conversation>);
 
 impl Turn {
@@ -220,7 +220,7 @@ impl Drop for Turn {
     }
 }
 
-/// The protocol has two reasons for all limits.
+/// ACP has only two stop reasons for limits: tokens and turns.
 fn stop_reason(outcome: Outcome) -> Result<StopReason> {
     match outcome {
         Outcome::Answered { .. } => Ok(StopReason::EndTurn),
@@ -231,7 +231,7 @@ fn stop_reason(outcome: Outcome) -> Result<StopReason> {
     }
 }
 
-/// An outcome names its limit only in words. Those after the first sentence may quote a gate or a name.
+/// An outcome names its limit only in text. Later sentences may quote a gate or a name, so only the first is read.
 fn is_about_tokens(reason: &str) -> bool {
     let limit = reason.split_once(". ").map_or(reason, |(first, _)| first);
     ["tokens", "budget", "output limit"].iter().any(|word| limit.contains(word))

@@ -32,12 +32,12 @@ use crate::{
 
 type Editor = ConnectionTo<Client>;
 
-/// Each holds a connection to the node.
+/// The most open sessions. Each holds a connection to the node.
 const SESSIONS: usize = 256;
 
 struct Server {
     local: LocalHome,
-    /// What every new session's root is, but for its folder.
+    /// The options for each new session's root. The editor supplies the folder.
     template: NewRoot,
     sessions: Mutex<HashMap<SessionId, Arc<Conversation>>>,
 }
@@ -46,7 +46,7 @@ struct Server {
 pub(crate) async fn serve(local: &LocalHome, template: NewRoot) -> Result {
     let server = Arc::new(Server { local: local.clone(), template, sessions: Mutex::default() });
     let [starter, loader, prompter, canceller] = [(); 4].map(|()| server.clone());
-    // A handler holds up all other messages, so whatever waits for the node is a task.
+    // A running handler blocks all other messages, so work that waits for the node is spawned as a task.
     let agent = Agent
         .v1()
         .name("troupe")
@@ -70,7 +70,7 @@ pub(crate) async fn serve(local: &LocalHome, template: NewRoot) -> Result {
         )
         .on_receive_request(
             async move |request: PromptRequest, responder, editor: Editor| {
-                // Here and not in the task, so that a cancel just behind the prompt finds it.
+                // The turn begins outside the task, so that a cancel right after the prompt finds it.
                 let turn = prompter.session(&request.session_id).and_then(Conversation::begin_turn);
                 editor.spawn(async move {
                     let ended = async { turn?.take(request.prompt).await }.await;
@@ -104,7 +104,7 @@ async fn respond<R: JsonRpcResponse>(
     }
 }
 
-/// Version 1, whatever was asked for: the editor decides whether it can go on.
+/// Always offers version 1. An editor that asked for another decides whether to continue.
 fn initialize_response() -> InitializeResponse {
     let prompts = PromptCapabilities::new().embedded_context(true);
     InitializeResponse::new(ProtocolVersion::V1)
@@ -120,7 +120,7 @@ impl Server {
         let mut node = Connection::open(&self.local).await?;
         let agent = node.start(root).await?;
         if mission != Mission::default() {
-            // This way it waits for the first prompt.
+            // Sent as a control, so that the mission does not start before the first prompt.
             node.control(agent.id.to_string(), Control::Pursue { mission }).await?;
         }
         let id = SessionId::new(agent.id.to_string());

@@ -1,4 +1,4 @@
-//! A prompt's blocks as the text of one message, and the slash commands that a prompt may be.
+//! Turns an ACP prompt into the text of a message, and lists the slash commands that editors offer.
 
 use agent_client_protocol::v1::schema::{
     AvailableCommand, AvailableCommandInput, ContentBlock, EmbeddedResourceResource, UnstructuredCommandInput,
@@ -11,7 +11,7 @@ use crate::{
     prompt::file_block,
 };
 
-/// Links stay where they are in the sentence. Embedded files are named there, and follow it.
+/// Links and embedded files are replaced by their names. The files' text is appended.
 pub(super) fn text_of(blocks: Vec<ContentBlock>) -> Result<String> {
     let (mut text, mut files) = (String::new(), String::new());
     let mut after_text = false;
@@ -51,7 +51,7 @@ fn unsupported() -> crate::failure::Failure {
         .because("a prompt cannot hold pictures, sound or binary data; save it as a file and link to that")
 }
 
-/// A path for a local file, with any range of lines behind it.
+/// For a local file, its path and any `#lines` suffix. Other URIs are unchanged.
 fn name_of(uri: &str) -> String {
     let local = Url::parse(uri).ok().filter(|url| url.scheme() == "file").and_then(|url| {
         let lines = url.fragment().map(|lines| format!("#{lines}")).unwrap_or_default();
@@ -60,7 +60,7 @@ fn name_of(uri: &str) -> String {
     local.unwrap_or_else(|| uri.to_owned())
 }
 
-/// `/etc/hosts is wrong` is no command.
+/// Only known names count, so `/etc/hosts is wrong` is a message.
 pub(super) fn is_command(text: &str) -> bool {
     let word = text.split_whitespace().next().and_then(|word| word.strip_prefix('/')).unwrap_or_default();
     COMMANDS.iter().any(|command| {
@@ -68,7 +68,7 @@ pub(super) fn is_command(text: &str) -> bool {
     })
 }
 
-/// An editor has its own way to quit, and puts a space after a command's name.
+/// Leaves out `quit`, which editors have, and `skill:`, which the space that editors add after a name would break.
 pub(super) fn commands() -> Vec<AvailableCommand> {
     let offered = COMMANDS.iter().filter(|command| command.name != "quit" && !command.name.ends_with(':'));
     offered

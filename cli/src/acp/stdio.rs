@@ -19,7 +19,12 @@ pub(super) fn transport()
             match (&mut stdin).take(FRAME_BYTES as u64 + 1).read_until(b'\n', &mut bytes).await? {
                 0 => return Ok(None),
                 1..=FRAME_BYTES => {}
-                _ => return Err(io::Error::other(format!("a message is past {} MiB", FRAME_BYTES >> 20))),
+                _ => {
+                    return Err(io::Error::other(format!(
+                        "a message is larger than {} MiB",
+                        FRAME_BYTES >> 20
+                    )));
+                }
             }
             let line = String::from_utf8_lossy(&bytes);
             let line = line.trim_start_matches('\u{feff}').trim();

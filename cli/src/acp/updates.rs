@@ -1,4 +1,4 @@
-//! Steps as a session's updates.
+//! Converts an agent's steps into ACP session updates.
 
 use std::mem;
 
@@ -18,13 +18,13 @@ use crate::{
     terminal::text::{keep_end, one_line},
 };
 
-/// Each update repeats a running cell's output, so it holds only the end.
+/// Each update resends a running cell's output, so only this much of its end is kept.
 const LIVE_OUTPUT_BYTES: usize = 8 * 1024;
 const TITLE_CHARS: usize = 80;
 
 #[derive(Default)]
 pub(super) struct Updates {
-    /// A prompt that the editor shows already.
+    /// The prompt just sent. The editor shows it already, so it is not echoed.
     pub echo: Option<String>,
     /// The turns that have ended.
     pub turns: u64,
@@ -33,7 +33,7 @@ pub(super) struct Updates {
     output: String,
     /// A part of the next reply has been sent.
     drafting: bool,
-    /// The last update was an earlier message of the agent's, which an editor would run into the next.
+    /// The last update ended a message. Editors join consecutive chunks, so the next needs a blank line.
     needs_gap: bool,
 }
 
@@ -90,7 +90,7 @@ impl Updates {
             Step::TurnEnded(outcome) => {
                 self.turns += 1;
                 self.needs_gap |= mem::take(&mut self.drafting);
-                // A stop reason has no room for the remedy.
+                // A stop reason carries no text, so a limit's explanation is sent as a message.
                 match outcome {
                     Outcome::Limited { reason } => {
                         Some(self.notice(&format!("[A limit was reached: {reason}]")))
@@ -105,7 +105,7 @@ impl Updates {
         }
     }
 
-    /// A paragraph that is not the model's.
+    /// A paragraph from Troupe, set apart from the model's text.
     pub(super) fn notice(&mut self, text: &str) -> SessionUpdate {
         self.needs_gap |= mem::take(&mut self.drafting);
         let update = self.say(text);

@@ -178,7 +178,7 @@ pub(crate) enum ClientCommand {
     },
     /// Check Python, the provider, the node and its stored data
     Doctor {
-        /// Mend what can be mended, deleting no original
+        /// Repair what can be repaired; no original is deleted
         #[arg(long)]
         fix: bool,
         #[command(flatten)]
@@ -273,7 +273,7 @@ pub(crate) struct Send {
     /// The message; - reads it from stdin
     #[arg(allow_hyphen_values = true, value_parser = text)]
     pub text: String,
-    /// When a busy agent hears it; an idle one starts a turn
+    /// When a busy agent receives it; an idle one starts a turn
     #[arg(long, value_enum, default_value_t = Delivery::Auto)]
     pub mode: Delivery,
     /// Send it to all the agent's descendants too

@@ -25,7 +25,7 @@ fn parse_from(mut words: Vec<OsString>) -> Result<Arguments, clap::Error> {
     // After `--` nothing is taken for an option.
     let options = words.iter().position(|word| word == "--").unwrap_or(words.len());
     let print_flag = words[..options].iter().position(|word| word == "-p" || word == "--print");
-    // `mcp` takes no prose, and `-H'Name: value'` is one of its options.
+    // `mcp` takes no prompt, and its `-H'Name: value'` must stay an option.
     if first != "mcp" {
         words[..options].iter_mut().for_each(mark_text);
     }
@@ -33,7 +33,7 @@ fn parse_from(mut words: Vec<OsString>) -> Result<Arguments, clap::Error> {
     match (Arguments::try_parse_from(&words), print_flag) {
         (Ok(arguments), _) if arguments.root.mode != super::RunMode::Text => Ok(arguments),
         (Ok(arguments), _) if arguments.print || arguments.command.is_some() => Ok(arguments),
-        // `troupe stop it` is refused above, and `troupe stpo it` must not be paid for. Longer is a sentence.
+        // A near miss such as `troupe stpo it` is refused, not sent to a model. Longer text is taken as a prompt.
         (Ok(arguments), _) => {
             mistyped(&first).filter(|_| arguments.root.prompt.len() <= 3).map_or(Ok(arguments), Err)
         }

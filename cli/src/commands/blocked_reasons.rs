@@ -1,4 +1,4 @@
-//! Which of a family's retries and waits are worth a line on a stderr that is no terminal.
+//! Rate-limits the lines about retries and waits that are printed when stderr is not a terminal.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -7,12 +7,12 @@ use std::{
 
 use crate::terminal::text;
 
-/// How long a line is remembered, so that a long outage still shows signs of life.
+/// The same line is repeated after this long, so that a long outage still prints something.
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
-/// Lines of one kind in that time. Each kind has its own, so that retries never crowd out a parked request.
+/// The most lines of one kind in that time. The limit is per kind, so retries cannot hide a parked request.
 const LINES: usize = 3;
 
-/// For each kind, which is a blocked reason's first word, the causes that were shown and when.
+/// The causes already shown and when, by kind. The kind is the reason's first word.
 #[derive(Default)]
 pub(super) struct BlockedReasons(HashMap<String, VecDeque<(Instant, String)>>);
 
@@ -39,7 +39,7 @@ impl BlockedReasons {
     }
 }
 
-/// Leaves out what differs from one attempt to the next, as the delay in `retrying in 0.7 s: CAUSE`.
+/// Drops the part that changes with each attempt, such as the delay in `retrying in 0.7 s: CAUSE`.
 fn kind_and_cause(blocked_reason: &str) -> (&str, &str) {
     let kind = blocked_reason.split([' ', ':']).next().unwrap_or_default();
     (kind, blocked_reason.split_once(": ").map_or(blocked_reason, |(_, cause)| cause))

@@ -1,4 +1,4 @@
-//! `command`: a slash command, and what becomes of its action with no terminal UI.
+//! `command`: runs a slash command without the terminal UI.
 
 use serde_json::json;
 use troupe_protocol::command::ClientAction;

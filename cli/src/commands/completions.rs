@@ -12,7 +12,7 @@ pub(crate) fn print(shell: Shell) -> Result {
     terminal::print_rendered(&String::from_utf8_lossy(&script)).map(drop)
 }
 
-/// The generators would offer the hidden commands too.
+/// Removes hidden commands, which clap's generators would offer too.
 fn visible(grammar: &Command) -> Command {
     Command::new("troupe")
         .version(RELEASE)

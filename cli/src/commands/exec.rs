@@ -14,7 +14,7 @@ use crate::{
 pub(super) async fn run(local: &LocalHome, agent: String, code: String) -> Result {
     let code = prompt::text_or_stdin(code).await?;
     let mut node = Connection::open(local).await?;
-    // Output goes on being read when stdout has no reader, because leaving would interrupt the cell.
+    // Output is read even after stdout closes, because disconnecting would interrupt the cell.
     let request = Request::Exec { agent, code };
     let mut mid_line = false;
     let attempt = node.attempt(&request, |reply| match reply {

@@ -20,9 +20,9 @@ use crate::{
     },
 };
 
-/// How long `status` and `shutdown --force` give a node that holds the home to answer.
+/// How long `status` and `shutdown --force` wait for a running node to answer.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a process may take from freeing its lock to being gone, or to taking the lock again.
+/// How long a process may take to exit, or to take the home's lock again, after releasing it.
 const LOCK_GRACE: Duration = Duration::from_secs(3);
 
 pub(super) async fn status(local: &LocalHome, format: Format) -> Result {
@@ -70,7 +70,7 @@ pub(super) async fn shutdown(local: &LocalHome, force: bool) -> Result {
         let pid = node::recorded_pid(&local.home)
             .ok_or_else(|| Exit::Failed.because("the node does not answer, and its pid is unknown"))?;
         terminal::warn(&format!("the node does not answer; killing its process, {pid}"));
-        // If a keeper starts another, that one is asked in its turn.
+        // If a keeper starts a new node, the call below shuts that one down.
         os::kill(pid);
     }
     ask_to_shut_down(local, force).await
@@ -92,7 +92,7 @@ pub(super) async fn restart(local: &LocalHome) -> Result {
         Some((client, old)) => replace(local, client, &old).await?,
         None => start(local).await?,
     };
-    // A keeper starts the binary at its own path, and an upgrade may have put this one elsewhere.
+    // The keeper restarts its own binary. If the upgrade was installed at another path, replace the keeper too.
     if status.kept && status.version != RELEASE {
         os::terminate(status.pid);
         until_gone(local, status.pid).await;

@@ -23,13 +23,13 @@ const DRAFT_BYTES: usize = 8 * 1024;
 
 pub(super) async fn run(local: &LocalHome, agent: &str, follow: bool, format: Format) -> Result {
     let mut node = Connection::open(local).await?;
-    // By id, so that a rename does not lose it.
+    // Use the id, so that a rename does not break the stream.
     let agent = node.find(agent).await?.id.to_string();
     let shows_drafts = !format.json && io::stdout().is_terminal();
     let zone = TimeZone::system();
     let (mut after, backoff) = (0, Backoff::default());
     loop {
-        // Not `Connection::stream`, since a draft is void after a restart.
+        // Has its own loop, not `Connection::stream`, because a restart must clear the draft.
         let mut draft = String::new();
         let request = Request::Log { agent: agent.clone(), after, follow };
         let attempt = node.attempt(&request, |reply| match reply {

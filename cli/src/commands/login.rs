@@ -24,9 +24,9 @@ pub(super) async fn log_in(local: &LocalHome, options: LogIn) -> Result {
         None => choose_provider(&config).await?,
     };
     let mut login = Login { provider, key: None, grant: None, base_url, api, model };
-    // All that can be refused is, before the user fetches a key.
+    // Report every error now, before the user goes to fetch a key.
     let provider = login.preview(home, environment)?;
-    // Where a key works too, as at OpenRouter, that is what it asks for.
+    // OpenRouter takes a key as well as OAuth, and the key is the default.
     let has_only_oauth = provider.sign_in().is_some_and(|settings| settings.flavor != Flavor::OpenRouter);
     if browser || device_code || (has_only_oauth && !no_key) {
         let tokens = sign_in::run(local, &provider, browser, device_code).await?;
@@ -90,7 +90,7 @@ async fn choose_provider(config: &Config) -> Result<String> {
     }
 }
 
-/// Only for a local server does an empty answer mean no key. Elsewhere it is likely an unset variable.
+/// An empty answer means "no key" only for a local server. Elsewhere it is probably an unset variable.
 async fn read_key(provider: &Provider) -> Result<Option<String>> {
     let key = if io::stdin().is_terminal() {
         let hidden = os::HiddenInput::begin().context("cannot hide what you type; pipe the key in")?;

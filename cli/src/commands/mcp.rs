@@ -59,7 +59,7 @@ fn entry(new: &NewMcpServer) -> Result<Value> {
     Ok(entry)
 }
 
-/// Links stay, since a virtual environment's Python is one.
+/// Makes the path absolute without resolving symlinks, because a virtual environment's Python is one.
 fn whole(path: &Path) -> Result<String> {
     let absolute = path::absolute(path).context(format!("cannot find {}", path.display()))?;
     Ok(absolute.to_string_lossy().into_owned())
@@ -117,7 +117,7 @@ fn describe(name: &str, server: &McpServer) -> Value {
     }
 }
 
-/// A password or a query often holds a key.
+/// Drops the URL's password and query, which often hold a key.
 fn without_secrets(url: &str) -> String {
     Url::parse(url).map(|url| url.origin().ascii_serialization() + url.path()).unwrap_or_default()
 }

@@ -21,7 +21,7 @@ pub(super) async fn list(local: &LocalHome, query: String, format: Format) -> Re
 
 fn row(model: &ModelInfo) -> [String; 5] {
     let known = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
-    // A price that a server gave for one token has picked up rounding errors.
+    // Rounded, because prices converted from per-token figures carry floating-point noise.
     let dollars = |price: f64| ((price * 1e4).round() / 1e4).to_string();
     [
         text::one_line(&model.selector),

@@ -39,12 +39,12 @@ pub(crate) async fn json(local: &LocalHome, options: Root) -> Result {
     let name = &root.name;
     terminal::note(&format!("stopping {name}; press Ctrl-C again to leave without waiting"));
     let stopping = async {
-        // A prompt that came after the stop would undo it.
+        // Wait until the prompt is sent, since a prompt that arrives after the stop would resume the agent.
         let _ = sending.await;
         Connection::open_unchecked(local).await?.control(root.id.to_string(), Control::Stop).await
     };
     let closing = async {
-        // The events tell how it ended.
+        // The printed events already report the outcome.
         let _ = printing.await;
         Ok(())
     };
@@ -52,10 +52,10 @@ pub(crate) async fn json(local: &LocalHome, options: Root) -> Result {
     Err(Exit::Interrupted.because(format!("stopped {name}; `troupe --mode json -c PROMPT` continues it")))
 }
 
-/// The root, the end of its past, and the prompt, which is held back until the root is followed.
+/// Starts or resumes the root. Returns it, its last entry's number, and the prompt to send once it is being followed.
 async fn make_ready(node: &mut Connection<'_>, mut task: Task) -> Result<(AgentInfo, u64, Option<String>)> {
     let (prompt, mission) = match &mut task {
-        // Too large for a message.
+        // Too large to send as a message later, so it goes with the start.
         Task::New { root, .. } if root.prompt.len() > MESSAGE_BYTES => {
             return Ok((task.submit(node).await?, 0, None));
         }

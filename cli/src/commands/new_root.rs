@@ -1,4 +1,4 @@
-//! What a root's options ask for, checked before a node is started for them.
+//! Turns command-line options into a `NewRoot`, checking them before a node is started.
 
 use std::{
     fs::File,
@@ -69,7 +69,7 @@ pub(super) fn working_folder(given: Option<&Path>) -> Result<String> {
     })
 }
 
-/// Takes a program, its name on the `PATH`, or a virtual environment. The last link stays, since it leads out of that.
+/// Accepts a path, a name on `PATH` or a virtual environment. The last symlink is kept, since it leaves the venv.
 fn python(given: &Path) -> Result<String> {
     let program = if given.is_dir() { Ok(given.join("bin/python")) } else { which::which(given) };
     let found = program.ok().filter(|program| program.is_file()).and_then(|program| {
@@ -92,19 +92,19 @@ fn skills(paths: &[PathBuf]) -> Result<Vec<String>> {
     paths.iter().map(|path| absolute(path).map_err(|error| unusable(path, error))).collect()
 }
 
-/// The model's name for the node; none for the default.
+/// The model name to send to the node; `None` for the default.
 fn model(local: &LocalHome, options: &Root) -> Result<Option<String>> {
     let Some(provider) = &options.provider else { return Ok(options.model.clone()) };
     let (prefix, id) = (format!("{provider}/"), options.model.as_deref().unwrap_or_default());
     let name = format!("{prefix}{}", id.strip_prefix(&prefix).unwrap_or(id));
     match local.config()?.model(Some(&name)) {
-        // An unknown prefix passes for part of an id of the default provider.
+        // An unknown provider is read as part of a model id of the default provider.
         Ok(choice) if choice.provider.name != *provider => Err(Exit::Usage.because(format!(
             "there is no provider {provider:?}; the default is {:?}, and `troupe login` or [providers.NAME] \
              in config.toml adds others",
             choice.provider.name
         ))),
-        // The rest is for the node to judge, since it may hold keys that this client lacks.
+        // The node checks the rest, since it may have keys that this client lacks.
         _ => Ok(Some(name)),
     }
 }
@@ -132,7 +132,7 @@ impl ContextFile {
         {
             return Ok(Self { path, _copy: None });
         }
-        // A pipe, as from `<(git log)`, is open to this process alone. The node refuses a copy past the limit.
+        // The node cannot open a pipe such as `<(git log)`, so copy it. The node refuses a copy over the limit.
         let mut copy = NamedTempFile::new()?;
         io::copy(&mut file.take(CONTEXT_BYTES + 1), &mut copy)?;
         Ok(Self { path: absolute(copy.path())?, _copy: Some(copy) })

@@ -19,10 +19,10 @@ use crate::{
     terminal::{self, family},
 };
 
-/// Quick work is over before it is worth a second connection. It is also the rest before a reconnection.
+/// The wait before each connection. Quick work ends sooner, and needs none.
 const DELAY: Duration = Duration::from_millis(150);
 
-/// Those that have been shown, since each is worth one line.
+/// The warnings already shown, so that each is printed once.
 #[derive(Default)]
 pub(super) struct Warnings(Mutex<HashSet<String>>);
 
@@ -35,7 +35,7 @@ impl Warnings {
     }
 }
 
-/// Runs until it is dropped. It never fails and never starts a node: that is for the waiting request.
+/// Runs until it is dropped. It never fails or starts a node; the request that waits does both.
 pub(super) async fn show(local: &LocalHome, agent: AgentId, warnings: &Warnings) -> Infallible {
     let (trees, latest) = watch::channel(Vec::new());
     let is_live = terminal::live_size().is_some();

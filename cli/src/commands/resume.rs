@@ -22,7 +22,7 @@ use crate::{
 /// The most roots that are offered to choose from.
 const CHOICES: usize = 20;
 
-/// If `--resume` names a session file, this takes it out of the options, which are then a new root's.
+/// If `--resume` names a session file, removes it from the options and returns it. They then describe a new root.
 pub(super) fn take_session_file(options: &mut Root) -> Result<Option<String>> {
     let is_file = |named: &str| {
         let path = Path::new(named);
@@ -48,7 +48,7 @@ pub(super) fn refuse_new_root_options(options: &Root) -> Result {
         ("--skill", !options.skills.is_empty()),
         ("--system-prompt", options.system_prompt.is_some()),
         ("--append-system-prompt", options.append_system_prompt.is_some()),
-        // With no agent named, it says whose roots are meant.
+        // Without an agent's name, `--cwd` is allowed: it picks the folder whose roots are offered.
         ("--cwd", options.cwd.is_some() && matches!(options.resume, Some(Some(_)))),
     ];
     match given.iter().find(|(_, is_given)| *is_given) {
@@ -59,7 +59,7 @@ pub(super) fn refuse_new_root_options(options: &Root) -> Result {
     }
 }
 
-/// In `--resume "and the tests?"` the sentence is the prompt, unless an agent has it for a name.
+/// In `--resume "and the tests?"` the sentence is the prompt, unless an agent has that name.
 pub(super) async fn reclaim_prompt(node: &mut Connection<'_>, options: &mut Root) {
     if let Some(named) = &mut options.resume
         && options.prompt.is_empty()
@@ -73,7 +73,7 @@ pub(super) async fn reclaim_prompt(node: &mut Connection<'_>, options: &mut Root
 pub(super) async fn choose(node: &mut Connection<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
     let agent = select(node, options, folder).await?;
     if options.sandbox {
-        // The agent's node refuses this unless it is sandboxed already.
+        // This fails unless the agent is sandboxed already.
         node.command(agent.id, "/resume --sandbox".to_owned()).await?;
     }
     node.resume(agent.id, folder).await
@@ -91,7 +91,7 @@ async fn select(node: &mut Connection<'_>, options: &Root, folder: &str) -> Resu
     Ok(roots.swap_remove(chosen))
 }
 
-/// The folder's roots, of which there is at least one.
+/// The folder's roots. Fails if there is none.
 pub(super) async fn candidates(node: &mut Connection<'_>, folder: &str) -> Result<Vec<AgentInfo>> {
     let agents = node.agents(true).await?;
     let folder_is_gone =

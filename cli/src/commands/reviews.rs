@@ -41,7 +41,7 @@ fn row(review: &Review) -> [String; 5] {
     ]
 }
 
-/// What a person needs to decide.
+/// The facts that a person needs to resolve the review.
 fn details(review: &Review) -> Vec<String> {
     let details = [
         ("arguments", Some(&review.arguments)),

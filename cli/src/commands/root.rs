@@ -57,7 +57,7 @@ pub(super) enum Task {
     },
 }
 
-/// Everything that can be refused or abandoned with nothing done.
+/// Does all the checks and reading that change nothing, so it is safe to fail or interrupt.
 pub(super) async fn prepare(local: &LocalHome, mut options: Root) -> Result<(Connection<'_>, Task)> {
     let folder = new_root::working_folder(options.cwd.as_deref())?;
     let mission = options.mission.checked()?;

@@ -18,7 +18,7 @@ use crate::{
     terminal::{self, table, text::one_line},
 };
 
-/// Thirty years of summers and winters.
+/// Thirty years of daylight-saving changes.
 const ZONE_CHANGES: usize = 60;
 const PROMPT_COLUMNS: usize = 60;
 
@@ -36,7 +36,7 @@ pub(super) async fn run(local: &LocalHome, command: Schedules) -> Result {
             let added = timers.first().ok_or_else(Failure::unexpected_reply)?;
             if !format.json {
                 let agent = one_line(&added.agent_name);
-                terminal::note(&format!("{agent} first gets it at {}", local_time(added.next_run)));
+                terminal::note(&format!("{agent} first gets this prompt at {}", local_time(added.next_run)));
             }
             format.print(added, &added.id)
         }
@@ -59,7 +59,7 @@ async fn call(local: &LocalHome, request: Request) -> Result<Vec<TimerInfo>> {
     Ok(unpack!(local.call(request).await?, Timers { timers }))
 }
 
-/// The node that runs the schedule may be in another zone, or have no rules for this one.
+/// Sends the zone's rules, since the node that runs the schedule may be in another zone or lack them.
 fn local_zone() -> Result<Zone, Refusal> {
     let rules = match (TimeZone::try_system(), std::env::var_os("TZ")) {
         (Ok(rules), _) => rules,

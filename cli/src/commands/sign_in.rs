@@ -32,7 +32,7 @@ pub(super) async fn run(
 ) -> Result<Tokens> {
     let name = &provider.name;
     let lacks = |what: &str| {
-        Exit::Usage.because(format!("{name} has no such sign-in. Set `{what}` under [providers.{name}.oauth] in config.toml, or log in with a key"))
+        Exit::Usage.because(format!("{name} is not set up for this way of signing in. Set `{what}` under [providers.{name}.oauth] in config.toml, or log in with a key"))
     };
     let settings = provider
         .sign_in()
@@ -66,8 +66,8 @@ async fn in_browser(authorizer: &Authorizer, settings: OAuth, host_id: &str) -> 
     let sign_in = BrowserSignIn::begin(settings, host_id).await?;
     let page = sign_in.page.to_string();
     terminal::note(&format!("Open this page to sign in:\n{page}"));
-    terminal::note("If your browser is on another machine, paste here the address at which it ends.");
-    // Threads, so that neither keeps the program from ending.
+    terminal::note("If your browser is on another machine, paste here the address that it is redirected to.");
+    // Detached threads, so that neither the browser nor stdin keeps the program from exiting.
     if io::stdin().is_terminal() {
         thread::spawn(move || webbrowser::open(&page));
     }

@@ -12,10 +12,10 @@ use crate::{
     terminal,
 };
 
-/// The least time that a node gets to answer a question, so that `--timeout 0` means "if it has settled".
+/// The node gets at least this long to find the agent, so that `--timeout 0` works as "has it settled?".
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The same for the answer of an agent that looks settled.
+/// The least wait for the answer of an agent that has already settled.
 const SETTLED_REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(local: &LocalHome, agent: &str, limit: Option<Duration>) -> Result {
@@ -31,7 +31,7 @@ pub(super) async fn run(local: &LocalHome, agent: &str, limit: Option<Duration>)
     timeout(left, print_answer(&mut node, &found, false)).await.map_err(timed_out)?
 }
 
-/// Shows progress until the agent has settled, then prints its answer or fails as it did.
+/// Shows progress until the agent has settled, then prints its answer or returns its failure.
 pub(super) async fn print_answer(node: &mut Connection<'_>, agent: &AgentInfo, needs_answer: bool) -> Result {
     let (local, warnings) = (node.local(), progress::Warnings::default());
     let outcome = tokio::select! {
@@ -39,7 +39,7 @@ pub(super) async fn print_answer(node: &mut Connection<'_>, agent: &AgentInfo, n
         outcome = node.settled(agent.id) => outcome?,
         never = progress::show(local, agent.id, &warnings) => match never {},
     };
-    // Quick work is over before its progress is shown.
+    // Quick work ends before progress is shown, so fetch the agent's warnings now.
     let now = timeout(SETTLED_REPLY_TIMEOUT, node.find(&agent.id.to_string()))
         .await
         .ok()
@@ -53,7 +53,7 @@ pub(super) async fn print_answer(node: &mut Connection<'_>, agent: &AgentInfo, n
         )));
     }
     terminal::print_line(&answer)?;
-    // An answer can come with a goal that is left undone, as after `/goal backoff`.
+    // An agent can answer while its goal is unfinished, as after `/goal pause`.
     if agent.goal.is_some()
         && let Some(now) = now
         && let Some(goal) = now.goal.filter(|goal| goal.status != GoalStatus::Complete)

@@ -13,10 +13,10 @@ use crate::{
     terminal,
 };
 
-/// How long a command waits for its node before it says so.
+/// How long a command waits for its node before it tells the user.
 const NOTICE_DELAY: Duration = Duration::from_secs(3);
 
-/// How long a node that is running gets to take note of a change to its files.
+/// How long to wait for a running node to reload its configuration.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// When a client that finds no node starts one. All but `AtOnce` respect a `shutdown`.
@@ -28,12 +28,12 @@ pub(crate) enum Start {
 }
 
 impl LocalHome {
-    /// Waits for as long as a node or keeper holds the home: slow is not dead.
+    /// Waits for as long as a node or keeper holds the home's lock, however slow it is.
     pub(crate) async fn connect(&self, start: Start) -> Result<Client> {
         self.with_notice_if_slow(self.keep_trying(start), start == Start::Never).await
     }
 
-    /// The node, if one runs or is on its way. It starts none.
+    /// Connects to a node that is running or starting. Never starts one.
     pub(crate) async fn connect_if_running(&self) -> Result<Option<Client>> {
         let connecting = async {
             let backoff = Backoff::default();
@@ -47,7 +47,7 @@ impl LocalHome {
         self.with_notice_if_slow(connecting, false).await
     }
 
-    /// A node reads its files whenever a client connects, so agents at work follow a change at once.
+    /// Makes a running node reload its configuration, which it does whenever a client connects.
     pub(crate) async fn reload_node(&self) {
         let _ = timeout(RELOAD_TIMEOUT, self.try_connect()).await;
     }
@@ -105,8 +105,7 @@ impl LocalHome {
     }
 }
 
-/// The rest between two looks at something: a tenth of the wait so far, so a quick change is seen quickly
-/// and a long wait is cheap.
+/// The delay between polls: a tenth of the time waited so far, so short waits are quick and long ones cheap.
 #[derive(SmartDefault)]
 pub(crate) struct Backoff(#[default(Instant::now())] Instant);
 

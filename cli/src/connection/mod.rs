@@ -1,4 +1,4 @@
-//! A command's connection to its node, which starts the node on demand and outlasts its restarts.
+//! A command's connection to its node. It starts the node on demand, and reconnects after a restart.
 
 mod connect;
 mod local_home;
@@ -16,10 +16,10 @@ use troupe_runtime::{Client, ClientError};
 
 use crate::{failure::Result, node, terminal};
 
-/// How long a kept node has to come back by itself before a waiting client starts one.
+/// How long a keeper gets to restart its node before a waiting client starts one.
 const RESTART_GRACE: Duration = Duration::from_secs(2);
 
-/// Takes the fields out of the one kind of reply that a request ends with, or fails the function.
+/// Extracts the fields of the expected kind of reply, or returns an error from the enclosing function.
 macro_rules! unpack {
     ($reply:expr, $kind:ident { $($field:ident),* }) => {
         match $reply {
@@ -32,9 +32,9 @@ pub(crate) use unpack;
 
 pub(crate) struct Connection<'a> {
     local: &'a LocalHome,
-    /// Absent while a request is under way, so that an abandoned one takes its connection with it.
+    /// Taken out during a request, so that cancelling the request closes the connection.
     client: Option<Client>,
-    /// Whether a keeper ran the node, once there has been one.
+    /// Whether the node runs under a keeper. `None` before the first connection.
     kept: Option<bool>,
 }
 
@@ -61,12 +61,12 @@ impl<'a> Connection<'a> {
         self.local
     }
 
-    /// The last reply to a request that is safe to send again, as it is after a restart.
+    /// Returns the last reply. The request must be idempotent, since it is sent again after a restart.
     pub(crate) async fn call(&mut self, request: &Request) -> Result<Reply> {
         self.stream(0, |_| request.clone(), |_| Ok(Flow::More)).await
     }
 
-    /// Sends `request` until it ends. After a restart it is given the number of the last entry that arrived.
+    /// Like `call`, for a stream. After a restart, `request` is given the number of the last entry that arrived.
     pub(crate) async fn stream(
         &mut self,
         mut after: u64,
@@ -120,7 +120,7 @@ impl<'a> Connection<'a> {
     }
 
     async fn reconnect(&mut self) -> Result<Client> {
-        // Whoever ran `serve` by hand will want the home's lock back.
+        // Never start a node in place of a foreground `serve`: its user needs the home's lock to run it again.
         let start = match self.kept {
             None => Start::AtOnce,
             Some(true) => Start::After(RESTART_GRACE),
@@ -149,7 +149,7 @@ pub(crate) fn lost<T>(error: ClientError) -> Result<Option<T>> {
     }
 }
 
-/// The last reply to one request on a bare connection, with its remarks shown.
+/// Sends one request with no retry, prints the node's remarks, and returns the last reply.
 pub(crate) async fn call_once(client: &mut Client, request: &Request) -> Result<Reply, ClientError> {
     client.send(request).await?;
     loop {

@@ -52,7 +52,7 @@ impl Connection<'_> {
         all_delivered(&self.send(agent.to_string(), text, Mode::Auto, false).await?)
     }
 
-    /// The agent, and the names of those that the control has yet to reach.
+    /// Returns the agent, and the names of the agents that the control has not reached yet.
     pub(crate) async fn control(
         &mut self,
         agent: String,
@@ -66,7 +66,7 @@ impl Connection<'_> {
         Ok((*agent, pending))
     }
 
-    /// A slash command. It takes an id, so that a rename that is sent again still finds the agent.
+    /// Runs a slash command. It takes an id, so that a resent `/rename` still finds the agent.
     pub(crate) async fn command(
         &mut self,
         agent: AgentId,

@@ -19,7 +19,7 @@ use crate::{
 
 /// The root lives on the first, which is also the one that the demo talks to.
 pub(super) const NODES: [&str; 3] = ["alpha", "beta", "gamma"];
-/// The one that is killed.
+/// The index of the node that the demo kills.
 pub(super) const VICTIM: usize = 1;
 
 pub(super) struct Cluster {
@@ -136,7 +136,7 @@ impl Member {
 }
 
 impl Drop for Cluster {
-    /// Closing its stdin ends a node in good order, with its kernels. All are told before any is waited for.
+    /// Closing a node's stdin shuts it down cleanly, with its kernels. All are closed before any is waited for.
     fn drop(&mut self) {
         let mut processes: Vec<Child> =
             self.members.iter_mut().filter_map(|node| node.process.take()).collect();
@@ -144,7 +144,7 @@ impl Drop for Cluster {
         for mut process in processes {
             // An error means that it has been waited for.
             let _ = process.wait();
-            // It may have been building the Python environment.
+            // Kill any child left over, such as a build of the Python environment.
             os::kill_group(process.id());
         }
     }

@@ -66,7 +66,7 @@ async fn survey(
 
     let barriers = Barriers::create(scratch.path())?;
     let context = scratch.path().join("context.json");
-    // The first child goes to the victim, so that even an empty folder has one there.
+    // The first child goes to the node that is killed, so that even an empty folder puts one there.
     let mut nodes = NODES;
     nodes.rotate_left(VICTIM);
     let facts = json!({ "folder": folder, "nodes": nodes, "barriers": (!live).then(|| barriers.path()) });

@@ -1,4 +1,4 @@
-//! The stand-in's server: streaming Chat Completions on loopback, with [`script`] in place of a model.
+//! The demo's model server: streaming Chat Completions on loopback, with [`script`] choosing the replies.
 
 use std::{
     io,
@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use super::script::{self, Action, Conversation};
 
 const REQUEST_BYTES: usize = 4 * 1024 * 1024;
-/// The usual rule of thumb, for the usage that the stand-in reports.
+/// A rule of thumb, for the usage that the server reports.
 const BYTES_PER_TOKEN: usize = 4;
 
 /// Serves until the runtime ends.

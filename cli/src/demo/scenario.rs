@@ -25,8 +25,7 @@ use crate::{
 
 pub(super) const STEER: &str = "Sort the table by lines, most first.";
 
-/// Counting takes milliseconds, so scripted cells wait at a barrier, and the kill is sure to land in them.
-/// `survey.py` has the other half.
+/// Holds scripted cells until the demo releases them, so that the kill lands inside a cell. See `survey.py`.
 pub(super) struct Barriers(PathBuf);
 
 impl Barriers {
@@ -52,7 +51,7 @@ impl Barriers {
 pub(super) struct Scenario<'a> {
     cluster: &'a mut Cluster,
     view: &'a View,
-    /// A real model's cells have none.
+    /// `None` with a real model, whose cells do not wait.
     barriers: Option<Barriers>,
     has_killed: bool,
 }
@@ -156,7 +155,7 @@ impl<'a> Scenario<'a> {
         Ok(())
     }
 
-    /// As [`Self::until`], for the script, which cannot go on without each of its agents.
+    /// Like [`Self::until`], but fails if a child does, since the script needs them all.
     async fn until_or_child_fails(&mut self, condition: impl Fn(&Snapshot) -> bool) -> Result {
         let failed =
             |snapshot: &Snapshot| snapshot.children().find(|child| child.status == Status::Failed).cloned();

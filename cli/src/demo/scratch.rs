@@ -1,6 +1,6 @@
-//! The demo's temporary folder, which a process of its own removes however the demo ends.
+//! The demo's temporary folder. A separate process removes it, however the demo ends.
 //!
-//! That process reads a pipe which the demo and each node hold open, so it acts after the last of them.
+//! That process waits for the end of a pipe that the demo and each node hold open.
 
 use std::{
     io::{self, BufRead, BufReader, PipeWriter},
@@ -44,7 +44,7 @@ impl Scratch {
             (Some(path), keep_alive, holder) => {
                 Ok(Self { path: path.into(), keep_alive, _holder: Awaited(holder) })
             }
-            // It has said why.
+            // The process has printed its own error.
             (None, ..) => Err(Exit::Failed.silently()),
         }
     }

@@ -1,10 +1,10 @@
-//! The stand-in's mind. It keeps no state: each move follows from the conversation, as a model's would.
+//! The demo's scripted model. It keeps no state: each action follows from the conversation.
 
 use super::scenario::STEER;
 
 const SURVEY: &str = include_str!("survey.py");
 pub(super) const BROADCAST: &str = "Name your longest file too.";
-/// Interruptions that an agent puts up with.
+/// How many interrupted cells an agent retries.
 const INTERRUPTIONS: usize = 3;
 
 pub(super) struct Conversation<'a> {
@@ -20,7 +20,7 @@ pub(super) enum Action {
     Answer(String),
 }
 
-/// A cell, and how a line of its output starts when it has worked.
+/// A cell, and the prefix of the output line that shows it succeeded.
 struct Step {
     code: String,
     marker: &'static str,
@@ -38,7 +38,7 @@ pub(super) fn next_action(conversation: &Conversation) -> Result<Action, String>
                 return Ok(Action::Answer(output.collect::<Vec<_>>().join("\n")));
             }
             Some(_) => done += 1,
-            // From the top, since the kernel may have died before its variables were saved.
+            // Start again from the first step, since the kernel may have died before saving its variables.
             None if result.contains("interrupted") && interruptions < INTERRUPTIONS => {
                 (done, interruptions) = (0, interruptions + 1);
             }

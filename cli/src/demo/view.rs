@@ -75,16 +75,16 @@ impl View {
         self.snapshot.borrow().clone()
     }
 
-    /// A scene that was asked for after this call.
+    /// Waits for a snapshot taken after this call.
     pub(super) async fn refreshed(&self) -> Snapshot {
         let mut snapshots = self.snapshot.subscribe();
-        // The first may have been on its way already. The sender is `self`, so neither wait can fail.
+        // Wait twice, as the first may have been requested earlier. `self` holds the sender, so neither can fail.
         let _ = snapshots.changed().await;
         let _ = snapshots.changed().await;
         self.snapshot()
     }
 
-    /// Keeps the scene and the screen up to date, and returns only if the node is lost.
+    /// Keeps the snapshot and the screen up to date. Returns only if the node is lost.
     pub(super) async fn follow(&self, mut client: Client) -> Failure {
         let following = async {
             loop {
@@ -99,7 +99,7 @@ impl View {
         failure
     }
 
-    /// Leaves the last scene on the screen for good.
+    /// Prints the last snapshot so that it stays on the screen.
     pub(super) async fn finish(&self, client: &mut Client, conclusion: &str) -> Result {
         self.update(client).await?;
         self.line(Style::new().green().bold(), conclusion);

@@ -1,4 +1,4 @@
-//! Following one agent by cursor, through restarts, as the steps that programs are told of.
+//! Follows one agent across node restarts, and turns its transcript and deltas into steps.
 
 use std::{collections::VecDeque, mem};
 
@@ -18,7 +18,7 @@ use crate::{
     failure::{Context, Exit, Result},
 };
 
-/// How much of a cell's output is kept to recognise a repeat. The node repeats no more than this.
+/// How much of a cell's output is kept to detect what is resent after a gap. The node resends no more.
 const OUTPUT_BYTES: usize = 64 * 1024;
 
 /// The `Text` pieces since the last `Replied`, `Retry` or `Discarded` add up to the text of the next `Replied`.
@@ -27,9 +27,9 @@ pub(crate) enum Step {
     Heard(Letter, Timestamp),
     Text(String),
     Reasoning(String),
-    /// A request failed for this reason, and what it streamed is void.
+    /// A request failed for this reason. Discard the text that it streamed.
     Retry(String),
-    /// The stream broke off, and what it brought is void.
+    /// The stream broke off. Discard the text that it streamed.
     Discarded,
     Replied {
         text: String,
@@ -46,7 +46,7 @@ pub(crate) enum Step {
 
 pub(crate) struct Follower {
     pub agent: AgentId,
-    /// The last entry whose steps have been taken.
+    /// The number of the last entry whose steps were emitted.
     seen: watch::Sender<u64>,
     attached: watch::Sender<bool>,
 }
@@ -56,7 +56,7 @@ impl Follower {
         Self { agent, seen: watch::Sender::new(after), attached: watch::Sender::new(false) }
     }
 
-    /// Ends when `take` has had enough, and fails when the agent is deleted.
+    /// Ends when `take` returns `Flow::Enough`. Fails if the agent is deleted.
     pub(crate) async fn run(
         &self,
         node: &mut Connection<'_>,
@@ -84,12 +84,12 @@ impl Follower {
         if flow == Flow::More { Err(Exit::Failed.because("the agent was deleted")) } else { Ok(()) }
     }
 
-    /// Waits until [`Self::run`] has handed over the past, and would miss no delta.
+    /// Waits until [`Self::run`] has emitted the existing transcript and is receiving deltas.
     pub(crate) async fn attached(&self) {
         let _ = self.attached.subscribe().wait_for(|&attached| attached).await;
     }
 
-    /// Waits until the family has settled and [`Self::run`] has handed over all that led to it.
+    /// Waits until the family has settled and [`Self::run`] has emitted every entry up to then.
     pub(crate) async fn settled(&self, node: &mut Connection<'_>) -> Result<Outcome> {
         let outcome = node.settled(self.agent).await?;
         let seen = *self.seen.borrow();
@@ -108,23 +108,23 @@ fn emit(steps: Vec<Step>, take: &mut impl FnMut(Step) -> Result<Flow>) -> Result
     Ok(Flow::More)
 }
 
-/// Squares deltas, which may be lost, with entries, which never are.
+/// Reconciles deltas, which may be lost or repeated, with entries, which never are.
 #[derive(Default)]
 struct Steps {
     text: Streamed,
     reasoning: Streamed,
-    /// Up to `OUTPUT_BYTES` and one piece.
+    /// Holds at most `OUTPUT_BYTES` plus one piece.
     output: Streamed,
     /// The last reply's cells that have no result. The first one runs.
     cells: VecDeque<Cell>,
-    /// What is printed comes from a user's own cell.
+    /// The output comes from a cell that the user ran, so it is not reported.
     in_exec: bool,
 }
 
 #[derive(Default)]
 struct Streamed {
     so_far: String,
-    /// The next piece starts from the beginning.
+    /// The next piece repeats everything from the start, as it does after a reconnection.
     repeats: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Prime Agent's shapes of messages and their parts.
+//! Messages and their parts, in Prime Agent's JSON format.
 
 use serde_json::{Value, json};
 use troupe_config::Config;
@@ -51,7 +51,7 @@ pub(super) fn blank_reply(model: &str, config: &Config) -> Value {
     })
 }
 
-/// Its `input` leaves out cached tokens. A reply's cost is recorded only as a total.
+/// Prime Agent's `input` excludes cached tokens. Troupe records only a reply's total cost.
 pub(super) fn usage(usage: Usage) -> Value {
     let total = usage.cost.map_or(json!(0), |cost| json!(cost));
     json!({

@@ -16,8 +16,8 @@ use crate::{
     terminal,
 };
 
-/// Prints what follows the entry `after` until the family has settled, and fails as the agent did. `prompt`
-/// runs once nothing can be missed.
+/// Prints the events after the entry `after` until the family has settled, and returns the agent's failure if any.
+/// `prompt` is awaited once the stream is attached, so no event is missed.
 pub(crate) async fn print(
     local: &LocalHome,
     agent: AgentId,

@@ -1,4 +1,4 @@
-//! Steps as Prime Agent's events. Its turn is one reply with the results of that reply's cells.
+//! Converts steps into Prime Agent's events. There, a turn is one reply and the results of its cells.
 
 use std::mem;
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::clock;
 
-/// That of Prime Agent's format.
+/// The version of Prime Agent's event format.
 const VERSION: u32 = 3;
 const BROKEN_OFF: &str = "the reply's stream broke off; the next message replaces this one";
 
@@ -35,9 +35,9 @@ pub(super) fn opening(agent: &AgentInfo) -> Vec<Value> {
 pub(super) struct Events {
     blank: Value,
     retry: Retry,
-    /// The events of the step in hand.
+    /// The events produced by the current step.
     out: Vec<Value>,
-    /// Those that have ended and are not void.
+    /// The finished messages, without discarded ones.
     messages: Vec<Value>,
     turn: Option<Turn>,
     draft: Option<Draft>,
@@ -135,7 +135,7 @@ impl Events {
         self.messages.push(message);
     }
 
-    /// The caller puts it back if it is to go on.
+    /// Takes the current draft, or starts one. The caller puts it back if the reply continues.
     fn take_draft(&mut self) -> Draft {
         self.draft.take().unwrap_or_else(|| {
             self.turn();
@@ -152,7 +152,7 @@ impl Events {
         message
     }
 
-    /// News of the draft's last block.
+    /// Emits an update about the draft's last block.
     fn update(&mut self, draft: &Draft, mut event: Value) {
         event["contentIndex"] = json!(draft.content.len().saturating_sub(1));
         let message = self.message(draft);
@@ -245,7 +245,7 @@ impl Events {
         }));
     }
 
-    /// Any end but an answer is told as a last reply that holds the reason.
+    /// Reports any outcome but an answer as a final reply that holds the reason.
     fn ended(&mut self, outcome: &Outcome) {
         let (stop_reason, why) = match outcome {
             Outcome::Answered { .. } => return,
@@ -259,7 +259,7 @@ impl Events {
         }
     }
 
-    /// The transcript holds neither a compaction's start nor its cause.
+    /// The transcript does not record when or why a compaction started, so those are filled in.
     fn compacted(&mut self, compacted: &Compacted) {
         self.out.push(json!({ "type": "compaction_start", "reason": "threshold" }));
         self.out.push(json!({

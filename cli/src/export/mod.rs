@@ -22,7 +22,7 @@ use crate::{
     failure::{Exit, Failure, Result},
 };
 
-/// Returns the path. The file appears whole or not at all, for its owner alone, and never in another's place.
+/// Returns the path. The file is written atomically, is private to its owner, and never overwrites another.
 pub(crate) async fn write(node: &mut Connection<'_>, agent: AgentId, file: Option<&str>) -> Result<PathBuf> {
     let agent = node.find(&agent.to_string()).await?;
     let path = target(&agent, file);
@@ -55,7 +55,7 @@ pub(crate) async fn write(node: &mut Connection<'_>, agent: AgentId, file: Optio
     Ok(path)
 }
 
-/// No shell has seen the text, so `~` is still to be expanded. A folder gets a file with a name that is free.
+/// Expands `~`, since no shell has. For a folder, picks an unused file name inside it.
 fn target(agent: &AgentInfo, file: Option<&str>) -> PathBuf {
     let given = Path::new(file.unwrap_or("."));
     let in_home = given.strip_prefix("~").ok().zip(env::home_dir()).map(|(rest, home)| home.join(rest));

@@ -1,4 +1,4 @@
-//! The files in a home through which clients, the keeper and the node's process agree.
+//! The lock and marker files that coordinate clients, the keeper and the node.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -12,14 +12,14 @@ use crate::{failure, os};
 
 /// Locked for as long as a keeper lives.
 const KEEPER_LOCK: &str = "keeper.lock";
-/// Holds the node's pid, and is locked by that process for as long as the number is true.
+/// Holds the node's pid. The node locks it while it runs, so an unlocked file is stale.
 const PID: &str = "node.pid";
 /// Exists from a `shutdown` until the next start, so that waiting clients do not undo it.
 const SHUT_DOWN: &str = "shut-down";
 /// How much of a log's end is searched for the cause of a failure.
 const TAIL_BYTES: u64 = 8 * 1024;
 
-/// The right to be the home's one keeper, unless another process has it.
+/// Takes the keeper's lock. `None` if another keeper has it.
 pub(super) fn claim_keeper(home: &Home) -> io::Result<Option<File>> {
     let file = os::open_private(&home.path().join(KEEPER_LOCK))?;
     match file.try_lock() {
@@ -33,7 +33,7 @@ pub(crate) fn has_keeper(home: &Home) -> bool {
     is_locked(&home.path().join(KEEPER_LOCK))
 }
 
-/// The pid stays on record until the file is dropped.
+/// The pid is valid until the returned file is dropped.
 pub(super) fn record_pid(home: &Home) -> io::Result<File> {
     let mut file = os::open_private(&home.path().join(PID))?;
     file.set_len(0)?;
@@ -42,14 +42,14 @@ pub(super) fn record_pid(home: &Home) -> io::Result<File> {
     Ok(file)
 }
 
-/// For when the node cannot be asked.
+/// The running node's pid, for when it does not answer.
 pub(crate) fn recorded_pid(home: &Home) -> Option<u32> {
     let path = home.path().join(PID);
     is_locked(&path).then(|| fs::read_to_string(&path).ok()?.trim().parse().ok())?
 }
 
 fn is_locked(path: &Path) -> bool {
-    // A shared lock, so that two clients that look at once do not take each other for the owner.
+    // A shared lock, so that two clients checking at once do not mistake each other for the owner.
     File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
@@ -68,7 +68,7 @@ pub(super) fn unmark_shut_down(home: &Home) -> io::Result<()> {
     }
 }
 
-/// The failure that a process reported last in its log, past the byte `start`.
+/// The last error reported in the log after the byte offset `start`.
 pub(crate) fn last_error(log: &Path, start: u64) -> Option<String> {
     let mut file = File::open(log).ok()?;
     let length = file.metadata().ok()?.len();

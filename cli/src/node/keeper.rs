@@ -15,7 +15,7 @@ use crate::{
 
 /// Crashes in a row after which the keeper gives up.
 const MAX_CRASHES: u32 = 10;
-/// A node that lived this long ends the row.
+/// A node that ran this long resets the count of crashes.
 const STABLE_UPTIME: Duration = Duration::from_secs(30);
 const FIRST_DELAY: Duration = Duration::from_millis(25);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
@@ -59,7 +59,7 @@ pub(crate) fn keep() -> Result {
     }
 }
 
-/// How the node ended by itself; nothing if the keeper was told to end it.
+/// The node's exit status, or `None` if the keeper was told to terminate it.
 fn watch(node: &mut Child, signals: &Receiver<KeeperSignal>) -> io::Result<Option<ExitStatus>> {
     while signals.recv() == Ok(KeeperSignal::ChildChanged) {
         if let Some(status) = node.try_wait()? {
@@ -87,7 +87,7 @@ fn is_terminated_within(delay: Duration, signals: &Receiver<KeeperSignal>) -> bo
 enum Next {
     Start(Duration),
     Stop,
-    /// The node has said why it cannot start, and the client that waits for it needs its exit code.
+    /// The node cannot start and has logged why. Pass its exit code on to the waiting client.
     Fail(Exit),
     GiveUp,
 }
@@ -109,7 +109,7 @@ impl Policy {
             _ if is(Exit::Restart) => Next::Start(Duration::ZERO),
             _ if is(Exit::Taken) => Next::Fail(Exit::Taken),
             _ if is(Exit::Usage) => Next::Fail(Exit::Usage),
-            // After a crash the cause may pass: memory still short, a disk still full.
+            // A failed start is final, unless it follows a crash: low memory or a full disk may clear up.
             _ if is(Exit::Failed) && self.crashes == 0 => Next::Fail(Exit::Failed),
             _ if self.crashes + 1 == MAX_CRASHES => Next::GiveUp,
             _ => {

@@ -34,7 +34,7 @@ impl Launch {
             rotate(&log, &home.log_path(), LOG_BYTES)?;
             let log_start = log.metadata()?.len();
             os::close_inherited_on_exec();
-            // The lock travels as the keeper's stdin, so there is no moment for a second one to start.
+            // The keeper inherits the lock as its stdin, so a second keeper can never start in between.
             let keeper = Command::new(binary)
                 .arg("__keep")
                 .env("TROUPE_HOME", home.path())
@@ -48,7 +48,7 @@ impl Launch {
         start().context(format!("cannot start a node in {}", home.path().display()))
     }
 
-    /// Whether the keeper still lives. It is an error if it left because its node could not start.
+    /// Whether the keeper is still running. Fails if it exited because its node could not start.
     pub(crate) fn is_in_progress(&mut self) -> Result<bool> {
         let Some(status) = self.keeper.try_wait().context("cannot watch the keeper")? else {
             return Ok(true);

@@ -32,7 +32,7 @@ struct Sink {
 }
 
 impl Log {
-    /// Logs at `info` until there is a node to obey.
+    /// Logs at `info` until [`Self::follow_rules`] is called.
     pub(super) fn start(path: PathBuf) -> Self {
         let sink = Arc::new(Sink { path, rules: OnceLock::new(), writing: Mutex::default() });
         let (layer, filter) = reload::Layer::new(targets(LevelFilter::INFO));
@@ -41,7 +41,7 @@ impl Log {
         Self { filter, sink }
     }
 
-    /// Blanks the node's keys from here on, and follows edits of `log_level`.
+    /// From now on, redacts the node's keys and follows changes to `log_level`.
     pub(super) fn follow_rules(self, mut rules: LogRules) {
         let _ = self.sink.rules.set(rules.clone());
         let mut level = None;
@@ -90,7 +90,7 @@ impl Write for &Sink {
     }
 }
 
-/// So that text from a model or a server cannot pass for an event of its own.
+/// Escapes line breaks, so that text from a model or a server cannot forge a log line.
 fn one_line(event: &str) -> String {
     let mut line = String::with_capacity(event.len().min(LINE_CHARS));
     for character in event.trim_end().chars().take(LINE_CHARS) {

@@ -21,7 +21,7 @@ const THREAD_IDLE: Duration = Duration::from_millis(100);
 
 pub(crate) fn serve(local: LocalHome, options: Serve) -> Result {
     let (kept, tethered) = (options.kept, options.tethered);
-    // A keeper's client has checked it, or needs a node to stop an agent whatever it says.
+    // Under a keeper the client has checked it already, or must stop an agent despite a bad configuration.
     if !kept {
         local.check_config()?;
     }
@@ -31,7 +31,7 @@ pub(crate) fn serve(local: LocalHome, options: Serve) -> Result {
     }
     let binary = os::binary_path()?;
 
-    // The other half is for kernels and the journal. More threads would mostly wake each other.
+    // Use half the cores, leaving the rest for kernels and the journal. More threads mostly wake each other.
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     super::allocator::limit_arenas(threads).context("cannot start")?;
@@ -60,7 +60,7 @@ pub(crate) fn serve(local: LocalHome, options: Serve) -> Result {
     }
 }
 
-/// Runs the node until it ends, or until this process is told to, which gives no ending.
+/// Runs the node until it ends. Returns `None` if a signal or a closed stdin stopped it.
 async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<Ending>> {
     let Serve { name, listen, advertise, labels, join, kept, tethered } = options;
     let LocalHome { home, environment } = local;
@@ -110,7 +110,7 @@ async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<E
     Ok(ending)
 }
 
-/// Waits while the lock is held by something that does not listen: a repair, or a node on its way in or out.
+/// Retries while the lock's holder is not listening: a repair, or a node that is starting or stopping.
 async fn start(home: &Home, options: NodeOptions) -> Result<Node, StartError> {
     loop {
         let started = Node::start(home.clone(), options.clone()).await;
@@ -131,6 +131,6 @@ async fn stdin_closed(watched: bool) {
     if !watched {
         return future::pending().await;
     }
-    // An error means the same as the end: whoever held the other side is gone.
+    // A read error counts as end of input.
     let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
 }

@@ -31,11 +31,11 @@ pub(crate) fn live_size() -> Option<Size> {
     Some(Size { rows: usize::from(rows).saturating_sub(2), columns: usize::from(columns).saturating_sub(1) })
 }
 
-/// Replaces the live lines, cut to the screen. Their foreign text must be escaped.
+/// Replaces the live lines, cut to fit the screen. Untrusted text in them must already be escaped.
 pub(crate) fn draw_live(lines: &[String]) {
     let Some(size) = live_size() else { return };
     let lines = &lines[..lines.len().min(size.rows)];
-    // Overwriting, and only then erasing what is left, does not flicker.
+    // Overwrite first and erase the remainder after, to avoid flicker.
     let mut frame = rewind(DRAWN.swap(lines.len(), Ordering::Relaxed));
     for line in lines {
         frame += &console::truncate_str(line, size.columns, "…");

@@ -1,7 +1,6 @@
 //! All writing to stdout and stderr. Results go to stdout and everything else to stderr.
 //!
-//! Text that a model, a cell or a name brought is escaped before it reaches a terminal. A reader that has
-//! gone away never causes a panic.
+//! Untrusted text (from a model, a cell or a name) is escaped before it reaches a terminal. A closed pipe never panics.
 
 pub(crate) mod family;
 mod live;
@@ -26,12 +25,12 @@ use crate::{
     failure::{Context, Result},
 };
 
-/// Writes text to stdout as it is, or escaped if that is a terminal. `Flow::Enough` means that its reader is gone.
+/// Writes text to stdout, escaped if that is a terminal. Returns `Flow::Enough` if stdout is closed.
 pub(crate) fn print(text: &str) -> Result<Flow> {
     print_rendered(&escaped_for(&io::stdout(), text))
 }
 
-/// As [`print`], ending in one line end.
+/// Like [`print`], ending with exactly one newline.
 pub(crate) fn print_line(text: &str) -> Result {
     print(&format!("{}\n", text.strip_suffix('\n').unwrap_or(text))).map(drop)
 }
@@ -57,7 +56,7 @@ impl Format {
     }
 }
 
-/// Writes lines whose foreign text is already escaped, keeping their colours.
+/// Writes lines that are already escaped, keeping their colours.
 pub(crate) fn print_lines(lines: &[String]) -> Result {
     print_rendered(&lines.iter().flat_map(|line| [line, "\n"]).collect::<String>()).map(drop)
 }
@@ -104,7 +103,7 @@ pub(crate) fn warn(text: &str) {
 type Listener = Box<dyn Fn(&str) + Send>;
 static LISTENER: Mutex<Option<Listener>> = Mutex::new(None);
 
-/// While it lives, notes go to a listener and not to stderr, where they would spoil a full screen.
+/// Until this is dropped, notes go to a listener, since stderr would corrupt the full-screen UI.
 pub(crate) struct NoteRedirect(());
 
 pub(crate) fn redirect_notes(listener: impl Fn(&str) + Send + 'static) -> NoteRedirect {
@@ -125,14 +124,14 @@ pub(crate) fn labelled_note(label: StyledObject<&str>, text: &str) {
     note_rendered(&format!("{}{}", label.for_stderr(), escaped_for(&io::stderr(), text.trim_end())));
 }
 
-/// Writes a line to stderr whose foreign text is already escaped, keeping its colours.
+/// Writes a line that is already escaped to stderr, keeping its colours.
 pub(crate) fn note_rendered(line: &str) {
     clear_live();
     write_stderr(&format!("{line}\n"));
 }
 
 fn write_stderr(text: &str) {
-    // With stderr gone there is nowhere left to complain.
+    // If stderr is closed, there is nowhere to report that.
     let _ = io::stderr().write_all(text.as_bytes());
 }
 

@@ -1,4 +1,4 @@
-//! Foreign text made harmless, and numbers made short.
+//! Escaping of untrusted text, and short forms of numbers and durations.
 
 use std::time::Duration;
 
@@ -6,8 +6,7 @@ use troupe_protocol::{Timestamp, replica::Standby};
 
 use crate::clock;
 
-/// Spells out every character that could drive a terminal or reorder a line. The spelling is JSON's, so
-/// escaped JSON is still JSON.
+/// Escapes control and bidirectional characters. It uses JSON's `\uXXXX`, so escaped JSON is still valid.
 pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     let mut characters = text.chars().peekable();
@@ -40,7 +39,7 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Its node, and how far its files are behind there.
+/// The standby's node, and how far its files lag.
 pub(crate) fn standby(standby: &Standby) -> String {
     match &standby.node {
         Some(node) => format!("{} +{:.1}s", one_line(node), standby.lag_millis as f64 / 1000.0),

@@ -12,7 +12,7 @@ use troupe_protocol::{
 use super::text::{escape, one_line};
 use crate::clock;
 
-/// For stdout. The indent keeps any text from passing for a heading.
+/// For stdout. Bodies are indented so that they cannot be mistaken for headings.
 pub(crate) fn render(entry: &Entry, zone: &TimeZone) -> Vec<String> {
     let (time, mut lines) = (time(entry, zone), Vec::new());
     sections(entry, |colour, heading, body| {
@@ -26,7 +26,7 @@ pub(crate) fn time(entry: &Entry, zone: &TimeZone) -> String {
     clock::moment(entry.at).unwrap_or_default().to_zoned(zone.clone()).strftime("%F %T").to_string()
 }
 
-/// Shows `section` each part of the entry: its colour, its heading and its raw text.
+/// Calls `section` with the colour, heading and unescaped text of each part of the entry.
 pub(crate) fn sections(entry: &Entry, mut section: impl FnMut(Style, &str, &str)) {
     let plain = Style::new;
     match &entry.item {

@@ -1,4 +1,4 @@
-//! What the word at the cursor could become: a slash command, one of its words, or an `@file`.
+//! Completion of the word at the cursor: a slash command, its argument, or an `@file`.
 
 use std::{fs, path::Path, process::Command};
 
@@ -13,7 +13,7 @@ use super::menu::{Choice, Menu};
 const FILES: usize = 50_000;
 const OFFERED: usize = 50;
 
-/// The commands that mean nothing without a screen, so the node does not know them.
+/// Commands that the UI runs itself. The node does not know them.
 pub(super) const UI_COMMANDS: &[CommandInfo] = &[
     CommandInfo { name: "agents", arguments: "", summary: "Show every agent and node of the cluster" },
     CommandInfo { name: "copy", arguments: "", summary: "Copy the last answer" },
@@ -51,7 +51,7 @@ fn commands(typed: &str) -> Vec<Choice> {
     fitting.map(choice).collect()
 }
 
-/// The literal words of a command's usage, such as `backoff`.
+/// Completes the literal words in a command's usage, such as `pause`.
 fn arguments(name: &str, typed: &str) -> Vec<Choice> {
     let words: Vec<&str> = match COMMANDS.iter().find(|command| command.name == name) {
         Some(_) if name == "effort" => Thinking::ALL.map(Thinking::as_str).into(),
@@ -84,7 +84,7 @@ fn matching_files(query: &str, files: &[String]) -> Vec<Choice> {
 /// The files that git does not ignore, or outside a repository those that are not hidden.
 pub(super) fn list_files(folder: &Path) -> Vec<String> {
     let mut git = Command::new("git");
-    // A repository's own configuration could name a program for this.
+    // Turn off fsmonitor, with which a repository's configuration could run a program.
     git.args(["-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
     if let Ok(listed) = git.current_dir(folder).output()
         && !listed.stdout.is_empty()

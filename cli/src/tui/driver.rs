@@ -24,11 +24,11 @@ use crate::{
     terminal,
 };
 
-/// News from the node is drawn at most this often. A key is drawn at once.
+/// Events from the node are drawn at most this often. A key press is drawn at once.
 const FRAME: Duration = Duration::from_millis(33);
 /// How often times such as "2m ago" are brought up to date.
 const IDLE_FRAME: Duration = Duration::from_secs(1);
-/// How long leaving waits for messages that are on their way.
+/// How long exiting waits for unsent messages.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Driver {
@@ -44,7 +44,7 @@ pub(super) async fn run(local: &LocalHome, app: &mut App) -> Result {
     let (sender, mut events) = mpsc::unbounded_channel();
     let backend = Backend { local: local.clone(), events: sender };
     let notes = backend.clone();
-    // Several requests may run into the same trouble.
+    // Several requests may report the same problem, so drop repeats.
     let last_note = RefCell::new(String::new());
     let _redirect = terminal::redirect_notes(move |text| {
         if last_note.replace(text.to_owned()) != text {
@@ -92,7 +92,7 @@ impl Driver {
                         let edited =
                             screen.edit(&text).await.context("cannot edit the message; check $EDITOR");
                         app.on_event(Event::Edited(edited));
-                        // Keys that were meant for the editor signalled this process too.
+                        // Discard the signals from keys pressed in the external editor, which reached this process too.
                         (interrupt, quit) = (signal(SignalKind::interrupt())?, signal(SignalKind::quit())?);
                     }
                     effect => {

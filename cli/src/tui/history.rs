@@ -30,7 +30,7 @@ pub(super) struct History {
 }
 
 impl History {
-    /// A torn or newer line is passed over.
+    /// Skips lines that are damaged or from a newer version.
     pub(super) fn load(home: &Path) -> Self {
         let bytes = fs::read(home.join(FILE)).unwrap_or_default();
         let lines = bytes.split(|byte| *byte == b'\n');

@@ -1,4 +1,4 @@
-//! The UI's conversations with its node. Each runs as a task of its own and reports through one channel.
+//! The UI's requests to its node. Each runs as a task, and reports through one channel.
 
 use std::{path::Path, time::Duration};
 
@@ -25,7 +25,7 @@ use crate::{
 pub(super) const PAGE: usize = 200;
 /// The first paint waits for these, so they are about a screenful.
 const FIRST_PAGE: usize = 30;
-/// How often the node is asked whether it lives, or asked again after a refusal.
+/// How often the node is pinged, and how soon a refused request is retried.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -45,7 +45,7 @@ impl Backend {
         Connection::open_unchecked(&self.local).await
     }
 
-    /// The text that a request carries gains the files that it mentions, which lie in `folder`.
+    /// Sends a request, first attaching the files in `folder` that its text mentions.
     pub(super) async fn call(&self, mut request: Request, folder: String) -> Result<Reply> {
         if let Request::Send { text, .. } | Request::Start { root: NewRoot { prompt: text, .. }, .. } =
             &mut request
@@ -77,7 +77,7 @@ impl Backend {
         Ok(provider)
     }
 
-    /// An open connection does not show that a frozen node is of no use; a question does.
+    /// Detects a frozen node, whose connection stays open, by asking it for its status.
     pub(super) async fn ping_node(self) {
         let (mut client, mut was_silent) = (None, false);
         loop {
@@ -101,13 +101,13 @@ impl Backend {
     pub(super) async fn follow_transcript(self, agent: AgentId, view: u64) {
         let request = |after| Request::Tail { agent: agent.to_string(), last: FIRST_PAGE, after };
         let on_reply = |reply| self.report(Event::Transcript { view, reply });
-        // The family's stream speaks for the link, so only a refusal is news, and only once.
+        // The family's stream reports connection problems. This one reports only refusals, each once.
         let mut told = None;
         let on_break = |link| {
             if let Link::Refused(reason) = link
                 && told.replace(reason.clone()).as_ref() != Some(&reason)
             {
-                self.report(Event::Said(Ok(format!("The conversation waits: {reason}"))));
+                self.report(Event::Said(Ok(format!("Cannot load the conversation yet: {reason}"))));
             }
         };
         self.stream(request, on_reply, on_break).await;
@@ -146,7 +146,7 @@ impl Backend {
         self.stream(|_| Request::WatchCluster, on_reply, |link| self.report(Event::ClusterLink(link))).await;
     }
 
-    /// Asks again after every break, from the last entry that came. It starts no node that was shut down.
+    /// Streams a request, resuming after the last entry whenever it breaks. Never restarts a node that was shut down.
     async fn stream(
         &self,
         request: impl Fn(Option<u64>) -> Request,

@@ -41,7 +41,7 @@ pub(crate) enum First {
 #[derive(Default)]
 pub(crate) struct Opening {
     pub first: First,
-    /// The root to start, less its prompt.
+    /// The options of the root to start, without its prompt.
     pub draft: NewRoot,
     /// These three go to the first agent, in this order.
     pub commands: Vec<String>,

@@ -1,4 +1,4 @@
-//! The real terminal: taking it over, reading its keys, lending it out, and always giving it back.
+//! The real terminal: raw mode, reading keys, running an external editor, and restoring it on any exit.
 
 use std::{
     env, fs,
@@ -23,10 +23,10 @@ use ratatui::{
 };
 use tokio::{process::Command, sync::mpsc};
 
-/// The second screen, bracketed paste, the mouse's buttons and wheel, and keys that tell Shift+Enter apart.
+/// Turns on the alternate screen, bracketed paste, mouse reports, and key codes that distinguish Shift+Enter.
 const ENTER: &str = "\x1b[?1049h\x1b[?2004h\x1b[?1000h\x1b[?1006h\x1b[>1u\x1b[2J";
 const LEAVE: &str = "\x1b[<u\x1b[?1006l\x1b[?1000l\x1b[?2004l\x1b[?1049l\x1b[?25h";
-/// The longest that the reader of keys takes to notice that the terminal is wanted elsewhere.
+/// How quickly the thread that reads keys notices that another program needs the terminal.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const FRAME_BYTES: usize = 64 * 1024;
 
@@ -38,7 +38,7 @@ pub(super) struct Screen {
 }
 
 impl Screen {
-    /// The keys end when the terminal is gone.
+    /// The channel of keys closes when the terminal does.
     pub(super) fn open() -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
@@ -65,7 +65,7 @@ impl Screen {
         write("\x1b[2J")
     }
 
-    /// Through the terminal, so that it works over SSH too.
+    /// Copies with OSC 52, so that it works over SSH too.
     pub(super) fn copy(&self, text: &str) -> io::Result<()> {
         write(&format!("\x1b]52;c;{}\x07", data_encoding::BASE64.encode(text.as_bytes())))
     }
@@ -78,7 +78,7 @@ impl Screen {
         self.repaint()
     }
 
-    /// The text as the user's editor leaves it.
+    /// Opens the text in the user's editor, and returns the result.
     #[allow(clippy::await_holding_lock, reason = "only the thread that reads keys waits for it")]
     pub(super) async fn edit(&mut self, text: &str) -> io::Result<String> {
         let named = ["VISUAL", "EDITOR"].iter().filter_map(|name| env::var(name).ok());

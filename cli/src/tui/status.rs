@@ -1,4 +1,4 @@
-//! The two lines that say how things stand: what the agent is doing, and what it has used.
+//! The two status lines: what the agent is doing, and what it has used.
 
 use std::time::Duration;
 
@@ -12,10 +12,10 @@ use crate::terminal::{
 };
 
 const SEPARATOR: &str = " · ";
-/// From this share of a limit on, its use stands out.
+/// The percentage of a limit from which usage is highlighted.
 const NEARLY_FULL: u64 = 85;
 
-/// How the UI stands with its node.
+/// The state of the UI's connection to its node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) enum Link {
     #[default]
@@ -60,7 +60,7 @@ pub(super) fn activity(
     }
 }
 
-/// Where the width does not hold them all, the least urgent facts are left out whole.
+/// The status line. If it does not fit, the facts with the highest rank number are dropped.
 pub(super) fn facts(agent: &AgentInfo, family: &[AgentInfo], width: u16, theme: &Theme) -> Line<'static> {
     let gauge = |used: u64, limit: u64| {
         let percent = used.saturating_mul(100) / limit.max(1);

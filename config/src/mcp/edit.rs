@@ -14,7 +14,7 @@ const NAME_CHARS: usize = 64;
 type Table = Map<String, Value>;
 
 impl McpServer {
-    /// Checks `entry`, which is the server as the file spells it, and stores it.
+    /// Validates `entry`, the server's JSON as settings.json holds it, and stores it.
     pub fn add(
         home: &Path,
         environment: &Environment,
@@ -60,7 +60,7 @@ fn edit(home: &Path, change: impl FnOnce(&mut Table) -> Result<(), ConfigError>)
     if old.contains('\u{fffd}') {
         return refuse(format!("{} is not Unicode text; save it as UTF-8 first", file.display()));
     }
-    // This refuses all but an empty file, or an object whose servers are an object.
+    // Checks that the file is empty, or an object whose `mcpServers` is an object.
     Document::json(file.clone(), &old)?.section(&[SECTION]).keys()?;
     let mut settings: Table = serde_json::from_str(&old).unwrap_or_default();
     let mut servers = settings.get(SECTION).and_then(Value::as_object).cloned().unwrap_or_default();
@@ -78,7 +78,7 @@ fn render(settings: &Table, old: &str) -> io::Result<String> {
     String::from_utf8(new).map(|new| new + "\n").map_err(io::Error::other)
 }
 
-/// A link stays a link, and the file keeps its mode.
+/// Writes through a symlink, and keeps the file's mode and line ends.
 fn replace(file: &Path, mut new: String) -> io::Result<()> {
     let file = if file.is_symlink() { fs::canonicalize(file)? } else { file.to_owned() };
     if fs::read(&file).is_ok_and(|old| old.contains(&b'\r')) {

@@ -16,7 +16,7 @@ pub(crate) struct Decoder {
     /// Input that was neither read from the cache nor written to it.
     fresh_input: u64,
     stop_reason: Option<String>,
-    /// Why it refused.
+    /// The vendor's explanation of a refusal.
     explanation: String,
     in_block: bool,
     started: bool,
@@ -31,7 +31,7 @@ enum Block {
         signature: String,
     },
     Redacted(Value),
-    /// `input` is the block's own, which stands if no fragment follows.
+    /// `input` comes with the block's start, and is used if no argument fragments follow.
     Call {
         call: ToolCall,
         input: String,

@@ -16,7 +16,7 @@ use crate::{
     fault::Failure,
 };
 
-/// Stands in for blank text, which the API refuses.
+/// A placeholder for blank text, which the API refuses.
 const NO_TEXT: &str = "(empty)";
 
 pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
@@ -24,9 +24,9 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
     let mut messages = turns(&history, dialect);
     let mut system = (!prompt.system.trim_start().is_empty()).then(|| [Block::from(text(&*prompt.system))]);
 
-    // A request with no tool is never continued, and a write to the cache costs extra.
+    // Cache writes cost extra, so skip them for requests without a tool, which have no follow-up.
     if dialect.cache_marks && prompt.tool.is_some() {
-        // The cache is searched only 20 blocks back from a mark, so the previous request's end has one too.
+        // The cache looks back only 20 blocks from a mark, so mark the previous request's end too.
         let inputs = messages.iter_mut().rev().filter(|turn| turn.role == Role::User).take(2);
         let ends = inputs.filter_map(|turn| turn.content.last_mut());
         for block in system.iter_mut().flatten().chain(ends) {

@@ -59,8 +59,8 @@ fn budget(level: Thinking) -> u64 {
     }
 }
 
-/// With a budget, a turn that is under way must have begun with thinking. One that another model began, or
-/// whose thinking was compacted away, goes on without.
+/// With a token budget, the API requires the current turn to have begun with thinking. If another model began it, or
+/// compaction removed that thinking, the turn continues without.
 fn may_think(history: &[(&Message, Option<&Value>)]) -> bool {
     let replies = history.iter().rev().filter_map(|&(message, echo)| match message {
         Message::Assistant(reply) => Some((reply, echo)),

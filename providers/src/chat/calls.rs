@@ -55,7 +55,7 @@ impl Calls {
         Ok(bytes)
     }
 
-    /// The call that a fragment belongs to, unless it starts one.
+    /// The index of the call that a fragment continues. `None` if it starts a new call.
     fn continued(&self, index: Option<u64>, id: &str, name: &str, arguments: &str) -> Option<usize> {
         let in_slot =
             |slot: &Option<u64>| index.is_none() || slot.is_none() && name.is_empty() || *slot == index;

@@ -14,7 +14,7 @@ pub(crate) fn request(
 ) -> Result<Vec<u8>, Failure> {
     let limit = endpoint.max_output_tokens;
     let cached = dialect.asks_claude_to_cache(endpoint, prompt);
-    // OpenRouter places the marks itself.
+    // OpenRouter places cache marks itself.
     let is_automatic = dialect.vendor == Vendor::OpenRouter;
     let request = Request {
         model: &endpoint.model,
@@ -31,7 +31,7 @@ pub(crate) fn request(
     };
     let mut settings = Vec::new();
     encoding::write(&mut settings, &request)?;
-    // Its closing brace.
+    // Drop the closing brace, so that the messages can be appended.
     settings.pop();
 
     let mut prefix = prefixes.take(endpoint, prompt, dialect);
@@ -43,7 +43,7 @@ pub(crate) fn request(
     Ok(bytes)
 }
 
-/// All but its messages.
+/// The request without its messages.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Request<'a> {

@@ -1,4 +1,4 @@
-//! Writes a conversation as Chat Completions messages, going on from where it last stopped.
+//! Encodes a conversation as Chat Completions messages, incrementally.
 
 use std::{borrow::Cow, mem, ops::Range};
 
@@ -24,7 +24,7 @@ const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 pub(super) struct EncodedMessages {
     /// The items of an array, with no brackets.
     pub(super) json: Vec<u8>,
-    /// Where each item lies in it.
+    /// The byte range of each item in `json`.
     items: Vec<Range<usize>>,
     /// How many of the prompt's messages that covers.
     messages: usize,
@@ -33,7 +33,7 @@ pub(super) struct EncodedMessages {
 }
 
 impl EncodedMessages {
-    /// Adds the messages that it lacks. The prompt must begin with those that it has.
+    /// Encodes the messages added since the last call. The prompt must start with those already encoded.
     pub(super) fn encode_new(
         &mut self,
         endpoint: &Endpoint,
@@ -41,7 +41,7 @@ impl EncodedMessages {
         dialect: Dialect,
     ) -> Result<(), Failure> {
         let added = &prompt.messages[self.messages..];
-        // These two change how earlier messages are written.
+        // Either case changes how earlier messages are encoded, so start again.
         let joins_results = added.first().is_some_and(|first| matches!(**first, Message::Tool { .. }));
         if joins_results || added.iter().any(|message| echo::is_fresh_start(message)) {
             *self = Self::default();
@@ -53,7 +53,7 @@ impl EncodedMessages {
             dialect.vendor == Vendor::DeepSeek || endpoint.model.to_lowercase().contains("deepseek");
         // Whether the latest reply, whose calls the results refer to, is known to be this model's.
         let mut own = false;
-        // A result holds only text, and nothing may come between results, so images follow the last of them.
+        // Tool results hold only text and must be adjacent, so their images go in a message after the last one.
         let mut shown = Vec::new();
 
         let mut history =
@@ -97,7 +97,7 @@ impl EncodedMessages {
         Ok(())
     }
 
-    /// The same items, with Anthropic's marks on the first and the last.
+    /// A copy of `json` with Anthropic's cache marks on the first and last items.
     pub(super) fn with_cache_marks(&self) -> Result<Vec<u8>, Failure> {
         let (mut marked, mut copied) = (Vec::with_capacity(self.json.len() + 256), 0);
         for item in self.items.first().into_iter().chain(self.items.iter().skip(1).next_back()) {

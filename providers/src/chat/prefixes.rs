@@ -1,4 +1,4 @@
-//! The bytes that a long conversation's last request held, so that the next writes only what is new.
+//! Caches the encoded messages of long conversations, so that each request encodes only the new ones.
 
 use std::{
     collections::HashMap,
@@ -11,24 +11,24 @@ use troupe_protocol::conversation::Message;
 use super::messages::EncodedMessages;
 use crate::{Endpoint, Prompt, dialect::Dialect};
 
-/// A shorter one is written anew in next to no time.
+/// Shorter conversations are cheap to encode, and are not cached.
 const MIN_MESSAGES: usize = 64;
 const KEPT_BYTES: usize = 16 * 1024 * 1024;
 
-/// By the address of each conversation's first message.
+/// Keyed by the memory address of each conversation's first message.
 #[derive(Default)]
 pub(crate) struct Prefixes(Mutex<HashMap<usize, Prefix>>);
 
 pub(super) struct Prefix {
     /// All that the bytes depend on besides the messages.
     style: (String, String, Dialect, Arc<str>),
-    /// Messages never change, and no other can take the address of one that is held here.
+    /// Compared by address: messages are immutable, and a `Weak` keeps its address from being reused.
     covered: Vec<Weak<Message>>,
     pub(super) encoded: EncodedMessages,
 }
 
 impl Prefixes {
-    /// An empty one, unless this prompt goes on from an earlier one.
+    /// Removes and returns the cached prefix of this prompt, or an empty one.
     pub(super) fn take(&self, endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Prefix {
         let style = (endpoint.provider.clone(), endpoint.model.clone(), dialect, prompt.system.clone());
         let kept = self.0.lock().remove(&address(prompt));
@@ -39,10 +39,10 @@ impl Prefixes {
         })
     }
 
-    /// `prefix` holds the bytes of the whole prompt now.
+    /// Caches `prefix`, which must cover the whole prompt.
     pub(super) fn keep(&self, mut prefix: Prefix, prompt: &Prompt) {
         let mut kept = self.0.lock();
-        // Those of agents that have gone to sleep, or compacted their context.
+        // Drop the entries whose conversation was unloaded or compacted.
         kept.retain(|_, other| other.covered.first().is_some_and(|first| first.strong_count() > 0));
         let bytes: usize = kept.values().chain([&prefix]).map(|prefix| prefix.encoded.json.len()).sum();
         if prompt.messages.len() >= MIN_MESSAGES && bytes <= KEPT_BYTES {

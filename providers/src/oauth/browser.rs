@@ -29,7 +29,7 @@ impl BrowserSignIn {
         let (state, mut redirect) = (CsrfToken::new_random(), url(&settings.redirect_uri)?);
         let mut page = url(settings.authorization_url.as_deref().unwrap_or_default())?;
         if settings.flavor == Flavor::OpenRouter {
-            // It sends no state back, so a path that nobody can guess does that job.
+            // OpenRouter does not return `state`, so an unguessable path protects against CSRF instead.
             redirect.set_path(state.secret());
             let listener = Listener::bind(redirect, None).await?;
             page.query_pairs_mut()
@@ -54,7 +54,7 @@ impl BrowserSignIn {
         Ok(Self { page, settings, listener, verifier })
     }
 
-    /// Waits for the browser to come back, or for the user to paste the address at which it ended.
+    /// Waits for the browser to come back, or for the user to paste the address that it was redirected to.
     pub async fn finish(
         self,
         authorizer: &Authorizer,
@@ -64,7 +64,7 @@ impl BrowserSignIn {
         let answer = tokio::select! {
             Some(answer) = listener.answers.recv() => answer,
             address = pasted => answer_in(address.trim(), &listener.address, listener.state.as_ref()).ok_or_else(|| {
-                Error::Refused("that is not the address at which this sign-in ends".to_owned())
+                Error::Refused("that is not the address that this sign-in redirects to".to_owned())
             })?,
         };
         let Some(code) = answer.get("code").cloned() else {

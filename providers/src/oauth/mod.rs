@@ -31,7 +31,7 @@ pub struct Tokens {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Another try may pass.
+    /// A retry may succeed.
     #[error("cannot reach the sign-in server: {0}")]
     Unreachable(String),
     #[error("the sign-in was refused: {0}")]
@@ -110,7 +110,7 @@ fn first_grant(settings: &OAuth, client_id: String) -> Grant {
     Grant { client_id, token_url, resource, refresh_token: None, expires: None }
 }
 
-/// A server that sends no new refresh token means the old one to go on.
+/// If the server sends no new refresh token, the old one stays valid.
 fn tokens(token: &BasicTokenResponse, grant: Grant) -> Tokens {
     let now = Timestamp(jiff::Timestamp::now().as_millisecond().unsigned_abs());
     let grant = Grant {

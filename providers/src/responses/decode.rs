@@ -106,7 +106,7 @@ impl decoding::Decoder for Decoder {
         if let Some(refusal) = self.items.iter().find(|item| item.is_refusal) {
             return Err(decoding::refused(&refusal.written));
         }
-        // An item's id ties it to the reasoning before it, and is refused without that.
+        // The server refuses an item's id unless the reasoning before it is sent too.
         let mut after_reasoning = false;
         let (mut content, mut layout) = (Content { truncated, ..Content::default() }, Layout::default());
         for item in self.items {
@@ -181,7 +181,7 @@ impl Decoder {
             let streamed = self.items.iter_mut().filter(|item| item.kind == kind).nth(seen[kind as usize]);
             seen[kind as usize] += 1;
             match streamed {
-                // Azure seals reasoning only here.
+                // Azure sends the encrypted reasoning only here.
                 Some(item) if item.done && item.field(ENCRYPTED).is_none() => {
                     item.keep(given, &[ENCRYPTED], sink)
                 }
@@ -264,7 +264,7 @@ impl Item {
         let whole = match self.kind {
             Kind::Message => texts("content").concat(),
             Kind::Reasoning => {
-                // What the item held when it was added is not yet whole, so it is taken only now.
+                // The item was incomplete when it was added, so these fields are read only now.
                 self.keep(given, &["summary", "content", ENCRYPTED], sink);
                 [texts("summary"), texts("content")].concat().join(PARAGRAPH)
             }
@@ -274,7 +274,7 @@ impl Item {
         self.catch_up(&whole, sink);
     }
 
-    /// `None` for an item that holds no reasoning, which the server would look for in its store.
+    /// `None` for an item without content: the server would try to look it up by id, and it stores nothing.
     fn reasoning_to_send_back(&self) -> Option<Value> {
         self.fields.get(ENCRYPTED).or(self.fields.get("content"))?;
         let mut item = self.pick(&["id", "summary", "content", ENCRYPTED]);

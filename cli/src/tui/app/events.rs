@@ -1,4 +1,4 @@
-//! What the UI makes of all that is not a key: streams from the node, answers, and work that has ended.
+//! Handles every event but keys: streams from the node, replies to requests, and finished tasks.
 
 use troupe_config::Provider;
 use troupe_protocol::{
@@ -10,7 +10,7 @@ use troupe_protocol::{
 use super::{App, Focus, keys, questions::Topic};
 use crate::{failure::Result, folders::roots_in, tui::status::Link};
 
-/// A `view` counts the agents shown so far, so that late news of an earlier one is dropped.
+/// `view` goes up each time another agent is shown, so that late events about an earlier one are dropped.
 #[allow(clippy::large_enum_variant, reason = "most events are the large kind")]
 pub(in crate::tui) enum Event {
     Transcript { view: u64, reply: Reply },
@@ -30,7 +30,7 @@ pub(in crate::tui) enum Event {
 /// Why a request was sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::tui) enum Purpose {
-    /// It is for the front of the outbox.
+    /// It sends the first item of the outbox.
     Outbox,
     Earlier {
         view: u64,
@@ -94,7 +94,7 @@ impl App {
             Reply::Delta { delta } => self.conversation.delta(delta),
             Reply::CaughtUp { earlier } => {
                 self.has_earlier |= earlier;
-                // What was streamed so far comes again.
+                // The node resends the deltas so far, so drop the ones already shown.
                 self.conversation.delta(Delta::Retry(String::new()));
                 if !self.has_earlier {
                     self.conversation.prepend(Vec::new());
@@ -146,7 +146,7 @@ impl App {
             (_, Ok(Reply::Withdrawn { text })) => self.editor.restore(&text),
             (_, Ok(Reply::Controlled { pending, .. })) if !pending.is_empty() => {
                 self.show_flash(format!(
-                    "A node is down; that reaches {} once it is back",
+                    "A node is down; the request reaches {} once it is back",
                     pending.join(", ")
                 ));
             }

@@ -1,4 +1,4 @@
-//! What each key does, by what has the focus.
+//! Key bindings, by which pane has the focus.
 
 use ratatui::crossterm::event::{
     Event as Input, KeyCode, KeyEvent, KeyEventKind, KeyModifiers, MouseEventKind,
@@ -69,7 +69,7 @@ impl App {
         }
     }
 
-    /// Ctrl-C ends the nearest thing: a command, the turn, the text, and at last the UI.
+    /// Ctrl-C cancels the first that applies: a shell command, the turn, the typed text, the UI.
     fn cancel(&mut self, was_warned: bool) {
         self.completion = None;
         if self.shells > 0 {
@@ -137,7 +137,7 @@ impl App {
         }
         let Some(value) = completion.menu.chosen().map(|choice| choice.value.clone()) else { return false };
         let (start, word) = (completion.start, completion::last_word(self.editor.before_cursor()));
-        // Enter sends a word that is whole already, and never turns free text into a keyword.
+        // Enter completes only an unfinished `/command` or `@file`. Otherwise it sends the message.
         let is_partial = word != value.trim_end() && word.starts_with(['/', '@']);
         match (key.code, key.modifiers) {
             (KeyCode::Esc, _) => self.completion = None,

@@ -65,7 +65,7 @@ pub(super) struct App {
     providers: Vec<String>,
     agent: Option<AgentInfo>,
     view: u64,
-    /// The agent was made here and holds nothing worth keeping.
+    /// The UI created this agent and nothing has used it, so it is deleted on leaving.
     is_blank: bool,
     family: Vec<AgentInfo>,
     waiting: Vec<WaitingMessage>,
@@ -73,7 +73,7 @@ pub(super) struct App {
     #[default(Link::Connecting)]
     cluster_link: Link,
     is_silent: bool,
-    /// When the node, and when the shown agent, were last known to be there.
+    /// When the node, and the shown agent, were last reachable. Timers on the screen stop there.
     last_live: Timestamp,
     last_reachable: Timestamp,
     conversation: Conversation,
@@ -95,7 +95,7 @@ pub(super) struct App {
     is_held: bool,
     shells: usize,
     discards: usize,
-    /// In the place of the key hints, until the next key.
+    /// A message shown instead of the key hints, until the next key.
     flash: Option<String>,
     is_leaving: bool,
     effects: Vec<Effect>,
@@ -250,7 +250,7 @@ impl App {
         self.is_in_flight || self.discards > 0
     }
 
-    /// What is left on the terminal once the UI has closed.
+    /// The lines to print after the UI has closed.
     pub(super) fn exit_messages(&self) -> Vec<String> {
         let unsent = self.outbox.iter().filter_map(|outgoing| outgoing.submission.typed());
         let unsent = unsent.chain(Some(self.editor.text().to_owned()).filter(|text| !text.is_empty()));

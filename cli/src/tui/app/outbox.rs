@@ -1,5 +1,5 @@
-//! What the user has entered and the node has yet to take. One thing is on its way at a time, in order, and
-//! one that fails goes back into the editor.
+//! The queue of input that the node has not accepted yet. Items are sent one at a time, in order, and one that fails
+//! goes back into the editor.
 
 use troupe_protocol::{
     AgentId,
@@ -16,7 +16,7 @@ use crate::{
     terminal::text::count,
 };
 
-/// Commands after which an empty root is still not worth keeping.
+/// Commands that do not count as using a new root, so it is still deleted on leaving.
 const KEEP_ROOT_BLANK: [&str; 9] =
     ["usage", "help", "model", "effort", "heartbeats", "export", "resume", "new", "budget"];
 
@@ -37,7 +37,7 @@ pub(super) enum Submission {
 
 pub(super) struct Outgoing {
     pub submission: Submission,
-    /// With none, the agent that is shown when its turn comes.
+    /// `None` means whichever agent is shown when the item is sent.
     pub to: Option<AgentId>,
 }
 
@@ -57,7 +57,7 @@ impl Submission {
     }
 }
 
-/// The name and the rest. A path such as `/etc/hosts` is no command.
+/// Splits a slash command into name and arguments. A path such as `/etc/hosts` is not one.
 fn as_command(text: &str) -> Option<(&str, &str)> {
     let line = text.strip_prefix('/')?;
     let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
@@ -123,7 +123,7 @@ impl App {
         {
             let command = new_command();
             let request = match (to.or(self.agent.as_ref().map(|agent| agent.id)), submission) {
-                // Switching needs no agent to start from, nor one that still exists.
+                // `/resume AGENT` must work even if the shown agent does not exist.
                 (_, Submission::Command(line)) if resumed_by(line).is_some() => {
                     Request::Find { agent: resumed_by(line).unwrap_or_default().to_owned() }
                 }
@@ -225,7 +225,7 @@ impl App {
         }
     }
 
-    /// Shows another agent at the user's wish. What was entered before still goes where it was meant to.
+    /// Switches to another agent. Queued input still goes to the agent that it was typed for.
     pub(super) fn open(&mut self, agent: String) {
         let shown = self.agent.as_ref().map(|agent| agent.id);
         self.outbox.iter_mut().for_each(|outgoing| outgoing.to = outgoing.to.or(shown));

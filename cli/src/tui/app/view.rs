@@ -28,7 +28,7 @@ const KEYS: &str = include_str!("keys.txt");
 const PROMPT: &str = "› ";
 const WAITING_ROWS: usize = 4;
 const STRIP_ROWS: u16 = 6;
-/// More of a waiting message than any line can show.
+/// How much of a waiting message is laid out. No line is wider.
 const HEAD_CHARS: usize = 400;
 
 pub(super) fn help() -> String {
@@ -40,7 +40,7 @@ pub(super) fn help() -> String {
 
 impl App {
     pub(in crate::tui) fn render(&mut self, frame: &mut Frame, now: Timestamp) {
-        // With no news from the node, every spinner and timer stands still.
+        // While the node is unreachable, spinners and timers stand still.
         let is_live = *self.link() == Link::Live || self.last_live == Timestamp(0);
         let is_cut_off = self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable);
         if is_live {
@@ -81,7 +81,7 @@ impl App {
         } else {
             0
         };
-        // A blocked reason names its cause and remedy, which deserve a second line.
+        // Warnings may wrap, since they name a cause and a remedy.
         let activity_rows = if activity.style == theme.accent {
             1
         } else {

@@ -24,13 +24,13 @@ pub(super) enum Kind {
 
 pub(super) struct Block {
     pub kind: Kind,
-    /// The user's choice for this block alone.
+    /// Whether the user expanded or collapsed this block. `None` follows the pane's setting.
     pub open: Option<bool>,
-    /// Rises with every change, save text that is added at the end.
+    /// Goes up with every change except appended text.
     pub revision: u64,
     /// For a cell, its code.
     text: String,
-    /// Cut when first needed.
+    /// Computed lazily.
     pieces: RefCell<Vec<Piece>>,
 }
 
@@ -70,7 +70,7 @@ impl Block {
         if let Kind::Cell(cell) = &mut self.kind { Some(cell) } else { None }
     }
 
-    /// A voided draft keeps its place, so that no index moves.
+    /// A discarded draft is hidden, not removed, so that block indexes stay valid.
     pub(super) fn is_hidden(&self) -> bool {
         matches!(self.kind, Kind::Answer | Kind::Reasoning { .. }) && self.text.trim_start().is_empty()
     }

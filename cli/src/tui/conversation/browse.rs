@@ -116,7 +116,7 @@ impl Conversation {
         }
     }
 
-    /// Scrolls as little as shows the whole block, or else its start.
+    /// Scrolls just enough to show the whole block, or its start if it is too tall.
     fn select(&mut self, block: usize) {
         self.selected = Some(block);
         let Some(top) = self.first_in_view() else { return };

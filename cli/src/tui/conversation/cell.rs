@@ -23,7 +23,7 @@ const LIVE_ROWS: usize = 5;
 const DIFF_ROWS: usize = 40;
 const USERS_ROWS: usize = 20;
 const ERROR_ROWS: usize = 3;
-/// How the results of users' cells are named.
+/// The prefix of the call ids of cells that the user ran.
 const USERS_CALL: &str = "exec-";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub(super) struct Cell {
     /// A user's cell has none.
     call_id: Option<String>,
     pub progress: Progress,
-    /// Its start is on an earlier page.
+    /// Only its result is loaded. Its code is on an earlier page.
     pub lacks_code: bool,
     output: String,
     /// A carriage return came last, so any text but a line feed replaces the line.
@@ -149,7 +149,7 @@ impl Cell {
             Progress::Ended { status, millis } => match status {
                 CellStatus::Ok => ("✓", theme.success, elapsed(millis)),
                 CellStatus::Error => ("✗", theme.error, format!("failed · {}", elapsed(millis))),
-                // Nobody timed a cell that was lost with its node.
+                // A cell that was lost with its node has no duration.
                 CellStatus::Interrupted if millis == 0 => ("■", theme.warning, "interrupted".to_owned()),
                 CellStatus::Interrupted => ("■", theme.warning, format!("interrupted · {}", elapsed(millis))),
             },
@@ -178,7 +178,7 @@ impl Cell {
         lines.flat_map(|(role, line)| row::plain(line, role.style(&options.theme), columns)).collect()
     }
 
-    /// What is worth seeing without a key press.
+    /// The rows of output shown while the cell is collapsed.
     fn preview(&self, options: &RenderOptions, columns: usize) -> Vec<Row> {
         let (theme, output) = (&options.theme, self.output.trim_end());
         if self.is_in_progress() {
@@ -220,7 +220,7 @@ pub(super) fn last_rows(text: &str, most: usize, style: Style, columns: usize) -
     rows.split_off(rows.len().saturating_sub(most))
 }
 
-/// The code on one line, from the first statement that says what the cell is for.
+/// A one-line summary of the code: its first statement after the imports.
 fn headline(code: &str) -> String {
     let lines = || code.lines().map(str::trim).filter(|line| !line.is_empty());
     let is_import =

@@ -65,7 +65,7 @@ fn token_style(kind: &str, theme: &Theme) -> Style {
     }
 }
 
-/// Models write diffs with no true hunk headings, so each line is judged alone.
+/// Models write diffs without valid hunk headers, so each line is coloured by its first character.
 fn diff_style(line: &str, theme: &Theme) -> Style {
     match line.bytes().next() {
         Some(b'+') => theme.added,

@@ -104,7 +104,7 @@ fn put<'a>(buffer: &mut Buffer, line: Rect, spans: impl IntoIterator<Item = &'a 
     }
 }
 
-/// The cells that show these bytes of the row's body.
+/// The screen cells that show these bytes of the row's body.
 fn cells(row: &Row, start: usize, end: usize, line: Rect) -> Rect {
     let text = row.text();
     let [start, end] = [start, end].map(|byte| {

@@ -147,7 +147,7 @@ fn body(block: &Block, part: usize, theme: &Theme, columns: usize) -> Vec<Row> {
     rows
 }
 
-/// The first `most` rows, and a count of the rest. Text that is not laid out counts by its own lines.
+/// The first `most` rows and a count of the rest. The count is approximate: text not laid out counts in source lines.
 fn opening(block: &Block, most: usize, theme: &Theme, columns: usize) -> Vec<Row> {
     let (mut rows, mut end) = (Vec::new(), 0);
     for (part, piece) in block.pieces().iter().enumerate() {

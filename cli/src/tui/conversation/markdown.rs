@@ -79,7 +79,7 @@ impl Writer {
             | Event::InlineMath(text)
             | Event::DisplayMath(text)
             | Event::FootnoteReference(text) => self.write(&text, Style::new()),
-            // As in a chat, a line ends where its writer ended it.
+            // Line breaks are kept, as in a chat.
             Event::SoftBreak | Event::HardBreak => self.write("\n", Style::new()),
             Event::TaskListMarker(done) => self.write(if done { "[x] " } else { "[ ] " }, Style::new()),
             Event::Rule => {

@@ -44,9 +44,9 @@ pub(crate) struct Conversation {
     /// The first row in view. With none, the view follows the end.
     top: Option<Position>,
     height: usize,
-    /// The view reaches the earliest blocks that are here.
+    /// The view is close to the first loaded block.
     near_start: bool,
-    /// Something arrived below a view that stays put.
+    /// Something arrived while the user was scrolled up.
     has_news: bool,
     browsing: bool,
     selected: Option<usize>,
@@ -58,7 +58,7 @@ impl Conversation {
         self.transcript.blocks.is_empty()
     }
 
-    /// An entry that is here already is ignored.
+    /// Ignores an entry that is already loaded.
     pub(crate) fn push(&mut self, entry: Entry) {
         self.has_news |= self.transcript.push(entry);
     }
@@ -73,7 +73,7 @@ impl Conversation {
         self.resume_search(added);
     }
 
-    /// The entry before which a page is wanted. It stays wanted until `prepend` is called.
+    /// The entry before which another page should be fetched, if any. It stays so until `prepend` is called.
     pub(crate) fn wants_earlier(&self) -> Option<u64> {
         let is_wanted = self.near_start || self.search.as_ref().is_some_and(Search::awaits_earlier);
         self.transcript.earlier().filter(|_| is_wanted)
@@ -84,7 +84,7 @@ impl Conversation {
         self.has_news = true;
     }
 
-    /// Shows the client's own words, which are no part of the transcript.
+    /// Shows a message from the UI itself, which is not part of the transcript.
     pub(crate) fn notice(&mut self, text: impl Into<String>) {
         self.transcript.blocks.push(Block::new(Kind::Notice, text.into()));
         self.has_news = true;
@@ -123,7 +123,7 @@ impl Conversation {
         self.top.or_else(|| self.pages.last_page(&self.transcript.blocks, self.height))
     }
 
-    /// Keeps `top` on a row that exists, and lets go of it once the end is in view.
+    /// Keeps `top` on a row that exists, and clears it once the end is in view.
     fn settle(&mut self) {
         let blocks = &self.transcript.blocks;
         let top = self.top.and_then(|top| self.pages.nearest(blocks, top));

@@ -1,4 +1,4 @@
-//! Rows on demand: lays out parts, remembers them, and moves among them.
+//! Lays out parts lazily, caches their rows, and moves a position through them.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -52,7 +52,7 @@ impl Pages {
         self.options = options;
     }
 
-    /// That many blocks were put in front.
+    /// Adjusts indexes after `added` blocks were prepended.
     pub(super) fn shift(&mut self, added: usize) {
         self.cache.clear();
         self.revealed.iter_mut().for_each(|block| *block += added);
@@ -116,7 +116,7 @@ impl Pages {
         Some(Position { row: self.rows(blocks, above).len() - 1, ..above })
     }
 
-    /// It stops at either end.
+    /// Moves `at` by that many rows, stopping at either end.
     pub(super) fn moved(&mut self, blocks: &[Block], mut at: Position, rows: isize) -> Position {
         for _ in 0..rows.unsigned_abs() {
             let step = if rows < 0 { self.previous(blocks, at) } else { self.next(blocks, at) };

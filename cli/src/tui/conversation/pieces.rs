@@ -27,7 +27,7 @@ pub(super) fn extend(pieces: &mut Vec<Piece>, text: &str) {
         let line = window.split_inclusive('\n').next().unwrap_or(window);
         let closes = fence.clone().is_some_and(|opening| closes(&text[opening], line));
         let least = match &fence {
-            // The closing line stays with its code. One that is half written may yet become such a line.
+            // Keep a closing fence with its code. A half-streamed line of backticks may still become one.
             Some(_) if closes || line.trim().chars().all(|mark| mark == '`' || mark == '~') => 2 * ANYWHERE,
             Some(_) => AT_ITEM,
             None if follows_blank && !line.starts_with(char::is_whitespace) => AT_PARAGRAPH,
@@ -52,7 +52,7 @@ pub(super) fn extend(pieces: &mut Vec<Piece>, text: &str) {
     pieces.push(piece);
 }
 
-/// The run of marks, and what follows it.
+/// If the line is a code fence: its backticks or tildes, and the text after them.
 fn fence_of(line: &str) -> Option<(&str, &str)> {
     let line = line.trim();
     let mark = line.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;

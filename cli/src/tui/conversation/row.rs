@@ -1,4 +1,4 @@
-//! Styled text broken into rows. All foreign text passes through here, and is made harmless.
+//! Wraps styled text into rows. All untrusted text passes through here, and is escaped.
 
 use ratatui::{style::Style, text::Span};
 use unicode_segmentation::UnicodeSegmentation;
@@ -11,11 +11,11 @@ const TAB_STOP: usize = 8;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Row {
-    /// Marks and indents, which a search passes over.
+    /// Bullets and indents, which a search skips.
     pub lead: Spans,
     /// It keeps the spaces at which it was wrapped, even past the edge.
     pub body: Spans,
-    /// It goes on with the line of the row above.
+    /// Whether this row continues the wrapped line above.
     pub continues: bool,
 }
 
@@ -66,7 +66,7 @@ pub(super) fn shorten(text: &str, columns: usize) -> String {
         .collect()
 }
 
-/// Direction marks and line separators take no cell, and so would vanish unseen.
+/// Also escapes direction marks and line separators, which have no width and would be invisible.
 pub(super) fn sanitize(foreign: &str) -> String {
     let mut escaped = text::escape(foreign);
     if !escaped.is_ascii() {

@@ -48,7 +48,7 @@ impl Search {
 #[derive(Clone)]
 pub(super) struct Pattern {
     shown: Regex,
-    /// Allows for Markdown's marks. It spares laying out text that cannot match.
+    /// Matches the Markdown source, allowing markup between letters. Text that fails it need not be laid out.
     source: Regex,
 }
 
@@ -77,7 +77,7 @@ impl Pattern {
         self.source.is_match(block.text()) || self.source.is_match(other)
     }
 
-    /// Each match as its bytes in each row that it touches, since a wrapped line is searched whole.
+    /// For each match, its byte range in each row that it spans. A wrapped line is searched as one.
     pub(super) fn matches(&self, rows: &[Row]) -> Vec<Vec<(usize, Range<usize>)>> {
         let (mut matches, mut first) = (Vec::new(), 0);
         for line in rows.chunk_by(|_, below| below.continues) {
@@ -134,7 +134,7 @@ impl Conversation {
         self.find_among(blocks, direction);
     }
 
-    /// That many blocks were put in front.
+    /// Continues the search after `added` blocks were prepended.
     pub(super) fn resume_search(&mut self, added: usize) {
         let Some(search) = &mut self.search else { return };
         search.hit.iter_mut().for_each(|(at, _)| at.block += added);

@@ -32,7 +32,7 @@ impl Table {
         rows
     }
 
-    /// The widest columns give way first.
+    /// Shrinks the widest columns first. `None` if the table cannot fit.
     fn widths(&self, columns: usize) -> Option<Vec<usize>> {
         let mut natural = vec![1; self.alignments.len()];
         for (column, field) in self.records.iter().flat_map(|record| record.iter().enumerate()) {

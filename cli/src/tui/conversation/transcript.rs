@@ -28,7 +28,7 @@ pub(super) struct Transcript {
 }
 
 impl Transcript {
-    /// The entry before which there may be more.
+    /// The first loaded entry, if there may be earlier ones.
     pub(super) fn earlier(&self) -> Option<u64> {
         self.span.filter(|_| !self.is_whole).map(|(first, _)| first)
     }
@@ -75,7 +75,7 @@ impl Transcript {
         let Some((first, last)) = page.span else { return 0 };
         self.span = Some((first, self.span.map_or(last, |(_, last)| last)));
 
-        // The page's edge may have parted cells from their results.
+        // A cell's code may be on this page and its result on the next, so join them.
         for index in page.unfinished.into_iter().rev() {
             let Some(cell) = page.blocks[index].cell() else { continue };
             let is_its_result = |block: &&mut Block| block.cell().is_some_and(|other| other.completes(cell));
@@ -148,7 +148,7 @@ impl Transcript {
                 Kind::Letter { at, kind: letter.kind, heading: origin(&letter), is_markdown }
             }
         };
-        // Deltas can overtake the letter that they answer.
+        // Deltas can arrive before the message that they answer, so move the draft below it.
         let draft = self.take_draft();
         self.blocks.push(Block::new(kind, letter.text));
         if let Some([reasoning, text]) = draft {
@@ -193,7 +193,7 @@ impl Transcript {
         }
     }
 
-    /// The model has gone on, so no clock may run for its earlier cells. A late result still finds them.
+    /// The model has moved on, so stop the timers of its unfinished cells. A late result is still matched.
     fn abandon_calls(&mut self) {
         for index in &self.unfinished {
             if let Some(cell) = self.blocks[*index].cell_mut().filter(|cell| !cell.is_users()) {

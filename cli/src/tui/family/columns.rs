@@ -1,4 +1,4 @@
-//! The table's columns, and which of them a width has room for.
+//! The table's columns, and which of them fit a given width.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ enum Column {
     Active,
 }
 
-/// Each column in order of need, with what it must leave for the activity, which takes the rest.
+/// The columns by priority, each with the width that must remain for the activity column.
 const WANTED: [(Column, usize); 9] = [
     (Column::Agent, 0),
     (Column::Node, 0),
@@ -62,7 +62,7 @@ impl<'a> Table<'a> {
         let mut room = width;
         for (column, to_leave) in WANTED {
             let widest = shown.iter().map(|row| fit::width(&table.cell(column, row))).max().unwrap_or(0);
-            // The least widths keep the columns still while numbers and states change.
+            // Minimum widths keep the columns from shifting as numbers and states change.
             let needed = match column {
                 Column::Agent => widest.min(width / 3),
                 Column::Node => widest.min(width / 7),

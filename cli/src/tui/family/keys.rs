@@ -8,7 +8,7 @@ use crate::tui::fit;
 
 const FILTER_BYTES: usize = 256;
 
-/// It holds its agent's id, so rows that move meanwhile cannot redirect it.
+/// The input line at the bottom. It holds an agent's id, so reordered rows cannot change its target.
 pub(super) enum Prompt {
     Filter,
     Message { to: AgentId, all: bool, text: String },
@@ -132,7 +132,7 @@ impl Tree {
             || (row.is_folded && row.family.in_trouble() > 0)
     }
 
-    /// It goes round from the end to the start.
+    /// Moves to the next wanted row, wrapping around.
     fn go_to_next(&mut self, is_wanted: impl Fn(&Self, &Row) -> bool) {
         let rows = &self.outline.rows;
         let mut onward = (1..=rows.len()).map(|step| (self.cursor + step) % rows.len());

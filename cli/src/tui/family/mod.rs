@@ -1,4 +1,4 @@
-//! A family, or the whole cluster, as a live tree. It is plain state: news and keys go in, actions come out.
+//! A family, or the whole cluster, as a live tree. It does no I/O: updates and keys go in, actions come out.
 
 mod columns;
 mod keys;
@@ -101,7 +101,7 @@ impl Tree {
         std::iter::successors(Some(agent), |id| self.agents.get(id)?.parent).take(self.agents.len() + 1)
     }
 
-    /// The selection keeps its agent, and its line on the screen.
+    /// Rebuilds the rows, keeping the selected agent on the same screen line.
     fn arrange(&mut self) {
         let awaited = self.awaited.take_if(|id| self.agents.contains_key(id));
         let wanted = awaited.or(self.current().map(|row| row.id));

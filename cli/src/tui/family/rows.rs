@@ -1,4 +1,4 @@
-//! Which agents have a row, in what order, and what each stands for.
+//! Builds the tree's rows: their order, folding, filtering and totals.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -25,7 +25,7 @@ pub(super) struct Row {
     /// The agent and its descendants.
     pub(super) family: Counts,
     pub(super) is_folded: bool,
-    /// Otherwise it is here only as the ancestor of one that does.
+    /// Whether it matches the filter. If not, it is shown only as the ancestor of a match.
     pub(super) matches: bool,
 }
 

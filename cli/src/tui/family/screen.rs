@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// A lower screen has no room for the selected agent's details.
+/// The least height at which the selected agent's details are shown.
 const TALL: usize = 14;
 const POINTER: &str = "› ";
 
@@ -73,7 +73,7 @@ impl Tree {
         [vec![heading], totals].concat()
     }
 
-    /// What is spent stays in sight, and the least pressing counts give way to it.
+    /// When space is short, the least urgent counts are dropped so that tokens and cost stay visible.
     pub(super) fn totals(&self, width: usize, theme: &Theme) -> Spans {
         let total = &self.outline.total;
         let (agents, spending) =

@@ -62,7 +62,7 @@ impl Tree {
         fit::draw([totals].into_iter().chain(lines), area, buffer);
     }
 
-    /// All but the root, which the conversation speaks for.
+    /// Every agent but the root, whose state the conversation shows.
     fn others(&self) -> impl Iterator<Item = &AgentInfo> {
         self.outline.order.iter().skip(1).map(|id| &self.agents[id])
     }

@@ -39,7 +39,7 @@ pub(super) fn style(agent: &AgentInfo, theme: &Theme) -> Style {
     }
 }
 
-/// Only an agent that is getting on spins.
+/// A blocked agent gets `!` instead of a spinner.
 pub(super) fn mark(agent: &AgentInfo, theme: &Theme, now: Timestamp) -> Span<'static> {
     let mark =
         if is_blocked(agent) { "!" } else { family::mark(agent, std::time::Duration::from_millis(now.0)) };
