@@ -4,7 +4,7 @@ use std::{collections::HashMap, io, net::Ipv4Addr};
 
 use axum::{
     Router,
-    http::{StatusCode, Uri},
+    http::{StatusCode, Uri, header::CONNECTION},
 };
 use reqwest::Url;
 use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
@@ -35,12 +35,12 @@ impl Listener {
         let (own_address, own_state) = (address.clone(), state.clone());
         // Browsers ask for icons, and any page can link here, so other requests are ignored.
         let page = move |target: Uri| async move {
-            match answer_in(&target.to_string(), &own_address, own_state.as_ref())
-                .map(|answer| sender.try_send(answer))
-            {
+            let answer = answer_in(&target.to_string(), &own_address, own_state.as_ref());
+            let (status, text) = match answer.map(|answer| sender.try_send(answer)) {
                 Some(_) => (StatusCode::OK, "You can close this page and go back to the terminal."),
                 None => (StatusCode::NOT_FOUND, "This is not the sign-in that Troupe is waiting for."),
-            }
+            };
+            (status, [(CONNECTION, "close")], text)
         };
         let _server = JoinSet::from_iter([axum::serve(socket, Router::new().fallback(page)).into_future()]);
         Ok(Self { address, state, answers, _server })
