@@ -19,13 +19,13 @@ const PICTURE: &str = include_str!("picture.md");
 /// The argument that stands for stdin.
 const STDIN: &str = "-";
 /// How long stdin may be silent before the user is told what the command waits for.
-const QUIET: Duration = Duration::from_secs(1);
-/// How much longer it may be silent when nobody is watching and the arguments hold a prompt.
-const PATIENCE: Duration = Duration::from_secs(9);
-/// UTF-16 takes up to twice the bytes of the same text in UTF-8, and a mark.
+const NOTICE_DELAY: Duration = Duration::from_secs(1);
+/// How much longer to wait for stdin when stderr is not a terminal and the arguments hold a prompt.
+const STDIN_TIMEOUT: Duration = Duration::from_secs(9);
+/// UTF-16 takes up to twice the bytes of UTF-8, plus a byte-order mark.
 const READ_BYTES: usize = 2 * PROMPT_BYTES + 2;
 
-/// A goal stands in for a prompt that is not given.
+/// With no prompt, the goal is used as the prompt.
 pub(crate) async fn assemble(arguments: Vec<String>, goal: Option<&str>) -> Result<String> {
     let asks_for_stdin = arguments.iter().any(|argument| argument == STDIN);
     // A file may be a pipe, and Ctrl-C must work while it is read.
@@ -46,8 +46,7 @@ pub(crate) async fn text_or_stdin(argument: String) -> Result<String> {
     if argument == STDIN { read_stdin(false).await } else { Ok(argument) }
 }
 
-/// A typed message, then each file in `folder` that it names as `@path` or `@"a path"`. Any other word with an
-/// `@` is only a word, and a message that holds files already gains none.
+/// Appends each file in `folder` that the text mentions as `@path` or `@"a path"`, unless it holds files already.
 pub(crate) fn with_mentioned_files(text: String, folder: &Path) -> Result<String> {
     if text.contains("<file name=") {
         return Ok(text);
@@ -101,7 +100,11 @@ fn quote_file(path: &str) -> Result<String> {
     if is_picture(&bytes) {
         return point_to_picture(path);
     }
-    Ok(format!("<file name={path:?}>\n{}\n</file>", decode(&bytes, path)?.trim_end_matches(['\r', '\n'])))
+    Ok(file_block(path, &decode(&bytes, path)?))
+}
+
+pub(crate) fn file_block(name: &str, text: &str) -> String {
+    format!("<file name={name:?}>\n{}\n</file>", text.trim_end_matches(['\r', '\n']))
 }
 
 /// PNG, JPEG, GIF or WebP, whatever the file is called.
@@ -111,7 +114,7 @@ fn is_picture(bytes: &[u8]) -> bool {
         || (bytes.starts_with(b"RIFF") && bytes.get(8..12) == Some(b"WEBP"))
 }
 
-/// The kernel opens the file later, from a working folder of its own.
+/// Refers to the picture by absolute path, since the kernel opens it later from another folder.
 fn point_to_picture(path: &str) -> Result<String> {
     let file = folders::absolute(Path::new(path)).ok().filter(|file| Path::new(file).is_file());
     let file = file.ok_or_else(|| {
@@ -132,7 +135,7 @@ fn join(mut parts: Vec<String>) -> Result<String> {
     }
 }
 
-/// A slow producer and a pipe that was only inherited look the same, so silence is reported.
+/// A slow writer and an unused inherited pipe look the same, so the user is told about the wait.
 async fn read_stdin(is_optional: bool) -> Result<String> {
     let (began, mut beginning) = oneshot::channel();
     let reader = spawn_blocking(move || {
@@ -142,17 +145,14 @@ async fn read_stdin(is_optional: bool) -> Result<String> {
         }
         read_bounded(stdin)
     });
-    if timeout(QUIET, &mut beginning).await.is_err() {
+    if timeout(NOTICE_DELAY, &mut beginning).await.is_err() {
         terminal::note("waiting for text on stdin; if there is none, run the command with </dev/null");
-        if is_optional && timeout(PATIENCE, &mut beginning).await.is_err() {
+        if is_optional && timeout(STDIN_TIMEOUT, &mut beginning).await.is_err() {
             terminal::warn("going on without stdin, which stayed silent; the argument - waits for it");
             return Ok(String::new());
         }
     }
-    match reader.await.context("cannot read stdin")? {
-        Ok(bytes) => decode(&bytes, "stdin"),
-        Err(error) => Err(error).context("cannot read stdin"),
-    }
+    decode(&reader.await.context("cannot read stdin")?.context("cannot read stdin")?, "stdin")
 }
 
 fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {

@@ -1,7 +1,14 @@
-//! A parsed file. Reading a key takes it out, so whatever is left at the end is unknown.
+//! A parsed configuration file. Reading a key removes it, so whatever is left at the end is unknown.
+//!
+//! `serde_ignored` cannot do that job: several structs share one table, and a suggestion needs the known keys too.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
+use serde::de::DeserializeOwned;
+use serde_aux::serde_introspection::serde_introspect;
 use serde_json::{Map, Value};
 
 use crate::{ConfigError, values::Parsed};
@@ -55,8 +62,8 @@ impl Document {
         match root {
             Ok(root) => Ok(Self { file, root, known: Vec::new(), warnings: Vec::new() }),
             Err((line, problem)) => {
-                let culprit = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-                Err(ConfigError::Syntax { file, line, problem: problem + hint(culprit) })
+                let bad_line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+                Err(ConfigError::Syntax { file, line, problem: problem + hint(bad_line) })
             }
         }
     }
@@ -73,7 +80,7 @@ impl Document {
         self.warnings.push(format!("{}: {warning}", self.file.display()));
     }
 
-    /// The file's warnings.
+    /// Returns the file's warnings, including one for each unknown key.
     pub(crate) fn finish(mut self) -> Vec<String> {
         let mut unknown = Vec::new();
         collect_leaves(&self.root, &[], &mut unknown);
@@ -87,16 +94,16 @@ impl Document {
         self.warnings
     }
 
-    /// The last part is compared on its own too, so that a right key in a wrong table is found.
+    /// The most similar known key. The last segment is also compared alone, to catch a key in the wrong table.
     fn nearest(&self, unknown: &[String]) -> Option<String> {
         let whole = shown(unknown).to_lowercase();
         let last = |dotted: &str| dotted.rsplit('.').next().unwrap_or_default().to_owned();
-        let likeness = |known: &str| {
+        let similarity = |known: &str| {
             let known = &known.to_lowercase();
             strsim::normalized_damerau_levenshtein(&whole, known)
                 + strsim::normalized_damerau_levenshtein(&last(&whole), &last(known))
         };
-        let scored = self.known.iter().map(|path| shown(path)).map(|known| (likeness(&known), known));
+        let scored = self.known.iter().map(|path| shown(path)).map(|known| (similarity(&known), known));
         scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
     }
 }
@@ -108,27 +115,59 @@ pub(crate) struct Section<'a> {
 }
 
 impl Section<'_> {
-    /// Takes the key's value. JSON's `null` counts as no value.
+    /// Deserializes a struct from the keys that its fields name. A name with a dot is a key of an inner table.
+    ///
+    /// Every field must use a function of [`crate::de`], because serde's own errors quote values, which may be secret.
+    pub(crate) fn read<T: DeserializeOwned>(&mut self) -> Result<T, ConfigError> {
+        let mut fields = Table::new();
+        for &field in serde_introspect::<T>() {
+            let value = match field.split_once('.') {
+                Some((table, key)) => self.within(table).take(key)?,
+                None => self.take(field)?,
+            };
+            fields.extend(value.map(|value| (field.to_owned(), value)));
+        }
+        serde_path_to_error::deserialize(fields)
+            .map_err(|error| self.invalid(&error.path().to_string(), error.inner().to_string()))
+    }
+
+    /// Reads a single key, for one whose name or meaning is known only at run time.
     pub(crate) fn get<T>(
         &mut self,
         key: &str,
         parse: impl FnOnce(&Value) -> Parsed<T>,
     ) -> Result<Option<T>, ConfigError> {
+        self.take(key)?.map(|value| parse(&value).map_err(|expected| self.invalid(key, expected))).transpose()
+    }
+
+    /// JSON's `null` counts as no value.
+    fn take(&mut self, key: &str) -> Result<Option<Value>, ConfigError> {
         self.document.known.push(self.path_to(key));
-        let value = self.table()?.and_then(|table| table.remove(key)).filter(|value| !value.is_null());
-        value.map(|value| parse(&value).map_err(|expected| self.wrong(key, expected))).transpose()
+        Ok(self.table()?.and_then(|table| table.remove(key)).filter(|value| !value.is_null()))
     }
 
     pub(crate) fn within(&mut self, key: &str) -> Section<'_> {
         Section { path: self.path_to(key), document: self.document }
     }
 
+    /// Reads each inner table, by its name.
+    pub(crate) fn tables<T>(
+        &mut self,
+        mut read: impl FnMut(&mut Section) -> Result<T, ConfigError>,
+    ) -> Result<BTreeMap<String, T>, ConfigError> {
+        self.keys()?
+            .into_iter()
+            .map(|name| read(&mut self.within(&name)).map(|table| (name, table)))
+            .collect()
+    }
+
     pub(crate) fn keys(&mut self) -> Result<Vec<String>, ConfigError> {
         Ok(self.table()?.map(|table| table.keys().cloned().collect()).unwrap_or_default())
     }
 
-    pub(crate) fn wrong(&self, key: &str, expected: String) -> ConfigError {
-        ConfigError::Value { file: self.document.file.clone(), key: shown(&self.path_to(key)), expected }
+    pub(crate) fn invalid(&self, key: &str, expected: impl Into<String>) -> ConfigError {
+        let key = shown(&self.path_to(key));
+        ConfigError::Value { file: self.document.file.clone(), key, expected: expected.into() }
     }
 
     fn path_to(&self, key: &str) -> KeyPath {
@@ -154,7 +193,7 @@ impl Section<'_> {
     }
 }
 
-/// Names what is wrong with a line that looks right on the screen, or is right in another format.
+/// Advice for common mistakes: characters that only look right, or syntax from another format.
 fn hint(line: &str) -> &'static str {
     if line.contains(['“', '”', '‘', '’']) {
         "; use straight quotes in place of the curly ones"
@@ -181,9 +220,8 @@ fn collect_leaves(table: &Table, prefix: &[String], leaves: &mut Vec<KeyPath>) {
 }
 
 /// The dotted form of a key, safe to print on a terminal.
-fn shown(path: &[impl AsRef<str>]) -> String {
-    let dotted = path.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(".");
-    dotted.escape_debug().take(MAX_SHOWN_CHARS).collect()
+fn shown(path: &[String]) -> String {
+    path.join(".").escape_debug().take(MAX_SHOWN_CHARS).collect()
 }
 
 fn from_toml_table(table: toml::Table) -> Table {
@@ -195,7 +233,7 @@ fn from_toml(value: toml::Value) -> Value {
         toml::Value::String(text) => text.into(),
         toml::Value::Integer(number) => number.into(),
         toml::Value::Float(number) if number.is_finite() => number.into(),
-        // JSON would turn `inf` and `nan` into `null`, and they would pass for an absent key.
+        // JSON would turn `inf` and `nan` into `null`, which counts as an absent key.
         toml::Value::Float(number) => number.to_string().into(),
         toml::Value::Boolean(flag) => flag.into(),
         toml::Value::Datetime(moment) => moment.to_string().into(),

@@ -1,4 +1,4 @@
-//! How a provider is signed in to: its `oauth` table, or the way that its vendor documents for other programs.
+//! OAuth settings: from a provider's `oauth` table, or built in for vendors that document them.
 
 use troupe_protocol::oauth::{Flavor, OAuth};
 use url::Host;
@@ -23,13 +23,13 @@ pub(crate) fn read(keys: &mut Section) -> Result<Option<OAuth>, ConfigError> {
     let authorization_url = keys.get("authorization_url", text(private_url))?;
     let device_authorization_url = keys.get("device_authorization_url", text(private_url))?;
     if authorization_url.is_none() && device_authorization_url.is_none() {
-        return Err(keys.wrong("authorization_url", "set, unless `device_authorization_url` is".to_owned()));
+        return Err(keys.invalid("authorization_url", "set, unless `device_authorization_url` is"));
     }
     Ok(Some(OAuth {
         flavor: Flavor::Standard,
         client_id: client_id
-            .ok_or_else(|| keys.wrong("client_id", "set to the id registered for Troupe".to_owned()))?,
-        token_url: token_url.ok_or_else(|| keys.wrong("token_url", "set".to_owned()))?,
+            .ok_or_else(|| keys.invalid("client_id", "set to the id registered for Troupe"))?,
+        token_url: token_url.ok_or_else(|| keys.invalid("token_url", "set"))?,
         authorization_url,
         device_authorization_url,
         scopes: keys.get("scopes", list(any_text))?.unwrap_or_default(),
@@ -54,8 +54,7 @@ pub(crate) fn openrouter(base_url: &str) -> Option<OAuth> {
     })
 }
 
-/// From OpenAI's guide "Sign in with ChatGPT", for open-source programs. The id is the one with which any of them
-/// asks for a client of its own.
+/// From OpenAI's guide "Sign in with ChatGPT". The default id asks OpenAI to register a client at sign-in.
 pub(crate) fn chatgpt(registered: Option<&str>) -> OAuth {
     let scopes = "openid profile email offline_access resource.invoke chatgpt.tokens.use.direct";
     OAuth {
@@ -72,16 +71,17 @@ pub(crate) fn chatgpt(registered: Option<&str>) -> OAuth {
 
 fn private_url(text: &str) -> Parsed<String> {
     let url = web_url(text)?;
-    let is_private = url.scheme() == "https" || is_this_machine(url.host());
+    let is_private = url.scheme() == "https" || is_localhost(url.host());
     is_private.then(|| url.into()).ok_or_else(|| "an https URL, since tokens go over it".to_owned())
 }
 
 fn redirect_uri(text: &str) -> Parsed<String> {
     let url = web_url(text)?;
-    let is_served = url.scheme() == "http" && is_this_machine(url.host());
+    let is_served = url.scheme() == "http" && is_localhost(url.host());
     is_served.then(|| url.into()).ok_or_else(|| "a URL at http://127.0.0.1 or http://localhost".to_owned())
 }
 
-fn is_this_machine(host: Option<Host<&str>>) -> bool {
+/// Narrower than all of loopback, because the sign-in callback listens on 127.0.0.1 alone.
+fn is_localhost(host: Option<Host<&str>>) -> bool {
     matches!(host, Some(Host::Domain("localhost") | Host::Ipv4(std::net::Ipv4Addr::LOCALHOST)))
 }

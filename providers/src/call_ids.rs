@@ -1,4 +1,4 @@
-//! Ids of tool calls: made up where a server gives none, and made to fit another provider.
+//! Ids of tool calls: generated where a server gives none, and rewritten to suit another provider.
 
 use std::{
     borrow::Cow,
@@ -22,12 +22,11 @@ pub(crate) fn fill_in(calls: &mut [ToolCall]) {
 }
 
 pub(crate) fn is_portable(id: &str) -> bool {
-    (1..=MAX_PORTABLE_BYTES).contains(&id.len())
-        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+    crate::encoding::is_identifier(id, MAX_PORTABLE_BYTES)
 }
 
 /// A provider gets its `own` ids back unchanged, since some carry meaning.
-pub(crate) fn fitted(id: &str, own: bool) -> Cow<'_, str> {
+pub(crate) fn portable_id(id: &str, own: bool) -> Cow<'_, str> {
     if own || is_portable(id) { id.into() } else { hashed(id).into() }
 }
 
@@ -37,22 +36,22 @@ fn hashed(id: &str) -> String {
     format!("call_{:016x}", id.bytes().fold(0xcbf2_9ce4_8422_2325, step))
 }
 
-/// For an API that refuses an id twice in a conversation, as servers that number each reply's calls leave it.
+/// Makes repeated ids unique. Some servers number each reply's calls from zero, and some APIs refuse repeats.
 #[derive(Default)]
 pub(crate) struct UniqueIds<'a> {
-    /// How often each has been used, and what stands for its latest use.
+    /// For each id: how often it has been used, and the id sent for its latest use.
     seen: HashMap<&'a str, (usize, Cow<'a, str>)>,
 }
 
 impl<'a> UniqueIds<'a> {
     pub(crate) fn of_call(&mut self, id: &'a str, own: bool) -> Cow<'a, str> {
         let (uses, sent) = self.seen.entry(id).or_default();
-        *sent = if *uses == 0 { fitted(id, own) } else { hashed(&format!("{id} {uses}")).into() };
+        *sent = if *uses == 0 { portable_id(id, own) } else { hashed(&format!("{id} {uses}")).into() };
         *uses += 1;
         sent.clone()
     }
 
     pub(crate) fn of_result(&self, id: &'a str) -> Cow<'a, str> {
-        self.seen.get(id).map_or_else(|| fitted(id, false), |(_, sent)| sent.clone())
+        self.seen.get(id).map_or_else(|| portable_id(id, false), |(_, sent)| sent.clone())
     }
 }

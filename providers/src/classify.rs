@@ -5,11 +5,11 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, LOCATION};
 use serde_json::Value;
 
-use crate::{FaultKind, error_rules::kind_of, fault::Failure, waits};
+use crate::{FaultKind, error_rules::kind_of, fault::Failure, retry_after};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// A response that is not a reply, whatever its status.
+/// Classifies a response that holds no reply, whatever its status.
 pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure {
     let text = String::from_utf8_lossy(body);
     let text = text.trim_start_matches('\u{feff}').trim();
@@ -17,10 +17,10 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
     let error = error_in(&json);
     let mut failure = match (status, error) {
         (200..300, Some(error)) => reported(error),
-        (200..300, None) => Failure::new(FaultKind::NotTheApi, unexpected(text)),
+        (200..300, None) => FaultKind::NotTheApi.because(unexpected(text)),
         (300..400, _) => {
             let target = headers.get(LOCATION).and_then(|value| value.to_str().ok()).unwrap_or("nowhere");
-            Failure::new(FaultKind::NotTheApi, format!("a redirect to {target}, which is not followed"))
+            FaultKind::NotTheApi.because(format!("a redirect to {target}, which is not followed"))
         }
         (_, Some(error)) => described(Some(status), error),
         (_, None) if text.is_empty() || text.starts_with('<') => {
@@ -31,13 +31,13 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
                 FaultKind::Key if status == 403 && !text.is_empty() => FaultKind::NotTheApi,
                 kind => kind,
             };
-            Failure::new(kind, unexpected(text))
+            kind.because(unexpected(text))
         }
         (_, None) if json.is_object() => described(Some(status), &json),
         (_, None) => described(Some(status), &text.into()),
     };
     failure.status.get_or_insert(status);
-    failure.retry_after = waits::in_headers(headers).or(failure.retry_after);
+    failure.retry_after = retry_after::in_headers(headers).or(failure.retry_after);
     note_reset(&mut failure, &text.to_lowercase());
     match headers.get("x-should-retry").map(|value| value.as_bytes()) {
         Some(b"true") if !failure.kind.is_retryable() && failure.kind != FaultKind::Overflow => {
@@ -49,7 +49,7 @@ pub(crate) fn response(status: u16, headers: &HeaderMap, body: &[u8]) -> Failure
     failure
 }
 
-/// The wait that comes with a limit on usage says when that resets. An empty balance does not pass by itself.
+/// For a periodic quota, Retry-After is the time of its reset. An empty balance never resets.
 fn note_reset(failure: &mut Failure, text: &str) {
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
     let is_a_period = match failure.kind {
@@ -59,8 +59,9 @@ fn note_reset(failure: &mut Failure, text: &str) {
         }
         _ => false,
     };
-    failure.resets_in =
-        failure.resets_in.or(failure.retry_after.filter(|wait| is_a_period && *wait <= waits::LONGEST_RESET));
+    failure.resets_in = failure
+        .resets_in
+        .or(failure.retry_after.filter(|wait| is_a_period && *wait <= retry_after::LONGEST_RESET));
 }
 
 fn unexpected(text: &str) -> String {
@@ -81,7 +82,7 @@ pub(crate) fn error_in(json: &Value) -> Option<&Value> {
     }
 }
 
-/// An error that came under status 200, so that only its own code can say what it is.
+/// Classifies an error that came with status 200, using the code in its body.
 pub(crate) fn reported(error: &Value) -> Failure {
     let number = |value: &Value| value.as_u64().or_else(|| value.as_str()?.parse().ok());
     let status =
@@ -100,7 +101,7 @@ fn described(status: Option<u16>, error: &Value) -> Failure {
     {
         cause = format!("{cause}: {raw}");
     }
-    // A request is mended by the words of its cause, and some servers put those only in the code.
+    // `Dialect` adapts by the words in the cause, and some servers mention images only in the code.
     if let Some(code) =
         error["code"].as_str().filter(|code| code.contains("image") && !cause.contains("image"))
     {
@@ -108,9 +109,10 @@ fn described(status: Option<u16>, error: &Value) -> Failure {
     }
     let text = whole.to_lowercase();
     let kind = kind_of(status, &text);
-    let resets_in = waits::reset(error).filter(|_| matches!(kind, FaultKind::Quota | FaultKind::RateLimit));
+    let resets_in =
+        retry_after::reset(error).filter(|_| matches!(kind, FaultKind::Quota | FaultKind::RateLimit));
     let mut failure =
-        Failure { status, retry_after: waits::in_body(error), resets_in, ..Failure::new(kind, cause) };
+        Failure { status, retry_after: retry_after::in_body(error), resets_in, ..kind.because(cause) };
     note_reset(&mut failure, &text);
     failure
 }

@@ -1,4 +1,4 @@
-//! HTTP clients, one for each way of reaching a server, and the faults of reaching one.
+//! A pool of HTTP clients, one for each TLS and proxy setting, and the errors of connecting.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -10,23 +10,25 @@ use std::{
 
 use parking_lot::Mutex;
 use reqwest::{
-    Client, Response, StatusCode, Url,
+    Client, StatusCode, Url,
     header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
     redirect,
 };
 use tokio::{sync::OnceCell, time::timeout};
 use troupe_protocol::models::Api;
 
-use crate::{Endpoint, FaultKind, KeySource, Proxies, fault::Failure, proxies::Proxy, vendor::Vendor};
+use crate::{
+    Endpoint, FaultKind, KeySource, Proxies, body::Body, fault::Failure, proxies::Proxy, vendor::Vendor,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Shorter than the time after which common servers and load balancers drop an idle connection.
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(50);
-const UNFIT: &str = "a line break or a character outside ASCII";
+const INVALID_CHARACTER: &str = "a line break or a character outside ASCII";
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Route {
+struct ClientKey {
     tls: bool,
     /// Its address and its credentials.
     proxy: Option<(String, Option<HeaderValue>)>,
@@ -51,7 +53,7 @@ impl KeyHeader {
             (Api::Anthropic, _, KeySource::Variable) if is_token => Self::Bearer,
             (Api::Anthropic, _, KeySource::Command) => Self::BearerAnd("x-api-key"),
             (Api::Anthropic, ..) => Self::Anthropic,
-            // Azure refuses a token of Entra ID, which a command prints, if it comes as a key too.
+            // A key command prints an Entra ID token, which Azure refuses in `api-key`. So only real keys go there.
             (_, Vendor::Azure, KeySource::Variable | KeySource::Login) => Self::BearerAnd("api-key"),
             _ => Self::Bearer,
         }
@@ -60,38 +62,20 @@ impl KeyHeader {
 
 #[derive(Default)]
 pub(crate) struct Connections {
-    clients: Mutex<HashMap<Route, Arc<OnceCell<Client>>>>,
-    /// Base URLs that have answered. A failure to connect to any other is taken for a mistake, not an outage.
+    clients: Mutex<HashMap<ClientKey, Arc<OnceCell<Client>>>>,
+    /// Base URLs that have answered before. Failing to reach any other is treated as a mistake, not an outage.
     answered: Mutex<HashSet<(String, Proxies)>>,
 }
 
 impl Connections {
-    /// Returns once the response's headers are in.
-    pub(crate) async fn post(
-        &self,
-        endpoint: &Endpoint,
-        url: Url,
-        json: Vec<u8>,
-    ) -> Result<Response, Failure> {
-        self.send(endpoint, url, KeyHeader::of(endpoint), Some(json)).await
-    }
-
-    pub(crate) async fn get(
-        &self,
-        endpoint: &Endpoint,
-        url: Url,
-        header: KeyHeader,
-    ) -> Result<Response, Failure> {
-        self.send(endpoint, url, header, None).await
-    }
-
-    async fn send(
+    /// Posts `body`, or with none gets `url`. Returns once the response's headers are in.
+    pub(crate) async fn send(
         &self,
         endpoint: &Endpoint,
         url: Url,
         header: KeyHeader,
         body: Option<Vec<u8>>,
-    ) -> Result<Response, Failure> {
+    ) -> Result<Body, Failure> {
         let proxy = endpoint.proxies.choose(&url)?;
         let client = self.client(&url, proxy.as_ref()).await?;
         let request = match body {
@@ -103,12 +87,12 @@ impl Connections {
             None => client.get(url).header(ACCEPT, "application/json"),
         };
         match timeout(endpoint.idle_timeout, request.headers(headers(endpoint, header)?).send()).await {
-            Err(_) => Err(silence(endpoint.idle_timeout)),
+            Err(_) => Err(idle_timeout_error(endpoint.idle_timeout)),
             Ok(Err(error)) if error.is_connect() || error.is_builder() => {
                 Err(self.no_connection(endpoint, proxy, &root_cause(&error)))
             }
             Ok(Err(error)) => {
-                Err(Failure::new(FaultKind::Unavailable, format!("no answer came: {}", root_cause(&error))))
+                Err(FaultKind::Unavailable.because(format!("no answer came: {}", root_cause(&error))))
             }
             Ok(Ok(response)) if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
                 let failure = self.no_connection(endpoint, proxy, "proxy authentication required");
@@ -116,7 +100,7 @@ impl Connections {
             }
             Ok(Ok(response)) => {
                 self.answered.lock().insert((endpoint.base_url.clone(), endpoint.proxies.clone()));
-                Ok(response)
+                Ok(Body::new(response, endpoint.idle_timeout))
             }
         }
     }
@@ -128,51 +112,49 @@ impl Connections {
 
     async fn client(&self, url: &Url, proxy: Option<&Proxy>) -> Result<Client, Failure> {
         let proxy = proxy.map(|proxy| &proxy.intercept);
-        let route = Route {
+        let key = ClientKey {
             tls: url.scheme() == "https"
                 || proxy.is_some_and(|proxy| proxy.uri().scheme_str() == Some("https")),
             proxy: proxy.map(|proxy| (proxy.uri().to_string(), proxy.basic_auth().cloned())),
         };
-        let cell = Arc::clone(self.clients.lock().entry(route.clone()).or_default());
+        let cell = Arc::clone(self.clients.lock().entry(key.clone()).or_default());
         let build = || async {
             // Loading the system's root certificates reads many files.
-            let built = tokio::task::spawn_blocking(move || build_client(route)).await;
+            let built = tokio::task::spawn_blocking(move || build_client(key)).await;
             built.map_err(|error| error.to_string())?.map_err(|error| root_cause(&error))
         };
         let client = cell.get_or_try_init(build).await.cloned();
-        client.map_err(|cause| {
-            Failure::new(FaultKind::Unreachable, format!("cannot set up a connection: {cause}"))
-        })
+        client.map_err(|cause| FaultKind::Unreachable.because(format!("cannot set up a connection: {cause}")))
     }
 
     fn no_connection(&self, endpoint: &Endpoint, proxy: Option<Proxy>, cause: &str) -> Failure {
         let known = endpoint.has_answered
             || self.answered.lock().contains(&(endpoint.base_url.clone(), endpoint.proxies.clone()));
-        // No wait mends a wrong password.
+        // A wrong proxy password is never an outage.
         let outage = known && !cause.contains("proxy authentication");
         let kind = if outage { FaultKind::Unavailable } else { FaultKind::Unreachable };
         let Some(proxy) = proxy else {
-            return Failure::new(kind, format!("cannot connect to the server: {cause}"));
+            return kind.because(format!("cannot connect to the server: {cause}"));
         };
         // This is all that the HTTP client says of a refused CONNECT.
         let cause = if cause.ends_with("unsuccessful") { "it refused to open a tunnel" } else { cause };
         let (address, through) = (endpoint.address(), proxy.intercept.uri());
-        Failure::new(kind, format!("cannot connect to {address} through the proxy {through}: {cause}"))
+        kind.because(format!("cannot connect to {address} through the proxy {through}: {cause}"))
             .with_remedy(proxy.remedy())
     }
 }
 
-fn build_client(route: Route) -> reqwest::Result<Client> {
+fn build_client(key: ClientKey) -> reqwest::Result<Client> {
     let mut builder = Client::builder()
         .user_agent(format!("troupe/{}", troupe_protocol::RELEASE))
-        .tls_built_in_root_certs(route.tls)
+        .tls_built_in_root_certs(key.tls)
         // A redirect could take the key to another host.
         .redirect(redirect::Policy::none())
         .tcp_nodelay(true)
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(POOL_IDLE_TIMEOUT)
         .no_proxy();
-    if let Some((address, credentials)) = route.proxy {
+    if let Some((address, credentials)) = key.proxy {
         let mut proxy = reqwest::Proxy::all(address)?;
         if let Some(credentials) = credentials {
             proxy = proxy.custom_http_auth(credentials);
@@ -201,13 +183,14 @@ fn headers(endpoint: &Endpoint, key_header: KeyHeader) -> Result<HeaderMap, Fail
             KeyHeader::BearerAnd(name) => &[bearer, (name, "")],
         };
         for &(name, scheme) in places {
-            let unfit = || Failure::new(FaultKind::Key, format!("the key holds {UNFIT}"));
-            headers.insert(name, secret(&format!("{scheme}{key}")).ok_or_else(unfit)?);
+            let invalid = || FaultKind::Key.because(format!("the key holds {INVALID_CHARACTER}"));
+            headers.insert(name, secret(&format!("{scheme}{key}")).ok_or_else(invalid)?);
         }
     }
     for (name, value) in &endpoint.headers {
         let (name, value) = HeaderName::try_from(name).ok().zip(secret(value.trim())).ok_or_else(|| {
-            Failure::new(FaultKind::Rejected, format!("the header {name} holds {UNFIT}"))
+            FaultKind::Rejected
+                .because(format!("the header {name} holds {INVALID_CHARACTER}"))
                 .with_remedy("Correct the provider's `headers`, or the variable that they name.")
         })?;
         headers.insert(name, value);
@@ -215,11 +198,8 @@ fn headers(endpoint: &Endpoint, key_header: KeyHeader) -> Result<HeaderMap, Fail
     Ok(headers)
 }
 
-pub(crate) fn silence(limit: Duration) -> Failure {
-    Failure::new(
-        FaultKind::Timeout,
-        format!("timed out: the server sent nothing for {} s", limit.as_secs_f64()),
-    )
+pub(crate) fn idle_timeout_error(limit: Duration) -> Failure {
+    FaultKind::Timeout.because(format!("timed out: the server sent nothing for {} s", limit.as_secs_f64()))
 }
 
 /// The outer layers of a network error only say that a request failed.

@@ -1,13 +1,12 @@
 //! What the APIs' decoders share. Any field may be missing, null or of another type, so all are read untyped.
 
 use serde_json::Value;
-use sse_stream::Sse;
 use tokio::time::timeout;
 use troupe_protocol::conversation::{Cost, Delta, ToolCall, Usage};
 
 use crate::{
     FaultKind, Prompt,
-    body::{Body, LINGER},
+    body::{Body, DRAIN_TIMEOUT, Event},
     classify, echo, encoding,
     fault::Failure,
 };
@@ -58,20 +57,22 @@ pub(crate) struct Content {
     pub(crate) echo: echo::Fields,
 }
 
-/// Passes deltas on, and keeps the counts that outlive a failure.
+pub(crate) type OnDelta<'a> = &'a mut (dyn FnMut(Delta) + Send);
+
+/// Forwards deltas, and tracks usage and size so that they are known even after a failure.
 pub(crate) struct Sink<'a> {
-    on_delta: &'a mut (dyn FnMut(Delta) + Send),
+    on_delta: OnDelta<'a>,
     pub(crate) usage: Usage,
     /// The size of all that the decoder keeps.
     pub(crate) bytes: usize,
 }
 
 impl<'a> Sink<'a> {
-    pub(crate) fn new(on_delta: &'a mut (dyn FnMut(Delta) + Send)) -> Self {
+    pub(crate) fn new(on_delta: OnDelta<'a>) -> Self {
         Self { on_delta, usage: Usage::default(), bytes: 0 }
     }
 
-    /// Adds a piece to `kept`, and shows it as `kind`.
+    /// Appends a piece to `kept`, and forwards it as a delta of that `kind`.
     pub(crate) fn show(&mut self, kind: fn(String) -> Delta, kept: &mut String, piece: &str) {
         if !piece.is_empty() {
             self.keep(kept, piece);
@@ -108,7 +109,7 @@ impl<'a> Sink<'a> {
     }
 }
 
-/// An estimate.
+/// Estimates the tokens of a request from its size.
 pub(crate) fn request_tokens(prompt: &Prompt, request_bytes: usize) -> u64 {
     let (images, bytes) = encoding::image_sizes(prompt).fold((0, 0), |(n, sum), size| (n + 1, sum + size));
     let text = request_bytes.checked_sub(bytes).unwrap_or(request_bytes);
@@ -126,11 +127,11 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         return decoder.finish();
     }
     // The first data of any kind, and the first that is not JSON. They explain a stream that never finishes.
-    let (mut first, mut stray) = (None, None);
+    let (mut first, mut first_not_json) = (None, None);
     'stream: loop {
         let events = if decoder.stage() == Stage::Finished {
-            // A whole reply is not thrown away for want of its usage.
-            timeout(LINGER, body.events()).await.ok().and_then(Result::ok).flatten()
+            // The reply is complete, so a failure while waiting for its usage is ignored.
+            timeout(DRAIN_TIMEOUT, body.events()).await.ok().and_then(Result::ok).flatten()
         } else {
             body.events().await?
         };
@@ -138,14 +139,14 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         let before = sink.bytes;
         for event in &events {
             // With no blank line before it, the end marker shares an event with the last chunk.
-            let data = event.data.as_deref().unwrap_or_default().trim();
+            let data = event.data.trim();
             let chunk = data.trim_end_matches(END_MARKER);
             let json = parse(event, chunk, decoder.stage(), body.has_ended())?;
             if let Some(json) = &json {
                 take(&mut decoder, json, sink)?;
             }
-            let sample = if json.is_some() { &mut first } else { &mut stray };
-            if sample.is_none() && !is_filler(event, chunk) {
+            let sample = if json.is_some() { &mut first } else { &mut first_not_json };
+            if sample.is_none() && !is_keep_alive_or_marker(event, chunk) {
                 *sample = Some(chunk.to_owned());
             }
             if data.ends_with(END_MARKER) || decoder.stage() == Stage::Ended {
@@ -157,27 +158,25 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         }
     }
     body.release();
-    let sample = stray.or(first.filter(|_| !decoder.has_started()));
+    let sample = first_not_json.or(first.filter(|_| !decoder.has_started()));
     decoder.finish().map_err(|failure| match sample {
         Some(data) if failure.kind == FaultKind::BrokenStream => {
-            Failure::new(FaultKind::Garbled, format!("the stream holds data that is not the API's: {data}"))
+            FaultKind::Garbled.because(format!("the stream holds data that is not the API's: {data}"))
         }
         _ => failure,
     })
 }
 
-/// A keep-alive, or the stump of the end marker.
-fn is_filler(event: &Sse, data: &str) -> bool {
+/// A keep-alive, or a truncated end marker.
+fn is_keep_alive_or_marker(event: &Event, data: &str) -> bool {
     let is_keep_alive = |word: &str| KEEP_ALIVES.iter().any(|known| word.trim().eq_ignore_ascii_case(known));
-    END_MARKER.starts_with(data)
-        || event.event.as_deref().into_iter().chain(data.split('"')).any(is_keep_alive)
+    END_MARKER.starts_with(data) || is_keep_alive(&event.name) || data.split('"').any(is_keep_alive)
 }
 
 /// The event `is_last` if the body ended before its blank line.
-fn parse(event: &Sse, data: &str, stage: Stage, is_last: bool) -> Result<Option<Value>, Failure> {
+fn parse(event: &Event, data: &str, stage: Stage, is_last: bool) -> Result<Option<Value>, Failure> {
     let json = serde_json::from_str::<Value>(data);
-    let name = event.event.as_deref().map(str::trim);
-    if name == Some("error") || json.as_ref().is_ok_and(|json| json["type"] == "error") {
+    if event.name == "error" || json.as_ref().is_ok_and(|json| json["type"] == "error") {
         let json = json.unwrap_or_else(|_| data.into());
         return Err(classify::reported(classify::error_in(&json).unwrap_or(&json)));
     }
@@ -185,21 +184,18 @@ fn parse(event: &Sse, data: &str, stage: Stage, is_last: bool) -> Result<Option<
         Ok(json) => Ok(Some(json)),
         Err(error) if data.starts_with('{') && stage == Stage::Writing => {
             Err(match is_last && error.is_eof() {
-                true => Failure::new(FaultKind::BrokenStream, "the stream ended in the middle of a chunk"),
-                false => Failure::new(FaultKind::Garbled, format!("a chunk is not JSON ({error}): {data}")),
+                true => FaultKind::BrokenStream.because("the stream ended in the middle of a chunk"),
+                false => FaultKind::Garbled.because(format!("a chunk is not JSON ({error}): {data}")),
             })
         }
-        // A keep-alive, or the stump of the usage.
+        // A keep-alive, or a truncated usage report.
         Err(_) => Ok(None),
     }
 }
 
 fn take(decoder: &mut impl Decoder, json: &Value, sink: &mut Sink) -> Result<(), Failure> {
     if depth(json) > MAX_DEPTH {
-        return Err(Failure::new(
-            FaultKind::Garbled,
-            format!("the reply nests deeper than {MAX_DEPTH} levels"),
-        ));
+        return Err(FaultKind::Garbled.because(format!("the reply nests deeper than {MAX_DEPTH} levels")));
     }
     decoder.take(json, sink)?;
     if let Some(error) = classify::error_in(json) {
@@ -217,37 +213,37 @@ fn depth(json: &Value) -> usize {
 }
 
 pub(crate) fn too_large(limit: usize, unit: &str) -> Failure {
-    Failure::new(FaultKind::TooLarge, format!("the reply passed the limit of {limit} {unit}"))
+    FaultKind::TooLarge.because(format!("the reply passed the limit of {limit} {unit}"))
 }
 
-pub(crate) fn check_room(parts: usize) -> Result<(), Failure> {
+pub(crate) fn check_limit(parts: usize) -> Result<(), Failure> {
     if parts < MAX_PARTS { Ok(()) } else { Err(too_large(MAX_PARTS, "parts")) }
 }
 
 /// The failure of a stream that never finished. It is `foreign` if it held only another API's events.
 pub(crate) fn unfinished(foreign: bool, api: &str) -> Failure {
     if foreign {
-        Failure::new(FaultKind::NotTheApi, format!("the stream is not in the {api} format"))
+        FaultKind::NotTheApi.because(format!("the stream is not in the {api} format"))
     } else {
-        Failure::new(FaultKind::BrokenStream, "the stream ended before the reply was finished")
+        FaultKind::BrokenStream.because("the stream ended before the reply was finished")
     }
 }
 
 /// `explanation` is the vendor's, and may be empty.
 pub(crate) fn refused(explanation: &str) -> Failure {
     let cause = format!("the model or its content filter refused to answer: {explanation}");
-    Failure::new(FaultKind::Refused, cause.trim_end_matches([':', ' ']))
+    FaultKind::Refused.because(cause.trim_end_matches([':', ' ']))
 }
 
 pub(crate) fn malformed(reason: &str) -> Failure {
-    Failure::new(FaultKind::NoAnswer, format!("the model's reply was malformed ({reason})"))
+    FaultKind::NoAnswer.because(format!("the model's reply was malformed ({reason})"))
 }
 
-pub(crate) fn window_filled() -> Failure {
-    Failure::new(FaultKind::Overflow, "the reply ran into the end of the model's context window")
+pub(crate) fn context_overflow() -> Failure {
+    FaultKind::Overflow.because("the reply ran into the end of the model's context window")
 }
 
-/// Not negative. Some servers send it as a string.
+/// Reads a non-negative number, which some servers send as a string.
 pub(crate) fn number(value: &Value) -> Option<f64> {
     let number: f64 = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
     (number.is_finite() && number >= 0.0).then_some(number)
@@ -257,7 +253,7 @@ pub(crate) fn tokens(value: &Value) -> u64 {
     value.as_f64().unwrap_or_default() as u64
 }
 
-/// OpenRouter's figure. With the user's own key at the vendor, that is only its fee.
+/// OpenRouter's reported cost. With the user's own vendor key, `cost` is only its fee, so add the vendor's.
 pub(crate) fn reported_cost(usage: &Value) -> Option<Cost> {
     let upstream =
         usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);
@@ -271,7 +267,7 @@ pub(crate) fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(crate) fn filled(value: &Value) -> Option<&str> {
+pub(crate) fn non_empty(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
 

@@ -1,19 +1,17 @@
-//! What a provider needs sent back with a reply. Only the provider, API and model that wrote it get it.
+//! An echo is provider-specific data, such as signed reasoning, that is stored with a reply and sent back in later
+//! requests. Only the provider, API and model that produced it receive it.
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use troupe_protocol::{
-    conversation::{Message, ModelReply, ToolCall},
-    models::Api,
-};
+use troupe_protocol::conversation::{Message, ModelReply, ToolCall};
 
 use crate::{Endpoint, dialect::Dialect};
 
 const PROVIDER: &str = "provider";
 const API: &str = "api";
 const MODEL: &str = "model";
-/// The reply was written with no earlier echo in view, and its signature holds only while that stays so.
+/// Marks a reply that was generated without earlier echoes. Its signature is valid only if they stay left out.
 const FRESH_START: &str = "fresh_start";
 /// The order of a reply's [`Part`]s. Its text and calls are not stored a second time.
 const LAYOUT: &str = "layout";
@@ -22,7 +20,7 @@ const TEXT_BYTES: &str = "text_bytes";
 
 pub(crate) type Fields = Map<String, Value>;
 
-pub(crate) fn seal(mut fields: Fields, endpoint: &Endpoint, dialect: Dialect) -> Value {
+pub(crate) fn with_origin(mut fields: Fields, endpoint: &Endpoint, dialect: Dialect) -> Value {
     fields.insert(PROVIDER.into(), json!(endpoint.provider));
     fields.insert(API.into(), json!(endpoint.api));
     fields.insert(MODEL.into(), json!(endpoint.model));
@@ -32,8 +30,8 @@ pub(crate) fn seal(mut fields: Fields, endpoint: &Endpoint, dialect: Dialect) ->
     fields.into()
 }
 
-/// By this provider's model, in any API.
-pub(crate) fn is_by(echo: &Value, endpoint: &Endpoint) -> bool {
+/// Whether this provider and model produced the echo, through any API.
+pub(crate) fn is_from(echo: &Value, endpoint: &Endpoint) -> bool {
     echo[PROVIDER] == endpoint.provider && echo[MODEL] == endpoint.model
 }
 
@@ -49,14 +47,7 @@ pub(crate) fn history<'a>(
     dialect: Dialect,
 ) -> Vec<(&'a Message, Option<&'a Value>)> {
     let api = json!(endpoint.api);
-    let is_own = |echo: &&Value| {
-        // An echo that names no API is from Chat Completions.
-        let same_model = match echo.get(API) {
-            Some(written) => *written == api && echo[MODEL] == endpoint.model,
-            None => endpoint.api == Api::OpenaiChat,
-        };
-        same_model && echo[PROVIDER] == endpoint.provider
-    };
+    let is_own = |echo: &&Value| is_from(echo, endpoint) && echo[API] == api;
     let mut wanted = dialect.echoes;
     let newest_first = messages.iter().rev().map(|message| match &**message {
         Message::Assistant(reply) if wanted => {
@@ -75,7 +66,7 @@ pub(crate) fn history<'a>(
 #[derive(Default)]
 pub(crate) struct Layout {
     entries: Vec<Value>,
-    /// Whether it says more than the reply does.
+    /// Whether the layout must be stored, because the reply's text and calls do not imply it.
     needed: bool,
 }
 

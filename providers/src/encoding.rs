@@ -24,10 +24,10 @@ pub(crate) fn to_bytes(request: &impl Serialize, prompt: &Prompt) -> Result<Vec<
 
 pub(crate) fn write(bytes: &mut Vec<u8>, part: &impl Serialize) -> Result<(), Failure> {
     serde_json::to_writer(bytes, part)
-        .map_err(|error| Failure::new(FaultKind::Rejected, format!("cannot encode the request: {error}")))
+        .map_err(|error| FaultKind::Rejected.because(format!("cannot encode the request: {error}")))
 }
 
-/// About the bytes of a request.
+/// The approximate size of a request in bytes.
 pub(crate) fn size(prompt: &Prompt) -> usize {
     2048 + text_bytes(prompt) + image_sizes(prompt).sum::<usize>()
 }
@@ -58,6 +58,14 @@ pub(crate) fn result<'a>(
     (format!("{text}\n[{} image(s) left out: this model takes no images]", images.len()).into(), &[])
 }
 
+/// A tool's result is plain text, or a list of parts if it has images.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Output<'a, Part> {
+    Text(Cow<'a, str>),
+    Parts(Vec<Part>),
+}
+
 pub(crate) struct DataUrl<'a>(pub(crate) &'a Image);
 
 impl Serialize for DataUrl<'_> {
@@ -68,12 +76,12 @@ impl Serialize for DataUrl<'_> {
 
 /// Servers refuse the whole request for an earlier call whose name no tool could have.
 pub(crate) fn name(call: &ToolCall) -> &str {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-    if (1..=64).contains(&call.name.len()) && call.name.bytes().all(is_allowed) {
-        &call.name
-    } else {
-        NO_NAME
-    }
+    if is_identifier(&call.name, 64) { &call.name } else { NO_NAME }
+}
+
+pub(crate) fn is_identifier(text: &str, max_bytes: usize) -> bool {
+    (1..=max_bytes).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 /// Servers parse the arguments of earlier calls, and refuse the whole request if one is not an object.
@@ -91,7 +99,7 @@ pub(crate) fn invalid_arguments(call: &ToolCall) -> Value {
     json!({ "invalid_arguments": call.arguments })
 }
 
-/// Read in full, since skipping over a string lets half a surrogate pair pass, and servers refuse that.
+/// Parses in full: skipping strings would accept a lone surrogate, which servers refuse.
 pub(crate) fn is_object(text: &str) -> bool {
     text.trim_start().starts_with('{') && serde_json::from_str::<Value>(text).is_ok()
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 use troupe_protocol::conversation::Usage;
 
 use crate::{Endpoint, KeySource};
@@ -25,7 +26,7 @@ pub enum FaultKind {
     BrokenStream,
     /// The stream holds what no API sends. Another attempt may pass, but it is no outage to wait out.
     Garbled,
-    /// The model wrote nothing, or a call that its server could not read. The server itself is well.
+    /// The model wrote nothing, or a call that its server could not parse. The server itself is healthy.
     NoAnswer,
     /// The model or a filter declined. Another model may not.
     Refused,
@@ -45,7 +46,11 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
-    /// Whether the same request may succeed later with no one's help.
+    pub(crate) fn because(self, cause: impl Into<String>) -> Failure {
+        Failure { kind: self, cause: cause.into(), ..Failure::default() }
+    }
+
+    /// Whether the same request may succeed later without the user changing anything.
     pub fn is_retryable(self) -> bool {
         match self {
             Self::Timeout
@@ -85,12 +90,14 @@ pub struct Fault {
     message: String,
 }
 
-/// A failure as it was found. Its text is the server's, so it leaves the crate only as a [`Fault`].
+/// An internal error. Its text may hold secrets, so it leaves the crate only as a redacted [`Fault`].
+#[derive(SmartDefault)]
 pub(crate) struct Failure {
+    #[default(FaultKind::Rejected)]
     pub(crate) kind: FaultKind,
     pub(crate) status: Option<u16>,
     pub(crate) cause: String,
-    /// In place of the usual one for its kind.
+    /// Overrides the usual remedy for its kind.
     pub(crate) remedy: Option<String>,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) resets_in: Option<Duration>,
@@ -100,19 +107,6 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    pub(crate) fn new(kind: FaultKind, cause: impl Into<String>) -> Self {
-        Self {
-            kind,
-            status: None,
-            cause: cause.into(),
-            remedy: None,
-            retry_after: None,
-            resets_in: None,
-            is_final: false,
-            usage: None,
-        }
-    }
-
     pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
@@ -132,7 +126,7 @@ impl Failure {
             Some(wait) => format!("The limit resets at {:.0}.", jiff::Timestamp::now() + wait),
             None => remedy(self.kind, endpoint),
         });
-        let (cause, remedy) = (safe(self.cause, endpoint), safe(remedy, endpoint));
+        let (cause, remedy) = (redacted(self.cause, endpoint), redacted(remedy, endpoint));
         let message =
             format!("{model}: {}{}. {remedy}", status.unwrap_or_default(), cause.trim_end_matches('.'));
         let usage = self.usage.map(|usage| *usage).unwrap_or_default();
@@ -141,15 +135,15 @@ impl Failure {
     }
 }
 
-/// Secrets go before the text is cut, or the first half of one might stay.
-fn safe(mut text: String, endpoint: &Endpoint) -> String {
+/// Removes secrets before truncating, or the first half of one might remain.
+fn redacted(mut text: String, endpoint: &Endpoint) -> String {
     let passwords = endpoint.proxies.passwords().map(|password| (password, "[password]"));
-    // The last word, since a header's may follow `Bearer`.
+    // Only the last word of a header is secret, as in `Bearer TOKEN`.
     let headers = endpoint.headers.iter().filter_map(|(_, value)| value.split_whitespace().last());
     let keys = endpoint.key().into_iter().chain(headers).map(|key| (key, "[key]"));
-    for (secret, stand_in) in keys.chain(passwords) {
+    for (secret, placeholder) in keys.chain(passwords) {
         if secret.len() >= MIN_SECRET_BYTES {
-            text = text.replace(secret, stand_in);
+            text = text.replace(secret, placeholder);
         }
     }
     printable(&text, MAX_CAUSE_CHARS)

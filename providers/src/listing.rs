@@ -1,4 +1,4 @@
-//! The models that a provider offers, with the limits and prices that it tells.
+//! Fetches a provider's list of models, with their limits and prices.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,9 +9,8 @@ use troupe_protocol::models::{Api, ModelInfo, Price};
 
 use crate::{
     Endpoint, FaultKind,
-    body::Body,
     connections::{Connections, KeyHeader},
-    decoding::{filled, items, number},
+    decoding::{items, non_empty, number},
     fault::{Failure, is_unprintable},
     vendor::Vendor,
 };
@@ -25,7 +24,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// For the request that only adds details to a list.
 const DETAILS_TIME_LIMIT: Duration = Duration::from_secs(3);
 
-/// What is served comes before what the model was trained for. llama.cpp's `n_ctx_train` is never used.
+/// The window actually served comes before the trained one. llama.cpp's `n_ctx_train` is never used.
 const WINDOW_FIELDS: &[&str] = &[
     "/max_model_len",
     "/meta/n_ctx",
@@ -62,10 +61,10 @@ pub(crate) async fn list(connections: &Connections, endpoint: &Endpoint) -> Resu
         Listing { connections, endpoint, vendor: Vendor::of(endpoint), models: BTreeMap::new() };
     timeout(TIME_LIMIT, listing.read_pages()).await.map_err(|_| {
         let cause = format!("timed out: the list of models took over {} s", TIME_LIMIT.as_secs());
-        Failure::new(FaultKind::Timeout, cause).with_remedy("Try again later.")
+        FaultKind::Timeout.because(cause).with_remedy("Try again later.")
     })??;
     if listing.models.values().any(|model| model.context_window.is_none()) {
-        // The list stands without them.
+        // Details are optional, so errors are ignored.
         timeout(DETAILS_TIME_LIMIT, listing.add_details()).await.ok();
     }
     Ok(Listed { is_ollama: listing.vendor == Vendor::Ollama, models: listing.models.into_values().collect() })
@@ -85,7 +84,7 @@ impl Listing<'_> {
                 |json: &Value| json.is_array() || json["data"].is_array() || json["object"] == "list";
             let page = self.get(url, KeyHeader::of(self.endpoint), is_list).await.map_err(no_list)?;
             items(page.get("data").unwrap_or(&page)).for_each(|entry| self.add(entry));
-            match filled(&page["last_id"]) {
+            match non_empty(&page["last_id"]) {
                 Some(last) if paged && page["has_more"] == true && after.as_deref() != Some(last) => {
                     after = Some(last.to_owned());
                 }
@@ -146,14 +145,11 @@ impl Listing<'_> {
     }
 
     async fn get(&self, url: Url, header: KeyHeader, expected: fn(&Value) -> bool) -> Result<Value, Failure> {
-        let response = self.connections.get(self.endpoint, url, header).await?;
-        let accepted = response.status().is_success();
-        let mut body = Body::new(response, self.endpoint.idle_timeout);
-        if accepted {
-            let json = body.json().await?;
-            if expected(&json) && crate::classify::error_in(&json).is_none() {
-                return Ok(json);
-            }
+        let mut body =
+            self.connections.send(self.endpoint, url, header, None).await?.error_for_status().await?;
+        let json = body.json().await?;
+        if expected(&json) && crate::classify::error_in(&json).is_none() {
+            return Ok(json);
         }
         Err(body.into_failure().await)
     }

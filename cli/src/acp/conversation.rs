@@ -1,41 +1,43 @@
-//! One session: its agent is followed for as long as it is open, and takes one prompt at a time.
+//! One ACP session. It streams its agent's updates while open, and runs one prompt at a time.
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
 use agent_client_protocol::v1::schema::{
     AvailableCommandsUpdate, ContentBlock, SessionId, SessionNotification, SessionUpdate, StopReason,
 };
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 use troupe_protocol::{agent::Outcome, client::AgentInfo, command::ClientAction, mail::Control};
 
 use super::{
-    Editor, lock, prompt,
+    Editor, prompt,
     updates::{Updates, code_block},
 };
 use crate::{
+    connection::{Connection, Flow, LocalHome},
     events::follow::Follower,
     export,
     failure::{Context, Exit, Result},
     folders,
-    session::{Flow, Place, Session},
 };
 
 /// How long a cancelled prompt waits for its last updates. A kernel gets 3 s to heed an interrupt.
-const WINDING_DOWN: Duration = Duration::from_secs(10);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Conversation {
-    place: Place,
+    local: LocalHome,
     editor: Editor,
     id: SessionId,
     folder: PathBuf,
     follower: Follower,
     updates: Mutex<Updates>,
     phase: watch::Sender<Phase>,
-    /// Why the agent is no longer followed.
+    /// The reason that the session was closed, once it is.
     closed: watch::Sender<Option<String>>,
 }
 
@@ -48,9 +50,14 @@ enum Phase {
 
 impl Conversation {
     /// Sends the editor the whole transcript, and from then on whatever happens.
-    pub(super) fn open(place: Place, editor: Editor, id: SessionId, agent: &AgentInfo) -> Result<Arc<Self>> {
+    pub(super) fn open(
+        local: LocalHome,
+        editor: Editor,
+        id: SessionId,
+        agent: &AgentInfo,
+    ) -> Result<Arc<Self>> {
         let opened = Arc::new(Self {
-            place,
+            local,
             editor,
             id,
             folder: folders::of(agent).into(),
@@ -75,11 +82,7 @@ impl Conversation {
     }
 
     pub(super) async fn replayed(&self) -> Result {
-        let attaching = async {
-            self.follower.attached().await;
-            Ok(())
-        };
-        self.while_open(attaching).await
+        self.while_open(self.follower.attached().map(Ok)).await
     }
 
     pub(super) fn advertise_commands(&self) {
@@ -116,9 +119,9 @@ impl Conversation {
     }
 
     async fn follow(&self) -> Result {
-        let mut node = Session::open_unchecked(&self.place).await?;
+        let mut node = Connection::open_unchecked(&self.local).await?;
         let following = self.follower.run(&mut node, |step| {
-            if let Some(update) = lock(&self.updates).step(step) {
+            if let Some(update) = self.updates.lock().step(step) {
                 self.send(update);
             }
             Ok(Flow::More)
@@ -132,9 +135,9 @@ impl Conversation {
     }
 
     async fn answer(&self, text: String) -> Result<StopReason> {
-        let mut node = Session::open(&self.place).await?;
-        let turns = lock(&self.updates).turns;
-        lock(&self.updates).prompted();
+        let mut node = Connection::open(&self.local).await?;
+        let turns = self.updates.lock().turns;
+        self.updates.lock().prompted();
         let is_command = prompt::is_command(&text);
         if is_command {
             self.command(&mut node, text).await?
@@ -150,19 +153,19 @@ impl Conversation {
             outcome = self.follower.settled(&mut node) => Some(outcome?),
         };
         match settled {
-            None => self.halt(&mut node).await.map(|()| StopReason::Cancelled),
-            // The outcome is that of an earlier prompt.
-            Some(_) if is_command && lock(&self.updates).turns == turns => Ok(StopReason::EndTurn),
+            None => self.cancel_work(&mut node).await.map(|()| StopReason::Cancelled),
+            // The command ran no turn, so this outcome belongs to an earlier prompt.
+            Some(_) if is_command && self.updates.lock().turns == turns => Ok(StopReason::EndTurn),
             Some(outcome) => stop_reason(outcome),
         }
     }
 
-    async fn deliver(&self, node: &mut Session<'_>, text: String) -> Result {
-        lock(&self.updates).echo = Some(text.clone());
+    async fn deliver(&self, node: &mut Connection<'_>, text: String) -> Result {
+        self.updates.lock().echo = Some(text.clone());
         node.prompt(self.follower.agent, text).await
     }
 
-    async fn command(&self, node: &mut Session<'_>, line: String) -> Result {
+    async fn command(&self, node: &mut Connection<'_>, line: String) -> Result {
         let (text, action) = node.command(self.follower.agent, line).await?;
         let outcome = match action {
             None => String::new(),
@@ -185,23 +188,24 @@ impl Conversation {
                 return Err(Exit::Usage.because("that command needs the terminal UI; run `troupe attach`"));
             }
         };
-        // Listings are laid out in columns.
+        // A code block keeps the columns of a listing aligned.
         let text = code_block("", format!("{text}\n{outcome}").trim_matches('\n'));
-        self.send(lock(&self.updates).aside(&text));
+        self.send(self.updates.lock().notice(&text));
         Ok(())
     }
 
-    /// An interrupt spares kernels and timers, but children at work would wake the agent again.
-    async fn halt(&self, node: &mut Session<'_>) -> Result {
+    /// Interrupts, which keeps kernels and timers. With busy children it stops, as they would wake the agent again.
+    async fn cancel_work(&self, node: &mut Connection<'_>) -> Result {
         let agents = node.agents(false).await?;
-        let has_help = agents.iter().any(|agent| agent.parent == Some(self.follower.agent) && !agent.settled);
-        let control = if has_help { Control::Stop } else { Control::Interrupt };
+        let has_busy_children =
+            agents.iter().any(|agent| agent.parent == Some(self.follower.agent) && !agent.settled);
+        let control = if has_busy_children { Control::Stop } else { Control::Interrupt };
         node.control(self.follower.agent.to_string(), control).await?;
-        timeout(WINDING_DOWN, self.follower.settled(node)).await.map_or(Ok(()), |settled| settled.map(drop))
+        timeout(CANCEL_TIMEOUT, self.follower.settled(node)).await.map_or(Ok(()), |settled| settled.map(drop))
     }
 }
 
-/// The right to prompt a session, which is given back on drop.
+/// Marks a prompt as running until it is dropped.
 pub(super) struct Turn(Arc<Conversation>);
 
 impl Turn {
@@ -216,7 +220,7 @@ impl Drop for Turn {
     }
 }
 
-/// The protocol has two reasons for all limits.
+/// ACP has only two stop reasons for limits: tokens and turns.
 fn stop_reason(outcome: Outcome) -> Result<StopReason> {
     match outcome {
         Outcome::Answered { .. } => Ok(StopReason::EndTurn),
@@ -227,7 +231,7 @@ fn stop_reason(outcome: Outcome) -> Result<StopReason> {
     }
 }
 
-/// An outcome names its limit only in words. Those after the first sentence may quote a gate or a name.
+/// An outcome names its limit only in text. Later sentences may quote a gate or a name, so only the first is read.
 fn is_about_tokens(reason: &str) -> bool {
     let limit = reason.split_once(". ").map_or(reason, |(first, _)| first);
     ["tokens", "budget", "output limit"].iter().any(|word| limit.contains(word))

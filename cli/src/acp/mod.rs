@@ -6,17 +6,13 @@ mod prompt;
 mod stdio;
 mod updates;
 
-use std::{
-    collections::HashMap,
-    path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use agent_client_protocol::{
-    Agent, Client, Error, ErrorCode, on_receive_notification, on_receive_request,
+    Agent, Client, Error, ErrorCode, JsonRpcResponse, on_receive_notification, on_receive_request,
     schema::ProtocolVersion,
     v1::{
-        ConnectionTo,
+        ConnectionTo, Responder,
         schema::{
             AgentCapabilities, CancelNotification, Implementation, InitializeRequest, InitializeResponse,
             LoadSessionRequest, LoadSessionResponse, McpServer, NewSessionRequest, NewSessionResponse,
@@ -24,75 +20,57 @@ use agent_client_protocol::{
         },
     },
 };
+use parking_lot::Mutex;
 use troupe_protocol::{RELEASE, client::NewRoot, goals::Mission, mail::Control};
 
 use self::conversation::Conversation;
 use crate::{
+    connection::{Connection, LocalHome},
     failure::{Context, Exit, Failure, Result},
-    folders,
-    session::{Place, Session},
-    terminal,
+    folders, terminal,
 };
 
 type Editor = ConnectionTo<Client>;
 
-/// Each holds a connection to the node.
+/// The most open sessions. Each holds a connection to the node.
 const SESSIONS: usize = 256;
 
 struct Server {
-    place: Place,
-    /// What every new session's root is, but for its folder.
+    local: LocalHome,
+    /// The options for each new session's root. The editor supplies the folder.
     template: NewRoot,
     sessions: Mutex<HashMap<SessionId, Arc<Conversation>>>,
 }
 
 /// Serves until stdin closes. The agents go on.
-pub(crate) async fn serve(place: &Place, template: NewRoot) -> Result {
-    let server = Arc::new(Server { place: place.clone(), template, sessions: Mutex::default() });
+pub(crate) async fn serve(local: &LocalHome, template: NewRoot) -> Result {
+    let server = Arc::new(Server { local: local.clone(), template, sessions: Mutex::default() });
     let [starter, loader, prompter, canceller] = [(); 4].map(|()| server.clone());
-    // A handler holds up all other messages, so whatever waits for the node is a task.
+    // A running handler blocks all other messages, so work that waits for the node is spawned as a task.
     let agent = Agent
         .v1()
         .name("troupe")
         .on_receive_request(
-            async |_: InitializeRequest, responder, _| responder.respond(greeting()),
+            async |_: InitializeRequest, responder, _| responder.respond(initialize_response()),
             on_receive_request!(),
         )
         .on_receive_request(
             async move |request: NewSessionRequest, responder, editor: Editor| {
-                let server = starter.clone();
-                editor.clone().spawn(async move {
-                    match server.start(request, editor).await {
-                        Ok(session) => {
-                            responder.respond(NewSessionResponse::new(session.id()))?;
-                            session.advertise_commands();
-                            Ok(())
-                        }
-                        Err(failure) => responder.respond_with_error(error(failure)),
-                    }
-                })
+                let starting = starter.clone().start(request, editor.clone());
+                editor.spawn(respond(starting, responder, |session| NewSessionResponse::new(session.id())))
             },
             on_receive_request!(),
         )
         .on_receive_request(
             async move |request: LoadSessionRequest, responder, editor: Editor| {
-                let server = loader.clone();
-                editor.clone().spawn(async move {
-                    match server.load(request, editor).await {
-                        Ok(session) => {
-                            responder.respond(LoadSessionResponse::new())?;
-                            session.advertise_commands();
-                            Ok(())
-                        }
-                        Err(failure) => responder.respond_with_error(error(failure)),
-                    }
-                })
+                let loading = loader.clone().load(request, editor.clone());
+                editor.spawn(respond(loading, responder, |_| LoadSessionResponse::new()))
             },
             on_receive_request!(),
         )
         .on_receive_request(
             async move |request: PromptRequest, responder, editor: Editor| {
-                // Here and not in the task, so that a cancel just behind the prompt finds it.
+                // The turn begins outside the task, so that a cancel right after the prompt finds it.
                 let turn = prompter.session(&request.session_id).and_then(Conversation::begin_turn);
                 editor.spawn(async move {
                     let ended = async { turn?.take(request.prompt).await }.await;
@@ -114,8 +92,20 @@ pub(crate) async fn serve(place: &Place, template: NewRoot) -> Result {
     agent.connect_to(stdio::transport()).await.context("the connection to the editor failed")
 }
 
-/// Version 1, whatever was asked for: the editor decides whether it can go on.
-fn greeting() -> InitializeResponse {
+/// Answers a request that opens a session. The commands follow, since the editor must know the session first.
+async fn respond<R: JsonRpcResponse>(
+    opening: impl Future<Output = Result<Arc<Conversation>>>,
+    responder: Responder<R>,
+    response: fn(&Conversation) -> R,
+) -> Result<(), Error> {
+    match opening.await {
+        Ok(session) => responder.respond(response(&session)).map(|()| session.advertise_commands()),
+        Err(failure) => responder.respond_with_error(error(failure)),
+    }
+}
+
+/// Always offers version 1. An editor that asked for another decides whether to continue.
+fn initialize_response() -> InitializeResponse {
     let prompts = PromptCapabilities::new().embedded_context(true);
     InitializeResponse::new(ProtocolVersion::V1)
         .agent_capabilities(AgentCapabilities::new().load_session(true).prompt_capabilities(prompts))
@@ -123,26 +113,26 @@ fn greeting() -> InitializeResponse {
 }
 
 impl Server {
-    async fn start(&self, request: NewSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
+    async fn start(self: Arc<Self>, request: NewSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
         self.admit(&request.mcp_servers)?;
         let mut root = NewRoot { cwd: folder(&request.cwd)?, ..self.template.clone() };
         let mission = std::mem::take(&mut *root.mission);
-        let mut node = Session::open(&self.place).await?;
+        let mut node = Connection::open(&self.local).await?;
         let agent = node.start(root).await?;
         if mission != Mission::default() {
-            // This way it waits for the first prompt.
+            // Sent as a control, so that the mission does not start before the first prompt.
             node.control(agent.id.to_string(), Control::SetMission { mission }).await?;
         }
         let id = SessionId::new(agent.id.to_string());
-        self.keep(Conversation::open(self.place.clone(), editor, id, &agent)?).await
+        self.keep(Conversation::open(self.local.clone(), editor, id, &agent)?).await
     }
 
-    async fn load(&self, request: LoadSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
+    async fn load(self: Arc<Self>, request: LoadSessionRequest, editor: Editor) -> Result<Arc<Conversation>> {
         self.admit(&request.mcp_servers)?;
-        let mut node = Session::open(&self.place).await?;
+        let mut node = Connection::open(&self.local).await?;
         let agent = node.find(&request.session_id.to_string()).await?;
         let agent = node.resume(agent.id, &folder(&request.cwd)?).await?;
-        self.keep(Conversation::open(self.place.clone(), editor, request.session_id, &agent)?).await
+        self.keep(Conversation::open(self.local.clone(), editor, request.session_id, &agent)?).await
     }
 
     fn admit(&self, servers: &[McpServer]) -> Result {
@@ -151,7 +141,7 @@ impl Server {
                 "the editor's MCP servers are not used; name them under mcpServers in settings.json",
             );
         }
-        if lock(&self.sessions).len() >= SESSIONS {
+        if self.sessions.lock().len() >= SESSIONS {
             return Err(Exit::Failed
                 .because(format!("{SESSIONS} sessions are open; start another `troupe --mode acp`")));
         }
@@ -159,14 +149,14 @@ impl Server {
     }
 
     async fn keep(&self, session: Arc<Conversation>) -> Result<Arc<Conversation>> {
-        if let Some(earlier) = lock(&self.sessions).insert(session.id(), session.clone()) {
+        if let Some(earlier) = self.sessions.lock().insert(session.id(), session.clone()) {
             earlier.close("the session was loaded again");
         }
         session.replayed().await.map(|()| session)
     }
 
     fn session(&self, id: &SessionId) -> Result<Arc<Conversation>> {
-        lock(&self.sessions).get(id).cloned().ok_or_else(|| {
+        self.sessions.lock().get(id).cloned().ok_or_else(|| {
             Exit::Usage
                 .because(format!("the session {id} is not open; send session/new or session/load first"))
         })
@@ -184,8 +174,4 @@ fn error(failure: Failure) -> Error {
     let code =
         if failure.exit == Exit::Usage { ErrorCode::INVALID_PARAMS } else { ErrorCode::INTERNAL_ERROR };
     Error::new(code, failure.message)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

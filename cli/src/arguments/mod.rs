@@ -49,7 +49,7 @@ pub(crate) enum Command {
     /// Watch and steer every agent of the cluster; without a terminal, list them
     Agents(Format),
     #[command(flatten)]
-    Ask(Ask),
+    ClientCommand(ClientCommand),
     /// Run the node in the foreground, with no keeper
     Serve(Serve),
     /// Watch three nodes survey the current folder and survive a kill; needs no key
@@ -70,7 +70,7 @@ pub(crate) enum Command {
 
 /// The commands that Ctrl-C simply abandons.
 #[derive(Debug, Subcommand)]
-pub(crate) enum Ask {
+pub(crate) enum ClientCommand {
     /// Wait until an agent has settled, and print its last answer
     Wait {
         agent: String,
@@ -178,7 +178,7 @@ pub(crate) enum Ask {
     },
     /// Check Python, the provider, the node and its stored data
     Doctor {
-        /// Mend what can be mended, deleting no original
+        /// Repair what can be repaired; no original is deleted
         #[arg(long)]
         fix: bool,
         #[command(flatten)]
@@ -273,7 +273,7 @@ pub(crate) struct Send {
     /// The message; - reads it from stdin
     #[arg(allow_hyphen_values = true, value_parser = text)]
     pub text: String,
-    /// When a busy agent hears it; an idle one starts a turn
+    /// When a busy agent receives it; an idle one starts a turn
     #[arg(long, value_enum, default_value_t = Delivery::Auto)]
     pub mode: Delivery,
     /// Send it to all the agent's descendants too

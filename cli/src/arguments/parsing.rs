@@ -25,7 +25,7 @@ fn parse_from(mut words: Vec<OsString>) -> Result<Arguments, clap::Error> {
     // After `--` nothing is taken for an option.
     let options = words.iter().position(|word| word == "--").unwrap_or(words.len());
     let print_flag = words[..options].iter().position(|word| word == "-p" || word == "--print");
-    // `mcp` takes no prose, and `-H'Name: value'` is one of its options.
+    // `mcp` takes no prompt, and its `-H'Name: value'` must stay an option.
     if first != "mcp" {
         words[..options].iter_mut().for_each(mark_text);
     }
@@ -33,7 +33,7 @@ fn parse_from(mut words: Vec<OsString>) -> Result<Arguments, clap::Error> {
     match (Arguments::try_parse_from(&words), print_flag) {
         (Ok(arguments), _) if arguments.root.mode != super::RunMode::Text => Ok(arguments),
         (Ok(arguments), _) if arguments.print || arguments.command.is_some() => Ok(arguments),
-        // `troupe stop it` is refused above, and `troupe stpo it` must not be paid for. Longer is a sentence.
+        // A near miss such as `troupe stpo it` is refused, not sent to a model. Longer text is taken as a prompt.
         (Ok(arguments), _) => {
             mistyped(&first).filter(|_| arguments.root.prompt.len() <= 3).map_or(Ok(arguments), Err)
         }
@@ -115,7 +115,7 @@ pub(super) fn placement(word: &str) -> Result<Placement, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arguments::{Ask, Command, McpServers};
+    use crate::arguments::{ClientCommand, Command, McpServers};
 
     fn parse(words: &[&str]) -> Result<Arguments, clap::Error> {
         parse_from(["troupe"].iter().chain(words).map(OsString::from).collect())
@@ -146,7 +146,8 @@ mod tests {
         assert_eq!(prompt(&["-p", "- one\n- two", "--name", "a"]), "- one\n- two");
         assert_eq!(prompt(&["-p", "--", "--force"]), "--force");
         for text in ["-5", "-p", "--verbose is broken"] {
-            let Some(Command::Ask(Ask::Send(send))) = parse(&["send", "a", text, "--all"]).unwrap().command
+            let Some(Command::ClientCommand(ClientCommand::Send(send))) =
+                parse(&["send", "a", text, "--all"]).unwrap().command
             else {
                 panic!("{text} was not sent");
             };
@@ -159,7 +160,7 @@ mod tests {
     #[test]
     fn a_servers_arguments_and_headers_stay_as_they_were_typed() {
         let add = |words: &[&str]| match parse(&[&["mcp", "add", "shop"], words].concat()).unwrap().command {
-            Some(Command::Ask(Ask::Mcp(McpServers::Add(server)))) => server,
+            Some(Command::ClientCommand(ClientCommand::Mcp(McpServers::Add(server)))) => server,
             other => panic!("{other:?}"),
         };
         assert_eq!(add(&["--", "java", "-Dtitle a b"]).command, ["java", "-Dtitle a b"]);

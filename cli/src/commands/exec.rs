@@ -6,19 +6,18 @@ use troupe_protocol::{
 };
 
 use crate::{
+    connection::{Connection, Flow, LocalHome, unpack},
     failure::{Exit, Result},
-    prompt,
-    session::{Attempt, Flow, Place, Session, unpack},
-    terminal,
+    prompt, terminal,
 };
 
-pub(super) async fn run(place: &Place, agent: String, code: String) -> Result {
+pub(super) async fn run(local: &LocalHome, agent: String, code: String) -> Result {
     let code = prompt::text_or_stdin(code).await?;
-    let mut session = Session::open(place).await?;
-    // Output goes on being read when stdout has no reader, because leaving would interrupt the cell.
+    let mut node = Connection::open(local).await?;
+    // Output is read even after stdout closes, because disconnecting would interrupt the cell.
     let request = Request::Exec { agent, code };
     let mut mid_line = false;
-    let attempt = session.attempt(&request, |reply| match reply {
+    let attempt = node.attempt(&request, |reply| match reply {
         Reply::Output { text } => {
             mid_line = !text.ends_with('\n');
             terminal::print(&text).map(|_| Flow::More)
@@ -26,17 +25,17 @@ pub(super) async fn run(place: &Place, agent: String, code: String) -> Result {
         _ => Ok(Flow::More),
     });
     let attempt = attempt.await;
-    let is_whole = matches!(&attempt, Ok(Attempt::Ended(reply)) if **reply == Reply::Executed { status: CellStatus::Ok });
+    let is_whole = attempt == Ok(Some(Reply::Executed { status: CellStatus::Ok }));
     if mid_line && !is_whole {
         terminal::print("\n")?;
     }
-    let Attempt::Ended(reply) = attempt? else {
+    let Some(reply) = attempt? else {
         return Err(Exit::Failed.because(
             "the node or the agent restarted, so the cell may have run wholly, in part or not at all; \
              it is not sent again",
         ));
     };
-    match unpack!(*reply, Executed { status }) {
+    match unpack!(reply, Executed { status }) {
         CellStatus::Ok => Ok(()),
         CellStatus::Error => Err(Exit::Failed.silently()),
         CellStatus::Interrupted => Err(Exit::Failed.because("the cell was interrupted")),

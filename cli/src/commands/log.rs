@@ -12,26 +12,27 @@ use troupe_protocol::{
 
 use crate::{
     arguments::Format,
+    connection::{Backoff, Connection, Flow, LocalHome},
     failure::{Context, Result},
-    session::{Attempt, Flow, Pause, Place, Session},
-    terminal::{self, Reader, text, transcript},
+    terminal::{self, text, transcript},
 };
 
 /// How much of an unfinished reply or cell output a terminal shows.
 const DRAFT_LINES: usize = 10;
 const DRAFT_BYTES: usize = 8 * 1024;
 
-pub(super) async fn run(place: &Place, agent: &str, follow: bool, format: Format) -> Result {
-    let mut session = Session::open(place).await?;
-    // By id, so that a rename does not lose it.
-    let agent = session.find(agent).await?.id.to_string();
+pub(super) async fn run(local: &LocalHome, agent: &str, follow: bool, format: Format) -> Result {
+    let mut node = Connection::open(local).await?;
+    // Use the id, so that a rename does not break the stream.
+    let agent = node.find(agent).await?.id.to_string();
     let shows_drafts = !format.json && io::stdout().is_terminal();
     let zone = TimeZone::system();
-    let (mut after, mut pause) = (0, Pause::default());
+    let (mut after, backoff) = (0, Backoff::default());
     loop {
+        // Has its own loop, not `Connection::stream`, because a restart must clear the draft.
         let mut draft = String::new();
         let request = Request::Log { agent: agent.clone(), after, follow };
-        let attempt = session.attempt(&request, |reply| match reply {
+        let attempt = node.attempt(&request, |reply| match reply {
             Reply::Entry { entry } => {
                 after = entry.seq;
                 draft.clear();
@@ -43,20 +44,18 @@ pub(super) async fn run(place: &Place, agent: &str, follow: bool, format: Format
             }
             _ => Ok(Flow::More),
         });
-        match attempt.await? {
-            Attempt::Ended(_) => return Ok(()),
-            Attempt::Lost => pause.take().await,
+        if attempt.await?.is_some() {
+            return Ok(());
         }
+        backoff.wait().await;
     }
 }
 
 fn print(entry: &Entry, format: Format, zone: &TimeZone) -> Result<Flow> {
-    let reader = if format.json {
-        terminal::print(&(serde_json::to_string(entry).context("cannot write JSON")? + "\n"))?
-    } else {
-        terminal::print_rendered(&(transcript::render(entry, zone).join("\n") + "\n"))?
-    };
-    Ok(if reader == Reader::Present { Flow::More } else { Flow::Enough })
+    if format.json {
+        return terminal::print(&(serde_json::to_string(entry).context("cannot write JSON")? + "\n"));
+    }
+    terminal::print_rendered(&(transcript::render(entry, zone).join("\n") + "\n"))
 }
 
 /// Text that streams in is only drawn live, so stdout gets each entry once and whole.

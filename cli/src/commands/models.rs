@@ -4,31 +4,24 @@ use troupe_protocol::{client::Request, models::ModelInfo};
 
 use crate::{
     arguments::Format,
+    connection::{LocalHome, unpack},
     failure::Result,
-    session::{Place, Session, unpack},
-    terminal::{self, table, text},
+    terminal::{table, text},
 };
 
-pub(super) async fn list(place: &Place, query: String, format: Format) -> Result {
-    let request = Request::Models { query: query.clone() };
-    let models = unpack!(Session::open(place).await?.call(&request).await?, Models { models });
-    if format.json {
-        return terminal::print_json(&models);
-    }
-    if models.is_empty() {
-        terminal::note(&match query.trim() {
-            "" => "no models; `troupe login` adds a provider".to_owned(),
-            query => format!("no model matches {query:?}; `troupe model list` shows them all"),
-        });
-        return Ok(());
-    }
+pub(super) async fn list(local: &LocalHome, query: String, format: Format) -> Result {
+    let none = match query.trim() {
+        "" => "no models; `troupe login` adds a provider".to_owned(),
+        query => format!("no model matches {query:?}; `troupe model list` shows them all"),
+    };
+    let models = unpack!(local.call(Request::Models { query }).await?, Models { models });
     let headings = ["MODEL", "CONTEXT", "OUTPUT", "$/M IN", "$/M OUT"];
-    terminal::print_lines(&table::with_headings(headings, models.iter().map(row)))
+    format.print_list(&models, &table::with_headings(headings, models.iter().map(row)), &none)
 }
 
 fn row(model: &ModelInfo) -> [String; 5] {
     let known = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
-    // A price that a server gave for one token has picked up rounding errors.
+    // Rounded, because prices converted from per-token figures carry floating-point noise.
     let dollars = |price: f64| ((price * 1e4).round() / 1e4).to_string();
     [
         text::one_line(&model.selector),

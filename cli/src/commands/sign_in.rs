@@ -17,22 +17,22 @@ use troupe_providers::{
 };
 
 use crate::{
+    connection::LocalHome,
     failure::{Context, Exit, Result},
-    session::Place,
     terminal,
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 pub(super) async fn run(
-    place: &Place,
+    local: &LocalHome,
     provider: &Provider,
     by_browser: bool,
     by_code: bool,
 ) -> Result<Tokens> {
     let name = &provider.name;
     let lacks = |what: &str| {
-        Exit::Usage.because(format!("{name} has no such sign-in. Set `{what}` under [providers.{name}.oauth] in config.toml, or log in with a key"))
+        Exit::Usage.because(format!("{name} is not set up for this way of signing in. Set `{what}` under [providers.{name}.oauth] in config.toml, or log in with a key"))
     };
     let settings = provider
         .sign_in()
@@ -40,13 +40,13 @@ pub(super) async fn run(
     let proxies = provider
         .proxy
         .as_deref()
-        .map_or_else(|| Proxies::from_environment(&place.environment), Proxies::fixed);
+        .map_or_else(|| Proxies::from_environment(&local.environment), Proxies::fixed);
     let authorizer = Authorizer { models: Models::default(), proxies };
     let signed_in = match (&settings.authorization_url, &settings.device_authorization_url) {
         (None, _) if by_browser => return Err(lacks("authorization_url")),
         (_, None) if by_code => return Err(lacks("device_authorization_url")),
         (Some(_), _) if !by_code => {
-            let host_id = if settings.flavor == Flavor::ChatGpt { host_id(place)? } else { String::new() };
+            let host_id = if settings.flavor == Flavor::ChatGpt { host_id(local)? } else { String::new() };
             timeout(TIME_LIMIT, in_browser(&authorizer, settings, &host_id)).await
         }
         _ => {
@@ -62,41 +62,27 @@ pub(super) async fn run(
     signed_in.map_err(late)?.map_err(|error| Exit::Failed.because(error.to_string()))
 }
 
-async fn in_browser(
-    authorizer: &Authorizer,
-    settings: OAuth,
-    host_id: &str,
-) -> std::result::Result<Tokens, oauth::Error> {
+async fn in_browser(authorizer: &Authorizer, settings: OAuth, host_id: &str) -> Result<Tokens, oauth::Error> {
     let sign_in = BrowserSignIn::begin(settings, host_id).await?;
     let page = sign_in.page.to_string();
     terminal::note(&format!("Open this page to sign in:\n{page}"));
-    terminal::note("If your browser is on another machine, paste here the address at which it ends.");
-    // Threads, so that neither keeps the program from ending.
+    terminal::note("If your browser is on another machine, paste here the address that it is redirected to.");
+    // Detached threads, so that neither the browser nor stdin keeps the program from exiting.
     if io::stdin().is_terminal() {
         thread::spawn(move || webbrowser::open(&page));
     }
     let (sender, pasted) = oneshot::channel();
-    thread::spawn(|| {
-        io::stdin()
-            .lines()
-            .map_while(io::Result::ok)
-            .find(|line| !line.trim().is_empty())
-            .map(|line| sender.send(line))
-    });
-    let pasted = async {
-        match pasted.await {
-            Ok(line) => line,
-            Err(_) => pending().await,
-        }
-    };
+    let mut lines = std::iter::from_fn(|| io::stdin().lines().next()?.ok());
+    thread::spawn(move || lines.find(|line| !line.trim().is_empty()).map(|line| sender.send(line)));
+    let pasted = async { if let Ok(line) = pasted.await { line } else { pending().await } };
     sign_in.finish(authorizer, pasted).await
 }
 
 /// OpenAI wants the same id from an installation each time.
-fn host_id(place: &Place) -> Result<String> {
-    let file = place.home.path().join("host-id");
+fn host_id(local: &LocalHome) -> Result<String> {
+    let file = local.home.path().join("host-id");
     if !file.exists() {
-        fs::create_dir_all(place.home.path())
+        fs::create_dir_all(local.home.path())
             .and_then(|()| fs::write(&file, uuid::Uuid::new_v4().urn().to_string()))
             .context("cannot write host-id")?;
     }

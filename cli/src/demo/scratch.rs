@@ -1,14 +1,15 @@
-//! The demo's temporary folder, which a process of its own removes however the demo ends.
+//! The demo's temporary folder. A separate process removes it, however the demo ends.
 //!
-//! That process reads a pipe which the demo and each node hold open, so it acts after the last of them.
+//! That process waits for the end of a pipe that the demo and each node hold open.
 
 use std::{
     io::{self, BufRead, BufReader, PipeWriter},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    thread,
     time::Duration,
 };
+
+use backon::{BlockingRetryable, ConstantBuilder};
 
 use crate::{
     failure::{Context, Exit, Result},
@@ -16,13 +17,13 @@ use crate::{
 };
 
 /// A kernel that is dying with its node may still be writing, so removal is tried for a while.
-const REMOVAL_TRIES: u32 = 50;
-const REMOVAL_PAUSE: Duration = Duration::from_millis(100);
+const REMOVAL_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(50);
 
 pub(super) struct Scratch {
     path: PathBuf,
     // Dropped in this order: the pipe closes, and then its reader is waited for.
-    lease: PipeWriter,
+    keep_alive: PipeWriter,
     _holder: Awaited,
 }
 
@@ -30,18 +31,20 @@ impl Scratch {
     pub(super) fn create() -> Result<Self> {
         let binary = os::binary_path()?;
         let start = || -> io::Result<_> {
-            let (reader, lease) = io::pipe()?;
-            let mut holder = os::shield(&mut Command::new(binary))
+            let (reader, keep_alive) = io::pipe()?;
+            let mut holder = os::in_own_group(&mut Command::new(binary))
                 .arg("__scratch")
                 .stdin(reader)
                 .stdout(Stdio::piped())
                 .spawn()?;
             let path = holder.stdout.take().and_then(|stdout| BufReader::new(stdout).lines().next());
-            Ok((path.transpose()?, lease, holder))
+            Ok((path.transpose()?, keep_alive, holder))
         };
         match start().context("cannot make a temporary folder")? {
-            (Some(path), lease, holder) => Ok(Self { path: path.into(), lease, _holder: Awaited(holder) }),
-            // It has said why.
+            (Some(path), keep_alive, holder) => {
+                Ok(Self { path: path.into(), keep_alive, _holder: Awaited(holder) })
+            }
+            // The process has printed its own error.
             (None, ..) => Err(Exit::Failed.silently()),
         }
     }
@@ -51,8 +54,8 @@ impl Scratch {
     }
 
     /// The folder stays for as long as this is open in any process.
-    pub(super) fn lease(&self) -> io::Result<PipeWriter> {
-        self.lease.try_clone()
+    pub(super) fn keep_alive(&self) -> io::Result<PipeWriter> {
+        self.keep_alive.try_clone()
     }
 }
 
@@ -71,11 +74,6 @@ pub(crate) fn hold_scratch_folder() -> Result {
     let folder = os::private_temporary_folder(".troupe-demo-").context("cannot make a temporary folder")?;
     terminal::print_line(&folders::absolute(folder.path()).context("cannot use the temporary folder")?)?;
     io::copy(&mut io::stdin(), &mut io::sink()).context("cannot wait for the demo")?;
-    for _ in 1..REMOVAL_TRIES {
-        if std::fs::remove_dir_all(folder.path()).is_ok() {
-            return Ok(());
-        }
-        thread::sleep(REMOVAL_PAUSE);
-    }
-    folder.close().context("cannot remove the demo's temporary folder")
+    let remove = || std::fs::remove_dir_all(folder.path());
+    remove.retry(REMOVAL_RETRIES).call().context("cannot remove the demo's temporary folder")
 }

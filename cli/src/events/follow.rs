@@ -1,4 +1,4 @@
-//! Following one agent by cursor, through restarts, as the steps that programs are told of.
+//! Follows one agent across node restarts, and turns its transcript and deltas into steps.
 
 use std::{collections::VecDeque, mem};
 
@@ -14,23 +14,23 @@ use troupe_protocol::{
 };
 
 use crate::{
+    connection::{Connection, Flow},
     failure::{Context, Exit, Result},
-    session::{Attempt, Flow, Pause, Session},
 };
 
-/// How much of a cell's output is kept to recognise a repeat. The node repeats no more than this.
+/// How much of a cell's output is kept to detect what is resent after a gap. The node resends no more.
 const OUTPUT_BYTES: usize = 64 * 1024;
 
-/// The `Text` pieces since the last `Replied`, `Retry` or `Void` add up to the text of the next `Replied`.
+/// The `Text` pieces since the last `Replied`, `Retry` or `Discarded` add up to the text of the next `Replied`.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Step {
     Heard(Letter, Timestamp),
     Text(String),
     Reasoning(String),
-    /// A request failed for this reason, and what it streamed is void.
+    /// A request failed for this reason. Discard the text that it streamed.
     Retry(String),
-    /// The stream broke off, and what it brought is void.
-    Void,
+    /// The stream broke off. Discard the text that it streamed.
+    Discarded,
     Replied {
         text: String,
         reasoning: String,
@@ -46,7 +46,7 @@ pub(crate) enum Step {
 
 pub(crate) struct Follower {
     pub agent: AgentId,
-    /// The last entry whose steps have been taken.
+    /// The number of the last entry whose steps were emitted.
     seen: watch::Sender<u64>,
     attached: watch::Sender<bool>,
 }
@@ -56,62 +56,50 @@ impl Follower {
         Self { agent, seen: watch::Sender::new(after), attached: watch::Sender::new(false) }
     }
 
-    /// Ends when `take` has had enough, and fails when the agent is deleted.
+    /// Ends when `take` returns `Flow::Enough`. Fails if the agent is deleted.
     pub(crate) async fn run(
         &self,
-        session: &mut Session<'_>,
+        node: &mut Connection<'_>,
         mut take: impl FnMut(Step) -> Result<Flow>,
     ) -> Result {
-        let (mut steps, mut pause, mut flow) = (Steps::default(), Pause::default(), Flow::More);
-        while flow == Flow::More {
-            let after = *self.seen.borrow();
-            let request = Request::Tail { agent: self.agent.to_string(), last: 0, after: Some(after) };
-            let attempt = session.attempt(&request, |reply| {
-                match reply {
-                    Reply::Entry { entry } => {
-                        let seq = entry.seq;
-                        flow = hand_over(steps.entry(entry), &mut take)?;
-                        self.seen.send_replace(seq);
-                    }
-                    Reply::Delta { delta } => flow = hand_over(steps.delta(delta), &mut take)?,
-                    Reply::CaughtUp { .. } => {
-                        steps.expect_repeats();
-                        self.attached.send_replace(true);
-                    }
-                    _ => {}
+        let (mut steps, mut flow, after) = (Steps::default(), Flow::More, *self.seen.borrow());
+        let request = |after| Request::Tail { agent: self.agent.to_string(), last: 0, after: Some(after) };
+        let following = node.stream(after, request, |reply| {
+            match reply {
+                Reply::Entry { entry } => {
+                    let seq = entry.seq;
+                    flow = emit(steps.entry(entry), &mut take)?;
+                    self.seen.send_replace(seq);
                 }
-                Ok(flow)
-            });
-            match attempt.await? {
-                Attempt::Ended(_) if flow == Flow::More => {
-                    return Err(Exit::Failed.because("the agent was deleted"));
+                Reply::Delta { delta } => flow = emit(steps.delta(delta), &mut take)?,
+                Reply::CaughtUp { .. } => {
+                    steps.expect_repeats();
+                    self.attached.send_replace(true);
                 }
-                Attempt::Ended(_) => {}
-                Attempt::Lost => pause.take().await,
+                _ => {}
             }
-        }
-        Ok(())
+            Ok(flow)
+        });
+        following.await?;
+        if flow == Flow::More { Err(Exit::Failed.because("the agent was deleted")) } else { Ok(()) }
     }
 
-    /// Waits until [`Self::run`] has handed over the past, and would miss no delta.
+    /// Waits until [`Self::run`] has emitted the existing transcript and is receiving deltas.
     pub(crate) async fn attached(&self) {
         let _ = self.attached.subscribe().wait_for(|&attached| attached).await;
     }
 
-    /// Waits until the family has settled and [`Self::run`] has handed over all that led to it.
-    pub(crate) async fn settled(&self, session: &mut Session<'_>) -> Result<Outcome> {
-        let outcome = session.settled(self.agent).await?;
+    /// Waits until the family has settled and [`Self::run`] has emitted every entry up to then.
+    pub(crate) async fn settled(&self, node: &mut Connection<'_>) -> Result<Outcome> {
+        let outcome = node.settled(self.agent).await?;
         let seen = *self.seen.borrow();
-        let last = session.last_entry(self.agent, seen).await?;
+        let last = node.last_entry(self.agent, seen).await?;
         self.seen.subscribe().wait_for(|&seen| seen >= last).await.context("cannot follow the agent")?;
         Ok(outcome)
     }
 }
 
-fn hand_over(
-    steps: impl IntoIterator<Item = Step>,
-    take: &mut impl FnMut(Step) -> Result<Flow>,
-) -> Result<Flow> {
+fn emit(steps: Vec<Step>, take: &mut impl FnMut(Step) -> Result<Flow>) -> Result<Flow> {
     for step in steps {
         if take(step)? == Flow::Enough {
             return Ok(Flow::Enough);
@@ -120,29 +108,29 @@ fn hand_over(
     Ok(Flow::More)
 }
 
-/// Squares deltas, which may be lost, with entries, which never are.
+/// Reconciles deltas, which may be lost or repeated, with entries, which never are.
 #[derive(Default)]
 struct Steps {
     text: Streamed,
     reasoning: Streamed,
-    /// Up to `OUTPUT_BYTES` and one piece.
+    /// Holds at most `OUTPUT_BYTES` plus one piece.
     output: Streamed,
     /// The last reply's cells that have no result. The first one runs.
     cells: VecDeque<Cell>,
-    /// What is printed comes from a user's own cell.
+    /// The output comes from a cell that the user ran, so it is not reported.
     in_exec: bool,
 }
 
 #[derive(Default)]
 struct Streamed {
     so_far: String,
-    /// The next piece starts from the beginning.
+    /// The next piece repeats everything from the start, as it does after a reconnection.
     repeats: bool,
 }
 
 impl Streamed {
     /// The part of a piece that is new, or none if the piece contradicts what came before.
-    fn news<'a>(&mut self, piece: &'a str) -> Option<&'a str> {
+    fn unseen<'a>(&mut self, piece: &'a str) -> Option<&'a str> {
         if mem::take(&mut self.repeats) { piece.strip_prefix(&self.so_far) } else { Some(piece) }
     }
 }
@@ -160,11 +148,11 @@ impl Steps {
         step: fn(String) -> Step,
         piece: &str,
     ) -> Vec<Step> {
-        let news = part(self).news(piece);
-        let void = if news.is_none() { self.void() } else { None };
-        let news = news.unwrap_or(piece);
-        part(self).so_far.push_str(news);
-        void.into_iter().chain((!news.is_empty()).then(|| step(news.to_owned()))).collect()
+        let unseen = part(self).unseen(piece);
+        let discard = if unseen.is_none() { self.discard() } else { None };
+        let unseen = unseen.unwrap_or(piece);
+        part(self).so_far.push_str(unseen);
+        discard.into_iter().chain((!unseen.is_empty()).then(|| step(unseen.to_owned()))).collect()
     }
 
     fn delta(&mut self, delta: Delta) -> Vec<Step> {
@@ -172,23 +160,23 @@ impl Steps {
             Delta::Text(piece) => self.grow(|steps| &mut steps.text, Step::Text, &piece),
             Delta::Reasoning(piece) => self.grow(|steps| &mut steps.reasoning, Step::Reasoning, &piece),
             Delta::Output(piece) => {
-                let news = self.output.news(&piece).unwrap_or_default();
+                let unseen = self.output.unseen(&piece).unwrap_or_default();
                 if self.output.so_far.len() <= OUTPUT_BYTES {
-                    self.output.so_far.push_str(news);
+                    self.output.so_far.push_str(unseen);
                 }
-                let cell = self.cells.front().filter(|_| !self.in_exec && !news.is_empty());
-                cell.map(|cell| Step::Output(cell.clone(), news.to_owned())).into_iter().collect()
+                let cell = self.cells.front().filter(|_| !self.in_exec && !unseen.is_empty());
+                cell.map(|cell| Step::Output(cell.clone(), unseen.to_owned())).into_iter().collect()
             }
             Delta::Retry(reason) => {
-                self.void();
+                self.discard();
                 vec![Step::Retry(reason)]
             }
         }
     }
 
-    fn void(&mut self) -> Option<Step> {
+    fn discard(&mut self) -> Option<Step> {
         let (text, reasoning) = (mem::take(&mut self.text).so_far, mem::take(&mut self.reasoning).so_far);
-        (!text.is_empty() || !reasoning.is_empty()).then_some(Step::Void)
+        (!text.is_empty() || !reasoning.is_empty()).then_some(Step::Discarded)
     }
 
     fn entry(&mut self, Entry { at, item, .. }: Entry) -> Vec<Step> {
@@ -197,7 +185,7 @@ impl Steps {
             Item::Heard(letter) => steps.push(Step::Heard(letter, at)),
             Item::Reply { text, reasoning, cells, usage, .. } => {
                 if !text.starts_with(&self.text.so_far) && text.trim() != self.text.so_far.trim() {
-                    steps.extend(self.void());
+                    steps.extend(self.discard());
                 }
                 let rest = |whole: &str, streamed: Streamed| {
                     whole.strip_prefix(&streamed.so_far).filter(|rest| !rest.is_empty()).map(str::to_owned)
@@ -218,7 +206,7 @@ impl Steps {
                 }
             }
             Item::TurnEnded { outcome } => {
-                self.void();
+                self.discard();
                 steps.push(Step::TurnEnded(outcome));
             }
             Item::Compacted(compacted) => steps.push(Step::Compacted(compacted)),
@@ -252,7 +240,7 @@ mod tests {
         };
         assert_eq!(after_gap("one"), [Step::Text("one".into())]);
         assert_eq!(after_gap("one two"), [Step::Text(" two".into())]);
-        assert_eq!(after_gap("uno"), [Step::Void, Step::Text("uno".into())]);
+        assert_eq!(after_gap("uno"), [Step::Discarded, Step::Text("uno".into())]);
     }
 
     #[test]
@@ -260,6 +248,6 @@ mod tests {
         assert_eq!(mended("one two"), []);
         assert_eq!(mended("one"), [Step::Text(" two".into())]);
         assert_eq!(mended(""), [Step::Text("one two".into())]);
-        assert_eq!(mended("two"), [Step::Void, Step::Text("one two".into())]);
+        assert_eq!(mended("two"), [Step::Discarded, Step::Text("one two".into())]);
     }
 }

@@ -8,7 +8,10 @@ use std::{
 
 use troupe_runtime::Home;
 
-use super::files;
+use super::{
+    files,
+    log::{LOG_BYTES, rotate},
+};
 use crate::{
     failure::{Context, Exit, Result},
     os,
@@ -27,10 +30,11 @@ impl Launch {
         let start = || -> io::Result<_> {
             home.create()?;
             let Some(claim) = files::claim_keeper(home)? else { return Ok(None) };
-            let log = files::open_log(home)?;
+            let log = os::open_private(&home.log_path())?;
+            rotate(&log, &home.log_path(), LOG_BYTES)?;
             let log_start = log.metadata()?.len();
-            os::withhold_descriptors();
-            // The lock travels as the keeper's stdin, so there is no moment for a second one to start.
+            os::close_inherited_on_exec();
+            // The keeper inherits the lock as its stdin, so a second keeper can never start in between.
             let keeper = Command::new(binary)
                 .arg("__keep")
                 .env("TROUPE_HOME", home.path())
@@ -44,8 +48,8 @@ impl Launch {
         start().context(format!("cannot start a node in {}", home.path().display()))
     }
 
-    /// Whether the keeper still lives. It is an error if it left because its node could not start.
-    pub(crate) fn is_under_way(&mut self) -> Result<bool> {
+    /// Whether the keeper is still running. Fails if it exited because its node could not start.
+    pub(crate) fn is_in_progress(&mut self) -> Result<bool> {
         let Some(status) = self.keeper.try_wait().context("cannot watch the keeper")? else {
             return Ok(true);
         };
@@ -55,7 +59,7 @@ impl Launch {
             Some(code) if code == Exit::Usage as i32 => Exit::Usage,
             _ => Exit::Failed,
         };
-        let cause = files::last_words(&self.log, self.log_start)
+        let cause = files::last_error(&self.log, self.log_start)
             .unwrap_or_else(|| format!("{status}; see {}", self.log.display()));
         Err(exit.because(format!("the node cannot start: {cause}")))
     }

@@ -1,7 +1,6 @@
 //! All writing to stdout and stderr. Results go to stdout and everything else to stderr.
 //!
-//! Text that a model, a cell or a name brought is escaped before it reaches a terminal. A reader that has
-//! gone away never causes a panic.
+//! Untrusted text (from a model, a cell or a name) is escaped before it reaches a terminal. A closed pipe never panics.
 
 pub(crate) mod family;
 mod live;
@@ -13,28 +12,25 @@ use std::{
     borrow::Cow,
     collections::BTreeSet,
     io::{self, IsTerminal, Write},
-    sync::Mutex,
 };
 
 use console::{StyledObject, Term, style};
 pub(crate) use live::{clear_live, draw_live, live_size};
+use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::failure::{Context, Result};
+use crate::{
+    arguments::Format,
+    connection::Flow,
+    failure::{Context, Result},
+};
 
-/// Whether anything still reads stdout.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reader {
-    Present,
-    Gone,
+/// Writes text to stdout, escaped if that is a terminal. Returns `Flow::Enough` if stdout is closed.
+pub(crate) fn print(text: &str) -> Result<Flow> {
+    print_rendered(&escaped_for(&io::stdout(), text))
 }
 
-/// Writes text to stdout as it is, or escaped if that is a terminal.
-pub(crate) fn print(text: &str) -> Result<Reader> {
-    print_rendered(&guarded(&io::stdout(), text))
-}
-
-/// As [`print`], ending in one line end.
+/// Like [`print`], ending with exactly one newline.
 pub(crate) fn print_line(text: &str) -> Result {
     print(&format!("{}\n", text.strip_suffix('\n').unwrap_or(text))).map(drop)
 }
@@ -43,18 +39,35 @@ pub(crate) fn print_json(value: &impl Serialize) -> Result {
     print_line(&serde_json::to_string_pretty(value).context("cannot write JSON")?)
 }
 
-/// Writes lines whose foreign text is already escaped, keeping their colours.
+impl Format {
+    /// Prints `value` as JSON, or else `line`.
+    pub(crate) fn print(self, value: &impl Serialize, line: &str) -> Result {
+        if self.json { print_json(value) } else { print_line(line) }
+    }
+
+    /// Prints `items` as JSON, or else `lines`. With no items, a person gets the note `if_empty`.
+    pub(crate) fn print_list(self, items: &[impl Serialize], lines: &[String], if_empty: &str) -> Result {
+        match items {
+            _ if self.json => return print_json(&items),
+            [] => note(if_empty),
+            _ => return print_lines(lines),
+        }
+        Ok(())
+    }
+}
+
+/// Writes lines that are already escaped, keeping their colours.
 pub(crate) fn print_lines(lines: &[String]) -> Result {
     print_rendered(&lines.iter().flat_map(|line| [line, "\n"]).collect::<String>()).map(drop)
 }
 
 /// As [`print`], for text that is already escaped.
-pub(crate) fn print_rendered(text: &str) -> Result<Reader> {
+pub(crate) fn print_rendered(text: &str) -> Result<Flow> {
     clear_live();
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Ok(()) => Ok(Reader::Present),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Reader::Gone),
+        Ok(()) => Ok(Flow::More),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Flow::Enough),
         Err(error) => Err(error).context("cannot write to stdout"),
     }
 }
@@ -69,9 +82,9 @@ pub(crate) fn note(text: &str) {
 }
 
 /// A note that is shown once, however many connections and retries bring it.
-pub(crate) fn remark(text: &str) {
+pub(crate) fn note_once(text: &str) {
     static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SHOWN.lock().is_ok_and(|mut shown| shown.insert(text.to_owned())) {
+    if SHOWN.lock().insert(text.to_owned()) {
         note(text);
     }
 }
@@ -90,44 +103,38 @@ pub(crate) fn warn(text: &str) {
 type Listener = Box<dyn Fn(&str) + Send>;
 static LISTENER: Mutex<Option<Listener>> = Mutex::new(None);
 
-/// While it lives, notes go to a listener and not to stderr, where they would spoil a full screen.
-pub(crate) struct Diversion(());
+/// Until this is dropped, notes go to a listener, since stderr would corrupt the full-screen UI.
+pub(crate) struct NoteRedirect(());
 
-pub(crate) fn divert_notes(listener: impl Fn(&str) + Send + 'static) -> Diversion {
-    if let Ok(mut current) = LISTENER.lock() {
-        *current = Some(Box::new(listener));
-    }
-    Diversion(())
+pub(crate) fn redirect_notes(listener: impl Fn(&str) + Send + 'static) -> NoteRedirect {
+    *LISTENER.lock() = Some(Box::new(listener));
+    NoteRedirect(())
 }
 
-impl Drop for Diversion {
+impl Drop for NoteRedirect {
     fn drop(&mut self) {
-        if let Ok(mut current) = LISTENER.lock() {
-            *current = None;
-        }
+        *LISTENER.lock() = None;
     }
 }
 
 pub(crate) fn labelled_note(label: StyledObject<&str>, text: &str) {
-    if let Ok(listener) = LISTENER.lock()
-        && let Some(listener) = &*listener
-    {
+    if let Some(listener) = &*LISTENER.lock() {
         return listener(text);
     }
-    note_rendered(&format!("{}{}", label.for_stderr(), guarded(&io::stderr(), text.trim_end())));
+    note_rendered(&format!("{}{}", label.for_stderr(), escaped_for(&io::stderr(), text.trim_end())));
 }
 
-/// Writes a line to stderr whose foreign text is already escaped, keeping its colours.
+/// Writes a line that is already escaped to stderr, keeping its colours.
 pub(crate) fn note_rendered(line: &str) {
     clear_live();
     write_stderr(&format!("{line}\n"));
 }
 
 fn write_stderr(text: &str) {
-    // With stderr gone there is nowhere left to complain.
+    // If stderr is closed, there is nowhere to report that.
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-fn guarded<'a>(stream: &impl IsTerminal, text: &'a str) -> Cow<'a, str> {
+fn escaped_for<'a>(stream: &impl IsTerminal, text: &'a str) -> Cow<'a, str> {
     if stream.is_terminal() { text::escape(text).into() } else { text.into() }
 }

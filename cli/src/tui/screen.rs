@@ -1,17 +1,18 @@
-//! The real terminal: taking it over, reading its keys, lending it out, and always giving it back.
+//! The real terminal: raw mode, reading keys, running an external editor, and restoring it on any exit.
 
 use std::{
     env, fs,
     io::{self, BufWriter, Stdout, Write},
     panic,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     thread,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use ratatui::{
     Frame, Terminal,
     backend::CrosstermBackend,
@@ -22,14 +23,14 @@ use ratatui::{
 };
 use tokio::{process::Command, sync::mpsc};
 
-/// The second screen, bracketed paste, the mouse's buttons and wheel, and keys that tell Shift+Enter apart.
+/// Turns on the alternate screen, bracketed paste, mouse reports, and key codes that distinguish Shift+Enter.
 const ENTER: &str = "\x1b[?1049h\x1b[?2004h\x1b[?1000h\x1b[?1006h\x1b[>1u\x1b[2J";
 const LEAVE: &str = "\x1b[<u\x1b[?1006l\x1b[?1000l\x1b[?2004l\x1b[?1049l\x1b[?25h";
-/// The longest that the reader of keys takes to notice that the terminal is wanted elsewhere.
-const READ_SLICE: Duration = Duration::from_millis(100);
+/// How quickly the thread that reads keys notices that another program needs the terminal.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const FRAME_BYTES: usize = 64 * 1024;
 
-static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+static IS_FULL_SCREEN: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
@@ -37,15 +38,15 @@ pub(super) struct Screen {
 }
 
 impl Screen {
-    /// The keys end when the terminal is gone.
+    /// The channel of keys closes when the terminal does.
     pub(super) fn open() -> io::Result<(Self, mpsc::UnboundedReceiver<Event>)> {
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            give_back();
+            restore_terminal();
             report(panic);
         }));
         let screen = Self { terminal: blank_terminal()?, reading: Arc::default() };
-        take()?;
+        enter_full_screen()?;
         let (sender, keys) = mpsc::unbounded_channel();
         let reading = screen.reading.clone();
         thread::Builder::new().spawn(move || read_keys(&reading, &sender))?;
@@ -53,7 +54,7 @@ impl Screen {
     }
 
     pub(super) fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {
-        if !IS_TAKEN.load(Ordering::SeqCst) {
+        if !IS_FULL_SCREEN.load(Ordering::SeqCst) {
             return Err(io::Error::other("a part of the UI crashed"));
         }
         self.terminal.draw(render).map(drop)
@@ -64,20 +65,20 @@ impl Screen {
         write("\x1b[2J")
     }
 
-    /// Through the terminal, so that it works over SSH too.
+    /// Copies with OSC 52, so that it works over SSH too.
     pub(super) fn copy(&self, text: &str) -> io::Result<()> {
         write(&format!("\x1b]52;c;{}\x07", data_encoding::BASE64.encode(text.as_bytes())))
     }
 
     /// Stops the process, as Ctrl-Z does in a shell.
     pub(super) fn suspend(&mut self) -> io::Result<()> {
-        give_back();
+        restore_terminal();
         rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?;
-        take()?;
+        enter_full_screen()?;
         self.repaint()
     }
 
-    /// The text as the user's editor leaves it.
+    /// Opens the text in the user's editor, and returns the result.
     #[allow(clippy::await_holding_lock, reason = "only the thread that reads keys waits for it")]
     pub(super) async fn edit(&mut self, text: &str) -> io::Result<String> {
         let named = ["VISUAL", "EDITOR"].iter().filter_map(|name| env::var(name).ok());
@@ -85,12 +86,12 @@ impl Screen {
             named.into_iter().find(|editor| !editor.trim().is_empty()).unwrap_or_else(|| "vi".into());
         let file = tempfile::Builder::new().prefix("troupe-").suffix(".md").tempfile()?;
         fs::write(&file, text)?;
-        give_back();
+        restore_terminal();
         let reading = self.reading.clone();
-        let _keys = lock(&reading);
+        let _keys = reading.lock();
         let mut shell = Command::new("sh");
         let status = shell.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(file.path()).status().await;
-        take()?;
+        enter_full_screen()?;
         self.repaint()?;
         match status? {
             status if status.success() => {
@@ -105,7 +106,7 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        give_back();
+        restore_terminal();
     }
 }
 
@@ -115,31 +116,27 @@ fn blank_terminal() -> io::Result<Terminal<CrosstermBackend<BufWriter<Stdout>>>>
 
 fn read_keys(reading: &Mutex<()>, keys: &mpsc::UnboundedSender<Event>) -> io::Result<()> {
     while !keys.is_closed() {
-        if !IS_TAKEN.load(Ordering::SeqCst) {
-            thread::sleep(READ_SLICE / 10);
+        if !IS_FULL_SCREEN.load(Ordering::SeqCst) {
+            thread::sleep(POLL_INTERVAL / 10);
             continue;
         }
-        let _reading = lock(reading);
-        if event::poll(READ_SLICE)? {
+        let _reading = reading.lock();
+        if event::poll(POLL_INTERVAL)? {
             let _ = keys.send(event::read()?);
         }
     }
     Ok(())
 }
 
-fn lock(mutex: &Mutex<()>) -> MutexGuard<'_, ()> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn take() -> io::Result<()> {
+fn enter_full_screen() -> io::Result<()> {
     enable_raw_mode()?;
-    IS_TAKEN.store(true, Ordering::SeqCst);
+    IS_FULL_SCREEN.store(true, Ordering::SeqCst);
     write(ENTER)
 }
 
-fn give_back() {
+fn restore_terminal() {
     // These fail only if the terminal is gone.
-    if IS_TAKEN.swap(false, Ordering::SeqCst) {
+    if IS_FULL_SCREEN.swap(false, Ordering::SeqCst) {
         let _ = write(LEAVE);
         let _ = disable_raw_mode();
     }

@@ -1,4 +1,4 @@
-//! The two lines that say how things stand: what the agent is doing, and what it has used.
+//! The two status lines: what the agent is doing, and what it has used.
 
 use std::time::Duration;
 
@@ -12,10 +12,10 @@ use crate::terminal::{
 };
 
 const SEPARATOR: &str = " · ";
-/// From this share of a limit on, its use stands out.
+/// The percentage of a limit from which usage is highlighted.
 const NEARLY_FULL: u64 = 85;
 
-/// How the UI stands with its node.
+/// The state of the UI's connection to its node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) enum Link {
     #[default]
@@ -60,7 +60,7 @@ pub(super) fn activity(
     }
 }
 
-/// Where the width does not hold them all, the least urgent facts are left out whole.
+/// The status line. If it does not fit, the facts with the highest rank number are dropped.
 pub(super) fn facts(agent: &AgentInfo, family: &[AgentInfo], width: u16, theme: &Theme) -> Line<'static> {
     let gauge = |used: u64, limit: u64| {
         let percent = used.saturating_mul(100) / limit.max(1);
@@ -89,11 +89,8 @@ pub(super) fn facts(agent: &AgentInfo, family: &[AgentInfo], width: u16, theme: 
     if agent.autonomous.is_some() {
         facts.push((5, "autonomous".to_owned(), theme.accent));
     }
-    if let Some(budget) = agent
-        .budget
-        .as_ref()
-        .or_else(|| family.iter().find_map(|root| root.budget.as_ref().filter(|_| root.parent.is_none())))
-    {
+    let roots_budget = family.iter().find_map(|root| root.budget.filter(|_| root.parent.is_none()));
+    if let Some(budget) = agent.budget.or(roots_budget) {
         let text = format!("budget {}/{}", tokens(budget.spent), tokens(budget.limit));
         facts.push((2, text, gauge(budget.spent, budget.limit).1));
     }
@@ -104,11 +101,8 @@ pub(super) fn facts(agent: &AgentInfo, family: &[AgentInfo], width: u16, theme: 
     match agent.max_cost {
         Some(cost) => {
             let spent = usage.cost.map_or(cost.spent, |listed| listed.max(cost.spent));
-            facts.push((
-                2,
-                format!("{spent}/{}", cost.limit),
-                gauge(spent.billionths(), cost.limit.billionths()).1,
-            ));
+            let (_, style) = gauge(spent.billionths(), cost.limit.billionths());
+            facts.push((2, format!("{spent}/{}", cost.limit), style));
         }
         None => facts.extend(usage.cost.map(|cost| (6, cost.to_string(), theme.dim))),
     }

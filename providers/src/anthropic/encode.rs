@@ -8,15 +8,15 @@ use troupe_protocol::conversation::{Image, Message};
 
 use super::thinking;
 use crate::{
-    Endpoint, Prompt,
+    Endpoint, Prompt, Tool,
     call_ids::UniqueIds,
     dialect::Dialect,
     echo::{self, Part},
-    encoding,
+    encoding::{self, Output},
     fault::Failure,
 };
 
-/// Stands in for blank text, which the API refuses.
+/// A placeholder for blank text, which the API refuses.
 const NO_TEXT: &str = "(empty)";
 
 pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
@@ -24,9 +24,9 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
     let mut messages = turns(&history, dialect);
     let mut system = (!prompt.system.trim_start().is_empty()).then(|| [Block::from(text(&*prompt.system))]);
 
-    // A request with no tool is never continued, and a write to the cache costs extra.
+    // Cache writes cost extra, so skip them for requests without a tool, which have no follow-up.
     if dialect.cache_marks && prompt.tool.is_some() {
-        // The cache is searched only 20 blocks back from a mark, so the previous request's end has one too.
+        // The cache looks back only 20 blocks from a mark, so mark the previous request's end too.
         let inputs = messages.iter_mut().rev().filter(|turn| turn.role == Role::User).take(2);
         let ends = inputs.filter_map(|turn| turn.content.last_mut());
         for block in system.iter_mut().flatten().chain(ends) {
@@ -37,8 +37,8 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
         model: &endpoint.model,
         stream: true,
         limits: thinking::fields(endpoint, prompt.thinking, dialect, &history),
-        tools: prompt.tool.as_deref().map(|tool| {
-            [WireTool { name: tool.name, description: tool.description, input_schema: &tool.parameters }]
+        tools: prompt.tool.as_deref().map(|Tool { name, description, parameters }| {
+            json!([{"name": name, "description": description, "input_schema": parameters}])
         }),
         system,
         messages,
@@ -90,7 +90,7 @@ fn not_blank(text: Cow<'_, str>) -> Cow<'_, str> {
     if text.trim_start().is_empty() { NO_TEXT.into() } else { text }
 }
 
-fn output<'a>(said: Cow<'a, str>, images: &'a [Image]) -> Output<'a> {
+fn output<'a>(said: Cow<'a, str>, images: &'a [Image]) -> Output<'a, Kind<'a>> {
     if images.is_empty() {
         return Output::Text(not_blank(said));
     }
@@ -98,27 +98,19 @@ fn output<'a>(said: Cow<'a, str>, images: &'a [Image]) -> Output<'a> {
     let images = images.iter().map(|image| Kind::Image {
         source: Source { r#type: "base64", media_type: &image.media_type, data: &image.data },
     });
-    Output::Blocks(said.into_iter().chain(images).collect())
+    Output::Parts(said.into_iter().chain(images).collect())
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a str,
     stream: bool,
     #[serde(flatten)]
     limits: Value,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tools: Option<[WireTool<'a>; 1]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    tools: Option<Value>,
     system: Option<[Block<'a>; 1]>,
     messages: Vec<Turn<'a>>,
-}
-
-#[derive(Serialize)]
-struct WireTool<'a> {
-    name: &'a str,
-    description: &'a str,
-    input_schema: &'a Value,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -134,11 +126,11 @@ struct Turn<'a> {
     content: Vec<Block<'a>>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Block<'a> {
     #[serde(flatten)]
     kind: Kind<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     cache_control: Option<Value>,
 }
 
@@ -164,17 +156,10 @@ enum Kind<'a> {
     },
     ToolResult {
         tool_use_id: Cow<'a, str>,
-        content: Output<'a>,
+        content: Output<'a, Kind<'a>>,
     },
     #[serde(untagged)]
     Unchanged(&'a Value),
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Output<'a> {
-    Text(Cow<'a, str>),
-    Blocks(Vec<Kind<'a>>),
 }
 
 #[derive(Serialize)]

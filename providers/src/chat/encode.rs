@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Prefixes, thinking};
-use crate::{Endpoint, Prompt, dialect::Dialect, encoding, fault::Failure, vendor::Vendor};
+use crate::{Endpoint, Prompt, Tool, dialect::Dialect, encoding, fault::Failure, vendor::Vendor};
 
 pub(crate) fn request(
     endpoint: &Endpoint,
@@ -14,7 +14,7 @@ pub(crate) fn request(
 ) -> Result<Vec<u8>, Failure> {
     let limit = endpoint.max_output_tokens;
     let cached = dialect.asks_claude_to_cache(endpoint, prompt);
-    // OpenRouter places the marks itself.
+    // OpenRouter places cache marks itself.
     let is_automatic = dialect.vendor == Vendor::OpenRouter;
     let request = Request {
         model: &endpoint.model,
@@ -25,56 +25,36 @@ pub(crate) fn request(
         thinking: dialect.level(prompt.thinking).map(|level| thinking::fields(level, dialect.vendor)),
         prompt_cache_key: prompt.cache_key.as_deref().filter(|_| dialect.cache_key),
         cache_control: (cached && is_automatic).then(|| json!({"type": "ephemeral"})),
-        tools: prompt.tool.as_deref().map(|tool| {
-            let function =
-                Declaration { name: tool.name, description: tool.description, parameters: &tool.parameters };
-            [WireTool { r#type: "function", function }]
+        tools: prompt.tool.as_deref().map(|Tool { name, description, parameters }| {
+            json!([{"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}])
         }),
     };
     let mut settings = Vec::new();
     encoding::write(&mut settings, &request)?;
-    // Its closing brace.
+    // Drop the closing brace, so that the messages can be appended.
     settings.pop();
 
     let mut prefix = prefixes.take(endpoint, prompt, dialect);
-    prefix.written.catch_up(endpoint, prompt, dialect)?;
-    let marked = (cached && !is_automatic).then(|| prefix.written.with_cache_marks()).transpose()?;
-    let messages = marked.as_ref().unwrap_or(&prefix.written.json);
+    prefix.encoded.encode_new(endpoint, prompt, dialect)?;
+    let marked = (cached && !is_automatic).then(|| prefix.encoded.with_cache_marks()).transpose()?;
+    let messages = marked.as_ref().unwrap_or(&prefix.encoded.json);
     let bytes = [&settings[..], br#","messages":["#, messages, b"]}"].concat();
     prefixes.keep(prefix, prompt);
     Ok(bytes)
 }
 
-/// All but its messages.
+/// The request without its messages.
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a str,
     stream: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     stream_options: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     max_tokens: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     max_completion_tokens: Option<u64>,
     #[serde(flatten)]
     thinking: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     prompt_cache_key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     cache_control: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tools: Option<[WireTool<'a>; 1]>,
-}
-
-#[derive(Serialize)]
-struct WireTool<'a> {
-    r#type: &'static str,
-    function: Declaration<'a>,
-}
-
-#[derive(Serialize)]
-struct Declaration<'a> {
-    name: &'a str,
-    description: &'a str,
-    parameters: &'a Value,
+    tools: Option<Value>,
 }

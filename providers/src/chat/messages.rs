@@ -1,4 +1,4 @@
-//! Writes a conversation as Chat Completions messages, going on from where it last stopped.
+//! Encodes a conversation as Chat Completions messages, incrementally.
 
 use std::{borrow::Cow, mem, ops::Range};
 
@@ -9,7 +9,7 @@ use troupe_protocol::conversation::{Message, ModelReply};
 use super::{REASONING_CONTENT, REASONING_DETAILS};
 use crate::{
     Endpoint, Prompt,
-    call_ids::fitted,
+    call_ids::portable_id,
     dialect::Dialect,
     echo,
     encoding::{self, DataUrl, NO_REPLY},
@@ -21,10 +21,10 @@ use crate::{
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
 #[derive(Default)]
-pub(super) struct Written {
+pub(super) struct EncodedMessages {
     /// The items of an array, with no brackets.
     pub(super) json: Vec<u8>,
-    /// Where each item lies in it.
+    /// The byte range of each item in `json`.
     items: Vec<Range<usize>>,
     /// How many of the prompt's messages that covers.
     messages: usize,
@@ -32,16 +32,16 @@ pub(super) struct Written {
     wants_reasoning: bool,
 }
 
-impl Written {
-    /// Adds the messages that it lacks. The prompt must begin with those that it has.
-    pub(super) fn catch_up(
+impl EncodedMessages {
+    /// Encodes the messages added since the last call. The prompt must start with those already encoded.
+    pub(super) fn encode_new(
         &mut self,
         endpoint: &Endpoint,
         prompt: &Prompt,
         dialect: Dialect,
     ) -> Result<(), Failure> {
         let added = &prompt.messages[self.messages..];
-        // These two change how earlier messages are written.
+        // Either case changes how earlier messages are encoded, so start again.
         let joins_results = added.first().is_some_and(|first| matches!(**first, Message::Tool { .. }));
         if joins_results || added.iter().any(|message| echo::is_fresh_start(message)) {
             *self = Self::default();
@@ -53,7 +53,7 @@ impl Written {
             dialect.vendor == Vendor::DeepSeek || endpoint.model.to_lowercase().contains("deepseek");
         // Whether the latest reply, whose calls the results refer to, is known to be this model's.
         let mut own = false;
-        // A result holds only text, and nothing may come between results, so images follow the last of them.
+        // Tool results hold only text and must be adjacent, so their images go in a message after the last one.
         let mut shown = Vec::new();
 
         let mut history =
@@ -63,26 +63,19 @@ impl Written {
                 Message::User { text } => WireMessage::User { content: text },
                 Message::Tool { call_id, text, images } => {
                     let (tool_call_id, (content, images)) =
-                        (fitted(call_id, own), encoding::result(text, images, dialect));
+                        (portable_id(call_id, own), encoding::result(text, images, dialect));
                     if !images.is_empty() {
                         shown.push(Part::Text { text: format!("Images from tool call {tool_call_id}:") });
-                        shown.extend(
-                            images
-                                .iter()
-                                .map(|image| Part::ImageUrl { image_url: Link { url: DataUrl(image) } }),
-                        );
+                        let urls = images.iter().map(DataUrl);
+                        shown.extend(urls.map(|url| Part::ImageUrl { image_url: Link { url } }));
                     }
                     WireMessage::Tool { tool_call_id, content }
                 }
                 Message::Assistant(reply) => {
                     own = echo.is_some();
                     self.wants_reasoning |= echo.is_some_and(|echo| echo[REASONING_CONTENT] == true);
-                    assistant(
-                        reply,
-                        echo,
-                        deepseek || self.wants_reasoning && !reply.calls.is_empty(),
-                        dialect,
-                    )
+                    let with_reasoning = deepseek || self.wants_reasoning && !reply.calls.is_empty();
+                    assistant(reply, echo, with_reasoning, dialect)
                 }
             };
             self.push(&wire)?;
@@ -104,7 +97,7 @@ impl Written {
         Ok(())
     }
 
-    /// The same items, with Anthropic's marks on the first and the last.
+    /// A copy of `json` with Anthropic's cache marks on the first and last items.
     pub(super) fn with_cache_marks(&self) -> Result<Vec<u8>, Failure> {
         let (mut marked, mut copied) = (Vec::with_capacity(self.json.len() + 256), 0);
         for item in self.items.first().into_iter().chain(self.items.iter().skip(1).next_back()) {
@@ -133,7 +126,7 @@ fn assistant<'a>(
 ) -> WireMessage<'a> {
     let own = echo.is_some();
     let calls = reply.calls.iter().map(|call| WireCall {
-        id: fitted(&call.id, own),
+        id: portable_id(&call.id, own),
         r#type: "function",
         function: Invocation { name: encoding::name(call), arguments: encoding::arguments(call) },
         extra_content: call.echo.as_ref().filter(|_| own).map(Cow::Borrowed),
@@ -153,6 +146,7 @@ fn assistant<'a>(
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
 enum WireMessage<'a> {
@@ -167,10 +161,9 @@ enum WireMessage<'a> {
         content: Vec<Part<'a>>,
     },
     Assistant {
+        #[serialize_always]
         content: Option<&'a str>,
-        #[serde(skip_serializing_if = "Option::is_none")]
         reasoning_content: Option<&'a str>,
-        #[serde(skip_serializing_if = "Option::is_none")]
         reasoning_details: Option<&'a Value>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         tool_calls: Vec<WireCall<'a>>,
@@ -193,12 +186,12 @@ struct Link<'a> {
     url: DataUrl<'a>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct WireCall<'a> {
     id: Cow<'a, str>,
     r#type: &'static str,
     function: Invocation<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     extra_content: Option<Cow<'a, Value>>,
 }
 

@@ -8,7 +8,11 @@ use reqwest::Url;
 use serde_json::{Value, json};
 use troupe_protocol::oauth::{Flavor, OAuth};
 
-use super::{Authorizer, Error, Tokens, failed, first_grant, redirect::Listener, tokens, url};
+use super::{
+    Authorizer, Error, Tokens, failed, first_grant,
+    redirect::{Listener, answer_in},
+    tokens, url,
+};
 
 pub struct BrowserSignIn {
     /// For the user to open.
@@ -25,7 +29,7 @@ impl BrowserSignIn {
         let (state, mut redirect) = (CsrfToken::new_random(), url(&settings.redirect_uri)?);
         let mut page = url(settings.authorization_url.as_deref().unwrap_or_default())?;
         if settings.flavor == Flavor::OpenRouter {
-            // It sends no state back, so a path that nobody can guess does that job.
+            // OpenRouter does not return `state`, so an unguessable path protects against CSRF instead.
             redirect.set_path(state.secret());
             let listener = Listener::bind(redirect, None).await?;
             page.query_pairs_mut()
@@ -50,17 +54,17 @@ impl BrowserSignIn {
         Ok(Self { page, settings, listener, verifier })
     }
 
-    /// Waits for the browser to come back, or for the user to paste the address at which it ended.
+    /// Waits for the browser to come back, or for the user to paste the address that it was redirected to.
     pub async fn finish(
         self,
         authorizer: &Authorizer,
         pasted: impl Future<Output = String>,
     ) -> Result<Tokens, Error> {
-        let Self { settings, listener, verifier, .. } = self;
+        let Self { settings, mut listener, verifier, .. } = self;
         let answer = tokio::select! {
-            answer = listener.wait() => answer,
-            address = pasted => listener.answer_in(address.trim()).ok_or_else(|| {
-                Error::Refused("that is not the address at which this sign-in ends".to_owned())
+            Some(answer) = listener.answers.recv() => answer,
+            address = pasted => answer_in(address.trim(), &listener.address, listener.state.as_ref()).ok_or_else(|| {
+                Error::Refused("that is not the address that this sign-in redirects to".to_owned())
             })?,
         };
         let Some(code) = answer.get("code").cloned() else {

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use troupe_protocol::conversation::{Image, Message, Thinking};
 
 use crate::{
-    Endpoint, Prompt,
+    Endpoint, Prompt, Tool,
     call_ids::UniqueIds,
     dialect::{Dialect, effort},
     echo::{self, Part},
-    encoding::{self, DataUrl},
+    encoding::{self, DataUrl, Output},
     fault::Failure,
     vendor::Vendor,
 };
@@ -39,14 +39,14 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
             }
             reasoning
         }),
-        tools: prompt.tool.as_deref().map(|tool| {
-            let (name, description) = (tool.name, tool.description);
-            let function =
-                WireTool::Function { name, description, parameters: &tool.parameters, strict: false };
-            [match namespace(dialect) {
-                Some(name) => WireTool::Namespace { name, description, tools: vec![function] },
-                None => function,
-            }]
+        tools: prompt.tool.as_deref().map(|Tool { name, description, parameters }| {
+            let function = json!({
+                "type": "function", "name": name, "description": description, "parameters": parameters, "strict": false,
+            });
+            match namespace(dialect) {
+                Some(name) => json!([{"type": "namespace", "name": name, "description": description, "tools": [function]}]),
+                None => json!([function]),
+            }
         }),
         instructions: &prompt.system,
         input: input(endpoint, prompt, dialect),
@@ -70,21 +70,18 @@ fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<I
             Message::User { text } => items.push(Item::User { role: "user", content: text }),
             Message::Tool { call_id, text, images } => {
                 let (text, images) = encoding::result(text, images, dialect);
-                items.push(Item::FunctionCallOutput {
-                    call_id: ids.of_result(call_id),
-                    output: output(text, images),
-                });
+                let call_id = ids.of_result(call_id);
+                items.push(Item::FunctionCallOutput { call_id, output: output(text, images) });
             }
             Message::Assistant(reply) => {
-                let places = items.len()..;
-                items.extend(
-                    echo::parts(reply, echo).into_iter().zip(places).map(|(part, place)| match part {
+                for part in echo::parts(reply, echo) {
+                    items.push(match part {
                         Part::Reasoning(item) => Item::Unchanged(item),
                         Part::Text(text, labels) => Item::Message {
-                            // The schema requires one. The server's own is refused without its reasoning.
+                            // The schema requires an id, and the server refuses its own without the reasoning.
                             id: labels["id"]
                                 .as_str()
-                                .map_or_else(|| format!("msg_{place}").into(), Cow::from),
+                                .map_or(format!("msg_{}", items.len()).into(), Cow::from),
                             status: COMPLETED,
                             phase: labels.get("phase"),
                             role: "assistant",
@@ -98,68 +95,54 @@ fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<I
                             name: encoding::name(call),
                             arguments: encoding::arguments(call),
                         },
-                    }),
-                )
+                    });
+                }
             }
         }
     }
     items
 }
 
-fn output<'a>(text: Cow<'a, str>, images: &'a [Image]) -> Output<'a> {
+fn output<'a>(text: Cow<'a, str>, images: &'a [Image]) -> Output<'a, Piece<'a>> {
     if images.is_empty() {
         return Output::Text(text);
     }
     let text = (!text.is_empty()).then_some(Piece::InputText { text });
     let images = images.iter().map(|image| Piece::InputImage { image_url: DataUrl(image) });
-    Output::Pieces(text.into_iter().chain(images).collect())
+    Output::Parts(text.into_iter().chain(images).collect())
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Request<'a> {
     model: &'a str,
     stream: bool,
     store: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     include: Option<[&'static str; 1]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     prompt_cache_key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     cache_control: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     max_output_tokens: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     reasoning: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tools: Option<[WireTool<'a>; 1]>,
+    tools: Option<Value>,
     #[serde(skip_serializing_if = "str::is_empty")]
     instructions: &'a str,
     input: Vec<Item<'a>>,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum WireTool<'a> {
-    Function { name: &'a str, description: &'a str, parameters: &'a Value, strict: bool },
-    Namespace { name: &'a str, description: &'a str, tools: Vec<WireTool<'a>> },
-}
-
+#[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Item<'a> {
     Message {
         id: Cow<'a, str>,
         status: &'static str,
-        #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<&'a Value>,
         role: &'static str,
         content: [Piece<'a>; 1],
     },
     FunctionCall {
-        #[serde(skip_serializing_if = "Option::is_none")]
         id: Option<&'a Value>,
         status: &'static str,
-        #[serde(skip_serializing_if = "Option::is_none")]
         namespace: Option<&'static str>,
         call_id: Cow<'a, str>,
         name: &'a str,
@@ -167,7 +150,7 @@ enum Item<'a> {
     },
     FunctionCallOutput {
         call_id: Cow<'a, str>,
-        output: Output<'a>,
+        output: Output<'a, Piece<'a>>,
     },
     #[serde(untagged)]
     User {
@@ -176,13 +159,6 @@ enum Item<'a> {
     },
     #[serde(untagged)]
     Unchanged(&'a Value),
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Output<'a> {
-    Text(Cow<'a, str>),
-    Pieces(Vec<Piece<'a>>),
 }
 
 #[derive(Serialize)]

@@ -1,4 +1,4 @@
-//! What the UI makes of all that is not a key: streams from the node, answers, and work that has ended.
+//! Handles every event but keys: streams from the node, replies to requests, and finished tasks.
 
 use troupe_config::Provider;
 use troupe_protocol::{
@@ -10,7 +10,7 @@ use troupe_protocol::{
 use super::{App, Focus, keys, questions::Topic};
 use crate::{failure::Result, folders::roots_in, tui::status::Link};
 
-/// A `view` counts the agents shown so far, so that late news of an earlier one is dropped.
+/// `view` goes up each time another agent is shown, so that late events about an earlier one are dropped.
 #[allow(clippy::large_enum_variant, reason = "most events are the large kind")]
 pub(in crate::tui) enum Event {
     Transcript { view: u64, reply: Reply },
@@ -30,7 +30,7 @@ pub(in crate::tui) enum Event {
 /// Why a request was sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::tui) enum Purpose {
-    /// It is for the front of the outbox.
+    /// It sends the first item of the outbox.
     Outbox,
     Earlier {
         view: u64,
@@ -70,10 +70,10 @@ impl App {
             Event::Said(Ok(text)) => self.conversation.notice(&text),
             Event::Executed(result) => {
                 self.shells = self.shells.saturating_sub(1);
-                result.unwrap_or_else(|failure| self.complain(&failure.message));
+                result.unwrap_or_else(|failure| self.show_error(&failure.message));
             }
             Event::Edited(Ok(text)) => self.editor.set(&text),
-            Event::Said(Err(failure)) | Event::Edited(Err(failure)) => self.complain(&failure.message),
+            Event::Said(Err(failure)) | Event::Edited(Err(failure)) => self.show_error(&failure.message),
             Event::LoggedIn(result) => self.on_login(result),
             Event::Files(files) => {
                 self.files = files;
@@ -94,7 +94,7 @@ impl App {
             Reply::Delta { delta } => self.conversation.delta(delta),
             Reply::CaughtUp { earlier } => {
                 self.has_earlier |= earlier;
-                // What was streamed so far comes again.
+                // The node resends the deltas so far, so drop the ones already shown.
                 self.conversation.delta(Delta::Retry(String::new()));
                 if !self.has_earlier {
                     self.conversation.prepend(Vec::new());
@@ -120,7 +120,7 @@ impl App {
                 self.focus_on(Focus::Editor);
             }
             (Purpose::Open, Err(failure)) if self.is_held => {
-                self.complain(&failure.message);
+                self.show_error(&failure.message);
                 self.call(Purpose::Roots, Request::List { all: true });
             }
             (Purpose::Models, Err(failure)) => {
@@ -129,9 +129,9 @@ impl App {
             }
             (Purpose::Earlier { .. }, Err(failure)) => {
                 (self.has_earlier, self.is_paging) = (false, false);
-                self.complain(&failure.message);
+                self.show_error(&failure.message);
             }
-            (_, Err(failure)) => self.complain(&failure.message),
+            (_, Err(failure)) => self.show_error(&failure.message),
             (_, Ok(Reply::Page { entries, earlier })) => {
                 (self.has_earlier, self.is_paging) = (earlier, false);
                 self.conversation.prepend(entries);
@@ -145,7 +145,10 @@ impl App {
             }
             (_, Ok(Reply::Withdrawn { text })) => self.editor.restore(&text),
             (_, Ok(Reply::Controlled { pending, .. })) if !pending.is_empty() => {
-                self.tell(format!("A node is down; that reaches {} once it is back", pending.join(", ")));
+                self.show_flash(format!(
+                    "A node is down; the request reaches {} once it is back",
+                    pending.join(", ")
+                ));
             }
             (_, Ok(_)) => {}
         }

@@ -1,5 +1,5 @@
-//! What the user has entered and the node has yet to take. One thing is on its way at a time, in order, and
-//! one that fails goes back into the editor.
+//! The queue of input that the node has not accepted yet. Items are sent one at a time, in order, and one that fails
+//! goes back into the editor.
 
 use troupe_protocol::{
     AgentId,
@@ -16,8 +16,8 @@ use crate::{
     terminal::text::count,
 };
 
-/// Commands after which an empty root is still not worth keeping.
-const PASSIVE: [&str; 9] =
+/// Commands that do not count as using a new root, so it is still deleted on leaving.
+const KEEP_ROOT_BLANK: [&str; 9] =
     ["usage", "help", "model", "effort", "heartbeats", "export", "resume", "new", "budget"];
 
 pub(super) enum Submission {
@@ -37,7 +37,7 @@ pub(super) enum Submission {
 
 pub(super) struct Outgoing {
     pub submission: Submission,
-    /// With none, the agent that is shown when its turn comes.
+    /// `None` means whichever agent is shown when the item is sent.
     pub to: Option<AgentId>,
 }
 
@@ -57,7 +57,7 @@ impl Submission {
     }
 }
 
-/// The name and the rest. A path such as `/etc/hosts` is no command.
+/// Splits a slash command into name and arguments. A path such as `/etc/hosts` is not one.
 fn as_command(text: &str) -> Option<(&str, &str)> {
     let line = text.strip_prefix('/')?;
     let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
@@ -123,7 +123,7 @@ impl App {
         {
             let command = new_command();
             let request = match (to.or(self.agent.as_ref().map(|agent| agent.id)), submission) {
-                // Switching needs no agent to start from, nor one that still exists.
+                // `/resume AGENT` must work even if the shown agent does not exist.
                 (_, Submission::Command(line)) if resumed_by(line).is_some() => {
                     Request::Find { agent: resumed_by(line).unwrap_or_default().to_owned() }
                 }
@@ -133,16 +133,12 @@ impl App {
                 (None, _) => Request::Start { command, root: self.draft.clone() },
                 (Some(agent), Submission::Message { text, mode, all }) => {
                     self.is_blank = false;
-                    Request::Send {
-                        command,
-                        agent: agent.to_string(),
-                        text: text.clone(),
-                        mode: *mode,
-                        all: *all,
-                    }
+                    let (agent, text) = (agent.to_string(), text.clone());
+                    Request::Send { command, agent, text, mode: *mode, all: *all }
                 }
                 (Some(agent), Submission::Command(line)) => {
-                    self.is_blank &= as_command(line).is_some_and(|(name, _)| PASSIVE.contains(&name));
+                    self.is_blank &=
+                        as_command(line).is_some_and(|(name, _)| KEEP_ROOT_BLANK.contains(&name));
                     Request::Command { command, agent: agent.to_string(), line: line.clone() }
                 }
                 (Some(agent), Submission::Control(control)) => {
@@ -172,7 +168,7 @@ impl App {
         self.is_in_flight = false;
         let Some(outgoing) = self.outbox.pop_front() else { return };
         match (answer, &outgoing.submission) {
-            (Err(failure), _) => self.give_back(&outgoing.submission, &failure.message),
+            (Err(failure), _) => self.return_to_editor(&outgoing.submission, &failure.message),
             (Ok(Reply::Agent { agent }), Submission::Message { .. } | Submission::Exist) => self.show(*agent),
             (Ok(Reply::Agent { .. }), Submission::Resume) => {}
             (Ok(Reply::Agent { agent }), Submission::Command(line)) if resumed_by(line).is_some() => {
@@ -188,9 +184,9 @@ impl App {
                 let (failed, taken): (Vec<_>, Vec<_>) =
                     receipts.iter().partition(|receipt| receipt.delivery_status == DeliveryStatus::Failed);
                 if let Some(receipt) = failed.first() {
-                    self.give_back(submission, &undelivered(receipt));
+                    self.return_to_editor(submission, &undelivered(receipt));
                 } else if matches!(self.focus, Focus::Family | Focus::Cluster) {
-                    self.tell(format!("Sent to {}", count(taken.len(), "agent")));
+                    self.show_flash(format!("Sent to {}", count(taken.len(), "agent")));
                 } else if self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable) {
                     let text = submission.typed().unwrap_or_default();
                     let head = text.lines().next().unwrap_or_default();
@@ -200,7 +196,7 @@ impl App {
             (Ok(Reply::Commanded { text, action }), submission) => {
                 let is_bare_new = matches!(submission, Submission::Command(line) if line == "/new");
                 if let Some(action) = action {
-                    self.carry_out(action);
+                    self.run_action(action);
                     self.is_blank |= is_bare_new;
                 }
                 if !text.is_empty() {
@@ -211,25 +207,25 @@ impl App {
         }
     }
 
-    fn give_back(&mut self, submission: &Submission, reason: &str) {
-        self.complain(reason);
+    fn return_to_editor(&mut self, submission: &Submission, reason: &str) {
+        self.show_error(reason);
         if let Some(text) = submission.typed() {
             self.editor.restore(&text);
         }
     }
 
-    fn carry_out(&mut self, action: ClientAction) {
+    fn run_action(&mut self, action: ClientAction) {
         match action {
             ClientAction::Switch { agent } => self.show(*agent),
             ClientAction::Pick { agents } => self.ask_root(&agents, Topic::Root),
             ClientAction::Export { agent, file } => self.effects.push(Effect::Export { agent, file }),
             ClientAction::Login { provider } => self.begin_login(provider),
             ClientAction::Quit => self.is_leaving = true,
-            ClientAction::Unknown => self.complain(&Failure::unknown_action().message),
+            ClientAction::Unknown => self.show_error(&Failure::unknown_action().message),
         }
     }
 
-    /// Shows another agent at the user's wish. What was entered before still goes where it was meant to.
+    /// Switches to another agent. Queued input still goes to the agent that it was typed for.
     pub(super) fn open(&mut self, agent: String) {
         let shown = self.agent.as_ref().map(|agent| agent.id);
         self.outbox.iter_mut().for_each(|outgoing| outgoing.to = outgoing.to.or(shown));

@@ -18,6 +18,7 @@ use crate::{
     terminal::text::{count, one_line},
     tui::{
         completion::UI_COMMANDS,
+        fit,
         menu::{self, Menu},
         status::{self, Link},
     },
@@ -27,7 +28,7 @@ const KEYS: &str = include_str!("keys.txt");
 const PROMPT: &str = "› ";
 const WAITING_ROWS: usize = 4;
 const STRIP_ROWS: u16 = 6;
-/// More of a waiting message than any line can show.
+/// How much of a waiting message is laid out. No line is wider.
 const HEAD_CHARS: usize = 400;
 
 pub(super) fn help() -> String {
@@ -39,7 +40,7 @@ pub(super) fn help() -> String {
 
 impl App {
     pub(in crate::tui) fn render(&mut self, frame: &mut Frame, now: Timestamp) {
-        // With no news from the node, every spinner and timer stands still.
+        // While the node is unreachable, spinners and timers stand still.
         let is_live = *self.link() == Link::Live || self.last_live == Timestamp(0);
         let is_cut_off = self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable);
         if is_live {
@@ -80,7 +81,7 @@ impl App {
         } else {
             0
         };
-        // A blocked reason names its cause and remedy, which deserve a second line.
+        // Warnings may wrap, since they name a cause and a remedy.
         let activity_rows = if activity.style == theme.accent {
             1
         } else {
@@ -89,7 +90,7 @@ impl App {
         let third = usize::from(area.height / 3).max(1);
         let rows = |count: usize| Constraint::Length(count as u16);
         let below = if menu_rows > 0 { menu_rows.min(menu::ROWS).min(third) } else { 2 };
-        let [talk, family, queue, doing, above, input, under, foot] = Layout::vertical([
+        let [conversation, family, queue, activity_area, above, input, under, foot] = Layout::vertical([
             Constraint::Fill(1),
             Constraint::Length(strip),
             rows(waiting.len()),
@@ -101,27 +102,23 @@ impl App {
         ])
         .areas(area);
 
-        let talk = if self.awaits_task() { self.render_welcome(frame, talk) } else { talk };
-        self.conversation.render(talk, frame.buffer_mut(), &theme, self.last_reachable);
+        let conversation =
+            if self.awaits_task() { self.render_welcome(frame, conversation) } else { conversation };
+        self.conversation.render(conversation, frame.buffer_mut(), &theme, self.last_reachable);
         if strip > 0 {
             self.tree.render_strip(family.inner(Margin::new(1, 0)), frame.buffer_mut(), &theme, now);
         }
         frame.render_widget(Paragraph::new(waiting), queue);
         frame.render_widget(
             Paragraph::new(activity).wrap(Wrap { trim: true }),
-            doing.inner(Margin::new(1, 0)),
+            activity_area.inner(Margin::new(1, 0)),
         );
         for rule in [above, under] {
             frame.render_widget(Span::styled("─".repeat(rule.width.into()), theme.border), rule);
         }
         if let Some((_, question)) = &self.question {
-            frame.render_widget(
-                Line::from(vec![
-                    Span::styled("─ ", theme.border),
-                    Span::styled(format!("{} ", one_line(&question.title)), theme.strong),
-                ]),
-                above,
-            );
+            let title = Span::styled(format!("{} ", one_line(&question.title)), theme.strong);
+            frame.render_widget(Span::styled("─ ", theme.border) + title, above);
         }
         self.render_input(frame, input);
         match self.menu().filter(|_| menu_rows > 0) {
@@ -245,9 +242,6 @@ impl App {
         if self.waiting.iter().any(|message| message.from == Sender::User) {
             hints.insert(0, "alt+↑ withdraw");
         }
-        while hints.join(" · ").chars().count() > width.into() {
-            hints.pop();
-        }
-        Line::styled(hints.join(" · "), self.theme.dim)
+        Line::styled(fit::hints(&hints.join(" · "), width.into()).to_owned(), self.theme.dim)
     }
 }

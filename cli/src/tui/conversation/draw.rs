@@ -5,17 +5,19 @@ use troupe_protocol::Timestamp;
 
 use super::{
     Conversation,
-    layout::Look,
+    layout::RenderOptions,
     pages::Position,
     row::{self, Row, Spans, span},
     search::{Direction, Finding, Search},
 };
-use crate::tui::Theme;
+use crate::tui::{Theme, fit};
 
 /// The column that marks the selected block.
 const MARGIN: u16 = 1;
 /// An earlier page is wanted once the view is within this many blocks of the start.
 const FETCH_AHEAD: usize = 8;
+const BROWSING_HINTS: &str =
+    "esc back · ↑↓ move · enter expand · y copy · / search · c code · a answer · j k scroll";
 
 impl Conversation {
     pub(crate) fn render(&mut self, area: Rect, buffer: &mut Buffer, theme: &Theme, now: Timestamp) {
@@ -23,7 +25,11 @@ impl Conversation {
         if area.width <= MARGIN || area.height == 0 {
             return;
         }
-        self.pages.set_look(Look { theme: *theme, columns: usize::from(area.width - MARGIN), now });
+        self.pages.set_options(RenderOptions {
+            theme: *theme,
+            columns: usize::from(area.width - MARGIN),
+            now,
+        });
         // The last row is the footer's even when that is blank, so that the text does not jump.
         self.height = usize::from(area.height - 1).max(1);
         let view = self.in_view();
@@ -31,7 +37,7 @@ impl Conversation {
 
         let mut lines = area.rows();
         for run in view.chunk_by(|above, below| (above.block, above.part) == (below.block, below.part)) {
-            let rows = self.pages.rows(&self.history.blocks, run[0]);
+            let rows = self.pages.rows(&self.transcript.blocks, run[0]);
             let search = self.search.as_ref();
             let matches = search.and_then(|search| search.pattern.as_ref()).map(|found| found.matches(&rows));
             for (at, line) in run.iter().zip(lines.by_ref()) {
@@ -57,37 +63,20 @@ impl Conversation {
     }
 
     fn footer(&self, theme: &Theme, columns: usize) -> Spans {
-        let (mut spans, hints): (Spans, &[&str]) = match &self.search {
+        let (mut spans, hints) = match &self.search {
             Some(search) if search.is_typing => {
-                (query(search, theme, columns), &["↑ older", "↓ newer", "enter browse"])
+                (query(search, theme, columns), "↑ older · ↓ newer · enter browse")
             }
             Some(search) => {
-                (query(search, theme, columns), &["esc back", "n older", "N newer", "y copy", "/ search"])
+                (query(search, theme, columns), "esc back · n older · N newer · y copy · / search")
             }
-            None if self.browsing => (
-                vec![span(" browse", theme.accent)],
-                &[
-                    "esc back",
-                    "↑↓ move",
-                    "enter expand",
-                    "y copy",
-                    "/ search",
-                    "c code",
-                    "a answer",
-                    "j k scroll",
-                ],
-            ),
+            None if self.browsing => (vec![span(" browse", theme.accent)], BROWSING_HINTS),
             None if self.top.is_none() => return Vec::new(),
-            None if self.has_news => (vec![span(" ↓ new text below", theme.accent)], &["page down"]),
-            None => (vec![span(" ↓ more below", theme.dim)], &["page down"]),
+            None if self.has_news => (vec![span(" ↓ new text below", theme.accent)], "page down"),
+            None => (vec![span(" ↓ more below", theme.dim)], "page down"),
         };
-        for hint in hints {
-            let hint = span(format!(" · {hint}"), theme.dim);
-            if row::spans_width(&spans) + hint.width() > columns {
-                break;
-            }
-            spans.push(hint);
-        }
+        let room = columns.saturating_sub(row::spans_width(&spans));
+        spans.push(span(fit::hints(&format!(" · {hints}"), room), theme.dim));
         spans
     }
 }
@@ -100,12 +89,9 @@ fn query(search: &Search, theme: &Theme, columns: usize) -> Spans {
         Finding::NoMore(Direction::Older) => " no older match",
         Finding::NoMore(Direction::Newer) => " no newer match",
     };
-    // The end of a long query is what is being typed.
-    let mut starts = search.query.char_indices().map(|(start, _)| &search.query[start..]);
-    let shown = starts.find(|end| row::width(end) <= columns / 2).unwrap_or_default();
     vec![
         span(" search: ", theme.accent),
-        span(shown, theme.text),
+        span(fit::end(&search.query, columns / 2), theme.text),
         span(if search.is_typing { " " } else { "" }, theme.selected),
         span(finding, theme.warning),
     ]
@@ -118,7 +104,7 @@ fn put<'a>(buffer: &mut Buffer, line: Rect, spans: impl IntoIterator<Item = &'a 
     }
 }
 
-/// The cells that show these bytes of the row's body.
+/// The screen cells that show these bytes of the row's body.
 fn cells(row: &Row, start: usize, end: usize, line: Rect) -> Rect {
     let text = row.text();
     let [start, end] = [start, end].map(|byte| {

@@ -1,22 +1,21 @@
-//! Styled text broken into rows. All foreign text passes through here, and is made harmless.
+//! Wraps styled text into rows. All untrusted text passes through here, and is escaped.
 
 use ratatui::{style::Style, text::Span};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::text;
+pub(super) use crate::tui::fit::Spans;
+use crate::{terminal::text, tui::fit};
 
 const TAB_STOP: usize = 8;
 
-pub(super) type Spans = Vec<Span<'static>>;
-
 #[derive(Debug, Clone, Default)]
 pub(super) struct Row {
-    /// Marks and indents, which a search passes over.
+    /// Bullets and indents, which a search skips.
     pub lead: Spans,
     /// It keeps the spaces at which it was wrapped, even past the edge.
     pub body: Spans,
-    /// It goes on with the line of the row above.
+    /// Whether this row continues the wrapped line above.
     pub continues: bool,
 }
 
@@ -58,20 +57,17 @@ pub(super) fn plain(text: &str, style: Style, columns: usize) -> Vec<Row> {
 pub(super) fn shorten(text: &str, columns: usize) -> String {
     let text = text.trim();
     let end = text.char_indices().nth(columns * 8).map_or(text.len(), |(end, _)| end);
-    let line = harmless(&text[..end]).split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = sanitize(&text[..end]).split_whitespace().collect::<Vec<_>>().join(" ");
     if end == text.len() && width(&line) <= columns {
         return line;
     }
-    let mut used = 0;
-    let fits = |grapheme: &&str| {
-        used += grapheme.width();
-        used < columns
-    };
-    line.graphemes(true).take_while(fits).chain((columns > 0).then_some("…")).collect()
+    fit::fitting(line.graphemes(true), columns.saturating_sub(1))
+        .chain((columns > 0).then_some("…"))
+        .collect()
 }
 
-/// Direction marks and line separators take no cell, and so would vanish unseen.
-pub(super) fn harmless(foreign: &str) -> String {
+/// Also escapes direction marks and line separators, which have no width and would be invisible.
+pub(super) fn sanitize(foreign: &str) -> String {
     let mut escaped = text::escape(foreign);
     if !escaped.is_ascii() {
         for mark in ['\u{61c}', '\u{200e}', '\u{200f}', '\u{2028}', '\u{2029}'] {
@@ -89,7 +85,7 @@ struct Glyph<'a> {
 
 /// Breaks after a space or a wide character where it can, and else between graphemes. Gives a row at least.
 pub(super) fn wrap(spans: &[Span], columns: usize) -> Vec<Row> {
-    let texts: Vec<_> = spans.iter().map(|span| (harmless(&span.content), span.style)).collect();
+    let texts: Vec<_> = spans.iter().map(|span| (sanitize(&span.content), span.style)).collect();
     let (mut rows, mut line, mut column) = (Vec::new(), Vec::new(), 0);
     for (text, style) in &texts {
         for grapheme in text.graphemes(true) {

@@ -1,22 +1,21 @@
-//! The table's columns, and which of them a width has room for.
+//! The table's columns, and which of them fit a given width.
 
 use std::time::Duration;
 
 use ratatui::text::Span;
 use troupe_protocol::Timestamp;
 
-use super::{
-    Tree,
-    fit::{self, Spans},
-    look,
-    rows::Row,
-};
+use super::{Tree, rows::Row, styles};
 use crate::{
     terminal::text::{self, one_line},
-    tui::theme::Theme,
+    tui::{
+        Theme,
+        fit::{self, Spans},
+    },
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display(rename_all = "UPPERCASE")]
 enum Column {
     Agent,
     Node,
@@ -29,7 +28,7 @@ enum Column {
     Active,
 }
 
-/// Each column in order of need, with what it must leave for the activity, which takes the rest.
+/// The columns by priority, each with the width that must remain for the activity column.
 const WANTED: [(Column, usize); 9] = [
     (Column::Agent, 0),
     (Column::Node, 0),
@@ -51,20 +50,6 @@ pub(super) struct Table<'a> {
 }
 
 impl Column {
-    fn heading(self) -> &'static str {
-        match self {
-            Self::Agent => "AGENT",
-            Self::Node => "NODE",
-            Self::Standby => "STANDBY",
-            Self::Status => "STATUS",
-            Self::Model => "MODEL",
-            Self::Context => "CONTEXT",
-            Self::Tokens => "TOKENS",
-            Self::Cost => "COST",
-            Self::Active => "ACTIVE",
-        }
-    }
-
     fn is_a_number(self) -> bool {
         matches!(self, Self::Context | Self::Tokens | Self::Cost | Self::Active)
     }
@@ -77,7 +62,7 @@ impl<'a> Table<'a> {
         let mut room = width;
         for (column, to_leave) in WANTED {
             let widest = shown.iter().map(|row| fit::width(&table.cell(column, row))).max().unwrap_or(0);
-            // The least widths keep the columns still while numbers and states change.
+            // Minimum widths keep the columns from shifting as numbers and states change.
             let needed = match column {
                 Column::Agent => widest.min(width / 3),
                 Column::Node => widest.min(width / 7),
@@ -88,7 +73,7 @@ impl<'a> Table<'a> {
                 Column::Status | Column::Cost | Column::Active => widest.max(7),
                 Column::Context | Column::Tokens => widest,
             };
-            let needed = needed.max(column.heading().len());
+            let needed = needed.max(column.to_string().len());
             if room < needed + gap.len() + to_leave {
                 break;
             }
@@ -101,13 +86,13 @@ impl<'a> Table<'a> {
 
     pub(super) fn headings(&self) -> Spans {
         let heading = |text| vec![Span::styled(text, self.theme.dim)];
-        self.line(|column| heading(column.heading()), heading("ACTIVITY"))
+        self.line(|column| heading(column.to_string()), heading("ACTIVITY".to_owned()))
     }
 
     pub(super) fn row(&self, row: &Row) -> Spans {
-        let mut doing = look::doing(&self.tree.agents[&row.id], self.theme);
+        let mut doing = styles::doing(&self.tree.agents[&row.id], self.theme);
         if row.is_folded {
-            let counts = look::counts(&row.family, self.theme).into_iter();
+            let counts = styles::counts(&row.family, self.theme).into_iter();
             doing.splice(..0, counts.flat_map(|count| [count, Span::styled(" · ", self.theme.dim)]));
         }
         self.line(|column| self.cell(column, row), doing)
@@ -133,8 +118,10 @@ impl<'a> Table<'a> {
                     None => theme.strong,
                     Some(_) => theme.text,
                 };
-                let mut spans =
-                    vec![Span::styled(row.branch.clone(), theme.border), look::mark(agent, theme, self.now)];
+                let mut spans = vec![
+                    Span::styled(row.branch.clone(), theme.border),
+                    styles::mark(agent, theme, self.now),
+                ];
                 // Before the name, which may be cut.
                 spans.extend(
                     row.is_folded.then(|| Span::styled(format!("+{} ", row.family.agents - 1), theme.accent)),
@@ -143,7 +130,7 @@ impl<'a> Table<'a> {
                 return spans;
             }
             Column::Node => (one_line(&agent.node), self.tree.node_style(&agent.node, theme)),
-            Column::Status => (look::status(agent).to_owned(), look::style(agent, theme)),
+            Column::Status => (styles::status(agent).to_owned(), styles::style(agent, theme)),
             Column::Standby => (agent.standby.as_ref().map(text::standby).unwrap_or_default(), theme.dim),
             Column::Model => (one_line(&agent.model), theme.dim),
             Column::Context => {

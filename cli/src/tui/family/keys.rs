@@ -2,13 +2,13 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use troupe_protocol::{AgentId, agent::Status, limits::MESSAGE_BYTES};
-use unicode_segmentation::UnicodeSegmentation;
 
-use super::{Action, Tree, look, rows::Row};
+use super::{Action, Tree, rows::Row, styles};
+use crate::tui::fit;
 
 const FILTER_BYTES: usize = 256;
 
-/// It holds its agent's id, so rows that move meanwhile cannot redirect it.
+/// The input line at the bottom. It holds an agent's id, so reordered rows cannot change its target.
 pub(super) enum Prompt {
     Filter,
     Message { to: AgentId, all: bool, text: String },
@@ -46,11 +46,7 @@ impl Tree {
             }
             (_, KeyCode::Esc) => self.prompt = None,
             (_, KeyCode::Char(character)) => self.on_paste(character.encode_utf8(&mut [0; 4])),
-            (_, KeyCode::Backspace) => {
-                self.edit(|text| {
-                    text.truncate(text.grapheme_indices(true).next_back().map_or(0, |(start, _)| start))
-                });
-            }
+            (_, KeyCode::Backspace) => self.edit(fit::pop_grapheme),
             (Some(Prompt::Filter), _) => return self.on_tree_key(code),
             (Some(Prompt::Message { text, .. }), KeyCode::Up) if text.is_empty() => {
                 self.on_paste(&self.last_message.clone())
@@ -131,12 +127,12 @@ impl Tree {
 
     fn has_a_problem(&self, row: &Row) -> bool {
         let agent = &self.agents[&row.id];
-        look::is_blocked(agent)
+        styles::is_blocked(agent)
             || matches!(agent.status, Status::Failed | Status::Unreachable)
             || (row.is_folded && row.family.in_trouble() > 0)
     }
 
-    /// It goes round from the end to the start.
+    /// Moves to the next wanted row, wrapping around.
     fn go_to_next(&mut self, is_wanted: impl Fn(&Self, &Row) -> bool) {
         let rows = &self.outline.rows;
         let mut onward = (1..=rows.len()).map(|step| (self.cursor + step) % rows.len());

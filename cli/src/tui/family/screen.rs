@@ -8,22 +8,19 @@ use ratatui::{
 };
 use troupe_protocol::{AgentId, Timestamp};
 
-use super::{
-    Tree,
-    columns::Table,
-    fit::{self, Spans},
-    keys::Prompt,
-    look,
-};
+use super::{Tree, columns::Table, keys::Prompt, styles};
 use crate::{
     terminal::{
-        family::short_id,
+        family::{short_id, spending},
         text::{self, one_line},
     },
-    tui::theme::Theme,
+    tui::{
+        Theme,
+        fit::{self, Spans},
+    },
 };
 
-/// A lower screen has no room for the selected agent's details.
+/// The least height at which the selected agent's details are shown.
 const TALL: usize = 14;
 const POINTER: &str = "› ";
 
@@ -76,11 +73,12 @@ impl Tree {
         [vec![heading], totals].concat()
     }
 
-    /// What is spent stays in sight, and the least pressing counts give way to it.
+    /// When space is short, the least urgent counts are dropped so that tokens and cost stay visible.
     pub(super) fn totals(&self, width: usize, theme: &Theme) -> Spans {
         let total = &self.outline.total;
-        let (agents, spending) = (Span::raw(text::count(total.agents, "agent")), look::spending(total.usage));
-        let mut counts = look::counts(total, theme);
+        let (agents, spending) =
+            (Span::raw(text::count(total.agents, "agent")), spending(total.usage).map(Span::raw));
+        let mut counts = styles::counts(total, theme);
         loop {
             let parts = [agents.clone()].into_iter().chain(counts.clone()).chain(spending.clone());
             if counts.len() <= 1 || fit::width(&fit::listed(parts.clone(), usize::MAX, theme)) <= width {
@@ -128,10 +126,10 @@ impl Tree {
         ];
         let head = [
             Span::styled(one_line(&format!("{}@{}", agent.name, agent.node)), theme.strong),
-            Span::styled(look::status(agent), look::style(agent, theme)),
+            Span::styled(styles::status(agent), styles::style(agent, theme)),
         ];
         let facts = facts.into_iter().flatten().map(|fact| Span::styled(one_line(&fact), theme.dim));
-        vec![fit::listed(head.into_iter().chain(facts), width, theme), look::doing(agent, theme)]
+        vec![fit::listed(head.into_iter().chain(facts), width, theme), styles::doing(agent, theme)]
     }
 
     fn footer(&self, width: usize, theme: &Theme) -> Spans {

@@ -16,7 +16,7 @@ use super::{
 use crate::terminal::{text::tokens, transcript::origin};
 
 #[derive(Default)]
-pub(super) struct History {
+pub(super) struct Transcript {
     pub blocks: Vec<Block>,
     /// The first and the last entry's number.
     span: Option<(u64, u64)>,
@@ -27,8 +27,8 @@ pub(super) struct History {
     unfinished: Vec<usize>,
 }
 
-impl History {
-    /// The entry before which there may be more.
+impl Transcript {
+    /// The first loaded entry, if there may be earlier ones.
     pub(super) fn earlier(&self) -> Option<u64> {
         self.span.filter(|_| !self.is_whole).map(|(first, _)| first)
     }
@@ -75,7 +75,7 @@ impl History {
         let Some((first, last)) = page.span else { return 0 };
         self.span = Some((first, self.span.map_or(last, |(_, last)| last)));
 
-        // The page's edge may have parted cells from their results.
+        // A cell's code may be on this page and its result on the next, so join them.
         for index in page.unfinished.into_iter().rev() {
             let Some(cell) = page.blocks[index].cell() else { continue };
             let is_its_result = |block: &&mut Block| block.cell().is_some_and(|other| other.completes(cell));
@@ -87,7 +87,7 @@ impl History {
         let added = page.blocks.len();
         self.blocks.splice(..0, page.blocks);
         self.draft.iter_mut().chain(&mut self.unfinished).for_each(|index| *index += added);
-        let is_unfinished = |index: &usize| self.blocks[*index].cell().is_some_and(Cell::is_under_way);
+        let is_unfinished = |index: &usize| self.blocks[*index].cell().is_some_and(Cell::is_in_progress);
         self.unfinished.splice(..0, (0..added).filter(is_unfinished));
         added
     }
@@ -148,7 +148,7 @@ impl History {
                 Kind::Letter { at, kind: letter.kind, heading: origin(&letter), is_markdown }
             }
         };
-        // Deltas can overtake the letter that they answer.
+        // Deltas can arrive before the message that they answer, so move the draft below it.
         let draft = self.take_draft();
         self.blocks.push(Block::new(kind, letter.text));
         if let Some([reasoning, text]) = draft {
@@ -167,8 +167,8 @@ impl History {
     fn finish(&mut self, call_id: String, result: CellResult, at: Timestamp) {
         let is_called = |index: &usize| self.blocks[*index].cell().is_some_and(|cell| cell.is_for(&call_id));
         match self.unfinished.iter().position(is_called) {
-            Some(place) => {
-                let block = &mut self.blocks[self.unfinished.remove(place)];
+            Some(position) => {
+                let block = &mut self.blocks[self.unfinished.remove(position)];
                 if let Some(cell) = block.cell_mut() {
                     cell.finish(result);
                 }
@@ -182,8 +182,8 @@ impl History {
     }
 
     fn running(&mut self) -> Option<&mut Cell> {
-        let is_under_way = |index: &&usize| self.blocks[**index].cell().is_some_and(Cell::is_under_way);
-        let index = *self.unfinished.iter().find(is_under_way)?;
+        let is_in_progress = |index: &&usize| self.blocks[**index].cell().is_some_and(Cell::is_in_progress);
+        let index = *self.unfinished.iter().find(is_in_progress)?;
         self.blocks[index].cell_mut()
     }
 
@@ -193,7 +193,7 @@ impl History {
         }
     }
 
-    /// The model has gone on, so no clock may run for its earlier cells. A late result still finds them.
+    /// The model has moved on, so stop the timers of its unfinished cells. A late result is still matched.
     fn abandon_calls(&mut self) {
         for index in &self.unfinished {
             if let Some(cell) = self.blocks[*index].cell_mut().filter(|cell| !cell.is_users()) {

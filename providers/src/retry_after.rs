@@ -1,4 +1,4 @@
-//! The waits that servers ask for, and the times at which they say that a quota starts again.
+//! Parses Retry-After, and the times at which a quota resets.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::decoding::number;
 /// A later reset is taken for a mistake.
 pub(crate) const LONGEST_RESET: Duration = Duration::from_secs(32 * 24 * 3600);
 /// A Unix time above this is in milliseconds.
-const MOST_SECONDS: f64 = 1e11;
+const MAX_UNIX_SECONDS: f64 = 1e11;
 
 pub(crate) fn in_headers(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok();
@@ -44,7 +44,7 @@ fn seconds(text: &str) -> Option<Duration> {
 pub(crate) fn reset(error: &Value) -> Option<Duration> {
     let time = |value: &Value| match number(value) {
         Some(unix) => {
-            Timestamp::from_millisecond(if unix > MOST_SECONDS { unix } else { unix * 1e3 } as i64).ok()
+            Timestamp::from_millisecond(if unix > MAX_UNIX_SECONDS { unix } else { unix * 1e3 } as i64).ok()
         }
         None => value.as_str()?.parse().ok(),
     };
@@ -60,7 +60,7 @@ pub(crate) fn reset(error: &Value) -> Option<Duration> {
         [8, 0].into_iter().find_map(|hours| until(tz::offset(hours).to_timestamp(civil).ok()?))
     };
     let fields = [&error["resets_at"], &error["metadata"]["headers"]["X-RateLimit-Reset"]];
-    // A span comes first, since it holds even if this machine's clock is wrong.
+    // Prefer a duration to a time, since it is right even if this machine's clock is wrong.
     let span = number(&error["resets_in_seconds"]).and_then(|span| Duration::try_from_secs_f64(span).ok());
     span.or_else(|| until(fields.into_iter().find_map(time).or_else(in_words)?))
         .or_else(with_no_zone)

@@ -4,14 +4,11 @@ use ratatui::{
     style::{Color, Style},
     text::Span,
 };
-use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo, conversation::Usage};
+use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo};
 
-use super::{Tree, rows::Tally};
+use super::{Tree, rows::Counts};
 use crate::{
-    terminal::{
-        family,
-        text::{self, one_line},
-    },
+    terminal::{family, text::one_line},
     tui::theme::Theme,
 };
 
@@ -42,7 +39,7 @@ pub(super) fn style(agent: &AgentInfo, theme: &Theme) -> Style {
     }
 }
 
-/// Only an agent that is getting on spins.
+/// A blocked agent gets `!` instead of a spinner.
 pub(super) fn mark(agent: &AgentInfo, theme: &Theme, now: Timestamp) -> Span<'static> {
     let mark =
         if is_blocked(agent) { "!" } else { family::mark(agent, std::time::Duration::from_millis(now.0)) };
@@ -61,21 +58,16 @@ pub(super) fn doing(agent: &AgentInfo, theme: &Theme) -> Vec<Span<'static>> {
 }
 
 /// The counts that are not zero, the most pressing first.
-pub(super) fn counts(tally: &Tally, theme: &Theme) -> Vec<Span<'static>> {
+pub(super) fn counts(totals: &Counts, theme: &Theme) -> Vec<Span<'static>> {
     let counts = [
-        (tally.unreachable, "unreachable", theme.error),
-        (tally.failed, "failed", theme.error),
-        (tally.blocked, "held up", theme.warning),
-        (tally.running, "running", theme.accent),
-        (tally.queued, "queued", theme.dim),
+        (totals.unreachable, "unreachable", theme.error),
+        (totals.failed, "failed", theme.error),
+        (totals.blocked, "held up", theme.warning),
+        (totals.running, "running", theme.accent),
+        (totals.queued, "queued", theme.dim),
     ];
     let present = counts.into_iter().filter(|(count, ..)| *count > 0);
     present.map(|(count, word, style)| Span::styled(format!("{count} {word}"), style)).collect()
-}
-
-pub(super) fn spending(usage: Usage) -> Vec<Span<'static>> {
-    let tokens = format!("{} tokens", text::tokens(usage.tokens()));
-    [tokens].into_iter().chain(usage.cost.map(|cost| cost.to_string())).map(Span::raw).collect()
 }
 
 impl Tree {
