@@ -1,6 +1,5 @@
-//! Removing what this node holds of an agent that was deleted or has left.
-//!
-//! The records go last, because until they have, each start of the node comes back to finish the job.
+//! Removing this node's data of an agent that was deleted or has moved. The records are removed last: while they exist,
+//! each start of the node resumes the cleanup.
 
 use std::sync::Arc;
 
@@ -46,12 +45,12 @@ impl Cleanup {
         }
         self.agents.evict(slot, &AgentError::Moved);
         self.agents.feeds.close(id, Live::Moved);
-        // A move back to this node may be waiting for the records to go.
+        // A move back to this node may be waiting for the records to be removed.
         self.directory.touch();
         slot.stop_actors();
     }
 
-    /// For an agent that was taken over and has no worker to give it up. Its files stay.
+    /// Drops an agent that was taken over and has no worker to hand it off. Its files stay.
     pub(crate) async fn drop_damaged(&self, id: AgentId) -> Result<(), JournalError> {
         self.evict_records(id).await?;
         self.agents.damaged.remove(&id);

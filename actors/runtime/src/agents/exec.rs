@@ -13,9 +13,9 @@ use super::{
 };
 
 pub(crate) enum ExecEvent {
-    /// The result's output starts with these.
+    /// A streamed piece of output. The final result repeats these pieces.
     Output(String),
-    /// It is committed.
+    /// The result, once committed.
     Finished(CellResult),
 }
 

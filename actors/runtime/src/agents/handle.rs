@@ -1,4 +1,4 @@
-//! The way to one agent of this node, awake or not.
+//! A handle to one agent of this node, awake or not.
 
 use std::sync::Arc;
 
@@ -27,10 +27,10 @@ pub(crate) enum AgentError {
     Moved,
     #[error("agent {0} was deleted")]
     Deleted(String),
-    /// It may have been done all the same.
+    /// The request may have been carried out anyway.
     #[error(transparent)]
     Undecided(Refusal),
-    /// It was not done.
+    /// The request was not carried out.
     #[error(transparent)]
     Refused(#[from] Refusal),
 }
@@ -73,7 +73,7 @@ impl AgentHandle<'_> {
         self.act_then(act, |_, value| value)
     }
 
-    /// As [`Self::act`], for what a step cannot refuse.
+    /// As [`Self::act`], for an action that cannot be refused.
     pub(crate) fn tell<A>(self, act: A) -> impl Future<Output = Result<(), AgentError>> + use<A>
     where
         A: FnOnce(&mut Step<'_>) + Send + 'static,
@@ -111,7 +111,7 @@ impl AgentHandle<'_> {
         }
     }
 
-    /// Waits until `probe` finds something in the committed state. It rides out a worker's restart.
+    /// Waits until `probe` finds something in the committed state, even across worker restarts.
     pub(crate) async fn until<R: Send + 'static>(
         self,
         probe: impl Fn(&Agent) -> Option<R> + Send + Sync + 'static,

@@ -11,7 +11,7 @@ use crate::support::shutdown::Stopping;
 
 /// Answers the calls that Python makes on its node.
 pub(crate) trait HostCalls: Send + Sync {
-    /// `spawn_order` is one kernel's, and keeps its spawns in the order of their calls.
+    /// `spawn_order` belongs to one kernel, and keeps its spawns in call order.
     fn answer<'a>(
         &'a self,
         caller: &'a Profile,
@@ -47,14 +47,14 @@ pub(crate) trait CommitGate: Send + Sync {
     /// A cell has ended, so the workspace may have changed.
     fn note_cell(&self) -> BoxFuture<'_, ()>;
 
-    /// Something else in the session folder has changed, such as the saved variables.
+    /// Another file in the session folder has changed, such as the saved variables.
     fn note_save(&self);
 
     /// Since when the standby has lacked some of the agent's files.
     fn behind_since(&self) -> Option<Timestamp>;
 }
 
-/// An agent as of so many records.
+/// An agent's state after a given number of records.
 #[derive(Clone, Copy)]
 pub(crate) struct Committed<'a> {
     pub(crate) profile: &'a Arc<Profile>,
@@ -65,7 +65,7 @@ pub(crate) struct Committed<'a> {
 }
 
 impl<'a> Committed<'a> {
-    /// None for an agent that is not born.
+    /// None for an agent that is not born yet.
     pub(crate) fn of(agent: &'a Agent, version: u64) -> Option<Self> {
         Some(Self {
             profile: agent.profile()?,

@@ -1,5 +1,5 @@
-//! What followers of an agent see as it happens. None of it is needed: a reader that falls behind takes
-//! the entries from the journal, and the text streamed so far from here.
+//! Live events for an agent's followers. They may be dropped: a reader that falls behind takes the entries from the
+//! journal, and the text streamed so far from here.
 
 use dashmap::DashMap;
 use tokio::sync::broadcast;
@@ -14,9 +14,9 @@ const OUTPUT_BYTES: usize = 64 * 1024;
 #[derive(Debug, Clone)]
 pub(crate) enum Live {
     Delta(Delta),
-    /// The journal holds this many of its records.
+    /// The journal holds this many of the agent's records.
     Committed(u64),
-    /// The reply under way was given up, and no entry says so.
+    /// The reply in progress was abandoned, and no transcript entry records that.
     Voided,
     Deleted,
     Moved,
@@ -37,9 +37,9 @@ struct Feed {
     output: String,
 }
 
-/// An agent at one moment, and everything after it.
+/// A snapshot of an agent, and a stream of its later events.
 pub(crate) struct Following {
-    /// 0 if it has made no record since it woke.
+    /// 0 if the agent has committed nothing since it woke.
     pub(crate) committed: u64,
     pub(crate) so_far: Vec<Delta>,
     pub(crate) live: broadcast::Receiver<Live>,
@@ -115,7 +115,7 @@ impl Feed {
         self.followers.take_if(|followers| followers.send(live).is_err());
     }
 
-    /// Returns whether there was any.
+    /// Returns whether there was a partial reply.
     fn forget_reply(&mut self) -> bool {
         std::mem::take(&mut self.text).len() + std::mem::take(&mut self.reasoning).len() > 0
     }

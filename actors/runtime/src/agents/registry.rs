@@ -32,7 +32,7 @@ pub(crate) struct Agents {
     pub(super) shutdown: Shutdown,
     pub(crate) feeds: Feeds,
     pub(super) awake: OnDemand<AgentId, Slot>,
-    /// Those whose records cannot be replayed, and why.
+    /// Agents whose records cannot be replayed, and why.
     pub(super) damaged: DashMap<AgentId, Refusal>,
     /// Notified when a kernel becomes idle, refuses to sleep, or ends.
     pub(super) idleness: Notify,
@@ -67,12 +67,12 @@ impl Agents {
         self.awake.get(&id).is_some()
     }
 
-    /// Has its worker look at it. For an agent whose records are here, whatever the directory says.
+    /// Wakes an agent whose records are on this node, whatever the directory says.
     pub(crate) fn wake(&self, id: AgentId) {
         self.awake.lock().get_or_start(id, || Slot::new(id)).worker.cast(Poke);
     }
 
-    /// Has the agent look at the clock. If it cannot for now, its alarm stays in its row and rings again.
+    /// Makes the agent check its timers. If that fails, the alarm stays in its row and fires again.
     pub(crate) fn ring(&self, id: AgentId) {
         let _ = self.submit(id, Job::Input(Input::Tick));
     }
@@ -88,7 +88,7 @@ impl Agents {
     }
 
     /// Ends the kernels, requests and gates of every replicated agent. The next worker waits for the lease before
-    /// it does anything. This is no crash, or a lease that comes and goes would fail the agent.
+    /// acting. This does not count as a crash, or an unstable lease would fail the agent.
     pub(crate) fn stop_replicated(&self) {
         for slot in self.awake.all() {
             let row = self.cluster.directory.get(slot.id);
@@ -102,7 +102,7 @@ impl Agents {
 
     pub(super) fn submit(&self, id: AgentId, job: Job) -> Result<Arc<Slot>, AgentError> {
         self.shutdown.require_running()?;
-        // The lock keeps the agent from going to sleep between the look and the push.
+        // The lock keeps the agent from going to sleep between the lookup and the push.
         let mut awake = self.awake.lock();
         if awake.get(&id).is_none() {
             match (self.damage(id), self.cluster.directory.get(id)) {
@@ -129,7 +129,7 @@ impl Agents {
     pub(super) fn try_vacate(&self, slot: &Slot) -> bool {
         let is_idle = |slot: &Slot| {
             let is_idle = slot.waiting_jobs() == 0;
-            // Under the table's lock, so that it is never the feed of the agent's next worker.
+            // Under the table's lock, so that this cannot release the feed of the agent's next worker.
             if is_idle {
                 self.feeds.release(slot.id);
             }

@@ -15,10 +15,10 @@ use troupe_protocol::{
 use super::registry::Agents;
 use crate::services::models::{self, Models};
 
-/// Set aside for the reply, or a thousand short queries at once would all fit any budget.
+/// Reserved for the reply. Without it, any number of short concurrent queries would fit any budget.
 const REPLY_TOKENS: u64 = 1_000;
 
-/// Gives its share back when it is dropped, which covers a request that is cancelled.
+/// Releases its share of the budget on drop, including when the request is cancelled.
 struct Ticket {
     agents: Arc<Agents>,
     agent: AgentId,
@@ -32,7 +32,7 @@ pub(crate) struct SideRequests {
 }
 
 impl SideRequests {
-    /// One request with no tools. `set_blocked` hears why it is held up, or that it no longer is.
+    /// One request with no tools. `set_blocked` is called when the request becomes blocked or unblocked.
     pub(crate) async fn ask(
         &self,
         agent: &AgentSpec,
@@ -43,7 +43,7 @@ impl SideRequests {
         self.send(agent, model, text, false, set_blocked).await
     }
 
-    /// As [`Self::ask`], for a caller that would sooner do without than wait out an outage.
+    /// As [`Self::ask`], but fails instead of waiting for an outage to end.
     pub(crate) async fn ask_unparked(
         &self,
         agent: &AgentSpec,
@@ -88,7 +88,7 @@ impl SideRequests {
 
     async fn claim(&self, agent: AgentId, meter: Meter, amount: u64) -> Result<Option<Ticket>, Refusal> {
         let agents = self.agents.clone();
-        // Made in the step, so that a caller who leaves just then still gives it back.
+        // Created inside the step, so that the share is released even if the caller is cancelled just then.
         let claim = move |step: &mut Step<'_>| {
             Ok(step.claim(meter, amount)?.map(|number| Ticket { agents, agent, number, is_cost_known: true }))
         };

@@ -25,23 +25,23 @@ use crate::support::supervision::{FINISHED, Port};
 
 #[allow(clippy::large_enum_variant, reason = "most jobs are the large kind")]
 pub(super) enum Job {
-    /// Is given again if its commit fails.
+    /// Retried if its commit fails.
     Input(Input),
-    /// Has a caller, who hears of a failure instead.
+    /// Not retried: a failure is returned to the caller.
     Act(Act),
     Until(Waiter),
 }
 
 pub(super) type Act = Box<dyn FnOnce(Result<&mut Step<'_>, AgentError>) -> Answer + Send>;
 pub(super) type Answer = Box<dyn FnOnce(Result<&Agent, AgentError>) + Send>;
-/// Returns true once it needs no further look.
+/// Returns true when the wait is over.
 pub(super) type Waiter = Box<dyn FnMut(&Agent) -> bool + Send>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum KernelLife {
     Absent,
     Live,
-    /// Its process runs, and takes no more cells.
+    /// The kernel process still runs, but takes no more cells.
     Closing,
 }
 
@@ -50,9 +50,9 @@ pub(super) struct Slot {
     pub(super) worker: Port<Poke>,
     pub(super) kernel: Port<KernelMessage>,
     pub(super) execs: Execs,
-    /// Its supervisor has given up once already.
+    /// The agent's supervisor has already given up once.
     pub(super) on_last_chance: AtomicBool,
-    /// A worker has started in this slot, so any other is a restart.
+    /// A worker has started in this slot before, so the next start is a restart.
     pub(super) has_had_worker: AtomicBool,
     pub(super) idle: Mutex<Option<Idle>>,
     jobs: Mutex<VecDeque<Job>>,
@@ -85,7 +85,7 @@ impl Slot {
     pub(super) fn push(&self, job: Job) {
         let mut jobs = self.jobs.lock();
         jobs.push_back(job);
-        // The worker comes back by itself for whatever it left behind.
+        // Only the first job needs to wake the worker, which goes on until the queue is empty.
         if jobs.len() == 1 {
             self.worker.cast(Poke);
         }
@@ -134,7 +134,7 @@ impl Slot {
         *self.kernel_state.lock() != KernelLife::Absent
     }
 
-    /// It is live and will take the next cell.
+    /// The kernel is live and will take the next cell.
     pub(super) fn kernel_usable(&self) -> bool {
         *self.kernel_state.lock() == KernelLife::Live
     }
@@ -167,7 +167,7 @@ impl Slot {
         self.blocked_reason.lock().clone()
     }
 
-    /// Says why the agent cannot go on, or that it can.
+    /// Sets or clears the reason that the agent is blocked.
     pub(super) fn set_blocked(&self, blocked_reason: Option<String>) {
         let mut current = self.blocked_reason.lock();
         if *current != blocked_reason {

@@ -18,10 +18,10 @@ use crate::{
     support::supervision::{ChildSpec, Context, Handler, Port},
 };
 
-/// The wall clock jumps when it is set or a laptop wakes, and a sleep does not notice.
+/// The wall clock jumps when it is set or a laptop wakes, and a sleeping timer misses the jump.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-/// After a long outage every alarm is due, and each waking costs a replay.
+/// After a long outage every alarm is due, and waking each agent costs a replay.
 const RINGS_PER_LOOK: usize = 32;
 const RING_AGAIN_AFTER: Duration = Duration::from_secs(2);
 const ROWS_AT_ONCE: usize = 256;
@@ -30,7 +30,7 @@ const ROWS_AT_ONCE: usize = 256;
 type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
 enum Message {
-    /// The sender is dropped once they are taken in, so that changed rows merge in the feed and not in the mailbox.
+    /// The sender is dropped once the rows are processed, so that changes merge in the feed, not in the mailbox.
     Rows(Vec<Summary>, oneshot::Sender<()>),
     Look,
 }
@@ -106,11 +106,11 @@ impl Timers {
         let now = (self.now)();
         let is_unrung = |entry: &Watched| entry.rung.is_none_or(|at| at.elapsed() >= RING_AGAIN_AFTER);
         let due = self.watched.iter().filter(|(_, entry)| is_unrung(entry) && entry.alarm.rings(now));
-        // Those that have never rung come first, so that agents that cannot answer hold up no others.
+        // Alarms that have never fired come first, so that unresponsive agents do not delay others.
         let mut due: Vec<_> = due.map(|(&id, entry)| (entry.rung, entry.alarm.due, id)).collect();
         due.sort();
         for (.., id) in due.into_iter().take(RINGS_PER_LOOK) {
-            // The feed does not tell of an agent that has moved away.
+            // The feed does not report an agent that has moved away.
             if self.directory.get(id).is_some_and(|row| is_here(self.node, &row)) {
                 self.watched.entry(id).and_modify(|entry| entry.rung = Some(Instant::now()));
                 (self.ring)(id);
@@ -179,7 +179,7 @@ mod tests {
             self.directory.publish(row);
         }
 
-        /// The agent, and the second in which it is rung.
+        /// The agent, and the second in which its alarm fires.
         async fn next(&mut self) -> Option<(u64, u64)> {
             let id = timeout(3 * HOUR, self.rings.recv()).await.ok()??;
             Some((id, self.began.elapsed().as_secs()))

@@ -40,7 +40,7 @@ fn subtree(deps: &Arc<WorkerDeps>, host: &Arc<dyn HostCalls>, slot: &Arc<Slot>) 
 /// The agent's supervisor has escalated. A fresh subtree records the failure and tells the parent, which
 /// leaves the agent fit to be resumed. If that crashes too, the agent is set aside.
 fn give_up(agents: &Agents, telemetry: &Telemetry, slot: &Arc<Slot>, reason: String) {
-    // One that has gone to sleep or left meanwhile may have another slot by now.
+    // An agent that has slept or moved meanwhile may have another slot by now.
     if !agents.awake.get(&slot.id).is_some_and(|current| Arc::ptr_eq(&current, slot)) {
         return;
     }
@@ -75,7 +75,7 @@ async fn recover(deps: Arc<WorkerDeps>) {
     follow_settings(agents, settings).await;
 }
 
-/// Has the agents that an edit may concern look again: those awake, and the parents of queued children.
+/// Wakes the agents that a settings edit may affect: those already awake, and the parents of queued children.
 async fn follow_settings(agents: &Agents, settings: &Settings) {
     let (mut changes, directory) = (settings.changes(), &agents.cluster.directory);
     while changes.changed().await.is_ok() {

@@ -11,19 +11,19 @@ use troupe_protocol::{
 use super::registry::Agents;
 use crate::cluster::{Cluster, directory::Row};
 
-/// It covers a kernel that hangs as it closes.
+/// Long enough for a kernel that hangs while closing.
 const EFFECT_WAIT: Duration = Duration::from_secs(8);
 
 /// What became of some agents that were told to delete themselves.
 pub(crate) struct Deletion {
-    /// The names of those that it has yet to reach.
+    /// The names of the agents that the deletion has not reached yet.
     pub(crate) pending: Vec<String>,
     pub(crate) remarks: Vec<String>,
 }
 
 impl Agents {
-    /// Waits out the moment before an agent's birth or arrival here. `is_claimed` tells of a takeover that this node
-    /// has proposed, of which other nodes may hear first.
+    /// Waits briefly for an agent that is about to be born or arrive here. `is_claimed` means that this node has
+    /// proposed a takeover, which other nodes may learn of first.
     pub(crate) async fn until_here(
         &self,
         id: AgentId,
@@ -66,7 +66,7 @@ impl Agents {
             && matches!(timeout(EFFECT_WAIT, acked).await, Ok(Ok(())))
     }
 
-    /// An agent shows as deleted once its changes are kept, and its last row says where.
+    /// An agent shows as deleted once its unmerged changes are saved, and its last row says where.
     pub(crate) async fn await_deletion(&self, agents: &[AgentId]) -> Deletion {
         let pending = self.until_reached(agents, |row| row.status == Status::Deleted).await;
         let rows = agents.iter().filter_map(|&id| self.cluster.directory.get(id));

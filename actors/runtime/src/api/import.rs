@@ -1,4 +1,4 @@
-//! Roots that are born with a past, which is too large for mail: their records go straight to the journal.
+//! Creating roots with existing history. It is too large for mail, so their records go straight to the journal.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -17,7 +17,7 @@ use crate::{
     support::{clock, files::blocking, shutdown::Stopping},
 };
 
-/// It follows from the command, so that one which is sent again finds the root that it made.
+/// Derived from the command id, so that a retried command finds the root that it already made.
 pub(crate) fn id_for(command: CommandId) -> AgentId {
     AgentId(command.0)
 }

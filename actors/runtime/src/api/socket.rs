@@ -39,7 +39,7 @@ pub(crate) fn spec(api: Arc<ClientApi>, socket: ClientSocket) -> ChildSpec {
     })
 }
 
-/// A node that no command can reach would run for ever, and one without its lock might get a twin.
+/// Without its socket the node could never be stopped, and without its lock a second node could start.
 fn restore_socket(api: &ClientApi, lock: &HomeLock, listener: &mut Listener) {
     let home = api.home.path();
     if !lock.is_intact(home) {
@@ -96,7 +96,7 @@ impl Connection {
         };
         let Some(Hello { version, environment }) = hello? else { return Ok(()) };
         let welcome = Welcome { version: VERSION, release: RELEASE.to_owned(), pid: std::process::id() };
-        // Not even its environment is taken.
+        // A sandboxed client is refused, and its environment is ignored.
         if self.reader.is_sandboxed() {
             self.writer.write(&welcome).await?;
             let _ = tokio::time::timeout(HELLO_LIMIT, self.reader.read::<Request>()).await;
@@ -124,7 +124,7 @@ impl Connection {
         }
     }
 
-    /// None if the client left, or spoke out of turn, before the last reply.
+    /// None if the client disconnected, or sent another message, before the last reply.
     async fn answer(
         &mut self,
         api: &ClientApi,

@@ -10,7 +10,7 @@ use troupe_protocol::{
 use super::{Cluster, routes::Route};
 
 const ROWS_PER_REQUEST: usize = 1000;
-/// Lets the changes of a busy agent merge.
+/// Batches the changes of a busy agent.
 const PAUSE: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// Free memory changes with no event.
@@ -32,8 +32,8 @@ pub(super) async fn run(cluster: &Cluster, peer: NodeId) {
     }
 }
 
-/// One request at a time, so that they arrive in order. A relay hides a quick restart of the peer, which
-/// only its statistics give away.
+/// Sends one request at a time, to keep their order. Behind a relay, a quick restart of the peer shows only in its
+/// statistics.
 async fn inform(cluster: &Cluster, route: &Route) -> Result<(), Refusal> {
     let mut feed = cluster.directory.feed();
     let mut members = cluster.members.changes();
@@ -48,7 +48,7 @@ async fn inform(cluster: &Cluster, route: &Route) -> Result<(), Refusal> {
         let request = tokio::select! {
             biased;
             _ = members.changed() => {
-                // Most changes are of voters and owners, which travel by raft.
+                // Most changes concern voters and owners, which raft replicates.
                 let all = cluster.members.all();
                 if std::mem::replace(&mut members_told, all.clone()) == all {
                     continue;

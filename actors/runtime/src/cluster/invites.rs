@@ -1,4 +1,4 @@
-//! The invites that let a node in. Each is known only to the node that issued it, and to the one that used it.
+//! The invites that let a node join. Each is known only to the node that issued it and the node that used it.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ const INVITE_LIFE: Duration = Duration::from_secs(3600);
 #[derive(Serialize, Deserialize)]
 struct Issued {
     expires: Timestamp,
-    /// The fingerprint of the node that used it, which may come again if it missed the answer.
+    /// The fingerprint of the node that used the invite, which may retry if it missed the answer.
     used_by: Option<String>,
 }
 
@@ -56,7 +56,7 @@ impl Members {
             None if issued.expires < clock::now() => return refuse("has expired"),
             _ => check_node_name(&newcomer.name)?,
         }
-        // A member that comes again needs no quorum.
+        // An existing member that retries needs no quorum.
         if newcomer.id == self.own_id() || self.get(newcomer.id).as_ref() != Some(&newcomer) {
             self.enrol(newcomer.clone()).await.map_err(|refusal| {
                 refusal.kind.because(format!("the invite is still good, but {refusal}"))

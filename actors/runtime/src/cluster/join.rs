@@ -10,7 +10,7 @@ use super::{members::Members, raft};
 /// An endpoint that listens.
 pub(crate) struct Listening {
     pub(crate) endpoint: Endpoint,
-    /// As it was asked for, with the port that the system chose in the place of 0.
+    /// The requested address, with port 0 replaced by the port that the system chose.
     pub(crate) remembered: String,
     /// What peers dial.
     pub(crate) advertised: String,
@@ -35,7 +35,7 @@ pub(crate) async fn listen(identity: &Identity, address: &str) -> Result<Listeni
     Ok(Listening { endpoint, remembered, advertised })
 }
 
-/// The first address of this machine that another could reach, of the wildcard's own family if there is one.
+/// This machine's first address that other machines could reach, preferring the wildcard's IP version.
 fn outward_address(wildcard: IpAddr) -> IpAddr {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     let outward =
@@ -66,14 +66,14 @@ pub(crate) async fn join(members: &Members, endpoint: &Endpoint, invite: &Invite
             "this invite is from another cluster than the one this home belongs to. Join from a new home.";
         return Err(RefusalKind::Usage.because(message));
     }
-    // Before asking, so that no crash leaves this home in two groups.
+    // Before asking to join, so that a crash cannot leave this home in two raft groups.
     members.group()?.dissolve().await?;
     let everyone = endpoint.join(invite, members.own()).await?;
     members.learn(everyone).await?;
     members.note_use(invite).await
 }
 
-/// A member needs no invite, unless it was removed while it was down. Then the user must hear of it now.
+/// A member needs no invite, unless it was removed while down. In that case the user must be told now.
 async fn confirm(
     members: &Members,
     endpoint: &Endpoint,

@@ -8,7 +8,7 @@ use crate::support::clock;
 
 #[derive(Clone)]
 pub(crate) struct Lease {
-    /// Names this run of the node, so that nothing which an earlier one proposed takes effect later.
+    /// Identifies this boot of the node, so that proposals from an earlier boot cannot take effect later.
     pub(crate) boot: u64,
     held: watch::Sender<HeldLease>,
     /// The roots of the families that need it, once for each [`LeaseNeed`].
@@ -23,7 +23,7 @@ impl Lease {
         Self { boot: clock::random_id(), held: watch::Sender::default(), needs: watch::Sender::default() }
     }
 
-    /// While it is, this node has also applied every takeover of its agents.
+    /// While the lease is held, this node has also applied every takeover of its agents.
     pub(crate) fn is_held(&self) -> bool {
         self.held.borrow().is_held(clock::since_boot())
     }

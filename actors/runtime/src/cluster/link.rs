@@ -25,7 +25,7 @@ pub(super) enum Message {
     Lost(usize),
     /// The dialling has ended, with a link if it got through.
     Dialled(Option<Link>),
-    /// It is no longer a member.
+    /// The peer is no longer a member.
     Removed,
 }
 
@@ -118,8 +118,8 @@ impl Drop for Peer {
     }
 }
 
-/// Gives up once there is a link, but never in the middle of an attempt: the peer may have taken that one
-/// and given up its own.
+/// Stops once there is a link, but never during an attempt: the peer may have accepted that connection and dropped its
+/// own.
 async fn dial(cluster: &Cluster, peer: NodeId) -> Option<Link> {
     let members = &cluster.members;
     let (mut delay, mut last_fault) = (FIRST_REDIAL, String::new());

@@ -87,7 +87,7 @@ impl Members {
         })
     }
 
-    /// To a node that has itself been removed, every node is: none will answer it again.
+    /// If this node has been removed, every node counts as removed, since none will answer it again.
     pub(crate) fn is_removed(&self, id: NodeId) -> bool {
         self.is_self_removed() || self.agreed(|state| state.removed.contains_key(&id))
     }
@@ -103,7 +103,7 @@ impl Members {
         }
     }
 
-    /// As applied here. None for an agent that has never moved.
+    /// From this node's raft state. None for an agent that has never moved.
     pub(crate) fn owner(&self, agent: AgentId) -> Option<Ownership> {
         self.agreed(|state| state.owners.get(&agent).copied())
     }
@@ -113,7 +113,7 @@ impl Members {
         self.changes.subscribe()
     }
 
-    /// Does nothing for a node that is removed already, and refuses the last.
+    /// Does nothing for a node that is already removed, and refuses to remove the last member.
     pub(crate) async fn remove(&self, id: NodeId) -> Result<(), Refusal> {
         let consensus = self.group()?;
         self.check_none_stranded(id)?;
@@ -131,7 +131,7 @@ impl Members {
         outcome
     }
 
-    /// Nodes that do not listen reach each other only through one that does.
+    /// Nodes that do not listen can reach each other only through a node that does.
     fn check_none_stranded(&self, leaving: NodeId) -> Result<(), Refusal> {
         let (gone, staying): (Vec<_>, Vec<_>) =
             self.all().into_iter().partition(|member| member.id == leaving);
@@ -157,17 +157,17 @@ impl Members {
         Ok(self.owner(agent))
     }
 
-    /// As applied here.
+    /// From this node's raft state, which may lag.
     pub(crate) fn assignments<T: Default>(&self, read: impl FnOnce(&StandbyAssignments) -> T) -> T {
         self.agreed(|state| read(&state.assignments))
     }
 
-    /// Returns once the command is applied here, with effect or without. After an error it may yet be.
+    /// Returns once the command is applied here, even if it had no effect. After an error it may still be applied.
     pub(crate) async fn propose(&self, command: FailoverCommand) -> Result<(), Refusal> {
         self.group()?.propose(Change::Failover(command)).await
     }
 
-    /// Takes the records that are news, at once. The future says whether they reached the disk.
+    /// Applies the newer records immediately. The future says whether they reached the disk.
     pub(crate) fn learn(
         &self,
         records: Vec<Member>,
@@ -238,13 +238,13 @@ impl Membership for Members {
         Box::pin(self.redeem(secret, newcomer))
     }
 
-    /// A record that misses the disk comes again with the peer's next hello.
+    /// A record that fails to save is sent again with the peer's next hello.
     fn on_hello(&self, member: Member) {
         drop(self.learn(vec![member]));
     }
 }
 
-/// Beyond the rules for any name, a node's must not read as another kind of placement.
+/// Besides the usual name rules, a node's name must not look like another kind of placement.
 pub(crate) fn check_node_name(name: &str) -> Result<(), Refusal> {
     names::check(name)?;
     if name == "any" || name.contains(['=', ',']) {

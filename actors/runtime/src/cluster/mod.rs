@@ -39,7 +39,6 @@ use crate::support::{
 };
 
 pub(crate) struct Cluster {
-    /// This node's.
     pub(crate) id: NodeId,
     pub(crate) name: String,
     pub(crate) started: Timestamp,

@@ -16,8 +16,8 @@ impl Cluster {
         self.members.assignments(|assignments| assignments.assignment(group))
     }
 
-    /// The node that has taken over this agent from `owner`, until that has given it up. An agent that had only
-    /// just moved to `owner` was not taken, and one that was being born there is born on the new owner.
+    /// The node that took this agent over from `owner`, until `owner` releases it. An agent that had only just moved to
+    /// `owner` is not taken over, and an agent being born there is born on the new owner.
     pub(crate) fn new_owner(&self, root: AgentId, agent: AgentId, owner: NodeId) -> Option<NodeId> {
         let assignment = self.assignment(Group { owner, root }).filter(|assignment| assignment.taken)?;
         match self.members.owner(agent) {
@@ -46,7 +46,7 @@ impl Cluster {
         (is_removed && !row.is_some_and(|row| self.has_standby(&row))).then_some(home)
     }
 
-    /// Why it will never answer, if it is lost.
+    /// Why the agent will never answer, if it is lost.
     pub(crate) fn fate(&self, agent: AgentId) -> Option<String> {
         let name = self.node_name(self.lost_with(agent)?);
         Some(match self.members.is_self_removed() {
@@ -78,7 +78,7 @@ impl Cluster {
 
     /// Takes rows from a peer. `feed_of` names the peer if they come in order from its own feed.
     pub(crate) fn absorb(&self, rows: impl IntoIterator<Item = Summary>, feed_of: Option<NodeId>) {
-        // Of our own agents a peer knows nothing new, except that one has been admitted.
+        // Ignore a peer's rows for our own agents, except placeholders for newly admitted ones.
         let foreign = rows.into_iter().filter(|row| row.node != self.id || !row.is_born());
         let was_taken_over = |row: &Summary| {
             row.replicated && row.is_born() && self.new_owner(row.root, row.id, row.node).is_some()

@@ -12,7 +12,7 @@ use troupe_protocol::{
 use super::{Cluster, members::Members};
 
 const PROPOSAL_PAUSE: Duration = Duration::from_secs(1);
-/// Keeps a full disk from using up the restarts of the whole cluster subtree. Mail needs no raft.
+/// Keeps a full disk from using up the restart budget of the whole cluster subtree. Mail works without raft.
 const FAILURE_PAUSE: Duration = Duration::from_secs(10);
 
 struct OverRoutes(Arc<Cluster>);
@@ -54,7 +54,7 @@ pub(super) async fn run(cluster: Arc<Cluster>) {
     pending().await
 }
 
-/// Peers have the record from this node's hello already. Raft needs it to keep names apart and choose voters.
+/// Peers already have the record from this node's hello. Raft needs it to keep names unique and choose voters.
 async fn publish_own_record(members: &Members, consensus: &Consensus) -> std::convert::Infallible {
     let (own, mut changes) = (members.own(), members.changes());
     loop {
@@ -68,7 +68,7 @@ async fn publish_own_record(members: &Members, consensus: &Consensus) -> std::co
     }
 }
 
-/// A node that was down while it was removed learns of it from the first member that turns it away.
+/// A node that was removed while down learns of it from the first member that rejects it.
 pub(super) async fn note_removal(members: &Members, fault: &NetError) {
     if matches!(fault, NetError::Refused(refusal) if refusal.kind == RefusalKind::Removed)
         && let Some(consensus) = &members.consensus

@@ -1,4 +1,4 @@
-//! The way to each other node: a link of our own, or else through one node that has a link to both.
+//! Routes to other nodes: a direct link, or else a relay through a node that is linked to both.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use troupe_protocol::{
 
 use crate::storage::journal::JournalError;
 
-/// Good until its link closes. Ask for a new one for each attempt.
+/// Valid until its link closes. Get a new route for each attempt.
 #[derive(Clone)]
 pub(crate) struct Route {
     own: NodeId,
@@ -33,7 +33,7 @@ pub(crate) enum PeerError {
     /// A link broke, or a node is down, busy or restarting. The same exchange may work later.
     #[error(transparent)]
     Unavailable(Refusal),
-    /// It would fail again.
+    /// A retry would fail too.
     #[error(transparent)]
     Failed(#[from] Refusal),
 }
@@ -43,7 +43,7 @@ impl PeerError {
         Self::Unavailable(RefusalKind::Unreachable.because(message))
     }
 
-    /// The wire carries only refusals, so this is where a peer's error gets its type back.
+    /// The wire carries only refusals, so this converts a peer's refusal back into a typed error.
     fn received(refusal: Refusal) -> Self {
         if refusal.kind.is_transient() { Self::Unavailable(refusal) } else { Self::Failed(refusal) }
     }
@@ -117,7 +117,7 @@ pub(crate) async fn next_reply(replies: &mut Replies) -> Result<PeerReply, PeerE
 }
 
 impl Table {
-    /// The choice of relay is stable, so that requests in order take one way.
+    /// The choice of relay is stable, so that ordered requests take the same path.
     pub(super) fn link_towards(&self, peer: NodeId) -> Option<&Link> {
         self.links.get(&peer).or_else(|| {
             let reaches_it = |relay: &NodeId| {

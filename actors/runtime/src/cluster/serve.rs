@@ -103,7 +103,7 @@ async fn relay(
 }
 
 impl Cluster {
-    /// A record that misses the disk comes again with the next link.
+    /// A record that fails to save is sent again on the next link.
     pub(crate) fn hear_members(&self, members: Vec<Member>) {
         drop(self.members.learn(members));
     }

@@ -1,4 +1,4 @@
-//! Files between nodes. Each has a stream of its own, which yields to mail.
+//! File transfer between nodes. Each file has its own stream, with lower priority than mail.
 
 use std::{io, path::Path};
 

@@ -1,5 +1,5 @@
-//! `node.json`: who this home is. It sits beside the journal, so it outlives damage to that, and its
-//! presence says that the home has had a journal.
+//! `node.json`: this home's identity. It is a separate file, so that it survives damage to the journal. Its presence
+//! shows that the home has had a journal.
 
 use std::{collections::BTreeMap, fs, io::ErrorKind};
 

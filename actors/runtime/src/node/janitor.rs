@@ -27,7 +27,7 @@ use crate::{
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// A context is staged a moment before its agent is admitted. After this long, that is not going to happen.
+/// A context is staged just before its agent is admitted. An older context with no agent is an orphan.
 const ORPHAN_AGE: Duration = Duration::from_secs(3600);
 /// An agent that is moving in has been recorded as this node's well before its context is this old.
 const SPENT_AGE: Duration = Duration::from_secs(5);

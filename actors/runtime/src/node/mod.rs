@@ -39,7 +39,7 @@ pub struct NodeOptions {
     pub labels: Vec<(String, String)>,
     /// An invite from a member of the cluster to join.
     pub join: Option<String>,
-    /// Something starts this node again when it exits, so clients can wait for it.
+    /// A keeper or service manager restarts this node when it exits, so clients can wait for it.
     pub kept: bool,
     /// For keys, and for the kernels of families that are rooted on other nodes.
     pub environment: Environment,
@@ -135,7 +135,7 @@ impl Node {
         if let Some(endpoint) = &api.cluster.endpoint {
             endpoint.close().await;
         }
-        // While the tree still holds the home's lock, so that it cannot be the next node's mark.
+        // Done while the tree holds the home's lock, so that this cannot remove the next node's marker file.
         if api.shutdown.ending() != Some(Ending::Crashed) {
             files::discard(&startup::running_mark(&api.home));
         }

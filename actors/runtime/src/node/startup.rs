@@ -48,7 +48,7 @@ pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Re
     let mut file = stored.clone();
     file.relabel(name, labels)?;
     file.member.session_dir = settings.current().config.runtime.session_dir.to_string_lossy().into_owned();
-    // A new address to listen on outdates the one that was advertised for the old.
+    // A new listen address invalidates the address advertised for the old one.
     let listens_as_before = listen.is_none() || listen == stored.listen;
     file.advertise = advertise.or(stored.advertise.clone().filter(|_| listens_as_before));
     if let Some(address) = &file.advertise {
@@ -88,7 +88,7 @@ pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Re
     Ok(Opened { settings, journal, cluster: Arc::new(Cluster::new(members, endpoint, rows)) })
 }
 
-/// Exists from a node's start until it stops in good order.
+/// A marker file that exists from a node's start until its clean stop.
 pub(super) fn running_mark(home: &Home) -> PathBuf {
     home.path().join("node.running")
 }

@@ -1,4 +1,4 @@
-//! Making an agent this node's from a copy of its records and files. A move and a takeover both end here.
+//! Installing an agent on this node from a copy of its records and files. Moves and takeovers both end here.
 
 use std::{fs, io, path::Path, sync::Arc};
 
@@ -37,7 +37,7 @@ pub(super) struct History {
 }
 
 impl History {
-    /// It takes long for a long history, so it is not for the async threads.
+    /// Slow for a long history, so it must not run on the async threads.
     pub(super) fn replay(id: AgentId, records: Vec<(Timestamp, Event)>) -> Self {
         let mut agent = Agent::new(id);
         records.iter().for_each(|(at, event)| agent.apply(event, *at));
@@ -76,7 +76,7 @@ impl Installer {
         let session_root = folder.parent().unwrap_or(folder);
         let (unpacked, session) =
             (folder.join(staging::SESSION), session_root.join(moved_folder(agent.id(), epoch)));
-        // It is gone if a crash came after this rename.
+        // The unpacked folder is already gone if a crash came after this rename.
         if fs::symlink_metadata(&unpacked).is_ok() {
             blocking(move || files::move_durably(&unpacked, &session)).await.map_err(unstorable)?;
         }

@@ -16,7 +16,7 @@ use troupe_protocol::{
 use crate::cluster::Cluster;
 
 const ANY: &str = "any";
-/// A node with less is chosen only if all have less.
+/// A node with less free memory is chosen only if all nodes have less.
 const ENOUGH_MEMORY: u64 = 512 * 1024 * 1024;
 
 pub(crate) struct Placer {
@@ -48,7 +48,7 @@ impl Placer {
         Self { cluster, reserved: Mutex::default() }
     }
 
-    /// With no wish, this node. A node that is named may be down: the agent then waits for it.
+    /// With no placement given, this node. A named node may be down: the agent then waits for it.
     pub(crate) fn choose(&self, wish: Option<&Placement>) -> Result<Reservation<'_>, Refusal> {
         let members = &self.cluster.members;
         let mut reserved = self.reserved.lock();
@@ -124,7 +124,7 @@ impl Placer {
         }
     }
 
-    /// By name.
+    /// Sorted by name.
     pub(crate) fn nodes(&self) -> Vec<NodeInfo> {
         let loads = self.loads();
         let info = |member: Member| {

@@ -1,4 +1,4 @@
-//! What follows a node's removal: its agents have failed, and whoever waits for them must hear so.
+//! After a node's removal: its agents have failed, and the agents that wait for them must be told.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use crate::{
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-/// Tells this node's agents of each removal, once. One that writes to a lost agent later finds out by itself.
+/// Tells this node's agents of each removal, once. An agent that later writes to a lost agent finds out then.
 pub(crate) async fn run((cluster, journal, agents): (Arc<Cluster>, Journal, Arc<Agents>)) {
     let mut changes = cluster.members.changes();
     loop {

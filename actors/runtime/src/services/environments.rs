@@ -100,7 +100,7 @@ impl Environments {
         self.changed.subscribe()
     }
 
-    /// A command addressed to a family may replace a secret that it lost with another value.
+    /// A command addressed to a family may supply a new value for a secret that the family lost.
     pub(crate) fn offer(&self, root: AgentId, client: &Environment) {
         if !self.secrets.get(&root).is_some_and(|secrets| matches!(*secrets, Secrets::Own(_))) {
             let offered = Secrets::Offered(split(client.clone()).0);
@@ -132,7 +132,7 @@ impl Environments {
         Ok(self.servers.entry(root).or_insert(server).clone())
     }
 
-    /// Those of the shell that started the family, or of this node if that was elsewhere.
+    /// The proxies of the shell that started the family, or of this node if the family started elsewhere.
     pub(crate) async fn proxies(&self, root: AgentId) -> Result<Proxies, Unusable> {
         if let Some(proxies) = self.proxies.get(&root) {
             return Ok(proxies.clone());
@@ -187,7 +187,7 @@ impl Environments {
         self.remember(to, &environment).await.map(|()| environment)
     }
 
-    /// The variables that are no secrets, unless the family started on another node.
+    /// The non-secret variables, unless the family started on another node.
     pub(crate) async fn plain(&self, root: AgentId) -> Result<Option<Environment>, JournalError> {
         Ok(self.stored(root).await?.map(|stored| stored.plain))
     }
@@ -206,7 +206,7 @@ impl Environments {
     }
 }
 
-/// Tells a family's value from another shell's, and is too short to give the value away.
+/// A hash that distinguishes one shell's value from another's, and is too short to reveal the value.
 fn hint(root: AgentId, value: &str) -> u16 {
     crc32fast::hash(format!("{root}{value}").as_bytes()) as u16
 }
@@ -216,7 +216,7 @@ pub(crate) fn without_secrets(environment: &Environment, current: &Current) -> E
     split(without_provider_keys(environment, current)).1
 }
 
-/// A copy of a key under another name goes too.
+/// Also removes copies of a key under other names.
 fn without_provider_keys(environment: &Environment, current: &Current) -> Environment {
     let (variables, keys) = (current.config.key_variables(), current.keys());
     let is_key =

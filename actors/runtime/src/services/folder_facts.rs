@@ -18,9 +18,9 @@ use super::{
 };
 use crate::storage::home::Home;
 
-/// A slower repository holds up no start. The model can ask git itself.
+/// A timeout, so that a slow repository does not delay a start. The model can run git itself.
 const STATUS_LIMIT: Duration = Duration::from_secs(2);
-/// Children that are spawned in a burst share one look.
+/// Children that are spawned in a burst share one result.
 const REUSED_FOR: Duration = Duration::from_secs(1);
 
 pub(crate) struct FolderFacts {

@@ -73,8 +73,8 @@ impl Instructions {
     }
 }
 
-/// `known`, with the files under `top` as `fresh` has them. The others stay, since a copy lacks the folders above the
-/// project and any file that git ignores.
+/// `known`, with the files under `top` replaced by those in `fresh`. The others stay, since a copy lacks the folders
+/// above the project and any file that git ignores.
 pub(crate) fn renewed_under(top: &Path, known: &str, fresh: &str) -> String {
     let mut all = sections(known);
     for (path, text) in sections(fresh).into_iter().filter(|(path, _)| Path::new(path).starts_with(top)) {

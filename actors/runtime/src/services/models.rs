@@ -133,7 +133,7 @@ impl Models {
         }
     }
 
-    /// As the node that would serve the request knows them. None while none can say; the request then waits or fails.
+    /// The terms as the node that would serve the request knows them. None while no node can answer.
     pub(crate) async fn terms(&self, agent: &AgentSpec, model: &str, needs_price: bool) -> Option<Terms> {
         let origin = agent.origin.unwrap_or(agent.node);
         let wanted = TermsWanted { root: agent.root, origin, model: model.to_owned(), needs_price };

@@ -6,13 +6,13 @@ use data_encoding::BASE64;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, codecs::jpeg::JpegEncoder};
 use troupe_protocol::{Refusal, RefusalKind, conversation::Image, limits::IMAGE_BYTES};
 
-/// Anthropic takes no longer side in a request with many pictures, and the others scale down to about this.
+/// Anthropic's limit for a request with many pictures. Other vendors scale down to about this size.
 const LONGEST_SIDE: u32 = 2000;
-/// Decoded. It is 64 million pixels with transparency.
+/// The limit for a decoded picture: 64 million pixels with transparency.
 const MOST_MEMORY: u64 = 256 << 20;
 const JPEG_QUALITY: u8 = 85;
 
-/// The picture, and a remark if it was scaled. One that fits keeps its bytes.
+/// The picture, and a remark if it was scaled. A picture that fits is returned unchanged.
 pub(crate) fn fit(picture: Image) -> Result<(Image, Option<String>), Refusal> {
     let unreadable = |cause: &dyn ToString| {
         RefusalKind::Usage.because(format!(
@@ -33,7 +33,7 @@ pub(crate) fn fit(picture: Image) -> Result<(Image, Option<String>), Refusal> {
     Ok((encode(&scaled, picture.media_type != "image/jpeg").map_err(|error| unreadable(&error))?, remark))
 }
 
-/// Upright, since the tag that says how a photo was held does not survive scaling.
+/// Applies the orientation tag, since scaling drops it.
 fn decode(bytes: &[u8]) -> ImageResult<DynamicImage> {
     let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
     let mut limits = image::Limits::default();

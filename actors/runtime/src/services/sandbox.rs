@@ -109,7 +109,7 @@ pub(crate) async fn within<T: Send + 'static>(
     .await
 }
 
-/// What the bounds follow from.
+/// The paths from which the bounds are derived.
 struct Places {
     node_name: String,
     home: PathBuf,
@@ -141,7 +141,7 @@ impl Places {
         // Such as a `config.toml` that is kept with the user's other settings.
         hidden.extend(link_targets(&self.home).filter(|target| target.is_file()));
         hidden.extend(with_aliases(&self.sessions));
-        // It shows other families' entries, and the node would follow a link there when it writes.
+        // The folder holds other families' entries, and the node would follow a link there when it writes.
         hidden.extend(with_aliases(&self.harnesses));
         hidden.extend(self.credentials());
         // Kernels that are not sandboxed run this code too.
@@ -188,7 +188,7 @@ fn shared_workspace(folder: &Path, sessions: &[PathBuf]) -> Option<PathBuf> {
     tops.into_iter().rev().find_map(|top| {
         let session = top.parent()?;
         let (root, agent) = (resolved(session.parent()?), session.file_name()?);
-        // After a move or a takeover, the epoch follows.
+        // After a move or a takeover, the folder is named `ID.EPOCH`.
         agent.to_str()?.split('.').next()?.parse::<AgentId>().ok()?;
         sessions.contains(&root).then(|| root.join(agent).join(session::WORKSPACE))
     })
@@ -202,7 +202,7 @@ pub(crate) fn resolved(path: &Path) -> PathBuf {
     })
 }
 
-/// Where the path leads, and the links on the way there, which must not be turned elsewhere.
+/// The path's target and the links that lead there, which must not be redirected.
 fn with_aliases(path: &Path) -> Vec<PathBuf> {
     let links = path.ancestors().filter(|step| step.is_symlink());
     let links = links.filter_map(|link| Some(resolved(link.parent()?).join(link.file_name()?)));
@@ -213,7 +213,7 @@ fn link_targets(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     files::entries(folder).filter(|path| path.is_symlink()).filter_map(|link| link.canonicalize().ok())
 }
 
-/// ssh goes by this one, whatever `HOME` says.
+/// ssh uses the account's home folder, whatever `HOME` says.
 fn account_home() -> Option<PathBuf> {
     let user = rustix::process::geteuid().as_raw().to_string();
     fs::read_to_string("/etc/passwd").ok()?.lines().find_map(|line| {

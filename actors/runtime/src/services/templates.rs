@@ -139,7 +139,7 @@ impl Handler for Running {
     }
 }
 
-/// Lasts as long as the template does, and ends with what to tell those who still wanted it.
+/// Runs for as long as the template does, and returns the error for callers that still wait for it.
 async fn run(
     environment: &Environment,
     project_python: Option<PathBuf>,

@@ -38,7 +38,7 @@ pub(crate) struct ToolCall<'a> {
     pub(crate) tool: String,
 }
 
-/// Ends the call when dropped, so that an attempt which never reports cannot keep a probe's place.
+/// Ends the call on drop, so that an attempt which never reports cannot hold a breaker's probe slot.
 pub(crate) struct Hold<'a>(&'a Tools, CallKey);
 
 impl Drop for Hold<'_> {
@@ -74,7 +74,7 @@ impl ToolCall<'_> {
         self.tools.0.ask(|reply| Message::Admit(self.key.clone(), reply)).await
     }
 
-    /// Returns when the breaker stops being open, if it is.
+    /// Returns the time until which the breaker is open, if it is open.
     pub(crate) async fn settle(&self, verdict: Verdict) -> Option<Timestamp> {
         self.tools.0.cast(Message::Settle(self.key.clone(), verdict));
         self.tools.0.ask(|reply| Message::OpenUntil(self.tool.clone(), reply)).await

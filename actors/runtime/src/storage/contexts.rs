@@ -36,7 +36,7 @@ pub(crate) async fn stage_text(
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes)?;
         let decoded = text::decode(&bytes);
-        // The mark tells the kernel which encoding it is.
+        // The byte-order mark tells the kernel the encoding.
         copy.write_all("\u{feff}".as_bytes())?;
         copy.write_all(decoded.text.as_bytes()).map(|()| decoded.warning(shown.display()))
     };

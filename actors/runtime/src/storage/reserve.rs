@@ -79,7 +79,7 @@ fn shorten(path: &Path) -> io::Result<bool> {
 fn fill(path: &Path) -> io::Result<()> {
     let file = files::private().open(path)?;
     let disk = rustix::fs::fstatvfs(&file)?;
-    // It must not be what fills the disk.
+    // Refilling the reserve must not fill the disk.
     if file.metadata()?.len() < BYTES && disk.f_bavail.saturating_mul(disk.f_frsize) < 2 * BYTES {
         return Err(io::ErrorKind::StorageFull.into());
     }

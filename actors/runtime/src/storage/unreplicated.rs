@@ -87,8 +87,8 @@ impl Unreplicated {
         }
     }
 
-    /// A session is named `ID.EPOCH` for the epoch that it began in, and its kept workspace for the one that it ended
-    /// in. The agent's records have left, so the names are all that links the two.
+    /// A session folder is named `ID.EPOCH` for the epoch that it began in, and its kept workspace for the epoch that
+    /// it ended in. The agent's records are gone, so only the names link the two.
     fn kept_of(&self, session: &Path) -> Option<PathBuf> {
         let epoch =
             |folder: &Path| folder.extension().map_or(Some(0), |epoch| epoch.to_str()?.parse::<u64>().ok());

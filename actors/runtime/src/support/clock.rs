@@ -11,7 +11,7 @@ pub(crate) fn now() -> Timestamp {
     Timestamp(millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()))
 }
 
-/// A clock that is never set, and that runs on while the machine sleeps.
+/// A monotonic clock that keeps running while the machine sleeps.
 pub(crate) fn since_boot() -> Duration {
     #[cfg(target_os = "linux")]
     let clock = rustix::time::ClockId::Boottime;

@@ -1,4 +1,4 @@
-//! File work that is private to the user, whole or absent, and off the async threads.
+//! File helpers: owner-only permissions, atomic writes, and blocking work off the async threads.
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
@@ -59,7 +59,7 @@ pub(crate) fn read_text(path: &Path, limit: usize) -> io::Result<TextFile> {
     Ok(TextFile { text, is_cut, warning })
 }
 
-/// A reader sees the old content or the new, and the new survives a power cut.
+/// Atomic: a reader sees the old content or the new, and the new survives a power cut.
 pub(crate) fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let partial = path.with_extension("partial");
     let written = private().truncate(true).open(&partial).and_then(|mut file| file.write_all(bytes));
@@ -73,7 +73,7 @@ pub(crate) fn move_durably(from: &Path, to: &Path) -> io::Result<()> {
     to.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }
 
-/// Has a folder and all that is in it survive a power cut.
+/// Syncs a folder and all its content, so that they survive a power cut.
 pub(crate) fn make_durable(folder: &Path) -> io::Result<()> {
     for entry in walk(folder).filter(|entry| !entry.as_ref().is_ok_and(DirEntry::path_is_symlink)) {
         File::open(entry?.path())?.sync_all()?;
@@ -114,7 +114,7 @@ pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Removes a file or a folder. One that is already gone is no error, and any other is only logged.
+/// Removes a file or a folder. A missing path is not an error, and other errors are only logged.
 pub(crate) fn discard(path: &Path) {
     let removed = match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path),
@@ -135,7 +135,7 @@ pub(crate) async fn remove(path: PathBuf) {
 pub(crate) struct Scratch(pub(crate) PathBuf);
 
 impl Scratch {
-    /// Blocking work goes on when its caller is dropped, so it is the work that must hold the path meanwhile.
+    /// Blocking work continues when its caller is dropped, so the work itself must own the path meanwhile.
     pub(crate) async fn fill<T: Send + 'static>(
         self,
         work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,

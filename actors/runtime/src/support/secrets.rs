@@ -64,7 +64,7 @@ const SECRET_PREFIXES: [&str; 11] = [
 ];
 
 const DISTINCTIVE_BYTES: usize = 8;
-/// For one of letters and digits.
+/// The minimum length for a value that mixes letters and digits.
 const DISTINCTIVE_MIXED_BYTES: usize = 7;
 
 /// A guess from the name and the value's shape. It is wrong for a secret that looks like neither.
@@ -109,7 +109,7 @@ pub(crate) fn appearances(name: &str, value: &str) -> Vec<Secret> {
     parts.into_iter().map(|part| Secret::after("", part)).chain(labelled).collect()
 }
 
-/// Other text will not hold it by chance.
+/// Whether the value is unlikely to appear in other text by chance.
 fn is_distinctive(text: &str) -> bool {
     let is_mixed =
         text.contains(char::is_alphabetic) && text.contains(|letter: char| letter.is_ascii_digit());

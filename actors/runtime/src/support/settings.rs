@@ -57,8 +57,8 @@ pub(crate) fn misconfigured(error: impl ToString) -> Refusal {
 }
 
 impl Settings {
-    /// With `unattended`, files that are wrong give way to the last that were right, so that a typo and a
-    /// crash together do not stop all work.
+    /// With `unattended`, invalid files fall back to the last valid configuration, so that a typo followed by a crash
+    /// does not stop all work.
     pub(crate) fn open(home: &Path, environment: Environment, unattended: bool) -> Result<Self, Refusal> {
         let from = |folder: &Path| {
             let sources = Sources::read(folder)?.with_logins_in(&home);
@@ -89,7 +89,7 @@ impl Settings {
         self.current().config.runtime.session_dir.clone()
     }
 
-    /// Reads the files again for a peer's request. A server sees few commands of its own, and edits should count there too.
+    /// Rereads the files for a peer's request, so that edits also take effect on a node that gets few client commands.
     pub(crate) fn reload(&self) {
         let _ = self.refresh(&Environment::default());
     }
@@ -205,7 +205,7 @@ impl Current {
         })
     }
 
-    /// The last word of each, since it may follow `Bearer`.
+    /// Takes the last word of each header value, since the key may follow `Bearer`.
     fn keys_in_headers(&self) -> impl Iterator<Item = String> {
         let headers = self.config.providers().flat_map(|provider| &provider.headers);
         headers.filter_map(|(name, template)| {
@@ -215,7 +215,7 @@ impl Current {
         })
     }
 
-    /// What to blank of the other secrets that this node has been brought.
+    /// The strings to redact for the other secrets that clients have brought to this node.
     pub(crate) fn secrets(&self) -> &[Secret] {
         self.secrets.get_or_init(|| {
             // A local server's key may be any word, and `keys` has the real ones.
@@ -342,7 +342,7 @@ impl Providers {
     }
 }
 
-/// An unknown provider's name would otherwise pass for the start of an id.
+/// An unknown provider's name would otherwise be read as the start of a model id.
 fn pinned(config: &Config, model: &str) -> Option<ModelChoice> {
     config.model(Some(model)).ok().filter(|choice| choice.to_string() == model)
 }

@@ -1,4 +1,4 @@
-//! How far the node is on its way out.
+//! The node's shutdown state.
 
 use tokio::sync::watch;
 use troupe_protocol::{Refusal, RefusalKind};
@@ -77,7 +77,7 @@ impl Shutdown {
         asked.into_iter().for_each(|ending| self.end(ending));
     }
 
-    /// The first ending stands.
+    /// Only the first call has an effect.
     pub(crate) fn end(&self, ending: Ending) {
         self.0.send_modify(|progress| progress.ending = progress.ending.or(Some(ending)));
     }

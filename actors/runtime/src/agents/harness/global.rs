@@ -1,4 +1,4 @@
-//! The actor that keeps this home's global harness. A caller that leaves cannot stop it between a commit and its effect.
+//! The actor that owns this home's global harness, so that a cancelled caller cannot separate a commit from its effect.
 
 use tokio::sync::oneshot;
 use troupe_core::harness::Ledger;

@@ -10,7 +10,7 @@ use crate::support::{
     settings::Settings,
 };
 
-/// The file of the family of `root`, or with none that of the global harness.
+/// The file of `root`'s family or, with None, of the global harness.
 pub(crate) fn path(settings: &Settings, root: Option<AgentId>) -> PathBuf {
     let name = root.map_or("global.md".to_owned(), |root| format!("families/{root}.md"));
     settings.current().config.refine.state_dir.join(name)

@@ -1,5 +1,5 @@
-//! The way to a harness from any node. A family's is in its root's records, and a global one is in the
-//! journal of the node on which the family was started.
+//! Access to a harness from any node. A family's harness is in its root's records; a global harness is in the journal
+//! of the node on which the family was started.
 
 mod global;
 pub(super) mod markdown;
@@ -46,7 +46,7 @@ pub(crate) enum HarnessScope {
     Home(NodeId),
 }
 
-/// The way to one harness, on whichever node it is.
+/// A handle to one harness, local or remote.
 #[derive(Clone, Copy)]
 pub(crate) struct Harness<'a> {
     all: &'a Harnesses,
@@ -72,7 +72,7 @@ impl Harnesses {
         Harness { all: self, scope }
     }
 
-    /// The one that this agent reads and writes.
+    /// The harness that this agent reads and writes.
     pub(crate) fn of(&self, agent: &AgentSpec, scope: Scope) -> Harness<'_> {
         let origin = agent.origin.unwrap_or(agent.node);
         self.get(match scope {
@@ -110,7 +110,7 @@ impl Harnesses {
     async fn serve_family(&self, root: AgentId, operation: Operation) -> Result<Answer, AgentError> {
         let row = self.cluster.directory.get(root).filter(|row| row.node == self.cluster.id);
         match operation {
-            // The row spares a root that sleeps.
+            // Answer from the directory row, to avoid waking the root.
             Operation::Read { unless } if row.is_some_and(|row| Some(row.harness_revision) == unless) => {
                 Ok(Answer::Unchanged)
             }
@@ -147,8 +147,8 @@ impl Harnesses {
         Origin { cause, author, agent: Some(agent.id), summary: String::new(), key: None }
     }
 
-    /// The first revision of a child's fork, whose own records lack its family's harness. One that is lost with
-    /// its root is no reason to lose the child's conversation too.
+    /// The first harness revision for a fork of a child, whose own records lack the family's harness. If the harness
+    /// was lost with its root, the fork goes ahead without it.
     pub(crate) async fn copy_for_fork(&self, child: &AgentSpec) -> Result<Option<Revision>, Refusal> {
         if self.cluster.fate(child.root).is_some() {
             return Ok(None);

@@ -1,4 +1,4 @@
-//! Looking for a harness's changes before a model request, without letting a slow or frozen node hold that up.
+//! Checking a harness for changes before a model request, without letting a slow or frozen node delay the request.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,21 +11,21 @@ use troupe_protocol::{
 
 use super::{HarnessScope, Harnesses};
 
-/// How long a question stays open, which is how long an agent's first request waits for its entries.
+/// The timeout of a query to a peer, and so the longest that an agent's first request waits for its entries.
 const QUESTION_LIFE: Duration = Duration::from_secs(3);
-/// How long later requests wait for another node: when a change is known to be there, and when none is.
+/// How long later requests wait for another node: when a change is known to exist, and when none is.
 const FETCH_WAIT: Duration = Duration::from_secs(1);
 const GLANCE_WAIT: Duration = Duration::from_millis(100);
 
-/// What this node has learned of the others that keep harnesses.
+/// What this node knows about the peers that hold harnesses.
 #[derive(Default)]
 pub(super) struct Holders(Mutex<HashMap<NodeId, Holder>>);
 
 #[derive(Default)]
 struct Holder {
-    /// Waits count from here, so one silence is not waited out by every request anew.
+    /// Timeouts count from here, so that an unresponsive peer does not delay every request.
     unanswered_since: Option<Instant>,
-    /// From its latest answer, even one that came too late. A family's revision is in its root's row.
+    /// From the peer's latest answer, even a late one. A family's revision is in its root's row instead.
     global_revision: u64,
 }
 
@@ -36,7 +36,7 @@ impl Holders {
 }
 
 impl Harnesses {
-    /// None if it is at the revision `known`, or does not say in time. A later request then gets the news.
+    /// None if the harness is still at revision `known`, or does not answer in time. A later request gets the change.
     pub(crate) async fn news(
         self: &Arc<Self>,
         scope: HarnessScope,
@@ -65,7 +65,7 @@ impl Harnesses {
         timeout_at(deadline, question).await.ok()?.ok()?
     }
 
-    /// It outlives the wait for it.
+    /// The query keeps running after the caller stops waiting.
     async fn ask_peer(self: Arc<Self>, scope: HarnessScope, holder: NodeId, known: u64) -> Option<Snapshot> {
         let snapshot = self.changed(scope, known).await;
         self.holders.with(holder, |it| {

@@ -13,7 +13,7 @@ use super::Harnesses;
 use crate::cluster;
 
 impl Harnesses {
-    /// That of the family's home, so that a child on another node is held to the same rules.
+    /// The policy of the family's home, so that a child on another node follows the same rules.
     pub(crate) async fn policy(&self, agent: &AgentSpec) -> Result<Policy, Refusal> {
         match self.of(agent, Scope::Global).ask(Operation::Policy).await? {
             Answer::Policy(policy) => Ok(policy),
@@ -37,7 +37,7 @@ impl Harnesses {
         Ok(policy)
     }
 
-    /// Waits for the agent's refinement to end. One that failed is a refusal.
+    /// Waits for the agent's refinement to end. A failed refinement is returned as a refusal.
     pub(crate) async fn refinement_outcome(&self, agent: AgentId) -> Result<Refinement, Refusal> {
         let ended = self
             .agents

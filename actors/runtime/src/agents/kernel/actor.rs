@@ -37,9 +37,9 @@ const MODEL_OUTPUT: (usize, usize) = (12 * 1024, 8 * 1024);
 const USER_OUTPUT: (usize, usize) = (2 * 1024 * 1024, 64 * 1024);
 
 const KEPT_RESULTS: usize = 4;
-/// A cell is given up when so many kernels have ended before it began.
+/// A cell fails once this many kernels have ended before starting it.
 const HANDOVERS: usize = 3;
-/// It covers a cell that ignores its interrupt, and is killed.
+/// Long enough to kill a cell that ignores its interrupt.
 const INTERRUPT_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) enum KernelMessage {
@@ -54,7 +54,7 @@ pub(crate) enum KernelMessage {
     Discard,
     /// The sender is dropped once no cell runs.
     WhenQuiet(oneshot::Sender<()>),
-    /// Answered with what a new worker must hear first.
+    /// Asks for the input that a new worker must process first.
     Report(oneshot::Sender<Input>),
 
     Started(Result<(Arc<Kernel>, Restored), Refusal>),
@@ -77,7 +77,7 @@ pub(crate) struct QueuedCell {
     pub(crate) number: u64,
     pub(crate) code: String,
     pub(crate) by_user: bool,
-    /// The model wrote it for the state of a kernel that has run cells, so no other kernel may run it.
+    /// The cell relies on state from earlier cells, so it must not run on a fresh kernel.
     pub(crate) counts_on_kernel: bool,
 }
 
@@ -100,7 +100,7 @@ enum Process {
     Absent,
     Starting(AbortHandle),
     Live(Arc<Kernel>),
-    /// It takes no more cells, and `Gone` comes within 10 s.
+    /// The kernel takes no more cells, and `Gone` follows within 10 s.
     Ending,
 }
 
@@ -112,21 +112,21 @@ struct KernelActor {
     slot: Arc<Slot>,
     context: Context<KernelMessage>,
     process: Process,
-    /// The process has been told to end, so its end is no loss.
+    /// The process was told to exit, so its exit is not a crash.
     dismissed: bool,
-    /// What the cell that lost its kernel was told of the cause.
+    /// The cause that was reported to the cell whose kernel died.
     cause_of_loss: Option<String>,
     profile: Option<Arc<Profile>>,
     running: Option<Running>,
-    /// The latest cell to be put back, and how many kernels have ended before it began.
+    /// The last requeued cell, and how many kernels have ended before starting it.
     put_back: Option<(u64, usize)>,
     waiting: VecDeque<QueuedCell>,
     restore_wanted: bool,
-    /// The latest results, for a worker that crashed with them in its hands.
+    /// The latest results, kept in case the worker crashes before committing them.
     finished: VecDeque<(u64, CellResult)>,
     closers: Vec<oneshot::Sender<()>>,
     awaiting_quiet: Vec<oneshot::Sender<()>>,
-    /// Either may bring the family another environment.
+    /// A change on either channel may change the family's environment.
     changes: (watch::Receiver<()>, watch::Receiver<Arc<Current>>),
     /// The next cell waits for `Variables`.
     is_refreshing: bool,
@@ -188,7 +188,7 @@ impl KernelActor {
             KernelMessage::Interrupt(cell) => self.interrupt(cell),
             KernelMessage::Sleep => {
                 if let (Process::Live(kernel), None) = (&self.process, &self.running) {
-                    // With nothing to be kept, nothing is a reason to stay.
+                    // Without persistence there are no variables to lose, so just close the kernel.
                     if self.launcher.settings.current().config.repl.persistent {
                         kernel.sleep()
                     } else {
@@ -241,7 +241,7 @@ impl KernelActor {
                 self.agents.feeds.stream(self.slot.id, Delta::Output(text));
             }
             KernelMessage::Finished { result, kernel_ended } => {
-                // Before the worker hears of the result, so that it restores before it asks the model.
+                // Before the worker gets the result, so that it restores the kernel before it asks the model.
                 if kernel_ended {
                     self.cause_of_loss = result.output.lines().next_back().map(str::to_owned);
                     self.process = Process::Ending;
@@ -370,7 +370,7 @@ impl KernelActor {
     fn note_end(&mut self, asleep: bool) {
         let (dismissed, cause_of_loss) = (std::mem::take(&mut self.dismissed), self.cause_of_loss.take());
         tracing::debug!(agent = %self.slot.id, asleep, "a kernel has ended");
-        // A node that stops takes its kernels with it.
+        // A kernel that ends during node shutdown is not recorded as a crash.
         if !asleep && !dismissed && self.launcher.shutdown.require_running().is_ok() {
             let detail = cause_of_loss.unwrap_or_else(|| "The kernel died between cells.".to_owned());
             self.telemetry.record_restart(Some(self.slot.id), "kernel", detail);
@@ -399,7 +399,7 @@ impl KernelActor {
         }
     }
 
-    /// Returns whether the running cell is among those meant.
+    /// Returns whether the running cell is among those cancelled.
     fn cancel(&mut self, only: Option<u64>) -> bool {
         self.drop_waiting(only);
         let meant =

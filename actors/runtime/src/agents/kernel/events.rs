@@ -1,4 +1,4 @@
-//! Serving what a live kernel says: its output, its results and its calls on the node.
+//! Handling a live kernel's events: its output, results and host calls.
 
 use std::{collections::HashMap, sync::Arc};
 

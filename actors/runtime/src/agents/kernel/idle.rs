@@ -14,7 +14,7 @@ use crate::{
 /// Above the level at which kernel starts queue, so that room is made before they do.
 const SHORT_BYTES: u64 = 384 << 20;
 const MEMORY_CHECK: Duration = Duration::from_secs(2);
-/// A kernel that would not sleep is asked again at growing intervals, between these.
+/// Bounds of the back-off for asking again after a kernel refuses to sleep.
 const SHORTEST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
@@ -32,7 +32,7 @@ impl Idle {
         Self { since: now, next_ask: Some(now) }
     }
 
-    /// It has something that a sleep would lose.
+    /// The kernel has state that sleeping would lose.
     pub(crate) fn note_refusal(&mut self) {
         self.next_ask = Some(Instant::now() + self.since.elapsed().clamp(SHORTEST_RETRY, LONGEST_RETRY));
     }
@@ -70,10 +70,10 @@ pub(crate) async fn end_idle_kernels((agents, settings): (Arc<Agents>, Settings)
     }
 }
 
-/// The places of those to ask, in a list that starts with the longest idle.
+/// The indexes of the kernels to ask to sleep, in a list sorted longest idle first.
 fn choose(idle: &[Idle], now: Instant, after: Option<Duration>, most: usize, is_short: bool) -> Vec<usize> {
     let leaving = idle.iter().filter(|state| state.next_ask.is_none()).count();
-    // One at a time for memory, since each may free enough.
+    // When memory is short, end one kernel at a time, since each may free enough.
     let mut wanted = idle.len().saturating_sub(most).max(usize::from(is_short)).saturating_sub(leaving);
     let mut chosen = Vec::new();
     for (place, state) in

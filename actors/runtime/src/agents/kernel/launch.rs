@@ -36,7 +36,7 @@ use crate::{
 /// All that a kernel of the agent needs, once its folders are ready.
 pub(in crate::agents) struct Launch {
     pub(super) options: KernelOptions,
-    /// For the model.
+    /// Remarks for the model.
     pub(super) remarks: Vec<String>,
 }
 

@@ -13,15 +13,15 @@ use crate::{
     support::files::blocking,
 };
 
-/// The blocked reason of an agent whose kernel is closing, and takes its time.
+/// The blocked reason shown while an agent's kernel is slow to close.
 pub(super) const SAVING: &str = "saving its variables";
-/// The user is told of a wait that is longer.
+/// A longer wait is reported to the user.
 const UNREMARKED: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(25);
-/// A saver ends itself after 15 minutes.
+/// The saving process times out after 15 minutes.
 const LONGEST_SAVE: Duration = Duration::from_secs(16 * 60);
 
-/// A save outlives a kernel that was killed, and the last cell's variables may be in it.
+/// A save keeps running after its kernel is killed, and may hold the last cell's variables.
 pub(super) async fn until_saved(session: SessionDir) {
     let is_saving = |session: PathBuf| blocking(move || troupe_kernel::is_saving(&session));
     let wait = async {
@@ -56,8 +56,8 @@ impl Agents {
         }
     }
 
-    /// Takes no more work, and waits until the kernels have saved and ended, unless saves are skipped. `remark` is told
-    /// of those that take their time.
+    /// Stops taking work, and waits until the kernels have saved and exited, unless saves are skipped. Slow saves are
+    /// reported to `remark`.
     pub(crate) async fn wind_down(&self, remark: impl FnOnce(String)) {
         self.shutdown.refuse_work();
         tokio::select! {

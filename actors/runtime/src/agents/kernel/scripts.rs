@@ -15,9 +15,9 @@ use crate::agents::slot::Slot;
 /// How much of the output is kept. Test runners sum up at the end.
 const HEAD_BYTES: usize = 2 * 1024;
 const TAIL_BYTES: usize = 6 * 1024;
-/// The kernel keeps the script's time. The node steps in this much later, in case the kernel hangs.
+/// The kernel enforces the script's timeout. The node's own timeout is this much longer, in case the kernel hangs.
 const GRACE: Duration = Duration::from_secs(5);
-/// As `python/troupe_kernel/scripts.py` says it.
+/// Must match the text in `python/troupe_kernel/scripts.py`.
 const PASSED: &str = "exited with status 0";
 
 pub(crate) struct Script<'a> {
@@ -30,7 +30,7 @@ pub(crate) struct Script<'a> {
 }
 
 pub(crate) struct Failure {
-    /// Continues "it ...".
+    /// How the script ended, worded to follow "it ...".
     pub(crate) how: String,
     pub(crate) output: String,
 }
@@ -50,7 +50,7 @@ impl Launcher {
             python: None,
             ..launch.options.clone()
         };
-        // As numbers, so that no command can be taken for Python.
+        // Passed as numbers, so that no command can be parsed as Python.
         let command: Vec<&[u8]> = script.command.iter().map(|word| word.as_bytes()).collect();
         let code = format!(
             "import troupe_kernel.scripts\ntroupe_kernel.scripts.run({command:?}, {})",

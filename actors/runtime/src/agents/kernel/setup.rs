@@ -18,10 +18,10 @@ use crate::{
 };
 
 const SCRIPT: &str = ".troupe/setup";
-/// It is passed as an argument, so that line ends and a byte-order mark from Windows do no harm.
+/// The script is passed as an argument, so that Windows line ends and a byte-order mark do no harm.
 const SCRIPT_BYTES: usize = 64 * 1024;
 const TIMEOUT_MILLIS: u64 = 30 * 60 * 1000;
-/// In the session folder. It holds that folder's path, which is new after each move and takeover.
+/// A marker file in the session folder. It holds that folder's path, which changes with each move and takeover.
 const DONE: &str = "set-up";
 
 impl Launcher {
@@ -61,7 +61,7 @@ impl Launcher {
                 };
                 let failed = self.run_script(slot, &at_top, script).await?;
                 slot.set_blocked(None);
-                // One that ended with its node has not failed. It runs again at the next start.
+                // A setup cut short by node shutdown has not failed. It runs again at the next start.
                 self.shutdown.require_running()?;
                 failed.map(|Failure { how, output }| format!("{how}. It printed:\n{output}"))
             }

@@ -1,4 +1,4 @@
-//! What a node adds to a sender's own checks: room in the receiver's inbox, and among its running siblings.
+//! The node's checks on mail, beyond the sender's own: inbox capacity and the limit on running siblings.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -19,14 +19,14 @@ pub(super) struct Inboxes(Mutex<HashMap<AgentId, Senders>>);
 
 #[derive(Default)]
 struct Senders {
-    /// Those that hold a [`Pass`], granted or not.
+    /// Senders that hold a [`Pass`], granted or not.
     count: usize,
     limiter: Arc<InboxLimiter>,
 }
 
 #[derive(Default)]
 struct InboxLimiter {
-    /// Fair, so letters that wait keep their order.
+    /// A fair lock, so waiting letters keep their order.
     line: tokio::sync::Mutex<()>,
     /// The letters that the receiver's row may not count yet.
     underway: watch::Sender<usize>,
@@ -52,7 +52,7 @@ impl Drop for Pass<'_> {
 }
 
 impl Mail {
-    /// Waits while the letters under way could fill the inbox, so that the row which decides on this one is true.
+    /// Waits while letters in flight could fill the inbox, so that this letter is checked against an accurate row.
     pub(crate) async fn pass(&self, receiver: AgentId) -> Pass<'_> {
         let limiter = {
             let mut inboxes = self.inboxes.0.lock();
@@ -89,7 +89,7 @@ impl Mail {
         let parent = row.parent.filter(|_| row.settled).and_then(|parent| self.cluster.directory.get(parent));
         let queues = parent.is_some_and(|parent| {
             let must_ask = match relation {
-                // The parent counts for itself, but a child that cannot be reached is to hold no place.
+                // The parent counts its own running children, but an unreachable child must not count toward the limit.
                 Some(Relation::Child) => !self.cluster.is_up(row.node),
                 _ => self.cluster.is_up(parent.node),
             };

@@ -75,7 +75,7 @@ impl Mail {
             }
         }
         let (parcel, cluster) = (Arc::new(parcel), &self.cluster);
-        // Both may change while this waits: the receiver's node, and the way there.
+        // The receiver's node and the route to it may both change during the wait.
         let way = || match self.destination(parcel.to)? {
             home if home == cluster.id => Some(None),
             home => cluster.route(home).map(Some),

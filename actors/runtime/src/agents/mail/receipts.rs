@@ -21,7 +21,7 @@ impl Mail {
         let row = self.cluster.directory.get(id.to);
         let is_replicated = row.as_ref().is_some_and(|row| row.replicated);
         let wait = match row.map(|row| row.node) {
-            // The user outbox would be lost together with the receiver, and it has no second copy.
+            // The user outbox would be lost together with the receiver, and is not replicated.
             Some(home)
                 if home == self.cluster.id && id.from == self.cluster.id.user_outbox() && is_replicated =>
             {
@@ -51,7 +51,7 @@ impl Mail {
         Receipt { id: Some(id), delivery_status, receiver: self.name_of(id.to), error }
     }
 
-    /// The receipts of a broadcast, where one refusal spoils no other letter.
+    /// The receipts of a broadcast. One refusal does not affect the other letters.
     pub(crate) async fn receipts(&self, sent: Vec<(AgentId, Result<MessageId, Refusal>)>) -> Vec<Receipt> {
         let receipts = sent.into_iter().map(async |(to, sent)| match sent {
             Ok(id) => self.receipt_after_ack(id).await,

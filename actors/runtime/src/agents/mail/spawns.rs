@@ -37,7 +37,7 @@ impl Mail {
         if let Some(context) = child.context.filter(|_| !file.exists()) {
             let limit = context.bytes.min(contexts::STORED_BYTES);
             match transfer::download(route, &PeerRequest::Context(child.id), &file, limit).await {
-                // Its parent was taken over, and the file stayed behind.
+                // The parent was taken over, and the file stayed on its old node.
                 Err(PeerError::Failed(Refusal { kind: RefusalKind::NotFound, .. })) if child.replicated => {}
                 fetched => fetched?,
             }
@@ -46,7 +46,7 @@ impl Mail {
         self.skills.fetch_ahead(route, child).await
     }
 
-    /// Fits the spawn of a replicated child to this node, if it was meant for one that has been lost since.
+    /// Adapts the spawn of a replicated child to this node, if its intended node has since been lost.
     pub(super) fn rehome(&self, parcel: &mut Arc<Parcel>) -> Result<(), Refusal> {
         let Some(Body::Spawn { spec, .. }) = parcel.envelopes.first().map(|envelope| &envelope.body) else {
             return Ok(());

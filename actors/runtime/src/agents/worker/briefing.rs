@@ -1,4 +1,4 @@
-//! Looking for news that the system prompt lacks: another date, and edited instruction files.
+//! Detecting changes since the system prompt was written: a new date, or edited instruction files.
 
 use std::sync::Arc;
 

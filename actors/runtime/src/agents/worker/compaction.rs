@@ -12,7 +12,7 @@ use troupe_core::{Attempt, Input, Profile, Section};
 use super::Worker;
 use crate::support::files::{self, blocking};
 
-/// The kernel keeps it up to date, so it serves while the kernel is busy or asleep.
+/// The kernel keeps this file current, so it can be read while the kernel is busy or asleep.
 const NAMES_FILE: &str = "variables.json";
 const NAMES_FORMAT: u32 = 1;
 const NAMES_BYTES: u64 = 1024 * 1024;

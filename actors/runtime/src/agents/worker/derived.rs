@@ -1,4 +1,4 @@
-//! Files in the session folder that follow from the journal. Failing to write one stops nothing.
+//! Files in the session folder that are derived from the journal. Failing to write one stops nothing.
 
 use std::{
     fs::File,
@@ -34,8 +34,8 @@ pub(super) fn write_result(path: &str, answer: &str) {
     }
 }
 
-/// Appends what the file lacks. `covered` is the last record that it is known to cover; the result is the
-/// same afterwards.
+/// Appends the entries that the file lacks. `covered` is the last record known to be in the file. Returns the new value
+/// of `covered`.
 pub(super) async fn extend_transcript(
     journal: &Journal,
     agent: AgentId,

@@ -29,7 +29,7 @@ impl Worker {
             self.gate.iter().for_each(|gate| gate.note_save());
         }
         for effect in effects {
-            // The node may have been frozen since the last.
+            // The node may have been frozen since the last check.
             if self.secure().await.is_err() {
                 return;
             }
@@ -109,7 +109,7 @@ impl Worker {
                 Progress::Wasted(usage) => slot.input(Input::Wasted(usage)),
             };
             let reply = deps.models.complete(&request, update).await;
-            // Or the worker might have to copy the messages to add the reply.
+            // Dropped now, so that the worker can add the reply without copying the messages.
             drop(request);
             slot.set_blocked(None);
             slot.input(match reply {
@@ -161,7 +161,7 @@ impl Worker {
     }
 }
 
-/// None unless they would change how the request is fitted or paid for, since each change is a record.
+/// None unless the new terms change the request's limits or price, since each change adds a record.
 async fn new_terms(deps: &WorkerDeps, spec: &AgentSpec, needs_price: bool, known: Terms) -> Option<Terms> {
     let mut terms = deps.models.terms(spec, &spec.model, needs_price).await?;
     if settings::limits(&deps.settings.current().config, Some(&spec.model)).context_window.is_some() {

@@ -15,7 +15,7 @@ use crate::agents::{
 };
 
 impl Worker {
-    /// Has exactly those gates running that the state calls for.
+    /// Starts or cancels gates to match the agent's state.
     pub(super) fn update_gates(&mut self) {
         if self.autonomy_gates.as_ref().map(|(ticket, _)| *ticket) == self.agent.gate_ticket() {
             return;
@@ -29,7 +29,7 @@ impl Worker {
         let task = self.context.spawn(async move {
             let verdict = judge(&deps.launcher, &slot, &profile, run).await;
             slot.set_blocked(None);
-            // A gate that ended with its node has not failed. It runs again at the next start.
+            // A gate cut short by node shutdown has not failed. It runs again at the next start.
             if deps.shutdown.require_running().is_ok() {
                 let verdict =
                     verdict.unwrap_or_else(|refusal| Verdict::Unrunnable { reason: refusal.message });

@@ -1,4 +1,4 @@
-//! A worker's part in the harness: news for its model, its family's file, and its refinement.
+//! A worker's harness duties: reporting changes to the model, writing the family's file, and running refinements.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::agents::harness::{HarnessScope, markdown};
 pub(super) struct HarnessWork {
     /// The revision that the family's file shows.
     written: u64,
-    /// The latest refinement that it has started, by its ticket.
+    /// The latest refinement that the worker started, by its ticket.
     refinement: Option<(u64, AbortHandle)>,
 }
 
@@ -53,7 +53,7 @@ impl Worker {
         self.update_refinement();
     }
 
-    /// Has exactly that refinement running which the state calls for.
+    /// Starts or cancels the refinement to match the agent's state.
     fn update_refinement(&mut self) {
         let due = self.agent.refinement_due();
         if self.harness.refinement.as_ref().map(|(ticket, _)| *ticket) == due.map(|(ticket, _)| ticket) {
@@ -71,7 +71,7 @@ impl Worker {
                 .refine(&profile.spec, ticket, request, |reason| slot.set_blocked(reason))
                 .await;
             slot.set_blocked(None);
-            // One that ended with its node has not failed. It runs again at the next start.
+            // A refinement cut short by node shutdown has not failed. It runs again at the next start.
             if deps.shutdown.require_running().is_ok() {
                 let failed = |error| Refinement { error: Some(error), ..Refinement::default() };
                 let refinement = ended.unwrap_or_else(|refusal| failed(refusal.message));

@@ -14,7 +14,7 @@ use crate::{
 
 /// How long acks and the transcript file may lag.
 const FLUSH_AFTER: Duration = Duration::from_millis(200);
-/// Mail tends to come in bursts, and each waking costs a replay.
+/// Mail tends to come in bursts, and each wake-up costs a replay.
 const LINGER: Duration = Duration::from_secs(2);
 /// The wall clock jumps when a laptop wakes, and a timer does not notice.
 const LONGEST_ALARM: Duration = Duration::from_secs(5);
@@ -23,7 +23,7 @@ pub(super) struct Idling {
     last_active: Instant,
     /// A crashed agent stays awake, or its supervisor would forget the crashes it is counting.
     awake_until: Instant,
-    /// The kernel has been used since the last look at whether it is idle.
+    /// The kernel has been used since the last idle check.
     was_used: bool,
     flush_at: Option<Instant>,
     retry_at: Option<Instant>,
@@ -69,7 +69,7 @@ impl Idling {
 }
 
 impl Worker {
-    /// At once when work ends, so that whoever waited for that finds the file whole.
+    /// Writes immediately when work ends, so that a client waiting for that finds the file complete.
     pub(super) async fn write_transcript(&mut self, events: &[Event], flushing: bool) {
         let is_an_end = |event: &Event| matches!(event, Event::Settled | Event::Halted { .. });
         if flushing {
@@ -112,7 +112,7 @@ impl Worker {
         let deadline = self.agent.deadline().filter(|_| self.idling.retry_at.is_none());
         let deadline =
             deadline.map(|at| now + Duration::from_millis(at.millis_since(clock::now())).min(LONGEST_ALARM));
-        // A waiter whose caller has left is noticed only by looking.
+        // A waiter whose caller has left can only be detected by polling.
         let sleep_at = could_sleep.then(|| if all_done { sleep_at } else { now + LONGEST_ALARM });
         let due = [self.idling.flush_at, self.idling.retry_at, deadline, sleep_at];
         if let Some(at) = due.into_iter().flatten().min() {
@@ -120,7 +120,7 @@ impl Worker {
         }
     }
 
-    /// Once a deleted agent's kernel has ended, its files change no more.
+    /// Waits for a deleted agent's kernel to end first, so that its files no longer change.
     async fn keep_unmerged(&mut self) {
         if self.agent.is_deleted() && self.kept_changes.is_none() && !self.slot.kernel_live() {
             let kept = match self.agent.profile() {

@@ -55,7 +55,7 @@ use crate::{
 const JOBS_PER_COMMIT: usize = 1024;
 const RETRY_COMMIT_AFTER: Duration = Duration::from_secs(1);
 
-/// There may be something to do.
+/// Tells the worker to check for work.
 pub(super) struct Poke;
 
 /// What a worker uses to commit its steps and carry out their effects.
@@ -91,7 +91,7 @@ struct Worker {
     context: supervision::Context<Poke>,
     /// The model request in flight.
     request: Option<AbortHandle>,
-    /// The latest gates that it has started, by their ticket.
+    /// The latest gates that the worker started, by their ticket.
     autonomy_gates: Option<(u64, AbortHandle)>,
     harness: HarnessWork,
     /// The receivers that a parcel is on its way to.
@@ -103,14 +103,14 @@ struct Worker {
     kept_changes: Option<String>,
     /// Only in a replicated family.
     gate: Option<Box<dyn CommitGate>>,
-    /// Folded in, and waiting for the next commit.
+    /// Records applied to the state but not yet committed.
     unsaved: Vec<Record>,
     /// How many of the last stored records may not be on disk yet.
     unsynced: u64,
     /// The last commit failed, with these inputs in it.
     stuck: Option<(JournalError, Vec<Input>)>,
     waiters: Vec<Waiter>,
-    /// Its slot is gone, and its supervisor is about to stop it.
+    /// The agent's slot is gone, and the supervisor is about to stop this worker.
     retired: bool,
 }
 
@@ -264,7 +264,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Returns the inputs too, to give them again if the commit fails.
+    /// Also returns the inputs, to retry them if the commit fails.
     fn decide(&mut self, jobs: Vec<Job>, now: Timestamp) -> (Decision, Vec<Input>, Vec<Answer>) {
         let current = self.deps.settings.current();
         let model_of = |agent: &Agent| agent.profile().map(|profile| profile.spec.model.clone());
@@ -305,8 +305,8 @@ impl Worker {
         (step.finish(), inputs, answers)
     }
 
-    /// An order to end work must be recorded on a full disk too. The cells that it would end are ended first,
-    /// since one of them may be what fills the disk, and then the node gives up some of its reserve.
+    /// An order to end work must be recorded even on a full disk. The affected cells are ended first, since one of them
+    /// may be filling the disk. Then the node frees some of its reserved space.
     async fn commit_making_room(&mut self, decision: &Decision, flushing: bool) -> Result<(), JournalError> {
         let ended: Vec<AgentId> = decision.interrupted_agents(self.slot.id).collect();
         let records = (!ended.is_empty()).then(|| self.unsaved.clone());
@@ -315,7 +315,7 @@ impl Worker {
                 let slots: Vec<Arc<Slot>> =
                     ended.iter().filter_map(|id| self.deps.agents.awake.get(id)).collect();
                 join_all(slots.iter().map(|slot| kernel::interrupt_and_wait(slot))).await;
-                // Other agents that are waiting for room may take a portion first.
+                // Other agents that are waiting for disk space may use the freed portion first.
                 while self.deps.reserve.release().await {
                     self.unsaved.clone_from(&records);
                     match self.commit(decision, flushing).await {
@@ -367,14 +367,14 @@ impl Worker {
         self.agent.version() - self.unsaved.len() as u64 - self.unsynced
     }
 
-    /// Goes back to what the journal holds, says why, and tries the same inputs again in a while.
+    /// Reverts to the journal's state, reports the error, and retries the same inputs later.
     async fn get_stuck(&mut self, error: JournalError, inputs: Vec<Input>) -> Result<(), JournalError> {
         match error {
             JournalError::Damaged(_) => {
                 self.retired = true;
                 self.deps.agents.set_aside(&self.slot, error.into());
             }
-            // The commit may have landed without its effects, which only recovery mends.
+            // The commit may have succeeded without its effects running, which only recovery can fix.
             JournalError::Interrupted => return Err(error),
             _ if self.replay().await? => {
                 self.stuck = Some((error, inputs));
@@ -403,7 +403,7 @@ impl Worker {
                 .map(|(error, _)| error.to_string())
                 .or_else(|| self.slot.blocked_reason())
                 .or(summary.blocked_reason),
-            // Peers keep the highest version they have seen, so it must never be one that a crash undoes.
+            // Peers keep the highest version they have seen, so never publish a version that a crash could undo.
             version: self.committed_version(),
             behind_since: self.gate.as_ref().and_then(|gate| gate.behind_since()),
             ..summary

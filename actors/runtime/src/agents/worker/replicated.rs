@@ -16,8 +16,8 @@ impl Worker {
         Some(self.gate.get_or_insert_with(|| self.deps.replicator.clone().gate(profile)))
     }
 
-    /// Returns once the agent may act on all that it has committed. Otherwise the standby may have the commit all the
-    /// same, so the step's callers must not take it for refused.
+    /// Returns once the agent may act on all its commits. On an error the standby may still have the commit, so the
+    /// step's callers must not treat it as refused.
     pub(super) async fn secure(&mut self) -> Result<(), AgentError> {
         self.gate();
         let committed = Committed::of(&self.agent, self.committed_version());
@@ -28,7 +28,7 @@ impl Worker {
             Unsecured::Stopping(stopping) => stopping.into(),
             Unsecured::TakenOver(new_owner) => {
                 if let Some(row) = self.agent.summary() {
-                    // Its last records here never counted, so this row must outrank none of the new owner's.
+                    // The last records here were never replicated, so this row must not override the new owner's.
                     self.deps.cleanup.hand_off(&self.slot, row.into_placeholder(), new_owner).await;
                 }
                 RefusalKind::Unreachable.because("another node has taken the agent over")

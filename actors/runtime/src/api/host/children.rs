@@ -136,7 +136,7 @@ impl<'a> Caller<'a> {
 
     pub(super) async fn await_children(self, children: Vec<String>) -> Result<(), Refusal> {
         let all_settled = move |agent: &Agent| {
-            // The last to be spawned is likely the last to finish, so most looks end at once.
+            // The last child spawned likely finishes last, so checking in reverse usually stops at once.
             for name in children.iter().rev() {
                 match agent.child(name) {
                     Ok(child) => drop(agent.child_outcome(child)?),

@@ -1,4 +1,4 @@
-//! `history.search` and `history.get`: the caller's own conversation, whatever compaction has folded away.
+//! `history.search` and `history.get`: the caller's own conversation, including compacted parts.
 
 use troupe_protocol::{
     Refusal, RefusalKind,
@@ -25,7 +25,7 @@ impl Caller<'_> {
             let message = format!("limit must be from 1 to {SEARCH_MATCHES}, not {limit}");
             return Err(RefusalKind::Limit.because(message));
         }
-        // The cell that searches holds the very text that it looks for.
+        // Skip the searching cell, whose code contains the search text.
         let except = self.agent().read(|agent| agent.running_reply()).await?;
         Ok(self.api.journal.search(self.profile.spec.id, Search { text, after, limit, except }).await?)
     }

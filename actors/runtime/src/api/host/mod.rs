@@ -98,7 +98,7 @@ async fn answer(
     spawn_order: &tokio::sync::Mutex<()>,
 ) -> Result<Value, Refusal> {
     let caller = Caller { api, profile };
-    // A spawn that nobody has awaited counts from its call, so that `rlm(task); await rlm.collect()` has its child.
+    // Wait for pending spawns, even unawaited ones, so that `rlm(task); await rlm.collect()` sees the child.
     if matches!(call, HostCall::ListChildren | HostCall::AwaitChildren { .. } | HostCall::DeleteChild { .. })
     {
         drop(tokio::task::coop::unconstrained(spawn_order.lock()).await);

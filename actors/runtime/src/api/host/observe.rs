@@ -53,7 +53,7 @@ fn message(entry: Entry, max_chars: usize) -> Option<RecentMessage> {
             let parts = std::iter::once(text).chain(cells.into_iter().map(|cell| cell.code));
             ("assistant", parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
         }
-        // What the user runs is theirs alone.
+        // Cells that the user runs are hidden from other agents.
         Item::Result { call_id, .. } if call_id.starts_with(EXEC_CALL_PREFIX) => return None,
         Item::Result { result, .. } => ("tool", result.output),
         Item::Compacted(compacted) => ("user", compacted.summary),

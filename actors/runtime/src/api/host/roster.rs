@@ -14,7 +14,7 @@ const LISTED_NAMES: usize = 20;
 const EVERY_RELATION: [Relation; 3] = [Relation::Parent, Relation::Sibling, Relation::Child];
 
 impl Caller<'_> {
-    /// Another family might do for a sandboxed agent what that may not do itself.
+    /// A sandboxed agent could escape its sandbox by asking another family to act for it.
     fn may_reach(self, row: &Row) -> bool {
         let spec = &self.profile.spec;
         row.id != spec.id && (!spec.sandbox || row.root == spec.root)
@@ -33,7 +33,7 @@ impl Caller<'_> {
         rows
     }
 
-    /// The one relative that fits. A role alone does if the caller has only one such relative.
+    /// The one matching relative. A role alone is enough if the caller has only one such relative.
     pub(super) fn relative(
         self,
         role: Option<Relation>,

@@ -1,4 +1,4 @@
-//! `tools`: the kernel runs the function, and the node says whether it may and what follows.
+//! `tools`: the kernel runs the function, and the node decides whether it may run and what to do after a failure.
 
 use std::time::Duration;
 
@@ -59,7 +59,7 @@ impl<'a> Caller<'a> {
         fault: Option<ToolFault>,
     ) -> Result<NextAction, Refusal> {
         let call = self.tool_call(call).await?;
-        // A tool that refuses on its merits is in good health.
+        // A tool that rejects a call is still healthy, so this does not count against its breaker.
         let Some(fault) = fault.filter(|fault| fault.kind != ToolFaultKind::BusinessError) else {
             call.settle(Verdict::Success).await;
             return Ok(NextAction::Stands);

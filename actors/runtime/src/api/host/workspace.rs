@@ -23,7 +23,7 @@ impl Caller<'_> {
         folder: &Path,
         confinement: Option<Confinement>,
     ) -> Result<Workspace, Refusal> {
-        // Where such a child lands depends on load, and what it may touch must not.
+        // Such a child's node depends on load, but its file access must not.
         let may_land_anywhere = request
             .node
             .as_ref()

@@ -1,5 +1,5 @@
-//! Interrupting, stopping, deleting, renaming and changing the model. Each travels as mail, so it reaches a
-//! node that is down once that returns.
+//! Interrupting, stopping, deleting, renaming and changing the model. Each travels as mail, so it reaches a node that
+//! is down when that node returns.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ const LISTING_WAIT: Duration = Duration::from_secs(2);
 /// How much of a cancelled timer's text is shown.
 const PROMPT_CHARS: usize = 200;
 
-/// As [`control`], and tells the client what it waits for, cancels and keeps.
+/// As [`control`], and tells the client about waits, cancelled timers and kept changes.
 pub(super) async fn control_with_remarks(
     api: &ClientApi,
     command: CommandId,
@@ -159,7 +159,7 @@ async fn carry_out(
     Ok((Reply::Controlled { agent: Box::new(api.cluster.describe(&row)), pending }, remarks))
 }
 
-/// Spells the name out. An agent of another node may have providers that this one lacks.
+/// Expands the name to `provider/id`. An agent of another node may have providers that this node lacks.
 async fn check_model(api: &ClientApi, agent: &Row, name: &str) -> Result<String, Refusal> {
     let providers = api.environments.providers(agent.root).await?;
     let checked = providers
@@ -171,8 +171,8 @@ async fn check_model(api: &ClientApi, agent: &Row, name: &str) -> Result<String,
     }
 }
 
-/// An agent passes a deletion down to its children. One that is damaged or out of reach cannot,
-/// so they get theirs from here.
+/// An agent forwards a deletion to its children. A damaged or unreachable agent cannot, so its children are addressed
+/// directly.
 async fn targets(
     api: &ClientApi,
     top: &Row,
@@ -209,7 +209,7 @@ pub(super) fn is_stopped(row: &Summary) -> bool {
     matches!(row.status, Status::Stopped | Status::Deleted) && row.kernel != KernelState::Live
 }
 
-/// Waits for as long as one of them is saving. Returns the names of those that the stop has yet to reach.
+/// Waits for as long as any of the agents is saving. Returns the names of those that the stop has not reached.
 pub(super) async fn until_stopped(api: &ClientApi, agents: &[AgentId]) -> Vec<String> {
     let is_saving = |row: Row| kernel::is_saving(&row) && api.cluster.is_up(row.node);
     loop {

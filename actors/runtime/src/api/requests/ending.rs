@@ -11,7 +11,7 @@ use crate::{
     support::shutdown::{Ending, Shutdown},
 };
 
-/// How long a forced shutdown waits for its stops to land. Any that have not, land at the next start.
+/// How long a forced shutdown waits for its stops to be delivered. The rest are delivered at the next start.
 const FORCED_WAIT: Duration = Duration::from_secs(1);
 
 /// Once a node has begun to end it must finish, even if the client that asked has left.

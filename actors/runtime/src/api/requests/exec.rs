@@ -47,7 +47,7 @@ pub(super) async fn exec(
                 replies.send(Reply::Output { text }).await;
             }
             Some(ExecEvent::Finished(result)) => {
-                // A result that recovery made up does not start with what was streamed.
+                // A result created by recovery does not start with the streamed output.
                 let text = result.output.strip_prefix(&streamed).unwrap_or(&result.output).to_owned();
                 if !text.is_empty() {
                     replies.send(Reply::Output { text }).await;

@@ -17,7 +17,7 @@ use crate::{cluster::directory::Row, storage::unreplicated::Unreplicated, suppor
 
 /// A watcher gets at most one tree in this time.
 const WATCH_INTERVAL: Duration = Duration::from_millis(80);
-/// A node's free memory and its route change with no word to the directory.
+/// A node's free memory and route change without a directory event, so they are polled.
 const NODES_INTERVAL: Duration = Duration::from_secs(2);
 const AGENTS_PER_REPLY: usize = 2000;
 

@@ -21,18 +21,18 @@ use crate::{
 /// Sleeping agents that a listing wakes at a time.
 const READ_AT_ONCE: usize = 16;
 
-/// Something that can be listed. With `all`, those that are over count too.
+/// Something that can be listed. With `all`, finished items are included.
 pub(super) trait Listed: Sized + Send + 'static {
     const PLURAL: &str;
 
     fn request(agent: Option<String>, all: bool) -> Request;
 
-    /// Whether the agent has any, going by its row.
+    /// Whether the agent has any such items, according to its row.
     fn is_in(row: &Row, all: bool) -> bool;
 
     fn of(agent: &Agent, all: bool) -> Vec<Self>;
 
-    /// In order, and no more than a frame holds.
+    /// Sorted, and cut to fit one frame.
     fn into_reply(items: Vec<Self>, replies: &Replies) -> Reply;
 
     fn from_reply(reply: Reply) -> Option<Vec<Self>>;

@@ -23,7 +23,7 @@ pub(super) async fn log(
     if !follow {
         return api.ask_owner(row, request(after), replies).await;
     }
-    // A follower rides out a move and the loss of the owner, so the cursor is kept here.
+    // The cursor is kept here, so that following survives a move or the loss of the agent's node.
     loop {
         let (relayed, mut stream) = Replies::channel();
         let (row, request) = (api.cluster.row(row.id)?, request(after));
@@ -58,7 +58,7 @@ pub(super) async fn read(
     loop {
         match live.recv().await {
             Ok(Live::Delta(delta)) => replies.send(Reply::Delta { delta }).await,
-            // No further, or an entry would overtake the deltas that led up to it.
+            // Read no further, or an entry would be sent before its deltas.
             Ok(Live::Committed(version)) => catch_up(api, agent, &mut after, version, replies).await?,
             Err(RecvError::Lagged(_)) => {
                 live = live.resubscribe();

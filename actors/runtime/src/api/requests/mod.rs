@@ -53,7 +53,7 @@ use crate::{
 /// What clients' requests and slash commands may use.
 pub(crate) struct ClientApi {
     pub(crate) home: Home,
-    /// Something starts this node again when it exits.
+    /// A keeper or service manager restarts this node when it exits.
     pub(crate) kept: bool,
     /// The top of the supervision tree.
     pub(crate) root: Port<SupervisorMessage>,
@@ -99,7 +99,7 @@ impl ClientApi {
             && let Ok(row) = cluster.resolve(agent)
         {
             self.environments.offer(row.root, &session.environment);
-            // The proxy may be why it failed.
+            // The send may be a retry after a failure that the proxy caused.
             if matches!(request, Request::Send { .. }) && row.status == Status::Failed {
                 self.environments.reroute(row.root, &session.environment);
             }
@@ -145,7 +145,7 @@ impl ClientApi {
                 listing::list::<TimerInfo>(api, asker, agent, all, replies).await
             }
 
-            // The client's node sees these through a move or the loss of the agent's node, by asking again.
+            // The client's node retries these if the agent moves or its node is lost.
             Request::Move { agent, to } => match asker {
                 Asker::Client(_) => relocate::move_agent(api, &cluster.resolve(&agent)?, to, replies).await,
                 Asker::Node => relocate::send_off(api, self.here(&agent).await?, &to).await,

@@ -18,7 +18,7 @@ pub(super) async fn list(
     session.config.clone()?;
     let providers = api.settings.current().providers_for(&session.environment)?;
     if providers.config().providers().next().is_none() {
-        // Its refusal says how to get one.
+        // Fails with advice on how to configure a provider, if there is none.
         providers.spell_out(None, None)?;
     }
     let proxies = Proxies::from_environment(&session.environment);

@@ -15,7 +15,7 @@ use crate::{cluster::directory::Row, relocation::placement, support::clock};
 
 const MOVES_AT_ONCE: usize = 4;
 const LINKS_AFTER_START: Duration = Duration::from_secs(4);
-/// After the cluster's decision the move can only finish, but the new node may be down for now.
+/// Once the cluster has decided, the move cannot be cancelled, but the new node may be down for a while.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(60);
 
 pub(super) async fn move_agent(
@@ -92,7 +92,7 @@ pub(super) async fn send_off(api: &ClientApi, agent: AgentId, to: &Placement) ->
     if target == api.cluster.id {
         return Ok(Reply::Done);
     }
-    // After a restart the move may be under way already, and the links are a moment behind.
+    // After a restart the move may already be under way while the links are still coming up.
     if api.agents.get(agent).read(|agent| agent.departure().is_none()).await? {
         let patience = LINKS_AFTER_START
             .saturating_sub(Duration::from_millis(clock::now().millis_since(api.cluster.started)));
@@ -100,7 +100,7 @@ pub(super) async fn send_off(api: &ClientApi, agent: AgentId, to: &Placement) ->
         if !api.cluster.is_up(target) {
             return Err(cannot(format!("node {to} is down")));
         }
-        // A claim that changes nothing shows that there is a quorum, before the agent is made to wait for one.
+        // A no-op claim checks for a quorum first, so that the agent is not left waiting for one.
         let probe = api.cluster.members.claim(agent, Ownership { node: api.cluster.id, epoch: 0 });
         probe.await.map_err(|refusal| cannot(refusal.message))?;
     }
@@ -144,7 +144,7 @@ pub(super) async fn drain(
     members.set_draining(id, true).await?;
 
     let (mut stuck, mut reasons) = (HashSet::new(), String::new());
-    // Its agents may spawn more while they wait for their turn.
+    // The node's agents may spawn more children while they wait to be moved.
     loop {
         let mut rows = api.directory.all();
         rows.retain(|row| row.node == id && !stuck.contains(&row.id));
@@ -176,7 +176,7 @@ async fn move_anywhere(api: &ClientApi, row: Row, replies: &Replies) -> Option<(
         Ok(())
     };
     let refusal: Refusal = moved.await.err()?;
-    // One that was deleted meanwhile needs no moving.
+    // An agent that was deleted meanwhile needs no move.
     api.cluster.row(row.id).is_ok().then_some((row, refusal))
 }
 

@@ -20,7 +20,7 @@ pub(super) async fn resume(
     let family = api.directory.subtree(row.root);
     let here: Vec<&Row> =
         family.iter().filter(|member| member.node == api.cluster.id && member.is_born()).collect();
-    // No environment travels, so the members on other nodes keep those nodes' own.
+    // The environment is never sent to peers, so agents on other nodes keep using those nodes' environments.
     if !here.is_empty() {
         api.environments.renew(row.root, &session.environment).await?;
     }

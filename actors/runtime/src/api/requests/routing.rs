@@ -19,14 +19,14 @@ const WAITING_REPLIES: usize = 16;
 /// What a client brought in its hello.
 pub(crate) struct Session {
     pub(crate) environment: Environment,
-    /// Whether the configuration could be read just then.
+    /// Whether the configuration loaded when the client connected.
     pub(crate) config: Result<(), Refusal>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Asker<'a> {
     Client(&'a Session),
-    /// A node, this one or a peer, that has found the agent to be here. Its request is not passed on again.
+    /// A node, local or remote, that has located the agent here. Its request is not forwarded again.
     Node,
 }
 
@@ -116,7 +116,7 @@ impl ClientApi {
         Box::pin(self.answer(Asker::Node, request, replies))
     }
 
-    /// Has the agent's node answer, be that this one or another.
+    /// Sends the request to the agent's node, local or remote.
     pub(super) async fn ask_owner(
         &self,
         row: &Summary,

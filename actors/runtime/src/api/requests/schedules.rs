@@ -10,7 +10,7 @@ use troupe_protocol::{
 use super::{ClientApi, listing::Listed, routing::Replies};
 use crate::cluster::directory::Row;
 
-/// What one answer holds, which keeps it within a frame.
+/// The most items in one answer, so that it fits in a frame.
 const LISTED: usize = 10_000;
 const LISTED_TEXT_BYTES: usize = 3 * 1024 * 1024;
 

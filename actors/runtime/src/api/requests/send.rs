@@ -8,10 +8,10 @@ use troupe_protocol::{CommandId, MessageId, Refusal, client::Reply, mail::Mode};
 use super::{ClientApi, routing::Replies};
 use crate::agents::AgentError;
 
-/// The user is told of a send that takes longer.
+/// A slower send is reported to the user.
 const UNREMARKED: Duration = Duration::from_secs(1);
 
-/// A replicated agent of this node gives no receipt until its standby has the message. This says what holds that up.
+/// A replicated agent of this node gives no receipt until its standby has the message. This explains the delay.
 pub(super) async fn explain_wait(api: &ClientApi, agent: &str, replies: &Replies) -> Infallible {
     tokio::time::sleep(UNREMARKED).await;
     if let Some(row) =
@@ -34,9 +34,9 @@ pub(crate) async fn send(
     troupe_core::check_message(&text)?;
     let top = api.cluster.resolve(agent)?;
     if top.node == api.cluster.id && top.is_born() {
-        // Waking it first turns damage into a refusal, where it would otherwise be a receipt.
+        // Wake the agent first, so that a damaged agent gives a refusal instead of a receipt.
         match api.agents.get(top.id).read(|_| ()).await {
-            // It has left meanwhile, and the mail follows it.
+            // The agent has moved meanwhile, and the mail follows it.
             Err(AgentError::Moved) => {}
             woken => woken?,
         }
@@ -44,7 +44,7 @@ pub(crate) async fn send(
     let rows = if all { api.directory.subtree(top.id) } else { vec![top] };
     let _passes = api.mail.passes(rows.iter().map(|row| row.id).collect()).await;
     let mut recipients: Vec<Recipient> = rows.iter().map(|row| api.mail.recipient(row, None)).collect();
-    // The agent that the user names waits for no place.
+    // The agent that the user names is not queued behind its running siblings.
     recipients.iter_mut().take(1).for_each(|top| top.queues = false);
     let post = api.agents.user_outbox().act(move |user_outbox| {
         let mut refused = Vec::new();

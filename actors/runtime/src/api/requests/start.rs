@@ -69,7 +69,7 @@ pub(super) async fn start(
     api.telemetry.faults().await.into_iter().for_each(|fault| replies.remark(fault));
     // Admitted is enough: if the disk fills just now, the root is born when there is room.
     api.agents.until_reached(&[id], |row| row.is_born()).await;
-    // A replicated one is shown only once its standby has it.
+    // A replicated root is listed only once its standby has a copy.
     let row =
         api.directory.until(|| api.directory.get(id).filter(|row| !row.replicated || row.is_born())).await;
     Ok(api.agent_reply(&row))
@@ -109,7 +109,7 @@ async fn load(
         }
     };
     if mission != Mission::default() {
-        // A command id covers one posting, and the prompt takes the client's.
+        // A command id can be used for one posting only, and the prompt uses the client's id.
         control(api, CommandId(command.0 ^ 1), &id.to_string(), Control::SetMission { mission }).await?;
     }
     if !prompt.is_empty() {

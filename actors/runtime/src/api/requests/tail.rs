@@ -23,7 +23,7 @@ pub(super) async fn tail(
     }
 }
 
-/// It rides out a move and the loss of the owner, so the cursor is kept here.
+/// The cursor is kept here, so that following survives a move or the loss of the agent's node.
 async fn follow(
     api: &ClientApi,
     agent: AgentId,
@@ -31,7 +31,7 @@ async fn follow(
     mut after: Option<u64>,
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
-    // The backlog is held back until it is whole, so that a second try can begin it afresh.
+    // The backlog is buffered until complete, so that a retry can start over.
     let mut backlog = Vec::new();
     loop {
         let (relayed, mut stream) = Replies::channel();
@@ -78,7 +78,7 @@ pub(super) async fn follow_here(
             return Err(AgentError::Moved.into());
         }
         let mut following = api.agents.feeds.follow(agent);
-        // No further, or an entry would overtake the deltas that led up to it.
+        // Read no further, or an entry would be sent before its deltas.
         let through = following.committed.max(row.version);
         let mut earlier = false;
         let cursor = match &mut after {

@@ -47,7 +47,7 @@ pub(super) async fn for_owner(api: &ClientApi, agent: AgentId, replies: &Replies
     Ok(())
 }
 
-/// A `send` may have returned `queued` with its letter still at the user outbox, and that letter is waiting mail.
+/// A `send` may have returned `queued` while its letter is still in the user outbox, which counts as pending work.
 async fn until_user_mail_has_landed(api: &ClientApi, top: AgentId) -> Result<(), AgentError> {
     let mut family: Vec<AgentId> = api.directory.subtree(top).iter().map(|row| row.id).collect();
     family.retain(|&id| api.agents.damage(id).is_none());
@@ -85,8 +85,8 @@ async fn until_quiet(api: &ClientApi, top: AgentId) {
     api.directory.until(|| is_quiet(api, top).then_some(())).await;
 }
 
-/// The agent's own word is exact for the work that it caused. A descendant that a user woke may not have
-/// told it yet, so the directory gets a say too, about those whose rows are current.
+/// The agent's own state is exact for work that it started. It may not know yet of a descendant that a user woke, so
+/// descendants' directory rows are checked too, where they are current.
 fn is_quiet(api: &ClientApi, top: AgentId) -> bool {
     let is_current = |row: &Row| api.cluster.is_up(row.node) && row.status != Status::Deleted;
     if api.directory.get(top).is_some_and(|row| is_current(&row) && !row.settled) {

@@ -4,7 +4,7 @@ use troupe_protocol::{Refusal, RefusalKind};
 
 use super::LocalCall;
 
-/// An idle agent's compaction is waited for. A busy one's may be a long cell away.
+/// Waits only if the agent is idle. A busy agent compacts after its cell, which may take long.
 pub(super) async fn run(call: &LocalCall<'_>, instructions: Option<String>) -> Result<String, Refusal> {
     let status = || call.agent().act(|step| Ok(step.compaction_status()));
     let before = status().await?;

@@ -1,4 +1,4 @@
-//! `/new` and `/fork`: a root made after another agent, on that agent's node.
+//! `/new` and `/fork`: a new root based on another agent, on that agent's node.
 
 use std::{
     path::{Path, PathBuf},
@@ -25,7 +25,7 @@ use crate::{
 
 /// How long a live kernel has to begin the save that follows a cell.
 const SAVE_START_WAIT: Duration = Duration::from_secs(5);
-/// The user is told of a wait that is longer.
+/// A longer wait is reported to the user.
 const UNREMARKED: Duration = Duration::from_secs(1);
 const SAVE_POLL: Duration = Duration::from_millis(25);
 
@@ -81,7 +81,7 @@ async fn plan(
     let environment = api.environments.inherit(old.root, id).await?;
 
     let cwd = PathBuf::from(&source.cwd);
-    // A folder of Troupe's own goes when its agent does, so the new root needs a copy.
+    // A folder that Troupe made is deleted with its agent, so the new root needs a copy.
     let is_users_folder = matches!(old.workspace, Workspace::Folder(_))
         && !api
             .directory
@@ -128,7 +128,7 @@ async fn plan(
         cost_budget: Budget { limit: max_cost, leased: false },
         ..old.clone()
     };
-    // A fork's variables may rest on the skills as they were.
+    // A fork keeps the old skills, since its variables may depend on them.
     if kind == Kind::New && is_users_folder {
         let warnings =
             api.skills.discover(&mut spec, source.cwd.clone().into(), Vec::new(), &environment).await;

@@ -40,7 +40,7 @@ struct Call<'a> {
     replies: &'a Replies,
 }
 
-/// A command on the agent's own node. Only this leads to the agent.
+/// A command on the agent's own node. Only this type gives access to the agent.
 struct LocalCall<'a>(&'a Call<'a>);
 
 /// Why a command has no answer from this node.

@@ -51,7 +51,7 @@ async fn roll_back(call: &LocalCall<'_>, agent: &AgentSpec) -> Result<String, Re
     Ok(api.harnesses.of(agent, latest.scope).roll_back(key, Some(latest.number)).await?.diff())
 }
 
-/// The revisions that are not undone, newest first. A rollback that is undone has undone nothing.
+/// The revisions still in effect, newest first. Undoing a rollback restores what it rolled back.
 fn standing(history: Vec<Revision>) -> impl Iterator<Item = Revision> {
     let mut undone = BTreeSet::new();
     history.into_iter().rev().filter(move |revision| {

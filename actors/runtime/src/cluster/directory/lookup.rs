@@ -5,7 +5,7 @@ use troupe_protocol::{NodeId, Refusal, RefusalKind, agent::Status};
 use super::{Directory, Row};
 
 const LISTED_CANDIDATES: usize = 10;
-/// Or the name of a deleted agent, such as `b`, would find whichever id starts with it.
+/// With no minimum, a deleted agent's name such as `b` would match any id that starts with it.
 const SHORTEST_PREFIX: usize = 4;
 
 pub(crate) fn resolve(

@@ -37,7 +37,7 @@ struct Tables {
     children: HashMap<Option<AgentId>, Vec<AgentId>>,
 }
 
-/// The rows that one peer has yet to be sent. Changes to a row merge, so a slow peer costs nothing.
+/// The rows not yet sent to one peer. Changes to a row merge, so a slow peer builds no backlog.
 #[derive(Default)]
 pub(crate) struct Feed {
     stale: Mutex<HashSet<AgentId>>,
@@ -106,12 +106,12 @@ impl Directory {
         self.changed.subscribe()
     }
 
-    /// Tells watchers that rows look different, as when a node goes down.
+    /// Notifies watchers when rows are unchanged but their meaning is not, as when a node goes down.
     pub(crate) fn touch(&self) {
         self.changed.send_replace(());
     }
 
-    /// Writes the row of one of this node's agents, unless it has moved away and its new node has spoken.
+    /// Writes the row of one of this node's agents, unless it has moved and its new node has published a row.
     pub(crate) fn publish(&self, row: Summary) {
         let (node, stage) = (row.node, row.stage());
         if let Some(row) = self.put(row, |known| known.node == node || known.stage() < stage) {
@@ -119,15 +119,15 @@ impl Directory {
         }
     }
 
-    /// Adds the placeholder of an agent that this node admitted, unless the agent has spoken for itself.
+    /// Adds a placeholder for an agent that this node admitted, unless the agent has published its own row.
     pub(crate) fn announce(&self, placeholder: Summary) {
         if let Some(row) = self.put(placeholder, |_| false) {
             self.pass_on(row.id);
         }
     }
 
-    /// Takes a stored or received row if it is news. A kernel or a blocked reason changes with no new record,
-    /// so the owner's ordered feed is `authoritative` at an equal version too.
+    /// Stores a loaded or received row if it is newer. Kernel state and blocked reason change without a new record, so
+    /// a row from the owner's ordered feed (`authoritative`) also wins at an equal version.
     pub(crate) fn merge(&self, row: Summary, authoritative: bool) -> Option<Row> {
         let stage = row.stage();
         self.put(row, |known| stage > known.stage() || (authoritative && stage == known.stage()))

@@ -8,7 +8,7 @@ use crate::{storage::home::Home, support::files::blocking};
 
 const CLUSTER: Check = Check("cluster");
 
-/// A missing file is no fault: a node that needs one fetches it.
+/// A missing file is not an error: a node that needs one fetches it.
 pub(super) async fn check(home: &Home) -> Option<Finding> {
     let path = Some(home.cluster_path()).filter(|path| path.exists())?;
     Some(match blocking(move || troupe_consensus::inspect(&path)).await {

@@ -73,7 +73,7 @@ async fn repair(
     member: Member,
     lock: HomeLock,
 ) -> Result<Option<Repair>, JournalError> {
-    // Only the wording of a system prompt that is made again rests on these, so the defaults will do.
+    // The settings affect only the wording of rebuilt system prompts, so the defaults are good enough.
     let config = settings::load(home.path(), environment).unwrap_or_default();
     let limits = settings::limits(&config, None);
     let path = home.journal_path();

@@ -37,8 +37,8 @@ pub enum Health {
     Fixed,
 }
 
-/// With `fix` it also mends what it can. To repair the journal it ends a running node, whose work goes on
-/// at the next start.
+/// With `fix`, also repairs what it can. Repairing the journal stops a running node, whose work resumes at the next
+/// start.
 pub async fn examine(home: &Home, environment: &Environment, fix: bool) -> Vec<Finding> {
     let loaded = settings::load(home.path(), environment);
     let config = loaded.as_ref().ok();

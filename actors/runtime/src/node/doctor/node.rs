@@ -34,9 +34,9 @@ const LOCK_AGAIN_AFTER: Duration = Duration::from_micros(200);
 pub(super) enum Presence {
     Absent,
     Running(NodeStatus),
-    /// Something holds the lock, and this came of asking it.
+    /// A process holds the lock, but asking it for its status failed with this error.
     Silent(String),
-    /// Why the lock cannot be looked at.
+    /// Why the lock cannot be checked.
     Unknown(String),
 }
 
@@ -112,7 +112,7 @@ pub(super) fn socket(home: &Home, presence: &Presence, fix: bool) -> Finding {
             Warning,
             format!("{stale}. The next node replaces it, or `troupe doctor --fix` removes it."),
         ),
-        // Only the lock proves that no node has bound it since.
+        // Only holding the lock proves that no node has bound the socket since.
         Presence::Absent => match HomeLock::try_acquire(home.path())
             .and_then(|lock| lock.map(|_held| fs::remove_file(&path)).transpose())
         {
@@ -133,7 +133,7 @@ pub(super) async fn take_over(home: &Home, environment: &Environment) -> Result<
     while Instant::now() < deadline {
         let watched = home.clone();
         let taken = files::blocking(move || take_within(&watched, patience));
-        // Asking again is harmless, and reaches the next node if that one won the race.
+        // Asking again is harmless, and reaches the next node if that node got the lock first.
         let asked = async {
             if !patience.is_zero() {
                 let _ = tokio::time::timeout(patience, ask(home, environment, &Request::Restart)).await;

@@ -73,7 +73,7 @@ fn from_proc(pid: u32, prefix: &str, folder: &Path) -> Option<Process> {
     let mut fields = rest.split_whitespace();
     fields.next().filter(|&state| state != "Z")?;
     let (parent, group) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-    // Another user's cannot be read, and is not ours to end.
+    // Another user's process cannot be read, and must not be killed.
     let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
     let mut values =
         environment.split(|&byte| byte == 0).filter_map(|pair| pair.strip_prefix(prefix.as_bytes()));

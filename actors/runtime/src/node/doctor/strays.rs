@@ -1,4 +1,4 @@
-//! Processes that this home's kernels started and that no node looks after any more.
+//! Orphaned processes that this home's kernels started.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -81,7 +81,7 @@ async fn find(home: &Home, node: Option<u32>) -> io::Result<Vec<Process>> {
 /// A command in a kernel can start this doctor, or a node and its keeper, so those may carry the mark too.
 fn strays_among(mut all: Vec<Process>, node: Option<u32>, doctor: u32) -> Vec<Process> {
     let parents: HashMap<u32, u32> = all.iter().map(|process| (process.pid, process.parent)).collect();
-    // Bounded, because a list that is not taken in one instant may hold a circle.
+    // Bounded, because the process list is not an atomic snapshot and may contain a cycle.
     let lineage = |pid| iter::successors(Some(pid), |pid| parents.get(pid).copied()).take(parents.len() + 1);
     let spared: HashSet<u32> = node.into_iter().chain([doctor]).flat_map(lineage).collect();
     let is_the_nodes = |pid| lineage(pid).any(|ancestor| Some(ancestor) == node);

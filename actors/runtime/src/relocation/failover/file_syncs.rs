@@ -15,9 +15,9 @@ use crate::{cluster::PeerError, support::clock};
 
 const AGENTS_AT_ONCE: usize = 4;
 const BETWEEN_SENDS: Duration = Duration::from_millis(250);
-/// Looking at a workspace takes several runs of git, so a burst of cells shares one look.
+/// Scanning a workspace runs git several times, so a burst of cells shares one scan.
 const BETWEEN_WORKSPACES: Duration = Duration::from_millis(750);
-/// Files that cannot be copied are left alone for so many times as long as the attempt took, up to the longest.
+/// After a failed copy, wait this many times as long as the attempt took, up to a maximum.
 const REST_PER_FAILURE: u32 = 9;
 const LONGEST_REST: Duration = Duration::from_secs(10);
 const SCANS_KEPT_FOR: Duration = Duration::from_secs(600);
@@ -34,7 +34,7 @@ struct FileSync {
     behind_since: Option<Timestamp>,
     is_session_due: bool,
     is_workspace_due: bool,
-    /// Nothing is sent before this, and the workspace not before the next.
+    /// No upload starts before `rests_until`, and no workspace upload before `workspace_rests_until`.
     rests_until: Instant,
     workspace_rests_until: Instant,
     sending: Option<AbortHandle>,
@@ -90,7 +90,7 @@ impl FileSyncs {
         self.0.entry(agent).and_modify(|sync| (sync.is_workspace_due, sync.state) = (true, Arc::default()));
     }
 
-    /// Makes the workspaces of these agents due, and forgets what was read of those that have long been idle.
+    /// Marks these agents' workspaces as due, and drops the cached scans of long-idle agents.
     pub(super) fn survey(&mut self, at_work: &HashSet<AgentId>, now: Instant) {
         for (agent, sync) in &mut self.0 {
             sync.is_workspace_due |= at_work.contains(agent);
@@ -100,15 +100,15 @@ impl FileSyncs {
         }
     }
 
-    /// They are due again, for the next standby.
+    /// The aborted uploads become due again, for the next standby.
     pub(super) fn abort_sending(&mut self) {
         for sync in self.0.values_mut() {
             sync.is_workspace_due |= sync.sending.take().inspect(AbortHandle::abort).is_some();
         }
     }
 
-    /// Starts the uploads that are due, the longest due first. Returns when the next one is, unless it waits for a
-    /// running one to end.
+    /// Starts the uploads that are due, most overdue first. Returns when the next one is due, unless it is waiting for
+    /// a running upload to end.
     pub(super) fn start_due(
         &mut self,
         now: Instant,

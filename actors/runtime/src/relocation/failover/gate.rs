@@ -1,4 +1,4 @@
-//! A worker's way to its agent's second copy. Nothing that the agent decides counts until the standby has it.
+//! Replicates a worker's commits. The agent acts on a decision only once the standby has it.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -89,7 +89,7 @@ impl Gate {
         let shown_at = Instant::now() + SHOWN_AFTER;
         loop {
             shutdown.require_running().map_err(Unsecured::Stopping)?;
-            // In this order, since a lease that is held shows that every takeover has been applied.
+            // Check the lease first: a held lease shows that every takeover has been applied.
             let is_held = lease.is_held();
             if let Some(new_owner) = cluster.new_owner(spec.root, spec.id, cluster.id) {
                 self.step_down(committed, new_owner).await;
@@ -132,7 +132,7 @@ impl Gate {
         let (route, fresh) =
             (self.replication.cluster.route_to_node(standby)?, std::mem::take(&mut self.fresh));
         if self.replication.copy(&self.group, &route, committed, fresh).await? > committed.version {
-            // A repair has cut the journal short, so the two would differ from here on.
+            // A repair has shortened the journal, so the standby's copy would diverge from it.
             ask(&route, ReplicaRequest::Forget { root: self.group.root, agent: self.profile.spec.id })
                 .await?;
             self.replication.copy(&self.group, &route, committed, Vec::new()).await?;
@@ -141,7 +141,7 @@ impl Gate {
         Ok(())
     }
 
-    /// Keeps the agent's files for the user, and tells them so.
+    /// Keeps the agent's files for the user, and tells the user where they are.
     async fn step_down(&self, Committed { profile, epoch, .. }: Committed<'_>, new_owner: NodeId) {
         let (Replication { cluster, settings, agents, .. }, id) = (&*self.replication, profile.spec.id);
         cluster.directory.redirect(id, cluster.id, new_owner);

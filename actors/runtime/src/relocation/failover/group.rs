@@ -62,7 +62,7 @@ struct ReplicationGroup {
     handle: Arc<GroupHandle>,
     work: Arc<dyn GroupWork>,
     files: FileSyncs,
-    /// A change of the assignment has been proposed. Until one such command is known to stand, any may.
+    /// An assignment change was proposed. Until one proposal is confirmed, any of them may take effect.
     is_assignment_in_doubt: bool,
     activity: Activity,
     synced: Option<Synced>,
@@ -70,7 +70,7 @@ struct ReplicationGroup {
     passed_over: Option<NodeId>,
     down_since: Option<Instant>,
     failing_since: Option<Instant>,
-    /// Of workers' records. A standby with a full disk answers all else.
+    /// Since when the standby has refused workers' records. With a full disk it still answers other requests.
     refusing_since: Option<Instant>,
     next_task: Instant,
     next_search: Instant,
@@ -80,7 +80,7 @@ struct ReplicationGroup {
 #[derive(Clone, Copy, PartialEq)]
 enum Activity {
     Idle,
-    /// With the start time of the standby, as of the task's beginning.
+    /// Holds the standby's start time as of the task's beginning.
     Busy {
         has_news: bool,
         standby_started: Option<Timestamp>,
@@ -90,10 +90,10 @@ enum Activity {
 /// What the standby was last given in full.
 struct Synced {
     standby: NodeId,
-    /// After a restart it may have lost its copies.
+    /// The standby's start time. After a restart it may have lost its copies.
     started: Option<Timestamp>,
     agents: HashSet<AgentId>,
-    /// None once it has said that it reaches the model.
+    /// None once the standby has confirmed that it can reach the model.
     reconsider_at: Option<Instant>,
 }
 
@@ -149,7 +149,7 @@ impl ReplicationGroup {
             Some(assignment) if is_unused => Some(Task::Release(assignment)),
             None if is_unused && self.work.forget(self.handle.root) => return self.context.finish_subtree(),
             Some(assignment) if !self.is_assignment_in_doubt => self.maintain(assignment.standby, &view, now),
-            // The one that has just failed sits out a round, or it might be the first to answer every time.
+            // Skip the candidate that just failed for one round, or it might answer first every time.
             _ => Some(Task::Select { except: self.passed_over.take() }),
         };
         if self.next_survey <= now {
@@ -199,7 +199,7 @@ impl ReplicationGroup {
     }
 
     fn start(&mut self, task: Task, standby_started: Option<Timestamp>) {
-        // No worker acts from here until the cluster has decided, so whichever standby it records holds everything.
+        // Workers are suspended until the cluster decides, so whichever standby it records has every commit.
         if matches!(task, Task::Appoint(_) | Task::StepDown(_) | Task::Release(_)) {
             self.suspend();
         }
@@ -281,7 +281,7 @@ impl ReplicationGroup {
         }
         match result {
             Ok(()) => self.failing_since = None,
-            // The lag shows it. Another standby would fare no better.
+            // The failure shows up as lag. Another standby would fail the same way.
             Err(PeerError::Failed(refusal)) => {
                 tracing::debug!("the files of {} are not copied yet: {refusal}", spec.name)
             }

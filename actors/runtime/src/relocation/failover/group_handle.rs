@@ -24,7 +24,7 @@ use crate::{
     support::supervision::Port,
 };
 
-/// No node's copy counts for now. With the cause of the last failure to find one, if any.
+/// There is no valid standby for now. Holds the cause of the last failure to find one, if any.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct NoStandby(pub(super) Option<String>);
 
@@ -65,7 +65,7 @@ impl GroupHandle {
         self.port.cast(Message::Look);
     }
 
-    /// Returns once `behind_since` shows it, so that no row claims that the standby has the cell's changes.
+    /// Returns once `behind_since` is set, so that no row claims that the standby has the cell's changes.
     pub(super) async fn note_cell(&self, directory: &Directory, agent: AgentId) {
         let agents = [agent, upload::folder_holder(directory, agent)];
         self.port.ask(|reply| Message::CellEnded(agents, reply)).await;
@@ -99,12 +99,12 @@ pub(super) trait GroupWork: Send + Sync + 'static {
 pub(super) struct View {
     pub(super) holds_lease: bool,
     pub(super) assignment: Option<StandbyAssignment>,
-    /// Of the assigned standby. None while it is down.
+    /// The assigned standby's start time. None while it is down.
     pub(super) standby_started: Option<Timestamp>,
     pub(super) is_standby_draining: bool,
     /// The family's agents that the directory shows here.
     pub(super) residents: HashSet<AgentId>,
-    /// Those whose copy holds a folder that a turn is running in.
+    /// The agents whose copy holds a folder in which a turn is running.
     pub(super) at_work: HashSet<AgentId>,
 }
 
@@ -115,10 +115,10 @@ pub(super) enum Task {
     },
     /// Looks for a standby that can reach the model, if this one cannot.
     Reconsider(NodeId),
-    /// Copies everything to it, and then has the cluster record it.
+    /// Copies everything to this node, and then has the cluster record it as the standby.
     Appoint(NodeId),
     CopyAll(NodeId),
-    /// Has it drop the copies of agents that have gone.
+    /// Has the standby drop its copies of agents that are gone.
     Prune(NodeId),
     /// Gives up the agents that the standby has taken over.
     StepDown(StandbyAssignment),
@@ -132,15 +132,15 @@ pub(super) enum Done {
     /// The agents that the standby holds.
     Holds(HashSet<AgentId>),
     ReachesModel,
-    /// The group goes on at the next change.
+    /// Nothing to do until the next change.
     Nothing,
 }
 
 pub(super) enum Message {
-    /// The cluster, the lease or the group's workers have changed, or the alarm has rung.
+    /// The cluster, the lease or the group's workers have changed, or the alarm has fired.
     Look,
     Finished(Task, Result<Done, PeerError>),
-    /// How a worker's last records fared at the standby.
+    /// The outcome of sending a worker's last records to the standby.
     Appended {
         is_ok: bool,
     },

@@ -1,4 +1,4 @@
-//! What every node does about a takeover: it stops listening to the old owner, and sends to the new.
+//! What every node does after a takeover: it ignores the old owner's rows, and sends mail to the new owner.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -8,7 +8,7 @@ use troupe_protocol::AgentId;
 
 use super::standby::Standby;
 
-/// Lets the changes of busy agents merge.
+/// Batches the changes of busy agents.
 const PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) async fn run(standby: Arc<Standby>) {
@@ -22,7 +22,7 @@ pub(super) async fn run(standby: Arc<Standby>) {
         for &group in &taken {
             redirect(&standby, group).await;
         }
-        // The old owner has let go, and may have taken its own rows for newer than ours.
+        // The old owner has released the group, and may have ignored our rows as older than its own. Resend them.
         for released in known.difference(&taken) {
             let rows = cluster.directory.subtree(released.root);
             rows.iter()
@@ -42,7 +42,7 @@ async fn redirect(standby: &Standby, group: Group) {
     let cluster = &standby.cluster;
     for row in cluster.directory.subtree(group.root).iter().filter(|row| row.node == group.owner) {
         match cluster.new_owner(group.root, row.id, group.owner) {
-            // One that this node has taken speaks for itself as soon as it has moved in.
+            // An agent that this node took over publishes its own row once it is installed.
             Some(new_owner) if new_owner == cluster.id && is_moving_in(standby, group, row.id).await => {}
             Some(new_owner) => cluster.directory.redirect(row.id, group.owner, new_owner),
             None => {}

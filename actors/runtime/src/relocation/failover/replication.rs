@@ -55,7 +55,7 @@ pub(crate) struct Replication {
     pub(crate) cleanup: Arc<Cleanup>,
     /// By root.
     pub(crate) groups: OnDemand<AgentId, GroupHandle>,
-    /// The last that was proposed for any group.
+    /// The last generation proposed for any group.
     pub(crate) generation: AtomicU64,
 }
 
@@ -243,7 +243,7 @@ impl Replication {
         Ok(kept)
     }
 
-    /// Wakes each agent that was taken over, for its worker to give it up. Returns whether all are gone.
+    /// Wakes each agent that was taken over, so that its worker hands it off. Returns whether all are gone.
     async fn give_up_agents(&self, group: &GroupHandle) -> Result<bool, JournalError> {
         let mut lost = self.stored_here(group).await?;
         lost.retain(|&id| self.cluster.new_owner(group.root, id, self.cluster.id).is_some());
@@ -272,7 +272,7 @@ impl Replication {
 impl GroupWork for Replication {
     fn view(&self, root: AgentId) -> View {
         let cluster = &self.cluster;
-        // In this order, since a lease that is held shows that every takeover has been applied.
+        // Check the lease first: a held lease shows that every takeover has been applied.
         let (holds_lease, assignment) =
             (self.lease.is_held(), cluster.assignment(Group { owner: cluster.id, root }));
         let standby = assignment.map(|assignment| assignment.standby);

@@ -79,7 +79,7 @@ impl<'a> Restore<'a> {
         if unreadable != Unreadable::default() {
             self.keep_original(id).await;
         }
-        // The start of its kernel tries again, where a failure is this agent's alone.
+        // The kernel's start tries again, and a failure there affects only this agent.
         if let Some(spec) = &worktree
             && let Err(refusal) = installer
                 .worktrees
@@ -95,7 +95,7 @@ impl<'a> Restore<'a> {
         Ok(true)
     }
 
-    /// Without the record of its birth it counts as deleted, as after a repair of the journal.
+    /// Without its birth record the agent counts as deleted, as after a journal repair.
     async fn give_up(&self, id: AgentId) -> Result<(), Refusal> {
         let Takeovers { cluster, agents, .. } = self.takeovers;
         self.keep_original(id).await;

@@ -14,7 +14,7 @@ use crate::cluster::{Cluster, Route};
 
 /// A node that is frozen still looks up for a few seconds.
 const ANSWER_WAIT: Duration = Duration::from_secs(3);
-/// Losing one of fewer leaves no majority.
+/// With fewer nodes, losing one leaves no majority.
 const FEWEST_NODES: usize = 3;
 
 /// Refuses a replicated family on `home` that could not fail over.
@@ -73,7 +73,7 @@ pub(super) async fn select_standby(
     best
 }
 
-/// None if it does not answer.
+/// None if the node does not answer.
 pub(super) async fn serves(route: &Route, model: &str) -> Option<bool> {
     match timeout(ANSWER_WAIT, ask(route, ReplicaRequest::Serves { model: model.to_owned() })).await {
         Ok(Ok(ReplicaReply::Serves(serves))) => Some(serves),

@@ -28,8 +28,8 @@ pub(crate) struct Standby {
     skills: Arc<Skills>,
     worktrees: Arc<Worktrees>,
     pub(super) store: ReplicaStore,
-    /// The groups that this node has proposed to take over, and after which of their owner's renewals. A proposal
-    /// may land after its actor has crashed, so this outlives the actor.
+    /// The groups that this node has proposed to take over, each with its owner's last lease renewal. A proposal may be
+    /// applied after its actor has crashed, so this outlives the actor.
     pub(super) claimed: DashMap<Group, u64>,
     /// When each group's owner last sent something.
     pub(super) written: DashMap<Group, Instant>,
@@ -109,7 +109,7 @@ impl Standby {
         store.await.map(|()| PeerReply::Done)
     }
 
-    /// Returns the chunks that it lacks: first those of the manifest, and then those of the files.
+    /// Returns the chunks that the standby lacks: first those of the manifest, and then those of the files.
     async fn take_files(
         &self,
         route: &Route,
@@ -149,8 +149,8 @@ impl Standby {
         Ok(lacking)
     }
 
-    /// Refuses an owner that this node has proposed to replace. It looks again after the write, so whatever it has
-    /// confirmed is in the copy that it takes over, whatever the clocks did.
+    /// Refuses writes from an owner that this node has proposed to replace. It checks again after the write, so every
+    /// confirmed write is in the copy that it takes over, regardless of clocks.
     async fn write<T: Send + 'static>(
         &self,
         group: Group,
@@ -161,7 +161,7 @@ impl Standby {
                 .because(format!("node {} is taking over from this one", self.cluster.name))),
             false => Ok(()),
         };
-        // If it took over now, its old copy of an agent would pass for the one that it has been given.
+        // A takeover now would mistake the old copy of an agent for the copy that this node was just given.
         if self.cluster.assignment(Group { owner: self.cluster.id, ..group }).is_some_and(|own| own.taken) {
             let message = format!("node {} has yet to give up its own copy of the family", self.cluster.name);
             return Err(RefusalKind::Unreachable.because(message));

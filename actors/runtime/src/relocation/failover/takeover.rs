@@ -100,7 +100,7 @@ impl Handler for Watcher {
 }
 
 impl Watcher {
-    /// Each with its owner's last renewal. Sets the alarm for the leases that have yet to lapse.
+    /// Returns each lapsed group with its owner's last renewal. Sets the alarm for the leases that have not lapsed.
     fn lapsed_groups(&mut self, now: Instant) -> BTreeMap<Group, u64> {
         let cluster = &self.takeovers.cluster;
         let watched: Vec<_> = cluster.members.assignments(|assignments| {
@@ -112,7 +112,7 @@ impl Watcher {
         });
         let mut lapsed = BTreeMap::new();
         for (group, assignment, lease) in watched {
-            // This clock stands still while the machine sleeps, which only makes it wait longer.
+            // This clock stops while the machine sleeps, which only delays a takeover.
             match self.leases.remaining(group.owner, lease, now - self.began) {
                 remaining if assignment.taken || remaining.is_zero() => {
                     lapsed.insert(group, lease.renewals);
@@ -154,7 +154,7 @@ impl Takeovers {
             .standby
             .store
             .with(move |copies| copies.is_whole(group)?.then(|| copies.agents(group)).transpose());
-        // One whose files have not come has never acted there.
+        // An agent whose files never arrived has not acted on the old owner.
         let has_acted = |(agent, epoch, files): (AgentId, u64, bool)| files.then_some((agent, epoch));
         let agents: Option<Vec<_>> =
             listed.await?.map(|copies| copies.into_iter().filter_map(has_acted).collect());

@@ -158,7 +158,7 @@ async fn a_lost_standby_is_replaced_and_a_candidate_that_fails_sits_out_a_round(
     rig.serve(Task::Select { except: Some(FIRST) }, Ok(Done::Selected(SECOND))).await;
     assert_eq!(lost.elapsed(), Duration::from_secs(2));
 
-    // The proposal may yet land, so the old standby does not count again when it returns.
+    // The proposal may still be applied, so the old standby is not valid again when it returns.
     rig.change(|view| view.standby_started = Some(Timestamp(1)));
     rig.serve(Task::Appoint(SECOND), Err(PeerError::unreachable("no quorum"))).await;
     rig.serve(Task::Select { except: Some(SECOND) }, Ok(Done::Selected(FIRST))).await;

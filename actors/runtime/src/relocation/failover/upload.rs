@@ -49,12 +49,12 @@ pub(super) struct Upload {
     sent: Vec<String>,
 }
 
-/// The parent's copy holds the folder `cwd` of a child on `home`. One that is leaving takes its copy along.
+/// Whether the parent's copy includes the folder `cwd` of a child on `home`. A moving parent takes its copy along.
 fn holds_folder(parent: &Row, home: NodeId, cwd: &str) -> bool {
     !parent.moving && parent.node == home && parent.cwd == cwd
 }
 
-/// The agent whose copy holds this one's working folder: the topmost here that shares it.
+/// The agent whose copy includes this agent's working folder: the topmost local agent that shares the folder.
 pub(super) fn folder_holder(directory: &Directory, agent: AgentId) -> AgentId {
     let shared_with =
         |row: &Row| directory.get(row.parent?).filter(|parent| holds_folder(parent, row.node, &row.cwd));
@@ -62,8 +62,8 @@ pub(super) fn folder_holder(directory: &Directory, agent: AgentId) -> AgentId {
 }
 
 impl Replication {
-    /// For a standby that has no files of the agent. Files that cannot be copied must not keep the records from counting,
-    /// so it then gets none.
+    /// The first upload to a standby that has no files of the agent. If the files cannot be copied, none are sent, so
+    /// that they do not block replication of the records.
     pub(super) async fn upload_first(
         &self,
         group: &GroupHandle,
@@ -148,7 +148,7 @@ impl Replication {
             }
         }
         let context = contexts::path(&self.home, id);
-        // Only chunks whose hashes were taken inside the confinement are sent, so a link can lead to nothing else.
+        // Only chunks hashed inside the confinement are sent, so a link cannot expose files outside it.
         let scanned = sandbox::within(confinement, move || {
             let workspace = Path::new(staging::SESSION).join(WORKSPACE);
             let skips = |name: &Path| match name.strip_prefix(&workspace) {
@@ -167,7 +167,7 @@ impl Replication {
     }
 }
 
-/// It follows from the journal, or is in the middle of being written.
+/// Whether the file can be rebuilt from the journal, or is still being written.
 fn is_transient(name: &Path) -> bool {
     let is_partial = name.extension().is_some_and(|extension| extension == "partial" || extension == "lock");
     is_partial

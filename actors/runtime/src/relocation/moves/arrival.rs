@@ -1,4 +1,4 @@
-//! The new node's part of a move: it stores a copy, and wakes it only once the cluster says that it may.
+//! The new node's part of a move: it stores a copy, and wakes the agent only once the cluster confirms the move.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -71,7 +71,7 @@ impl Arrivals {
         let (Installer { home, journal, cluster, worktrees, .. }, Handover { agent, epoch, .. }) =
             (&*self.installer, &handover);
         let (agent, epoch) = (*agent, *epoch);
-        // It may have left a moment ago.
+        // The agent may have left this node a moment ago, and still have records here.
         let (deadline, mut changes) = (Instant::now() + CLEAR_OUT_WAIT, cluster.directory.changes());
         while journal.residents().await?.iter().any(|&(resident, _)| resident == agent) {
             if Instant::now() > deadline {
@@ -156,7 +156,7 @@ impl Promises {
         if earlier.as_ref().is_some_and(|earlier| earlier.handover.epoch > handover.epoch) {
             return Err(RefusalKind::Failed.because("a later move has overtaken this one"));
         }
-        // A commit that fails may have landed, so the folder stays from here on.
+        // A commit that reports failure may still have been written, so keep the folder from here on.
         let stored = Stored { handover, folder: std::mem::take(&mut folder.0) };
         journal.set(Fact::Arrival, key, Some(&stored)).await?;
         drop(earlier.map(|earlier| Scratch(earlier.folder)));

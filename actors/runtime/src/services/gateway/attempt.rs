@@ -34,9 +34,9 @@ pub(super) struct Request<'a> {
 
 pub(super) enum Miss {
     Closed(Closed),
-    /// Nothing was sent, for want of a key.
+    /// Nothing was sent, because there is no key.
     NoKey(KeyError),
-    /// Nothing was sent, for want of a price or money.
+    /// Nothing was sent, because the price is unknown or the cost limit is reached.
     Unsent(Refusal),
     Failed(Fault),
 }
@@ -138,7 +138,7 @@ impl Request<'_> {
 }
 
 impl Gateway {
-    /// The node learns each new key, so that it is blanked like the others.
+    /// Registers each new key, so that it is redacted like the others.
     async fn sign(&self, target: &Target, endpoint: &mut Endpoint, is_refused: bool) -> Result<(), KeyError> {
         if matches!(endpoint.key_source, KeySource::Command | KeySource::OAuth) {
             self.servers.sign(&target.access, endpoint, is_refused).await?;

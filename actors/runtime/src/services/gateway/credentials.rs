@@ -30,12 +30,12 @@ pub(crate) struct Credentials {
 #[error("{message}")]
 pub(super) struct KeyError {
     pub(super) message: String,
-    /// The network or a sign-in may come back, so the request is parked.
+    /// The network or a sign-in may recover, so the request is parked.
     pub(super) may_pass: bool,
 }
 
 impl Credentials {
-    /// Gives the endpoint a key that is still good. With `is_refused`, the one that it has is not.
+    /// Sets a valid key on the endpoint. `is_refused` means that the server rejected the current key.
     pub(super) async fn sign(
         &self,
         models: &Models,
@@ -77,7 +77,7 @@ impl Credentials {
         if let Some(key) = known.as_ref().filter(|_| *known != refused) {
             return Ok(key.clone());
         }
-        // One that has worked before most likely lacks the network, or needs its user to sign in again.
+        // A command that has worked before most likely lacks the network, or needs its user to sign in again.
         let key = run(providers, command).await.map_err(|cause| KeyError {
             message: format!(
                 "its `api_key_command` {cause}. Run it in a shell to see that it prints only the key."

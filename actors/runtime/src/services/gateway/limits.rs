@@ -42,13 +42,13 @@ pub(super) struct LimitedModel {
     pub(super) key: (String, String),
 }
 
-/// The model takes no request until then, or with no time until its probes have ended.
+/// The model takes no request until the given time or, if there is none, until its probes have ended.
 pub(super) struct Closed {
     pub(super) until: Option<Instant>,
     pub(super) last_fault: String,
 }
 
-/// A request's place within the limits. Dropping it gives the place back, so a cancelled request does too.
+/// A request's slot within the limits. It is released on drop, including when the request is cancelled.
 pub(super) struct Place {
     actor: ActorRef<Message>,
     request: Request,

@@ -66,7 +66,7 @@ pub(crate) struct Servers {
 }
 
 impl Servers {
-    /// With a key that is still good.
+    /// With a valid key.
     async fn signed(&self, access: &Access) -> Result<Endpoint, KeyError> {
         let mut endpoint = access.endpoint.clone();
         self.sign(access, &mut endpoint, false).await.map(|()| endpoint)

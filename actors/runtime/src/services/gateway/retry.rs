@@ -60,9 +60,9 @@ impl Failure {
 enum Prospect {
     /// The same request would fail again.
     Hopeless(RefusalKind),
-    /// It might pass, but `retry_on`, the server or the kind of fault rules out asking this model again.
+    /// The fault may be temporary, but `retry_on`, the server or the kind of fault rules out retrying this model.
     NotRetried,
-    /// Worth another try then, or with no time once a probe has ended.
+    /// Retry at the given time or, if there is none, once a probe has ended.
     Later(Option<Instant>),
 }
 
@@ -241,7 +241,7 @@ impl Retries<'_> {
         }
     }
 
-    /// A fallback that fails adds its own trouble and prospect to the primary's.
+    /// If the fallback fails too, its error and retry prospect are merged into the primary's.
     async fn fall_back(
         &mut self,
         primary: &mut Failure,
@@ -279,7 +279,7 @@ impl Retries<'_> {
         None
     }
 
-    /// Asks again whenever that is worth it, until a model answers or the request's time in the queue is up.
+    /// Retries whenever a retry could succeed, until a model answers or the request's queue time runs out.
     async fn park(&mut self, mut failure: Failure, with_fallback: bool) -> Result<ModelReply, Failure> {
         let gateway = self.request.gateway;
         let (began, earlier) =
@@ -340,7 +340,7 @@ impl Retries<'_> {
     }
 }
 
-/// None for what no retry mends.
+/// None for a fault that no retry can fix.
 fn class_of(fault: &Fault) -> Option<FaultClass> {
     match fault.kind {
         FaultKind::Timeout => Some(FaultClass::Timeout),

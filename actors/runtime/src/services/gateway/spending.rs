@@ -45,7 +45,7 @@ impl Ledger {
 }
 
 impl Gateway {
-    /// Waits while only the requests under way leave no room, since they mostly cost less than their estimates.
+    /// Waits if only in-flight requests keep this one from fitting, since they usually cost less than their estimates.
     pub(super) async fn reserve_cost(&self, estimate: Cost) -> Result<Reservation<'_>, Refusal> {
         let spending = &self.spending;
         let load = async || {
@@ -94,7 +94,7 @@ impl Reservation<'_> {
         if cost > 0 {
             today.turn_to_today();
             today.spent = today.spent.saturating_add(cost);
-            // It is queued at once, so it is on disk by the time that the reply is.
+            // The write is queued now, so it is on disk by the time that the reply is.
             drop(self.gateway.journal.set(Fact::Spending, KEY.to_owned(), Some(&*today)));
         }
         self.gateway.spending.released.notify_waiters();

@@ -32,7 +32,7 @@ pub(super) struct Learned {
 struct Listing {
     /// When the server was asked. None if that is due.
     asked: Option<Instant>,
-    /// It stands while the next is fetched.
+    /// The last listing, used while the next is fetched.
     last: Option<Arc<Listed>>,
 }
 
@@ -47,7 +47,7 @@ impl Gateway {
     pub(super) async fn terms_of(&self, access: &Access, needs_price: bool) -> (Terms, Option<u64>) {
         let (choice, endpoint) = (&access.choice, &access.endpoint);
         let lacks = choice.context_window().is_none() || (needs_price && choice.price().is_none());
-        // Only its list gives away an Ollama that goes by another name, and that speaks plain HTTP.
+        // Ollama under another provider name can be recognized only by its model list. It uses plain HTTP.
         let wants_list = (lacks || endpoint.base_url.starts_with("http:")) && !endpoint.is_ollama();
         let listed = if wants_list { self.listing(access).await } else { None };
         let models = listed.as_ref().map_or(&[][..], |listed| &listed.models);

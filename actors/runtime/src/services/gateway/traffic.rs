@@ -1,4 +1,4 @@
-//! What all requests for one model share: its breaker, and the pace that rate limits have taught.
+//! What all requests for one model share: its breaker, and the concurrency learned from rate limits.
 
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ use crate::support::clock;
 
 /// A longer pause is an outage: requests go to the fallback or are parked, and do not wait in line.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// A narrowed limiter lets one more request through after this many replies.
+/// A reduced concurrency limit rises by one after this many replies.
 const REPLIES_TO_WIDEN: usize = 4;
-/// With no rate limit for this long, a limiter is as wide as its provider allows.
+/// After this long with no rate limit, the concurrency limit returns to the provider's maximum.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Traffic {
@@ -42,7 +42,7 @@ pub(super) struct Pass {
 pub(super) enum Refused {
     /// Wait in line until a request leaves, or until then.
     Crowded(Instant),
-    /// Go elsewhere. With no time, probes are under way.
+    /// The breaker is open until then. With no time, probes are under way.
     Closed(Option<Instant>),
 }
 
@@ -92,7 +92,7 @@ impl Traffic {
 
     pub(super) fn leave(&mut self, pass: Pass, verdict: Verdict, policy: &Policy, now: Instant) {
         match (verdict, &mut self.narrowed) {
-            // Requests that began before the last narrowing have not tried the new width.
+            // Requests that began before the limit was last reduced say nothing about the new limit.
             (Verdict::Throttled(_), Some(narrowed)) if pass.began <= narrowed.since => {}
             (Verdict::Throttled(_), _) => {
                 self.narrowed = Some(Narrowing { width: self.running.div_ceil(2), since: now, replies: 0 });

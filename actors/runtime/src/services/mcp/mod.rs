@@ -53,7 +53,7 @@ fn open_to(config: &Config, sandboxed: bool) -> impl Iterator<Item = (&String, &
     config.mcp_servers.iter().filter(move |(_, server)| server.allow_sandboxed || !sandboxed)
 }
 
-/// One agent's way to the servers.
+/// One agent's access to the servers.
 #[derive(Clone, Copy)]
 pub(crate) struct Access<'a> {
     pub(crate) servers: &'a McpServers,

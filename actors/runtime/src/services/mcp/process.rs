@@ -22,7 +22,7 @@ pub(super) const EXIT_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Process {
     server: Child,
-    /// Acts when its stdin closes.
+    /// A watchdog that acts when its stdin closes, as it does when the node dies.
     _watchdog: Child,
     tail: Arc<Mutex<Vec<u8>>>,
     listener: JoinSet<()>,

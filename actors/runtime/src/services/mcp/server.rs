@@ -33,7 +33,7 @@ pub(super) struct Server {
 #[derive(Clone)]
 enum Stage {
     Starting,
-    /// With the place that says why this connection was lost, once it is.
+    /// The receiver gives the cause once this connection is lost.
     Ready(Client, watch::Receiver<Option<McpFault>>),
     /// The next call starts afresh.
     Ended(McpFault),
@@ -92,7 +92,7 @@ impl Server {
             outcome = work(client.clone()) => Some(outcome),
             _ = loss.wait_for(Option::is_some) => None,
         };
-        // When the connection is lost, its actor knows the cause better.
+        // When the connection is lost, its actor has the more precise cause.
         if let Some(outcome) = outcome.filter(|outcome| outcome.is_ok() || !client.is_closed()) {
             return outcome;
         }
@@ -219,7 +219,7 @@ impl Instance {
     }
 }
 
-/// For a server whose pipes a process of its own keeps open. Its last answer has time to arrive.
+/// Detects a server's exit even if its child process keeps the pipes open. The last answer gets time to arrive.
 async fn exited(process: Option<&mut Process>) {
     match process {
         Some(process) => process.exited().await,

@@ -25,7 +25,7 @@ pub(super) struct Bundle<'a> {
     files: BTreeMap<PathBuf, (u32, Vec<u8>)>,
     bytes: u64,
     entries: usize,
-    /// No link may lead out of it.
+    /// Links must not point outside this folder.
     confinement: Option<&'a Path>,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Bundle<'a> {
     fn add(&mut self, path: &Path, name: PathBuf, above: &[&Path]) -> io::Result<()> {
         let named = |error: io::Error| io::Error::other(format!("cannot read {}: {error}", path.display()));
         let real = match path.canonicalize() {
-            // A link to nothing, as editors leave for a lock.
+            // A dangling link, such as an editor's lock file.
             Err(error) if error.kind() == io::ErrorKind::NotFound && name != Path::new(MANIFEST) => {
                 return Ok(());
             }

@@ -23,7 +23,7 @@ const DESCRIPTION_CHARS: usize = 1024;
 /// How far below a folder of skills one is looked for, and in how many folders.
 const DEPTH: usize = 4;
 const FOLDERS: usize = 5_000;
-/// Python's modules, keywords and built-ins, and Troupe's API. A kernel loads no package of such a name.
+/// Python's modules, keywords and built-ins, and Troupe's API. A kernel loads no package with such a name.
 const TAKEN_NAMES: &str = include_str!("taken_names.txt");
 
 /// Where to look.
@@ -188,7 +188,7 @@ impl Search {
         Ok(())
     }
 
-    /// The folder's name stands in for one that is missing or unfit.
+    /// Falls back to the folder's name if the skill's own is missing or invalid.
     fn name(&mut self, file: &Path, stated: Option<String>) -> Result<String, String> {
         let fits = |name: &str| {
             name.starts_with(char::is_alphanumeric)

@@ -18,7 +18,7 @@ use crate::support::settings::misconfigured;
 const USED: &str = "skills-used";
 
 impl Skills {
-    /// A skill that cannot be readied stops no kernel. It raises when it is used.
+    /// A skill that cannot be prepared does not stop the kernel. It raises an error when used.
     pub(crate) async fn for_kernel(
         &self,
         profile: &Profile,
@@ -32,7 +32,7 @@ impl Skills {
         let mut local = Vec::new();
         for skill in &spec.prompt.skills {
             let dependencies = store.dependencies(skill, spec.sandbox);
-            // After a move, saved variables may need them, and a kernel that is restoring cannot ask.
+            // After a move, saved variables may need the dependencies, and a restoring kernel cannot request them.
             let was_used = || Path::new(&profile.session_dir).join(USED).join(&skill.name).exists();
             if dependencies.as_deref().is_some_and(|folder| was_used() && !Dependencies::are_in(folder)) {
                 set_blocked(Some(format!("installing the dependencies of skill {}", skill.name)));

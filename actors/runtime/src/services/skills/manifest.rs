@@ -57,7 +57,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Manifest, String> {
     })
 }
 
-/// The top-level keys whose values are text. No alias is expanded, so none can blow up.
+/// The top-level keys whose values are text. YAML aliases are not expanded, since expansion can exhaust memory.
 fn scalars(yaml: &str) -> Result<HashMap<String, String>, ScanError> {
     let (mut parser, mut depth) = (Parser::new_from_str(yaml), 0);
     let mut items: Vec<Option<String>> = Vec::new();
@@ -77,8 +77,8 @@ fn scalars(yaml: &str) -> Result<HashMap<String, String>, ScanError> {
     Ok(pairs.filter_map(|[key, value]| Some((key.as_ref()?.to_lowercase(), value.clone()?))).collect())
 }
 
-/// People write prose after a key, colons and all. This keeps the keys that matter, with their prose as
-/// folded text, which may hold anything.
+/// People write unquoted prose with colons after a key, which is invalid YAML. This keeps the keys that matter, and
+/// rewrites their values as folded text.
 fn as_meant(front: &[&str]) -> String {
     let mut yaml = String::new();
     for entry in front.chunk_by(|_, next| next.is_empty() || next.starts_with([' ', '\t'])) {

@@ -66,8 +66,8 @@ impl Skills {
         warnings
     }
 
-    /// Sees to it that the family's skills are on this node, and stay while the family exists. What is missing
-    /// is fetched by `route`, or failing that from any node that is up. It is cheap when nothing is missing.
+    /// Ensures that the family's skills are on this node, and stay while the family exists. Missing skills are fetched
+    /// by `route`, or else from any node that is up. Cheap when nothing is missing.
     pub(crate) async fn ensure(&self, spec: &AgentSpec, route: Option<&Route>) -> Result<(), PeerError> {
         let missing = self.claim(spec).await?;
         if missing.is_empty() {
@@ -92,7 +92,7 @@ impl Skills {
         })
     }
 
-    /// As [`Self::ensure`]. Only a lost link holds up a birth or a move, since the kernel's start tries again.
+    /// As [`Self::ensure`]. Only a lost link delays a birth or a move, since the kernel's start tries again.
     pub(crate) async fn fetch_ahead(&self, route: &Route, spec: &AgentSpec) -> Result<(), PeerError> {
         match self.ensure(spec, Some(route)).await {
             Err(PeerError::Failed(refusal)) => tracing::warn!("{refusal}"),
@@ -101,7 +101,7 @@ impl Skills {
         Ok(())
     }
 
-    /// Returns those that are not here.
+    /// Returns the skills that are not on this node.
     async fn claim(&self, spec: &AgentSpec) -> Result<Vec<Skill>, Refusal> {
         if spec.prompt.skills.is_empty() {
             return Ok(Vec::new());

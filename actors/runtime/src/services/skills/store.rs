@@ -34,7 +34,7 @@ impl Store {
         Self(home.path().join("skill-store-1"))
     }
 
-    /// A digest comes from a peer, so only its hex digits count.
+    /// A digest comes from a peer, so only its hex digits are used in the path.
     fn entry(&self, digest: &str) -> PathBuf {
         self.0.join(format!("skill-{}", digest.replace(|digit: char| !digit.is_ascii_hexdigit(), "")))
     }
@@ -94,7 +94,7 @@ impl Store {
 
     pub(super) fn sweep(&self, families: &HashSet<AgentId>) {
         for entry in files::entries(&self.0) {
-            // A change of marks counts as a change of their folder.
+            // Adding or removing a mark updates the folder's modification time.
             let age =
                 entry.metadata().and_then(|found| found.modified()).ok().and_then(|at| at.elapsed().ok());
             if age.is_none_or(|age| age < IDLE) {
@@ -114,7 +114,7 @@ impl Store {
         }
     }
 
-    /// By way of a rename, so that a crash leaves no half of an entry.
+    /// Renames first, so that a crash cannot leave a partial entry.
     fn remove(&self, entry: &Path) {
         let _ = fs::rename(entry, &self.scratch().0);
     }

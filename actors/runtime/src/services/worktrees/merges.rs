@@ -1,4 +1,4 @@
-//! A child's changes on their way back. Its node is asked the same questions, whether or not it is this one.
+//! Merging a child's changes into its parent. The same requests are used for local and remote children.
 
 use std::sync::Arc;
 
@@ -104,7 +104,7 @@ impl Worktrees {
         let (merging, agent) = (changes.clone(), parent.spec.id);
         let paths =
             self.run_within(confinement, Stores::Written, move |_, _| project.merge(&merging, agent)).await?;
-        // If the child never hears of it, the next merge finds these changes on both sides.
+        // If the child misses this notice, the next merge finds these changes on both sides.
         if let Err(refusal) = self.ask(child, Question::Merged(changes)).await {
             tracing::warn!("cannot tell a child of {} that it was merged: {refusal}", parent.spec.name);
         }
@@ -124,7 +124,7 @@ impl Worktrees {
     pub(crate) async fn answer(&self, profile: &Profile, question: Question) -> Result<PeerReply, Refusal> {
         let top = SessionDir::of(profile).workspace();
         let looked_at = top.clone();
-        // A checkout may land between the two looks, so this is their order.
+        // The order matters, since a checkout may finish between the two checks.
         let (is_there, is_worktree) =
             files::blocking(move || (looked_at.exists(), Worktree::exists(&looked_at))).await;
         if !is_worktree {

@@ -197,7 +197,7 @@ impl Worktrees {
         cwd: &Path,
         confinement: Option<Confinement>,
     ) -> Option<troupe_workspace::Status> {
-        // Most folders outside git are told without starting it.
+        // Avoids starting git for most folders that are outside a repository.
         repository_around(cwd)?;
         let cwd = cwd.to_owned();
         let status =
@@ -240,7 +240,7 @@ impl Worktrees {
                 files::discard(&beside);
                 top.exists().then_some(()).ok_or_else(|| failed(error))?;
             }
-            // It borrows from the store, however the agent came to be here.
+            // The checkout borrows objects from the store, so claim the store however the agent got here.
             let agent = session_dir.file_name().and_then(|name| name.to_str()?.parse().ok());
             agent.map_or(Ok(()), |agent| object_stores.claim(&given.store, agent))
         });

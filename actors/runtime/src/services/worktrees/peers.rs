@@ -40,8 +40,8 @@ impl Worktrees {
         self.pull(route, source(), &store, vec![commit]).await
     }
 
-    /// A spawn is sent again until it is taken. So when no second try would help, the agent is born without
-    /// its files, and hears why as its kernel starts.
+    /// A spawn is resent until it is accepted. So when a retry would not help, the agent is born without its files, and
+    /// is told why when its kernel starts.
     pub(crate) async fn fetch_for_birth(&self, route: &Route, agent: &AgentSpec) -> Result<(), PeerError> {
         let Workspace::Worktree(spec) = &agent.workspace else { return Ok(()) };
         match self.fetch(route, spec).await {

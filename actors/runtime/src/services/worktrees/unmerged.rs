@@ -13,7 +13,7 @@ use troupe_workspace::{Project, Worktree};
 use super::{Stores, Worktrees};
 use crate::{storage::session::SessionDir, support::files};
 
-/// Of a name in a file's, which may have 255 bytes in all.
+/// How much of an agent's name goes in a file name, which is limited to 255 bytes.
 const NAME_CHARS: usize = 48;
 
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ impl Worktrees {
     /// Returns a sentence for the user, if there was anything to keep. It can be called again after a crash.
     pub(crate) async fn keep_unmerged(&self, profile: &Profile) -> Option<String> {
         let (spec, top) = (&profile.spec, profile.workspace_top()?.to_owned());
-        // A shared workspace is its owner's to keep, unless that has moved away.
+        // A shared workspace is saved by its owner, unless the owner has moved away.
         if matches!(spec.workspace, Workspace::Folder(_)) && !SessionDir::new(top.parent()?).is_left_behind()
         {
             return None;
@@ -87,7 +87,7 @@ impl Worktrees {
         patch: PathBuf,
     ) -> Result<bool, Refusal> {
         let unwritable = |error: std::io::Error| RefusalKind::Failed.because(error.to_string());
-        // A crash may have come when the workspace was half removed, so the first patch stands.
+        // A crash may have left the workspace half removed, so an existing patch is never overwritten.
         if patch.exists() || !top.exists() {
             return Ok(patch.exists());
         }

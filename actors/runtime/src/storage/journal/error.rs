@@ -32,7 +32,7 @@ impl From<rusqlite::Error> for JournalError {
                 ErrorCode::DiskFull => Self::Full,
                 // The index of the write-ahead log could not grow.
                 _ if failure.extended_code == ffi::SQLITE_IOERR_SHMSIZE => Self::Full,
-                // The statements are fixed, so one that SQLite cannot make sense of has met a damaged schema.
+                // The statements are fixed, so a statement that SQLite rejects means that the schema is damaged.
                 ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown => {
                     Self::Damaged(error.to_string())
                 }

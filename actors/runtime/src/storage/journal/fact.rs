@@ -48,7 +48,7 @@ impl Fact {
         }
     }
 
-    /// Facts have no checksum, so this is all that tells a damaged one.
+    /// Facts have no checksum, so parsing is the only way to detect damage.
     pub(super) fn is_readable(self, json: &[u8]) -> bool {
         match self {
             Self::Member => from_slice::<Member>(json).is_ok(),

@@ -17,7 +17,7 @@ use super::{
 const CHARS_AROUND: usize = 200;
 
 pub(crate) struct Search {
-    /// Found in any case.
+    /// Matched case-insensitively.
     pub(crate) text: String,
     pub(crate) after: u64,
     pub(crate) limit: usize,
@@ -81,7 +81,7 @@ fn message(record: &Stored) -> Option<HistoryEntry> {
     Some(HistoryEntry { seq: record.seq, role: role.to_owned(), text, truncated: false })
 }
 
-/// One character at a time, so that a part of a text turns out as it does within the whole.
+/// One character at a time, so that a substring is lowercased the same way as within the whole text.
 fn lowercase(text: &str) -> String {
     if text.is_ascii() {
         text.to_ascii_lowercase()

@@ -66,7 +66,7 @@ impl Inspection {
             let cause = match (walked, row) {
                 (Err(JournalError::Damaged(_)), _) => format!("record {} is unreadable or missing", last + 1),
                 (Err(error), _) => return Err(error),
-                // At version 0 it is a tombstone whose records are about to go.
+                // A row at version 0 is a tombstone whose records are about to be removed.
                 (Ok(()), Some(row)) if row.version == last || row.version == 0 => continue,
                 (Ok(()), _) => "its row in the directory is lost".to_owned(),
             };
@@ -89,7 +89,7 @@ impl Inspection {
         Ok(())
     }
 
-    /// Finds what no read has met yet, such as a broken list of free pages.
+    /// Finds damage that reads have not hit yet, such as a broken list of free pages.
     fn check_structure(&mut self, connection: &Connection) -> Result<(), JournalError> {
         let verdict = connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0));
         let verdict = match verdict.map_err(JournalError::from) {

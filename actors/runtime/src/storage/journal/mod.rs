@@ -90,10 +90,10 @@ impl Journal {
         ChildSpec::actor("journal", || Writer, move || journal.clone())
     }
 
-    /// Takes the log's room now, since a sync that lengthens a file costs half as much again. Only before the
-    /// [`Writer`] starts.
+    /// Preallocates the write-ahead log, since a sync that grows a file is 50% slower. Call only before the [`Writer`]
+    /// starts.
     pub(crate) fn reserve_log(&self) {
-        // Without the room, commits lengthen the log as they go.
+        // If this fails, commits grow the log as needed.
         let _ = schema::lengthen_log(&self.0.path);
     }
 
@@ -222,7 +222,7 @@ impl Journal {
 
     /// Replays an agent. One with no records is unborn.
     pub(crate) async fn load(&self, agent: AgentId) -> Result<Agent, JournalError> {
-        // A worker that was killed may have left a commit in the queue. Its fate does not matter here.
+        // A killed worker may have left a commit in the queue. Wait for it, whether it succeeds or not.
         let _ = self.commit(Change::Nothing).await;
         self.read(move |connection| read::agent(connection, agent)).await
     }

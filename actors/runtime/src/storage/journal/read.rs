@@ -146,7 +146,7 @@ pub(super) fn walk(
             Ok(Some(row)) => record(id, row)?,
             Ok(None) if seq > expected => break,
             Ok(None) => return Err(missing()),
-            // Looking for one more record has led into the next agent's pages.
+            // Reading past the agent's last record hit damage in the next agent's pages.
             Err(JournalError::Damaged(_)) if expected > 0 && seq > expected => break,
             Err(JournalError::Damaged(_)) => return Err(unreadable(id, seq)),
             Err(error) => return Err(error),
@@ -170,7 +170,7 @@ fn version(connection: &Connection, id: AgentId) -> Result<u64, JournalError> {
     }
 }
 
-/// A checkpoint is only a cache, so one that cannot be read is as good as none.
+/// A checkpoint is only a cache, so an unreadable one is ignored.
 pub(super) fn checkpoint(connection: &Connection, id: AgentId) -> Option<Agent> {
     let sql = "SELECT checksum, state FROM checkpoints WHERE agent = ? AND release = ?";
     let mut statement = connection.prepare_cached(sql).ok()?;

@@ -12,7 +12,7 @@ use super::{error::JournalError, schema};
 pub(super) const READERS: usize = 6;
 
 pub(super) struct Readers {
-    /// None is one that has yet to be opened. They are taken from the end.
+    /// None is a connection that is not opened yet. Connections are taken from the end.
     idle: Mutex<Vec<Option<Connection>>>,
     returned: Condvar,
 }
@@ -38,7 +38,7 @@ impl Readers {
     }
 }
 
-/// Goes back even if the query panics.
+/// Returns the connection to the pool even if the query panics.
 struct Loan<'a> {
     readers: &'a Readers,
     connection: Option<Connection>,

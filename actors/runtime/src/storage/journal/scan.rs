@@ -76,7 +76,7 @@ pub(super) fn authors(connection: &Connection) -> Result<Scan<AgentId>, JournalE
             while let Some(from) = next {
                 let found: Option<i64> = connection.query_row(sql, [from], |row| row.get(0)).optional()?;
                 scan.found.extend(found.map(agent_of));
-                // Keys that damage has put out of order must not lead in a circle.
+                // Damage may put keys out of order, which must not cause an endless loop.
                 next = found.filter(|&key| key == from || (key > from) == (step > 0));
                 next = next.and_then(|key| key.checked_add(step));
             }

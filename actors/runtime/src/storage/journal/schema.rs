@@ -20,7 +20,7 @@ pub(super) const PAGE_BYTES: usize = 4096;
 /// Just past the 1,000 pages at which SQLite starts the log anew.
 pub(super) const USUAL_LOG_BYTES: u64 = 4 << 20;
 const BUSY_LIMIT: Duration = Duration::from_secs(10);
-/// How long the writer waits for readers to leave a log that it would like to empty.
+/// How long the writer waits for readers to finish before it gives up emptying the log.
 const READER_GRACE: Duration = Duration::from_millis(100);
 
 pub(super) fn open_or_create(path: &Path, may_create: bool) -> Result<Connection, JournalError> {
@@ -67,7 +67,7 @@ pub(super) fn sync_commits(connection: &Connection, syncs: bool) -> rusqlite::Re
     connection.execute_batch(if syncs { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })
 }
 
-/// Writes the first page as it is.
+/// Rewrites the first page unchanged.
 pub(super) fn touch(connection: &Connection) -> rusqlite::Result<()> {
     connection.pragma_update(None, "user_version", format(connection)?)
 }
@@ -115,7 +115,7 @@ pub(super) fn lengthen_log(path: &Path) -> io::Result<()> {
     let mut log = File::options().append(true).open(beside(path, "-wal"))?;
     let length = log.metadata()?.len();
     let mut zeros = io::repeat(0).take(USUAL_LOG_BYTES.saturating_sub(length));
-    // The last of a full disk is of more use to other files.
+    // On a full disk, undo the padding: other files need the space more.
     io::copy(&mut zeros, &mut log).map(drop).or_else(|_| log.set_len(length))
 }
 
@@ -135,7 +135,7 @@ pub(super) fn agent_of(key: i64) -> AgentId {
     AgentId(key.cast_unsigned())
 }
 
-/// Covers the row's numbers too, so that a row which is sound is also in its right place.
+/// Covers the row's keys too, so that a valid row in the wrong place is detected.
 pub(super) fn checksum(numbers: &[i64], json: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     numbers.iter().for_each(|number| hasher.update(&number.to_le_bytes()));

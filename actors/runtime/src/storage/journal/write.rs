@@ -34,7 +34,7 @@ pub(super) enum Change {
     },
     /// Drops an agent's records.
     Evict(AgentId),
-    /// And, for a root, its family's environment.
+    /// Drops an agent's records and, for a root, its family's environment.
     Purge(AgentId),
     /// All or none.
     Together(Vec<Change>),
@@ -44,7 +44,7 @@ pub(super) enum Change {
         key: String,
         value: Option<String>,
     },
-    /// Written, and on disk once any later commit is, since the log is one file that is synced whole.
+    /// Written without a sync. Any later commit makes it durable, since the log is one file that is synced whole.
     Unsynced(Box<Change>),
     /// Completes once everything queued before it is on disk.
     Nothing,
@@ -152,7 +152,7 @@ impl Drop for KillOnDrop {
 fn commit_group(connection: &mut Connection, is_synced: &AtomicBool, group: &mut [(Change, Option<Reply>)]) {
     let result = commit(connection, is_synced, group.iter().map(|(change, _)| change));
     if result.is_err() && group.len() > 1 {
-        // One change that meets a damaged page must not fail the others.
+        // A change that hits a damaged page must not fail the others.
         return group.chunks_mut(1).for_each(|alone| commit_group(connection, is_synced, alone));
     }
     if result.is_ok() && group.iter().any(|(change, _)| matches!(change, Change::Purge(_))) {
@@ -180,7 +180,7 @@ fn commit<'a>(
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     changes.clone().try_for_each(|change| write(&transaction, change))?;
-    // SQLite syncs only a commit that has altered a page, which only a new record is sure to do.
+    // SQLite syncs only a commit that alters a page, and only a new record is sure to alter one.
     let adds_records =
         |change: &Change| matches!(change, Change::Append { records, .. } if !records.is_empty());
     if syncs && !was_synced && !changes.any(adds_records) {

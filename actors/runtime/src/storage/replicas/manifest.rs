@@ -1,5 +1,5 @@
-//! An agent's files as a list of chunks. Their borders follow the content, so an edit changes only the
-//! chunks around it, even in a snapshot that is written anew.
+//! An agent's files as a list of chunks. Chunk boundaries depend on content, so an edit changes only the chunks around
+//! it, even in a snapshot that is rewritten.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -23,7 +23,7 @@ use troupe_protocol::agent::WorktreeSpec;
 use crate::{storage::staging, support::files};
 
 const FORMAT: u32 = 1;
-/// A file that changed this lately may change again with the same time stamp.
+/// A file modified this recently may change again without getting a new timestamp.
 const UNSETTLED: Duration = Duration::from_millis(50);
 
 /// Its paths start with the names in [`staging`].
@@ -92,7 +92,7 @@ impl Scan {
                 continue;
             }
             match self.look_at(&name, &source, &mut bytes) {
-                // Cells go on while this reads, and what is unreadable is no reason to copy nothing.
+                // Cells keep running during the scan, so an unreadable file is skipped instead of failing the copy.
                 Err(error)
                     if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) =>
                 {
@@ -161,7 +161,7 @@ impl Manifest {
         struct Versioned {
             format: u32,
         }
-        // First, since the rest of a newer one may have any shape.
+        // Check the version first, since a newer format may have any shape.
         if serde_json::from_slice::<Versioned>(bytes)?.format > FORMAT {
             return Err(io::Error::other(
                 "its manifest is from a newer release. Upgrade Troupe on every node",

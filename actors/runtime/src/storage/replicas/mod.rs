@@ -1,4 +1,4 @@
-//! The copies that this node keeps as a standby, in a SQLite file of their own. It is made with the first.
+//! The copies that this node keeps as a standby, in a separate SQLite file that is created with the first copy.
 
 pub(crate) mod manifest;
 
@@ -57,7 +57,7 @@ impl From<rusqlite::Error> for StoreError {
 
 type Result<T> = std::result::Result<T, StoreError>;
 
-/// None for damage, which unlike other faults is still there at the next try.
+/// Returns None for damage, which unlike other faults would persist on a retry.
 pub(crate) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(StoreError::Damaged(_)) => Ok(None),
@@ -180,7 +180,7 @@ fn key(group: Group) -> [i64; 2] {
 }
 
 impl<'a> Copies<'a> {
-    /// Makes it if there is none.
+    /// Creates the copy if there is none.
     pub(crate) fn of(&self, group: Group, agent: AgentId) -> Result<AgentCopy<'a>> {
         let [owner, root] = key(group);
         let key = [owner, root, agent.0.cast_signed()];
@@ -196,8 +196,8 @@ impl<'a> Copies<'a> {
         Ok(AgentCopy { connection: self.0, id })
     }
 
-    /// As [`Self::of`], but begins anew if the copy is from before the agent `arrived` on its node. That one may
-    /// end in records that a takeover left behind, to which `next` must never be added.
+    /// As [`Self::of`], but starts over if the copy predates the epoch in which the agent `arrived` on its node. Such a
+    /// copy may end in records that a takeover discarded, to which `next` must never be appended.
     pub(crate) fn of_stay(
         &self,
         group: Group,
@@ -206,7 +206,7 @@ impl<'a> Copies<'a> {
         next: &[Record],
     ) -> Result<AgentCopy<'a>> {
         let copy = self.of(group, agent)?;
-        // One that is still being made has no epoch. It is kept between pages, but not when the owner starts over.
+        // An unfinished copy has no epoch. It is kept between pages, but not when the owner starts over.
         let sql =
             "SELECT 1 FROM copies WHERE id = ? AND epoch < ? AND (epoch > 0 OR manifest IS NOT NULL OR ?)";
         if !self.0.prepare_cached(sql)?.exists(params![copy.id, arrived, next.is_empty()])? {
@@ -269,7 +269,7 @@ impl AgentCopy<'_> {
             held += 1;
             insert.execute(params![self.id, held, at.0, crc32fast::hash(body.as_bytes()), body])?;
         }
-        // Only a copy that has caught up may pass for one of this epoch.
+        // A copy gets the new epoch only once it has caught up.
         if epoch > known && held >= total {
             self.connection.execute("UPDATE copies SET epoch = ? WHERE id = ?", params![epoch, self.id])?;
         }
@@ -360,7 +360,7 @@ mod tests {
 
             assert_eq!(append(5, (5, 4), 4, &[]), 0, "after {earlier:?}");
             assert_eq!([0, 2].map(|after| append(5, (5, 4), after, &page)), [2, 4]);
-            // A move that was tried and called off is the same stay.
+            // A cancelled move raises the epoch, but the copy stays valid.
             assert_eq!(append(5, (6, 4), 4, &[]), 4);
         }
     }

@@ -70,7 +70,7 @@ impl<M: Send + 'static> Context<M> {
             return;
         }
         let alarm = self.run(tokio::time::sleep_until(at).map(|()| message));
-        // One that is due has a message to deliver, which the new one may be too late for.
+        // An alarm that is already due must still deliver its message, since the new alarm may be too late.
         if let Some((_, replaced)) = self.alarm.replace((at, alarm)).filter(|(due, _)| at < *due) {
             replaced.abort();
         }

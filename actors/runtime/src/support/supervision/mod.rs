@@ -71,7 +71,7 @@ pub(crate) struct Restart {
 enum Lifetime {
     /// Any exit is a crash, and the policy decides.
     Permanent,
-    /// It is never restarted. The hook hears of a crash.
+    /// The child is never restarted. The hook is called if it crashes.
     Temporary(Box<dyn FnOnce(String) + Send + Sync>),
 }
 
@@ -125,7 +125,7 @@ impl ChildSpec {
             .temporary(drop)
     }
 
-    /// The restart hook hears of this child's restarts, and of those below it that have no nearer one.
+    /// Calls the hook for restarts of this child, and of its descendants that have no nearer hook.
     pub(crate) fn on_restart(mut self, restart_hook: impl Fn(Restart) + Send + Sync + 'static) -> Self {
         self.restart_hook = Some(Box::new(restart_hook));
         self

@@ -18,7 +18,7 @@ pub(crate) enum SupervisorMessage {
     StartMissing,
     /// Replaces every child at once. None has crashed, so the budget is not charged.
     StartOver,
-    /// From the supervisor with this id, which has no restart hook for it.
+    /// From the supervisor with this id, which has no restart hook for the child.
     Restarted(ActorId, Restart),
     Describe(oneshot::Sender<Description>),
 }
@@ -232,7 +232,7 @@ mod tests {
 
     type Life = (&'static str, oneshot::Sender<()>);
 
-    /// Three children that announce each start, with a trigger that makes that life panic.
+    /// Three children that announce each start, with a trigger that makes that instance panic.
     async fn supervise(strategy: Strategy) -> (SupervisorRef, JoinHandle<()>, mpsc::UnboundedReceiver<Life>) {
         let (announce, lives) = mpsc::unbounded_channel();
         let children = ["first", "second", "third"].map(|name| {

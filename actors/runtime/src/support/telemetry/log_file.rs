@@ -19,7 +19,7 @@ use tokio::sync::oneshot;
 
 use crate::support::files;
 
-/// A file that would grow past this takes the place of the one older file.
+/// A file that would grow past this size is rotated. One older file is kept.
 const FILE_BYTES: u64 = 8 * 1024 * 1024;
 /// Further lines are dropped.
 const WAITING_LINES: usize = 8192;
@@ -31,7 +31,7 @@ pub(super) struct LogFile {
 }
 
 enum Order {
-    /// No bytes only try the path.
+    /// With no bytes, only tests that the path is writable.
     Append(PathBuf, Vec<u8>),
     Flush(oneshot::Sender<()>),
 }
@@ -57,7 +57,7 @@ impl LogFile {
         })
     }
 
-    /// Finds out whether the path can be written before there is a failure to tell of.
+    /// Tests that the path is writable, before there is a failure to log.
     pub(super) fn try_path(&self, path: &Path) {
         let _ = self.orders.try_send(Order::Append(path.to_owned(), Vec::new()));
     }
@@ -75,7 +75,7 @@ impl LogFile {
 }
 
 fn write_all(orders: Receiver<Order>, fault: &Mutex<Option<String>>) {
-    // A fault that lasts is told once.
+    // A lasting fault is reported only once.
     let mut failing = None;
     for order in orders {
         match order {
@@ -108,10 +108,10 @@ fn append(path: &Path, line: &[u8], limit: u64) -> io::Result<()> {
         }
         Some(_) => {}
     }
-    // A pipe that no one reads would otherwise hold this thread for good.
+    // Non-blocking, or a pipe that no one reads would block this thread for ever.
     let mut file = files::private().append(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
     let length = file.metadata()?.len();
-    // A full disk takes part of a line, which would spoil the next one too.
+    // A full disk may write part of a line, which would corrupt the next line too.
     file.write_all(line).inspect_err(|_| drop(file.set_len(length)))
 }
 

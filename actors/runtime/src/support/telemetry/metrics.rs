@@ -153,7 +153,7 @@ impl Metrics {
         if let Some(cost) = usage.cost {
             self.cost.with_label_values(&[model]).inc_by(cost.into());
         }
-        // A breaker starts closed, and says nothing until that changes.
+        // A breaker starts closed and reports only changes, so create its metric here.
         self.breakers.with_label_values(&["model", model]);
     }
 

@@ -114,7 +114,7 @@ impl Telemetry {
 
     /// Why the recovery log or the metrics do not work.
     pub(crate) async fn faults(&self) -> Vec<String> {
-        // It may have been mended since.
+        // The fault may have been fixed since.
         if self.0.log.fault().is_some() {
             self.0.log.try_path(&self.0.settings.borrow().config.telemetry.recovery_log);
             self.0.log.flush().await;

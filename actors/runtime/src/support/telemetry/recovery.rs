@@ -83,7 +83,7 @@ impl Target {
 
 impl Recovery {
     pub(super) fn into_line(self, agent: Option<AgentId>, node: &str, current: &Current) -> Line {
-        // Blanked before it is cut, so that the cut cannot leave the start of a key.
+        // Redacted before truncation, so that truncation cannot leave the start of a key.
         let text = |text: &str| current.blank_keys(text).chars().take(TEXT_CHARS).collect::<String>();
         let mut fields = serde_json::Map::new();
         let mut put = |name: &str, value: serde_json::Value| drop(fields.insert(name.to_owned(), value));
@@ -142,7 +142,7 @@ impl Recovery {
 }
 
 impl Line {
-    /// Repeats it in the node's log.
+    /// Also writes the step to the node's log.
     pub(super) fn trace(&self) {
         let agent = self.agent.map(tracing::field::display);
         tracing::info!(agent, fields = %serde_json::json!(self.fields), "{}", self.event);

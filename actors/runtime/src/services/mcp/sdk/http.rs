@@ -55,7 +55,7 @@ type Failure = StreamableHttpError<McpFault>;
 #[derive(Clone)]
 pub(super) struct Http {
     client: reqwest::Client,
-    /// Kept from rmcp, which logs its own copy, since it may hold a key.
+    /// Not given to rmcp, which logs its URL, since this one may hold a key.
     url: Url,
 }
 
@@ -164,7 +164,7 @@ impl StreamableHttpClient for Http {
         Ok(())
     }
 
-    /// Only to resume an answer. What a server says unasked is of no use here.
+    /// Only to resume an answer. Unsolicited server messages are not used.
     async fn get_stream(
         &self,
         _: Arc<str>,

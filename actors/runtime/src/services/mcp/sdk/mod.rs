@@ -34,7 +34,7 @@ use super::MESSAGE_BYTES;
 
 const LIST_LIMIT: Duration = Duration::from_secs(60);
 const LIST_PAGES: usize = 1_000;
-/// Of a server's own words in an error.
+/// How much of a server's message is quoted in an error.
 const QUOTED_CHARS: usize = 2_000;
 
 /// Dropping it closes the connection.
@@ -77,7 +77,7 @@ async fn greet(
         ClientInitializeError::JsonRpcError(error) => rejection(&error),
         other => Format.because(format!("does not speak MCP: {}", quoted(&other.to_string()))),
     })?;
-    // Notices of a changed list are not read, so no list may be kept.
+    // List-changed notifications are not read, so lists must not be cached.
     service.peer().set_response_cache_config(ClientCacheConfig::disabled()).await;
     Ok(service)
 }

@@ -73,7 +73,7 @@ async fn read(
         }
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         let Some(head) = Head::of_wanted(line) else { continue };
-        // Answers to a server that asks and does not read would pile up.
+        // Replies would pile up if a server sent requests without reading its input.
         if head.method.is_some() && answers.capacity() == 0 {
             continue;
         }

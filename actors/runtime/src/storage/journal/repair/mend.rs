@@ -1,4 +1,4 @@
-//! Making one agent whole from the records that were saved of it.
+//! Rebuilding one agent from its salvaged records.
 
 use rusqlite::Connection;
 use troupe_core::{Agent, Event};
@@ -19,9 +19,9 @@ pub(super) struct Mended {
     pub(super) agent: Agent,
     /// Records that could not be read.
     pub(super) lost: u64,
-    /// Those of them that no checkpoint covers, so that the agent's state lacks them too.
+    /// Lost records that no checkpoint covers, so that the agent's state lacks them too.
     forgotten: u64,
-    /// Its last record is one of those.
+    /// The agent's last record is among the forgotten ones.
     pub(super) lost_its_end: bool,
     /// Added after its last old record, and not yet written.
     added: Vec<Record>,
@@ -41,7 +41,7 @@ impl Mended {
         let checkpoint = read::checkpoint(connection, id);
         let covered = checkpoint.as_ref().map_or(0, Agent::version);
         let gaps = gaps(connection, id, version.max(covered))?;
-        // The next release will not read the checkpoint, so the birth that it knows of goes on record again.
+        // The next release will not read this checkpoint, so write the birth record again from it.
         let birth = checkpoint.as_ref().and_then(|agent| {
             let born = Event::Born { profile: agent.profile()?.clone(), queued: false };
             Some(Record::new(1, agent.summary()?.created, &born))
@@ -66,12 +66,12 @@ impl Mended {
         self.record(event);
     }
 
-    /// For an event that a step has already folded in.
+    /// For an event that a step has already applied.
     pub(super) fn record(&mut self, event: &Event) {
         self.added.push(Record::new(0, self.now, event));
     }
 
-    /// Makes up for lost records where the agent's old row knows better.
+    /// Restores state from the agent's old row where lost records left it out of date.
     pub(super) fn make_amends(&mut self, old: Option<&Summary>) {
         let Some(replayed) = self.agent.summary().filter(|_| self.forgotten > 0) else { return };
         match (old.map(|row| row.status), replayed.status) {
@@ -87,7 +87,7 @@ impl Mended {
     pub(super) fn store(mut self, connection: &Connection) -> Result<(), JournalError> {
         let first = self.agent.version() + 1 - self.added.len() as u64;
         (first..).zip(&mut self.added).for_each(|(seq, record)| record.seq = seq);
-        // Records may have gone from the middle of a step, which only waking the agent completes.
+        // Records may be missing from the middle of a step, which only waking the agent completes.
         let busy = self.agent.is_busy() || self.forgotten > 0 || !self.added.is_empty();
         let with_checkpoint = self.agent.version() >= read::RECORDS_PER_CHECKPOINT;
         Ok(write::write(connection, &Change::append(&self.agent, self.added, busy, with_checkpoint))?)

@@ -41,11 +41,11 @@ pub(crate) struct Repair {
 
 #[derive(Debug, Default)]
 pub(crate) struct Losses {
-    /// How many agents go on.
+    /// How many agents were recovered.
     pub(crate) saved: usize,
     /// Those of them that lost records, and how many.
     pub(crate) records: Vec<(String, u64)>,
-    /// The agents whose birth is on no record any more. They count as deleted; their session folders stay.
+    /// The agents whose birth record is lost. They count as deleted; their session folders stay.
     pub(crate) gone: Vec<String>,
     /// The roots whose families have no stored environment.
     pub(crate) environments: Vec<String>,
@@ -53,7 +53,7 @@ pub(crate) struct Losses {
     pub(crate) members: Vec<NodeId>,
 }
 
-/// `context` is for births that are made again. None if an earlier repair only had to be finished.
+/// `context` is used to rebuild birth records. Returns None if an earlier repair only had to be finished.
 pub(crate) fn repair(
     path: &Path,
     node: NodeId,

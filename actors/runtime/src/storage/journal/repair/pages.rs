@@ -108,7 +108,7 @@ impl Pages {
         if length <= most_local {
             return Some(RawRow { rowid, values: values(cell.take(length)?)? });
         }
-        // No row is longer than the file, which also ends a chain that runs in a circle.
+        // No row is longer than the file. This check also stops a cyclic overflow chain.
         if length / OVERFLOW_BYTES > self.count as usize + self.logged.len() {
             return None;
         }

@@ -36,13 +36,13 @@ struct Rebuild<'a> {
     spawns: BTreeMap<AgentId, (AgentId, u64)>,
     /// Every agent's row as the new journal has it.
     directory: BTreeMap<AgentId, Summary>,
-    /// Those that may never give the report that their parents expect, and why.
+    /// Agents that may never send the report that their parents expect, and why.
     silenced: BTreeMap<AgentId, &'static str>,
     waits: Vec<Wait>,
     losses: Losses,
 }
 
-/// A parent on this node has yet to hear how a child's work ended.
+/// A parent on this node that still waits for a child's report.
 struct Wait {
     parent: AgentId,
     child: AgentId,
@@ -97,7 +97,7 @@ impl Rebuild<'_> {
             };
         }
         if old.is_none() {
-            // Without the row nothing shows whether its last records are there, so its lanes skip ahead.
+            // Without the row, the agent's last records may be missing unnoticed, so its lanes skip ahead.
             mended.add(&Event::Lost);
         }
         mended.make_amends(old.as_ref());
@@ -115,7 +115,7 @@ impl Rebuild<'_> {
         mended.store(self.connection)
     }
 
-    /// Delivers an agent's spawn once more, if its sender's record of it is here, to get its first record.
+    /// Rebuilds an agent's first record by redelivering its spawn, if the sender's record of that is here.
     fn rebirth(&self, id: AgentId, row: Option<&Summary>) -> Option<Record> {
         let &(from, seq) = self.spawns.get(&id)?;
         let mut posted = None;
@@ -143,7 +143,7 @@ impl Rebuild<'_> {
         Ok(())
     }
 
-    /// Mail to a tombstone fails, where mail to an unknown agent would wait for ever.
+    /// Writes a tombstone: mail to it fails, whereas mail to an unknown agent would wait for ever.
     fn bury(&mut self, row: Summary) -> Result<(), JournalError> {
         self.silenced.insert(row.id, GONE);
         self.keep_only_row(Summary {
@@ -158,8 +158,8 @@ impl Rebuild<'_> {
         })
     }
 
-    /// Buries the children and roots that are known only from their relatives. If one is alive on another
-    /// node after all, its own row has a higher version and replaces the tombstone.
+    /// Writes tombstones for the children and roots known only from their relatives. If such an agent is alive on
+    /// another node, its own row has a higher version and replaces the tombstone.
     fn bury_the_traceless(&mut self) -> Result<(), JournalError> {
         let children = self.waits.iter().filter_map(|wait| {
             let parent = self.directory.get(&wait.parent)?;
