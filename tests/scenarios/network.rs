@@ -157,7 +157,7 @@ fn a_host_name_is_kept_as_the_address() {
 fn a_node_listens_on_ipv6() {
     match UdpSocket::bind("[::1]:0") {
         Ok(_) => assert_peers_find_a_node_at("[::1]"),
-        Err(error) => eprintln!("skipped: this machine has no IPv6 loopback: {error}"),
+        Err(_) => crate::support::skip("IPv6 loopback"),
     }
 }
 

@@ -290,8 +290,10 @@ impl Agent {
                 self.end_departure();
             }
             Event::Arrived { node, workspace, session_dir } => {
-                self.arrival_epoch = self.epoch;
                 if let Some(profile) = self.profile.as_mut().map(Arc::make_mut) {
+                    if profile.spec.node != *node {
+                        self.arrival_epoch = self.epoch;
+                    }
                     profile.arrive(*node, workspace, session_dir);
                 }
                 self.end_departure();

@@ -26,40 +26,26 @@ struct Ticket {
     is_cost_known: bool,
 }
 
+/// What a request does while no model answers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outage {
+    Wait,
+    GiveUp,
+}
+
 pub(crate) struct SideRequests {
     pub(crate) agents: Arc<Agents>,
     pub(crate) models: Arc<Models>,
 }
 
 impl SideRequests {
-    /// One request with no tools. `set_blocked` is called when the request becomes blocked or unblocked.
+    /// One request with no tools. `set_blocked` is told why it waits, or that it no longer does.
     pub(crate) async fn ask(
         &self,
         agent: &AgentSpec,
         model: String,
         text: String,
-        set_blocked: impl FnMut(Option<String>) + Send,
-    ) -> Result<ModelReply, Refusal> {
-        self.send(agent, model, text, false, set_blocked).await
-    }
-
-    /// As [`Self::ask`], but fails instead of waiting for an outage to end.
-    pub(crate) async fn ask_unparked(
-        &self,
-        agent: &AgentSpec,
-        model: String,
-        text: String,
-        set_blocked: impl FnMut(Option<String>) + Send,
-    ) -> Result<ModelReply, Refusal> {
-        self.send(agent, model, text, true, set_blocked).await
-    }
-
-    async fn send(
-        &self,
-        agent: &AgentSpec,
-        model: String,
-        text: String,
-        never_parks: bool,
+        outage: Outage,
         mut set_blocked: impl FnMut(Option<String>) + Send,
     ) -> Result<ModelReply, Refusal> {
         let input = text.len() as u64 / BYTES_PER_TOKEN;
@@ -79,7 +65,7 @@ impl SideRequests {
         };
         let mut request =
             models::completion(agent, model, None, vec![Arc::new(Message::User { text })].into());
-        (request.never_parks, request.reply_allowance) = (never_parks, reply_allowance);
+        (request.never_parks, request.reply_allowance) = (outage == Outage::GiveUp, reply_allowance);
         let reply = self.models.complete(&request, progress).await;
         tickets.iter_mut().for_each(|ticket| ticket.is_cost_known = true);
         let reply = reply?;

@@ -82,8 +82,10 @@ impl Peer {
         }
         self.links.push(link.clone());
         let (cluster, requests) = (self.cluster.clone(), self.requests.clone());
+        // The link stays up, or a peer that repeats the request would use up the restarts of the whole subtree.
+        let on_panic = self.context.crash_reporter(format!("request from {}", link.peer().name));
         self.context.run(async move {
-            let loss = serve::requests(&cluster, &requests, &link).await;
+            let loss = serve::requests(&cluster, &requests, &link, on_panic).await;
             tracing::info!("lost a link to {}: {loss}", link.peer().name);
             Message::Lost(link.id())
         });

@@ -35,16 +35,18 @@ pub(crate) enum PeerError {
     Unavailable(Refusal),
     /// A retry would fail too.
     #[error(transparent)]
-    Failed(#[from] Refusal),
+    Failed(Refusal),
 }
 
 impl PeerError {
     pub(crate) fn unreachable(message: impl Into<String>) -> Self {
         Self::Unavailable(RefusalKind::Unreachable.because(message))
     }
+}
 
-    /// The wire carries only refusals, so this converts a peer's refusal back into a typed error.
-    fn received(refusal: Refusal) -> Self {
+/// The wire carries only refusals, so this is where a peer's error gets its type back.
+impl From<Refusal> for PeerError {
+    fn from(refusal: Refusal) -> Self {
         if refusal.kind.is_transient() { Self::Unavailable(refusal) } else { Self::Failed(refusal) }
     }
 }
@@ -52,15 +54,15 @@ impl PeerError {
 impl From<NetError> for PeerError {
     fn from(error: NetError) -> Self {
         match error {
-            NetError::Busy => Self::Unavailable(error.into()),
-            error => Self::received(error.into()),
+            NetError::Busy => Self::unreachable(error.to_string()),
+            error => Refusal::from(error).into(),
         }
     }
 }
 
 impl From<JournalError> for PeerError {
     fn from(error: JournalError) -> Self {
-        Self::received(error.into())
+        Refusal::from(error).into()
     }
 }
 
@@ -111,7 +113,7 @@ impl Route {
 /// The peer's refusal, and an end with no reply, are errors.
 pub(crate) async fn next_reply(replies: &mut Replies) -> Result<PeerReply, PeerError> {
     match replies.next().await?.ok_or(NetError::NoReply)? {
-        PeerReply::Refused(Json(refusal)) => Err(PeerError::received(refusal)),
+        PeerReply::Refused(Json(refusal)) => Err(PeerError::from(refusal)),
         reply => Ok(reply),
     }
 }

@@ -12,7 +12,7 @@ use troupe_protocol::{
 
 use super::{
     Cluster,
-    routes::{Route, next_reply},
+    routes::{PeerError, Route, next_reply},
 };
 
 /// Answers peers' requests.
@@ -31,20 +31,16 @@ pub(super) async fn requests(
     cluster: &Arc<Cluster>,
     handler: &Arc<dyn PeerRequests>,
     link: &Link,
+    on_panic: impl Fn(String),
 ) -> NetError {
     let mut serving = JoinSet::new();
     loop {
         tokio::select! {
-            incoming = link.incoming() => match incoming {
-                Ok(incoming) => drop(serving.spawn(serve(cluster.clone(), handler.clone(), link.clone(), incoming))),
-                Err(loss) => return loss,
-            },
-            // A panic in a request crashes the link actor, so that its supervisor records it.
-            Some(served) = serving.join_next() => {
-                if let Err(Ok(panic)) = served.map_err(|error| error.try_into_panic()) {
-                    std::panic::resume_unwind(panic);
-                }
-            }
+                    incoming = link.incoming() => match incoming {
+                        Ok(incoming) => drop(serving.spawn(serve(cluster.clone(), handler.clone(), link.clone(), incoming))),
+                        Err(loss) => return loss,
+                    },
+                    Some(served) = serving.join_next() => served.unwrap_or_else(|panic| on_panic(panic.to_string())),
         }
     }
 }
@@ -89,7 +85,7 @@ async fn relay(
             cluster.node_name(to)
         ))
     };
-    let mut replies = link.ok_or_else(down)?.request(request).await?;
+    let mut replies = link.ok_or_else(down)?.request(request).await.map_err(PeerError::from)?;
     loop {
         let reply = next_reply(&mut replies).await?;
         if reply.is_last() {

@@ -59,22 +59,21 @@ async fn node(id: u64, folder: &Path) -> Arc<Cluster> {
 }
 
 #[tokio::test]
-async fn a_panic_in_a_peers_request_restarts_the_link_and_is_reported() {
+async fn a_panic_in_a_peers_request_is_reported_to_the_supervisor_and_ends_only_that_request() {
     let folder = tempfile::tempdir().unwrap();
     let (asking, serving) = (node(1, folder.path()).await, node(2, folder.path()).await);
     asking.hear_members(vec![serving.members.own().clone()]);
     serving.hear_members(vec![asking.members.own().clone()]);
     let (report, mut restarts) = mpsc::unbounded_channel();
-    let reported =
-        serving.spec(Arc::new(PanicsAtSkills)).on_restart(move |restart| drop(report.send(restart.name)));
+    let reported = serving
+        .spec(Arc::new(PanicsAtSkills))
+        .on_restart(move |restart| drop(report.send(format!("{}: {}", restart.name, restart.reason))));
     let _trees = (reported.start_alone().await, asking.spec(Arc::new(PanicsAtSkills)).start_alone().await);
 
     let route = asking.wait_for_route(serving.id).await;
     let answer = route.call(&PeerRequest::Skill { digest: String::new() }).await;
     assert!(matches!(answer, Err(PeerError::Unavailable(_))), "{answer:?}");
-    assert_eq!(restarts.recv().await.unwrap(), asking.id.to_string());
-
-    while asking.wait_for_route(serving.id).await.call(&PeerRequest::Context(AgentId(1))).await.is_err() {
-        tokio::task::yield_now().await;
-    }
+    let crash = restarts.recv().await.unwrap();
+    assert!(crash.starts_with("request from n1") && crash.contains("drill"), "{crash}");
+    assert_eq!(route.call(&PeerRequest::Context(AgentId(1))).await, Ok(PeerReply::Done));
 }

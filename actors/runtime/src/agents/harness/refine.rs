@@ -10,7 +10,7 @@ use troupe_protocol::{
 };
 
 use super::Harnesses;
-use crate::cluster;
+use crate::{agents::side_requests::Outage, cluster};
 
 impl Harnesses {
     /// The policy of the family's home, so that a child on another node follows the same rules.
@@ -75,7 +75,8 @@ impl Harnesses {
             .get(agent.id)
             .act(move |step| Ok(step.refine_prompt(&request, &policy, &*shown)))
             .await?;
-        let reply = self.side_requests.ask(agent, agent.model.clone(), text, set_blocked).await?;
+        let reply =
+            self.side_requests.ask(agent, agent.model.clone(), text, Outage::Wait, set_blocked).await?;
         let proposal = Proposal::read(&reply).map_err(|fault| {
             RefusalKind::Failed.because(format!("{fault}, so nothing was changed. Try again."))
         })?;

@@ -10,7 +10,10 @@ use serde::Deserialize;
 use troupe_core::{Attempt, Input, Profile, Section};
 
 use super::Worker;
-use crate::support::files::{self, blocking};
+use crate::{
+    agents::side_requests::Outage,
+    support::files::{self, blocking},
+};
 
 /// The kernel keeps this file current, so it can be read while the kernel is busy or asleep.
 const NAMES_FILE: &str = "variables.json";
@@ -34,8 +37,9 @@ impl Worker {
             let mut reply = None;
             if let Some(text) = request {
                 let set_blocked = |blocked_reason| slot.set_blocked(blocked_reason);
-                reply =
-                    Some(deps.side_requests.ask_unparked(spec, spec.model.clone(), text, set_blocked).await);
+                reply = Some(
+                    deps.side_requests.ask(spec, spec.model.clone(), text, Outage::GiveUp, set_blocked).await,
+                );
                 slot.set_blocked(None);
             }
             let config = &deps.settings.current().config;

@@ -3,7 +3,7 @@
 use troupe_protocol::{Refusal, RefusalKind, conversation::Image, limits::PROMPT_BYTES, models::ModelInfo};
 
 use super::Caller;
-use crate::{services::pictures, support::files};
+use crate::{agents::side_requests::Outage, services::pictures, support::files};
 
 impl Caller<'_> {
     pub(super) async fn find_models(self, query: String) -> Result<Vec<ModelInfo>, Refusal> {
@@ -62,6 +62,6 @@ impl Caller<'_> {
         if !self.is_away_from_origin() {
             self.api.environments.providers(self.profile.spec.root).await?.usable(&model)?;
         }
-        Ok(self.api.side_requests.ask(&self.profile.spec, model, text, drop).await?.text)
+        Ok(self.api.side_requests.ask(&self.profile.spec, model, text, Outage::Wait, drop).await?.text)
     }
 }

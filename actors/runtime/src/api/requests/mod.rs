@@ -88,6 +88,7 @@ impl ClientApi {
         replies: &Replies,
     ) -> Result<Reply, Refusal> {
         let (api, cluster) = (self, &self.cluster);
+        let for_client = || asker.session().map(|_| api);
         let owner = |agent| self.owner(asker, agent, replies);
         if let (
             Asker::Client(session),
@@ -106,15 +107,11 @@ impl ClientApi {
         }
         match request {
             Request::Status => Ok(inspect::status(api).await),
-            Request::Shutdown { force } => {
-                asker.session().map(|_| ending::end(api, Ending::Shutdown, force, replies))?.await
+            Request::Shutdown { force } => ending::end(for_client()?, Ending::Shutdown, force, replies).await,
+            Request::Restart => ending::end(for_client()?, Ending::Restart, false, replies).await,
+            Request::Invite => {
+                Ok(Reply::Invite { token: for_client()?.cluster.members.invite().await?.to_string() })
             }
-            Request::Restart => {
-                asker.session().map(|_| ending::end(api, Ending::Restart, false, replies))?.await
-            }
-            Request::Invite => Ok(Reply::Invite {
-                token: asker.session().map(|_| cluster.members.invite())?.await?.to_string(),
-            }),
             Request::Start { command, root } => {
                 start::start(api, asker.session()?, command, root, replies).await
             }
@@ -122,13 +119,13 @@ impl ClientApi {
                 resume::resume(api, asker.session()?, &cluster.resolve(&agent)?, &cwd, replies).await
             }
             Request::Send { command, agent, text, mode, all } => {
-                tokio::select! {
-                    sent = send::send(api, command, &agent, text, mode, all) => sent,
+                let api = for_client()?;
+                tokio::select! { sent = send::send(api, command, &agent, text, mode, all) => sent,
                     never = send::explain_wait(api, &agent, replies) => match never {},
                 }
             }
             Request::Control { command, agent, control } => {
-                control::control_with_remarks(api, command, &agent, control, replies).await
+                control::control_with_remarks(for_client()?, command, &agent, control, replies).await
             }
             Request::Find { agent } => Ok(api.agent_reply(&*cluster.resolve(&agent)?)),
             Request::List { all } => Ok(inspect::list(api, all)),
@@ -136,10 +133,10 @@ impl ClientApi {
             Request::WatchCluster => inspect::watch_cluster(api, replies).await,
             Request::Actors => Ok(inspect::actors(api).await),
             Request::Models { query } => models::list(api, asker.session()?, &query, replies).await,
-            Request::Harness { agent, action } => harness::run(api, agent, action, replies).await,
+            Request::Harness { agent, action } => harness::run(for_client()?, agent, action, replies).await,
             Request::Nodes => Ok(Reply::Nodes { nodes: self.placer.nodes() }),
-            Request::Drain { node, cancel } => relocate::drain(api, &node, cancel, replies).await,
-            Request::RemoveNode { node } => relocate::remove(api, &node, replies).await,
+            Request::Drain { node, cancel } => relocate::drain(for_client()?, &node, cancel, replies).await,
+            Request::RemoveNode { node } => relocate::remove(for_client()?, &node, replies).await,
             Request::Reviews { agent, all } => listing::list::<Review>(api, asker, agent, all, replies).await,
             Request::Schedules { agent, all } => {
                 listing::list::<TimerInfo>(api, asker, agent, all, replies).await

@@ -74,6 +74,10 @@ impl FileSyncs {
         self.0.get(&agent)?.behind_since
     }
 
+    pub(super) fn is_sending(&self) -> bool {
+        self.0.values().any(|sync| sync.sending.is_some())
+    }
+
     pub(super) fn note_cell(&mut self, agent: AgentId) {
         self.0.entry(agent).and_modify(|sync| {
             sync.is_workspace_due = true;

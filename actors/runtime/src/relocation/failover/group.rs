@@ -105,7 +105,9 @@ impl Handler for ReplicationGroup {
         match message {
             Message::Look => self.advance(now),
             Message::Finished(task, result) => self.finish(task, result, now),
-            Message::Appended { is_ok: true } => return self.refusing_since = None,
+            Message::Appended { is_ok: true } => {
+                return (self.failing_since, self.refusing_since) = (None, None);
+            }
             Message::Appended { is_ok: false } => {
                 self.refusing_since.get_or_insert(now);
                 self.advance(now);
@@ -170,7 +172,9 @@ impl ReplicationGroup {
             synced.standby != standby || started.is_some_and(|started| Some(started) != synced.started)
         });
         self.down_since = started.is_none().then(|| self.down_since.unwrap_or(now));
-        let lost_at = [self.down_since, self.failing_since, self.refusing_since]
+        // An upload that is under way may yet succeed, however long it takes.
+        let failing_since = self.failing_since.filter(|_| !self.files.is_sending());
+        let lost_at = [self.down_since, failing_since, self.refusing_since]
             .into_iter()
             .flatten()
             .map(|since| since + GRACE);
@@ -279,16 +283,14 @@ impl ReplicationGroup {
         if self.show_lag(spec.id) {
             self.work.publish_lag(spec.id);
         }
-        match result {
-            Ok(()) => self.failing_since = None,
-            // The failure shows up as lag. Another standby would fail the same way.
-            Err(PeerError::Failed(refusal)) => {
-                tracing::debug!("the files of {} are not copied yet: {refusal}", spec.name)
-            }
-            Err(PeerError::Unavailable(_)) => {
-                self.failing_since.get_or_insert(now);
-                self.advance(now);
-            }
+        if let Err(PeerError::Unavailable(_)) = result {
+            self.failing_since.get_or_insert(now);
+            return self.advance(now);
+        }
+        // Another standby would not help with files that cannot be copied. The agent's lag shows them.
+        self.failing_since = None;
+        if let Err(error) = result {
+            tracing::debug!("the files of {} are not copied yet: {error}", spec.name);
         }
     }
 

@@ -176,6 +176,10 @@ async fn a_cell_shows_as_lag_until_its_files_arrive_and_a_save_sends_no_workspac
     }
     for outcome in [Err(PeerError::unreachable("reset")), Ok(Done::Nothing)] {
         let reply = rig.expect(Asked::Files { with_workspace: true }).await;
+        if outcome.is_ok() {
+            sleep(Duration::from_secs(8)).await;
+            assert!(rig.asked.is_empty(), "a slow upload is no reason to replace the standby");
+        }
         assert!(is_behind(&rig) && reply.send(outcome).is_ok());
     }
     assert!(rig.is_quiet().await && !is_behind(&rig));

@@ -1,6 +1,6 @@
 //! The short way to write an actor: a state, and a method that takes its messages.
 
-use std::{marker::PhantomData, panic::AssertUnwindSafe, sync::Arc};
+use std::{marker::PhantomData, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
@@ -10,7 +10,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{ChildSpec, FINISHED, port::Port};
+use super::{ChildSpec, FINISHED, Restart, port::Port, supervisor::SupervisorMessage};
 
 /// An actor's state. It is built anew at each start, so a restart resets it.
 pub(crate) trait Handler: Send + 'static {
@@ -73,6 +73,18 @@ impl<M: Send + 'static> Context<M> {
         // An alarm that is already due must still deliver its message, since the new alarm may be too late.
         if let Some((_, replaced)) = self.alarm.replace((at, alarm)).filter(|(due, _)| at < *due) {
             replaced.abort();
+        }
+    }
+
+    /// Tells the supervisor of a crash in work that this actor outlives, for it to record.
+    pub(crate) fn crash_reporter(&self, name: String) -> impl Fn(String) + use<M> {
+        let myself = self.myself.get_cell();
+        move |reason| {
+            tracing::error!("{name} crashed: {reason}");
+            let crash = Restart { name: name.clone(), reason, delay: Duration::ZERO };
+            let _ = myself
+                .try_get_supervisor()
+                .map(|above| above.send_message(SupervisorMessage::Restarted(myself.get_id(), crash)));
         }
     }
 

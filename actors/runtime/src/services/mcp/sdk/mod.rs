@@ -1,5 +1,7 @@
-//! The only user of rmcp. The transports are ours: rmcp's own put no limit on the size of a message, and would bring
-//! a second version of the HTTP client. A fault's message continues "the MCP server NAME ...".
+//! The only user of rmcp. A fault's message continues "the MCP server NAME ...".
+//!
+//! The transports are ours. rmcp's stdio transport drops an answer that it cannot parse, so the call never ends. Its
+//! HTTP transport loses the status of most 4xx answers, and needs a second version of reqwest.
 
 mod http;
 mod pipes;
