@@ -82,9 +82,10 @@ def stale_files(home: Path, residents: list[Json]) -> Iterator[str]:
     # The context of a spawn that a crash cut short belongs to no agent, and the janitor gives it an hour.
     others = _ids(home / "journal.db", "SELECT id FROM agents") - ids
     stale += [path for path in home.glob("contexts/*") if path.name in others]
-    stale += [*home.glob("moves/*"), *home.glob("sessions/*/outgoing/*"), *home.parent.glob("tmp/*")]
+    stale += [*home.glob("sessions/*/outgoing/*"), *home.parent.glob("tmp/*")]
     yield from (f"{path} is left" for path in stale)
-    for agent in sorted(_ids(home / "journal.db", "SELECT DISTINCT agent FROM records") - ids - _user_outbox(home)):
+    stored = _ids(home / "journal.db", "SELECT DISTINCT agent FROM records")
+    for agent in sorted(stored - ids - _user_outbox(home)):
         yield f"the journal of {home} holds {agent}, which does not live there"
 
 

@@ -2,7 +2,11 @@
 //!
 //! A skipped field is a path or comes from the other file. [`Config::parse`](crate::Config::parse) fills it in.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::Deserialize;
 use smart_default::SmartDefault;
@@ -193,7 +197,37 @@ pub struct Telemetry {
     #[serde(skip)]
     #[default("logs/recovery.log")]
     pub recovery_log: PathBuf,
-    /// The metrics endpoint listens on loopback only.
+
     #[serde(deserialize_with = "de::port")]
     pub metrics_port: Option<u16>,
+    pub metrics_address: Option<MetricsAddress>,
+}
+
+/// An IP address, with or without a port.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct MetricsAddress(IpAddr, Option<u16>);
+
+impl TryFrom<String> for MetricsAddress {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let whole = text.trim().parse().map(|address: SocketAddr| Self(address.ip(), Some(address.port())));
+        whole
+            .or_else(|_| text.trim().parse().map(|ip| Self(ip, None)))
+            .map_err(|_| "an IP address, such as \"0.0.0.0\" or \"192.0.2.1:9464\"")
+    }
+}
+
+impl Telemetry {
+    /// Where metrics are served, if they are.
+    pub fn metrics_endpoint(&self) -> Option<SocketAddr> {
+        const USUAL_PORT: u16 = 9464;
+        match self.metrics_address {
+            Some(MetricsAddress(ip, port)) => {
+                Some((ip, port.or(self.metrics_port).unwrap_or(USUAL_PORT)).into())
+            }
+            None => self.metrics_port.map(|port| (Ipv4Addr::LOCALHOST, port).into()),
+        }
+    }
 }

@@ -488,3 +488,40 @@ fn an_owner_that_is_cut_off_and_still_reaches_the_model_stops_before_its_new_own
     assert!(earlier.iter().all(|folder| stage.work.as_os_str() == folder.as_str()), "{lines:?}");
     assert_eq!(stage.model.requests("lead").len(), 3);
 }
+
+#[test]
+fn a_takeover_has_what_each_finished_cell_wrote_and_names_only_the_running_one() {
+    let mut trio = Trio::new();
+    let steps =
+        [cell("1"), cell("open('edit', 'w').write('kept')"), gated("g"), cell("print(open('edit').read())")];
+    trio.stage.model.script("lead", steps);
+    trio.spawn("lead");
+    trio.stage.gates.reached("g");
+
+    trio.lose_near();
+
+    trio.b().wait("lead").has("kept");
+    let heard = trio.stage.model.last("lead").heard();
+    let (_, named) = heard.split_once("may be missing:\n").unwrap();
+    assert!(named.lines().next().unwrap().contains("gate"), "{heard}");
+}
+
+#[test]
+fn a_restored_owner_leaves_its_family_to_the_standby_that_has_the_later_work() {
+    let mut trio = Trio::new();
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    let file = trio.stage.work.with_file_name("backup").display().to_string();
+    trio.stage.ok(&["backup", &file]);
+    trio.stage.send("lead", "after the backup");
+    trio.b().wait("lead");
+    trio.near.take().unwrap().kill();
+    fs::remove_dir_all(&trio.stage.path).unwrap();
+
+    trio.stage.ok(&["restore", &file]);
+    let _near = trio.stage.serve(&[]);
+
+    until("the standby takes over", || trio.b().agent("lead")["node"] != "near");
+    trio.stage.until_listed("lead", "node", trio.b().agent("lead")["node"].clone());
+    trio.stage.ok(&["log", "lead"]).has("after the backup");
+}

@@ -8,6 +8,7 @@
 mod accounts;
 mod acp;
 mod autonomy;
+mod backups;
 mod bad_input;
 mod budgets;
 mod children;
@@ -37,6 +38,7 @@ mod network;
 mod node_lifetime;
 mod node_loss;
 mod one_agent;
+mod operations;
 mod outages;
 mod placement;
 mod project;

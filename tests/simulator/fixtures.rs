@@ -26,6 +26,7 @@ pub(crate) fn context(now: Timestamp, kernel_live: bool, limits: Limits) -> Cont
         now,
         today: Default::default(),
         system: "Linux",
+        is_clustered: false,
         is_shutting_down: false,
         node_name: "here",
         session_root: "/sessions",
@@ -41,6 +42,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
         name: "root".into(),
         node,
         origin: None,
+        labels: Default::default(),
         began_in: None,
         site: Default::default(),
         parent: None,
@@ -63,6 +65,7 @@ pub(crate) fn root_spec(id: AgentId, node: NodeId) -> AgentSpec {
 pub(crate) fn child_plan(id: AgentId, node: NodeId) -> ChildPlan {
     ChildPlan {
         id,
+        labels: None,
         task: "help".into(),
         name: None,
         node,

@@ -13,6 +13,8 @@ pub struct Context<'a> {
     pub system: &'a str,
     /// While the node shuts down, no timer fires, since a schedule would resume a stopped agent.
     pub is_shutting_down: bool,
+    /// The node has peers, which remember its mail even if its home is put back to an earlier state.
+    pub is_clustered: bool,
     /// The folder that holds the session folders of new agents.
     pub session_root: &'a str,
     /// The agent has a kernel process right now.

@@ -132,6 +132,11 @@ pub enum Input {
         agent: AgentId,
         reason: String,
     },
+    RolledBack(Box<crate::Rollback>),
+    /// Its session folder was in `from`, and is now in this node's session root.
+    Relocated {
+        from: String,
+    },
     /// The answer to [`Agent::gate_run`](crate::Agent::gate_run).
     GatesFinished {
         ticket: u64,

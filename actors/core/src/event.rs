@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, CommandId, MessageId, NodeId, Timestamp,
-    agent::{Outcome, Workspace},
+    agent::{Forgotten, Outcome, Workspace},
     budget::{BudgetLease, Meter},
     conversation::{CellResult, Image, ModelReply, Thinking, Usage},
     goals::{Autonomy, GoalStatus, NewGoal, Verdict},
@@ -338,6 +338,9 @@ pub enum Event {
     Leaving {
         to: NodeId,
         epoch: u64,
+        /// Until when a running cell or request may go on.
+        #[serde(default, skip_serializing_if = "is_default")]
+        deadline: Timestamp,
     },
     /// The agent is being copied, and makes no record until `Arrived` or `Stayed`.
     Sealed,
@@ -356,6 +359,21 @@ pub enum Event {
     /// Its node was lost, and it is about to arrive on its standby.
     TakenOver {
         epoch: u64,
+        /// The cells that ended after the standby's copy of its files was made.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        uncopied: Vec<u64>,
+    },
+    /// Its node was restored to an earlier state, and the records that came after that are lost.
+    RolledBack {
+        epoch: u64,
+    },
+    /// The folder that holds the session folders has a new path.
+    Relocated {
+        from: String,
+        to: String,
+    },
+    ChildrenForgotten {
+        forgotten: Forgotten,
     },
     /// Stands in for a record that was damaged beyond repair. Its time is that of the repair.
     Lost,

@@ -37,5 +37,6 @@ pub use state::{
     Agent, Child, Claim, ContinueReason, Departure, GateRun, Profile, ack_for_deleted, placeholder,
 };
 pub use step::{
-    ChildPlan, Recipient, Step, Takeover, Unreadable, check_budget, check_message, check_task, moved_folder,
+    ChildPlan, Recipient, Rollback, Step, Takeover, Unreadable, check_budget, check_message, check_task,
+    moved_folder,
 };

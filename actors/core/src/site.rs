@@ -72,6 +72,16 @@ impl Profile {
         (self.cwd, self.session_dir) = (workspace.cwd(session_dir), session_dir.to_owned());
     }
 
+    pub(crate) fn relocate(&mut self, from: &str, to: &str) {
+        let Site { spawned_in, python, .. } = &mut self.spec.site;
+        let mut paths = vec![&mut self.cwd, &mut self.session_dir];
+        paths.extend(spawned_in.iter_mut().chain(python.iter_mut().map(|python| &mut python.path)));
+        if let Workspace::Folder(shared) = &mut self.spec.workspace {
+            paths.push(shared);
+        }
+        paths.into_iter().for_each(|path| *path = rebase(path, &[from.to_owned()], to));
+    }
+
     /// A copy of a copy is a copy of the first folder too.
     fn sources_of(&self, worktree: &WorktreeSpec) -> Vec<String> {
         let Some(source) = &worktree.source else { return Vec::new() };

@@ -23,6 +23,9 @@ pub use troupe_protocol as protocol;
 pub use crate::{
     api::client::{Client, ClientError, new_command},
     node::{Node, NodeOptions, StartError, doctor},
-    storage::home::{Home, process_environment},
+    storage::{
+        backup,
+        home::{Home, process_environment},
+    },
     support::{shutdown::Ending, telemetry::LogRules},
 };

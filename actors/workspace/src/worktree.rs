@@ -220,6 +220,24 @@ impl Worktree {
         Ok(())
     }
 
+    /// Points `top` at its store in this home, after the home has moved. It follows no link, since the agent may
+    /// have laid one.
+    pub fn relink(object_stores: &ObjectStores, top: &Path) -> Result<(), Error> {
+        let alternates = top.join(".git").join(ALTERNATES);
+        let resolved = top.parent().and_then(|session| session.canonicalize().ok()).zip(top.file_name());
+        let is_plain = resolved
+            .map(|(session, name)| session.join(name).join(".git").join(ALTERNATES))
+            .is_some_and(|expected| alternates.canonicalize().is_ok_and(|found| found == expected));
+        if !(is_plain && Self::exists(top)) {
+            return Ok(());
+        }
+
+        let old = PathBuf::from(fs::read_to_string(&alternates).at(&alternates)?);
+        let name = old.parent().and_then(Path::file_name).and_then(|name| name.to_str()).unwrap_or_default();
+        fs::write(&alternates, object_stores.path(name)?.join("objects").as_os_str().as_bytes())
+            .at(&alternates)
+    }
+
     /// The ignored paths that a copy can leave out. A wholly ignored folder is listed in place of its files.
     pub fn ignored(&self) -> Result<HashSet<PathBuf>, Error> {
         let top = &self.view.top;

@@ -1,10 +1,16 @@
 //! The arguments of `troupe serve` and `troupe node`.
 
-use clap::{Args, Subcommand};
+use std::time::Duration;
+
+use clap::{
+    Args, Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use troupe_protocol::peer::Role;
 
 use super::{
     Format,
-    parsing::{label, text},
+    parsing::{label, seconds, text},
 };
 
 #[derive(Debug, Args)]
@@ -24,6 +30,9 @@ pub(crate) struct Serve {
     /// Label the node (repeatable)
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     pub labels: Vec<(String, String)>,
+    /// A client, such as a laptop, never votes and gets only the agents sent to it by name [default: server]
+    #[arg(long, value_parser = role())]
+    pub role: Option<Role>,
     /// Join a cluster with a token from `troupe node invite`
     #[arg(long, value_name = "TOKEN", allow_hyphen_values = true, value_parser = text)]
     pub join: Option<String>,
@@ -47,7 +56,22 @@ pub(crate) enum Cluster {
         /// Let the node take agents again
         #[arg(long)]
         cancel: bool,
+        /// Interrupt the cells that still run after this many seconds [default: 1800]
+        #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "cancel")]
+        timeout: Option<Duration>,
     },
-    /// Take a node out of the cluster for good; the agents still on it fail
-    Remove { node: String },
+    /// Take nodes out of the cluster for good; the agents still on them fail
+    Remove {
+        node: String,
+        #[arg(value_name = "NODE")]
+        others: Vec<String>,
+        /// Also if they are up and have agents, or are most of the voters and gone for good
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+fn role() -> impl TypedValueParser<Value = Role> {
+    PossibleValuesParser::new(["server", "client"])
+        .map(|name| if name == "client" { Role::Client } else { Role::Server })
 }

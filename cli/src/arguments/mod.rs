@@ -8,17 +8,18 @@ mod parsing;
 mod root;
 mod schedule;
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use parsing::{api, placement, seconds, text};
+use troupe_protocol::{host::Placement, mail::Mode, models::Api};
+
 pub(crate) use cluster::{Cluster, Serve};
 pub(crate) use harness::{Harness, WhichHarness};
 pub(crate) use mcp::{McpServers, NewMcpServer};
 pub(crate) use parsing::parse;
-use parsing::{api, placement, seconds, text};
 pub(crate) use root::{Root, RunMode};
 pub(crate) use schedule::Schedules;
-use troupe_protocol::{host::Placement, mail::Mode, models::Api};
 
 const FOOTER: &str = "\
 AGENT is an id, a unique id prefix, a name, a path (root/child) or name@node.
@@ -184,6 +185,10 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         format: Format,
     },
+    /// Write the whole home, logins included, into one file; the node may be running
+    Backup { file: PathBuf },
+    /// Fill an empty home from a backup
+    Restore { file: PathBuf },
     /// Invite, list, drain and remove the nodes of the cluster
     #[command(subcommand)]
     Node(Cluster),

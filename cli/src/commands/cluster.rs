@@ -4,6 +4,7 @@ use console::style;
 use troupe_protocol::{
     client::{NodeHealth, NodeInfo, Request},
     host::Placement,
+    peer::Role,
 };
 
 use crate::{
@@ -18,31 +19,34 @@ pub(super) async fn run(local: &LocalHome, command: Cluster) -> Result {
         Cluster::Invite => unpack!(local.call(Request::Invite).await?, Invite { token }),
         Cluster::List(format) => {
             let nodes = unpack!(local.call(Request::Nodes).await?, Nodes { nodes });
-            let headings = ["NAME", "STATUS", "VOTER", "AGENTS", "ADDRESS", "LABELS"];
+            let headings = ["NAME", "STATUS", "VOTER", "AGENTS", "VERSION", "ADDRESS", "LABELS"];
             return format.print_list(
                 &nodes,
                 &table::with_headings(headings, nodes.iter().map(row)),
                 "no nodes",
             );
         }
-        Cluster::Drain { node, cancel } => {
-            local.call(Request::Drain { node: node.clone(), cancel }).await?;
+        Cluster::Drain { node, cancel, timeout } => {
+            let timeout_millis = timeout.map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX));
+            local.call(Request::Drain { node: node.clone(), cancel, timeout_millis }).await?;
             if cancel { format!("{node} takes agents again") } else { format!("drained {node}") }
         }
-        Cluster::Remove { node } => {
-            local.call(Request::RemoveNode { node: node.clone() }).await?;
-            format!("removed {node}")
+        Cluster::Remove { node, others, force } => {
+            let names = [std::slice::from_ref(&node), &others].concat().join(", ");
+            local.call(Request::RemoveNode { node, others, force }).await?;
+            format!("removed {names}")
         }
     };
     terminal::print_line(&done)
 }
 
 pub(super) async fn move_agent(local: &LocalHome, Target { agent, format }: Target, to: Placement) -> Result {
-    let moved = unpack!(local.call(Request::Move { agent, to }).await?, Agent { agent });
+    let moved =
+        unpack!(local.call(Request::Move { agent, to, timeout_millis: None }).await?, Agent { agent });
     format.print(&moved, &format!("{} is on {}, working in {}", moved.name, moved.node, moved.cwd))
 }
 
-fn row(node: &NodeInfo) -> [String; 6] {
+fn row(node: &NodeInfo) -> [String; 7] {
     let status = match node.status {
         NodeHealth::Up => style("up").green(),
         NodeHealth::Draining => style("draining").yellow(),
@@ -52,8 +56,14 @@ fn row(node: &NodeInfo) -> [String; 6] {
     [
         one_line(&node.name) + if node.current { " (this node)" } else { "" },
         node.via.as_ref().map_or(status.to_string(), |relay| format!("{status} via {}", one_line(relay))),
-        if node.voter { "yes" } else { "no" }.to_owned(),
+        match (node.voter, node.role) {
+            (true, _) => "yes",
+            (false, Role::Server) => "no",
+            (false, Role::Client) => "no (client)",
+        }
+        .to_owned(),
         format!("{} ({} at work)", node.agents, node.running),
+        one_line(node.version.as_deref().unwrap_or("-")),
         one_line(node.address.as_deref().unwrap_or("-")),
         one_line(&labels.join(", ")),
     ]

@@ -1,5 +1,6 @@
 //! The commands that talk to a node.
 
+mod backup;
 mod blocked_reasons;
 mod cluster;
 mod command;
@@ -70,6 +71,8 @@ pub(crate) async fn ask(local: &LocalHome, command: ClientCommand) -> Result {
         }
         ClientCommand::Doctor { fix, format } => doctor::run(local, fix, format).await,
         ClientCommand::Move { target, to } => cluster::move_agent(local, target, to).await,
+        ClientCommand::Backup { file } => backup::back_up(local, file).await,
+        ClientCommand::Restore { file } => backup::restore(local, file).await,
         ClientCommand::Node(command) => cluster::run(local, command).await,
     }
 }

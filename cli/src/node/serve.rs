@@ -62,7 +62,7 @@ pub(crate) fn serve(local: LocalHome, options: Serve) -> Result {
 
 /// Runs the node until it ends. Returns `None` if a signal or a closed stdin stopped it.
 async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<Ending>> {
-    let Serve { name, listen, advertise, labels, join, kept, tethered } = options;
+    let Serve { name, listen, advertise, labels, role, join, kept, tethered } = options;
     let LocalHome { home, environment } = local;
     os::ignore_sigxfsz().context("cannot catch signals")?;
     let signal = os::termination().context("cannot catch signals")?;
@@ -73,7 +73,8 @@ async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<E
         }
     });
 
-    let starting = start(&home, NodeOptions { name, listen, advertise, labels, join, kept, environment });
+    let starting =
+        start(&home, NodeOptions { name, listen, advertise, labels, role, join, kept, environment });
     let node = tokio::select! {
         started = starting => started,
         () = &mut stop_signal => return Ok(None),
@@ -81,9 +82,9 @@ async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<E
     let node = node.map_err(|error| match error {
         StartError::AlreadyRunning if kept => Exit::Taken.silently(),
         StartError::AlreadyRunning => Exit::Failed.because(format!(
-            "a node is already running in {}; end it with `troupe shutdown`, or set TROUPE_HOME to \
-             another folder",
-            home.path().display()
+            "a node is already running in {}. End it with `kill {}`, which keeps all work, and serve again. Or set TROUPE_HOME to another folder.",
+            home.path().display(),
+            files::recorded_pid(&home).map_or_else(|| "PID".to_owned(), |pid| pid.to_string())
         )),
         StartError::Refused(refusal) => refusal.into(),
     })?;

@@ -32,7 +32,12 @@ fn the_recovery_chain_is_read_without_a_warning() {
     );
     assert_eq!(
         config.telemetry,
-        Telemetry { log_level: LogLevel::Warn, recovery_log: "/var/r.log".into(), metrics_port: Some(9100) }
+        Telemetry {
+            log_level: LogLevel::Warn,
+            recovery_log: "/var/r.log".into(),
+            metrics_port: Some(9100),
+            metrics_address: None
+        }
     );
     let (timeout, fallback) = (Some(ms(250)), Some(Fallback::ReadonlyApi));
     assert_eq!(
@@ -67,6 +72,7 @@ fn wrong_settings_name_their_key() {
         (r#"{"tools": {"pay": {"timeout_ms": 0}}}"#, "tools.pay.timeout_ms"),
         (r#"{"tools": ["pay"]}"#, "tools"),
         (r#"{"runtime": {"metrics_port": 65536}}"#, "runtime.metrics_port"),
+        (r#"{"runtime": {"metrics_address": "everywhere"}}"#, "runtime.metrics_address"),
         (r#"{"runtime": {"recovery_log_path": "logs/"}}"#, "runtime.recovery_log_path"),
         (
             r#"{"fault_classification": {"timeout": {"severity": []}}}"#,

@@ -1,5 +1,6 @@
 //! One rule at a time, in a family whose mail arrives at once unless a test holds it back.
 
+mod budget_shares;
 mod children;
 mod compaction;
 mod damaged_journal;
@@ -8,6 +9,7 @@ mod hops;
 mod mail_limits;
 mod mail_modes;
 mod notices;
+mod relocation;
 mod restores;
 mod scene;
 mod stored_format;

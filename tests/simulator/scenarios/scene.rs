@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use troupe_core::{Agent, Attempt, ChildPlan, Effect, Input, Limits, Recipient, Step};
+use troupe_core::{Agent, Attempt, ChildPlan, Context, Effect, Input, Limits, Recipient, Step};
 use troupe_protocol::{
     AgentId, MessageId, NodeId, Refusal, Timestamp,
     agent::Status,
@@ -21,6 +21,7 @@ pub(super) struct Scene {
     pub(super) limits: Limits,
     pub(super) now: Timestamp,
     pub(super) kernel_live: bool,
+    pub(super) is_clustered: bool,
     /// Parcels to and from these wait.
     pub(super) unreachable: BTreeSet<AgentId>,
     pub(super) members: BTreeMap<AgentId, Member>,
@@ -59,6 +60,7 @@ impl Scene {
             limits: LIMITS,
             now: START,
             kernel_live: true,
+            is_clustered: false,
             unreachable: BTreeSet::new(),
             members: BTreeMap::new(),
         };
@@ -110,7 +112,8 @@ impl Scene {
     }
 
     pub(super) fn step<T>(&mut self, id: AgentId, act: impl FnOnce(&mut Step<'_>) -> T) -> T {
-        let context = context(self.now, self.kernel_live, self.limits);
+        let context =
+            Context { is_clustered: self.is_clustered, ..context(self.now, self.kernel_live, self.limits) };
         let member = self.member(id);
         let mut step = member.agent.step(context);
         let value = act(&mut step);

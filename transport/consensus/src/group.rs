@@ -8,11 +8,14 @@ use openraft::{
     raft::{AppendEntriesRequest, AppendEntriesResponse},
 };
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use troupe_protocol::{NodeId, Refusal, RefusalKind, peer::Member};
 
 use crate::{
-    Peers, Raft, State, StoreError, Types, View,
+    Peers, Raft, StoreError, Types, View,
     network::{Envelope, Message, Network, encode},
     store::Store,
     was_removed,
@@ -39,7 +42,7 @@ pub struct Consensus {
     pub(crate) me: Member,
     pub(crate) store: Store,
     raft_run: Mutex<Option<Arc<RaftRun>>>,
-    /// Held while raft runs, and by `replace` while it swaps the stored group between two runs.
+    /// Held while raft runs, and while it is paused.
     file: tokio::sync::Mutex<()>,
     /// Asks `run` to release `file`. The lock is fair, so the waiter gets it before `run` takes it again.
     release_file: Notify,
@@ -52,6 +55,7 @@ pub(crate) struct RaftRun {
     pub(crate) network: Network,
     /// Held while the voters change, and from demoting a node until its removal is committed.
     pub(crate) membership_lock: tokio::sync::Mutex<()>,
+    pub(crate) down_since: Mutex<BTreeMap<NodeId, Instant>>,
 }
 
 /// Stops raft however `run` ends.
@@ -95,41 +99,12 @@ impl Consensus {
             .await
     }
 
-    /// Starts a group of this node alone, unless it is in one already.
-    pub async fn found(&self) -> Result<(), StoreError> {
-        if self.view().generation.is_some() || self.is_self_removed() {
-            return Ok(());
-        }
-        self.create_group_from(State::default()).await
-    }
-
-    /// Discards this node's single-member group, so that it can join another.
-    pub async fn dissolve(&self) -> Result<(), StoreError> {
-        self.replace(View::default()).await
-    }
-
-    /// Removes the only other member without a quorum, by starting a new generation from this node's applied
-    /// state. Whatever `lost` committed and never sent here is dropped.
-    pub async fn outlive(&self, lost: Member) -> Result<(), StoreError> {
-        let mut state = self.view().state().clone();
-        state.draining.remove(&lost.id);
-        state.removed.insert(lost.id, lost);
-        self.create_group_from(state).await
-    }
-
-    async fn create_group_from(&self, mut state: State) -> Result<(), StoreError> {
-        state.members = BTreeMap::from([(self.me.id, self.me.clone())]);
-        // With no stored generation, a removed member shows that generation 1 may already have been used.
-        let generation = self.view().generation.unwrap_or(u64::from(!state.removed.is_empty())) + 1;
-        self.replace(View::single_voter(generation, self.me.id, state)).await
-    }
-
-    async fn replace(&self, view: View) -> Result<(), StoreError> {
-        let _file = match self.file.try_lock() {
+    /// Stops raft until the guard is dropped, so that the stored group can be changed.
+    pub(crate) async fn pause(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        match self.file.try_lock() {
             Ok(file) => file,
             Err(_) => tokio::join!(self.file.lock(), async { self.release_file.notify_one() }).0,
-        };
-        self.store.replace(view).await
+        }
     }
 
     /// Takes part in the group until this node is removed. Dropping the future stops raft.
@@ -144,7 +119,10 @@ impl Consensus {
             tokio::select! {
                 failure = raft_run.manage_membership() => return Err(failure),
                 () = self.release_file.notified() => {}
-                _ = changes.wait_for(|()| self.is_self_removed()) => {}
+                () = raft_run.network.restart.notified() => {}
+                () = self.until_due_to_refound(&raft_run) => self.start_generation(self.view().state().clone()).await?,
+                never = self.merge_earlier_generation() => match never {},
+                () = async { drop(changes.wait_for(|()| self.is_self_removed()).await) } => {}
             }
         }
         Ok(())
@@ -163,9 +141,12 @@ impl Consensus {
             return Err(was_removed(&gone.name));
         }
         let Envelope { generation, message, .. } = Envelope::read(request)?;
+        if !matches!(message, Message::Probe) {
+            self.check_generation(generation).await?;
+        }
         let raft_run = self.raft_run()?;
-        raft_run.check_generation(generation).await?;
         match message {
+            Message::Probe => encode(&self.trust()),
             Message::Append(request) => encode(&raft_run.append(request).await?),
             Message::Vote(_) if self.view().catching_up => {
                 Err(RefusalKind::Restarting.because("this node does not vote until it has caught up"))
@@ -179,11 +160,12 @@ impl Consensus {
 
 impl RaftRun {
     async fn start(id: u64, store: Store, peers: Arc<dyn Peers>) -> Result<Self, Refusal> {
-        let network = Network { peers, store: store.clone() };
+        let (matched, restart, membership_lock, down_since) = Default::default();
+        let network = Network { peers, store: store.clone(), matched, restart };
         let enable_elect = !store.view().catching_up;
         let config = Arc::new(Config { enable_elect, ..config() }.validate().map_err(failed)?);
         let raft = Raft::new(id, config, network.clone(), store.clone(), store).await.map_err(failed)?;
-        Ok(Self { id, raft, network, membership_lock: tokio::sync::Mutex::default() })
+        Ok(Self { id, raft, network, membership_lock, down_since })
     }
 
     /// Also notes when this node has caught up.
@@ -205,22 +187,6 @@ impl RaftRun {
             caught_up.await?;
         }
         Ok(answer)
-    }
-
-    /// A node with no generation adopts that of the first message it gets.
-    async fn check_generation(&self, theirs: Option<u64>) -> Result<(), Refusal> {
-        let store = &self.network.store;
-        if store.view().generation.is_none() {
-            let adopt = store.revise(move |_, view| {
-                view.generation = view.generation.or(theirs);
-                Ok(())
-            });
-            adopt.await?;
-        }
-        if store.view().generation == theirs {
-            return Ok(());
-        }
-        Err(RefusalKind::Unreachable.because("the message is for another generation of the cluster"))
     }
 }
 

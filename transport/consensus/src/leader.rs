@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use openraft::{ChangeMembers, EmptyNode, Membership};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use troupe_protocol::{NodeId, Refusal, RefusalKind, peer::Member};
 
 use crate::{
@@ -16,6 +16,9 @@ use crate::{
 
 /// Raft is not told when a link goes up or down, so that is polled.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Longer than a restart, and short enough that a second failure seldom comes first.
+const SEAT_KEPT_FOR: Duration = Duration::from_secs(30);
 
 /// A committed proposal: its index in the log, and the result of applying it.
 #[derive(Serialize, Deserialize)]
@@ -65,6 +68,7 @@ impl RaftRun {
                 return failed(fatal);
             }
             self.allow_elections().await;
+            self.note_who_is_down();
             if self.leads()
                 && self.next_step().is_some()
                 && let Ok(Err(refusal)) = timeout(PROPOSAL_TIMEOUT, self.update_membership()).await
@@ -94,6 +98,16 @@ impl RaftRun {
         if voters == [self.id] && is_waiting {
             // If raft has stopped, the caller's loop will notice.
             let _ = self.raft.trigger().elect().await;
+        }
+    }
+
+    fn note_who_is_down(&self) {
+        let mut down_since = self.down_since.lock();
+        for &member in self.network.store.view().state().members.keys() {
+            match self.network.peers.is_up(member) {
+                true => _ = down_since.remove(&member),
+                false => _ = down_since.entry(member).or_insert_with(Instant::now),
+            }
         }
     }
 
@@ -141,9 +155,16 @@ impl RaftRun {
             leads: member.id.0 == self.id,
             listens: member.address.is_some(),
             is_up: self.network.peers.is_up(member.id),
+            stays_down: self
+                .down_since
+                .lock()
+                .get(&member.id)
+                .is_some_and(|since| since.elapsed() > SEAT_KEPT_FOR),
         };
         let staying = view.state().members.values().filter(|member| Some(member.id) != leaving);
-        voters::choose(staying.map(candidate).collect())
+        // A client votes only while there is no server at all.
+        let has_server = staying.clone().any(Member::is_server);
+        voters::choose(staying.filter(|member| member.is_server() || !has_server).map(candidate).collect())
     }
 
     fn leads(&self) -> bool {

@@ -5,6 +5,7 @@
 //! nodes through [`Peers`]. It does not dial, check certificates or issue invites, and nothing that must
 //! work without a quorum belongs here.
 
+mod generation;
 mod group;
 mod leader;
 mod network;

@@ -1,6 +1,6 @@
 //! Raft's messages, as JSON inside whatever carries bytes between nodes.
 
-use std::{error::Error, pin::Pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, error::Error, pin::Pin, sync::Arc, time::Duration};
 
 use openraft::{
     EmptyNode, RaftNetwork, RaftNetworkFactory,
@@ -11,10 +11,12 @@ use openraft::{
         VoteRequest, VoteResponse,
     },
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::sync::Notify;
 use troupe_protocol::{NodeId, Refusal, RefusalKind};
 
-use crate::{Change, Types, store::Store};
+use crate::{Change, Types, group::failed, store::Store};
 
 const VERSION: u32 = 1;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -38,6 +40,8 @@ pub(crate) enum Message {
     Vote(VoteRequest<u64>),
     Snapshot(InstallSnapshotRequest<Types>),
     Propose(Change),
+    /// Answered with the receiver's `Trust`, whatever its generation.
+    Probe,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +83,10 @@ fn unreadable_message(cause: String) -> Refusal {
 pub(crate) struct Network {
     pub(crate) peers: Arc<dyn Peers>,
     pub(crate) store: Store,
+    /// The index of the last entry that each follower has acknowledged in this run of raft.
+    pub(crate) matched: Arc<Mutex<BTreeMap<u64, u64>>>,
+    /// Ends the run, for another to start.
+    pub(crate) restart: Arc<Notify>,
 }
 
 impl Network {
@@ -105,6 +113,14 @@ pub(crate) struct Client {
 type Answer<T, E = RaftError<u64>> = Result<T, RPCError<u64, EmptyNode, E>>;
 
 impl Client {
+    fn note_match(&self, index: Option<u64>) {
+        if let Some(index) = index {
+            let mut matched = self.network.matched.lock();
+            let known = matched.entry(self.target).or_default();
+            *known = index.max(*known);
+        }
+    }
+
     async fn ask<T: DeserializeOwned, E: DeserializeOwned + Error>(&self, message: Message) -> Answer<T, E> {
         let answer: Result<T, E> =
             self.network.ask(self.target, message).await.map_err(|refusal| Unreachable::new(&refusal))?;
@@ -118,7 +134,20 @@ impl RaftNetwork<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Answer<AppendEntriesResponse<u64>> {
-        self.ask(Message::Append(request)).await
+        let previous = request.prev_log_id.map(|id| id.index);
+        let last = request.entries.last().map(|entry| entry.log_id.index).or(previous);
+        let matched = self.network.matched.lock().get(&self.target).copied();
+        let response = self.ask(Message::Append(request)).await?;
+        match response {
+            AppendEntriesResponse::Success => self.note_match(last),
+            // openraft assumes that a follower never loses what it has acknowledged. A new run assumes nothing.
+            AppendEntriesResponse::Conflict if previous <= matched => {
+                self.network.restart.notify_one();
+                return Err(Unreachable::new(&failed("a follower's log has gone back")).into());
+            }
+            _ => {}
+        }
+        Ok(response)
     }
 
     async fn vote(&mut self, request: VoteRequest<u64>, _: RPCOption) -> Answer<VoteResponse<u64>> {
@@ -130,7 +159,8 @@ impl RaftNetwork<Types> for Client {
         request: InstallSnapshotRequest<Types>,
         _: RPCOption,
     ) -> Answer<InstallSnapshotResponse<u64>, RaftError<u64, InstallSnapshotError>> {
-        self.ask(Message::Snapshot(request)).await
+        let last = request.meta.last_log_id.filter(|_| request.done).map(|id| id.index);
+        self.ask(Message::Snapshot(request)).await.inspect(|_| self.note_match(last))
     }
 
     fn backoff(&self) -> Backoff {

@@ -84,6 +84,7 @@ fn no_quorum(down: &[&Member]) -> Refusal {
     let down = if down.is_empty() { String::new() } else { format!(" (down: {})", down.join(", ")) };
     RefusalKind::Unreachable.because(format!(
         "the cluster has no quorum: most of its voters must answer{down}. Agents, spawning and mail still \
-         work, but joining, draining, removing and moving do not. Bring the voters back, and try again."
+         work, but joining, draining, removing and moving do not. Bring the voters back, and try again. If they are \
+         gone for good, run `troupe node remove NODE... --force`."
     ))
 }

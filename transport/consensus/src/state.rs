@@ -44,6 +44,10 @@ pub enum Change {
         claim: Ownership,
     },
     Failover(FailoverCommand),
+    /// Drops the ownership records of agents that every node knows to be deleted.
+    Forget(Vec<AgentId>),
+    /// What a member had applied in an earlier generation, of which the founder of this one may have known less.
+    Merge(Box<State>),
 }
 
 /// The error that a removed node gets, from its peers or from itself.
@@ -68,9 +72,10 @@ impl State {
                 if self.members.len() == 1 {
                     return Err(RefusalKind::Usage.because("the last node of a cluster cannot be removed."));
                 }
-                self.removed.extend(self.members.remove_entry(&node));
-                self.draining.remove(&node);
+                self.remove(self.members[&node].clone());
             }
+            Change::Forget(agents) => agents.iter().for_each(|agent| _ = self.owners.remove(agent)),
+            Change::Merge(earlier) => self.merge(*earlier),
             Change::Drain { node, draining: true } => {
                 self.check_member(node)?;
                 self.draining.insert(node);
@@ -85,6 +90,25 @@ impl State {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, member: Member) {
+        self.members.remove(&member.id);
+        self.draining.remove(&member.id);
+        self.removed.insert(member.id, member);
+    }
+
+    /// Keeps every decision that cannot be taken back: removals, joins, and the latest owner of each agent.
+    fn merge(&mut self, earlier: Self) {
+        earlier.removed.into_values().for_each(|gone| self.remove(gone));
+        for member in earlier.members.into_values() {
+            let _ = self.apply(Change::Join(member));
+        }
+        for (agent, owner) in earlier.owners {
+            if self.owners.get(&agent).is_none_or(|known| known.epoch < owner.epoch) {
+                self.owners.insert(agent, owner);
+            }
+        }
     }
 
     /// The removed node that had this certificate.

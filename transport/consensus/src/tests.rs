@@ -9,7 +9,10 @@ use std::{
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::{sync::watch, task::JoinSet, time::timeout};
-use troupe_protocol::{AgentId, NodeId, RefusalKind, peer::Member};
+use troupe_protocol::{
+    AgentId, NodeId, RefusalKind,
+    peer::{LogPosition, Member},
+};
 
 use crate::{Call, Change, Consensus, Ownership, Peers, View};
 
@@ -50,6 +53,7 @@ fn member(id: u64) -> Member {
         labels: BTreeMap::new(),
         fingerprint: format!("f{id}"),
         session_dir: String::new(),
+        role: Default::default(),
         revision: 0,
     }
 }
@@ -165,11 +169,64 @@ async fn a_survivor_keeps_what_it_applied_and_the_old_voter_cannot_touch_it() {
     survivor.propose(claim(2, 1)).await.unwrap();
     group.cut(0);
 
-    survivor.outlive(member(1)).await.unwrap();
+    survivor.outlive(vec![member(1)]).await.unwrap();
     group.heal(0);
     lost.propose(claim(1, 9)).await.unwrap();
 
     assert_eq!(owner(&survivor.view()), Some((2, 1)));
     survivor.propose(claim(2, 2)).await.unwrap();
-    assert_eq!((owner(&survivor.view()), survivor.view().generation), (Some((2, 2)), Some(2)));
+    assert_eq!(owner(&survivor.view()), Some((2, 2)));
+}
+
+#[tokio::test]
+async fn a_new_generation_keeps_a_decision_that_its_founder_had_missed() {
+    let group = Group::of(5).await;
+    group.cut(4);
+    group.nodes[3].propose(claim(4, 1)).await.unwrap();
+    (0..3).for_each(|lost| group.cut(lost));
+    group.heal(4);
+    group.nodes[4].outlive((1..=3).map(member).collect()).await.unwrap();
+    for survivor in &group.nodes[3..] {
+        until(survivor, |view| owner(view) == Some((4, 1)) && view.state().removed.len() == 3).await;
+    }
+}
+
+#[tokio::test]
+async fn voters_that_were_all_restored_agree_again() {
+    let group = Group::of(3).await;
+    group.nodes[2].propose(claim(3, 1)).await.unwrap();
+    (0..3).for_each(|index| group.cut(index));
+    let seen = LogPosition { generation: group.nodes[0].view().generation.unwrap(), index: 1000 };
+    for node in &group.nodes {
+        node.check_against(seen).await.unwrap();
+        assert!(node.view().is_catching_up());
+    }
+    (0..3).for_each(|index| group.heal(index));
+    for node in &group.nodes {
+        until(node, |view| !view.is_catching_up() && owner(view) == Some((3, 1))).await;
+    }
+}
+
+#[tokio::test]
+async fn a_leader_goes_on_when_a_followers_log_goes_back() {
+    let group = Group::of(3).await;
+    group.nodes[2].propose(claim(3, 1)).await.unwrap();
+    group.nodes[2].dissolve().await.unwrap();
+    until(&group.nodes[2], |view| owner(view) == Some((3, 1))).await;
+    group.nodes[2].propose(claim(3, 2)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_file_that_was_written_over_with_its_copy_is_not_trusted() {
+    let folder = TempDir::new().unwrap();
+    let open =
+        || Consensus::open(&folder.path().join("cluster.db"), member(1), watch::Sender::default()).unwrap();
+    open().found().await.unwrap();
+    assert!(!open().view().is_catching_up());
+    // File times are coarse.
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    for file in std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()) {
+        std::fs::write(&file, std::fs::read(&file).unwrap()).unwrap();
+    }
+    assert!(open().view().is_catching_up());
 }

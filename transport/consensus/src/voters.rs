@@ -9,12 +9,14 @@ pub(crate) struct Candidate {
     pub(crate) leads: bool,
     pub(crate) listens: bool,
     pub(crate) is_up: bool,
+    /// It has been down for long enough to lose its seat.
+    pub(crate) stays_down: bool,
 }
 
 /// The voters that these members should have, or none if most of those would be down.
 ///
-/// A voter that is down stays a voter, so a flapping link changes nothing. It is replaced only when the cluster
-/// shrinks, or when it does not listen and another node does.
+/// A voter that is briefly down stays a voter, so a flapping link changes nothing. It is replaced when it stays
+/// down, when the cluster shrinks, or when it does not listen and another node does.
 pub(crate) fn choose(mut members: Vec<Candidate>) -> Option<BTreeSet<u64>> {
     let voter_count = match members.len() {
         0..3 => 1,
@@ -22,9 +24,10 @@ pub(crate) fn choose(mut members: Vec<Candidate>) -> Option<BTreeSet<u64>> {
         _ => 5,
     };
     let is_shrinking = members.iter().filter(|member| member.votes).count() > voter_count;
-    members.sort_by_key(|&Candidate { id, votes, leads, listens, is_up }| {
+    members.sort_by_key(|&Candidate { id, votes, leads, listens, is_up, stays_down }| {
+        let is_present = is_up || (votes && !stays_down);
         let is_fit = if is_shrinking { is_up } else { listens && (votes || is_up) };
-        (Reverse((is_fit, votes, is_up, listens, leads)), id)
+        (Reverse((is_present, is_fit, votes, is_up, listens, leads)), id)
     });
     members.truncate(voter_count);
     let up = members.iter().filter(|member| member.is_up).count();
@@ -35,7 +38,7 @@ pub(crate) fn choose(mut members: Vec<Candidate>) -> Option<BTreeSet<u64>> {
 mod tests {
     use super::*;
 
-    /// A word for each member: `v`otes, `l`eads, `d`own, behind `n`AT.
+    /// A word for each member: `v`otes, `l`eads, `d`own, long `D`own, behind `n`AT.
     #[track_caller]
     fn check(members: &str, expected: Option<&[u64]>) {
         let candidate = |(id, word): (u64, &str)| Candidate {
@@ -43,7 +46,8 @@ mod tests {
             votes: word.contains('v'),
             leads: word.contains('l'),
             listens: !word.contains('n'),
-            is_up: !word.contains('d'),
+            is_up: !word.contains(['d', 'D']),
+            stays_down: word.contains('D'),
         };
         let chosen = choose((0..).zip(members.split(' ')).map(candidate).collect());
         assert_eq!(chosen.map(Vec::from_iter).as_deref(), expected);
@@ -74,5 +78,12 @@ mod tests {
     fn no_change_gives_up_the_quorum() {
         check("vl d d", None);
         check("d", None);
+    }
+
+    #[test]
+    fn the_seat_of_a_voter_that_stays_down_passes_to_a_node_that_is_up() {
+        check("vl v vD -", Some(&[0, 1, 3]));
+        check("vl v vD n", Some(&[0, 1, 3]));
+        check("vl v vD d", Some(&[0, 1, 2]));
     }
 }

@@ -1,6 +1,6 @@
 //! What an agent is, and what the cluster knows about it.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,9 @@ pub struct AgentSpec {
     /// The node on which its family was started, if that is not `node`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<NodeId>,
+    /// The labels that chose its node, or its parent's node if it was left there.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     pub parent: Option<Address>,
     pub root: AgentId,
     pub depth: u32,
@@ -294,8 +297,31 @@ pub struct Summary {
     /// It was deleted without a record of its own, because its records are lost or damaged.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub written_off: bool,
+    /// See [`AgentSpec::labels`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub forgotten: Forgotten,
+    /// Rises with each move and each takeover.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub epoch: u64,
+    /// When it last learned that its records had been put back to an earlier state.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub rolled_back: Timestamp,
+    /// No record of its journal is later than this.
+    #[serde(default)]
+    pub last_record: Timestamp,
     /// The number of its journal records. See [`Summary::stage`].
     pub version: u64,
+}
+
+/// The deleted children of an agent whose rows need no longer be kept.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Forgotten {
+    /// They are those that were deleted before this time.
+    pub before: Timestamp,
+    /// What they and their descendants spent.
+    pub usage: Usage,
 }
 
 /// How far an agent's row has come. Of two rows for one agent, the one at the later stage stands.
@@ -303,17 +329,17 @@ pub struct Summary {
 pub enum Stage {
     /// Another node says where the agent is to be, and the agent has yet to speak for itself.
     Placeholder,
-    /// As of so many records.
-    Born(u64),
-    WrittenOff,
+    /// Compared field by field, since the number of records can fall at a takeover or a restore.
+    Born { epoch: u64, rolled_back: Timestamp, written_off: bool, version: u64 },
 }
 
 impl Summary {
     pub fn stage(&self) -> Stage {
-        match (self.written_off, self.version) {
-            (true, _) => Stage::WrittenOff,
-            (false, 0) => Stage::Placeholder,
-            (false, records) => Stage::Born(records),
+        match *self {
+            Self { version: 0, written_off: false, .. } => Stage::Placeholder,
+            Self { epoch, rolled_back, written_off, version, .. } => {
+                Stage::Born { epoch, rolled_back, written_off, version }
+            }
         }
     }
 

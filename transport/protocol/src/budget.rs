@@ -88,6 +88,9 @@ pub struct Account {
     pub answers_recall: bool,
     /// More may be returned later, from its own children or from requests in flight.
     pub has_more: bool,
+    /// The child is at work on another node than the one on which its family was started.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub is_remote: bool,
     /// The final report, from a child that is being deleted.
     pub last: bool,
 }

@@ -127,12 +127,32 @@ pub enum Request {
     /// Ends with `Nodes`.
     Nodes,
     /// Ends with `Agent`, once that is on its new node.
-    Move { agent: String, to: Placement },
+    Move {
+        agent: String,
+        to: Placement,
+        /// How long a running cell or request has to finish. The default is 10 s.
+        #[serde(default)]
+        timeout_millis: Option<u64>,
+    },
     /// The node takes no new agents, and its own move to others. `cancel` lets it take them again. Ends
     /// with `Done`.
-    Drain { node: String, cancel: bool },
+    Drain {
+        node: String,
+        cancel: bool,
+        /// How long running cells have to finish. The default is 30 minutes.
+        #[serde(default)]
+        timeout_millis: Option<u64>,
+    },
     /// Ends with `Done`.
-    RemoveNode { node: String },
+    RemoveNode {
+        node: String,
+        /// More nodes to remove with it.
+        #[serde(default)]
+        others: Vec<String>,
+        /// Remove them even without a quorum, or while they are up and have agents.
+        #[serde(default)]
+        force: bool,
+    },
     /// Ends with `Actors`.
     Actors,
     /// Crashes the agent's session worker, as a drill. Ends with `Done`.
@@ -370,6 +390,10 @@ pub struct NodeInfo {
     pub status: NodeHealth,
     pub labels: BTreeMap<String, String>,
     pub address: Option<String>,
+    #[serde(default)]
+    pub role: crate::peer::Role,
+    /// The release that it runs, while it is up.
+    pub version: Option<String>,
     /// It is a voter in the cluster's raft group.
     pub voter: bool,
     /// It is the node that answered.

@@ -10,7 +10,6 @@ use serde::{
     de::{self, DeserializeOwned},
     ser,
 };
-pub use serde_bytes::ByteBuf;
 
 use crate::{
     AgentId, NodeId, Refusal, Timestamp,
@@ -23,6 +22,8 @@ use crate::{
     transcript::Entry,
     workspace::{Changes, WorkspaceRequest},
 };
+
+pub use serde_bytes::ByteBuf;
 
 /// The versions that this build speaks. Two nodes use the newest that they have in common.
 pub const VERSIONS: std::ops::RangeInclusive<u32> = 3..=3;
@@ -39,8 +40,30 @@ pub struct Member {
     pub fingerprint: String,
     /// Where it keeps its agents' session folders.
     pub session_dir: String,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub role: Role,
     /// Rises whenever the node changes any of the above.
     pub revision: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "NodeRole"))]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Server,
+    /// Often away, as a laptop is. It does not vote, and gets only the agents that are sent to it by name.
+    Client,
+}
+
+impl Member {
+    pub fn is_server(&self) -> bool {
+        self.role == Role::Server
+    }
+
+    pub fn has_labels(&self, labels: &BTreeMap<String, String>) -> bool {
+        labels.iter().all(|(key, value)| self.labels.get(key) == Some(value))
+    }
 }
 
 /// The first frame of a connection. It keeps its shape in every version, so that any two releases can
@@ -103,14 +126,10 @@ pub enum PeerRequest {
     Raft(Vec<u8>),
     /// A model request for a node that lacks the provider or its key. Answered with `Progress`, then `Completed`.
     Complete(Json<Completion>),
-    /// Asks the receiver to fetch and keep an agent that is about to be its own. Answered with `Done`.
+    /// Asks the receiver to keep its copy of an agent that is about to be its own. Answered with `Done`.
     Take(Json<Handover>),
-    /// The archive of an agent that is leaving. Answered with `Chunk`s, then `Done`.
-    #[serde(rename = "Luggage")]
-    MoveArchive {
-        agent: AgentId,
-        epoch: u64,
-    },
+    /// The sender's own agents, each with its row's `version` and `last_record`. Answered with `Seen`.
+    Seen(Json<Vec<(AgentId, u64, Timestamp)>>),
     Workspace(Json<WorkspaceRequest>),
     /// The models that the receiver could serve to the family of `root`. Answered with `Client`.
     Models {
@@ -133,6 +152,9 @@ pub enum PeerRequest {
     },
     /// Answered with `Terms`, by the node that would serve the request.
     Terms(Json<TermsWanted>),
+    /// The sender's global harness, for when it is down. Answered with `Harness`: `Unchanged`, or the receiver's
+    /// copy if that is newer.
+    HarnessCopy(Json<crate::harness::Snapshot>),
 }
 
 /// Rejects a `Via` inside a `Via`, the only place where one is read from JSON. Each nested JSON string resets
@@ -160,6 +182,7 @@ pub enum PeerReply {
     Harness(Json<Answer>),
     Replica(Json<ReplicaReply>),
     Terms(Json<Option<crate::models::Terms>>),
+    Seen(Json<Seen>),
 }
 
 impl PeerReply {
@@ -168,6 +191,7 @@ impl PeerReply {
             Self::Chunk(_) | Self::Progress(_) => false,
             Self::Client(Json(reply)) => reply.is_last(),
             Self::Done
+            | Self::Seen(_)
             | Self::Terms(_)
             | Self::Refused(_)
             | Self::Delivered { .. }
@@ -182,10 +206,26 @@ impl PeerReply {
     }
 }
 
+/// What a node has seen of a peer. From this the peer can tell whether its own home has gone back in time.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Seen {
+    /// The rows that differ from the peer's, and those on the peer that it did not name.
+    pub rows: Vec<Summary>,
+    /// An entry of raft's log that the peer once held.
+    pub entry: Option<LogPosition>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogPosition {
+    pub generation: u64,
+    pub index: u64,
+}
+
 /// How a node is doing, for routing and placement.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeStats {
     pub started: Timestamp,
+    pub release: String,
     /// The nodes that it has a link to.
     pub neighbours: Vec<NodeId>,
     pub cores: usize,
@@ -248,8 +288,15 @@ pub enum Progress {
 pub struct Handover {
     pub agent: AgentId,
     pub epoch: u64,
-    /// Its files, if it worked in a folder that is not in its move archive.
+    /// Its files, if it worked in a folder outside its session folder.
     pub worktree: Option<WorktreeSpec>,
+}
+
+impl Handover {
+    /// The agent is sent as to a standby, with this in place of its family's root to keep the two copies apart.
+    pub fn copy_id(&self) -> AgentId {
+        AgentId(!self.agent.0.wrapping_add(self.epoch))
+    }
 }
 
 /// Carries a value as JSON text inside a binary frame.

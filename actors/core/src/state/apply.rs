@@ -21,6 +21,7 @@ const REMEMBERED_STOPS: usize = 16;
 impl Agent {
     pub fn apply(&mut self, event: &Event, at: Timestamp) {
         self.version += 1;
+        self.last_record = self.last_record.max(at);
         // Only these count as activity. Being stopped or going to sleep does not.
         if matches!(
             event,
@@ -29,6 +30,7 @@ impl Agent {
                 | Event::TurnEnded { .. }
                 | Event::Replied { .. }
                 | Event::ExecStarted { .. }
+                | Event::Deleted
         ) {
             self.updated = at;
         }
@@ -174,7 +176,7 @@ impl Agent {
             Event::Attached { image } => self.conversation.attached.push(image.clone()),
             Event::CallClosed { call_id, result } => {
                 if let Some(Phase::Running(cell)) = self.phase() {
-                    self.cells.finish(cell);
+                    self.cells.finish(cell, at);
                 }
                 self.conversation.push_result(call_id, &result.output);
                 self.enter(Phase::Ready);
@@ -222,7 +224,7 @@ impl Agent {
             }
 
             Event::ExecStarted { cell, code } => self.cells.start(*cell, text::cell_headline(code), true),
-            Event::ExecEnded { cell, .. } => self.cells.finish(*cell),
+            Event::ExecEnded { cell, .. } => self.cells.finish(*cell, at),
             Event::KernelSlept => {}
             Event::VariablesLost => self.cells.loss_unheard = true,
 
@@ -279,11 +281,28 @@ impl Agent {
                 self.children.remove(*child);
             }
 
-            Event::Leaving { to, epoch } => {
+            Event::Leaving { to, epoch, deadline } => {
                 self.epoch = *epoch;
-                self.departure = Some(Departure { to: *to, epoch: *epoch, sealed: false });
+                self.departure =
+                    Some(Departure { to: *to, epoch: *epoch, sealed: false, deadline: *deadline });
             }
-            Event::TakenOver { epoch } => self.epoch = *epoch,
+            Event::TakenOver { epoch, uncopied } => {
+                self.epoch = *epoch;
+                self.cells
+                    .recent
+                    .iter_mut()
+                    .for_each(|cell| cell.is_uncopied |= uncopied.contains(&cell.number));
+            }
+            Event::RolledBack { epoch } => {
+                (self.epoch, self.arrival_epoch, self.rolled_back) = (*epoch, *epoch, at);
+                // Its parent ignores reports of runs whose numbers it has seen.
+                self.run.number = self.run.number.max(at.0);
+                self.end_departure();
+            }
+            Event::Relocated { from, to } => {
+                self.profile.iter_mut().for_each(|profile| Arc::make_mut(profile).relocate(from, to));
+            }
+            Event::ChildrenForgotten { forgotten } => self.forgotten = *forgotten,
             Event::Sealed => self.departure.iter_mut().for_each(|departure| departure.sealed = true),
             Event::Stayed { reason } => {
                 self.why_it_stayed.clone_from(reason);

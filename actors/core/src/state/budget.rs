@@ -83,6 +83,9 @@ pub(crate) struct BudgetState {
     pub(crate) holders: BTreeSet<AgentId>,
     pub(crate) recalling: BTreeSet<AgentId>,
     pub(crate) needs: VecDeque<(AgentId, u64)>,
+    /// The children that work on other nodes than the family's first, and those of them that a recall left with nothing.
+    pub(crate) remote: BTreeSet<AgentId>,
+    pub(crate) emptied: BTreeSet<AgentId>,
     /// Side requests, by ticket: those that wait for budget, and those that have it reserved.
     pub(crate) waiting: BTreeMap<u64, u64>,
     pub(crate) funded: BTreeMap<u64, u64>,
@@ -136,6 +139,7 @@ impl BudgetState {
             }
             BudgetLease::Grant { amount, .. } => {
                 self.lend(to, signed(*amount));
+                self.emptied.remove(&to);
                 self.holders.extend((*amount > 0).then_some(to));
                 self.denied_children.remove(&to);
                 self.needs.retain(|&(child, _)| child != to);
@@ -160,6 +164,12 @@ impl BudgetState {
                     true => self.holders.insert(from),
                     false => self.holders.remove(&from),
                 };
+                self.remote.remove(&from);
+                self.emptied.remove(&from);
+                if account.is_remote && is_a_child {
+                    self.remote.insert(from);
+                    self.emptied.extend(account.answers_recall.then_some(from));
+                }
                 if account.need > 0 && is_a_child {
                     self.needs.push_back((from, account.need));
                 }
@@ -189,6 +199,8 @@ impl BudgetState {
     /// The child's share counts as spent, unless it later reports otherwise.
     pub(super) fn stop_waiting_for(&mut self, child: AgentId) {
         self.holders.remove(&child);
+        self.remote.remove(&child);
+        self.emptied.remove(&child);
         self.recalling.remove(&child);
         self.denied_children.remove(&child);
         self.needs.retain(|&(needy, _)| needy != child);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
+use troupe_protocol::Timestamp;
 
 const REMEMBERED: usize = 20;
 
@@ -23,6 +24,20 @@ pub(crate) struct RecentCell {
     pub(crate) number: u64,
     pub(crate) headline: String,
     pub(crate) by_user: bool,
+    pub(crate) ended: Option<Timestamp>,
+    /// A takeover may have lost what it did to files.
+    pub(crate) is_uncopied: bool,
+}
+
+impl RecentCell {
+    /// The user's cells are not shown to the model, since they may hold a secret.
+    pub(crate) fn list_item(&self) -> String {
+        if self.by_user {
+            "\n- a cell that the user ran".to_owned()
+        } else {
+            format!("\n- `{}`", self.headline)
+        }
+    }
 }
 
 impl Cells {
@@ -34,10 +49,11 @@ impl Cells {
         if self.recent.len() == REMEMBERED {
             self.recent.pop_front();
         }
-        self.recent.push_back(RecentCell { number, headline, by_user });
+        self.recent.push_back(RecentCell { number, headline, by_user, ended: None, is_uncopied: false });
     }
 
-    pub(crate) fn finish(&mut self, number: u64) {
+    pub(crate) fn finish(&mut self, number: u64, at: Timestamp) {
+        self.recent.iter_mut().filter(|cell| cell.number == number).for_each(|cell| cell.ended = Some(at));
         self.last_finished = self.last_finished.max(number);
         self.unfinished_execs.remove(&number);
     }

@@ -26,22 +26,24 @@ use std::{
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, CommandId, MessageId, NodeId, Timestamp,
-    agent::{AgentSpec, Outcome},
+    agent::{AgentSpec, Forgotten, Outcome},
     conversation::{EmptyReply, Message, Usage},
 };
+
+use self::{budget::Budgets, cells::Cells, children::Children, inbox::Inbox, mail::MailState};
+use crate::{Attempt, Event};
 
 pub use self::{
     autonomy::GateRun, budget::Claim, children::Child, continuation::ContinueReason, mail::ack_for_deleted,
     summary::placeholder,
 };
-use self::{budget::Budgets, cells::Cells, children::Children, inbox::Inbox, mail::MailState};
 pub(crate) use self::{
     budget::{BudgetState, signed},
+    cells::RecentCell,
     continuation::{Due, MAX_STALLS, is_from_user_or_parent},
     conversation::{Conversation, Role},
     inbox::Waiting,
 };
-use crate::{Attempt, Event};
 
 /// An agent, or a node's user outbox, which sends what users do and has no profile. The journal stores this as
 /// a checkpoint, so a field keeps its serialized name.
@@ -89,6 +91,9 @@ pub struct Agent {
     pub(crate) budgets: Budgets,
     pub(crate) created: Timestamp,
     pub(crate) updated: Timestamp,
+    pub(crate) last_record: Timestamp,
+    pub(crate) rolled_back: Timestamp,
+    pub(crate) forgotten: Forgotten,
 }
 
 /// An agent's identity, system prompt and folders.
@@ -106,6 +111,8 @@ pub struct Departure {
     pub to: NodeId,
     pub epoch: u64,
     pub sealed: bool,
+    /// Until when a running cell or request may go on.
+    pub deadline: Timestamp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -200,6 +207,9 @@ impl Agent {
             budgets: Budgets::default(),
             created: Timestamp::default(),
             updated: Timestamp::default(),
+            last_record: Timestamp::default(),
+            rolled_back: Timestamp::default(),
+            forgotten: Forgotten::default(),
         }
     }
 
@@ -250,6 +260,11 @@ impl Agent {
 
     pub fn last_finished_cell(&self) -> u64 {
         self.cells.last_finished
+    }
+
+    /// When the latest of its cells ended.
+    pub fn last_cell_end(&self) -> Option<Timestamp> {
+        self.cells.recent.iter().filter_map(|cell| cell.ended).max()
     }
 
     /// It has work that goes on without any further input, so a node that starts must wake it.

@@ -45,6 +45,10 @@ impl Agent {
             timers: self.timer_summary(),
             harness_revision: self.ledger().revision(),
             written_off: false,
+            forgotten: self.forgotten,
+            epoch: self.epoch,
+            rolled_back: self.rolled_back,
+            last_record: self.last_record,
             version: self.version,
             ..placeholder(&profile.spec, self.created)
         })
@@ -126,6 +130,11 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         timers: Default::default(),
         harness_revision: 0,
         written_off: false,
+        labels: spec.labels.clone(),
+        forgotten: Default::default(),
+        epoch: 0,
+        rolled_back: Timestamp::default(),
+        last_record: Timestamp::default(),
         version: 0,
     }
 }

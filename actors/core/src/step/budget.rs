@@ -20,6 +20,9 @@ use crate::{
 
 /// A child is granted the free budget divided by this, or less if many are running, but at least what it needs.
 const SHARE_DIVISOR: u64 = 8;
+/// A family is often started on a laptop, which is then closed. So an agent there lends its remote children nearly all
+/// that it has: this many parts for each child, to one for itself.
+const REMOTE_PARTS: u64 = 3;
 
 pub fn check_budget(tokens: Option<u64>) -> Result<(), Refusal> {
     match tokens {
@@ -175,10 +178,42 @@ impl Step<'_> {
         while let Some(&(child, need)) = self.agent.budgets[meter].needs.front()
             && self.can_afford(meter, need)
         {
-            let parts = SHARE_DIVISOR.max(2 * (self.agent.children.running() as u64 + 1));
-            let amount = need.max(self.agent.free(meter).unsigned_abs() / parts);
-            self.grant(meter, child, amount);
+            let budget = &self.agent.budgets[meter];
+            if !(self.is_on_first_node() && budget.remote.contains(&child)) {
+                let parts = SHARE_DIVISOR.max(2 * (self.agent.children.running() as u64 + 1));
+                self.grant(meter, child, need.max(self.agent.free(meter).unsigned_abs() / parts));
+                continue;
+            }
+            // Others may hold most of the budget. It is then recalled, and shared out anew.
+            let mut holders: Vec<_> = budget.holders.intersection(&budget.remote).copied().collect();
+            holders.retain(|&holder| holder != child && !budget.emptied.contains(&child));
+            self.grant(meter, child, need.max(self.remote_share(meter)));
+            if !holders.is_empty() {
+                self.recall(meter, [holders, vec![child]].concat());
+            }
         }
+        while let budget = &self.agent.budgets[meter]
+            && let Some(&child) = budget.emptied.first()
+            && self.is_on_first_node()
+            && budget.recalling.is_empty()
+            && !(budget.recalled || budget.is_used_up())
+            && self.next_need(meter).is_none()
+        {
+            self.grant(meter, child, self.remote_share(meter));
+        }
+    }
+
+    fn is_on_first_node(&self) -> bool {
+        self.agent
+            .profile()
+            .is_some_and(|profile| profile.spec.origin.is_none_or(|origin| origin == profile.spec.node))
+    }
+
+    /// An equal share for each running child that holds nothing.
+    fn remote_share(&self, meter: Meter) -> u64 {
+        let without =
+            self.agent.children.running().saturating_sub(self.agent.budgets[meter].holders.len()).max(1);
+        self.agent.free(meter).max(0).unsigned_abs() / (REMOTE_PARTS * without as u64 + 1) * REMOTE_PARTS
     }
 
     fn grant(&mut self, meter: Meter, child: AgentId, amount: u64) {
@@ -219,6 +254,7 @@ impl Step<'_> {
         let account = Account {
             returned: budget.lease - agent.committed(meter),
             spent: agent.family_spent(meter),
+            is_remote: agent.run.open && !self.is_on_first_node(),
             has_more: !(budget.holders.is_empty() && budget.funded.is_empty()),
             ..account
         };

@@ -1,10 +1,12 @@
 //! A parent's side of its children: admission, the queue, their reports and their answers.
 
+use std::collections::BTreeMap;
+
 use troupe_protocol::{
-    AgentId, NodeId, Refusal, RefusalKind,
-    agent::{Address, AgentSpec, ContextFile, Outcome, PromptParts, Site, Workspace},
+    AgentId, NodeId, Refusal, RefusalKind, Timestamp,
+    agent::{Address, AgentSpec, ContextFile, Forgotten, Outcome, PromptParts, Site, Workspace},
     budget::Budget,
-    conversation::{Cost, Thinking},
+    conversation::{Cost, Thinking, Usage},
     host::ChildOutcome,
     limits::{CHILDREN, MESSAGE_BYTES, PROMPT_BYTES},
     mail::{Body, Control, Letter, LetterKind, Mode, Relation, Report, Sender},
@@ -24,6 +26,8 @@ pub struct ChildPlan {
     pub task: String,
     pub name: Option<String>,
     pub node: NodeId,
+    /// The labels that chose `node`. None inherits the parent's.
+    pub labels: Option<BTreeMap<String, String>>,
     pub model: String,
     /// None inherits the parent's.
     pub thinking: Option<Thinking>,
@@ -79,6 +83,7 @@ impl Step<'_> {
             name: name.clone(),
             node: plan.node,
             origin: Some(me.origin.unwrap_or(me.node)).filter(|&origin| origin != plan.node),
+            labels: plan.labels.unwrap_or_else(|| me.labels.clone()),
             parent: Some(Address { id: me.id, name: me.name.clone() }),
             root: me.root,
             depth: me.depth + 1,
@@ -132,6 +137,14 @@ impl Step<'_> {
         self.post(child, Body::Control { control: Control::Delete });
         self.withdraw_answers(&[child]);
         self.emit(Event::ChildRemoved { child });
+    }
+
+    /// Takes over the totals of deleted children, so that their rows can go.
+    pub fn forget_children(&mut self, before: Timestamp, usage: Usage, known: Forgotten) {
+        if self.require_alive().is_ok() && self.agent.forgotten == known {
+            let forgotten = Forgotten { before, usage: [known.usage, usage].into_iter().sum() };
+            self.emit(Event::ChildrenForgotten { forgotten });
+        }
     }
 
     fn withdraw_answers(&mut self, children: &[AgentId]) {

@@ -184,17 +184,17 @@ impl Step<'_> {
             }
         }
         if !unsaved.is_empty() {
-            note.push_str("\nThese cells came after the last save. What they did to files stands; what they did to variables is lost:");
+            let files_stand =
+                !cells.recent.iter().any(|cell| cell.is_uncopied && unsaved.contains(&cell.number));
+            let what = if files_stand { "What they did to files stands; what" } else { "What" };
+            let _ =
+                write!(note, "\nThese cells came after the last save. {what} they did to variables is lost:");
             let earlier = cells.recent.front().map_or(0, |cell| cell.number.saturating_sub(*unsaved.start()));
             if earlier > 0 {
                 let _ = write!(note, "\n- {earlier} earlier cells");
             }
             for cell in cells.recent.iter().filter(|cell| unsaved.contains(&cell.number)) {
-                // The user's cells are not shown to the model, since they may hold a secret.
-                let _ = match cell.by_user {
-                    true => write!(note, "\n- a cell that the user ran"),
-                    false => write!(note, "\n- `{}`", cell.headline),
-                };
+                note += &cell.list_item();
                 if restored.mid_cell && cell.number == *unsaved.start() {
                     note.push_str(" (saved while it ran, so the variables show a part of its work)");
                 }

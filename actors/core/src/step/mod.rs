@@ -13,6 +13,7 @@ mod moving;
 mod receive;
 mod repeats;
 mod reviews;
+mod rollback;
 mod run_once;
 mod send;
 mod settle;
@@ -28,14 +29,16 @@ use troupe_protocol::{
     mail::{Body, Envelope, Letter, LetterKind, Mode, Sender},
 };
 
+use crate::{Agent, Context, Decision, Effect, Event, Input, Limits, state::Phase};
+
 pub use self::{
     budget::check_budget,
     family::{ChildPlan, check_task},
     moving::moved_folder,
+    rollback::Rollback,
     send::{Recipient, check_message},
     takeover::{Takeover, Unreadable},
 };
-use crate::{Agent, Context, Decision, Effect, Event, Input, Limits, state::Phase};
 
 /// Takes any number of inputs, which then share one commit. A method that refuses changes nothing.
 pub struct Step<'a> {
@@ -97,6 +100,8 @@ impl Step<'_> {
             Input::BriefingNeeded { news, .. } => self.brief(news),
             Input::Refined { ticket, refinement } => self.finish_refinement(ticket, refinement),
             Input::Tick => self.check_deadline(),
+            Input::RolledBack(rollback) => self.roll_back(*rollback),
+            Input::Relocated { from } => self.relocate(from),
             Input::RestartsExhausted { reason } => self.halt(Outcome::Failed { reason }),
         }
     }
@@ -143,8 +148,15 @@ impl Step<'_> {
         self.emit(Event::Unblocked);
     }
 
+    /// In a cluster it is at least the time in microseconds. A restored home would otherwise use numbers again, and
+    /// their receivers would drop the mail as repeats.
+    fn next_seq(&self, to: AgentId) -> u64 {
+        let floor = if self.context.is_clustered { self.context.now.0.saturating_mul(1000) } else { 0 };
+        self.agent.mail.next_seq(to).max(floor)
+    }
+
     fn post(&mut self, to: AgentId, body: Body) -> MessageId {
-        let seq = self.agent.mail.next_seq(to);
+        let seq = self.next_seq(to);
         self.emit(Event::Posted { to, envelope: Envelope { seq, body } });
         MessageId { from: self.agent.id, to, seq }
     }

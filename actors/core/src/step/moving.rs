@@ -16,7 +16,7 @@ pub fn moved_folder(agent: AgentId, epoch: u64) -> String {
 
 impl Step<'_> {
     /// From now on it starts no request or cell. Returns the epoch of this attempt.
-    pub fn begin_leaving(&mut self, to: NodeId) -> Result<u64, Refusal> {
+    pub fn begin_leaving(&mut self, to: NodeId, grace_millis: u64) -> Result<u64, Refusal> {
         if let Some(departure) = self.agent.departure {
             let busy = || {
                 RefusalKind::Failed.because("the agent is moving to another node already. Wait until it has.")
@@ -25,7 +25,7 @@ impl Step<'_> {
         }
         self.require_alive()?;
         let epoch = self.agent.epoch + 1;
-        self.emit(Event::Leaving { to, epoch });
+        self.emit(Event::Leaving { to, epoch, deadline: self.context.now.plus_millis(grace_millis) });
         Ok(epoch)
     }
 

@@ -7,7 +7,7 @@ use troupe_protocol::{
 };
 
 use super::{Step, moved_folder, troupe_letter};
-use crate::Event;
+use crate::{Event, state::RecentCell};
 
 const NAMED_FILES: usize = 10;
 
@@ -64,13 +64,25 @@ impl Step<'_> {
             }
             _ => format!("a copy of `{old}` made {} s ago", self.context.now.millis_since(copied) / 1000),
         };
-        let note = format!(
-            "Your node `{lost}` was lost, and you now run on node `{}`, in its environment. Your working folder is `{new}`, {files}. Not carried over: later changes, files that git ignores, files outside that folder, and running processes. Paths that you stored may be out of date.",
+        let mut note = format!(
+            "Your node `{lost}` was lost, and you now run on node `{}`, in its environment. Your working folder is `{new}`, {files}. Not carried over: files that git ignores, files outside that folder, and running processes. Paths that you stored may be out of date.",
             self.context.node_name,
         );
-        self.emit(Event::TakenOver { epoch });
+        let cells = &self.agent.cells;
+        let is_uncopied =
+            |cell: &&RecentCell| cell.ended.map_or(cell.number > cells.last_finished, |ended| ended > copied);
+        let uncopied: Vec<_> = cells.recent.iter().filter(is_uncopied).collect();
+        note += &unreadable.note().unwrap_or_default();
+        if let Some(first) = uncopied.first() {
+            note += "\nWhat these cells did to files may be missing:";
+            if first.number > 1 && cells.recent.front() == Some(first) {
+                note += "\n- perhaps earlier cells too";
+            }
+            note.extend(uncopied.iter().map(|cell| cell.list_item()));
+        }
+        self.emit(Event::TakenOver { epoch, uncopied: uncopied.iter().map(|cell| cell.number).collect() });
         self.emit(Event::Arrived { node, workspace, session_dir });
-        self.tell_model(LetterKind::Note, note + &unreadable.note().unwrap_or_default());
+        self.tell_model(LetterKind::Note, note);
         // A lost record may have been a stop, so the agent waits for the user.
         if unreadable.records > 0 {
             let reason = format!(

@@ -53,7 +53,7 @@ impl Step<'_> {
     /// That way the stop arrives before any later mail from the user.
     pub fn stop_family(&mut self, family: &[AgentId], keeps_schedules: bool) -> Vec<MessageId> {
         let Some(&top) = family.first() else { return Vec::new() };
-        let order = MessageId { from: self.agent.id, to: top, seq: self.agent.mail.next_seq(top) };
+        let order = MessageId { from: self.agent.id, to: top, seq: self.next_seq(top) };
         for &agent in family {
             self.post(agent, Body::Stop { order, keeps_schedules });
         }

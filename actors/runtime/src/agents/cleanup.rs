@@ -19,7 +19,7 @@ use crate::{
         journal::{Journal, JournalError},
         session::SessionDir,
     },
-    support::{files, settings::Settings},
+    support::{clock, files, settings::Settings},
 };
 
 pub(crate) struct Cleanup {
@@ -63,7 +63,13 @@ impl Cleanup {
         let keep =
             session.as_ref().map(|session| self.worktrees.keep_whole(&row.name, row.id, session.workspace()));
         let activity = OptionFuture::from(keep).await.flatten().unwrap_or_default();
-        let tombstone = Summary { status: Status::Deleted, activity, written_off: true, ..row.clone() };
+        let tombstone = Summary {
+            status: Status::Deleted,
+            activity,
+            written_off: true,
+            updated: clock::now(),
+            ..row.clone()
+        };
         self.journal.remember_rows([&tombstone].into_iter());
         self.purge(row.id, session).await?;
         self.directory.publish(tombstone);

@@ -62,6 +62,8 @@ pub(crate) struct Committed<'a> {
     /// The epoch in which it came to this node.
     pub(crate) arrived: u64,
     pub(crate) version: u64,
+    /// The standby must also have the workspace as it was at this time, or later.
+    pub(crate) files_as_of: Option<Timestamp>,
 }
 
 impl<'a> Committed<'a> {
@@ -72,6 +74,7 @@ impl<'a> Committed<'a> {
             epoch: agent.epoch(),
             arrived: agent.arrival_epoch(),
             version,
+            files_as_of: None,
         })
     }
 }

@@ -6,7 +6,7 @@ use dashmap::DashMap;
 use tokio::sync::Notify;
 use troupe_core::{Input, Profile};
 use troupe_protocol::{
-    AgentId, Refusal, RefusalKind,
+    AgentId, NodeId, Refusal, RefusalKind,
     agent::{KernelState, Status, Summary},
 };
 
@@ -70,6 +70,20 @@ impl Agents {
     /// Wakes an agent whose records are on this node, whatever the directory says.
     pub(crate) fn wake(&self, id: AgentId) {
         self.awake.lock().get_or_start(id, || Slot::new(id)).worker.cast(Poke);
+    }
+
+    /// As [`Self::wake`], with an input that it takes before any other job.
+    pub(crate) fn wake_with(&self, id: AgentId, input: Input) {
+        self.awake.lock().get_or_start(id, || Slot::new(id)).put_first(vec![input]);
+    }
+
+    /// Has an agent that belongs to `owner` end its work here, and remove its records.
+    pub(crate) fn give_up(&self, id: AgentId, owner: NodeId) {
+        self.awake.lock().get_or_start(id, || Slot::new(id)).depart(owner);
+    }
+
+    pub(crate) fn has_given_up(&self, id: AgentId) -> bool {
+        self.awake.get(&id).is_some_and(|slot| slot.departed().is_some())
     }
 
     /// Makes the agent check its timers. If that fails, the alarm stays in its row and fires again.

@@ -12,10 +12,14 @@ use super::{
     slot::{Job, Slot},
     worker::{self, Poke, WorkerDeps},
 };
-use crate::support::{
-    settings::Settings,
-    supervision::{self, ChildSpec},
-    telemetry::Telemetry,
+use crate::{
+    cluster::directory::Row,
+    storage::session::SessionDir,
+    support::{
+        settings::Settings,
+        supervision::{self, ChildSpec},
+        telemetry::Telemetry,
+    },
 };
 
 pub(crate) fn spec(workers: Arc<WorkerDeps>, host: Arc<dyn HostCalls>) -> ChildSpec {
@@ -67,8 +71,14 @@ async fn recover(deps: Arc<WorkerDeps>) {
             let detail = "It had work in flight when its node stopped, and goes on from the journal.";
             telemetry.record_restart(Some(id), "agent", detail);
         }
-        let lost_its_row = is_agent && cluster.directory.get(id).is_none();
-        if (busy || lost_its_row) && agents.damage(id).is_none() {
+        let is_row_stale = |row: Row| {
+            SessionDir::of_row(&row)
+                .and_then(|session| session.moved_from(&settings.session_root()))
+                .is_some()
+        };
+        if (busy || (is_agent && cluster.directory.get(id).is_none_or(is_row_stale)))
+            && agents.damage(id).is_none()
+        {
             agents.wake(id);
         }
     }

@@ -51,7 +51,9 @@ pub(crate) async fn create(api: &ClientApi, profile: Profile, past: Past) -> Res
     // A client that leaves now must not leave a root that is stored and not listed.
     let (journal, agents) = (api.journal.clone(), api.agents.clone());
     let stored =
-        tokio::spawn(async move { journal.import(&agent, records).await.inspect(|()| agents.wake(id)) });
+        tokio::spawn(
+            async move { journal.import(&agent, None, records).await.inspect(|()| agents.wake(id)) },
+        );
     stored.await.map_err(|_| Stopping)??;
     listed(api, id).await
 }

@@ -1,6 +1,6 @@
-//! The HTTP endpoint that Prometheus scrapes. It listens on loopback, and follows edits of `metrics_port`.
+//! The HTTP endpoint that Prometheus scrapes. It follows edits of its address.
 
-use std::{convert::Infallible, future, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{convert::Infallible, future, net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper::{
     Method, Request, Response, StatusCode,
@@ -14,7 +14,10 @@ use troupe_protocol::agent::Status;
 
 use crate::{
     cluster::Cluster,
-    support::{settings::Settings, telemetry::Telemetry},
+    support::{
+        settings::Settings,
+        telemetry::{NodeState, Telemetry},
+    },
 };
 
 /// A new connection past this number closes the others, so that idle ones cannot shut out a scrape.
@@ -31,19 +34,19 @@ pub(crate) async fn run((settings, telemetry, cluster): (Settings, Telemetry, Ar
 async fn follow_port(settings: &Settings, telemetry: &Telemetry, cluster: &Arc<Cluster>) {
     let mut changes = settings.changes();
     loop {
-        let port = changes.borrow_and_update().config.telemetry.metrics_port;
+        let address = changes.borrow_and_update().config.telemetry.metrics_endpoint();
         tokio::select! {
-            never = serve(telemetry, cluster, port) => match never {},
-            _ = changes.wait_for(|current| current.config.telemetry.metrics_port != port) => {}
+            never = serve(telemetry, cluster, address) => match never {},
+            _ = changes.wait_for(|current| current.config.telemetry.metrics_endpoint() != address) => {}
         }
     }
 }
 
 /// On bare hyper, because axum cannot limit the number, time and buffer of connections.
-async fn serve(telemetry: &Telemetry, cluster: &Arc<Cluster>, port: Option<u16>) -> Infallible {
+async fn serve(telemetry: &Telemetry, cluster: &Arc<Cluster>, address: Option<SocketAddr>) -> Infallible {
     telemetry.set_port_fault(None);
-    let Some(port) = port else { return future::pending().await };
-    let listener = listen(port, telemetry).await;
+    let Some(address) = address else { return future::pending().await };
+    let listener = listen(address, telemetry).await;
     let mut connections = JoinSet::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -66,18 +69,18 @@ async fn serve(telemetry: &Telemetry, cluster: &Arc<Cluster>, port: Option<u16>)
 }
 
 /// Waits for a port that is in use.
-async fn listen(port: u16, telemetry: &Telemetry) -> TcpListener {
+async fn listen(address: SocketAddr, telemetry: &Telemetry) -> TcpListener {
     loop {
-        match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
+        match TcpListener::bind(address).await {
             Ok(listener) => {
-                tracing::info!("metrics are at http://127.0.0.1:{port}/metrics");
+                tracing::info!("metrics are at http://{address}/metrics");
                 telemetry.set_port_fault(None);
                 return listener;
             }
 
             Err(error) => {
                 let text = format!(
-                    "cannot serve metrics on 127.0.0.1:{port}: {error}. Free the port, or choose another `runtime.metrics_port` in settings.json."
+                    "cannot serve metrics on {address}: {error}. Free the port, or choose another `runtime.metrics_port` or `runtime.metrics_address` in settings.json."
                 );
                 if telemetry.set_port_fault(Some(text.clone())) {
                     tracing::warn!("{text}");
@@ -105,5 +108,11 @@ fn respond<B>(telemetry: &Telemetry, cluster: &Cluster, request: &Request<B>) ->
 fn scrape(telemetry: &Telemetry, cluster: &Cluster) -> prometheus::Result<String> {
     let rows = cluster.directory.all();
     let here = rows.iter().filter(|row| row.node == cluster.id && row.status != Status::Deleted);
-    telemetry.render(&here.map(|row| &**row).collect::<Vec<_>>())
+    let peers = cluster.members.all().into_iter().filter(|member| member.id != cluster.id);
+    let peers = peers.map(|member| (member.name, cluster.is_up(member.id))).collect();
+    telemetry.render(&NodeState {
+        agents: here.map(|row| &**row).collect(),
+        peers,
+        has_quorum: cluster.has_quorum(),
+    })
 }

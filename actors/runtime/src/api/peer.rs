@@ -14,7 +14,7 @@ use troupe_protocol::{
 use super::requests::{ClientApi, Replies};
 use crate::{
     cluster::{PeerRequests, Route, transfer},
-    relocation::moves::{self, Arrivals},
+    relocation::{moves::Arrivals, rollback::Rollbacks},
     storage::contexts,
 };
 
@@ -23,6 +23,7 @@ pub(crate) struct PeerApi {
     pub(crate) clients: Arc<ClientApi>,
 
     pub(crate) arrivals: Arc<Arrivals>,
+    pub(crate) rollbacks: Arc<Rollbacks>,
 }
 
 impl PeerRequests for PeerApi {
@@ -33,6 +34,10 @@ impl PeerRequests for PeerApi {
         responder: &'a mut Responder,
     ) -> BoxFuture<'a, Result<PeerReply, Refusal>> {
         Box::pin(self.dispatch(from, request, responder))
+    }
+
+    fn compare_with<'a>(&'a self, peer: &'a Route) -> BoxFuture<'a, Result<(), Refusal>> {
+        Box::pin(self.rollbacks.compare_with(peer))
     }
 }
 
@@ -84,8 +89,9 @@ impl PeerApi {
                 Box::pin(self.arrivals.take(from, handover)).await?;
                 PeerReply::Done
             }
-            PeerRequest::MoveArchive { agent, epoch } => {
-                transfer::upload(&moves::archive_path(home, agent, epoch), responder).await?
+            PeerRequest::Seen(Json(theirs)) => PeerReply::Seen(Json(cluster.seen_of(from.peer(), theirs))),
+            PeerRequest::HarnessCopy(Json(snapshot)) => {
+                PeerReply::Harness(Json(harnesses.keep_copy(from.peer(), snapshot).await?))
             }
             PeerRequest::Harness(Json(request)) => PeerReply::Harness(Json(harnesses.serve(request).await?)),
             PeerRequest::Workspace(Json(request)) => self.workspace(request, responder).await?,

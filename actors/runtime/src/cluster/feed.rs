@@ -7,7 +7,7 @@ use troupe_protocol::{
     peer::{Json, PeerRequest},
 };
 
-use super::{Cluster, routes::Route};
+use super::{Cluster, routes::Route, serve::PeerRequests};
 
 const ROWS_PER_REQUEST: usize = 1000;
 /// Batches the changes of a busy agent.
@@ -17,14 +17,14 @@ const RETRY_AFTER: Duration = Duration::from_millis(200);
 const NODE_STATS_EVERY: Duration = Duration::from_secs(5);
 
 /// Starts over on each new route, since the peer may have restarted or missed something.
-pub(super) async fn run(cluster: &Cluster, peer: NodeId) {
+pub(super) async fn run(cluster: &Cluster, handler: &dyn PeerRequests, peer: NodeId) {
     loop {
         let route = cluster.wait_for_route(peer).await;
         let replaced =
             cluster.until(|| (!cluster.route(peer).is_some_and(|now| now.is_same_as(&route))).then_some(()));
         tokio::select! {
             () = replaced => {}
-            Err(refusal) = inform(cluster, &route) => {
+            Err(refusal) = inform(cluster, handler, &route) => {
                 tracing::debug!("cannot keep {} informed: {refusal}", cluster.node_name(peer));
                 tokio::time::sleep(RETRY_AFTER).await;
             }
@@ -34,7 +34,9 @@ pub(super) async fn run(cluster: &Cluster, peer: NodeId) {
 
 /// Sends one request at a time, to keep their order. Behind a relay, a quick restart of the peer shows only in its
 /// statistics.
-async fn inform(cluster: &Cluster, route: &Route) -> Result<(), Refusal> {
+async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) -> Result<(), Refusal> {
+    handler.compare_with(route).await?;
+    cluster.note_compared(route.peer());
     let mut feed = cluster.directory.feed();
     let mut members = cluster.members.changes();
     members.mark_changed();

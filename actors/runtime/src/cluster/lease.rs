@@ -1,6 +1,9 @@
 //! This node's lease: while it lasts, no standby takes over its replicated agents. `relocation/failover` renews it.
 
-use tokio::sync::watch;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use tokio::{sync::watch, time::Instant};
 use troupe_core::failover::HeldLease;
 use troupe_protocol::AgentId;
 
@@ -11,6 +14,8 @@ pub(crate) struct Lease {
     /// Identifies this boot of the node, so that proposals from an earlier boot cannot take effect later.
     pub(crate) boot: u64,
     held: watch::Sender<HeldLease>,
+    /// No renewal is proposed before this.
+    withheld_until: watch::Sender<Option<Instant>>,
     /// The roots of the families that need it, once for each [`LeaseNeed`].
     needs: watch::Sender<Vec<AgentId>>,
 }
@@ -20,7 +25,12 @@ pub(crate) struct LeaseNeed(Lease, AgentId);
 
 impl Lease {
     pub(crate) fn new() -> Self {
-        Self { boot: clock::random_id(), held: watch::Sender::default(), needs: watch::Sender::default() }
+        Self {
+            boot: clock::random_id(),
+            held: watch::Sender::default(),
+            withheld_until: watch::Sender::default(),
+            needs: watch::Sender::default(),
+        }
     }
 
     /// While the lease is held, this node has also applied every takeover of its agents.
@@ -67,8 +77,15 @@ impl Lease {
         !self.needs.borrow().is_empty()
     }
 
-    pub(crate) async fn until_needed(&self) {
+    /// Lets the lease lapse, so that the standbys take over.
+    pub(crate) fn withhold(&self, time: Duration) {
+        self.withheld_until.send_replace(Some(Instant::now() + time));
+    }
+
+    pub(crate) async fn until_due(&self) {
         let _ = self.needs.subscribe().wait_for(|roots| !roots.is_empty()).await;
+        let withheld_until = *self.withheld_until.borrow();
+        OptionFuture::from(withheld_until.map(tokio::time::sleep_until)).await;
     }
 }
 

@@ -41,12 +41,12 @@ struct Peer {
 
 pub(super) fn spec(cluster: Arc<Cluster>, requests: Arc<dyn PeerRequests>, id: NodeId) -> ChildSpec {
     ChildSpec::handler(id.to_string(), &cluster.link(id), move |mut context| {
-        let fed = cluster.clone();
+        let (fed, handler) = (cluster.clone(), requests.clone());
         context.run(async move {
             let removed =
                 watching::until(fed.members.changes(), || fed.members.get(id).is_none().then_some(()));
             tokio::select! {
-                () = feed::run(&fed, id) => {}
+                () = feed::run(&fed, &*handler, id) => {}
                 () = removed => {}
             }
             Message::Removed

@@ -14,7 +14,10 @@ use troupe_core::{
     names,
 };
 use troupe_net::{BoxFuture, Membership};
-use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, peer::Member};
+use troupe_protocol::{
+    AgentId, NodeId, Refusal, RefusalKind,
+    peer::{LogPosition, Member},
+};
 
 use crate::storage::{
     home::Home,
@@ -92,6 +95,10 @@ impl Members {
         self.is_self_removed() || self.agreed(|state| state.removed.contains_key(&id))
     }
 
+    pub(crate) fn removed(&self) -> Vec<NodeId> {
+        self.agreed(|state| state.removed.keys().copied().collect())
+    }
+
     pub(crate) fn is_draining(&self, id: NodeId) -> bool {
         !self.is_self_removed() && self.agreed(|state| state.draining.contains(&id))
     }
@@ -113,37 +120,64 @@ impl Members {
         self.changes.subscribe()
     }
 
-    /// Does nothing for a node that is already removed, and refuses to remove the last member.
-    pub(crate) async fn remove(&self, id: NodeId) -> Result<(), Refusal> {
-        let consensus = self.group()?;
-        self.check_none_stranded(id)?;
-        let outcome = consensus.propose(Change::Remove(id)).await;
+    /// Does nothing for a node that is already removed, and refuses to remove the last member. With `force` it needs no
+    /// quorum.
+    pub(crate) async fn remove(
+        &self,
+        leaving: &[Member],
+        force: bool,
+        is_up: impl Fn(NodeId) -> bool,
+    ) -> Result<(), Refusal> {
+        let (consensus, is_leaving) = (self.group()?, |id| leaving.iter().any(|member| member.id == id));
+        let staying: Vec<_> = self.all().into_iter().filter(|member| !is_leaving(member.id)).collect();
+        check_none_stranded(leaving, &staying)?;
+        let proposals = async {
+            // This node goes last, since it can propose nothing afterwards.
+            let (own, others): (Vec<_>, Vec<_>) = leaving.iter().partition(|member| member.id == self.me.id);
+            for member in others.into_iter().chain(own) {
+                consensus.propose(Change::Remove(member.id)).await?;
+            }
+            Ok(())
+        };
+        let outcome: Result<(), Refusal> = proposals.await;
         let has_no_quorum = outcome.as_ref().is_err_and(|refusal| refusal.kind == RefusalKind::Unreachable);
         // Of two nodes only one votes. If that one is lost, no quorum could ever remove it.
-        if has_no_quorum
-            && id != self.me.id
-            && self.all().len() == 2
-            && let Some(lost) = self.get(id)
-        {
-            tracing::warn!("{} does not answer, so this node goes on as the only voter", lost.name);
-            return Ok(consensus.outlive(lost).await?);
+        if !has_no_quorum || is_leaving(self.me.id) || !(force || self.all().len() == 2) {
+            return outcome;
         }
-        outcome
+        // A voter that missed this could later form a rival cluster with the removed ones.
+        if let Some(absent) = staying.iter().find(|member| self.is_voter(member.id) && !is_up(member.id)) {
+            return Err(RefusalKind::Unreachable.because(format!(
+                "the voter {} is down too. Bring it back, or remove it in the same command.",
+                absent.name
+            )));
+        }
+        tracing::warn!("there is no quorum, so this node starts the cluster anew without the removed nodes");
+        Ok(consensus.outlive(leaving.to_vec()).await?)
     }
 
-    /// Nodes that do not listen can reach each other only through a node that does.
-    fn check_none_stranded(&self, leaving: NodeId) -> Result<(), Refusal> {
-        let (gone, staying): (Vec<_>, Vec<_>) =
-            self.all().into_iter().partition(|member| member.id == leaving);
-        match gone.first() {
-            Some(gone) if staying.len() > 1 && staying.iter().all(|member| member.address.is_none()) => {
-                Err(RefusalKind::Usage.because(format!(
-                    "without {} no node would listen, so the rest could not reach each other. First start one of them with `troupe serve --listen HOST:PORT`.",
-                    gone.name
-                )))
-            }
-            _ => Ok(()),
-        }
+    /// Returns once a quorum has answered, and this node has applied all that was decided before.
+    pub(crate) async fn require_quorum(&self) -> Result<(), Refusal> {
+        self.forget_owners(Vec::new()).await
+    }
+
+    pub(crate) async fn forget_owners(&self, agents: Vec<AgentId>) -> Result<(), Refusal> {
+        self.group()?.propose(Change::Forget(agents)).await
+    }
+
+    /// The agents that have a record of ownership.
+    pub(crate) fn moved_agents(&self) -> Vec<AgentId> {
+        self.agreed(|state| state.owners.keys().copied().collect())
+    }
+
+    /// Stops voting for a while if a peer has seen more of this node's log than there is.
+    pub(crate) async fn check_log(&self, seen: LogPosition) -> Result<(), Refusal> {
+        self.group()?.check_against(seen).await
+    }
+
+    /// Whether it may be chosen for an agent or as a standby.
+    pub(crate) fn is_open(&self, member: &Member) -> bool {
+        member.is_server() && !self.is_draining(member.id)
     }
 
     pub(crate) async fn set_draining(&self, id: NodeId, draining: bool) -> Result<(), Refusal> {
@@ -253,4 +287,16 @@ pub(crate) fn check_node_name(name: &str) -> Result<(), Refusal> {
             )));
     }
     Ok(())
+}
+
+/// Nodes that do not listen can reach each other only through a node that does.
+fn check_none_stranded(leaving: &[Member], staying: &[Member]) -> Result<(), Refusal> {
+    if staying.len() < 2 || staying.iter().any(|member| member.address.is_some()) {
+        return Ok(());
+    }
+    let names: Vec<&str> = leaving.iter().map(|member| member.name.as_str()).collect();
+    Err(RefusalKind::Usage.because(format!(
+        "without {} no node would listen, so the rest could not reach each other. First start one of them with `troupe serve --listen HOST:PORT`.",
+        names.join(", ")
+    )))
 }

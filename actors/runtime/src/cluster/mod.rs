@@ -13,6 +13,7 @@ mod ownership;
 mod raft;
 mod routes;
 mod serve;
+mod startup;
 #[cfg(test)]
 mod tests;
 pub(crate) mod transfer;
@@ -23,7 +24,11 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use tokio::sync::watch;
 use troupe_net::{Endpoint, Link};
-use troupe_protocol::{NodeId, Refusal, RefusalKind, Timestamp, agent::Summary, peer::NodeStats};
+use troupe_protocol::{
+    NodeId, RELEASE, Refusal, RefusalKind, Timestamp,
+    agent::Summary,
+    peer::{Member, NodeStats},
+};
 
 use self::directory::Directory;
 pub(crate) use self::{
@@ -48,6 +53,7 @@ pub(crate) struct Cluster {
     pub(crate) endpoint: Option<Endpoint>,
     routes: watch::Sender<routes::Table>,
     links: DashMap<NodeId, Port<link::Message>>,
+    startup: watch::Sender<startup::Progress>,
 }
 
 impl Cluster {
@@ -56,7 +62,8 @@ impl Cluster {
         rows.into_iter().for_each(|row| drop(directory.merge(row, false)));
         let (id, name) = (members.own_id(), members.own().name.clone());
         let (routes, links) = Default::default();
-        Self { id, name, started: clock::now(), members, directory, endpoint, routes, links }
+        let startup = watch::Sender::new(startup::Progress::new(members.all().len() == 1));
+        Self { id, name, started: clock::now(), members, directory, endpoint, routes, links, startup }
     }
 
     /// Its subtree: raft, the listener, and one link actor for each peer.
@@ -102,6 +109,27 @@ impl Cluster {
         node == self.id || self.routes.borrow().link_towards(node).is_some()
     }
 
+    /// The members that have no route.
+    pub(crate) fn down(&self) -> Vec<Member> {
+        self.members.all().into_iter().filter(|member| !self.is_up(member.id)).collect()
+    }
+
+    /// Whether most voters are up.
+    pub(crate) fn has_quorum(&self) -> bool {
+        let voters = self.members.all().into_iter().filter(|member| self.members.is_voter(member.id));
+        let (up, down): (Vec<_>, Vec<_>) = voters.partition(|voter| self.is_up(voter.id));
+        up.len() > down.len()
+    }
+
+    pub(crate) fn quorum_warning(&self) -> Option<String> {
+        let down = self.down().into_iter().filter(|member| self.members.is_voter(member.id));
+        let down: Vec<String> = down.map(|member| member.name).collect();
+        (!down.is_empty() && !self.has_quorum()).then(|| format!(
+            "the cluster has no quorum, because these voters are down: {}. Joins, moves and removals are refused, and replicated families pause. Bring them back, or if they are gone for good, run `troupe node remove {} --force`.",
+            down.join(", "), down.join(" ")
+        ))
+    }
+
     pub(crate) async fn wait_for_route(&self, node: NodeId) -> Route {
         self.until(|| self.route(node)).await
     }
@@ -123,6 +151,7 @@ impl Cluster {
     fn own_stats(&self) -> NodeStats {
         NodeStats {
             started: self.started,
+            release: RELEASE.to_owned(),
             neighbours: self.neighbours(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             free_memory: troupe_kernel::available_memory(),

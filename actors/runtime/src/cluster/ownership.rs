@@ -10,6 +10,7 @@ use troupe_protocol::{
 };
 
 use super::Cluster;
+use crate::support::clock;
 
 impl Cluster {
     pub(crate) fn assignment(&self, group: Group) -> Option<StandbyAssignment> {
@@ -70,8 +71,13 @@ impl Cluster {
 
     /// Deletes an agent whose records are out of reach.
     pub(crate) fn write_off(&self, row: &Summary) {
-        let tombstone =
-            Summary { status: Status::Deleted, activity: String::new(), written_off: true, ..row.clone() };
+        let tombstone = Summary {
+            status: Status::Deleted,
+            activity: String::new(),
+            written_off: true,
+            updated: clock::now(),
+            ..row.clone()
+        };
         self.members.journal.remember_rows([&tombstone].into_iter());
         self.directory.publish(tombstone);
     }

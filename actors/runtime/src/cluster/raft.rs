@@ -34,6 +34,7 @@ impl Peers for OverRoutes {
 
 /// Ends only if raft fails, for its supervisor to start it again.
 pub(super) async fn run(cluster: Arc<Cluster>) {
+    cluster.finish_startup().await;
     let members = &cluster.members;
     let Some(consensus) = &members.consensus else { return pending().await };
     let taking_part = async {

@@ -24,6 +24,9 @@ pub(crate) trait PeerRequests: Send + Sync {
         request: PeerRequest,
         responder: &'a mut Responder,
     ) -> BoxFuture<'a, Result<PeerReply, Refusal>>;
+
+    /// Runs on each new route, before this node's rows can replace what the peer has seen of it.
+    fn compare_with<'a>(&'a self, peer: &'a Route) -> BoxFuture<'a, Result<(), Refusal>>;
 }
 
 /// Runs until the link closes, and says why it did. QUIC's stream limit bounds the requests in progress.

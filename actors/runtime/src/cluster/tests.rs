@@ -27,6 +27,7 @@ pub(super) fn member(id: u64) -> Member {
         labels: BTreeMap::new(),
         fingerprint: format!("f{id}"),
         session_dir: String::new(),
+        role: Default::default(),
         revision: 0,
     }
 }
@@ -34,6 +35,10 @@ pub(super) fn member(id: u64) -> Member {
 struct PanicsAtSkills;
 
 impl PeerRequests for PanicsAtSkills {
+    fn compare_with<'a>(&'a self, _: &'a Route) -> BoxFuture<'a, Result<(), Refusal>> {
+        Box::pin(async { Ok(()) })
+    }
+
     fn answer<'a>(
         &'a self,
         _: &'a Route,

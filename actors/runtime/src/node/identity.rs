@@ -26,6 +26,9 @@ pub(crate) struct NodeFile {
     /// What the user said that peers should dial.
     #[serde(default)]
     pub(super) advertise: Option<String>,
+    /// The home's path at the last start.
+    #[serde(default)]
+    pub(super) home: String,
     pub(crate) member: Member,
 }
 
@@ -65,9 +68,10 @@ impl NodeFile {
             labels: BTreeMap::new(),
             fingerprint: identity.fingerprint(),
             session_dir: String::new(),
+            role: Default::default(),
             revision: 0,
         };
-        Ok(Self { format: FORMAT, identity, listen: None, advertise: None, member })
+        Ok(Self { format: FORMAT, identity, listen: None, advertise: None, home: String::new(), member })
     }
 
     /// Labels that are given replace all the old ones.
@@ -97,7 +101,8 @@ impl NodeFile {
     /// Raises the revision if the member's record differs from the stored one.
     pub(super) fn revise(&mut self, stored: &Self) {
         if self.member != stored.member {
-            self.member.revision += 1;
+            // From the clock, because a restored file does not know which revisions came after it.
+            self.member.revision = clock::now().0.max(self.member.revision + 1);
         }
     }
 

@@ -4,6 +4,7 @@ pub mod doctor;
 mod identity;
 mod janitor;
 mod startup;
+mod tombstones;
 mod wiring;
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use futures_util::FutureExt;
 use ractor::Actor;
 use tokio::task::JoinHandle;
 use troupe_net::local::{HomeLock, Listener};
-use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
+use troupe_protocol::{Refusal, RefusalKind, environment::Environment, peer::Role};
 
 use self::wiring::Parts;
 use crate::{
@@ -27,7 +28,7 @@ use crate::{
     },
 };
 
-/// The home remembers `name`, `listen`, `advertise`, `labels` and the cluster that `join` led to.
+/// The home remembers `name`, `listen`, `advertise`, `labels`, `role` and the cluster that `join` led to.
 #[derive(Debug, Clone, Default)]
 pub struct NodeOptions {
     /// The default is the host's name.
@@ -37,6 +38,8 @@ pub struct NodeOptions {
     /// The `HOST:PORT` that peers dial, if that is not `listen`, as behind a port forward.
     pub advertise: Option<String>,
     pub labels: Vec<(String, String)>,
+    /// The default is a server.
+    pub role: Option<Role>,
     /// An invite from a member of the cluster to join.
     pub join: Option<String>,
     /// A keeper or service manager restarts this node when it exits, so clients can wait for it.
@@ -48,7 +51,7 @@ pub struct NodeOptions {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(
-        "a node is already running in this home. `troupe status` shows it, and `troupe shutdown` ends it."
+        "a node is already running in this home. `troupe status` shows its pid, and `kill PID` ends it and keeps all work."
     )]
     AlreadyRunning,
     #[error(transparent)]

@@ -5,6 +5,7 @@ use std::{num::NonZeroU16, path::PathBuf, sync::Arc};
 use ractor::Actor;
 use troupe_net::{Endpoint, Invite};
 use troupe_protocol::{Refusal, RefusalKind};
+use troupe_workspace::{ObjectStores, Worktree};
 
 use super::{NodeOptions, identity::NodeFile};
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
     storage::{
         home::Home,
         journal::{self, Journal},
+        session::SessionDir,
     },
     support::{files, settings::Settings, telemetry::Telemetry},
 };
@@ -23,7 +25,7 @@ pub(super) struct Opened {
 }
 
 pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Refusal> {
-    let NodeOptions { name, listen, advertise, labels, join, kept, environment } = options;
+    let NodeOptions { name, listen, advertise, labels, role, join, kept, environment } = options;
     let invite = join.map(|token| token.parse::<Invite>()).transpose();
     let invite = invite.map_err(|error| RefusalKind::Usage.because(error.to_string()))?;
     let settings = Settings::open(home.path(), environment, kept)?;
@@ -47,6 +49,11 @@ pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Re
 
     let mut file = stored.clone();
     file.relabel(name, labels)?;
+    file.member.role = role.unwrap_or(file.member.role);
+    file.home = home.path().to_string_lossy().into_owned();
+    if file.home != stored.home {
+        relink_worktrees(home, settings.session_root()).await;
+    }
     file.member.session_dir = settings.current().config.runtime.session_dir.to_string_lossy().into_owned();
     // A new listen address invalidates the address advertised for the old one.
     let listens_as_before = listen.is_none() || listen == stored.listen;
@@ -77,7 +84,8 @@ pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Re
     if endpoint.is_none() && (invite.is_some() || members.all().len() > 1) {
         endpoint = Some(Endpoint::bind(&file.identity, None)?);
     }
-    if file.member != stored.member || (&file.listen, &file.advertise) != (&stored.listen, &stored.advertise)
+    if file.member != stored.member
+        || (&file.listen, &file.advertise, &file.home) != (&stored.listen, &stored.advertise, &stored.home)
     {
         file.write(home)?;
     }
@@ -86,6 +94,20 @@ pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Re
     }
 
     Ok(Opened { settings, journal, cluster: Arc::new(Cluster::new(members, endpoint, rows)) })
+}
+
+/// Worktrees borrow objects from the home's stores, by an absolute path.
+async fn relink_worktrees(home: &Home, session_root: PathBuf) {
+    let stores = ObjectStores::new(home.path());
+    files::blocking(move || {
+        let sessions = files::entries(&session_root).map(|session| SessionDir::new(session).workspace());
+        for top in sessions.chain(files::entries(&session_root.join("unreplicated"))) {
+            if let Err(error) = Worktree::relink(&stores, &top) {
+                tracing::warn!("git may not work in {} since the home has moved: {error}", top.display());
+            }
+        }
+    })
+    .await;
 }
 
 /// A marker file that exists from a node's start until its clean stop.

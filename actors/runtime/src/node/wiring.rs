@@ -4,7 +4,7 @@ use std::sync::{Arc, atomic::AtomicU64};
 
 use troupe_protocol::Refusal;
 
-use super::{janitor::Janitor, startup::Opened};
+use super::{janitor::Janitor, startup::Opened, tombstones};
 use crate::{
     agents::{
         Agents, WorkerDeps,
@@ -29,6 +29,7 @@ use crate::{
         moves::{Arrivals, Departures},
         placement::Placer,
         removals,
+        rollback::Rollbacks,
     },
     services::{
         environments::Environments, folder_facts::FolderFacts, gateway::Gateway, mcp::McpServers,
@@ -52,6 +53,7 @@ pub(super) struct Parts {
     workers: Arc<WorkerDeps>,
     replication: Arc<Replication>,
     takeovers: Arc<Takeovers>,
+    rollbacks: Arc<Rollbacks>,
 }
 
 /// Builds a component from clones of the handles with its fields' names, and from any further fields.
@@ -129,12 +131,13 @@ impl Parts {
             build!(Departures { home, journal, cluster, agents, sandboxes, worktrees, replication });
 
         Ok(Self {
-            arrivals: Arc::new(Arrivals::new(installer.clone(), agents.clone(), skills.clone())),
+            arrivals: Arc::new(Arrivals::new(installer.clone(), agents.clone(), standby.clone())),
+            rollbacks: build!(Rollbacks { settings, journal, cluster, lease, agents; losses: Default::default() }),
             takeovers: build!(Takeovers { cluster, standby, installer, agents, telemetry }),
             workers: build!(WorkerDeps {
                 agents, cluster, settings, shutdown, telemetry, journal, models, side_requests, folder_facts,
                 harnesses, launcher, mail, cleanup;
-                reserve: Reserve::default(), replicator: replication.clone(), mover: departures
+                reserve: Reserve::default(), restored_at: home.restored_at(), replicator: replication.clone(), mover: departures
             }),
             host: build!(HostApi {
                 home, settings, telemetry, journal, cluster, directory, environments, models, sandboxes, worktrees,
@@ -152,7 +155,7 @@ impl Parts {
 
     /// The node's children, in the order in which they start.
     pub(super) fn tree(self, client_socket: ClientSocket) -> Vec<ChildSpec> {
-        let Self { clients, arrivals, host, workers, replication, takeovers } = self;
+        let Self { clients, arrivals, host, workers, replication, takeovers, rollbacks } = self;
         let ClientApi { home, settings, telemetry, journal, cluster, agents, worktrees, skills, .. } =
             &*clients;
         let rung = agents.clone();
@@ -168,10 +171,20 @@ impl Parts {
             timers::spec(cluster.id, cluster.directory.clone(), Arc::new(clock::now), move |id| {
                 rung.ring(id)
             }),
-            cluster.spec(build!(PeerApi { clients, arrivals })),
+            cluster.spec(build!(PeerApi { clients, arrivals, rollbacks })),
             failover::spec(replication, takeovers),
             arrivals.spec(),
-            ChildSpec::routine("removals", (cluster.clone(), journal.clone(), agents.clone()), removals::run),
+            ChildSpec::routine(
+                "removals",
+                (cluster.clone(), journal.clone(), agents.clone(), clients.harnesses.clone()),
+                removals::run,
+            ),
+            ChildSpec::routine("harness copies", clients.harnesses.clone(), Harnesses::replicate),
+            ChildSpec::routine(
+                "tombstones",
+                (cluster.clone(), journal.clone(), agents.clone()),
+                tombstones::run,
+            ),
             ChildSpec::routine("idle kernels", (agents.clone(), settings.clone()), kernel::end_idle_kernels),
             ChildSpec::routine(
                 "janitor",

@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path, sync::Arc};
 
 use troupe_core::{Agent, Context, Event, Step, moved_folder};
-use troupe_protocol::{AgentId, Refusal, RefusalKind, Timestamp, agent::ContextFormat};
+use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::ContextFormat};
 
 use crate::{
     cluster::Cluster,
@@ -30,19 +30,17 @@ pub(crate) struct Installer {
     pub(crate) worktrees: Arc<Worktrees>,
 }
 
-/// An agent's records, and the state that they give.
-pub(super) struct History {
-    records: Vec<(Timestamp, Event)>,
-    pub(super) agent: Agent,
-}
-
-impl History {
-    /// Slow for a long history, so it must not run on the async threads.
-    pub(super) fn replay(id: AgentId, records: Vec<(Timestamp, Event)>) -> Self {
-        let mut agent = Agent::new(id);
-        records.iter().for_each(|(at, event)| agent.apply(event, *at));
-        Self { records, agent }
-    }
+/// The state that the records in a staging folder give.
+pub(super) async fn replay(id: AgentId, folder: &Path) -> Result<Agent, Refusal> {
+    let (file, mut agent) = (folder.join(staging::RECORDS), Agent::new(id));
+    let replay = blocking(move || {
+        for record in staging::records(&file)? {
+            let (at, event) = record?;
+            agent.apply(&event, at);
+        }
+        Ok(agent)
+    });
+    replay.await.map_err(unstorable)
 }
 
 impl Installer {
@@ -60,10 +58,10 @@ impl Installer {
         )))
     }
 
-    /// `folder` holds its files, and `arrive` is its first step here.
+    /// `folder` holds its records and files, and `arrive` is its first step here.
     pub(super) async fn install(
         &self,
-        History { records, mut agent }: History,
+        mut agent: Agent,
         epoch: u64,
         folder: &Path,
         arrive: impl FnOnce(Step<'_>) -> Vec<Event>,
@@ -80,26 +78,24 @@ impl Installer {
         if fs::symlink_metadata(&unpacked).is_ok() {
             blocking(move || files::move_durably(&unpacked, &session)).await.map_err(unstorable)?;
         }
-        let now = clock::now();
+        let (now, first_seq) = (clock::now(), agent.version() + 1);
         let arrival = arrive(agent.step(Context {
             now,
             today: clock::date(now),
             node_name: &self.cluster.name,
             system: system::description(),
+            is_clustered: true,
             is_shutting_down: false,
             session_root: &session_root.to_string_lossy(),
             kernel_live: false,
             mcp_servers: &[],
             limits: settings::limits(&self.settings.current().config, None),
         }));
-        let records = blocking(move || {
-            Record::all(records.into_iter().chain(arrival.into_iter().map(|event| (now, event))))
-        })
-        .await;
+        let records = (first_seq..).zip(&arrival).map(|(seq, event)| Record::new(seq, now, event)).collect();
         if let Some(profile) = agent.profile() {
             self.worktrees.claim(&profile.spec).await;
         }
-        Ok(self.journal.import(&agent, records).await?)
+        Ok(self.journal.import(&agent, Some(folder.join(staging::RECORDS)), records).await?)
     }
 }
 

@@ -5,3 +5,6 @@ pub(crate) mod install;
 pub(crate) mod moves;
 pub(crate) mod placement;
 pub(crate) mod removals;
+pub(crate) mod rollback;
+mod send;
+mod step_down;

@@ -76,7 +76,7 @@ impl Placer {
         reserved: &HashMap<NodeId, usize>,
     ) -> Result<NodeId, Refusal> {
         let mut fitting = self.cluster.members.all();
-        fitting.retain(|member| labels.iter().all(|(key, value)| member.labels.get(key) == Some(value)));
+        fitting.retain(|member| member.has_labels(labels));
         if fitting.is_empty() {
             let message = format!(
                 "no node has the labels {labels:?}. `await rlm.nodes()` lists the nodes and their labels."
@@ -98,11 +98,14 @@ impl Placer {
                 (load.at_work + waiting) * 1000 / node_stats.map_or(1, |node_stats| node_stats.cores.max(1));
             (is_short, per_core, load.agents + waiting, member.id != self.cluster.id)
         };
-        let open = fitting.iter().filter(|member| self.health(member.id) == NodeHealth::Up);
+        let open =
+            fitting.iter().filter(|member| member.is_server() && self.health(member.id) == NodeHealth::Up);
         open.min_by_key(rank).map(|member| member.id).ok_or_else(|| {
             let names: Vec<&str> = fitting.iter().map(|member| member.name.as_str()).collect();
-            RefusalKind::Unreachable
-                .because(format!("every node that fits is down or draining: {}.", names.join(", ")))
+            RefusalKind::Unreachable.because(format!(
+                "every node that fits is down or draining, or is a client: {}.",
+                names.join(", ")
+            ))
         })
     }
 
@@ -132,6 +135,8 @@ impl Placer {
             let node_stats = self.cluster.node_stats(member.id).filter(|_| self.cluster.is_up(member.id));
             NodeInfo {
                 status: self.health(member.id),
+                role: member.role,
+                version: node_stats.as_ref().map(|node_stats| node_stats.release.clone()),
                 voter: self.cluster.members.is_voter(member.id),
                 current: member.id == self.cluster.id,
                 via: self
@@ -151,6 +156,14 @@ impl Placer {
         let mut nodes: Vec<NodeInfo> = self.cluster.members.all().into_iter().map(info).collect();
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
         nodes
+    }
+}
+
+/// The labels that a placement asks for.
+pub(crate) fn labels_of(placement: &Placement) -> BTreeMap<String, String> {
+    match placement {
+        Placement::Labels(labels) => labels.clone(),
+        Placement::Name(_) => BTreeMap::new(),
     }
 }
 

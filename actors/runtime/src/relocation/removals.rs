@@ -6,7 +6,7 @@ use troupe_core::Input;
 use troupe_protocol::{NodeId, Refusal, agent::Summary};
 
 use crate::{
-    agents::Agents,
+    agents::{Agents, harness::Harnesses},
     cluster::Cluster,
     storage::journal::{Fact, Journal},
 };
@@ -14,10 +14,12 @@ use crate::{
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// Tells this node's agents of each removal, once. An agent that later writes to a lost agent finds out then.
-pub(crate) async fn run((cluster, journal, agents): (Arc<Cluster>, Journal, Arc<Agents>)) {
+pub(crate) async fn run(
+    (cluster, journal, agents, harnesses): (Arc<Cluster>, Journal, Arc<Agents>, Arc<Harnesses>),
+) {
     let mut changes = cluster.members.changes();
     loop {
-        match tell_all(&cluster, &journal, &agents).await {
+        match harnesses.adopt_removed().await.and(tell_all(&cluster, &journal, &agents).await) {
             Ok(()) => drop(changes.changed().await),
             Err(refusal) => {
                 tracing::warn!("cannot tell agents of a node's removal: {refusal}");

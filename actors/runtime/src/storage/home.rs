@@ -1,13 +1,13 @@
 //! A node's folder, and where things are in it.
 
 use std::{
-    io,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use data_encoding::HEXLOWER;
 use troupe_net::local::HomeLock;
-use troupe_protocol::{Refusal, RefusalKind, agent::AgentSpec, environment::Environment};
+use troupe_protocol::{Refusal, RefusalKind, Timestamp, agent::AgentSpec, environment::Environment};
 
 use crate::support::{files, settings};
 
@@ -83,8 +83,13 @@ impl Home {
         self.0.join("contexts")
     }
 
-    pub(crate) fn moves_dir(&self) -> PathBuf {
-        self.0.join("moves")
+    /// Holds the time at which `troupe restore` filled this home.
+    pub(crate) fn restore_mark(&self) -> PathBuf {
+        self.0.join("restored")
+    }
+
+    pub(crate) fn restored_at(&self) -> Option<Timestamp> {
+        fs::read_to_string(self.restore_mark()).ok()?.parse().ok().map(Timestamp)
     }
 
     pub(crate) fn unmerged_dir(&self) -> PathBuf {

@@ -42,6 +42,13 @@ impl SessionDir {
         &self.0
     }
 
+    /// The folder that it used to be in, if it is now found in `session_root`.
+    pub(crate) fn moved_from(&self, session_root: &Path) -> Option<String> {
+        let (former, name) = self.0.parent().zip(self.0.file_name())?;
+        (former != session_root && session_root.join(name).exists())
+            .then(|| former.to_string_lossy().into_owned())
+    }
+
     /// The agent's own copy of a project, or the empty folder that it began with.
     pub(crate) fn workspace(&self) -> PathBuf {
         self.0.join(WORKSPACE)

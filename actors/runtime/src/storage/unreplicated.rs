@@ -3,7 +3,7 @@
 //! Nobody knows what the last cell changed after the last copy to the standby, so each is kept whole, with a note.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -96,6 +96,15 @@ impl Unreplicated {
         files::entries(&self.folder)
             .filter(|path| path.file_stem() == session.file_stem() && epoch(path) >= Some(began))
             .min_by_key(|path| epoch(path))
+    }
+
+    /// Leaves the user a note that belongs to no workspace. It replaces an earlier one of that name.
+    pub(crate) async fn leave_note(self, name: String, text: String) -> io::Result<()> {
+        blocking(move || {
+            files::create_private_dir(&self.folder)?;
+            files::write_durably(&self.folder.join(name).with_extension("txt"), text.as_bytes())
+        })
+        .await
     }
 
     /// What `troupe status` tells the user, until they delete the notes.

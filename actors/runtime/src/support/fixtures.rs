@@ -13,6 +13,7 @@ pub(crate) const NODE: NodeId = NodeId(7);
 pub(crate) fn profile(id: u64, parent: Option<u64>) -> Arc<Profile> {
     let spec = AgentSpec {
         origin: None,
+        labels: Default::default(),
         began_in: None,
         site: Default::default(),
         id: AgentId(id),

@@ -49,7 +49,7 @@ pub(crate) struct Providers {
 }
 
 pub(crate) fn load(home: &Path, environment: &Environment) -> Result<Config, Refusal> {
-    Config::load(&home, environment).map_err(misconfigured)
+    Config::load(home, environment).map_err(misconfigured)
 }
 
 pub(crate) fn misconfigured(error: impl ToString) -> Refusal {
@@ -61,11 +61,11 @@ impl Settings {
     /// does not stop all work.
     pub(crate) fn open(home: &Path, environment: Environment, unattended: bool) -> Result<Self, Refusal> {
         let from = |folder: &Path| {
-            let sources = Sources::read(folder)?.with_logins_in(&home);
-            Config::parse(&home, &sources, &environment).map(|config| (sources, config))
+            let sources = Sources::read(folder)?.with_logins_in(home);
+            Config::parse(home, &sources, &environment).map(|config| (sources, config))
         };
         let last_good = home.join(LAST_GOOD);
-        let (sources, config) = from(&home).or_else(|error| {
+        let (sources, config) = from(home).or_else(|error| {
             tracing::warn!("{error}");
             let fallback = (unattended && last_good.is_dir()).then(|| from(&last_good).ok());
             fallback.flatten().ok_or_else(|| misconfigured(error))

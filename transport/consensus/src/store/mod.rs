@@ -3,6 +3,7 @@
 mod inspect;
 mod log;
 mod machine;
+mod mark;
 
 use std::{
     collections::BTreeSet,
@@ -21,8 +22,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 use troupe_protocol::{NodeId, Refusal, RefusalKind};
 
-pub use self::inspect::inspect;
 use crate::State;
+
+pub use self::inspect::inspect;
 
 const FORMAT: u32 = 1;
 const SCHEMA: &str = "
@@ -72,15 +74,17 @@ pub(crate) struct Machine {
 /// What this node has applied and stored. It may lag.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct View {
-    /// Rises when a lone survivor recreates the group. `None` until the node has created or joined one.
+    /// Rises when the group is created anew, after a lost quorum or a restore. `None` until the node has created or joined one.
     pub(crate) generation: Option<u64>,
     /// A member has told this node that it was removed. The log entry itself may never reach it.
     pub(crate) dismissed: bool,
-    /// The file is new, and may replace a lost one. Until the node creates a group or has the leader's log, it
-    /// neither votes nor starts elections: it may have lost entries that it acknowledged, and the start of the
-    /// log names the first node as the only voter.
+    /// The file is new or restored. Until the node creates a group or has the leader's log, it neither votes nor starts
+    /// elections: it may have lost entries that it acknowledged.
     #[serde(default)]
     pub(crate) catching_up: bool,
+    /// The state of an earlier generation, until this one has merged it.
+    #[serde(default)]
+    pub(crate) unmerged: Option<State>,
     machine: Machine,
 }
 
@@ -94,20 +98,35 @@ impl View {
         let applied = Some(LogId::new(CommittedLeaderId::new(0, 0), 0));
         let membership = Membership::new(vec![BTreeSet::from([founder.0])], None);
         let machine = Machine { applied, membership: StoredMembership::new(applied, membership), state };
-        Self { generation: Some(generation), dismissed: false, catching_up: false, machine }
+        Self { generation: Some(generation), dismissed: false, catching_up: false, unmerged: None, machine }
+    }
+
+    /// For joining a later generation. The old state stays readable until the leader's snapshot replaces it.
+    pub(crate) fn following(&self, generation: Option<u64>) -> Self {
+        let machine = Machine { state: self.state().clone(), ..Machine::default() };
+        let unmerged = self.unmerged.clone().or_else(|| Some(self.state().clone()));
+        Self { generation, unmerged, machine, ..Self::blank() }
+    }
+
+    pub(crate) fn voters(&self) -> impl Iterator<Item = u64> {
+        self.machine.membership.voter_ids()
+    }
+
+    pub(crate) fn applied(&self) -> Option<LogId<u64>> {
+        self.machine.applied
     }
 
     pub fn state(&self) -> &State {
         &self.machine.state
     }
 
-    /// Whether the file is new, and the node has yet to fetch the cluster's log.
+    /// Whether the file is new or restored, and the node has yet to fetch the cluster's log.
     pub fn is_catching_up(&self) -> bool {
         self.catching_up
     }
 
     pub fn is_voter(&self, node: NodeId) -> bool {
-        self.machine.membership.voter_ids().any(|voter| voter == node.0)
+        self.voters().any(|voter| voter == node.0)
     }
 
     pub(crate) fn has_applied(&self, index: u64) -> bool {
@@ -123,6 +142,7 @@ enum Slot {
     Vote,
     Purged,
     Snapshot,
+    Mark,
 }
 
 impl Slot {
@@ -162,10 +182,11 @@ impl Store {
     pub(crate) fn open(path: &Path, changes: watch::Sender<()>) -> Result<Self, StoreError> {
         let unusable =
             |cause: BoxError| StoreError::Unusable { path: path.to_owned(), cause: cause.to_string() };
-        let (db, format) = connect(path).map_err(unusable)?;
+        let (mut db, format) = connect(path).map_err(unusable)?;
         if format > FORMAT {
             return Err(StoreError::Newer { path: path.to_owned(), format });
         }
+        mark::check(&mut db, path).map_err(unusable)?;
         let view = Slot::View.get(&db).map_err(unusable)?;
         let view = RwLock::new(Arc::new(view.unwrap_or_else(View::blank)));
         let shared =
@@ -194,9 +215,14 @@ impl Store {
     pub(crate) async fn replace(&self, view: View) -> Result<(), StoreError> {
         let replace = move |db: &Connection, old: &mut View| {
             *old = view;
-            Ok(db.execute_batch("DELETE FROM log; DELETE FROM slots;")?)
+            Ok(db.execute_batch("DELETE FROM log; DELETE FROM slots WHERE name != 'mark';")?)
         };
         self.for_new_run().await?.revise(replace).await
+    }
+
+    /// Notes that the file has gone back in time.
+    pub(crate) async fn distrust(&self) -> Result<(), StoreError> {
+        self.for_new_run().await?.revise(mark::distrust).await
     }
 
     /// Changes the view and the file in one commit. Readers see the new view only after that.

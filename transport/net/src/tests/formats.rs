@@ -39,6 +39,7 @@ fn member() -> Member {
         labels: BTreeMap::new(),
         fingerprint: "f".to_owned(),
         session_dir: "/s".to_owned(),
+        role: Default::default(),
         revision: 2,
     }
 }
@@ -114,7 +115,8 @@ fn cluster_messages_keep_their_bytes() {
         Json(serde_json::from_str(written).unwrap())
     }
     let (node, id) = (NodeId(10), text("000000000000000a"));
-    let node_stats = r#"{"started":1,"neighbours":["000000000000000a"],"cores":2,"free_memory":null}"#;
+    let node_stats =
+        r#"{"started":1,"release":"1","neighbours":["000000000000000a"],"cores":2,"free_memory":null}"#;
     check(PeerRequest::NodeStats(json(node_stats)), &[&[6], &text(node_stats)]);
     let inner = r#"{"Raft":[1]}"#;
     check(PeerRequest::Via { from: node, to: node, request: json(inner) }, &[&[7], &id, &id, &text(inner)]);
@@ -123,7 +125,7 @@ fn cluster_messages_keep_their_bytes() {
     check(PeerRequest::Complete(json(completion)), &[&[9], &text(completion)]);
     let handover = r#"{"agent":"000000000000000a","epoch":1,"worktree":null}"#;
     check(PeerRequest::Take(json(handover)), &[&[10], &text(handover)]);
-    check(PeerRequest::MoveArchive { agent: AgentId(10), epoch: 1 }, &[&[11], &id, &[1]]);
+    check(PeerRequest::Seen(json("[]")), &[&[11], &text("[]")]);
     check(PeerRequest::Models { root: AgentId(10), query: "q".to_owned() }, &[&[13], &id, &text("q")]);
     check(PeerRequest::Skill { digest: "ab".to_owned() }, &[&[14], &text("ab")]);
     let whole = r#"{"type":"whole","root":"000000000000000a"}"#;

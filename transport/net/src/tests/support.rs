@@ -85,6 +85,7 @@ impl Node {
             labels: BTreeMap::new(),
             fingerprint: identity.fingerprint(),
             session_dir: "/s".to_owned(),
+            role: Default::default(),
             revision: 1,
         };
         let roll = Arc::new(Roll {

@@ -1,10 +1,12 @@
 //! The actor that owns this home's global harness, so that a cancelled caller cannot separate a commit from its effect.
 
-use tokio::sync::oneshot;
+use std::collections::HashSet;
+
+use tokio::sync::{oneshot, watch};
 use troupe_core::harness::Ledger;
 use troupe_protocol::{
     Refusal, Timestamp,
-    harness::{Answer, Operation, Revised, Revision, Scope},
+    harness::{Answer, Cause, Edit, Entry, Operation, Origin, Revised, Revision, Scope, Snapshot},
 };
 
 use super::markdown;
@@ -13,37 +15,47 @@ use crate::{
     support::{clock, settings::Settings, supervision::Handler},
 };
 
-pub(super) type Request = (Operation, oneshot::Sender<Result<Answer, Refusal>>);
+pub(super) type Request = (Job, oneshot::Sender<Result<Answer, Refusal>>);
+
+pub(super) enum Job {
+    Serve(Operation),
+    /// Adds the entries that this harness lacks, from a copy of the named node's.
+    Adopt(Snapshot, String),
+}
 
 pub(super) struct GlobalHarness {
     pub(super) settings: Settings,
     pub(super) journal: Journal,
     /// Read from the journal at its first use, and again after a failed commit.
     pub(super) ledger: Option<Ledger>,
+    pub(super) revised: watch::Sender<()>,
 }
 
 impl Handler for GlobalHarness {
     type Message = Request;
 
-    async fn handle(&mut self, (operation, reply): Request) {
-        let _ = reply.send(self.serve(operation).await);
+    async fn handle(&mut self, (job, reply): Request) {
+        let _ = reply.send(self.serve(job).await);
     }
 }
 
 impl GlobalHarness {
-    async fn serve(&mut self, operation: Operation) -> Result<Answer, Refusal> {
+    async fn serve(&mut self, job: Job) -> Result<Answer, Refusal> {
         let ledger = match &mut self.ledger {
             Some(ledger) => ledger,
             None => self.ledger.insert(load(&self.journal, &self.settings).await?),
         };
-        if let Operation::Read { unless: None } = operation {
-            // The folder's setting may have changed.
-            markdown::write(&self.settings, None, ledger).await;
-        }
-        if let Operation::Read { .. } | Operation::History = operation {
-            return Ok(read(ledger, Scope::Global, &operation));
-        }
-        let revised = plan(ledger, Scope::Global, operation, clock::now())?;
+        let revised = match job {
+            Job::Serve(operation @ (Operation::Read { .. } | Operation::History)) => {
+                if let Operation::Read { unless: None } = operation {
+                    // The folder's setting may have changed.
+                    markdown::write(&self.settings, None, ledger).await;
+                }
+                return Ok(read(ledger, Scope::Global, &operation));
+            }
+            Job::Serve(operation) => plan(ledger, Scope::Global, operation, clock::now())?,
+            Job::Adopt(copy, node) => Revised { revision: Some(adoption(ledger, copy, node)), entry: None },
+        };
         if let Some(revision) =
             revised.revision.as_ref().filter(|revision| revision.number > ledger.revision())
         {
@@ -54,10 +66,24 @@ impl GlobalHarness {
                 return Err(error.into());
             }
             ledger.apply(revision);
+            self.revised.send_replace(());
             markdown::write(&self.settings, None, ledger).await;
         }
         Ok(Answer::Revised(Box::new(revised)))
     }
+}
+
+/// Its number is past the copy's too, so that the copy's holder accepts it.
+fn adoption(ledger: &Ledger, copy: Snapshot, node: String) -> Revision {
+    let number = ledger.revision().max(copy.revision) + 1;
+    let known: HashSet<String> = ledger.entries().map(Entry::key).collect();
+    let lacking = copy.entries.into_iter().filter(|entry| !known.contains(&entry.key()));
+    let edits = lacking
+        .map(|entry| Edit { before: None, after: Some(Entry { revision: number, ..entry }) })
+        .collect();
+    let summary = format!("from a copy of the global harness of node {node}");
+    let origin = Origin { cause: Cause::Fork, author: "troupe".to_owned(), agent: None, summary, key: None };
+    Revision { number, scope: Scope::Global, at: clock::now(), origin, undoes: None, edits }
 }
 
 async fn load(journal: &Journal, settings: &Settings) -> Result<Ledger, Refusal> {

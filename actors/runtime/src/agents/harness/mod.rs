@@ -1,6 +1,7 @@
 //! Access to a harness from any node. A family's harness is in its root's records; a global harness is in the journal
 //! of the node on which the family was started.
 
+mod copies;
 mod global;
 pub(super) mod markdown;
 mod news;
@@ -8,6 +9,7 @@ mod refine;
 
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::AgentSpec,
@@ -36,6 +38,8 @@ pub(crate) struct Harnesses {
     agents: Arc<Agents>,
     side_requests: Arc<SideRequests>,
     global: Port<global::Request>,
+    /// Marks each revision of the global harness.
+    revised: watch::Sender<()>,
     holders: news::Holders,
 }
 
@@ -55,16 +59,27 @@ pub(crate) struct Harness<'a> {
 
 impl Harnesses {
     pub(crate) fn new(settings: Settings, journal: Journal, side_requests: Arc<SideRequests>) -> Self {
-        let (agents, (global, holders)) = (side_requests.agents.clone(), Default::default());
-        Self { settings, journal, cluster: agents.cluster.clone(), agents, side_requests, global, holders }
+        let (agents, (global, revised, holders)) = (side_requests.agents.clone(), Default::default());
+        Self {
+            settings,
+            journal,
+            cluster: agents.cluster.clone(),
+            agents,
+            side_requests,
+            global,
+            revised,
+            holders,
+        }
     }
 
     pub(crate) fn spec(&self) -> ChildSpec {
-        let (settings, journal) = (self.settings.clone(), self.journal.clone());
+        let (settings, journal, revised) =
+            (self.settings.clone(), self.journal.clone(), self.revised.clone());
         ChildSpec::handler("global harness", &self.global, move |_| GlobalHarness {
             settings: settings.clone(),
             journal: journal.clone(),
             ledger: None,
+            revised: revised.clone(),
         })
     }
 
@@ -97,14 +112,15 @@ impl Harnesses {
                 }))
             }
             (Some(root), operation) => Ok(self.serve_family(root, operation).await?),
-            (None, operation) => {
-                let answer = self.global.ask_once(|reply| (operation, reply)).await;
-                answer.ok_or_else(|| {
-                    RefusalKind::Restarting
-                        .because("the global harness restarted. Check it before you repeat a change.")
-                })?
-            }
+            (None, operation) => self.ask_global(global::Job::Serve(operation)).await,
         }
+    }
+
+    async fn ask_global(&self, job: global::Job) -> Result<Answer, Refusal> {
+        self.global.ask_once(|reply| (job, reply)).await.ok_or_else(|| {
+            RefusalKind::Restarting
+                .because("the global harness restarted. Check it before you repeat a change.")
+        })?
     }
 
     async fn serve_family(&self, root: AgentId, operation: Operation) -> Result<Answer, AgentError> {
@@ -208,6 +224,16 @@ impl Harness<'_> {
         let request = HarnessRequest { root, operation };
         if holder == self.all.cluster.id {
             return self.all.serve(request).await;
+        }
+        if let (None, Operation::Read { unless }, false) =
+            (root, &request.operation, self.all.cluster.is_up(holder))
+            && let Some(copy) = self.all.copy_of(holder).await?
+        {
+            return Ok(if *unless == Some(copy.revision) {
+                Answer::Unchanged
+            } else {
+                Answer::Snapshot(copy)
+            });
         }
         let route = self.all.cluster.route(holder).ok_or_else(|| {
             RefusalKind::Unreachable.because(format!(

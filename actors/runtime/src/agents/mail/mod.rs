@@ -9,6 +9,7 @@ mod spawns;
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::time::timeout;
 use troupe_core::{Profile, ack_for_deleted};
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
@@ -29,6 +30,9 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(10))
     .with_max_delay(Duration::from_secs(2))
     .without_max_times();
+
+/// After this, a receiver that no node knows was deleted so long ago that its row is gone.
+const UNKNOWN_FOR: Duration = Duration::from_secs(60);
 
 pub(crate) struct Mail {
     home: Home,
@@ -80,9 +84,16 @@ impl Mail {
             home if home == cluster.id => Some(None),
             home => cluster.route(home).map(Some),
         };
-        let mut delays = RETRIES.build();
+        let (mut delays, mut was_unknown) = (RETRIES.build(), false);
         loop {
-            let delivered = match cluster.directory.until(way).await {
+            let Ok(way) = timeout(UNKNOWN_FOR, cluster.directory.until(way)).await else {
+                let is_unknown = self.destination(parcel.to).is_none() && cluster.down().is_empty();
+                if std::mem::replace(&mut was_unknown, is_unknown) && is_unknown {
+                    return ack_for_deleted(&parcel);
+                }
+                continue;
+            };
+            let delivered = match way {
                 None => self.deliver(parcel.clone()).await,
                 Some(route) => self.deliver_remotely(&route, &parcel).await,
             };
@@ -147,6 +158,15 @@ impl Mail {
             return Err(RefusalKind::Unreachable.because("the sender has been taken over by another node"));
         }
         self.cluster.absorb(rows, None);
+        // A node that was restored from a backup may run an agent that has since moved away.
+        if self
+            .cluster
+            .directory
+            .get(parcel.from)
+            .is_some_and(|row| row.is_born() && !row.written_off && row.node != route.peer())
+        {
+            return Err(RefusalKind::Unreachable.because("the sender has moved to another node"));
+        }
         let (to, spawned) = (parcel.to, spawned(&parcel));
         if self.destination(to).or(spawned.map(|spec| spec.node)) != Some(self.cluster.id) {
             return Err(

@@ -30,7 +30,7 @@ impl Worker {
         }
         for effect in effects {
             // The node may have been frozen since the last check.
-            if self.secure().await.is_err() {
+            if self.secure(&[]).await.is_err() {
                 return;
             }
             let order = match effect {

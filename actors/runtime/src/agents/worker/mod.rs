@@ -8,6 +8,7 @@ mod gates;
 mod harness;
 mod idle;
 mod replicated;
+mod restored;
 
 use std::{
     collections::HashSet,
@@ -67,6 +68,8 @@ pub(crate) struct WorkerDeps {
     pub(crate) telemetry: Telemetry,
     pub(crate) journal: Journal,
     pub(crate) reserve: Reserve,
+    /// When `troupe restore` filled the home.
+    pub(crate) restored_at: Option<Timestamp>,
     pub(crate) models: Arc<Models>,
     pub(crate) side_requests: Arc<SideRequests>,
     pub(crate) folder_facts: Arc<FolderFacts>,
@@ -153,9 +156,10 @@ impl Actor for SessionWorker {
     ) -> Result<(), ActorProcessingErr> {
         worker.slot.worker.open(myself);
         worker.slot.set_blocked(None);
+        worker.deps.cluster.until_started().await;
         if worker.replay().await? {
             let recovered = worker.slot.kernel.ask(KernelMessage::Report).await;
-            worker.slot.put_first(vec![recovered]);
+            worker.slot.put_first(worker.changes_of_home().chain([recovered]).collect());
         }
         Ok(())
     }
@@ -233,7 +237,7 @@ impl Worker {
             return self.get_stuck(error, inputs).await;
         }
 
-        if let Err(refusal) = self.secure().await {
+        if let Err(refusal) = self.secure(&decision.events).await {
             answers.into_iter().for_each(|answer| answer(Err(refusal.clone())));
             return Ok(());
         }
@@ -278,6 +282,7 @@ impl Worker {
             today: clock::date(now),
             node_name: &self.deps.cluster.name,
             system: system::description(),
+            is_clustered: self.deps.cluster.endpoint.is_some(),
             is_shutting_down: self.deps.shutdown.is_shutting_down(),
             session_root: &session_root,
             kernel_live: self.slot.kernel_usable(),

@@ -18,9 +18,21 @@ impl Worker {
 
     /// Returns once the agent may act on all its commits. On an error the standby may still have the commit, so the
     /// step's callers must not treat it as refused.
-    pub(super) async fn secure(&mut self) -> Result<(), AgentError> {
+    pub(super) async fn secure(&mut self, events: &[Event]) -> Result<(), AgentError> {
         self.gate();
-        let committed = Committed::of(&self.agent, self.committed_version());
+        // What a cell did to files must be safe before the next cell builds on it, or an answer reports it.
+        let needs_files = |event: &Event| {
+            matches!(
+                event,
+                Event::CellStarted { .. }
+                    | Event::ExecStarted { .. }
+                    | Event::ExecEnded { .. }
+                    | Event::TurnEnded { .. }
+            )
+        };
+        let files_as_of = events.iter().any(needs_files).then(|| self.agent.last_cell_end()).flatten();
+        let committed = Committed::of(&self.agent, self.committed_version())
+            .map(|committed| Committed { files_as_of, ..committed });
         let Some((gate, committed)) = self.gate.as_mut().zip(committed) else { return Ok(()) };
         let Err(unsecured) = gate.secure(committed).await else { return Ok(()) };
         self.retired = true;

@@ -107,6 +107,7 @@ impl<'a> Caller<'a> {
             task: request.prompt,
             name: request.name,
             node,
+            labels: request.node.as_ref().map(placement::labels_of),
             model,
             thinking: request.thinking,
             folder_facts: self.api.folder_facts.for_child(&folder, &workspace, confinement).await,

@@ -32,7 +32,13 @@ pub(super) async fn status(api: &ClientApi) -> Reply {
         listen: api.cluster.members.own().address.clone(),
         started: api.cluster.started,
         unreplicated: Unreplicated::of(&api.settings).notes(),
-        warnings: api.telemetry.faults().await,
+        warnings: api
+            .telemetry
+            .faults()
+            .await
+            .into_iter()
+            .chain(api.cluster.quorum_warning().filter(|_| api.cluster.has_started()))
+            .collect(),
         kept: api.kept,
         agents: rows.len(),
         running: rows.iter().filter(|row| row.status == Status::Running).count(),
@@ -41,7 +47,15 @@ pub(super) async fn status(api: &ClientApi) -> Reply {
     Reply::Status { status }
 }
 
-pub(super) fn list(api: &ClientApi, all: bool) -> Reply {
+pub(super) async fn list(api: &ClientApi, all: bool, replies: &Replies) -> Reply {
+    api.cluster.until_started().await;
+    let down: Vec<String> = api.cluster.down().into_iter().map(|member| member.name).collect();
+    if !down.is_empty() {
+        replies.remark(format!(
+            "these nodes are down, so their agents are listed as last seen: {}",
+            down.join(", ")
+        ));
+    }
     let rows = api.directory.all();
     let runs_alone = api.cluster.members.is_self_removed();
     let is_current = |row: &Row| row.status != Status::Stopped && (row.node == api.cluster.id || !runs_alone);

@@ -1,7 +1,5 @@
 //! Listing what agents keep in their journals: one agent's, one node's, or the whole cluster's.
 
-use std::collections::BTreeSet;
-
 use futures_util::{StreamExt, future::join_all, stream};
 use troupe_core::Agent;
 use troupe_protocol::{
@@ -56,16 +54,14 @@ pub(super) async fn list<T: Listed>(
     if let Asker::Node = asker {
         return list_here::<T>(api, all, replies).await;
     }
-    let mut rows = api.directory.all();
-    rows.retain(|row| api.cluster.fate(row.id).is_none());
-    // Rows may lag, so every node with an agent is asked, whatever its rows say.
-    let owners: BTreeSet<NodeId> = rows.iter().map(|row| row.node).collect();
+    api.cluster.until_started().await;
+    // Rows may lag, so every node is asked, whatever its rows say.
+    let owners: Vec<NodeId> = api.cluster.members.all().iter().map(|member| member.id).collect();
     let answers = join_all(owners.iter().map(|&owner| ask(api, owner, T::request(None, all), replies))).await;
     let mut items = Vec::new();
     for (owner, answer) in owners.into_iter().zip(answers) {
         match answer {
             Ok(reply) => items.extend(T::from_reply(reply).ok_or_else(cluster::unexpected_reply::<Refusal>)?),
-            Err(_) if !rows.iter().any(|row| row.node == owner && T::is_in(row, all)) => {}
             Err(refusal) if owner == api.cluster.id => return Err(refusal),
             Err(refusal) => {
                 let name = api.cluster.node_name(owner);

@@ -1,6 +1,7 @@
 //! What the node does for each request of the client protocol. [`ClientApi::answer`] is the one table of them.
 
 mod control;
+mod drain;
 mod ending;
 mod exec;
 mod harness;
@@ -128,24 +129,33 @@ impl ClientApi {
                 control::control_with_remarks(for_client()?, command, &agent, control, replies).await
             }
             Request::Find { agent } => Ok(api.agent_reply(&*cluster.resolve(&agent)?)),
-            Request::List { all } => Ok(inspect::list(api, all)),
+            Request::List { all } => Ok(inspect::list(api, all, replies).await),
             Request::Watch { agent } => inspect::watch(api, cluster.resolve(&agent)?.id, replies).await,
             Request::WatchCluster => inspect::watch_cluster(api, replies).await,
             Request::Actors => Ok(inspect::actors(api).await),
             Request::Models { query } => models::list(api, asker.session()?, &query, replies).await,
             Request::Harness { agent, action } => harness::run(for_client()?, agent, action, replies).await,
-            Request::Nodes => Ok(Reply::Nodes { nodes: self.placer.nodes() }),
-            Request::Drain { node, cancel } => relocate::drain(for_client()?, &node, cancel, replies).await,
-            Request::RemoveNode { node } => relocate::remove(for_client()?, &node, replies).await,
+            Request::Nodes => {
+                cluster.until_started().await;
+                Ok(Reply::Nodes { nodes: self.placer.nodes() })
+            }
+            Request::Drain { node, cancel, timeout_millis } => {
+                drain::drain(for_client()?, &node, cancel, timeout_millis, replies).await
+            }
+            Request::RemoveNode { node, others, force } => {
+                drain::remove(for_client()?, [vec![node], others].concat(), force, replies).await
+            }
             Request::Reviews { agent, all } => listing::list::<Review>(api, asker, agent, all, replies).await,
             Request::Schedules { agent, all } => {
                 listing::list::<TimerInfo>(api, asker, agent, all, replies).await
             }
 
             // The client's node retries these if the agent moves or its node is lost.
-            Request::Move { agent, to } => match asker {
-                Asker::Client(_) => relocate::move_agent(api, &cluster.resolve(&agent)?, to, replies).await,
-                Asker::Node => relocate::send_off(api, self.here(&agent).await?, &to).await,
+            Request::Move { agent, to, timeout_millis } => match asker {
+                Asker::Client(_) => {
+                    relocate::move_agent(api, &cluster.resolve(&agent)?, to, timeout_millis, replies).await
+                }
+                Asker::Node => relocate::send_off(api, self.here(&agent).await?, &to, timeout_millis).await,
             },
             Request::Wait { agent } => match asker {
                 Asker::Client(_) => wait::wait(api, &cluster.resolve(&agent)?, replies).await,

@@ -1,9 +1,8 @@
-//! `move`, `node drain` and `node remove`.
+//! `move`.
 
-use std::{collections::HashSet, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use futures_util::StreamExt;
-use troupe_consensus::Ownership;
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     client::{Reply, Request},
@@ -11,9 +10,10 @@ use troupe_protocol::{
 };
 
 use super::{ClientApi, ending, routing::Replies, wait};
-use crate::{cluster::directory::Row, relocation::placement, support::clock};
+use crate::{cluster::directory::Row, support::clock};
 
-const MOVES_AT_ONCE: usize = 4;
+/// How long a running cell or request has to finish, unless the request says.
+const GRACE_MILLIS: u64 = 10_000;
 const LINKS_AFTER_START: Duration = Duration::from_secs(4);
 /// Once the cluster has decided, the move cannot be cancelled, but the new node may be down for a while.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(60);
@@ -22,12 +22,13 @@ pub(super) async fn move_agent(
     api: &ClientApi,
     row: &Row,
     to: Placement,
+    timeout_millis: Option<u64>,
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
     let is_there = matches!(&to, Placement::Name(name) if *name == api.cluster.node_name(row.node));
     if !is_there {
         let reservation = api.placer.choose(Some(&to))?;
-        move_to(api, row.id, reservation.node, replies).await?;
+        move_to(api, row.id, reservation.node, timeout_millis, replies).await?;
         let mut sharing = api.directory.subtree(row.id);
         sharing.retain(|other| {
             other.id != row.id
@@ -46,14 +47,24 @@ pub(super) async fn move_agent(
     Ok(api.agent_reply(&*api.cluster.row(row.id)?))
 }
 
-async fn move_to(api: &ClientApi, agent: AgentId, to: NodeId, replies: &Replies) -> Result<(), Refusal> {
+pub(super) async fn move_to(
+    api: &ClientApi,
+    agent: AgentId,
+    to: NodeId,
+    timeout_millis: Option<u64>,
+    replies: &Replies,
+) -> Result<(), Refusal> {
     let mut row = api.cluster.row(agent)?;
     if row.node != api.cluster.id {
         api.cluster.route_to(&row)?;
     }
     let (before, request) = (
         row.version,
-        Request::Move { agent: agent.to_string(), to: Placement::Name(api.cluster.node_name(to)) },
+        Request::Move {
+            agent: agent.to_string(),
+            to: Placement::Name(api.cluster.node_name(to)),
+            timeout_millis,
+        },
     );
     while row.node != to {
         let sent = tokio::select! {
@@ -83,7 +94,12 @@ async fn move_to(api: &ClientApi, agent: AgentId, to: NodeId, replies: &Replies)
 }
 
 /// On the agent's own node. Returns once the cluster has decided.
-pub(super) async fn send_off(api: &ClientApi, agent: AgentId, to: &Placement) -> Result<Reply, Refusal> {
+pub(super) async fn send_off(
+    api: &ClientApi,
+    agent: AgentId,
+    to: &Placement,
+    timeout_millis: Option<u64>,
+) -> Result<Reply, Refusal> {
     let Placement::Name(to) = to else { return Err(RefusalKind::Usage.because("the move names no node")) };
     let target = api.cluster.members.named(to)?.id;
     let cannot = |reason: String| {
@@ -100,12 +116,14 @@ pub(super) async fn send_off(api: &ClientApi, agent: AgentId, to: &Placement) ->
         if !api.cluster.is_up(target) {
             return Err(cannot(format!("node {to} is down")));
         }
-        // A no-op claim checks for a quorum first, so that the agent is not left waiting for one.
-        let probe = api.cluster.members.claim(agent, Ownership { node: api.cluster.id, epoch: 0 });
-        probe.await.map_err(|refusal| cannot(refusal.message))?;
+        // Checked first, so that the agent is not left waiting for one.
+        api.cluster.members.require_quorum().await.map_err(|refusal| cannot(refusal.message))?;
     }
 
-    api.agents.get(agent).act(move |step| step.begin_leaving(target)).await?;
+    api.agents
+        .get(agent)
+        .act(move |step| step.begin_leaving(target, timeout_millis.unwrap_or(GRACE_MILLIS)))
+        .await?;
     let stayed = api
         .agents
         .get(agent)
@@ -115,80 +133,4 @@ pub(super) async fn send_off(api: &ClientApi, agent: AgentId, to: &Placement) ->
         Err(_) if api.directory.get(agent).is_some_and(|row| row.node == target) => Ok(Reply::Done),
         Err(error) => Err(error.into()),
     }
-}
-
-pub(super) async fn drain(
-    api: &ClientApi,
-    name: &str,
-    cancel: bool,
-    replies: &Replies,
-) -> Result<Reply, Refusal> {
-    let members = &api.cluster.members;
-    let id = members.named(name)?.id;
-    if cancel {
-        return members.set_draining(id, false).await.map(|()| Reply::Done);
-    }
-    if !api.cluster.is_up(id) {
-        return Err(RefusalKind::Failed.because(format!(
-            "node {name} is down, so its agents cannot be moved. If it is lost for good, run `troupe node remove {name}`."
-        )));
-    }
-    if !members
-        .all()
-        .iter()
-        .any(|other| other.id != id && api.cluster.is_up(other.id) && !members.is_draining(other.id))
-    {
-        return Err(RefusalKind::Failed
-            .because(format!("no other node is up to take the agents of {name}. Start or invite one.")));
-    }
-    members.set_draining(id, true).await?;
-
-    let (mut stuck, mut reasons) = (HashSet::new(), String::new());
-    // The node's agents may spawn more children while they wait to be moved.
-    loop {
-        let mut rows = api.directory.all();
-        rows.retain(|row| row.node == id && !stuck.contains(&row.id));
-        // Children first, so that a parent's copy holds all that they wrote in its folder.
-        let Some(deepest) = rows.iter().map(|row| row.depth).max() else { break };
-        let moves =
-            rows.into_iter().filter(|row| row.depth == deepest).map(|row| move_anywhere(api, row, replies));
-        let failures: Vec<_> =
-            futures_util::stream::iter(moves).buffer_unordered(MOVES_AT_ONCE).collect().await;
-        for (row, refusal) in failures.into_iter().flatten() {
-            stuck.insert(row.id);
-            reasons += &format!("\n  {}: {refusal}", row.name);
-        }
-    }
-    if stuck.is_empty() {
-        return Ok(Reply::Done);
-    }
-    Err(RefusalKind::Failed.because(format!(
-        "node {name} takes no new agents, but these did not move. Fix that and drain again:{reasons}"
-    )))
-}
-
-/// Returns the agent and the reason if it did not move.
-async fn move_anywhere(api: &ClientApi, row: Row, replies: &Replies) -> Option<(Row, Refusal)> {
-    let moved = async {
-        let reservation = api.placer.choose(Some(&placement::anywhere()))?;
-        move_to(api, row.id, reservation.node, replies).await?;
-        replies.remark(format!("moved {} to {}", row.name, api.cluster.node_name(reservation.node)));
-        Ok(())
-    };
-    let refusal: Refusal = moved.await.err()?;
-    // An agent that was deleted meanwhile needs no move.
-    api.cluster.row(row.id).is_ok().then_some((row, refusal))
-}
-
-pub(super) async fn remove(api: &ClientApi, name: &str, replies: &Replies) -> Result<Reply, Refusal> {
-    let id = api.cluster.members.named(name)?.id;
-    let agents =
-        api.directory.all().iter().filter(|row| row.node == id && !api.cluster.has_standby(row)).count();
-    api.cluster.members.remove(id).await?;
-    if agents > 0 {
-        replies.remark(format!(
-            "the agents that were on {name} ({agents}) count as failed, and their parents are told"
-        ));
-    }
-    Ok(Reply::Done)
 }

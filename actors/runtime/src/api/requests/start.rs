@@ -26,7 +26,10 @@ use super::{
 };
 use crate::{
     api::import,
-    relocation::{failover, placement::Reservation},
+    relocation::{
+        failover,
+        placement::{self, Reservation},
+    },
     services::{environments, gateway, instructions, sandbox, worktrees},
     storage::contexts,
     support::{
@@ -173,6 +176,14 @@ async fn plan<'a>(
             ))
         })?;
     }
+    if let Some(route) = api.cluster.route(home)
+        && failover::serves(&route, &model).await == Some(false)
+    {
+        replies.remark(format!(
+            "node {} has no key for {model}, so this node sends the requests, and the agent will stop whenever this one sleeps or is down. Run `troupe login` there to avoid that.",
+            api.cluster.node_name(home)
+        ));
+    }
     let workspace = if home == api.cluster.id {
         let shared = environments::without_secrets(&session.environment, &current);
         let program = python.as_ref().map(|python| Path::new(&python.target));
@@ -208,6 +219,7 @@ async fn plan<'a>(
         node: home,
         began_in: (home != api.cluster.id).then_some(root.cwd),
         origin: (home != api.cluster.id).then_some(api.cluster.id),
+        labels: root.node.as_ref().map(placement::labels_of).unwrap_or_default(),
         parent: None,
         root: id,
         depth: 0,

@@ -3,6 +3,7 @@
 //! Another node's rows may lag, so no record of an agent's depends on one.
 
 mod lookup;
+mod tombstones;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,7 +16,6 @@ use tokio::sync::{Notify, watch};
 use troupe_protocol::{
     AgentId, NodeId,
     agent::{KernelState, Status, Summary},
-    conversation::Usage,
 };
 
 pub(crate) use self::lookup::resolve;
@@ -50,6 +50,10 @@ impl Directory {
         self.tables.read().rows.get(&id).cloned()
     }
 
+    pub(crate) fn with_tombstones(&self) -> Vec<Row> {
+        self.tables.read().rows.values().cloned().collect()
+    }
+
     /// Oldest first.
     pub(crate) fn all(&self) -> Vec<Row> {
         oldest_first(self.tables.read().rows.values().cloned())
@@ -79,22 +83,6 @@ impl Directory {
         let mut rows = self.tables.read().subtree(top);
         rows.retain(|row| row.status != Status::Deleted);
         rows
-    }
-
-    /// What an agent and its descendants have spent, the deleted ones included.
-    pub(crate) fn family_usage(&self, top: AgentId) -> Usage {
-        self.tables.read().subtree(top).iter().map(|row| row.usage).sum()
-    }
-
-    /// What an agent's deleted children spent, with their descendants.
-    pub(crate) fn deleted_usage(&self, parent: AgentId) -> Usage {
-        let tables = self.tables.read();
-        let deleted = tables.children_of(Some(parent)).filter(|row| row.status == Status::Deleted);
-        deleted
-            .flat_map(|row| tables.subtree(row.id))
-            .filter(|row| row.status == Status::Deleted)
-            .map(|row| row.usage)
-            .sum()
     }
 
     /// Waits until `probe` finds something.

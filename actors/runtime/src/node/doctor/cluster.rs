@@ -14,7 +14,7 @@ pub(super) async fn check(home: &Home) -> Option<Finding> {
     Some(match blocking(move || troupe_consensus::inspect(&path)).await {
         Ok(view) if view.is_catching_up() => CLUSTER.finds(
             Warning,
-            "this node has yet to fetch the cluster's records, and does not vote until then. That needs a quorum of the other voters. If no other node votes, restore cluster.db from a backup.",
+            "this node has yet to fetch the cluster's records, and does not vote until then. That needs a quorum of the other voters.  If no other node votes and the file was lost, restore it from a backup.",
         ),
         Ok(_) => CLUSTER.finds(Good, "its records are sound"),
         Err(error) => CLUSTER.finds(Bad, error.to_string()),

@@ -54,7 +54,9 @@ pub(super) fn privacy(home: &Home, fix: bool) -> Finding {
 
 pub(super) fn room(home: &Home, config: Option<&Config>) -> Vec<Finding> {
     let sessions = config.map(|config| room_in(&config.runtime.session_dir, "`session_dir` in config.toml"));
-    [room_in(home.path(), "TROUPE_HOME")].into_iter().chain(sessions).collect()
+    let network = os::is_on_network(home.path()).then(|| DISK.finds(Warning,
+        "the home is on a network file system, where SQLite's locks may fail and damage the journal. End the node, move the home to a local disk, and set TROUPE_HOME."));
+    [room_in(home.path(), "TROUPE_HOME")].into_iter().chain(sessions).chain(network).collect()
 }
 
 /// A folder that does not exist yet is judged by the one that it would be made in.

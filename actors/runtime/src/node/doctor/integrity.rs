@@ -84,6 +84,7 @@ async fn repair(
             today: clock::date(clock::now()),
             node_name,
             system: system::description(),
+            is_clustered: false,
             is_shutting_down: false,
             session_root,
             kernel_live: false,

@@ -1,6 +1,6 @@
 //! Replicates a worker's commits. The agent acts on a decision only once the standby has it.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::Instant;
@@ -12,14 +12,14 @@ use troupe_protocol::{
 };
 
 use super::{
-    ask,
     group_handle::{GroupHandle, Message, NoStandby},
     replication::Replication,
+    upload,
 };
 use crate::{
     agents::hooks::{CommitGate, Committed, Replicator, Unsecured},
-    cluster::PeerError,
-    storage::unreplicated::Unreplicated,
+    cluster::{PeerError, Route},
+    relocation::{send::ask, step_down},
 };
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -34,6 +34,8 @@ struct Gate {
     profile: Arc<Profile>,
     /// The standby, and how many records it is known to hold.
     confirmed: Option<(NodeId, u64)>,
+    /// The agent whose copy includes this one's working folder, if that is another.
+    folder_holder: Option<Arc<Profile>>,
     /// The last commit.
     fresh: Vec<Record>,
 }
@@ -46,6 +48,7 @@ impl Replicator for Replication {
             group,
             profile: profile.clone(),
             confirmed: None,
+            folder_holder: None,
             fresh: Vec::new(),
         })
     }
@@ -83,7 +86,7 @@ impl CommitGate for Gate {
 impl Gate {
     async fn until_secured(&mut self, committed: Committed<'_>) -> Result<(), Unsecured> {
         let (replication, spec) = (self.replication.clone(), &committed.profile.spec);
-        let Replication { cluster, lease, shutdown, .. } = &*replication;
+        let Replication { cluster, settings, agents, lease, shutdown, .. } = &*replication;
         let (mut standbys, mut leases, mut owners) =
             (self.group.standby.subscribe(), lease.changes(), cluster.members.changes());
         let shown_at = Instant::now() + SHOWN_AFTER;
@@ -92,7 +95,16 @@ impl Gate {
             // Check the lease first: a held lease shows that every takeover has been applied.
             let is_held = lease.is_held();
             if let Some(new_owner) = cluster.new_owner(spec.root, spec.id, cluster.id) {
-                self.step_down(committed, new_owner).await;
+                cluster.directory.redirect(spec.id, cluster.id, new_owner);
+                step_down::keep_changes(
+                    cluster,
+                    settings,
+                    agents,
+                    committed.profile,
+                    committed.epoch,
+                    new_owner,
+                )
+                .await;
                 return Err(Unsecured::TakenOver(new_owner));
             }
             let (standby, mut retry_at) = (standbys.borrow_and_update().clone(), None);
@@ -131,32 +143,41 @@ impl Gate {
     async fn copy(&mut self, standby: NodeId, committed: Committed<'_>) -> Result<(), PeerError> {
         let (route, fresh) =
             (self.replication.cluster.route_to_node(standby)?, std::mem::take(&mut self.fresh));
+        // Files go first if the standby has a copy to add them to, so that it never holds an answer without them.
+        if self.confirmed.is_some_and(|(confirmed, _)| confirmed == standby) {
+            self.copy_files(&route, committed).await?;
+        }
         if self.replication.copy(&self.group, &route, committed, fresh).await? > committed.version {
             // A repair has shortened the journal, so the standby's copy would diverge from it.
             ask(&route, ReplicaRequest::Forget { root: self.group.root, agent: self.profile.spec.id })
                 .await?;
             self.replication.copy(&self.group, &route, committed, Vec::new()).await?;
         }
+        self.copy_files(&route, committed).await?;
         self.confirmed = Some((standby, committed.version));
         Ok(())
     }
 
-    /// Keeps the agent's files for the user, and tells the user where they are.
-    async fn step_down(&self, Committed { profile, epoch, .. }: Committed<'_>, new_owner: NodeId) {
-        let (Replication { cluster, settings, agents, .. }, id) = (&*self.replication, profile.spec.id);
-        cluster.directory.redirect(id, cluster.id, new_owner);
-        let describe = |place: &Path| {
-            format!(
-                "{} went on on node {} while node {} was away. Changes that were not copied in time are still in {} on {2}.",
-                profile.spec.name,
-                cluster.node_name(new_owner),
-                cluster.name,
-                place.display()
-            )
-        };
-        if let Some(note) = Unreplicated::of(settings).keep(profile, epoch, describe).await {
-            tracing::warn!("{note}");
-            drop(agents.user_outbox().tell(move |user_outbox| user_outbox.leave_note(id, note)));
+    async fn copy_files(&mut self, route: &Route, committed: Committed<'_>) -> Result<(), PeerError> {
+        let Some(since) = committed.files_as_of else { return Ok(()) };
+        let (replication, own) = (&self.replication, committed.profile);
+        let holder = upload::folder_holder(&replication.cluster.directory, own.spec.id);
+        if holder == own.spec.id {
+            self.folder_holder = None;
+        } else if self
+            .folder_holder
+            .as_ref()
+            .is_none_or(|known| known.spec.id != holder || known.cwd != own.cwd)
+        {
+            self.folder_holder =
+                replication.journal.load(holder).await.ok().and_then(|agent| agent.profile().cloned());
         }
+        Box::pin(replication.upload_changes(
+            &self.group,
+            route,
+            self.folder_holder.as_ref().unwrap_or(own),
+            since,
+        ))
+        .await
     }
 }

@@ -1,6 +1,6 @@
 //! Renewing this node's lease, and ending the work of its replicated agents when that fails.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 use troupe_core::failover::{FailoverCommand, HeldLease};
@@ -12,6 +12,8 @@ use crate::{
     support::{clock, settings::Settings},
 };
 
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
 pub(super) async fn run(replication: Arc<Replication>) {
     let Replication { lease, cluster, settings, agents, .. } = &*replication;
     tokio::join!(renew(lease, cluster, settings), stop_when_lapsed(lease, agents));
@@ -19,15 +21,21 @@ pub(super) async fn run(replication: Arc<Replication>) {
 
 /// A node with no replicated agent renews nothing.
 async fn renew(lease: &Lease, cluster: &Cluster, settings: &Settings) {
+    cluster.until_started().await;
     loop {
-        lease.until_needed().await;
+        lease.until_due().await;
         let (proposed, length) = (clock::since_boot(), settings.current().config.cluster.failover_after);
         lease.update(|held| held.propose(proposed, length));
         let command =
             FailoverCommand::Renew { node: cluster.id, boot: lease.boot, millis: clock::millis(length) };
         match cluster.members.propose(command).await {
             Ok(()) => lease.update(|held| held.confirm(proposed, length)),
-            Err(refusal) => tracing::debug!("cannot renew the lease: {refusal}"),
+            // Try again at once, to be first when a lost quorum returns.
+            Err(refusal) => {
+                tracing::debug!("cannot renew the lease: {refusal}");
+                sleep(RETRY_AFTER).await;
+                continue;
+            }
         }
         sleep(
             HeldLease::renewal_interval(length).saturating_sub(clock::since_boot().saturating_sub(proposed)),

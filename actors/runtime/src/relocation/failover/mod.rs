@@ -26,18 +26,13 @@ mod upload;
 
 use std::sync::Arc;
 
-use troupe_protocol::{
-    peer::{Json, PeerReply, PeerRequest},
-    replica::{ReplicaReply, ReplicaRequest},
-};
-
 pub(crate) use self::{
-    replication::Replication, select_standby::admit, standby::Standby, takeover::Takeovers,
+    replication::Replication,
+    select_standby::{admit, serves},
+    standby::Standby,
+    takeover::Takeovers,
 };
-use crate::{
-    cluster::{self, PeerError, Route},
-    support::supervision::{self, ChildSpec},
-};
+use crate::support::supervision::{self, ChildSpec};
 
 pub(crate) fn spec(replication: Arc<Replication>, takeovers: Arc<Takeovers>) -> ChildSpec {
     ChildSpec::supervisor("failover", supervision::NODE, move |_| {
@@ -48,11 +43,4 @@ pub(crate) fn spec(replication: Arc<Replication>, takeovers: Arc<Takeovers>) -> 
             ChildSpec::routine("redirects", takeovers.standby.clone(), redirect::run),
         ]
     })
-}
-
-async fn ask(route: &Route, request: ReplicaRequest) -> Result<ReplicaReply, PeerError> {
-    match route.call(&PeerRequest::Replica(Json(request))).await? {
-        PeerReply::Replica(Json(reply)) => Ok(reply),
-        _ => Err(cluster::unexpected_reply()),
-    }
 }

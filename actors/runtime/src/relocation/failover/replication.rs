@@ -20,7 +20,6 @@ use troupe_protocol::{
 };
 
 use super::{
-    ask,
     file_syncs::Sending,
     group,
     group_handle::{Done, GroupHandle, GroupWork, Message, Task, View},
@@ -28,8 +27,9 @@ use super::{
     upload,
 };
 use crate::{
-    agents::{AgentError, Agents, cleanup::Cleanup, hooks::Committed},
+    agents::{Agents, cleanup::Cleanup, hooks::Committed},
     cluster::{self, Cluster, PeerError, Route, directory::Row, lease::Lease},
+    relocation::send::{Target, ask},
     services::{sandbox::Sandboxes, worktrees::Worktrees},
     storage::{
         home::Home,
@@ -204,28 +204,15 @@ impl Replication {
         &self,
         group: &GroupHandle,
         route: &Route,
-        Committed { profile, epoch, arrived, version }: Committed<'_>,
+        committed: Committed<'_>,
         latest: Vec<Record>,
     ) -> Result<u64, PeerError> {
-        let (root, agent) = (group.root, profile.spec.id);
-        let (mut after, mut records) = (version - latest.len() as u64, latest);
-        loop {
-            let append =
-                ReplicaRequest::Append { root, agent, epoch, arrived, total: version, after, records };
-            let ReplicaReply::Holds { records: held, files } = ask(route, append).await? else {
-                return Err(cluster::unexpected_reply());
-            };
-            if held >= version {
-                if !files {
-                    Box::pin(self.upload_first(group, route, profile)).await?;
-                }
-                return Ok(held);
-            }
-            (after, records) = (held, self.journal.copies(agent, held).await?);
-            if records.is_empty() {
-                return Err(PeerError::Unavailable(AgentError::Moved.into()));
-            }
+        let target = Target { route, root: group.root, agent: committed.profile.spec.id };
+        let (held, has_files) = target.send_records(&self.journal, committed, latest).await?;
+        if !has_files {
+            Box::pin(self.upload_first(group, route, committed.profile)).await?;
         }
+        Ok(held)
     }
 
     /// Tells the standby that its copy is whole, and has it drop the agents that are gone.
@@ -286,7 +273,9 @@ impl GroupWork for Replication {
                 .filter(|&node| cluster.is_up(node))
                 .and_then(|node| cluster.node_stats(node))
                 .map(|stats| stats.started),
-            is_standby_draining: standby.is_some_and(|node| cluster.members.is_draining(node)),
+            is_standby_draining: standby
+                .and_then(|node| cluster.members.get(node))
+                .is_some_and(|member| !cluster.members.is_open(&member)),
             at_work: running.map(|row| upload::folder_holder(&cluster.directory, row.id)).collect(),
             residents: rows.iter().map(|row| row.id).collect(),
         }

@@ -1,29 +1,26 @@
 //! Turns a group's copies into agents of this node. Damage to one copy holds up no other.
 
-use std::{collections::HashMap, io};
+use std::collections::HashMap;
 
-use troupe_core::{Event, Takeover, Unreadable, failover::Group, moved_folder};
+use troupe_core::{Takeover, Unreadable, failover::Group, moved_folder};
 use troupe_protocol::{
-    AgentId, Refusal, RefusalKind,
+    AgentId, Refusal, RefusalKind, Timestamp,
     agent::{Summary, Workspace},
 };
 
 use super::takeover::Takeovers;
 use crate::{
-    relocation::install::{self, History},
+    relocation::install,
     storage::{replicas::unless_damaged, session::SessionDir, staging},
-    support::{
-        clock,
-        files::{self, blocking},
-    },
+    support::files,
 };
 
 pub(super) struct Restore<'a> {
     takeovers: &'a Takeovers,
     group: Group,
     generation: u64,
-    /// The old and new working folder of each agent that has moved in.
-    folders: HashMap<AgentId, (String, String)>,
+    /// The old and new working folder of each agent that has moved in, and when that was copied.
+    folders: HashMap<AgentId, (String, String, Timestamp)>,
 }
 
 impl<'a> Restore<'a> {
@@ -34,31 +31,26 @@ impl<'a> Restore<'a> {
     /// False if nothing could be made of the copy. A parent must come before its children.
     pub(super) async fn agent(&mut self, id: AgentId, epoch: u64) -> Result<bool, Refusal> {
         let (Takeovers { cluster, standby, installer, .. }, group) = (self.takeovers, self.group);
-        let read = standby.store.read(move |copies| {
-            let copy = copies.of(group, id)?;
-            Ok((unless_damaged(copy.records(u32::MAX))?.unwrap_or_default(), unless_damaged(copy.files())?))
-        });
-        let (records, listed) = read.await?;
-        let mut unreadable = Unreadable {
-            records: records.iter().filter(|record| record.is_none()).count(),
-            all_files: listed.is_none(),
-            files: Vec::new(),
-        };
-        let records = records.into_iter().map(|record| record.unwrap_or_else(|| (clock::now(), Event::Lost)));
-        let history = blocking(move || History::replay(id, records.collect())).await;
-        let (agent, (manifest, copied)) = (&history.agent, listed.unwrap_or_default());
-        let Some(profile) = agent.profile() else { return self.give_up(id).await.map(|()| false) };
+        let staging = installer.staging(id);
+        let records = standby.stage_records(group, id, staging.0.clone()).await?;
+        let listed = standby.store.read(move |copies| unless_damaged(copies.of(group, id)?.files())).await?;
+        let mut unreadable = Unreadable { records, all_files: listed.is_none(), files: Vec::new() };
+        let (agent, (manifest, copied)) =
+            (install::replay(id, &staging.0).await?, listed.unwrap_or_default());
+        let Some(profile) = agent.profile() else { return self.give_up(id, epoch).await.map(|()| false) };
 
         let host = agent.parent().and_then(|parent| self.folders.get(&parent));
-        let workspace = match (&profile.spec.workspace, host.filter(|(old, _)| *old == profile.cwd)) {
-            (Workspace::Folder(_), Some((_, new))) => Workspace::Folder(new.clone()),
-            (Workspace::Folder(_), None) => {
-                manifest.worktree.clone().map_or(Workspace::Empty, Workspace::Worktree)
-            }
-            (own, _) => own.clone(),
-        };
+        let (workspace, copied) =
+            match (&profile.spec.workspace, host.filter(|(old, ..)| *old == profile.cwd)) {
+                (Workspace::Folder(_), Some((_, new, copied))) => (Workspace::Folder(new.clone()), *copied),
+                (Workspace::Folder(_), None) => match manifest.worktree.clone() {
+                    Some(worktree) => (Workspace::Worktree(worktree), copied),
+                    None => (Workspace::Empty, Timestamp::default()),
+                },
+                (own, _) => (own.clone(), copied),
+            };
         let session = installer.settings.session_root().join(moved_folder(id, epoch));
-        self.folders.insert(id, (profile.cwd.clone(), workspace.cwd(&session.to_string_lossy())));
+        self.folders.insert(id, (profile.cwd.clone(), workspace.cwd(&session.to_string_lossy()), copied));
         match installer.journal.load(id).await? {
             installed if installed.epoch() >= epoch => return Ok(true),
             earlier if earlier.version() > 0 => {
@@ -67,15 +59,10 @@ impl<'a> Restore<'a> {
             _ => {}
         }
 
-        let staging = installer.staging(id);
-        let (folder, worktree) = (staging.0.clone(), manifest.worktree.clone());
-        let unpack = standby.store.read(move |copies| {
-            let copy = copies.of(group, id)?;
-            files::discard(&session);
-            Ok(manifest
-                .unpack(&folder, |chunk| unless_damaged(copy.chunk(chunk)).map_err(io::Error::other))?)
-        });
-        unreadable.files = unpack.await?;
+        files::remove(session).await;
+        let worktree = manifest.worktree.clone();
+        let (staging, damaged) = standby.stage_files(group, id, manifest, staging).await?;
+        unreadable.files = damaged;
         if unreadable != Unreadable::default() {
             self.keep_original(id).await;
         }
@@ -91,12 +78,12 @@ impl<'a> Restore<'a> {
         let (staging, ()) = staging.fill(files::make_durable).await.map_err(install::unstorable)?;
         let lost = cluster.node_name(group.owner);
         let takeover = Takeover { node: cluster.id, epoch, lost: &lost, workspace, copied, unreadable };
-        installer.install(history, epoch, &staging.0, |step| step.take_over(takeover)).await?;
+        installer.install(agent, epoch, &staging.0, |step| step.take_over(takeover)).await?;
         Ok(true)
     }
 
     /// Without its birth record the agent counts as deleted, as after a journal repair.
-    async fn give_up(&self, id: AgentId) -> Result<(), Refusal> {
+    async fn give_up(&self, id: AgentId, epoch: u64) -> Result<(), Refusal> {
         let Takeovers { cluster, agents, .. } = self.takeovers;
         self.keep_original(id).await;
         let Some(row) = cluster.directory.get(id) else { return Ok(()) };
@@ -104,7 +91,7 @@ impl<'a> Restore<'a> {
             let reason = format!("its node was lost, and its copy on {} is damaged", cluster.name);
             agents.user_outbox().tell(move |user_outbox| user_outbox.report_lost(parent, id, reason)).await?;
         }
-        cluster.write_off(&Summary { node: cluster.id, ..Summary::clone(&row) });
+        cluster.write_off(&Summary { node: cluster.id, epoch, ..Summary::clone(&row) });
         Ok(())
     }
 

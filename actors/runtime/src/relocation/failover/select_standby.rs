@@ -6,11 +6,14 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::timeout;
 use troupe_protocol::{
     NodeId, Refusal, RefusalKind,
+    peer::Member,
     replica::{ReplicaReply, ReplicaRequest},
 };
 
-use super::ask;
-use crate::cluster::{Cluster, Route};
+use crate::{
+    cluster::{Cluster, Route},
+    relocation::send::ask,
+};
 
 /// A node that is frozen still looks up for a few seconds.
 const ANSWER_WAIT: Duration = Duration::from_secs(3);
@@ -19,10 +22,11 @@ const FEWEST_NODES: usize = 3;
 
 /// Refuses a replicated family on `home` that could not fail over.
 pub(crate) async fn admit(cluster: &Cluster, home: NodeId, model: &str) -> Result<(), Refusal> {
-    let members = cluster.members.all();
+    let mut members = cluster.members.all();
+    members.retain(Member::is_server);
     if members.len() < FEWEST_NODES {
         return Err(RefusalKind::Usage.because(format!(
-            "--replicas 2 needs a cluster of three nodes or more, and this has {}: after a loss, a majority must be left to agree on who goes on. `troupe node invite` adds a node.",
+            "--replicas 2 needs a cluster of three nodes or more that are not clients, and this has {}: after a loss, a majority must be left to agree on who goes on. `troupe node invite` adds a node.",
             members.len()
         )));
     }
@@ -31,13 +35,12 @@ pub(crate) async fn admit(cluster: &Cluster, home: NodeId, model: &str) -> Resul
         "--replicas 2 needs most of the cluster's voters to answer, and another node that is not draining. `troupe node list` shows them.",
     )
     };
-    let voters: Vec<_> = members.iter().filter(|member| cluster.members.is_voter(member.id)).collect();
-    if 2 * voters.iter().filter(|voter| cluster.is_up(voter.id)).count() <= voters.len() {
+    if !cluster.has_quorum() {
         return Err(no_majority());
     }
     // This node has just shown that it can serve the model.
-    let standby = if home == cluster.id {
-        select_standby(cluster, model, None).await
+    let standby = if home == cluster.id || !cluster.members.own().is_server() {
+        select_standby(cluster, model, Some(home)).await
     } else {
         Some((cluster.id, true))
     };
@@ -57,10 +60,8 @@ pub(super) async fn select_standby(
     except: Option<NodeId>,
 ) -> Option<(NodeId, bool)> {
     let members = &cluster.members;
-    let open = members
-        .all()
-        .into_iter()
-        .filter(|member| Some(member.id) != except && !members.is_draining(member.id));
+    let open =
+        members.all().into_iter().filter(|member| Some(member.id) != except && members.is_open(member));
     let ask = async |route: Route| Some((route.peer(), serves(&route, model).await?));
     let mut answers: FuturesUnordered<_> =
         open.filter_map(|member| cluster.route(member.id)).map(ask).collect();
@@ -74,7 +75,7 @@ pub(super) async fn select_standby(
 }
 
 /// None if the node does not answer.
-pub(super) async fn serves(route: &Route, model: &str) -> Option<bool> {
+pub(crate) async fn serves(route: &Route, model: &str) -> Option<bool> {
     match timeout(ANSWER_WAIT, ask(route, ReplicaRequest::Serves { model: model.to_owned() })).await {
         Ok(Ok(ReplicaReply::Serves(serves))) => Some(serves),
         _ => None,

@@ -1,6 +1,10 @@
 //! A standby's answers to the node whose agents it keeps copies of.
 
-use std::sync::Arc;
+use std::{
+    io::{self, BufWriter, Write},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use dashmap::DashMap;
 use tokio::time::Instant;
@@ -14,9 +18,17 @@ use troupe_protocol::{
 
 use crate::{
     cluster::{Cluster, Route},
+    relocation::install,
     services::{skills::Skills, worktrees::Worktrees},
-    storage::replicas::{Copies, ReplicaStore, StoreError},
-    support::settings::Settings,
+    storage::{
+        replicas::{Copies, ReplicaStore, StoreError, manifest::Manifest, unless_damaged},
+        staging,
+    },
+    support::{
+        clock,
+        files::{self, Scratch},
+        settings::Settings,
+    },
 };
 
 /// The owner asks again when it has sent these.
@@ -27,7 +39,7 @@ pub(crate) struct Standby {
     settings: Settings,
     skills: Arc<Skills>,
     worktrees: Arc<Worktrees>,
-    pub(super) store: ReplicaStore,
+    pub(in crate::relocation) store: ReplicaStore,
     /// The groups that this node has proposed to take over, each with its owner's last lease renewal. A proposal may be
     /// applied after its actor has crashed, so this outlives the actor.
     pub(super) claimed: DashMap<Group, u64>,
@@ -86,10 +98,12 @@ impl Standby {
             }
             ReplicaRequest::Forget { root, agent } => {
                 let group = group(root);
-                self.write(group, move |copies| {
-                    copies.of(group, agent)?.remove().and_then(|()| listed(&copies, group))
-                })
-                .await
+                let left = self
+                    .write(group, move |copies| {
+                        copies.of(group, agent)?.remove().and_then(|()| listed(&copies, group))
+                    })
+                    .await?;
+                self.store.shrink().await.map(|()| left)
             }
         }
     }
@@ -109,6 +123,51 @@ impl Standby {
         store.await.map(|()| PeerReply::Done)
     }
 
+    /// Writes a copy's records into `folder`, and returns how many are damaged. It writes none if their order is.
+    pub(in crate::relocation) async fn stage_records(
+        &self,
+        group: Group,
+        agent: AgentId,
+        folder: PathBuf,
+    ) -> Result<usize, Refusal> {
+        let stage = self.store.read(move |copies| {
+            files::create_private_dir(&folder)?;
+            let (path, mut damaged) = (folder.join(staging::RECORDS), 0);
+            let mut file = BufWriter::new(files::private().open(&path)?);
+            let read = copies.of(group, agent)?.records(u32::MAX, |record| {
+                damaged += usize::from(record.is_none());
+                serde_json::to_writer(&mut file, &record.unwrap_or_else(|| (clock::now(), Event::Lost)))?;
+                writeln!(file)
+            });
+            file.flush()?;
+            if unless_damaged(read)?.is_none() {
+                file.get_ref().set_len(0)?;
+            }
+            Ok(damaged)
+        });
+        stage.await
+    }
+
+    /// Writes a copy's files into `staging`, and also returns the names of those that are damaged.
+    pub(in crate::relocation) async fn stage_files(
+        self: &Arc<Self>,
+        group: Group,
+        agent: AgentId,
+        manifest: Manifest,
+        staging: Scratch,
+    ) -> Result<(Scratch, Vec<String>), Refusal> {
+        let standby = self.clone();
+        // One chunk at a time, so that other families' commits need not wait.
+        let read = move |chunk: &str| {
+            standby.written.insert(group, Instant::now());
+            standby
+                .store
+                .read_blocking(|copies| unless_damaged(copies.of(group, agent)?.chunk(chunk)))
+                .map_err(io::Error::other)
+        };
+        staging.fill(move |folder| manifest.unpack(folder, read)).await.map_err(install::unstorable)
+    }
+
     /// Returns the chunks that the standby lacks: first those of the manifest, and then those of the files.
     async fn take_files(
         &self,
@@ -118,7 +177,10 @@ impl Standby {
         parts: Vec<String>,
         at: Timestamp,
     ) -> Result<Vec<String>, Refusal> {
-        let wanted = parts.clone();
+        let (wanted, same) = (parts.clone(), parts.clone());
+        if self.write(group, move |copies| copies.of(group, agent)?.confirm(&same, at)).await? {
+            return Ok(Vec::new());
+        }
         let check = self.write(group, move |copies| {
             let copy = copies.of(group, agent)?;
             let mut held = copy.chunk_ids()?;
@@ -136,8 +198,7 @@ impl Standby {
         });
         let (lacking, worktree) = check.await?;
         if lacking.is_empty() {
-            let birth = self.store.with(move |copies| copies.of(group, agent)?.records(1)).await?;
-            if let Some(Some((_, Event::Born { profile, .. }))) = birth.first() {
+            if let Some(profile) = self.store.with(move |copies| copies.of(group, agent)?.birth()).await? {
                 self.skills.fetch_ahead(route, &profile.spec).await?;
             }
             if let Some(spec) = worktree {

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use troupe_core::failover::{FailoverCommand, Group, LeaseWatcher, StandbyAssignment};
-use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Status};
+use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, agent::Status};
 
 use super::{restore::Restore, standby::Standby};
 use crate::{
@@ -14,12 +14,16 @@ use crate::{
     support::{
         supervision::{ChildSpec, Context, Handler, Port},
         telemetry::Telemetry,
+        watching,
     },
 };
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// A copy is made before its standby is appointed, so one with no standby assignment may be about to get one.
 const UNASSIGNED_FOR: Duration = Duration::from_secs(60);
+
+/// How long an owner that may be healthy has to renew its lease, once there is a quorum.
+const OWNERS_HEAD_START: Duration = Duration::from_secs(2);
 
 pub(crate) struct Takeovers {
     pub(crate) cluster: Arc<Cluster>,
@@ -80,7 +84,7 @@ impl Handler for Watcher {
                     self.attempts.insert(group, Attempt::Running { has_failed: earlier.is_some() });
                     let takeovers = self.takeovers.clone();
                     self.context.run(async move {
-                        Message::Ended(group, takeovers.take_over(group, renewals).await)
+                        Message::Ended(group, takeovers.take_over(group, renewals, earlier.is_some()).await)
                     });
                 }
             }
@@ -143,12 +147,19 @@ impl Takeovers {
     }
 
     /// Safe to run again at any point, since the copies are dropped last.
-    async fn take_over(&self, group: Group, renewals: u64) -> Result<(), Refusal> {
+    async fn take_over(&self, group: Group, renewals: u64, has_failed: bool) -> Result<(), Refusal> {
         let taken = || {
             self.cluster
                 .assignment(group)
                 .filter(|assignment| assignment.taken && assignment.standby == self.cluster.id)
         };
+        // A claim that was proposed before must be seen through, since it may still take effect.
+        if taken().is_none()
+            && !self.standby.claimed.contains_key(&group)
+            && self.owner_renews(group.owner, renewals, has_failed).await?
+        {
+            return Ok(());
+        }
         self.standby.claimed.insert(group, renewals);
         let listed = self
             .standby
@@ -174,6 +185,26 @@ impl Takeovers {
         }
         self.standby.claimed.remove(&group);
         Ok(())
+    }
+
+    /// A lease also lapses when there is no quorum to renew it, through no fault of its owner.
+    async fn owner_renews(
+        &self,
+        owner: NodeId,
+        renewals: u64,
+        was_without_quorum: bool,
+    ) -> Result<bool, Refusal> {
+        let members = &self.cluster.members;
+        let may_be_healthy = was_without_quorum || !self.cluster.has_quorum();
+        members.require_quorum().await?;
+        let wait =
+            if may_be_healthy || self.cluster.is_up(owner) { OWNERS_HEAD_START } else { Duration::ZERO };
+        let renewed = || {
+            members
+                .assignments(|assignments| assignments.lease(owner))
+                .filter(|lease| lease.renewals != renewals)
+        };
+        Ok(timeout(wait, watching::until(members.changes(), renewed)).await.is_ok())
     }
 
     async fn move_in(&self, group: Group, generation: u64, agents: &[(AgentId, u64)]) -> Result<(), Refusal> {

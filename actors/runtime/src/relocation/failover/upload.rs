@@ -1,42 +1,40 @@
 //! Sending an agent's variables and workspace to its standby. Only what changed is read and sent.
 
-use std::{collections::HashSet, io, os::unix::fs::FileExt, path::Path, sync::Arc, time::Duration};
+use std::{collections::HashSet, os::unix::fs::FileExt, path::Path, sync::Arc, time::Duration};
 
-use tokio::{sync::OwnedMutexGuard, time::timeout};
+use tokio::{
+    sync::OwnedMutexGuard,
+    time::{Instant, timeout},
+};
 use troupe_core::Profile;
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind, Timestamp,
     agent::{Workspace, WorktreeSpec},
-    peer::{ByteBuf, PeerRequest},
-    replica::{ReplicaReply, ReplicaRequest},
 };
 
-use super::{ask, group_handle::GroupHandle, replication::Replication};
+use super::{group_handle::GroupHandle, replication::Replication};
 use crate::{
     cluster::{
-        self, PeerError, Route,
+        PeerError, Route,
         directory::{Directory, Row},
     },
+    relocation::send::{self, Target},
     services::sandbox,
     storage::{
         contexts,
-        replicas::manifest::{self, Scan},
+        replicas::manifest::Scan,
         session::{OUTGOING, SessionDir, TEMPORARY, TRANSCRIPT, WORKSPACE},
         staging,
         unreplicated::Unreplicated,
     },
-    support::{
-        clock,
-        files::{self, blocking},
-        watching,
-    },
+    support::{clock, watching},
 };
-
-/// Small enough that a commit of records never waits long behind one.
-const BATCH_BYTES: usize = 1024 * 1024;
 
 /// Long enough for a lost standby to be replaced.
 const STANDBY_WAIT: Duration = Duration::from_secs(10);
+
+/// Files that cannot be copied would otherwise cost every cell an attempt.
+const RETRY_UNCOPIABLE_AFTER: Duration = Duration::from_secs(10);
 
 /// What was last read of one agent's files, and what the standby has of them.
 #[derive(Default)]
@@ -45,8 +43,10 @@ pub(super) struct Upload {
     worktree: Option<WorktreeSpec>,
     /// When the workspace was last read.
     read_at: Option<Timestamp>,
-    /// The manifest that the standby holds.
-    sent: Vec<String>,
+    /// The standby that has confirmed a copy, and when the workspace was read for that.
+    confirmed: Option<(NodeId, Timestamp)>,
+    /// When a copy that an agent waited for last failed.
+    failed_at: Option<Instant>,
 }
 
 /// Whether the parent's copy includes the folder `cwd` of a child on `home`. A moving parent takes its copy along.
@@ -73,18 +73,42 @@ impl Replication {
         Unreplicated::of(&self.settings).restore_shared_folder(&profile.spec).await;
         let state = group.upload_of(profile).await;
         let mut copy = state.clone().lock_owned().await;
-        copy.sent.clear();
+        copy.confirmed = None;
         let refusal = match self.upload(route, profile, copy, true).await {
             Err(PeerError::Failed(refusal)) => refusal,
             sent => return sent,
         };
         tracing::warn!("the files of {} cannot be copied to its standby: {refusal}", profile.spec.name);
         group.note_cell(&self.cluster.directory, profile.spec.id).await;
-        if state.lock().await.sent.is_empty() {
-            transmit(route, profile, &mut Upload::default()).await
+        if state.lock().await.confirmed.is_none() {
+            let target = Target { route, root: profile.spec.root, agent: profile.spec.id };
+            target.send_files(&mut Scan::default(), None, clock::now(), None).await
         } else {
             Ok(())
         }
+    }
+
+    /// Returns once the standby has the workspace as it was at `since` or later, or that has proved impossible.
+    pub(super) async fn upload_changes(
+        &self,
+        group: &GroupHandle,
+        route: &Route,
+        holder: &Arc<Profile>,
+        since: Timestamp,
+    ) -> Result<(), PeerError> {
+        let state = group.upload_of(holder).await;
+        let copy = state.clone().lock_owned().await;
+        if copy.confirmed.is_some_and(|(standby, read_at)| standby == route.peer() && read_at >= since)
+            || copy.failed_at.is_some_and(|at| at.elapsed() < RETRY_UNCOPIABLE_AFTER)
+        {
+            return Ok(());
+        }
+        match self.upload(route, holder, copy, true).await {
+            // The agent goes on. Its lag shows the fault, and a takeover names the cells.
+            Err(PeerError::Failed(_)) => state.lock().await.failed_at = Some(Instant::now()),
+            sent => sent?,
+        }
+        Ok(())
     }
 
     /// The standby has a shared folder in the parent's copy alone. So before a parent leaves, the standby gets that
@@ -118,7 +142,7 @@ impl Replication {
         with_workspace: bool,
     ) -> Result<(), PeerError> {
         let (id, session) = (profile.spec.id, SessionDir::of(profile));
-        let with_workspace = with_workspace || copy.sent.is_empty();
+        let with_workspace = with_workspace || copy.confirmed.is_none();
         let (mut ignored, confinement) = (HashSet::new(), self.sandboxes.of(profile).await?);
         let mut left_out = None;
         if with_workspace {
@@ -148,8 +172,7 @@ impl Replication {
             }
         }
         let context = contexts::path(&self.home, id);
-        // Only chunks hashed inside the confinement are sent, so a link cannot expose files outside it.
-        let scanned = sandbox::within(confinement, move || {
+        let scanned = sandbox::within(confinement.clone(), move || {
             let workspace = Path::new(staging::SESSION).join(WORKSPACE);
             let skips = |name: &Path| match name.strip_prefix(&workspace) {
                 Ok(inside) => {
@@ -159,10 +182,14 @@ impl Replication {
                 Err(_) => is_transient(name),
             };
             let kept = (!with_workspace).then_some(workspace.as_path());
-            copy.scan.refresh(staging::CONTEXT.as_ref(), &context, None, &skips)?;
-            copy.scan.refresh(staging::SESSION.as_ref(), session.path(), kept, &skips).map(|()| copy)
+            send::scan_agent(&mut copy.scan, &context, &session, kept, &skips).map(|_| copy)
         });
-        transmit(route, profile, &mut *scanned.await?.map_err(unreadable)?).await?;
+        let Upload { scan, worktree, read_at, confirmed, .. } =
+            &mut *scanned.await?.map_err(send::unreadable)?;
+        let (target, at) =
+            (Target { route, root: profile.spec.root, agent: id }, read_at.unwrap_or_else(clock::now));
+        target.send_files(scan, worktree.as_ref(), at, confinement).await?;
+        *confirmed = Some((route.peer(), at));
         left_out.map_or(Ok(()), |refusal| Err(refusal.into()))
     }
 }
@@ -174,67 +201,4 @@ fn is_transient(name: &Path) -> bool {
         || [TRANSCRIPT, OUTGOING, TEMPORARY]
             .iter()
             .any(|skipped| name == Path::new(staging::SESSION).join(skipped))
-}
-
-async fn transmit(route: &Route, profile: &Profile, copy: &mut Upload) -> Result<(), PeerError> {
-    let (root, agent, at) = (profile.spec.root, profile.spec.id, copy.read_at.unwrap_or_else(clock::now));
-    let text = serde_json::to_vec(&copy.scan.manifest(copy.worktree.clone()))
-        .map_err(io::Error::from)
-        .map_err(unreadable)?;
-    let mut rest = text.as_slice();
-    let parts: Vec<(String, &[u8])> = manifest::chunks(rest)
-        .map_err(unreadable)?
-        .into_iter()
-        .filter_map(|chunk| Some((chunk.id, rest.split_off(..chunk.bytes)?)))
-        .collect();
-    let ids: Vec<String> = parts.iter().map(|(id, _)| id.clone()).collect();
-    while copy.sent != ids {
-        let request = ReplicaRequest::Files { root, agent, manifest: ids.clone(), at };
-        let ReplicaReply::Lacks(lacking) = ask(route, request).await? else {
-            return Err(cluster::unexpected_reply());
-        };
-        if lacking.is_empty() {
-            copy.sent.clone_from(&ids);
-        }
-        let mut lacking: HashSet<String> = lacking.into_iter().collect();
-        let send = async |chunks: Vec<ByteBuf>| {
-            route.call(&PeerRequest::ReplicaChunks { root, agent, chunks }).await
-        };
-        for (_, bytes) in parts.iter().filter(|(id, _)| lacking.contains(id)) {
-            send(vec![ByteBuf::from(*bytes)]).await?;
-        }
-        let places = copy.scan.places().filter(|(chunk, ..)| lacking.remove(&chunk.id));
-        let mut places: Vec<_> =
-            places.map(|(chunk, path, offset)| (chunk.clone(), path.to_owned(), offset)).collect();
-        while !places.is_empty() {
-            let mut bytes = 0;
-            let fits = places.iter().take_while(|(chunk, ..)| {
-                bytes += chunk.bytes;
-                bytes <= BATCH_BYTES
-            });
-            let count = fits.count();
-            let batch: Vec<_> = places.drain(..count).collect();
-            let read = blocking(move || {
-                batch
-                    .iter()
-                    .map(|(chunk, path, offset)| read(chunk, path, *offset))
-                    .collect::<io::Result<_>>()
-            });
-            send(read.await.map_err(unreadable)?).await?;
-        }
-    }
-    Ok(())
-}
-
-fn read(chunk: &manifest::Chunk, path: &Path, offset: u64) -> io::Result<ByteBuf> {
-    let mut bytes = vec![0; chunk.bytes];
-    files::open_untrusted(path)?.read_exact_at(&mut bytes, offset)?;
-    if manifest::chunk_id(&bytes) != chunk.id {
-        return Err(io::Error::other(format!("{} changed while it was read", path.display())));
-    }
-    Ok(ByteBuf::from(bytes))
-}
-
-fn unreadable(error: io::Error) -> Refusal {
-    RefusalKind::Failed.because(format!("its files cannot be read: {error}"))
 }

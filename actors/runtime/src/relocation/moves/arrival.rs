@@ -1,27 +1,24 @@
 //! The new node's part of a move: it stores a copy, and wakes the agent only once the cluster confirms the move.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::oneshot,
     time::{Instant, timeout_at},
 };
-use troupe_protocol::{
-    Refusal, RefusalKind,
-    agent::Workspace,
-    peer::{Handover, PeerRequest},
-};
+use troupe_core::failover::Group;
+use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Workspace, peer::Handover};
 
-use super::archive;
 use crate::{
     agents::Agents,
-    cluster::{Route, transfer},
-    relocation::install::{History, Installer, unstorable},
-    services::skills::Skills,
+    cluster::Route,
+    relocation::{
+        failover::Standby,
+        install::{self, Installer, unstorable},
+    },
     storage::{journal::Fact, session::SessionDir, staging},
     support::{
-        clock,
         files::{self, Scratch, blocking},
         shutdown::Stopping,
         supervision::{ChildSpec, Context, Handler, Port},
@@ -34,7 +31,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 pub(crate) struct Arrivals {
     installer: Arc<Installer>,
     agents: Arc<Agents>,
-    skills: Arc<Skills>,
+    standby: Arc<Standby>,
     port: Port<Message>,
 }
 
@@ -46,14 +43,14 @@ struct Stored {
 }
 
 enum Message {
-    Promise(Handover, Scratch, oneshot::Sender<Result<(), Refusal>>),
+    Promise(Box<Handover>, Scratch, oneshot::Sender<Result<(), Refusal>>),
     /// The cluster may have decided a move.
     Settle,
 }
 
 impl Arrivals {
-    pub(crate) fn new(installer: Arc<Installer>, agents: Arc<Agents>, skills: Arc<Skills>) -> Self {
-        Self { installer, agents, skills, port: Port::default() }
+    pub(crate) fn new(installer: Arc<Installer>, agents: Arc<Agents>, standby: Arc<Standby>) -> Self {
+        Self { installer, agents, standby, port: Port::default() }
     }
 
     /// The actor that promises copies, and wakes or drops each as soon as the cluster has decided its move.
@@ -66,11 +63,9 @@ impl Arrivals {
         })
     }
 
-    /// Fetches a whole copy from the old node, which may delete its own once this returns.
+    /// Unpacks the copy that the old node has sent. That node may delete its own once this returns.
     pub(crate) async fn take(&self, route: &Route, handover: Handover) -> Result<(), Refusal> {
-        let (Installer { home, journal, cluster, worktrees, .. }, Handover { agent, epoch, .. }) =
-            (&*self.installer, &handover);
-        let (agent, epoch) = (*agent, *epoch);
+        let (Installer { journal, cluster, worktrees, .. }, agent) = (&*self.installer, handover.agent);
         // The agent may have left this node a moment ago, and still have records here.
         let (deadline, mut changes) = (Instant::now() + CLEAR_OUT_WAIT, cluster.directory.changes());
         while journal.residents().await?.iter().any(|&(resident, _)| resident == agent) {
@@ -82,38 +77,39 @@ impl Arrivals {
             }
             let _ = timeout_at(deadline, changes.changed()).await;
         }
-        let download = Scratch(home.moves_dir().join(format!("{agent}-{epoch}-{:x}.in", clock::random_id())));
-        transfer::download(
-            route,
-            &PeerRequest::MoveArchive { agent, epoch },
-            &download.0,
-            2 * staging::BYTES,
-        )
-        .await?;
-        let unpack = self.installer.staging(agent).fill(move |into| {
-            archive::unpack(&download.0, into)?;
-            Ok(History::replay(agent, archive::records(into)?).agent.profile().cloned())
-        });
-        let (folder, profile) = unpack.await.map_err(unstorable)?;
-        if let Some(profile) = profile {
-            self.skills.fetch_ahead(route, &profile.spec).await?;
-        }
+        let copy = Group { owner: route.peer(), root: handover.copy_id() };
+        let unpacked = self.unpack(copy, agent).await;
+        self.standby.store.drop_group(copy).await?;
+        let folder = unpacked?;
         if let Some(spec) = &handover.worktree {
-            worktrees.fetch(route, spec).await?;
             worktrees.ensure_checkout(spec, &SessionDir::new(folder.0.join(staging::SESSION))).await?;
         }
         let (folder, ()) = folder.fill(files::make_durable).await.map_err(unstorable)?;
-        self.port.ask_once(|reply| Message::Promise(handover, folder, reply)).await.ok_or(Stopping)?
+        self.port
+            .ask_once(|reply| Message::Promise(Box::new(handover), folder, reply))
+            .await
+            .ok_or(Stopping)?
+    }
+
+    async fn unpack(&self, copy: Group, agent: AgentId) -> Result<Scratch, Refusal> {
+        let folder = self.installer.staging(agent);
+        let (manifest, _) = self.standby.store.read(move |copies| copies.of(copy, agent)?.files()).await?;
+        let damaged_records = self.standby.stage_records(copy, agent, folder.0.clone()).await?;
+        let (folder, damaged_files) = self.standby.stage_files(copy, agent, manifest, folder).await?;
+        let is_sealed =
+            install::replay(agent, &folder.0).await?.departure().is_some_and(|departure| departure.sealed);
+        match is_sealed && damaged_records == 0 && damaged_files.is_empty() {
+            true => Ok(folder),
+            false => Err(unstorable(io::Error::other("its copy there is damaged"))),
+        }
     }
 
     /// Removes what a crash left of moves. It runs before any actor, so none of it is in use.
     pub(crate) async fn sweep(&self) {
-        let Installer { home, journal, settings, .. } = &*self.installer;
+        let Installer { journal, settings, .. } = &*self.installer;
         let Ok(promised) = journal.all::<Stored>(Fact::Arrival).await else { return };
-        let (archives, session_root, prefix) =
-            (home.moves_dir(), settings.session_root(), self.installer.staging_prefix());
+        let (session_root, prefix) = (settings.session_root(), self.installer.staging_prefix());
         blocking(move || {
-            files::discard(&archives);
             let is_staging = |path: &PathBuf| {
                 path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
             };
@@ -137,7 +133,7 @@ impl Handler for Promises {
 
     async fn handle(&mut self, message: Message) {
         if let Message::Promise(handover, folder, reply) = message {
-            let _ = reply.send(self.promise(handover, folder).await);
+            let _ = reply.send(self.promise(*handover, folder).await);
         }
         if let Err(refusal) = self.settle_all().await {
             tracing::warn!("cannot finish a move: {refusal}");
@@ -186,13 +182,10 @@ impl Promises {
 
     /// Safe to run again at any point: the last commit both takes the records and forgets the copy.
     async fn move_in(&self, Stored { handover, folder }: &Stored) -> Result<(), Refusal> {
-        let (id, source) = (handover.agent, folder.clone());
-        let history = blocking(move || Ok(History::replay(id, archive::records(&source)?)))
-            .await
-            .map_err(unstorable)?;
+        let (id, agent) = (handover.agent, install::replay(handover.agent, folder).await?);
         let (node, workspace) =
             (self.installer.cluster.id, handover.worktree.clone().map(Workspace::Worktree));
-        self.installer.install(history, handover.epoch, folder, |step| step.arrive(node, workspace)).await?;
+        self.installer.install(agent, handover.epoch, folder, |step| step.arrive(node, workspace)).await?;
         self.agents.wake(id);
         Ok(())
     }

@@ -1,43 +1,38 @@
 //! The old node's part of a move. The agent's worker runs it, and runs it again after any crash.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, path::Path, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 use troupe_consensus::Ownership;
 use troupe_core::{Agent, Departure, Profile};
 use troupe_protocol::{
-    AgentId, NodeId, Refusal, RefusalKind,
+    AgentId, NodeId, Refusal, RefusalKind, Timestamp,
     agent::Workspace,
     peer::{Handover, Json, PeerRequest},
 };
 
-use super::archive;
 use crate::{
-    agents::{Agents, hooks::Mover},
+    agents::{
+        AgentError, Agents,
+        hooks::{Committed, Mover},
+    },
     cluster::{Cluster, Route},
-    relocation::failover::Replication,
+    relocation::{
+        failover::Replication,
+        send::{self, Target},
+    },
     services::{
-        sandbox::{self, Sandboxes},
+        sandbox::{self, Confinement, Sandboxes},
         worktrees::Worktrees,
     },
-    storage::{contexts, home::Home, journal::Journal, session::SessionDir},
-    support::files::{self, Scratch},
+    storage::{contexts, home::Home, journal::Journal, replicas::manifest::Scan, session::SessionDir},
+    support::clock,
 };
 
-/// How long a running cell or request has to finish.
-const GRACE: Duration = Duration::from_secs(10);
 /// How long the other node may take to come up, as after a restart of both.
 const TARGET_WAIT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-
-pub(crate) fn archive_path(home: &Home, agent: AgentId, epoch: u64) -> PathBuf {
-    home.moves_dir().join(format!("{agent}-{epoch}.out"))
-}
 
 pub(crate) struct Departures {
     pub(crate) home: Home,
@@ -67,7 +62,7 @@ impl Departures {
         departure: Departure,
         set_blocked: impl Fn(Option<String>),
     ) -> Option<NodeId> {
-        let (id, Departure { to, epoch, sealed }) = (profile.spec.id, departure);
+        let (id, Departure { to, epoch, sealed, .. }) = (profile.spec.id, departure);
         let mut owner = self.cluster.members.owner(id).filter(|owner| owner.epoch >= epoch);
         let mut failure = None;
         if owner.is_none() {
@@ -111,17 +106,21 @@ impl Departures {
     async fn hand_over(
         &self,
         profile: &Profile,
-        Departure { to, epoch, sealed }: Departure,
+        Departure { to, epoch, sealed, deadline }: Departure,
     ) -> Result<(), Refusal> {
         let id = profile.spec.id;
         self.reach(to).await?;
         if !sealed {
-            self.bring_to_rest(id).await?;
+            self.bring_to_rest(id, deadline).await?;
         }
         self.replication.cover_workspace_sharers(profile).await?;
 
         let session = SessionDir::of(profile);
-        let mut confinement = self.sandboxes.of(profile).await?;
+        // A sealed agent cannot take note of that, so its folder would be sent as empty.
+        if session.moved_from(&self.replication.settings.session_root()).is_some() {
+            return Err(RefusalKind::Failed.because("its home has moved meanwhile. Try again."));
+        }
+        let confinement = self.sandboxes.of(profile).await?;
         let worktree = match &profile.spec.workspace {
             Workspace::Folder(folder) if Path::new(folder).try_exists().is_ok_and(|exists| !exists) => None,
             Workspace::Folder(folder) => {
@@ -133,21 +132,37 @@ impl Departures {
             Workspace::Empty => None,
         };
         self.worktrees.detach(&session, confinement.clone()).await?;
-        let records = self.journal.records(id).await?;
-        let (packed, context) =
-            (Scratch(archive_path(&self.home, id, epoch)), contexts::path(&self.home, id));
-        if let Some(confinement) = &mut confinement {
-            // A child that shares the workspace may still be at work in it.
-            let _ = files::create_private_dir(&self.home.moves_dir());
-            confinement.sandbox.writable.push(sandbox::resolved(&self.home.moves_dir()));
-        }
-        let pack = move || archive::pack(&packed.0, &records, &context, session.path()).map(|()| packed);
-        let packed = sandbox::within(confinement, pack).await?;
-        let _archive =
-            packed.map_err(|error| RefusalKind::Failed.because(format!("it cannot be packed: {error}")))?;
-
+        let handover = Handover { agent: id, epoch, worktree };
         let route = self.reach(to).await?;
-        Ok(route.call(&PeerRequest::Take(Json(Handover { agent: id, epoch, worktree }))).await.map(drop)?)
+        self.send_copy(&route, &handover, session, confinement).await?;
+        Ok(route.call(&PeerRequest::Take(Json(handover))).await.map(drop)?)
+    }
+
+    /// Unlike a standby's copy it leaves nothing out, since the original is then removed.
+    async fn send_copy(
+        &self,
+        route: &Route,
+        handover: &Handover,
+        session: SessionDir,
+        confinement: Option<Confinement>,
+    ) -> Result<(), Refusal> {
+        let target = Target { route, root: handover.copy_id(), agent: handover.agent };
+        let agent = self.journal.load(handover.agent).await?;
+        let committed = Committed::of(&agent, agent.version()).ok_or(AgentError::Moved)?;
+        target.send_records(&self.journal, committed, Vec::new()).await?;
+        let context = contexts::path(&self.home, handover.agent);
+        let scanned = sandbox::within(confinement.clone(), move || {
+            let mut scan = Scan::default();
+            match send::scan_agent(&mut scan, &context, &session, None, &|_| false)? {
+                Some(path) => Err(io::Error::other(format!(
+                    "{} is not readable. Change its permissions.",
+                    path.display()
+                ))),
+                None => Ok(scan),
+            }
+        });
+        let mut scan = scanned.await?.map_err(send::unreadable)?;
+        Ok(target.send_files(&mut scan, handover.worktree.as_ref(), clock::now(), confinement).await?)
     }
 
     /// The route to the other node, which may be a moment from coming up.
@@ -162,11 +177,11 @@ impl Departures {
         timeout(TARGET_WAIT, route).await.map_err(|_| fault("is down"))?
     }
 
-    async fn bring_to_rest(&self, id: AgentId) -> Result<(), Refusal> {
+    async fn bring_to_rest(&self, id: AgentId, deadline: Timestamp) -> Result<(), Refusal> {
         let agent = self.agents.get(id);
         let ready =
             agent.until(|agent: &Agent| (agent.is_at_rest() && !agent.has_pending_spawn()).then_some(()));
-        if timeout(GRACE, ready).await.is_err() {
+        if timeout(Duration::from_millis(deadline.millis_since(clock::now())), ready).await.is_err() {
             agent.tell(|step| step.cut_short()).await?;
             agent.until(|agent: &Agent| agent.is_at_rest().then_some(())).await?;
         }

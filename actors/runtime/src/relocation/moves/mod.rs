@@ -4,11 +4,7 @@
 //! the move's epoch: the old node proposes the new one, or itself to call the move off. Both act only on
 //! that one answer, and look for it again after a crash, so there is always exactly one owner.
 
-mod archive;
 mod arrival;
 mod departure;
 
-pub(crate) use self::{
-    arrival::Arrivals,
-    departure::{Departures, archive_path},
-};
+pub(crate) use self::{arrival::Arrivals, departure::Departures};

@@ -19,12 +19,14 @@ pub(crate) enum Fact {
     Answered,
     /// By the number of a revision of the global harness.
     Harness,
+    /// By the id of a peer, its global harness.
+    HarnessCopy,
     /// What this node's requests have cost today.
     Spending,
 }
 
 impl Fact {
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Member,
         Self::Invite,
         Self::Environment,
@@ -32,6 +34,7 @@ impl Fact {
         Self::Removal,
         Self::Answered,
         Self::Harness,
+        Self::HarnessCopy,
         Self::Spending,
     ];
 
@@ -44,6 +47,7 @@ impl Fact {
             Self::Removal => "removal",
             Self::Answered => "answered",
             Self::Harness => "harness revision",
+            Self::HarnessCopy => "harness replica",
             Self::Spending => "spending",
         }
     }
@@ -58,6 +62,7 @@ impl Fact {
             | Self::Arrival
             | Self::Removal
             | Self::Answered
+            | Self::HarnessCopy
             | Self::Spending => from_slice::<Value>(json).is_ok(),
         }
     }

@@ -125,12 +125,43 @@ impl Journal {
         self.commit(Change::Together(vec![Change::Evict(agent.id()), append])).await
     }
 
-    /// Takes the whole history of an agent that has moved here, in the place of its [`Fact::Arrival`].
-    pub(crate) async fn import(&self, agent: &Agent, records: Vec<Record>) -> Result<(), JournalError> {
-        let checkpoint = read::is_checkpoint_due(agent.version(), records.len());
-        let arrived = Change::Fact { fact: Fact::Arrival, key: agent.id().to_string(), value: None };
-        let append = Change::append(agent, records, true, checkpoint);
-        self.commit(Change::Together(vec![Change::Evict(agent.id()), append, arrived])).await
+    /// Takes the history of an agent that has moved here, in the place of its [`Fact::Arrival`]. Its earlier records are in
+    /// `staged`, and `latest` follow them.
+    pub(crate) async fn import(
+        &self,
+        agent: &Agent,
+        staged: Option<PathBuf>,
+        latest: Vec<Record>,
+    ) -> Result<(), JournalError> {
+        let (id, checkpoint) = (agent.id(), agent.version() >= read::RECORDS_PER_CHECKPOINT);
+        let mut changes =
+            vec![Change::Evict(id), Change::Fact { fact: Fact::Arrival, key: id.to_string(), value: None }];
+        changes.extend(staged.map(|file| Change::Import(id, file)));
+        changes.push(Change::append(agent, latest, true, checkpoint));
+        self.commit(Change::Together(changes)).await
+    }
+
+    pub(crate) async fn forget(&self, deleted: Vec<AgentId>) -> Result<(), JournalError> {
+        self.commit(Change::Forget(deleted)).await
+    }
+
+    /// Whether the agent's record `seq` is here, and was not made later than `latest`.
+    pub(crate) async fn has_record(
+        &self,
+        agent: AgentId,
+        seq: u64,
+        latest: Timestamp,
+    ) -> Result<bool, JournalError> {
+        self.read(move |connection| {
+            let mut has = false;
+            read::walk(connection, agent, seq.saturating_sub(1), |record| {
+                // Format 1 gave rows no time, and a repair gives its own time to a lost record.
+                has = record.at <= latest || latest == Timestamp::default() || record.event == Event::Lost;
+                false
+            })?;
+            Ok(has)
+        })
+        .await
     }
 
     /// Drops the records of an agent that has moved away, and keeps the row that says where it is.

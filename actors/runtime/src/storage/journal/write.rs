@@ -1,6 +1,8 @@
 //! The one writer, and its group commit.
 
 use std::{
+    io,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -22,6 +24,7 @@ use super::{
     schema::{self, checksum, key},
     to_json,
 };
+use crate::storage::{sqlite, staging};
 
 pub(super) enum Change {
     Append {
@@ -36,6 +39,10 @@ pub(super) enum Change {
     Evict(AgentId),
     /// Drops an agent's records and, for a root, its family's environment.
     Purge(AgentId),
+    /// Adds the first records of an agent, from a file of [`staging::RECORDS`].
+    Import(AgentId, PathBuf),
+    /// Drops the rows of deleted agents.
+    Forget(Vec<AgentId>),
     /// All or none.
     Together(Vec<Change>),
     Rows(Vec<(AgentId, String)>),
@@ -51,6 +58,14 @@ pub(super) enum Change {
 }
 
 impl Change {
+    fn frees_space(&self) -> bool {
+        match self {
+            Self::Evict(_) | Self::Purge(_) | Self::Forget(_) => true,
+            Self::Together(changes) => changes.iter().any(Self::frees_space),
+            _ => false,
+        }
+    }
+
     pub(super) fn append(agent: &Agent, records: Vec<Record>, busy: bool, with_checkpoint: bool) -> Self {
         Self::Append {
             agent: agent.id(),
@@ -155,9 +170,13 @@ fn commit_group(connection: &mut Connection, is_synced: &AtomicBool, group: &mut
         // A change that hits a damaged page must not fail the others.
         return group.chunks_mut(1).for_each(|alone| commit_group(connection, is_synced, alone));
     }
-    if result.is_ok() && group.iter().any(|(change, _)| matches!(change, Change::Purge(_))) {
-        // Failing only leaves the text there until the log is next written over.
-        let _ = schema::empty_log(connection);
+    if result.is_ok() {
+        let has = |test: fn(&Change) -> bool| group.iter().any(|(change, _)| test(change));
+        // Failing only leaves the space in use, or the text there until the log is next written over.
+        let shrank = has(Change::frees_space) && sqlite::shrink(connection).unwrap_or(true);
+        if shrank || has(|change| matches!(change, Change::Purge(_))) {
+            let _ = schema::empty_log(connection);
+        }
     }
     for reply in group.iter_mut().filter_map(|(_, reply)| reply.take()) {
         let _ = reply.send(result.clone());
@@ -214,6 +233,16 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
             write(connection, &Change::Evict(*agent))?;
             write(connection, &Change::Fact { fact: Fact::Environment, key: agent.to_string(), value: None })
         }
+        Change::Import(agent, file) => {
+            let unreadable = |error: io::Error| rusqlite::Error::ToSqlConversionFailure(error.into());
+            (1..).zip(staging::records(file).map_err(unreadable)?).try_for_each(|(seq, record)| {
+                let (at, event) = record.map_err(unreadable)?;
+                insert(connection, *agent, &Record::new(seq, at, &event))
+            })
+        }
+        Change::Forget(agents) => agents.iter().try_for_each(|agent| {
+            run("DELETE FROM agents WHERE id = ? AND version = 0", params![key(*agent)])
+        }),
         Change::Rows(rows) => rows.iter().try_for_each(|(agent, row)| {
             // While an agent that has left still has records here, its row must agree with them.
             let sql =

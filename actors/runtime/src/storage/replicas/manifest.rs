@@ -15,7 +15,7 @@ use std::{
 };
 
 use data_encoding::HEXLOWER;
-use fastcdc::v2020::StreamCDC;
+use fastcdc::v2020::{ChunkData, StreamCDC};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use troupe_protocol::agent::WorktreeSpec;
@@ -47,7 +47,13 @@ enum Name {
 enum Entry {
     Folder,
     Link(Name),
-    File { mode: u32, chunks: Vec<Chunk> },
+    File {
+        mode: u32,
+        /// In nanoseconds since 1970, so that build tools need not start over.
+        #[serde(default)]
+        modified: Option<u64>,
+        chunks: Vec<Chunk>,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,6 +66,14 @@ pub(crate) struct Chunk {
 #[derive(Default)]
 pub(crate) struct Scan(BTreeMap<PathBuf, Seen>);
 
+/// Where a chunk was seen.
+pub(crate) struct Place<'a> {
+    pub(crate) chunk: &'a Chunk,
+    pub(crate) name: &'a Path,
+    pub(crate) source: &'a Path,
+    pub(crate) offset: u64,
+}
+
 struct Seen {
     source: PathBuf,
     stamp: Option<[i64; 4]>,
@@ -70,22 +84,27 @@ pub(crate) fn chunk_id(bytes: &[u8]) -> String {
     HEXLOWER.encode(&digest(&SHA256, bytes).as_ref()[..20])
 }
 
-pub(crate) fn chunks(source: impl Read) -> io::Result<Vec<Chunk>> {
-    let parts = StreamCDC::new(source, 16 << 10, 64 << 10, 256 << 10);
-    parts.map(|part| Ok(part.map(|part| Chunk { id: chunk_id(&part.data), bytes: part.length })?)).collect()
+/// `visit` is given each chunk's id and content.
+pub(crate) fn chunks(source: impl Read, mut visit: impl FnMut(&str, Vec<u8>)) -> io::Result<Vec<Chunk>> {
+    let mut chunk = |part: ChunkData| {
+        let id = chunk_id(&part.data);
+        visit(&id, part.data);
+        Chunk { id, bytes: part.length }
+    };
+    StreamCDC::new(source, 16 << 10, 64 << 10, 256 << 10).map(|part| Ok(chunk(part?))).collect()
 }
 
 impl Scan {
     /// Looks at `source` again, which has the name `name` in the manifest. What is under `kept` stays as it
-    /// was last seen, and what `skips` names is left out.
+    /// was last seen, and what `skips` names is left out. Returns a path that could not be read, if any.
     pub(crate) fn refresh(
         &mut self,
         name: &Path,
         source: &Path,
         kept: Option<&Path>,
         skips: &dyn Fn(&Path) -> bool,
-    ) -> io::Result<()> {
-        let (mut found, mut bytes) = (HashSet::new(), 0);
+    ) -> io::Result<Option<PathBuf>> {
+        let (mut found, mut bytes, mut unreadable) = (HashSet::new(), 0, None);
         let mut waiting = vec![(name.to_owned(), source.to_owned())];
         while let Some((name, source)) = waiting.pop() {
             if Some(name.as_path()) == kept || skips(&name) {
@@ -93,9 +112,9 @@ impl Scan {
             }
             match self.look_at(&name, &source, &mut bytes) {
                 // Cells keep running during the scan, so an unreadable file is skipped instead of failing the copy.
-                Err(error)
-                    if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) =>
-                {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    unreadable = Some(source);
                     continue;
                 }
                 looked => {
@@ -107,7 +126,7 @@ impl Scan {
         let is_kept =
             |path: &Path| !path.starts_with(name) || kept.is_some_and(|kept| path.starts_with(kept));
         self.0.retain(|path, _| found.contains(path) || is_kept(path));
-        Ok(())
+        Ok(unreadable)
     }
 
     /// Returns the names inside a folder.
@@ -126,7 +145,13 @@ impl Scan {
         } else if found.is_symlink() {
             Entry::Link(fs::read_link(source)?.into())
         } else if found.is_file() {
-            Entry::File { mode: found.mode() & 0o777, chunks: chunks(files::open_untrusted(source)?)? }
+            let modified = found.modified()?.duration_since(SystemTime::UNIX_EPOCH).ok();
+            let modified = modified.and_then(|since| since.as_nanos().try_into().ok());
+            Entry::File {
+                mode: found.mode() & 0o777,
+                modified,
+                chunks: chunks(files::open_untrusted(source)?.take(found.len()), |_, _| ())?,
+            }
         } else {
             return Err(io::ErrorKind::NotFound.into());
         };
@@ -139,14 +164,27 @@ impl Scan {
         Manifest { format: FORMAT, worktree, entries }
     }
 
-    /// Each chunk with its file and its offset there.
-    pub(crate) fn places(&self) -> impl Iterator<Item = (&Chunk, &Path, u64)> {
-        self.0.values().flat_map(|seen| {
-            seen.entry.chunks().iter().scan(0, |offset, chunk| {
-                *offset += chunk.bytes as u64;
-                Some((chunk, seen.source.as_path(), *offset - chunk.bytes as u64))
+    pub(crate) fn places(&self) -> impl Iterator<Item = Place<'_>> {
+        self.0.iter().flat_map(|(name, seen)| {
+            seen.entry.chunks().iter().scan(0, |end, chunk| {
+                *end += chunk.bytes as u64;
+                Some(Place { chunk, name, source: &seen.source, offset: *end - chunk.bytes as u64 })
             })
         })
+    }
+
+    pub(crate) fn chunks_of(&self, name: &Path) -> &[Chunk] {
+        self.0.get(name).map_or(&[], |seen| seen.entry.chunks())
+    }
+
+    /// For a file that has changed since the scan. None if it is gone.
+    pub(crate) fn replace(&mut self, name: &Path, content: Option<Vec<Chunk>>) {
+        match (self.0.get_mut(name), content) {
+            (Some(Seen { stamp, entry: Entry::File { chunks, .. }, .. }), Some(content)) => {
+                (*stamp, *chunks) = (None, content)
+            }
+            _ => drop(self.0.remove(name)),
+        }
     }
 }
 
@@ -194,7 +232,7 @@ impl Manifest {
             match entry {
                 Entry::Folder => fs::create_dir_all(path)?,
                 Entry::Link(target) => symlink(PathBuf::from(target.clone()), path)?,
-                Entry::File { mode, chunks } => {
+                Entry::File { mode, modified, chunks } => {
                     let mut file = files::private().mode(*mode).open(&path)?;
                     for chunk in chunks {
                         let Some(bytes) = read(&chunk.id)? else {
@@ -205,6 +243,9 @@ impl Manifest {
                             break;
                         };
                         file.write_all(&bytes)?;
+                    }
+                    if let Some(nanos) = modified {
+                        file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_nanos(*nanos))?;
                     }
                 }
             }
@@ -244,7 +285,7 @@ mod tests {
     use super::*;
 
     fn contents(scan: &Scan) -> HashMap<String, Vec<u8>> {
-        let read = |(chunk, path, offset): (&Chunk, &Path, u64)| {
+        let read = |Place { chunk, source: path, offset, .. }: Place<'_>| {
             let mut bytes = vec![0; chunk.bytes];
             fs::File::open(path).unwrap().read_exact_at(&mut bytes, offset).unwrap();
             (chunk.id.clone(), bytes)

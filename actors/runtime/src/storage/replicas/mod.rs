@@ -11,10 +11,11 @@ use std::{
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
-use troupe_core::{Event, failover::Group};
+use troupe_core::{Event, Profile, failover::Group};
 use troupe_protocol::{AgentId, NodeId, Refusal, RefusalKind, Timestamp, replica::Record};
 
 use self::manifest::{Manifest, chunk_id};
+use super::sqlite;
 use crate::support::files::{self, Scratch, blocking};
 
 const FORMAT: u32 = 1;
@@ -106,7 +107,31 @@ impl ReplicaStore {
     /// Copies in damaged pages cannot be deleted, and stay.
     pub(crate) async fn drop_group(&self, group: Group) -> std::result::Result<(), Refusal> {
         let remove = move |copies: Copies<'_>| copies.remove(group);
-        self.connected(move |connection| unless_damaged(transact(connection, remove)).map(drop)).await
+        self.connected(move |connection| unless_damaged(transact(connection, remove)).map(drop)).await?;
+        self.shrink().await
+    }
+
+    /// Gives the space of dropped copies back, if there is room to rewrite the file.
+    pub(crate) async fn shrink(&self) -> std::result::Result<(), Refusal> {
+        self.connected(|connection| {
+            if sqlite::shrink(connection).unwrap_or(true) {
+                let _ = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// As [`Self::read`]. It blocks.
+    pub(crate) fn read_blocking<T>(&self, work: impl FnOnce(Copies<'_>) -> Result<T>) -> Result<T> {
+        self.connected_blocking(|connection| work(Copies(connection)))
+    }
+
+    fn connected_blocking<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        match &mut *self.connection.lock() {
+            Some(connection) => work(connection),
+            slot @ None => work(slot.insert(open(&self.path)?)),
+        }
     }
 
     async fn connected<T: Send + 'static>(
@@ -114,12 +139,10 @@ impl ReplicaStore {
         work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
     ) -> std::result::Result<T, Refusal> {
         let store = self.clone();
-        let done = blocking(move || match &mut *store.connection.lock() {
-            Some(connection) => work(connection),
-            slot @ None => work(slot.insert(open(&store.path)?)),
-        });
+        let done = blocking(move || store.connected_blocking(work));
         done.await.map_err(|error: StoreError| {
-            RefusalKind::Failed.because(format!("the standby cannot use {}: {error}", self.path.display()))
+            RefusalKind::Failed
+                .because(format!("the other node cannot store it in {}: {error}", self.path.display()))
         })
     }
 
@@ -276,8 +299,12 @@ impl AgentCopy<'_> {
         Ok((held, has_files))
     }
 
-    /// From the first on, with None for each that is damaged.
-    pub(crate) fn records(&self, most: u32) -> Result<Vec<Option<(Timestamp, Event)>>> {
+    /// Shows `visit` the first `most` records in their order, with None for each that is damaged.
+    pub(crate) fn records(
+        &self,
+        most: u32,
+        mut visit: impl FnMut(Option<(Timestamp, Event)>) -> io::Result<()>,
+    ) -> Result<()> {
         let mut all = self
             .connection
             .prepare("SELECT at, checksum, body, seq FROM records WHERE copy = ? ORDER BY seq LIMIT ?")?;
@@ -288,11 +315,28 @@ impl AgentCopy<'_> {
         };
         let rows =
             all.query_map([self.id, most.into()], |row| Ok((row.get::<_, u64>(3).ok(), checked(row))))?;
-        let in_place = |(expected, row): (u64, rusqlite::Result<_>)| match row? {
-            (Some(seq), record) if seq == expected => Ok(record),
+        (1..).zip(rows).try_for_each(|(expected, row)| match row? {
+            (Some(seq), record) if seq == expected => Ok(visit(record)?),
             _ => Err(StoreError::Damaged(format!("record {expected}"))),
-        };
-        (1..).zip(rows).map(in_place).collect()
+        })
+    }
+
+    pub(crate) fn birth(&self) -> Result<Option<Arc<Profile>>> {
+        let mut born = None;
+        let read = self.records(1, |record| {
+            if let Some((_, Event::Born { profile, .. })) = record {
+                born = Some(profile);
+            }
+            Ok(())
+        });
+        read.map(|()| born)
+    }
+
+    /// If the agent's files are these already, notes that they still were at this time.
+    pub(crate) fn confirm(&self, parts: &[String], at: Timestamp) -> Result<bool> {
+        let mut update =
+            self.connection.prepare_cached("UPDATE copies SET copied = ? WHERE id = ? AND manifest = ?")?;
+        Ok(update.execute(params![at.0, self.id, parts.join(" ")])? > 0)
     }
 
     pub(crate) fn add_chunk(&self, bytes: &[u8]) -> Result<()> {

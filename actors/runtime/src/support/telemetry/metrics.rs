@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus::{
-    CounterVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
+    CounterVec, Gauge, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
     TextEncoder, core::Collector,
 };
 use troupe_config::FaultClass;
@@ -18,6 +18,7 @@ use troupe_protocol::{
 use troupe_providers::FaultKind;
 
 use super::recovery::{Recovery, Target};
+use crate::support::clock;
 
 /// Models name their tools and their children's models, so each kind of name has a limit.
 const NAMES_PER_KIND: usize = 100;
@@ -54,6 +55,20 @@ struct Census {
     agents: IntGaugeVec,
     kernels: IntGaugeVec,
     mail_waiting: IntGaugeVec,
+    blocked: IntGaugeVec,
+    open_reviews: IntGaugeVec,
+    peers: IntGaugeVec,
+    quorum: IntGaugeVec,
+    standby_lag: Gauge,
+}
+
+/// What the gauges are read from.
+#[derive(Default)]
+pub(crate) struct NodeState<'a> {
+    pub(crate) agents: Vec<&'a Summary>,
+    /// Each one's name, and whether it is up.
+    pub(crate) peers: Vec<(String, bool)>,
+    pub(crate) has_quorum: bool,
 }
 
 #[derive(Default)]
@@ -127,6 +142,14 @@ impl Metrics {
                 agents: gauges("agents", "This node's agents.", &["status"]),
                 kernels: gauges("kernels", "Their kernels.", &["state"]),
                 mail_waiting: gauges("mail_waiting", "Messages in their inboxes.", &[]),
+                blocked: gauges("agents_blocked", "Those that cannot go on for now.", &[]),
+                open_reviews: gauges("reviews_open", "Their calls that wait for a person.", &[]),
+                peers: gauges("peer_up", "1 if this node has a route to the peer.", &["peer"]),
+                quorum: gauges("quorum", "1 if this node reaches most voters.", &[]),
+                standby_lag: register(
+                    &registry,
+                    Gauge::with_opts(opts("standby_lag_seconds", "The longest lag of a standby's copy.")),
+                ),
             }),
             registry,
         }
@@ -208,8 +231,11 @@ impl Metrics {
         self.dropped_lines.inc();
     }
 
-    /// Everything in Prometheus's text format, with the gauges of these agents.
-    pub(super) fn render(&self, agents: &[&Summary]) -> prometheus::Result<String> {
+    /// Everything in Prometheus's text format, with the gauges as they are now.
+    pub(super) fn render(
+        &self,
+        NodeState { agents, peers, has_quorum }: &NodeState<'_>,
+    ) -> prometheus::Result<String> {
         let census = self.census.lock();
         let count = |test: &dyn Fn(&Summary) -> bool| agents.iter().filter(|row| test(row)).count() as i64;
         for (label, status) in [
@@ -224,8 +250,22 @@ impl Metrics {
         for (label, state) in [("live", KernelState::Live), ("asleep", KernelState::Asleep)] {
             census.kernels.with_label_values(&[label]).set(count(&|row| row.kernel == state));
         }
-        let waiting = agents.iter().map(|row| row.waiting as i64).sum();
-        census.mail_waiting.with_label_values::<&str>(&[]).set(waiting);
+        for (gauge, value) in [
+            (&census.mail_waiting, agents.iter().map(|row| row.waiting as i64).sum()),
+            (&census.open_reviews, agents.iter().map(|row| row.open_reviews as i64).sum()),
+            (&census.blocked, count(&|row| row.blocked_reason.is_some())),
+            (&census.quorum, i64::from(*has_quorum)),
+        ] {
+            gauge.with_label_values::<&str>(&[]).set(value);
+        }
+        census.peers.reset();
+        peers.iter().for_each(|(name, is_up)| census.peers.with_label_values(&[name]).set(i64::from(*is_up)));
+        let lag = agents
+            .iter()
+            .filter_map(|row| row.behind_since)
+            .min()
+            .map_or(0, |since| clock::now().millis_since(since));
+        census.standby_lag.set(Duration::from_millis(lag).as_secs_f64());
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 
@@ -277,15 +317,16 @@ mod tests {
         let metrics = Metrics::new();
         open_breaker(&metrics, "a\"} 1\nb\\é");
         let expected = r#"troupe_breaker_state{kind="tool",name="a\"} 1b\\é"} 2"#;
-        assert!(metrics.render(&[]).unwrap().lines().any(|line| line == expected));
+        assert!(metrics.render(&NodeState::default()).unwrap().lines().any(|line| line == expected));
     }
 
     #[test]
     fn names_past_the_limit_share_a_label_and_nodes_share_nothing() {
         let (metrics, neighbour) = (Metrics::new(), Metrics::new());
         (0..500).for_each(|number| open_breaker(&metrics, &format!("tool-{number}")));
-        let series =
-            |metrics: &Metrics| metrics.render(&[]).unwrap().matches("troupe_breaker_state{").count();
+        let series = |metrics: &Metrics| {
+            metrics.render(&NodeState::default()).unwrap().matches("troupe_breaker_state{").count()
+        };
         assert_eq!((series(&metrics), series(&neighbour)), (NAMES_PER_KIND + 1, 0));
     }
 }

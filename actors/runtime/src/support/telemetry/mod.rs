@@ -12,12 +12,12 @@ use tokio::sync::watch;
 use troupe_core::Event;
 use troupe_protocol::{
     AgentId,
-    agent::Summary,
     conversation::{Restored, Usage},
 };
 use troupe_providers::FaultKind;
 
 pub use self::log_rules::LogRules;
+pub(crate) use self::metrics::NodeState;
 pub(crate) use self::recovery::{Recovery, Target};
 use self::{log_file::LogFile, metrics::Metrics};
 use super::{settings::Current, supervision::Restart};
@@ -58,8 +58,8 @@ impl Telemetry {
     }
 
     /// In Prometheus's text format, with the gauges of these agents.
-    pub(crate) fn render(&self, agents: &[&Summary]) -> prometheus::Result<String> {
-        self.0.metrics.render(agents)
+    pub(crate) fn render(&self, node: &NodeState<'_>) -> prometheus::Result<String> {
+        self.0.metrics.render(node)
     }
 
     /// A restart that no supervisor made. `part` is `kernel`, `agent` or `node`.

@@ -86,6 +86,7 @@ impl Disk {
             now: clock::now(),
             today: Default::default(),
             system: "Linux",
+            is_clustered: false,
             is_shutting_down: false,
             node_name: "here",
             session_root: "/sessions",

@@ -1,0 +1,189 @@
+//! Finding out from a peer that this node's home has gone back in time, and going on safely.
+//!
+//! A peer's row shows a record that an agent had made. If the journal lacks that record, or has a later one under its
+//! number, then the journal is an older copy.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use troupe_core::{Input, Rollback};
+use troupe_protocol::{
+    AgentId, Refusal, Timestamp,
+    agent::{Status, Summary},
+    peer::{Json, PeerReply, PeerRequest, Seen},
+};
+
+use super::step_down;
+use crate::{
+    agents::Agents,
+    cluster::{self, Cluster, Route, directory::Row, lease::Lease},
+    storage::{
+        journal::{Fact, Journal, JournalError},
+        unreplicated::Unreplicated,
+    },
+    support::{clock, settings::Settings},
+};
+
+/// The user's note names this many agents.
+const NAMED: usize = 20;
+/// Until then a node's raft state may be too old to tell whether a standby will bring an agent back.
+const CATCHING_UP: Duration = Duration::from_secs(60);
+
+pub(crate) struct Rollbacks {
+    pub(crate) settings: Settings,
+    pub(crate) journal: Journal,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) lease: Lease,
+    pub(crate) agents: Arc<Agents>,
+    /// What the user's note says of each agent. It is locked for each comparison, since peers report the same losses.
+    pub(crate) losses: tokio::sync::Mutex<BTreeMap<AgentId, String>>,
+}
+
+impl Rollbacks {
+    pub(crate) async fn compare_with(&self, peer: &Route) -> Result<(), Refusal> {
+        let residents: HashSet<AgentId> =
+            self.journal.residents().await?.into_iter().map(|(id, _)| id).collect();
+        let own = self.cluster.directory.with_tombstones().into_iter();
+        let own = own.filter(|row| row.node == self.cluster.id || residents.contains(&row.id));
+        let request =
+            PeerRequest::Seen(Json(own.map(|row| (row.id, row.version, row.last_record)).collect()));
+        let PeerReply::Seen(Json(Seen { rows, entry })) = peer.call(&request).await? else {
+            return Err(cluster::unexpected_reply());
+        };
+        if let Some(entry) = entry {
+            self.cluster.members.check_log(entry).await?;
+        }
+        let mut losses = self.losses.lock().await;
+        let known = losses.len();
+        for seen in &rows {
+            let loss = match residents.contains(&seen.id) {
+                true => self.compare_resident(seen, &rows).await,
+                false => self.compare_unknown(seen).await,
+            };
+            // An agent with damaged records runs nowhere, so it can do no harm.
+            losses.extend(loss.unwrap_or_default().map(|loss| (seen.id, format!("{} {loss}", seen.name))));
+        }
+        if losses.len() > known {
+            self.tell_user(&losses).await;
+        }
+        Ok(())
+    }
+
+    async fn compare_resident(
+        &self,
+        seen: &Summary,
+        all_seen: &[Summary],
+    ) -> Result<Option<String>, JournalError> {
+        let Self { settings, journal, cluster, agents, .. } = self;
+        let is_here = seen.node == cluster.id;
+        if is_here && !seen.written_off && journal.has_record(seen.id, seen.version, seen.last_record).await?
+        {
+            return Ok(None);
+        }
+        let agent = journal.load(seen.id).await?;
+        // A sealed agent learns from raft how its move has ended.
+        let is_sealed = agent.departure().is_some_and(|departure| departure.sealed);
+        let Some((own, profile)) = agent.summary().zip(agent.profile()).filter(|_| !is_sealed) else {
+            return Ok(None);
+        };
+        if !is_here {
+            if seen.epoch > agent.arrival_epoch() && !agents.has_given_up(seen.id) {
+                cluster.absorb([seen.clone()], None);
+                step_down::keep_changes(cluster, settings, agents, profile, own.epoch, seen.node).await;
+                agents.give_up(seen.id, seen.node);
+            }
+            return Ok(None);
+        }
+        if (seen.epoch, seen.rolled_back) < (own.epoch, own.rolled_back) || agent.is_deleted() {
+            return Ok(None);
+        }
+        self.yield_to_standby(seen);
+        let rows = cluster.directory.with_tombstones();
+        let elsewhere = rows.iter().map(Arc::as_ref).filter(|row| row.node != cluster.id);
+        let children = elsewhere
+            .chain(all_seen.iter().filter(|row| row.node != cluster.id))
+            .filter(|row| row.parent == Some(seen.id));
+        let (deleted, children): (Vec<_>, Vec<_>) = children.partition(|row| row.status == Status::Deleted);
+        let deleted_children: Vec<AgentId> = deleted.iter().map(|row| row.id).collect();
+        let rollback = Rollback {
+            epoch: seen.epoch,
+            rolled_back: seen.rolled_back,
+            last_seen: Some(seen.last_record),
+            was_ended: matches!(seen.status, Status::Stopped | Status::Deleted),
+            children: children
+                .iter()
+                .filter(|row| !deleted_children.contains(&row.id))
+                .map(|row| (row.id, row.name.clone()))
+                .collect(),
+            deleted_children,
+        };
+        agents.wake_with(seen.id, Input::RolledBack(Box::new(rollback)));
+        Ok(Some(match seen.status {
+            Status::Deleted => "was deleted later, and is now stopped".to_owned(),
+            _ if seen.replicated => "goes on from its standby's copy, if that is up".to_owned(),
+            _ => "has lost its later work, and is told so".to_owned(),
+        }))
+    }
+
+    /// For an agent that the peer has seen here, and of which there are no records.
+    async fn compare_unknown(&self, seen: &Summary) -> Result<Option<String>, JournalError> {
+        let Self { journal, cluster, agents, .. } = self;
+        // The fact is read first, since the commit that installs an agent also removes it.
+        if seen.node != cluster.id
+            || journal.get::<serde_json::Value>(Fact::Arrival, seen.id.to_string()).await?.is_some()
+            || journal.has_record(seen.id, 1, Timestamp::default()).await?
+        {
+            return Ok(None);
+        }
+        let was_taken_over =
+            |known: &Row| !known.is_born() && known.node != cluster.id && known.epoch >= seen.epoch;
+        if cluster
+            .directory
+            .get(seen.id)
+            .is_some_and(|known| known.stage() >= seen.stage() || was_taken_over(&known))
+        {
+            return Ok(None);
+        }
+        if seen.status == Status::Deleted {
+            cluster.directory.merge(seen.clone(), false);
+            return Ok(None);
+        }
+        let is_catching_up = clock::now().millis_since(cluster.started) < clock::millis(CATCHING_UP);
+        if seen.replicated && (is_catching_up || cluster.has_standby(seen)) {
+            self.yield_to_standby(seen);
+            return Ok(None);
+        }
+        cluster.write_off(seen);
+        if let Some(parent) = seen.parent {
+            let (id, reason) = (
+                seen.id,
+                format!("its node, {}, was restored from a backup that does not have it", cluster.name),
+            );
+            drop(agents.user_outbox().tell(move |user_outbox| user_outbox.report_lost(parent, id, reason)));
+        }
+        Ok(Some("is not in the backup, and is lost".to_owned()))
+    }
+
+    /// The standby has what this node has lost, and takes over once the lease lapses.
+    fn yield_to_standby(&self, seen: &Summary) {
+        const TAKEOVER_TIME: Duration = Duration::from_secs(10);
+        if seen.replicated && seen.status != Status::Deleted {
+            self.lease.withhold(self.settings.current().config.cluster.failover_after + TAKEOVER_TIME);
+        }
+    }
+
+    async fn tell_user(&self, losses: &BTreeMap<AgentId, String>) {
+        let mut lines: Vec<String> = losses.values().take(NAMED).cloned().collect();
+        lines.extend((losses.len() > NAMED).then(|| format!("and {} more", losses.len() - NAMED)));
+        let note =
+            format!("Node {} was restored to an earlier state: {}.", self.cluster.name, lines.join("; "));
+        tracing::warn!("{note}");
+        let name = format!("restored-{}", self.cluster.started.0);
+        if let Err(error) = Unreplicated::of(&self.settings).leave_note(name, note).await {
+            tracing::error!("cannot leave that note for `troupe status`: {error}");
+        }
+    }
+}
