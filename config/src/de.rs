@@ -53,10 +53,10 @@ deserializers! {
 
     api: Api = one_of(&APIS);
     log_level: LogLevel = one_of(LogLevel::NAMES);
-    resume_strategy: ResumeStrategy = one_of(ResumeStrategy::NAMES);
-    child_result_mode: ChildResultMode = one_of(ChildResultMode::NAMES);
+    resume_strategy: ResumeStrategy = values::variant;
+    child_result_mode: ChildResultMode = values::variant;
     refine_targets: Vec<Kind> = list(one_of(&REFINE_TARGETS));
-    llm_fallbacks: Vec<LlmFallback> = distinct(one_of(LlmFallback::NAMES));
+    llm_fallbacks: Vec<LlmFallback> = distinct(values::variant);
     tool_fallback: Fallback = one_of(TOOL_FALLBACKS);
     tool_fallbacks: Vec<Fallback> = distinct(one_of(TOOL_FALLBACKS));
 }

@@ -155,10 +155,7 @@ impl Section<'_> {
         &mut self,
         mut read: impl FnMut(&mut Section) -> Result<T, ConfigError>,
     ) -> Result<BTreeMap<String, T>, ConfigError> {
-        self.keys()?
-            .into_iter()
-            .map(|name| read(&mut self.within(&name)).map(|table| (name, table)))
-            .collect()
+        self.keys()?.into_iter().map(|name| Ok((name.clone(), read(&mut self.within(&name))?))).collect()
     }
 
     pub(crate) fn keys(&mut self) -> Result<Vec<String>, ConfigError> {

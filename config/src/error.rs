@@ -13,11 +13,9 @@ pub enum ConfigError {
     #[error("cannot write {}: {cause}", file.display())]
     Unwritable { file: PathBuf, cause: io::Error },
 
-    #[error("{problem}")]
-    Login { problem: String },
-
-    #[error("{problem}")]
-    Edit { problem: String },
+    /// A login or an edit that cannot be made, or stored logins that cannot be used.
+    #[error("{0}")]
+    Refused(String),
 
     #[error("{}, line {line}: {problem}", file.display())]
     Syntax { file: PathBuf, line: usize, problem: String },
@@ -57,4 +55,8 @@ pub enum ConfigError {
 
     #[error("a model's name must be {expected}, written as `ID` or `PROVIDER/ID`")]
     ModelName { expected: String },
+}
+
+pub(crate) fn refuse<T>(problem: String) -> Result<T, ConfigError> {
+    Err(ConfigError::Refused(problem))
 }

@@ -170,29 +170,12 @@ impl Config {
         self.set.find(name)
     }
 
-    pub fn default_provider(&self) -> Option<&Provider> {
-        self.set.default_provider()
-    }
-
     /// Every key from `troupe login`, in use or not.
     pub fn stored_keys(&self) -> impl Iterator<Item = &str> {
         let logins = self.set.logins.iter();
         let refresh_tokens =
             logins.clone().filter_map(|login| login.grant.as_ref()?.refresh_token.as_deref());
         logins.filter_map(|login| login.key.as_deref()).chain(refresh_tokens)
-    }
-
-    /// Resolves `provider/id`, a bare id of the default provider, `provider/` for that provider's own
-    /// model, or `None` for the default model.
-    ///
-    /// Ids may contain `/`, so only the name of a known provider counts as a prefix.
-    pub fn model(&self, name: Option<&str>) -> Result<ModelChoice, ConfigError> {
-        self.set.model(name)
-    }
-
-    /// The provider that [`Self::model`] would take, even if it has no model of its own.
-    pub fn provider_of(&self, name: Option<&str>) -> Result<&Provider, ConfigError> {
-        self.set.split(name).map(|(provider, _)| provider)
     }
 
     /// The variables whose values a node takes from each client: the providers' keys, and those that MCP
@@ -205,10 +188,5 @@ impl Config {
             .map(str::to_owned)
             .chain(self.key_variables())
             .collect()
-    }
-
-    /// Every environment variable that may hold a provider's key, sorted.
-    pub fn key_variables(&self) -> Vec<String> {
-        self.set.key_variables()
     }
 }

@@ -1,16 +1,16 @@
 //! `credentials.json`: the one file that holds keys.
 
 use std::{
-    fmt,
     fs::File,
     io,
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{environment::Environment, models::Api, oauth::Grant};
 
-use crate::{Config, ConfigError, Provider, Sources, file, oauth, presets, values};
+use crate::{Config, ConfigError, Provider, Sources, error::refuse, file, oauth, presets, values};
 
 const FILE: &str = "credentials.json";
 const VERSION: u64 = 1;
@@ -18,7 +18,8 @@ const MAX_LOGINS: usize = 50;
 
 /// A provider's key, plus the settings needed for a provider that is not in `config.toml`.
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
+#[debug("Login {{ provider: {provider:?}, .. }}")]
 pub struct Login {
     pub provider: String,
     pub key: Option<String>,
@@ -26,12 +27,6 @@ pub struct Login {
     pub base_url: Option<String>,
     pub api: Option<Api>,
     pub model: Option<String>,
-}
-
-impl fmt::Debug for Login {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Login").field("provider", &self.provider).finish_non_exhaustive()
-    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,8 +96,7 @@ impl Login {
 
     /// Returns the stored logins with this one merged in, and the resulting provider.
     fn joined(&self, home: &Path, environment: &Environment) -> Result<(Vec<Self>, Provider), ConfigError> {
-        let refuse = |problem: String| Err(ConfigError::Login { problem });
-        let mut login = self.checked().map_err(|problem| ConfigError::Login { problem })?;
+        let mut login = self.checked().map_err(ConfigError::Refused)?;
         let (mut logins, mut sources) = (read(home)?, Sources::read(home)?);
         if Config::parse(home, &sources, environment)?.provider(&login.provider).is_none()
             && let Some(preset) = presets::named(&login.provider)
@@ -137,7 +131,7 @@ impl Login {
         let name = &login.provider;
         let Some(provider) = config.provider(name) else {
             // The name is not repeated, since it may be the key.
-            let known = Self::presets().collect::<Vec<_>>().join(", ");
+            let known = Self::presets().join(", ");
             return refuse(format!(
                 "there is no provider of that name. Name one of {known} or one in config.toml, \
                  or give a gateway's address with --base-url"
@@ -159,20 +153,16 @@ impl Login {
 
     /// Validates and normalises each field.
     fn checked(&self) -> Result<Self, String> {
-        let check = |what: &str, text: &str, parse: fn(&str) -> values::Parsed<String>| {
+        let check = |what: &str, parse: fn(&str) -> values::Parsed<String>, text: &str| {
             values::text(parse)(&text.into()).map_err(|expected| format!("{what} must be {expected}"))
         };
+        let base_url = self.base_url.as_ref().map(|url| check("the base URL", values::base_url, url));
         Ok(Self {
-            provider: check("the provider", &self.provider, values::provider_name)?,
+            provider: check("the provider", values::provider_name, &self.provider)?,
             key: self.key.as_deref().map(Self::checked_key).transpose()?,
-            base_url: self
-                .base_url
-                .as_ref()
-                .map(|url| check("the base URL", url, values::base_url))
-                .transpose()?,
-            grant: self.grant.clone(),
-            api: self.api,
-            model: self.model.as_ref().map(|id| check("the model", id, values::model_id)).transpose()?,
+            base_url: base_url.transpose()?,
+            model: self.model.as_ref().map(|id| check("the model", values::model_id, id)).transpose()?,
+            ..self.clone()
         })
     }
 }
@@ -199,9 +189,7 @@ impl HeldLogin {
 
     pub fn renew(mut self, key: String, grant: Option<Grant>) -> Result<(), ConfigError> {
         let login = &mut self.logins[self.index];
-        *login = Login { key: Some(key), grant, ..login.clone() }
-            .checked()
-            .map_err(|problem| ConfigError::Login { problem })?;
+        *login = Login { key: Some(key), grant, ..login.clone() }.checked().map_err(ConfigError::Refused)?;
         write(&self.home, self.logins)
     }
 }
@@ -209,7 +197,7 @@ impl HeldLogin {
 pub(crate) fn read(home: &Path) -> Result<Vec<Login>, ConfigError> {
     let file = home.join(FILE);
     let text = file::read(&file)?;
-    parse(&text).map_err(|problem| ConfigError::Login { problem: format!("{} {problem}", file.display()) })
+    parse(&text).map_err(|problem| ConfigError::Refused(format!("{} {problem}", file.display())))
 }
 
 /// The parser's own messages quote values, so none is passed on.

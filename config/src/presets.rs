@@ -24,37 +24,22 @@ pub(crate) struct Preset {
     pub(crate) model: Option<&'static str>,
     /// Its key is often exported for other work, so it is the default only if nothing else is set up.
     pub(crate) is_last_choice: bool,
-    address_variable: Option<AddressVariable>,
+    /// The environment variable with which the provider's own tools override its address.
+    address_variable: Option<&'static str>,
     pub(crate) model_variable: Option<&'static str>,
-}
-
-/// The environment variable with which the provider's own tools override its address.
-struct AddressVariable {
-    name: &'static str,
-    parse: fn(&str) -> Parsed<String>,
-    /// The API to assume at an overridden address.
-    api: Api,
 }
 
 /// In order of preference.
 pub(crate) const PRESETS: &[Preset] = &[
     Preset {
         api: Api::Anthropic,
-        address_variable: Some(AddressVariable {
-            name: "ANTHROPIC_BASE_URL",
-            parse: values::base_url,
-            api: Api::Anthropic,
-        }),
+        address_variable: Some("ANTHROPIC_BASE_URL"),
         model_variable: Some("ANTHROPIC_MODEL"),
         ..vendor(ANTHROPIC, "ANTHROPIC_API_KEY", "https://api.anthropic.com/v1", "claude-sonnet-5-6")
     },
     Preset {
         api: Api::OpenaiResponses,
-        address_variable: Some(AddressVariable {
-            name: BASE_URL_VARIABLE,
-            parse: values::base_url,
-            api: Api::OpenaiChat,
-        }),
+        address_variable: Some(BASE_URL_VARIABLE),
         model_variable: Some("OPENAI_MODEL"),
         ..vendor(OPENAI, "OPENAI_API_KEY", "https://api.openai.com/v1", OPENAI_MODEL)
     },
@@ -67,11 +52,7 @@ pub(crate) const PRESETS: &[Preset] = &[
     vendor("openrouter", "OPENROUTER_API_KEY", "https://openrouter.ai/api/v1", "anthropic/claude-sonnet-5.6"),
     vendor("deepseek", "DEEPSEEK_API_KEY", "https://api.deepseek.com/v1", "deepseek-v4-pro"),
     Preset {
-        address_variable: Some(AddressVariable {
-            name: "OLLAMA_HOST",
-            parse: ollama_host,
-            api: Api::OpenaiChat,
-        }),
+        address_variable: Some("OLLAMA_HOST"),
         ..local("ollama", "OLLAMA_API_KEY", "http://localhost:11434/v1")
     },
     local("llama.cpp", "LLAMA_API_KEY", "http://localhost:8080/v1"),
@@ -142,9 +123,8 @@ pub(crate) fn available(environment: &Environment) -> Vec<&'static Preset> {
     let has_key = |preset: &Preset| {
         !preset.is_local() && environment.get(preset.key_variable_in(environment)).is_some()
     };
-    let has_address = |preset: &Preset| {
-        preset.address_variable.as_ref().is_some_and(|variable| environment.get(variable.name).is_some())
-    };
+    let has_address =
+        |preset: &Preset| preset.address_variable.and_then(|name| environment.get(name)).is_some();
     let keyless = PRESETS.iter().filter(|preset| {
         (preset.is_local() || preset.name == OPENAI) && !has_key(preset) && has_address(preset)
     });
@@ -187,9 +167,13 @@ impl Preset {
             let parsed = environment.get(name).map(|value| parse(value.trim())).transpose();
             parsed.map_err(|expected| ConfigError::Variable { name, expected })
         };
-        let elsewhere = match (base_url, &self.address_variable) {
+        let elsewhere = match (base_url, self.address_variable) {
             (Some(given), _) => Some((given, Api::default())),
-            (None, Some(variable)) => read(variable.name, variable.parse)?.map(|url| (url, variable.api)),
+            (None, Some(name)) => {
+                let parse = if self.is_local() { ollama_host } else { values::base_url };
+                let api = if self.name == ANTHROPIC { Api::Anthropic } else { Api::OpenaiChat };
+                read(name, parse)?.map(|url| (url, api))
+            }
             (None, None) => None,
         };
         let (base_url, api) = elsewhere

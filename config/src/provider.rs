@@ -1,6 +1,6 @@
 //! One provider, and the keys that describe it.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use smart_default::SmartDefault;
@@ -26,7 +26,8 @@ pub const APIS: [(&str, Api); 3] = [
     ("anthropic", Api::Anthropic),
 ];
 
-#[derive(Clone, PartialEq, Eq, SmartDefault)]
+#[derive(Clone, PartialEq, Eq, SmartDefault, derive_more::Debug)]
+#[debug("Provider {{ {name} at {base_url}, {api:?}, api_key_env: {api_key_env:?}, model: {model:?}, .. }}")]
 pub struct Provider {
     pub name: String,
     pub api: Api,
@@ -52,18 +53,6 @@ pub struct Provider {
     /// The defaults for all its models. An entry in `models` overrides them.
     settings: ModelSettings,
     models: BTreeMap<String, ModelSettings>,
-}
-
-impl fmt::Debug for Provider {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Provider")
-            .field("name", &self.name)
-            .field("api", &self.api)
-            .field("base_url", &self.base_url)
-            .field("api_key_env", &self.api_key_env)
-            .field("model", &self.model)
-            .finish_non_exhaustive()
-    }
 }
 
 impl Provider {
@@ -133,7 +122,8 @@ impl Provider {
 }
 
 /// Displays as `provider/id`, which [`Config::model`](crate::Config::model) resolves to the same choice.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[display("{}/{id}", provider.name)]
 pub struct ModelChoice {
     pub provider: Provider,
     pub id: String,
@@ -151,12 +141,6 @@ impl ModelChoice {
 
     pub fn price(&self) -> Option<Price> {
         self.provider.settings_of(&self.id).price
-    }
-}
-
-impl fmt::Display for ModelChoice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.provider.name, self.id)
     }
 }
 

@@ -1,14 +1,12 @@
 //! Which providers exist, which is the default, and what a model's name stands for.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
+use itertools::Itertools;
 use troupe_protocol::environment::Environment;
 
 use crate::{
-    ConfigError, Login, ModelChoice, Provider,
+    Config, ConfigError, Login, ModelChoice, Provider,
     document::Document,
     presets::{self, PRESETS},
     provider::ProviderTable,
@@ -56,7 +54,10 @@ impl ProviderSet {
             let is_default = set.default.as_ref() == Some(&name);
             let provider = table.complete(&name, environment)?.ok_or_else(|| {
                 let path: &[&str] = if is_default { &["provider"] } else { &["providers", &name] };
-                config.section(path).invalid("base_url", needed())
+                let names = Login::presets().join(", ");
+                let expected =
+                    format!("set to the server's URL, unless the provider's name is one of {names}");
+                config.section(path).invalid("base_url", expected)
             })?;
             set.providers.insert(if is_default { 0 } else { set.providers.len() }, provider);
         }
@@ -77,12 +78,23 @@ impl ProviderSet {
     pub(crate) fn find(&self, name: &str) -> Option<&Provider> {
         self.providers.iter().find(|provider| provider.name == name)
     }
+}
 
-    pub(crate) fn default_provider(&self) -> Option<&Provider> {
-        self.default.as_deref().and_then(|name| self.find(name))
+impl Config {
+    pub fn default_provider(&self) -> Option<&Provider> {
+        self.provider(self.set.default.as_deref()?)
     }
 
-    pub(crate) fn model(&self, name: Option<&str>) -> Result<ModelChoice, ConfigError> {
+    /// The provider that [`Self::model`] would take, even if it has no model of its own.
+    pub fn provider_of(&self, name: Option<&str>) -> Result<&Provider, ConfigError> {
+        self.split(name).map(|(provider, _)| provider)
+    }
+
+    /// Resolves `provider/id`, a bare id of the default provider, `provider/` for that provider's own
+    /// model, or `None` for the default model.
+    ///
+    /// Ids may contain `/`, so only the name of a known provider counts as a prefix.
+    pub fn model(&self, name: Option<&str>) -> Result<ModelChoice, ConfigError> {
         let (provider, id) = self.split(name)?;
         let id = match id.trim() {
             "" => provider.model.clone().ok_or_else(|| self.no_model(provider))?,
@@ -91,17 +103,17 @@ impl ProviderSet {
         Ok(ModelChoice { provider: provider.clone(), id })
     }
 
-    pub(crate) fn split<'a>(&self, name: Option<&'a str>) -> Result<(&Provider, &'a str), ConfigError> {
+    fn split<'a>(&self, name: Option<&'a str>) -> Result<(&Provider, &'a str), ConfigError> {
         let (name, default) = (name.unwrap_or_default().trim(), self.default_provider());
         if let Some((prefix, id)) = name.split_once('/') {
-            if let Some(provider) = self.find(prefix) {
+            if let Some(provider) = self.provider(prefix) {
                 return Ok((provider, id));
             }
             // A gateway or a local server may well have an id that starts with a vendor's name.
             if let Some(preset) = PRESETS.iter().find(|preset| preset.name == prefix)
                 && default.is_none_or(|default| !presets::may_serve(default, preset))
             {
-                let local = self.on_request.iter().find(|provider| provider.name == prefix);
+                let local = self.set.on_request.iter().find(|provider| provider.name == prefix);
                 let no_key = ConfigError::NoKey { provider: preset.name, variable: preset.key_variable };
                 return local.map(|provider| (provider, id)).ok_or(no_key);
             }
@@ -110,32 +122,32 @@ impl ProviderSet {
     }
 
     fn no_default(&self) -> ConfigError {
-        let file = self.file.clone();
-        if self.providers.is_empty() {
+        let file = self.set.file.clone();
+        if self.set.providers.is_empty() {
             return ConfigError::NoProvider { file };
         }
-        let names: Vec<_> = self.providers.iter().map(|provider| provider.name.as_str()).collect();
-        let expected = format!("set to one of {}, unless you pass `--model PROVIDER/ID`", names.join(", "));
+        let names = self.providers().map(|provider| &provider.name).join(", ");
+        let expected = format!("set to one of {names}, unless you pass `--model PROVIDER/ID`");
         ConfigError::Value { file, key: "provider.name".to_owned(), expected }
     }
 
     fn no_model(&self, provider: &Provider) -> ConfigError {
         let name = &provider.name;
-        let is_default = self.default.as_ref() == Some(name);
+        let is_default = self.set.default.as_ref() == Some(name);
         ConfigError::NoModel {
             provider: name.clone(),
             variable: presets::named(name).and_then(|preset| preset.model_variable),
             table: if is_default { "provider".to_owned() } else { format!("providers.{name:?}") },
-            file: self.file.clone(),
+            file: self.set.file.clone(),
         }
     }
 
-    pub(crate) fn key_variables(&self) -> Vec<String> {
-        let mut names: BTreeSet<&str> = presets::vendors().map(|preset| preset.key_variable).collect();
-        names.insert(presets::TOKEN_VARIABLE);
-        let providers = self.providers.iter().chain(&self.on_request);
-        names.extend(providers.filter_map(|provider| provider.api_key_env.as_deref()));
-        names.into_iter().map(str::to_owned).collect()
+    /// Every environment variable that may hold a provider's key, sorted.
+    pub fn key_variables(&self) -> Vec<String> {
+        let usual = presets::vendors().map(|preset| preset.key_variable).chain([presets::TOKEN_VARIABLE]);
+        let named =
+            self.providers().chain(&self.set.on_request).filter_map(|provider| provider.api_key_env.clone());
+        usual.map(str::to_owned).chain(named).sorted().dedup().collect()
     }
 }
 
@@ -192,10 +204,4 @@ fn read_named(config: &mut Document, name: &str) -> Result<ProviderTable, Config
         return Err(keys.invalid("name", "left out or equal to the name in the table's heading"));
     }
     Ok(table)
-}
-
-/// The remedy for a missing `base_url`.
-fn needed() -> String {
-    let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
-    format!("set to the server's URL, unless the provider's name is one of {}", names.join(", "))
 }

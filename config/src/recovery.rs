@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 use smart_default::SmartDefault;
+use strum::{IntoStaticStr, VariantArray};
 use troupe_protocol::tools::Fallback;
 
 use crate::{
     ConfigError, de,
     document::Document,
-    values::{Parsed, count, flag, list, one_of, text},
+    values::{Parsed, count, flag, list, text, variant},
 };
 
 const MAX_SEVERITY_CHARS: usize = 32;
@@ -48,15 +49,11 @@ pub struct Breaker {
     pub half_open_probes: u32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum LlmFallback {
     FallbackModel,
     QueueAndRetry,
-}
-
-impl LlmFallback {
-    pub(crate) const NAMES: &[(&str, Self)] =
-        &[("fallback_model", Self::FallbackModel), ("queue_and_retry", Self::QueueAndRetry)];
 }
 
 /// What is tried once the attempts have run out. Neither list repeats an entry.
@@ -74,7 +71,8 @@ pub struct Degrade {
     pub tool_order: Vec<Fallback>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum FaultClass {
     Timeout,
     RateLimit,
@@ -85,24 +83,8 @@ pub enum FaultClass {
 }
 
 impl FaultClass {
-    pub const ALL: [Self; 6] = [
-        Self::Timeout,
-        Self::RateLimit,
-        Self::ServiceUnavailable,
-        Self::ToolError,
-        Self::FormatError,
-        Self::BusinessError,
-    ];
-
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Timeout => "timeout",
-            Self::RateLimit => "rate_limit",
-            Self::ServiceUnavailable => "service_unavailable",
-            Self::ToolError => "tool_error",
-            Self::FormatError => "format_error",
-            Self::BusinessError => "business_error",
-        }
+        self.into()
     }
 }
 
@@ -134,11 +116,10 @@ impl Faults {
     }
 
     pub(crate) fn read(config: &mut Document, settings: &mut Document) -> Result<Self, ConfigError> {
-        let classes = FaultClass::ALL.map(|class| (class.as_str(), class));
-        let retry_on = config.section(&["harness", "retry"]).get("retry_on", list(one_of(&classes)))?;
+        let retry_on = config.section(&["harness", "retry"]).get("retry_on", list(variant))?;
         let mut faults = Self { retry_on, ..Self::default() };
-        for (name, class) in classes {
-            let mut keys = settings.section(&["fault_classification", name]);
+        for &class in FaultClass::VARIANTS {
+            let mut keys = settings.section(&["fault_classification", class.as_str()]);
             faults.severities.extend(keys.get("severity", severity)?.map(|severity| (class, severity)));
             match keys.get("recoverable", flag)? {
                 Some(false) => faults.unrecoverable.push(class),

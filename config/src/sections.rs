@@ -6,6 +6,7 @@ use std::{path::PathBuf, time::Duration};
 
 use serde::Deserialize;
 use smart_default::SmartDefault;
+use strum::{IntoStaticStr, VariantArray};
 use troupe_protocol::harness::Kind;
 
 use crate::de;
@@ -110,15 +111,12 @@ pub struct Cluster {
 }
 
 /// What `--resume` does when it is given no id.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum ResumeStrategy {
     #[default]
     Pick,
     Latest,
-}
-
-impl ResumeStrategy {
-    pub(crate) const NAMES: &[(&str, Self)] = &[("pick", Self::Pick), ("latest", Self::Latest)];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault, Deserialize)]
@@ -138,17 +136,13 @@ pub struct Session {
 }
 
 /// How a child's answer reaches its parent.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum ChildResultMode {
     #[default]
     FileAndMessage,
     File,
     Message,
-}
-
-impl ChildResultMode {
-    pub(crate) const NAMES: &[(&str, Self)] =
-        &[("file_and_message", Self::FileAndMessage), ("file", Self::File), ("message", Self::Message)];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault, Deserialize)]

@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use serde_json::Value;
+use strum::VariantArray;
 use troupe_protocol::{environment::Environment, limits::NAME_CHARS};
 use url::Url;
 
@@ -58,11 +60,13 @@ pub(crate) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Parse
     move |value| {
         let given = value.as_str().unwrap_or_default().trim();
         let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(given));
-        chosen.map(|&(_, choice)| choice).ok_or_else(|| {
-            let names: Vec<_> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
-            format!("one of {}", names.join(", "))
-        })
+        let names = choices.iter().map(|(name, _)| format!("\"{name}\""));
+        chosen.map(|&(_, choice)| choice).ok_or_else(|| format!("one of {}", names.format(", ")))
     }
+}
+
+pub(crate) fn variant<T: VariantArray + Copy + Into<&'static str>>(value: &Value) -> Parsed<T> {
+    one_of(&T::VARIANTS.iter().map(|&choice| (choice.into(), choice)).collect_vec())(value)
 }
 
 pub(crate) fn list<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<Vec<T>> {
@@ -76,17 +80,17 @@ pub(crate) fn list<T>(parse: impl Fn(&Value) -> Parsed<T>) -> impl Fn(&Value) ->
 }
 
 /// A list without its repeats.
-pub(crate) fn distinct<T: Copy + PartialEq>(
+pub(crate) fn distinct<T: PartialEq>(
     parse: impl Fn(&Value) -> Parsed<T>,
 ) -> impl Fn(&Value) -> Parsed<Vec<T>> {
     move |value| {
-        let items = list(&parse)(value)?;
-        Ok(items
-            .iter()
-            .enumerate()
-            .filter(|&(at, item)| !items[..at].contains(item))
-            .map(|(_, &item)| item)
-            .collect())
+        let mut kept = Vec::new();
+        for item in list(&parse)(value)? {
+            if !kept.contains(&item) {
+                kept.push(item);
+            }
+        }
+        Ok(kept)
     }
 }
 

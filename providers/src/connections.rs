@@ -34,29 +34,21 @@ struct ClientKey {
     proxy: Option<(String, Option<HeaderValue>)>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum KeyHeader {
-    Bearer,
-    Anthropic,
-    Google,
-    /// A bearer token and this header, where either may be the one that the server reads.
-    BearerAnd(&'static str),
-}
+/// A header that carries the key, and the text before the key in it.
+pub(crate) type KeyHeader = (&'static str, &'static str);
+pub(crate) const BEARER: KeyHeader = ("authorization", "Bearer ");
 
-impl KeyHeader {
-    pub(crate) fn of(endpoint: &Endpoint) -> Self {
-        let is_token = endpoint.api_key_env.as_deref() == Some("ANTHROPIC_AUTH_TOKEN");
-        match (endpoint.api, Vendor::of(endpoint), endpoint.key_source) {
-            (_, Vendor::OpenRouter | Vendor::Ollama | Vendor::Vllm, _) | (_, _, KeySource::OAuth) => {
-                Self::Bearer
-            }
-            (Api::Anthropic, _, KeySource::Variable) if is_token => Self::Bearer,
-            (Api::Anthropic, _, KeySource::Command) => Self::BearerAnd("x-api-key"),
-            (Api::Anthropic, ..) => Self::Anthropic,
-            // A key command prints an Entra ID token, which Azure refuses in `api-key`. So only real keys go there.
-            (_, Vendor::Azure, KeySource::Variable | KeySource::Login) => Self::BearerAnd("api-key"),
-            _ => Self::Bearer,
-        }
+/// There are two where either may be the one that the server reads.
+pub(crate) fn key_headers(endpoint: &Endpoint) -> &'static [KeyHeader] {
+    let is_token = endpoint.api_key_env.as_deref() == Some("ANTHROPIC_AUTH_TOKEN");
+    match (endpoint.api, Vendor::of(endpoint), endpoint.key_source) {
+        (_, Vendor::OpenRouter | Vendor::Ollama | Vendor::Vllm, _) | (_, _, KeySource::OAuth) => &[BEARER],
+        (Api::Anthropic, _, KeySource::Variable) if is_token => &[BEARER],
+        (Api::Anthropic, _, KeySource::Command) => &[BEARER, ("x-api-key", "")],
+        (Api::Anthropic, ..) => &[("x-api-key", "")],
+        // A key command prints an Entra ID token, which Azure refuses in `api-key`. So only real keys go there.
+        (_, Vendor::Azure, KeySource::Variable | KeySource::Login) => &[BEARER, ("api-key", "")],
+        _ => &[BEARER],
     }
 }
 
@@ -73,7 +65,7 @@ impl Connections {
         &self,
         endpoint: &Endpoint,
         url: Url,
-        header: KeyHeader,
+        key_headers: &[KeyHeader],
         body: Option<Vec<u8>>,
     ) -> Result<Body, Failure> {
         let proxy = endpoint.proxies.choose(&url)?;
@@ -86,7 +78,7 @@ impl Connections {
                 .body(body),
             None => client.get(url).header(ACCEPT, "application/json"),
         };
-        match timeout(endpoint.idle_timeout, request.headers(headers(endpoint, header)?).send()).await {
+        match timeout(endpoint.idle_timeout, request.headers(headers(endpoint, key_headers)?).send()).await {
             Err(_) => Err(idle_timeout_error(endpoint.idle_timeout)),
             Ok(Err(error)) if error.is_connect() || error.is_builder() => {
                 Err(self.no_connection(endpoint, proxy, &root_cause(&error)))
@@ -105,12 +97,7 @@ impl Connections {
         }
     }
 
-    /// For requests that are not to a model.
-    pub(crate) async fn client_for(&self, url: &Url, proxies: &Proxies) -> Result<Client, Failure> {
-        self.client(url, proxies.choose(url)?.as_ref()).await
-    }
-
-    async fn client(&self, url: &Url, proxy: Option<&Proxy>) -> Result<Client, Failure> {
+    pub(crate) async fn client(&self, url: &Url, proxy: Option<&Proxy>) -> Result<Client, Failure> {
         let proxy = proxy.map(|proxy| &proxy.intercept);
         let key = ClientKey {
             tls: url.scheme() == "https"
@@ -140,7 +127,7 @@ impl Connections {
         let cause = if cause.ends_with("unsuccessful") { "it refused to open a tunnel" } else { cause };
         let (address, through) = (endpoint.address(), proxy.intercept.uri());
         kind.because(format!("cannot connect to {address} through the proxy {through}: {cause}"))
-            .with_remedy(proxy.remedy())
+            .with_remedy(format!("Check the proxy, and its address and password in {}.", proxy.source))
     }
 }
 
@@ -164,7 +151,7 @@ fn build_client(key: ClientKey) -> reqwest::Result<Client> {
     builder.build()
 }
 
-fn headers(endpoint: &Endpoint, key_header: KeyHeader) -> Result<HeaderMap, Failure> {
+fn headers(endpoint: &Endpoint, key_headers: &[KeyHeader]) -> Result<HeaderMap, Failure> {
     let secret = |text: &str| {
         let mut value = HeaderValue::try_from(text).ok().filter(|_| text.is_ascii())?;
         value.set_sensitive(true);
@@ -175,14 +162,7 @@ fn headers(endpoint: &Endpoint, key_header: KeyHeader) -> Result<HeaderMap, Fail
         headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
     }
     if let Some(key) = endpoint.key() {
-        let bearer = ("authorization", "Bearer ");
-        let places: &[_] = match key_header {
-            KeyHeader::Bearer => &[bearer],
-            KeyHeader::Anthropic => &[("x-api-key", "")],
-            KeyHeader::Google => &[("x-goog-api-key", "")],
-            KeyHeader::BearerAnd(name) => &[bearer, (name, "")],
-        };
-        for &(name, scheme) in places {
+        for &(name, scheme) in key_headers {
             let invalid = || FaultKind::Key.because(format!("the key holds {INVALID_CHARACTER}"));
             headers.insert(name, secret(&format!("{scheme}{key}")).ok_or_else(invalid)?);
         }

@@ -32,12 +32,7 @@ pub(crate) trait Decoder: Default {
     /// Takes one event of a stream, or a whole reply.
     fn take(&mut self, json: &Value, sink: &mut Sink) -> Result<(), Failure>;
 
-    fn stage(&self) -> Stage;
-
-    /// Whether it has seen an event of its own API.
-    fn has_started(&self) -> bool;
-
-    fn finish(self) -> Result<Content, Failure>;
+    fn finish(self, sink: &Sink) -> Result<Content, Failure>;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,17 +54,28 @@ pub(crate) struct Content {
 
 pub(crate) type OnDelta<'a> = &'a mut (dyn FnMut(Delta) + Send);
 
-/// Forwards deltas, and tracks usage and size so that they are known even after a failure.
+/// Forwards deltas, and tracks a reply's progress, usage and size so that they are known even after a failure.
 pub(crate) struct Sink<'a> {
     on_delta: OnDelta<'a>,
     pub(crate) usage: Usage,
     /// The size of all that the decoder keeps.
     pub(crate) bytes: usize,
+    pub(crate) stage: Stage,
+    /// Whether an event of the expected API has come.
+    pub(crate) started: bool,
+    pub(crate) saw_another_api: bool,
 }
 
 impl<'a> Sink<'a> {
     pub(crate) fn new(on_delta: OnDelta<'a>) -> Self {
-        Self { on_delta, usage: Usage::default(), bytes: 0 }
+        Self {
+            on_delta,
+            usage: Usage::default(),
+            bytes: 0,
+            stage: Stage::Writing,
+            started: false,
+            saw_another_api: false,
+        }
     }
 
     /// Appends a piece to `kept`, and forwards it as a delta of that `kind`.
@@ -93,6 +99,15 @@ impl<'a> Sink<'a> {
         usage.cache_read = usage.cache_read.max(report.cache_read);
         usage.cache_write = usage.cache_write.max(report.cache_write);
         usage.cost = report.cost.or(usage.cost);
+    }
+
+    /// The failure of a stream that never finished.
+    pub(crate) fn unfinished(&self, api: &str) -> Failure {
+        if self.saw_another_api && !self.started {
+            FaultKind::NotTheApi.because(format!("the stream is not in the {api} format"))
+        } else {
+            FaultKind::BrokenStream.because("the stream ended before the reply was finished")
+        }
     }
 
     /// What was reported, with an estimate for what was not. A failure before any output is taken as free.
@@ -124,12 +139,12 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
             return Err(body.into_failure().await);
         }
         take(&mut decoder, &json, sink)?;
-        return decoder.finish();
+        return decoder.finish(sink);
     }
     // The first data of any kind, and the first that is not JSON. They explain a stream that never finishes.
     let (mut first, mut first_not_json) = (None, None);
     'stream: loop {
-        let events = if decoder.stage() == Stage::Finished {
+        let events = if sink.stage == Stage::Finished {
             // The reply is complete, so a failure while waiting for its usage is ignored.
             timeout(DRAIN_TIMEOUT, body.events()).await.ok().and_then(Result::ok).flatten()
         } else {
@@ -141,7 +156,7 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
             // With no blank line before it, the end marker shares an event with the last chunk.
             let data = event.data.trim();
             let chunk = data.trim_end_matches(END_MARKER);
-            let json = parse(event, chunk, decoder.stage(), body.has_ended())?;
+            let json = parse(event, chunk, sink.stage, body.has_ended())?;
             if let Some(json) = &json {
                 take(&mut decoder, json, sink)?;
             }
@@ -149,7 +164,7 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
             if sample.is_none() && !is_keep_alive_or_marker(event, chunk) {
                 *sample = Some(chunk.to_owned());
             }
-            if data.ends_with(END_MARKER) || decoder.stage() == Stage::Ended {
+            if data.ends_with(END_MARKER) || sink.stage == Stage::Ended {
                 break 'stream;
             }
         }
@@ -158,8 +173,8 @@ pub(crate) async fn read<D: Decoder>(mut body: Body, sink: &mut Sink<'_>) -> Res
         }
     }
     body.release();
-    let sample = first_not_json.or(first.filter(|_| !decoder.has_started()));
-    decoder.finish().map_err(|failure| match sample {
+    let sample = first_not_json.or(first.filter(|_| !sink.started));
+    decoder.finish(sink).map_err(|failure| match sample {
         Some(data) if failure.kind == FaultKind::BrokenStream => {
             FaultKind::Garbled.because(format!("the stream holds data that is not the API's: {data}"))
         }
@@ -218,15 +233,6 @@ pub(crate) fn too_large(limit: usize, unit: &str) -> Failure {
 
 pub(crate) fn check_limit(parts: usize) -> Result<(), Failure> {
     if parts < MAX_PARTS { Ok(()) } else { Err(too_large(MAX_PARTS, "parts")) }
-}
-
-/// The failure of a stream that never finished. It is `foreign` if it held only another API's events.
-pub(crate) fn unfinished(foreign: bool, api: &str) -> Failure {
-    if foreign {
-        FaultKind::NotTheApi.because(format!("the stream is not in the {api} format"))
-    } else {
-        FaultKind::BrokenStream.because("the stream ended before the reply was finished")
-    }
 }
 
 /// `explanation` is the vendor's, and may be empty.

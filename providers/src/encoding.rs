@@ -29,17 +29,13 @@ pub(crate) fn write(bytes: &mut Vec<u8>, part: &impl Serialize) -> Result<(), Fa
 
 /// The approximate size of a request in bytes.
 pub(crate) fn size(prompt: &Prompt) -> usize {
-    2048 + text_bytes(prompt) + image_sizes(prompt).sum::<usize>()
-}
-
-fn text_bytes(prompt: &Prompt) -> usize {
     let sizes = prompt.messages.iter().map(|message| match &**message {
         Message::User { text } | Message::Tool { text, .. } => 96 + text.len(),
         Message::Assistant(reply) => {
             64 + reply.text.len() + reply.calls.iter().map(|call| 128 + call.arguments.len()).sum::<usize>()
         }
     });
-    prompt.system.len() + sizes.sum::<usize>()
+    2048 + prompt.system.len() + sizes.chain(image_sizes(prompt)).sum::<usize>()
 }
 
 pub(crate) fn image_sizes(prompt: &Prompt) -> impl Iterator<Item = usize> {

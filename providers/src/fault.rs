@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use smart_default::SmartDefault;
@@ -52,23 +53,8 @@ impl FaultKind {
 
     /// Whether the same request may succeed later without the user changing anything.
     pub fn is_retryable(self) -> bool {
-        match self {
-            Self::Timeout
-            | Self::RateLimit
-            | Self::Unavailable
-            | Self::BrokenStream
-            | Self::Garbled
-            | Self::NoAnswer => true,
-            Self::Refused
-            | Self::Key
-            | Self::Quota
-            | Self::UnknownModel
-            | Self::Overflow
-            | Self::NotTheApi
-            | Self::Unreachable
-            | Self::TooLarge
-            | Self::Rejected => false,
-        }
+        use FaultKind::{BrokenStream, Garbled, NoAnswer, RateLimit, Timeout, Unavailable};
+        matches!(self, Timeout | RateLimit | Unavailable | BrokenStream | Garbled | NoAnswer)
     }
 }
 
@@ -109,10 +95,6 @@ pub(crate) struct Failure {
 impl Failure {
     pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
-    }
-
-    pub(crate) fn with_usage(self, usage: Usage) -> Self {
-        Self { usage: Some(Box::new(usage)), ..self }
     }
 
     pub(crate) fn explain(self, endpoint: &Endpoint) -> Fault {
@@ -208,12 +190,9 @@ pub(crate) fn is_unprintable(c: char) -> bool {
 }
 
 fn printable(text: &str, max_chars: usize) -> String {
-    let mut chars = text
-        .split(|c: char| c.is_whitespace() || is_unprintable(c))
-        .filter(|word| !word.is_empty())
-        .flat_map(|word| [" ", word])
-        .skip(1)
-        .flat_map(str::chars);
+    let words = text.split(|c: char| c.is_whitespace() || is_unprintable(c));
+    let whole = words.filter(|word| !word.is_empty()).join(" ");
+    let mut chars = whole.chars();
     let mut line: String = chars.by_ref().take(max_chars).collect();
     line.extend(chars.next().map(|_| '…'));
     line

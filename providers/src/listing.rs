@@ -9,7 +9,7 @@ use troupe_protocol::models::{Api, ModelInfo, Price};
 
 use crate::{
     Endpoint, FaultKind,
-    connections::{Connections, KeyHeader},
+    connections::{BEARER, Connections, KeyHeader, key_headers},
     decoding::{items, non_empty, number},
     fault::{Failure, is_unprintable},
     vendor::Vendor,
@@ -82,7 +82,7 @@ impl Listing<'_> {
             }
             let is_list =
                 |json: &Value| json.is_array() || json["data"].is_array() || json["object"] == "list";
-            let page = self.get(url, KeyHeader::of(self.endpoint), is_list).await.map_err(no_list)?;
+            let page = self.get(url, key_headers(self.endpoint), is_list).await.map_err(no_list)?;
             items(page.get("data").unwrap_or(&page)).for_each(|entry| self.add(entry));
             match non_empty(&page["last_id"]) {
                 Some(last) if paged && page["has_more"] == true && after.as_deref() != Some(last) => {
@@ -120,17 +120,17 @@ impl Listing<'_> {
     /// Some servers tell their limits only in an API of their own, one level above the base URL.
     async fn add_details(&mut self) -> Result<(), Failure> {
         let (path, header) = match self.vendor {
-            Vendor::LlamaCpp => ("../props", KeyHeader::Bearer),
+            Vendor::LlamaCpp => ("../props", BEARER),
             // Only a loaded model has a window, and it is often far below the trained one.
-            Vendor::Ollama => ("../api/ps", KeyHeader::Bearer),
-            Vendor::Gemini => ("../models", KeyHeader::Google),
+            Vendor::Ollama => ("../api/ps", BEARER),
+            Vendor::Gemini => ("../models", ("x-goog-api-key", "")),
             _ => return Ok(()),
         };
         let mut url = self.endpoint.url(path)?;
         if self.vendor == Vendor::Gemini {
             url.query_pairs_mut().append_pair("pageSize", PAGE_SIZE);
         }
-        let details = self.get(url, header, Value::is_object).await?;
+        let details = self.get(url, &[header], Value::is_object).await?;
         let served = count(&details["default_generation_settings"]["n_ctx"]);
         for model in self.models.values_mut() {
             model.context_window = model.context_window.or(served);
@@ -144,9 +144,14 @@ impl Listing<'_> {
         Ok(())
     }
 
-    async fn get(&self, url: Url, header: KeyHeader, expected: fn(&Value) -> bool) -> Result<Value, Failure> {
+    async fn get(
+        &self,
+        url: Url,
+        keys: &[KeyHeader],
+        expected: fn(&Value) -> bool,
+    ) -> Result<Value, Failure> {
         let mut body =
-            self.connections.send(self.endpoint, url, header, None).await?.error_for_status().await?;
+            self.connections.send(self.endpoint, url, keys, None).await?.error_for_status().await?;
         let json = body.json().await?;
         if expected(&json) && crate::classify::error_in(&json).is_none() {
             return Ok(json);

@@ -1,6 +1,6 @@
 //! The entry point for model requests.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use troupe_protocol::{
@@ -12,7 +12,7 @@ use crate::{
     Endpoint, Fault, FaultKind, Prompt, anthropic,
     body::Body,
     call_ids, chat,
-    connections::{Connections, KeyHeader},
+    connections::{Connections, key_headers},
     decoding::{self, Content, MAX_CALLS, OnDelta, Sink},
     dialect::{self, Dialect, Route},
     echo,
@@ -27,7 +27,8 @@ use crate::{
 type DialectKey = (String, String, Api, String);
 
 /// Clones share their connections, and what they have learned about each server.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Models {{ .. }}")]
 pub struct Models {
     pub(crate) connections: Arc<Connections>,
     /// The adapted dialects of servers that refused the first guess.
@@ -126,16 +127,15 @@ impl Models {
         };
         let request_bytes = request.len();
         ollama::check_limit(endpoint, prompt, request_bytes)?;
-        let body =
-            self.connections.send(endpoint, endpoint.url(path)?, KeyHeader::of(endpoint), Some(request));
-        let body = body.await?.error_for_status().await.map_err(|mut failure| {
-            // Cerebras refuses a prompt that is too long with an empty body.
-            if (dialect.vendor, failure.status, failure.kind)
-                == (Vendor::Cerebras, Some(400), FaultKind::NotTheApi)
-            {
-                failure.kind = FaultKind::Overflow;
+        let body = self.connections.send(endpoint, endpoint.url(path)?, key_headers(endpoint), Some(request));
+        let body = body.await?.error_for_status().await.map_err(|failure| {
+            match (dialect.vendor, failure.status, failure.kind) {
+                // Cerebras refuses a prompt that is too long with an empty body.
+                (Vendor::Cerebras, Some(400), FaultKind::NotTheApi) => {
+                    Failure { kind: FaultKind::Overflow, ..failure }
+                }
+                _ => failure,
             }
-            failure
         })?;
         variant.read(body, request_bytes, on_delta).await
     }
@@ -173,7 +173,8 @@ impl Variant<'_> {
             Api::Anthropic => decoding::read::<anthropic::Decoder>(body, &mut sink).await,
         };
         let usage = sink.consumed(content.is_ok(), self.prompt, request_bytes);
-        content.and_then(|content| self.reply(content, usage)).map_err(|failure| failure.with_usage(usage))
+        let reply = content.and_then(|content| self.reply(content, usage));
+        reply.map_err(|failure| Failure { usage: Some(Box::new(usage)), ..failure })
     }
 
     fn reply(&self, content: Content, usage: Usage) -> Result<ModelReply, Failure> {
@@ -193,11 +194,5 @@ impl Variant<'_> {
             || calls.iter().any(|call| call.echo.is_some() || !call_ids::is_portable(&call.id));
         let echo = needs_echo.then(|| echo::with_origin(echo, self.endpoint, self.dialect));
         Ok(ModelReply { text, reasoning, calls, truncated, usage, echo, ..ModelReply::default() })
-    }
-}
-
-impl fmt::Debug for Models {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Models").finish_non_exhaustive()
     }
 }

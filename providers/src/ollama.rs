@@ -5,7 +5,7 @@ use troupe_protocol::conversation::Message;
 
 use crate::{
     Endpoint, FaultKind, Prompt,
-    connections::{Connections, KeyHeader},
+    connections::{BEARER, Connections, key_headers},
     decoding::{self, items, string},
     fault::Failure,
 };
@@ -13,15 +13,11 @@ use crate::{
 /// Loads the model and reads its window. It always loads, since another client may have used another window.
 pub(crate) async fn window(connections: &Connections, endpoint: &Endpoint) -> Option<u64> {
     let load = json!({"model": endpoint.model, "stream": false}).to_string().into_bytes();
-    let (generate, ps) = (endpoint.url("../api/generate").ok()?, endpoint.url("../api/ps").ok()?);
-    connections
-        .send(endpoint, generate, KeyHeader::of(endpoint), Some(load))
-        .await
-        .ok()?
-        .json()
-        .await
-        .ok()?;
-    let running = connections.send(endpoint, ps, KeyHeader::Bearer, None).await.ok()?.json().await.ok()?;
+    let ask = async |path: &str, keys, body| {
+        connections.send(endpoint, endpoint.url(path)?, keys, body).await?.json().await
+    };
+    ask("../api/generate", key_headers(endpoint), Some(load)).await.ok()?;
+    let running = ask("../api/ps", &[BEARER], None).await.ok()?;
     let plain = |name: &str| name.trim_end_matches(":latest").to_lowercase();
     let is_it = |entry: &&Value| plain(string(&entry["name"])) == plain(&endpoint.model);
     items(&running["models"]).find(is_it)?["context_length"].as_u64().filter(|window| *window > 0)

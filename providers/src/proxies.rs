@@ -1,6 +1,6 @@
 //! Which proxy, if any, carries the requests to an address.
 
-use std::{fmt, net::IpAddr};
+use std::net::IpAddr;
 
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use reqwest::Url;
@@ -9,7 +9,8 @@ use troupe_protocol::environment::Environment;
 use crate::{FaultKind, fault::Failure};
 
 /// The default connects directly.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("Proxies({:?})", Vec::from_iter(self.addresses().filter_map(|url| url.rsplit('@').next())))]
 pub struct Proxies {
     /// The provider's own setting, which applies to every host.
     fixed: Option<String>,
@@ -22,7 +23,7 @@ pub struct Proxies {
 pub(crate) struct Proxy {
     pub(crate) intercept: Intercept,
     /// The setting that chose it.
-    source: &'static str,
+    pub(crate) source: &'static str,
 }
 
 impl Proxies {
@@ -92,19 +93,6 @@ impl Proxies {
             let (credentials, _) = address.rsplit_once('@')?;
             Some(credentials.split_once("://").map_or(credentials, |(_, rest)| rest).split_once(':')?.1)
         })
-    }
-}
-
-impl fmt::Debug for Proxies {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts: Vec<_> = self.addresses().filter_map(|url| url.rsplit('@').next()).collect();
-        f.debug_tuple("Proxies").field(&hosts).finish()
-    }
-}
-
-impl Proxy {
-    pub(crate) fn remedy(&self) -> String {
-        format!("Check the proxy, and its address and password in {}.", self.source)
     }
 }
 

@@ -4,6 +4,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
+use itertools::Itertools;
 use serde_json::Value;
 use troupe_protocol::conversation::{Image, Message, ModelReply};
 
@@ -38,13 +39,8 @@ pub(crate) fn candidates(prompt: &Prompt) -> Vec<ImageSet> {
         let picked = all.iter().filter(|sum| fresh.contains(sum) == is_fresh);
         picked.take(MAX_SINGLE_CANDIDATES).map(|&sum| ImageSet::from([sum])).collect::<Vec<_>>()
     };
-    let mut sets = Vec::new();
-    for set in [single(true), groups(&fresh), single(false), vec![all.iter().copied().collect()]].concat() {
-        if !set.is_empty() && !sets.contains(&set) {
-            sets.push(set);
-        }
-    }
-    sets
+    let sets = [single(true), groups(&fresh), single(false), vec![all.iter().copied().collect()]];
+    sets.into_iter().flatten().filter(|set| !set.is_empty()).unique().collect()
 }
 
 /// Every subset of a few images, smallest first. For more images, only the whole set.
@@ -52,12 +48,9 @@ fn groups(images: &ImageSet) -> Vec<ImageSet> {
     if images.len() > MAX_COMBINED {
         return vec![images.clone()];
     }
-    let picked = |mask: u32| {
-        images.iter().zip(0..).filter(|(_, bit)| mask >> bit & 1 == 1).map(|(&sum, _)| sum).collect()
-    };
-    let mut groups: Vec<ImageSet> = (1..1 << images.len()).map(picked).collect();
-    groups.sort_by_key(ImageSet::len);
-    groups
+    // Sets of one size are ordered by their highest checksums.
+    let subsets = images.iter().copied().powerset().skip(1).map(ImageSet::from_iter);
+    subsets.sorted_by_key(|set| (set.len(), set.iter().rev().copied().collect_vec())).collect()
 }
 
 /// The prompt without these images. A note tells the model of each that is left out.

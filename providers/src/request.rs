@@ -1,6 +1,6 @@
 //! The inputs of a request: the endpoint and the prompt.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use reqwest::Url;
 use troupe_protocol::{
@@ -22,7 +22,8 @@ pub enum KeySource {
     OAuth,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Endpoint {{ {provider}/{model} at {}, .. }}", self.address())]
 pub struct Endpoint {
     pub provider: String,
     pub api: Api,
@@ -82,17 +83,6 @@ impl Endpoint {
             _ => url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/'))),
         }
         Ok(url)
-    }
-}
-
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint")
-            .field("provider", &self.provider)
-            .field("api", &self.api)
-            .field("base_url", &self.address())
-            .field("model", &self.model)
-            .finish_non_exhaustive()
     }
 }
 

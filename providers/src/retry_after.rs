@@ -11,7 +11,7 @@ use jiff::{
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 
-use crate::decoding::number;
+use crate::decoding::{items, number};
 
 /// A later reset is taken for a mistake.
 pub(crate) const LONGEST_RESET: Duration = Duration::from_secs(32 * 24 * 3600);
@@ -31,8 +31,9 @@ pub(crate) fn in_headers(headers: &HeaderMap) -> Option<Duration> {
 
 /// Gemini's `"retryDelay": "12s"`.
 pub(crate) fn in_body(error: &Value) -> Option<Duration> {
-    let details = error["details"].as_array().into_iter().flatten();
-    details.chain([error]).find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?))
+    items(&error["details"])
+        .chain([error])
+        .find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?))
 }
 
 fn seconds(text: &str) -> Option<Duration> {

@@ -7,7 +7,7 @@ use serde_json::{Map, Serializer, Value, json, ser::PrettyFormatter};
 use troupe_protocol::environment::Environment;
 
 use super::{McpServer, SECTION};
-use crate::{ConfigError, SETTINGS_FILE, document::Document, file, values::Paths};
+use crate::{ConfigError, SETTINGS_FILE, document::Document, error::refuse, file, values::Paths};
 
 const NAME_CHARS: usize = 64;
 
@@ -46,10 +46,6 @@ impl McpServer {
             None => refuse(format!("there is no MCP server named {name:?}; `troupe mcp list` shows them")),
         })
     }
-}
-
-fn refuse<T>(problem: String) -> Result<T, ConfigError> {
-    Err(ConfigError::Edit { problem })
 }
 
 fn edit(home: &Path, change: impl FnOnce(&mut Table) -> Result<(), ConfigError>) -> Result<(), ConfigError> {

@@ -24,7 +24,8 @@ pub struct McpServer {
     pub allow_sandboxed: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum McpTransport {
     Stdio { command: String, args: Vec<String>, env: BTreeMap<String, Template>, cwd: Option<PathBuf> },
     Http { url: String, headers: BTreeMap<String, Template> },
@@ -33,10 +34,7 @@ pub enum McpTransport {
 impl McpTransport {
     /// Its `type` in the file.
     pub fn name(&self) -> &'static str {
-        match self {
-            Self::Stdio { .. } => "stdio",
-            Self::Http { .. } => "http",
-        }
+        self.into()
     }
 
     /// Its `env` or its `headers`.
@@ -95,9 +93,7 @@ fn templates(
     }
     let mut templates = BTreeMap::new();
     for name in names {
-        if let Some(template) = keys.within(key).get(&name, template)? {
-            templates.insert(name, template);
-        }
+        templates.extend(keys.within(key).get(&name, template)?.map(|template| (name, template)));
     }
     Ok(templates)
 }

@@ -1,14 +1,13 @@
 //! Text that names environment variables: `${NAME}`, or `${NAME:-default}`. `$${` stands for a plain `${`.
 
-use std::fmt;
-
 use crate::values::{Parsed, variable_name};
 
 const EXPECTED: &str =
     "text in which each `${` begins ${NAME} or ${NAME:-default}; write `$${` for a plain `${`";
 
 /// May hold a secret, so its `Debug` form shows no text.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("{:?}", Vec::from_iter(self.variables()))]
 pub struct Template(Vec<Part>);
 
 #[derive(Clone, PartialEq, Eq)]
@@ -52,12 +51,6 @@ impl Template {
             Part::Variable { name, default } => value_of(name).or(default.as_deref()).ok_or(name.as_str()),
         };
         self.0.iter().map(fill).collect()
-    }
-}
-
-impl fmt::Debug for Template {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.variables()).finish()
     }
 }
 

@@ -1,5 +1,6 @@
 use std::{path::Path, time::Duration};
 
+use strum::VariantArray;
 use troupe_protocol::{harness::Kind, tools::Fallback};
 
 use super::{assert_mentions, load};
@@ -41,15 +42,10 @@ fn the_recovery_chain_is_read_without_a_warning() {
     );
     assert_eq!(config.tools["bare"], ToolRule::default());
     let faults = &config.faults;
-    assert_eq!(FaultClass::ALL.map(|class| faults.severity(class)), ["4", "2", "2", "high", "3", "5"]);
-    assert_eq!(
-        FaultClass::ALL.map(|class| faults.is_recoverable(class)),
-        [true, true, true, false, true, false]
-    );
-    assert_eq!(
-        FaultClass::ALL.map(|class| faults.is_retried(class)),
-        [true, true, false, false, false, false]
-    );
+    let classes: [FaultClass; 6] = FaultClass::VARIANTS.try_into().unwrap();
+    assert_eq!(classes.map(|class| faults.severity(class)), ["4", "2", "2", "high", "3", "5"]);
+    assert_eq!(classes.map(|class| faults.is_recoverable(class)), [true, true, true, false, true, false]);
+    assert_eq!(classes.map(|class| faults.is_retried(class)), [true, true, false, false, false, false]);
 }
 
 #[test]

@@ -19,9 +19,6 @@ pub(crate) struct Decoder {
     /// The vendor's explanation of a refusal.
     explanation: String,
     in_block: bool,
-    started: bool,
-    stopped: bool,
-    saw_another_api: bool,
 }
 
 enum Block {
@@ -49,7 +46,7 @@ impl decoding::Decoder for Decoder {
         match string(&event["type"]) {
             "message" => {
                 self.message(event, sink)?;
-                self.stopped = true;
+                sink.stage = Stage::Ended;
             }
             "message_start" => self.message(&event["message"], sink)?,
             "content_block_start" => {
@@ -59,23 +56,15 @@ impl decoding::Decoder for Decoder {
             "content_block_delta" => self.delta(index, &event["delta"], sink)?,
             "content_block_stop" => self.in_block = false,
             "message_delta" => self.note(&event["delta"], &event["usage"], sink),
-            "message_stop" => self.stopped = true,
-            other => self.saw_another_api |= other.starts_with("response.") || event.get("choices").is_some(),
+            "message_stop" => sink.stage = Stage::Ended,
+            other => sink.saw_another_api |= other.starts_with("response.") || event.get("choices").is_some(),
         }
         Ok(())
     }
 
-    fn stage(&self) -> Stage {
-        if self.stopped { Stage::Ended } else { Stage::Writing }
-    }
-
-    fn has_started(&self) -> bool {
-        self.started
-    }
-
-    fn finish(self) -> Result<Content, Failure> {
-        if !self.stopped || self.in_block && self.stop_reason.is_none() {
-            return Err(decoding::unfinished(self.saw_another_api && !self.started, "Anthropic Messages"));
+    fn finish(self, sink: &Sink) -> Result<Content, Failure> {
+        if sink.stage != Stage::Ended || self.in_block && self.stop_reason.is_none() {
+            return Err(sink.unfinished("Anthropic Messages"));
         }
         let truncated = match self.stop_reason.as_deref() {
             Some("max_tokens") => true,
@@ -117,7 +106,7 @@ impl decoding::Decoder for Decoder {
 
 impl Decoder {
     fn message(&mut self, message: &Value, sink: &mut Sink) -> Result<(), Failure> {
-        self.started = true;
+        sink.started = true;
         self.note(message, &message["usage"], sink);
         items(&message["content"]).try_for_each(|block| self.start(None, block, sink))
     }

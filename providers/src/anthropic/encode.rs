@@ -27,7 +27,7 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
     // Cache writes cost extra, so skip them for requests without a tool, which have no follow-up.
     if dialect.cache_marks && prompt.tool.is_some() {
         // The cache looks back only 20 blocks from a mark, so mark the previous request's end too.
-        let inputs = messages.iter_mut().rev().filter(|turn| turn.role == Role::User).take(2);
+        let inputs = messages.iter_mut().rev().filter(|turn| turn.role == "user").take(2);
         let ends = inputs.filter_map(|turn| turn.content.last_mut());
         for block in system.iter_mut().flatten().chain(ends) {
             block.cache_control = Some(json!({"type": "ephemeral"}));
@@ -50,7 +50,7 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
 fn turns<'a>(history: &[(&'a Message, Option<&'a Value>)], dialect: Dialect) -> Vec<Turn<'a>> {
     let (mut turns, mut ids) = (Vec::<Turn>::new(), UniqueIds::default());
     for &(message, echo) in history {
-        let role = if matches!(message, Message::Assistant(_)) { Role::Assistant } else { Role::User };
+        let role = if matches!(message, Message::Assistant(_)) { "assistant" } else { "user" };
         let mut turn = turns.pop_if(|turn| turn.role == role).unwrap_or(Turn { role, content: Vec::new() });
         match message {
             Message::User { text: said } => turn.content.push(text(said.as_str()).into()),
@@ -113,16 +113,9 @@ struct Request<'a> {
     messages: Vec<Turn<'a>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Role {
-    User,
-    Assistant,
-}
-
 #[derive(Serialize)]
 struct Turn<'a> {
-    role: Role,
+    role: &'static str,
     content: Vec<Block<'a>>,
 }
 

@@ -14,7 +14,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Calls {
     /// Each with the index that the server gave it, which may be missing or the same for several.
-    calls: Vec<(Option<u64>, ToolCall)>,
+    pub(super) calls: Vec<(Option<u64>, ToolCall)>,
 }
 
 impl Calls {
@@ -70,9 +70,5 @@ impl Calls {
         // With neither index nor id to go by, only a second set of arguments shows a second call.
         let new_arguments = || arguments.starts_with('{') && is_object(&call.arguments);
         (!new_id && !new_arguments()).then_some(position)
-    }
-
-    pub(super) fn finish(self) -> Vec<ToolCall> {
-        self.calls.into_iter().map(|(_, call)| call).collect()
     }
 }

@@ -41,8 +41,6 @@ pub(crate) struct Decoder {
     reasoning_details: Vec<Value>,
     calls: Calls,
     finish: Option<String>,
-    saw_choices: bool,
-    saw_another_api: bool,
 }
 
 impl decoding::Decoder for Decoder {
@@ -56,8 +54,8 @@ impl decoding::Decoder for Decoder {
         if let Some(error) = classify::error_in(choice) {
             return Err(classify::reported(error));
         }
-        self.saw_choices |= chunk["choices"].is_array();
-        self.saw_another_api |= chunk.get("type").or(chunk.get("candidates")).is_some();
+        sink.started |= chunk["choices"].is_array();
+        sink.saw_another_api |= chunk.get("type").or(chunk.get("candidates")).is_some();
         if let Some(reason) = non_empty(&choice["finish_reason"]) {
             self.finish = Some(reason.to_lowercase());
         }
@@ -67,19 +65,14 @@ impl decoding::Decoder for Decoder {
             self.delta(&choice["message"], sink)?;
             self.finish.get_or_insert_default();
         }
+        if self.finish.is_some() {
+            sink.stage = Stage::Finished;
+        }
         Ok(())
     }
 
-    fn stage(&self) -> Stage {
-        if self.finish.is_some() { Stage::Finished } else { Stage::Writing }
-    }
-
-    fn has_started(&self) -> bool {
-        self.saw_choices
-    }
-
-    fn finish(self) -> Result<Content, Failure> {
-        let calls = self.calls.finish();
+    fn finish(self, sink: &Sink) -> Result<Content, Failure> {
+        let calls: Vec<_> = self.calls.calls.into_iter().map(|(_, call)| call).collect();
         // Gemini adds its own reason, as in `content_filter: SAFETY`.
         let reason = self.finish.as_deref().map(|whole| whole.split_once(':').unwrap_or((whole, "")));
         let detail = reason.unwrap_or_default().1.trim().to_uppercase();
@@ -101,12 +94,7 @@ impl decoding::Decoder for Decoder {
                 return Err(FaultKind::Unavailable.because(cause));
             }
             Some(_) => false,
-            None => {
-                return Err(decoding::unfinished(
-                    self.saw_another_api && !self.saw_choices,
-                    "Chat Completions",
-                ));
-            }
+            None => return Err(sink.unfinished("Chat Completions")),
         };
         let mut echo = echo::Fields::new();
         if self.sent_reasoning_content {

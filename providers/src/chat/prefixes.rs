@@ -32,11 +32,10 @@ impl Prefixes {
     pub(super) fn take(&self, endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Prefix {
         let style = (endpoint.provider.clone(), endpoint.model.clone(), dialect, prompt.system.clone());
         let kept = self.0.lock().remove(&address(prompt));
-        kept.filter(|kept| kept.style == style && kept.begins(prompt)).unwrap_or_else(|| Prefix {
-            style,
-            covered: Vec::new(),
-            encoded: EncodedMessages::default(),
-        })
+        let sent = prompt.messages.iter().map(Arc::as_ptr);
+        let begins = |kept: &Prefix| kept.covered.iter().map(Weak::as_ptr).eq(sent.take(kept.covered.len()));
+        let kept = kept.filter(|kept| kept.style == style && begins(kept));
+        kept.unwrap_or_else(|| Prefix { style, covered: Vec::new(), encoded: EncodedMessages::default() })
     }
 
     /// Caches `prefix`, which must cover the whole prompt.
@@ -50,13 +49,6 @@ impl Prefixes {
             prefix.covered.extend(added.iter().map(Arc::downgrade));
             kept.insert(address(prompt), prefix);
         }
-    }
-}
-
-impl Prefix {
-    fn begins(&self, prompt: &Prompt) -> bool {
-        let is_same = |(old, new): (&Weak<_>, _)| old.as_ptr() == Arc::as_ptr(new);
-        self.covered.len() <= prompt.messages.len() && self.covered.iter().zip(&*prompt.messages).all(is_same)
     }
 }
 

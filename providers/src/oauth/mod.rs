@@ -19,7 +19,7 @@ use troupe_protocol::{
 };
 
 pub use self::browser::BrowserSignIn;
-use crate::{Models, Proxies, connections::root_cause};
+use crate::{Models, Proxies, connections::root_cause, fault::Failure};
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 
@@ -87,9 +87,10 @@ impl Authorizer {
         let broken = |error: reqwest::Error| io::Error::other(root_cause(&error));
         let mut request = reqwest::Request::try_from(request).map_err(broken)?;
         *request.timeout_mut() = Some(REQUEST_LIMIT);
-        let client = self.models.connections.client_for(request.url(), &self.proxies).await;
-        let response = client.map_err(|failure| io::Error::other(failure.cause))?.execute(request).await;
-        let response = response.map_err(broken)?;
+        let unusable = |failure: Failure| io::Error::other(failure.cause);
+        let proxy = self.proxies.choose(request.url()).map_err(unusable)?;
+        let client = self.models.connections.client(request.url(), proxy.as_ref()).await.map_err(unusable)?;
+        let response = client.execute(request).await.map_err(broken)?;
         let (status, headers) = (response.status(), response.headers().clone());
         if status.is_server_error() || status.as_u16() == 429 {
             return Err(io::Error::other(format!("HTTP {status}")));

@@ -17,10 +17,8 @@ const ENCRYPTED: &str = "encrypted_content";
 #[derive(Default)]
 pub(crate) struct Decoder {
     items: Vec<Item>,
-    /// Once the response has ended: whether it ran into the output limit.
-    truncated: Option<bool>,
-    started: bool,
-    saw_another_api: bool,
+    /// Whether the response ran into the output limit.
+    truncated: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -50,11 +48,11 @@ impl decoding::Decoder for Decoder {
 
     fn take(&mut self, event: &Value, sink: &mut Sink) -> Result<(), Failure> {
         let Some(name) = string(&event["type"]).strip_prefix("response.") else {
-            self.saw_another_api |= event["type"] == "message_start" || event.get("choices").is_some();
+            sink.saw_another_api |= event["type"] == "message_start" || event.get("choices").is_some();
             let is_whole = Self::is_whole_reply(event);
             return if is_whole { self.end(string(&event["status"]), event, sink) } else { Ok(()) };
         };
-        self.started = true;
+        sink.started = true;
         let (index, id) = (event["output_index"].as_u64(), [&event["item_id"]]);
         let (delta, response) = (string(&event["delta"]), &event["response"]);
         match name {
@@ -63,7 +61,12 @@ impl decoding::Decoder for Decoder {
                     self.add(kind, index)?.describe(&event["item"], sink);
                 }
             }
-            "output_item.done" => self.complete(index, &event["item"], sink)?,
+            "output_item.done" => {
+                let given = &event["item"];
+                if let Some(kind) = Kind::of(given) {
+                    self.item(kind, index, &[&given["id"], &given["call_id"]])?.complete(given, sink);
+                }
+            }
             "output_text.delta" | "refusal.delta" => {
                 let item = self.item(Kind::Message, index, &id)?;
                 item.is_refusal |= name == "refusal.delta";
@@ -91,24 +94,16 @@ impl decoding::Decoder for Decoder {
         Ok(())
     }
 
-    fn stage(&self) -> Stage {
-        if self.truncated.is_some() { Stage::Ended } else { Stage::Writing }
-    }
-
-    fn has_started(&self) -> bool {
-        self.started
-    }
-
-    fn finish(self) -> Result<Content, Failure> {
-        let Some(truncated) = self.truncated else {
-            return Err(decoding::unfinished(self.saw_another_api && !self.started, "Responses"));
-        };
+    fn finish(self, sink: &Sink) -> Result<Content, Failure> {
+        if sink.stage != Stage::Ended {
+            return Err(sink.unfinished("Responses"));
+        }
         if let Some(refusal) = self.items.iter().find(|item| item.is_refusal) {
             return Err(decoding::refused(&refusal.written));
         }
         // The server refuses an item's id unless the reasoning before it is sent too.
         let mut after_reasoning = false;
-        let (mut content, mut layout) = (Content { truncated, ..Content::default() }, Layout::default());
+        let (mut content, mut layout) = (Content::default(), Layout::default());
         for item in self.items {
             let labels = item.pick(if after_reasoning { &["id", "phase"] } else { &["phase"] });
             match item.kind {
@@ -130,7 +125,7 @@ impl decoding::Decoder for Decoder {
                 }
             }
         }
-        Ok(Content { echo: layout.into_fields(), ..content })
+        Ok(Content { truncated: self.truncated, echo: layout.into_fields(), ..content })
     }
 }
 
@@ -156,18 +151,12 @@ impl Decoder {
         }
     }
 
-    fn complete(&mut self, index: Option<u64>, given: &Value, sink: &mut Sink) -> Result<(), Failure> {
-        let Some(kind) = Kind::of(given) else { return Ok(()) };
-        self.item(kind, index, &[&given["id"], &given["call_id"]])?.complete(given, sink);
-        Ok(())
-    }
-
     fn end(&mut self, status: &str, response: &Value, sink: &mut Sink) -> Result<(), Failure> {
         sink.count(usage(&response["usage"]));
         if let Some(error) = classify::error_in(response) {
             return Err(classify::reported(error));
         }
-        let truncated = match (status, string(&response["incomplete_details"]["reason"])) {
+        self.truncated = match (status, string(&response["incomplete_details"]["reason"])) {
             ("completed", _) => false,
             ("incomplete", "content_filter") => return Err(decoding::refused("")),
             ("incomplete", "model_context_window_exceeded") => return Err(decoding::context_overflow()),
@@ -190,7 +179,7 @@ impl Decoder {
                 None => self.add(kind, None)?.complete(given, sink),
             }
         }
-        self.truncated = Some(truncated);
+        sink.stage = Stage::Ended;
         Ok(())
     }
 }
