@@ -92,7 +92,7 @@ fn file_named_by(argument: &str) -> Option<&str> {
 }
 
 fn quote_file(path: &str) -> Result<String> {
-    let bytes = File::open(path).and_then(read_bounded).map_err(|error| {
+    let bytes = File::open(path).and_then(|file| read_at_most(file, READ_BYTES + 1)).map_err(|error| {
         Exit::Usage.because(format!(
             "cannot read {path} for the prompt: {error}; an argument that starts with @ names a file"
         ))
@@ -143,7 +143,7 @@ async fn read_stdin(is_optional: bool) -> Result<String> {
         if stdin.fill_buf()?.is_empty() || began.send(()).is_err() {
             return Ok(Vec::new());
         }
-        read_bounded(stdin)
+        read_at_most(stdin, READ_BYTES + 1)
     });
     if timeout(NOTICE_DELAY, &mut beginning).await.is_err() {
         terminal::note("waiting for text on stdin; if there is none, run the command with </dev/null");
@@ -155,9 +155,9 @@ async fn read_stdin(is_optional: bool) -> Result<String> {
     decode(&reader.await.context("cannot read stdin")?.context("cannot read stdin")?, "stdin")
 }
 
-fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
+pub(crate) fn read_at_most(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(READ_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    source.take(limit as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

@@ -32,7 +32,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct Conversation {
     local: LocalHome,
     editor: Editor,
-    id: SessionId,
+    pub id: SessionId,
     folder: PathBuf,
     follower: Follower,
     updates: Mutex<Updates>,
@@ -77,10 +77,6 @@ impl Conversation {
         Ok(opened)
     }
 
-    pub(super) fn id(&self) -> SessionId {
-        self.id.clone()
-    }
-
     pub(super) async fn replayed(&self) -> Result {
         self.while_open(self.follower.attached().map(Ok)).await
     }
@@ -120,29 +116,28 @@ impl Conversation {
 
     async fn follow(&self) -> Result {
         let mut node = Connection::open_unchecked(&self.local).await?;
-        let following = self.follower.run(&mut node, |step| {
-            if let Some(update) = self.updates.lock().step(step) {
-                self.send(update);
-            }
+        let forward = |step| {
+            self.updates.lock().step(step).into_iter().for_each(|update| self.send(update));
             Ok(Flow::More)
-        });
-        following.await
+        };
+        self.follower.run(&mut node, forward).await
     }
 
     fn send(&self, update: SessionUpdate) {
         // It fails only when the editor has gone, which ends the process.
-        let _ = self.editor.send_notification(SessionNotification::new(self.id(), update));
+        let _ = self.editor.send_notification(SessionNotification::new(self.id.clone(), update));
     }
 
     async fn answer(&self, text: String) -> Result<StopReason> {
         let mut node = Connection::open(&self.local).await?;
         let turns = self.updates.lock().turns;
-        self.updates.lock().prompted();
+        self.updates.lock().needs_gap = false;
         let is_command = prompt::is_command(&text);
         if is_command {
             self.command(&mut node, text).await?
         } else {
-            self.deliver(&mut node, text).await?
+            self.updates.lock().echo = Some(text.clone());
+            node.prompt(self.follower.agent, text).await?
         }
 
         let mut phase = self.phase.subscribe();
@@ -158,11 +153,6 @@ impl Conversation {
             Some(_) if is_command && self.updates.lock().turns == turns => Ok(StopReason::EndTurn),
             Some(outcome) => stop_reason(outcome),
         }
-    }
-
-    async fn deliver(&self, node: &mut Connection<'_>, text: String) -> Result {
-        self.updates.lock().echo = Some(text.clone());
-        node.prompt(self.follower.agent, text).await
     }
 
     async fn command(&self, node: &mut Connection<'_>, line: String) -> Result {

@@ -57,7 +57,9 @@ pub(crate) async fn serve(local: &LocalHome, template: NewRoot) -> Result {
         .on_receive_request(
             async move |request: NewSessionRequest, responder, editor: Editor| {
                 let starting = starter.clone().start(request, editor.clone());
-                editor.spawn(respond(starting, responder, |session| NewSessionResponse::new(session.id())))
+                editor.spawn(respond(starting, responder, |session| {
+                    NewSessionResponse::new(session.id.clone())
+                }))
             },
             on_receive_request!(),
         )
@@ -149,7 +151,7 @@ impl Server {
     }
 
     async fn keep(&self, session: Arc<Conversation>) -> Result<Arc<Conversation>> {
-        if let Some(earlier) = self.sessions.lock().insert(session.id(), session.clone()) {
+        if let Some(earlier) = self.sessions.lock().insert(session.id.clone(), session.clone()) {
             earlier.close("the session was loaded again");
         }
         session.replayed().await.map(|()| session)

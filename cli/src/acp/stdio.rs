@@ -16,15 +16,11 @@ pub(super) fn transport()
     let incoming = stream::try_unfold(BufReader::new(tokio::io::stdin()), async |mut stdin| {
         loop {
             let mut bytes = Vec::new();
-            match (&mut stdin).take(FRAME_BYTES as u64 + 1).read_until(b'\n', &mut bytes).await? {
-                0 => return Ok(None),
-                1..=FRAME_BYTES => {}
-                _ => {
-                    return Err(io::Error::other(format!(
-                        "a message is larger than {} MiB",
-                        FRAME_BYTES >> 20
-                    )));
-                }
+            if (&mut stdin).take(FRAME_BYTES as u64 + 1).read_until(b'\n', &mut bytes).await? == 0 {
+                return Ok(None);
+            }
+            if bytes.len() > FRAME_BYTES {
+                return Err(io::Error::other(format!("a message is larger than {} MiB", FRAME_BYTES >> 20)));
             }
             let line = String::from_utf8_lossy(&bytes);
             let line = line.trim_start_matches('\u{feff}').trim();

@@ -3,8 +3,7 @@
 use std::mem;
 
 use agent_client_protocol::v1::schema::{
-    ContentChunk, SessionUpdate, ToolCall, ToolCallContent, ToolCallStatus, ToolCallUpdate,
-    ToolCallUpdateFields, ToolKind,
+    ContentChunk, SessionUpdate, ToolCall, ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields, ToolKind,
 };
 use serde_json::json;
 use troupe_protocol::{
@@ -34,7 +33,7 @@ pub(super) struct Updates {
     /// A part of the next reply has been sent.
     drafting: bool,
     /// The last update ended a message. Editors join consecutive chunks, so the next needs a blank line.
-    needs_gap: bool,
+    pub needs_gap: bool,
 }
 
 impl Updates {
@@ -69,34 +68,29 @@ impl Updates {
                 let call = ToolCall::new(self.call_id(), title(&cell.code))
                     .kind(ToolKind::Execute)
                     .status(ToolCallStatus::InProgress)
-                    .content(vec![fenced("python", &cell.code)])
+                    .content(vec![code_block("python", &cell.code).into()])
                     .raw_input(json!({ "code": cell.code }));
                 Some(SessionUpdate::ToolCall(call))
             }
             Step::Output(cell, piece) => {
                 self.output.push_str(&piece);
                 keep_end(&mut self.output, LIVE_OUTPUT_BYTES);
-                Some(self.change(showing(&cell.code, &self.output)))
+                Some(self.change(&cell.code, &self.output, ToolCallUpdateFields::new()))
             }
             Step::CellEnded(cell, result, _) => {
                 let status = match result.status {
                     CellStatus::Ok => ToolCallStatus::Completed,
                     CellStatus::Error | CellStatus::Interrupted => ToolCallStatus::Failed,
                 };
-                Some(
-                    self.change(showing(&cell.code, &result.output).status(status).raw_output(json!(result))),
-                )
+                let ending = ToolCallUpdateFields::new().status(status).raw_output(json!(result));
+                Some(self.change(&cell.code, &result.output, ending))
             }
             Step::TurnEnded(outcome) => {
                 self.turns += 1;
                 self.needs_gap |= mem::take(&mut self.drafting);
                 // A stop reason carries no text, so a limit's explanation is sent as a message.
-                match outcome {
-                    Outcome::Limited { reason } => {
-                        Some(self.notice(&format!("[A limit was reached: {reason}]")))
-                    }
-                    _ => None,
-                }
+                let Outcome::Limited { reason } = outcome else { return None };
+                Some(self.notice(&format!("[A limit was reached: {reason}]")))
             }
             Step::Compacted(compacted) => Some(match compacted.warning {
                 Some(warning) => self.notice(&format!("[Warning: {warning}]")),
@@ -111,10 +105,6 @@ impl Updates {
         let update = self.say(text);
         self.needs_gap = true;
         update
-    }
-
-    pub(super) fn prompted(&mut self) {
-        self.needs_gap = false;
     }
 
     fn say(&mut self, text: &str) -> SessionUpdate {
@@ -138,8 +128,10 @@ impl Updates {
         format!("cell-{}", self.cells)
     }
 
-    fn change(&self, fields: ToolCallUpdateFields) -> SessionUpdate {
-        SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(self.call_id(), fields))
+    fn change(&self, code: &str, output: &str, fields: ToolCallUpdateFields) -> SessionUpdate {
+        let mut content = vec![code_block("python", code).into()];
+        content.extend((!output.is_empty()).then(|| code_block("", output).into()));
+        SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(self.call_id(), fields.content(content)))
     }
 }
 
@@ -150,16 +142,6 @@ fn chunk(text: String) -> ContentChunk {
 fn title(code: &str) -> String {
     let line = code.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("%%"));
     one_line(line.unwrap_or("ipython")).chars().take(TITLE_CHARS).collect()
-}
-
-fn showing(code: &str, output: &str) -> ToolCallUpdateFields {
-    let mut content = vec![fenced("python", code)];
-    content.extend((!output.is_empty()).then(|| fenced("", output)));
-    ToolCallUpdateFields::new().content(content)
-}
-
-fn fenced(language: &str, text: &str) -> ToolCallContent {
-    code_block(language, text).into()
 }
 
 /// Editors read text as Markdown, so the fence is longer than any in the text.

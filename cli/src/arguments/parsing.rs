@@ -63,15 +63,10 @@ fn mistyped(word: &str) -> Option<clap::Error> {
         .map(|command| (strsim::damerau_levenshtein(word, command.get_name()), command.get_name()))
         .min()?;
     let is_close = (1..=2).contains(&distance) && 2 * distance < nearest.len() && !word.starts_with('-');
-    is_close.then(|| {
-        usage_error(&format!(
-            "there is no command {word:?}; did you mean `troupe {nearest}`?\nTo use it as a prompt, add -p or put -- before it.\n"
-        ))
-    })
-}
-
-fn usage_error(message: &str) -> clap::Error {
-    clap::Error::raw(ErrorKind::MissingSubcommand, message)
+    let message = format!(
+        "there is no command {word:?}; did you mean `troupe {nearest}`?\nTo use it as a prompt, add -p or put -- before it.\n"
+    );
+    is_close.then(|| clap::Error::raw(ErrorKind::MissingSubcommand, message))
 }
 
 pub(super) fn text(word: &str) -> Result<String, Infallible> {

@@ -13,10 +13,7 @@ use crate::{
 pub(super) async fn run(local: &LocalHome, Target { agent, format }: Target, control: Control) -> Result {
     let mut node = match control {
         Control::Interrupt | Control::Stop => Connection::open_unchecked(local).await?,
-        Control::Delete
-        | Control::Rename { .. }
-        | Control::ChangeModel { .. }
-        | Control::SetMission { .. } => Connection::open(local).await?,
+        _ => Connection::open(local).await?,
     };
     let (found, pending) = node.control(agent.clone(), control.clone()).await?;
     let done = match control {

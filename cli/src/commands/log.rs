@@ -1,6 +1,9 @@
 //! `log`: the transcript, resumed by cursor after a restart.
 
-use std::io::{self, IsTerminal};
+use std::{
+    cell::RefCell,
+    io::{self, IsTerminal},
+};
 
 use console::style;
 use jiff::tz::TimeZone;
@@ -12,7 +15,7 @@ use troupe_protocol::{
 
 use crate::{
     arguments::Format,
-    connection::{Backoff, Connection, Flow, LocalHome},
+    connection::{Connection, Flow, LocalHome},
     failure::{Context, Result},
     terminal::{self, text, transcript},
 };
@@ -27,28 +30,24 @@ pub(super) async fn run(local: &LocalHome, agent: &str, follow: bool, format: Fo
     let agent = node.find(agent).await?.id.to_string();
     let shows_drafts = !format.json && io::stdout().is_terminal();
     let zone = TimeZone::system();
-    let (mut after, backoff) = (0, Backoff::default());
-    loop {
-        // Has its own loop, not `Connection::stream`, because a restart must clear the draft.
-        let mut draft = String::new();
-        let request = Request::Log { agent: agent.clone(), after, follow };
-        let attempt = node.attempt(&request, |reply| match reply {
-            Reply::Entry { entry } => {
-                after = entry.seq;
-                draft.clear();
-                print(&entry, format, &zone)
-            }
-            Reply::Delta { delta } if shows_drafts => {
-                draw_draft(&mut draft, delta);
-                Ok(Flow::More)
-            }
-            _ => Ok(Flow::More),
-        });
-        if attempt.await?.is_some() {
-            return Ok(());
+    let draft = RefCell::new(String::new());
+    let request = |after| {
+        // After a restart the node sends the draft again.
+        draft.take();
+        Request::Log { agent: agent.clone(), after, follow }
+    };
+    let show = |reply| match reply {
+        Reply::Entry { entry } => {
+            draft.take();
+            print(&entry, format, &zone)
         }
-        backoff.wait().await;
-    }
+        Reply::Delta { delta } if shows_drafts => {
+            draw_draft(&mut draft.borrow_mut(), delta);
+            Ok(Flow::More)
+        }
+        _ => Ok(Flow::More),
+    };
+    node.stream(0, request, show).await.map(drop)
 }
 
 fn print(entry: &Entry, format: Format, zone: &TimeZone) -> Result<Flow> {

@@ -64,10 +64,8 @@ async fn choose_provider(config: &Config) -> Result<String> {
     if let ([only], false) = (&names[..], is_asked) {
         return Ok((*only).to_owned());
     }
-    for preset in Login::presets().chain([Login::CHATGPT]).filter(|preset| config.provider(preset).is_none())
-    {
-        names.push(preset);
-    }
+    let presets = Login::presets().chain([Login::CHATGPT]);
+    names.append(&mut presets.filter(|preset| config.provider(preset).is_none()).collect());
     if !is_asked {
         return Err(Exit::Usage.because(format!(
             "name the provider: one of {}, or any name with --base-url",
@@ -100,11 +98,8 @@ async fn read_key(provider: &Provider) -> Result<Option<String>> {
         terminal::note("");
         answer?.ok_or_else(|| Exit::Interrupted.because("no key was given"))?
     } else {
-        let read = || {
-            let mut bytes = Vec::new();
-            // Room for UTF-16, and still enough for a key past the limit to be refused.
-            io::stdin().take(4 * Login::MAX_KEY_BYTES as u64).read_to_end(&mut bytes).map(|_| bytes)
-        };
+        // Room for UTF-16, and still enough for a key past the limit to be refused.
+        let read = || prompt::read_at_most(io::stdin(), 4 * Login::MAX_KEY_BYTES);
         let bytes = spawn_blocking(read).await.context("cannot read stdin")?.context("cannot read stdin")?;
         prompt::decode(&bytes, "stdin")
             .map_err(|_| Exit::Usage.because("stdin is not a key: it is not text"))?

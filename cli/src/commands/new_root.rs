@@ -7,6 +7,7 @@ use std::{
 };
 
 use tempfile::NamedTempFile;
+use tokio::task::spawn_blocking;
 use troupe_protocol::{client::NewRoot, goals::Mission, limits::CONTEXT_BYTES, mail::Control};
 
 use crate::{
@@ -25,10 +26,8 @@ pub(super) async fn describe(
     session_file: Option<String>,
 ) -> Result<(NewRoot, Option<ContextFile>)> {
     let model = model(local, &options)?;
-    let context = match options.context {
-        Some(path) => Some(ContextFile::open(path).await?),
-        None => None,
-    };
+    let context = spawn_blocking(move || options.context.as_deref().map(ContextFile::open).transpose());
+    let context = context.await.context("cannot read the context")??;
     let root = NewRoot {
         prompt: String::new(),
         cwd: folder,
@@ -116,16 +115,12 @@ pub(super) struct ContextFile {
 }
 
 impl ContextFile {
-    async fn open(path: PathBuf) -> Result<Self> {
-        let opening = tokio::task::spawn_blocking(move || {
-            Self::open_blocking(&path).map_err(|error| {
-                Exit::Usage.because(format!("cannot use --context {}: {error}", path.display()))
-            })
-        });
-        opening.await.context("cannot read the context")?
+    fn open(path: &Path) -> Result<Self> {
+        Self::open_or_copy(path)
+            .map_err(|error| Exit::Usage.because(format!("cannot use --context {}: {error}", path.display())))
     }
 
-    fn open_blocking(path: &Path) -> io::Result<Self> {
+    fn open_or_copy(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         if file.metadata()?.is_file()
             && let Ok(path) = absolute(path)

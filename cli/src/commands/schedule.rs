@@ -74,11 +74,10 @@ fn local_zone() -> Result<Zone, Refusal> {
     // From a little earlier, in case the clocks have just changed.
     let from = jiff::Timestamp::now() - SignedDuration::from_hours(48);
     let changes = rules.following(from).take(ZONE_CHANGES);
+    let offset = rules.to_offset_info(from);
     Ok(Zone {
-        name: rules
-            .iana_name()
-            .map_or_else(|| rules.to_offset_info(from).abbreviation().to_owned(), str::to_owned),
-        offset: rules.to_offset(from).seconds(),
+        name: rules.iana_name().unwrap_or(offset.abbreviation()).to_owned(),
+        offset: offset.offset().seconds(),
         changes: changes.map(|change| (change.timestamp().as_second(), change.offset().seconds())).collect(),
     })
 }
@@ -103,8 +102,6 @@ fn row(timer: &TimerInfo) -> [String; 8] {
 }
 
 fn local_time(time: Option<Timestamp>) -> String {
-    time.and_then(clock::moment).map_or_else(
-        || "-".to_owned(),
-        |moment| moment.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string(),
-    )
+    let Some(moment) = time.and_then(clock::moment) else { return "-".to_owned() };
+    moment.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string()
 }

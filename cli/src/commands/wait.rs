@@ -40,10 +40,8 @@ pub(super) async fn print_answer(node: &mut Connection<'_>, agent: &AgentInfo, n
         never = progress::show(local, agent.id, &warnings) => match never {},
     };
     // Quick work ends before progress is shown, so fetch the agent's warnings now.
-    let now = timeout(SETTLED_REPLY_TIMEOUT, node.find(&agent.id.to_string()))
-        .await
-        .ok()
-        .and_then(|found| found.ok());
+    let found = timeout(SETTLED_REPLY_TIMEOUT, node.find(&agent.id.to_string())).await;
+    let now = found.ok().and_then(Result::ok);
     now.iter().for_each(|now| warnings.show(now));
     let answer = answer_of(&agent.name, outcome)?;
     if needs_answer && answer.trim().is_empty() {

@@ -37,19 +37,15 @@ impl Cluster {
     /// Makes the homes, and starts nothing.
     pub(super) fn prepare(user: &LocalHome, scratch: &Scratch, config: &toml::Table) -> Result<Self> {
         let member = |name| -> io::Result<_> {
-            let home = Home::new(scratch.path().join(name));
+            let home = Home::new(scratch.path.join(name));
             home.create()?;
             fs::write(home.path().join("config.toml"), config.to_string())?;
             let mut environment = user.environment.clone();
             environment.0.insert("TROUPE_HOME".to_owned(), home.path().display().to_string());
-            environment.0.insert("TMPDIR".to_owned(), scratch.path().display().to_string());
+            environment.0.insert("TMPDIR".to_owned(), scratch.path.display().to_string());
             environment.0.insert("PYTHONDONTWRITEBYTECODE".to_owned(), "1".to_owned());
-            Ok(Member {
-                name,
-                local: LocalHome { home, environment },
-                keep_alive: scratch.keep_alive()?,
-                process: None,
-            })
+            let local = LocalHome { home, environment };
+            Ok(Member { name, local, keep_alive: scratch.keep_alive.try_clone()?, process: None })
         };
         let members = NODES.into_iter().map(member).collect::<io::Result<_>>();
         Ok(Self { members: members.context("cannot make the nodes' homes")? })
@@ -89,7 +85,8 @@ impl Cluster {
     }
 
     pub(super) fn kill_victim(&mut self) -> Result {
-        self.members[VICTIM].kill().context("cannot kill a node")
+        let Some(mut process) = self.members[VICTIM].process.take() else { return Ok(()) };
+        process.kill().and_then(|()| process.wait()).map(drop).context("cannot kill a node")
     }
 
     /// Its home remembers its name, address and cluster.
@@ -126,12 +123,6 @@ impl Member {
         let Some(status) = process.try_wait().context("cannot watch a node")? else { return Ok(()) };
         let cause = node::last_error(&self.local.home.log_path(), 0).unwrap_or_else(|| status.to_string());
         Err(Exit::Failed.because(format!("the node {} ended: {cause}", self.name)))
-    }
-
-    fn kill(&mut self) -> io::Result<()> {
-        let Some(mut process) = self.process.take() else { return Ok(()) };
-        process.kill()?;
-        process.wait().map(drop)
     }
 }
 

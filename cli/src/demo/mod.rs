@@ -45,7 +45,7 @@ pub(crate) async fn run(local: &LocalHome, live: bool) -> Result {
 
     let scratch = Scratch::create()?;
     let mut cluster = Cluster::prepare(&local, &scratch, &config)?;
-    let view = View::new();
+    let view = View::default();
     view.title(&folder, &model);
     let answer = interrupts.or_interrupted(survey(&mut cluster, &scratch, &view, folder, live)).await;
     terminal::clear_live();
@@ -64,15 +64,15 @@ async fn survey(
     cluster.start().await?;
     view.event(&format!("started {} and joined them over QUIC with mutual TLS", NODES.join(", ")));
 
-    let barriers = Barriers::create(scratch.path())?;
-    let context = scratch.path().join("context.json");
+    let barriers = Barriers::create(&scratch.path)?;
+    let context = scratch.path.join("context.json");
     // The first child goes to the node that is killed, so that even an empty folder puts one there.
     let mut nodes = NODES;
     nodes.rotate_left(VICTIM);
-    let facts = json!({ "folder": folder, "nodes": nodes, "barriers": (!live).then(|| barriers.path()) });
+    let facts = json!({ "folder": folder, "nodes": nodes, "barriers": (!live).then_some(&barriers.0) });
     std::fs::write(&context, facts.to_string()).context("cannot write the survey's context")?;
     // The root works elsewhere, so that nothing its kernel does can touch the surveyed folder.
-    let workspace = scratch.path().join("workspace");
+    let workspace = scratch.path.join("workspace");
     std::fs::create_dir(&workspace).context("cannot make the root's workspace")?;
     let root = NewRoot {
         prompt: TASK.to_owned(),
@@ -84,12 +84,12 @@ async fn survey(
 
     let (mut waiter, watcher) = (cluster.client().await?, cluster.client().await?);
     call_once(&mut waiter, &Request::Start { command: new_command(), root }).await?;
-    let mut scenario = Scenario::new(cluster, view, (!live).then_some(barriers));
+    let mut scenario = Scenario { cluster, view, has_killed: false };
     let wait = Request::Wait { agent: ROOT.to_owned() };
     let settled = tokio::select! {
         settled = call_once(&mut waiter, &wait) => settled?,
-        failure = view.follow(watcher) => return Err(failure),
-        failure = scenario.run() => return Err(failure),
+        Err(failure) = view.follow(watcher) => return Err(failure),
+        Err(failure) = scenario.run((!live).then_some(&barriers)) => return Err(failure),
     };
     let answer = answer_of(ROOT, unpack!(settled, Settled { outcome }))?;
     view.finish(&mut waiter, scenario.conclusion()).await?;

@@ -1,13 +1,13 @@
 //! What the demo does to the family while it works: a steer, a kill and a restart.
 
 use std::{
-    fs, future,
+    fs,
     path::{Path, PathBuf},
 };
 
 use troupe_protocol::{
     agent::Status,
-    client::{AgentInfo, NodeHealth, Request},
+    client::{AgentInfo, NodeHealth, NodeInfo, Request},
     mail::Mode,
 };
 use troupe_runtime::new_command;
@@ -19,23 +19,19 @@ use super::{
 };
 use crate::{
     connection::{call_once, unpack},
-    failure::{Context, Failure, Result, answer_of},
+    failure::{Context, Result, answer_of},
     terminal::text,
 };
 
 pub(super) const STEER: &str = "Sort the table by lines, most first.";
 
 /// Holds scripted cells until the demo releases them, so that the kill lands inside a cell. See `survey.py`.
-pub(super) struct Barriers(PathBuf);
+pub(super) struct Barriers(pub PathBuf);
 
 impl Barriers {
     pub(super) fn create(scratch: &Path) -> Result<Self> {
         let path = scratch.join("barriers");
         fs::create_dir(&path).context("cannot make the barriers").map(|()| Self(path))
-    }
-
-    pub(super) fn path(&self) -> &Path {
-        &self.0
     }
 
     /// How many of the agent's cells have come to its barrier.
@@ -49,27 +45,17 @@ impl Barriers {
 }
 
 pub(super) struct Scenario<'a> {
-    cluster: &'a mut Cluster,
-    view: &'a View,
-    /// `None` with a real model, whose cells do not wait.
-    barriers: Option<Barriers>,
-    has_killed: bool,
+    pub cluster: &'a mut Cluster,
+    pub view: &'a View,
+    pub has_killed: bool,
 }
 
-impl<'a> Scenario<'a> {
-    pub(super) fn new(cluster: &'a mut Cluster, view: &'a View, barriers: Option<Barriers>) -> Self {
-        Self { cluster, view, barriers, has_killed: false }
-    }
-
-    /// Returns only if something goes wrong.
-    pub(super) async fn run(&mut self) -> Failure {
-        let played = match self.barriers.take() {
-            Some(barriers) => self.scripted(&barriers).await,
+impl Scenario<'_> {
+    /// There are no barriers with a real model, whose cells do not wait.
+    pub(super) async fn run(&mut self, barriers: Option<&Barriers>) -> Result {
+        match barriers {
+            Some(barriers) => self.scripted(barriers).await,
             None => self.live().await,
-        };
-        match played {
-            Ok(()) => future::pending().await,
-            Err(failure) => failure,
         }
     }
 
@@ -83,16 +69,14 @@ impl<'a> Scenario<'a> {
 
     async fn scripted(&mut self, barriers: &Barriers) -> Result {
         // The root comes to its barrier last of all, after it has spawned and broadcast.
-        self.until_or_child_fails(|snapshot| {
-            snapshot.agents.iter().any(|a| a.parent.is_none() && barriers.arrivals(a) > 0)
-        })
-        .await?;
+        let is_held = |agent: &AgentInfo| barriers.arrivals(agent) > 0;
+        let is_held_root = |agent: &AgentInfo| agent.parent.is_none() && is_held(agent);
+        self.until_or_child_fails(|snapshot| snapshot.agents.iter().any(is_held_root)).await?;
         let family = self.view.refreshed().await;
         let children = text::count(family.children().count(), "part");
         self.view.event(&format!("{ROOT} split the folder into {children}, with a child for each"));
         self.view.event(&format!("{ROOT} broadcast: \"{}\"", super::script::BROADCAST));
-        self.until_or_child_fails(|snapshot| snapshot.children().all(|child| barriers.arrivals(child) > 0))
-            .await?;
+        self.until_or_child_fails(|snapshot| snapshot.children().all(is_held)).await?;
         self.view.pause_for_reader().await;
         self.steer().await?;
         barriers.open(ROOT)?;
@@ -101,10 +85,8 @@ impl<'a> Scenario<'a> {
         self.kill()?;
         self.release(barriers, &family, NODES[2]).await?;
         self.restart().await?;
-        self.until_or_child_fails(|snapshot| {
-            snapshot.on(NODES[VICTIM]).all(|child| barriers.arrivals(child) > 1)
-        })
-        .await?;
+        let is_held_again = |agent: &AgentInfo| barriers.arrivals(agent) > 1;
+        self.until_or_child_fails(|snapshot| snapshot.on(NODES[VICTIM]).all(is_held_again)).await?;
         self.view.event("its children were told that their cells were interrupted, and ran them again");
         self.view.pause_for_reader().await;
         self.release(barriers, &family, NODES[VICTIM]).await
@@ -144,10 +126,8 @@ impl<'a> Scenario<'a> {
 
     async fn restart(&mut self) -> Result {
         let victim = NODES[VICTIM];
-        self.until(|snapshot| {
-            snapshot.nodes.iter().any(|n| n.name == victim && n.status == NodeHealth::Down)
-        })
-        .await?;
+        let is_down = |node: &NodeInfo| node.name == victim && node.status == NodeHealth::Down;
+        self.until(|snapshot| snapshot.nodes.iter().any(is_down)).await?;
         self.view.event(&format!("{victim} is down and its agents are unreachable; the other nodes go on"));
         self.view.pause_for_reader().await;
         self.cluster.restart_victim().await?;

@@ -4,7 +4,7 @@
 
 use std::{
     io::{self, BufRead, BufReader, PipeWriter},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Child, Command, Stdio},
     time::Duration,
 };
@@ -21,9 +21,10 @@ const REMOVAL_RETRIES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(50);
 
 pub(super) struct Scratch {
-    path: PathBuf,
-    // Dropped in this order: the pipe closes, and then its reader is waited for.
-    keep_alive: PipeWriter,
+    pub path: PathBuf,
+    /// The folder stays for as long as a clone of this is open in any process.
+    pub keep_alive: PipeWriter,
+    /// Must come last, so that the pipe has closed when its reader is waited for.
     _holder: Awaited,
 }
 
@@ -40,22 +41,10 @@ impl Scratch {
             let path = holder.stdout.take().and_then(|stdout| BufReader::new(stdout).lines().next());
             Ok((path.transpose()?, keep_alive, holder))
         };
-        match start().context("cannot make a temporary folder")? {
-            (Some(path), keep_alive, holder) => {
-                Ok(Self { path: path.into(), keep_alive, _holder: Awaited(holder) })
-            }
-            // The process has printed its own error.
-            (None, ..) => Err(Exit::Failed.silently()),
-        }
-    }
-
-    pub(super) fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// The folder stays for as long as this is open in any process.
-    pub(super) fn keep_alive(&self) -> io::Result<PipeWriter> {
-        self.keep_alive.try_clone()
+        let (path, keep_alive, holder) = start().context("cannot make a temporary folder")?;
+        // With no path, the process has printed its own error.
+        let path = path.ok_or_else(|| Exit::Failed.silently())?.into();
+        Ok(Self { path, keep_alive, _holder: Awaited(holder) })
     }
 }
 

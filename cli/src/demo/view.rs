@@ -3,6 +3,8 @@
 use std::{convert::Infallible, time::Duration};
 
 use console::{Style, style};
+use itertools::Itertools;
+use smart_default::SmartDefault;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -15,7 +17,7 @@ use troupe_runtime::Client;
 
 use crate::{
     connection::{call_once, unpack},
-    failure::{Failure, Result},
+    failure::Result,
     terminal::{self, family, text::one_line},
 };
 
@@ -41,16 +43,14 @@ impl Snapshot {
     }
 }
 
+#[derive(SmartDefault)]
 pub(super) struct View {
+    #[default(Instant::now())]
     began: Instant,
     snapshot: watch::Sender<Snapshot>,
 }
 
 impl View {
-    pub(super) fn new() -> Self {
-        Self { began: Instant::now(), snapshot: watch::Sender::default() }
-    }
-
     pub(super) fn title(&self, folder: &str, model: &str) {
         let title = style("Troupe demo:").bold().for_stderr();
         terminal::note_rendered(&format!("{title} three nodes survey {}", one_line(folder)));
@@ -85,18 +85,14 @@ impl View {
     }
 
     /// Keeps the snapshot and the screen up to date. Returns only if the node is lost.
-    pub(super) async fn follow(&self, mut client: Client) -> Failure {
-        let following = async {
-            loop {
-                self.update(&mut client).await?;
-                if let Some(size) = terminal::live_size() {
-                    terminal::draw_live(&self.lines(size.rows));
-                }
-                sleep(family::FRAME / 2).await;
+    pub(super) async fn follow(&self, mut client: Client) -> Result<Infallible> {
+        loop {
+            self.update(&mut client).await?;
+            if let Some(size) = terminal::live_size() {
+                terminal::draw_live(&self.lines(size.rows));
             }
-        };
-        let Err::<Infallible, _>(failure) = following.await;
-        failure
+            sleep(family::FRAME / 2).await;
+        }
     }
 
     /// Prints the last snapshot so that it stays on the screen.
@@ -136,15 +132,14 @@ impl View {
 
     fn lines(&self, height: usize) -> Vec<String> {
         let snapshot = self.snapshot.borrow();
-        let nodes = snapshot.nodes.iter().map(|node| {
+        let mut nodes = snapshot.nodes.iter().map(|node| {
             let light = match node.status {
                 NodeHealth::Up | NodeHealth::Draining => style("● up  ").green(),
                 NodeHealth::Down => style("○ down").red(),
             };
             format!("{} {}", style(one_line(&node.name)).bold().for_stderr(), light.for_stderr())
         });
-        let header: [String; HEADER_LINES] =
-            [String::new(), nodes.collect::<Vec<_>>().join("   "), String::new()];
+        let header: [String; HEADER_LINES] = [String::new(), nodes.join("   "), String::new()];
         let family =
             family::live(&snapshot.agents, self.began.elapsed(), height.saturating_sub(HEADER_LINES));
         header.into_iter().chain(family).collect()
@@ -152,9 +147,7 @@ impl View {
 
     fn line(&self, colour: Style, text: &str) {
         let time = style(format!("{:5.1}s", self.began.elapsed().as_secs_f32())).dim().for_stderr();
-        terminal::note_rendered(&format!(
-            "{time}  {}",
-            colour.for_stderr().apply_to(terminal::text::escape(text))
-        ));
+        let text = colour.for_stderr().apply_to(terminal::text::escape(text));
+        terminal::note_rendered(&format!("{time}  {text}"));
     }
 }

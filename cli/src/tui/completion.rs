@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
+use itertools::Itertools;
 use troupe_protocol::{
     command::{COMMANDS, CommandInfo},
     conversation::Thinking,
@@ -72,13 +73,12 @@ fn matching_files(query: &str, files: &[String]) -> Vec<Choice> {
             .iter()
             .position(|fits| *fits)
     };
-    let mut ranked: Vec<_> = files.iter().filter_map(|path| Some((rank(path)?, path.len(), path))).collect();
-    ranked.sort_unstable();
+    let ranked = files.iter().filter_map(|path| Some((rank(path)?, path.len(), path)));
     let choice = |(.., path): (_, _, &String)| match path.contains(char::is_whitespace) {
         true => Choice::new(path, "", format!("@\"{path}\" ")),
         false => Choice::new(path, "", format!("@{path} ")),
     };
-    ranked.into_iter().take(OFFERED).map(choice).collect()
+    ranked.k_smallest(OFFERED).map(choice).collect()
 }
 
 /// The files that git does not ignore, or outside a repository those that are not hidden.
@@ -86,14 +86,9 @@ pub(super) fn list_files(folder: &Path) -> Vec<String> {
     let mut git = Command::new("git");
     // Turn off fsmonitor, with which a repository's configuration could run a program.
     git.args(["-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]);
-    if let Ok(listed) = git.current_dir(folder).output()
-        && !listed.stdout.is_empty()
-    {
-        return String::from_utf8_lossy(&listed.stdout)
-            .split_terminator('\0')
-            .take(FILES)
-            .map(Into::into)
-            .collect();
+    let listed = git.current_dir(folder).output().map(|output| output.stdout).unwrap_or_default();
+    if !listed.is_empty() {
+        return String::from_utf8_lossy(&listed).split_terminator('\0').take(FILES).map(Into::into).collect();
     }
     // Breadth first, unlike `walkdir`, so that the limit drops the deepest files.
     let (mut files, mut folders, mut next) = (Vec::new(), vec![String::new()], 0);

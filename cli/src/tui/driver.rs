@@ -102,7 +102,7 @@ impl Driver {
                 }
                 due = Instant::now();
             }
-            if app.wants_to_leave() {
+            if app.is_leaving {
                 return Ok(());
             }
             tokio::select! {

@@ -6,6 +6,7 @@ use std::{
     path::Path,
 };
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -35,10 +36,8 @@ impl History {
         let bytes = fs::read(home.join(FILE)).unwrap_or_default();
         let lines = bytes.split(|byte| *byte == b'\n');
         let records = lines.filter_map(|line| serde_json::from_slice::<Record>(line).ok());
-        let mut entries: Vec<_> =
-            records.filter(|record| record.version <= VERSION).map(|record| record.text).collect();
-        entries.dedup();
-        Self { entries, browsing: None }
+        let texts = records.filter(|record| record.version <= VERSION).map(|record| record.text);
+        Self { entries: texts.dedup().collect(), browsing: None }
     }
 
     pub(super) fn store(home: &Path, text: String) -> io::Result<()> {

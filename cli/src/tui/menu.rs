@@ -29,7 +29,7 @@ impl Choice {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Menu {
     choices: Vec<Choice>,
     selected: usize,

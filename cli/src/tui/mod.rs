@@ -60,9 +60,7 @@ pub(crate) fn has_terminal() -> bool {
 pub(crate) async fn run(local: &LocalHome, mut opening: Opening) -> Result {
     let config = local.config()?;
     opening.providers = config.providers().map(|provider| provider.name.clone()).collect();
-    opening.default_model = config
-        .default_provider()
-        .and_then(|provider| Some(format!("{}/{}", provider.name, provider.model.as_ref()?)));
+    opening.default_model = config.model(None).ok().map(|choice| choice.to_string());
     let mut app =
         app::App::new(opening, history::History::load(local.home.path()), Theme::from_environment());
     for warning in &config.warnings {

@@ -81,9 +81,8 @@ impl Screen {
     /// Opens the text in the user's editor, and returns the result.
     #[allow(clippy::await_holding_lock, reason = "only the thread that reads keys waits for it")]
     pub(super) async fn edit(&mut self, text: &str) -> io::Result<String> {
-        let named = ["VISUAL", "EDITOR"].iter().filter_map(|name| env::var(name).ok());
-        let editor =
-            named.into_iter().find(|editor| !editor.trim().is_empty()).unwrap_or_else(|| "vi".into());
+        let mut named = ["VISUAL", "EDITOR"].iter().filter_map(|name| env::var(name).ok());
+        let editor = named.find(|editor| !editor.trim().is_empty()).unwrap_or_else(|| "vi".into());
         let file = tempfile::Builder::new().prefix("troupe-").suffix(".md").tempfile()?;
         fs::write(&file, text)?;
         restore_terminal();
@@ -93,14 +92,12 @@ impl Screen {
         let status = shell.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(file.path()).status().await;
         enter_full_screen()?;
         self.repaint()?;
-        match status? {
-            status if status.success() => {
-                let edited =
-                    crate::prompt::decode(&fs::read(&file)?, "the text").map_err(io::Error::other)?;
-                Ok(edited.trim_end().to_owned())
-            }
-            status => Err(io::Error::other(format!("`{editor}` ended with {status}"))),
+        let status = status?;
+        if !status.success() {
+            return Err(io::Error::other(format!("`{editor}` ended with {status}")));
         }
+        let edited = crate::prompt::decode(&fs::read(&file)?, "the text").map_err(io::Error::other)?;
+        Ok(edited.trim_end().to_owned())
     }
 }
 

@@ -35,12 +35,11 @@ impl App {
                 (None, Focus::Family) => self.tree.on_paste(&text),
                 (None, Focus::Cluster) => self.cluster.on_paste(&text),
             },
-            Input::Mouse(mouse) if mouse.kind == MouseEventKind::ScrollUp => {
-                self.conversation.scroll(-WHEEL_ROWS)
-            }
-            Input::Mouse(mouse) if mouse.kind == MouseEventKind::ScrollDown => {
-                self.conversation.scroll(WHEEL_ROWS)
-            }
+            Input::Mouse(mouse) => match mouse.kind {
+                MouseEventKind::ScrollUp => self.conversation.scroll(-WHEEL_ROWS),
+                MouseEventKind::ScrollDown => self.conversation.scroll(WHEEL_ROWS),
+                _ => {}
+            },
             _ => {}
         }
     }
@@ -189,7 +188,8 @@ impl App {
     }
 
     fn on_conversation_key(&mut self, key: KeyEvent) {
-        match self.conversation.on_key(escape_for_cancel(key)) {
+        let is_cancel = (key.code, key.modifiers) == (KeyCode::Char('c'), CONTROL);
+        match self.conversation.on_key(if is_cancel { KeyCode::Esc.into() } else { key }) {
             Some(conversation::Action::Copy(text)) => self.copy(text),
             Some(conversation::Action::Leave) => self.focus_on(Focus::Editor),
             None => {}
@@ -203,8 +203,7 @@ impl App {
         }
         match tree.on_key(key) {
             Some(family::Action::Open(agent)) => self.open(agent.to_string()),
-            Some(family::Action::Message(agent, text)) => self.send_to(agent, text, false),
-            Some(family::Action::Broadcast(agent, text)) => self.send_to(agent, text, true),
+            Some(family::Action::Message { to, text, all }) => self.send_to(to, text, all),
             Some(family::Action::Stop(agent)) => self.control(agent, Control::Stop),
             Some(family::Action::Interrupt(agent)) => self.control(agent, Control::Interrupt),
             Some(family::Action::Leave) if self.began_with_cluster && self.agent.is_none() => {
@@ -214,8 +213,4 @@ impl App {
             None => {}
         }
     }
-}
-
-fn escape_for_cancel(key: KeyEvent) -> KeyEvent {
-    if (key.code, key.modifiers) == (KeyCode::Char('c'), CONTROL) { KeyCode::Esc.into() } else { key }
 }

@@ -97,7 +97,7 @@ pub(super) struct App {
     discards: usize,
     /// A message shown instead of the key hints, until the next key.
     flash: Option<String>,
-    is_leaving: bool,
+    pub is_leaving: bool,
     effects: Vec<Effect>,
 }
 
@@ -206,8 +206,8 @@ impl App {
     /// Shows a few words until the next key.
     fn show_flash(&mut self, text: String) {
         match self.focus {
-            Focus::Family => self.tree.notify(text),
-            Focus::Cluster => self.cluster.notify(text),
+            Focus::Family => self.tree.notice = Some(text),
+            Focus::Cluster => self.cluster.notice = Some(text),
             Focus::Editor | Focus::Conversation => self.flash = Some(text),
         }
     }
@@ -231,10 +231,6 @@ impl App {
     pub(super) fn is_animated(&self) -> bool {
         let is_at_work = self.family.iter().any(|agent| agent.status == Status::Running);
         *self.link() == Link::Live && (self.shells > 0 || is_at_work || self.focus == Focus::Cluster)
-    }
-
-    pub(super) fn wants_to_leave(&self) -> bool {
-        self.is_leaving
     }
 
     pub(super) fn leave(&mut self) {

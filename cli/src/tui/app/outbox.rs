@@ -73,22 +73,19 @@ impl App {
         }
         self.remember(&text);
         self.conversation.follow();
-        match (as_command(&text), text.strip_prefix('!')) {
-            (Some((name, rest)), _) if self.run_here(name, rest) => {}
-            (Some(_), _) => self.outbox.push_back(Submission::Command(text).into()),
-            (_, Some(line)) if !line.is_empty() => {
-                self.outbox.push_back(Submission::Shell(line.to_owned()).into())
-            }
-            _ => self.outbox.push_back(Submission::Message { text, mode, all: false }.into()),
-        }
+        let submission = match (as_command(&text), text.strip_prefix('!')) {
+            (Some((name, rest)), _) if self.run_here(name, rest) => return,
+            (Some(_), _) => Submission::Command(text),
+            (_, Some(line)) if !line.is_empty() => Submission::Shell(line.to_owned()),
+            _ => Submission::Message { text, mode, all: false },
+        };
+        self.outbox.push_back(submission.into());
     }
 
     pub(super) fn send_to(&mut self, agent: AgentId, text: String, all: bool) {
         self.remember(&text);
-        self.outbox.push_back(Outgoing {
-            submission: Submission::Message { text, mode: Mode::Auto, all },
-            to: Some(agent),
-        });
+        let submission = Submission::Message { text, mode: Mode::Auto, all };
+        self.outbox.push_back(Outgoing { submission, to: Some(agent) });
     }
 
     pub(super) fn remember(&mut self, text: &str) {
@@ -181,12 +178,12 @@ impl App {
                 self.outbox.push_front(outgoing);
             }
             (Ok(Reply::Receipts { receipts }), submission) => {
-                let (failed, taken): (Vec<_>, Vec<_>) =
-                    receipts.iter().partition(|receipt| receipt.delivery_status == DeliveryStatus::Failed);
-                if let Some(receipt) = failed.first() {
+                if let Some(receipt) =
+                    receipts.iter().find(|receipt| receipt.delivery_status == DeliveryStatus::Failed)
+                {
                     self.return_to_editor(submission, &undelivered(receipt));
                 } else if matches!(self.focus, Focus::Family | Focus::Cluster) {
-                    self.show_flash(format!("Sent to {}", count(taken.len(), "agent")));
+                    self.show_flash(format!("Sent to {}", count(receipts.len(), "agent")));
                 } else if self.agent.as_ref().is_some_and(|agent| agent.status == Status::Unreachable) {
                     let text = submission.typed().unwrap_or_default();
                     let head = text.lines().next().unwrap_or_default();

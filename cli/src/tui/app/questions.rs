@@ -1,5 +1,6 @@
 //! The questions that the UI asks: which root, model or earlier message, and the steps of a login.
 
+use itertools::Itertools;
 use troupe_config::{Login, Provider};
 use troupe_protocol::{
     client::{AgentInfo, Request},
@@ -55,8 +56,7 @@ impl App {
             let window = model.context_window.map(|window| format!("{} context", tokens(window)));
             let price = model.price.map(|price| format!("${:.2} in, ${:.2} out", price.input, price.output));
             let mark = (current == Some(&model.selector)).then(|| "in use".to_owned());
-            let detail: Vec<String> = [mark, window, price].into_iter().flatten().collect();
-            Choice::new(&model.selector, &detail.join(" · "), &model.selector)
+            Choice::new(&model.selector, &[mark, window, price].iter().flatten().join(" · "), &model.selector)
         };
         let mut choices: Vec<Choice> = models.iter().map(choice).collect();
         choices.sort_by_key(|choice| current != Some(&choice.value));
@@ -64,11 +64,8 @@ impl App {
     }
 
     pub(super) fn model(&self) -> Option<&String> {
-        self.agent
-            .as_ref()
-            .map(|agent| &agent.model)
-            .or(self.draft.model.as_ref())
-            .or(self.default_model.as_ref())
+        let shown = self.agent.as_ref().map(|agent| &agent.model);
+        shown.or(self.draft.model.as_ref()).or(self.default_model.as_ref())
     }
 
     pub(super) fn choose_model(&mut self, model: String) {
@@ -142,9 +139,7 @@ impl App {
         let chosen = question.menu.chosen().map(|choice| choice.value.clone());
         let answer = chosen.clone().or(Some(typed).filter(|typed| !typed.is_empty()));
         match (topic, answer) {
-            (Topic::FirstRoot | Topic::Root, Some(id)) if chosen.is_some() => {
-                self.open(id);
-            }
+            (Topic::FirstRoot | Topic::Root, Some(id)) if chosen.is_some() => self.open(id),
             (Topic::Model, Some(model)) => {
                 self.choose_model(model);
                 self.is_held = false;

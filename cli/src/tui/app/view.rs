@@ -1,5 +1,6 @@
 //! Where each part goes on the screen.
 
+use itertools::Itertools;
 use ratatui::{
     Frame,
     layout::{Constraint, Layout, Margin, Rect},
@@ -33,9 +34,8 @@ const HEAD_CHARS: usize = 400;
 
 pub(super) fn help() -> String {
     let commands = COMMANDS.iter().chain(UI_COMMANDS);
-    let lines: Vec<String> =
-        commands.map(|command| format!("/{:<11} {}", command.name, command.summary)).collect();
-    format!("{}\n\n{}", lines.join("\n"), KEYS.trim_end())
+    let lines = commands.map(|command| format!("/{:<11} {}", command.name, command.summary));
+    format!("{}\n\n{}", lines.format("\n"), KEYS.trim_end())
 }
 
 impl App {
@@ -76,17 +76,11 @@ impl App {
             Some((_, question)) => (1, question.menu.height()),
             None => (self.editor.height(self.editor_width), self.menu().map_or(0, Menu::height)),
         };
-        let strip = if *self.link() == Link::Live {
-            self.tree.strip_height(STRIP_ROWS.min(area.height / 4))
-        } else {
-            0
-        };
+        let strip_room = if *self.link() == Link::Live { STRIP_ROWS.min(area.height / 4) } else { 0 };
+        let strip = self.tree.strip_height(strip_room);
         // Warnings may wrap, since they name a cause and a remedy.
-        let activity_rows = if activity.style == theme.accent {
-            1
-        } else {
-            activity.width().div_ceil(area.width.max(1).into()).clamp(1, 3)
-        };
+        let most_rows = if activity.style == theme.accent { 1 } else { 3 };
+        let activity_rows = activity.width().div_ceil(area.width.max(1).into()).clamp(1, most_rows);
         let third = usize::from(area.height / 3).max(1);
         let rows = |count: usize| Constraint::Length(count as u16);
         let below = if menu_rows > 0 { menu_rows.min(menu::ROWS).min(third) } else { 2 };

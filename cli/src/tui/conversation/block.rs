@@ -81,7 +81,7 @@ impl Block {
 
     /// Its text, or for a cell its output.
     pub(super) fn copy(&self) -> &str {
-        self.cell().map(Cell::output).filter(|output| !output.is_empty()).unwrap_or(&self.text)
+        self.cell().map(|cell| &cell.output).filter(|output| !output.is_empty()).unwrap_or(&self.text)
     }
 
     pub(super) fn code(&self) -> String {

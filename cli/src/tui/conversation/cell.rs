@@ -14,7 +14,7 @@ use super::{
     layout::{RenderOptions, more},
     row::{self, Row, span},
 };
-use crate::terminal::text;
+use crate::{terminal::text, tui::Theme};
 
 /// The bytes kept of a running cell's output. Its result replaces them.
 const LIVE_BYTES: usize = 16 << 10;
@@ -47,7 +47,7 @@ pub(super) struct Cell {
     pub progress: Progress,
     /// Only its result is loaded. Its code is on an earlier page.
     pub lacks_code: bool,
-    output: String,
+    pub output: String,
     /// A carriage return came last, so any text but a line feed replaces the line.
     returned: bool,
 }
@@ -80,23 +80,15 @@ impl Cell {
         matches!(self.progress, Progress::Waiting | Progress::Running { .. })
     }
 
-    pub(super) fn output(&self) -> &str {
-        &self.output
-    }
-
     /// The whole seconds for which it has been running.
     pub(super) fn clock(&self, now: Timestamp) -> Option<u64> {
         let Progress::Running { since } = self.progress else { return None };
-        Some(now.0.saturating_sub(since.0) / 1_000)
+        Some(now.millis_since(since) / 1_000)
     }
 
     pub(super) fn print(&mut self, text: &str) {
         self.write(text);
         text::keep_end(&mut self.output, LIVE_BYTES);
-    }
-
-    pub(super) fn forget_output(&mut self) {
-        self.output.clear();
     }
 
     pub(super) fn finish(&mut self, CellResult { status, output, millis }: CellResult) {
@@ -129,17 +121,18 @@ impl Cell {
             let bar = span("  │ ", theme.border);
             row::indent(&mut rows, &bar, &bar);
         }
-        let mut output = if is_open { self.whole(options, columns) } else { self.preview(options, columns) };
+        let mut output = if is_open {
+            let lines = diff::classify(self.output.trim_end());
+            lines.flat_map(|(role, line)| row::plain(line, role.style(theme), columns)).collect()
+        } else {
+            self.preview(theme, columns)
+        };
         row::indent(&mut output, &span("  └ ", theme.border), &span("    ", theme.text));
         [vec![self.summary(code, is_open, options)], rows, output].concat()
     }
 
-    fn summary(
-        &self,
-        code: &str,
-        is_open: bool,
-        RenderOptions { theme, columns, now }: &RenderOptions,
-    ) -> Row {
+    fn summary(&self, code: &str, is_open: bool, options: &RenderOptions) -> Row {
+        let RenderOptions { theme, columns, now } = options;
         let (mark, style, mut facts) = match self.progress {
             Progress::Waiting => ("○", theme.dim, "waiting".to_owned()),
             Progress::Running { .. } => {
@@ -173,14 +166,9 @@ impl Cell {
         }
     }
 
-    fn whole(&self, options: &RenderOptions, columns: usize) -> Vec<Row> {
-        let lines = diff::classify(self.output.trim_end());
-        lines.flat_map(|(role, line)| row::plain(line, role.style(&options.theme), columns)).collect()
-    }
-
     /// The rows of output shown while the cell is collapsed.
-    fn preview(&self, options: &RenderOptions, columns: usize) -> Vec<Row> {
-        let (theme, output) = (&options.theme, self.output.trim_end());
+    fn preview(&self, theme: &Theme, columns: usize) -> Vec<Row> {
+        let output = self.output.trim_end();
         if self.is_in_progress() {
             return last_rows(output, LIVE_ROWS, theme.dim, columns);
         }

@@ -27,15 +27,6 @@ pub(super) struct RenderOptions {
     pub now: Timestamp,
 }
 
-pub(super) fn parts(block: &Block, is_open: bool) -> usize {
-    match &block.kind {
-        _ if block.is_hidden() => 0,
-        Kind::Cell(_) => 1,
-        _ if is_open => block.pieces().len(),
-        _ => 1,
-    }
-}
-
 /// A block's first part starts with a blank row. No part is empty.
 pub(super) fn rows(block: &Block, part: usize, is_open: bool, options: &RenderOptions) -> Vec<Row> {
     let mut rows = match block.cell() {

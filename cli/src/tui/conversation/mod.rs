@@ -25,7 +25,7 @@ use troupe_protocol::{conversation::Delta, transcript::Entry};
 use self::{
     block::{Block, Kind},
     pages::{Pages, Position},
-    search::Search,
+    search::{Finding, Search},
     transcript::Transcript,
 };
 
@@ -66,17 +66,18 @@ impl Conversation {
     /// Takes the page before the first entry, oldest first. An empty page says that there is no more.
     pub(crate) fn prepend(&mut self, entries: Vec<Entry>) {
         let added = self.transcript.prepend(entries);
-        self.pages.shift(added);
+        self.pages.cache.clear();
         self.top.iter_mut().for_each(|top| top.block += added);
-        self.selected.iter_mut().for_each(|selected| *selected += added);
+        self.selected.iter_mut().chain(&mut self.pages.revealed).for_each(|block| *block += added);
         self.near_start &= added == 0;
         self.resume_search(added);
     }
 
     /// The entry before which another page should be fetched, if any. It stays so until `prepend` is called.
     pub(crate) fn wants_earlier(&self) -> Option<u64> {
-        let is_wanted = self.near_start || self.search.as_ref().is_some_and(Search::awaits_earlier);
-        self.transcript.earlier().filter(|_| is_wanted)
+        let is_searching =
+            self.search.as_ref().is_some_and(|search| search.finding == Finding::AwaitsEarlier);
+        self.transcript.earlier().filter(|_| self.near_start || is_searching)
     }
 
     pub(crate) fn delta(&mut self, delta: Delta) {
@@ -120,7 +121,8 @@ impl Conversation {
 
     fn first_in_view(&mut self) -> Option<Position> {
         self.settle();
-        self.top.or_else(|| self.pages.last_page(&self.transcript.blocks, self.height))
+        let blocks = &self.transcript.blocks;
+        self.top.or_else(|| self.pages.page_before(blocks, blocks.len(), self.height))
     }
 
     /// Keeps `top` on a row that exists, and clears it once the end is in view.

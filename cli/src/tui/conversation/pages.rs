@@ -52,19 +52,17 @@ impl Pages {
         self.options = options;
     }
 
-    /// Adjusts indexes after `added` blocks were prepended.
-    pub(super) fn shift(&mut self, added: usize) {
-        self.cache.clear();
-        self.revealed.iter_mut().for_each(|block| *block += added);
-    }
-
     pub(super) fn is_open(&self, blocks: &[Block], index: usize) -> bool {
         let block = &blocks[index];
         !block.can_collapse() || self.revealed == Some(index) || block.open.unwrap_or(self.details)
     }
 
     pub(super) fn parts(&self, blocks: &[Block], index: usize) -> usize {
-        layout::parts(&blocks[index], self.is_open(blocks, index))
+        match &blocks[index] {
+            block if block.is_hidden() => 0,
+            block if block.cell().is_none() && self.is_open(blocks, index) => block.pieces().len(),
+            _ => 1,
+        }
     }
 
     /// The rows of the part in which `at` lies.
@@ -134,9 +132,5 @@ impl Pages {
     pub(super) fn page_before(&mut self, blocks: &[Block], end: usize, height: usize) -> Option<Position> {
         let last = self.previous(blocks, Position::start_of(end))?;
         Some(self.moved(blocks, last, -(height.saturating_sub(1) as isize)))
-    }
-
-    pub(super) fn last_page(&mut self, blocks: &[Block], height: usize) -> Option<Position> {
-        self.page_before(blocks, blocks.len(), height)
     }
 }

@@ -39,12 +39,6 @@ pub(super) struct Search {
     pub pattern: Option<Pattern>,
 }
 
-impl Search {
-    pub(super) fn awaits_earlier(&self) -> bool {
-        self.finding == Finding::AwaitsEarlier
-    }
-}
-
 #[derive(Clone)]
 pub(super) struct Pattern {
     shown: Regex,
@@ -70,7 +64,7 @@ impl Pattern {
 
     fn may_match(&self, block: &Block) -> bool {
         let other = match &block.kind {
-            Kind::Cell(cell) => cell.output(),
+            Kind::Cell(cell) => &cell.output,
             Kind::Letter { heading, .. } | Kind::Compaction { heading } => heading,
             _ => "",
         };
@@ -138,7 +132,7 @@ impl Conversation {
     pub(super) fn resume_search(&mut self, added: usize) {
         let Some(search) = &mut self.search else { return };
         search.hit.iter_mut().for_each(|(at, _)| at.block += added);
-        if search.awaits_earlier() {
+        if search.finding == Finding::AwaitsEarlier {
             // The cells after the new blocks may only now have got their code.
             let cells =
                 self.transcript.blocks[added..].iter().take_while(|block| block.cell().is_some()).count();

@@ -45,8 +45,7 @@ impl Transcript {
                 let draft = self.draft();
                 self.blocks[draft].replace(reasoning);
                 self.blocks[draft + 1].replace(text);
-                self.end_draft();
-                self.abandon_calls();
+                self.end_reply();
                 cells.into_iter().for_each(|cell| self.begin(Some(cell.call_id), cell.code, at));
             }
             Item::Exec { code } => self.begin(None, code, at),
@@ -107,7 +106,7 @@ impl Transcript {
             // After a gap in the deltas, the running cell's output comes again too.
             Delta::Retry(_) => {
                 self.take_draft();
-                self.running().into_iter().for_each(Cell::forget_output);
+                self.running().into_iter().for_each(|cell| cell.output.clear());
             }
         }
     }
@@ -126,11 +125,6 @@ impl Transcript {
             *streaming = false;
             block.revision += 1;
         }
-    }
-
-    fn end_draft(&mut self) {
-        self.end_reasoning();
-        self.draft = None;
     }
 
     fn take_draft(&mut self) -> Option<[String; 2]> {
@@ -166,17 +160,13 @@ impl Transcript {
 
     fn finish(&mut self, call_id: String, result: CellResult, at: Timestamp) {
         let is_called = |index: &usize| self.blocks[*index].cell().is_some_and(|cell| cell.is_for(&call_id));
-        match self.unfinished.iter().position(is_called) {
-            Some(position) => {
-                let block = &mut self.blocks[self.unfinished.remove(position)];
-                if let Some(cell) = block.cell_mut() {
-                    cell.finish(result);
-                }
-            }
-            None => {
-                let cell = Box::new(Cell::without_code(call_id, result));
-                self.blocks.push(Block::new(Kind::Cell(cell), String::new()));
-            }
+        if let Some(position) = self.unfinished.iter().position(is_called)
+            && let Some(cell) = self.blocks[self.unfinished.remove(position)].cell_mut()
+        {
+            cell.finish(result);
+        } else {
+            let cell = Box::new(Cell::without_code(call_id, result));
+            self.blocks.push(Block::new(Kind::Cell(cell), String::new()));
         }
         self.start_next(at);
     }
@@ -193,8 +183,10 @@ impl Transcript {
         }
     }
 
-    /// The model has moved on, so stop the timers of its unfinished cells. A late result is still matched.
-    fn abandon_calls(&mut self) {
+    fn end_reply(&mut self) {
+        self.end_reasoning();
+        self.draft = None;
+        // The model has moved on, so stop the timers of its unfinished cells. A late result is still matched.
         for index in &self.unfinished {
             if let Some(cell) = self.blocks[*index].cell_mut().filter(|cell| !cell.is_users()) {
                 cell.progress = Progress::Abandoned;
@@ -203,9 +195,8 @@ impl Transcript {
     }
 
     fn end_turn(&mut self, outcome: Outcome, at: Timestamp) {
-        self.end_draft();
-        self.abandon_calls();
-        let millis = self.turn_start().map(|start| at.0.saturating_sub(start.0));
+        self.end_reply();
+        let millis = self.turn_start().map(|start| at.millis_since(start));
         let (outcome, reason) = match outcome {
             Outcome::Answered { .. } => (Outcome::Answered { answer: String::new() }, String::new()),
             Outcome::Failed { ref reason } | Outcome::Limited { ref reason } => {

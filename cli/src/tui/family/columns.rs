@@ -49,12 +49,6 @@ pub(super) struct Table<'a> {
     gap: &'static str,
 }
 
-impl Column {
-    fn is_a_number(self) -> bool {
-        matches!(self, Self::Context | Self::Tokens | Self::Cost | Self::Active)
-    }
-}
-
 impl<'a> Table<'a> {
     pub(super) fn new(tree: &'a Tree, shown: &[Row], width: usize, theme: &'a Theme, now: Timestamp) -> Self {
         let gap = if width < 80 { " " } else { "  " };
@@ -101,7 +95,9 @@ impl<'a> Table<'a> {
     fn line(&self, cell: impl Fn(Column) -> Spans, last: Spans) -> Spans {
         let mut spans = Vec::new();
         for &(column, width) in &self.columns {
-            spans.extend(fit::padded(cell(column), width, column.is_a_number()));
+            let is_a_number =
+                matches!(column, Column::Context | Column::Tokens | Column::Cost | Column::Active);
+            spans.extend(fit::padded(cell(column), width, is_a_number));
             spans.push(Span::raw(self.gap));
         }
         spans.extend(last);

@@ -1,6 +1,6 @@
 //! What keys do, in the tree and in the line at its foot.
 
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use troupe_protocol::{AgentId, agent::Status, limits::MESSAGE_BYTES};
 
 use super::{Action, Tree, rows::Row, styles};
@@ -17,9 +17,6 @@ pub(super) enum Prompt {
 
 impl Tree {
     pub(crate) fn on_key(&mut self, key: KeyEvent) -> Option<Action> {
-        if key.kind == KeyEventKind::Release {
-            return None;
-        }
         (self.notice, self.awaited) = (None, None);
         let code = match key.code {
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => KeyCode::Esc,
@@ -86,7 +83,7 @@ impl Tree {
             return None;
         }
         self.last_message.clone_from(&text);
-        Some(if all { Action::Broadcast(to, text) } else { Action::Message(to, text) })
+        Some(Action::Message { to, text, all })
     }
 
     fn on_tree_key(&mut self, code: KeyCode) -> Option<Action> {
@@ -129,7 +126,7 @@ impl Tree {
         let agent = &self.agents[&row.id];
         styles::is_blocked(agent)
             || matches!(agent.status, Status::Failed | Status::Unreachable)
-            || (row.is_folded && row.family.in_trouble() > 0)
+            || (row.is_folded && row.family.blocked + row.family.failed + row.family.unreachable > 0)
     }
 
     /// Moves to the next wanted row, wrapping around.

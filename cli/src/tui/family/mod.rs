@@ -25,10 +25,12 @@ use self::{
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Action {
     Open(AgentId),
-    /// The user has typed this text for the agent.
-    Message(AgentId, String),
-    /// For the agent and each descendant.
-    Broadcast(AgentId, String),
+    /// With `all`, it is for each descendant too.
+    Message {
+        to: AgentId,
+        text: String,
+        all: bool,
+    },
     /// The user has confirmed it.
     Stop(AgentId),
     Interrupt(AgentId),
@@ -54,7 +56,8 @@ pub(crate) struct Tree {
     awaited: Option<AgentId>,
     prompt: Option<Prompt>,
     last_message: String,
-    notice: Option<String>,
+    /// What came of an action. It is shown until the next key.
+    pub notice: Option<String>,
 }
 
 impl Tree {
@@ -85,11 +88,6 @@ impl Tree {
     pub(crate) fn select(&mut self, agent: AgentId) {
         self.awaited = Some(agent);
         self.arrange();
-    }
-
-    /// Shows what came of an action, until the next key.
-    pub(crate) fn notify(&mut self, text: impl Into<String>) {
-        self.notice = Some(text.into());
     }
 
     fn current(&self) -> Option<&Row> {

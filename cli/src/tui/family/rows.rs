@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use itertools::Itertools;
 use troupe_protocol::{AgentId, agent::Status, client::AgentInfo, conversation::Usage};
 
 use super::Tree;
@@ -55,10 +56,6 @@ impl Counts {
             stopped: is(Status::Stopped),
             usage: agent.spending(),
         }
-    }
-
-    pub(super) fn in_trouble(&self) -> usize {
-        self.blocked + self.failed + self.unreachable
     }
 }
 
@@ -123,17 +120,12 @@ impl Outline {
 
 /// Depth first, and oldest first. An agent whose parent is not among them counts as a root.
 fn in_order<'a>(agents: &'a HashMap<AgentId, AgentInfo>, words: &[String]) -> Vec<Entry<'a>> {
-    let mut children: HashMap<Option<AgentId>, Vec<&AgentInfo>> = HashMap::new();
-    for agent in agents.values() {
-        children.entry(agent.parent.filter(|parent| agents.contains_key(parent))).or_default().push(agent);
-    }
+    let mut children =
+        agents.values().into_group_map_by(|agent| agent.parent.filter(|parent| agents.contains_key(parent)));
     let mut newest_first = |parent| {
-        let mut found = children.remove(&parent).unwrap_or_default();
+        let found = children.remove(&parent).into_iter().flatten();
         // By length before spelling, so that `worker-9` precedes `worker-10`.
-        found.sort_by_key(|&agent| {
-            std::cmp::Reverse((agent.created, agent.name.len(), &agent.name, agent.id))
-        });
-        found.into_iter()
+        found.sorted_by_key(|&agent| (agent.created, agent.name.len(), &agent.name, agent.id)).rev()
     };
     let mut pending: Vec<(Option<usize>, &AgentInfo)> = newest_first(None).map(|root| (None, root)).collect();
     let mut entries = Vec::with_capacity(agents.len());
@@ -157,10 +149,8 @@ fn matches_filter(agent: &AgentInfo, words: &[String]) -> bool {
     let AgentInfo { id, name, node, model, activity, blocked_reason, .. } = agent;
     let (status, blocked_reason) =
         (super::styles::status(agent), blocked_reason.as_deref().unwrap_or_default());
-    let (text, id) = (
-        format!("{name}@{node} {status} {model} {activity} {blocked_reason}").to_lowercase(),
-        id.to_string(),
-    );
+    let text = format!("{name}@{node} {status} {model} {activity} {blocked_reason}").to_lowercase();
+    let id = id.to_string();
     // A short word would match some id by chance.
     words.iter().all(|word| text.contains(word) || (word.len() >= 4 && id.starts_with(word)))
 }

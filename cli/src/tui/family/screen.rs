@@ -3,7 +3,7 @@
 use ratatui::{
     buffer::Buffer,
     layout::Rect,
-    text::Span,
+    text::{Line, Span},
     widgets::{Clear, Widget},
 };
 use troupe_protocol::{AgentId, Timestamp};
@@ -134,9 +134,8 @@ impl Tree {
 
     fn footer(&self, width: usize, theme: &Theme) -> Spans {
         let name = |id: &AgentId| {
-            let name =
-                Span::raw(self.agents.get(id).map_or_else(|| short_id(*id), |agent| one_line(&agent.name)));
-            fit::cut(vec![name], width / 4).into_iter().map(|span| span.content).collect::<String>()
+            let name = self.agents.get(id).map_or_else(|| short_id(*id), |agent| one_line(&agent.name));
+            Line::from(fit::cut(vec![name.into()], width / 4)).to_string()
         };
         let family = |id: &AgentId| match self.outline.rows.iter().find(|row| row.id == *id) {
             Some(row) if row.family.agents > 1 => {

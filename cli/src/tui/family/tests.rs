@@ -222,8 +222,14 @@ fn a_stop_needs_a_yes_and_a_prompt_keeps_its_agent() {
     press(&mut tree, "mquit ");
     tree.on_paste("a\r\nb");
     tree.update(crowd(7..9));
-    assert_eq!(press(&mut tree, "\n"), Some(Action::Message(AgentId(2), "quit a\nb".into())));
-    assert_eq!(press(&mut tree, "gb↑\n"), Some(Action::Broadcast(AgentId(1), "quit a\nb".into())));
+    assert_eq!(
+        press(&mut tree, "\n"),
+        Some(Action::Message { to: AgentId(2), text: "quit a\nb".into(), all: false })
+    );
+    assert_eq!(
+        press(&mut tree, "gb↑\n"),
+        Some(Action::Message { to: AgentId(1), text: "quit a\nb".into(), all: true })
+    );
     assert_eq!(press(&mut tree, "m \n"), None);
 }
 
