@@ -16,11 +16,8 @@ def project_path_fallback(module: str) -> Callable[[str], object]:
     """A module's `__getattr__` that keeps a project's own folder of the same name importable."""
 
     def attribute(name: str) -> object:
-        if (
-            name == "__path__"
-            and (found := PathFinder.find_spec(module))
-            and found.submodule_search_locations
-        ):
+        found = PathFinder.find_spec(module) if name == "__path__" else None
+        if found and found.submodule_search_locations:
             return list(found.submodule_search_locations)
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 

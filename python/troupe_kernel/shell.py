@@ -8,8 +8,8 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
@@ -20,29 +20,23 @@ from .records import Done
 from .signals import CELL_FILE_PREFIX
 
 
-@contextmanager
-def _without_terminal() -> Iterator[None]:
-    """IPython 8 imports its whole terminal front end and jedi, which take longer than all the rest."""
-
-    def embed(**_: object) -> NoReturn:
-        raise RuntimeError("a kernel has no terminal to embed IPython in")
-
-    stubs: dict[str, Any] = {"jedi": None, "IPython.terminal.embed": SimpleNamespace(embed=embed)}
-    sys.modules.update(stubs)
-    try:
-        yield
-    finally:
-        for name in stubs:
-            del sys.modules[name]
+def _embed(**_: object) -> NoReturn:
+    raise RuntimeError("a kernel has no terminal to embed IPython in")
 
 
-with _without_terminal():
+# IPython 8 imports its whole terminal front end and jedi, which take longer than all the rest.
+_STUBS: dict[str, Any] = {"jedi": None, "IPython.terminal.embed": SimpleNamespace(embed=_embed)}
+sys.modules.update(_STUBS)
+try:
     import IPython
     from IPython.core.error import UsageError
     from IPython.core.interactiveshell import InteractiveShell
     from IPython.core.page import as_hook
     from IPython.utils.text import LSString, SList
     from traitlets.config import Config
+finally:
+    for _name in _STUBS:
+        del sys.modules[_name]
 
 __all__ = ["IPYTHON_FOLDER", "Shell", "UsageError"]
 
@@ -97,7 +91,10 @@ class Shell(InteractiveShell):  # type: ignore[misc]
         name = f"{CELL_FILE_PREFIX}{number}>"
         source = source.removeprefix("\ufeff").replace("\r\n", "\n")
         # IPython's transformations are slow, and would also rewrite the insides of long strings.
-        tree = None if self._is_bare_magic(source) else _parse_plain(source, name)
+        tree = None
+        if not self._is_bare_magic(source):
+            with suppress(SyntaxError):
+                tree = ast.parse(source, name)
         if tree is None:
             source = self.transform_cell(_COMMENTS_BEFORE_MAGIC.sub("", source))
             tree = ast.parse(source, name)
@@ -156,13 +153,6 @@ class Shell(InteractiveShell):  # type: ignore[misc]
 
     def enable_gui(self, gui: str | None = None) -> None:
         """There is no screen; `%matplotlib` only picks a back end."""
-
-
-def _parse_plain(source: str, name: str) -> ast.Module | None:
-    try:
-        return ast.parse(source, name)
-    except SyntaxError:
-        return None
 
 
 def _show(value: object) -> None:

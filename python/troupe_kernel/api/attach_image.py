@@ -18,18 +18,13 @@ _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": 
 async def run(path: "str | os.PathLike[str]") -> str:
     """Attaches a PNG, JPEG, GIF or WebP of up to 20 MiB, scaled to 2000 pixels. A cell can attach four."""
     file = Path(path).expanduser()
-    data = _read(file)
-    image = {"media_type": f"image/{_kind(file, data)}", "data": base64.b64encode(data).decode()}
-    scaled = await host.call("attach_image", image=image)
-    return f"attached {file}, {scaled}; crop it to see detail" if scaled else f"attached {file}"
-
-
-def _read(file: Path) -> bytes:
     with file.open("rb") as source:
         data = source.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
         raise ValueError(f"{file} is past the limit of 20 MiB. Scale it down, or save it as JPEG.")
-    return data
+    image = {"media_type": f"image/{_kind(file, data)}", "data": base64.b64encode(data).decode()}
+    scaled = await host.call("attach_image", image=image)
+    return f"attached {file}, {scaled}; crop it to see detail" if scaled else f"attached {file}"
 
 
 def _kind(file: Path, data: bytes) -> str:

@@ -30,7 +30,8 @@ _GIT_EDITOR = 'f() { e=${VISUAL:-${EDITOR:-false}}; [ "$e" = false ] || eval "$e
 class Environment:
     def __init__(self) -> None:
         self._given = dict(os.environ)
-        self._import_path: list[str] = []
+        # The entries of `sys.path` that come from the environment.
+        self.import_path: list[str] = []
 
     def apply(self, variables: Mapping[str, str]) -> set[str]:
         """Returns the names that differ from last time. Only those change, so what cells have set stays."""
@@ -57,18 +58,13 @@ class Environment:
         self._set_import_path(["", *filter(None, given.get("PYTHONPATH", "").split(os.pathsep))])
         return changed
 
-    @property
-    def import_path(self) -> list[str]:
-        """The entries of `sys.path` that come from the environment."""
-        return self._import_path
-
     def _set_import_path(self, entries: list[str]) -> None:
-        for entry in self._import_path:
+        for entry in self.import_path:
             with suppress(ValueError):
                 sys.path.remove(entry)
         # After the standard library, so that a project's `json.py` replaces nothing.
         place = first_package_folder()
-        sys.path[place:place] = self._import_path = entries
+        sys.path[place:place] = self.import_path = entries
 
 
 def first_package_folder() -> int:

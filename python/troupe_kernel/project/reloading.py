@@ -6,7 +6,6 @@ import sys
 import sysconfig
 import zlib
 from collections import defaultdict
-from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -44,7 +43,7 @@ class _Loaded:
 class Reloader:
     def __init__(self) -> None:
         # In the order in which they finished loading, which puts a module after those that it imports.
-        self._loaded: dict[str, _Loaded] = {}
+        self.modules: dict[str, _Loaded] = {}
         # By module, the attributes that cells have imported from it, and under which names.
         self._imported: dict[str, set[tuple[str, str]]] = defaultdict(set)
         self._assigned: set[str] = set()
@@ -66,24 +65,19 @@ class Reloader:
                         os.unlink(cached)
             execute(loader, module)
             if loaded:
-                self._loaded.pop(loader.name, None)
-                self._loaded[loader.name] = loaded
-                loaded.initial = module_state.note(vars(module), self._loaded)
+                self.modules.pop(loader.name, None)
+                self.modules[loader.name] = loaded
+                loaded.initial = module_state.note(vars(module), self.modules)
 
         SourceFileLoader.exec_module = exec_module  # type: ignore[assignment, method-assign]
 
     def digest(self, module: str) -> int | None:
         """A checksum of the source that a project module was loaded from."""
-        return zlib.crc32(self._loaded[module].source) if module in self._loaded else None
-
-    @property
-    def modules(self) -> Container[str]:
-        """The names of the project's loaded modules."""
-        return self._loaded
+        return zlib.crc32(self.modules[module].source) if module in self.modules else None
 
     def saved(self) -> dict[str, Any]:
         """The imports and assignments of past cells, for a snapshot."""
-        imported = {name: sorted(names) for name, names in self._imported.items() if name in self._loaded}
+        imported = {name: sorted(names) for name, names in self._imported.items() if name in self.modules}
         return {"imported": imported, "assigned": sorted(self._assigned)}
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -111,18 +105,18 @@ class Reloader:
 
     def reload_changed(self, namespace: dict[str, Any]) -> list[str]:
         """Also reloads the modules that import those. Returns notices for the model."""
-        self._loaded = {name: it for name, it in self._loaded.items() if sys.modules.get(name) is it.module}
-        changed = {name for name, loaded in self._loaded.items() if _has_changed(loaded)}
+        self.modules = {name: it for name, it in self.modules.items() if sys.modules.get(name) is it.module}
+        changed = {name for name, loaded in self.modules.items() if _has_changed(loaded)}
         reloaded: list[str] = []
         reset: list[str] = []
         for name in self._in_import_order(changed) if changed else ():
-            loaded = self._loaded[name]
+            loaded = self.modules[name]
             if name in changed or (reloaded and (loaded.failure or not loaded.imports.isdisjoint(reloaded))):
                 loaded.failure = self._reload(name, loaded, namespace, reset)
                 reloaded += [] if loaded.failure else [name]
         notices = [
             f"The kernel still has the old code of {name}. The new fails: {loaded.failure}"
-            for name, loaded in self._loaded.items()
+            for name, loaded in self.modules.items()
             if loaded.failure
         ]
         if reloaded:
@@ -138,15 +132,15 @@ class Reloader:
 
         def visit(name: str) -> None:
             seen.add(name)
-            loaded = self._loaded[name]
+            loaded = self.modules[name]
             if name in changed or loaded.failure:
                 with suppress(OSError, SyntaxError, ValueError):
                     added = _imports(Path(loaded.loader.path).read_bytes(), loaded.module) - loaded.imports
-                    for other in sorted(added & self._loaded.keys() - seen):
+                    for other in sorted(added & self.modules.keys() - seen):
                         visit(other)
             order[name] = None
 
-        for name in self._loaded:
+        for name in self.modules:
             if name not in seen:
                 visit(name)
         return list(order)
@@ -165,7 +159,7 @@ class Reloader:
             attributes.update(old)
             return f"{type(error).__name__}: {error}"
         own = {key: value for key, value in old.items() if type(value) is not ModuleType}
-        module_state.Carrier(self._loaded, self._assigned, reset).carry(name, loaded.initial, own, attributes)
+        module_state.Carrier(self.modules, self._assigned, reset).carry(name, loaded.initial, own, attributes)
         self._update_holders(name, old, attributes, namespace)
         return None
 

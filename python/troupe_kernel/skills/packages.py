@@ -31,7 +31,7 @@ class Packages:
         # False while the kernel restores its variables, because the node answers no call until then.
         self.may_call = False
         self.preloaded: dict[str, ModuleType] = {}
-        self._skills: dict[str, Skill] = {}
+        self.skills: dict[str, Skill] = {}
 
     def adopt(self, described: Iterable[Frame]) -> list[str]:
         """Returns remarks for the model."""
@@ -47,19 +47,16 @@ class Packages:
                 )
                 continue
             sys.modules.pop(name, None)
-            self._skills[name], self.preloaded[name] = skill, _Unloaded(name, skill.description)
-        if self._skills:
+            self.skills[name], self.preloaded[name] = skill, _Unloaded(name, skill.description)
+        if self.skills:
             sys.meta_path.insert(0, self)
         return remarks
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if not (skill := self._skills.get(name)):
+        if not (skill := self.skills.get(name)):
             return None
         file = os.path.join(skill.folder, "src", skill.package or name, "__init__.py")
         return spec_from_file_location(name, file, loader=_Loader(name, file))
-
-    def skill(self, module: str) -> Skill:
-        return self._skills[module]
 
 
 PACKAGES = Packages()
@@ -86,7 +83,7 @@ class _Unloaded(ModuleType):
         return preloaded, (self.__name__,)
 
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        await dependencies.install(PACKAGES.skill(self.__name__))
+        await dependencies.install(PACKAGES.skills[self.__name__])
         module: Any = importlib.import_module(self.__name__)
         return await module(*args, **kwargs)
 
@@ -102,7 +99,7 @@ class _Loader(SourceFileLoader):
         return PACKAGES.preloaded[self.name]
 
     def exec_module(self, module: ModuleType) -> None:
-        skill = PACKAGES.skill(self.name)
+        skill = PACKAGES.skills[self.name]
         try:
             dependencies.expose(skill, PACKAGES.may_call)
             super().exec_module(module)

@@ -158,9 +158,7 @@ class Snapshots:
             if self._changed:
                 report()
                 self.save(still_changing=False, report=report)
-            for started in self._savers:
-                while not started.done.wait(0.01):
-                    report()
+            self._wait(report)
             # A save may have found that it needs another.
             if not self._changed:
                 return
@@ -222,12 +220,8 @@ class Snapshots:
         )
 
     def _changed_environment(self) -> list[str]:
-        now = dict(os.environ)
-        return [
-            name
-            for name in now
-            if now[name] != self._first_environment.get(name) and name not in _KERNELS_OWN
-        ]
+        now, first = dict(os.environ), self._first_environment
+        return [name for name in now if now[name] != first.get(name) and name not in _KERNELS_OWN]
 
     def _fork(self, job: saver.Job) -> None:
         descriptors = [saver.open_lock(self._folder.path / "savers.lock")]
@@ -284,7 +278,7 @@ class Snapshots:
             if self._on_saved:
                 self._on_saved()
 
-    def _wait(self, give_up: Callable[[], bool]) -> bool:
+    def _wait(self, give_up: Callable[[], bool | None]) -> bool:
         for started in self._savers:
             while not started.done.wait(0.01):
                 if give_up():

@@ -127,7 +127,7 @@ class SnapshotPickler(NamespacePickler):
 
 class _Trial(NamespacePickler):
     def __init__(self, namespace: dict[str, Any], reductions: dict[int, tuple[object, Any]]) -> None:
-        super().__init__(Discard(watchdog.progress), namespace)
+        super().__init__(Discard(), namespace)
         self._reductions = reductions
 
     def reducer_override(self, value: Any) -> Any:
@@ -139,11 +139,8 @@ class _Trial(NamespacePickler):
 class Discard:
     """A file for finding out whether a value can be pickled."""
 
-    def __init__(self, on_write: Any) -> None:
-        self._on_write = on_write
-
     def write(self, _: object) -> None:
-        self._on_write()
+        watchdog.progress()
 
 
 def _submodules(package: ModuleType) -> list[str]:

@@ -25,7 +25,9 @@ class Restored:
 
 def restore(folder: store.Folder, namespace: dict[str, Any], way: str) -> Restored:
     restored = Restored()
-    _wait_for_savers(folder)
+    # Each saver holds a shared lock on this file until it ends, even if its kernel has died.
+    with open(open_lock(folder.path / "savers.lock"), "rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
     for generation in folder.generations():
         path = folder.file(generation, "snapshot")
         try:
@@ -46,15 +48,6 @@ def restore(folder: store.Folder, namespace: dict[str, Any], way: str) -> Restor
                 restored.remarks.append(f"The snapshot is kept as {folder.keep(generation)}.")
             break
     return restored
-
-
-def _wait_for_savers(folder: store.Folder) -> None:
-    """Each saver holds a shared lock on this file until it ends, even if its kernel has died."""
-    lock = open_lock(folder.path / "savers.lock")
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-    finally:
-        os.close(lock)
 
 
 def _apply(stored: store.Stored, namespace: dict[str, Any], way: str, restored: Restored) -> bool:

@@ -164,7 +164,7 @@ def _attempt(job: Job, values: dict[str, Any], mark: Callable[[int], None]) -> R
                 mark(place)
                 watchdog.progress()
                 # Reuse the pickler so that shared values are walked once. A failure corrupts its memo.
-                pickler = pickler or job.pickler(Discard(watchdog.progress))
+                pickler = pickler or job.pickler(Discard())
                 try:
                     pickler.dump({name: value})
                 except BaseException as error:

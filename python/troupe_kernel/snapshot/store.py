@@ -158,9 +158,8 @@ class _SecretReader(io.FileIO):
         count = super().readinto(view) or 0
         # Secrets never overlap, so at most one that begins before `start` can reach into this read.
         low = max(bisect.bisect_left(self.secret_places, (start,)) - 1, 0)
-        for place, secret in self.secret_places[
-            low : bisect.bisect_left(self.secret_places, (start + count,))
-        ]:
+        high = bisect.bisect_left(self.secret_places, (start + count,))
+        for place, secret in self.secret_places[low:high]:
             first, last = max(place, start), min(place + len(secret), start + count)
             if first < last:
                 view[first - start : last - start] = secret[first - place : last - place]

@@ -104,14 +104,16 @@ def in_throwaway_process(work: Callable[[Callable[[int], None]], Any]) -> Any:
             text = answers.read()
         _, status, usage = os.wait4(pid, 0)
         (after_place,), (type_id,) = _NUMBER.iter_unpack(shared[:])
+    has_stalled = os.waitstatus_to_exitcode(status) == -signal.SIGALRM
     try:
         outcome = json.loads(text)
     except ValueError:
-        outcome = {"cause": _describe_death(status)}
+        hung = f"it hung for {configured_stall():g} s"
+        outcome = {"cause": hung if has_stalled else f"the process {system.describe_exit(status)}"}
     if "value" in outcome:
         return outcome["value"]
     idle = time.monotonic() - began - usage.ru_utime - usage.ru_stime
-    was_waiting = _has_stalled(status) and idle > configured_stall() * _IDLE_SHARE
+    was_waiting = has_stalled and idle > configured_stall() * _IDLE_SHARE
     return Crash(after_place - 1 if after_place else None, outcome["cause"], type_id if was_waiting else None)
 
 
@@ -121,16 +123,6 @@ def _outcome(work: Callable[[], Any]) -> dict[str, Any]:
             return {"value": work()}
     except BaseException as error:
         return {"cause": describe(error)}
-
-
-def _has_stalled(status: int) -> bool:
-    return os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGALRM
-
-
-def _describe_death(status: int) -> str:
-    if _has_stalled(status):
-        return f"it hung for {configured_stall():g} s"
-    return f"the process {system.describe_exit(status)}"
 
 
 def describe(error: BaseException) -> str:
