@@ -45,10 +45,10 @@ fn run(arguments: Arguments) -> Result {
     let local = LocalHome::from_process;
     match arguments.command {
         None if arguments.root.mode == RunMode::Json => {
-            on_one_thread(commands::modes::json(&local()?, arguments.root))
+            on_one_thread(commands::json(&local()?, arguments.root))
         }
         None if arguments.root.mode == RunMode::Acp => {
-            on_one_thread(commands::modes::acp(&local()?, arguments.root))
+            on_one_thread(commands::acp(&local()?, arguments.root))
         }
         None if !arguments.print => on_two_threads(commands::ui::open(&local()?, arguments.root)),
         None => on_one_thread(commands::print(&local()?, arguments.root)),

@@ -15,7 +15,6 @@ mod decoding;
 mod dialect;
 mod echo;
 mod encoding;
-mod error_rules;
 mod fault;
 mod listing;
 mod models;

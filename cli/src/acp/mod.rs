@@ -3,13 +3,12 @@
 
 mod conversation;
 mod prompt;
-mod stdio;
 mod updates;
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::{collections::HashMap, io, path::Path, sync::Arc};
 
 use agent_client_protocol::{
-    Agent, Client, Error, ErrorCode, JsonRpcResponse, on_receive_notification, on_receive_request,
+    Agent, Client, Error, ErrorCode, JsonRpcResponse, Lines, on_receive_notification, on_receive_request,
     schema::ProtocolVersion,
     v1::{
         ConnectionTo, Responder,
@@ -20,8 +19,10 @@ use agent_client_protocol::{
         },
     },
 };
+use futures_util::{Sink, Stream, sink, stream};
 use parking_lot::Mutex;
-use troupe_protocol::{RELEASE, client::NewRoot, goals::Mission, mail::Control};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use troupe_protocol::{RELEASE, client::NewRoot, goals::Mission, limits::FRAME_BYTES, mail::Control};
 
 use self::conversation::Conversation;
 use crate::{
@@ -91,7 +92,7 @@ pub(crate) async fn serve(local: &LocalHome, template: NewRoot) -> Result {
             },
             on_receive_notification!(),
         );
-    agent.connect_to(stdio::transport()).await.context("the connection to the editor failed")
+    agent.connect_to(stdio()).await.context("the connection to the editor failed")
 }
 
 /// Answers a request that opens a session. The commands follow, since the editor must know the session first.
@@ -176,4 +177,30 @@ fn error(failure: Failure) -> Error {
     let code =
         if failure.exit == Exit::Usage { ErrorCode::INVALID_PARAMS } else { ErrorCode::INTERNAL_ERROR };
     Error::new(code, failure.message)
+}
+
+/// Stdin and stdout as lines of a bounded length.
+fn stdio() -> Lines<impl Sink<String, Error = io::Error> + Send, impl Stream<Item = io::Result<String>> + Send>
+{
+    let outgoing = sink::unfold(tokio::io::stdout(), async |mut stdout, line: String| {
+        stdout.write_all((line + "\n").as_bytes()).await?;
+        stdout.flush().await.map(|()| stdout)
+    });
+    let incoming = stream::try_unfold(BufReader::new(tokio::io::stdin()), async |mut stdin| {
+        loop {
+            let mut bytes = Vec::new();
+            if (&mut stdin).take(FRAME_BYTES as u64 + 1).read_until(b'\n', &mut bytes).await? == 0 {
+                return Ok(None);
+            }
+            if bytes.len() > FRAME_BYTES {
+                return Err(io::Error::other(format!("a message is larger than {} MiB", FRAME_BYTES >> 20)));
+            }
+            let line = String::from_utf8_lossy(&bytes);
+            let line = line.trim_start_matches('\u{feff}').trim();
+            if !line.is_empty() {
+                return Ok(Some((line.to_owned(), stdin)));
+            }
+        }
+    });
+    Lines::new(outgoing, incoming)
 }

@@ -1,6 +1,5 @@
 //! The commands that talk to a node.
 
-mod blocked_reasons;
 mod cluster;
 mod command;
 pub(crate) mod completions;
@@ -14,7 +13,6 @@ mod log;
 mod login;
 mod mcp;
 mod models;
-pub(crate) mod modes;
 mod new_root;
 mod progress;
 mod resume;
@@ -22,11 +20,10 @@ mod reviews;
 mod root;
 mod schedule;
 mod send;
-mod sign_in;
 pub(crate) mod ui;
 mod wait;
 
-pub(crate) use root::{print, spawn};
+pub(crate) use root::{acp, json, print, spawn};
 use troupe_protocol::mail::Control;
 
 use crate::{

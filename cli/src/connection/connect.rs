@@ -1,12 +1,17 @@
-//! Reaching a node that may be starting, restarting, slow or absent.
+//! The home that a command works with, and reaching its node, which may be starting, restarting, slow or absent.
 
 use std::time::Duration;
 
 use smart_default::SmartDefault;
 use tokio::time::{Instant, sleep, timeout};
-use troupe_runtime::Client;
+use troupe_config::Config;
+use troupe_protocol::{
+    client::{Reply, Request},
+    environment::Environment,
+};
+use troupe_runtime::{Client, Home};
 
-use super::{LocalHome, lost};
+use super::{Connection, lost};
 use crate::{
     failure::{Exit, Result},
     node::{self, Launch},
@@ -27,7 +32,33 @@ pub(crate) enum Start {
     Never,
 }
 
+#[derive(Clone)]
+pub(crate) struct LocalHome {
+    pub home: Home,
+    pub environment: Environment,
+}
+
 impl LocalHome {
+    pub(crate) fn from_process() -> Result<Self> {
+        let environment = troupe_runtime::process_environment();
+        Ok(Self { home: Home::from_environment(&environment)?, environment })
+    }
+
+    pub(crate) fn config(&self) -> Result<Config> {
+        Ok(Config::load(self.home.path(), &self.environment)?)
+    }
+
+    /// One request on a connection of its own.
+    pub(crate) async fn call(&self, request: Request) -> Result<Reply> {
+        Connection::open(self).await?.call(&request).await
+    }
+
+    /// Shows the configuration's warnings, and fails on a wrong value.
+    pub(crate) fn check_config(&self) -> Result {
+        self.home.check_config(&self.environment)?.iter().for_each(|warning| terminal::warn(warning));
+        Ok(())
+    }
+
     /// Waits for as long as a node or keeper holds the home's lock, however slow it is.
     pub(crate) async fn connect(&self, start: Start) -> Result<Client> {
         self.with_notice_if_slow(self.keep_trying(start), start == Start::Never).await

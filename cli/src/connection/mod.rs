@@ -1,13 +1,11 @@
 //! A command's connection to its node. It starts the node on demand, and reconnects after a restart.
 
 mod connect;
-mod local_home;
 mod requests;
 
 use std::time::Duration;
 
-pub(crate) use connect::{Backoff, Start};
-pub(crate) use local_home::LocalHome;
+pub(crate) use connect::{Backoff, LocalHome, Start};
 use troupe_protocol::{
     RELEASE, RefusalKind,
     client::{Reply, Request},

@@ -2,6 +2,5 @@
 
 mod decode;
 mod encode;
-mod thinking;
 
 pub(crate) use self::{decode::Decoder, encode::request};

@@ -2,9 +2,16 @@
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use troupe_protocol::conversation::Thinking;
 
-use super::{Prefixes, thinking};
-use crate::{Endpoint, Prompt, Tool, dialect::Dialect, encoding, fault::Failure, vendor::Vendor};
+use super::Prefixes;
+use crate::{
+    Endpoint, Prompt, Tool,
+    dialect::{Dialect, effort},
+    encoding,
+    fault::Failure,
+    vendor::Vendor,
+};
 
 pub(crate) fn request(
     endpoint: &Endpoint,
@@ -22,7 +29,7 @@ pub(crate) fn request(
         stream_options: dialect.stream_options.then(|| json!({"include_usage": true})),
         max_tokens: limit.filter(|_| !dialect.completion_tokens),
         max_completion_tokens: limit.filter(|_| dialect.completion_tokens),
-        thinking: dialect.level(prompt.thinking).map(|level| thinking::fields(level, dialect.vendor)),
+        thinking: dialect.level(prompt.thinking).map(|level| thinking_fields(level, dialect.vendor)),
         prompt_cache_key: prompt.cache_key.as_deref().filter(|_| dialect.cache_key),
         cache_control: (cached && is_automatic).then(|| json!({"type": "ephemeral"})),
         tools: prompt.tool.as_deref().map(|Tool { name, description, parameters }| {
@@ -57,4 +64,25 @@ struct Request<'a> {
     prompt_cache_key: Option<&'a str>,
     cache_control: Option<Value>,
     tools: Option<Value>,
+}
+
+/// Each vendor is told a reasoning level in its own way, at the top of the request.
+fn thinking_fields(level: Thinking, vendor: Vendor) -> Value {
+    let effort = effort(level);
+    match (vendor, level) {
+        (Vendor::OpenRouter, _) => json!({"reasoning": {"effort": effort}}),
+        (Vendor::DeepSeek, Thinking::Off) => json!({"thinking": {"type": "disabled"}}),
+        (Vendor::DeepSeek, _) => json!({"thinking": {"type": "enabled"}, "reasoning_effort": effort}),
+        // These two leave it to the model's chat template.
+        (Vendor::LlamaCpp | Vendor::Vllm, Thinking::Off) => {
+            json!({"chat_template_kwargs": {"enable_thinking": false}})
+        }
+        (Vendor::LlamaCpp, _) => {
+            json!({"chat_template_kwargs": {"enable_thinking": true, "reasoning_effort": effort}})
+        }
+        (Vendor::Vllm, _) => {
+            json!({"chat_template_kwargs": {"enable_thinking": true}, "reasoning_effort": effort})
+        }
+        _ => json!({"reasoning_effort": effort}),
+    }
 }

@@ -1,11 +1,9 @@
 //! OpenAI's Chat Completions API, as the many servers that imitate it really speak it.
 
-mod calls;
 mod decode;
 mod encode;
 mod messages;
 mod prefixes;
-mod thinking;
 
 pub(crate) use self::{decode::Decoder, encode::request, prefixes::Prefixes};
 

@@ -1,18 +1,21 @@
 //! The authorization code flow, with PKCE and a redirect to this machine (RFC 8252).
 
+use std::{collections::HashMap, io, net::Ipv4Addr};
+
+use axum::{
+    Router,
+    http::{StatusCode, Uri, header::CONNECTION},
+};
 use oauth2::{
     AuthUrl, AuthorizationCode, ClientId, CsrfToken, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope,
     TokenUrl, basic::BasicClient, http,
 };
 use reqwest::Url;
 use serde_json::{Value, json};
+use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 use troupe_protocol::oauth::{Flavor, OAuth};
 
-use super::{
-    Authorizer, Error, Tokens, failed, first_grant,
-    redirect::{Listener, answer_in},
-    tokens, url,
-};
+use super::{Authorizer, Error, Tokens, failed, first_grant, tokens, url};
 
 pub struct BrowserSignIn {
     /// For the user to open.
@@ -108,4 +111,48 @@ async fn openrouter_key(
             Err(Error::Refused(format!("HTTP {}: {}", reply.status(), cause.unwrap_or("no key came"))))
         }
     }
+}
+
+/// The fields of the redirect's query.
+type Answer = HashMap<String, String>;
+
+/// Serves the page that the browser is redirected to, until it is dropped.
+struct Listener {
+    address: Url,
+    state: Option<String>,
+    answers: mpsc::Receiver<Answer>,
+    _server: JoinSet<io::Result<()>>,
+}
+
+impl Listener {
+    async fn bind(mut address: Url, state: Option<String>) -> Result<Self, Error> {
+        let port = address.port_or_known_default().unwrap_or_default();
+        let unusable = |error| {
+            Error::Refused(format!("cannot listen on port {port} ({error}). End the program that has it"))
+        };
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(unusable)?;
+        let _ = address.set_port(Some(socket.local_addr().map_err(unusable)?.port()));
+
+        let (sender, answers) = mpsc::channel(1);
+        let (own_address, own_state) = (address.clone(), state.clone());
+        // Browsers ask for icons, and any page can link here, so other requests are ignored.
+        let page = move |target: Uri| async move {
+            let answer = answer_in(&target.to_string(), &own_address, own_state.as_ref());
+            let (status, text) = match answer.map(|answer| sender.try_send(answer)) {
+                Some(_) => (StatusCode::OK, "You can close this page and go back to the terminal."),
+                None => (StatusCode::NOT_FOUND, "This is not the sign-in that Troupe is waiting for."),
+            };
+            (status, [(CONNECTION, "close")], text)
+        };
+        let _server = JoinSet::from_iter([axum::serve(socket, Router::new().fallback(page)).into_future()]);
+        Ok(Self { address, state, answers, _server })
+    }
+}
+
+/// `None` unless `target` is the redirect to `address` with this `state`.
+fn answer_in(target: &str, address: &Url, state: Option<&String>) -> Option<Answer> {
+    let url = address.join(target).ok().filter(|url| url.path() == address.path())?;
+    let answer: Answer = url.query_pairs().into_owned().collect();
+    let is_ours = state.is_none() || answer.get("state") == state;
+    (is_ours && (answer.contains_key("code") || answer.contains_key("error"))).then_some(answer)
 }

@@ -3,7 +3,6 @@
 //! Errors are sentences for the user. They hold no token.
 
 mod browser;
-mod redirect;
 
 use std::{io, time::Duration};
 
