@@ -42,7 +42,7 @@ impl Endpoint {
 
     /// Where it listens, if it does.
     pub fn local_address(&self) -> Option<SocketAddr> {
-        self.0.sockets.listener()?.local_addr().ok()
+        self.0.sockets.listener.as_ref()?.local_addr().ok()
     }
 
     /// Returns the cluster's members, `me` included. The secret goes only to the invite's certificate.
@@ -80,7 +80,7 @@ impl Endpoint {
         membership: Arc<dyn Membership>,
         linked: impl Fn(Link) + Send + Sync + 'static,
     ) {
-        let Some(listener) = self.0.sockets.listener() else {
+        let Some(listener) = &self.0.sockets.listener else {
             // The sender is `self`'s own, so the wait cannot fail.
             let _ = self.0.closed.subscribe().wait_for(|closed| *closed).await;
             return;

@@ -92,7 +92,7 @@ impl<R: AsyncRead + Unpin, C: Codec> FrameReader<R, C> {
 }
 
 #[derive(Debug)]
-pub(crate) struct FrameWriter<W, C> {
+pub struct FrameWriter<W, C> {
     stream: W,
     limit: usize,
     unsent: Bytes,
@@ -109,7 +109,7 @@ impl<W: AsyncWrite + Unpin, C: Codec> FrameWriter<W, C> {
     }
 
     /// If a write is cancelled, the next one first completes its frame, so frames never interleave.
-    pub(crate) async fn write<T: Serialize>(&mut self, value: &T) -> Result<(), FrameError> {
+    pub async fn write<T: Serialize>(&mut self, value: &T) -> Result<(), FrameError> {
         self.send_unsent().await?;
         self.unsent = self.encode(value)?;
         Ok(self.send_unsent().await?)

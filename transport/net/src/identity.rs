@@ -1,7 +1,5 @@
 //! A node's certificate and key.
 
-use std::fmt;
-
 use data_encoding::{BASE64, HEXLOWER};
 use ring::{digest, hmac};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -12,7 +10,8 @@ use crate::{NetError, tls};
 const STORED_VERSION: u32 = 1;
 
 /// A self-signed Ed25519 certificate and its key. Its serialized form is a secret.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(derive_more::Debug, Clone, Serialize, Deserialize)]
+#[debug("Identity {{ fingerprint: {:?}, .. }}", self.fingerprint())]
 #[serde(into = "Stored", try_from = "Stored")]
 pub struct Identity {
     certificate: Vec<u8>,
@@ -50,12 +49,6 @@ impl Identity {
 
 pub(crate) fn fingerprint(certificate: &[u8]) -> String {
     HEXLOWER.encode(digest::digest(&digest::SHA256, certificate).as_ref())
-}
-
-impl fmt::Debug for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Identity").field("fingerprint", &self.fingerprint()).finish_non_exhaustive()
-    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

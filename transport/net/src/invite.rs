@@ -20,12 +20,13 @@ const CHECKSUM_BYTES: usize = 4;
 /// One group of base 32, which holds the whole length.
 const HEAD_CHARS: usize = 8;
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(derive_more::Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invite {
     /// The inviter's `host:port`.
     pub address: String,
     /// The inviter's fingerprint.
     pub fingerprint: String,
+    #[debug(skip)]
     pub secret: String,
     /// Checked by the inviter, against its own clock.
     pub expires: Timestamp,
@@ -55,16 +56,6 @@ impl Invite {
         let secret: [u8; SECRET_BYTES] =
             rand::generate(&rand::SystemRandom::new()).expect("the system supplies random bytes").expose();
         Self { address, fingerprint, secret: HEXLOWER.encode(&secret), expires }
-    }
-}
-
-impl fmt::Debug for Invite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Invite")
-            .field("address", &self.address)
-            .field("fingerprint", &self.fingerprint)
-            .field("expires", &self.expires)
-            .finish_non_exhaustive()
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{Identity, NetError, quic, tls};
 #[derive(Debug)]
 pub(crate) struct Sockets {
     config: EndpointConfig,
-    listener: Option<quinn::Endpoint>,
+    pub(crate) listener: Option<quinn::Endpoint>,
     /// Sockets that only dial, each bound when its family is first needed.
     ipv4: Mutex<Option<quinn::Endpoint>>,
     ipv6: Mutex<Option<quinn::Endpoint>>,
@@ -24,16 +24,10 @@ impl Sockets {
     pub(crate) fn bind(identity: &Identity, listen: Option<SocketAddr>) -> Result<Self, NetError> {
         let config = quic::endpoint(identity);
         let server = quic::server(tls::server(identity)?)?;
-        let listener = listen
-            .map(|address| {
-                open(&config, Some(server), address).map_err(|cause| NetError::Bind { address, cause })
-            })
-            .transpose()?;
+        let bind =
+            |address| open(&config, Some(server), address).map_err(|cause| NetError::Bind { address, cause });
+        let listener = listen.map(bind).transpose()?;
         Ok(Self { config, listener, ipv4: Mutex::default(), ipv6: Mutex::default() })
-    }
-
-    pub(crate) fn listener(&self) -> Option<&quinn::Endpoint> {
-        self.listener.as_ref()
     }
 
     /// The socket to dial `remote` from. The listening socket is preferred: its port survives a restart, so the

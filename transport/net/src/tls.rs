@@ -12,7 +12,7 @@ use rustls::{
         Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature},
+    crypto::{CryptoProvider, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
         NoServerSessionStorage, ParsedCertificate,
@@ -36,13 +36,11 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 }
 
 pub(crate) fn client(identity: &Identity, pin: &str) -> Result<rustls::ClientConfig, NetError> {
-    let provider = provider();
-    let verifier = Pinned { pin: pin.to_owned(), algorithms: provider.signature_verification_algorithms };
-    let mut config = rustls::ClientConfig::builder_with_provider(provider)
+    let mut config = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .map_err(NetError::identity)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_custom_certificate_verifier(Arc::new(Pinned(pin.to_owned())))
         .with_client_auth_cert(identity.chain(), identity.key())
         .map_err(NetError::identity)?;
     config.alpn_protocols = vec![ALPN.to_vec()];
@@ -51,12 +49,10 @@ pub(crate) fn client(identity: &Identity, pin: &str) -> Result<rustls::ClientCon
 }
 
 pub(crate) fn server(identity: &Identity) -> Result<rustls::ServerConfig, NetError> {
-    let provider = provider();
-    let verifier = KeyHolder { algorithms: provider.signature_verification_algorithms };
-    let mut config = rustls::ServerConfig::builder_with_provider(provider)
+    let mut config = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .map_err(NetError::identity)?
-        .with_client_cert_verifier(Arc::new(verifier))
+        .with_client_cert_verifier(Arc::new(KeyHolder))
         .with_single_cert(identity.chain(), identity.key())
         .map_err(NetError::identity)?;
     config.alpn_protocols = vec![ALPN.to_vec()];
@@ -89,21 +85,23 @@ macro_rules! verify_signatures {
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature(message, certificate, signature, &self.algorithms)
+            verify_tls13_signature(
+                message,
+                certificate,
+                signature,
+                &provider().signature_verification_algorithms,
+            )
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.algorithms.supported_schemes()
+            provider().signature_verification_algorithms.supported_schemes()
         }
     };
 }
 
 /// Accepts the one server that holds the key of the pinned certificate.
 #[derive(Debug)]
-struct Pinned {
-    pin: String,
-    algorithms: WebPkiSupportedAlgorithms,
-}
+struct Pinned(String);
 
 impl ServerCertVerifier for Pinned {
     fn verify_server_cert(
@@ -114,7 +112,7 @@ impl ServerCertVerifier for Pinned {
         _ocsp: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if fingerprint(certificate) == self.pin {
+        if fingerprint(certificate) == self.0 {
             Ok(ServerCertVerified::assertion())
         } else {
             Err(CertificateError::ApplicationVerificationFailure.into())
@@ -127,9 +125,7 @@ impl ServerCertVerifier for Pinned {
 /// Accepts a client that holds the key of the certificate it shows. A newcomer's certificate is not known
 /// yet, so it is the hello that requires a member's fingerprint or an invite.
 #[derive(Debug)]
-struct KeyHolder {
-    algorithms: WebPkiSupportedAlgorithms,
-}
+struct KeyHolder;
 
 impl ClientCertVerifier for KeyHolder {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {

@@ -1,6 +1,7 @@
 //! Goals and autonomous mode: what keeps an agent at work after it has answered.
 
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use crate::{Refusal, RefusalKind, Timestamp};
 
@@ -70,17 +71,23 @@ pub struct TimedGoal {
 }
 
 /// The gates of autonomous mode, and the limits of each of its runs.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, SmartDefault, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Autonomy {
     /// Shell commands.
     pub gates: Vec<String>,
+    #[default = 3]
     pub gate_retries: u64,
+    #[default = 300_000]
     pub gate_timeout_ms: u64,
+    #[default = 3]
     pub max_continuations: u64,
+    #[default = 12]
     pub max_turns: u64,
+    #[default = 80_000]
     pub max_tokens: u64,
+    #[default = 1_800_000]
     pub timeout_ms: u64,
 }
 
@@ -121,20 +128,6 @@ pub struct GateFailure {
     /// Continues "the gate ...".
     pub how: String,
     pub output: String,
-}
-
-impl Default for Autonomy {
-    fn default() -> Self {
-        Self {
-            gates: Vec::new(),
-            gate_retries: 3,
-            gate_timeout_ms: 300_000,
-            max_continuations: 3,
-            max_turns: 12,
-            max_tokens: 80_000,
-            timeout_ms: 1_800_000,
-        }
-    }
 }
 
 impl Mission {

@@ -1,8 +1,10 @@
 //! Identifiers and time. Ids serialize as text, because JSON readers round large integers.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use derive_more::{Debug, Display};
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {expected}")]
@@ -11,7 +13,7 @@ pub struct IdError {
     expected: &'static str,
 }
 
-macro_rules! serde_as_text {
+macro_rules! schema_as_text {
     ($name:ident, $pattern:literal) => {
         #[cfg(test)]
         impl schemars::JsonSchema for $name {
@@ -23,38 +25,17 @@ macro_rules! serde_as_text {
                 schemars::json_schema!({ "type": "string", "pattern": $pattern })
             }
         }
-
-        impl Serialize for $name {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Display::fmt(self, f)
-            }
-        }
     };
 }
 
 macro_rules! random_id {
     ($(#[$doc:meta])* $name:ident, $expected:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Debug, Display, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(SerializeDisplay, DeserializeFromStr)]
+        #[debug("{self}")]
+        #[display("{_0:016x}")]
         pub struct $name(pub u64);
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{:016x}", self.0)
-            }
-        }
 
         impl FromStr for $name {
             type Err = IdError;
@@ -68,7 +49,7 @@ macro_rules! random_id {
             }
         }
 
-        serde_as_text!($name, "^[0-9a-fA-F]{16}$");
+        schema_as_text!($name, "^[0-9a-fA-F]{16}$");
     };
 }
 
@@ -105,17 +86,15 @@ impl NodeId {
 }
 
 /// A message's place in the ordered lane from one agent to another.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Display, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
+)]
+#[debug("{self}")]
+#[display("{from}-{to}-{seq}")]
 pub struct MessageId {
     pub from: AgentId,
     pub to: AgentId,
     pub seq: u64,
-}
-
-impl fmt::Display for MessageId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}-{}", self.from, self.to, self.seq)
-    }
 }
 
 impl FromStr for MessageId {
@@ -131,7 +110,7 @@ impl FromStr for MessageId {
     }
 }
 
-serde_as_text!(MessageId, "^[0-9a-fA-F]{16}-[0-9a-fA-F]{16}-[0-9]+$");
+schema_as_text!(MessageId, "^[0-9a-fA-F]{16}-[0-9a-fA-F]{16}-[0-9]+$");
 
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -24,9 +24,10 @@ pub enum Mode {
 }
 
 /// What another agent is to this one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Relation {
     Parent,
     Sibling,
@@ -219,7 +220,7 @@ pub struct Parcel {
 }
 
 /// The receiver's answer to a parcel, given after its commit.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ack {
     /// Everything up to this envelope is on the receiver's disk.
     pub through: u64,

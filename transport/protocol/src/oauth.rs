@@ -1,7 +1,5 @@
 //! Signing in to a provider with OAuth: what the configuration says, and what a login stores.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
@@ -31,17 +29,12 @@ pub enum Flavor {
 }
 
 /// What it takes to renew an access token.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(derive_more::Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[debug("Grant {{ token_url: {token_url:?}, .. }}")]
 pub struct Grant {
     pub client_id: String,
     pub token_url: String,
     pub resource: Option<String>,
     pub refresh_token: Option<String>,
     pub expires: Option<Timestamp>,
-}
-
-impl fmt::Debug for Grant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Grant").field("token_url", &self.token_url).finish_non_exhaustive()
-    }
 }

@@ -167,17 +167,7 @@ impl PeerReply {
         match self {
             Self::Chunk(_) | Self::Progress(_) => false,
             Self::Client(Json(reply)) => reply.is_last(),
-            Self::Done
-            | Self::Terms(_)
-            | Self::Refused(_)
-            | Self::Delivered { .. }
-            | Self::Entries(_)
-            | Self::Raft(_)
-            | Self::Completed(_)
-            | Self::Replica(_)
-            | Self::Patch(_)
-            | Self::Harness(_)
-            | Self::Changes(_) => true,
+            _ => true,
         }
     }
 }

@@ -43,18 +43,7 @@ pub enum RefusalKind {
 impl RefusalKind {
     /// Whether a node was down or restarting, so that the same request is worth sending again soon.
     pub fn is_transient(self) -> bool {
-        match self {
-            Self::Unreachable | Self::Restarting => true,
-            Self::Usage
-            | Self::Config
-            | Self::NotFound
-            | Self::Limit
-            | Self::Overflow
-            | Self::Outage
-            | Self::Version
-            | Self::Removed
-            | Self::Failed => false,
-        }
+        matches!(self, Self::Unreachable | Self::Restarting)
     }
 
     pub fn because(self, message: impl Into<String>) -> Refusal {

@@ -1,13 +1,11 @@
 //! What nodes ask each other about worktrees.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{AgentId, Refusal, RefusalKind};
 
 /// The full id of a git object. It is only ever hex, so it is safe as an argument and as a file name.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
 pub struct ObjectId(String);
 
@@ -27,12 +25,6 @@ impl TryFrom<String> for ObjectId {
 
     fn try_from(text: String) -> Result<Self, Refusal> {
         Self::parse(&text).ok_or_else(|| RefusalKind::Usage.because(format!("{text:?} is not a git id")))
-    }
-}
-
-impl fmt::Display for ObjectId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
     }
 }
 

@@ -64,8 +64,7 @@ impl Listener {
                 Ok((stream, _)) => match os::check_same_user(&stream) {
                     Ok(()) => {
                         let is_sandboxed = sandboxed::is_sandboxed(&stream);
-                        let (reader, writer) = split(stream);
-                        return Ok((Reader { is_sandboxed, ..reader }, writer));
+                        return Ok(split(stream, is_sandboxed));
                     }
                     Err(error) => tracing::warn!(%error, "turned a client away"),
                 },
@@ -100,7 +99,7 @@ pub async fn connect(home: &Path) -> io::Result<(Reader, Writer)> {
         };
         // Check before sending anything, because a client's hello carries its keys.
         os::check_same_user(&stream)?;
-        Ok(split(stream))
+        Ok(split(stream, false))
     };
     connect.await.map_err(|error| failed("connect to", &home.join(SOCKET_NAME), &error))
 }
@@ -124,22 +123,11 @@ impl Reader {
 }
 
 /// Dropping it ends the stream for the other side.
-#[derive(Debug)]
-pub struct Writer(FrameWriter<OwnedWriteHalf, JsonText>);
+pub type Writer = FrameWriter<OwnedWriteHalf, JsonText>;
 
-impl Writer {
-    /// A frame whose write was cancelled is completed by the next write, or never begun.
-    pub async fn write<T: Serialize + Sync>(&mut self, frame: &T) -> Result<(), FrameError> {
-        self.0.write(frame).await
-    }
-}
-
-fn split(stream: UnixStream) -> (Reader, Writer) {
+fn split(stream: UnixStream, is_sandboxed: bool) -> (Reader, Writer) {
     let (read, write) = stream.into_split();
-    (
-        Reader { frames: FrameReader::new(read, FRAME_BYTES), is_sandboxed: false },
-        Writer(FrameWriter::new(write, FRAME_BYTES)),
-    )
+    (Reader { frames: FrameReader::new(read, FRAME_BYTES), is_sandboxed }, Writer::new(write, FRAME_BYTES))
 }
 
 /// Adds the path to the message, and keeps the error kind, which callers match on.
