@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use troupe_protocol::{
     agent::{AgentSpec, Workspace},
     conversation::ToolCall,
-    mail::{Letter, LetterKind, Relation, Sender},
+    mail::{Letter, LetterKind, Sender},
 };
 
 use crate::{Context, Profile};
@@ -102,9 +102,7 @@ pub fn letter(letter: &Letter) -> String {
         Sender::User => "user".to_owned(),
         Sender::Troupe => "Troupe".to_owned(),
         Sender::Timer(tick) => tick.sender(),
-        Sender::Agent { name, relation: Relation::Parent, .. } => format!("parent {name}"),
-        Sender::Agent { name, relation: Relation::Sibling, .. } => format!("sibling {name}"),
-        Sender::Agent { name, relation: Relation::Child, .. } => format!("child {name}"),
+        Sender::Agent { name, relation, .. } => format!("{relation} {name}"),
     };
     format!("[{kind} from {sender}]\n{}", letter.text)
 }

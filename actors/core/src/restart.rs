@@ -1,10 +1,11 @@
 //! Supervision as data: which children restart after a crash, how soon, and how often.
 
-use std::{collections::VecDeque, fmt, ops::Range, time::Duration};
+use std::{collections::VecDeque, ops::Range, time::Duration};
 
 use troupe_protocol::Timestamp;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Strategy {
     /// Only the child that crashed.
     OneForOne,
@@ -12,7 +13,8 @@ pub enum Strategy {
     RestForOne,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::Display)]
+#[display("{strategy}, {max_restarts} restarts in {} s", window.as_secs())]
 pub struct Policy {
     pub strategy: Strategy,
     /// One more crash than this inside `window` and the supervisor gives up.
@@ -50,16 +52,6 @@ impl Policy {
         };
         let after = self.first_delay.saturating_mul(1 << earlier.min(20)).min(self.max_delay);
         Verdict::Restart { children: position..end, after }
-    }
-}
-
-impl fmt::Display for Policy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let strategy = match self.strategy {
-            Strategy::OneForOne => "one-for-one",
-            Strategy::RestForOne => "rest-for-one",
-        };
-        write!(f, "{strategy}, {} restarts in {} s", self.max_restarts, self.window.as_secs())
     }
 }
 

@@ -115,26 +115,28 @@ impl Agent {
                 }
             }
             Event::Resolved { to, seqs, failed } => self.mail.resolve(*to, seqs, *failed),
-            Event::Accepted { from, through } => self.mail.accept(*from, *through),
+            Event::Accepted { from, through } => _ = self.mail.accepted.insert(*from, *through),
             Event::Filed { slot, letter, id, answer_of } => {
-                self.inbox.file(*slot, Waiting { letter: letter.clone(), id: *id, answer_of: *answer_of })
+                self.inbox
+                    .slots
+                    .insert(*slot, Waiting { letter: letter.clone(), id: *id, answer_of: *answer_of });
             }
             Event::Heard { slot, letter } => {
-                self.inbox.remove(*slot);
+                self.inbox.slots.remove(slot);
                 self.conversation.push_letter(letter);
                 if letter.from != Sender::Troupe {
                     self.hops = letter.hops;
                 }
             }
             Event::Released => {
-                self.inbox.reset_hops();
+                self.inbox.slots.values_mut().for_each(|waiting| waiting.letter.hops = 0);
                 self.hops = 0;
             }
             Event::OutboxCompacted { floor, commands } => {
                 self.mail.raise_floor(*floor);
                 self.commands = commands.iter().cloned().collect();
             }
-            Event::Withdrawn { slot } => self.inbox.remove(*slot),
+            Event::Withdrawn { slot } => _ = self.inbox.slots.remove(slot),
             Event::TakenBack { slot, command } => self.inbox.take_back(*slot, *command),
             Event::Commanded { command, messages } => {
                 if self.commands.len() == REMEMBERED_COMMANDS {
@@ -223,7 +225,6 @@ impl Agent {
 
             Event::ExecStarted { cell, code } => self.cells.start(*cell, text::cell_headline(code), true),
             Event::ExecEnded { cell, .. } => self.cells.finish(*cell),
-            Event::KernelSlept => {}
             Event::VariablesLost => self.cells.loss_unheard = true,
 
             Event::Briefed { briefing } => {
@@ -231,7 +232,7 @@ impl Agent {
                 self.enter(Phase::Unblocked);
             }
 
-            Event::StepBegan { key } => self.tools.begin_step(key),
+            Event::StepBegan { key } => _ = self.tools.steps.entry(key.clone()).or_default(),
             Event::StepFinished { key, result } => self.tools.finish_step(key, result),
             Event::ReviewOpened { number, call } => self.tools.open_review(*number, call, at),
             Event::ReviewResolved { number, command, note } => {
@@ -271,9 +272,11 @@ impl Agent {
             }
             Event::ChildLost { child } => {
                 self.budgets.each(|budget| budget.stop_waiting_for(*child));
-                self.children.lose(*child);
+                self.children.update(*child, |child| child.lost = true);
             }
-            Event::ChildRenamed { child, name } => self.children.rename(*child, name.clone()),
+            Event::ChildRenamed { child, name } => {
+                self.children.update(*child, |child| child.name = name.clone())
+            }
             Event::ChildRemoved { child } => {
                 self.budgets.each(|budget| budget.remove_child(*child));
                 self.children.remove(*child);
@@ -299,7 +302,7 @@ impl Agent {
                 self.end_departure();
             }
 
-            Event::Omitted => {}
+            Event::KernelSlept | Event::Omitted => {}
             Event::Lost => self.lose_record(at),
         }
     }

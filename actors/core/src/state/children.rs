@@ -121,16 +121,8 @@ impl Children {
         }
     }
 
-    pub(super) fn lose(&mut self, id: AgentId) {
-        if let Some(child) = self.all.get_mut(&id) {
-            child.lost = true;
-        }
-    }
-
-    pub(super) fn rename(&mut self, id: AgentId, name: String) {
-        if let Some(child) = self.all.get_mut(&id) {
-            child.name = name;
-        }
+    pub(super) fn update(&mut self, id: AgentId, change: impl FnOnce(&mut Child)) {
+        self.all.entry(id).and_modify(change);
     }
 
     pub(super) fn remove(&mut self, id: AgentId) {

@@ -175,20 +175,15 @@ impl Agent {
             }
             Event::Continued { by } => self.record_continuation(*by, at),
             Event::GoalSet { goal } => {
-                let goal = Goal::new(goal, self.family_tokens(), at);
-                self.change_goal(|old| *old = Some(goal));
+                self.change_goal(|old, tokens| *old = Some(Goal::new(goal, tokens, at)))
             }
-            Event::GoalChanged { status, reason } => {
-                let tokens = self.family_tokens();
-                self.change_goal(|goal| {
-                    goal.iter_mut().for_each(|goal| goal.change(*status, reason.clone(), tokens, at));
-                });
-            }
+            Event::GoalChanged { status, reason } => self.change_goal(|goal, tokens| {
+                goal.iter_mut().for_each(|goal| goal.change(*status, reason.clone(), tokens, at));
+            }),
             Event::GoalBudgetLifted => {
-                let tokens = self.family_tokens();
-                self.change_goal(|goal| goal.iter_mut().for_each(|goal| goal.stop_counting(tokens)));
+                self.change_goal(|goal, tokens| goal.iter_mut().for_each(|goal| goal.stop_counting(tokens)))
             }
-            Event::GoalCleared => self.change_goal(|goal| *goal = None),
+            Event::GoalCleared => self.change_goal(|goal, _| *goal = None),
             Event::AutonomySet { autonomy } => {
                 (continuation.is_autonomous, continuation.run) = (autonomy.is_some(), None);
                 continuation.settings = autonomy.clone().or(continuation.settings.take());
@@ -225,11 +220,13 @@ impl Agent {
         }
     }
 
-    fn change_goal(&mut self, change: impl FnOnce(&mut Option<Goal>)) {
+    /// `change` is also given the family's tokens.
+    fn change_goal(&mut self, change: impl FnOnce(&mut Option<Goal>, u64)) {
         if self.is_held_by_goal_budget() {
             self.budgets.tokens.exhausted = false;
         }
-        change(&mut self.continuation.goal);
+        let tokens = self.family_tokens();
+        change(&mut self.continuation.goal, tokens);
         self.budgets.tokens.goal_cap = self.continuation.goal.as_ref().and_then(Goal::cap);
         let is_active = self.has_active_goal();
         self.continuation.run.iter_mut().for_each(|run| run.had_goal |= is_active);

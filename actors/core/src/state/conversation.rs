@@ -5,7 +5,7 @@ use std::{collections::VecDeque, mem, sync::Arc};
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     conversation::{EmptyReply, Image, Message, ModelReply, ToolCall},
-    mail::{Letter, LetterKind, Relation, Sender},
+    mail::{Letter, LetterKind},
     models::Terms,
 };
 
@@ -85,12 +85,8 @@ impl Conversation {
     }
 
     pub(crate) fn window(&self, configured: Option<u64>) -> u64 {
-        configured
-            .or(self.terms.window)
-            .into_iter()
-            .chain(self.terms.served_window)
-            .min()
-            .unwrap_or(DEFAULT_WINDOW)
+        let known = [configured.or(self.terms.window), self.terms.served_window];
+        known.into_iter().flatten().min().unwrap_or(DEFAULT_WINDOW)
     }
 
     /// An empty reply is acceptable if the model has already answered all that its user and parent asked.
@@ -186,11 +182,9 @@ impl Conversation {
     }
 
     pub(super) fn push_letter(&mut self, letter: &Letter) {
-        let role = match (letter.kind, &letter.from) {
-            (LetterKind::Task, _) => Role::Task,
-            (LetterKind::Mail, Sender::User | Sender::Agent { relation: Relation::Parent, .. }) => {
-                Role::Instruction
-            }
+        let role = match letter.kind {
+            LetterKind::Task => Role::Task,
+            LetterKind::Mail if super::is_from_user_or_parent(letter) => Role::Instruction,
             _ => Role::Other,
         };
         let text = prompt::letter(letter);

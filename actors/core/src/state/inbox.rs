@@ -13,7 +13,7 @@ const REMEMBERED_WITHDRAWALS: usize = 8;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Inbox {
-    slots: BTreeMap<u64, Waiting>,
+    pub(super) slots: BTreeMap<u64, Waiting>,
     /// The latest letters that users withdrew, newest first.
     #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
     taken_back: VecDeque<(CommandId, Waiting)>,
@@ -50,10 +50,6 @@ impl Inbox {
         ids.filter(move |id| id.from == sender).map(|id| id.seq)
     }
 
-    pub(super) fn file(&mut self, slot: u64, waiting: Waiting) {
-        self.slots.insert(slot, waiting);
-    }
-
     /// The command that lately withdrew this message, and its text.
     pub(crate) fn withdrawal(&self, id: MessageId) -> Option<(CommandId, &str)> {
         let (command, waiting) = self.taken_back.iter().find(|(_, waiting)| waiting.id == Some(id))?;
@@ -65,13 +61,5 @@ impl Inbox {
             self.taken_back.push_front((command, waiting));
             self.taken_back.truncate(REMEMBERED_WITHDRAWALS);
         }
-    }
-
-    pub(super) fn reset_hops(&mut self) {
-        self.slots.values_mut().for_each(|waiting| waiting.letter.hops = 0);
-    }
-
-    pub(super) fn remove(&mut self, slot: u64) {
-        self.slots.remove(&slot);
     }
 }

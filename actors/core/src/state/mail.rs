@@ -19,7 +19,7 @@ pub(crate) struct MailState {
     lanes: BTreeMap<AgentId, Lane>,
     /// The lanes with unacknowledged envelopes.
     pending: BTreeSet<AgentId>,
-    accepted: BTreeMap<AgentId, u64>,
+    pub(super) accepted: BTreeMap<AgentId, u64>,
     /// Every new sequence number is above this.
     floor: u64,
 }
@@ -56,16 +56,10 @@ impl MailState {
         self.lanes.get(&to).map(|lane| lane.unacked.iter()).unwrap_or_default()
     }
 
-    pub(crate) fn unread(&self, to: AgentId) -> usize {
-        self.lanes.get(&to).map_or(0, |lane| lane.unread.len())
-    }
-
-    pub(crate) fn unread_seqs(&self, to: AgentId) -> Vec<u64> {
-        self.lanes.get(&to).map(|lane| lane.unread.iter().copied().collect()).unwrap_or_default()
-    }
-
-    pub(crate) fn is_unread(&self, to: AgentId, seq: u64) -> bool {
-        self.lanes.get(&to).is_some_and(|lane| lane.unread.contains(&seq))
+    /// Our letters that are not known to be in the receiver's context.
+    pub(crate) fn unread(&self, to: AgentId) -> &BTreeSet<u64> {
+        const NONE: &BTreeSet<u64> = &BTreeSet::new();
+        self.lanes.get(&to).map_or(NONE, |lane| &lane.unread)
     }
 
     /// Whether the sender has yet to acknowledge our notice that this letter will never be read.
@@ -138,10 +132,6 @@ impl MailState {
 
     pub(super) fn raise_floor(&mut self, floor: u64) {
         self.floor = self.floor.max(floor);
-    }
-
-    pub(super) fn accept(&mut self, from: AgentId, through: u64) {
-        self.accepted.insert(from, through);
     }
 }
 

@@ -45,7 +45,7 @@ use crate::{Attempt, Event};
 
 /// An agent, or a node's user outbox, which sends what users do and has no profile. The journal stores this as
 /// a checkpoint, so a field keeps its serialized name.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Agent {
     pub(crate) id: AgentId,
     pub(crate) version: u64,
@@ -108,8 +108,9 @@ pub struct Departure {
     pub sealed: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Life {
+    #[default]
     Unborn,
     Queued,
     Active,
@@ -169,38 +170,7 @@ impl Agent {
 
     /// The state before any event.
     pub fn new(id: AgentId) -> Self {
-        Self {
-            id,
-            version: 0,
-            profile: None,
-            life: Life::Unborn,
-            run: Run::default(),
-            turn: None,
-            outcome: None,
-            conversation: Conversation::default(),
-            compaction: compaction::Compaction::default(),
-            inbox: Inbox::default(),
-            mail: MailState::default(),
-            children: Children::default(),
-            cells: Cells::default(),
-            tools: tools::Tools::default(),
-            continuation: continuation::Continuation::default(),
-            timers: timers::Timers::default(),
-            harness: harness::Harness::default(),
-            briefing: crate::Briefing::default(),
-            repaired: false,
-            epoch: 0,
-            arrival_epoch: 0,
-            departure: None,
-            why_it_stayed: String::new(),
-            hops: 0,
-            stops: VecDeque::new(),
-            commands: VecDeque::new(),
-            usage: Usage::default(),
-            budgets: Budgets::default(),
-            created: Timestamp::default(),
-            updated: Timestamp::default(),
-        }
+        Self { id, ..Self::default() }
     }
 
     pub fn id(&self) -> AgentId {

@@ -3,7 +3,6 @@
 use troupe_protocol::{
     Timestamp,
     agent::{AgentSpec, KernelState, Outcome, Status, Summary},
-    conversation::Usage,
     goals::GoalInfo,
     mail::Body,
 };
@@ -44,7 +43,6 @@ impl Agent {
             resolved_reviews: self.tools.reviews.len() - self.tools.open_reviews(),
             timers: self.timer_summary(),
             harness_revision: self.ledger().revision(),
-            written_off: false,
             version: self.version,
             ..placeholder(&profile.spec, self.created)
         })
@@ -99,33 +97,10 @@ pub fn placeholder(spec: &AgentSpec, at: Timestamp) -> Summary {
         node: spec.node,
         model: spec.model.clone(),
         thinking: spec.thinking,
-        status: Status::Queued,
-        kernel: KernelState::None,
-        usage: Usage::default(),
-        budget: None,
-        max_cost: None,
-        warning: None,
         replicated: spec.replicated,
-        behind_since: None,
-        context: None,
-        settled: false,
-        reporting: false,
-        moving: false,
-        waiting: 0,
-        activity: String::new(),
-        blocked_reason: None,
-        cwd: String::new(),
         began_in: spec.began_in.clone(),
-        session_dir: String::new(),
         created: at,
         updated: at,
-        goal: None,
-        autonomous: None,
-        open_reviews: 0,
-        resolved_reviews: 0,
-        timers: Default::default(),
-        harness_revision: 0,
-        written_off: false,
-        version: 0,
+        ..Summary::default()
     }
 }

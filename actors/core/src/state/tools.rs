@@ -33,10 +33,6 @@ impl Tools {
         self.reviews.values().filter(|record| record.closed.is_none()).count()
     }
 
-    pub(super) fn begin_step(&mut self, key: &str) {
-        self.steps.entry(key.to_owned()).or_default();
-    }
-
     pub(super) fn finish_step(&mut self, key: &str, result: &StepResult) {
         if let StepResult::Stored(value) = result {
             self.stored_bytes += value.len();
@@ -67,16 +63,13 @@ impl Tools {
 impl Agent {
     /// Oldest first, the resolved ones included.
     pub fn reviews(&self) -> impl Iterator<Item = Review> {
-        self.tools.reviews.iter().map(|(&number, record)| self.describe_review(number, record))
+        self.tools.reviews.keys().filter_map(|&number| self.review(number))
     }
 
     pub(crate) fn review(&self, number: u64) -> Option<Review> {
-        Some(self.describe_review(number, self.tools.reviews.get(&number)?))
-    }
-
-    fn describe_review(&self, number: u64, record: &ReviewRecord) -> Review {
+        let record = self.tools.reviews.get(&number)?;
         let FailedCall { tool, arguments, error, idempotency_key } = record.call.clone();
-        Review {
+        Some(Review {
             id: Review::id_for(self.id, number),
             agent: self.id,
             agent_name: self.name().to_owned(),
@@ -86,6 +79,6 @@ impl Agent {
             idempotency_key,
             opened: record.opened,
             resolution: record.closed.as_ref().map(|(_, resolution)| resolution.clone()),
-        }
+        })
     }
 }

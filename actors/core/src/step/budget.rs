@@ -228,11 +228,8 @@ impl Step<'_> {
     /// Stays in force until the budget is set again. Otherwise a small request could still get through, and
     /// make the run look like a success.
     fn exhaust(&mut self, meter: Meter, need: u64) {
-        let reason = meter
-            .is_tokens()
-            .then(|| self.limit_goal(need))
-            .flatten()
-            .unwrap_or_else(|| self.shortfall(meter, need));
+        let of_goal = if meter.is_tokens() { self.limit_goal(need) } else { None };
+        let reason = of_goal.unwrap_or_else(|| self.shortfall(meter, need));
         self.emit(Event::Exhausted { reason, meter });
         self.refuse_all(meter);
     }

@@ -40,7 +40,11 @@ impl Step<'_> {
                 None | Some(Due::GateResult | Due::Heartbeat) => {}
                 Some(Due::Gates) => self.emit(Event::GatesBegan),
                 Some(Due::GateFailure) => self.prompt_to_continue(ContinueReason::Autonomy),
-                Some(Due::Stalled) => self.pause_stalled_goal(),
+                Some(Due::Stalled) => {
+                    let outcome = self
+                        .pause_at_limit(&format!("{MAX_STALLS} continuations in a row made no progress."));
+                    self.end_turn(outcome);
+                }
                 Some(Due::Continue(_))
                     if self.agent.continue_at().is_some_and(|at| at > self.context.now) => {}
                 Some(Due::Continue(by)) => self.prompt_to_continue(by),
@@ -158,11 +162,6 @@ impl Step<'_> {
             return self.pause_at_limit(&reason);
         }
         Outcome::Limited { reason: reason + " A message starts another run." }
-    }
-
-    fn pause_stalled_goal(&mut self) {
-        let outcome = self.pause_at_limit(&format!("{MAX_STALLS} continuations in a row made no progress."));
-        self.end_turn(outcome);
     }
 
     fn pause_at_limit(&mut self, cause: &str) -> Outcome {

@@ -1,9 +1,7 @@
 //! Ending work from outside: interrupts, stops, timeouts and deletion.
 
-use std::collections::BTreeMap;
-
 use troupe_protocol::{
-    AgentId, MessageId, Refusal, RefusalKind,
+    MessageId, Refusal, RefusalKind,
     agent::Outcome,
     conversation::Thinking,
     mail::{Body, Control, LetterKind},
@@ -35,11 +33,10 @@ impl Step<'_> {
         let Some(spec) = self.agent.profile.as_ref().map(|profile| &profile.spec) else { return };
         let (model, thinking) = (model.unwrap_or_else(|| spec.model.clone()), thinking.or(spec.thinking));
         // Cancel the current request: it may be stuck on the very model that the user is leaving.
-        let is_another_model = model != spec.model;
-        if is_another_model && matches!(self.agent.phase(), Some(Phase::Asking(_))) {
-            self.cancel_request();
-        }
-        if is_another_model {
+        if model != spec.model {
+            if matches!(self.agent.phase(), Some(Phase::Asking(_))) {
+                self.cancel_request();
+            }
             self.abandon_compaction(true);
         }
         self.emit(Event::ModelChanged { model, thinking });
@@ -114,13 +111,8 @@ impl Step<'_> {
 
     fn delete(&mut self) {
         self.end_everything("you were deleted", &Body::Control { control: Control::Delete });
-        let mut unread: BTreeMap<AgentId, Vec<u64>> = BTreeMap::new();
-        for id in self.agent.inbox.iter().filter_map(|(_, waiting)| waiting.id) {
-            unread.entry(id.from).or_default().push(id.seq);
-        }
-        for (sender, seqs) in unread {
-            self.post(sender, Body::Returned { seqs });
-        }
+        let unread = self.agent.inbox.iter().filter_map(|(_, waiting)| waiting.id).collect();
+        self.post_receipts(unread, |seqs| Body::Returned { seqs });
         self.send_final_account();
         self.tell_parent(Body::Deleted);
         self.emit(Event::Deleted);

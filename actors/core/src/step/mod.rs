@@ -149,6 +149,14 @@ impl Step<'_> {
         MessageId { from: self.agent.id, to, seq }
     }
 
+    /// Posts one receipt to each sender of these letters.
+    fn post_receipts(&mut self, mut letters: Vec<MessageId>, receipt: fn(Vec<u64>) -> Body) {
+        letters.sort_by_key(|id| id.from);
+        for lane in letters.chunk_by(|one, next| one.from == next.from) {
+            self.post(lane[0].from, receipt(lane.iter().map(|id| id.seq).collect()));
+        }
+    }
+
     fn tell_parent(&mut self, body: Body) {
         if let Some(parent) = self.agent.parent() {
             self.post(parent, body);

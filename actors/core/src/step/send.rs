@@ -86,7 +86,7 @@ impl Step<'_> {
         // Letters of earlier steps may be counted in `to.waiting` already, acknowledged or not.
         let is_for_it = |event: &&Event| matches!(event, Event::Posted { to: receiver, envelope } if *receiver == to.id && envelope.body.wakes());
         let waiting =
-            post.unread(to.id).max(to.waiting + self.decision.events.iter().filter(is_for_it).count());
+            post.unread(to.id).len().max(to.waiting + self.decision.events.iter().filter(is_for_it).count());
         check_message(text)?;
         if to.status == Status::Deleted {
             Err(RefusalKind::NotFound.because(format!("{name} has been deleted, so nothing was sent.")))
@@ -108,8 +108,8 @@ impl Step<'_> {
         if self.agent.mail.is_acknowledged(to, ack.through) {
             return;
         }
-        ack.failed.retain(|&seq| self.agent.mail.is_unread(to, seq));
-        ack.waiting.retain(|&seq| self.agent.mail.is_unread(to, seq));
+        ack.failed.retain(|seq| self.agent.mail.unread(to).contains(seq));
+        ack.waiting.retain(|seq| self.agent.mail.unread(to).contains(seq));
         let (failed, held) = (ack.failed.clone(), if ack.halted { ack.waiting.clone() } else { vec![] });
         self.emit(Event::Acked { to, ack });
         self.decision.frees_a_parcel |= self.agent.mail.unacked(to).next().is_some();
@@ -122,13 +122,13 @@ impl Step<'_> {
     }
 
     pub(super) fn take_returned(&mut self, to: AgentId, mut seqs: Vec<u64>) {
-        seqs.retain(|&seq| self.agent.mail.is_unread(to, seq));
+        seqs.retain(|seq| self.agent.mail.unread(to).contains(seq));
         self.tell_of_undelivered(to, &seqs, "failed: the receiver was deleted before it read them");
         self.emit(Event::Resolved { to, seqs, failed: true });
     }
 
     pub(super) fn handle_vanished(&mut self, to: AgentId, reason: String) {
-        let seqs = self.agent.mail.unread_seqs(to);
+        let seqs = Vec::from_iter(self.agent.mail.unread(to).iter().copied());
         self.tell_of_undelivered(to, &seqs, &format!("failed: {reason}"));
         self.fail_lost_child(to, reason);
         if self.agent.parent() == Some(to) {
@@ -139,10 +139,7 @@ impl Step<'_> {
             self.emit(Event::Resolved { to, seqs, failed: true });
         }
         if let Some(through) = self.agent.mail.unacked(to).last().map(|envelope| envelope.seq) {
-            self.emit(Event::Acked {
-                to,
-                ack: Ack { through, waiting: vec![], failed: vec![], run: 0, halted: false },
-            });
+            self.emit(Event::Acked { to, ack: Ack { through, ..Ack::default() } });
         }
     }
 

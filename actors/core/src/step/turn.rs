@@ -1,9 +1,6 @@
 //! The turn loop: read the inbox, ask the model, run its calls, and repeat until it answers.
 
-use std::collections::BTreeMap;
-
 use troupe_protocol::{
-    AgentId,
     agent::Outcome,
     conversation::{CellResult, CellStatus, ModelReply, Usage},
     mail::{Body, LetterKind, Mode},
@@ -106,18 +103,14 @@ impl Step<'_> {
             }
         }
 
-        let mut read: BTreeMap<AgentId, Vec<u64>> = BTreeMap::new();
+        let mut read = Vec::new();
         for (slot, waiting) in due {
             // A letter filed in this very step is reported by its parcel's ack.
-            if let Some(id) = waiting.id.filter(|_| slot <= self.began) {
-                read.entry(id.from).or_default().push(id.seq);
-            }
+            read.extend(waiting.id.filter(|_| slot <= self.began));
             let letter = self.merge_ticks(waiting.letter);
             self.emit(Event::Heard { slot, letter });
         }
-        for (sender, seqs) in read {
-            self.post(sender, Body::Read { seqs });
-        }
+        self.post_receipts(read, |seqs| Body::Read { seqs });
     }
 
     pub(super) fn take_reply(&mut self, reply: ModelReply) {
