@@ -46,13 +46,6 @@ pub struct KernelOptions {
     pub sandbox: Option<Sandbox>,
 }
 
-impl KernelOptions {
-    /// The folders that the kernel must be able to read for its skills and their dependencies.
-    pub fn skill_folders(&self) -> impl Iterator<Item = &PathBuf> {
-        self.skills.iter().flat_map(|skill| [&skill.folder].into_iter().chain(&skill.dependencies))
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SnapshotOptions {
     /// The time between saves during a long cell.

@@ -1,7 +1,7 @@
 //! Blanks secrets in everything that leaves a kernel. A kernel is never given a provider's key, but a cell may
 //! find one, such as in a `.env` file.
 
-use std::{fmt, mem, sync::Arc};
+use std::{mem, sync::Arc};
 
 use data_encoding::HEXLOWER;
 use ring::digest::{SHA256, digest};
@@ -14,7 +14,8 @@ const SHORTEST_KEY: usize = 12;
 const PREFIX_BYTES: usize = 4;
 
 /// A source of secrets. It is called on each use, so a key that the node learns later is blanked at once.
-#[derive(Clone)]
+#[derive(derive_more::Debug, Clone)]
+#[debug("Keys")]
 pub struct Keys(Arc<dyn Fn() -> Vec<Secret> + Send + Sync>);
 
 #[derive(Clone, PartialEq, Eq)]
@@ -79,12 +80,6 @@ impl Default for Keys {
     }
 }
 
-impl fmt::Debug for Keys {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Keys")
-    }
-}
-
 fn blank(text: &mut String, keys: &[Secret]) {
     for Secret { text: key, label_bytes } in keys {
         if text.contains(key) {
@@ -110,6 +105,7 @@ fn blank_json(value: &mut Value, keys: &[Secret]) {
 }
 
 /// Blanks streamed text. If a piece ends with what may be the start of a key, that part waits for the next.
+#[derive(Default)]
 pub(crate) struct Blanker {
     keys: Keys,
     held: String,

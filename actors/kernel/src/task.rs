@@ -185,7 +185,9 @@ impl KernelTask {
                 }
             }
             Command::Answer { id, result: Err(refusal) } => self.refuse(id, refusal.message),
-            Command::Sleep if self.running.is_some() => self.stay_awake("a cell is running".to_owned()),
+            Command::Sleep if self.running.is_some() => {
+                self.events.push_back(KernelEvent::StaysAwake { reason: "a cell is running".to_owned() })
+            }
             Command::Sleep => {
                 self.sleeps += 1;
                 self.send_small(&ToKernel::Sleep);
@@ -328,7 +330,7 @@ impl KernelTask {
         }
         match reason_to_stay {
             _ if self.closing => {}
-            Some(reason) => self.stay_awake(reason),
+            Some(reason) => self.events.push_back(KernelEvent::StaysAwake { reason }),
             None => return Some(End::Asleep),
         }
         None
@@ -390,10 +392,6 @@ impl KernelTask {
     fn reject(&mut self, output: String) {
         let result = CellResult { status: CellStatus::Error, output, millis: 0 };
         self.events.push_back(KernelEvent::Finished(result));
-    }
-
-    fn stay_awake(&mut self, reason: String) {
-        self.events.push_back(KernelEvent::StaysAwake { reason });
     }
 
     fn refuse(&mut self, id: u64, message: String) {

@@ -165,7 +165,9 @@ async fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start,
         .extend(options.keys.fingerprints().map(|fingerprints| (KEY_FINGERPRINTS.to_owned(), fingerprints)));
     let sandbox = match options.sandbox.clone() {
         Some(mut sandbox) => {
-            sandbox.readable.extend(options.skill_folders().filter_map(|folder| folder.canonicalize().ok()));
+            let folders =
+                options.skills.iter().flat_map(|skill| skill.dependencies.iter().chain([&skill.folder]));
+            sandbox.readable.extend(folders.filter_map(|folder| folder.canonicalize().ok()));
             Some(system::blocking(move || Ok(sandbox.confinement())).await?)
         }
         None => None,

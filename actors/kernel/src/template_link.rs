@@ -65,7 +65,7 @@ impl TemplateLink {
         state_dir: &Path,
     ) -> Result<Self, Failure> {
         let (mut child, socket) = launch(python, environment, state_dir)?;
-        let stderr_task = child.stderr.take().map(|stderr| tokio::spawn(log_stderr(stderr)));
+        let stderr_task = tokio::spawn(log_stderr(child.stderr.take()));
         let (reader, writer) = socket.into_split();
         let mut reader = FrameReader::new(reader);
         let (pid, limit) = (child.id().unwrap_or_default(), StallDetector::limit(environment));
@@ -88,10 +88,7 @@ impl TemplateLink {
             None => ("it hung".to_owned(), None),
         };
         let _ = child.kill().await;
-        let last_line = match stderr_task {
-            Some(task) => timeout(STOP_LIMIT, task).await.ok().and_then(Result::ok).unwrap_or_default(),
-            None => String::new(),
-        };
+        let last_line = timeout(STOP_LIMIT, stderr_task).await.ok().and_then(Result::ok).unwrap_or_default();
         let reason = format!("{problem}. {last_line}");
         Err(match status {
             Some(status) => Failure::of_exit(status, reason),
@@ -196,7 +193,7 @@ fn launch(python: &Python, environment: &Environment, state_dir: &Path) -> io::R
     let child = python
         .driver_command("template", environment)
         .arg(std::path::absolute(state_dir)?)
-        .args(python.borrowed_packages())
+        .args(&python.borrowed_packages)
         .stdin(theirs)
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
@@ -205,7 +202,8 @@ fn launch(python: &Python, environment: &Environment, state_dir: &Path) -> io::R
 }
 
 /// Returns the last line, which in a traceback is the error.
-async fn log_stderr(stderr: ChildStderr) -> String {
+async fn log_stderr(stderr: Option<ChildStderr>) -> String {
+    let Some(stderr) = stderr else { return String::new() };
     let mut lines = BufReader::new(stderr).split(b'\n');
     let mut last = String::new();
     while let Ok(Some(line)) = lines.next_segment().await {

@@ -14,6 +14,7 @@ use crate::{Folder, system};
 const FILE_BYTES: usize = 1024 * 1024 * 1024;
 const FILE_BUFFER_BYTES: usize = 256 * 1024;
 
+#[derive(Default)]
 pub(super) struct Capture {
     session_dir: PathBuf,
     name: String,
@@ -23,7 +24,7 @@ pub(super) struct Capture {
     head: String,
     /// The text after the head. It has spare bytes, since the head ends early to avoid splitting a character.
     rest: Tail,
-    mid_line: bool,
+    pub(super) mid_line: bool,
     /// `None` until the output is cut.
     file: Option<io::Result<BufWriter<File>>>,
 }
@@ -31,17 +32,7 @@ pub(super) struct Capture {
 impl Capture {
     pub(super) fn new(session_dir: PathBuf, name: String, head_bytes: usize, tail_bytes: usize) -> Self {
         let rest = Tail::new(tail_bytes.saturating_add(size_of::<char>()));
-        Self {
-            session_dir,
-            name,
-            head_bytes,
-            tail_bytes,
-            total: 0,
-            head: String::new(),
-            rest,
-            mid_line: false,
-            file: None,
-        }
+        Self { session_dir, name, head_bytes, tail_bytes, rest, ..Self::default() }
     }
 
     /// Returns the part that went into the head.
@@ -65,10 +56,6 @@ impl Capture {
         self.total += text.len();
         self.mid_line = !text.ends_with('\n');
         head
-    }
-
-    pub(super) fn is_mid_line(&self) -> bool {
-        self.mid_line
     }
 
     pub(super) async fn finish(self) -> String {

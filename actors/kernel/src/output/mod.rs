@@ -26,6 +26,7 @@ const BETWEEN_CELLS_FILE: &str = "between-cells.txt";
 /// The pause after each read between cells, so that a chatty background job cannot keep the node busy.
 const IDLE_PAUSE: Duration = Duration::from_millis(5);
 
+#[derive(Default)]
 pub(crate) struct Output {
     /// `None` once every writer has closed it.
     pipe: Option<pipe::Receiver>,
@@ -46,13 +47,9 @@ impl Output {
         Self {
             pipe: Some(pipe),
             session_dir: session_dir.to_owned(),
-            sanitizer: Sanitizer::default(),
             blanker: Blanker::new(keys),
-            cell: None,
             between_cells: Tail::new(BETWEEN_CELLS_BYTES),
-            before_cell: String::new(),
-            streamed: String::new(),
-            paused_until: None,
+            ..Self::default()
         }
     }
 
@@ -106,7 +103,7 @@ impl Output {
     pub(crate) async fn finish(&mut self, epilogue: &str) -> String {
         self.drain().await;
         if !epilogue.is_empty() {
-            if self.cell.as_ref().is_some_and(Capture::is_mid_line) {
+            if self.cell.as_ref().is_some_and(|cell| cell.mid_line) {
                 self.record("\n").await;
             }
             self.accept(epilogue.as_bytes()).await;

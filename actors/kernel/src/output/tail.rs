@@ -2,6 +2,7 @@
 
 use troupe_protocol::text;
 
+#[derive(Default)]
 pub(super) struct Tail {
     limit: usize,
     text: String,

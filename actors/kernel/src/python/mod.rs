@@ -31,7 +31,7 @@ pub struct Python {
     /// The environment that it was found with, for finding it again if it breaks.
     origin: Arc<Environment>,
     /// For a project's Python: the packages folder of another Python, from which IPython is imported.
-    borrowed_packages: Option<PathBuf>,
+    pub(crate) borrowed_packages: Option<PathBuf>,
 }
 
 impl Python {
@@ -109,10 +109,6 @@ impl Python {
         // A virtual environment's program is a link to the Python that it was made from.
         let programs = [Some(executable.to_owned()), executable.canonicalize().ok()];
         programs.iter().flatten().filter_map(|program| Some(program.parent()?.parent()?.to_owned())).collect()
-    }
-
-    pub(crate) fn borrowed_packages(&self) -> Option<&Path> {
-        self.borrowed_packages.as_deref()
     }
 
     pub fn executable(&self) -> &Path {

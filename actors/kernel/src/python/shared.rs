@@ -88,11 +88,9 @@ impl SharedEnvironment {
             imported => return self.write_manifest(imported),
         }
         progress(format!("Building the Python environment in {} (first use only)", self.folder.display()));
-        let built = Build { target: self, python, lock, progress }.run().await;
-        if built.is_ok() {
-            progress("The Python environment is ready".to_owned());
-        }
-        built
+        Build { target: self, python, lock, progress }.run().await?;
+        progress("The Python environment is ready".to_owned());
+        Ok(())
     }
 
     pub(super) async fn describe(&self, environment: &Environment) -> Result<String, PythonError> {
@@ -196,10 +194,7 @@ impl Build<'_> {
             Some(base) => Some(base.clone()),
             None => find_interpreter(&self.python.origin).await,
         };
-        match interpreter {
-            Some(interpreter) => self.with_pip(&interpreter).await,
-            None => Err(failure),
-        }
+        self.with_pip(&interpreter.ok_or(failure)?).await
     }
 
     async fn with_uv(&self, uv: &Path) -> Result<(), PythonError> {
