@@ -84,7 +84,7 @@ impl Environments {
     /// Replaces the family's environment with that of a client that continues it. It keeps its model server, so
     /// that no shell can send the conversation elsewhere, and the Python that its variables were made on.
     pub(crate) async fn renew(&self, root: AgentId, client: &Environment) -> Result<(), JournalError> {
-        let earlier = self.plain(root).await?.unwrap_or_else(|| self.settings.current().vault.own().clone());
+        let earlier = self.stored_or_own(root).await?.plain;
         let mut renewed = client.clone();
         for name in Server::variables().chain(["TROUPE_KERNEL_PYTHON"]) {
             renewed.0.remove(name);
@@ -127,8 +127,7 @@ impl Environments {
         if let Some(server) = self.servers.get(&root) {
             return Ok(server.clone());
         }
-        let stored = self.stored(root).await?.map(|stored| Server::of(&stored.plain));
-        let server = stored.unwrap_or_else(|| Server::of(self.settings.current().vault.own()));
+        let server = Server::of(&self.stored_or_own(root).await?.plain);
         Ok(self.servers.entry(root).or_insert(server).clone())
     }
 
@@ -138,13 +137,7 @@ impl Environments {
             return Ok(proxies.clone());
         }
         let current = self.settings.current();
-        let Some(Stored { mut plain, secrets }) = self.stored(root).await? else {
-            return Ok(self
-                .proxies
-                .entry(root)
-                .or_insert(Proxies::from_environment(current.vault.own()))
-                .clone());
-        };
+        let Stored { mut plain, secrets } = self.stored_or_own(root).await?;
         for (name, &hint) in secrets.iter().filter(|(name, _)| Proxies::VARIABLES.contains(&name.as_str())) {
             let value = self.find_secret(root, name, hint, &current).ok_or_else(|| {
                 misconfigured(format!(
@@ -161,16 +154,13 @@ impl Environments {
         self.proxies.insert(root, Proxies::from_environment(client));
     }
 
-    /// Also names the secrets that a restart has lost, and that no client has brought since. A family that
-    /// started on another node gets this node's environment.
+    /// Also names the secrets that a restart has lost, and that no client has brought since.
     pub(crate) async fn environment(
         &self,
         root: AgentId,
     ) -> Result<(Environment, Vec<String>), JournalError> {
-        let (stored, current) = (self.stored(root).await?, self.settings.current());
-        let Some(Stored { mut plain, secrets }) = stored else {
-            return Ok((without_provider_keys(current.vault.own(), &current), Vec::new()));
-        };
+        let (Stored { mut plain, secrets }, current) =
+            (self.stored_or_own(root).await?, self.settings.current());
         let mut lost = Vec::new();
         for (name, hint) in secrets {
             match self.find_secret(root, &name, hint, &current) {
@@ -199,6 +189,12 @@ impl Environments {
             None => None,
         };
         current.vault.values(name).find(|value| hint(root, value) == wanted).map(str::to_owned).or(offered)
+    }
+
+    /// A family that started on another node gets this node's environment.
+    async fn stored_or_own(&self, root: AgentId) -> Result<Stored, JournalError> {
+        let own = || Stored { plain: self.settings.current().vault.own().clone(), secrets: BTreeMap::new() };
+        Ok(self.stored(root).await?.unwrap_or_else(own))
     }
 
     async fn stored(&self, root: AgentId) -> Result<Option<Stored>, JournalError> {

@@ -170,12 +170,16 @@ impl Models {
         let relays =
             root_node.filter(|&id| id != origin && id != self.cluster.id).into_iter().chain([origin]);
         for route in relays.filter_map(|relay| self.cluster.route(relay)) {
-            match offered_by(&route, agent.root, query).await {
-                Ok(theirs) => models.extend(theirs),
-                Err(refusal) => {
-                    tracing::debug!("no listing from {}: {refusal}", self.cluster.node_name(route.peer()))
+            let request = PeerRequest::Models { root: agent.root, query: query.to_owned() };
+            let refusal: Refusal = match route.call(&request).await {
+                Ok(PeerReply::Client(Json(Reply::Models { models: theirs }))) => {
+                    models.extend(theirs);
+                    continue;
                 }
-            }
+                Ok(_) => cluster::unexpected_reply(),
+                Err(error) => error.into(),
+            };
+            tracing::debug!("no listing from {}: {refusal}", self.cluster.node_name(route.peer()));
         }
         let mut seen = HashSet::new();
         models.retain(|model| seen.insert(model.selector.clone()));
@@ -184,14 +188,8 @@ impl Models {
 
     pub(crate) async fn offered_here(&self, root: AgentId, query: &str) -> Result<Vec<ModelInfo>, Refusal> {
         let proxies = self.environments.proxies(root).await?;
-        Ok(gateway::find_models(
-            &self.gateway.servers,
-            &self.environments.providers(root).await?,
-            &proxies,
-            query,
-        )
-        .await
-        .0)
+        let providers = self.environments.providers(root).await?;
+        Ok(gateway::find_models(&self.gateway.servers, &providers, &proxies, query).await.0)
     }
 }
 
@@ -207,12 +205,5 @@ async fn ask(
             PeerReply::Completed(Json(reply)) => return Ok(reply),
             _ => return Err(cluster::unexpected_reply()),
         }
-    }
-}
-
-async fn offered_by(route: &Route, root: AgentId, query: &str) -> Result<Vec<ModelInfo>, Refusal> {
-    match route.call(&PeerRequest::Models { root, query: query.to_owned() }).await? {
-        PeerReply::Client(Json(Reply::Models { models })) => Ok(models),
-        _ => Err(cluster::unexpected_reply()),
     }
 }

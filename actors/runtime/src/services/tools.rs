@@ -27,8 +27,7 @@ enum Message {
     End(CallKey),
     Name(CallKey, oneshot::Sender<Option<String>>),
     Admit(CallKey, oneshot::Sender<Result<(), Denial>>),
-    Settle(CallKey, Verdict),
-    OpenUntil(String, oneshot::Sender<Option<Timestamp>>),
+    Settle(CallKey, Verdict, oneshot::Sender<Option<Timestamp>>),
 }
 
 /// One call of a tool, through all its attempts.
@@ -76,8 +75,7 @@ impl ToolCall<'_> {
 
     /// Returns the time until which the breaker is open, if it is open.
     pub(crate) async fn settle(&self, verdict: Verdict) -> Option<Timestamp> {
-        self.tools.0.cast(Message::Settle(self.key.clone(), verdict));
-        self.tools.0.ask(|reply| Message::OpenUntil(self.tool.clone(), reply)).await
+        self.tools.0.ask(|reply| Message::Settle(self.key.clone(), verdict, reply)).await
     }
 }
 
@@ -97,6 +95,7 @@ impl Handler for Breakers {
         let settle = |verdict| {
             move |breaker: &mut Breaker, permit: &mut Option<Permit>| {
                 permit.take().into_iter().for_each(|permit| breaker.settle(permit, verdict, &policy, now));
+                breaker.open_until(&policy, now)
             }
         };
         match message {
@@ -113,10 +112,8 @@ impl Handler for Breakers {
                 });
                 let _ = reply.send(admitted.unwrap_or(Ok(())));
             }
-            Message::Settle(key, verdict) => drop(self.change(&key, settle(verdict))),
-            Message::OpenUntil(tool, reply) => {
-                let _ =
-                    reply.send(self.by_tool.get(&tool).and_then(|breaker| breaker.open_until(&policy, now)));
+            Message::Settle(key, verdict, reply) => {
+                drop(reply.send(self.change(&key, settle(verdict)).flatten()))
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Telling which environment variables must never reach a disk or a model.
 
 use troupe_kernel::Secret;
+use troupe_protocol::environment::Environment;
 
 /// Anywhere in the name.
 const SECRET_PARTS: [&str; 8] =
@@ -78,6 +79,15 @@ pub(crate) fn is_secret(name: &str, value: &str) -> bool {
         || has_password_in_url(value)
         || secret_fields(value).next().is_some();
     by_value || (by_name && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)))
+}
+
+pub(crate) fn names(environment: &Environment) -> Vec<String> {
+    environment
+        .0
+        .iter()
+        .filter(|(name, value)| is_secret(name, value))
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 /// The forms in which a secret shows in output. A short one may be a plain word such as `postgres`, so it is

@@ -43,7 +43,7 @@ impl Server {
     }
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Vault {
     own: Environment,
     /// Newest first.
@@ -55,12 +55,7 @@ pub(crate) struct Vault {
 
 impl Vault {
     pub(crate) fn new(own: Environment, key_variables: &[String]) -> Self {
-        let mut vault = Self {
-            own: own.clone(),
-            values: BTreeMap::new(),
-            server_keys: BTreeMap::new(),
-            fetched_keys: VecDeque::new(),
-        };
+        let mut vault = Self { own: own.clone(), ..Self::default() };
         vault.take(&own, key_variables);
         vault
     }

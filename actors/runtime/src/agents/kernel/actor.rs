@@ -349,14 +349,8 @@ impl KernelActor {
                 self.telemetry.note_kernel_start(self.slot.id, &restored);
                 self.slot.input(Input::KernelStarted(restored));
                 self.slot.set_kernel(KernelLife::Live);
-                let (stale, kept) = self.waiting.drain(..).partition(|cell| cell.counts_on_kernel);
-                self.waiting = kept;
-                for QueuedCell { number, .. } in VecDeque::into_iter(stale) {
-                    self.finish_unrun(
-                        number,
-                        "your kernel was replaced before it began, as the next message tells",
-                    );
-                }
+                let cause = "your kernel was replaced before it began, as the next message tells";
+                self.drop_waiting(|cell| cell.counts_on_kernel, cause);
             }
             (Ok(_), None) => self.process = Process::Absent,
             (Err(refusal), _) => {
@@ -401,20 +395,19 @@ impl KernelActor {
 
     /// Returns whether the running cell is among those cancelled.
     fn cancel(&mut self, only: Option<u64>) -> bool {
-        self.drop_waiting(only);
-        let meant =
-            self.running.as_mut().filter(|running| only.is_none_or(|cell| cell == running.cell.number));
+        self.restore_wanted &= only.is_some();
+        let is_meant = |cell: &QueuedCell| only.is_none_or(|only| only == cell.number);
+        self.drop_waiting(is_meant, "it was interrupted before it began");
+        let meant = self.running.as_mut().filter(|running| is_meant(&running.cell));
         meant.map(|running| running.cancelled = true).is_some()
     }
 
-    fn drop_waiting(&mut self, only: Option<u64>) {
-        self.restore_wanted &= only.is_some();
-        let (dropped, kept) =
-            self.waiting.drain(..).partition(|cell| only.is_none_or(|only| only == cell.number));
-        self.waiting = kept;
-        for QueuedCell { number, .. } in VecDeque::into_iter(dropped) {
-            self.finish_unrun(number, "it was interrupted before it began");
-        }
+    fn drop_waiting(&mut self, is_dropped: impl Fn(&QueuedCell) -> bool, cause: &str) {
+        self.waiting
+            .iter()
+            .filter(|cell| is_dropped(cell))
+            .for_each(|cell| self.finish_unrun(cell.number, cause));
+        self.waiting.retain(|cell| !is_dropped(cell));
     }
 
     fn finish_unrun(&self, cell: u64, cause: &str) {

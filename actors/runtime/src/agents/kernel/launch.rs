@@ -27,7 +27,7 @@ use crate::{
     storage::{contexts, home::Home, session::SessionDir, unreplicated::Unreplicated},
     support::{
         files,
-        secrets::{self, is_secret},
+        secrets::{self},
         settings::Settings,
         shutdown::Shutdown,
     },
@@ -69,12 +69,7 @@ impl Launcher {
     pub(super) async fn variables(&self, root: AgentId) -> Result<Variables, Refusal> {
         let (mut environment, lost_secrets) = self.environments.environment(root).await?;
         environment.0.insert(HOME_MARK.to_owned(), self.home.path().to_string_lossy().into_owned());
-        let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));
-        Ok(Variables {
-            secret_names: secrets.map(|(name, _)| name.clone()).collect(),
-            environment,
-            lost_secrets,
-        })
+        Ok(Variables { secret_names: secrets::names(&environment), environment, lost_secrets })
     }
 
     /// Readies the agent's folders too.

@@ -82,14 +82,13 @@ impl<'a> Caller<'a> {
             self.api.models.check_price(&self.profile.spec, &model).await?;
         }
         let timeout = match request.timeout {
-            Some(seconds) => Duration::try_from_secs_f64(seconds)
-                .ok()
-                .filter(|timeout| !timeout.is_zero())
-                .map(Some)
-                .ok_or_else(|| {
-                    RefusalKind::Usage
-                        .because(format!("timeout={seconds} is not a positive number of seconds"))
-                })?,
+            Some(seconds) => match Duration::try_from_secs_f64(seconds) {
+                Ok(timeout) if !timeout.is_zero() => Some(timeout),
+                _ => {
+                    let message = format!("timeout={seconds} is not a positive number of seconds");
+                    return Err(RefusalKind::Usage.because(message));
+                }
+            },
             None => runtime.child_timeout,
         };
         let (folder, confinement) =

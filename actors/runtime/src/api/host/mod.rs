@@ -2,14 +2,12 @@
 
 mod children;
 mod compact;
-mod goal;
 mod harness;
 mod history;
 mod mail;
 mod models;
 mod observe;
 mod roster;
-mod timers;
 mod tools;
 mod workspace;
 
@@ -18,8 +16,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::Value;
-use troupe_core::Profile;
-use troupe_protocol::{Refusal, RefusalKind, host::HostCall};
+use troupe_core::{Agent, Profile};
+use troupe_protocol::{Refusal, RefusalKind, host::HostCall, timers::TimerKind};
 
 use crate::{
     agents::{
@@ -38,8 +36,11 @@ use crate::{
         worktrees::Worktrees,
     },
     storage::{home::Home, journal::Journal},
-    support::{settings::Settings, telemetry::Telemetry},
+    support::{clock, settings::Settings, telemetry::Telemetry},
 };
+
+/// The user's timers are of other kinds, and out of an agent's reach.
+const OWN_TIMER: TimerKind = TimerKind::AgentHeartbeat;
 
 /// What Python's calls may use.
 pub(crate) struct HostApi {
@@ -98,6 +99,7 @@ async fn answer(
     spawn_order: &tokio::sync::Mutex<()>,
 ) -> Result<Value, Refusal> {
     let caller = Caller { api, profile };
+    let goal_report = |agent: &Agent, ()| agent.goal_report(clock::now());
     // Wait for pending spawns, even unawaited ones, so that `rlm(task); await rlm.collect()` sees the child.
     if matches!(call, HostCall::ListChildren | HostCall::AwaitChildren { .. } | HostCall::DeleteChild { .. })
     {
@@ -107,7 +109,7 @@ async fn answer(
         // Boxed, or every waiting call would be as large as these.
         HostCall::Spawn(request) => json(Box::pin(caller.spawn(request, spawn_order)).await),
         HostCall::Query { prompt, model } => json(Box::pin(caller.query(prompt, model)).await),
-        HostCall::FindModels { query } => json(Box::pin(caller.find_models(query)).await),
+        HostCall::FindModels { query } => json(Box::pin(api.models.find(&profile.spec, &query)).await),
         HostCall::AttachImage { image } => json(Box::pin(caller.attach(image)).await),
         HostCall::InstallSkill { name } => json(Box::pin(api.skills.install(&profile.spec, &name)).await),
         HostCall::AwaitChildren { children } => json(caller.await_children(children).await),
@@ -136,15 +138,27 @@ async fn answer(
         HostCall::FinishStep { key, result } => {
             json(caller.agent().act(move |step| step.finish_step(key, result)).await)
         }
-        HostCall::CreateHeartbeat { text, interval, label, mode } => {
-            json(caller.create_heartbeat(text, interval, label, mode).await)
+        HostCall::CreateHeartbeat { text, interval, label, mode } => json(
+            caller.agent().act(move |step| step.add_heartbeat(OWN_TIMER, &interval, text, label, mode)).await,
+        ),
+        HostCall::ListHeartbeats => {
+            let own =
+                |agent: &Agent| agent.timers().filter(|timer| timer.kind == OWN_TIMER).collect::<Vec<_>>();
+            json(caller.agent().read(own).await)
         }
-        HostCall::ListHeartbeats => json(caller.list_heartbeats().await),
-        HostCall::UpdateHeartbeat { id, change } => json(caller.update_heartbeat(id, change).await),
-        HostCall::DeleteHeartbeat { id } => json(caller.delete_heartbeat(id).await),
-        HostCall::GetGoal => json(caller.goal(|_| Ok(())).await),
-        HostCall::CreateGoal(goal) => json(caller.goal(|step| step.create_goal(goal)).await),
-        HostCall::CompleteGoal => json(caller.goal(|step| step.complete_goal()).await),
+        HostCall::UpdateHeartbeat { id, change } => {
+            json(caller.agent().act(move |step| step.change_timer(OWN_TIMER, &id, change)).await)
+        }
+        HostCall::DeleteHeartbeat { id } => {
+            json(caller.agent().act(move |step| step.cancel_timer(Some(OWN_TIMER), &id)).await)
+        }
+        HostCall::GetGoal => json(caller.agent().act_then(|_| Ok(()), goal_report).await),
+        HostCall::CreateGoal(goal) => {
+            json(caller.agent().act_then(|step| step.create_goal(goal), goal_report).await)
+        }
+        HostCall::CompleteGoal => {
+            json(caller.agent().act_then(|step| step.complete_goal(), goal_report).await)
+        }
         HostCall::ChangeHarness { scope, change } => {
             json(Box::pin(caller.change_harness(scope, change)).await)
         }

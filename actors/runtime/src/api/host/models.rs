@@ -1,15 +1,11 @@
 //! `rlm.query`, `rlm.find_models` and `attach_image`, and the choice of a child's model.
 
-use troupe_protocol::{Refusal, RefusalKind, conversation::Image, limits::PROMPT_BYTES, models::ModelInfo};
+use troupe_protocol::{Refusal, RefusalKind, conversation::Image, limits::PROMPT_BYTES};
 
 use super::Caller;
 use crate::{agents::side_requests::Outage, services::pictures, support::files};
 
 impl Caller<'_> {
-    pub(super) async fn find_models(self, query: String) -> Result<Vec<ModelInfo>, Refusal> {
-        self.api.models.find(&self.profile.spec, &query).await
-    }
-
     fn is_away_from_origin(self) -> bool {
         self.profile.spec.origin.is_some_and(|origin| origin != self.api.cluster.id)
     }
@@ -17,29 +13,17 @@ impl Caller<'_> {
     /// A bare id belongs to the caller's own provider.
     pub(super) async fn choose_model(self, name: Option<&str>) -> Result<String, Refusal> {
         let spec = &self.profile.spec;
-        match name {
-            Some(name)
-                if name
-                    .split_once('/')
-                    .zip(spec.model.split_once('/'))
-                    .is_some_and(|(a, b)| a.0 == b.0 && !a.1.is_empty()) =>
-            {
-                Ok(name.to_owned())
-            }
-            Some(name) => {
-                match self
-                    .api
-                    .environments
-                    .providers(spec.root)
-                    .await?
-                    .spell_out(Some(name), Some(&spec.model))
-                {
-                    // The node that serves this family's requests may know it.
-                    Err(_) if self.is_away_from_origin() && name.contains('/') => Ok(name.to_owned()),
-                    spelled => spelled,
-                }
-            }
-            None => Ok(spec.model.clone()),
+        let Some(name) = name else { return Ok(spec.model.clone()) };
+        if let (Some((provider, id)), Some((own, _))) = (name.split_once('/'), spec.model.split_once('/'))
+            && provider == own
+            && !id.is_empty()
+        {
+            return Ok(name.to_owned());
+        }
+        match self.api.environments.providers(spec.root).await?.spell_out(Some(name), Some(&spec.model)) {
+            // The node that serves this family's requests may know it.
+            Err(_) if self.is_away_from_origin() && name.contains('/') => Ok(name.to_owned()),
+            spelled => spelled,
         }
     }
 

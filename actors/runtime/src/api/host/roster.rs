@@ -47,12 +47,8 @@ impl Caller<'_> {
         if found.len() == 1 {
             return Ok(found.remove(0));
         }
-        let noun = role.map_or("parent, sibling or child", |role| match role {
-            Relation::Parent => "parent",
-            Relation::Sibling => "sibling",
-            Relation::Child => "child",
-        });
-        let wanted = name.map_or_else(|| noun.to_owned(), |name| format!("{noun} named {name:?}"));
+        let noun = role.map_or("parent, sibling or child".to_owned(), |role| role.to_string());
+        let wanted = name.map_or_else(|| noun.clone(), |name| format!("{noun} named {name:?}"));
         if found.is_empty() {
             let known =
                 listed(roles.iter().flat_map(|&role| self.relatives(role)).map(|row| row.name.clone()));

@@ -13,8 +13,7 @@ use super::Caller;
 use crate::{
     services::{gateway::LONGEST_RETRY_WAIT, skills, tools::ToolCall},
     support::{
-        clock,
-        secrets::is_secret,
+        clock, secrets,
         telemetry::{Recovery, Target},
     },
 };
@@ -102,30 +101,15 @@ impl<'a> Caller<'a> {
         fault: ToolFaultKind,
         detail: String,
     ) -> Result<(), Refusal> {
-        let source = match source {
-            Some(Fallback::Cache) => "cache",
-            Some(Fallback::ReadonlyApi) => "readonly_api",
-            Some(Fallback::ManualReview) => "manual_review",
-            None => NO_SOURCE,
-        };
-        let fault = Some(class(fault));
-        self.record(&self.tool_call(call).await?, |target| Recovery::Degrade {
-            target,
-            source,
-            fault,
-            detail,
-        });
+        let call = self.tool_call(call).await?;
+        let (source, fault) = (source.map_or(NO_SOURCE, Into::into), Some(class(fault)));
+        self.record(&call, |target| Recovery::Degrade { target, source, fault, detail });
         Ok(())
     }
 
     pub(super) async fn secret_names(self) -> Result<Vec<String>, Refusal> {
         let (environment, _) = self.api.environments.environment(self.profile.spec.root).await?;
-        Ok(environment
-            .0
-            .into_iter()
-            .filter(|(name, value)| is_secret(name, value))
-            .map(|(name, _)| name)
-            .collect())
+        Ok(secrets::names(&environment))
     }
 
     fn record(self, call: &ToolCall<'_>, event: impl FnOnce(Target) -> Recovery) {

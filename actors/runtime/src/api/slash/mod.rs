@@ -13,7 +13,7 @@ mod skill;
 mod tuning;
 mod usage;
 
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
 use troupe_core::{
     Profile, Step,
@@ -41,6 +41,7 @@ struct Call<'a> {
 }
 
 /// A command on the agent's own node. Only this type gives access to the agent.
+#[derive(derive_more::Deref)]
 struct LocalCall<'a>(&'a Call<'a>);
 
 /// Why a command has no answer from this node.
@@ -112,14 +113,6 @@ impl<'a> Call<'a> {
             Owner::Here(_) => Ok(LocalCall(self)),
             Owner::Peer(peer) => Err(Stop::Elsewhere(peer)),
         }
-    }
-}
-
-impl<'a> Deref for LocalCall<'a> {
-    type Target = Call<'a>;
-
-    fn deref(&self) -> &Call<'a> {
-        self.0
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 use troupe_core::breaker::Verdict;
 use troupe_protocol::{
-    AgentId, Refusal,
+    Refusal,
     conversation::{Cost, ModelReply, Usage},
     models,
-    peer::Progress,
+    peer::{Completion, Progress},
 };
 use troupe_providers::{Endpoint, Fault, FaultKind, KeySource, Prompt};
 
@@ -24,10 +24,8 @@ use crate::support::telemetry::Recovery;
 /// A request on its way, and the caller's view of it.
 pub(super) struct Request<'a> {
     pub(super) gateway: &'a Gateway,
-    pub(super) root: AgentId,
-    pub(super) agent: AgentId,
+    pub(super) completion: &'a Completion,
     pub(super) prompt: Prompt,
-    pub(super) reply_allowance: Option<Cost>,
     pub(super) progress: &'a mut (dyn FnMut(Progress) + Send),
     pub(super) blocked_reason: Option<String>,
 }
@@ -50,21 +48,21 @@ impl Request<'_> {
     }
 
     pub(super) fn record(&self, event: Recovery) {
-        self.gateway.telemetry.record(Some(self.agent), event);
+        self.gateway.telemetry.record(Some(self.completion.agent), event);
     }
 
     /// After a rate limit that names no time, the whole limiter waits for `back_off`.
     pub(super) async fn attempt(&mut self, target: &Target, back_off: Duration) -> Result<ModelReply, Miss> {
         let (gateway, access) = (self.gateway, &target.access);
+        let Completion { root, agent, reply_allowance, .. } = *self.completion;
         // A local server costs nothing, unless it has been given a price.
         let is_billed = !access.choice.provider.is_local() && !access.endpoint.is_ollama();
         let daily = access.providers.config().max_cost_per_day;
-        let needs_price = self.reply_allowance.is_some() || (is_billed && daily.is_some());
+        let needs_price = reply_allowance.is_some() || (is_billed && daily.is_some());
         let (terms, output_ceiling) = gateway.terms_of(access, needs_price).await;
         if needs_price && terms.price.is_none() {
             return Err(Miss::Unsent(super::no_price(&target.model.name)));
         }
-        let agent = self.agent;
         let on_slowed = || {
             if self.blocked_reason.is_none() {
                 self.set_blocked(Some(format!("slowed by a rate limit of {}", target.model.name)));
@@ -75,7 +73,7 @@ impl Request<'_> {
             Endpoint { served_window: terms.served_window, output_ceiling, ..access.endpoint.clone() };
         let daily = daily.map(|limit| Cost::from_billionths(models::reply_allowance(limit.billionths())));
         let mut worst_cost = Cost::from_billionths(0);
-        if let Some(allowance) = self.reply_allowance.into_iter().chain(daily).min() {
+        if let Some(allowance) = reply_allowance.into_iter().chain(daily).min() {
             let input = self.prompt.estimated_tokens();
             endpoint.max_output_tokens = terms.reply_limit(input, allowance).or(endpoint.max_output_tokens);
             worst_cost = terms.worst_cost(input, allowance);
@@ -83,7 +81,7 @@ impl Request<'_> {
         gateway.sign(target, &mut endpoint, false).await.map_err(Miss::NoKey)?;
         let reservation = gateway.reserve_cost(worst_cost).await.map_err(Miss::Unsent)?;
         // The node may have been frozen while this request waited.
-        gateway.lease.until_may_act(self.root).await;
+        gateway.lease.until_may_act(root).await;
         let began = Instant::now();
         let Self { prompt, progress, blocked_reason, .. } = self;
         let mut on_delta = |delta| {
@@ -141,7 +139,7 @@ impl Gateway {
     /// Registers each new key, so that it is redacted like the others.
     async fn sign(&self, target: &Target, endpoint: &mut Endpoint, is_refused: bool) -> Result<(), KeyError> {
         if matches!(endpoint.key_source, KeySource::Command | KeySource::OAuth) {
-            self.servers.sign(&target.access, endpoint, is_refused).await?;
+            Box::pin(self.servers.sign(&target.access, endpoint, is_refused)).await?;
             self.settings.learn_key(endpoint.api_key.as_deref().unwrap_or_default());
         }
         Ok(())

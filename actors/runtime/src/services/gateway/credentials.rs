@@ -4,13 +4,14 @@ use std::{process::Stdio, sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use tokio::{process::Command, sync::Mutex, time::timeout};
-use troupe_config::{HeldLogin, Login, Provider};
+use troupe_config::{HeldLogin, Login};
 use troupe_protocol::{oauth::Grant, text};
 use troupe_providers::{
     Endpoint, KeySource, Models,
     oauth::{self, Authorizer},
 };
 
+use super::target::Access;
 use crate::support::{clock, files, settings::Providers};
 
 const COMMAND_LIMIT: Duration = Duration::from_secs(60);
@@ -18,10 +19,12 @@ const COMMAND_LIMIT: Duration = Duration::from_secs(60);
 const RENEWED_EARLY_MILLIS: u64 = 60_000;
 const SHOWN_CHARS: usize = 300;
 
-#[derive(Default)]
-pub(crate) struct Credentials {
+/// What it takes to reach a server, with or without a node.
+#[derive(Clone, Default)]
+pub(crate) struct Servers {
+    pub(super) models: Models,
     /// What each command last printed. Requests wait for one run, and do not each start their own.
-    printed: DashMap<String, Arc<Mutex<Option<String>>>>,
+    printed: Arc<DashMap<String, Arc<Mutex<Option<String>>>>>,
     renewing: Arc<Mutex<()>>,
 }
 
@@ -34,20 +37,27 @@ pub(super) struct KeyError {
     pub(super) may_pass: bool,
 }
 
-impl Credentials {
+impl Servers {
+    /// With a valid key.
+    pub(super) async fn signed(&self, access: &Access) -> Result<Endpoint, KeyError> {
+        let mut endpoint = access.endpoint.clone();
+        Box::pin(self.sign(access, &mut endpoint, false)).await.map(|()| endpoint)
+    }
+
     /// Sets a valid key on the endpoint. `is_refused` means that the server rejected the current key.
     pub(super) async fn sign(
         &self,
-        models: &Models,
-        (providers, provider): (&Providers, &Provider),
+        access: &Access,
         endpoint: &mut Endpoint,
         is_refused: bool,
     ) -> Result<(), KeyError> {
+        let (providers, provider) = (&*access.providers, &access.choice.provider);
         let refused = endpoint.api_key.clone().filter(|_| is_refused);
         let key = match (endpoint.key_source, &provider.api_key_command, &provider.grant) {
             (KeySource::Command, Some(command), _) => self.printed_key(providers, command, refused).await,
             (KeySource::OAuth, _, Some(grant)) if is_refused || is_due(grant) => {
-                let authorizer = Authorizer { models: models.clone(), proxies: endpoint.proxies.clone() };
+                let authorizer =
+                    Authorizer { models: self.models.clone(), proxies: endpoint.proxies.clone() };
                 let (home, name) = (providers.home().to_owned(), provider.name.clone());
                 let turn = self.renewing.clone().lock_owned().await;
                 // In a task of its own, or a cancelled request could lose the only refresh token that works.

@@ -102,20 +102,16 @@ impl Limits {
         agent: AgentId,
         mut on_slowed: impl FnMut(),
     ) -> Result<Place, Closed> {
-        let mut admission = None;
+        let enter = |reply| Message::Enter(Request { model: model.clone(), agent }, reply);
         loop {
-            admission = match admission {
-                None => Some(
-                    self.port
-                        .ask(|reply| Message::Enter(Request { model: model.clone(), agent }, reply))
-                        .await,
-                ),
-                Some(Admission::Decided(decision)) => return decision,
-                Some(Admission::Slowed(next)) => {
-                    on_slowed();
-                    next.await.ok()
-                }
-            };
+            let mut admission = Ok(self.port.ask(enter).await);
+            while let Ok(Admission::Slowed(next)) = admission {
+                on_slowed();
+                admission = next.await;
+            }
+            if let Ok(Admission::Decided(decision)) = admission {
+                return decision;
+            }
         }
     }
 

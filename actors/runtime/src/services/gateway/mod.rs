@@ -19,19 +19,14 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use troupe_protocol::{AgentId, Refusal, RefusalKind, models::Terms};
-use troupe_providers::{Endpoint, Models, Proxies};
+use troupe_providers::Proxies;
 
-use self::{
-    credentials::{Credentials, KeyError},
-    limits::Limits,
-    spending::Spending,
-    target::Access,
-    terms::Learned,
-};
 pub(crate) use self::{
+    credentials::Servers,
     listing::{find_models, model_or_sole},
     retry::LONGEST_RETRY_WAIT,
 };
+use self::{limits::Limits, spending::Spending, target::Access, terms::Learned};
 use super::environments::Environments;
 use crate::{
     cluster::lease::Lease,
@@ -56,26 +51,6 @@ pub(crate) struct Gateway {
     spending: Spending,
     /// By `Fact::Answered`'s key.
     answered: DashMap<String, bool>,
-}
-
-/// What it takes to reach a server, with or without a node.
-#[derive(Clone, Default)]
-pub(crate) struct Servers {
-    models: Models,
-    credentials: Arc<Credentials>,
-}
-
-impl Servers {
-    /// With a valid key.
-    async fn signed(&self, access: &Access) -> Result<Endpoint, KeyError> {
-        let mut endpoint = access.endpoint.clone();
-        self.sign(access, &mut endpoint, false).await.map(|()| endpoint)
-    }
-
-    async fn sign(&self, access: &Access, endpoint: &mut Endpoint, is_refused: bool) -> Result<(), KeyError> {
-        let provider = (&*access.providers, &access.choice.provider);
-        Box::pin(self.credentials.sign(&self.models, provider, endpoint, is_refused)).await
-    }
 }
 
 impl Gateway {

@@ -54,6 +54,10 @@ impl Failure {
     fn new(reason: impl ToString, class: Option<FaultClass>, prospect: Prospect) -> Self {
         Self { reason: reason.to_string(), class, prospect, has_an_end: false }
     }
+
+    fn hopeless(refusal: Refusal) -> Self {
+        Self::new(refusal.message, None, Prospect::Hopeless(refusal.kind))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,11 +68,6 @@ enum Prospect {
     NotRetried,
     /// Retry at the given time or, if there is none, once a probe has ended.
     Later(Option<Instant>),
-}
-
-struct Retries<'a> {
-    request: Request<'a>,
-    completion: &'a Completion,
 }
 
 impl Gateway {
@@ -86,27 +85,18 @@ impl Gateway {
             may_be_empty: false,
         };
         progress(Progress::BlockedReason(None));
-        let Completion { root, agent, reply_allowance, .. } = *completion;
-        let request = Request {
-            gateway: self,
-            root,
-            agent,
-            prompt,
-            reply_allowance,
-            progress: &mut progress,
-            blocked_reason: None,
-        };
-        let mut retries = Retries { request, completion };
-        let primary = retries.primary().await?;
-        retries.run(&primary).await
+        Request { gateway: self, completion, prompt, progress: &mut progress, blocked_reason: None }
+            .run()
+            .await
     }
 }
 
-impl Retries<'_> {
-    async fn run(&mut self, primary: &Target) -> Result<ModelReply, Refusal> {
-        let current = self.request.gateway.settings.current();
+impl Request<'_> {
+    async fn run(&mut self) -> Result<ModelReply, Refusal> {
+        let primary = self.primary().await?;
+        let current = self.gateway.settings.current();
         let attempts = current.config.retry.max_attempts;
-        let mut failure = match self.ask(primary, 1..=attempts).await {
+        let mut failure = match self.ask(&primary, 1..=attempts).await {
             Ok(reply) => return Ok(reply),
             Err(failure) => failure,
         };
@@ -148,15 +138,13 @@ impl Retries<'_> {
     /// While this node lacks the provider, its key or the proxy's password, it waits for a client to
     /// bring them.
     async fn primary(&mut self) -> Result<Target, Refusal> {
-        let gateway = self.request.gateway;
+        let gateway = self.gateway;
         let mut changes = gateway.settings.changes();
         loop {
             changes.mark_unchanged();
             match gateway.target(self.completion.root, &self.completion.model).await {
                 Ok(target) => return Ok(target),
-                Err(Unusable::Unconfigured(lack)) => {
-                    self.request.set_blocked(Some(format!("waiting: {lack}")))
-                }
+                Err(Unusable::Unconfigured(lack)) => self.set_blocked(Some(format!("waiting: {lack}"))),
                 Err(Unusable::Journal(error)) => return Err(error.into()),
             }
             let _ = changes.changed().await;
@@ -164,37 +152,32 @@ impl Retries<'_> {
     }
 
     async fn ask(&mut self, target: &Target, attempts: RangeInclusive<u32>) -> Result<ModelReply, Failure> {
-        let current = self.request.gateway.settings.current();
+        let current = self.gateway.settings.current();
         let retry = current.retry_policy();
         let mut attempt = *attempts.start();
         loop {
             let is_last = attempt >= *attempts.end()
                 || !current.config.faults.is_retried(FaultClass::ServiceUnavailable);
-            self.request.prompt.may_be_empty = match self.completion.empty_reply {
+            self.prompt.may_be_empty = match self.completion.empty_reply {
                 EmptyReply::Fails => false,
                 EmptyReply::PassesAfterRetries => is_last,
                 EmptyReply::Passes => true,
             };
-            let fault = match self.request.attempt(target, retry.delay(attempt, None)).await {
+            let fault = match self.attempt(target, retry.delay(attempt, None)).await {
                 Ok(reply) => return Ok(reply),
                 Err(Miss::Failed(fault)) => fault,
                 Err(Miss::Closed(Closed { until, last_fault })) => {
                     return Err(Failure::new(last_fault, None, Prospect::Later(until)));
                 }
                 Err(Miss::NoKey(KeyError { message, may_pass: false })) => {
-                    return Err(Failure::new(message, None, Prospect::Hopeless(RefusalKind::Failed)));
+                    return Err(Failure::hopeless(RefusalKind::Failed.because(message)));
                 }
                 Err(Miss::NoKey(KeyError { message, may_pass: true })) => {
-                    let due = Instant::now() + retry.delay(attempt, None).min(LONGEST_WAIT);
-                    return Err(Failure::new(
-                        message,
-                        Some(FaultClass::ServiceUnavailable),
-                        Prospect::Later(Some(due)),
-                    ));
+                    let later =
+                        Prospect::Later(Some(Instant::now() + retry.delay(attempt, None).min(LONGEST_WAIT)));
+                    return Err(Failure::new(message, Some(FaultClass::ServiceUnavailable), later));
                 }
-                Err(Miss::Unsent(refusal)) => {
-                    return Err(Failure::new(refusal.message, None, Prospect::Hopeless(refusal.kind)));
-                }
+                Err(Miss::Unsent(refusal)) => return Err(Failure::hopeless(refusal)),
             };
             let failure = |class, prospect| Failure::new(&fault, class, prospect);
             if let Some(wait) = fault.resets_in {
@@ -205,7 +188,7 @@ impl Retries<'_> {
                 });
             }
             if fault.kind == FaultKind::Refused {
-                (self.request.progress)(Progress::Delta(Delta::Retry(fault.to_string())));
+                (self.progress)(Progress::Delta(Delta::Retry(fault.to_string())));
                 return Err(failure(None, Prospect::NotRetried));
             }
             let Some(class) = class_of(&fault).filter(|&class| current.config.faults.is_recoverable(class))
@@ -214,12 +197,12 @@ impl Retries<'_> {
                 let kind = if is_overflow { RefusalKind::Overflow } else { RefusalKind::Failed };
                 return Err(failure(None, Prospect::Hopeless(kind)));
             };
-            (self.request.progress)(Progress::Delta(Delta::Retry(fault.to_string())));
+            (self.progress)(Progress::Delta(Delta::Retry(fault.to_string())));
             if !current.config.faults.is_retried(class) || fault.is_final {
                 return Err(failure(Some(class), Prospect::NotRetried));
             }
             let (delay, now) = (retry.delay(attempt, fault.retry_after).min(LONGEST_WAIT), Instant::now());
-            let closed = self.request.gateway.limits.closed_until(&target.model).await;
+            let closed = self.gateway.limits.closed_until(&target.model).await;
             let is_long = fault.retry_after.is_some_and(|asked| asked > LONGEST_RETRY_WAIT);
             if attempt >= *attempts.end() || closed.is_some() || is_long {
                 if matches!(fault.kind, FaultKind::Garbled | FaultKind::NoAnswer) {
@@ -227,15 +210,9 @@ impl Retries<'_> {
                 }
                 return Err(failure(Some(class), Prospect::Later(closed.or(Some(now + delay)))));
             }
-            let model = telemetry::Target::Model(target.model.name.clone());
-            self.request.record(Recovery::Retry {
-                target: model,
-                fault: class,
-                attempt,
-                delay,
-                detail: fault.to_string(),
-            });
-            self.request.set_blocked(Some(format!("retrying in {:.1} s: {fault}", delay.as_secs_f64())));
+            let (target, detail) = (telemetry::Target::Model(target.model.name.clone()), fault.to_string());
+            self.record(Recovery::Retry { target, fault: class, attempt, delay, detail });
+            self.set_blocked(Some(format!("retrying in {:.1} s: {fault}", delay.as_secs_f64())));
             sleep(delay).await;
             attempt += 1;
         }
@@ -247,7 +224,7 @@ impl Retries<'_> {
         primary: &mut Failure,
         attempts: RangeInclusive<u32>,
     ) -> Option<ModelReply> {
-        let (gateway, from) = (self.request.gateway, &self.completion.model);
+        let (gateway, from) = (self.gateway, &self.completion.model);
         let providers = gateway.environments.providers(self.completion.root).await.ok()?;
         let to = providers.spell_out(Some(providers.config().harness.fallback_model.as_deref()?), None);
         let target = match to {
@@ -259,7 +236,7 @@ impl Retries<'_> {
             Ok(target) => {
                 let to = target.model.name.clone();
                 if gateway.limits.closed_until(&target.model).await.is_none() {
-                    self.request.record(Recovery::Fallback { from: from.clone(), to, fault: primary.class });
+                    self.record(Recovery::Fallback { from: from.clone(), to, fault: primary.class });
                 }
                 match self.ask(&target, attempts).await {
                     Ok(reply) => return Some(reply),
@@ -281,7 +258,7 @@ impl Retries<'_> {
 
     /// Retries whenever a retry could succeed, until a model answers or the request's queue time runs out.
     async fn park(&mut self, mut failure: Failure, with_fallback: bool) -> Result<ModelReply, Failure> {
-        let gateway = self.request.gateway;
+        let gateway = self.gateway;
         let (began, earlier) =
             (Instant::now(), Duration::from_millis(self.completion.parked_millis.unwrap_or(0)));
         let (mut edits, mut mended) = (gateway.settings.changes(), gateway.limits.mended());
@@ -289,8 +266,8 @@ impl Retries<'_> {
         if failure.prospect == Prospect::Later(None) {
             mended.mark_changed();
         }
-        (self.request.progress)(Progress::Parked(failure.reason.clone()));
-        self.request.record(Recovery::Degrade {
+        (self.progress)(Progress::Parked(failure.reason.clone()));
+        self.record(Recovery::Degrade {
             target: telemetry::Target::Model(self.completion.model.clone()),
             source: "queue_and_retry",
             fault: failure.class,
@@ -311,7 +288,7 @@ impl Retries<'_> {
                 );
                 break;
             };
-            self.request.set_blocked(Some(format!("parked until a model answers: {}", failure.reason)));
+            self.set_blocked(Some(format!("parked until a model answers: {}", failure.reason)));
             let deadline =
                 Instant::now() + if waits_to_the_end { LONGEST_WAIT } else { left.min(LONGEST_WAIT) };
             tokio::select! {
@@ -321,10 +298,7 @@ impl Retries<'_> {
             }
             mended.mark_unchanged();
             round += 1;
-            let primary = self
-                .primary()
-                .await
-                .map_err(|refusal| Failure::new(refusal.message, None, Prospect::Hopeless(refusal.kind)))?;
+            let primary = self.primary().await.map_err(Failure::hopeless)?;
             failure = match self.ask(&primary, round..=round).await {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,

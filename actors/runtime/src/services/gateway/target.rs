@@ -68,11 +68,8 @@ fn key_source(provider: &Provider) -> KeySource {
 
 impl Gateway {
     pub(super) async fn access(&self, root: AgentId, name: &str) -> Result<Access, Unusable> {
-        Ok(Access::new(
-            self.environments.providers(root).await?,
-            &self.environments.proxies(root).await?,
-            name,
-        )?)
+        let providers = self.environments.providers(root).await?;
+        Ok(Access::new(providers, &self.environments.proxies(root).await?, name)?)
     }
 
     pub(super) async fn target(&self, root: AgentId, name: &str) -> Result<Target, Unusable> {

@@ -22,26 +22,6 @@ enum Part {
     OtherCommits,
 }
 
-impl Part {
-    fn ending(self) -> &'static str {
-        match self {
-            Self::Files => ".patch",
-            Self::OtherCommits => ".mbox",
-        }
-    }
-
-    fn sentence(self, node_name: &str, name: &str, kept: &Path) -> String {
-        match self {
-            Self::Files => sentence(node_name, name, kept) + "; `git apply` takes them",
-            Self::OtherCommits => format!(
-                "the stashes and other branches of {name} are kept in {} on node {}; `git am` takes them",
-                kept.display(),
-                node_name
-            ),
-        }
-    }
-}
-
 impl Worktrees {
     /// Returns a sentence for the user, if there was anything to keep. It can be called again after a crash.
     pub(crate) async fn keep_unmerged(&self, profile: &Profile) -> Option<String> {
@@ -51,13 +31,24 @@ impl Worktrees {
         {
             return None;
         }
-        let write = async |part: Part| {
-            let file = self.unmerged_path(&spec.name, spec.id, part.ending());
-            let is_kept = self.write_patch(profile, part, top.clone(), file.clone()).await?;
-            Ok::<_, Refusal>(is_kept.then(|| part.sentence(&self.cluster.name, &spec.name, &file)))
+        let write = async |part, ending| {
+            let file = self.unmerged_path(&spec.name, spec.id, ending);
+            self.write_patch(profile, part, top.clone(), file.clone())
+                .await
+                .map(|is_kept| is_kept.then_some(file))
         };
-        match async { Ok::<_, Refusal>([write(Part::Files).await?, write(Part::OtherCommits).await?]) }.await
-        {
+        let (name, node) = (&spec.name, &self.cluster.name);
+        let kept = async {
+            let files = write(Part::Files, ".patch")
+                .await?
+                .map(|file| sentence(node, name, &file) + "; `git apply` takes them");
+            let commits = write(Part::OtherCommits, ".mbox").await?.map(|file| {
+let file = file.display();
+format!("the stashes and other branches of {name} are kept in {file} on node {node}; `git am` takes them")
+});
+            Ok::<_, Refusal>([files, commits])
+        };
+        match kept.await {
             Ok(kept) => kept.into_iter().flatten().reduce(|first, second| format!("{first}; {second}")),
             Err(refusal) => {
                 tracing::warn!("cannot write the unmerged changes of {} as a patch: {refusal}", spec.name);

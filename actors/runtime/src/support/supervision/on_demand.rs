@@ -7,11 +7,14 @@ use std::{collections::HashMap, hash::Hash, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
 use ractor::ActorId;
+use smart_default::SmartDefault;
 
 use super::{ChildSpec, NODE, SupervisorRef, port::Port, supervisor::SupervisorMessage};
 
+#[derive(SmartDefault)]
 pub(crate) struct OnDemand<K, V>(Arc<Mutex<Table<K, V>>>);
 
+#[derive(SmartDefault)]
 pub(crate) struct Table<K, V> {
     entries: HashMap<K, Arc<V>>,
     /// None while no supervisor runs.
@@ -107,12 +110,6 @@ impl<K: Eq + Hash, V> Table<K, V> {
     /// The caller stops its actors.
     pub(crate) fn remove_if(&mut self, key: &K, test: impl FnOnce(&V) -> bool) -> Option<Arc<V>> {
         self.get(key).is_some_and(|entry| test(entry)).then(|| self.entries.remove(key))?
-    }
-}
-
-impl<K, V> Default for OnDemand<K, V> {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(Table { entries: HashMap::new(), starter: None })))
     }
 }
 

@@ -1,11 +1,11 @@
 //! An address that stays good when the actor behind it restarts.
 
-use std::sync::Arc;
-
 use ractor::{ActorRef, ActorStatus, Message};
+use smart_default::SmartDefault;
 use tokio::sync::{oneshot, watch};
 
-pub(crate) struct Port<M>(Arc<watch::Sender<Option<ActorRef<M>>>>);
+#[derive(SmartDefault)]
+pub(crate) struct Port<M>(watch::Sender<Option<ActorRef<M>>>);
 
 impl<M: Message> Port<M> {
     /// The actor calls this each time that it starts.
@@ -52,12 +52,6 @@ impl<M: Message> Port<M> {
             }
             tokio::task::yield_now().await;
         }
-    }
-}
-
-impl<M> Default for Port<M> {
-    fn default() -> Self {
-        Self(Arc::new(watch::Sender::new(None)))
     }
 }
 

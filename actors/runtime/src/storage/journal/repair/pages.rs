@@ -6,6 +6,8 @@
 
 use std::{collections::HashMap, fs::File, io, os::unix::fs::FileExt, path::Path};
 
+use bytes::Buf;
+
 use super::unless_absent;
 use crate::storage::journal::schema::{PAGE_BYTES, beside};
 
@@ -65,7 +67,7 @@ impl Pages {
     /// None if the header is destroyed.
     pub(super) fn user_version(&self) -> Option<u32> {
         let first = self.page(1).filter(|page| page.starts_with(MAGIC))?;
-        Bytes(&first[USER_VERSION_AT..]).u32().filter(|&version| version.cast_signed() >= 0)
+        Some((&first[USER_VERSION_AT..]).get_u32()).filter(|&version| version.cast_signed() >= 0)
     }
 
     /// Whatever looks like a row, of any table and in no order. The caller must check each.
@@ -93,33 +95,34 @@ impl Pages {
         };
         let short = |bytes: &[u8]| usize::from(u16::from_be_bytes([bytes[0], bytes[1]]));
         let cells = pointers.chunks_exact(2).take(short(&header[3..])).filter_map(|at| page.get(short(at)..));
-        Some(cells.filter_map(|cell| self.row(header[0], Bytes(cell))).collect())
+        Some(cells.filter_map(|cell| self.row(header[0], cell)).collect())
     }
 
-    fn row(&self, kind: u8, mut cell: Bytes<'_>) -> Option<RawRow> {
+    fn row(&self, kind: u8, mut cell: &[u8]) -> Option<RawRow> {
         if kind == INDEX_BRANCH {
-            let _left_child = cell.u32()?;
+            let _left_child = cell.try_get_u32().ok()?;
         }
-        let length = usize::try_from(cell.varint()?).ok()?;
+        let length = usize::try_from(varint(&mut cell)?).ok()?;
         let (rowid, most_local) = match kind {
-            TABLE_LEAF => (Some(cell.varint()?.cast_signed()), MOST_LOCAL_IN_TABLE),
+            TABLE_LEAF => (Some(varint(&mut cell)?.cast_signed()), MOST_LOCAL_IN_TABLE),
             _ => (None, MOST_LOCAL_IN_INDEX),
         };
         if length <= most_local {
-            return Some(RawRow { rowid, values: values(cell.take(length)?)? });
+            return Some(RawRow { rowid, values: values(cell.get(..length)?)? });
         }
         // No row is longer than the file. This check also stops a cyclic overflow chain.
         if length / OVERFLOW_BYTES > self.count as usize + self.logged.len() {
             return None;
         }
         let filling = LEAST_LOCAL + (length - LEAST_LOCAL) % OVERFLOW_BYTES;
-        let mut payload = cell.take(if filling <= most_local { filling } else { LEAST_LOCAL })?.to_vec();
-        let mut next = cell.u32()?;
+        let mut payload =
+            cell.split_off(..if filling <= most_local { filling } else { LEAST_LOCAL })?.to_vec();
+        let mut next = cell.try_get_u32().ok()?;
         while payload.len() < length {
             let page = self.page(next)?;
-            let mut overflow = Bytes(&page);
-            next = overflow.u32()?;
-            payload.extend(overflow.take(OVERFLOW_BYTES.min(length - payload.len()))?);
+            let mut overflow = &page[..];
+            next = overflow.get_u32();
+            payload.extend(overflow.get(..OVERFLOW_BYTES.min(length - payload.len()))?);
         }
         Some(RawRow { rowid, values: values(&payload)? })
     }
@@ -134,10 +137,10 @@ fn committed_frames(log: &File) -> Option<HashMap<u32, u64>> {
     let (mut frame, mut offset) = ([0; FRAME_HEADER_BYTES], LOG_HEADER_BYTES as u64);
     while log.read_exact_at(&mut frame, offset).is_ok() {
         offset += FRAME_HEADER_BYTES as u64;
-        let mut fields = Bytes(&frame);
-        let (page, ends_a_commit) = (fields.u32()?, fields.u32()? != 0);
+        let mut fields = &frame[..];
+        let (page, ends_a_commit) = (fields.get_u32(), fields.get_u32() != 0);
         // A frame with another salt is left over from before the log last started anew.
-        if fields.take(salt.len())? == salt {
+        if fields.starts_with(salt) {
             pending.push((page, offset));
             if ends_a_commit {
                 committed.extend(pending.drain(..));
@@ -150,20 +153,19 @@ fn committed_frames(log: &File) -> Option<HashMap<u32, u64>> {
 
 /// A row is the length of its header, a type for each column, and then the columns.
 fn values(payload: &[u8]) -> Option<Vec<Value>> {
-    let (header, body) = payload.split_at_checked(usize::try_from(Bytes(payload).varint()?).ok()?)?;
-    let (mut types, mut body) = (Bytes(header), Bytes(body));
-    let _length = types.varint()?;
+    let (mut types, mut body) = payload.split_at_checked(usize::try_from(varint(&mut &*payload)?).ok()?)?;
+    let _length = varint(&mut types)?;
     let mut values = Vec::new();
-    while !types.0.is_empty() {
-        values.push(match usize::try_from(types.varint()?).ok()? {
+    while !types.is_empty() {
+        values.push(match usize::try_from(varint(&mut types)?).ok()? {
             0 => Value::Null,
-            width @ 1..=4 => Value::Integer(body.signed(width)?),
-            5 => Value::Integer(body.signed(6)?),
-            6 => Value::Integer(body.signed(8)?),
+            width @ 1..=4 => Value::Integer(body.split_off(..width)?.get_int(width)),
+            5 => Value::Integer(body.split_off(..6)?.get_int(6)),
+            6 => Value::Integer(body.split_off(..8)?.get_int(8)),
             8 => Value::Integer(0),
             9 => Value::Integer(1),
             text @ 13.. if text % 2 == 1 => {
-                Value::Text(str::from_utf8(body.take((text - 13) / 2)?).ok()?.to_owned())
+                Value::Text(str::from_utf8(body.split_off(..(text - 13) / 2)?).ok()?.to_owned())
             }
             _ => return None,
         });
@@ -171,33 +173,15 @@ fn values(payload: &[u8]) -> Option<Vec<Value>> {
     Some(values)
 }
 
-/// What is left to read. Numbers are big-endian.
-struct Bytes<'a>(&'a [u8]);
-
-impl<'a> Bytes<'a> {
-    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..count)
-    }
-
-    fn u32(&mut self) -> Option<u32> {
-        self.take(4)?.try_into().ok().map(u32::from_be_bytes)
-    }
-
-    fn signed(&mut self, width: usize) -> Option<i64> {
-        let (first, rest) = self.take(width)?.split_first()?;
-        Some(rest.iter().fold(first.cast_signed().into(), |number: i64, &byte| number << 8 | i64::from(byte)))
-    }
-
-    /// Seven bits from each of up to eight bytes, and all of a ninth.
-    fn varint(&mut self) -> Option<u64> {
-        let mut number = 0;
-        for _ in 0..8 {
-            let byte = self.take(1)?[0];
-            number = number << 7 | u64::from(byte & 0x7f);
-            if byte < 0x80 {
-                return Some(number);
-            }
+/// Seven bits from each of up to eight bytes, and all of a ninth.
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for _ in 0..8 {
+        let byte = bytes.try_get_u8().ok()?;
+        number = number << 7 | u64::from(byte & 0x7f);
+        if byte < 0x80 {
+            return Some(number);
         }
-        Some(number << 8 | u64::from(self.take(1)?[0]))
     }
+    Some(number << 8 | u64::from(bytes.try_get_u8().ok()?))
 }
