@@ -3,7 +3,7 @@
 use strum::VariantArray;
 use troupe_protocol::{
     Refusal, RefusalKind,
-    command::{CommandInfo, CommandName},
+    command::{COMMANDS, CommandInfo, CommandName},
     conversation::{Cost, Thinking},
     limits::MESSAGE_BYTES,
     mail::Mode,
@@ -111,10 +111,7 @@ fn look_up(typed: &str) -> Result<CommandName, Refusal> {
     let name = bare(&headline(typed));
     let likeness = |info: &CommandInfo| strsim::jaro_winkler(&name, &bare(info.name));
     CommandName::VARIANTS.iter().copied().find(|known| bare(known.info().name) == name).ok_or_else(|| {
-        let nearest = CommandName::VARIANTS
-            .iter()
-            .map(|known| known.info())
-            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        let nearest = COMMANDS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
         let hint =
             nearest.filter(|info| likeness(info) > 0.7).map(|info| format!(" Did you mean /{}?", info.name));
         RefusalKind::Usage.because(format!(
@@ -169,12 +166,10 @@ fn parse_arguments(name: CommandName, rest: &str) -> Result<Command, Fault> {
         (Is::Resume, _) => Command::Resume(value()),
         (Is::Export, _) => Command::Export(value()),
         (Is::Login, _) => Command::Login(value()),
-        (Is::Help, _) => Command::Help(
-            value()
-                .map(|name| look_up(&name).map(CommandName::info))
-                .transpose()
-                .map_err(|bad| bad.message)?,
-        ),
+        (Is::Help, _) => {
+            let name = value().map(|name| look_up(&name)).transpose().map_err(|bad| bad.message)?;
+            Command::Help(name.map(CommandName::info))
+        }
         (Is::Quit, "") => Command::Quit,
         (Is::Heartbeats | Is::Autonomous | Is::Usage | Is::Quit, _) => {
             return Err(format!("/{} does not take {:?}.", name.info().name, headline(rest)));
@@ -184,7 +179,8 @@ fn parse_arguments(name: CommandName, rest: &str) -> Result<Command, Fault> {
 
 fn new_goal(mut rest: &str) -> Result<GoalCommand, Fault> {
     let mut budget = None;
-    while let Some(option) = next_option(&mut rest) {
+    while rest.starts_with("--") {
+        let option = next_word(&mut rest);
         match option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value))) {
             ("--budget" | "--token-budget", value) => {
                 budget = Some(tokens(value.unwrap_or_else(|| next_word(&mut rest)))?);
@@ -261,10 +257,6 @@ fn next_word<'a>(rest: &mut &'a str) -> &'a str {
     let (word, after) = split_word(rest);
     *rest = after;
     word
-}
-
-fn next_option<'a>(rest: &mut &'a str) -> Option<&'a str> {
-    rest.starts_with("--").then(|| next_word(rest))
 }
 
 fn optional(text: &str) -> Option<String> {

@@ -6,10 +6,10 @@ use troupe_protocol::{
     Timestamp,
     agent::Outcome,
     conversation::{CellResult, CellStatus, ModelReply, Usage},
-    mail::{Letter, LetterKind},
+    mail::{Letter, LetterKind, Sender},
 };
 
-use crate::{Agent, Event, Profile, step::troupe_letter};
+use crate::{Agent, Event, Profile};
 
 const FORKED: &str = include_str!("../prompts/forked.md").trim_ascii();
 const IMPORTED: &str = include_str!("../prompts/imported.md").trim_ascii();
@@ -47,7 +47,7 @@ pub fn found(profile: Profile, past: Past, now: Timestamp) -> (Agent, Records) {
     new_root.close_everything(now);
     if !new_root.agent.messages().is_empty() {
         let text = note.replace("{name}", &name);
-        let letter = troupe_letter(LetterKind::Note, text);
+        let letter = Letter::new(Sender::Troupe, LetterKind::Note, text);
         new_root.push(now, Event::Heard { slot: 0, letter });
     }
     new_root.push(now, Event::Settled);

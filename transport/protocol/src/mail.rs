@@ -149,6 +149,13 @@ pub enum Body {
     Queued,
 }
 
+impl Letter {
+    /// A letter in the default mode, with no hops behind it.
+    pub fn new(from: Sender, kind: LetterKind, text: String) -> Self {
+        Self { from, kind, mode: Mode::Auto, text, hops: 0 }
+    }
+}
+
 impl Body {
     /// Whether it may give its receiver work.
     pub fn wakes(&self) -> bool {

@@ -127,16 +127,13 @@ pub(crate) fn with_conversation<'a>(
     format!("{request}\n\n<conversation>\n{}</conversation>", cut::around(&parts, room))
 }
 
-fn cells(reply: &ModelReply) -> impl Iterator<Item = String> {
-    reply.calls.iter().map(prompt::shown_code)
-}
-
 fn in_full(message: &Message) -> String {
     match message {
         Message::User { text } => text.clone(),
         Message::Tool { text, .. } => format!("[result]\n{text}"),
         Message::Assistant(reply) => {
-            cells(reply).fold(format!("[agent]\n{}", reply.text), |text, code| text + "\n[cell]\n" + &code)
+            let cells = reply.calls.iter().map(prompt::shown_code);
+            cells.fold(format!("[agent]\n{}", reply.text), |text, code| text + "\n[cell]\n" + &code)
         }
     }
 }
@@ -148,8 +145,8 @@ fn in_brief(message: &Message) -> String {
             format!("{heading} {}", headline(body))
         }
         Message::Tool { text, .. } => format!("[result] {}", headline(text)),
-        Message::Assistant(reply) => match cells(reply).next() {
-            Some(code) => format!("[cell] {}", cell_headline(&code)),
+        Message::Assistant(reply) => match reply.calls.first() {
+            Some(call) => format!("[cell] {}", cell_headline(&prompt::shown_code(call))),
             None => format!("[you] {}", headline(&reply.text)),
         },
     }

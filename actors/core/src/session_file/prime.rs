@@ -8,7 +8,7 @@ use troupe_protocol::{
     agent::Outcome,
     conversation::{CellResult, CellStatus, Image, ModelReply, ToolCall},
     limits::{CELL_IMAGES, IMAGE_BYTES},
-    mail::{Letter, LetterKind, Mode, Sender},
+    mail::{Letter, LetterKind, Sender},
 };
 
 use super::pairing::Pairing;
@@ -74,7 +74,7 @@ fn branch(entries: &[(usize, Value)]) -> Vec<&Value> {
 }
 
 fn heard(from: Sender, kind: LetterKind, text: String) -> Vec<Event> {
-    vec![Event::Heard { slot: 0, letter: Letter { from, kind, mode: Mode::Auto, text, hops: 0 } }]
+    vec![Event::Heard { slot: 0, letter: Letter::new(from, kind, text) }]
 }
 
 fn note(text: String) -> Vec<Event> {
@@ -101,11 +101,9 @@ fn replied(message: &Value) -> Vec<Event> {
     if reply.text.trim().is_empty() && reply.calls.is_empty() {
         return Vec::new();
     }
-    let outcome = reply.calls.is_empty().then(|| Outcome::Answered { answer: reply.text.clone() });
-    [Event::Replied { reply }]
-        .into_iter()
-        .chain(outcome.map(|outcome| Event::TurnEnded { outcome }))
-        .collect()
+    let answer = reply.calls.is_empty().then(|| reply.text.clone());
+    let end = answer.map(|answer| Event::TurnEnded { outcome: Outcome::Answered { answer } });
+    [Event::Replied { reply }].into_iter().chain(end).collect()
 }
 
 fn result(message: &Value) -> CellResult {

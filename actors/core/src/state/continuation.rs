@@ -64,7 +64,6 @@ pub(crate) enum Due {
     Continue(ContinueReason),
 }
 
-/// Whether the letter is from the user or the parent.
 pub(crate) fn is_from_user_or_parent(letter: &Letter) -> bool {
     matches!(letter.from, Sender::User | Sender::Agent { relation: Relation::Parent, .. })
 }

@@ -106,7 +106,7 @@ impl Step<'_> {
             sandbox: me.sandbox,
         };
         let queued = children.next_queued().is_some() || !self.has_room_for_a_child();
-        let task = task(self.as_sender(Relation::Parent), plan.task);
+        let task = Letter::new(self.as_sender(Relation::Parent), LetterKind::Task, plan.task);
         self.emit(Event::ChildAdmitted { child: plan.id, name: name.clone(), queued });
         self.post(plan.id, Body::Spawn { spec: Box::new(spec), task, queued });
         Ok(name)
@@ -307,8 +307,4 @@ pub fn check_task(text: &str) -> Result<(), Refusal> {
     } else {
         Ok(())
     }
-}
-
-pub(super) fn task(from: Sender, text: String) -> Letter {
-    Letter { from, kind: LetterKind::Task, mode: Mode::Auto, text, hops: 0 }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use troupe_protocol::{
     Refusal, RefusalKind, Timestamp,
     harness::{Policy, RefineRequest, Refinement, Revised, Snapshot},
-    mail::LetterKind,
+    mail::{Letter, LetterKind, Sender},
 };
 
-use super::{Step, compaction::check_instructions, troupe_letter};
+use super::{Step, compaction::check_instructions};
 use crate::{
     Event,
     harness::{
@@ -53,7 +53,7 @@ impl Step<'_> {
             self.emit(Event::HarnessTold { scope: now.scope, revision: now.revision, changed, digest });
             if let Some(text) = news {
                 // Skip the inbox, so that a fork never copies the record above without this letter.
-                let letter = troupe_letter(LetterKind::Note, text);
+                let letter = Letter::new(Sender::Troupe, LetterKind::Note, text);
                 self.emit(Event::Heard { slot: 0, letter });
             }
         }

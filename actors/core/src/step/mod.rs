@@ -25,7 +25,7 @@ mod withdraw;
 use troupe_protocol::{
     AgentId, MessageId,
     agent::Outcome,
-    mail::{Body, Envelope, Letter, LetterKind, Mode, Sender},
+    mail::{Body, Envelope, Letter, LetterKind, Sender},
 };
 
 pub use self::{
@@ -168,11 +168,6 @@ impl Step<'_> {
     }
 
     fn tell_model(&mut self, kind: LetterKind, text: String) {
-        self.file(troupe_letter(kind, text), None, None);
+        self.file(Letter::new(Sender::Troupe, kind, text), None, None);
     }
-}
-
-/// A letter from Troupe itself.
-pub(crate) fn troupe_letter(kind: LetterKind, text: String) -> Letter {
-    Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text, hops: 0 }
 }

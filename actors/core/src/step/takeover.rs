@@ -3,15 +3,14 @@
 use troupe_protocol::{
     AgentId, NodeId, Timestamp,
     agent::{Outcome, Workspace},
-    mail::{Body, LetterKind},
+    mail::{Body, Letter, LetterKind, Sender},
 };
 
-use super::{Step, moved_folder, troupe_letter};
+use super::{Step, moved_folder};
 use crate::Event;
 
 const NAMED_FILES: usize = 10;
 
-/// The details of one agent's takeover.
 #[derive(Debug, Clone)]
 pub struct Takeover<'a> {
     pub node: NodeId,
@@ -84,7 +83,7 @@ impl Step<'_> {
 
     /// For a user outbox. The agent reads it with its next turn.
     pub fn leave_note(&mut self, agent: AgentId, text: String) {
-        let letter = troupe_letter(LetterKind::Note, text);
+        let letter = Letter::new(Sender::Troupe, LetterKind::Note, text);
         self.post(agent, Body::Letter { letter });
     }
 }

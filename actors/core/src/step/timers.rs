@@ -176,13 +176,7 @@ impl Step<'_> {
     fn tick(&self, number: u64, plan: &TimerPlan, missed: u64) -> Letter {
         let tick =
             Tick { id: self.agent.timer_id(number), timer: plan.kind, label: plan.label.clone(), missed };
-        Letter {
-            from: Sender::Timer(tick),
-            kind: LetterKind::Tick,
-            mode: plan.mode,
-            text: plan.text.clone(),
-            hops: 0,
-        }
+        Letter { mode: plan.mode, ..Letter::new(Sender::Timer(tick), LetterKind::Tick, plan.text.clone()) }
     }
 
     fn add_timer(&mut self, plan: TimerPlan) -> Result<u64, Refusal> {

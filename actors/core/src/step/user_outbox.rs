@@ -3,13 +3,10 @@
 use troupe_protocol::{
     AgentId, CommandId, MessageId, Refusal,
     agent::AgentSpec,
-    mail::{Body, Control, Sender},
+    mail::{Body, Control, Letter, LetterKind, Sender},
 };
 
-use super::{
-    Step,
-    family::{check_task, task},
-};
+use super::{Step, family::check_task};
 use crate::{Event, names};
 
 impl Step<'_> {
@@ -33,10 +30,8 @@ impl Step<'_> {
         if !prompt.is_empty() {
             check_task(&prompt)?;
         }
-        Ok(self.post(
-            spec.id,
-            Body::Spawn { spec: Box::new(spec), task: task(Sender::User, prompt), queued: false },
-        ))
+        let task = Letter::new(Sender::User, LetterKind::Task, prompt);
+        Ok(self.post(spec.id, Body::Spawn { spec: Box::new(spec), task, queued: false }))
     }
 
     pub fn control(&mut self, agent: AgentId, control: Control) -> Result<MessageId, Refusal> {
