@@ -12,7 +12,6 @@ mod error;
 mod fingerprint;
 mod git;
 mod ignored;
-mod intent;
 mod listing;
 mod object_stores;
 mod pack;
@@ -28,9 +27,8 @@ pub use crate::{
     error::Error,
     fingerprint::fingerprint,
     git::Git,
-    intent::MergeIntent,
     object_stores::ObjectStores,
-    project::Project,
+    project::{MergeIntent, Project},
     status::{Status, status},
     store::Store,
     worktree::Worktree,

@@ -27,7 +27,6 @@ const USERS: &str = "users";
 /// A file in each store, whose modification time is the store's last use.
 const USED: &str = "used";
 
-/// The stores in one node's home.
 #[derive(Debug, Clone)]
 pub struct ObjectStores {
     pub(crate) home: PathBuf,

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId,
     agent::WorktreeSpec,
@@ -13,11 +14,11 @@ use troupe_protocol::{
 };
 
 use crate::{
-    Error, Git, HISTORY_BYTES, MergeIntent, ObjectStores, Store,
+    Error, Git, HISTORY_BYTES, ObjectStores, Store,
     apply::Plan,
     error::At,
     git::{self, Repository, fields},
-    ignored, intent,
+    ignored,
     object_stores::name_for,
     pack,
     view::View,
@@ -25,6 +26,24 @@ use crate::{
 };
 
 const MERGE_OUTPUT_BYTES: u64 = 64 << 20;
+/// At most one for each store, because a merge holds the store's lock.
+const INTENT_FILE: &str = "merge.json";
+
+/// A record of a merge in progress, so that the merge can be finished after a crash.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct MergeIntent {
+    /// The agent that asked for the merge. Its sandbox also applies when the merge is finished after a crash.
+    pub agent: AgentId,
+    pub cwd: PathBuf,
+    from: ObjectId,
+    to: ObjectId,
+}
+
+impl MergeIntent {
+    pub(crate) fn read(store: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(store.join(INTENT_FILE)).ok()?).ok()
+    }
+}
 
 /// The git repository that contains a folder, or just the folder if there is none.
 pub struct Project {
@@ -116,17 +135,14 @@ impl Project {
             pack::write(origin, &wanted, boundary, &file)?;
             self.store.import_locked(&wanted, &file)
         };
-        if size_of_objects(origin).is_some_and(|bytes| bytes <= history_bytes)
-            && copy(&origin.shallow()).is_ok()
+        let fits = size_of_objects(origin).is_some_and(|bytes| bytes <= history_bytes);
+        if !(fits && copy(&origin.shallow()).is_ok())
+            && let Err(error) = copy(std::slice::from_ref(&head))
         {
-            return Some(head);
+            tracing::warn!("worktrees of {} get no history: {error}", self.view.top.display());
+            return None;
         }
-        copy(std::slice::from_ref(&head))
-            .inspect_err(|error| {
-                tracing::warn!("worktrees of {} get no history: {error}", self.view.top.display())
-            })
-            .map(|()| head)
-            .ok()
+        Some(head)
     }
 
     /// Merges changes whose two commits are in the store. Returns the paths that it changed, relative to
@@ -200,7 +216,7 @@ impl Project {
     }
 
     fn intent_file(&self) -> PathBuf {
-        self.store.repository.path.join(intent::FILE)
+        self.store.repository.path.join(INTENT_FILE)
     }
 
     fn relative_to_cwd(&self, path: &Path) -> String {

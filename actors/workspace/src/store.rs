@@ -96,10 +96,8 @@ impl Store {
 
     fn recent(&self) -> Vec<ObjectId> {
         let dated = |entry: fs::DirEntry| {
-            Some((
-                Reverse(entry.metadata().ok()?.modified().ok()?),
-                ObjectId::parse(entry.file_name().to_str()?)?,
-            ))
+            let used = entry.metadata().ok()?.modified().ok()?;
+            Some((Reverse(used), ObjectId::parse(entry.file_name().to_str()?)?))
         };
         let mut kept: Vec<_> =
             fs::read_dir(self.kept()).into_iter().flatten().flatten().filter_map(dated).collect();

@@ -234,10 +234,9 @@ impl Build<'_> {
 
 /// Imports all that a kernel needs, which also compiles the driver. Returns the text of the manifest.
 async fn try_imports(python: &Python) -> Result<String, Failure> {
-    retry_transient(|| async {
-        command::run(&mut python.driver_command("manifest", &python.origin), STEP_LIMIT).await
-    })
-    .await
+    let import =
+        || async { command::run(&mut python.driver_command("manifest", &python.origin), STEP_LIMIT).await };
+    retry_transient(import).await
 }
 
 async fn find_interpreter(environment: &Environment) -> Option<PathBuf> {
