@@ -80,14 +80,11 @@ impl FolderFacts {
         let latest = &self.latest;
         let known =
             latest.lock().clone().filter(|(at, known, _)| known == folder && at.elapsed() < REUSED_FOR);
-        let facts = match known {
-            Some((_, _, facts)) => facts,
-            None => {
-                let facts = Facts::of(&self.worktrees, folder, confinement).await;
-                *latest.lock() = Some((Instant::now(), folder.to_owned(), facts.clone()));
-                facts
-            }
-        };
+        if let Some((_, _, facts)) = known {
+            return facts.sentences(workspace);
+        }
+        let facts = Facts::of(&self.worktrees, folder, confinement).await;
+        *latest.lock() = Some((Instant::now(), folder.to_owned(), facts.clone()));
         facts.sentences(workspace)
     }
 }

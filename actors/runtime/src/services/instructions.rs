@@ -32,20 +32,12 @@ pub(crate) async fn gather(
     confinement: Option<Confinement>,
 ) -> Result<Instructions, Refusal> {
     let home = home.path().to_owned();
-    let in_home = {
-        let home = home.clone();
-        move || Instructions::default().and(&home)
-    };
-    let in_project = move |found: Instructions| {
-        let folders: Vec<&Path> = cwd.ancestors().filter(|folder| *folder != home).collect();
-        folders.into_iter().rev().fold(found, Instructions::and)
-    };
-    if confinement.is_none() {
-        return Ok(files::blocking(move || in_project(in_home())).await);
-    }
+    let folders: Vec<PathBuf> =
+        cwd.ancestors().filter(|folder| *folder != home).map(Path::to_owned).collect();
     // The sandbox hides the home.
-    let found = files::blocking(in_home).await;
-    sandbox::within(confinement, move || in_project(found)).await
+    let found = files::blocking(move || Instructions::default().and(&home)).await;
+    sandbox::within(confinement, move || folders.iter().rev().fold(found, |found, folder| found.and(folder)))
+        .await
 }
 
 impl Instructions {

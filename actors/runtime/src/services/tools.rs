@@ -113,7 +113,7 @@ impl Handler for Breakers {
                 let _ = reply.send(admitted.unwrap_or(Ok(())));
             }
             Message::Settle(key, verdict, reply) => {
-                drop(reply.send(self.change(&key, settle(verdict)).flatten()))
+                let _ = reply.send(self.change(&key, settle(verdict)).flatten());
             }
         }
     }

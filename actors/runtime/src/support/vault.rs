@@ -60,7 +60,6 @@ impl Vault {
         vault
     }
 
-    /// The node's own environment.
     pub(crate) fn own(&self) -> &Environment {
         &self.own
     }

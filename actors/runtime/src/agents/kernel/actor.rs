@@ -185,7 +185,13 @@ impl KernelActor {
                 self.profile = Some(profile);
                 self.restore_wanted = true;
             }
-            KernelMessage::Interrupt(cell) => self.interrupt(cell),
+            KernelMessage::Interrupt(cell) => {
+                if self.cancel(cell)
+                    && let Process::Live(kernel) = &self.process
+                {
+                    kernel.interrupt();
+                }
+            }
             KernelMessage::Sleep => {
                 if let (Process::Live(kernel), None) = (&self.process, &self.running) {
                     // Without persistence there are no variables to lose, so just close the kernel.
@@ -382,14 +388,6 @@ impl KernelActor {
         } else {
             self.put_back = Some((cell.number, handovers));
             self.waiting.push_front(cell);
-        }
-    }
-
-    fn interrupt(&mut self, only: Option<u64>) {
-        if self.cancel(only)
-            && let Process::Live(kernel) = &self.process
-        {
-            kernel.interrupt();
         }
     }
 

@@ -80,11 +80,8 @@ impl Launcher {
         let config = &current.config;
 
         let session_dir = PathBuf::from(&profile.session_dir);
-        let own_folder = if spec.workspace == Workspace::Empty {
-            PathBuf::from(&profile.cwd)
-        } else {
-            session_dir.clone()
-        };
+        let own_folder = if spec.workspace == Workspace::Empty { &profile.cwd } else { &profile.session_dir };
+        let own_folder = PathBuf::from(own_folder);
         files::blocking(move || files::create_private_dir(&own_folder)).await.map_err(|error| {
             RefusalKind::Failed.because(format!(
             "cannot create the session folder {}: {error}. Check the disk, and `session_dir` in config.toml.",
@@ -174,7 +171,6 @@ fn find_python(profile: &Profile, wanted: &ProjectPython) -> Option<(PathBuf, Pa
     })
 }
 
-/// The variables of the agent's kernels.
 pub(crate) struct Variables {
     pub(super) environment: Environment,
     pub(super) secret_names: Vec<String>,

@@ -1,14 +1,25 @@
-//! `history.search` and `history.get`: the caller's own conversation, including compacted parts.
+//! `compact` and `history`: compacting the caller's own conversation, and reading it, compacted parts included.
 
 use troupe_protocol::{
     Refusal, RefusalKind,
-    compaction::{HistoryEntry, HistoryMatches, SEARCH_BYTES, SEARCH_MATCHES},
+    compaction::{CompactionStatus, HistoryEntry, HistoryMatches, SEARCH_BYTES, SEARCH_MATCHES},
 };
 
 use super::Caller;
-use crate::storage::journal::Search;
+use crate::{agents::AgentError, storage::journal::Search};
 
 impl Caller<'_> {
+    pub(super) async fn compaction_status(self) -> Result<CompactionStatus, AgentError> {
+        self.agent().act(|step| Ok(step.compaction_status())).await
+    }
+
+    /// A turn cannot compact before the calling cell ends, so only an idle agent's compaction is waited for.
+    pub(super) async fn compact(self, instructions: Option<String>) -> Result<CompactionStatus, AgentError> {
+        self.agent().act(move |step| step.compact(instructions.as_deref())).await?;
+        self.agent().until(|agent| (!agent.is_compacting_at_rest()).then_some(())).await?;
+        self.compaction_status().await
+    }
+
     pub(super) async fn search_history(
         self,
         text: String,

@@ -1,7 +1,6 @@
 //! Answers to what Python code asks of its node. The caller is the agent whose kernel asked.
 
 mod children;
-mod compact;
 mod harness;
 mod history;
 mod mail;

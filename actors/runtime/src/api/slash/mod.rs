@@ -1,4 +1,4 @@
-//! Slash commands. [`run`] is the one table of them, and each has a handler in a file here.
+//! Slash commands. [`run`] is the one table of them, and most have a handler in a file here.
 
 mod autonomous;
 mod budget;
@@ -6,7 +6,6 @@ mod compact;
 mod fork;
 mod goal;
 mod heartbeat;
-mod help;
 mod refine;
 mod resume;
 mod skill;
@@ -22,7 +21,7 @@ use troupe_core::{
 use troupe_protocol::{
     AgentId, CommandId, Refusal,
     client::{Reply, Request},
-    command::ClientAction,
+    command::{COMMANDS, ClientAction, CommandInfo},
 };
 
 use super::requests::{Asker, ClientApi, Forward, Owner, Replies};
@@ -92,7 +91,7 @@ pub(super) async fn run(
             Command::Name(name) => say(tuning::name(call, name).await?),
             Command::Export(file) => act(ClientAction::Export { agent: id, file }),
             Command::Login(provider) => act(ClientAction::Login { provider }),
-            Command::Help(command) => say(help::run(command)),
+            Command::Help(command) => say(help(command)),
             Command::Quit => act(ClientAction::Quit),
         })
     };
@@ -135,6 +134,11 @@ impl<'a> LocalCall<'a> {
             .act(move |step| step.once(command, |step| act(step).map(|()| Vec::new())).map(drop))
             .await
     }
+}
+
+fn help(command: Option<&CommandInfo>) -> String {
+    let shown = command.map_or(COMMANDS, std::slice::from_ref);
+    shown.iter().map(|info| format!("{}\n    {}.", info.usage(), info.summary)).collect::<Vec<_>>().join("\n")
 }
 
 fn act(action: ClientAction) -> Reply {

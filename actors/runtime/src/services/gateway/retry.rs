@@ -173,9 +173,9 @@ impl Request<'_> {
                     return Err(Failure::hopeless(RefusalKind::Failed.because(message)));
                 }
                 Err(Miss::NoKey(KeyError { message, may_pass: true })) => {
-                    let later =
-                        Prospect::Later(Some(Instant::now() + retry.delay(attempt, None).min(LONGEST_WAIT)));
-                    return Err(Failure::new(message, Some(FaultClass::ServiceUnavailable), later));
+                    let due = Instant::now() + retry.delay(attempt, None).min(LONGEST_WAIT);
+                    let class = Some(FaultClass::ServiceUnavailable);
+                    return Err(Failure::new(message, class, Prospect::Later(Some(due))));
                 }
                 Err(Miss::Unsent(refusal)) => return Err(Failure::hopeless(refusal)),
             };

@@ -18,7 +18,6 @@ use crate::{
     support::files,
 };
 
-/// Where a child's worktree is.
 pub(crate) enum ChildWorktree {
     Here(Arc<Profile>),
     Elsewhere(AgentId, Route),
@@ -84,11 +83,8 @@ impl Worktrees {
         };
         let (cwd, confinement) =
             (parent.resolve(changes.spawned_in.as_deref()), self.sandboxes.of(parent).await?);
-        let project = self
-            .run_within(confinement.clone(), Stores::Written, move |object_stores, git| {
-                Project::around(object_stores, git, &cwd)
-            })
-            .await?;
+        let around = move |object_stores: &_, git: &_| Project::around(object_stores, git, &cwd);
+        let project = self.run_within(confinement.clone(), Stores::Written, around).await?;
         let commits = vec![changes.base.clone(), changes.now.clone()];
         match child {
             ChildWorktree::Elsewhere(id, route) => {

@@ -146,9 +146,7 @@ impl Worktrees {
         });
         Ok(confined.await?.map_err(sandbox::unenforceable)??)
     }
-}
 
-impl Worktrees {
     /// Puts the files around `cwd` into this node's store. Callers are answered in order, and those who waited
     /// together share one capture.
     pub(crate) async fn capture(

@@ -90,7 +90,9 @@ impl Worktrees {
     ) -> Result<TempPath, Refusal> {
         let (pack, top) = (self.object_stores.scratch()?, SessionDir::of(profile).workspace());
         let (mut confinement, target) = (self.sandboxes.of(profile).await?, pack.to_path_buf());
-        confinement.iter_mut().for_each(|confinement| confinement.sandbox.writable.push(target.clone()));
+        if let Some(confinement) = &mut confinement {
+            confinement.sandbox.writable.push(target.clone());
+        }
         let export = self.run_within(confinement, Stores::Read, move |_, git| {
             Worktree::open(git, &top).export(&wanted, &target)
         });
@@ -105,5 +107,5 @@ pub(super) async fn lacking(store: &Store, commits: Vec<ObjectId>) -> Option<Wan
 }
 
 fn object_id(text: &str) -> Result<ObjectId, Refusal> {
-    Ok(text.to_owned().try_into()?)
+    text.to_owned().try_into()
 }

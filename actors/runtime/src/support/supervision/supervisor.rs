@@ -77,12 +77,8 @@ impl Actor for Supervisor {
                 state.report(state.position(child), restart, &myself);
             }
             SupervisorMessage::Describe(reply) => {
-                let children = state.children.iter().map(|child| {
-                    (
-                        child.spec.name.clone(),
-                        child.restarts,
-                        child.running.as_ref().map(|(cell, _)| cell.clone()),
-                    )
+                let children = state.children.iter().map(|Child { spec, running, restarts }| {
+                    (spec.name.clone(), *restarts, running.as_ref().map(|(cell, _)| cell.clone()))
                 });
                 let _ = reply
                     .send(Description { strategy: state.policy.to_string(), children: children.collect() });

@@ -61,7 +61,8 @@ impl Session {
 
     pub(super) async fn closed(self) -> McpFault {
         let _ = self.service.waiting().await;
-        self.pumps.and_then(pipes::Pumps::fault).unwrap_or_else(|| Unavailable.because("ended"))
+        let fault = self.pumps.and_then(|mut pumps| pumps.fault.try_recv().ok());
+        fault.unwrap_or_else(|| Unavailable.because("ended"))
     }
 }
 

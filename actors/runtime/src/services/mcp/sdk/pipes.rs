@@ -29,14 +29,8 @@ pub(super) struct Pipes {
 /// The tasks that read and write, so that a cancelled call never leaves half a line.
 pub(super) struct Pumps {
     _tasks: JoinSet<()>,
-    fault: oneshot::Receiver<McpFault>,
-}
-
-impl Pumps {
     /// Why the reading was given up, if it was.
-    pub(super) fn fault(mut self) -> Option<McpFault> {
-        self.fault.try_recv().ok()
-    }
+    pub(super) fault: oneshot::Receiver<McpFault>,
 }
 
 pub(super) fn open(mut stdin: ChildStdin, stdout: ChildStdout) -> (Pipes, Pumps) {

@@ -7,7 +7,7 @@ use std::{
 
 use rusqlite::Connection;
 use serde::de::IgnoredAny;
-use troupe_core::{Agent, Context, Event};
+use troupe_core::{Agent, Child, Context, Event};
 use troupe_protocol::{
     AgentId, NodeId,
     agent::{KernelState, Status, Summary},
@@ -38,15 +38,9 @@ struct Rebuild<'a> {
     directory: BTreeMap<AgentId, Summary>,
     /// Agents that may never send the report that their parents expect, and why.
     silenced: BTreeMap<AgentId, &'static str>,
-    waits: Vec<Wait>,
+    /// Parents on this node, each with a child whose report it still waits for.
+    waits: Vec<(AgentId, Child)>,
     losses: Losses,
-}
-
-/// A parent on this node that still waits for a child's report.
-struct Wait {
-    parent: AgentId,
-    child: AgentId,
-    name: String,
 }
 
 pub(super) fn rebuild(
@@ -161,9 +155,9 @@ impl Rebuild<'_> {
     /// Writes tombstones for the children and roots known only from their relatives. If such an agent is alive on
     /// another node, its own row has a higher version and replaces the tombstone.
     fn bury_the_traceless(&mut self) -> Result<(), JournalError> {
-        let children = self.waits.iter().filter_map(|wait| {
-            let parent = self.directory.get(&wait.parent)?;
-            let (id, name, depth) = (wait.child, wait.name.clone(), parent.depth + 1);
+        let children = self.waits.iter().filter_map(|(parent, child)| {
+            let parent = self.directory.get(parent)?;
+            let (id, name, depth) = (child.id, child.name.clone(), parent.depth + 1);
             Some(Summary { id, name, parent: Some(parent.id), depth, ..parent.clone() })
         });
         let roots = self.directory.values().filter(|row| row.node == self.node).map(|row| Summary {
@@ -217,14 +211,10 @@ impl Rebuild<'_> {
 }
 
 /// A child whose spawn is still in the outbox has yet to be born, and is not lost.
-fn waits_of(parent: &Agent) -> impl Iterator<Item = Wait> {
+fn waits_of(parent: &Agent) -> impl Iterator<Item = (AgentId, Child)> {
     let is_unborn = |child| {
         parent.parcel(child).envelopes.iter().any(|envelope| matches!(envelope.body, Body::Spawn { .. }))
     };
     let awaited = parent.children().into_iter().filter(|child| parent.child_outcome(child).is_none());
-    awaited.filter(move |child| !is_unborn(child.id)).map(|child| Wait {
-        parent: parent.id(),
-        child: child.id,
-        name: child.name.clone(),
-    })
+    awaited.filter(move |child| !is_unborn(child.id)).map(|child| (parent.id(), child.clone()))
 }
