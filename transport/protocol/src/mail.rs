@@ -24,9 +24,10 @@ pub enum Mode {
 }
 
 /// What another agent is to this one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Relation {
     Parent,
     Sibling,
@@ -148,6 +149,13 @@ pub enum Body {
     Queued,
 }
 
+impl Letter {
+    /// A letter in the default mode, with no hops behind it.
+    pub fn new(from: Sender, kind: LetterKind, text: String) -> Self {
+        Self { from, kind, mode: Mode::Auto, text, hops: 0 }
+    }
+}
+
 impl Body {
     /// Whether it may give its receiver work.
     pub fn wakes(&self) -> bool {
@@ -219,7 +227,7 @@ pub struct Parcel {
 }
 
 /// The receiver's answer to a parcel, given after its commit.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ack {
     /// Everything up to this envelope is on the receiver's disk.
     pub through: u64,

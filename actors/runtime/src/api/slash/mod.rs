@@ -1,4 +1,4 @@
-//! Slash commands. [`run`] is the one table of them, and each has a handler in a file here.
+//! Slash commands. [`run`] is the one table of them, and most have a handler in a file here.
 
 mod autonomous;
 mod budget;
@@ -6,14 +6,13 @@ mod compact;
 mod fork;
 mod goal;
 mod heartbeat;
-mod help;
 mod refine;
 mod resume;
 mod skill;
 mod tuning;
 mod usage;
 
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
 use troupe_core::{
     Profile, Step,
@@ -22,7 +21,7 @@ use troupe_core::{
 use troupe_protocol::{
     AgentId, CommandId, Refusal,
     client::{Reply, Request},
-    command::ClientAction,
+    command::{COMMANDS, ClientAction, CommandInfo},
 };
 
 use super::requests::{Asker, ClientApi, Forward, Owner, Replies};
@@ -41,6 +40,7 @@ struct Call<'a> {
 }
 
 /// A command on the agent's own node. Only this type gives access to the agent.
+#[derive(derive_more::Deref)]
 struct LocalCall<'a>(&'a Call<'a>);
 
 /// Why a command has no answer from this node.
@@ -91,7 +91,7 @@ pub(super) async fn run(
             Command::Name(name) => say(tuning::name(call, name).await?),
             Command::Export(file) => act(ClientAction::Export { agent: id, file }),
             Command::Login(provider) => act(ClientAction::Login { provider }),
-            Command::Help(command) => say(help::run(command)),
+            Command::Help(command) => say(help(command)),
             Command::Quit => act(ClientAction::Quit),
         })
     };
@@ -115,14 +115,6 @@ impl<'a> Call<'a> {
     }
 }
 
-impl<'a> Deref for LocalCall<'a> {
-    type Target = Call<'a>;
-
-    fn deref(&self) -> &Call<'a> {
-        self.0
-    }
-}
-
 impl<'a> LocalCall<'a> {
     fn agent(&self) -> AgentHandle<'a> {
         self.api.agents.get(self.id)
@@ -142,6 +134,11 @@ impl<'a> LocalCall<'a> {
             .act(move |step| step.once(command, |step| act(step).map(|()| Vec::new())).map(drop))
             .await
     }
+}
+
+fn help(command: Option<&CommandInfo>) -> String {
+    let shown = command.map_or(COMMANDS, std::slice::from_ref);
+    shown.iter().map(|info| format!("{}\n    {}.", info.usage(), info.summary)).collect::<Vec<_>>().join("\n")
 }
 
 fn act(action: ClientAction) -> Reply {
