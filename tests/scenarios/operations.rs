@@ -120,7 +120,7 @@ fn the_global_harness_is_read_while_its_node_is_down_and_outlives_it() {
     let _near = stage.listen();
     let (laptop, node) = stage.join("laptop");
     laptop.ok(&["-p", "--node", "near", "--name", "lead", "lead"]);
-    stage.exec("lead", "await rlm.harness.create_memory(title='Build', content='use just', global_=True)");
+    stage.exec("lead", "rlm.harness.create_memory(title='Build', content='use just', global_=True)");
     let journal = rusqlite::Connection::open(stage.path.join("journal.db")).unwrap();
     until("the copy has come", || {
         journal.prepare("SELECT 1 FROM facts WHERE kind = 'harness replica'").unwrap().exists([]).unwrap()
@@ -128,7 +128,7 @@ fn the_global_harness_is_read_while_its_node_is_down_and_outlives_it() {
 
     node.kill();
     stage.until_node("laptop", "down");
-    stage.exec("lead", "print(await rlm.harness.list(global_=True))").has("use just");
+    stage.exec("lead", "print(rlm.harness.list(global_=True))").has("use just");
     stage.ok(&["node", "remove", "laptop"]);
 
     until("it is adopted", || stage.ok(&["harness", "list"]).contains("Build"));

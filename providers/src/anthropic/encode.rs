@@ -4,18 +4,18 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use troupe_protocol::conversation::{Image, Message};
+use troupe_protocol::conversation::{Image, Message, Thinking};
 
-use super::thinking;
 use crate::{
     Endpoint, Prompt, Tool,
     call_ids::UniqueIds,
-    dialect::Dialect,
+    dialect::{Dialect, claude_version},
     echo::{self, Part},
     encoding::{self, Output},
     fault::Failure,
 };
 
+const MIN_BUDGET: u64 = 1024;
 /// A placeholder for blank text, which the API refuses.
 const NO_TEXT: &str = "(empty)";
 
@@ -27,7 +27,7 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
     // Cache writes cost extra, so skip them for requests without a tool, which have no follow-up.
     if dialect.cache_marks && prompt.tool.is_some() {
         // The cache looks back only 20 blocks from a mark, so mark the previous request's end too.
-        let inputs = messages.iter_mut().rev().filter(|turn| turn.role == Role::User).take(2);
+        let inputs = messages.iter_mut().rev().filter(|turn| turn.role == "user").take(2);
         let ends = inputs.filter_map(|turn| turn.content.last_mut());
         for block in system.iter_mut().flatten().chain(ends) {
             block.cache_control = Some(json!({"type": "ephemeral"}));
@@ -36,7 +36,7 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
     let request = Request {
         model: &endpoint.model,
         stream: true,
-        limits: thinking::fields(endpoint, prompt.thinking, dialect, &history),
+        limits: limits(endpoint, prompt.thinking, dialect, &history),
         tools: prompt.tool.as_deref().map(|Tool { name, description, parameters }| {
             json!([{"name": name, "description": description, "input_schema": parameters}])
         }),
@@ -50,7 +50,7 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
 fn turns<'a>(history: &[(&'a Message, Option<&'a Value>)], dialect: Dialect) -> Vec<Turn<'a>> {
     let (mut turns, mut ids) = (Vec::<Turn>::new(), UniqueIds::default());
     for &(message, echo) in history {
-        let role = if matches!(message, Message::Assistant(_)) { Role::Assistant } else { Role::User };
+        let role = if matches!(message, Message::Assistant(_)) { "assistant" } else { "user" };
         let mut turn = turns.pop_if(|turn| turn.role == role).unwrap_or(Turn { role, content: Vec::new() });
         match message {
             Message::User { text: said } => turn.content.push(text(said.as_str()).into()),
@@ -113,16 +113,9 @@ struct Request<'a> {
     messages: Vec<Turn<'a>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Role {
-    User,
-    Assistant,
-}
-
 #[derive(Serialize)]
 struct Turn<'a> {
-    role: Role,
+    role: &'static str,
     content: Vec<Block<'a>>,
 }
 
@@ -167,4 +160,63 @@ struct Source<'a> {
     r#type: &'static str,
     media_type: &'a str,
     data: &'a str,
+}
+
+/// The output limit and the thinking fields, which depend on each other.
+fn limits(
+    endpoint: &Endpoint,
+    asked: Option<Thinking>,
+    dialect: Dialect,
+    history: &[(&Message, Option<&Value>)],
+) -> Value {
+    let level = dialect.level(asked);
+    let usual = match claude_version(&endpoint.model) {
+        Some(version) if version >= (4, 5) && level >= Some(Thinking::XHigh) => 64_000,
+        Some(version) if version >= (3, 7) => 32_000,
+        _ => 8192,
+    };
+    let limit = endpoint.max_output_tokens.unwrap_or(usual).min(dialect.output_ceiling.unwrap_or(u64::MAX));
+    let mut fields = json!({"max_tokens": limit});
+    match level {
+        None => {}
+        Some(Thinking::Off) => fields["thinking"] = json!({"type": "disabled"}),
+        Some(level) if dialect.adaptive => {
+            fields["thinking"] = json!({"type": "adaptive"});
+            if dialect.summary {
+                fields["thinking"]["display"] = "summarized".into();
+            }
+            fields["output_config"] = json!({"effort": level});
+        }
+        Some(level) => {
+            // The budget is a part of the limit, and the answer needs room too.
+            let budget = budget(level).min(limit - limit / 4);
+            if budget >= MIN_BUDGET && may_think(history) {
+                fields["thinking"] = json!({"type": "enabled", "budget_tokens": budget});
+            }
+        }
+    }
+    fields
+}
+
+fn budget(level: Thinking) -> u64 {
+    match level {
+        Thinking::Off => 0,
+        Thinking::Minimal => MIN_BUDGET,
+        Thinking::Low => 2048,
+        Thinking::Medium => 8192,
+        Thinking::High => 16_384,
+        Thinking::XHigh => 32_768,
+        Thinking::Max => 48_000,
+    }
+}
+
+/// With a token budget, the API requires the current turn to have begun with thinking. If another model began it, or
+/// compaction removed that thinking, the turn continues without.
+fn may_think(history: &[(&Message, Option<&Value>)]) -> bool {
+    let replies = history.iter().rev().filter_map(|&(message, echo)| match message {
+        Message::Assistant(reply) => Some((reply, echo)),
+        Message::User { .. } | Message::Tool { .. } => None,
+    });
+    let opening = replies.take_while(|(reply, _)| !reply.calls.is_empty()).last();
+    opening.is_none_or(|(reply, echo)| matches!(echo::parts(reply, echo)[..], [Part::Reasoning(_), ..]))
 }

@@ -26,7 +26,7 @@ mod withdraw;
 use troupe_protocol::{
     AgentId, MessageId,
     agent::Outcome,
-    mail::{Body, Envelope, Letter, LetterKind, Mode, Sender},
+    mail::{Body, Envelope, Letter, LetterKind, Sender},
 };
 
 use crate::{Agent, Context, Decision, Effect, Event, Input, Limits, state::Phase};
@@ -161,6 +161,14 @@ impl Step<'_> {
         MessageId { from: self.agent.id, to, seq }
     }
 
+    /// Posts one receipt to each sender of these letters.
+    fn post_receipts(&mut self, mut letters: Vec<MessageId>, receipt: fn(Vec<u64>) -> Body) {
+        letters.sort_by_key(|id| id.from);
+        for lane in letters.chunk_by(|one, next| one.from == next.from) {
+            self.post(lane[0].from, receipt(lane.iter().map(|id| id.seq).collect()));
+        }
+    }
+
     fn tell_parent(&mut self, body: Body) {
         if let Some(parent) = self.agent.parent() {
             self.post(parent, body);
@@ -172,11 +180,6 @@ impl Step<'_> {
     }
 
     fn tell_model(&mut self, kind: LetterKind, text: String) {
-        self.file(troupe_letter(kind, text), None, None);
+        self.file(Letter::new(Sender::Troupe, kind, text), None, None);
     }
-}
-
-/// A letter from Troupe itself.
-pub(crate) fn troupe_letter(kind: LetterKind, text: String) -> Letter {
-    Letter { from: Sender::Troupe, kind, mode: Mode::Auto, text, hops: 0 }
 }

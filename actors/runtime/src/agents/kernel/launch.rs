@@ -27,7 +27,7 @@ use crate::{
     storage::{contexts, home::Home, session::SessionDir, unreplicated::Unreplicated},
     support::{
         files,
-        secrets::{self, is_secret},
+        secrets::{self},
         settings::Settings,
         shutdown::Shutdown,
     },
@@ -69,12 +69,7 @@ impl Launcher {
     pub(super) async fn variables(&self, root: AgentId) -> Result<Variables, Refusal> {
         let (mut environment, lost_secrets) = self.environments.environment(root).await?;
         environment.0.insert(HOME_MARK.to_owned(), self.home.path().to_string_lossy().into_owned());
-        let secrets = environment.0.iter().filter(|(name, value)| is_secret(name, value));
-        Ok(Variables {
-            secret_names: secrets.map(|(name, _)| name.clone()).collect(),
-            environment,
-            lost_secrets,
-        })
+        Ok(Variables { secret_names: secrets::names(&environment), environment, lost_secrets })
     }
 
     /// Readies the agent's folders too.
@@ -85,11 +80,8 @@ impl Launcher {
         let config = &current.config;
 
         let session_dir = PathBuf::from(&profile.session_dir);
-        let own_folder = if spec.workspace == Workspace::Empty {
-            PathBuf::from(&profile.cwd)
-        } else {
-            session_dir.clone()
-        };
+        let own_folder = if spec.workspace == Workspace::Empty { &profile.cwd } else { &profile.session_dir };
+        let own_folder = PathBuf::from(own_folder);
         files::blocking(move || files::create_private_dir(&own_folder)).await.map_err(|error| {
             RefusalKind::Failed.because(format!(
             "cannot create the session folder {}: {error}. Check the disk, and `session_dir` in config.toml.",
@@ -179,7 +171,6 @@ fn find_python(profile: &Profile, wanted: &ProjectPython) -> Option<(PathBuf, Pa
     })
 }
 
-/// The variables of the agent's kernels.
 pub(crate) struct Variables {
     pub(super) environment: Environment,
     pub(super) secret_names: Vec<String>,
