@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from rig import Node
 
@@ -11,6 +11,7 @@ from . import client, processes
 from .client import Refused
 from .model import Model
 from .plan import Action
+from .restores import Restores
 from .work import Work
 
 # How long a fault waits for the cell that it means to hit. That of a node has a time to keep.
@@ -20,17 +21,19 @@ AIM, NODE_AIM = 20, 2
 class Faults:
     def __init__(self, work: Work, model: Model) -> None:
         self._work, self._model, self._ledger = work, model, work.ledger
+        self.restores = Restores(work.ledger)
         self._turns = {name: threading.Lock() for name in work.nodes}
 
     def do(self, action: Action) -> None:
         if action.kind.startswith("model_"):
             self._model.fail(action.kind.removeprefix("model_"), action.seconds)
         elif action.kind.endswith("_node"):
-            self._busy_kernel(action, NODE_AIM)
-            with self._turns[action.node]:
-                self._ledger.note("fault", kind=action.kind, node=action.node, seconds=action.seconds)
-                self._hit_node(self._work.nodes[action.node], action)
-                self._ledger.note("healed", node=action.node)
+            with self.restores.turn() if action.kind == "restore_node" else nullcontext():
+                self._busy_kernel(action, NODE_AIM)
+                with self._turns[action.node]:
+                    self._ledger.note("fault", kind=action.kind, node=action.node, seconds=action.seconds)
+                    self._hit_node(self._work.nodes[action.node], action)
+                    self._ledger.note("healed", node=action.node)
         elif self._hit_agent(action):
             self._ledger.note("fault", kind=action.kind, agent=action.agent)
 
@@ -40,6 +43,9 @@ class Faults:
             raise RuntimeError(f"node {node.name} has ended by itself")
         if action.kind == "freeze_node":
             processes.strike(process.pid, action.seconds)
+            return
+        if action.kind == "restore_node":
+            self.restores.restore(node, action.seconds / 2)
             return
         process.send_signal(signal.SIGKILL if action.kind == "kill_node" else signal.SIGTERM)
         process.wait(client.PATIENCE)

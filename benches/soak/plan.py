@@ -30,7 +30,7 @@ WORK = {
     "compact": 1,
 }
 SMALL_FAULTS = {"crash_worker": 4, "kill_kernel": 3, "freeze_kernel": 2, "kill_template": 1}
-NODE_FAULTS = {"kill_node": 3, "freeze_node": 2, "terminate_node": 1}
+NODE_FAULTS = {"kill_node": 3, "freeze_node": 2, "terminate_node": 1, "restore_node": 1}
 MODEL_FAULTS = {"429": 1, "500": 1, "503": 1, "cut": 1, "hang": 1}
 
 

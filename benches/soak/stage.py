@@ -108,7 +108,8 @@ class Stage:
 
     def _do(self, action: Action, room: threading.Semaphore) -> None:
         try:
-            (self._work if action.kind in plan.WORK else self._faults).do(action)
+            with self._faults.restores.held_off(action.kind):
+                (self._work if action.kind in plan.WORK else self._faults).do(action)
         except Exception as error:
             what = f"{action.kind} {action.token} of {action.agent} through {action.via}"
             self.ledger.note("broke", what=what, why=repr(error))

@@ -80,6 +80,13 @@ class Verdicts(Case):
         del self.root[0]
         self.shows("u1 was acknowledged, and never reached root")
 
+    def test_a_restore_excuses_only_the_mail_that_was_on_its_way(self) -> None:
+        ledger: list[Json] = [{"event": "restored", "since": 10, "at": 20}]
+        for token, offered, heard_at in (("before", 1, 2), ("during", 9, 11), ("after", 21, 22)):
+            ledger += [{**line, "at": offered} for line in sent(token)]
+            ledger.append({"event": "request", "heard": [token], "at": heard_at})
+        self.assertEqual([token for _, token in Evidence(ledger, {}, {}).owed()], ["before", "after"])
+
     def test_mail_that_the_model_never_saw(self) -> None:
         self.request["heard"] = ["u1"]
         self.shows("u2 reached root, and never the model")

@@ -3,12 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from math import inf
 
 from . import letters
 from .ledger import Json
 
+RESTORED = "restored from a backup"
+# How long faults may hold up a notice or a tick, in seconds.
+DELAY = 30
 # How a note tells the model that variables were lost.
-LOSSES = ("has none of your variables", "came after the last save", "names are missing")
+LOSSES = ("has none of your variables", "came after the last save", "names are missing", RESTORED)
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,28 @@ class Evidence:
         """Each receiver and token with a receipt. A deleted agent is owed only its task."""
         deleted = {line["agent"] for line in self.noted("deleted")}
         tasks = {line["token"] for line in self.noted("offered") if line["mode"] == "task"}
+        at_risk = self._at_risk()
         for line in self.noted("acknowledged"):
-            token = line["token"]
-            yield from ((agent, token) for agent in line["to"] if agent not in deleted or token in tasks)
+            if (token := line["token"]) not in at_risk:
+                yield from ((agent, token) for agent in line["to"] if agent not in deleted or token in tasks)
+
+    def meets_restore(self, start: float, end: float) -> bool:
+        """Whether some of this time lies between a backup and the kill of its node."""
+        return any(start <= line["at"] and line["since"] <= end for line in self.restores)
+
+    @cached_property
+    def restores(self) -> list[Json]:
+        return list(self.noted("restored"))
+
+    def _at_risk(self) -> set[str]:
+        """The mail that a restore may lose: that which was still on its way at some time after the backup."""
+        if not self.restores:
+            return set()
+        heard = {token: line["at"] for line in self.noted("request") for token in line["heard"]}
+        offers = self.noted("offered")
+        return {
+            line["token"] for line in offers if self.meets_restore(line["at"], heard.get(line["token"], inf))
+        }
 
 
 def _is_of_exec(result: Json) -> bool:
@@ -100,7 +124,9 @@ def answers_reach_parents_once(evidence: Evidence) -> Iterator[str]:
         # A last cell that wrote to the parent stands for the notice.
         last_cells = [cell["code"] for reply in replies[-2:] for cell in reply["cells"]]
         has_written = any("'role': 'parent'" in code or "'role': 'all'" in code for code in last_cells)
-        if not has_written and not told[parent, replies[-1]["text"]]:
+        if has_written or told[parent, replies[-1]["text"]]:
+            continue
+        if not evidence.meets_restore(at := replies[-1].get("at", 0) / 1000, at + DELAY):
             yield f"{parent} never got {replies[-1]['text']}, the last of {row['name']}"
 
 
@@ -108,6 +134,8 @@ def timers_tick_as_set(evidence: Evidence) -> Iterator[str]:
     ticks = Counter(token for _, token, _ in evidence.received("tick"))
     for timer in evidence.noted("timer"):
         count, least, most = ticks[timer["token"]], timer["least"], timer["most"]
+        if least and evidence.meets_restore((at := timer.get("at", 0)) - DELAY, at + DELAY):
+            least = 0
         if count < least or (most is not None and count > most):
             yield f"the {timer['kind']} {timer['token']} ticked {count} times, not {least} to {most}"
 
@@ -118,6 +146,12 @@ def cells_run_once(evidence: Evidence) -> Iterator[str]:
     recorded = {cell["call_id"] for _, reply in evidence.entries("reply") for cell in reply["cells"]}
     recorded |= {
         cell for _, entry in evidence.entries("exec") for cell in letters.CELL.findall(entry["code"])
+    }
+    # A restore loses the records of the cells that began after its backup, some on kernels that were slow to die.
+    recorded |= {
+        line["cell"]
+        for line in evidence.noted("ran")
+        if evidence.meets_restore(line.get("at", 0) - 2, line.get("at", 0))
     }
     for cell, count in runs.items():
         if count > 1:
@@ -184,12 +218,14 @@ def families_settle(evidence: Evidence) -> Iterator[str]:
                 yield f"{row['name']} has not settled, as {node} sees it: {state}"
     yield from (f"the nodes place {name} on {sorted(on)}" for name, on in places.items() if len(on) > 1)
     for agent, entry in evidence.entries("turn_ended"):
-        if entry["outcome"]["kind"] != "answered":
+        if entry["outcome"]["kind"] != "answered" and RESTORED not in entry["outcome"].get("reason", ""):
             yield f"a turn of {agent} ended as {entry['outcome']}"
 
 
 def is_settled(row: Json) -> bool:
-    return bool(row["settled"] and row["status"] == "idle" and not row["waiting"])
+    """A child that has lost work to a restore fails, so that its parent hears of it."""
+    is_idle = row["status"] == "idle" or (row["status"] == "failed" and RESTORED in row["activity"])
+    return bool(row["settled"] and is_idle and not row["waiting"])
 
 
 def commands_succeed(evidence: Evidence) -> Iterator[str]:

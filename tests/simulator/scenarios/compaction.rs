@@ -203,7 +203,7 @@ fn a_crash_or_a_move_does_not_lose_a_compaction_that_was_asked_for() {
     scene.input(ROOT, Input::Recovered { running: vec![], finished: vec![] });
     assert!(matches!(scene.effects(ROOT)[..], [Effect::Summarize(_)]));
 
-    scene.act(ROOT, |step| step.begin_leaving(NODE)).unwrap();
+    scene.act(ROOT, |step| step.begin_leaving(NODE, 0)).unwrap();
     scene.act(ROOT, |step| step.cut_short());
     assert!(scene.agent(ROOT).is_at_rest());
     scene.act(ROOT, |step| step.stay("no room".into()));

@@ -7,7 +7,7 @@ use std::{
 };
 
 use troupe_core::Event;
-use troupe_protocol::{Timestamp, transcript::Item};
+use troupe_protocol::Timestamp;
 
 /// The most that an agent's files may hold.
 pub(crate) const BYTES: u64 = 8 * 1024 * 1024 * 1024;

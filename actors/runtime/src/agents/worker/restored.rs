@@ -1,7 +1,6 @@
 //! What a worker checks as it starts: whether its home has moved, or was restored while the agent was at work.
 
 use troupe_core::{Input, Rollback};
-use troupe_protocol::transcript::Item;
 
 use super::Worker;
 use crate::storage::session::SessionDir;

@@ -2,7 +2,6 @@
 
 use std::{path::Path, time::Duration};
 
-use futures_util::StreamExt;
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     client::{Reply, Request},

@@ -9,7 +9,6 @@ use troupe_protocol::{
     AgentId, Timestamp,
     agent::{Status, Summary},
     conversation::Usage,
-    transcript::Item,
 };
 
 use super::{Directory, Row, Tables};

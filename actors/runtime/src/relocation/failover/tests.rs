@@ -1,28 +1,21 @@
 //! A replication group alone, on paused time. The test plays the cluster and does the group's tasks.
 
-use super::file_syncs::Sending;
-use super::group_handle::*;
-use super::*;
-use crate::cluster::PeerError;
-use crate::cluster::directory::Directory;
-use crate::cluster::lease::Lease;
-use crate::support::fixtures;
-use crate::support::supervision::SupervisorRef;
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use std::collections::HashSet;
-use std::collections::HashSet;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::sync::mpsc;
-use tokio::sync::oneshot;
-use tokio::time::Instant;
-use tokio::time::sleep;
-use tokio::time::timeout;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, timeout},
+};
 use troupe_core::failover::StandbyAssignment;
-use troupe_protocol::AgentId;
-use troupe_protocol::NodeId;
-use troupe_protocol::Timestamp;
+use troupe_protocol::{AgentId, NodeId, Timestamp};
+
+use super::{file_syncs::Sending, group_handle::*, *};
+use crate::{
+    cluster::{PeerError, directory::Directory, lease::Lease},
+    support::{fixtures, supervision::SupervisorRef},
+};
 
 const ROOT: AgentId = AgentId(1);
 const FIRST: NodeId = NodeId(8);

@@ -1,6 +1,6 @@
 //! Sending an agent's variables and workspace to its standby. Only what changed is read and sent.
 
-use std::{collections::HashSet, os::unix::fs::FileExt, path::Path, sync::Arc, time::Duration};
+use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 use tokio::{
     sync::OwnedMutexGuard,

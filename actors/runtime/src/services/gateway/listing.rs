@@ -7,7 +7,7 @@ use troupe_config::{ConfigError, ModelChoice, Provider};
 use troupe_protocol::{Refusal, models::ModelInfo};
 use troupe_providers::Proxies;
 
-use super::{Servers, target::Access};
+use super::{credentials::Servers, target::Access};
 use crate::support::settings::{Providers, misconfigured};
 
 /// Of the models that a refusal offers to choose from.
