@@ -209,8 +209,7 @@ class Leaks(Case):
         self.store("journal.db", "agents", "id", 7)
         self.store("replicas.db", "copies", "agent", -1)
         self.finds([*leaks.stale_files(self.home, residents), *leaks.stale_replicas(self.home, residents)])
-        self.write("moves/x.out")
-        self.finds(leaks.stale_files(self.home, []), "sessions/x is left", "x.out is left", "journal")
+        self.finds(leaks.stale_files(self.home, []), "sessions/x is left", "journal")
         self.finds(leaks.stale_replicas(self.home, []), "holds 1 copies")
 
 

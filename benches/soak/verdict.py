@@ -147,7 +147,7 @@ def cells_run_once(evidence: Evidence) -> Iterator[str]:
     recorded |= {
         cell for _, entry in evidence.entries("exec") for cell in letters.CELL.findall(entry["code"])
     }
-    # A restore loses the records of the cells that began after its backup, some on kernels that were slow to die.
+    # A restore loses the records of the cells that began after its backup. A kernel dies a little later.
     recorded |= {
         line["cell"]
         for line in evidence.noted("ran")

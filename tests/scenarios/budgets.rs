@@ -102,7 +102,8 @@ fn a_child_cut_off_from_its_root_spends_its_share_and_then_waits() {
     until("the child has used its share", || {
         far.agent("away")["activity"] == "waiting for its share of the budget"
     });
-    assert!((2..=6).contains(&stage.model.requests("away").len()));
+    let used = far.agent("away")["usage"]["input"].as_u64().unwrap();
+    assert!((50_000..=75_000).contains(&used), "{used}");
 
     let _near = stage.serve(&[]);
     stage.run(&["wait", "lead"]).fails(3);

@@ -149,7 +149,7 @@ fn a_remote_childs_worktree_is_taken_over_and_still_merges() {
 
     trio.others[1].1.take().unwrap().kill();
     fs::remove_dir_all(&trio.others[1].0.path).unwrap();
-    trio.stage.ok(&["node", "remove", "c"]);
+    trio.stage.ok(&["node", "remove", "c", "--force"]);
     until("the child is taken over", || trio.stage.agent("part")["node"] != "c");
 
     assert_eq!(trio.stage.exec("lead", "await child.merge()"), "['a.txt']");

@@ -153,7 +153,7 @@ fn a_removal_stops_the_children_that_it_cuts_off_on_either_side() {
     }
     stage.gates.reached_by("g", 2);
 
-    stage.ok(&["node", "remove", "far"]);
+    stage.ok(&["node", "remove", "far", "--force"]);
 
     until("the child of a removed agent stops", || stage.agent("orphan")["status"] == "stopped");
     until("the removed child stops", || far.agent("there")["status"] == "stopped");

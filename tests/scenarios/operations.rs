@@ -26,7 +26,7 @@ fn survivors_go_on_after_most_voters_are_lost_and_the_lost_cannot_come_back() {
     stage.ok(&["node", "remove", "b", "c", "--force"]);
 
     stage.ok(&["doctor"]).lacks("quorum");
-    let (_, _e) = stage.join("e");
+    let _e = stage.join("e");
     d.until_node("e", "up");
     let _returned = [b.serve(&[]), c.serve(&[])];
     for home in [&b, &c] {

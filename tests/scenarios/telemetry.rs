@@ -254,3 +254,21 @@ fn the_metrics_port_follows_edits_and_one_in_use_is_waited_for() {
     until("the port is free", || TcpListener::bind((Ipv4Addr::LOCALHOST, second)).is_ok());
     assert_eq!(stage.node_pid(), node);
 }
+
+#[test]
+fn metrics_are_served_at_the_given_address_and_tell_of_the_cluster() {
+    let stage = Stage::new();
+    let near = stage.listen();
+    let (far, _node) = stage.join("far");
+    let (_, port) = taken_port();
+    far.settings(json!({ "runtime": { "metrics_address": format!("127.0.0.1:{port}") } }));
+    far.until_node("near", "up");
+    until("they are served", || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
+    until("there is a quorum", || scrape(port).contains("troupe_quorum 1\n"));
+    scrape(port).has("troupe_peer_up{peer=\"near\"} 1\n").has("troupe_reviews_open 0\n");
+
+    near.kill();
+    far.until_node("near", "down");
+
+    scrape(port).has("troupe_peer_up{peer=\"near\"} 0\n").has("troupe_quorum 0\n");
+}

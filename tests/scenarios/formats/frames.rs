@@ -2,7 +2,10 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 use troupe_fuzz::golden::{self, assert_covers, client_frames, kernel_frames, peer_frames};
-use troupe_net::Invite;
+use troupe_net::{
+    Invite,
+    wire::{Binary, Codec},
+};
 use troupe_protocol::{
     Timestamp, client,
     host::HostCall,
@@ -58,7 +61,13 @@ fn peer_frames_keep_their_meaning() {
     check_binary::<peer::Offer>("peer-offer", 1);
     check_binary::<peer::Hello>("peer-hellos", 2);
     check_binary::<peer::Welcome>("peer-welcomes", 3);
-    check_binary::<peer::PeerRequest>("peer-requests", 29);
+    // Version 3 has changed these two, and links to no node that sends the old ones.
+    let is_kept = |known: &Value| known.get("Vitals").or(known.get("Luggage")).is_none();
+    let known = json_lines(&String::from_utf8(golden::file("frames/peer-requests.jsonl")).unwrap());
+    let (bodies, known): (Vec<_>, Vec<_>) =
+        golden::bodies("peer-requests").into_iter().zip(known).filter(|(_, known)| is_kept(known)).unzip();
+    let found: Vec<peer::PeerRequest> = bodies.iter().map(|body| Binary::decode(body).unwrap()).collect();
+    check(&found, &known, 27);
     check_binary::<peer::PeerReply>("peer-replies", 23);
 }
 

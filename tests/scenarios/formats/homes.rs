@@ -196,3 +196,19 @@ fn a_home_with_a_newer_file_is_refused_and_left_as_it_is() {
     }
     assert!(homes.stage.model.all_requests().is_empty());
 }
+
+#[test]
+fn a_stored_home_works_at_another_path() {
+    let homes = Homes::unpack();
+    let moved = homes.stage.home("moved");
+    fs::remove_dir_all(&moved.path).unwrap();
+    fs::rename(&homes.oak.path, &moved.path).unwrap();
+    let _node = moved.serve(&[]);
+
+    assert_eq!(moved.exec("lead", "ports"), "[80, 443]");
+    moved
+        .exec("scout", "!git status --short && git log --oneline && echo sound")
+        .has("found.txt")
+        .has("sound");
+    assert_eq!(moved.exec("lead", "await scout.merge()"), "['found.txt']");
+}

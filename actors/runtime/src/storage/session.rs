@@ -45,8 +45,13 @@ impl SessionDir {
     /// The folder that it used to be in, if it is now found in `session_root`.
     pub(crate) fn moved_from(&self, session_root: &Path) -> Option<String> {
         let (former, name) = self.0.parent().zip(self.0.file_name())?;
-        (former != session_root && session_root.join(name).exists())
-            .then(|| former.to_string_lossy().into_owned())
+        let is_elsewhere = || {
+            session_root
+                .join(name)
+                .canonicalize()
+                .is_ok_and(|found| self.0.canonicalize().ok() != Some(found))
+        };
+        (former != session_root && is_elsewhere()).then(|| former.to_string_lossy().into_owned())
     }
 
     /// The agent's own copy of a project, or the empty folder that it began with.
