@@ -58,6 +58,20 @@ class Evidence:
     def restores(self) -> list[Json]:
         return list(self.noted("restored"))
 
+    @cached_property
+    def repeated(self) -> set[str]:
+        """The mail whose command the user gave again after a restore, to a node that had forgotten it."""
+        if not self.restores:
+            return set()
+        receipts = {line["token"]: line["at"] for line in self.noted("acknowledged")}
+        return {
+            offer["token"]
+            for restore in self.restores
+            for offer in self.noted("offered")
+            if offer["by"] == f"user at {restore['node']}"
+            and offer["at"] <= restore["at"] <= receipts.get(offer["token"], inf)
+        }
+
     def _at_risk(self) -> set[str]:
         """The mail that a restore may lose: that which was still on its way at some time after the backup."""
         if not self.restores:
@@ -83,7 +97,7 @@ def mail_arrives_once(evidence: Evidence) -> Iterator[str]:
         elif token not in heard:
             yield f"{token} reached {agent}, and never the model"
     for (agent, token), count in arrivals.items():
-        if count > 1:
+        if count > 1 + (token in evidence.repeated):
             yield f"{token} reached {agent} {count} times"
         if token in refused:
             yield f"{token} was refused, and reached {agent}"
@@ -100,6 +114,8 @@ def lanes_keep_order(evidence: Evidence) -> Iterator[str]:
             receipts[line["token"]] = place
     latest: dict[tuple[str, str, str], tuple[int, str]] = defaultdict(lambda: (-1, ""))
     for agent, token, entry in evidence.received("mail"):
+        if token in evidence.repeated:
+            continue
         offered, offer = offers[token]
         lane = entry["from"].get("name", offer["by"]), agent, offer["mode"]
         if receipts.get(token, len(evidence.ledger)) < latest[lane][0]:
@@ -193,8 +209,10 @@ def workspaces_follow(evidence: Evidence) -> Iterator[str]:
 
 
 def calls_pair_with_results(evidence: Evidence) -> Iterator[str]:
+    excused = {f"it holds {token} 2 times" for token in evidence.repeated}
     for request in evidence.noted("request"):
-        yield from (f"the request at {request['at']}: {flaw}" for flaw in request["flaws"])
+        flaws = (flaw for flaw in request["flaws"] if flaw not in excused)
+        yield from (f"the request at {request['at']}: {flaw}" for flaw in flaws)
     calls = Counter(cell["call_id"] for _, reply in evidence.entries("reply") for cell in reply["cells"])
     results = Counter(result["call_id"] for _, result in evidence.results())
     for call in sorted(calls | results):

@@ -161,3 +161,33 @@ fn deleting_an_agent_gives_its_space_back() {
 
     until("the journal shrinks", || size() < 1 << 20);
 }
+
+#[test]
+fn a_backup_from_before_the_cluster_grew_resets_nothing_and_gets_its_harness_back() {
+    let stage = Stage::new();
+    let near = stage.listen();
+    let (b, _b) = stage.join("b");
+    stage.configure("[cluster]\nfailover_after_seconds = 4");
+    stage.ask("lead");
+    stage.exec(
+        "lead",
+        "for title in ('kept', 'dropped'): rlm.harness.create_memory(title, 'old', global_=True)",
+    );
+    let file = stage.work.with_file_name("backup").display().to_string();
+    stage.ok(&["backup", &file]);
+    stage.exec("lead", "rlm.harness.update_memory('kept', content='new', global_=True); rlm.harness.delete_memory('dropped', global_=True)");
+    let _c = stage.join("c");
+    until("all three vote", || ["b", "c"].iter().all(|name| b.node(name)["voter"] == true));
+    stage.ok(&["spawn", "--replicas", "2", "--name", "later", "later"]);
+    b.wait("later");
+    near.kill();
+    fs::remove_dir_all(&stage.path).unwrap();
+    stage.ok(&["restore", &file]);
+
+    let _near = stage.serve(&[]);
+
+    until("the harness is back", || !stage.ok(&["harness", "list"]).contains("dropped"));
+    assert_eq!(stage.run(&["harness", "list", "--json"]).json()[0]["content"], "new");
+    until("the standby takes over", || b.agent("later")["node"] != "near");
+    b.ok(&["log", "later"]).has("later");
+}

@@ -525,3 +525,28 @@ fn a_restored_owner_leaves_its_family_to_the_standby_that_has_the_later_work() {
     trio.stage.until_listed("lead", "node", trio.b().agent("lead")["node"].clone());
     trio.stage.ok(&["log", "lead"]).has("after the backup");
 }
+
+#[test]
+fn a_restored_owner_that_starts_alone_does_not_replace_the_standbys_copy() {
+    let mut trio = Trio::new();
+    trio.stage.model.script("lead", [gated("g"), say("after the backup")]);
+    trio.spawn("lead");
+    trio.stage.gates.reached("g");
+    let file = trio.stage.work.with_file_name("backup").display().to_string();
+    trio.stage.ok(&["backup", &file]);
+    trio.stage.gates.open("g");
+    trio.b().wait("lead");
+    trio.near.take().unwrap().kill();
+    let peers = trio.others.each_ref().map(|(_, node)| node.as_ref().unwrap().pid());
+    peers.iter().for_each(|&pid| signal(pid, rustix::process::Signal::STOP));
+    fs::remove_dir_all(&trio.stage.path).unwrap();
+    trio.stage.ok(&["restore", &file]);
+    let _near = trio.stage.serve(&[]);
+    trio.stage.until_blocked("lead", "voters");
+
+    peers.iter().for_each(|&pid| signal(pid, rustix::process::Signal::CONT));
+
+    until("the standby takes over", || trio.stage.agent("lead")["node"] != "near");
+    trio.b().wait("lead");
+    trio.b().ok(&["log", "lead"]).has("after the backup").lacks("may have run");
+}

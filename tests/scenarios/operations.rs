@@ -140,3 +140,21 @@ fn serve_names_the_process_to_end() {
     stage.ok(&["list"]);
     stage.run(&["serve"]).fails(1).has(&format!("kill {}", stage.node_pid())).lacks("shutdown");
 }
+
+#[test]
+fn a_cancelled_drain_leaves_a_running_cell_alone() {
+    let stage = Stage::new();
+    let _nodes = (stage.listen(), stage.join("far"));
+    stage.model.script("build", [gated("g"), say("built")]);
+    stage.spawn("build");
+    stage.gates.reached("g");
+    let drain = stage.start(&["node", "drain", "near"]);
+    until("the wait is shown", || drain.stderr().contains("waiting for build"));
+
+    stage.ok(&["node", "drain", "near", "--cancel"]);
+
+    drain.end().fails(1).has("was cancelled");
+    stage.gates.open("g");
+    assert_eq!(stage.wait("build"), "built");
+    assert_eq!(stage.agent("build")["node"], "near");
+}

@@ -27,6 +27,7 @@ pub(crate) fn context(now: Timestamp, kernel_live: bool, limits: Limits) -> Cont
         today: Default::default(),
         system: "Linux",
         is_clustered: false,
+        sibling_in_need: None,
         is_shutting_down: false,
         node_name: "here",
         session_root: "/sessions",

@@ -1,7 +1,7 @@
 //! Everything a decision needs from the world outside the agent.
 
 use jiff::civil::Date;
-use troupe_protocol::Timestamp;
+use troupe_protocol::{AgentId, Timestamp};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Context<'a> {
@@ -15,6 +15,8 @@ pub struct Context<'a> {
     pub is_shutting_down: bool,
     /// The node has peers, which remember its mail even if its home is put back to an earlier state.
     pub is_clustered: bool,
+    /// While the parent's node is down, a sibling at work that can use what this agent has left of a budget.
+    pub sibling_in_need: Option<AgentId>,
     /// The folder that holds the session folders of new agents.
     pub session_root: &'a str,
     /// The agent has a kernel process right now.

@@ -83,6 +83,22 @@ pub enum FailoverCommand {
 }
 
 impl StandbyAssignments {
+    /// Takes what `other` knows of each owner whose lease it has seen renewed at least as often.
+    pub fn merge(&mut self, mut other: Self) {
+        let rank =
+            |assignment: &StandbyAssignment| (assignment.generation, assignment.taken, assignment.moved_in);
+        for (owner, lease) in other.leases {
+            if self.lease(owner).is_some_and(|known| known.renewals > lease.renewals) {
+                continue;
+            }
+            self.leases.insert(owner, lease);
+            for (root, theirs) in other.by_owner.remove(&owner).unwrap_or_default() {
+                let known = self.by_owner.entry(owner).or_default().entry(root).or_insert(theirs);
+                *known = std::cmp::max_by_key(theirs, *known, rank);
+            }
+        }
+    }
+
     pub fn lease(&self, node: NodeId) -> Option<Lease> {
         self.leases.get(&node).copied()
     }

@@ -22,6 +22,7 @@ pub(super) struct Scene {
     pub(super) now: Timestamp,
     pub(super) kernel_live: bool,
     pub(super) is_clustered: bool,
+    pub(super) sibling_in_need: Option<AgentId>,
     /// Parcels to and from these wait.
     pub(super) unreachable: BTreeSet<AgentId>,
     pub(super) members: BTreeMap<AgentId, Member>,
@@ -61,6 +62,7 @@ impl Scene {
             now: START,
             kernel_live: true,
             is_clustered: false,
+            sibling_in_need: None,
             unreachable: BTreeSet::new(),
             members: BTreeMap::new(),
         };
@@ -112,8 +114,11 @@ impl Scene {
     }
 
     pub(super) fn step<T>(&mut self, id: AgentId, act: impl FnOnce(&mut Step<'_>) -> T) -> T {
-        let context =
-            Context { is_clustered: self.is_clustered, ..context(self.now, self.kernel_live, self.limits) };
+        let context = Context {
+            is_clustered: self.is_clustered,
+            sibling_in_need: self.sibling_in_need.filter(|&sibling| sibling != id),
+            ..context(self.now, self.kernel_live, self.limits)
+        };
         let member = self.member(id);
         let mut step = member.agent.step(context);
         let value = act(&mut step);

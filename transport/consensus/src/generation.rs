@@ -5,6 +5,7 @@
 //! propose what they had applied, so a decision survives if any member still has it.
 
 use std::{
+    collections::BTreeMap,
     convert::Infallible,
     time::{Duration, SystemTime},
 };
@@ -33,6 +34,14 @@ pub(crate) enum Trust {
     /// It is a voter whose file is an older copy.
     Restored,
     Empty,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Standing {
+    trust: Trust,
+    /// How far it has applied the log, and the voters as of then.
+    applied: Option<LogPosition>,
+    voters: Vec<u64>,
 }
 
 impl Consensus {
@@ -105,7 +114,16 @@ impl Consensus {
         std::future::pending().await
     }
 
-    pub(crate) fn trust(&self) -> Trust {
+    pub(crate) fn standing(&self) -> Standing {
+        let view = self.view();
+        let applied = view
+            .generation
+            .zip(view.applied())
+            .map(|(generation, applied)| LogPosition { generation, index: applied.index });
+        Standing { trust: self.trust(), applied, voters: view.voters().collect() }
+    }
+
+    fn trust(&self) -> Trust {
         let view = self.view();
         match (view.catching_up, view.is_voter(self.me.id)) {
             (false, _) => Trust::Sound,
@@ -114,29 +132,42 @@ impl Consensus {
         }
     }
 
-    /// Returns if every voter answers, too few are sound to elect a leader, and this is the first restored one.
     pub(crate) async fn until_due_to_refound(&self, raft_run: &RaftRun) {
         while self.trust() == Trust::Restored {
-            let voters: Vec<u64> = self.view().voters().collect();
-            let mut answers = Vec::new();
-            for &voter in &voters {
-                let answer = match voter == raft_run.id {
-                    true => Ok(Ok(Trust::Restored)),
-                    false => timeout(RETRY_PAUSE, raft_run.network.ask(voter, Message::Probe)).await,
-                };
-                answers.extend(answer.into_iter().flatten().map(|trust| (voter, trust)));
-            }
-            let with =
-                |wanted| answers.iter().filter(move |(_, trust)| *trust == wanted).map(|(voter, _)| *voter);
-            if answers.len() == voters.len()
-                && 2 * with(Trust::Sound).count() <= voters.len()
-                && with(Trust::Restored).min() == Some(raft_run.id)
-            {
+            if self.is_due_to_refound(raft_run).await == Some(true) {
                 return;
             }
             sleep(RETRY_PAUSE).await;
         }
         std::future::pending().await
+    }
+
+    /// Whether too few voters are sound to elect a leader, and this is the first restored one. None unless every server
+    /// answers, since the voters may have changed after this node's copy was made.
+    async fn is_due_to_refound(&self, raft_run: &RaftRun) -> Option<bool> {
+        let ask = async |node| {
+            timeout(RETRY_PAUSE, raft_run.network.ask::<Standing>(node, Message::Probe)).await.ok()?.ok()
+        };
+        let (view, mut answers) = (self.view(), BTreeMap::from([(raft_run.id, self.standing())]));
+        for server in
+            view.state().members.values().filter(|member| member.is_server() && member.id != self.me.id)
+        {
+            answers.insert(server.id.0, ask(server.id.0).await?);
+        }
+        let voters = answers.values().max_by_key(|answer| answer.applied)?.voters.clone();
+        let mut trusts = Vec::new();
+        for &voter in &voters {
+            let trust = match answers.get(&voter) {
+                Some(answer) => answer.trust,
+                None => ask(voter).await?.trust,
+            };
+            trusts.push((voter, trust));
+        }
+        let with = |wanted| trusts.iter().filter(move |(_, trust)| *trust == wanted).map(|(voter, _)| *voter);
+        Some(
+            2 * with(Trust::Sound).count() <= voters.len()
+                && with(Trust::Restored).min() == Some(raft_run.id),
+        )
     }
 
     /// The latest committed entry that `node` is known to have held.

@@ -146,7 +146,7 @@ impl Consensus {
         }
         let raft_run = self.raft_run()?;
         match message {
-            Message::Probe => encode(&self.trust()),
+            Message::Probe => encode(&self.standing()),
             Message::Append(request) => encode(&raft_run.append(request).await?),
             Message::Vote(_) if self.view().catching_up => {
                 Err(RefusalKind::Restarting.because("this node does not vote until it has caught up"))

@@ -40,7 +40,7 @@ pub(crate) enum Message {
     Vote(VoteRequest<u64>),
     Snapshot(InstallSnapshotRequest<Types>),
     Propose(Change),
-    /// Answered with the receiver's `Trust`, whatever its generation.
+    /// Answered with the receiver's `Standing`, whatever its generation.
     Probe,
 }
 

@@ -98,12 +98,14 @@ impl State {
         self.removed.insert(member.id, member);
     }
 
-    /// Keeps every decision that cannot be taken back: removals, joins, and the latest owner of each agent.
+    /// Keeps the removals, joins and drains of both, and the later owner of each agent and standby of each group.
     fn merge(&mut self, earlier: Self) {
         earlier.removed.into_values().for_each(|gone| self.remove(gone));
         for member in earlier.members.into_values() {
             let _ = self.apply(Change::Join(member));
         }
+        self.draining.extend(earlier.draining.into_iter().filter(|node| self.members.contains_key(node)));
+        self.assignments.merge(earlier.assignments);
         for (agent, owner) in earlier.owners {
             if self.owners.get(&agent).is_none_or(|known| known.epoch < owner.epoch) {
                 self.owners.insert(agent, owner);

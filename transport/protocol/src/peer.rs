@@ -226,6 +226,8 @@ pub struct LogPosition {
 pub struct NodeStats {
     pub started: Timestamp,
     pub release: String,
+    /// It does not vote for now, because its raft log is new or restored.
+    pub is_catching_up: bool,
     /// The nodes that it has a link to.
     pub neighbours: Vec<NodeId>,
     pub cores: usize,

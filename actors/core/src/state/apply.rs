@@ -104,7 +104,7 @@ impl Agent {
                     self.run.last_cell_wrote_to_parent = true;
                 }
                 if let Body::Lease { lease, meter } = &envelope.body {
-                    self.budgets[*meter].on_sent(*to, lease);
+                    self.budgets[*meter].on_sent(*to, lease, self.children.get(*to).is_some());
                 }
                 self.mail.push(*to, envelope.clone());
             }

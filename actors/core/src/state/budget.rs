@@ -83,9 +83,9 @@ pub(crate) struct BudgetState {
     pub(crate) holders: BTreeSet<AgentId>,
     pub(crate) recalling: BTreeSet<AgentId>,
     pub(crate) needs: VecDeque<(AgentId, u64)>,
-    /// The children that work on other nodes than the family's first, and those of them that a recall left with nothing.
+    /// The children that work on other nodes than the family's first, and those of them that are due a new share.
     pub(crate) remote: BTreeSet<AgentId>,
-    pub(crate) emptied: BTreeSet<AgentId>,
+    pub(crate) due: BTreeSet<AgentId>,
     /// Side requests, by ticket: those that wait for budget, and those that have it reserved.
     pub(crate) waiting: BTreeMap<u64, u64>,
     pub(crate) funded: BTreeMap<u64, u64>,
@@ -130,7 +130,7 @@ impl BudgetState {
         self.exhausted || self.denied
     }
 
-    pub(super) fn on_sent(&mut self, to: AgentId, lease: &BudgetLease) {
+    pub(super) fn on_sent(&mut self, to: AgentId, lease: &BudgetLease, is_a_child: bool) {
         match lease {
             BudgetLease::Account(account) => {
                 self.lease -= account.returned;
@@ -139,8 +139,8 @@ impl BudgetState {
             }
             BudgetLease::Grant { amount, .. } => {
                 self.lend(to, signed(*amount));
-                self.emptied.remove(&to);
-                self.holders.extend((*amount > 0).then_some(to));
+                self.due.remove(&to);
+                self.holders.extend((*amount > 0 && is_a_child).then_some(to));
                 self.denied_children.remove(&to);
                 self.needs.retain(|&(child, _)| child != to);
             }
@@ -164,11 +164,14 @@ impl BudgetState {
                     true => self.holders.insert(from),
                     false => self.holders.remove(&from),
                 };
-                self.remote.remove(&from);
-                self.emptied.remove(&from);
+                // What a remote child leaves when it finishes is shared among the others.
+                if self.remote.remove(&from) && !account.is_remote && account.returned > 0 {
+                    self.due.clone_from(&self.remote);
+                }
+                self.due.remove(&from);
                 if account.is_remote && is_a_child {
                     self.remote.insert(from);
-                    self.emptied.extend(account.answers_recall.then_some(from));
+                    self.due.extend(account.answers_recall.then_some(from));
                 }
                 if account.need > 0 && is_a_child {
                     self.needs.push_back((from, account.need));
@@ -200,7 +203,7 @@ impl BudgetState {
     pub(super) fn stop_waiting_for(&mut self, child: AgentId) {
         self.holders.remove(&child);
         self.remote.remove(&child);
-        self.emptied.remove(&child);
+        self.due.remove(&child);
         self.recalling.remove(&child);
         self.denied_children.remove(&child);
         self.needs.retain(|&(needy, _)| needy != child);

@@ -95,7 +95,14 @@ impl Step<'_> {
     pub(super) fn take_lease(&mut self, meter: Meter, from: AgentId, lease: BudgetLease) {
         let is_first_recall = lease == BudgetLease::Recall && !self.agent.budgets[meter].bounds.leased;
         let is_denial = matches!(lease, BudgetLease::Deny { .. });
+        let is_from_sibling = matches!(lease, BudgetLease::Grant { .. }) && self.agent.parent() != Some(from);
         self.emit(Event::LeaseHeard { from, lease, meter });
+        if is_from_sibling {
+            // The parent must know whom to recall it from.
+            let (spent, is_remote) = (self.agent.family_spent(meter), self.agent.run.open);
+            let account = Account { spent, is_remote, has_more: true, ..Account::default() };
+            self.tell_parent(Body::Lease { lease: BudgetLease::Account(account), meter });
+        }
         if is_first_recall {
             self.recall(meter, self.agent.children.ids());
         } else if is_denial {
@@ -147,6 +154,12 @@ impl Step<'_> {
             let (agent, budget) = (&*self.agent, &self.agent.budgets[meter]);
             let is_at_rest = !agent.run.open && agent.life != Life::Deleted && budget.funded.is_empty();
             if budget.bounds.leased && is_at_rest && budget.lease != agent.committed(meter) {
+                // The parent's total stays right: this counts as lent here, and the sibling returns what it does not use.
+                if let (Some(sibling), Ok(unused @ 1..)) =
+                    (self.context.sibling_in_need, u64::try_from(budget.lease - agent.committed(meter)))
+                {
+                    self.grant(meter, sibling, unused);
+                }
                 self.report_to_parent(meter, Account::default());
             }
         }
@@ -186,14 +199,14 @@ impl Step<'_> {
             }
             // Others may hold most of the budget. It is then recalled, and shared out anew.
             let mut holders: Vec<_> = budget.holders.intersection(&budget.remote).copied().collect();
-            holders.retain(|&holder| holder != child && !budget.emptied.contains(&child));
+            holders.retain(|&holder| holder != child && !budget.due.contains(&child));
             self.grant(meter, child, need.max(self.remote_share(meter)));
             if !holders.is_empty() {
                 self.recall(meter, [holders, vec![child]].concat());
             }
         }
         while let budget = &self.agent.budgets[meter]
-            && let Some(&child) = budget.emptied.first()
+            && let Some(&child) = budget.due.first()
             && self.is_on_first_node()
             && budget.recalling.is_empty()
             && !(budget.recalled || budget.is_used_up())
@@ -209,10 +222,11 @@ impl Step<'_> {
             .is_some_and(|profile| profile.spec.origin.is_none_or(|origin| origin == profile.spec.node))
     }
 
-    /// An equal share for each running child that holds nothing.
+    /// An equal share for each running child that holds nothing, or is due one.
     fn remote_share(&self, meter: Meter) -> u64 {
+        let budget = &self.agent.budgets[meter];
         let without =
-            self.agent.children.running().saturating_sub(self.agent.budgets[meter].holders.len()).max(1);
+            self.agent.children.running().saturating_sub(budget.holders.len()).max(budget.due.len()).max(1);
         self.agent.free(meter).max(0).unsigned_abs() / (REMOTE_PARTS * without as u64 + 1) * REMOTE_PARTS
     }
 

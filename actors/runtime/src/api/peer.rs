@@ -36,7 +36,7 @@ impl PeerRequests for PeerApi {
         Box::pin(self.dispatch(from, request, responder))
     }
 
-    fn compare_with<'a>(&'a self, peer: &'a Route) -> BoxFuture<'a, Result<(), Refusal>> {
+    fn compare_with<'a>(&'a self, peer: &'a Route) -> BoxFuture<'a, Result<bool, Refusal>> {
         Box::pin(self.rollbacks.compare_with(peer))
     }
 }

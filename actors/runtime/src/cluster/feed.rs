@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use troupe_protocol::{
     NodeId, Refusal,
-    peer::{Json, PeerRequest},
+    peer::{Json, NodeStats, PeerRequest},
 };
 
 use super::{Cluster, routes::Route, serve::PeerRequests};
@@ -35,7 +35,7 @@ pub(super) async fn run(cluster: &Cluster, handler: &dyn PeerRequests, peer: Nod
 /// Sends one request at a time, to keep their order. Behind a relay, a quick restart of the peer shows only in its
 /// statistics.
 async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) -> Result<(), Refusal> {
-    handler.compare_with(route).await?;
+    let mut must_compare = handler.compare_with(route).await?;
     cluster.note_compared(route.peer());
     let mut feed = cluster.directory.feed();
     let mut members = cluster.members.changes();
@@ -46,19 +46,28 @@ async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) ->
     let mut clock = tokio::time::interval(NODE_STATS_EVERY);
     clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
-        let links_changed = cluster.until(|| (told.as_ref() != Some(&cluster.neighbours())).then_some(()));
+        let links_changed = cluster.until(|| {
+            (told.as_ref().map(|told: &NodeStats| &told.neighbours) != Some(&cluster.neighbours()))
+                .then_some(())
+        });
         let request = tokio::select! {
             biased;
             _ = members.changed() => {
                 // Most changes concern voters and owners, which raft replicates.
                 let all = cluster.members.all();
-                if std::mem::replace(&mut members_told, all.clone()) == all {
+                if std::mem::replace(&mut members_told, all.clone()) != all {
+                    PeerRequest::Members(Json(all))
+                } else if told.as_ref().is_some_and(|told| told.is_catching_up != cluster.members.is_catching_up()) {
+                    PeerRequest::NodeStats(Json(cluster.own_stats()))
+                } else {
                     continue;
                 }
-                PeerRequest::Members(Json(all))
             }
             () = links_changed => PeerRequest::NodeStats(Json(cluster.own_stats())),
-            _ = clock.tick() => PeerRequest::NodeStats(Json(cluster.own_stats())),
+            _ = clock.tick() => {
+                must_compare = must_compare && handler.compare_with(route).await?;
+                PeerRequest::NodeStats(Json(cluster.own_stats()))
+            }
             () = cluster.until(|| (boot() != known_boot).then_some(())) => {
                 if std::mem::replace(&mut known_boot, boot()).is_some() && route.relay().is_some() {
                     feed = cluster.directory.feed();
@@ -69,7 +78,7 @@ async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) ->
         };
         route.call(&request).await?;
         if let PeerRequest::NodeStats(Json(node_stats)) = request {
-            told = Some(node_stats.neighbours);
+            told = Some(node_stats);
         }
         tokio::time::sleep(PAUSE).await;
     }

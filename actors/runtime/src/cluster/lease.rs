@@ -1,9 +1,6 @@
 //! This node's lease: while it lasts, no standby takes over its replicated agents. `relocation/failover` renews it.
 
-use std::time::Duration;
-
-use futures_util::future::OptionFuture;
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 use troupe_core::failover::HeldLease;
 use troupe_protocol::AgentId;
 
@@ -14,8 +11,8 @@ pub(crate) struct Lease {
     /// Identifies this boot of the node, so that proposals from an earlier boot cannot take effect later.
     pub(crate) boot: u64,
     held: watch::Sender<HeldLease>,
-    /// No renewal is proposed before this.
-    withheld_until: watch::Sender<Option<Instant>>,
+    /// The standbys may have more than this node, which therefore lets the lease lapse and sends them nothing.
+    pub(crate) withheld: watch::Sender<bool>,
     /// The roots of the families that need it, once for each [`LeaseNeed`].
     needs: watch::Sender<Vec<AgentId>>,
 }
@@ -28,7 +25,7 @@ impl Lease {
         Self {
             boot: clock::random_id(),
             held: watch::Sender::default(),
-            withheld_until: watch::Sender::default(),
+            withheld: watch::Sender::default(),
             needs: watch::Sender::default(),
         }
     }
@@ -77,15 +74,12 @@ impl Lease {
         !self.needs.borrow().is_empty()
     }
 
-    /// Lets the lease lapse, so that the standbys take over.
-    pub(crate) fn withhold(&self, time: Duration) {
-        self.withheld_until.send_replace(Some(Instant::now() + time));
+    pub(crate) fn is_withheld(&self) -> bool {
+        *self.withheld.borrow()
     }
 
-    pub(crate) async fn until_due(&self) {
+    pub(crate) async fn until_needed(&self) {
         let _ = self.needs.subscribe().wait_for(|roots| !roots.is_empty()).await;
-        let withheld_until = *self.withheld_until.borrow();
-        OptionFuture::from(withheld_until.map(tokio::time::sleep_until)).await;
     }
 }
 

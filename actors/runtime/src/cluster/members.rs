@@ -103,6 +103,10 @@ impl Members {
         !self.is_self_removed() && self.agreed(|state| state.draining.contains(&id))
     }
 
+    pub(super) fn is_catching_up(&self) -> bool {
+        self.consensus.as_ref().is_some_and(|consensus| consensus.view().is_catching_up())
+    }
+
     pub(crate) fn is_voter(&self, id: NodeId) -> bool {
         match &self.consensus {
             Some(consensus) => !self.is_removed(id) && consensus.view().is_voter(id),

@@ -114,19 +114,29 @@ impl Cluster {
         self.members.all().into_iter().filter(|member| !self.is_up(member.id)).collect()
     }
 
-    /// Whether most voters are up.
+    /// Whether most voters are up, and fit to vote.
     pub(crate) fn has_quorum(&self) -> bool {
+        let (able, unable) = self.voters();
+        able.len() > unable.len()
+    }
+
+    /// Those that can vote now, and those that cannot.
+    fn voters(&self) -> (Vec<Member>, Vec<Member>) {
         let voters = self.members.all().into_iter().filter(|member| self.members.is_voter(member.id));
-        let (up, down): (Vec<_>, Vec<_>) = voters.partition(|voter| self.is_up(voter.id));
-        up.len() > down.len()
+        voters.partition(|voter| {
+            self.is_up(voter.id) && !self.node_stats(voter.id).is_some_and(|stats| stats.is_catching_up)
+        })
     }
 
     pub(crate) fn quorum_warning(&self) -> Option<String> {
-        let down = self.down().into_iter().filter(|member| self.members.is_voter(member.id));
-        let down: Vec<String> = down.map(|member| member.name).collect();
-        (!down.is_empty() && !self.has_quorum()).then(|| format!(
-            "the cluster has no quorum, because these voters are down: {}. Joins, moves and removals are refused, and replicated families pause. Bring them back, or if they are gone for good, run `troupe node remove {} --force`.",
-            down.join(", "), down.join(" ")
+        let (able, unable) = self.voters();
+        let describe = |voter: &Member| match self.is_up(voter.id) {
+            true => format!("{} was restored or copied, and must first catch up", voter.name),
+            false => format!("{} is down", voter.name),
+        };
+        (!unable.is_empty() && able.len() <= unable.len()).then(|| format!(
+            "the cluster has no quorum: {}. Joins, moves and removals are refused, and replicated families pause. Bring back the voters that are down, or if they are gone for good, run `troupe node remove NODE... --force`.",
+            unable.iter().map(describe).collect::<Vec<_>>().join("; ")
         ))
     }
 
@@ -152,6 +162,7 @@ impl Cluster {
         NodeStats {
             started: self.started,
             release: RELEASE.to_owned(),
+            is_catching_up: self.members.is_catching_up(),
             neighbours: self.neighbours(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             free_memory: troupe_kernel::available_memory(),

@@ -25,8 +25,9 @@ pub(crate) trait PeerRequests: Send + Sync {
         responder: &'a mut Responder,
     ) -> BoxFuture<'a, Result<PeerReply, Refusal>>;
 
-    /// Runs on each new route, before this node's rows can replace what the peer has seen of it.
-    fn compare_with<'a>(&'a self, peer: &'a Route) -> BoxFuture<'a, Result<(), Refusal>>;
+    /// Runs on each new route, before this node's rows can replace what the peer has seen of it. Returns whether
+    /// it must run again later.
+    fn compare_with<'a>(&'a self, peer: &'a Route) -> BoxFuture<'a, Result<bool, Refusal>>;
 }
 
 /// Runs until the link closes, and says why it did. QUIC's stream limit bounds the requests in progress.

@@ -48,6 +48,10 @@ impl Cluster {
         self.startup.send_modify(|progress| progress.is_done = true);
     }
 
+    pub(crate) async fn until_compared_with(&self, peer: NodeId) {
+        let _ = self.startup.subscribe().wait_for(|progress| progress.compared.contains(&peer)).await;
+    }
+
     pub(super) fn note_compared(&self, peer: NodeId) {
         self.startup.send_modify(|progress| _ = progress.compared.insert(peer));
     }

@@ -35,8 +35,8 @@ pub(super) fn member(id: u64) -> Member {
 struct PanicsAtSkills;
 
 impl PeerRequests for PanicsAtSkills {
-    fn compare_with<'a>(&'a self, _: &'a Route) -> BoxFuture<'a, Result<(), Refusal>> {
-        Box::pin(async { Ok(()) })
+    fn compare_with<'a>(&'a self, _: &'a Route) -> BoxFuture<'a, Result<bool, Refusal>> {
+        Box::pin(async { Ok(false) })
     }
 
     fn answer<'a>(

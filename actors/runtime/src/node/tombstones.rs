@@ -10,8 +10,8 @@ use troupe_protocol::{Refusal, Timestamp};
 use crate::{agents::Agents, cluster::Cluster, storage::journal::Journal, support::clock};
 
 const EVERY: Duration = Duration::from_secs(600);
-/// Long enough for all mail to a deleted agent to be answered.
-const KEPT_FOR: Duration = Duration::from_secs(3600);
+/// Long enough that a node restored from last night's backup still learns of the deletion.
+const KEPT_FOR: Duration = Duration::from_secs(48 * 3600);
 /// Long enough for the nodes to exchange their rows.
 const UP_FOR: Duration = Duration::from_secs(60);
 

@@ -132,7 +132,7 @@ impl Parts {
 
         Ok(Self {
             arrivals: Arc::new(Arrivals::new(installer.clone(), agents.clone(), standby.clone())),
-            rollbacks: build!(Rollbacks { settings, journal, cluster, lease, agents; losses: Default::default() }),
+            rollbacks: build!(Rollbacks { home, settings, journal, cluster, lease, agents; restored_at: home.restored_at(),  losses: Default::default() }),
             takeovers: build!(Takeovers { cluster, standby, installer, agents, telemetry }),
             workers: build!(WorkerDeps {
                 agents, cluster, settings, shutdown, telemetry, journal, models, side_requests, folder_facts,

@@ -85,6 +85,7 @@ impl Installer {
             node_name: &self.cluster.name,
             system: system::description(),
             is_clustered: true,
+            sibling_in_need: None,
             is_shutting_down: false,
             session_root: &session_root.to_string_lossy(),
             kernel_live: false,

@@ -21,10 +21,11 @@ use crate::{
     agents::Agents,
     cluster::{self, Cluster, Route, directory::Row, lease::Lease},
     storage::{
+        home::Home,
         journal::{Fact, Journal, JournalError},
         unreplicated::Unreplicated,
     },
-    support::{clock, settings::Settings},
+    support::{clock, files, settings::Settings},
 };
 
 /// The user's note names this many agents.
@@ -33,6 +34,9 @@ const NAMED: usize = 20;
 const CATCHING_UP: Duration = Duration::from_secs(60);
 
 pub(crate) struct Rollbacks {
+    pub(crate) home: Home,
+    /// When `troupe restore` filled the home, if no peer had been asked since by the time this node started.
+    pub(crate) restored_at: Option<Timestamp>,
     pub(crate) settings: Settings,
     pub(crate) journal: Journal,
     pub(crate) cluster: Arc<Cluster>,
@@ -43,7 +47,8 @@ pub(crate) struct Rollbacks {
 }
 
 impl Rollbacks {
-    pub(crate) async fn compare_with(&self, peer: &Route) -> Result<(), Refusal> {
+    /// Returns whether it must be done again, because a standby has yet to bring an agent back.
+    pub(crate) async fn compare_with(&self, peer: &Route) -> Result<bool, Refusal> {
         let residents: HashSet<AgentId> =
             self.journal.residents().await?.into_iter().map(|(id, _)| id).collect();
         let own = self.cluster.directory.with_tombstones().into_iter();
@@ -57,11 +62,11 @@ impl Rollbacks {
             self.cluster.members.check_log(entry).await?;
         }
         let mut losses = self.losses.lock().await;
-        let known = losses.len();
+        let (known, mut is_open) = (losses.len(), false);
         for seen in &rows {
             let loss = match residents.contains(&seen.id) {
-                true => self.compare_resident(seen, &rows).await,
-                false => self.compare_unknown(seen).await,
+                true => self.compare_resident(seen, &rows, losses.contains_key(&seen.id)).await,
+                false => self.compare_unknown(seen, &mut is_open).await,
             };
             // An agent with damaged records runs nowhere, so it can do no harm.
             losses.extend(loss.unwrap_or_default().map(|loss| (seen.id, format!("{} {loss}", seen.name))));
@@ -69,13 +74,15 @@ impl Rollbacks {
         if losses.len() > known {
             self.tell_user(&losses).await;
         }
-        Ok(())
+        files::discard(&self.home.restore_mark());
+        Ok(is_open)
     }
 
     async fn compare_resident(
         &self,
         seen: &Summary,
         all_seen: &[Summary],
+        is_reported: bool,
     ) -> Result<Option<String>, JournalError> {
         let Self { settings, journal, cluster, agents, .. } = self;
         let is_here = seen.node == cluster.id;
@@ -97,10 +104,16 @@ impl Rollbacks {
             }
             return Ok(None);
         }
-        if (seen.epoch, seen.rolled_back) < (own.epoch, own.rolled_back) || agent.is_deleted() {
+        // After `troupe restore` a busy agent is told at once, before any peer can say what it has lost.
+        let is_half_told = self.restored_at.is_some_and(|at| own.rolled_back >= at) && !is_reported;
+        let is_news = (seen.epoch, seen.rolled_back) >= (own.epoch, own.rolled_back) || is_half_told;
+        // An agent that was told before a restart has still not acted, if this node has had no lease since.
+        if is_news || (own.rolled_back > seen.rolled_back && !is_reported && !self.lease.is_held()) {
+            self.yield_to_standby(seen);
+        }
+        if !is_news || agent.is_deleted() {
             return Ok(None);
         }
-        self.yield_to_standby(seen);
         let rows = cluster.directory.with_tombstones();
         let elsewhere = rows.iter().map(Arc::as_ref).filter(|row| row.node != cluster.id);
         let children = elsewhere
@@ -129,7 +142,11 @@ impl Rollbacks {
     }
 
     /// For an agent that the peer has seen here, and of which there are no records.
-    async fn compare_unknown(&self, seen: &Summary) -> Result<Option<String>, JournalError> {
+    async fn compare_unknown(
+        &self,
+        seen: &Summary,
+        is_open: &mut bool,
+    ) -> Result<Option<String>, JournalError> {
         let Self { journal, cluster, agents, .. } = self;
         // The fact is read first, since the commit that installs an agent also removes it.
         if seen.node != cluster.id
@@ -154,6 +171,7 @@ impl Rollbacks {
         let is_catching_up = clock::now().millis_since(cluster.started) < clock::millis(CATCHING_UP);
         if seen.replicated && (is_catching_up || cluster.has_standby(seen)) {
             self.yield_to_standby(seen);
+            *is_open = true;
             return Ok(None);
         }
         cluster.write_off(seen);
@@ -169,9 +187,8 @@ impl Rollbacks {
 
     /// The standby has what this node has lost, and takes over once the lease lapses.
     fn yield_to_standby(&self, seen: &Summary) {
-        const TAKEOVER_TIME: Duration = Duration::from_secs(10);
         if seen.replicated && seen.status != Status::Deleted {
-            self.lease.withhold(self.settings.current().config.cluster.failover_after + TAKEOVER_TIME);
+            self.lease.withheld.send_replace(true);
         }
     }
 

@@ -115,8 +115,7 @@ fn cluster_messages_keep_their_bytes() {
         Json(serde_json::from_str(written).unwrap())
     }
     let (node, id) = (NodeId(10), text("000000000000000a"));
-    let node_stats =
-        r#"{"started":1,"release":"1","neighbours":["000000000000000a"],"cores":2,"free_memory":null}"#;
+    let node_stats = r#"{"started":1,"release":"1","is_catching_up":false,"neighbours":["000000000000000a"],"cores":2,"free_memory":null}"#;
     check(PeerRequest::NodeStats(json(node_stats)), &[&[6], &text(node_stats)]);
     let inner = r#"{"Raft":[1]}"#;
     check(PeerRequest::Via { from: node, to: node, request: json(inner) }, &[&[7], &id, &id, &text(inner)]);

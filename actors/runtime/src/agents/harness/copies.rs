@@ -61,7 +61,7 @@ impl Harnesses {
         if let PeerReply::Harness(Json(Answer::Snapshot(newer))) =
             peer.call(&PeerRequest::HarnessCopy(Json(snapshot))).await?
         {
-            self.ask_global(global::Job::Adopt(newer, self.cluster.name.clone())).await?;
+            self.ask_global(global::Job::Restore(newer, self.cluster.started)).await?;
         }
         Ok(())
     }

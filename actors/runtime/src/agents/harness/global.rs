@@ -1,6 +1,6 @@
 //! The actor that owns this home's global harness, so that a cancelled caller cannot separate a commit from its effect.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use tokio::sync::{oneshot, watch};
 use troupe_core::harness::Ledger;
@@ -21,6 +21,8 @@ pub(super) enum Job {
     Serve(Operation),
     /// Adds the entries that this harness lacks, from a copy of the named node's.
     Adopt(Snapshot, String),
+    /// Goes back to a peer's copy of this harness, except in the entries that were changed since this time.
+    Restore(Snapshot, Timestamp),
 }
 
 pub(super) struct GlobalHarness {
@@ -54,7 +56,21 @@ impl GlobalHarness {
                 return Ok(read(ledger, Scope::Global, &operation));
             }
             Job::Serve(operation) => plan(ledger, Scope::Global, operation, clock::now())?,
-            Job::Adopt(copy, node) => Revised { revision: Some(adoption(ledger, copy, node)), entry: None },
+            Job::Adopt(copy, node) => {
+                let summary = format!("from the global harness of the removed node {node}");
+                take_from(ledger, copy, summary, |edit| edit.before.is_none())
+            }
+            Job::Restore(copy, since) => {
+                let recent = ledger.history().into_iter().filter(|revision| revision.at >= since);
+                let changed: HashSet<String> = recent
+                    .flat_map(|revision| revision.edits)
+                    .filter_map(|edit| edit.entry().map(Entry::key))
+                    .collect();
+                let summary = "from a peer's copy, which is newer than the restored home".to_owned();
+                take_from(ledger, copy, summary, |edit| {
+                    edit.entry().is_some_and(|entry| !changed.contains(&entry.key()))
+                })
+            }
         };
         if let Some(revision) =
             revised.revision.as_ref().filter(|revision| revision.number > ledger.revision())
@@ -73,17 +89,32 @@ impl GlobalHarness {
     }
 }
 
-/// Its number is past the copy's too, so that the copy's holder accepts it.
-fn adoption(ledger: &Ledger, copy: Snapshot, node: String) -> Revision {
+/// Makes the `wanted` ones of the edits that would turn the ledger into the copy. The revision's number is past the copy's
+/// too, so that the copy's holder accepts it.
+fn take_from(ledger: &Ledger, copy: Snapshot, summary: String, wanted: impl Fn(&Edit) -> bool) -> Revised {
     let number = ledger.revision().max(copy.revision) + 1;
-    let known: HashSet<String> = ledger.entries().map(Entry::key).collect();
-    let lacking = copy.entries.into_iter().filter(|entry| !known.contains(&entry.key()));
-    let edits = lacking
-        .map(|entry| Edit { before: None, after: Some(Entry { revision: number, ..entry }) })
+    let mut own: BTreeMap<String, Entry> =
+        ledger.entries().map(|entry| (entry.key(), entry.clone())).collect();
+    let mut edits: Vec<Edit> = copy
+        .entries
+        .into_iter()
+        .map(|entry| Edit { before: own.remove(&entry.key()), after: Some(entry) })
         .collect();
-    let summary = format!("from a copy of the global harness of node {node}");
+    edits.extend(own.into_values().map(|entry| Edit { before: Some(entry), after: None }));
+    edits.retain(|edit| edit.before != edit.after && wanted(edit));
+    edits.iter_mut().flat_map(|edit| &mut edit.after).for_each(|entry| entry.revision = number);
     let origin = Origin { cause: Cause::Fork, author: "troupe".to_owned(), agent: None, summary, key: None };
-    Revision { number, scope: Scope::Global, at: clock::now(), origin, undoes: None, edits }
+    Revised {
+        revision: Some(Revision {
+            number,
+            scope: Scope::Global,
+            at: clock::now(),
+            origin,
+            undoes: None,
+            edits,
+        }),
+        entry: None,
+    }
 }
 
 async fn load(journal: &Journal, settings: &Settings) -> Result<Ledger, Refusal> {

@@ -22,7 +22,7 @@ use tokio::task::AbortHandle;
 use troupe_core::{Agent, Context, Decision, Event, Input};
 use troupe_protocol::{
     AgentId, Timestamp,
-    agent::{KernelState, Summary},
+    agent::{KernelState, Status, Summary},
 };
 
 use self::{harness::HarnessWork, idle::Idling};
@@ -282,6 +282,7 @@ impl Worker {
             today: clock::date(now),
             node_name: &self.deps.cluster.name,
             system: system::description(),
+            sibling_in_need: self.sibling_in_need(),
             is_clustered: self.deps.cluster.endpoint.is_some(),
             is_shutting_down: self.deps.shutdown.is_shutting_down(),
             session_root: &session_root,
@@ -308,6 +309,17 @@ impl Worker {
             step.set_limits(settings::limits(&current.config, Some(&new)));
         }
         (step.finish(), inputs, answers)
+    }
+
+    /// See [`Context::sibling_in_need`].
+    fn sibling_in_need(&self) -> Option<AgentId> {
+        let cluster = &self.deps.cluster;
+        let parent =
+            cluster.directory.get(self.agent.parent()?).filter(|parent| !cluster.is_up(parent.node))?;
+        let siblings = cluster.directory.children(Some(parent.id)).into_iter();
+        let at_work = siblings
+            .filter(|row| row.id != self.slot.id && row.node == cluster.id && row.status == Status::Running);
+        at_work.max_by_key(|row| row.usage.input).map(|row| row.id)
     }
 
     /// An order to end work must be recorded even on a full disk. The affected cells are ended first, since one of them

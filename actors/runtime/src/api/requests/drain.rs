@@ -51,6 +51,9 @@ pub(super) async fn drain(
     let (mut stuck, mut reasons) = (HashSet::new(), String::new());
     // The node's agents may spawn more children while they wait to be moved.
     loop {
+        if !members.is_draining(id) {
+            return Err(RefusalKind::Failed.because(format!("the drain of {name} was cancelled")));
+        }
         let mut rows = api.directory.all();
         rows.retain(|row| row.node == id && !stuck.contains(&row.id));
         // Children first, so that a parent's copy holds all that they wrote in its folder.
@@ -83,6 +86,9 @@ async fn move_away(
     replies: &Replies,
 ) -> Option<(Row, Refusal)> {
     let moved = async {
+        if !api.cluster.members.is_draining(row.node) {
+            return Ok(());
+        }
         // Its labels no longer count once the user has moved it to a node without them.
         let is_placed = api.cluster.members.get(row.node).is_some_and(|node| node.has_labels(&row.labels));
         let labels = if is_placed { row.labels.clone() } else { BTreeMap::new() };

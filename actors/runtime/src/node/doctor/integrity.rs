@@ -85,6 +85,7 @@ async fn repair(
             node_name,
             system: system::description(),
             is_clustered: false,
+            sibling_in_need: None,
             is_shutting_down: false,
             session_root,
             kernel_live: false,

@@ -109,6 +109,9 @@ impl Gate {
             }
             let (standby, mut retry_at) = (standbys.borrow_and_update().clone(), None);
             let trouble = match standby {
+                _ if lease.is_withheld() => {
+                    "its node was restored, so it waits for its standby to take over".to_owned()
+                }
                 _ if !is_held => "stopped until its node reaches most of the cluster's voters".to_owned(),
                 Err(NoStandby(None)) => "waiting for a standby".to_owned(),
                 Err(NoStandby(Some(cause))) => format!("waiting for a standby: {cause}"),

@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use troupe_core::failover::{FailoverCommand, HeldLease};
+use troupe_protocol::NodeId;
 
 use super::replication::Replication;
 use crate::{
@@ -23,12 +24,21 @@ pub(super) async fn run(replication: Arc<Replication>) {
 async fn renew(lease: &Lease, cluster: &Cluster, settings: &Settings) {
     cluster.until_started().await;
     loop {
-        lease.until_due().await;
+        lease.until_needed().await;
+        if lease.is_withheld() {
+            until_taken_over(cluster, settings).await;
+            lease.withheld.send_replace(false);
+        }
         let (proposed, length) = (clock::since_boot(), settings.current().config.cluster.failover_after);
         lease.update(|held| held.propose(proposed, length));
         let command =
             FailoverCommand::Renew { node: cluster.id, boot: lease.boot, millis: clock::millis(length) };
-        match cluster.members.propose(command).await {
+        let mut withheld = lease.withheld.subscribe();
+        let renewed = tokio::select! {
+            renewed = cluster.members.propose(command) => renewed,
+            _ = withheld.wait_for(|&is_withheld| is_withheld) => continue,
+        };
+        match renewed {
             Ok(()) => lease.update(|held| held.confirm(proposed, length)),
             // Try again at once, to be first when a lost quorum returns.
             Err(refusal) => {
@@ -41,6 +51,30 @@ async fn renew(lease: &Lease, cluster: &Cluster, settings: &Settings) {
             HeldLease::renewal_interval(length).saturating_sub(clock::since_boot().saturating_sub(proposed)),
         )
         .await;
+    }
+}
+
+/// Also returns if the standbys have had their time and did nothing, as when their copies are gone.
+async fn until_taken_over(cluster: &Cluster, settings: &Settings) {
+    const TAKEOVER_TIME: Duration = Duration::from_secs(10);
+    const POLL: Duration = Duration::from_secs(1);
+    let (members, mut able_since) = (&cluster.members, Instant::now());
+    loop {
+        let has_quorum = members.require_quorum().await.is_ok();
+        let standbys: Vec<NodeId> = members.assignments(|assignments| {
+            let own = assignments
+                .all()
+                .filter(|(group, assignment)| group.owner == cluster.id && !assignment.taken);
+            own.map(|(_, assignment)| assignment.standby).filter(|&node| !members.is_removed(node)).collect()
+        });
+        if !has_quorum || !standbys.iter().all(|&standby| cluster.is_up(standby)) {
+            able_since = Instant::now();
+        } else if standbys.is_empty()
+            || able_since.elapsed() > settings.current().config.cluster.failover_after + TAKEOVER_TIME
+        {
+            return;
+        }
+        sleep(POLL).await;
     }
 }
 

@@ -6,9 +6,11 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
 use futures_util::future::BoxFuture;
+use tokio::time::timeout;
 use troupe_core::{
     Profile,
     failover::{FailoverCommand, Group, StandbyAssignment},
@@ -41,6 +43,8 @@ use crate::{
         supervision::{self, ChildSpec, OnDemand},
     },
 };
+
+const COMPARISON_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Replication {
     pub(crate) home: Home,
@@ -207,6 +211,12 @@ impl Replication {
         committed: Committed<'_>,
         latest: Vec<Record>,
     ) -> Result<u64, PeerError> {
+        // A node that has gone back in time must not replace the standby's newer copy.
+        if timeout(COMPARISON_WAIT, self.cluster.until_compared_with(route.peer())).await.is_err()
+            || self.lease.is_withheld()
+        {
+            return Err(PeerError::unreachable("its copy may be newer than this node's records"));
+        }
         let target = Target { route, root: group.root, agent: committed.profile.spec.id };
         let (held, has_files) = target.send_records(&self.journal, committed, latest).await?;
         if !has_files {

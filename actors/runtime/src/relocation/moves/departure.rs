@@ -27,7 +27,7 @@ use crate::{
         worktrees::Worktrees,
     },
     storage::{contexts, home::Home, journal::Journal, replicas::manifest::Scan, session::SessionDir},
-    support::clock,
+    support::{clock, watching},
 };
 
 /// How long the other node may take to come up, as after a restart of both.
@@ -181,7 +181,15 @@ impl Departures {
         let agent = self.agents.get(id);
         let ready =
             agent.until(|agent: &Agent| (agent.is_at_rest() && !agent.has_pending_spawn()).then_some(()));
-        if timeout(Duration::from_millis(deadline.millis_since(clock::now())), ready).await.is_err() {
+        let (members, own) = (&self.cluster.members, self.cluster.id);
+        let was_draining = members.is_draining(own);
+        let cancelled =
+            watching::until(members.changes(), || (was_draining && !members.is_draining(own)).then_some(()));
+        let rested = tokio::select! {
+            rested = timeout(Duration::from_millis(deadline.millis_since(clock::now())), ready) => rested,
+            () = cancelled => return Err(RefusalKind::Failed.because("the drain was cancelled")),
+        };
+        if rested.is_err() {
             agent.tell(|step| step.cut_short()).await?;
             agent.until(|agent: &Agent| agent.is_at_rest().then_some(())).await?;
         }

@@ -87,6 +87,7 @@ impl Disk {
             today: Default::default(),
             system: "Linux",
             is_clustered: false,
+            sibling_in_need: None,
             is_shutting_down: false,
             node_name: "here",
             session_root: "/sessions",
