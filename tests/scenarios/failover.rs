@@ -550,3 +550,20 @@ fn a_restored_owner_that_starts_alone_does_not_replace_the_standbys_copy() {
     trio.b().wait("lead");
     trio.b().ok(&["log", "lead"]).has("after the backup").lacks("may have run");
 }
+
+#[test]
+fn a_standby_gives_the_space_of_a_deleted_family_back() {
+    let trio = Trio::new();
+    trio.spawn("lead");
+    trio.stage.wait("lead");
+    for _ in 0..5 {
+        trio.stage.exec("lead", "print('x' * 2_000_000)");
+    }
+    let replicas = trio.others[trio.standby("lead")].0.path.join("replicas.db");
+    let size = || fs::metadata(&replicas).unwrap().len();
+    assert!(size() > 4 << 20);
+
+    trio.stage.ok(&["delete", "lead"]);
+
+    until("the file shrinks", || size() < 1 << 20);
+}

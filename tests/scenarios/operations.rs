@@ -158,3 +158,15 @@ fn a_cancelled_drain_leaves_a_running_cell_alone() {
     assert_eq!(stage.wait("build"), "built");
     assert_eq!(stage.agent("build")["node"], "near");
 }
+
+#[test]
+fn a_root_on_a_node_without_the_key_comes_with_a_warning() {
+    let stage = Stage::new();
+    let _near = stage.listen();
+    let (far, _far) = stage.join("far");
+    stage.run(&["spawn", "--node", "far", "one"]).remarks().lacks("has no key");
+
+    write(far.path.join("config.toml"), "");
+
+    stage.run(&["spawn", "--node", "far", "two"]).remarks().has("far has no key").has("sleeps");
+}

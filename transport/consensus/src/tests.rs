@@ -230,3 +230,11 @@ async fn a_file_that_was_written_over_with_its_copy_is_not_trusted() {
     }
     assert!(open().view().is_catching_up());
 }
+
+#[test]
+fn forgetting_drops_the_named_owners_alone() {
+    let (mut state, owner) = (crate::State::default(), Ownership { node: NodeId(1), epoch: 1 });
+    state.owners.extend([(AGENT, owner), (AgentId(8), owner)]);
+    state.apply(Change::Forget(vec![AGENT])).unwrap();
+    assert_eq!(state.owners, BTreeMap::from([(AgentId(8), owner)]));
+}
