@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
-use troupe_protocol::{Refusal, Timestamp};
+use troupe_protocol::{Refusal, Timestamp, agent::Status};
 
 use crate::{agents::Agents, cluster::Cluster, storage::journal::Journal, support::clock};
 
@@ -41,10 +41,17 @@ async fn collect(cluster: &Cluster, journal: &Journal, agents: &Agents) -> Resul
             let _ = agents.get(parent.id).tell(move |step| step.forget_children(before, usage, known)).await;
         }
     }
-    let residents = journal.residents().await?.into_iter().map(|(id, _)| id).collect();
-    let collected = directory.collect(deleted_before, &residents);
-    if !collected.is_empty() {
-        journal.forget(collected).await?;
+    // Listing the residents reads every stored row, which most passes can do without.
+    if directory
+        .with_tombstones()
+        .iter()
+        .any(|row| row.status == Status::Deleted && row.updated < deleted_before)
+    {
+        let residents = journal.residents().await?.into_iter().map(|(id, _)| id).collect();
+        let collected = directory.collect(deleted_before, &residents);
+        if !collected.is_empty() {
+            journal.forget(collected).await?;
+        }
     }
     let mut unknown = cluster.members.moved_agents();
     unknown.retain(|&agent| directory.get(agent).is_none());

@@ -114,11 +114,9 @@ impl Rollbacks {
         if !is_news || agent.is_deleted() {
             return Ok(None);
         }
-        let rows = cluster.directory.with_tombstones();
-        let elsewhere = rows.iter().map(Arc::as_ref).filter(|row| row.node != cluster.id);
-        let children = elsewhere
-            .chain(all_seen.iter().filter(|row| row.node != cluster.id))
-            .filter(|row| row.parent == Some(seen.id));
+        let known = cluster.directory.children_with_tombstones(seen.id);
+        let reported = all_seen.iter().filter(|row| row.parent == Some(seen.id));
+        let children = known.iter().map(Arc::as_ref).chain(reported).filter(|row| row.node != cluster.id);
         let (deleted, children): (Vec<_>, Vec<_>) = children.partition(|row| row.status == Status::Deleted);
         let deleted_children: Vec<AgentId> = deleted.iter().map(|row| row.id).collect();
         let rollback = Rollback {

@@ -21,7 +21,7 @@ use super::environments::Environments;
 use crate::{
     storage::{contexts, home::Home, session},
     support::{
-        files::{self, blocking},
+        files::{self, blocking, resolved},
         settings::Settings,
     },
 };
@@ -191,14 +191,6 @@ fn shared_workspace(folder: &Path, sessions: &[PathBuf]) -> Option<PathBuf> {
         // After a move or a takeover, the folder is named `ID.EPOCH`.
         agent.to_str()?.split('.').next()?.parse::<AgentId>().ok()?;
         sessions.contains(&root).then(|| root.join(agent).join(session::WORKSPACE))
-    })
-}
-
-/// The path without links, as far as it exists.
-pub(crate) fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
-        Some((parent, name)) => resolved(parent).join(name),
-        None => path.to_owned(),
     })
 }
 

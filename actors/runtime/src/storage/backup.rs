@@ -87,7 +87,7 @@ fn write(home: &Home, sessions: &Path, file: &Path) -> io::Result<()> {
         fs::remove_file(copy)?;
     }
     // Sessions come before the stores of git objects, which only grow, so that a worktree finds all that it borrows.
-    let (deadline, sessions) = (std::time::Instant::now() + SAVE_WAIT, resolved(sessions));
+    let (deadline, sessions) = (std::time::Instant::now() + SAVE_WAIT, files::resolved(sessions));
     for session in files::entries(&sessions) {
         while troupe_kernel::is_saving(&session) && std::time::Instant::now() < deadline {
             std::thread::sleep(SAVE_POLL);
@@ -102,7 +102,7 @@ fn write(home: &Home, sessions: &Path, file: &Path) -> io::Result<()> {
     for entry in fs::read_dir(home.path())? {
         let name = entry?.file_name();
         // A link here is the user's own, as to a configuration that is kept elsewhere.
-        let path = resolved(&home.path().join(&name));
+        let path = files::resolved(&home.path().join(&name));
         if path != sessions && !LEFT_OUT.iter().any(|left_out| name.to_string_lossy().starts_with(left_out)) {
             append_tree(&mut archive, &path, Path::new(&name), &own)?;
         }
@@ -110,10 +110,6 @@ fn write(home: &Home, sessions: &Path, file: &Path) -> io::Result<()> {
     archive.append_data(&mut header(EntryType::Regular, 0o600, 0), LAST, io::empty())?;
     archive.into_inner()?.flush()?;
     files::move_durably(&partial, &file)
-}
-
-fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 fn append_tree(archive: &mut Archive, top: &Path, name: &Path, skipped: &[PathBuf]) -> io::Result<()> {

@@ -109,6 +109,14 @@ pub(crate) fn open_untrusted(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, flags, rustix::fs::Mode::empty())?.into())
 }
 
+/// The path without links, as far as it exists.
+pub(crate) fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
+        Some((parent, name)) => resolved(parent).join(name),
+        None => path.to_owned(),
+    })
+}
+
 /// What is directly in a folder, as far as it can be read.
 pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())

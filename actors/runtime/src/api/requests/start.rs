@@ -30,7 +30,7 @@ use crate::{
         failover,
         placement::{self, Reservation},
     },
-    services::{environments, gateway, instructions, sandbox, worktrees},
+    services::{environments, gateway, instructions, worktrees},
     storage::contexts,
     support::{
         clock, files,
@@ -154,7 +154,7 @@ async fn plan<'a>(
     let python = root.python.map(find_python).transpose()?;
     let mut confinement = None;
     if root.sandbox {
-        let cwd = sandbox::resolved(Path::new(&root.cwd));
+        let cwd = files::resolved(Path::new(&root.cwd));
         root.cwd = cwd.to_string_lossy().into_owned();
         let found = confinement
             .insert(api.sandboxes.of_new_root(id, cwd, &session.environment, python.as_ref()).await?);

@@ -64,6 +64,10 @@ impl Directory {
         oldest_first(self.tables.read().children_of(parent).cloned())
     }
 
+    pub(crate) fn children_with_tombstones(&self, parent: AgentId) -> Vec<Row> {
+        self.tables.read().children_of(Some(parent)).cloned().collect()
+    }
+
     /// Other agents work inside this session folder, as its agent's children may.
     pub(crate) fn has_workspace_sharers(&self, session: &SessionDir, except: Option<AgentId>) -> bool {
         self.all().iter().any(|row| Some(row.id) != except && Path::new(&row.cwd).starts_with(session.path()))

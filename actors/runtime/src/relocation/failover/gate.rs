@@ -147,7 +147,8 @@ impl Gate {
         let (route, fresh) =
             (self.replication.cluster.route_to_node(standby)?, std::mem::take(&mut self.fresh));
         // Files go first if the standby has a copy to add them to, so that it never holds an answer without them.
-        if self.confirmed.is_some_and(|(confirmed, _)| confirmed == standby) {
+        let has_copy = self.confirmed.is_some_and(|(confirmed, _)| confirmed == standby);
+        if has_copy {
             self.copy_files(&route, committed).await?;
         }
         if self.replication.copy(&self.group, &route, committed, fresh).await? > committed.version {
@@ -156,7 +157,9 @@ impl Gate {
                 .await?;
             self.replication.copy(&self.group, &route, committed, Vec::new()).await?;
         }
-        self.copy_files(&route, committed).await?;
+        if !has_copy {
+            self.copy_files(&route, committed).await?;
+        }
         self.confirmed = Some((standby, committed.version));
         Ok(())
     }
