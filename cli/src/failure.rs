@@ -28,6 +28,8 @@ pub(crate) enum Exit {
     Taken = 73,
     /// Tells the keeper to start the node again.
     Restart = 75,
+    /// Tells the keeper that the node is of a release that cannot speak to it.
+    Incompatible = 76,
     Interrupted = 130,
 }
 

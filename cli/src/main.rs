@@ -61,10 +61,10 @@ fn run(arguments: Arguments) -> Result {
         Some(Command::ClientCommand(ask)) => {
             on_one_thread(os::until_interrupted(commands::ask(&local()?, ask)))
         }
-        Some(Command::Serve(options)) => node::serve(local()?, options),
+        Some(Command::Serve(options)) => node::keep(&local()?, &options),
         Some(Command::Demo { live }) => on_one_thread(demo::run(&local()?, live)),
         Some(Command::Completions { shell }) => commands::completions::print(shell),
-        Some(Command::Keep) => node::keep(),
+        Some(Command::Node(options)) => node::serve(local()?, options),
         Some(Command::Scratch) => demo::hold_scratch_folder(),
     }
 }

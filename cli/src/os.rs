@@ -4,6 +4,7 @@ use std::{
     env, fs,
     fs::{File, OpenOptions},
     io,
+    os::fd::{AsFd, OwnedFd},
     os::unix::{
         ffi::OsStrExt,
         fs::{OpenOptionsExt, PermissionsExt},
@@ -12,15 +13,13 @@ use std::{
     path::{Path, PathBuf},
     pin::pin,
     process::{Command, ExitStatus},
-    sync::mpsc,
-    thread,
 };
 
 use rustix::{
     process::{self, Pid, Resource, Rlimit},
     termios::{self, LocalModes, OptionalActions, Termios},
 };
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::{Context, Exit, Result};
@@ -87,7 +86,7 @@ impl Drop for HiddenInput {
 
 /// Makes a write past the file size limit return an error instead of killing the process.
 pub(crate) fn ignore_sigxfsz() -> io::Result<()> {
-    signal(SignalKind::from_raw(SIGXFSZ)).map(drop)
+    signal(SignalKind::from_raw(process::Signal::XFSZ.as_raw())).map(drop)
 }
 
 /// Installs handlers for SIGTERM and SIGINT now. The future resolves when either arrives.
@@ -101,29 +100,37 @@ pub(crate) fn termination() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum KeeperSignal {
-    ChildChanged,
-    Terminate,
+/// As [`termination`]. In the background SIGQUIT counts too, and SIGHUP does nothing. Catching a signal also undoes an
+/// inherited "ignore", which would otherwise reach every kernel.
+pub(crate) fn keeper_termination(is_in_background: bool) -> io::Result<impl Future<Output = ()>> {
+    let termination = termination()?;
+    let mut quit =
+        is_in_background.then(|| signal(SignalKind::hangup()).and(signal(SignalKind::quit()))).transpose()?;
+    Ok(async move {
+        tokio::select! {
+            () = termination => {}
+            Some(()) = async { quit.as_mut()?.recv().await } => {}
+        }
+    })
 }
 
-/// Catching a signal also undoes an inherited "ignore", which would otherwise reach every kernel.
-pub(crate) fn keeper_signals() -> io::Result<mpsc::Receiver<KeeperSignal>> {
-    let mut signals = signal_hook::iterator::Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGQUIT, SIGHUP])?;
-    let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().spawn(move || {
-        signals.forever().try_for_each(|number| match number {
-            SIGCHLD => sender.send(KeeperSignal::ChildChanged),
-            SIGHUP => Ok(()),
-            _ => sender.send(KeeperSignal::Terminate),
-        })
-    })?;
-    Ok(receiver)
+/// Has the system kill this process when its parent ends, even if it is stopped or stuck. Linux only.
+pub(crate) fn die_with_parent() {
+    #[cfg(target_os = "linux")]
+    let _ = process::set_parent_process_death_signal(Some(process::Signal::KILL));
+}
+
+/// Leaves an empty stdin in its place, so that no child process inherits it.
+pub(crate) fn take_stdin() -> io::Result<OwnedFd> {
+    let taken = io::stdin().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    Ok(taken)
 }
 
 /// Detaches from the terminal, so that Ctrl-C and hang-ups do not reach this process.
-pub(crate) fn leave_session() -> io::Result<()> {
-    process::setsid().map(drop).map_err(Into::into)
+pub(crate) fn leave_session() {
+    // It fails only for a process that has done so before.
+    let _ = process::setsid();
 }
 
 /// Runs the command in its own process group, so that the terminal's Ctrl-C does not reach it.
@@ -201,7 +208,7 @@ pub(crate) fn is_running(pid: u32) -> bool {
 
 /// Whether SIGTERM killed the process, as happens to a node before it installs its handler.
 pub(crate) fn was_terminated(status: ExitStatus) -> bool {
-    status.signal() == Some(SIGTERM)
+    status.signal() == Some(process::Signal::TERM.as_raw())
 }
 
 fn as_pid(pid: u32) -> Option<Pid> {

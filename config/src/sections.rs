@@ -56,6 +56,9 @@ pub struct Repl {
     #[serde(deserialize_with = "de::kernels")]
     #[default(64)]
     pub max_idle_kernels: usize,
+    /// For one agent's kernel, jobs and processes. With `None`, it is half of the machine's memory.
+    #[serde(deserialize_with = "de::positive")]
+    pub memory_limit_mb: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, SmartDefault, Deserialize)]

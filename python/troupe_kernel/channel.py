@@ -1,4 +1,4 @@
-"""The kernel's socket to its node. Any thread may write to it; one thread of its own reads.
+"""The kernel's socket to its keeper. Any thread may write to it; one thread of its own reads.
 
 No signal handler raises into the code of this file, so a frame is never left half written.
 """
@@ -16,9 +16,9 @@ from .frames import Frame
 
 
 class Channel:
-    def __init__(self, node: socket.socket) -> None:
-        self._node = node
-        self._batches = frames.batches(node)
+    def __init__(self, keeper: socket.socket) -> None:
+        self._keeper = keeper
+        self._batches = frames.batches(keeper)
         self._outbox: deque[bytes] = deque()
         self._writing = _thread.RLock()
         self._in_write = False
@@ -47,7 +47,7 @@ class Channel:
             self._in_write = True
             try:
                 while self._outbox:
-                    self._node.sendall(b"".join([self._outbox.popleft() for _ in range(len(self._outbox))]))
+                    self._keeper.sendall(b"".join([self._outbox.popleft() for _ in range(len(self._outbox))]))
             except OSError:
                 end_group()
             finally:
@@ -76,6 +76,6 @@ def end_group() -> NoReturn:
     os._exit(1)
 
 
-# A burst of calls is flushed in batches of this size, so the node can start on the first ones.
+# A burst of calls is flushed in batches of this size, so the keeper can start on the first ones.
 _FRAMES_PER_WRITE = 64
 _HANDLED = (signal.SIGINT, signal.SIGURG, signal.SIGALRM)

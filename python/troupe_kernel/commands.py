@@ -1,8 +1,6 @@
 """`%%bash` and `!cmd`. Commands write straight to the kernel's output, and only the shell is waited for."""
 
 import importlib
-import os
-import select
 import shlex
 import shutil
 import subprocess
@@ -13,9 +11,6 @@ from typing import IO, Any
 
 # The system refuses an argument of 128 KiB.
 _LONGEST_ARGUMENT_CHARS = 30_000
-_POLL_SECONDS = 0.05
-# The most that a pipe holds.
-_PIPE_BYTES = 1024 * 1024
 
 
 class CommandError(subprocess.CalledProcessError):
@@ -42,9 +37,7 @@ def run_script(program: str, line: str, script: str, namespace: dict[str, Any]) 
     words = shlex.split(line)
     names = {option: _take_value(words, option) for option in ("--out", "--err")}
     background, tolerant = "--bg" in words, "--no-raise-error" in words
-    # The UI runs the user's own commands with this.
-    is_private = "--no-late-output" in words
-    words = [word for word in words if word not in ("--bg", "--no-raise-error", "--no-late-output")]
+    words = [word for word in words if word not in ("--bg", "--no-raise-error")]
     split = words.index("-s") if "-s" in words else len(words)
     with ExitStack() as stack:
         files = {option: stack.enter_context(tempfile.TemporaryFile()) for option in names if names[option]}
@@ -56,10 +49,7 @@ def run_script(program: str, line: str, script: str, namespace: dict[str, Any]) 
         elif background:
             script = f"{{\n{script}\n}} &"
         arguments = [program, *words[:split], "-c", script, program, *words[split + 1 :]]
-        if is_private:
-            status = _run_with_no_late_output(arguments)
-        else:
-            status = _run(arguments, files.get("--out"), files.get("--err"))
+        status = _run(arguments, files.get("--out"), files.get("--err"))
         namespace.update({names[option]: _text(file) for option, file in files.items()})
     if status and not tolerant:
         raise CommandError(status, program)
@@ -71,29 +61,6 @@ def _run(arguments: list[str], stdout: IO[bytes] | None = None, stderr: IO[bytes
     finally:
         # The command may have installed or written modules.
         importlib.invalidate_caches()
-
-
-def _run_with_no_late_output(arguments: list[str]) -> int:
-    """Drops what is printed after the shell exits, so that the model's next cell never shows it."""
-    shell = subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    assert shell.stdout
-    with shell.stdout as output:
-        try:
-            is_over = False
-            while not is_over:
-                is_over = shell.poll() is not None
-                if select.select([output], [], [], 0 if is_over else _POLL_SECONDS)[0]:
-                    if not (data := os.read(output.fileno(), _PIPE_BYTES)):
-                        break
-                    sys.stdout.buffer.write(data)
-                    sys.stdout.buffer.flush()
-        finally:
-            # Keep the pipe drained, since a background process would die writing to a closed one.
-            subprocess.call(
-                ["/bin/sh", "-c", "exec 3<&0; cat <&3 &"], stdin=output, stdout=subprocess.DEVNULL
-            )
-            importlib.invalidate_caches()
-    return shell.wait()
 
 
 def _shell() -> list[str]:

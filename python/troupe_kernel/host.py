@@ -14,6 +14,8 @@ from .frames import Frame
 from .records import Record, wrap
 
 CALLS_IN_FLIGHT = 10_000
+# The kinds of call: those that the node answers, and those that the keeper does.
+HOST_CALL, JOB_CALL = "call", "job_call"
 
 
 class Host:
@@ -36,7 +38,7 @@ class Host:
         if os.getpid() != self._pid:
             raise RuntimeError("only the kernel's own process can call the node; use a thread or a task")
 
-    def begin(self, method: str, arguments: dict[str, Any]) -> "Call":
+    def begin(self, method: str, arguments: dict[str, Any], kind: str = HOST_CALL) -> "Call":
         """Queues the call. It leaves with the next flush."""
         self.require_own_process()
         if len(self._calls) >= CALLS_IN_FLIGHT:
@@ -46,14 +48,14 @@ class Host:
         call = Call(next(self._ids))
         self._calls[call.id] = call
         try:
-            self.channel.queue({"type": "call", "id": call.id, "call": {"method": method, **arguments}})
+            self.channel.queue({"type": kind, "id": call.id, "call": {"method": method, **arguments}})
         except BaseException:
             del self._calls[call.id]
             raise
         return call
 
-    def abandon(self, call: "Call") -> None:
-        if self._calls.pop(call.id, None):
+    def abandon(self, call: "Call", even_if_answered: bool = False) -> None:
+        if self._calls.pop(call.id, None) or even_if_answered:
             self.channel.send({"type": "cancel", "id": call.id})
 
     def deliver(self, replies: list[Frame]) -> None:
@@ -100,6 +102,13 @@ class Call:
         if self.reply is None:
             await waiter
 
+    def blocking_value(self) -> Any:
+        try:
+            self.block()
+        finally:
+            HOST.abandon(self)
+        return self.value()
+
     def value(self) -> Any:
         assert self.reply is not None
         if self.reply["type"] == "refuse":
@@ -131,12 +140,7 @@ async def records(method: str, /, **arguments: Any) -> list[Record]:
 
 
 def call_blocking(method: str, /, **arguments: Any) -> Any:
-    made = HOST.begin(method, arguments)
-    try:
-        made.block()
-    finally:
-        HOST.abandon(made)
-    return made.value()
+    return HOST.begin(method, arguments).blocking_value()
 
 
 def _wake(waiters: "list[asyncio.Future[None]]") -> None:

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import activity, api, context, sandbox, tracebacks
+from . import activity, api, context, job_runner, sandbox, tracebacks
 from .channel import Channel
 from .frames import Frame
 from .host import HOST
@@ -75,13 +75,19 @@ class Kernel:
         FOLDER.install()
         sys.argv = [""]
 
-    def main(self, node: socket.socket) -> NoReturn:
+    def main(self, keeper: socket.socket) -> NoReturn:
         self._pid = os.getpid()
         self._streams = Streams()
-        self._channel = Channel(node)
+        self._channel = Channel(keeper)
+        start = self._channel.first_frame()
+        if reason := self._enter(start):
+            self._channel.send({"type": "not_ready", "reason": reason})
+            os._exit(1)
+        if "job" in start:
+            job_runner.run(self._channel, start["job"])
         self._signals = Signals(self._save_on_request, is_asked=lambda: bool(self._requests))
         self._new_loop()
-        self._channel.send(self._start(self._channel.first_frame()))
+        self._channel.send(self._start(start))
         self._channel.listen(self._handle_frames)
         while True:
             self._run_loop_until_request()
@@ -97,7 +103,8 @@ class Kernel:
             else:
                 self._channel.send({"type": "may_end"})
 
-    def _start(self, start: Frame) -> Frame:
+    def _enter(self, start: Frame) -> str | None:
+        """Enters the sandbox, the environment and the folder. Returns the reason if it cannot."""
         cwd, session_dir = start["cwd"], Path(start["session_dir"])
         self._confinement = confinement = start["sandbox"]
         self._copy = Copy(**start["copy"], packages=start["packages"]) if start["copy"] else None
@@ -106,9 +113,12 @@ class Kernel:
             try:
                 sandbox.enter(confinement)
             except OSError as error:
-                return {"type": "not_ready", "reason": f"the sandbox cannot be enforced: {error}"}
+                return f"the sandbox cannot be enforced: {error}"
             # Use private locks. With the node's, sandboxed code could block every other kernel's saves.
             self._state_dir = session_dir / "locks"
+        # A cell's job brings the folder and the environment that its kernel has now.
+        if start.get("job", {}).get("environment"):
+            return None
         if self._copy:
             self._copy.relocate_venvs()
         if start["python"]:
@@ -121,10 +131,13 @@ class Kernel:
         try:
             FOLDER.enter(cwd)
         except OSError as error:
-            reason = f"its working folder {cwd} cannot be entered ({error.strerror}). Create it again"
-            return {"type": "not_ready", "reason": reason}
+            return f"its working folder {cwd} cannot be entered ({error.strerror}). Create it again"
         # Removes the key fingerprints from the environment before a snapshot or a subprocess sees them.
         keys.fingerprints()
+        return None
+
+    def _start(self, start: Frame) -> Frame:
+        cwd, session_dir, confinement = start["cwd"], Path(start["session_dir"]), self._confinement
         # A failure here is reported later, when something is written to the folder.
         with suppress(OSError):
             session_dir.mkdir(parents=True, exist_ok=True)

@@ -28,6 +28,8 @@ _F_SETSIG = 10
 _KILL_ROUNDS = 20
 _HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
+_death_pipe = -1
+
 
 def adopt_orphans() -> None:
     """Makes this process the parent of any descendant that loses its own."""
@@ -38,13 +40,26 @@ def adopt_orphans() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def die_with(death_pipe: int) -> None:
-    """Has the system kill this process group when the pipe's other end closes, even during a long C call."""
+def watch_template(death_pipe: int) -> None:
+    """In a fork: takes the pipe whose other end only the template holds."""
+    global _death_pipe
+    _death_pipe = death_pipe
+    die_with_template(group=os.getpid())
+
+
+def die_with_template(group: int) -> None:
+    """Has the system kill this process group when the template dies, even during a long C call."""
     if LINUX:
         with suppress(OSError):
-            fcntl.fcntl(death_pipe, fcntl.F_SETOWN, -os.getpid())
-            fcntl.fcntl(death_pipe, _F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(death_pipe, fcntl.F_SETFL, os.O_ASYNC)
+            fcntl.fcntl(_death_pipe, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(_death_pipe, _F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(_death_pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def volunteer_for_oom_kill() -> None:
+    """When memory runs out, Linux then ends this process or one of its own before the node."""
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
 
 
 def open_descriptors() -> list[int]:

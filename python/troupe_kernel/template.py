@@ -15,16 +15,16 @@ from typing import NoReturn
 from . import frames, system
 from .project import interpreter
 
-# How long a save that is under way may go on after the node has gone.
+# How long a save that is under way may go on after the keeper has gone.
 SAVE_GRACE_SECONDS = 1.0
 
 
 def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
-    # Before the slow imports, so that Ctrl-C at the node's terminal never reaches this process.
+    # Before the slow imports, so that Ctrl-C at the keeper's terminal never reaches this process.
     os.setsid()
     system.adopt_orphans()
     gc.disable()
-    node = socket.socket(fileno=os.dup(0))
+    keeper = socket.socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
 
@@ -32,10 +32,10 @@ def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
         interpreter.borrow(borrowed_packages)
     from .kernel import Kernel
 
-    # The node sends nothing before the hello, so a readable socket means that it has exited.
-    if select.select([node], [], [], 0)[0]:
+    # The keeper sends nothing before the hello, so a readable socket means that it has exited.
+    if select.select([keeper], [], [], 0)[0]:
         os._exit(0)
-    template = Template(node, Kernel(state_dir).main)
+    template = Template(keeper, Kernel(state_dir).main)
     # The collector would otherwise write to every object, and each kernel would need its own copy of them.
     gc.freeze()
     try:
@@ -48,8 +48,8 @@ def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
 
 
 class Template:
-    def __init__(self, node: socket.socket, run_kernel: Callable[[socket.socket], NoReturn]) -> None:
-        self._node = node
+    def __init__(self, keeper: socket.socket, run_kernel: Callable[[socket.socket], NoReturn]) -> None:
+        self._keeper = keeper
         self._run_kernel = run_kernel
         self._pid = os.getpid()
         self._death_pipes: dict[int, int] = {}
@@ -65,17 +65,17 @@ class Template:
     def serve(self) -> None:
         self._send({"type": "hello", "version": frames.VERSION})
         while True:
-            ready, _, _ = select.select([self._node.fileno(), self._signals], [], [])
+            ready, _, _ = select.select([self._keeper.fileno(), self._signals], [], [])
             if self._signals in ready:
                 if signal.SIGTERM in os.read(self._signals, 4096):
                     return
                 self._reap()
-            if self._node.fileno() in ready:
-                header, descriptors, _, _ = socket.recv_fds(self._node, frames.HEADER.size, 2)
+            if self._keeper.fileno() in ready:
+                header, descriptors, _, _ = socket.recv_fds(self._keeper, frames.HEADER.size, 2)
                 if not header:
                     return
                 (length,) = frames.HEADER.unpack(header)
-                request = frames.decode(self._node.recv(length, socket.MSG_WAITALL))
+                request = frames.decode(self._keeper.recv(length, socket.MSG_WAITALL))
                 self._send({"id": request["id"], **self._fork(descriptors)})
 
     def kill_everything(self) -> None:
@@ -115,8 +115,9 @@ class Template:
                 signal.signal(number, signal.SIG_DFL)
             os.dup2(output, 1)
             os.dup2(output, 2)
-            system.die_with(death_pipe)
-            self._node.close()
+            system.watch_template(death_pipe)
+            system.volunteer_for_oom_kill()
+            self._keeper.close()
             for descriptor in (output, holder, self._signals, self._signalled, *self._death_pipes.values()):
                 os.close(descriptor)
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
@@ -150,7 +151,7 @@ class Template:
         os.close(self._death_pipes.pop(kernel))
 
     def _send(self, frame: frames.Frame) -> None:
-        self._node.sendall(frames.encode(frame))
+        self._keeper.sendall(frames.encode(frame))
 
 
 def _kill_group(leader: int) -> None:

@@ -95,7 +95,7 @@ fn step<T>(agent: &mut Agent, act: impl FnOnce(&mut Step<'_>) -> T) -> troupe_co
 
 impl Own {
     fn new(journal: Vec<Record>) -> Self {
-        let inputs = vec![Input::Recovered { running: Vec::new(), finished: Vec::new() }];
+        let inputs = vec![Input::Recovered { running: Vec::new(), finished: Vec::new(), adopted: None }];
         Self { agent: replay(ROOT, &journal), journal, standby: None, confirmed: 0, unsent: None, inputs }
     }
 }

@@ -6,6 +6,7 @@ use troupe_protocol::{
     conversation::{CellResult, ModelReply, Restored, Usage},
     goals::Verdict,
     harness::{Refinement, Snapshot},
+    jobs::{JobId, JobReport},
     mail::{Ack, Body, Control},
     models::Terms,
 };
@@ -52,7 +53,7 @@ impl Decision {
     pub fn only_writes_to(&self, near: impl Fn(AgentId) -> bool) -> bool {
         let is_mail = |event: &Event| match event {
             Event::Posted { to, envelope } => matches!(envelope.body, Body::Letter { .. }) && near(*to),
-            _ => matches!(event, Event::Acked { .. }),
+            _ => matches!(event, Event::Acked { .. } | Event::Called { .. }),
         };
         self.effects.is_empty() && self.events.iter().all(is_mail)
     }
@@ -78,6 +79,9 @@ pub enum Effect {
     /// Start the kernel from its snapshot.
     RestoreKernel,
     CloseKernel,
+    /// Kill every job, and what ended ones have left behind.
+    KillJobs,
+    StopJob(JobId),
     /// Write this child's answer to its result file.
     WriteResult(AgentId),
 }
@@ -89,7 +93,11 @@ pub enum Input {
     Recovered {
         running: Vec<u64>,
         finished: Vec<(u64, CellResult)>,
+        /// Set if the kernel has outlived its node or its actor too. No later cell than this has begun.
+        adopted: Option<u64>,
     },
+    /// What the keeper holds of the agent's jobs, or what is known of those that it has lost.
+    Jobs(Vec<JobReport>),
     Replied {
         attempt: Attempt,
         reply: ModelReply,

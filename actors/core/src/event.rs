@@ -11,6 +11,7 @@ use troupe_protocol::{
     goals::{Autonomy, GoalStatus, NewGoal, Verdict},
     harness::{self, RefineRequest, Refinement, Revision},
     is_default,
+    jobs::{Job, JobEnd, JobId},
     mail::{Ack, Envelope, Letter},
     models::Terms,
     timers::TimerStatus,
@@ -207,6 +208,35 @@ pub enum Event {
     KernelSlept,
     /// The kernel was replaced, so it may lack something that the model still counts on.
     VariablesLost,
+
+    /// The records before this one are what a call from Python did. If the call comes again after a restart of the node,
+    /// it gets this answer.
+    Called {
+        call: CommandId,
+        answer: serde_json::Value,
+    },
+
+    JobStarted {
+        job: Job,
+    },
+    /// The job has printed the line that its agent waits for.
+    JobMatched {
+        id: JobId,
+    },
+    /// The agent has the job's result, or has killed it.
+    JobTaken {
+        id: JobId,
+    },
+    JobEnded {
+        id: JobId,
+        end: JobEnd,
+    },
+    /// What a user's shell command printed, for the transcript.
+    ShellEnded {
+        id: JobId,
+        command: String,
+        result: CellResult,
+    },
 
     /// The model is told what has changed since its system prompt. The pending request is prepared again.
     Briefed {

@@ -191,7 +191,7 @@ impl HeldLease {
         self.until = Self::end_of(proposed, length);
     }
 
-    fn end_of(start: Duration, length: Duration) -> Duration {
+    pub fn end_of(start: Duration, length: Duration) -> Duration {
         start.saturating_add(length / 100 * USED_PERCENT)
     }
 }

@@ -85,6 +85,7 @@ impl NewRoot {
             | Event::HarnessRevised { .. }
             | Event::HarnessTold { .. }
             | Event::TurnEnded { .. }
+            | Event::ShellEnded { .. }
             | Event::ExecStarted { .. }
             | Event::ExecEnded { .. } => event,
             _ => Event::Omitted,

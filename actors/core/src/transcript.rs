@@ -28,6 +28,9 @@ pub fn entry(seq: u64, at: Timestamp, event: &Event) -> Option<Entry> {
         Event::ExecEnded { cell, result } => {
             Item::Result { call_id: format!("{EXEC_CALL_PREFIX}{cell}"), result: result.clone() }
         }
+        Event::ShellEnded { id, command, result } => {
+            Item::Shell { job: *id, command: command.clone(), result: result.clone() }
+        }
         Event::TurnEnded { outcome } | Event::Halted { outcome } => {
             Item::TurnEnded { outcome: outcome.clone() }
         }

@@ -58,6 +58,10 @@ impl Folder {
         Ok(fs::unlinkat(&self.0, name.as_ref(), AtFlags::empty())?)
     }
 
+    pub(crate) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(fs::renameat(&self.0, from, &self.0, to)?)
+    }
+
     pub(crate) fn names(&self) -> Vec<OsString> {
         let entries = Dir::read_from(&self.0).into_iter().flatten().map_while(Result::ok);
         let names = entries.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());

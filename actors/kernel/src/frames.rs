@@ -20,10 +20,14 @@ pub enum FrameError {
 }
 
 pub(crate) fn encode(message: &impl Serialize) -> Result<Vec<u8>, FrameError> {
+    encode_within(FRAME_BYTES, message)
+}
+
+pub(crate) fn encode_within(limit: usize, message: &impl Serialize) -> Result<Vec<u8>, FrameError> {
     let mut frame = vec![0; HEADER_BYTES];
     serde_json::to_writer(&mut frame, message)?;
     let length = frame.len() - HEADER_BYTES;
-    if length > FRAME_BYTES {
+    if length > limit {
         return Err(FrameError::TooLarge(length));
     }
     frame[..HEADER_BYTES].copy_from_slice(&(length as u32).to_be_bytes());
@@ -32,13 +36,18 @@ pub(crate) fn encode(message: &impl Serialize) -> Result<Vec<u8>, FrameError> {
 
 pub struct FrameReader<R> {
     source: R,
+    limit: usize,
     buffer: Vec<u8>,
     consumed: usize,
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub fn new(source: R) -> Self {
-        Self { source, buffer: Vec::new(), consumed: 0 }
+        Self::within(FRAME_BYTES, source)
+    }
+
+    pub(crate) fn within(limit: usize, source: R) -> Self {
+        Self { source, limit, buffer: Vec::new(), consumed: 0 }
     }
 
     /// Safe to cancel.
@@ -72,7 +81,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             return Ok(None);
         };
         let length = u32::from_be_bytes(*header) as usize;
-        if length > FRAME_BYTES {
+        if length > self.limit {
             return Err(FrameError::TooLarge(length));
         }
         let Some(body) = rest.get(..length) else { return Ok(None) };

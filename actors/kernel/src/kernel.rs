@@ -2,22 +2,22 @@
 
 use std::{future, path::PathBuf, sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 use troupe_protocol::{
-    Refusal, agent::ContextFormat, conversation::CellResult, environment::Environment, host::HostCall,
-    kernel::FolderCopy,
+    Refusal, agent::ContextFormat, conversation::CellResult, environment::Environment, kernel::FolderCopy,
 };
 
 use crate::{
     Keys, Sandbox,
     process::Process,
-    task::{Command, Connection, KernelTask},
+    task::{Connection, KernelTask},
 };
 
 const WAITING_EVENTS: usize = 256;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KernelOptions {
     pub cwd: PathBuf,
     /// The folder to start in, relative to `cwd`, if no snapshot is restored.
@@ -31,8 +31,10 @@ pub struct KernelOptions {
     /// The variables of `environment` whose values are blanked in snapshots.
     pub secret_names: Vec<String>,
     /// Providers' keys. They are blanked in output, host calls and snapshots.
+    #[serde(skip)]
     pub keys: Keys,
     /// Other secrets. They are blanked in output, and in host calls other than those to MCP servers.
+    #[serde(skip)]
     pub secrets: Keys,
     pub session_dir: PathBuf,
     /// Becomes the variable `context`, unless a snapshot is restored.
@@ -46,7 +48,7 @@ pub struct KernelOptions {
     pub sandbox: Option<Sandbox>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SnapshotOptions {
     /// The time between saves during a long cell.
     pub interval: Duration,
@@ -54,7 +56,7 @@ pub struct SnapshotOptions {
     pub reports_saves: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cell {
     /// Counts from 1 over the agent's whole life.
     pub number: u64,
@@ -65,16 +67,21 @@ pub struct Cell {
     pub tail_bytes: usize,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum KernelEvent {
     /// Live output, up to the cell's `head_bytes`. The cell's result starts with the same text.
     Output(String),
     /// If the kernel died or was killed, the status is `Interrupted` and `Gone` follows.
     Finished(CellResult),
-    /// Python waits for [`Kernel::answer`].
+    /// Python waits for [`Command::Answer`]. `call` is passed on unread, since the node may be of a later release.
     Call {
         id: u64,
-        call: Box<HostCall>,
+        call: Value,
+    },
+    /// As `Call`, for the keeper to answer. Its secrets are not blanked.
+    JobCall {
+        id: u64,
+        call: Value,
     },
     /// Python has stopped waiting for that call.
     Cancelled {
@@ -91,6 +98,38 @@ pub enum KernelEvent {
     Gone {
         asleep: bool,
     },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Command {
+    /// One cell runs at a time. Exactly one `Finished` follows, unless the kernel is `Gone` before it starts.
+    Run(Cell),
+    /// Interrupts the running cell, if any, and ends its processes. Kills the kernel if the cell still runs 3 s
+    /// later.
+    Interrupt,
+    Answer {
+        id: u64,
+        result: Result<Value, Refusal>,
+    },
+    /// Replaces the environment that it was started with, from the next cell on. The variables named in `kept` keep
+    /// their values.
+    SetEnvironment {
+        environment: Environment,
+        secret_names: Vec<String>,
+        kept: Vec<String>,
+    },
+    /// Adds a line to the running cell's output, or to the next one's.
+    Remark(String),
+    /// Saves and ends the kernel with `Gone { asleep: true }` if nothing would be lost. Otherwise, or if a
+    /// cell arrives first, `StaysAwake` follows.
+    Sleep,
+    /// Saves, in the middle of a cell if need be, then ends the kernel and its processes. It waits for as long
+    /// as the save takes. If the kernel hangs, `Gone` follows within 10 s, even if its template hangs too.
+    Close,
+    /// Ends the kernel and its processes with no save. `Gone` follows.
+    Discard,
+    /// As `Discard`, and the model is told. The text continues "its kernel was killed because ...".
+    Kill(String),
 }
 
 /// Owns the process group, and kills it when dropped. No method waits for Python.
@@ -111,43 +150,6 @@ impl Kernel {
         Self { process, commands, events: Mutex::new(events) }
     }
 
-    /// Runs one cell at a time. Exactly one `Finished` follows, unless the kernel is `Gone` before it starts.
-    pub fn run(&self, cell: Cell) {
-        self.tell(Command::Run(cell));
-    }
-
-    /// Interrupts the running cell, if any, and ends its processes. Kills the kernel if the cell still runs 3 s
-    /// later.
-    pub fn interrupt(&self) {
-        self.tell(Command::Interrupt);
-    }
-
-    pub fn answer(&self, call: u64, result: Result<Value, Refusal>) {
-        self.tell(Command::Answer { id: call, result });
-    }
-
-    /// Saves and ends the kernel with `Gone { asleep: true }` if nothing would be lost. Otherwise, or if a
-    /// cell arrives first, `StaysAwake` follows.
-    pub fn sleep(&self) {
-        self.tell(Command::Sleep);
-    }
-
-    /// Replaces the environment that it was started with, from the next cell on.
-    pub fn set_environment(&self, environment: Environment, secret_names: Vec<String>) {
-        self.tell(Command::SetEnvironment { environment, secret_names });
-    }
-
-    /// Ends the kernel and its processes with no save. `Gone` follows.
-    pub fn discard(&self) {
-        self.tell(Command::Discard);
-    }
-
-    /// Saves, in the middle of a cell if need be, then ends the kernel and its processes. It waits for as long
-    /// as the save takes. If the kernel hangs, `Gone` follows within 10 s, even if its template hangs too.
-    pub fn close(&self) {
-        self.tell(Command::Close);
-    }
-
     /// For one consumer, and safe to cancel. After `Gone` it pends.
     pub async fn next(&self) -> KernelEvent {
         match self.events.lock().await.recv().await {
@@ -166,7 +168,7 @@ impl Kernel {
     }
 
     /// A command for a kernel that has ended is dropped.
-    fn tell(&self, command: Command) {
+    pub fn send(&self, command: Command) {
         let _ = self.commands.send(command);
     }
 }

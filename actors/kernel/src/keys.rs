@@ -5,6 +5,7 @@ use std::{mem, sync::Arc};
 
 use data_encoding::HEXLOWER;
 use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const BLANK: &str = "[key]";
@@ -18,7 +19,8 @@ const PREFIX_BYTES: usize = 4;
 #[debug("Keys")]
 pub struct Keys(Arc<dyn Fn() -> Vec<Secret> + Send + Sync>);
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(derive_more::Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[debug("Secret")]
 pub struct Secret {
     text: String,
     /// The length of the label that `text` starts with. The label is matched, but not blanked.

@@ -1,13 +1,17 @@
-//! IPython kernels as processes.
+//! IPython kernels and jobs as processes.
 //!
 //! [`Python`] finds or builds the interpreter, a [`Template`] imports everything once, and each
-//! [`Kernel`] is forked from it. This crate owns those processes, their channels, their output and their
-//! snapshots. It knows nothing of agents or actors, answers no host call, and never unpickles.
+//! [`Kernel`] is forked from it. The [`keeper`] holds them, so that they outlive a node. This crate owns those
+//! processes, their channels, their output and their snapshots. It knows an agent only by its id, answers no host
+//! call, and never unpickles.
 
+pub mod boot_clock;
 mod error;
 mod failure;
 mod folder;
 pub mod frames;
+mod job;
+pub mod keeper;
 mod kernel;
 mod keys;
 mod memory;
@@ -24,10 +28,11 @@ mod template_link;
 
 pub use error::{KernelError, PythonError};
 pub use folder::Folder;
-pub use kernel::{Cell, Kernel, KernelEvent, KernelOptions, SnapshotOptions};
+pub use job::JobFiles;
+pub use kernel::{Cell, Command, Kernel, KernelEvent, KernelOptions, SnapshotOptions};
 pub use keys::{Keys, Secret};
 pub use python::{Dependencies, Python};
 pub use sandbox::Sandbox;
 pub use snapshots::{copy_snapshots, expire_snapshots, is_saving, last_saved_cell};
-pub use system::available_memory;
+pub use system::{available_memory, total_memory};
 pub use template::Template;

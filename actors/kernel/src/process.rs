@@ -51,7 +51,7 @@ impl Process {
     pub(crate) async fn exited(&self) -> String {
         let mut exit = self.exit.clone();
         let how = exit.wait_for(Option::is_some).await.ok().and_then(|how| how.clone());
-        how.unwrap_or_else(|| "ended with its node".to_owned())
+        how.unwrap_or_else(|| "ended with its keeper".to_owned())
     }
 }
 

@@ -58,12 +58,11 @@ pub(crate) fn kill_group(leader: u32) {
 /// Kills every process that these kernels started, even if it left their group. It repeats, since a process may
 /// fork as it is killed. It blocks, and works on Linux only.
 pub(crate) fn kill_tagged(kernels: &[u32]) {
-    let tags: HashSet<_> = kernels.iter().map(|&pid| (FIRST_TAG >> CELL_BITS) | u64::from(pid)).collect();
+    let kernels: HashSet<_> = kernels.iter().collect();
     // In another pid namespace, the same pid is a different kernel.
     let pid_namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
     let is_tagged = |pid: &u32| {
-        number_after(&format!("/proc/{pid}/limits"), "Max file locks")
-            .is_some_and(|tag| tags.contains(&(tag >> CELL_BITS)))
+        kernel_of(*pid).is_some_and(|kernel| kernels.contains(&kernel))
             && pid_namespace(&pid.to_string()) == pid_namespace("self")
     };
     let mut killed = HashSet::new();
@@ -79,6 +78,12 @@ pub(crate) fn kill_tagged(kernels: &[u32]) {
             return;
         }
     }
+}
+
+/// The kernel or job that a process is tagged with.
+pub(crate) fn kernel_of(pid: u32) -> Option<u32> {
+    let tag = number_after(&format!("/proc/{pid}/limits"), "Max file locks")?;
+    u32::try_from(tag.checked_sub(FIRST_TAG)? >> CELL_BITS).ok()
 }
 
 /// Whether it is running, runnable or waiting for the disk. Always false outside Linux.
@@ -122,7 +127,17 @@ pub fn available_memory() -> Option<u64> {
     Some(container.map_or(machine, |container| container.min(machine)))
 }
 
+/// The machine's bytes of memory, or the container's limit if that is lower. Linux only.
+pub fn total_memory() -> Option<u64> {
+    let machine = number_after("/proc/meminfo", "MemTotal:")? * 1024;
+    Some(number_after("/sys/fs/cgroup/memory.max", "").map_or(machine, |container| container.min(machine)))
+}
+
 fn number_after(path: &str, label: &str) -> Option<u64> {
-    let text = fs::read_to_string(path).ok()?;
+    number_in(&fs::read_to_string(path).ok()?, label)
+}
+
+/// The number on the line of a `/proc` file that starts with `label`.
+pub(crate) fn number_in(text: &str, label: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use rustix::process::Signal;
-use serde_json::Value;
+
 use tokio::{
     io::AsyncWriteExt,
     net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe},
@@ -11,14 +11,13 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 use troupe_protocol::{
-    Refusal,
     conversation::{CellResult, CellStatus},
     environment::Environment,
     kernel::{FromKernel, ToKernel},
 };
 
 use crate::{
-    Cell, KernelEvent, KernelOptions, Keys,
+    Cell, Command, KernelEvent, KernelOptions, Keys,
     frames::{self, FrameError, FrameReader},
     output::Output,
     process::Process,
@@ -44,17 +43,6 @@ pub(crate) struct Connection {
     pub(crate) output: pipe::Receiver,
 }
 
-#[derive(Debug)]
-pub(crate) enum Command {
-    Run(Cell),
-    Interrupt,
-    Answer { id: u64, result: Result<Value, Refusal> },
-    SetEnvironment { environment: Environment, secret_names: Vec<String> },
-    Sleep,
-    Close,
-    Discard,
-}
-
 struct Running {
     began: Instant,
     timeout: Duration,
@@ -68,6 +56,7 @@ enum End {
     Closed,
     Died,
     Unresponsive,
+    Killed(String),
     BadFrame(FrameError),
 }
 
@@ -78,6 +67,8 @@ pub(crate) struct KernelTask {
     output: Output,
     keys: Keys,
     secrets: Keys,
+    environment: Environment,
+    secret_names: Vec<String>,
     unsent: VecDeque<u8>,
     events: VecDeque<KernelEvent>,
     running: Option<Running>,
@@ -105,6 +96,8 @@ impl KernelTask {
             output: Output::new(output, &options.session_dir, options.keys.and(&options.secrets)),
             keys: options.keys.clone(),
             secrets: options.keys.and(&options.secrets),
+            environment: options.environment.clone(),
+            secret_names: options.secret_names.clone(),
             unsent: VecDeque::new(),
             events: VecDeque::new(),
             running: None,
@@ -192,11 +185,16 @@ impl KernelTask {
                 self.sleeps += 1;
                 self.send_small(&ToKernel::Sleep);
             }
-            Command::SetEnvironment { environment, secret_names } => {
+            Command::SetEnvironment { mut environment, mut secret_names, kept } => {
+                environment.0.extend(kept.iter().filter_map(|name| self.environment.0.remove_entry(name)));
+                secret_names.extend(kept.into_iter().filter(|name| self.secret_names.contains(name)));
+                (self.environment, self.secret_names) = (environment.clone(), secret_names.clone());
                 // It came in a client's frame, so it fits in one.
                 self.send_small(&ToKernel::Environment { environment, secret_names });
             }
+            Command::Remark(text) => self.output.remark(&text).await,
             Command::Discard => return Some(End::Closed),
+            Command::Kill(cause) => return Some(End::Killed(cause)),
             Command::Close => {
                 let limit = if self.running.is_some() { CLOSE_LIMIT_IN_A_CELL } else { CLOSE_LIMIT };
                 (self.closing, self.interrupt_at, self.save_at) = (true, None, None);
@@ -299,11 +297,9 @@ impl KernelTask {
                 // An MCP server may need a token, and what it is sent is neither stored nor shown to a model.
                 let is_for_a_server = call["method"] == "call_mcp_tool";
                 if is_for_a_server { &self.keys } else { &self.secrets }.blank_json(&mut call);
-                match serde_json::from_value(call) {
-                    Ok(call) => self.events.push_back(KernelEvent::Call { id, call: Box::new(call) }),
-                    Err(error) => self.refuse(id, format!("the node cannot read this call: {error}")),
-                }
+                self.events.push_back(KernelEvent::Call { id, call });
             }
+            FromKernel::JobCall { id, call } => self.events.push_back(KernelEvent::JobCall { id, call }),
             FromKernel::Cancel { id } => self.events.push_back(KernelEvent::Cancelled { id }),
             FromKernel::Saved => self.events.push_back(KernelEvent::Saved),
             FromKernel::Saving if self.closing => {
@@ -317,7 +313,11 @@ impl KernelTask {
             FromKernel::MayEnd if self.closing => return Some(End::Closed),
             FromKernel::MayEnd => return self.on_sleep_answer(None),
             FromKernel::StaysAwake { reason } => return self.on_sleep_answer(Some(reason)),
-            FromKernel::Ready { .. } | FromKernel::NotReady { .. } | FromKernel::Saving => {}
+            FromKernel::Ready { .. }
+            | FromKernel::NotReady { .. }
+            | FromKernel::Saving
+            | FromKernel::JobStarted { .. }
+            | FromKernel::JobExited { .. } => {}
         }
         None
     }
@@ -347,7 +347,7 @@ impl KernelTask {
 
     async fn clean_up(&mut self, end: End) {
         let how = self.process.kill_and_wait().await;
-        if matches!(end, End::Died) && self.cell_never_began() {
+        if matches!(end, End::Died | End::Killed(_)) && self.cell_never_began() {
             self.running = None;
             self.output.cancel_cell();
         }
@@ -356,6 +356,7 @@ impl KernelTask {
             let sentence = match &end {
                 End::Asleep | End::Closed => format!("{interrupted}: its kernel was closed."),
                 End::Died => format!("{interrupted}: its kernel {how}."),
+                End::Killed(cause) => format!("{interrupted}: its kernel was killed because {cause}."),
                 End::Unresponsive => format!(
                     "{interrupted}. It did not stop within {} s, so its kernel was killed.",
                     INTERRUPT_GRACE.as_secs()
@@ -367,6 +368,8 @@ impl KernelTask {
                 }
             };
             self.finish(running, CellStatus::Interrupted, &sentence).await;
+        } else if let End::Killed(cause) = &end {
+            self.output.remark(&format!("Your kernel was killed because {cause}.")).await;
         }
         self.output.save_between_cells().await;
         self.events.push_back(KernelEvent::Gone { asleep: matches!(end, End::Asleep) });

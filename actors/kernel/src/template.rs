@@ -10,6 +10,7 @@ use tokio::{
 use troupe_protocol::{
     conversation::Restored,
     environment::Environment,
+    jobs::NewJob,
     kernel::{FromKernel, Loading, Start, ToKernel},
 };
 
@@ -38,8 +39,9 @@ pub struct Template {
     pid: u32,
 }
 
+/// A new process's first frame, or how it died.
 enum Started {
-    Ready(Box<Connection>, Restored),
+    Answered(Box<Connection>, FromKernel),
     Died(String),
 }
 
@@ -80,17 +82,37 @@ impl Template {
         let mut cause = String::new();
         let secrets = options.keys.and(&options.secrets);
         for loading in [Loading::Direct, Loading::Careful, Loading::Skip] {
-            match self.start_kernel(&options, loading).await? {
-                Started::Ready(connection, mut restored) => {
+            match self.start_process(start_frame(&options, loading).await?).await? {
+                Started::Answered(connection, FromKernel::Ready { mut restored }) => {
                     let reasons = restored.missing.iter_mut().map(|missing| &mut missing.reason);
                     reasons.chain(&mut restored.remarks).for_each(|text| secrets.blank(text));
                     return Ok((Kernel::new(*connection, &options), restored));
                 }
+                Started::Answered(..) => cause = "gave a wrong answer".to_owned(),
                 Started::Died(how) => cause = how,
             }
         }
         secrets.blank(&mut cause);
         Err(KernelError::Start(format!("it {cause}")))
+    }
+
+    /// Starts the process that runs a job, under the confinement of a kernel with these options. Also returns the
+    /// pid of the job's shell.
+    pub(crate) async fn start_job(
+        &self,
+        options: &KernelOptions,
+        job: NewJob,
+    ) -> Result<(Connection, u32), KernelError> {
+        let start = Start { job: Some(job), ..start_frame(options, Loading::Skip).await? };
+        match self.start_process(start).await? {
+            Started::Answered(connection, FromKernel::JobStarted { pid }) => Ok((*connection, pid)),
+            Started::Answered(..) => Err(KernelError::Start("it gave a wrong answer".to_owned())),
+            Started::Died(how) => Err(KernelError::Start(format!("it {how}"))),
+        }
+    }
+
+    pub(crate) fn has_exited(&self) -> bool {
+        self.requests.is_closed()
     }
 
     /// Resolves when the template process has died.
@@ -109,8 +131,8 @@ impl Template {
         self.pid
     }
 
-    async fn start_kernel(&self, options: &KernelOptions, loading: Loading) -> Result<Started, KernelError> {
-        let start = frames::encode(&ToKernel::Start(Box::new(start_frame(options, loading).await?)))
+    async fn start_process(&self, start: Start) -> Result<Started, KernelError> {
+        let start = frames::encode(&ToKernel::Start(Box::new(start)))
             .map_err(|error| KernelError::Start(format!("its options cannot be sent: {error}")))?;
         let mut connection = self.connect().await?;
         // A kernel that is already dead shows in the read below.
@@ -121,9 +143,9 @@ impl Template {
             _ = connection.process.exited() => None,
         };
         match first_frame {
-            Some(FromKernel::Ready { restored }) => Ok(Started::Ready(Box::new(connection), restored)),
             Some(FromKernel::NotReady { reason }) => Err(KernelError::Start(reason)),
-            _ => {
+            Some(frame) => Ok(Started::Answered(Box::new(connection), frame)),
+            None => {
                 let how = connection.process.kill_and_wait().await;
                 let printed = system::take_buffered(&connection.output).unwrap_or_default();
                 let printed = String::from_utf8_lossy(&printed);
@@ -188,5 +210,6 @@ async fn start_frame(options: &KernelOptions, loading: Loading) -> Result<Start,
         copy: options.copy.clone(),
         python: options.python.clone(),
         packages: options.packages.as_deref().map(absolute).transpose()?,
+        job: None,
     })
 }

@@ -18,6 +18,9 @@ mod services;
 mod storage;
 mod support;
 
+/// For the `troupe` binary.
+#[doc(hidden)]
+pub use troupe_kernel::keeper;
 pub use troupe_protocol as protocol;
 
 pub use crate::{

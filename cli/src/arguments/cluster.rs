@@ -36,12 +36,22 @@ pub(crate) struct Serve {
     /// Join a cluster with a token from `troupe node invite`
     #[arg(long, value_name = "TOKEN", allow_hyphen_values = true, value_parser = text)]
     pub join: Option<String>,
-    /// A keeper runs this node and reads its exit code
+    /// Run in the background, for the client that holds the keeper's lock as stdin
     #[arg(long, hide = true)]
     pub kept: bool,
     /// Exit when stdin closes
     #[arg(long, hide = true)]
     pub tethered: bool,
+}
+
+/// A keeper of an earlier release passes these to a later binary, so they never change.
+#[derive(Debug, Args)]
+pub(crate) struct KeptNode {
+    /// The version of the keeper's protocol
+    #[arg(long)]
+    pub keeper_version: u32,
+    #[command(flatten)]
+    pub serve: Serve,
 }
 
 #[derive(Debug, Subcommand)]

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod harness;
+mod jobs;
 mod mcp;
 mod mission;
 mod parsing;
@@ -14,8 +15,9 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use parsing::{api, placement, seconds, text};
 use troupe_protocol::{host::Placement, mail::Mode, models::Api};
 
-pub(crate) use cluster::{Cluster, Serve};
+pub(crate) use cluster::{Cluster, KeptNode, Serve};
 pub(crate) use harness::{Harness, WhichHarness};
+pub(crate) use jobs::{JobAction, Jobs};
 pub(crate) use mcp::{McpServers, NewMcpServer};
 pub(crate) use parsing::parse;
 pub(crate) use root::{Root, RunMode};
@@ -51,7 +53,7 @@ pub(crate) enum Command {
     Agents(Format),
     #[command(flatten)]
     ClientCommand(ClientCommand),
-    /// Run the node in the foreground, with no keeper
+    /// Run the node and its keeper in the foreground
     Serve(Serve),
     /// Watch three nodes survey the current folder and survive a kill; needs no key
     Demo {
@@ -61,9 +63,9 @@ pub(crate) enum Command {
     },
     /// Print the script that completes troupe's commands and options in a shell
     Completions { shell: clap_complete::Shell },
-    /// Run the node and start it again after a crash
-    #[command(name = "__keep", hide = true)]
-    Keep,
+    /// Run the node, with a socket to its keeper as stdin
+    #[command(name = "__node", hide = true)]
+    Node(KeptNode),
     /// Make a temporary folder, print its path, and remove it when stdin closes
     #[command(name = "__scratch", hide = true)]
     Scratch,
@@ -134,6 +136,8 @@ pub(crate) enum ClientCommand {
         #[arg(long, value_name = "NODE", value_parser = placement)]
         to: Placement,
     },
+    /// Show the background jobs that agents run, read their logs, and kill them
+    Jobs(Jobs),
     /// Send an agent a prompt later, once or again and again
     #[command(subcommand)]
     Schedule(Schedules),

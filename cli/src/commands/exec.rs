@@ -31,8 +31,8 @@ pub(super) async fn run(local: &LocalHome, agent: String, code: String) -> Resul
     }
     let Some(reply) = attempt? else {
         return Err(Exit::Failed.because(
-            "the node or the agent restarted, so the cell may have run wholly, in part or not at all; \
-             it is not sent again",
+            "the node or the agent restarted, so the cell may still be running, or may not have begun; it is not sent \
+             again, and `troupe log` shows its result",
         ));
     };
     match unpack!(reply, Executed { status }) {

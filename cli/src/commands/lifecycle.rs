@@ -45,7 +45,15 @@ pub(super) async fn status(local: &LocalHome, format: Format) -> Result {
         ("node", status.name),
         (
             "pid",
-            format!("{} ({})", status.pid, if status.kept { "under a keeper" } else { "in the foreground" }),
+            format!(
+                "{} ({})",
+                status.pid,
+                if node::has_background_keeper(&local.home) {
+                    "in the background"
+                } else {
+                    "in the foreground"
+                }
+            ),
         ),
         ("version", status.version),
         ("home", status.home),
@@ -92,8 +100,8 @@ pub(super) async fn restart(local: &LocalHome) -> Result {
         Some((client, old)) => replace(local, client, &old).await?,
         None => start(local).await?,
     };
-    // The keeper restarts its own binary. If the upgrade was installed at another path, replace the keeper too.
-    if status.kept && status.version != RELEASE {
+    // This keeper can only restart its own binary, and the upgrade was installed at another path.
+    if node::has_background_keeper(&local.home) && status.version != RELEASE {
         os::terminate(status.pid);
         until_gone(local, status.pid).await;
         status = start(local).await?;
@@ -103,6 +111,9 @@ pub(super) async fn restart(local: &LocalHome) -> Result {
 }
 
 async fn replace(local: &LocalHome, mut client: Client, old: &NodeStatus) -> Result<NodeStatus> {
+    if old.version != RELEASE {
+        node::set_next_binary(&local.home, &os::binary_path()?).context("cannot name the new binary")?;
+    }
     call_once(&mut client, &Request::Restart).await.map(Some).or_else(lost)?;
     drop(client);
     let backoff = Backoff::default();
@@ -153,7 +164,7 @@ async fn until_gone(local: &LocalHome, pid: u32) {
     }
     // Bounded, since a program that embeds a node lives on, and another client may start a new keeper.
     let exits = async {
-        while os::is_running(pid) || node::has_keeper(&local.home) {
+        while os::is_running(pid) || local.home.has_keeper() {
             backoff.wait().await;
         }
     };

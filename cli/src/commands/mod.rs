@@ -8,6 +8,7 @@ mod control;
 mod doctor;
 mod exec;
 mod harness;
+mod jobs;
 mod lifecycle;
 mod listings;
 mod log;
@@ -51,6 +52,7 @@ pub(crate) async fn ask(local: &LocalHome, command: ClientCommand) -> Result {
         ClientCommand::Review(Reviews::Resolve { id, note, format }) => {
             reviews::resolve(local, id, note, format).await
         }
+        ClientCommand::Jobs(command) => jobs::run(local, command).await,
         ClientCommand::Harness(command) => harness::run(local, command).await,
         ClientCommand::Schedule(command) => schedule::run(local, command).await,
         ClientCommand::Mcp(command) => mcp::run(local, command).await,

@@ -97,7 +97,7 @@ impl LocalHome {
     }
 
     fn is_held(&self) -> bool {
-        node::has_keeper(&self.home) || self.home.has_node()
+        self.home.has_keeper() || self.home.has_node()
     }
 
     pub(crate) async fn try_connect(&self) -> Result<Option<Client>> {

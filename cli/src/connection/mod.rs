@@ -32,7 +32,7 @@ pub(crate) struct Connection<'a> {
     local: &'a LocalHome,
     /// Taken out during a request, so that cancelling the request closes the connection.
     client: Option<Client>,
-    /// Whether the node runs under a keeper. `None` before the first connection.
+    /// Whether its keeper runs in the background. `None` before the first connection.
     kept: Option<bool>,
 }
 
@@ -126,7 +126,7 @@ impl<'a> Connection<'a> {
         };
         let client = self.local.connect(start).await?;
         note_release_mismatch(&client);
-        self.kept = Some(node::has_keeper(&self.local.home));
+        self.kept = Some(node::has_background_keeper(&self.local.home));
         Ok(client)
     }
 }

@@ -1,17 +1,19 @@
 //! The lock and marker files that coordinate clients, the keeper and the node.
 
 use std::{
+    ffi::OsString,
     fs::{self, File, TryLockError},
     io::{self, Read, Seek, SeekFrom, Write},
-    path::Path,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{Path, PathBuf},
 };
 
 use troupe_runtime::Home;
 
 use crate::{failure, os};
 
-/// Locked for as long as a keeper lives.
-const KEEPER_LOCK: &str = "keeper.lock";
+/// Holds the path of the binary that the next restart is to run, if that is not the keeper's own.
+const NEXT_BINARY: &str = "next-binary";
 /// Holds the node's pid. The node locks it while it runs, so an unlocked file is stale.
 const PID: &str = "node.pid";
 /// Exists from a `shutdown` until the next start, so that waiting clients do not undo it.
@@ -19,9 +21,16 @@ const SHUT_DOWN: &str = "shut-down";
 /// How much of a log's end is searched for the cause of a failure.
 const TAIL_BYTES: u64 = 8 * 1024;
 
-/// Takes the keeper's lock. `None` if another keeper has it.
-pub(super) fn claim_keeper(home: &Home) -> io::Result<Option<File>> {
-    let file = os::open_private(&home.path().join(KEEPER_LOCK))?;
+/// Where a keeper runs. Each place has a lock, so that clients can tell them apart.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Background,
+    Foreground,
+}
+
+/// Takes a keeper's lock. `None` if another keeper has it.
+pub(super) fn claim_keeper(home: &Home, place: Place) -> io::Result<Option<File>> {
+    let file = os::open_private(&home.keeper_locks()[place as usize])?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
@@ -29,8 +38,18 @@ pub(super) fn claim_keeper(home: &Home) -> io::Result<Option<File>> {
     }
 }
 
-pub(crate) fn has_keeper(home: &Home) -> bool {
-    is_locked(&home.path().join(KEEPER_LOCK))
+pub(crate) fn has_background_keeper(home: &Home) -> bool {
+    is_locked(&home.keeper_locks()[Place::Background as usize])
+}
+
+pub(crate) fn set_next_binary(home: &Home, binary: &Path) -> io::Result<()> {
+    fs::write(home.path().join(NEXT_BINARY), binary.as_os_str().as_bytes())
+}
+
+pub(super) fn take_next_binary(home: &Home) -> Option<PathBuf> {
+    let note = home.path().join(NEXT_BINARY);
+    let binary = PathBuf::from(OsString::from_vec(fs::read(&note).ok()?));
+    (fs::remove_file(note).is_ok() && binary.is_file()).then_some(binary)
 }
 
 /// The pid is valid until the returned file is dropped.
@@ -89,11 +108,11 @@ mod tests {
     fn a_home_has_one_keeper_until_its_claim_is_dropped() {
         let folder = tempfile::tempdir().unwrap();
         let home = Home::new(folder.path());
-        let claim = claim_keeper(&home).unwrap();
-        assert!(claim.is_some() && has_keeper(&home));
-        assert!(claim_keeper(&home).unwrap().is_none());
+        let claim = claim_keeper(&home, Place::Background).unwrap();
+        assert!(claim.is_some() && has_background_keeper(&home));
+        assert!(claim_keeper(&home, Place::Background).unwrap().is_none());
         drop(claim);
-        assert!(!has_keeper(&home));
+        assert!(!has_background_keeper(&home));
     }
 
     #[test]

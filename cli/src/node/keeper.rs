@@ -1,152 +1,192 @@
-//! The keeper: a small parent process that starts the node again after a crash or a `restart`.
+//! The keeper: the node's parent process. It holds the kernels and jobs, and starts the node again after a crash or a
+//! `restart`.
 
 use std::{
-    io,
-    process::{Child, Command, ExitStatus, Stdio},
-    sync::mpsc::Receiver,
-    time::{Duration, Instant},
+    env,
+    ffi::OsString,
+    fs::File,
+    future,
+    path::{Path, PathBuf},
+    pin::Pin,
+    process::ExitStatus,
+    time::Duration,
 };
 
+use tokio::{
+    process::Command,
+    runtime::Builder,
+    time::{Instant, sleep, timeout},
+};
+use troupe_runtime::{
+    Home,
+    keeper::{self, Keeper},
+};
+
+use super::{
+    files::{self, Place},
+    log::Log,
+    restarts::{MAX_CRASHES, Next, Policy},
+    serve::{THREAD_IDLE, already_running},
+};
 use crate::{
+    arguments::Serve,
+    connection::{Backoff, LocalHome},
     failure::{Context, Exit, Result},
-    os::{self, KeeperSignal},
-    terminal,
+    os,
 };
 
-/// Crashes in a row after which the keeper gives up.
-const MAX_CRASHES: u32 = 10;
-/// A node that ran this long resets the count of crashes.
-const STABLE_UPTIME: Duration = Duration::from_secs(30);
-const FIRST_DELAY: Duration = Duration::from_millis(25);
-const LONGEST_DELAY: Duration = Duration::from_secs(2);
-/// How long a node may take to stop after SIGTERM.
+/// How long a node in the background may take to stop after SIGTERM.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long `serve` waits for another keeper that may be about to exit.
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) fn keep() -> Result {
-    os::leave_session().context("cannot leave the terminal's session")?;
-    let signals = os::keeper_signals().context("cannot catch signals")?;
-    let binary = os::binary_path()?;
-    let mut policy = Policy::default();
+type StopSignal<'a> = Pin<&'a mut dyn Future<Output = ()>>;
+
+pub(crate) fn keep(local: &LocalHome, options: &Serve) -> Result {
+    // In the background the client has checked it already, or must stop an agent despite a bad configuration.
+    if options.kept {
+        os::leave_session();
+    } else {
+        local.check_config()?;
+    }
+    Log::start(local.home.log_path());
+    if let Err(error) = os::raise_open_file_limit() {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    let runtime = Builder::new_current_thread()
+        .thread_keep_alive(THREAD_IDLE)
+        .enable_all()
+        .build()
+        .context("cannot start")?;
+    let successor = runtime.block_on(run(local, options));
+    runtime.shutdown_background();
+    let Some(binary) = successor? else { return Ok(()) };
+    let mut again = std::process::Command::new(&binary);
+    again.arg("serve").args(options.kept.then_some("--kept")).args(options.tethered.then_some("--tethered"));
+    Err(os::replace_process(&mut again)).context(format!("cannot run {}", binary.display()))
+}
+
+/// Returns the binary that is to take this process over, if any.
+async fn run(local: &LocalHome, options: &Serve) -> Result<Option<PathBuf>> {
+    let _claim = if options.kept { None } else { Some(claim_foreground(local).await?) };
+    os::ignore_sigxfsz().context("cannot catch signals")?;
+    let signal = os::keeper_termination(options.kept).context("cannot catch signals")?;
+    let stop = std::pin::pin!(async {
+        tokio::select! {
+            () = signal => {}
+            () = stdin_closed(options.tethered) => {}
+        }
+    });
+    let keeper = Keeper::start(local.home.kernels_dir());
+    let successor = tokio::select! {
+        successor = run_nodes(&local.home, options, &keeper, stop) => successor,
+        () = keeper.ended() => Err(Exit::Crashed.because("the keeper crashed; all work goes on at the next start")),
+    };
+    keeper.stop().await;
+    successor
+}
+
+async fn run_nodes(
+    home: &Home,
+    options: &Serve,
+    keeper: &Keeper,
+    mut stop: StopSignal<'_>,
+) -> Result<Option<PathBuf>> {
+    let (mut binary, mut policy) = (os::binary_path()?, Policy::default());
     loop {
+        // The home remembers the options once a node has started, and an invite is good only once.
+        let arguments = match keeper.status().await.has_served {
+            true => Vec::new(),
+            false => env::args_os().skip(2).collect(),
+        };
         let began = Instant::now();
-        let mut node = Command::new(&binary)
-            .args(["serve", "--kept"])
-            .stdin(Stdio::null())
-            .spawn()
-            .context(format!("cannot run {}", binary.display()))?;
-        let Some(status) = watch(&mut node, &signals).context("cannot watch the node")? else {
-            return Ok(());
+        let Some(status) = run_node(&binary, arguments, keeper, options.kept, stop.as_mut()).await? else {
+            return Ok(None);
         };
         let code = if os::was_terminated(status) { Some(0) } else { status.code() };
-        match policy.after(code, began.elapsed()) {
-            Next::Stop => return Ok(()),
+        let is_restart = code == Some(Exit::Restart as i32);
+        if is_restart && let Some(next) = files::take_next_binary(home) {
+            binary = next;
+        }
+        let pause: Pin<Box<dyn Future<Output = bool>>> = match policy.after(code, began.elapsed()) {
+            Next::Stop => return Ok(None),
+            Next::Fail(Exit::Taken) if !options.kept => return Err(already_running(home)),
             Next::Fail(exit) => return Err(exit.silently()),
             Next::GiveUp => {
-                return Err(Exit::Failed.because(format!(
-                    "the node crashed {MAX_CRASHES} times in a row ({status}); run `troupe doctor`"
-                )));
+                let message =
+                    format!("the node crashed {MAX_CRASHES} times in a row ({status}); run `troupe doctor`");
+                return Err(Exit::Failed.because(message));
             }
-            Next::Start(delay) => {
-                let (now, millis) = (jiff::Timestamp::now(), delay.as_millis());
-                terminal::note(&format!(
-                    "{now:.6} keeper: the node ended ({status}); starting it again in {millis} ms"
-                ));
-                if is_terminated_within(delay, &signals) {
-                    return Ok(());
-                }
-            }
+            // With nothing to hold, the keeper is upgraded too.
+            Next::Start(_) if is_restart && keeper.status().await.is_empty => return Ok(Some(binary)),
+            Next::Start(delay) => Box::pin(async move {
+                tracing::info!("the node ended ({status}); starting it again in {} ms", delay.as_millis());
+                sleep(delay).await;
+                false
+            }),
+            Next::Retire => Box::pin(async {
+                tracing::warn!(
+                    "the new release cannot speak to these kernels, so it starts once their cells have ended"
+                );
+                keeper.retire().await;
+                true
+            }),
+        };
+        tokio::select! {
+            has_retired = pause => if has_retired { return Ok(Some(binary)) },
+            () = stop.as_mut() => return Ok(None),
         }
     }
 }
 
-/// The node's exit status, or `None` if the keeper was told to terminate it.
-fn watch(node: &mut Child, signals: &Receiver<KeeperSignal>) -> io::Result<Option<ExitStatus>> {
-    while signals.recv() == Ok(KeeperSignal::ChildChanged) {
-        if let Some(status) = node.try_wait()? {
-            return Ok(Some(status));
-        }
+/// The node's exit status, or `None` if the keeper was told to stop.
+async fn run_node(
+    binary: &Path,
+    arguments: Vec<OsString>,
+    keeper: &Keeper,
+    is_in_background: bool,
+    stop: StopSignal<'_>,
+) -> Result<Option<ExitStatus>> {
+    let mut node = Command::new(binary)
+        .args(["__node", "--keeper-version", &keeper::VERSION.to_string()])
+        .args(arguments)
+        .stdin(keeper.connect().context("cannot start the node")?)
+        .kill_on_drop(true)
+        .spawn()
+        .context(format!("cannot run {}", binary.display()))?;
+    tokio::select! {
+        biased;
+        () = stop => {}
+        status = node.wait() => return status.map(Some).context("cannot watch the node"),
     }
-    os::terminate(node.id());
-    let deadline = Instant::now() + STOP_TIMEOUT;
-    while node.try_wait()?.is_none() {
-        if signals.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_err() {
-            node.kill()?;
-            node.wait()?;
-        }
-    }
+    node.id().into_iter().for_each(os::terminate);
+    // In the foreground, it is for the user or the service manager to say how long saves may take.
+    let _ = timeout(if is_in_background { STOP_TIMEOUT } else { Duration::MAX }, node.wait()).await;
     Ok(None)
 }
 
-fn is_terminated_within(delay: Duration, signals: &Receiver<KeeperSignal>) -> bool {
-    let deadline = Instant::now() + delay;
-    std::iter::from_fn(|| signals.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok())
-        .any(|signal| signal == KeeperSignal::Terminate)
-}
-
-#[derive(Debug, PartialEq, Eq)]
-enum Next {
-    Start(Duration),
-    Stop,
-    /// The node cannot start and has logged why. Pass its exit code on to the waiting client.
-    Fail(Exit),
-    GiveUp,
-}
-
-#[derive(Default)]
-struct Policy {
-    crashes: u32,
-}
-
-impl Policy {
-    /// `code` is absent when a signal killed the node.
-    fn after(&mut self, code: Option<i32>, lived: Duration) -> Next {
-        let is = |exit: Exit| code == Some(exit as i32);
-        if lived >= STABLE_UPTIME || is(Exit::Restart) {
-            self.crashes = 0;
-        }
-        match code {
-            Some(0) => Next::Stop,
-            _ if is(Exit::Restart) => Next::Start(Duration::ZERO),
-            _ if is(Exit::Taken) => Next::Fail(Exit::Taken),
-            _ if is(Exit::Usage) => Next::Fail(Exit::Usage),
-            // A failed start is final, unless it follows a crash: low memory or a full disk may clear up.
-            _ if is(Exit::Failed) && self.crashes == 0 => Next::Fail(Exit::Failed),
-            _ if self.crashes + 1 == MAX_CRASHES => Next::GiveUp,
-            _ => {
-                self.crashes += 1;
-                Next::Start(LONGEST_DELAY.min(FIRST_DELAY * (1 << (self.crashes - 1))))
+/// Keeps clients from starting a node of their own while this keeper is between two.
+async fn claim_foreground(local: &LocalHome) -> Result<File> {
+    let home = &local.home;
+    let unusable = format!("cannot use the home {}", home.path().display());
+    home.create().context(&unusable)?;
+    let (backoff, deadline) = (Backoff::default(), Instant::now() + CLAIM_TIMEOUT);
+    loop {
+        match files::claim_keeper(home, Place::Foreground).context(&unusable)? {
+            Some(claim) if !files::has_background_keeper(home) => return Ok(claim),
+            _ if Instant::now() > deadline || files::recorded_pid(home).is_some() => {
+                return Err(already_running(home));
             }
+            _ => {}
         }
+        backoff.wait().await;
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn crashes_back_off_until_the_budget_is_spent() {
-        let mut policy = Policy::default();
-        for millis in [25, 50, 100, 200, 400, 800, 1600, 2000, 2000] {
-            assert_eq!(policy.after(None, Duration::ZERO), Next::Start(Duration::from_millis(millis)));
-        }
-        assert_eq!(policy.after(Some(101), Duration::ZERO), Next::GiveUp);
-        assert_eq!(policy.after(None, STABLE_UPTIME), Next::Start(FIRST_DELAY));
+async fn stdin_closed(watched: bool) {
+    if !watched {
+        return future::pending().await;
     }
-
-    #[test]
-    fn an_end_on_purpose_is_no_crash() {
-        let after = |code| Policy::default().after(Some(code), Duration::ZERO);
-        assert_eq!(after(0), Next::Stop);
-        assert_eq!(after(Exit::Restart as i32), Next::Start(Duration::ZERO));
-        for exit in [Exit::Failed, Exit::Usage, Exit::Taken] {
-            assert_eq!(after(exit as i32), Next::Fail(exit));
-        }
-    }
-
-    #[test]
-    fn a_failed_start_after_a_crash_is_tried_again() {
-        let mut policy = Policy { crashes: 1 };
-        assert!(matches!(policy.after(Some(Exit::Failed as i32), Duration::ZERO), Next::Start(_)));
-    }
+    // A read error counts as end of input.
+    let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
 }

@@ -9,7 +9,7 @@ use std::{
 use troupe_runtime::Home;
 
 use super::{
-    files,
+    files::{self, Place},
     log::{LOG_BYTES, rotate},
 };
 use crate::{
@@ -29,14 +29,14 @@ impl Launch {
         let binary = os::binary_path()?;
         let start = || -> io::Result<_> {
             home.create()?;
-            let Some(claim) = files::claim_keeper(home)? else { return Ok(None) };
+            let Some(claim) = files::claim_keeper(home, Place::Background)? else { return Ok(None) };
             let log = os::open_private(&home.log_path())?;
             rotate(&log, &home.log_path(), LOG_BYTES)?;
             let log_start = log.metadata()?.len();
             os::close_inherited_on_exec();
             // The keeper inherits the lock as its stdin, so a second keeper can never start in between.
             let keeper = Command::new(binary)
-                .arg("__keep")
+                .args(["serve", "--kept"])
                 .env("TROUPE_HOME", home.path())
                 .current_dir(home.path())
                 .stdin(claim)

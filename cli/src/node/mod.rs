@@ -6,9 +6,12 @@ mod files;
 mod keeper;
 mod launch;
 mod log;
+mod restarts;
 mod serve;
 
-pub(crate) use files::{has_keeper, last_error, mark_shut_down, recorded_pid, was_shut_down};
+pub(crate) use files::{
+    has_background_keeper, last_error, mark_shut_down, recorded_pid, set_next_binary, was_shut_down,
+};
 pub(crate) use keeper::keep;
 pub(crate) use launch::Launch;
 pub(crate) use serve::serve;

@@ -1,35 +1,33 @@
-//! The process that holds a node, in the foreground or under a keeper.
+//! The process that holds a node. Its parent is the keeper.
 
-use std::{future, process::Command, thread, time::Duration};
+use std::{thread, time::Duration};
 
 use tokio::{runtime::Builder, time::timeout};
 use troupe_protocol::RELEASE;
-use troupe_runtime::{Client, ClientError, Ending, Home, Node, NodeOptions, StartError};
+use troupe_runtime::{
+    Client, ClientError, Ending, Home, Node, NodeOptions, StartError,
+    keeper::{self, KeeperLink},
+};
 
 use super::{files, log::Log};
 use crate::{
-    arguments::Serve,
+    arguments::{KeptNode, Serve},
     connection::LocalHome,
-    failure::{Context, Exit, Result},
+    failure::{Context, Exit, Failure, Result},
     os,
 };
 
 const LOCK_RETRY: Duration = Duration::from_millis(200);
 /// Idle blocking threads are woken in turn, so a trickle of work keeps all that a burst once needed, each with its
 /// stack and its allocator's cache. With tokio's 10 s, a busy node keeps over a hundred.
-const THREAD_IDLE: Duration = Duration::from_millis(100);
+pub(super) const THREAD_IDLE: Duration = Duration::from_millis(100);
 
-pub(crate) fn serve(local: LocalHome, options: Serve) -> Result {
-    let (kept, tethered) = (options.kept, options.tethered);
-    // Under a keeper the client has checked it already, or must stop an agent despite a bad configuration.
-    if !kept {
-        local.check_config()?;
+pub(crate) fn serve(local: LocalHome, KeptNode { keeper_version, serve: options }: KeptNode) -> Result {
+    if keeper_version != keeper::VERSION {
+        return Err(Exit::Incompatible.silently());
     }
+    os::die_with_parent();
     let log = Log::start(local.home.log_path());
-    if let Err(error) = os::raise_open_file_limit() {
-        tracing::warn!(%error, "cannot raise the limit on open files");
-    }
-    let binary = os::binary_path()?;
 
     // Use half the cores, leaving the rest for kernels and the journal. More threads mostly wake each other.
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
@@ -46,46 +44,46 @@ pub(crate) fn serve(local: LocalHome, options: Serve) -> Result {
 
     match ending? {
         None | Some(Ending::Shutdown) => Ok(()),
-        Some(Ending::Crashed) => {
-            let exit = if kept { Exit::Crashed } else { Exit::Failed };
-            Err(exit.because("the node's supervisor gave up; its work goes on at the next start"))
-        }
-        Some(Ending::Restart) if kept => Err(Exit::Restart.silently()),
-        Some(Ending::Restart) => {
-            // The home remembers the other options, and an invite is good only once.
-            let mut again = Command::new(&binary);
-            again.arg("serve").args(tethered.then_some("--tethered"));
-            Err(os::replace_process(&mut again)).context(format!("cannot run {}", binary.display()))
-        }
+        Some(Ending::Crashed) => Err(Exit::Crashed.because("the node's supervisor gave up")),
+        Some(Ending::Restart) => Err(Exit::Restart.silently()),
     }
 }
 
-/// Runs the node until it ends. Returns `None` if a signal or a closed stdin stopped it.
+pub(super) fn already_running(home: &Home) -> Failure {
+    Exit::Failed.because(format!(
+        "a node is already running in {}. End it with `kill {}`, which keeps all work, and serve again. Or set TROUPE_HOME to another folder.",
+        home.path().display(),
+        files::recorded_pid(home).map_or_else(|| "PID".to_owned(), |pid| pid.to_string())
+    ))
+}
+
+/// Runs the node until it ends. Returns `None` if a signal stopped it.
 async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<Ending>> {
-    let Serve { name, listen, advertise, labels, role, join, kept, tethered } = options;
+    let Serve { name, listen, advertise, labels, role, join, .. } = options;
     let LocalHome { home, environment } = local;
     os::ignore_sigxfsz().context("cannot catch signals")?;
-    let signal = os::termination().context("cannot catch signals")?;
-    let mut stop_signal = std::pin::pin!(async {
-        tokio::select! {
-            () = signal => {}
-            () = stdin_closed(tethered) => {}
-        }
+    let mut stop_signal = std::pin::pin!(os::termination().context("cannot catch signals")?);
+    let keeper = KeeperLink::open(os::take_stdin().context("cannot reach the keeper")?)
+        .await
+        .context("cannot reach the keeper")?;
+    let watched = keeper.clone();
+    tokio::spawn(async move {
+        watched.closed().await;
+        // The kernels are gone, and a new keeper may be waiting for the home.
+        std::process::exit(Exit::Crashed as i32);
     });
 
-    let starting =
-        start(&home, NodeOptions { name, listen, advertise, labels, role, join, kept, environment });
+    let starting = start(
+        &home,
+        keeper,
+        NodeOptions { name, listen, advertise, labels, role, join, kept: true, environment },
+    );
     let node = tokio::select! {
         started = starting => started,
         () = &mut stop_signal => return Ok(None),
     };
     let node = node.map_err(|error| match error {
-        StartError::AlreadyRunning if kept => Exit::Taken.silently(),
-        StartError::AlreadyRunning => Exit::Failed.because(format!(
-            "a node is already running in {}. End it with `kill {}`, which keeps all work, and serve again. Or set TROUPE_HOME to another folder.",
-            home.path().display(),
-            files::recorded_pid(&home).map_or_else(|| "PID".to_owned(), |pid| pid.to_string())
-        )),
+        StartError::AlreadyRunning => Exit::Taken.silently(),
         StartError::Refused(refusal) => refusal.into(),
     })?;
     log.follow_rules(node.log_rules());
@@ -112,13 +110,13 @@ async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<E
 }
 
 /// Retries while the lock's holder is not listening: a repair, or a node that is starting or stopping.
-async fn start(home: &Home, options: NodeOptions) -> Result<Node, StartError> {
+async fn start(home: &Home, keeper: KeeperLink, options: NodeOptions) -> Result<Node, StartError> {
     loop {
-        let started = Node::start(home.clone(), options.clone()).await;
+        let started = Node::start_under(Some(keeper.clone()), home.clone(), options.clone()).await;
         let nobody_listens = async || {
             matches!(
                 timeout(LOCK_RETRY, Client::connect(home, &Default::default())).await,
-                Ok(Err(ClientError::NoNode))
+                Ok(Err(ClientError::NoNode | ClientError::Disconnected(_)))
             )
         };
         if !matches!(started, Err(StartError::AlreadyRunning)) || !nobody_listens().await {
@@ -126,12 +124,4 @@ async fn start(home: &Home, options: NodeOptions) -> Result<Node, StartError> {
         }
         tokio::time::sleep(LOCK_RETRY).await;
     }
-}
-
-async fn stdin_closed(watched: bool) {
-    if !watched {
-        return future::pending().await;
-    }
-    // A read error counts as end of input.
-    let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
 }

@@ -176,6 +176,8 @@ mod tests {
             warning: None,
             standby: None,
             context: None,
+            jobs: Vec::new(),
+            memory: 0,
             goal: None,
             autonomous: None,
             status,

@@ -50,6 +50,10 @@ pub(crate) fn sections(entry: &Entry, mut section: impl FnMut(Style, &str, &str)
             section(colour, &format!("{word} ({} ms)", result.millis), &result.output);
         }
         Item::Exec { code } => section(plain().magenta(), "cell from user", code),
+        Item::Shell { command, result, .. } => {
+            section(plain().magenta(), "command from user", command);
+            section(plain(), &format!("its output ({} ms)", result.millis), &result.output);
+        }
         Item::TurnEnded { outcome } => match outcome {
             Outcome::Answered { .. } => section(plain().dim(), "turn ended", ""),
             Outcome::Failed { reason } => section(plain().red(), "turn failed", reason),

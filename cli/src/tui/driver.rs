@@ -148,11 +148,10 @@ impl Driver {
                     self.cluster_stream.spawn(backend.follow_cluster());
                 }
             }
-            Effect::Exec { agent, code } => {
-                self.shell
-                    .spawn(async move { backend.report(Event::Executed(backend.exec(agent, code).await)) });
+            Effect::Shell { command, agent, line } => {
+                drop(self.shell.spawn(backend.shell(command, agent, line)))
             }
-            Effect::AbandonExec => self.shell = JoinSet::new(),
+            Effect::AbandonShells => self.shell = JoinSet::new(),
             Effect::Export { agent, file } => {
                 self.calls
                     .spawn(async move { backend.report(Event::Said(backend.export(agent, file).await)) });

@@ -9,8 +9,9 @@ use tokio::{
 };
 use troupe_config::{Login, Provider};
 use troupe_protocol::{
-    AgentId,
+    AgentId, CommandId,
     client::{AgentInfo, NewRoot, Reply, Request},
+    jobs::JobId,
 };
 
 use super::{app::Event, status::Link};
@@ -57,13 +58,22 @@ impl Backend {
         self.connect().await?.call(&request).await
     }
 
-    /// Its output reaches the screen through the transcript.
-    pub(super) async fn exec(&self, agent: AgentId, code: String) -> Result {
-        let request = Request::Exec { agent: agent.to_string(), code };
-        let last = self.connect().await?.attempt(&request, |_| Ok(Flow::More)).await?;
-        last.map(drop).ok_or_else(|| {
-            Exit::Failed.because("the node restarted, so the command may have run only in part")
-        })
+    pub(super) async fn shell(self, command: CommandId, agent: AgentId, line: String) {
+        let (job, request) =
+            (JobId::new(agent, command.0), Request::Shell { command, agent: agent.to_string(), line });
+        let on_reply = |reply| {
+            if let Reply::Output { text } = reply {
+                self.report(Event::ShellOutput(job, text));
+            }
+            Ok(Flow::More)
+        };
+        let run = async {
+            let last = self.connect().await?.attempt(&request, on_reply).await?;
+            last.map(drop).ok_or_else(|| {
+                Exit::Failed.because("the node restarted. If the command had begun it goes on, and its output shows when it ends")
+            })
+        };
+        self.report(Event::ShellEnded(job, run.await));
     }
 
     pub(super) async fn export(&self, agent: AgentId, file: Option<String>) -> Result<String> {

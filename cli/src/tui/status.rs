@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use ratatui::text::{Line, Span};
-use troupe_protocol::{Timestamp, agent::Status, client::AgentInfo, conversation::Usage, goals::GoalStatus};
+use troupe_protocol::{
+    Timestamp, agent::Status, client::AgentInfo, conversation::Usage, goals::GoalStatus, jobs::JobKind,
+};
 
 use super::Theme;
 use crate::terminal::{
     family,
-    text::{one_line, tokens},
+    text::{self, count, one_line, tokens},
 };
 
 const SEPARATOR: &str = " · ";
 /// The percentage of a limit from which usage is highlighted.
 const NEARLY_FULL: u64 = 85;
+const JOB_ROWS: usize = 3;
 
 /// The state of the UI's connection to its node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -55,9 +58,28 @@ pub(super) fn activity(
         (Status::Queued, _) => Span::styled("queued behind its siblings", theme.dim),
         (Status::Running, _) if doing.is_empty() => Span::styled(format!("{spinner} working"), theme.accent),
         (Status::Running, _) => Span::styled(format!("{spinner} {doing}"), theme.accent),
+        (Status::Idle, _) if agent.jobs.iter().any(|job| job.kind == JobKind::Task) => {
+            Span::styled("waiting for its jobs", theme.accent)
+        }
         (Status::Idle, _) if !agent.settled => Span::styled("waiting for its children", theme.accent),
         (Status::Idle, _) => Span::styled("idle", theme.dim),
     }
+}
+
+/// A line for each running job of the agent's own, as far as there is room.
+pub(super) fn jobs(agent: &AgentInfo, theme: &Theme, now: Timestamp) -> Vec<Line<'static>> {
+    let jobs: Vec<_> = agent.jobs.iter().filter(|job| job.kind != JobKind::User).collect();
+    let lines = jobs.iter().take(JOB_ROWS).map(|job| {
+        let label = if job.kind == JobKind::Service { "service" } else { "job" };
+        let time = text::duration(Duration::from_secs(now.millis_since(job.started) / 1000));
+        let heading = Span::styled(format!(" ▸ {label} {} · {time} · ", job.id), theme.dim);
+        Line::from(vec![heading, Span::raw(one_line(&job.command))])
+    });
+    let hidden = jobs.len().saturating_sub(JOB_ROWS);
+    let more = (hidden > 0).then(|| {
+        Line::styled(format!(" ▸ {}; `troupe jobs` lists all", count(hidden, "later job")), theme.dim)
+    });
+    lines.chain(more).collect()
 }
 
 /// The status line. If it does not fit, the facts with the highest rank number are dropped.

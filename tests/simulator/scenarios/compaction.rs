@@ -200,7 +200,7 @@ fn a_crash_or_a_move_does_not_lose_a_compaction_that_was_asked_for() {
     assert!(is_compacting(&scene) && scene.agent(ROOT).is_busy() && !scene.agent(ROOT).is_at_rest());
 
     scene.effects(ROOT);
-    scene.input(ROOT, Input::Recovered { running: vec![], finished: vec![] });
+    scene.input(ROOT, Input::Recovered { running: vec![], finished: vec![], adopted: None });
     assert!(matches!(scene.effects(ROOT)[..], [Effect::Summarize(_)]));
 
     scene.act(ROOT, |step| step.begin_leaving(NODE, 0)).unwrap();

@@ -62,7 +62,7 @@ fn go_on_without(mut scene: Scene, id: AgentId, lost: usize) {
     let earlier_cells = codes(&member.effects);
     member.journal[lost] = (now, Event::Lost);
     *member = Member::new(replay(id, &member.journal));
-    scene.input(id, Input::Recovered { running: vec![], finished: vec![] });
+    scene.input(id, Input::Recovered { running: vec![], finished: vec![], adopted: None });
     finish(&mut scene);
     scene.send(USER_OUTBOX, id, "are you there?");
     finish(&mut scene);

@@ -9,7 +9,7 @@ use troupe_protocol::{AgentId, NodeId, agent::Workspace, conversation::Message};
 use super::scene::{Member, ROOT, Scene, USER_OUTBOX};
 use crate::fixtures::context;
 
-const RECOVERED: Input = Input::Recovered { running: Vec::new(), finished: Vec::new() };
+const RECOVERED: Input = Input::Recovered { running: Vec::new(), finished: Vec::new(), adopted: None };
 
 struct Family {
     scene: Scene,

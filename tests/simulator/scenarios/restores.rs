@@ -34,7 +34,7 @@ fn before_its_next_cell_the_model_learns_what_a_restore_lacks() {
     scene.finish_cell(ROOT, "");
     scene.call(ROOT, &["deploy()"]);
     scene.kernel_live = false;
-    scene.input(ROOT, Input::Recovered { running: vec![], finished: vec![] });
+    scene.input(ROOT, Input::Recovered { running: vec![], finished: vec![], adopted: None });
     let missing = vec![MissingName { name: "log".into(), reason: "it is an open file".into() }];
     restore(
         &mut scene,
@@ -59,7 +59,7 @@ fn a_reply_that_outlives_its_worker_is_not_asked_for_again() {
     let [Effect::Ask(attempt)] = scene.effects(ROOT)[..] else { panic!("no request") };
 
     scene.act(ROOT, |step| {
-        step.input(Input::Recovered { running: vec![], finished: vec![] });
+        step.input(Input::Recovered { running: vec![], finished: vec![], adopted: None });
         step.input(Input::Replied { attempt, reply: answer("done") });
     });
 
@@ -103,10 +103,16 @@ fn a_new_worker_takes_over_a_cell_that_runs_or_has_finished() {
     let mut scene = Scene::new();
     scene.call(ROOT, &["slow"]);
     scene.effects(ROOT);
-    scene.input(ROOT, Input::Recovered { running: vec![1], finished: vec![] });
+    scene.input(ROOT, Input::Recovered { running: vec![1], finished: vec![], adopted: None });
     assert_eq!(scene.effects(ROOT), []);
-    scene
-        .input(ROOT, Input::Recovered { running: vec![], finished: vec![(1, result(CellStatus::Ok, "ok"))] });
+    scene.input(
+        ROOT,
+        Input::Recovered {
+            running: vec![],
+            finished: vec![(1, result(CellStatus::Ok, "ok"))],
+            adopted: None,
+        },
+    );
     scene.check(ROOT, &["> slow", "= ok"]);
 }
 
@@ -117,7 +123,7 @@ fn a_new_worker_closes_a_kernel_that_outlived_a_stop() {
     scene.control(ROOT, Control::Stop);
     let closes = |scene: &mut Scene, running: &[u64]| {
         scene.effects(ROOT);
-        scene.input(ROOT, Input::Recovered { running: running.to_vec(), finished: vec![] });
+        scene.input(ROOT, Input::Recovered { running: running.to_vec(), finished: vec![], adopted: None });
         scene.effects(ROOT).contains(&Effect::CloseKernel)
     };
     assert!(closes(&mut scene, &[1]) && closes(&mut scene, &[]));

@@ -215,7 +215,7 @@ fn week(seed: u64) {
             (member.request, member.cell) = (None, None);
             let outage = if random.u8(..8) == 0 { random.u64(..9 * HOUR) } else { random.u64(..MINUTE) };
             scene.now = scene.now.plus_millis(outage).min(end);
-            scene.input(ROOT, Input::Recovered { running: Vec::new(), finished: Vec::new() });
+            scene.input(ROOT, Input::Recovered { running: Vec::new(), finished: Vec::new(), adopted: None });
         }
     }
     set_clock(&mut scene, end);

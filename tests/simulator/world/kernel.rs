@@ -33,7 +33,11 @@ impl Kernel {
     }
 
     pub(super) fn report(&self) -> Input {
-        Input::Recovered { running: self.cells.clone().into(), finished: self.finished.clone().into() }
+        Input::Recovered {
+            running: self.cells.clone().into(),
+            finished: self.finished.clone().into(),
+            adopted: None,
+        }
     }
 
     pub(super) fn lose_with_its_node(&mut self) {

@@ -293,6 +293,15 @@ pub struct Summary {
     pub resolved_reviews: usize,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub timers: TimerSummary,
+    /// The first of its running jobs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<crate::jobs::Job>,
+    /// It has had a job, which may have ended.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub has_had_jobs: bool,
+    /// The bytes that its kernel and its processes use.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub memory: u64,
     /// The latest revision of its family's harness, if it is a root.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub harness_revision: u64,

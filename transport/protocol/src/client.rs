@@ -19,6 +19,7 @@ use crate::{
     goals::{AutonomyInfo, GoalInfo, Mission},
     harness::{self, HarnessAction, Revision},
     host::Placement,
+    jobs::{Job, JobId, JobInfo},
     mail::{Control, LetterKind, Mode, Receipt, Sender},
     models::ModelInfo,
     replica::Standby,
@@ -77,6 +78,24 @@ pub enum Request {
     /// Streams `Output` and ends with `Executed`. It is never safe to send twice. Abandoning it
     /// interrupts the cell.
     Exec { agent: String, code: String },
+    /// Runs a shell command in the agent's folder, beside its cells. Streams `Output` and ends with `Executed`.
+    /// Abandoning it ends the command. It is a job, whose id ends with the last 8 digits of `command`.
+    Shell { command: CommandId, agent: String, line: String },
+    /// The running jobs of one agent or of the whole cluster, and with `all` the latest that have ended too. Ends with
+    /// `Jobs`, oldest first.
+    Jobs {
+        agent: Option<String>,
+        #[serde(default)]
+        all: bool,
+    },
+    /// Streams a job's log as `Output`, with `follow` until the job ends. Ends with `Jobs`, holding that one.
+    JobLog {
+        id: JobId,
+        #[serde(default)]
+        follow: bool,
+    },
+    /// Sends a job SIGTERM, and SIGKILL after 5 s. Ends with `Jobs`, holding that one, once it has ended.
+    KillJob { id: JobId },
     /// Ends with `Agent`.
     Find { agent: String },
     /// Ends with `Agents`, oldest first. Without `all`, families that are wholly stopped are left out.
@@ -275,6 +294,9 @@ pub enum Reply {
     Timers {
         timers: Vec<TimerInfo>,
     },
+    Jobs {
+        jobs: Vec<JobInfo>,
+    },
     /// Oldest first. With `earlier`, there are more before these.
     Page {
         entries: Vec<Entry>,
@@ -367,6 +389,12 @@ pub struct AgentInfo {
     pub autonomous: Option<Box<AutonomyInfo>>,
     /// How full its context is.
     pub context: Option<crate::compaction::ContextUse>,
+    /// The first 16 of its running jobs.
+    #[serde(default)]
+    pub jobs: Vec<Job>,
+    /// The bytes that its kernel, its jobs and their processes use.
+    #[serde(default)]
+    pub memory: u64,
     pub settled: bool,
     /// Messages in its inbox.
     pub waiting: usize,

@@ -12,6 +12,7 @@ use crate::{
     conversation::{Image, Thinking},
     goals::NewGoal,
     harness::{Change, Kind, RefineRequest, Scope},
+    jobs::JobId,
     mail::{Mode, Relation},
     timers::TimerChange,
     tools::{FailedCall, Fallback, StepResult, ToolFault, ToolFaultKind},
@@ -109,6 +110,8 @@ pub enum HostCall {
     CallMcpTool { server: String, tool: String, arguments: String },
     /// A list of the variables in the kernel's environment whose values must not reach a disk.
     SecretNames,
+    /// Null. The caller has the job's result or has killed it, so the job's end brings no notice.
+    TakeJob { job: JobId },
     /// A [`crate::goals::GoalReport`], as for the next two.
     GetGoal,
     /// Refused while there is one that is not complete.

@@ -13,6 +13,12 @@ pub struct IdError {
     expected: &'static str,
 }
 
+impl IdError {
+    pub(crate) fn new(text: &str, expected: &'static str) -> Self {
+        Self { text: text.to_owned(), expected }
+    }
+}
+
 macro_rules! schema_as_text {
     ($name:ident, $pattern:literal) => {
         #[cfg(test)]
@@ -27,6 +33,8 @@ macro_rules! schema_as_text {
         }
     };
 }
+
+pub(crate) use schema_as_text;
 
 macro_rules! random_id {
     ($(#[$doc:meta])* $name:ident, $expected:literal) => {
@@ -44,7 +52,7 @@ macro_rules! random_id {
                 let well_formed = text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
                 match u64::from_str_radix(text, 16) {
                     Ok(number) if well_formed => Ok(Self(number)),
-                    _ => Err(IdError { text: text.to_owned(), expected: $expected }),
+                    _ => Err(IdError::new(text, $expected)),
                 }
             }
         }
@@ -106,7 +114,7 @@ impl FromStr for MessageId {
             let (to, seq) = rest.split_once('-')?;
             Some(Self { from: from.parse().ok()?, to: to.parse().ok()?, seq: seq.parse().ok()? })
         };
-        parse().ok_or_else(|| IdError { text: text.to_owned(), expected: "a message id" })
+        parse().ok_or_else(|| IdError::new(text, "a message id"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a node says to its template and kernel processes, and what they say back.
+//! What a keeper says to its template and kernel processes, and what they say back.
 //!
 //! A frame is a big-endian `u32` length and that many bytes of JSON, at most
 //! [`crate::limits::FRAME_BYTES`]. The other side is `python/troupe_kernel`.
@@ -12,9 +12,10 @@ use crate::{
     agent::ContextFormat,
     conversation::{CellStatus, Restored},
     environment::Environment,
+    jobs::NewJob,
 };
 
-/// The template states its version first, and the node refuses any other.
+/// The template states its version first, and the keeper refuses any other.
 pub const VERSION: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -76,6 +77,10 @@ pub enum ToKernel {
     Sleep,
     /// Answered by any number of `Saving`, then `MayEnd`. A running cell goes no further.
     Close,
+    /// For the processes of a job.
+    Signal {
+        number: i32,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -101,6 +106,9 @@ pub struct Start {
     pub packages: Option<PathBuf>,
     /// The project's interpreter, which is a symlink to the template's.
     pub python: Option<PathBuf>,
+    /// The process runs this job and no cells. It answers with `JobStarted` or `NotReady`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<NewJob>,
 }
 
 /// Set if the agent works in a copy of a folder. Paths in its environment are then redirected to the copy.
@@ -155,8 +163,20 @@ pub enum FromKernel {
         id: u64,
         call: Value,
     },
+    /// As `Call`, for a [`crate::jobs::JobCall`].
+    JobCall {
+        id: u64,
+        call: Value,
+    },
     Cancel {
         id: u64,
+    },
+    JobStarted {
+        pid: u32,
+    },
+    /// The job's shell has ended. The process stays for as long as any that the job has left behind.
+    JobExited {
+        code: i32,
     },
     /// The save that a close waits for is still going.
     Saving,

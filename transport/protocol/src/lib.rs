@@ -14,6 +14,7 @@ pub mod goals;
 pub mod harness;
 pub mod host;
 mod ids;
+pub mod jobs;
 pub mod kernel;
 pub mod limits;
 pub mod mail;

@@ -44,6 +44,13 @@ pub enum Item {
     Exec {
         code: String,
     },
+    /// A user's shell command has ended. The model does not see it.
+    Shell {
+        job: crate::jobs::JobId,
+        command: String,
+        #[serde(flatten)]
+        result: CellResult,
+    },
     TurnEnded {
         outcome: Outcome,
     },

@@ -116,7 +116,8 @@ impl Ledger {
     fn earlier(&self, origin: &Origin) -> Option<Revised> {
         origin.key.as_ref()?;
         let revision = self.revisions.iter().rfind(|revision| revision.origin.key == origin.key)?;
-        Some(Revised { revision: Some(revision.clone()), entry: None })
+        let entry = revision.edits.last().and_then(Edit::entry).cloned();
+        Some(Revised { revision: Some(revision.clone()), entry })
     }
 
     fn numbered(&self, number: u64) -> Result<&Revision, Refusal> {

@@ -105,6 +105,7 @@ fn own_records(objects: &[(usize, Value)], skipped: &mut Vec<usize>) -> Records 
                 records.close(at, &call_id, result, Vec::new());
                 continue;
             }
+            Item::Shell { job, command, result } => Event::ShellEnded { id: job, command, result },
             Item::Exec { code } => {
                 execs_begun += 1;
                 Event::ExecStarted { cell: execs_begun, code }

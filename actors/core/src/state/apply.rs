@@ -229,6 +229,11 @@ impl Agent {
             Event::ExecEnded { cell, .. } => self.cells.finish(*cell, at),
             Event::VariablesLost => self.cells.loss_unheard = true,
 
+            Event::JobStarted { job } => self.jobs.start(job.clone(), self.arrival_epoch),
+            Event::JobMatched { id } => self.jobs.update(*id, |kept| kept.has_matched = true),
+            Event::JobTaken { id } => self.jobs.update(*id, |kept| kept.is_taken = true),
+            Event::JobEnded { id, end } => self.jobs.end(*id, *end, self.version + 1),
+
             Event::Briefed { briefing } => {
                 self.briefing.take_in(briefing);
                 self.enter(Phase::Unblocked);
@@ -321,7 +326,7 @@ impl Agent {
                 self.end_departure();
             }
 
-            Event::KernelSlept | Event::Omitted => {}
+            Event::KernelSlept | Event::Omitted | Event::ShellEnded { .. } | Event::Called { .. } => {}
             Event::Lost => self.lose_record(at),
         }
     }

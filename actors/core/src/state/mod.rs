@@ -11,6 +11,7 @@ mod conversation;
 mod goal;
 mod harness;
 mod inbox;
+mod jobs;
 mod mail;
 mod repair;
 mod repeats;
@@ -63,6 +64,8 @@ pub struct Agent {
     pub(crate) mail: MailState,
     pub(crate) children: Children,
     pub(crate) cells: Cells,
+    #[serde(default)]
+    pub(crate) jobs: jobs::Jobs,
     #[serde(default)]
     pub(crate) tools: tools::Tools,
     #[serde(default, rename = "drive")]
@@ -237,6 +240,7 @@ impl Agent {
     /// It has work that goes on without any further input, so a node that starts must wake it.
     pub fn is_busy(&self) -> bool {
         self.needs_kernel()
+            || self.jobs.running().next().is_some()
             || self.has_compaction_due()
             || self.is_refining()
             || self.departure.is_some()
@@ -277,7 +281,7 @@ impl Agent {
             && self.cells.unfinished_execs().next().is_none()
     }
 
-    pub(crate) fn is_sealed(&self) -> bool {
+    pub fn is_sealed(&self) -> bool {
         self.departure.is_some_and(|departure| departure.sealed)
     }
 

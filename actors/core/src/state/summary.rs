@@ -42,6 +42,8 @@ impl Agent {
             open_reviews: self.tools.open_reviews(),
             resolved_reviews: self.tools.reviews.len() - self.tools.open_reviews(),
             timers: self.timer_summary(),
+            jobs: self.jobs.for_a_row(),
+            has_had_jobs: !self.jobs.is_empty(),
             harness_revision: self.ledger().revision(),
             forgotten: self.forgotten,
             epoch: self.epoch,
@@ -74,6 +76,9 @@ impl Agent {
         }
         if let Some(activity) = self.continuation_activity() {
             return activity.to_owned();
+        }
+        if let (None, Some(job)) = (self.phase(), self.jobs.tasks().next()) {
+            return format!("waiting for `{}`", headline(&job.command));
         }
         match (self.phase(), self.children.unsettled(), &self.outcome) {
             (Some(Phase::Running(cell)), ..) => self.cells.headline(cell).to_owned(),

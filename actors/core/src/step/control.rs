@@ -83,7 +83,7 @@ impl Step<'_> {
         self.halt_with(outcome, &Body::Halt);
     }
 
-    /// Ends the turn, the kernel and the descendants' work. Waiting mail stays.
+    /// Ends the turn, the kernel, the jobs and the descendants' work. Waiting mail stays.
     fn halt_with(&mut self, outcome: Outcome, for_children: &Body) {
         if self.require_alive().is_err() {
             return;
@@ -124,6 +124,7 @@ impl Step<'_> {
         self.abandon_compaction(false);
         self.effect(Effect::CancelRequest);
         self.close_kernel();
+        self.effect(Effect::KillJobs);
         for child in self.agent.children.ids() {
             self.post(child, for_children.clone());
         }

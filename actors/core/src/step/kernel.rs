@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use troupe_protocol::{
-    Refusal, RefusalKind,
+    CommandId, Refusal, RefusalKind,
     agent::Outcome,
     conversation::{CellResult, CellStatus, Image, Restored},
     limits::{CELL_IMAGES, IMAGE_BYTES},
@@ -15,7 +15,7 @@ use super::{
     turn::{interrupted, synthetic_result},
 };
 use crate::{
-    Effect, Event, ResultMode,
+    Effect, Event, ResultMode, prompt,
     state::{Life, Phase},
 };
 
@@ -41,6 +41,20 @@ impl Step<'_> {
         self.emit(Event::ExecStarted { cell, code: code.clone() });
         self.effect(Effect::RunCell { cell, code, by_user: true });
         Ok(cell)
+    }
+
+    /// Runs what a call from Python asks for. If that makes any record, the answer is stored with it.
+    pub fn record_call<T: serde::Serialize>(
+        &mut self,
+        call: CommandId,
+        act: impl FnOnce(&mut Self) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let before = self.agent.version;
+        let answer = act(self)?;
+        if let (true, Ok(answer)) = (self.agent.version > before, serde_json::to_value(&answer)) {
+            self.emit(Event::Called { call, answer });
+        }
+        Ok(answer)
     }
 
     pub fn attach(&mut self, image: Image) -> Result<(), Refusal> {
@@ -70,14 +84,19 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn recover(&mut self, running: &[u64], finished: Vec<(u64, CellResult)>) {
+    pub(super) fn recover(
+        &mut self,
+        running: &[u64],
+        finished: Vec<(u64, CellResult)>,
+        adopted: Option<u64>,
+    ) {
         for (cell, result) in finished {
             self.finish_cell(cell, result);
         }
         if self.has_missed_a_close(running) {
             self.close_kernel();
         }
-        if !self.context.kernel_live {
+        if !self.context.kernel_live || adopted.is_some() {
             self.forfeit_claims();
         }
         if self.agent.repaired {
@@ -86,7 +105,10 @@ impl Step<'_> {
         self.ask_for_summary();
         let mut unfinished: Vec<u64> = self.agent.cells.unfinished_execs().collect();
         match self.agent.phase() {
-            Some(Phase::Running(cell)) => unfinished.push(cell),
+            Some(Phase::Running(cell)) => match self.code_of_unbegun(cell, running, adopted) {
+                Some(code) => self.effect(Effect::RunCell { cell, code, by_user: false }),
+                None => unfinished.push(cell),
+            },
             Some(Phase::Asking(_)) if !self.context.kernel_live && self.agent.cells.last_finished > 0 => {
                 self.emit(Event::Restoring);
                 self.effect(Effect::RestoreKernel);
@@ -113,6 +135,14 @@ impl Step<'_> {
             let answered = children.iter().filter(|child| child.answer().is_some());
             self.decision.effects.extend(answered.map(|child| Effect::WriteResult(child.id)));
         }
+    }
+
+    /// The model's cell may have been recorded, and the node lost before the kernel got it.
+    fn code_of_unbegun(&self, cell: u64, running: &[u64], adopted: Option<u64>) -> Option<String> {
+        let is_wanted =
+            self.agent.turn.as_ref().is_some_and(|turn| !turn.interrupted) && !self.agent.repaired;
+        let is_unbegun = adopted.is_some_and(|last_begun| cell > last_begun) && !running.contains(&cell);
+        prompt::code_of(self.agent.conversation.next_call().filter(|_| is_wanted && is_unbegun)?).ok()
     }
 
     /// The last worker may have died between the commit of a halt and its effects.

@@ -8,6 +8,7 @@ mod family;
 mod goal;
 mod harness;
 mod hops;
+mod jobs;
 mod kernel;
 mod moving;
 mod receive;
@@ -79,7 +80,8 @@ impl Step<'_> {
             | Input::Terms { attempt, .. }
             | Input::BriefingNeeded { attempt, .. }
                 if self.agent.phase() != Some(Phase::Asking(attempt)) => {}
-            Input::Recovered { running, finished } => self.recover(&running, finished),
+            Input::Recovered { running, finished, adopted } => self.recover(&running, finished, adopted),
+            Input::Jobs(reports) => reports.into_iter().for_each(|report| self.take_job_report(report)),
             Input::Replied { reply, .. } => self.take_reply(reply),
             Input::Parked { .. } if self.agent.parked_since().is_some() => {}
             Input::Parked { reason, .. } => self.emit(Event::Parked { reason }),

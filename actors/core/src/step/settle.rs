@@ -37,6 +37,10 @@ impl Step<'_> {
         if !self.agent.run.open || self.has_work() {
             return;
         }
+        // It was only waiting for a job from a user's cell.
+        if self.agent.outcome.is_none() && self.agent.is_blank() && self.agent.run.number > 1 {
+            return self.emit(Event::Settled);
+        }
         let outcome = self.agent.outcome.clone().unwrap_or_else(|| {
             let reason = "its task was lost to damage in the journal. Send it the task again.".to_owned();
             self.end_turn(Outcome::Failed { reason: reason.clone() });
@@ -65,6 +69,7 @@ impl Step<'_> {
                 agent.turn.is_some()
                     || ((agent.inbox.is_worth_a_turn() || agent.due().is_some()) && !self.is_at_hop_limit())
                     || agent.children.unsettled() > 0
+                    || agent.jobs.tasks().next().is_some()
                     || agent.mail.pending().any(|to| agent.awaits_ack_from(to))
             }
         }

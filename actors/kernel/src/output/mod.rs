@@ -1,6 +1,7 @@
 //! Reads a kernel's stdout and stderr, and splits the text by cell.
 
 mod capture;
+mod filter;
 mod sanitize;
 mod tail;
 
@@ -14,8 +15,9 @@ use std::{
 
 use tokio::{net::unix::pipe, time::Instant};
 
-use self::{capture::Capture, sanitize::Sanitizer, tail::Tail};
-use crate::{Folder, Keys, keys::Blanker, system};
+use self::capture::Capture;
+pub(crate) use self::{filter::Filter, tail::Tail};
+use crate::{Folder, Keys, system};
 
 const READ_BYTES: usize = 64 * 1024;
 /// How much of what is printed between cells is kept for the next one.
@@ -31,9 +33,7 @@ pub(crate) struct Output {
     /// `None` once every writer has closed it.
     pipe: Option<pipe::Receiver>,
     session_dir: PathBuf,
-    sanitizer: Sanitizer,
-    /// After the sanitizer, so that a colour code in the middle of a key does not hide it.
-    blanker: Blanker,
+    filter: Filter,
     cell: Option<Capture>,
     between_cells: Tail,
     /// What `between_cells` held when the cell was sent, in case the cell never starts.
@@ -47,7 +47,7 @@ impl Output {
         Self {
             pipe: Some(pipe),
             session_dir: session_dir.to_owned(),
-            blanker: Blanker::new(keys),
+            filter: Filter::new(keys),
             between_cells: Tail::new(BETWEEN_CELLS_BYTES),
             ..Self::default()
         }
@@ -115,6 +115,12 @@ impl Output {
         }
     }
 
+    /// Adds a line from Troupe after what has been printed so far.
+    pub(crate) async fn remark(&mut self, text: &str) {
+        self.drain().await;
+        self.record(&format!("\n[{text}]\n")).await;
+    }
+
     /// The text added to the head of the cell's output since the last call.
     pub(crate) fn take_streamed(&mut self) -> Option<String> {
         (!self.streamed.is_empty()).then(|| mem::take(&mut self.streamed))
@@ -168,12 +174,12 @@ impl Output {
     }
 
     async fn accept(&mut self, bytes: &[u8]) {
-        let text = self.blanker.feed(self.sanitizer.feed(bytes));
+        let text = self.filter.feed(bytes);
         self.record(&text).await;
     }
 
     async fn flush(&mut self) {
-        let text = self.blanker.feed(mem::take(&mut self.sanitizer).finish()) + &self.blanker.finish();
+        let text = self.filter.flush();
         self.record(&text).await;
     }
 

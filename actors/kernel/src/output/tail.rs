@@ -3,18 +3,18 @@
 use troupe_protocol::text;
 
 #[derive(Default)]
-pub(super) struct Tail {
+pub(crate) struct Tail {
     limit: usize,
     text: String,
     total: u64,
 }
 
 impl Tail {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         Self { limit, text: String::new(), total: 0 }
     }
 
-    pub(super) fn push(&mut self, text: &str) {
+    pub(crate) fn push(&mut self, text: &str) {
         self.total += text.len() as u64;
         self.text.push_str(text);
         // Trimming only at twice the limit keeps the cost of a push constant on average.
@@ -23,11 +23,11 @@ impl Tail {
         }
     }
 
-    pub(super) fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         text::tail(&self.text, self.limit)
     }
 
-    pub(super) fn dropped(&self) -> u64 {
+    pub(crate) fn dropped(&self) -> u64 {
         self.total - self.text().len() as u64
     }
 }

@@ -24,7 +24,7 @@ const BOOTSTRAP: &str = "import sys; sys.path[0] = sys.argv[1]; \
                          __import__('troupe_kernel.' + sys.argv[2], fromlist=['main']).main(*sys.argv[3:])";
 
 /// An interpreter with IPython and cloudpickle, and the unpacked driver.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Python {
     executable: PathBuf,
     driver: PathBuf,
@@ -117,13 +117,26 @@ impl Python {
 
     /// Checks the interpreter again, and rebuilds a broken environment, after a template failed to start.
     pub(crate) async fn repair(&self) -> Result<Python, PythonError> {
-        if self.borrowed_packages.is_some() {
-            return Self::of_project(&self.executable, &self.origin, |step| tracing::info!("{step}")).await;
-        }
-        if self.origin.get(CHOICE_VARIABLE).is_none() {
-            SharedEnvironment::within(&cache_folder(&self.origin)?).invalidate();
-        }
-        Self::ensure(&self.origin, |step| tracing::info!("{step}")).await
+        let progress = |step| tracing::info!("{step}");
+        let repaired = if self.borrowed_packages.is_some() {
+            Self::of_project(&self.executable, &self.origin, progress).await?
+        } else {
+            if self.origin.get(CHOICE_VARIABLE).is_none() {
+                SharedEnvironment::within(&cache_folder(&self.origin)?).invalidate();
+            }
+            Self::ensure(&self.origin, progress).await?
+        };
+        // The driver may be that of a node from a later release.
+        Ok(Python { driver: self.driver.clone(), ..repaired })
+    }
+
+    /// Two with the same key can share a template.
+    pub(crate) fn key(&self) -> [Option<PathBuf>; 3] {
+        [Some(self.executable.clone()), Some(self.driver.clone()), self.borrowed_packages.clone()]
+    }
+
+    pub(crate) fn environment(&self) -> &Environment {
+        &self.origin
     }
 
     /// Runs `main` of a module of the driver. `-E` keeps a project's `PYTHON*` variables from breaking it.

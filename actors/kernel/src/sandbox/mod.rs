@@ -18,7 +18,7 @@ use troupe_protocol::kernel::Confinement;
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm"];
 
 /// Every path must be absolute, with no symlink among its parents. A symlink at the end is not followed.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Sandbox {
     /// Neither read nor written. All else can be read.
     pub hidden: Vec<PathBuf>,

@@ -1,7 +1,7 @@
 //! The Python API, against a node that the tests play.
 
 use serde_json::{Value, json};
-use troupe_kernel::{Kernel, KernelEvent};
+use troupe_kernel::{Command, Kernel, KernelEvent};
 use troupe_protocol::{
     Refusal, RefusalKind,
     agent::ContextFormat,
@@ -70,19 +70,21 @@ fn answer(call: &HostCall) -> Result<Value, Refusal> {
         | HostCall::CheckMcpServer { .. }
         | HostCall::McpTools { .. }
         | HostCall::CallMcpTool { .. }
+        | HostCall::TakeJob { .. }
         | HostCall::SecretNames => panic!("the scenarios try `tools` against a real node"),
     })
 }
 
 /// Returns the last line of the cell's output, and its calls.
 async fn serve(stage: &Stage, kernel: &Kernel, code: &str) -> (String, Vec<HostCall>) {
-    kernel.run(stage.cell(code));
+    kernel.send(Command::Run(stage.cell(code)));
     let mut calls = Vec::new();
     loop {
         match next(kernel).await {
             KernelEvent::Call { id, call } => {
-                kernel.answer(id, answer(&call));
-                calls.push(*call);
+                let call: HostCall = serde_json::from_value(call).unwrap();
+                kernel.send(Command::Answer { id, result: answer(&call) });
+                calls.push(call);
             }
             KernelEvent::Finished(result) => {
                 // From Python 3.14, pickle adds notes below an error.
@@ -97,7 +99,7 @@ async fn serve(stage: &Stage, kernel: &Kernel, code: &str) -> (String, Vec<HostC
 
 async fn next_call(kernel: &Kernel) -> (u64, HostCall) {
     match next(kernel).await {
-        KernelEvent::Call { id, call } => (id, *call),
+        KernelEvent::Call { id, call } => (id, serde_json::from_value(call).unwrap()),
         other => panic!("{other:?}"),
     }
 }
@@ -203,18 +205,18 @@ async fn the_node_hears_when_python_stops_waiting() {
     let stage = Stage::new().await;
     let kernel = stage.kernel().await;
     for code in ["await rlm.query('q')", "list_children()"] {
-        kernel.run(stage.cell(code));
+        kernel.send(Command::Run(stage.cell(code)));
         let (id, _) = next_call(&kernel).await;
-        kernel.interrupt();
+        kernel.send(Command::Interrupt);
         assert_eq!(next(&kernel).await, KernelEvent::Cancelled { id });
-        kernel.answer(id, Ok(json!("too late")));
+        kernel.send(Command::Answer { id, result: Ok(json!("too late")) });
         assert_eq!(finished(&kernel).await.status, CellStatus::Interrupted);
     }
-    kernel.run(stage.cell("await rlm.collect(['a'], timeout=0.01)"));
+    kernel.send(Command::Run(stage.cell("await rlm.collect(['a'], timeout=0.01)")));
     loop {
         match next(&kernel).await {
-            KernelEvent::Call { id, call } if matches!(*call, HostCall::TakeOutcomes { .. }) => {
-                kernel.answer(id, Ok(Value::Null))
+            KernelEvent::Call { id, call } if call["method"] == "take_outcomes" => {
+                kernel.send(Command::Answer { id, result: Ok(Value::Null) })
             }
             KernelEvent::Finished(result) => break assert_has(&result.output, "TimeoutError: still at work"),
             _ => {}
@@ -226,11 +228,11 @@ async fn the_node_hears_when_python_stops_waiting() {
 async fn collect_waits_again_for_a_child_that_went_back_to_work() {
     let stage = Stage::new().await;
     let kernel = stage.kernel().await;
-    kernel.run(stage.cell("await rlm.collect(['a'])"));
+    kernel.send(Command::Run(stage.cell("await rlm.collect(['a'])")));
     for round in 0..4 {
         let (id, call) = next_call(&kernel).await;
         assert_eq!(matches!(call, HostCall::AwaitChildren { .. }), round % 2 == 0);
-        kernel.answer(id, if round == 3 { answer(&call) } else { Ok(Value::Null) });
+        kernel.send(Command::Answer { id, result: if round == 3 { answer(&call) } else { Ok(Value::Null) } });
     }
     assert_eq!(finished(&kernel).await.output, "['from a']\n");
 }

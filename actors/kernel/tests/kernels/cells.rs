@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use troupe_kernel::{Cell, KernelEvent};
+use troupe_kernel::{Cell, Command, KernelEvent};
 use troupe_protocol::{agent::ContextFormat, conversation::CellStatus, limits::FRAME_BYTES};
 
 use crate::stage::*;
@@ -171,7 +171,7 @@ async fn an_interrupt_ends_the_cell_and_keeps_the_variables() {
         "asyncio.run(hog())",
     ] {
         stage.start(&kernel, code).await;
-        kernel.interrupt();
+        kernel.send(Command::Interrupt);
         let result = finished(&kernel).await;
         assert_eq!(result.status, CellStatus::Interrupted);
         assert_has(&result.output, "interrupted. Its variables are kept");
@@ -179,16 +179,16 @@ async fn an_interrupt_ends_the_cell_and_keeps_the_variables() {
     stage.ok(&kernel, "async def mute(): open('hogging', 'w').close(); time.sleep(600)").await;
     stage.ok(&kernel, "task = asyncio.create_task(mute())").await;
     until("a task to hog the loop", || stage.work("hogging").exists()).await;
-    kernel.run(stage.cell("time.sleep(600)"));
+    kernel.send(Command::Run(stage.cell("time.sleep(600)")));
     // The first interrupt may come before the kernel knows that a cell waits.
     let result = loop {
-        kernel.interrupt();
+        kernel.send(Command::Interrupt);
         if let Ok(result) = tokio::time::timeout(Duration::from_millis(100), finished(&kernel)).await {
             break result;
         }
     };
     assert_has(&result.output, "Its variables are kept");
-    kernel.run(Cell { timeout: Duration::from_millis(50), ..stage.cell("time.sleep(600)") });
+    kernel.send(Command::Run(Cell { timeout: Duration::from_millis(50), ..stage.cell("time.sleep(600)") }));
     assert_has(&finished(&kernel).await.output, "interrupted at its timeout of 0.05 s");
     assert_eq!(stage.ok(&kernel, "kept").await, "1");
 }
@@ -199,10 +199,10 @@ async fn an_interrupt_that_races_a_cell_hits_that_cell_or_none() {
     let kernel = stage.kernel().await;
     stage.ok(&kernel, "import asyncio, time").await;
     for code in ["time.sleep(600)", "await asyncio.sleep(600)", "1", "await asyncio.sleep(0)"].repeat(25) {
-        kernel.run(stage.cell(code));
-        kernel.interrupt();
+        kernel.send(Command::Run(stage.cell(code)));
+        kernel.send(Command::Interrupt);
         assert_ne!(finished(&kernel).await.status, CellStatus::Error);
-        kernel.interrupt();
+        kernel.send(Command::Interrupt);
         assert_eq!(stage.ok(&kernel, "await asyncio.sleep(0, 2)").await, "2");
     }
 }
@@ -215,7 +215,7 @@ async fn an_interrupt_that_does_not_wake_python_still_ends_the_cell() {
     let code =
         "import os, signal\nsignal.siginterrupt(signal.SIGINT, False)\nprint('x')\nos.read(os.pipe()[0], 1)";
     stage.start(&kernel, code).await;
-    kernel.interrupt();
+    kernel.send(Command::Interrupt);
     assert_has(&finished(&kernel).await.output, "variables are kept");
 }
 
@@ -225,7 +225,7 @@ async fn an_interrupted_shell_cell_ends_its_own_processes_only() {
     let kernel = stage.kernel().await;
     let server = stage.ok(&kernel, "%%bash\ntrap '' INT; sleep 600 & echo $!").await;
     let pids = stage.start(&kernel, "%%bash\ntrap '' INT; sleep 600 & echo $$ $!; wait").await;
-    kernel.interrupt();
+    kernel.send(Command::Interrupt);
     assert_has(&finished(&kernel).await.output, "variables are kept");
     until_dead(&pids).await;
     assert!(is_alive(&server));
@@ -238,7 +238,7 @@ async fn a_cell_that_ignores_the_interrupt_costs_its_kernel_but_no_variable() {
     stage.ok(&kernel, "kept = 41").await;
     let code = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); print('in'); sum(range(10**13))";
     stage.start(&kernel, code).await;
-    kernel.interrupt();
+    kernel.send(Command::Interrupt);
     let result = finished(&kernel).await;
     assert_eq!(result.status, CellStatus::Interrupted);
     assert_has(&result.output, "in\nThe cell was interrupted. It did not stop within 3 s");

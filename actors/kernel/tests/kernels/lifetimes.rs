@@ -1,6 +1,6 @@
 //! Kernels end, and take their processes with them.
 
-use troupe_kernel::{Kernel, KernelError, KernelEvent};
+use troupe_kernel::{Command, Kernel, KernelError, KernelEvent};
 use troupe_protocol::conversation::CellStatus;
 
 use crate::stage::*;
@@ -35,7 +35,7 @@ async fn closing_or_dropping_a_kernel_ends_its_processes() {
     let code = "import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True).pid";
     let detached = stage.ok(&kernel, code).await;
     let pids = make_busy(&stage, &kernel).await;
-    kernel.close();
+    kernel.send(Command::Close);
     assert_has(&finished(&kernel).await.output, "its kernel was closed");
     assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
     until_dead(&format!("{pids} {detached}")).await;
@@ -110,9 +110,9 @@ async fn a_cell_that_never_began_has_no_result_and_costs_no_output() {
     std::fs::write(stage.work("go"), "").unwrap();
     until("the job to print", || stage.work("done").exists()).await;
     freeze(kernel.pid()).await;
-    kernel.run(stage.cell("1"));
+    kernel.send(Command::Run(stage.cell("1")));
     // This answer shows that the cell has been handed over.
-    kernel.sleep();
+    kernel.send(Command::Sleep);
     assert!(matches!(next(&kernel).await, KernelEvent::StaysAwake { .. }));
     kill(kernel.pid());
     assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
@@ -129,7 +129,7 @@ async fn many_kernels_start_at_once_and_stop_together() {
         options.session_dir.push(number.to_string());
         forks.spawn(async move {
             let (kernel, _) = template.fork(options).await.unwrap();
-            kernel.run(cell);
+            kernel.send(Command::Run(cell));
             assert_eq!(finished(&kernel).await.output, "42\n");
             kernel
         });

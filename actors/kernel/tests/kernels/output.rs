@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use troupe_kernel::{Cell, KernelEvent};
+use troupe_kernel::{Cell, Command, KernelEvent};
 
 use crate::stage::*;
 
@@ -25,7 +25,11 @@ for n in range(101): print(f'\r{n}%', end='')
 async fn long_output_streams_its_head_and_is_cut_in_the_middle() {
     let stage = Stage::new().await;
     let kernel = stage.kernel().await;
-    kernel.run(Cell { head_bytes: 11, tail_bytes: 7, ..stage.cell("print('é' * 2_000_000 + 'end')") });
+    kernel.send(Command::Run(Cell {
+        head_bytes: 11,
+        tail_bytes: 7,
+        ..stage.cell("print('é' * 2_000_000 + 'end')")
+    }));
     let mut streamed = String::new();
     let output = loop {
         match next(&kernel).await {
@@ -42,7 +46,7 @@ async fn long_output_streams_its_head_and_is_cut_in_the_middle() {
     );
     assert!(read(file) == "é".repeat(2_000_000) + "end\n");
 
-    kernel.run(Cell { head_bytes: 3, tail_bytes: 4, ..stage.cell("print('ééé')") });
+    kernel.send(Command::Run(Cell { head_bytes: 3, tail_bytes: 4, ..stage.cell("print('ééé')") }));
     assert_eq!(finished(&kernel).await.output, "ééé\n");
 }
 
@@ -77,7 +81,7 @@ task = asyncio.create_task(later())";
     stage.ok(&kernel, code).await;
     fs::write(stage.work("go"), "").unwrap();
     until("the task to print", || stage.work("said").exists()).await;
-    kernel.sleep();
+    kernel.send(Command::Sleep);
     assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: true });
     let kernel = stage.kernel().await;
     let output = stage.ok(&kernel, "print('now')").await;
@@ -95,7 +99,7 @@ async fn each_cell_starts_with_the_real_streams() {
         "sys.stdout = io.TextIOWrapper(sys.stdout.buffer)",
         "sys.stdout = io.TextIOWrapper(sys.stdout.detach())",
         "sys.stdout = os.fdopen(1, 'w')",
-        "sys.stdout.close(); del sys.stderr",
+        "sys.stdout.send(Command::Close); del sys.stderr",
     ] {
         stage.ok(&kernel, code).await;
         assert_eq!(stage.ok(&kernel, "print('é'); print(2, file=sys.stderr)").await, "é\n2", "{code}");

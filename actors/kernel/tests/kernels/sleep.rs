@@ -2,19 +2,19 @@
 
 use std::fs;
 
-use troupe_kernel::{Kernel, KernelEvent};
+use troupe_kernel::{Command, Kernel, KernelEvent};
 use troupe_protocol::conversation::Restored;
 
 use crate::stage::*;
 
 async fn sleep(kernel: Kernel) {
-    kernel.sleep();
+    kernel.send(Command::Sleep);
     assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: true });
     until_dead(&kernel.pid().to_string()).await;
 }
 
 async fn reason_to_stay_awake(kernel: &Kernel) -> String {
-    kernel.sleep();
+    kernel.send(Command::Sleep);
     match next(kernel).await {
         KernelEvent::StaysAwake { reason } => reason,
         other => panic!("{other:?}"),
@@ -93,8 +93,8 @@ task = asyncio.create_task(later())";
 async fn a_cell_overtakes_a_sleep() {
     let stage = Stage::new().await;
     let kernel = stage.kernel().await;
-    kernel.sleep();
-    kernel.run(stage.cell("1"));
+    kernel.send(Command::Sleep);
+    kernel.send(Command::Run(stage.cell("1")));
     assert!(matches!(next(&kernel).await, KernelEvent::StaysAwake { .. }));
     assert_eq!(finished(&kernel).await.output, "1\n");
     sleep(kernel).await;

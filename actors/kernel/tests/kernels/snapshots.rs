@@ -3,7 +3,7 @@
 use std::{fs, path::Path, time::Duration};
 
 use ring::digest::{SHA256, digest};
-use troupe_kernel::{KernelEvent, SnapshotOptions, expire_snapshots};
+use troupe_kernel::{Command, KernelEvent, SnapshotOptions, expire_snapshots};
 use troupe_protocol::conversation::Restored;
 
 use crate::stage::*;
@@ -308,7 +308,7 @@ async fn the_end_of_a_burst_is_saved_while_idle_or_during_the_next_cell() {
             stage.ok(&kernel, &format!("x = 'value-{number}'")).await;
         }
         if let Some(code) = then {
-            kernel.run(stage.cell(code));
+            kernel.send(Command::Run(stage.cell(code)));
         }
         let holds_it = |file| fs::read(file).is_ok_and(|bytes| find(&bytes, b"value-100").is_some());
         until("the last value to be saved", || stage.snapshots("snapshot").into_iter().any(holds_it)).await;
@@ -327,7 +327,7 @@ async fn a_failed_save_is_told_once_and_spares_the_last_good_one() {
     let code =
         "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)); x = bytes(100_000)";
     stage.ok(&kernel, code).await;
-    kernel.sleep();
+    kernel.send(Command::Sleep);
     assert!(
         matches!(next(&kernel).await, KernelEvent::StaysAwake { reason } if reason.contains("too large"))
     );

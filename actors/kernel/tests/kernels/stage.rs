@@ -10,7 +10,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::time::timeout;
-use troupe_kernel::{Cell, Kernel, KernelEvent, KernelOptions, Python, SnapshotOptions, Template};
+use troupe_kernel::{Cell, Command, Kernel, KernelEvent, KernelOptions, Python, SnapshotOptions, Template};
 use troupe_protocol::{
     conversation::{CellResult, CellStatus, Restored},
     environment::Environment,
@@ -88,7 +88,7 @@ impl Stage {
     }
 
     pub(crate) async fn run(&self, kernel: &Kernel, code: &str) -> CellResult {
-        kernel.run(self.cell(code));
+        kernel.send(Command::Run(self.cell(code)));
         finished(kernel).await
     }
 
@@ -107,7 +107,7 @@ impl Stage {
 
     /// Starts a cell, and returns the first line that it prints.
     pub(crate) async fn start(&self, kernel: &Kernel, code: &str) -> String {
-        kernel.run(self.cell(code));
+        kernel.send(Command::Run(self.cell(code)));
         let mut printed = String::new();
         while !printed.contains('\n') {
             match next(kernel).await {
@@ -154,7 +154,7 @@ pub(crate) async fn finished(kernel: &Kernel) -> CellResult {
 }
 
 pub(crate) async fn close(kernel: Kernel) {
-    kernel.close();
+    kernel.send(Command::Close);
     assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
 }
 

@@ -7,6 +7,7 @@ use futures_util::future::OptionFuture;
 use troupe_protocol::{
     AgentId, NodeId,
     agent::{Status, Summary},
+    jobs::JobCause,
 };
 
 use super::{handle::AgentError, harness::markdown, live::Live, registry::Agents, slot::Slot};
@@ -36,6 +37,7 @@ impl Cleanup {
     /// The agent belongs to `owner` now.
     pub(super) async fn hand_off(&self, slot: &Slot, row: Summary, owner: NodeId) {
         let (id, session) = (row.id, SessionDir::of_row(&row));
+        self.agents.abandon_processes(id, JobCause::Moved);
         self.directory.merge(Summary { node: owner, ..row }, true);
         let keeps_workspace =
             session.as_ref().is_some_and(|session| self.directory.has_workspace_sharers(session, Some(id)));

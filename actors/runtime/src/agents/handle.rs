@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 use troupe_core::{Agent, Step};
-use troupe_protocol::{AgentId, Refusal, RefusalKind};
+use troupe_protocol::{AgentId, Refusal, RefusalKind, jobs::JobId};
 
 use super::{
+    kernel::Launcher,
     registry::Agents,
     slot::{Job, Slot},
 };
@@ -36,7 +37,7 @@ pub(crate) enum AgentError {
 }
 
 impl AgentError {
-    pub(super) fn undecided(cause: Refusal) -> Self {
+    pub(crate) fn undecided(cause: Refusal) -> Self {
         Self::Undecided(cause.kind.because(format!(
             "{cause}, so it is not known whether this was done. Check before you repeat it."
         )))
@@ -147,6 +148,20 @@ impl AgentHandle<'_> {
         slot.kernel.actor().await;
         self.agents.close_kernel(&slot).await;
         Ok(())
+    }
+
+    /// Starts the user's own command as a job.
+    pub(crate) async fn start_shell(
+        self,
+        launcher: &Launcher,
+        id: JobId,
+        command: String,
+    ) -> Result<(), Refusal> {
+        // A waiter keeps the agent awake, so that its slot stays the same.
+        let (waiter, _until_return) = oneshot::channel::<()>();
+        let slot = self.submit(Job::Until(Box::new(move |_| waiter.is_closed())))?;
+        let profile = self.act(|step| step.admit_shell()).await?;
+        launcher.start_shell(&slot, &profile, id, command).await
     }
 
     pub(super) fn submit(self, job: Job) -> Result<Arc<Slot>, AgentError> {

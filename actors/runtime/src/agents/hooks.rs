@@ -5,19 +5,37 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use troupe_core::{Agent, Departure, Profile};
-use troupe_protocol::{NodeId, Refusal, Timestamp, host::HostCall, replica::Record};
+use troupe_protocol::{CommandId, NodeId, Refusal, Timestamp, replica::Record};
 
 use crate::support::shutdown::Stopping;
 
 /// Answers the calls that Python makes on its node.
 pub(crate) trait HostCalls: Send + Sync {
-    /// `spawn_order` belongs to one kernel, and keeps its spawns in call order.
     fn answer<'a>(
         &'a self,
         caller: &'a Profile,
-        call: HostCall,
-        spawn_order: &'a tokio::sync::Mutex<()>,
+        call: Value,
+        context: CallContext<'a>,
     ) -> BoxFuture<'a, Result<Value, Refusal>>;
+}
+
+pub(crate) struct CallContext<'a> {
+    /// The same on every node that is given this call.
+    pub(crate) key: CommandId,
+    pub(crate) history: CallHistory,
+    /// Belongs to one kernel, and keeps its spawns in call order.
+    pub(crate) spawn_order: &'a tokio::sync::Mutex<()>,
+}
+
+/// What became of a call before the node restarted.
+pub(crate) enum CallHistory {
+    New,
+    /// It was given to a node, and made no record in the caller's journal.
+    Repeated,
+    /// It has acted, with this answer.
+    Answered(Value),
+    /// It was given to a node, and the journal cannot be read.
+    Unknown(Refusal),
 }
 
 /// Carries out a move that an agent has begun.

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use tokio::sync::Notify;
 use troupe_core::{Input, Profile};
+use troupe_kernel::keeper::KeeperLink;
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
     agent::{KernelState, Status, Summary},
+    jobs::JobCause,
 };
 
 use super::{
@@ -30,6 +32,7 @@ const WAITING_JOBS: usize = 50_000;
 pub(crate) struct Agents {
     pub(super) cluster: Arc<Cluster>,
     pub(super) shutdown: Shutdown,
+    pub(crate) keeper: KeeperLink,
     pub(crate) feeds: Feeds,
     pub(super) awake: OnDemand<AgentId, Slot>,
     /// Agents whose records cannot be replayed, and why.
@@ -39,9 +42,9 @@ pub(crate) struct Agents {
 }
 
 impl Agents {
-    pub(crate) fn new(cluster: Arc<Cluster>, shutdown: Shutdown) -> Self {
+    pub(crate) fn new(cluster: Arc<Cluster>, shutdown: Shutdown, keeper: KeeperLink) -> Self {
         let (feeds, awake, damaged, idleness) = Default::default();
-        Self { cluster, shutdown, feeds, awake, damaged, idleness }
+        Self { cluster, shutdown, keeper, feeds, awake, damaged, idleness }
     }
 
     pub(crate) fn get(&self, id: AgentId) -> AgentHandle<'_> {
@@ -101,8 +104,8 @@ impl Agents {
         Ok(())
     }
 
-    /// Ends the kernels, requests and gates of every replicated agent. The next worker waits for the lease before
-    /// acting. This does not count as a crash, or an unstable lease would fail the agent.
+    /// Ends the requests and gates of every replicated agent, as the keeper ends their kernels and jobs. The next worker
+    /// waits for the lease before acting. This does not count as a crash, or an unstable lease would fail the agent.
     pub(crate) fn stop_replicated(&self) {
         for slot in self.awake.all() {
             let row = self.cluster.directory.get(slot.id);
@@ -142,10 +145,11 @@ impl Agents {
     /// Takes the slot out of the table unless a job has arrived. From then on, a job starts a new one.
     pub(super) fn try_vacate(&self, slot: &Slot) -> bool {
         let is_idle = |slot: &Slot| {
-            let is_idle = slot.waiting_jobs() == 0;
+            let is_idle = slot.waiting_jobs() == 0 && self.keeper.jobs(slot.id).is_empty();
             // Under the table's lock, so that this cannot release the feed of the agent's next worker.
             if is_idle {
                 self.feeds.release(slot.id);
+                self.keeper.release(slot.id);
             }
             is_idle
         };
@@ -155,6 +159,7 @@ impl Agents {
     /// Takes the slot out of the table, and refuses the jobs that wait in it.
     pub(super) fn evict(&self, slot: &Slot, error: &AgentError) {
         self.awake.lock().remove_if(&slot.id, |_| true);
+        self.abandon_processes(slot.id, JobCause::Stopped);
         slot.refuse_all(error);
     }
 

@@ -32,11 +32,11 @@ fn subtree(deps: &Arc<WorkerDeps>, host: &Arc<dyn HostCalls>, slot: &Arc<Slot>) 
     let (deps, host, slot) = (deps.clone(), host.clone(), slot.clone());
     let (agents, telemetry, crashed) = (deps.agents.clone(), deps.telemetry.clone(), slot.clone());
     let subtree = ChildSpec::supervisor(slot.id.to_string(), supervision::AGENT, move |_| {
-        let WorkerDeps { agents, launcher, telemetry, .. } = &*deps;
-        let kernel =
-            kernel::spec(slot.clone(), agents.clone(), launcher.clone(), host.clone(), telemetry.clone());
-        let children = [kernel, worker::spec(deps.clone(), slot.clone())];
-        children.map(|child| child.on_restart(telemetry.restart_hook(Some(slot.id)))).into()
+        let children = [
+            kernel::spec(slot.clone(), deps.clone(), host.clone()),
+            worker::spec(deps.clone(), slot.clone()),
+        ];
+        children.map(|child| child.on_restart(deps.telemetry.restart_hook(Some(slot.id)))).into()
     });
     subtree.temporary(move |reason| give_up(&agents, &telemetry, &crashed, reason))
 }

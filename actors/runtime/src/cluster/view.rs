@@ -55,6 +55,8 @@ impl Cluster {
             goal: row.goal.clone(),
             autonomous: row.autonomous.clone(),
             context: row.context,
+            jobs: row.jobs.clone(),
+            memory: if self.is_up(row.node) { row.memory } else { 0 },
             settled,
             waiting: row.waiting,
             activity: fate.unwrap_or_else(|| row.activity.clone()),

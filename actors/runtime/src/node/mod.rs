@@ -12,6 +12,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use ractor::Actor;
 use tokio::task::JoinHandle;
+use troupe_kernel::keeper::{Keeper, KeeperLink};
 use troupe_net::local::{HomeLock, Listener};
 use troupe_protocol::{Refusal, RefusalKind, environment::Environment, peer::Role};
 
@@ -64,11 +65,23 @@ pub struct Node {
     root: SupervisorRef,
     /// Holds the home's lock until the tree has ended.
     tree: Option<JoinHandle<()>>,
+    /// Holds the kernels and jobs, unless a parent process does.
+    own_keeper: Option<Keeper>,
 }
 
 impl Node {
     /// Returns once clients can connect. Work that an earlier node left in this home goes on.
     pub async fn start(home: Home, options: NodeOptions) -> Result<Self, StartError> {
+        Self::start_under(None, home, options).await
+    }
+
+    /// For the `troupe` binary, whose keeper is the node's parent process.
+    #[doc(hidden)]
+    pub async fn start_under(
+        keeper: Option<KeeperLink>,
+        home: Home,
+        options: NodeOptions,
+    ) -> Result<Self, StartError> {
         let unusable = |error: std::io::Error| {
             let message = format!(
                 "cannot use the home {}: {error}. Check TROUPE_HOME and the disk.",
@@ -77,7 +90,20 @@ impl Node {
             RefusalKind::Config.because(message)
         };
         let lock = HomeLock::try_acquire(home.path()).map_err(unusable)?.ok_or(StartError::AlreadyRunning)?;
-        let parts = Parts::new(home.clone(), options.kept, startup::open(&home, options).await?)?;
+        let (keeper, own_keeper) = match keeper {
+            Some(link) => (link, None),
+            None => {
+                let own = Keeper::start(home.kernels_dir());
+                (KeeperLink::open(own.connect().map_err(unusable)?).await.map_err(unusable)?, Some(own))
+            }
+        };
+        let parts = Parts::new(
+            home.clone(),
+            options.kept,
+            keeper,
+            own_keeper.is_none(),
+            startup::open(&home, options).await?,
+        )?;
         let api = parts.clients.clone();
         let merges = api.worktrees.open_merges();
         if !merges.is_empty() {
@@ -103,7 +129,7 @@ impl Node {
             drop(lock);
             shutdown.end(Ending::Crashed);
         });
-        let node = Self { api, root, tree: Some(tree) };
+        let node = Self { api, root, tree: Some(tree), own_keeper };
         node.warm_up();
         Ok(node)
     }
@@ -111,10 +137,10 @@ impl Node {
     /// A node that may be sent children gets its Python ready before the first one comes.
     fn warm_up(&self) {
         if self.api.cluster.endpoint.is_some() {
-            let (templates, current) = (self.api.templates.clone(), self.api.settings.current());
+            let (pythons, current) = (self.api.pythons.clone(), self.api.settings.current());
             let warm_up = ChildSpec::oneshot_task("warm-up", async move {
-                let _ = templates
-                    .prepare(&environments::without_secrets(current.vault.own(), &current), None, drop)
+                let _ = pythons
+                    .get(&environments::without_secrets(current.vault.own(), &current), None, drop)
                     .await;
             });
             let _ = self.root.cast(SupervisorMessage::Add(warm_up));
@@ -134,6 +160,9 @@ impl Node {
     /// Waits for the kernels to save, closes the links and frees the home. All work goes on at the next start.
     pub async fn stop(mut self) {
         let api = &self.api;
+        if api.kernels_outlive_node && api.shutdown.ending() == Some(Ending::Crashed) {
+            api.shutdown.skip_saves();
+        }
         api.agents.wind_down(|remark| tracing::info!("{remark}")).await;
         if let Some(endpoint) = &api.cluster.endpoint {
             endpoint.close().await;
@@ -145,6 +174,9 @@ impl Node {
         self.root.stop(None);
         if let Some(tree) = self.tree.take() {
             let _ = tree.await;
+        }
+        if let Some(keeper) = &self.own_keeper {
+            keeper.stop().await;
         }
         api.telemetry.flush().await;
     }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, atomic::AtomicU64};
 
+use troupe_kernel::keeper::KeeperLink;
 use troupe_protocol::Refusal;
 
 use super::{janitor::Janitor, startup::Opened, tombstones};
@@ -33,7 +34,7 @@ use crate::{
     },
     services::{
         environments::Environments, folder_facts::FolderFacts, gateway::Gateway, mcp::McpServers,
-        models::Models, sandbox::Sandboxes, skills::Skills, templates::Templates, tools::Tools,
+        models::Models, pythons::Pythons, sandbox::Sandboxes, skills::Skills, tools::Tools,
         worktrees::Worktrees,
     },
     storage::{home::Home, replicas::ReplicaStore, reserve::Reserve},
@@ -67,6 +68,8 @@ impl Parts {
     pub(super) fn new(
         home: Home,
         kept: bool,
+        keeper: KeeperLink,
+        kernels_outlive_node: bool,
         Opened { settings, journal, cluster }: Opened,
     ) -> Result<Self, Refusal> {
         let (node_name, directory) = (cluster.name.clone(), cluster.directory.clone());
@@ -89,9 +92,9 @@ impl Parts {
             Arc::new(Worktrees::new(home.clone(), settings.clone(), cluster.clone(), sandboxes.clone()));
         let folder_facts = Arc::new(FolderFacts::new(home.clone(), worktrees.clone(), sandboxes.clone()));
         let skills = build!(Skills { home, settings, cluster, environments });
-        let templates = Templates::default();
+        let pythons = Pythons::default();
 
-        let agents = Arc::new(Agents::new(cluster.clone(), shutdown.clone()));
+        let agents = Arc::new(Agents::new(cluster.clone(), shutdown.clone(), keeper.clone()));
         let mail = Arc::new(Mail::new(
             home.clone(),
             settings.clone(),
@@ -110,7 +113,8 @@ impl Parts {
             sandboxes,
             worktrees,
             skills,
-            templates
+            pythons,
+            keeper
         });
         let cleanup = build!(Cleanup { home, settings, journal, directory, agents, environments, worktrees });
 
@@ -140,14 +144,14 @@ impl Parts {
                 reserve: Reserve::default(), restored_at: home.restored_at(), replicator: replication.clone(), mover: departures
             }),
             host: build!(HostApi {
-                home, settings, telemetry, journal, cluster, directory, environments, models, sandboxes, worktrees,
+                home, settings, shutdown, telemetry, journal, cluster, directory, environments, models, sandboxes, worktrees,
                 folder_facts, skills, agents, mail, side_requests, harnesses, placer;
                 mcp: McpServers::new(node_name, home.clone(), settings.clone()), tools: Tools::default()
             }),
             clients: build!(ClientApi {
                 home, settings, shutdown, telemetry, journal, cluster, directory, environments, gateway, models,
-                sandboxes, worktrees, folder_facts, skills, templates, agents, mail, harnesses, cleanup, placer, standby;
-                kept: kept, root: Port::default()
+                sandboxes, worktrees, folder_facts, skills, pythons, agents, launcher, mail, harnesses, cleanup, placer,
+                standby; kept: kept, kernels_outlive_node: kernels_outlive_node, root: Port::default()
             }),
             replication,
         })
@@ -162,12 +166,13 @@ impl Parts {
         let children = [
             journal.spec(),
             clients.gateway.spec(),
-            clients.templates.spec(home.clone()),
+            clients.pythons.spec(home.clone(), agents.keeper.clone()),
             host.mcp.spec(),
             host.tools.spec(settings.clone(), telemetry.clone()),
             clients.harnesses.spec(),
             workers.reserve.spec(home),
-            tree::spec(workers, host),
+            tree::spec(workers.clone(), host),
+            ChildSpec::routine("keeper link", workers, kernel::follow_keeper),
             timers::spec(cluster.id, cluster.directory.clone(), Arc::new(clock::now), move |id| {
                 rung.ring(id)
             }),

@@ -64,21 +64,24 @@ fn verbatim(reader: &mut dyn Read, copy: &mut File) -> io::Result<u64> {
     io::copy(reader, copy)
 }
 
-/// Moves a value that a kernel has put into `outgoing/` in its session folder.
+/// Moves a value that a kernel has put into `outgoing/` in its session folder. It may be repeated after a crash.
 pub(crate) async fn take_outgoing(
     home: &Home,
     agent: AgentId,
     session_dir: PathBuf,
     name: String,
 ) -> Result<ContextFile, Refusal> {
-    let source = session_dir.join(OUTGOING).join(&name);
-    let open = move |_: &Path| {
-        let folder = Folder::open(&session_dir)?.folder(OUTGOING)?;
-        let file = folder.read(&name);
-        let _ = folder.remove(&name);
-        file
+    let (source, format) = (session_dir.join(OUTGOING).join(&name), ContextFormat::Pickle);
+    let outgoing = move || Folder::open(&session_dir)?.folder(OUTGOING);
+    let (remove, open) = ((outgoing.clone(), name.clone()), move |_: &Path| outgoing()?.read(name));
+    let taken = match tokio::fs::metadata(path(home, agent)).await {
+        Ok(stored) => Ok(ContextFile { format, bytes: stored.len() }),
+        Err(_) => stage_with(home, agent, source, (format, CONTEXT_BYTES), open, verbatim)
+            .await
+            .map(|staged| staged.0),
     };
-    Ok(stage_with(home, agent, source, (ContextFormat::Pickle, CONTEXT_BYTES), open, verbatim).await?.0)
+    let _ = blocking(move || remove.0()?.remove(remove.1)).await;
+    taken
 }
 
 async fn stage_with<T: Send + 'static>(

@@ -1,7 +1,8 @@
 //! A node's folder, and where things are in it.
 
 use std::{
-    fs, io,
+    fs::{self, File, TryLockError},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -104,7 +105,24 @@ impl Home {
         self.0.join("packages").join(HEXLOWER.encode(&digest.as_ref()[..8]) + kind)
     }
 
-    pub(crate) fn kernels_dir(&self) -> PathBuf {
+    /// Whether a keeper runs, in the background or under `troupe serve`. It may be between two nodes.
+    #[doc(hidden)]
+    pub fn has_keeper(&self) -> bool {
+        // A shared lock, so that two clients checking at once do not mistake each other for the owner.
+        let is_locked = |lock| {
+            File::open(lock).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        };
+        self.keeper_locks().iter().any(is_locked)
+    }
+
+    /// The files that a keeper in the background, and one in the foreground, lock for as long as they live.
+    #[doc(hidden)]
+    pub fn keeper_locks(&self) -> [PathBuf; 2] {
+        ["keeper.lock", "serve.lock"].map(|name| self.path().join(name))
+    }
+
+    #[doc(hidden)]
+    pub fn kernels_dir(&self) -> PathBuf {
         self.0.join("kernels")
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use troupe_core::Profile;
-use troupe_kernel::Folder;
+use troupe_kernel::{Folder, JobFiles};
 use troupe_protocol::agent::Summary;
 use troupe_workspace::Worktree;
 
@@ -66,8 +66,8 @@ impl SessionDir {
     }
 
     /// The folders that may go once the family has long been idle.
-    pub(crate) fn artifacts(&self) -> [PathBuf; 3] {
-        ["output", "results", OUTGOING].map(|name| self.0.join(name))
+    pub(crate) fn artifacts(&self) -> [PathBuf; 4] {
+        ["output", "results", OUTGOING, JobFiles::FOLDER].map(|name| self.0.join(name))
     }
 
     pub(crate) fn is_left_behind(&self) -> bool {

@@ -58,6 +58,7 @@ impl Shutdown {
         self.until(|progress| progress.refuses_work.then_some(())).await;
     }
 
+    /// For a forced shutdown, and for a restart that the kernels outlive.
     pub(crate) fn skip_saves(&self) {
         self.0.send_modify(|progress| progress.skips_saves = true);
     }

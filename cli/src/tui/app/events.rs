@@ -4,6 +4,7 @@ use troupe_config::Provider;
 use troupe_protocol::{
     client::{AgentInfo, ClusterChange, Reply, Request},
     conversation::Delta,
+    jobs::JobId,
     transcript::Item,
 };
 
@@ -21,7 +22,8 @@ pub(in crate::tui) enum Event {
     Silence(bool),
     Answer(Purpose, Result<Reply>),
     Said(Result<String>),
-    Executed(Result),
+    ShellOutput(JobId, String),
+    ShellEnded(JobId, Result),
     Edited(Result<String>),
     LoggedIn(Result<Provider>),
     Files(Vec<String>),
@@ -68,9 +70,13 @@ impl App {
             Event::Silence(is_silent) => self.is_silent = is_silent,
             Event::Answer(purpose, answer) => self.on_answer(purpose, answer),
             Event::Said(Ok(text)) => self.conversation.notice(&text),
-            Event::Executed(result) => {
+            Event::ShellOutput(job, text) => self.conversation.shell_output(job, &text),
+            Event::ShellEnded(job, result) => {
                 self.shells = self.shells.saturating_sub(1);
-                result.unwrap_or_else(|failure| self.show_error(&failure.message));
+                if let Err(failure) = result {
+                    self.conversation.lose_shell(job);
+                    self.show_error(&failure.message);
+                }
             }
             Event::Edited(Ok(text)) => self.editor.set(&text),
             Event::Said(Err(failure)) | Event::Edited(Err(failure)) => self.show_error(&failure.message),

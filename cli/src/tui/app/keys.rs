@@ -73,7 +73,7 @@ impl App {
         self.completion = None;
         if self.shells > 0 {
             self.shells = 0;
-            self.effects.push(Effect::AbandonExec);
+            self.effects.push(Effect::AbandonShells);
         } else if was_warned {
             self.is_leaving = true;
         } else if let Some(agent) = self.agent.as_ref().filter(|_| self.is_busy()) {

@@ -16,7 +16,7 @@ use questions::Topic;
 use smart_default::SmartDefault;
 use troupe_config::Login;
 use troupe_protocol::{
-    AgentId, Timestamp,
+    AgentId, CommandId, Timestamp,
     agent::Status,
     client::{AgentInfo, NewRoot, Request, WaitingMessage},
     mail::{Control, Mode},
@@ -33,8 +33,8 @@ pub(super) enum Effect {
     Call { purpose: Purpose, request: Box<Request>, folder: String },
     Follow { agent: Box<AgentInfo>, view: u64 },
     FollowCluster(bool),
-    Exec { agent: AgentId, code: String },
-    AbandonExec,
+    Shell { command: CommandId, agent: AgentId, line: String },
+    AbandonShells,
     Export { agent: AgentId, file: Option<String> },
     LogIn(Login),
     ListFiles(String),

@@ -6,6 +6,7 @@ use troupe_protocol::{
     agent::Status,
     client::{NewRoot, Reply, Request},
     command::ClientAction,
+    jobs::JobId,
     mail::{Control, DeliveryStatus, Mode},
 };
 use troupe_runtime::new_command;
@@ -145,8 +146,9 @@ impl App {
                     Request::Resume { agent: agent.to_string(), cwd: self.draft.cwd.clone() }
                 }
                 (Some(agent), Submission::Shell(line)) => {
-                    self.effects
-                        .push(Effect::Exec { agent, code: format!("%%bash --no-late-output\n{line}") });
+                    let (command, line) = (new_command(), line.clone());
+                    self.conversation.begin_shell(JobId::new(agent, command.0), &line, self.last_live);
+                    self.effects.push(Effect::Shell { command, agent, line });
                     (self.is_blank, self.shells) = (false, self.shells + 1);
                     self.outbox.pop_front();
                     continue;

@@ -6,6 +6,7 @@ use ratatui::style::Style;
 use troupe_protocol::{
     Timestamp,
     conversation::{CellResult, CellStatus},
+    jobs::JobId,
 };
 
 use super::{
@@ -44,6 +45,8 @@ pub(super) enum Progress {
 pub(super) struct Cell {
     /// A user's cell has none.
     call_id: Option<String>,
+    /// It is a user's shell command, which runs beside the other cells.
+    pub job: Option<JobId>,
     pub progress: Progress,
     /// Only its result is loaded. Its code is on an earlier page.
     pub lacks_code: bool,

@@ -20,10 +20,11 @@ mod table;
 mod tests;
 mod transcript;
 
-use troupe_protocol::{conversation::Delta, transcript::Entry};
+use troupe_protocol::{Timestamp, conversation::Delta, jobs::JobId, transcript::Entry};
 
 use self::{
     block::{Block, Kind},
+    cell::Progress,
     pages::{Pages, Position},
     search::{Finding, Search},
     transcript::Transcript,
@@ -83,6 +84,27 @@ impl Conversation {
     pub(crate) fn delta(&mut self, delta: Delta) {
         self.transcript.delta(delta);
         self.has_news = true;
+    }
+
+    /// Shows a shell command of the user's while it runs.
+    pub(crate) fn begin_shell(&mut self, job: JobId, command: &str, now: Timestamp) {
+        self.transcript.begin_shell(job, command, now);
+    }
+
+    pub(crate) fn shell_output(&mut self, job: JobId, text: &str) {
+        self.transcript
+            .shell(job)
+            .filter(|cell| cell.is_in_progress())
+            .into_iter()
+            .for_each(|cell| cell.print(text));
+        self.has_news = true;
+    }
+
+    /// Its entry still completes it, if one comes.
+    pub(crate) fn lose_shell(&mut self, job: JobId) {
+        if let Some(cell) = self.transcript.shell(job).filter(|cell| cell.is_in_progress()) {
+            cell.progress = Progress::Abandoned;
+        }
     }
 
     /// Shows a message from the UI itself, which is not part of the transcript.

@@ -5,6 +5,7 @@ use troupe_protocol::{
     agent::Outcome,
     compaction::Compacted,
     conversation::{CellResult, Delta},
+    jobs::JobId,
     mail::{Letter, LetterKind, Sender},
     transcript::{Entry, Item},
 };
@@ -49,6 +50,12 @@ impl Transcript {
                 cells.into_iter().for_each(|cell| self.begin(Some(cell.call_id), cell.code, at));
             }
             Item::Exec { code } => self.begin(None, code, at),
+            Item::Shell { job, command, result } => {
+                if self.shell(job).is_none() {
+                    self.begin_shell(job, &command, at);
+                }
+                self.shell(job).into_iter().for_each(|cell| cell.finish(result.clone()));
+            }
             Item::Result { call_id, result } => self.finish(call_id, result, at),
             Item::TurnEnded { outcome } => self.end_turn(outcome, at),
             Item::Compacted(compacted) => {
@@ -109,6 +116,20 @@ impl Transcript {
                 self.running().into_iter().for_each(|cell| cell.output.clear());
             }
         }
+    }
+
+    /// It has an entry only once it has ended.
+    pub(super) fn begin_shell(&mut self, job: JobId, command: &str, since: Timestamp) {
+        let mut cell = Box::new(Cell::new(None));
+        (cell.job, cell.progress) = (Some(job), Progress::Running { since });
+        self.blocks.push(Block::new(Kind::Cell(cell), format!("!{command}")));
+    }
+
+    pub(super) fn shell(&mut self, job: JobId) -> Option<&mut Cell> {
+        self.blocks
+            .iter_mut()
+            .rfind(|block| block.cell().is_some_and(|cell| cell.job == Some(job)))?
+            .cell_mut()
     }
 
     fn draft(&mut self) -> usize {

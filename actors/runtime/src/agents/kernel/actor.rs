@@ -1,4 +1,4 @@
-//! The kernel actor: it owns an agent's Python process, starts one when needed, and runs cells in order.
+//! The kernel actor: it drives an agent's Python process in the keeper, starts one when needed, and runs cells in order.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -7,7 +7,10 @@ use tokio::{
     task::AbortHandle,
 };
 use troupe_core::{Input, Profile};
-use troupe_kernel::{Cell, Kernel};
+use troupe_kernel::{
+    Cell, Command,
+    keeper::{KeptKernel, Life},
+};
 use troupe_protocol::{
     Refusal,
     conversation::{CellResult, CellStatus, Delta, Restored},
@@ -24,7 +27,9 @@ use crate::{
         hooks::HostCalls,
         registry::Agents,
         slot::{KernelLife, Slot},
+        worker::WorkerDeps,
     },
+    storage::journal::Journal,
     support::{
         settings::Current,
         supervision::{ChildSpec, Context, Handler},
@@ -57,13 +62,14 @@ pub(crate) enum KernelMessage {
     /// Asks for the input that a new worker must process first.
     Report(oneshot::Sender<Input>),
 
-    Started(Result<(Arc<Kernel>, Restored), Refusal>),
+    /// The first message. Takes over the kernel that an earlier actor or node has left in the keeper.
+    Attach,
+    Started(Result<(Arc<KeptKernel>, Restored), Refusal>),
     /// The family's environment as it is now, unless it cannot be read.
     Variables(Option<Variables>),
     StaysAwake,
     Saving,
-    /// The kernel's task waits for the sender to drop, so output cannot pile up in the mailbox.
-    Output(String, oneshot::Sender<()>),
+    Output(String),
     Finished {
         result: CellResult,
         kernel_ended: bool,
@@ -99,7 +105,7 @@ struct Running {
 enum Process {
     Absent,
     Starting(AbortHandle),
-    Live(Arc<Kernel>),
+    Live(Arc<KeptKernel>),
     /// The kernel takes no more cells, and `Gone` follows within 10 s.
     Ending,
 }
@@ -109,6 +115,7 @@ struct KernelActor {
     launcher: Arc<Launcher>,
     host: Arc<dyn HostCalls>,
     telemetry: Telemetry,
+    journal: Journal,
     slot: Arc<Slot>,
     context: Context<KernelMessage>,
     process: Process,
@@ -122,6 +129,10 @@ struct KernelActor {
     put_back: Option<(u64, usize)>,
     waiting: VecDeque<QueuedCell>,
     restore_wanted: bool,
+    /// No later cell has begun.
+    last_cell: u64,
+    /// It has taken over a kernel, and has yet to tell a worker so.
+    has_adopted: bool,
     /// The latest results, kept in case the worker crashes before committing them.
     finished: VecDeque<(u64, CellResult)>,
     closers: Vec<oneshot::Sender<()>>,
@@ -132,20 +143,17 @@ struct KernelActor {
     is_refreshing: bool,
 }
 
-pub(crate) fn spec(
-    slot: Arc<Slot>,
-    agents: Arc<Agents>,
-    launcher: Arc<Launcher>,
-    host: Arc<dyn HostCalls>,
-    telemetry: Telemetry,
-) -> ChildSpec {
+pub(crate) fn spec(slot: Arc<Slot>, deps: Arc<WorkerDeps>, host: Arc<dyn HostCalls>) -> ChildSpec {
     ChildSpec::handler("kernel", &slot.kernel.clone(), move |context| {
+        let WorkerDeps { agents, launcher, telemetry, journal, .. } = &*deps;
         slot.set_kernel(KernelLife::Absent);
+        let _ = context.myself().cast(KernelMessage::Attach);
         KernelActor {
             agents: agents.clone(),
             launcher: launcher.clone(),
             host: host.clone(),
             telemetry: telemetry.clone(),
+            journal: journal.clone(),
             slot: slot.clone(),
             context,
             process: Process::Absent,
@@ -156,6 +164,8 @@ pub(crate) fn spec(
             put_back: None,
             waiting: VecDeque::new(),
             restore_wanted: false,
+            last_cell: 0,
+            has_adopted: false,
             finished: VecDeque::new(),
             closers: Vec::new(),
             awaiting_quiet: Vec::new(),
@@ -169,14 +179,49 @@ impl Handler for KernelActor {
     type Message = KernelMessage;
 
     async fn handle(&mut self, message: KernelMessage) {
-        self.take(message);
+        match message {
+            KernelMessage::Attach => self.attach().await,
+            message => self.take(message),
+        }
         self.advance();
     }
 }
 
 impl KernelActor {
+    async fn attach(&mut self) {
+        let Some((kernel, kept)) = self.agents.keeper.attach(self.slot.id).await else { return };
+        (self.finished, self.last_cell, self.has_adopted) = (kept.finished, kept.last_cell, true);
+        let kernel = Arc::new(kernel);
+        let (process, life) = match kept.life {
+            Life::Live => (Process::Live(kernel.clone()), KernelLife::Live),
+            Life::Ending => (Process::Ending, KernelLife::Closing),
+            Life::Gone => return,
+        };
+        (self.process, self.dismissed) = (process, kept.life == Life::Ending);
+        self.slot.set_kernel(life);
+        // Its code is not known here, so it cannot go to another kernel.
+        let adopted =
+            |number| QueuedCell { number, code: String::new(), by_user: false, counts_on_kernel: true };
+        self.running = kept.running.map(|number| Running { cell: adopted(number), cancelled: true });
+        self.changes.0.mark_changed();
+        self.serve(kernel, None, kept.repeated_calls);
+    }
+
+    fn serve(&mut self, kernel: Arc<KeptKernel>, caller: Option<Arc<Profile>>, repeated_calls: Vec<u64>) {
+        let events = events::Events {
+            agents: self.agents.clone(),
+            journal: self.journal.clone(),
+            host: self.host.clone(),
+            slot: self.slot.clone(),
+            kernel,
+            actor: self.context.myself(),
+        };
+        self.context.spawn(events.serve(caller, repeated_calls));
+    }
+
     fn take(&mut self, message: KernelMessage) {
         match message {
+            KernelMessage::Attach => {}
             KernelMessage::Run(profile, cell) => {
                 self.profile = Some(profile);
                 self.waiting.push_back(cell);
@@ -185,18 +230,20 @@ impl KernelActor {
                 self.profile = Some(profile);
                 self.restore_wanted = true;
             }
+            // A client that a restart cuts off has not given its cell up.
+            KernelMessage::Interrupt(_) if self.agents.shutdown.require_running().is_err() => {}
             KernelMessage::Interrupt(cell) => {
                 if self.cancel(cell)
                     && let Process::Live(kernel) = &self.process
                 {
-                    kernel.interrupt();
+                    kernel.send(Command::Interrupt);
                 }
             }
             KernelMessage::Sleep => {
                 if let (Process::Live(kernel), None) = (&self.process, &self.running) {
                     // Without persistence there are no variables to lose, so just close the kernel.
                     if self.launcher.settings.current().config.repl.persistent {
-                        kernel.sleep()
+                        kernel.send(Command::Sleep)
                     } else {
                         self.close()
                     }
@@ -212,7 +259,7 @@ impl KernelActor {
             KernelMessage::Discard => {
                 self.cancel(None);
                 if let Process::Live(kernel) = &self.process {
-                    kernel.discard();
+                    kernel.send(Command::Discard);
                 }
                 self.close();
             }
@@ -222,6 +269,7 @@ impl KernelActor {
                 let _ = reply.send(Input::Recovered {
                     running: unfinished.map(|cell| cell.number).collect(),
                     finished: self.finished.iter().cloned().collect(),
+                    adopted: std::mem::take(&mut self.has_adopted).then_some(self.last_cell),
                 });
             }
 
@@ -232,7 +280,8 @@ impl KernelActor {
             KernelMessage::Variables(variables) => {
                 self.is_refreshing = false;
                 if let (Process::Live(kernel), Some(variables)) = (&self.process, variables) {
-                    kernel.set_environment(variables.environment, variables.secret_names);
+                    let Variables { environment, secret_names, lost_secrets } = variables;
+                    kernel.send(Command::SetEnvironment { environment, secret_names, kept: lost_secrets });
                 }
             }
             KernelMessage::StaysAwake => {
@@ -240,7 +289,7 @@ impl KernelActor {
                 self.agents.idleness.notify_one();
             }
             KernelMessage::Saving => self.slot.set_blocked(Some(SAVING.to_owned())),
-            KernelMessage::Output(text, _taken) => {
+            KernelMessage::Output(text) => {
                 if let Some(running) = &self.running {
                     self.slot.execs.output(running.cell.number, &text);
                 }
@@ -289,11 +338,12 @@ impl KernelActor {
                 if let Some(profile) =
                     profile.clone().filter(|_| is_needed && self.launcher.shutdown.require_running().is_ok())
                 {
-                    let (launcher, slot) = (self.launcher.clone(), self.slot.clone());
+                    let (launcher, slot, last_cell) =
+                        (self.launcher.clone(), self.slot.clone(), self.last_cell);
                     self.changes.0.mark_unchanged();
                     self.changes.1.mark_unchanged();
                     self.process = Process::Starting(self.context.run(async move {
-                        let started = launcher.start(&slot, &profile).await;
+                        let started = launcher.start(&slot, &profile, last_cell).await;
                         slot.set_blocked(None);
                         KernelMessage::Started(started.map(|(kernel, restored)| (Arc::new(kernel), restored)))
                     }));
@@ -313,13 +363,15 @@ impl KernelActor {
                 {
                     let (head_bytes, tail_bytes) = if cell.by_user { USER_OUTPUT } else { MODEL_OUTPUT };
                     let timeout = self.launcher.settings.current().config.repl.cell_timeout;
-                    kernel.run(Cell {
+                    self.last_cell = cell.number;
+                    self.finished.retain(|(number, _)| *number < cell.number);
+                    kernel.send(Command::Run(Cell {
                         number: cell.number,
                         code: cell.code.clone(),
                         timeout,
                         head_bytes,
                         tail_bytes,
-                    });
+                    }));
                     self.running = Some(Running { cell, cancelled: false });
                 }
             }
@@ -341,16 +393,10 @@ impl KernelActor {
         self.context.run(async move { KernelMessage::Variables(launcher.variables(root).await.ok()) });
     }
 
-    fn adopt(&mut self, started: Result<(Arc<Kernel>, Restored), Refusal>) {
+    fn adopt(&mut self, started: Result<(Arc<KeptKernel>, Restored), Refusal>) {
         match (started, self.profile.clone()) {
             (Ok((kernel, restored)), Some(profile)) => {
-                self.context.spawn(events::serve(
-                    self.host.clone(),
-                    self.slot.clone(),
-                    profile,
-                    kernel.clone(),
-                    self.context.myself(),
-                ));
+                self.serve(kernel.clone(), Some(profile), Vec::new());
                 self.process = Process::Live(kernel);
                 self.telemetry.note_kernel_start(self.slot.id, &restored);
                 self.slot.input(Input::KernelStarted(restored));
@@ -424,7 +470,7 @@ impl KernelActor {
             Process::Live(kernel) => {
                 self.slot.set_kernel(KernelLife::Closing);
                 self.dismissed = true;
-                kernel.close();
+                kernel.send(Command::Close);
                 Process::Ending
             }
             other => other,

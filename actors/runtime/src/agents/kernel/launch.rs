@@ -6,12 +6,16 @@ use std::{
 };
 
 use troupe_core::Profile;
-use troupe_kernel::{Kernel, KernelError, KernelOptions, Keys, SnapshotOptions};
+use troupe_kernel::{
+    KernelOptions, Keys, SnapshotOptions,
+    keeper::{KeeperLink, KeptKernel},
+};
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{ProjectPython, Workspace},
     conversation::Restored,
     environment::Environment,
+    jobs::{JobId, JobKind, NewJob},
     kernel::FolderCopy,
 };
 
@@ -19,23 +23,20 @@ use crate::{
     agents::slot::Slot,
     services::{
         environments::{self, Environments},
+        pythons::{HOME_MARK, Pythons},
         sandbox::Sandboxes,
         skills::Skills,
-        templates::{HOME_MARK, Templates},
         worktrees::Worktrees,
     },
     storage::{contexts, home::Home, session::SessionDir, unreplicated::Unreplicated},
-    support::{
-        files,
-        secrets::{self},
-        settings::Settings,
-        shutdown::Shutdown,
-    },
+    support::{files, secrets, settings::Settings, shutdown::Shutdown},
 };
 
 /// All that a kernel of the agent needs, once its folders are ready.
+#[derive(Clone)]
 pub(in crate::agents) struct Launch {
     pub(super) options: KernelOptions,
+    is_replicated: bool,
     /// Remarks for the model.
     pub(super) remarks: Vec<String>,
 }
@@ -48,22 +49,52 @@ pub(crate) struct Launcher {
     pub(crate) sandboxes: Arc<Sandboxes>,
     pub(crate) worktrees: Arc<Worktrees>,
     pub(crate) skills: Arc<Skills>,
-    pub(crate) templates: Templates,
+    pub(crate) pythons: Pythons,
+    pub(crate) keeper: KeeperLink,
 }
 
 impl Launcher {
-    pub(super) async fn start(&self, slot: &Slot, profile: &Profile) -> Result<(Kernel, Restored), Refusal> {
-        let Launch { mut options, mut remarks } = self.prepare(slot, profile).await?;
+    /// No cell after `last_cell` has begun.
+    pub(super) async fn start(
+        &self,
+        slot: &Slot,
+        profile: &Profile,
+        last_cell: u64,
+    ) -> Result<(KeptKernel, Restored), Refusal> {
+        let mut launch = self.prepare(slot, profile).await?;
         let mut program = None;
         if let Some(wanted) = &profile.spec.site.python {
-            (options.python, program) = find_python(profile, wanted).unzip();
+            (launch.options.python, program) = find_python(profile, wanted).unzip();
             if program.is_none() {
-                remarks.push("The project's Python is missing here, so this kernel runs on Troupe's own, without the project's packages.".to_owned());
+                launch.remarks.push("The project's Python is missing here, so this kernel runs on Troupe's own, without the project's packages.".to_owned());
             }
         }
-        let (kernel, mut restored) = self.fork(slot, &options, program.as_deref()).await?;
-        restored.remarks.extend(remarks);
+        let (kernel, mut restored) = self.fork(slot, &launch, program.as_deref(), Some(last_cell)).await?;
+        restored.remarks.extend(launch.remarks);
         Ok((kernel, restored))
+    }
+
+    /// Starts the user's own command as a job, in the folder and the environment that a new kernel would get.
+    pub(in crate::agents) async fn start_shell(
+        &self,
+        slot: &Slot,
+        profile: &Profile,
+        id: JobId,
+        command: String,
+    ) -> Result<(), Refusal> {
+        let mut launch = self.prepare(slot, profile).await?;
+        let program;
+        (launch.options.python, program) =
+            profile.spec.site.python.as_ref().and_then(|wanted| find_python(profile, wanted)).unzip();
+        let job = NewJob {
+            command,
+            kind: JobKind::User,
+            cwd: None,
+            environment: None,
+            timeout: None,
+            wake_on: None,
+        };
+        self.keeper.start_job(id, self.for_keeper(slot, &launch, program.as_deref()).await?, job).await
     }
 
     pub(super) async fn variables(&self, root: AgentId) -> Result<Variables, Refusal> {
@@ -95,10 +126,6 @@ impl Launcher {
         }
 
         let skills = self.skills.for_kernel(profile, &environment, |reason| slot.set_blocked(reason)).await;
-        let (keys, secrets) = (self.settings.changes(), self.settings.changes());
-        // The node remembers only the latest values of each name, so a family's own may have dropped out.
-        let own = secret_names.iter().flat_map(|name| secrets::appearances(name, &environment.0[name]));
-        let own: Vec<_> = own.filter(|secret| !current.secrets().contains(secret)).collect();
         let is_copy = matches!(spec.workspace, Workspace::Worktree(_)) || !spec.site.copy_of.is_empty();
         let copy = profile.workspace_top().filter(|_| is_copy).map(|top| FolderCopy {
             top: top.to_owned(),
@@ -120,12 +147,12 @@ impl Launcher {
             save_history: config.repl.save_history,
             skills,
             secret_names,
-            keys: Keys::new(move || keys.borrow().keys().to_vec()),
-            secrets: Keys::of_secrets(move || [secrets.borrow().secrets(), &own].concat()),
+            keys: Keys::default(),
+            secrets: Keys::default(),
             environment,
             sandbox: confinement.clone().map(|confinement| confinement.sandbox),
         };
-        let mut launch = Launch { options, remarks: Vec::new() };
+        let mut launch = Launch { options, is_replicated: spec.replicated, remarks: Vec::new() };
         if !lost_secrets.is_empty() {
             launch.remarks.push(format!(
             "A restart lost these secrets, so they are unset: {}. If you need one, say so: it comes back once the user runs any troupe command with it exported.",
@@ -139,26 +166,50 @@ impl Launcher {
         Ok(launch)
     }
 
-    /// `program` is the one that `options.python` links to.
+    /// `program` is the one that `options.python` links to. See [`KeeperLink::fork`] for `last_cell`.
     pub(super) async fn fork(
         &self,
         slot: &Slot,
-        options: &KernelOptions,
+        launch: &Launch,
         program: Option<&Path>,
-    ) -> Result<(Kernel, Restored), Refusal> {
-        let shared = environments::without_secrets(&options.environment, &self.settings.current());
-        let fork = async || {
-            let before = slot.blocked_reason();
-            let template =
-                self.templates.get(&shared, program, |progress| slot.set_blocked(Some(progress))).await?;
-            slot.set_blocked(before);
-            Ok::<_, Refusal>(template.fork(options.clone()).await)
-        };
-        let mut forked = fork().await?;
-        if matches!(forked, Err(KernelError::TemplateGone)) {
-            forked = fork().await?;
+        last_cell: Option<u64>,
+    ) -> Result<(KeptKernel, Restored), Refusal> {
+        let fork = async || self.keeper.fork(self.for_keeper(slot, launch, program).await?, last_cell).await;
+        let mut forked = fork().await;
+        // The template has died, or the Python may have broken since it was found.
+        if let Err(Refusal { kind: RefusalKind::Restarting | RefusalKind::Config, .. }) = forked {
+            self.pythons.forget();
+            forked = fork().await;
         }
-        forked.map_err(|error| RefusalKind::Failed.because(error.to_string()))
+        forked
+    }
+
+    async fn for_keeper(
+        &self,
+        slot: &Slot,
+        launch: &Launch,
+        program: Option<&Path>,
+    ) -> Result<troupe_kernel::keeper::Launch, Refusal> {
+        let (options, current, before) =
+            (launch.options.clone(), self.settings.current(), slot.blocked_reason());
+        let shared = environments::without_secrets(&options.environment, &current);
+        let python = self.pythons.get(&shared, program, |progress| slot.set_blocked(Some(progress))).await?;
+        slot.set_blocked(before);
+        // The node remembers only the latest values of each name, so a family's own may have dropped out.
+        let own = options
+            .secret_names
+            .iter()
+            .flat_map(|name| secrets::appearances(name, &options.environment.0[name]));
+        let secrets = own.filter(|secret| !current.secrets().contains(secret)).collect();
+        // A new kernel is given the fingerprints of the keys, so the keeper must have them first.
+        self.keeper.set_rules(super::keeper::rules(&self.settings.current()));
+        Ok(troupe_kernel::keeper::Launch {
+            agent: slot.id,
+            needs_lease: launch.is_replicated,
+            python,
+            options,
+            secrets,
+        })
     }
 }
 
@@ -174,5 +225,5 @@ fn find_python(profile: &Profile, wanted: &ProjectPython) -> Option<(PathBuf, Pa
 pub(crate) struct Variables {
     pub(super) environment: Environment,
     pub(super) secret_names: Vec<String>,
-    lost_secrets: Vec<String>,
+    pub(super) lost_secrets: Vec<String>,
 }

@@ -3,6 +3,7 @@
 mod actor;
 mod events;
 mod idle;
+mod keeper;
 mod launch;
 mod saves;
 mod scripts;
@@ -15,6 +16,7 @@ pub(super) use self::{
 };
 pub(crate) use self::{
     idle::end_idle_kernels,
+    keeper::follow_keeper,
     launch::Launcher,
     saves::{is_saving, waiting_for_saves},
 };

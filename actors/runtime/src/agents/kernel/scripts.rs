@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use troupe_kernel::{Cell, KernelEvent, KernelOptions};
+use troupe_kernel::{Cell, Command, KernelEvent, KernelOptions};
 use troupe_protocol::{
     Refusal, RefusalKind,
     conversation::{CellResult, CellStatus},
@@ -42,13 +42,14 @@ impl Launcher {
         launch: &Launch,
         script: Script<'_>,
     ) -> Result<Option<Failure>, Refusal> {
-        let options = KernelOptions {
+        let mut own = launch.clone();
+        own.options = KernelOptions {
             session_dir: launch.options.session_dir.join(script.folder),
             context: None,
             snapshots: None,
             save_history: false,
             python: None,
-            ..launch.options.clone()
+            ..own.options
         };
         // Passed as numbers, so that no command can be parsed as Python.
         let command: Vec<&[u8]> = script.command.iter().map(|word| word.as_bytes()).collect();
@@ -57,14 +58,14 @@ impl Launcher {
             script.timeout_millis
         );
         let timeout = Duration::from_millis(script.timeout_millis) + GRACE;
-        let (kernel, _) = self.fork(slot, &options, None).await?;
-        kernel.run(Cell {
+        let (kernel, _) = self.fork(slot, &own, None, None).await?;
+        kernel.send(Command::Run(Cell {
             number: script.number,
             code,
             timeout,
             head_bytes: HEAD_BYTES,
             tail_bytes: TAIL_BYTES,
-        });
+        }));
         loop {
             match kernel.next().await {
                 KernelEvent::Finished(result) => return Ok(failure_of(&result)),
@@ -73,7 +74,8 @@ impl Launcher {
                         .because("their process died at its start. Send a message to go on."));
                 }
                 KernelEvent::Call { id, .. } => {
-                    kernel.answer(id, Err(RefusalKind::Usage.because("a script cannot call on the node")));
+                    let result = Err(RefusalKind::Usage.because("a script cannot call on the node"));
+                    kernel.send(Command::Answer { id, result });
                 }
                 _ => {}
             }

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use troupe_core::Profile;
-use troupe_kernel::{Folder, KernelOptions};
+use troupe_kernel::Folder;
 use troupe_protocol::Refusal;
 
 use super::{
@@ -55,10 +55,8 @@ impl Launcher {
                 slot.set_blocked(Some(format!("running {SCRIPT}")));
                 let command = &["sh", "-c", "--", &read.text, SCRIPT];
                 let script = Script { command, timeout_millis: TIMEOUT_MILLIS, folder: "setup", number: 1 };
-                let at_top = Launch {
-                    options: KernelOptions { cwd: top, ..launch.options.clone() },
-                    remarks: Vec::new(),
-                };
+                let mut at_top = launch.clone();
+                at_top.options.cwd = top;
                 let failed = self.run_script(slot, &at_top, script).await?;
                 slot.set_blocked(None);
                 // A setup cut short by node shutdown has not failed. It runs again at the next start.

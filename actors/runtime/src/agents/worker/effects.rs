@@ -6,6 +6,7 @@ use troupe_core::{Attempt, Effect, Input, Profile, placeholder};
 use troupe_protocol::{
     AgentId,
     agent::AgentSpec,
+    jobs::JobCause,
     mail::Body,
     models::Terms,
     peer::{Completion, Progress},
@@ -47,6 +48,14 @@ impl Worker {
                     continue;
                 }
                 Effect::WriteResult(_) => continue,
+                Effect::KillJobs => {
+                    drop(self.deps.agents.keeper.kill_jobs(self.slot.id, JobCause::Stopped));
+                    continue;
+                }
+                Effect::StopJob(id) => {
+                    self.deps.agents.keeper.terminate_job(id, JobCause::Stopped);
+                    continue;
+                }
                 Effect::RunCell { cell, code, by_user } => {
                     let counts_on_kernel = !by_user && self.agent.last_finished_cell() > 0;
                     KernelMessage::Run(

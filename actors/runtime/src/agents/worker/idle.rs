@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use tokio::time::Instant;
 use troupe_core::{Agent, Event};
+use troupe_protocol::jobs::JobCause;
 
 use super::{Poke, Worker, derived};
 use crate::{
@@ -120,9 +121,10 @@ impl Worker {
         }
     }
 
-    /// Waits for a deleted agent's kernel to end first, so that its files no longer change.
+    /// Waits for a deleted agent's kernel and jobs to end first, so that its files no longer change.
     async fn keep_unmerged(&mut self) {
         if self.agent.is_deleted() && self.kept_changes.is_none() && !self.slot.kernel_live() {
+            let _ = self.deps.agents.keeper.kill_jobs(self.slot.id, JobCause::Stopped).await;
             let kept = match self.agent.profile() {
                 Some(profile) => self.deps.cleanup.worktrees.keep_unmerged(profile).await,
                 None => None,

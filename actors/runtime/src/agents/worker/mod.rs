@@ -7,6 +7,7 @@ mod effects;
 mod gates;
 mod harness;
 mod idle;
+mod jobs;
 mod replicated;
 mod restored;
 
@@ -159,7 +160,8 @@ impl Actor for SessionWorker {
         worker.deps.cluster.until_started().await;
         if worker.replay().await? {
             let recovered = worker.slot.kernel.ask(KernelMessage::Report).await;
-            worker.slot.put_first(worker.changes_of_home().chain([recovered]).collect());
+            let jobs = worker.recovered_jobs().await;
+            worker.slot.put_first(worker.changes_of_home().chain(jobs).chain([recovered]).collect());
         }
         Ok(())
     }
@@ -220,7 +222,11 @@ impl Worker {
         let now = clock::now();
         let mut jobs: Vec<Job> =
             self.stuck.take().into_iter().flat_map(|(_, inputs)| inputs).map(Job::Input).collect();
-        jobs.extend(self.slot.take(JOBS_PER_COMMIT));
+        let queued = self.slot.take(JOBS_PER_COMMIT);
+        // Looked at after the queue and put ahead of it, so that a cell's end never comes before the jobs that it started.
+        let reports =
+            (!self.agent.is_sealed()).then(|| self.deps.agents.keeper.changed_jobs(self.slot.id)).flatten();
+        jobs.extend(reports.map(|reports| Job::Input(Input::Jobs(reports))).into_iter().chain(queued));
         if self.agent.deadline().is_some_and(|deadline| deadline <= now) {
             jobs.push(Job::Input(Input::Tick));
         }
@@ -241,6 +247,7 @@ impl Worker {
             answers.into_iter().for_each(|answer| answer(Err(refusal.clone())));
             return Ok(());
         }
+        self.forget_ended_jobs(&inputs);
         self.note_changed_files(&decision.events).await;
         if inputs.iter().any(|input| matches!(input, Input::RestartsExhausted { .. })) {
             self.slot.on_last_chance.store(false, Ordering::SeqCst);
@@ -413,6 +420,7 @@ impl Worker {
         let limits = settings::limits(&self.deps.settings.current().config, Some(&summary.model));
         self.deps.cluster.directory.publish(Summary {
             context: Some(self.agent.context_use(limits.context_window)),
+            memory: self.deps.agents.keeper.memory(self.slot.id),
             kernel: if self.slot.kernel_live() { KernelState::Live } else { summary.kernel },
             blocked_reason: self
                 .stuck

@@ -50,7 +50,9 @@ impl Worker {
 
     pub(super) async fn note_changed_files(&mut self, events: &[Event]) {
         let Some(gate) = &self.gate else { return };
-        if events.iter().any(|event| matches!(event, Event::CallClosed { .. } | Event::ExecEnded { .. })) {
+        if events.iter().any(|event| {
+            matches!(event, Event::CallClosed { .. } | Event::ExecEnded { .. } | Event::JobEnded { .. })
+        }) {
             gate.note_cell().await;
         }
         if self.slot.take_saved() {

@@ -24,7 +24,11 @@ use crate::{
 impl<'a> Caller<'a> {
     /// Children are prepared at the same time, and admitted in the order of their calls, which `collect` keeps.
     pub(super) async fn spawn(self, request: SpawnChild, order: &Mutex<()>) -> Result<ChildHandle, Refusal> {
-        let id = AgentId(clock::random_id());
+        if let Some(earlier) = self.earlier() {
+            return earlier;
+        }
+        // From the call, so that a context that an earlier node has taken is found again.
+        let id = AgentId(self.call.key.0);
         let prepare = async {
             let context = self.take_context(id, request.context_file.as_deref()).await?;
             Ok::<_, Refusal>((context, self.plan(id, request, context).await))
@@ -34,23 +38,19 @@ impl<'a> Caller<'a> {
         let (context, planned) = prepared?;
         let admit = async {
             let (plan, _reservation) = planned?;
-            let (model, node) = (plan.model.clone(), plan.node);
-            let named = self.agent().act(move |step| step.spawn(plan));
+            let (model, node) = (plan.model.clone(), self.api.cluster.node_name(plan.node));
+            let session_dir = session_dir(&self.api.cluster, &self.api.settings, id, plan.node);
+            let handle = self.act_once(move |step| {
+                Ok(ChildHandle { rlm_child_id: id, name: step.spawn(plan)?, session_dir, model, node })
+            });
             drop(turn);
-            let (name, session_dir) =
-                (named.await?, session_dir(&self.api.cluster, &self.api.settings, id, node));
-            Ok::<_, AgentError>(ChildHandle {
-                rlm_child_id: id,
-                name,
-                session_dir,
-                model,
-                node: self.api.cluster.node_name(node),
-            })
+            handle.await
         };
         let admitted = admit.await;
-        // If the worker restarted, the child may exist and need its context.
+        // If the worker restarted, the child may exist and need its context. So may the next node, for this call.
         if context.is_some()
             && admitted.as_ref().is_err_and(|error| !matches!(error, AgentError::Undecided(_)))
+            && self.api.shutdown.require_running().is_ok()
         {
             contexts::discard(&self.api.home, id).await;
         }
@@ -159,7 +159,7 @@ impl<'a> Caller<'a> {
 
     pub(super) async fn delete_child(self, name: String) -> Result<ChildInfo, Refusal> {
         let (cluster, settings) = (self.api.cluster.clone(), self.api.settings.clone());
-        let delete = self.agent().act(move |step| {
+        let delete = self.act_once(move |step| {
             let last = info(&cluster, &settings, step.agent(), step.agent().child(&name)?);
             step.delete_child(last.id);
             let family: Vec<AgentId> = cluster.directory.subtree(last.id).iter().map(|row| row.id).collect();

@@ -4,7 +4,9 @@ use troupe_core::harness;
 use troupe_protocol::{
     Refusal, RefusalKind,
     compaction::SEARCH_BYTES,
-    harness::{Cause, Change, Entry, Kind, Operation, RefineRequest, RefineStatus, Refinement, Scope},
+    harness::{
+        Cause, Change, Entry, Kind, Operation, Origin, RefineRequest, RefineStatus, Refinement, Scope,
+    },
 };
 
 use super::Caller;
@@ -13,7 +15,8 @@ use crate::agents::harness::Harness;
 impl<'a> Caller<'a> {
     pub(super) async fn change_harness(self, scope: Scope, change: Change) -> Result<Option<Entry>, Refusal> {
         self.require_may_write(scope)?;
-        let origin = self.api.harnesses.origin(&self.profile.spec, Cause::Call);
+        let key = Some(self.call.key.to_string());
+        let origin = Origin { key, ..self.api.harnesses.origin(&self.profile.spec, Cause::Call) };
         let revise = Operation::Revise { origin, changes: vec![change] };
         Ok(self.harness(scope).write(revise).await?.entry)
     }
@@ -67,7 +70,7 @@ impl<'a> Caller<'a> {
     pub(super) async fn refine(self, request: RefineRequest) -> Result<Refinement, Refusal> {
         self.require_may_write(request.scope)?;
         self.api.harnesses.permit_refinement(&self.profile.spec).await?;
-        self.agent().act(|step| step.refine(request, false)).await?;
+        self.act_once(|step| step.refine(request, false)).await?;
         self.api.harnesses.refinement_outcome(self.profile.spec.id).await
     }
 

@@ -16,6 +16,9 @@ impl Caller<'_> {
         name: Option<&str>,
         mode: Mode,
     ) -> Result<Receipt, Refusal> {
+        if let Some(sent) = self.earlier() {
+            return self.once_on_disk(self.api.mail.receipt_after_ack(sent?).await).await;
+        }
         let (row, relation) = self.relative(role, name)?;
         if let Some(damage) = self.api.agents.damage(row.id) {
             return Err(damage.kind.because(format!("{} cannot take mail: {damage}", row.name)));
@@ -23,8 +26,7 @@ impl Caller<'_> {
         let _pass = self.api.mail.pass(row.id).await;
         let mail = self.api.mail.clone();
         // The row is read in the step, so that a burst of sends sees the receiver's inbox as it grows.
-        let send =
-            self.agent().act(move |step| step.send(&mail.recipient(&row, Some(relation)), &text, mode));
+        let send = self.act_once(move |step| step.send(&mail.recipient(&row, Some(relation)), &text, mode));
         let receipt = self.api.mail.receipt_after_ack(send.await?).await;
         self.once_on_disk(receipt).await
     }
@@ -44,9 +46,9 @@ impl Caller<'_> {
         let _passes = self.api.mail.passes(rows.iter().map(|(row, _)| row.id).collect()).await;
         let recipients: Vec<Recipient> =
             rows.iter().map(|(row, relation)| self.api.mail.recipient(row, Some(*relation))).collect();
-        let send = self
-            .agent()
-            .act(move |step| Ok(recipients.iter().map(|to| (to.id, step.send(to, &text, mode))).collect()));
+        let send = self.act_once(move |step| {
+            Ok(recipients.iter().map(|to| (to.id, step.send(to, &text, mode))).collect())
+        });
         let receipts = self.api.mail.receipts(send.await?).await;
         self.once_on_disk(receipts).await
     }

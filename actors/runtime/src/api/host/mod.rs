@@ -13,14 +13,18 @@ mod workspace;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use troupe_core::{Agent, Profile};
+use troupe_core::{Agent, Profile, Step};
 use troupe_protocol::{Refusal, RefusalKind, host::HostCall, timers::TimerKind};
 
 use crate::{
     agents::{
-        AgentHandle, Agents, harness::Harnesses, hooks::HostCalls, mail::Mail, side_requests::SideRequests,
+        AgentError, AgentHandle, Agents,
+        harness::Harnesses,
+        hooks::{CallContext, CallHistory, HostCalls},
+        mail::Mail,
+        side_requests::SideRequests,
     },
     cluster::{Cluster, directory::Directory},
     relocation::placement::Placer,
@@ -35,7 +39,7 @@ use crate::{
         worktrees::Worktrees,
     },
     storage::{home::Home, journal::Journal},
-    support::{clock, settings::Settings, telemetry::Telemetry},
+    support::{clock, settings::Settings, shutdown::Shutdown, telemetry::Telemetry},
 };
 
 /// The user's timers are of other kinds, and out of an agent's reach.
@@ -45,6 +49,7 @@ const OWN_TIMER: TimerKind = TimerKind::AgentHeartbeat;
 pub(crate) struct HostApi {
     pub(crate) home: Home,
     pub(crate) settings: Settings,
+    pub(crate) shutdown: Shutdown,
     pub(crate) telemetry: Telemetry,
     pub(crate) journal: Journal,
     pub(crate) cluster: Arc<Cluster>,
@@ -68,10 +73,10 @@ impl HostCalls for HostApi {
     fn answer<'a>(
         &'a self,
         caller: &'a Profile,
-        call: HostCall,
-        spawn_order: &'a tokio::sync::Mutex<()>,
+        call: Value,
+        context: CallContext<'a>,
     ) -> BoxFuture<'a, Result<Value, Refusal>> {
-        Box::pin(answer(self, caller, call, spawn_order))
+        Box::pin(async move { answer(self, caller, call, &context).await })
     }
 }
 
@@ -79,11 +84,36 @@ impl HostCalls for HostApi {
 struct Caller<'a> {
     api: &'a HostApi,
     profile: &'a Profile,
+    call: &'a CallContext<'a>,
 }
 
 impl<'a> Caller<'a> {
     fn agent(self) -> AgentHandle<'a> {
         self.api.agents.get(self.profile.spec.id)
+    }
+
+    /// Runs `act` in a step, unless this call did so before the node restarted. It is queued at once, as with
+    /// [`AgentHandle::act`].
+    fn act_once<T, A>(self, act: A) -> impl Future<Output = Result<T, AgentError>> + use<'a, T, A>
+    where
+        T: Serialize + DeserializeOwned + Send + 'static,
+        A: FnOnce(&mut Step<'_>) -> Result<T, Refusal> + Send + 'static,
+    {
+        let (earlier, key) = (self.earlier(), self.call.key);
+        self.agent().act(move |step| earlier.unwrap_or_else(|| step.record_call(key, act)))
+    }
+
+    /// What `act_once` gave this call before the node restarted.
+    fn earlier<T: DeserializeOwned>(self) -> Option<Result<T, Refusal>> {
+        match &self.call.history {
+            CallHistory::New | CallHistory::Repeated => None,
+            CallHistory::Answered(answer) => Some(T::deserialize(answer).map_err(|error| {
+                RefusalKind::Failed.because(format!(
+                    "this was done before the node restarted, but its answer cannot be read: {error}"
+                ))
+            })),
+            CallHistory::Unknown(cause) => Some(Err(AgentError::undecided(cause.clone()).into())),
+        }
     }
 
     fn mcp(self) -> mcp::Access<'a> {
@@ -94,11 +124,13 @@ impl<'a> Caller<'a> {
 async fn answer(
     api: &HostApi,
     profile: &Profile,
-    call: HostCall,
-    spawn_order: &tokio::sync::Mutex<()>,
+    call: Value,
+    context: &CallContext<'_>,
 ) -> Result<Value, Refusal> {
-    let caller = Caller { api, profile };
-    let goal_report = |agent: &Agent, ()| agent.goal_report(clock::now());
+    let (caller, spawn_order) = (Caller { api, profile, call: context }, context.spawn_order);
+    let call: HostCall = serde_json::from_value(call)
+        .map_err(|error| RefusalKind::Usage.because(format!("the node cannot read this call: {error}")))?;
+    let goal_report = || caller.agent().read(|agent| agent.goal_report(clock::now()));
     // Wait for pending spawns, even unawaited ones, so that `rlm(task); await rlm.collect()` sees the child.
     if matches!(call, HostCall::ListChildren | HostCall::AwaitChildren { .. } | HostCall::DeleteChild { .. })
     {
@@ -130,15 +162,15 @@ async fn answer(
         HostCall::DegradeTool { call, source, fault, error } => {
             json(caller.degrade_tool(call, source, fault, error).await)
         }
-        HostCall::OpenReview(call) => json(caller.agent().act(move |step| step.open_review(&call)).await),
+        HostCall::OpenReview(call) => json(caller.act_once(move |step| step.open_review(&call)).await),
         HostCall::BeginStep { key, retry } => {
-            json(caller.agent().act(move |step| step.begin_step(key, retry)).await)
+            json(caller.act_once(move |step| step.begin_step(key, retry)).await)
         }
         HostCall::FinishStep { key, result } => {
-            json(caller.agent().act(move |step| step.finish_step(key, result)).await)
+            json(caller.act_once(move |step| step.finish_step(key, result)).await)
         }
         HostCall::CreateHeartbeat { text, interval, label, mode } => json(
-            caller.agent().act(move |step| step.add_heartbeat(OWN_TIMER, &interval, text, label, mode)).await,
+            caller.act_once(move |step| step.add_heartbeat(OWN_TIMER, &interval, text, label, mode)).await,
         ),
         HostCall::ListHeartbeats => {
             let own =
@@ -146,17 +178,20 @@ async fn answer(
             json(caller.agent().read(own).await)
         }
         HostCall::UpdateHeartbeat { id, change } => {
-            json(caller.agent().act(move |step| step.change_timer(OWN_TIMER, &id, change)).await)
+            json(caller.act_once(move |step| step.change_timer(OWN_TIMER, &id, change)).await)
         }
         HostCall::DeleteHeartbeat { id } => {
-            json(caller.agent().act(move |step| step.cancel_timer(Some(OWN_TIMER), &id)).await)
+            json(caller.act_once(move |step| step.cancel_timer(Some(OWN_TIMER), &id)).await)
         }
-        HostCall::GetGoal => json(caller.agent().act_then(|_| Ok(()), goal_report).await),
+        HostCall::TakeJob { job } => json(caller.agent().act(move |step| step.take_job(job)).await),
+        HostCall::GetGoal => json(goal_report().await),
         HostCall::CreateGoal(goal) => {
-            json(caller.agent().act_then(|step| step.create_goal(goal), goal_report).await)
+            caller.act_once(|step| step.create_goal(goal)).await?;
+            json(goal_report().await)
         }
         HostCall::CompleteGoal => {
-            json(caller.agent().act_then(|step| step.complete_goal(), goal_report).await)
+            caller.act_once(|step| step.complete_goal()).await?;
+            json(goal_report().await)
         }
         HostCall::ChangeHarness { scope, change } => {
             json(Box::pin(caller.change_harness(scope, change)).await)
@@ -172,6 +207,10 @@ async fn answer(
         HostCall::McpServers => json(Ok::<_, Refusal>(caller.mcp().list())),
         HostCall::CheckMcpServer { server } => json(caller.mcp().check(&server)),
         HostCall::McpTools { server } => json(Box::pin(caller.mcp().list_tools(&server)).await),
+        HostCall::CallMcpTool { server, .. } if !matches!(context.history, CallHistory::New) => {
+            let cause = format!("the node restarted, and with it the connection to {server}");
+            Err(AgentError::undecided(RefusalKind::Restarting.because(cause)).into())
+        }
         HostCall::CallMcpTool { server, tool, arguments } => {
             json(Box::pin(caller.mcp().call_tool(&server, tool, &arguments)).await)
         }

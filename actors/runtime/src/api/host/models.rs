@@ -30,7 +30,7 @@ impl Caller<'_> {
     /// Returns a remark if the picture was scaled.
     pub(super) async fn attach(self, picture: Image) -> Result<Option<String>, Refusal> {
         let (picture, remark) = files::blocking(move || pictures::fit(picture)).await?;
-        Ok(self.agent().act(move |step| step.attach(picture)).await.map(|()| remark)?)
+        Ok(self.act_once(move |step| step.attach(picture)).await.map(|()| remark)?)
     }
 
     pub(super) async fn query(self, text: String, model: Option<String>) -> Result<String, Refusal> {

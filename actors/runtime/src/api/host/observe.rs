@@ -57,7 +57,11 @@ fn message(entry: Entry, max_chars: usize) -> Option<RecentMessage> {
         Item::Result { call_id, .. } if call_id.starts_with(EXEC_CALL_PREFIX) => return None,
         Item::Result { result, .. } => ("tool", result.output),
         Item::Compacted(compacted) => ("user", compacted.summary),
-        Item::Exec { .. } | Item::TurnEnded { .. } | Item::Warning { .. } | Item::Unknown => return None,
+        Item::Exec { .. }
+        | Item::Shell { .. }
+        | Item::TurnEnded { .. }
+        | Item::Warning { .. }
+        | Item::Unknown => return None,
     };
     let text: String = whole.chars().take(max_chars).collect();
     Some(RecentMessage { seq: entry.seq, role: role.to_owned(), truncated: text.len() < whole.len(), text })

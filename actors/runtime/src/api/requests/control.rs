@@ -206,7 +206,8 @@ async fn targets(
 }
 
 pub(super) fn is_stopped(row: &Summary) -> bool {
-    matches!(row.status, Status::Stopped | Status::Deleted) && row.kernel != KernelState::Live
+    let has_no_jobs = row.jobs.is_empty() || row.status == Status::Deleted;
+    matches!(row.status, Status::Stopped | Status::Deleted) && row.kernel != KernelState::Live && has_no_jobs
 }
 
 /// Waits for as long as any of the agents is saving. Returns the names of those that the stop has not reached.

@@ -32,7 +32,7 @@ pub(super) async fn end(
     replies: &Replies,
 ) -> Result<Reply, Refusal> {
     let mut guard = EndIfAbandoned(Some((&api.shutdown, ending)));
-    if force {
+    if force || (ending == Ending::Restart && api.kernels_outlive_node) {
         api.shutdown.skip_saves();
     }
     if ending == Ending::Shutdown {

@@ -7,6 +7,7 @@ mod exec;
 mod harness;
 mod inbox;
 mod inspect;
+mod jobs;
 mod listing;
 mod log;
 mod models;
@@ -26,6 +27,7 @@ use troupe_protocol::{
     Refusal,
     agent::{Status, Summary},
     client::{Reply, Request},
+    jobs::JobInfo,
     timers::TimerInfo,
     tools::Review,
 };
@@ -35,12 +37,12 @@ pub(crate) use self::routing::{Asker, Forward, Owner, Replies, Session};
 pub(super) use self::{control::control, send::send};
 use super::slash;
 use crate::{
-    agents::{Agents, cleanup::Cleanup, harness::Harnesses, mail::Mail},
+    agents::{Agents, cleanup::Cleanup, harness::Harnesses, kernel::Launcher, mail::Mail},
     cluster::{Cluster, directory::Directory},
     relocation::{failover::Standby, placement::Placer},
     services::{
         environments::Environments, folder_facts::FolderFacts, gateway::Gateway, models::Models,
-        sandbox::Sandboxes, skills::Skills, templates::Templates, worktrees::Worktrees,
+        pythons::Pythons, sandbox::Sandboxes, skills::Skills, worktrees::Worktrees,
     },
     storage::{home::Home, journal::Journal},
     support::{
@@ -56,6 +58,8 @@ pub(crate) struct ClientApi {
     pub(crate) home: Home,
     /// A keeper or service manager restarts this node when it exits.
     pub(crate) kept: bool,
+    /// The keeper is another process.
+    pub(crate) kernels_outlive_node: bool,
     /// The top of the supervision tree.
     pub(crate) root: Port<SupervisorMessage>,
     pub(crate) settings: Settings,
@@ -71,8 +75,9 @@ pub(crate) struct ClientApi {
     pub(crate) worktrees: Arc<Worktrees>,
     pub(crate) folder_facts: Arc<FolderFacts>,
     pub(crate) skills: Arc<Skills>,
-    pub(crate) templates: Templates,
+    pub(crate) pythons: Pythons,
     pub(crate) agents: Arc<Agents>,
+    pub(crate) launcher: Arc<Launcher>,
     pub(crate) mail: Arc<Mail>,
     pub(crate) harnesses: Arc<Harnesses>,
     pub(crate) cleanup: Arc<Cleanup>,
@@ -96,6 +101,7 @@ impl ClientApi {
             Request::Send { agent, .. }
             | Request::Wait { agent }
             | Request::Exec { agent, .. }
+            | Request::Shell { agent, .. }
             | Request::Command { agent, .. },
         ) = (asker, &request)
             && let Ok(row) = cluster.resolve(agent)
@@ -146,6 +152,7 @@ impl ClientApi {
                 drain::remove(for_client()?, [vec![node], others].concat(), force, replies).await
             }
             Request::Reviews { agent, all } => listing::list::<Review>(api, asker, agent, all, replies).await,
+            Request::Jobs { agent, all } => listing::list::<JobInfo>(api, asker, agent, all, replies).await,
             Request::Schedules { agent, all } => {
                 listing::list::<TimerInfo>(api, asker, agent, all, replies).await
             }
@@ -155,7 +162,9 @@ impl ClientApi {
                 Asker::Client(_) => {
                     relocate::move_agent(api, &cluster.resolve(&agent)?, to, timeout_millis, replies).await
                 }
-                Asker::Node => relocate::send_off(api, self.here(&agent).await?, &to, timeout_millis).await,
+                Asker::Node => {
+                    relocate::send_off(api, self.here(&agent).await?, &to, timeout_millis, replies).await
+                }
             },
             Request::Wait { agent } => match asker {
                 Asker::Client(_) => wait::wait(api, &cluster.resolve(&agent)?, replies).await,
@@ -195,6 +204,18 @@ impl ClientApi {
                         .await
                         .map_err(|refusal| exec::explain_loss(&node, refusal))
                 }
+            },
+            Request::Shell { command, agent, line } => match owner(agent).await? {
+                Here(id) => jobs::shell_here(api, id, command, line, replies).await,
+                Peer(peer) => peer.ask(|agent| Request::Shell { command, agent, line }).await,
+            },
+            Request::JobLog { id, follow } => match owner(jobs::locate(api, id)?).await? {
+                Here(agent) => jobs::log_here(api, agent, id, follow, replies).await,
+                Peer(peer) => peer.ask(|_| Request::JobLog { id, follow }).await,
+            },
+            Request::KillJob { id } => match owner(jobs::locate(api, id)?).await? {
+                Here(agent) => jobs::kill_here(api, agent, id, replies).await,
+                Peer(peer) => peer.ask(|_| Request::KillJob { id }).await,
             },
             Request::AddSchedule { command, agent, schedule } => match owner(agent).await? {
                 Here(id) => schedules::add_here(api, id, command, schedule).await,

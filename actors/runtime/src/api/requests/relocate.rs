@@ -98,6 +98,7 @@ pub(super) async fn send_off(
     agent: AgentId,
     to: &Placement,
     timeout_millis: Option<u64>,
+    replies: &Replies,
 ) -> Result<Reply, Refusal> {
     let Placement::Name(to) = to else { return Err(RefusalKind::Usage.because("the move names no node")) };
     let target = api.cluster.members.named(to)?.id;
@@ -119,6 +120,14 @@ pub(super) async fn send_off(
         api.cluster.members.require_quorum().await.map_err(|refusal| cannot(refusal.message))?;
     }
 
+    if let Some(row) = api.directory.get(agent).filter(|row| !row.jobs.is_empty()) {
+        let commands: Vec<_> = row.jobs.iter().map(|job| format!("`{}`", job.command)).collect();
+        replies.remark(format!(
+            "the move ends the jobs of {}, which is told so: {}",
+            row.name,
+            commands.join(", ")
+        ));
+    }
     api.agents
         .get(agent)
         .act(move |step| step.begin_leaving(target, timeout_millis.unwrap_or(GRACE_MILLIS)))

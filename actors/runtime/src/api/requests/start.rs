@@ -187,7 +187,7 @@ async fn plan<'a>(
     let workspace = if home == api.cluster.id {
         let shared = environments::without_secrets(&session.environment, &current);
         let program = python.as_ref().map(|python| Path::new(&python.target));
-        api.templates.prepare(&shared, program, |progress| replies.remark(progress)).await?;
+        api.pythons.get(&shared, program, |progress| replies.remark(progress)).await?;
         Workspace::Folder(root.cwd.clone())
     } else {
         Workspace::Worktree(api.worktrees.capture(&cwd, confinement.clone()).await?)

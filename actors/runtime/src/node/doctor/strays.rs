@@ -15,7 +15,7 @@ use super::{
     node::Presence,
     os::{self, Process, Signal},
 };
-use crate::{services::templates::HOME_MARK, storage::home::Home, support::files::blocking};
+use crate::{services::pythons::HOME_MARK, storage::home::Home, support::files::blocking};
 
 const PROCESSES: Check = Check("processes");
 /// How long strays get to end after each signal.
@@ -72,19 +72,28 @@ async fn find(home: &Home, node: Option<u32>) -> io::Result<Vec<Process>> {
     let path = home.path().to_owned();
     let all = blocking(move || os::processes(HOME_MARK, &path)).await?;
     // The kernels of a node that has started since would all look like strays.
-    if node.map_or_else(|| home.has_node(), |pid| all.iter().all(|process| process.pid != pid)) {
+    if node.map_or_else(
+        || home.has_node() || home.has_keeper(),
+        |pid| all.iter().all(|process| process.pid != pid),
+    ) {
         return Err(io::Error::other("a node started or ended meanwhile"));
     }
-    Ok(strays_among(all, node, std::process::id()))
+    Ok(strays_among(all, node, home.has_keeper(), std::process::id()))
 }
 
 /// A command in a kernel can start this doctor, or a node and its keeper, so those may carry the mark too.
-fn strays_among(mut all: Vec<Process>, node: Option<u32>, doctor: u32) -> Vec<Process> {
+fn strays_among(mut all: Vec<Process>, node: Option<u32>, has_keeper: bool, doctor: u32) -> Vec<Process> {
     let parents: HashMap<u32, u32> = all.iter().map(|process| (process.pid, process.parent)).collect();
     // Bounded, because the process list is not an atomic snapshot and may contain a cycle.
     let lineage = |pid| iter::successors(Some(pid), |pid| parents.get(pid).copied()).take(parents.len() + 1);
     let spared: HashSet<u32> = node.into_iter().chain([doctor]).flat_map(lineage).collect();
-    let is_the_nodes = |pid| lineage(pid).any(|ancestor| Some(ancestor) == node);
+    // Kernels descend from the keeper, which is the node's parent unless the node holds its own.
+    let keeper = node
+        .and_then(|node| parents.get(&node))
+        .filter(|&&parent| has_keeper && parent > 1)
+        .copied()
+        .or(node);
+    let is_the_nodes = |pid| lineage(pid).any(|ancestor| Some(ancestor) == keeper);
     // A job that a shell put in the background loses its parent, but stays in its kernel's group.
     all.retain(|process| {
         process.is_marked
@@ -106,7 +115,7 @@ mod tests {
             let tree = [
                 (keeper, 1, keeper),
                 (node, keeper, keeper),
-                (kernel, node, kernel),
+                (kernel, keeper, kernel),
                 (background_job, 1, kernel),
                 (shell, 1, shell),
                 (doctor, shell, shell),
@@ -120,7 +129,7 @@ mod tests {
                 name: String::new(),
                 is_marked: pid != 40,
             });
-            strays_among(all.into(), node_pid, doctor).iter().map(|stray| stray.pid).collect::<Vec<_>>()
+            strays_among(all.into(), node_pid, true, doctor).iter().map(|stray| stray.pid).collect::<Vec<_>>()
         };
         assert_eq!(strays(Some(node)), [orphan]);
         assert_eq!(strays(None), [keeper, node, kernel, background_job, orphan]);

@@ -12,7 +12,7 @@ use troupe_net::local::HomeLock;
 use super::{Health::*, *};
 use crate::{
     node::{Node, NodeOptions},
-    services::templates::HOME_MARK,
+    services::pythons::HOME_MARK,
     support::shutdown::Ending,
 };
 

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use troupe_core::failover::{FailoverCommand, HeldLease};
+use troupe_kernel::keeper::KeeperLink;
 use troupe_protocol::NodeId;
 
 use super::replication::Replication;
@@ -17,11 +18,11 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) async fn run(replication: Arc<Replication>) {
     let Replication { lease, cluster, settings, agents, .. } = &*replication;
-    tokio::join!(renew(lease, cluster, settings), stop_when_lapsed(lease, agents));
+    tokio::join!(renew(lease, cluster, settings, &agents.keeper), stop_when_lapsed(lease, agents));
 }
 
 /// A node with no replicated agent renews nothing.
-async fn renew(lease: &Lease, cluster: &Cluster, settings: &Settings) {
+async fn renew(lease: &Lease, cluster: &Cluster, settings: &Settings, keeper: &KeeperLink) {
     cluster.until_started().await;
     loop {
         lease.until_needed().await;
@@ -30,6 +31,8 @@ async fn renew(lease: &Lease, cluster: &Cluster, settings: &Settings) {
             lease.withheld.send_replace(false);
         }
         let (proposed, length) = (clock::since_boot(), settings.current().config.cluster.failover_after);
+        // The keeper may hold a longer lease from the last node.
+        keeper.shorten_lease(HeldLease::end_of(proposed, length));
         lease.update(|held| held.propose(proposed, length));
         let command =
             FailoverCommand::Renew { node: cluster.id, boot: lease.boot, millis: clock::millis(length) };
@@ -39,7 +42,11 @@ async fn renew(lease: &Lease, cluster: &Cluster, settings: &Settings) {
             _ = withheld.wait_for(|&is_withheld| is_withheld) => continue,
         };
         match renewed {
-            Ok(()) => lease.update(|held| held.confirm(proposed, length)),
+            Ok(()) => {
+                // The keeper first, so that it has the lease before any kernel that counts on it.
+                keeper.set_lease(HeldLease::end_of(proposed, length));
+                lease.update(|held| held.confirm(proposed, length));
+            }
             // Try again at once, to be first when a lost quorum returns.
             Err(refusal) => {
                 tracing::debug!("cannot renew the lease: {refusal}");

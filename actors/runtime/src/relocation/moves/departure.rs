@@ -9,6 +9,7 @@ use troupe_core::{Agent, Departure, Profile};
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind, Timestamp,
     agent::Workspace,
+    jobs::JobCause,
     peer::{Handover, Json, PeerRequest},
 };
 
@@ -194,6 +195,7 @@ impl Departures {
             agent.until(|agent: &Agent| agent.is_at_rest().then_some(())).await?;
         }
         agent.close_kernel().await?;
+        self.agents.keeper.kill_jobs(id, JobCause::Moved).await?;
         Ok(agent.act(|step| step.seal()).await?)
     }
 }

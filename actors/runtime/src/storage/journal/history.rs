@@ -1,8 +1,11 @@
 //! An agent's conversation as it happened, read one record at a time.
 
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
 use troupe_core::{Event, prompt, transcript};
 use troupe_protocol::{
-    AgentId,
+    AgentId, CommandId,
     compaction::{HistoryEntry, HistoryMatches},
     transcript::Item,
 };
@@ -11,6 +14,7 @@ use super::{
     Journal,
     error::JournalError,
     read::{self, Stored},
+    schema::key,
 };
 
 /// A match comes with this many characters from each side of it.
@@ -42,6 +46,26 @@ impl Journal {
                 !found.has_more
             })?;
             Ok(found)
+        })
+        .await
+    }
+
+    /// The stored answers to those of these calls from Python that have acted.
+    pub(crate) async fn answers_to_calls(
+        &self,
+        agent: AgentId,
+        calls: HashSet<CommandId>,
+    ) -> Result<HashMap<CommandId, Value>, JournalError> {
+        self.read(move |connection| {
+            let sql = r#"SELECT seq, at, checksum, body FROM records WHERE agent = ? AND body LIKE '{"type":"called"%'"#;
+            let (mut statement, mut answers) = (connection.prepare(sql)?, HashMap::new());
+            let mut rows = statement.query([key(agent)])?;
+            while let Some(row) = rows.next()? {
+                if let Event::Called { call, answer } = read::record(agent, row)?.event && calls.contains(&call) {
+                    answers.insert(call, answer);
+                }
+            }
+            Ok(answers)
         })
         .await
     }

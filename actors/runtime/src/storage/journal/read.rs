@@ -209,7 +209,8 @@ pub(super) fn recent(
     {
         let Stored { seq, at, event, .. } = record(agent, row)?;
         let is_message = |entry: &Entry| !matches!(entry.item, Item::TurnEnded { .. });
-        let in_the_conversation = !matches!(event, Event::ExecStarted { .. } | Event::ExecEnded { .. });
+        let in_the_conversation =
+            !matches!(event, Event::ExecStarted { .. } | Event::ExecEnded { .. } | Event::ShellEnded { .. });
         entries.extend(
             transcript::entry(seq, at, &event).filter(|entry| in_the_conversation && is_message(entry)),
         );
