@@ -79,6 +79,15 @@ async def _shell(ledger: Ledger, names: dict[str, Any], token: str, order: Json)
     await shell.wait()
 
 
+async def _job(ledger: Ledger, names: dict[str, Any], token: str, order: Json) -> None:
+    job = names["bash"](f"sleep {order['seconds']}; echo {token}; exit 3")
+    ledger.note("job", id=job.id, token=token, awaits=order["awaits"])
+    if order["awaits"]:
+        result = await job
+        if "cause" not in result and (result.exit_code, result.output) != (3, f"{token}\n"):
+            ledger.note("broke", what=f"the job {token}", why=repr(result))
+
+
 async def _compact(ledger: Ledger, names: dict[str, Any], token: str, order: Json) -> None:
     await names["compact"].run()
 
@@ -90,5 +99,6 @@ _ORDERS = {
     "end_beat": _end_beat,
     "nap": _nap,
     "shell": _shell,
+    "job": _job,
     "compact": _compact,
 }

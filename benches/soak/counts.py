@@ -34,6 +34,7 @@ def lines(evidence: Evidence, homes: Iterable[Path]) -> dict[str, object]:
         "notices": sum(entry["kind"] == "notice" for _, entry in evidence.entries("heard")),
         "timers": _tally(line["kind"] for line in noted("timer")),
         "ticks": len(list(evidence.received("tick"))),
+        "jobs": _tally("awaited" if line["awaits"] else "left" for line in noted("job")),
         "moves": _tally(line["event"] for event in ("moved", "stayed") for line in noted(event)),
         "cells that ran": len(list(noted("ran"))),
         "results": _tally(entry["status"] for _, entry in evidence.entries("result")),

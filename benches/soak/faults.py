@@ -10,7 +10,7 @@ from rig import Node
 from . import client, processes
 from .client import Refused
 from .model import Model
-from .plan import Action
+from .plan import NODE_FAULTS, Action
 from .restores import Restores
 from .work import Work
 
@@ -27,7 +27,7 @@ class Faults:
     def do(self, action: Action) -> None:
         if action.kind.startswith("model_"):
             self._model.fail(action.kind.removeprefix("model_"), action.seconds)
-        elif action.kind.endswith("_node"):
+        elif action.kind in NODE_FAULTS:
             with self.restores.turn() if action.kind == "restore_node" else nullcontext():
                 self._busy_kernel(action, NODE_AIM)
                 with self._turns[action.node]:
@@ -41,16 +41,21 @@ class Faults:
         process = node.process
         if process is None or process.poll() is not None:
             raise RuntimeError(f"node {node.name} has ended by itself")
-        if action.kind == "freeze_node":
-            processes.strike(process.pid, action.seconds)
-            return
-        if action.kind == "restore_node":
-            self.restores.restore(node, action.seconds / 2)
-            return
-        process.send_signal(signal.SIGKILL if action.kind == "kill_node" else signal.SIGTERM)
-        process.wait(client.PATIENCE)
-        time.sleep(action.seconds)
-        node.serve()
+        match action.kind:
+            case "freeze_node":
+                processes.strike(processes.node_of(process.pid), action.seconds)
+            case "kill_node":
+                processes.strike(processes.node_of(process.pid))
+            case "restart_node":
+                with suppress(OSError, Refused):
+                    client.once(node, type="restart")
+            case "restore_node":
+                self.restores.restore(node, action.seconds / 2)
+            case _:
+                process.send_signal(signal.SIGKILL if action.kind == "kill_keeper" else signal.SIGTERM)
+                process.wait(client.PATIENCE)
+                time.sleep(action.seconds)
+                node.serve()
 
     def _hit_agent(self, action: Action) -> bool:
         kernel = self._busy_kernel(action, AIM)

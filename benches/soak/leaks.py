@@ -35,8 +35,13 @@ class Sample:
 
 
 def stray_processes(nodes: list[int]) -> Iterator[str]:
-    """Once every kernel sleeps, a node has one template at most, and that has no children."""
-    allowed = {*nodes, *(template for node in nodes for template in processes.templates(node)[:1])}
+    """Once every kernel sleeps, a keeper has its node and one template at most, and that has no children."""
+    keepers = [int(processes.status(node).get("PPid", 0)) for node in nodes]
+    allowed = {
+        *nodes,
+        *keepers,
+        *(template for each in keepers for template in processes.templates(each)[:1]),
+    }
     for pid in set(processes.descendants(os.getpid())) - allowed:
         if state := processes.status(pid):
             yield f"process {pid} is left: {state['Name']}, {state['State']}, child of {state['PPid']}"
@@ -67,7 +72,7 @@ def oversized(home: Path) -> Iterator[str]:
         if (size := path.stat().st_size) > bound:
             yield f"{path} has {size / MIB:.0f} MiB"
     for folder in home.glob("sessions/*/snapshots"):
-        names = [name for name in os.listdir(folder) if not name.endswith(".lock")]
+        names = [name for name in os.listdir(folder) if name != "chunks" and not name.endswith(".lock")]
         if len(names) > SNAPSHOTS:
             yield f"{folder} holds {sorted(names)}"
 

@@ -8,6 +8,7 @@ from .ledger import Json
 
 _LETTER = re.compile(r"^<([\w.]+)> (.*)", re.MULTILINE)
 ANSWER = re.compile(r"\banswer-\d+\b")
+JOB_END = re.compile(r"^Your job ([0-9a-f-]+) ")
 CELL = re.compile(r"\bobey\('(\w+)'")
 
 

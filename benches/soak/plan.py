@@ -20,6 +20,7 @@ WORK = {
     "agent_mail": 10,
     "agent_broadcast": 1,
     "shell": 2,
+    "job": 2,
     "exec": 1,
     "spawn": 1,
     "move": 2,
@@ -30,7 +31,14 @@ WORK = {
     "compact": 1,
 }
 SMALL_FAULTS = {"crash_worker": 4, "kill_kernel": 3, "freeze_kernel": 2, "kill_template": 1}
-NODE_FAULTS = {"kill_node": 3, "freeze_node": 2, "terminate_node": 1, "restore_node": 1}
+NODE_FAULTS = {
+    "kill_keeper": 2,
+    "kill_node": 2,
+    "restart_node": 1,
+    "freeze_node": 2,
+    "terminate_node": 1,
+    "restore_node": 1,
+}
 MODEL_FAULTS = {"429": 1, "500": 1, "503": 1, "cut": 1, "hang": 1}
 
 
@@ -122,6 +130,8 @@ class Plan:
                 return [{"do": "beat", "mode": action.mode.replace("auto", "steer")}]
             case "shell" | "exec" | "schedule":
                 return [{"do": "shell"}]
+            case "job":
+                return [{"do": "job", "seconds": action.seconds, "awaits": action.mode == "steer"}]
             case "compact" if action.mode == "auto":
                 return [{"do": "compact"}]
         return []

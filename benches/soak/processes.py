@@ -42,8 +42,13 @@ def is_alive(pid: int) -> bool:
     return not status(pid).get("State", "Z").startswith("Z")
 
 
-def templates(node: int) -> list[int]:
-    return [pid for pid in children(node) if status(pid).get("Name", "").startswith("python")]
+def templates(keeper: int) -> list[int]:
+    return [pid for pid in children(keeper) if status(pid).get("Name", "").startswith("python")]
+
+
+def node_of(keeper: int) -> int:
+    """0 while it has none."""
+    return next((pid for pid in children(keeper) if pid not in templates(keeper)), 0)
 
 
 def reap_orphans(binary: Path) -> None:

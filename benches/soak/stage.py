@@ -64,7 +64,9 @@ class Stage:
         return node
 
     def pids(self) -> dict[str, int]:
-        return {name: node.process.pid for name, node in self.nodes.items() if node.process}
+        return {
+            name: processes.node_of(node.process.pid) for name, node in self.nodes.items() if node.process
+        }
 
     def populate(self, script: Plan) -> None:
         first, *others = self.nodes.values()

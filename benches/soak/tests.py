@@ -105,6 +105,18 @@ class Verdicts(Case):
         self.ledger[1:3] = self.ledger[2:0:-1]
         self.shows()
 
+    def test_a_jobs_notice_that_is_lost_wrong_doubled_or_unwanted(self) -> None:
+        job = {"event": "job", "id": "a-b", "token": "c1.0", "awaits": False}
+        self.ledger.append(job)
+        self.shows("c1.0 brought 0 notices")
+        self.root.append(heard("notice", "Your job a-b ended with exit code 3\nc1.0", "troupe"))
+        self.shows()
+        job["awaits"] = True
+        self.shows("c1.0 brought 1 notices")
+        job["awaits"] = False
+        self.root.append(heard("notice", "Your job a-b ended with exit code 0", "troupe"))
+        self.shows("c1.0 brought 2 notices", "is wrong")
+
     def test_a_lost_or_doubled_notice(self) -> None:
         notice = self.root.pop(3)
         self.shows("root never got answer-1")

@@ -156,6 +156,23 @@ def timers_tick_as_set(evidence: Evidence) -> Iterator[str]:
             yield f"the {timer['kind']} {timer['token']} ticked {count} times, not {least} to {most}"
 
 
+def jobs_wake_once(evidence: Evidence) -> Iterator[str]:
+    """A job that its cell awaited brings no notice. If the cell was cut short, it may."""
+    notices: dict[str, list[str]] = defaultdict(list)
+    for _, entry in evidence.entries("heard"):
+        for job in letters.JOB_END.findall(entry["text"]):
+            notices[job].append(entry["text"])
+    finished = {result["call_id"] for _, result in evidence.results() if result["status"] == "ok"}
+    for job in evidence.noted("job"):
+        token, told, at = job["token"], notices[job["id"]], job.get("at", 0)
+        is_sure = token.rpartition(".")[0] in finished and not evidence.meets_restore(at, at + DELAY)
+        if len(told) not in ([0 if job["awaits"] else 1] if is_sure else [0, 1]):
+            yield f"the job {token} brought {len(told)} notices"
+        for text in told:
+            if "was ended because" not in text and not ("exit code 3" in text and text.endswith(token)):
+                yield f"the notice of the job {token} is wrong: {text}"
+
+
 def cells_run_once(evidence: Evidence) -> Iterator[str]:
     runs = Counter(line["cell"] for line in evidence.noted("ran"))
     unfinished = {cell for line in evidence.noted("unfinished") for cell in line["cells"]}
@@ -255,6 +272,7 @@ CHECKS: list[Callable[[Evidence], Iterator[str]]] = [
     lanes_keep_order,
     answers_reach_parents_once,
     timers_tick_as_set,
+    jobs_wake_once,
     cells_run_once,
     variables_go_back_only_with_notice,
     workspaces_follow,

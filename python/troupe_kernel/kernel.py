@@ -31,6 +31,7 @@ from .shell import Shell
 from .signals import Cell, Signals
 from .skills.packages import PACKAGES
 from .snapshot import Snapshots, keys
+from .snapshot.folder import Folder
 from .snapshot.variables import Variables
 from .streams import Streams
 from .tooling import values
@@ -149,8 +150,11 @@ class Kernel:
         restored: Frame = {"remarks": []}
         if start["snapshots"]:
             on_saved = partial(self._channel.send, {"type": "saved"}) if start.get("reports_saves") else None
+            folder = Folder(
+                session_dir / "snapshots", Path(start["context"][0]) if start["context"] else None
+            )
             self._snapshots = Snapshots(
-                self._variables, session_dir, self._state_dir, self._signals.request_save, on_saved
+                self._variables, folder, self._state_dir, self._signals.request_save, on_saved
             )
             self._snapshots.note_environment((), start["secret_names"], self._environment.import_path)
             restored = self._snapshots.restore(start["loading"])
@@ -194,6 +198,8 @@ class Kernel:
         for frame in batch:
             if frame["type"] == "save":
                 self._signals.request_save()
+            elif frame["type"] == "save_now" and self._snapshots:
+                self._snapshots.hurry()
             elif frame["type"] == "interrupt":
                 self._signals.signal_processes(signal.SIGINT)
             elif frame["type"] in ("run", "environment", "sleep", "close"):
@@ -258,7 +264,9 @@ class Kernel:
             {"type": "finished", "status": status, "epilogue": epilogue, "save_owed": not save_now}
         )
         if self._snapshots and save_now:
-            self._snapshots.save(still_changing=activity.work_in_python(self._loop) is not None)
+            self._snapshots.save_when_affordable(
+                still_changing=activity.work_in_python(self._loop) is not None
+            )
 
     def _execute(self, cell: Cell) -> BaseException | None:
         """A cell that does not await runs outside the loop, so that it can call `asyncio.run`."""
@@ -312,7 +320,7 @@ class Kernel:
         if any(request["type"] == "close" for request in self._requests.copy()):
             self._close()
         elif self._snapshots and not self._is_closing:
-            self._snapshots.save(
+            self._snapshots.save_when_affordable(
                 still_changing=bool(self._signals.cell or activity.work_in_python(self._loop))
             )
 

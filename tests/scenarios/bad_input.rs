@@ -162,3 +162,12 @@ fn a_client_says_when_the_node_is_of_another_release() {
 
     client.end().remarks().has("0.0.1").has("troupe restart");
 }
+
+#[test]
+fn a_call_that_the_node_cannot_read_is_an_error_in_python() {
+    let stage = Stage::new();
+    stage.ask("lead");
+    stage
+        .raised("lead", "await agent_observe.recent_messages('a', limit=10**30)")
+        .has("the node cannot read this call");
+}

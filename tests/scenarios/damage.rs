@@ -33,7 +33,7 @@ fn a_full_disk_gives_no_receipt_and_work_goes_on_when_there_is_room() {
     assert_eq!(home.wait("writer"), "with a receipt");
     home.ok(&["log", "writer", "--json"]).has("a long answer").lacks("no receipt");
     assert_eq!(stage.model.requests("writer").len(), 2);
-    assert_eq!(home.node_pid(), node.pid());
+    assert_eq!(home.node_pid(), node.node_pid());
 }
 
 /// Flips a bit wherever the journal holds these words, as a failing disk might. No node may be running.

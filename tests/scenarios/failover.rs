@@ -537,7 +537,7 @@ fn a_restored_owner_that_starts_alone_does_not_replace_the_standbys_copy() {
     trio.stage.gates.open("g");
     trio.b().wait("lead");
     trio.near.take().unwrap().kill();
-    let peers = trio.others.each_ref().map(|(_, node)| node.as_ref().unwrap().pid());
+    let peers = trio.others.each_ref().map(|(_, node)| node.as_ref().unwrap().node_pid());
     peers.iter().for_each(|&pid| signal(pid, rustix::process::Signal::STOP));
     fs::remove_dir_all(&trio.stage.path).unwrap();
     trio.stage.ok(&["restore", &file]);
@@ -566,4 +566,28 @@ fn a_standby_gives_the_space_of_a_deleted_family_back() {
     trio.stage.ok(&["delete", "lead"]);
 
     until("the file shrinks", || size() < 1 << 20);
+}
+
+#[test]
+fn kernels_and_jobs_outlive_a_restart_within_the_lease_and_end_with_it_though_the_node_never_answers() {
+    let trio = Trio::new();
+    // Long enough for a restart on a busy machine.
+    trio.stage.configure("[cluster]\nfailover_after_seconds = 8");
+    let begin = "import os; job = bash('sleep 600'); open('pids', 'w').write(f'{os.getpid()} {job.pid}')\nawait gate('g')";
+    trio.stage.model.script("lead", [cell(begin), held("again", say("went on"))]);
+    trio.spawn("lead");
+    trio.stage.gates.reached("g");
+    let pids: Vec<u32> =
+        read(trio.stage.work.join("pids")).split(' ').map(|pid| pid.parse().unwrap()).collect();
+    trio.stage.ok(&["restart"]);
+    trio.stage.gates.open("g");
+    trio.stage.gates.reached("again");
+    assert!(pids.iter().all(|&pid| is_alive(pid)));
+
+    signal(trio.stage.node_pid(), Signal::STOP);
+    trio.stage.gates.reached_by("again", 2);
+    assert!(!pids.iter().any(|&pid| is_alive(pid)), "the new owner has begun");
+    trio.stage.gates.open("again");
+    trio.b().wait("lead");
+    trio.stage.model.last("lead").heard().has_once("another took the agent over");
 }

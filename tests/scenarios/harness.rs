@@ -259,10 +259,10 @@ fn a_child_works_on_while_its_home_is_frozen_and_hears_of_changes_afterwards() {
     let (far, _node) = stage.join("far");
     stage.model.script("lead", [cell("await (await rlm('scout', name='scout', node='far')).result()")]);
     stage.ask("lead");
-    signal(near.pid(), Signal::STOP);
+    signal(near.node_pid(), Signal::STOP);
     far.send("scout", "while-frozen");
     until("its request is out", || stage.model.last("scout").heard().contains("while-frozen"));
-    signal(near.pid(), Signal::CONT);
+    signal(near.node_pid(), Signal::CONT);
 
     stage.exec("lead", "rlm.harness.create_memory('Ours', 'family-fact')");
     stage.exec("lead", "rlm.harness.create_memory('Home', 'home-fact', global_=True)");

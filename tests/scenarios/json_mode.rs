@@ -58,7 +58,7 @@ fn a_killed_node_loses_and_doubles_nothing() {
     stage.model.script("work", [gated("g"), attempts([Step::Stall, say("whole")])]);
     let run = stage.start(&["--mode", "json", "work"]);
     stage.gates.reached("g");
-    stage.end_node(Signal::KILL);
+    stage.kill_keeper();
     until("half a reply has come", || run.stdout().contains("half"));
     stage.end_node(Signal::KILL);
     let events = json_lines(&run.end().ok());
@@ -140,7 +140,7 @@ fn completions_need_no_home() {
     let stage = Stage::new();
     let script = |shell| Process::run(stage.command(&["completions", shell]).env_clear()).ok();
     for shell in ["bash", "zsh", "fish"] {
-        script(shell).has("schedule").has("autonomous-gate").lacks("__keep");
+        script(shell).has("schedule").has("autonomous-gate").lacks("keeper-version");
     }
     write(stage.work.join("troupe.bash"), script("bash"));
     let completing =

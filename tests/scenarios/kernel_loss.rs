@@ -48,7 +48,7 @@ fn a_long_cells_progress_is_saved_while_it_runs() {
         stage.snapshots("marathon").iter().any(|file| read(file).contains("halfway"))
     });
 
-    stage.end_node(Signal::KILL);
+    stage.kill_keeper();
 
     assert_eq!(stage.wait("marathon"), "halfway");
     stage.model.last("marathon").heard().has("saved while it ran");

@@ -215,11 +215,13 @@ fn agents_that_keep_each_other_going_are_held_until_the_user_writes() {
     let stage = Stage::new();
     stage.configure("[runtime]\nmax_message_hops = 6");
     let bounce = |role: &str| cell(&format!("await agent_message.send('again', receiver_role='{role}')"));
-    let volleys = |role| (0..20).flat_map(move |_| [bounce(role), say("sent")]);
+    // Mail may come in the middle of a turn, and is answered then too.
+    let volley = move |role| {
+        chosen(move |request| if request.news().contains(" from ") { bounce(role) } else { say("sent") })
+    };
+    let volleys = |role| (0..40).map(move |_| volley(role));
     stage.model.script("pong", volleys("parent"));
-    stage
-        .model
-        .script("ping", [cell("await rlm('pong')"), say("served")].into_iter().chain(volleys("child")));
+    stage.model.script("ping", [cell("await rlm('pong')")].into_iter().chain(volleys("child")));
 
     stage.run(&["-p", "--name", "ping", "ping"]).fails(3).has("max_message_hops");
     let before = stage.model.all_requests().len();

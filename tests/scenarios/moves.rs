@@ -69,14 +69,14 @@ fn a_crash_of_either_node_in_a_move_leaves_one_owner() {
         stage.ask("rover");
 
         // The frozen node holds the move between the seal and the decision.
-        signal(node.pid(), Signal::STOP);
+        signal(node.node_pid(), Signal::STOP);
         let moving = stage.start(&["move", "rover", "--to", "far"]);
         let move_archive =
             || stage.path.join("moves").read_dir().is_ok_and(|mut entries| entries.next().is_some());
         until("it is packed, or the move is refused", || move_archive() || moving.stderr().contains("stays"));
         let _nodes = if kill_the_old_node {
             near.kill();
-            signal(node.pid(), Signal::CONT);
+            signal(node.node_pid(), Signal::CONT);
             (stage.serve(&[]), node)
         } else {
             node.kill();

@@ -116,5 +116,6 @@ fn a_typo_in_the_configuration_and_a_crash_stop_no_work() {
     stage.gates.reached("g");
     stage.configure("[runtime\n");
     stage.end_node(Signal::KILL);
+    stage.gates.open("g");
     assert_eq!(client.end().ok(), "finished");
 }

@@ -33,7 +33,7 @@ fn a_cell_in_flight_is_closed_and_never_run_again_and_its_processes_die() {
     stage.gates.reached("g");
     until("the first cell is saved", || !stage.snapshots("steady").is_empty());
 
-    stage.end_node(Signal::KILL);
+    stage.kill_keeper();
 
     read(stage.work.join("pids")).split_whitespace().for_each(|pid| until_dead(pid.parse().unwrap()));
     assert_eq!(stage.wait("steady"), "still here");
@@ -54,7 +54,7 @@ fn children_their_queue_their_handles_and_waiting_mail_go_on() {
     until("the handles are saved", || !stage.snapshots("lead").is_empty());
     assert_eq!(stage.send("lead", "do not forget"), "queued");
 
-    stage.end_node(Signal::KILL);
+    stage.kill_keeper();
     stage.gates.open("g");
 
     stage.wait("lead");
@@ -128,8 +128,7 @@ fn a_waiting_client_starts_a_node_when_the_keeper_was_killed_too() {
     let run = stage.start(&["-p", "steady"]);
     stage.gates.reached("g");
 
-    signal(parent_of(stage.node_pid()), Signal::KILL);
-    stage.end_node(Signal::KILL);
+    stage.kill_keeper();
     stage.gates.open("g");
 
     assert_eq!(run.end().ok(), "unbroken");
@@ -145,6 +144,7 @@ fn an_exec_that_a_kill_cuts_short_fails_and_is_not_sent_again() {
     stage.end_node(Signal::KILL);
 
     exec.end().fails(1).has("not sent again");
+    stage.gates.open("g");
     assert_eq!(stage.exec("host", "1 + 1"), "2");
     assert_eq!(stage.gates.arrivals("g"), 1);
 }

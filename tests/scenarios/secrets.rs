@@ -69,7 +69,7 @@ fn a_key_that_a_cell_finds_is_blanked_in_its_output_its_mail_and_its_snapshot() 
     let answer = stage.run_with(&[KEY], &["-p", "--name", "leak", "leak"]).ok();
     answer.has("KEY=[key]\nKEY=[key]\n").has("bytes cut").has("ValueError: KEY=[key]");
     assert_eq!(stage.exec("leak", "print(found, 'TROUPE_KEY_MARKS' in os.environ)"), "KEY=[key]\n False");
-    stage.run_with(&[KEY], &["restart"]).ok();
+    stage.ok(&["stop", "leak"]);
 
     assert_eq!(
         stage.run_with(&[KEY], &["exec", "leak", "found"]).ok(),
@@ -175,7 +175,7 @@ fn work_goes_on_without_a_secret_that_a_restart_lost_until_a_command_brings_it()
     stage.run_with(&[SECRET], &["spawn", "--name", "deploy", "deploy"]).ok();
     stage.gates.reached("g");
 
-    stage.end_node(Signal::KILL);
+    stage.kill_keeper();
     stage.wait("deploy");
     stage.model.last("deploy").heard().has("so they are unset: DEPLOY_TOKEN");
 

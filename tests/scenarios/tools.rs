@@ -188,7 +188,7 @@ fn a_step_runs_once_through_a_crash_and_an_unfinished_one_only_on_request() {
     assert_eq!(stage.exec("clerk", charge), "{1}");
     let cut = stage.start(&["exec", "clerk", "await tools.step('cut', gate.wait, 'step')"]);
     stage.gates.reached("step");
-    stage.end_node(Signal::KILL);
+    stage.kill_keeper();
     drop(cut.end());
 
     assert_eq!((stage.exec("clerk", charge), read(stage.work.join("charges"))), ("{1}".into(), "x".into()));

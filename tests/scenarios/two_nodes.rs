@@ -44,7 +44,7 @@ fn a_bad_invite_or_a_taken_name_is_refused_and_the_invite_stays_good() {
 
     let _node = far.serve(&["--name", "far", "--join", &invite]);
     stage.until_node("far", "up");
-    assert_eq!(stage.node_pid(), near.pid());
+    assert_eq!(stage.node_pid(), near.node_pid());
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn junk_on_the_peer_port_harms_nothing() {
     }
 
     let _far = stage.join("far");
-    assert_eq!(stage.node_pid(), near.pid());
+    assert_eq!(stage.node_pid(), near.node_pid());
 }
 
 #[test]

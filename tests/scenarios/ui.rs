@@ -146,7 +146,7 @@ fn it_tells_of_a_frozen_or_dead_node_and_goes_on_with_nothing_lost_or_doubled() 
     let node = stage.serve(&[]);
     let ui = Ui::open(&stage, &["lead"]);
     ui.shows("early words");
-    signal(node.pid(), Signal::STOP);
+    signal(node.node_pid(), Signal::STOP);
     ui.shows("does not answer");
     node.kill();
     ui.shows("reconnecting").press("more\r").shows("sending: more");
@@ -228,4 +228,41 @@ fn auto_attach_returns_to_a_root_that_ctrl_c_interrupted() {
     ui.shows("ctrl+c interrupt").press(CTRL_C).shows("idle").press("/quit\r");
     ui.ends();
     Ui::open(&stage, &[]).shows("boss").shows("interrupted");
+}
+
+#[test]
+fn a_key_that_comes_with_a_resize_and_the_end_of_a_long_paste_are_not_lost() {
+    let stage = Stage::new();
+    let ui = Ui::open(&stage, &[]);
+    for (number, columns) in [60, 70, 80].into_iter().enumerate() {
+        // While it is stopped, both become ready together.
+        signal(ui.child.id(), Signal::STOP);
+        ui.screen.lock().unwrap().screen_mut().set_size(40, columns);
+        termios::tcsetwinsize(&ui.terminal, size(columns)).unwrap();
+        ui.press(&format!("key{number} "));
+        signal(ui.child.id(), Signal::CONT);
+        ui.shows(&format!("key{number}"));
+    }
+    ui.press(&format!("{} the-end", "word ".repeat(500))).shows("the-end");
+}
+
+#[test]
+fn jobs_show_and_a_users_command_runs_beside_the_cell_without_taking_its_output() {
+    let stage = Stage::new();
+    let late = "!(until [ -e go ]; do sleep 0.02; done; echo BUILD-$((1+1)); touch said) &";
+    let steps = [
+        cell(&format!("server = bash('sleep 600', service=True)\n{late}\nawait gate('g')")),
+        say("all done"),
+    ];
+    stage.model.script("lead", steps);
+    let ui = Ui::open(&stage, &["--name", "lead", "lead"]);
+    stage.gates.reached("g");
+    ui.shows("service ").shows("· sleep 600");
+    ui.press("!touch go; until [ -e said ]; do sleep 0.02; done; echo mine-$((2+2)); sleep 600\r")
+        .shows("mine-4");
+    ui.press(CTRL_C).shows("the user killed it");
+    stage.gates.open("g");
+    ui.shows("all done");
+    stage.model.last("lead").results().has("BUILD-2").lacks("mine-4");
+    stage.ok(&["log", "lead"]).has_once("command from user").has_once("mine-4");
 }

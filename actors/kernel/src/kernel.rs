@@ -120,6 +120,8 @@ pub enum Command {
     },
     /// Adds a line to the running cell's output, or to the next one's.
     Remark(String),
+    /// Starts a save that was put off.
+    SaveNow,
     /// Saves and ends the kernel with `Gone { asleep: true }` if nothing would be lost. Otherwise, or if a
     /// cell arrives first, `StaysAwake` follows.
     Sleep,

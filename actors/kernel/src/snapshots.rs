@@ -1,12 +1,13 @@
-//! Clears out and copies snapshots. Kernels write and read them; see `python/troupe_kernel/snapshot/store.py`.
+//! Clears out and copies snapshots. Kernels write and read them; see `python/troupe_kernel/snapshot/folder.py`.
 
 use std::{
+    collections::HashSet,
     ffi::{OsStr, OsString},
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
-    path::Path,
-    time::Duration,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
@@ -14,12 +15,25 @@ use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use crate::Folder;
 
 const FOLDER: &str = "snapshots";
+const CHUNKS: &str = "chunks";
+/// A cell can hold the lock for ever.
+const LOCK_WAIT: Duration = Duration::from_secs(60);
+const LOCK_POLL: Duration = Duration::from_millis(25);
+
+/// What the node reads of a snapshot.
+#[derive(serde::Deserialize)]
+struct Details {
+    through_cell: u64,
+    /// Each starts with its name.
+    #[serde(default)]
+    chunks: Vec<(String, u64, Option<u64>)>,
+}
 
 /// Removes the snapshots older than `ttl`, but never the newest good one. It blocks on the disk.
 pub fn expire_snapshots(session_dir: &Path, ttl: Duration) {
     let Ok(folder) = open(session_dir) else { return };
     let mut files = folder.names();
-    files.retain(|file| !has_extension(file, "lock"));
+    files.retain(|file| !has_extension(file, "lock") && !has_extension(file, "index") && file != CHUNKS);
     let generations = newest_first(&folder);
     let newest = generations.first();
     let expired: Vec<_> =
@@ -38,6 +52,39 @@ pub fn expire_snapshots(session_dir: &Path, ttl: Duration) {
             );
         }
     }
+    remove_unused_chunks(&folder);
+}
+
+/// Does nothing while a kernel saves, since that save does the same.
+fn remove_unused_chunks(folder: &Folder) {
+    let (Ok(chunks), Ok(lock)) = (folder.folder(CHUNKS), writing_lock(folder)) else { return };
+    if lock.try_lock().is_err() {
+        return;
+    }
+    let mut used = HashSet::new();
+    for file in folder
+        .names()
+        .iter()
+        .filter(|file| ["snapshot", "kept", "damaged"].iter().any(|kind| has_extension(file, kind)))
+    {
+        let Some(details) = details(folder, file) else { return };
+        used.extend(details.chunks.into_iter().map(|(name, ..)| OsString::from(name)));
+    }
+    chunks.names().iter().filter(|name| !used.contains(*name)).for_each(|name| drop(chunks.remove(name)));
+}
+
+fn writing_lock(folder: &Folder) -> io::Result<File> {
+    folder.read("writing.lock")
+}
+
+/// Holds saves back until the result is dropped, so that the snapshots and their chunks can be copied as one. It
+/// blocks while a save is written.
+pub fn pause_saves(session_dir: &Path) -> Option<File> {
+    let (lock, deadline) = (writing_lock(&open(session_dir).ok()?).ok()?, Instant::now() + LOCK_WAIT);
+    while matches!(lock.try_lock_shared(), Err(fs::TryLockError::WouldBlock)) && Instant::now() < deadline {
+        std::thread::sleep(LOCK_POLL);
+    }
+    Some(lock)
 }
 
 fn open(session_dir: &Path) -> io::Result<Folder> {
@@ -67,19 +114,19 @@ fn is_intact(file: File) -> io::Result<bool> {
 
 /// The last cell whose effects are fully in the newest snapshot, or 0. It blocks on the disk.
 pub fn last_saved_cell(session_dir: &Path) -> u64 {
+    let newest = open(session_dir).ok().and_then(|folder| details(&folder, newest_first(&folder).first()?));
+    newest.map_or(0, |details| details.through_cell)
+}
+
+fn details(folder: &Folder, name: &OsStr) -> Option<Details> {
     const LONGEST_DETAILS: u64 = 64 * 1024 * 1024;
-    let read = || {
-        let folder = open(session_dir).ok()?;
-        let file = folder.read(newest_first(&folder).first()?).ok()?;
-        let mut length = [0; 8];
-        let end = file.metadata().ok()?.len().checked_sub((length.len() + SHA256_OUTPUT_LEN) as u64)?;
-        file.read_exact_at(&mut length, end).ok()?;
-        let length = Some(u64::from_be_bytes(length)).filter(|&length| length <= end.min(LONGEST_DETAILS))?;
-        let mut details = vec![0; length as usize];
-        file.read_exact_at(&mut details, end - length).ok()?;
-        serde_json::from_slice::<serde_json::Value>(&details).ok()?["through_cell"].as_u64()
-    };
-    read().unwrap_or(0)
+    let (file, mut length) = (folder.read(name).ok()?, [0; 8]);
+    let end = file.metadata().ok()?.len().checked_sub((length.len() + SHA256_OUTPUT_LEN) as u64)?;
+    file.read_exact_at(&mut length, end).ok()?;
+    let length = Some(u64::from_be_bytes(length)).filter(|&length| length <= end.min(LONGEST_DETAILS))?;
+    let mut details = vec![0; length as usize];
+    file.read_exact_at(&mut details, end - length).ok()?;
+    serde_json::from_slice(&details).ok()
 }
 
 /// Whether a save is running, possibly for a kernel that has ended. It blocks on the disk.
@@ -92,17 +139,27 @@ pub fn is_saving(session_dir: &Path) -> bool {
 /// Copies the snapshots to another session. The source's kernel may save meanwhile. It blocks on the disk.
 pub fn copy_snapshots(from_session: &Path, to_session: &Path) -> io::Result<()> {
     let Ok(from) = open(from_session) else { return Ok(()) };
-    let folder = to_session.join(FOLDER);
-    // Open them all first, so that a new save cannot delete one before it is copied.
-    let opened = newest_first(&from).into_iter().filter_map(|name| Some((from.read(&name).ok()?, name)));
-    for (mut source, name) in opened.collect::<Vec<_>>() {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let target = folder.join(name);
-        let mut copy = File::options().create(true).write(true).truncate(true).mode(0o600).open(target)?;
-        io::copy(&mut source, &mut copy)?;
-        copy.sync_all()?;
+    let (folder, _paused) = (to_session.join(FOLDER), pause_saves(from_session));
+    // Opened first, since a save of a few small values does not wait.
+    let snapshots: Vec<_> =
+        newest_first(&from).into_iter().filter_map(|name| Some((from.read(&name).ok()?, name))).collect();
+    let mut copies = Vec::new();
+    let mut copy = |mut source: File, target: PathBuf| {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(target.parent().unwrap_or(&target))?;
+        io::copy(
+            &mut source,
+            &mut File::options().create(true).write(true).truncate(true).mode(0o600).open(&target)?,
+        )?;
+        copies.push(target);
+        io::Result::Ok(())
+    };
+    if let Ok(chunks) = from.folder(CHUNKS) {
+        for name in chunks.names() {
+            chunks.read(&name).map_or(Ok(()), |chunk| copy(chunk, folder.join(CHUNKS).join(name)))?;
+        }
     }
-    Ok(())
+    snapshots.into_iter().try_for_each(|(snapshot, name)| copy(snapshot, folder.join(name)))?;
+    copies.iter().try_for_each(|path| File::open(path)?.sync_all())
 }
 
 fn newest_first(folder: &Folder) -> Vec<OsString> {

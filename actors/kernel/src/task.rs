@@ -192,6 +192,7 @@ impl KernelTask {
                 // It came in a client's frame, so it fits in one.
                 self.send_small(&ToKernel::Environment { environment, secret_names });
             }
+            Command::SaveNow => self.send_small(&ToKernel::SaveNow),
             Command::Remark(text) => self.output.remark(&text).await,
             Command::Discard => return Some(End::Closed),
             Command::Kill(cause) => return Some(End::Killed(cause)),

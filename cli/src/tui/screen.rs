@@ -12,15 +12,12 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
-use ratatui::{
-    Frame, Terminal,
-    backend::CrosstermBackend,
-    crossterm::{
-        event::{self, Event},
-        terminal::{disable_raw_mode, enable_raw_mode},
-    },
+use crossterm::{
+    event::{self, Event},
+    terminal::{disable_raw_mode, enable_raw_mode},
 };
+use parking_lot::Mutex;
+use ratatui::{Frame, Terminal, backend::CrosstermBackend};
 use tokio::{process::Command, sync::mpsc};
 
 /// Turns on the alternate screen, bracketed paste, mouse reports, and key codes that distinguish Shift+Enter.

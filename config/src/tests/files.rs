@@ -49,7 +49,8 @@ fn every_key_is_read() {
             save_history: false,
             cell_timeout: s(7),
             idle: Some(ms(250)),
-            max_idle_kernels: 64, memory_limit_mb: None,
+            max_idle_kernels: 64,
+            memory_limit_mb: None,
         },
         harness: Harness {
             name: Some("shop".into()),

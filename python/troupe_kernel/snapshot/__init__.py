@@ -18,6 +18,8 @@ from ..channel import start_thread
 from ..project.reloading import RELOADER
 from ..skills.dependencies import EXPOSED, ON_PATH
 from . import restore, saver, store
+from .allowance import Allowance, processor_seconds
+from .folder import Folder, open_lock
 from .small import is_small_and_plain
 from .threaded import ThreadedTypes
 from .variables import Variables
@@ -35,24 +37,26 @@ _KERNELS_OWN = ("PWD", system.CELL_VARIABLE)
 class _Saver:
     group: int
     generation: int
+    # The processor seconds that were charged for it in advance.
+    charged: float
     superseded: bool = False
     done: threading.Event = field(default_factory=threading.Event)
 
 
 class Snapshots:
-    """Only `_collect` runs outside the main thread."""
+    """Only `_collect`, `hurry` and `_ask_again` run outside the main thread."""
 
     def __init__(
         self,
         variables: Variables,
-        session_dir: Path,
+        folder: Folder,
         state_dir: Path,
         request_save: Callable[[], None],
         on_saved: Callable[[], None] | None,
     ) -> None:
         self.restored = False
         self._variables = variables
-        self._folder = store.Folder(session_dir / "snapshots")
+        self._folder = folder
         self._state_dir = state_dir
         self._first_cwd = os.getcwd()
         self._first_path = list(sys.path)
@@ -67,6 +71,8 @@ class Snapshots:
         self._mid_cell = False
         self._changed = False
         self._tokens, self._tokens_at = float(BURST), time.monotonic()
+        self._allowance = Allowance()
+        self._is_put_off = self._is_wanted_now = self._has_timer = False
         self._savers: list[_Saver] = []
         self._report: saver.Report = {"verified": True}
         self._reported_generation = 0
@@ -131,11 +137,34 @@ class Snapshots:
         is_new = error and not told
         return [f"Variables could not be saved, so a crash would lose them: {error}"] if is_new else []
 
+    def save_when_affordable(self, still_changing: bool) -> None:
+        if self._is_wanted_now or not (wait := self._allowance.seconds_until_affordable()):
+            self.save(still_changing)
+            return
+        self._changed = self._is_put_off = True
+        if not self._has_timer:
+            self._has_timer = True
+            start_thread(lambda: self._ask_again(wait))
+
+    def hurry(self) -> None:
+        """From any thread."""
+        if self._changed:
+            self._is_wanted_now = True
+            self._request_save()
+
+    def _ask_again(self, seconds: float) -> None:
+        """On a thread of its own."""
+        time.sleep(seconds)
+        self._has_timer = False
+        if self._is_put_off:
+            self._request_save()
+
     def save(
         self, still_changing: bool, verify: bool = False, report: Callable[[], None] = lambda: None
     ) -> None:
         """Returns once the state is captured, which for all but a small one is long before it is written."""
-        self._changed = still_changing
+        self._changed, used = still_changing, processor_seconds()
+        self._is_put_off = self._is_wanted_now = False
         self._generation += 1
         values = self._variables.current()
         job = self._job(values, verify)
@@ -150,6 +179,7 @@ class Snapshots:
                 self._fork(job)
         except (OSError, RuntimeError) as error:
             self._record(job.generation, {"error": str(error)})
+        self._allowance.spend(processor_seconds() - used)
 
     def save_and_wait(self, report: Callable[[], None]) -> None:
         """Calls `report` often while it waits."""
@@ -224,7 +254,7 @@ class Snapshots:
         return [name for name in now if now[name] != first.get(name) and name not in _KERNELS_OWN]
 
     def _fork(self, job: saver.Job) -> None:
-        descriptors = [saver.open_lock(self._folder.path / "savers.lock")]
+        descriptors = [open_lock(self._folder.path / "savers.lock")]
         # Until it has left the group, the saver would take an interrupt that is meant for the cell.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
@@ -248,7 +278,8 @@ class Snapshots:
             waiting.superseded = True
             with suppress(OSError):
                 os.killpg(waiting.group, signal.SIGKILL)
-        self._savers.append(started := _Saver(pid, job.generation))
+        self._savers.append(started := _Saver(pid, job.generation, self._allowance.estimate))
+        self._allowance.spend(started.charged)
         identities = {name: id(value) for name, value in self._variables.current().items()}
         start_thread(lambda: self._collect(started, report_pipe, identities))
 
@@ -259,6 +290,8 @@ class Snapshots:
                 report = json.loads(pipe.read())
         except (OSError, ValueError):
             report = {} if started.superseded else {"error": "the process that was saving them was killed"}
+        self._allowance.estimate = report.get("cost", self._allowance.estimate)
+        self._allowance.spend(report.get("cost", 0) - started.charged)
         if report:
             fatal = report.get("fatal", {})
             if not self._fatal:

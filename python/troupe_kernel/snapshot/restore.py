@@ -11,7 +11,7 @@ from typing import Any
 from ..project.reloading import RELOADER
 from ..skills import dependencies
 from . import loading, store
-from .saver import open_lock
+from .folder import Folder, open_lock
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Restored:
     remarks: list[str] = field(default_factory=list)
 
 
-def restore(folder: store.Folder, namespace: dict[str, Any], way: str) -> Restored:
+def restore(folder: Folder, namespace: dict[str, Any], way: str) -> Restored:
     restored = Restored()
     # Each saver holds a shared lock on this file until it ends, even if its kernel has died.
     with open(open_lock(folder.path / "savers.lock"), "rb") as lock:
@@ -31,7 +31,7 @@ def restore(folder: store.Folder, namespace: dict[str, Any], way: str) -> Restor
     for generation in folder.generations():
         path = folder.file(generation, "snapshot")
         try:
-            stored = store.Stored(path)
+            stored = folder.open(generation)
         except store.Damaged as error:
             aside = folder.file(generation, "damaged")
             with suppress(OSError):
@@ -63,7 +63,8 @@ def _apply(stored: store.Stored, namespace: dict[str, Any], way: str, restored: 
         values, lost = loading.load(stored, careful=way == "careful")
     except (store.Unreadable, OSError) as error:
         values, lost = {}, dict.fromkeys(details["names"], str(error))
-    namespace.update(values)
+    # In the order in which they were made, which is not that of the pickle.
+    namespace.update({name: values[name] for name in details["names"] if name in values})
     restored.found = bool(values) or not lost
     if restored.found:
         restored.through_cell, restored.mid_cell = details["through_cell"], details["mid_cell"]

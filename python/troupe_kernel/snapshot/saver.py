@@ -15,6 +15,9 @@ from typing import Any, NoReturn
 
 from .. import system
 from . import loading, store, watchdog
+from .allowance import processor_seconds
+from .folder import WRITING_LOCK, Folder, open_lock
+from .order import largest_first
 from .pickling import Discard, NamespacePickler, SnapshotPickler
 from .threaded import Reductions
 from .variables import Variables, is_finished
@@ -34,7 +37,7 @@ Report = dict[str, Any]
 @dataclass
 class Job:
     variables: Variables
-    folder: store.Folder
+    folder: Folder
     state_dir: Path
     secrets: dict[str, bytes]
     generation: int
@@ -52,11 +55,11 @@ class Job:
         try:
             if values:
                 self.folder.remove_temp_files(self.generation)
-            return self.write(
-                values, {}, bool(values), lambda file: NamespacePickler(file, self.variables.namespace)
-            )
+            report = self.write(values, {}, is_small=True)
         except _Unpicklable:
             return None
+        self.folder.remove_unused_chunks_unless_busy()
+        return report
 
     def pickler(self, file: Any) -> NamespacePickler:
         return SnapshotPickler(file, self.variables.namespace, self.reductions)
@@ -65,21 +68,24 @@ class Job:
         self,
         values: dict[str, Any],
         unsaved: dict[str, str],
-        durable: bool,
-        pickler_for: Callable[[Any], NamespacePickler],
+        is_small: bool,
     ) -> Report:
         """Raises if a value will not pickle. A failure of the disk goes into the report."""
         left_out = {name: reason for name, reason in unsaved.items() if not is_finished(values[name])}
+        durable = bool(values)
         report = {"unsaved": left_out, "suspects": list(unsaved), "fatal": self.fatal}
         try:
-            with store.Writer(self.folder.file(self.generation, "tmp"), self.secrets) as writer:
-                pickler = pickler_for(writer)
+            file = self.folder.file(self.generation, "tmp")
+            with store.Writer(file, self.secrets, self.folder.chunks()) as writer:
+                pickler = (
+                    NamespacePickler(writer, self.variables.namespace) if is_small else self.pickler(writer)
+                )
+                saved = {name: value for name, value in values.items() if name not in unsaved}
                 try:
-                    pickler.dump({name: value for name, value in values.items() if name not in unsaved})
+                    pickler.dump(saved if is_small else largest_first(saved))
                 except BaseException as error:
                     raise writer.failure or _Unpicklable(watchdog.describe(error)) from error
-                names = [name for name in values if name not in unsaved]
-                writer.finish({**self.details, "names": names, "unsaved": left_out}, durable)
+                writer.finish({**self.details, "names": list(saved), "unsaved": left_out}, durable)
             self.folder.publish(self.generation, durable)
         except OSError as error:
             with suppress(OSError):
@@ -106,7 +112,7 @@ def run(job: Job, report_to: int, keep_open: int) -> NoReturn:
         except OSError as error:
             report = {"error": str(error)}
         with open(report_to, "w") as pipe:
-            json.dump(report, pipe)
+            json.dump(report and {**report, "cost": processor_seconds()}, pipe)
     finally:
         os._exit(0)
 
@@ -127,7 +133,7 @@ def _detach(keep_open: set[int]) -> None:
 
 
 def _save(job: Job) -> Report:
-    fcntl.flock(open_lock(job.folder.path / "writing.lock"), fcntl.LOCK_EX)
+    fcntl.flock(open_lock(job.folder.path / WRITING_LOCK), fcntl.LOCK_EX)
     if any(generation > job.generation for generation in job.folder.generations()):
         return {}
     _take_slot(job.state_dir)
@@ -146,6 +152,8 @@ def _save(job: Job) -> Report:
         else:
             job.folder.remove_temp_files(job.generation)
             return {"error": report.cause}
+    with suppress(OSError):
+        job.folder.remove_unused_chunks()
     result: Report = {**report, "waited_on": waited_on}
     if job.verify and result.get("verified") is False:
         result["unloadable"] = _unloadable(job)
@@ -171,7 +179,7 @@ def _attempt(job: Job, values: dict[str, Any], mark: Callable[[int], None]) -> R
                     unsaved[name], pickler = watchdog.describe(error), None
         mark(len(values))
         try:
-            return job.write(values, unsaved, durable=True, pickler_for=job.pickler)
+            return job.write(values, unsaved, is_small=False)
         except _Unpicklable as error:
             problem = str(error)
     job.folder.remove_temp_files(job.generation)
@@ -184,15 +192,11 @@ def _unloadable(job: Job) -> list[str]:
     def try_loading(_: Callable[[int], None]) -> list[str]:
         # Remove the variables, as in a new kernel. They are kept alive so that no finalizer runs.
         kept.extend(job.variables.namespace.pop(name) for name in job.variables.current())
-        kept.append(loaded := loading.load(store.Stored(job.folder.file(job.generation, "snapshot")), False))
+        kept.append(loaded := loading.load(job.folder.open(job.generation), False))
         return list(loaded[1])
 
     names = watchdog.in_throwaway_process(try_loading)
     return [f"a value ({names.cause})"] if isinstance(names, watchdog.Crash) else list(names)
-
-
-def open_lock(path: Path) -> int:
-    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
 def _take_slot(state_dir: Path) -> None:

@@ -28,8 +28,7 @@ fn past_the_limit_the_longest_idle_kernel_goes_and_its_model_is_told() {
 #[test]
 fn each_planned_step_waits_for_a_slow_save_and_says_so() {
     for step in [
-        &["restart"][..],
-        &["shutdown"],
+        &["shutdown"][..],
         &["stop", "lead"],
         &["move", "lead", "--to", "far"],
         &["command", "lead", "/fork copy"],
@@ -50,12 +49,12 @@ fn each_planned_step_waits_for_a_slow_save_and_says_so() {
 }
 
 #[test]
-fn a_restart_keeps_what_a_running_cell_has_computed() {
+fn sigterm_keeps_what_a_running_cell_has_computed() {
     let stage = Stage::new();
     stage.model.script("lead", [cell("so_far = 12\nawait gate('never')")]);
     stage.spawn("lead");
     stage.gates.reached("never");
-    stage.ok(&["restart"]);
+    stage.end_node(Signal::TERM);
     assert_eq!(stage.exec("lead", "so_far"), "12");
 }
 

@@ -38,11 +38,14 @@ fn a_users_command_reaches_no_model_by_any_way() {
     stage.configure("[repl]\npersistent = false");
     lead(&stage, &[], &[]);
     stage.exec("lead", "!echo private-words");
-    let late = "%%bash --no-late-output\n(until [ -e go ]; do sleep 0.02; done; echo private-words; touch said) &\necho early";
-    assert_eq!(stage.exec("lead", late), "early");
+    let late = "(until [ -e go ]; do sleep 0.02; done; echo private-words; touch said) &";
+    let mut socket = Socket::greet(&stage, 3);
+    let ended = socket
+        .call(&json!({ "type": "shell", "command": "0123456789abcdef", "agent": "lead", "line": late }));
+    assert_eq!(ended["status"], "ok");
     assert_eq!(stage.exec("lead", "!touch go; until [ -e said ]; do sleep 0.02; done"), "");
     stage.ask("watcher");
     stage.exec("watcher", "await agent_observe.recent_messages('lead')").lacks("private-words");
-    stage.end_node(Signal::KILL);
+    stage.kill_keeper();
     stage.ok(&["-p", "--resume", "lead", "more"]).has("a cell that the user ran").lacks("private-words");
 }

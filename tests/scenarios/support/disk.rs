@@ -30,7 +30,7 @@ impl Disk {
     pub(crate) fn serve(&self, home: &Home) -> Process {
         let node =
             Process::start(home.program("sh").args(["-c", r#"trap '' XFSZ; exec "$0" serve"#, BINARY]));
-        assert_eq!(home.node_pid(), node.pid());
+        assert_eq!(home.node_pid(), node.node_pid());
         node
     }
 
@@ -63,7 +63,7 @@ impl Drop for Disk {
 
 fn limit_files(node: &Process, bytes: &str) {
     assert!(succeeds(
-        Command::new("prlimit").args([format!("--pid={}", node.pid()), format!("--fsize={bytes}:")])
+        Command::new("prlimit").args([format!("--pid={}", node.node_pid()), format!("--fsize={bytes}:")])
     ));
 }
 

@@ -179,6 +179,14 @@ impl Home {
         until_dead(pid);
     }
 
+    /// Kills the keeper, and with it the node and the kernels, as a power cut would.
+    #[track_caller]
+    pub(crate) fn kill_keeper(&self) {
+        let node = self.node_pid();
+        signal(super::parent_of(node), Signal::KILL);
+        until_dead(node);
+    }
+
     /// Runs the node in the foreground, and returns once it answers.
     #[track_caller]
     pub(crate) fn serve(&self, options: &[&str]) -> Process {
@@ -186,7 +194,7 @@ impl Home {
     }
 
     #[track_caller]
-    pub(super) fn until_serving(&self, mut node: Process) -> Process {
+    pub(crate) fn until_serving(&self, mut node: Process) -> Process {
         until("the node answers", || {
             assert!(node.is_running(), "{}", node.stderr());
             self.run(&["status"]).code == Some(0)

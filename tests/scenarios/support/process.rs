@@ -51,6 +51,16 @@ impl Process {
         self.child.id()
     }
 
+    /// For `troupe serve`, which is itself the keeper.
+    pub(crate) fn node_pid(&self) -> u32 {
+        self.node().unwrap()
+    }
+
+    fn node(&self) -> Option<u32> {
+        let children = ps(&["-o", "pid=,args=", "--ppid", &self.pid().to_string()]);
+        children.lines().find(|line| line.contains("__node"))?.split_whitespace().next()?.parse().ok()
+    }
+
     pub(crate) fn stdout(&self) -> String {
         contents(&self.stdout)
     }
@@ -78,8 +88,10 @@ impl Drop for Process {
         if std::thread::panicking() && self.is_running() {
             eprintln!("--- process {} had said:\n{}{}", self.pid(), self.stdout(), self.stderr());
         }
+        let node = self.is_running().then(|| self.node()).flatten();
         let _ = self.child.kill();
         let _ = self.child.wait();
+        node.into_iter().for_each(until_dead);
     }
 }
 

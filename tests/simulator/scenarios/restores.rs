@@ -42,7 +42,7 @@ fn before_its_next_cell_the_model_learns_what_a_restore_lacks() {
     );
 
     let closed = "= This cell was interrupted: its node or kernel restarted while it ran. It may have had some or all of its effects, and is not run again.";
-    let note = "[notice from Troupe] Your kernel was replaced, and its variables restored. Its tasks and subprocesses are gone. Modules were imported afresh, so what you had set inside them is reset: attributes, patches, random seeds, options and open figures. Set those again before you rely on them.
+    let note = "[notice from Troupe] Your kernel was replaced, and its variables restored. Its tasks and subprocesses are gone, but not its `bash()` jobs. Modules were imported afresh, so what you had set inside them is reset: attributes, patches, random seeds, options and open figures. Set those again before you rely on them.
 The folder is gone.
 These names are missing:
 - log: it is an open file
@@ -117,6 +117,19 @@ fn a_new_worker_takes_over_a_cell_that_runs_or_has_finished() {
 }
 
 #[test]
+fn a_cell_that_an_adopted_kernel_never_got_is_run_and_one_that_it_may_have_begun_is_not() {
+    for (last_begun, is_run) in [(Some(0), true), (Some(1), false), (None, false)] {
+        let mut scene = Scene::new();
+        scene.call(ROOT, &["x = 1"]);
+        scene.effects(ROOT);
+        scene.input(ROOT, Input::Recovered { running: vec![], finished: vec![], adopted: last_begun });
+        let again = Effect::RunCell { cell: 1, code: "x = 1".into(), by_user: false };
+        assert_eq!(scene.effects(ROOT).contains(&again), is_run, "{last_begun:?}");
+        assert_eq!(scene.news(ROOT).concat().contains("interrupted"), !is_run);
+    }
+}
+
+#[test]
 fn a_new_worker_closes_a_kernel_that_outlived_a_stop() {
     let mut scene = Scene::new();
     scene.call(ROOT, &["endless"]);
@@ -138,7 +151,10 @@ fn a_stop_and_a_resume_in_one_step_restore_the_kernel_first() {
     scene.control(ROOT, Control::Stop);
     scene.send(USER_OUTBOX, ROOT, "go on");
     scene.reconnect();
-    assert_eq!(scene.effects(ROOT), [Effect::CancelRequest, Effect::CloseKernel, Effect::RestoreKernel]);
+    assert_eq!(
+        scene.effects(ROOT),
+        [Effect::CancelRequest, Effect::CloseKernel, Effect::KillJobs, Effect::RestoreKernel]
+    );
 }
 
 #[test]

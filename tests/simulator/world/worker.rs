@@ -182,6 +182,8 @@ impl World {
                 self.sim_agent(id).worker.request = Some(request);
                 self.within(80, SimEvent::Reply { agent: id, request, attempt });
             }
+            // The simulated cells start no jobs.
+            Effect::KillJobs | Effect::StopJob(_) => {}
             Effect::Summarize(attempt) => {
                 let request = self.next_serial();
                 self.sim_agent(id).worker.request = Some(request);

@@ -71,8 +71,10 @@ pub enum ToKernel {
         environment: Environment,
         secret_names: Vec<String>,
     },
-    /// Save now, in the middle of a cell if need be.
+    /// Save as soon as that is within the kernel's share of the processor, in the middle of a cell if need be.
     Save,
+    /// Start a save that was put off.
+    SaveNow,
     /// Answered by `MayEnd` or `StaysAwake`.
     Sleep,
     /// Answered by any number of `Saving`, then `MayEnd`. A running cell goes no further.

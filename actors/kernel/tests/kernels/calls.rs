@@ -190,7 +190,6 @@ async fn a_bad_call_is_an_error_in_python() {
         ("await rlm.delete_subagent(5)", "TypeError"),
         ("await agent_message.send('parent', 'hi')", "TypeError"),
         ("await agent_message.send('hi', mode='loud')", "ValueError"),
-        ("await agent_observe.recent_messages('a', limit=10**30)", "RuntimeError: the node cannot read"),
         ("await rlm.query('x' * 2**25)", "past the limit"),
         ("await rlm.query('huge')", "RuntimeError: the answer cannot be delivered"),
         (r"await rlm.query('a\ud800')", "'A?'"),

@@ -99,7 +99,7 @@ async fn each_cell_starts_with_the_real_streams() {
         "sys.stdout = io.TextIOWrapper(sys.stdout.buffer)",
         "sys.stdout = io.TextIOWrapper(sys.stdout.detach())",
         "sys.stdout = os.fdopen(1, 'w')",
-        "sys.stdout.send(Command::Close); del sys.stderr",
+        "sys.stdout.close(); del sys.stderr",
     ] {
         stage.ok(&kernel, code).await;
         assert_eq!(stage.ok(&kernel, "print('é'); print(2, file=sys.stderr)").await, "é\n2", "{code}");

@@ -225,7 +225,7 @@ async fn a_damaged_or_newer_snapshot_falls_back_to_the_one_before() {
         bytes[20] ^= 1;
         fs::write(file, bytes).unwrap();
     };
-    let newer: fn(&Path) = |file| forge(file, b"VARS\0\0\0\x01", b"VARS\0\0\0\x02");
+    let newer: fn(&Path) = |file| forge(file, b"VARS\0\0\0\x02", b"VARS\0\0\0\x03");
     for (spoil, remark, kept_as) in
         [(cut, "damaged", "damaged"), (flip, "damaged", "damaged"), (newer, "newer", "kept")]
     {

@@ -7,7 +7,7 @@ use troupe_core::{Agent, Step};
 use troupe_protocol::{AgentId, Refusal, RefusalKind, jobs::JobId};
 
 use super::{
-    kernel::Launcher,
+    kernel::{KernelMessage, Launcher},
     registry::Agents,
     slot::{Job, Slot},
 };
@@ -140,6 +140,11 @@ impl AgentHandle<'_> {
         read: impl Fn(&Agent) -> R + Send + Sync + 'static,
     ) -> Result<R, AgentError> {
         self.until(move |agent| Some(read(agent))).await
+    }
+
+    /// Has its kernel start a save that it was putting off.
+    pub(crate) fn save_now(self) {
+        self.agents.awake.get(&self.id).iter().for_each(|slot| slot.kernel.cast(KernelMessage::SaveNow));
     }
 
     /// Has its kernel save and end, and waits for that.

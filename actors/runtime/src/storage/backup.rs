@@ -28,7 +28,7 @@ const LAST: &str = "troupe-backup-end";
 const SESSIONS: &str = "sessions";
 const DATABASES: [&str; 3] = ["journal.db", "cluster.db", "replicas.db"];
 /// What belongs to a running node, or is of no use elsewhere. Each stands for every name that starts with it.
-const LEFT_OUT: [&str; 15] = [
+const LEFT_OUT: [&str; 17] = [
     "journal.db",
     "cluster.db",
     "replicas.",
@@ -38,6 +38,8 @@ const LEFT_OUT: [&str; 15] = [
     "node.running",
     "node.sock",
     "keeper.",
+    "serve.lock",
+    "next-binary",
     "kernels",
     "logs",
     "reserve",
@@ -92,6 +94,7 @@ fn write(home: &Home, sessions: &Path, file: &Path) -> io::Result<()> {
         while troupe_kernel::is_saving(&session) && std::time::Instant::now() < deadline {
             std::thread::sleep(SAVE_POLL);
         }
+        let _paused = troupe_kernel::pause_saves(&session);
         append_tree(
             &mut archive,
             &session,

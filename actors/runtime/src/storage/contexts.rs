@@ -3,8 +3,9 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use troupe_kernel::Folder;
@@ -20,6 +21,9 @@ use crate::support::files::{self, blocking};
 
 /// A byte of a text file takes up to three once it is decoded.
 pub(crate) const STORED_BYTES: u64 = 3 * (CONTEXT_BYTES + 1);
+
+/// Smaller contexts are not worth comparing with the others.
+const SHARED_BYTES: u64 = 256 * 1024;
 
 pub(crate) fn path(home: &Home, agent: AgentId) -> PathBuf {
     home.contexts_dir().join(agent.to_string())
@@ -112,11 +116,47 @@ async fn stage_with<T: Send + 'static>(
             let mut file = files::private().truncate(true).open(&partial)?;
             let written = write(&mut reader.take(limit), &mut file)?;
             let bytes = file.metadata()?.len();
-            files::move_durably(&partial, &target).map(|()| (ContextFile { format, bytes }, written))
+            put_in_place(&partial, &target, bytes).map(|()| (ContextFile { format, bytes }, written))
         };
         copy().map_err(|error| unstorable(&partial, &error))
     })
     .await
+}
+
+/// A large context that another agent already has becomes a hard link to that one's file.
+fn put_in_place(partial: &Path, target: &Path, bytes: u64) -> io::Result<()> {
+    let Some(folder) = target.parent().filter(|_| bytes >= SHARED_BYTES) else {
+        return files::move_durably(partial, target);
+    };
+    // So that children who are spawned together find each other's.
+    let lock = File::open(folder)?;
+    lock.lock()?;
+    let is_candidate = |other: &PathBuf| {
+        other.extension().is_none() && other.metadata().is_ok_and(|found| found.len() == bytes)
+    };
+    let twin =
+        files::entries(folder).filter(is_candidate).find(|other| is_equal(other, partial).unwrap_or(false));
+    if twin.is_none_or(|twin| fs::hard_link(twin, target).is_err()) {
+        return files::move_durably(partial, target);
+    }
+    // The janitor goes by its age.
+    File::open(target)?.set_modified(SystemTime::now())?;
+    fs::remove_file(partial).and_then(|()| lock.sync_all())
+}
+
+/// For files of the same length.
+fn is_equal(one: &Path, other: &Path) -> io::Result<bool> {
+    let (mut one, mut other, mut expected) =
+        (BufReader::new(File::open(one)?), File::open(other)?, Vec::new());
+    while let piece @ [_, ..] = one.fill_buf()? {
+        expected.resize(piece.len(), 0);
+        other.read_exact(&mut expected)?;
+        if piece != expected {
+            return Ok(false);
+        }
+        one.consume(expected.len());
+    }
+    Ok(true)
 }
 
 pub(crate) async fn discard(home: &Home, agent: AgentId) {

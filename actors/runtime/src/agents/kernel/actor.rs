@@ -52,6 +52,8 @@ pub(crate) enum KernelMessage {
     Restore(Arc<Profile>),
     /// One cell, or all.
     Interrupt(Option<u64>),
+    /// Saves any change now, even if saves have used up their share of the processor.
+    SaveNow,
     Sleep,
     /// The sender is dropped once the process has ended.
     Close(Option<oneshot::Sender<()>>),
@@ -237,6 +239,11 @@ impl KernelActor {
                     && let Process::Live(kernel) = &self.process
                 {
                     kernel.send(Command::Interrupt);
+                }
+            }
+            KernelMessage::SaveNow => {
+                if let Process::Live(kernel) = &self.process {
+                    kernel.send(Command::SaveNow);
                 }
             }
             KernelMessage::Sleep => {

@@ -142,6 +142,7 @@ async fn copy_past(call: &LocalCall<'_>, source: &Profile, session: &Path) -> Re
     let (api, folder) = (call.api, PathBuf::from(&source.session_dir));
     let last_cell = call.agent().read(|agent| agent.last_finished_cell()).await?;
     if api.settings.current().config.saves_variables() {
+        call.agent().save_now();
         let mut saved = std::pin::pin!(until_saved_through(api, call.id, &folder, last_cell));
         if timeout(UNREMARKED, &mut saved).await.is_err() {
             call.replies.remark(kernel::waiting_for_saves(std::slice::from_ref(&source.spec.name)));
