@@ -43,7 +43,9 @@ def stray_processes(nodes: list[int]) -> Iterator[str]:
         *(template for each in keepers for template in processes.templates(each)[:1]),
     }
     for pid in set(processes.descendants(os.getpid())) - allowed:
-        if state := processes.status(pid):
+        state = processes.status(pid)
+        # A node that has died with its keeper is left for the soak to reap.
+        if state and not (state["State"].startswith("Z") and state["PPid"] == str(os.getpid())):
             yield f"process {pid} is left: {state['Name']}, {state['State']}, child of {state['PPid']}"
 
 
