@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from . import failover, fan_out, floors, long_run, mail, restart, sleepers, start, steps, ui
+from . import checkpoints, failover, fan_out, floors, long_run, mail, restart, sleepers, start, steps, ui
 from .common import Figures, Subject
 
 WORKLOADS: dict[str, Callable[[Subject], Figures]] = {
     "floors": floors.measure,
     "start": start.measure,
     "steps": steps.measure,
+    "checkpoints": checkpoints.measure,
     "fan50": partial(fan_out.measure, children=50, target_seconds=1.5, target_mib=600),
     "fan500": partial(fan_out.measure, children=500, target_seconds=15, target_mib=None),
     "mail": mail.measure,

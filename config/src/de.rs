@@ -32,6 +32,7 @@ deserializers! {
     attempts: u32 = count(1..=10_000);
     depth: u32 = count(0..=100);
     tokens: u64 = count(1..=1_000_000_000);
+    checkpoints: usize = count(0..=10_000);
     kernels: usize = count(0..=1_000_000);
     children: usize = count(1..=limits::CHILDREN as u32);
     requests: usize = count(1..=100_000);

@@ -137,6 +137,10 @@ pub struct Session {
     #[serde(rename = "session.auto_save_interval_seconds", deserialize_with = "de::seconds")]
     #[default(Duration::from_secs(10))]
     pub auto_save_interval: Duration,
+    /// How many of a root's turns keep a checkpoint.
+    #[serde(rename = "session.checkpoints", deserialize_with = "de::checkpoints")]
+    #[default(100)]
+    pub checkpoints: usize,
     #[serde(rename = "runtime.enable_snapshot", deserialize_with = "de::flag")]
     #[default(true)]
     pub enable_snapshot: bool,

@@ -94,7 +94,7 @@ class Kernel:
             self._run_loop_until_request()
             request = self._requests.popleft()
             if request["type"] == "run":
-                self._run(Cell(request["number"], request["code"]))
+                self._run(Cell(request["number"], request["code"], request["checkpoint"]))
             elif request["type"] == "environment":
                 self._set_environment(request)
             elif request["type"] == "close":
@@ -238,6 +238,8 @@ class Kernel:
         self._streams.restore()
         self._write_history(cell)
         if self._snapshots:
+            if cell.checkpoint is not None:
+                self._snapshots.keep_checkpoint(cell.checkpoint)
             self._snapshots.cell_began(cell.code)
         error = None if cell.interrupted else self._execute(cell)
         self._exit_if_forked()

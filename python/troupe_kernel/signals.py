@@ -30,6 +30,8 @@ _EXECUTOR_FILE = os.path.join("concurrent", "futures", "thread.py")
 class Cell:
     number: int
     code: str
+    # The variables are first kept under this name, for an undo.
+    checkpoint: int | None = None
     task: "asyncio.Task[BaseException | None] | None" = None
     interrupted: bool = False
     interrupt_owed: bool = False

@@ -11,6 +11,7 @@ mod autonomy;
 mod backups;
 mod bad_input;
 mod budgets;
+mod changes;
 mod children;
 mod compaction;
 mod control;

@@ -266,3 +266,21 @@ fn jobs_show_and_a_users_command_runs_beside_the_cell_without_taking_its_output(
     stage.model.last("lead").results().has("BUILD-2").lacks("mine-4");
     stage.ok(&["log", "lead"]).has_once("command from user").has_once("mine-4");
 }
+
+#[test]
+fn a_turns_changes_are_counted_shown_file_by_file_and_rewound() {
+    let stage = Stage::new();
+    crate::changes::obedient_lead(&stage, &[]);
+    let ui = Ui::open(&stage, &["attach", "lead"]);
+    ui.shows("ready")
+        .press("run: !echo FIRST$((1+1)) > a; printf 'SECOND%d\\e[2J\\n' 2 > b\r")
+        .shows("2 files changed, +2 -0");
+
+    ui.press("/diff\r").shows("file 1 of 2").shows("+FIRST2");
+    ui.press("n").shows(r"+SECOND2\u001b[2J").drops("FIRST2").press("q").shows("/help");
+    ui.press("\x1b").shows("Esc again").press("\x1b").shows("start of which turn?").shows("2 run: !echo");
+    ui.press("\r").shows("Take back what?").press("\r").shows("Undid turn 2");
+    assert!(files_under(&stage.work).is_empty());
+    ui.press("/redo\r").shows("Redid turn 2");
+    assert_eq!(read(stage.work.join("a")), "FIRST2\n");
+}

@@ -14,6 +14,7 @@ pub(crate) const LIMITS: Limits = Limits {
     max_running_children: 16,
     max_steps: 500,
     max_hops: 200,
+    checkpoints: 0,
     context_window: Some(200_000),
     max_output_tokens: None,
     result_mode: ResultMode::FileAndMessage,

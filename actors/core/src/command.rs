@@ -3,6 +3,7 @@
 use strum::VariantArray;
 use troupe_protocol::{
     Refusal, RefusalKind,
+    changes::UndoScope,
     command::{COMMANDS, CommandInfo, CommandName},
     conversation::{Cost, Thinking},
     limits::MESSAGE_BYTES,
@@ -30,7 +31,11 @@ pub enum Command {
     Effort(Option<Thinking>),
     Name(Option<String>),
     New(Option<String>),
-    Fork(Option<String>),
+    Fork { name: Option<String>, at: Option<u64> },
+    Diff(Option<u64>),
+    Undo { to: Option<u64>, scope: UndoScope },
+    Redo,
+    Rewind,
     Resume(Option<String>),
     Export(Option<String>),
     Login(Option<String>),
@@ -162,7 +167,26 @@ fn parse_arguments(name: CommandName, rest: &str) -> Result<Command, Fault> {
         ),
         (Is::Name, _) => Command::Name(value()),
         (Is::New, _) => Command::New(value()),
-        (Is::Fork, _) => Command::Fork(value()),
+        (Is::Fork, _) => {
+            let (at, name) = turn_option(rest, "--at")?;
+            Command::Fork { name: optional(unquoted(&name)), at }
+        }
+        (Is::Diff, _) => match turn_option(rest, "--turn")? {
+            (turn, rest) if rest.is_empty() => Command::Diff(turn),
+            (_, rest) => return Err(format!("/diff does not take {:?}.", headline(&rest))),
+        },
+        (Is::Undo, _) => {
+            let (to, rest) = turn_option(rest, "--to")?;
+            let scope = match rest.as_str() {
+                "" => UndoScope::All,
+                "--files-only" => UndoScope::Files,
+                "--conversation-only" => UndoScope::Conversation,
+                _ => return Err(format!("/undo does not take {:?}.", headline(&rest))),
+            };
+            Command::Undo { to, scope }
+        }
+        (Is::Redo, "") => Command::Redo,
+        (Is::Rewind, "") => Command::Rewind,
         (Is::Resume, _) => Command::Resume(value()),
         (Is::Export, _) => Command::Export(value()),
         (Is::Login, _) => Command::Login(value()),
@@ -171,10 +195,26 @@ fn parse_arguments(name: CommandName, rest: &str) -> Result<Command, Fault> {
             Command::Help(name.map(CommandName::info))
         }
         (Is::Quit, "") => Command::Quit,
-        (Is::Heartbeats | Is::Autonomous | Is::Usage | Is::Quit, _) => {
+        (Is::Heartbeats | Is::Autonomous | Is::Usage | Is::Redo | Is::Rewind | Is::Quit, _) => {
             return Err(format!("/{} does not take {:?}.", name.info().name, headline(rest)));
         }
     })
+}
+
+/// Takes `OPTION N` or `OPTION=N` out of the text, wherever it stands.
+fn turn_option(text: &str, option: &str) -> Result<(Option<u64>, String), Fault> {
+    let is_a_word = |(before, after): &(&str, &str)| {
+        !before.ends_with(|letter: char| !letter.is_whitespace())
+            && !after.starts_with(|letter: char| letter != '=' && !letter.is_whitespace())
+    };
+    let Some((before, after)) = text.split_once(option).filter(is_a_word) else {
+        return Ok((None, text.to_owned()));
+    };
+    let (number, after) = split_word(after.trim_start_matches('=').trim_start());
+    let turn = number
+        .parse()
+        .map_err(|_| format!("{option} takes the number of a turn, not {:?}.", headline(number)))?;
+    Ok((Some(turn), format!("{before}{after}").trim().to_owned()))
 }
 
 fn new_goal(mut rest: &str) -> Result<GoalCommand, Fault> {

@@ -39,6 +39,8 @@ pub struct Limits {
     pub context_window: Option<u64>,
     pub max_output_tokens: Option<u64>,
     pub result_mode: ResultMode,
+    /// How many of a root's turns keep a checkpoint.
+    pub checkpoints: usize,
 }
 
 /// How a child's answer reaches its parent.

@@ -3,12 +3,15 @@
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, Refusal,
+    agent::PathList,
+    changes::Stat,
     conversation::{CellResult, ModelReply, Restored, Usage},
     goals::Verdict,
     harness::{Refinement, Snapshot},
     jobs::{JobId, JobReport},
     mail::{Ack, Body, Control},
     models::Terms,
+    workspace::Capture,
 };
 
 use crate::Event;
@@ -27,10 +30,13 @@ pub struct Decision {
 }
 
 impl Decision {
-    /// Whether the events can wait for the next commit. They are only acks, which a resend would bring again.
+    /// Whether the events can wait for the next commit. They are only acks, which a resend would bring again, or a turn's
+    /// first capture, which would be made again.
     pub fn can_wait(&self) -> bool {
-        let only_acks = self.events.iter().all(|event| matches!(event, Event::Acked { .. }));
-        only_acks && self.effects.is_empty() && !self.frees_a_parcel
+        let repeats = |event: &Event| {
+            matches!(event, Event::Acked { .. } | Event::Captured { changed: None, warning: None, .. })
+        };
+        self.events.iter().all(repeats) && self.effects.is_empty() && !self.frees_a_parcel
     }
 
     /// The agents whose cells this decision interrupts, stops or deletes, directly or by mail.
@@ -169,6 +175,17 @@ pub enum Input {
     Refined {
         ticket: u64,
         refinement: Refinement,
+    },
+    /// The answer to [`Agent::capture_due`](crate::Agent::capture_due): the capture and what has changed since, or why
+    /// there is none.
+    Captured {
+        ticket: u64,
+        result: Result<(Box<Capture>, Option<Stat>), String>,
+    },
+    /// The answer to [`Agent::unmerged_ticket`](crate::Agent::unmerged_ticket).
+    UnmergedListed {
+        ticket: u64,
+        paths: PathList,
     },
     /// The deadline may have passed.
     Tick,

@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId, CommandId, MessageId, NodeId, Timestamp,
-    agent::{Forgotten, Outcome, Workspace},
+    AgentId, CommandId, MessageId, NodeId, Refusal, Timestamp,
+    agent::{Forgotten, Outcome, PathList, Workspace},
     budget::{BudgetLease, Meter},
+    changes::Stat,
     conversation::{CellResult, Image, ModelReply, Thinking, Usage},
     goals::{Autonomy, GoalStatus, NewGoal, Verdict},
     harness::{self, RefineRequest, Refinement, Revision},
@@ -16,6 +17,7 @@ use troupe_protocol::{
     models::Terms,
     timers::TimerStatus,
     tools::{FailedCall, StepResult},
+    workspace::{Capture, Edit},
 };
 
 use crate::{Profile, state::timers::TimerPlan};
@@ -326,6 +328,39 @@ pub enum Event {
     },
     RefineEnded {
         refinement: Refinement,
+    },
+
+    /// A root's turn is about to begin, and its folder is to be captured. Only the last `keep` checkpoints stay.
+    CheckpointMade {
+        keep: usize,
+        follows_on: bool,
+    },
+    /// The folder is to be captured, to end the open turn.
+    CaptureBegan,
+    /// With no `capture`, it failed. `changed` is the turn that it ends, and what that did.
+    Captured {
+        capture: Option<Box<Capture>>,
+        changed: Option<(u64, Stat)>,
+        warning: Option<String>,
+    },
+    UndoBegan {
+        undo: Box<crate::Undo>,
+    },
+    UndoPlanned {
+        edit: Edit,
+    },
+    Rewound {
+        rewind: Box<crate::Rewind>,
+    },
+    /// `result` is for the user. With `through`, the conversation is again as it was at that record.
+    UndoEnded {
+        result: Result<String, Refusal>,
+        through: Option<u64>,
+    },
+    /// The list of unmerged files is out of date.
+    WorktreeChanged,
+    UnmergedListed {
+        paths: PathList,
     },
 
     ChildAdmitted {

@@ -82,6 +82,8 @@ impl NewRoot {
             | Event::Attached { .. }
             | Event::CallClosed { .. }
             | Event::Compacted { .. }
+            | Event::Rewound { .. }
+            | Event::UndoEnded { .. }
             | Event::HarnessRevised { .. }
             | Event::HarnessTold { .. }
             | Event::TurnEnded { .. }

@@ -33,10 +33,12 @@ pub use compaction::{Fold, Scope, Section, cut::BYTES_PER_TOKEN};
 pub use context::{Context, Limits, ResultMode};
 pub use effect::{Attempt, Decision, Effect, Input};
 pub use event::Event;
+pub use site::workspace_top;
 pub use state::{
-    Agent, Child, Claim, ContinueReason, Departure, GateRun, Profile, ack_for_deleted, placeholder,
+    Agent, CaptureDue, Child, Claim, ContinueReason, Departure, GateRun, Needed, Profile, Rewind, TurnEdits,
+    Undo, Variables, ack_for_deleted, placeholder,
 };
 pub use step::{
-    ChildPlan, Recipient, Rollback, Step, Takeover, Unreadable, check_budget, check_message, check_task,
-    moved_folder,
+    ChildPlan, Recipient, Restoration, Rollback, Step, Takeover, Unreadable, check_budget, check_message,
+    check_task, moved_folder,
 };

@@ -12,12 +12,7 @@ use crate::Profile;
 impl Profile {
     /// The `workspace` folder that the agent works in, which may be a relative's. None in a user's own folder.
     pub fn workspace_top(&self) -> Option<&Path> {
-        // After a move or a takeover, an epoch follows the id.
-        let is_session = |folder: &Path| {
-            folder.file_stem().and_then(|id| id.to_str()).is_some_and(|id| id.parse::<AgentId>().is_ok())
-        };
-        let tops = Path::new(&self.cwd).ancestors();
-        tops.filter(|top| top.ends_with("workspace") && top.parent().is_some_and(is_session)).last()
+        workspace_top(Path::new(&self.cwd))
     }
 
     /// For an agent that shares its parent's folder, where it starts if that is elsewhere.
@@ -102,6 +97,15 @@ impl Profile {
             None => text.to_owned(),
         }
     }
+}
+
+/// The `workspace` folder of the session that `path` is in, if any.
+pub fn workspace_top(path: &Path) -> Option<&Path> {
+    // After a move or a takeover, an epoch follows the id.
+    let is_session = |folder: &Path| {
+        folder.file_stem().and_then(|id| id.to_str()).is_some_and(|id| id.parse::<AgentId>().is_ok())
+    };
+    path.ancestors().filter(|top| top.ends_with("workspace") && top.parent().is_some_and(is_session)).last()
 }
 
 /// Replaces whole paths only: `/a/shop` is not in `/a/shop2` or `/b/a/shop`. `to` may lie inside one of `from`.

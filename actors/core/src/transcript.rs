@@ -36,6 +36,13 @@ pub fn entry(seq: u64, at: Timestamp, event: &Event) -> Option<Entry> {
         }
         Event::Compacted { compacted, .. } => Item::Compacted(compacted.clone()),
         Event::TermsLearned { terms } => Item::Warning { text: terms.warning()? },
+        Event::Captured { warning: Some(text), .. } => Item::Warning { text: text.clone() },
+        Event::Captured { changed: Some((turn, stat)), .. } if stat.files > 0 => {
+            Item::Changed { turn: *turn, stat: *stat }
+        }
+        Event::UndoEnded { result: Ok(text), through } => {
+            Item::Undone { text: text.clone(), through: *through }
+        }
         _ => return None,
     };
     Some(Entry { seq, at, item })

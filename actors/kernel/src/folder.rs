@@ -62,6 +62,14 @@ impl Folder {
         Ok(fs::renameat(&self.0, from, &self.0, to)?)
     }
 
+    pub(crate) fn link(&self, from: impl AsRef<OsStr>, to: impl AsRef<OsStr>) -> io::Result<()> {
+        Ok(fs::linkat(&self.0, from.as_ref(), &self.0, to.as_ref(), AtFlags::empty())?)
+    }
+
+    pub(crate) fn sync(&self) -> io::Result<()> {
+        Ok(fs::fsync(&self.0)?)
+    }
+
     pub(crate) fn names(&self) -> Vec<OsString> {
         let entries = Dir::read_from(&self.0).into_iter().flatten().map_while(Result::ok);
         let names = entries.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());

@@ -65,6 +65,8 @@ pub struct Cell {
     /// Output longer than these two together is cut in the middle.
     pub head_bytes: usize,
     pub tail_bytes: usize,
+    /// The variables are first kept under this name, for an undo.
+    pub checkpoint: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

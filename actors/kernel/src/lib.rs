@@ -33,6 +33,9 @@ pub use kernel::{Cell, Command, Kernel, KernelEvent, KernelOptions, SnapshotOpti
 pub use keys::{Keys, Secret};
 pub use python::{Dependencies, Python};
 pub use sandbox::Sandbox;
-pub use snapshots::{copy_snapshots, expire_snapshots, is_saving, last_saved_cell, pause_saves};
+pub use snapshots::{
+    copy_snapshots, expire_snapshots, is_saving, last_saved_cell, pause_saves, prune_checkpoints,
+    restore_checkpoint,
+};
 pub use system::{available_memory, total_memory};
 pub use template::Template;

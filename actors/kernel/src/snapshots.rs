@@ -16,6 +16,8 @@ use crate::Folder;
 
 const FOLDER: &str = "snapshots";
 const CHUNKS: &str = "chunks";
+/// The extension of a snapshot that is kept for an undo.
+const CHECKPOINT: &str = "checkpoint";
 /// A cell can hold the lock for ever.
 const LOCK_WAIT: Duration = Duration::from_secs(60);
 const LOCK_POLL: Duration = Duration::from_millis(25);
@@ -62,11 +64,9 @@ fn remove_unused_chunks(folder: &Folder) {
         return;
     }
     let mut used = HashSet::new();
-    for file in folder
-        .names()
-        .iter()
-        .filter(|file| ["snapshot", "kept", "damaged"].iter().any(|kind| has_extension(file, kind)))
-    {
+    for file in folder.names().iter().filter(|file| {
+        ["snapshot", "kept", "damaged", CHECKPOINT].iter().any(|kind| has_extension(file, kind))
+    }) {
         let Some(details) = details(folder, file) else { return };
         used.extend(details.chunks.into_iter().map(|(name, ..)| OsString::from(name)));
     }
@@ -136,13 +136,56 @@ pub fn is_saving(session_dir: &Path) -> bool {
     lock.is_ok_and(|lock| matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)))
 }
 
-/// Copies the snapshots to another session. The source's kernel may save meanwhile. It blocks on the disk.
-pub fn copy_snapshots(from_session: &Path, to_session: &Path) -> io::Result<()> {
+fn checkpoint_name(number: u64) -> OsString {
+    format!("{number:012}.{CHECKPOINT}").into()
+}
+
+fn number_of(file: &OsStr) -> Option<u64> {
+    Path::new(file).file_stem()?.to_str()?.parse().ok()
+}
+
+/// Removes the checkpoints that are not `needed`. Their chunks go at the next save. It blocks on the disk.
+pub fn prune_checkpoints(session_dir: &Path, needed: &[u64]) {
+    let Ok(folder) = open(session_dir) else { return };
+    let is_old = |file: &OsString| {
+        has_extension(file, CHECKPOINT) && number_of(file).is_some_and(|number| !needed.contains(&number))
+    };
+    folder.names().into_iter().filter(is_old).for_each(|file| drop(folder.remove(file)));
+}
+
+/// Makes a checkpoint the only snapshot, or with none removes them all. The newest is first kept as `current_as`. It
+/// returns false, and changes nothing, if the checkpoint is gone.
+///
+/// No kernel may be running. It can be called again after a crash. It blocks on the disk.
+pub fn restore_checkpoint(session_dir: &Path, checkpoint: Option<u64>, current_as: u64) -> io::Result<bool> {
+    let Ok(folder) = open(session_dir) else { return Ok(checkpoint.is_none()) };
+    let (wanted, current) = (checkpoint.map(checkpoint_name), newest_first(&folder));
+    if wanted.as_ref().is_some_and(|wanted| folder.read(wanted).is_err()) {
+        return Ok(false);
+    }
+    if let Some(newest) = current.first().filter(|_| folder.read(checkpoint_name(current_as)).is_err()) {
+        folder.link(newest, checkpoint_name(current_as))?;
+    }
+    if let Some(wanted) = wanted {
+        let last = folder.names().iter().filter_map(|file| number_of(file)).max().unwrap_or(0);
+        folder.link(wanted, format!("{:012}.snapshot", last.saturating_add(1)))?;
+    }
+    folder.sync()?;
+    current.iter().try_for_each(|file| folder.remove(file))?;
+    folder.sync().map(|()| true)
+}
+
+/// Copies the snapshots, or else one checkpoint, to another session. The source's kernel may save meanwhile. It
+/// blocks on the disk.
+pub fn copy_snapshots(from_session: &Path, to_session: &Path, checkpoint: Option<u64>) -> io::Result<()> {
     let Ok(from) = open(from_session) else { return Ok(()) };
     let (folder, _paused) = (to_session.join(FOLDER), pause_saves(from_session));
     // Opened first, since a save of a few small values does not wait.
-    let snapshots: Vec<_> =
-        newest_first(&from).into_iter().filter_map(|name| Some((from.read(&name).ok()?, name))).collect();
+    let names = checkpoint.map_or_else(|| newest_first(&from), |number| vec![checkpoint_name(number)]);
+    let opened = names
+        .into_iter()
+        .filter_map(|name| Some((from.read(&name).ok()?, Path::new(&name).with_extension("snapshot"))));
+    let snapshots: Vec<_> = opened.collect();
     let mut copies = Vec::new();
     let mut copy = |mut source: File, target: PathBuf| {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(target.parent().unwrap_or(&target))?;

@@ -210,8 +210,8 @@ impl KernelTask {
         if self.running.is_some() {
             return self.reject("The cell did not run, because another one is running.".to_owned());
         }
-        let Cell { number, code, timeout, head_bytes, tail_bytes } = cell;
-        if let Err(error) = self.send(&ToKernel::Run { number, code }) {
+        let Cell { number, code, timeout, head_bytes, tail_bytes, checkpoint } = cell;
+        if let Err(error) = self.send(&ToKernel::Run { number, code, checkpoint }) {
             return self.reject(format!("The cell did not run: {error}. Read large data from a file."));
         }
         self.output.begin(number, head_bytes, tail_bytes).await;

@@ -14,9 +14,11 @@ const TOO_LARGE_REMEDY: &str = "List what is not needed in .gitignore, or use wo
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("a worktree needs git, which cannot be run ({0}). Install git, then run `troupe restart`.")]
+    #[error(
+        "worktrees and checkpoints need git, which cannot be run ({0}). Install git, then run `troupe restart`."
+    )]
     NoGit(io::Error),
-    #[error("a worktree needs git {}.{} or newer, and this is {found:?}. Upgrade git.", MIN_VERSION.0, MIN_VERSION.1)]
+    #[error("worktrees and checkpoints need git {}.{} or newer, and this is {found:?}. Upgrade git.", MIN_VERSION.0, MIN_VERSION.1)]
     OldGit { found: String },
     #[error("git {command} failed: {message}")]
     Git { command: String, message: String },
@@ -42,11 +44,21 @@ pub enum Error {
     )]
     Misaligned { then: String, now: String },
     #[error(
-        "merge conflict in {}; nothing was changed. Undo or move your side of it and merge again, or apply \
-         what you need from diff().",
+        "merge conflict in {}; nothing was changed. Take a part with merge(paths=[...]), take it all with \
+         merge(conflicts=\"markers\") and edit the marked lines, or `await child.sync()` and have the child resolve it.",
         named(.0)
     )]
     Conflict(Vec<String>),
+    #[error("merge conflict with {}, which git ignores; nothing was changed. Move that away and try again.", named(.0))]
+    InTheWay(Vec<String>),
+    #[error("no change waits in {0:?}, so nothing was merged. The diff names the files that changed.")]
+    Unchanged(String),
+    #[error("the checkpoints of those turns are not on this node: a takeover does not bring them along")]
+    NoCheckpoint,
+    #[error("{} is not in a git repository, so it cannot get a branch. Merge without --branch.", .0.display())]
+    NoRepository(PathBuf),
+    #[error("there is a branch {0:?} already. Choose another name, or delete that one.")]
+    BranchExists(String),
     #[error("{} changed during the merge, so nothing was merged. Merge again.", .0.display())]
     Edited(PathBuf),
     #[error("{0}")]
@@ -54,6 +66,45 @@ pub enum Error {
 }
 
 impl Error {
+    /// For a user who merges from the command line.
+    pub fn for_merge_command(self) -> Refusal {
+        match self {
+        Self::Conflict(paths) => RefusalKind::Failed.because(format!(
+            "merge conflict in {}; nothing was changed. Name the paths to take, add --markers to take it all and mark the conflicts, or use --branch NAME.",
+            named(&paths)
+        )),
+        other => other.into(),
+    }
+    }
+
+    /// For an undo or a redo.
+    pub fn for_undo(self) -> Refusal {
+        match self {
+        Self::Conflict(paths) => RefusalKind::Failed.because(format!(
+            "later edits conflict with it in {}, so nothing was changed. Put those edits aside and try again, or leave the files with `undo --conversation-only`.",
+            named(&paths)
+        )),
+        other => other.into(),
+    }
+    }
+
+    /// Why a folder gets no checkpoint, and what to do about it.
+    pub fn for_checkpoint(self) -> Refusal {
+        let cause = match self {
+            Self::TooManyFiles { top } => format!("{} has more than {TREE_FILES} files", top.display()),
+            Self::TooLarge { top, largest, .. } => {
+                format!(
+                    "the files in {} pass {} GiB, with {}",
+                    top.display(),
+                    TREE_BYTES >> 30,
+                    largest.display()
+                )
+            }
+            other => return other.into(),
+        };
+        RefusalKind::Limit.because(format!("{cause}. List what is not needed in .gitignore."))
+    }
+
     pub(crate) fn invalid(what: &'static str, value: impl Into<String>) -> Self {
         Self::Invalid { what, value: value.into() }
     }
@@ -72,13 +123,18 @@ impl From<Error> for Refusal {
         let kind = match error {
             Error::NoGit(_) | Error::OldGit { .. } => RefusalKind::Config,
             Error::TooManyFiles { .. } | Error::TooLarge { .. } => RefusalKind::Limit,
-            Error::Invalid { .. } | Error::Include(_) => RefusalKind::Usage,
+            Error::Invalid { .. }
+            | Error::Include(_)
+            | Error::Unchanged(_)
+            | Error::NoRepository(_)
+            | Error::BranchExists(_) => RefusalKind::Usage,
             Error::UnknownPack => RefusalKind::Version,
-            Error::Missing(_) => RefusalKind::NotFound,
+            Error::Missing(_) | Error::NoCheckpoint => RefusalKind::NotFound,
             Error::Git { .. }
             | Error::Io { .. }
             | Error::Misaligned { .. }
             | Error::Conflict(_)
+            | Error::InTheWay(_)
             | Error::Edited(_) => RefusalKind::Failed,
         };
         kind.because(error.to_string())

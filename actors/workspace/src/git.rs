@@ -94,6 +94,18 @@ impl Git {
         }
     }
 
+    /// The ignore file that the user has for all repositories. Call [`Self::for_folder`] first.
+    pub(crate) fn global_excludes(&self) -> Option<PathBuf> {
+        let home = self.environment.get("HOME").map(Path::new);
+        match self.preferences.iter().rev().find_map(|pair| pair.strip_prefix("core.excludesfile=")) {
+            Some(path) => path.strip_prefix("~/").map_or(Some(path.into()), |below| Some(home?.join(below))),
+            None => {
+                let config = self.environment.get("XDG_CONFIG_HOME").map(PathBuf::from);
+                Some(config.or(home.map(|home| home.join(".config")))?.join("git/ignore"))
+            }
+        }
+    }
+
     /// Turns off the filters that the repository around `folder` defines, since `status` would run them.
     pub(crate) fn without_filters(mut self, folder: &Path) -> Self {
         let defined = self.user_settings(folder, r"^filter\..*\.(clean|process|required)$");

@@ -20,8 +20,9 @@ use crate::{
 
 const INCLUDE_FILE: &str = ".worktreeinclude";
 const INCLUDE_BYTES: u64 = 64 * 1024;
-/// Not worth reporting as left behind.
-const CACHES: [&str; 5] = ["__pycache__", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
+/// Not worth a checkpoint, or reporting as left behind.
+pub(crate) const CACHES: [&str; 5] =
+    ["__pycache__", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
 
 /// The untracked paths that `.worktreeinclude` names, ignored or not. `list` runs `git ls-files` in `top`.
 pub(crate) fn named_for_inclusion(

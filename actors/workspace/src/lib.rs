@@ -1,34 +1,42 @@
-//! Worktrees for agents, made by running the `git` program.
+//! Worktrees and checkpoints for agents, made by running the `git` program.
 //!
 //! [`ObjectStores`] holds one bare object [`Store`] for each [`Project`]. A capture turns a project's files into
 //! a commit there, packs carry commits between stores, a [`Worktree`] is checked out from one, and its
-//! changes are merged back into the project's files.
+//! changes are merged back into the project's files. [`Checkpoints`] captures a project at each turn.
 //!
-//! A project's own repository is only ever read: its index, refs and objects stay as they are, and none of
-//! its hooks or filters run. Every call blocks. This crate knows nothing of actors or the network.
+//! A project's own repository is only read, except to add a branch that the user has asked for. None of its
+//! hooks or filters run. Every call blocks. This crate knows nothing of actors or the network.
 
 mod apply;
+mod branch;
+mod checkpoints;
+mod diff;
 mod error;
 mod fingerprint;
 mod git;
 mod ignored;
 mod listing;
+mod merge;
 mod object_stores;
 mod pack;
 mod project;
+mod scan;
 mod status;
 mod store;
 #[cfg(test)]
 mod tests;
+mod three_way;
 mod view;
 mod worktree;
 
 pub use crate::{
+    checkpoints::Checkpoints,
     error::Error,
     fingerprint::fingerprint,
     git::Git,
+    merge::MergeIntent,
     object_stores::ObjectStores,
-    project::{MergeIntent, Project},
+    project::Project,
     status::{Status, status},
     store::Store,
     worktree::Worktree,

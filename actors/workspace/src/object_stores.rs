@@ -1,6 +1,7 @@
 //! Finds, creates and garbage-collects a node's object stores.
 
 use std::{
+    collections::HashSet,
     fs::{self, DirBuilder, File},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -14,14 +15,18 @@ use troupe_protocol::{AgentId, workspace::ObjectId};
 use crate::{
     Error, Git, MergeIntent, Store,
     error::At,
-    git::{Repository, object_format},
+    git::{Repository, lines, object_format},
     view,
 };
 
 /// The folder's name carries the version of its layout.
 const FOLDER: &str = "stores/v1";
 const NAME_BYTES: usize = 12;
-const FORMATS: [&str; 2] = ["sha1", "sha256"];
+pub(crate) const CHECKPOINTS: &str = "checkpoints";
+/// A sandboxed family's stores: what each is named for, and its hash algorithm.
+const RESERVED: [(&str, &str); 3] = [(CHECKPOINTS, "sha1"), ("sha1", "sha1"), ("sha256", "sha256")];
+/// A folder in each store of checkpoints, with a list of commits for each agent.
+const NEEDED: &str = "needed";
 /// A folder in each store, with an empty file for each agent that needs the store.
 const USERS: &str = "users";
 /// A file in each store, whose modification time is the store's last use.
@@ -32,7 +37,7 @@ pub struct ObjectStores {
     pub(crate) home: PathBuf,
     folder: PathBuf,
     /// Set if these are the private stores of a sandboxed family.
-    family: Option<AgentId>,
+    pub(crate) family: Option<AgentId>,
 }
 
 impl ObjectStores {
@@ -47,19 +52,19 @@ impl ObjectStores {
 
     /// Where the family's stores are, or will be.
     pub fn reserved_stores(&self) -> Vec<PathBuf> {
-        FORMATS.iter().filter_map(|format| Some(self.folder.join(self.reserved_name(format)?))).collect()
+        RESERVED.iter().filter_map(|(kind, _)| Some(self.folder.join(self.reserved_name(kind)?))).collect()
     }
 
     /// Creates the family's stores. Returns the paths in the home that a [`crate::Project`] will write to.
     pub fn prepare_reserved(&self, git: &Git) -> Result<Vec<PathBuf>, Error> {
-        for format in FORMATS {
-            self.reserved_name(format).map(|name| self.open(git, &name, format)).transpose()?;
+        for (kind, format) in RESERVED {
+            self.reserved_name(kind).map(|name| self.open(git, &name, format)).transpose()?;
         }
         Ok([self.reserved_stores(), vec![self.lock_file()]].concat())
     }
 
-    pub(crate) fn reserved_name(&self, format: &str) -> Option<String> {
-        self.family.map(|family| name_for(format!("family {family} {format}").as_bytes()))
+    pub(crate) fn reserved_name(&self, kind: &str) -> Option<String> {
+        self.family.map(|family| name_for(format!("family {family} {kind}").as_bytes()))
     }
 
     /// Opens or creates a store with the hash algorithm of `for_commit`.
@@ -88,6 +93,36 @@ impl ObjectStores {
         let users = self.path(store)?.join(USERS);
         let _ = fs::create_dir(&users);
         File::create(users.join(agent.to_string())).map(drop).at(&users)
+    }
+
+    /// Keeps a store of checkpoints, and in it these commits for this agent.
+    pub fn retain(&self, store: &str, agent: AgentId, commits: &[ObjectId]) -> Result<(), Error> {
+        self.claim(store, agent)?;
+        let folder = self.path(store)?.join(NEEDED);
+        let _ = fs::create_dir(&folder);
+        // A rename, so that a list is never read half written.
+        let draft = folder.join(format!("{agent}.partial"));
+        fs::write(&draft, lines(commits))
+            .and_then(|()| fs::rename(&draft, folder.join(agent.to_string())))
+            .at(&folder)
+    }
+
+    /// Removes the checkpoints that no agent of this node has needed for `idle`.
+    pub fn prune(&self, git: &Git, idle: Duration, is_here: impl Fn(AgentId) -> bool) -> Result<(), Error> {
+        for store in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            let Ok(lists) = fs::read_dir(store.path().join(NEEDED)) else { continue };
+            let mut needed = HashSet::new();
+            for list in lists.flatten() {
+                if list.file_name().to_str().and_then(|name| name.parse().ok()).is_some_and(&is_here) {
+                    needed.extend(
+                        fs::read_to_string(list.path()).at(&list.path())?.lines().filter_map(ObjectId::parse),
+                    );
+                }
+            }
+            let name = store.file_name().to_string_lossy().into_owned();
+            Store { name, repository: Repository::new(git, store.path()) }.prune(&needed, idle)?;
+        }
+        Ok(())
     }
 
     /// A temporary file for a pack that is being sent or received.

@@ -1,62 +1,87 @@
-//! The folder that an agent works in: capturing its files, and merging a worktree's changes into them.
+//! The folder that an agent works in, and capturing its files.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    AgentId,
     agent::WorktreeSpec,
-    workspace::{Changes, ObjectId},
+    changes::Diff,
+    workspace::{Changes, Edit, Location, ObjectId},
 };
 
 use crate::{
-    Error, Git, HISTORY_BYTES, ObjectStores, Store,
-    apply::Plan,
+    Error, Git, HISTORY_BYTES, ObjectStores, Store, diff,
     error::At,
-    git::{self, Repository, fields},
+    git::Repository,
     ignored,
-    object_stores::name_for,
+    object_stores::{CHECKPOINTS, name_for},
     pack,
     view::View,
     worktree,
 };
 
-const MERGE_OUTPUT_BYTES: u64 = 64 << 20;
-/// At most one for each store, because a merge holds the store's lock.
-const INTENT_FILE: &str = "merge.json";
-
-/// A record of a merge in progress, so that the merge can be finished after a crash.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct MergeIntent {
-    /// The agent that asked for the merge. Its sandbox also applies when the merge is finished after a crash.
-    pub agent: AgentId,
-    pub cwd: PathBuf,
-    from: ObjectId,
-    to: ObjectId,
-}
-
-impl MergeIntent {
-    pub(crate) fn read(store: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(store.join(INTENT_FILE)).ok()?).ok()
-    }
-}
-
 /// The git repository that contains a folder, or just the folder if there is none.
 pub struct Project {
-    object_stores: ObjectStores,
-    store: Store,
-    view: View,
+    pub(crate) object_stores: ObjectStores,
+    pub(crate) store: Store,
+    pub(crate) view: View,
     folder: String,
-    /// The user's repository. It is only read.
-    origin: Option<Repository>,
+    /// The user's repository.
+    pub(crate) origin: Option<Repository>,
 }
 
 impl Project {
     pub fn around(object_stores: &ObjectStores, git: &Git, cwd: &Path) -> Result<Self, Error> {
+        Self::find(object_stores, git, cwd, |top, origin| {
+            let format = match origin {
+                Some(origin) => origin.run(&["rev-parse", "--show-object-format"]).text()?,
+                None => "sha1".to_owned(),
+            };
+            let name =
+                object_stores.reserved_name(&format).unwrap_or_else(|| store_name(top, origin, &format));
+            Ok((name, format))
+        })
+    }
+
+    /// With a store that no worktree borrows objects from, so that old ones can be removed.
+    pub(crate) fn for_checkpoints(
+        object_stores: &ObjectStores,
+        git: &Git,
+        cwd: &Path,
+    ) -> Result<Self, Error> {
+        Self::find(object_stores, git, cwd, |top, origin| {
+            let shared = || name_for(format!("{CHECKPOINTS} {}", store_name(top, origin, "sha1")).as_bytes());
+            Ok((object_stores.reserved_name(CHECKPOINTS).unwrap_or_else(shared), "sha1".to_owned()))
+        })
+    }
+
+    /// The project as it was found before.
+    pub(crate) fn at(
+        object_stores: &ObjectStores,
+        git: &Git,
+        cwd: &Path,
+        location: &Location,
+    ) -> Result<Self, Error> {
+        let cwd = cwd.canonicalize().at(cwd)?;
+        let top = cwd.ancestors().find(|top| top.join(&location.folder) == cwd);
+        let top = top.ok_or_else(|| Error::Misaligned {
+            then: location.folder.clone(),
+            now: cwd.to_string_lossy().into_owned(),
+        })?;
+        let store = object_stores.open(&git.for_folder(&cwd), &location.store, "sha1")?;
+        Self::new(object_stores, store, top.to_owned(), location.folder.clone(), None)
+    }
+
+    /// `choose_store` gives the name and the hash algorithm, for the project's top and repository.
+    fn find(
+        object_stores: &ObjectStores,
+        git: &Git,
+        cwd: &Path,
+        choose_store: impl FnOnce(&Path, Option<&Repository>) -> Result<(String, String), Error>,
+    ) -> Result<Self, Error> {
         let cwd = cwd.canonicalize().at(cwd)?;
         let home = object_stores.home.canonicalize().at(&object_stores.home)?;
         let git = git.for_folder(&cwd);
@@ -64,20 +89,21 @@ impl Project {
             Some((top, origin)) => (top, Some(origin)),
             None => (cwd.clone(), None),
         };
-        let format = match &origin {
-            Some(origin) => origin.run(&["rev-parse", "--show-object-format"]).text()?,
-            None => "sha1".to_owned(),
-        };
-        // A worktree of a worktree uses the same store as its source.
-        let name =
-            object_stores.reserved_name(&format).or_else(|| worktree::store_of(&top)).unwrap_or_else(|| {
-                let identity = origin.as_ref().map_or(&top, |origin| &origin.path);
-                name_for(&[identity.as_os_str().as_bytes(), format.as_bytes()].concat())
-            });
-        let store = object_stores.open(&git, &name, &format)?;
+        let (name, format) = choose_store(&top, origin.as_ref())?;
         let folder = cwd.strip_prefix(&top).ok().and_then(Path::to_str);
         let folder =
             folder.ok_or_else(|| Error::invalid("working folder", cwd.to_string_lossy()))?.to_owned();
+        Self::new(object_stores, object_stores.open(&git, &name, &format)?, top, folder, origin)
+    }
+
+    fn new(
+        object_stores: &ObjectStores,
+        store: Store,
+        top: PathBuf,
+        folder: String,
+        origin: Option<Repository>,
+    ) -> Result<Self, Error> {
+        let home = object_stores.home.canonicalize().at(&object_stores.home)?;
         let view = View {
             repository: store.repository.clone(),
             index: store.repository.path.join(format!("index-{}", name_for(top.as_os_str().as_bytes()))),
@@ -86,6 +112,10 @@ impl Project {
             top,
         };
         Ok(Self { object_stores: object_stores.clone(), store, view, folder, origin })
+    }
+
+    pub fn location(&self) -> Location {
+        Location { store: self.store.name.clone(), folder: self.folder.clone() }
     }
 
     pub fn store(&self) -> &Store {
@@ -111,11 +141,26 @@ impl Project {
             store: self.store.name.clone(),
             commit: commit.to_string(),
             head: head.map(|head| head.to_string()),
+            base: None,
             folder: self.folder.clone(),
             source: self.view.top.to_str().map(str::to_owned),
             included: included.map(|included| included.to_string()),
             left_behind,
         })
+    }
+
+    /// What has changed since a capture, in `paths` or else anywhere. Both commits are then in the store.
+    pub fn changes_since(&self, base: &ObjectId, paths: &[String]) -> Result<Changes, Error> {
+        let _lock = self.store.lock()?;
+        let all = Edit { from: base.clone(), to: self.view.commit_since(base)? };
+        let now = diff::select(&self.view, &all, &self.folder, paths)?;
+        self.store.keep(&now)?;
+        Ok(Changes { base: all.from, now, folder: self.folder.clone(), spawned_in: None })
+    }
+
+    pub fn diff_since(&self, base: &ObjectId) -> Result<Diff, Error> {
+        let to = self.changes_since(base, &[])?.now;
+        diff::of(&self.store.repository, &[Edit { from: base.clone(), to }])
     }
 
     /// Writes a patch that creates all its files. Returns false if it has none.
@@ -145,81 +190,11 @@ impl Project {
         Some(head)
     }
 
-    /// Merges changes whose two commits are in the store. Returns the paths that it changed, relative to
-    /// the working folder. `agent` is the one that asks.
-    pub fn merge(&self, changes: &Changes, agent: AgentId) -> Result<Vec<String>, Error> {
-        if changes.folder != self.folder {
-            return Err(Error::Misaligned { then: changes.folder.clone(), now: self.folder.clone() });
-        }
-        let _lock = self.store.lock()?;
-        let repository = &self.store.repository;
-        let ours = self.view.commit_since(&changes.base)?;
-        // Before 2.40, git finds the merge base only through ancestry, so give both sides that parent.
-        let on_base = |side: &ObjectId| repository.commit(&format!("{side}^{{tree}}"), Some(&changes.base));
-        let (left, right) = (on_base(&ours)?, on_base(&changes.now)?);
-        let options = ["merge-tree", "--write-tree", "-z", "--name-only", "--no-messages"];
-        let mut output = Vec::new();
-        let exit = repository
-            .run(&[&options[..], &[left.as_str(), right.as_str()]].concat())
-            .write_to(&mut output, MERGE_OUTPUT_BYTES)?;
-        let mut items = fields(&output).map(String::from_utf8_lossy);
-        let tree = items.next();
-        if exit.code == Some(1) && tree.is_some() {
-            // Where a file conflicts with a folder, git renames it to `NAME~COMMIT`. Report the real name.
-            let sides = [format!("~{left}"), format!("~{right}")];
-            let real = |path: &str| sides.iter().fold(path.to_owned(), |path, side| path.replace(side, ""));
-            let mut paths: Vec<String> =
-                items.map(|path| self.relative_to_cwd(Path::new(&real(&path)))).collect();
-            paths.dedup();
-            return Err(Error::Conflict(paths));
-        }
-        exit.success()?;
-        let merged = git::id(&tree.unwrap_or_default())?;
-
-        let plan = Plan::between(&self.view, &ours, &merged)?;
-        let obstacles = plan.obstacles();
-        if !obstacles.is_empty() {
-            return Err(Error::Conflict(obstacles.iter().map(|path| self.relative_to_cwd(path)).collect()));
-        }
-        let intent = MergeIntent { agent, cwd: self.cwd(), from: ours, to: merged.clone() };
-        let record = serde_json::to_string(&intent).map_err(std::io::Error::other).at(&intent.cwd)?;
-        self.store.replace(&self.intent_file(), &record)?;
-        let written = plan.apply(&intent.cwd);
-        // If the undo fails too, the record stays, and the next start of the node finishes the merge.
-        if written.is_ok() || self.apply_unless_edited(&intent.to, &intent.from).is_ok() {
-            fs::remove_file(self.intent_file()).at(&self.intent_file())?;
-        }
-        written.map(|()| plan.paths().map(|path| self.relative_to_cwd(path)).collect())
-    }
-
-    /// Finishes a merge that a crash interrupted. A file that was edited since is left for the next merge.
-    pub fn finish_merge(&self) -> Result<(), Error> {
-        let _lock = self.store.lock()?;
-        let intent = MergeIntent::read(&self.store.repository.path).filter(|intent| intent.cwd == self.cwd());
-        let Some(MergeIntent { from, to, .. }) = intent else { return Ok(()) };
-        // Only one attempt: a retry days later would change the user's files unexpectedly.
-        let finished = self.apply_unless_edited(&from, &to);
-        fs::remove_file(self.intent_file()).at(&self.intent_file()).and(finished)
-    }
-
-    /// Applies the difference between two trees, skipping files that no longer match `from`.
-    fn apply_unless_edited(&self, from: &ObjectId, to: &ObjectId) -> Result<(), Error> {
-        let mut plan = Plan::between(&self.view, from, to)?;
-        plan.remove_temp_files();
-        let now = self.view.commit_since(from)?;
-        plan.exclude(&Plan::between(&self.view, from, &now)?);
-        plan.apply(&self.cwd()).inspect_err(|_| plan.remove_temp_files())
-    }
-
-    fn cwd(&self) -> PathBuf {
+    pub(crate) fn cwd(&self) -> PathBuf {
         self.view.top.join(&self.folder)
     }
 
-    fn intent_file(&self) -> PathBuf {
-        self.store.repository.path.join(INTENT_FILE)
-    }
-
-    fn relative_to_cwd(&self, path: &Path) -> String {
+    pub(crate) fn relative_to_cwd(&self, path: &Path) -> String {
         let mut way_up = PathBuf::new();
         for folder in Path::new(&self.folder).ancestors() {
             if let Ok(below) = path.strip_prefix(folder) {
@@ -230,6 +205,14 @@ impl Project {
         }
         way_up.to_string_lossy().into_owned()
     }
+}
+
+/// A worktree of a worktree uses the same store as its source.
+fn store_name(top: &Path, origin: Option<&Repository>, format: &str) -> String {
+    worktree::store_of(top).unwrap_or_else(|| {
+        let identity = origin.map_or(top, |origin| &origin.path);
+        name_for(&[identity.as_os_str().as_bytes(), format.as_bytes()].concat())
+    })
 }
 
 /// The top folder and the repository that track `cwd`. A repository does not count if it ignores `cwd`, or if

@@ -1,11 +1,12 @@
-//! One project's git objects on one node. Objects are never removed; only a whole store is.
+//! One project's git objects on one node. Only a store of checkpoints ever loses any.
 
 use std::{
     cmp::Reverse,
+    collections::HashSet,
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use troupe_protocol::workspace::{ObjectId, Wanted};
@@ -22,7 +23,7 @@ const KEPT: &str = "refs/kept";
 /// How many recent commits a store reports as already present when it asks for a pack.
 const RECENT_COMMITS: usize = 64;
 /// Rejects malformed objects, except for harmless faults that are common in real histories.
-const STRICT: &str = "--strict=badDate=ignore,badDateOverflow=ignore,badEmail=ignore,badFilemode=ignore,\
+pub(crate) const STRICT: &str = "--strict=badDate=ignore,badDateOverflow=ignore,badEmail=ignore,badFilemode=ignore,\
     badName=ignore,badTimezone=ignore,missingEmail=ignore,missingNameBeforeEmail=ignore,\
     missingSpaceBeforeDate=ignore,missingSpaceBeforeEmail=ignore,multipleAuthors=ignore,\
     zeroPaddedDate=ignore,zeroPaddedFilemode=ignore,gitmodulesParse=ignore";
@@ -85,6 +86,29 @@ impl Store {
         self.replace(&self.kept().join(commit.as_str()), &lines([commit]))
     }
 
+    /// Removes the commits that are not `needed` and have been unused for `idle`, with their objects.
+    pub(crate) fn prune(&self, needed: &HashSet<ObjectId>, idle: Duration) -> Result<(), Error> {
+        let _lock = self.lock()?;
+        let is_idle = |used: SystemTime| used.elapsed().is_ok_and(|age| age >= idle);
+        let unused: Vec<_> = self
+            .dated()
+            .into_iter()
+            .filter(|(Reverse(used), commit)| is_idle(*used) && !needed.contains(commit))
+            .collect();
+        if unused.is_empty() || crate::MergeIntent::read(&self.repository.path).is_some() {
+            return Ok(());
+        }
+        // An index may name objects that are about to go.
+        let indexes = fs::read_dir(&self.repository.path).at(&self.repository.path)?.flatten();
+        let indexes = indexes
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"index-"))
+            .map(|entry| entry.path());
+        for path in indexes.chain(unused.iter().map(|(_, commit)| self.kept().join(commit.as_str()))) {
+            fs::remove_file(&path).at(&path)?;
+        }
+        self.repository.run(&["prune"]).done()
+    }
+
     /// Held for every write to the store, and to the files of its project.
     pub(crate) fn lock(&self) -> Result<File, Error> {
         view::lock(&self.repository.path.join("lock"))
@@ -95,6 +119,11 @@ impl Store {
     }
 
     fn recent(&self) -> Vec<ObjectId> {
+        self.dated().into_iter().take(RECENT_COMMITS).map(|(_, commit)| commit).collect()
+    }
+
+    /// The kept commits, by their last use.
+    fn dated(&self) -> Vec<(Reverse<SystemTime>, ObjectId)> {
         let dated = |entry: fs::DirEntry| {
             let used = entry.metadata().ok()?.modified().ok()?;
             Some((Reverse(used), ObjectId::parse(entry.file_name().to_str()?)?))
@@ -102,7 +131,7 @@ impl Store {
         let mut kept: Vec<_> =
             fs::read_dir(self.kept()).into_iter().flatten().flatten().filter_map(dated).collect();
         kept.sort();
-        kept.into_iter().take(RECENT_COMMITS).map(|(_, commit)| commit).collect()
+        kept
     }
 
     /// Marks these commits as shallow, except those that are already here with their history.

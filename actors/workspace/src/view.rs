@@ -1,8 +1,9 @@
 //! Commits a folder's files byte for byte, through a private index, so the user's index is untouched.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -74,21 +75,57 @@ impl View {
     }
 
     pub(crate) fn commit(&self, files: &BTreeSet<PathBuf>) -> Result<ObjectId, Error> {
+        self.repository.commit(self.tree(files)?.as_str(), None)
+    }
+
+    pub(crate) fn tree(&self, files: &BTreeSet<PathBuf>) -> Result<ObjectId, Error> {
         let write_tree = || {
             let indexed = self.run(&["ls-files", "-z"]).bytes()?;
-            let gone = joined(fields(&indexed).map(as_path).filter(|path| !files.contains(*path)));
-            if !gone.is_empty() {
-                self.run(&["update-index", "--force-remove", "-z", "--stdin"]).input(gone).done()?;
-            }
-            let update = self.run(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]);
-            update.input(joined(files.iter().map(PathBuf::as_path))).done()?;
-            self.run(&["write-tree"]).id()
+            self.update(
+                fields(&indexed).map(as_path).filter(|path| !files.contains(*path)),
+                files.iter().map(PathBuf::as_path),
+            )
         };
         // Retry with a new index: a crash may have left it locked or corrupt, or a file changed as it was read.
-        let tree = write_tree().or_else(|_| {
+        write_tree().or_else(|_| {
             self.remove_index();
             write_tree()
-        })?;
+        })
+    }
+
+    /// Brings these paths of the index up to date, and returns its tree.
+    pub(crate) fn update<'a>(
+        &self,
+        gone: impl IntoIterator<Item = &'a Path>,
+        changed: impl IntoIterator<Item = &'a Path>,
+    ) -> Result<ObjectId, Error> {
+        for (options, paths) in
+            [(&["--force-remove"][..], joined(gone)), (&["--add", "--remove", "--replace"], joined(changed))]
+        {
+            if !paths.is_empty() {
+                self.run(&[&["update-index"], options, &["-z", "--stdin"]].concat()).input(paths).done()?;
+            }
+        }
+        self.run(&["write-tree"]).id()
+    }
+
+    /// A commit like `base`, with each path set to its `MODE ID`. A mode of zero removes the path.
+    pub(crate) fn amend(
+        &self,
+        base: &ObjectId,
+        entries: BTreeMap<PathBuf, String>,
+    ) -> Result<ObjectId, Error> {
+        let view = self.with_index("amend");
+        let line = |(path, entry): (&PathBuf, &String)| {
+            [entry.as_bytes(), b"\t", path.as_os_str().as_bytes(), b"\0"].concat()
+        };
+        view.remove_index();
+        view.run(&["read-tree", base.as_str()]).done()?;
+        view.run(&["update-index", "--add", "--replace", "-z", "--index-info"])
+            .input(entries.iter().flat_map(line).collect::<Vec<_>>())
+            .done()?;
+        let tree = view.run(&["write-tree"]).id()?;
+        view.remove_index();
         self.repository.commit(tree.as_str(), None)
     }
 

@@ -9,27 +9,32 @@ use std::{
 
 use troupe_protocol::{
     agent::{PathList, WorktreeSpec},
-    workspace::{Changes, ObjectId, Wanted},
+    changes::Diff,
+    workspace::{Changes, Edit, ObjectId, Wanted},
 };
 
 use crate::{
-    Error, Git, ObjectStores, PATCH_BYTES,
+    Error, Git, ObjectStores, diff,
     error::At,
-    git::{self, GitCommand, Repository, lines, object_format},
+    git::{self, Repository, lines, object_format},
     ignored, listing, pack,
     view::{self, View},
 };
 
 /// The commit of the files as they were checked out or last merged.
 const BASE: &str = "refs/troupe/base";
+/// The commit of the files as they were checked out.
+pub(crate) const START: &str = "refs/troupe/start";
+/// A file in the side repository, with the commit of the files as they were last put on a branch.
+const BRANCHED: &str = "branched";
 /// A second repository over the same objects, so that the agent's own index and settings cannot affect a merge.
 /// It also holds the files `store` and `folder`.
 const SIDE: &str = ".git/troupe";
 const ALTERNATES: &str = "objects/info/alternates";
 
 pub struct Worktree {
-    own: Repository,
-    view: View,
+    pub(crate) own: Repository,
+    pub(crate) view: View,
 }
 
 impl Worktree {
@@ -116,7 +121,8 @@ impl Worktree {
         if !shallow.is_empty() {
             write(self.own.path.join("shallow"), lines(&shallow).as_bytes())?;
         }
-        let refs = format!("update refs/heads/work {head}\nupdate {BASE} {commit}\n");
+        let base = git::id(spec.base.as_ref().unwrap_or(&spec.commit))?;
+        let refs = format!("update refs/heads/work {head}\nupdate {BASE} {base}\nupdate {START} {base}\n");
         self.own.run(&["update-ref", "--stdin"]).input(refs).done()?;
         self.own.run(&["read-tree", "HEAD"]).done()?;
         // Lets the agent commit on a machine with no git identity.
@@ -144,25 +150,42 @@ impl Worktree {
         Ok(())
     }
 
-    /// Commits the files as they are now, regardless of what the agent has committed or staged.
-    pub fn changes(&self) -> Result<Changes, Error> {
+    /// Commits the files as they are now, regardless of what the agent has committed or staged. With `paths`, only the
+    /// changes in those count.
+    pub fn changes(&self, paths: &[String]) -> Result<Changes, Error> {
         let _lock = self.lock()?;
-        let base = self.base()?;
-        let now = self.view.commit_since(&base)?;
-        let folder = self.view.top.join(SIDE).join("folder");
-        Ok(Changes { base, now, folder: fs::read_to_string(&folder).at(&folder)?, spawned_in: None })
+        let (base, file) = (self.base()?, self.view.top.join(SIDE).join("folder"));
+        let folder = fs::read_to_string(&file).at(&file)?;
+        let all = Edit { to: self.view.commit_since(&base)?, from: base };
+        Ok(Changes {
+            now: diff::select(&self.view, &all, &folder, paths)?,
+            base: all.from,
+            folder,
+            spawned_in: None,
+        })
     }
 
-    /// The files that a merge would change, relative to the top.
+    /// The files that a merge would change, relative to the top. None wait if the work is all on a branch.
     pub fn changed_paths(&self) -> Result<PathList, Error> {
-        let listed = self.diff_tree(&["-r", "-z", "--name-only"])?.bytes()?;
-        Ok(git::fields(&listed).map(|path| String::from_utf8_lossy(path).into_owned()).collect())
+        let edit = self.edit()?;
+        if fs::read_to_string(self.view.top.join(SIDE).join(BRANCHED))
+            .is_ok_and(|commit| commit == edit.to.as_str())
+        {
+            return Ok(PathList::default());
+        }
+        let changed = diff::entries(&self.view.repository, &edit)?;
+        Ok(changed.keys().map(|path| path.to_string_lossy().into_owned()).collect())
+    }
+
+    pub fn mark_branched(&self) -> Result<(), Error> {
+        let file = self.view.top.join(SIDE).join(BRANCHED);
+        fs::write(&file, self.edit()?.to.as_str()).at(&file)
     }
 
     /// Writes the whole of the changes, binary files too. Returns false if there are none.
     pub fn write_patch(&self, target: &mut File) -> Result<bool, Error> {
-        let Changes { base, now, .. } = self.changes()?;
-        self.view.write_patch(&base, &now, target)
+        let Edit { from, to } = self.edit()?;
+        self.view.write_patch(&from, &to, target)
     }
 
     /// Writes the stashes and the commits on other branches, as `git am` takes them. Returns false if there
@@ -178,23 +201,18 @@ impl Worktree {
         Ok(target.metadata().at(&self.own.path)?.len() > 0)
     }
 
-    /// The changes as a patch, with paths from the top. One past the limit ends with a line that says so.
-    pub fn diff(&self) -> Result<String, Error> {
-        let mut patch = Vec::new();
-        let exit = self.diff_tree(&["-p", "--find-renames"])?.write_to(&mut patch, PATCH_BYTES)?;
-        if exit.truncated {
-            let note =
-                format!("\n[The patch is cut at {} MiB. merge() takes all of it.]\n", PATCH_BYTES >> 20);
-            patch.extend(note.bytes());
-        } else {
-            exit.success()?;
-        }
-        Ok(String::from_utf8_lossy(&patch).into_owned())
+    pub fn diff(&self) -> Result<Diff, Error> {
+        diff::of(&self.view.repository, &[self.edit()?])
     }
 
     /// Writes the pack that a store has asked for, to get the commits of [`Self::changes`].
     pub fn export(&self, wanted: &Wanted, target: &Path) -> Result<(), Error> {
         pack::write(&self.own, wanted, &[], target)
+    }
+
+    /// Takes in a store's pack, so that a commit from it can become the base.
+    pub fn import(&self, pack: &Path) -> Result<(), Error> {
+        self.own.run(&["index-pack", "--stdin"]).input_file(pack::open(pack)?.1).done()
     }
 
     /// Makes these changes the base of the next merge, unless another merge has already moved the base.
@@ -249,16 +267,15 @@ impl Worktree {
         Ok(paths.map(Path::to_owned).collect())
     }
 
-    fn diff_tree(&self, options: &[&str]) -> Result<GitCommand, Error> {
-        let Changes { base, now, .. } = self.changes()?;
-        Ok(self.view.repository.run(&[&["diff-tree"], options, &[base.as_str(), now.as_str()]].concat()))
+    fn edit(&self) -> Result<Edit, Error> {
+        self.changes(&[]).map(|changes| Edit { from: changes.base, to: changes.now })
     }
 
-    fn base(&self) -> Result<ObjectId, Error> {
+    pub fn base(&self) -> Result<ObjectId, Error> {
         self.own.run(&["rev-parse", "--verify", BASE]).id()
     }
 
-    fn lock(&self) -> Result<File, Error> {
+    pub(crate) fn lock(&self) -> Result<File, Error> {
         view::lock(&self.view.top.join(SIDE).join("lock"))
     }
 }

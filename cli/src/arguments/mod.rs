@@ -1,5 +1,6 @@
 //! The command line's grammar. The doc comments here are the text of `--help`.
 
+mod changes;
 mod cluster;
 mod harness;
 mod jobs;
@@ -15,6 +16,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use parsing::{api, placement, seconds, text};
 use troupe_protocol::{host::Placement, mail::Mode, models::Api};
 
+pub(crate) use changes::{Diff, Merge, Undo};
 pub(crate) use cluster::{Cluster, KeptNode, Serve};
 pub(crate) use harness::{Harness, WhichHarness};
 pub(crate) use jobs::{JobAction, Jobs};
@@ -116,6 +118,16 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         format: Format,
     },
+    /// List a root's turns, and what each changed
+    Turns(Target),
+    /// Show what a root changed in its turns, or what waits in a child's worktree
+    Diff(Diff),
+    /// Take back a root's last turn: its files, conversation and variables
+    Undo(Undo),
+    /// Bring back what the last undo took
+    Redo { agent: String },
+    /// Bring the changes in an agent's worktree to the folder that it came from
+    Merge(Merge),
     /// End an agent's turn; mail still wakes it
     Interrupt(Target),
     /// End an agent's work, descendants and kernels; your next `send` resumes it

@@ -33,6 +33,9 @@ pub(crate) struct Root {
     /// Run it on this node, in a copy of the working folder: a name, `any`, or KEY=VALUE labels with commas between
     #[arg(long, value_name = "NODE", value_parser = placement)]
     pub node: Option<Placement>,
+    /// Run it in a copy of the working folder; `troupe merge` brings its changes back
+    #[arg(long)]
+    pub worktree: bool,
     /// Put this file's text in the Python variable `context`, and not in the prompt
     #[arg(long, value_name = "FILE")]
     pub context: Option<PathBuf>,

@@ -10,7 +10,7 @@ use crate::{
     export,
     failure::{Failure, Result},
     prompt,
-    terminal::text::one_line,
+    terminal::{changes, text::one_line},
 };
 
 pub(super) async fn run(local: &LocalHome, agent: String, line: String, format: Format) -> Result {
@@ -33,6 +33,13 @@ async fn run_action(node: &mut Connection<'_>, action: &ClientAction) -> Result<
         ClientAction::Pick { agents } => {
             format!("{}\nTo go on with one, run `troupe -p --resume AGENT PROMPT`.", resume::listing(agents))
         }
+        ClientAction::ShowDiff { diff } if diff.files.is_empty() => diff.stat().to_string(),
+        ClientAction::ShowDiff { diff } => diff.patch.clone(),
+        ClientAction::PickTurn { turns } if turns.is_empty() => changes::NO_TURNS.to_owned(),
+        ClientAction::PickTurn { turns } => format!(
+            "{}\nTo go back to the start of one, run `troupe undo AGENT --to N`.",
+            console::strip_ansi_codes(&changes::turns(turns).join("\n"))
+        ),
         ClientAction::Export { agent, file } => {
             format!("Wrote {}", export::write(node, *agent, file.as_deref()).await?.display())
         }

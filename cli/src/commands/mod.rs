@@ -1,6 +1,7 @@
 //! The commands that talk to a node.
 
 mod backup;
+mod changes;
 mod cluster;
 mod command;
 pub(crate) mod completions;
@@ -42,6 +43,11 @@ pub(crate) async fn ask(local: &LocalHome, command: ClientCommand) -> Result {
         ClientCommand::Command { agent, line, format } => command::run(local, agent, line, format).await,
         ClientCommand::List { all, format } => listings::agents(local, all, format).await,
         ClientCommand::Log { agent, follow, format } => log::run(local, &agent, follow, format).await,
+        ClientCommand::Turns(target) => changes::turns(local, target).await,
+        ClientCommand::Diff(options) => changes::diff(local, options).await,
+        ClientCommand::Undo(options) => changes::undo(local, options).await,
+        ClientCommand::Redo { agent } => changes::redo(local, agent).await,
+        ClientCommand::Merge(options) => changes::merge(local, options).await,
         ClientCommand::Interrupt(target) => control::run(local, target, Control::Interrupt).await,
         ClientCommand::Stop(target) => control::run(local, target, Control::Stop).await,
         ClientCommand::Delete(target) => control::run(local, target, Control::Delete).await,

@@ -45,6 +45,7 @@ pub(super) async fn describe(
         replicated: options.replicas == Some(2),
         mission: Box::new(mission),
         sandbox: options.sandbox,
+        worktree: options.worktree,
         python: options.python.as_deref().map(python).transpose()?,
     };
     Ok((root, context))

@@ -42,6 +42,7 @@ pub(super) fn refuse_new_root_options(options: &Root) -> Result {
     let given = [
         ("--name", options.name.is_some()),
         ("--node", options.node.is_some()),
+        ("--worktree", options.worktree),
         ("--replicas", options.replicas.is_some()),
         ("--context", options.context.is_some()),
         ("--python", options.python.is_some()),

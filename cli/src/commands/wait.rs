@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use troupe_protocol::{client::AgentInfo, goals::GoalStatus};
+use troupe_protocol::{agent::Outcome, client::AgentInfo, goals::GoalStatus};
 
 use super::progress;
 use crate::{
@@ -17,6 +17,9 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The least wait for the answer of an agent that has already settled.
 const SETTLED_REPLY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A stopped agent's last changes may still have to be counted.
+const RECAP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(local: &LocalHome, agent: &str, limit: Option<Duration>) -> Result {
     let (began, limit) = (Instant::now(), limit.unwrap_or(Duration::MAX));
@@ -43,6 +46,14 @@ pub(super) async fn print_answer(node: &mut Connection<'_>, agent: &AgentInfo, n
     let found = timeout(SETTLED_REPLY_TIMEOUT, node.find(&agent.id.to_string())).await;
     let now = found.ok().and_then(Result::ok);
     now.iter().for_each(|now| warnings.show(now));
+    let printed = print_outcome(agent, now, outcome, needs_answer);
+    if let Ok(Ok(recap)) = timeout(RECAP_TIMEOUT, node.recap(agent.id)).await {
+        recap.lines().for_each(terminal::note);
+    }
+    printed
+}
+
+fn print_outcome(agent: &AgentInfo, now: Option<AgentInfo>, outcome: Outcome, needs_answer: bool) -> Result {
     let answer = answer_of(&agent.name, outcome)?;
     if needs_answer && answer.trim().is_empty() {
         return Err(Exit::Failed.because(format!(

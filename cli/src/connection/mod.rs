@@ -21,7 +21,7 @@ const RESTART_GRACE: Duration = Duration::from_secs(2);
 macro_rules! unpack {
     ($reply:expr, $kind:ident { $($field:ident),* }) => {
         match $reply {
-            troupe_protocol::client::Reply::$kind { $($field),* } => ($($field),*),
+            troupe_protocol::client::Reply::$kind { $($field,)* .. } => ($($field),*),
             _ => return Err($crate::failure::Failure::unexpected_reply()),
         }
     };

@@ -81,6 +81,11 @@ impl Connection<'_> {
         Ok(unpack!(self.call(&Request::Wait { agent: agent.to_string() }).await?, Settled { outcome }))
     }
 
+    /// What to tell a person once the agent has settled.
+    pub(crate) async fn recap(&mut self, agent: AgentId) -> Result<String> {
+        Ok(unpack!(self.call(&Request::Recap { agent: agent.to_string() }).await?, Commanded { text }))
+    }
+
     /// Passes each entry after the one numbered `after` to `take`, once, and returns the number of the last.
     pub(crate) async fn entries(
         &mut self,

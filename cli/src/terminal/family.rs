@@ -149,6 +149,10 @@ fn colour(status: Status) -> Style {
 
 fn doing(agent: &AgentInfo) -> String {
     let activity = one_line(agent.blocked_reason.as_deref().unwrap_or(&agent.activity));
+    let activity = match agent.unmerged {
+        0 => activity,
+        files => format!("[{} to merge] {activity}", text::count(files, "file")),
+    };
     match agent.waiting {
         0 => activity,
         waiting => format!("[{} waiting] {activity}", text::count(waiting, "message")),
@@ -178,6 +182,7 @@ mod tests {
             context: None,
             jobs: Vec::new(),
             memory: 0,
+            unmerged: 0,
             goal: None,
             autonomous: None,
             status,

@@ -2,6 +2,7 @@
 //!
 //! Untrusted text (from a model, a cell or a name) is escaped before it reaches a terminal. A closed pipe never panics.
 
+pub(crate) mod changes;
 pub(crate) mod family;
 mod live;
 pub(crate) mod table;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub(crate) use troupe_protocol::text::count;
 use troupe_protocol::{Timestamp, replica::Standby};
 
 use crate::clock;
@@ -33,10 +34,6 @@ pub(crate) fn one_line(text: &str) -> String {
 pub(crate) fn keep_end(text: &mut String, bytes: usize) {
     let excess = text.len().saturating_sub(bytes);
     text.drain(..(excess..).find(|&at| text.is_char_boundary(at)).unwrap_or(0));
-}
-
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The standby's node, and how far its files lag.

@@ -72,6 +72,8 @@ pub(crate) fn sections(entry: &Entry, mut section: impl FnMut(Style, &str, &str)
                 section(plain().yellow(), "warning", warning);
             }
         }
+        Item::Changed { turn, stat } => section(plain().dim(), &format!("turn {turn}: {stat}"), ""),
+        Item::Undone { text, .. } => section(plain().yellow(), "undo", text),
         Item::Warning { text } => section(plain().yellow(), "warning", text),
         Item::Unknown => section(plain().dim(), "an entry from a newer release", ""),
     }

@@ -6,6 +6,7 @@
 mod app;
 mod completion;
 mod conversation;
+mod diff_view;
 mod driver;
 mod editor;
 mod family;

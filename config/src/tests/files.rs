@@ -64,6 +64,7 @@ fn every_key_is_read() {
             resume_strategy: ResumeStrategy::Latest,
             artifact_retention: Some(s(172_800)),
             auto_save_interval: s(3),
+            checkpoints: 100,
             enable_snapshot: false,
         },
         children: Children { result_mode: ChildResultMode::File, max_concurrent: 2 },

@@ -12,6 +12,7 @@ A child has `name`, `rlm_child_id`, `node`, `model` and `session_dir`, and:
     await child.result(timeout=None)    its last answer, once it has settled
     await child.diff()                  the changes in its worktree, as a patch
     await child.merge()                 takes them into your files; a conflict raises and changes nothing
+    await child.sync()                  brings your newer files to its worktree
 
 Also, each with its own `help`:
     await rlm.collect(children=None, timeout=None)    many answers, in order
@@ -78,24 +79,53 @@ class Child:
         patch: str = await host.call("diff", child=self.rlm_child_id)
         return patch
 
-    async def merge(self) -> list[str]:
+    async def merge(
+        self, paths: Iterable[str | os.PathLike[str]] | None = None, conflicts: str = "refuse"
+    ) -> list[str]:
         """Merges the child's changes into your files, and returns the paths that changed.
 
         It takes the worktree as it is now, committed or not, and stages and commits nothing. A conflict
         raises RuntimeError, names the paths and changes nothing. A later merge takes only what is new.
+
+        `paths` takes only these files or folders. `conflicts="markers"` takes everything, and leaves both
+        sides of each conflict in your file for you to edit.
         """
-        paths: list[str] = await host.call("merge", child=self.rlm_child_id)
-        return paths
+        chosen = [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
+        if paths is not None and not chosen:
+            return []
+        options = {"paths": [os.fspath(path) for path in chosen], "conflicts": _on_conflict(conflicts)}
+        return _changed(await host.call("merge", child=self.rlm_child_id, options=options), "your folder")
+
+    async def sync(self, conflicts: str = "markers") -> list[str]:
+        """Merges your newer files into the child's worktree, and returns the paths that changed there.
+
+        A conflict is marked in the child's file; mail the child to have it resolved. With
+        `conflicts="refuse"` it raises RuntimeError and changes nothing.
+        """
+        merged = await host.call("sync", child=self.rlm_child_id, conflicts=_on_conflict(conflicts))
+        return _changed(merged, f"the folder of {self.name}")
 
     def __getitem__(self, key: str) -> Any:
         return vars(self)[key]
+
+
+def _on_conflict(choice: str) -> str:
+    if choice not in ("refuse", "markers"):
+        raise ValueError(f'conflicts must be "refuse" or "markers", not {choice!r}')
+    return choice
+
+
+def _changed(merged: dict[str, list[str]], place: str) -> list[str]:
+    if merged["conflicts"]:
+        print(f"Conflicts to resolve in {place}: {', '.join(merged['conflicts'])}")
+    return merged["paths"]
 
 
 class Listed(Record):
     """A child as it is listed. It has the methods of its handle too."""
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("result", "diff", "merge"):
+        if name in ("result", "diff", "merge", "sync"):
             return getattr(Child(**{field: self[field] for field in Child.__dataclass_fields__}), name)
         return super().__getattr__(name)
 

@@ -39,6 +39,7 @@ class _Saver:
     generation: int
     # The processor seconds that were charged for it in advance.
     charged: float
+    is_checkpoint: bool
     superseded: bool = False
     done: threading.Event = field(default_factory=threading.Event)
 
@@ -114,6 +115,16 @@ class Snapshots:
             "remarks": found.remarks,
         }
 
+    def keep_checkpoint(self, number: int) -> None:
+        """Keeps the variables as they are now. Usually the newest snapshot only needs a second name."""
+        is_saved = not self._changed and "error" not in self._report
+        if is_saved and all(started.done.is_set() for started in self._savers):
+            with suppress(OSError, IndexError):
+                newest = self._folder.file(self._folder.generations()[0], "snapshot")
+                self._folder.keep_checkpoint(newest, number)
+                return
+        self.save(still_changing=False, checkpoint=number)
+
     def cell_began(self, source: str) -> None:
         self._mid_cell = self._changed = True
         if "env" in source:
@@ -160,7 +171,11 @@ class Snapshots:
             self._request_save()
 
     def save(
-        self, still_changing: bool, verify: bool = False, report: Callable[[], None] = lambda: None
+        self,
+        still_changing: bool,
+        verify: bool = False,
+        report: Callable[[], None] = lambda: None,
+        checkpoint: int | None = None,
     ) -> None:
         """Returns once the state is captured, which for all but a small one is long before it is written."""
         self._changed, used = still_changing, processor_seconds()
@@ -168,6 +183,7 @@ class Snapshots:
         self._generation += 1
         values = self._variables.current()
         job = self._job(values, verify)
+        job.checkpoint = checkpoint
         try:
             self._folder.create()
             is_alone = not still_changing and all(started.done.is_set() for started in self._savers)
@@ -275,10 +291,13 @@ class Snapshots:
         self._savers = [other for other in self._savers if not other.done.is_set()]
         # The oldest saver is writing. Kill those that wait behind it, since the new one has later state.
         for waiting in [other for other in self._savers if not other.superseded][1:]:
-            waiting.superseded = True
-            with suppress(OSError):
-                os.killpg(waiting.group, signal.SIGKILL)
-        self._savers.append(started := _Saver(pid, job.generation, self._allowance.estimate))
+            if not waiting.is_checkpoint:
+                waiting.superseded = True
+                with suppress(OSError):
+                    os.killpg(waiting.group, signal.SIGKILL)
+        self._savers.append(
+            started := _Saver(pid, job.generation, self._allowance.estimate, job.checkpoint is not None)
+        )
         self._allowance.spend(started.charged)
         identities = {name: id(value) for name, value in self._variables.current().items()}
         start_thread(lambda: self._collect(started, report_pipe, identities))

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -127,8 +127,8 @@ class ChunkStore:
         if damaged:
             raise BadChunk(f"its chunk {damaged[0][0]} is missing or has changed")
 
-    def keep_only(self, chunks: Iterable[Chunk]) -> None:
-        for name in set(os.listdir(self._folder)) - {name for name, _, _ in chunks}:
+    def keep_only(self, names: set[str]) -> None:
+        for name in set(os.listdir(self._folder)) - names:
             os.unlink(self._folder / name)
 
     @functools.cached_property

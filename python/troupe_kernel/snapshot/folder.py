@@ -1,16 +1,22 @@
 """The generations in a `snapshots/` folder. `actors/kernel/src/snapshots.rs` reads it too."""
 
 import fcntl
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from .. import system
 from . import store
-from .chunks import Chunk, ChunkStore
+from .chunks import ChunkStore
 
 # A saver holds it while it writes, and the node holds it while it copies the folder.
 WRITING_LOCK = "writing.lock"
+# The chunks of all checkpoints together. Past this, the oldest lose their variables.
+CHECKPOINT_BYTES = 4 << 30
+# An undo and its redo need two, whatever their size.
+_LEAST_CHECKPOINTS = 2
+_CHECKPOINT_INDEX = "checkpoints.index"
 
 
 def open_lock(path: Path) -> int:
@@ -18,7 +24,10 @@ def open_lock(path: Path) -> int:
 
 
 class Folder:
-    """Files are named GENERATION.snapshot, or .tmp while written, .damaged, or .kept after a poor restore."""
+    """Files are named GENERATION.snapshot, or .tmp while written, .damaged, or .kept after a poor restore.
+
+    A NUMBER.checkpoint is a snapshot that is kept for an undo. The node gives the number, and removes it.
+    """
 
     def __init__(self, path: Path, context: Path | None) -> None:
         self.path = path
@@ -55,13 +64,42 @@ class Folder:
 
     def remove_unused_chunks(self) -> None:
         """The caller holds the writing lock."""
-        used: list[Chunk] = []
+        used: set[str] = set()
         for kind in ("snapshot", "kept", "damaged"):
             for generation in self.generations(kind):
-                # A file that is damaged here, or has just expired, has no use for chunks.
-                with suppress(ValueError, FileNotFoundError):
-                    used += store.read_details(self.file(generation, kind)).get("chunks", [])
-        self.chunks().keep_only(used)
+                used |= self._chunks_of(self.file(generation, kind)).keys()
+        self.chunks().keep_only(used | self._chunks_of_checkpoints())
+
+    @staticmethod
+    def _chunks_of(file: Path) -> dict[str, int]:
+        """With their sizes. A file that is damaged here, or has just expired, has no use for any."""
+        with suppress(ValueError, FileNotFoundError):
+            chunks = store.read_details(file).get("chunks", [])
+            return {name: length for name, length, offset in chunks if offset is None}
+        return {}
+
+    def _chunks_of_checkpoints(self) -> set[str]:
+        """They are read once for each turn, not for each save."""
+        numbers, index = self.generations("checkpoint"), self.path / _CHECKPOINT_INDEX
+        with suppress(OSError, ValueError):
+            indexed, names = json.loads(index.read_bytes())
+            if indexed == numbers:
+                return set(names)
+        used: dict[str, int] = {}
+        for place, number in enumerate(numbers):
+            with_this = used | self._chunks_of(self.file(number, "checkpoint"))
+            if place < _LEAST_CHECKPOINTS or sum(with_this.values()) <= CHECKPOINT_BYTES:
+                used = with_this
+            else:
+                self.file(number, "checkpoint").unlink(missing_ok=True)
+        if used:
+            index.write_text(json.dumps([numbers, list(used)]))
+        return set(used)
+
+    def keep_checkpoint(self, snapshot: Path, number: int) -> None:
+        # A cell that is given again after a crash finds it there.
+        with suppress(FileExistsError):
+            os.link(snapshot, self.file(number, "checkpoint"))
 
     def remove_unused_chunks_unless_busy(self) -> None:
         if self.chunks().exists():

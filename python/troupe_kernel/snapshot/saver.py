@@ -49,6 +49,7 @@ class Job:
     # Names that are not tried at all, because they crash or hang the attempt, and why.
     fatal: dict[str, str]
     reductions: Reductions = field(default_factory=dict)
+    checkpoint: int | None = None
 
     def write_now(self, values: dict[str, Any]) -> Report | None:
         """Writes without forking. Returns None if the values need a fork, as deeply nested ones do."""
@@ -86,6 +87,8 @@ class Job:
                 except BaseException as error:
                     raise writer.failure or _Unpicklable(watchdog.describe(error)) from error
                 writer.finish({**self.details, "names": list(saved), "unsaved": left_out}, durable)
+            if self.checkpoint is not None:
+                self.folder.keep_checkpoint(file, self.checkpoint)
             self.folder.publish(self.generation, durable)
         except OSError as error:
             with suppress(OSError):
@@ -134,7 +137,7 @@ def _detach(keep_open: set[int]) -> None:
 
 def _save(job: Job) -> Report:
     fcntl.flock(open_lock(job.folder.path / WRITING_LOCK), fcntl.LOCK_EX)
-    if any(generation > job.generation for generation in job.folder.generations()):
+    if job.checkpoint is None and any(generation > job.generation for generation in job.folder.generations()):
         return {}
     _take_slot(job.state_dir)
     job.folder.remove_temp_files(job.generation)

@@ -24,7 +24,7 @@ pub(crate) use self::{
     home::{BINARY, Home},
     model::{Step, attempts, cell, chosen, gated, held, say},
     namespaces::Network,
-    process::{Process, is_alive, parent_of, processes_naming, signal, until_dead},
+    process::{Ended, Process, is_alive, parent_of, processes_naming, signal, until_dead},
     socket::Socket,
     stage::{Stage, python},
 };

@@ -71,6 +71,7 @@ impl Plan {
             max_running_children: rng.usize(1..=3),
             max_steps: rng.u32(2..=8),
             result_mode: rng.choice(modes).unwrap(),
+            checkpoints: seed as usize % 3,
             ..LIMITS
         };
         let (cells, commands, meddling) = (rng.u32(3..=14), rng.u32(..=10), rng.bool());

@@ -3,7 +3,11 @@
 use std::{collections::BTreeMap, mem};
 
 use troupe_core::{Agent, Effect, Input};
-use troupe_protocol::{AgentId, NodeId, Timestamp, mail::Parcel};
+use troupe_protocol::{
+    AgentId, NodeId, Timestamp,
+    mail::Parcel,
+    workspace::{Capture, Location, ObjectId},
+};
 
 use super::{
     CrashTarget, SimEvent, World,
@@ -36,6 +40,7 @@ pub(super) struct Worker {
     flush_at: Option<Timestamp>,
     alarm: Option<Timestamp>,
     pub(super) request: Option<u64>,
+    capture: Option<u64>,
     pub(super) oneshot_tasks: BTreeMap<AgentId, u64>,
 }
 
@@ -121,6 +126,7 @@ impl World {
             let ack = self.sim_agent(id).agent.ack(&parcel);
             self.send_ack(&parcel, ack);
         }
+        self.capture(id);
         self.rest(id);
         Ok(())
     }
@@ -203,6 +209,19 @@ impl World {
             Effect::RestoreKernel => self.restore_kernel(id),
             Effect::CloseKernel => self.close_kernel(id),
             Effect::WriteResult(_) => {}
+        }
+    }
+
+    /// The simulated folder never changes.
+    fn capture(&mut self, id: AgentId) {
+        let SimAgent { agent, worker, .. } = self.sim_agent(id);
+        if let Some(due) =
+            agent.capture_due().filter(|due| worker.capture.replace(due.ticket) != Some(due.ticket))
+        {
+            let location = Location { store: String::new(), folder: String::new() };
+            let capture = Capture { location, commit: ObjectId::parse(&"0".repeat(40)).unwrap(), head: None };
+            let result = Ok((Box::new(capture), due.since.map(|_| Default::default())));
+            self.submit(id, Job::Input(Input::Captured { ticket: due.ticket, result }));
         }
     }
 

@@ -104,6 +104,9 @@ pub struct WorktreeSpec {
     pub commit: String,
     /// The user's `HEAD`.
     pub head: Option<String>,
+    /// Where its changes count from, if that is earlier than `commit`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
     /// Where the agent works, relative to the top. Empty at the top.
     pub folder: String,
     /// The path of the top, on the node that captured it.
@@ -129,6 +132,10 @@ impl PathList {
 
     pub fn is_empty(&self) -> bool {
         self.first.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.first.len() + self.more
     }
 }
 
@@ -299,6 +306,9 @@ pub struct Summary {
     /// It has had a job, which may have ended.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub has_had_jobs: bool,
+    /// The files in its worktree that wait to be merged.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub unmerged: usize,
     /// The bytes that its kernel and its processes use.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub memory: u64,

@@ -13,6 +13,7 @@ use crate::{
     AgentId, CommandId, MessageId, Refusal, Timestamp,
     agent::{KernelState, Outcome, Status},
     budget::{BudgetUse, CostUse},
+    changes::{Diff, MergeOptions, Merged, TurnInfo, UndoScope},
     command::ClientAction,
     conversation::{CellStatus, Delta, Thinking, Usage},
     environment::Environment,
@@ -96,6 +97,33 @@ pub enum Request {
     },
     /// Sends a job SIGTERM, and SIGKILL after 5 s. Ends with `Jobs`, holding that one, once it has ended.
     KillJob { id: JobId },
+    /// A root's turns that have a checkpoint, oldest first. Ends with `Turns`.
+    Turns { agent: String },
+    /// What a root changed in one turn, or in all that are not undone. For a child, what waits in its worktree. Ends
+    /// with `Diff`.
+    Diff { agent: String, turn: Option<u64> },
+    /// What an agent's last run changed, and what waits to be merged in its family, one line each. Ends with `Commanded`.
+    Recap { agent: String },
+    /// Takes a root back to the start of turn `to`, or of its last. Ends with `Commanded`.
+    Undo {
+        command: CommandId,
+        agent: String,
+        to: Option<u64>,
+        #[serde(default)]
+        scope: UndoScope,
+    },
+    /// Reverses the last undo. Ends with `Commanded`.
+    Redo { command: CommandId, agent: String },
+    /// Merges a worktree into the folder that it came from, which must be on this node. Paths start at the absolute
+    /// path `cwd`, if that is in the folder. Ends with `Merged`.
+    Merge {
+        agent: String,
+        cwd: Option<String>,
+        #[serde(default)]
+        options: MergeOptions,
+    },
+    /// Makes a branch of a worktree, in the repository that it came from. Ends with `Commanded`.
+    Branch { agent: String, name: String },
     /// Ends with `Agent`.
     Find { agent: String },
     /// Ends with `Agents`, oldest first. Without `all`, families that are wholly stopped are left out.
@@ -209,6 +237,8 @@ pub struct NewRoot {
     pub mission: Box<Mission>,
     /// Confines the whole family's kernels.
     pub sandbox: bool,
+    /// The root works in a copy of `cwd`, even on this node.
+    pub worktree: bool,
     /// The absolute path of the Python that the family's kernels run on.
     pub python: Option<String>,
 }
@@ -275,6 +305,16 @@ pub enum Reply {
     },
     Settled {
         outcome: Outcome,
+    },
+    Turns {
+        turns: Vec<TurnInfo>,
+    },
+    Diff {
+        diff: Diff,
+    },
+    Merged {
+        folder: String,
+        merged: Merged,
     },
     Executed {
         status: CellStatus,
@@ -395,6 +435,9 @@ pub struct AgentInfo {
     /// The bytes that its kernel, its jobs and their processes use.
     #[serde(default)]
     pub memory: u64,
+    /// The files in its worktree that wait to be merged, as of the end of its last turn.
+    #[serde(default)]
+    pub unmerged: usize,
     pub settled: bool,
     /// Messages in its inbox.
     pub waiting: usize,

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, client::AgentInfo};
+use crate::{
+    AgentId,
+    changes::{Diff, TurnInfo},
+    client::AgentInfo,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CommandInfo {
@@ -33,6 +37,11 @@ commands! {
     Autonomous "autonomous" "on|off|status" "Go on after each turn until the gates pass";
     Budget "budget" "[TOKENS|$USD|off]" "Show, set or lift the limit on the agent and its descendants";
     Usage "usage" "" "Show the tokens and cost of the agent and its descendants";
+    Diff "diff" "[--turn N]" "Show what the agent changed in its turns";
+    Undo "undo" "[--to N] [--files-only|--conversation-only]"
+        "Take back the last turn: its files, conversation and variables";
+    Redo "redo" "" "Bring back what the last undo took";
+    Rewind "rewind" "" "Pick a turn to go back to";
     Compact "compact" "[TEXT]" "Fold the conversation into a summary, minding TEXT";
     Refine "refine" "[--global] [TEXT]|rollback" "Improve the harness from this transcript, or undo that";
     Skill "skill:" "NAME [TEXT]" "Have the agent use a skill";
@@ -40,7 +49,7 @@ commands! {
     Effort "effort" "[LEVEL]" "Show or change how hard the model reasons";
     Name "name" "[NAME]" "Show or change the agent's name";
     New "new" "[NAME]" "Start an empty root with the same folder, model and options";
-    Fork "fork" "[NAME]" "Start a root with a copy of the conversation and variables";
+    Fork "fork" "[--at N] [NAME]" "Start a root with a copy of the conversation and variables";
     Resume "resume" "[AGENT]" "List this folder's roots, or switch to an agent";
     Export "export" "[FILE]" "Write the transcript as JSONL, or as a page if FILE ends in .html";
     Login "login" "[PROVIDER]" "Store a provider's key";
@@ -73,6 +82,13 @@ pub enum ClientAction {
     /// Let the user choose an agent to show. The latest comes first.
     Pick {
         agents: Vec<AgentInfo>,
+    },
+    ShowDiff {
+        diff: Diff,
+    },
+    /// Let the user choose a turn to undo to. The latest comes last.
+    PickTurn {
+        turns: Vec<TurnInfo>,
     },
     /// Write the agent's transcript. `file` is as the user typed it.
     Export {

@@ -35,8 +35,14 @@ pub enum HostCall {
     DeleteChild { child: String },
     /// The text of a patch.
     Diff { child: String },
-    /// A list of the paths that changed.
-    Merge { child: String },
+    /// A [`crate::changes::Merged`].
+    Merge {
+        child: String,
+        #[serde(default)]
+        options: crate::changes::MergeOptions,
+    },
+    /// A [`crate::changes::Merged`].
+    Sync { child: String, conflicts: crate::changes::OnConflict },
     /// The model's text.
     Query { prompt: String, model: Option<String> },
     /// A list of [`crate::models::ModelInfo`].

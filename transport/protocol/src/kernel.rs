@@ -55,6 +55,7 @@ pub enum ToKernel {
     Run {
         number: u64,
         code: String,
+        checkpoint: Option<u64>,
     },
     Answer {
         id: u64,

@@ -5,6 +5,7 @@
 
 pub mod agent;
 pub mod budget;
+pub mod changes;
 pub mod client;
 pub mod command;
 pub mod compaction;

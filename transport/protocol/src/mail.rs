@@ -134,6 +134,8 @@ pub enum Body {
         #[serde(default, skip_serializing_if = "crate::is_default")]
         keeps_schedules: bool,
     },
+    /// The undo that stopped the receiver has been reversed.
+    Resume,
     /// The receiver's parent has timed out or crashed for good.
     Halt,
     /// The user has written to an ancestor, so mail held at the hop limit may go on.
@@ -159,7 +161,7 @@ impl Letter {
 impl Body {
     /// Whether it may give its receiver work.
     pub fn wakes(&self) -> bool {
-        matches!(self, Self::Letter { .. } | Self::Release)
+        matches!(self, Self::Letter { .. } | Self::Release | Self::Resume)
     }
 }
 

@@ -177,12 +177,15 @@ pub enum PeerReply {
     Raft(Vec<u8>),
     Progress(Json<Progress>),
     Completed(Json<ModelReply>),
-    Patch(String),
+    Diff(Json<crate::changes::Diff>),
+
     Changes(Json<Changes>),
     Harness(Json<Answer>),
     Replica(Json<ReplicaReply>),
     Terms(Json<Option<crate::models::Terms>>),
     Seen(Json<Seen>),
+    Origin(Json<crate::workspace::Origin>),
+    Merged(Json<crate::changes::Merged>),
 }
 
 impl PeerReply {
@@ -199,7 +202,9 @@ impl PeerReply {
             | Self::Raft(_)
             | Self::Completed(_)
             | Self::Replica(_)
-            | Self::Patch(_)
+            | Self::Diff(_)
+            | Self::Origin(_)
+            | Self::Merged(_)
             | Self::Harness(_)
             | Self::Changes(_) => true,
         }

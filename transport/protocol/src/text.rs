@@ -47,6 +47,11 @@ pub fn tail(text: &str, bytes: usize) -> &str {
     (text.len().saturating_sub(bytes)..).find_map(|start| text.get(start..)).unwrap_or_default()
 }
 
+/// "1 file", "2 files".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

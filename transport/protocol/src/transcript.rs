@@ -56,6 +56,17 @@ pub enum Item {
     },
     /// Older messages left the model's context. Their entries stay.
     Compacted(crate::compaction::Compacted),
+    /// What a turn did to the files. The model does not see it.
+    Changed {
+        turn: u64,
+        #[serde(flatten)]
+        stat: crate::changes::Stat,
+    },
+    /// An undo or a redo. With `through`, the conversation is again as it was at that `seq`.
+    Undone {
+        text: String,
+        through: Option<u64>,
+    },
     /// For the user. The model does not see it.
     Warning {
         text: String,

@@ -1,11 +1,13 @@
-//! What nodes ask each other about worktrees.
+//! Folders as commits, and what nodes ask each other about worktrees.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, Refusal, RefusalKind};
+use crate::{AgentId, NodeId, Refusal, RefusalKind, agent::WorktreeSpec, changes::OnConflict};
 
 /// The full id of a git object. It is only ever hex, so it is safe as an argument and as a file name.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
 #[serde(try_from = "String")]
 pub struct ObjectId(String);
 
@@ -26,6 +28,60 @@ impl TryFrom<String> for ObjectId {
     fn try_from(text: String) -> Result<Self, Refusal> {
         Self::parse(&text).ok_or_else(|| RefusalKind::Usage.because(format!("{text:?} is not a git id")))
     }
+}
+
+/// A root's files at the start or the end of a turn.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capture {
+    pub location: Location,
+    pub commit: ObjectId,
+    /// The `HEAD` of the folder's own repository.
+    pub head: Option<ObjectId>,
+}
+
+/// Where a folder's commits are kept. A root keeps its first, even if a repository is made around it later.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Location {
+    pub store: String,
+    /// The working folder, relative to the top of the commits.
+    pub folder: String,
+}
+
+/// A change to a folder, as its commits before and after.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edit {
+    pub from: ObjectId,
+    pub to: ObjectId,
+}
+
+impl Edit {
+    pub fn reversed(&self) -> Self {
+        Self { from: self.to.clone(), to: self.from.clone() }
+    }
+}
+
+/// Where an agent's worktree came from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub target: Target,
+    /// See [`Changes::spawned_in`].
+    pub spawned_in: Option<String>,
+}
+
+/// Where a user's merge puts an agent's changes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    /// It works in the user's own folder.
+    InPlace,
+    /// It has a copy of this agent's copy.
+    Parent(AgentId),
+    Folder {
+        node: NodeId,
+        top: String,
+        folder: String,
+        is_sandboxed: bool,
+    },
 }
 
 /// Commits that a store lacks, and what it has, which need not be sent.
@@ -63,16 +119,24 @@ pub enum WorkspaceRequest {
     },
 }
 
-/// About an agent's worktree. One that is not checked out yet answers each with `Done`.
+/// About an agent's worktree. One that is not checked out yet answers with `Done`, except to `Origin` and `Sync`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Question {
-    /// Answered with `Patch`.
+    /// Answered with `Diff`.
     Diff,
-    /// Answered with `Changes`.
-    Changes,
-    /// These changes have been merged into the parent's files. Answered with `Done`.
+    /// Answered with `Origin`.
+    Origin,
+    /// Answered with `Changes`: those in these paths, which start at the working folder, or else all.
+    Changes(Vec<String>),
+    /// These changes have been merged. Answered with `Done`.
     Merged(Changes),
+    /// Answered with `Changes`, from the commit that the agent began at to one that holds all its work.
+    Branch,
+    /// That work is on a branch now. Answered with `Done`.
+    Branched,
+    /// Merges the asker's capture into the worktree. Answered with `Merged`.
+    Sync(Box<WorktreeSpec>, OnConflict),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

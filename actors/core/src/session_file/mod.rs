@@ -80,14 +80,27 @@ fn warning(skipped: &[usize], last: usize) -> Option<String> {
     }
 }
 
+/// The entries that no undo has taken out of the conversation.
+fn standing_entries(
+    objects: &[(usize, Value)],
+    skipped: &mut Vec<usize>,
+) -> impl Iterator<Item = Entry> + use<> {
+    let (mut entries, mut last) = (Vec::new(), u64::MAX);
+    for (number, object) in objects.iter().rev() {
+        match Entry::deserialize(object) {
+            Ok(entry) if entry.seq > last => {}
+            Ok(Entry { item: Item::Undone { through: Some(through), .. }, .. }) => last = through,
+            Ok(entry) => entries.push(entry),
+            Err(_) => skipped.push(*number),
+        }
+    }
+    entries.into_iter().rev()
+}
+
 fn own_records(objects: &[(usize, Value)], skipped: &mut Vec<usize>) -> Records {
     let mut records = Pairing::default();
     let (mut execs_begun, mut execs_ended) = (0, 0);
-    for (number, object) in objects {
-        let Ok(Entry { at, item, .. }) = Entry::deserialize(object) else {
-            skipped.push(*number);
-            continue;
-        };
+    for Entry { at, item, .. } in standing_entries(objects, skipped) {
         let event = match item {
             Item::Heard(letter) => Event::Heard { slot: 0, letter },
             Item::Reply { text, reasoning, cells, .. } => {

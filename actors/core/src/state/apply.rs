@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troupe_protocol::{
     Timestamp,
-    agent::Outcome,
+    agent::{Outcome, Workspace},
     budget::Meter,
     mail::{Body, Sender},
     tools::Resolution,
@@ -48,6 +48,9 @@ impl Agent {
         }
         self.apply_to_continuation(event, at);
         self.apply_to_harness(event);
+        self.apply_to_checkpoints(event, at);
+        self.apply_to_undos(event);
+        self.apply_to_unmerged(event);
         match event {
             Event::Born { profile, queued } => {
                 self.profile = Some(profile.clone());
@@ -102,6 +105,11 @@ impl Agent {
             Event::Posted { to, envelope } => {
                 if matches!(envelope.body, Body::Letter { .. }) && self.parent() == Some(*to) {
                     self.run.last_cell_wrote_to_parent = true;
+                }
+                if let Body::Spawn { spec, .. } = &envelope.body {
+                    self.children.update(*to, |child| {
+                        child.shares_folder = matches!(spec.workspace, Workspace::Folder(_))
+                    });
                 }
                 if let Body::Lease { lease, meter } = &envelope.body {
                     self.budgets[*meter].on_sent(*to, lease, self.children.get(*to).is_some());
@@ -229,7 +237,7 @@ impl Agent {
             Event::ExecEnded { cell, .. } => self.cells.finish(*cell, at),
             Event::VariablesLost => self.cells.loss_unheard = true,
 
-            Event::JobStarted { job } => self.jobs.start(job.clone(), self.arrival_epoch),
+            Event::JobStarted { job } => self.jobs.start(job.clone(), self.arrival_epoch, self.version),
             Event::JobMatched { id } => self.jobs.update(*id, |kept| kept.has_matched = true),
             Event::JobTaken { id } => self.jobs.update(*id, |kept| kept.is_taken = true),
             Event::JobEnded { id, end } => self.jobs.end(*id, *end, self.version + 1),
@@ -265,6 +273,16 @@ impl Agent {
             | Event::HarnessTold { .. }
             | Event::RefineBegan { .. }
             | Event::RefineEnded { .. } => {}
+
+            Event::CheckpointMade { .. }
+            | Event::CaptureBegan
+            | Event::Captured { .. }
+            | Event::UndoBegan { .. }
+            | Event::UndoPlanned { .. }
+            | Event::Rewound { .. }
+            | Event::UndoEnded { .. }
+            | Event::WorktreeChanged
+            | Event::UnmergedListed { .. } => {}
 
             Event::ChildAdmitted { child, name, queued } => {
                 self.children.admit(*child, name.clone(), *queued, self.version);

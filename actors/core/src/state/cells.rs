@@ -13,6 +13,9 @@ pub(crate) struct Cells {
     pub(crate) last_finished: u64,
     /// The last cell that was started before the agent was halted or deleted.
     pub(crate) last_before_close: u64,
+    /// The last cell before an undo or a redo replaced the variables. No cell up to it counts as lost.
+    #[serde(default)]
+    pub(crate) last_before_rewind: u64,
     /// The kernel was replaced after the model's last request.
     pub(crate) loss_unheard: bool,
     pub(crate) recent: VecDeque<RecentCell>,
@@ -56,6 +59,11 @@ impl Cells {
         self.recent.iter_mut().filter(|cell| cell.number == number).for_each(|cell| cell.ended = Some(at));
         self.last_finished = self.last_finished.max(number);
         self.unfinished_execs.remove(&number);
+    }
+
+    pub(super) fn rewind(&mut self) {
+        (self.last_before_rewind, self.loss_unheard) = (self.last_finished, false);
+        self.recent.clear();
     }
 
     pub(crate) fn unfinished_execs(&self) -> impl Iterator<Item = u64> {

@@ -28,6 +28,11 @@ pub struct Child {
     pub(crate) lost: bool,
     outcome: Option<Outcome>,
     admitted: u64,
+    #[serde(default)]
+    pub(super) shares_folder: bool,
+    /// An undo is stopping it, so what it sends until then is dropped.
+    #[serde(default)]
+    pub(crate) is_undone: bool,
 }
 
 impl Child {
@@ -74,12 +79,36 @@ impl Children {
         self.unsettled.len().saturating_sub(self.queue.len())
     }
 
+    pub(crate) fn has_unsettled_sharer(&self) -> bool {
+        self.unsettled.iter().any(|id| self.all.get(id).is_some_and(|child| child.shares_folder))
+    }
+
+    pub(crate) fn admitted_after(&self, seq: u64) -> Vec<AgentId> {
+        self.all.values().filter(|child| child.admitted > seq).map(|child| child.id).collect()
+    }
+
+    /// A child that has settled sends nothing when it is stopped.
+    pub(super) fn set_undone(&mut self, id: AgentId, is_undone: bool) {
+        self.update(id, |child| child.is_undone = is_undone && child.outcome().is_none());
+    }
+
     pub(crate) fn next_queued(&self) -> Option<AgentId> {
         self.queue.front().copied()
     }
 
     pub(super) fn admit(&mut self, id: AgentId, name: String, queued: bool, admitted: u64) {
-        let child = Child { id, name, queued, run: 1, settled_run: 0, lost: false, outcome: None, admitted };
+        let child = Child {
+            id,
+            name,
+            queued,
+            run: 1,
+            settled_run: 0,
+            lost: false,
+            outcome: None,
+            admitted,
+            shares_folder: false,
+            is_undone: false,
+        };
         self.all.insert(id, child);
         self.unsettled.insert(id);
         if queued {
@@ -116,6 +145,7 @@ impl Children {
             child.run = child.run.max(run);
             (child.outcome, child.lost) = (Some(outcome), false);
             if child.settled_run >= child.run {
+                child.is_undone = false;
                 self.unsettled.remove(&id);
             }
         }

@@ -83,6 +83,10 @@ impl Compaction {
         (self.last, self.count) = (Some(compacted.clone()), self.count + 1);
     }
 
+    pub(super) fn rewind(&mut self, last: Option<Compacted>) {
+        self.last = last;
+    }
+
     pub(super) fn overflow(&mut self, tokens: u64, window: u64, weight: usize) {
         (self.overflows, self.overflowed_weight, self.is_overflowing) = (self.overflows + 1, weight, true);
         self.learned = Some(Learned { tokens, window });

@@ -102,6 +102,7 @@ impl Agent {
         let is_free = || {
             self.departure.is_none()
                 && !self.is_compacting()
+                && self.undo_due().is_none()
                 && self.children.unsettled() == 0
                 && self.jobs.tasks().next().is_none()
                 && !self.mail.pending().any(|to| self.awaits_ack_from(to))
@@ -163,6 +164,7 @@ impl Agent {
             Event::TurnEnded { outcome } => {
                 continuation.end_turn(matches!(outcome, Outcome::Answered { .. }), at)
             }
+            Event::UndoBegan { .. } => continuation.end_turn(false, at),
             Event::Settled | Event::Halted { .. } | Event::Deleted => {
                 continuation.end_turn(false, at);
                 let tokens = self.fresh_tokens();

@@ -181,6 +181,23 @@ impl Conversation {
         (self.is_counted, self.is_just_folded) = (false, true);
     }
 
+    pub(crate) fn with_marks(&self) -> impl Iterator<Item = (MessageMeta, &Arc<Message>)> + Clone {
+        self.marks.iter().copied().zip(self.messages.iter())
+    }
+
+    /// Between turns, so no call is open.
+    pub(super) fn rewind(&mut self, kept: usize, rest: &[(MessageMeta, Arc<Message>)]) {
+        let (marks, messages) = (mem::take(&mut self.marks), mem::take(&mut self.messages));
+        self.size = Size::default();
+        for (meta, message) in
+            marks.into_iter().zip(messages.iter().cloned()).take(kept).chain(rest.iter().cloned())
+        {
+            self.push(meta, message);
+        }
+        self.tokens = self.size.weight as u64 / BYTES_PER_TOKEN;
+        (self.is_counted, self.is_just_folded) = (false, false);
+    }
+
     pub(super) fn push_letter(&mut self, letter: &Letter) {
         let role = match letter.kind {
             LetterKind::Task => Role::Task,
@@ -229,13 +246,14 @@ impl Conversation {
         self.push(MessageMeta { seq: self.seq, role }, message);
     }
 
-    fn push(&mut self, meta: MessageMeta, message: Message) {
+    fn push(&mut self, meta: MessageMeta, message: impl Into<Arc<Message>>) {
+        let message = message.into();
         let pictures = message.images();
         self.size.weight += cut::weight(&message);
         self.size.pictures += pictures.len();
         self.size.picture_bytes += pictures.iter().map(|picture| picture.data.len()).sum::<usize>();
         self.marks.push(meta);
-        Arc::make_mut(&mut self.messages).push(Arc::new(message));
+        Arc::make_mut(&mut self.messages).push(message);
     }
 
     fn count(&mut self, text: &str) {

@@ -20,6 +20,9 @@ pub(crate) struct KeptJob {
     pub(crate) job: Job,
     /// The agent's arrival epoch when the job started.
     pub(crate) epoch: u64,
+    /// The record of its start.
+    #[serde(default)]
+    seq: u64,
     pub(crate) has_matched: bool,
     /// The agent has its result, or has killed it.
     pub(crate) is_taken: bool,
@@ -42,6 +45,15 @@ impl Jobs {
         self.running().filter(|job| job.kind == JobKind::Task)
     }
 
+    /// The agent's own that still run.
+    pub(crate) fn started_after(&self, seq: u64) -> Vec<JobId> {
+        let later = self
+            .0
+            .iter()
+            .filter(|kept| kept.seq > seq && kept.end.is_none() && kept.job.kind != JobKind::User);
+        later.map(|kept| kept.job.id).collect()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -53,8 +65,16 @@ impl Jobs {
             .collect()
     }
 
-    pub(super) fn start(&mut self, job: Job, epoch: u64) {
-        self.0.push(KeptJob { job, epoch, has_matched: false, is_taken: false, end: None, notice: None });
+    pub(super) fn start(&mut self, job: Job, epoch: u64, seq: u64) {
+        self.0.push(KeptJob {
+            job,
+            epoch,
+            seq,
+            has_matched: false,
+            is_taken: false,
+            end: None,
+            notice: None,
+        });
     }
 
     pub(super) fn update(&mut self, id: JobId, change: impl FnOnce(&mut KeptJob)) {

@@ -4,6 +4,7 @@ mod apply;
 mod autonomy;
 mod budget;
 mod cells;
+mod checkpoints;
 mod children;
 mod compaction;
 mod continuation;
@@ -18,6 +19,8 @@ mod repeats;
 mod summary;
 pub(crate) mod timers;
 mod tools;
+mod undo;
+mod unmerged;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -35,12 +38,19 @@ use self::{budget::Budgets, cells::Cells, children::Children, inbox::Inbox, mail
 use crate::{Attempt, Event};
 
 pub use self::{
-    autonomy::GateRun, budget::Claim, children::Child, continuation::ContinueReason, mail::ack_for_deleted,
+    autonomy::GateRun,
+    budget::Claim,
+    checkpoints::{CaptureDue, Needed, TurnEdits},
+    children::Child,
+    continuation::ContinueReason,
+    mail::ack_for_deleted,
     summary::placeholder,
+    undo::{Rewind, Undo, Variables},
 };
 pub(crate) use self::{
     budget::{BudgetState, signed},
     cells::RecentCell,
+    checkpoints::Files,
     continuation::{Due, MAX_STALLS, is_from_user_or_parent},
     conversation::{Conversation, Role},
     inbox::Waiting,
@@ -77,6 +87,12 @@ pub struct Agent {
     /// What the model has been told since its system prompt, or its last compaction.
     #[serde(default)]
     pub(crate) briefing: crate::Briefing,
+    #[serde(default)]
+    pub(crate) checkpoints: checkpoints::Checkpoints,
+    #[serde(default)]
+    pub(crate) undos: undo::Undos,
+    #[serde(default)]
+    pub(crate) unmerged: unmerged::Unmerged,
     /// A record of its journal was lost.
     pub(crate) repaired: bool,
     /// Counts its attempts to move.
@@ -214,9 +230,14 @@ impl Agent {
         self.outcome.as_ref().filter(|_| !self.run.open)
     }
 
-    /// A warning for the user about the latest run.
-    pub fn warning(&self) -> Option<&str> {
-        self.compaction.warning.as_deref()
+    /// Warnings for the user about the latest run.
+    pub fn warnings(&self) -> Vec<String> {
+        self.compaction.warning.iter().chain(&self.checkpoints.warning).cloned().collect()
+    }
+
+    /// The runtime has yet to capture its folder, or to list its unmerged files.
+    pub fn awaits_its_files(&self) -> bool {
+        self.capture_ticket().is_some() || self.unmerged_ticket().is_some()
     }
 
     /// It is a root that has yet to be given anything to do.
@@ -243,6 +264,8 @@ impl Agent {
             || self.jobs.running().next().is_some()
             || self.has_compaction_due()
             || self.is_refining()
+            || self.awaits_its_files()
+            || self.undo_due().is_some()
             || self.departure.is_some()
             || self.run.deadline.is_some()
             || self.continuation_deadline().is_some()
@@ -278,6 +301,8 @@ impl Agent {
     pub fn is_at_rest(&self) -> bool {
         matches!(self.phase(), None | Some(Phase::Ready | Phase::Unblocked))
             && !self.is_compacting()
+            && self.capture_ticket().is_none()
+            && self.undo_due().is_none()
             && self.cells.unfinished_execs().next().is_none()
     }
 

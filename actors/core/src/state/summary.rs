@@ -43,6 +43,7 @@ impl Agent {
             resolved_reviews: self.tools.reviews.len() - self.tools.open_reviews(),
             timers: self.timer_summary(),
             jobs: self.jobs.for_a_row(),
+            unmerged: self.unmerged.paths.len(),
             has_had_jobs: !self.jobs.is_empty(),
             harness_revision: self.ledger().revision(),
             forgotten: self.forgotten,
@@ -71,6 +72,9 @@ impl Agent {
         if self.is_compacting() {
             return "compacting its context".to_owned();
         }
+        if self.undo_due().is_some() {
+            return "restoring a checkpoint".to_owned();
+        }
         if self.departure.is_some() && self.is_at_rest() {
             return "moving".to_owned();
         }
@@ -83,6 +87,9 @@ impl Agent {
         match (self.phase(), self.children.unsettled(), &self.outcome) {
             (Some(Phase::Running(cell)), ..) => self.cells.headline(cell).to_owned(),
             (Some(Phase::Restoring), ..) => "restoring its variables".to_owned(),
+            (Some(Phase::Ready | Phase::Unblocked), ..) if self.checkpoints.awaits_first_capture() => {
+                "saving a checkpoint of its folder".to_owned()
+            }
             (Some(Phase::Ready | Phase::Unblocked), ..) => "waiting for its share of the budget".to_owned(),
             (Some(_), ..) => "thinking".to_owned(),
             (None, _, Some(Outcome::Failed { reason } | Outcome::Limited { reason })) => headline(reason),

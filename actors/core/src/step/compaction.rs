@@ -60,7 +60,11 @@ impl Step<'_> {
     pub(super) fn compact_if_idle(&mut self) {
         let agent = &*self.agent;
         let is_idle = agent.turn.is_none() && agent.departure.is_none() && agent.life != Life::Deleted;
-        if is_idle && agent.compaction.requested.is_some() && !agent.is_compacting() {
+        if is_idle
+            && agent.undo_due().is_none()
+            && agent.compaction.requested.is_some()
+            && !agent.is_compacting()
+        {
             self.begin_compaction();
         }
     }

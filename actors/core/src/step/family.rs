@@ -237,7 +237,11 @@ impl Step<'_> {
         for (sibling, run) in report.woke {
             self.expect_child_run(sibling, run);
         }
-        let Some(name) = self.agent.children.get(child).map(|child| child.name.clone()) else { return };
+        let Some((name, is_undone)) =
+            self.agent.children.get(child).map(|child| (child.name.clone(), child.is_undone))
+        else {
+            return;
+        };
         let answered = matches!(report.outcome, Outcome::Answered { .. });
         let outcome = (!report.quiet).then(|| self.notice_text(child, &report.outcome));
         let unmerged =
@@ -258,7 +262,7 @@ impl Step<'_> {
         if answered && self.context.limits.result_mode != ResultMode::Message {
             self.effect(Effect::WriteResult(child));
         }
-        if let Some(text) = notice {
+        if let Some(text) = notice.filter(|_| !is_undone) {
             let from = Sender::Agent { id: child, name, relation: Relation::Child };
             let letter = Letter { from, kind, mode: Mode::Auto, text, hops: report.hops };
             self.file(letter, None, answered.then_some(child));

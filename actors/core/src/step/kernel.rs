@@ -32,6 +32,10 @@ impl Step<'_> {
                 "the agent is moving to another node, so the cell was not run. Try again in a moment.",
             ));
         }
+        if self.agent.undo_due().is_some() {
+            return Err(RefusalKind::Failed
+                .because("an undo is restoring the agent, so the cell was not run. Try again in a moment."));
+        }
         // A user's cell resets the hop count, as a user's message does.
         if self.agent.hops > 0 {
             self.emit(Event::Released);
@@ -188,10 +192,11 @@ impl Step<'_> {
     pub(super) fn note_restore(&mut self, restored: &Restored) {
         let cells = &self.agent.cells;
         let nothing_lost = restored.missing.is_empty() && restored.remarks.is_empty();
-        let unsaved = restored.through_cell + 1..=cells.last_finished;
+        let unsaved = restored.through_cell.max(cells.last_before_rewind) + 1..=cells.last_finished;
         // The model has not yet read the note on the last replacement, and nothing more was lost.
         let is_told = cells.loss_unheard && unsaved.is_empty();
-        if nothing_lost && (cells.last_finished == 0 || is_told) {
+        let is_at_the_start = cells.last_finished == cells.last_before_rewind && restored.through_cell == 0;
+        if nothing_lost && (cells.last_finished == 0 || is_told || is_at_the_start) {
             return;
         }
         let restored_nothing = restored.through_cell == 0 && !restored.mid_cell;

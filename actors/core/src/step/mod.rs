@@ -1,6 +1,7 @@
 //! One decision. Each file here adds the methods for one topic to [`Step`].
 
 mod budget;
+mod checkpoints;
 mod compaction;
 mod continuation;
 mod control;
@@ -21,6 +22,7 @@ mod settle;
 mod takeover;
 mod timers;
 mod turn;
+mod undo;
 mod user_outbox;
 mod withdraw;
 
@@ -39,6 +41,7 @@ pub use self::{
     rollback::Rollback,
     send::{Recipient, check_message},
     takeover::{Takeover, Unreadable},
+    undo::Restoration,
 };
 
 /// Takes any number of inputs, which then share one commit. A method that refuses changes nothing.
@@ -101,6 +104,8 @@ impl Step<'_> {
             Input::Terms { terms, .. } => self.emit(Event::TermsLearned { terms }),
             Input::BriefingNeeded { news, .. } => self.brief(news),
             Input::Refined { ticket, refinement } => self.finish_refinement(ticket, refinement),
+            Input::Captured { ticket, result } => self.take_capture(ticket, result),
+            Input::UnmergedListed { ticket, paths } => self.take_unmerged(ticket, paths),
             Input::Tick => self.check_deadline(),
             Input::RolledBack(rollback) => self.roll_back(*rollback),
             Input::Relocated { from } => self.relocate(from),
@@ -123,6 +128,7 @@ impl Step<'_> {
             self.advance_turn();
         }
         self.compact_if_idle();
+        self.close_turn_if_done();
         self.end_run_at_hop_limit();
         self.settle_if_done();
         self.return_unused_budget();

@@ -46,6 +46,7 @@ impl Step<'_> {
             Body::Start => self.report_again(),
             Body::Queue => self.join_parent_queue(),
             Body::Queued => self.queue_child(from),
+            Body::Letter { .. } if self.agent.children.get(from).is_some_and(|child| child.is_undone) => {}
             Body::Letter { mut letter } => {
                 if letter.from == Sender::User && letter.kind == LetterKind::Mail && self.agent.is_blank() {
                     letter.kind = LetterKind::Task;
@@ -75,6 +76,7 @@ impl Step<'_> {
             Body::Lost { child, reason } => self.fail_lost_child(child, reason),
             Body::Control { control } => self.handle_control(control, id),
             Body::Stop { order, keeps_schedules } => self.stop(order, keeps_schedules),
+            Body::Resume => self.resume(),
             Body::Halt => self.halt_with_parent(),
             Body::Release => self.release(),
             Body::Lease { lease, meter } => self.take_lease(meter, from, lease),

@@ -34,7 +34,9 @@ impl Step<'_> {
     }
 
     pub(super) fn settle_if_done(&mut self) {
-        if !self.agent.run.open || self.has_work() {
+        // Whoever hears that it has settled must find its changes counted.
+        let is_counting = self.agent.life == Life::Active && self.agent.awaits_its_files();
+        if !self.agent.run.open || self.has_work() || is_counting {
             return;
         }
         // It was only waiting for a job from a user's cell.
@@ -57,7 +59,12 @@ impl Step<'_> {
 
     fn report(&self, outcome: Outcome) -> Report {
         let [spent, cost] = [Meter::Tokens, Meter::Cost].map(|meter| self.agent.family_spent(meter));
-        Report { spent, cost, ..Report::new(self.agent.run.number, outcome) }
+        Report {
+            spent,
+            cost,
+            unmerged: self.agent.unmerged.paths.clone(),
+            ..Report::new(self.agent.run.number, outcome)
+        }
     }
 
     fn has_work(&self) -> bool {

@@ -203,7 +203,7 @@ impl Step<'_> {
         self.emit(Event::TimerSet { number, status: status_with(due), due });
     }
 
-    fn deactivate(&mut self, number: u64, status: TimerStatus) {
+    pub(super) fn deactivate(&mut self, number: u64, status: TimerStatus) {
         if let Some(&slot) = self.agent.waiting_ticks().get(self.agent.timer_id(number).as_str()) {
             self.emit(Event::Withdrawn { slot });
         }

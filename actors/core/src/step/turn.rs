@@ -27,9 +27,10 @@ impl Step<'_> {
         while self.agent.life == Life::Active && self.agent.departure.is_none() && !self.agent.is_compacting()
         {
             let Some(turn) = &self.agent.turn else {
-                if self.is_at_hop_limit() || !self.prepare_next_turn() {
+                if self.agent.undo_due().is_some() || self.is_at_hop_limit() || !self.prepare_next_turn() {
                     return;
                 }
+                self.make_checkpoint();
                 self.emit(Event::TurnBegan);
                 self.read_inbox(true);
                 continue;
@@ -58,6 +59,7 @@ impl Step<'_> {
                         "your kernel was replaced before it began, as the next message tells",
                     );
                 }
+                _ if has_a_call && self.agent.checkpoints.awaits_first_capture() => return,
                 _ if has_a_call => self.start_next_call(),
                 Phase::Ready | Phase::Unblocked => return self.ask(),
             }

@@ -39,7 +39,8 @@ fn answer(call: &HostCall) -> Result<Value, Refusal> {
         HostCall::Observe { name } => json!({"name": name}),
         HostCall::RecentMessages { .. } => json!([{"text": "hello"}]),
         HostCall::Diff { .. } => json!(""),
-        HostCall::Merge { .. } | HostCall::Nodes => json!([]),
+        HostCall::Merge { .. } | HostCall::Sync { .. } => json!({"paths": [], "conflicts": []}),
+        HostCall::Nodes => json!([]),
         HostCall::FindModels { query } => {
             json!([{"selector": format!("p/{query}"), "provider": "p", "id": query}])
         }

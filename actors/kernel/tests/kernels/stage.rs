@@ -84,7 +84,14 @@ impl Stage {
 
     pub(crate) fn cell(&self, code: &str) -> Cell {
         let number = self.cells.fetch_add(1, Ordering::Relaxed) + 1;
-        Cell { number, code: code.into(), timeout: PATIENCE, head_bytes: 8000, tail_bytes: 8000 }
+        Cell {
+            number,
+            code: code.into(),
+            timeout: PATIENCE,
+            head_bytes: 8000,
+            tail_bytes: 8000,
+            checkpoint: None,
+        }
     }
 
     pub(crate) async fn run(&self, kernel: &Kernel, code: &str) -> CellResult {

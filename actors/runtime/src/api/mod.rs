@@ -8,3 +8,4 @@ pub(crate) mod peer;
 pub(crate) mod requests;
 mod slash;
 pub(crate) mod socket;
+mod worktree;

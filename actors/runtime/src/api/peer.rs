@@ -8,7 +8,7 @@ use troupe_protocol::{
     Refusal, RefusalKind,
     client::Reply,
     peer::{Json, PeerReply, PeerRequest},
-    workspace::{Source, WorkspaceRequest},
+    workspace::{Question, Source, WorkspaceRequest},
 };
 
 use super::requests::{ClientApi, Replies};
@@ -94,7 +94,9 @@ impl PeerApi {
                 PeerReply::Harness(Json(harnesses.keep_copy(from.peer(), snapshot).await?))
             }
             PeerRequest::Harness(Json(request)) => PeerReply::Harness(Json(harnesses.serve(request).await?)),
-            PeerRequest::Workspace(Json(request)) => self.workspace(request, responder).await?,
+            PeerRequest::Workspace(Json(request)) => {
+                Box::pin(self.workspace(from, request, responder)).await?
+            }
             PeerRequest::Skill { digest } => skills.serve(&digest, responder).await?,
             PeerRequest::Recent { agent, limit } => {
                 PeerReply::Entries(Json(journal.recent(agent, limit as usize).await?))
@@ -115,6 +117,7 @@ impl PeerApi {
 
     async fn workspace(
         &self,
+        from: &Route,
         request: WorkspaceRequest,
         responder: &mut Responder,
     ) -> Result<PeerReply, Refusal> {
@@ -122,7 +125,21 @@ impl PeerApi {
         let profile = async |agent| Ok::<_, Refusal>(api.agents.profile(api.until_here(agent).await?).await?);
         let pack = match request {
             WorkspaceRequest::Ask { agent, question } => {
-                return worktrees.answer(&*profile(agent).await?, question).await;
+                if let Question::Sync(spec, _) = &question {
+                    worktrees.fetch(from, spec).await?;
+                }
+                let changes_it =
+                    matches!(question, Question::Merged(_) | Question::Branched | Question::Sync(..));
+                let reply = worktrees.answer(&*profile(agent).await?, question).await?;
+                if changes_it {
+                    let synced = if let PeerReply::Merged(Json(merged)) = &reply {
+                        Some(merged.clone())
+                    } else {
+                        None
+                    };
+                    super::worktree::note(&api.agents, agent, synced).await;
+                }
+                return Ok(reply);
             }
             WorkspaceRequest::Objects { from: Source::Store(name), wanted } => {
                 worktrees.export_store(name, wanted).await?

@@ -57,6 +57,7 @@ impl Cluster {
             context: row.context,
             jobs: row.jobs.clone(),
             memory: if self.is_up(row.node) { row.memory } else { 0 },
+            unmerged: row.unmerged,
             settled,
             waiting: row.waiting,
             activity: fate.unwrap_or_else(|| row.activity.clone()),

@@ -140,7 +140,7 @@ impl Parts {
             takeovers: build!(Takeovers { cluster, standby, installer, agents, telemetry }),
             workers: build!(WorkerDeps {
                 agents, cluster, settings, shutdown, telemetry, journal, models, side_requests, folder_facts,
-                harnesses, launcher, mail, cleanup;
+                worktrees, harnesses, launcher, mail, cleanup;
                 reserve: Reserve::default(), restored_at: home.restored_at(), replicator: replication.clone(), mover: departures
             }),
             host: build!(HostApi {

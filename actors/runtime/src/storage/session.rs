@@ -1,19 +1,21 @@
 //! An agent's session folder, and where things are in it.
 
 use std::{
-    io,
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
 use troupe_core::Profile;
 use troupe_kernel::{Folder, JobFiles};
-use troupe_protocol::agent::Summary;
+use troupe_protocol::{agent::Summary, workspace::ObjectId};
 use troupe_workspace::Worktree;
 
 use crate::support::files;
 
 /// Marks the session folder of an agent that has left, whose workspace other agents still use.
 const LEFT_BEHIND: &str = ".left-behind";
+/// Holds the commit of a shared folder as it was when the agent's parent left it, or last merged it.
+const PARENT_LEFT: &str = "parent-left";
 pub(crate) const WORKSPACE: &str = "workspace";
 pub(crate) const TRANSCRIPT: &str = "transcript.jsonl";
 /// A kernel puts a child's `context` here for the node to take.
@@ -76,6 +78,17 @@ impl SessionDir {
 
     pub(crate) fn mark_left_behind(&self) -> io::Result<()> {
         Folder::open(&self.0)?.create(LEFT_BEHIND).map(drop)
+    }
+
+    pub(crate) fn parent_left_at(&self) -> Option<ObjectId> {
+        let file = Folder::open(&self.0).and_then(|folder| folder.read(PARENT_LEFT)).ok()?;
+        ObjectId::parse(&io::read_to_string(file.take(64)).ok()?)
+    }
+
+    pub(crate) fn set_parent_left_at(&self, commit: &str) -> io::Result<()> {
+        files::create_private_dir(&self.0)?;
+        let mut file = Folder::open(&self.0)?.create(PARENT_LEFT)?;
+        file.write_all(commit.as_bytes()).and_then(|()| file.sync_all())
     }
 
     /// Removes it, with what a crash left of a checkout. With `keeps_workspace`, that stays for the agents that

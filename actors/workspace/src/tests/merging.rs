@@ -1,5 +1,7 @@
 use std::{os::unix::fs::symlink, thread};
 
+use troupe_protocol::{changes::OnConflict, workspace::Wanted};
+
 use super::*;
 use crate::PATCH_BYTES;
 
@@ -10,7 +12,7 @@ fn check_conflict(scene: &Scene, child: &Path, expected: &[&str]) {
     write(child.join("harmless"), "x");
     let before = files(&scene.work);
     match scene.merge(child) {
-        Err(Error::Conflict(paths)) => assert_eq!(paths, expected),
+        Err(Error::Conflict(paths) | Error::InTheWay(paths)) => assert_eq!(paths, expected),
         other => panic!("no conflict: {other:?}"),
     }
     assert_eq!(files(&scene.work), before);
@@ -156,7 +158,7 @@ fn a_write_that_fails_halfway_is_undone() {
     let now = store.commit(&tree, None).unwrap();
 
     let changes = troupe_protocol::workspace::Changes { base, now, folder: String::new(), spawned_in: None };
-    project.merge(&changes, troupe_protocol::AgentId(1)).unwrap_err();
+    project.merge(&changes, OnConflict::Refuse, troupe_protocol::AgentId(1)).unwrap_err();
 
     assert_eq!(files(&scene.work), before);
 }
@@ -167,9 +169,9 @@ fn a_long_patch_is_cut_and_says_so() {
     let child = scene.child();
     write(child.join("a"), "a line of text\n".repeat(400_000));
 
-    let patch = scene.diff(&child);
+    let diff = Worktree::open(&scene.git, &child).diff().unwrap();
 
-    assert!(patch.len() < PATCH_BYTES as usize + 100 && patch.ends_with("takes all of it.]\n"));
+    assert_eq!((diff.patch.len() as u64, diff.truncated, diff.stat().added), (PATCH_BYTES, true, 400_000));
 }
 
 #[test]
@@ -189,4 +191,74 @@ fn a_detached_worktree_works_without_its_store() {
     assert!(scene.diff(&moved).contains("-1"));
     assert_eq!(files(&scene.child_of(&moved)), files(&moved));
     assert_eq!(scene.merge(&moved).unwrap(), ["untracked"]);
+}
+
+#[test]
+fn a_merge_can_take_a_part_and_then_the_rest_with_both_sides_of_each_conflict() {
+    let scene = Scene::with(&[("log", "old\n"), ("picture", "\0old"), ("sub/gone", "x"), ("sub/kept", "y")]);
+    let child = scene.child();
+    fs::remove_file(child.join("sub/gone")).unwrap();
+    write(child.join("subway"), "z");
+    for (top, side) in [(&child, "child"), (&scene.work, "parent")] {
+        write(top.join("log"), format!("{side}\n"));
+        write(top.join("picture"), format!("\0{side}"));
+    }
+    let merge = |paths: &[&str], conflicts| {
+        let paths = paths.iter().map(|path| path.to_string()).collect();
+        scene.merge_with(&scene.work, &child, MergeOptions { paths, conflicts })
+    };
+
+    for unchanged in ["sub/kept", "../log", "/log", "*"] {
+        assert!(matches!(merge(&["sub", unchanged], OnConflict::Refuse), Err(Error::Unchanged(_))));
+    }
+    assert_eq!(merge(&["./sub/"], OnConflict::Refuse).unwrap().paths, ["sub/gone"]);
+    let rest = merge(&[], OnConflict::Markers).unwrap();
+    assert_eq!(
+        (rest.paths.join(" "), rest.conflicts.join(" ")),
+        ("log picture~THEIRS subway".into(), "log picture".into())
+    );
+    assert_eq!(read(scene.work.join("log")), "<<<<<<< OURS\nparent\n=======\nchild\n>>>>>>> THEIRS\n");
+    assert_eq!(
+        ["picture", "picture~THEIRS"].map(|name| read(scene.work.join(name))),
+        ["\0parent", "\0child"]
+    );
+    assert_eq!(scene.diff(&child), "");
+}
+
+#[test]
+fn a_branch_has_the_agents_commits_and_the_rest_without_the_users_uncommitted_work() {
+    let scene = Scene::with(&[(".gitattributes", "*.txt text\n"), ("a", "1"), ("dirty", "1"), ("gone", "1")]);
+    write(scene.work.join("dirty"), "2");
+    write(scene.work.join("untracked"), "2");
+    let spec = scene.capture();
+    let (child, _) = scene.far_child(&spec);
+    write(child.join("a"), "2");
+    git(&child, "commit -qm own a");
+    write(child.join("new.txt"), "x\r\n");
+    fs::remove_file(child.join("gone")).unwrap();
+    let (worktree, project, before) =
+        (Worktree::open(&scene.git, &child), scene.project(&scene.work), files(&scene.work));
+
+    let changes = worktree.branch(spec.head.as_deref().map(id).as_ref(), "rest").unwrap();
+    let pack = scene.object_stores.scratch().unwrap();
+    worktree
+        .export(
+            &Wanted { commits: vec![changes.now.clone()], have: vec![changes.base], shallow: Vec::new() },
+            &pack,
+        )
+        .unwrap();
+    project.check_branch("topic").unwrap();
+    assert_eq!(project.add_branch("topic", &changes.now, &pack).unwrap(), 2);
+
+    assert_eq!(
+        git(&scene.work, "log --format=%s --name-status HEAD..topic"),
+        "rest\n\nD\tgone\nA\tnew.txt\nown\n\nM\ta"
+    );
+    assert_eq!(git(&scene.work, "cat-file -s topic:new.txt"), "2");
+    assert_eq!(
+        (files(&scene.work), git(&scene.work, "status --short")),
+        (before, " M dirty\n?? untracked".into())
+    );
+    assert!(matches!(project.check_branch("topic"), Err(Error::BranchExists(_))));
+    assert!(["-f", "a b", "a..b", ""].iter().all(|name| project.check_branch(name).is_err()));
 }

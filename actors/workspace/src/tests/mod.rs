@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "the support code is test code too")]
 
 mod capturing;
+mod checkpoints;
 mod merging;
 mod stores;
 
@@ -16,7 +17,12 @@ use std::{
 };
 
 use tempfile::TempDir;
-use troupe_protocol::{agent::WorktreeSpec, environment::Environment, workspace::ObjectId};
+use troupe_protocol::{
+    agent::WorktreeSpec,
+    changes::{MergeOptions, Merged},
+    environment::Environment,
+    workspace::ObjectId,
+};
 
 use crate::{Error, Git, ObjectStores, Project, Worktree};
 
@@ -100,18 +106,22 @@ impl Scene {
     }
 
     fn diff(&self, child: &Path) -> String {
-        Worktree::open(&self.git, child).diff().unwrap()
+        Worktree::open(&self.git, child).diff().unwrap().patch
     }
 
     fn merge_into(&self, cwd: &Path, child: &Path) -> Result<Vec<String>, Error> {
+        self.merge_with(cwd, child, MergeOptions::default()).map(|merged| merged.paths)
+    }
+
+    fn merge_with(&self, cwd: &Path, child: &Path, options: MergeOptions) -> Result<Merged, Error> {
         let (worktree, project) = (Worktree::open(&self.git, child), self.project(cwd));
-        let changes = worktree.changes()?;
+        let changes = worktree.changes(&options.paths)?;
         if let Some(wanted) = project.store().lacks(&[changes.base.clone(), changes.now.clone()]) {
             let pack = self.object_stores.scratch()?;
             worktree.export(&wanted, &pack)?;
             project.store().import(&wanted, &pack)?;
         }
-        let paths = project.merge(&changes, troupe_protocol::AgentId(1))?;
+        let paths = project.merge(&changes, options.conflicts, troupe_protocol::AgentId(1))?;
         worktree.mark_merged(&changes).map(|()| paths)
     }
 

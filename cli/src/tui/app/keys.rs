@@ -9,7 +9,7 @@ use troupe_protocol::{
 };
 use troupe_runtime::new_command;
 
-use super::{App, Effect, Focus, Purpose};
+use super::{App, Effect, Focus, Purpose, outbox::Submission};
 use crate::tui::{completion, conversation, family};
 
 const CONTROL: KeyModifiers = KeyModifiers::CONTROL;
@@ -18,6 +18,7 @@ const NONE: KeyModifiers = KeyModifiers::NONE;
 const WHEEL_ROWS: i32 = 3;
 const PAGE_ROWS: i32 = 12;
 pub(super) const INTERRUPTING: &str = "Interrupting; Ctrl-D leaves";
+const REWIND_HINT: &str = "Press Esc again to go back to an earlier turn";
 const LEAVE_HINT: &str = "Press Ctrl-C again to leave";
 
 impl App {
@@ -25,6 +26,12 @@ impl App {
         match input {
             _ if self.is_leaving => {}
             Input::Key(key) if key.kind != KeyEventKind::Release => self.on_key(key),
+            Input::Mouse(mouse) if self.diff.is_some() => {
+                let down = isize::from(mouse.kind == MouseEventKind::ScrollDown)
+                    - isize::from(mouse.kind == MouseEventKind::ScrollUp);
+                self.diff.iter_mut().for_each(|diff| diff.scroll(down * WHEEL_ROWS as isize));
+            }
+            Input::Paste(_) if self.diff.is_some() => {}
             Input::Paste(text) => match (&mut self.question, self.focus) {
                 (Some((_, question)), _) => question.paste(&text),
                 (None, Focus::Editor) => {
@@ -45,10 +52,13 @@ impl App {
     }
 
     fn on_key(&mut self, key: KeyEvent) {
-        let was_warned = self.flash.take().is_some_and(|flash| flash == LEAVE_HINT);
+        let flash = self.flash.take();
+        let (was_warned, can_rewind) = (flash.as_deref() == Some(LEAVE_HINT), self.can_rewind());
         match (key.code, key.modifiers, &mut self.question) {
             (KeyCode::Char('l'), CONTROL, _) => self.effects.push(Effect::Repaint),
             (KeyCode::Char('z'), CONTROL, _) => self.effects.push(Effect::Suspend),
+            (KeyCode::Char('d'), CONTROL, _) if self.diff.is_some() => self.is_leaving = true,
+            _ if self.diff.is_some() => drop(self.diff.take_if(|diff| !diff.on_key(key))),
             (KeyCode::Esc, _, Some(_)) | (KeyCode::Char('c'), CONTROL, Some(_)) => self.decline(),
             (KeyCode::Enter, _, Some(_)) => self.answer(),
             (KeyCode::Char('d'), CONTROL, Some((_, question))) if question.typed.is_empty() => {
@@ -59,6 +69,13 @@ impl App {
                 self.is_leaving = true;
             }
             (KeyCode::Char('c'), CONTROL, _) if self.focus == Focus::Editor => self.cancel(was_warned),
+            (KeyCode::Esc, ..) if can_rewind => match flash.as_deref() {
+                Some(REWIND_HINT) => self.outbox.push_back(Submission::Command("/rewind".to_owned()).into()),
+                _ => {
+                    self.conversation.follow();
+                    self.flash = Some(REWIND_HINT.to_owned());
+                }
+            },
             (KeyCode::Char('o'), CONTROL, _) => self.conversation.toggle_details(),
             _ => match self.focus {
                 Focus::Editor => self.on_editor_key(key),
@@ -66,6 +83,11 @@ impl App {
                 Focus::Family | Focus::Cluster => self.on_tree_key(key),
             },
         }
+    }
+
+    fn can_rewind(&self) -> bool {
+        let is_root = self.agent.as_ref().is_some_and(|agent| agent.parent.is_none());
+        is_root && self.focus == Focus::Editor && self.editor.is_empty() && !self.is_busy()
     }
 
     /// Ctrl-C cancels the first that applies: a shell command, the turn, the typed text, the UI.

@@ -24,8 +24,8 @@ use troupe_protocol::{
 use troupe_runtime::new_command;
 
 use super::{
-    First, Opening, Theme, completion::Completion, conversation::Conversation, editor::Editor, family::Tree,
-    history::History, link::PAGE, menu::Question, status::Link,
+    First, Opening, Theme, completion::Completion, conversation::Conversation, diff_view::DiffView,
+    editor::Editor, family::Tree, history::History, link::PAGE, menu::Question, status::Link,
 };
 use crate::{folders, terminal::family::short_id};
 
@@ -89,6 +89,8 @@ pub(super) struct App {
     completion: Option<Completion>,
     files: Vec<String>,
     question: Option<(Topic, Question)>,
+    /// It covers the screen until it is closed.
+    diff: Option<DiffView>,
     outbox: VecDeque<Outgoing>,
     is_in_flight: bool,
     /// The outbox waits for a login or a choice.

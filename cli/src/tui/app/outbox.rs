@@ -18,8 +18,21 @@ use crate::{
 };
 
 /// Commands that do not count as using a new root, so it is still deleted on leaving.
-const KEEP_ROOT_BLANK: [&str; 9] =
-    ["usage", "help", "model", "effort", "heartbeats", "export", "resume", "new", "budget"];
+const KEEP_ROOT_BLANK: [&str; 13] = [
+    "usage",
+    "help",
+    "model",
+    "effort",
+    "heartbeats",
+    "export",
+    "resume",
+    "new",
+    "budget",
+    "diff",
+    "undo",
+    "redo",
+    "rewind",
+];
 
 pub(super) enum Submission {
     Message {
@@ -198,7 +211,9 @@ impl App {
                     self.run_action(action);
                     self.is_blank |= is_bare_new;
                 }
-                if !text.is_empty() {
+                // The transcript has what an undo or a redo says.
+                let is_recorded = matches!(submission, Submission::Command(line) if matches!(as_command(line), Some(("undo" | "redo", _))));
+                if !text.is_empty() && !is_recorded {
                     self.conversation.notice(&text);
                 }
             }
@@ -217,6 +232,11 @@ impl App {
         match action {
             ClientAction::Switch { agent } => self.show(*agent),
             ClientAction::Pick { agents } => self.ask_root(&agents, Topic::Root),
+            ClientAction::ShowDiff { diff } if diff.files.is_empty() => {
+                self.conversation.notice(diff.stat().to_string())
+            }
+            ClientAction::ShowDiff { diff } => self.diff = Some(crate::tui::diff_view::DiffView::new(&diff)),
+            ClientAction::PickTurn { turns } => self.ask_turn(&turns),
             ClientAction::Export { agent, file } => self.effects.push(Effect::Export { agent, file }),
             ClientAction::Login { provider } => self.begin_login(provider),
             ClientAction::Quit => self.is_leaving = true,

@@ -1,8 +1,9 @@
-//! The questions that the UI asks: which root, model or earlier message, and the steps of a login.
+//! The questions that the UI asks: which root, model, turn or earlier message, and the steps of a login.
 
 use itertools::Itertools;
 use troupe_config::{Login, Provider};
 use troupe_protocol::{
+    changes::{TurnInfo, UndoScope},
     client::{AgentInfo, Request},
     models::ModelInfo,
 };
@@ -10,7 +11,10 @@ use troupe_protocol::{
 use super::{App, Effect, Purpose, outbox::Submission};
 use crate::{
     failure::Result,
-    terminal::text::{time_since, tokens},
+    terminal::{
+        changes,
+        text::{time_since, tokens},
+    },
     tui::menu::{Choice, Question},
 };
 
@@ -22,6 +26,8 @@ pub(super) enum Topic {
     Root,
     Model,
     History,
+    Turn,
+    UndoScope(String),
     Provider,
     Address(Login),
     DefaultModel(Login),
@@ -73,6 +79,28 @@ impl App {
             Some(_) => self.outbox.push_back(Submission::Command(format!("/model {model}")).into()),
             None => self.draft.model = Some(model),
         }
+    }
+
+    pub(super) fn ask_turn(&mut self, turns: &[TurnInfo]) {
+        let choice = |turn: &TurnInfo| {
+            let detail = format!("{} · {} ago", changes::effect(turn), time_since(turn.at));
+            Choice::new(&format!("{} {}", turn.turn, turn.prompt), &detail, turn.turn.to_string())
+        };
+        let choices: Vec<Choice> =
+            turns.iter().rev().filter(|turn| turn.undone != Some(UndoScope::All)).map(choice).collect();
+        match choices.is_empty() {
+            true => self.conversation.notice("There is no turn to go back to."),
+            false => self.ask(Topic::Turn, "Go back to the start of which turn?", choices),
+        }
+    }
+
+    fn ask_scope(&mut self, turn: String) {
+        let choices = vec![
+            Choice::new("Everything", "the files, the conversation and the variables", ""),
+            Choice::new("Only the files", "", " --files-only"),
+            Choice::new("Only the conversation", "with the variables", " --conversation-only"),
+        ];
+        self.ask(Topic::UndoScope(turn), "Take back what?", choices);
     }
 
     pub(super) fn ask_history(&mut self) {
@@ -143,6 +171,10 @@ impl App {
             (Topic::Model, Some(model)) => {
                 self.choose_model(model);
                 self.is_held = false;
+            }
+            (Topic::Turn, Some(turn)) if chosen.is_some() => self.ask_scope(turn),
+            (Topic::UndoScope(turn), Some(option)) if chosen.is_some() => {
+                self.outbox.push_back(Submission::Command(format!("/undo --to {turn}{option}")).into())
             }
             (Topic::History, Some(text)) => self.editor.set(&text),
             (Topic::Provider, Some(name)) if chosen.is_some() => self.begin_login(Some(name)),

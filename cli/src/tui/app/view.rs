@@ -49,6 +49,9 @@ impl App {
         if is_live && !is_cut_off {
             self.last_reachable = now;
         }
+        if let Some(diff) = &mut self.diff {
+            return diff.render(frame.area(), frame.buffer_mut(), &self.theme);
+        }
         match self.focus {
             Focus::Family | Focus::Cluster => self.render_tree(frame),
             Focus::Editor | Focus::Conversation => self.render_agent(frame),

@@ -62,7 +62,10 @@ impl Transcript {
                 self.take_draft();
                 self.blocks.push(compaction(compacted));
             }
-            Item::Warning { text } => self.blocks.push(Block::new(Kind::Notice, text)),
+            Item::Changed { stat, .. } => self.blocks.push(Block::new(Kind::Notice, stat.to_string())),
+            Item::Warning { text } | Item::Undone { text, .. } => {
+                self.blocks.push(Block::new(Kind::Notice, text))
+            }
             Item::Unknown => {
                 self.blocks.push(Block::new(Kind::Notice, "An entry from a newer release".into()));
             }

@@ -155,7 +155,10 @@ fn workspace_messages_keep_their_bytes() {
     let ask = WorkspaceRequest::Ask { agent: AgentId(10), question: Question::Diff };
     let written = text(r#"{"type":"ask","agent":"000000000000000a","question":"diff"}"#);
     check(PeerRequest::Workspace(Json(ask)), &[&[12], &written]);
-    check(PeerReply::Patch("+x".to_owned()), &[&[9], &text("+x")]);
+    check(
+        PeerReply::Diff(Json(Default::default())),
+        &[&[9], &text(r#"{"files":[],"patch":"","truncated":false}"#)],
+    );
     let changes = format!(r#"{{"base":"{0}","now":"{0}","folder":"src"}}"#, "a".repeat(40));
     check(PeerReply::Changes(Json(serde_json::from_str(&changes).unwrap())), &[&[10], &text(&changes)]);
 }

@@ -87,12 +87,19 @@ pub(crate) struct QueuedCell {
     pub(crate) by_user: bool,
     /// The cell relies on state from earlier cells, so it must not run on a fresh kernel.
     pub(crate) counts_on_kernel: bool,
+    /// See [`Cell::checkpoint`].
+    pub(crate) checkpoint: Option<u64>,
 }
 
 /// Interrupts the agent's cells without its worker, and waits a while for them to end.
 pub(crate) async fn interrupt_and_wait(slot: &Slot) {
-    let (quiet, is_quiet) = oneshot::channel();
     slot.kernel.cast(KernelMessage::Interrupt(None));
+    until_quiet(slot).await;
+}
+
+/// Waits a while for the running cell to end.
+pub(crate) async fn until_quiet(slot: &Slot) {
+    let (quiet, is_quiet) = oneshot::channel();
     slot.kernel.cast(KernelMessage::WhenQuiet(quiet));
     let _ = tokio::time::timeout(INTERRUPT_WAIT, is_quiet).await;
 }
@@ -202,8 +209,13 @@ impl KernelActor {
         (self.process, self.dismissed) = (process, kept.life == Life::Ending);
         self.slot.set_kernel(life);
         // Its code is not known here, so it cannot go to another kernel.
-        let adopted =
-            |number| QueuedCell { number, code: String::new(), by_user: false, counts_on_kernel: true };
+        let adopted = |number| QueuedCell {
+            number,
+            code: String::new(),
+            by_user: false,
+            counts_on_kernel: true,
+            checkpoint: None,
+        };
         self.running = kept.running.map(|number| Running { cell: adopted(number), cancelled: true });
         self.changes.0.mark_changed();
         self.serve(kernel, None, kept.repeated_calls);
@@ -378,6 +390,7 @@ impl KernelActor {
                         timeout,
                         head_bytes,
                         tail_bytes,
+                        checkpoint: cell.checkpoint,
                     }));
                     self.running = Some(Running { cell, cancelled: false });
                 }

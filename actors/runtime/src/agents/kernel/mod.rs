@@ -10,7 +10,7 @@ mod scripts;
 mod setup;
 
 pub(super) use self::{
-    actor::{KernelMessage, QueuedCell, interrupt_and_wait, spec},
+    actor::{KernelMessage, QueuedCell, interrupt_and_wait, spec, until_quiet},
     idle::Idle,
     scripts::{Failure, Script},
 };

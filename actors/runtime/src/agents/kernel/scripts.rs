@@ -65,6 +65,7 @@ impl Launcher {
             timeout,
             head_bytes: HEAD_BYTES,
             tail_bytes: TAIL_BYTES,
+            checkpoint: None,
         }));
         loop {
             match kernel.next().await {

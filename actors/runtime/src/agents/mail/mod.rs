@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use troupe_core::{Profile, ack_for_deleted};
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind,
-    agent::{AgentSpec, Status, Summary, Workspace},
+    agent::{AgentSpec, Outcome, Status, Summary, Workspace},
     mail::{Ack, Body, Parcel},
     peer::{Json, PeerReply, PeerRequest},
 };
@@ -72,7 +72,10 @@ impl Mail {
         for envelope in &mut parcel.envelopes {
             match (&mut envelope.body, in_worktree) {
                 (Body::Spawn { spec, .. }, _) => Box::pin(self.ready_for_birth(spec, sender)).await,
-                (Body::Settled { report }, Some(sender)) => {
+                // A halted agent reports at once, before its files are listed.
+                (Body::Settled { report }, Some(sender))
+                    if !matches!(report.outcome, Outcome::Answered { .. }) =>
+                {
                     report.unmerged = self.worktrees.changed_paths(sender).await
                 }
                 _ => {}

@@ -60,7 +60,13 @@ impl Worker {
                     let counts_on_kernel = !by_user && self.agent.last_finished_cell() > 0;
                     KernelMessage::Run(
                         profile.clone(),
-                        QueuedCell { number: cell, code, by_user, counts_on_kernel },
+                        QueuedCell {
+                            number: cell,
+                            code,
+                            by_user,
+                            counts_on_kernel,
+                            checkpoint: self.agent.checkpoint_before(cell),
+                        },
                     )
                 }
                 Effect::RestoreKernel => KernelMessage::Restore(profile.clone()),

@@ -17,12 +17,11 @@ use crate::agents::{
 impl Worker {
     /// Starts or cancels gates to match the agent's state.
     pub(super) fn update_gates(&mut self) {
-        if self.autonomy_gates.as_ref().map(|(ticket, _)| *ticket) == self.agent.gate_ticket() {
-            return;
-        }
-        if let Some((_, task)) = self.autonomy_gates.take().filter(|(_, task)| !task.is_finished()) {
-            task.abort();
+        if self.autonomy_gates.cancel_unless(self.agent.gate_ticket()) {
             self.slot.set_blocked(None);
+        }
+        if self.autonomy_gates.is_started() {
+            return;
         }
         let Some((run, profile)) = self.agent.gate_run().zip(self.agent.profile().cloned()) else { return };
         let (deps, slot, ticket) = (self.deps.clone(), self.slot.clone(), run.ticket);
@@ -36,7 +35,7 @@ impl Worker {
                 slot.input(Input::GatesFinished { ticket, verdict });
             }
         });
-        self.autonomy_gates = Some((ticket, task));
+        self.autonomy_gates.set(ticket, task);
     }
 }
 

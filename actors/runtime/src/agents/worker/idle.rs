@@ -126,7 +126,7 @@ impl Worker {
         if self.agent.is_deleted() && self.kept_changes.is_none() && !self.slot.kernel_live() {
             let _ = self.deps.agents.keeper.kill_jobs(self.slot.id, JobCause::Stopped).await;
             let kept = match self.agent.profile() {
-                Some(profile) => self.deps.cleanup.worktrees.keep_unmerged(profile).await,
+                Some(profile) => self.deps.worktrees.keep_unmerged(profile).await,
                 None => None,
             };
             self.kept_changes = Some(kept.unwrap_or_default());

@@ -1,6 +1,7 @@
 //! The session worker: the one writer of an agent. It takes jobs, decides, commits, and only then acts.
 
 mod briefing;
+mod checkpoints;
 mod compaction;
 mod derived;
 mod effects;
@@ -10,6 +11,8 @@ mod idle;
 mod jobs;
 mod replicated;
 mod restored;
+mod ticketed;
+mod undo;
 
 use std::{
     collections::HashSet,
@@ -26,7 +29,7 @@ use troupe_protocol::{
     agent::{KernelState, Status, Summary},
 };
 
-use self::{harness::HarnessWork, idle::Idling};
+use self::{harness::HarnessWork, idle::Idling, ticketed::Ticketed};
 use super::{
     cleanup::Cleanup,
     harness::Harnesses,
@@ -39,7 +42,7 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    services::{folder_facts::FolderFacts, models::Models},
+    services::{folder_facts::FolderFacts, models::Models, worktrees::Worktrees},
     storage::{
         journal::{Journal, JournalError, Record},
         reserve::Reserve,
@@ -74,6 +77,7 @@ pub(crate) struct WorkerDeps {
     pub(crate) models: Arc<Models>,
     pub(crate) side_requests: Arc<SideRequests>,
     pub(crate) folder_facts: Arc<FolderFacts>,
+    pub(crate) worktrees: Arc<Worktrees>,
     pub(crate) harnesses: Arc<Harnesses>,
     pub(crate) launcher: Arc<Launcher>,
     pub(crate) mail: Arc<Mail>,
@@ -95,8 +99,10 @@ struct Worker {
     context: supervision::Context<Poke>,
     /// The model request in flight.
     request: Option<AbortHandle>,
-    /// The latest gates that the worker started, by their ticket.
-    autonomy_gates: Option<(u64, AbortHandle)>,
+    autonomy_gates: Ticketed,
+    capturing: Ticketed,
+    listing_unmerged: Ticketed,
+    undoing: Ticketed,
     harness: HarnessWork,
     /// The receivers that a parcel is on its way to.
     sending: HashSet<AgentId>,
@@ -132,7 +138,10 @@ impl Actor for SessionWorker {
             agent: Agent::new(slot.id),
             context: supervision::Context::new(myself),
             request: None,
-            autonomy_gates: None,
+            autonomy_gates: Ticketed::default(),
+            capturing: Ticketed::default(),
+            listing_unmerged: Ticketed::default(),
+            undoing: Ticketed::default(),
             harness: HarnessWork::default(),
             sending: HashSet::new(),
             moving: None,
@@ -259,6 +268,9 @@ impl Worker {
             return Ok(());
         }
         self.update_gates();
+        self.update_capture();
+        self.update_unmerged();
+        self.update_undo();
         self.update_harness().await;
         self.write_transcript(&decision.events, flushing).await;
         // Rows first, so that whoever gets mail or an answer finds the directory up to date.

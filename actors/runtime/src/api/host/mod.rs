@@ -150,7 +150,8 @@ async fn answer(
         HostCall::ListChildren => json(caller.list_children().await),
         HostCall::DeleteChild { child } => json(caller.delete_child(child).await),
         HostCall::Diff { child } => json(Box::pin(caller.diff(child)).await),
-        HostCall::Merge { child } => json(Box::pin(caller.merge(child)).await),
+        HostCall::Merge { child, options } => json(Box::pin(caller.merge(child, options)).await),
+        HostCall::Sync { child, conflicts } => json(Box::pin(caller.sync(child, conflicts)).await),
         HostCall::Send { text, role, name, mode } => {
             json(caller.send(text, role, name.as_deref(), mode).await)
         }

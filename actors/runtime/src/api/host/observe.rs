@@ -60,6 +60,8 @@ fn message(entry: Entry, max_chars: usize) -> Option<RecentMessage> {
         Item::Exec { .. }
         | Item::Shell { .. }
         | Item::TurnEnded { .. }
+        | Item::Changed { .. }
+        | Item::Undone { .. }
         | Item::Warning { .. }
         | Item::Unknown => return None,
     };

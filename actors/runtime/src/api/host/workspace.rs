@@ -1,15 +1,17 @@
-//! A child's workspace: choosing it, and `diff` and `merge`.
+//! A child's workspace: choosing it, and `diff`, `merge` and `sync`.
 
 use std::path::Path;
 
 use troupe_protocol::{
     NodeId, Refusal, RefusalKind,
     agent::Workspace,
+    changes::{Diff, MergeOptions, Merged, OnConflict},
     host::{Placement, SpawnChild},
 };
 
-use super::{Caller, HostApi};
+use super::Caller;
 use crate::{
+    api::worktree,
     relocation::placement,
     services::{sandbox::Confinement, worktrees::ChildWorktree},
 };
@@ -46,19 +48,30 @@ impl Caller<'_> {
     }
 
     pub(super) async fn diff(self, child: String) -> Result<String, Refusal> {
-        self.api.worktrees.diff(&self.worktree_of(child).await?).await
+        let Diff { patch, truncated, .. } = self.api.worktrees.diff(&self.worktree_of(child).await?).await?;
+        Ok(if truncated {
+            patch + "\n[The patch is cut at 4 MiB. merge() takes all of it.]\n"
+        } else {
+            patch
+        })
     }
 
-    pub(super) async fn merge(self, child: String) -> Result<Vec<String>, Refusal> {
-        self.api.worktrees.merge(&self.worktree_of(child).await?, self.profile).await
+    pub(super) async fn merge(self, child: String, options: MergeOptions) -> Result<Merged, Refusal> {
+        let child = self.worktree_of(child).await?;
+        let merged = self.api.worktrees.merge(&child, self.profile, options).await?;
+        worktree::note_if_here(&self.api.agents, &child, None).await;
+        Ok(merged)
+    }
+
+    pub(super) async fn sync(self, child: String, on_conflict: OnConflict) -> Result<Merged, Refusal> {
+        let child = self.worktree_of(child).await?;
+        let merged = self.api.worktrees.sync(&child, self.profile, on_conflict).await?;
+        worktree::note_if_here(&self.api.agents, &child, Some(merged.clone())).await;
+        Ok(merged)
     }
 
     async fn worktree_of(self, name: String) -> Result<ChildWorktree, Refusal> {
         let id = self.agent().read(move |agent| agent.child(&name).map(|child| child.id)).await??;
-        let (HostApi { cluster, agents, .. }, row) = (self.api, self.api.cluster.row(id)?);
-        Ok(match row.node == cluster.id {
-            true => ChildWorktree::Here(agents.profile(agents.until_here(id, |_| false).await?).await?),
-            false => ChildWorktree::Elsewhere(id, cluster.route_to(&row)?),
-        })
+        worktree::locate(&self.api.cluster, &self.api.agents, id).await
     }
 }

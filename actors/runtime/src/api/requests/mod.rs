@@ -1,5 +1,6 @@
 //! What the node does for each request of the client protocol. [`ClientApi::answer`] is the one table of them.
 
+pub(super) mod changes;
 mod control;
 mod drain;
 mod ending;
@@ -10,6 +11,7 @@ mod inspect;
 mod jobs;
 mod listing;
 mod log;
+mod merge;
 mod models;
 mod relocate;
 mod resume;
@@ -151,6 +153,12 @@ impl ClientApi {
             Request::RemoveNode { node, others, force } => {
                 drain::remove(for_client()?, [vec![node], others].concat(), force, replies).await
             }
+            Request::Merge { agent, cwd, options } => {
+                Box::pin(merge::merge(for_client()?, &cluster.resolve(&agent)?, cwd, options)).await
+            }
+            Request::Branch { agent, name } => {
+                Box::pin(merge::branch(for_client()?, &cluster.resolve(&agent)?, name)).await
+            }
             Request::Reviews { agent, all } => listing::list::<Review>(api, asker, agent, all, replies).await,
             Request::Jobs { agent, all } => listing::list::<JobInfo>(api, asker, agent, all, replies).await,
             Request::Schedules { agent, all } => {
@@ -183,6 +191,26 @@ impl ClientApi {
             Request::Earlier { agent, before, last } => match owner(agent).await? {
                 Here(id) => tail::earlier(api, id, before, last).await,
                 Peer(peer) => peer.ask(|agent| Request::Earlier { agent, before, last }).await,
+            },
+            Request::Turns { agent } => match owner(agent).await? {
+                Here(id) => Ok(Reply::Turns { turns: changes::turns(api, id).await? }),
+                Peer(peer) => peer.ask(|agent| Request::Turns { agent }).await,
+            },
+            Request::Recap { agent } => match owner(agent).await? {
+                Here(id) => Ok(slash::say(Box::pin(changes::recap(api, id)).await?.join("\n"))),
+                Peer(peer) => peer.ask(|agent| Request::Recap { agent }).await,
+            },
+            Request::Diff { agent, turn } => match owner(agent).await? {
+                Here(id) => Ok(Reply::Diff { diff: Box::pin(changes::diff(api, id, turn, replies)).await? }),
+                Peer(peer) => peer.ask(|agent| Request::Diff { agent, turn }).await,
+            },
+            Request::Undo { command, agent, to, scope } => match owner(agent).await? {
+                Here(id) => Box::pin(changes::undo(api, id, command, to, scope)).await.map(slash::say),
+                Peer(peer) => peer.ask(|agent| Request::Undo { command, agent, to, scope }).await,
+            },
+            Request::Redo { command, agent } => match owner(agent).await? {
+                Here(id) => Box::pin(changes::redo(api, id, command)).await.map(slash::say),
+                Peer(peer) => peer.ask(|agent| Request::Redo { command, agent }).await,
             },
             Request::Inbox { agent } => match owner(agent).await? {
                 Here(id) => inbox::list_here(api, id).await,

@@ -184,13 +184,15 @@ async fn plan<'a>(
             api.cluster.node_name(home)
         ));
     }
-    let workspace = if home == api.cluster.id {
+    if home == api.cluster.id {
         let shared = environments::without_secrets(&session.environment, &current);
         let program = python.as_ref().map(|python| Path::new(&python.target));
         api.pythons.get(&shared, program, |progress| replies.remark(progress)).await?;
-        Workspace::Folder(root.cwd.clone())
-    } else {
-        Workspace::Worktree(api.worktrees.capture(&cwd, confinement.clone()).await?)
+    }
+    let is_copy = root.worktree || home != api.cluster.id;
+    let workspace = match is_copy {
+        true => Workspace::Worktree(api.worktrees.capture(&cwd, confinement.clone()).await?),
+        false => Workspace::Folder(root.cwd.clone()),
     };
     let folder_facts = api.folder_facts.for_root(&cwd, &workspace, confinement).await;
     let site = Site {
@@ -217,7 +219,7 @@ async fn plan<'a>(
         id,
         name,
         node: home,
-        began_in: (home != api.cluster.id).then_some(root.cwd),
+        began_in: is_copy.then_some(root.cwd),
         origin: (home != api.cluster.id).then_some(api.cluster.id),
         labels: root.node.as_ref().map(placement::labels_of).unwrap_or_default(),
         parent: None,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use troupe_core::Agent;
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{Outcome, Status},
@@ -71,9 +72,7 @@ pub(super) async fn outcome(api: &ClientApi, agent: AgentId, replies: &Replies) 
         });
         let outcome = settled.await??;
         if is_quiet(api, agent) {
-            if let Ok(Some(text)) =
-                api.agents.get(agent).read(|agent| agent.warning().map(str::to_owned)).await
-            {
+            for text in api.agents.get(agent).read(Agent::warnings).await.unwrap_or_default() {
                 replies.send(Reply::Remark { text }).await;
             }
             return Ok(Reply::Settled { outcome });

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tokio::time::{Instant, timeout};
-use troupe_core::{Event, Profile, initial_history::Past, names};
+use troupe_core::{Event, Profile, Variables, initial_history::Past, names};
 use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{AgentSpec, KernelState, PromptParts, Workspace},
@@ -32,7 +32,10 @@ const SAVE_POLL: Duration = Duration::from_millis(25);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     New,
-    Fork,
+    /// From the start of a turn, or else from now.
+    Fork {
+        at: Option<u64>,
+    },
 }
 
 pub(super) async fn run(call: &LocalCall<'_>, kind: Kind, name: Option<String>) -> Result<Reply, Refusal> {
@@ -41,12 +44,18 @@ pub(super) async fn run(call: &LocalCall<'_>, kind: Kind, name: Option<String>) 
         Some(root) => root,
         None => {
             let source = call.profile().await?;
+            let start = match kind {
+                Kind::Fork { at: Some(turn) } => {
+                    Some(call.agent().read(move |agent| agent.start_of(turn)).await??)
+                }
+                Kind::Fork { at: None } | Kind::New => None,
+            };
             let spec = plan(call, kind, &source, id, name).await?;
             let profile = import::profile(api, spec).await?;
             let session = PathBuf::from(&profile.session_dir);
             let past = match kind {
                 Kind::New => Ok(Past::Blank),
-                Kind::Fork => copy_past(call, &source, &session).await,
+                Kind::Fork { .. } => copy_past(call, &source, &session, start).await,
             };
             let created = async { import::create(api, profile, past?).await }.await;
             if created.as_ref().is_err_and(|error| matches!(error, AgentError::Refused(_))) {
@@ -57,7 +66,13 @@ pub(super) async fn run(call: &LocalCall<'_>, kind: Kind, name: Option<String>) 
     };
     let text = match kind {
         Kind::New => format!("Started {} ({id}). Your first message is its task.", root.name),
-        Kind::Fork => format!("Forked as {} ({id}). Children, timers and mail stayed behind.", root.name),
+        Kind::Fork { at: Some(turn) } => format!(
+            "Forked as {} ({id}), from the start of turn {turn}. Its files are as they are now.",
+            root.name
+        ),
+        Kind::Fork { at: None } => {
+            format!("Forked as {} ({id}). Children, timers and mail stayed behind.", root.name)
+        }
     };
     Ok(switch(api, &root, text))
 }
@@ -138,10 +153,16 @@ async fn plan(
 }
 
 /// The variables are copied first, so they never show a cell that the records lack.
-async fn copy_past(call: &LocalCall<'_>, source: &Profile, session: &Path) -> Result<Past, Refusal> {
+async fn copy_past(
+    call: &LocalCall<'_>,
+    source: &Profile,
+    session: &Path,
+    start: Option<(u64, Variables)>,
+) -> Result<Past, Refusal> {
+    let (through, variables) = start.unwrap_or((u64::MAX, Variables::Current));
     let (api, folder) = (call.api, PathBuf::from(&source.session_dir));
     let last_cell = call.agent().read(|agent| agent.last_finished_cell()).await?;
-    if api.settings.current().config.saves_variables() {
+    if variables == Variables::Current && api.settings.current().config.saves_variables() {
         call.agent().save_now();
         let mut saved = std::pin::pin!(until_saved_through(api, call.id, &folder, last_cell));
         if timeout(UNREMARKED, &mut saved).await.is_err() {
@@ -150,11 +171,17 @@ async fn copy_past(call: &LocalCall<'_>, source: &Profile, session: &Path) -> Re
         }
     }
     let session = session.to_owned();
-    blocking(move || troupe_kernel::copy_snapshots(&folder, &session)).await.map_err(|error| {
+    let copy = move || match variables {
+        Variables::Current => troupe_kernel::copy_snapshots(&folder, &session, None),
+        Variables::Checkpoint(number) => troupe_kernel::copy_snapshots(&folder, &session, Some(number)),
+        Variables::None => Ok(()),
+    };
+    blocking(copy).await.map_err(|error| {
         RefusalKind::Failed
             .because(format!("cannot copy the variables: {error}. Check that the disk has room."))
     })?;
     let mut records = api.journal.records(call.id).await?;
+    records.truncate(usize::try_from(through).unwrap_or(usize::MAX));
     if source.spec.parent.is_some() {
         let copy = api.harnesses.copy_for_fork(&source.spec).await?;
         records.extend(

@@ -24,7 +24,7 @@ use troupe_protocol::{
     command::{COMMANDS, ClientAction, CommandInfo},
 };
 
-use super::requests::{Asker, ClientApi, Forward, Owner, Replies};
+use super::requests::{Asker, ClientApi, Forward, Owner, Replies, changes};
 use crate::{
     agents::{AgentError, AgentHandle},
     cluster::directory::Row,
@@ -80,7 +80,17 @@ pub(super) async fn run(
             Command::Budget(command) => say(budget::run(&local().await?, command).await?),
             Command::Skill { name, text } => say(skill::run(&local().await?, &name, text.as_deref()).await?),
             Command::New(name) => fork::run(&local().await?, fork::Kind::New, name).await?,
-            Command::Fork(name) => fork::run(&local().await?, fork::Kind::Fork, name).await?,
+            Command::Fork { name, at } => fork::run(&local().await?, fork::Kind::Fork { at }, name).await?,
+            Command::Diff(turn) => act(ClientAction::ShowDiff {
+                diff: changes::diff(api, local().await?.id, turn, replies).await?,
+            }),
+            Command::Undo { to, scope } => {
+                say(changes::undo(api, local().await?.id, command, to, scope).await?)
+            }
+            Command::Redo => say(changes::redo(api, local().await?.id, command).await?),
+            Command::Rewind => {
+                act(ClientAction::PickTurn { turns: changes::turns(api, local().await?.id).await? })
+            }
             Command::Resume(Some(flag)) if flag == resume::IF_SANDBOXED => {
                 resume::if_sandboxed(&local().await?).await?
             }
@@ -145,7 +155,7 @@ fn act(action: ClientAction) -> Reply {
     Reply::Commanded { text: String::new(), action: Some(action) }
 }
 
-fn say(text: String) -> Reply {
+pub(super) fn say(text: String) -> Reply {
     Reply::Commanded { text, action: None }
 }
 

@@ -7,7 +7,7 @@ use tokio::{
     sync::oneshot,
     time::{Instant, timeout_at},
 };
-use troupe_core::failover::Group;
+use troupe_core::{Agent, failover::Group};
 use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Workspace, peer::Handover};
 
 use crate::{
@@ -80,7 +80,8 @@ impl Arrivals {
         let copy = Group { owner: route.peer(), root: handover.copy_id() };
         let unpacked = self.unpack(copy, agent).await;
         self.standby.store.drop_group(copy).await?;
-        let folder = unpacked?;
+        let (folder, state) = unpacked?;
+        worktrees.fetch_checkpoints(route, &state).await?;
         if let Some(spec) = &handover.worktree {
             worktrees.ensure_checkout(spec, &SessionDir::new(folder.0.join(staging::SESSION))).await?;
         }
@@ -91,15 +92,14 @@ impl Arrivals {
             .ok_or(Stopping)?
     }
 
-    async fn unpack(&self, copy: Group, agent: AgentId) -> Result<Scratch, Refusal> {
+    async fn unpack(&self, copy: Group, agent: AgentId) -> Result<(Scratch, Agent), Refusal> {
         let folder = self.installer.staging(agent);
         let (manifest, _) = self.standby.store.read(move |copies| copies.of(copy, agent)?.files()).await?;
         let damaged_records = self.standby.stage_records(copy, agent, folder.0.clone()).await?;
         let (folder, damaged_files) = self.standby.stage_files(copy, agent, manifest, folder).await?;
-        let is_sealed =
-            install::replay(agent, &folder.0).await?.departure().is_some_and(|departure| departure.sealed);
-        match is_sealed && damaged_records == 0 && damaged_files.is_empty() {
-            true => Ok(folder),
+        let state = install::replay(agent, &folder.0).await?;
+        match state.is_sealed() && damaged_records == 0 && damaged_files.is_empty() {
+            true => Ok((folder, state)),
             false => Err(unstorable(io::Error::other("its copy there is damaged"))),
         }
     }

@@ -8,7 +8,7 @@ use troupe_consensus::Ownership;
 use troupe_core::{Agent, Departure, Profile};
 use troupe_protocol::{
     AgentId, NodeId, Refusal, RefusalKind, Timestamp,
-    agent::Workspace,
+    agent::{Workspace, WorktreeSpec},
     jobs::JobCause,
     peer::{Handover, Json, PeerRequest},
 };
@@ -125,13 +125,24 @@ impl Departures {
         let worktree = match &profile.spec.workspace {
             Workspace::Folder(folder) if Path::new(folder).try_exists().is_ok_and(|exists| !exists) => None,
             Workspace::Folder(folder) => {
-                Some(self.worktrees.capture(Path::new(folder), confinement.clone()).await?)
+                // What it did since its parent left the folder is still to be merged.
+                let base = self.worktrees.parent_left_at(profile).await.map(|base| base.to_string());
+                Some(WorktreeSpec {
+                    base,
+                    ..self.worktrees.capture(Path::new(folder), confinement.clone()).await?
+                })
             }
             Workspace::Worktree(spec) => {
                 self.worktrees.ensure_checkout(spec, &session).await.map(|()| None)?
             }
             Workspace::Empty => None,
         };
+        if let Err(refusal) = self.worktrees.note_leaving(profile, worktree.as_ref()).await {
+            tracing::warn!(
+                "the children that share the folder of {} cannot be merged later: {refusal}",
+                profile.spec.name
+            );
+        }
         self.worktrees.detach(&session, confinement.clone()).await?;
         let handover = Handover { agent: id, epoch, worktree };
         let route = self.reach(to).await?;

@@ -1,33 +1,42 @@
-//! Merging a child's changes into its parent. The same requests are used for local and remote children.
+//! Merging a child's changes into its parent, and the parent's into the child.
 
+use super::Stores;
+use super::Worktrees;
+use super::peers;
+use super::questions::ChildWorktree;
+use super::to_user::Destination;
+use crate::cluster;
+use crate::services::sandbox::Confinement;
+use crate::storage::journal::Journal;
+use crate::storage::session::SessionDir;
+use crate::support::files;
+use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
-
 use troupe_core::Profile;
-use troupe_protocol::{
-    AgentId, Refusal, RefusalKind,
-    agent::{AgentSpec, PathList, Workspace},
-    peer::{Json, PeerReply, PeerRequest},
-    workspace::{Changes, Question, Source, WorkspaceRequest},
-};
-use troupe_workspace::{MergeIntent, Project, Worktree};
-
-use super::{Stores, Worktrees, peers};
-use crate::{
-    cluster::{self, Route},
-    storage::{journal::Journal, session::SessionDir},
-    support::files,
-};
-
-pub(crate) enum ChildWorktree {
-    Here(Arc<Profile>),
-    Elsewhere(AgentId, Route),
-}
+use troupe_protocol::Refusal;
+use troupe_protocol::agent::PathList;
+use troupe_protocol::agent::WorktreeSpec;
+use troupe_protocol::changes::Diff;
+use troupe_protocol::changes::MergeOptions;
+use troupe_protocol::changes::Merged;
+use troupe_protocol::changes::OnConflict;
+use troupe_protocol::peer::Json;
+use troupe_protocol::peer::PeerReply;
+use troupe_protocol::workspace::Changes;
+use troupe_protocol::workspace::ObjectId;
+use troupe_protocol::workspace::Question;
+use troupe_protocol::workspace::Wanted;
+use troupe_workspace::Error;
+use troupe_workspace::MergeIntent;
+use troupe_workspace::Project;
+use troupe_workspace::Worktree;
 
 impl Worktrees {
-    pub(crate) async fn diff(&self, child: &ChildWorktree) -> Result<String, Refusal> {
+    pub(crate) async fn diff(&self, child: &ChildWorktree) -> Result<Diff, Refusal> {
         match self.ask(child, Question::Diff).await? {
-            PeerReply::Patch(patch) => Ok(patch),
-            PeerReply::Done => Ok(String::new()),
+            PeerReply::Diff(Json(diff)) => Ok(diff),
+            PeerReply::Done => Ok(Diff::default()),
             _ => Err(cluster::unexpected_reply()),
         }
     }
@@ -48,18 +57,25 @@ impl Worktrees {
             .unwrap_or_default()
     }
 
-    /// Finishes the merges that a kill has cut short. It runs before any agent can look at the files.
+    /// Finishes the merges and undos that a kill has cut short. It runs before any agent can look at the files.
     pub(crate) async fn finish_merges(&self, journal: &Journal, merges: Vec<MergeIntent>) {
-        for MergeIntent { agent, cwd, .. } in merges {
+        for intent in merges {
+            let cwd = intent.cwd.clone();
             let finish = async {
-                let agent = journal.load(agent).await?;
-                let profile =
-                    agent.profile().ok_or_else(|| RefusalKind::NotFound.because("its agent is gone"))?;
-                let (confinement, cwd) = (self.sandboxes.of(profile).await?, cwd.clone());
-                let finish = move |object_stores: &_, git: &_| {
-                    Project::around(object_stores, git, &cwd)?.finish_merge()
+                let agent = journal.load(intent.agent).await?;
+                // A sandboxed agent is confined to its own folder, which a user's merge is not in.
+                let is_its_folder = |profile: &&Arc<Profile>| {
+                    profile.workspace_top().is_none_or(|top| cwd.starts_with(files::resolved(top)))
                 };
-                self.run_within(confinement, Stores::Written, finish).await
+                let confinement = match (agent.profile().filter(is_its_folder), intent.family) {
+                    (Some(profile), _) => self.sandboxes.of(profile).await?,
+                    (None, Some(family)) => Some(self.confine_to(family, &cwd).await?),
+                    (None, None) => None,
+                };
+                self.run_within(confinement, Stores::Written, move |object_stores, git| {
+                    intent.finish(object_stores, git)
+                })
+                .await
             };
             match finish.await {
                 Ok(()) => tracing::info!("finished an interrupted merge into {}", cwd.display()),
@@ -70,93 +86,136 @@ impl Worktrees {
         }
     }
 
-    /// Returns the paths that changed, relative to the folder that the child was spawned in.
+    /// Paths are relative to the folder that the child was spawned in.
     pub(crate) async fn merge(
         &self,
         child: &ChildWorktree,
         parent: &Profile,
-    ) -> Result<Vec<String>, Refusal> {
-        let changes = match self.ask(child, Question::Changes).await? {
-            PeerReply::Changes(Json(changes)) if changes.now != changes.base => changes,
-            PeerReply::Changes(_) | PeerReply::Done => return Ok(Vec::new()),
-            _ => return Err(cluster::unexpected_reply()),
-        };
-        let (cwd, confinement) =
-            (parent.resolve(changes.spawned_in.as_deref()), self.sandboxes.of(parent).await?);
-        let around = move |object_stores: &_, git: &_| Project::around(object_stores, git, &cwd);
-        let project = self.run_within(confinement.clone(), Stores::Written, around).await?;
-        let commits = vec![changes.base.clone(), changes.now.clone()];
-        match child {
-            ChildWorktree::Elsewhere(id, route) => {
-                self.pull(route, Source::Worktree(*id), project.store(), commits).await?
-            }
-            ChildWorktree::Here(profile) => {
-                if let Some(wanted) = peers::lacking(project.store(), commits).await {
-                    let pack = self.export_worktree(profile, wanted.clone()).await?;
-                    self.import(project.store(), wanted, pack).await?;
-                }
-            }
+        mut options: MergeOptions,
+    ) -> Result<Merged, Refusal> {
+        if options.paths.iter().any(|path| Path::new(path).is_absolute()) {
+            options.paths = self.in_parent(child, parent).await?.paths_from(None, options.paths);
         }
-        let (merging, agent) = (changes.clone(), parent.spec.id);
-        let paths =
-            self.run_within(confinement, Stores::Written, move |_, _| project.merge(&merging, agent)).await?;
+        let Some(changes) = self.changes(child, options.paths).await? else { return Ok(Merged::default()) };
+        let destination =
+            Destination::of(parent, changes.spawned_in.as_deref(), self.sandboxes.of(parent).await?);
+        Ok(self.merge_into(child, destination, changes, options.conflicts).await??)
+    }
+
+    /// None if there are none.
+    pub(super) async fn changes(
+        &self,
+        child: &ChildWorktree,
+        paths: Vec<String>,
+    ) -> Result<Option<Changes>, Refusal> {
+        match self.ask(child, Question::Changes(paths)).await? {
+            PeerReply::Changes(Json(changes)) => {
+                Ok(Some(changes).filter(|changes| changes.now != changes.base))
+            }
+            PeerReply::Done => Ok(None),
+            _ => Err(cluster::unexpected_reply()),
+        }
+    }
+
+    pub(super) async fn merge_into(
+        &self,
+        child: &ChildWorktree,
+        Destination { agent, cwd, confinement, .. }: Destination,
+        changes: Changes,
+        on_conflict: OnConflict,
+    ) -> Result<Result<Merged, Error>, Refusal> {
+        let project = self.project(cwd, confinement.clone()).await?;
+        if let Some(wanted) =
+            peers::lacking(project.store(), vec![changes.base.clone(), changes.now.clone()]).await
+        {
+            self.import(project.store(), wanted.clone(), self.pack_of(child, wanted).await?).await?;
+        }
+        let merging = changes.clone();
+        let merged = self
+            .run_within(confinement, Stores::Written, move |_, _| {
+                Ok(project.merge(&merging, on_conflict, agent))
+            })
+            .await?;
         // If the child misses this notice, the next merge finds these changes on both sides.
-        if let Err(refusal) = self.ask(child, Question::Merged(changes)).await {
-            tracing::warn!("cannot tell a child of {} that it was merged: {refusal}", parent.spec.name);
+        if merged.is_ok()
+            && let Err(refusal) = self.ask(child, Question::Merged(changes)).await
+        {
+            tracing::warn!("cannot tell an agent that it was merged: {refusal}");
         }
-        Ok(paths)
+        Ok(merged)
     }
 
-    async fn ask(&self, child: &ChildWorktree, question: Question) -> Result<PeerReply, Refusal> {
-        match *child {
-            ChildWorktree::Here(ref profile) => self.answer(profile, question).await,
-            ChildWorktree::Elsewhere(agent, ref route) => Ok(route
-                .call(&PeerRequest::Workspace(Json(WorkspaceRequest::Ask { agent, question })))
-                .await?),
+    pub(super) async fn project(
+        &self,
+        cwd: PathBuf,
+        confinement: Option<Confinement>,
+    ) -> Result<Project, Refusal> {
+        self.run_within(confinement, Stores::Written, move |object_stores, git| {
+            Project::around(object_stores, git, &cwd)
+        })
+        .await
+    }
+
+    /// The folder of the parent that the child was spawned in.
+    pub(super) async fn in_parent(
+        &self,
+        child: &ChildWorktree,
+        parent: &Profile,
+    ) -> Result<Destination, Refusal> {
+        self.in_folder_of(parent, &self.origin(child).await?).await
+    }
+
+    /// Merges the parent's files, as they are now, into the child's worktree.
+    pub(crate) async fn sync(
+        &self,
+        child: &ChildWorktree,
+        parent: &Profile,
+        on_conflict: OnConflict,
+    ) -> Result<Merged, Refusal> {
+        let Destination { cwd, confinement, .. } = self.in_parent(child, parent).await?;
+        let spec = WorktreeSpec { head: None, included: None, ..self.capture(&cwd, confinement).await? };
+        match self.ask(child, Question::Sync(Box::new(spec), on_conflict)).await? {
+            PeerReply::Merged(Json(merged)) => Ok(merged),
+            _ => Err(cluster::unexpected_reply()),
         }
     }
 
-    /// About the worktree of an agent of this node.
-    pub(crate) async fn answer(&self, profile: &Profile, question: Question) -> Result<PeerReply, Refusal> {
-        let top = SessionDir::of(profile).workspace();
-        let looked_at = top.clone();
-        // The order matters, since a checkout may finish between the two checks.
-        let (is_there, is_worktree) =
-            files::blocking(move || (looked_at.exists(), Worktree::exists(&looked_at))).await;
-        if !is_worktree {
-            return without_worktree(&profile.spec, is_there);
+    /// On the child's node, whose store has the parent's capture. That becomes the base of the next merge.
+    pub(super) async fn take_sync(
+        &self,
+        profile: &Profile,
+        parents: WorktreeSpec,
+        on_conflict: OnConflict,
+    ) -> Result<Merged, Refusal> {
+        let (top, confinement) = (SessionDir::of(profile).workspace(), self.sandboxes.of(profile).await?);
+        let opened = top.clone();
+        let base = self
+            .run_within(confinement.clone(), Stores::Read, move |_, git| Worktree::open(git, &opened).base())
+            .await?;
+        let (now, project) = (
+            ObjectId::try_from(parents.commit)?,
+            self.project(PathBuf::from(&profile.cwd), confinement.clone()).await?,
+        );
+        if let Some(wanted) = peers::lacking(project.store(), vec![base.clone()]).await {
+            self.import(project.store(), wanted.clone(), self.export_worktree(profile, wanted).await?)
+                .await?;
         }
-
-        let (confinement, spawned_in) =
-            (self.sandboxes.of(profile).await?, profile.spec.site.spawned_in.clone());
-        let answer = self.run_within(confinement, Stores::Read, move |object_stores, git| {
-            let worktree = Worktree::open_in(object_stores, git, &top)?;
-            match question {
-                Question::Diff => worktree.diff().map(PeerReply::Patch),
-                Question::Changes => worktree
-                    .changes()
-                    .map(|changes| PeerReply::Changes(Json(Changes { spawned_in, ..changes }))),
-                Question::Merged(changes) => worktree.mark_merged(&changes).map(|()| PeerReply::Done),
-            }
-        });
-        answer.await
+        if let Some(wanted) = peers::lacking(project.store(), vec![now.clone()]).await {
+            self.import(project.store(), wanted.clone(), self.export_store(parents.store, wanted).await?)
+                .await?;
+        }
+        let agent = profile.spec.id;
+        self.run_within(confinement, Stores::Written, move |object_stores, git| {
+            let (worktree, pack) = (Worktree::open_in(object_stores, git, &top)?, object_stores.scratch()?);
+            project.store().export(
+                &Wanted { commits: vec![now.clone()], have: vec![base.clone()], shallow: Vec::new() },
+                &pack,
+            )?;
+            worktree.import(&pack)?;
+            let changes = Changes { base, now, folder: project.location().folder, spawned_in: None };
+            let merged = project.merge(&changes, on_conflict, agent)?;
+            worktree.mark_merged(&changes).map(|()| merged)
+        })
+        .await
     }
-}
-
-fn without_worktree(spec: &AgentSpec, has_folder: bool) -> Result<PeerReply, Refusal> {
-    let cause = match spec.workspace {
-        // It has not run a cell yet.
-        Workspace::Worktree(_) if !has_folder => return Ok(PeerReply::Done),
-        Workspace::Worktree(_) => {
-            "the .git folder of its worktree is gone. Ask it for the files that you need"
-        }
-        Workspace::Folder(_) => {
-            "it works in a shared folder and not in a copy, so its edits are there already, unless you have moved since"
-        }
-        Workspace::Empty => "its workspace began empty",
-    };
-    Err(RefusalKind::Usage.because(format!(
-        "{} has nothing to diff or merge: {cause}. These need a child spawned with workspace=\"worktree\".",
-        spec.name
-    )))
 }

@@ -1,8 +1,12 @@
 //! Agents' worktrees: captured where the parent works, fetched by the child's node, and checked out when
 //! its kernel first starts. `troupe-workspace` does the work, off the async threads.
 
+mod checkpoints;
 mod merges;
 mod peers;
+mod questions;
+mod sharers;
+mod to_user;
 mod unmerged;
 
 use std::{
@@ -23,7 +27,7 @@ use troupe_protocol::{
 };
 use troupe_workspace::{Error, Git, MergeIntent, ObjectStores, Project, Worktree};
 
-pub(crate) use self::merges::ChildWorktree;
+pub(crate) use self::{questions::ChildWorktree, to_user::Destination};
 use super::sandbox::{self, Confinement, Sandboxes};
 use crate::{
     cluster::Cluster,
@@ -35,6 +39,9 @@ use crate::{
 const WORKERS: usize = 8;
 /// How long a store outlives its last agent, so that the next family need not be sent everything again.
 const STORE_IDLE: Duration = Duration::from_secs(24 * 3600);
+
+/// A checkpoint is claimed a moment after it is made or has arrived.
+const CHECKPOINT_IDLE: Duration = Duration::from_secs(1800);
 
 /// A folder's latest capture, and when that began.
 type Latest = tokio::sync::Mutex<Option<(Instant, WorktreeSpec)>>;
@@ -53,6 +60,7 @@ pub(crate) struct Worktrees {
     fetching: Queues<String, tokio::sync::Mutex<()>>,
     /// By commit, why an agent was born without its files.
     unfetched: Mutex<HashMap<String, Refusal>>,
+    recent: checkpoints::Recent,
 }
 
 /// Looked for when first needed, and again for as long as that fails.
@@ -107,6 +115,7 @@ impl Worktrees {
             capturing: Queues::default(),
             fetching: Queues::default(),
             unfetched: Mutex::default(),
+            recent: Default::default(),
             home,
             settings,
             cluster,
@@ -295,13 +304,21 @@ impl Worktrees {
         }
     }
 
-    /// Removes the stores that no agent needs. It blocks.
+    /// Removes the stores and the checkpoints that no agent needs. It blocks.
     pub(crate) fn sweep(&self) {
         let exists = |agent: AgentId| {
             self.cluster.directory.get(agent).is_some_and(|row| row.status != Status::Deleted)
         };
         if let Err(error) = self.object_stores.sweep(STORE_IDLE, exists) {
             tracing::warn!("cannot remove old stores: {error}");
+        }
+        let is_here = |agent| {
+            exists(agent) && self.cluster.directory.get(agent).is_some_and(|row| row.node == self.cluster.id)
+        };
+        if let Ok(git) = self.git.get()
+            && let Err(error) = self.object_stores.prune(git, CHECKPOINT_IDLE, is_here)
+        {
+            tracing::warn!("cannot remove old checkpoints: {error}");
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Commits on their way between nodes.
 
+use std::path::PathBuf;
+
 use tempfile::TempPath;
 use troupe_core::Profile;
 use troupe_protocol::{
@@ -34,8 +36,8 @@ impl Worktrees {
                 pulled => pulled?,
             }
         }
-        if let Some(included) = &spec.included {
-            self.pull(route, source(), &store, vec![object_id(included)?]).await?;
+        for other in spec.included.iter().chain(&spec.base) {
+            self.pull(route, source(), &store, vec![object_id(other)?]).await?;
         }
         self.pull(route, source(), &store, vec![commit]).await
     }
@@ -63,10 +65,18 @@ impl Worktrees {
         commits: Vec<ObjectId>,
     ) -> Result<(), PeerError> {
         let Some(wanted) = lacking(store, commits).await else { return Ok(()) };
+        Ok(self.import(store, wanted.clone(), self.download(route, from, wanted).await?).await?)
+    }
+
+    pub(super) async fn download(
+        &self,
+        route: &Route,
+        from: Source,
+        wanted: Wanted,
+    ) -> Result<TempPath, PeerError> {
         let pack = self.object_stores.scratch().map_err(Refusal::from)?;
-        let request = WorkspaceRequest::Objects { from, wanted: wanted.clone() };
-        transfer::download(route, &PeerRequest::Workspace(Json(request)), &pack, PACK_BYTES).await?;
-        Ok(self.import(store, wanted, pack).await?)
+        let request = PeerRequest::Workspace(Json(WorkspaceRequest::Objects { from, wanted }));
+        transfer::download(route, &request, &pack, PACK_BYTES).await.map(|_| pack)
     }
 
     pub(super) async fn import(&self, store: &Store, wanted: Wanted, pack: TempPath) -> Result<(), Refusal> {
@@ -88,6 +98,11 @@ impl Worktrees {
         profile: &Profile,
         wanted: Wanted,
     ) -> Result<TempPath, Refusal> {
+        if self.parent_left_at(profile).await.is_some() {
+            let project =
+                self.project(PathBuf::from(&profile.cwd), self.sandboxes.of(profile).await?).await?;
+            return self.export_store(project.location().store, wanted).await;
+        }
         let (pack, top) = (self.object_stores.scratch()?, SessionDir::of(profile).workspace());
         let (mut confinement, target) = (self.sandboxes.of(profile).await?, pack.to_path_buf());
         if let Some(confinement) = &mut confinement {

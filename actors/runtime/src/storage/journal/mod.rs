@@ -258,6 +258,11 @@ impl Journal {
         self.read(move |connection| read::agent(connection, agent)).await
     }
 
+    /// The agent as it was at one of its records.
+    pub(crate) async fn load_at(&self, agent: AgentId, seq: u64) -> Result<Agent, JournalError> {
+        self.read(move |connection| read::agent_at(connection, agent, seq)).await
+    }
+
     /// Replays the user outbox past its damaged records. Every command needs it, and it holds nothing but mail
     /// on its way.
     pub(crate) async fn load_past_damage(

@@ -51,10 +51,15 @@ pub(super) fn is_checkpoint_due(version: u64, appended: usize) -> bool {
 }
 
 pub(super) fn agent(connection: &Connection, id: AgentId) -> Result<Agent, JournalError> {
-    let mut agent = checkpoint(connection, id).unwrap_or_else(|| Agent::new(id));
+    agent_at(connection, id, u64::MAX)
+}
+
+pub(super) fn agent_at(connection: &Connection, id: AgentId, seq: u64) -> Result<Agent, JournalError> {
+    let mut agent =
+        checkpoint(connection, id).filter(|agent| agent.version() < seq).unwrap_or_else(|| Agent::new(id));
     walk(connection, id, agent.version(), |record| {
         agent.apply(&record.event, record.at);
-        true
+        record.seq < seq
     })?;
     Ok(agent)
 }

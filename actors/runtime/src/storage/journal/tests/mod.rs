@@ -78,6 +78,7 @@ impl Disk {
             max_running_children: 1,
             max_hops: 200,
             max_steps: 1,
+            checkpoints: 0,
             context_window: Some(1_000),
             max_output_tokens: None,
             result_mode: ResultMode::Message,

@@ -1,0 +1,187 @@
+//! A root's checkpoints: capturing its folder, and the diffs and undos of its turns.
+
+use super::Stores;
+use super::Worktrees;
+use crate::cluster::PeerError;
+use crate::cluster::Route;
+use crate::storage::session::SessionDir;
+use crate::support::files;
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
+use troupe_core::Agent;
+use troupe_core::CaptureDue;
+use troupe_core::Needed;
+use troupe_core::Profile;
+use troupe_core::TurnEdits;
+use troupe_protocol::AgentId;
+use troupe_protocol::Refusal;
+use troupe_protocol::agent::PathList;
+use troupe_protocol::agent::Workspace;
+use troupe_protocol::changes::Diff;
+use troupe_protocol::changes::Stat;
+use troupe_protocol::workspace::Capture;
+use troupe_protocol::workspace::Edit;
+use troupe_protocol::workspace::Location;
+use troupe_protocol::workspace::Source;
+use troupe_workspace::Checkpoints;
+use troupe_workspace::Error;
+
+/// For this many folders, the last scan is kept.
+const RECENT_FOLDERS: usize = 8;
+
+/// A working folder, the repository around it, and its family if that is sandboxed.
+type Key = (PathBuf, Option<PathBuf>, Option<AgentId>);
+type Shared = Arc<tokio::sync::Mutex<Option<Checkpoints>>>;
+
+/// Roots in one folder share its scans. The latest used comes last.
+#[derive(Default)]
+pub(super) struct Recent(Mutex<VecDeque<(Key, Shared)>>);
+
+impl Recent {
+    fn get(&self, key: Key) -> Shared {
+        let mut recent = self.0.lock();
+        let known = recent.iter().position(|(other, _)| *other == key).and_then(|place| recent.remove(place));
+        let shared = known.map(|(_, shared)| shared).unwrap_or_default();
+        recent.push_back((key, shared.clone()));
+        if recent.len() > RECENT_FOLDERS {
+            recent.pop_front();
+        }
+        shared
+    }
+}
+
+impl Worktrees {
+    async fn with_checkpoints<T: Send + 'static>(
+        &self,
+        profile: &Profile,
+        location: Option<Location>,
+        work: impl FnOnce(&mut Checkpoints) -> Result<T, Error> + Send + 'static,
+    ) -> Result<Result<T, Error>, Refusal> {
+        if let Workspace::Worktree(spec) = &profile.spec.workspace {
+            self.ensure_checkout(spec, &SessionDir::of(profile)).await?;
+        }
+        let (cwd, confinement) = (PathBuf::from(&profile.cwd), self.sandboxes.of(profile).await?);
+        let key = (
+            cwd.clone(),
+            super::repository_around(&cwd).map(Path::to_owned),
+            confinement.as_ref().map(|bounds| bounds.family),
+        );
+        let (mut known, sessions) = (self.recent.get(key).lock_owned().await, self.settings.session_root());
+        let is_empty = profile.spec.workspace == Workspace::Empty;
+        self.run_within(confinement, Stores::Written, move |object_stores, git| {
+            if is_empty {
+                let _ = files::create_private_dir(&cwd);
+            }
+            let open = |location| Checkpoints::open(object_stores, git, &cwd, location, &sessions);
+            let fits =
+                |known: &Checkpoints| location.as_ref().is_none_or(|location| known.location() == *location);
+            let opened = known.take().filter(fits).map_or_else(|| open(location.as_ref()), Ok);
+            // The agent was resumed in another part of its project, so its checkpoints start over.
+            let opened = opened.or_else(|error| {
+                if matches!(error, Error::Misaligned { .. }) { open(None) } else { Err(error) }
+            });
+            Ok(opened.and_then(|opened| work(known.insert(opened))))
+        })
+        .await
+    }
+
+    /// Returns the capture, and what has changed since the start of the turn that it ends.
+    pub(crate) async fn checkpoint(
+        &self,
+        profile: &Profile,
+        due: CaptureDue,
+    ) -> Result<(Box<Capture>, Option<Stat>), Refusal> {
+        let (agent, CaptureDue { since, mut needed, .. }) = (profile.spec.id, due);
+        let session = PathBuf::from(&profile.session_dir);
+        let captured = self.with_checkpoints(profile, needed.location.clone(), move |checkpoints| {
+            troupe_kernel::prune_checkpoints(&session, &needed.variables);
+            let capture = checkpoints.capture(since.as_ref())?;
+            needed.commits.push(capture.commit.clone());
+            checkpoints.retain(agent, &needed.commits)?;
+            let stat =
+                since.and_then(|from| checkpoints.stat(&[Edit { from, to: capture.commit.clone() }]).ok());
+            Ok((Box::new(capture), stat))
+        });
+        captured.await?.map_err(Error::for_checkpoint)
+    }
+
+    pub(crate) async fn diff_turns(&self, profile: &Profile, turns: TurnEdits) -> Result<Diff, Refusal> {
+        if turns.edits.is_empty() && turns.open.is_none() {
+            return Ok(Diff::default());
+        }
+        let diff = self.with_checkpoints(profile, turns.location.clone(), move |checkpoints| {
+            let edits = up_to_now(checkpoints, turns)?;
+            checkpoints.diff(&edits)
+        });
+        diff.await?.map_err(Error::for_checkpoint)
+    }
+
+    /// The edit that reverses these on the folder as it is now, if they changed anything. It changes no file.
+    pub(crate) async fn plan_reversal(
+        &self,
+        profile: &Profile,
+        turns: TurnEdits,
+    ) -> Result<Option<Edit>, Refusal> {
+        if turns.edits.is_empty() && turns.open.is_none() {
+            return Ok(None);
+        }
+        let plan = self.with_checkpoints(profile, turns.location.clone(), move |checkpoints| {
+            let edits: Vec<Edit> = up_to_now(checkpoints, turns)?.iter().rev().map(Edit::reversed).collect();
+            checkpoints.plan(&edits).map(Some)
+        });
+        plan.await?.map_err(Error::for_undo)
+    }
+
+    /// Returns the paths that it is about.
+    pub(crate) async fn apply_reversal(
+        &self,
+        profile: &Profile,
+        needed: Needed,
+        edit: Edit,
+    ) -> Result<PathList, Refusal> {
+        let agent = profile.spec.id;
+        let applied = self.with_checkpoints(profile, needed.location, move |checkpoints| {
+            checkpoints.retain(agent, &needed.commits)?;
+            checkpoints.apply(&edit, agent)
+        });
+        applied.await?.map(PathList::from_iter).map_err(Error::for_undo)
+    }
+
+    /// Brings the checkpoints of an agent that moves here.
+    pub(crate) async fn fetch_checkpoints(&self, route: &Route, agent: &Agent) -> Result<(), PeerError> {
+        let Needed { location, mut commits, .. } = agent.needed_for_undo();
+        commits.sort();
+        commits.dedup();
+        let Some((Location { store: name, .. }, sample)) = location.zip(commits.first().cloned()) else {
+            return Ok(());
+        };
+        let (id, opened, kept) = (agent.id(), name.clone(), commits.clone());
+        let store = self.run(move |object_stores, git| {
+            let store = object_stores.store(git, &opened, &sample)?;
+            object_stores.retain(&opened, id, &kept).map(|()| store)
+        });
+        let store = store.await?;
+        // Some may be gone since a takeover, or all may not fit in one pack.
+        let singly = commits.iter().map(|commit| vec![commit.clone()]);
+        for part in std::iter::once(commits.clone()).chain(singly).collect::<Vec<_>>() {
+            match self.pull(route, Source::Store(name.clone()), &store, part).await {
+                Err(PeerError::Failed(refusal)) => {
+                    tracing::warn!("cannot fetch checkpoints of agent {id}: {refusal}")
+                }
+                pulled => pulled?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An open turn counts as far as it has come.
+fn up_to_now(checkpoints: &mut Checkpoints, mut turns: TurnEdits) -> Result<Vec<Edit>, Error> {
+    if let Some(from) = turns.open {
+        turns.edits.push(Edit { to: checkpoints.capture(Some(&from))?.commit, from });
+    }
+    Ok(turns.edits)
+}

@@ -1,0 +1,185 @@
+use super::*;
+
+const STATE: &str = "print(x, len(big), big[0], open('f').read())";
+
+/// Turns 2 to 4 each set a small value, a large one and a file to their number.
+fn three_turns(stage: &Stage) {
+    obedient_lead(stage, &[]);
+    for number in 2..=4 {
+        turn(stage, &format!("x = {number}; big = bytes([x]) * 2_000_000 + b'{number}'; open('f', 'w').write('{number}'); # edit-{number}")).ok();
+    }
+}
+
+#[test]
+fn undo_and_redo_move_files_variables_and_conversation_together_through_a_restart_and_a_compaction() {
+    let stage = Stage::new();
+    three_turns(&stage);
+    stage.ok(&["command", "lead", "/compact"]);
+    let spent = stage.agent("lead")["usage"].clone();
+    stage.kill_keeper();
+
+    stage
+        .ok(&["undo", "lead"])
+        .has("Undid turn 4: 1 file (`f`)")
+        .has("ignored files, commits, and effects outside");
+    stage.ok(&["undo", "lead"]).has("turn 3");
+    assert_eq!(stage.exec("lead", STATE), "2 2000001 2 2");
+    stage.ok(&["redo", "lead"]).has("Redid turn 3");
+    assert_eq!(stage.agent("lead")["usage"], spent);
+    assert_eq!(turn(&stage, STATE).ok(), "3 2000001 3 3");
+    stage.model.last("lead").heard().has("edit-3").lacks("edit-4").lacks("after the last save");
+    stage.run(&["redo", "lead"]).fails(1).has("nothing to redo");
+    stage.ok(&["log", "lead"]).has("edit-4").has("Undid turn 4");
+
+    stage.ok(&["undo", "lead", "--to", "2"]).has("turns 2 to 5");
+    assert_eq!(turn(&stage, "import os; print('x' in dir(), os.listdir())").ok(), "False []");
+    stage.model.last("lead").heard().lacks("edit-").lacks("kernel");
+
+    stage.ok(&["command", "lead", "/export all.jsonl"]);
+    stage.ok(&["-p", "--resume", "all.jsonl", "hello"]);
+    stage.model.last("lead").heard().has("listdir").lacks("edit-");
+}
+
+#[test]
+fn files_and_conversation_can_be_undone_apart_and_the_model_is_told() {
+    let stage = Stage::new();
+    three_turns(&stage);
+    stage.ok(&["undo", "lead", "--files-only"]);
+    assert_eq!(turn(&stage, STATE).ok(), "4 2000001 4 3");
+    stage.model.last("lead").heard().has("edit-4").has("The user undid your changes to `f`");
+
+    stage.ok(&["command", "lead", "/undo --conversation-only --to=3"]);
+    assert_eq!(turn(&stage, STATE).ok(), "2 2000001 2 3");
+    stage.model.last("lead").heard().lacks("edit-3").has("What you did to files in them stays");
+    stage.ok(&["turns", "lead"]).has("(conversation undone)").has("(undone)");
+}
+
+#[test]
+fn the_users_later_edits_stay_and_a_conflict_changes_nothing() {
+    let stage = Stage::new();
+    shell(&stage, "seq 9 > a");
+    stage.commit_work();
+    obedient_lead(&stage, &[]);
+    turn(&stage, "job = bash('sleep 600', service=True)\n!sed -i s/1/agent/ a; touch b; git -c user.name=A -c user.email=a@b commit -qam step").ok();
+    shell(&stage, "sed -i 's/agent/mine/; s/9/user/' a");
+    stage.run(&["undo", "lead"]).fails(1).has("conflict with it in a,");
+    assert!(stage.work.join("b").exists());
+    assert_eq!(stage.exec("lead", "job.running"), "True");
+
+    shell(&stage, "sed -i s/mine/agent/ a");
+    stage.ok(&["undo", "lead"]).has("moved HEAD").has("Stopped 1 job");
+    assert_eq!(shell(&stage, "echo $(ls; cat a)"), "a 1 2 3 4 5 6 7 8 user");
+}
+
+#[test]
+fn the_children_timers_and_jobs_of_undone_turns_are_stopped_and_wake_nobody() {
+    let stage = Stage::new();
+    obedient_lead(&stage, &[]);
+    let start = |name: &str| {
+        format!(
+            "run: await rlm({name:?}, name={name:?}); bash('sleep 600 # {name}', service=True); await rlm_heartbeat.create({name:?}, interval='1h');"
+        )
+    };
+    stage.model.script("older", [say("done")]);
+    stage.model.script("newer", [cell("!touch by-child"), held("child", say("late answer"))]);
+    stage.send("lead", &start("older"));
+    stage.wait("lead");
+    stage.send("lead", &start("newer"));
+    stage.gates.reached("child");
+    stage.until_listed("lead", "activity", "waiting for 1 child");
+    stage.ok(&["schedule", "add", "lead", "in 1h", "--", "the user's own"]);
+    let requests = stage.model.requests("lead").len();
+
+    stage.ok(&["undo", "lead"]).has("by-child").has("Stopped 1 child, 1 timer and 1 job");
+    stage.run(&["wait", "lead"]).fails(130);
+    assert_eq!(["older", "newer"].map(|name| text(&stage.agent(name)["status"])), ["idle", "stopped"]);
+    stage.ok(&["jobs"]).has("older").lacks("newer");
+    stage.ok(&["command", "lead", "/heartbeats"]).has("older").lacks("newer");
+    stage.ok(&["schedule", "list"]).has("the user's own");
+    assert_eq!((stage.model.requests("lead").len(), stage.work.join("by-child").exists()), (requests, false));
+
+    stage.gates.open("child");
+    stage.ok(&["redo", "lead"]).has("1 job that the undo ended");
+    stage.wait("lead");
+    stage.model.last("lead").news().has("late answer");
+    stage.ok(&["command", "lead", "/heartbeats"]).has("newer");
+    assert!(stage.work.join("by-child").exists());
+}
+
+#[test]
+fn an_agent_at_work_or_a_child_is_not_undone() {
+    let stage = Stage::new();
+    obedient_lead(&stage, &[]);
+    stage.model.script("kid", [say("done")]);
+    stage.send("lead", "run: await rlm('kid', name='kid'); open('f', 'w').close()\n!sleep 600");
+    until("the cell runs", || stage.work.join("f").exists());
+    stage.run(&["undo", "lead"]).fails(1).has("interrupt");
+    stage.run(&["undo", "kid"]).fails(1).has("root");
+    stage.ok(&["diff", "lead", "--stat"]).has("1 file changed");
+
+    stage.ok(&["stop", "lead"]);
+    stage.ok(&["undo", "lead"]);
+    assert!(!stage.work.join("f").exists());
+}
+
+#[test]
+fn a_fork_at_a_turn_has_the_conversation_and_variables_of_its_start() {
+    let stage = Stage::new();
+    three_turns(&stage);
+    stage.ok(&["command", "lead", "/fork --at 4 copy"]).has("from the start of turn 4");
+    assert_eq!(stage.ok(&["-p", "--resume", "copy", &format!("run: {STATE}")]), "3 2000001 3 4");
+    stage.model.last("lead").heard().has("edit-3").lacks("edit-4");
+    assert_eq!(stage.exec("lead", "x"), "4");
+}
+
+#[test]
+fn checkpoints_move_with_their_root_and_hold_in_a_sandbox() {
+    let stage = Stage::new();
+    let (_near, (_far, _node)) = (stage.listen(), stage.join("far"));
+    obedient_lead(&stage, &["--sandbox"]);
+    turn(&stage, "x = 1; open('f', 'w').write('1')").ok();
+    turn(&stage, "x = 2; open('f', 'w').write('2')").ok();
+    stage.ok(&["move", "lead", "--to", "far"]);
+
+    stage.ok(&["diff", "lead", "--turn", "3"]).has("-1\n").has("+2\n");
+    stage.ok(&["undo", "lead"]);
+    assert_eq!(turn(&stage, "print(x, open('f').read())").ok(), "1 1");
+    stage.model.last("lead").heard().has("on node `far`");
+    assert_eq!(read(stage.work.join("f")), "2");
+    stage.ok(&["merge", "lead"]);
+    assert_eq!(read(stage.work.join("f")), "1");
+}
+
+#[test]
+fn an_undo_that_a_kill_cuts_short_is_finished_once() {
+    let stage = Stage::new();
+    let [git, countdown] = ["bin/git", "countdown"].map(|name| stage.root.join(name));
+    let (real, file) = (shell(&stage, "command -v git"), countdown.display());
+    // A stand-in for git, which kills the node at one chosen call.
+    let script = format!(
+        "#!/bin/sh\nif [ -e {file} ]; then n=$(cat {file}); echo $((n - 1)) > {file}; [ $n = 0 ] && rm {file} && kill -9 $PPID && exit; fi\nexec {real} \"$@\"\n"
+    );
+    write(&git, script);
+    shell(&stage, &format!("chmod +x {}", git.display()));
+    let path = format!("{}:{}", stage.root.join("bin").display(), std::env::var("PATH").unwrap());
+    let _keeper = stage.until_serving(Process::start(stage.command(&["serve"]).env("PATH", path)));
+    obedient_lead(&stage, &[]);
+    turn(&stage, "x = 'old'\n!echo old | tee a b > c").ok();
+    turn(&stage, "x = 'new'\n!echo new | tee a b > d; rm c").ok();
+
+    // The keeper gives up on a node that dies too often, so these are a few calls from all parts of the undo.
+    for calls in [3, 14, 27] {
+        write(&countdown, calls.to_string());
+        stage.ok(&["undo", "lead"]).has("Undid turn 3");
+        assert!(!countdown.exists(), "the undo makes no more than {calls} calls");
+        assert_eq!(
+            shell(&stage, "echo $(ls -A; cat *)") + &stage.exec("lead", "x"),
+            "a b c old old old'old'"
+        );
+        stage.ok(&["redo", "lead"]);
+        assert_eq!(
+            shell(&stage, "echo $(ls -A; cat *)") + &stage.exec("lead", "x"),
+            "a b d new new new'new'"
+        );
+    }
+}
