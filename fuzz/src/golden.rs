@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use troupe_net::wire::{Binary, Codec, JsonText};
+use troupe_net::wire::{Codec, JsonText};
 
 use crate::frames::{read_kernel_frames, read_net_frames};
 
@@ -28,11 +28,6 @@ pub fn bodies(name: &str) -> Vec<Vec<u8>> {
 /// What a node or a client reads from a stream.
 pub fn client_frames<T: DeserializeOwned>(name: &str) -> Vec<T> {
     net_frames::<JsonText, T>(name)
-}
-
-/// What a node reads from a peer's stream.
-pub fn peer_frames<T: DeserializeOwned>(name: &str) -> Vec<T> {
-    net_frames::<Binary, T>(name)
 }
 
 /// What a node reads from the stream of a kernel or a template.

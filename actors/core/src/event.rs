@@ -343,6 +343,11 @@ pub enum Event {
         changed: Option<(u64, Stat)>,
         warning: Option<String>,
     },
+    /// The child's merge base has moved by this edit.
+    ChildMerged {
+        child: AgentId,
+        edit: Edit,
+    },
     UndoBegan {
         undo: Box<crate::Undo>,
     },

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io,
-    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink},
     path::{Path, PathBuf},
 };
 
@@ -16,6 +16,7 @@ use crate::{
     error::At,
     git::{as_path, fields, joined},
     listing::{is_folder, parents, stays_inside},
+    modes::Modes,
     view::View,
 };
 
@@ -108,7 +109,7 @@ impl<'a> Plan<'a> {
 
     /// Writes all new versions to temporary files first, so a full disk changes nothing. Removes the folders
     /// that become empty, except `cwd`. The view's index must be up to date.
-    pub(crate) fn apply(&self, cwd: &Path) -> Result<(), Error> {
+    pub(crate) fn apply(&self, cwd: &Path, modes: &Modes) -> Result<(), Error> {
         if self.changes.is_empty() {
             return Ok(());
         }
@@ -117,7 +118,7 @@ impl<'a> Plan<'a> {
         for folder in &folders {
             rustix::fs::access(folder, Access::WRITE_OK).map_err(Into::into).at(folder)?;
         }
-        let temp_files = self.write_temp_files()?;
+        let temp_files = self.write_temp_files(modes)?;
         let edited = self.view.run(&["diff-files", "--name-only", "-z"]).bytes()?;
         let edited = fields(&edited).map(as_path).filter(|path| self.changes.contains_key(*path));
         if let Some(path) = edited.chain(self.obstacles()).next() {
@@ -132,7 +133,15 @@ impl<'a> Plan<'a> {
             if is_folder(&target) {
                 remove_empty_folders(&target).at(&target)?;
             }
-            fs::create_dir_all(target.parent().unwrap_or(top)).at(&target)?;
+            for folder in parents(path)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .rev()
+                .filter(|folder| !is_folder(&top.join(folder)))
+            {
+                let mode = modes.get(folder).map_or(0o777, |mode| mode | 0o700);
+                fs::DirBuilder::new().mode(mode).create(top.join(folder)).at(&target)?;
+            }
             fs::rename(temp_file, &target).at(&target)?;
         }
         for path in self.paths_to(|change| change == Change::Delete) {
@@ -150,7 +159,7 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn write_temp_files(&self) -> Result<Vec<(&Path, PathBuf)>, Error> {
+    fn write_temp_files(&self, modes: &Modes) -> Result<Vec<(&Path, PathBuf)>, Error> {
         let repository = &self.view.repository;
         let staging = repository.path.join("merging");
         let _ = fs::remove_dir_all(&staging);
@@ -167,7 +176,9 @@ impl<'a> Plan<'a> {
             let temp_file = |(number, path)| {
                 let temp_file = self.folder_of(path).join(format!("{TEMP_PREFIX}{number}"));
                 let target = self.view.top.join(path);
-                copy_for(&files.join(path), &temp_file, &target).at(&target).map(|()| (path, temp_file))
+                copy_for(&files.join(path), &temp_file, &target, modes.get(path).copied())
+                    .at(&target)
+                    .map(|()| (path, temp_file))
             };
             written().enumerate().map(temp_file).collect()
         };
@@ -192,15 +203,15 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Copies and syncs `source`, with the owner and mode of `target`. Only the executable bits come from `source`.
-fn copy_for(source: &Path, copy: &Path, target: &Path) -> io::Result<()> {
+/// Copies and syncs `source`, with the owner and mode that `target` has or last had. Only the executable bits come from `source`.
+fn copy_for(source: &Path, copy: &Path, target: &Path, private_mode: Option<u32>) -> io::Result<()> {
     let new = fs::symlink_metadata(source)?;
     if new.is_symlink() {
         return symlink(fs::read_link(source)?, copy);
     }
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(copy)?;
     io::copy(&mut File::open(source)?, &mut file)?;
-    let mut mode = new.mode();
+    let mut mode = private_mode.map_or(new.mode(), |mode| mode & 0o666 | new.mode() & 0o100);
     if let Some(old) = fs::symlink_metadata(target).ok().filter(fs::Metadata::is_file) {
         // Only root may change the owner, so fall back to changing just the group.
         let _ =

@@ -9,7 +9,14 @@ use std::{
 
 use troupe_protocol::workspace::{Changes, Edit, ObjectId};
 
-use crate::{Error, Project, Worktree, diff, pack, store::STRICT, worktree::START};
+use crate::{
+    Error, Project, Worktree, diff,
+    git::{as_path, fields},
+    ignored::holds_any,
+    pack,
+    store::STRICT,
+    worktree::START,
+};
 
 impl Worktree {
     /// From `head`, the user's commit, to the agent's last with one more for what it has not committed. Changes that
@@ -27,6 +34,13 @@ impl Worktree {
             [Edit { from: start, to: changes.now.clone() }, Edit { from: head.clone(), to: last.clone() }]
         {
             paths.extend(diff::entries(&self.own, &edit)?.into_keys());
+        }
+
+        let listed = self.own.run(&["ls-tree", "-r", "-z", last.as_str()]).bytes()?;
+        let submodules = fields(&listed)
+            .filter_map(|entry| entry.strip_prefix(b"160000 ")?.splitn(2, |&byte| byte == b'\t').nth(1));
+        if let Some(submodule) = submodules.map(as_path).find(|submodule| holds_any(&paths, submodule)) {
+            return Err(Error::InSubmodule(submodule.to_owned()));
         }
 
         // In the agent's own repository, so that line ends are converted as `.gitattributes` asks.
@@ -56,6 +70,9 @@ impl Project {
     /// Fails unless `name` can be a new branch of the user's repository.
     pub fn check_branch(&self, name: &str) -> Result<(), Error> {
         let origin = self.origin.as_ref().ok_or_else(|| Error::NoRepository(self.view.top.clone()))?;
+        if origin.git.run(&self.view.top, &["rev-parse", "--verify", "HEAD"]).done().is_err() {
+            return Err(Error::NoRepository(self.view.top.clone()));
+        }
         let full = format!("refs/heads/{name}");
         if name.starts_with('-') || name == "HEAD" || origin.run(&["check-ref-format", &full]).done().is_err()
         {

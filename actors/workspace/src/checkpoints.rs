@@ -1,4 +1,4 @@
-//! A project's files at the start and the end of each turn, and the diffs and undos that follow from them.
+//! A project's files at the start and the end of each turn, and the diffs that follow from them.
 
 use std::{
     collections::BTreeSet,
@@ -12,8 +12,8 @@ use std::{
 use rustix::fs::Access;
 use troupe_protocol::{
     AgentId,
-    changes::{Diff, OnConflict, Stat},
-    workspace::{Capture, Changes, Edit, Location, ObjectId},
+    changes::{Diff, Stat},
+    workspace::{Capture, Edit, Location, ObjectId},
 };
 
 use crate::{
@@ -27,7 +27,7 @@ use crate::{
 
 /// It remembers the last capture, so that the next reads only what has changed.
 pub struct Checkpoints {
-    project: Project,
+    pub(crate) project: Project,
     /// With an index of its own, which merges leave alone.
     view: View,
     hidden: Vec<PathBuf>,
@@ -103,6 +103,9 @@ impl Checkpoints {
         for path in unreadable {
             scan.files.remove(&path);
             scan.ignored.insert(path);
+        }
+        if last.as_ref().is_none_or(|last| last.scan.private != scan.private) {
+            self.project.note_modes(&scan)?;
         }
         let commit = match last {
             Some(last)
@@ -245,40 +248,7 @@ impl Checkpoints {
         Ok(combined)
     }
 
-    /// The one edit that makes all of these, in order, on the folder as it is now. It changes no file.
-    pub fn plan(&self, edits: &[Edit]) -> Result<Edit, Error> {
-        self.require(edits)?;
-        let (project, view) = (&self.project, &self.project.view);
-        let (_lock, mut known) = (project.store.lock()?, Vec::new());
-        for edit in edits {
-            known.extend(diff::entries(&view.repository, edit)?.into_keys());
-        }
-        let from = view.commit(&view.files(known)?)?;
-        let mut to = from.clone();
-        for edit in edits {
-            let merged = three_way::merge(view, &to, edit)?;
-            let conflicts = project.named(merged.conflicts().iter().map(PathBuf::as_path));
-            to = if conflicts.is_empty() { merged.commit } else { return Err(Error::Conflict(conflicts)) };
-        }
-        let edit = Edit { from, to };
-        project.plan(&edit)?;
-        [&edit.from, &edit.to].into_iter().try_for_each(|commit| project.store.keep(commit))?;
-        Ok(edit)
-    }
-
-    /// Makes a planned edit, unless it has been made. Returns the paths that it is about.
-    pub fn apply(&self, edit: &Edit, agent: AgentId) -> Result<Vec<String>, Error> {
-        let changes = Changes {
-            base: edit.from.clone(),
-            now: edit.to.clone(),
-            folder: self.location().folder,
-            spawned_in: None,
-        };
-        self.project.merge(&changes, OnConflict::Refuse, agent)?;
-        Ok(self.project.named(diff::entries(&self.view.repository, edit)?.keys().map(PathBuf::as_path)))
-    }
-
-    fn require(&self, edits: &[Edit]) -> Result<(), Error> {
+    pub(crate) fn require(&self, edits: &[Edit]) -> Result<(), Error> {
         let is_whole =
             edits.iter().flat_map(|edit| [&edit.from, &edit.to]).all(|commit| self.project.store.has(commit));
         if is_whole { Ok(()) } else { Err(Error::NoCheckpoint) }

@@ -55,10 +55,12 @@ pub enum Error {
     Unchanged(String),
     #[error("the checkpoints of those turns are not on this node: a takeover does not bring them along")]
     NoCheckpoint,
-    #[error("{} is not in a git repository, so it cannot get a branch. Merge without --branch.", .0.display())]
+    #[error("{} is not in a git repository with a commit, so it cannot get a branch. Merge without --branch.", .0.display())]
     NoRepository(PathBuf),
     #[error("there is a branch {0:?} already. Choose another name, or delete that one.")]
     BranchExists(String),
+    #[error("the agent changed the submodule {}, which a branch cannot hold. Merge without --branch.", .0.display())]
+    InSubmodule(PathBuf),
     #[error("{} changed during the merge, so nothing was merged. Merge again.", .0.display())]
     Edited(PathBuf),
     #[error("{0}")]
@@ -127,6 +129,7 @@ impl From<Error> for Refusal {
             | Error::Include(_)
             | Error::Unchanged(_)
             | Error::NoRepository(_)
+            | Error::InSubmodule(_)
             | Error::BranchExists(_) => RefusalKind::Usage,
             Error::UnknownPack => RefusalKind::Version,
             Error::Missing(_) | Error::NoCheckpoint => RefusalKind::NotFound,

@@ -20,6 +20,7 @@ use crate::{
 
 const INCLUDE_FILE: &str = ".worktreeinclude";
 const INCLUDE_BYTES: u64 = 64 * 1024;
+const EXTRA_RULES: usize = 1_000;
 /// Not worth a checkpoint, or reporting as left behind.
 pub(crate) const CACHES: [&str; 5] =
     ["__pycache__", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
@@ -90,8 +91,12 @@ pub(crate) fn check_out(view: &View, own: &Repository, commit: &ObjectId) -> Res
     // The rule that ignored a file may be in `.git/info/exclude` or the global file, and those are not copied.
     let included: BTreeSet<PathBuf> = listing::of_commit(own, commit)?.into_iter().collect();
     let untracked = listing::list(own, &view.top, &["ls-files", "-z", "--others", "--exclude-standard"])?;
-    let rules: Vec<u8> =
-        fields(&untracked).map(as_path).filter(|path| included.contains(*path)).flat_map(rule_for).collect();
+    // The agent may also rewrite `.gitignore`. Each rule slows git down, so only the shallowest files are safe from that.
+    let mut shallowest: Vec<&Path> = included.iter().map(PathBuf::as_path).collect();
+    shallowest.sort_by_key(|path| path.components().count());
+    let unignored = fields(&untracked).map(as_path).filter(|path| included.contains(*path));
+    let named: BTreeSet<&Path> = unignored.chain(shallowest.into_iter().take(EXTRA_RULES)).collect();
+    let rules: Vec<u8> = named.into_iter().flat_map(rule_for).collect();
     let info = own.path.join("info");
     fs::create_dir_all(&info).and_then(|()| fs::write(info.join("exclude"), rules)).at(&info)
 }

@@ -17,9 +17,11 @@ mod git;
 mod ignored;
 mod listing;
 mod merge;
+mod modes;
 mod object_stores;
 mod pack;
 mod project;
+mod reversal;
 mod scan;
 mod status;
 mod store;
@@ -37,6 +39,7 @@ pub use crate::{
     merge::MergeIntent,
     object_stores::ObjectStores,
     project::Project,
+    reversal::{Reversal, Turn},
     status::{Status, status},
     store::Store,
     worktree::Worktree,

@@ -93,7 +93,7 @@ impl Project {
         };
         let record = serde_json::to_string(&intent).map_err(std::io::Error::other).at(&intent.cwd)?;
         self.store.replace(&self.intent_file(), &record)?;
-        let written = plan.apply(&intent.cwd);
+        let written = plan.apply(&intent.cwd, &self.private_modes());
         // If the reversal fails too, the record stays, and the next start of the node finishes the merge.
         if written.is_ok() || self.apply_unless_edited(&intent.to, &intent.from).is_ok() {
             fs::remove_file(self.intent_file()).at(&self.intent_file())?;
@@ -107,7 +107,7 @@ impl Project {
         plan.remove_temp_files();
         let now = self.view.commit_since(from)?;
         plan.exclude(&Plan::between(&self.view, from, &now)?);
-        plan.apply(&self.cwd()).inspect_err(|_| plan.remove_temp_files())
+        plan.apply(&self.cwd(), &self.private_modes()).inspect_err(|_| plan.remove_temp_files())
     }
 
     pub(crate) fn named<'a>(&self, paths: impl Iterator<Item = &'a Path>) -> Vec<String> {

@@ -49,6 +49,8 @@ pub(crate) struct Scan {
     pub(crate) files: HashMap<OsString, Stamp>,
     /// What was left out. A folder stands for all that is in it.
     pub(crate) ignored: BTreeSet<OsString>,
+    /// The modes of the files and folders that other users cannot read.
+    pub(crate) private: HashMap<OsString, u32>,
     bytes: u64,
     largest: (u64, PathBuf),
 }
@@ -96,6 +98,7 @@ impl Scan {
                 if CACHES.iter().any(|cache| name == cache) || is_ignored(&rules, &path, is_folder) {
                     scan.ignored.insert(path.into());
                 } else if is_folder {
+                    entry.metadata().iter().for_each(|found| scan.note_mode(&path, found));
                     folders.extend((!hidden.contains(&path)).then(|| (path, rules.clone())));
                 } else if let Ok(file) = entry.metadata() {
                     scan.add(top, path, &file, now)?;
@@ -103,6 +106,12 @@ impl Scan {
             }
         }
         Ok(scan)
+    }
+
+    fn note_mode(&mut self, path: &Path, file: &Metadata) {
+        if file.mode() & 0o004 == 0 {
+            self.private.insert(path.into(), file.mode() & 0o777);
+        }
     }
 
     pub(crate) fn add(
@@ -119,6 +128,7 @@ impl Scan {
         if file.len() > self.largest.0 {
             self.largest = (file.len(), path.clone());
         }
+        self.note_mode(&path, file);
         self.files.insert(path.into(), Stamp::new(file, now));
         match self.bytes {
             _ if self.files.len() > TREE_FILES => Err(Error::TooManyFiles { top: top.to_owned() }),
@@ -136,7 +146,11 @@ fn rules_in(folder: &Path, file: &Path) -> Option<Arc<Gitignore>> {
     // Reading a pipe would never end.
     let bytes = file.is_file().then(|| fs::read(file).ok()).flatten()?;
     for line in troupe_protocol::text::decode(&bytes).text.lines() {
-        let _ = builder.add_line(None, line);
+        // Unlike git, this library would expand braces.
+        let _ = builder.add_line(
+            None,
+            &line.replace(r"\{", "{").replace(r"\}", "}").replace('{', r"\{").replace('}', r"\}"),
+        );
     }
     builder.build().ok().filter(|rules| !rules.is_empty()).map(Arc::new)
 }

@@ -119,6 +119,7 @@ pub(crate) async fn json(local: &LocalHome, options: Root) -> Result {
         }
     }));
     if is_wanted && let Some(ended) = interrupts.race(&mut printing).await {
+        wait::print_recap(&mut Connection::unconnected(local), root.id).await;
         return ended;
     }
 

@@ -47,10 +47,15 @@ pub(super) async fn print_answer(node: &mut Connection<'_>, agent: &AgentInfo, n
     let now = found.ok().and_then(Result::ok);
     now.iter().for_each(|now| warnings.show(now));
     let printed = print_outcome(agent, now, outcome, needs_answer);
-    if let Ok(Ok(recap)) = timeout(RECAP_TIMEOUT, node.recap(agent.id)).await {
+    print_recap(node, agent.id).await;
+    printed
+}
+
+/// What the work changed, and what waits to be merged.
+pub(crate) async fn print_recap(node: &mut Connection<'_>, agent: troupe_protocol::AgentId) {
+    if let Ok(Ok(recap)) = timeout(RECAP_TIMEOUT, node.recap(agent)).await {
         recap.lines().for_each(terminal::note);
     }
-    printed
 }
 
 fn print_outcome(agent: &AgentInfo, now: Option<AgentInfo>, outcome: Outcome, needs_answer: bool) -> Result {

@@ -8,7 +8,7 @@ fn a_root_on_another_node_is_marked_until_its_work_is_merged_where_it_came_from(
     stage.commit_work();
     obedient_lead(&stage, &["--node", "far", "--cwd", "sub"]);
     let said = turn(&stage, "!echo agent | tee ../log a > b").remarks();
-    assert!(said.trim().ends_with("`troupe merge lead` brings them home"), "{said}");
+    assert!(said.trim().ends_with("`troupe merge lead` takes them"), "{said}");
     stage.run(&["wait", "lead"]).remarks().has("troupe merge lead");
     stage.ok(&["list"]).has("[3 files to merge]");
     far.run(&["merge", "lead"]).fails(2).has("node near");
@@ -109,4 +109,20 @@ fn a_child_hands_over_what_it_did_in_the_folder_that_its_parent_left() {
             r"(['second', 'third'], 'after\n')"
         );
     }
+}
+
+#[test]
+fn a_sandboxed_copy_of_a_copy_in_a_subfolder_comes_home_as_a_branch_and_its_root_as_files() {
+    let stage = Stage::new();
+    shell(&stage, "mkdir sub; touch top sub/a");
+    stage.commit_work();
+    obedient_lead(&stage, &["--sandbox", "--worktree", "--cwd", "sub"]);
+    stage.exec(
+        "lead",
+        "await (await rlm('kid', name='kid', workspace='worktree')).result()\n!echo lead > ../top",
+    );
+    stage.exec("kid", "!touch by-kid");
+    stage.ok(&["merge", "kid", "--branch", "topic"]);
+    stage.ok(&["merge", "lead"]);
+    assert_eq!(shell(&stage, "echo $(git diff --name-only HEAD topic; cat top)"), "sub/by-kid lead");
 }

@@ -91,7 +91,7 @@ fn the_children_timers_and_jobs_of_undone_turns_are_stopped_and_wake_nobody() {
     let requests = stage.model.requests("lead").len();
 
     stage.ok(&["undo", "lead"]).has("by-child").has("Stopped 1 child, 1 timer and 1 job");
-    stage.run(&["wait", "lead"]).fails(130);
+    stage.until_listed("lead", "settled", true);
     assert_eq!(["older", "newer"].map(|name| text(&stage.agent(name)["status"])), ["idle", "stopped"]);
     stage.ok(&["jobs"]).has("older").lacks("newer");
     stage.ok(&["command", "lead", "/heartbeats"]).has("older").lacks("newer");
@@ -182,4 +182,52 @@ fn an_undo_that_a_kill_cuts_short_is_finished_once() {
             "a b d new new new'new'"
         );
     }
+}
+
+#[test]
+fn an_undo_keeps_a_file_that_was_moved_in_and_brings_private_ones_back_private() {
+    let stage = Stage::new();
+    shell(
+        &stage,
+        "echo data > .gitignore; mkdir data; mkdir -m 700 keys; echo 1 > data/set; echo 2 > keys/id; chmod 600 keys/id; seq 9 > old",
+    );
+    obedient_lead(&stage, &[]);
+    turn(&stage, "!mv data dataset; mv old new; rm -r keys").ok();
+    stage.run(&["undo", "lead"]).remarks().has("`dataset/set`");
+    assert_eq!(
+        shell(&stage, "echo $(ls; cat dataset/set; ls -ld keys keys/id | cut -c1-10)"),
+        "dataset keys old 1 drwx------ -rw-------"
+    );
+}
+
+#[test]
+fn a_job_that_keeps_writing_neither_blocks_an_undo_nor_makes_the_users_edits_the_agents() {
+    let stage = Stage::new();
+    obedient_lead(&stage, &[]);
+    stage.send("lead", "run: bash('while :; do echo x >> log; sleep .01; done')\n!touch own; until [ -e log ]; do sleep .01; done");
+    until("the turn is counted", || {
+        stage.run(&["turns", "lead", "--json"]).json()[1]["changes"]["files"] == 2
+    });
+    let logged = read(stage.work.join("log"));
+    until("the job writes more", || read(stage.work.join("log")) != logged);
+    write(stage.work.join("mine"), "x");
+    stage.ok(&["undo", "lead"]).has("Stopped 1 job");
+    assert_eq!(shell(&stage, "echo $(ls)"), "log mine");
+}
+
+#[test]
+fn an_undo_of_a_merge_leaves_the_childs_work_waiting_again() {
+    let stage = Stage::new();
+    obedient_lead(&stage, &[]);
+    stage.model.script("kid", [cell("!touch by-kid"), say("done")]);
+    turn(&stage, "kid = await rlm('kid', name='kid', workspace='worktree'); await kid.result()").ok();
+    turn(&stage, "await kid.merge()").ok();
+    for (command, unmerged) in [("undo", 1), ("redo", 0), ("undo", 1)] {
+        stage.ok(&[command, "lead"]);
+        assert_eq!(
+            (&stage.agent("kid")["unmerged"], stage.work.join("by-kid").exists()),
+            (&json!(unmerged), unmerged == 0)
+        );
+    }
+    assert_eq!(turn(&stage, "await kid.merge()").ok(), "['by-kid']");
 }

@@ -1,7 +1,7 @@
 //! The stored frames go through the readers that real connections use, and lose nothing.
 
 use serde::{Serialize, de::DeserializeOwned};
-use troupe_fuzz::golden::{self, assert_covers, client_frames, kernel_frames, peer_frames};
+use troupe_fuzz::golden::{self, assert_covers, client_frames, kernel_frames};
 use troupe_net::{
     Invite,
     wire::{Binary, Codec},
@@ -32,7 +32,15 @@ fn check_json<T: Serialize>(read: fn(&str) -> Vec<T>, name: &str, count: usize) 
 #[track_caller]
 fn check_binary<T: Serialize + DeserializeOwned>(name: &str, count: usize) {
     let known = String::from_utf8(golden::file(&format!("frames/{name}.jsonl"))).unwrap();
-    check(&peer_frames::<T>(name), &json_lines(&known), count);
+    // Version 3 has changed these, and links to no node that sends the old ones.
+    let is_kept = |known: &Value| {
+        ["Vitals", "Luggage", "Patch"].iter().all(|kind| known.get(kind).is_none())
+            && known["Workspace"]["question"] != "changes"
+    };
+    let kept = golden::bodies(name).into_iter().zip(json_lines(&known)).filter(|(_, known)| is_kept(known));
+    let (found, known): (Vec<T>, Vec<_>) =
+        kept.map(|(body, known)| (Binary::decode(&body).unwrap(), known)).unzip();
+    check(&found, &known, count);
 }
 
 #[test]
@@ -61,14 +69,8 @@ fn peer_frames_keep_their_meaning() {
     check_binary::<peer::Offer>("peer-offer", 1);
     check_binary::<peer::Hello>("peer-hellos", 2);
     check_binary::<peer::Welcome>("peer-welcomes", 3);
-    // Version 3 has changed these two, and links to no node that sends the old ones.
-    let is_kept = |known: &Value| known.get("Vitals").or(known.get("Luggage")).is_none();
-    let known = json_lines(&String::from_utf8(golden::file("frames/peer-requests.jsonl")).unwrap());
-    let (bodies, known): (Vec<_>, Vec<_>) =
-        golden::bodies("peer-requests").into_iter().zip(known).filter(|(_, known)| is_kept(known)).unzip();
-    let found: Vec<peer::PeerRequest> = bodies.iter().map(|body| Binary::decode(body).unwrap()).collect();
-    check(&found, &known, 27);
-    check_binary::<peer::PeerReply>("peer-replies", 23);
+    check_binary::<peer::PeerRequest>("peer-requests", 26);
+    check_binary::<peer::PeerReply>("peer-replies", 22);
 }
 
 #[test]

@@ -60,28 +60,24 @@ impl Edit {
     }
 }
 
-/// Where an agent's worktree came from.
+/// Where an agent's worktree came from. With neither `parent` nor `folder`, it works in the user's own folder.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
-    pub target: Target,
+    /// Set if it has a copy of this agent's copy.
+    pub parent: Option<AgentId>,
+    /// What it is a copy of, directly or not.
+    pub folder: Option<UserFolder>,
     /// See [`Changes::spawned_in`].
     pub spawned_in: Option<String>,
 }
 
-/// Where a user's merge puts an agent's changes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    /// It works in the user's own folder.
-    InPlace,
-    /// It has a copy of this agent's copy.
-    Parent(AgentId),
-    Folder {
-        node: NodeId,
-        top: String,
-        folder: String,
-        is_sandboxed: bool,
-    },
+pub struct UserFolder {
+    pub node: NodeId,
+    pub top: String,
+    /// The working folder, relative to `top`.
+    pub folder: String,
+    pub is_sandboxed: bool,
 }
 
 /// Commits that a store lacks, and what it has, which need not be sent.

@@ -276,6 +276,7 @@ impl Agent {
 
             Event::CheckpointMade { .. }
             | Event::CaptureBegan
+            | Event::ChildMerged { .. }
             | Event::Captured { .. }
             | Event::UndoBegan { .. }
             | Event::UndoPlanned { .. }

@@ -1,12 +1,13 @@
 //! A root's checkpoints: where each of its turns began, and what its folder held before and after.
 //!
-//! A turn stays open, and changes count as its own, for as long as its jobs or children work in the folder.
+//! A turn stays open, and changes count as its own, for as long as its children work in the folder. A job
+//! does not keep it open: the user goes on editing while tests run, and an undo would take those edits.
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
-    Refusal, RefusalKind, Timestamp,
+    AgentId, Refusal, RefusalKind, Timestamp,
     changes::{Stat, TurnInfo, UndoScope},
     mail::{LetterKind, Sender},
     workspace::{Capture, Edit, Location, ObjectId},
@@ -45,6 +46,8 @@ pub(crate) struct Checkpoint {
     pub(crate) first_cell: Option<u64>,
     pub(crate) last_timer: u64,
     pub(crate) files: Files,
+    /// How it moved the merge base of each child that it merged.
+    pub(crate) merges: Vec<(AgentId, Edit)>,
     pub(crate) are_files_undone: bool,
     pub(crate) is_conversation_undone: bool,
 }
@@ -99,6 +102,8 @@ pub struct TurnEdits {
     pub edits: Vec<Edit>,
     /// The start of the last of them, if that is still open.
     pub open: Option<ObjectId>,
+    /// When each of those turns began, the open one too.
+    pub began: Vec<Timestamp>,
     /// The turns whose changes are not known.
     pub unknown: Vec<u64>,
     /// Set if no more than one of them changed files.
@@ -212,6 +217,11 @@ impl Agent {
             Event::TurnEnded { .. } | Event::Halted { .. } if self.turn.is_some() => {
                 checkpoints.close_if_untouched()
             }
+            Event::ChildMerged { child, edit } if self.turn.is_some() => checkpoints
+                .turns
+                .back_mut()
+                .into_iter()
+                .for_each(|turn| turn.merges.push((*child, edit.clone()))),
             Event::Woke => checkpoints.warning = None,
             _ => {}
         }
@@ -275,10 +285,12 @@ impl Agent {
         for turn in self.checkpoints.turns.iter().filter(|turn| is_wanted(turn)) {
             match (&turn.files, &self.checkpoints.open) {
                 (Files::Changed { before, after, stat }, _) => {
+                    found.began.push(turn.at);
                     found.stat = Some(*stat).filter(|_| found.edits.is_empty());
                     found.edits.push(Edit { from: before.commit.clone(), to: after.commit.clone() });
                 }
                 (Files::Pending, Some((number, before))) if *number == turn.number => {
+                    found.began.push(turn.at);
                     found.open = Some(before.commit.clone());
                 }
                 (Files::Unknown, _) => found.unknown.push(turn.number),
@@ -300,9 +312,8 @@ impl Agent {
         })
     }
 
-    /// Its jobs or its children may be writing to its folder.
+    /// Its children may be writing to its folder.
     pub(crate) fn shares_its_folder(&self) -> bool {
-        self.life == Life::Active
-            && (self.jobs.tasks().next().is_some() || self.children.has_unsettled_sharer())
+        self.life == Life::Active && self.children.has_unsettled_sharer()
     }
 }

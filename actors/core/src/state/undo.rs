@@ -72,6 +72,13 @@ pub struct Rewind {
     has_variables: bool,
 }
 
+impl Undo {
+    /// Its turns' jobs or children may have written to the folder since those turns ended.
+    pub fn has_writers(&self) -> bool {
+        !(self.is_redo || (self.jobs.is_empty() && self.children.is_empty()))
+    }
+}
+
 impl Agent {
     pub(super) fn apply_to_undos(&mut self, event: &Event) {
         match event {
@@ -215,6 +222,17 @@ impl Agent {
             .edits
             .extend(self.undos.done.last().filter(|_| undo.is_redo).and_then(|undone| undone.edit.clone()));
         found
+    }
+
+    /// How an undo or a redo is to move the merge bases of children, in order.
+    pub fn merges_to_reverse(&self, undo: &Undo) -> Vec<(AgentId, Edit)> {
+        let turns = self.checkpoints.turns.iter().filter(|turn| undo.files_of.contains(&turn.number));
+        let merges = turns.flat_map(|turn| turn.merges.iter().cloned());
+        if undo.is_redo {
+            merges.collect()
+        } else {
+            merges.rev().map(|(child, edit)| (child, edit.reversed())).collect()
+        }
     }
 
     pub(crate) fn rewind_to(&self, past: &Self, has_variables: bool) -> Rewind {

@@ -1,10 +1,11 @@
 //! Decides when a root's folder is captured, and records what the runtime finds.
 
 use troupe_protocol::{
+    AgentId,
     agent::PathList,
     changes::Stat,
     mail::{LetterKind, Sender},
-    workspace::Capture,
+    workspace::{Capture, Edit},
 };
 
 use super::Step;
@@ -67,6 +68,13 @@ impl Step<'_> {
                 }
             }
         });
+    }
+
+    /// So that an undo of this turn leaves the child's work unmerged again.
+    pub fn note_merge(&mut self, child: AgentId, edit: Edit) {
+        if self.require_alive().is_ok() && self.agent.parent().is_none() {
+            self.emit(Event::ChildMerged { child, edit });
+        }
     }
 
     /// Something other than the agent has changed its worktree, or merged it.

@@ -16,6 +16,7 @@ pub(crate) mod timers;
 pub(crate) mod tree;
 mod waits;
 mod worker;
+pub(crate) mod worktree;
 
 pub(crate) use self::{
     exec::ExecEvent,

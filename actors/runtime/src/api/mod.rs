@@ -8,4 +8,3 @@ pub(crate) mod peer;
 pub(crate) mod requests;
 mod slash;
 pub(crate) mod socket;
-mod worktree;

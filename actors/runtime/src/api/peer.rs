@@ -137,7 +137,7 @@ impl PeerApi {
                     } else {
                         None
                     };
-                    super::worktree::note(&api.agents, agent, synced).await;
+                    crate::agents::worktree::note(&api.agents, agent, synced).await;
                 }
                 return Ok(reply);
             }

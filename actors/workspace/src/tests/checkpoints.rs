@@ -3,7 +3,7 @@ use std::time::Duration;
 use troupe_protocol::{AgentId, changes::Stat, workspace::Edit};
 
 use super::*;
-use crate::Checkpoints;
+use crate::{Checkpoints, Turn};
 
 const AGENT: AgentId = AgentId(1);
 
@@ -20,8 +20,14 @@ fn turn(checkpoints: &mut Checkpoints, work: impl FnOnce()) -> Edit {
     Edit { to: checkpoints.capture(Some(&from)).unwrap().commit, from }
 }
 
-fn make(checkpoints: &Checkpoints, edits: &[Edit]) -> Result<Edit, Error> {
-    let edit = checkpoints.plan(edits)?;
+/// Reverses these turns, which come oldest first.
+fn undo(checkpoints: &mut Checkpoints, edits: &[Edit]) -> Result<Edit, Error> {
+    let turn = |edit: &Edit| Turn {
+        from: edit.from.clone(),
+        to: Some(edit.to.clone()),
+        began: std::time::UNIX_EPOCH,
+    };
+    let edit = checkpoints.plan(&edits.iter().map(turn).collect::<Vec<_>>(), false)?.edit;
     checkpoints.apply(&edit, AGENT).map(|_| edit)
 }
 
@@ -30,7 +36,7 @@ fn a_checkpoint_holds_what_git_lists() {
     let scene = Scene::with(&[("tracked.log", "1"), ("deep/a", "2")]);
     let rules = [
         (".gitignore", "\u{feff}*.log\r\n/out/\n!keep.log\n"),
-        ("deep/.gitignore", "b\n/c\n"),
+        ("deep/.gitignore", "b\n/c\n{er,out}\n"),
         (".git/info/exclude", "mine\n"),
     ];
     let plain = [
@@ -84,7 +90,7 @@ fn a_change_to_the_ignore_rules_makes_no_file_look_new_or_deleted() {
             Stat { files: 1, added: 1, removed: 2 }
         );
         write(scene.work.join("sessions/log"), "the user's");
-        make(&checkpoints, &[edit.reversed()]).unwrap();
+        undo(&mut checkpoints, &[edit]).unwrap();
         assert_eq!(files(&scene.work), before);
     }
 }
@@ -122,7 +128,7 @@ fn pruning_frees_the_checkpoints_that_no_agent_needs() {
     let objects = files(&scene.object_stores.path(&checkpoints.location().store).unwrap().join("objects"));
     assert_eq!(objects.values().filter(|(_, bytes)| bytes.len() > 1 << 15).count(), 2);
     assert!(matches!(checkpoints.diff(&edits), Err(Error::NoCheckpoint)));
-    make(&checkpoints, &[edits[2].reversed()]).unwrap();
+    undo(&mut checkpoints, &edits[2..]).unwrap();
     let again = turn(&mut checkpoints, || write(scene.work.join("f"), noise("a", 1 << 16)));
     assert_eq!(checkpoints.stat(&[again]).unwrap().files, 1);
 }
@@ -187,9 +193,8 @@ fn no_run_of_edits_undos_and_redos_loses_a_byte_of_the_users() {
                 }
                 5 | 6 if !turns.is_empty() => {
                     let first = turns.len().saturating_sub(rng.usize(1..=3));
-                    let edits: Vec<Edit> =
-                        turns[first..].iter().rev().map(|(edit, _)| edit.reversed()).collect();
-                    make(&checkpoints, &edits).map(|edit| {
+                    let edits: Vec<Edit> = turns[first..].iter().map(|(edit, _)| edit.clone()).collect();
+                    undo(&mut checkpoints, &edits).map(|edit| {
                         assert_eq!(lost(), [""; 0], "seed {seed}, step {step}");
                         let (undone, now) = (turns.split_off(first), users_lines(work));
                         let mut removed = undone.iter().flat_map(|(_, removed)| removed);
@@ -199,7 +204,7 @@ fn no_run_of_edits_undos_and_redos_loses_a_byte_of_the_users() {
                 }
                 _ => {
                     let Some((edit, ..)) = undos.last() else { continue };
-                    make(&checkpoints, &[Edit::reversed(edit)]).map(|_| {
+                    undo(&mut checkpoints, &[Edit::clone(edit)]).map(|_| {
                         let (_, redone, before_undo, after_undo) = undos.pop().unwrap();
                         let by_agent =
                             |line: &String| redone.iter().any(|(_, removed)| removed.contains(line));

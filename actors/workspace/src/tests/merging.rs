@@ -262,3 +262,27 @@ fn a_branch_has_the_agents_commits_and_the_rest_without_the_users_uncommitted_wo
     assert!(matches!(project.check_branch("topic"), Err(Error::BranchExists(_))));
     assert!(["-f", "a b", "a..b", ""].iter().all(|name| project.check_branch(name).is_err()));
 }
+
+#[test]
+fn an_included_file_stays_out_of_a_merge_when_its_rule_is_gone() {
+    let scene = Scene::with(&[(".gitignore", ".env\n"), (".worktreeinclude", ".env\n")]);
+    write(scene.work.join(".env"), "secret");
+    let child = scene.child();
+    commit(&child, &[(".gitignore", "other\n")]);
+    assert_eq!(git(&child, "show --format= --name-only"), ".gitignore");
+    assert_eq!(scene.merge(&child).unwrap(), [".gitignore"]);
+}
+
+#[test]
+fn a_change_inside_a_submodule_makes_no_branch() {
+    let scene = Scene::with(&[("a", "1")]);
+    repository(&scene.work.join("sub"), &[("s", "1")]);
+    commit(&scene.work, &[]);
+    let child = scene.child();
+    write(child.join("sub/s"), "2");
+    let head = id(&git(&scene.work, "rev-parse HEAD"));
+    assert!(matches!(
+        Worktree::open(&scene.git, &child).branch(Some(&head), "rest"),
+        Err(Error::InSubmodule(_))
+    ));
+}

@@ -12,7 +12,10 @@ use troupe_protocol::{
 
 use super::{Worker, WorkerDeps};
 use crate::{
-    agents::handle::{AgentError, AgentHandle},
+    agents::{
+        handle::{AgentError, AgentHandle},
+        worktree,
+    },
     cluster::directory::Row,
     support::files::blocking,
 };
@@ -54,12 +57,13 @@ async fn run(deps: &WorkerDeps, profile: &Profile, undo: &Undo) -> Result<(), Ag
     // All that can refuse comes before the first change.
     let past = OptionFuture::from(undo.through.map(|seq| deps.journal.load_at(profile.spec.id, seq))).await;
     let restored = match past.transpose() {
-        Ok(past) => restore_files(deps, agent, profile).await?.map(|paths| (paths, past)),
+        Ok(past) => restore_files(deps, agent, profile, undo).await?.map(|paths| (paths, past)),
         Err(error) => Err(error.into()),
     };
     deps.shutdown.require_running()?;
     let restored = match restored {
         Ok((paths, past)) => {
+            restore_merge_bases(deps, agent, undo).await?;
             Ok(Restoration { paths, past, lacks_variables: !restore_variables(deps, profile, undo).await? })
         }
         Err(refusal) => Err(refusal),
@@ -86,14 +90,15 @@ async fn restore_files(
     deps: &WorkerDeps,
     agent: AgentHandle<'_>,
     profile: &Profile,
+    undo: &Undo,
 ) -> Result<Result<PathList, Refusal>, AgentError> {
     let state = agent
         .read(|agent| agent.undo_due().map(|undo| (undo.edit.clone(), agent.edits_to_reverse(undo))))
         .await?;
     let edit = match state.unwrap_or_default() {
         (Some(edit), _) => edit,
-        (None, turns) => match deps.worktrees.plan_reversal(profile, turns).await {
-            Ok(Some(edit)) => {
+        (None, turns) => match deps.worktrees.plan_reversal(profile, turns, undo.has_writers()).await {
+            Ok(Some(troupe_workspace::Reversal { edit, .. })) => {
                 let planned = edit.clone();
                 agent.tell(|step| step.plan_undo_edit(planned)).await.map(|()| edit)?
             }
@@ -101,6 +106,27 @@ async fn restore_files(
         },
     };
     Ok(deps.worktrees.apply_reversal(profile, agent.read(Agent::needed_for_undo).await?, edit).await)
+}
+
+/// What the undone turns merged from children waits in their worktrees again. A child that is gone is passed over.
+async fn restore_merge_bases(
+    deps: &WorkerDeps,
+    agent: AgentHandle<'_>,
+    undo: &Undo,
+) -> Result<(), AgentError> {
+    let undo = undo.clone();
+    for (child, edit) in agent.read(move |agent| agent.merges_to_reverse(&undo)).await? {
+        let moved = async {
+            let child = worktree::locate(&deps.cluster, &deps.agents, child).await?;
+            deps.worktrees.move_base(&child, edit).await?;
+            worktree::note_if_here(&deps.agents, &child, None).await;
+            Ok::<_, Refusal>(())
+        };
+        if let Err(refusal) = moved.await {
+            tracing::warn!("an undo cannot reset what counts as merged of agent {child}: {refusal}");
+        }
+    }
+    Ok(())
 }
 
 /// Returns false if the copy of the variables is gone.

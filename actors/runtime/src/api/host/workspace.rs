@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use troupe_protocol::{
-    NodeId, Refusal, RefusalKind,
+    AgentId, NodeId, Refusal, RefusalKind,
     agent::Workspace,
     changes::{Diff, MergeOptions, Merged, OnConflict},
     host::{Placement, SpawnChild},
@@ -11,7 +11,7 @@ use troupe_protocol::{
 
 use super::Caller;
 use crate::{
-    api::worktree,
+    agents::worktree,
     relocation::placement,
     services::{sandbox::Confinement, worktrees::ChildWorktree},
 };
@@ -57,8 +57,12 @@ impl Caller<'_> {
     }
 
     pub(super) async fn merge(self, child: String, options: MergeOptions) -> Result<Merged, Refusal> {
-        let child = self.worktree_of(child).await?;
-        let merged = self.api.worktrees.merge(&child, self.profile, options).await?;
+        let id = self.id_of(child).await?;
+        let child = worktree::locate(&self.api.cluster, &self.api.agents, id).await?;
+        let (merged, edit) = self.api.worktrees.merge(&child, self.profile, options).await?;
+        if let Some(edit) = edit {
+            self.agent().tell(move |step| step.note_merge(id, edit)).await?;
+        }
         worktree::note_if_here(&self.api.agents, &child, None).await;
         Ok(merged)
     }
@@ -71,7 +75,10 @@ impl Caller<'_> {
     }
 
     async fn worktree_of(self, name: String) -> Result<ChildWorktree, Refusal> {
-        let id = self.agent().read(move |agent| agent.child(&name).map(|child| child.id)).await??;
-        worktree::locate(&self.api.cluster, &self.api.agents, id).await
+        worktree::locate(&self.api.cluster, &self.api.agents, self.id_of(name).await?).await
+    }
+
+    async fn id_of(self, name: String) -> Result<AgentId, Refusal> {
+        self.agent().read(move |agent| agent.child(&name).map(|child| child.id)).await?
     }
 }

@@ -3,7 +3,7 @@
 use troupe_core::{Agent, Undo};
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
-    agent::Workspace,
+    agent::{PathList, Workspace},
     changes::{Diff, Stat, TurnInfo, UndoScope},
 };
 
@@ -62,16 +62,18 @@ pub(in crate::api) async fn undo(
     command: CommandId,
     to: Option<u64>,
     scope: UndoScope,
+    replies: &Replies,
 ) -> Result<String, Refusal> {
-    carry_out(api, id, command, move |agent| agent.plan_undo(command, to, scope)).await
+    carry_out(api, id, command, replies, move |agent| agent.plan_undo(command, to, scope)).await
 }
 
 pub(in crate::api) async fn redo(
     api: &ClientApi,
     id: AgentId,
     command: CommandId,
+    replies: &Replies,
 ) -> Result<String, Refusal> {
-    carry_out(api, id, command, move |agent| agent.plan_redo(command)).await
+    carry_out(api, id, command, replies, move |agent| agent.plan_redo(command)).await
 }
 
 /// The agent's worker does the work, so it goes on if the client leaves.
@@ -79,13 +81,20 @@ async fn carry_out(
     api: &ClientApi,
     id: AgentId,
     command: CommandId,
+    replies: &Replies,
     plan: impl Fn(&Agent) -> Result<Undo, Refusal> + Copy + Send + Sync + 'static,
 ) -> Result<String, Refusal> {
     let agent = api.agents.get(id);
     if agent.until(move |agent| is_counted(agent).then(|| agent.command(command).is_none())).await? {
         // A trial, so that a conflict stops no child or job.
-        let edits = agent.read(move |agent| plan(agent).map(|undo| agent.edits_to_reverse(&undo))).await??;
-        api.worktrees.plan_reversal(&*api.agents.profile(id).await?, edits).await?;
+        let (edits, has_writers) = agent
+            .read(move |agent| plan(agent).map(|undo| (agent.edits_to_reverse(&undo), undo.has_writers())))
+            .await??;
+        let trial = api.worktrees.plan_reversal(&*api.agents.profile(id).await?, edits, has_writers).await?;
+        let kept: PathList = trial.into_iter().flat_map(|trial| trial.kept).collect();
+        if !kept.is_empty() {
+            replies.remark(format!("these new files stay, since they were moved in from a place with no checkpoint, or written to later: {kept}"));
+        }
         agent
             .act(move |step| {
                 step.once(command, |step| step.begin_undo(plan(step.agent())?).map(|()| Vec::new()))
@@ -125,11 +134,12 @@ pub(super) async fn recap(api: &ClientApi, id: AgentId) -> Result<Vec<String>, R
             waiting.len() - NAMED_AGENTS
         ));
     }
-    notes.extend(waiting.iter().take(NAMED_AGENTS).map(|row| {
+    // A descendant comes first, since its work may have to pass through its parent's copy.
+    notes.extend(waiting.iter().take(NAMED_AGENTS).rev().map(|row| {
         let (files, node) =
             (troupe_protocol::text::count(row.unmerged, "file"), api.cluster.node_name(row.node));
         format!(
-            "the changes to {files} are in a copy on node {node}; `troupe merge {}` brings them home",
+            "the changes to {files} are in a copy on node {node}; `troupe merge {}` takes them",
             handle(api, row)
         )
     }));

@@ -7,12 +7,12 @@ use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     changes::{MergeOptions, Merged},
     client::Reply,
-    workspace::Target,
+    workspace::UserFolder,
 };
 
 use super::ClientApi;
 use crate::{
-    api::worktree,
+    agents::worktree,
     cluster::directory::Row,
     services::worktrees::{ChildWorktree, Destination},
 };
@@ -26,7 +26,7 @@ pub(super) async fn merge(
     typed_in: Option<String>,
     options: MergeOptions,
 ) -> Result<Reply, Refusal> {
-    let (agent, destination, parent) = find(api, row).await?;
+    let (agent, destination, parent) = find(api, row, false).await?;
     let Some(destination) = destination else {
         return Ok(Reply::Merged { folder: row.cwd.clone(), merged: Merged::default() });
     };
@@ -40,7 +40,7 @@ pub(super) async fn merge(
 }
 
 pub(super) async fn branch(api: &ClientApi, row: &Row, name: String) -> Result<Reply, Refusal> {
-    let (agent, destination, _) = find(api, row).await?;
+    let (agent, destination, _) = find(api, row, true).await?;
     let destination = destination.ok_or_else(|| {
         RefusalKind::Usage.because(format!(
             "{} works in {} itself and not in a copy, so make the branch there with git.",
@@ -60,9 +60,11 @@ pub(super) async fn branch(api: &ClientApi, row: &Row, name: String) -> Result<R
 }
 
 /// The agent's worktree, and where its changes go. That may be the workspace of its parent, or nowhere.
+/// A branch is always for the user's own repository.
 async fn find(
     api: &ClientApi,
     row: &Row,
+    is_branch: bool,
 ) -> Result<(ChildWorktree, Option<Destination>, Option<AgentId>), Refusal> {
     let agent = worktree::locate(&api.cluster, &api.agents, row.id).await?;
     let origin = api.worktrees.origin(&agent).await?;
@@ -73,14 +75,14 @@ async fn find(
                 .because(format!("the folder that {} came from is on node {node}. Run this there.", row.name))
         })
     };
-    Ok(match &origin.target {
-        Target::InPlace => (agent, None, None),
-        &Target::Parent(parent) => {
+    Ok(match (origin.parent.filter(|_| !is_branch), &origin.folder) {
+        (None, None) => (agent, None, None),
+        (Some(parent), _) => {
             require_here(api.cluster.row(parent)?.node)?;
             let profile = api.agents.profile(api.until_here(parent).await?).await?;
             (agent, Some(api.worktrees.in_folder_of(&profile, &origin).await?), Some(parent))
         }
-        Target::Folder { node, top, folder, is_sandboxed } => {
+        (None, Some(UserFolder { node, top, folder, is_sandboxed })) => {
             require_here(*node)?;
             (agent, Some(api.worktrees.in_folder(row, top.into(), folder, *is_sandboxed).await?), None)
         }

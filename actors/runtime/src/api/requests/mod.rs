@@ -205,11 +205,13 @@ impl ClientApi {
                 Peer(peer) => peer.ask(|agent| Request::Diff { agent, turn }).await,
             },
             Request::Undo { command, agent, to, scope } => match owner(agent).await? {
-                Here(id) => Box::pin(changes::undo(api, id, command, to, scope)).await.map(slash::say),
+                Here(id) => {
+                    Box::pin(changes::undo(api, id, command, to, scope, replies)).await.map(slash::say)
+                }
                 Peer(peer) => peer.ask(|agent| Request::Undo { command, agent, to, scope }).await,
             },
             Request::Redo { command, agent } => match owner(agent).await? {
-                Here(id) => Box::pin(changes::redo(api, id, command)).await.map(slash::say),
+                Here(id) => Box::pin(changes::redo(api, id, command, replies)).await.map(slash::say),
                 Peer(peer) => peer.ask(|agent| Request::Redo { command, agent }).await,
             },
             Request::Inbox { agent } => match owner(agent).await? {

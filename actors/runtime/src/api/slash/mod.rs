@@ -85,9 +85,9 @@ pub(super) async fn run(
                 diff: changes::diff(api, local().await?.id, turn, replies).await?,
             }),
             Command::Undo { to, scope } => {
-                say(changes::undo(api, local().await?.id, command, to, scope).await?)
+                say(changes::undo(api, local().await?.id, command, to, scope, replies).await?)
             }
-            Command::Redo => say(changes::redo(api, local().await?.id, command).await?),
+            Command::Redo => say(changes::redo(api, local().await?.id, command, replies).await?),
             Command::Rewind => {
                 act(ClientAction::PickTurn { turns: changes::turns(api, local().await?.id).await? })
             }

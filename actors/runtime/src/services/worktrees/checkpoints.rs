@@ -1,33 +1,28 @@
 //! A root's checkpoints: capturing its folder, and the diffs and undos of its turns.
 
-use super::Stores;
-use super::Worktrees;
-use crate::cluster::PeerError;
-use crate::cluster::Route;
-use crate::storage::session::SessionDir;
-use crate::support::files;
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
 use parking_lot::Mutex;
-use std::collections::VecDeque;
-use std::path::Path;
-use std::path::PathBuf;
-use std::sync::Arc;
-use troupe_core::Agent;
-use troupe_core::CaptureDue;
-use troupe_core::Needed;
-use troupe_core::Profile;
-use troupe_core::TurnEdits;
-use troupe_protocol::AgentId;
-use troupe_protocol::Refusal;
-use troupe_protocol::agent::PathList;
-use troupe_protocol::agent::Workspace;
-use troupe_protocol::changes::Diff;
-use troupe_protocol::changes::Stat;
-use troupe_protocol::workspace::Capture;
-use troupe_protocol::workspace::Edit;
-use troupe_protocol::workspace::Location;
-use troupe_protocol::workspace::Source;
-use troupe_workspace::Checkpoints;
-use troupe_workspace::Error;
+use troupe_core::{Agent, CaptureDue, Needed, Profile, TurnEdits};
+use troupe_protocol::{
+    AgentId, Refusal,
+    agent::{PathList, Workspace},
+    changes::{Diff, Stat},
+    workspace::{Capture, Edit, Location, Source},
+};
+use troupe_workspace::{Checkpoints, Error};
+
+use super::{Stores, Worktrees};
+use crate::{
+    cluster::{PeerError, Route},
+    storage::session::SessionDir,
+    support::files,
+};
 
 /// For this many folders, the last scan is kept.
 const RECENT_FOLDERS: usize = 8;
@@ -119,20 +114,29 @@ impl Worktrees {
         diff.await?.map_err(Error::for_checkpoint)
     }
 
-    /// The edit that reverses these on the folder as it is now, if they changed anything. It changes no file.
+    /// None if these turns changed nothing. It changes no file.
     pub(crate) async fn plan_reversal(
         &self,
         profile: &Profile,
         turns: TurnEdits,
-    ) -> Result<Option<Edit>, Refusal> {
-        if turns.edits.is_empty() && turns.open.is_none() {
+        has_writers: bool,
+    ) -> Result<Option<troupe_workspace::Reversal>, Refusal> {
+        let TurnEdits { location, edits, open, began, .. } = turns;
+        let spans =
+            edits.into_iter().map(|edit| (edit.from, Some(edit.to))).chain(open.map(|from| (from, None)));
+        // What a redo reverses has no time, and moved no file in.
+        let times =
+            began.into_iter().map(|at| Duration::from_millis(at.0)).chain(std::iter::repeat(Duration::ZERO));
+        let turns: Vec<_> = spans
+            .zip(times)
+            .map(|((from, to), at)| troupe_workspace::Turn { from, to, began: std::time::UNIX_EPOCH + at })
+            .collect();
+        if turns.is_empty() {
             return Ok(None);
         }
-        let plan = self.with_checkpoints(profile, turns.location.clone(), move |checkpoints| {
-            let edits: Vec<Edit> = up_to_now(checkpoints, turns)?.iter().rev().map(Edit::reversed).collect();
-            checkpoints.plan(&edits).map(Some)
-        });
-        plan.await?.map_err(Error::for_undo)
+        let plan = self
+            .with_checkpoints(profile, location, move |checkpoints| checkpoints.plan(&turns, has_writers));
+        plan.await?.map(Some).map_err(Error::for_undo)
     }
 
     /// Returns the paths that it is about.

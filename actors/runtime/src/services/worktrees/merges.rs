@@ -1,36 +1,27 @@
 //! Merging a child's changes into its parent, and the parent's into the child.
 
-use super::Stores;
-use super::Worktrees;
-use super::peers;
-use super::questions::ChildWorktree;
-use super::to_user::Destination;
-use crate::cluster;
-use crate::services::sandbox::Confinement;
-use crate::storage::journal::Journal;
-use crate::storage::session::SessionDir;
-use crate::support::files;
-use std::path::Path;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
 use troupe_core::Profile;
-use troupe_protocol::Refusal;
-use troupe_protocol::agent::PathList;
-use troupe_protocol::agent::WorktreeSpec;
-use troupe_protocol::changes::Diff;
-use troupe_protocol::changes::MergeOptions;
-use troupe_protocol::changes::Merged;
-use troupe_protocol::changes::OnConflict;
-use troupe_protocol::peer::Json;
-use troupe_protocol::peer::PeerReply;
-use troupe_protocol::workspace::Changes;
-use troupe_protocol::workspace::ObjectId;
-use troupe_protocol::workspace::Question;
-use troupe_protocol::workspace::Wanted;
-use troupe_workspace::Error;
-use troupe_workspace::MergeIntent;
-use troupe_workspace::Project;
-use troupe_workspace::Worktree;
+use troupe_protocol::{
+    Refusal,
+    agent::{PathList, WorktreeSpec},
+    changes::{Diff, MergeOptions, Merged, OnConflict},
+    peer::{Json, PeerReply},
+    workspace::{Changes, Edit, ObjectId, Question, Wanted},
+};
+use troupe_workspace::{Error, MergeIntent, Project, Worktree};
+
+use super::{Stores, Worktrees, peers, questions::ChildWorktree, to_user::Destination};
+use crate::{
+    cluster,
+    services::sandbox::Confinement,
+    storage::{journal::Journal, session::SessionDir},
+    support::files,
+};
 
 impl Worktrees {
     pub(crate) async fn diff(&self, child: &ChildWorktree) -> Result<Diff, Refusal> {
@@ -69,7 +60,9 @@ impl Worktrees {
                 };
                 let confinement = match (agent.profile().filter(is_its_folder), intent.family) {
                     (Some(profile), _) => self.sandboxes.of(profile).await?,
-                    (None, Some(family)) => Some(self.confine_to(family, &cwd).await?),
+                    (None, Some(family)) => {
+                        Some(self.confine_to(family, super::repository_around(&cwd).unwrap_or(&cwd)).await?)
+                    }
                     (None, None) => None,
                 };
                 self.run_within(confinement, Stores::Written, move |object_stores, git| {
@@ -86,20 +79,37 @@ impl Worktrees {
         }
     }
 
-    /// Paths are relative to the folder that the child was spawned in.
+    /// Paths are relative to the folder that the child was spawned in. Also returns how the child's merge base has moved.
     pub(crate) async fn merge(
         &self,
         child: &ChildWorktree,
         parent: &Profile,
         mut options: MergeOptions,
-    ) -> Result<Merged, Refusal> {
+    ) -> Result<(Merged, Option<Edit>), Refusal> {
         if options.paths.iter().any(|path| Path::new(path).is_absolute()) {
             options.paths = self.in_parent(child, parent).await?.paths_from(None, options.paths);
         }
-        let Some(changes) = self.changes(child, options.paths).await? else { return Ok(Merged::default()) };
+        let Some(changes) = self.changes(child, options.paths).await? else {
+            return Ok((Merged::default(), None));
+        };
         let destination =
             Destination::of(parent, changes.spawned_in.as_deref(), self.sandboxes.of(parent).await?);
-        Ok(self.merge_into(child, destination, changes, options.conflicts).await??)
+        let edit = Edit { from: changes.base.clone(), to: changes.now.clone() };
+        Ok((self.merge_into(child, destination, changes, options.conflicts).await??, Some(edit)))
+    }
+
+    /// Does nothing if the base is no longer at `edit.from`.
+    pub(crate) async fn move_base(
+        &self,
+        child: &ChildWorktree,
+        Edit { from, to }: Edit,
+    ) -> Result<(), Refusal> {
+        self.ask(
+            child,
+            Question::Merged(Changes { base: from, now: to, folder: String::new(), spawned_in: None }),
+        )
+        .await
+        .map(drop)
     }
 
     /// None if there are none.

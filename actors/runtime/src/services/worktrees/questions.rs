@@ -8,7 +8,7 @@ use troupe_protocol::{
     AgentId, Refusal, RefusalKind,
     agent::{AgentSpec, Workspace},
     peer::{Json, PeerReply, PeerRequest},
-    workspace::{Changes, ObjectId, Origin, Question, Source, Target, Wanted, WorkspaceRequest},
+    workspace::{Changes, ObjectId, Origin, Question, Source, UserFolder, Wanted, WorkspaceRequest},
 };
 use troupe_workspace::Worktree;
 
@@ -56,7 +56,7 @@ impl Worktrees {
         let spawned_in = spec.site.spawned_in.clone();
         match (&question, &spec.workspace) {
             (Question::Origin, _) => {
-                return Ok(PeerReply::Origin(Json(Origin { target: target_of(profile), spawned_in })));
+                return Ok(PeerReply::Origin(Json(origin_of(profile))));
             }
             (Question::Sync(..), Workspace::Worktree(worktree)) => {
                 self.ensure_checkout(worktree, &session).await?
@@ -100,9 +100,12 @@ impl Worktrees {
     }
 }
 
-fn target_of(profile: &Profile) -> Target {
+fn origin_of(profile: &Profile) -> Origin {
     let spec = &profile.spec;
-    let Some(own_top) = profile.workspace_top() else { return Target::InPlace };
+    let spawned_in = spec.site.spawned_in.clone();
+    let Some(own_top) = profile.workspace_top() else {
+        return Origin { parent: None, folder: None, spawned_in };
+    };
     let is_copy_of_a_copy = matches!(&spec.workspace, Workspace::Worktree(worktree)
         if worktree.source.as_ref().is_some_and(|source| troupe_core::workspace_top(source.as_ref()).is_some()));
     let folder = Path::new(&profile.cwd).strip_prefix(own_top).unwrap_or(Path::new(""));
@@ -112,15 +115,19 @@ fn target_of(profile: &Profile) -> Target {
         .as_deref()
         .and_then(|cwd| Path::new(cwd).ancestors().nth(folder.components().count())?.to_str());
     let first_top = spec.site.copy_of.first().map(String::as_str).or(began_in);
-    match (&spec.parent, first_top) {
-        (Some(parent), top) if is_copy_of_a_copy || top.is_none() => Target::Parent(parent.id),
-        (_, Some(top)) => Target::Folder {
+    Origin {
+        parent: spec
+            .parent
+            .as_ref()
+            .map(|parent| parent.id)
+            .filter(|_| is_copy_of_a_copy || first_top.is_none()),
+        folder: first_top.map(|top| UserFolder {
             node: spec.origin.unwrap_or(spec.node),
             top: top.to_owned(),
             folder: folder.to_string_lossy().into_owned(),
             is_sandboxed: spec.sandbox,
-        },
-        (_, None) => Target::InPlace,
+        }),
+        spawned_in,
     }
 }
 

@@ -75,7 +75,7 @@ impl Worktrees {
             )));
         }
         let confinement =
-            OptionFuture::from(is_sandboxed.then(|| self.confine_to(agent.root, &cwd))).await.transpose()?;
+            OptionFuture::from(is_sandboxed.then(|| self.confine_to(agent.root, &top))).await.transpose()?;
         Ok(Destination { agent: agent.id, cwd, top, confinement })
     }
 

@@ -2,9 +2,10 @@
 
 use troupe_protocol::{AgentId, Refusal, changes::Merged};
 
-use crate::{agents::Agents, cluster::Cluster, services::worktrees::ChildWorktree};
+use super::registry::Agents;
+use crate::{cluster::Cluster, services::worktrees::ChildWorktree};
 
-pub(super) async fn locate(
+pub(crate) async fn locate(
     cluster: &Cluster,
     agents: &Agents,
     id: AgentId,
@@ -17,14 +18,14 @@ pub(super) async fn locate(
 }
 
 /// The node of a remote agent does this itself.
-pub(super) async fn note_if_here(agents: &Agents, worktree: &ChildWorktree, synced: Option<Merged>) {
+pub(crate) async fn note_if_here(agents: &Agents, worktree: &ChildWorktree, synced: Option<Merged>) {
     if let ChildWorktree::Here(profile) = worktree {
         note(agents, profile.spec.id, synced).await;
     }
 }
 
 /// Returns once the agent's row is up to date. If this fails, only that row is stale.
-pub(super) async fn note(agents: &Agents, id: AgentId, synced: Option<Merged>) {
+pub(crate) async fn note(agents: &Agents, id: AgentId, synced: Option<Merged>) {
     let told = agents.get(id).tell(|step| match synced {
         Some(Merged { paths, conflicts }) => {
             step.note_sync(paths.into_iter().collect(), conflicts.into_iter().collect())
