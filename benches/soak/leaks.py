@@ -20,6 +20,8 @@ WAL_BYTES = 16 * MIB
 # Raft's log is cut at each snapshot, so its file does not grow with the run.
 CLUSTER_BYTES = 8 * MIB
 SNAPSHOTS = 2
+# The turns that a root keeps by default, and a new one before the oldest is pruned.
+CHECKPOINTS = 101
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ def oversized(home: Path) -> Iterator[str]:
             yield f"{path} has {size / MIB:.0f} MiB"
     for folder in home.glob("sessions/*/snapshots"):
         names = [name for name in os.listdir(folder) if name != "chunks" and not name.endswith(".lock")]
-        if len(names) > SNAPSHOTS:
+        checkpoints = sum(name.endswith(".checkpoint") for name in names)
+        if len(names) - checkpoints > SNAPSHOTS or checkpoints > CHECKPOINTS:
             yield f"{folder} holds {sorted(names)}"
 
 

@@ -213,6 +213,13 @@ class Leaks(Case):
         self.write("sessions/x/snapshots/3.part")
         self.finds(leaks.oversized(self.home), "journal.db-wal", "cluster.db", "3.part")
 
+    def test_checkpoints_have_a_bound_of_their_own(self) -> None:
+        for turn in range(leaks.CHECKPOINTS):
+            self.write(f"sessions/x/snapshots/{turn}.checkpoint")
+        self.finds(leaks.oversized(self.home))
+        self.write("sessions/x/snapshots/extra.checkpoint")
+        self.finds(leaks.oversized(self.home), "extra.checkpoint")
+
     def test_stale_copies(self) -> None:
         session = str(self.home / "sessions/x")
         residents = [{"id": "f" * 16, "session_dir": session, "cwd": session}]
