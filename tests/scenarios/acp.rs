@@ -273,13 +273,13 @@ fn the_editors_mcp_servers_serve_its_session_while_it_is_open() {
     let (_web, port) = mcp::serve_http(&stage, "json", "0");
     let servers = json!([
         {"name": "shop", "command": mcp::sdk_python(), "args": [mcp::SERVER, stage.root.join("notes")],
-         "env": [{"name": "SHOP_TOKEN", "value": "${sesame}"}]},
+         "env": [{"name": "SHOP_TOKEN", "value": "open-sesame"}, {"name": "COLOUR", "value": "${teal}"}]},
         {"type": "http", "name": "web", "url": format!("http://127.0.0.1:{port}/mcp"),
-         "headers": [{"name": "X-Team", "value": "payments"}]},
+         "headers": [{"name": "X-Team", "value": "payments"}, {"name": "X-Api-Key", "value": "web-sesame"}]},
         {"type": "sse", "name": "old", "url": "http://127.0.0.1:1", "headers": []},
     ]);
     let call = "shop, web = [await mcp.call_tool(name, 'surroundings') for name in ('shop', 'web')]
-print(shop['SHOP_TOKEN'][:5], web['x-team']); del shop";
+print(shop['COLOUR'], shop['SHOP_TOKEN'], web['x-team'], web['x-api-key'])";
     stage.model.script("lead", [cell(call), say("one"), cell(call), say("two")]);
     let editor = Editor::start(&stage, &[]);
     let request = NewSessionRequest::new(&stage.work).mcp_servers(serde_json::from_value(servers).unwrap());
@@ -290,7 +290,7 @@ print(shop['SHOP_TOKEN'][:5], web['x-team']); del shop";
 
     stage.end_node(Signal::KILL);
     editor.ask(&session, "again").unwrap();
-    stage.model.last("lead").results().has_times("${ses payments", 2);
+    stage.model.last("lead").results().has_times("${teal} [key] payments [key]", 2);
     let pid = stage.exec(&session.to_string(), "print(await mcp.call_tool('shop', 'pid'))");
     drop(editor);
     until_dead(pid.parse().unwrap());

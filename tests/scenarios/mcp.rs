@@ -230,7 +230,7 @@ fn a_server_follows_its_settings_and_gets_only_the_secrets_that_they_name() {
     let surroundings =
         || stage.exec("clerk", "print(str(await shop('surroundings')).replace('sesame', 'word'))");
     surroundings().has("shop-word").has("'PATH'").lacks("OPENAI").lacks("X_TOKEN");
-    stage.raised("clerk", "await shop('crash')").has("out of cheese [secret]");
+    stage.raised("clerk", "await shop('crash')").has("out of cheese [key]");
 
     let first = server_pid(&stage);
     set(json!({"COLOUR": "${SHADE:-teal}"}));

@@ -57,11 +57,11 @@ impl Keys {
         keys
     }
 
-    pub(crate) fn blank(&self, text: &mut String) {
+    pub fn blank(&self, text: &mut String) {
         blank(text, &self.known());
     }
 
-    pub(crate) fn blank_json(&self, value: &mut Value) {
+    pub fn blank_json(&self, value: &mut Value) {
         blank_json(value, &self.known());
     }
 

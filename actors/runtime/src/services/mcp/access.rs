@@ -143,7 +143,7 @@ impl Access<'_> {
                 let message = format!("the MCP server {name:?} {}", blank(&fault.message));
                 McpAnswer::Fault(McpFault { message, ..fault })
             },
-            McpAnswer::Value,
+            |result| McpAnswer::Value(launch.blank_result(result, &current)),
         );
         Answered { answer, note: instructions.map(|text| note(name, &blank(&text))) }
     }

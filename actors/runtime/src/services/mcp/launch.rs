@@ -1,8 +1,10 @@
 //! All that decides what a server is, with its variables filled in. When this changes, the server is replaced.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, mem, path::PathBuf};
 
+use serde_json::Value;
 use troupe_config::{McpOAuth, McpServer, McpTransport, Template};
+use troupe_kernel::{Keys, Secret};
 use troupe_protocol::{Refusal, environment::Environment};
 
 use super::Source;
@@ -10,13 +12,10 @@ use crate::{
     services::environments,
     storage::home::Home,
     support::{
-        secrets::is_secret,
+        secrets::{appearances, is_secret},
         settings::{Current, misconfigured},
     },
 };
-
-/// Shorter values turn up in other text by chance.
-const SHORTEST_SECRET: usize = 8;
 
 #[derive(PartialEq, Eq)]
 pub(super) struct Launch {
@@ -24,7 +23,7 @@ pub(super) struct Launch {
     pub(super) name: String,
     pub(super) target: Target,
     pub(super) entry: McpServer,
-    secrets: Vec<String>,
+    secrets: Vec<Secret>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -89,23 +88,16 @@ impl Launch {
             filled.insert(field.clone(), fill(template)?);
         }
 
-        let named = server.transport.variables().filter_map(|variable| Some((variable, value_of(variable)?)));
-        let secrets = named
-            .chain(filled.iter().map(|(field, value)| (field.as_str(), value.as_str())))
-            .filter(|(name, value)| value.len() >= SHORTEST_SECRET && is_secret(name, value))
-            // A header's token may be repeated without its `Bearer`.
-            .map(|(_, value)| value.strip_prefix("Bearer ").unwrap_or(value).to_owned())
-            .collect();
         let target = match &server.transport {
             McpTransport::Http { url, oauth, .. } => {
-                Target::Web { url: fill(url)?, headers: filled, oauth: oauth.clone() }
+                Target::Web { url: fill(url)?, headers: filled.clone(), oauth: oauth.clone() }
             }
             McpTransport::Stdio { command, args, cwd, .. } => {
                 let mut environment = environments::without_secrets(own, current);
                 environment.0.remove("PWD");
                 let path = family.and_then(|family| family.get("PATH"));
                 environment.0.extend(path.map(|path| ("PATH".to_owned(), path.to_owned())));
-                environment.0.extend(filled);
+                environment.0.extend(filled.clone());
                 let command = fill(command)?;
                 let cwd = match &source {
                     Source::Project(folder) => cwd.as_ref().or(Some(folder)),
@@ -124,6 +116,9 @@ impl Launch {
                 })
             }
         };
+        let named = server.transport.variables().filter_map(|variable| Some((variable, value_of(variable)?)));
+        let secrets =
+            named.chain(given(&target, &filled)).flat_map(|(name, value)| secrets_in(name, value)).collect();
         Ok(Self { source, name: name.to_owned(), target, entry: server.clone(), secrets })
     }
 
@@ -133,6 +128,78 @@ impl Launch {
 
     /// A server may repeat its secrets in an error, and errors reach transcripts and logs.
     pub(super) fn blank(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+        let (mut text, secrets) = (text.to_owned(), self.secrets.clone());
+        Keys::of_secrets(move || secrets.clone()).blank(&mut text);
+        text
+    }
+
+    /// Kernels blank the node's secrets in their output. They know nothing of the others, such as an editor's.
+    pub(super) fn blank_result(&self, mut result: Value, current: &Current) -> Value {
+        let mut unknown = self.secrets.clone();
+        unknown.retain(|secret| !current.secrets().contains(secret));
+        if !unknown.is_empty() {
+            Keys::of_secrets(move || unknown.clone()).blank_json(&mut result);
+        }
+        result
+    }
+}
+
+/// Each text that a server is given, with its name. That of an argument is the option before it, if any.
+fn given<'a>(target: &'a Target, fields: &'a BTreeMap<String, String>) -> Vec<(&'a str, &'a str)> {
+    let mut given: Vec<_> = fields.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    match target {
+        Target::Web { url, .. } => given.push(("url", url)),
+        Target::Program(Program { args, .. }) => {
+            let mut option = "";
+            for argument in args {
+                match argument.strip_prefix("--").map(|name| name.split_once('=').ok_or(name)) {
+                    Some(Err(name)) => option = name,
+                    Some(Ok(pair)) => given.push(pair),
+                    None => given.push((mem::take(&mut option), argument)),
+                }
+            }
+        }
+    }
+    given
+}
+
+fn secrets_in(name: &str, value: &str) -> Vec<Secret> {
+    // A header's token may be repeated without its scheme.
+    let token = ["Bearer ", "Basic "].iter().find_map(|scheme| value.strip_prefix(scheme)).unwrap_or(value);
+    if is_secret(&name.replace('-', "_"), token) { appearances(name, token) } else { Vec::new() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_found_in_headers_urls_and_arguments() {
+        let blanked = |target: Target, fields: &[(&str, &str)], text: &str| {
+            let fields = fields.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+            let secrets: Vec<_> = given(&target, &fields)
+                .into_iter()
+                .flat_map(|(name, value)| secrets_in(name, value))
+                .collect();
+            let mut text = text.to_owned();
+            Keys::of_secrets(move || secrets.clone()).blank(&mut text);
+            text
+        };
+        let web =
+            Target::Web { url: "http://a/?token=first-word".into(), headers: BTreeMap::new(), oauth: None };
+        let headers =
+            [("Authorization", "Bearer second-word"), ("X-Auth", "third-word"), ("X-Team", "payments")];
+        assert_eq!(
+            blanked(web, &headers, "first-word second-word third-word payments"),
+            "[key] [key] [key] payments"
+        );
+        let program = Target::Program(Program {
+            command: "shop".into(),
+            args: ["--api-key", "first-word", "payments", "--token=second-word"].map(Into::into).into(),
+            environment: Environment::default(),
+            cwd: PathBuf::new(),
+            owns_cwd: false,
+        });
+        assert_eq!(blanked(program, &[], "first-word second-word payments"), "[key] [key] payments");
     }
 }
