@@ -27,6 +27,22 @@ fn the_nearest_template_is_sent_with_its_arguments() {
 }
 
 #[test]
+fn a_later_prompt_is_read_as_a_first_one_is() {
+    let stage = Stage::new();
+    write(stage.path.join("prompts/ship.md"), "Ship it.");
+    write(stage.path.join("prompts/broken.md"), "---\ndescription: no end");
+    stage.model.script("lead", [say("one"), say("two"), say("three")]);
+    stage.ok(&["-p", "--name", "lead", "lead"]);
+    for start in [&["-p"][..], &["-p", "-c"]] {
+        stage.run(&[start, &["/broken"]].concat()).fails(2).has("cannot be used");
+        stage.run(&[start, &["/skill:absent"]].concat()).fails(2).has("absent");
+    }
+    stage.ok(&["-p", "-c", "/SHIP"]);
+    stage.ok(&["-p", "-c", "/etc/hosts is wrong"]);
+    stage.model.last("lead").heard().has_in_order(&["Ship it.", "/etc/hosts is wrong"]).lacks("/broken");
+}
+
+#[test]
 fn a_repository_cannot_link_a_template_to_another_file() {
     let stage = Stage::new();
     write(stage.root.join("private.md"), "private words");

@@ -182,13 +182,14 @@ impl Conversation {
     async fn run(&self, node: &mut Connection<'_>, Prompt { text, pictures }: Prompt) -> Result<StopReason> {
         let turns = self.updates.lock().turns;
         self.updates.lock().needs_gap = false;
-        let is_command =
-            prompt::is_command(&text) || node.is_user_command(self.follower.agent, &text).await?;
+        let is_command = prompt::is_command(&text);
         if is_command && !pictures.is_empty() {
             return Err(Exit::Usage.because("a slash command takes no pictures; send them in a message"));
         }
         if is_command {
             self.command(node, text).await?
+        } else if let Some(message) = node.expand(self.follower.agent, &text).await? {
+            self.say(node, message, pictures).await?
         } else if !self.answer_question(node, &text).await {
             self.say(node, text, pictures).await?
         } else if !pictures.is_empty() {

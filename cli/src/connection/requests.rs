@@ -4,7 +4,7 @@ use troupe_protocol::{
     AgentId,
     agent::Outcome,
     client::{AgentInfo, NewRoot, Reply, Request},
-    command::{ClientAction, Sending, UserCommand},
+    command::{ClientAction, UserCommand},
     conversation::Image,
     mail::{Control, Mode, Receipt},
     transcript::Entry,
@@ -51,21 +51,14 @@ impl Connection<'_> {
 
     /// Sends a prompt from the command line, which may name a template or a skill.
     pub(crate) async fn submit(&mut self, agent: AgentId, Prompt { text, images }: Prompt) -> Result {
-        if !self.is_user_command(agent, &text).await? {
-            return self.prompt_with_pictures(agent, text, images).await;
-        }
-        let (command, sending) = (new_command(), Sending { mode: Mode::Auto, images });
-        self.call(&Request::Command { command, agent: agent.to_string(), line: text, sending })
-            .await
-            .map(drop)
+        let text = self.expand(agent, &text).await?.unwrap_or(text);
+        self.prompt_with_pictures(agent, text, images).await
     }
 
-    /// Whether the text begins by naming one of the agent's templates or skills.
-    pub(crate) async fn is_user_command(&mut self, agent: AgentId, text: &str) -> Result<bool> {
-        let Some(name) = text.strip_prefix('/').and_then(|line| line.split_whitespace().next()) else {
-            return Ok(false);
-        };
-        Ok(self.user_commands(agent).await?.iter().any(|command| command.name == name))
+    /// The message of the template or skill that a prompt names, if it names one.
+    pub(crate) async fn expand(&mut self, agent: AgentId, prompt: &str) -> Result<Option<String>> {
+        let request = Request::Expand { agent: agent.to_string(), prompt: prompt.to_owned() };
+        Ok(unpack!(self.call(&request).await?, Expanded { text }))
     }
 
     pub(crate) async fn user_commands(&mut self, agent: AgentId) -> Result<Vec<UserCommand>> {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use troupe_protocol::{
     agent::Status,
-    client::{Reply, Request, WaitingMessage},
-    command::{COMMANDS, ClientAction, Sending, UserCommand, unaliased},
+    client::{Request, WaitingMessage},
+    command::{COMMANDS, ClientAction, UserCommand, unaliased},
     conversation::Image,
     jobs::JobKind,
     mail::{Control, Mode, Sender},
@@ -51,19 +51,18 @@ impl Server<'_> {
         let image = |Picture { data, mime_type }| Image { media_type: mime_type, data: data.into() };
         let (images, mode) =
             (pictures.into_iter().map(image).collect(), delivery.map_or(Mode::Auto, Mode::from));
-        let (command, agent) = (new_command(), agent.id.to_string());
-        let request = match self.is_user_command(&text).await? {
-            true => Request::Command { command, agent, line: text, sending: Sending { mode, images } },
-            false => Request::Send { command, agent, text, images, mode, all: false },
+        let text = self.node.expand(agent.id, &text).await?.unwrap_or(text);
+        let request = Request::Send {
+            command: new_command(),
+            agent: agent.id.to_string(),
+            text,
+            images,
+            mode,
+            all: false,
         };
         let disposition = if runs.is_open() { "queued" } else { "started" };
         self.output.hold();
-        let send = async {
-            match self.node.call(&request).await? {
-                Reply::Receipts { receipts } => all_delivered(&receipts),
-                _ => Ok(()),
-            }
-        };
+        let send = async { all_delivered(&unpack!(self.node.call(&request).await?, Receipts { receipts })) };
         runs.give_work(send).await.map(|()| Served::Data(json!({ "disposition": disposition })))
     }
 
@@ -79,23 +78,8 @@ impl Server<'_> {
                 "sourceInfo": { "path": command.path, "source": source },
             })
         };
-        Ok(self.user_commands().await?.into_iter().map(describe).collect())
-    }
-
-    async fn user_commands(&mut self) -> Result<Vec<UserCommand>> {
-        let request = Request::UserCommands { agent: Some(self.id().to_string()), cwd: None };
-        Ok(unpack!(self.node.call(&request).await?, UserCommands { commands }))
-    }
-
-    /// Any other text that starts with a slash, such as a path, is a message.
-    async fn is_user_command(&mut self, text: &str) -> Result<bool> {
-        Ok(match slash_word(text) {
-            Some(word) if word.starts_with(SKILL) => true,
-            Some(word) => {
-                self.user_commands().await?.iter().any(|command| command.name == word.to_lowercase())
-            }
-            None => false,
-        })
+        let agent = self.id();
+        Ok(self.node.user_commands(agent).await?.into_iter().map(describe).collect())
     }
 
     async fn slash_command(&mut self, name: &str, line: String) -> Result<Served> {
@@ -174,12 +158,8 @@ impl Server<'_> {
     }
 }
 
-fn slash_word(text: &str) -> Option<&str> {
-    text.split_whitespace().next()?.strip_prefix('/')
-}
-
 fn built_in_command(text: &str) -> Option<&'static str> {
-    let word = unaliased(slash_word(text)?);
+    let word = unaliased(text.split_whitespace().next()?.strip_prefix('/')?);
     COMMANDS.iter().map(|command| command.name).find(|name| *name == word)
 }
 

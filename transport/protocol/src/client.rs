@@ -98,6 +98,9 @@ pub enum Request {
     /// An agent's prompt templates and skills, or with no agent the templates of a new root in the absolute path `cwd`.
     /// Ends with `UserCommands`.
     UserCommands { agent: Option<String>, cwd: Option<String> },
+    /// The message that a prompt stands for, if it begins by naming one of the agent's templates or skills. It sends
+    /// nothing. Ends with `Expanded`.
+    Expand { agent: String, prompt: String },
     /// Ends with `Settled`.
     Wait { agent: String },
     /// Streams `Output` and ends with `Executed`. It is never safe to send twice. Abandoning it
@@ -366,6 +369,10 @@ pub enum Reply {
     },
     UserCommands {
         commands: Vec<UserCommand>,
+    },
+    /// With no `text`, the prompt is only text.
+    Expanded {
+        text: Option<String>,
     },
     Settled {
         outcome: Outcome,

@@ -5,6 +5,7 @@ mod control;
 mod drain;
 mod ending;
 mod exec;
+pub(super) mod expand;
 mod harness;
 mod inbox;
 mod inspect;
@@ -147,6 +148,12 @@ impl ClientApi {
             }
             Request::UserCommands { agent, cwd } => {
                 Box::pin(slash::user_commands(api, asker, agent, cwd, replies)).await
+            }
+            Request::Expand { agent, prompt } => {
+                let id = cluster.resolve(&agent)?.id;
+                Ok(Reply::Expanded {
+                    text: Box::pin(expand::for_agent(api, asker, id, &prompt, replies)).await?,
+                })
             }
             Request::OfferMcpServers { agent, servers } => {
                 mcp::offer(for_client()?, &cluster.resolve(&agent)?, servers, replies).await

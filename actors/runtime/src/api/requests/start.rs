@@ -21,6 +21,7 @@ use troupe_providers::Proxies;
 use super::{
     ClientApi,
     control::control,
+    expand,
     routing::{Replies, Session},
     send,
 };
@@ -61,7 +62,7 @@ pub(super) async fn start(
                 (root.prompt.clone(), pictures::fit_all(mem::take(&mut root.images)).await?);
             let cwd = PathBuf::from(&root.cwd);
             let (spec, _reservation) = plan(api, session, AgentId(clock::random_id()), root, replies).await?;
-            let prompt = expand(api, &spec, cwd, prompt).await?;
+            let prompt = expand::for_spec(api, &spec, Some(cwd), &prompt).await?.unwrap_or(prompt);
             api.agents
                 .user_outbox()
                 .act(move |user_outbox| {
@@ -82,16 +83,6 @@ pub(super) async fn start(
     let row =
         api.directory.until(|| api.directory.get(id).filter(|row| !row.replicated || row.is_born())).await;
     Ok(api.agent_reply(&row))
-}
-
-/// A first prompt may name a template or a skill. Any other that starts with a slash is only text.
-async fn expand(api: &ClientApi, spec: &AgentSpec, cwd: PathBuf, prompt: String) -> Result<String, Refusal> {
-    if let Some((name, arguments)) = troupe_core::templates::invocation(&prompt)
-        && let Some(template) = templates::named(&api.home, Some(cwd), &spec.prompt.templates, name).await?
-    {
-        return troupe_core::templates::fill(&template.body, arguments);
-    }
-    api.skills.expand(spec, prompt).await
 }
 
 /// A root that goes on with a session file's conversation. The prompt reaches it as a message.

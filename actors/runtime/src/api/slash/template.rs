@@ -2,38 +2,23 @@
 
 use std::{collections::HashSet, path::PathBuf};
 
-use troupe_core::{
-    command,
-    templates::{fill, invocation},
-};
+use troupe_core::{command, templates::invocation};
 use troupe_protocol::{
     AgentId, Refusal,
     client::{Reply, Request},
     command::{Template, UserCommand},
 };
 
-use super::{Asker, Call, ClientApi, Owner, Replies, Stop};
-use crate::{services::templates, support::files::blocking};
+use super::{Asker, Call, ClientApi, Owner, Replies};
+use crate::{api::requests::expand, services::templates, support::files::blocking};
 
 /// None if the line names no template.
-pub(super) async fn run<'a>(
-    call: &'a Call<'a>,
-    asker: Asker<'_>,
-    line: &str,
-) -> Result<Option<String>, Stop<'a>> {
-    let Some((name, arguments)) = invocation(line).filter(|(name, _)| command::look_up(name).is_err()) else {
+pub(super) async fn run(call: &Call<'_>, asker: Asker<'_>, line: &str) -> Result<Option<String>, Refusal> {
+    if invocation(line).is_none_or(|(name, _)| command::look_up(name).is_ok()) {
         return Ok(None);
-    };
-    let api = call.api;
-    let given = match call.row()?.node == api.cluster.id {
-        true => {
-            call.local(asker).await?.profile().await.map_err(Refusal::from)?.spec.prompt.templates.clone()
-        }
-        false => Vec::new(),
-    };
-    match templates::named(&api.home, folder_of(api, call.id), &given, name).await? {
-        Some(template) => Ok(Some(call.send(fill(&template.body, arguments)?).await?)),
-        None if api.cluster.is_up(call.row()?.node) => call.local(asker).await.map(|_| None),
+    }
+    match expand::for_agent(call.api, asker, call.id, line, call.replies).await? {
+        Some(text) => call.send(text).await.map(Some),
         None => Ok(None),
     }
 }
@@ -57,7 +42,7 @@ pub(super) async fn list(
     cwd: Option<PathBuf>,
     replies: &Replies,
 ) -> Result<Vec<UserCommand>, Refusal> {
-    let (home, cwd) = (api.home.clone(), agent.map_or(cwd, |agent| folder_of(api, agent)));
+    let (home, cwd) = (api.home.clone(), agent.map_or(cwd, |agent| expand::folder_of(api, agent)));
     let read = move || templates::find(&home, cwd.as_deref()).iter().map(|it| it.read()).collect::<Vec<_>>();
     let mut commands = Vec::new();
     for template in blocking(read).await {
@@ -91,12 +76,6 @@ pub(super) async fn list(
     let mut names = HashSet::new();
     commands.retain(|command| names.insert(command.name.clone()));
     Ok(commands)
-}
-
-/// The user's own folder, if the root works in a copy of one on this node.
-fn folder_of(api: &ClientApi, agent: AgentId) -> Option<PathBuf> {
-    let root = api.directory.get(api.directory.get(agent)?.root)?;
-    [root.began_in.as_ref(), Some(&root.cwd)].into_iter().flatten().map(PathBuf::from).find(|it| it.is_dir())
 }
 
 fn describe(template: &Template) -> UserCommand {

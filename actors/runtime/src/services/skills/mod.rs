@@ -158,11 +158,13 @@ impl Skills {
         transfer::upload(&Store::of(&self.home).archive(digest), responder).await
     }
 
-    /// A new root's prompt may be a `/skill:NAME` too.
-    pub(crate) async fn expand(&self, spec: &AgentSpec, prompt: String) -> Result<String, Refusal> {
-        match prompt.starts_with("/skill:").then(|| command::parse(&prompt)).transpose()? {
-            Some(Command::Skill { name, text }) => self.invocation(spec, &name, text.as_deref()).await,
-            _ => Ok(prompt),
+    /// None unless the prompt is a `/skill:NAME`.
+    pub(crate) async fn expand(&self, spec: &AgentSpec, prompt: &str) -> Result<Option<String>, Refusal> {
+        match prompt.starts_with("/skill:").then(|| command::parse(prompt)).transpose()? {
+            Some(Command::Skill { name, text }) => {
+                self.invocation(spec, &name, text.as_deref()).await.map(Some)
+            }
+            _ => Ok(None),
         }
     }
 
