@@ -20,6 +20,7 @@ mod provider;
 mod provider_edit;
 mod provider_set;
 mod recovery;
+mod repository;
 mod sections;
 #[cfg(test)]
 mod tests;
@@ -42,6 +43,7 @@ pub use crate::{
     mcp::{McpEntry, McpOAuth, McpProject, McpServer, McpTransport, Template},
     provider::{APIS, ModelChoice, Provider},
     recovery::{Breaker, Degrade, FaultClass, Faults, LlmFallback, Retry, ToolRule},
+    repository::{project_folders, project_top, repository_around},
     sections::{
         ChildResultMode, Children, Cluster, Harness, LogLevel, Refine, Repl, ResumeStrategy, Runtime,
         Session, Telemetry,

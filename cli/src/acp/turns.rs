@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use agent_client_protocol::v1::schema::{SessionUpdate, ToolCall, ToolCallStatus, ToolKind};
+use troupe_config::project_top;
 use troupe_protocol::{
     AgentId,
     changes::{TurnInfo, UndoScope},
@@ -31,9 +32,7 @@ pub(super) async fn changes(node: &mut Connection<'_>, agent: AgentId, turn: u64
         Diff { diff }
     );
     let cwd = node.find(&agent.to_string()).await?.cwd;
-    let top =
-        Path::new(&cwd).ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(Path::new(&cwd));
-    let mut hunks = diffs::of_patch(&diff.patch, top);
+    let mut hunks = diffs::of_patch(&diff.patch, project_top(Path::new(&cwd)));
     let is_cut = diff.truncated || hunks.len() > HUNKS;
     hunks.truncate(HUNKS);
     let mut content: Vec<_> = hunks.iter().map(Hunk::content).collect();

@@ -8,7 +8,7 @@ use std::{
 use derive_more::Display;
 use serde::Serialize;
 use serde_json::Value;
-use troupe_config::Config;
+use troupe_config::{Config, project_top};
 
 use super::files;
 use crate::{
@@ -126,7 +126,7 @@ impl<'a> Plan<'a> {
         let user_home =
             user_home.ok_or_else(|| Exit::Usage.because("cannot find your home folder; set HOME"))?;
         let cwd = env::current_dir().context("cannot find the current folder")?;
-        let top = cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&cwd);
+        let top = project_top(&cwd);
         let folder = |name, usual| files::resolve(variable(name).unwrap_or(usual), &cwd, &user_home);
         Ok(Self {
             local,

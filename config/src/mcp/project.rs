@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use troupe_protocol::environment::Environment;
 
 use super::{McpEntry, SECTION, read_all};
-use crate::{Config, ConfigError, document::Document, error::refuse, file, values::Paths};
+use crate::{Config, ConfigError, document::Document, error::refuse, file, project_folders, values::Paths};
 
 const APPROVALS_FILE: &str = "mcp-approved.json";
 
@@ -46,8 +46,7 @@ impl McpProject {
 
     /// The folder of the file that [`Self::find`] reads.
     pub fn folder_for(start: &Path) -> Option<&Path> {
-        let to_top = start.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
-        start.ancestors().take(to_top + 1).find(|folder| folder.join(Self::FILE).exists())
+        project_folders(start).find(|folder| folder.join(Self::FILE).exists())
     }
 
     fn parse(folder: &Path, content: Value, environment: &Environment) -> Result<Self, ConfigError> {

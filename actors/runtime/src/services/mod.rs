@@ -11,6 +11,7 @@ pub(crate) mod instructions;
 pub(crate) mod mcp;
 pub(crate) mod models;
 pub(crate) mod pictures;
+mod project_places;
 pub(crate) mod pythons;
 pub(crate) mod sandbox;
 pub(crate) mod skills;

@@ -5,10 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use troupe_config::project_top;
 use troupe_core::command;
 use troupe_protocol::{Refusal, RefusalKind, command::Template, limits::MESSAGE_BYTES, text};
 
-use super::front_matter;
+use super::{front_matter, project_places};
 use crate::{storage::home::Home, support::files};
 
 /// In one folder.
@@ -27,11 +28,8 @@ pub(crate) struct Candidate {
 pub(crate) fn find(home: &Home, cwd: Option<&Path>) -> Vec<Candidate> {
     let mut found = Vec::new();
     if let Some(cwd) = cwd.and_then(|cwd| cwd.canonicalize().ok()) {
-        let top = cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&cwd);
-        let folders =
-            cwd.ancestors().take_while(|folder| folder.starts_with(top)).map(|it| it.join(".troupe"));
-        // A `.troupe` may be some node's home, whose templates are that node's alone.
-        for folder in folders.filter(|folder| !Home::new(folder).node_file().exists()) {
+        let top = project_top(&cwd);
+        for folder in project_places::named(&cwd, &[".troupe"]) {
             found.extend(in_folder(&folder.join("prompts"), Some(top)));
         }
     }

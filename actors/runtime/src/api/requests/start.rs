@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use troupe_config::ConfigError;
+use troupe_config::{ConfigError, project_top};
 use troupe_core::{initial_history::Past, names};
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
@@ -31,7 +31,7 @@ use crate::{
         failover,
         placement::{self, Reservation},
     },
-    services::{environments, gateway, instructions, pictures, sandbox, templates, worktrees},
+    services::{environments, gateway, instructions, pictures, sandbox, templates},
     storage::contexts,
     support::{
         clock, files,
@@ -209,7 +209,7 @@ async fn plan<'a>(
     };
     let folder_facts = api.folder_facts.for_root(&cwd, &workspace, confinement).await;
     let site = Site {
-        project: worktrees::repository_around(&cwd).unwrap_or(&cwd).to_str().map(str::to_owned),
+        project: project_top(&cwd).to_str().map(str::to_owned),
         python,
         spawned_in: None,
         copy_of: match &workspace {

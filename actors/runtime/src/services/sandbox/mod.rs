@@ -114,7 +114,7 @@ impl Sandboxes {
                 HAS_NAMESPACES.store(true, Ordering::Relaxed);
             }
             sandbox.writable.push(places.users_folder(&cwd, &sandbox)?);
-            let project = super::worktrees::repository_around(&cwd);
+            let project = troupe_config::repository_around(&cwd);
             sandbox.readable.extend(project.into_iter().flat_map(|project| places.project_folders(project)));
             Ok(Confinement { family, sandbox })
         })

@@ -13,7 +13,7 @@ use super::{
     manifest, normal_name,
     store::Store,
 };
-use crate::storage::home::Home;
+use crate::{services::project_places, storage::home::Home};
 
 const SKILLS: usize = 256;
 const FAMILY_BYTES: usize = 256 * 1024 * 1024;
@@ -50,12 +50,8 @@ impl Places {
     fn in_order(&self) -> Vec<(PathBuf, Source)> {
         let cwd = self.cwd.canonicalize().unwrap_or_else(|_| self.cwd.clone());
         let user_home = self.user_home.as_ref().and_then(|folder| folder.canonicalize().ok());
-        let above = cwd.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
-        let project = cwd.ancestors().take(above + 1).filter(|&folder| Some(folder) != user_home.as_deref());
-        // A `.troupe` may be some node's home, whose skills are that node's alone.
-        let project = project
-            .flat_map(|folder| [folder.join(".troupe"), folder.join(".agents")])
-            .filter(|folder| !Home::new(folder).node_file().exists());
+        let project = project_places::named(&cwd, &[".troupe", ".agents"]).into_iter();
+        let project = project.filter(|place| place.parent() != user_home.as_deref());
         let usual =
             [Some(self.home.path().to_owned()), user_home.as_ref().map(|folder| folder.join(".agents"))];
         let given = self.given.iter().map(|path| (path.clone(), Source::Given));

@@ -61,7 +61,7 @@ impl Worktrees {
         let (cwd, confinement) = (PathBuf::from(&profile.cwd), self.sandboxes.of(profile).await?);
         let key = (
             cwd.clone(),
-            super::repository_around(&cwd).map(Path::to_owned),
+            troupe_config::repository_around(&cwd).map(Path::to_owned),
             confinement.as_ref().map(|bounds| bounds.family),
         );
         let (mut known, sessions) = (self.recent.get(key).lock_owned().await, self.settings.session_root());

@@ -61,7 +61,7 @@ impl Worktrees {
                 let confinement = match (agent.profile().filter(is_its_folder), intent.family) {
                     (Some(profile), _) => self.sandboxes.of(profile).await?,
                     (None, Some(family)) => {
-                        Some(self.confine_to(family, super::repository_around(&cwd).unwrap_or(&cwd)).await?)
+                        Some(self.confine_to(family, troupe_config::project_top(&cwd)).await?)
                     }
                     (None, None) => None,
                 };

@@ -205,7 +205,7 @@ impl Worktrees {
         confinement: Option<Confinement>,
     ) -> Option<troupe_workspace::Status> {
         // Avoids starting git for most folders that are outside a repository.
-        repository_around(cwd)?;
+        troupe_config::repository_around(cwd)?;
         let cwd = cwd.to_owned();
         let status =
             move |object_stores: &ObjectStores, git: &Git| troupe_workspace::status(object_stores, git, &cwd);
@@ -321,9 +321,4 @@ impl Worktrees {
             tracing::warn!("cannot remove old checkpoints: {error}");
         }
     }
-}
-
-/// The nearest folder with a `.git`, be it `cwd` or one above.
-pub(crate) fn repository_around(cwd: &Path) -> Option<&Path> {
-    cwd.ancestors().find(|folder| folder.join(".git").exists())
 }

@@ -32,7 +32,7 @@ pub(crate) struct Destination {
 impl Destination {
     pub(super) fn of(parent: &Profile, spawned_in: Option<&str>, confinement: Option<Confinement>) -> Self {
         let cwd = parent.resolve(spawned_in);
-        let top = super::repository_around(&cwd).unwrap_or(&cwd).to_owned();
+        let top = troupe_config::project_top(&cwd).to_owned();
         Self { agent: parent.spec.id, cwd, top, confinement }
     }
 
