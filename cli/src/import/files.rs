@@ -97,22 +97,9 @@ pub(super) fn is_markdown(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
 }
 
-/// The front matter and the rest.
-pub(super) fn split_front_matter(text: &str) -> (&str, &str) {
-    let mut lines = text.split_inclusive('\n');
-    let Some(first) = lines.next().filter(|line| line.trim_end() == "---") else { return ("", text) };
-    let mut end = first.len();
-    for line in lines {
-        end += line.len();
-        if line.trim_end() == "---" {
-            return text.split_at(end);
-        }
-    }
-    ("", text)
-}
-
-pub(super) fn has_key(front_matter: &str, key: &str) -> bool {
-    front_matter.lines().filter_map(|line| line.split_once(':')).any(|(name, _)| name.trim_end() == key)
+pub(super) fn front_matter_has(text: &str, key: &str) -> bool {
+    let front = text::split_front_matter(text).unwrap_or_default().0;
+    front.lines().filter_map(|line| line.split_once(':')).any(|(name, _)| name.trim_end() == key)
 }
 
 pub(super) fn name(path: &Path) -> String {

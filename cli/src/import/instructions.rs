@@ -73,7 +73,7 @@ fn offer(plan: &mut Plan, file: &Path, text: &str) -> Result<Offer, Left> {
             plan.shown(&target)
         ));
     }
-    let is_for_some_files = files::has_key(files::split_front_matter(text).0, "paths");
+    let is_for_some_files = files::front_matter_has(text, "paths");
     let scope = if is_for_some_files {
         "The next rules apply only to files that match these `paths`.\n\n"
     } else {

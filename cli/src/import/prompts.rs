@@ -7,6 +7,7 @@ use regex::{Captures, Regex};
 use troupe_protocol::{
     command::{COMMANDS, unaliased},
     limits::MESSAGE_BYTES,
+    text::split_front_matter,
 };
 
 use super::{
@@ -79,7 +80,7 @@ fn offer(
 
 /// Claude Code counts arguments from 0, and can name them. Troupe counts from 1, as Claude Code once did.
 fn from_claude(text: &str, notes: &mut Vec<String>) -> Result<String, regex::Error> {
-    let (front, body) = files::split_front_matter(text);
+    let (front, body) = split_front_matter(text).unwrap_or(("", text));
     let declared =
         Regex::new(r"(?m)^arguments *:(.*(?:\n\s*- .*)*)")?.captures(front).and_then(|found| found.get(1));
     let names: Vec<&str> = Regex::new(r"\w[\w-]*")?
@@ -118,7 +119,7 @@ fn from_claude(text: &str, notes: &mut Vec<String>) -> Result<String, regex::Err
     if body.contains("!`") || body.contains("```!") {
         notes.push("a !`command` is not run first; the model reads it as it is written".to_owned());
     }
-    let unused = UNUSED_KEYS.iter().filter(|key| files::has_key(front, key)).join(", ");
+    let unused = UNUSED_KEYS.iter().filter(|key| files::front_matter_has(front, key)).join(", ");
     notes.extend((!unused.is_empty()).then(|| format!("these do nothing here: {unused}")));
     Ok(format!("{front}{body}"))
 }

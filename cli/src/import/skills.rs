@@ -55,7 +55,7 @@ fn offer(plan: &Plan, source: &Path, manifest: &Path, target: PathBuf, scope: Sc
             _ => skip(format!("{} exists and differs; remove it to import this one", plan.shown(&target))),
         };
     }
-    if !files::has_key(files::split_front_matter(text.trim_start()).0, "description") {
+    if !files::front_matter_has(&text, "description") {
         return skip("Troupe needs a `description` in its front matter; add one, and import again");
     }
     let (contents, left_out) = contents(plan, source, scope)?;

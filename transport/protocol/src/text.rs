@@ -37,6 +37,17 @@ impl Decoded<'_> {
     }
 }
 
+/// The front matter of a Markdown file, with its two `---` lines, and the rest. The first is empty if there is none.
+/// None if it has no end.
+pub fn split_front_matter(text: &str) -> Option<(&str, &str)> {
+    let mut lines = text.trim_start().split_inclusive('\n');
+    if lines.next().map(str::trim_end) != Some("---") {
+        return Some(("", text));
+    }
+    lines.find(|line| matches!(line.trim_end(), "---" | "..."))?;
+    Some(text.split_at(text.len() - lines.map(str::len).sum::<usize>()))
+}
+
 /// The longest start of `text` that fits in `bytes`.
 pub fn head(text: &str, bytes: usize) -> &str {
     (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use troupe_protocol::text::split_front_matter;
 use yaml_rust2::{
     parser::{Event, Parser},
     scanner::ScanError,
@@ -9,16 +10,11 @@ use yaml_rust2::{
 
 /// The lines of the front matter, if there is any, and the text below it.
 pub(super) fn split(text: &str) -> Result<(Option<Vec<&str>>, String), String> {
-    let mut lines = text.trim_start().lines();
-    if lines.next().map(str::trim_end) != Some("---") {
-        return Ok((None, text.trim().to_owned()));
-    }
-    let is_inside = |line: &&str| !matches!(line.trim_end(), "---" | "...");
-    let front: Vec<&str> = lines.clone().take_while(is_inside).collect();
-    if lines.nth(front.len()).is_none() {
-        return Err("its front matter has no end. Close it with a `---` line".into());
-    }
-    Ok((Some(front), lines.collect::<Vec<_>>().join("\n").trim().to_owned()))
+    let (front, body) =
+        split_front_matter(text).ok_or("its front matter has no end. Close it with a `---` line")?;
+    let mut lines = front.trim_start().lines();
+    let is_fenced = lines.next().and(lines.next_back()).is_some();
+    Ok((is_fenced.then(|| lines.collect()), body.trim().replace("\r\n", "\n")))
 }
 
 /// The value of each key, on one line.
