@@ -484,7 +484,10 @@ pub struct NodeStatus {
     /// A sentence for each workspace that stayed here when its agent was taken over.
     #[serde(default)]
     pub unreplicated: Vec<String>,
-    /// Why the recovery log or the metrics do not work.
+    /// Too few of the cluster's voters can vote. `warnings` names the others.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub lacks_quorum: bool,
+    /// Why the recovery log, the metrics or the cluster do not work.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }

@@ -17,9 +17,10 @@ export function clusterScreen() {
     const { nodes } = cluster;
     const voters = nodes.filter((node) => node.voter);
     const up = voters.filter((node) => node.status !== "down").length;
-    const warnings = report.at(cluster.version)?.status.warnings ?? [];
+    const own = report.at(cluster.version)?.status;
+    const warnings = own?.warnings ?? [];
     // The node also knows of voters that are up and cannot vote yet.
-    const hasQuorum = up * 2 > voters.length && !warnings.some((text) => text.includes("no quorum"));
+    const hasQuorum = up * 2 > voters.length && !own?.lacks_quorum;
     const quorum = `${hasQuorum ? "Quorum" : "No quorum"}: ${up} of ${count(voters.length, "voter")} up`;
     const figures = [
       h("span", count(nodes.length, "node")),

@@ -24,6 +24,7 @@ const AGENTS_PER_REPLY: usize = 2000;
 pub(super) async fn status(api: &ClientApi) -> Reply {
     let mut rows = api.directory.all();
     rows.retain(|row| row.node == api.cluster.id);
+    let quorum_warning = api.cluster.quorum_warning().filter(|_| api.cluster.has_started());
     let status = NodeStatus {
         name: api.cluster.name.clone(),
         pid: std::process::id(),
@@ -32,13 +33,8 @@ pub(super) async fn status(api: &ClientApi) -> Reply {
         listen: api.cluster.members.own().address.clone(),
         started: api.cluster.started,
         unreplicated: Unreplicated::of(&api.settings).notes(),
-        warnings: api
-            .telemetry
-            .faults()
-            .await
-            .into_iter()
-            .chain(api.cluster.quorum_warning().filter(|_| api.cluster.has_started()))
-            .collect(),
+        lacks_quorum: quorum_warning.is_some(),
+        warnings: api.telemetry.faults().await.into_iter().chain(quorum_warning).collect(),
         kept: api.kept,
         agents: rows.len(),
         running: rows.iter().filter(|row| row.status == Status::Running).count(),
