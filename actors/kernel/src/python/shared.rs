@@ -240,12 +240,19 @@ async fn try_imports(python: &Python) -> Result<String, Failure> {
 }
 
 async fn find_interpreter(environment: &Environment) -> Option<PathBuf> {
-    for interpreter in INTERPRETERS.into_iter().filter_map(|name| command::find(name, environment)) {
+    let on_path = INTERPRETERS.into_iter().filter_map(|name| command::find(name, environment));
+    for interpreter in on_path.chain(beside_binary()) {
         if PythonInfo::check(&interpreter, "-E", environment).await.is_ok() {
             return Some(interpreter);
         }
     }
     None
+}
+
+/// A wheel's binary lies beside the Python that it was installed with, which may be the only one that is new enough.
+fn beside_binary() -> Option<PathBuf> {
+    let binary = std::env::current_exe().ok()?;
+    Some(binary.canonicalize().unwrap_or(binary).with_file_name("python")).filter(|python| python.is_file())
 }
 
 fn failed(step: &'static str, remedy: &'static str) -> impl FnOnce(Failure) -> PythonError {
