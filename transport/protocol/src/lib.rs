@@ -18,6 +18,7 @@ mod ids;
 pub mod jobs;
 pub mod kernel;
 pub mod limits;
+mod listing;
 pub mod mail;
 pub mod mcp;
 pub mod models;
