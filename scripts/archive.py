@@ -15,14 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import notices
+from checkout import CHECKOUT, metadata, output
 
-CHECKOUT = Path(__file__).resolve().parent.parent
 SYSTEMS = {"Linux": "linux", "Darwin": "macos"}
 COMPLETIONS = {"bash": "troupe.bash", "zsh": "_troupe", "fish": "troupe.fish"}
-
-
-def output(*command: str | Path) -> str:
-    return subprocess.check_output(command, cwd=CHECKOUT, encoding="utf-8")
 
 
 def archive_name() -> str:
@@ -38,20 +34,11 @@ def build() -> Path:
     return Path(next(message["executable"] for message in messages if message.get("executable")))
 
 
-def linked_crates(packages: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    # `cargo metadata` also lists what only tests, build scripts and unused features need.
-    command = ["cargo", "tree", "--locked", "--package", "troupe-cli", "--edges", "normal,no-proc-macro"]
-    linked = {tuple(line.split()[:2]) for line in output(*command, "--prefix", "none").splitlines()}
-    return [
-        crate for crate in packages if crate["source"] and (crate["name"], f"v{crate['version']}") in linked
-    ]
-
-
 def contents(binary: Path, packages: list[dict[str, Any]]) -> dict[str, bytes]:
     pages = sorted(path for path in (CHECKOUT / "docs").iterdir() if path.suffix in (".md", ".json"))
     documents = [CHECKOUT / "LICENSE", CHECKOUT / "README.md", *pages]
     files = {"troupe": binary.read_bytes()}
-    files["THIRD-PARTY-NOTICES"] = notices.render(linked_crates(packages)).encode()
+    files[notices.FILE] = notices.render(packages).encode()
     files |= {str(path.relative_to(CHECKOUT)): path.read_bytes() for path in documents}
     for shell, name in COMPLETIONS.items():
         files[f"completions/{name}"] = output(binary, "completions", shell).encode()
@@ -80,10 +67,7 @@ def main() -> None:
     parser.add_argument("--tag", help="fail unless this is `v` and the version")
     options = parser.parse_args()
 
-    name, host = archive_name(), output("rustc", "--print", "host-tuple").strip()
-    workspace = json.loads(
-        output("cargo", "metadata", "--locked", "--format-version=1", "--filter-platform", host)
-    )
+    name, workspace = archive_name(), metadata()
     version = next(crate["version"] for crate in workspace["packages"] if crate["name"] == "troupe-cli")
     if options.tag not in (None, f"v{version}"):
         sys.exit(f"archive.py: the tag is {options.tag}, but Cargo.toml says {version}")

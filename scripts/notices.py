@@ -1,10 +1,17 @@
-"""The licence notices that must travel with the binary, gathered from the crates' own files."""
+#!/usr/bin/env python3
+"""The licence notices that must travel with the binary, gathered from the crates' own files.
+
+Run as a program, it writes them where the wheel takes them from.
+"""
 
 import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from checkout import CHECKOUT, metadata, output
+
+FILE = "THIRD-PARTY-NOTICES"
 LICENCE_FILE = re.compile(r"licen[cs]e|^copying|^copyright|^notice", re.IGNORECASE)
 RULE = "=" * 100
 INTRODUCTION = """\
@@ -18,6 +25,15 @@ authors, and the terms are the standard text of its licence.
 """
 
 
+def _linked_crates(packages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    # `cargo metadata` also lists what only tests, build scripts and unused features need.
+    command = ["cargo", "tree", "--locked", "--package", "troupe-cli", "--edges", "normal,no-proc-macro"]
+    linked = {tuple(line.split()[:2]) for line in output(*command, "--prefix", "none").splitlines()}
+    return [
+        crate for crate in packages if crate["source"] and (crate["name"], f"v{crate['version']}") in linked
+    ]
+
+
 def _texts(crate: dict[str, Any]) -> list[str]:
     folder = Path(crate["manifest_path"]).parent
     paths = {path for path in folder.rglob("*") if LICENCE_FILE.search(path.name) and path.suffix != ".rs"}
@@ -26,10 +42,10 @@ def _texts(crate: dict[str, Any]) -> list[str]:
     return [path.read_text("utf-8", "replace").strip("\n") for path in sorted(paths) if path.is_file()]
 
 
-def render(crates: list[dict[str, Any]]) -> str:
+def render(packages: list[dict[str, Any]]) -> str:
     listing = []
     users: dict[str, list[str]] = defaultdict(list)
-    for crate in sorted(crates, key=lambda crate: (crate["name"], crate["version"])):
+    for crate in sorted(_linked_crates(packages), key=lambda crate: (crate["name"], crate["version"])):
         title, texts = f"{crate['name']} {crate['version']}", _texts(crate)
         authors = "" if texts else f"by {', '.join(crate['authors']) or 'its contributors'}"
         listing.append("  ".join(filter(None, [title, crate["license"], crate["repository"], authors])))
@@ -37,3 +53,7 @@ def render(crates: list[dict[str, Any]]) -> str:
             users[text].append(title)
     sections = [f"{RULE}\n{', '.join(titles)}\n{RULE}\n\n{text}\n" for text, titles in users.items()]
     return "\n".join([INTRODUCTION, *listing, "", *sections])
+
+
+if __name__ == "__main__":
+    (CHECKOUT / FILE).write_text(render(metadata()["packages"]), "utf-8")

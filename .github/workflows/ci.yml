@@ -87,6 +87,11 @@ jobs:
         run: |
           sh scripts/install.sh target/dist --to "$RUNNER_TEMP/bin"
           "$RUNNER_TEMP/bin/troupe" demo
+      - run: scripts/notices.py && pipx run maturin==1.17.3 build --release --out target/dist
+      - name: Install the wheel and run its demo
+        run: |
+          PIPX_BIN_DIR="$RUNNER_TEMP/wheel" pipx install target/dist/*.whl
+          "$RUNNER_TEMP/wheel/troupe" demo
       - uses: actions/upload-artifact@v4
         with:
           name: archive-${{ matrix.os }}
