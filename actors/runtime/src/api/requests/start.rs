@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use troupe_config::ConfigError;
+use troupe_config::{ConfigError, project_top};
 use troupe_core::{initial_history::Past, names};
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
@@ -21,6 +21,7 @@ use troupe_providers::Proxies;
 use super::{
     ClientApi,
     control::control,
+    expand,
     routing::{Replies, Session},
     send,
 };
@@ -30,7 +31,7 @@ use crate::{
         failover,
         placement::{self, Reservation},
     },
-    services::{environments, gateway, instructions, pictures, sandbox, templates, worktrees},
+    services::{environments, gateway, instructions, pictures, sandbox, templates},
     storage::contexts,
     support::{
         clock, files,
@@ -61,7 +62,7 @@ pub(super) async fn start(
                 (root.prompt.clone(), pictures::fit_all(mem::take(&mut root.images)).await?);
             let cwd = PathBuf::from(&root.cwd);
             let (spec, _reservation) = plan(api, session, AgentId(clock::random_id()), root, replies).await?;
-            let prompt = expand(api, &spec, cwd, prompt).await?;
+            let prompt = expand::for_spec(api, &spec, Some(cwd), &prompt).await?.unwrap_or(prompt);
             api.agents
                 .user_outbox()
                 .act(move |user_outbox| {
@@ -82,16 +83,6 @@ pub(super) async fn start(
     let row =
         api.directory.until(|| api.directory.get(id).filter(|row| !row.replicated || row.is_born())).await;
     Ok(api.agent_reply(&row))
-}
-
-/// A first prompt may name a template or a skill. Any other that starts with a slash is only text.
-async fn expand(api: &ClientApi, spec: &AgentSpec, cwd: PathBuf, prompt: String) -> Result<String, Refusal> {
-    if let Some((name, arguments)) = troupe_core::templates::invocation(&prompt)
-        && let Some(template) = templates::named(&api.home, Some(cwd), &spec.prompt.templates, name).await?
-    {
-        return troupe_core::templates::fill(&template.body, arguments);
-    }
-    api.skills.expand(spec, prompt).await
 }
 
 /// A root that goes on with a session file's conversation. The prompt reaches it as a message.
@@ -218,7 +209,7 @@ async fn plan<'a>(
     };
     let folder_facts = api.folder_facts.for_root(&cwd, &workspace, confinement).await;
     let site = Site {
-        project: worktrees::repository_around(&cwd).unwrap_or(&cwd).to_str().map(str::to_owned),
+        project: project_top(&cwd).to_str().map(str::to_owned),
         python,
         spawned_in: None,
         copy_of: match &workspace {
