@@ -135,6 +135,39 @@ fn mail_arrives_once_and_the_family_settles_through_moves_and_restores() {
 }
 
 #[test]
+fn an_answer_from_before_a_backup_is_heard_once_after_a_restore() {
+    for was_reported in [true, false] {
+        let (mut scene, child) = Scene::with_child("child");
+        scene.is_clustered = true;
+        // The child has answered, but cannot settle until its sibling has the letter.
+        let sibling = scene.spawn(ROOT, "sibling");
+        scene.unreachable.insert(sibling);
+        scene.send(child, sibling, "hello");
+        scene.answer(child, "<the answer>");
+        let backup = scene.member(child).clone();
+        if was_reported {
+            scene.reconnect();
+            assert!(scene.is_settled(child));
+        }
+
+        scene.now = scene.now.plus_millis(1000);
+        *scene.member(child) = backup;
+        scene.act(child, |step| {
+            step.input(Input::RolledBack(Box::default()));
+            step.input(RECOVERED);
+        });
+        scene.reconnect();
+        while scene.member(ROOT).request.is_some() {
+            scene.answer(ROOT, "noted");
+        }
+
+        assert!(scene.is_settled(child));
+        let heard = format!("{:?}", scene.agent(ROOT).messages());
+        assert_eq!(heard.matches("<the answer>").count(), 1, "{heard}");
+    }
+}
+
+#[test]
 fn a_takeover_names_the_cells_that_ended_after_the_copy() {
     let mut scene = Scene::new();
     scene.call(ROOT, &["copied()", "too_late()", "running()"]);

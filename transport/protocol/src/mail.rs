@@ -200,13 +200,16 @@ pub struct Report {
     /// The changed files of its worktree. Its node fills them in as the report leaves.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub unmerged: PathList,
+    /// Its outcome was reached in this earlier run, whose report a restore from a backup may have forgotten.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_run: Option<u64>,
 }
 
 impl Report {
     /// A report with no mail, spending or changed files to tell of.
     pub fn new(run: u64, outcome: Outcome) -> Self {
         let (woke, unmerged) = Default::default();
-        Self { run, outcome, quiet: false, hops: 0, woke, spent: 0, cost: 0, unmerged }
+        Self { run, outcome, quiet: false, hops: 0, woke, spent: 0, cost: 0, unmerged, restored_run: None }
     }
 }
 

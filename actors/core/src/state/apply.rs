@@ -334,6 +334,9 @@ impl Agent {
             }
             Event::RolledBack { epoch } => {
                 (self.epoch, self.arrival_epoch, self.rolled_back) = (*epoch, *epoch, at);
+                if self.run.concluded {
+                    self.run.restored_as.get_or_insert(self.run.number);
+                }
                 // Its parent ignores reports of runs whose numbers it has seen.
                 self.run.number = self.run.number.max(at.0);
                 self.end_departure();
@@ -379,6 +382,6 @@ impl Agent {
     fn conclude(&mut self, outcome: &Outcome) {
         self.turn = None;
         self.outcome = Some(outcome.clone());
-        self.run.concluded = true;
+        (self.run.concluded, self.run.restored_as) = (true, None);
     }
 }

@@ -3,7 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Outcome, mail::Body};
+use troupe_protocol::{
+    AgentId, Refusal, RefusalKind,
+    agent::Outcome,
+    mail::{Body, Report},
+};
 
 use super::Agent;
 
@@ -47,6 +51,12 @@ impl Child {
     /// Its last run ended at a limit, so it may be holding mail at the hop limit.
     pub(crate) fn is_at_a_limit(&self) -> bool {
         matches!(self.outcome, Some(Outcome::Limited { .. }))
+    }
+
+    /// Whether the child was restored from a backup, and reports again what it has reported before.
+    pub(crate) fn repeats_itself(&self, report: &Report) -> bool {
+        report.restored_run.is_some_and(|run| run <= self.settled_run)
+            && self.outcome.as_ref() == Some(&report.outcome)
     }
 
     pub(crate) fn outcome(&self) -> Option<&Outcome> {

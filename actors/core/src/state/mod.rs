@@ -169,6 +169,9 @@ pub(crate) struct Run {
     pub(crate) open: bool,
     /// The run has an outcome of its own, and did not only wait for others.
     pub(crate) concluded: bool,
+    /// Its number before a restore from a backup, while its outcome is from before that too.
+    #[serde(default)]
+    pub(crate) restored_as: Option<u64>,
     pub(crate) last_cell_wrote_to_parent: bool,
     pub(crate) deadline: Option<Timestamp>,
     pub(crate) woke_siblings: BTreeMap<AgentId, u64>,

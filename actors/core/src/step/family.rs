@@ -235,7 +235,8 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn take_report(&mut self, child: AgentId, report: Report) {
+    pub(super) fn take_report(&mut self, child: AgentId, mut report: Report) {
+        report.quiet |= self.agent.children.get(child).is_some_and(|child| child.repeats_itself(&report));
         for (sibling, run) in report.woke {
             self.expect_child_run(sibling, run);
         }

@@ -66,6 +66,7 @@ impl Step<'_> {
             spent,
             cost,
             unmerged: self.agent.unmerged.paths.clone(),
+            restored_run: self.agent.run.restored_as,
             ..Report::new(self.agent.run.number, outcome)
         }
     }
