@@ -63,6 +63,14 @@ impl Decision {
         };
         self.effects.is_empty() && self.events.iter().all(is_mail)
     }
+
+    /// Whether it only gives a cell's result to the model. Losing it is the same as a crash just before the cell's end.
+    pub fn only_asks_after_a_cell(&self) -> bool {
+        matches!(
+            (&self.events[..], &self.effects[..]),
+            ([Event::CallClosed { .. }, Event::Asked], [Effect::Ask(_)])
+        )
+    }
 }
 
 /// Sending mail and waking at the deadline are not effects. They follow from the state alone: see

@@ -21,6 +21,7 @@ mod modes;
 mod object_stores;
 mod pack;
 mod project;
+mod results;
 mod reversal;
 mod scan;
 mod status;

@@ -82,6 +82,13 @@ class Copy:
             kept["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(entries))
         active = kept.get("VIRTUAL_ENV") or kept.get("CONDA_PREFIX")
         is_shared = bool(active and not self.holds(active))
+        if self._lacks_venv(venv := variables.get("VIRTUAL_ENV", "")):
+            # The copy's own stays first, in case a set-up script or the agent creates it.
+            own = os.path.join(kept["VIRTUAL_ENV"], "bin")
+            path = kept.get("PATH", "").split(os.pathsep)
+            if own in path:
+                path.insert(path.index(own) + 1, os.path.join(venv, "bin"))
+                kept["PATH"], is_shared = os.pathsep.join(path), True
         if is_shared or self._moved_roots(each for each in on_path if self._moved(each) == each):
             kept |= self._layer_over_shared_python(kept.get("PATH", "").split(os.pathsep))
         return kept
@@ -103,6 +110,10 @@ class Copy:
     def _venvs(self) -> list[Path]:
         patterns = ("*/pyvenv.cfg", "*/*/pyvenv.cfg")
         return [found.parent for pattern in patterns for found in Path(self.top).glob(pattern)]
+
+    def _lacks_venv(self, venv: str) -> bool:
+        """Whether it lies in a source folder, and was not copied."""
+        return os.path.isdir(venv) and not os.path.isdir(self._redirect(venv))
 
     def _is_ignored(self, file: Path) -> bool:
         """Only ignored files may be rewritten, since other changes would be merged into the source."""

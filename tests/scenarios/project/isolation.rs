@@ -139,3 +139,20 @@ fn a_virtual_environment_that_is_carried_along_runs_the_copy() {
     let seen = child_prints(&stage, "kid", WORKTREE, code);
     assert_eq!(seen, format!("{}/workspace/.venv/bin/python\n1", stage.session_dir("kid").display()));
 }
+
+#[test]
+fn an_active_environment_that_was_not_copied_still_serves_the_copy() {
+    let stage = Stage::new();
+    write(stage.work.join(".gitignore"), ".venv\n");
+    write(stage.work.join("src/shop.py"), "WHOSE = 'parent'");
+    stage.commit_work();
+    let venv = stage.work.join(".venv");
+    let packages = make_venv(&stage, &venv);
+    write(packages.join("library.py"), "");
+    write(packages.join("shop.pth"), format!("{}/src\n", stage.work.display()));
+    lead(&stage, &[("PATH", &path_with(&venv)), ("VIRTUAL_ENV", venv.to_str().unwrap())], &[]);
+
+    let code = "!sed -i.bak s/parent/child/ src/*.py; python -c 'import library, shop, sys; print(shop.WHOSE, sys.prefix)'";
+
+    child_prints(&stage, "kid", WORKTREE, code).has("child /").lacks(venv.to_str().unwrap());
+}

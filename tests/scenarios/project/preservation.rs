@@ -129,3 +129,25 @@ fn work_can_be_ended_on_a_full_disk() {
         signal(node.pid(), Signal::KILL);
     }
 }
+
+#[test]
+fn the_ignored_files_that_an_agent_made_outlive_its_worktree() {
+    let stage = Stage::new();
+    write(stage.work.join(".gitignore"), "data/\n*.log\nnode_modules/\n__pycache__/\n");
+    write(stage.work.join(".troupe/setup"), "echo > setup.log");
+    stage.commit_work();
+    let (_near, _far) = (stage.listen(), stage.join("far"));
+    lead(&stage, &[], &[]);
+    let make = "!sleep 0.05; mkdir -p data node_modules src/__pycache__; echo 42 | tee data/out.csv node_modules/a src/__pycache__/b";
+    child_prints(&stage, "mover", "workspace='worktree'", make);
+    child_prints(&stage, "kid", "workspace='worktree'", make);
+
+    stage
+        .exec("lead", "await rlm.delete_subagent(child);")
+        .has("the ignored files that kid made are kept in");
+    stage.ok(&["move", "mover", "--to", "far"]);
+
+    let kept = || files_under(stage.path.join("unmerged"));
+    until("both are kept", || kept().len() == 2);
+    assert!(kept().iter().all(|file| file.ends_with("data/out.csv") && read(file) == "42\n"), "{:?}", kept());
+}

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
+use troupe_core::Agent;
 use troupe_protocol::{
     AgentId, NodeId,
     agent::{Status, Summary},
@@ -35,12 +36,18 @@ pub(crate) struct Cleanup {
 
 impl Cleanup {
     /// The agent belongs to `owner` now.
-    pub(super) async fn hand_off(&self, slot: &Slot, row: Summary, owner: NodeId) {
+    pub(super) async fn hand_off(&self, slot: &Slot, agent: &Agent, row: Summary, owner: NodeId) {
         let (id, session) = (row.id, SessionDir::of_row(&row));
         self.agents.abandon_processes(id, JobCause::Moved);
         self.directory.merge(Summary { node: owner, ..row }, true);
         let keeps_workspace =
             session.as_ref().is_some_and(|session| self.directory.has_workspace_sharers(session, Some(id)));
+        if let Some(profile) = agent.profile().filter(|_| !keeps_workspace) {
+            match self.worktrees.keep_ignored(profile).await {
+                Ok(kept) => kept.iter().for_each(|kept| tracing::info!("{kept}")),
+                Err(refusal) => tracing::warn!("cannot keep the ignored files of agent {id}: {refusal}"),
+            }
+        }
         self.remove_files(id, session, keeps_workspace).await;
         if let Err(error) = self.evict_records(id).await {
             tracing::warn!("cannot remove the records of agent {id}, which has moved: {error}");

@@ -16,6 +16,8 @@ use crate::support::files;
 const LEFT_BEHIND: &str = ".left-behind";
 /// Holds the commit of a shared folder as it was when the agent's parent left it, or last merged it.
 const PARENT_LEFT: &str = "parent-left";
+/// Written once the workspace is set up. It holds the session folder's path, which changes with each move and takeover.
+pub(crate) const SET_UP: &str = "set-up";
 pub(crate) const WORKSPACE: &str = "workspace";
 pub(crate) const TRANSCRIPT: &str = "transcript.jsonl";
 /// A kernel puts a child's `context` here for the node to take.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     agents::slot::Slot,
     services::sandbox::{self, Confinement},
-    storage::session::SessionDir,
+    storage::session::{SET_UP, SessionDir},
     support::files::{self, blocking},
 };
 
@@ -21,8 +21,6 @@ const SCRIPT: &str = ".troupe/setup";
 /// The script is passed as an argument, so that Windows line ends and a byte-order mark do no harm.
 const SCRIPT_BYTES: usize = 64 * 1024;
 const TIMEOUT_MILLIS: u64 = 30 * 60 * 1000;
-/// A marker file in the session folder. It holds that folder's path, which changes with each move and takeover.
-const DONE: &str = "set-up";
 
 impl Launcher {
     /// Returns what to tell the model, if it failed.
@@ -66,7 +64,7 @@ impl Launcher {
         };
         let session = profile.session_dir.clone();
         if let Err(error) =
-            blocking(move || Folder::open(session.as_ref())?.create(DONE)?.write_all(session.as_bytes()))
+            blocking(move || Folder::open(session.as_ref())?.create(SET_UP)?.write_all(session.as_bytes()))
                 .await
         {
             tracing::warn!("cannot record that {SCRIPT} has run, so it runs again: {error}");
@@ -79,7 +77,7 @@ impl Launcher {
 fn is_done(session: &str) -> bool {
     let read = || {
         Folder::open(session.as_ref())?
-            .read(DONE)
+            .read(SET_UP)
             .and_then(|file| io::read_to_string(file.take(session.len() as u64 + 1)))
     };
     read().is_ok_and(|written| written == session)

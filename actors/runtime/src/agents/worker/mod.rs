@@ -197,7 +197,7 @@ impl Actor for SessionWorker {
         }
         if let Some((owner, row)) = worker.slot.departed().zip(worker.agent.summary()) {
             worker.retired = true;
-            worker.deps.cleanup.hand_off(&worker.slot, row, owner).await;
+            worker.deps.cleanup.hand_off(&worker.slot, &worker.agent, row, owner).await;
             return Ok(());
         }
         worker.work().await?;
@@ -400,13 +400,14 @@ impl Worker {
     }
 
     /// Letters to agents of this node reach the disk with their receivers' commits, which follow at once in
-    /// the same log. Receipts, and parcels that leave the node after all, wait for a sync.
+    /// the same log. Receipts, and parcels that leave the node after all, wait for a sync. A cell's result
+    /// reaches it with the model's reply, or with the next flush.
     fn can_share_a_sync(&self, decision: &Decision) -> bool {
         let is_here = |agent| {
             self.deps.cluster.directory.get(agent).is_some_and(|row| row.node == self.deps.cluster.id)
         };
         self.agent.profile().is_some_and(|profile| !profile.spec.replicated)
-            && decision.only_writes_to(is_here)
+            && (decision.only_writes_to(is_here) || decision.only_asks_after_a_cell())
     }
 
     /// The version that no crash or power cut can undo.

@@ -41,7 +41,10 @@ impl Worker {
             Unsecured::TakenOver(new_owner) => {
                 if let Some(row) = self.agent.summary() {
                     // The last records here were never replicated, so this row must not override the new owner's.
-                    self.deps.cleanup.hand_off(&self.slot, row.into_placeholder(), new_owner).await;
+                    self.deps
+                        .cleanup
+                        .hand_off(&self.slot, &self.agent, row.into_placeholder(), new_owner)
+                        .await;
                 }
                 RefusalKind::Unreachable.because("another node has taken the agent over")
             }

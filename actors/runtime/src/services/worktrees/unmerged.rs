@@ -3,6 +3,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 use tempfile::NamedTempFile;
@@ -11,7 +12,10 @@ use troupe_protocol::{AgentId, Refusal, RefusalKind, agent::Workspace};
 use troupe_workspace::{Project, Worktree};
 
 use super::{Stores, Worktrees};
-use crate::{storage::session::SessionDir, support::files};
+use crate::{
+    storage::session::{SET_UP, SessionDir},
+    support::files,
+};
 
 /// How much of an agent's name goes in a file name, which is limited to 255 bytes.
 const NAME_CHARS: usize = 48;
@@ -46,7 +50,7 @@ impl Worktrees {
 let file = file.display();
 format!("the stashes and other branches of {name} are kept in {file} on node {node}; `git am` takes them")
 });
-            Ok::<_, Refusal>([files, commits])
+            Ok::<_, Refusal>([files, commits, self.keep_ignored(profile).await?])
         };
         match kept.await {
             Ok(kept) => kept.into_iter().flatten().reduce(|first, second| format!("{first}; {second}")),
@@ -55,6 +59,47 @@ format!("the stashes and other branches of {name} are kept in {file} on node {no
                 self.keep_whole(&spec.name, spec.id, top).await
             }
         }
+    }
+
+    /// Moves out the ignored files that the agent has made in its worktree. Returns a sentence, if there were any.
+    pub(crate) async fn keep_ignored(&self, profile: &Profile) -> Result<Option<String>, Refusal> {
+        let (spec, session) = (&profile.spec, SessionDir::of(profile));
+        let top = session.workspace();
+        // Before this, no cell has run.
+        let set_up = fs::symlink_metadata(session.path().join(SET_UP)).and_then(|file| file.modified());
+        let Some(since) = set_up.ok().filter(|_| Worktree::exists(&top)) else { return Ok(None) };
+        let (confinement, listed) = (self.sandboxes.of(profile).await?, top.clone());
+        let results = self.run_within(confinement, Stores::Written, move |object_stores, git| {
+            Worktree::open_in(object_stores, git, &listed)?.ignored_results(since)
+        });
+        let results = results.await?;
+        // An agent may stay on one node several times.
+        let stay = since.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let kept = self.unmerged_path(&spec.name, spec.id, &format!(".ignored-{stay}"));
+        // Sessions may be on another disk than the home.
+        let places = [kept, session.path().with_file_name(format!("unmerged-{}.ignored-{stay}", spec.id))];
+        let kept = files::blocking(move || {
+            let move_to = |place: &PathBuf| {
+                results.iter().try_for_each(|path| {
+                    let target = place.join(path);
+                    files::create_private_dir(target.parent().unwrap_or(place))?;
+                    fs::rename(top.join(path), target)
+                })
+            };
+            match move_to(&places[0]) {
+                Ok(()) => Ok(places[0].exists().then(|| places[0].clone())),
+                Err(_) => move_to(&places[1]).map(|()| Some(places[1].clone())),
+            }
+        });
+        let kept = kept.await.map_err(|error| RefusalKind::Failed.because(error.to_string()))?;
+        Ok(kept.map(|kept| {
+            format!(
+                "the ignored files that {} made are kept in {} on node {}",
+                spec.name,
+                kept.display(),
+                self.cluster.name
+            )
+        }))
     }
 
     /// Moves the workspace itself, which needs no git and no room.
