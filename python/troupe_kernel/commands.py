@@ -1,6 +1,7 @@
 """`%%bash` and `!cmd`. Commands write straight to the kernel's output, and only the shell is waited for."""
 
 import importlib
+import os
 import shlex
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ from typing import IO, Any
 
 # The system refuses an argument of 128 KiB.
 _LONGEST_ARGUMENT_CHARS = 30_000
+
+_found: dict[tuple[str, str | None], str] = {}
 
 
 class CommandError(subprocess.CalledProcessError):
@@ -57,14 +60,23 @@ def run_script(program: str, line: str, script: str, namespace: dict[str, Any]) 
 
 def _run(arguments: list[str], stdout: IO[bytes] | None = None, stderr: IO[bytes] | None = None) -> int:
     try:
-        return subprocess.Popen(arguments, stdout=stdout, stderr=stderr).wait()
+        executable = _find(arguments[0])
+        return subprocess.Popen(arguments, executable=executable, stdout=stdout, stderr=stderr).wait()
     finally:
         # The command may have installed or written modules.
         importlib.invalidate_caches()
 
 
 def _shell() -> list[str]:
-    return ["bash" if shutil.which("bash") else "/bin/sh", "-c"]
+    return ["bash" if _find("bash") else "/bin/sh", "-c"]
+
+
+def _find(program: str) -> str | None:
+    """Remembers where programs are, as a shell does. A search costs a tenth of a short command."""
+    key = (program, os.environ.get("PATH"))
+    if not os.access(_found.get(key, ""), os.X_OK):
+        _found[key] = shutil.which(program) or ""
+    return _found[key] or None
 
 
 def _take_value(words: list[str], option: str) -> str:

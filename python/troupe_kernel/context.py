@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ secret_names: list[str] = []
 
 def write(value: object, session_dir: Path) -> Path:
     """Puts the value into `outgoing/`. Functions from cells take along the globals that they use."""
-    path = session_dir / "outgoing" / f"{uuid.uuid4().hex}.pickle"
+    path = session_dir / "outgoing" / f"{os.urandom(16).hex()}.pickle"
     path.parent.mkdir(exist_ok=True)
     try:
         with store.Writer(path, store.secrets_named(secret_names)) as writer:

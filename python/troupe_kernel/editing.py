@@ -1,6 +1,5 @@
 """Replacing text in a file, which leaves every other byte as it was."""
 
-import difflib
 import errno
 import fcntl
 import os
@@ -156,6 +155,8 @@ def _diff(path: Path, before: str, after: str) -> str:
     first, dropped = max(head - _CONTEXT_LINES, 0), max(tail - _CONTEXT_LINES, 0)
     old, new = old[first : len(old) - dropped], new[first : len(new) - dropped]
     # Only what can be shown is compared, which keeps a huge edit quick.
+    import difflib
+
     matcher = difflib.SequenceMatcher(None, old[: 10 * DIFF_LINES], new[: 10 * DIFF_LINES], autojunk=False)
     rows: list[str] = []
     for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():

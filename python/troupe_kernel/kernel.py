@@ -37,7 +37,7 @@ from .streams import Streams
 from .tooling import values
 
 # Run once in the template, so that kernels share the modules and caches that cells commonly need.
-_WARM_UP = ("x = [1]\nx", "await x", "%%bash\ntrue", "!true", "%cd .", "ls -l")
+_WARM_UP = ("x = [1]\nx", "await x", "%%bash\ntrue")
 # How often a closing kernel tells the node that its save goes on.
 _SAVING_REPORT_SECONDS = 0.5
 
@@ -55,10 +55,9 @@ class Kernel:
     _copy: Copy | None
 
     def __init__(self, state_dir: str) -> None:
-        self._state_dir = Path(state_dir)
-        self._shell = Shell.create(state_dir, api.install())
-        self._namespace: dict[str, Any] = self._shell.user_ns
-        self._variables = Variables(self._namespace, preloaded=self._shell.user_ns_hidden)
+        self._shell = Shell(Path(state_dir), api.install())
+        self._namespace = self._shell.namespace
+        self._variables = Variables(self._namespace, preloaded=self._shell.hidden)
         self._snapshots: Snapshots | None = None
         self._history: Path | None = None
         self._requests: deque[Frame] = deque()
@@ -116,7 +115,7 @@ class Kernel:
             except OSError as error:
                 return f"the sandbox cannot be enforced: {error}"
             # Use private locks. With the node's, sandboxed code could block every other kernel's saves.
-            self._state_dir = session_dir / "locks"
+            self._shell.state_dir = session_dir / "locks"
         # A cell's job brings the folder and the environment that its kernel has now.
         if start.get("job", {}).get("environment"):
             return None
@@ -154,7 +153,7 @@ class Kernel:
                 session_dir / "snapshots", Path(start["context"][0]) if start["context"] else None
             )
             self._snapshots = Snapshots(
-                self._variables, folder, self._state_dir, self._signals.request_save, on_saved
+                self._variables, folder, self._shell.state_dir, self._signals.request_save, on_saved
             )
             self._snapshots.note_environment((), start["secret_names"], self._environment.import_path)
             restored = self._snapshots.restore(start["loading"])
@@ -230,6 +229,7 @@ class Kernel:
 
     def _new_loop(self) -> None:
         self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(_report_unless_interrupted)
         asyncio.set_event_loop(self._loop)
 
     def _run(self, cell: Cell) -> None:
@@ -368,6 +368,12 @@ class Kernel:
         create_task.__doc__ = standard.__doc__
         create_task.__module__, create_task.__qualname__ = "asyncio", "create_task"
         asyncio.create_task = create_task  # type: ignore[assignment]
+
+
+def _report_unless_interrupted(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
+    """A task that an interrupt has ended would be reported in whichever later cell collects it."""
+    if not isinstance(details.get("exception"), KeyboardInterrupt):
+        loop.default_exception_handler(details)
 
 
 async def _outcome(cell: Coroutine[Any, Any, None]) -> BaseException | None:

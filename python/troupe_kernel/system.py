@@ -128,11 +128,11 @@ def tag(kernel: int, cell: int = 0) -> None:
 
 def belongs_to(kernel: int, pid: int) -> bool:
     with suppress(OSError):
-        return (
-            os.getpgid(pid) == kernel
-            or (_TAGS_WITH_LIMIT and _tag_of(pid) >> _CELL_BITS == _tag(kernel, 0) >> _CELL_BITS)
-            or _has_variable(pid, KERNEL_VARIABLE, str(kernel))
-        )
+        if os.getpgid(pid) == kernel:
+            return True
+        if _TAGS_WITH_LIMIT and (found := _tag_of(pid)) >= _FIRST_TAG:
+            return found >> _CELL_BITS == _tag(kernel, 0) >> _CELL_BITS
+        return _has_variable(pid, KERNEL_VARIABLE, str(kernel))
     return False
 
 
@@ -154,8 +154,11 @@ def _tag(kernel: int, cell: int) -> int:
 
 
 def _tag_of(pid: int) -> int:
-    soft = _read(f"/proc/{pid}/limits").partition(b"Max file locks")[2].split()[:1]
-    return int(soft[0]) if soft and soft[0].isdigit() else 0
+    """Every other kernel is a candidate, so this must be cheap."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return resource.prlimit(pid, RLIMIT_LOCKS)[0]
+    return 0
 
 
 def _has_variable(pid: int, name: str, value: str) -> bool:

@@ -1,4 +1,4 @@
-"""The process that has imported everything, forks kernels from itself, and cleans up after them."""
+"""The process that has imported the driver, forks kernels from itself, and cleans up after them."""
 
 import gc
 import os
@@ -17,6 +17,8 @@ from .project import interpreter
 
 # How long a save that is under way may go on after the keeper has gone.
 SAVE_GRACE_SECONDS = 1.0
+# With this many kernels it pays to import IPython here, so that the later ones share it.
+MANY_KERNELS = 4
 
 
 def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
@@ -28,14 +30,14 @@ def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
 
-    if borrowed_packages:
-        interpreter.borrow(borrowed_packages)
+    interpreter.pin_packages(borrowed_packages)
     from .kernel import Kernel
+    from .shell import import_ipython
 
     # The keeper sends nothing before the hello, so a readable socket means that it has exited.
     if select.select([keeper], [], [], 0)[0]:
         os._exit(0)
-    template = Template(keeper, Kernel(state_dir).main)
+    template = Template(keeper, Kernel(state_dir).main, import_ipython)
     # The collector would otherwise write to every object, and each kernel would need its own copy of them.
     gc.freeze()
     try:
@@ -48,7 +50,13 @@ def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
 
 
 class Template:
-    def __init__(self, keeper: socket.socket, run_kernel: Callable[[socket.socket], NoReturn]) -> None:
+    def __init__(
+        self,
+        keeper: socket.socket,
+        run_kernel: Callable[[socket.socket], NoReturn],
+        import_shared: Callable[[], None],
+    ) -> None:
+        self._import_shared: Callable[[], None] | None = import_shared
         self._keeper = keeper
         self._run_kernel = run_kernel
         self._pid = os.getpid()
@@ -77,6 +85,12 @@ class Template:
                 (length,) = frames.HEADER.unpack(header)
                 request = frames.decode(self._keeper.recv(length, socket.MSG_WAITALL))
                 self._send({"id": request["id"], **self._fork(descriptors)})
+                if self._import_shared and len(self._death_pipes) >= MANY_KERNELS:
+                    # A kernel that needs it then reports the same error.
+                    with suppress(Exception):
+                        self._import_shared()
+                    self._import_shared = None
+                    gc.freeze()
 
     def kill_everything(self) -> None:
         for pid in self._death_pipes:

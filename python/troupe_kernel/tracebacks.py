@@ -6,18 +6,23 @@ from traceback import TracebackException
 
 from .commands import CommandError
 from .project import interpreter
-from .shell import IPYTHON_FOLDER, UsageError
 from .signals import DRIVER_FOLDER
 
 FIRST_FRAMES, LAST_FRAMES = 6, 6
 LONGEST_CHARS = 1_000_000
 
-_HIDDEN = (DRIVER_FOLDER, IPYTHON_FOLDER, os.path.dirname(asyncio.__file__) + os.sep, "<frozen importlib")
+_HIDDEN = (
+    DRIVER_FOLDER,
+    interpreter.ipython_folder(),
+    os.path.dirname(asyncio.__file__) + os.sep,
+    "<frozen importlib",
+)
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 
 
 def render(error: BaseException) -> str:
-    if isinstance(error, CommandError | UsageError):
+    # IPython may not be loaded.
+    if isinstance(error, CommandError) or type(error).__module__ == "IPython.core.error":
         return f"{type(error).__name__}: {error}\n"
     if isinstance(error, SystemExit):
         return f"SystemExit: {error.code}. The cell ended; the kernel goes on.\n"

@@ -6,7 +6,6 @@ the project has a module of that name. One that sets `PRELOAD` has those of its 
 
 import importlib
 import pkgutil
-import pydoc
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -77,4 +76,6 @@ def _help(*topics: object) -> None:
     if topics and topics[0] is _MODULES["rlm"]:
         print(_MODULES["rlm"].__doc__)
     else:
+        import pydoc
+
         pydoc.help(*topics)

@@ -18,7 +18,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ..signals import DRIVER_FOLDER
-from . import module_state
+from . import interpreter, module_state
 
 _NOT_THE_PROJECT = (DRIVER_FOLDER, sysconfig.get_path("stdlib") + os.sep)
 _MOST_NAMED = 8
@@ -166,7 +166,8 @@ class Reloader:
     def _update_holders(
         self, name: str, old: dict[str, Any], new: dict[str, Any], namespace: dict[str, Any]
     ) -> None:
-        from IPython.extensions.autoreload import update_generic
+        with interpreter.own_packages_first():
+            from IPython.extensions.autoreload import update_generic
 
         replacements = {}
         for key in old.keys() & new.keys():

@@ -4,7 +4,6 @@ import hashlib
 import io
 import os
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,7 @@ class Entry:
         """A result that cannot be kept is still the call's result, so this never raises."""
         if self._path is None:
             return
-        temporary = self._path.with_name(f"{uuid.uuid4().hex}.tmp")
+        temporary = self._path.with_name(f"{os.urandom(16).hex()}.tmp")
         with suppress(Exception):
             try:
                 self._path.parent.mkdir(mode=0o700, exist_ok=True)

@@ -1,7 +1,6 @@
 """A call under a tool's rule. The node holds the rule and the breaker, and decides after each attempt."""
 
 import inspect
-import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -60,6 +59,9 @@ class _Call:
         kwargs: dict[str, Any],
         readonly_api: Callable[..., Any] | None,
     ) -> None:
+        # Few kernels need it, and it is slow to import.
+        import uuid
+
         self.id = str(uuid.uuid4())
         self._name = name
         # This also flattens a partial, whose arguments then count as the call's.

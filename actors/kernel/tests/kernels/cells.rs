@@ -46,6 +46,34 @@ async fn python_runs_as_in_a_notebook() {
 }
 
 #[tokio::test]
+async fn ipython_loads_when_a_cell_needs_it_and_disturbs_nothing() {
+    let stage = Stage::new().await;
+    for name in ["traitlets", "decorator", "stack_data"] {
+        fs::write(stage.work(&format!("{name}.py")), "WHOSE = 'project'").unwrap();
+    }
+    let is_loaded = "'IPy' 'thon' in sys.modules";
+    let mut kernels = Vec::new();
+    // The template imports it after its fourth kernel.
+    for shared in ["False", "False", "False", "False", "True"] {
+        let kernel = stage.kernel().await;
+        for (code, expected) in [
+            ("import sys; In, Out, tools = 1, 2, 3", ""),
+            ("%%bash --out word\necho $0", ""),
+            (is_loaded, shared),
+            ("!echo {Out} {word.strip()}", "2 bash"),
+            (is_loaded, "True"),
+            ("In, Out, tools, exit is sys.exit", "(1, 2, 3, True)"),
+            ("%reset -f", ""),
+            ("tools.__name__", "'troupe_kernel.api.tools'"),
+        ] {
+            assert_eq!(stage.ok(&kernel, code).await, expected, "{code}");
+        }
+        kernels.push(kernel);
+    }
+    assert_eq!(stage.ok(&kernels[0], "import decorator; decorator.WHOSE").await, "'project'");
+}
+
+#[tokio::test]
 async fn errors_are_short_and_leave_the_kernel_alive() {
     let stage = Stage::new().await;
     let kernel = stage.kernel().await;
