@@ -19,7 +19,7 @@ pub(crate) struct Preset {
     pub(crate) key_variable: &'static str,
     /// The API at its default address.
     api: Api,
-    base_url: &'static str,
+    pub(crate) base_url: &'static str,
     /// The default model. `None` for a local server.
     pub(crate) model: Option<&'static str>,
     /// Its key is often exported for other work, so it is the default only if nothing else is set up.

@@ -247,12 +247,16 @@ impl ProviderTable {
         name: &str,
         environment: &Environment,
     ) -> Result<Option<Provider>, ConfigError> {
+        let has_own_address = self.base_url.is_some();
         let base = match (presets::named(name), self.base_url) {
             (Some(preset), url) => preset.provider(url, environment)?,
             (None, Some(url)) => Provider::new(name.to_owned(), url),
             (None, None) => return Ok(None),
         };
-        let login = self.login.unwrap_or_default();
+        // A variable in some shell must not send a vendor's stored key to another server.
+        let is_redirected =
+            !has_own_address && presets::named(name).is_some_and(|preset| preset.base_url != base.base_url);
+        let login = self.login.filter(|_| !is_redirected).unwrap_or_default();
         Ok(Some(Provider {
             name: name.to_owned(),
             api: self.api.unwrap_or(base.api),

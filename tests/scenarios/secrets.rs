@@ -208,3 +208,21 @@ fn a_deleted_roots_words_leave_the_journal() {
     stage.ok(&["shutdown"]);
     assert!(files_under(&stage.path).iter().all(|file| !read(file).contains("words-to-forget")));
 }
+
+#[test]
+fn the_secrets_in_a_projects_dotenv_files_are_blanked() {
+    let stage = Stage::new();
+    let entries =
+        "\u{feff}DB_PASSWORD=pa$$word 1 # note\r\nexport API_TOKEN = 'tok-5521aa90'\r\nPORT=8080\r\n";
+    write(stage.work.join(".env"), entries);
+    write(stage.work.join(".env.local"), "SIGNING_KEY=\"first-line-77\nsecond-line-88\"\n");
+    write(stage.work.join(".env.example"), "API_TOKEN=your-token-here\n");
+    stage.commit_work();
+    write(stage.work.join("app/main.py"), "");
+    stage.model.script("look", [cell("!cat ../.env*")]);
+
+    let seen = stage.ok(&["-p", "--cwd", "app", "look"]);
+
+    seen.has("PORT=8080").has("# note").has("your-token-here");
+    seen.lacks("pa$$word").lacks("tok-5521aa90").lacks("first-line").lacks("second-line");
+}

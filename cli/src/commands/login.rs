@@ -48,6 +48,11 @@ pub(super) async fn log_in(local: &LocalHome, options: LogIn) -> Result {
     if login.key.is_none() && provider.is_vendor() {
         return Err(Exit::Usage.because(format!("{} needs a key; leave out --no-key", provider.name)));
     }
+    // A variable has chosen the address, and the user gave the key for that one.
+    if login.key.is_some() && login.preview(home, environment)?.stored_key.is_none() {
+        (login.base_url, login.api, login.model) =
+            (Some(provider.base_url), Some(provider.api), provider.model);
+    }
     let Provider { name, base_url, api_key_env, model, .. } = login.store(home, environment)?;
     local.reload_node().await;
 

@@ -114,3 +114,17 @@ fn logins_at_the_same_time_are_all_kept() {
     });
     assert_eq!(Login::stored(home).unwrap().len(), 8);
 }
+
+#[test]
+fn a_variable_does_not_send_a_stored_key_to_another_server() {
+    let home = tempfile::tempdir().unwrap();
+    for (name, variable) in [("openai", "OPENAI_BASE_URL"), ("anthropic", "ANTHROPIC_BASE_URL")] {
+        store(home.path(), login(name, "sk-stored")).unwrap();
+        let key_at = |url: &str| {
+            let environment = Environment([(variable.to_owned(), url.to_owned())].into());
+            Config::load(home.path(), &environment).unwrap().provider(name).unwrap().stored_key.clone()
+        };
+        assert_eq!(key_at("http://elsewhere.test/v1"), None);
+        assert_eq!(key_at(&config(home.path()).provider(name).unwrap().base_url).unwrap(), "sk-stored");
+    }
+}

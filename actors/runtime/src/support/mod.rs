@@ -1,6 +1,7 @@
 //! What every other layer uses: supervision, time, files, settings, secrets and telemetry.
 
 pub(crate) mod clock;
+pub(crate) mod dotenv;
 pub(crate) mod files;
 #[cfg(test)]
 pub(crate) mod fixtures;

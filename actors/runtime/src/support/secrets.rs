@@ -77,6 +77,7 @@ pub fn is_secret(name: &str, value: &str) -> bool {
         || (name.ends_with("_PWD") && !value.starts_with('/'));
     let by_value = SECRET_PREFIXES.iter().any(|prefix| value.starts_with(prefix))
         || has_password_in_url(value)
+        || is_webhook_url(value)
         || secret_fields(value).next().is_some();
     by_value || (by_name && !HARMLESS_ENDINGS.iter().any(|ending| name.ends_with(ending)))
 }
@@ -137,6 +138,12 @@ fn secret_fields(value: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Chat services put the token in the path.
+fn is_webhook_url(value: &str) -> bool {
+    let is_token = |part: &str| part.len() >= 20 && part.contains(|letter: char| letter.is_ascii_digit());
+    value.starts_with("https://") && value.contains("hook") && value.split('/').skip(3).any(is_token)
+}
+
 fn has_password_in_url(value: &str) -> bool {
     value
         .split("://")
@@ -159,6 +166,7 @@ mod tests {
             ("DB_CONN", "host=db Password=pw"),
             ("OPENAI_PRIVATEKEY", "x"),
             ("ANYTHING", "sk-123"),
+            ("CHAT_URL", "https://hooks.example.com/services/T0/B0/aB3dE5fG7hI9jK1lM3nO5pQ7"),
         ];
         let harmless = [
             ("PATH", "/bin"),
@@ -170,7 +178,7 @@ mod tests {
             ("AUTH_MODULE", "authentication"),
             ("INDEX_URL", "https://example.com/@scope"),
         ];
-        assert_eq!(secret.map(|(name, value)| is_secret(name, value)), [true; 8]);
+        assert_eq!(secret.map(|(name, value)| is_secret(name, value)), [true; 9]);
         assert_eq!(harmless.map(|(name, value)| is_secret(name, value)), [false; 8]);
     }
 }

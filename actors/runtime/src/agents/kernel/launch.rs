@@ -30,7 +30,7 @@ use crate::{
         worktrees::Worktrees,
     },
     storage::{contexts, home::Home, session::SessionDir, unreplicated::Unreplicated},
-    support::{files, secrets, settings::Settings, shutdown::Shutdown},
+    support::{dotenv, files, secrets, settings::Settings, shutdown::Shutdown},
 };
 
 /// All that a kernel of the agent needs, once its folders are ready.
@@ -204,6 +204,8 @@ impl Launcher {
             .secret_names
             .iter()
             .flat_map(|name| secrets::appearances(name, &options.environment.0[name]));
+        let cwd = options.cwd.clone();
+        let own = own.chain(files::blocking(move || dotenv::secrets_around(&cwd)).await);
         let secrets = own.filter(|secret| !current.secrets().contains(secret)).collect();
         // A new kernel is given the fingerprints of the keys, so the keeper must have them first.
         self.keeper.set_rules(super::keeper::rules(&self.settings.current()));
