@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target")).resolve()
 IPYKERNEL = "ipykernel==7.4.0"
 
 
@@ -21,7 +22,7 @@ def cargo_release(*target: str) -> Path:
 
 
 def ipykernel_python() -> Path:
-    folder = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target")).resolve() / "bench-python"
+    folder = TARGET / "bench-python"
     python, stamp = folder / "bin" / "python", folder / IPYKERNEL
     if not (stamp.exists() and python.exists()):
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)

@@ -12,6 +12,7 @@ import machine
 from rig import Node
 
 PER_SECOND = "a second"
+TIMES = "times"
 UNLIMITED = "context_window = 1000000\n[harness]\nmax_steps = 100000\n"
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class Figure:
-    """A target is the most that the value may be, or for a rate the least."""
+    """A target is the most that the value may be, or for a rate or a lead the least."""
 
     name: str
     value: float
