@@ -199,6 +199,15 @@ fn send(pid: u32, signal: process::Signal) {
     }
 }
 
+/// Whether stdin is some process's stdout, as in a shell's pipeline. It is false where there is no `/proc`.
+pub(crate) fn is_stdin_fed_by_a_command() -> bool {
+    let Ok(pipe) = fs::read_link("/proc/self/fd/0") else { return false };
+    let mut processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    pipe.as_os_str().as_bytes().starts_with(b"pipe:")
+        && processes
+            .any(|process| fs::read_link(process.path().join("fd/1")).is_ok_and(|stdout| stdout == pipe))
+}
+
 /// A zombie counts as not running, where `/proc` shows it.
 pub(crate) fn is_running(pid: u32) -> bool {
     let is_zombie = fs::read_to_string(format!("/proc/{pid}/stat"))

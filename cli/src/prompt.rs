@@ -12,7 +12,7 @@ use troupe_protocol::{conversation::Image, limits::PROMPT_BYTES, text};
 use crate::{
     attachments::{Attachment, Content},
     failure::{Context, Exit, Result},
-    folders, terminal,
+    folders, os, terminal,
 };
 
 /// The argument that stands for stdin.
@@ -96,7 +96,7 @@ pub(crate) fn join(mut parts: Vec<String>) -> Result<String> {
     }
 }
 
-/// A slow writer and an unused inherited pipe look the same, so the user is told about the wait.
+/// A slow writer and an unused inherited pipe can look the same, so the user is told about the wait.
 async fn read_stdin(is_optional: bool) -> Result<String> {
     let (began, mut beginning) = oneshot::channel();
     let reader = spawn_blocking(move || {
@@ -108,7 +108,10 @@ async fn read_stdin(is_optional: bool) -> Result<String> {
     });
     if timeout(NOTICE_DELAY, &mut beginning).await.is_err() {
         terminal::note("waiting for text on stdin; if there is none, run the command with </dev/null");
-        if is_optional && timeout(STDIN_TIMEOUT, &mut beginning).await.is_err() {
+        if is_optional
+            && !os::is_stdin_fed_by_a_command()
+            && timeout(STDIN_TIMEOUT, &mut beginning).await.is_err()
+        {
             terminal::warn("going on without stdin, which stayed silent; the argument - waits for it");
             return Ok(String::new());
         }

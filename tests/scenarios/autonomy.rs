@@ -29,19 +29,19 @@ fn a_failing_gates_output_goes_to_the_agent_cut_and_clean_until_all_pass() {
 }
 
 #[test]
-fn a_gate_is_not_run_again_on_an_unchanged_workspace() {
+fn a_gate_is_run_again_only_after_a_cell_or_a_change() {
     for in_git in [false, true] {
         let stage = Stage::new();
         if in_git {
             Process::run(stage.program("git").args(["init", "--quiet"])).ok();
         }
-        let edit = || cell("open('code', 'w').write('same');");
+        let edit = || cell("open('../outside', 'w').write('same');");
         stage.model.script("work", [say("1"), say("2"), edit(), say("3"), edit(), say("4")]);
 
         let ended = stage.run(&["-p", "work", "--autonomous", "--autonomous-gate", "echo >> runs; false"]);
 
         ended.fails(3).has("limit").has("echo >> runs; false");
-        assert_eq!(read(stage.work.join("runs")), "\n\n");
+        assert_eq!(read(stage.work.join("runs")), "\n\n\n");
         stage.model.last("work").heard().has_once("has not changed");
     }
 }

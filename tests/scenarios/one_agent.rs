@@ -164,3 +164,12 @@ fn invalid_output_leaves_the_request_valid_and_the_terminal_alone() {
         shown.has_in_order(&["bytes \u{fffd}", "nul", "clear", "surrogate", "end"]).lacks("\0").lacks("\x1b");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_pipeline_is_waited_for_however_slow_it_is() {
+    let stage = Stage::new();
+    let line = format!("(sleep 11.5; echo the log) | '{BINARY}' -p slow");
+    Process::run(stage.program("sh").args(["-c", &line])).ok();
+    stage.model.last("slow").heard().has("the log");
+}

@@ -37,8 +37,8 @@ use crate::{
 
 /// How long a node in the background may take to stop after SIGTERM.
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long `serve` waits for another keeper that may be about to exit.
-const CLAIM_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long `serve` waits for another keeper that may be about to exit, as after a `kill`.
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(3);
 
 type StopSignal<'a> = Pin<&'a mut dyn Future<Output = ()>>;
 
@@ -170,11 +170,11 @@ async fn claim_foreground(local: &LocalHome) -> Result<File> {
     let home = &local.home;
     let unusable = format!("cannot use the home {}", home.path().display());
     home.create().context(&unusable)?;
-    let (backoff, deadline) = (Backoff::default(), Instant::now() + CLAIM_TIMEOUT);
+    let (backoff, began) = (Backoff::default(), Instant::now());
     loop {
         match files::claim_keeper(home, Place::Foreground).context(&unusable)? {
             Some(claim) if !files::has_background_keeper(home) => return Ok(claim),
-            _ if Instant::now() > deadline || files::recorded_pid(home).is_some() => {
+            _ if began.elapsed() > CLAIM_TIMEOUT => {
                 return Err(already_running(home));
             }
             _ => {}

@@ -147,3 +147,17 @@ fn a_merge_that_a_kill_cuts_short_marks_each_conflict_once() {
         );
     }
 }
+
+#[test]
+fn the_diff_of_a_worktree_holds_what_changed_between_turns() {
+    let stage = Stage::new();
+    write(stage.work.join("a.txt"), "old\n");
+    stage.commit_work();
+    obedient_lead(&stage, &["--worktree"]);
+    turn(&stage, "!echo by a turn >> a.txt").ok();
+    write(stage.session_dir("lead").join("workspace/b.txt"), "by a job\n");
+
+    stage.ok(&["diff", "lead"]).has("+by a turn").has("+by a job");
+    stage.ok(&["merge", "lead"]);
+    stage.ok(&["diff", "lead"]).has("+by a turn");
+}

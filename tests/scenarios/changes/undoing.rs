@@ -222,3 +222,16 @@ fn an_undo_of_a_merge_leaves_the_childs_work_waiting_again() {
     }
     assert_eq!(turn(&stage, "await kid.merge()").ok(), "['by-kid']");
 }
+
+#[test]
+fn a_goal_that_an_undone_turn_completed_is_paused() {
+    let stage = Stage::new();
+    stage.model.script("work", [cell("await goal.complete()"), say("done")]);
+    stage.ok(&["-p", "--name", "lead", "--goal", "finish", "work"]);
+    let goal = || stage.ok(&["command", "lead", "/goal"]);
+
+    stage.ok(&["undo", "lead"]);
+    goal().has("paused").has("was undone");
+    stage.ok(&["redo", "lead"]);
+    goal().has("complete").lacks("paused");
+}

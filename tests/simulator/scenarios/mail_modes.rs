@@ -4,6 +4,7 @@ use troupe_core::Input;
 use troupe_protocol::{
     RefusalKind,
     agent::Status,
+    conversation::CellStatus,
     mail::{
         Control,
         DeliveryStatus::{Delivered, Failed, Queued},
@@ -12,7 +13,7 @@ use troupe_protocol::{
 };
 
 use super::scene::{ROOT, Scene, USER_OUTBOX};
-use crate::fixtures::{LIMITS, START, context};
+use crate::fixtures::{LIMITS, START, context, result};
 
 #[test]
 fn every_mode_starts_a_turn_in_an_idle_agent() {
@@ -116,5 +117,17 @@ fn an_ack_can_wait_for_a_commit_only_if_no_parcel_follows_it() {
         let mut step = scene.member(USER_OUTBOX).agent.step(context(START, false, LIMITS));
         step.input(Input::Acked { to: ROOT, ack });
         assert_eq!(step.finish().can_wait(), !follows);
+    }
+}
+
+#[test]
+fn a_result_may_share_a_later_sync_only_if_no_cell_follows_it() {
+    for (codes, may_share) in [(&["one"][..], true), (&["one", "two"], false)] {
+        let mut scene = Scene::new();
+        scene.call(ROOT, codes);
+        let cell = scene.member(ROOT).cell.unwrap();
+        let mut step = scene.member(ROOT).agent.step(context(START, true, LIMITS));
+        step.input(Input::CellFinished { cell, result: result(CellStatus::Ok, "") });
+        assert_eq!(step.finish().only_asks_after_a_cell(), may_share);
     }
 }

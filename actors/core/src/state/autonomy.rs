@@ -27,7 +27,8 @@ pub(crate) struct AutonomousRun {
     /// How often in a row that gate has failed.
     pub(crate) failures: u64,
     pub(crate) unchanged: bool,
-    workspace: Option<String>,
+    /// Its digest after the gates last ran. None once a cell has run, which may have changed anything.
+    pub(super) workspace: Option<String>,
 }
 
 /// The gates that the runtime should be running now.

@@ -161,6 +161,7 @@ impl Agent {
                     (continuation.made_no_progress, continuation.stalls) = (false, 0);
                 }
             }
+            Event::CellStarted { .. } => continuation.run.iter_mut().for_each(|run| run.workspace = None),
             Event::RepeatNoted => continuation.repeats.noted = true,
             Event::TurnEnded { outcome } => {
                 continuation.end_turn(matches!(outcome, Outcome::Answered { .. }), at)

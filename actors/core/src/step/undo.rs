@@ -3,6 +3,7 @@
 use troupe_protocol::{
     MessageId, Refusal,
     agent::{Outcome, PathList},
+    goals::GoalStatus,
     mail::{Body, Letter, LetterKind},
     text::count,
     timers::{TimerChange, TimerKind, TimerStatus},
@@ -66,6 +67,20 @@ impl Step<'_> {
     }
 
     /// The notes that wait become those that waited then.
+    /// A goal is complete only if it was so then. It does not go on by itself.
+    fn rewind_goal(&mut self, past: &Agent) {
+        let Some((now, then)) = self.agent.goal().zip(past.goal()) else { return };
+        let (status, reason) = match (now.status, then.status) {
+            _ if now.created_at != then.created_at || now.status == then.status => return,
+            (GoalStatus::Complete, _) => {
+                (GoalStatus::Paused, Some("the turn that completed it was undone".to_owned()))
+            }
+            (_, GoalStatus::Complete) => (GoalStatus::Complete, then.reason),
+            _ => return,
+        };
+        self.emit(Event::GoalChanged { status, reason });
+    }
+
     fn rewind(&mut self, past: &Agent, has_variables: bool) {
         let notes = |agent: &Agent| -> Vec<(u64, Letter)> {
             let notes = agent
@@ -76,6 +91,7 @@ impl Step<'_> {
         };
         self.emit(Event::Rewound { rewind: Box::new(self.agent.rewind_to(past, has_variables)) });
         self.rewind_questions(past);
+        self.rewind_goal(past);
         notes(self.agent).into_iter().for_each(|(slot, _)| self.emit(Event::Withdrawn { slot }));
         notes(past).into_iter().for_each(|(_, note)| self.file(note, None, None));
         if let Some((now, then)) = self.agent.profile.clone().zip(past.profile.as_ref())

@@ -38,6 +38,14 @@ pub(in crate::api) async fn diff(
     if turns.is_empty() && (has_worktree || profile.spec.parent.is_some()) {
         return api.worktrees.diff(&worktree).await;
     }
+    // What is reviewed must be what a merge takes, and jobs also write between turns.
+    if has_worktree
+        && turn.is_none()
+        && let Ok(waiting) = api.worktrees.diff(&worktree).await
+        && !waiting.files.is_empty()
+    {
+        return Ok(waiting);
+    }
     let diff = api.worktrees.diff_turns(&profile, edits).await;
     if has_worktree && turn.is_none() && (diff.is_err() || !unknown.is_empty()) {
         replies.remark(
