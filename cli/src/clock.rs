@@ -1,10 +1,7 @@
 //! The current time, and conversion from the protocol's timestamps.
 
 use troupe_protocol::Timestamp;
-
-pub(crate) fn now() -> Timestamp {
-    Timestamp(u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap_or_default())
-}
+pub(crate) use troupe_runtime::now;
 
 /// None past the year 9999.
 pub(crate) fn moment(time: Timestamp) -> Option<jiff::Timestamp> {

@@ -131,7 +131,7 @@ pub(crate) async fn pair(
     let agent = value(&headers, "user-agent");
     let name = text::head(agent.split(['(', ')']).nth(1).unwrap_or(agent), NAME_BYTES);
     let secrets =
-        app.guesses.limit(Instant::now(), || Ok(app.devices.pair(&code, name, devices::now())?))?;
+        app.guesses.limit(Instant::now(), || Ok(app.devices.pair(&code, name, troupe_runtime::now())?))?;
     // The new cookie replaces the old, whose device would stay listed with no browser behind it.
     if let Some(old) = device_of(&app, &headers) {
         drop(app.devices.revoke(&old.device.id));

@@ -8,7 +8,7 @@ use std::{
     io::{self, ErrorKind, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 
 use data_encoding::{BASE32_DNSSEC, HEXLOWER};
@@ -19,7 +19,7 @@ use ring::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
 use troupe_protocol::Timestamp;
-use troupe_runtime::Home;
+use troupe_runtime::{Home, is_locked, now};
 use url::Url;
 
 use crate::Error;
@@ -168,10 +168,6 @@ impl Paired {
     }
 }
 
-pub(crate) fn now() -> Timestamp {
-    Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64)
-}
-
 fn hash(secret: &str) -> String {
     HEXLOWER.encode(digest(&SHA256, secret.as_bytes()).as_ref())
 }
@@ -183,10 +179,6 @@ fn load<T: DeserializeOwned>(path: &Path) -> Option<T> {
 fn files<T: DeserializeOwned>(folder: &Path) -> impl Iterator<Item = (PathBuf, T)> + use<T> {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     paths.filter_map(|path| load(&path).map(|value| (path, value)))
-}
-
-fn is_locked(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| file.try_lock_shared().is_err())
 }
 
 fn new_file(folder: &Path) -> io::Result<NamedTempFile> {

@@ -25,7 +25,7 @@ pub use troupe_protocol as protocol;
 
 /// For the `troupe` binary.
 #[doc(hidden)]
-pub use crate::support::secrets::is_secret;
+pub use crate::support::{clock::now, files::is_locked, secrets::is_secret};
 pub use crate::{
     api::client::{Client, ClientError, new_command},
     node::{Node, NodeOptions, StartError, doctor},

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use troupe_runtime::Home;
+use troupe_runtime::{Home, is_locked};
 
 use crate::{failure, os};
 
@@ -65,11 +65,6 @@ pub(super) fn record_pid(home: &Home) -> io::Result<File> {
 pub(crate) fn recorded_pid(home: &Home) -> Option<u32> {
     let path = home.path().join(PID);
     is_locked(&path).then(|| fs::read_to_string(&path).ok()?.trim().parse().ok())?
-}
-
-fn is_locked(path: &Path) -> bool {
-    // A shared lock, so that two clients checking at once do not mistake each other for the owner.
-    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 pub(crate) fn was_shut_down(home: &Home) -> bool {

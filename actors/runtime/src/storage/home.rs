@@ -1,8 +1,7 @@
 //! A node's folder, and where things are in it.
 
 use std::{
-    fs::{self, File, TryLockError},
-    io,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -108,11 +107,7 @@ impl Home {
     /// Whether a keeper runs, in the background or under `troupe serve`. It may be between two nodes.
     #[doc(hidden)]
     pub fn has_keeper(&self) -> bool {
-        // A shared lock, so that two clients checking at once do not mistake each other for the owner.
-        let is_locked = |lock| {
-            File::open(lock).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-        };
-        self.keeper_locks().iter().any(is_locked)
+        self.keeper_locks().iter().any(|lock| files::is_locked(lock))
     }
 
     /// The files that a keeper in the background, and one in the foreground, lock for as long as they live.

@@ -8,7 +8,7 @@ use std::{
 pub(crate) use troupe_kernel::boot_clock::{since_boot, sleep_until_since_boot};
 use troupe_protocol::Timestamp;
 
-pub(crate) fn now() -> Timestamp {
+pub fn now() -> Timestamp {
     Timestamp(millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()))
 }
 

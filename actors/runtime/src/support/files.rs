@@ -59,6 +59,12 @@ pub(crate) fn read_text(path: &Path, limit: usize) -> io::Result<TextFile> {
     Ok(TextFile { text, is_cut, warning })
 }
 
+/// Whether a process holds an exclusive lock on it.
+pub fn is_locked(path: &Path) -> bool {
+    // A shared lock, so that two clients checking at once do not mistake each other for the owner.
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+}
+
 /// Atomic: a reader sees the old content or the new, and the new survives a power cut.
 pub(crate) fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let partial = path.with_extension("partial");

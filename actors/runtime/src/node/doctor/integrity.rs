@@ -2,12 +2,12 @@
 
 use troupe_core::Context;
 use troupe_net::local::HomeLock;
-use troupe_protocol::{NodeId, environment::Environment, peer::Member};
+use troupe_protocol::{NodeId, environment::Environment, peer::Member, text::count};
 
 use super::{
     Check, Finding,
     Health::{Bad, Fixed, Good},
-    count, list,
+    list,
     node::{self, Presence},
 };
 use crate::{
@@ -34,7 +34,7 @@ pub(super) async fn check(
     };
     let damage = match inspect(home, member.id).await {
         Ok(Inspection { agents, records, damage }) if damage.is_empty() => {
-            let (records, agents) = (count(records, "record"), count(agents as u64, "agent"));
+            let (records, agents) = (count(records as usize, "record"), count(agents, "agent"));
             return vec![JOURNAL.finds(Good, format!("sound: {records}, {agents}"))];
         }
         Ok(inspection) => format!("{} is damaged:{}", home.journal_path().display(), list(inspection.damage)),
@@ -116,10 +116,12 @@ async fn without_identity(home: &Home) -> Finding {
 }
 
 fn describe(Repair { original, losses }: Repair) -> String {
-    let mut text = format!("It is repaired, with {} saved.", count(losses.saved as u64, "agent"));
+    let mut text = format!("It is repaired, with {} saved.", count(losses.saved, "agent"));
     if !losses.records.is_empty() {
-        let lines =
-            losses.records.into_iter().map(|(agent, lost)| format!("{agent}: {}", count(lost, "record")));
+        let lines = losses
+            .records
+            .into_iter()
+            .map(|(agent, lost)| format!("{agent}: {}", count(lost as usize, "record")));
         text += &format!("\nThese go on without some of their records:{}", list(lines));
     }
     if !losses.gone.is_empty() {

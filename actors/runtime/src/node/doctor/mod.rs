@@ -77,7 +77,3 @@ fn list(lines: impl IntoIterator<Item = String>) -> String {
     }
     lines.iter().flat_map(|line| ["\n  ", line]).collect()
 }
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

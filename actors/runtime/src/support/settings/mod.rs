@@ -1,8 +1,9 @@
 //! The configuration and keys in force. Each client's hello refreshes them, so edits need no restart.
 
+mod providers;
+mod redaction;
+
 use std::{
-    borrow::Cow,
-    cmp::Reverse,
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
@@ -10,19 +11,19 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use troupe_config::{ChildResultMode, Config, ModelChoice, Provider, Sources};
+use troupe_config::{ChildResultMode, Config, ModelChoice, Sources};
 use troupe_core::{Limits, ResultMode, breaker};
 use troupe_kernel::Secret;
 use troupe_protocol::{Refusal, RefusalKind, environment::Environment};
 use troupe_providers::RetryPolicy;
 
+pub(crate) use self::providers::Providers;
+use self::providers::pinned;
 use super::{
-    files, secrets,
+    files,
     vault::{Server, Vault},
 };
 
-/// Local servers take keys such as `x` or `none`, which other text holds by chance.
-const SHORTEST_REAL_KEY: usize = 12;
 /// In the home. It holds a copy of the last configuration that loaded.
 const LAST_GOOD: &str = "last-good";
 
@@ -39,13 +40,6 @@ pub(crate) struct Current {
     providers: Mutex<BTreeMap<Server, Arc<Providers>>>,
     keys: OnceLock<Vec<String>>,
     secrets: OnceLock<Vec<Secret>>,
-}
-
-/// The providers as one family sees them.
-pub(crate) struct Providers {
-    config: Config,
-    keys: Environment,
-    home: PathBuf,
 }
 
 pub(crate) fn load(home: &Path, environment: &Environment) -> Result<Config, Refusal> {
@@ -191,47 +185,6 @@ impl Current {
         }
     }
 
-    /// Every provider's key that this node knows. Longest first, so that one which holds another is found whole.
-    pub(crate) fn keys(&self) -> &[String] {
-        self.keys.get_or_init(|| {
-            let variables = self.config.key_variables();
-            let exported = variables.iter().flat_map(|name| self.vault.values(name));
-            let all = exported.chain(self.config.stored_keys()).chain(self.vault.fetched_keys());
-            let mut keys: Vec<_> =
-                all.map(|key| key.trim().to_owned()).chain(self.keys_in_headers()).collect();
-            keys.retain(|key| key.len() >= SHORTEST_REAL_KEY);
-            keys.sort_by_key(|key| Reverse(key.len()));
-            keys
-        })
-    }
-
-    /// Takes the last word of each header value, since the key may follow `Bearer`.
-    fn keys_in_headers(&self) -> impl Iterator<Item = String> {
-        let headers = self.config.providers().flat_map(|provider| &provider.headers);
-        headers.filter_map(|(name, template)| {
-            let value = template.fill(|variable| self.vault.values(variable).next()).ok()?;
-            let key = value.split_whitespace().last()?;
-            secrets::is_secret(&name.replace('-', "_"), key).then(|| key.to_owned())
-        })
-    }
-
-    /// The strings to redact for the other secrets that clients have brought to this node.
-    pub(crate) fn secrets(&self) -> &[Secret] {
-        self.secrets.get_or_init(|| {
-            // A local server's key may be any word, and `keys` has the real ones.
-            let key_variables = self.config.key_variables();
-            let others =
-                self.vault.secrets().filter(|(name, _)| !key_variables.iter().any(|key| key == name));
-            others.flat_map(|(name, value)| secrets::appearances(name, value)).collect()
-        })
-    }
-
-    pub(crate) fn blank_keys<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        self.keys().iter().fold(Cow::Borrowed(text), |text, key| {
-            if text.contains(key) { Cow::Owned(text.replace(key, "[key]")) } else { text }
-        })
-    }
-
     /// The providers as a family that starts in this environment would see them.
     pub(crate) fn providers_for(&self, environment: &Environment) -> Result<Arc<Providers>, Refusal> {
         self.providers(&Server::of(environment))
@@ -265,88 +218,6 @@ pub(crate) fn limits(config: &Config, model: Option<&str>) -> Limits {
             ChildResultMode::Message => ResultMode::Message,
         },
     }
-}
-
-impl Providers {
-    pub(crate) fn new(config: Config, keys: Environment, home: &Path) -> Self {
-        Self { config, keys, home: home.to_owned() }
-    }
-
-    pub(crate) fn home(&self) -> &Path {
-        &self.home
-    }
-
-    /// The node's own, with the newest of each secret.
-    pub(crate) fn environment(&self) -> &Environment {
-        &self.keys
-    }
-
-    pub(crate) fn config(&self) -> &Config {
-        &self.config
-    }
-
-    /// Spells out a name as `provider/id`. A bare id belongs to the provider of the model `beside`, if any.
-    pub(crate) fn spell_out(&self, name: Option<&str>, beside: Option<&str>) -> Result<String, Refusal> {
-        let bare = name.filter(|name| !name.contains('/'));
-        let neighbour = beside.and_then(|model| model.split_once('/')).zip(bare);
-        match neighbour {
-            Some(((provider, _), id)) if !id.trim().is_empty() => Ok(format!("{provider}/{}", id.trim())),
-            _ => self.config.model(name).map(|choice| choice.to_string()).map_err(misconfigured),
-        }
-    }
-
-    /// A model that has been spelled out, or what this node lacks to use it.
-    pub(crate) fn usable(&self, model: &str) -> Result<ModelChoice, Refusal> {
-        let choice = pinned(&self.config, model).ok_or_else(|| {
-            misconfigured(format!(
-                "this node has no provider for the model {model}. Add it to the node's config.toml, or export its key there, and run any troupe command."
-            ))
-        })?;
-        self.key_of(&choice.provider)?;
-        self.headers_of(&choice.provider)?;
-        Ok(choice)
-    }
-
-    pub(crate) fn headers_of(&self, provider: &Provider) -> Result<Vec<(String, String)>, Refusal> {
-        let filled = provider.headers.iter().map(|(name, template)| {
-            let value = template.fill(|variable| self.keys.get(variable)).map_err(|variable| {
-                misconfigured(format!(
-                    "the header {name} of provider {} needs {variable}, which is unset or empty. Export it and run any troupe command.",
-                    provider.name
-                ))
-            })?;
-            Ok((name.clone(), value))
-        });
-        filled.collect()
-    }
-
-    /// None if it needs none, or a command prints it.
-    pub(crate) fn key_of(&self, provider: &Provider) -> Result<Option<String>, Refusal> {
-        if provider.stored_key.is_some() || provider.api_key_command.is_some() {
-            return Ok(provider.stored_key.clone());
-        }
-        let Some(variable) = &provider.api_key_env else {
-            return match provider.oauth {
-                Some(_) => Err(misconfigured(format!(
-                    "provider {0} is not signed in to. Run `troupe login {0}`.",
-                    provider.name
-                ))),
-                None => Ok(None),
-            };
-        };
-        let key = self.keys.get(variable).ok_or_else(|| {
-            misconfigured(format!(
-                "the key of provider {0} is missing: {variable} is unset or empty. Export it and run any troupe command, or run `troupe login {0}`.",
-                provider.name
-            ))
-        })?;
-        Ok(Some(key.to_owned()))
-    }
-}
-
-/// An unknown provider's name would otherwise be read as the start of a model id.
-fn pinned(config: &Config, model: &str) -> Option<ModelChoice> {
-    config.model(Some(model)).ok().filter(|choice| choice.to_string() == model)
 }
 
 #[cfg(test)]
