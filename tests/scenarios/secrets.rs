@@ -217,12 +217,21 @@ fn the_secrets_in_a_projects_dotenv_files_are_blanked() {
     write(stage.work.join(".env"), entries);
     write(stage.work.join(".env.local"), "SIGNING_KEY=\"first-line-77\nsecond-line-88\"\n");
     write(stage.work.join(".env.example"), "API_TOKEN=your-token-here\n");
+    let settings = "AUTH_URL=http://localhost:3000\nAUTH_USER_MODEL=accounts.User\nPGPASSWORD = 'shopping'\n";
+    write(stage.work.join(".env.test"), settings);
+    write(stage.work.join("app/main.py"), "import shopping, accounts.User  # http://localhost:3000");
+    write(stage.work.join(".gitignore"), ".env*");
     stage.commit_work();
-    write(stage.work.join("app/main.py"), "");
-    stage.model.script("look", [cell("!cat ../.env*")]);
+    stage.model.script("look", [cell("!cat main.py $(echo $ORIGINAL | tr : /)/.env*")]);
+    // Spelled so that a worktree does not turn it into its own path.
+    let original = stage.work.to_str().unwrap().replace('/', ":");
 
-    let seen = stage.ok(&["-p", "--cwd", "app", "look"]);
+    for options in [&[][..], &["--worktree"]] {
+        let arguments = [&["-p", "--cwd", "app", "look"], options].concat();
+        let seen = stage.run_with(&[("ORIGINAL", &original)], &arguments).ok();
 
-    seen.has("PORT=8080").has("# note").has("your-token-here");
-    seen.lacks("pa$$word").lacks("tok-5521aa90").lacks("first-line").lacks("second-line");
+        seen.has("PORT=8080").has("# note").has("your-token-here");
+        seen.has("import shopping, accounts.User  # http://localhost:3000").lacks("'shopping'");
+        seen.lacks("pa$$word").lacks("tok-5521aa90").lacks("first-line").lacks("second-line");
+    }
 }

@@ -2,8 +2,9 @@
 
 use std::{
     collections::BTreeSet,
+    fs::Metadata,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::SystemTime,
 };
 
 use walkdir::WalkDir;
@@ -18,18 +19,16 @@ const REBUILT_EXTENSIONS: [&str; 4] = ["egg-info", "pyc", "o", "so"];
 const REBUILT_MARKS: [&str; 2] = ["pyvenv.cfg", "CACHEDIR.TAG"];
 
 impl Worktree {
-    /// The ignored files and folders that were written after `since`, less caches and builds.
-    pub fn ignored_results(&self, since: SystemTime) -> Result<Vec<PathBuf>, Error> {
+    /// The ignored files and folders that were written or moved in after the file `since`, less caches and builds.
+    pub fn ignored_results(&self, since: &Metadata) -> Result<Vec<PathBuf>, Error> {
         let (top, ignored) = (&self.view.top, self.ignored()?);
         // Git also lists a folder that holds nothing but ignored files, and then those files.
         let folders: BTreeSet<&Path> = ignored.iter().flat_map(|path| listing::parents(path)).collect();
         let has_result = |path: &Path| {
             let walk = WalkDir::new(top.join(path)).follow_root_links(false).into_iter();
             let files = walk.filter_entry(|entry| !is_rebuilt(entry.path())).flatten();
-            let mut times = files
-                .filter(|entry| entry.file_type().is_file())
-                .filter_map(|entry| entry.metadata().ok()?.modified().ok());
-            times.any(|time| time > since)
+            let mut files = files.filter_map(|entry| entry.metadata().ok()).filter(Metadata::is_file);
+            files.any(|file| changed_at(&file) > changed_at(since))
         };
         Ok(ignored
             .iter()
@@ -37,6 +36,11 @@ impl Worktree {
             .cloned()
             .collect())
     }
+}
+
+/// Not the time of modification, which `mv`, `tar` and downloads keep.
+fn changed_at(file: &Metadata) -> (i64, i64) {
+    (file.ctime(), file.ctime_nsec())
 }
 
 fn is_rebuilt(path: &Path) -> bool {

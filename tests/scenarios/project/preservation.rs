@@ -138,7 +138,7 @@ fn the_ignored_files_that_an_agent_made_outlive_its_worktree() {
     stage.commit_work();
     let (_near, _far) = (stage.listen(), stage.join("far"));
     lead(&stage, &[], &[]);
-    let make = "!sleep 0.05; mkdir -p data node_modules src/__pycache__; echo 42 | tee data/out.csv node_modules/a src/__pycache__/b";
+    let make = "!sleep 0.05; mkdir -p data node_modules src/__pycache__; echo 42 | tee data/out.csv node_modules/a src/__pycache__/b; touch -t 202001010000 data/out.csv";
     child_prints(&stage, "mover", "workspace='worktree'", make);
     child_prints(&stage, "kid", "workspace='worktree'", make);
 
@@ -148,6 +148,9 @@ fn the_ignored_files_that_an_agent_made_outlive_its_worktree() {
     stage.ok(&["move", "mover", "--to", "far"]);
 
     let kept = || files_under(stage.path.join("unmerged"));
+    until("the user is told", || {
+        stage.ok(&["status", "--json"]).contains("the ignored files that mover made")
+    });
     until("both are kept", || kept().len() == 2);
     assert!(kept().iter().all(|file| file.ends_with("data/out.csv") && read(file) == "42\n"), "{:?}", kept());
 }

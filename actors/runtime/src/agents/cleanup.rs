@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
-use troupe_core::Agent;
+use troupe_core::{Agent, Profile};
 use troupe_protocol::{
     AgentId, NodeId,
     agent::{Status, Summary},
@@ -20,6 +20,7 @@ use crate::{
         home::Home,
         journal::{Journal, JournalError},
         session::SessionDir,
+        unreplicated::Unreplicated,
     },
     support::{clock, files, settings::Settings},
 };
@@ -43,10 +44,7 @@ impl Cleanup {
         let keeps_workspace =
             session.as_ref().is_some_and(|session| self.directory.has_workspace_sharers(session, Some(id)));
         if let Some(profile) = agent.profile().filter(|_| !keeps_workspace) {
-            match self.worktrees.keep_ignored(profile).await {
-                Ok(kept) => kept.iter().for_each(|kept| tracing::info!("{kept}")),
-                Err(refusal) => tracing::warn!("cannot keep the ignored files of agent {id}: {refusal}"),
-            }
+            self.keep_ignored(profile).await;
         }
         self.remove_files(id, session, keeps_workspace).await;
         if let Err(error) = self.evict_records(id).await {
@@ -57,6 +55,26 @@ impl Cleanup {
         // A move back to this node may be waiting for the records to be removed.
         self.directory.touch();
         slot.stop_actors();
+    }
+
+    /// A move does not take these, so `troupe status` says where they are.
+    async fn keep_ignored(&self, profile: &Profile) {
+        let spec = &profile.spec;
+        let kept = match self.worktrees.keep_ignored(profile).await {
+            Ok(kept) => kept,
+            Err(refusal) => {
+                tracing::warn!("cannot keep the ignored files of agent {}: {refusal}", spec.id);
+                self.worktrees.keep_whole(&spec.name, spec.id, SessionDir::of(profile).workspace()).await
+            }
+        };
+        let Some(note) = kept.map(|kept| format!("{} has left this node, and {kept}.", spec.name)) else {
+            return;
+        };
+        if let Err(error) =
+            Unreplicated::of(&self.settings).leave_note(format!("ignored-{}", spec.id), note).await
+        {
+            tracing::warn!("cannot leave a note on the ignored files of agent {}: {error}", spec.id);
+        }
     }
 
     /// Drops an agent that was taken over and has no worker to hand it off. Its files stay.

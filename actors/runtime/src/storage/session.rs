@@ -101,7 +101,7 @@ impl SessionDir {
             return files::discard(&self.0);
         }
         files::entries(&self.0)
-            .filter(|path| !path.ends_with(WORKSPACE))
+            .filter(|path| !path.ends_with(WORKSPACE) && !path.ends_with(SET_UP))
             .for_each(|path| files::discard(&path));
         let _ = self.mark_left_behind();
     }

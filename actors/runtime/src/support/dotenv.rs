@@ -9,6 +9,8 @@ use troupe_kernel::Secret;
 use super::{files, secrets};
 
 const FILE_BYTES: usize = 64 * 1024;
+/// A mix of letters and digits this long is hardly a setting.
+const TOKEN_BYTES: usize = 20;
 /// These hold placeholders.
 const SAMPLES: [&str; 4] = ["example", "sample", "template", "dist"];
 
@@ -33,9 +35,25 @@ pub(crate) fn secrets_around(cwd: &Path) -> Vec<Secret> {
         .collect()
 }
 
+/// These files also hold settings such as `AUTH_USER_MODEL`, and plain words that the project's code repeats. So a value
+/// is blanked everywhere only if it looks like a secret, and otherwise only after a name that ends like one's.
 fn secrets_in(text: &str) -> Vec<Secret> {
-    let entries = ENTRY.captures_iter(text).map(|found| found.extract().1);
-    // Code is full of references such as `${DB_PASSWORD}`, and they are no secret.
-    let found = entries.filter(|[name, value]| !value.starts_with("${") && secrets::is_secret(name, value));
-    found.flat_map(|[name, value]| secrets::appearances(name, value)).collect()
+    let of_entry = |(line, [name, value]): (&str, [&str; 2])| {
+        let everywhere = secrets::appearances(name, value);
+        let is_named = secrets::is_secret(name, "");
+        let ends_so = is_named && name.rsplit('_').next().is_some_and(|word| secrets::is_secret(word, ""));
+        let is_random =
+            secrets::is_mixed(value) && !value.contains("://") && (ends_so || value.len() >= TOKEN_BYTES);
+        if everywhere.is_empty() || value.starts_with("${") {
+            Vec::new()
+        } else if secrets::is_secret("", value) || (is_named && is_random) {
+            everywhere
+        } else if ends_so {
+            let label = line.rfind(value).map(|start| Secret::after(line[..start].trim_start(), value));
+            secrets::after_name(name, value).into_iter().chain(label).collect()
+        } else {
+            Vec::new()
+        }
+    };
+    ENTRY.captures_iter(text).flat_map(|found| of_entry(found.extract())).collect()
 }

@@ -114,18 +114,24 @@ pub(crate) fn appearances(name: &str, value: &str) -> Vec<Secret> {
     parts.extend(escaped.iter().map(String::as_str).chain([value]));
     parts.retain(|part| is_distinctive(part));
     parts.dedup();
-    let labels = ["NAME=", "NAME=\"", "'NAME': '", "'NAME', '", "\"NAME\": \""]
-        .map(|label| label.replace("NAME", name));
-    let labelled = labels.iter().filter(|_| !is_distinctive(value)).map(|label| Secret::after(label, value));
+    let labelled = if is_distinctive(value) { Vec::new() } else { after_name(name, value).into() };
     parts.into_iter().map(|part| Secret::after("", part)).chain(labelled).collect()
+}
+
+/// As `env`, `repr` and JSON show a variable.
+pub(super) fn after_name(name: &str, value: &str) -> [Secret; 5] {
+    ["NAME=", "NAME=\"", "'NAME': '", "'NAME', '", "\"NAME\": \""]
+        .map(|label| Secret::after(&label.replace("NAME", name), value))
+}
+
+pub(super) fn is_mixed(text: &str) -> bool {
+    text.contains(char::is_alphabetic) && text.contains(|letter: char| letter.is_ascii_digit())
 }
 
 /// Whether the value is unlikely to appear in other text by chance.
 fn is_distinctive(text: &str) -> bool {
-    let is_mixed =
-        text.contains(char::is_alphabetic) && text.contains(|letter: char| letter.is_ascii_digit());
     let is_word = COMMON_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text));
-    (text.len() >= DISTINCTIVE_BYTES && !is_word) || (is_mixed && text.len() >= DISTINCTIVE_MIXED_BYTES)
+    (text.len() >= DISTINCTIVE_BYTES && !is_word) || (is_mixed(text) && text.len() >= DISTINCTIVE_MIXED_BYTES)
 }
 
 fn secret_fields(value: &str) -> impl Iterator<Item = &str> {

@@ -204,8 +204,15 @@ impl Launcher {
             .secret_names
             .iter()
             .flat_map(|name| secrets::appearances(name, &options.environment.0[name]));
-        let cwd = options.cwd.clone();
-        let own = own.chain(files::blocking(move || dotenv::secrets_around(&cwd)).await);
+        // A copy usually lacks these files, so its agent looks for them in the original.
+        let mut folders = vec![options.cwd.clone()];
+        if let Some(copy) = &options.copy {
+            let inside = options.cwd.strip_prefix(&copy.top).unwrap_or(Path::new(""));
+            folders.extend(copy.sources.iter().map(|source| Path::new(source).join(inside)));
+        }
+        let in_files =
+            move || folders.iter().flat_map(|folder| dotenv::secrets_around(folder)).collect::<Vec<_>>();
+        let own = own.chain(files::blocking(in_files).await);
         let secrets = own.filter(|secret| !current.secrets().contains(secret)).collect();
         // A new kernel is given the fingerprints of the keys, so the keeper must have them first.
         self.keeper.set_rules(super::keeper::rules(&self.settings.current()));

@@ -2,8 +2,8 @@
 
 use std::{
     fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::UNIX_EPOCH,
 };
 
 use tempfile::NamedTempFile;
@@ -63,18 +63,23 @@ format!("the stashes and other branches of {name} are kept in {file} on node {no
 
     /// Moves out the ignored files that the agent has made in its worktree. Returns a sentence, if there were any.
     pub(crate) async fn keep_ignored(&self, profile: &Profile) -> Result<Option<String>, Refusal> {
-        let (spec, session) = (&profile.spec, SessionDir::of(profile));
-        let top = session.workspace();
+        let Some(session) = profile.workspace_top().and_then(Path::parent).map(SessionDir::new) else {
+            return Ok(None);
+        };
+        let (spec, top) = (&profile.spec, session.workspace());
+        let is_its_to_keep = matches!(spec.workspace, Workspace::Worktree(_)) || session.is_left_behind();
         // Before this, no cell has run.
-        let set_up = fs::symlink_metadata(session.path().join(SET_UP)).and_then(|file| file.modified());
-        let Some(since) = set_up.ok().filter(|_| Worktree::exists(&top)) else { return Ok(None) };
+        let set_up = fs::symlink_metadata(session.path().join(SET_UP));
+        let Some(since) = set_up.ok().filter(|_| is_its_to_keep && Worktree::exists(&top)) else {
+            return Ok(None);
+        };
+        // An agent may stay on one node several times.
+        let stay = since.ctime();
         let (confinement, listed) = (self.sandboxes.of(profile).await?, top.clone());
         let results = self.run_within(confinement, Stores::Written, move |object_stores, git| {
-            Worktree::open_in(object_stores, git, &listed)?.ignored_results(since)
+            Worktree::open_in(object_stores, git, &listed)?.ignored_results(&since)
         });
         let results = results.await?;
-        // An agent may stay on one node several times.
-        let stay = since.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let kept = self.unmerged_path(&spec.name, spec.id, &format!(".ignored-{stay}"));
         // Sessions may be on another disk than the home.
         let places = [kept, session.path().with_file_name(format!("unmerged-{}.ignored-{stay}", spec.id))];
