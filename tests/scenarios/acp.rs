@@ -268,6 +268,18 @@ fn approvals_are_permission_requests_and_a_question_ends_the_prompt() {
 }
 
 #[test]
+fn a_prompt_may_name_a_template() {
+    let stage = Stage::new();
+    write(stage.path.join("prompts/ship.md"), "Ship $1.");
+    stage.model.script("lead", [say("one"), say("two")]);
+    let editor = Editor::start(&stage, &[]);
+    let session = editor.session(&stage);
+    editor.ask(&session, "lead").unwrap();
+    editor.ask(&session, "/SHIP today").unwrap();
+    stage.model.last("lead").heard().has("Ship today.");
+}
+
+#[test]
 fn the_editors_mcp_servers_serve_its_session_while_it_is_open() {
     let stage = Stage::new();
     let (_web, port) = mcp::serve_http(&stage, "json", "0");
