@@ -90,6 +90,7 @@ jobs:
       - run: scripts/notices.py && pipx run maturin==1.17.3 build --release --out target/dist
       - name: Install the wheel and run its demo
         run: |
+          unzip -l target/dist/*.whl '*/THIRD-PARTY-NOTICES'
           PIPX_BIN_DIR="$RUNNER_TEMP/wheel" pipx install target/dist/*.whl
           "$RUNNER_TEMP/wheel/troupe" demo
       - uses: actions/upload-artifact@v4
