@@ -65,13 +65,13 @@ class Action:
 
 
 class Plan:
-    def __init__(self, seed: int, agents: int, seconds: float, rate: float) -> None:
+    def __init__(self, seed: int, agents: int, seconds: float, rate: float, fault_rate: float = 0.5) -> None:
         self._random, self._numbers, self._seconds = random.Random(seed), itertools.count(), seconds
         # It is frozen like the others but never ended, so that its memory has a trend.
         self.elder = self._random.choice(NODES)
         self.cast = list(self._families(agents))
         self._turns = self._deal(dict.fromkeys((member.name for member in self.cast), 1))
-        streams = [self._work(rate), self._small_faults(), self._node_faults(), self._model_faults()]
+        streams = [self._work(rate), self._small_faults(fault_rate), self._node_faults(), self._model_faults()]
         self.actions = sorted(itertools.chain(*streams), key=lambda action: action.at)
 
     def births(self, parent: str) -> list[Json]:
@@ -152,9 +152,9 @@ class Plan:
             burst[0]["then"] = self._mail(to or parent or sender, hops - 1)
         return burst
 
-    def _small_faults(self) -> Iterator[Action]:
+    def _small_faults(self, rate: float) -> Iterator[Action]:
         # Victims take turns, so that none passes its restart budget and fails, as it then should.
-        for at, kind in zip(self._times(2, len(SMALL_FAULTS)), self._deal(SMALL_FAULTS), strict=False):
+        for at, kind in zip(self._times(1 / rate, len(SMALL_FAULTS)), self._deal(SMALL_FAULTS), strict=False):
             yield self._action(at, kind, self._random.uniform(0.5, 6), next(self._turns))
 
     def _node_faults(self) -> Iterator[Action]:

@@ -36,10 +36,11 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--minutes", type=float, default=30, help="of work and faults; default: 30")
     parser.add_argument("--agents", type=int, default=200, help="at least 8; default: 200")
     parser.add_argument("--rate", type=float, default=4, help="users' actions a second; default: 4")
+    parser.add_argument("--faults", type=float, default=0.5, help="small faults a second; default: 0.5")
     parser.add_argument("--keep", action="store_true", help="keep the homes of a run that passes too")
     options = parser.parse_args()
-    if options.agents < 8 or options.minutes <= 0 or options.rate <= 0:
-        parser.error("--agents must be at least 8, and --minutes and --rate above 0")
+    if options.agents < 8 or min(options.minutes, options.rate, options.faults) <= 0:
+        parser.error("--agents must be at least 8, and --minutes, --rate and --faults above 0")
     if not (options.binary.is_file() and os.access(options.binary, os.X_OK)):
         parser.error(f"there is no binary {options.binary}; `cargo build --release` makes one")
     if sys.platform != "linux":
@@ -117,7 +118,7 @@ def main() -> int:
     options, began = _options(), time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     processes.adopt_orphans()
-    plan = Plan(options.seed, options.agents, 60 * options.minutes, options.rate)
+    plan = Plan(options.seed, options.agents, 60 * options.minutes, options.rate, options.faults)
     ledger = Ledger(Path(tempfile.mkdtemp(prefix="soak-")).resolve())
     ledger.mark("any").parent.mkdir()
     print(f"seed {options.seed}: {len(plan.actions)} actions, in {ledger.folder}", flush=True)
@@ -141,7 +142,8 @@ def main() -> int:
     has_failed = any(findings.values())
     if has_failed or options.keep:
         again = f"--seed {options.seed} --minutes {options.minutes:g} --agents {options.agents}"
-        print(f"The homes and the ledger are in {ledger.folder}. To replay: {again} --rate {options.rate:g}")
+        again += f" --rate {options.rate:g} --faults {options.faults:g}"
+        print(f"The homes and the ledger are in {ledger.folder}. To replay: {again}")
     else:
         shutil.rmtree(ledger.folder)
     return int(has_failed)

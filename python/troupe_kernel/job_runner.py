@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import system
-from .channel import Channel
+from .channel import Channel, end_group
 from .frames import Frame
 
 
@@ -40,6 +40,9 @@ def run(channel: Channel, job: Frame) -> NoReturn:
             pid, status = os.wait()
             if pid == shell.pid:
                 system.die_with_template(group=os.getpid())
+                # That has killed the shell. Without a report, the keeper gives the true cause.
+                if system.is_template_gone():
+                    end_group()
                 channel.send({"type": "job_exited", "code": os.waitstatus_to_exitcode(status)})
     os._exit(0)
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import resource
+import select
 import signal
 import subprocess
 import sys
@@ -54,6 +55,12 @@ def die_with_template(group: int) -> None:
             fcntl.fcntl(_death_pipe, fcntl.F_SETOWN, -group)
             fcntl.fcntl(_death_pipe, _F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(_death_pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def is_template_gone() -> bool:
+    pipe = select.poll()
+    pipe.register(_death_pipe, select.POLLIN)
+    return bool(pipe.poll(0))
 
 
 def volunteer_for_oom_kill() -> None:

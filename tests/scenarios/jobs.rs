@@ -244,3 +244,15 @@ fn a_sandboxed_agents_job_is_confined() {
     stage.model.last("lead").results().has("Read-only file system");
     assert!(stage.work.join("inside").exists() && !outside.exists());
 }
+
+#[test]
+fn a_job_that_dies_with_the_template_is_not_blamed_on_its_command() {
+    let stage = Stage::new();
+    for round in 0..5 {
+        let task = format!("build{round}");
+        start(&stage, &task, "bash('sleep 600')");
+        signal(stage.exec(&task, "import os; os.getppid()").parse().unwrap(), Signal::KILL);
+        assert_eq!(stage.wait(&task), "told");
+        stage.model.last(&task).heard().has("was ended because");
+    }
+}
