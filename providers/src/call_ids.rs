@@ -38,20 +38,20 @@ fn hashed(id: &str) -> String {
 
 /// Makes repeated ids unique. Some servers number each reply's calls from zero, and some APIs refuse repeats.
 #[derive(Default)]
-pub(crate) struct UniqueIds<'a> {
+pub(crate) struct UniqueIds {
     /// For each id: how often it has been used, and the id sent for its latest use.
-    seen: HashMap<&'a str, (usize, Cow<'a, str>)>,
+    seen: HashMap<String, (usize, String)>,
 }
 
-impl<'a> UniqueIds<'a> {
-    pub(crate) fn of_call(&mut self, id: &'a str, own: bool) -> Cow<'a, str> {
-        let (uses, sent) = self.seen.entry(id).or_default();
-        *sent = if *uses == 0 { portable_id(id, own) } else { hashed(&format!("{id} {uses}")).into() };
+impl UniqueIds {
+    pub(crate) fn of_call(&mut self, id: &str, own: bool) -> String {
+        let (uses, sent) = self.seen.entry(id.to_owned()).or_default();
+        *sent = if *uses == 0 { portable_id(id, own).into() } else { hashed(&format!("{id} {uses}")) };
         *uses += 1;
         sent.clone()
     }
 
-    pub(crate) fn of_result(&self, id: &'a str) -> Cow<'a, str> {
-        self.seen.get(id).map_or_else(|| portable_id(id, false), |(_, sent)| sent.clone())
+    pub(crate) fn of_result(&self, id: &str) -> String {
+        self.seen.get(id).map_or_else(|| portable_id(id, false).into(), |(_, sent)| sent.clone())
     }
 }

@@ -19,6 +19,8 @@ const REASONING: &str = "reasoning";
 const TEXT_BYTES: &str = "text_bytes";
 
 pub(crate) type Fields = Map<String, Value>;
+/// Messages, each with its echo if that is to be sent.
+pub(crate) type History<'a> = [(&'a Message, Option<&'a Value>)];
 
 pub(crate) fn with_origin(mut fields: Fields, endpoint: &Endpoint, dialect: Dialect) -> Value {
     fields.insert(PROVIDER.into(), json!(endpoint.provider));

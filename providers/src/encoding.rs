@@ -15,11 +15,18 @@ use crate::{FaultKind, Prompt, dialect::Dialect, fault::Failure};
 pub(crate) const NO_REPLY: &str = "(no reply)";
 const NO_NAME: &str = "unnamed";
 
-pub(crate) fn to_bytes(request: &impl Serialize, prompt: &Prompt) -> Result<Vec<u8>, Failure> {
-    // With a little to spare, so that a large buffer is not moved as it grows.
-    let mut bytes = Vec::with_capacity(size(prompt) * 9 / 8);
-    write(&mut bytes, request)?;
-    Ok(bytes)
+/// The object `settings` with one more field: an array whose encoded items are `pieces`, end to end.
+pub(crate) fn with_array(
+    settings: &impl Serialize,
+    field: &str,
+    pieces: &[&[u8]],
+) -> Result<Vec<u8>, Failure> {
+    let mut head = Vec::new();
+    write(&mut head, settings)?;
+    // The closing brace.
+    head.pop();
+    head.extend(format!(r#","{field}":["#).bytes());
+    Ok([&[&head[..]], pieces, &[b"]}"]].concat().concat())
 }
 
 pub(crate) fn write(bytes: &mut Vec<u8>, part: &impl Serialize) -> Result<(), Failure> {

@@ -20,6 +20,7 @@ mod listing;
 mod models;
 pub mod oauth;
 mod ollama;
+mod prefixes;
 mod proxies;
 mod refused_images;
 mod request;

@@ -18,6 +18,7 @@ use crate::{
     echo,
     fault::Failure,
     listing, ollama,
+    prefixes::{Prefixes, Subject},
     refused_images::{self, ImageSet},
     responses,
     vendor::Vendor,
@@ -33,7 +34,7 @@ pub struct Models {
     pub(crate) connections: Arc<Connections>,
     /// The adapted dialects of servers that refused the first guess.
     dialects: Arc<Mutex<HashMap<DialectKey, Dialect>>>,
-    prefixes: Arc<chat::Prefixes>,
+    prefixes: Arc<Prefixes>,
 }
 
 /// One form of a request. Another is tried if the server refuses something in this one.
@@ -118,12 +119,11 @@ impl Models {
 
     async fn send(&self, variant: Variant<'_>, on_delta: OnDelta<'_>) -> Result<ModelReply, Failure> {
         let Variant { endpoint, prompt, dialect, .. } = variant;
+        let subject = Subject { endpoint, prompt, dialect };
         let (path, request) = match endpoint.api {
-            Api::OpenaiChat => {
-                ("chat/completions", chat::request(endpoint, prompt, dialect, &self.prefixes)?)
-            }
-            Api::OpenaiResponses => ("responses", responses::request(endpoint, prompt, dialect)?),
-            Api::Anthropic => ("messages", anthropic::request(endpoint, prompt, dialect)?),
+            Api::OpenaiChat => ("chat/completions", chat::request(subject, &self.prefixes)?),
+            Api::OpenaiResponses => ("responses", responses::request(subject, &self.prefixes)?),
+            Api::Anthropic => ("messages", anthropic::request(subject, &self.prefixes)?),
         };
         let request_bytes = request.len();
         ollama::check_limit(endpoint, prompt, request_bytes)?;

@@ -2,5 +2,6 @@
 
 mod decode;
 mod encode;
+mod turns;
 
 pub(crate) use self::{decode::Decoder, encode::request};

@@ -4,21 +4,18 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use troupe_protocol::conversation::Thinking;
 
-use super::Prefixes;
+use super::messages::{Messages, with_cache_marks};
 use crate::{
-    Endpoint, Prompt, Tool,
-    dialect::{Dialect, effort},
+    Tool,
+    dialect::effort,
     encoding,
     fault::Failure,
+    prefixes::{Prefixes, Subject},
     vendor::Vendor,
 };
 
-pub(crate) fn request(
-    endpoint: &Endpoint,
-    prompt: &Prompt,
-    dialect: Dialect,
-    prefixes: &Prefixes,
-) -> Result<Vec<u8>, Failure> {
+pub(crate) fn request(subject: Subject, prefixes: &Prefixes) -> Result<Vec<u8>, Failure> {
+    let Subject { endpoint, prompt, dialect } = subject;
     let limit = endpoint.max_output_tokens;
     let cached = dialect.asks_claude_to_cache(endpoint, prompt);
     // OpenRouter places cache marks itself.
@@ -36,18 +33,10 @@ pub(crate) fn request(
             json!([{"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}])
         }),
     };
-    let mut settings = Vec::new();
-    encoding::write(&mut settings, &request)?;
-    // Drop the closing brace, so that the messages can be appended.
-    settings.pop();
-
-    let mut prefix = prefixes.take(endpoint, prompt, dialect);
-    prefix.encoded.encode_new(endpoint, prompt, dialect)?;
-    let marked = (cached && !is_automatic).then(|| prefix.encoded.with_cache_marks()).transpose()?;
-    let messages = marked.as_ref().unwrap_or(&prefix.encoded.json);
-    let bytes = [&settings[..], br#","messages":["#, messages, b"]}"].concat();
-    prefixes.keep(prefix, prompt);
-    Ok(bytes)
+    prefixes.encode(subject, |_: &Messages, items| {
+        let marked = (cached && !is_automatic).then(|| with_cache_marks(items)).transpose()?;
+        encoding::with_array(&request, "messages", &[marked.as_ref().unwrap_or(&items.json)])
+    })
 }
 
 /// The request without its messages.

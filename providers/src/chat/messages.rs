@@ -1,6 +1,6 @@
-//! Encodes a conversation as Chat Completions messages, incrementally.
+//! Encodes a conversation as Chat Completions messages.
 
-use std::{borrow::Cow, mem, ops::Range};
+use std::{borrow::Cow, mem};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -8,12 +8,12 @@ use troupe_protocol::conversation::{Message, ModelReply};
 
 use super::{REASONING_CONTENT, REASONING_DETAILS};
 use crate::{
-    Endpoint, Prompt,
     call_ids::portable_id,
     dialect::Dialect,
-    echo,
+    echo::History,
     encoding::{self, DataUrl, NO_REPLY},
     fault::Failure,
+    prefixes::{Encoder, Items, Subject},
     vendor::Vendor,
 };
 
@@ -21,33 +21,20 @@ use crate::{
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
 #[derive(Default)]
-pub(super) struct EncodedMessages {
-    /// The items of an array, with no brackets.
-    pub(super) json: Vec<u8>,
-    /// The byte range of each item in `json`.
-    items: Vec<Range<usize>>,
-    /// How many of the prompt's messages that covers.
-    messages: usize,
+pub(super) struct Messages {
     /// A server that has sent `reasoning_content` once may insist on it with every later call.
     wants_reasoning: bool,
 }
 
-impl EncodedMessages {
-    /// Encodes the messages added since the last call. The prompt must start with those already encoded.
-    pub(super) fn encode_new(
-        &mut self,
-        endpoint: &Endpoint,
-        prompt: &Prompt,
-        dialect: Dialect,
-    ) -> Result<(), Failure> {
-        let added = &prompt.messages[self.messages..];
-        // Either case changes how earlier messages are encoded, so start again.
-        let joins_results = added.first().is_some_and(|first| matches!(**first, Message::Tool { .. }));
-        if joins_results || added.iter().any(|message| echo::is_fresh_start(message)) {
-            *self = Self::default();
-        }
-        if self.json.is_empty() && !prompt.system.is_empty() {
-            self.push(&WireMessage::System { content: &prompt.system })?;
+impl Encoder for Messages {
+    fn joins(_: &Message, next: &Message) -> bool {
+        matches!(next, Message::Tool { .. })
+    }
+
+    fn append(&mut self, items: &mut Items, added: &History, subject: Subject) -> Result<(), Failure> {
+        let Subject { endpoint, prompt, dialect } = subject;
+        if items.json.is_empty() && !prompt.system.is_empty() {
+            items.push(&WireMessage::System { content: &prompt.system })?;
         }
         let deepseek =
             dialect.vendor == Vendor::DeepSeek || endpoint.model.to_lowercase().contains("deepseek");
@@ -56,8 +43,7 @@ impl EncodedMessages {
         // Tool results hold only text and must be adjacent, so their images go in a message after the last one.
         let mut shown = Vec::new();
 
-        let mut history =
-            echo::history(endpoint, &prompt.messages[self.messages..], dialect).into_iter().peekable();
+        let mut history = added.iter().copied().peekable();
         while let Some((message, echo)) = history.next() {
             let wire = match message {
                 Message::User { text, images } => match encoding::result(text, images, dialect) {
@@ -88,44 +74,33 @@ impl EncodedMessages {
                     assistant(reply, echo, with_reasoning, dialect)
                 }
             };
-            self.push(&wire)?;
+            items.push(&wire)?;
             if !shown.is_empty() && !matches!(history.peek(), Some((Message::Tool { .. }, _))) {
-                self.push(&WireMessage::Images { content: mem::take(&mut shown) })?;
+                items.push(&WireMessage::Images { content: mem::take(&mut shown) })?;
             }
         }
-        self.messages = prompt.messages.len();
         Ok(())
     }
+}
 
-    fn push(&mut self, message: &WireMessage) -> Result<(), Failure> {
-        if !self.json.is_empty() {
-            self.json.push(b',');
+/// A copy of the items with Anthropic's cache marks on the first and last.
+pub(super) fn with_cache_marks(Items { json, ranges }: &Items) -> Result<Vec<u8>, Failure> {
+    let (mut marked, mut copied) = (Vec::with_capacity(json.len() + 256), 0);
+    for item in ranges.first().into_iter().chain(ranges.iter().skip(1).next_back()) {
+        let mut message: Value = serde_json::from_slice(&json[item.clone()]).unwrap_or_default();
+        let content = &mut message["content"];
+        // Anthropic refuses a mark on blank text.
+        if content.as_str().is_some_and(|text| !text.trim().is_empty()) {
+            *content = json!([{"type": "text", "text": content.take()}]);
         }
-        let start = self.json.len();
-        encoding::write(&mut self.json, message)?;
-        self.items.push(start..self.json.len());
-        Ok(())
-    }
-
-    /// A copy of `json` with Anthropic's cache marks on the first and last items.
-    pub(super) fn with_cache_marks(&self) -> Result<Vec<u8>, Failure> {
-        let (mut marked, mut copied) = (Vec::with_capacity(self.json.len() + 256), 0);
-        for item in self.items.first().into_iter().chain(self.items.iter().skip(1).next_back()) {
-            let mut message: Value = serde_json::from_slice(&self.json[item.clone()]).unwrap_or_default();
-            let content = &mut message["content"];
-            // Anthropic refuses a mark on blank text.
-            if content.as_str().is_some_and(|text| !text.trim().is_empty()) {
-                *content = json!([{"type": "text", "text": content.take()}]);
-            }
-            if let Some(part) = content.as_array_mut().and_then(|parts| parts.last_mut()) {
-                part["cache_control"] = json!({"type": "ephemeral"});
-            }
-            marked.extend(&self.json[copied..item.start]);
-            encoding::write(&mut marked, &message)?;
-            copied = item.end;
+        if let Some(part) = content.as_array_mut().and_then(|parts| parts.last_mut()) {
+            part["cache_control"] = json!({"type": "ephemeral"});
         }
-        Ok(marked)
+        marked.extend(&json[copied..item.start]);
+        encoding::write(&mut marked, &message)?;
+        copied = item.end;
     }
+    Ok(marked)
 }
 
 fn assistant<'a>(

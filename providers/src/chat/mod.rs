@@ -3,9 +3,8 @@
 mod decode;
 mod encode;
 mod messages;
-mod prefixes;
 
-pub(crate) use self::{decode::Decoder, encode::request, prefixes::Prefixes};
+pub(crate) use self::{decode::Decoder, encode::request};
 
 /// In an echo: `true` if the reasoning came in the field of this name.
 const REASONING_CONTENT: &str = "reasoning_content";

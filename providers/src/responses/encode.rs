@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use troupe_protocol::conversation::{Image, Message, Thinking};
 
 use crate::{
-    Endpoint, Prompt, Tool,
+    Endpoint, Tool,
     call_ids::UniqueIds,
     dialect::{Dialect, effort},
-    echo::{self, Part},
+    echo::{self, History, Part},
     encoding::{self, DataUrl, Output},
     fault::Failure,
+    prefixes::{Encoder, Items, Prefixes, Subject},
     vendor::Vendor,
 };
 
@@ -22,7 +23,8 @@ const COMPLETED: &str = "completed";
 /// A subscription takes functions only in a namespace.
 const NAMESPACE: &str = "troupe";
 
-pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) -> Result<Vec<u8>, Failure> {
+pub(crate) fn request(subject: Subject, prefixes: &Prefixes) -> Result<Vec<u8>, Failure> {
+    let Subject { endpoint, prompt, dialect } = subject;
     let cached = dialect.asks_claude_to_cache(endpoint, prompt);
     let request = Request {
         model: &endpoint.model,
@@ -49,9 +51,8 @@ pub(crate) fn request(endpoint: &Endpoint, prompt: &Prompt, dialect: Dialect) ->
             }
         }),
         instructions: &prompt.system,
-        input: input(endpoint, prompt, dialect),
     };
-    encoding::to_bytes(&request, prompt)
+    prefixes.encode(subject, |_: &Input, items| encoding::with_array(&request, "input", &[&items.json]))
 }
 
 pub(crate) fn output_limit(endpoint: &Endpoint) -> Option<u64> {
@@ -63,47 +64,58 @@ fn namespace(dialect: Dialect) -> Option<&'static str> {
     (dialect.vendor == Vendor::ChatGpt).then_some(NAMESPACE)
 }
 
-fn input<'a>(endpoint: &Endpoint, prompt: &'a Prompt, dialect: Dialect) -> Vec<Item<'a>> {
-    let (mut items, mut ids) = (Vec::with_capacity(prompt.messages.len()), UniqueIds::default());
-    for (message, echo) in echo::history(endpoint, &prompt.messages, dialect) {
-        match message {
-            Message::User { text, images } => {
-                let (text, images) = encoding::result(text, images, dialect);
-                items.push(Item::User { role: "user", content: output(text, images) });
-            }
-            Message::Tool { call_id, text, images } => {
-                let (text, images) = encoding::result(text, images, dialect);
-                let call_id = ids.of_result(call_id);
-                items.push(Item::FunctionCallOutput { call_id, output: output(text, images) });
-            }
-            Message::Assistant(reply) => {
-                for part in echo::parts(reply, echo) {
-                    items.push(match part {
-                        Part::Reasoning(item) => Item::Unchanged(item),
-                        Part::Text(text, labels) => Item::Message {
-                            // The schema requires an id, and the server refuses its own without the reasoning.
-                            id: labels["id"]
-                                .as_str()
-                                .map_or(format!("msg_{}", items.len()).into(), Cow::from),
-                            status: COMPLETED,
-                            phase: labels.get("phase"),
-                            role: "assistant",
-                            content: [Piece::OutputText { text, annotations: [] }],
-                        },
-                        Part::Call(call, labels) => Item::FunctionCall {
-                            id: labels.get("id"),
-                            status: COMPLETED,
-                            namespace: namespace(dialect),
-                            call_id: ids.of_call(&call.id, echo.is_some()),
-                            name: encoding::name(call),
-                            arguments: encoding::arguments(call),
-                        },
-                    });
+#[derive(Default)]
+struct Input {
+    ids: UniqueIds,
+}
+
+impl Encoder for Input {
+    fn joins(_: &Message, _: &Message) -> bool {
+        false
+    }
+
+    fn append(&mut self, items: &mut Items, added: &History, subject: Subject) -> Result<(), Failure> {
+        let (ids, dialect) = (&mut self.ids, subject.dialect);
+        for &(message, echo) in added {
+            match message {
+                Message::User { text, images } => {
+                    let (text, images) = encoding::result(text, images, dialect);
+                    items.push(&Item::User { role: "user", content: output(text, images) })?;
+                }
+                Message::Tool { call_id, text, images } => {
+                    let (text, images) = encoding::result(text, images, dialect);
+                    let call_id = ids.of_result(call_id);
+                    items.push(&Item::FunctionCallOutput { call_id, output: output(text, images) })?;
+                }
+                Message::Assistant(reply) => {
+                    for part in echo::parts(reply, echo) {
+                        items.push(&match part {
+                            Part::Reasoning(item) => Item::Unchanged(item),
+                            Part::Text(text, labels) => Item::Message {
+                                // The schema requires an id, and the server refuses its own without the reasoning.
+                                id: labels["id"]
+                                    .as_str()
+                                    .map_or(format!("msg_{}", items.ranges.len()).into(), Cow::from),
+                                status: COMPLETED,
+                                phase: labels.get("phase"),
+                                role: "assistant",
+                                content: [Piece::OutputText { text, annotations: [] }],
+                            },
+                            Part::Call(call, labels) => Item::FunctionCall {
+                                id: labels.get("id"),
+                                status: COMPLETED,
+                                namespace: namespace(dialect),
+                                call_id: ids.of_call(&call.id, echo.is_some()),
+                                name: encoding::name(call),
+                                arguments: encoding::arguments(call),
+                            },
+                        })?;
+                    }
                 }
             }
         }
+        Ok(())
     }
-    items
 }
 
 fn output<'a>(text: Cow<'a, str>, images: &'a [Image]) -> Output<'a, Piece<'a>> {
@@ -115,6 +127,7 @@ fn output<'a>(text: Cow<'a, str>, images: &'a [Image]) -> Output<'a, Piece<'a>> 
     Output::Parts(text.into_iter().chain(images).collect())
 }
 
+/// The request without its input.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Request<'a> {
@@ -129,7 +142,6 @@ struct Request<'a> {
     tools: Option<Value>,
     #[serde(skip_serializing_if = "str::is_empty")]
     instructions: &'a str,
-    input: Vec<Item<'a>>,
 }
 
 #[serde_with::skip_serializing_none]
@@ -147,12 +159,12 @@ enum Item<'a> {
         id: Option<&'a Value>,
         status: &'static str,
         namespace: Option<&'static str>,
-        call_id: Cow<'a, str>,
+        call_id: String,
         name: &'a str,
         arguments: Cow<'a, str>,
     },
     FunctionCallOutput {
-        call_id: Cow<'a, str>,
+        call_id: String,
         output: Output<'a, Piece<'a>>,
     },
     #[serde(untagged)]

@@ -1,11 +1,13 @@
 //! One conversation under every API, and from one provider or model to another.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use troupe_protocol::{
-    conversation::{Message, ModelReply},
+    conversation::{Message, ModelReply, Thinking},
     models::Api,
 };
-use troupe_providers::{Endpoint, FaultKind, Models};
+use troupe_providers::{Endpoint, FaultKind, Models, Prompt};
 
 use crate::{
     APIS, agent_prompt, answer_in, anthropic, assert_mentions, calling, endpoint, exchange, finish, fragment,
@@ -155,4 +157,38 @@ async fn a_change_that_did_not_help_is_forgotten() {
     }
     let with_image: Vec<_> = server.requests().iter().map(|request| request.body.contains("AAAA")).collect();
     assert_eq!(with_image, [true, false, true, false]);
+}
+
+#[tokio::test]
+async fn a_long_conversation_is_sent_as_if_it_were_encoded_anew() {
+    for api in APIS {
+        let thoughtful = thoughtful_reply(api).await;
+        let mut fresh = thoughtful.clone();
+        fresh.echo.as_mut().unwrap()["fresh_start"] = true.into();
+        let said = || Message::Assistant(ModelReply { text: "so".into(), ..ModelReply::default() });
+        let steps = [
+            (0..40).flat_map(|_| exchange(&calling("same", "{}"))).collect(),
+            exchange(&thoughtful),
+            vec![],
+            vec![said(), user("next")],
+            exchange(&thoughtful),
+            exchange(&calling("same", "{")),
+            vec![user("steer")],
+            vec![Message::Assistant(calling("odd:id", "{}"))],
+            vec![result("odd:id", 1)],
+            vec![result("odd:id", 1), said()],
+            vec![said(), user("again")],
+            exchange(&fresh),
+            exchange(&thoughtful),
+        ];
+        let (server, models) = (Server::start([answer_in(api)]).await, Models::default());
+        let endpoint = Endpoint { api, ..endpoint(&server.url) };
+        let mut prompt = Prompt { thinking: Some(Thinking::Low), ..agent_prompt([user("go")]) };
+        for (number, step) in steps.into_iter().enumerate() {
+            Arc::make_mut(&mut prompt.messages).extend(step.into_iter().map(Arc::new));
+            models.attempt(&endpoint, &prompt, drop).await.unwrap();
+            let anew = sent_to(api, &prompt, |_| ()).await.body;
+            assert_eq!(server.requests().pop().unwrap().body, anew, "{api:?}, step {number}");
+        }
+    }
 }
