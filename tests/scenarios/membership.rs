@@ -26,6 +26,20 @@ fn three_voters(stage: &Stage) -> [(Home, Process); 2] {
 }
 
 #[test]
+fn every_node_of_an_idle_cluster_notices_a_lost_one_and_its_return() {
+    let stage = Stage::new();
+    let _near = stage.listen();
+    let others: Vec<_> = (2..=6).map(|number| stage.join(&format!("n{number}"))).collect();
+    let (_home, lost) = stage.join("lost");
+    let all_see = |state| others.iter().for_each(|(home, _)| home.until_node("lost", state));
+    all_see("up");
+    signal(lost.node_pid(), Signal::STOP);
+    all_see("down");
+    signal(lost.node_pid(), Signal::CONT);
+    all_see("up");
+}
+
+#[test]
 fn the_voters_follow_the_size_of_the_cluster() {
     let stage = Stage::new();
     let _near = stage.listen();

@@ -46,6 +46,8 @@ pub struct Consensus {
     file: tokio::sync::Mutex<()>,
     /// Asks `run` to release `file`. The lock is fair, so the waiter gets it before `run` takes it again.
     release_file: Notify,
+    /// Told of each use of raft.
+    pub(crate) needed: Notify,
 }
 
 /// One run of raft.
@@ -75,8 +77,8 @@ impl Consensus {
     /// Creates the file if there is none. `changes` is told whenever the view changes.
     pub fn open(path: &Path, me: Member, changes: watch::Sender<()>) -> Result<Self, StoreError> {
         let store = Store::open(path, changes)?;
-        let (raft_run, file, release_file) = Default::default();
-        Ok(Self { me, store, raft_run, file, release_file })
+        let (raft_run, file, release_file, needed) = Default::default();
+        Ok(Self { me, store, raft_run, file, release_file, needed })
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -111,11 +113,11 @@ impl Consensus {
     pub async fn run(&self, peers: Arc<dyn Peers>) -> Result<(), Refusal> {
         let mut changes = self.store.changes();
         while !self.is_self_removed() {
-            let _file = self.file.lock().await;
+            let file = self.file.lock().await;
             let raft_run =
                 RaftRun::start(self.me.id.0, self.store.for_new_run().await?, peers.clone()).await?;
             let raft_run = self.raft_run.lock().insert(Arc::new(raft_run)).clone();
-            let _running = Running(self);
+            let running = Running(self);
             tokio::select! {
                 failure = raft_run.manage_membership() => return Err(failure),
                 () = self.release_file.notified() => {}
@@ -123,12 +125,18 @@ impl Consensus {
                 () = self.until_due_to_refound(&raft_run) => self.start_generation(self.view().state().clone()).await?,
                 never = self.merge_earlier_generation() => match never {},
                 () = async { drop(changes.wait_for(|()| self.is_self_removed()).await) } => {}
+                () = self.until_unneeded(&raft_run) => {
+                    let rest = self.rest();
+                    drop((running, raft_run, file));
+                    rest.await;
+                }
             }
         }
         Ok(())
     }
 
     pub(crate) fn raft_run(&self) -> Result<Arc<RaftRun>, Refusal> {
+        self.needed.notify_one();
         self.raft_run
             .lock()
             .clone()

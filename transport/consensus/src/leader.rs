@@ -16,6 +16,8 @@ use crate::{
 
 /// Raft is not told when a link goes up or down, so that is polled.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A learner acts on none of that, and is told when it becomes a voter.
+const LEARNERS_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Longer than a restart, and short enough that a second failure seldom comes first.
 const SEAT_KEPT_FOR: Duration = Duration::from_secs(30);
@@ -75,12 +77,13 @@ impl RaftRun {
             {
                 tracing::debug!("the voters stay as they are for now: {refusal}");
             }
+            let is_learner = self.raft.metrics().borrow().state.is_learner();
             tokio::select! {
                 role = roles.changed() => if role.is_err() && self.raft.metrics().borrow().running_state.is_ok() {
                     return failed("it has stopped");
                 },
                 _ = changes.changed() => {}
-                () = sleep(POLL_INTERVAL) => {}
+                () = sleep(if is_learner { LEARNERS_POLL_INTERVAL } else { POLL_INTERVAL }) => {}
             }
         }
     }

@@ -10,6 +10,7 @@ mod group;
 mod leader;
 mod network;
 mod propose;
+mod rest;
 mod state;
 mod store;
 #[cfg(test)]
@@ -22,7 +23,7 @@ use troupe_protocol::Refusal;
 
 pub use self::{
     group::Consensus,
-    network::{Call, Peers},
+    network::{Call, Contact, Peers},
     state::{Change, MOST_MEMBERS, Ownership, State, was_removed},
     store::{StoreError, View, inspect},
 };

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, error::Error, pin::Pin, sync::Arc, time::Duration};
 
 use openraft::{
-    EmptyNode, RaftNetwork, RaftNetworkFactory,
+    EmptyNode, LogId, RaftNetwork, RaftNetworkFactory, Vote,
     error::{InstallSnapshotError, RPCError, RaftError, RemoteError, Unreachable},
     network::{Backoff, RPCOption},
     raft::{
@@ -13,13 +13,15 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::sync::Notify;
-use troupe_protocol::{NodeId, Refusal, RefusalKind};
+use tokio::{sync::Notify, time::Instant};
+use troupe_protocol::{NodeId, Refusal, RefusalKind, Timestamp};
 
 use crate::{Change, Types, group::failed, store::Store};
 
 const VERSION: u32 = 1;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// How often a learner gets a heartbeat that tells it nothing new.
+const REMIND_EVERY: Duration = Duration::from_secs(60);
 
 pub type Call<'a> = Pin<Box<dyn Future<Output = Result<Vec<u8>, Refusal>> + Send + 'a>>;
 
@@ -31,6 +33,16 @@ pub trait Peers: Send + Sync + 'static {
 
     /// True for this node itself.
     fn is_up(&self, node: NodeId) -> bool;
+
+    /// None if the node is down, or is catching up.
+    fn contact(&self, node: NodeId) -> Option<Contact>;
+}
+
+/// While this stays the same, a node still knows what it was told.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Contact {
+    pub link: usize,
+    pub started: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,18 +113,32 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Client;
 
     async fn new_client(&mut self, target: u64, _: &EmptyNode) -> Client {
-        Client { network: self.clone(), target }
+        Client { network: self.clone(), target, accepted: None }
     }
 }
 
 pub(crate) struct Client {
     network: Network,
     target: u64,
+    /// The last heartbeat that the target accepted as a learner, and when.
+    accepted: Option<(Heartbeat, Instant)>,
 }
+
+/// The leader's vote, its last and its committed entry, and how it reached the learner.
+type Heartbeat = (Vote<u64>, Option<LogId<u64>>, Option<LogId<u64>>, Contact);
 
 type Answer<T, E = RaftError<u64>> = Result<T, RPCError<u64, EmptyNode, E>>;
 
 impl Client {
+    /// A learner starts no election and counts in no quorum, so it can do without the repeats of these.
+    fn heartbeat_to_learner(&self, request: &AppendEntriesRequest<Types>) -> Option<Heartbeat> {
+        let target = NodeId(self.target);
+        if !request.entries.is_empty() || self.network.store.view().is_voter(target) {
+            return None;
+        }
+        Some((request.vote, request.prev_log_id, request.leader_commit, self.network.peers.contact(target)?))
+    }
+
     fn note_match(&self, index: Option<u64>) {
         if let Some(index) = index {
             let mut matched = self.network.matched.lock();
@@ -134,12 +160,20 @@ impl RaftNetwork<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Answer<AppendEntriesResponse<u64>> {
+        let heartbeat = self.heartbeat_to_learner(&request);
+        if self.accepted.is_some_and(|(last, at)| Some(last) == heartbeat && at.elapsed() < REMIND_EVERY) {
+            return Ok(AppendEntriesResponse::Success);
+        }
+        self.accepted = None;
         let previous = request.prev_log_id.map(|id| id.index);
         let last = request.entries.last().map(|entry| entry.log_id.index).or(previous);
         let matched = self.network.matched.lock().get(&self.target).copied();
         let response = self.ask(Message::Append(request)).await?;
         match response {
-            AppendEntriesResponse::Success => self.note_match(last),
+            AppendEntriesResponse::Success => {
+                self.note_match(last);
+                self.accepted = heartbeat.map(|heartbeat| (heartbeat, Instant::now()));
+            }
             // openraft assumes that a follower never loses what it has acknowledged. A new run assumes nothing.
             AppendEntriesResponse::Conflict if previous <= matched => {
                 self.network.restart.notify_one();

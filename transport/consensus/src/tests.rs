@@ -10,21 +10,25 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 use troupe_protocol::{
-    AgentId, NodeId, RefusalKind,
+    AgentId, NodeId, RefusalKind, Timestamp,
     peer::{LogPosition, Member},
 };
 
-use crate::{Call, Change, Consensus, Ownership, Peers, View};
+use crate::{Call, Change, Consensus, Contact, Ownership, Peers, View};
 
 const AGENT: AgentId = AgentId(7);
 
 /// The nodes that can reach each other.
 type Wire = Arc<Mutex<BTreeMap<NodeId, Weak<Consensus>>>>;
 
-struct Plug(NodeId, Wire);
+/// How many requests each node was sent.
+type Calls = Arc<Mutex<BTreeMap<NodeId, usize>>>;
+
+struct Plug(NodeId, Wire, Calls);
 
 impl Peers for Plug {
     fn call(&self, node: NodeId, request: Vec<u8>) -> Call<'_> {
+        *self.2.lock().entry(node).or_default() += 1;
         let peer = self.1.lock().get(&node).and_then(Weak::upgrade);
         let peer = peer.filter(|_| self.is_up(node));
         Box::pin(async move {
@@ -36,11 +40,18 @@ impl Peers for Plug {
         let wire = self.1.lock();
         node == self.0 || wire.contains_key(&node) && wire.contains_key(&self.0)
     }
+
+    fn contact(&self, node: NodeId) -> Option<Contact> {
+        let view = self.1.lock().get(&node)?.upgrade()?.view();
+        (self.is_up(node) && view.generation.is_some() && !view.is_catching_up())
+            .then_some(Contact { link: 0, started: Timestamp(0) })
+    }
 }
 
 struct Group {
     nodes: Vec<Arc<Consensus>>,
     wire: Wire,
+    calls: Calls,
     _running: JoinSet<()>,
     _folder: TempDir,
 }
@@ -75,12 +86,13 @@ impl Group {
     /// Node `n` has the id `n + 1`.
     async fn of(size: u64) -> Self {
         let (folder, wire, mut running) = (TempDir::new().unwrap(), Wire::default(), JoinSet::new());
+        let calls = Calls::default();
         let mut nodes: Vec<Arc<Consensus>> = Vec::new();
         for id in 1..=size {
             let path = folder.path().join(id.to_string());
             let node = Arc::new(Consensus::open(&path, member(id), watch::Sender::default()).unwrap());
             wire.lock().insert(NodeId(id), Arc::downgrade(&node));
-            let (runner, plug) = (node.clone(), Arc::new(Plug(NodeId(id), wire.clone())));
+            let (runner, plug) = (node.clone(), Arc::new(Plug(NodeId(id), wire.clone(), calls.clone())));
             running.spawn(async move { runner.run(plug).await.unwrap() });
             match nodes.first() {
                 Some(founder) => founder.propose(Change::Join(member(id))).await.unwrap(),
@@ -88,12 +100,12 @@ impl Group {
             }
             nodes.push(node);
         }
-        let voters = if size < 3 { 1 } else { size };
+        let voters = if size < 3 { 1 } else { size as usize - 1 + size as usize % 2 };
         for node in &nodes {
-            until(node, |view| view.state().members.len() as u64 == size && view.is_voter(NodeId(voters)))
+            until(node, |view| view.state().members.len() as u64 == size && view.voters().count() == voters)
                 .await;
         }
-        Self { nodes, wire, _running: running, _folder: folder }
+        Self { nodes, wire, calls, _running: running, _folder: folder }
     }
 
     fn cut(&self, index: usize) {
@@ -116,6 +128,48 @@ async fn a_claim_needs_a_higher_epoch_and_a_member() {
         learner.propose(claim(node, epoch)).await.unwrap();
         assert_eq!(owner(&learner.view()), stands);
     }
+}
+
+async fn eventually(holds: impl Fn() -> bool) {
+    let look = async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    timeout(Duration::from_secs(60), look).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_learner_hears_of_decisions_and_is_spared_the_heartbeats() {
+    let group = Group::of(4).await;
+    let calls = |node| group.calls.lock()[&NodeId(node)];
+    let heartbeats = async |count| {
+        let before = calls(2);
+        eventually(|| calls(2) >= before + count).await;
+    };
+    assert!(!group.nodes[0].view().is_voter(NodeId(4)));
+    heartbeats(3).await;
+    let before = calls(4);
+    heartbeats(3).await;
+    assert_eq!(calls(4), before);
+
+    group.nodes[1].propose(claim(2, 1)).await.unwrap();
+    until(&group.nodes[3], |view| owner(view) == Some((2, 1))).await;
+    heartbeats(3).await;
+    group.nodes[3].dissolve().await.unwrap();
+    until(&group.nodes[3], |view| owner(view) == Some((2, 1))).await;
+}
+
+#[tokio::test]
+async fn a_node_that_is_alone_stops_raft_until_the_next_proposal() {
+    let group = Group::of(1).await;
+    let node = &group.nodes[0];
+    node.propose(claim(1, 1)).await.unwrap();
+    let run = Arc::downgrade(&node.raft_run().unwrap());
+    eventually(|| run.strong_count() == 0).await;
+
+    node.propose(Change::Join(member(2))).await.unwrap();
+    assert_eq!((node.view().state().members.len(), owner(&node.view())), (2, Some((1, 1))));
 }
 
 #[tokio::test]

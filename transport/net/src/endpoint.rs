@@ -7,7 +7,8 @@ use tokio::{net::lookup_host, sync::watch, task::JoinSet, time::timeout};
 use troupe_protocol::{RefusalKind, peer::Member};
 
 use crate::{
-    CloseReason, Identity, Invite, Link, Membership, NetError, handshake, quic, sockets::Sockets, tls,
+    CloseReason, Identity, Invite, Link, Membership, NetError, handshake, liveness::Alarms, quic,
+    sockets::Sockets, tls,
 };
 
 const LOOKUP_DEADLINE: Duration = Duration::from_secs(3);
@@ -31,13 +32,15 @@ struct Shared {
     identity: Identity,
     sockets: Sockets,
     closed: watch::Sender<bool>,
+    alarms: Alarms,
 }
 
 impl Endpoint {
     /// With no address to listen on, it only dials. Must be called inside a Tokio runtime.
     pub fn bind(identity: &Identity, listen: Option<SocketAddr>) -> Result<Self, NetError> {
         let sockets = Sockets::bind(identity, listen)?;
-        Ok(Self(Arc::new(Shared { identity: identity.clone(), sockets, closed: watch::Sender::new(false) })))
+        let (closed, alarms) = Default::default();
+        Ok(Self(Arc::new(Shared { identity: identity.clone(), sockets, closed, alarms })))
     }
 
     /// Where it listens, if it does.
@@ -52,7 +55,7 @@ impl Endpoint {
             return Err(RefusalKind::Usage.because(message).into());
         }
         let attempts = async {
-            // QUIC times out before `JOIN_DEADLINE` does, so there is time for a second attempt.
+            // A dial times out before `JOIN_DEADLINE` does, so there is time for a second attempt.
             match self.connect(&invite.address, &invite.fingerprint).await {
                 Err(NetError::Unreachable { .. }) => self.connect(&invite.address, &invite.fingerprint).await,
                 first => first,
@@ -71,7 +74,8 @@ impl Endpoint {
     /// Opens a link to a member. Its host name is looked up anew each time.
     pub async fn dial(&self, me: &Member, peer: &Member) -> Result<Link, NetError> {
         let address = peer.address.as_ref().ok_or_else(|| NetError::NoAddress { name: peer.name.clone() })?;
-        handshake::link(self.connect(address, &peer.fingerprint).await?, me, peer).await
+        let connection = self.connect(address, &peer.fingerprint).await?;
+        handshake::link(connection, me, peer, self.0.alarms.clone()).await
     }
 
     /// Serves joins, and hands each member's new link to `linked`, until the endpoint is closed.
@@ -90,10 +94,10 @@ impl Endpoint {
         while let Some(incoming) = listener.accept().await {
             while handshakes.try_join_next().is_some() {}
             let Some(incoming) = limit_handshakes(incoming, handshakes.len()) else { continue };
-            let (membership, linked) = (membership.clone(), linked.clone());
+            let (membership, linked, alarms) = (membership.clone(), linked.clone(), self.0.alarms.clone());
             handshakes.spawn(async move {
                 let caller = incoming.remote_address();
-                match handshake::answer(incoming, &*membership).await {
+                match handshake::answer(incoming, &*membership, alarms).await {
                     Ok(Some(link)) => linked(link),
                     Ok(None) => tracing::info!(%caller, "admitted a node"),
                     Err(error) => tracing::debug!(%caller, ?error, "turned a caller away"),

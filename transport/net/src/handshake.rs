@@ -12,6 +12,7 @@ use troupe_protocol::{
 
 use crate::{
     FrameError, Link, Membership, NetError,
+    liveness::{Alarms, Liveness},
     quic::{self, Receiver, Sender},
     tls,
 };
@@ -24,14 +25,19 @@ const ADMISSION_DEADLINE: Duration = Duration::from_secs(30);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Asks `peer`, whose certificate the connection has pinned, for a link.
-pub(crate) async fn link(connection: Connection, me: &Member, peer: &Member) -> Result<Link, NetError> {
+pub(crate) async fn link(
+    connection: Connection,
+    me: &Member,
+    peer: &Member,
+    alarms: Alarms,
+) -> Result<Link, NetError> {
     let hello = Hello::Link { member: Json(me.clone()) };
     match ask(&connection, &hello, HELLO_DEADLINE).await? {
         Welcome::Linked { version, .. } if !VERSIONS.contains(&version) => {
             Err(NetError::Protocol("it chose a version that was not offered"))
         }
         Welcome::Linked { member: Json(member), .. } if is_same_node(&member, peer) => {
-            Ok(Link::new(connection, member))
+            Ok(Link::new(connection, member, alarms))
         }
         Welcome::Linked { .. } => Err(NetError::Protocol("its record does not match its certificate")),
         Welcome::Joined { .. } => Err(NetError::Protocol("it answered a link as a join")),
@@ -42,7 +48,8 @@ pub(crate) async fn link(connection: Connection, me: &Member, peer: &Member) -> 
 /// Presents an invite's secret to the node whose certificate the connection has pinned.
 pub(crate) async fn join(connection: Connection, me: &Member, secret: &str) -> Result<Vec<Member>, NetError> {
     let hello = Hello::Join { newcomer: Json(me.clone()), secret: secret.to_owned() };
-    match ask(&connection, &hello, ADMISSION_DEADLINE).await? {
+    let attention = Liveness::watch(connection.clone(), Alarms::default()).attend();
+    match ask(&connection, &hello, ADMISSION_DEADLINE).await.map_err(|error| attention.explain(error))? {
         Welcome::Joined { members: Json(members) } => Ok(members),
         Welcome::Linked { .. } => Err(NetError::Protocol("it answered a join as a link")),
         Welcome::Refused(Json(refusal)) => Err(refusal.into()),
@@ -65,6 +72,7 @@ async fn ask(connection: &Connection, hello: &Hello, deadline: Duration) -> Resu
 pub(crate) async fn answer(
     incoming: quinn::Incoming,
     membership: &dyn Membership,
+    alarms: Alarms,
 ) -> Result<Option<Link>, NetError> {
     let read = async {
         let connection = incoming.await.map_err(NetError::lost)?;
@@ -84,7 +92,7 @@ pub(crate) async fn answer(
             match check_member(&member, &fingerprint, membership) {
                 Ok(()) => {
                     membership.on_hello(member.clone());
-                    let link = Link::new(connection, member);
+                    let link = Link::new(connection, member, alarms);
                     let welcome = Welcome::Linked { version, member: Json(membership.me()) };
                     timeout(HELLO_DEADLINE, sender.write(&welcome))
                         .await

@@ -16,6 +16,7 @@ mod handshake;
 mod identity;
 mod invite;
 mod link;
+mod liveness;
 pub mod local;
 mod membership;
 mod quic;
@@ -28,6 +29,7 @@ pub use frame::FrameError;
 pub use identity::Identity;
 pub use invite::{Invite, InviteError};
 pub use link::{Incoming, Link, Replies, Responder};
+pub use liveness::Attention;
 pub use membership::{BoxFuture, Membership};
 
 /// The readers of frames, apart from any socket.

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use quinn::Connection;
+use quinn::{Connection, ConnectionError};
 use tokio::time::timeout;
 use troupe_protocol::{
     limits::FRAME_BYTES,
@@ -16,7 +16,8 @@ use troupe_protocol::{
 };
 
 use crate::{
-    FrameError, NetError,
+    Attention, FrameError, NetError,
+    liveness::{Alarms, Liveness},
     quic::{self, Receiver, Sender},
 };
 
@@ -31,13 +32,15 @@ pub struct Link {
     connection: Connection,
     peer: Arc<Member>,
     id: usize,
+    liveness: Arc<Liveness>,
 }
 
 impl Link {
-    pub(crate) fn new(connection: Connection, peer: Member) -> Self {
+    pub(crate) fn new(connection: Connection, peer: Member, alarms: Alarms) -> Self {
         static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
         quic::raise_limits(&connection);
-        Self { connection, peer: Arc::new(peer), id: NEXT_ID.fetch_add(1, Ordering::Relaxed) }
+        let liveness = Liveness::watch(connection.clone(), alarms);
+        Self { connection, peer: Arc::new(peer), id: NEXT_ID.fetch_add(1, Ordering::Relaxed), liveness }
     }
 
     /// The other node's record, as it gave it when the link opened.
@@ -50,13 +53,25 @@ impl Link {
         self.id
     }
 
+    /// Has the link watched as it is during a request. If the peer falls silent, this node and its other peers check
+    /// all their links.
+    pub fn attend(&self) -> Attention {
+        self.liveness.attend()
+    }
+
+    /// Probes the peer now. The link closes if there is no answer.
+    pub fn check(&self) {
+        self.liveness.check();
+    }
+
     /// Sends a request on a stream of its own. Requests may overtake each other.
     pub async fn request(&self, request: &PeerRequest) -> Result<Replies, NetError> {
+        let attention = self.attend();
         let opened = timeout(STREAM_DEADLINE, self.connection.open_bi()).await.map_err(|_| NetError::Busy)?;
-        let (send, receive) = opened.map_err(NetError::lost)?;
-        match Sender::new(send, FRAME_BYTES).write(request).await.map_err(NetError::from) {
+        let (send, receive) = opened.map_err(|error| self.lost(error))?;
+        match Sender::new(send, FRAME_BYTES).write(request).await.map_err(|error| attention.explain(error)) {
             // A peer that stops reading says why in its reply.
-            Ok(()) | Err(NetError::Abandoned) => Ok(Replies(Receiver::new(receive, FRAME_BYTES))),
+            Ok(()) | Err(NetError::Abandoned) => Ok(Replies(Receiver::new(receive, FRAME_BYTES), attention)),
             Err(error) => Err(error),
         }
     }
@@ -68,32 +83,36 @@ impl Link {
 
     /// The next request, before its bytes have arrived. Cancel-safe. Fails once the link is closed.
     pub async fn incoming(&self) -> Result<Incoming, NetError> {
-        let (send, receive) = self.connection.accept_bi().await.map_err(NetError::lost)?;
+        let (send, receive) = self.connection.accept_bi().await.map_err(|error| self.lost(error))?;
         Ok(Incoming {
             receiver: Receiver::new(receive, FRAME_BYTES),
-            responder: Responder(Sender::new(send, FRAME_BYTES)),
+            responder: Responder(Sender::new(send, FRAME_BYTES), self.attend()),
         })
     }
 
     /// Waits for the link to end, and says why it did.
     pub async fn closed(&self) -> NetError {
-        NetError::lost(self.connection.closed().await)
+        self.lost(self.connection.closed().await)
     }
 
     /// Ends the link and every request on it. Replies that are still on their way may be lost.
     pub fn close(&self) {
         self.connection.close(quic::CLOSED, b"");
     }
+
+    fn lost(&self, error: ConnectionError) -> NetError {
+        self.liveness.explain(NetError::lost(error))
+    }
 }
 
 /// The replies to one request. Dropping it tells the other side.
 #[derive(Debug)]
-pub struct Replies(Receiver);
+pub struct Replies(Receiver, Attention);
 
 impl Replies {
     /// `None` once the other side has dropped its [`Responder`]. Cancel-safe.
     pub async fn next(&mut self) -> Result<Option<PeerReply>, NetError> {
-        Ok(self.0.read().await?)
+        self.0.read().await.map_err(|error| self.1.explain(error))
     }
 }
 
@@ -117,7 +136,7 @@ impl Incoming {
 
 /// Sends the replies to one request. Dropping it ends them, after those already sent.
 #[derive(Debug)]
-pub struct Responder(Sender);
+pub struct Responder(Sender, Attention);
 
 impl Responder {
     /// Waits if the requester reads slowly. If the reply is too large, sends a refusal instead and fails.
@@ -146,6 +165,6 @@ impl Responder {
             // The bad frame is the error to report, whether or not the requester hears of it.
             let _ = self.0.write(&PeerReply::Refused(Json(refusal))).await;
         }
-        error.into()
+        self.1.explain(error)
     }
 }

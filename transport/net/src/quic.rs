@@ -26,10 +26,10 @@ pub(crate) const STOPPING: VarInt = VarInt::from_u32(1);
 /// All that a node may send before it is known to be a member.
 pub(crate) const HELLO_BYTES: u32 = 64 * 1024;
 
-/// A silent peer is noticed within the sum of this and the idle timeout, because the first unanswered
-/// keep-alive restarts the idle timer.
-const KEEP_ALIVE: Duration = Duration::from_millis(500);
-const IDLE_TIMEOUT_MILLIS: u32 = 3_300;
+/// Only a last resort: `liveness` probes each link well within this, and closes it if it is silent.
+const IDLE_TIMEOUT_MILLIS: u32 = 60_000;
+/// Datagrams are probes of one byte.
+const DATAGRAM_BUFFER_BYTES: usize = 1024;
 /// Low enough that a dial sends its first packet four times before it gives up.
 const INITIAL_RTT: Duration = Duration::from_millis(100);
 /// Requests that one side of a link may have open.
@@ -65,12 +65,11 @@ pub(crate) fn server(tls: rustls::ServerConfig) -> Result<ServerConfig, NetError
 fn transport() -> Arc<TransportConfig> {
     let mut config = TransportConfig::default();
     config
-        .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MILLIS).into()))
         .initial_rtt(INITIAL_RTT)
         .max_concurrent_bidi_streams(VarInt::from_u32(1))
         .max_concurrent_uni_streams(VarInt::from_u32(0))
-        .datagram_receive_buffer_size(None)
+        .datagram_receive_buffer_size(Some(DATAGRAM_BUFFER_BYTES))
         .receive_window(HELLO_BYTES.into())
         .stream_receive_window(STREAM_WINDOW_BYTES.into());
     Arc::new(config)

@@ -1,6 +1,6 @@
 //! Keeping one peer informed of the members, the directory, and this node's links and room.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use troupe_protocol::{
     NodeId, Refusal,
@@ -13,8 +13,7 @@ const ROWS_PER_REQUEST: usize = 1000;
 /// Batches the changes of a busy agent.
 const PAUSE: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
-/// Free memory changes with no event.
-const NODE_STATS_EVERY: Duration = Duration::from_secs(5);
+const COMPARE_EVERY: Duration = Duration::from_secs(5);
 
 /// Starts over on each new route, since the peer may have restarted or missed something.
 pub(super) async fn run(cluster: &Cluster, handler: &dyn PeerRequests, peer: NodeId) {
@@ -40,10 +39,11 @@ async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) ->
     let mut feed = cluster.directory.feed();
     let mut members = cluster.members.changes();
     members.mark_changed();
-    let mut members_told = Vec::new();
+    let mut members_told = HashMap::new();
     let boot = || cluster.node_stats(route.peer()).map(|node_stats| node_stats.started);
     let (mut told, mut known_boot) = (None, boot());
-    let mut clock = tokio::time::interval(NODE_STATS_EVERY);
+    let mut free_memory = cluster.free_memory.subscribe();
+    let mut clock = tokio::time::interval(COMPARE_EVERY);
     clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         let links_changed = cluster.until(|| {
@@ -54,9 +54,12 @@ async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) ->
             biased;
             _ = members.changed() => {
                 // Most changes concern voters and owners, which raft replicates.
-                let all = cluster.members.all();
-                if std::mem::replace(&mut members_told, all.clone()) != all {
-                    PeerRequest::Members(Json(all))
+                let mut news = cluster.members.all();
+                news.retain(|member| members_told.insert(member.id, member.revision) != Some(member.revision));
+                if !news.is_empty() {
+                    // The statistics may have changed as well.
+                    members.mark_changed();
+                    PeerRequest::Members(Json(news))
                 } else if told.as_ref().is_some_and(|told| told.is_catching_up != cluster.members.is_catching_up()) {
                     PeerRequest::NodeStats(Json(cluster.own_stats()))
                 } else {
@@ -64,13 +67,18 @@ async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) ->
                 }
             }
             () = links_changed => PeerRequest::NodeStats(Json(cluster.own_stats())),
-            _ = clock.tick() => {
-                must_compare = must_compare && handler.compare_with(route).await?;
-                PeerRequest::NodeStats(Json(cluster.own_stats()))
+            _ = free_memory.changed() => PeerRequest::NodeStats(Json(cluster.own_stats())),
+            _ = clock.tick(), if must_compare => {
+                must_compare = handler.compare_with(route).await?;
+                continue;
             }
             () = cluster.until(|| (boot() != known_boot).then_some(())) => {
                 if std::mem::replace(&mut known_boot, boot()).is_some() && route.relay().is_some() {
                     feed = cluster.directory.feed();
+                }
+                // A peer that has just started may not have the statistics.
+                if route.relay().is_some() {
+                    told = None;
                 }
                 continue;
             }

@@ -80,6 +80,8 @@ impl Peer {
         if self.cluster.members.get(self.id).is_none() {
             return link.close();
         }
+        // The peer may have dialled because it has lost them.
+        self.links.iter().for_each(Link::check);
         self.links.push(link.clone());
         let (cluster, requests) = (self.cluster.clone(), self.requests.clone());
         // The link stays up, or a peer that repeats the request would use up the restarts of the whole subtree.
@@ -126,7 +128,12 @@ async fn dial(cluster: &Cluster, peer: NodeId) -> Option<Link> {
     let members = &cluster.members;
     let (mut delay, mut last_fault) = (FIRST_REDIAL, String::new());
     while !cluster.neighbours().contains(&peer) {
+        let mut changes = members.changes();
         let member = members.get(peer)?;
+        if member.address.is_none() {
+            let _ = changes.changed().await;
+            continue;
+        }
         if let Some(endpoint) = &cluster.endpoint {
             let dialled = endpoint.dial(members.own(), &member).await;
             if let Err(fault) = &dialled {

@@ -4,6 +4,7 @@
 
 pub(crate) mod directory;
 mod feed;
+mod free_memory;
 mod invites;
 mod join;
 pub(crate) mod lease;
@@ -11,6 +12,7 @@ mod link;
 mod members;
 mod ownership;
 mod raft;
+mod ring;
 mod routes;
 mod serve;
 mod startup;
@@ -32,6 +34,7 @@ use troupe_protocol::{
 
 use self::directory::Directory;
 pub(crate) use self::{
+    free_memory::ENOUGH_MEMORY,
     join::{join, listen},
     members::{Members, check_node_name},
     routes::{PeerError, Route, next_reply, unexpected_reply},
@@ -54,6 +57,9 @@ pub(crate) struct Cluster {
     routes: watch::Sender<routes::Table>,
     links: DashMap<NodeId, Port<link::Message>>,
     startup: watch::Sender<startup::Progress>,
+    cores: usize,
+    /// As the peers know it.
+    free_memory: watch::Sender<Option<u64>>,
 }
 
 impl Cluster {
@@ -63,16 +69,32 @@ impl Cluster {
         let (id, name) = (members.own_id(), members.own().name.clone());
         let (routes, links) = Default::default();
         let startup = watch::Sender::new(startup::Progress::new(members.all().len() == 1));
-        Self { id, name, started: clock::now(), members, directory, endpoint, routes, links, startup }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let free_memory = watch::Sender::new(troupe_kernel::available_memory());
+        Self {
+            id,
+            name,
+            started: clock::now(),
+            members,
+            directory,
+            endpoint,
+            routes,
+            links,
+            startup,
+            cores,
+            free_memory,
+        }
     }
 
-    /// Its subtree: raft, the listener, and one link actor for each peer.
+    /// Its subtree: raft, the listener, the watch on the next node, and one link actor for each peer.
     pub(crate) fn spec(self: &Arc<Self>, requests: Arc<dyn PeerRequests>) -> ChildSpec {
         let cluster = self.clone();
         ChildSpec::supervisor("cluster", supervision::NODE, move |port| {
             vec![
                 ChildSpec::routine("raft", cluster.clone(), raft::run),
                 ChildSpec::routine("listener", cluster.clone(), Self::accept),
+                ChildSpec::routine("ring", cluster.clone(), ring::watch_next),
+                ChildSpec::routine("free memory", cluster.clone(), free_memory::measure),
                 ChildSpec::routine(
                     "members",
                     (cluster.clone(), requests.clone(), port.clone()),
@@ -155,7 +177,11 @@ impl Cluster {
 
     /// What a node last reported of itself.
     pub(crate) fn node_stats(&self, of: NodeId) -> Option<NodeStats> {
-        if of == self.id { Some(self.own_stats()) } else { self.routes.borrow().node_stats.get(&of).cloned() }
+        if of == self.id {
+            Some(NodeStats { free_memory: troupe_kernel::available_memory(), ..self.own_stats() })
+        } else {
+            self.routes.borrow().node_stats.get(&of).cloned()
+        }
     }
 
     fn own_stats(&self) -> NodeStats {
@@ -164,8 +190,8 @@ impl Cluster {
             release: RELEASE.to_owned(),
             is_catching_up: self.members.is_catching_up(),
             neighbours: self.neighbours(),
-            cores: std::thread::available_parallelism().map_or(1, usize::from),
-            free_memory: troupe_kernel::available_memory(),
+            cores: self.cores,
+            free_memory: *self.free_memory.borrow(),
         }
     }
 

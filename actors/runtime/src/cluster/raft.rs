@@ -2,7 +2,7 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use troupe_consensus::{Call, Change, Consensus, Peers};
+use troupe_consensus::{Call, Change, Consensus, Contact, Peers};
 use troupe_net::NetError;
 use troupe_protocol::{
     NodeId, RefusalKind,
@@ -29,6 +29,12 @@ impl Peers for OverRoutes {
 
     fn is_up(&self, node: NodeId) -> bool {
         self.0.is_up(node)
+    }
+
+    fn contact(&self, node: NodeId) -> Option<Contact> {
+        let routes = self.0.routes.borrow();
+        let stats = routes.node_stats.get(&node).filter(|stats| !stats.is_catching_up)?;
+        Some(Contact { link: routes.link_towards(node)?.id(), started: stats.started })
     }
 }
 

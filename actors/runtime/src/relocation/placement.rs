@@ -13,11 +13,9 @@ use troupe_protocol::{
     peer::Member,
 };
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, ENOUGH_MEMORY};
 
 const ANY: &str = "any";
-/// A node with less free memory is chosen only if all nodes have less.
-const ENOUGH_MEMORY: u64 = 512 * 1024 * 1024;
 
 pub(crate) struct Placer {
     cluster: Arc<Cluster>,

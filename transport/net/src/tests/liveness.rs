@@ -9,7 +9,8 @@ use super::support::{Node, eventually};
 use crate::{CloseReason, Link, NetError};
 
 async fn loss(link: &Link) -> CloseReason {
-    match eventually(link.closed()).await {
+    // Before the probe of a link at rest could be the cause.
+    match tokio::time::timeout(Duration::from_secs(20), link.closed()).await.unwrap() {
         NetError::Closed(loss) => loss,
         other => panic!("{other:?}"),
     }
@@ -65,10 +66,26 @@ fn a_killed_peer_is_noticed_and_an_older_idle_link_is_kept() {
     let (_dialled, accepted) = there.block_on(async { Node::dialling(3).link_to(&mut a).await });
     drop(there);
     here.block_on(async {
+        let mut replies = accepted.request(&PeerRequest::Context(AgentId(1))).await.unwrap();
+        assert!(matches!(eventually(replies.next()).await, Err(NetError::Closed(CloseReason::Silent))));
         assert_eq!(loss(&accepted).await, CloseReason::Silent);
         idle.0.request(&PeerRequest::Context(AgentId(1))).await.unwrap();
         idle.1.incoming().await.unwrap();
     });
+}
+
+#[test]
+fn a_watchers_alarm_has_its_peers_check_their_own_links() {
+    let (here, there) = (process(), process());
+    let (mut watcher, mut other) = here.block_on(async { (Node::listening(1), Node::listening(2)) });
+    let _between = here.block_on(other.link_to(&mut watcher));
+    let (watched, unwatched) = there.block_on(async {
+        let lost = Node::dialling(3);
+        (lost.link_to(&mut watcher).await, lost.link_to(&mut other).await)
+    });
+    drop(there);
+    let _attention = watched.1.attend();
+    assert_eq!(here.block_on(loss(&unwatched.1)), CloseReason::Silent);
 }
 
 #[test]
@@ -97,6 +114,7 @@ fn a_restarted_node_resets_its_old_links_whichever_side_dialled() {
                 }
             })
             .await;
+            ours.check();
             assert_eq!(loss(&ours).await, CloseReason::Restarted, "it dialled: {it_dialled}");
         });
     }

@@ -133,7 +133,7 @@ async fn a_bad_request_is_refused_and_costs_only_its_stream() {
         let reply: PeerReply = send_raw(&connection, bytes).await;
         assert!(matches!(&reply, PeerReply::Refused(Json(it)) if it.message.contains(cause)), "{reply:?}");
     }
-    assert_echoes(&Link::new(connection, a.me.clone()), 2).await;
+    assert_echoes(&Link::new(connection, a.me.clone(), Default::default()), 2).await;
 }
 
 #[tokio::test]
