@@ -45,12 +45,15 @@ async fn send_rules(keeper: &KeeperLink, settings: &Settings) {
 /// Wakes the agents whose kernels or jobs have outlived the last node, and then those whose jobs or memory change.
 async fn pass_on_news(deps: &WorkerDeps) {
     let Agents { keeper, cluster, .. } = &*deps.agents;
+    // A worker may have gone to sleep before the keeper saw that its memory was free.
+    let shows_memory =
+        |id| cluster.directory.get(id).is_some_and(|row| row.node == cluster.id && row.memory > 0);
     let mut agents = keeper.agents();
     loop {
         for id in agents {
             if let Some(slot) = deps.agents.awake.get(&id) {
                 slot.worker.cast(Poke);
-            } else if !keeper.holds(id) {
+            } else if !keeper.holds(id) && !shows_memory(id) {
                 continue;
             } else if cluster.directory.get(id).is_none() {
                 deps.agents.abandon_processes(id, JobCause::Stopped);
