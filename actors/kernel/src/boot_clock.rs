@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+#[cfg(target_os = "linux")]
+use rustix::time::{TimerfdClockId, TimerfdTimerFlags};
+
 /// A monotonic clock that keeps running while the machine sleeps.
 pub fn since_boot() -> Duration {
     #[cfg(target_os = "linux")]
@@ -25,14 +28,25 @@ pub async fn sleep_until_since_boot(deadline: Duration) {
 
 #[cfg(target_os = "linux")]
 async fn boot_timer(deadline: Duration) -> std::io::Result<()> {
-    use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
-    let timer =
-        time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC)?;
+    timer(TimerfdClockId::Boottime, TimerfdTimerFlags::empty(), deadline).await
+}
+
+/// Waits until the wall clock is set, or the machine wakes from sleep.
+#[cfg(target_os = "linux")]
+pub async fn until_wall_clock_jumps() -> std::io::Result<()> {
+    const NEVER: Duration = Duration::from_secs(1 << 33);
+    timer(TimerfdClockId::Realtime, TimerfdTimerFlags::CANCEL_ON_SET, NEVER).await
+}
+
+#[cfg(target_os = "linux")]
+async fn timer(clock: TimerfdClockId, flags: TimerfdTimerFlags, deadline: Duration) -> std::io::Result<()> {
+    use rustix::time::{self, Itimerspec, TimerfdFlags};
+    let timer = time::timerfd_create(clock, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC)?;
     // Zero would turn the timer off.
     let it_value = deadline.max(Duration::from_nanos(1)).try_into().map_err(std::io::Error::other)?;
     time::timerfd_settime(
         &timer,
-        TimerfdTimerFlags::ABSTIME,
+        TimerfdTimerFlags::ABSTIME | flags,
         &Itimerspec { it_interval: Default::default(), it_value },
     )?;
     // The safe way to have tokio watch a descriptor.

@@ -7,7 +7,7 @@
 
 use std::{io, thread, time::Duration};
 
-const TRIM_EVERY: Duration = Duration::from_secs(30);
+const TRIM_EVERY: Duration = Duration::from_secs(60);
 
 /// Must come before the runtime's threads start.
 pub(super) fn limit_arenas(workers: usize) -> io::Result<()> {

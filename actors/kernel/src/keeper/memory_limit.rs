@@ -24,7 +24,7 @@ const MEGABYTE: u64 = 1 << 20;
 const FASTEST_GROWTH: f64 = (2u64 << 30) as f64;
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_BUSY_WAIT: Duration = Duration::from_secs(2);
-/// The wait doubles up to this while a kernel has no cell or process, and does not grow.
+/// The wait grows fourfold up to this while a kernel has no cell or process, and does not grow.
 const LONGEST_IDLE_WAIT: Duration = Duration::from_secs(60);
 /// A shorter cell cannot have changed much.
 const NOTABLE_CELL_MILLIS: u64 = 10;
@@ -36,6 +36,8 @@ pub(super) struct MemoryLimit {
     limit: Option<u64>,
     agents: HashMap<AgentId, Watched>,
     next_round: Option<Instant>,
+    /// Shared by the agents that have reached the longest wait.
+    idle_round: Option<Instant>,
     is_measuring: bool,
 }
 
@@ -90,7 +92,12 @@ impl MemoryLimit {
     }
 
     fn measure_in(&mut self, agent: AgentId, wait: Duration) {
-        let (watched, due) = (self.agents.entry(agent).or_default(), Instant::now() + wait);
+        let (watched, now) = (self.agents.entry(agent).or_default(), Instant::now());
+        let mut due = now + wait;
+        if wait == LONGEST_IDLE_WAIT {
+            self.idle_round.take_if(|round| *round <= now);
+            due = *self.idle_round.get_or_insert(due);
+        }
         if watched.due.is_none_or(|earlier| due < earlier) {
             (watched.due, watched.wait) = (Some(due), wait);
         }
@@ -146,7 +153,7 @@ impl Server {
                         .min(LONGEST_BUSY_WAIT.as_secs_f64()),
                 )
             } else {
-                LONGEST_IDLE_WAIT.min(watched.wait * 2)
+                LONGEST_IDLE_WAIT.min(watched.wait * 4)
             };
             watched.bytes = bytes;
             // Each report changes the agent's row on every node.

@@ -37,7 +37,7 @@ pub(crate) struct Agents {
     pub(super) awake: OnDemand<AgentId, Slot>,
     /// Agents whose records cannot be replayed, and why.
     pub(super) damaged: DashMap<AgentId, Refusal>,
-    /// Notified when a kernel becomes idle, refuses to sleep, or ends.
+    /// Notified when a kernel starts, becomes idle, refuses to sleep, or ends.
     pub(super) idleness: Notify,
 }
 

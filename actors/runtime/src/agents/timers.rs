@@ -18,8 +18,8 @@ use crate::{
     support::supervision::{ChildSpec, Context, Handler, Port},
 };
 
-/// The wall clock jumps when it is set or a laptop wakes, and a sleeping timer misses the jump.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// The wall clock jumps when it is set or a laptop wakes, and a sleeping timer misses the jump. Only Linux tells of it.
+const LONGEST_PAUSE: Duration = Duration::from_secs(if cfg!(target_os = "linux") { 60 } else { 1 });
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// After a long outage every alarm is due, and waking each agent costs a replay.
 const RINGS_PER_LOOK: usize = 32;
@@ -59,6 +59,8 @@ pub(crate) fn spec(
     let ring = Arc::new(ring);
     ChildSpec::handler("heartbeats", &Port::default(), move |mut context| {
         context.spawn(forward_rows(directory.clone(), context.myself()));
+        #[cfg(target_os = "linux")]
+        context.spawn(look_after_jumps(context.myself()));
         Timers {
             context,
             node,
@@ -76,6 +78,17 @@ async fn forward_rows(directory: Arc<Directory>, timers: ActorRef<Message>) {
         let (taken, is_taken) = oneshot::channel();
         let _ = timers.cast(Message::Rows(directory.next_rows(&feed, ROWS_AT_ONCE).await, taken));
         let _ = is_taken.await;
+    }
+}
+
+#[cfg(target_os = "linux")]
+async fn look_after_jumps(timers: ActorRef<Message>) {
+    loop {
+        if troupe_kernel::boot_clock::until_wall_clock_jumps().await.is_err() {
+            // The process is out of descriptors.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        let _ = timers.cast(Message::Look);
     }
 }
 
@@ -121,6 +134,10 @@ impl Timers {
         if !self.watched.is_empty() {
             let unrung = self.watched.values().filter(|entry| is_unrung(entry)).map(|entry| entry.alarm);
             self.look_for(unrung.min_by_key(|alarm| (!alarm.rings(now), alarm.due)));
+        }
+        let rung = self.watched.values().filter(|entry| !is_unrung(entry)).filter_map(|entry| entry.rung);
+        if let Some(first) = rung.min() {
+            self.context.set_alarm(first + RING_AGAIN_AFTER, Message::Look);
         }
     }
 
@@ -195,6 +212,21 @@ mod tests {
         assert_eq!(rig.next().await, Some((1, 3602)));
         rig.set(1, NODE, None);
         assert_eq!(rig.next().await, None, "one has answered, and the other is another node's");
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test(start_paused = true)]
+    async fn a_distant_alarm_is_looked_at_once_a_minute() {
+        let (directory, (look, looks)) = (Arc::<Directory>::default(), mpsc::unbounded_channel());
+        let now = Arc::new(move || {
+            look.send(()).unwrap();
+            Timestamp(0)
+        });
+        let top = spec(NODE, directory.clone(), now, drop).start_alone().await;
+        let rig = Rig { directory, top, began: Instant::now(), rings: mpsc::unbounded_channel().1 };
+        rig.set(1, NODE, Some(24 * HOUR));
+        sleep(HOUR).await;
+        assert!(looks.len() <= 2 * 61, "each look reads the clock twice");
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,7 +1,8 @@
 //! The node's end of the local socket: one actor for each connection.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, pin::pin, sync::Arc, time::Duration};
 
+use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::{Mutex, Semaphore};
 use troupe_net::{
     FrameError,
@@ -14,6 +15,7 @@ use troupe_protocol::{
 
 use super::requests::{Asker, ClientApi, Replies, Session};
 use crate::support::{
+    folder_watch::FolderWatch,
     shutdown::Ending,
     supervision::{self, ChildSpec, Port, SupervisorMessage},
 };
@@ -23,8 +25,10 @@ const CONNECTIONS: usize = 4096;
 const HELLO_LIMIT: Duration = Duration::from_secs(30);
 /// Accepting fails while the process is out of descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-/// How often the node checks that its socket and lock are still in the home.
+/// How often the node checks that its socket and lock are still in the home, if it cannot watch the home.
 const SOCKET_CHECK: Duration = Duration::from_secs(2);
+/// A watch does not tell of everything, such as the renaming of a folder above the home.
+const WATCHED_SOCKET_CHECK: Duration = Duration::from_secs(600);
 
 /// The socket, and the lock that entitles the node to it.
 pub(crate) struct ClientSocket {
@@ -53,13 +57,29 @@ fn restore_socket(api: &ClientApi, lock: &HomeLock, listener: &mut Listener) {
     }
 }
 
+/// The moments at which to look whether the socket and the lock are still there.
+fn checks(home: &Path) -> impl Stream<Item = ()> {
+    stream::unfold(None::<FolderWatch>, move |mut watch| async move {
+        if let Some(watch) = &mut watch {
+            let _ = tokio::time::timeout(WATCHED_SOCKET_CHECK, watch.next()).await;
+        }
+        // Also after an event, so that a home that is being deleted is gone by then.
+        tokio::time::sleep(SOCKET_CHECK).await;
+        Some(((), watch.or_else(|| FolderWatch::watch(home).ok())))
+    })
+}
+
 async fn accept((api, socket, supervisor): (Arc<ClientApi>, Arc<ClientSocket>, Port<SupervisorMessage>)) {
     let room = Arc::new(Semaphore::new(CONNECTIONS));
     let mut listener = socket.listener.lock().await;
+    let mut checks = pin!(checks(api.home.path()));
     while let Ok(place) = room.clone().acquire_owned().await {
-        let Ok(accepted) = tokio::time::timeout(SOCKET_CHECK, listener.accept()).await else {
-            restore_socket(&api, &socket.lock, &mut listener);
-            continue;
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            _ = checks.next() => {
+                restore_socket(&api, &socket.lock, &mut listener);
+                continue;
+            }
         };
         match accepted {
             Ok((reader, writer)) => {

@@ -363,6 +363,7 @@ impl KernelActor {
                         (self.launcher.clone(), self.slot.clone(), self.last_cell);
                     self.changes.0.mark_unchanged();
                     self.changes.1.mark_unchanged();
+                    self.agents.idleness.notify_one();
                     self.process = Process::Starting(self.context.run(async move {
                         let started = launcher.start(&slot, &profile, last_cell).await;
                         slot.set_blocked(None);

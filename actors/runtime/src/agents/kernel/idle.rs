@@ -14,6 +14,8 @@ use crate::{
 /// Above the level at which kernel starts queue, so that room is made before they do.
 const SHORT_BYTES: u64 = 384 << 20;
 const MEMORY_CHECK: Duration = Duration::from_secs(2);
+/// While no agent works, only other programs can use up the memory.
+const RESTING_MEMORY_CHECK: Duration = Duration::from_secs(60);
 /// Bounds of the back-off for asking again after a kernel refuses to sleep.
 const SHORTEST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
@@ -42,12 +44,12 @@ pub(crate) async fn end_idle_kernels((agents, settings): (Arc<Agents>, Settings)
     let mut settings = settings.changes();
     loop {
         let repl = settings.borrow_and_update().config.repl;
-        let mut idle: Vec<(Idle, Arc<Slot>)> = agents
-            .awake
-            .all()
-            .into_iter()
-            .filter_map(|slot| Some(((*slot.idle.lock())?, slot.clone())))
-            .collect();
+        let awake = agents.awake.all();
+        let has_jobs =
+            |slot: &Slot| agents.cluster.directory.get(slot.id).is_some_and(|row| !row.jobs.is_empty());
+        let is_resting = awake.iter().all(|slot| slot.idle.lock().is_some() && !has_jobs(slot));
+        let mut idle: Vec<(Idle, Arc<Slot>)> =
+            awake.into_iter().filter_map(|slot| Some(((*slot.idle.lock())?, slot.clone()))).collect();
         idle.sort_by_key(|(state, _)| state.since);
         let states: Vec<Idle> = idle.iter().map(|(state, _)| *state).collect();
         let is_short =
@@ -60,7 +62,8 @@ pub(crate) async fn end_idle_kernels((agents, settings): (Arc<Agents>, Settings)
         }
         let due =
             states.iter().filter_map(|state| Some(state.next_ask?.max(state.since.checked_add(repl.idle?)?)));
-        let next_look = due.filter(|&due| due > now).fold(now + MEMORY_CHECK, Instant::min);
+        let pause = if is_resting && !is_short { RESTING_MEMORY_CHECK } else { MEMORY_CHECK };
+        let next_look = due.filter(|&due| due > now).fold(now + pause, Instant::min);
         drop(idle);
         tokio::select! {
             () = agents.idleness.notified() => {}
