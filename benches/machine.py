@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -79,3 +80,18 @@ def proportional_mib(pids: list[int]) -> float:
         return sum(map(resident_mib, pids))
     sizes = (_field(PROC / str(pid) / "smaps_rollup", "Pss") for pid in pids)
     return sum(int(size.split()[0]) for size in sizes if size) / 1024
+
+
+def _threads(pids: list[int]) -> list[Path]:
+    return [thread for pid in pids for thread in (PROC / str(pid) / "task").iterdir()]
+
+
+def wake_ups(pids: list[int]) -> int:
+    """How often the threads that these processes now have went to sleep. It needs /proc."""
+    return sum(int(_field(thread / "status", "voluntary_ctxt_switches") or 0) for thread in _threads(pids))
+
+
+def processor_seconds(pids: list[int]) -> float:
+    """To the nanosecond, and with the threads that have ended. Only Linux has these clocks."""
+    # The id that clock_getcpuclockid gives.
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)

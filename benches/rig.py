@@ -14,6 +14,8 @@ from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from typing import Any, TypeVar
 
+import other_apis
+
 PATIENCE = 120
 
 Delta = dict[str, Any]
@@ -27,6 +29,7 @@ class Request:
     raw: bytes
     received: float
     answered: float = 0.0
+    path: bytes = b""
 
     @cached_property
     def body(self) -> dict[str, Any]:
@@ -115,16 +118,18 @@ def _serve(script: Script) -> ThreadingTCPServer:
                     self.wfile.write(rest)
 
         def receive(self) -> Request | None:
-            length = 0
+            length, first = 0, self.rfile.readline().split()
             while line := self.rfile.readline().rstrip():
                 if line.lower().startswith(b"content-length:"):
                     length = int(line.partition(b":")[2])
             raw = self.rfile.read(length)
-            return Request(raw, time.monotonic()) if raw and len(raw) == length else None
+            return Request(raw, time.monotonic(), path=first[1]) if raw and len(raw) == length else None
 
         def answer(self, request: Request) -> bytes:
             """Streams what a generator yields, and returns what is left to write: of a list, everything."""
             deltas = script(request)
+            if reply := other_apis.REPLIES.get(request.path):
+                return _whole(200, "text/event-stream", reply(next(iter(deltas)), request.size // 4))
             if isinstance(deltas, list):
                 return _whole(200, "text/event-stream", b"".join(map(_event, deltas)) + _ending(request))
             unsent = _head(200, "text/event-stream", "transfer-encoding: chunked")

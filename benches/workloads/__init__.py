@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import partial
 
 from . import (
+    apis,
     checkpoints,
     dashboard,
     failover,
     fan_out,
     floors,
+    idle,
     long_run,
     mail,
     peers,
@@ -25,6 +27,7 @@ WORKLOADS: dict[str, Callable[[Subject], Figures]] = {
     "start": start.measure,
     "steps": steps.measure,
     "peers": peers.measure,
+    "apis": apis.measure,
     "checkpoints": checkpoints.measure,
     "fan50": partial(fan_out.measure, children=50, target_seconds=1.5, target_mib=600),
     "fan500": partial(fan_out.measure, children=500, target_seconds=15, target_mib=None),
@@ -35,4 +38,6 @@ WORKLOADS: dict[str, Callable[[Subject], Figures]] = {
     "ui": ui.measure,
     "dashboard": dashboard.measure,
     "failover": failover.measure,
+    "idle-node": idle.alone,
+    "idle-cluster": idle.cluster,
 }
