@@ -90,7 +90,7 @@ def stale_files(home: Path, residents: list[Json]) -> Iterator[str]:
     ids = {row["id"] for row in residents}
     stale = [path for path in home.glob("sessions/*") if path not in kept]
     # The context of a spawn that a crash cut short belongs to no agent, and the janitor gives it an hour.
-    others = _ids(home / "journal.db", "SELECT id FROM agents") - ids
+    others = _ids(home / "journal.db", "SELECT id FROM agents UNION SELECT id FROM shelf") - ids
     stale += [path for path in home.glob("contexts/*") if path.name in others]
     stale += [*home.glob("sessions/*/outgoing/*"), *home.parent.glob("tmp/*")]
     yield from (f"{path} is left" for path in stale)

@@ -15,10 +15,12 @@ from . import (
     mail,
     peers,
     restart,
+    shelf,
     sleepers,
     start,
     steps,
     ui,
+    waiting,
 )
 from .common import Figures, Subject
 
@@ -34,6 +36,8 @@ WORKLOADS: dict[str, Callable[[Subject], Figures]] = {
     "mail": mail.measure,
     "restart": restart.measure,
     "sleepers": sleepers.measure,
+    "shelf": shelf.measure,
+    "waiting": waiting.measure,
     "long-run": long_run.measure,
     "ui": ui.measure,
     "dashboard": dashboard.measure,

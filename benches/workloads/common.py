@@ -1,6 +1,7 @@
 """What every workload takes and gives, and the settings that keep limits out of its way."""
 
 import json
+import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -39,6 +40,11 @@ Figures = Iterator[Figure]
 def check(holds: object, claim: str) -> None:
     if not holds:
         raise RuntimeError(f"the work was not done: expected that {claim}")
+
+
+def scaled(count: int) -> int:
+    """`TROUPE_BENCH_SCALE=0.1` makes the largest workloads small enough for a debug build."""
+    return max(1, round(count * float(os.environ.get("TROUPE_BENCH_SCALE", "1"))))
 
 
 def timed(action: Callable[[], T]) -> tuple[float, T]:

@@ -21,19 +21,19 @@ def script(request: Request) -> list[Delta]:
 
 
 def all_asleep(node: Node) -> bool:
-    agents = node.data("list")
+    agents = node.data("list", "--all")
     return len(agents) == AGENTS and all((a["status"], a["kernel"]) == ("idle", "asleep") for a in agents)
 
 
 def survey(node: Node, when: str) -> Figures:
     until("every agent sleeps", lambda: all_asleep(node))
-    listings = [timed(lambda: node.run("list")) for _ in range(LISTINGS)]
-    check(all(text.count("\n") >= AGENTS for _, text in listings), "`list` shows every agent")
+    listings = [timed(lambda: node.run("list", "--all")) for _ in range(LISTINGS)]
+    check(all(text.count("\n") >= AGENTS for _, text in listings), "`list --all` shows every agent")
     # Taken after the listings, so that it includes whatever they leave behind.
     resident = machine.resident_mib(node.data("status")["pid"])
     yield Figure(f"Node's memory, {when}", resident, "MiB", 100)
     yield Figure(f"With its keeper and template, {when}", memory_mib(keeper(node)), "MiB")
-    yield Figure(f"`list`, {when}", median(millis for millis, _ in listings), "ms", 300)
+    yield Figure(f"`list --all`, {when}", median(millis for millis, _ in listings), "ms", 300)
 
 
 def measure(subject: Subject) -> Figures:

@@ -34,6 +34,7 @@ deserializers! {
     tokens: u64 = count(1..=1_000_000_000);
     checkpoints: usize = count(0..=10_000);
     kernels: usize = count(0..=1_000_000);
+    sleepers: usize = count(0..=1_000_000_000);
     children: usize = count(1..=limits::CHILDREN as u32);
     requests: usize = count(1..=100_000);
     port: u16 = count(1..=u16::MAX.into());

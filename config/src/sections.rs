@@ -36,6 +36,10 @@ pub struct Runtime {
     /// Whether `troupe` with no arguments attaches to the folder's interrupted or running root.
     #[serde(deserialize_with = "de::flag")]
     pub auto_attach: bool,
+    /// About how many sleeping agents' rows stay in memory. The families that have slept longer are shelved.
+    #[serde(deserialize_with = "de::sleepers")]
+    #[default(2000)]
+    pub sleepers_in_memory: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, SmartDefault, Deserialize)]

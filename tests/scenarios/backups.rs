@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use crate::support::*;
 
 /// A plain copy of a home whose node is not running.
-fn copy(from: &Path, to: &Path) {
+pub(crate) fn copy(from: &Path, to: &Path) {
     let _ = fs::remove_dir_all(to);
     Process::run(Command::new("cp").arg("-a").arg(from).arg(to)).ok();
 }

@@ -56,6 +56,7 @@ mod saves;
 mod secrets;
 mod session_files;
 mod settling;
+mod shelf;
 mod skills;
 mod slash_commands;
 mod supervision;

@@ -30,6 +30,7 @@ pub(crate) struct Mirror {
     /// Each with the version that last changed it.
     agents: HashMap<AgentId, (u64, AgentInfo)>,
     deleted: Vec<(u64, AgentId)>,
+    shelved: usize,
     nodes: Vec<NodeInfo>,
     /// Why the node cannot be reached.
     fault: Option<String>,
@@ -41,6 +42,7 @@ pub(crate) struct Update<'a> {
     first: bool,
     agents: Vec<&'a AgentInfo>,
     deleted: Vec<AgentId>,
+    shelved: usize,
     nodes: &'a [NodeInfo],
     fault: Option<&'a str>,
 }
@@ -57,6 +59,7 @@ impl Mirror {
             first: is_other_epoch,
             agents: self.agents.values().filter(|(version, _)| *version > after).map(|(_, it)| it).collect(),
             deleted: self.deleted.iter().filter(|(version, _)| *version > after).map(|(_, id)| *id).collect(),
+            shelved: self.shelved,
             nodes: &self.nodes,
             fault: self.fault.as_deref(),
         }
@@ -77,7 +80,7 @@ impl Mirror {
             self.agents.remove(&id);
             self.deleted.push((version, id));
         }
-        (self.nodes, self.fault) = (change.nodes, None);
+        (self.shelved, self.nodes, self.fault) = (change.shelved, change.nodes, None);
     }
 
     /// Whether that is news.

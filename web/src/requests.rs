@@ -26,6 +26,7 @@ fn effect(request: &Request) -> Option<Effect> {
     use Request as R;
     match request {
         R::Status
+        | R::Find { .. }
         | R::UserInbox { .. }
         | R::Spending { .. }
         | R::Timeline { .. }

@@ -100,7 +100,7 @@ async fn select(node: &mut Connection<'_>, options: &Root, folder: &str) -> Resu
 
 /// The folder's roots. Fails if there is none.
 pub(super) async fn candidates(node: &mut Connection<'_>, folder: &str) -> Result<Vec<AgentInfo>> {
-    let agents = node.agents(true).await?;
+    let agents = node.roots(folder).await?;
     let folder_is_gone =
         |agent: &&AgentInfo| agent.parent.is_none() && !Path::new(folders::of(agent)).exists();
     let rename_hint = agents.iter().filter(folder_is_gone).max_by_key(|root| root.updated).map(|root| {

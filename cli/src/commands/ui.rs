@@ -98,7 +98,7 @@ pub(crate) async fn attach(local: &LocalHome, Attach { agent, session: id, .. }:
     let agent = match agent.or(id) {
         Some(agent) => node.find(&agent).await?,
         None => {
-            let agents = node.agents(true).await?;
+            let agents = node.roots(&folder).await?;
             let anywhere =
                 agents.iter().filter(|agent| agent.parent.is_none()).max_by_key(|root| root.updated).cloned();
             let latest = roots_in(agents, &folder).into_iter().next().or(anywhere);

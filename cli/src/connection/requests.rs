@@ -1,5 +1,7 @@
 //! The requests that several commands make, each with the reply that it ends with.
 
+use std::collections::HashMap;
+
 use troupe_protocol::{
     AgentId,
     agent::Outcome,
@@ -23,9 +25,28 @@ impl Connection<'_> {
         Ok(*unpack!(self.call(&Request::Find { agent: agent.to_owned() }).await?, Agent { agent }))
     }
 
-    /// Without `all`, families that are wholly stopped are left out.
+    /// Without `all`, families that are wholly stopped or shelved are left out. Oldest first.
     pub(crate) async fn agents(&mut self, all: bool) -> Result<Vec<AgentInfo>> {
-        Ok(unpack!(self.call(&Request::List { all }).await?, Agents { agents }))
+        // By id, since a restart of the node begins the parts again.
+        let mut parts = HashMap::new();
+        let take = |reply| {
+            if let Reply::Tree { agents } = reply {
+                parts.extend(agents.into_iter().map(|agent| (agent.id, agent)));
+            }
+            Ok(Flow::More)
+        };
+        let whole = unpack!(self.stream(0, |_| Request::List { all }, take).await?, Agents { agents });
+        if !whole.is_empty() {
+            return Ok(whole);
+        }
+        let mut agents: Vec<AgentInfo> = parts.into_values().collect();
+        agents.sort_by(|a, b| (a.created, a.depth, &a.name).cmp(&(b.created, b.depth, &b.name)));
+        Ok(agents)
+    }
+
+    /// The roots that one might go on with, in this folder and elsewhere.
+    pub(crate) async fn roots(&mut self, folder: &str) -> Result<Vec<AgentInfo>> {
+        Ok(unpack!(self.call(&Request::Roots { folder: folder.to_owned() }).await?, Agents { agents }))
     }
 
     pub(crate) async fn start(&mut self, root: NewRoot) -> Result<AgentInfo> {

@@ -43,6 +43,7 @@ fn every_key_is_read() {
             child_timeout: Some(ms(1500)),
             child_model: Some("mini".into()),
             auto_attach: false,
+            sleepers_in_memory: 2000,
         },
         repl: Repl {
             persistent: false,

@@ -30,17 +30,7 @@ struct Homes {
 impl Homes {
     fn unpack() -> Self {
         let stage = Stage::new();
-        let lock_path = format!("{MADE_IN}.lock");
-        // Another user may have made it.
-        let lock = File::create_new(&lock_path).or_else(|_| File::open(&lock_path)).unwrap();
-        lock.lock().unwrap();
-        let _ = fs::remove_file(MADE_IN);
-        symlink(&stage.root, MADE_IN).unwrap();
-        // The families' stored environment looks for the kernels' Python there.
-        let command = stage.command(&[]);
-        let cache = command.get_envs().find_map(|(name, value)| value.filter(|_| name == "XDG_CACHE_HOME"));
-        symlink(cache.unwrap(), stage.root.join("cache")).unwrap();
-
+        let lock = link(MADE_IN, &stage);
         let [oak, ash] = ["oak", "ash"].map(|name| stage.home(name));
         let mut tar = Command::new("tar");
         Process::run(tar.args(["-xzof", &format!("{STORED}/homes.tar.gz"), "-C"]).arg(&stage.root)).ok();
@@ -56,6 +46,21 @@ impl Homes {
         let hold = |port| UdpSocket::bind(("127.0.0.1", port)).unwrap();
         Self { oak, ash, stage, ash_port: Some(hold(24612)), _elm_port: hold(24613), _lock: lock }
     }
+}
+
+/// Makes `made_in` lead to the stage, for as long as the returned lock is held.
+fn link(made_in: &str, stage: &Stage) -> File {
+    let lock_path = format!("{made_in}.lock");
+    // Another user may have made it.
+    let lock = File::create_new(&lock_path).or_else(|_| File::open(&lock_path)).unwrap();
+    lock.lock().unwrap();
+    let _ = fs::remove_file(made_in);
+    symlink(&stage.root, made_in).unwrap();
+    // The families' stored environment looks for the kernels' Python there.
+    let command = stage.command(&[]);
+    let cache = command.get_envs().find_map(|(name, value)| value.filter(|_| name == "XDG_CACHE_HOME"));
+    symlink(cache.unwrap(), stage.root.join("cache")).unwrap();
+    lock
 }
 
 impl Drop for Homes {
@@ -178,8 +183,8 @@ fn a_stored_export_is_resumed() {
 #[test]
 fn a_home_with_a_newer_file_is_refused_and_left_as_it_is() {
     // Where SQLite keeps `user_version`.
-    let database: fn(&mut Vec<u8>) = |bytes| bytes[60..64].copy_from_slice(&2_u32.to_be_bytes());
-    let json: fn(&mut Vec<u8>) = |bytes| *bytes = br#"{"format": 2, "all": "is different"}"#.into();
+    let database: fn(&mut Vec<u8>) = |bytes| bytes[60..64].copy_from_slice(&99_u32.to_be_bytes());
+    let json: fn(&mut Vec<u8>) = |bytes| *bytes = br#"{"format": 99, "all": "is different"}"#.into();
     let homes = Homes::unpack();
     let files =
         [("journal.db", database), ("cluster.db", database), ("replicas.db", database), ("node.json", json)];
@@ -190,7 +195,7 @@ fn a_home_with_a_newer_file_is_refused_and_left_as_it_is() {
         raise(&mut newer);
         write(&path, &newer);
         let refusal = homes.oak.run(&["serve"]).fails(1);
-        refusal.has(name.trim_end_matches(".db")).has("has format 2").has("Upgrade Troupe");
+        refusal.has(name.trim_end_matches(".db")).has("has format 99").has("Upgrade Troupe");
         assert!(fs::read(&path).unwrap() == newer, "{name} was changed");
         write(&path, stored);
     }
@@ -211,4 +216,50 @@ fn a_stored_home_works_at_another_path() {
         .has("found.txt")
         .has("sound");
     assert_eq!(moved.exec("lead", "await scout.merge()"), "['found.txt']");
+}
+
+#[test]
+fn a_journal_of_format_1_is_examined_as_it_is_and_gains_a_shelf_at_the_start() {
+    let homes = Homes::unpack();
+    let oak = &homes.oak;
+    let format = || -> u32 {
+        let journal = rusqlite::Connection::open(oak.path.join("journal.db")).unwrap();
+        journal.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()
+    };
+    oak.run(&["doctor"]).stdout.has("records").lacks("shelf");
+    assert_eq!(format(), 1);
+    let config = oak.path.join("config.toml");
+    write(&config, read(&config).replace("[runtime]", "[runtime]\nsleepers_in_memory = 0"));
+
+    let _node = oak.serve(&[]);
+
+    until("a family is shelved", || oak.run(&["list"]).stderr.contains("slept longest"));
+    assert_eq!((format(), oak.names().len()), (2, shown("list --all").len()));
+    assert_log_goes_on(oak, "elder");
+}
+
+#[test]
+fn a_stored_shelf_shows_what_it_held_and_its_agents_go_on() {
+    let (stage, stored, made_in) = (Stage::new(), Path::new(STORED).with_file_name("v2"), "/tmp/troupe-v2");
+    let (_lock, yew) = (link(made_in, &stage), stage.home("yew"));
+    let mut tar = Command::new("tar");
+    Process::run(tar.arg("-xzof").arg(stored.join("home.tar.gz")).arg("-C").arg(&stage.root)).ok();
+    // Under any other name the home would count as moved, and its shelf would be emptied.
+    let identity = yew.path.join("node.json");
+    write(&identity, read(&identity).replace(made_in, &stage.root.to_string_lossy()));
+    yew.configure("");
+    let _node = yew.serve(&[]);
+
+    yew.run(&["list"]).stderr.has("(3 agents)");
+    let shown: Vec<Value> = serde_json::from_str(&read(stored.join("shown.json"))).unwrap();
+    for (row, stored) in yew.agents().iter().zip(&shown) {
+        for field in ["id", "name", "parent", "status", "kernel", "usage", "activity", "created", "updated"] {
+            assert_covers(&json!({ field: row[field] }), &json!({ field: stored[field] }));
+        }
+    }
+    assert_eq!(yew.run(&["status", "--json"]).json()["agents"], shown.len());
+    assert_eq!(yew.exec("lead", "ports"), "[80, 443]");
+    yew.send("scout", "look again");
+    yew.wait("lead").has("look again");
+    let _ = fs::remove_file(made_in);
 }

@@ -392,6 +392,16 @@ impl Summary {
         self.stage() != Stage::Placeholder
     }
 
+    /// The user's own folder, even if the agent works in a copy.
+    pub fn folder(&self) -> &str {
+        self.began_in.as_ref().unwrap_or(&self.cwd)
+    }
+
+    /// When it last changed in any way.
+    pub fn active(&self) -> Timestamp {
+        self.last_record.max(self.updated)
+    }
+
     pub fn into_placeholder(self) -> Self {
         Self { version: 0, written_off: false, ..self }
     }

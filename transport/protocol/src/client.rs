@@ -179,8 +179,12 @@ pub enum Request {
     Branch { agent: String, name: String },
     /// Ends with `Agent`.
     Find { agent: String },
-    /// Ends with `Agents`, oldest first. Without `all`, families that are wholly stopped are left out.
+    /// Ends with `Agents`, oldest first. Without `all`, families that are wholly stopped or shelved are left out.
+    /// With it, a node that has shelved any streams all its agents as `Tree`s, in no order, and `Agents` is empty.
     List { all: bool },
+    /// The roots that one might go on with: all but the shelved, and of those the latest 200 of the absolute path
+    /// `folder` and of any. Ends with `Agents`, oldest first.
+    Roots { folder: String },
     /// Streams `Tree`, the agent and its descendants, at once and on every change. It never ends.
     Watch { agent: String },
     /// Streams each `Entry` after `after` and ends with `Done`. With `follow` it streams `Delta` too, and
@@ -475,7 +479,10 @@ pub struct ClusterChange {
     pub first: bool,
     /// Those that are new or have changed, stopped ones too.
     pub agents: Vec<AgentInfo>,
+    /// Those that were deleted or shelved.
     pub deleted: Vec<AgentId>,
+    /// How many agents are left out, because their families are shelved. `Find` brings one's family back.
+    pub shelved: usize,
     /// Every node, by name.
     pub nodes: Vec<NodeInfo>,
 }

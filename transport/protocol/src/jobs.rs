@@ -27,8 +27,9 @@ impl JobId {
         Self { agent: (agent.0 >> u32::BITS) as u32, random: random as u32 }
     }
 
-    pub fn may_belong_to(self, agent: AgentId) -> bool {
-        Self::new(agent, self.random.into()) == self
+    /// How its agent's id starts.
+    pub fn agent_prefix(self) -> String {
+        format!("{:08x}", self.agent)
     }
 }
 

@@ -128,8 +128,8 @@ pub enum PeerRequest {
     Complete(Json<Completion>),
     /// Asks the receiver to keep its copy of an agent that is about to be its own. Answered with `Done`.
     Take(Json<Handover>),
-    /// The sender's own agents, each with its row's `version` and `last_record`. Answered with `Seen`.
-    Seen(Json<Vec<(AgentId, u64, Timestamp)>>),
+    /// Answered with `Seen`.
+    Seen(Json<Claims>),
     Workspace(Json<WorkspaceRequest>),
     /// The models that the receiver could serve to the family of `root`. Answered with `Client`.
     Models {
@@ -155,6 +155,8 @@ pub enum PeerRequest {
     /// The sender's global harness, for when it is down. Answered with `Harness`: `Unchanged`, or the receiver's
     /// copy if that is newer.
     HarnessCopy(Json<crate::harness::Snapshot>),
+    /// Answered with `Digests`, of all the receiver's rows but those of these agents.
+    Digests(Json<Vec<AgentId>>),
 }
 
 /// Rejects a `Via` inside a `Via`, the only place where one is read from JSON. Each nested JSON string resets
@@ -186,6 +188,7 @@ pub enum PeerReply {
     Seen(Json<Seen>),
     Origin(Json<crate::workspace::Origin>),
     Merged(Json<crate::changes::Merged>),
+    Digests(Json<Vec<Digest>>),
 }
 
 impl PeerReply {
@@ -195,6 +198,7 @@ impl PeerReply {
             Self::Client(Json(reply)) => reply.is_last(),
             Self::Done
             | Self::Seen(_)
+            | Self::Digests(_)
             | Self::Terms(_)
             | Self::Refused(_)
             | Self::Delivered { .. }
@@ -211,10 +215,48 @@ impl PeerReply {
     }
 }
 
+/// One of 256 shares of the directory: the families whose roots' ids start with this byte.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Bucket(pub u8);
+
+impl Bucket {
+    const SHIFT: u32 = u64::BITS - u8::BITS;
+
+    pub fn of(root: AgentId) -> Self {
+        Self((root.0 >> Self::SHIFT) as u8)
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..=u8::MAX).map(Self)
+    }
+
+    pub fn roots(self) -> std::ops::RangeInclusive<AgentId> {
+        let first = u64::from(self.0) << Self::SHIFT;
+        AgentId(first)..=AgentId(first | (u64::MAX >> u8::BITS))
+    }
+}
+
+/// Sums up the rows of one node's agents in a bucket. Two nodes with the same sum have the same rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest {
+    pub node: NodeId,
+    pub bucket: Bucket,
+    pub sum: i64,
+}
+
+/// What a node holds of its own agents.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claims {
+    /// Each with its row's `version` and `last_record`.
+    pub agents: Vec<(AgentId, u64, Timestamp)>,
+    /// It has no others in this bucket.
+    pub bucket: Option<Bucket>,
+}
+
 /// What a node has seen of a peer. From this the peer can tell whether its own home has gone back in time.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Seen {
-    /// The rows that differ from the peer's, and those on the peer that it did not name.
+    /// The rows that differ from the peer's, and those on the peer in the bucket that it did not name.
     pub rows: Vec<Summary>,
     /// An entry of raft's log that the peer once held.
     pub entry: Option<LogPosition>,

@@ -11,6 +11,8 @@ const CLOCK_MILLIS = 5000;
 export const cluster = {
   /** @type {Map<string, AgentInfo>} */
   agents: new Map(),
+  /** How many more there are, in the families that have slept longest. */
+  shelved: 0,
   /** @type {NodeInfo[]} */
   nodes: [],
   loaded: false,
@@ -96,11 +98,12 @@ function disconnected() {
   get("/session").catch((error) => error instanceof Refused && error.status === 401 && location.reload());
 }
 
-/** @param {{ first: boolean, agents: AgentInfo[], deleted: string[], nodes: NodeInfo[], fault: string | null }} change */
+/** @param {Required<import("../../protocol").ClusterChange> & { fault: string | null }} change */
 function apply(change) {
   if (change.first) cluster.agents.clear();
   for (const agent of change.agents) cluster.agents.set(agent.id, agent);
   for (const id of change.deleted) cluster.agents.delete(id);
+  cluster.shelved = change.shelved;
   cluster.nodes = change.nodes;
   cluster.problem = change.fault ? "Disconnected from the node. If it stays down, run “troupe restart”." : "";
   cluster.version += 1;

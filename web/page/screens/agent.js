@@ -3,6 +3,7 @@
 import { ask, newCommand } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { cluster } from "../lib/live.js";
+import { Query } from "../lib/query.js";
 import { actionButton, dialog, stateOf, status } from "../parts/controls.js";
 import { changesScreen } from "./changes.js";
 import { conversationScreen } from "./conversation.js";
@@ -28,11 +29,15 @@ export function agentScreen(id, path) {
   const link = (/** @type {typeof tab} */ it) =>
     h("a", { href: `/agents/${id}${it.path && `/${it.path}`}`, "aria-current": it === tab && "page" }, it.label);
   const tabs = h("nav.tabs", { "aria-label": "Agent" }, TABS.map(link));
+  // Asking for a shelved agent brings its family back into the stream.
+  const search = new Query(() => ask({ type: "find", agent: id }, "agent"), 1000);
 
   function update() {
     const agent = cluster.agents.get(id);
     content.element.hidden = tabs.hidden = !agent;
     if (!agent) {
+      if (cluster.shelved > 0) search.at(cluster.shelved);
+      if (cluster.shelved > 0 && !search.error) return patch(header, h("p.empty", "Loading…"));
       patch(
         header,
         h("p.empty", "There is no such agent. It may have been deleted. ", h("a", { href: "/" }, "Go home")),

@@ -15,6 +15,7 @@ import { inbox } from "../parts/inbox.js";
 /** Rows are added this many at a time, as the end of the list comes into view. */
 const ROWS = 60;
 const MAX_INDENT = 6;
+const SHELVED = "The families that have slept longest are left out. “troupe list --all” shows them.";
 
 /** @type {{ address: string, shown: number, opened: string } | undefined} Where the user last left the list. */
 let place;
@@ -64,6 +65,7 @@ export function homeScreen() {
     patch(
       figures,
       h("span", count(cluster.agents.size, "agent")),
+      cluster.shelved > 0 && h("span", { title: SHELVED }, `${cluster.shelved} more shelved`),
       h("span", `${running} running`),
       h("span", { title: spending.error || today?.remarks.join("\n") }, `${today ? spent([today.usage]) : "…"} today`),
     );

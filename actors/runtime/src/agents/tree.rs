@@ -90,7 +90,7 @@ async fn follow_settings(agents: &Agents, settings: &Settings) {
     let (mut changes, directory) = (settings.changes(), &agents.cluster.directory);
     while changes.changed().await.is_ok() {
         agents.awake.all().iter().for_each(|slot| slot.worker.cast(Poke));
-        let queued = directory.all().into_iter().filter(|row| row.status == Status::Queued);
+        let queued = directory.in_memory().into_iter().filter(|row| row.status == Status::Queued);
         for parent in queued
             .filter_map(|row| directory.get(row.parent?))
             .filter(|parent| parent.node == agents.cluster.id)

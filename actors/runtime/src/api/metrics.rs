@@ -14,6 +14,7 @@ use troupe_protocol::agent::Status;
 
 use crate::{
     cluster::Cluster,
+    storage::journal::Tally,
     support::{
         settings::Settings,
         telemetry::{NodeState, Telemetry},
@@ -106,11 +107,19 @@ fn respond<B>(telemetry: &Telemetry, cluster: &Cluster, request: &Request<B>) ->
 }
 
 fn scrape(telemetry: &Telemetry, cluster: &Cluster) -> prometheus::Result<String> {
-    let rows = cluster.directory.all();
+    let rows = cluster.directory.in_memory();
     let here = rows.iter().filter(|row| row.node == cluster.id && row.status != Status::Deleted);
     let peers = cluster.members.all().into_iter().filter(|member| member.id != cluster.id);
     let peers = peers.map(|member| (member.name, cluster.is_up(member.id))).collect();
+    let Tally { agents, failed, stopped, kernels, .. } =
+        cluster.directory.shelved().by_node().remove(&cluster.id).unwrap_or_default();
     telemetry.render(&NodeState {
+        shelved: [
+            (Status::Idle, agents - failed - stopped),
+            (Status::Failed, failed),
+            (Status::Stopped, stopped),
+        ],
+        shelved_kernels: kernels,
         agents: here.map(|row| &**row).collect(),
         peers,
         has_quorum: cluster.has_quorum(),

@@ -90,6 +90,7 @@ impl PeerApi {
                 PeerReply::Done
             }
             PeerRequest::Seen(Json(theirs)) => PeerReply::Seen(Json(cluster.seen_of(from.peer(), theirs))),
+            PeerRequest::Digests(Json(named)) => PeerReply::Digests(Json(cluster.directory.digests(&named))),
             PeerRequest::HarnessCopy(Json(snapshot)) => {
                 PeerReply::Harness(Json(harnesses.keep_copy(from.peer(), snapshot).await?))
             }

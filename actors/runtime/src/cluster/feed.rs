@@ -36,7 +36,7 @@ pub(super) async fn run(cluster: &Cluster, handler: &dyn PeerRequests, peer: Nod
 async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) -> Result<(), Refusal> {
     let mut must_compare = handler.compare_with(route).await?;
     cluster.note_compared(route.peer());
-    let mut feed = cluster.directory.feed();
+    let mut feed = cluster.feed_for(route).await?;
     let mut members = cluster.members.changes();
     members.mark_changed();
     let mut members_told = HashMap::new();
@@ -74,7 +74,7 @@ async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) ->
             }
             () = cluster.until(|| (boot() != known_boot).then_some(())) => {
                 if std::mem::replace(&mut known_boot, boot()).is_some() && route.relay().is_some() {
-                    feed = cluster.directory.feed();
+                    feed = cluster.feed_for(route).await?;
                 }
                 // A peer that has just started may not have the statistics.
                 if route.relay().is_some() {

@@ -2,6 +2,7 @@
 //!
 //! It carries peers' requests and does not know what they mean: a [`PeerRequests`] from above answers them.
 
+mod catch_up;
 pub(crate) mod directory;
 mod feed;
 mod free_memory;
@@ -63,9 +64,8 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) fn new(members: Arc<Members>, endpoint: Option<Endpoint>, rows: Vec<Summary>) -> Self {
-        let directory = Arc::<Directory>::default();
-        rows.into_iter().for_each(|row| drop(directory.merge(row, false)));
+    pub(crate) fn new(members: Arc<Members>, endpoint: Option<Endpoint>, directory: Directory) -> Self {
+        let directory = Arc::new(directory);
         let (id, name) = (members.own_id(), members.own().name.clone());
         let (routes, links) = Default::default();
         let startup = watch::Sender::new(startup::Progress::new(members.all().len() == 1));

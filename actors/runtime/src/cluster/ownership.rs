@@ -78,8 +78,9 @@ impl Cluster {
             updated: clock::now(),
             ..row.clone()
         };
+        // In this order, since a shelved family must be back in memory before its stored rows change.
+        self.directory.publish(tombstone.clone());
         self.members.journal.remember_rows([&tombstone].into_iter());
-        self.directory.publish(tombstone);
     }
 
     /// Takes rows from a peer. `feed_of` names the peer if they come in order from its own feed.

@@ -8,7 +8,10 @@ use std::{
 };
 
 use tokio::time::timeout;
-use troupe_protocol::{AgentId, NodeId, Timestamp, peer::Seen};
+use troupe_protocol::{
+    AgentId, NodeId,
+    peer::{Claims, Seen},
+};
 
 use super::{Cluster, directory::Row};
 
@@ -57,19 +60,22 @@ impl Cluster {
     }
 
     /// Answers a peer's [`PeerRequest::Seen`](troupe_protocol::peer::PeerRequest::Seen).
-    pub(crate) fn seen_of(&self, peer: NodeId, theirs: Vec<(AgentId, u64, Timestamp)>) -> Seen {
-        let theirs: HashMap<_, _> =
-            theirs.into_iter().map(|(agent, version, at)| (agent, (peer, version, at))).collect();
-        let is_behind = |agent| {
-            let known = self.directory.get(agent).zip(theirs.get(&agent));
-            known.is_some_and(|(row, &(_, version, at))| row.version > version || row.last_record > at)
-        };
-        let differs = |row: &Row| match theirs.get(&row.id) {
-            Some(&theirs) => theirs != (row.node, row.version, row.last_record),
+    pub(crate) fn seen_of(&self, peer: NodeId, Claims { agents, bucket }: Claims) -> Seen {
+        let named: HashSet<AgentId> = agents.iter().map(|&(agent, ..)| agent).collect();
+        let mut unnamed = bucket.map(|bucket| self.directory.bucket(peer, bucket)).unwrap_or_default();
+        let mut rows: HashMap<AgentId, Row> = HashMap::new();
+        for (agent, version, at) in agents {
+            let Some(row) = self.directory.get(agent) else { continue };
             // A restored parent may not know all its children.
-            None => row.node == peer || row.parent.is_some_and(is_behind),
-        };
-        let rows = self.directory.with_tombstones().into_iter().filter(|row| row.is_born() && differs(row));
+            if row.version > version || row.last_record > at {
+                unnamed.extend(self.directory.children_with_tombstones(agent));
+            }
+            if (row.node, row.version, row.last_record) != (peer, version, at) {
+                rows.insert(agent, row);
+            }
+        }
+        rows.extend(unnamed.into_iter().filter(|row| !named.contains(&row.id)).map(|row| (row.id, row)));
+        let rows = rows.into_values().filter(|row| row.is_born());
         Seen {
             rows: rows.map(Arc::unwrap_or_clone).collect(),
             entry: self.members.consensus.as_ref().and_then(|consensus| consensus.seen_of(peer)),

@@ -60,7 +60,7 @@ async fn node(id: u64, folder: &Path) -> Arc<Cluster> {
         Member { address: Some(listening.advertised), fingerprint: identity.fingerprint(), ..member(id) };
     let journal = Journal::open(home.journal_path(), true).unwrap();
     let members = Members::load(&home, journal, me, true).await.unwrap();
-    Arc::new(Cluster::new(Arc::new(members), Some(listening.endpoint), Vec::new()))
+    Arc::new(Cluster::new(Arc::new(members), Some(listening.endpoint), Default::default()))
 }
 
 #[tokio::test]

@@ -15,9 +15,11 @@ use super::{
 use crate::support::clock;
 
 impl Cluster {
-    /// Finds an agent from what a user typed.
+    /// Finds an agent from what a user typed, and has its family in memory for whatever comes next.
     pub(crate) fn resolve(&self, agent: &str) -> Result<Row, Refusal> {
-        directory::resolve(&self.directory, agent, |node| self.node_name(node))
+        let row = directory::resolve(&self.directory, agent, |node| self.node_name(node))?;
+        self.directory.recall(row.root, clock::now());
+        Ok(row)
     }
 
     /// Refuses an agent that is unknown or deleted.
@@ -34,7 +36,7 @@ impl Cluster {
     }
 
     pub(crate) fn describe(&self, row: &Summary) -> AgentInfo {
-        let fate = self.fate(row.id);
+        let fate = (row.node != self.id).then(|| self.fate(row.id)).flatten();
         let settled = row.settled || fate.is_some();
         AgentInfo {
             id: row.id,
@@ -49,7 +51,7 @@ impl Cluster {
             usage: row.usage,
             budget: row.budget,
             max_cost: row.max_cost,
-            deleted_usage: self.directory.deleted_usage(row.id),
+            deleted_usage: self.directory.deleted_usage(row),
             warning: row.warning.clone(),
             standby: row.replicated.then(|| self.standby_of(row)),
             goal: row.goal.clone(),

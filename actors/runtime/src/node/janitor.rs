@@ -10,7 +10,7 @@ use std::{
 
 use troupe_config::Config;
 use troupe_protocol::{
-    AgentId,
+    AgentId, Timestamp,
     agent::{KernelState, Status},
 };
 
@@ -44,18 +44,27 @@ impl Janitor {
     pub(super) async fn run(self: Arc<Self>) {
         let mut changes = self.settings.changes();
         let ages = |config: &Config| (config.session.artifact_retention, config.harness.snapshot_ttl);
+        // The first sweep leaves out what costs as much as there are shelved agents, to keep a start light.
+        let mut is_whole = self.cluster.directory.count_shelved() == 0;
         loop {
             let (retention, snapshot_ttl) = ages(&self.settings.current().config);
             let sweeping = self.clone();
-            files::blocking(move || sweeping.sweep(retention, snapshot_ttl)).await;
+            files::blocking(move || sweeping.sweep(retention, snapshot_ttl, is_whole)).await;
+            is_whole = true;
             let shortest = retention.into_iter().chain(snapshot_ttl).min().unwrap_or(Duration::MAX);
             let edited = changes.wait_for(|current| ages(&current.config) != (retention, snapshot_ttl));
             let _ = tokio::time::timeout((shortest / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE), edited).await;
         }
     }
 
-    fn sweep(&self, retention: Option<Duration>, snapshot_ttl: Option<Duration>) {
-        let rows = self.cluster.directory.all();
+    /// `rows` are whole families.
+    fn sweep_sessions(
+        &self,
+        mut rows: Vec<Row>,
+        retention: Option<Duration>,
+        snapshot_ttl: Option<Duration>,
+    ) {
+        rows.retain(|row| row.status != Status::Deleted);
         let now = clock::now();
         // An agent may read a relative's files, so a family's artifacts last while any of it is in use.
         let in_use = rows.iter().filter(|row| {
@@ -78,14 +87,22 @@ impl Janitor {
                 session.artifacts().iter().for_each(|folder| files::discard(folder));
             }
         }
+    }
+
+    fn sweep(&self, retention: Option<Duration>, snapshot_ttl: Option<Duration>, is_whole: bool) {
+        let parts =
+            self.cluster.directory.parts(Timestamp::default()).take(if is_whole { usize::MAX } else { 1 });
+        parts.for_each(|rows| self.sweep_sessions(rows, retention, snapshot_ttl));
 
         if self.cluster.endpoint.is_some() {
-            self.sweep_left_behind();
+            if is_whole {
+                self.sweep_left_behind();
+            }
             self.sweep_spent_contexts();
         }
 
         // A child's placeholder is made again only when its parent wakes, which has not happened at start-up.
-        if now.millis_since(self.cluster.started) > clock::millis(ORPHAN_AGE) / 2 {
+        if clock::now().millis_since(self.cluster.started) > clock::millis(ORPHAN_AGE) / 2 {
             let contexts = files::entries(&self.home.contexts_dir());
             contexts
                 .filter(|path| self.owner(path).is_none() && is_older(path, ORPHAN_AGE))

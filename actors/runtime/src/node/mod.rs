@@ -3,6 +3,7 @@
 pub mod doctor;
 mod identity;
 mod janitor;
+mod shelver;
 mod startup;
 mod tombstones;
 mod wiring;
@@ -110,9 +111,7 @@ impl Node {
             startup::with_writer(&api.journal, api.worktrees.finish_merges(&api.journal, merges).map(Ok))
                 .await?;
         }
-        if api.cluster.endpoint.is_some() {
-            parts.arrivals.sweep().await;
-        }
+        let arrivals = parts.arrivals.clone();
         let listener = Listener::bind(home.path(), &lock).map_err(unusable)?.into();
         let lock = Arc::new(lock);
         let client_socket = ClientSocket { lock: lock.clone(), listener };
@@ -131,6 +130,11 @@ impl Node {
         });
         let node = Self { api, root, tree: Some(tree), own_keeper };
         node.warm_up();
+        if node.api.cluster.endpoint.is_some() {
+            // In the background, since it lists every session folder.
+            let sweep = ChildSpec::oneshot_task("staging sweep", async move { arrivals.sweep().await });
+            let _ = node.root.cast(SupervisorMessage::Add(sweep));
+        }
         Ok(node)
     }
 

@@ -9,7 +9,7 @@ use troupe_workspace::{ObjectStores, Worktree};
 
 use super::{NodeOptions, identity::NodeFile};
 use crate::{
-    cluster::{self, Cluster, Members},
+    cluster::{self, Cluster, Members, directory::Directory},
     storage::{
         home::Home,
         journal::{self, Journal},
@@ -32,11 +32,11 @@ pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Re
 
     let found = NodeFile::read(home)?;
     let journal = Journal::open(home.journal_path(), found.is_none())?;
-    let rows = journal.directory().await?;
+    let (mut rows, shelf) = (journal.directory().await?, journal.shelf()?);
     journal.reserve_log();
     let stored = match found {
         Some(file) => file,
-        None if rows.is_empty() => first_identity(home)?,
+        None if rows.is_empty() && shelf.tallies().is_empty() => first_identity(home)?,
         None => {
             let path = home.node_file();
             let message = format!(
@@ -55,6 +55,12 @@ pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Re
         relink_worktrees(home, settings.session_root()).await;
     }
     file.member.session_dir = settings.current().config.runtime.session_dir.to_string_lossy().into_owned();
+    let has_moved = (&file.home, &file.member.session_dir) != (&stored.home, &stored.member.session_dir);
+    if has_moved && !shelf.tallies().is_empty() {
+        // Their rows name the old session folders. Recovery mends that, for the agents that it sees.
+        with_writer(&journal, async { Ok(journal.empty_shelf().await?) }).await?;
+        rows = journal.directory().await?;
+    }
     // A new listen address invalidates the address advertised for the old one.
     let listens_as_before = listen.is_none() || listen == stored.listen;
     file.advertise = advertise.or(stored.advertise.clone().filter(|_| listens_as_before));
@@ -93,7 +99,11 @@ pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Re
         with_writer(&journal, cluster::join(&members, endpoint, invite)).await?;
     }
 
-    Ok(Opened { settings, journal, cluster: Arc::new(Cluster::new(members, endpoint, rows)) })
+    Ok(Opened {
+        settings,
+        journal,
+        cluster: Arc::new(Cluster::new(members, endpoint, Directory::open(shelf, rows))),
+    })
 }
 
 /// Worktrees borrow objects from the home's stores, by an absolute path.

@@ -34,7 +34,7 @@ pub(super) async fn run((cluster, journal, agents): (Arc<Cluster>, Journal, Arc<
 async fn collect(cluster: &Cluster, journal: &Journal, agents: &Agents) -> Result<(), Refusal> {
     let (directory, deleted_before) =
         (&cluster.directory, Timestamp(clock::now().0.saturating_sub(clock::millis(KEPT_FOR))));
-    for parent in directory.all().iter().filter(|row| row.node == cluster.id) {
+    for parent in directory.in_memory().iter().filter(|row| row.node == cluster.id) {
         if let Some((before, usage)) = directory.to_forget(parent, deleted_before) {
             let known = parent.forgotten;
             // If it is damaged or moving, its children's rows just stay for now.
@@ -43,7 +43,8 @@ async fn collect(cluster: &Cluster, journal: &Journal, agents: &Agents) -> Resul
     }
     // Listing the residents reads every stored row, which most passes can do without.
     if directory
-        .with_tombstones()
+        .outline()
+        .in_memory
         .iter()
         .any(|row| row.status == Status::Deleted && row.updated < deleted_before)
     {

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::AtomicU64};
 use troupe_kernel::keeper::KeeperLink;
 use troupe_protocol::Refusal;
 
-use super::{janitor::Janitor, startup::Opened, tombstones};
+use super::{janitor::Janitor, shelver, startup::Opened, tombstones};
 use crate::{
     agents::{
         Agents, WorkerDeps,
@@ -204,6 +204,11 @@ impl Parts {
                 "tombstones",
                 (cluster.clone(), journal.clone(), agents.clone()),
                 tombstones::run,
+            ),
+            ChildSpec::routine(
+                "shelver",
+                (cluster.clone(), journal.clone(), agents.clone(), settings.clone()),
+                shelver::run,
             ),
             ChildSpec::routine("sandbox proxy", proxy, crate::services::sandbox::proxy::Proxy::run),
             ChildSpec::routine("idle kernels", (agents.clone(), settings.clone()), kernel::end_idle_kernels),

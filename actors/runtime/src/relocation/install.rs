@@ -49,11 +49,16 @@ impl Installer {
         format!(".arriving-at-{}", self.cluster.id)
     }
 
+    /// How the names start of those made since the node started.
+    pub(super) fn current_staging_prefix(&self) -> String {
+        format!("{}-{}", self.staging_prefix(), self.cluster.started.0)
+    }
+
     /// A folder to unpack an agent's files in. It is beside the session folders, so that installing is a rename.
     pub(super) fn staging(&self, id: AgentId) -> Scratch {
         Scratch(self.settings.session_root().join(format!(
             "{}-{id}-{:x}",
-            self.staging_prefix(),
+            self.current_staging_prefix(),
             clock::random_id()
         )))
     }

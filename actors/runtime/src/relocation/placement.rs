@@ -109,7 +109,10 @@ impl Placer {
 
     fn loads(&self) -> HashMap<NodeId, Load> {
         let mut loads: HashMap<NodeId, Load> = HashMap::new();
-        for row in self.cluster.directory.all() {
+        for (node, shelved) in self.cluster.directory.shelved().by_node() {
+            loads.entry(node).or_default().agents = shelved.agents.try_into().unwrap_or(0);
+        }
+        for row in self.cluster.directory.in_memory() {
             let load = loads.entry(row.node).or_default();
             load.at_work += usize::from(!row.settled);
             load.agents += 1;

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use futures_util::StreamExt;
 use troupe_core::Input;
-use troupe_protocol::{NodeId, Refusal, agent::Summary};
+use troupe_protocol::{AgentId, NodeId, Refusal, Timestamp, agent::Summary};
 
 use crate::{
     agents::{Agents, harness::Harnesses},
-    cluster::Cluster,
+    cluster::{Cluster, directory::Row},
     storage::journal::{Fact, Journal},
 };
 
@@ -30,7 +31,13 @@ pub(crate) async fn run(
 }
 
 async fn tell_all(cluster: &Cluster, journal: &Journal, agents: &Agents) -> Result<(), Refusal> {
-    let rows = cluster.directory.all();
+    let mut rows = cluster.directory.in_memory();
+    for node in cluster.directory.shelved().by_node().into_keys() {
+        let is_removed = node != cluster.id && cluster.members.is_removed(node);
+        if is_removed && journal.get::<bool>(Fact::Removal, node.to_string()).await?.is_none() {
+            rows.extend(shelved_with(cluster, node, &rows).await);
+        }
+    }
     let removed: BTreeSet<NodeId> = rows.iter().filter_map(|row| cluster.lost_with(row.id)).collect();
     for home in removed {
         if journal.get::<bool>(Fact::Removal, home.to_string()).await?.is_some() {
@@ -61,4 +68,16 @@ async fn tell_all(cluster: &Cluster, journal: &Journal, agents: &Agents) -> Resu
         journal.set(Fact::Removal, home.to_string(), Some(&true)).await?;
     }
     Ok(())
+}
+
+/// The families with an agent on `node`, but for the rows that are `known`.
+async fn shelved_with(cluster: &Cluster, node: NodeId, known: &[Row]) -> Vec<Row> {
+    let known: BTreeSet<AgentId> = known.iter().map(|row| row.id).collect();
+    let (mut parts, mut found) = (cluster.directory.scan(Timestamp::default()).skip(1), Vec::new());
+    while let Some(rows) = parts.next().await {
+        let roots: BTreeSet<AgentId> =
+            rows.iter().filter(|row| row.node == node).map(|row| row.root).collect();
+        found.extend(rows.into_iter().filter(|row| roots.contains(&row.root) && !known.contains(&row.id)));
+    }
+    found
 }

@@ -13,7 +13,7 @@ use troupe_core::{Input, Rollback};
 use troupe_protocol::{
     AgentId, Refusal, Timestamp,
     agent::{Status, Summary},
-    peer::{Json, PeerReply, PeerRequest, Seen},
+    peer::{Bucket, Claims, Json, PeerReply, PeerRequest, Seen},
 };
 
 use super::step_down;
@@ -49,15 +49,14 @@ pub(crate) struct Rollbacks {
 impl Rollbacks {
     /// Returns whether it must be done again, because a standby has yet to bring an agent back.
     pub(crate) async fn compare_with(&self, peer: &Route) -> Result<bool, Refusal> {
-        let residents: HashSet<AgentId> =
+        let mut residents: HashSet<AgentId> =
             self.journal.residents().await?.into_iter().map(|(id, _)| id).collect();
-        let own = self.cluster.directory.with_tombstones().into_iter();
-        let own = own.filter(|row| row.node == self.cluster.id || residents.contains(&row.id));
-        let request =
-            PeerRequest::Seen(Json(own.map(|row| (row.id, row.version, row.last_record)).collect()));
-        let PeerReply::Seen(Json(Seen { rows, entry })) = peer.call(&request).await? else {
-            return Err(cluster::unexpected_reply());
-        };
+        let Seen { rows, entry } = self.ask_what_differs(peer, &residents).await?;
+        for seen in &rows {
+            if !residents.contains(&seen.id) && self.journal.is_resident(seen.id).await? {
+                residents.insert(seen.id);
+            }
+        }
         if let Some(entry) = entry {
             self.cluster.members.check_log(entry).await?;
         }
@@ -76,6 +75,28 @@ impl Rollbacks {
         }
         files::discard(&self.home.restore_mark());
         Ok(is_open)
+    }
+
+    /// Names the agents in memory, and the shelved ones only of those buckets whose digests differ.
+    async fn ask_what_differs(&self, peer: &Route, residents: &HashSet<AgentId>) -> Result<Seen, Refusal> {
+        let (here, directory) = (self.cluster.id, &self.cluster.directory);
+        let ask = async |rows: Vec<Row>, bucket: Option<Bucket>| {
+            let agents = rows.iter().map(|row| (row.id, row.version, row.last_record)).collect();
+            match peer.call(&PeerRequest::Seen(Json(Claims { agents, bucket }))).await? {
+                PeerReply::Seen(Json(seen)) => Ok(seen),
+                _ => Err(cluster::unexpected_reply::<Refusal>()),
+            }
+        };
+        let mut outline = directory.outline();
+        outline.in_memory.retain(|row| row.node == here || residents.contains(&row.id));
+        let disputed = outline.disputed(here, &self.cluster.digests_of(peer, &outline).await?);
+        let mut seen = ask(outline.in_memory, None).await?;
+        for bucket in disputed {
+            seen.rows.extend(ask(directory.bucket(here, bucket), Some(bucket)).await?.rows);
+        }
+        let mut ids = HashSet::new();
+        seen.rows.retain(|row| ids.insert(row.id));
+        Ok(seen)
     }
 
     async fn compare_resident(

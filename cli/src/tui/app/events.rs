@@ -136,7 +136,7 @@ impl App {
             }
             (Purpose::Open, Err(failure)) if self.is_held => {
                 self.show_error(&failure.message);
-                self.call(Purpose::Roots, Request::List { all: true });
+                self.call(Purpose::Roots, Request::Roots { folder: self.folder().to_owned() });
             }
             (Purpose::Models, Err(failure)) => {
                 self.conversation.error(&failure.message);

@@ -147,7 +147,7 @@ impl App {
             ("login", _) => self.begin_login(Some(rest.to_owned()).filter(|name| !name.is_empty())),
             ("model", "") => self.call(Purpose::Models, Request::Models { query: String::new() }),
             ("model", _) if is_draft => self.choose_model(rest.to_owned()),
-            ("resume", "") => self.call(Purpose::Roots, Request::List { all: true }),
+            ("resume", "") => self.call(Purpose::Roots, Request::Roots { folder: self.folder().to_owned() }),
             ("new", "") if is_draft => {}
             _ => return false,
         }

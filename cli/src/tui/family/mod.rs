@@ -43,6 +43,8 @@ pub(crate) struct Tree {
     is_cluster: bool,
     agents: HashMap<AgentId, AgentInfo>,
     nodes: Vec<NodeInfo>,
+    /// The agents that the node leaves out of the cluster's view.
+    shelved: usize,
     folded: HashSet<AgentId>,
     filter: String,
     /// Whether the cluster's view has the families that are wholly stopped.
@@ -73,7 +75,7 @@ impl Tree {
 
     /// Takes a reply to `WatchCluster`.
     pub(crate) fn apply(&mut self, change: ClusterChange) {
-        self.nodes = change.nodes;
+        (self.nodes, self.shelved) = (change.nodes, change.shelved);
         if change.first {
             return self.update(change.agents);
         }

@@ -79,6 +79,9 @@ impl Tree {
         let (agents, spending) =
             (Span::raw(text::count(total.agents, "agent")), spending(total.usage).map(Span::raw));
         let mut counts = styles::counts(total, theme);
+        counts.extend(
+            (self.shelved > 0).then(|| Span::styled(format!("{} more shelved", self.shelved), theme.dim)),
+        );
         loop {
             let parts = [agents.clone()].into_iter().chain(counts.clone()).chain(spending.clone());
             if counts.len() <= 1 || fit::width(&fit::listed(parts.clone(), usize::MAX, theme)) <= width {

@@ -131,9 +131,15 @@ fn a_wide_cluster_shows_every_node_and_leaves_out_stopped_families() {
         ("old", NodeHealth::Draining),
     ];
     let nodes = health.map(|(name, health)| node(name, health)).to_vec();
-    tree.apply(ClusterChange { first: true, agents: family(), deleted: vec![], nodes: nodes.clone() });
+    tree.apply(ClusterChange {
+        first: true,
+        agents: family(),
+        deleted: vec![],
+        shelved: 0,
+        nodes: nodes.clone(),
+    });
     let agents = vec![agent(9, None, "retired", "old", Status::Stopped, "")];
-    tree.apply(ClusterChange { first: false, agents, deleted: vec![AgentId(3)], nodes });
+    tree.apply(ClusterChange { first: false, agents, deleted: vec![AgentId(3)], shelved: 0, nodes });
     check(
         &screen(&mut tree, 200, 16),
         r#"

@@ -124,7 +124,9 @@ fn cluster_messages_keep_their_bytes() {
     check(PeerRequest::Complete(json(completion)), &[&[9], &text(completion)]);
     let handover = r#"{"agent":"000000000000000a","epoch":1,"worktree":null}"#;
     check(PeerRequest::Take(json(handover)), &[&[10], &text(handover)]);
-    check(PeerRequest::Seen(json("[]")), &[&[11], &text("[]")]);
+    let claims = r#"{"agents":[],"bucket":7}"#;
+    check(PeerRequest::Seen(json(claims)), &[&[11], &text(claims)]);
+    check(PeerRequest::Digests(json("[]")), &[&[20], &text("[]")]);
     check(PeerRequest::Models { root: AgentId(10), query: "q".to_owned() }, &[&[13], &id, &text("q")]);
     check(PeerRequest::Skill { digest: "ab".to_owned() }, &[&[14], &text("ab")]);
     let whole = r#"{"type":"whole","root":"000000000000000a"}"#;

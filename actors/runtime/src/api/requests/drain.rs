@@ -54,8 +54,7 @@ pub(super) async fn drain(
         if !members.is_draining(id) {
             return Err(RefusalKind::Failed.because(format!("the drain of {name} was cancelled")));
         }
-        let mut rows = api.directory.all();
-        rows.retain(|row| row.node == id && !stuck.contains(&row.id));
+        let mut rows = api.directory.search(|row| row.node == id && !stuck.contains(&row.id)).await;
         // Children first, so that a parent's copy holds all that they wrote in its folder.
         let Some(deepest) = rows.iter().map(|row| row.depth).max() else { break };
         rows.sort_by_key(|row| row.status == Status::Running);
@@ -125,7 +124,8 @@ pub(super) async fn remove(
     let leaving: Vec<Member> =
         names.iter().map(|name| cluster.members.named(name)).collect::<Result<_, _>>()?;
     cluster.until_started().await;
-    let (rows, mut remarks) = (api.directory.all(), Vec::new());
+    let rows = api.directory.search(|row| leaving.iter().any(|member| member.id == row.node)).await;
+    let mut remarks = Vec::new();
     for Member { id, name, .. } in &leaving {
         let agents = || rows.iter().filter(|row| row.node == *id);
         if !force && cluster.is_up(*id) && agents().next().is_some() {

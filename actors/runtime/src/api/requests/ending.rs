@@ -45,7 +45,7 @@ pub(super) async fn end(
     Ok(Reply::Done)
 }
 
-/// Stops the families rooted here. The node goes down even if that fails.
+/// Stops the families rooted here, but for the shelved, which have nothing to stop. The node goes down even if that fails.
 async fn stop_families(api: &ClientApi, force: bool, replies: &Replies) {
     let roots = api.directory.children(None).into_iter().filter(|root| root.node == api.cluster.id);
     let families = roots.map(|root| api.directory.subtree(root.id));

@@ -6,8 +6,9 @@ use std::{
     time::Duration,
 };
 
+use futures_util::StreamExt;
 use troupe_protocol::{
-    AgentId, NodeId, RELEASE, Refusal,
+    AgentId, NodeId, RELEASE, Refusal, Timestamp,
     agent::{KernelState, Status},
     client::{ActorInfo, AgentInfo, ClusterChange, NodeInfo, NodeStatus, Reply},
 };
@@ -22,9 +23,10 @@ const NODES_INTERVAL: Duration = Duration::from_secs(2);
 const AGENTS_PER_REPLY: usize = 2000;
 
 pub(super) async fn status(api: &ClientApi) -> Reply {
-    let mut rows = api.directory.all();
+    let mut rows = api.directory.in_memory();
     rows.retain(|row| row.node == api.cluster.id);
     let quorum_warning = api.cluster.quorum_warning().filter(|_| api.cluster.has_started());
+    let shelved = api.directory.shelved().by_node().remove(&api.cluster.id).unwrap_or_default();
     let status = NodeStatus {
         name: api.cluster.name.clone(),
         pid: std::process::id(),
@@ -36,7 +38,7 @@ pub(super) async fn status(api: &ClientApi) -> Reply {
         lacks_quorum: quorum_warning.is_some(),
         warnings: api.telemetry.faults().await.into_iter().chain(quorum_warning).collect(),
         kept: api.kept,
-        agents: rows.len(),
+        agents: rows.len() + usize::try_from(shelved.agents).unwrap_or(0),
         running: rows.iter().filter(|row| row.status == Status::Running).count(),
         kernels: rows.iter().filter(|row| row.kernel == KernelState::Live).count(),
     };
@@ -52,7 +54,15 @@ pub(super) async fn list(api: &ClientApi, all: bool, replies: &Replies) -> Reply
             down.join(", ")
         ));
     }
-    let rows = api.directory.all();
+    let (rows, shelved) = (api.directory.in_memory(), api.directory.count_shelved());
+    if all && shelved > 0 {
+        return list_in_parts(api, replies).await;
+    }
+    if shelved > 0 {
+        replies.remark(format!(
+            "the families that have slept longest are left out ({shelved} agents). `troupe list --all` shows them."
+        ));
+    }
     let runs_alone = api.cluster.members.is_self_removed();
     let is_current = |row: &Row| row.status != Status::Stopped && (row.node == api.cluster.id || !runs_alone);
     let shown: HashSet<AgentId> =
@@ -63,6 +73,27 @@ pub(super) async fn list(api: &ClientApi, all: bool, replies: &Replies) -> Reply
             .filter(|row| shown.contains(&row.root))
             .map(|row| api.cluster.describe(row))
             .collect(),
+    }
+}
+
+/// All of them would fit neither a frame nor the node's memory.
+async fn list_in_parts(api: &ClientApi, replies: &Replies) -> Reply {
+    let mut parts = api.directory.scan(Timestamp::default());
+    while let Some(mut rows) = parts.next().await {
+        rows.retain(|row| row.status != Status::Deleted);
+        for rows in rows.chunks(AGENTS_PER_REPLY) {
+            replies
+                .send(Reply::Tree { agents: rows.iter().map(|row| api.cluster.describe(row)).collect() })
+                .await;
+        }
+    }
+    Reply::Agents { agents: Vec::new() }
+}
+
+pub(super) async fn roots(api: &ClientApi, folder: &str) -> Reply {
+    api.cluster.until_started().await;
+    Reply::Agents {
+        agents: api.directory.latest_roots(folder).iter().map(|root| api.cluster.describe(root)).collect(),
     }
 }
 
@@ -93,7 +124,7 @@ pub(super) async fn watch_cluster(api: &ClientApi, replies: &Replies) -> Result<
         let health = |node: &NodeInfo| (node.name.clone(), node.status);
         let is_same_cluster = nodes.iter().map(health).eq(shown_nodes.iter().map(health));
         let (mut before, mut agents) = (std::mem::take(&mut shown), Vec::new());
-        for row in api.directory.all() {
+        for row in api.directory.in_memory() {
             let status = api.cluster.status_of(&row);
             let is_same =
                 before.remove(&row.id).is_some_and(|old| Arc::ptr_eq(&old.0, &row) && old.1 == status);
@@ -103,12 +134,14 @@ pub(super) async fn watch_cluster(api: &ClientApi, replies: &Replies) -> Result<
             shown.insert(row.id, (row, status));
         }
         let (mut agents, mut deleted) = (agents.into_iter(), before.into_keys().collect::<Vec<_>>());
+        let shelved = api.directory.count_shelved();
         while agents.len() > 0 || !deleted.is_empty() || nodes != shown_nodes {
             let change = ClusterChange {
                 first: shown_nodes.is_empty(),
                 agents: agents.by_ref().take(AGENTS_PER_REPLY).collect(),
                 deleted: std::mem::take(&mut deleted),
                 nodes: nodes.clone(),
+                shelved,
             };
             shown_nodes.clone_from(&nodes);
             replies.send(Reply::Cluster { change }).await;

@@ -60,7 +60,7 @@ impl Listed for JobInfo {
 
 /// The job's agent.
 pub(super) fn locate(api: &ClientApi, id: JobId) -> Result<String, Refusal> {
-    let fitting = api.directory.all().into_iter().filter(|row| id.may_belong_to(row.id));
+    let fitting = api.directory.with_id_prefix(&id.agent_prefix()).into_iter();
     fitting.max_by_key(|row| row.has_had_jobs).map(|row| row.id.to_string()).ok_or_else(|| unknown(id))
 }
 

@@ -74,8 +74,12 @@ pub(super) async fn list<T: Listed>(
 
 async fn list_here<T: Listed>(api: &ClientApi, all: bool, replies: &Replies) -> Result<Reply, Refusal> {
     let read = |id| api.agents.get(id).read(move |agent| T::of(agent, all));
-    let mut rows = api.directory.all();
-    rows.retain(|row| row.node == api.cluster.id && T::is_in(row, all));
+    let has_some = |row: &Row| row.node == api.cluster.id && T::is_in(row, all);
+    // A shelved agent has only finished items.
+    let rows: Vec<Row> = match all {
+        true => api.directory.search(has_some).await,
+        false => api.directory.in_memory().into_iter().filter(has_some).collect(),
+    };
     let reads: Vec<_> = rows.iter().map(|row| read(row.id)).collect();
     let answers: Vec<_> = stream::iter(reads).buffered(READ_AT_ONCE).collect().await;
     let mut items = Vec::new();

@@ -160,6 +160,7 @@ impl ClientApi {
             }
             Request::Find { agent } => Ok(api.agent_reply(&*cluster.resolve(&agent)?)),
             Request::List { all } => Ok(inspect::list(api, all, replies).await),
+            Request::Roots { folder } => Ok(inspect::roots(api, &folder).await),
             Request::Watch { agent } => inspect::watch(api, cluster.resolve(&agent)?.id, replies).await,
             Request::WatchCluster => inspect::watch_cluster(api, replies).await,
             Request::Actors => Ok(inspect::actors(api).await),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all};
 use troupe_core::Agent;
 use troupe_protocol::{
     AgentId, NodeId, Refusal, Timestamp,
@@ -52,7 +52,7 @@ pub(super) async fn report(
             });
         }
     }
-    let families = families(api, since).into_iter().map(|family| {
+    let families = families(api, since).await.into_iter().map(|family| {
         let agents: Vec<AgentInfo> = family.iter().map(|row| api.cluster.describe(row)).collect();
         let root = family[0].id;
         FamilyReport {
@@ -69,20 +69,29 @@ pub(super) async fn report(
 }
 
 /// Oldest first, each with its root first.
-fn families(api: &ClientApi, since: Timestamp) -> Vec<Vec<Row>> {
-    let rows = api.directory.all();
-    let counts = |row: &&Row| {
-        row.status != Status::Deleted && (row.updated >= since || !row.settled || !row.needs_you.is_empty())
-    };
-    let roots: HashSet<AgentId> = rows.iter().filter(counts).map(|row| row.root).collect();
-    let mut families: Vec<Vec<Row>> = roots.into_iter().map(|root| api.directory.subtree(root)).collect();
-    families.retain(|family| family.first().is_some_and(|root| root.parent.is_none()));
-    families.sort_by_key(|family| (family[0].created, family[0].id));
-    families.split_off(families.len().saturating_sub(FAMILIES))
+async fn families(api: &ClientApi, since: Timestamp) -> Vec<Vec<Row>> {
+    let is_open = |row: &Row| !row.settled || !row.needs_you.is_empty();
+    let mut roots: HashSet<AgentId> =
+        api.directory.in_memory().into_iter().filter(is_open).map(|row| row.root).collect();
+    let mut parts = api.directory.scan(since);
+    while let Some(rows) = parts.next().await {
+        roots.extend(
+            rows.iter()
+                .filter(|row| row.status != Status::Deleted && row.updated >= since)
+                .map(|row| row.root),
+        );
+    }
+    let roots = roots.into_iter().filter_map(|root| api.directory.get(root));
+    let mut roots: Vec<_> =
+        roots.filter(|root| root.status != Status::Deleted).map(|root| (root.created, root.id)).collect();
+    roots.sort();
+    let latest = roots.split_off(roots.len().saturating_sub(FAMILIES));
+    let families = latest.into_iter().map(|(_, root)| api.directory.subtree(root));
+    families.filter(|family| family.first().is_some_and(|root| root.parent.is_none())).collect()
 }
 
 async fn of_this_node(api: &ClientApi, since: Timestamp) -> NodeReport {
-    let (families, logged) = (families(api, since), api.telemetry.recoveries(since).await);
+    let (families, logged) = (families(api, since).await, api.telemetry.recoveries(since).await);
     let (restarts, mut by_agent) =
         (logged.iter().filter(|line| line.agent.is_none()), HashMap::<AgentId, Vec<&str>>::new());
     logged.iter().for_each(|line| {

@@ -62,7 +62,7 @@ pub(super) async fn resolve_here(
 /// The review's agent, and its number there.
 pub(super) fn locate(api: &ClientApi, id: &str) -> Result<(Row, u64), Refusal> {
     let found = Review::split_id(id.trim()).and_then(|(prefix, number)| {
-        let fitting = api.directory.all().into_iter().filter(|row| row.id.to_string().starts_with(prefix));
+        let fitting = api.directory.with_id_prefix(prefix).into_iter();
         Some((fitting.max_by_key(|row| row.open_reviews)?, number))
     });
     found.ok_or_else(|| {

@@ -81,7 +81,7 @@ pub(super) async fn cancel_here(
 /// The timer's agent.
 pub(super) fn locate(api: &ClientApi, id: &str) -> Result<Row, Refusal> {
     let found = TimerInfo::agent_prefix(id.trim()).and_then(|prefix| {
-        let fitting = api.directory.all().into_iter().filter(|row| row.id.to_string().starts_with(prefix));
+        let fitting = api.directory.with_id_prefix(prefix).into_iter();
         fitting.max_by_key(|row| row.timers.kept)
     });
     found.ok_or_else(|| {

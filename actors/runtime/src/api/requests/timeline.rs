@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use futures_util::{StreamExt, stream};
 use troupe_protocol::{
     AgentId, Refusal, Timestamp,
     agent::Status,
@@ -99,10 +100,11 @@ pub(super) async fn spending(
         }
         return Reply::Spending { usage };
     }
-    let rows = api.directory.with_tombstones();
-    for row in
-        rows.iter().filter(|row| row.node == api.cluster.id && row.last_record.max(row.updated) >= since)
-    {
+    let mut rows = api.directory.scan(since).flat_map(stream::iter);
+    while let Some(row) = rows.next().await {
+        if row.node != api.cluster.id {
+            continue;
+        }
         if row.created >= since {
             usage += row.usage;
         } else if row.status != Status::Deleted {

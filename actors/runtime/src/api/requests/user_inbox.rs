@@ -79,7 +79,7 @@ pub(super) async fn gather(
     top: Option<String>,
     replies: &Replies,
 ) -> Result<Vec<InboxItem>, Refusal> {
-    let (mut rows, mut answers) = (api.directory.all(), Vec::new());
+    let (mut rows, mut answers) = (api.directory.in_memory(), Vec::new());
     match top {
         None => answers.push(listing::list::<InboxItem>(api, asker, None, false, replies).await?),
         Some(top) => {
@@ -140,7 +140,7 @@ pub(super) async fn until_stalled(
 /// The item's agent.
 pub(super) fn locate(api: &ClientApi, id: &str) -> Result<(Row, ItemId), Refusal> {
     let found = ItemId::parse(id).and_then(|(prefix, item)| {
-        let fitting = api.directory.all().into_iter().filter(|row| row.id.to_string().starts_with(prefix));
+        let fitting = api.directory.with_id_prefix(prefix).into_iter();
         Some((fitting.max_by_key(|row| row.needs_you.len())?, item))
     });
     found.ok_or_else(|| {

@@ -16,11 +16,10 @@ pub(super) fn run(call: &Call<'_>, agent: Option<&str>) -> Result<Reply, Refusal
     if let Some(agent) = agent {
         return Ok(switch(api, &api.cluster.resolve(agent)?, String::new()));
     }
-    let folder_of = |row: &Row| row.began_in.clone().unwrap_or_else(|| row.cwd.clone());
     let own = call.row()?;
-    let folder = folder_of(&api.directory.get(own.root).unwrap_or(own));
-    let mut roots = api.directory.children(None);
-    roots.retain(|root| folder_of(root) == folder);
+    let own_root = api.directory.get(own.root).unwrap_or(own);
+    let mut roots = api.directory.latest_roots(own_root.folder());
+    roots.retain(|root| root.folder() == own_root.folder());
     roots.sort_by_key(|root| Reverse((root.updated, root.created)));
     Ok(act(ClientAction::Pick {
         agents: roots.iter().take(CHOICES).map(|root| api.cluster.describe(root)).collect(),

@@ -19,7 +19,7 @@ pub(super) fn run(call: &Call<'_>) -> Result<String, Refusal> {
         let stale = if api.cluster.is_up(row.node) { "" } else { " (as last heard)" };
         table.push(cells(row.usage, api.cluster.node_name(row.node), format!("{indent}{}{stale}", row.name)));
     }
-    let deleted: Usage = tree.iter().map(|row| api.directory.deleted_usage(row.id)).sum();
+    let deleted: Usage = tree.iter().map(|row| api.directory.deleted_usage(row)).sum();
     if deleted.tokens() > 0 {
         table.push(cells(deleted, String::new(), "deleted agents".to_owned()));
     }

@@ -23,13 +23,17 @@ pub(crate) fn resolve(
         };
     }
     let (path, node) = text.split_once('@').map_or((text, None), |(path, node)| (path, Some(node)));
-    let mut rows = directory.all();
-    rows.retain(|row| node.is_none_or(|node| node_name(row.node) == node));
+    let is_on_node = |row: &Row| node.is_none_or(|node| node_name(row.node) == node);
+    let last = path.rsplit('/').next().unwrap_or(path);
 
     // A name such as `c1` is also the start of many ids, so names come first.
-    let mut found: Vec<&Row> = rows.iter().filter(|row| ends_with_path(directory, row, path)).collect();
+    let mut found = directory.named(last);
+    let by_id = last.parse().ok().and_then(|id| directory.get(id));
+    found.extend(by_id.filter(|row| row.status != Status::Deleted && row.name != last));
+    found.retain(|row| is_on_node(row) && ends_with_path(directory, row, path));
     if found.is_empty() && path.len() >= SHORTEST_PREFIX {
-        found = rows.iter().filter(|row| row.id.to_string().starts_with(path)).collect();
+        found = directory.with_id_prefix(path);
+        found.retain(is_on_node);
     }
     match found.as_slice() {
         [row] => Ok(Row::clone(row)),
@@ -37,7 +41,7 @@ pub(crate) fn resolve(
             .because(format!("there is no agent {text:?}. `troupe list --all` shows them all."))),
         several => {
             let describe =
-                |row: &&Row| format!("\n  {}  {}@{}", row.id, path_of(directory, row), node_name(row.node));
+                |row: &Row| format!("\n  {}  {}@{}", row.id, path_of(directory, row), node_name(row.node));
             let listed: String = several.iter().rev().take(LISTED_CANDIDATES).map(describe).collect();
             let count = several.len();
             Err(RefusalKind::Usage.because(format!(

@@ -1,9 +1,9 @@
 //! The rows of deleted agents: what they add to their family's totals, and when they can go.
 //!
 //! A living parent first takes its deleted children's totals into its own row. Each node can then drop their rows
-//! by itself, and all nodes still show the same totals.
+//! by itself, and all nodes still show the same totals. A family with a tombstone is never shelved.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use troupe_protocol::{
     AgentId, Timestamp,
@@ -16,14 +16,15 @@ use super::{Directory, Row, Tables};
 impl Directory {
     /// What an agent and its descendants have spent, the deleted ones included.
     pub(crate) fn family_usage(&self, top: AgentId) -> Usage {
-        let tables = self.tables.read();
-        tables.rows.get(&top).map(|top| tables.usage_of(top)).unwrap_or_default()
+        self.with_family(top, |tables| {
+            tables.rows.get(&top).map(|top| tables.usage_of(top)).unwrap_or_default()
+        })
     }
 
     /// What an agent's deleted children spent, with their descendants.
-    pub(crate) fn deleted_usage(&self, parent: AgentId) -> Usage {
+    pub(crate) fn deleted_usage(&self, parent: &Summary) -> Usage {
         let tables = self.tables.read();
-        let Some(parent) = tables.rows.get(&parent) else { return Usage::default() };
+        let parent = tables.rows.get(&parent.id).map_or(parent, Arc::as_ref);
         let deleted = tables.counted_children(parent).filter(|row| row.status == Status::Deleted);
         deleted.map(|row| tables.usage_of(row)).chain([parent.forgotten.usage]).sum()
     }
@@ -58,11 +59,7 @@ impl Directory {
             .map(|top| tables.subtree(top.id))
             .filter(|rows| !rows.iter().any(|row| kept.contains(&row.id)));
         let collected: HashSet<AgentId> = subtrees.flatten().map(|row| row.id).collect();
-        tables.rows.retain(|id, _| !collected.contains(id));
-        tables.children.retain(|_, children| {
-            children.retain(|id| !collected.contains(id));
-            !children.is_empty()
-        });
+        tables.remove(&collected);
         collected.into_iter().collect()
     }
 }
@@ -116,7 +113,7 @@ mod tests {
             row(16, None, Some(10)),
         ];
         rows.iter().for_each(|row| directory.publish(row.clone()));
-        let totals = || (directory.family_usage(AgentId(1)).input, directory.deleted_usage(AgentId(1)).input);
+        let totals = || (directory.family_usage(AgentId(1)).input, directory.deleted_usage(&rows[0]).input);
         assert_eq!(totals(), (15, 14));
 
         assert_eq!(directory.collect(cutoff, &HashSet::from([AgentId(16)])), []);
@@ -131,6 +128,6 @@ mod tests {
         assert_eq!((totals(), directory.to_forget(&parent, cutoff)), ((15, 14), None));
 
         assert_eq!(directory.collect(cutoff, &nothing).len(), 2);
-        assert_eq!((totals(), directory.with_tombstones().len()), ((15, 14), 2));
+        assert_eq!((totals(), directory.outline().in_memory.len()), ((15, 14), 2));
     }
 }

@@ -97,7 +97,7 @@ impl Replication {
         roots.extend(
             cluster
                 .directory
-                .all()
+                .in_memory()
                 .iter()
                 .filter(|row| row.replicated && row.node == cluster.id)
                 .map(|row| row.root),

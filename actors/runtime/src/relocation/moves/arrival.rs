@@ -68,7 +68,7 @@ impl Arrivals {
         let (Installer { journal, cluster, worktrees, .. }, agent) = (&*self.installer, handover.agent);
         // The agent may have left this node a moment ago, and still have records here.
         let (deadline, mut changes) = (Instant::now() + CLEAR_OUT_WAIT, cluster.directory.changes());
-        while journal.residents().await?.iter().any(|&(resident, _)| resident == agent) {
+        while journal.is_resident(agent).await? {
             if Instant::now() > deadline {
                 return Err(RefusalKind::Failed.because(format!(
                     "node {} still holds an earlier copy of it. Try again.",
@@ -109,9 +109,12 @@ impl Arrivals {
         let Installer { journal, settings, .. } = &*self.installer;
         let Ok(promised) = journal.all::<Stored>(Fact::Arrival).await else { return };
         let (session_root, prefix) = (settings.session_root(), self.installer.staging_prefix());
+        let in_use = self.installer.current_staging_prefix();
         blocking(move || {
             let is_staging = |path: &PathBuf| {
-                path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
+                path.file_name()
+                    .map(|name| name.to_string_lossy())
+                    .is_some_and(|name| name.starts_with(&prefix) && !name.starts_with(&in_use))
             };
             let unpromised = files::entries(&session_root)
                 .filter(is_staging)

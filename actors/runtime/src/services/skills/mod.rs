@@ -214,8 +214,8 @@ impl Skills {
 
     /// Removes what no family has used for a while. It blocks on the disk.
     pub(crate) fn sweep(&self) {
-        let rows = self.cluster.directory.all();
-        let living = rows.iter().filter(|row| row.status != Status::Deleted);
+        let rows = self.cluster.directory.parts(troupe_protocol::Timestamp::default()).flatten();
+        let living = rows.filter(|row| row.status != Status::Deleted);
         Store::of(&self.home).sweep(&living.map(|row| row.root).collect());
     }
 }

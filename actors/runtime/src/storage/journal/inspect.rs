@@ -46,11 +46,12 @@ pub(crate) fn inspect(path: &Path, user_outbox: AgentId) -> Result<Inspection, J
 
 impl Inspection {
     fn check_agents(&mut self, connection: &Connection, user_outbox: AgentId) -> Result<(), JournalError> {
-        let rows = scan::rows(connection)?;
-        if !rows.is_whole {
+        let (shelved, rows) = (scan::shelved_rows(connection)?, scan::rows(connection)?);
+        if !(shelved.is_whole && rows.is_whole) {
             self.damage.push("part of the directory of agents is unreadable".to_owned());
         }
-        let rows: BTreeMap<AgentId, AgentRow> = rows.found.into_iter().map(|row| (row.id, row)).collect();
+        let rows: BTreeMap<AgentId, AgentRow> =
+            shelved.found.into_iter().chain(rows.found).map(|row| (row.id, row)).collect();
         let mut residents: BTreeSet<AgentId> = scan::authors(connection)?.found.into_iter().collect();
         residents.extend(rows.values().filter(|row| row.version > 0).map(|row| row.id));
 

@@ -12,6 +12,9 @@ mod readers;
 mod repair;
 mod scan;
 mod schema;
+mod shelf;
+mod shelving;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -22,7 +25,7 @@ use rusqlite::Connection;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 use troupe_core::{Agent, Event};
-use troupe_protocol::{AgentId, Timestamp, agent::Summary, replica, transcript::Entry};
+use troupe_protocol::{AgentId, NodeId, Timestamp, agent::Summary, replica, transcript::Entry};
 
 pub(crate) use self::{
     error::JournalError,
@@ -31,6 +34,8 @@ pub(crate) use self::{
     inspect::{Inspection, inspect},
     read::Page,
     repair::{Repair, repair},
+    shelf::Shelf,
+    tally::{Tallies, Tally},
     write::Writer,
 };
 use self::{
@@ -167,7 +172,7 @@ impl Journal {
 
     /// Drops the records of an agent that has moved away, and keeps the row that says where it is.
     pub(crate) async fn evict(&self, agent: AgentId, row: Option<&Summary>) -> Result<(), JournalError> {
-        let rows = row.map(|row| (agent, to_json(row))).into_iter().collect();
+        let rows = row.into_iter().cloned().collect();
         self.commit(Change::Together(vec![Change::Evict(agent), Change::Rows(rows)])).await
     }
 
@@ -210,10 +215,33 @@ impl Journal {
 
     /// Keeps other nodes' rows, to show them after a restart. Their owners send them again, so no one waits.
     pub(crate) fn remember_rows<'a>(&self, rows: impl Iterator<Item = &'a Summary>) {
-        let rows: Vec<_> = rows.map(|row| (row.id, to_json(row))).collect();
+        let rows: Vec<_> = rows.cloned().collect();
         if !rows.is_empty() {
             self.0.queue.push(Change::Rows(rows), None);
         }
+    }
+
+    pub(crate) fn shelf(&self) -> Result<Shelf, JournalError> {
+        Shelf::open(&self.0.path)
+    }
+
+    /// Takes the rows of whole families out of those that a start reads. The change is queued at the call.
+    pub(crate) fn shelve(
+        &self,
+        rows: Vec<Arc<Summary>>,
+        here: NodeId,
+    ) -> impl Future<Output = Result<(), JournalError>> + use<> {
+        self.commit(Change::Shelve { rows, here })
+    }
+
+    /// Call only before the directory is opened.
+    pub(crate) async fn empty_shelf(&self) -> Result<(), JournalError> {
+        self.commit(Change::EmptyShelf).await
+    }
+
+    /// Whether the agent's records are here, be it shelved or not.
+    pub(crate) async fn is_resident(&self, agent: AgentId) -> Result<bool, JournalError> {
+        self.read(move |connection| read::is_resident(connection, agent)).await
     }
 
     /// The change is queued at the call, so changes commit in the order of the calls. None removes the fact.
@@ -242,12 +270,12 @@ impl Journal {
         self.read(move |connection| read::facts(connection, fact)).await
     }
 
-    /// Rows that are damaged are left out. Their agents' records, or their own nodes, give them again.
+    /// The rows that are not shelved. Damaged ones are left out. Their agents' records, or their own nodes, give them again.
     pub(crate) async fn directory(&self) -> Result<Vec<Summary>, JournalError> {
         self.read(read::directory).await
     }
 
-    /// The agents whose records are here, and whether each has work that goes on without further input.
+    /// The agents whose records are here, but for the shelved, and whether each has work that goes on without further input.
     pub(crate) async fn residents(&self) -> Result<Vec<(AgentId, bool)>, JournalError> {
         self.read(read::residents).await
     }

@@ -168,10 +168,23 @@ pub(super) fn walk(
 
 /// 0 if the agent's row is absent or damaged. Its records can be read without it.
 fn version(connection: &Connection, id: AgentId) -> Result<u64, JournalError> {
-    let mut statement = connection.prepare_cached("SELECT version FROM agents WHERE id = ?")?;
-    match statement.query_row([key(id)], |row| row.get(0)).optional().map_err(JournalError::from) {
+    match stored_version(connection, id).map_err(JournalError::from) {
         Err(JournalError::Damaged(_)) => Ok(0),
-        found => found.map(Option::unwrap_or_default),
+        found => found,
+    }
+}
+
+pub(super) fn stored_version(connection: &Connection, id: AgentId) -> rusqlite::Result<u64> {
+    let sql = "SELECT coalesce((SELECT version FROM agents WHERE id = ?1), (SELECT version FROM shelf WHERE id = ?1), 0)";
+    connection.prepare_cached(sql)?.query_row([key(id)], |row| row.get(0))
+}
+
+pub(super) fn is_resident(connection: &Connection, id: AgentId) -> Result<bool, JournalError> {
+    match stored_version(connection, id).map_err(JournalError::from) {
+        Err(JournalError::Damaged(_)) => {
+            Ok(connection.prepare("SELECT 1 FROM records WHERE agent = ?")?.exists([key(id)])?)
+        }
+        found => Ok(found? > 0),
     }
 }
 

@@ -46,10 +46,16 @@ impl AgentRow {
 }
 
 pub(super) fn rows(connection: &Connection) -> Result<Scan<AgentRow>, JournalError> {
-    from_both_ends(connection, "SELECT id, version, busy, summary FROM agents ORDER BY id", [], |row| {
-        let summary = row.get_ref(3).ok()?.as_bytes_or_null().ok()?;
-        AgentRow::parse(row.get(0).ok()?, row.get(1).ok()?, row.get(2).ok()?, summary)
-    })
+    from_both_ends(connection, "SELECT id, version, busy, summary FROM agents ORDER BY id", [], agent_row)
+}
+
+pub(super) fn shelved_rows(connection: &Connection) -> Result<Scan<AgentRow>, JournalError> {
+    from_both_ends(connection, "SELECT id, version, 0, summary FROM shelf ORDER BY rowid", [], agent_row)
+}
+
+fn agent_row(row: &Row<'_>) -> Option<AgentRow> {
+    let summary = row.get_ref(3).ok()?.as_bytes_or_null().ok()?;
+    AgentRow::parse(row.get(0).ok()?, row.get(1).ok()?, row.get(2).ok()?, summary)
 }
 
 pub(super) fn facts<T>(

@@ -14,7 +14,9 @@ use super::error::JournalError;
 use crate::support::files;
 
 /// Covers the tables and the JSON in them. It is SQLite's `user_version`.
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
+/// What format 2 added.
+const SHELF: &str = include_str!("shelf.sql");
 /// Fixed, so that a repair needs no header to find the pages.
 pub(super) const PAGE_BYTES: usize = 4096;
 /// Just past the 1,000 pages at which SQLite starts the log anew.
@@ -35,9 +37,13 @@ pub(super) fn open_or_create(path: &Path, may_create: bool) -> Result<Connection
         connection.pragma_update(None, "page_size", PAGE_BYTES)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
         let tables = include_str!("schema.sql");
-        connection.execute_batch(&format!("BEGIN; {tables} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
+        connection
+            .execute_batch(&format!("BEGIN; {tables} {SHELF} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
     }
     require_known_format(&connection, path)?;
+    if format(&connection)? == 1 {
+        connection.execute_batch(&format!("BEGIN; {SHELF} PRAGMA user_version = 2; COMMIT;"))?;
+    }
     Ok(connection)
 }
 
@@ -46,6 +52,11 @@ pub(super) fn open_read_only(path: &Path) -> Result<Connection, JournalError> {
     require_content(path)?;
     let connection = open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     require_known_format(&connection, path)?;
+    if format(&connection)? == 1 {
+        // An empty shelf in memory, so that the same queries serve.
+        connection.pragma_update(None, "temp_store", "MEMORY")?;
+        connection.execute_batch(&SHELF.replace("CREATE TABLE", "CREATE TEMP TABLE"))?;
+    }
     Ok(connection)
 }
 

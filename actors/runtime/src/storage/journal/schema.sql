@@ -9,7 +9,7 @@ CREATE TABLE records (
     PRIMARY KEY (agent, seq)
 ) WITHOUT ROWID;
 
--- The directory. `version` is the number of records held here: 0 for another node's agent.
+-- The directory, but for what is on the shelf. `version` is the number of records held here: 0 for another node's agent.
 CREATE TABLE agents (
     id INTEGER PRIMARY KEY,
     version INTEGER NOT NULL,

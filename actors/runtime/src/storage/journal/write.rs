@@ -15,14 +15,17 @@ use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef};
 use rusqlite::{Connection, TransactionBehavior, params};
 use tokio::sync::oneshot;
 use troupe_core::Agent;
-use troupe_protocol::{AgentId, RELEASE};
+use troupe_protocol::{
+    AgentId, NodeId, RELEASE,
+    agent::{Status, Summary},
+};
 
 use super::{
     Journal, Record,
     error::JournalError,
     fact::Fact,
     schema::{self, checksum, key},
-    to_json,
+    shelving, to_json,
 };
 use crate::storage::{sqlite, staging};
 
@@ -45,7 +48,12 @@ pub(super) enum Change {
     Forget(Vec<AgentId>),
     /// All or none.
     Together(Vec<Change>),
-    Rows(Vec<(AgentId, String)>),
+    Rows(Vec<Summary>),
+    Shelve {
+        rows: Vec<Arc<Summary>>,
+        here: NodeId,
+    },
+    EmptyShelf,
     Fact {
         fact: Fact,
         key: String,
@@ -225,12 +233,14 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
             run("REPLACE INTO agents VALUES (?, ?, ?, ?)", params![agent, version, busy, summary])
         }
         Change::Evict(agent) => {
+            shelving::copy_back(connection, *agent)?;
             run("DELETE FROM records WHERE agent = ?", params![key(*agent)])?;
             run("DELETE FROM checkpoints WHERE agent = ?", params![key(*agent)])?;
             run("UPDATE agents SET version = 0, busy = 0 WHERE id = ?", params![key(*agent)])
         }
         Change::Purge(agent) => {
             write(connection, &Change::Evict(*agent))?;
+            shelving::remove(connection, *agent)?;
             write(connection, &Change::Fact { fact: Fact::Environment, key: agent.to_string(), value: None })
         }
         Change::Import(agent, file) => {
@@ -243,13 +253,21 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
         Change::Forget(agents) => agents.iter().try_for_each(|agent| {
             run("DELETE FROM agents WHERE id = ? AND version = 0", params![key(*agent)])
         }),
-        Change::Rows(rows) => rows.iter().try_for_each(|(agent, row)| {
+        Change::Rows(rows) => rows.iter().try_for_each(|row| {
+            shelving::copy_back(connection, row.id)?;
+            if row.status == Status::Deleted {
+                shelving::remove(connection, row.id)?;
+            }
             // While an agent that has left still has records here, its row must agree with them.
             let sql =
                 "INSERT INTO agents VALUES (?, 0, 0, ?) ON CONFLICT DO UPDATE SET summary = excluded.summary
                 WHERE version = 0 OR excluded.summary ->> 'status' = 'deleted'";
-            run(sql, params![key(*agent), row])
+            run(sql, params![key(row.id), to_json(row)])
         }),
+        Change::Shelve { rows, here } => {
+            rows.iter().try_for_each(|row| shelving::shelve(connection, row, *here))
+        }
+        Change::EmptyShelf => shelving::empty(connection),
         Change::Fact { fact, key, value: Some(value) } => {
             run("REPLACE INTO facts VALUES (?, ?, ?)", params![fact.as_str(), key, value])
         }

@@ -66,6 +66,9 @@ struct Census {
 #[derive(Default)]
 pub(crate) struct NodeState<'a> {
     pub(crate) agents: Vec<&'a Summary>,
+    /// How many more are shelved, and how many of those have a kernel asleep.
+    pub(crate) shelved: [(Status, i64); 3],
+    pub(crate) shelved_kernels: i64,
     /// Each one's name, and whether it is up.
     pub(crate) peers: Vec<(String, bool)>,
     pub(crate) has_quorum: bool,
@@ -234,7 +237,7 @@ impl Metrics {
     /// Everything in Prometheus's text format, with the gauges as they are now.
     pub(super) fn render(
         &self,
-        NodeState { agents, peers, has_quorum }: &NodeState<'_>,
+        NodeState { agents, shelved, shelved_kernels, peers, has_quorum }: &NodeState<'_>,
     ) -> prometheus::Result<String> {
         let census = self.census.lock();
         let count = |test: &dyn Fn(&Summary) -> bool| agents.iter().filter(|row| test(row)).count() as i64;
@@ -250,6 +253,10 @@ impl Metrics {
         for (label, state) in [("live", KernelState::Live), ("asleep", KernelState::Asleep)] {
             census.kernels.with_label_values(&[label]).set(count(&|row| row.kernel == state));
         }
+        shelved
+            .iter()
+            .for_each(|(status, count)| census.agents.with_label_values(&[status.as_str()]).add(*count));
+        census.kernels.with_label_values(&["asleep"]).add(*shelved_kernels);
         for (gauge, value) in [
             (&census.mail_waiting, agents.iter().map(|row| row.waiting as i64).sum()),
             (&census.open_reviews, agents.iter().map(|row| row.open_reviews as i64).sum()),

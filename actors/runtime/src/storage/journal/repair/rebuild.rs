@@ -22,7 +22,6 @@ use crate::storage::journal::{
     fact::Fact,
     label, read,
     scan::{self, AgentRow},
-    to_json,
     write::{Change, write},
 };
 
@@ -132,7 +131,7 @@ impl Rebuild<'_> {
     /// For a tombstone, or another node's agent.
     fn keep_only_row(&mut self, row: Summary) -> Result<(), JournalError> {
         write(self.connection, &Change::Purge(row.id))?;
-        write(self.connection, &Change::Rows(vec![(row.id, to_json(&row))]))?;
+        write(self.connection, &Change::Rows(vec![row.clone()]))?;
         self.directory.insert(row.id, row);
         Ok(())
     }

@@ -29,6 +29,7 @@ pub(super) struct Salvage {
 
 pub(super) fn salvage(pages: &Pages, into: &Connection) -> rusqlite::Result<Salvage> {
     let mut salvage = Salvage::default();
+    let (mut shelved, mut last_records) = (Vec::new(), BTreeMap::<AgentId, u64>::new());
     for RawRow { rowid, values } in pages.rows() {
         let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| into.prepare_cached(sql)?.execute(values);
         match (rowid, &values[..]) {
@@ -39,6 +40,8 @@ pub(super) fn salvage(pages: &Pages, into: &Connection) -> rusqlite::Result<Salv
                 if let Event::Posted { to, envelope: Envelope { body: Body::Spawn { .. }, .. } } = event {
                     salvage.spawns.insert(to, (agent_of(agent), seq.cast_unsigned()));
                 }
+                let last = last_records.entry(agent_of(agent)).or_default();
+                *last = seq.cast_unsigned().max(*last);
                 run("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", params![agent, seq, at, sum, body])?;
             }
             (Some(agent), &[Null, Text(ref release), Integer(sum), Text(ref state)])
@@ -54,8 +57,17 @@ pub(super) fn salvage(pages: &Pages, into: &Connection) -> rusqlite::Result<Salv
                     AgentRow::parse(agent, version, busy != 0, text(summary)).map(|row| (row.id, row)),
                 );
             }
+            (Some(_), &[Integer(agent), Integer(version), _, _, _, _, _, ref summary]) => {
+                shelved.extend(AgentRow::parse(agent, version, false, text(summary)));
+            }
             _ => {}
         }
+    }
+    // The shelf's row of an agent that has made a record since is out of date.
+    for row in
+        shelved.into_iter().filter(|row| last_records.get(&row.id).is_none_or(|&last| last <= row.version))
+    {
+        salvage.rows.entry(row.id).or_insert(row);
     }
     Ok(salvage)
 }
