@@ -49,7 +49,7 @@ def paint(node: Node, text: str, *arguments: str) -> float:
 def restart(node: Node) -> float:
     """Until it lists agents, for which it must have compared notes with its peers."""
     node.kill()
-    return timed(lambda: (node.serve(), node.run("list")))[0]
+    return timed(node.serve)[0] + timed(lambda: node.run("list"))[0]
 
 
 def measure(subject: Subject) -> Figures:

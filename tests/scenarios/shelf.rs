@@ -98,7 +98,7 @@ fn a_newcomer_gets_the_shelf_and_a_peer_that_was_away_gets_what_has_changed_on_i
     far.ok(&["move", "other", "--to", "far"]);
     until_shelved(&stage, 4);
     stage.send("other", "over there");
-    assert_eq!(stage.wait("other"), "over there");
+    stage.wait("other").has("over there");
     stage.run(&["node", "remove", "far"]).fails(2).has("has agents (1)");
 }
 

@@ -1,6 +1,7 @@
 """Home, and a new task."""
 
 import re
+from urllib.parse import urljoin
 
 from playwright.sync_api import expect
 from rig import cell
@@ -122,3 +123,17 @@ def test_a_row_keeps_the_focus_when_families_change_places(page, node, model, vi
     (tmp_path / "quick").touch()
     expect(page.locator(".name")).to_have_text(["slow", "quick"])
     expect(page.locator(".row").first).to_be_focused()
+
+
+@one_size
+def test_a_shelved_family_is_counted_and_comes_back_when_its_page_is_opened(page, bench, visit):
+    node = bench.node("laptop", "[runtime]\nsleepers_in_memory = 0")
+    node.run("-p", "--name", "old", "hello")
+    visit(node)
+    expect(page.locator(".figures")).to_contain_text("1 more shelved")
+    config = node.home / "config.toml"
+    config.write_text(config.read_text().replace("sleepers_in_memory = 0", ""))
+
+    page.goto(urljoin(page.url, f"/agents/{node.data('list', '--all')[0]['id']}"))
+
+    expect(page.get_by_role("heading", name="old")).to_be_visible()

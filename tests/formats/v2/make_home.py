@@ -74,7 +74,7 @@ def fill():
 
 
 def anonymous(entry):
-    if entry.name.endswith((".log", ".sock", ".pid", "/kernels", "__pycache__")):
+    if entry.name.endswith((".log", ".sock", ".pid", "/kernels", "/packages", "/reserve", "__pycache__")):
         return None
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     return entry

@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use troupe_protocol::{Refusal, RefusalKind, client::Reply, command::ClientAction};
 
 use super::{Call, LocalCall, act, switch};
-use crate::cluster::directory::Row;
 
 /// The most roots that are offered to choose from.
 const CHOICES: usize = 100;

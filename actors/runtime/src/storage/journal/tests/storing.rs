@@ -81,9 +81,9 @@ fn no_room_is_reported_as_a_full_disk() {
 #[test]
 fn a_newer_format_is_refused_and_never_touched() {
     let disk = Disk::new();
-    disk.sql("PRAGMA user_version = 2");
+    disk.sql("PRAGMA user_version = 3");
     let before = fs::read(&disk.path).unwrap();
-    let newer = Some(JournalError::Newer { found: 2, known: 1 });
+    let newer = Some(JournalError::Newer { found: 3, known: 2 });
     assert_eq!(Journal::open(disk.path.clone(), true).err(), newer);
     assert_eq!(inspect(&disk.path, NODE.user_outbox()).err(), newer);
     assert_eq!(disk.try_repair().err(), newer);
