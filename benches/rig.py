@@ -191,6 +191,13 @@ class Node:
             self.process.wait()
             self.process = None
 
+    def stop(self) -> None:
+        """As a service manager would, which leaves every agent as it is."""
+        if self.process:
+            self.process.terminate()
+            self.process.wait()
+            self.process = None
+
     def close(self) -> None:
         self.kill()
         self.call("shutdown", "--force")

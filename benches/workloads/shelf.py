@@ -1,11 +1,12 @@
 """100,000 sleeping agents, nearly all shelved: what a start, a join and a first paint then cost."""
 
+import sqlite3
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from statistics import median
 
+import clones
 import machine
 from rig import Delta, Node, Request, cell, rig, say, until
 
@@ -13,10 +14,10 @@ from .common import Figure, Figures, Subject, admit, check, scaled, timed
 from .ui import Screen
 
 FAMILY_SIZE = 100
-FAMILIES_AT_ONCE = 4
 # The default of `sleepers_in_memory`.
 IN_MEMORY = 2000
 SAMPLES = 5
+POLL_SECONDS = 0.25
 SPAWN = f"await rlm.collect([await rlm('rest', name=f'c{{n}}') for n in range({FAMILY_SIZE - 1})]);"
 
 
@@ -26,8 +27,13 @@ def script(request: Request) -> list[Delta]:
 
 def has_settled(node: Node, agents: int) -> bool:
     """It knows of every agent, and has shelved those that it should."""
-    known = sum(row["agents"] for row in node.data("node", "list"))
-    return known == agents and len(node.data("list")) < IN_MEMORY + FAMILY_SIZE
+    # Asking the node would slow it, for as long as it holds them all.
+    with closing(sqlite3.connect(node.home / "journal.db")) as journal:
+        (unshelved,) = journal.execute("SELECT count(summary) FROM agents").fetchone()
+    time.sleep(POLL_SECONDS)
+    if unshelved >= IN_MEMORY + FAMILY_SIZE:
+        return False
+    return bool(sum(row["agents"] for row in node.data("node", "list")) == agents)
 
 
 def memory(node: Node, when: str) -> Figure:
@@ -52,19 +58,28 @@ def restart(node: Node) -> float:
     return timed(node.serve)[0] + timed(lambda: node.run("list"))[0]
 
 
+def fill(node: Node, families: int) -> None:
+    node.serve()
+    node.run("-p", "--name", "f0", "lead")
+    until("the family sleeps", lambda: node.data("status")["kernels"] == 0)
+    family = [agent["id"] for agent in node.data("list")]
+    node.stop()
+    clones.multiply(node.home, family, "f0", [f"f{number}" for number in range(1, families)])
+
+
 def measure(subject: Subject) -> Figures:
     families = scaled(1000)
     agents = families * FAMILY_SIZE
     with rig(subject.binary, script) as bench:
         first = bench.node("first", "[repl]\nidle_seconds = 1")
         admit(first, FAMILY_SIZE)
-        first.serve("--listen", "127.0.0.1:0")
+        yield Figure(f"Making {agents:,} agents", timed(lambda: fill(first, families))[0] / 1000, "s")
+        # As after an upgrade from a release that had no shelf.
         began = time.monotonic()
-        with ThreadPoolExecutor(FAMILIES_AT_ONCE) as pool:
-            list(pool.map(lambda number: first.run("-p", "--name", f"f{number}", "lead"), range(families)))
-        yield Figure(f"Making {agents:,} agents", time.monotonic() - began, "s")
-        until("all sleep", lambda: first.data("status")["kernels"] == 0 and has_settled(first, agents))
-        yield memory(first, f"{agents:,} asleep")
+        first.serve("--listen", "127.0.0.1:0")
+        until("they are shelved", lambda: has_settled(first, agents))
+        yield Figure("A first start, until it has shelved them", time.monotonic() - began, "s")
+        yield Figure("Node's memory after that", machine.resident_mib(first.data("status")["pid"]), "MiB")
 
         yield Figure("A start", median(restart(first) for _ in range(SAMPLES)), "ms", 500)
         yield memory(first, "after a start")
@@ -88,6 +103,8 @@ def measure(subject: Subject) -> Figures:
         yield memory(second, "the newcomer")
         yield Figure("A start beside a peer", median(restart(first) for _ in range(SAMPLES)), "ms", 500)
 
-        millis, _ = timed(lambda: second.run("send", "f0/c0", "wake"))
+        listed = {agent["name"] for agent in first.data("list")}
+        sleeper = next((f"f{n}" for n in range(1, families) if f"f{n}" not in listed), "f0") + "/c0"
+        millis, _ = timed(lambda: second.run("send", sleeper, "wake"))
         yield Figure("A send to a shelved agent, from the peer", millis, "ms", 300)
-        check(second.run("wait", "f0/c0") == "done", "a shelved agent wakes and answers")
+        check(second.run("wait", sleeper) == "done", "a shelved agent wakes and answers")
