@@ -1,4 +1,4 @@
-"""Copies of a family, written straight into a stopped node's journal: many times quicker than spawning them."""
+"""Copies of a family, written into a stopped node's journal: far quicker than spawning them."""
 
 import re
 import secrets
@@ -16,7 +16,7 @@ def _key(agent: str) -> int:
 
 
 def multiply(home: Path, family: list[str], name: str, new_names: list[str]) -> None:
-    """`family` are its agents' ids, and `name` its root's. Each copy has all its records, and empty folders."""
+    """`family` are its agents' ids, and `name` its root's. A copy has all its records, and no files."""
     with closing(sqlite3.connect(home / "journal.db")) as journal, journal:
         journal.execute("PRAGMA cache_size = -1000000")
         select = "SELECT seq, at, body FROM records WHERE agent = ?"
