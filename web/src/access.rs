@@ -19,11 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use troupe_protocol::{command::COMMANDS, text};
 
-use crate::{
-    App,
-    devices::{self, Paired},
-    error::Refused,
-};
+use crate::{App, devices::Paired, error::Refused};
 
 const WRONG_GUESSES: usize = 10;
 const GUESS_WINDOW: Duration = Duration::from_secs(60);
@@ -158,7 +154,7 @@ pub(crate) async fn session(
         "device": paired.device,
         "folder": app.folder,
         "commands": commands.collect::<Value>(),
-        "now": devices::now(),
+        "now": troupe_runtime::now(),
     }))
 }
 
