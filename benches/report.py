@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass
 from statistics import median
 
-from workloads.common import PER_SECOND, TIMES, Figure
+from workloads.common import PER_SECOND, TIMES_AHEAD, Figure
 
 FORMAT = 1
 
@@ -35,7 +35,7 @@ def rows(figures: dict[str, list[Figure]]) -> list[Row]:
 def _met(value: float, unit: str, target: float | None) -> bool | None:
     if target is None:
         return None
-    return value >= target if unit in (PER_SECOND, TIMES) else value <= target
+    return value >= target if unit in (PER_SECOND, TIMES_AHEAD) else value <= target
 
 
 def _number(value: float) -> str:

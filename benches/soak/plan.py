@@ -71,7 +71,12 @@ class Plan:
         self.elder = self._random.choice(NODES)
         self.cast = list(self._families(agents))
         self._turns = self._deal(dict.fromkeys((member.name for member in self.cast), 1))
-        streams = [self._work(rate), self._small_faults(fault_rate), self._node_faults(), self._model_faults()]
+        streams = [
+            self._work(rate),
+            self._small_faults(fault_rate),
+            self._node_faults(),
+            self._model_faults(),
+        ]
         self.actions = sorted(itertools.chain(*streams), key=lambda action: action.at)
 
     def births(self, parent: str) -> list[Json]:

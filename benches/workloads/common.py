@@ -13,7 +13,7 @@ import machine
 from rig import Node
 
 PER_SECOND = "a second"
-TIMES = "times"
+TIMES_AHEAD = "times ahead"
 UNLIMITED = "context_window = 1000000\n[harness]\nmax_steps = 100000\n"
 T = TypeVar("T")
 

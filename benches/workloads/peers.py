@@ -12,7 +12,7 @@ from builds import CHECKOUT
 from products import PEERS, TROUPE, Product, install_peers
 from rig import Delta, Node, Request, Rig, rig, say
 
-from .common import TIMES, UNLIMITED, Figure, Figures, Subject, check, keeper, memory_mib, timed
+from .common import TIMES_AHEAD, UNLIMITED, Figure, Figures, Subject, check, keeper, memory_mib, timed
 
 STEPS, STRETCH = 500, 50
 COLD_SAMPLES, WARM_SAMPLES = 5, 15
@@ -97,7 +97,7 @@ def compare(subject: Subject) -> Figures:
     for (name, unit, target), values in zip(FIGURES, zip(*measured, strict=True), strict=True):
         for product, value in zip(products, values, strict=True):
             yield Figure(f"{name}: {product.name}", value, unit)
-        yield Figure(f"{name}: ahead of the better peer", min(values[1:]) / values[0], TIMES, target)
+        yield Figure(f"{name}: against the better peer", min(values[1:]) / values[0], TIMES_AHEAD, target)
 
 
 def measure(subject: Subject) -> Figures:

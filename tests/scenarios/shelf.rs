@@ -161,3 +161,19 @@ fn shelved_agents_outlast_a_damaged_journal_and_a_move_of_the_home() {
     until("its row names the new folder", || moved.session_dir("kid").starts_with(&moved.path));
     assert_eq!(moved.exec("lead", "kept"), "41");
 }
+
+#[test]
+fn mail_reaches_a_shelved_agent_whose_row_is_damaged() {
+    let stage = Stage::new();
+    stage.configure(SHELVE_ALL);
+    family(&stage);
+    until_shelved(&stage, 2);
+    stage.kill_keeper();
+    let damage = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(\"UPDATE shelf SET summary = '{' WHERE name = 'kid'\")";
+    Process::run(stage.program(python()).args(["-c", damage]).arg(stage.path.join("journal.db"))).ok();
+
+    stage
+        .exec("lead", "await agent_message.send('still there?', receiver_role='child', receiver_name='kid')");
+
+    until("the child hears it", || stage.model.last("help").heard().contains("still there?"));
+}

@@ -36,7 +36,7 @@ pub(super) async fn run(cluster: &Cluster, handler: &dyn PeerRequests, peer: Nod
 async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) -> Result<(), Refusal> {
     let mut must_compare = handler.compare_with(route).await?;
     cluster.note_compared(route.peer());
-    let mut feed = cluster.feed_for(route).await?;
+    let (mut feed, mut senders) = cluster.feed_for(route).await?;
     let mut members = cluster.members.changes();
     members.mark_changed();
     let mut members_told = HashMap::new();
@@ -74,12 +74,16 @@ async fn inform(cluster: &Cluster, handler: &dyn PeerRequests, route: &Route) ->
             }
             () = cluster.until(|| (boot() != known_boot).then_some(())) => {
                 if std::mem::replace(&mut known_boot, boot()).is_some() && route.relay().is_some() {
-                    feed = cluster.feed_for(route).await?;
+                    (feed, senders) = cluster.feed_for(route).await?;
                 }
                 // A peer that has just started may not have the statistics.
                 if route.relay().is_some() {
                     told = None;
                 }
+                continue;
+            }
+            () = cluster.until(|| senders.iter().any(|&node| !cluster.is_up(node)).then_some(())) => {
+                (feed, senders) = cluster.feed_for(route).await?;
                 continue;
             }
             rows = cluster.directory.next_rows(&feed, ROWS_PER_REQUEST) => PeerRequest::Directory(Json(rows)),

@@ -93,6 +93,10 @@ impl Janitor {
         let parts =
             self.cluster.directory.parts(Timestamp::default()).take(if is_whole { usize::MAX } else { 1 });
         parts.for_each(|rows| self.sweep_sessions(rows, retention, snapshot_ttl));
+        // The rest removes what belongs to no agent.
+        if self.cluster.directory.has_unreadable_rows() {
+            return;
+        }
 
         if self.cluster.endpoint.is_some() {
             if is_whole {

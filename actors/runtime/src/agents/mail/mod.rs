@@ -89,6 +89,12 @@ impl Mail {
         };
         let (mut delays, mut was_unknown) = (RETRIES.build(), false);
         loop {
+            // Its row may be damaged, and its worker writes that again.
+            if self.destination(parcel.to).is_none()
+                && self.journal.is_resident(parcel.to).await.unwrap_or(false)
+            {
+                self.agents.wake(parcel.to);
+            }
             let Ok(way) = timeout(UNKNOWN_FOR, cluster.directory.until(way)).await else {
                 let is_unknown = self.destination(parcel.to).is_none() && cluster.down().is_empty();
                 if std::mem::replace(&mut was_unknown, is_unknown) && is_unknown {

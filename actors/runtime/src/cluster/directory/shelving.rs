@@ -104,6 +104,10 @@ impl Directory {
         Ok(())
     }
 
+    pub(crate) fn has_unreadable_rows(&self) -> bool {
+        self.shelf.as_ref().is_some_and(Shelf::has_unreadable_rows)
+    }
+
     /// Those rows from the shelf that count.
     pub(super) fn ask_shelf<I: IntoIterator<Item = Summary>>(
         &self,

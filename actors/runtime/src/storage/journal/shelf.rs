@@ -1,6 +1,10 @@
 //! Reading the shelf: the rows of families that have long been asleep, found through indexes.
 
-use std::{ops::RangeInclusive, path::Path};
+use std::{
+    ops::RangeInclusive,
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params, Row, params};
@@ -14,11 +18,22 @@ use super::{
 
 /// It has its own connection, so that a lookup never waits behind a replay. Every method blocks. Rows that are damaged
 /// are left out, and `troupe doctor --fix` makes them again.
-pub(crate) struct Shelf(Mutex<Connection>);
+pub(crate) struct Shelf {
+    connection: Mutex<Connection>,
+    has_unreadable_rows: AtomicBool,
+}
 
 impl Shelf {
     pub(super) fn open(path: &Path) -> Result<Self, JournalError> {
-        schema::connect(path).map(Mutex::new).map(Self)
+        Ok(Self {
+            connection: Mutex::new(schema::connect(path)?),
+            has_unreadable_rows: AtomicBool::new(false),
+        })
+    }
+
+    /// Whether a lookup has had to leave out a row, so that a missing agent may still exist.
+    pub(crate) fn has_unreadable_rows(&self) -> bool {
+        self.has_unreadable_rows.load(Ordering::Relaxed)
     }
 
     pub(crate) fn row(&self, id: AgentId) -> Option<Summary> {
@@ -67,7 +82,7 @@ impl Shelf {
             let mut statement = connection.prepare("SELECT * FROM tallies WHERE agents != 0")?;
             statement.query_map([], parse)?.collect::<rusqlite::Result<_>>()
         };
-        let stored = read(&self.0.lock());
+        let stored = read(&self.connection.lock());
         stored.map(Tallies).unwrap_or_else(|error| {
             tracing::error!(
                 "cannot read the tallies, so the shelf is counted: {}",
@@ -81,20 +96,25 @@ impl Shelf {
     }
 
     fn rows(&self, condition: &str, values: impl Params) -> Vec<Summary> {
-        let (connection, mut found) = (self.0.lock(), Vec::new());
+        let (connection, mut found) = (self.connection.lock(), Vec::new());
         let read = || -> rusqlite::Result<()> {
             let mut statement =
                 connection.prepare_cached(&format!("SELECT id, summary FROM shelf WHERE {condition}"))?;
             let mut rows = statement.query(values)?;
             while let Some(row) = rows.next()? {
-                found.extend(parse(row));
+                found.push(parse(row));
             }
             Ok(())
         };
-        if let Err(error) = read() {
-            tracing::error!("cannot read the rows of sleeping agents: {}", JournalError::from(error));
+        let failure = read().err().map(|error| JournalError::from(error).to_string());
+        let failure =
+            failure.or_else(|| found.iter().any(Option::is_none).then(|| "one is damaged".to_owned()));
+        if let Some(failure) = failure
+            && !self.has_unreadable_rows.swap(true, Ordering::Relaxed)
+        {
+            tracing::error!("cannot read the rows of sleeping agents ({failure}); run `troupe doctor --fix`");
         }
-        found
+        found.into_iter().flatten().collect()
     }
 }
 
