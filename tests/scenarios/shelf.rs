@@ -167,13 +167,13 @@ fn mail_reaches_a_shelved_agent_whose_row_is_damaged() {
     let stage = Stage::new();
     stage.configure(SHELVE_ALL);
     family(&stage);
+    let session = stage.session_dir("kid");
     until_shelved(&stage, 2);
     stage.kill_keeper();
     let damage = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(\"UPDATE shelf SET summary = '{' WHERE name = 'kid'\")";
     Process::run(stage.program(python()).args(["-c", damage]).arg(stage.path.join("journal.db"))).ok();
 
-    stage
-        .exec("lead", "await agent_message.send('still there?', receiver_role='child', receiver_name='kid')");
+    stage.exec("lead", "await rlm.delete_subagent(kid)");
 
-    until("the child hears it", || stage.model.last("help").heard().contains("still there?"));
+    until("the child has the order", || !session.exists());
 }

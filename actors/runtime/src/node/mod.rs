@@ -8,7 +8,7 @@ mod startup;
 mod tombstones;
 mod wiring;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use ractor::Actor;
@@ -29,6 +29,9 @@ use crate::{
         telemetry::LogRules,
     },
 };
+
+/// A journal whose writer has failed must not hold up the end.
+const EMPTYING_LIMIT: Duration = Duration::from_secs(5);
 
 /// The home remembers `name`, `listen`, `advertise`, `labels`, `role` and the cluster that `join` led to.
 #[derive(Debug, Clone, Default)]
@@ -174,6 +177,11 @@ impl Node {
         // Done while the tree holds the home's lock, so that this cannot remove the next node's marker file.
         if api.shutdown.ending() != Some(Ending::Crashed) {
             files::discard(&startup::running_mark(&api.home));
+        }
+        if api.shutdown.ending() == Some(Ending::Shutdown)
+            && let Ok(Err(error)) = tokio::time::timeout(EMPTYING_LIMIT, api.journal.empty_log()).await
+        {
+            tracing::warn!("cannot empty the journal's log: {error}");
         }
         self.root.stop(None);
         if let Some(tree) = self.tree.take() {

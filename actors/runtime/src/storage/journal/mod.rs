@@ -120,6 +120,11 @@ impl Journal {
         self.commit(Change::Unsynced(Box::new(append))).await
     }
 
+    /// Leaves no deleted text in the write-ahead log. SQLite removes that only if its last connection closes alone.
+    pub(crate) async fn empty_log(&self) -> Result<(), JournalError> {
+        self.commit(Change::EmptyLog).await
+    }
+
     /// Returns once all that has been appended is on disk, which is nearly always at once.
     pub(crate) async fn sync(&self) -> Result<(), JournalError> {
         if self.0.queue.is_synced() { Ok(()) } else { self.commit(Change::Nothing).await }

@@ -61,6 +61,8 @@ pub(super) enum Change {
     },
     /// Written without a sync. Any later commit makes it durable, since the log is one file that is synced whole.
     Unsynced(Box<Change>),
+    /// Empties the write-ahead log, which holds earlier states of pages.
+    EmptyLog,
     /// Completes once everything queued before it is on disk.
     Nothing,
 }
@@ -182,7 +184,7 @@ fn commit_group(connection: &mut Connection, is_synced: &AtomicBool, group: &mut
         let has = |test: fn(&Change) -> bool| group.iter().any(|(change, _)| test(change));
         // Failing only leaves the space in use, or the text there until the log is next written over.
         let shrank = has(Change::frees_space) && sqlite::shrink(connection).unwrap_or(true);
-        if shrank || has(|change| matches!(change, Change::Purge(_))) {
+        if shrank || has(|change| matches!(change, Change::Purge(_) | Change::EmptyLog)) {
             let _ = schema::empty_log(connection);
         }
     }
@@ -276,7 +278,7 @@ pub(super) fn write(connection: &Connection, change: &Change) -> rusqlite::Resul
         }
         Change::Together(changes) => changes.iter().try_for_each(|change| write(connection, change)),
         Change::Unsynced(change) => write(connection, change),
-        Change::Nothing => Ok(()),
+        Change::EmptyLog | Change::Nothing => Ok(()),
     }
 }
 
