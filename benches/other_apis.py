@@ -35,10 +35,10 @@ def _responses(delta: dict[str, Any], tokens: int) -> bytes:
     else:
         function = delta["tool_calls"][0]["function"]
         item = {"type": "function_call", "id": f"fc_{key}", "call_id": f"call_{key}", **function}
-    usage = {"input_tokens": tokens, "output_tokens": 30}
+    usage = {"input_tokens": tokens, "output_tokens": 30, "total_tokens": tokens + 30}
     return _stream(
         {"type": "response.output_item.done", "output_index": 0, "item": item},
-        {"type": "response.completed", "response": {"status": "completed", "usage": usage}},
+        {"type": "response.completed", "response": {"id": key, "status": "completed", "usage": usage}},
     )
 
 
