@@ -42,7 +42,7 @@ def once(node: Node, **request: Any) -> list[Json]:
         receive()
         send(request)
         replies = [receive()]
-        while replies[-1]["type"] in ("remark", "output", "entry", "delta"):
+        while replies[-1]["type"] in ("remark", "output", "entry", "delta", "tree"):
             replies.append(receive())
     if replies[-1]["type"] == "refused":
         raise Refused(replies[-1]["refusal"])
@@ -71,8 +71,7 @@ def command(node: Node, **request: Any) -> Json:
 
 
 def agents(node: Node) -> list[Json]:
-    listed: list[Json] = ask(node, type="list", all=True)[-1]["agents"]
-    return listed
+    return [agent for reply in ask(node, type="list", all=True) for agent in reply.get("agents", ())]
 
 
 def transcript(node: Node, agent: str) -> list[Json]:
