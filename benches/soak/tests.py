@@ -226,6 +226,7 @@ class Leaks(Case):
         self.write("sessions/x/transcript.jsonl")
         self.store("journal.db", "records", "agent", -1, 7)
         self.store("journal.db", "agents", "id", 7)
+        self.store("journal.db", "shelf", "id", 7)
         self.store("replicas.db", "copies", "agent", -1)
         self.finds([*leaks.stale_files(self.home, residents), *leaks.stale_replicas(self.home, residents)])
         self.finds(leaks.stale_files(self.home, []), "sessions/x is left", "journal")

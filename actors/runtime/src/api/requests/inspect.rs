@@ -54,7 +54,9 @@ pub(super) async fn list(api: &ClientApi, all: bool, replies: &Replies) -> Reply
             down.join(", ")
         ));
     }
-    let (rows, shelved) = (api.directory.in_memory(), api.directory.count_shelved());
+    // Counted before and after, since a family may be shelved or come back in between.
+    let (before, rows) = (api.directory.count_shelved(), api.directory.in_memory());
+    let shelved = before.max(api.directory.count_shelved());
     if all && shelved > 0 {
         return list_in_parts(api, replies).await;
     }
