@@ -6,11 +6,12 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
 import machine
-from rig import Node
+from rig import Node, Request
 
 PER_SECOND = "a second"
 TIMES_AHEAD = "times ahead"
@@ -68,15 +69,37 @@ def memory_mib(*roots: int) -> float:
     return machine.proportional_mib(machine.descendants(*roots))
 
 
+class Recorder:
+    """The base of a script that goes by its count of requests, and so parses none."""
+
+    def __init__(self) -> None:
+        self.requests: list[Request] = []
+
+    def record(self, request: Request) -> int:
+        """Returns how many came before it."""
+        if self.requests:
+            # Kept, the bodies would make every later one land in fresh pages.
+            self.requests[-1].raw = b""
+        self.requests.append(request)
+        return len(self.requests) - 1
+
+    def gaps(self) -> list[float]:
+        return [(later.received - earlier.answered) * 1000 for earlier, later in pairwise(self.requests)]
+
+
 def launch(node: Node, prompt: str) -> "subprocess.Popen[str]":
     """`-p`, for a workload that has more to do while it runs."""
+    return start(node, [node.binary, "-p", prompt], stderr=subprocess.STDOUT)
+
+
+def start(node: Node, command: list[str | Path], stderr: int) -> "subprocess.Popen[str]":
     return subprocess.Popen(
-        [node.binary, "-p", prompt],
+        command,
         env=node.environment,
         cwd=node.work,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=stderr,
         text=True,
     )
 

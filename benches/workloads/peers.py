@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -12,7 +11,19 @@ from builds import CHECKOUT
 from products import PEERS, TROUPE, Product, install_peers
 from rig import Delta, Node, Request, Rig, rig, say
 
-from .common import TIMES_AHEAD, UNLIMITED, Figure, Figures, Subject, check, keeper, memory_mib, timed
+from .common import (
+    TIMES_AHEAD,
+    UNLIMITED,
+    Figure,
+    Figures,
+    Recorder,
+    Subject,
+    check,
+    keeper,
+    memory_mib,
+    start,
+    timed,
+)
 
 STEPS, STRETCH = 500, 50
 COLD_SAMPLES, WARM_SAMPLES = 5, 15
@@ -28,23 +39,20 @@ FIGURES = (
 ISOLATED = "TROUPE_BENCH_ISOLATED"
 
 
-class Script:
-    """It asks for the command `steps` times. It goes by its count of requests, and so parses none."""
+class Script(Recorder):
+    """It asks for the command `steps` times."""
 
     node: Node
     client: "subprocess.Popen[str]"
 
     def __init__(self, product: Product) -> None:
+        super().__init__()
         self.product = product
         self.steps = 0
-        self.requests: list[Request] = []
         self.memory = 0.0
 
     def __call__(self, request: Request) -> list[Delta]:
-        if self.requests:
-            self.requests[-1].raw = b""
-        done = len(self.requests)
-        self.requests.append(request)
+        done = self.record(request)
         if done == MEMORY_AT_STEP:
             background = [keeper(self.node)] if self.product is TROUPE else []
             self.memory = memory_mib(self.client.pid, *background)
@@ -52,15 +60,7 @@ class Script:
 
     def run(self, node: Node, command: list[str | Path], steps: int) -> float:
         def run_to_end() -> tuple[str, str]:
-            self.client = subprocess.Popen(
-                [*command, "begin"],
-                env=node.environment,
-                cwd=node.work,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
+            self.client = start(node, [*command, "begin"], stderr=subprocess.PIPE)
             return self.client.communicate()
 
         self.node, self.steps, self.requests = node, steps, []
@@ -87,7 +87,7 @@ def measure_product(product: Product, binary: Path) -> list[float]:
         warms = [script.run(node, command, 1) for _ in range(WARM_SAMPLES + 1)][1:]
         node.close()
         script.run(node, command, STEPS)
-    gaps = [(later.received - earlier.answered) * 1000 for earlier, later in pairwise(script.requests)]
+    gaps = script.gaps()
     return [median(colds), median(warms), script.memory, median(gaps[:STRETCH]), median(gaps[-STRETCH:])]
 
 

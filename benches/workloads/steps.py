@@ -6,39 +6,30 @@ from statistics import median
 
 from rig import Delta, Node, Request, cell, rig, say
 
-from .common import UNLIMITED, Figure, Figures, Subject, check, finish, keeper, launch, memory_mib
+from .common import UNLIMITED, Figure, Figures, Recorder, Subject, check, finish, keeper, launch, memory_mib
 
 CELLS = 1000
 STRETCHES = (("1 to 100", slice(0, 100), 2.5), ("901 to 1,000", slice(900, 1000), 4))
 ECHOES = 200
 
 
-class Script:
-    """It goes by its count of requests, and so parses none."""
-
+class Script(Recorder):
     node: Node
     client: int
 
     def __init__(self) -> None:
-        self.requests: list[Request] = []
+        super().__init__()
         self.sizes: list[int] = []
         self.memory = 0.0
 
     def __call__(self, request: Request) -> list[Delta]:
-        if self.requests:
-            # Kept, the bodies would make every later one land in fresh pages.
-            self.requests[-1].raw = b""
-        done = len(self.requests)
-        self.requests.append(request)
+        done = self.record(request)
         self.sizes.append(request.size)
         if done == 1:
             self.memory = memory_mib(keeper(self.node), self.client)
         if done == CELLS:
             return say("done")
         return cell({0: "count = 1", CELLS - 1: "print(count + 1)"}.get(done, "count += 1"))
-
-    def gaps(self) -> list[float]:
-        return [(later.received - earlier.answered) * 1000 for earlier, later in pairwise(self.requests)]
 
 
 def model_alone(subject: Subject, size: int) -> float:
