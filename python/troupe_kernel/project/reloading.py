@@ -6,10 +6,11 @@ import sys
 import sysconfig
 import zlib
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import cache_from_source, resolve_name
@@ -166,9 +167,7 @@ class Reloader:
     def _update_holders(
         self, name: str, old: dict[str, Any], new: dict[str, Any], namespace: dict[str, Any]
     ) -> None:
-        with interpreter.own_packages_first():
-            from IPython.extensions.autoreload import update_generic
-
+        update_generic = _updater()
         replacements = {}
         for key in old.keys() & new.keys():
             value = old[key]
@@ -225,6 +224,15 @@ def _listed(names: list[str]) -> str:
 def _stamp(path: str) -> tuple[int, ...]:
     found = os.stat(path)
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+@cache
+def _updater() -> Callable[[object, object], None]:
+    """Cached, since keeping the packages apart looks at every loaded module."""
+    with interpreter.own_packages_first():
+        from IPython.extensions.autoreload import update_generic
+    update: Callable[[object, object], None] = update_generic
+    return update
 
 
 def _has_changed(loaded: _Loaded) -> bool:
