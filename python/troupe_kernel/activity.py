@@ -1,21 +1,27 @@
 """What is still going on in a kernel between cells."""
 
-import asyncio
 import os
 import sys
 import threading
+from typing import TYPE_CHECKING
 
 from . import system
+
+if TYPE_CHECKING:
+    import asyncio
 
 _POOL_FILE = os.path.join("concurrent", "futures", "thread.py")
 
 
-def work_in_python(loop: asyncio.AbstractEventLoop) -> str | None:
+def work_in_python(loop: "asyncio.AbstractEventLoop | None") -> str | None:
     """Describes any task, callback or thread that could change variables between cells."""
-    if asyncio.all_tasks(loop):
-        return "a background task is running"
-    if any(not timer.cancelled() for timer in getattr(loop, "_scheduled", ())):
-        return "a callback is scheduled"
+    if loop:
+        import asyncio
+
+        if asyncio.all_tasks(loop):
+            return "a background task is running"
+        if any(not timer.cancelled() for timer in getattr(loop, "_scheduled", ())):
+            return "a callback is scheduled"
     frames = sys._current_frames()
     for thread in threading.enumerate():
         if thread is threading.main_thread() or isinstance(thread, threading._DummyThread):

@@ -1,17 +1,19 @@
 """Calls from Python to the node, from any task or thread. The API modules are written on top of this."""
 
-import asyncio
 import itertools
 import os
 import threading
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from .channel import Channel
 from .frames import Frame
 from .records import Record, wrap
+
+if TYPE_CHECKING:
+    import asyncio
 
 CALLS_IN_FLIGHT = 10_000
 # The kinds of call: those that the node answers, and those that the keeper does.
@@ -93,6 +95,8 @@ class Call:
         return self.reply is not None
 
     async def wait(self) -> None:
+        import asyncio
+
         loop = asyncio.get_running_loop()
         # The calls that tasks make in one round of the loop leave in one write.
         loop.call_soon(HOST.channel.flush)

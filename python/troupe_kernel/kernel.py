@@ -1,12 +1,10 @@
 """A kernel's main loop: it runs cells one at a time, and the event loop between them."""
 
-import asyncio
 import inspect
 import os
 import signal
 import socket
 import sys
-import threading
 import time
 import warnings
 from collections import deque
@@ -16,8 +14,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import activity, api, context, job_runner, sandbox, tracebacks
+from . import activity, api, context, job_runner, tracebacks
 from .channel import Channel
+from .event_loop import EventLoop
 from .frames import Frame
 from .host import HOST
 from .names import Names
@@ -46,7 +45,6 @@ class Kernel:
     """Built in the template; `main` runs in each fork."""
 
     _channel: Channel
-    _loop: asyncio.AbstractEventLoop
     _names: Names
     _signals: Signals
     _streams: Streams
@@ -61,16 +59,14 @@ class Kernel:
         self._snapshots: Snapshots | None = None
         self._history: Path | None = None
         self._requests: deque[Frame] = deque()
-        self._idle = False
+        self._loop = EventLoop()
         self._is_closing = False
         self._environment = Environment()
         self._notices: list[str] = []
-        self._allow_tasks_in_plain_cells()
         # The driver's own thread would make every fork warn.
         warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
         for source in _WARM_UP:
             self._shell.compile_cell(0, source)
-        asyncio.new_event_loop().close()
         RELOADER.install()
         FOLDER.install()
         sys.argv = [""]
@@ -86,11 +82,12 @@ class Kernel:
         if "job" in start:
             job_runner.run(self._channel, start["job"])
         self._signals = Signals(self._save_on_request, is_asked=lambda: bool(self._requests))
-        self._new_loop()
+        self._loop.enter_kernel()
         self._channel.send(self._start(start))
         self._channel.listen(self._handle_frames)
         while True:
-            self._run_loop_until_request()
+            self._loop.run_until(lambda: bool(self._requests))
+            self._exit_if_forked()
             request = self._requests.popleft()
             if request["type"] == "run":
                 self._run(Cell(request["number"], request["code"], request["checkpoint"]))
@@ -109,6 +106,8 @@ class Kernel:
         self._confinement = confinement = start["sandbox"]
         self._copy = Copy(**start["copy"], packages=start["packages"]) if start["copy"] else None
         if confinement:
+            from . import sandbox
+
             # This comes first, while there is only one thread and no code from a cell has been loaded.
             try:
                 sandbox.enter(confinement, start["environment"])
@@ -184,6 +183,8 @@ class Kernel:
         if self._copy:
             variables = self._copy.isolate(variables)
         if self._confinement:
+            from . import sandbox
+
             variables = sandbox.environment(self._confinement, variables)
         changed = self._environment.apply(variables)
         values.forget_secrets()
@@ -207,30 +208,7 @@ class Kernel:
                     # A cell or a task may never return to the main loop, so a signal triggers the save.
                     self._signals.request_save()
                     self._signals.signal_processes(signal.SIGKILL)
-                # A cell may have closed the loop; the main thread then makes a new one and finds the request.
-                with suppress(RuntimeError):
-                    self._loop.call_soon_threadsafe(self._stop_if_asked)
-
-    def _stop_if_asked(self) -> None:
-        if self._idle and self._requests:
-            self._loop.stop()
-
-    def _run_loop_until_request(self) -> None:
-        self._idle = True
-        while not self._requests:
-            self._run_loop()
-        self._idle = False
-
-    def _run_loop(self) -> None:
-        # A background task that raises one of these also stops the loop. Only the task should end.
-        with suppress(KeyboardInterrupt, SystemExit):
-            self._loop.run_forever()
-        self._exit_if_forked()
-
-    def _new_loop(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._loop.set_exception_handler(_report_unless_interrupted)
-        asyncio.set_event_loop(self._loop)
+                self._loop.wake()
 
     def _run(self, cell: Cell) -> None:
         self._signals.begin(cell)
@@ -243,10 +221,7 @@ class Kernel:
             self._snapshots.cell_began(cell.code)
         error = None if cell.interrupted else self._execute(cell)
         self._exit_if_forked()
-        if self._loop.is_closed():
-            self._new_loop()
-        # `asyncio.run` leaves the thread without a loop.
-        asyncio.set_event_loop(self._loop)
+        self._loop.restore()
         self._await_spawns(cell)
         self._signals.end(cell)
         status, epilogue = "ok", ""
@@ -267,7 +242,7 @@ class Kernel:
         )
         if self._snapshots and save_now:
             self._snapshots.save_when_affordable(
-                still_changing=activity.work_in_python(self._loop) is not None
+                still_changing=activity.work_in_python(self._loop.current) is not None
             )
 
     def _execute(self, cell: Cell) -> BaseException | None:
@@ -280,15 +255,16 @@ class Kernel:
         try:
             self._reload_project()
             self._shell.announce(cell.code)
+            loop = self._loop.get() if code.co_flags & inspect.CO_COROUTINE else None
             result = eval(code, self._namespace)
         except BaseException as error:
             return error
-        if not code.co_flags & inspect.CO_COROUTINE:
+        if not loop:
             return None
-        task = cell.task = self._loop.create_task(_outcome(result))
-        task.add_done_callback(lambda _: self._loop.stop())
-        while not task.done():
-            self._run_loop()
+        task = cell.task = loop.create_task(_outcome(result))
+        task.add_done_callback(lambda _: loop.stop())
+        self._loop.run_until(task.done)
+        self._exit_if_forked()
         result.close()
         return None if task.cancelled() else task.result()
 
@@ -323,7 +299,7 @@ class Kernel:
             self._close()
         elif self._snapshots and not self._is_closing:
             self._snapshots.save_when_affordable(
-                still_changing=bool(self._signals.cell or activity.work_in_python(self._loop))
+                still_changing=bool(self._signals.cell or activity.work_in_python(self._loop.current))
             )
 
     def _close(self) -> NoReturn:
@@ -345,7 +321,7 @@ class Kernel:
             signal.pause()
 
     def _reason_to_stay_awake(self) -> str | None:
-        if reason := activity.work_in_python(self._loop) or activity.work_in_processes():
+        if reason := activity.work_in_python(self._loop.current) or activity.work_in_processes():
             return reason
         if self._snapshots:
             return self._snapshots.reason_to_stay_awake(give_up=lambda: bool(self._requests))
@@ -355,25 +331,6 @@ class Kernel:
         """A process that a cell has forked must not go on to act as the kernel."""
         if os.getpid() != self._pid:
             os._exit(0)
-
-    def _allow_tasks_in_plain_cells(self) -> None:
-        """As in a notebook, `asyncio.create_task` works in a cell that has no `await`."""
-        standard = asyncio.create_task
-
-        def create_task(coro: Coroutine[Any, Any, Any], **options: Any) -> "asyncio.Task[Any]":
-            if asyncio._get_running_loop() is None and threading.current_thread() is threading.main_thread():
-                return self._loop.create_task(coro, **options)
-            return standard(coro, **options)
-
-        create_task.__doc__ = standard.__doc__
-        create_task.__module__, create_task.__qualname__ = "asyncio", "create_task"
-        asyncio.create_task = create_task  # type: ignore[assignment]
-
-
-def _report_unless_interrupted(loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
-    """A task that an interrupt has ended would be reported in whichever later cell collects it."""
-    if not isinstance(details.get("exception"), KeyboardInterrupt):
-        loop.default_exception_handler(details)
 
 
 async def _outcome(cell: Coroutine[Any, Any, None]) -> BaseException | None:

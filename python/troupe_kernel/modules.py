@@ -1,4 +1,4 @@
-"""Helpers for modules that are callable, or that share their name with another package."""
+"""Helpers for modules that are callable, not yet imported, or share their name with another package."""
 
 import sys
 from collections.abc import Callable
@@ -10,6 +10,11 @@ from typing import Any
 
 def make_callable(module: ModuleType, function: Callable[..., object]) -> None:
     module.__class__ = type("module", (ModuleType,), {"__call__": staticmethod(function)})
+
+
+def is_instance(value: object, module: str, kind: str) -> bool:
+    """`isinstance` without the import: until its module is loaded, a class has no instances."""
+    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
 def project_path_fallback(module: str) -> Callable[[str], object]:

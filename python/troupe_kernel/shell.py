@@ -7,7 +7,6 @@ it. So it is loaded by the first cell that does.
 import ast
 import builtins
 import codeop
-import importlib
 import keyword
 import linecache
 import re
@@ -34,11 +33,6 @@ _COMMENTS_BEFORE_MAGIC = re.compile(r"\A(?:[ \t]*(?:#.*)?\n)+(?=%%)")
 # IPython expands `$name` and `{name}` in the first line.
 _PLAIN_SCRIPT = re.compile(r"%%(bash|sh)(?: ([^${?\n]*))?\n(.+)", re.DOTALL)
 _FIRST_WORD = re.compile(r"\s*([A-Za-z_]\w*)(?:\s+[^\s=(].*)?\s*")
-
-
-def import_ipython() -> None:
-    with interpreter.own_packages_first():
-        importlib.import_module(".magics", __package__)
 
 
 class Shell:

@@ -1,6 +1,5 @@
 """Interrupts and timed saves. Both arrive as signals, and wait until it is safe to break in."""
 
-import asyncio
 import inspect
 import os
 import signal
@@ -9,9 +8,13 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from . import system
 from .channel import start_thread
+
+if TYPE_CHECKING:
+    import asyncio
 
 CELL_FILE_PREFIX = "<cell "
 DRIVER_FOLDER = os.path.dirname(__file__) + os.sep
@@ -99,6 +102,8 @@ class Signals:
     def _interrupt(self, cell: Cell, stack: list[FrameType]) -> None:
         in_user_code = any(map(_is_user_code, stack))
         if cell.task and not cell.task.done():
+            import asyncio
+
             loop = cell.task.get_loop()
             if not (in_user_code and asyncio.current_task(loop) is cell.task):
                 loop.call_soon_threadsafe(cell.task.cancel)

@@ -1,6 +1,7 @@
 """The process that has imported the driver, forks kernels from itself, and cleans up after them."""
 
 import gc
+import importlib
 import os
 import resource
 import select
@@ -17,7 +18,9 @@ from .project import interpreter
 
 # How long a save that is under way may go on after the keeper has gone.
 SAVE_GRACE_SECONDS = 1.0
-# With this many kernels it pays to import IPython here, so that the later ones share it.
+# A kernel imports the slow modules only if it needs them. Once it pays, the template does, so that later
+# kernels share them: the sandbox and asyncio after some forks, and IPython with many kernels at once.
+SOME_FORKS = 2
 MANY_KERNELS = 4
 
 
@@ -32,12 +35,11 @@ def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
 
     interpreter.pin_packages(borrowed_packages)
     from .kernel import Kernel
-    from .shell import import_ipython
 
     # The keeper sends nothing before the hello, so a readable socket means that it has exited.
     if select.select([keeper], [], [], 0)[0]:
         os._exit(0)
-    template = Template(keeper, Kernel(state_dir).main, import_ipython)
+    template = Template(keeper, Kernel(state_dir).main)
     # The collector would otherwise write to every object, and each kernel would need its own copy of them.
     gc.freeze()
     try:
@@ -50,13 +52,9 @@ def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
 
 
 class Template:
-    def __init__(
-        self,
-        keeper: socket.socket,
-        run_kernel: Callable[[socket.socket], NoReturn],
-        import_shared: Callable[[], None],
-    ) -> None:
-        self._import_shared: Callable[[], None] | None = import_shared
+    def __init__(self, keeper: socket.socket, run_kernel: Callable[[socket.socket], NoReturn]) -> None:
+        self._forks = 0
+        self._shared: set[str] = set()
         self._keeper = keeper
         self._run_kernel = run_kernel
         self._pid = os.getpid()
@@ -85,12 +83,19 @@ class Template:
                 (length,) = frames.HEADER.unpack(header)
                 request = frames.decode(self._keeper.recv(length, socket.MSG_WAITALL))
                 self._send({"id": request["id"], **self._fork(descriptors)})
-                if self._import_shared and len(self._death_pipes) >= MANY_KERNELS:
-                    # A kernel that needs it then reports the same error.
-                    with suppress(Exception):
-                        self._import_shared()
-                    self._import_shared = None
-                    gc.freeze()
+                self._forks += 1
+                if self._forks >= SOME_FORKS:
+                    self._share("sandbox")
+                if len(self._death_pipes) >= MANY_KERNELS:
+                    self._share("magics")
+
+    def _share(self, module: str) -> None:
+        if module not in self._shared:
+            self._shared.add(module)
+            # A kernel that needs it then reports the same error.
+            with suppress(Exception), interpreter.own_packages_first():
+                importlib.import_module(f".{module}", __package__)
+            gc.freeze()
 
     def kill_everything(self) -> None:
         for pid in self._death_pipes:

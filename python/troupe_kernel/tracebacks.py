@@ -1,10 +1,10 @@
 """Short, colourless tracebacks that show the model's code and none of the driver's."""
 
-import asyncio
 import os
 from traceback import TracebackException
 
 from .commands import CommandError
+from .modules import is_instance
 from .project import interpreter
 from .signals import DRIVER_FOLDER
 
@@ -14,7 +14,7 @@ LONGEST_CHARS = 1_000_000
 _HIDDEN = (
     DRIVER_FOLDER,
     interpreter.ipython_folder(),
-    os.path.dirname(asyncio.__file__) + os.sep,
+    os.path.join(os.path.dirname(os.__file__), "asyncio", ""),
     "<frozen importlib",
 )
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
@@ -28,7 +28,7 @@ def render(error: BaseException) -> str:
         return f"SystemExit: {error.code}. The cell ended; the kernel goes on.\n"
     try:
         report = TracebackException.from_exception(error, lookup_lines=False)
-        _trim(report, isinstance(error, KeyboardInterrupt | asyncio.CancelledError))
+        _trim(report, isinstance(error, KeyboardInterrupt) or is_instance(error, "asyncio", "CancelledError"))
         text = "".join(report.format())
     except Exception:
         return f"{type(error).__name__}, which cannot be printed\n"

@@ -24,7 +24,6 @@ Also, each with its own `help`:
     rlm.harness                                       keeps what you have learned
 """
 
-import asyncio
 import os
 import sys
 from collections.abc import Coroutine, Generator, Iterable, Mapping
@@ -266,6 +265,8 @@ async def collect(children: Iterable[object] | None = None, *, timeout: float | 
     ids = [_identify(child) for child in children]
     if not ids:
         return []
+    import asyncio
+
     loop = asyncio.get_running_loop()
     began = loop.time()
     outcomes = None

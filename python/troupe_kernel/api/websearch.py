@@ -1,6 +1,5 @@
 """Searches the web: `print(await websearch("query"))`."""
 
-import asyncio
 import json
 import sys
 
@@ -17,6 +16,8 @@ async def run(
     query: str, *, max_output: int = 8192, timeout: float | None = None, num_results: int | None = None
 ) -> str:
     """Returns each result's title, link and snippet. By default it asks for 5, and waits 30 seconds."""
+    import asyncio
+
     if not checks.text("query", query).strip():
         raise ValueError("the query is empty")
     count = _RESULTS if num_results is None else checks.count("num_results", num_results)

@@ -1,7 +1,5 @@
 """Which names in the namespace are the model's own, and which of their values are worth a mention."""
 
-import asyncio
-import concurrent.futures
 import inspect
 import socket
 import subprocess
@@ -9,6 +7,8 @@ import threading
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
+
+from ..modules import is_instance
 
 _IPYTHON_NAMES = ("_", "__", "___", "_exit_code")
 _PYTHON_NAMES = ("__annotations__", "__builtin__", "__builtins__", "__warningregistry__")
@@ -31,7 +31,7 @@ class Variables:
         }
 
 
-def is_finished(value: object) -> bool:
+def is_finished(value: Any) -> bool:
     """Whether a value that cannot be saved has no use left anyway, like the `f` of a finished `with`."""
     # A failed task raises its own error here, which may be a KeyboardInterrupt.
     with suppress(BaseException):
@@ -39,9 +39,9 @@ def is_finished(value: object) -> bool:
             return value.gi_frame is None
         if inspect.iscoroutine(value):
             return value.cr_frame is None
-        if isinstance(value, asyncio.Future | concurrent.futures.Future):
-            return value.done() and (value.cancelled() or value.result() is None)
-        if isinstance(value, concurrent.futures.Executor):
+        if is_instance(value, "asyncio", "Future") or is_instance(value, "concurrent.futures", "Future"):
+            return bool(value.done() and (value.cancelled() or value.result() is None))
+        if is_instance(value, "concurrent.futures", "Executor"):
             return bool(getattr(value, "_shutdown", False) or getattr(value, "_shutdown_thread", False))
         if isinstance(value, threading.Thread):
             return value.ident is not None and not value.is_alive()

@@ -1,12 +1,14 @@
 """Running a plain or async function once, within a time limit."""
 
-import asyncio
 import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import asyncio
 
 # How long a cancelled function has for its clean-up.
 _GRACE_SECONDS = 1.0
@@ -20,13 +22,15 @@ async def run(name: str, work: Callable[[], Any], timeout: float | None) -> Any:
     if timeout is None:
         value = work()
         return await value if inspect.isawaitable(value) else value
+    import asyncio
+
     loop = asyncio.get_running_loop()
     deadline = loop.time() + timeout
     late = f"{name} gave no answer within {timeout:g} s"
     if inspect.iscoroutinefunction(work):
         value = work()
     else:
-        thread = _in_thread(name, work)
+        thread = _in_thread(loop, name, work)
         await asyncio.wait([thread], timeout=timeout)
         if not thread.done():
             raise TimeoutError(f"{late}. A plain function cannot be stopped, so it may still be running")
@@ -47,9 +51,10 @@ async def run(name: str, work: Callable[[], Any], timeout: float | None) -> Any:
     raise TimeoutError(f"{late}. It did not end when cancelled, so it may still be running")
 
 
-def _in_thread(name: str, work: Callable[[], Any]) -> "asyncio.Future[_Outcome]":
+def _in_thread(
+    loop: "asyncio.AbstractEventLoop", name: str, work: Callable[[], Any]
+) -> "asyncio.Future[_Outcome]":
     """A thread of its own, since functions that hang would use up a pool."""
-    loop = asyncio.get_running_loop()
     future: asyncio.Future[_Outcome] = loop.create_future()
 
     def main() -> None:
