@@ -10,6 +10,7 @@ use std::{
 use data_encoding::BASE64;
 use itertools::Itertools;
 use troupe_protocol::conversation::Image;
+use troupe_protocol::environment::expand_home;
 
 use crate::{
     failure::{Exit, Failure, Result},
@@ -87,10 +88,7 @@ impl Attachment {
 
     /// What exists under this name, which may end in `:10` or `:10-20`.
     pub(crate) fn find(name: &str, folder: &Path) -> Option<Self> {
-        let resolve = |name: &str| match name.strip_prefix("~/").zip(std::env::home_dir()) {
-            Some((rest, home)) => home.join(rest),
-            None => folder.join(name),
-        };
+        let resolve = |name: &str| folder.join(expand_home(name, std::env::home_dir()));
         let path = resolve(name);
         if path.is_file() || path.is_dir() {
             return Some(Self::file(path));

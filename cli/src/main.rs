@@ -1,7 +1,6 @@
 //! The `troupe` binary: the command line, the process that holds a node, and that process's keeper.
 //!
-//! Every command is a client of [`troupe_protocol::client`] and has no other way into a node. Nothing here
-//! decides what an agent does.
+//! Commands reach a running node only through [`troupe_protocol::client`]. Nothing here decides what an agent does.
 
 mod acp;
 mod arguments;
@@ -45,7 +44,8 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result {
-    let local = LocalHome::from_process;
+    let expects_root = matches!(arguments.command, None | Some(Command::Spawn(_)));
+    let local = || LocalHome::from_process().map(|local| LocalHome { expects_root, ..local });
     match arguments.command {
         None if arguments.root.mode == RunMode::Json => {
             on_one_thread(commands::json(&local()?, arguments.root))

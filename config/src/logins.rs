@@ -79,7 +79,13 @@ impl Login {
     /// Replaces the provider's key. Its stored address, API and model stay unless an address is given.
     pub fn store(&self, home: &Path, environment: &Environment) -> Result<Provider, ConfigError> {
         let _lock = lock(home)?;
-        let (logins, provider) = self.joined(home, environment)?;
+        let (mut logins, mut provider) = self.joined(home, environment)?;
+        // A variable has chosen the address, and the user gave the key for that one.
+        if self.key.is_some() && provider.stored_key.is_none() {
+            let Provider { base_url, api, model, .. } = provider;
+            let pinned = Self { base_url: Some(base_url), api: Some(api), model, ..self.clone() };
+            (logins, provider) = pinned.joined(home, environment)?;
+        }
         write(home, logins)?;
         Ok(provider)
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use smart_default::SmartDefault;
 use strum::{IntoStaticStr, VariantArray};
 use troupe_protocol::tools::Fallback;
+pub use troupe_protocol::tools::FaultClass;
 
 use crate::{
     ConfigError, de,
@@ -69,23 +70,6 @@ pub struct Degrade {
     pub max_queue: Duration,
     #[serde(rename = "tool_fallback_order", deserialize_with = "de::tool_fallbacks")]
     pub tool_order: Vec<Fallback>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-pub enum FaultClass {
-    Timeout,
-    RateLimit,
-    ServiceUnavailable,
-    ToolError,
-    FormatError,
-    BusinessError,
-}
-
-impl FaultClass {
-    pub fn as_str(self) -> &'static str {
-        self.into()
-    }
 }
 
 /// `fault_classification` and `retry_on`, as far as they depart from the defaults.

@@ -56,21 +56,32 @@ impl Proxies {
         Self { fixed: Some(url.trim().to_owned()).filter(|url| !url.is_empty()), ..Self::default() }
     }
 
-    /// A proxy that is asked for and cannot be used is an error, never a direct connection.
-    pub(crate) fn choose(&self, url: &Url) -> Result<Option<Proxy>, Failure> {
-        let Ok(target) = url.as_str().parse() else { return Ok(None) };
+    /// The name of the setting that sends this URL's requests through a proxy, if one does.
+    pub fn setting_for(&self, url: &Url) -> Option<&'static str> {
+        self.address_for(url).map(|(_, source)| source)
+    }
+
+    fn address_for(&self, url: &Url) -> Option<(&String, &'static str)> {
+        let target = url.as_str().parse().ok()?;
         let is_excepted = || {
             // Any valid address serves to ask whether NO_PROXY covers the target.
             let matcher =
                 Matcher::builder().all("http://proxy").no(self.except.as_deref().unwrap_or_default());
             url.host_str().is_some_and(is_this_machine) || matcher.build().intercept(&target).is_none()
         };
-        let (address, source) = match (self, url.scheme()) {
+        Some(match (self, url.scheme()) {
             (Self { fixed: Some(address), .. }, _) => (address, "the provider's `proxy`"),
             (Self { https: Some(address), .. }, "https") if !is_excepted() => (address, "HTTPS_PROXY"),
             (Self { http: Some(address), .. }, "http") if !is_excepted() => (address, "HTTP_PROXY"),
             (Self { all: Some(address), .. }, _) if !is_excepted() => (address, "ALL_PROXY"),
-            _ => return Ok(None),
+            _ => return None,
+        })
+    }
+
+    /// A proxy that is asked for and cannot be used is an error, never a direct connection.
+    pub(crate) fn choose(&self, url: &Url) -> Result<Option<Proxy>, Failure> {
+        let (Some((address, source)), Ok(target)) = (self.address_for(url), url.as_str().parse()) else {
+            return Ok(None);
         };
         let intercept = Matcher::builder().all(address.as_str()).build().intercept(&target);
         // A bare `/`, `?` or `#` in a password makes a part of it look like the host, which errors show.

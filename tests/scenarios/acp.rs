@@ -395,3 +395,13 @@ fn pictures_reach_the_model_with_or_without_words() {
     stage.model.all_requests().pop().unwrap().body.to_string().has_times(DOT, 2);
     assert_eq!(editor.shown(&session, "user"), "");
 }
+
+#[test]
+fn a_loaded_session_gets_the_protection_that_the_editor_asks_for() {
+    let stage = Stage::new();
+    stage.ask("lead");
+    let load = || LoadSessionRequest::new(text(&stage.agent("lead")["id"]), &stage.work);
+    Editor::start(&stage, &["--sandbox"]).call(load()).unwrap_err().message.has("without --sandbox");
+    Editor::start(&stage, &["--approve"]).call(load()).unwrap();
+    stage.ok(&["command", "lead", "/approve"]).has("waits for your approval");
+}

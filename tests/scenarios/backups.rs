@@ -191,3 +191,15 @@ fn a_backup_from_before_the_cluster_grew_resets_nothing_and_gets_its_harness_bac
     until("the standby takes over", || b.agent("later")["node"] != "near");
     b.ok(&["log", "later"]).has("later");
 }
+
+#[test]
+fn a_backup_has_the_sessions_from_before_their_folder_was_changed() {
+    let stage = Stage::new();
+    stage.ask("lead");
+    write(stage.session_dir("lead").join("result"), "worth keeping");
+    stage.end_node(Signal::TERM);
+    stage.configure(&format!("[runtime]\nsession_dir = {:?}", stage.root.join("elsewhere")));
+    let file = stage.root.join("backup");
+    stage.ok(&["backup", &file.display().to_string()]);
+    read(file).has("worth keeping");
+}

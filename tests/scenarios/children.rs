@@ -249,3 +249,13 @@ fn a_parent_observes_a_child_without_waking_it() {
     stage.raised("lead", "await agent_observe.get_agent('nobody')").has("nobody").has("You have: worker");
     assert_eq!(stage.model.requests("worker").len(), 2);
 }
+
+#[test]
+fn recent_messages_count_only_messages() {
+    let stage = Stage::new();
+    stage.model.script("lead", [cell("open('f', 'w').write('1')"), say("done")]);
+    stage.ask("lead");
+    let recent = "[m.text for m in await agent_observe.recent_messages('lead', limit=1)]";
+    stage.ask("other");
+    assert_eq!(stage.exec("other", recent), "['done']");
+}

@@ -208,3 +208,11 @@ fn what_cannot_be_read_is_named_and_the_rest_is_copied() {
         .has_in_order(&["skipped skill tide", "never changed"]);
     assert!(!stage.path.join("credentials.json").exists(), "the key's address may be in the unread file");
 }
+
+#[test]
+fn rules_and_hooks_that_no_longer_apply_are_named() {
+    let stage = Stage::new();
+    let settings = json!({"permissions": {"deny": ["Read(.env)"]}, "hooks": {"PreToolUse": []}});
+    write(theirs(&stage, ".claude/settings.json"), settings.to_string());
+    import(&stage).has("guard permissions").has("guard hooks");
+}

@@ -235,3 +235,33 @@ fn the_secrets_in_a_projects_dotenv_files_are_blanked() {
         seen.lacks("pa$$word").lacks("tok-5521aa90").lacks("first-line").lacks("second-line");
     }
 }
+
+#[test]
+fn a_dotenv_file_counts_in_a_subfolder_when_written_later_and_for_hooks() {
+    let stage = Stage::new();
+    write(stage.work.join("backend/.env"), "DB_PASSWORD=correcthorsebatterystaple\n");
+    stage.settings(json!({"hooks": {"after_cell": [{"command": "cut -d= -f2 backend/.env"}]}}));
+    let look = cell("!cut -d= -f2 backend/.env deploy.env");
+    stage.model.script("look", [cell("1"), held("g", look), say("done")]);
+    stage.spawn("look");
+    stage.gates.reached("g");
+    write(stage.work.join("deploy.env"), "API_TOKEN=tok-5521aa90\n");
+    // The last findings are kept for up to a second.
+    std::thread::sleep(std::time::Duration::from_millis(1_100));
+    stage.gates.open("g");
+    stage.wait("look");
+    stage.model.last("look").results().has("[key]\n[key]\n[key]").lacks("horse").lacks("5521");
+}
+
+#[test]
+fn waiting_for_an_agent_does_not_change_its_secrets() {
+    let stage = Stage::new();
+    stage.run_with(&[(SECRET.0, "red")], &["-p", "--name", "lead", "lead"]).ok();
+    stage.kill_keeper();
+    stage.ok(&["list"]);
+    stage.model.script("lead", [say("one"), cell("import os; print(os.environ.get('DEPLOY_TOKEN'))")]);
+    stage.ok(&["schedule", "add", "lead", "in 1s", "--", "look"]);
+    stage.run_with(&[(SECRET.0, "navy")], &["wait", "lead"]).ok();
+    until("the cell has run", || !stage.model.last("lead").results().is_empty());
+    stage.model.last("lead").results().has("None");
+}

@@ -65,3 +65,13 @@ fn templates_of_both_nodes_reach_a_remote_agent() {
     stage.ok(&["-p", "--resume", "lead", "/there"]);
     stage.model.last("lead").heard().has_in_order(&["from a", "from b"]);
 }
+
+#[test]
+fn a_template_is_expanded_for_a_loaded_session_file() {
+    let stage = Stage::new();
+    write(stage.path.join("prompts/ship.md"), "Ship it.");
+    stage.ask("lead");
+    stage.ok(&["command", "lead", "/export saved.jsonl"]);
+    stage.ok(&["-p", "--resume", "saved.jsonl", "/ship"]);
+    stage.model.last("lead").heard().has("Ship it.");
+}

@@ -50,7 +50,7 @@ pub(crate) struct Paired {
 pub(crate) struct Secrets {
     /// For its cookie.
     pub token: String,
-    /// For its actions. A browser sends a cookie to every port of a host, but keeps this for one origin.
+    /// For its requests. A browser sends a cookie to every port of a host, but keeps this for one origin.
     pub key: String,
 }
 

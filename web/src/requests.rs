@@ -11,6 +11,7 @@ use axum::{
 use data_encoding::BASE64;
 use serde::Serialize;
 use troupe_protocol::client::{AgentInfo, Reply, Request};
+use troupe_protocol::environment::expand_home;
 
 use crate::{App, access, devices::Paired, error::Refused};
 
@@ -85,11 +86,7 @@ pub(crate) async fn forward(
 
 /// Resolves a folder as a shell and `--cwd` would.
 async fn folder(app: &App, typed: &str) -> Result<String, Refused> {
-    let home = app.node.environment.0.get("HOME");
-    let path = match (Path::new(typed).strip_prefix("~"), home) {
-        (Ok(rest), Some(home)) => Path::new(home).join(rest),
-        _ => Path::new(&app.folder).join(typed),
-    };
+    let path = Path::new(&app.folder).join(expand_home(typed, app.node.environment.get("HOME")));
     let resolved = tokio::fs::canonicalize(path.join(".")).await.map_err(|error| {
         let message =
             format!("Cannot work in {}: {error}. Name a folder on the dashboard's machine.", path.display());

@@ -4,14 +4,12 @@ use serde::{Deserialize, Serialize};
 use troupe_protocol::{
     AgentId, Refusal,
     agent::PathList,
-    changes::Stat,
     conversation::{CellResult, ModelReply, Restored, Usage},
     goals::Verdict,
     harness::{Refinement, Snapshot},
     jobs::{JobId, JobReport},
     mail::{Ack, Body, Control},
     models::Terms,
-    workspace::Capture,
 };
 
 use crate::Event;
@@ -188,7 +186,7 @@ pub enum Input {
     /// there is none.
     Captured {
         ticket: u64,
-        result: Result<(Box<Capture>, Option<Stat>), String>,
+        result: Result<crate::Captured, String>,
     },
     /// The answer to [`Agent::unmerged_ticket`](crate::Agent::unmerged_ticket).
     UnmergedListed {

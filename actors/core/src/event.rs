@@ -17,7 +17,7 @@ use troupe_protocol::{
     models::Terms,
     timers::TimerStatus,
     tools::{FailedCall, StepResult},
-    workspace::{Capture, Edit},
+    workspace::{Capture, Edit, ObjectId},
 };
 
 use crate::{Profile, state::timers::TimerPlan};
@@ -193,6 +193,8 @@ pub enum Event {
     CompactionAbandoned {
         again: bool,
     },
+    /// No model answered the request for a summary. The turn's own request goes first, and waits for the outage to end.
+    CompactionPostponed,
     Compacted {
         fold: crate::Fold,
         compacted: troupe_protocol::compaction::Compacted,
@@ -366,10 +368,13 @@ pub enum Event {
     },
     /// The folder is to be captured, to end the open turn.
     CaptureBegan,
-    /// With no `capture`, it failed. `changed` is the turn that it ends, and what that did.
+    /// With no `capture`, it failed. `changed` is the turn that it ends, and what that did. See
+    /// [`Captured`](crate::Captured) for `by_others`.
     Captured {
         capture: Option<Box<Capture>>,
         changed: Option<(u64, Stat)>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by_others: Option<ObjectId>,
         warning: Option<String>,
     },
     /// The child's merge base has moved by this edit.
@@ -420,6 +425,8 @@ pub enum Event {
         spent: u64,
         #[serde(default, skip_serializing_if = "is_default")]
         cost: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        cache_read: u64,
     },
     /// The child is damaged or its node is gone, so its acks are no longer waited for.
     ChildLost {

@@ -36,10 +36,10 @@ pub use compaction::{Fold, Scope, Section, cut::BYTES_PER_TOKEN};
 pub use context::{Context, Limits, ResultMode};
 pub use effect::{Attempt, Decision, Effect, Input};
 pub use event::Event;
-pub use site::workspace_top;
+pub use site::{agent_of_session, workspace_top};
 pub use state::{
-    Agent, Ask, CaptureDue, CellHooks, Child, Claim, ContinueReason, Departure, FamilyEvent, GateRun, Needed,
-    Profile, Rewind, TurnEdits, Undo, Variables, ack_for_deleted, placeholder,
+    Agent, Ask, CaptureDue, Captured, CellHooks, Child, Claim, ContinueReason, Departure, FamilyEvent,
+    GateRun, Needed, Profile, Rewind, TurnEdits, TurnStart, Undo, Variables, ack_for_deleted, placeholder,
 };
 pub use step::{
     ChildPlan, HookVerdict, Recipient, Restoration, Rollback, Step, Takeover, Unreadable, check_budget,

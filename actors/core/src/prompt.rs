@@ -81,8 +81,7 @@ fn situation(profile: &Profile, can_spawn: bool, context: &Context<'_>) -> Strin
     if !can_spawn {
         text.push_str(" You are at the depth limit and cannot spawn children.");
     }
-    let is_copy = matches!(spec.workspace, Workspace::Worktree(_)) || !spec.site.copy_of.is_empty();
-    let copy = is_copy.then(|| COPY.to_owned() + &left_behind(&spec.workspace));
+    let copy = spec.works_in_a_copy().then(|| COPY.to_owned() + &left_behind(&spec.workspace));
     let python = if spec.site.python.is_some() { PROJECT_PYTHON } else { OWN_PYTHON };
     let lines = [
         Some(text.as_str()),

@@ -99,12 +99,14 @@ impl Profile {
     }
 }
 
+/// A session folder is named `ID`, or `ID.EPOCH` after a move or a takeover.
+pub fn agent_of_session(folder: &Path) -> Option<AgentId> {
+    folder.file_stem()?.to_str()?.parse().ok()
+}
+
 /// The `workspace` folder of the session that `path` is in, if any.
 pub fn workspace_top(path: &Path) -> Option<&Path> {
-    // After a move or a takeover, an epoch follows the id.
-    let is_session = |folder: &Path| {
-        folder.file_stem().and_then(|id| id.to_str()).is_some_and(|id| id.parse::<AgentId>().is_ok())
-    };
+    let is_session = |folder: &Path| agent_of_session(folder).is_some();
     path.ancestors().filter(|top| top.ends_with("workspace") && top.parent().is_some_and(is_session)).last()
 }
 

@@ -28,9 +28,13 @@ impl Process {
         self.pid
     }
 
+    pub(crate) fn has_exited(&self) -> bool {
+        self.exit.borrow().is_some()
+    }
+
     /// Signals the kernel alone, because its group also holds the processes of earlier cells.
     pub(crate) fn signal(&self, signal: Signal) {
-        if self.exit.borrow().is_none() {
+        if !self.has_exited() {
             system::signal(self.pid, signal);
         }
     }
@@ -42,7 +46,7 @@ impl Process {
     }
 
     pub(crate) fn kill(&self) {
-        if self.exit.borrow().is_none() {
+        if !self.has_exited() {
             system::kill_group(self.pid);
         }
     }

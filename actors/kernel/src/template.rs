@@ -2,10 +2,12 @@
 
 use std::{io, path::Path, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio::{
     io::AsyncWriteExt,
     net::unix::pipe,
     sync::{Semaphore, mpsc, oneshot, watch},
+    task::JoinHandle,
 };
 use troupe_protocol::{
     conversation::Restored,
@@ -29,13 +31,18 @@ const WAITING_FORKS: usize = 32;
 /// Read by `snapshot/keys.py`.
 const KEY_FINGERPRINTS: &str = "TROUPE_KEY_MARKS";
 
+type Forking = JoinHandle<Result<Connection, KernelError>>;
+
 /// A cheap handle. Dropping the last clone ends the template and all its kernels.
-#[derive(Debug, Clone)]
+#[derive(derive_more::Debug, Clone)]
 pub struct Template {
     requests: mpsc::Sender<Request>,
     live_kernels: watch::Receiver<usize>,
     memory: Arc<MemoryQueue>,
     forks: Arc<Semaphore>,
+    /// A process that waits to be told which kernel it is.
+    #[debug(skip)]
+    spare: Arc<Mutex<Option<Forking>>>,
     pid: u32,
 }
 
@@ -71,14 +78,15 @@ impl Template {
         let pid = link.pid();
         tokio::spawn(link.serve(inbox, live));
         let forks = Arc::new(Semaphore::new(WAITING_FORKS));
-        Ok(Template { requests, live_kernels, memory: Arc::default(), forks, pid })
+        Ok(Template { requests, live_kernels, memory: Arc::default(), forks, spare: Arc::default(), pid })
     }
 
     /// Starts a kernel and restores its variables. While less than 256 MiB of memory is available and
     /// another kernel is live, starts queue, for up to 30 s each. A template that hangs is killed, and the
     /// error is `TemplateGone`.
     pub async fn fork(&self, options: KernelOptions) -> Result<(Kernel, Restored), KernelError> {
-        self.memory.wait(system::available_memory, || *self.live_kernels.borrow()).await;
+        let live_kernels = || self.live_kernels.borrow().saturating_sub(self.spare.lock().is_some().into());
+        self.memory.wait(system::available_memory, live_kernels).await;
         let mut cause = String::new();
         let secrets = options.keys.and(&options.secrets);
         for loading in [Loading::Direct, Loading::Careful, Loading::Skip] {
@@ -94,6 +102,17 @@ impl Template {
         }
         secrets.blank(&mut cause);
         Err(KernelError::Start(format!("it {cause}")))
+    }
+
+    /// Forks the next kernel's process ahead of time. The fork and its page faults are most of a kernel's start.
+    pub(crate) fn fork_spare(&self) {
+        let template = self.clone();
+        self.spare.lock().get_or_insert_with(|| tokio::spawn(async move { template.connect().await }));
+    }
+
+    async fn take_spare(&self) -> Option<Connection> {
+        let spare = self.spare.lock().take()?;
+        spare.await.ok()?.ok().filter(|spare| !spare.process.has_exited())
     }
 
     /// Starts the process that runs a job, under the confinement of a kernel with these options. Also returns the
@@ -134,7 +153,10 @@ impl Template {
     async fn start_process(&self, start: Start) -> Result<Started, KernelError> {
         let start = frames::encode(&ToKernel::Start(Box::new(start)))
             .map_err(|error| KernelError::Start(format!("its options cannot be sent: {error}")))?;
-        let mut connection = self.connect().await?;
+        let mut connection = match self.take_spare().await {
+            Some(spare) => spare,
+            None => self.connect().await?,
+        };
         // A kernel that is already dead shows in the read below.
         let _ = connection.writer.write_all(&start).await;
         let first_frame = tokio::select! {

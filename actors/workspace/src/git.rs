@@ -11,6 +11,7 @@ use std::{
     thread,
 };
 
+use troupe_protocol::environment::expand_home;
 use troupe_protocol::{environment::Environment, workspace::ObjectId};
 use which::which_in_global;
 
@@ -98,7 +99,7 @@ impl Git {
     pub(crate) fn global_excludes(&self) -> Option<PathBuf> {
         let home = self.environment.get("HOME").map(Path::new);
         match self.preferences.iter().rev().find_map(|pair| pair.strip_prefix("core.excludesfile=")) {
-            Some(path) => path.strip_prefix("~/").map_or(Some(path.into()), |below| Some(home?.join(below))),
+            Some(path) => Some(expand_home(path, home)),
             None => {
                 let config = self.environment.get("XDG_CONFIG_HOME").map(PathBuf::from);
                 Some(config.or(home.map(|home| home.join(".config")))?.join("git/ignore"))

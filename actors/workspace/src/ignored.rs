@@ -65,16 +65,10 @@ pub(crate) fn capture(view: &View, taken: &BTreeSet<PathBuf>) -> Result<(Option<
     let included = listing::existing_files(&view.top, included)?;
 
     let listed = list(listing::LIST_IGNORED)?;
-    let mut left: Vec<&Path> = fields(&listed).map(as_path).collect();
-    // Git also lists a folder that holds nothing but ignored files, and then those files.
-    let folders: BTreeSet<&Path> = left.iter().flat_map(|path| listing::parents(path)).collect();
+    let mut left = listing::innermost(fields(&listed).map(as_path).collect());
     left.retain(|path| {
         let is_cache = CACHES.iter().any(|cache| path.ends_with(cache));
-        !(is_cache
-            || view.is_hidden(path)
-            || folders.contains(path)
-            || taken.contains(*path)
-            || holds_any(&included, path))
+        !(is_cache || view.is_hidden(path) || taken.contains(*path) || holds_any(&included, path))
     });
     left.sort_by_key(|path| path.components().count());
     let left = left.into_iter().map(|path| path.to_string_lossy().into_owned()).collect();

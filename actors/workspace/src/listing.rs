@@ -111,3 +111,10 @@ pub(crate) fn stays_inside(path: &Path) -> bool {
     path.components()
         .all(|part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git")))
 }
+
+/// Drops the folders above other paths. Git lists a folder that holds nothing but ignored files, and then those files.
+pub(crate) fn innermost(mut paths: Vec<&Path>) -> Vec<&Path> {
+    let folders: BTreeSet<&Path> = paths.iter().flat_map(|path| parents(path)).collect();
+    paths.retain(|path| !folders.contains(path));
+    paths
+}

@@ -20,7 +20,7 @@ use crate::{
     object_stores::{CHECKPOINTS, name_for},
     pack,
     view::View,
-    worktree,
+    worktree::{self, Worktree},
 };
 
 /// The git repository that contains a folder, or just the folder if there is none.
@@ -125,6 +125,23 @@ impl Project {
     /// Puts the tracked, modified and untracked files into the store, with the history behind them.
     pub fn capture(&self) -> Result<WorktreeSpec, Error> {
         self.capture_with_history(HISTORY_BYTES)
+    }
+
+    /// For a copy that stands beside this worktree: its merge also takes what waits to be merged here.
+    pub fn capture_for_sibling(&self) -> Result<WorktreeSpec, Error> {
+        let (spec, top) = (self.capture()?, &self.view.top);
+        if !Worktree::exists(top) {
+            return Ok(spec);
+        }
+        let worktree = Worktree::open_in(&self.object_stores, &self.view.repository.git, top)?;
+        let (base, _lock) = (worktree.base()?, self.store.lock()?);
+        if let Some(wanted) = self.store.lacks(std::slice::from_ref(&base)) {
+            let file = self.object_stores.scratch()?;
+            worktree.export(&wanted, &file)?;
+            self.store.import_locked(&wanted, &file)?;
+        }
+        self.store.keep(&base)?;
+        Ok(WorktreeSpec { base: Some(base.to_string()), ..spec })
     }
 
     pub(crate) fn capture_with_history(&self, history_bytes: u64) -> Result<WorktreeSpec, Error> {

@@ -1,7 +1,6 @@
-//! The ignored files that an agent has made in its worktree. No merge, patch or move takes them.
+//! The ignored files that an agent has made in its worktree. No merge or patch takes them.
 
 use std::{
-    collections::BTreeSet,
     fs::Metadata,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -11,30 +10,24 @@ use walkdir::WalkDir;
 
 use crate::{Error, Worktree, ignored::CACHES, listing};
 
-/// Tools make these again.
-const REBUILT: [&str; 9] =
-    ["node_modules", "build", "target", ".gradle", ".next", ".tox", ".nox", ".hypothesis", ".coverage"];
+/// Tools make these again. Not `build` or `target`, where people also put results. Cargo marks its own as a cache.
+const REBUILT: [&str; 7] = ["node_modules", ".gradle", ".next", ".tox", ".nox", ".hypothesis", ".coverage"];
 const REBUILT_EXTENSIONS: [&str; 4] = ["egg-info", "pyc", "o", "so"];
 /// A folder with one of these is a virtual environment or a cache.
 const REBUILT_MARKS: [&str; 2] = ["pyvenv.cfg", "CACHEDIR.TAG"];
 
 impl Worktree {
-    /// The ignored files and folders that were written or moved in after the file `since`, less caches and builds.
+    /// The ignored files and folders that were written or moved in after the file `since`, less caches.
     pub fn ignored_results(&self, since: &Metadata) -> Result<Vec<PathBuf>, Error> {
         let (top, ignored) = (&self.view.top, self.ignored()?);
-        // Git also lists a folder that holds nothing but ignored files, and then those files.
-        let folders: BTreeSet<&Path> = ignored.iter().flat_map(|path| listing::parents(path)).collect();
         let has_result = |path: &Path| {
             let walk = WalkDir::new(top.join(path)).follow_root_links(false).into_iter();
             let files = walk.filter_entry(|entry| !is_rebuilt(entry.path())).flatten();
             let mut files = files.filter_map(|entry| entry.metadata().ok()).filter(Metadata::is_file);
             files.any(|file| changed_at(&file) > changed_at(since))
         };
-        Ok(ignored
-            .iter()
-            .filter(|path| !folders.contains(path.as_path()) && has_result(path))
-            .cloned()
-            .collect())
+        let ignored = listing::innermost(ignored.iter().map(PathBuf::as_path).collect());
+        Ok(ignored.into_iter().filter(|path| has_result(path)).map(Path::to_owned).collect())
     }
 }
 

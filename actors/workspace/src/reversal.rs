@@ -2,13 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    path::PathBuf,
+    fs::{self, File},
+    ops::Range,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use troupe_protocol::{
-    AgentId,
+    AgentId, Timestamp,
     changes::OnConflict,
     workspace::{Changes, Edit, ObjectId},
 };
@@ -19,23 +21,49 @@ use crate::{
     three_way,
 };
 
-/// A file's time of birth comes from a clock that lags by up to this much.
-const CLOCK_LAG: Duration = Duration::from_millis(10);
+/// A file's times come from a clock that lags by up to this much.
+const CLOCK_LAG_MILLIS: u64 = 10;
 
 pub struct Turn {
     pub from: ObjectId,
     /// None while it is open.
     pub to: Option<ObjectId>,
     pub began: SystemTime,
+    /// From [`Checkpoints::written_during`].
+    pub by_others: Option<ObjectId>,
 }
 
 pub struct Reversal {
     pub edit: Edit,
-    /// The files that the turns added, and that it leaves in place.
+    /// The files that changed in the turns, and that it leaves as they are.
     pub kept: Vec<String>,
 }
 
 impl Checkpoints {
+    /// The edit's start, with those of its files that were last written in one of the sorted `periods`. None if none
+    /// was. The folder must be as the edit left it.
+    pub fn written_during(
+        &self,
+        edit: &Edit,
+        periods: &[Range<Timestamp>],
+    ) -> Result<Option<ObjectId>, Error> {
+        let (store, view) = (&self.project.store, &self.project.view);
+        let is_within = |file: fs::Metadata| {
+            // Not the time of modification, which `mv` and `tar` keep.
+            let at = (file.ctime() * 1000 + file.ctime_nsec() / 1_000_000).cast_unsigned();
+            let later = periods.partition_point(|period| period.start.0 < at);
+            periods[..later].last().is_some_and(|period| at + CLOCK_LAG_MILLIS < period.end.0)
+        };
+        let mut written = diff::entries(&view.repository, edit)?;
+        written.retain(|path, _| fs::symlink_metadata(view.top.join(path)).is_ok_and(is_within));
+        if written.is_empty() {
+            return Ok(None);
+        }
+        let _lock = store.lock()?;
+        let commit = view.amend(&edit.from, written)?;
+        store.keep(&commit).map(|()| Some(commit))
+    }
+
     /// The one edit that reverses these turns, which come oldest first. It changes no file. With `has_writers`, their
     /// jobs or children may have gone on writing to the files that they added.
     pub fn plan(&mut self, turns: &[Turn], has_writers: bool) -> Result<Reversal, Error> {
@@ -60,7 +88,13 @@ impl Checkpoints {
 
         let (mut to, mut kept) = (from.clone(), Vec::new());
         for (edit, turn) in edits.iter().zip(turns).rev() {
-            let foreign = self.foreign_files(edit, turn.began, has_writers.then_some(&to))?;
+            let mut foreign = self.foreign_files(edit, turn.began, has_writers.then_some(&to))?;
+            if let Some(by_others) = turn.by_others.clone() {
+                foreign.extend(diff::entries(
+                    &view.repository,
+                    &Edit { from: edit.from.clone(), to: by_others },
+                )?);
+            }
             kept.extend(project.named(foreign.keys().map(PathBuf::as_path)));
             let start = if foreign.is_empty() { edit.from.clone() } else { view.amend(&edit.from, foreign)? };
             let merged = three_way::merge(view, &to, &Edit { from: edit.to.clone(), to: start })?;
@@ -96,15 +130,20 @@ impl Checkpoints {
         let written = now
             .map(|now| diff::entries(&view.repository, &Edit { from: edit.to.clone(), to: now.clone() }))
             .transpose()?;
-        let is_foreign = |path: &&std::path::Path| {
+        let is_foreign = |path: &&Path| {
             let born = fs::symlink_metadata(view.top.join(path)).and_then(|file| file.created());
-            born.is_ok_and(|born| born + CLOCK_LAG < began)
+            born.is_ok_and(|born| born + Duration::from_millis(CLOCK_LAG_MILLIS) < began)
                 || written.as_ref().is_some_and(|written| written.contains_key(*path))
         };
         let foreign: Vec<_> = fields(&added).map(as_path).filter(is_foreign).collect();
         let mut entries =
             if foreign.is_empty() { BTreeMap::new() } else { diff::entries(&view.repository, edit)? };
         Ok(foreign.into_iter().filter_map(|path| entries.remove_entry(path)).collect())
+    }
+
+    /// Writes the patch that takes a planned edit back. Returns false if that changes nothing.
+    pub fn write_reverse_patch(&self, edit: &Edit, target: &mut File) -> Result<bool, Error> {
+        self.project.view.write_patch(&edit.to, &edit.from, target)
     }
 
     /// Makes a planned edit, unless it has been made. Returns the paths that it is about.

@@ -182,7 +182,7 @@ impl Conversation {
     async fn run(&self, node: &mut Connection<'_>, Prompt { text, pictures }: Prompt) -> Result<StopReason> {
         let turns = self.updates.lock().turns;
         self.updates.lock().needs_gap = false;
-        let is_command = prompt::is_command(&text);
+        let is_command = troupe_protocol::command::built_in(&text).is_some();
         if is_command && !pictures.is_empty() {
             return Err(Exit::Usage.because("a slash command takes no pictures; send them in a message"));
         }
@@ -301,12 +301,9 @@ impl Conversation {
         Ok(())
     }
 
-    /// Interrupts, which keeps kernels and timers. With busy children it stops, as they would wake the agent again.
     async fn cancel_work(&self, node: &mut Connection<'_>) -> Result {
-        let agents = node.agents(false).await?;
-        let has_busy_children =
-            agents.iter().any(|agent| agent.parent == Some(self.follower.agent) && !agent.settled);
-        let control = if has_busy_children { Control::Stop } else { Control::Interrupt };
+        let agent = node.find(&self.follower.agent.to_string()).await?;
+        let control = if node.would_wake_again(&agent).await? { Control::Stop } else { Control::Interrupt };
         node.control(self.follower.agent.to_string(), control).await?;
         timeout(CANCEL_TIMEOUT, self.follower.settled(node)).await.map_or(Ok(()), |settled| settled.map(drop))
     }

@@ -57,7 +57,11 @@ fn hunks(text: &str, locate: impl Fn(&str, &str) -> Option<PathBuf>) -> Vec<Hunk
                 lines.next_if(|next| next.starts_with("+++ ")).map(|next| next[4..].trim_end_matches('\n'));
             file = new.and_then(|new| locate(old, new)).map(|path| (path, old == NO_FILE));
         }
-        let Some(((path, is_new), (line, mut left))) = file.as_ref().zip(heading(line)) else { continue };
+        let Some(((path, is_new), (line, mut left))) =
+            file.as_ref().zip(crate::terminal::changes::hunk_heading(line))
+        else {
+            continue;
+        };
         let mut sides = [String::new(), String::new()];
         while left != [0, 0]
             && let Some(row) = lines.next_if(|row| row.starts_with([' ', '-', '+']))
@@ -76,13 +80,6 @@ fn hunks(text: &str, locate: impl Fn(&str, &str) -> Option<PathBuf>) -> Vec<Hunk
         }
     }
     found
-}
-
-/// The first new line, and the numbers of old and new lines.
-fn heading(line: &str) -> Option<(u32, [u32; 2])> {
-    let (old, new) = line.strip_prefix("@@ -")?.split_once(" @@")?.0.split_once(" +")?;
-    let [old, new] = [old, new].map(|range| range.split_once(',').unwrap_or((range, "1")));
-    Some((new.0.parse::<u32>().ok()?.max(1), [old.1.parse().ok()?, new.1.parse().ok()?]))
 }
 
 #[cfg(test)]

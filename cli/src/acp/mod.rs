@@ -178,7 +178,8 @@ impl Server {
             }
             found => found?,
         };
-        let agent = node.resume(agent.id, &folder(&request.cwd)?).await?;
+        let template = NewRoot { cwd: folder(&request.cwd)?, ..self.template.clone() };
+        let agent = node.resume_like(agent.id, &template).await?;
         let (id, servers) = (request.session_id, Servers::new(request.mcp_servers));
         Ok(self.keep(Conversation::open(self.local.clone(), editor, id, &agent, servers)?).await?)
     }

@@ -4,7 +4,7 @@ use agent_client_protocol::v1::schema::{
     AvailableCommand, AvailableCommandInput, ContentBlock, EmbeddedResourceResource, UnstructuredCommandInput,
 };
 use troupe_protocol::{
-    command::{COMMANDS, UserCommand, unaliased},
+    command::{COMMANDS, UserCommand},
     conversation::Image,
 };
 use url::Url;
@@ -88,13 +88,6 @@ fn name_of(uri: &str) -> String {
         Some(format!("{}{lines}", url.to_file_path().ok()?.to_str()?))
     });
     local.unwrap_or_else(|| uri.to_owned())
-}
-
-/// Only known names count, so `/etc/hosts is wrong` is a message.
-pub(super) fn is_command(text: &str) -> bool {
-    let word = text.split_whitespace().next().and_then(|word| word.strip_prefix('/')).unwrap_or_default();
-    let is_it = |name: &str| unaliased(word) == name || (name.ends_with(':') && word.starts_with(name));
-    COMMANDS.iter().any(|command| is_it(command.name))
 }
 
 /// Leaves out `quit`, which editors have, and a bare `skill:`, which the space that editors add after a name would break.

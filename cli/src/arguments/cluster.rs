@@ -39,6 +39,9 @@ pub(crate) struct Serve {
     /// Run in the background, for the client that holds the keeper's lock as stdin
     #[arg(long, hide = true)]
     pub kept: bool,
+    /// That client is about to start a root, so get Python ready at once
+    #[arg(long, hide = true)]
+    pub expects_root: bool,
     /// Exit when stdin closes
     #[arg(long, hide = true)]
     pub tethered: bool,

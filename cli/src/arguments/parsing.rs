@@ -38,13 +38,23 @@ fn parse_from(mut words: Vec<OsString>) -> Result<Arguments, clap::Error> {
             mistyped(&first).filter(|_| arguments.root.prompt.len() <= 3).map_or(Ok(arguments), Err)
         }
         // In `troupe list the tests -p` the first word only looks like a command.
-        (Err(error), Some(position)) if error.use_stderr() && position > 1 && first != "spawn" => {
+        (Err(error), Some(position))
+            if error.use_stderr() && position > 1 && !is_command(&words, position) =>
+        {
             words[1..=position].rotate_right(1);
             by_grammar(&words)
         }
         (Err(error), None) if error.use_stderr() => Err(mistyped(&first).unwrap_or(error)),
         (Err(error), _) => Err(error),
     }
+}
+
+/// Whether a line with a stray `-p`, such as `troupe diff lead -p`, was meant as a command.
+fn is_command(words: &[OsString], print_flag: usize) -> bool {
+    let without_flag = [&words[..print_flag], &words[print_flag + 1..]].concat();
+    words[1] == "spawn"
+        || words[1] == "mcp"
+        || by_grammar(&without_flag).is_ok_and(|parsed| parsed.command.is_some())
 }
 
 fn by_grammar(words: &[OsString]) -> Result<Arguments, clap::Error> {
@@ -165,6 +175,14 @@ mod tests {
         assert_eq!(prompt(&["fix it", "-p"]), "fix it");
         assert_eq!(prompt(&["-p", "status"]), "status");
         assert_eq!(prompt(&["list", "the", "tests", "-p"]), "list|the|tests");
+    }
+
+    #[test]
+    fn a_stray_print_flag_does_not_make_a_command_a_prompt() {
+        assert!(refusal(&["diff", "lead", "-p"]).contains("'-p'"));
+        assert!(refusal(&["delete", "-p", "lead"]).contains("'-p'"));
+        let docker = parse(&["mcp", "add", "db", "docker", "run", "-p", "5432:5432", "image"]);
+        assert!(docker.ok().is_none_or(|parsed| parsed.command.is_some()));
     }
 
     #[test]

@@ -21,8 +21,7 @@ pub(super) async fn run(local: &LocalHome, Target { agent, format }: Target, con
         Control::Stop => format!("stopped {}", found.name),
         Control::Delete => format!("deleted {}", found.name),
         Control::Rename { name } => format!("renamed {agent} to {name}"),
-        Control::SetApproval { .. } | Control::SetMission { .. } => format!("{} has its mission", found.name),
-        Control::ChangeModel { .. } => format!("{} uses {}", found.name, found.model),
+        _ => format!("changed {}", found.name),
     };
     format.print(&json!({ "agent": found, "pending": pending }), &done)
 }

@@ -1,4 +1,4 @@
-//! `exec`: a cell from the user. It is the one request that is never sent twice.
+//! `exec`: a cell from the user. It is never sent twice.
 
 use troupe_protocol::{
     client::{Reply, Request},

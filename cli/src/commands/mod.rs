@@ -1,4 +1,4 @@
-//! The commands that talk to a node.
+//! What each command does.
 
 mod backup;
 mod changes;
@@ -18,6 +18,7 @@ mod login;
 mod mcp;
 mod models;
 mod new_root;
+mod oauth;
 mod progress;
 mod report;
 mod resume;

@@ -189,7 +189,8 @@ mod tests {
         let tables = "[provider]\nname='a'\nbase_url='http://127.0.0.1:1'\nmodel='big'\n\
                       [providers.b]\nbase_url='http://127.0.0.1:2'\nmodel='small'";
         std::fs::write(home.path().join("config.toml"), tables).unwrap();
-        let local = LocalHome { home: Home::new(home.path()), environment: Default::default() };
+        let local =
+            LocalHome { home: Home::new(home.path()), environment: Default::default(), expects_root: false };
         let name = |line: &str| model(&local, &Arguments::parse_from(line.split(' ')).root);
         assert_eq!(name("troupe --provider b").unwrap().unwrap(), "b/");
         assert_eq!(name("troupe --provider b --model x/y").unwrap().unwrap(), "b/x/y");

@@ -80,8 +80,7 @@ pub(super) async fn reclaim_prompt(node: &mut Connection<'_>, options: &mut Root
 pub(super) async fn choose(node: &mut Connection<'_>, options: &Root, folder: &str) -> Result<AgentInfo> {
     let agent = select(node, options, folder).await?;
     if options.sandbox {
-        // This fails unless the agent is sandboxed already.
-        node.command(agent.id, "/resume --sandbox".to_owned()).await?;
+        node.require_sandbox(agent.id).await?;
     }
     node.resume(agent.id, folder).await
 }

@@ -36,12 +36,14 @@ pub(crate) enum Start {
 pub(crate) struct LocalHome {
     pub home: Home,
     pub environment: Environment,
+    /// The command starts or continues a root.
+    pub expects_root: bool,
 }
 
 impl LocalHome {
     pub(crate) fn from_process() -> Result<Self> {
         let environment = troupe_runtime::process_environment();
-        Ok(Self { home: Home::from_environment(&environment)?, environment })
+        Ok(Self { home: Home::from_environment(&environment)?, environment, expects_root: false })
     }
 
     pub(crate) fn config(&self) -> Result<Config> {
@@ -128,7 +130,7 @@ impl LocalHome {
                     Start::Never => false,
                 };
                 if is_due {
-                    launch = Launch::begin(&self.home)?;
+                    launch = Launch::begin(&self.home, self.expects_root)?;
                 }
             }
             backoff.wait().await;

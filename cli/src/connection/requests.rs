@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use troupe_protocol::{
     AgentId,
-    agent::Outcome,
+    agent::{Outcome, Status},
     client::{AgentInfo, NewRoot, Reply, Request},
     command::{ClientAction, UserCommand},
     conversation::Image,
+    jobs::JobKind,
     mail::{Control, Mode, Receipt},
     transcript::Entry,
 };
@@ -57,6 +58,40 @@ impl Connection<'_> {
     pub(crate) async fn resume(&mut self, agent: AgentId, folder: &str) -> Result<AgentInfo> {
         let request = Request::Resume { agent: agent.to_string(), cwd: folder.to_owned() };
         Ok(*unpack!(self.call(&request).await?, Agent { agent }))
+    }
+
+    /// As [`Self::resume`]. A program that was started with `--sandbox` or `--approve` keeps that with every agent.
+    pub(crate) async fn resume_like(&mut self, agent: AgentId, template: &NewRoot) -> Result<AgentInfo> {
+        if template.sandbox {
+            self.require_sandbox(agent).await?;
+        }
+        if template.permissions.approve {
+            self.control(agent.to_string(), Control::SetApproval { approve: true }).await?;
+        }
+        self.resume(agent, &template.cwd).await
+    }
+
+    pub(crate) async fn require_sandbox(&mut self, agent: AgentId) -> Result {
+        self.command(agent, "/resume --sandbox".to_owned()).await.map(drop)
+    }
+
+    /// An interrupt keeps kernels and timers, but ends only a turn. Whatever would wake the agent again takes a stop.
+    pub(crate) async fn would_wake_again(&mut self, agent: &AgentInfo) -> Result<bool> {
+        Ok(self.agents(false).await?.iter().any(|other| other.parent == Some(agent.id) && !other.settled)
+            || agent.jobs.iter().any(|job| job.kind == JobKind::Task)
+            || (agent.status != Status::Running && !agent.needs_you.is_empty()))
+    }
+
+    /// Deletes a root that was never given anything to do.
+    pub(crate) async fn delete_if_empty(&mut self, id: AgentId) -> Result {
+        let agent = self.find(&id.to_string()).await?;
+        let request = Request::Schedules { agent: Some(id.to_string()), all: true };
+        let timers = unpack!(self.call(&request).await?, Timers { timers });
+        let is_idle = agent.settled && agent.waiting == 0 && agent.jobs.is_empty() && timers.is_empty();
+        if is_idle && self.last_entry(id, 0).await? == 0 {
+            self.control(id.to_string(), Control::Delete).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn send(

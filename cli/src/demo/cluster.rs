@@ -44,7 +44,7 @@ impl Cluster {
             environment.0.insert("TROUPE_HOME".to_owned(), home.path().display().to_string());
             environment.0.insert("TMPDIR".to_owned(), scratch.path.display().to_string());
             environment.0.insert("PYTHONDONTWRITEBYTECODE".to_owned(), "1".to_owned());
-            let local = LocalHome { home, environment };
+            let local = LocalHome { home, environment, expects_root: false };
             Ok(Member { name, local, keep_alive: scratch.keep_alive.try_clone()?, process: None })
         };
         let members = NODES.into_iter().map(member).collect::<io::Result<_>>();
@@ -79,7 +79,7 @@ impl Cluster {
     }
 
     pub(super) async fn client(&self) -> Result<Client> {
-        let LocalHome { home, environment } = self.home();
+        let LocalHome { home, environment, .. } = self.home();
         Ok(Client::connect(home, environment).await?)
     }
 

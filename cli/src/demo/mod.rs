@@ -27,7 +27,7 @@ use self::{
 };
 use crate::{
     connection::{LocalHome, call_once, unpack},
-    failure::{Context, Result, answer_of},
+    failure::{Context, Exit, Result, answer_of},
     folders,
     os::Interrupts,
     terminal,
@@ -121,6 +121,12 @@ async fn scripted_model() -> Result<(Table, String)> {
 fn own_model(local: &mut LocalHome) -> Result<(Table, String)> {
     local.check_config()?;
     let mut provider = local.config()?.provider_of(None)?.clone();
+    if !provider.headers.is_empty() {
+        return Err(Exit::Usage.because(format!(
+            "the demo cannot pass on the `headers` of {}. Leave out --live.",
+            provider.name
+        )));
+    }
     let choice = ModelChoice { provider: provider.clone(), id: provider.model.clone().unwrap_or_default() };
     let name = match provider.model {
         Some(_) => choice.to_string(),
@@ -140,6 +146,7 @@ fn own_model(local: &mut LocalHome) -> Result<(Table, String)> {
         ("proxy", provider.proxy.map(Value::from)),
         ("model", provider.model.map(Value::from)),
         ("api_key_env", provider.api_key_env.map(Value::from)),
+        ("api_key_command", provider.api_key_command.map(Value::from)),
         ("context_window", context_window.map(number)),
         ("max_output_tokens", max_output_tokens.map(number)),
         ("max_concurrent_requests", Some(number(provider.max_concurrent_requests as u64))),

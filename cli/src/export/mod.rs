@@ -11,6 +11,7 @@ use std::{
 use jiff::tz::TimeZone;
 use serde_json::json;
 use tempfile::NamedTempFile;
+use troupe_protocol::environment::expand_home;
 use troupe_protocol::{
     AgentId, RELEASE,
     client::AgentInfo,
@@ -75,9 +76,7 @@ async fn write_to(
 
 /// Expands `~`, since no shell has. For a folder, picks an unused file name inside it.
 fn target(agent: &AgentInfo, file: Option<&str>, extension: &str) -> PathBuf {
-    let given = Path::new(file.unwrap_or("."));
-    let in_home = given.strip_prefix("~").ok().zip(env::home_dir()).map(|(rest, home)| home.join(rest));
-    let given = in_home.unwrap_or_else(|| given.to_owned());
+    let given = expand_home(file.unwrap_or("."), env::home_dir());
     let given = std::path::absolute(&given).unwrap_or(given);
     if !given.is_dir() {
         return given;

@@ -52,6 +52,7 @@ pub(super) fn find(plan: &mut Plan) {
     }
     let project = plan.project.as_ref().map(|top| (top.join(".claude"), Scope::Project));
     for (folder, scope) in [(folder, Scope::User)].into_iter().chain(project) {
+        find_guards(plan, &folder.join("settings.json"));
         skills::add_all(plan, &folder.join("skills"), scope, Dialect::Claude);
         prompts::add_all(plan, &folder.join("commands"), scope, Dialect::Claude);
     }
@@ -65,6 +66,25 @@ pub(super) fn find(plan: &mut Plan) {
     {
         let reason = "Troupe reads AGENTS.md or CLAUDE.md at the top of the project; move the text there";
         plan.add(Kind::Instructions, &files::name(&path), &path, skip(reason));
+    }
+}
+
+/// They are not copied, and the user must not go on counting on them.
+fn find_guards(plan: &mut Plan, file: &Path) {
+    // A file that cannot be read is reported where its provider is looked for.
+    let settings = files::read_json(file).unwrap_or_default();
+    let has_rules = ["deny", "ask"].iter().any(|kind| !settings["permissions"][kind][0].is_null());
+    if has_rules {
+        let reason = "Troupe does not apply these rules; use --sandbox, --approve or a before_cell hook";
+        plan.add(Kind::Guard, "permissions", file, skip(reason));
+    }
+    if settings["hooks"].as_object().is_some_and(|hooks| !hooks.is_empty()) {
+        plan.add(
+            Kind::Guard,
+            "hooks",
+            file,
+            skip("Troupe does not run these; docs/hooks.md describes its own"),
+        );
     }
 }
 

@@ -10,6 +10,7 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::NamedTempFile;
+use troupe_protocol::environment::expand_home;
 use troupe_protocol::text;
 use walkdir::WalkDir;
 
@@ -108,7 +109,7 @@ pub(super) fn name(path: &Path) -> String {
 
 /// A path as a setting gives it.
 pub(super) fn resolve(given: &str, base: &Path, user_home: &Path) -> PathBuf {
-    Path::new(given).strip_prefix("~").map_or_else(|_| base.join(given), |rest| user_home.join(rest))
+    base.join(expand_home(given, Some(user_home)))
 }
 
 /// With the links resolved in as much of it as exists.

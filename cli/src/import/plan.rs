@@ -67,6 +67,8 @@ pub(super) enum Kind {
     Skill,
     Instructions,
     Prompt,
+    /// Rules and hooks that limit what an agent may do.
+    Guard,
     /// A file or folder that could not be read.
     File,
 }

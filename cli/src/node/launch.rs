@@ -25,7 +25,7 @@ pub(crate) struct Launch {
 
 impl Launch {
     /// Starts a keeper, unless the home has one.
-    pub(crate) fn begin(home: &Home) -> Result<Option<Self>> {
+    pub(crate) fn begin(home: &Home, expects_root: bool) -> Result<Option<Self>> {
         let binary = os::binary_path()?;
         let start = || -> io::Result<_> {
             home.create()?;
@@ -37,6 +37,7 @@ impl Launch {
             // The keeper inherits the lock as its stdin, so a second keeper can never start in between.
             let keeper = Command::new(binary)
                 .args(["serve", "--kept"])
+                .args(expects_root.then_some("--expects-root"))
                 .env("TROUPE_HOME", home.path())
                 .current_dir(home.path())
                 .stdin(claim)

@@ -7,9 +7,8 @@ use tokio::time::timeout;
 use troupe_protocol::{
     agent::Status,
     client::{Request, WaitingMessage},
-    command::{COMMANDS, ClientAction, UserCommand, unaliased},
+    command::{ClientAction, UserCommand, built_in},
     conversation::Image,
-    jobs::JobKind,
     mail::{Control, Mode, Sender},
 };
 use troupe_runtime::new_command;
@@ -36,7 +35,7 @@ impl Server<'_> {
     pub(super) async fn prompt(&mut self, prompt: Prompt, delivery: Option<Delivery>) -> Result<Served> {
         let delivery = delivery.or(prompt.streaming_behavior);
         let (text, pictures) = (prompt.message, prompt.images.unwrap_or_default());
-        if let Some(name) = built_in_command(&text) {
+        if let Some(name) = built_in(&text).filter(|name| !name.ends_with(':')) {
             if !pictures.is_empty() {
                 return refuse(format!("/{name} takes no pictures. Send them with a message of their own."));
             }
@@ -124,14 +123,10 @@ impl Server<'_> {
         self.interrupt_or_stop(true).await
     }
 
-    /// An interrupt keeps kernels and timers, but ends only a turn. Whatever would wake the agent again takes a stop.
     async fn interrupt_or_stop(&mut self, is_final: bool) -> Result {
-        let (agents, agent, runs) = (self.node.agents(false).await?, self.agent().await?, self.runs());
+        let (agent, runs) = (self.agent().await?, self.runs());
         if !agent.settled || runs.expects_compaction.get() {
-            let needs_stop = agents.iter().any(|other| other.parent == Some(agent.id) && !other.settled)
-                || agent.jobs.iter().any(|job| job.kind == JobKind::Task)
-                || (agent.status != Status::Running && !agent.needs_you.is_empty())
-                || (is_final && agent.waiting > 0);
+            let needs_stop = self.node.would_wake_again(&agent).await? || (is_final && agent.waiting > 0);
             let control = if needs_stop { Control::Stop } else { Control::Interrupt };
             self.node.control(agent.id.to_string(), control).await?;
             if !needs_stop && agent.waiting > 0 {
@@ -156,11 +151,6 @@ impl Server<'_> {
         }
         Ok(json!({ "steering": steering, "followUp": follow_ups }))
     }
-}
-
-fn built_in_command(text: &str) -> Option<&'static str> {
-    let word = unaliased(text.split_whitespace().next()?.strip_prefix('/')?);
-    COMMANDS.iter().map(|command| command.name).find(|name| *name == word)
 }
 
 /// The start of each message of a user's that waits.

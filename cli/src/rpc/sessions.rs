@@ -134,15 +134,8 @@ impl Server<'_> {
         self.continue_with(agent.id).await
     }
 
-    /// A program that was started with `--sandbox` or `--approve` keeps that protection with every agent.
     pub(super) async fn continue_with(&mut self, agent: AgentId) -> Result<Value> {
-        if self.template.sandbox {
-            self.node.command(agent, "/resume --sandbox".to_owned()).await?;
-        }
-        if self.template.permissions.approve {
-            self.node.control(agent.to_string(), Control::SetApproval { approve: true }).await?;
-        }
-        self.node.resume(agent, &self.template.cwd).await?;
+        self.node.resume_like(agent, &self.template).await?;
         self.switch_to(agent, false).await
     }
 
@@ -156,7 +149,7 @@ impl Server<'_> {
             let unused = left.is_disposable.then_some(left.runs.follower.agent);
             drop(left);
             if let Some(unused) = unused {
-                let _ = delete_if_empty(&mut self.node, unused).await;
+                let _ = self.node.delete_if_empty(unused).await;
             }
         }
         Ok(json!({ "cancelled": false }))
@@ -173,18 +166,7 @@ impl Server<'_> {
     pub(super) async fn delete_if_unused(&mut self) {
         if self.session.is_disposable {
             let agent = self.id();
-            let _ = delete_if_empty(&mut self.node, agent).await;
+            let _ = self.node.delete_if_empty(agent).await;
         }
     }
-}
-
-async fn delete_if_empty(node: &mut Connection<'_>, id: AgentId) -> Result {
-    let agent = node.find(&id.to_string()).await?;
-    let request = Request::Schedules { agent: Some(id.to_string()), all: true };
-    let timers = unpack!(node.call(&request).await?, Timers { timers });
-    let is_idle = agent.settled && agent.waiting == 0 && agent.jobs.is_empty() && timers.is_empty();
-    if is_idle && node.last_entry(id, 0).await? == 0 {
-        node.control(id.to_string(), Control::Delete).await?;
-    }
-    Ok(())
 }

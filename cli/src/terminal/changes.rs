@@ -89,3 +89,10 @@ pub(crate) fn effect(turn: &TurnInfo) -> String {
     };
     turn.changes.map_or("not known".to_owned(), |stat| stat.to_string()) + undone
 }
+
+/// Of a line such as `@@ -3,2 +3,4 @@`: the first new line, and the numbers of old and new lines.
+pub(crate) fn hunk_heading(line: &str) -> Option<(u32, [u32; 2])> {
+    let (old, new) = line.strip_prefix("@@ -")?.split_once(" @@")?.0.split_once(" +")?;
+    let [old, new] = [old, new].map(|range| range.split_once(',').unwrap_or((range, "1")));
+    Some((new.0.parse::<u32>().ok()?.max(1), [old.1.parse().ok()?, new.1.parse().ok()?]))
+}

@@ -32,8 +32,7 @@ pub(crate) fn one_line(text: &str) -> String {
 
 /// Drops the start of a text that has grown past `bytes`.
 pub(crate) fn keep_end(text: &mut String, bytes: usize) {
-    let excess = text.len().saturating_sub(bytes);
-    text.drain(..(excess..).find(|&at| text.is_char_boundary(at)).unwrap_or(0));
+    text.drain(..text.len() - troupe_protocol::text::tail(text, bytes).len());
 }
 
 /// The standby's node, and how far its files lag.

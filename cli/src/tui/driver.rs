@@ -12,7 +12,6 @@ use tokio::{
 
 use super::{
     app::{App, Effect, Event},
-    completion,
     history::History,
     link::Backend,
     screen::Screen,
@@ -139,6 +138,12 @@ impl Driver {
                     backend.report(Event::Answer(purpose, backend.call(*request, folder, pastes).await))
                 });
             }
+            Effect::Discard(agent) => {
+                self.calls.spawn(async move {
+                    let _ = backend.delete_if_empty(agent).await;
+                    backend.report(Event::Discarded)
+                });
+            }
             Effect::Follow { agent, view } => {
                 self.agent_streams = JoinSet::new();
                 self.agent_streams.spawn(backend.clone().follow_transcript(agent.id, view));
@@ -169,7 +174,7 @@ impl Driver {
             }
             Effect::ListFiles(folder) => {
                 spawn_blocking(move || {
-                    backend.report(Event::Files(completion::list_files(&PathBuf::from(folder))))
+                    backend.report(Event::Files(super::files::list(&PathBuf::from(folder))))
                 });
             }
             Effect::Remember(text) => {

@@ -88,6 +88,10 @@ impl Backend {
         self.report(Event::ShellEnded(job, run.await));
     }
 
+    pub(super) async fn delete_if_empty(&self, agent: AgentId) -> Result {
+        self.connect().await?.delete_if_empty(agent).await
+    }
+
     pub(super) async fn export(&self, agent: AgentId, file: Option<String>) -> Result<String> {
         let path = export::write(&mut self.connect().await?, agent, file.as_deref()).await?;
         Ok(format!("Wrote {}", path.display()))

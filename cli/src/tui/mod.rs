@@ -10,6 +10,7 @@ mod diff_view;
 mod driver;
 mod editor;
 mod family;
+mod files;
 mod fit;
 mod history;
 mod link;

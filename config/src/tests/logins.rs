@@ -128,3 +128,11 @@ fn a_variable_does_not_send_a_stored_key_to_another_server() {
         assert_eq!(key_at(&config(home.path()).provider(name).unwrap().base_url).unwrap(), "sk-stored");
     }
 }
+
+#[test]
+fn a_key_for_the_address_in_a_variable_is_never_sent_to_the_vendor() {
+    let home = tempfile::tempdir().unwrap();
+    let environment = [("OPENAI_BASE_URL", "http://gateway.test/v1")].into_iter().collect();
+    login("openai", "for-the-gateway").store(home.path(), &environment).unwrap();
+    assert_eq!(config(home.path()).provider("openai").unwrap().base_url, "http://gateway.test/v1");
+}

@@ -161,3 +161,19 @@ fn the_diff_of_a_worktree_holds_what_changed_between_turns() {
     stage.ok(&["merge", "lead"]);
     stage.ok(&["diff", "lead"]).has("+by a turn");
 }
+
+#[test]
+fn merging_a_fork_also_takes_what_was_unmerged_before_it() {
+    let stage = Stage::new();
+    shell(&stage, "echo old > a");
+    stage.commit_work();
+    obedient_lead(&stage, &["--worktree"]);
+    turn(&stage, "!echo merged > a").ok();
+    stage.ok(&["merge", "lead"]);
+    turn(&stage, "!echo before > b").ok();
+    stage.ok(&["command", "lead", "/fork twin"]);
+    stage.exec("twin", "!echo after > c");
+
+    stage.ok(&["merge", "twin"]).has("Merged 2 files");
+    assert_eq!(shell(&stage, "echo $(cat a b c)"), "merged before after");
+}

@@ -84,3 +84,15 @@ fn only_the_last_checkpoints_are_kept() {
     stage.ok(&["undo", "lead", "--to", "5"]);
     assert_eq!(turn(&stage, "x").ok(), "3");
 }
+
+#[test]
+fn a_diff_names_what_changed_between_turns_while_a_job_ran() {
+    let stage = Stage::new();
+    let start = cell("bash('until [ -e ../go ]; do sleep 0.02; done; echo 1 > formatted')");
+    stage.model.script("lead", [start, say("started"), say("done")]);
+    stage.spawn("lead");
+    until("the turn is counted", || stage.run(&["turns", "lead", "--json"]).json()[0]["changes"].is_object());
+    write(stage.work.with_file_name("go"), "");
+    stage.wait("lead");
+    stage.run(&["diff", "lead"]).remarks().has("while a job ran, in `formatted`");
+}

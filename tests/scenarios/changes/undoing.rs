@@ -235,3 +235,44 @@ fn a_goal_that_an_undone_turn_completed_is_paused() {
     stage.ok(&["redo", "lead"]);
     goal().has("complete").lacks("paused");
 }
+
+#[test]
+fn what_the_user_writes_while_the_model_thinks_survives_an_undo() {
+    let stage = Stage::new();
+    shell(&stage, "echo old | tee theirs shared > mine");
+    let steps = [
+        cell("!echo agent | tee theirs shared > new"),
+        held("first", cell("!echo agent >> new")),
+        held("last", say("done")),
+    ];
+    stage.model.script("lead", steps);
+    stage.spawn("lead");
+    for (gate, edit) in [("first", "echo user > mine; echo user >> shared"), ("last", "echo user > notes")] {
+        stage.gates.reached(gate);
+        // Files' times are too coarse to place a write right beside a cell.
+        shell(&stage, &format!("sleep 0.03; {edit}; sleep 0.03"));
+        stage.gates.open(gate);
+    }
+    stage.wait("lead");
+    stage.kill_keeper();
+
+    stage.run(&["undo", "lead"]).remarks().has("`mine`, `notes`, `shared`");
+    assert_eq!(shell(&stage, "echo $(grep . *)"), "mine:user notes:user shared:agent shared:user theirs:old");
+    stage.ok(&["redo", "lead"]);
+    assert_eq!(shell(&stage, "echo $(cat new theirs notes)"), "agent agent agent user");
+}
+
+#[test]
+fn what_an_undo_took_back_can_be_applied_after_later_turns() {
+    let stage = Stage::new();
+    obedient_lead(&stage, &[]);
+    turn(&stage, r"open('binary', 'wb').write(b'\0\1'); open('latin', 'wb').write(b'\xe9\n')").ok();
+    let said = stage.run(&["undo", "lead"]).remarks();
+    turn(&stage, "1").ok();
+
+    let patch = said.split([' ', ',']).find(|word| word.ends_with(".patch")).unwrap();
+    assert_eq!(
+        shell(&stage, &format!("git apply {patch}; cat binary latin | od -An -tx1")).trim(),
+        "00 01 e9 0a"
+    );
+}

@@ -68,6 +68,9 @@ fn a_spent_budget_is_raised_by_its_answer() {
     stage.run(&["-p", "--name", "lead", "--budget", "500", "lead"]).fails(3);
     let item = first_item(&stage, "budget");
     stage.run(&["answer", &text(&item["id"]), "sure"]).fails(2).has("500k");
+    for too_little in ["20", "$20"] {
+        stage.run(&["answer", &text(&item["id"]), too_little]).fails(2).has("more tokens than");
+    }
     answer(&stage, &item, "500k");
     assert_eq!(stage.wait("lead"), "finished");
     assert!(inbox(&stage).is_empty());

@@ -133,12 +133,12 @@ fn work_can_be_ended_on_a_full_disk() {
 #[test]
 fn the_ignored_files_that_an_agent_made_outlive_its_worktree() {
     let stage = Stage::new();
-    write(stage.work.join(".gitignore"), "data/\n*.log\nnode_modules/\n__pycache__/\n");
+    write(stage.work.join(".gitignore"), "build/\n*.log\nnode_modules/\n__pycache__/\n");
     write(stage.work.join(".troupe/setup"), "echo > setup.log");
     stage.commit_work();
     let (_near, _far) = (stage.listen(), stage.join("far"));
     lead(&stage, &[], &[]);
-    let make = "!sleep 0.05; mkdir -p data node_modules src/__pycache__; echo 42 | tee data/out.csv node_modules/a src/__pycache__/b; touch -t 202001010000 data/out.csv";
+    let make = "!sleep 0.05; mkdir -p build node_modules src/__pycache__; echo 42 | tee build/out.csv node_modules/a src/__pycache__/b; touch -t 202001010000 build/out.csv";
     child_prints(&stage, "mover", "workspace='worktree'", make);
     child_prints(&stage, "kid", "workspace='worktree'", make);
 
@@ -152,5 +152,27 @@ fn the_ignored_files_that_an_agent_made_outlive_its_worktree() {
         stage.ok(&["status", "--json"]).contains("the ignored files that mover made")
     });
     until("both are kept", || kept().len() == 2);
-    assert!(kept().iter().all(|file| file.ends_with("data/out.csv") && read(file) == "42\n"), "{:?}", kept());
+    assert!(
+        kept().iter().all(|file| file.ends_with("build/out.csv") && read(file) == "42\n"),
+        "{:?}",
+        kept()
+    );
+}
+
+#[test]
+fn a_repository_in_a_deleted_agents_empty_workspace_is_kept_whole() {
+    let stage = Stage::new();
+    lead(&stage, &[], &[]);
+    child_prints(
+        &stage,
+        "kid",
+        "workspace='empty'",
+        "!git init -q clone; cd clone; echo out > .gitignore; echo 42 > out",
+    );
+    stage.exec("lead", "await rlm.delete_subagent(child);").has("are kept in");
+
+    let kept = files_under(stage.path.join("unmerged"));
+    for name in ["clone/out", "clone/.git/HEAD"] {
+        assert!(kept.iter().any(|file| file.ends_with(name)), "{kept:?}");
+    }
 }

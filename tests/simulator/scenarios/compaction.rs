@@ -212,3 +212,17 @@ fn a_crash_or_a_move_does_not_lose_a_compaction_that_was_asked_for() {
     assert!(!scene.agent(ROOT).is_busy() && !prompt(&scene).contains("output of one"));
     assert_eq!(scene.agent(ROOT).settled_outcome(), Some(&Outcome::Answered { answer: "done".into() }));
 }
+
+#[test]
+fn an_outage_postpones_the_summary_once() {
+    let mut scene = scene(32_000);
+    let outage = || Err(RefusalKind::Outage.because("no model answered"));
+    fill(&mut scene);
+    scene.end_compaction(ROOT, outage());
+    assert!(scene.agent(ROOT).last_compaction().is_none() && scene.member(ROOT).request.is_some());
+
+    work(&mut scene, "after");
+    assert!(is_compacting(&scene));
+    scene.end_compaction(ROOT, outage());
+    assert!(scene.agent(ROOT).last_compaction().unwrap().fallback.is_some());
+}

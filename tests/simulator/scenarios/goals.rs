@@ -304,3 +304,18 @@ fn calls_that_take_turns_are_repeats_unless_one_of_them_waits() {
     }
     assert!(scene.is_asking());
 }
+
+#[test]
+fn the_cache_reads_of_children_do_not_count_as_an_autonomous_runs_tokens() {
+    let mut scene = pursuing(None, gated());
+    let child = scene.spawn(ROOT, "helper");
+    let usage = troupe_protocol::conversation::Usage {
+        input: 90_000,
+        cache_read: 89_000,
+        output: 10,
+        ..Default::default()
+    };
+    scene
+        .reply(child, troupe_protocol::conversation::ModelReply { usage, ..crate::fixtures::answer("done") });
+    assert_eq!(scene.agent(ROOT).autonomy().unwrap().tokens_used, 1_010);
+}

@@ -220,7 +220,11 @@ impl World {
         {
             let location = Location { store: String::new(), folder: String::new() };
             let capture = Capture { location, commit: ObjectId::parse(&"0".repeat(40)).unwrap(), head: None };
-            let result = Ok((Box::new(capture), due.since.map(|_| Default::default())));
+            let result = Ok(troupe_core::Captured {
+                capture: Box::new(capture),
+                stat: due.since.map(|_| Default::default()),
+                by_others: None,
+            });
             self.submit(id, Job::Input(Input::Captured { ticket: due.ticket, result }));
         }
     }

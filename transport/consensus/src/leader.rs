@@ -16,7 +16,7 @@ use crate::{
 
 /// Raft is not told when a link goes up or down, so that is polled.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// A learner acts on none of that, and is told when it becomes a voter.
+/// A learner holds no elections and changes no membership, so it looks less often.
 const LEARNERS_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Longer than a restart, and short enough that a second failure seldom comes first.

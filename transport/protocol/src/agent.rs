@@ -59,6 +59,18 @@ pub struct AgentSpec {
     pub permissions: crate::oversight::Permissions,
 }
 
+impl AgentSpec {
+    /// It has a worktree, or shares one.
+    pub fn works_in_a_copy(&self) -> bool {
+        matches!(self.workspace, Workspace::Worktree(_)) || !self.site.copy_of.is_empty()
+    }
+
+    /// The node on which the user started its family.
+    pub fn first_node(&self) -> NodeId {
+        self.origin.unwrap_or(self.node)
+    }
+}
+
 /// How an agent's workspace relates to the user's project.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -84,6 +84,13 @@ pub fn unaliased(name: &str) -> &str {
     ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, command)| command.info().name)
 }
 
+/// The name of the built-in command that the text begins with, in any case. `/etc/hosts is wrong` has none.
+pub fn built_in(text: &str) -> Option<&'static str> {
+    let word = text.split_whitespace().next()?.strip_prefix('/')?.to_lowercase();
+    let is_it = |name: &&str| unaliased(&word) == *name || (name.ends_with(':') && word.starts_with(name));
+    COMMANDS.iter().map(|command| command.name).find(is_it)
+}
+
 /// A Markdown file that is sent as a message by `/NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Template {

@@ -1,6 +1,7 @@
 //! A process's environment variables.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,4 +22,13 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     }
+}
+
+/// Replaces a first component `~` with `home`, as a shell would have.
+pub fn expand_home(path: impl AsRef<Path>, home: Option<impl AsRef<Path>>) -> PathBuf {
+    let path = path.as_ref();
+    path.strip_prefix("~")
+        .ok()
+        .zip(home)
+        .map_or_else(|| path.to_owned(), |(rest, home)| home.as_ref().join(rest))
 }

@@ -15,7 +15,7 @@ use crate::{
     jobs::JobId,
     mail::{Mode, Relation},
     timers::TimerChange,
-    tools::{FailedCall, Fallback, StepResult, ToolFault, ToolFaultKind},
+    tools::{FailedCall, Fallback, FaultClass, StepResult, ToolFault},
 };
 
 /// A `child` or `name` is a name or an id.
@@ -82,10 +82,10 @@ pub enum HostCall {
     HoldTool { call: String, tool: String },
     /// An [`crate::tools::Admission`] for the next attempt of a call that `HoldTool` opened.
     AdmitTool { call: String },
-    /// A [`crate::tools::Sequel`], once any wait before a retry is over. No fault means success.
+    /// A [`crate::tools::NextAction`], once any wait before a retry is over. No fault means success.
     SettleTool { call: String, attempt: u32, fault: Option<ToolFault> },
     /// Null. Logs which fallback served the held call, or that none could.
-    DegradeTool { call: String, source: Option<Fallback>, fault: ToolFaultKind, error: String },
+    DegradeTool { call: String, source: Option<Fallback>, fault: FaultClass, error: String },
     /// The review's id.
     OpenReview(FailedCall),
     /// A [`crate::tools::StepStart`].

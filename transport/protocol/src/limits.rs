@@ -18,5 +18,5 @@ pub const CHILDREN: usize = 10_000;
 pub const NAME_CHARS: usize = 64;
 /// One picture, as base64, which is what the strictest API allows.
 pub const IMAGE_BYTES: usize = 5 * 1024 * 1024;
-/// The pictures that one cell attaches, or one message carries. A message's share [`IMAGE_BYTES`].
+/// The most pictures in one cell or message. Those of a message must together fit in [`IMAGE_BYTES`].
 pub const CELL_IMAGES: usize = 4;

@@ -197,6 +197,9 @@ pub struct Report {
     /// What they have spent, in billionths of a dollar.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub cost: u64,
+    /// How many of those tokens were cache reads.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub cache_read: u64,
     /// The changed files of its worktree. Its node fills them in as the report leaves.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub unmerged: PathList,
@@ -209,7 +212,18 @@ impl Report {
     /// A report with no mail, spending or changed files to tell of.
     pub fn new(run: u64, outcome: Outcome) -> Self {
         let (woke, unmerged) = Default::default();
-        Self { run, outcome, quiet: false, hops: 0, woke, spent: 0, cost: 0, unmerged, restored_run: None }
+        Self {
+            run,
+            outcome,
+            quiet: false,
+            hops: 0,
+            woke,
+            spent: 0,
+            cost: 0,
+            cache_read: 0,
+            unmerged,
+            restored_run: None,
+        }
     }
 }
 

@@ -77,21 +77,42 @@ pub enum Fallback {
 /// How an attempt failed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolFault {
-    pub kind: ToolFaultKind,
+    pub kind: FaultClass,
     pub error: String,
     /// The seconds that a server asked for.
     pub retry_after: Option<f64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// How a model or a tool has failed, as the user's rules name it.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
-pub enum ToolFaultKind {
+#[strum(serialize_all = "snake_case")]
+pub enum FaultClass {
     Timeout,
     RateLimit,
     ServiceUnavailable,
     ToolError,
     FormatError,
     BusinessError,
+}
+
+impl FaultClass {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// What to do after an attempt.

@@ -83,3 +83,14 @@ export async function ask(request, expected) {
   }
   throw new Error("The node has not answered for a minute. Try again once this page is connected.");
 }
+
+/**
+ * Returns a line for each receiver. It throws those if the message has reached none.
+ * @param {Extract<Parameters<typeof ask>[0], { type: "send" }>} request
+ */
+export async function sendMessage(request) {
+  const { receipts } = await ask(request, "receipts");
+  const report = receipts.map((it) => `${it.receiver}: ${it.error ?? it.deliveryStatus}`).join("\n");
+  if (receipts.every((it) => it.deliveryStatus === "failed")) throw new Error(report);
+  return report;
+}

@@ -1,6 +1,6 @@
 // Writing to an agent, and slash commands.
 
-import { ask, newCommand, session } from "../lib/api.js";
+import { ask, newCommand, sendMessage, session } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { draftNamed } from "../lib/draft.js";
 import { cluster } from "../lib/live.js";
@@ -75,13 +75,15 @@ export function composer(agent) {
     await draft.send((command) => (COMMAND.test(text) ? run(command, text) : send(command, text)));
   }
 
+  function chosenMode() {
+    return modes.value === "follow_up" ? "follow_up" : "steer";
+  }
+
   /** @type {(command: string, text: string) => Promise<void>} */
   async function send(command, text) {
     const all = modes.value === "broadcast";
-    const mode = modes.value === "follow_up" ? "follow_up" : "steer";
-    const { receipts } = await ask({ type: "send", command, agent, text, mode, all }, "receipts");
-    const report = receipts.map((it) => `${it.receiver}: ${it.error ?? it.deliveryStatus}`).join("\n");
-    if (receipts.every((it) => it.deliveryStatus === "failed")) throw new Error(report);
+    const mode = chosenMode();
+    const report = await sendMessage({ type: "send", command, agent, text, mode, all });
     const receiver = cluster.agents.get(agent);
     if (all) show(report);
     // Its conversation cannot show the message yet.
@@ -91,7 +93,8 @@ export function composer(agent) {
 
   /** @type {(command: string, line: string) => Promise<void>} */
   async function run(command, line) {
-    const { text, action, remarks } = await ask({ type: "command", command, agent, line }, "commanded");
+    const sending = { mode: chosenMode(), images: [] };
+    const { text, action, remarks } = await ask({ type: "command", command, agent, line, sending }, "commanded");
     show((action && element.isConnected && perform(action, agent, line)) || [...remarks, text].join("\n"));
   }
 
@@ -143,7 +146,7 @@ function perform(action, agent, line) {
     case "pick":
       return action.agents.map((it) => [h("a", { key: it.id, href: `/agents/${it.id}` }, it.name), "\n"]);
     case "export":
-      return `In a terminal, run: troupe export ${action.agent}`;
+      return `In a terminal, run: troupe command ${action.agent} /export`;
     case "login":
       return "Keys never pass through the dashboard. In a terminal, run: troupe login";
     default:

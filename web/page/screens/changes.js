@@ -1,6 +1,6 @@
 // What an agent changed, by turn and by file, with undo and merge.
 
-import { ask, newCommand } from "../lib/api.js";
+import { ask, newCommand, sendMessage } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { familyOf } from "../lib/families.js";
 import { changes, clock, count } from "../lib/format.js";
@@ -23,7 +23,7 @@ export function changesScreen(id) {
   function comment(path, line, note, command) {
     const place = `${path}:${line.number}${line.kind === "removed" ? ", a line that you removed" : ""}`;
     const text = `About ${place}${turn ? ` (as of turn ${turn})` : ""}:\n> ${line.text.slice(0, 500)}\n\n${note}`;
-    return ask({ type: "send", command, agent: id, text, mode: "steer", all: false }, "receipts");
+    return sendMessage({ type: "send", command, agent: id, text, mode: "steer", all: false });
   }
 
   /**

@@ -20,6 +20,11 @@ const REMEMBERED_STOPS: usize = 16;
 
 impl Agent {
     pub fn apply(&mut self, event: &Event, at: Timestamp) {
+        self.apply_event(event, at);
+        self.note_idleness(at);
+    }
+
+    fn apply_event(&mut self, event: &Event, at: Timestamp) {
         self.version += 1;
         self.last_record = self.last_record.max(at);
         // Only these count as activity. Being stopped or going to sleep does not.
@@ -227,6 +232,7 @@ impl Agent {
                 self.enter(Phase::Unblocked);
             }
             Event::CompactionBegan { scope } => self.compaction.begin(Attempt(self.version), *scope),
+            Event::CompactionPostponed => self.compaction.postpone(),
             Event::CompactionAbandoned { again } => self.compaction.abandon(*again),
             Event::Compacted { fold, compacted } => {
                 self.conversation.fold(fold);
@@ -303,7 +309,8 @@ impl Agent {
             Event::ChildQueued { child } => self.children.enqueue(*child),
             Event::ChildDequeued { child } => self.children.dequeue(*child),
             Event::ChildWoke { child, run } => self.children.expect_run(*child, *run),
-            Event::ChildSettled { child, run, outcome, spent, cost } => {
+            Event::ChildSettled { child, run, outcome, spent, cost, cache_read } => {
+                self.children.note_cache_read(*child, *cache_read);
                 self.budgets[Meter::Tokens].note_spent(*child, *spent);
                 self.budgets[Meter::Cost].note_spent(*child, *cost);
                 self.children.settle(*child, *run, outcome.clone())

@@ -117,6 +117,6 @@ impl Agent {
 
     /// Leaves out cached input. Every request repeats the context, which would use up the limit in a few steps.
     pub(crate) fn fresh_tokens(&self) -> u64 {
-        self.family_tokens().saturating_sub(self.usage.cache_read)
+        self.family_tokens().saturating_sub(self.family_cache_read())
     }
 }

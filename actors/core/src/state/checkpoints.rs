@@ -3,7 +3,7 @@
 //! A turn stays open, and changes count as its own, for as long as its children work in the folder. A job
 //! does not keep it open: the user goes on editing while tests run, and an undo would take those edits.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 use serde::{Deserialize, Serialize};
 use troupe_protocol::{
@@ -13,7 +13,7 @@ use troupe_protocol::{
     workspace::{Capture, Edit, Location, ObjectId},
 };
 
-use super::{Agent, Life};
+use super::{Agent, Life, idle_periods::IdlePeriods};
 use crate::{Event, text::headline};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,10 @@ pub(crate) struct Checkpoints {
     pub(crate) capturing: Option<Capturing>,
     /// Something may have written to the folder since the open turn began.
     has_acted: bool,
+    #[serde(default)]
+    pub(super) idle: IdlePeriods,
+    /// The last capture, if a job was running then.
+    left_to_job: Option<ObjectId>,
     location: Option<Location>,
     /// The last capture failed, and the user was told.
     pub(crate) has_warned: bool,
@@ -46,6 +50,8 @@ pub(crate) struct Checkpoint {
     pub(crate) first_cell: Option<u64>,
     pub(crate) last_timer: u64,
     pub(crate) files: Files,
+    /// What changed since the turn before, while a job ran.
+    gap: Option<Edit>,
     /// How it moved the merge base of each child that it merged.
     pub(crate) merges: Vec<(AgentId, Edit)>,
     pub(crate) are_files_undone: bool,
@@ -63,6 +69,7 @@ pub(crate) enum Files {
         before: Box<Capture>,
         after: Box<Capture>,
         stat: Stat,
+        by_others: Option<ObjectId>,
     },
     /// A capture failed.
     Unknown,
@@ -84,6 +91,18 @@ pub struct CaptureDue {
     /// The agent was halted, so its kernel may still be ending.
     pub is_halted: bool,
     pub needed: Needed,
+    /// When nothing that the agent began was running, oldest first.
+    pub idle: Vec<Range<Timestamp>>,
+}
+
+/// The answer to a [`CaptureDue`].
+#[derive(Debug, Clone, PartialEq)]
+pub struct Captured {
+    pub capture: Box<Capture>,
+    /// What has changed since the start of the turn that it ends.
+    pub stat: Option<Stat>,
+    /// That start, with the files that were last written while the agent was idle. An undo leaves those.
+    pub by_others: Option<ObjectId>,
 }
 
 /// What an agent's checkpoints refer to.
@@ -102,12 +121,21 @@ pub struct TurnEdits {
     pub edits: Vec<Edit>,
     /// The start of the last of them, if that is still open.
     pub open: Option<ObjectId>,
-    /// When each of those turns began, the open one too.
-    pub began: Vec<Timestamp>,
+    /// One for each of those turns, the open one too.
+    pub starts: Vec<TurnStart>,
+    /// What changed between them while a job ran. It may be the job's work or the user's.
+    pub gaps: Vec<Edit>,
     /// The turns whose changes are not known.
     pub unknown: Vec<u64>,
     /// Set if no more than one of them changed files.
     pub stat: Option<Stat>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct TurnStart {
+    pub at: Timestamp,
+    /// See [`Captured::by_others`].
+    pub by_others: Option<ObjectId>,
 }
 
 impl Checkpoint {
@@ -143,13 +171,17 @@ impl Checkpoints {
         }
     }
 
-    fn record_capture(&mut self, capture: Option<&Capture>, stat: Option<Stat>) {
+    fn record_capture(&mut self, capture: Option<&Capture>, stat: Option<Stat>, by_others: Option<ObjectId>) {
         if let Some((number, before)) = self.open.take() {
+            self.idle.forget_ended();
             let files = match capture.zip(stat) {
                 Some((after, stat)) if stat.files == 0 && before.head == after.head => Files::Unchanged,
-                Some((after, stat)) => {
-                    Files::Changed { before: Box::new(before), after: Box::new(after.clone()), stat }
-                }
+                Some((after, stat)) => Files::Changed {
+                    before: Box::new(before),
+                    after: Box::new(after.clone()),
+                    stat,
+                    by_others,
+                },
                 None => Files::Unknown,
             };
             self.set_files(number, files);
@@ -163,9 +195,17 @@ impl Checkpoints {
         (self.capturing, self.has_warned) = (None, capture.is_none());
     }
 
-    /// A turn that ran nothing needs no capture.
+    fn note_gap(&mut self, now: Option<ObjectId>, has_job: bool) {
+        let gap = self.left_to_job.take().zip(now.clone()).filter(|(from, to)| from != to);
+        if let (None, Some(turn)) = (&self.open, self.turns.back_mut()) {
+            turn.gap = gap.map(|(from, to)| Edit { from, to });
+        }
+        self.left_to_job = now.filter(|_| has_job);
+    }
+
+    /// A turn that ran nothing needs no capture, except to see what a job did before it.
     fn close_if_untouched(&mut self) {
-        if !self.has_acted {
+        if !(self.has_acted || (self.left_to_job.is_some() && self.awaits_first_capture())) {
             (self.open, self.capturing) = (None, None);
             self.set_files(self.last_number, Files::Unchanged);
         }
@@ -198,8 +238,14 @@ impl Agent {
             Event::CaptureBegan => {
                 checkpoints.capturing = Some(Capturing { ticket: self.version, starts_turn: false })
             }
-            Event::Captured { capture, changed, warning } => {
-                checkpoints.record_capture(capture.as_deref(), changed.map(|(_, stat)| stat));
+            Event::Captured { capture, changed, by_others, warning } => {
+                let has_job = self.jobs.tasks().next().is_some();
+                checkpoints.note_gap(capture.as_ref().map(|capture| capture.commit.clone()), has_job);
+                checkpoints.record_capture(
+                    capture.as_deref(),
+                    changed.map(|(_, stat)| stat),
+                    by_others.clone(),
+                );
                 checkpoints.warning = warning.clone().or(checkpoints.warning.take());
             }
             Event::Heard { letter, .. } if letter.kind != LetterKind::Note => {
@@ -241,17 +287,20 @@ impl Agent {
             since: self.checkpoints.open.as_ref().map(|(_, before)| before.commit.clone()),
             is_halted: self.life.is_halted(),
             needed: self.needed_for_undo(),
+            idle: self.checkpoints.idle.all(),
         })
     }
 
     pub fn needed_for_undo(&self) -> Needed {
-        let Checkpoints { turns, location, .. } = &self.checkpoints;
-        let TurnEdits { edits, open, .. } = self.edits_of(|_| true);
+        let Checkpoints { turns, location, left_to_job, .. } = &self.checkpoints;
+        let TurnEdits { edits, open, starts, gaps, .. } = self.edits_of(|_| true);
         let undos = self.undos.done.iter().chain(&self.undos.running);
-        let edits = edits.into_iter().chain(undos.clone().filter_map(|undo| undo.edit.clone()));
+        let edits = edits.into_iter().chain(gaps).chain(undos.clone().filter_map(|undo| undo.edit.clone()));
+        let others =
+            starts.into_iter().filter_map(|start| start.by_others).chain(open).chain(left_to_job.clone());
         Needed {
             location: location.clone(),
-            commits: edits.flat_map(|edit| [edit.from, edit.to]).chain(open).collect(),
+            commits: edits.flat_map(|edit| [edit.from, edit.to]).chain(others).collect(),
             variables: turns.iter().map(|turn| turn.seq).chain(undos.map(|undo| undo.began)).collect(),
         }
     }
@@ -283,14 +332,15 @@ impl Agent {
             ..TurnEdits::default()
         };
         for turn in self.checkpoints.turns.iter().filter(|turn| is_wanted(turn)) {
+            found.gaps.extend(turn.gap.clone());
             match (&turn.files, &self.checkpoints.open) {
-                (Files::Changed { before, after, stat }, _) => {
-                    found.began.push(turn.at);
+                (Files::Changed { before, after, stat, by_others }, _) => {
+                    found.starts.push(TurnStart { at: turn.at, by_others: by_others.clone() });
                     found.stat = Some(*stat).filter(|_| found.edits.is_empty());
                     found.edits.push(Edit { from: before.commit.clone(), to: after.commit.clone() });
                 }
                 (Files::Pending, Some((number, before))) if *number == turn.number => {
-                    found.began.push(turn.at);
+                    found.starts.push(TurnStart { at: turn.at, by_others: None });
                     found.open = Some(before.commit.clone());
                 }
                 (Files::Unknown, _) => found.unknown.push(turn.number),

@@ -17,6 +17,9 @@ pub(crate) struct Children {
     queue: VecDeque<AgentId>,
     /// Includes the queued children.
     unsettled: BTreeSet<AgentId>,
+    /// The sum of theirs, and of those that were removed.
+    #[serde(default)]
+    cache_read: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,6 +35,9 @@ pub struct Child {
     pub(crate) lost: bool,
     outcome: Option<Outcome>,
     admitted: u64,
+    /// The tokens that it and its descendants have read from a cache.
+    #[serde(default)]
+    cache_read: u64,
     #[serde(default)]
     pub(super) shares_folder: bool,
     /// An undo is stopping it, so what it sends until then is dropped.
@@ -116,6 +122,7 @@ impl Children {
             lost: false,
             outcome: None,
             admitted,
+            cache_read: 0,
             shares_folder: false,
             is_undone: false,
         };
@@ -161,6 +168,13 @@ impl Children {
         }
     }
 
+    pub(super) fn note_cache_read(&mut self, id: AgentId, total: u64) {
+        if let Some(child) = self.all.get_mut(&id).filter(|child| total > child.cache_read) {
+            self.cache_read = self.cache_read.saturating_add(total - child.cache_read);
+            child.cache_read = total;
+        }
+    }
+
     pub(super) fn update(&mut self, id: AgentId, change: impl FnOnce(&mut Child)) {
         self.all.entry(id).and_modify(change);
     }
@@ -192,6 +206,10 @@ impl Agent {
     /// How a child's work ended, if it has settled and has acknowledged all our letters.
     pub fn child_outcome<'a>(&self, child: &'a Child) -> Option<&'a Outcome> {
         child.outcome().filter(|_| !self.awaits_ack_from(child.id))
+    }
+
+    pub(crate) fn family_cache_read(&self) -> u64 {
+        self.usage.cache_read.saturating_add(self.children.cache_read)
     }
 
     /// Where a child's answer is written.

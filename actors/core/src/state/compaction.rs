@@ -37,9 +37,20 @@ pub(crate) struct Compaction {
     pub(crate) is_overflowing: bool,
     /// The latest warning from a compaction in this run.
     pub(crate) warning: Option<String>,
+    #[serde(default)]
+    pub(crate) postponed: Postponed,
     learned: Option<Learned>,
     last: Option<Compacted>,
     count: u64,
+}
+
+/// A compaction is postponed only once, since it may be only the requests for summaries that fail.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Postponed {
+    #[default]
+    No,
+    UntilAnswered,
+    Before,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -77,8 +88,23 @@ impl Compaction {
         self.requested = self.requested.take().or(requested).filter(|_| again);
     }
 
+    pub(crate) fn may_be_postponed(&self) -> bool {
+        let is_asked_for = self.running.as_ref().is_some_and(|running| running.requested.is_some());
+        self.postponed == Postponed::No && self.overflows == 0 && !is_asked_for
+    }
+
+    pub(super) fn postpone(&mut self) {
+        (self.running, self.postponed) = (None, Postponed::UntilAnswered);
+    }
+
+    fn note_answer(&mut self) {
+        if self.postponed == Postponed::UntilAnswered {
+            self.postponed = Postponed::Before;
+        }
+    }
+
     pub(super) fn finish(&mut self, compacted: &Compacted) {
-        (self.running, self.is_overflowing) = (None, false);
+        (self.running, self.is_overflowing, self.postponed) = (None, false, Postponed::No);
         self.warning = compacted.warning.clone().or(self.warning.take());
         (self.last, self.count) = (Some(compacted.clone()), self.count + 1);
     }
@@ -90,12 +116,14 @@ impl Compaction {
     pub(super) fn overflow(&mut self, tokens: u64, window: u64, weight: usize) {
         (self.overflows, self.overflowed_weight, self.is_overflowing) = (self.overflows + 1, weight, true);
         self.learned = Some(Learned { tokens, window });
+        self.note_answer();
     }
 
     /// A request of `tokens` has been answered.
     pub(super) fn fit(&mut self, tokens: u64) {
         (self.overflows, self.is_overflowing) = (0, false);
         self.learned = self.learned.filter(|learned| tokens < learned.tokens);
+        self.note_answer();
     }
 
     /// If no smaller request succeeded either, the overflows say nothing about the window.

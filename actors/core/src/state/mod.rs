@@ -12,6 +12,7 @@ mod continuation;
 mod conversation;
 mod goal;
 mod harness;
+mod idle_periods;
 mod inbox;
 mod jobs;
 mod mail;
@@ -44,7 +45,7 @@ pub use self::{
     asks::{Ask, CellHooks},
     autonomy::GateRun,
     budget::Claim,
-    checkpoints::{CaptureDue, Needed, TurnEdits},
+    checkpoints::{CaptureDue, Captured, Needed, TurnEdits, TurnStart},
     children::Child,
     continuation::ContinueReason,
     mail::ack_for_deleted,
@@ -56,6 +57,7 @@ pub(crate) use self::{
     budget::{BudgetState, signed},
     cells::RecentCell,
     checkpoints::Files,
+    compaction::Postponed,
     continuation::{Due, MAX_STALLS, is_from_user_or_parent},
     conversation::{Conversation, Role},
     inbox::Waiting,

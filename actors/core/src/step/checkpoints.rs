@@ -3,13 +3,12 @@
 use troupe_protocol::{
     AgentId,
     agent::PathList,
-    changes::Stat,
     mail::{LetterKind, Sender},
-    workspace::{Capture, Edit},
+    workspace::Edit,
 };
 
 use super::Step;
-use crate::Event;
+use crate::{Captured, Event};
 
 impl Step<'_> {
     /// Just before a turn begins.
@@ -45,15 +44,15 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn take_capture(&mut self, ticket: u64, result: Result<(Box<Capture>, Option<Stat>), String>) {
+    pub(super) fn take_capture(&mut self, ticket: u64, result: Result<Captured, String>) {
         if self.agent.capture_ticket() != Some(ticket) {
             return;
         }
         let checkpoints = &self.agent.checkpoints;
         self.emit(match result {
-            Ok((capture, stat)) => {
+            Ok(Captured { capture, stat, by_others }) => {
                 let changed = checkpoints.open.as_ref().map(|(turn, _)| *turn).zip(stat);
-                Event::Captured { capture: Some(capture), changed, warning: None }
+                Event::Captured { capture: Some(capture), changed, by_others, warning: None }
             }
             Err(cause) => {
                 let warning = format!(
@@ -63,6 +62,7 @@ impl Step<'_> {
                 Event::Captured {
                     capture: None,
                     changed: None,
+                    by_others: None,
                     warning: Some(warning).filter(|_| !checkpoints.has_warned),
                 }
             }

@@ -14,7 +14,7 @@ use crate::{
         cut::{self, BYTES_PER_TOKEN},
         plan::Keep,
     },
-    state::{Life, Role},
+    state::{Life, Postponed, Role},
 };
 
 /// A turn fails if its request still overflows after this many compactions in a row.
@@ -48,7 +48,10 @@ impl Step<'_> {
 
     /// Before a request. Returns true if the request must wait for a compaction.
     pub(super) fn compact_if_due(&mut self) -> bool {
-        let is_due = self.agent.compaction.requested.is_some() || self.agent.is_too_full(self.context.limits);
+        let compaction = &self.agent.compaction;
+        let is_due = compaction.requested.is_some()
+            || (compaction.postponed != Postponed::UntilAnswered
+                && self.agent.is_too_full(self.context.limits));
         // With no budget left the turn ends anyway, and a later one can have a proper summary.
         let begins = is_due && !self.agent.budgets.is_exhausted();
         if begins {
@@ -107,6 +110,11 @@ impl Step<'_> {
         let agent = &*self.agent;
         let running = agent.compaction.running.as_ref().filter(|running| running.attempt == attempt);
         let Some(scope) = running.map(|running| running.scope) else { return };
+        // An outline keeps far less than a summary, and the turn cannot go on before the outage ends anyway.
+        let is_outage = matches!(reply, Some(Err(Refusal { kind: RefusalKind::Outage, .. })));
+        if is_outage && agent.turn.is_some() && agent.compaction.may_be_postponed() {
+            return self.emit(Event::CompactionPostponed);
+        }
         let folded = agent.folded(scope);
         let written = reply.map(|reply| folded.accept(&reply.map_err(|refusal| refusal.message)?));
         let (summary, fallback) = match written {

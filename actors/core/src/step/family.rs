@@ -82,7 +82,7 @@ impl Step<'_> {
             id: plan.id,
             name: name.clone(),
             node: plan.node,
-            origin: Some(me.origin.unwrap_or(me.node)).filter(|&origin| origin != plan.node),
+            origin: Some(me.first_node()).filter(|&origin| origin != plan.node),
             labels: plan.labels.unwrap_or_else(|| me.labels.clone()),
             parent: Some(Address { id: me.id, name: me.name.clone() }),
             root: me.root,
@@ -261,6 +261,7 @@ impl Step<'_> {
             outcome: report.outcome,
             spent: report.spent,
             cost: report.cost,
+            cache_read: report.cache_read,
         });
         if answered && self.context.limits.result_mode != ResultMode::Message {
             self.effect(Effect::WriteResult(child));

@@ -65,6 +65,7 @@ impl Step<'_> {
         Report {
             spent,
             cost,
+            cache_read: self.agent.family_cache_read(),
             unmerged: self.agent.unmerged.paths.clone(),
             restored_run: self.agent.run.restored_as,
             ..Report::new(self.agent.run.number, outcome)

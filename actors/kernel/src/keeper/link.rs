@@ -103,7 +103,18 @@ impl KeeperLink {
 
     /// Starts this Python's template, so that its first kernel starts sooner.
     pub fn prepare(&self, python: Python) {
-        self.send(Order::Prepare(python));
+        self.send(Order::Prepare { python, spare: false });
+    }
+
+    /// As [`Self::prepare`], when a kernel is about to be needed.
+    pub fn expect_kernel(&self, python: Python) {
+        self.send(Order::Prepare { python, spare: true });
+    }
+
+    pub fn add_secrets(&self, agent: AgentId, secrets: Vec<crate::Secret>) {
+        if !secrets.is_empty() {
+            self.send(Order::AddSecrets(agent, secrets));
+        }
     }
 
     /// Starts an agent's kernel in the place of any earlier one. No cell after `after_cell` may have begun. With

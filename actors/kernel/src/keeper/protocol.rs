@@ -21,7 +21,7 @@ use crate::{
 
 /// After an upgrade, a new node meets the keeper and the kernels of an earlier release. Raise this if those would
 /// misread its frames or it would misread their host calls. They then finish their cells, save, and are replaced.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// What passes through has been held to the limits of the kernel protocol.
 const FRAME_BYTES: usize = u32::MAX as usize;
@@ -60,8 +60,13 @@ pub(super) enum Order {
         until: Duration,
         only_sooner: bool,
     },
-    /// Starts this Python's template.
-    Prepare(Python),
+    /// Starts this Python's template. With `spare`, it also forks the process of the next kernel.
+    Prepare {
+        python: Python,
+        spare: bool,
+    },
+    /// They are blanked for the agent's kernel and jobs.
+    AddSecrets(AgentId, Vec<Secret>),
     /// Answered by `Forked`. With `after_cell`, it is its agent's one kernel and outlives the node, and no later cell
     /// has begun. Otherwise it runs a script, and ends with the node.
     Fork {

@@ -1,6 +1,12 @@
 //! The keeper's one task. `kernels.rs`, `jobs.rs` and `memory_limit.rs` add the methods for their topics.
 
-use std::{collections::HashMap, future, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    future,
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -64,6 +70,7 @@ pub(super) struct Server {
     node: Option<(mpsc::UnboundedSender<Report>, Incoming<Order>)>,
     has_served: bool,
     rules: Arc<Mutex<Rules>>,
+    own_secrets: HashMap<AgentId, Weak<Mutex<Vec<Secret>>>>,
     lease_end: Duration,
     lease_timer: Option<AbortHandle>,
 }
@@ -84,6 +91,7 @@ impl Server {
             node: None,
             has_served: false,
             rules: Arc::default(),
+            own_secrets: HashMap::new(),
             lease_end: Duration::ZERO,
             lease_timer: None,
         }
@@ -159,15 +167,23 @@ impl Server {
                 self.enforce_lease();
                 self.set_lease(if only_sooner { until.min(self.lease_end) } else { until });
             }
-            Order::Prepare(python) => drop(self.templates.get(&python)),
+            Order::Prepare { python, spare } => {
+                let template = self.templates.get(&python);
+                self.tasks.spawn(async move {
+                    template.await.iter().filter(|_| spare).for_each(Template::fork_spare)
+                });
+            }
+            Order::AddSecrets(agent, secrets) => drop(self.add_secrets(agent, secrets)),
             Order::Fork { kernel, launch, after_cell } => {
-                self.fork(kernel, self.with_secrets(*launch), after_cell)
+                let launch = self.with_secrets(*launch);
+                self.fork(kernel, launch, after_cell)
             }
             Order::Attach(kernel) => self.attach(kernel),
             Order::Command(kernel, command) => self.command(kernel, command),
             Order::Release(kernel) => drop(self.release(kernel)),
             Order::StartJob { request, id, launch, job } => {
-                self.start_users_job(request, id, self.with_secrets(*launch), *job)
+                let launch = self.with_secrets(*launch);
+                self.start_users_job(request, id, launch, *job)
             }
             Order::TerminateJob(id, cause) => self.tell_job(id, JobCommand::Terminate(cause)),
             Order::KillJobs { request, agent, cause } => self.kill_jobs(request, agent, cause),
@@ -191,12 +207,6 @@ impl Server {
     fn set_rules(&mut self, new: Rules) {
         self.has_served = true;
         self.memory.set_limit(new.memory_limit);
-        let with_former = |mut current: Vec<Secret>, earlier: &[Secret]| {
-            let former: Vec<_> =
-                earlier.iter().filter(|secret| !current.contains(secret)).take(FORMER_SECRETS).collect();
-            current.extend(former.into_iter().cloned());
-            current
-        };
         let mut rules = self.rules.lock();
         *rules = Rules {
             keys: with_former(new.keys, &rules.keys),
@@ -205,11 +215,22 @@ impl Server {
         };
     }
 
-    fn with_secrets(&self, mut launch: Launch) -> Launch {
-        let (keys, secrets, own) =
-            (self.rules.clone(), self.rules.clone(), std::mem::take(&mut launch.secrets));
+    /// Returns all the agent's own. They are kept for as long as a kernel or a job holds them.
+    fn add_secrets(&mut self, agent: AgentId, mut secrets: Vec<Secret>) -> Arc<Mutex<Vec<Secret>>> {
+        self.own_secrets.retain(|_, own| own.strong_count() > 0);
+        let own = self.own_secrets.get(&agent).and_then(Weak::upgrade).unwrap_or_default();
+        self.own_secrets.insert(agent, Arc::downgrade(&own));
+        secrets = with_former(secrets, &own.lock());
+        *own.lock() = secrets;
+        own
+    }
+
+    fn with_secrets(&mut self, mut launch: Launch) -> Launch {
+        let own = self.add_secrets(launch.agent, std::mem::take(&mut launch.secrets));
+        let (keys, secrets) = (self.rules.clone(), self.rules.clone());
         launch.options.keys = Keys::of_secrets(move || keys.lock().keys.clone());
-        launch.options.secrets = Keys::of_secrets(move || [&secrets.lock().secrets[..], &own].concat());
+        launch.options.secrets =
+            Keys::of_secrets(move || [&secrets.lock().secrets[..], &own.lock()].concat());
         launch
     }
 
@@ -232,4 +253,11 @@ impl Server {
             }
         }
     }
+}
+
+fn with_former(mut current: Vec<Secret>, earlier: &[Secret]) -> Vec<Secret> {
+    let former: Vec<_> =
+        earlier.iter().filter(|secret| !current.contains(secret)).take(FORMER_SECRETS).collect();
+    current.extend(former.into_iter().cloned());
+    current
 }

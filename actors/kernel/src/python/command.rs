@@ -13,6 +13,7 @@ use tokio::{
     time::timeout,
 };
 use troupe_protocol::environment::Environment;
+use troupe_protocol::environment::expand_home;
 use which::which_in_global;
 
 use crate::failure::{Failure, retry_transient};
@@ -128,12 +129,10 @@ fn watchdog() -> io::Result<Child> {
 
 /// Resolves a name as a shell would. Links are not followed, since that would leave a virtual environment.
 pub(super) fn find(name: &str, environment: &Environment) -> Option<PathBuf> {
-    let wanted = match name.strip_prefix("~/") {
-        Some(rest) => path::absolute(Path::new(environment.get("HOME")?).join(rest)),
-        None if name.contains('/') => {
-            path::absolute(Path::new(environment.get("PWD").unwrap_or(".")).join(name))
-        }
-        None => Ok(name.into()),
+    let from = Path::new(environment.get("PWD").unwrap_or("."));
+    let wanted = match name.contains('/') {
+        true => path::absolute(from.join(expand_home(name, environment.get("HOME")))),
+        false => Ok(name.into()),
     };
     which_in_global(wanted.ok()?, environment.get("PATH")).ok()?.find(|program| program.is_absolute())
 }

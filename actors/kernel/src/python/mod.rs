@@ -55,6 +55,15 @@ impl Python {
         Ok(python)
     }
 
+    /// The shared environment, if it is the one to use and has been built. It blocks.
+    pub fn ready(environment: &Environment) -> Option<Python> {
+        let cache = cache_folder(environment).ok().filter(|_| environment.get(CHOICE_VARIABLE).is_none())?;
+        let executable =
+            Some(SharedEnvironment::within(&cache)).filter(SharedEnvironment::is_ready)?.executable();
+        let (driver, origin) = (driver::unpack(&cache).ok()?, Arc::new(environment.clone()));
+        Some(Python { executable, driver, origin, borrowed_packages: None })
+    }
+
     /// Prepares the real program behind a project's interpreter. Nothing is installed into it: IPython comes
     /// from the default environment, or from one built for the same Python series.
     pub async fn of_project(

@@ -107,7 +107,7 @@ impl SharedEnvironment {
         Ok(format!("{folder} will be built on first use from {}", builder.display()))
     }
 
-    fn is_ready(&self) -> bool {
+    pub(super) fn is_ready(&self) -> bool {
         let is_whole =
             |files: String| !files.is_empty() && files.lines().all(|file| Path::new(file).exists());
         self.executable().exists() && fs::read_to_string(&self.manifest).is_ok_and(is_whole)

@@ -273,3 +273,13 @@ async fn a_cell_that_ignores_the_interrupt_costs_its_kernel_but_no_variable() {
     assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
     assert_eq!(stage.ok(&stage.kernel().await, "kept + 1").await, "42");
 }
+
+#[tokio::test]
+async fn asyncio_is_imported_by_the_first_cell_that_needs_it() {
+    let stage = Stage::new().await;
+    let kernel = stage.kernel().await;
+    assert_eq!(stage.ok(&kernel, "import sys; 'asyncio' in sys.modules").await, "False");
+    let library = "import importlib; library = importlib.import_module('async' + 'io')";
+    stage.ok(&kernel, &format!("{library}\ntask = library.create_task(library.sleep(0, 'ran'))")).await;
+    assert_eq!(stage.ok(&kernel, "await task").await, "'ran'");
+}

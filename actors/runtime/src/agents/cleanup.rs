@@ -57,7 +57,7 @@ impl Cleanup {
         slot.stop_actors();
     }
 
-    /// A move does not take these, so `troupe status` says where they are.
+    /// A standby gets none of these, so they are kept here, and `troupe status` says where they are.
     async fn keep_ignored(&self, profile: &Profile) {
         let spec = &profile.spec;
         let kept = match self.worktrees.keep_ignored(profile).await {

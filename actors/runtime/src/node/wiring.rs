@@ -123,7 +123,8 @@ impl Parts {
             worktrees,
             skills,
             pythons,
-            keeper
+            keeper;
+            dotenv_files: Default::default()
         });
         let cleanup = build!(Cleanup { home, settings, journal, directory, agents, environments, worktrees });
 

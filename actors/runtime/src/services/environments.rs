@@ -75,7 +75,7 @@ impl Environments {
         let (secrets, plain) = split(without_provider_keys(client, &self.settings.current()));
         let hints = secrets.0.iter().map(|(name, value)| (name.clone(), hint(root, value)));
         self.journal
-            .set(Fact::Environment, root.to_string(), Some(&Stored { plain, secrets: hints.collect() }))
+            .set_unsynced(Fact::Environment, root.to_string(), &Stored { plain, secrets: hints.collect() })
             .await?;
         self.secrets.insert(root, Secrets::Own(secrets));
         Ok(())

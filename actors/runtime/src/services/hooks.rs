@@ -8,14 +8,13 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use troupe_config::Hook;
-use troupe_protocol::environment::Environment;
+use troupe_kernel::Keys;
+use troupe_protocol::{environment::Environment, text};
 
-use crate::support::{files, secrets};
+use crate::support::files;
 
 /// Of its stdout, and of its stderr.
-const OUTPUT_BYTES: u64 = 16 * 1024;
-/// A shorter secret would match inside words.
-const SHORTEST_SECRET: usize = 8;
+const OUTPUT_BYTES: usize = 16 * 1024;
 
 pub(crate) struct Ran {
     /// None if it did not exit by itself.
@@ -40,8 +39,9 @@ pub(crate) async fn run(
     input: &serde_json::Value,
     folder: &Path,
     environment: &Environment,
+    secrets: &Keys,
 ) -> Ran {
-    try_run(hook, input, folder, environment).await.unwrap_or_else(|error| Ran {
+    try_run(hook, input, folder, environment, secrets).await.unwrap_or_else(|error| Ran {
         code: None,
         failure: Some(format!("cannot be run: {error}")),
         stdout: String::new(),
@@ -54,6 +54,7 @@ async fn try_run(
     input: &serde_json::Value,
     folder: &Path,
     environment: &Environment,
+    secrets: &Keys,
 ) -> std::io::Result<Ran> {
     // Files, since a process that the hook leaves behind would hold a pipe open.
     let line = format!("{input}\n");
@@ -75,23 +76,20 @@ async fn try_run(
         Some(status) => (!status.success()).then(|| format!("ended with {status}")),
         None => Some(format!("took longer than its {} ms", hook.timeout.as_millis())),
     };
-    let [stdout, stderr] = [stdout, stderr].map(|file| read(file, environment));
+    let [stdout, stderr] = [stdout, stderr].map(|file| read(file, secrets));
     Ok(Ran { code: status.and_then(|status| status.code()), failure, stdout: stdout?, stderr: stderr? })
 }
 
 /// The model may read it, so secrets are blanked.
-fn read(mut file: std::fs::File, environment: &Environment) -> std::io::Result<String> {
+fn read(mut file: std::fs::File, secrets: &Keys) -> std::io::Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
-    file.take(2 * OUTPUT_BYTES).read_to_end(&mut bytes)?;
+    file.take(2 * OUTPUT_BYTES as u64).read_to_end(&mut bytes)?;
     let mut text = String::from_utf8_lossy(&bytes).into_owned();
-    for name in secrets::names(environment) {
-        if let Some(secret) = environment.get(&name).filter(|secret| secret.len() >= SHORTEST_SECRET) {
-            text = text.replace(secret, "[key]");
-        }
-    }
-    if let Some(end) = (OUTPUT_BYTES as usize..text.len()).find(|&at| text.is_char_boundary(at)) {
-        text.replace_range(end.., "\n[cut at 16 KiB]\n");
-    }
-    Ok(text)
+    secrets.blank(&mut text);
+    Ok(if text.len() > OUTPUT_BYTES {
+        format!("{}\n[cut at 16 KiB]\n", text::head(&text, OUTPUT_BYTES))
+    } else {
+        text
+    })
 }

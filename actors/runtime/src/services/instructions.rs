@@ -1,22 +1,18 @@
 //! The user's instructions for agents: `AGENTS.md` or `CLAUDE.md` in the home, the working folder and its parents.
 
-use std::{
-    collections::VecDeque,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use troupe_protocol::{Refusal, agent::PathList};
 
 use super::sandbox::{self, Confinement};
-use crate::{storage::home::Home, support::files};
+use crate::{
+    storage::home::Home,
+    support::{files, folder_search},
+};
 
 const NAMES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const HEADING: &str = "## Instructions from ";
 const FILE_BYTES: usize = 64 * 1024;
-/// The search of subfolders looks at no more entries than this, the shallowest first.
-const SEARCHED_ENTRIES: usize = 5_000;
-/// Other people's code, whose instructions are not the user's.
-const UNSEARCHED: [&str; 5] = ["node_modules", "site-packages", "target", "vendor", "__pycache__"];
 
 #[derive(Default)]
 pub(crate) struct Instructions {
@@ -36,11 +32,28 @@ pub(crate) async fn gather(
         cwd.ancestors().filter(|folder| *folder != home).map(Path::to_owned).collect();
     // The sandbox hides the home.
     let found = files::blocking(move || Instructions::default().and(&home)).await;
-    sandbox::within(confinement, move || folders.iter().rev().fold(found, |found, folder| found.and(folder)))
-        .await
+    sandbox::within(confinement, move || {
+        folders.iter().rev().fold(found, |found, folder| found.and_project(folder))
+    })
+    .await
 }
 
 impl Instructions {
+    /// A cloned repository may link its file to one of the user's, such as a key. Only other instructions may lie outside.
+    fn and_project(mut self, folder: &Path) -> Self {
+        let is_foreign = |path: &PathBuf| {
+            let real = files::resolved(path);
+            real.extension().is_none_or(|extension| extension != "md")
+                && !real.starts_with(files::resolved(troupe_config::project_top(folder)))
+        };
+        let Some(path) = file_in(folder).filter(is_foreign) else { return self.and(folder) };
+        self.warnings.push(format!(
+            "the agent does not see {}, which links to a file outside the project that is not Markdown. Copy that file, if you trust it.",
+            path.display()
+        ));
+        self
+    }
+
     /// Adds the file of this folder, if it has one.
     fn and(mut self, folder: &Path) -> Self {
         let Some(path) = file_in(folder) else { return self };
@@ -92,24 +105,10 @@ fn file_in(folder: &Path) -> Option<PathBuf> {
 
 /// The files in the subfolders of `cwd`, relative to it. It blocks.
 pub(crate) fn below(cwd: &Path) -> PathList {
-    let (mut folders, mut found, mut left) = (VecDeque::from([cwd.to_owned()]), Vec::new(), SEARCHED_ENTRIES);
-    while let Some(folder) = folders.pop_front() {
-        let mut entries: Vec<_> = folder.read_dir().into_iter().flatten().flatten().take(left).collect();
-        left -= entries.len();
-        entries.retain(|entry| {
-            let name = entry.file_name();
-            let is_skipped = name.as_encoded_bytes().starts_with(b".")
-                || UNSEARCHED.iter().any(|skipped| name == *skipped);
-            !is_skipped && entry.file_type().is_ok_and(|kind| kind.is_dir())
-        });
-        entries.sort_by_key(|entry| entry.file_name());
-        for subfolder in entries.iter().map(|entry| entry.path()) {
-            found.extend(file_in(&subfolder));
-            folders.push_back(subfolder);
-        }
-    }
-    found
+    folder_search::entries_below(cwd)
         .iter()
+        .filter(|entry| folder_search::is_searched(entry))
+        .filter_map(|entry| file_in(&entry.path()))
         .filter_map(|path| Some(path.strip_prefix(cwd).ok()?.to_string_lossy().into_owned()))
         .collect()
 }
@@ -144,6 +143,19 @@ mod tests {
         assert!(text.starts_with(&format!("## Instructions from {home}/AGENTS.md\neverywhere")), "{text}");
         assert!(text.ends_with(&expected), "{text}");
         assert_eq!(warnings, [""; 0]);
+    }
+
+    #[tokio::test]
+    async fn a_link_out_of_the_project_is_followed_only_to_markdown() {
+        for (name, is_seen) in [("credentials", false), ("rules.md", true), ("project/.cursorrules", true)] {
+            let top = tempfile::tempdir().unwrap();
+            let project = top.path().join("project");
+            fs::create_dir(&project).unwrap();
+            fs::write(top.path().join(name), "the content").unwrap();
+            std::os::unix::fs::symlink(Path::new("..").join(name), project.join("AGENTS.md")).unwrap();
+            let Instructions { text, warnings } = gathered(&top.path().join("home"), &project).await;
+            assert_eq!((text.contains("the content"), warnings.is_empty()), (is_seen, is_seen), "{name}");
+        }
     }
 
     #[tokio::test]

@@ -34,7 +34,7 @@ pub(crate) fn completion(
     Completion {
         agent: agent.id,
         root: agent.root,
-        origin: agent.origin.unwrap_or(agent.node),
+        origin: agent.first_node(),
         model,
         with_tool: system.is_some(),
         system: system.unwrap_or_default(),
@@ -135,7 +135,7 @@ impl Models {
 
     /// The terms as the node that would serve the request knows them. None while no node can answer.
     pub(crate) async fn terms(&self, agent: &AgentSpec, model: &str, needs_price: bool) -> Option<Terms> {
-        let origin = agent.origin.unwrap_or(agent.node);
+        let origin = agent.first_node();
         let wanted = TermsWanted { root: agent.root, origin, model: model.to_owned(), needs_price };
         self.terms_from(wanted, self.cluster.directory.get(agent.root).map(|root| root.node)).await
     }

@@ -72,6 +72,18 @@ impl Pythons {
     }
 }
 
+/// Starts the shared environment's template, if that needs no build. Its imports then overlap the node's own start.
+pub(crate) fn start_early(home: &Home, environment: Environment, keeper: KeeperLink) {
+    let environment = marked(environment, home);
+    tokio::task::spawn_blocking(move || Python::ready(&environment).map(|python| keeper.prepare(python)));
+}
+
+/// From outside, a forked kernel shows its template's environment.
+fn marked(mut environment: Environment, home: &Home) -> Environment {
+    environment.0.insert(HOME_MARK.to_owned(), home.path().to_string_lossy().into_owned());
+    environment
+}
+
 enum Message {
     /// The path is a project's Python, with no link in it.
     Find(Environment, Option<PathBuf>, oneshot::Sender<watch::Receiver<Stage>>),
@@ -93,12 +105,11 @@ impl Handler for Finder {
             Stage::Found(found) => found.is_ok() && !matches!(message, Message::Forget),
             Stage::Finding(_) => true,
         });
-        let Message::Find(mut environment, project_python, reply) = message else { return };
+        let Message::Find(environment, project_python, reply) = message else { return };
         let choice = environment.get("TROUPE_KERNEL_PYTHON").map(str::to_owned);
         let stages = self.by_choice.entry((choice, project_python.clone())).or_insert_with(|| {
             let ((stage, stages), keeper) = (watch::channel(Stage::Finding(None)), self.keeper.clone());
-            // From outside, a forked kernel shows its template's environment.
-            environment.0.insert(HOME_MARK.to_owned(), self.home.path().to_string_lossy().into_owned());
+            let environment = marked(environment, &self.home);
             self.context.spawn(async move {
                 let report = |news: String| {
                     tracing::info!("{news}");

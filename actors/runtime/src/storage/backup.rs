@@ -4,6 +4,7 @@
 //! backup, as after a crash, and its agent is told so at the restore.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File, Permissions},
     io::{self, BufReader, BufWriter, Read, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
@@ -93,7 +94,13 @@ fn write(home: &Home, sessions: &Path, file: &Path) -> io::Result<()> {
     }
     // Sessions come before the stores of git objects, which only grow, so that a worktree finds all that it borrows.
     let (deadline, sessions) = (std::time::Instant::now() + SAVE_WAIT, files::resolved(sessions));
-    for session in files::entries(&sessions) {
+    // An agent keeps its folder when `session_dir` is changed.
+    let roots = BTreeSet::from([files::resolved(&home.path().join(SESSIONS)), sessions.clone()]);
+    let mut folders = Vec::new();
+    for root in roots.iter().filter(|root| root.exists()) {
+        fs::read_dir(root)?.try_for_each(|entry| entry.map(|entry| folders.push(entry.path())))?;
+    }
+    for session in folders {
         while troupe_kernel::is_saving(&session) && std::time::Instant::now() < deadline {
             std::thread::sleep(SAVE_POLL);
         }

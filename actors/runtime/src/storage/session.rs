@@ -59,6 +59,11 @@ impl SessionDir {
     }
 
     /// The agent's own copy of a project, or the empty folder that it began with.
+    /// What that undo took back.
+    pub(crate) fn undo_patch(&self, undo: troupe_protocol::CommandId) -> PathBuf {
+        self.path().join(format!("undo-{undo}.patch"))
+    }
+
     pub(crate) fn workspace(&self) -> PathBuf {
         self.0.join(WORKSPACE)
     }

@@ -5,6 +5,7 @@ pub(crate) mod dotenv;
 pub(crate) mod files;
 #[cfg(test)]
 pub(crate) mod fixtures;
+pub(crate) mod folder_search;
 pub(crate) mod folder_watch;
 pub(crate) mod secrets;
 pub(crate) mod settings;

@@ -23,6 +23,7 @@ fn turn(checkpoints: &mut Checkpoints, work: impl FnOnce()) -> Edit {
 /// Reverses these turns, which come oldest first.
 fn undo(checkpoints: &mut Checkpoints, edits: &[Edit]) -> Result<Edit, Error> {
     let turn = |edit: &Edit| Turn {
+        by_others: None,
         from: edit.from.clone(),
         to: Some(edit.to.clone()),
         began: std::time::UNIX_EPOCH,

@@ -8,7 +8,7 @@ use troupe_providers::{
 
 use super::listing::Listed;
 use crate::{
-    commands::login::{in_browser, in_time},
+    commands::oauth::{in_browser, in_time},
     connection::LocalHome,
     failure::{Exit, Result},
     terminal::{self, text::one_line},

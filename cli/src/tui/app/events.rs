@@ -26,6 +26,7 @@ pub(in crate::tui) enum Event {
     ShellEnded(JobId, Result),
     Edited(Result<String>),
     LoggedIn(Result<Provider>),
+    Discarded,
     Files(Vec<String>),
 }
 
@@ -44,7 +45,6 @@ pub(in crate::tui) enum Purpose {
     Open,
     Withdraw,
     Control,
-    Discard,
 }
 
 impl App {
@@ -84,6 +84,7 @@ impl App {
             Event::Edited(Ok(text)) => self.editor.set(&text),
             Event::Said(Err(failure)) | Event::Edited(Err(failure)) => self.show_error(&failure.message),
             Event::LoggedIn(result) => self.on_login(result),
+            Event::Discarded => self.discards -= 1,
             Event::Files(files) => {
                 self.files = files;
                 self.complete();
@@ -121,7 +122,6 @@ impl App {
     fn on_answer(&mut self, purpose: Purpose, answer: Result<Reply>) {
         match (purpose, answer) {
             (Purpose::Outbox, answer) => self.on_sent(answer),
-            (Purpose::Discard, _) => self.discards -= 1,
             (Purpose::UserCommands, Ok(Reply::UserCommands { commands })) => {
                 self.user_commands = commands;
                 self.complete();

@@ -82,7 +82,7 @@ impl App {
         attention.asked = items;
     }
 
-    /// Whether the shown agent's next cell does.
+    /// Whether the shown agent's next cell waits for approval.
     pub(super) fn awaits_approval(&self) -> bool {
         let shown = self.agent.as_ref().map(|agent| agent.id);
         self.attention.asked.iter().any(|item| item.kind == InboxKind::Approval && Some(item.agent) == shown)

@@ -33,14 +33,35 @@ use super::{
 use crate::{folders, terminal::family::short_id};
 
 pub(super) enum Effect {
-    Call { purpose: Purpose, request: Box<Request>, folder: String, pastes: Vec<Arc<str>> },
-    Follow { agent: Box<AgentInfo>, view: u64 },
+    Call {
+        purpose: Purpose,
+        request: Box<Request>,
+        folder: String,
+        pastes: Vec<Arc<str>>,
+    },
+    Follow {
+        agent: Box<AgentInfo>,
+        view: u64,
+    },
     FollowCluster(bool),
-    Shell { command: CommandId, agent: AgentId, line: String, shown: bool },
+    Shell {
+        command: CommandId,
+        agent: AgentId,
+        line: String,
+        shown: bool,
+    },
     AbandonShells,
-    Export { agent: AgentId, file: Option<String> },
+    /// Deletes a root, unless another client has given it something to do.
+    Discard(AgentId),
+    Export {
+        agent: AgentId,
+        file: Option<String>,
+    },
     LogIn(Login),
-    RememberModel { provider: String, id: String },
+    RememberModel {
+        provider: String,
+        id: String,
+    },
     ListFiles(String),
     Remember(String),
     Copy(String),
@@ -182,11 +203,10 @@ impl App {
             && agent.usage.tokens() == 0
             && self.link == Link::Live
         {
-            let (agent, control) = (agent.id.to_string(), Control::Delete);
+            self.effects.push(Effect::Discard(agent.id));
             self.agent = None;
             self.conversation = Conversation::default();
             self.discards += 1;
-            self.call(Purpose::Discard, Request::Control { command: new_command(), agent, control });
         }
     }
 

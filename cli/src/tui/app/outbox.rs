@@ -5,7 +5,7 @@ use troupe_protocol::{
     AgentId,
     agent::Status,
     client::{NewRoot, Reply, Request},
-    command::{COMMANDS, ClientAction, unaliased},
+    command::{ClientAction, Sending, built_in, unaliased},
     jobs::JobId,
     mail::{Control, DeliveryStatus, Mode},
 };
@@ -52,6 +52,8 @@ pub(super) enum Submission {
         typed: String,
     },
     Command(String),
+    /// A template or a skill, which becomes a message.
+    UsersCommand(String, Mode),
     Shell(String),
     Control(Control),
     /// Gives the root this shell's environment, as `-c` does.
@@ -75,9 +77,10 @@ impl From<Submission> for Outgoing {
 impl Submission {
     pub(super) fn typed(&self) -> Option<String> {
         match self {
-            Self::Message { text, .. } | Self::Answer { typed: text, .. } | Self::Command(text) => {
-                Some(text.clone())
-            }
+            Self::Message { text, .. }
+            | Self::Answer { typed: text, .. }
+            | Self::Command(text)
+            | Self::UsersCommand(text, _) => Some(text.clone()),
             Self::Shell(line) => Some(format!("!{line}")),
             Self::Control(_) | Self::Resume | Self::Exist => None,
         }
@@ -86,10 +89,7 @@ impl Submission {
 
 /// Whether the line names a template or a skill, and so becomes a message.
 pub(in crate::tui) fn is_users_command(line: &str) -> bool {
-    as_command(line).is_some_and(|(name, _)| {
-        let name = name.to_lowercase();
-        name.starts_with("skill:") || COMMANDS.iter().all(|command| command.name != unaliased(&name))
-    })
+    as_command(line).is_some() && built_in(line).is_none_or(|name| name == "skill:")
 }
 
 /// Splits a slash command into name and arguments. A path such as `/etc/hosts` is not one.
@@ -115,6 +115,7 @@ impl App {
         let typed = if begins_with_paste { "" } else { text.as_str() };
         let submission = match (as_command(typed), typed.strip_prefix('!')) {
             (Some((name, rest)), _) if self.run_here(name, rest) => return,
+            (Some(_), _) if is_users_command(typed) => Submission::UsersCommand(text, mode),
             (Some(_), _) => Submission::Command(text),
             (_, Some(line)) if !line.trim_start_matches('!').is_empty() => Submission::Shell(line.to_owned()),
             _ => self.take_answer(&text).unwrap_or(Submission::Message { text, mode, all: false }),
@@ -187,6 +188,11 @@ impl App {
                         sending: Default::default(),
                     }
                 }
+                (Some(agent), Submission::UsersCommand(line, mode)) => {
+                    self.is_blank = false;
+                    let sending = Sending { mode: *mode, images: Vec::new() };
+                    Request::Command { command, agent: agent.to_string(), line: line.clone(), sending }
+                }
                 (Some(agent), Submission::Control(control)) => {
                     Request::Control { command, agent: agent.to_string(), control: control.clone() }
                 }
@@ -221,6 +227,7 @@ impl App {
             (Ok(Reply::Agent { agent }), Submission::Message { .. } | Submission::Exist) => self.show(*agent),
             (Ok(Reply::Agent { .. }), Submission::Resume) => {}
             (Ok(Reply::Agent { agent }), Submission::Command(line)) if resumed_by(line).is_some() => {
+                self.resume(agent.id);
                 self.show(*agent)
             }
             // The root was started for this submission, which has yet to be run.
@@ -281,6 +288,18 @@ impl App {
             ClientAction::Login { provider } => self.begin_login(provider),
             ClientAction::Quit => self.is_leaving = true,
             ClientAction::Unknown => self.show_error(&Failure::unknown_action().message),
+        }
+    }
+
+    /// As `--resume` does, before any other input reaches it.
+    pub(super) fn resume(&mut self, agent: AgentId) {
+        let approval = self
+            .draft
+            .permissions
+            .approve
+            .then_some(Submission::Control(Control::SetApproval { approve: true }));
+        for submission in approval.into_iter().chain([Submission::Resume]) {
+            self.outbox.push_front(Outgoing { submission, to: Some(agent) });
         }
     }
 

@@ -170,7 +170,10 @@ impl App {
         let chosen = question.menu.chosen().map(|choice| choice.value.clone());
         let answer = chosen.clone().or(Some(typed).filter(|typed| !typed.is_empty()));
         match (topic, answer) {
-            (Topic::FirstRoot | Topic::Root, Some(id)) if chosen.is_some() => self.open(id),
+            (Topic::FirstRoot, Some(id)) if chosen.is_some() => self.open(id),
+            (Topic::Root, Some(id)) if chosen.is_some() => {
+                self.outbox.push_back(Submission::Command(format!("/resume {id}")).into())
+            }
             (Topic::Model, Some(mut model)) => {
                 if let Some(provider) = self.lacks_model.take() {
                     let own = model.strip_prefix(&format!("{provider}/"));

@@ -52,7 +52,5 @@ pub(super) fn classify(text: &str) -> impl Iterator<Item = (Role, &str)> {
 }
 
 fn hunk_lengths(line: &str) -> Option<(u64, u64)> {
-    let (old, new) = line.strip_prefix("@@ -")?.split_once(" @@")?.0.split_once(" +")?;
-    let length = |range: &str| range.split_once(',').map_or(Some(1), |(_, length)| length.parse().ok());
-    length(old).zip(length(new))
+    crate::terminal::changes::hunk_heading(line).map(|(_, [old, new])| (old.into(), new.into()))
 }

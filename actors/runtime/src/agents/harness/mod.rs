@@ -89,7 +89,7 @@ impl Harnesses {
 
     /// The harness that this agent reads and writes.
     pub(crate) fn of(&self, agent: &AgentSpec, scope: Scope) -> Harness<'_> {
-        let origin = agent.origin.unwrap_or(agent.node);
+        let origin = agent.first_node();
         self.get(match scope {
             Scope::Local => HarnessScope::Family(agent.root),
             Scope::Global if self.cluster.members.is_removed(origin) => HarnessScope::Home(

@@ -1,6 +1,10 @@
 //! The kernel actor: it drives an agent's Python process in the keeper, starts one when needed, and runs cells in order.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::{
     sync::{oneshot, watch},
@@ -47,6 +51,9 @@ const HANDOVERS: usize = 3;
 /// Long enough to kill a cell that ignores its interrupt.
 const INTERRUPT_WAIT: Duration = Duration::from_secs(5);
 
+/// Cells that follow each other more quickly than this share one look at the `.env` files.
+const REFRESH_AFTER: Duration = Duration::from_millis(50);
+
 pub(crate) enum KernelMessage {
     Run(Arc<Profile>, QueuedCell),
     Restore(Arc<Profile>),
@@ -67,7 +74,7 @@ pub(crate) enum KernelMessage {
     /// The first message. Takes over the kernel that an earlier actor or node has left in the keeper.
     Attach,
     Started(Result<(Arc<KeptKernel>, Restored), Refusal>),
-    /// The family's environment as it is now, unless it cannot be read.
+    /// The family's environment as it is now, if it may have changed and can be read.
     Variables(Option<Variables>),
     StaysAwake,
     Saving,
@@ -151,6 +158,7 @@ struct KernelActor {
     changes: (watch::Receiver<()>, watch::Receiver<Arc<Current>>),
     /// The next cell waits for `Variables`.
     is_refreshing: bool,
+    refreshed: Instant,
 }
 
 pub(crate) fn spec(slot: Arc<Slot>, deps: Arc<WorkerDeps>, host: Arc<dyn HostCalls>) -> ChildSpec {
@@ -181,6 +189,7 @@ pub(crate) fn spec(slot: Arc<Slot>, deps: Arc<WorkerDeps>, host: Arc<dyn HostCal
             awaiting_quiet: Vec::new(),
             changes: (launcher.environments.changes(), launcher.settings.changes()),
             is_refreshing: false,
+            refreshed: Instant::now(),
         }
     })
 }
@@ -298,7 +307,7 @@ impl KernelActor {
             }
             KernelMessage::Started(_) => {}
             KernelMessage::Variables(variables) => {
-                self.is_refreshing = false;
+                (self.is_refreshing, self.refreshed) = (false, Instant::now());
                 if let (Process::Live(kernel), Some(variables)) = (&self.process, variables) {
                     let Variables { environment, secret_names, lost_secrets } = variables;
                     kernel.send(Command::SetEnvironment { environment, secret_names, kept: lost_secrets });
@@ -402,26 +411,34 @@ impl KernelActor {
         }
     }
 
-    /// A client may have continued the family from another shell, or brought a secret that a restart lost.
+    /// A client may have continued the family from another shell, or brought a secret that a restart lost. The
+    /// user may have written one to a `.env` file.
     fn refresh_variables(&mut self) {
         let has_changed =
             self.changes.0.has_changed().unwrap_or(false) || self.changes.1.has_changed().unwrap_or(false);
-        let Some(profile) = self.profile.as_ref().filter(|_| has_changed && !self.is_refreshing) else {
+        let is_due = has_changed || self.refreshed.elapsed() > REFRESH_AFTER;
+        let Some(profile) = self.profile.as_ref().filter(|_| is_due && !self.is_refreshing) else {
             return;
         };
         let (launcher, profile) = (self.launcher.clone(), profile.clone());
         self.changes.0.mark_unchanged();
         self.changes.1.mark_unchanged();
         self.is_refreshing = true;
-        self.context
-            .run(async move { KernelMessage::Variables(launcher.variables(&profile.spec).await.ok()) });
+        self.context.run(async move {
+            launcher.keeper.add_secrets(profile.spec.id, launcher.secrets_in_files(&profile).await);
+            KernelMessage::Variables(if has_changed {
+                launcher.variables(&profile.spec).await.ok()
+            } else {
+                None
+            })
+        });
     }
 
     fn adopt(&mut self, started: Result<(Arc<KeptKernel>, Restored), Refusal>) {
         match (started, self.profile.clone()) {
             (Ok((kernel, restored)), Some(profile)) => {
                 self.serve(kernel.clone(), Some(profile), Vec::new());
-                self.process = Process::Live(kernel);
+                (self.process, self.refreshed) = (Process::Live(kernel), Instant::now());
                 self.telemetry.note_kernel_start(self.slot.id, &restored);
                 self.slot.input(Input::KernelStarted(restored));
                 self.slot.set_kernel(KernelLife::Live);

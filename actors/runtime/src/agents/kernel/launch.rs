@@ -8,7 +8,7 @@ use std::{
 use futures_util::future::OptionFuture;
 use troupe_core::Profile;
 use troupe_kernel::{
-    KernelOptions, Keys, SnapshotOptions,
+    KernelOptions, Keys, Secret, SnapshotOptions,
     keeper::{KeeperLink, KeptKernel},
 };
 use troupe_protocol::{
@@ -30,7 +30,7 @@ use crate::{
         worktrees::Worktrees,
     },
     storage::{contexts, home::Home, session::SessionDir, unreplicated::Unreplicated},
-    support::{dotenv, files, secrets, settings::Settings, shutdown::Shutdown},
+    support::{dotenv::DotenvFiles, files, secrets, settings::Settings, shutdown::Shutdown},
 };
 
 /// All that a kernel of the agent needs, once its folders are ready.
@@ -38,6 +38,8 @@ use crate::{
 pub(in crate::agents) struct Launch {
     pub(super) options: KernelOptions,
     is_replicated: bool,
+    /// Those that the node may not know.
+    secrets: Vec<Secret>,
     /// Remarks for the model.
     pub(super) remarks: Vec<String>,
 }
@@ -52,6 +54,7 @@ pub(crate) struct Launcher {
     pub(crate) skills: Arc<Skills>,
     pub(crate) pythons: Pythons,
     pub(crate) keeper: KeeperLink,
+    pub(crate) dotenv_files: DotenvFiles,
 }
 
 impl Launcher {
@@ -103,6 +106,35 @@ impl Launcher {
         Ok(Variables { secret_names: secrets::names(&environment), environment, lost_secrets })
     }
 
+    /// Those of its project's `.env` files, which a user may write at any time.
+    pub(super) async fn secrets_in_files(&self, profile: &Profile) -> Vec<Secret> {
+        let cwd = Path::new(&profile.cwd);
+        let mut secrets = self.dotenv_files.secrets_around(cwd).await;
+        // A copy usually lacks these files, so its agent looks for them in the original.
+        let inside =
+            profile.workspace_top().and_then(|top| cwd.strip_prefix(top).ok()).unwrap_or(Path::new(""));
+        for source in &profile.spec.site.copy_of {
+            secrets.extend(self.dotenv_files.secrets_around(&Path::new(source).join(inside)).await);
+        }
+        secrets
+    }
+
+    /// The node remembers only the latest values of each name, so a family's own may have dropped out.
+    async fn own_secrets(&self, profile: &Profile, environment: &Environment) -> Vec<Secret> {
+        let (in_files, current) = (self.secrets_in_files(profile).await, self.settings.current());
+        let names = secrets::names(environment);
+        let own = names.iter().flat_map(|name| secrets::appearances(name, &environment.0[name]));
+        own.chain(in_files).filter(|secret| !current.secrets().contains(secret)).collect()
+    }
+
+    /// All that would be blanked in the output of a kernel with this environment.
+    pub(in crate::agents) async fn all_secrets(&self, profile: &Profile, environment: &Environment) -> Keys {
+        let (own, node) =
+            (self.own_secrets(profile, environment).await, super::keeper::rules(&self.settings.current()));
+        let all = [node.keys, node.secrets, own].concat();
+        Keys::of_secrets(move || all.clone())
+    }
+
     /// Readies the agent's folders too.
     pub(in crate::agents) async fn prepare(&self, slot: &Slot, profile: &Profile) -> Result<Launch, Refusal> {
         let spec = &profile.spec;
@@ -126,8 +158,7 @@ impl Launcher {
         }
 
         let skills = self.skills.for_kernel(profile, &environment, |reason| slot.set_blocked(reason)).await;
-        let is_copy = matches!(spec.workspace, Workspace::Worktree(_)) || !spec.site.copy_of.is_empty();
-        let copy = profile.workspace_top().filter(|_| is_copy).map(|top| FolderCopy {
+        let copy = profile.workspace_top().filter(|_| spec.works_in_a_copy()).map(|top| FolderCopy {
             top: top.to_owned(),
             sources: spec.site.copy_of.clone(),
             exempt: vec![self.home.path().to_owned(), session_dir.clone()],
@@ -156,7 +187,8 @@ impl Launcher {
             .await
             .transpose()?,
         };
-        let mut launch = Launch { options, is_replicated: spec.replicated, remarks: Vec::new() };
+        let secrets = self.own_secrets(profile, &options.environment).await;
+        let mut launch = Launch { options, is_replicated: spec.replicated, secrets, remarks: Vec::new() };
         if !lost_secrets.is_empty() {
             launch.remarks.push(format!(
             "A restart lost these secrets, so they are unset: {}. If you need one, say so: it comes back once the user runs any troupe command with it exported.",
@@ -199,21 +231,6 @@ impl Launcher {
         let shared = environments::without_secrets(&options.environment, &current);
         let python = self.pythons.get(&shared, program, |progress| slot.set_blocked(Some(progress))).await?;
         slot.set_blocked(before);
-        // The node remembers only the latest values of each name, so a family's own may have dropped out.
-        let own = options
-            .secret_names
-            .iter()
-            .flat_map(|name| secrets::appearances(name, &options.environment.0[name]));
-        // A copy usually lacks these files, so its agent looks for them in the original.
-        let mut folders = vec![options.cwd.clone()];
-        if let Some(copy) = &options.copy {
-            let inside = options.cwd.strip_prefix(&copy.top).unwrap_or(Path::new(""));
-            folders.extend(copy.sources.iter().map(|source| Path::new(source).join(inside)));
-        }
-        let in_files =
-            move || folders.iter().flat_map(|folder| dotenv::secrets_around(folder)).collect::<Vec<_>>();
-        let own = own.chain(files::blocking(in_files).await);
-        let secrets = own.filter(|secret| !current.secrets().contains(secret)).collect();
         // A new kernel is given the fingerprints of the keys, so the keeper must have them first.
         self.keeper.set_rules(super::keeper::rules(&self.settings.current()));
         Ok(troupe_kernel::keeper::Launch {
@@ -221,7 +238,7 @@ impl Launcher {
             needs_lease: launch.is_replicated,
             python,
             options,
-            secrets,
+            secrets: launch.secrets.clone(),
         })
     }
 }

@@ -17,6 +17,7 @@ use crate::{
         worktree,
     },
     cluster::directory::Row,
+    storage::session::SessionDir,
     support::files::blocking,
 };
 
@@ -105,7 +106,8 @@ async fn restore_files(
             other => return Ok(other.map(|_| PathList::default())),
         },
     };
-    Ok(deps.worktrees.apply_reversal(profile, agent.read(Agent::needed_for_undo).await?, edit).await)
+    let patch = (!undo.is_redo).then(|| SessionDir::of(profile).undo_patch(undo.command));
+    Ok(deps.worktrees.apply_reversal(profile, agent.read(Agent::needed_for_undo).await?, edit, patch).await)
 }
 
 /// What the undone turns merged from children waits in their worktrees again. A child that is gone is passed over.

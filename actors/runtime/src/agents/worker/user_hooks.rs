@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use troupe_core::{CellHooks, FamilyEvent, HookVerdict, Input, Profile};
-use troupe_protocol::{AgentId, agent::Workspace, environment::Environment, oversight::HookEvent};
+use troupe_kernel::Keys;
+use troupe_protocol::{agent::Workspace, environment::Environment, oversight::HookEvent};
 
 use super::{Worker, WorkerDeps};
 use crate::{
@@ -34,12 +35,15 @@ impl Worker {
         }
 
         let next = self.agent.family_event();
-        if let Some((ticket, event)) =
-            self.event_hooks.due(next.map(|(ticket, _)| *ticket)).and(next.cloned())
+        if let Some(((ticket, event), profile)) = self
+            .event_hooks
+            .due(next.map(|(ticket, _)| *ticket))
+            .and(next.cloned())
+            .zip(self.agent.profile().cloned())
         {
             let (deps, slot) = (self.deps.clone(), self.slot.clone());
             let task = self.context.spawn(async move {
-                announce(&deps, slot.id, event).await;
+                announce(&deps, &profile, event).await;
                 slot.input(Input::HooksRan { ticket });
             });
             self.event_hooks.set(ticket, task);
@@ -52,15 +56,17 @@ struct Call {
     hooks: Vec<troupe_config::Hook>,
     input: Value,
     environment: Environment,
+    secrets: Keys,
 }
 
 impl Call {
     async fn new(
         deps: &WorkerDeps,
-        root: AgentId,
+        profile: &Profile,
         FamilyEvent { event, id, agent, text }: FamilyEvent,
     ) -> Self {
-        let (current, directory) = (deps.settings.current(), &deps.cluster.directory);
+        let (current, directory, root) =
+            (deps.settings.current(), &deps.cluster.directory, profile.spec.root);
         let row = directory.get(agent).or_else(|| directory.get(root));
         let environment = deps.launcher.environments.environment(root).await;
         let mut environment = environment.map_or_else(
@@ -72,6 +78,7 @@ impl Call {
             .0
             .insert("TROUPE_HOME".to_owned(), deps.launcher.home.path().to_string_lossy().into_owned());
         Self {
+            secrets: deps.launcher.all_secrets(profile, &environment).await,
             hooks: current.config.hooks.get(&event).cloned().unwrap_or_default(),
             input: json!({ "id": id, "event": event, "agent": row.map(|row| deps.cluster.describe(&row)), "text": text }),
             environment,
@@ -79,12 +86,12 @@ impl Call {
     }
 }
 
-async fn announce(deps: &WorkerDeps, root: AgentId, event: FamilyEvent) {
+async fn announce(deps: &WorkerDeps, profile: &Profile, event: FamilyEvent) {
     let name: &str = event.event.into();
-    let Call { hooks, input, environment } = Call::new(deps, root, event).await;
+    let Call { hooks, input, environment, secrets } = Call::new(deps, profile, event).await;
     for (number, hook) in hooks.iter().enumerate() {
         if let Ran { failure: Some(failure), stderr, .. } =
-            hooks::run(hook, &input, deps.launcher.home.path(), &environment).await
+            hooks::run(hook, &input, deps.launcher.home.path(), &environment, &secrets).await
         {
             tracing::warn!("hook {} of `{name}` {failure}: {}", number + 1, stderr.trim());
         }
@@ -99,8 +106,8 @@ async fn check_cell(
     let (spec, event) =
         (&profile.spec, if result.is_some() { HookEvent::AfterCell } else { HookEvent::BeforeCell });
     let id = format!("{}-r{ticket}", spec.id.prefix());
-    let Call { hooks, mut input, environment } =
-        Call::new(deps, spec.root, FamilyEvent { event, id, agent: spec.id, text: code }).await;
+    let Call { hooks, mut input, environment, secrets } =
+        Call::new(deps, profile, FamilyEvent { event, id, agent: spec.id, text: code }).await;
     if let Some(result) = &result {
         input["result"] = json!(result);
     }
@@ -112,26 +119,21 @@ async fn check_cell(
     let folder = if cwd.is_dir() { &cwd } else { deps.launcher.home.path() };
     let (mut printed, mut verdict) = (String::new(), HookVerdict::Run);
     for hook in &hooks {
-        let Ran { code, failure, stdout, stderr } = hooks::run(hook, &input, folder, &environment).await;
-        let blanked = |text: String| deps.settings.current().blank_keys(&text).into_owned();
+        let Ran { code, failure, stdout, stderr } =
+            hooks::run(hook, &input, folder, &environment, &secrets).await;
         if result.is_some() {
-            printed += &blanked(
-                stdout
-                    + &stderr
-                    + &failure
-                        .map(|failure| format!("[The user's after_cell hook {failure}.]\n"))
-                        .unwrap_or_default(),
-            );
+            printed += &(stdout + &stderr);
+            printed.extend(failure.map(|failure| format!("[The user's after_cell hook {failure}.]\n")));
             continue;
         }
         let refuse = |cause: &str| {
-            HookVerdict::Refuse(blanked(format!(
+            HookVerdict::Refuse(format!(
                 "This cell was not run: the user's before_cell hook {cause}.\n{stderr}"
-            )))
+            ))
         };
         match (failure, decision(&stdout)) {
             _ if code == Some(REFUSES) && !stderr.trim().is_empty() => {
-                return HookVerdict::Refuse(blanked(stderr));
+                return HookVerdict::Refuse(stderr);
             }
             _ if code == Some(REFUSES) => return refuse("refused it"),
             (Some(failure), _) => return refuse(&failure),

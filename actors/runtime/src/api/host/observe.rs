@@ -1,6 +1,5 @@
 //! `agent_observe`: looking at a relative without waking it.
 
-use troupe_core::transcript::EXEC_CALL_PREFIX;
 use troupe_protocol::{
     Refusal, RefusalKind,
     host::RecentMessage,
@@ -53,19 +52,9 @@ fn message(entry: Entry, max_chars: usize) -> Option<RecentMessage> {
             let parts = std::iter::once(text).chain(cells.into_iter().map(|cell| cell.code));
             ("assistant", parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
         }
-        // Cells that the user runs are hidden from other agents.
-        Item::Result { call_id, .. } if call_id.starts_with(EXEC_CALL_PREFIX) => return None,
         Item::Result { result, .. } => ("tool", result.output),
         Item::Compacted(compacted) => ("user", compacted.summary),
-        Item::Exec { .. }
-        | Item::Shell { .. }
-        | Item::Picture { .. }
-        | Item::TurnEnded { .. }
-        | Item::Question { .. }
-        | Item::Changed { .. }
-        | Item::Undone { .. }
-        | Item::Warning { .. }
-        | Item::Unknown => return None,
+        _ => return None,
     };
     let text: String = whole.chars().take(max_chars).collect();
     Some(RecentMessage { seq: entry.seq, role: role.to_owned(), truncated: text.len() < whole.len(), text })

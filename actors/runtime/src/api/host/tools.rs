@@ -6,7 +6,7 @@ use troupe_config::FaultClass;
 use troupe_core::breaker::{Denial, Verdict};
 use troupe_protocol::{
     Refusal,
-    tools::{Admission, Fallback, NextAction, ToolFault, ToolFaultKind},
+    tools::{Admission, Fallback, NextAction, ToolFault},
 };
 
 use super::Caller;
@@ -59,17 +59,17 @@ impl<'a> Caller<'a> {
     ) -> Result<NextAction, Refusal> {
         let call = self.tool_call(call).await?;
         // A tool that rejects a call is still healthy, so this does not count against its breaker.
-        let Some(fault) = fault.filter(|fault| fault.kind != ToolFaultKind::BusinessError) else {
+        let Some(fault) = fault.filter(|fault| fault.kind != FaultClass::BusinessError) else {
             call.settle(Verdict::Success).await;
             return Ok(NextAction::Stands);
         };
         let asked = fault.retry_after.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let throttled = fault.kind == ToolFaultKind::RateLimit;
+        let throttled = fault.kind == FaultClass::RateLimit;
         let open_until =
             call.settle(if throttled { Verdict::Throttled(asked) } else { Verdict::Failure }).await;
 
         let current = self.api.settings.current();
-        let (fault, detail) = (class(fault.kind), fault.error);
+        let (fault, detail) = (fault.kind, fault.error);
         if !current.config.faults.is_recoverable(fault) {
             self.record(&call, |target| Recovery::Degrade {
                 target,
@@ -98,11 +98,11 @@ impl<'a> Caller<'a> {
         self,
         call: String,
         source: Option<Fallback>,
-        fault: ToolFaultKind,
+        fault: FaultClass,
         detail: String,
     ) -> Result<(), Refusal> {
         let call = self.tool_call(call).await?;
-        let (source, fault) = (source.map_or(NO_SOURCE, Into::into), Some(class(fault)));
+        let (source, fault) = (source.map_or(NO_SOURCE, Into::into), Some(fault));
         self.record(&call, |target| Recovery::Degrade { target, source, fault, detail });
         Ok(())
     }
@@ -131,15 +131,4 @@ fn explain(tool: &str, denial: Denial) -> String {
     format!(
         "{tool} was not called: it has failed repeatedly on this node, and its circuit breaker is open. {remedy}."
     )
-}
-
-fn class(kind: ToolFaultKind) -> FaultClass {
-    match kind {
-        ToolFaultKind::Timeout => FaultClass::Timeout,
-        ToolFaultKind::RateLimit => FaultClass::RateLimit,
-        ToolFaultKind::ServiceUnavailable => FaultClass::ServiceUnavailable,
-        ToolFaultKind::ToolError => FaultClass::ToolError,
-        ToolFaultKind::FormatError => FaultClass::FormatError,
-        ToolFaultKind::BusinessError => FaultClass::BusinessError,
-    }
 }

@@ -1,6 +1,6 @@
 //! Showing and undoing what a root's turns have changed. These run on the root's node.
 
-use troupe_core::{Agent, Undo};
+use troupe_core::{Agent, TurnEdits, Undo};
 use troupe_protocol::{
     AgentId, CommandId, Refusal, RefusalKind,
     agent::{PathList, Workspace},
@@ -8,7 +8,7 @@ use troupe_protocol::{
 };
 
 use super::{ClientApi, routing::Replies};
-use crate::{cluster::directory::Row, services::worktrees::ChildWorktree};
+use crate::{cluster::directory::Row, services::worktrees::ChildWorktree, storage::session::SessionDir};
 
 /// How many agents with unmerged work are named after an answer.
 const NAMED_AGENTS: usize = 5;
@@ -46,6 +46,13 @@ pub(in crate::api) async fn diff(
     {
         return Ok(waiting);
     }
+    let gaps =
+        TurnEdits { location: edits.location.clone(), edits: edits.gaps.clone(), ..TurnEdits::default() };
+    let in_gaps = api.worktrees.diff_turns(&profile, gaps).await.unwrap_or_default().files;
+    if !in_gaps.is_empty() {
+        let paths: PathList = in_gaps.into_iter().map(|file| file.path).collect();
+        replies.remark(format!("this leaves out what changed between turns while a job ran, in {paths}"));
+    }
     let diff = api.worktrees.diff_turns(&profile, edits).await;
     if has_worktree && turn.is_none() && (diff.is_err() || !unknown.is_empty()) {
         replies.remark(
@@ -72,7 +79,12 @@ pub(in crate::api) async fn undo(
     scope: UndoScope,
     replies: &Replies,
 ) -> Result<String, Refusal> {
-    carry_out(api, id, command, replies, move |agent| agent.plan_undo(command, to, scope)).await
+    let done = carry_out(api, id, command, replies, move |agent| agent.plan_undo(command, to, scope)).await?;
+    let patch = SessionDir::of(&*api.agents.profile(id).await?).undo_patch(command);
+    if tokio::fs::try_exists(&patch).await.unwrap_or(false) {
+        replies.remark(format!("what was taken back is kept in {}, for `git apply`", patch.display()));
+    }
+    Ok(done)
 }
 
 pub(in crate::api) async fn redo(
@@ -101,7 +113,9 @@ async fn carry_out(
         let trial = api.worktrees.plan_reversal(&*api.agents.profile(id).await?, edits, has_writers).await?;
         let kept: PathList = trial.into_iter().flat_map(|trial| trial.kept).collect();
         if !kept.is_empty() {
-            replies.remark(format!("these new files stay, since they were moved in from a place with no checkpoint, or written to later: {kept}"));
+            replies.remark(format!(
+                "these files stay as they are, since they may hold more than the agent's work: {kept}"
+            ));
         }
         agent
             .act(move |step| {

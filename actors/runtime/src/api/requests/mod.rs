@@ -19,9 +19,11 @@ mod relocate;
 mod report;
 mod resume;
 mod reviews;
+mod root_plan;
 mod routing;
 mod schedules;
 mod send;
+mod spending;
 mod start;
 mod tail;
 mod timeline;
@@ -111,7 +113,6 @@ impl ClientApi {
         if let (
             Asker::Client(session),
             Request::Send { agent, .. }
-            | Request::Wait { agent }
             | Request::Exec { agent, .. }
             | Request::Shell { agent, .. }
             | Request::Command { agent, .. },
@@ -188,7 +189,7 @@ impl ClientApi {
                     .await
             }
             Request::Report { since } => Box::pin(report::report(api, asker, since, replies)).await,
-            Request::Spending { since } => Ok(Box::pin(timeline::spending(api, asker, since, replies)).await),
+            Request::Spending { since } => Ok(Box::pin(spending::spending(api, asker, since, replies)).await),
             Request::Timeline { agent, after } => {
                 Box::pin(timeline::timeline(api, asker, &agent, after, replies)).await
             }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use troupe_core::Agent;
+use troupe_core::command::{self, BudgetCommand, Command};
 use troupe_protocol::{
     CommandId, Refusal, RefusalKind,
     agent::Status,
@@ -166,11 +167,24 @@ pub(super) async fn answer_here(
         }
         ItemId::Budget => {
             let line = format!("/budget {text}");
-            let is_a_limit = matches!(troupe_core::command::parse(&line), Ok(troupe_core::command::Command::Budget(budget)) if budget != troupe_core::command::BudgetCommand::Status);
-            if !is_a_limit {
-                return Err(RefusalKind::Usage.because(
-                    "answer with the new limit: tokens such as 500k, dollars such as '$20', or off",
-                ));
+            let (tokens, cost) = (row.budget, row.max_cost);
+            let raises_it = match command::parse(&line) {
+                Ok(Command::Budget(BudgetCommand::Set(limit))) => {
+                    tokens.is_some_and(|tokens| limit > tokens.limit.max(tokens.spent))
+                }
+                Ok(Command::Budget(BudgetCommand::SetCost(limit))) => {
+                    cost.is_some_and(|cost| limit > cost.limit.max(cost.spent))
+                }
+                Ok(Command::Budget(BudgetCommand::Off)) => true,
+                _ => false,
+            };
+            if !raises_it {
+                let tokens = tokens
+                    .map(|tokens| format!("more tokens than {}, such as 500k; ", tokens.limit.max(tokens.spent)));
+                let cost =
+                    cost.map(|cost| format!("more than {}, such as '$20'; ", cost.limit.max(cost.spent)));
+                let limits: String = tokens.into_iter().chain(cost).collect();
+                return Err(RefusalKind::Usage.because(format!("answer with the new limit: {limits}or off")));
             }
             Box::pin(slash::run(
                 api,

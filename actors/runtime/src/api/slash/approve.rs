@@ -8,8 +8,8 @@ use crate::api::requests;
 /// For the whole family, whichever of its agents the command was given to.
 pub(super) async fn set(call: &Call<'_>, approve: bool) -> Result<String, Refusal> {
     let root = call.row()?.root.to_string();
-    requests::control(call.api, call.command, &root, Control::SetApproval { approve }).await?;
-    Ok(describe(approve))
+    let reply = requests::control(call.api, call.command, &root, Control::SetApproval { approve }).await?;
+    Ok(super::tuning::pending(&reply).unwrap_or_else(|| describe(approve)))
 }
 
 pub(super) fn describe(approve: bool) -> String {

@@ -114,7 +114,7 @@ async fn plan(
             if old.prompt.no_context_files { String::new() } else { gathered.text },
         )
     } else if tokio::fs::try_exists(&cwd).await.unwrap_or(false) {
-        let copy = Workspace::Worktree(api.worktrees.capture(&cwd, confinement.clone()).await?);
+        let copy = Workspace::Worktree(api.worktrees.capture_for_sibling(cwd, confinement.clone()).await?);
         (copy.clone(), source.site_for(&copy), old.prompt.instructions.clone())
     } else {
         (old.workspace.clone(), old.site.clone(), old.prompt.instructions.clone())

@@ -36,14 +36,18 @@ async fn show(
     describe: impl FnOnce(&AgentInfo) -> String,
 ) -> Result<String, Refusal> {
     if let Some(change) = change
-        && let Reply::Controlled { agent, pending } =
-            requests::control(call.api, call.command, &call.id.to_string(), change).await?
-        && !pending.is_empty()
+        && let Some(pending) =
+            pending(&requests::control(call.api, call.command, &call.id.to_string(), change).await?)
     {
-        return Ok(format!(
-            "The change is stored, and reaches {} when node {} answers.",
-            agent.name, agent.node
-        ));
+        return Ok(pending);
     }
     Ok(describe(&call.api.cluster.describe(&*call.row()?)))
+}
+
+/// What to say of a change that has not arrived.
+pub(super) fn pending(reply: &Reply) -> Option<String> {
+    let Reply::Controlled { agent, pending } = reply else { return None };
+    (!pending.is_empty()).then(|| {
+        format!("The change is stored, and reaches {} when node {} answers.", agent.name, agent.node)
+    })
 }

@@ -37,6 +37,9 @@ pub(crate) fn resolve(
     }
     match found.as_slice() {
         [row] => Ok(Row::clone(row)),
+        [] if directory.has_unreadable_rows() => Err(RefusalKind::NotFound.because(format!(
+            "cannot find {text:?}, and some agents' rows are damaged. Run `troupe doctor --fix`."
+        ))),
         [] => Err(RefusalKind::NotFound
             .because(format!("there is no agent {text:?}. `troupe list --all` shows them all."))),
         several => {

@@ -108,7 +108,7 @@ impl Directory {
         self.shelf.as_ref().is_some_and(Shelf::has_unreadable_rows)
     }
 
-    /// Those rows from the shelf that count.
+    /// Leaves out the rows of families that are in memory, whose shelved copies are stale.
     pub(super) fn ask_shelf<I: IntoIterator<Item = Summary>>(
         &self,
         tables: &Tables,

@@ -6,7 +6,7 @@ use tokio::{net::TcpStream, time::timeout};
 use troupe_config::Config;
 use troupe_kernel::Python;
 use troupe_protocol::{Refusal, environment::Environment};
-use troupe_providers::{Proxies, is_this_machine};
+use troupe_providers::Proxies;
 use url::Url;
 
 use super::{
@@ -71,7 +71,8 @@ async fn reach(home: &Path, config: &Config, environment: &Environment) -> Resul
     let url = Url::parse(&model.provider.base_url).map_err(|_| no_address())?;
     let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or_else(no_address)?;
     let address = format!("{host}:{port}");
-    if let Some(variable) = proxy_variable(url.scheme(), environment).filter(|_| !is_this_machine(host)) {
+    if let Some(variable) = model.provider.proxy.as_deref().map_or(proxies, Proxies::fixed).setting_for(&url)
+    {
         return Ok(format!("{model}: {key}; {address} was not tried, because {variable} is set"));
     }
     let cause = match timeout(CONNECT_LIMIT, TcpStream::connect(&address)).await {
@@ -82,12 +83,4 @@ async fn reach(home: &Path, config: &Config, environment: &Environment) -> Resul
     Err(format!(
         "{model}: cannot connect to {address}: {cause}. Check the network, that the server runs, and `base_url` in config.toml."
     ))
-}
-
-fn proxy_variable(scheme: &str, environment: &Environment) -> Option<String> {
-    let names = [format!("{scheme}_proxy"), "all_proxy".to_owned()];
-    names
-        .into_iter()
-        .flat_map(|name| [name.to_uppercase(), name])
-        .find(|name| environment.get(name).is_some())
 }

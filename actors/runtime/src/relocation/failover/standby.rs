@@ -123,7 +123,7 @@ impl Standby {
         store.await.map(|()| PeerReply::Done)
     }
 
-    /// Writes a copy's records into `folder`, and returns how many are damaged. It writes none if their order is.
+    /// Writes a copy's records into `folder`, and returns how many are damaged. If they are out of order, it writes none.
     pub(in crate::relocation) async fn stage_records(
         &self,
         group: Group,

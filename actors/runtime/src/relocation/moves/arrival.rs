@@ -104,7 +104,7 @@ impl Arrivals {
         }
     }
 
-    /// Removes what a crash left of moves. It runs before any actor, so none of it is in use.
+    /// Removes what a crash left of moves. Others may be arriving, so it spares this run's folders and promised ones.
     pub(crate) async fn sweep(&self) {
         let Installer { journal, settings, .. } = &*self.installer;
         let Ok(promised) = journal.all::<Stored>(Fact::Arrival).await else { return };

@@ -95,7 +95,7 @@ impl Reservation<'_> {
             today.turn_to_today();
             today.spent = today.spent.saturating_add(cost);
             // The write is queued now, so it is on disk by the time that the reply is.
-            drop(self.gateway.journal.set(Fact::Spending, KEY.to_owned(), Some(&*today)));
+            drop(self.gateway.journal.set_unsynced(Fact::Spending, KEY.to_owned(), &*today));
         }
         self.gateway.spending.released.notify_waiters();
     }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, mem, path::PathBuf};
 use serde_json::Value;
 use troupe_config::{McpOAuth, McpServer, McpTransport, Template};
 use troupe_kernel::{Keys, Secret};
+use troupe_protocol::environment::expand_home;
 use troupe_protocol::{Refusal, environment::Environment};
 
 use super::Source;
@@ -104,10 +105,7 @@ impl Launch {
                     Source::Home | Source::Editor(_) => cwd.as_ref(),
                 };
                 Target::Program(Program {
-                    command: match command.strip_prefix("~/").zip(own.get("HOME")) {
-                        Some((rest, user)) => format!("{user}/{rest}"),
-                        None => command,
-                    },
+                    command: expand_home(command, own.get("HOME")).to_string_lossy().into_owned(),
                     args: args.iter().map(fill).collect::<Result<_, _>>()?,
                     environment,
                     // The home's servers never run in a project's folder, whose files `python -m` or `npx` would run.

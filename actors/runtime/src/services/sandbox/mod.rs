@@ -243,8 +243,7 @@ fn shared_workspace(folder: &Path, sessions: &[PathBuf]) -> Option<PathBuf> {
     tops.into_iter().rev().find_map(|top| {
         let session = top.parent()?;
         let (root, agent) = (resolved(session.parent()?), session.file_name()?);
-        // After a move or a takeover, the folder is named `ID.EPOCH`.
-        agent.to_str()?.split('.').next()?.parse::<AgentId>().ok()?;
+        troupe_core::agent_of_session(session)?;
         sessions.contains(&root).then(|| root.join(agent).join(session::WORKSPACE))
     })
 }

@@ -8,12 +8,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use troupe_core::{Agent, CaptureDue, Needed, Profile, TurnEdits};
+use tempfile::NamedTempFile;
+use troupe_core::{Agent, CaptureDue, Captured, Needed, Profile, TurnEdits, TurnStart};
 use troupe_protocol::{
     AgentId, Refusal,
     agent::{PathList, Workspace},
-    changes::{Diff, Stat},
-    workspace::{Capture, Edit, Location, Source},
+    changes::Diff,
+    workspace::{Edit, Location, Source},
 };
 use troupe_workspace::{Checkpoints, Error};
 
@@ -83,22 +84,21 @@ impl Worktrees {
         .await
     }
 
-    /// Returns the capture, and what has changed since the start of the turn that it ends.
-    pub(crate) async fn checkpoint(
-        &self,
-        profile: &Profile,
-        due: CaptureDue,
-    ) -> Result<(Box<Capture>, Option<Stat>), Refusal> {
-        let (agent, CaptureDue { since, mut needed, .. }) = (profile.spec.id, due);
+    pub(crate) async fn checkpoint(&self, profile: &Profile, due: CaptureDue) -> Result<Captured, Refusal> {
+        let (agent, CaptureDue { since, mut needed, idle, .. }) = (profile.spec.id, due);
         let session = PathBuf::from(&profile.session_dir);
         let captured = self.with_checkpoints(profile, needed.location.clone(), move |checkpoints| {
             troupe_kernel::prune_checkpoints(&session, &needed.variables);
             let capture = checkpoints.capture(since.as_ref())?;
-            needed.commits.push(capture.commit.clone());
+            let edit = since.map(|from| Edit { from, to: capture.commit.clone() });
+            let stat = edit.as_ref().and_then(|edit| checkpoints.stat(std::slice::from_ref(edit)).ok());
+            let by_others = match edit.filter(|_| stat.is_some_and(|stat| stat.files > 0)) {
+                Some(edit) => checkpoints.written_during(&edit, &idle)?,
+                None => None,
+            };
+            needed.commits.extend(by_others.iter().chain([&capture.commit]).cloned());
             checkpoints.retain(agent, &needed.commits)?;
-            let stat =
-                since.and_then(|from| checkpoints.stat(&[Edit { from, to: capture.commit.clone() }]).ok());
-            Ok((Box::new(capture), stat))
+            Ok(Captured { capture: Box::new(capture), stat, by_others })
         });
         captured.await?.map_err(Error::for_checkpoint)
     }
@@ -121,16 +121,18 @@ impl Worktrees {
         turns: TurnEdits,
         has_writers: bool,
     ) -> Result<Option<troupe_workspace::Reversal>, Refusal> {
-        let TurnEdits { location, edits, open, began, .. } = turns;
+        let TurnEdits { location, edits, open, starts, .. } = turns;
         let spans =
             edits.into_iter().map(|edit| (edit.from, Some(edit.to))).chain(open.map(|from| (from, None)));
         // What a redo reverses has no time, and moved no file in.
-        let times =
-            began.into_iter().map(|at| Duration::from_millis(at.0)).chain(std::iter::repeat(Duration::ZERO));
-        let turns: Vec<_> = spans
-            .zip(times)
-            .map(|((from, to), at)| troupe_workspace::Turn { from, to, began: std::time::UNIX_EPOCH + at })
-            .collect();
+        let starts = starts.into_iter().chain(std::iter::repeat(TurnStart::default()));
+        let turn = |((from, to), TurnStart { at, by_others })| troupe_workspace::Turn {
+            from,
+            to,
+            began: std::time::UNIX_EPOCH + Duration::from_millis(at.0),
+            by_others,
+        };
+        let turns: Vec<_> = spans.zip(starts).map(turn).collect();
         if turns.is_empty() {
             return Ok(None);
         }
@@ -139,16 +141,18 @@ impl Worktrees {
         plan.await?.map(Some).map_err(Error::for_undo)
     }
 
-    /// Returns the paths that it is about.
+    /// Returns the paths that it is about. What it takes back is first saved as `patch`, since some may be the user's.
     pub(crate) async fn apply_reversal(
         &self,
         profile: &Profile,
         needed: Needed,
         edit: Edit,
+        patch: Option<PathBuf>,
     ) -> Result<PathList, Refusal> {
         let agent = profile.spec.id;
         let applied = self.with_checkpoints(profile, needed.location, move |checkpoints| {
             checkpoints.retain(agent, &needed.commits)?;
+            patch.map(|patch| save_patch(checkpoints, &edit, &patch)).transpose()?;
             checkpoints.apply(&edit, agent)
         });
         applied.await?.map(PathList::from_iter).map_err(Error::for_undo)
@@ -183,6 +187,15 @@ impl Worktrees {
         }
         Ok(())
     }
+}
+
+fn save_patch(checkpoints: &Checkpoints, edit: &Edit, patch: &Path) -> Result<(), Error> {
+    let failed = |source| Error::Io { path: patch.to_owned(), source };
+    let mut draft = NamedTempFile::new_in(patch.parent().unwrap_or(patch)).map_err(failed)?;
+    if checkpoints.write_reverse_patch(edit, draft.as_file_mut())? {
+        files::move_durably(draft.path(), patch).map_err(failed)?;
+    }
+    Ok(())
 }
 
 /// An open turn counts as far as it has come.

@@ -178,6 +178,18 @@ impl Worktrees {
         Ok(spec)
     }
 
+    /// As [`Self::capture`], for a root that goes on from the agent whose folder this is.
+    pub(crate) async fn capture_for_sibling(
+        &self,
+        cwd: PathBuf,
+        confinement: Option<Confinement>,
+    ) -> Result<WorktreeSpec, Refusal> {
+        self.run_within(confinement, Stores::Written, move |object_stores, git| {
+            Project::around(object_stores, git, &cwd)?.capture_for_sibling()
+        })
+        .await
+    }
+
     /// A parent that moves or is taken over while a spawn is on its way leaves the capture behind. The child then
     /// gets the files that its parent has now.
     pub(crate) async fn recapture_for_birth(
@@ -248,7 +260,7 @@ impl Worktrees {
                 top.exists().then_some(()).ok_or_else(|| failed(error))?;
             }
             // The checkout borrows objects from the store, so claim the store however the agent got here.
-            let agent = session_dir.file_name().and_then(|name| name.to_str()?.parse().ok());
+            let agent = troupe_core::agent_of_session(&session_dir);
             agent.map_or(Ok(()), |agent| object_stores.claim(&given.store, agent))
         });
         checkout.await.map_err(|refusal| match self.unfetched.lock().get(&spec.commit) {

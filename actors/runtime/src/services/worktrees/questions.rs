@@ -122,7 +122,7 @@ fn origin_of(profile: &Profile) -> Origin {
             .map(|parent| parent.id)
             .filter(|_| is_copy_of_a_copy || first_top.is_none()),
         folder: first_top.map(|top| UserFolder {
-            node: spec.origin.unwrap_or(spec.node),
+            node: spec.first_node(),
             top: top.to_owned(),
             folder: folder.to_string_lossy().into_owned(),
             is_sandboxed: spec.sandbox,

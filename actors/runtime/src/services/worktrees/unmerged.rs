@@ -35,6 +35,10 @@ impl Worktrees {
         {
             return None;
         }
+        // A patch would lack a repository's history and the files that it ignores.
+        if spec.workspace == Workspace::Empty && has_git_files(top.clone()).await {
+            return self.keep_whole(&spec.name, spec.id, top).await;
+        }
         let write = async |part, ending| {
             let file = self.unmerged_path(&spec.name, spec.id, ending);
             self.write_patch(profile, part, top.clone(), file.clone())
@@ -47,9 +51,9 @@ impl Worktrees {
                 .await?
                 .map(|file| sentence(node, name, &file) + "; `git apply` takes them");
             let commits = write(Part::OtherCommits, ".mbox").await?.map(|file| {
-let file = file.display();
-format!("the stashes and other branches of {name} are kept in {file} on node {node}; `git am` takes them")
-});
+                let file = file.display();
+                format!("the stashes and other branches of {name} are kept in {file} on node {node}; `git am` takes them")
+            });
             Ok::<_, Refusal>([files, commits, self.keep_ignored(profile).await?])
         };
         match kept.await {
@@ -162,6 +166,11 @@ format!("the stashes and other branches of {name} are kept in {file} on node {no
         let name: String = name.replace('/', "-").chars().take(NAME_CHARS).collect();
         self.home.unmerged_dir().join(format!("{name}-{id}{ending}"))
     }
+}
+
+async fn has_git_files(top: PathBuf) -> bool {
+    let is_gits = |entry: walkdir::DirEntry| entry.file_name() == ".git" || entry.file_name() == ".gitignore";
+    files::blocking(move || files::walk(&top).flatten().any(is_gits)).await
 }
 
 fn sentence(node_name: &str, name: &str, kept: &Path) -> String {

@@ -259,6 +259,16 @@ impl Journal {
         self.commit(Change::Fact { fact, key, value: value.map(to_json) })
     }
 
+    /// As [`Self::set`], for a fact that matters only together with a later commit, which also syncs it.
+    pub(crate) fn set_unsynced<T: Serialize>(
+        &self,
+        fact: Fact,
+        key: String,
+        value: &T,
+    ) -> impl Future<Output = Result<(), JournalError>> + use<T> {
+        self.commit(Change::Unsynced(Box::new(Change::Fact { fact, key, value: Some(to_json(value)) })))
+    }
+
     pub(crate) async fn get<T: DeserializeOwned + Send + 'static>(
         &self,
         fact: Fact,

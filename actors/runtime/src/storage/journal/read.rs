@@ -226,12 +226,12 @@ pub(super) fn recent(
         && let Some(row) = rows.next()?
     {
         let Stored { seq, at, event, .. } = record(agent, row)?;
-        let is_message = |entry: &Entry| !matches!(entry.item, Item::TurnEnded { .. } | Item::Picture { .. });
-        let in_the_conversation =
-            !matches!(event, Event::ExecStarted { .. } | Event::ExecEnded { .. } | Event::ShellEnded { .. });
-        entries.extend(
-            transcript::entry(seq, at, &event).filter(|entry| in_the_conversation && is_message(entry)),
-        );
+        let is_message = |entry: &Entry| match entry.item {
+            Item::Heard(_) | Item::Reply { .. } | Item::Compacted(_) => true,
+            Item::Result { .. } => matches!(event, Event::CallClosed { .. }),
+            _ => false,
+        };
+        entries.extend(transcript::entry(seq, at, &event).filter(is_message));
     }
     entries.reverse();
     Ok(entries)

@@ -5,7 +5,7 @@ use troupe_protocol::{AgentId, NodeId, agent::Summary, peer::Bucket};
 
 use super::{read, schema::key, shelf, tally::Tally, to_json};
 
-/// The agent also stays in `agents` if that says more than `row` does, so that the next start looks at it.
+/// The agent also stays in `agents` if it is busy or its stored version differs, so that the next start looks at it.
 pub(super) fn shelve(connection: &Connection, row: &Summary, here: NodeId) -> rusqlite::Result<()> {
     let id = key(row.id);
     let has_records = read::stored_version(connection, row.id)? > 0;

@@ -76,7 +76,7 @@ impl LogFile {
 
 /// The older file and then the newer, as far as they are regular files.
 pub(super) fn read(path: &Path) -> String {
-    let older = PathBuf::from(format!("{}.1", path.display()));
+    let older = older(&files::resolved(path));
     let texts =
         [&older, path].into_iter().filter(|path| path.is_file()).filter_map(|path| fs::read(path).ok());
     texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
@@ -142,6 +142,7 @@ mod tests {
         }
         assert_eq!(fs::read_to_string(older(&path)).unwrap(), "line 4\nline 5\nline 6\n");
         assert_eq!(fs::read_to_string(&path).unwrap(), "line 7\n");
+        assert_eq!(read(&path), "line 4\nline 5\nline 6\nline 7\n");
         assert_eq!(fs::read_dir(folder.path().join("logs")).unwrap().count(), 2);
     }
 }
