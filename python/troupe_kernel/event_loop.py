@@ -10,7 +10,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import find_spec
 from types import ModuleType
@@ -29,6 +29,11 @@ class EventLoop:
         self._is_done: Callable[[], bool] = lambda: False
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
         _after_import("asyncio", self._adapt)
+
+    def warm_up(self) -> None:
+        if asyncio := sys.modules.get("asyncio"):
+            with closing(asyncio.new_event_loop()) as loop:
+                loop.run_until_complete(asyncio.sleep(0))
 
     def enter_kernel(self) -> None:
         self._is_in_kernel = True

@@ -1,7 +1,10 @@
 """A kernel's main loop: it runs cells one at a time, and the event loop between them."""
 
+import importlib
 import inspect
+import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -35,7 +38,6 @@ from .snapshot.variables import Variables
 from .streams import Streams
 from .tooling import values
 
-# Run once in the template, so that kernels share the modules and caches that cells commonly need.
 _WARM_UP = ("x = [1]\nx", "await x", "%%bash\ntrue")
 # How often a closing kernel tells the node that its save goes on.
 _SAVING_REPORT_SECONDS = 0.5
@@ -65,8 +67,7 @@ class Kernel:
         self._notices: list[str] = []
         # The driver's own thread would make every fork warn.
         warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
-        for source in _WARM_UP:
-            self._shell.compile_cell(0, source)
+        self._warm_up()
         RELOADER.install()
         FOLDER.install()
         sys.argv = [""]
@@ -75,6 +76,8 @@ class Kernel:
         self._pid = os.getpid()
         self._streams = Streams()
         self._channel = Channel(keeper)
+        if not select.select([keeper], [], [], 0)[0]:
+            self._warm_up()
         start = self._channel.first_frame()
         if reason := self._enter(start):
             self._channel.send({"type": "not_ready", "reason": reason})
@@ -99,6 +102,18 @@ class Kernel:
                 self._channel.send({"type": "stays_awake", "reason": reason})
             else:
                 self._channel.send({"type": "may_end"})
+
+    def _warm_up(self) -> None:
+        """Does what most kernels will, with no lasting effect.
+
+        In the template, this fills caches for all. In a spare fork, it copies pages before a cell needs them.
+        """
+        for source in _WARM_UP:
+            self._shell.compile_cell(0, source)
+        json.loads(json.dumps(dict(os.environ)))
+        Path("/").joinpath("warm").with_suffix(".up").exists()
+        importlib.invalidate_caches()
+        self._loop.warm_up()
 
     def _enter(self, start: Frame) -> str | None:
         """Enters the sandbox, the environment and the folder. Returns the reason if it cannot."""

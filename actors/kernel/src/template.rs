@@ -1,13 +1,21 @@
 //! The process that kernels are forked from.
 
-use std::{io, path::Path, sync::Arc};
+use std::{
+    io,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
     io::AsyncWriteExt,
     net::unix::pipe,
     sync::{Semaphore, mpsc, oneshot, watch},
-    task::JoinHandle,
+    time::timeout,
 };
 use troupe_protocol::{
     conversation::Restored,
@@ -28,10 +36,12 @@ use crate::{
 
 /// Limits the forks that are waiting, since each holds open descriptors.
 const WAITING_FORKS: usize = 32;
+const SPARE_KEPT: Duration = Duration::from_secs(2);
 /// Read by `snapshot/keys.py`.
 const KEY_FINGERPRINTS: &str = "TROUPE_KEY_MARKS";
 
-type Forking = JoinHandle<Result<Connection, KernelError>>;
+/// Asks for a process that waits to be told which kernel it is.
+type AskForSpare = oneshot::Sender<oneshot::Sender<Connection>>;
 
 /// A cheap handle. Dropping the last clone ends the template and all its kernels.
 #[derive(derive_more::Debug, Clone)]
@@ -40,9 +50,9 @@ pub struct Template {
     live_kernels: watch::Receiver<usize>,
     memory: Arc<MemoryQueue>,
     forks: Arc<Semaphore>,
-    /// A process that waits to be told which kernel it is.
     #[debug(skip)]
-    spare: Arc<Mutex<Option<Forking>>>,
+    spare: Arc<Mutex<Option<AskForSpare>>>,
+    has_forked: Arc<AtomicBool>,
     pid: u32,
 }
 
@@ -78,14 +88,26 @@ impl Template {
         let pid = link.pid();
         tokio::spawn(link.serve(inbox, live));
         let forks = Arc::new(Semaphore::new(WAITING_FORKS));
-        Ok(Template { requests, live_kernels, memory: Arc::default(), forks, spare: Arc::default(), pid })
+        Ok(Template {
+            requests,
+            live_kernels,
+            memory: Arc::default(),
+            forks,
+            spare: Arc::default(),
+            has_forked: Arc::default(),
+            pid,
+        })
     }
 
     /// Starts a kernel and restores its variables. While less than 256 MiB of memory is available and
     /// another kernel is live, starts queue, for up to 30 s each. A template that hangs is killed, and the
     /// error is `TemplateGone`.
     pub async fn fork(&self, options: KernelOptions) -> Result<(Kernel, Restored), KernelError> {
-        let live_kernels = || self.live_kernels.borrow().saturating_sub(self.spare.lock().is_some().into());
+        let live_kernels = || {
+            self.live_kernels
+                .borrow()
+                .saturating_sub(self.spare.lock().as_ref().is_some_and(|ask| !ask.is_closed()).into())
+        };
         self.memory.wait(system::available_memory, live_kernels).await;
         let mut cause = String::new();
         let secrets = options.keys.and(&options.secrets);
@@ -104,15 +126,31 @@ impl Template {
         Err(KernelError::Start(format!("it {cause}")))
     }
 
-    /// Forks the next kernel's process ahead of time. The fork and its page faults are most of a kernel's start.
-    pub(crate) fn fork_spare(&self) {
-        let template = self.clone();
-        self.spare.lock().get_or_insert_with(|| tokio::spawn(async move { template.connect().await }));
+    /// The fork and its page faults are most of a kernel's start. So while kernels start often, the next one's process is
+    /// forked ahead of time.
+    fn fork_spare(&self) {
+        let (template, (ask, asked)) = (self.clone(), oneshot::channel());
+        *self.spare.lock() = Some(ask);
+        tokio::spawn(async move {
+            let spare = template.connect().await;
+            drop(template);
+            if let (Ok(spare), Ok(Ok(reply))) = (spare, timeout(SPARE_KEPT, asked).await) {
+                drop(reply.send(spare));
+            }
+        });
     }
 
-    async fn take_spare(&self) -> Option<Connection> {
-        let spare = self.spare.lock().take()?;
-        spare.await.ok()?.ok().filter(|spare| !spare.process.has_exited())
+    async fn next_process(&self) -> Result<Connection, KernelError> {
+        let (reply, spare) = oneshot::channel();
+        drop(self.spare.lock().take().map(move |ask| ask.send(reply)));
+        let connection = match spare.await {
+            Ok(spare) if !spare.process.has_exited() => spare,
+            _ => self.connect().await?,
+        };
+        if self.has_forked.swap(true, Ordering::Relaxed) {
+            self.fork_spare();
+        }
+        Ok(connection)
     }
 
     /// Starts the process that runs a job, under the confinement of a kernel with these options. Also returns the
@@ -153,10 +191,7 @@ impl Template {
     async fn start_process(&self, start: Start) -> Result<Started, KernelError> {
         let start = frames::encode(&ToKernel::Start(Box::new(start)))
             .map_err(|error| KernelError::Start(format!("its options cannot be sent: {error}")))?;
-        let mut connection = match self.take_spare().await {
-            Some(spare) => spare,
-            None => self.connect().await?,
-        };
+        let mut connection = self.next_process().await?;
         // A kernel that is already dead shows in the read below.
         let _ = connection.writer.write_all(&start).await;
         let first_frame = tokio::select! {

@@ -25,6 +25,10 @@ pub use troupe_protocol as protocol;
 
 /// For the `troupe` binary.
 #[doc(hidden)]
+pub use self::services::pythons::ready_python;
+
+/// For the `troupe` binary.
+#[doc(hidden)]
 pub use crate::support::{clock::now, files::is_locked, secrets::is_secret};
 pub use crate::{
     api::client::{Client, ClientError, new_command},

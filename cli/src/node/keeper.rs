@@ -78,6 +78,11 @@ async fn run(local: &LocalHome, options: &Serve) -> Result<Option<PathBuf>> {
         }
     });
     let keeper = Keeper::start(local.home.kernels_dir());
+    if options.expects_root {
+        troupe_runtime::ready_python(&local.home, &local.environment)
+            .into_iter()
+            .for_each(|python| keeper.prepare(python));
+    }
     let successor = tokio::select! {
         successor = run_nodes(&local.home, options, &keeper, stop) => successor,
         () = keeper.ended() => Err(Exit::Crashed.because("the keeper crashed; all work goes on at the next start")),

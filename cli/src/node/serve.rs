@@ -59,7 +59,7 @@ pub(super) fn already_running(home: &Home) -> Failure {
 
 /// Runs the node until it ends. Returns `None` if a signal stopped it.
 async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<Ending>> {
-    let Serve { name, listen, advertise, labels, role, join, expects_root, .. } = options;
+    let Serve { name, listen, advertise, labels, role, join, .. } = options;
     let LocalHome { home, environment, .. } = local;
     os::ignore_sigxfsz().context("cannot catch signals")?;
     let mut stop_signal = std::pin::pin!(os::termination().context("cannot catch signals")?);
@@ -76,7 +76,6 @@ async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<E
     let starting = start(
         &home,
         keeper,
-        expects_root,
         NodeOptions { name, listen, advertise, labels, role, join, kept: true, environment },
     );
     let node = tokio::select! {
@@ -111,15 +110,9 @@ async fn run_node(local: LocalHome, options: Serve, log: Log) -> Result<Option<E
 }
 
 /// Retries while the lock's holder is not listening: a repair, or a node that is starting or stopping.
-async fn start(
-    home: &Home,
-    keeper: KeeperLink,
-    expects_root: bool,
-    options: NodeOptions,
-) -> Result<Node, StartError> {
+async fn start(home: &Home, keeper: KeeperLink, options: NodeOptions) -> Result<Node, StartError> {
     loop {
-        let started =
-            Node::start_under(Some(keeper.clone()), expects_root, home.clone(), options.clone()).await;
+        let started = Node::start_under(Some(keeper.clone()), home.clone(), options.clone()).await;
         let nobody_listens = async || {
             matches!(
                 timeout(LOCK_RETRY, Client::connect(home, &Default::default())).await,

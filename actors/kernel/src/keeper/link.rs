@@ -103,12 +103,7 @@ impl KeeperLink {
 
     /// Starts this Python's template, so that its first kernel starts sooner.
     pub fn prepare(&self, python: Python) {
-        self.send(Order::Prepare { python, spare: false });
-    }
-
-    /// As [`Self::prepare`], when a kernel is about to be needed.
-    pub fn expect_kernel(&self, python: Python) {
-        self.send(Order::Prepare { python, spare: true });
+        self.send(Order::Prepare(python));
     }
 
     pub fn add_secrets(&self, agent: AgentId, secrets: Vec<crate::Secret>) {

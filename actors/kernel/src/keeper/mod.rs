@@ -27,7 +27,7 @@ pub use self::{
     link::{KeeperLink, KeptKernel},
     protocol::{Kept, Launch, Life, Rules, VERSION},
 };
-use crate::system;
+use crate::{Python, system};
 
 /// Dropping it ends every kernel and job.
 pub struct Keeper {
@@ -55,6 +55,11 @@ impl Keeper {
         let (ours, theirs) = system::socket_pair()?;
         self.inbox.send(Message::Connect(ours)).map_err(|_| io::Error::other("the keeper has crashed"))?;
         Ok(theirs)
+    }
+
+    /// Starts this Python's template, before any node asks for it.
+    pub fn prepare(&self, python: Python) {
+        let _ = self.inbox.send(Message::Prepare(python));
     }
 
     pub async fn status(&self) -> KeeperStatus {

@@ -60,11 +60,8 @@ pub(super) enum Order {
         until: Duration,
         only_sooner: bool,
     },
-    /// Starts this Python's template. With `spare`, it also forks the process of the next kernel.
-    Prepare {
-        python: Python,
-        spare: bool,
-    },
+    /// Starts this Python's template.
+    Prepare(Python),
     /// They are blanked for the agent's kernel and jobs.
     AddSecrets(AgentId, Vec<Secret>),
     /// Answered by `Forked`. With `after_cell`, it is its agent's one kernel and outlives the node, and no later cell

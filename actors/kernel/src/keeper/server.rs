@@ -31,7 +31,7 @@ use super::{
     templates::Templates,
 };
 use crate::{
-    Kernel, KernelEvent, Keys, Secret, Template, boot_clock,
+    Kernel, KernelEvent, Keys, Python, Secret, Template, boot_clock,
     job::{JobCommand, JobEvent},
 };
 
@@ -40,6 +40,7 @@ const FORMER_SECRETS: usize = 256;
 
 pub(super) enum Message {
     Connect(UnixStream),
+    Prepare(Python),
     Status(oneshot::Sender<KeeperStatus>),
     Retire(oneshot::Sender<()>),
     Stop(oneshot::Sender<()>),
@@ -140,6 +141,7 @@ impl Server {
                 let jobs = self.jobs.values().filter_map(HeldJob::report).collect();
                 self.report(Report::Hello { kernels, jobs, memory: self.memory.shown() });
             }
+            Message::Prepare(python) => self.obey(Order::Prepare(python)),
             Message::Status(reply) => {
                 let is_empty = self.kernels.is_empty() && self.jobs.is_empty();
                 let _ = reply.send(KeeperStatus { has_served: self.has_served, is_empty });
@@ -167,12 +169,7 @@ impl Server {
                 self.enforce_lease();
                 self.set_lease(if only_sooner { until.min(self.lease_end) } else { until });
             }
-            Order::Prepare { python, spare } => {
-                let template = self.templates.get(&python);
-                self.tasks.spawn(async move {
-                    template.await.iter().filter(|_| spare).for_each(Template::fork_spare)
-                });
-            }
+            Order::Prepare(python) => drop(self.templates.get(&python)),
             Order::AddSecrets(agent, secrets) => drop(self.add_secrets(agent, secrets)),
             Order::Fork { kernel, launch, after_cell } => {
                 let launch = self.with_secrets(*launch);

@@ -20,11 +20,10 @@ use troupe_protocol::{Refusal, RefusalKind, environment::Environment, peer::Role
 use self::wiring::Parts;
 use crate::{
     api::{requests::ClientApi, socket::ClientSocket},
-    services::{environments, pythons},
+    services::environments,
     storage::home::Home,
     support::{
         files,
-        settings::Settings,
         shutdown::Ending,
         supervision::{self, ChildSpec, Plan, Supervisor, SupervisorMessage, SupervisorRef},
         telemetry::LogRules,
@@ -77,14 +76,13 @@ pub struct Node {
 impl Node {
     /// Returns once clients can connect. Work that an earlier node left in this home goes on.
     pub async fn start(home: Home, options: NodeOptions) -> Result<Self, StartError> {
-        Self::start_under(None, false, home, options).await
+        Self::start_under(None, home, options).await
     }
 
-    /// For the `troupe` binary, whose keeper is the node's parent process. With `expects_root`, one is about to start.
+    /// For the `troupe` binary, whose keeper is the node's parent process.
     #[doc(hidden)]
     pub async fn start_under(
         keeper: Option<KeeperLink>,
-        expects_root: bool,
         home: Home,
         options: NodeOptions,
     ) -> Result<Self, StartError> {
@@ -103,12 +101,13 @@ impl Node {
                 (KeeperLink::open(own.connect().map_err(unusable)?).await.map_err(unusable)?, Some(own))
             }
         };
-        let settings = Settings::open(home.path(), options.environment.clone(), options.kept)?;
-        if expects_root {
-            pythons::start_early(&home, template_environment(&settings), keeper.clone());
-        }
-        let (kept, opened) = (options.kept, startup::open(&home, settings, options).await?);
-        let parts = Parts::new(home.clone(), kept, keeper, own_keeper.is_none(), opened)?;
+        let parts = Parts::new(
+            home.clone(),
+            options.kept,
+            keeper,
+            own_keeper.is_none(),
+            startup::open(&home, options).await?,
+        )?;
         let api = parts.clients.clone();
         let merges = api.worktrees.open_merges();
         if !merges.is_empty() {
@@ -145,9 +144,11 @@ impl Node {
     /// A node that may be sent children gets its Python ready before the first one comes.
     fn warm_up(&self) {
         if self.api.cluster.endpoint.is_some() {
-            let (pythons, environment) = (self.api.pythons.clone(), template_environment(&self.api.settings));
+            let (pythons, current) = (self.api.pythons.clone(), self.api.settings.current());
             let warm_up = ChildSpec::oneshot_task("warm-up", async move {
-                let _ = pythons.get(&environment, None, drop).await;
+                let _ = pythons
+                    .get(&environments::without_secrets(current.vault.own(), &current), None, drop)
+                    .await;
             });
             let _ = self.root.cast(SupervisorMessage::Add(warm_up));
         }
@@ -191,11 +192,6 @@ impl Node {
         }
         api.telemetry.flush().await;
     }
-}
-
-fn template_environment(settings: &Settings) -> Environment {
-    let current = settings.current();
-    environments::without_secrets(current.vault.own(), &current)
 }
 
 impl Drop for Node {

@@ -24,10 +24,11 @@ pub(super) struct Opened {
     pub(super) cluster: Arc<Cluster>,
 }
 
-pub(super) async fn open(home: &Home, settings: Settings, options: NodeOptions) -> Result<Opened, Refusal> {
-    let NodeOptions { name, listen, advertise, labels, role, join, .. } = options;
+pub(super) async fn open(home: &Home, options: NodeOptions) -> Result<Opened, Refusal> {
+    let NodeOptions { name, listen, advertise, labels, role, join, kept, environment } = options;
     let invite = join.map(|token| token.parse::<Invite>()).transpose();
     let invite = invite.map_err(|error| RefusalKind::Usage.because(error.to_string()))?;
+    let settings = Settings::open(home.path(), environment, kept)?;
 
     let found = NodeFile::read(home)?;
     let journal = Journal::open(home.journal_path(), found.is_none())?;

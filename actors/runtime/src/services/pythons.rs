@@ -10,10 +10,11 @@ use tokio::sync::{oneshot, watch};
 use troupe_kernel::{Python, keeper::KeeperLink};
 use troupe_protocol::{Refusal, environment::Environment};
 
+use super::environments;
 use crate::{
     storage::home::Home,
     support::{
-        settings::misconfigured,
+        settings::{Current, misconfigured},
         supervision::{ChildSpec, Context, Handler, Port},
     },
 };
@@ -72,10 +73,11 @@ impl Pythons {
     }
 }
 
-/// Starts the shared environment's template, if that needs no build. Its imports then overlap the node's own start.
-pub(crate) fn start_early(home: &Home, environment: Environment, keeper: KeeperLink) {
-    let environment = marked(environment, home);
-    tokio::task::spawn_blocking(move || Python::ready(&environment).map(|python| keeper.prepare(python)));
+/// The Python of a home's first template, if it needs no build. The keeper starts it, so that its imports overlap the
+/// node's own start. It blocks.
+pub fn ready_python(home: &Home, environment: &Environment) -> Option<Python> {
+    let current = Current::read(home.path(), environment.clone()).ok()?;
+    Python::ready(&marked(environments::without_secrets(environment, &current), home))
 }
 
 /// From outside, a forked kernel shows its template's environment.

@@ -102,8 +102,7 @@ pub(super) async fn plan<'a>(
     if home == api.cluster.id {
         let shared = environments::without_secrets(&session.environment, &current);
         let program = python.as_ref().map(|python| Path::new(&python.target));
-        let found = api.pythons.get(&shared, program, |progress| replies.remark(progress)).await?;
-        api.agents.keeper.expect_kernel(found);
+        api.pythons.get(&shared, program, |progress| replies.remark(progress)).await?;
     }
     let is_copy = root.worktree || home != api.cluster.id;
     let workspace = match is_copy {

@@ -179,8 +179,9 @@ pub(super) async fn answer_here(
                 _ => false,
             };
             if !raises_it {
-                let tokens = tokens
-                    .map(|tokens| format!("more tokens than {}, such as 500k; ", tokens.limit.max(tokens.spent)));
+                let tokens = tokens.map(|tokens| {
+                    format!("more tokens than {}, such as 500k; ", tokens.limit.max(tokens.spent))
+                });
                 let cost =
                     cost.map(|cost| format!("more than {}, such as '$20'; ", cost.limit.max(cost.spent)));
                 let limits: String = tokens.into_iter().chain(cost).collect();

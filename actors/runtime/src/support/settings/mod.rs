@@ -154,6 +154,14 @@ fn keep_as_last_good(home: &Path, sources: &Sources) {
 }
 
 impl Current {
+    /// For a process that is no node. It writes nothing.
+    pub(crate) fn read(home: &Path, environment: Environment) -> Result<Self, troupe_config::ConfigError> {
+        let sources = Sources::read(home)?;
+        let config = Config::parse(home, &sources, &environment)?;
+        let vault = Vault::new(environment, &config.wanted_variables());
+        Ok(Self::new(config, vault, home.to_owned(), sources))
+    }
+
     fn new(config: Config, vault: Vault, home: PathBuf, sources: Sources) -> Self {
         Self {
             config,
