@@ -11,10 +11,10 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
-from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+from .import_hook import after_import
 
 if TYPE_CHECKING:
     import asyncio
@@ -28,7 +28,7 @@ class EventLoop:
         self._is_in_kernel = False
         self._is_done: Callable[[], bool] = lambda: False
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        _after_import("asyncio", self._adapt)
+        after_import("asyncio", self._adapt)
 
     def warm_up(self) -> None:
         if asyncio := sys.modules.get("asyncio"):
@@ -50,6 +50,8 @@ class EventLoop:
         if not self.current or self.current.is_closed():
             self.current = asyncio.new_event_loop()
             self.current.set_exception_handler(_report_unless_interrupted)
+            # This may be a signal handler that has broken into the wait without a loop.
+            self._wake_ups.put(None)
         asyncio.set_event_loop(self.current)
         return self.current
 
@@ -58,12 +60,12 @@ class EventLoop:
         self._is_done, pid = is_done, os.getpid()
         # A task may fork, and the child must not go on as the kernel.
         while not is_done() and os.getpid() == pid:
-            if self.current:
-                # A background task that raises one of these also stops the loop. Only the task should end.
-                with suppress(KeyboardInterrupt, SystemExit):
+            # A background task or a signal handler may raise one of these. Only it should end.
+            with suppress(KeyboardInterrupt, SystemExit):
+                if self.current:
                     self.current.run_forever()
-            else:
-                self._wake_ups.get()
+                else:
+                    self._wake_ups.get()
         self._is_done = lambda: False
 
     def wake(self) -> None:
@@ -89,26 +91,6 @@ class EventLoop:
         vars(module)["create_task"] = create_task
         if self._is_in_kernel and _is_main_thread():
             self.get()
-
-
-def _after_import(name: str, then: Callable[[ModuleType], None]) -> None:
-    if name in sys.modules:
-        then(sys.modules[name])
-        return
-    spec = find_spec(name)
-    assert spec and spec.origin
-
-    class Loader(SourceFileLoader):
-        def find_spec(self, wanted: str, path: object = None, target: object = None) -> ModuleSpec | None:
-            return spec if wanted == name else None
-
-        def exec_module(self, module: ModuleType) -> None:
-            super().exec_module(module)
-            sys.meta_path.remove(self)
-            then(module)
-
-    spec.loader = loader = Loader(name, spec.origin)
-    sys.meta_path.insert(0, loader)
 
 
 def _is_main_thread() -> bool:

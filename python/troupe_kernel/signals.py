@@ -25,7 +25,9 @@ WAKE_SIGNAL = signal.SIGURG
 _RETRY_SECONDS = 0.005
 # How long the processes of an interrupted cell get to clean up.
 _GRACE_SECONDS = 0.5
-_UNINTERRUPTIBLE = (DRIVER_FOLDER + "channel.py", DRIVER_FOLDER + "snapshot" + os.sep, __file__)
+_UNINTERRUPTIBLE = tuple(
+    DRIVER_FOLDER + name for name in ("channel.py", "import_hook.py", "signals.py", "snapshot" + os.sep)
+)
 _EXECUTOR_FILE = os.path.join("concurrent", "futures", "thread.py")
 
 

@@ -1,7 +1,7 @@
 //! Reversing turns on a folder as it is now, so that nothing is lost which is not theirs.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     ops::Range,
     os::unix::fs::MetadataExt,
@@ -52,7 +52,9 @@ impl Checkpoints {
             // Not the time of modification, which `mv` and `tar` keep.
             let at = (file.ctime() * 1000 + file.ctime_nsec() / 1_000_000).cast_unsigned();
             let later = periods.partition_point(|period| period.start.0 < at);
-            periods[..later].last().is_some_and(|period| at + CLOCK_LAG_MILLIS < period.end.0)
+            // Some file systems keep only whole seconds.
+            file.ctime_nsec() != 0
+                && periods[..later].last().is_some_and(|period| at + CLOCK_LAG_MILLIS < period.end.0)
         };
         let mut written = diff::entries(&view.repository, edit)?;
         written.retain(|path, _| fs::symlink_metadata(view.top.join(path)).is_ok_and(is_within));
@@ -86,22 +88,27 @@ impl Checkpoints {
         }
         let from = open.map_or_else(|| view.commit(&view.files(known)?), Ok)?;
 
-        let (mut to, mut kept) = (from.clone(), Vec::new());
+        let (mut to, mut kept) = (from.clone(), BTreeSet::new());
         for (edit, turn) in edits.iter().zip(turns).rev() {
             let mut foreign = self.foreign_files(edit, turn.began, has_writers.then_some(&to))?;
-            if let Some(by_others) = turn.by_others.clone() {
-                foreign.extend(diff::entries(
-                    &view.repository,
-                    &Edit { from: edit.from.clone(), to: by_others },
-                )?);
+            if let Some(to) = turn.by_others.clone() {
+                foreign.extend(diff::entries(&view.repository, &Edit { from: edit.from.clone(), to })?);
             }
-            kept.extend(project.named(foreign.keys().map(PathBuf::as_path)));
+            // What a later turn leaves, the earlier ones must leave too.
+            if !kept.is_empty() {
+                foreign.extend(
+                    diff::entries(&view.repository, edit)?
+                        .into_iter()
+                        .filter(|(path, _)| kept.contains(path)),
+                );
+            }
+            kept.extend(foreign.keys().cloned());
             let start = if foreign.is_empty() { edit.from.clone() } else { view.amend(&edit.from, foreign)? };
             let merged = three_way::merge(view, &to, &Edit { from: edit.to.clone(), to: start })?;
             let conflicts = project.named(merged.conflicts().iter().map(PathBuf::as_path));
             to = if conflicts.is_empty() { merged.commit } else { return Err(Error::Conflict(conflicts)) };
         }
-        let edit = Edit { from, to };
+        let (edit, kept) = (Edit { from, to }, project.named(kept.iter().map(PathBuf::as_path)));
         project.plan(&edit)?;
         [&edit.from, &edit.to].into_iter().try_for_each(|commit| project.store.keep(commit))?;
         Ok(Reversal { edit, kept })

@@ -138,6 +138,14 @@ impl Driver {
                     backend.report(Event::Answer(purpose, backend.call(*request, folder, pastes).await))
                 });
             }
+            Effect::Resume { agent, template } => {
+                self.calls.spawn(async move {
+                    backend.report(Event::Answer(
+                        super::app::Purpose::Outbox,
+                        backend.resume(&agent, &template).await,
+                    ))
+                });
+            }
             Effect::Discard(agent) => {
                 self.calls.spawn(async move {
                     let _ = backend.delete_if_empty(agent).await;

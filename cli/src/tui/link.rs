@@ -88,6 +88,16 @@ impl Backend {
         self.report(Event::ShellEnded(job, run.await));
     }
 
+    pub(super) async fn resume(
+        &self,
+        agent: &str,
+        template: &troupe_protocol::client::NewRoot,
+    ) -> Result<Reply> {
+        let mut node = self.connect().await?;
+        let found = node.find(agent).await?;
+        Ok(Reply::Agent { agent: Box::new(node.resume_like(found.id, template).await?) })
+    }
+
     pub(super) async fn delete_if_empty(&self, agent: AgentId) -> Result {
         self.connect().await?.delete_if_empty(agent).await
     }

@@ -263,6 +263,35 @@ fn what_the_user_writes_while_the_model_thinks_survives_an_undo() {
 }
 
 #[test]
+fn a_file_that_the_user_saved_in_a_later_turn_is_left_by_the_earlier_ones_too() {
+    let stage = Stage::new();
+    let steps = [cell("!echo 1 | tee a > b"), say("one"), cell("!echo 2 >> a"), held("g", say("two"))];
+    stage.model.script("lead", steps);
+    stage.ask("lead");
+    stage.send("lead", "more");
+    stage.gates.reached("g");
+    shell(&stage, "sleep 0.03; echo user >> a; sleep 0.03");
+    stage.gates.open("g");
+    stage.wait("lead");
+
+    stage.ok(&["undo", "lead", "--to", "1"]);
+    assert_eq!(shell(&stage, "echo $(grep -H . *)"), "a:1 a:2 a:user");
+}
+
+#[test]
+fn a_turn_that_moved_to_another_node_is_undone_whole() {
+    let stage = Stage::new();
+    let (_near, _far) = (stage.listen(), stage.join("far"));
+    stage.model.script("lead", [cell("!echo agent > a"), held("g", say("done"))]);
+    stage.spawn("lead");
+    stage.gates.reached("g");
+    stage.ok(&["move", "lead", "--to", "far"]);
+    stage.gates.open("g");
+    stage.wait("lead");
+    stage.ok(&["undo", "lead"]).has("1 file (`a`)");
+}
+
+#[test]
 fn what_an_undo_took_back_can_be_applied_after_later_turns() {
     let stage = Stage::new();
     obedient_lead(&stage, &[]);

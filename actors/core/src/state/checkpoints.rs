@@ -239,6 +239,8 @@ impl Agent {
                 checkpoints.capturing = Some(Capturing { ticket: self.version, starts_turn: false })
             }
             Event::Captured { capture, changed, by_others, warning } => {
+                let ends_unused_turn =
+                    self.turn.is_none() && checkpoints.awaits_first_capture() && capture.is_some();
                 let has_job = self.jobs.tasks().next().is_some();
                 checkpoints.note_gap(capture.as_ref().map(|capture| capture.commit.clone()), has_job);
                 checkpoints.record_capture(
@@ -246,6 +248,9 @@ impl Agent {
                     changed.map(|(_, stat)| stat),
                     by_others.clone(),
                 );
+                if ends_unused_turn {
+                    checkpoints.close_if_untouched();
+                }
                 checkpoints.warning = warning.clone().or(checkpoints.warning.take());
             }
             Event::Heard { letter, .. } if letter.kind != LetterKind::Note => {

@@ -50,7 +50,9 @@ impl Agent {
             || self.cell_hooks_ticket().is_some()
             || self.gate_ticket().is_some()
             || self.jobs.tasks().next().is_some()
-            || self.shares_its_folder();
+            || self.shares_its_folder()
+            // Its kernel is still ending.
+            || (self.life.is_halted() && self.checkpoints.open.is_some());
         self.checkpoints.idle.note(!is_active, at);
     }
 }

@@ -59,13 +59,13 @@ impl SessionDir {
     }
 
     /// The agent's own copy of a project, or the empty folder that it began with.
+    pub(crate) fn workspace(&self) -> PathBuf {
+        self.0.join(WORKSPACE)
+    }
+
     /// What that undo took back.
     pub(crate) fn undo_patch(&self, undo: troupe_protocol::CommandId) -> PathBuf {
         self.path().join(format!("undo-{undo}.patch"))
-    }
-
-    pub(crate) fn workspace(&self) -> PathBuf {
-        self.0.join(WORKSPACE)
     }
 
     /// Where a worktree is checked out before it is moved in. It is outside, so that no sandboxed process can lay

@@ -53,6 +53,11 @@ pub(super) enum Effect {
     AbandonShells,
     /// Deletes a root, unless another client has given it something to do.
     Discard(AgentId),
+    /// As `--resume` does. It is answered as an item of the outbox.
+    Resume {
+        agent: String,
+        template: Box<NewRoot>,
+    },
     Export {
         agent: AgentId,
         file: Option<String>,

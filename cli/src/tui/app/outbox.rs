@@ -164,7 +164,10 @@ impl App {
             let request = match (to.or(self.agent.as_ref().map(|agent| agent.id)), submission) {
                 // `/resume AGENT` must work even if the shown agent does not exist.
                 (_, Submission::Command(line)) if resumed_by(line).is_some() => {
-                    Request::Find { agent: resumed_by(line).unwrap_or_default().to_owned() }
+                    let agent = resumed_by(line).unwrap_or_default().to_owned();
+                    self.effects.push(Effect::Resume { agent, template: Box::new(self.draft.clone()) });
+                    self.is_in_flight = true;
+                    continue;
                 }
                 (_, Submission::Answer { id, text, .. }) => {
                     Request::Answer { command, id: id.clone(), text: text.clone() }
@@ -227,7 +230,6 @@ impl App {
             (Ok(Reply::Agent { agent }), Submission::Message { .. } | Submission::Exist) => self.show(*agent),
             (Ok(Reply::Agent { .. }), Submission::Resume) => {}
             (Ok(Reply::Agent { agent }), Submission::Command(line)) if resumed_by(line).is_some() => {
-                self.resume(agent.id);
                 self.show(*agent)
             }
             // The root was started for this submission, which has yet to be run.
@@ -288,18 +290,6 @@ impl App {
             ClientAction::Login { provider } => self.begin_login(provider),
             ClientAction::Quit => self.is_leaving = true,
             ClientAction::Unknown => self.show_error(&Failure::unknown_action().message),
-        }
-    }
-
-    /// As `--resume` does, before any other input reaches it.
-    pub(super) fn resume(&mut self, agent: AgentId) {
-        let approval = self
-            .draft
-            .permissions
-            .approve
-            .then_some(Submission::Control(Control::SetApproval { approve: true }));
-        for submission in approval.into_iter().chain([Submission::Resume]) {
-            self.outbox.push_front(Outgoing { submission, to: Some(agent) });
         }
     }
 

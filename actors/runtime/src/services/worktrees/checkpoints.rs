@@ -87,15 +87,20 @@ impl Worktrees {
     pub(crate) async fn checkpoint(&self, profile: &Profile, due: CaptureDue) -> Result<Captured, Refusal> {
         let (agent, CaptureDue { since, mut needed, idle, .. }) = (profile.spec.id, due);
         let session = PathBuf::from(&profile.session_dir);
+        // A move or a restore writes all of a worktree again, so its files' times say nothing.
+        let is_users_folder = matches!(profile.spec.workspace, Workspace::Folder(_));
         let captured = self.with_checkpoints(profile, needed.location.clone(), move |checkpoints| {
             troupe_kernel::prune_checkpoints(&session, &needed.variables);
             let capture = checkpoints.capture(since.as_ref())?;
             let edit = since.map(|from| Edit { from, to: capture.commit.clone() });
             let stat = edit.as_ref().and_then(|edit| checkpoints.stat(std::slice::from_ref(edit)).ok());
-            let by_others = match edit.filter(|_| stat.is_some_and(|stat| stat.files > 0)) {
-                Some(edit) => checkpoints.written_during(&edit, &idle)?,
-                None => None,
-            };
+            let edit = edit.filter(|_| is_users_folder && stat.is_some_and(|stat| stat.files > 0));
+            let by_others = edit.and_then(|edit| {
+                let written = checkpoints.written_during(&edit, &idle);
+                written
+                    .inspect_err(|error| tracing::warn!("cannot tell who wrote which files: {error}"))
+                    .ok()?
+            });
             needed.commits.extend(by_others.iter().chain([&capture.commit]).cloned());
             checkpoints.retain(agent, &needed.commits)?;
             Ok(Captured { capture: Box::new(capture), stat, by_others })
