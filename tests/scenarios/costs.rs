@@ -102,3 +102,23 @@ fn a_nodes_day_is_bounded_across_families_and_kills() {
     spend();
     assert_eq!(cents(&stage), 40);
 }
+
+#[test]
+fn what_a_deleted_agent_spent_still_counts_for_the_day() {
+    let stage = Stage::new();
+    stage.model.charge(1_000);
+    stage.ask("kept");
+    stage.ask("gone");
+    let spent = || {
+        let mut socket = Socket::greet(&stage, troupe_protocol::client::VERSION);
+        socket.call(&json!({"type": "spending", "since": 1}))["usage"]["input"].clone()
+    };
+    assert_eq!(spent(), 2_000);
+
+    let session = stage.session_dir("gone");
+    stage.ok(&["delete", "gone"]);
+    until("it is purged", || !session.exists() && spent() == 2_000);
+    stage.end_node(Signal::TERM);
+    stage.ok(&["list"]);
+    assert_eq!(spent(), 2_000);
+}

@@ -19,6 +19,7 @@ use crate::{
     services::{skills::Skills, worktrees::Worktrees},
     storage::{
         home::Home,
+        journal::Journal,
         session::{self, SessionDir},
     },
     support::{clock, files, settings::Settings},
@@ -35,6 +36,7 @@ const SPENT_AGE: Duration = Duration::from_secs(5);
 pub(super) struct Janitor {
     pub(super) home: Home,
     pub(super) settings: Settings,
+    pub(super) journal: Journal,
     pub(super) cluster: Arc<Cluster>,
     pub(super) worktrees: Arc<Worktrees>,
     pub(super) skills: Arc<Skills>,
@@ -50,6 +52,9 @@ impl Janitor {
             let (retention, snapshot_ttl) = ages(&self.settings.current().config);
             let sweeping = self.clone();
             files::blocking(move || sweeping.sweep(retention, snapshot_ttl, is_whole)).await;
+            if let Err(error) = self.journal.drop_old_spending(clock::now()).await {
+                tracing::warn!("cannot drop what deleted agents spent long ago: {error}");
+            }
             is_whole = true;
             let shortest = retention.into_iter().chain(snapshot_ttl).min().unwrap_or(Duration::MAX);
             let edited = changes.wait_for(|current| ages(&current.config) != (retention, snapshot_ttl));

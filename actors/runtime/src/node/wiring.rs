@@ -215,7 +215,7 @@ impl Parts {
             ChildSpec::routine("idle kernels", (agents.clone(), settings.clone()), kernel::end_idle_kernels),
             ChildSpec::routine(
                 "janitor",
-                build!(Janitor { home, settings, cluster, worktrees, skills }),
+                build!(Janitor { home, settings, journal, cluster, worktrees, skills }),
                 Janitor::run,
             ),
             ChildSpec::routine(

@@ -28,14 +28,18 @@ pub(super) async fn spending(
         }
         return Reply::Spending { usage };
     }
+    match api.journal.spent_by_deleted(since).await {
+        Ok(part) => usage += part,
+        Err(error) => replies.remark(format!("deleted agents are left out: {error}")),
+    }
     let mut rows = api.directory.scan(since).flat_map(stream::iter);
     while let Some(row) = rows.next().await {
-        if row.node != api.cluster.id {
+        if row.node != api.cluster.id || row.status == Status::Deleted {
             continue;
         }
         if row.created >= since {
             usage += row.usage;
-        } else if row.status != Status::Deleted {
+        } else {
             match api.journal.spent_since(row.id, since).await {
                 Ok(part) => usage += part,
                 Err(error) => replies.remark(format!("{} is left out: {error}", row.name)),

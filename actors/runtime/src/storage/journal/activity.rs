@@ -1,13 +1,13 @@
-//! Reading an agent's records for a dashboard: its marks, its spending and its pictures.
+//! Reading an agent's records for a dashboard: its marks and its pictures.
 
 use troupe_core::{Event, marks};
 use troupe_protocol::{
-    AgentId, NodeId, Timestamp,
-    conversation::{Image, Usage},
+    AgentId, NodeId,
+    conversation::Image,
     timeline::{AgentMarks, Mark},
 };
 
-use super::{Journal, JournalError, read, schema::key};
+use super::{Journal, JournalError, read};
 
 impl Journal {
     /// Up to `limit` marks, from the records past `after`.
@@ -27,22 +27,6 @@ impl Journal {
                 found.marks.len() < limit
             })?;
             Ok(found)
-        })
-        .await
-    }
-
-    /// Reads backwards, so that older records cost nothing.
-    pub(crate) async fn spent_since(&self, agent: AgentId, since: Timestamp) -> Result<Usage, JournalError> {
-        self.read(move |connection| {
-            let sql = "SELECT seq, at, checksum, body FROM records WHERE agent = ? ORDER BY seq DESC";
-            let mut statement = connection.prepare_cached(sql)?;
-            let (mut rows, mut usage) = (statement.query([key(agent)])?, Usage::default());
-            while let Some(record) = rows.next()?.map(|row| read::record(agent, row)).transpose()?
-                && record.at >= since
-            {
-                usage += marks::spent(&record.event).unwrap_or_default();
-            }
-            Ok(usage)
         })
         .await
     }

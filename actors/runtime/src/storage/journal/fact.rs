@@ -23,10 +23,12 @@ pub(crate) enum Fact {
     HarnessCopy,
     /// What this node's requests have cost today.
     Spending,
+    /// By the id of a deleted agent, what it spent in its last days.
+    DeletedSpending,
 }
 
 impl Fact {
-    pub(super) const ALL: [Self; 9] = [
+    pub(super) const ALL: [Self; 10] = [
         Self::Member,
         Self::Invite,
         Self::Environment,
@@ -36,6 +38,7 @@ impl Fact {
         Self::Harness,
         Self::HarnessCopy,
         Self::Spending,
+        Self::DeletedSpending,
     ];
 
     pub(super) fn as_str(self) -> &'static str {
@@ -49,6 +52,7 @@ impl Fact {
             Self::Harness => "harness revision",
             Self::HarnessCopy => "harness replica",
             Self::Spending => "spending",
+            Self::DeletedSpending => "deleted spending",
         }
     }
 
@@ -63,7 +67,8 @@ impl Fact {
             | Self::Removal
             | Self::Answered
             | Self::HarnessCopy
-            | Self::Spending => from_slice::<Value>(json).is_ok(),
+            | Self::Spending
+            | Self::DeletedSpending => from_slice::<Value>(json).is_ok(),
         }
     }
 }

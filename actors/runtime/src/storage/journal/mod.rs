@@ -14,6 +14,7 @@ mod scan;
 mod schema;
 mod shelf;
 mod shelving;
+mod spending;
 mod tally;
 #[cfg(test)]
 mod tests;
