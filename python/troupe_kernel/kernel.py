@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import activity, api, context, job_runner, tracebacks
+from . import activity, api, context, job_runner, shared_imports, tracebacks
 from .channel import Channel
 from .event_loop import EventLoop
 from .frames import Frame
@@ -271,6 +271,7 @@ class Kernel:
             self._reload_project()
             self._shell.announce(cell.code)
             loop = self._loop.get() if code.co_flags & inspect.CO_COROUTINE else None
+            shared_imports.note_loaded()
             result = eval(code, self._namespace)
         except BaseException as error:
             return error

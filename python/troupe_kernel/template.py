@@ -1,7 +1,6 @@
 """The process that has imported the driver, forks kernels from itself, and cleans up after them."""
 
 import gc
-import importlib
 import os
 import resource
 import select
@@ -13,15 +12,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from . import frames, system
+from . import frames, shared_imports, system
 from .project import interpreter
 
 # How long a save that is under way may go on after the keeper has gone.
 SAVE_GRACE_SECONDS = 1.0
-# A kernel imports the slow modules only if it needs them. Once it pays, the template does, so that later
-# kernels share them: the sandbox and asyncio after some forks, and IPython with many kernels at once.
-SOME_FORKS = 2
-MANY_KERNELS = 4
 
 
 def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
@@ -53,8 +48,6 @@ def main(state_dir: str, borrowed_packages: str = "") -> NoReturn:
 
 class Template:
     def __init__(self, keeper: socket.socket, run_kernel: Callable[[socket.socket], NoReturn]) -> None:
-        self._forks = 0
-        self._shared: set[str] = set()
         self._keeper = keeper
         self._run_kernel = run_kernel
         self._pid = os.getpid()
@@ -83,19 +76,7 @@ class Template:
                 (length,) = frames.HEADER.unpack(header)
                 request = frames.decode(self._keeper.recv(length, socket.MSG_WAITALL))
                 self._send({"id": request["id"], **self._fork(descriptors)})
-                self._forks += 1
-                if self._forks >= SOME_FORKS:
-                    self._share("sandbox")
-                if len(self._death_pipes) >= MANY_KERNELS:
-                    self._share("magics")
-
-    def _share(self, module: str) -> None:
-        if module not in self._shared:
-            self._shared.add(module)
-            # A kernel that needs it then reports the same error.
-            with suppress(Exception), interpreter.own_packages_first():
-                importlib.import_module(f".{module}", __package__)
-            gc.freeze()
+                shared_imports.import_needed(len(self._death_pipes))
 
     def kill_everything(self) -> None:
         for pid in self._death_pipes:

@@ -36,6 +36,8 @@ use crate::{
 
 /// Limits the forks that are waiting, since each holds open descriptors.
 const WAITING_FORKS: usize = 32;
+/// Leaves the processors to the kernel that is starting.
+const SPARE_DELAY: Duration = Duration::from_millis(5);
 const SPARE_KEPT: Duration = Duration::from_secs(2);
 /// Read by `snapshot/keys.py`.
 const KEY_FINGERPRINTS: &str = "TROUPE_KEY_MARKS";
@@ -129,9 +131,13 @@ impl Template {
     /// The fork and its page faults are most of a kernel's start. So while kernels start often, the next one's process is
     /// forked ahead of time.
     fn fork_spare(&self) {
-        let (template, (ask, asked)) = (self.clone(), oneshot::channel());
+        let (template, (ask, mut asked)) = (self.clone(), oneshot::channel());
         *self.spare.lock() = Some(ask);
         tokio::spawn(async move {
+            // A kernel that starts this soon forks for itself.
+            if timeout(SPARE_DELAY, &mut asked).await.is_ok() {
+                return;
+            }
             let spare = template.connect().await;
             drop(template);
             if let (Ok(spare), Ok(Ok(reply))) = (spare, timeout(SPARE_KEPT, asked).await) {

@@ -283,3 +283,20 @@ async fn asyncio_is_imported_by_the_first_cell_that_needs_it() {
     stage.ok(&kernel, &format!("{library}\ntask = library.create_task(library.sleep(0, 'ran'))")).await;
     assert_eq!(stage.ok(&kernel, "await task").await, "'ran'");
 }
+
+#[tokio::test]
+async fn the_template_imports_asyncio_once_a_kernel_has_needed_it() {
+    let (stage, mut kernels) = (Stage::new().await, Vec::new());
+    let has_it = "import sys; 'asyncio' in sys.modules";
+    for _ in 0..4 {
+        kernels.push(stage.kernel().await);
+    }
+    assert_eq!(stage.ok(&kernels[3], has_it).await, "False");
+
+    stage.ok(&kernels[0], "async def nothing(): pass\nawait nothing()").await;
+    // The first two may have been forked before that import.
+    for _ in 0..3 {
+        kernels.push(stage.kernel().await);
+    }
+    assert_eq!(stage.ok(&kernels[6], has_it).await, "True");
+}

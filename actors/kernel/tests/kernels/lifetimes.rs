@@ -140,3 +140,23 @@ async fn many_kernels_start_at_once_and_stop_together() {
         assert_eq!(next(&kernel).await, KernelEvent::Gone { asleep: false });
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_spare_fork_that_dies_or_is_not_used_does_no_harm() {
+    let stage = Stage::new().await;
+    let template = stage.template.pid();
+    let forks = || {
+        let listed = read(format!("/proc/{template}/task/{template}/children"));
+        listed.split_whitespace().map(|pid| pid.parse().unwrap()).collect::<Vec<u32>>()
+    };
+    let kernels = [stage.kernel().await, stage.kernel().await];
+    let spare = || forks().into_iter().find(|pid| kernels.iter().all(|kernel| kernel.pid() != *pid));
+    until("there is a spare", || spare().is_some()).await;
+    spare().into_iter().for_each(kill);
+
+    let third = stage.kernel().await;
+    assert_eq!(stage.ok(&third, "6 * 7").await, "42");
+    until("there is another", || forks().len() == 4).await;
+    until("it has ended", || forks().len() == 3).await;
+}
