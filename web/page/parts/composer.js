@@ -75,6 +75,7 @@ export function composer(agent) {
     await draft.send((command) => (COMMAND.test(text) ? run(command, text) : send(command, text)));
   }
 
+  /** @returns {"follow_up" | "steer"} */
   function chosenMode() {
     return modes.value === "follow_up" ? "follow_up" : "steer";
   }
