@@ -115,9 +115,8 @@ fn what_a_deleted_agent_spent_still_counts_for_the_day() {
     };
     assert_eq!(spent(), 2_000);
 
-    let session = stage.session_dir("gone");
     stage.ok(&["delete", "gone"]);
-    until("it is purged", || !session.exists() && spent() == 2_000);
+    assert_eq!(spent(), 2_000);
     stage.end_node(Signal::TERM);
     stage.ok(&["list"]);
     assert_eq!(spent(), 2_000);

@@ -109,9 +109,6 @@ impl Cleanup {
         self.agents.feeds.close(id, Live::Deleted);
         self.remove_files(id, session, false).await;
         self.environments.forget(id);
-        if let Err(error) = self.journal.keep_spending(id, clock::now()).await {
-            tracing::warn!("what the deleted agent {id} spent no longer counts for today: {error}");
-        }
         self.journal.purge(id).await
     }
 

@@ -90,7 +90,7 @@ impl Worker {
     pub(super) async fn idle(&mut self, all_done: bool) {
         let now = Instant::now();
         self.note_idleness();
-        self.keep_unmerged().await;
+        self.keep_if_deleted().await;
         let has_left = self.agent.is_gone()
             && self.kept_changes.is_some()
             && !self.slot.kernel_live()
@@ -121,14 +121,18 @@ impl Worker {
         }
     }
 
-    /// Waits for a deleted agent's kernel and jobs to end first, so that its files no longer change.
-    async fn keep_unmerged(&mut self) {
+    /// Keeps a deleted agent's changes and spending, which `delete` waits for. Its kernel and jobs end first, so that its
+    /// files no longer change.
+    async fn keep_if_deleted(&mut self) {
         if self.agent.is_deleted() && self.kept_changes.is_none() && !self.slot.kernel_live() {
             let _ = self.deps.agents.keeper.kill_jobs(self.slot.id, JobCause::Stopped).await;
             let kept = match self.agent.profile() {
                 Some(profile) => self.deps.worktrees.keep_unmerged(profile).await,
                 None => None,
             };
+            if let Err(error) = self.deps.journal.keep_spending(self.slot.id, clock::now()).await {
+                tracing::warn!("what agent {} spent no longer counts for today: {error}", self.slot.id);
+            }
             self.kept_changes = Some(kept.unwrap_or_default());
             self.publish();
         }
