@@ -9,8 +9,7 @@ use std::{
 
 use data_encoding::BASE64;
 use itertools::Itertools;
-use troupe_protocol::conversation::Image;
-use troupe_protocol::environment::expand_home;
+use troupe_protocol::{conversation::Image, environment::expand_home};
 
 use crate::{
     failure::{Exit, Failure, Result},

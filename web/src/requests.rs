@@ -10,8 +10,10 @@ use axum::{
 };
 use data_encoding::BASE64;
 use serde::Serialize;
-use troupe_protocol::client::{AgentInfo, Reply, Request};
-use troupe_protocol::environment::expand_home;
+use troupe_protocol::{
+    client::{AgentInfo, Reply, Request},
+    environment::expand_home,
+};
 
 use crate::{App, access, devices::Paired, error::Refused};
 

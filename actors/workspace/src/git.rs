@@ -11,8 +11,10 @@ use std::{
     thread,
 };
 
-use troupe_protocol::environment::expand_home;
-use troupe_protocol::{environment::Environment, workspace::ObjectId};
+use troupe_protocol::{
+    environment::{Environment, expand_home},
+    workspace::ObjectId,
+};
 use which::which_in_global;
 
 use crate::Error;

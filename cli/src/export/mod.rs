@@ -11,10 +11,10 @@ use std::{
 use jiff::tz::TimeZone;
 use serde_json::json;
 use tempfile::NamedTempFile;
-use troupe_protocol::environment::expand_home;
 use troupe_protocol::{
     AgentId, RELEASE,
     client::AgentInfo,
+    environment::expand_home,
     transcript::{EXPORT_TYPE, EXPORT_VERSION, Entry},
 };
 

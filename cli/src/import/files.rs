@@ -10,8 +10,7 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::NamedTempFile;
-use troupe_protocol::environment::expand_home;
-use troupe_protocol::text;
+use troupe_protocol::{environment::expand_home, text};
 use walkdir::WalkDir;
 
 use super::plan::Left;

@@ -12,8 +12,7 @@ use tokio::{
     process::{Child, Command},
     time::timeout,
 };
-use troupe_protocol::environment::Environment;
-use troupe_protocol::environment::expand_home;
+use troupe_protocol::environment::{Environment, expand_home};
 use which::which_in_global;
 
 use crate::failure::{Failure, retry_transient};

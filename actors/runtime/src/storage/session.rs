@@ -7,7 +7,7 @@ use std::{
 
 use troupe_core::Profile;
 use troupe_kernel::{Folder, JobFiles};
-use troupe_protocol::{agent::Summary, workspace::ObjectId};
+use troupe_protocol::{CommandId, agent::Summary, workspace::ObjectId};
 use troupe_workspace::Worktree;
 
 use crate::support::files;
@@ -64,7 +64,7 @@ impl SessionDir {
     }
 
     /// What that undo took back.
-    pub(crate) fn undo_patch(&self, undo: troupe_protocol::CommandId) -> PathBuf {
+    pub(crate) fn undo_patch(&self, undo: CommandId) -> PathBuf {
         self.path().join(format!("undo-{undo}.patch"))
     }
 

@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, mem, path::PathBuf};
 use serde_json::Value;
 use troupe_config::{McpOAuth, McpServer, McpTransport, Template};
 use troupe_kernel::{Keys, Secret};
-use troupe_protocol::environment::expand_home;
-use troupe_protocol::{Refusal, environment::Environment};
+use troupe_protocol::{
+    Refusal,
+    environment::{Environment, expand_home},
+};
 
 use super::Source;
 use crate::{
